@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+
+.PHONY: help install java demo lint format test test-fast lock clean
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
+
+install: $(INSTALLED) ## Install icefeed and its tools into .venv
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "icefeed needs Python 3.11 or later. Install it, or name it: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check "$$(grep '^uv==' requirements.lock)"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.lock -e .
+	@touch $@
+
+java:
+	@PYTHONPATH=app $(PYTHON) -m icefeed.job.java
+
+demo: java install ## Load the samples in conf/, then show that only a new file loads
+	@PATH="$(CURDIR)/$(BIN):$$PATH" bash conf/demo.sh
+
+lint: install ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Format the code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+test: java lint ## Run what CI runs
+	$(BIN)/pytest
+
+test-fast: install ## Run the tests that need no Spark
+	$(BIN)/pytest -m 'not slow'
+
+lock: install ## Rewrite requirements.lock after a change to pyproject.toml
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev pyproject.toml -o requirements.lock
+
+clean: ## Remove .venv and what the demo wrote
+	rm -rf $(VENV) build dist

@@ -1,0 +1,1 @@
+"""Loads files that land in S3 or a folder into Iceberg tables, exactly once."""

@@ -1,0 +1,76 @@
+"""Log set-up. Whatever is printed passes through here, so it holds no secret or control code."""
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+log = logging.getLogger("icefeed")
+
+_SECRET_KEY = re.compile(r"secret|password|token|credential$|access.?key|sse\.key", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s:@]+:[^\s@]+(?=@)|(?<=password=)[^&;\s]+", re.IGNORECASE)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Masking a value such as "true" or "test" would garble ordinary messages.
+_SHORTEST_SECRET = 8
+_secrets: set[str] = set()
+
+
+def hide_secrets(settings: Mapping[str, str]) -> None:
+    """From now on, mask the values of those settings whose names suggest a secret."""
+    _secrets.update(
+        value
+        for key, value in settings.items()
+        if _SECRET_KEY.search(key) and len(value) >= _SHORTEST_SECRET
+    )
+
+
+def redacted(text: str) -> str:
+    for secret in _secrets:
+        text = text.replace(secret, "***")
+    return _SECRET_IN_URL.sub("***", text)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file's text cannot forge a line or move a cursor."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+class _Handler(logging.Handler):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def emit(self, record: logging.LogRecord) -> None:
+        time = datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        message = redacted(self.format(record))
+        if self._as_json:
+            line = json.dumps({"time": time, "level": record.levelname, "message": message})
+        else:
+            line = f"{time} {record.levelname} {printable(message)}"
+        # Looked up each time, because the progress bar swaps the stream while it is shown.
+        print(line, file=sys.stderr, flush=True)
+
+
+def logs_as_json() -> bool:
+    return os.environ.get("LOG_FORMAT", "").lower() == "json"
+
+
+def set_up_logging() -> None:
+    hide_secrets(os.environ)
+    level = os.environ.get("LOG_LEVEL", "INFO").upper()
+    known = logging.getLevelNamesMapping()
+    log.handlers = [_Handler(logs_as_json())]
+    log.setLevel(known.get(level, logging.INFO))
+    log.propagate = False
+    if not (logging.root.handlers or log.isEnabledFor(logging.DEBUG)):
+        # py4j prints a stack trace there for each failure that it also raises.
+        logging.root.addHandler(logging.NullHandler())
+    if level not in known:
+        log.warning("LOG_LEVEL=%s is unknown; use DEBUG, INFO, WARNING or ERROR.", level)

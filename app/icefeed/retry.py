@@ -1,0 +1,45 @@
+"""Waiting: back-off for passing faults, cut short when the job is asked to stop."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from icefeed.errors import IcefeedError, PassingFault, Stopped
+from icefeed.logs import log
+
+T = TypeVar("T")
+
+_LONGEST_PAUSE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Patience:
+    give_up_after_seconds: float | None = None
+    first_pause_seconds: float = 0.5
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def pause(self, seconds: float) -> None:
+        if self.stop.wait(max(seconds, 0)):
+            raise Stopped
+
+    def retry(self, action: Callable[[], T]) -> T:
+        """Call `action` until it gets past its passing faults. It must be safe to repeat."""
+        failing_since = None
+        pause = self.first_pause_seconds
+        while True:
+            try:
+                return action()
+            except PassingFault as fault:
+                failing_since = failing_since or time.monotonic()
+                waited = time.monotonic() - failing_since
+                if self.give_up_after_seconds is not None and waited >= self.give_up_after_seconds:
+                    raise IcefeedError(
+                        f"Gave up after {waited:.0f} s: {fault} Nothing is lost; run again when "
+                        "it is back."
+                    ) from fault
+                log.warning("%s Trying again in %.1f s.", fault, pause)
+            self.pause(pause * random.uniform(0.8, 1.2))
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

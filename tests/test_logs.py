@@ -1,0 +1,40 @@
+import json
+
+import pytest
+
+from icefeed.errors import IcefeedError, PassingFault, Stopped
+from icefeed.logs import hide_secrets, log, set_up_logging
+from icefeed.retry import Patience
+
+
+def test_a_files_name_cannot_forge_a_line_or_move_the_cursor(capsys):
+    set_up_logging()
+    log.info("%s failed", "a\nINFO forged\x1b[2J\udcff")
+    assert capsys.readouterr().err.endswith(" INFO a\\nINFO forged\\x1b[2J\\udcff failed\n")
+
+
+def test_secrets_are_masked(capsys, monkeypatch):
+    monkeypatch.setenv("LOG_FORMAT", "json")
+    set_up_logging()
+    hide_secrets({"fs.s3a.secret.key": "hunter2-key", "endpoint": "not-a-secret"})
+    log.error("hunter2-key not-a-secret db://ann:pw@host/x?password=pw&y=1")
+    entry = json.loads(capsys.readouterr().err)
+    assert entry["message"] == "*** not-a-secret db://***@host/x?password=***&y=1"
+
+
+def always_down():
+    raise PassingFault("S3 is down.")
+
+
+def test_a_lasting_fault_is_logged_and_then_given_up(caplog):
+    with pytest.raises(IcefeedError, match=r"Gave up after .* S3 is down") as raised:
+        Patience(give_up_after_seconds=0.05, first_pause_seconds=0.01).retry(always_down)
+    assert not isinstance(raised.value, PassingFault)
+    assert "S3 is down. Trying again" in caplog.text
+
+
+def test_a_stop_ends_the_retries():
+    patience = Patience()
+    patience.stop.set()
+    with pytest.raises(Stopped):
+        patience.retry(always_down)
