@@ -1,0 +1,1 @@
+"""Types, inference and the conform step, as pure functions."""

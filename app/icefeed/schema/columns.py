@@ -1,0 +1,100 @@
+"""A column of text to a column of a type.
+
+Arrow's casts take spellings that we must not (0xFFFFFFFF becomes -1), so each is given only the
+values that a pattern has shown to be safe. `values` decides the rest, one at a time.
+"""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.schema.types import Scalar, scalar_to_arrow
+from icefeed.schema.values import TRUE_WORDS, Unfit, parse_value, shown
+
+_Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
+
+_DATE = r"[1-8]\d{3}-\d\d-\d\d"
+_LOCAL_TIME = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
+_DAY_MICROS = 86_400_000_000
+
+
+def from_text(text: pa.Array, type_: Scalar, zone: tzinfo) -> tuple[pa.Array, dict[int, str]]:
+    """The converted column, and the reason for each position that does not fit (null there)."""
+    arrow_type = scalar_to_arrow(type_)
+    result = pa.nulls(len(text), arrow_type)
+    for pattern, convert in _shortcuts(type_, zone):
+        safe = pc.match_substring_regex(text, f"^(?:{pattern})$")
+        if safe.true_count == 0:
+            continue
+        try:
+            part = convert(pc.if_else(safe, text, None) if safe.false_count else text)
+        except pa.ArrowInvalid:
+            continue  # February 30th, say: the loop below finds it.
+        result = part if result.null_count == len(text) else pc.coalesce(result, part)
+        if result.null_count == text.null_count:
+            return result, {}
+
+    left = pc.and_(text.is_valid(), result.is_null())
+    values: list[object] = []
+    reasons = {}
+    positions = pc.indices_nonzero(left).to_pylist()
+    for position, value in zip(positions, text.filter(left).to_pylist(), strict=True):
+        try:
+            values.append(parse_value(value, type_, zone))
+        except Unfit as unfit:
+            values.append(None)
+            reasons[position] = f"{shown(value)} {unfit}"
+    return pc.replace_with_mask(result, left, pa.array(values, arrow_type)), reasons
+
+
+def _shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
+    cast = partial(pc.cast, target_type=scalar_to_arrow(type_))
+    match type_.name:
+        case "int":
+            return [(r"-?1?\d{1,9}", cast)]
+        case "bigint":
+            return [(r"-?[1-8]?\d{1,18}", cast)]
+        case "double":
+            return [(r"-?\d{1,15}(\.\d+)?([eE][+-]?\d{1,2})?", cast)]
+        case "float":
+            return [(r"-?\d{1,7}(\.\d+)?", lambda text: cast(text.cast(pa.float64())))]
+        case "decimal":
+            digits = type_.precision - type_.scale
+            whole = rf"\d{{1,{digits}}}" if digits else "0"
+            return [("-?" + whole + (rf"(\.\d{{1,{type_.scale}}})?" if type_.scale else ""), cast)]
+        case "boolean":
+            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[01]", _booleans)]
+        case "date":
+            return [(_DATE, cast)]
+        case "timestamp_ntz":
+            return [(_LOCAL_TIME, cast)]
+        case "timestamp":
+            return [
+                (_LOCAL_TIME + r"(Z|[+-][01]\d:[0-5]\d)", cast),
+                (f"{_LOCAL_TIME}|{_DATE}", partial(_in_zone, zone=zone)),
+            ]
+    return []
+
+
+def _booleans(text: pa.Array) -> pa.Array:
+    return pc.if_else(text.is_valid(), pc.is_in(pc.ascii_lower(text), pa.array(TRUE_WORDS)), None)
+
+
+def _in_zone(text: pa.Array, zone: tzinfo) -> pa.Array:
+    """Null on days when the clocks change. Offsets are Python's, so both paths use one tzdata."""
+    micros = text.cast(pa.timestamp("us")).cast(pa.int64())
+    days, day_of_row = np.unique(micros.fill_null(0).to_numpy() // _DAY_MICROS, return_inverse=True)
+    offsets = pa.array([_steady_offset(int(day), zone) for day in days], pa.int64())
+    return pc.subtract(micros, offsets.take(day_of_row)).cast(pa.timestamp("us", "UTC"))
+
+
+def _steady_offset(day: int, zone: tzinfo) -> int | None:
+    midnight = datetime(1970, 1, 1, tzinfo=zone) + timedelta(days=day)
+    offset = midnight.utcoffset()
+    if offset is None or offset != (midnight + timedelta(days=1)).replace(fold=1).utcoffset():
+        return None
+    return offset // timedelta(microseconds=1)

@@ -1,0 +1,86 @@
+"""Partition expressions such as `day(ts)`, and whether a schema can take them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from icefeed.schema.types import Field, Scalar, Struct, folded
+
+_CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
+_TIMES = {"date", "timestamp", "timestamp_ntz"}
+_TRUNCATED = {"int", "bigint", "decimal", "string", "binary"}
+_SOURCE_TYPES = {
+    "year": _TIMES,
+    "month": _TIMES,
+    "day": _TIMES,
+    "hour": _TIMES - {"date"},
+    "bucket": _TIMES | _TRUNCATED | {"uuid"},
+    "truncate": _TRUNCATED,
+}
+_USAGE = (
+    'Use a column, "year(ts)", "month(ts)", "day(ts)", "hour(ts)", "bucket(16, id)" or '
+    '"truncate(4, s)".'
+)
+
+
+@dataclass(frozen=True)
+class Partition:
+    column: str
+    transform: str = "identity"
+    width: int | None = None
+
+    def __str__(self) -> str:
+        if self.transform == "identity":
+            return self.column
+        return f"{self.transform}({f'{self.width}, ' if self.width else ''}{self.column})"
+
+
+def parse_partition(text: str) -> Partition:
+    call = _CALL.fullmatch(text.strip())
+    if not call:
+        return Partition(text.strip().strip("`"))
+    transform = call[1].lower().removesuffix("s")
+    arguments = [argument.strip().strip("`") for argument in call[2].split(",")]
+    if transform in ("bucket", "truncate") and len(arguments) == 2:
+        width, column = arguments if arguments[0].isdecimal() else reversed(arguments)
+        if width.isdecimal() and 0 < int(width) < 2**31:
+            return Partition(column, transform, int(width))
+    elif transform in ("identity", "year", "month", "day", "hour") and len(arguments) == 1:
+        return Partition(arguments[0], transform)
+    raise ValueError(f"{text!r} is not a partition. {_USAGE}")
+
+
+def source_of(partition: Partition, schema: Struct) -> Field:
+    """The field that the partition is computed from; ValueError if there can be none."""
+    field = _find(schema, partition.column)
+    if field is None:
+        names = ", ".join(field.name for field in schema.fields)
+        raise ValueError(f"{partition.column!r} is not in the schema. Use one of: {names}.")
+    allowed = _SOURCE_TYPES.get(partition.transform)
+    if not isinstance(field.type, Scalar) or (allowed and field.type.name not in allowed):
+        needed = " or ".join(sorted(allowed)) if allowed else "not nested"
+        raise ValueError(
+            f"{partition} cannot be computed from a column of type {field.type}. "
+            f"Use one that is {needed}."
+        )
+    return field
+
+
+def conflicts(partitions: Sequence[Partition]) -> Iterator[str]:
+    """Pairs that Iceberg refuses in one table."""
+    for first, second in combinations(partitions, 2):
+        if folded(first.column) != folded(second.column):
+            continue
+        if first.transform == second.transform:
+            yield f"{second} is listed twice. Remove one."
+        elif {first.transform, second.transform} <= {"year", "month", "day", "hour"}:
+            yield f"{first} and {second} overlap. Keep the finer one."
+
+
+def _find(struct: Struct, name: str) -> Field | None:
+    if field := struct.find(name):
+        return field
+    parent_name, _, rest = name.partition(".")
+    parent = struct.find(parent_name)
+    return _find(parent.type, rest) if parent and isinstance(parent.type, Struct) else None

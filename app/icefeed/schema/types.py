@@ -1,0 +1,183 @@
+"""The types that a table can hold, and their Arrow forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    precision: int = 0
+    scale: int = 0
+
+    def __str__(self) -> str:
+        return f"decimal({self.precision},{self.scale})" if self.name == "decimal" else self.name
+
+
+@dataclass(frozen=True)
+class Array:
+    item: Field
+
+    def __str__(self) -> str:
+        return "array"
+
+
+@dataclass(frozen=True)
+class Map:
+    key: Field
+    value: Field
+
+    def __str__(self) -> str:
+        return "map"
+
+
+@dataclass(frozen=True)
+class Struct:
+    fields: tuple[Field, ...]
+
+    def __str__(self) -> str:
+        return "struct"
+
+    @cached_property
+    def fed(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if field.fed)
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, Field]:
+        return {folded(field.name): field for field in self.fed} | {f.name: f for f in self.fed}
+
+    def find(self, name: str) -> Field | None:
+        """The field that a file means by `name`: an exact match, else one in another case."""
+        return self._by_spelling.get(name) or self._by_spelling.get(folded(name))
+
+
+Type = Scalar | Array | Map | Struct
+_T = TypeVar("_T", bound=Type)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: Type
+    required: bool = False
+    id: int | None = None
+    fed: bool = True
+    """False for a table's column that the config does not declare: it is written as null."""
+    demanded: bool = False
+    """Required by the config, though the table would take a null."""
+
+    @cached_property
+    def arrow(self) -> pa.Field:
+        """The field as a data file holds it, with Iceberg's id."""
+        metadata = None if self.id is None else {"PARQUET:field_id": str(self.id)}
+        arrow_type = _nested(self.type, scalar_to_arrow, lambda child: child.arrow)
+        return pa.field(self.name, arrow_type, not self.required, metadata)
+
+
+STRING = Scalar("string")
+INT = Scalar("int")
+BIGINT = Scalar("bigint")
+FLOAT = Scalar("float")
+DOUBLE = Scalar("double")
+BOOLEAN = Scalar("boolean")
+DATE = Scalar("date")
+TIMESTAMP = Scalar("timestamp")
+TIMESTAMP_NTZ = Scalar("timestamp_ntz")
+BINARY = Scalar("binary")
+UUID = Scalar("uuid")
+
+_ARROW_TYPES = {
+    STRING: pa.string(),
+    INT: pa.int32(),
+    BIGINT: pa.int64(),
+    FLOAT: pa.float32(),
+    DOUBLE: pa.float64(),
+    BOOLEAN: pa.bool_(),
+    DATE: pa.date32(),
+    TIMESTAMP: pa.timestamp("us", "UTC"),
+    TIMESTAMP_NTZ: pa.timestamp("us"),
+    BINARY: pa.binary(),
+    UUID: pa.string(),
+}
+
+
+def folded(name: str) -> str:
+    return name.strip().lower()
+
+
+def joined(parent: str, name: str) -> str:
+    return f"{parent}.{name}" if parent else name
+
+
+def array_of(item: Type) -> Array:
+    return Array(Field("element", item))
+
+
+def only_fed(type_: _T) -> _T:
+    """Without the fields that no file fills, at any depth."""
+
+    def pruned(field: Field) -> Field:
+        return replace(field, type=only_fed(field.type))
+
+    match type_:
+        case Struct():
+            return replace(type_, fields=tuple(map(pruned, type_.fed)))
+        case Array():
+            return replace(type_, item=pruned(type_.item))
+        case Map():
+            return replace(type_, value=pruned(type_.value))
+    return type_
+
+
+def children(type_: Type) -> tuple[Field, ...]:
+    match type_:
+        case Struct(fields):
+            return fields
+        case Array(item):
+            return (item,)
+        case Map(key, value):
+            return (key, value)
+    return ()
+
+
+def walk(type_: Type, path: tuple[Field, ...] = ()) -> Iterator[tuple[Field, ...]]:
+    """The path to every field, depth first, which is the order of Parquet's columns."""
+    for child in children(type_):
+        yield (*path, child)
+        yield from walk(child.type, (*path, child))
+
+
+def scalar_to_arrow(scalar: Scalar) -> pa.DataType:
+    if scalar.name == "decimal":
+        return pa.decimal128(scalar.precision, scalar.scale)
+    return _ARROW_TYPES[scalar]
+
+
+def arrow_schema(struct: Struct) -> pa.Schema:
+    return pa.schema([field.arrow for field in struct.fields])
+
+
+def plain_arrow(
+    type_: Type, leaf: Callable[[Scalar], pa.DataType] = scalar_to_arrow
+) -> pa.DataType:
+    """An Arrow type of the same shape, without ids and nullable throughout."""
+    return _nested(type_, leaf, lambda child: pa.field(child.name, plain_arrow(child.type, leaf)))
+
+
+def _nested(
+    type_: Type, leaf: Callable[[Scalar], pa.DataType], child: Callable[[Field], pa.Field]
+) -> pa.DataType:
+    match type_:
+        case Struct(fields):
+            return pa.struct([child(field) for field in fields])
+        case Array(item):
+            return pa.list_(child(item))
+        case Map(key, value):
+            return pa.map_(child(key).with_nullable(False), child(value))
+    return leaf(type_)
