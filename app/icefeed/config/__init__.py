@@ -1,0 +1,1 @@
+"""HOCON in, validated and frozen settings out."""

@@ -1,0 +1,53 @@
+"""A HOCON file and its overrides as plain dictionaries, lists and text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyhocon import ConfigException, ConfigFactory
+from pyhocon.config_tree import NoneValue
+from pyparsing import ParseBaseException
+
+from icefeed.config.scanner import Document, KeyPath, scan_file, scan_override
+from icefeed.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Tree:
+    values: dict[str, Any]
+    """Keys set to null are left out."""
+    referenced_keys: set[str]
+    unset_variables: dict[KeyPath, str]
+
+
+def read_hocon(path: Path, overrides: Sequence[str] = ()) -> Tree:
+    document = Document()
+    scan_file(path, document)
+    for setting in overrides:
+        scan_override(setting, document)
+    unset: dict[KeyPath, str] = {}
+    try:
+        parsed = ConfigFactory.parse_string(document.render(unset))
+    except (ConfigException, ParseBaseException) as error:
+        raise ConfigError(f"{path}: {_explained(error)}") from error
+    return Tree(_plain(parsed, document) or {}, document.referenced_keys(), unset)
+
+
+def _explained(error: Exception) -> str:
+    cause = str(error).partition(" (line")[0]
+    if cause.startswith("Cannot resolve"):
+        return f"{cause}. Define that key, and check that references do not form a loop."
+    return "a value joins text with a list or an object. Put a comma or a new line between them."
+
+
+def _plain(value: Any, document: Document) -> Any:
+    if isinstance(value, dict):
+        # ConfigTree's own `items` would take each key for a path.
+        pairs = ((document.restored_key(k), _plain(v, document)) for k, v in dict.items(value))
+        return {key: item for key, item in pairs if item is not None}
+    if isinstance(value, list):
+        return [_plain(item, document) for item in value]
+    if value is None or isinstance(value, NoneValue):
+        return None
+    return document.restored_text(str(value))

@@ -1,0 +1,155 @@
+"""A config file as settings, or one error that lists all its mistakes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from icefeed.config import values
+from icefeed.config.fields import parse_fields
+from icefeed.config.hocon import read_hocon
+from icefeed.config.settings import SchemaSetting, Section, Settings
+from icefeed.errors import ConfigError
+from icefeed.logs import counted, hide_secrets, printable
+from icefeed.schema.partitions import conflicts, parse_partition, source_of
+from icefeed.schema.types import Struct
+
+_INFERENCE_SWITCH = "spark.sql.streaming.schemaInference"
+_NO_SCHEMA = (
+    "Schema must be defined. List the fields under source.schema, or set it to `infer` (sample "
+    "the files once) or `table` (use the destination's columns). `icefeed init PATH` prints a "
+    "config with the fields that it finds."
+)
+_EXAMPLES = {
+    "source.file.format": "csv or json",
+    "source.file.path": 'a folder, or "s3://bucket/prefix/"',
+    "destination.table": "the name of the table to load",
+}
+
+
+def load_settings(
+    path: Path, overrides: Sequence[str] = (), submitted_conf: Mapping[str, str] | None = None
+) -> Settings:
+    """`submitted_conf` is what spark-submit was given; it wins over the `spark` section."""
+    tree = read_hocon(path, overrides)
+    # A top-level key that others refer to is the user's own variable.
+    raw = {
+        key: value
+        for key, value in tree.values.items()
+        if key in _keys(Settings) or key in Settings.later_keys or key not in tree.referenced_keys
+    }
+    problems: list[str] = []
+    spark = _spark_section(raw)
+    source = _section(raw, "source")
+    is_csv = str(_section(source, "file").get("format")).lower() == "csv"
+    infers = str({**spark, **(submitted_conf or {})}.get(_INFERENCE_SWITCH)).lower() == "true"
+    source["schema"] = _schema(source.get("schema"), is_csv and infers, problems)
+    partitions = _section(raw, "destination").get("partitions", [])
+    known = source["schema"] if isinstance(source["schema"], Struct) and not problems else None
+    problems += [f"destination.partitions: {p}" for p in _partition_problems(partitions, known)]
+
+    for key, variable in tree.unset_variables.items():
+        problems.append(
+            f"{'.'.join(key)}: the environment variable {variable} is not set. Set it, or write "
+            f"${{?{variable}}} to make it optional."
+        )
+    try:
+        settings = Settings.model_validate(raw)
+    except ValidationError as invalid:
+        errors = (e for e in invalid.errors() if e["loc"] not in tree.unset_variables)
+        raise _report(path, problems + [_explained(error) for error in errors]) from None
+    if problems:
+        raise _report(path, problems)
+    return settings
+
+
+def _report(path: Path, problems: list[str]) -> ConfigError:
+    if problems == [_NO_SCHEMA]:
+        return ConfigError(_NO_SCHEMA)
+    lines = "".join(f"\n  {printable(problem)}" for problem in problems)
+    return ConfigError(f"{path} has {counted(len(problems), 'mistake')}:{lines}")
+
+
+def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    section = parent.setdefault(key, {})
+    return section if isinstance(section, dict) else {}
+
+
+def _spark_section(raw: dict[str, Any]) -> dict[str, Any]:
+    """Inside `spark { }` the prefix may be left out, as HOCON's nesting suggests."""
+    section = _section(raw, "spark")
+    for key in list(section):
+        section["spark." + key.removeprefix("spark.")] = section.pop(key)
+    hide_secrets({key: value for key, value in section.items() if isinstance(value, str)})
+    return section
+
+
+def _schema(raw: Any, infer_by_default: bool, problems: list[str]) -> SchemaSetting:
+    if raw is None or raw == []:
+        if not infer_by_default:
+            problems.append(_NO_SCHEMA)
+        return "infer"
+    if not isinstance(raw, str):
+        return parse_fields(raw, "source.schema", problems)
+    if raw.lower() not in ("table", "infer"):
+        problems.append(
+            f"source.schema: {raw!r} is not a schema. Use infer, table or a field list."
+        )
+    return "table" if raw.lower() == "table" else "infer"
+
+
+def _partition_problems(raw: Any, schema: Struct | None) -> Iterator[str]:
+    partitions = []
+    for text in raw if isinstance(raw, list) else [raw]:
+        with suppress(ValueError):  # The key's own validation reports these.
+            partitions.append(parse_partition(values.name(text)))
+    yield from conflicts(partitions)
+    if schema is None:
+        return
+    for partition in partitions:
+        try:
+            source_of(partition, schema)
+        except ValueError as error:
+            yield str(error)
+
+
+def _explained(error: ErrorDetails) -> str:
+    key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])[1:]
+    match error["type"]:
+        case "value_error":
+            return f"{key}: {error['ctx']['error']}"
+        case "missing":
+            return f"{key}: is missing. Set it to {_EXAMPLES[key]}."
+        case "extra_forbidden":
+            return f"{key}: {_unknown([str(part) for part in error['loc']])}"
+        case "tuple_type":
+            return f"{key}: must be a list: [a, b]."
+    return f"{key}: must be an object: {{ key: value }}."
+
+
+def _keys(section: type[Section]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in section.model_fields.items()}
+
+
+def _all_keys(section: type[Section], prefix: str = "") -> Iterator[str]:
+    for key, annotation in _keys(section).items():
+        yield prefix + key
+        if isinstance(annotation, type) and issubclass(annotation, Section):
+            yield from _all_keys(annotation, f"{prefix}{key}.")
+
+
+def _unknown(path: list[str]) -> str:
+    section: type[Section] = Settings
+    for key in path[:-1]:
+        section = _keys(section)[key]
+    if path[-1] in section.later_keys:
+        return "is not supported by this version. Remove it."
+    elsewhere = [key for key in _all_keys(Settings) if f".{key}".endswith(f".{path[-1]}")]
+    if close := values.nearest(path[-1], _keys(section)):
+        elsewhere.append(".".join([*path[:-1], close]))
+    if elsewhere:
+        return f"unknown key. Did you mean {' or '.join(elsewhere)}?"
+    return f"unknown key. The keys here are: {', '.join(_keys(section))}."

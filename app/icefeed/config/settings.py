@@ -1,0 +1,171 @@
+"""Every key of the config, with its type and default."""
+
+from datetime import tzinfo
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
+
+from icefeed.config import values
+from icefeed.config.values import one_of
+from icefeed.schema.partitions import Partition, parse_partition
+from icefeed.schema.types import Struct
+from icefeed.schema.zones import parse_zone
+
+Text = Annotated[str, PlainValidator(values.text)]
+Name = Annotated[str, PlainValidator(values.name)]
+Identifier = Annotated[str, PlainValidator(values.identifier)]
+Location = Annotated[str, PlainValidator(values.location)]
+Flag = Annotated[bool, PlainValidator(values.flag)]
+Seconds = Annotated[float, PlainValidator(values.seconds)]
+Zone = Annotated[tzinfo, PlainValidator(lambda value: parse_zone(values.text(value)))]
+PartitionText = Annotated[Partition, PlainValidator(lambda v: parse_partition(values.name(v)))]
+SchemaSetting = Struct | Literal["table", "infer"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    later_keys: ClassVar[tuple[str, ...]] = ()
+    """Keys that the product names but this version lacks. Ignoring one would misload data."""
+
+
+class Csv(Section):
+    later_keys = (
+        *("quote", "escape", "encoding", "skip_rows", "comment"),
+        *("decimal", "null_values", "ragged", "trailer"),
+    )
+
+    delimiter: Annotated[str | None, PlainValidator(values.delimiter)] = None
+    columns_by: Annotated[str, PlainValidator(one_of("name", "position"))] = "name"
+
+
+class File(Section):
+    later_keys = ("path_pattern", "json")
+
+    format: Annotated[str, PlainValidator(one_of("csv", "json", later=("parquet", "orc", "avro")))]
+    path: Annotated[str, PlainValidator(values.source_path)]
+    exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = (
+        "*.filepart",
+        "*.part",
+        "*.tmp",
+    )
+    header: Annotated[bool | None, PlainValidator(values.flag_or_auto)] = None
+    max_files_per_trigger: Annotated[int, PlainValidator(values.count)] = 10_000
+    max_bytes_per_trigger: Annotated[int, PlainValidator(values.size)] = 10 * 1024**3
+    latest_first: Flag = False
+    filename_only: Flag = False
+    max_file_age_seconds: Seconds | None = Field(None, alias="max_file_age")
+    min_file_age_seconds: Seconds | None = Field(None, alias="min_file_age")
+    include_existing: Flag | None = None
+    on_overwrite: Annotated[str, PlainValidator(one_of("skip", "append", later=("replace",)))] = (
+        "skip"
+    )
+    csv: Csv = Csv()
+
+
+class Source(Section):
+    later_keys = ("queue", "fields", "max_bad_ratio")
+
+    file: File
+    # `load` has parsed it already, to report every mistake in a field list at once.
+    declared: Annotated[SchemaSetting, PlainValidator(lambda parsed: parsed)] = Field(
+        alias="schema"
+    )
+    timezone: Zone | None = None
+    new_fields: Annotated[
+        str, PlainValidator(one_of("ignore", later=("rescue", "add", "reject")))
+    ] = "ignore"
+    bad_rows: Annotated[
+        str, PlainValidator(one_of("reject", later=("rescue", "skip_file", "fail")))
+    ] = "reject"
+
+
+def _table_name(value: Any) -> str:
+    if "." in values.identifier(value):
+        raise ValueError("cannot hold a dot. Put the schema's name in destination.schema.")
+    return values.text(value)
+
+
+def _warehouse(value: Any) -> str:
+    if "://" in values.location(value) and not value.startswith("file:"):
+        raise ValueError(
+            "must be a local folder, because it holds the embedded catalog's SQLite file. For a "
+            "table on S3, set destination.location, or configure a catalog in Spark."
+        )
+    return values.text(value)
+
+
+def _table_properties(properties: dict[str, str]) -> dict[str, str]:
+    """Iceberg reads sizes as plain numbers, and would only fail at the first write."""
+    sizes = {}
+    for key in (key for key in properties if key.endswith("-bytes")):
+        try:
+            sizes[key] = str(values.size(properties[key]))
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from error
+    return properties | sizes
+
+
+class Destination(Section):
+    later_keys = (
+        *("lineage", "keys", "order_by", "partial", "update_when"),
+        *("delete_when", "soft_delete", "maintenance"),
+    )
+
+    table: Annotated[str, PlainValidator(_table_name)]
+    namespace: Identifier = Field("default", alias="schema")
+    catalog: Identifier | None = None
+    format: Annotated[str, PlainValidator(one_of("iceberg", later=("delta",)))] = "iceberg"
+    mode: Annotated[str, PlainValidator(one_of("append", later=("upsert", "insert_missing")))] = (
+        "append"
+    )
+    warehouse: Annotated[str, PlainValidator(_warehouse)] = "./warehouse"
+    location: Location | None = None
+    partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.listed)] = ()
+    properties: Annotated[dict[str, Text], AfterValidator(_table_properties)] = {}
+    writer: Annotated[str, PlainValidator(one_of("direct", "spark"))] = "direct"
+
+
+class ProcessingTime(Section):
+    interval: Annotated[float, PlainValidator(values.number)] = 10
+    unit_seconds: Annotated[float, PlainValidator(values.time_unit)] = Field(1, alias="unit")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_duration(cls, value: Any) -> Any:
+        return {"interval": f"{values.seconds(value):f}"} if isinstance(value, str) else value
+
+    @property
+    def seconds(self) -> float:
+        return self.interval * self.unit_seconds
+
+
+class Aws(Section):
+    later_keys = ("role_arn", "external_id", "kms_keys")
+
+    region: Name | None = None
+    endpoint: Annotated[str | None, PlainValidator(values.endpoint)] = None
+
+
+class Settings(Section):
+    later_keys = ("transform", "metrics")
+
+    name: Name | None = None
+    source: Source
+    destination: Destination
+    processing_time: ProcessingTime = ProcessingTime.model_validate({})
+    checkpoint_location: Location | None = None
+    aws: Aws = Aws()
+    spark: dict[str, Text] = Field({}, repr=False)
+
+    @property
+    def job(self) -> str:
+        return self.name or f"{self.destination.namespace}.{self.destination.table}"
