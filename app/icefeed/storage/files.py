@@ -1,0 +1,54 @@
+"""A file as it was found, and the names that make two spellings one file."""
+
+import os
+import re
+from dataclasses import dataclass
+
+_S3 = re.compile(r"s3[an]?://", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    url: str
+    """`s3://bucket/key` or `file:///path`, never percent-encoded."""
+    size: int
+    modified_micros: int
+    etag: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def version(self) -> str:
+        """What tells new content from old. On S3 the same bytes uploaded again are not new."""
+        return f"{self.etag or self.modified_micros}:{self.size}"
+
+
+def is_s3(location: str) -> bool:
+    return bool(_S3.match(location))
+
+
+def is_local(location: str) -> bool:
+    return location.startswith("file:") or "://" not in location
+
+
+def local_path(location: str) -> str:
+    path = re.sub(r"^file:(//(localhost)?(?=/))?", "", location)
+    return os.path.abspath(re.sub("^/+", "/", os.path.expanduser(path)))
+
+
+def canonical(location: str) -> str:
+    if is_s3(location):
+        return _S3.sub("s3://", location, count=1)
+    return "file://" + local_path(location) if is_local(location) else location
+
+
+def bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
+
+
+def storable(text: str) -> str:
+    """Spell out what UTF-8 cannot hold, such as a local file name in another encoding."""
+    return text.encode("utf-8", "backslashreplace").decode()

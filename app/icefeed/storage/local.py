@@ -1,0 +1,105 @@
+"""Files in a local or mounted folder."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from icefeed.errors import BrokenFile, FileGone, IcefeedError, PassingFault
+from icefeed.storage.files import SourceFile, local_path
+
+_VANISHED = (FileNotFoundError, NotADirectoryError)
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN, errno.EHOSTDOWN}
+
+
+class LocalStore:
+    def list(self, root: str, enter: Callable[[str], bool]) -> Iterator[SourceFile]:
+        path = local_path(root)
+        with _translated(path):
+            if not os.path.lexists(path):
+                raise IcefeedError(f"{path} does not exist. Create it, or correct the path.")
+            yield from _walk(path, os.stat(path), enter, frozenset())
+
+    @contextmanager
+    def open(self, file: SourceFile, offset: int = 0) -> Iterator[BinaryIO]:
+        path = local_path(file.url)
+        with _translated(path):
+            try:
+                stream = open(path, "rb", buffering=0)  # noqa: SIM115
+            except (*_VANISHED, IsADirectoryError) as error:
+                raise FileGone("it was deleted after it was found") from error
+            with stream:
+                _check_unchanged(stream, file)
+                stream.seek(offset)
+                try:
+                    yield stream
+                except BrokenFile:
+                    _check_unchanged(stream, file)  # Half-written is not broken.
+                    raise
+                _check_unchanged(stream, file)
+
+    def draft(self, url: str) -> Path:
+        path = Path(local_path(url))
+        with _translated(str(path.parent)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def publish(self, draft: Path, url: str) -> None:
+        # The catalog syncs its commit, which must not outlive the data in a power cut.
+        with _translated(str(draft)), draft.open("rb") as written:
+            os.fsync(written.fileno())
+
+
+def _described(path: str, status: os.stat_result) -> SourceFile:
+    return SourceFile("file://" + path, status.st_size, status.st_mtime_ns // 1000)
+
+
+def _walk(
+    path: str,
+    status: os.stat_result,
+    enter: Callable[[str], bool],
+    ancestors: frozenset[tuple[int, int]],
+) -> Iterator[SourceFile]:
+    identity = (status.st_dev, status.st_ino)
+    if stat.S_ISREG(status.st_mode):
+        yield _described(path, status)
+    elif stat.S_ISDIR(status.st_mode) and identity not in ancestors and enter("file://" + path):
+        ancestors |= {identity}  # A link may lead back up.
+        for child, child_status in _children(path):
+            yield from _walk(child, child_status, enter, ancestors)
+
+
+def _children(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    """What is moved away meanwhile, or is a link to nothing, is not there to load."""
+    try:
+        names = os.listdir(folder)
+    except _VANISHED:
+        return
+    for name in names:
+        path = os.path.join(folder, name)
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            if not isinstance(error, _VANISHED) and error.errno != errno.ELOOP:
+                raise
+        else:
+            yield path, status
+
+
+def _check_unchanged(stream: BinaryIO, file: SourceFile) -> None:
+    if _described("", os.fstat(stream.fileno())).version != file.version:
+        raise FileGone("it changed after it was found")
+
+
+@contextmanager
+def _translated(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot use {error.filename or path}: {error.strerror}."
+        if error.errno in _PASSING:
+            raise PassingFault(message) from error
+        raise IcefeedError(f"{message} Check the path and its permissions.") from error

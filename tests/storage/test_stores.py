@@ -1,0 +1,161 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+
+from icefeed.errors import FileGone, IcefeedError, PassingFault
+from icefeed.storage.access import S3Access, from_s3a, s3a_options
+from icefeed.storage.files import bucket_and_key, canonical, local_path
+from icefeed.storage.s3 import _from_reply
+from icefeed.storage.store import store_for
+from tests.support.processes import free_port
+
+NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv", "%41?#.csv"]
+
+
+@dataclass
+class Place:
+    root: str
+    store: object
+    s3: object = None
+
+    def put(self, name, content=b"data"):
+        url = f"{self.root}/{name}"
+        draft = self.store.draft(url)
+        draft.write_bytes(content)
+        self.store.publish(draft, url)
+
+    def delete(self, url):
+        if self.s3:
+            bucket, key = bucket_and_key(url)
+            self.s3.delete_object(Bucket=bucket, Key=key)
+        else:
+            os.remove(local_path(url))
+
+    def files(self, below=""):
+        return list(self.store.list(self.root + below, lambda _: True))
+
+
+@pytest.fixture(params=["local", "s3"])
+def place(request, tmp_path):
+    if request.param == "local":
+        return Place(canonical(str(tmp_path)), store_for(str(tmp_path), S3Access()))
+    root = f"s3://{request.getfixturevalue('bucket')}/in"
+    return Place(
+        root,
+        store_for(root, S3Access(request.getfixturevalue("moto"))),
+        request.getfixturevalue("s3"),
+    )
+
+
+def test_names_are_taken_as_they_are(place):
+    for name in NAMES:
+        place.put(name, name.encode())
+    found = {}
+    for file in place.files():
+        with place.store.open(file) as stream:
+            found[file.url] = stream.read(99).decode()
+    assert found == {f"{place.root}/{name}": name for name in NAMES}
+
+
+def test_a_path_names_a_folder_or_a_file_but_not_their_siblings(place):
+    for name in ("orders/a", "orders_old/b", "one.csv", "one.csv.bak"):
+        place.put(name)
+    assert [file.name for file in place.files("/orders")] == ["a"]
+    assert [file.name for file in place.files("/one.csv")] == ["one.csv"]
+
+
+def test_a_file_can_be_read_from_an_offset(place):
+    place.put("a", b"0123456789")
+    with place.store.open(place.files()[0], offset=7) as stream:
+        assert stream.read(99) == b"789"
+
+
+def test_only_the_version_that_was_found_is_read(place):
+    place.put("a")
+    (file,) = place.files()
+    place.put("a", b"other data")
+    with pytest.raises(FileGone, match="changed"), place.store.open(file):
+        pass
+    place.delete(file.url)
+    with pytest.raises(FileGone, match="deleted"), place.store.open(file):
+        pass
+
+
+def test_a_local_file_that_grows_while_it_is_read_is_gone(tmp_path):
+    place = Place(canonical(str(tmp_path)), store_for(str(tmp_path), S3Access()))
+    place.put("a")
+    with pytest.raises(FileGone), place.store.open(place.files()[0]):
+        (tmp_path / "a").write_text("more than before")
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "a").write_text("x")
+    for name, target in {"a": "../a", "up": ".", "nowhere": "missing", "self": "self"}.items():
+        (tmp_path / "in" / name).symlink_to(target)
+    os.mkfifo(tmp_path / "in" / "pipe")
+    place = Place(canonical(str(tmp_path / "in")), store_for(str(tmp_path), S3Access()))
+    assert [file.url for file in place.files()] == [f"{place.root}/a"]
+
+
+def test_folder_markers_are_not_files_and_odd_keys_are(s3, moto, bucket):
+    for key in ("in/", "in/sub/", "in/a//b"):
+        s3.put_object(Bucket=bucket, Key=key)
+    place = Place(f"s3://{bucket}/in", store_for("s3://", S3Access(moto)))
+    assert [file.url for file in place.files()] == [f"{place.root}/a//b"]
+
+
+def test_a_missing_source_is_a_clear_error(tmp_path, moto):
+    for root, message in (
+        (f"{tmp_path}/no", "/no does not exist"),
+        ("s3://no/p", "bucket does not"),
+    ):
+        with pytest.raises(IcefeedError, match=message) as raised:
+            Place(root, store_for(root, S3Access(moto))).files()
+        assert type(raised.value) is IcefeedError
+
+
+def test_an_endpoint_that_is_down_is_a_passing_fault():
+    store = store_for("s3://", S3Access(f"http://127.0.0.1:{free_port()}"))
+    with pytest.raises(PassingFault, match="Could not connect"):
+        Place("s3://b/p", store).files()
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "kind"),
+    [
+        ("SlowDown", 503, PassingFault),
+        ("ExpiredToken", 400, PassingFault),
+        ("AccessDenied", 403, IcefeedError),
+    ],
+)
+def test_s3s_own_trouble_is_never_blamed_on_the_file(code, status, kind):
+    reply = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    assert type(_from_reply(reply, "Cannot read", "s3:GetObject")) is kind
+
+
+def test_spellings_of_one_path_are_one_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spellings = [
+        "in",
+        "./in/",
+        f"{tmp_path}//x/../in",
+        f"file:{tmp_path}/in",
+        f"file://{tmp_path}/in",
+    ]
+    assert set(map(canonical, spellings)) == {f"file://{tmp_path}/in"}
+    assert canonical("s3a://b/k") == canonical("s3://b/k")
+
+
+def test_sparks_s3a_settings_are_honoured_and_the_buckets_own_win():
+    conf = {
+        "spark.hadoop.fs.s3a.bucket.b.endpoint": "minio:9000",
+        "spark.hadoop.fs.s3a.endpoint": "other",
+        "spark.hadoop.fs.s3a.connection.ssl.enabled": "false",
+        "spark.hadoop.fs.s3a.access.key": "id",
+        "spark.hadoop.fs.s3a.secret.key": "hunter2",
+    }
+    access = from_s3a(s3a_options(conf, "b"))
+    assert access == S3Access("http://minio:9000", None, "id", "hunter2")
+    assert "hunter2" not in repr(access)
