@@ -1,0 +1,1 @@
+"""What runs on executors: tasks, receipts and the Parquet writer."""

@@ -1,0 +1,48 @@
+"""All that an executor must know to write a table's data files."""
+
+import re
+import secrets
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from icefeed.schema.types import Struct
+from icefeed.storage.access import S3Access
+
+_HASH_FOLDERS = re.compile(r"[01]{4}/[01]{4}/[01]{4}/[01]{8}")
+
+
+@dataclass(frozen=True)
+class PartitionField:
+    name: str
+    source_id: int
+    transform: str
+    width: int | None = None
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    schema: Struct
+    spec_id: int
+    partitions: tuple[PartitionField, ...]
+    properties: Mapping[str, str]
+    metrics_modes: Mapping[int, str]
+    data_prefix: str
+    """What Iceberg itself puts before a new file's name."""
+    access: S3Access
+
+    def number(self, key: str, default: int) -> int:
+        return int(self.properties.get(key, default))
+
+    def flag(self, key: str, default: bool) -> bool:
+        return self.properties.get(key, str(default)).lower() == "true"
+
+    def new_url(self, partition_folders: str = "", suffix: str = ".parquet") -> str:
+        """A name that no other attempt can have."""
+        prefix = self.data_prefix
+        if self.flag("write.object-storage.enabled", False):
+            bits = f"{secrets.randbits(20):020b}"
+            prefix = _HASH_FOLDERS.sub(f"{bits[:4]}/{bits[4:8]}/{bits[8:12]}/{bits[12:]}", prefix)
+            if not self.flag("write.object-storage.partitioned-paths", True):
+                partition_folders = ""
+        return f"{prefix}{partition_folders}{uuid.uuid4()}{suffix}"

@@ -1,0 +1,215 @@
+"""Writes a table's Parquet files as Iceberg's own writer would, without the JVM."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from icefeed.errors import IcefeedError
+from icefeed.schema.types import Array, Field, Map, Scalar, arrow_schema, walk
+from icefeed.staging.layout import TableLayout
+from icefeed.staging.partitioning import Partitioner, PartitionKey
+from icefeed.staging.statistics import Statistics
+from icefeed.storage.store import Store, store_for
+
+CODECS = {
+    "zstd": "zstd",
+    "gzip": "gzip",
+    "snappy": "snappy",
+    "brotli": "brotli",
+    "uncompressed": "none",
+}
+
+_MB = 1024**2
+_MOST_BUFFERED_BYTES = 128 * _MB
+_MOST_OPEN_FILES = 200
+
+DataFile = dict[str, Any]
+"""In the JSON form that Iceberg's ContentFileParser reads."""
+
+
+class _OpenFile:
+    def __init__(self, layout: TableLayout, key: PartitionKey, store: Store) -> None:
+        self._layout = layout
+        self._key = key
+        self._store = store
+        self._url = layout.new_url(key.folders)
+        self._draft = store.draft(self._url)
+        self._sink = pa.OSFile(str(self._draft), "wb")
+        self._footers: list[pq.FileMetaData] = []
+        self._statistics = Statistics(layout)
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            arrow_schema(layout.schema),
+            metadata_collector=self._footers,
+            **_writer_options(layout),
+        )
+
+    @property
+    def size(self) -> int:
+        return int(self._sink.tell())
+
+    def write_row_group(self, rows: pa.Table) -> None:
+        self._writer.write_table(rows, row_group_size=rows.num_rows)
+        self._statistics.add(rows)
+
+    def finish(self) -> DataFile:
+        self._writer.close()
+        size = self.size
+        self._sink.close()
+        self._store.publish(self._draft, self._url)
+        footer = self._footers[0]
+        first_columns = (footer.row_group(i).column(0) for i in range(footer.num_row_groups))
+        return {
+            "content": "data",
+            "file-path": self._url,
+            "file-format": "parquet",
+            "spec-id": self._layout.spec_id,
+            "partition": list(self._key.values),
+            "file-size-in-bytes": size,
+            "record-count": footer.num_rows,
+            "split-offsets": [
+                c.dictionary_page_offset or c.data_page_offset for c in first_columns
+            ],
+            "sort-order-id": 0,
+            **self._statistics.as_json(footer),
+        }
+
+    def abandon(self) -> None:
+        self._draft.unlink(missing_ok=True)
+
+
+@dataclass
+class _Buffer:
+    batches: list[pa.RecordBatch] = field(default_factory=list)
+    size: int = 0
+
+
+class TableWriter:
+    """Use as a context manager; `files` is complete once it has closed."""
+
+    def __init__(self, layout: TableLayout) -> None:
+        self.files: list[DataFile] = []
+        self._layout = layout
+        self._partitioner = Partitioner(layout)
+        self._target_bytes = layout.number("write.target-file-size-bytes", 512 * _MB)
+        # Measured before encoding, so a row group comes out no larger than the table asks.
+        self._row_group_bytes = min(
+            layout.number("write.parquet.row-group-size-bytes", 128 * _MB), self._target_bytes
+        )
+        self._buffers: dict[PartitionKey, _Buffer] = {}
+        self._buffered_bytes = 0
+        self._open: dict[PartitionKey, _OpenFile] = {}
+
+    def __enter__(self) -> "TableWriter":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        try:
+            if kind is None:
+                for key in list(self._buffers | self._open):
+                    self._flush(key)
+                    self._finish(key)
+        except OSError as error:
+            raise self._unwritable(error) from error
+        finally:
+            for file in self._open.values():
+                file.abandon()
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        if not rows.num_rows:
+            return
+        try:
+            for key, part in self._partitioner.split(rows):
+                self._buffer(key, part)
+            while self._buffered_bytes > _MOST_BUFFERED_BYTES:
+                self._flush(max(self._buffers, key=lambda key: self._buffers[key].size))
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def _buffer(self, key: PartitionKey, rows: pa.RecordBatch) -> None:
+        size = rows.get_total_buffer_size()
+        if key in self._buffers and self._buffers[key].size + size > self._row_group_bytes:
+            self._flush(key)
+        buffer = self._buffers.setdefault(key, _Buffer())
+        buffer.batches.append(rows)
+        buffer.size += size
+        self._buffered_bytes += size
+
+    def _flush(self, key: PartitionKey) -> None:
+        if not (buffer := self._buffers.pop(key, None)):
+            return
+        self._buffered_bytes -= buffer.size
+        rows = pa.Table.from_batches(buffer.batches)
+        step = max(rows.num_rows * self._row_group_bytes // max(buffer.size, 1), 1)
+        for start in range(0, rows.num_rows, step):
+            file = self._file(key)
+            file.write_row_group(rows.slice(start, step))
+            if file.size >= self._target_bytes:
+                self._finish(key)
+
+    def _file(self, key: PartitionKey) -> _OpenFile:
+        if key not in self._open:
+            if len(self._open) >= _MOST_OPEN_FILES:
+                self._finish(next(iter(self._open)))
+            store = store_for(self._layout.data_prefix, self._layout.access)
+            self._open[key] = _OpenFile(self._layout, key, store)
+        return self._open[key]
+
+    def _finish(self, key: PartitionKey) -> None:
+        if key in self._open:
+            self.files.append(self._open[key].finish())
+            del self._open[key]
+
+    def _unwritable(self, error: OSError) -> IcefeedError:
+        return IcefeedError(
+            f"Cannot write a file for {self._layout.data_prefix}: {error}. Check the free space."
+        )
+
+
+def _writer_options(layout: TableLayout) -> dict[str, Any]:
+    properties = layout.properties
+    codec = CODECS[properties.get("write.parquet.compression-codec", "gzip").lower()]
+    level = properties.get("write.parquet.compression-level")
+    columns = {
+        ".".join(field.name for field in path): _parquet_path(path)
+        for path in walk(layout.schema)
+        if isinstance(path[-1].type, Scalar)
+    }
+
+    def chosen(prefix: str, default: bool) -> list[str]:
+        return [name for name in columns if layout.flag(prefix + name, default)]
+
+    blooms = {
+        columns[name]: {
+            "fpp": float(properties.get(f"write.parquet.bloom-filter-fpp.column.{name}", 0.01)),
+            "ndv": layout.number(f"write.parquet.bloom-filter-ndv.column.{name}", _MB),
+        }
+        for name in chosen("write.parquet.bloom-filter-enabled.column.", False)
+    }
+    with_statistics = chosen("write.parquet.stats-enabled.column.", True)
+    with_dictionary = chosen(
+        "write.parquet.dict-encoding-enabled.column.",
+        layout.flag("parquet.enable.dictionary", True),
+    )
+    return {
+        "compression": codec,
+        "compression_level": int(level) if level and codec not in ("snappy", "none") else None,
+        "data_page_version": "2.0"
+        if properties.get("write.parquet.page-version") == "v2"
+        else "1.0",
+        "data_page_size": layout.number("write.parquet.page-size-bytes", _MB),
+        "max_rows_per_page": layout.number("write.parquet.page-row-limit", 20_000),
+        "dictionary_pagesize_limit": layout.number("write.parquet.dict-size-bytes", 2 * _MB),
+        "use_dictionary": [columns[name] for name in with_dictionary],
+        "write_statistics": [columns[name] for name in with_statistics],
+        "bloom_filter_options": blooms or None,
+        "store_decimal_as_integer": True,
+        "store_schema": False,
+    }
+
+
+def _parquet_path(path: tuple[Field, ...]) -> str:
+    wrappers = {Array: ".list", Map: ".key_value"}
+    return ".".join(field.name + wrappers.get(type(field.type), "") for field in path)

@@ -1,0 +1,61 @@
+"""Packs a batch's files into tasks of about equal size."""
+
+import math
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from icefeed.errors import BrokenFile, FileGone
+from icefeed.formats import streams
+from icefeed.formats.reader import Piece
+from icefeed.storage.files import SourceFile, is_s3
+from icefeed.storage.store import Store
+
+_MB = 1024**2
+SPLIT_BYTES = 128 * _MB
+_LARGEST_TASK_BYTES = 256 * _MB
+# Below this a second task costs more than it saves, and leaves a smaller data file.
+_SMALLEST_TASK_BYTES = 4 * _MB
+# What opening a file costs, in bytes that could have been read meanwhile.
+_LOCAL_OPEN_BYTES = 64 * 1024
+_S3_OPEN_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Task:
+    pieces: tuple[Piece, ...]
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def pieces_of(file: SourceFile, format_: str, store: Store) -> Iterator[Piece]:
+    """Only plain JSON Lines can be split: in CSV a line end may lie inside quotes."""
+    if format_ != "json" or file.size <= SPLIT_BYTES or not _is_plain(file, store):
+        yield Piece(file)
+        return
+    step = math.ceil(file.size / math.ceil(file.size / SPLIT_BYTES))
+    for start in range(0, file.size, step):
+        yield Piece(file, start, min(start + step, file.size))
+
+
+def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:
+    total = sum(map(_weight, pieces))
+    waves = math.ceil(total / (cores * _LARGEST_TASK_BYTES))
+    count = max(min(waves * cores, total // _SMALLEST_TASK_BYTES), 1)
+    groups: dict[int, list[Piece]] = {}
+    before = 0
+    for piece in pieces:
+        groups.setdefault((before + _weight(piece) // 2) * count // total, []).append(piece)
+        before += _weight(piece)
+    return [Task(tuple(group)) for group in groups.values()]
+
+
+def _weight(piece: Piece) -> int:
+    return piece.size + (_S3_OPEN_BYTES if is_s3(piece.file.url) else _LOCAL_OPEN_BYTES)
+
+
+def _is_plain(file: SourceFile, store: Store) -> bool:
+    try:
+        with store.open(file) as stream:
+            return streams.is_plain_text(streams.read_fully(stream, streams.MAGIC_BYTES))
+    except (FileGone, BrokenFile):
+        return False  # Its task meets the same fault, and records it.

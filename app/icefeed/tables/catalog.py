@@ -1,0 +1,110 @@
+"""Finds and creates tables in one of Spark's Iceberg catalogs.
+
+All through Iceberg's API: Spark's SQL parser would expand a `${...}` in a column's name.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from icefeed.errors import ConfigError, IcefeedError
+from icefeed.schema.partitions import Partition
+from icefeed.schema.types import Struct
+from icefeed.tables import schemas
+from icefeed.tables.iceberg import IcebergTable
+from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, iceberg, strings, translated
+
+
+class Catalog:
+    def __init__(self, spark: SparkSession, name: str, namespace: str) -> None:
+        self.name = name
+        self._spark = spark
+        self._levels = namespace.split(".")
+        with translated(f"open the catalog {name}"):
+            self._plugin = spark._jsparkSession.sessionState().catalogManager().catalog(name)
+            kind = iceberg("spark.source.HasIcebergCatalog")._java_lang_class
+            if not kind.isInstance(self._plugin):
+                raise ConfigError(
+                    f"Spark's catalog {name} is not an Iceberg catalog. Set destination.catalog "
+                    "to one that is."
+                )
+            self._catalog = self._plugin.icebergCatalog()
+
+    def full_name(self, table: str) -> str:
+        return ".".join([self.name, *self._levels, table])
+
+    def find(self, table: str) -> IcebergTable | None:
+        with translated(f"open {self.full_name(table)}"):
+            handle = self._load(table)
+            if handle is None:
+                return None
+            parts = (self.name, *self._levels, table)
+            return IcebergTable(self._spark, parts, handle, lambda: self._load(table))
+
+    def create(
+        self,
+        table: str,
+        schema: Struct,
+        partitions: Sequence[Partition],
+        properties: Mapping[str, str],
+        location: str | None,
+    ) -> IcebergTable:
+        """If another driver creates it first, that table is returned."""
+        node = schemas.schema_to_json(schema)
+        fields = schemas.partition_fields(partitions, schemas.schema_from_json(node))
+        with translated(f"create {self.full_name(table)}"):
+            java_schema = iceberg("SchemaParser").fromJson(json.dumps(node))
+            spec_json = json.dumps(schemas.spec_to_json(fields))
+            builder = (
+                self._catalog.buildTable(self._identifier(table), java_schema)
+                .withPartitionSpec(iceberg("PartitionSpecParser").fromJson(java_schema, spec_json))
+                .withProperties(dict(properties))
+                .withLocation(location)
+            )
+            self._create_namespace()
+            try:
+                builder.create()
+            except JAVA_ERRORS as error:
+                if self._load(table) is None:
+                    if "AlreadyExistsException" not in JavaFailure(error).classes:
+                        raise
+                    raise IcefeedError(
+                        f"{self.full_name(table)} exists but is not an Iceberg table. Choose "
+                        "another destination.table."
+                    ) from error
+        created = self.find(table)
+        if created is None:
+            raise IcefeedError(f"{self.full_name(table)} was dropped as it was made. Start again.")
+        return created
+
+    def use(self) -> None:
+        """Make this the catalog and schema that a query's bare names refer to."""
+        with translated(f"open the catalog {self.name}"):
+            manager = self._spark._jsparkSession.sessionState().catalogManager()
+            manager.setCurrentCatalog(self.name)
+            if self._plugin.namespaceExists(strings(self._levels)):
+                manager.setCurrentNamespace(strings(self._levels))
+
+    def _create_namespace(self) -> None:
+        levels = strings(self._levels)
+        if not self._plugin.namespaceExists(levels):
+            try:
+                self._plugin.createNamespace(levels, {})
+            except JAVA_ERRORS:
+                if not self._plugin.namespaceExists(levels):
+                    raise
+
+    def _identifier(self, table: str) -> Any:
+        return iceberg("catalog.TableIdentifier").of(strings([*self._levels, table]))
+
+    def _load(self, table: str) -> Any:
+        identifier = self._identifier(table)
+        self._catalog.invalidateTable(identifier)
+        try:
+            return self._catalog.loadTable(identifier)
+        except JAVA_ERRORS as error:
+            if JavaFailure(error).classes & {"NoSuchTableException", "NoSuchNamespaceException"}:
+                return None
+            raise

@@ -1,0 +1,108 @@
+"""Reaches Iceberg's classes, and turns Java exceptions into ours."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from py4j.java_gateway import JavaClass
+from py4j.protocol import Py4JJavaError
+from pyspark import SparkContext
+from pyspark.errors.exceptions.captured import CapturedException
+
+from icefeed.errors import IcefeedError, PassingFault
+
+JAVA_ERRORS = (Py4JJavaError, CapturedException)
+
+_PASSING = {
+    *("CommitFailedException", "CommitStateUnknownException", "ServiceFailureException"),
+    *("ServiceUnavailableException", "ConcurrentModificationException", "ThrottlingException"),
+    *("SocketException", "SocketTimeoutException", "UnknownHostException", "TTransportException"),
+    *("NoHttpResponseException", "ConnectionClosedException", "ApiCallTimeoutException"),
+    *("SQLTransientException", "SQLRecoverableException", "InternalServiceException"),
+    *("OperationTimeoutException", "RetryableException", "InterruptedIOException"),
+}
+_PASSING_TEXT = (
+    *("Status Code: 5", "Status Code: 429", "SlowDown", "ExpiredToken", "token has expired"),
+    *("Found conflicting files", "Missing required files to delete", "Found new conflicting"),
+    *("CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND", "FetchFailed", "ExecutorLostFailure"),
+)
+_DEEPEST_CAUSE = 16
+
+
+def java(name: str) -> Any:
+    """A class by its full name, without py4j's round trip for each package on the way."""
+    gateway: Any = SparkContext._gateway
+    return JavaClass(name, gateway._gateway_client)
+
+
+def iceberg(name: str) -> Any:
+    return java(f"org.apache.iceberg.{name}")
+
+
+def strings(values: list[str]) -> Any:
+    gateway: Any = SparkContext._gateway
+    array = gateway.new_array(java("java.lang.String"), len(values))
+    for index, value in enumerate(values):
+        array[index] = value
+    return array
+
+
+def as_dict(java_map: Any) -> dict[str, str]:
+    """In two calls, however many entries it has."""
+    copy = java("java.util.HashMap")(java_map)
+    return dict(json.loads(iceberg("util.JsonUtil").mapper().writeValueAsString(copy)))
+
+
+class JavaFailure:
+    """A Java exception and its causes."""
+
+    def __init__(self, error: Exception) -> None:
+        self.classes: set[str] = set()
+        self.messages: list[str] = []
+        cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
+        while cause is not None and len(self.messages) < _DEEPEST_CAUSE:
+            kind = cause.getClass()
+            self.messages.append(cause.getMessage() or kind.getSimpleName())
+            while kind is not None:
+                self.classes.add(kind.getSimpleName())
+                kind = kind.getSuperclass()
+            cause = cause.getCause()
+        self.messages = self.messages or [str(error)]
+
+    def says(self, *phrases: str) -> bool:
+        return any(phrase in message for phrase in phrases for message in self.messages)
+
+    def __str__(self) -> str:
+        ends = (self.messages[0], self.messages[-1])
+        outer, inner = (_gist(message) for message in ends)
+        return outer if inner in outer else f"{outer} ({inner})"
+
+
+@contextmanager
+def translated(attempt: str) -> Iterator[None]:
+    """`attempt` completes "Cannot ..."."""
+    try:
+        yield
+    except JAVA_ERRORS as error:
+        failure = JavaFailure(error)
+        if failure.says("SQLITE_BUSY", "SQLITE_LOCKED"):
+            raise PassingFault(
+                f"Cannot {attempt}: another process, perhaps a frozen one, has locked catalog.db."
+            ) from error
+        if failure.classes & _PASSING or failure.says(*_PASSING_TEXT):
+            raise PassingFault(f"Cannot {attempt}: {failure}.") from error
+        raise IcefeedError(
+            f"Cannot {attempt}: {failure}. LOG_LEVEL=DEBUG shows the full trace."
+        ) from error
+
+
+def _gist(message: str) -> str:
+    """The first line, or for a Python worker's traceback the last."""
+    lines = message.partition("\n\tat ")[0].strip().splitlines() or [""]
+    if "Traceback (most recent call last)" in message:
+        lines = lines[
+            max(i for i, line in enumerate(lines) if i == 0 or line.startswith(" ")) + 1 :
+        ]
+        return " ".join(lines).rstrip(".")
+    return lines[0].rstrip(".")

@@ -1,0 +1,44 @@
+"""A job's marker on a table: the number of its last batch there."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from icefeed.errors import IcefeedError
+
+MARKER_PREFIX = "icefeed.marker."
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Marker:
+    batch: int = 0
+    void: bool = False
+    attempt: str = ""
+    """Tells a writer whose reply was lost that the commit was its own."""
+    snapshot_id: int | None = None
+    sequence_number: int = 0
+
+    def encode(self) -> str:
+        return json.dumps({"version": _VERSION, **asdict(self)}, separators=(",", ":"))
+
+
+def decode_marker(text: str | None, table: str) -> Marker:
+    if text is None:
+        return Marker()
+    try:
+        fields = json.loads(text)
+        if fields.pop("version") > _VERSION:
+            raise written_by_newer(f"A marker on {table}")
+        return Marker(**{name: fields[name] for name in Marker.__dataclass_fields__})
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise IcefeedError(
+            f"A property {MARKER_PREFIX}* of {table} was edited and cannot be read. Restore it "
+            "from the table's previous metadata file."
+        ) from error
+
+
+def written_by_newer(what: str) -> IcefeedError:
+    return IcefeedError(
+        f"{what} was written by a newer icefeed, in a format that this version does not know. "
+        "Upgrade icefeed; nothing was changed."
+    )
