@@ -1,0 +1,1 @@
+"""Finds files. It yields descriptors, never rows."""

@@ -1,0 +1,1 @@
+"""What was loaded, and the commit order that makes it exactly once."""

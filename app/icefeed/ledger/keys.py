@@ -1,0 +1,54 @@
+"""The 128-bit hashes by which the index knows a file. The ledger stores them."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from icefeed.ledger.keyset import Keys, keys_from_bytes
+from icefeed.storage.files import SourceFile
+
+KEY_COLUMNS = ("path_key", "name_key", "version_key")
+_KEY_BYTES = 16
+
+
+def key_of(text: str) -> bytes:
+    return hashlib.sha256(text.encode("utf-8", "surrogateescape")).digest()[:_KEY_BYTES]
+
+
+@dataclass(frozen=True)
+class FileKeys:
+    """For several files. XOR of two keys stands for the pair, such as a version of a path."""
+
+    path: Keys
+    name: Keys
+    version: Keys
+
+    @property
+    def file(self) -> Keys:
+        """One version of one path."""
+        return self.path ^ self.version
+
+    @classmethod
+    def of(cls, files: Sequence[SourceFile]) -> "FileKeys":
+        return cls(
+            _hashed(file.url for file in files),
+            _hashed(file.name for file in files),
+            _hashed(file.version for file in files),
+        )
+
+    @classmethod
+    def stored(cls, rows: pa.Table | pa.RecordBatch) -> "FileKeys":
+        return cls(*(_unpacked(rows[column]) for column in KEY_COLUMNS))
+
+
+def _hashed(texts: Iterable[str]) -> Keys:
+    return keys_from_bytes(b"".join(map(key_of, texts)))
+
+
+def _unpacked(column: pa.Array | pa.ChunkedArray) -> Keys:
+    fixed = pa.chunked_array(column.cast(pa.binary(_KEY_BYTES))).combine_chunks()
+    if not len(fixed):
+        return keys_from_bytes(b"")
+    return keys_from_bytes(memoryview(fixed.buffers()[1]))[fixed.offset :][: len(fixed)]

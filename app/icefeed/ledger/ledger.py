@@ -1,0 +1,87 @@
+"""One job's view of the ledger, kept up to date with every writer's batches."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.errors import IcefeedError
+from icefeed.ledger.index import Index
+from icefeed.ledger.keys import FileKeys
+from icefeed.ledger.keyset import KeySet
+from icefeed.ledger.protocol import Protocol, StagedBatch
+from icefeed.ledger.queries import LedgerQueries
+from icefeed.ledger.tables import Tables
+from icefeed.logs import log
+from icefeed.retry import Patience
+from icefeed.storage.files import storable
+
+
+class Ledger:
+    def __init__(
+        self, tables: Tables, job: str, source: str, index: Index, patience: Patience
+    ) -> None:
+        self.index = index
+        self._queries = LedgerQueries(tables.ledger, job)
+        self.last_batch = 0
+        self.last_is_void = False
+        self.job_state: Mapping[str, Any] | None = None
+        """As the last batch that landed left it; None before the first."""
+        self._job = job
+        self._name = tables.ledger.name
+        self._source = storable(source)
+        self._protocol = Protocol(tables, job, patience)
+        self._other_sources: set[str] = set()
+        self._is_starting = True
+
+    def catch_up(self) -> None:
+        """Settle the last batch, then take in whatever landed since the last look."""
+        last = self._protocol.settle()
+        if last.batch > self.last_batch:
+            sizes, void = self._queries.batches(self.last_batch + 1, last.batch)
+            void |= {last.batch} if last.void else set()
+            self._check_whole(sizes, last.batch)
+            if newest := max(sizes.keys() - void, default=None):
+                for page in self._queries.keys(sizes, void):
+                    self.index.add(page)
+                record = self._queries.record(newest)
+                self.job_state = json.loads(record["job_state"])
+                self._notice_source(record["source"])
+            self.last_batch, self.last_is_void = last.batch, last.void
+        self._is_starting = False
+
+    def commit(self, batch: StagedBatch, rows: pa.RecordBatch) -> bool:
+        """`rows` are the batch's ledger rows. If False, catch up and choose the files again."""
+        if not self._protocol.commit(batch):
+            return False
+        self.index.add(pa.table(rows))
+        self.job_state = json.loads(rows["job_state"][0].as_py())
+        self.last_batch, self.last_is_void = batch.number, False
+        return True
+
+    def skipped_at_first(self, reason: str) -> KeySet:
+        """The versions that batch 1 skipped for this reason, even if it was voided."""
+        versions = KeySet()
+        for page in self._queries.keys(self._queries.batches(1, 1)[0]):
+            versions.add(FileKeys.stored(page.filter(pc.field("reason") == reason)).file)
+        return versions
+
+    def _check_whole(self, sizes: Mapping[int, int], last: int) -> None:
+        """Every batch leaves at least one row, so a gap is someone's DELETE."""
+        if lost := next((n for n in range(self.last_batch + 1, last + 1) if n not in sizes), None):
+            raise IcefeedError(
+                f"The rows of batch {lost} were deleted from {self._name}, so its files would "
+                "load again. Roll the ledger back to its snapshot before that DELETE."
+            )
+
+    def _notice_source(self, source: str) -> None:
+        if source == self._source or source in self._other_sources:
+            return
+        if self._is_starting:
+            news = "Its last batch came from %s, not %s. If that job still runs,"
+        else:
+            news = "Another live job with this name loads from %s, not %s. They slow each other:"
+            self._other_sources.add(source)
+        log.warning(f"Job %r: {news} give each its own `name`.", self._job, source, self._source)

@@ -1,0 +1,144 @@
+"""The order of commits that makes a batch land once or not at all.
+
+    1. choose files by the ledger at N-1, and stage them    (the caller)
+    2. append N to the ledger,    only if its marker is N-1
+    3. append N's rejects,        only if that marker is below N
+    4. commit N's rows,           only if that marker is below N
+
+Step 4 decides. Only the ledger's last batch can be in doubt, and the next writer settles it by
+committing "N void" under step 4's own condition, which shuts out a driver that was only asleep.
+docs/guarantees.md says what each rule guards against.
+"""
+
+import time
+import uuid
+from dataclasses import dataclass
+
+from icefeed.errors import IcefeedError
+from icefeed.ledger.queries import LedgerQueries
+from icefeed.ledger.tables import Tables
+from icefeed.logs import log
+from icefeed.retry import Patience
+from icefeed.tables.iceberg import IcebergTable
+from icefeed.tables.marker import Marker
+from icefeed.tables.staged import Staged, StaleStaging
+
+# Without this wait, two live drivers would mostly void each other's batches.
+GRACE_SECONDS = 5.0
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class StagedBatch:
+    number: int
+    attempt: str
+    record: Staged
+    rejects: Staged | None
+    rows: Staged
+
+
+class Protocol:
+    def __init__(self, tables: Tables, job: str, patience: Patience) -> None:
+        self._tables = tables
+        self._job = job
+        self._patience = patience
+        self._queries = LedgerQueries(tables.ledger, job)
+        self._cleared = 0
+
+    def commit(self, batch: StagedBatch) -> bool:
+        """Whether it landed. If not, what was staged is spent: settle, choose and stage again."""
+        tables = self._tables
+        marker = Marker(batch.number, attempt=batch.attempt)
+        if not self._record(batch, marker):
+            if batch.rejects:
+                tables.rejects.discard(batch.rejects)
+            tables.destination.discard(batch.rows)
+            return False
+        try:
+            if batch.rejects:
+                # Refused only once the batch is void, which the next step then finds out.
+                self._commit(tables.rejects, marker, batch.rejects)
+            if self._commit(tables.destination, marker, batch.rows):
+                return True
+        except StaleStaging as stale:
+            log.warning("Batch %d is staged again, because %s.", batch.number, stale)
+            self._void(batch.number)
+        if self._patience.retry(lambda: self._landed(batch.number)):
+            return True
+        tables.destination.discard(batch.rows)
+        return False
+
+    def settle(self) -> Marker:
+        """Decide the ledger's last batch if it is in doubt, and return its number and verdict."""
+        while True:
+            last, decided = self.markers()
+            if decided.batch == last:
+                break
+            if not self._is_decided_soon(last):
+                log.warning("Batch %d was left unfinished. Its files will load anew.", last)
+                self._void(last)
+        if decided.void and self._cleared < last:
+            self._clear_rejects(last)
+        return decided
+
+    def markers(self) -> tuple[int, Marker]:
+        """The ledger's last batch and the destination's marker. This only reads."""
+        tables, job = self._tables, self._job
+        # The ledger is read last, so only damage can put another table ahead of it.
+        decided = tables.destination.marker(job)
+        rejects = tables.rejects.marker(job)
+        last = tables.ledger.marker(job).batch
+        tables.check_format()
+        for table, marker in ((tables.destination, decided), (tables.rejects, rejects)):
+            if marker.batch > last:
+                raise IcefeedError(
+                    f"{table.name} holds batch {marker.batch} of job {job!r}, but the ledger "
+                    f"{tables.ledger.name} ends at batch {last}, so files would load twice. "
+                    "Restore the ledger's latest metadata, or give the job a new `name` with "
+                    "source.file.include_existing = false."
+                )
+        if decided.batch >= last - 1:
+            return last, decided
+        if tables.destination.marker(job).batch < last - 1:
+            raise IcefeedError(
+                f"The ledger has reached batch {last} of job {job!r}, but "
+                f"{tables.destination.name} knows only of batch {decided.batch}: it was restored "
+                "from older metadata, or its marker was removed. Restore its latest metadata, or "
+                "give the job a new `name` and set source.file.include_existing."
+            )
+        return self.markers()  # Another driver moved on between the two reads.
+
+    def _record(self, batch: StagedBatch, marker: Marker) -> bool:
+        try:
+            return self._commit(self._tables.ledger, marker, batch.record, batch.number - 1)
+        except StaleStaging as stale:
+            log.warning("Batch %d is staged again, because %s.", batch.number, stale)
+            return False
+
+    def _landed(self, number: int) -> bool:
+        marker = self._tables.destination.marker(self._job)
+        if marker.batch == number:
+            return not marker.void
+        return not self._queries.record(number + 1)["previous_void"]
+
+    def _is_decided_soon(self, number: int) -> bool:
+        deadline = time.monotonic() + GRACE_SECONDS
+        while self._tables.destination.marker(self._job).batch < number:
+            if time.monotonic() >= deadline:
+                return False
+            self._patience.pause(_POLL_SECONDS)
+        return True
+
+    def _void(self, number: int) -> None:
+        self._commit(self._tables.destination, Marker(number, True, uuid.uuid4().hex), None)
+
+    def _clear_rejects(self, number: int) -> None:
+        """The marker goes first, or the batch's own driver could add rejects after the delete."""
+        self._commit(self._tables.rejects, Marker(number, True, uuid.uuid4().hex), None)
+        self._tables.rejects.delete_batch(self._job, number)
+        self._cleared = number
+
+    def _commit(
+        self, table: IcebergTable, marker: Marker, staged: Staged | None, after: int | None = None
+    ) -> bool:
+        return self._patience.retry(lambda: table.commit(self._job, marker, staged, after))

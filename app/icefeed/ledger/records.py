@@ -1,0 +1,104 @@
+"""The rows of `<table>_files`. docs/ledger.md describes each column."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from icefeed.ledger.keys import key_of
+from icefeed.schema.types import (
+    BIGINT,
+    BINARY,
+    BOOLEAN,
+    STRING,
+    TIMESTAMP,
+    Field,
+    Struct,
+    array_of,
+    arrow_schema,
+)
+from icefeed.staging.receipts import FileResult
+from icefeed.storage.files import storable
+
+LEDGER_SCHEMA = Struct(
+    (
+        Field("job", STRING),
+        Field("batch", BIGINT),
+        Field("path", STRING),
+        Field("etag", STRING),
+        Field("size", BIGINT),
+        Field("modified_at", TIMESTAMP),
+        Field("version_id", STRING),
+        Field("outcome", STRING),
+        Field("reason", STRING),
+        Field("error", STRING),
+        Field("rows_loaded", BIGINT),
+        Field("rows_rejected", BIGINT),
+        Field("rows_filtered", BIGINT),
+        Field("unknown_fields", array_of(STRING)),
+        Field("missing_fields", array_of(STRING)),
+        Field("amends_batch", BIGINT),
+        Field("action", STRING),
+        Field("previous_void", BOOLEAN),
+        Field("source", STRING),
+        Field("job_state", STRING),
+        Field("attempt", STRING),
+        Field("started_at", TIMESTAMP),
+        Field("recorded_at", TIMESTAMP),
+        Field("path_key", BINARY),
+        Field("name_key", BINARY),
+        Field("version_key", BINARY),
+    )
+)
+
+
+@dataclass(frozen=True)
+class BatchRecord:
+    job: str
+    batch: int
+    attempt: str
+    previous_void: bool
+    source: str
+    job_state: Mapping[str, Any]
+    started_micros: int
+    results: Sequence[FileResult]
+
+    def rows(self, schema: Struct) -> pa.RecordBatch:
+        """One for each file. A batch without files still has a row, which has no path."""
+        shared = {
+            "job": self.job,
+            "batch": self.batch,
+            "action": "load",
+            "previous_void": self.previous_void,
+            "source": storable(self.source),
+            "job_state": json.dumps(self.job_state, sort_keys=True),
+            "attempt": self.attempt,
+            "started_at": self.started_micros,
+            "recorded_at": time.time_ns() // 1000,
+        }
+        rows = [_of_file(result) | shared for result in self.results] or [shared]
+        return pa.RecordBatch.from_pylist(rows, arrow_schema(schema))
+
+
+def _of_file(result: FileResult) -> dict[str, Any]:
+    file = result.file
+    return {
+        "path": storable(file.url),
+        "etag": file.etag,
+        "size": file.size,
+        "modified_at": file.modified_micros,
+        "outcome": result.outcome.value,
+        "reason": result.reason,
+        "error": result.error and storable(result.error),
+        "rows_loaded": result.rows_loaded,
+        "rows_rejected": result.rows_rejected,
+        "rows_filtered": 0,
+        "unknown_fields": [storable(name) for name in result.unknown_fields],
+        "missing_fields": list(result.missing_fields),
+        "path_key": key_of(file.url),
+        "name_key": key_of(file.name),
+        "version_key": key_of(file.version),
+    }

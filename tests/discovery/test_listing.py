@@ -1,0 +1,133 @@
+import os
+
+import pytest
+
+from icefeed.config.settings import File
+from icefeed.discovery.listing import Listing
+from icefeed.discovery.selection import Selection
+from icefeed.storage.local import LocalStore
+
+DAY = 86400
+
+
+class Folder:
+    def __init__(self, path):
+        self.path = path
+        self.now = 100.0 * DAY
+
+    def put(self, name, age=60, size=1):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("x" * size)
+        os.utime(file, (self.now - age, self.now - age))
+
+    def selected(self, below="", exclude=()):
+        selection = Selection(f"{self.path}{below}", exclude)
+        return sorted(
+            f.url.removeprefix(f"file://{self.path}/") for f in selection.files(LocalStore())
+        )
+
+    def listing(self, **options):
+        settings = File.model_validate({"format": "csv", "path": str(self.path), **options})
+        selection = Selection(settings.path, settings.exclude)
+        return Listing(selection, LocalStore(), settings, lambda: self.now)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path)
+
+
+def batches(listing, newest_micros=None):
+    listing.refresh(list, newest_micros)
+    return [
+        [file.name for file in offer.files] for offer in iter(lambda: listing.take() or None, None)
+    ]
+
+
+def test_hidden_names_are_not_data(folder):
+    for name in ("a", "_SUCCESS", ".a.crc", "_temporary/0/b", ".git/c", "_k=1/d", "x_$folder$"):
+        folder.put(name)
+    assert folder.selected() == ["_k=1/d", "a"]
+    assert folder.selected("/_temporary") == ["_temporary/0/b"]
+
+
+@pytest.mark.parametrize(
+    ("glob", "expected"),
+    [
+        ("/*.csv", ["a.csv"]),
+        ("/**/*.csv", ["2025/c.csv", "2026/01/d.csv", "a.csv", "x[1]/e.csv"]),
+        ("/*.{csv,json}", ["a.csv", "b.json"]),
+        ("/202[6-9]", ["2026/01/d.csv"]),
+        ("/202?/*.csv", ["2025/c.csv"]),
+        ("/x[1]/*.csv", ["x[1]/e.csv"]),
+        ("/a.csv", ["a.csv"]),
+    ],
+)
+def test_a_path_may_end_in_a_glob(folder, glob, expected):
+    for name in ("a.csv", "b.json", "2025/c.csv", "2026/01/d.csv", "x[1]/e.csv"):
+        folder.put(name)
+    assert folder.selected(glob) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "root"),
+    [
+        ("s3a://b/in/**/*.csv", "s3://b/in/"),
+        ("s3://b/*.csv", "s3://b/"),
+        (r"s3://b/x\[1\]/y", "s3://b/x[1]/y"),
+        ("s3://b", "s3://b"),
+    ],
+)
+def test_on_s3_only_the_prefix_before_the_glob_is_listed(path, root):
+    assert Selection(path, ()).root == root
+
+
+def test_exclude_takes_names_folders_paths_and_urls(folder):
+    for name in ("a", "a.tmp", "x/b.tmp", "x/old/c", "y/d", "x/y/e", "z/f"):
+        folder.put(name)
+    assert folder.selected(exclude=["*.tmp", "old/", "y/*", f"{folder.path}/z"]) == ["a", "x/y/e"]
+
+
+def test_excluded_files_are_counted(folder, caplog):
+    folder.put("a.part")
+    assert batches(folder.listing()) == []
+    assert "exclude leaves out 1 file" in caplog.text
+
+
+def test_both_limits_apply_and_a_batch_has_at_least_one_file(folder):
+    for age, (name, size) in enumerate({"e": 1, "d": 1, "c": 1, "b": 50, "a": 4}.items()):
+        folder.put(name, age=60 + age, size=size)
+    limits = {"max_files_per_trigger": "2", "max_bytes_per_trigger": "10"}
+    assert batches(folder.listing(**limits)) == [["a"], ["b"], ["c", "d"], ["e"]]
+    assert batches(folder.listing(**limits, latest_first="true")) == [
+        ["e", "d"],
+        ["c"],
+        ["b"],
+        ["a"],
+    ]
+
+
+def test_a_file_must_have_rested_even_if_its_date_is_in_the_future(folder):
+    folder.put("fresh", age=1)
+    folder.put("future", age=-DAY)
+    listing = folder.listing()
+    assert batches(listing) == []
+    assert listing.seconds_until_ripe() == 2
+    folder.now += 1
+    assert batches(listing) == [["fresh"]]
+    folder.now += 1
+    assert batches(listing) == [["fresh", "future"]]
+
+
+def test_the_age_mark_ignores_the_future_and_moves_only_with_the_last_of_a_backlog(folder):
+    folder.put("old", age=30 * DAY)
+    folder.put("new", age=DAY)
+    folder.put("future", age=-300 * DAY)
+    listing = folder.listing(max_file_age="7d", max_files_per_trigger="1")
+    listing.refresh(list)
+    first, last = listing.take(), listing.take()
+    assert (first.newest_micros, last.newest_micros) == (None, (folder.now - DAY) * 1e6)
+
+    listing.refresh(list, last.newest_micros)
+    assert {file.name: why for file, why in listing.take().skipped.items()} == {"old": "too_old"}

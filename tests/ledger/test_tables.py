@@ -1,0 +1,165 @@
+"""Tables that were dropped, rolled back, swapped or upgraded. Each remedy given is also run."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from icefeed.errors import IcefeedError
+from tests.support import faults
+
+
+@pytest.fixture
+def loaded(feed):
+    """Two batches, each with a reject, and a third file waiting."""
+    job = feed.job()
+    for name, ids in {"a": [1, "a"], "b": [2, "b"]}.items():
+        feed.upload(name, ids)
+        job.drain()
+    feed.upload("c", [3])
+    feed.live_job = job
+    return feed
+
+
+def refusal(action, pattern):
+    with pytest.raises(IcefeedError, match=pattern) as raised:
+        action()
+    return str(raised.value)
+
+
+def follow(feed, message, verb):
+    feed.sql(re.search(rf"({verb} .*?\))\.", message)[1])
+
+
+def roll_back(feed, suffix=""):
+    first = min(feed.iceberg(suffix).snapshots(), key=lambda snapshot: snapshot.timestamp_ms)
+    feed.sql(f"CALL icefeed.system.rollback_to_snapshot('{{t}}{suffix}', {first.snapshot_id})")
+
+
+@pytest.mark.parametrize("suffix", ["", "_files", "_rejects"])
+def test_a_rollback_stops_the_job_until_it_is_undone(loaded, suffix):
+    roll_back(loaded, suffix)
+    pattern = f"{loaded.table}{suffix} was rolled back to before batch 2"
+    refusal(loaded.live_job.drain, pattern)
+    follow(loaded, refusal(loaded.run, pattern), "CALL")
+    loaded.run()
+    assert (loaded.ids(), loaded.rejected_ids()) == ([1, 2, 3], ["a", "b"])
+
+
+def test_a_rollback_is_seen_under_later_commits(loaded):
+    roll_back(loaded)
+    loaded.sql("INSERT INTO {t} VALUES (100, 'by hand')")
+    refusal(loaded.run, "was rolled back")
+    loaded.run("name=again", "source.file.include_existing=false")
+    loaded.upload("d", [4])
+    loaded.run("name=again")
+    assert loaded.ids() == [1, 4, 100]
+
+
+def test_a_rollback_in_the_middle_of_a_batch_is_not_covered_up(loaded, monkeypatch):
+    faults.at("after_ledger", lambda: roll_back(loaded), monkeypatch.setattr)
+    refusal(loaded.run, "was rolled back")
+    assert loaded.ids() == [1]
+
+
+def test_replacing_the_table_counts_as_a_rollback(loaded):
+    loaded.sql("CREATE OR REPLACE TABLE {t} (id INT, note STRING) USING iceberg")
+    refusal(loaded.run, "was rolled back")
+
+
+def test_a_rollback_of_the_rejects_can_be_accepted(loaded):
+    roll_back(loaded, "_rejects")
+    follow(loaded, refusal(loaded.run, "Rejected rows are missing"), "ALTER TABLE")
+    loaded.run()
+    assert (loaded.ids(), loaded.rejected_ids()) == ([1, 2, 3], ["a"])
+
+
+def test_compaction_and_expiry_are_no_alarm(loaded):
+    faults.compact_and_expire(loaded)
+    assert loaded.marker()["snapshot_id"] not in [
+        s.snapshot_id for s in loaded.iceberg().snapshots()
+    ]
+    loaded.run()
+    assert (loaded.ids(), loaded.rejected_ids()) == ([1, 2, 3], ["a", "b"])
+
+
+def test_a_dropped_destination_is_noticed_and_so_is_its_namesake(loaded):
+    loaded.sql("DROP TABLE {t}")
+    refusal(loaded.live_job.drain, "was dropped while the job ran")
+    refusal(loaded.run, "was dropped, but .*_files is still there")
+    loaded.sql("CREATE TABLE {t} (id INT, note STRING) USING iceberg")
+    refusal(loaded.live_job.drain, "was dropped while the job ran")
+    refusal(loaded.run, "_files belongs to another table")
+    loaded.sql("DROP TABLE {t}_files")
+    refusal(loaded.run, "_rejects belongs to another table")
+    loaded.sql("DROP TABLE {t}_rejects")
+    loaded.run()
+    assert loaded.ids() == [1, 2, 3]
+
+
+def test_rows_staged_for_a_dropped_table_do_not_reach_its_namesake(loaded, monkeypatch):
+    def drop_and_create():
+        loaded.sql("DROP TABLE {t}")
+        loaded.sql("CREATE TABLE {t} (note STRING, id INT) USING iceberg")
+
+    faults.at("before_rows", drop_and_create, monkeypatch.setattr)
+    refusal(loaded.run, "was dropped while the job ran")
+    assert loaded.ids() == []
+
+
+def test_a_dropped_ledger_is_noticed(loaded):
+    loaded.sql("DROP TABLE {t}_files")
+    follow(loaded, refusal(loaded.run, "its ledger .* is gone"), "ALTER TABLE")
+    loaded.sql("DROP TABLE {t}_rejects")
+    loaded.run("source.file.include_existing=false")
+    assert loaded.ids() == [1, 2]
+
+
+def test_a_dropped_rejects_table_is_noticed(loaded):
+    loaded.sql("DROP TABLE {t}_rejects")
+    follow(loaded, refusal(loaded.run, "_rejects was dropped"), "ALTER TABLE")
+    loaded.run()
+    assert loaded.ids() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pattern"),
+    [("_files", "holds batch 2 .* ends at batch 0"), ("", "knows only of batch 0")],
+)
+def test_a_table_restored_from_old_metadata_is_noticed(loaded, suffix, pattern):
+    oldest = loaded.iceberg(suffix).metadata.metadata_log[0].metadata_file
+    with closing(sqlite3.connect(loaded.warehouse / "catalog.db")) as catalog, catalog:
+        catalog.execute(
+            "UPDATE iceberg_tables SET metadata_location = ? WHERE table_name = ?",
+            (oldest, loaded.table + suffix),
+        )
+    refusal(loaded.run, pattern)
+
+
+def test_batches_deleted_from_the_ledger_are_noticed(loaded):
+    before = loaded.iceberg("_files").current_snapshot().snapshot_id
+    loaded.sql("DELETE FROM {t}_files WHERE batch = 1")
+    refusal(loaded.run, "The rows of batch 1 were deleted")
+    loaded.sql(f"CALL icefeed.system.rollback_to_snapshot('{{t}}_files', {before})")
+    loaded.run()
+    assert loaded.ids() == [1, 2, 3]
+
+
+def test_a_users_table_with_the_ledgers_name_is_left_alone(feed):
+    feed.sql("CREATE TABLE {t}_files (x INT) USING iceberg")
+    refusal(feed.run, "is not one of icefeed's tables")
+
+
+def test_a_newer_format_is_refused(loaded):
+    marker = json.dumps(loaded.marker() | {"version": 2})
+    for table, key, value in (
+        ("{t}", f"icefeed.marker.default.{loaded.table}", marker),
+        ("{t}_rejects", "icefeed.format-version", "2"),
+        ("{t}_files", "icefeed.format-version", "2"),
+    ):
+        loaded.sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('{key}' = '{value}')")
+        name = table.replace("{t}", loaded.name)
+        refusal(loaded.run, f"{name} was written by a newer icefeed")
+    assert loaded.ids() == [1, 2]
