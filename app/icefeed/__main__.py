@@ -1,0 +1,3 @@
+from icefeed.cli.main import main
+
+main()

@@ -1,0 +1,46 @@
+"""The `icefeed` command, and its twin under spark-submit."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from icefeed.cli import check, init, preview, run, sql
+from icefeed.errors import IcefeedError
+from icefeed.logs import log, logs_as_json, printable, redacted, set_up_logging
+
+_COMMANDS = (run.run, check.check, preview.preview, init.init, sql.sql)
+
+app = typer.Typer(
+    help="Loads files that land in S3 or a folder into Iceberg tables, exactly once.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for _command in _COMMANDS:
+    app.command()(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    set_up_logging()
+    # Rows may hold any character, whatever the locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        app(args=arguments, prog_name="icefeed")
+    except IcefeedError as error:
+        log.debug("The full trace:", exc_info=True)
+        if logs_as_json():
+            log.error("%s", error)
+        else:
+            # Only our own indented list may span lines; a file's name may not.
+            lines = redacted(str(error)).split("\n  ")
+            print(*map(printable, lines), sep="\n  ", file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
+def submitted(arguments: list[str]) -> None:
+    """Under spark-submit the command may be left out, and is then `run`."""
+    known = {command.__name__ for command in _COMMANDS} | {"--help"}
+    main(arguments if arguments and arguments[0] in known else ["run", *arguments])

@@ -1,0 +1,76 @@
+"""Rows on standard output: as a table for people, or as JSON Lines."""
+
+import base64
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from icefeed.logs import printable
+
+_UNBOUNDED_WIDTH = 100_000
+
+
+def plain_rows(rows: pa.RecordBatch | pa.Table) -> Iterator[list[Any]]:
+    """Each row as values that JSON can hold."""
+    columns = [[_plain(value) for value in column] for column in rows.columns]
+    return map(list, zip(*columns, strict=True))
+
+
+def json_line(names: Sequence[str], row: Sequence[Any]) -> str:
+    # JSON escapes the C0 controls itself; the others can move a terminal's cursor too.
+    text = json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False)
+    return text if printable(text) == text else json.dumps(dict(zip(names, row, strict=True)))
+
+
+def print_table(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in names:
+        table.add_column(Text(printable(name)), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    Console(width=None if sys.stdout.isatty() else _UNBOUNDED_WIDTH).print(table)
+
+
+def _cell(value: Any) -> Text:
+    if value is None:
+        return Text("null", style="dim")
+    return Text(
+        printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    )
+
+
+def _plain(scalar: pa.Scalar) -> Any:
+    kind = scalar.type
+    if not scalar.is_valid:
+        return None
+    if pa.types.is_struct(kind):
+        return {name: _plain(value) for name, value in scalar.items()}
+    if pa.types.is_map(kind):
+        return {str(_plain(pair[0])): _plain(pair[1]) for pair in scalar.values}
+    if pa.types.is_list(kind):
+        return [_plain(item) for item in scalar.values]
+    if pa.types.is_timestamp(kind):  # As text, since Python's own times end with the year 9999.
+        text = scalar.cast(pa.timestamp(kind.unit)).cast(pa.string()).as_py()
+        return text.replace(" ", "T").removesuffix(".000000") + ("Z" if kind.tz else "")
+    if pa.types.is_date(kind):
+        return scalar.cast(pa.string()).as_py()
+    value = float(scalar.cast(pa.string()).as_py()) if kind == pa.float32() else scalar.as_py()
+    match value:
+        case bytes():
+            return base64.b64encode(value).decode()
+        case Decimal():
+            return f"{value:f}"
+        case float() if not math.isfinite(value):
+            return json.dumps(value)
+        case str() | int() | float():
+            return value
+    return str(value)

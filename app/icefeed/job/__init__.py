@@ -1,0 +1,1 @@
+"""The Spark session, the streaming query, and one batch from top to bottom."""

@@ -1,0 +1,114 @@
+"""Which catalog the job uses, and what Spark must be given for it. No JVM is needed to decide."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from icefeed.config.settings import Settings
+from icefeed.errors import ConfigError
+from icefeed.job import jars
+from icefeed.storage.access import from_s3a, s3a_options
+from icefeed.storage.files import bucket_and_key, is_s3, local_path
+
+EMBEDDED = "icefeed"
+_PREFIX = "spark.sql.catalog."
+_OWN_S3_CLIENT = re.compile(r"^(glue|rest)$|iceberg\.(aws|rest)\.|ResolvingFileIO")
+
+
+@dataclass(frozen=True)
+class CatalogChoice:
+    name: str
+    embedded_database: Path | None = None
+    options: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+def is_local_master(master: str) -> bool:
+    return bool(re.fullmatch(r"local(\[.*\])?", master))
+
+
+def choose_catalog(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    names = (key.removeprefix(_PREFIX) for key in conf if key.startswith(_PREFIX))
+    configured = sorted(name for name in names if "." not in name)
+    wanted = settings.destination.catalog
+    default = conf.get("spark.sql.defaultCatalog", "spark_catalog")
+    if (wanted or default) in configured:
+        return CatalogChoice(wanted or default)
+    if wanted is None and len(configured) == 1:
+        return CatalogChoice(configured[0])
+    if wanted == EMBEDDED or (wanted is None and not configured):
+        return _embedded(settings, conf)
+    problem = f"Spark has no catalog {wanted!r}" if wanted else "none of Spark's is the default"
+    raise ConfigError(
+        f"destination.catalog: {problem}. Set it to one of: {', '.join([*configured, EMBEDDED])}."
+    )
+
+
+def needed_jars(
+    settings: Settings,
+    choice: CatalogChoice,
+    conf: Mapping[str, str],
+    spark_has: Callable[[jars.Jar], bool],
+) -> list[jars.Jar]:
+    """For all of Spark's catalogs, since a query may name any of them."""
+    values = [v for key, v in {**choice.options, **conf}.items() if key.startswith(_PREFIX)]
+    needed = [jars.ICEBERG]
+    if any(value.startswith("jdbc:sqlite:") for value in values):
+        needed.append(jars.SQLITE)
+    uses_hadoop_s3 = is_s3(checkpoint_root(settings, conf) or "")
+    # Whoever put Iceberg on the class path chose its storage jars too, and may have no network.
+    if choice.embedded_database or not spark_has(jars.ICEBERG):
+        if any(map(_OWN_S3_CLIENT.search, values)):
+            needed.append(jars.ICEBERG_AWS)
+        else:
+            uses_hadoop_s3 |= any(map(is_s3, [*values, settings.destination.location or ""]))
+    if uses_hadoop_s3 and not spark_has(jars.HADOOP_AWS[0]):
+        needed += jars.HADOOP_AWS
+    return [jar for jar in needed if not spark_has(jar)]
+
+
+def checkpoint_root(settings: Settings, conf: Mapping[str, str]) -> str | None:
+    return settings.checkpoint_location or conf.get("spark.sql.streaming.checkpointLocation")
+
+
+def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    master = conf.get("spark.master", "local")
+    if not is_local_master(master):
+        raise ConfigError(
+            f"Spark has no catalog configured, and the embedded one cannot be used on {master}: "
+            "it is a SQLite file and a folder on the driver's disk, which executors cannot reach "
+            "and which would be lost with the driver. Configure spark.sql.catalog.NAME, or run "
+            "with a local master."
+        )
+    warehouse = local_path(settings.destination.warehouse)
+    database = Path(warehouse, "catalog.db")
+    options = {
+        "type": "jdbc",
+        "uri": f"jdbc:sqlite:{database}?busy_timeout=30000",
+        "jdbc.schema-version": "V1",
+        "warehouse": f"file://{warehouse}",
+        "cache-enabled": "false",
+    } | _s3_options(settings.destination.location or "", conf)
+    own = {f"{_PREFIX}{EMBEDDED}.{key}": value for key, value in options.items()}
+    return CatalogChoice(EMBEDDED, database, own | {_PREFIX + EMBEDDED: jars.ICEBERG.a_class})
+
+
+def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
+    if not is_s3(location):
+        return {}
+    access = from_s3a(s3a_options(conf, bucket_and_key(location)[0]))
+    env = os.environ
+    endpoint = access.endpoint or env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
+    # Java's SDK reads AWS_REGION alone, and insists on a region even for another vendor's store.
+    region = access.region or env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    options = {
+        "io-impl": "org.apache.iceberg.io.ResolvingFileIO",
+        "s3.endpoint": endpoint,
+        "s3.path-style-access": endpoint and "true",
+        "client.region": region or (endpoint and "us-east-1"),
+        "s3.access-key-id": access.access_key,
+        "s3.secret-access-key": access.secret_key,
+        "s3.session-token": access.session_token,
+    }
+    return {key: value for key, value in options.items() if value}

@@ -1,0 +1,94 @@
+"""What a batch did, in the log and in totals."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from icefeed.discovery.offer import TOO_OLD
+from icefeed.ledger.index import OVERWRITTEN
+from icefeed.logs import counted, log
+from icefeed.staging.receipts import FileResult, Outcome
+
+_MOST_NAMED = 10
+_MOST_REMEMBERED = 10_000
+_SKIP_WARNINGS = {
+    OVERWRITTEN: "it was loaded before with other content (source.file.on_overwrite)",
+    TOO_OLD: "it is older than source.file.max_file_age",
+}
+
+
+@dataclass
+class Totals:
+    files: int = 0
+    rows: int = 0
+    rejects: int = 0
+    files_set_aside: int = 0
+
+    def add(self, results: Iterable[FileResult]) -> None:
+        for result in results:
+            self.files += 1
+            self.rows += result.rows_loaded
+            self.rejects += result.rows_rejected
+            self.files_set_aside += result.outcome == Outcome.FAILED or result.reason == OVERWRITTEN
+
+    @property
+    def set_aside(self) -> bool:
+        return bool(self.rejects or self.files_set_aside)
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.totals = Totals()
+        self._named_fields: set[tuple[str, str]] = set()
+
+    def batch(
+        self, number: int, results: Sequence[FileResult], seconds: float, backlog: int
+    ) -> None:
+        self.files(results)
+        if not results:
+            return
+        totals = Totals()
+        totals.add(results)
+        notes = Counter(r.outcome.value for r in results if r.outcome != Outcome.LOADED)
+        notes.update("lacking a field" for result in results if result.missing_fields)
+        detail = ", ".join(f"{count:,} {note}" for note, count in sorted(notes.items()))
+        log.info(
+            "batch %d: %s%s, %s, %s, %.1f s, backlog %s",
+            number,
+            counted(totals.files, "file"),
+            f" ({detail})" if detail else "",
+            counted(totals.rows, "row"),
+            counted(totals.rejects, "reject"),
+            seconds,
+            counted(backlog, "file"),
+        )
+
+    def files(self, results: Sequence[FileResult]) -> None:
+        self.totals.add(results)
+        warnings = [warning for result in results if (warning := _warning(result))]
+        for warning in warnings[:_MOST_NAMED]:
+            log.warning("%s", warning)
+        if len(warnings) > _MOST_NAMED:
+            log.warning("%s more are in the ledger.", f"{len(warnings) - _MOST_NAMED:,}")
+        self._fields(
+            results, lambda r: r.missing_fields, "%s lacks %s, so its rows hold null there."
+        )
+        self._fields(results, lambda r: r.unknown_fields, "%s has %s, outside the schema: ignored.")
+
+    def _fields(
+        self, results: Sequence[FileResult], names: Callable[[FileResult], Sequence[str]], news: str
+    ) -> None:
+        """Each field is named once; the ledger has it for every file."""
+        for result in results:
+            new = [name for name in names(result) if (news, name) not in self._named_fields]
+            if new and len(self._named_fields) < _MOST_REMEMBERED:
+                self._named_fields.update((news, name) for name in new)
+                log.warning(news, result.file.url, ", ".join(map(repr, new)))
+
+
+def _warning(result: FileResult) -> str | None:
+    if result.outcome == Outcome.FAILED:
+        return f"{result.file.url} failed: {result.error}."
+    if result.reason in _SKIP_WARNINGS:
+        return f"{result.file.url} is skipped: {_SKIP_WARNINGS[result.reason]}."
+    return None

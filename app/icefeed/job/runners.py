@@ -1,0 +1,143 @@
+"""Runs staging tasks on Spark, in either way of writing."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Protocol
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.functions import col
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from icefeed.errors import IcefeedError
+from icefeed.ledger.tables import Tables
+from icefeed.staging import rounds
+from icefeed.staging.layout import TableLayout
+from icefeed.staging.receipts import TaskReceipt
+from icefeed.staging.tasks import Task
+from icefeed.staging.worker import Work, spark_batches, write_files
+from icefeed.tables.frames import release
+from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, translated
+from icefeed.tables.staged import Shape, Staged, StagedFiles
+
+_DEATHS = ("Python worker exited unexpectedly", "ExecutorLostFailure")
+
+
+class Runner(rounds.Runner, Protocol):
+    def staged(self, rows: Shape, rejects: Shape) -> tuple[Staged, Staged | None]:
+        """The rows and the rejects of every task that was not dropped."""
+
+    def close(self) -> None:
+        """Let go of whatever `staged` has not handed over."""
+
+
+class DirectRunner:
+    """Executors write the tables' files, and no row enters the JVM."""
+
+    def __init__(
+        self,
+        spark: SparkSession,
+        tables: Tables,
+        work: Work,
+        rows: TableLayout,
+        rejects: TableLayout,
+    ) -> None:
+        self._spark = spark
+        self._tables = tables
+        self._write = partial(write_files, work=work, rows=rows, rejects=rejects)
+        self._kept: dict[str, TaskReceipt] = {}
+
+    def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
+        with task_failures():
+            receipts = (
+                self._spark.sparkContext.parallelize(tasks, len(tasks)).map(self._write).collect()
+            )
+        self._kept |= {receipt.task_id: receipt for receipt in receipts}
+        return receipts
+
+    def drop(self, receipt: TaskReceipt) -> None:
+        self._kept.pop(receipt.task_id, None)
+        self._tables.destination.delete_files(receipt.row_files)
+        self._tables.rejects.delete_files(receipt.reject_files)
+
+    def staged(self, rows: Shape, rejects: Shape) -> tuple[Staged, Staged | None]:
+        receipts, self._kept = self._kept.values(), {}
+        reject_files = [file for receipt in receipts for file in receipt.reject_files]
+        return (
+            StagedFiles(rows, [file for receipt in receipts for file in receipt.row_files]),
+            StagedFiles(rejects, reject_files) if reject_files else None,
+        )
+
+    def close(self) -> None:
+        for receipt in list(self._kept.values()):
+            self.drop(receipt)
+
+
+class SparkRunner:
+    """Executors hand their rows to Spark, which holds them until its own writer takes them."""
+
+    def __init__(self, spark: SparkSession, tables: Tables, work: Work) -> None:
+        self._spark = spark
+        self._tables = tables
+        self._work = work
+        self._frames: list[DataFrame] = []
+        self._kept: dict[str, TaskReceipt] = {}
+
+    def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
+        work = self._work
+
+        def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for index in (index for batch in batches for index in batch["id"].to_pylist()):
+                yield from spark_batches(tasks[index], work)
+
+        schema = from_arrow_schema(work.spark_schema, prefer_timestamp_ntz=True)
+        with task_failures():
+            indexes = self._spark.range(0, len(tasks), 1, len(tasks))
+            # Not cache(): lost blocks must fail the batch, not be read again without a receipt.
+            frame = indexes.mapInArrow(read, schema).localCheckpoint()  # type: ignore[arg-type]
+            self._frames.append(frame)
+            found = frame.select("receipt").where(col("receipt").isNotNull()).collect()
+        receipts = [pickle.loads(row.receipt) for row in found]
+        self._kept |= {receipt.task_id: receipt for receipt in receipts}
+        return receipts
+
+    def drop(self, receipt: TaskReceipt) -> None:
+        self._kept.pop(receipt.task_id, None)
+
+    def staged(self, rows: Shape, rejects: Shape) -> tuple[Staged, Staged | None]:
+        pieces = [p for receipt in self._kept.values() for p in receipt.pieces if p.has_output]
+        staged_rows: Staged = StagedFiles(rows, [])
+        if any(piece.rows_loaded for piece in pieces):
+            staged_rows = self._tables.destination.stage_through_spark(self._only("rows"), rows)
+        if not any(piece.rows_rejected for piece in pieces):
+            return staged_rows, None
+        return staged_rows, self._tables.rejects.stage_through_spark(self._only("rejects"), rejects)
+
+    def close(self) -> None:
+        for frame in self._frames:
+            release(frame)
+
+    def _only(self, kind: str) -> DataFrame:
+        frame = reduce(lambda left, right: left.union(right), self._frames)
+        return frame.where(col(kind).isNotNull() & col("task").isin(*self._kept)).select(
+            f"{kind}.*"
+        )
+
+
+@contextmanager
+def task_failures() -> Iterator[None]:
+    with translated("read files on the executors"):
+        try:
+            yield
+        except JAVA_ERRORS as error:
+            failure = JavaFailure(error)
+            if failure.says(*_DEATHS):
+                raise rounds.WorkerDied(str(failure)) from error
+            if failure.says("ModuleNotFoundError"):
+                raise IcefeedError(
+                    f"The executors' Python lacks a package: {failure}. Install icefeed there, or "
+                    "point PYSPARK_PYTHON at a Python that has it."
+                ) from error
+            raise

@@ -1,0 +1,189 @@
+"""Starts Spark, or joins the one that spark-submit started. The user's settings always win."""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkRuntimeError
+from pyspark.sql import SparkSession
+
+import icefeed
+from icefeed.config.settings import Settings
+from icefeed.errors import IcefeedError, JvmEnded
+from icefeed.job import jars
+from icefeed.job.catalog_choice import CatalogChoice, choose_catalog, is_local_master, needed_jars
+from icefeed.job.java import find_java
+from icefeed.job.submit import is_submitted, submitted_conf
+from icefeed.logs import hide_secrets, log
+from icefeed.tables.catalog import Catalog
+from icefeed.tables.jvm import java, translated
+
+# Only these must be known when the JVM starts. The rest stay off its command line, and out of `ps`.
+_LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")
+_LOCAL_DEFAULTS = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+    "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+    "spark.sql.session.timeZone": "UTC",
+}
+
+
+class NoCatalogYet(IcefeedError):
+    """The embedded catalog's file is missing, and only `run` creates it."""
+
+
+@dataclass(frozen=True)
+class Session:
+    spark: SparkSession
+    choice: CatalogChoice
+    conf: dict[str, str]
+    """What the user set, in Spark's and Hadoop's configuration or the `spark` section."""
+
+    def catalog(self, settings: Settings) -> Catalog:
+        return Catalog(self.spark, self.choice.name, settings.destination.namespace)
+
+
+@contextmanager
+def open_session(settings: Settings, creates: bool = False, ui: bool = False) -> Iterator[Session]:
+    if not is_submitted():
+        if "SPARK_HOME" not in os.environ and "SPARK_CONF_DIR" not in os.environ:
+            # No spark-defaults.conf can change the answer, so a mistake need not wait for Java.
+            _check_exists(choose_catalog(settings, settings.spark), creates)
+        _launch_jvm(settings)
+    # spark-submit's flags win over the `spark` section, which wins over spark-defaults.conf.
+    conf = (
+        settings.spark | submitted_conf() if is_submitted() else submitted_conf() | settings.spark
+    )
+    hide_secrets(conf)
+    choice = choose_catalog(settings, conf)
+    _check_exists(choice, creates)
+    added = _load_jars(needed_jars(settings, choice, conf, _spark_has), conf)
+
+    is_local = is_local_master(conf.get("spark.master", "local"))
+    defaults = choice.options | _quiet_log()
+    if not is_submitted():
+        defaults |= {"spark.ui.enabled": str(ui).lower()} | (_LOCAL_DEFAULTS if is_local else {})
+    builder = SparkSession.builder.config(map=dict(defaults | conf))
+    if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
+        builder = builder.appName(f"icefeed {settings.job}")
+    with translated("start Spark"):
+        spark = builder.getOrCreate()
+    # When the JVM ends first, this thread would print a stack trace beside our own message.
+    accumulators: Any = spark.sparkContext._accumulatorServer
+    accumulators.handle_error = lambda *_: log.debug("Lost the JVM.", exc_info=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix="icefeed-") as scratch:
+            with translated("hand icefeed's code to Spark"):
+                _ship(spark.sparkContext, [] if is_local else added, Path(scratch))
+            yield Session(spark, choice, _hadoop_s3a_conf(spark) | conf)
+    except (Py4JError, ConnectionError, IcefeedError) as error:
+        if _jvm_is_running():
+            raise
+        raise JvmEnded(
+            "Spark's JVM has ended; it may have been killed or run out of memory. Nothing is "
+            "lost: start again."
+        ) from error
+    finally:
+        if _jvm_is_running():
+            spark.stop()
+
+
+def _jvm_is_running() -> bool:
+    try:
+        return not java("org.apache.spark.util.ShutdownHookManager").inShutdown()
+    except (Py4JError, ConnectionError):
+        return False
+
+
+def _check_exists(choice: CatalogChoice, creates: bool) -> None:
+    database = choice.embedded_database
+    if database is None or database.exists():
+        return
+    if not creates:
+        raise NoCatalogYet(
+            f"There is no catalog at {database} yet. `icefeed run` creates it; otherwise check "
+            "destination.warehouse."
+        )
+    try:
+        database.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise IcefeedError(
+            f"Cannot create {database.parent}: {error.strerror}. Check destination.warehouse."
+        ) from error
+
+
+def _launch_jvm(settings: Settings) -> None:
+    find_java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if is_local_master(settings.spark.get("spark.master", "local")):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    launch = {"spark.driver.memory": "2g", "spark.ui.showConsoleProgress": "false"}
+    if not log.isEnabledFor(logging.DEBUG):
+        log_settings = Path(__file__).with_name("log4j2.properties").as_uri()
+        launch["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={log_settings}"
+    launch |= {key: value for key, value in settings.spark.items() if key.startswith(_LAUNCH_KEYS)}
+    try:
+        SparkContext._ensure_initialized(conf=SparkConf().setAll(list(launch.items())))
+    except PySparkRuntimeError as error:
+        raise IcefeedError(
+            "Spark's JVM did not start; its own message is above. Check the `spark` section."
+        ) from error
+
+
+def _class_loader() -> Any:
+    return java("java.lang.Thread").currentThread().getContextClassLoader()
+
+
+def _spark_has(jar: jars.Jar) -> bool:
+    return _class_loader().getResource(jar.a_class.replace(".", "/") + ".class") is not None
+
+
+def _load_jars(needed: list[jars.Jar], conf: dict[str, str]) -> list[Path]:
+    """Add what Spark lacks to its running JVM, the only way that also works in spark-submit."""
+    loader = _class_loader()
+    paths = [jars.fetch(jar, conf.get("spark.jars.ivySettings")) for jar in needed]
+    for path in paths:
+        loader.addURL(java("java.net.URI")(path.as_uri()).toURL())
+    if jars.SQLITE in needed:
+        java("java.lang.Class").forName(jars.SQLITE.a_class, True, loader)
+    return paths
+
+
+def _quiet_log() -> dict[str, str]:
+    """Spark logs every task at INFO unless someone has said otherwise."""
+    system = java("java.lang.System")
+    configured = (
+        system.getProperty("log4j2.configurationFile")
+        or system.getProperty("log4j.configurationFile")
+        or _class_loader().getResource("log4j2.properties")
+    )
+    return {} if configured or log.isEnabledFor(logging.DEBUG) else {"spark.log.level": "ERROR"}
+
+
+def _ship(context: SparkContext, added_jars: list[Path], scratch: Path) -> None:
+    """Executors get this very code; only its dependencies must be installed there."""
+    package = Path(icefeed.__file__).parent
+    if package.is_dir():  # Otherwise it came by --py-files, which ships it.
+        archive = shutil.make_archive(str(scratch / "icefeed"), "zip", package.parent, package.name)
+        context.addPyFile(archive)
+    for jar in added_jars:
+        context._jsc.addJar(jar.as_uri())
+
+
+def _hadoop_s3a_conf(spark: SparkSession) -> dict[str, str]:
+    hadoop = spark.sparkContext._jsc.hadoopConfiguration()
+    keys = ("endpoint", "endpoint.region", "access.key", "secret.key", "session.token")
+    found = {f"spark.hadoop.fs.s3a.{key}": hadoop.get(f"fs.s3a.{key}") for key in keys}
+    conf = {key: value for key, value in found.items() if value}
+    hide_secrets(conf)
+    return conf

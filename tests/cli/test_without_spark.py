@@ -1,0 +1,105 @@
+import gzip
+import json
+
+import pytest
+
+from icefeed.cli.main import submitted
+from tests.support.feed import lines_of
+from tests.support.processes import ROOT
+
+
+def rows(out):
+    return [json.loads(line) for line in out.splitlines()]
+
+
+@pytest.mark.parametrize("conf", sorted(ROOT.glob("conf/*.conf")), ids=lambda path: path.name)
+def test_each_example_previews_without_rejects(icefeed, monkeypatch, conf):
+    monkeypatch.chdir(ROOT)
+    status, out, err = icefeed("preview", conf, "--json")
+    assert (status, err) == (0, "")
+    assert len(rows(out)) >= 3
+
+
+@pytest.mark.parametrize("command", ["run", "check", "preview"])
+def test_a_config_mistake_is_reported_before_spark_starts(icefeed, lone_feed, command):
+    status, out, err = icefeed(command, lone_feed.conf, "--set", "a=1", "--set", "source.file.b=2")
+    assert (status, out) == (2, "")
+    assert "has 2 mistakes:\n  source.file.b: unknown key" in err
+
+
+def test_under_spark_submit_the_command_and_the_config_may_be_left_out(icefeed, monkeypatch):
+    monkeypatch.setenv("ICEFEED_CONFIG", "/no/such.conf")
+    for arguments in ([], ["--once"], ["check"]):
+        status, _, err = icefeed(*arguments, entry=submitted)
+        assert (status, err) == (
+            2,
+            "Cannot read the config /no/such.conf: No such file or directory.\n",
+        )
+
+
+def test_a_missing_source_is_reported_before_spark_starts(icefeed, lone_feed):
+    lone_feed.source.rmdir()
+    status, _, err = icefeed("run", lone_feed.conf)
+    assert status == 1
+    assert f"{lone_feed.source} does not exist" in err
+
+
+def test_only_run_creates_the_catalog(icefeed, lone_feed):
+    lone_feed.upload("a", [1])
+    status, out, _ = icefeed("check", lone_feed.conf, "--connect")
+    assert status == 0
+    assert "can be listed and read" in out
+    assert "the first run creates it" in out
+    assert icefeed("preview", lone_feed.conf)[0] == 0
+    status, _, err = icefeed("sql", lone_feed.conf, "SELECT 1")
+    assert (status, err[:22]) == (1, "There is no catalog at")
+    assert not lone_feed.warehouse.exists()
+
+
+def test_check_connect_reports_source_and_catalog_together(icefeed, lone_feed):
+    lone_feed.set("source.schema = table").source.rmdir()
+    status, _, err = icefeed("check", lone_feed.conf, "--connect")
+    assert status == 1
+    assert [line.split(":")[0] for line in err.splitlines()[1:]] == ["  source", "  catalog"]
+
+
+def test_preview_shows_what_would_be_set_aside_and_why(icefeed, lone_feed):
+    lone_feed.upload("a", [1, "x", 2], modified=1)
+    lone_feed.write("b", gzip.compress(lines_of(range(100, 999)).encode())[:-9])
+    status, out, err = icefeed("preview", lone_feed.conf, "--json")
+    assert (status, [row["id"] for row in rows(out)]) == (3, [1, 2])
+    assert "/a, line 2, field id: 'x' is not a number." in err
+    assert "/b failed: the gzip data is cut off" in err
+
+
+def test_preview_takes_files_and_a_limit(icefeed, lone_feed):
+    lone_feed.upload("other", [0])
+    files = [lone_feed.upload("x[1].tmp", [1, 2]), lone_feed.upload("y", range(3, 99))]
+    _, out, _ = icefeed("preview", lone_feed.conf, *files, "--json", "--limit", 3)
+    assert [row["id"] for row in rows(out)] == [1, 2, 3]
+    assert len(icefeed("preview", lone_feed.conf)[1].splitlines()) == 2 + 20
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_files_text_reaches_the_terminal_as_text(icefeed, lone_feed, flags):
+    lone_feed.write("a", json.dumps({"id": 1, "note": "[red]\x1b[2J\x9b"}))
+    _, out, _ = icefeed("preview", lone_feed.conf, *flags)
+    assert "[red]" in out
+    assert not {"\x1b", "\x9b"} & set(out)
+
+
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        ("Order ID,null,zip\n1,2.5,00123\n", {"Order ID": 1, "null": 2.5, "zip": "00123"}),
+        (
+            '{"a":{"b":[{"c":true}]},"d":"2026-01-05"}',
+            {"a": {"b": [{"c": True}]}, "d": "2026-01-05"},
+        ),
+    ],
+)
+def test_init_prints_a_config_that_reads_its_sample(icefeed, lone_feed, content, row):
+    lone_feed.write("a", content)
+    lone_feed.conf.write_text(icefeed("init", lone_feed.source)[1])
+    status, out, _ = icefeed("preview", lone_feed.conf, "--json")
+    assert (status, rows(out)) == (0, [row])

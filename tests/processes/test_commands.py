@@ -1,0 +1,131 @@
+"""The commands that start a Spark of their own."""
+
+import contextlib
+import os
+import pty
+import shutil
+import signal
+import sys
+import threading
+
+import psutil
+import pytest
+from pyiceberg.catalog.sql import SqlCatalog
+
+from tests.support.feed import lines_of
+from tests.support.processes import ROOT
+
+
+def test_the_demo_shows_the_rows_and_that_only_the_new_file_loads(processes, tmp_path):
+    demo = processes.start("bash", ROOT / "conf" / "demo.sh", tmp_path).succeed(seconds=600)
+    for text in ("Café Nord", "tracker-ios", "batch 2: 1 file, 1 row, 1 reject", "'twelve' is not"):
+        assert text in demo.log
+    catalog = SqlCatalog("icefeed", uri=f"sqlite:///{tmp_path}/demo/warehouse/catalog.db")
+    orders = catalog.load_table("default.orders")
+    assert sorted(orders.scan().to_arrow()["order_id"].to_pylist()) == [1, 2, 3, 4, 5, 6]
+    assert orders.location() == f"file://{tmp_path}/demo/warehouse/default/orders"
+    noise = [line for line in demo.log.splitlines() if " spark: " in line or "[Stage" in line]
+    assert noise == []
+
+
+def test_once_on_a_terminal_from_s3_to_s3_with_a_secret_kept(
+    processes, lone_feed, moto, s3, bucket
+):
+    feed = lone_feed.set(f"""
+        source.file.path = "s3://{bucket}/in"
+        destination.location = "s3://{bucket}/table"
+        spark.hadoop.fs.s3a {{ access.key = someone, secret.key = hunter2-secret }}
+    """)
+    s3.put_object(Bucket=bucket, Key="in/a", Body=lines_of([1, "x"]))
+    screen, terminal = pty.openpty()
+    shown = []
+    watcher = threading.Thread(target=read_terminal, args=(screen, shown))
+    watcher.start()
+    env = {"AWS_ENDPOINT_URL": moto, "TERM": "xterm"}
+    driver = processes.icefeed("run", feed.conf, "--once", env=env, terminal=terminal)
+    os.close(terminal)
+    status = driver.wait()
+    watcher.join()
+
+    text = b"".join(shown).decode()
+    assert (status, driver.out) == (3, ""), text
+    assert "of 1 files" in text
+    assert "through Spark" not in text
+    assert "hunter2" not in text
+    uri = f"sqlite:///{feed.warehouse}/catalog.db"
+    feed.reader = lambda: SqlCatalog("icefeed", uri=uri, **{"s3.endpoint": moto})
+    assert (feed.ids(), feed.rejected_ids()) == ([1], ["x"])
+    assert feed.iceberg("_files").location() == f"s3://{bucket}/table_files"
+
+
+def read_terminal(screen, shown):
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as stream:
+        while data := stream.read(4096):  # Linux ends a terminal's output with EIO.
+            shown.append(data)
+
+
+def test_a_failure_inside_the_query_ends_the_job_with_its_message_alone(processes, feed):
+    feed.upload("a", [1])
+    driver = processes.icefeed("run", feed.conf)
+    driver.wait_for_log("batch 1")
+    feed.sql("ALTER TABLE {t} DROP COLUMN note")
+    feed.upload("b", [2])
+    assert "The table has no column 'note'" in driver.succeed(status=2).log
+    assert "Traceback" not in driver.log
+    assert feed.ledger("file") == [("a",)]
+
+
+@pytest.mark.parametrize(
+    ("whole_group", "status", "message"), [(False, 1, "JVM has ended"), (True, 0, "Stopped.")]
+)
+def test_a_job_whose_jvm_is_terminated_says_so(processes, lone_feed, whole_group, status, message):
+    driver = processes.icefeed("run", lone_feed.conf)
+    lone_feed.upload("a", [1])
+    driver.wait_for_log("1 row")
+    (jvm,) = psutil.Process(driver.pid).children()
+    if whole_group:
+        driver.signal_all(signal.SIGTERM)
+    else:
+        jvm.kill()
+    assert message in driver.succeed(status).log
+    assert "Traceback" not in driver.log
+
+
+def test_rows_are_printed_as_utf_8_in_any_locale(processes, lone_feed):
+    lone_feed.write("a", '{"note": "é"}')
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "é" in processes.icefeed("preview", lone_feed.conf, env=env).succeed().out
+
+
+def test_without_java_the_message_says_what_to_install(processes, lone_feed, tmp_path):
+    env = {"JAVA_HOME": str(tmp_path)}
+    run = processes.icefeed("run", lone_feed.conf, env=env).succeed(status=1)
+    make = processes.start("make", "java", f"PYTHON={sys.executable}", env=env, cwd=ROOT)
+    for log in (run.log, make.succeed(status=2).log):
+        assert "Install Java 17" in log
+        assert "Traceback" not in log
+
+
+def test_the_wheel_and_a_git_install_run_the_job_outside_the_checkout(
+    processes, lone_feed, tmp_path
+):
+    feed = lone_feed
+    copy = tmp_path / "repository"
+    shutil.copytree(ROOT / "app", copy / "app", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for command in (("init",), ("add", "."), ("commit", "-m", "copy")):
+        processes.start(*git, *command, cwd=copy).succeed()
+    processes.start("uv", "build", "--wheel", copy, "--out-dir", tmp_path / "dist").succeed()
+
+    for id_, package in enumerate([next(tmp_path.glob("dist/*.whl")), f"git+file://{copy}"]):
+        home = tmp_path / f"venv{id_}"
+        processes.start("uv", "venv", "--python", sys.executable, home).succeed()
+        install = ("uv", "pip", "install", "--python", home, "-c", ROOT / "requirements.lock")
+        processes.start(*install, package).succeed(seconds=900)
+        feed.upload(str(id_), [id_])
+        env = {"PYSPARK_PYTHON": str(home / "bin" / "python")}
+        processes.start(home / "bin" / "icefeed", "run", feed.conf, "--once", env=env).succeed()
+        shutil.rmtree(home)
+    assert feed.ids() == [0, 1]

@@ -1,0 +1,95 @@
+"""Real drivers, running as streaming queries, killed and frozen at each step of a batch."""
+
+import shutil
+import signal
+
+import psutil
+import pytest
+
+from tests.support import faults
+
+
+def wait_until_loaded(driver, feed, last_id):
+    driver.wait_for(lambda: "batch" in driver.log and last_id in feed.ids(), f"id {last_id}")
+
+
+def kill_at(point, processes, feed):
+    driver = processes.faulty_driver(feed.conf, point, "kill")
+    assert driver.wait() == -signal.SIGKILL, driver.log
+    driver.kill()
+
+
+def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, lone_feed):
+    feed = lone_feed
+    # Each restart finds the wreck of the one before; its own recovery is killed in turn.
+    points = ["before_ledger", "after_ledger", "after_void", "after_rejects_void", "after_rejects"]
+    points += ["after_delete", "after_rows"]
+    assert set(points) == {*faults.BATCH_POINTS, *faults.RECOVERY_POINTS}
+    for id_, point in enumerate(points):
+        feed.upload(point, [id_, f"bad {id_}"])
+        kill_at(point, processes, feed)
+        assert feed.ids() == (list(range(id_ + 1)) if point == "after_rows" else [])
+
+    feed.upload("last", [100])
+    driver = processes.icefeed("run", feed.conf)
+    wait_until_loaded(driver, feed, 100)
+    driver.stop()
+    assert feed.ids() == [*range(len(points)), 100]
+    assert feed.rejected_ids() == [f"bad {id_}" for id_ in range(len(points))]
+
+
+@pytest.mark.parametrize(
+    ("point", "writer"), [("after_rejects", "spark"), ("after_rows", "direct")]
+)
+def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed, point, writer):
+    checkpoint = feed.folder / "checkpoint"
+    feed.set(f"destination.writer = {writer}")
+    feed.set(f'checkpoint_location = "{checkpoint}"').upload("a", [1, "a"])
+    feed.run()
+    feed.upload("b", [2, "b"])
+    kill_at(point, processes, feed)
+    assert (checkpoint / "offsets" / "0").exists()
+    shutil.rmtree(checkpoint)
+    faults.compact_and_expire(feed)
+
+    feed.upload("c", [3, "c"])
+    driver = processes.icefeed("run", feed.conf)
+    wait_until_loaded(driver, feed, 3)
+    driver.wait_for((checkpoint / "commits" / "0").exists, "the first commit")
+    shutil.rmtree(checkpoint)
+    feed.upload("d", [4])
+    wait_until_loaded(driver, feed, 4)
+    driver.stop()
+    assert (feed.ids(), feed.rejected_ids()) == ([1, 2, 3, 4], ["a", "b", "c"])
+
+
+def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, lone_feed):
+    feed = lone_feed
+    feed.upload("a", [1, "a"])
+    driver = processes.faulty_driver(feed.conf, "after_rows", "lose_reply")
+    driver.wait_for_log("no clear reply")
+    feed.upload("b", [2])
+    wait_until_loaded(driver, feed, 2)
+    driver.stop()
+    assert (feed.ids(), feed.rejected_ids()) == ([1, 2], ["a"])
+    assert feed.ledger("batch", "file") == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.parametrize("point", ["before_rejects", "before_rows"])
+def test_a_frozen_driver_that_wakes_after_a_takeover_repeats_nothing(processes, lone_feed, point):
+    feed = lone_feed
+    feed.upload("a", [1, "a"])
+    sleeper = processes.faulty_driver(feed.conf, point, "freeze")
+    sleeper.wait_for(lambda: psutil.Process(sleeper.pid).status() == "stopped", "the freeze")
+    successor = processes.icefeed("run", feed.conf)
+    wait_until_loaded(successor, feed, 1)
+
+    sleeper.signal_all(signal.SIGCONT)
+    for id_ in (2, 3):
+        feed.upload(str(id_), [id_])
+        wait_until_loaded(successor, feed, id_)
+    successor.stop()
+    feed.upload("alone again", [4, "d"])
+    wait_until_loaded(sleeper, feed, 4)
+    sleeper.stop()
+    assert (feed.ids(), feed.rejected_ids()) == ([1, 2, 3, 4], ["a", "d"])

@@ -1,0 +1,138 @@
+"""`spark-submit app/driver.py`, with the user's own catalog and settings."""
+
+import json
+import subprocess
+import sysconfig
+import urllib.request
+import venv
+
+from pyiceberg.catalog.sql import SqlCatalog
+
+from tests.support.processes import ROOT, free_port, wait_for_port
+
+DRIVER = ROOT / "app" / "driver.py"
+LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+
+
+def submit(processes, master, conf, *arguments, **options):
+    flags = [part for pair in (LOOPBACK | conf).items() for part in ("--conf", "=".join(pair))]
+    return processes.start(
+        "spark-submit", "--master", master, *flags, DRIVER, *arguments, **options
+    )
+
+
+def own_catalog(feed):
+    uri = f"sqlite:///{feed.folder}/mine.db"
+    feed.reader = lambda: SqlCatalog("mine", uri=uri)
+    return {
+        "spark.sql.catalog.mine": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.mine.type": "jdbc",
+        "spark.sql.catalog.mine.uri": f"jdbc:sqlite:{feed.folder}/mine.db?busy_timeout=30000",
+        "spark.sql.catalog.mine.jdbc.schema-version": "V1",
+        "spark.sql.catalog.mine.warehouse": f"file://{feed.folder}/mine",
+        "spark.sql.defaultCatalog": "mine",
+    }
+
+
+def get_json(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:
+        return json.load(reply)
+
+
+def test_an_iomete_config_streams_with_the_users_catalog_and_settings(processes, lone_feed):
+    feed = lone_feed
+    feed.conf.write_text(f"""{{
+      source: {{ file: {{ format: csv, header: true, path: "{feed.source}/",
+        max_files_per_trigger: 1, latest_first: false, max_file_age: "7d" }} }}
+      destination: {{ schema: default, table: {feed.table}, partitions: [] }}
+      processing_time: {{ interval: 1, unit: seconds }}
+      spark: {{ "spark.sql.shuffle.partitions": 3 }}
+    }}""")
+    port = free_port()
+    conf = own_catalog(feed) | {
+        "spark.sql.streaming.schemaInference": "true",
+        "spark.sql.streaming.checkpointLocation": f"{feed.folder}/checkpoints",
+        "spark.sql.session.timeZone": "Asia/Tokyo",
+        "spark.sql.shuffle.partitions": "7",
+        "spark.app.name": "my job",
+        "spark.ui.port": str(port),
+    }
+    driver = submit(processes, "local[2]", conf, env={"ICEFEED_CONFIG": str(feed.conf)})
+    driver.wait_for_log("Waiting for a file")
+    feed.write("a.csv", "id,at\n1,2026-01-05 09:00:00\n")
+    feed.write("b.csv", "id,at\n2,2026-01-05 09:00:00\n")
+    driver.wait_for_log("batch 2: 1 file, 1 row, 0 rejects")
+
+    assert sorted((row["id"], row["at"].hour) for row in feed.rows()) == [(1, 0), (2, 0)]
+    api = f"http://127.0.0.1:{port}/api/v1/applications"
+    live = dict(get_json(f"{api}/{get_json(api)[0]['id']}/environment")["sparkProperties"])
+    assert {key: live[key] for key in conf} == conf
+    assert list(feed.folder.glob("checkpoints/icefeed-*/offsets/0"))
+    assert not list(feed.folder.rglob("catalog.db"))
+    assert "TaskSetManager" not in driver.log
+
+
+def test_a_standalone_cluster_loads_both_ways_and_refuses_the_embedded_catalog(
+    processes, lone_feed
+):
+    feed = lone_feed
+    port, web_port = free_port(), free_port()
+    master = f"spark://127.0.0.1:{port}"
+    daemon = {"SPARK_DAEMON_MEMORY": "256m"}
+    deploy = "org.apache.spark.deploy"
+    processes.start(
+        *("spark-class", f"{deploy}.master.Master", "--host", "127.0.0.1"),
+        *("--port", port, "--webui-port", web_port),
+        env=daemon | {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"},
+    )
+    wait_for_port(port)
+    for name in ("one", "two"):
+        worker = processes.start(
+            *("spark-class", f"{deploy}.worker.Worker", "--host", "127.0.0.1", "--cores", 1),
+            *(
+                "--memory",
+                "1g",
+                "--webui-port",
+                free_port(),
+                "--work-dir",
+                feed.folder / name,
+                master,
+            ),
+            env=daemon,
+        )
+        worker.wait_for_log("Successfully registered")
+
+    refused = submit(processes, master, {}, feed.conf, "--once").succeed(status=2)
+    assert "the embedded one cannot be used on spark://" in refused.log
+
+    conf = own_catalog(feed) | {
+        "spark.scheduler.minRegisteredResourcesRatio": "1",
+        "spark.scheduler.maxRegisteredResourcesWaitingTime": "120s",
+        "spark.cores.max": "2",
+        "spark.pyspark.python": str(python_without_icefeed(feed.folder)),
+    }
+    # A relative path means another folder to each executor, unless the driver resolves it.
+    feed.set("source.file.path = landing", "destination.partitions = [bucket(2, id)]")
+    for id_ in range(200):
+        feed.upload(f"dt=1/{id_} é.json", [id_])
+    submit(processes, master, conf, feed.conf, "--once", cwd=feed.folder).succeed()
+    assert feed.ids() == list(range(200))
+    assert len(list(feed.iceberg().scan().plan_files())) == 4
+
+    feed.upload("later", [200, "bad"])
+    through_spark = ("run", feed.conf, "--set", "destination.writer=spark")
+    driver = submit(processes, master, conf, *through_spark, cwd=feed.folder)
+    driver.wait_for_log("1 row, 1 reject")
+    assert (feed.ids(), feed.rejected_ids()) == (list(range(201)), ["bad"])
+
+
+def python_without_icefeed(folder):
+    """It has the dependencies alone, so icefeed reaches executors only by being shipped."""
+    venv.create(folder / "bare", symlinks=True)
+    (site,) = (folder / "bare").glob("lib/python*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    python = folder / "bare" / "bin" / "python"
+    assert subprocess.run(
+        [python, "-c", "import icefeed"], capture_output=True, cwd=folder
+    ).returncode
+    return python

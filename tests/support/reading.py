@@ -1,0 +1,54 @@
+"""Reads bytes as the job would, without Spark."""
+
+import io
+from dataclasses import dataclass
+from datetime import UTC
+
+import pyarrow as pa
+
+from icefeed.config.fields import parse_fields
+from icefeed.formats.plan import Findings, FormatOptions, ReadPlan
+from icefeed.formats.reader import Piece, Reader
+from icefeed.schema.types import arrow_schema
+from icefeed.storage.files import SourceFile
+
+
+def schema_of(**types):
+    """Each type is a name, or a field's options as the config would hold them."""
+    fields = [
+        {"name": name} | (type_ if isinstance(type_, dict) else {"type": type_})
+        for name, type_ in types.items()
+    ]
+    problems = []
+    schema = parse_fields(fields, "schema", problems)
+    assert not problems
+    return schema
+
+
+@dataclass
+class Read:
+    table: pa.Table
+    rejects: list
+    found: Findings
+
+    @property
+    def rows(self):
+        return self.table.to_pylist()
+
+    def column(self, name):
+        return self.table[name].to_pylist()
+
+    @property
+    def rejected(self):
+        return [(reject.record.line, reject.misfit.field) for reject in self.rejects]
+
+
+def read(data, schema, format_, name="f", zone=UTC, span=(0, None), **options):
+    data = data.encode() if isinstance(data, str) else data
+    plan = ReadPlan(FormatOptions(format_, **options), schema, zone, "file:///in")
+    piece = Piece(SourceFile(f"file:///in/{name}", len(data), 0), *span)
+    found = Findings()
+    parts = list(Reader(plan).parts(piece, io.BytesIO(data[piece.offset :]), found))
+    table = pa.Table.from_batches([part.rows for part in parts], arrow_schema(schema))
+    table.validate(full=True)
+    return Read(table, [reject for part in parts for reject in part.rejects], found)
