@@ -9,7 +9,10 @@ from hypothesis import HealthCheck, settings
 from icefeed.config.load import load_settings
 from icefeed.logs import log
 from tests.support.feed import Feed
+from tests.support.gateway import Gateway
 from tests.support.processes import Processes, free_port, wait_for_port
+from tests.support.queue_feed import QueueFeed
+from tests.support.strict_queue import StrictQueue
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "SPARK_", "PYSPARK_"))]:
     del os.environ[name]
@@ -74,6 +77,19 @@ def bucket(s3):
     return name
 
 
+@pytest.fixture
+def gateway(moto):
+    with Gateway(moto) as started:
+        yield started
+
+
+@pytest.fixture
+def strict_queue():
+    with StrictQueue() as started:
+        yield started
+    assert started.violations == []
+
+
 @pytest.fixture(scope="session")
 def session(tmp_path_factory, moto, s3):
     """One Spark for all tests: the embedded catalog, and `lake`, whose warehouse is on S3."""
@@ -118,6 +134,17 @@ def either_way(request, feed):
 def lone_feed(tmp_path):
     """A feed with a warehouse of its own, for tests that only run processes."""
     return Feed(tmp_path, tmp_path / "warehouse")
+
+
+@pytest.fixture
+def queue_feed(session, tmp_path, moto, bucket, brief_polls):
+    return QueueFeed(tmp_path, session.choice.embedded_database.parent, moto, bucket, session)
+
+
+@pytest.fixture
+def brief_polls(monkeypatch):
+    """moto has no false empties, so a drain need not spend three long polls on them."""
+    monkeypatch.setattr("icefeed.discovery.inbox.DRAINING_WAIT_SECONDS", 0)
 
 
 @pytest.fixture

@@ -22,7 +22,31 @@ class BrokenFile(IcefeedError):
 
 
 class FileGone(IcefeedError):
-    """The version that was found has since been deleted or replaced."""
+    """The version that was found is no longer there."""
+
+    reason: str
+
+
+class FileDeleted(FileGone):
+    reason = "deleted"
+
+    def __str__(self) -> str:
+        return "it was deleted after it was found"
+
+
+class FileOverwritten(FileGone):
+    reason = "overwritten"
+
+    def __str__(self) -> str:
+        return "it changed after it was found"
+
+
+class AccessDenied(IcefeedError):
+    """A permission is missing. The message names it."""
+
+
+class FileDenied(AccessDenied):
+    """S3 refuses this file. Only other files can show whether the fault is the file's alone."""
 
 
 class JvmEnded(IcefeedError):

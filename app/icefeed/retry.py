@@ -31,7 +31,7 @@ class Patience:
         pause = self.first_pause_seconds
         while True:
             try:
-                return action()
+                result = action()
             except PassingFault as fault:
                 failing_since = failing_since or time.monotonic()
                 waited = time.monotonic() - failing_since
@@ -41,5 +41,9 @@ class Patience:
                         "it is back."
                     ) from fault
                 log.warning("%s Trying again in %.1f s.", fault, pause)
+            else:
+                if failing_since is not None:
+                    log.info("It works again, after %.0f s.", time.monotonic() - failing_since)
+                return result
             self.pause(pause * random.uniform(0.8, 1.2))
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

@@ -59,6 +59,28 @@ def test_an_iomete_config_is_read_unchanged(load):
     ]
 
 
+@pytest.mark.parametrize("path", ["/json-path/", '"s3a://{bucket}/<folder>"', "${NOT_SET}", "null"])
+@pytest.mark.parametrize("format_", ["csv", "json"])
+def test_an_iomete_queue_config_is_read_unchanged(load, format_, path):
+    settings = load(f"""{{
+      source: {{
+        file: {{ format: {format_}, header: "<header>", path: {path}, latest_first: maybe,
+                 max_files_per_trigger: 1, max_file_age: "7d" }}
+        schema: [{{ name: id, type: int }}]
+        queue: {{
+          URL: https://sqs.eu-central-1.amazonaws.com/{{account_number}}/{{queue_name}}
+          fetch_interval_seconds: 2,
+          log_polling_wait_time_seconds: 7
+        }}
+      }}
+      destination: {{ schema: default, table: orders, partitions: [] }}
+    }}""")
+    queue, file = settings.source.queue, settings.source.file
+    assert (queue.url.region, queue.url.is_placeholder) == ("eu-central-1", True)
+    assert (queue.fetch_interval_seconds, queue.long_polling_wait_time_seconds) == (2, 7)
+    assert (file.path, file.header, file.latest_first) == (None, None, False)
+
+
 def test_pyhocons_traps_do_not_reach_the_user(load, monkeypatch):
     monkeypatch.setenv("FLAG", "false")
     settings = load(
@@ -116,7 +138,23 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
         ("source.file.csv.delimiter = ab", "one ASCII character"),
         ("source.file.exclude { a = b }", "must be a list"),
         ("source.file.format = parquet", "not supported by this version. Use csv or json"),
-        ("source.queue.URL = x", "source.queue: is not supported by this version"),
+        ("source.fields = []", "source.fields: is not supported by this version"),
+        ("source.file.path = null", "source.file.path: is missing"),
+        ("source.queue {}", "source.queue.URL: is missing"),
+        ("source.queue = x", "source.queue: must be an object"),
+        ("source.queue.URL = arn:aws:sqs:us-east-1:1:q", "not its name or ARN"),
+        ("source.queue.url = ${NOT_SET}", "1 mistake:\n  source.queue.URL: the environment"),
+        ("source.queue.inclde = x", "Did you mean source.queue.include?"),
+        ("source.queue.include = /in", "must be a glob of object URLs"),
+        ("source.queue.log_polling_wait_time_seconds = 21", "from 0 to 20"),
+        ("source.queue.backfill.interval = 1h", "source.queue.backfill.path: is missing"),
+        ("source.queue.backfill.path = /in", "must be on S3"),
+        ("source.queue.backfill.interval = daily", "Or write once."),
+        ("source.queue.backfill.modified_after = 03/04/2026", "is not a time"),
+        ("aws.role_arn = loader", "must be an ARN, such as arn:aws:iam::123456789012:role/"),
+        ("aws.external_id = abc", "Add aws.role_arn"),
+        ("aws.kms_keys = [alias/x]", "aws.kms_keys[0]: must be an ARN"),
+        ("aws.region = eu central", "not a region's code"),
         ("destination.mode = upsert", "not supported by this version"),
         ("destination.table = a.b", "destination.schema"),
         ("destination.warehouse = s3://b/w", "set destination.location"),
@@ -155,7 +193,11 @@ def test_no_secret_is_shown(mistakes):
 
 def test_without_a_schema_only_csv_is_inferred_and_only_when_spark_says_so(load, mistakes):
     switch = "spark.sql.streaming.schemaInference"
-    for message in (mistakes(LEAST), mistakes(LEAST, f"{switch}=true", "source.file.format=json")):
+    for message in (
+        mistakes(LEAST),
+        mistakes(LEAST, f"{switch}=true", "source.file.format=json"),
+        mistakes(LEAST, f"{switch}=true", "source.queue.URL=http://127.0.0.1/1/q"),
+    ):
         assert re.match(r"Schema must be defined\..*`infer`.*`table`.*icefeed init", message)
     assert load(LEAST, f"{switch}=true").source.declared == "infer"
     assert load(LEAST, submitted_conf={switch: "true"}).source.declared == "infer"

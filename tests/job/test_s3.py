@@ -10,7 +10,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from icefeed.errors import IcefeedError
 from icefeed.job.catalog_choice import CatalogChoice
 from icefeed.staging import tasks
-from icefeed.storage.access import S3Access
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.s3 import S3Store
 from tests.job.test_loading import CSV, ODD_NAMES
 from tests.support.faults import on_log
@@ -85,7 +85,7 @@ def test_executors_that_cannot_reach_s3_for_a_while_blame_no_file(feed, put):
     put("a", lines_of([1]))
     job = feed.job()
     working = job.source.access
-    job.source.access = S3Access("http://127.0.0.1:9")
+    job.source.access = AwsAccess("http://127.0.0.1:9")
     with on_log("Could not connect", lambda: setattr(job.source, "access", working)):
         job.drain()
     assert (feed.ids(), feed.ledger("outcome")) == ([1], [("loaded",)])

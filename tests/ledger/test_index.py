@@ -73,7 +73,7 @@ def test_the_index_keeps_under_50_bytes_a_file(filename_only):
         name: pa.Array.from_buffers(pa.binary(16), count, [None, pa.py_buffer(noise(16 * count))])
         for name in KEY_COLUMNS
     }
-    rows = pa.table({"outcome": pa.repeat("loaded", count), **keys})
+    rows = pa.table({"outcome": pa.repeat("loaded", count), "reason": pa.nulls(count), **keys})
     index = Index(filename_only, False)
     index.add(rows[:1])  # The first call imports modules, which are not the index's bytes.
     tracemalloc.start()

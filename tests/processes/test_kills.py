@@ -1,4 +1,7 @@
-"""Real drivers, running as streaming queries, killed and frozen at each step of a batch."""
+"""Real drivers, running as streaming queries, killed and frozen at each step of a batch.
+
+Each test runs on a listed folder, and on a queue whose visibility timeout a batch outlasts.
+"""
 
 import shutil
 import signal
@@ -8,19 +11,35 @@ import pytest
 
 from tests.support import faults
 
+IN_BOTH_MODES = pytest.mark.parametrize("feed", ["listing", "queue"], indirect=True)
+
+
+@pytest.fixture
+def feed(request, feed):
+    if request.param == "listing":
+        return feed
+    feed.source.rmdir()  # The queue's feed takes over this test's folder.
+    return request.getfixturevalue("queue_feed")
+
+
+def stop_when_done(driver, feed):
+    driver.wait_for(feed.is_done, "an empty queue")
+    driver.stop()
+    assert feed.is_done()
+
 
 def wait_until_loaded(driver, feed, last_id):
     driver.wait_for(lambda: "batch" in driver.log and last_id in feed.ids(), f"id {last_id}")
 
 
 def kill_at(point, processes, feed):
-    driver = processes.faulty_driver(feed.conf, point, "kill")
+    driver = processes.faulty_driver(feed, point, "kill")
     assert driver.wait() == -signal.SIGKILL, driver.log
     driver.kill()
 
 
-def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, lone_feed):
-    feed = lone_feed
+@IN_BOTH_MODES
+def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, feed):
     # Each restart finds the wreck of the one before; its own recovery is killed in turn.
     points = ["before_ledger", "after_ledger", "after_void", "after_rejects_void", "after_rejects"]
     points += ["after_delete", "after_rows"]
@@ -28,18 +47,24 @@ def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, lo
     for id_, point in enumerate(points):
         feed.upload(point, [id_, f"bad {id_}"])
         kill_at(point, processes, feed)
-        assert feed.ids() == (list(range(id_ + 1)) if point == "after_rows" else [])
+        assert id_ in feed.ids() if point == "after_rows" else feed.ids() == []
 
     feed.upload("last", [100])
     driver = processes.icefeed("run", feed.conf)
     wait_until_loaded(driver, feed, 100)
-    driver.stop()
+    stop_when_done(driver, feed)
     assert feed.ids() == [*range(len(points)), 100]
     assert feed.rejected_ids() == [f"bad {id_}" for id_ in range(len(points))]
 
 
 @pytest.mark.parametrize(
-    ("point", "writer"), [("after_rejects", "spark"), ("after_rows", "direct")]
+    ("feed", "point", "writer"),
+    [
+        ("listing", "after_rejects", "spark"),
+        ("listing", "after_rows", "direct"),
+        ("queue", "after_rows", "spark"),
+    ],
+    indirect=["feed"],
 )
 def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed, point, writer):
     checkpoint = feed.folder / "checkpoint"
@@ -59,27 +84,30 @@ def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed
     shutil.rmtree(checkpoint)
     feed.upload("d", [4])
     wait_until_loaded(driver, feed, 4)
-    driver.stop()
+    stop_when_done(driver, feed)
     assert (feed.ids(), feed.rejected_ids()) == ([1, 2, 3, 4], ["a", "b", "c"])
 
 
-def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, lone_feed):
-    feed = lone_feed
+@IN_BOTH_MODES
+def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, feed):
     feed.upload("a", [1, "a"])
-    driver = processes.faulty_driver(feed.conf, "after_rows", "lose_reply")
+    driver = processes.faulty_driver(feed, "after_rows", "lose_reply")
     driver.wait_for_log("no clear reply")
     feed.upload("b", [2])
     wait_until_loaded(driver, feed, 2)
-    driver.stop()
+    stop_when_done(driver, feed)
     assert (feed.ids(), feed.rejected_ids()) == ([1, 2], ["a"])
     assert feed.ledger("batch", "file") == [(1, "a"), (2, "b")]
 
 
-@pytest.mark.parametrize("point", ["before_rejects", "before_rows"])
-def test_a_frozen_driver_that_wakes_after_a_takeover_repeats_nothing(processes, lone_feed, point):
-    feed = lone_feed
+@pytest.mark.parametrize(
+    ("feed", "point"),
+    [("listing", "before_rejects"), ("listing", "before_rows"), ("queue", "before_rows")],
+    indirect=["feed"],
+)
+def test_a_frozen_driver_that_wakes_after_a_takeover_repeats_nothing(processes, feed, point):
     feed.upload("a", [1, "a"])
-    sleeper = processes.faulty_driver(feed.conf, point, "freeze")
+    sleeper = processes.faulty_driver(feed, point, "freeze")
     sleeper.wait_for(lambda: psutil.Process(sleeper.pid).status() == "stopped", "the freeze")
     successor = processes.icefeed("run", feed.conf)
     wait_until_loaded(successor, feed, 1)
@@ -91,5 +119,5 @@ def test_a_frozen_driver_that_wakes_after_a_takeover_repeats_nothing(processes, 
     successor.stop()
     feed.upload("alone again", [4, "d"])
     wait_until_loaded(sleeper, feed, 4)
-    sleeper.stop()
+    stop_when_done(sleeper, feed)
     assert (feed.ids(), feed.rejected_ids()) == ([1, 2, 3, 4], ["a", "d"])

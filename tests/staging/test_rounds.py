@@ -14,7 +14,7 @@ from icefeed.staging import reading, rounds, tasks
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.rejects import REJECTS_SCHEMA, RejectRows
 from icefeed.staging.worker import Work, write_files
-from icefeed.storage.access import S3Access
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, local_path
 from icefeed.storage.local import LocalStore
 from tests.support.feed import lines_of
@@ -45,9 +45,9 @@ class InProcess:
         if any(map(self.is_deadly, batch)):
             raise rounds.WorkerDied
         plan = ReadPlan(FormatOptions("json"), SCHEMA, UTC, f"file://{self.folder}")
-        work = Work(plan, S3Access(), RejectRows(REJECTS_SCHEMA, "job", 1))
+        work = Work(plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1))
         layouts = [
-            TableLayout(schema, 0, (), {}, {}, f"{self.folder}/out/", S3Access())
+            TableLayout(schema, 0, (), {}, {}, f"{self.folder}/out/", AwsAccess())
             for schema in (SCHEMA, REJECTS_SCHEMA)
         ]
         receipts = [write_files(task, work, *layouts) for task in batch]

@@ -1,12 +1,11 @@
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
-from icefeed.errors import FileGone, IcefeedError, PassingFault
-from icefeed.storage.access import S3Access, from_s3a, s3a_options
-from icefeed.storage.files import bucket_and_key, canonical, local_path
-from icefeed.storage.s3 import _from_reply
+from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError, PassingFault
+from icefeed.storage.access import AwsAccess, from_s3a, s3a_options
+from icefeed.storage.files import SourceFile, bucket_and_key, canonical, local_path
 from icefeed.storage.store import store_for
 from tests.support.processes import free_port
 
@@ -39,11 +38,11 @@ class Place:
 @pytest.fixture(params=["local", "s3"])
 def place(request, tmp_path):
     if request.param == "local":
-        return Place(canonical(str(tmp_path)), store_for(str(tmp_path), S3Access()))
+        return Place(canonical(str(tmp_path)), store_for(str(tmp_path), AwsAccess()))
     root = f"s3://{request.getfixturevalue('bucket')}/in"
     return Place(
         root,
-        store_for(root, S3Access(request.getfixturevalue("moto"))),
+        store_for(root, AwsAccess(request.getfixturevalue("moto"))),
         request.getfixturevalue("s3"),
     )
 
@@ -83,7 +82,7 @@ def test_only_the_version_that_was_found_is_read(place):
 
 
 def test_a_local_file_that_grows_while_it_is_read_is_gone(tmp_path):
-    place = Place(canonical(str(tmp_path)), store_for(str(tmp_path), S3Access()))
+    place = Place(canonical(str(tmp_path)), store_for(str(tmp_path), AwsAccess()))
     place.put("a")
     with pytest.raises(FileGone), place.store.open(place.files()[0]):
         (tmp_path / "a").write_text("more than before")
@@ -95,14 +94,14 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     for name, target in {"a": "../a", "up": ".", "nowhere": "missing", "self": "self"}.items():
         (tmp_path / "in" / name).symlink_to(target)
     os.mkfifo(tmp_path / "in" / "pipe")
-    place = Place(canonical(str(tmp_path / "in")), store_for(str(tmp_path), S3Access()))
+    place = Place(canonical(str(tmp_path / "in")), store_for(str(tmp_path), AwsAccess()))
     assert [file.url for file in place.files()] == [f"{place.root}/a"]
 
 
 def test_folder_markers_are_not_files_and_odd_keys_are(s3, moto, bucket):
     for key in ("in/", "in/sub/", "in/a//b"):
         s3.put_object(Bucket=bucket, Key=key)
-    place = Place(f"s3://{bucket}/in", store_for("s3://", S3Access(moto)))
+    place = Place(f"s3://{bucket}/in", store_for("s3://", AwsAccess(moto)))
     assert [file.url for file in place.files()] == [f"{place.root}/a//b"]
 
 
@@ -112,27 +111,54 @@ def test_a_missing_source_is_a_clear_error(tmp_path, moto):
         ("s3://no/p", "bucket does not"),
     ):
         with pytest.raises(IcefeedError, match=message) as raised:
-            Place(root, store_for(root, S3Access(moto))).files()
+            Place(root, store_for(root, AwsAccess(moto))).files()
         assert type(raised.value) is IcefeedError
 
 
 def test_an_endpoint_that_is_down_is_a_passing_fault():
-    store = store_for("s3://", S3Access(f"http://127.0.0.1:{free_port()}"))
+    store = store_for("s3://", AwsAccess(f"http://127.0.0.1:{free_port()}"))
     with pytest.raises(PassingFault, match="Could not connect"):
         Place("s3://b/p", store).files()
 
 
 @pytest.mark.parametrize(
-    ("code", "status", "kind"),
+    ("code", "kind"),
     [
-        ("SlowDown", 503, PassingFault),
-        ("ExpiredToken", 400, PassingFault),
-        ("AccessDenied", 403, IcefeedError),
+        ("SlowDown", PassingFault),
+        ("ExpiredToken", PassingFault),
+        ("AccessDenied", FileDenied),
+        ("InvalidAccessKeyId", FileDenied),
     ],
 )
-def test_s3s_own_trouble_is_never_blamed_on_the_file(code, status, kind):
-    reply = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
-    assert type(_from_reply(reply, "Cannot read", "s3:GetObject")) is kind
+def test_s3s_own_trouble_is_never_taken_for_a_broken_file(gateway, code, kind):
+    gateway.refuse = lambda _: code
+    store = store_for("s3://", AwsAccess(gateway.endpoint))
+    with pytest.raises(kind), store.open(SourceFile("s3://b/k", 1, 0, "e")):
+        pass
+
+
+def test_a_replaced_object_is_read_at_its_version_if_it_has_one(s3, moto, bucket):
+    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    store = store_for("s3://", AwsAccess(moto))
+    version = s3.put_object(Bucket=bucket, Key="a", Body="old")["VersionId"]
+    s3.put_object(Bucket=bucket, Key="a", Body="newer")
+    old = store.describe(f"s3://{bucket}/a", version)
+    with store.open(old, offset=1) as stream:
+        assert (old.size, stream.read(9)) == (3, b"ld")
+    s3.delete_object(Bucket=bucket, Key="a", VersionId=version)
+    with pytest.raises(FileGone, match="deleted"), store.open(old):
+        pass
+    s3.put_object(Bucket=bucket, Key="a", Body="old")
+    with store.open(old) as stream:
+        assert stream.read(9) == b"old"
+
+
+def test_an_object_is_never_cut_to_an_announced_size(s3, moto, bucket):
+    s3.put_object(Bucket=bucket, Key="a", Body="1\n2\n3\n")
+    store = store_for("s3://", AwsAccess(moto))
+    file = replace(store.describe(f"s3://{bucket}/a"), size=2)
+    with pytest.raises(BrokenFile, match="6 bytes, not the 2"), store.open(file):
+        pass
 
 
 def test_spellings_of_one_path_are_one_url(tmp_path, monkeypatch):
@@ -157,5 +183,5 @@ def test_sparks_s3a_settings_are_honoured_and_the_buckets_own_win():
         "spark.hadoop.fs.s3a.secret.key": "hunter2",
     }
     access = from_s3a(s3a_options(conf, "b"))
-    assert access == S3Access("http://minio:9000", None, "id", "hunter2")
+    assert access == AwsAccess("http://minio:9000", None, "id", "hunter2")
     assert "hunter2" not in repr(access)

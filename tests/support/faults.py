@@ -1,13 +1,18 @@
-"""Faults at a named step of a batch. As a program: POINT ACTION, then icefeed's arguments."""
+"""Faults at a named step of a batch.
+
+As a program: POINT ACTION SECONDS, then icefeed's arguments. Each batch takes SECONDS longer.
+"""
 
 import os
 import signal
 import sys
+import time
 from contextlib import contextmanager
 
 from py4j.protocol import Py4JJavaError
 
 from icefeed.cli.main import main
+from icefeed.job.stager import Stager
 from icefeed.logs import log
 from icefeed.tables import jvm
 from icefeed.tables.iceberg import IcebergTable
@@ -67,6 +72,16 @@ def on_log(text, action):
     assert seen, f"never logged: {text}"
 
 
+def slow_down(seconds):
+    stage = Stager.stage_files
+
+    def slow_stage(*arguments):
+        time.sleep(seconds)
+        return stage(*arguments)
+
+    Stager.stage_files = slow_stage
+
+
 def crash():
     raise Crash
 
@@ -107,4 +122,5 @@ if __name__ == "__main__":
         "lose_reply": lose_reply,
     }
     at(sys.argv[1], actions[sys.argv[2]])
-    main(sys.argv[3:])
+    slow_down(float(sys.argv[3]))
+    main(sys.argv[4:])

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import uuid
+from contextlib import closing
 
 from pyiceberg.catalog.sql import SqlCatalog
 
@@ -13,6 +14,8 @@ from tests.support.processes import ROOT
 
 
 class Feed:
+    slow_batch_seconds = 0
+
     def __init__(self, folder, warehouse, session=None):
         self.folder = folder
         self.source = folder / "landing"
@@ -48,6 +51,10 @@ class Feed:
         """An id that is text does not fit, and becomes a reject."""
         return self.write(name, lines_of(ids), modified)
 
+    def is_done(self):
+        """A folder has nothing to acknowledge, unlike a queue."""
+        return True
+
     def job(self, *overrides, once=True):
         from icefeed.job.job import Job
 
@@ -55,8 +62,8 @@ class Feed:
         return Job(load_settings(self.conf, overrides), self.session, patience, once)
 
     def run(self, *overrides):
-        job = self.job(*overrides)
-        job.drain()
+        with closing(self.job(*overrides)) as job:
+            job.drain()
         return job.totals
 
     def sql(self, text):

@@ -119,8 +119,9 @@ class Processes(contextlib.AbstractContextManager):
     def icefeed(self, *arguments, **options):
         return self.python("-m", "icefeed", *arguments, **options)
 
-    def faulty_driver(self, conf, point, action):
-        return self.python("-m", "tests.support.faults", point, action, "run", conf, cwd=ROOT)
+    def faulty_driver(self, feed, point, action):
+        fault = (point, action, feed.slow_batch_seconds)
+        return self.python("-m", "tests.support.faults", *fault, "run", feed.conf, cwd=ROOT)
 
     def __exit__(self, *_):
         for process in self._started:

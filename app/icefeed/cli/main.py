@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from icefeed.cli import check, init, preview, run, sql
+from icefeed.cli import aws, check, init, preview, run, sql
 from icefeed.errors import IcefeedError
 from icefeed.logs import log, logs_as_json, printable, redacted, set_up_logging
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for _command in _COMMANDS:
     app.command()(_command)
+app.add_typer(aws.app, name="aws")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -42,5 +43,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def submitted(arguments: list[str]) -> None:
     """Under spark-submit the command may be left out, and is then `run`."""
-    known = {command.__name__ for command in _COMMANDS} | {"--help"}
+    known = {command.__name__ for command in _COMMANDS} | {"aws", "--help"}
     main(arguments if arguments and arguments[0] in known else ["run", *arguments])

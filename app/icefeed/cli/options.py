@@ -29,7 +29,9 @@ Overrides = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a row.")]
 
 
-def read_settings(conf: Path | None, overrides: list[str] | None) -> Settings:
+def read_settings(
+    conf: Path | None, overrides: list[str] | None, needs_source: bool = True
+) -> Settings:
     if conf is None:
         conf = Path(os.environ.get("ICEFEED_CONFIG") or _MOUNTED_CONFIG)
         if conf == _MOUNTED_CONFIG and not conf.exists():
@@ -37,7 +39,8 @@ def read_settings(conf: Path | None, overrides: list[str] | None) -> Settings:
                 f"No config was named, and there is none at {conf}. Give its path, or set "
                 "ICEFEED_CONFIG."
             )
-    return load_settings(conf, overrides or (), submitted_conf() if is_submitted() else None)
+    submitted = submitted_conf() if is_submitted() else None
+    return load_settings(conf, overrides or (), submitted, needs_source)
 
 
 def spark_conf(settings: Settings) -> dict[str, str]:

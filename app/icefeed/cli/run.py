@@ -1,6 +1,7 @@
 """`icefeed run`"""
 
 import signal
+from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -45,7 +46,8 @@ def _run(settings: Settings, patience: Patience, once: bool) -> None:
     from icefeed.job.stream import run_stream
     from icefeed.storage.files import is_local
 
-    if is_local(settings.source.file.path):  # A mistyped path need not wait for Spark.
+    # A mistyped path need not wait for Spark.
+    if settings.source.queue is None and is_local(settings.source.file.path or ""):
         patience.retry(Source(settings, spark_conf(settings)).check)
     with open_session(settings, creates=True, ui=not once) as session:
         _stop_on_signals(patience)
@@ -54,10 +56,11 @@ def _run(settings: Settings, patience: Patience, once: bool) -> None:
         except NothingToInfer as nothing:
             log.info("No record to infer a schema from yet, so no table was created.")
             raise typer.Exit(SET_ASIDE if nothing.has_content else 0) from None
-        if not once:
-            run_stream(job)
-        with progress_bar(job) as on_offer:
-            job.drain(on_offer)
+        with closing(job):
+            if not once:
+                run_stream(job)
+            with progress_bar(job) as on_offer:
+                job.drain(on_offer)
     totals = job.totals
     log.info(
         "Done: %s, %s, %s.",

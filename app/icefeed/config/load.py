@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -12,6 +13,7 @@ from icefeed.config import values
 from icefeed.config.fields import parse_fields
 from icefeed.config.hocon import read_hocon
 from icefeed.config.settings import SchemaSetting, Section, Settings
+from icefeed.config.source_keys import missing_source, role_problems, tidy_for_queue
 from icefeed.errors import ConfigError
 from icefeed.logs import counted, hide_secrets, printable
 from icefeed.schema.partitions import conflicts, parse_partition, source_of
@@ -25,13 +27,16 @@ _NO_SCHEMA = (
 )
 _EXAMPLES = {
     "source.file.format": "csv or json",
-    "source.file.path": 'a folder, or "s3://bucket/prefix/"',
+    "source.queue.backfill.path": '"s3://bucket/prefix/"',
     "destination.table": "the name of the table to load",
 }
 
 
 def load_settings(
-    path: Path, overrides: Sequence[str] = (), submitted_conf: Mapping[str, str] | None = None
+    path: Path,
+    overrides: Sequence[str] = (),
+    submitted_conf: Mapping[str, str] | None = None,
+    needs_source: bool = True,
 ) -> Settings:
     """`submitted_conf` is what spark-submit was given; it wins over the `spark` section."""
     tree = read_hocon(path, overrides)
@@ -44,14 +49,23 @@ def load_settings(
     problems: list[str] = []
     spark = _spark_section(raw)
     source = _section(raw, "source")
+    unset = dict(tree.unset_variables)
+    if "queue" in source:
+        tidy_for_queue(source, unset)
+    if needs_source:
+        problems += missing_source(source)
+    problems += role_problems(raw)
     is_csv = str(_section(source, "file").get("format")).lower() == "csv"
     infers = str({**spark, **(submitted_conf or {})}.get(_INFERENCE_SWITCH)).lower() == "true"
-    source["schema"] = _schema(source.get("schema"), is_csv and infers, problems)
+    infers &= is_csv and "queue" not in source
+    schema_problems: list[str] = []
+    source["schema"] = schema = _schema(source.get("schema"), infers, schema_problems)
+    problems += schema_problems
     partitions = _section(raw, "destination").get("partitions", [])
-    known = source["schema"] if isinstance(source["schema"], Struct) and not problems else None
+    known = schema if isinstance(schema, Struct) and not schema_problems else None
     problems += [f"destination.partitions: {p}" for p in _partition_problems(partitions, known)]
 
-    for key, variable in tree.unset_variables.items():
+    for key, variable in unset.items():
         problems.append(
             f"{'.'.join(key)}: the environment variable {variable} is not set. Set it, or write "
             f"${{?{variable}}} to make it optional."
@@ -59,7 +73,7 @@ def load_settings(
     try:
         settings = Settings.model_validate(raw)
     except ValidationError as invalid:
-        errors = (e for e in invalid.errors() if e["loc"] not in tree.unset_variables)
+        errors = (e for e in invalid.errors() if e["loc"] not in unset)
         raise _report(path, problems + [_explained(error) for error in errors]) from None
     if problems:
         raise _report(path, problems)
@@ -131,14 +145,26 @@ def _explained(error: ErrorDetails) -> str:
 
 
 def _keys(section: type[Section]) -> dict[str, Any]:
-    return {field.alias or name: field.annotation for name, field in section.model_fields.items()}
+    """Each key, and its section if it is one."""
+    return {
+        field.alias or name: next(filter(_is_section, _choices(field.annotation)), None)
+        for name, field in section.model_fields.items()
+    }
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+
+
+def _is_section(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Section)
 
 
 def _all_keys(section: type[Section], prefix: str = "") -> Iterator[str]:
-    for key, annotation in _keys(section).items():
+    for key, inner in _keys(section).items():
         yield prefix + key
-        if isinstance(annotation, type) and issubclass(annotation, Section):
-            yield from _all_keys(annotation, f"{prefix}{key}.")
+        if inner:
+            yield from _all_keys(inner, f"{prefix}{key}.")
 
 
 def _unknown(path: list[str]) -> str:

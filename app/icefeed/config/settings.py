@@ -1,6 +1,6 @@
 """Every key of the config, with its type and default."""
 
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from icefeed.config import values
+from icefeed.config.queue_url import QueueUrl, parse_queue_url
 from icefeed.config.values import one_of
 from icefeed.schema.partitions import Partition, parse_partition
 from icefeed.schema.types import Struct
@@ -27,6 +28,13 @@ Flag = Annotated[bool, PlainValidator(values.flag)]
 Seconds = Annotated[float, PlainValidator(values.seconds)]
 Zone = Annotated[tzinfo, PlainValidator(lambda value: parse_zone(values.text(value)))]
 PartitionText = Annotated[Partition, PlainValidator(lambda v: parse_partition(values.name(v)))]
+Header = Annotated[bool | None, PlainValidator(values.flag_or_auto)]
+Region = Annotated[str, PlainValidator(values.region)]
+Endpoint = Annotated[str, PlainValidator(values.endpoint)]
+RoleArn = Annotated[str, PlainValidator(values.arn("iam", ":123456789012:role/loader"))]
+KeyArn = Annotated[str, PlainValidator(values.arn("kms", "eu-central-1:123456789012:key/ID"))]
+ExternalId = Annotated[str, PlainValidator(values.external_id)]
+ObjectGlob = Annotated[str, PlainValidator(values.object_glob)]
 SchemaSetting = Struct | Literal["table", "infer"]
 
 
@@ -51,13 +59,14 @@ class File(Section):
     later_keys = ("path_pattern", "json")
 
     format: Annotated[str, PlainValidator(one_of("csv", "json", later=("parquet", "orc", "avro")))]
-    path: Annotated[str, PlainValidator(values.source_path)]
+    path: Annotated[str | None, PlainValidator(values.source_path)] = None
+    """With a queue it limits nothing, and is kept only if it names a place on S3."""
     exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = (
         "*.filepart",
         "*.part",
         "*.tmp",
     )
-    header: Annotated[bool | None, PlainValidator(values.flag_or_auto)] = None
+    header: Header = None
     max_files_per_trigger: Annotated[int, PlainValidator(values.count)] = 10_000
     max_bytes_per_trigger: Annotated[int, PlainValidator(values.size)] = 10 * 1024**3
     latest_first: Flag = False
@@ -71,10 +80,35 @@ class File(Section):
     csv: Csv = Csv()
 
 
+class Backfill(Section):
+    path: Annotated[str, PlainValidator(values.s3_path)]
+    interval_seconds: Annotated[float | None, PlainValidator(values.seconds_or_once)] = Field(
+        24 * 3600, alias="interval"
+    )
+    modified_after: Annotated[datetime | None, PlainValidator(values.moment)] = None
+
+
+class Queue(Section):
+    url: Annotated[QueueUrl | None, PlainValidator(lambda v: parse_queue_url(values.name(v)))] = (
+        Field(default=None, alias="URL")
+    )
+    """Only `icefeed aws` can do without it."""
+    fetch_interval_seconds: Annotated[float, PlainValidator(values.number)] = 0
+    long_polling_wait_time_seconds: Annotated[int, PlainValidator(values.long_poll_seconds)] = 5
+    region: Region | None = None
+    endpoint: Endpoint | None = None
+    role_arn: RoleArn | None = None
+    external_id: ExternalId | None = Field(default=None, repr=False)
+    header: Header = None
+    include: Annotated[tuple[ObjectGlob, ...], BeforeValidator(values.listed)] = ()
+    backfill: Backfill | None = None
+
+
 class Source(Section):
-    later_keys = ("queue", "fields", "max_bad_ratio")
+    later_keys = ("fields", "max_bad_ratio")
 
     file: File
+    queue: Queue | None = None
     # `load` has parsed it already, to report every mistake in a field list at once.
     declared: Annotated[SchemaSetting, PlainValidator(lambda parsed: parsed)] = Field(
         alias="schema"
@@ -149,10 +183,11 @@ class ProcessingTime(Section):
 
 
 class Aws(Section):
-    later_keys = ("role_arn", "external_id", "kms_keys")
-
-    region: Name | None = None
-    endpoint: Annotated[str | None, PlainValidator(values.endpoint)] = None
+    region: Region | None = None
+    endpoint: Endpoint | None = None
+    role_arn: RoleArn | None = None
+    external_id: ExternalId | None = Field(default=None, repr=False)
+    kms_keys: Annotated[tuple[KeyArn, ...], BeforeValidator(values.listed)] = ()
 
 
 class Settings(Section):

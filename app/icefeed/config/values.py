@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 _QUANTITY = re.compile(r"(\d+(?:\.\d+)?)\s*([a-zA-Z]*)", re.ASCII)
@@ -24,6 +25,7 @@ _BYTES = {"": 1, "b": 1, "bytes": 1} | {
     for ending in ("", "b", "i", "ib")
 }
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_S3 = re.compile(r"s3[an]?://", re.IGNORECASE)
 _UNEXPANDED = re.compile(r"\$\{\??\w+\}")
 
 
@@ -76,6 +78,67 @@ def endpoint(value: Any) -> str:
     if not re.match(r"https?://[^/\s]", name(value)):
         raise ValueError("must be a URL that starts with http:// or https://.")
     return text(value)
+
+
+def s3_path(value: Any) -> str:
+    if not _S3.match(source_path(value)):
+        raise ValueError("must be on S3: s3://bucket/prefix/.")
+    return text(value)
+
+
+def object_glob(value: Any) -> str:
+    """As in `exclude`, a bare name matches at any depth, and a path starts at the bucket."""
+    if re.match(r"s3[an]?://[^/]", location(value), re.IGNORECASE):
+        return text(value)
+    if "://" in value or value.startswith(("/", "file:")):
+        raise ValueError('must be a glob of object URLs, such as "s3://bucket/orders/**/*.csv".')
+    return f"s3://*/{'' if '/' in value else '**/'}{value}"
+
+
+def arn(service: str, example: str) -> Callable[[Any], str]:
+    kind = example[: example.find("/") + 1].rpartition(":")[2]
+
+    def check(value: Any) -> str:
+        if not re.fullmatch(rf"arn:aws[\w-]*:{service}:[\w*-]*:\d{{12}}:{kind}\S+", name(value)):
+            raise ValueError(f"must be an ARN, such as arn:aws:{service}:{example}.")
+        return text(value)
+
+    return check
+
+
+def external_id(value: Any) -> str:
+    if not re.fullmatch(r"[\w+=,.@:/-]{2,1224}", name(value), re.ASCII):
+        raise ValueError("must be 2 to 1,224 letters, digits or any of _+=,.@:/-.")
+    return text(value)
+
+
+def region(value: Any) -> str:
+    if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9-]*[A-Za-z0-9])?", name(value)):
+        raise ValueError(f"{value!r} is not a region's code, such as eu-central-1.")
+    return text(value)
+
+
+def long_poll_seconds(value: Any) -> int:
+    if not (text(value).isdecimal() and int(value) <= 20):
+        raise ValueError(f"{value!r} is not a whole number from 0 to 20, the most that SQS waits.")
+    return int(value)
+
+
+def seconds_or_once(value: Any) -> float | None:
+    try:
+        return None if text(value).lower() == "once" else seconds(value)
+    except ValueError as error:
+        raise ValueError(f"{error} Or write once.") from error
+
+
+def moment(value: Any) -> datetime:
+    try:
+        parsed = datetime.fromisoformat(text(value))
+    except ValueError as error:
+        raise ValueError(
+            f'{value!r} is not a time. Write it as "2026-01-31" or "2026-01-31T08:00:00+01:00".'
+        ) from error
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def flag(value: Any) -> bool:

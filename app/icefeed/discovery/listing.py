@@ -2,17 +2,16 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 
 from icefeed.config.settings import File
-from icefeed.discovery.offer import EXISTING, TOO_OLD, Offer
+from icefeed.discovery.offer import TOO_OLD, Offer, Room, Sieve
 from icefeed.discovery.selection import Selection
+from icefeed.ledger.index import EXISTING
 from icefeed.logs import counted, log
 from icefeed.storage.files import SourceFile, is_s3
 from icefeed.storage.store import Store
-
-Sieve = Callable[[Sequence[SourceFile]], Sequence[SourceFile]]
 
 # A file that is written to without pause must not keep anyone waiting for ever.
 WAITS_FOR_YOUNG_FILES = 5
@@ -77,11 +76,8 @@ class Listing:
     def take(self) -> Offer:
         """The next batch: at least one file, and never a wait to fill it."""
         files: list[SourceFile] = []
-        room = self._settings.max_bytes_per_trigger
-        while self.backlog and len(files) < self._settings.max_files_per_trigger:
-            room -= self.backlog[0].size
-            if files and room < 0:
-                break
+        room = Room(self._settings.max_files_per_trigger, self._settings.max_bytes_per_trigger)
+        while self.backlog and room.admits(self.backlog[0].size):
             files.append(self.backlog.popleft())
         skipped, self._skipped = self._skipped, {}
         # Moved any sooner, the mark would age out files that are only waiting their turn.

@@ -3,27 +3,40 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from wcmatch import glob
 
 from icefeed.storage.files import SourceFile, canonical, is_s3, local_path
 from icefeed.storage.store import Store
 
+ANY_BUCKET = "s3://"
+OUTSIDE = "outside"
+NOT_DATA = "not_data"
+EXCLUDED = "excluded"
+
 _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
 _LITERAL_PART = re.compile(r"(?:[^*?\[{\\]|\\.)*")
 # Hadoop's folder markers and unfinished copies, and the unreadable folder on a mounted volume.
-_NOT_DATA = ("_$folder$", "._COPYING_", "lost+found")
+_NOT_DATA_ENDINGS = ("_$folder$", "._COPYING_", "lost+found")
 
 
 class Selection:
     def __init__(self, path: str, exclude: Sequence[str]) -> None:
         self.source = canonical(path).rstrip("/") if is_s3(path) else canonical(path)
+        self.path = path
         self.root, pattern = _split_glob(path)
+        literal = _LITERAL_PART.match(pattern)
+        self.prefix = f"{self.root.rstrip('/')}/{_unescaped(literal[0]) if literal else ''}"
+        """What the URLs of all its files start with, unless it is a single file."""
         # A glob that matches a folder takes everything in it, as in Spark.
         self._matches = _matcher([pattern, f"{pattern}/**"]) if pattern else None
-        self._excludes = _matcher(
-            [f"{full}{below}" for full in map(self._anchored, exclude) for below in ("", "/**")]
-        )
+        # A bare name matches at any depth. Tried on single names, it costs a tenth of a `**`.
+        names = [p.rstrip("/") for p in exclude if "/" not in p.rstrip("/")]
+        paths = [self._anchored(p) for p in exclude if "/" in p.rstrip("/")]
+        self._excludes_name = is_named = _matcher(names)
+        self._excludes_folder = lru_cache(1024)(lambda path: any(map(is_named, path.split("/"))))
+        self._excludes_path = _matcher([path + below for path in paths for below in ("", "/**")])
         self._own: tuple[str, ...] = ()
         self.excluded = 0
         """In the last listing."""
@@ -36,40 +49,56 @@ class Selection:
     def files(self, store: Store) -> Iterator[SourceFile]:
         self.excluded = 0
         for file in store.list(self.root, self._enters):
-            name = self._relative(file.url) or file.name
-            if not self._may_hold_data(file.url) or (self._matches and not self._matches(name)):
-                continue
-            if self._excludes(name):
-                self.excluded += 1
-            else:
+            if (objection := self.objection(file.url)) is None:
                 yield file
+            self.excluded += objection == EXCLUDED
+
+    def objection(self, url: str) -> str | None:
+        """Why this file is not to be loaded, if so."""
+        name = self._relative(url) or url.rpartition("/")[2]
+        if not _is_in(url, self.root) or (self._matches and not self._matches(name)):
+            return OUTSIDE
+        if not self._may_hold_data(url):
+            return NOT_DATA
+        return EXCLUDED if self._excludes(name) else None
 
     def _enters(self, folder: str) -> bool:
         """Not entering is how a folder that the job may not read is left out."""
         return self._may_hold_data(folder) and not self._excludes(self._relative(folder))
 
+    def _excludes(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return (
+            self._excludes_name(name) or self._excludes_folder(folder) or self._excludes_path(path)
+        )
+
     def _relative(self, url: str) -> str:
         return url[len(self.root) :].lstrip("/")
 
     def _anchored(self, pattern: str) -> str:
-        """A bare name matches at any depth; a path starts at the root, or is a whole URL."""
+        """A path starts at the root, or is a whole URL."""
         if "://" in pattern or pattern.startswith(("/", "file:")):
             return canonical(pattern).removeprefix(self.root).strip("/")
-        return pattern.rstrip("/") if "/" in pattern.rstrip("/") else f"**/{pattern.rstrip('/')}"
+        return pattern.rstrip("/")
 
     def _may_hold_data(self, url: str) -> bool:
-        if any(url.startswith(own) and url[len(own) :][:1] in ("", "/") for own in self._own):
+        if any(_is_in(url, own) for own in self._own):
             return False
         return not any(map(_is_hidden, self._relative(url).split("/")))
 
 
+def _is_in(url: str, folder: str) -> bool:
+    """Or is that very file."""
+    return url.startswith(folder) and (folder.endswith("/") or url[len(folder) :][:1] in ("", "/"))
+
+
 def _is_hidden(name: str) -> bool:
     hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
-    return (hidden and name not in (".", "..")) or name.endswith(_NOT_DATA)
+    return (hidden and name not in (".", "..")) or name.endswith(_NOT_DATA_ENDINGS)
 
 
 def _matcher(patterns: list[str]) -> Callable[[str], bool]:
-    return glob.compile(patterns, flags=_FLAGS).match
+    return glob.compile(patterns, flags=_FLAGS).match if patterns else lambda _path: False
 
 
 def _split_glob(path: str) -> tuple[str, str]:
@@ -83,5 +112,11 @@ def _split_glob(path: str) -> tuple[str, str]:
         start = len("file://" + existing)
     literal = _LITERAL_PART.match(url, start)
     cut = url.rfind("/", 0, literal.end()) if literal and literal.end() < len(url) else len(url)
-    root = url[:start] + re.sub(r"\\([*?\[\]{}\\])", r"\1", url[start:cut])
+    if cut < start and is_s3(url):
+        return ANY_BUCKET, url[start:].strip("/")
+    root = url[:start] + _unescaped(url[start:cut])
     return (root + "/" if is_s3(url) and cut < len(url) else root), url[cut:].strip("/")
+
+
+def _unescaped(literal: str) -> str:
+    return re.sub(r"\\([*?\[\]{}\\])", r"\1", literal)

@@ -52,7 +52,7 @@ def match_columns(
     cells = [cell.decode(errors="replace") for cell in first_row]
     has_header = options.header
     if has_header is None:
-        has_header = _is_header(cells, schema, in_file)
+        has_header = _is_header(cells, schema, in_file, options.header_key)
     if has_header and not options.by_position:
         return _by_name(decoded(first_row), schema)
 
@@ -60,12 +60,13 @@ def match_columns(
     if options.header is None and not has_header and _looks_like_names(cells, fields):
         raise BrokenFile(
             f"its first row ({_listed(cells)}) neither names the schema's columns nor fits them; "
-            "set source.file.header, and source.file.csv.columns_by = position to ignore the names"
+            f"set {options.header_key}, and source.file.csv.columns_by = position to ignore the "
+            "names"
         )
     return Columns(list(fields), has_header, set())
 
 
-def _is_header(cells: list[str], schema: Struct, in_file: list[Field]) -> bool:
+def _is_header(cells: list[str], schema: Struct, in_file: list[Field], header_key: str) -> bool:
     matches = [schema.find(cell) for cell in cells if cell.strip()]
     named = {field.name for field in matches if field}
     if not named:
@@ -74,7 +75,7 @@ def _is_header(cells: list[str], schema: Struct, in_file: list[Field]) -> bool:
         return True
     raise BrokenFile(
         f"its first row ({_listed(cells)}) names only some of the schema's columns; set "
-        "source.file.header to true or false"
+        f"{header_key} to true or false"
     )
 
 

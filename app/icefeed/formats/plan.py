@@ -17,6 +17,8 @@ class FormatOptions:
     """None decides for each file."""
     by_position: bool = False
     delimiter: str | None = None
+    header_key: str = "source.file.header"
+    """The setting that a file in doubt names."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from icefeed.logs import log
 from icefeed.schema.infer import Cell, infer_schema, infer_type
 from icefeed.schema.records import Misfit
 from icefeed.schema.types import STRING, Struct
-from icefeed.storage.access import S3Access
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import store_for
 
@@ -24,7 +24,7 @@ SAMPLED_RECORDS = 100_000
 
 
 def sample_schema(
-    files: Sequence[SourceFile], access: S3Access, options: FormatOptions, root: str
+    files: Sequence[SourceFile], access: AwsAccess, options: FormatOptions, root: str
 ) -> Struct | None:
     """From files spread evenly over the list; None when they hold no record."""
     candidates = [file for file in files if file.size]
@@ -44,7 +44,7 @@ def sample_schema(
     return schema if schema.fields else None
 
 
-def sniff_format(files: Sequence[SourceFile], access: S3Access) -> str:
+def sniff_format(files: Sequence[SourceFile], access: AwsAccess) -> str:
     """By the first file that has text."""
     for file in files[:SAMPLED_FILES]:
         try:

@@ -2,30 +2,38 @@
 
 import time
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from icefeed.discovery.offer import Offer
+from icefeed.discovery.offer import NEWEST_KEY, Offer
+from icefeed.errors import IcefeedError
+from icefeed.job.denials import Denials
 from icefeed.job.report import Reporter
-from icefeed.job.stager import Stager
+from icefeed.job.stager import StagedRows, Stager
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.protocol import StagedBatch
 from icefeed.ledger.records import BatchRecord
 from icefeed.retry import Patience
 from icefeed.staging.receipts import FileResult, Outcome
-
-NEWEST_KEY = "newest_modified_micros"
+from icefeed.staging.rejects import BadMessage
 
 
 class Loader:
     def __init__(
-        self, job: str, source: str, ledger: Ledger, stager: Stager, patience: Patience
+        self,
+        ledger: Ledger,
+        stager: Stager,
+        denials: Denials,
+        first_state: Mapping[str, Any],
+        patience: Patience,
     ) -> None:
         self.reporter = Reporter()
-        self._job = job
-        self._source = source
         self._ledger = ledger
         self._stager = stager
+        self._denials = denials
+        self._first_state = first_state
         self._patience = patience
 
     @property
@@ -34,11 +42,14 @@ class Loader:
         return self._ledger.last_is_void or self._ledger.job_state is None
 
     def load(self, offer: Offer, backlog: int) -> None:
-        """Returns once every file of the offer is recorded, by this driver or another."""
+        """Returns once all of the offer is recorded, by this driver or another."""
         rest: Offer | None = offer
         while rest is not None:
             self._patience.pause(0)
             rest = self._patience.retry(partial(self._try, rest, backlog))
+        messages = offer.bad_messages
+        while messages and not self._patience.retry(partial(self._try_messages, messages)):
+            self._patience.pause(0)
 
     def _try(self, offer: Offer, backlog: int) -> Offer | None:
         """Returns what is still to be loaded."""
@@ -46,32 +57,77 @@ class Loader:
         ledger = self._ledger
         ledger.catch_up()
         choice = ledger.index.choose(offer.files)
-        skipped = {f: offer.skipped[f] for f in ledger.index.unrecorded(list(offer.skipped))}
-        skipped |= choice.skip
-        if not (choice.load or skipped or self.owes_record):
+        unread = self._unread(offer) + [
+            FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()
+        ]
+        if not (choice.load or unread or offer.job_state or self.owes_record):
             return None
 
-        number = ledger.last_batch + 1
-        staged = self._stager.stage_files(choice.load, number)
-        results = staged.results + [
-            FileResult(f, Outcome.SKIPPED, why) for f, why in skipped.items()
-        ]
-        state = dict(ledger.job_state or {})
-        if offer.newest_micros is not None and not choice.later:
+        staged = self._stager.stage_files(choice.load, ledger.last_batch + 1)
+        state = self._state() if choice.later else self._state_after(offer)
+        try:
+            results = self._denials.to_record(staged.results + unread, state)
+        except IcefeedError:
+            self._stager.discard(staged)
+            raise
+        if results or state != ledger.job_state or self.owes_record:
+            if not self._commit(staged, results, state, started):
+                return offer
+            backlog += len(choice.later)
+            self.reporter.batch(ledger.last_batch, results, time.time() - started, backlog)
+        return replace(offer, files=choice.later, skipped={}, failures=[]) if choice.later else None
+
+    def _try_messages(self, messages: Sequence[BadMessage]) -> bool:
+        """They get a batch of their own, which has rejects and no file."""
+        started = time.time()
+        self._ledger.catch_up()
+        # One comes again if the driver died between keeping it and deleting it.
+        kept = self._ledger.kept_messages([message.id for message in messages])
+        if new := [message for message in messages if message.id not in kept]:
+            staged = self._stager.stage_messages(new, self._ledger.last_batch + 1)
+            if not self._commit(staged, [], self._state(), started):
+                return False
+            self.reporter.messages(self._ledger.last_batch, new)
+        return True
+
+    def _unread(self, offer: Offer) -> list[FileResult]:
+        """What is to be recorded without being read: each file once, and none that also loads."""
+        index = self._ledger.index
+        failures = {result.file: result for result in offer.failures}
+        results = [failures[file] for file in index.unsettled(list(failures))]
+        for file in index.unrecorded(list(offer.skipped)):
+            results.append(FileResult(file, Outcome.SKIPPED, offer.skipped[file]))
+        distinct = {result.file.identity: result for result in results}
+        for file in offer.files if distinct else ():
+            distinct.pop(file.identity, None)
+        return list(distinct.values())
+
+    def _state(self) -> dict[str, Any]:
+        stored = self._ledger.job_state
+        return dict(self._first_state if stored is None else stored)
+
+    def _state_after(self, offer: Offer) -> dict[str, Any]:
+        state = self._state() | offer.job_state
+        if offer.newest_micros is not None:
             state[NEWEST_KEY] = max(offer.newest_micros, state.get(NEWEST_KEY, offer.newest_micros))
+        return state
+
+    def _commit(
+        self, staged: StagedRows, results: list[FileResult], state: dict[str, Any], started: float
+    ) -> bool:
+        ledger = self._ledger
         record = BatchRecord(
-            self._job,
-            number,
+            ledger.job,
+            ledger.last_batch + 1,
             uuid.uuid4().hex,
             ledger.last_is_void,
-            self._source,
+            ledger.source,
             state,
             int(started * 1e6),
             results,
         )
         staged_record, rows = self._stager.stage_record(record)
-        batch = StagedBatch(number, record.attempt, staged_record, staged.rejects, staged.rows)
-        if not ledger.commit(batch, rows):
-            return offer
-        self.reporter.batch(number, results, time.time() - started, backlog + len(choice.later))
-        return replace(offer, files=choice.later, skipped={}) if choice.later else None
+        batch = StagedBatch(
+            record.batch, record.attempt, staged_record, staged.rejects, staged.rows
+        )
+        return ledger.commit(batch, rows)

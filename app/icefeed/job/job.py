@@ -1,30 +1,33 @@
-"""The job: offers what the listing finds to the loader."""
+"""The job: offers what its finder finds to the loader."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.listing import WAITS_FOR_YOUNG_FILES, Listing, Sieve
-from icefeed.discovery.offer import EXISTING, Offer
-from icefeed.errors import ConfigError
-from icefeed.job.batch import NEWEST_KEY, Loader
+from icefeed.discovery.offer import Offer
+from icefeed.discovery.selection import Selection
+from icefeed.job.batch import Loader
+from icefeed.job.by_listing import ByListing
 from icefeed.job.checkpoint import checkpoint_location
+from icefeed.job.denials import Denials
+from icefeed.job.existing import Existing
+from icefeed.job.finder import Finder
 from icefeed.job.opening import Sampler, open_tables
 from icefeed.job.report import Totals
 from icefeed.job.session import Session
 from icefeed.job.source import Source
 from icefeed.job.stager import Stager
 from icefeed.ledger.index import Index
-from icefeed.ledger.keys import FileKeys
-from icefeed.ledger.keyset import KeySet
 from icefeed.ledger.ledger import Ledger
-from icefeed.logs import counted, log
+from icefeed.logs import log
 from icefeed.retry import Patience
-from icefeed.storage.files import SourceFile
 
 _SHORTEST_POLL_SECONDS = 0.1
 
 
 class Job:
+    """To be closed, since it may hold a queue's messages."""
+
     def __init__(
         self, settings: Settings, session: Session, patience: Patience, once: bool
     ) -> None:
@@ -32,30 +35,17 @@ class Job:
         self.session = session
         self.patience = patience
         self.interval_seconds = max(settings.processing_time.seconds, _SHORTEST_POLL_SECONDS)
-        source = Source(settings, session.conf)
-        selection, file = source.selection, settings.source.file
+        self.source = Source(settings, session.conf)
+        selection = self.source.selection
         selection.leave_out(checkpoint_location(settings, session))
         if database := session.choice.embedded_database:
             selection.leave_out(str(database.parent), str(database), f"{database}-journal")
-        self.source = source
-        self._listing = Listing(selection, source.store, file)
-
-        sampler = Sampler(source, self._listing, patience, None if once else self.interval_seconds)
-        self._tables = tables = patience.retry(
-            lambda: open_tables(settings, session.catalog(settings), source, sampler)
-        )
-        self._first_files = sampler.first_files
-        for table in (tables.destination, tables.ledger, tables.rejects):
-            selection.leave_out(*table.folders())
-        index = Index(file.filename_only, append_overwrites=file.on_overwrite == "append")
-        self._ledger = Ledger(tables, settings.job, selection.source, index, patience)
-        stager = Stager(settings, session, source, tables)
-        self._loader = Loader(settings.job, selection.source, self._ledger, stager, patience)
-        # Read before the ledger, so that another driver's first batch is not taken for old rows.
-        self._table_had_rows = tables.destination.has_rows()
-        log.info(
-            "Job %r loads %s into %s.", settings.job, selection.source, tables.destination.name
-        )
+        self._finder = self._new_finder(once)
+        try:
+            self._open(once)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def totals(self) -> Totals:
@@ -63,72 +53,59 @@ class Job:
 
     @property
     def backlog(self) -> int:
-        return len(self._listing.backlog)
+        return self._finder.backlog
 
     def next_offer(self) -> Offer | None:
         """What one trigger should load, if anything."""
-        # Newest first means that a fresh file overtakes the backlog.
-        if not self.backlog or self.settings.source.file.latest_first:
-            self._refresh()
-        offer = self._listing.take()
+        with self._tables.explaining(self.settings.job):
+            offer = self._finder.next_offer()
         return offer if offer or self._loader.owes_record else None
 
     def load(self, offer: Offer) -> None:
+        began = time.monotonic()
         with self._tables.explaining(self.settings.job):
             self._loader.load(offer, self.backlog)
+        self._finder.recorded(offer, time.monotonic() - began)
 
     def drain(self, on_offer: Callable[[Offer], None] = lambda _offer: None) -> None:
         """Load all that is waiting, without a pause between batches."""
-        awaited: set[str] | None = None
-        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
-            self.patience.pause(self._listing.seconds_until_ripe())
-            self._refresh()
-            while (offer := self._listing.take()) or self._loader.owes_record:
-                on_offer(offer)
-                self.load(offer)
-            young = {file.url for file in self._listing.young}
-            awaited = young if awaited is None else awaited & young
-            if not awaited:
-                return
-        log.warning("Left for the next run, as they keep changing: %s.", ", ".join(sorted(young)))
-
-    def _refresh(self) -> None:
         with self._tables.explaining(self.settings.job):
-            self.patience.retry(self._list)
+            for offer in self._finder.offers():
+                if offer or self._loader.owes_record:
+                    on_offer(offer)
+                    self.load(offer)
 
-    def _list(self) -> None:
-        ledger, listing = self._ledger, self._listing
-        ledger.catch_up()
-        include_existing = self.settings.source.file.include_existing
-        is_first = ledger.job_state is None
-        listing.refresh(
-            ledger.index.unrecorded,
-            (ledger.job_state or {}).get(NEWEST_KEY),
-            self._existing() if is_first and include_existing is False else None,
+    def close(self) -> None:
+        self._finder.close()
+
+    def _new_finder(self, once: bool) -> Finder:
+        source, selection = self.source, self.source.selection
+        if isinstance(selection, Selection):
+            return ByListing(selection, source.store, self.settings.source.file, self.patience)
+        from icefeed.job.by_queue import ByQueue  # boto3 takes half a second to import.
+
+        return ByQueue(self.settings, source, selection, self.patience, once)
+
+    def _open(self, once: bool) -> None:
+        settings, source, patience = self.settings, self.source, self.patience
+        started = time.time()
+        sampler = Sampler(source, self._finder, patience, None if once else self.interval_seconds)
+        self._tables = tables = patience.retry(
+            lambda: open_tables(settings, self.session.catalog(settings), source, sampler)
         )
-        waiting = len(listing.backlog) + len(listing.young)
-        if is_first and not waiting:
-            log.info("%s has no file to load yet.", self.source.selection.source)
-        if ledger.last_batch == 0 and include_existing is None and self._table_had_rows and waiting:
-            raise ConfigError(
-                f"{self._tables.destination.name} already has rows, and the job "
-                f"{self.settings.job!r} is new to it. If the {counted(waiting, 'file')} in the "
-                "source were loaded by an earlier job, they would load twice. Set "
-                "source.file.include_existing to false to skip them, or to true to load them."
-            )
-
-    def _existing(self) -> Sieve:
-        """The files that were there at the very first start, even if that start got no further."""
-        if self._ledger.last_batch:
-            existing = self._ledger.skipped_at_first(EXISTING)
-        elif self._first_files is not None:
-            existing = KeySet()
-            existing.add(FileKeys.of(self._first_files).file)
-        else:
-            return list
-
-        def among_them(files: Sequence[SourceFile]) -> list[SourceFile]:
-            answers = existing.contains(FileKeys.of(files).file)
-            return [file for file, found in zip(files, answers, strict=True) if found]
-
-        return among_them
+        for table in (tables.destination, tables.ledger, tables.rejects):
+            source.selection.leave_out(*table.folders())
+        file, name = settings.source.file, source.selection.source
+        index = Index(file.filename_only, append_overwrites=file.on_overwrite == "append")
+        ledger = Ledger(tables, settings.job, name, index, patience)
+        existing = Existing(settings, tables, ledger, started)
+        self._loader = Loader(
+            ledger,
+            Stager(settings, self.session, source, tables),
+            Denials(source.store, ledger, has_queue=settings.source.queue is not None),
+            existing.first_state,
+            patience,
+        )
+        log.info("Job %r loads %s into %s.", settings.job, name, tables.destination.name)
+        with tables.explaining(settings.job):
+            self._finder.begin(ledger, existing)

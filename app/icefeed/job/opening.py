@@ -1,14 +1,13 @@
 """Opens the job's tables, and creates them on its first start."""
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.listing import WAITS_FOR_YOUNG_FILES, Listing
 from icefeed.job.destination import align, no_table
+from icefeed.job.finder import Finder
 from icefeed.job.source import Source
 from icefeed.ledger.tables import Tables, complete_tables, create_destination, find_tables
 from icefeed.logs import log
 from icefeed.retry import Patience
 from icefeed.schema.types import Struct
-from icefeed.storage.files import SourceFile
 from icefeed.tables.catalog import Catalog
 
 
@@ -23,17 +22,15 @@ class Sampler:
     """Infers a schema. With `poll_seconds`, it waits until there is a record to infer it from."""
 
     def __init__(
-        self, source: Source, listing: Listing, patience: Patience, poll_seconds: float | None
+        self, source: Source, finder: Finder, patience: Patience, poll_seconds: float | None
     ) -> None:
-        self.first_files: list[SourceFile] | None = None
-        """Those that were there before the wait; later ones are not `existing`."""
         self._source = source
-        self._listing = listing
+        self._finder = finder
         self._patience = patience
         self._poll_seconds = poll_seconds
 
     def schema(self) -> Struct:
-        files = self._rested_files()
+        files = self._finder.sample()
         if schema := self._source.infer(files):
             return schema
         if self._poll_seconds is None:
@@ -41,23 +38,9 @@ class Sampler:
         log.info("Waiting for a file to infer the schema from.")
         while True:
             self._patience.pause(self._poll_seconds)
-            sampled, files = files, self._rested_files()
+            sampled, files = files, self._finder.sample()
             if files != sampled and (schema := self._source.infer(files)):
                 return schema
-
-    def _rested_files(self) -> list[SourceFile]:
-        """A sample is taken once, so it waits for files that are still being written."""
-        listing = self._listing
-        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
-            self._patience.pause(listing.seconds_until_ripe())
-            listing.refresh(list)
-            if self.first_files is None:
-                self.first_files = [*listing.backlog, *listing.young]
-            if not listing.young:
-                break
-        files = list(listing.backlog)
-        listing.backlog.clear()
-        return files
 
 
 def open_tables(settings: Settings, catalog: Catalog, source: Source, sampler: Sampler) -> Tables:

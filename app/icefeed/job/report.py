@@ -8,6 +8,7 @@ from icefeed.discovery.offer import TOO_OLD
 from icefeed.ledger.index import OVERWRITTEN
 from icefeed.logs import counted, log
 from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.staging.rejects import BadMessage
 
 _MOST_NAMED = 10
 _MOST_REMEMBERED = 10_000
@@ -29,7 +30,8 @@ class Totals:
             self.files += 1
             self.rows += result.rows_loaded
             self.rejects += result.rows_rejected
-            self.files_set_aside += result.outcome == Outcome.FAILED or result.reason == OVERWRITTEN
+            is_overwrite = (result.outcome, result.reason) == (Outcome.SKIPPED, OVERWRITTEN)
+            self.files_set_aside += result.outcome == Outcome.FAILED or is_overwrite
 
     @property
     def set_aside(self) -> bool:
@@ -63,6 +65,12 @@ class Reporter:
             counted(backlog, "file"),
         )
 
+    def messages(self, number: int, messages: Sequence[BadMessage]) -> None:
+        self.totals.rejects += len(messages)
+        for message in messages[:_MOST_NAMED]:
+            log.warning("Message %s is not understood: %s.", message.id, message.reason)
+        log.info("batch %d: %s kept in the rejects", number, counted(len(messages), "message"))
+
     def files(self, results: Sequence[FileResult]) -> None:
         self.totals.add(results)
         warnings = [warning for result in results if (warning := _warning(result))]
@@ -89,6 +97,6 @@ class Reporter:
 def _warning(result: FileResult) -> str | None:
     if result.outcome == Outcome.FAILED:
         return f"{result.file.url} failed: {result.error}."
-    if result.reason in _SKIP_WARNINGS:
+    if result.outcome == Outcome.SKIPPED and result.reason in _SKIP_WARNINGS:
         return f"{result.file.url} is skipped: {_SKIP_WARNINGS[result.reason]}."
     return None

@@ -22,7 +22,7 @@ from icefeed.staging import rounds
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import TableWriter
 from icefeed.staging.receipts import FileResult
-from icefeed.staging.rejects import RejectRows
+from icefeed.staging.rejects import BadMessage, RejectRows
 from icefeed.staging.tasks import pack, pieces_of
 from icefeed.staging.worker import Work, write_probe
 from icefeed.storage.files import SourceFile
@@ -47,7 +47,7 @@ class Stager:
         self._session = session
         self._source = source
         self._tables = tables
-        self._probed: dict[tuple[str, ...], str | None] = {}
+        self._probed: dict[tuple[object, ...], str | None] = {}
         self._explained: set[str] = set()
 
     def stage_files(self, files: Sequence[SourceFile], batch: int) -> StagedRows:
@@ -71,29 +71,45 @@ class Stager:
             results = rounds.stage(tasks, runner, plan.schema)
             return StagedRows(results, *runner.staged(shape, rejects_shape))
 
+    def stage_messages(self, messages: Sequence[BadMessage], batch: int) -> StagedRows:
+        rejects = self._tables.rejects
+        shape = rejects.shape()
+        rows = RejectRows(shape.schema, self._settings.job, batch).of_messages(messages)
+        no_rows = StagedFiles(self._tables.destination.shape(), [])
+        return StagedRows([], no_rows, self._stage_on_driver(rejects, shape, rows))
+
     def stage_record(self, record: BatchRecord) -> tuple[Staged, pa.RecordBatch]:
-        ledger = self._tables.ledger
-        shape = ledger.shape()
+        shape = self._tables.ledger.shape()
         rows = record.rows(shape.schema)
-        if layout := self._layout(ledger, shape):
+        return self._stage_on_driver(self._tables.ledger, shape, rows), rows
+
+    def discard(self, staged: StagedRows) -> None:
+        self._tables.destination.discard(staged.rows)
+        if staged.rejects:
+            self._tables.rejects.discard(staged.rejects)
+
+    def _stage_on_driver(self, table: IcebergTable, shape: Shape, rows: pa.RecordBatch) -> Staged:
+        if layout := self._layout(table, shape, on_driver=True):
             with TableWriter(layout) as writer:
                 writer.write(rows)
-            return StagedFiles(shape, writer.files), rows
+            return StagedFiles(shape, writer.files)
         plain = pa.schema(plain_arrow(shape.schema))
-        with translated(f"write to {ledger.name}"):
+        with translated(f"write to {table.name}"):
             frame = self._session.spark.createDataFrame(
                 pa.table(rows).cast(plain), from_arrow_schema(plain)
             )
-        return ledger.stage_through_spark(frame.coalesce(1), shape), rows
+        return table.stage_through_spark(frame.coalesce(1), shape)
 
-    def _layout(self, table: IcebergTable, shape: Shape) -> TableLayout | None:
+    def _layout(
+        self, table: IcebergTable, shape: Shape, on_driver: bool = False
+    ) -> TableLayout | None:
         if self._settings.destination.writer == "spark":
             return None
         try:
             layout = direct_layout(table, shape, self._session.conf)
-            place = tuple(table.folders())
+            place = (on_driver, *table.folders())
             if place not in self._probed:
-                self._probed[place] = self._probe(table, layout)
+                self._probed[place] = self._probe(table, layout, on_driver)
             if obstacle := self._probed[place]:
                 raise NotDirect(obstacle)
         except NotDirect as reason:
@@ -105,10 +121,10 @@ class Stager:
             return None
         return layout
 
-    def _probe(self, table: IcebergTable, layout: TableLayout) -> str | None:
+    def _probe(self, table: IcebergTable, layout: TableLayout, on_driver: bool) -> str | None:
         """Python may lack the JVM's credentials, or see another disk under the same path."""
         context = self._session.spark.sparkContext
-        if table is self._tables.ledger or is_local_master(str(context.master)):
+        if on_driver or is_local_master(str(context.master)):
             written = write_probe(layout)
         else:
             with task_failures():

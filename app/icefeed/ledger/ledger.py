@@ -1,7 +1,7 @@
 """One job's view of the ledger, kept up to date with every writer's batches."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,11 +12,11 @@ from icefeed.ledger.index import Index
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import KeySet
 from icefeed.ledger.protocol import Protocol, StagedBatch
-from icefeed.ledger.queries import LedgerQueries
+from icefeed.ledger.queries import LedgerQueries, rejected_messages
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.retry import Patience
-from icefeed.storage.files import storable
+from icefeed.storage.files import SourceFile, storable
 
 
 class Ledger:
@@ -29,9 +29,10 @@ class Ledger:
         self.last_is_void = False
         self.job_state: Mapping[str, Any] | None = None
         """As the last batch that landed left it; None before the first."""
-        self._job = job
+        self.job = job
+        self._rejects = tables.rejects
         self._name = tables.ledger.name
-        self._source = storable(source)
+        self.source = storable(source)
         self._protocol = Protocol(tables, job, patience)
         self._other_sources: set[str] = set()
         self._is_starting = True
@@ -68,6 +69,13 @@ class Ledger:
             versions.add(FileKeys.stored(page.filter(pc.field("reason") == reason)).file)
         return versions
 
+    def last_loaded(self, count: int) -> list[SourceFile]:
+        return self._queries.last_loaded(self.last_batch, count)
+
+    def kept_messages(self, message_ids: Sequence[str]) -> set[str]:
+        """Those that a batch that landed has put in the rejects."""
+        return rejected_messages(self._rejects, self.job, self.last_batch, message_ids)
+
     def _check_whole(self, sizes: Mapping[int, int], last: int) -> None:
         """Every batch leaves at least one row, so a gap is someone's DELETE."""
         if lost := next((n for n in range(self.last_batch + 1, last + 1) if n not in sizes), None):
@@ -77,11 +85,11 @@ class Ledger:
             )
 
     def _notice_source(self, source: str) -> None:
-        if source == self._source or source in self._other_sources:
+        if source == self.source or source in self._other_sources:
             return
         if self._is_starting:
             news = "Its last batch came from %s, not %s. If that job still runs,"
         else:
             news = "Another live job with this name loads from %s, not %s. They slow each other:"
             self._other_sources.add(source)
-        log.warning(f"Job %r: {news} give each its own `name`.", self._job, source, self._source)
+        log.warning(f"Job %r: {news} give each its own `name`.", self.job, source, self.source)

@@ -1,7 +1,7 @@
 """Reads one job's rows of the ledger."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,11 +10,14 @@ from pyspark.sql.functions import col, count, pmod, xxhash64
 
 from icefeed.errors import IcefeedError
 from icefeed.ledger.keys import KEY_COLUMNS
+from icefeed.staging.receipts import Outcome
+from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg import IcebergTable
 from icefeed.tables.jvm import translated
 
 # Spark holds a whole result in the driver's heap.
 PAGE_FILES = 1_000_000
+_RECENT_BATCHES = 1000
 
 
 class LedgerQueries:
@@ -57,10 +60,32 @@ class LedgerQueries:
             )
         return row.asDict()
 
+    def last_loaded(self, last: int, count: int) -> list[SourceFile]:
+        """Objects on S3, from recent batches."""
+        with translated(self._attempt):
+            rows = self._rows(last - _RECENT_BATCHES, last)
+            rows = rows.where((col("outcome") == Outcome.LOADED.value) & col("etag").isNotNull())
+            newest = rows.orderBy(col("batch").desc()).limit(count)
+            found = newest.select("path", "size", "etag", "version_id").collect()
+        return [SourceFile(row.path, row.size, 0, row.etag, row.version_id) for row in found]
+
     def _rows(self, first: int, last: int) -> DataFrame:
         return self._table.rows().where(
             (col("job") == self._job) & col("batch").between(first, last)
         )
+
+
+def rejected_messages(
+    rejects: IcebergTable, job: str, last: int, message_ids: Sequence[str]
+) -> set[str]:
+    """A batch above `last` may yet be voided, so its rejects do not count."""
+    with translated(f"read {rejects.name}"):
+        rows = rejects.rows().where(
+            (col("job") == job) & (col("kind") == "message") & (col("batch") <= last)
+        )
+        wanted = rows.sparkSession.createDataFrame(pa.table({"message_id": message_ids}))
+        found = rows.select("message_id").join(wanted, "message_id", "left_semi").toArrow()
+    return set(found["message_id"].to_pylist())
 
 
 def _pages(sizes: Mapping[int, int]) -> Iterator[tuple[int, int, int]]:

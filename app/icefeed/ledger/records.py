@@ -90,6 +90,7 @@ def _of_file(result: FileResult) -> dict[str, Any]:
         "etag": file.etag,
         "size": file.size,
         "modified_at": file.modified_micros,
+        "version_id": file.version_id,
         "outcome": result.outcome.value,
         "reason": result.reason,
         "error": result.error and storable(result.error),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from icefeed.schema.types import Struct
-from icefeed.storage.access import S3Access
+from icefeed.storage.access import AwsAccess
 
 _HASH_FOLDERS = re.compile(r"[01]{4}/[01]{4}/[01]{4}/[01]{8}")
 
@@ -29,7 +29,7 @@ class TableLayout:
     metrics_modes: Mapping[int, str]
     data_prefix: str
     """What Iceberg itself puts before a new file's name."""
-    access: S3Access
+    access: AwsAccess
 
     def number(self, key: str, default: int) -> int:
         return int(self.properties.get(key, default))

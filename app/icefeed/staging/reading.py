@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
 
-from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Part, Piece, Reader
 from icefeed.formats.streams import read_fully
-from icefeed.staging.receipts import Outcome, PieceReceipt, combine
+from icefeed.staging.receipts import FILE_FAULTS, Outcome, PieceReceipt, combine, result_of
 from icefeed.storage.files import is_s3
 from icefeed.storage.store import Readable, Store
 
@@ -50,10 +49,8 @@ def _parts(
                     receipt.has_output = True
                     yield from held
                     held = []
-    except BrokenFile as error:
-        receipt.fail(Outcome.FAILED, "unreadable", str(error))
-    except FileGone as error:
-        receipt.fail(Outcome.GONE, None, str(error))
+    except FILE_FAULTS as fault:
+        receipt.failure = result_of(piece.file, fault)
     except Exception as error:
         error.add_note(f"while reading {piece.file.url!r}")
         raise

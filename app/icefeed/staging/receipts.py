@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from icefeed.errors import IcefeedError
+from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError
 from icefeed.formats.plan import Findings, Reject
 from icefeed.formats.reader import Part, Piece
 from icefeed.schema.types import Struct
 from icefeed.staging.parquet import DataFile
 from icefeed.storage.files import SourceFile
+
+DENIED = "denied"
+FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
 
 _MOST_UNKNOWN_FIELDS = 100
 
@@ -54,9 +57,6 @@ class PieceReceipt:
                 sorted(self.found.unknown_fields)[:_MOST_UNKNOWN_FIELDS]
             )
 
-    def fail(self, outcome: Outcome, reason: str | None, error: str) -> None:
-        self.failure = FileResult(self.piece.file, outcome, reason, error)
-
 
 @dataclass
 class TaskReceipt:
@@ -66,6 +66,14 @@ class TaskReceipt:
     reject_files: list[DataFile] = field(default_factory=list)
     fault: IcefeedError | None = None
     """Carried as a value: raised in a task, it would reach the driver as a stack trace."""
+
+
+def result_of(file: SourceFile, fault: IcefeedError) -> FileResult:
+    """`fault` is one of FILE_FAULTS."""
+    if isinstance(fault, FileGone):
+        return FileResult(file, Outcome.GONE, fault.reason, str(fault))
+    reason = DENIED if isinstance(fault, FileDenied) else "unreadable"
+    return FileResult(file, Outcome.FAILED, reason, str(fault).rstrip("."))
 
 
 def described(reject: Reject) -> str:

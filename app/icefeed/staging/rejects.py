@@ -1,7 +1,9 @@
 """The rows of `<table>_rejects`. docs/ledger.md describes each column."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -30,6 +32,15 @@ REJECTS_SCHEMA = Struct(
 
 
 @dataclass(frozen=True)
+class BadMessage:
+    """A notification that is not understood."""
+
+    id: str
+    body: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class RejectRows:
     schema: Struct
     """The table's own, which has the field ids."""
@@ -37,15 +48,7 @@ class RejectRows:
     batch: int
 
     def of(self, file: SourceFile, header: bytes | None, rejects: list[Reject]) -> pa.RecordBatch:
-        shared = {
-            "job": self.job,
-            "batch": self.batch,
-            "kind": "row",
-            "path": storable(file.url),
-            "etag": file.etag,
-            "rejected_at": time.time_ns() // 1000,
-            **_original("header", header),
-        }
+        shared = {"path": storable(file.url), "etag": file.etag, **_original("header", header)}
         rows = [
             {
                 "line": reject.record.line,
@@ -56,7 +59,21 @@ class RejectRows:
             }
             for reject in rejects
         ]
-        return pa.RecordBatch.from_pylist(rows, arrow_schema(self.schema))
+        return self._batch("row", rows)
+
+    def of_messages(self, messages: Sequence[BadMessage]) -> pa.RecordBatch:
+        rows = [
+            {"message_id": m.id, "record": storable(m.body), "reason": storable(m.reason)}
+            for m in messages
+        ]
+        return self._batch("message", rows)
+
+    def _batch(self, kind: str, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+        now = time.time_ns() // 1000
+        shared = {"job": self.job, "batch": self.batch, "kind": kind, "rejected_at": now}
+        return pa.RecordBatch.from_pylist(
+            [{**row, **shared} for row in rows], arrow_schema(self.schema)
+        )
 
 
 def _original(column: str, data: bytes | None) -> dict[str, str | bytes | None]:

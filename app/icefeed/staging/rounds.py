@@ -112,7 +112,8 @@ def _blamed(task: Task, runner: Runner) -> TaskReceipt:
             f"logs and memory. Spark said: {death}"
         ) from death
     receipt = PieceReceipt(task.pieces[0])
-    receipt.fail(
+    receipt.failure = FileResult(
+        receipt.piece.file,
         Outcome.FAILED,
         "killed_worker",
         f"reading it killed the worker {_DEATHS_TO_BLAME} times; look for a huge or deeply "

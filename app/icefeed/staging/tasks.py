@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats import streams
 from icefeed.formats.reader import Piece
+from icefeed.staging.receipts import FILE_FAULTS
 from icefeed.storage.files import SourceFile, is_s3
 from icefeed.storage.store import Store
 
@@ -57,5 +57,5 @@ def _is_plain(file: SourceFile, store: Store) -> bool:
     try:
         with store.open(file) as stream:
             return streams.is_plain_text(streams.read_fully(stream, streams.MAGIC_BYTES))
-    except (FileGone, BrokenFile):
+    except FILE_FAULTS:
         return False  # Its task meets the same fault, and records it.

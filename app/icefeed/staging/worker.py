@@ -15,14 +15,14 @@ from icefeed.staging.reading import read_pieces
 from icefeed.staging.receipts import TaskReceipt
 from icefeed.staging.rejects import RejectRows
 from icefeed.staging.tasks import Task
-from icefeed.storage.access import S3Access
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.store import store_for
 
 
 @dataclass(frozen=True)
 class Work:
     plan: ReadPlan
-    source_access: S3Access
+    source_access: AwsAccess
     rejects: RejectRows
 
     def output(self, task: Task, receipt: TaskReceipt) -> Iterator[tuple[str, pa.RecordBatch]]:

@@ -1,17 +1,28 @@
-"""How to reach S3. Whatever is not set here is left to the SDK's own chain."""
+"""How to reach AWS. Whatever is not set here is left to the SDK's own chain."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from icefeed.config.queue_url import is_aws
 
 
 @dataclass(frozen=True)
-class S3Access:
+class AwsAccess:
     endpoint: str | None = None
     region: str | None = None
     access_key: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
     session_token: str | None = field(default=None, repr=False)
     upload_arguments: tuple[tuple[str, str], ...] = ()
+    role_arn: str | None = None
+    external_id: str | None = field(default=None, repr=False)
+
+    def beside(self) -> "AwsAccess":
+        """For another service: AWS has an endpoint for each, other vendors one for all."""
+        return replace(self, endpoint=None) if is_aws(self.endpoint or "") else self
+
+    def without_role(self) -> "AwsAccess":
+        return replace(self, role_arn=None, external_id=None)
 
 
 def s3a_options(spark_conf: Mapping[str, str], bucket: str) -> dict[str, str]:
@@ -24,14 +35,14 @@ def s3a_options(spark_conf: Mapping[str, str], bucket: str) -> dict[str, str]:
     }
 
 
-def from_s3a(options: Mapping[str, str]) -> S3Access:
+def from_s3a(options: Mapping[str, str]) -> AwsAccess:
     endpoint = options.get("endpoint")
     if endpoint == "s3.amazonaws.com":  # Hadoop's way to say "any region".
         endpoint = None
     if endpoint and "://" not in endpoint:
         plain = options.get("connection.ssl.enabled", "").lower() == "false"
         endpoint = f"{'http' if plain else 'https'}://{endpoint}"
-    return S3Access(
+    return AwsAccess(
         endpoint,
         options.get("endpoint.region"),
         options.get("access.key"),

@@ -14,6 +14,8 @@ class SourceFile:
     size: int
     modified_micros: int
     etag: str | None = None
+    version_id: str | None = None
+    """Only a hint for reading."""
 
     @property
     def name(self) -> str:
@@ -23,6 +25,11 @@ class SourceFile:
     def version(self) -> str:
         """What tells new content from old. On S3 the same bytes uploaded again are not new."""
         return f"{self.etag or self.modified_micros}:{self.size}"
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The same whether the file was listed or announced."""
+        return self.url, self.version
 
 
 def is_s3(location: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from icefeed.errors import BrokenFile, FileGone, IcefeedError, PassingFault
+from icefeed.errors import BrokenFile, FileDeleted, FileOverwritten, IcefeedError, PassingFault
 from icefeed.storage.files import SourceFile, local_path
 
 _VANISHED = (FileNotFoundError, NotADirectoryError)
@@ -30,7 +30,7 @@ class LocalStore:
             try:
                 stream = open(path, "rb", buffering=0)  # noqa: SIM115
             except (*_VANISHED, IsADirectoryError) as error:
-                raise FileGone("it was deleted after it was found") from error
+                raise FileDeleted from error
             with stream:
                 _check_unchanged(stream, file)
                 stream.seek(offset)
@@ -91,7 +91,7 @@ def _children(folder: str) -> Iterator[tuple[str, os.stat_result]]:
 
 def _check_unchanged(stream: BinaryIO, file: SourceFile) -> None:
     if _described("", os.fstat(stream.fileno())).version != file.version:
-        raise FileGone("it changed after it was found")
+        raise FileOverwritten
 
 
 @contextmanager

@@ -3,35 +3,28 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from datetime import timedelta
-from functools import lru_cache
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
-import boto3
 from boto3.exceptions import S3UploadFailedError
-from botocore import exceptions
-from botocore.config import Config
 
-from icefeed.errors import BrokenFile, FileGone, IcefeedError, PassingFault
+from icefeed.errors import (
+    BrokenFile,
+    FileDeleted,
+    FileDenied,
+    FileGone,
+    FileOverwritten,
+    IcefeedError,
+)
 from icefeed.schema.values import EPOCH
-from icefeed.storage.access import S3Access
+from icefeed.storage import aws
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, bucket_and_key
 
-_PASSING_CODES = {
-    *("SlowDown", "Throttling", "ThrottlingException", "RequestTimeout", "OperationAborted"),
-    *("ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"),
-}
-_PASSING_ERRORS = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
-    exceptions.FlexibleChecksumError,
-    exceptions.CredentialRetrievalError,
-)
-_client_lock = Lock()
+_NO_BUCKET = "the bucket does not exist. Check its name and endpoint."
 
 
 class _Body:
@@ -42,42 +35,63 @@ class _Body:
         self._url = url
 
     def read(self, size: int, /) -> bytes:
-        with _translated("read", self._url, "s3:GetObject"):
+        with _reading(self._url):
             return bytes(self._body.read(size))
 
 
 class S3Store:
-    def __init__(self, access: S3Access) -> None:
+    def __init__(self, access: AwsAccess) -> None:
         self._access = access
-        with _client_lock, _translated("reach", "S3", ""):
-            self._client = _client(access)
+        self._client = aws.client("s3", access)
 
     def list(self, root: str, enter: Callable[[str], bool]) -> Iterator[SourceFile]:
+        return self.list_after(root, None)
+
+    def list_after(self, root: str, after: str | None) -> Iterator[SourceFile]:
+        """In the order of their keys, so the last URL seen is a place to resume from."""
         bucket, key = bucket_and_key(root)
         folder = key if key.endswith("/") or not key else key + "/"
-        with _translated("list", root, "s3:ListBucket"):
+        start = {"StartAfter": bucket_and_key(after)[1]} if after else {}
+        with on_bucket(f"list {root}", "s3:ListBucket"):
             found = False
             pages = self._client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=bucket, Prefix=folder):
+            for page in pages.paginate(Bucket=bucket, Prefix=folder, **start):
                 for entry in page.get("Contents", ()):
                     found = True
                     if not entry["Key"].endswith("/"):
-                        yield _described(bucket, entry)
-            if not found and folder != key:
+                        yield _listed(bucket, entry)
+            if not found and folder != key and not after:
                 page = self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
-                yield from (
-                    _described(bucket, e) for e in page.get("Contents", ()) if e["Key"] == key
-                )
+                yield from (_listed(bucket, e) for e in page.get("Contents", ()) if e["Key"] == key)
+
+    def describe(self, url: str, version_id: str | None = None) -> SourceFile:
+        """By a GET of one byte, because HEAD does not say why it was refused."""
+        bucket, key = bucket_and_key(url)
+        where = {"Bucket": bucket, "Key": key} | ({"VersionId": version_id} if version_id else {})
+        try:
+            with _reading(url, version_id):
+                reply = self._client.get_object(Range="bytes=0-0", **where)
+                reply["Body"].read(1)
+        except FileOverwritten:  # The range does not fit: the object is empty.
+            with _reading(url, version_id):
+                reply = self._client.head_object(**where)
+        return replace(_described(url, _whole_size(reply), reply), version_id=version_id)
 
     @contextmanager
     def open(self, file: SourceFile, offset: int = 0) -> Iterator[_Body]:
-        bucket, key = bucket_and_key(file.url)
-        extra = {"Range": f"bytes={offset}-"} if offset else {}
-        with _translated("read", file.url, "s3:GetObject"):
-            reply = self._client.get_object(
-                Bucket=bucket, Key=key, IfMatch=f'"{file.etag}"', **extra
-            )
+        try:
+            reply = self._get(file, offset)
+        except (FileGone, FileDenied):
+            # Second, because it needs a further permission and one ETag is one content.
+            if file.version_id is None:
+                raise
+            reply = self._get(file, offset, file.version_id)
         with closing(reply["Body"]) as body:
+            if (size := _whole_size(reply, file.size)) != file.size:
+                raise BrokenFile(
+                    f"it has {size:,} bytes, not the {file.size:,} that were announced; "
+                    "correct the notification"
+                )
             yield _Body(body, file.url)
 
     def draft(self, url: str) -> Path:
@@ -87,7 +101,7 @@ class S3Store:
 
     def publish(self, draft: Path, url: str) -> None:
         arguments = dict(self._access.upload_arguments)
-        with _translated("write", url, "s3:PutObject"):
+        with on_bucket(f"write {url}", "s3:PutObject"):
             try:
                 self._client.upload_file(str(draft), *bucket_and_key(url), ExtraArgs=arguments)
             except S3UploadFailedError as error:
@@ -95,61 +109,60 @@ class S3Store:
             finally:
                 draft.unlink()
 
-
-@lru_cache(maxsize=8)
-def _client(access: S3Access) -> Any:
-    session = boto3.Session(
-        access.access_key, access.secret_key, access.session_token, access.region
-    )
-    config = Config(
-        retries={"mode": "standard", "max_attempts": 2},
-        connect_timeout=10,
-        max_pool_connections=32,
-        # Many compatible stores refuse the newer checksums.
-        request_checksum_calculation="when_required",
-    )
-    return session.client("s3", endpoint_url=access.endpoint, config=config)
-
-
-def _described(bucket: str, entry: dict[str, Any]) -> SourceFile:
-    micros = (entry["LastModified"] - EPOCH) // timedelta(microseconds=1)
-    return SourceFile(
-        f"s3://{bucket}/{entry['Key']}", entry["Size"], micros, entry["ETag"].strip('"')
-    )
-
-
-@contextmanager
-def _translated(verb: str, url: str, permission: str) -> Iterator[None]:
-    try:
-        yield
-    except exceptions.ClientError as error:
-        raise _from_reply(error.response, f"Cannot {verb} {url}", permission) from error
-    except _PASSING_ERRORS as error:
-        raise PassingFault(f"Cannot {verb} {url}: {str(error).rstrip('.')}.") from error
-    except exceptions.BotoCoreError as error:
-        raise IcefeedError(
-            f"Cannot {verb} {url}: {error}. Check the AWS_* variables, or the role of this machine."
-        ) from error
-
-
-def _from_reply(reply: dict[str, Any], attempt: str, permission: str) -> IcefeedError:
-    code = reply.get("Error", {}).get("Code", "")
-    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    if code in _PASSING_CODES or status >= 500 or status == 429:
-        return PassingFault(f"{attempt}: S3 answered {code or status}.")
-    match code:
-        case "NoSuchKey":
-            return FileGone("it was deleted after it was found")
-        case "PreconditionFailed" | "InvalidRange":
-            return FileGone("it changed after it was found")
-        case "InvalidObjectState":
-            return BrokenFile("the object is archived; restore it and copy it to a new name")
-        case "NoSuchBucket":
-            return IcefeedError(
-                f"{attempt}: the bucket does not exist. Check its name and endpoint."
+    def _get(self, file: SourceFile, offset: int, version_id: str | None = None) -> Any:
+        bucket, key = bucket_and_key(file.url)
+        extra = {"Range": f"bytes={offset}-"} if offset else {}
+        extra |= {"VersionId": version_id} if version_id else {}
+        with _reading(file.url, version_id):
+            return self._client.get_object(
+                Bucket=bucket, Key=key, IfMatch=f'"{file.etag}"', **extra
             )
-        case "AccessDenied":
-            return IcefeedError(f"{attempt}: access is denied. Grant {permission} to this job.")
-    return IcefeedError(
-        f"{attempt}: S3 answered {code}. Check the credentials, region and endpoint."
-    )
+
+
+def on_bucket(attempt: str, permission: str) -> AbstractContextManager[None]:
+    def explain(refusal: aws.Refusal) -> IcefeedError | None:
+        missing = refusal.code == "NoSuchBucket"
+        return IcefeedError(f"Cannot {attempt}: {_NO_BUCKET}") if missing else None
+
+    return aws.translated(attempt, permission, explain)
+
+
+def _reading(url: str, version_id: str | None = None) -> AbstractContextManager[None]:
+    permission = "s3:GetObjectVersion" if version_id else "s3:GetObject"
+
+    def explain(refusal: aws.Refusal) -> IcefeedError:
+        match refusal.code:
+            case "NoSuchKey" | "NoSuchVersion" | "MethodNotAllowed" | "404":
+                return FileDeleted()
+            case "InvalidArgument" if version_id:  # The bucket knows no such version id.
+                return FileDeleted()
+            case "PreconditionFailed" | "InvalidRange":
+                return FileOverwritten()
+            case "InvalidObjectState":
+                return BrokenFile("the object is archived; restore it and copy it to a new name")
+            case "NoSuchBucket":
+                cause = _NO_BUCKET
+            case _ if refusal.is_denial:
+                cause = (
+                    f"access is denied{refusal.detail}. Grant {permission}, kms:Decrypt if it has "
+                    "a KMS key, and s3:ListBucket, without which a deleted object looks denied."
+                )
+            case code:
+                cause = f"S3 answered {code}. Check the credentials, region and encryption key."
+        return FileDenied(f"Cannot read {url}: {cause}")
+
+    return aws.translated(f"read {url}", permission, explain)
+
+
+def _whole_size(reply: dict[str, Any], unless_given: int = 0) -> int:
+    total = reply.get("ContentRange", "").rpartition("/")[2]
+    return int(total) if total.isdecimal() else int(reply.get("ContentLength", unless_given))
+
+
+def _listed(bucket: str, entry: dict[str, Any]) -> SourceFile:
+    return _described(f"s3://{bucket}/{entry['Key']}", entry["Size"], entry)
+
+
+def _described(url: str, size: int, found: dict[str, Any]) -> SourceFile:
+    micros = (found["LastModified"] - EPOCH) // timedelta(microseconds=1)
+    return SourceFile(url, size, micros, found["ETag"].strip('"'))

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-from icefeed.storage.access import S3Access
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, is_s3
 from icefeed.storage.local import LocalStore
 
@@ -33,7 +33,7 @@ class Store(Protocol):
     def publish(self, draft: Path, url: str) -> None: ...
 
 
-def store_for(url: str, access: S3Access) -> Store:
+def store_for(url: str, access: AwsAccess) -> Store:
     if not is_s3(url):
         return LocalStore()
     from icefeed.storage.s3 import S3Store  # boto3 takes half a second to import.

@@ -6,7 +6,7 @@ from icefeed.logs import hide_secrets
 from icefeed.schema.types import DOUBLE, FLOAT, UUID, Scalar, walk
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import CODECS
-from icefeed.storage.access import S3Access, from_s3a, s3a_options
+from icefeed.storage.access import AwsAccess, from_s3a, s3a_options
 from icefeed.storage.files import bucket_and_key, is_local, is_s3
 from icefeed.tables.iceberg import IcebergTable
 from icefeed.tables.jvm import as_dict, iceberg, translated
@@ -49,7 +49,7 @@ def direct_layout(table: IcebergTable, shape: Shape, spark_conf: dict[str, str])
             {k: v for k, v in properties.items() if k.startswith(("write.", "parquet."))},
             {leaf: metrics.columnMode(leaf).toString() for leaf in leaves},
             prefix,
-            _access(table, prefix, spark_conf) if is_s3(prefix) else S3Access(),
+            _access(table, prefix, spark_conf) if is_s3(prefix) else AwsAccess(),
         )
 
 
@@ -77,7 +77,7 @@ def _check_table(shape: Shape, properties: dict[str, str]) -> None:
             raise NotDirect(f"of its partition field {field.name}")
 
 
-def _access(table: IcebergTable, prefix: str, spark_conf: dict[str, str]) -> S3Access:
+def _access(table: IcebergTable, prefix: str, spark_conf: dict[str, str]) -> AwsAccess:
     io = table.handle.io()
     if io.getClass().getSimpleName() == "HadoopFileIO":
         options = s3a_options(spark_conf, bucket_and_key(prefix)[0])
@@ -91,7 +91,7 @@ def _access(table: IcebergTable, prefix: str, spark_conf: dict[str, str]) -> S3A
     for key in options:
         if key.startswith(_IO_NEEDS_JVM):
             raise NotDirect(f"its catalog sets {key}")
-    access = S3Access(
+    access = AwsAccess(
         options.get("s3.endpoint"),
         options.get("client.region"),
         options.get("s3.access-key-id"),

@@ -1,0 +1,71 @@
+"""What an SQS queue's URL says. boto3 itself takes neither region nor endpoint from it."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+_AWS_DOMAINS = (
+    *("amazonaws.com", "amazonaws.com.cn", "amazonaws.eu", "api.aws"),
+    *("amazonwebservices.com.cn", "amazonwebservices.eu"),
+    *("c2s.ic.gov", "aws.ic.gov", "sc2s.sgov.gov", "aws.scloud", "csp.hci.ic.gov"),
+    *("cloud.adc-e.uk", "cloud-aws.adc-e.uk", "aws.hci.ic.gov"),
+)
+_REGION = r"[a-z]+(?:-[a-z]+)+-\d+"
+_REGION_IN_HOST = re.compile(rf"(?:^|\.)sqs(?:-fips)?\.({_REGION})\.|^({_REGION})\.queue\.")
+_OLDEST_HOST = "queue.amazonaws.com"
+
+
+def is_aws(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    return any(host.endswith(f".{domain}") for domain in _AWS_DOMAINS)
+
+
+@dataclass(frozen=True)
+class QueueUrl:
+    text: str
+
+    @property
+    def name(self) -> str:
+        return self._segments[-1]
+
+    @property
+    def account(self) -> str:
+        return self._segments[-2]
+
+    @property
+    def region(self) -> str | None:
+        if self._host == _OLDEST_HOST:
+            return "us-east-1"
+        found = _REGION_IN_HOST.search(self._host)
+        return (found[1] or found[2]) if found else None
+
+    @property
+    def own_endpoint(self) -> str | None:
+        """None where the SDK's endpoint for the region serves."""
+        labels = self._host.split(".")
+        is_ordinary = "queue" in labels[:2] or (labels[0] == "sqs" and "api" not in labels)
+        if is_aws(self.text) and is_ordinary:
+            return None
+        parts = urlsplit(self.text)
+        return f"{parts.scheme}://{parts.netloc}"
+
+    @property
+    def is_placeholder(self) -> bool:
+        return bool(re.search(r"[{<]", self.text))
+
+    @property
+    def _host(self) -> str:
+        return urlsplit(self.text).hostname or ""
+
+    @property
+    def _segments(self) -> list[str]:
+        return urlsplit(self.text).path.split("/")
+
+
+def parse_queue_url(text: str) -> QueueUrl:
+    if not re.fullmatch(r"https?://[^/\s@\[]+(/[^/\s?#]+){2,}/?", text):
+        raise ValueError(
+            "must be the queue's URL, not its name or ARN: "
+            "https://sqs.eu-central-1.amazonaws.com/123456789012/orders."
+        )
+    return QueueUrl(text.rstrip("/"))

@@ -1,0 +1,61 @@
+"""Rules that span the keys of the source. They work on the raw tree, before it is validated."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from icefeed.config import values
+from icefeed.config.scanner import KeyPath
+from icefeed.logs import hide_secrets
+
+_OTHER_SPELLINGS = {"url": "URL", "log_polling_wait_time_seconds": "long_polling_wait_time_seconds"}
+_PLACEHOLDER = re.compile(r"\{[\w-]+\}|<[\w-]+>")
+
+
+def tidy_for_queue(source: dict[str, Any], unset_variables: dict[KeyPath, str]) -> None:
+    """Settle the queue's spellings, and drop the keys that a queue makes idle."""
+    queue, file = _section(source, "queue"), _section(source, "file")
+    if queue:  # Of two spellings the later wins, as of any key.
+        source["queue"] = {_OTHER_SPELLINGS.get(key, key): value for key, value in queue.items()}
+    for other, key in _OTHER_SPELLINGS.items():
+        if variable := unset_variables.pop(("source", "queue", other), None):
+            unset_variables["source", "queue", key] = variable
+    for key in ("path", "header", "latest_first"):
+        was_unset = unset_variables.pop(("source", "file", key), None)
+        if was_unset or key != "path" or not _names_s3(file.get(key)):
+            file.pop(key, None)
+
+
+def missing_source(source: dict[str, Any]) -> Iterator[str]:
+    queue, file = source.get("queue"), source.get("file", {})
+    if isinstance(queue, dict) and "URL" not in queue:
+        yield (
+            "source.queue.URL: is missing. Add the queue's URL (`icefeed aws setup` makes one), "
+            "or remove source.queue to list source.file.path instead."
+        )
+    if queue is None and isinstance(file, dict) and "path" not in file:
+        yield (
+            'source.file.path: is missing. Set it to a folder, or "s3://bucket/prefix/"; or add '
+            "source.queue."
+        )
+
+
+def role_problems(raw: dict[str, Any]) -> Iterator[str]:
+    aws, queue = _section(raw, "aws"), _section(_section(raw, "source"), "queue")
+    for name, section in {"aws": aws, "source.queue": queue}.items():
+        if isinstance(external_id := section.get("external_id"), str):
+            hide_secrets({"external_id": external_id})
+            if "role_arn" not in aws | queue:
+                yield f"{name}.external_id: has no role to go with. Add {name}.role_arn."
+
+
+def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    section = parent.get(key)
+    return section if isinstance(section, dict) else {}
+
+
+def _names_s3(path: Any) -> bool:
+    try:
+        return not _PLACEHOLDER.search(values.s3_path(path))
+    except ValueError:
+        return False

@@ -1,0 +1,162 @@
+"""The files that held messages announce, dealt out in batches.
+
+SQS repeats and reorders messages, so duplicates are expected. A message is finished only once all
+its files are recorded: a crash then costs a second delivery, where deleting first could lose one.
+"""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from icefeed.config.settings import File
+from icefeed.discovery.announcement import Announcement, spellings
+from icefeed.discovery.inclusion import Inclusion
+from icefeed.discovery.notifications import Event, parse_notification
+from icefeed.discovery.offer import TOO_OLD, Offer, Room, Sieve
+from icefeed.discovery.sqs import Message
+from icefeed.discovery.tally import OTHER_TYPE, REPEATED, TEST, Tally
+from icefeed.staging.rejects import BadMessage
+from icefeed.storage.files import SourceFile
+from icefeed.storage.s3 import S3Store
+
+# Two batches are held: the one in hand and the next. SQS allows 120,000 in flight.
+_FEWEST_HELD, _MOST_HELD = 100, 20_000
+_MOST_BAD_CHARACTERS = 16 * 1024**2
+_PARALLEL_LOOKS = 32
+
+
+class Announced:
+    """`accept` and `has_room` may be called from any thread, the rest from one at a time."""
+
+    def __init__(
+        self, inclusion: Inclusion, store: S3Store, settings: File, finish: Callable[[str], None]
+    ) -> None:
+        self.tally = Tally()
+        self._inclusion = inclusion
+        self._store = store
+        self._settings = settings
+        self._finish = finish
+        self._most_held = min(max(2 * settings.max_files_per_trigger, _FEWEST_HELD), _MOST_HELD)
+        self._lock = threading.Lock()
+        self._arrived: list[Announcement] = []
+        self._waiting: list[Announcement] = []
+        self._bad: list[BadMessage] = []
+        self._in_hand: dict[str, list[Announcement]] = {}
+        self._open_parts: Counter[str] = Counter()
+        self._held_files = self._held_bytes = self._bad_characters = 0
+
+    @property
+    def waiting(self) -> int:
+        return len(self._arrived) + len(self._waiting)
+
+    def has_room(self, messages: int) -> bool:
+        return (
+            messages <= self._most_held
+            and self._held_files < self._most_held
+            and self._held_bytes < 2 * self._settings.max_bytes_per_trigger
+            and self._bad_characters < _MOST_BAD_CHARACTERS
+        )
+
+    def accept(self, message: Message) -> None:
+        notification = parse_notification(message.body)
+        if notification.is_test:
+            self.tally.count(TEST)
+        wanted = [self._announcement(message, e) for e in notification.events if self._wants(e)]
+        if not (wanted or notification.problem):
+            self._finish(message.id)
+            return
+        with self._lock:
+            self._arrived += wanted
+            self._open_parts[message.id] += len(wanted) + bool(notification.problem)
+            self._held_files += len(wanted)
+            self._held_bytes += sum(one.event.size or 0 for one in wanted)
+            if notification.problem:
+                self._bad.append(BadMessage(message.id, message.body, notification.problem))
+                self._bad_characters += len(message.body)
+
+    def peek(self) -> list[SourceFile]:
+        return [one.file for one in self._ripe() if not one.failure]
+
+    def take(self, room: Room, unsettled: Sieve, oldest_micros: float | None) -> Offer:
+        """May raise PassingFault, and has then taken nothing."""
+        ripe = self._ripe()
+        new = set(unsettled([one.file for one in ripe]))
+        offer, taken, dropped = Offer(), [], []
+        files: dict[tuple[str, str], SourceFile] = {}
+        for one in ripe:
+            file = one.file
+            if why := self._late_objection(one) or (file not in new and REPEATED):
+                self.tally.count(why, file.url)
+                dropped.append(one)
+                continue
+            if one.failure:
+                offer.failures.append(one.failure)
+            elif oldest_micros is not None and file.modified_micros < oldest_micros:
+                offer.skipped[file] = TOO_OLD
+            elif file.identity in files or room.admits(file.size):
+                files[file.identity] = file  # The latest version id is the likeliest to be there.
+            else:
+                continue
+            taken.append(one)
+        offer.files.extend(files.values())
+        gone = set(map(id, taken + dropped))
+        self._waiting = [one for one in self._waiting if id(one) not in gone]
+        with self._lock:
+            offer.bad_messages.extend(self._bad)
+            self._bad = []
+        if taken:
+            self._in_hand[offer.id] = taken
+        self._release(dropped, ())
+        return offer
+
+    def recorded(self, offer: Offer) -> None:
+        self._release(self._in_hand.pop(offer.id, []), offer.bad_messages)
+
+    def _wants(self, event: Event) -> bool:
+        if event.kind != "created":
+            self.tally.count(OTHER_TYPE, event.name)
+            return False
+        urls = spellings(event)
+        objections = [self._inclusion.objection(url) for url in urls]
+        if objections[0] and objections[-1]:
+            self.tally.count(objections[0], urls[0])
+            return False
+        return True
+
+    def _late_objection(self, one: Announcement) -> str | None:
+        """Since its message came, the key's spelling may be settled and the job's tables made."""
+        is_in_doubt = one.event.decoded_key or self._inclusion.is_own(one.file.url)
+        return self._inclusion.objection(one.file.url) if is_in_doubt else None
+
+    def _announcement(self, message: Message, event: Event) -> Announcement:
+        micros = message.sent_micros if event.micros is None else event.micros
+        ripe_at = min(micros / 1e6, time.time()) + (self._settings.min_file_age_seconds or 0)
+        return Announcement.of(message.id, event, micros, ripe_at)
+
+    def _ripe(self) -> list[Announcement]:
+        """Oldest first, so that of two versions of a path the earlier is the one that loads."""
+        with self._lock:
+            self._waiting += self._arrived
+            self._arrived = []
+        now = time.time()
+        ripe = [one for one in self._waiting if one.ripe_at <= now]
+        if unsure := [one for one in ripe if not one.is_certain]:
+            with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
+                list(pool.map(lambda one: one.look_up(self._store), unsure))
+        return sorted(ripe, key=lambda one: (one.file.modified_micros, one.file.url))
+
+    def _release(self, files: Sequence[Announcement], bad: Iterable[BadMessage]) -> None:
+        message_ids = [one.message_id for one in files]
+        with self._lock:
+            self._held_files -= len(files)
+            self._held_bytes -= sum(one.event.size or 0 for one in files)
+            for message in bad:
+                message_ids.append(message.id)
+                self._bad_characters -= len(message.body)
+            for message_id in message_ids:
+                self._open_parts[message_id] -= 1
+                if not self._open_parts[message_id]:
+                    del self._open_parts[message_id]
+                    self._finish(message_id)

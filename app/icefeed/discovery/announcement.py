@@ -1,0 +1,58 @@
+"""From an event to the file that it means, which may take a look at the object."""
+
+from dataclasses import dataclass, replace
+
+from icefeed.discovery.notifications import Event
+from icefeed.errors import FileDenied, FileOverwritten
+from icefeed.staging.receipts import FILE_FAULTS, FileResult, result_of
+from icefeed.storage.files import SourceFile
+from icefeed.storage.s3 import S3Store
+
+
+@dataclass(slots=True)
+class Announcement:
+    message_id: str
+    event: Event
+    file: SourceFile
+    ripe_at: float
+    is_certain: bool
+    """Whether `file` is fit to be read, or has a `failure`."""
+    failure: FileResult | None = None
+
+    @classmethod
+    def of(cls, message_id: str, event: Event, micros: int, ripe_at: float) -> "Announcement":
+        url = spellings(event)[0]
+        file = SourceFile(url, event.size or 0, micros, event.etag, event.version_id)
+        # A size of 0 is checked too, because an empty file is recorded without being read.
+        is_certain = bool(event.etag and event.size and not event.decoded_key)
+        return cls(message_id, event, file, ripe_at, is_certain)
+
+    def look_up(self, store: S3Store) -> None:
+        faults = []
+        for url in spellings(self.event):
+            try:
+                found = _described(store, url, self.event)
+            except FILE_FAULTS as fault:
+                faults.append(fault)
+                continue
+            if self.event.etag in (None, found.etag):
+                self.file = replace(found, modified_micros=self.file.modified_micros)
+                break
+        else:
+            # Otherwise the event says enough for reading to find out what became of the file.
+            if not (self.event.etag and self.event.size):
+                self.failure = result_of(self.file, faults[0] if faults else FileOverwritten())
+        self.is_certain = True
+
+
+def spellings(event: Event) -> list[str]:
+    return [f"s3://{event.bucket}/{key}" for key in (event.key, event.decoded_key) if key]
+
+
+def _described(store: S3Store, url: str, event: Event) -> SourceFile:
+    try:
+        return store.describe(url, event.version_id)
+    except FileDenied:
+        if event.version_id is None:
+            raise
+    return store.describe(url)  # The job may lack only s3:GetObjectVersion.

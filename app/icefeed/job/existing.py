@@ -1,0 +1,84 @@
+"""The files that were there before the job's first start, which an earlier job may have loaded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.offer import Sieve
+from icefeed.errors import ConfigError
+from icefeed.ledger.index import EXISTING
+from icefeed.ledger.keys import FileKeys
+from icefeed.ledger.keyset import KeySet
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.tables import Tables
+from icefeed.logs import counted
+from icefeed.storage.files import SourceFile, is_s3
+
+_QUEUE_START_KEY = "queue_start"
+
+
+class Existing:
+    def __init__(self, settings: Settings, tables: Tables, ledger: Ledger, started: float) -> None:
+        self._job = settings.job
+        self._include = settings.source.file.include_existing
+        self._table = tables.destination.name
+        self._ledger = ledger
+        # Read before the ledger, so that another driver's first batch is not taken for old rows.
+        self._table_had_rows = tables.destination.has_rows()
+        # S3's times are whole seconds. Rounded down, no later file is taken for an older one.
+        start = {"micros": int(started) * 10**6, "had_rows": self._table_had_rows}
+        self.first_state: dict[str, Any] = (
+            {_QUEUE_START_KEY: start} if settings.source.queue else {}
+        )
+        """A job that starts on a queue lists nothing, so it notes when that was."""
+
+    def to_skip(self, first_files: Sequence[SourceFile] | None = None) -> Sieve:
+        """For a listing. `first_files` are those of an earlier look in this very start."""
+        if self._ledger.job_state is None and self._include is False:
+            return self._of_first_listing(first_files)
+        return self.before_queue_start
+
+    def check_first_listing(self, waiting: int) -> None:
+        if (
+            self._ledger.last_batch == 0
+            and self._include is None
+            and self._table_had_rows
+            and waiting
+        ):
+            raise self._undecided(f"the {counted(waiting, 'file')} in the source")
+
+    def before_queue_start(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        """Those to skip, of files that a listing found and the ledger lacks."""
+        state = self._ledger.job_state
+        start = (self.first_state if state is None else state).get(_QUEUE_START_KEY)
+        if start is None or self._include:
+            return []
+        older = [f for f in files if is_s3(f.url) and f.modified_micros < start["micros"]]
+        if self._include is False:
+            return older
+        if start["had_rows"] and (older := self._ledger.index.not_denied_before(older)):
+            raise self._undecided(f"the files from before its first start, such as {older[0].url},")
+        return []
+
+    def _of_first_listing(self, first_files: Sequence[SourceFile] | None) -> Sieve:
+        """The files that were there at the very first start, even if that start got no further."""
+        if self._ledger.last_batch:
+            existing = self._ledger.skipped_at_first(EXISTING)
+        elif first_files is not None:
+            existing = KeySet()
+            existing.add(FileKeys.of(first_files).file)
+        else:
+            return list
+
+        def among_them(files: Sequence[SourceFile]) -> list[SourceFile]:
+            answers = existing.contains(FileKeys.of(files).file)
+            return [file for file, found in zip(files, answers, strict=True) if found]
+
+        return among_them
+
+    def _undecided(self, files: str) -> ConfigError:
+        return ConfigError(
+            f"{self._table} already has rows that the job {self._job!r} did not load. If {files} "
+            "were loaded by an earlier job, they would load twice. Set "
+            "source.file.include_existing to false to skip them, or to true to load them."
+        )

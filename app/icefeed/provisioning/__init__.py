@@ -1,0 +1,1 @@
+"""What a queue needs in AWS: making it, removing it, and finding what is missing."""
