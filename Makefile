@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: help install java demo lint format test test-fast lock clean
+.PHONY: help install java demo demo-sqs lint format test test-fast bench lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
@@ -24,6 +24,9 @@ java:
 demo: java install ## Load the samples in conf/, then show that only a new file loads
 	@PATH="$(CURDIR)/$(BIN):$$PATH" bash conf/demo.sh
 
+demo-sqs: java install ## Set up a queue in a local stand-in for AWS, and load through it
+	@PATH="$(CURDIR)/$(BIN):$$PATH" bash conf/sqs/demo.sh
+
 lint: install ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,6 +42,9 @@ test: java lint ## Run what CI runs
 
 test-fast: install ## Run the tests that need no Spark
 	$(BIN)/pytest -m 'not slow'
+
+bench: install ## Measure how fast a queue is taken in
+	$(BIN)/python -m tests.bench.queue_intake
 
 lock: install ## Rewrite requirements.lock after a change to pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
