@@ -3,10 +3,10 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: help install java demo demo-sqs lint format test test-fast bench lock clean
+.PHONY: help install java demo demo-sqs lint format test test-fast bench bench-memory lock clean
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-13s %s\n", $$1, $$2}'
 
 install: $(INSTALLED) ## Install icefeed and its tools into .venv
 
@@ -45,6 +45,9 @@ test-fast: install ## Run the tests that need no Spark
 
 bench: install ## Measure how fast a queue is taken in
 	$(BIN)/python -m tests.bench.queue_intake
+
+bench-memory: java install ## Measure the workers' memory on files of 5 GB; needs 12 GB of disk
+	$(BIN)/python -m tests.bench.large_files
 
 lock: install ## Rewrite requirements.lock after a change to pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -6,6 +6,7 @@ import pytest
 from icefeed.cli.main import submitted
 from tests.support.feed import lines_of
 from tests.support.processes import ROOT
+from tests.support.writing import written
 
 
 def rows(out):
@@ -96,10 +97,44 @@ def test_a_files_text_reaches_the_terminal_as_text(icefeed, lone_feed, flags):
             '{"a":{"b":[{"c":true}]},"d":"2026-01-05"}',
             {"a": {"b": [{"c": True}]}, "d": "2026-01-05"},
         ),
+        (
+            "Umsatz\n\nOrt;Preis;Tag;ok\nKöln;1.234;03.04.2026;yes\n".encode("cp1252")
+            + b"Bonn;2,5;13.04.2026;no\n",
+            {"Ort": "Köln", "Preis": 1234, "Tag": "2026-04-03", "ok": True},
+        ),
+        ('a,b\n"1,234",03/04/2026\n', {"a": "1,234", "b": "03/04/2026"}),
+        ("a,b\n1,4/13/2026 1:05 PM\n2\n", {"a": 1, "b": "2026-04-13T13:05:00Z"}),
+        ("ip,n\n192.168.100.200,NULL\n10.100.100.100,1", {"ip": "192.168.100.200", "n": None}),
+        ("город,n\nПривет для жителей города,1".encode("cp1251"), None),  # noqa: RUF001
+        ('a,a,"b\n c"\n1,2,3', {"a": 1, "a_1": 2, "b c": 3}),
+        ('{"Records": [{"id": 1}]}', {"id": 1}),
+        (written([{"id": 1, "tags": ["a"]}], "avro"), {"id": 1, "tags": ["a"]}),
     ],
+    ids=range(10),
 )
 def test_init_prints_a_config_that_reads_its_sample(icefeed, lone_feed, content, row):
     lone_feed.write("a", content)
     lone_feed.conf.write_text(icefeed("init", lone_feed.source)[1])
     status, out, _ = icefeed("preview", lone_feed.conf, "--json")
-    assert (status, rows(out)) == (0, [row])
+    assert status == 0
+    assert rows(out)[0] == row if row else "csv.encoding" in lone_feed.conf.read_text()
+
+
+def test_init_decides_once_what_a_later_file_leaves_in_doubt(icefeed, lone_feed):
+    lone_feed.write("a", "price;day\n2,5;13/04/2026\n")
+    lone_feed.conf.write_text(icefeed("init", lone_feed.source)[1])
+    later = lone_feed.write("b", "price;day\n1,234;03/04/2026\n")
+    _, out, _ = icefeed("preview", lone_feed.conf, later, "--json")
+    assert rows(out) == [{"price": 1.234, "day": "2026-04-03"}]
+
+
+def test_preview_shows_the_columns_that_would_be_added_or_rescued(icefeed, lone_feed):
+    lone_feed.write("a", '{"id": 1, "more": {"n": 2}}')
+    for mode, column in (
+        ("add", {"more": {"n": 2}}),
+        ("rescue", {"_rescued_data": '{"more":{"n":2}}'}),
+    ):
+        _, out, _ = icefeed(
+            "preview", lone_feed.conf, "--json", "--set", f"source.new_fields={mode}"
+        )
+        assert rows(out) == [{"id": 1, "note": None} | column]

@@ -137,8 +137,18 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
         ("source.file.header = maybe", "true, false or auto"),
         ("source.file.csv.delimiter = ab", "one ASCII character"),
         ("source.file.exclude { a = b }", "must be a list"),
-        ("source.file.format = parquet", "not supported by this version. Use csv or json"),
-        ("source.fields = []", "source.fields: is not supported by this version"),
+        ("source.file.csv.encoding = klingon", "is not an encoding"),
+        ('source.file.csv { delimiter = ";", quote = ";" }', "cannot also be the quote"),
+        ('source.file.csv.trailer = "("', "is not a regular expression"),
+        ('source.file.path_pattern = "(?<day>.*)"', "the group 'day' is no field"),
+        ("source.max_bad_ratio = 5", "For 5%, write 0.05"),
+        ("source.schema = [{ name: a, type: date, format: yyyy-mm-dd }]", "mm is minutes"),
+        ('source.schema = [{ name: a, type: date, format: "dd/MM/YYYY" }]', "'YYYY' is not a"),
+        ("source.schema = [{ name: a, type: int, format: epoch_millis }]", "only goes with a date"),
+        ("source.schema = [{ name: a, type: string, lowercase_keys: true }]", "with type json"),
+        ("source.schema = [{ name: a, type: int, from: { b: c } }]", "a dotted path or a list"),
+        ("source.fields = [{ name: a }]", "only goes with source.schema = table or infer"),
+        ("transform.where = x", "transform: is not supported by this version"),
         ("source.file.path = null", "source.file.path: is missing"),
         ("source.queue {}", "source.queue.URL: is missing"),
         ("source.queue = x", "source.queue: must be an object"),
@@ -199,6 +209,7 @@ def test_without_a_schema_only_csv_is_inferred_and_only_when_spark_says_so(load,
         mistakes(LEAST, f"{switch}=true", "source.queue.URL=http://127.0.0.1/1/q"),
     ):
         assert re.match(r"Schema must be defined\..*`infer`.*`table`.*icefeed init", message)
+    assert load(LEAST, "source.file.format=orc").source.declared == "infer"
     assert load(LEAST, f"{switch}=true").source.declared == "infer"
     assert load(LEAST, submitted_conf={switch: "true"}).source.declared == "infer"
 

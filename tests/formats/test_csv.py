@@ -28,6 +28,18 @@ ANN = [{"id": 1, "name": "Ann"}]
         "extra,id,name,\nx,1,Ann,\n",
         "ID,id,name\n9,1,Ann\n",
         gzip.compress(b"id,name\n1,Ann\n"),
+        "sep=;\r\nid;name\r\n1;Ann\r\n",
+        "id name\n1 Ann\n",
+        "'id','name'\n'1','Ann'\n",
+        'id, name\n1, "Ann"\n',
+        "id  | name\n1   | Ann \n",
+        "Customers,\nAs of today\n,\nid,name\n1,Ann\n,\n  \n",
+        "Customers, by id\n\nid;name\n1;Ann\n",
+        "id,name,,\n1,Ann\n",
+        "id,name\n1,Ann,,\n",
+        "id,name\nid,name\n1,Ann\n",
+        "I D,NA_ME\n1,Ann\n",
+        *("id\tname\r\n1\tAnn".encode(name) for name in ("utf-16", "utf-16-be", "utf-32")),
     ],
 )
 @pytest.mark.parametrize("header", [True, None])
@@ -42,6 +54,11 @@ def test_columns_are_matched_by_name_in_each_file(text, header):
         ("1,Ann\n", {}),
         ("1|Ann\n", {}),
         ("1:Ann\n", {"delimiter": ":"}),
+        ("1,Ann,\n", {}),
+        ('x,"y\nz\n1,Ann\n', {"skip_rows": 2}),
+        ('# a " in a comment\n1,Ann\n#2,Bob', {"comment": "#"}),
+        ("1,Ann\nTOTAL,1\n\n", {"trailer": r"TOTAL,\d+"}),
+        ("1,~Ann~\n", {"quote": "~"}),
         ("a,b\n1,Ann\n", {"header": True, "by_position": True}),
     ],
 )
@@ -62,11 +79,107 @@ def test_lacking_and_extra_columns_are_noted():
 
 
 def test_only_a_quoted_string_can_be_empty():
-    assert read('id,name\n,\n"",""\n1,NULL', SCHEMA, "csv").rows == [
-        {"id": None, "name": None},
+    assert read('id,name\n2,\n"",""\nNULL,NULL', SCHEMA, "csv").rows == [
+        {"id": 2, "name": None},
         {"id": None, "name": ""},
-        {"id": 1, "name": "NULL"},
+        {"id": None, "name": "NULL"},
     ]
+    result = read("id,name\n-,x\n1,-\nNULL,y", SCHEMA, "csv", null_values=("-",))
+    assert (result.column("name"), result.rejected) == (["x", None], [(4, "id")])
+
+
+def test_sparks_backslash_is_an_escape_inside_quotes_only():
+    result = read('id,name\n1,"say \\"hi\\", \\\\"\n2,C:\\dir\n', SCHEMA, "csv")
+    assert result.column("name") == ['say "hi", \\', "C:\\dir"]
+    assert read('id,name\n1,"C:\\"\n2,"D:\\"\n', SCHEMA, "csv").column("name") == ["C:\\", "D:\\"]
+    assert read('id,name\n1,"5\n', SCHEMA, "csv", quote="").column("name") == ['"5']
+
+
+def test_western_text_loads_and_another_code_page_must_be_named():
+    result = read("id,name\n1,Müller – 5 €".encode("cp1252"), SCHEMA, "csv")  # noqa: RUF001
+    assert result.column("name") == ["Müller \N{EN DASH} 5 €"]
+    assert "read as Windows-1252" in result.found.notes.pop()
+    for name, encoding in (("Привет", "cp1251"), ("Wrocław", "cp1250"), ("こんにちは", "cp932")):
+        data = f"id,name\n1,{name}".encode(encoding)
+        with pytest.raises(BrokenFile, match=r"set source\.file\.csv\.encoding"):
+            read(data, SCHEMA, "csv")
+        assert read(data, SCHEMA, "csv", encoding=encoding).column("name") == [name]
+
+
+def test_ragged_rows_are_filled_up_and_their_extra_cells_are_new_fields():
+    result = read("1\n2,Bob,x\n", SCHEMA, "csv", is_ragged=True, new_fields="rescue")
+    assert (result.column("name"), result.rescued) == ([None, "Bob"], [None, {"_c2": "x"}])
+
+
+def test_a_stray_delimiter_does_not_pass_for_an_empty_column_at_the_end():
+    schema = schema_of(id="int", name="string", note="string")
+    assert read("id,name,note\n1,a,\n2,b,\n3,Smith,Jo,\n", schema, "csv").rejected == [(4, None)]
+
+
+def test_a_file_without_its_trailer_is_incomplete():
+    with pytest.raises(BrokenFile, match=r"last line \('2,B'\) does not match .*incomplete"):
+        read("id,name\n1,Ann\n2,B", SCHEMA, "csv", trailer="END")
+
+
+PRICES = schema_of(price="double", count="int", day="date")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "prices"),
+    [
+        ("1,5;\n1.234;\n1.234.567,25;", {}, [1.5, 1234, 1234567.25]),
+        ("1,234;\n2.5;\n1 000.5;\n1'000;", {}, [1234, 2.5, 1000.5, 1000]),
+        ("1,234;\n0,5;", {}, [1.234, 0.5]),
+        ("(1,5);\n2,5-;", {}, [-1.5, -2.5]),
+        ("7-;", {}, [-7]),
+        ("1,234;1,000,000", {}, [1234]),
+        ("1,234;", {"decimal": ","}, [1.234]),
+        ("1,234;", {"decimal": "."}, [1234]),
+        ("1,234;\n7;", {}, [7]),
+        ("1.234;\n7;", {}, [7]),
+        ("1.5;\n7;", {"decimal": ","}, [7]),
+    ],
+)
+@pytest.mark.parametrize("block_bytes", [9, 1000])
+def test_a_number_with_two_readings_is_settled_by_the_file_or_refused(
+    rows, options, prices, block_bytes, monkeypatch
+):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
+    result = read("price;count\n" + rows, PRICES, "csv", **options)
+    assert result.column("price") == prices
+    assert len(result.rejects) == rows.count("\n") + 1 - len(prices)
+    assert all("source.file.csv.decimal" in reject.misfit.reason for reject in result.rejects)
+
+
+def test_values_that_contradict_each_other_settle_nothing(monkeypatch):
+    text = "price;count\n1,234;\n1,5;\n2.5;"
+    assert read(text, PRICES, "csv").column("price") == [1.5, 2.5]
+    monkeypatch.setattr(
+        streams, "BLOCK_BYTES", 9
+    )  # So the first is loaded before the last is seen.
+    with pytest.raises(BrokenFile, match="'price' is written in two ways"):
+        read(text, PRICES, "csv")
+
+
+def test_a_number_in_doubt_is_rescued_alone():
+    result = read("price;count;day\n1,234;1.000;2026-01-05", PRICES, "csv", bad_rows="rescue")
+    assert result.rescued == [{"price": "1,234", "count": "1.000"}]
+    assert result.column("day") == [date(2026, 1, 5)]
+
+
+def test_a_point_is_a_decimal_point_where_nothing_speaks_against_it():
+    assert read("price,count\n1.234,1\n", PRICES, "csv").column("price") == [1.234]
+    assert read("price,count\n1,1.000\n", PRICES, "csv").rejected == [(2, "count")]
+
+
+@pytest.mark.parametrize(
+    ("other", "month"), [("13/04/2026", 4), ("04/13/2026", 3), ("2026-04-13", None)]
+)
+def test_a_date_with_two_readings_is_settled_by_the_file_or_refused(other, month, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 9)
+    result = read(f"day\n03/04/2026\n{other}\n", PRICES, "csv")
+    assert [day.month for day in result.column("day")] == [month, 4][month is None :]
+    assert result.rejected == [(2, "day")] * (month is None)
 
 
 def test_a_nested_column_is_read_from_json_text():
@@ -82,8 +195,10 @@ def test_a_nested_column_is_read_from_json_text():
         ("a,b\n1,Ann\n", None, "neither names the schema's columns nor fits them"),
         ("id,nmae\n1,Ann\n", None, "names only some .* source.file.header"),
         ("id,id\n1,2\n", True, "names 'id' twice"),
+        ("Report,today\nid,name\n1,Ann\n", True, "source.file.csv.skip_rows"),
+        pytest.param("id" + ",x" * 10_000, True, "over 10,000 columns", id="wide"),
         ('id,"name\n1,Ann\n', True, "in its first row, a quote is not closed"),
-        (b"id,n\xe4me\n1,Ann\n", True, "header is not UTF-8"),
+        (b"id,n\xe4me\n1,\xc3\xa9\n", True, "header is not UTF-8"),
     ],
 )
 def test_a_file_whose_columns_are_in_doubt_fails(text, header, message):
@@ -103,8 +218,10 @@ def test_a_file_whose_columns_are_in_doubt_fails(text, header, message):
     ],
 )
 def test_a_bad_row_is_rejected_alone_with_its_line(line, field, reason):
-    result = read(b'id,name\n1,"two\nlines"\n\n' + line + b'\n2,"Cy"\n3,5" pipe\n', SCHEMA, "csv")
-    assert result.column("name") == ["two\nlines", "Cy", '5" pipe']
+    result = read(
+        b'id,name\n1,"two\nlines"\n\n' + line + b'\n2,"C\xc3\xa9"\n3,5" pipe\n', SCHEMA, "csv"
+    )
+    assert result.column("name") == ["two\nlines", "Cé", '5" pipe']
     (reject,) = result.rejects
     assert (reject.record.line, reject.record.text, reject.misfit.field) == (5, line, field)
     assert reason in reject.misfit.reason

@@ -1,4 +1,3 @@
-import gzip
 import json
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -62,7 +61,9 @@ def test_nested_values_load():
         (b'{"other": 1}', None, "none of the schema's fields"),
         (b"{}", None, "none of the schema's fields"),
         (b'{"id": 1', None, "not valid JSON"),
-        (b'{"id": 1}{"id": 2}', None, "not valid JSON"),
+        (b'{"id": 1} and more', None, "not valid JSON"),
+        (b'{"id": 1}}', None, "not valid JSON"),
+        (b"[1, 2]", None, "not a JSON object"),
         (b"null", None, "not a JSON object"),
         (b'{"text": "\xff"}', None, "not UTF-8"),
         pytest.param(
@@ -112,33 +113,10 @@ def test_ordinary_lines_never_take_the_careful_path():
     assert result.found.unknown_fields == {"x", "inner.more"}
 
 
-def test_gzip_is_recognised_by_content_and_may_have_several_members():
-    data = gzip.compress(b'{"id":1}\n{"id"') + gzip.compress(b":2}\n")
-    assert read(data, IDS, "json", name="events.gz.txt").column("id") == [1, 2]
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (gzip.compress(lines_of(range(999)).encode())[:-20], "cut off"),
-        (gzip.compress(b'{"id":1}\n')[:-8] + bytes(8), "damaged"),
-        (b'[\n{"id":1},\n{"id":2}\n]', "JSON array"),
-        (b'{\n "a": [\n{"id":1}\n]}', "pretty-printed"),
-        ('{"id":1}'.encode("utf-16"), "UTF-16"),
-        ('{"id":1}'.encode("utf-16-le"), "binary or UTF-16"),
-        (b"PK\x03\x04rest", "zip"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_broken_file_fails_with_the_reason(data, message):
-    with pytest.raises(BrokenFile, match=message):
-        read(data, IDS, "json")
-
-
 def test_a_line_without_end_is_refused_before_it_fills_memory(monkeypatch):
     monkeypatch.setattr(streams, "BLOCK_BYTES", 16)
     monkeypatch.setattr(streams, "LONGEST_RECORD_BYTES", 64)
-    with pytest.raises(BrokenFile, match="a line is longer than"):
+    with pytest.raises(BrokenFile, match="a record is longer than"):
         read("x" * 200, IDS, "json")
 
 
@@ -189,7 +167,7 @@ LINES = st.one_of(
     GOOD,
     objects([field.name for field in NESTED.fields] + ["ID", "x"], VALUES),
     objects(["id", "text", "ratio", "small", "price", "ok"], ATOMS),
-    st.sampled_from(["", "null", '{"id":1} {"id":2}', '{"id":1}}', '{"inner":{"n":1}', "{]}"]),
+    st.sampled_from(["", "null", '{"id":1} x', '{"id":1}}', '{"inner":{"n":1}', "{]}"]),
 )
 
 

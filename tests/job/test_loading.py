@@ -172,7 +172,7 @@ def test_an_existing_table_is_appended_to_by_name_in_its_own_types(either_way):
     feed = either_way.set("""source.schema = [
         { name: s, type: struct, properties: [{ name: b, type: int }] }
         { name: amount, type: double }
-        { name: id, type: bigint }
+        { name: id, type: int }
     ]""")
     feed.sql("""CREATE TABLE {t} (other DATE, ID INT NOT NULL, amount DECIMAL(5,2),
         s STRUCT<a: STRING, b: BIGINT NOT NULL>) USING iceberg""")
@@ -194,12 +194,9 @@ def test_a_schema_that_the_table_cannot_take_is_refused_at_the_start(feed):
     feed.sql("CREATE TABLE {t} (id DATE, must INT NOT NULL) USING iceberg")
     with pytest.raises(ConfigError) as raised:
         feed.job()
-    for problem in (
-        "no column 'note'",
-        "'id' is int in source.schema but date",
-        "'must' is NOT NULL",
-    ):
+    for problem in ("'id' is int in the config but date", "'must' is NOT NULL"):
         assert problem in str(raised.value)
+    assert feed.iceberg().schema().column_names == ["id", "must"]
 
 
 def test_schema_table_follows_the_tables_owner(feed):

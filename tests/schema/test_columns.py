@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from icefeed.schema import types
 from icefeed.schema.columns import from_text
+from icefeed.schema.text import Unfit
 from icefeed.schema.types import Scalar, scalar_to_arrow
-from icefeed.schema.values import Unfit, parse_value
+from icefeed.schema.values import parse_value
 from icefeed.schema.zones import parse_zone
 
 MONEY = Scalar("decimal", 6, 2)
@@ -71,7 +72,9 @@ def test_what_loses_nothing_is_converted(type_, text, value):
         (MONEY, "10000", "is out of range for decimal(6,2)"),
         (types.BOOLEAN, "2", "neither true nor false"),
         (types.DATE, "2026-02-30", "not a real date"),
-        (types.DATE, "03/04/2026", "is not a date such as"),
+        (types.DATE, "03/04/2026", "could be in March or April; give the field a `format`"),
+        (types.DATE, "31/01/26", "is not a date such as"),
+        (types.TIMESTAMP, "31 Jan 2026 13:00 PM", "not a real date"),
         (types.DATE, "2026-01-05 10:00:00", "has a time of day"),
         (types.TIMESTAMP, "2026-01-05T10:00:00.1234567Z", "finer than the microsecond"),
         (types.TIMESTAMP, "1767607200", "is not a time such as"),
@@ -96,6 +99,41 @@ def test_what_would_lose_something_is_refused_with_the_reason(type_, text, reaso
 )
 def test_a_time_without_a_zone_is_in_the_sources(text, utc):
     assert f"{convert(text, types.TIMESTAMP, BERLIN):%Y-%m-%d %H:%M}" == utc
+
+
+@pytest.mark.parametrize(
+    ("text", "format_"),
+    [
+        *((text, None) for text in ("2026/1/31 15:04", "31.01.2026 15:04", "1/31/2026 3:04 PM")),
+        *((text, None) for text in ("Sat, 31 Jan 2026 15:04:00 GMT", "January 31st, 2026 3:04pm")),
+        *((text, None) for text in ("31/Jan/2026:16:04:00 +0100", "20260131T150400Z")),
+        ("31-01-26 03:04 PM", "dd-MM-yy hh:mm a"),
+        ("202601311504", "yyyyMMddHHmm"),
+        ("31/1/2026 at 15.04", "d/M/yyyy[ 'at' HH.mm]"),
+        ("31.01.2026 16:04 +01:00", "%d.%m.%Y %H:%M %z"),
+        ("2026-01-31T15:04:00Z", "dd/MM/yyyy"),
+        ("1769871840", "epoch_seconds"),
+        ("1769871840.000", "epoch_seconds"),
+        ("1769871840000", "epoch_millis"),
+        ("1769871840000000", "epoch_micros"),
+    ],
+)
+def test_spellings_of_one_time(text, format_):
+    array, reasons = from_text(pa.array([text]), types.TIMESTAMP, UTC, format_)
+    assert (array.to_pylist(), reasons) == ([datetime(2026, 1, 31, 15, 4, tzinfo=UTC)], {})
+
+
+@pytest.mark.parametrize(
+    ("text", "format_", "reason"),
+    [
+        ("01/31/2026", "dd/MM/yyyy", "not a real date"),
+        ("2026111", "yyyyMMdd", "does not match the field's format"),
+        ("1769871840000", "epoch_seconds", "check the unit"),
+        ("1.5", "epoch_micros", "finer than"),
+    ],
+)
+def test_a_format_is_held_to(text, format_, reason):
+    assert reason in from_text(pa.array([text]), types.TIMESTAMP, UTC, format_)[1][0]
 
 
 def test_a_time_that_the_clocks_skipped_is_refused():

@@ -1,7 +1,8 @@
 import pytest
 
-from icefeed.schema.infer import Cell, infer_schema, infer_type
-from icefeed.schema.records import parse_json
+from icefeed.schema.infer import infer_schema, infer_type
+from icefeed.schema.json_text import parse_json
+from icefeed.schema.text import Cell
 from icefeed.schema.types import plain_arrow
 
 

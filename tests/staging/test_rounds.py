@@ -27,6 +27,7 @@ class InProcess:
     def __init__(self, folder):
         self.folder = folder
         self.kept = {}
+        self.plan = ReadPlan(FormatOptions("json"), SCHEMA, UTC, f"file://{folder}")
         self.dropped = 0
         self.is_deadly = lambda task: False
 
@@ -37,15 +38,18 @@ class InProcess:
             )
         files = sorted(LocalStore().list(str(self.folder), lambda _: True), key=lambda f: f.url)
         after_listing()
-        pieces = [piece for file in files for piece in tasks.pieces_of(file, "json", LocalStore())]
+        pieces = [
+            piece
+            for file in files
+            for piece in tasks.pieces_of(file, self.plan.options, LocalStore())
+        ]
         packed = [tasks.Task(tuple(pieces[i : i + 3])) for i in range(0, len(pieces), 3)]
-        return {result.file.name: result for result in rounds.stage(packed, self, SCHEMA)}
+        return {result.file.name: result for result in rounds.stage(packed, self, self.plan)}
 
     def run(self, batch):
         if any(map(self.is_deadly, batch)):
             raise rounds.WorkerDied
-        plan = ReadPlan(FormatOptions("json"), SCHEMA, UTC, f"file://{self.folder}")
-        work = Work(plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1))
+        work = Work(self.plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1))
         layouts = [
             TableLayout(schema, 0, (), {}, {}, f"{self.folder}/out/", AwsAccess())
             for schema in (SCHEMA, REJECTS_SCHEMA)
@@ -73,6 +77,7 @@ def runner(tmp_path):
 def test_a_file_that_breaks_late_contributes_nothing(runner, monkeypatch, held_bytes, dropped):
     monkeypatch.setattr(reading, "_HELD_BYTES", held_bytes)
     monkeypatch.setattr(streams, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr("icefeed.formats.json_lines.HEAD_BYTES", 1000)
     cut_off = gzip.compress(lines_of(["bad", *range(100, 9000)]).encode())[:-10]
     results = runner.stage({"a": lines_of([1, "x"]), "b": cut_off, "c": lines_of([2])})
     assert [results[name].outcome for name in "abc"] == ["loaded", "failed", "loaded"]

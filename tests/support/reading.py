@@ -1,15 +1,17 @@
 """Reads bytes as the job would, without Spark."""
 
 import io
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC
 
 import pyarrow as pa
 
 from icefeed.config.fields import parse_fields
-from icefeed.formats.plan import Findings, FormatOptions, ReadPlan
+from icefeed.formats.plan import Findings, FormatOptions, Policy, ReadPlan
 from icefeed.formats.reader import Piece, Reader
-from icefeed.schema.types import arrow_schema
+from icefeed.schema.rescue import RESCUED
+from icefeed.schema.types import Struct, arrow_schema
 from icefeed.storage.files import SourceFile
 
 
@@ -39,13 +41,22 @@ class Read:
         return self.table[name].to_pylist()
 
     @property
+    def rescued(self):
+        return [text and json.loads(text) for text in self.column(RESCUED.name)]
+
+    @property
     def rejected(self):
         return [(reject.record.line, reject.misfit.field) for reject in self.rejects]
 
 
 def read(data, schema, format_, name="f", zone=UTC, span=(0, None), **options):
+    """`options` are the format's, the policy's, or `path_pattern`."""
+    policy = Policy(**{key: options.pop(key) for key in asdict(Policy()) if key in options})
+    pattern = options.pop("path_pattern", None)
+    if policy.rescues:
+        schema = Struct((*schema.fields, replace(RESCUED, fed=False)))
     data = data.encode() if isinstance(data, str) else data
-    plan = ReadPlan(FormatOptions(format_, **options), schema, zone, "file:///in")
+    plan = ReadPlan(FormatOptions(format_, **options), schema, zone, "file:///in", policy, pattern)
     piece = Piece(SourceFile(f"file:///in/{name}", len(data), 0), *span)
     found = Findings()
     parts = list(Reader(plan).parts(piece, io.BytesIO(data[piece.offset :]), found))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from rich import box
 from rich.console import Console
@@ -59,8 +60,8 @@ def _plain(scalar: pa.Scalar) -> Any:
     if pa.types.is_list(kind):
         return [_plain(item) for item in scalar.values]
     if pa.types.is_timestamp(kind):  # As text, since Python's own times end with the year 9999.
-        text = scalar.cast(pa.timestamp(kind.unit)).cast(pa.string()).as_py()
-        return text.replace(" ", "T").removesuffix(".000000") + ("Z" if kind.tz else "")
+        text = str(np.datetime64(scalar.value, kind.unit))
+        return text.removesuffix(".000000") + ("Z" if kind.tz else "")
     if pa.types.is_date(kind):
         return scalar.cast(pa.string()).as_py()
     value = float(scalar.cast(pa.string()).as_py()) if kind == pa.float32() else scalar.as_py()

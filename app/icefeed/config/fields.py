@@ -1,11 +1,15 @@
-"""The field list under `source.schema`."""
+"""The field list under `source.schema` and `source.fields`."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from icefeed.config import values
 from icefeed.schema import types
+from icefeed.schema.times import EPOCH_MICROS, compiled
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type, folded
+
+_T = TypeVar("_T")
 
 _SCALARS = {
     "string": types.STRING,
@@ -22,14 +26,25 @@ _SCALARS = {
     "time": types.TIMESTAMP,
     "timestamp_ntz": types.TIMESTAMP_NTZ,
     "binary": types.BINARY,
+    "json": types.STRING,
 }
 _CHILD_KEYS = {"struct": "properties", "array": "items", "list": "items", "map": "values"}
-_KEYS = ("name", "type", "required", "properties", "items", "values")
-_LATER_KEYS = ("from", "format", "lowercase_keys")
+_KEYS = (
+    "name",
+    "type",
+    "required",
+    "properties",
+    "items",
+    "values",
+    "from",
+    "format",
+    "lowercase_keys",
+)
+_TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
 _DECIMAL = re.compile(r"decimal\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
 
 
-def parse_fields(raw: Any, key: str, problems: list[str]) -> Struct:
+def parse_fields(raw: Any, key: str, problems: list[str], needs_types: bool = True) -> Struct:
     """Every mistake is added to `problems`; the result counts only when there is none."""
     if not (isinstance(raw, list) and raw):
         problems.append(f"{key}: must list at least one field: [{{ name: id, type: int }}].")
@@ -45,27 +60,58 @@ def parse_fields(raw: Any, key: str, problems: list[str]) -> Struct:
             continue
         if folded(name) in fields:
             problems.append(f"{key}: {name!r} is listed twice (case is ignored). Remove one.")
-        fields[folded(name)] = _field(name, entry, f"{key}[{name}]", problems)
+        fields[folded(name)] = _field(name, entry, f"{key}[{name}]", problems, needs_types)
     return Struct(tuple(fields.values()))
 
 
-def _field(name: str, raw: Any, key: str, problems: list[str]) -> Field:
+def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool = True) -> Field:
     entry = raw if isinstance(raw, dict) else {"type": raw}
     for extra in (option for option in entry if option not in _KEYS):
-        if extra in _LATER_KEYS:
-            problems.append(f"{key}.{extra}: is not supported by this version. Remove it.")
-        else:
-            problems.append(f"{key}.{extra}: unknown key. {_hint(extra, _KEYS)}")
-    required = False
-    try:
-        required = values.flag(entry.get("required", "false"))
-    except ValueError as error:
-        problems.append(f"{key}.required: {error}")
-    return Field(name, _type(entry, key, problems), required)
+        problems.append(f"{key}.{extra}: unknown key. {_hint(extra, _KEYS)}")
+    type_ = _type(entry, key, problems, needs_types)
+    as_json = str(entry.get("type")).strip().lower() == "json"
+
+    def option(option: str, read: Callable[[Any], _T], default: _T) -> _T:
+        try:
+            return read(entry[option]) if option in entry else default
+        except ValueError as error:
+            problems.append(f"{key}.{option}: {error}")
+            return default
+
+    if "lowercase_keys" in entry and not as_json:
+        problems.append(f"{key}.lowercase_keys: only goes with type json. Names match in any case.")
+    return Field(
+        name,
+        type_,
+        option("required", values.flag, False),
+        sources=option("from", _sources, ()),
+        format=option("format", lambda value: _format(value, type_), None),
+        as_json=as_json,
+        lowercase_keys=option("lowercase_keys", values.flag, False),
+    )
 
 
-def _type(entry: dict[str, Any], key: str, problems: list[str]) -> Type:
+def _sources(value: Any) -> tuple[str, ...]:
+    names = values.listed(value)
+    if not isinstance(names, list):
+        raise ValueError("must be a name, a dotted path or a list of them.")
+    return tuple(map(values.name, names))
+
+
+def _format(value: Any, type_: Type) -> str | None:
+    if type_ not in _TIMES:
+        raise ValueError("only goes with a date or a timestamp. Remove it, or change the type.")
+    if values.name(value) not in EPOCH_MICROS:
+        compiled(value)
+    return values.text(value)
+
+
+def _type(entry: dict[str, Any], key: str, problems: list[str], needs_types: bool) -> Type:
     name = entry.get("type")
+    if name is None and not needs_types:
+        name = "struct" if "properties" in entry else None
+        if name is None:
+            return types.NULL
     if not isinstance(name, str):
         problems.append(f"{key}.type: is missing. Add one, such as type: string.")
         return types.STRING
@@ -77,7 +123,7 @@ def _type(entry: dict[str, Any], key: str, problems: list[str]) -> Type:
     child = f"{key}.{child_key}"
     match child_key:
         case "properties":
-            return parse_fields(entry.get("properties"), child, problems)
+            return parse_fields(entry.get("properties"), child, problems, needs_types)
         case "items":
             return Array(_field("element", entry.get("items", "string"), child, problems))
         case "values":
@@ -99,8 +145,6 @@ def _scalar(name: str) -> Scalar:
             return Scalar("decimal", precision, scale)
     if name.startswith("decimal"):
         raise ValueError("write decimal(p,s), with p from 1 to 38 and s at most p: decimal(12,2).")
-    if name == "json":
-        raise ValueError("json is not supported by this version. A string field keeps JSON text.")
     known = (*_SCALARS, "decimal(p,s)", *_CHILD_KEYS)
     raise ValueError(f"{name!r} is not a type. {_hint(name, known)}")
 

@@ -1,5 +1,6 @@
 """A config file as settings, or one error that lists all its mistakes."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ _NO_SCHEMA = (
     "config with the fields that it finds."
 )
 _EXAMPLES = {
-    "source.file.format": "csv or json",
+    "source.file.format": "csv, json, parquet, orc or avro",
     "source.queue.backfill.path": '"s3://bucket/prefix/"',
     "destination.table": "the name of the table to load",
 }
@@ -55,11 +56,16 @@ def load_settings(
     if needs_source:
         problems += missing_source(source)
     problems += role_problems(raw)
-    is_csv = str(_section(source, "file").get("format")).lower() == "csv"
+    format_ = str(_section(source, "file").get("format")).lower()
     infers = str({**spark, **(submitted_conf or {})}.get(_INFERENCE_SWITCH)).lower() == "true"
-    infers &= is_csv and "queue" not in source
+    carries_schema = format_ in ("parquet", "orc", "avro")
+    infers = "queue" not in source and (carries_schema or (infers and format_ == "csv"))
     schema_problems: list[str] = []
     source["schema"] = schema = _schema(source.get("schema"), infers, schema_problems)
+    if "fields" in source:
+        source["fields"] = _overlay(source["fields"], schema, schema_problems)
+    if isinstance(schema, Struct) and not schema_problems:
+        problems += _pattern_problems(_section(source, "file").get("path_pattern"), schema)
     problems += schema_problems
     partitions = _section(raw, "destination").get("partitions", [])
     known = schema if isinstance(schema, Struct) and not schema_problems else None
@@ -113,6 +119,25 @@ def _schema(raw: Any, infer_by_default: bool, problems: list[str]) -> SchemaSett
             f"source.schema: {raw!r} is not a schema. Use infer, table or a field list."
         )
     return "table" if raw.lower() == "table" else "infer"
+
+
+def _overlay(raw: Any, schema: SchemaSetting, problems: list[str]) -> Struct:
+    if isinstance(schema, Struct):
+        problems.append(
+            "source.fields: only goes with source.schema = table or infer. Move its fields into "
+            "source.schema."
+        )
+    return parse_fields(raw, "source.fields", problems, needs_types=False)
+
+
+def _pattern_problems(raw: Any, schema: Struct) -> Iterator[str]:
+    with suppress(ValueError):  # The key's own validation reports these.
+        for group in re.compile(values.regular_expression(raw)).groupindex:
+            if not (schema.find(group) or schema.reads(group)):
+                yield (
+                    f"source.file.path_pattern: the group {group!r} is no field. Add it to "
+                    "source.schema, or take away its name."
+                )
 
 
 def _partition_problems(raw: Any, schema: Struct | None) -> Iterator[str]:

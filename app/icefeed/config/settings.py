@@ -28,6 +28,7 @@ Flag = Annotated[bool, PlainValidator(values.flag)]
 Seconds = Annotated[float, PlainValidator(values.seconds)]
 Zone = Annotated[tzinfo, PlainValidator(lambda value: parse_zone(values.text(value)))]
 PartitionText = Annotated[Partition, PlainValidator(lambda v: parse_partition(values.name(v)))]
+Pattern = Annotated[str, PlainValidator(values.regular_expression)]
 Header = Annotated[bool | None, PlainValidator(values.flag_or_auto)]
 Region = Annotated[str, PlainValidator(values.region)]
 Endpoint = Annotated[str, PlainValidator(values.endpoint)]
@@ -46,19 +47,31 @@ class Section(BaseModel):
 
 
 class Csv(Section):
-    later_keys = (
-        *("quote", "escape", "encoding", "skip_rows", "comment"),
-        *("decimal", "null_values", "ragged", "trailer"),
-    )
-
     delimiter: Annotated[str | None, PlainValidator(values.delimiter)] = None
     columns_by: Annotated[str, PlainValidator(one_of("name", "position"))] = "name"
+    quote: Annotated[str | None, PlainValidator(values.character_or_none)] = None
+    escape: Annotated[str | None, PlainValidator(values.character_or_none)] = None
+    encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
+    skip_rows: Annotated[int | None, PlainValidator(values.whole_number)] = None
+    comment: Name | None = None
+    decimal: Annotated[str | None, PlainValidator(one_of(".", ","))] = None
+    null_values: Annotated[tuple[Text, ...] | None, BeforeValidator(values.listed)] = None
+    ragged: Annotated[str, PlainValidator(one_of("reject", "allow"))] = "reject"
+    trailer: Pattern | None = None
+
+    @model_validator(mode="after")
+    def _has_distinct_marks(self) -> "Csv":
+        if self.delimiter and self.delimiter in (self.quote, self.escape):
+            raise ValueError("the delimiter cannot also be the quote or the escape. Change one.")
+        return self
+
+
+class Json(Section):
+    records_path: Name | None = None
 
 
 class File(Section):
-    later_keys = ("path_pattern", "json")
-
-    format: Annotated[str, PlainValidator(one_of("csv", "json", later=("parquet", "orc", "avro")))]
+    format: Annotated[str, PlainValidator(one_of("csv", "json", "parquet", "orc", "avro"))]
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
     """With a queue it limits nothing, and is kept only if it names a place on S3."""
     exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = (
@@ -77,7 +90,9 @@ class File(Section):
     on_overwrite: Annotated[str, PlainValidator(one_of("skip", "append", later=("replace",)))] = (
         "skip"
     )
+    path_pattern: Pattern | None = None
     csv: Csv = Csv()
+    json_options: Json = Field(default=Json(), alias="json")
 
 
 class Backfill(Section):
@@ -105,8 +120,6 @@ class Queue(Section):
 
 
 class Source(Section):
-    later_keys = ("fields", "max_bad_ratio")
-
     file: File
     queue: Queue | None = None
     # `load` has parsed it already, to report every mistake in a field list at once.
@@ -114,12 +127,16 @@ class Source(Section):
         alias="schema"
     )
     timezone: Zone | None = None
-    new_fields: Annotated[
-        str, PlainValidator(one_of("ignore", later=("rescue", "add", "reject")))
-    ] = "ignore"
-    bad_rows: Annotated[
-        str, PlainValidator(one_of("reject", later=("rescue", "skip_file", "fail")))
-    ] = "reject"
+    overlay: Annotated[Struct | None, PlainValidator(lambda parsed: parsed)] = Field(
+        default=None, alias="fields"
+    )
+    new_fields: Annotated[str, PlainValidator(one_of("ignore", "rescue", "add", "reject"))] = (
+        "ignore"
+    )
+    bad_rows: Annotated[str, PlainValidator(one_of("reject", "rescue", "skip_file", "fail"))] = (
+        "reject"
+    )
+    max_bad_ratio: Annotated[float, PlainValidator(values.ratio)] = 1
 
 
 def _table_name(value: Any) -> str:

@@ -189,9 +189,50 @@ def size(value: Any) -> int:
 
 
 def delimiter(value: Any) -> str:
+    value = "\t" if text(value).lower() in ("tab", "\\t") else value
     if len(text(value)) != 1 or not value.isascii() or value in '"\r\n\0':
         raise ValueError('must be one ASCII character in quotes, such as ";" or "\\t".')
     return text(value)
+
+
+def character_or_none(value: Any) -> str:
+    if text(value).lower() in ("", "none"):
+        return ""
+    if len(value) != 1 or not value.isascii() or value.isalnum() or value in " \r\n\0":
+        raise ValueError('must be one ASCII symbol in quotes, such as "\'", or none.')
+    return text(value)
+
+
+def encoding(value: Any) -> str:
+    try:
+        b"\0\0\0\0".decode(name(value))
+    except LookupError as error:
+        raise ValueError(f"{value!r} is not an encoding. Use utf-8, cp1252 or the like.") from error
+    return text(value)
+
+
+def whole_number(value: Any) -> int:
+    if not text(value).isdecimal():
+        raise ValueError(f"{value!r} is not a whole number of 0 or more.")
+    return int(value)
+
+
+def ratio(value: Any) -> float:
+    if number(value) > 1:
+        raise ValueError(f"{value!r} is not a share from 0 to 1. For 5%, write 0.05.")
+    return number(value)
+
+
+def regular_expression(value: Any) -> str:
+    """Java's spelling of a named group is taken too."""
+    pattern = re.sub(r"(?<!\\)\(\?<(?=\w)", "(?P<", text(value))
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(
+            f"is not a regular expression: {error}. Put it in triple quotes."
+        ) from error
+    return pattern
 
 
 def listed(value: Any) -> Any:

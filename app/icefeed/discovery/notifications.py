@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 from urllib.parse import unquote_plus
 
-from icefeed.schema.values import EPOCH
+from icefeed.schema.text import EPOCH
 
 Kind = Literal["created", "removed", "other"]
 

@@ -8,48 +8,23 @@ and a line that breaks the rule is set aside alone.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
+from itertools import islice
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.formats.csv_dialect import LINE_END, Dialect
 from icefeed.formats.plan import Record, Reject
-from icefeed.schema.records import Misfit
+from icefeed.schema.text import Misfit, shown
 
-_QUOTED = rb'"[^"]*(?:""[^"]*)*"'
-_LINE_END = rb"(?:\r\n|\n|\r)"
-_LINE = re.compile(rb"([^\r\n]*)" + _LINE_END)
+_LINE = re.compile(rb"([^\r\n]*)" + LINE_END)
 _BAD_QUOTE = Misfit(
-    None, 'a quote is not closed, or text follows it; inside quotes, write a quote twice ("")'
+    None,
+    "a quote is not closed, or text follows it; inside quotes, write a quote twice, or set "
+    "source.file.csv.escape or quote",
 )
-
-
-class Dialect:
-    def __init__(self, delimiter: str) -> None:
-        self.delimiter = delimiter
-        mark = rb"\x%02x" % ord(delimiter)
-        cell = rb'(?:%s|[^"%s\r\n][^%s\r\n]*|)' % (_QUOTED, mark, mark)
-        self.record = re.compile(rb"(%s(?:%s%s)*)%s" % (cell, mark, cell, _LINE_END))
-        self.unfinished = re.compile(rb'(?:%s%s)*"[^"]*(?:""[^"]*)*\Z' % (cell, mark))
-        self._cell = re.compile(rb"(%s)%s" % (cell, mark))
-        self._whole_block = (rb"^(?:%s[%s\r\n])*$" % (cell, mark)).decode()
-
-    def is_well_quoted(self, text: bytes) -> bool:
-        if b'"' not in text:
-            return True
-        return bool(pc.match_substring_regex(pa.array([text]), self._whole_block)[0].as_py())
-
-    def cells(self, record: bytes) -> list[bytes]:
-        if b'"' not in record:
-            return record.split(self.delimiter.encode())
-        cells = self._cell.findall(record + self.delimiter.encode())
-        return [c[1:-1].replace(b'""', b'"') if c.startswith(b'"') else c for c in cells]
-
-
-@lru_cache
-def dialect_for(delimiter: str) -> Dialect:
-    return Dialect(delimiter)
+# A bare LF would join a CR before it.
+_BLANK_LINE = b"\r\n"
 
 
 @dataclass
@@ -64,6 +39,9 @@ class Block:
     @cached_property
     def records(self) -> list[Record]:
         return [record for record, _ in self._scan()]
+
+    def first_records(self, count: int) -> list[Record]:
+        return [record for record, _ in islice(self._scan(), count)]
 
     def pop_first(self) -> Record | None:
         for record, end in self._scan():
@@ -85,8 +63,7 @@ def line_count(text: bytes) -> int:
     return feeds + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else feeds
 
 
-def record_blocks(blocks: Iterator[bytes], dialect: Dialect) -> Iterator[Block]:
-    line = 1
+def record_blocks(blocks: Iterator[bytes], dialect: Dialect, line: int) -> Iterator[Block]:
     rest = b""
     data = next(blocks, b"")
     while data:
@@ -107,13 +84,19 @@ def record_blocks(blocks: Iterator[bytes], dialect: Dialect) -> Iterator[Block]:
 
 def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -> tuple[Block, int]:
     """The block, and how many bytes it took: a quote that is still open waits for more."""
-    if dialect.is_well_quoted(text):
+    comment = dialect.comment.encode()
+    if not (comment and comment in text) and dialect.is_well_quoted(text):
         return Block(text, first_line, dialect, []), len(text)
     kept, refused = [], []
     position, line = 0, first_line
     while position < len(text):
-        match = dialect.record.match(text, position)
-        if match:
+        if (
+            comment
+            and text.startswith(comment, position)
+            and (match := _LINE.match(text, position))
+        ):
+            kept.append(_BLANK_LINE)
+        elif match := dialect.record.match(text, position):
             kept.append(match[0])
         else:
             may_close = more and len(text) - position <= streams.LONGEST_RECORD_BYTES
@@ -121,8 +104,26 @@ def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -
                 break
             match = _LINE.match(text, position)
             assert match, "the text ends with a line end"
-            kept.append(b"\r\n")  # A bare LF would join a CR before it.
+            kept.append(_BLANK_LINE)
             refused.append(Reject(Record(line, match[1]), _BAD_QUOTE))
         position = match.end()
         line += line_count(match[0])
     return Block(b"".join(kept), first_line, dialect, refused), position
+
+
+def without_trailer(blocks: Iterator[bytes], pattern: str) -> Iterator[bytes]:
+    last = b""
+    for block in blocks:
+        text = last + block
+        filled = len(text.rstrip(b" \t\r\n\x1a"))
+        cut = max(text.rfind(b"\n", 0, filled), text.rfind(b"\r", 0, filled)) + 1
+        last = text[cut:]
+        streams.check_record_size(last)
+        if cut:
+            yield text[:cut]
+    line = last.rstrip(b" \t\r\n\x1a").decode(errors="replace")
+    if not re.match(pattern, line):
+        raise BrokenFile(
+            f"its last line ({shown(line)}) does not match source.file.csv.trailer, so it is "
+            "incomplete; upload the whole file"
+        )

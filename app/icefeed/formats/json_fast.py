@@ -4,6 +4,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from icefeed.formats.json_split import brackets
+from icefeed.formats.plan import MOST_COLUMNS
+from icefeed.schema.json_text import DEEPEST
+from icefeed.schema.times import EPOCH_MICROS
 from icefeed.schema.types import (
     BIGINT,
     BOOLEAN,
@@ -11,16 +15,18 @@ from icefeed.schema.types import (
     FLOAT,
     INT,
     Array,
+    Field,
     Map,
     Scalar,
     Struct,
-    Type,
+    only_fed,
     scalar_to_arrow,
+    walk,
 )
 
 # Arrow gives each undeclared key a column as long as its input, so keys that are really data
 # (ids, say) take memory by the square of the line count.
-_MOST_LINES_WITH_UNKNOWN_FIELDS = 4096
+_FIRST_LINES_WITH_UNKNOWN_FIELDS, _MOST_LINES, _MOST_CELLS = 512, 4096, 2_000_000
 # From here up an integer may have been rounded, and only its text can tell.
 _EXACT_BELOW = {DOUBLE: 2.0**53, FLOAT: 2.0**24}
 
@@ -28,11 +34,14 @@ _EXACT_BELOW = {DOUBLE: 2.0**53, FLOAT: 2.0**24}
 class FastParser:
     def __init__(self, schema: Struct) -> None:
         self._schema = schema
-        self._wire = pa.schema(_wire_type(schema) or [])
+        self._wire = pa.schema(_wire_type(Field("", schema)) or [])
         self._expects_unknown_fields = False
+        self._most_lines = _FIRST_LINES_WITH_UNKNOWN_FIELDS
+        # Arrow cannot tell null from absent, which decides between the sources of a field.
+        self.is_usable = not any(path[-1].sources for path in walk(only_fed(schema)))
 
     def parse(self, text: memoryview, lines: int) -> pa.RecordBatch | None:
-        if self._expects_unknown_fields and lines > _MOST_LINES_WITH_UNKNOWN_FIELDS:
+        if self._expects_unknown_fields and (lines > self._most_lines or _is_too_deep(text)):
             return None
         try:
             table = pyarrow.json.read_json(
@@ -51,9 +60,12 @@ class FastParser:
         if table.num_rows != lines:
             return None
         batch = table.combine_chunks().to_batches()[0]
-        if self._has_blank_row(batch) or not _is_exact(batch.to_struct_array(), self._schema):
-            return None
-        return batch
+        if self._expects_unknown_fields:
+            columns = _columns(pa.struct(batch.schema))
+            self.is_usable = columns <= MOST_COLUMNS
+            self._most_lines = min(_MOST_CELLS // columns, 8 * self._most_lines, _MOST_LINES)
+        is_exact = _is_exact(batch.to_struct_array(), Field("", self._schema))
+        return batch if self.is_usable and is_exact and not self._has_blank_row(batch) else None
 
     def _has_blank_row(self, batch: pa.RecordBatch) -> bool:
         """Arrow cannot tell a row of nulls from one that has none of the schema's fields."""
@@ -65,14 +77,25 @@ class FastParser:
         return blank is None or bool(blank.true_count)
 
 
-def _wire_type(type_: Type) -> pa.DataType | None:
+def _is_too_deep(text: memoryview) -> bool:
+    return bool(brackets(text)[2].max(initial=0) >= DEEPEST)
+
+
+def _columns(kind: pa.DataType) -> int:
+    return 1 + sum(_columns(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _wire_type(field: Field) -> pa.DataType | None:
     """What Arrow is asked to read. It has no maps, and takes every time for UTC."""
+    type_ = field.type
+    if field.as_json or field.format in EPOCH_MICROS:
+        return None if field.as_json else pa.int64()
     match type_:
         case Struct():
-            wires = ((field.name, _wire_type(field.type)) for field in type_.fed)
+            wires = ((child.name, _wire_type(child)) for child in type_.fed)
             return pa.struct([(name, wire) for name, wire in wires if wire is not None])
         case Array(item):
-            wire = _wire_type(item.type)
+            wire = _wire_type(item)
             return None if wire is None else pa.list_(wire)
         case Map():
             return None
@@ -81,17 +104,18 @@ def _wire_type(type_: Type) -> pa.DataType | None:
     return pa.float64() if type_ in _EXACT_BELOW else pa.string()
 
 
-def _is_exact(column: pa.Array, type_: Type) -> bool:
+def _is_exact(column: pa.Array, field: Field) -> bool:
+    type_ = field.type
     match type_:
         case Struct():
             for name, child in zip(column.type.names, column.flatten(), strict=True):
-                field = type_.find(name)
+                inner = type_.find(name)
                 # Another spelling, or a map, was read with a type that Arrow guessed.
-                if field and (field.name != name or not _is_exact(child, field.type)):
+                if inner and (inner.name != name or not _is_exact(child, inner)):
                     return False
             return True
         case Array(item):
-            return _wire_type(item.type) is not None and _is_exact(column.values, item.type)
+            return _wire_type(item) is not None and _is_exact(column.values, item)
         case Map():
             return False
         case Scalar("decimal", precision, scale):
@@ -99,4 +123,4 @@ def _is_exact(column: pa.Array, type_: Type) -> bool:
             return largest is None or bool(largest < 10 ** (precision - scale))
     if type_ in _EXACT_BELOW:
         return bool(pc.less(pc.abs(column), _EXACT_BELOW[type_]).false_count == 0)
-    return True
+    return not field.as_json

@@ -1,6 +1,6 @@
-"""JSON Lines. Arrow's parser takes what it can read exactly; the rest goes a line at a time."""
+"""JSON. Arrow's parser takes what it can read exactly; the rest goes a record at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -8,26 +8,42 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icefeed.errors import BrokenFile
+from icefeed.formats import streams
 from icefeed.formats.json_fast import FastParser
-from icefeed.formats.plan import Chunk, Findings, Record, Reject
-from icefeed.schema.records import Misfit, parse_json, shaped, text_type
+from icefeed.formats.json_split import (
+    HEAD_BYTES,
+    NOT_AN_OBJECT,
+    Splitter,
+    is_document,
+    records_of_line,
+)
+from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
+from icefeed.schema.json_text import parse_json
+from icefeed.schema.text import Misfit
 from icefeed.schema.types import Struct
 
 # A refused run of lines is cut in this many parts, until few enough are left to read carefully.
 _FAN_OUT = 8
 _CAREFUL_LINES = 16
+_PART_OF_ANOTHER = Misfit(None, "it continues the line before, which is not valid JSON")
 
 _Run = tuple[int, int, pa.RecordBatch | None]
 
 
 class _Lines:
-    def __init__(self, block: bytes, first_line: int) -> None:
+    def __init__(self, block: bytes, first_line: int, originals: Sequence[Record] = ()) -> None:
+        self.originals = originals
+        """If the lines were made from records that had another layout."""
         self._block = block
         self._first_line = first_line
         self._bytes = np.frombuffer(block, np.uint8)
         self._ends = np.flatnonzero(self._bytes == ord("\n"))
         self._starts = np.concatenate(([0], self._ends + 1))
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "_Lines":
+        # A tab is space between values, and as invalid inside a string as the line feed was.
+        return cls(b"".join([r.text.replace(b"\n", b"\t") + b"\n" for r in records]), 0, records)
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -46,87 +62,131 @@ class _Lines:
         return memoryview(self._block)[self._starts[start] : self._starts[stop]]
 
     def record(self, index: int) -> Record:
+        if self.originals:
+            return self.originals[index]
         text = self._block[self._starts[index] : self._ends[index]]
         return Record(self._first_line + index, text.removesuffix(b"\r"))
 
+    def is_continuation(self, index: int) -> bool:
+        """Such a line may be a whole object, but it is another record's member and no row."""
+        if self.originals or index == 0 or self._block[self._starts[index]] not in b" \t":
+            return False
+        before = self.record(index - 1).text.rstrip()
+        return before.endswith((b"{", b"[", b",", b":"))
+
 
 class JsonReader:
-    def __init__(self, schema: Struct) -> None:
-        self._schema = schema
-        self._text_schema = pa.schema(text_type(schema))
-        self._fast = FastParser(schema)
+    def __init__(self, schema: Struct | None, records_path: Sequence[str]) -> None:
+        """Without a schema, all goes a record at a time."""
+        self._fast = FastParser(schema) if schema else None
+        self._path = records_path
 
-    def chunks(self, blocks: Iterator[bytes], first_line: int, found: Findings) -> Iterator[Chunk]:
+    def chunks(self, blocks: Iterator[bytes], found: Findings) -> Iterator[Chunk]:
+        head, blocks = streams.with_head(blocks, HEAD_BYTES)
+        if b"\n" not in head and b"\r" in head:  # No string can hold a bare CR.
+            head, blocks = head.replace(b"\r", b"\n"), (b.replace(b"\r", b"\n") for b in blocks)
+        if not is_document(head, bool(self._path)):
+            yield from self.line_chunks(streams.whole_lines(blocks), 1, found)
+            return
+        splitter = Splitter(self._path)
+        for block in blocks:
+            yield from self._of_records(splitter.feed(block))
+        yield from self._of_records(splitter.end())
+
+    def line_chunks(
+        self, blocks: Iterator[bytes], first_line: int, found: Findings
+    ) -> Iterator[Chunk]:
         """`blocks` hold whole lines."""
         for block in blocks:
-            lines = _Lines(block, first_line + found.lines)
+            lines = _Lines(block, first_line)
+            first_line += len(lines)
             found.lines += len(lines)
-            for is_fast, group in groupby(self._runs(lines, 0, len(lines)), lambda r: bool(r[2])):
-                runs = list(group)
-                if is_fast:
-                    chunks = [_fast_chunk(lines, start, batch) for start, _, batch in runs]
-                else:
-                    chunks = [self._careful_chunk(lines, runs[0][0], runs[-1][1], found)]
-                for chunk in chunks:
-                    found.present_fields.update(_with_values(chunk.batch))
-                    yield chunk
+            if self._path:
+                yield from self._of_records(self._unwrapped(map(lines.record, range(len(lines)))))
+            else:
+                yield from self._of_lines(lines)
+
+    def _unwrapped(self, lines: Iterable[Record]) -> Iterator[Record | Reject]:
+        for line in lines:
+            found = records_of_line(line, self._path)
+            yield from [Reject(line, Misfit(None, "not valid JSON"))] if found is None else found
+
+    def _of_records(self, found: Iterable[Record | Reject]) -> Iterator[Chunk]:
+        records, refused = [], []
+        for one in found:
+            if isinstance(one, Record):
+                records.append(one)
+            else:
+                refused.append(one)
+        if records:
+            yield from self._of_lines(_Lines.of(records))
+        if refused:
+            yield Chunk.of_refused(refused)
+
+    def _of_lines(self, lines: _Lines) -> Iterator[Chunk]:
+        for is_fast, group in groupby(self._runs(lines, 0, len(lines)), lambda r: bool(r[2])):
+            runs = list(group)
+            if is_fast:
+                yield from (_fast_chunk(lines, start, batch) for start, _, batch in runs)
+            else:
+                yield _careful_chunk(lines, runs[0][0], runs[-1][1])
+
+    def _parsed(self, lines: _Lines, start: int, stop: int) -> pa.RecordBatch | None:
+        if self._fast and self._fast.is_usable and lines.all_braced(start, stop):
+            return self._fast.parse(lines.view(start, stop), stop - start)
+        return None
 
     def _runs(self, lines: _Lines, start: int, stop: int) -> Iterator[_Run]:
-        batch = None
-        if lines.all_braced(start, stop):
-            batch = self._fast.parse(lines.view(start, stop), stop - start)
-        if batch is not None or stop - start <= _CAREFUL_LINES:
+        batch = self._parsed(lines, start, stop)
+        # If three single lines are refused too, so are most, and cutting would only cost time.
+        probes = (self._parsed(lines, n, n + 1) for n in (start, (start + stop) // 2, stop - 1))
+        if batch is not None or stop - start <= _CAREFUL_LINES or not any(probes):
             yield start, stop, batch
             return
         step = max(-(-(stop - start) // _FAN_OUT), _CAREFUL_LINES)
         for part in range(start, stop, step):
             yield from self._runs(lines, part, min(part + step, stop))
 
-    def _careful_chunk(self, lines: _Lines, start: int, stop: int, found: Findings) -> Chunk:
-        rows, records, refused = [], [], []
-        for record in map(lines.record, range(start, stop)):
-            if not record.text.strip():
-                continue
-            try:
-                row = shaped(parse_record(record.text), self._schema, "", found.unknown_fields)
-                if not row:
-                    raise Misfit(None, "the record has none of the schema's fields")
-            except Misfit as misfit:
-                refused.append(Reject(record, misfit))
-            else:
-                rows.append(row)
-                records.append(record)
-        batch = pa.RecordBatch.from_pylist(rows, self._text_schema)
-        return Chunk(batch, lambda positions: [records[p] for p in positions], refused)
 
-
-def parse_record(line: bytes) -> dict[str, Any]:
+def parse_record(text: bytes) -> dict[str, Any]:
     try:
-        value = parse_json(line.decode())
+        value = parse_json(text.decode())
     except UnicodeDecodeError as error:
         raise Misfit(None, f"not UTF-8 text (byte {error.start + 1})") from error
     if not isinstance(value, dict):
-        raise Misfit(None, "the line is not a JSON object")
+        raise Misfit(None, NOT_AN_OBJECT.reason)
+    if len(value) > MOST_COLUMNS:
+        raise Misfit(None, f"it has over {MOST_COLUMNS:,} keys; put them in a map")
     return value
 
 
-def only_json_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Read by lines, a document would give up its inner objects as rows. Refuse it whole."""
-    for index, block in enumerate(blocks):
-        if index == 0:
-            opening = block[:4096].lstrip().partition(b"\n")[0].rstrip()
-            if opening in (b"{", b"[") or opening.replace(b" ", b"").startswith(b"[{"):
-                raise BrokenFile(
-                    "it is a JSON array or is pretty-printed; write it as one object a line"
-                )
-        yield block
-
-
 def _fast_chunk(lines: _Lines, start: int, batch: pa.RecordBatch) -> Chunk:
-    return Chunk(batch, lambda positions: [lines.record(start + p) for p in positions])
+    def record(position: int) -> Record:
+        return lines.record(start + position)
+
+    return Chunk(batch.num_rows, batch, record, lambda p: parse_record(record(p).text))
 
 
-def _with_values(batch: pa.RecordBatch) -> Iterator[str]:
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        if column.null_count < len(column):
-            yield name
+def _careful_chunk(lines: _Lines, start: int, stop: int) -> Chunk:
+    rows, records, refused = [], [], []
+
+    def take(record: Record, may_split: bool) -> None:
+        try:
+            rows.append(parse_record(record.text))
+            records.append(record)
+        except Misfit as misfit:
+            several = records_of_line(record, ()) if may_split else None
+            if several is None or several == [record]:
+                refused.append(Reject(record, misfit))
+            for one in several if several and several != [record] else ():
+                take(one if isinstance(one, Record) else one.record, may_split=False)
+
+    for index in range(start, stop):
+        record = lines.record(index)
+        if not record.text.strip():
+            continue
+        if lines.is_continuation(index):
+            refused.append(Reject(record, _PART_OF_ANOTHER))
+        else:
+            take(record, may_split=not lines.originals)
+    return Chunk.of_rows(rows, records.__getitem__, refused)

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from urllib.parse import unquote
 
-import pyarrow as pa
-
+from icefeed.errors import BrokenFile
 from icefeed.formats import streams
-from icefeed.formats.csv import csv_chunks
-from icefeed.formats.json_lines import JsonReader, only_json_lines
+from icefeed.formats.chunks import Parser
+from icefeed.formats.compression import members
+from icefeed.formats.fitting import Fitter, Part
+from icefeed.formats.path_fields import path_values
 from icefeed.formats.plan import Chunk, Findings, ReadPlan, Reject
-from icefeed.schema.conform import conform
-from icefeed.storage.files import SourceFile, storable
+from icefeed.schema.growth import wanted_by_types
+from icefeed.schema.infer import merged_struct, observed_struct
+from icefeed.schema.names import matched
+from icefeed.schema.text import Cell, Misfit, shown
+from icefeed.schema.types import Struct
+from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
-
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -36,53 +38,81 @@ class Piece:
         return (self.file.size if self.end is None else self.end) - self.start
 
 
-@dataclass(frozen=True)
-class Part:
-    rows: pa.RecordBatch
-    rejects: list[Reject]
-
-
-def folder_values(url: str, root: str) -> dict[str, str | None]:
-    """What the `key=value` folders below the root say, unescaped as Spark does."""
-    folders = storable(url.removeprefix(root)).split("/")[:-1]
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
-    return {unquote(k): None if v in ("", _HIVE_NULL) else unquote(v) for k, v in pairs}
-
-
 class Reader:
     def __init__(self, plan: ReadPlan) -> None:
         self._plan = plan
-        self._json = JsonReader(plan.schema)
+        self._schema = plan.read_schema
+        # A reject or a rescue needs the columns outside the schema too.
+        self._parser = Parser(plan.options, self._schema, plan.policy.new_fields != "ignore")
 
     def parts(self, piece: Piece, stream: Readable, found: Findings) -> Iterator[Part]:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
-        plan = self._plan
-        constants = {
-            field.name: value
-            for name, value in folder_values(piece.file.url, plan.root).items()
-            if (field := plan.schema.find(name))
-        }
-        found.present_fields.update(constants)
-        for chunk in self._chunks(piece, stream, set(constants), found):
-            result = conform(chunk.batch, plan.schema, plan.zone, constants)
-            found.unknown_fields.update(result.unknown_fields)
-            rejects = list(chunk.refused)
-            if result.misfits:
-                records = chunk.records(list(result.misfits))
-                rejects.extend(map(Reject, records, result.misfits.values()))
-            yield Part(result.rows, sorted(rejects, key=lambda reject: reject.record.line))
+        constants = self._constants(piece.file.url, found)
+        fitter = Fitter(self._plan, constants, found)
+        if piece.end is not None:
+            lines = streams.lines_of_range(stream, piece.start, piece.end)
+            chunks = self._parser.json.line_chunks(lines, piece.first_line, found)
+            yield from self._fitted(chunks, fitter, found, None)
+            return
+        for member in members(stream):
+            found.lines, found.header, found.own_schema = 0, None, None
+            try:
+                chunks = self._parser.chunks(member, constants, found)
+                yield from self._fitted(chunks, fitter, found, member.name)
+            except BrokenFile as error:
+                if member.name is None:
+                    raise
+                raise BrokenFile(f"in {shown(member.name)}, {error}") from error
 
-    def _chunks(
-        self, piece: Piece, stream: Readable, from_path: set[str], found: Findings
-    ) -> Iterator[Chunk]:
+    def _constants(self, url: str, found: Findings) -> dict[str, str | None]:
         plan = self._plan
-        if plan.options.format == "csv":
-            blocks = streams.text_blocks(stream)
-            return csv_chunks(blocks, plan.options, plan.schema, from_path, found)
-        if piece.end is None:
-            blocks = streams.whole_lines(streams.text_blocks(stream))
-        else:
-            blocks = streams.lines_of_range(stream, piece.start, piece.end)
-        if piece.start == 0:
-            blocks = only_json_lines(blocks)
-        return self._json.chunks(blocks, piece.first_line, found)
+        values = path_values(url, plan.root, plan.path_pattern)
+        if not values:
+            return {}
+        try:
+            constants, rest = matched(values, self._schema, "")
+        except Misfit as misfit:
+            raise BrokenFile(f"in its path, for {misfit.field}, {misfit.reason}") from misfit
+        for name in list(rest):  # A group may have the name of a field that has a `from`.
+            if field := self._schema.find(name):
+                constants.setdefault(field.name, rest.pop(name))
+        found.present_fields.update(constants)
+        if plan.policy.new_fields == "add" and rest:
+            found.wanted = observed_struct([{k: v and Cell(v) for k, v in rest.items()}])
+        return constants
+
+    def _fitted(
+        self, chunks: Iterator[Chunk], fitter: Fitter, found: Findings, member: str | None
+    ) -> Iterator[Part]:
+        for index, chunk in enumerate(chunks):
+            if index == 0 and found.own_schema:
+                self._compare(found.own_schema, found)
+            part = fitter.fitted(chunk)
+            for field, column in zip(self._schema.fields, part.rows.columns, strict=True):
+                if field.fed and column.null_count < len(column):
+                    found.present_fields.add(field.name)
+            part.rows = part.rows.select(range(len(self._plan.schema.fields)))
+            part.rejects.sort(key=lambda reject: reject.record.line)
+            part.rejects = [_within(member, reject) for reject in part.rejects]
+            part.header = found.header
+            yield part
+
+    def _compare(self, own: Struct, found: Findings) -> None:
+        schema = self._schema
+        present = {schema.field_for(f.name).name for f in own.fields if schema.reads(f.name)}
+        found.present_fields.update(present)
+        if self._plan.policy.new_fields == "add":
+            wanted = wanted_by_types(own, schema)
+            assert isinstance(wanted, Struct)
+            found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
+        elif not present:
+            names = shown(", ".join(field.name for field in own.fields))
+            raise BrokenFile(f"none of its columns ({names}) is in the schema; correct the names")
+
+
+def _within(member: str | None, reject: Reject) -> Reject:
+    if member is None:
+        return reject
+    return Reject(
+        reject.record, Misfit(reject.misfit.field, f"{reject.misfit.reason} (in {shown(member)})")
+    )

@@ -1,20 +1,20 @@
 """The first records of some files, for inference."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import dataclass, field
 from typing import Any
 
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats import streams
-from icefeed.formats.csv import csv_blocks
-from icefeed.formats.csv_header import decoded
-from icefeed.formats.json_lines import only_json_lines, parse_record
-from icefeed.formats.plan import FormatOptions
-from icefeed.formats.reader import folder_values
-from icefeed.logs import log
-from icefeed.schema.infer import Cell, infer_schema, infer_type
-from icefeed.schema.records import Misfit
-from icefeed.schema.types import STRING, Struct
+from icefeed.formats.chunks import Parser
+from icefeed.formats.compression import members
+from icefeed.formats.encodings import typed_format_of, utf_8_blocks
+from icefeed.formats.path_fields import path_values
+from icefeed.formats.plan import Chunk, Findings, ReadPlan
+from icefeed.schema.infer import merged_struct, observed_struct
+from icefeed.schema.text import Cell
+from icefeed.schema.types import Struct
 from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import store_for
@@ -23,69 +23,80 @@ SAMPLED_FILES = 50
 SAMPLED_RECORDS = 100_000
 
 
-def sample_schema(
-    files: Sequence[SourceFile], access: AwsAccess, options: FormatOptions, root: str
-) -> Struct | None:
-    """From files spread evenly over the list; None when they hold no record."""
+@dataclass
+class Sample:
+    files: list[SourceFile] = field(default_factory=list)
+    records: list[dict[str, Any]] = field(default_factory=list)
+    """Of text files; typed ones give `own_schema` instead."""
+    own_schema: Struct = field(default_factory=lambda: Struct(()))
+    from_paths: Struct = field(default_factory=lambda: Struct(()))
+    settings: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
+    """What was detected, in any of the files."""
+    failures: list[tuple[SourceFile, Exception]] = field(default_factory=list)
+
+    @property
+    def records_each(self) -> int:
+        return SAMPLED_RECORDS // max(len(self.files), 1)
+
+
+def take_sample(files: Sequence[SourceFile], access: AwsAccess, plan: ReadPlan) -> Sample:
+    """From files spread evenly over the list. The plan's schema plays no part."""
     candidates = [file for file in files if file.size]
     count = min(len(candidates), SAMPLED_FILES)
-    records: list[dict[str, Any]] = []
+    sample, paths = Sample(), []
     for index in range(count):
-        file = candidates[index * (len(candidates) - 1) // max(count - 1, 1)]
-        folders = {k: v and Cell(v) for k, v in folder_values(file.url, root).items()}
+        file, found = candidates[index * (len(candidates) - 1) // max(count - 1, 1)], Findings()
         try:
+            values = path_values(file.url, plan.root, plan.path_pattern)
             with store_for(file.url, access).open(file) as stream:
-                blocks = streams.text_blocks(stream)
-                rows = _csv(blocks, options) if options.format == "csv" else _json(blocks)
-                records += [row | folders for row in islice(rows, SAMPLED_RECORDS // count)]
+                parser = Parser(plan.options, None, keeps_unknown=True)
+                chunks = (c for member in members(stream) for c in parser.chunks(member, (), found))
+                records = _first_records(chunks, SAMPLED_RECORDS // count, found)
         except (BrokenFile, FileGone) as error:
-            log.warning("%s is left out of the sample: %s.", file.url, error)
-    schema = infer_schema(records)
-    return schema if schema.fields else None
+            sample.failures.append((file, error))
+            continue
+        if records or found.own_schema:
+            paths.append({name: value and Cell(value) for name, value in values.items()})
+        sample.files.append(file)
+        sample.records += records
+        sample.own_schema = merged_struct(sample.own_schema, found.own_schema or Struct(()))
+        for key, value in found.settings.items():
+            sample.settings[key].add(value)
+    sample.from_paths = observed_struct(paths)
+    return sample
 
 
 def sniff_format(files: Sequence[SourceFile], access: AwsAccess) -> str:
-    """By the first file that has text."""
+    """By the first file that has content."""
     for file in files[:SAMPLED_FILES]:
         try:
             with store_for(file.url, access).open(file) as stream:
-                head = next(streams.text_blocks(stream), b"").lstrip()
+                for member in members(stream):
+                    if typed := typed_format_of(member.source.head):
+                        return typed
+                    blocks = utf_8_blocks(member.source, None, Findings(), allows_code_pages=False)
+                    if head := streams.with_head(blocks, 4096)[0].lstrip():
+                        is_json = head[:1] == b"{" or head[:1] + head[1:].lstrip()[:1] in (
+                            b"[{",
+                            b"[]",
+                        )
+                        return "json" if is_json else "csv"
         except (BrokenFile, FileGone):
             continue  # Sampling says so.
-        if head:
-            return "json" if head.startswith((b"{", b"[")) else "csv"
     return "csv"
 
 
-def _json(blocks: Iterator[bytes]) -> Iterator[dict[str, Any]]:
-    for block in only_json_lines(streams.whole_lines(blocks)):
-        for line in block.split(b"\n"):
-            try:
-                yield parse_record(line)
-            except Misfit:
-                continue  # The load rejects it, with the reason.
-
-
-def _csv(blocks: Iterator[bytes], options: FormatOptions) -> Iterator[dict[str, Any]]:
-    rows = (
-        block.dialect.cells(record.text)
-        for block in csv_blocks(blocks, options, Struct(()))
-        for record in block.records
-    )
-    first = next(rows, None)
-    if first is None:
-        return
-    has_header = options.header
-    if has_header is None:
-        has_header = all(infer_type([cell]) == STRING for cell in _values(first))
-    if has_header:
-        names = decoded(first)
-        yield dict.fromkeys(names)
-    else:
-        names = [f"_c{position}" for position in range(len(first))]
-        yield dict(zip(names, _values(first), strict=True))
-    yield from (dict(zip(names, _values(r), strict=True)) for r in rows if len(r) == len(names))
-
-
-def _values(cells: list[bytes]) -> list[Cell | None]:
-    return [Cell(cell.decode(errors="replace")) if cell else None for cell in cells]
+def _first_records(chunks: Iterator[Chunk], most: int, found: Findings) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = []
+    for chunk in chunks:
+        if found.own_schema or len(records) >= most:
+            break
+        if chunk.batch is None:
+            records += map(chunk.values, range(min(chunk.length, most - len(records))))
+            continue
+        rows = chunk.batch.slice(0, most - len(records)).to_pylist()
+        records.append(dict.fromkeys(chunk.batch.schema.names))  # A header alone names them.
+        records += (
+            {name: Cell(text) if text else None for name, text in row.items()} for row in rows
+        )
+    return records

@@ -1,52 +1,56 @@
-"""A file's bytes as blocks of text: decompressed, and without a byte order mark."""
+"""A stream of bytes as blocks, and blocks cut in other places."""
 
 import codecs
-import gzip
-import zlib
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
 
 from icefeed.errors import BrokenFile
 from icefeed.storage.store import Readable
 
 BLOCK_BYTES = 4 * 1024**2
 LONGEST_RECORD_BYTES = 64 * 1024**2
-MAGIC_BYTES = 10
 
-_GZIP = b"\x1f\x8b"
-_UNREADABLE = {
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ\x00": "compressed with xz",
-    **{b"BZh%d1AY&SY" % level: "compressed with bzip2" for level in range(1, 10)},
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"PAR1\x15": "Parquet",
-    b"Obj\x01": "Avro",
-    codecs.BOM_UTF16_LE: "UTF-16 text",
-    codecs.BOM_UTF16_BE: "UTF-16 text",
-}
+_MAGIC_BYTES = 16
+_SPOOLED_IN_MEMORY_BYTES = 32 * 1024**2
 
 
-class _Rewound:
+class Peeked:
     """A stream whose first bytes were read to see what it is."""
 
     def __init__(self, stream: Readable) -> None:
-        self._stream = stream
-        self.head = read_fully(stream, MAGIC_BYTES)
+        self.stream = stream
+        self.head = self._unread = read_fully(stream, _MAGIC_BYTES)
 
     def read(self, size: int, /) -> bytes:
-        taken, self.head = self.head[:size], self.head[size:]
-        return taken + self._stream.read(size - len(taken)) if len(taken) < size else taken
+        taken, self._unread = self._unread[:size], self._unread[size:]
+        return taken + self.stream.read(size - len(taken)) if len(taken) < size else taken
 
 
 def read_fully(stream: Readable, size: int) -> bytes:
+    """In steps, because a size that a damaged file gives may be more than all memory."""
     parts = []
-    while size > 0 and (part := stream.read(size)):
+    while size > 0 and (part := stream.read(min(size, LONGEST_RECORD_BYTES))):
         parts.append(part)
         size -= len(part)
     return b"".join(parts)
 
 
-def is_plain_text(head: bytes) -> bool:
-    return not head.startswith((_GZIP, *_UNREADABLE))
+@contextmanager
+def seekable(source: Peeked, is_whole_file: bool) -> Iterator[Any]:
+    """For formats whose index is at the end. What cannot seek is copied to a temporary file."""
+    stream: Any = source.stream
+    if is_whole_file and hasattr(stream, "seek"):
+        stream.seek(0)
+        yield stream
+        return
+    with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY_BYTES) as copy:
+        for block in raw_blocks(source):
+            copy.write(block)
+        copy.seek(0)
+        yield copy
 
 
 def raw_blocks(stream: Readable) -> Iterator[bytes]:
@@ -54,30 +58,28 @@ def raw_blocks(stream: Readable) -> Iterator[bytes]:
         yield block
 
 
-def text_blocks(stream: Readable) -> Iterator[bytes]:
-    """Compression is recognised by content, since names lie: `events.gz.txt`."""
-    try:
-        source = _Rewound(stream)
-        if source.head.startswith(_GZIP):
-            source = _Rewound(gzip.GzipFile(fileobj=source, mode="rb"))  # type: ignore[call-overload]
-        for magic, kind in _UNREADABLE.items():
-            if source.head.startswith(magic):
-                raise BrokenFile(f"it is {kind}; upload it as UTF-8 text, plain or gzipped")
-        if b"\0" in source.head:
-            raise BrokenFile("it is binary or UTF-16; upload it as UTF-8 text, plain or gzipped")
-        source.head = source.head.removeprefix(codecs.BOM_UTF8)
-        yield from raw_blocks(source)
-    except EOFError as error:
-        raise BrokenFile("the gzip data is cut off; upload the whole file again") from error
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise BrokenFile(f"the gzip data is damaged ({error}); upload the file again") from error
+def with_head(blocks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """The first `size` bytes, and all the blocks again."""
+    taken, length = [], 0
+    for block in blocks:
+        taken.append(block)
+        if (length := length + len(block)) >= size:
+            break
+    return b"".join(taken)[:size], chain(taken, blocks)
+
+
+def after(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
+    for block in blocks:
+        if size < len(block):
+            yield block[size:]
+        size = max(size - len(block), 0)
 
 
 def check_record_size(unfinished: bytes) -> None:
     if len(unfinished) > LONGEST_RECORD_BYTES:
         raise BrokenFile(
-            f"a line is longer than {LONGEST_RECORD_BYTES // 1024**2} MB; check "
-            "source.file.format, or write one record a line"
+            f"a record is longer than {LONGEST_RECORD_BYTES // 1024**2} MB; check "
+            "source.file.format, or set source.file.json.records_path to the array of rows"
         )
 
 

@@ -27,9 +27,10 @@ class Loader:
         stager: Stager,
         denials: Denials,
         first_state: Mapping[str, Any],
+        reporter: Reporter,
         patience: Patience,
     ) -> None:
-        self.reporter = Reporter()
+        self.reporter = reporter
         self._ledger = ledger
         self._stager = stager
         self._denials = denials

@@ -2,24 +2,20 @@
 
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
-from icefeed.logs import log, printable
-from icefeed.schema.binding import bind
+from icefeed.job.schemas import as_configured
+from icefeed.logs import log
+from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
 from icefeed.tables.iceberg import IcebergTable
 from icefeed.tables.schemas import partition_fields
 
 
-def schema_to_load(settings: Settings, table_name: str, table_schema: Struct) -> Struct:
-    """An inferred schema is fixed by creating the table, so from then on it is the table's."""
-    declared = settings.source.declared
-    if not isinstance(declared, Struct):
-        return table_schema
-    problems: list[str] = []
-    bound = bind(declared, table_schema, problems)
-    if problems:
-        lines = "".join(f"\n  {printable(problem)}" for problem in problems)
-        raise ConfigError(f"source.schema does not fit {table_name}:{lines}")
-    return bound
+def grow(table: IcebergTable, schema: Struct, why: str) -> bool:
+    """Whether there was anything to change."""
+    if made := list(changes(table.shape().schema, schema)):
+        table.grow_to(schema)
+        log.info("Changed %s for %s: %s.", table.name, why, ", ".join(made))
+    return bool(made)
 
 
 def no_table(table_name: str) -> ConfigError:
@@ -30,9 +26,9 @@ def no_table(table_name: str) -> ConfigError:
 
 
 def align(settings: Settings, table: IcebergTable) -> None:
-    """Refuse a schema that does not fit, set the properties, and point out other partitions."""
+    """Add the config's new fields, set its properties, and point out other partitions."""
+    grow(table, as_configured(settings, table.name, table.shape().schema), "the config")
     shape = table.shape()
-    schema_to_load(settings, table.name, shape.schema)
     present = table.properties()
     changed = {
         key: value

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from icefeed.config.settings import Settings
-from icefeed.job.destination import no_table, schema_to_load
+from icefeed.job.destination import no_table
+from icefeed.job.schemas import as_configured
 from icefeed.job.session import NoCatalogYet, open_session
 from icefeed.ledger.protocol import Protocol
 from icefeed.ledger.tables import Tables, find_tables
 from icefeed.retry import Patience
+from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
 from icefeed.tables.catalog import Catalog
 
@@ -16,7 +18,7 @@ from icefeed.tables.catalog import Catalog
 class Inspection:
     summary: str
     schema: Struct | None = None
-    """What a load would fill; None while there is no table."""
+    """As the next run would leave it; None while there is no table."""
 
 
 def inspect_destination(settings: Settings) -> Inspection:
@@ -32,8 +34,10 @@ def inspect_tables(settings: Settings, catalog: Catalog) -> Inspection:
     table = found.destination
     if table is None:
         return _absent(settings, catalog.full_name(settings.destination.table))
-    schema = schema_to_load(settings, table.name, table.shape().schema)
+    schema = as_configured(settings, table.name, table.shape().schema)
     summary = f"{table.name} fits the config"
+    if pending := list(changes(table.shape().schema, schema)):
+        summary += f"; the next run will {', '.join(pending)}"
     if found.ledger and found.rejects:
         tables = Tables(table, found.ledger, found.rejects)
         with tables.explaining(settings.job):

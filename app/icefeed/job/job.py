@@ -13,7 +13,7 @@ from icefeed.job.denials import Denials
 from icefeed.job.existing import Existing
 from icefeed.job.finder import Finder
 from icefeed.job.opening import Sampler, open_tables
-from icefeed.job.report import Totals
+from icefeed.job.report import Reporter, Totals
 from icefeed.job.session import Session
 from icefeed.job.source import Source
 from icefeed.job.stager import Stager
@@ -104,6 +104,7 @@ class Job:
             Stager(settings, self.session, source, tables),
             Denials(source.store, ledger, has_queue=settings.source.queue is not None),
             existing.first_state,
+            Reporter(settings.source.new_fields),
             patience,
         )
         log.info("Job %r loads %s into %s.", settings.job, name, tables.destination.name)

@@ -1,23 +1,27 @@
 """A load without a table: the same readers and conform step, run in this process."""
 
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError
+from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece
 from icefeed.job.report import Reporter
+from icefeed.job.schemas import as_configured, as_wanted_by, fields_to_load
 from icefeed.job.source import Source
 from icefeed.logs import counted, log
 from icefeed.schema.types import Struct, arrow_schema
 from icefeed.staging.reading import read_pieces
-from icefeed.staging.receipts import Outcome, combine, described
+from icefeed.staging.receipts import FileResult, Outcome, combine, described
 from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import store_for
 
 _MOST_REJECTS_SHOWN = 20
+_MOST_FILES_THAT_ADD = 1000
 _HELD_IN_MEMORY_BYTES = 64 * 1024**2
 
 
@@ -26,26 +30,26 @@ class Preview:
         self, settings: Settings, spark_conf: Mapping[str, str], paths: Sequence[str]
     ) -> None:
         self._source = source = Source(settings, spark_conf)
-        self._reporter = Reporter()
+        self._reporter = Reporter(settings.source.new_fields)
         if paths:
             self._files = [file for path in paths for file in self._named(path)]
         else:
             source.selection.leave_out(settings.destination.warehouse)
             listed = source.selection.files(source.store)
             self._files = sorted(listed, key=lambda file: (file.modified_micros, file.url))
-        self._schema = self._schema_for(settings)
-        self.columns = [field.name for field in self._schema.fields] if self._schema else []
+        self._plan = self._plan_for(settings)
+        self.columns = [field.name for field in self._plan.schema.fields] if self._plan else []
         if not self._files:
             log.info("%s has no file to load.", source.selection.source)
 
     @property
     def set_aside(self) -> bool:
-        unreadable = self._schema is None and any(file.size for file in self._files)
+        unreadable = self._plan is None and any(file.size for file in self._files)
         return unreadable or self._reporter.totals.set_aside
 
     def batches(self, limit: int | None) -> Iterator[pa.RecordBatch]:
         """Files are read to their end, since one that fails there contributes no row."""
-        for file in self._files if self._schema else ():
+        for file in self._files if self._plan else ():
             for batch in self._rows_of(file, limit):
                 yield batch
                 limit = None if limit is None else limit - batch.num_rows
@@ -53,14 +57,12 @@ class Preview:
                 return
 
     def _rows_of(self, file: SourceFile, limit: int | None) -> Iterator[pa.RecordBatch]:
-        assert self._schema
+        assert self._plan
         store = store_for(file.url, self._source.access)
         rejects: list[str] = []
         with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY_BYTES) as held:
-            with pa.ipc.new_stream(held, arrow_schema(self._schema)) as writer:
-                for receipt, parts in read_pieces(
-                    [Piece(file)], self._source.plan(self._schema), store
-                ):
+            with pa.ipc.new_stream(held, arrow_schema(self._plan.schema)) as writer:
+                for receipt, parts in read_pieces([Piece(file)], self._plan, store):
                     for part in parts:
                         rows = part.rows[:limit]
                         writer.write(rows)
@@ -68,7 +70,7 @@ class Preview:
                         rejects += map(
                             described, part.rejects[: _MOST_REJECTS_SHOWN - len(rejects)]
                         )
-                    result = combine([receipt], self._schema)
+                    result = combine([receipt], self._plan)
             self._reporter.files([result])
             if result.outcome != Outcome.LOADED:
                 return
@@ -87,7 +89,26 @@ class Preview:
             return found
         raise IcefeedError(f"There is no file at {url}. Check the name.")
 
-    def _schema_for(self, settings: Settings) -> Struct | None:
+    def _plan_for(self, settings: Settings) -> ReadPlan | None:
+        if (table := self._table_for(settings)) is None:
+            return None
+        table = as_configured(settings, "the table", table)
+        while True:
+            plan = self._source.plan(*fields_to_load(settings, "the table", table))
+            files = self._files[:_MOST_FILES_THAT_ADD] if plan.policy.new_fields == "add" else []
+            if (wider := as_wanted_by((self._tried(f, plan) for f in files), table)) == table:
+                return plan
+            table = wider
+
+    def _tried(self, file: SourceFile, plan: ReadPlan) -> FileResult:
+        store = store_for(file.url, self._source.access)
+        receipts = []
+        for receipt, parts in read_pieces([Piece(file)], plan, store):
+            deque(parts, maxlen=0)
+            receipts.append(receipt)
+        return combine(receipts, plan)
+
+    def _table_for(self, settings: Settings) -> Struct | None:
         declared = settings.source.declared
         if isinstance(declared, Struct):
             return declared

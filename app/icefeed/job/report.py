@@ -7,11 +7,19 @@ from dataclasses import dataclass
 from icefeed.discovery.offer import TOO_OLD
 from icefeed.ledger.index import OVERWRITTEN
 from icefeed.logs import counted, log
+from icefeed.schema.growth import MOST_ADDED_COLUMNS
+from icefeed.schema.rescue import RESCUED
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
 
 _MOST_NAMED = 10
 _MOST_REMEMBERED = 10_000
+_UNKNOWN_FATES = {
+    "ignore": "ignored",
+    "rescue": f"kept in {RESCUED.name}",
+    "reject": "rows with a value there are rejected",
+    "add": f"ignored, for lack of a value, a usable name or room ({MOST_ADDED_COLUMNS:,} columns)",
+}
 _SKIP_WARNINGS = {
     OVERWRITTEN: "it was loaded before with other content (source.file.on_overwrite)",
     TOO_OLD: "it is older than source.file.max_file_age",
@@ -39,8 +47,9 @@ class Totals:
 
 
 class Reporter:
-    def __init__(self) -> None:
+    def __init__(self, new_fields: str) -> None:
         self.totals = Totals()
+        self._unknown_fate = _UNKNOWN_FATES[new_fields]
         self._named_fields: set[tuple[str, str]] = set()
 
     def batch(
@@ -52,6 +61,7 @@ class Reporter:
         totals = Totals()
         totals.add(results)
         notes = Counter(r.outcome.value for r in results if r.outcome != Outcome.LOADED)
+        notes.update("with rescued rows" for result in results if result.rows_rescued)
         notes.update("lacking a field" for result in results if result.missing_fields)
         detail = ", ".join(f"{count:,} {note}" for note, count in sorted(notes.items()))
         log.info(
@@ -81,7 +91,16 @@ class Reporter:
         self._fields(
             results, lambda r: r.missing_fields, "%s lacks %s, so its rows hold null there."
         )
-        self._fields(results, lambda r: r.unknown_fields, "%s has %s, outside the schema: ignored.")
+        self._fields(
+            results,
+            lambda r: r.unknown_fields,
+            f"%s has %s, outside the schema: {self._unknown_fate}.",
+        )
+        for result in results:
+            for note in result.notes:
+                if ("", note) not in self._named_fields:
+                    self._named_fields.add(("", note))
+                    log.warning("%s %s.", result.file.url, note)
 
     def _fields(
         self, results: Sequence[FileResult], names: Callable[[FileResult], Sequence[str]], news: str

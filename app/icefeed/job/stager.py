@@ -10,8 +10,9 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError, PassingFault
 from icefeed.job.catalog_choice import is_local_master
-from icefeed.job.destination import schema_to_load
+from icefeed.job.destination import grow
 from icefeed.job.runners import DirectRunner, Runner, SparkRunner, task_failures
+from icefeed.job.schemas import as_wanted_by, fields_to_load
 from icefeed.job.session import Session
 from icefeed.job.source import Source
 from icefeed.ledger.records import BatchRecord
@@ -21,7 +22,7 @@ from icefeed.schema.types import plain_arrow
 from icefeed.staging import rounds
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import TableWriter
-from icefeed.staging.receipts import FileResult
+from icefeed.staging.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult
 from icefeed.staging.rejects import BadMessage, RejectRows
 from icefeed.staging.tasks import pack, pieces_of
 from icefeed.staging.worker import Work, write_probe
@@ -51,15 +52,21 @@ class Stager:
         self._explained: set[str] = set()
 
     def stage_files(self, files: Sequence[SourceFile], batch: int) -> StagedRows:
+        """If the files make the table grow, they are staged again with its new schema."""
+        while (staged := self._stage(files, batch)) is None:
+            self._tables.destination.refresh()
+        return staged
+
+    def _stage(self, files: Sequence[SourceFile], batch: int) -> StagedRows | None:
         tables, source, spark = self._tables, self._source, self._session.spark
         shape, rejects_shape = tables.destination.shape(), tables.rejects.shape()
         if not files:
             return StagedRows([], StagedFiles(shape, []), None)
-        plan = source.plan(schema_to_load(self._settings, tables.destination.name, shape.schema))
+        plan = source.plan(*fields_to_load(self._settings, tables.destination.name, shape.schema))
         work = Work(
             plan, source.access, RejectRows(rejects_shape.schema, self._settings.job, batch)
         )
-        pieces = [p for file in files for p in pieces_of(file, plan.options.format, source.store)]
+        pieces = [p for file in files for p in pieces_of(file, plan.options, source.store)]
         tasks = pack(pieces, spark.sparkContext.defaultParallelism)
 
         runner: Runner = SparkRunner(spark, tables, work)
@@ -68,7 +75,12 @@ class Stager:
         ):
             runner = DirectRunner(spark, tables, work, rows, rejects)
         with closing(runner):
-            results = rounds.stage(tasks, runner, plan.schema)
+            results = rounds.stage(tasks, runner, plan)
+            wider = as_wanted_by(results, tables.destination.shape().schema)
+            if grow(tables.destination, wider, "new files"):
+                return None
+            if plan.policy.bad_rows == "fail":
+                _refuse_bad_rows(results)
             return StagedRows(results, *runner.staged(shape, rejects_shape))
 
     def stage_messages(self, messages: Sequence[BadMessage], batch: int) -> StagedRows:
@@ -136,3 +148,12 @@ class Stager:
         return (
             None if takes_probe(table, written) else "Spark does not see what Python writes there"
         )
+
+
+def _refuse_bad_rows(results: Sequence[FileResult]) -> None:
+    for result in results:
+        if result.reason in (BAD_ROWS, ALL_ROWS_BAD):
+            raise IcefeedError(
+                f"{result.file.url} stops the job: {result.error}. Nothing of this batch was "
+                "loaded. Correct or exclude the file, or change source.bad_rows."
+            )

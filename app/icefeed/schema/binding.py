@@ -1,54 +1,101 @@
-"""Lays the declared fields over an existing table, by name."""
+"""Lays the declared fields over a table's columns, by name."""
 
 from dataclasses import replace
 
-from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type, joined
-
-# Within a family the table's type is used, and each value is checked against it.
-_FAMILIES = (
-    {"int", "bigint", "float", "double", "decimal"},
-    {"timestamp", "timestamp_ntz"},
-    {"string", "uuid"},
+from icefeed.schema.types import (
+    NULL,
+    STRING,
+    Array,
+    Field,
+    Map,
+    Scalar,
+    Struct,
+    Type,
+    joined,
 )
 
-
-def bind(declared: Struct, table: Struct, problems: list[str], path: str = "") -> Struct:
-    """The table's schema, with only the declared fields fed. Mismatches go to `problems`."""
-    wanted: dict[str, Field] = {}
-    for field in declared.fields:
-        if column := table.find(field.name):
-            wanted[column.name] = field
-        else:
-            problems.append(
-                f"The table has no column {joined(path, field.name)!r}. Add it with ALTER TABLE, "
-                "or remove it from source.schema."
-            )
-    fields = []
-    for column in table.fields:
-        name = joined(path, column.name)
-        if column.name in wanted:
-            fields.append(_bind_field(wanted[column.name], column, problems, name))
-            continue
-        if column.required:
-            problems.append(f"The table's column {name!r} is NOT NULL. Add it to source.schema.")
-        fields.append(replace(column, fed=False))
-    return Struct(tuple(fields))
+_NUMBERS = {"int", "bigint", "float", "double", "decimal"}
+_TIMES = {"timestamp", "timestamp_ntz"}
 
 
-def _bind_field(declared: Field, column: Field, problems: list[str], path: str) -> Field:
-    type_: Type = column.type
-    match declared.type, column.type:
-        case Struct() as ours, Struct() as theirs:
-            type_ = bind(ours, theirs, problems, path)
-        case Array(our_item), Array(their_item):
-            type_ = Array(_bind_field(our_item, their_item, problems, path))
-        case Map(_, our_value), Map(key, their_value):
-            type_ = Map(key, _bind_field(our_value, their_value, problems, path))
-        case Scalar(a), Scalar(b) if a == b or any({a, b} <= family for family in _FAMILIES):
-            pass
-        case _:
-            problems.append(
-                f"{path!r} is {declared.type} in source.schema but {column.type} in the table. "
-                "Declare the table's type, or set source.schema = table."
-            )
-    return replace(column, type=type_, demanded=declared.required)
+class Binder:
+    """Mismatches are gathered in `problems`. `feeds_all` fills undeclared columns too."""
+
+    def __init__(self, feeds_all: bool) -> None:
+        self.problems: list[str] = []
+        self._feeds_all = feeds_all
+
+    def bound(self, declared: Struct, table: Struct, path: str = "") -> Struct:
+        wanted: dict[str, Field] = {}
+        for field in declared.fields:
+            if column := table.find(field.name):
+                wanted[column.name] = field
+            else:
+                self.problems.append(
+                    f"The table has no column {joined(path, field.name)!r}. Give the field a type "
+                    "and start the job again, which adds it; or remove it from the config."
+                )
+        fields = []
+        for column in table.fields:
+            name = joined(path, column.name)
+            if column.name in wanted:
+                fields.append(self._field(wanted[column.name], column, name))
+                continue
+            if column.required and not self._feeds_all:
+                self.problems.append(
+                    f"The table's column {name!r} is NOT NULL. Add it to source.schema."
+                )
+            fields.append(replace(column, fed=self._feeds_all))
+        return Struct(tuple(fields))
+
+    def _field(self, declared: Field, column: Field, path: str) -> Field:
+        type_: Type = column.type
+        match declared.type, column.type:
+            case Struct() as ours, Struct() as theirs:
+                type_ = self.bound(ours, theirs, path)
+            case Array(our_item), Array(their_item):
+                type_ = Array(self._field(our_item, their_item, path))
+            case Map(_, our_value), Map(key, their_value):
+                type_ = Map(key, self._field(our_value, their_value, path))
+            case ours, theirs if ours != NULL and not _takes(theirs, ours):
+                self.problems.append(
+                    f"{path!r} is {ours} in the config but {theirs} in the table, which cannot "
+                    "change to that. Declare the table's type, or give the field a new name and "
+                    "`from`."
+                )
+        if declared.format and not (isinstance(type_, Scalar) and type_.name in {*_TIMES, "date"}):
+            self.problems.append(f"{path!r} has a format, but is {type_} in the table. Remove it.")
+        options = replace(declared, name=column.name, type=type_, id=column.id)
+        return replace(options, required=column.required, demanded=declared.required)
+
+
+def overlaid(found: Struct, fields: Struct) -> Struct:
+    """For a new table: `source.fields` over the fields that a sample has."""
+    result = {field.name: field for field in found.fields}
+    for field in fields.fields:
+        known = found.find(field.name)
+        type_ = field.type
+        if known and isinstance(known.type, Struct) and isinstance(type_, Struct):
+            type_ = overlaid(known.type, type_)
+        for source in filter(None, map(found.find, field.sources)):
+            known = known or source
+            if source.name != field.name and not fields.find(source.name):
+                result.pop(source.name, None)
+        if type_ == NULL:
+            type_ = known.type if known else STRING
+        name = own.name if (own := found.find(field.name)) else field.name
+        result[name] = replace(field, name=name, type=type_)
+    return Struct(tuple(result.values()))
+
+
+def _takes(column: Type, declared: Type) -> bool:
+    """Then the table's type is used, and each value is checked against it."""
+    if not (isinstance(column, Scalar) and isinstance(declared, Scalar)):
+        return False
+    names = {column.name, declared.name}
+    if names <= _NUMBERS:
+        has_fraction = declared.name in ("float", "double") or declared.scale > 0
+        if column.name in ("int", "bigint"):
+            return not has_fraction
+        return not (column.name == declared.name and declared.scale > column.scale)
+    return len(names) == 1 or names <= _TIMES or names <= {"string", "uuid"}

@@ -12,8 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.schema.text import Unfit, shown
+from icefeed.schema.times import EPOCH_MICROS
 from icefeed.schema.types import Scalar, scalar_to_arrow
-from icefeed.schema.values import TRUE_WORDS, Unfit, parse_value, shown
+from icefeed.schema.values import TRUE_WORDS, parse_value
 
 _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
 
@@ -22,11 +24,13 @@ _LOCAL_TIME = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _DAY_MICROS = 86_400_000_000
 
 
-def from_text(text: pa.Array, type_: Scalar, zone: tzinfo) -> tuple[pa.Array, dict[int, str]]:
+def from_text(
+    text: pa.Array, type_: Scalar, zone: tzinfo, format_: str | None = None
+) -> tuple[pa.Array, dict[int, str]]:
     """The converted column, and the reason for each position that does not fit (null there)."""
     arrow_type = scalar_to_arrow(type_)
     result = pa.nulls(len(text), arrow_type)
-    for pattern, convert in _shortcuts(type_, zone):
+    for pattern, convert in _with_format(type_, format_) if format_ else _shortcuts(type_, zone):
         safe = pc.match_substring_regex(text, f"^(?:{pattern})$")
         if safe.true_count == 0:
             continue
@@ -39,16 +43,32 @@ def from_text(text: pa.Array, type_: Scalar, zone: tzinfo) -> tuple[pa.Array, di
             return result, {}
 
     left = pc.and_(text.is_valid(), result.is_null())
+    distinct = text.filter(left).dictionary_encode()
     values: list[object] = []
-    reasons = {}
-    positions = pc.indices_nonzero(left).to_pylist()
-    for position, value in zip(positions, text.filter(left).to_pylist(), strict=True):
+    unfit = {}
+    for index, value in enumerate(distinct.dictionary.to_pylist()):
         try:
-            values.append(parse_value(value, type_, zone))
-        except Unfit as unfit:
+            values.append(parse_value(value, type_, zone, format_))
+        except Unfit as error:
             values.append(None)
-            reasons[position] = f"{shown(value)} {unfit}"
-    return pc.replace_with_mask(result, left, pa.array(values, arrow_type)), reasons
+            unfit[index] = f"{shown(value)} {error}"
+    parsed = pa.array(values, arrow_type).take(distinct.indices)
+    is_unfit = parsed.is_null()
+    positions = pc.indices_nonzero(left).filter(is_unfit).to_pylist()
+    reasons = [unfit[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
+    return pc.replace_with_mask(result, left, parsed), dict(zip(positions, reasons, strict=True))
+
+
+def _with_format(type_: Scalar, format_: str) -> list[_Shortcut]:
+    if format_ not in EPOCH_MICROS or type_.name == "date":
+        return []
+    unit = EPOCH_MICROS[format_]
+    digits = 18 - len(str(unit))  # Short of the year 5138.
+
+    def convert(text: pa.Array) -> pa.Array:
+        return pc.multiply(text.cast(pa.int64()), unit).cast(scalar_to_arrow(type_))
+
+    return [(rf"\d{{1,{digits}}}", convert)]
 
 
 def _shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:

@@ -5,17 +5,36 @@ A value that cannot be stored without loss rejects its row. Nothing is nulled or
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.schema.columns import from_text
-from icefeed.schema.records import Misfit, shaped, text_type
-from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, children, joined
+from icefeed.schema.names import matched
+from icefeed.schema.records import Shaper, text_type
+from icefeed.schema.text import Cell, Misfit, Stray
+from icefeed.schema.typed import as_text, plain_values, simplified
+from icefeed.schema.types import (
+    STRING,
+    Array,
+    Field,
+    Map,
+    Scalar,
+    Struct,
+    children,
+    joined,
+    scalar_to_arrow,
+)
 
 _Misfits = dict[int, Misfit]
+_SAFE_CASTS = {(pa.float32(), pa.float64())}
+_KINDS = {Struct: pa.types.is_struct, Array: pa.types.is_list, Map: pa.types.is_map}
+
+
+class NeedsRows(Exception):
+    """Which column fills which field differs from row to row."""
 
 
 @dataclass(frozen=True)
@@ -23,85 +42,123 @@ class Conformed:
     rows: pa.RecordBatch
     misfits: dict[int, Misfit]
     """By position in the input; the first fault of each row."""
-    unknown_fields: set[str]
 
 
-def conform(
-    batch: pa.RecordBatch, schema: Struct, zone: tzinfo, constants: Mapping[str, str | None]
-) -> Conformed:
-    """`constants` fill top-level fields, in place of what the rows hold."""
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    for name, text in constants.items():
-        columns[name] = pa.repeat(pa.scalar(text, pa.string()), batch.num_rows)
-    conformer = _Conformer(zone)
-    arrays, misfits = conformer.fields(columns, batch.num_rows, schema, "")
-    rows = pa.RecordBatch.from_arrays(arrays, schema=pa.schema([f.arrow for f in schema.fields]))
-    if misfits:
-        keep = np.ones(batch.num_rows, dtype=bool)
-        keep[list(misfits)] = False
-        rows = rows.filter(keep)
-    return Conformed(rows, misfits, conformer.unknown)
-
-
-class _Conformer:
-    """Readers hand over columns under the schema's own spelling; any other name is unknown."""
-
-    def __init__(self, zone: tzinfo) -> None:
+class Conformer:
+    def __init__(
+        self, zone: tzinfo, unknown: set[str], refuses_unknown: bool, has_cells: bool = False
+    ) -> None:
+        """The names of columns outside the schema are added to `unknown`."""
         self._zone = zone
-        self.unknown: set[str] = set()
+        self._unknown = unknown
+        self._refuses_unknown = refuses_unknown
+        self._has_cells = has_cells
 
-    def fields(
-        self, columns: dict[str, pa.Array], length: int, struct: Struct, path: str
+    def conform(
+        self, batch: pa.RecordBatch, schema: Struct, given: Mapping[str, pa.Array]
+    ) -> Conformed:
+        """`given` fill top-level fields by name, in place of what the rows hold."""
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        arrays, misfits = self._fields(columns, batch.num_rows, schema, "", given)
+        rows = pa.RecordBatch.from_arrays(
+            arrays, schema=pa.schema([f.arrow for f in schema.fields])
+        )
+        if misfits:
+            keep = np.ones(batch.num_rows, dtype=bool)
+            keep[list(misfits)] = False
+            rows = rows.filter(keep)
+        return Conformed(rows, misfits)
+
+    def _fields(
+        self,
+        columns: dict[str, pa.Array],
+        length: int,
+        struct: Struct,
+        path: str,
+        given: Mapping[str, pa.Array],
     ) -> tuple[list[pa.Array], _Misfits]:
-        arrays = []
+        if any("." in s and s not in columns for f in struct.with_sources for s in f.sources):
+            raise NeedsRows
+        try:
+            known, rest = matched(columns, struct, path)
+        except Misfit as two_spellings:
+            raise NeedsRows from two_spellings
         misfits: _Misfits = {}
+        for name, column in rest.items():
+            self._unknown.add(joined(path, name))
+            if self._refuses_unknown:
+                strays = dict.fromkeys(_positions(column.is_valid()), Stray(joined(path, name)))
+                misfits = strays | misfits
+        known |= given
+        arrays = []
         for field in struct.fields:
-            column = columns.pop(field.name, None) if field.fed else None
-            array, found = self._field(
-                pa.nulls(length) if column is None else column, field, joined(path, field.name)
-            )
+            column = known[field.name] if field.name in known else pa.nulls(length)
+            array, found = self._field(column, field, joined(path, field.name))
             arrays.append(array)
             misfits = found | misfits
-        self.unknown.update(joined(path, name) for name in columns)
         return arrays, misfits
 
     def _field(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
         misfits: _Misfits = {}
         if column.null_count == len(column):
             array = _nulls(field, len(column))
-        elif isinstance(field.type, Scalar):
-            array, misfits = self._scalars(column, field.type, field.arrow.type, path)
         else:
-            array, misfits = self._nested(column, field, path)
+            array, misfits = self._values(simplified(column), field, path)
         if (field.required or field.demanded) and array.null_count:
             missing = Misfit(path, "a value is required")
             misfits = dict.fromkeys(_positions(array.is_null()), missing) | misfits
             array = _without_nulls(array, field)
         return array, misfits
 
-    def _scalars(
-        self, column: pa.Array, scalar: Scalar, arrow_type: pa.DataType, path: str
-    ) -> tuple[pa.Array, _Misfits]:
-        if column.type == arrow_type and (scalar == STRING or arrow_type != pa.string()):
-            return column, {}
-        array, reasons = from_text(column.cast(pa.string()), scalar, self._zone)
-        return array, {position: Misfit(path, reason) for position, reason in reasons.items()}
+    def _values(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
+        type_, kind = field.type, column.type
+        if not isinstance(type_, Scalar):
+            if _KINDS[type(type_)](kind):
+                try:
+                    return self._nested(column, field, path)
+                except NeedsRows:
+                    return self._by_rows(column, field, path)
+        elif not field.as_json and not pa.types.is_nested(kind):
+            if (array := self._cast(column, type_)) is not None:
+                return array, {}
+            if not pa.types.is_binary(kind):
+                text = as_text(column)
+                if type_ == STRING:
+                    return text, {}
+                array, reasons = from_text(text, type_, self._zone, field.format)
+                return array, {position: Misfit(path, why) for position, why in reasons.items()}
+        return self._by_rows(column, field, path)
+
+    def _cast(self, column: pa.Array, scalar: Scalar) -> pa.Array | None:
+        """Where Arrow's cast is known to lose nothing or to refuse. The rest goes by its text."""
+        kind, target = column.type, scalar_to_arrow(scalar)
+        if kind == target and not pa.types.is_decimal(kind):
+            return column if scalar == STRING or target != pa.string() else None
+        if pa.types.is_timestamp(kind) and pa.types.is_timestamp(target):
+            is_safe = bool(kind.tz) == bool(target.tz) or (target.tz and self._zone is UTC)
+        else:
+            is_safe = (kind, target) in _SAFE_CASTS or (
+                pa.types.is_integer(kind) and pa.types.is_integer(target)
+            )
+        try:
+            if kind == target:
+                column.validate(full=True)  # A file may hold more digits than its type says.
+            return column.cast(target) if is_safe or kind == target else None
+        except pa.ArrowInvalid:
+            return None
 
     def _nested(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
-        unparsed: _Misfits = {}
-        if column.type == pa.string():
-            column, unparsed = self._from_json_text(column, field, path)
         mask = column.is_null() if column.null_count else None
         if isinstance(field.type, Struct):
             columns = dict(zip(column.type.names, column.flatten(), strict=True))
-            arrays, misfits = self.fields(columns, len(column), field.type, path)
-            if mask is not None and misfits:  # A null struct owes no required field.
-                for position in _positions(mask):
-                    misfits.pop(position, None)
+            arrays, misfits = self._fields(columns, len(column), field.type, path, {})
             array = pa.StructArray.from_arrays(arrays, type=field.arrow.type, mask=mask)
         else:
             array, misfits = self._repeated(column, field, path, mask)
-        return array, misfits | unparsed
+        if mask is not None and misfits:  # A null owes no required field.
+            for position in _positions(mask):
+                misfits.pop(position, None)
+        return array, misfits
 
     def _repeated(
         self, column: pa.Array, field: Field, path: str, mask: pa.Array | None
@@ -121,18 +178,18 @@ class _Conformer:
         kind = pa.ListArray if isinstance(field.type, Array) else pa.MapArray
         return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), misfits
 
-    def _from_json_text(
-        self, column: pa.Array, field: Field, path: str
-    ) -> tuple[pa.Array, _Misfits]:
-        values = []
-        misfits = {}
-        for position, text in enumerate(column.to_pylist()):
+    def _by_rows(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
+        shaper = Shaper(self._unknown, self._refuses_unknown)
+        values, unshaped = [], {}
+        for position, value in enumerate(plain_values(column)):
             try:
-                values.append(shaped(text, field.type, path, self.unknown))
+                is_cell = self._has_cells and value is not None
+                values.append(shaper.shaped(Cell(value) if is_cell else value, field, path))
             except Misfit as misfit:
                 values.append(None)
-                misfits[position] = misfit
-        return pa.array(values, text_type(field.type)), misfits
+                unshaped[position] = misfit
+        array, misfits = self._values(pa.array(values, text_type(field.type)), field.settled, path)
+        return array, misfits | unshaped
 
 
 def _positions(mask: pa.Array) -> list[int]:

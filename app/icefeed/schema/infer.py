@@ -2,65 +2,143 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC
 from typing import Any
 
-from icefeed.schema.records import Number
+from icefeed.schema.text import Cell, Number, Unfit
 from icefeed.schema.types import (
     BIGINT,
     BOOLEAN,
     DATE,
     DOUBLE,
+    FLOAT,
+    INT,
+    NULL,
     STRING,
     TIMESTAMP,
+    TIMESTAMP_NTZ,
+    Array,
     Field,
+    Map,
     Scalar,
     Struct,
     Type,
     array_of,
     folded,
 )
-from icefeed.schema.values import Unfit, parse_value
+from icefeed.schema.values import parse_value
 
+_WRITTEN_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|(\d\d?[ -][a-z]{3,9}[ -]|[a-z]{3,9} \d\d?, )\d{4}"
 # Narrower than what the types accept: 00123 and +4930123 are codes, and 1.0 is no integer.
 _SPELLINGS = {
-    BOOLEAN: re.compile("true|false", re.IGNORECASE),
+    BOOLEAN: re.compile("true|false|yes|no", re.IGNORECASE),
     BIGINT: re.compile(r"-?(0|[1-9]\d*)"),
     DOUBLE: re.compile(r"-?((0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d+)?|\.\d+|Infinity)|NaN"),
-    DATE: re.compile(r"\d{4}-\d\d-\d\d"),
-    TIMESTAMP: re.compile(r"\d{4}-\d\d-\d\d.*"),
+    DATE: re.compile(_WRITTEN_DATE, re.IGNORECASE),
+    TIMESTAMP: re.compile(f"({_WRITTEN_DATE}).*", re.IGNORECASE),
 }
 _DEEPEST = 32
-
-
-class Cell(str):
-    """Text that has no type of its own, as in CSV or a folder's name."""
+# An object with more keys than this has data for keys, and is kept as JSON text.
+_MOST_NESTED_FIELDS = 500
+_DIGITS = {INT: 10, BIGINT: 19}
+_LADDERS = ((INT, BIGINT, DOUBLE), (FLOAT, DOUBLE), (DATE, TIMESTAMP_NTZ, TIMESTAMP))
 
 
 def infer_schema(records: Iterable[Mapping[str, Any]]) -> Struct:
-    return _struct(records, depth=0)
+    return decided_struct(observed_struct(records))
 
 
-def infer_type(values: Iterable[Any], depth: int = 0) -> Type:
-    present = [value for value in values if value is not None]
-    if not present or depth > _DEEPEST:
-        return STRING
-    if all(isinstance(value, dict) for value in present):
-        struct = _struct(present, depth + 1)
-        return struct if struct.fields else STRING
-    if all(isinstance(value, list) for value in present):
-        return array_of(infer_type((item for value in present for item in value), depth + 1))
-    return next((type_ for type_ in _SPELLINGS if all(_is(v, type_) for v in present)), STRING)
+def infer_type(values: Iterable[Any]) -> Type:
+    return _decided(_observed(values, 0), STRING) or STRING
 
 
-def _struct(records: Iterable[Mapping[str, Any]], depth: int) -> Struct:
+def observed_struct(records: Iterable[Mapping[str, Any]], depth: int = 0) -> Struct:
+    """A field that never had a value has the type NULL, which any other overrules."""
     # Spark takes names that differ only in case for one column, so the first spelling stands.
     columns: dict[str, tuple[str, list[Any]]] = {}
     for record in records:
         for name, value in record.items():
-            if folded(name):
-                columns.setdefault(folded(name), (name.strip(), []))[1].append(value)
-    return Struct(tuple(Field(name, infer_type(seen, depth)) for name, seen in columns.values()))
+            columns.setdefault(folded(name), (name, []))[1].append(value)
+    return Struct(tuple(Field(name, _observed(seen, depth)) for name, seen in columns.values()))
+
+
+def decided_struct(struct: Struct, unless_seen: Type | None = STRING) -> Struct:
+    """What had no value becomes `unless_seen`, or is left out. So is a name that is no name."""
+    fields: dict[str, Field] = {}
+    for field in struct.fields:
+        name = field.name.strip()
+        if name.isprintable() and name and (type_ := _decided(field.type, unless_seen)):
+            fields.setdefault(folded(name), replace(field, name=name, type=type_))
+    return Struct(tuple(fields.values()))
+
+
+def merged_struct(first: Struct, second: Struct) -> Struct:
+    fields = {folded(field.name): field for field in first.fields}
+    for field in second.fields:
+        known = fields.setdefault(folded(field.name), field)
+        fields[folded(field.name)] = _merged_field(known, field)
+    return Struct(tuple(fields.values()))
+
+
+def merged(first: Type, second: Type) -> Type:
+    """A type that holds the values of both."""
+    if first == second or NULL in (first, second):
+        return second if first == NULL else first
+    match first, second:
+        case Struct(), Struct():
+            return merged_struct(first, second)
+        case Array(), Array():
+            return Array(_merged_field(first.item, second.item))
+        case Map(), Map():
+            return Map(first.key, _merged_field(first.value, second.value))
+        case Scalar(), Scalar():
+            return _merged_scalar(first, second)
+    return STRING
+
+
+def _merged_field(first: Field, second: Field) -> Field:
+    return replace(first, type=merged(first.type, second.type))
+
+
+def _merged_scalar(*both: Scalar) -> Scalar:
+    for ladder in _LADDERS:
+        if all(type_ in ladder for type_ in both):
+            return max(both, key=ladder.index)
+    if all(type_ in _DIGITS or type_.name == "decimal" for type_ in both):
+        whole = max(_DIGITS.get(type_, type_.precision - type_.scale) for type_ in both)
+        scale = max(type_.scale for type_ in both)
+        return Scalar("decimal", whole + scale, scale) if whole + scale <= 38 else STRING
+    return DOUBLE if all(type_ in (INT, BIGINT, FLOAT) for type_ in both) else STRING
+
+
+def _decided(type_: Type, unless_seen: Type | None) -> Type | None:
+    match type_:
+        case Struct(fields) if len(fields) > _MOST_NESTED_FIELDS:
+            return STRING
+        case Struct():
+            struct = decided_struct(type_, unless_seen)
+            return struct if struct.fields else unless_seen
+        case Array(item):
+            inner = _decided(item.type, unless_seen)
+            return inner and Array(replace(item, type=inner))
+        case Map(key, value):
+            inner = _decided(value.type, unless_seen)
+            return inner and Map(key, replace(value, type=inner))
+    return unless_seen if type_ == NULL else type_
+
+
+def _observed(values: Iterable[Any], depth: int) -> Type:
+    present = [value for value in values if value is not None]
+    if not present or depth > _DEEPEST:
+        return STRING if present else NULL
+    if all(isinstance(value, dict) for value in present):
+        return observed_struct(present, depth + 1)
+    if all(isinstance(value, list) for value in present):
+        return array_of(_observed((item for value in present for item in value), depth + 1))
+    if all(value == "NO" for value in present):  # Norway, as likely as not.
+        return STRING
+    return next((type_ for type_ in _SPELLINGS if all(_is(v, type_) for v in present)), STRING)
 
 
 def _is(value: Any, type_: Scalar) -> bool:

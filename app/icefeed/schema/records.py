@@ -1,118 +1,119 @@
-"""JSON records, one at a time, into the schema's shape with text at the leaves.
+"""Records, one at a time, into the schema's shape with text at the leaves.
 
-Numbers keep their spelling, so `conform` alone decides what fits.
+This is the careful path of every format, and the definition of what the fast ones must give.
 """
 
-import json
+import base64
 import re
 from typing import Any
 
 import pyarrow as pa
 
-from icefeed.schema.types import Array, Map, Struct, Type, joined, only_fed, plain_arrow
-from icefeed.schema.values import shown
+from icefeed.schema.json_text import holds_json, json_text, parse_json
+from icefeed.schema.names import matched
+from icefeed.schema.text import Blob, Cell, Doubtful, Misfit, Number, Stray, shown
+from icefeed.schema.types import (
+    BINARY,
+    Array,
+    Field,
+    Map,
+    Scalar,
+    Struct,
+    Type,
+    joined,
+    only_fed,
+    plain_arrow,
+)
 
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-class Number(str):
-    """A JSON number as it was written."""
-
-
-class Misfit(Exception):
-    """Why a row is rejected. `field` is None when the fault is the whole row's."""
-
-    def __init__(self, field: str | None, reason: str) -> None:
-        super().__init__(field, reason)
-        self.field = field
-        self.reason = reason
-
-
-def parse_json(text: str, field: str | None = None) -> Any:
-    try:
-        return _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise Misfit(field, f"not valid JSON: {error.msg} (character {error.pos + 1})") from error
-    except RecursionError as error:
-        raise Misfit(field, "the JSON is nested too deeply") from error
-
-
 def text_type(type_: Type) -> pa.DataType:
-    """The Arrow type of what `shaped` returns."""
+    """The Arrow type of what a Shaper returns."""
     return plain_arrow(only_fed(type_), lambda _scalar: pa.string())
 
 
-def shaped(value: Any, type_: Type, path: str, unknown: set[str]) -> Any:
-    """Names of fields outside the schema are added to `unknown`."""
-    if value is None:
-        return None
-    if not isinstance(type_, Struct | Array | Map):
-        return _storable(value if isinstance(value, str) else _json_text(value, path), path)
-    if type(value) is str and value.lstrip().startswith(("{", "[")):
+class Shaper:
+    def __init__(self, unknown: set[str], refuses_unknown: bool) -> None:
+        """The names of members outside the schema are added to `unknown`."""
+        self._unknown = unknown
+        self._refuses_unknown = refuses_unknown
+
+    def shaped(self, value: Any, field: Field, path: str) -> Any:
+        if value is None:
+            return None
+        type_ = field.type
+        if isinstance(type_, Scalar):
+            return _text(value, field, path)
+        value = container(value, type_, path)
+        if isinstance(type_, Struct):
+            return self.row(value, type_, path)
+        if isinstance(type_, Array):
+            return [self.shaped(element, type_.item, path) for element in value]
+        return [(storable(k, path), self.shaped(v, type_.value, path)) for k, v in value.items()]
+
+    def row(self, record: dict[str, Any], struct: Struct, path: str) -> dict[str, Any]:
+        values, _ = self.members(record, struct, path)
+        fields = struct.by_name
+        return {
+            name: self.shaped(value, fields[name], joined(path, name))
+            for name, value in values.items()
+        }
+
+    def members(
+        self, record: dict[str, Any], struct: Struct, path: str
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        values, rest = matched(record, struct, path)
+        for name, value in rest.items():
+            self._unknown.add(joined(path, name))
+            if self._refuses_unknown and value is not None:
+                raise Stray(joined(path, name))
+        return values, rest
+
+
+def container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
+    """The object or array that the value is, or holds as text."""
+    if holds_json(value):
         value = parse_json(value, path)
-    match type_, value:
-        case Struct(), dict():
-            return _shaped_struct(value, type_, path, unknown)
-        case Array(item), list():
-            return [shaped(element, item.type, path, unknown) for element in value]
-        case Map(_, item), dict():
-            return [
-                (_storable(k, path), shaped(v, item.type, path, unknown)) for k, v in value.items()
-            ]
+    if isinstance(value, list if isinstance(type_, Array) else dict):
+        return value
     expected = "an array" if isinstance(type_, Array) else "an object"
-    text = value if isinstance(value, str) else _json_text(value, path)
-    raise Misfit(path, f"{shown(text)} is not {expected}")
+    raise Misfit(
+        path, f"{shown(value if isinstance(value, str) else json_text(value))} is not {expected}"
+    )
 
 
-def _shaped_struct(
-    record: dict[str, Any], struct: Struct, path: str, unknown: set[str]
-) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for name, value in record.items():
-        field = struct.find(name)
-        if field is None or (name != field.name and field.name in record):
-            unknown.add(joined(path, name))
-            continue
-        child_path = joined(path, field.name)
-        child = shaped(value, field.type, child_path, unknown)
-        if row.setdefault(field.name, child) != child:
-            raise Misfit(child_path, "two spellings of this name hold different values")
-    return row
-
-
-def _storable(text: str, path: str) -> str:
+def storable(text: str, path: str | None) -> str:
     if not text.isascii() and _HALF_A_CHARACTER.search(text):
         raise Misfit(path, "the text holds half of a surrogate pair, which is not a character")
     return text
 
 
-def _json_text(value: Any, path: str) -> str:
+def _text(value: Any, field: Field, path: str) -> str:
+    if type(value) is Doubtful:
+        raise Misfit(path, value.reason)
+    if type(value) is Blob and field.type != BINARY:
+        try:
+            value = base64.b64decode(value).decode()
+        except UnicodeDecodeError as error:
+            raise Misfit(path, "its bytes are not UTF-8 text; a binary field keeps them") from error
+    if field.as_json:
+        return storable(_as_json(value, field, path), path)
+    return storable(value if isinstance(value, str) else json_text(value), path)
+
+
+def _as_json(value: Any, field: Field, path: str) -> str:
+    """Text that holds an object or array is taken for it; so is any JSON in a CSV cell."""
+    if type(value) is Cell or holds_json(value):
+        try:
+            parsed = parse_json(value, path)
+        except Misfit as misfit:
+            if not misfit.reason.startswith("not valid JSON"):
+                raise Misfit(path, misfit.reason) from misfit
+        else:
+            is_word = isinstance(parsed, Number) and not parsed[-1].isdigit()
+            value = value if is_word else parsed
     try:
-        return _dump(value)
-    except RecursionError as error:
-        raise Misfit(path, "the JSON is nested too deeply") from error
-
-
-def _dump(value: Any) -> str:
-    match value:
-        case Number():
-            return value
-        case dict():
-            return "{" + ",".join([f"{_dump(k)}:{_dump(v)}" for k, v in value.items()]) + "}"
-        case list():
-            return "[" + ",".join([_dump(item) for item in value]) + "]"
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        for name, value in pairs:
-            if record[name] != value:
-                raise Misfit(None, f"the key {shown(name)} appears twice, with different values")
-    return record
-
-
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=Number, parse_float=Number, parse_constant=Number
-)
+        return json_text(value, field.lowercase_keys)
+    except Misfit as misfit:
+        raise Misfit(path, f"in lower case, {misfit.reason}") from misfit

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -52,6 +53,39 @@ class Struct:
     def _by_spelling(self) -> dict[str, Field]:
         return {folded(field.name): field for field in self.fed} | {f.name: f for f in self.fed}
 
+    @cached_property
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fed}
+
+    @cached_property
+    def with_sources(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fed if field.sources)
+
+    @cached_property
+    def without_sources(self) -> Struct:
+        return Struct(tuple(f for f in self.fed if not f.sources)) if self.with_sources else self
+
+    @cached_property
+    def by_source(self) -> dict[str, Field]:
+        """By each folded name that a file may have for a field, or for the start of its path."""
+        return {
+            folded(name): field
+            for field in (*self.with_sources, *self.without_sources.fed)
+            for spelling in field.spellings
+            for name in ((spelling, spelling.partition(".")[0]) if field.sources else (spelling,))
+        }
+
+    @cached_property
+    def settled(self) -> Struct:
+        return Struct(tuple(field.settled for field in self.fields))
+
+    def reads(self, name: str) -> bool:
+        return folded(name) in self.by_source
+
+    def field_for(self, name: str) -> Field:
+        """One of those that `reads` it."""
+        return self.by_source[folded(name)]
+
     def find(self, name: str) -> Field | None:
         """The field that a file means by `name`: an exact match, else one in another case."""
         return self._by_spelling.get(name) or self._by_spelling.get(folded(name))
@@ -71,6 +105,24 @@ class Field:
     """False for a table's column that the config does not declare: it is written as null."""
     demanded: bool = False
     """Required by the config, though the table would take a null."""
+    sources: tuple[str, ...] = ()
+    """The config's `from`."""
+    format: str | None = None
+    as_json: bool = False
+    """A string that holds any value as JSON text."""
+    lowercase_keys: bool = False
+
+    @cached_property
+    def spellings(self) -> tuple[str, ...]:
+        """In order of preference. With a path, the field's own name means something else."""
+        has_path = any("." in source for source in self.sources)
+        return self.sources if has_path else (*self.sources, self.name)
+
+    @cached_property
+    def settled(self) -> Field:
+        """For values that are already under the schema's names, and are JSON text where asked."""
+        type_ = with_children(self.type, [child.settled for child in children(self.type)])
+        return replace(self, type=type_, sources=(), as_json=False)
 
     @cached_property
     def arrow(self) -> pa.Field:
@@ -91,6 +143,8 @@ TIMESTAMP = Scalar("timestamp")
 TIMESTAMP_NTZ = Scalar("timestamp_ntz")
 BINARY = Scalar("binary")
 UUID = Scalar("uuid")
+NULL = Scalar("null")
+"""Not known: no value was seen, or the config leaves the type to the table."""
 
 _ARROW_TYPES = {
     STRING: pa.string(),
@@ -108,7 +162,8 @@ _ARROW_TYPES = {
 
 
 def folded(name: str) -> str:
-    return name.strip().lower()
+    name = name.strip().lower()
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
 def joined(parent: str, name: str) -> str:
@@ -144,6 +199,17 @@ def children(type_: Type) -> tuple[Field, ...]:
         case Map(key, value):
             return (key, value)
     return ()
+
+
+def with_children(type_: Type, fields: Sequence[Field]) -> Type:
+    match type_:
+        case Struct():
+            return Struct(tuple(fields))
+        case Array():
+            return Array(*fields)
+        case Map():
+            return Map(*fields)
+    return type_
 
 
 def walk(type_: Type, path: tuple[Field, ...] = ()) -> Iterator[tuple[Field, ...]]:

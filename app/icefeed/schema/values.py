@@ -13,41 +13,35 @@ from decimal import Context, Decimal, InvalidOperation
 
 import numpy as np
 
-from icefeed.schema.types import DOUBLE, INT, Scalar
-from icefeed.schema.zones import parse_zone
+from icefeed.schema.text import EPOCH, Unfit
+from icefeed.schema.times import EPOCH_MICROS, parse_moment
+from icefeed.schema.types import DOUBLE, INT, TIMESTAMP_NTZ, Scalar
 
 TRUE_WORDS = ("true", "t", "yes", "y", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "0")
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d+", re.ASCII)
 _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.ASCII | re.IGNORECASE)
-_MOMENT = re.compile(
-    r"(\d{4})-(\d\d)-(\d\d)"
-    r"(?:[Tt ](\d\d):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([Zz]|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?",
-    re.ASCII,
-)
+_GROUPED = re.compile(r"[+-]?\d[\d.,]*,[\d.,]+", re.ASCII)
 _WIDEST_DECIMAL = Context(prec=80)
-_LONGEST_SHOWN = 60
 
 
-class Unfit(ValueError):
-    """The value cannot be stored without loss. The message completes "<value> ..."."""
-
-
-def shown(text: str) -> str:
-    return repr(text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…")
-
-
-def parse_value(text: str, type_: Scalar, zone: tzinfo) -> object:
+def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = None) -> object:
     """Dates come back as days, and times as microseconds, since 1970."""
+    if type_.name in _TIMES:
+        expected, convert = _TIMES[type_.name]
+        moment = parse_moment(text.strip(), format_, expected)
+        if format_ in EPOCH_MICROS and type_ == TIMESTAMP_NTZ:
+            moment = moment.replace(tzinfo=None)
+        return convert(moment, zone)
     return _PARSERS[type_.name](text.strip(), type_, zone)
 
 
 def _number(text: str) -> Decimal:
     if not _NUMBER.fullmatch(text):
-        raise Unfit("is not a number")
+        hint = "; a comma is only read in CSV, as source.file.csv.decimal says"
+        raise Unfit("is not a number" + hint * bool(_GROUPED.fullmatch(text)))
     try:
         return Decimal(text)
     except InvalidOperation as error:
@@ -94,31 +88,13 @@ def _boolean(text: str, _type: Scalar, _zone: tzinfo) -> bool:
     return text.lower() in TRUE_WORDS
 
 
-def _moment(text: str, expected: str) -> datetime:
-    match = _MOMENT.fullmatch(text)
-    if not match:
-        raise Unfit(f"is not {expected}")
-    *parts, fraction, offset = match.groups(default="")
-    if fraction[6:].strip("0"):
-        raise Unfit("is finer than the microsecond that a table stores; a string field keeps it")
-    year, month, day, hour, minute, second = (int(part or 0) for part in parts)
-    try:
-        zone = parse_zone(offset) if offset else None
-        micros = int(fraction[:6].ljust(6, "0"))
-        return datetime(year, month, day, hour, minute, second, micros, zone)
-    except ValueError as error:
-        raise Unfit("is not a real date or time") from error
-
-
-def _date(text: str, _type: Scalar, _zone: tzinfo) -> int:
-    moment = _moment(text, "a date such as 2026-01-31")
+def _date(moment: datetime, _zone: tzinfo) -> int:
     if moment.time() != time() or moment.utcoffset():
         raise Unfit("has a time of day or a zone, which a date cannot hold")
     return (moment.date() - date(1970, 1, 1)).days
 
 
-def _timestamp(text: str, _type: Scalar, zone: tzinfo) -> int:
-    moment = _moment(text, "a time such as 2026-01-31T12:00:00Z")
+def _timestamp(moment: datetime, zone: tzinfo) -> int:
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)
         if _micros(moment) > _micros(moment.replace(fold=1)):
@@ -126,8 +102,7 @@ def _timestamp(text: str, _type: Scalar, zone: tzinfo) -> int:
     return _micros(moment)
 
 
-def _local_timestamp(text: str, _type: Scalar, _zone: tzinfo) -> int:
-    moment = _moment(text, "a time such as 2026-01-31T12:00:00")
+def _local_timestamp(moment: datetime, _zone: tzinfo) -> int:
     if moment.tzinfo is not None:
         raise Unfit("has a zone, which timestamp_ntz cannot hold")
     return _micros(moment.replace(tzinfo=UTC))
@@ -158,9 +133,11 @@ _PARSERS: dict[str, Callable[[str, Scalar, tzinfo], object]] = {
     "double": _floating,
     "decimal": _decimal,
     "boolean": _boolean,
-    "date": _date,
-    "timestamp": _timestamp,
-    "timestamp_ntz": _local_timestamp,
     "binary": _binary,
     "uuid": _uuid,
+}
+_TIMES = {
+    "date": ("a date such as 2026-01-31", _date),
+    "timestamp": ("a time such as 2026-01-31T12:00:00Z", _timestamp),
+    "timestamp_ntz": ("a time such as 2026-01-31T12:00:00", _local_timestamp),
 }

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
 
+from icefeed.formats.fitting import Part
 from icefeed.formats.plan import ReadPlan
-from icefeed.formats.reader import Part, Piece, Reader
+from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.streams import read_fully
 from icefeed.staging.receipts import FILE_FAULTS, Outcome, PieceReceipt, combine, result_of
 from icefeed.storage.files import is_s3
@@ -55,7 +56,7 @@ def _parts(
         error.add_note(f"while reading {piece.file.url!r}")
         raise
     else:
-        if piece.end is not None or combine([receipt], plan.schema).outcome == Outcome.LOADED:
+        if piece.end is not None or combine([receipt], plan).outcome == Outcome.LOADED:
             receipt.has_output = True
             yield from held
 

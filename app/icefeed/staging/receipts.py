@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import reduce
 
 from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError
-from icefeed.formats.plan import Findings, Reject
-from icefeed.formats.reader import Part, Piece
+from icefeed.formats.fitting import Part
+from icefeed.formats.plan import Findings, ReadPlan, Reject
+from icefeed.formats.reader import Piece
+from icefeed.schema.infer import merged_struct
 from icefeed.schema.types import Struct
 from icefeed.staging.parquet import DataFile
 from icefeed.storage.files import SourceFile
 
 DENIED = "denied"
+BAD_ROWS, ALL_ROWS_BAD = "bad_rows", "all_rows_bad"
 FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
 
 _MOST_UNKNOWN_FIELDS = 100
@@ -35,6 +39,10 @@ class FileResult:
     rows_rejected: int = 0
     unknown_fields: tuple[str, ...] = ()
     missing_fields: tuple[str, ...] = ()
+    rows_rescued: int = 0
+    notes: tuple[str, ...] = ()
+    wanted: Struct | None = None
+    """With `new_fields = add`: the fields and wider types that the file asks for."""
 
 
 @dataclass
@@ -43,6 +51,8 @@ class PieceReceipt:
     found: Findings = field(default_factory=Findings)
     rows_loaded: int = 0
     rows_rejected: int = 0
+    rows_rescued: int = 0
+    rows_unreadable: int = 0
     first_reject: str | None = None
     failure: FileResult | None = None
     has_output: bool = False
@@ -50,8 +60,10 @@ class PieceReceipt:
     def count(self, part: Part) -> None:
         self.rows_loaded += part.rows.num_rows
         self.rows_rejected += len(part.rejects)
-        if part.rejects and not self.first_reject:
-            self.first_reject = described(part.rejects[0])
+        self.rows_rescued += part.rescued
+        self.rows_unreadable += len(part.unreadable)
+        if (bad := part.rejects or part.unreadable) and not self.first_reject:
+            self.first_reject = described(bad[0])
         if len(self.found.unknown_fields) > _MOST_UNKNOWN_FIELDS:
             self.found.unknown_fields = set(
                 sorted(self.found.unknown_fields)[:_MOST_UNKNOWN_FIELDS]
@@ -81,7 +93,7 @@ def described(reject: Reject) -> str:
     return f"line {reject.record.line}{where}: {reject.misfit.reason}"
 
 
-def combine(pieces: Sequence[PieceReceipt], schema: Struct) -> FileResult:
+def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
     """`pieces` are all those of one file, in order."""
     file = pieces[0].piece.file
     failures = [piece.failure for piece in pieces if piece.failure]
@@ -91,9 +103,10 @@ def combine(pieces: Sequence[PieceReceipt], schema: Struct) -> FileResult:
     rejected = sum(piece.rows_rejected for piece in pieces)
     if not loaded and not rejected:
         return FileResult(file, Outcome.EMPTY)
-    if not loaded:
-        first = next(piece.first_reject for piece in pieces if piece.first_reject)
-        return FileResult(file, Outcome.FAILED, "all_rows_bad", f"every row is bad; {first}")
+    wishes = [piece.found.wanted for piece in pieces if piece.found.wanted]
+    wanted = reduce(merged_struct, wishes) if wishes else None
+    if too_bad := _too_bad(pieces, plan):
+        return FileResult(file, Outcome.FAILED, *too_bad, wanted=wanted)
     unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
     present = set().union(*(piece.found.present_fields for piece in pieces))
     return FileResult(
@@ -102,5 +115,23 @@ def combine(pieces: Sequence[PieceReceipt], schema: Struct) -> FileResult:
         rows_loaded=loaded,
         rows_rejected=rejected,
         unknown_fields=tuple(sorted(unknown)),
-        missing_fields=tuple(field.name for field in schema.fed if field.name not in present),
+        missing_fields=tuple(field.name for field in plan.schema.fed if field.name not in present),
+        rows_rescued=sum(piece.rows_rescued for piece in pieces),
+        notes=tuple(set().union(*(piece.found.notes for piece in pieces))),
+        wanted=wanted,
     )
+
+
+def _too_bad(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:
+    """The reason and the error, if bad rows fail the file whole."""
+    rows = sum(piece.rows_loaded + piece.rows_rejected for piece in pieces)
+    bad = sum(piece.rows_rejected + piece.rows_rescued for piece in pieces)
+    first = next((f"; {piece.first_reject}" for piece in pieces if piece.first_reject), "")
+    # A row with one rescued value is still worth having, even as the only row of its file.
+    if sum(piece.rows_rejected + piece.rows_unreadable for piece in pieces) == rows:
+        return ALL_ROWS_BAD, f"every row is bad{first}"
+    is_strict = plan.policy.bad_rows in ("skip_file", "fail")
+    if bad and (is_strict or bad / rows > plan.policy.max_bad_ratio):
+        key = "source.bad_rows" if is_strict else "source.max_bad_ratio"
+        return BAD_ROWS, f"{bad:,} of its {rows:,} rows are bad, more than {key} allows{first}"
+    return None

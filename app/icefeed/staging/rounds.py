@@ -7,9 +7,9 @@ from itertools import accumulate
 from typing import Protocol
 
 from icefeed.errors import IcefeedError
+from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece
 from icefeed.logs import log
-from icefeed.schema.types import Struct
 from icefeed.staging.receipts import FileResult, Outcome, PieceReceipt, TaskReceipt, combine
 from icefeed.staging.tasks import Task
 from icefeed.storage.files import SourceFile
@@ -28,14 +28,14 @@ class Runner(Protocol):
     def drop(self, receipt: TaskReceipt) -> None: ...
 
 
-def stage(tasks: Sequence[Task], runner: Runner, schema: Struct) -> list[FileResult]:
+def stage(tasks: Sequence[Task], runner: Runner, plan: ReadPlan) -> list[FileResult]:
     kept: list[TaskReceipt] = []
     failed: dict[SourceFile, FileResult] = {}
     results: dict[SourceFile, FileResult] = {}
     while tasks:
         receipts = kept + _surviving(tasks, runner)
         files = _by_file(receipts)
-        results = {file: combine(pieces, schema) for file, pieces in files.items()}
+        results = {file: combine(pieces, plan) for file, pieces in files.items()}
         failed = {
             file: result
             for file, result in results.items()

@@ -5,7 +5,8 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from icefeed.formats import streams
+from icefeed.formats.chunks import can_be_split
+from icefeed.formats.plan import FormatOptions
 from icefeed.formats.reader import Piece
 from icefeed.staging.receipts import FILE_FAULTS
 from icefeed.storage.files import SourceFile, is_s3
@@ -27,9 +28,9 @@ class Task:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
-def pieces_of(file: SourceFile, format_: str, store: Store) -> Iterator[Piece]:
-    """Only plain JSON Lines can be split: in CSV a line end may lie inside quotes."""
-    if format_ != "json" or file.size <= SPLIT_BYTES or not _is_plain(file, store):
+def pieces_of(file: SourceFile, options: FormatOptions, store: Store) -> Iterator[Piece]:
+    is_json = options.format == "json" and not options.records_path
+    if not is_json or file.size <= SPLIT_BYTES or not _is_plain(file, store):
         yield Piece(file)
         return
     step = math.ceil(file.size / math.ceil(file.size / SPLIT_BYTES))
@@ -56,6 +57,6 @@ def _weight(piece: Piece) -> int:
 def _is_plain(file: SourceFile, store: Store) -> bool:
     try:
         with store.open(file) as stream:
-            return streams.is_plain_text(streams.read_fully(stream, streams.MAGIC_BYTES))
+            return can_be_split(stream)
     except FILE_FAULTS:
         return False  # Its task meets the same fault, and records it.

@@ -33,7 +33,7 @@ class Work:
             for part in parts:
                 yield "rows", part.rows
                 if part.rejects:
-                    file, header = piece_receipt.piece.file, piece_receipt.found.header
+                    file, header = piece_receipt.piece.file, part.header
                     yield "rejects", self.rejects.of(file, header, part.rejects)
 
     @property

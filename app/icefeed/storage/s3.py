@@ -19,7 +19,7 @@ from icefeed.errors import (
     FileOverwritten,
     IcefeedError,
 )
-from icefeed.schema.values import EPOCH
+from icefeed.schema.text import EPOCH
 from icefeed.storage import aws
 from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, bucket_and_key

@@ -13,11 +13,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from icefeed.errors import IcefeedError, PassingFault
 from icefeed.logs import log
+from icefeed.schema.types import Struct
 from icefeed.staging.parquet import DataFile
 from icefeed.tables.history import was_rolled_back
 from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, as_dict, iceberg, translated
 from icefeed.tables.marker import MARKER_PREFIX, Marker, decode_marker
-from icefeed.tables.schemas import schema_from_json, spec_from_json
+from icefeed.tables.schemas import schema_from_json, schema_to_json, spec_from_json
 from icefeed.tables.staged import Shape, Staged, StagedBranch, StagedFiles, StaleStaging
 
 # An orphan clean-up spares files for a day at the least.
@@ -152,6 +153,12 @@ class IcebergTable:
             for key, value in properties.items():
                 update.set(key, value)
             update.commit()
+
+    def grow_to(self, schema: Struct) -> None:
+        """Adds and widens fields, by name."""
+        with translated(f"change the schema of {self.name}"):
+            wanted = iceberg("SchemaParser").fromJson(json.dumps(schema_to_json(schema)))
+            self.handle.updateSchema().unionByNameWith(wanted).commit()
 
     def rows(self) -> DataFrame:
         self._spark.catalog.refreshTable(self._sql_name)

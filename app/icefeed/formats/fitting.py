@@ -1,0 +1,140 @@
+"""Fits chunks to the schema, and deals with what is left as `new_fields` and `bad_rows` say.
+
+A chunk is conformed a column at a time. Only rows that need rescuing, or that may ask for new
+columns, are looked at again one by one.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from icefeed.formats.plan import Chunk, Findings, ReadPlan, Reject
+from icefeed.schema.conform import Conformer, NeedsRows
+from icefeed.schema.growth import wanted_by_records
+from icefeed.schema.infer import merged_struct
+from icefeed.schema.json_text import json_text
+from icefeed.schema.records import Shaper, text_type
+from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
+from icefeed.schema.text import Misfit, Stray
+from icefeed.storage.files import storable
+
+
+@dataclass
+class Part:
+    rows: pa.RecordBatch
+    rejects: list[Reject]
+    rescued: int = 0
+    """Rows that are loaded in spite of a bad value."""
+    unreadable: list[Reject] = field(default_factory=list)
+    """Those of them of which nothing but the text could be kept."""
+    header: bytes | None = None
+
+
+@dataclass
+class _Shaped:
+    position: int
+    """In the chunk; past its end for a record that was refused."""
+    values: dict[str, Any]
+    rest: Any = None
+    is_bad: bool = False
+    unreadable: Reject | None = None
+
+
+class Fitter:
+    def __init__(
+        self, plan: ReadPlan, constants: Mapping[str, str | None], found: Findings
+    ) -> None:
+        self._schema = plan.read_schema
+        self._policy = policy = plan.policy
+        self._constants = constants
+        self._found = found
+        unknown = found.unknown_fields
+        has_cells = plan.options.format == "csv"
+        self._by_columns = Conformer(plan.zone, unknown, policy.new_fields != "ignore", has_cells)
+        self._settled = Conformer(plan.zone, unknown, refuses_unknown=False)
+        self._shaper = Shaper(unknown, refuses_unknown=policy.new_fields == "reject")
+        self._rescuer = Rescuer(
+            self._shaper, plan.zone, policy.new_fields == "rescue", policy.bad_rows == "rescue"
+        )
+
+    def fitted(self, chunk: Chunk) -> Part:
+        if chunk.batch is None:
+            return self._by_rows(chunk, range(chunk.length))[0]
+        try:
+            result = self._by_columns.conform(chunk.batch, self._schema, self._given(chunk.length))
+        except NeedsRows:
+            return self._by_rows(chunk, range(chunk.length))[0]
+        misfits = sorted(result.misfits)
+        is_final = not self._policy.rescues and self._policy.new_fields != "add"
+        if is_final or not (misfits or chunk.refused):
+            rejects = [Reject(chunk.record(p), result.misfits[p]) for p in misfits]
+            return Part(result.rows, chunk.refused + rejects)
+        part, redone = self._by_rows(chunk, misfits)
+        order = np.argsort(
+            [*np.setdiff1d(np.arange(chunk.length), misfits), *redone], kind="stable"
+        )
+        part.rows = pa.concat_batches([result.rows, part.rows]).take(order)
+        return part
+
+    def _by_rows(self, chunk: Chunk, positions: Sequence[int]) -> tuple[Part, list[int]]:
+        """Also returns the position of each row of the part."""
+        shaped, refused = self._shaped(chunk, positions)
+        rejects = []
+        for position, reject in refused:
+            if self._policy.bad_rows == "rescue" and not isinstance(reject.misfit, Stray):
+                rest = {WHOLE_RECORD_KEY: reject.record.text.decode(errors="backslashreplace")}
+                shaped.append(_Shaped(position, {}, rest, is_bad=True, unreadable=reject))
+            else:
+                rejects.append(reject)
+        shaped.sort(key=lambda row: row.position)
+
+        values = pa.array([row.values for row in shaped], text_type(self._schema))
+        given = self._given(len(shaped))
+        if self._policy.rescues:
+            rests = [row.rest and storable(json_text(row.rest)) for row in shaped]
+            given[RESCUED.name] = pa.array(rests, pa.string())
+        batch = pa.RecordBatch.from_struct_array(values)
+        result = self._settled.conform(batch, self._schema.settled, given)
+        for index, misfit in result.misfits.items():
+            row = shaped[index]
+            rejects.append(row.unreadable or Reject(chunk.record(row.position), misfit))
+        kept = [row for index, row in enumerate(shaped) if index not in result.misfits]
+        unreadable = [row.unreadable for row in kept if row.unreadable]
+        part = Part(result.rows, rejects, sum(row.is_bad for row in kept), unreadable)
+        return part, [row.position for row in kept]
+
+    def _shaped(
+        self, chunk: Chunk, positions: Sequence[int]
+    ) -> tuple[list[_Shaped], list[tuple[int, Reject]]]:
+        shaped, records = [], []
+        refused = [(chunk.length, reject) for reject in chunk.refused]
+        for position in positions:
+            try:
+                records.append(chunk.values(position))
+                shaped.append(self._row(position, records[-1]))
+            except Misfit as misfit:
+                refused.append((position, Reject(chunk.record(position), misfit)))
+        if self._policy.new_fields == "add" and records:
+            found = self._found
+            wanted = wanted_by_records(records, self._schema, with_new=found.own_schema is None)
+            found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
+        return shaped, refused
+
+    def _row(self, position: int, record: dict[str, Any]) -> _Shaped:
+        if self._policy.rescues:
+            values, rest = self._rescuer.row(record, self._schema)
+            row = _Shaped(position, values, rest, self._rescuer.found_unfit)
+        else:
+            row = _Shaped(position, self._shaper.row(record, self._schema, ""))
+        if not row.values:
+            raise Misfit(None, "the record has none of the schema's fields")
+        return row
+
+    def _given(self, length: int) -> dict[str, pa.Array]:
+        return {
+            name: pa.repeat(pa.scalar(text, pa.string()), length)
+            for name, text in self._constants.items()
+        }

@@ -1,0 +1,23 @@
+"""The fields that a file's path fills."""
+
+import re
+from urllib.parse import unquote
+
+from icefeed.errors import BrokenFile
+from icefeed.storage.files import storable
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def path_values(url: str, root: str, pattern: str | None) -> dict[str, str | None]:
+    """What the `key=value` folders below the root say, unescaped as Spark does; and the groups."""
+    below = storable(url.removeprefix(root)).lstrip("/")
+    pairs = (folder.split("=", 1) for folder in below.split("/")[:-1] if "=" in folder)
+    values = {unquote(k): None if v in ("", _HIVE_NULL) else unquote(v) for k, v in pairs}
+    if pattern is None:
+        return values
+    # The shortest first, so that ^ may stand for the start of any of the three.
+    for text in (storable(url).rpartition("/")[2], below, storable(url)):
+        if match := re.search(pattern, text):
+            return values | {name: value or None for name, value in match.groupdict().items()}
+    raise BrokenFile("its path does not match source.file.path_pattern; rename or exclude it")

@@ -1,0 +1,163 @@
+"""How a table's schema may change: by new fields, and by the widenings that Iceberg allows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC
+from typing import Any
+
+from icefeed.schema.infer import decided_struct, observed_struct
+from icefeed.schema.names import matched
+from icefeed.schema.records import container
+from icefeed.schema.text import Misfit, Unfit
+from icefeed.schema.types import (
+    BIGINT,
+    DOUBLE,
+    FLOAT,
+    INT,
+    Array,
+    Field,
+    Map,
+    Scalar,
+    Struct,
+    Type,
+    children,
+    folded,
+    joined,
+    walk,
+    with_children,
+)
+from icefeed.schema.values import parse_value
+
+MOST_ADDED_COLUMNS = 1000
+"""`new_fields = add` stops when the table has this many, nested ones included."""
+
+
+def can_widen(old: Type, new: Type) -> bool:
+    match old, new:
+        case Scalar("decimal"), Scalar("decimal"):
+            return old.scale == new.scale and old.precision < new.precision
+    return (old, new) in ((INT, BIGINT), (FLOAT, DOUBLE))
+
+
+def wanted_by_records(records: Iterable[dict[str, Any]], struct: Struct, with_new: bool) -> Struct:
+    """The fields and wider types with which these records would fit."""
+    columns, rests = defaultdict(list), []
+    for record in records:
+        try:
+            values, rest = matched(record, struct, "")
+        except Misfit:
+            continue  # It is rejected, and no column would help.
+        rests.append(rest)
+        for name, value in values.items():
+            columns[name].append(value)
+    known = [
+        Field(name, _wanted(seen, struct.by_name[name], with_new)) for name, seen in columns.items()
+    ]
+    new = observed_struct(rests).fields if with_new else ()
+    return Struct((*known, *(field for field in new if not struct.find(field.name))))
+
+
+def wanted_by_types(of_file: Type, type_: Type) -> Type:
+    """A typed file's schema, less the members that a `from` reads."""
+    if not (isinstance(of_file, Struct) and isinstance(type_, Struct)):
+        if isinstance(type_, Scalar) or type(of_file) is not type(type_):
+            return of_file if can_widen(type_, of_file) else type_
+        pairs = zip(children(of_file), children(type_), strict=True)
+        return with_children(
+            of_file, [replace(a, type=wanted_by_types(a.type, b.type)) for a, b in pairs]
+        )
+    fields = []
+    for field in of_file.fields:
+        if known := type_.without_sources.find(field.name):
+            fields.append(replace(field, type=wanted_by_types(field.type, known.type)))
+        elif not type_.reads(field.name):
+            fields.append(field)
+    return Struct(tuple(fields))
+
+
+def grown(table: Struct, wanted: Struct, most_columns: float = float("inf")) -> Struct:
+    """The table's schema with as much of `wanted` as it can take. New fields are optional."""
+    room = most_columns - _columns(table)
+
+    def grow(old: Type, new: Type) -> Type:
+        nonlocal room
+        if not (isinstance(old, Struct) and isinstance(new, Struct)):
+            if isinstance(old, Scalar) or type(old) is not type(new):
+                return new if can_widen(old, new) else old
+            *keys, last = children(old)
+            return with_children(
+                old, [*keys, replace(last, type=grow(last.type, children(new)[-1].type))]
+            )
+        fields = {folded(field.name): field for field in old.fields}
+        if len(fields) < len(old.fields):  # Spark could not tell its columns apart either.
+            return old
+        for field in new.fields:
+            if known := fields.get(folded(field.name)):
+                fields[folded(field.name)] = replace(known, type=grow(known.type, field.type))
+                continue
+            for added in decided_struct(Struct((field,)), unless_seen=None).fields:
+                if (size := _columns(Struct((added,)))) <= room:
+                    room -= size
+                    fields[folded(added.name)] = Field(added.name, added.type)
+        return Struct(tuple(fields.values()))
+
+    result = grow(table, wanted)
+    assert isinstance(result, Struct)
+    return result
+
+
+def changes(old: Type, new: Type, path: str = "") -> Iterator[str]:
+    """In words, for the log. `new` has grown from `old`."""
+    if isinstance(old, Scalar) and old != new:
+        yield f"widen {path!r} from {old} to {new}"
+    before = {field.name: field for field in children(old)}
+    for field in children(new):
+        name = joined(path, field.name) if isinstance(new, Struct) else path
+        if field.name in before:
+            yield from changes(before[field.name].type, field.type, name)
+        else:
+            yield f"add {name!r} ({field.type})"
+
+
+def _columns(type_: Type) -> int:
+    return sum(isinstance(path[-1].type, Scalar) for path in walk(type_))
+
+
+def _wanted(values: Sequence[Any], field: Field, with_new: bool) -> Type:
+    type_ = field.type
+    if isinstance(type_, Scalar):
+        return _widened(values, type_)
+    containers = []
+    for value in values:
+        try:
+            containers.append(container(value, type_, ""))
+        except Misfit:
+            continue  # Null, or of a kind that no change would help.
+    match type_:
+        case Struct():
+            return wanted_by_records(containers, type_, with_new)
+        case Array(item):
+            items = [element for array in containers for element in array]
+            return Array(replace(item, type=_wanted(items, item, with_new)))
+        case Map(key, item):
+            items = [element for map_ in containers for element in map_.values()]
+            return Map(key, replace(item, type=_wanted(items, item, with_new)))
+
+
+def _widened(values: Sequence[Any], type_: Scalar) -> Scalar:
+    wider = {INT: [BIGINT], FLOAT: [DOUBLE]}.get(type_, [])
+    if type_.name == "decimal":
+        wider = [replace(type_, precision=digits) for digits in range(type_.precision + 1, 39)]
+    for text in {value for value in values if isinstance(value, str)} if wider else ():
+        if not _fits(text, type_) and _fits(text, wider[-1]):
+            type_ = next(candidate for candidate in wider if _fits(text, candidate))
+    return type_
+
+
+def _fits(text: str, type_: Scalar) -> bool:
+    try:
+        parse_value(text, type_, UTC)
+    except Unfit:
+        return False
+    return True
