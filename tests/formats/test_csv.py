@@ -66,6 +66,19 @@ def test_columns_can_go_by_position(text, options):
     assert read(text, SCHEMA, "csv", **options).rows == ANN
 
 
+def test_a_short_first_row_is_no_title_without_a_header_below_it():
+    result = read("Ann,\nBob,Lee\n", schema_of(a="string", b="string"), "csv", by_position=True)
+    assert result.column("a") == ["Ann", "Bob"]
+
+
+def test_what_is_passed_over_is_told_of():
+    result = read(",,Report\nid,name\n1,Ann\nid,name\n", SCHEMA, "csv")
+    assert (result.rows, sorted(note[:11] for note in result.found.notes)) == (
+        ANN,
+        ["has a title", "repeats its"],
+    )
+
+
 def test_a_field_from_the_path_takes_no_position():
     schema = schema_of(dt="date", id="int")
     result = read("1\n", schema, "csv", name="dt=2026-01-05/f.csv", header=False)

@@ -95,6 +95,8 @@ class CsvReader:
             if block is None or not (has_room and conventions.is_undecided):
                 yield from (_chunk(table, conventions) for table in held)
                 held = []
+        if tabulator.repeats_header:
+            found.notes.add("repeats its header, which is not loaded")
 
     def _fields(self, columns: Columns) -> dict[str, Field]:
         schema = self._schema

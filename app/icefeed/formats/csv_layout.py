@@ -144,13 +144,13 @@ def _title_rows(rows: list[_Row], names: Names | None, options: FormatOptions) -
     """A title has fewer cells than the header below it, which must be unmistakable."""
     width = max(Counter(row.filled for row in rows).most_common(1), default=(0, 0))[0]
     for index, row in enumerate(rows):
-        if names and not options.by_position:
+        if names:
             count = names.count(row.cells)
             is_header = names.are_all(row.cells) or (options.header is True and count > 1)
         else:
             is_header = row.filled >= width and is_all_text(row.cells)
         if is_header:
             most_cells = row.filled - 1 if names else max(row.filled // 2, 1)
-            fits = all(title.filled <= most_cells and title.cells[0] for title in rows[:index])
+            fits = all(t.filled <= most_cells and (names or t.cells[0]) for t in rows[:index])
             return index if fits and row.filled > 1 else 0
     return 0

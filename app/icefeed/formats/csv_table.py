@@ -33,6 +33,7 @@ class Tabulator:
         is_wanted: Callable[[str], bool],
         is_ragged: bool,
     ) -> None:
+        self.repeats_header = False
         self._columns = columns
         self._header = header
         self._is_wanted = is_wanted
@@ -109,6 +110,7 @@ class Tabulator:
         records, rows, refused = [], [], list(block.refused)
         blank = b" \t" + block.dialect.delimiter.encode()
         for record in block.records:
+            self.repeats_header |= record.text == self._header
             if record.text == self._header or not record.text.strip(blank):
                 continue
             cells = block.dialect.cells(record.text)

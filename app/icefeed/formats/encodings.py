@@ -64,7 +64,7 @@ def utf_8_blocks(
     announced, mark_bytes = _announced(source.head)
     blocks = streams.after(streams.raw_blocks(source), mark_bytes)
     encoding = announced or encoding
-    if encoding is None and b"\0" in source.head:
+    if encoding is None and b"\0" in source.head.partition(b"\n")[0]:
         raise BrokenFile("it is binary, not text; check source.file.format, or exclude it")
     if encoding is None:
         return _by_content(blocks, found) if allows_code_pages else blocks

@@ -47,7 +47,9 @@ def is_document(head: bytes, has_path: bool) -> bool:
         return first.startswith(b"{") and bool(_RUN_TOGETHER.search(first))
     if _ARRAY_AFTER_A_REMARK.match(head):
         return True
-    if first == b"{" or ((b"\n{\n" in head or b"\n{\r" in head) and _PRETTY_OBJECT.search(head)):
+    if (first == b"{" and not rest.lstrip().startswith(b"{")) or (
+        (b"\n{\n" in head or b"\n{\r" in head) and _PRETTY_OBJECT.search(head)
+    ):
         return True
     return first.startswith(b"{") and not first.endswith(b"}") and _spans_lines(head)
 
@@ -109,8 +111,12 @@ class Splitter:
     def end(self) -> Iterator[Record | Reject]:
         if self._open:
             raise BrokenFile("the JSON is cut off, or lacks a bracket; upload the whole file again")
-        for rest in self._before(len(self._text)):  # It may be an unfinished object.
-            yield rest.record
+        # After an object that never closed, a brace at the start of a line is the next one.
+        for rest in self._before(len(self._text)):
+            line = rest.record.line
+            for text in re.split(rb"\n(?=\{)", rest.record.text):
+                yield Record(line, text)
+                line += text.count(b"\n") + 1
 
     def _carry_over(self, data: bytes) -> None:
         self._line_at(self._done)
