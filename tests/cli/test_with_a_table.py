@@ -36,9 +36,12 @@ def test_sql_runs_statements_and_explains_mistakes(icefeed, loaded):
 def test_check_connect_holds_the_config_against_the_table(icefeed, loaded):
     assert "its last batch is 1" in icefeed("check", loaded.conf, "--connect")[1]
     loaded.set("source.schema += { name: more, type: int }")
+    assert "the next run will add 'more' (int)" in icefeed("check", loaded.conf, "--connect")[1]
+    assert loaded.iceberg().schema().column_names == ["id", "note"]
+    loaded.set("source.schema = [{ name: id, type: date }]")
     status, _, err = icefeed("check", loaded.conf, "--connect")
     assert status == 1
-    assert "The table has no column 'more'" in err
+    assert "'id' is date in the config but int in the table" in err
 
 
 def test_preview_takes_the_tables_schema(icefeed, loaded):

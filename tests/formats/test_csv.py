@@ -119,6 +119,12 @@ def test_western_text_loads_and_another_code_page_must_be_named():
         assert read(data, SCHEMA, "csv", encoding=encoding).column("name") == [name]
 
 
+@pytest.mark.parametrize("damage", [b"\xff", b"\xff\xfe", b"\x81"])
+def test_a_damaged_byte_in_ascii_text_is_not_taken_for_a_code_page(damage):
+    result = read(b"id,name\n1,Ann\n2,B" + damage, SCHEMA, "csv")
+    assert (result.rows, result.rejected) == (ANN, [(3, "name")])
+
+
 def test_ragged_rows_are_filled_up_and_their_extra_cells_are_new_fields():
     result = read("1\n2,Bob,x\n", SCHEMA, "csv", is_ragged=True, new_fields="rescue")
     assert (result.column("name"), result.rescued) == ([None, "Bob"], [None, {"_c2": "x"}])

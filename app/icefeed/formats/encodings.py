@@ -31,6 +31,8 @@ _NOT_WESTERN = re.compile(
     rb"|[a-z][\x83\x87\x88\x98\xaf\xb8\xb9\xbe\xbf]"
     rb"|[\x82\x83][^ ][\x82\x83]"  # Japanese.
 )
+# No text in a code page has these and no other accents.
+_BYTES_OF_DAMAGE = b"\x81\x8d\x8f\x90\x9d\xfe\xff"
 _JUDGED_BYTES = 256 * 1024
 
 
@@ -104,6 +106,8 @@ def _by_content(blocks: Iterator[bytes], found: Findings) -> Iterator[bytes]:
 
 def _is_utf_8(sample: bytes) -> bool:
     """Or UTF-8 with a few damaged bytes."""
+    if sample.translate(None, _BYTES_OF_DAMAGE).isascii():
+        return True
     faults = codecs.utf_8_decode(sample, "replace", False)[0].count("\ufffd")
     if len(sample) < _JUDGED_BYTES:  # The end of the file, where nothing is still to come.
         faults = sample.decode(errors="replace").count("\ufffd")
