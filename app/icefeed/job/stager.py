@@ -76,9 +76,10 @@ class Stager:
             runner = DirectRunner(spark, tables, work, rows, rejects)
         with closing(runner):
             results = rounds.stage(tasks, runner, plan)
-            wider = as_wanted_by(results, tables.destination.shape().schema)
-            if grow(tables.destination, wider, "new files"):
-                return None
+            if plan.policy.new_fields == "add":
+                wider = as_wanted_by(results, tables.destination.shape().schema)
+                if grow(tables.destination, wider, "new files"):
+                    return None
             if plan.policy.bad_rows == "fail":
                 _refuse_bad_rows(results)
             return StagedRows(results, *runner.staged(shape, rejects_shape))
