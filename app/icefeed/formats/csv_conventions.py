@@ -44,9 +44,8 @@ class _Readings:
 
 def number_readings(text: pa.Array) -> _Readings:
     text = pc.utf8_trim_whitespace(text)
-    text = pc.replace_substring_regex(
-        text, r"^\((\d[^()]*)\)$|^(\d[\d.,]*)-$", r"-\1\2"
-    )  # Accounts.
+    # Accounts write a negative number as (12) or 12-.
+    text = pc.replace_substring_regex(text, r"^\((\d[^()]*)\)$|^(\d[\d.,]*)-$", r"-\1\2")
     fits = {m: pc.match_substring_regex(text, _number_pattern(m)).fill_null(False) for m in ".,"}
     has_mark = pc.match_substring_regex(text, "[.,]").fill_null(False)
     return _Readings(text, fits, pc.and_(has_mark, pc.and_(*fits.values())))

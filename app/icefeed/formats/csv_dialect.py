@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 LINE_END = rb"(?:\r\n|\n|\r)"
+LINE = re.compile(rb"([^\r\n]*)" + LINE_END)
 
 Cells = list[bytes | None]
 """None for a cell that is empty and has no quotes."""

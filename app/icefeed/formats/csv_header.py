@@ -4,15 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv_dialect import Cells
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions
 from icefeed.schema.infer import infer_type
-from icefeed.schema.text import Cell, Unfit, shown
+from icefeed.schema.text import Cell, shown
 from icefeed.schema.types import STRING, Field, Scalar, Struct, folded
-from icefeed.schema.values import parse_value
+from icefeed.schema.values import fits
 
 _SPACING = re.compile(r"[\s_-]+")
 _NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
@@ -87,12 +86,14 @@ def match_columns(first_row: Cells, names: Names | None, options: FormatOptions)
 
 
 def _is_header(cells: Cells, names: Names, options: FormatOptions) -> bool:
-    if names.count(cells) and not names.are_all(cells):
+    if names.are_all(cells):
+        return True
+    if names.count(cells):
         raise BrokenFile(
             f"its first row ({_listed(cells)}) names only some of the schema's columns; set "
             f"{options.header_key} to true or false"
         )
-    return names.are_all(cells)
+    return False
 
 
 def _looks_like_names(cells: list[str], fields: list[Field]) -> bool:
@@ -106,11 +107,8 @@ def _looks_like_names(cells: list[str], fields: list[Field]) -> bool:
 
 
 def _may_fit(cell: str, type_: Scalar, format_: str | None) -> bool:
-    try:
-        parse_value(cell, type_, UTC, format_)
-    except Unfit:
-        return bool(_NUMBER_OR_DATE.fullmatch(cell))  # The file's other values may explain it.
-    return True
+    # The file's other values may explain a number or a date that does not fit alone.
+    return fits(cell, type_, format_) or bool(_NUMBER_OR_DATE.fullmatch(cell))
 
 
 def _by_name(cells: Cells, names: Names | None) -> Columns:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.csv_dialect import LINE_END, Cells, Dialect, dialect_for
+from icefeed.formats.csv_dialect import LINE, LINE_END, Cells, Dialect, dialect_for
 from icefeed.formats.csv_header import Names, is_all_text
 from icefeed.formats.plan import FormatOptions
 
@@ -17,7 +17,6 @@ _DELIMITERS = ",\t;|"
 # Common in ordinary text too, so only a header that they split into known names counts.
 _RARE_DELIMITERS = "\x01 :^~"
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"])"?[,;\t]*' + LINE_END, re.IGNORECASE)
-_LINE = re.compile(rb"([^\r\n]*)" + LINE_END)
 _SAMPLED_ROWS = 50
 
 
@@ -48,14 +47,14 @@ def find_layout(head: bytes, options: FormatOptions, names: Names | None) -> Lay
     if sep := _SEP_LINE.match(head):
         start, delimiter = sep.end(), delimiter or sep[1].decode("latin-1")
     for _ in range(options.skip_rows or 0):
-        line = _LINE.match(head, start)
+        line = LINE.match(head, start)
         if not (line or is_whole):
             raise BrokenFile("source.file.csv.skip_rows reaches past its first 256 KB; lower it")
         start = line.end() if line else start
 
     candidates = [
         _dialect(head, start, mark, options)
-        for mark in delimiter or _DELIMITERS + _RARE_DELIMITERS * bool(names)
+        for mark in delimiter or _DELIMITERS
         if mark in (",", delimiter)
         or (mark in _DELIMITERS and head.find(mark.encode(), start) >= 0)
     ]
@@ -113,7 +112,7 @@ def _escaped(head: bytes, dialect: Dialect, options: FormatOptions) -> Dialect:
 def _rows(head: bytes, position: int, dialect: Dialect) -> Iterator[_Row]:
     """Without blank rows and comments."""
     comment = dialect.comment.encode()
-    while line := _LINE.match(head, position):
+    while line := LINE.match(head, position):
         is_comment = bool(comment) and line[1].startswith(comment)
         record = None if is_comment else dialect.record.match(head, position)
         if record:

@@ -13,11 +13,10 @@ from itertools import islice
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
-from icefeed.formats.csv_dialect import LINE_END, Dialect
+from icefeed.formats.csv_dialect import LINE, Dialect
 from icefeed.formats.plan import Record, Reject
 from icefeed.schema.text import Misfit, shown
 
-_LINE = re.compile(rb"([^\r\n]*)" + LINE_END)
 _BAD_QUOTE = Misfit(
     None,
     "a quote is not closed, or text follows it; inside quotes, write a quote twice, or set "
@@ -90,11 +89,7 @@ def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -
     kept, refused = [], []
     position, line = 0, first_line
     while position < len(text):
-        if (
-            comment
-            and text.startswith(comment, position)
-            and (match := _LINE.match(text, position))
-        ):
+        if comment and text.startswith(comment, position) and (match := LINE.match(text, position)):
             kept.append(_BLANK_LINE)
         elif match := dialect.record.match(text, position):
             kept.append(match[0])
@@ -102,7 +97,7 @@ def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -
             may_close = more and len(text) - position <= streams.LONGEST_RECORD_BYTES
             if may_close and dialect.unfinished.match(text, position):
                 break
-            match = _LINE.match(text, position)
+            match = LINE.match(text, position)
             assert match, "the text ends with a line end"
             kept.append(_BLANK_LINE)
             refused.append(Reject(Record(line, match[1]), _BAD_QUOTE))

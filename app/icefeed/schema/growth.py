@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC
 from typing import Any
 
 from icefeed.schema.infer import decided_struct, observed_struct
 from icefeed.schema.names import matched
 from icefeed.schema.records import container
-from icefeed.schema.text import Misfit, Unfit
+from icefeed.schema.text import Misfit
 from icefeed.schema.types import (
     BIGINT,
     DOUBLE,
@@ -27,7 +26,7 @@ from icefeed.schema.types import (
     walk,
     with_children,
 )
-from icefeed.schema.values import parse_value
+from icefeed.schema.values import fits
 
 MOST_ADDED_COLUMNS = 1000
 """`new_fields = add` stops when the table has this many, nested ones included."""
@@ -150,14 +149,6 @@ def _widened(values: Sequence[Any], type_: Scalar) -> Scalar:
     if type_.name == "decimal":
         wider = [replace(type_, precision=digits) for digits in range(type_.precision + 1, 39)]
     for text in {value for value in values if isinstance(value, str)} if wider else ():
-        if not _fits(text, type_) and _fits(text, wider[-1]):
-            type_ = next(candidate for candidate in wider if _fits(text, candidate))
+        if not fits(text, type_) and fits(text, wider[-1]):
+            type_ = next(candidate for candidate in wider if fits(text, candidate))
     return type_
-
-
-def _fits(text: str, type_: Scalar) -> bool:
-    try:
-        parse_value(text, type_, UTC)
-    except Unfit:
-        return False
-    return True

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import UTC
 from typing import Any
 
-from icefeed.schema.text import Cell, Number, Unfit
+from icefeed.schema.text import Cell, Number
 from icefeed.schema.types import (
     BIGINT,
     BOOLEAN,
@@ -27,7 +26,7 @@ from icefeed.schema.types import (
     array_of,
     folded,
 )
-from icefeed.schema.values import parse_value
+from icefeed.schema.values import fits
 
 _WRITTEN_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|(\d\d?[ -][a-z]{3,9}[ -]|[a-z]{3,9} \d\d?, )\d{4}"
 # Narrower than what the types accept: 00123 and +4930123 are codes, and 1.0 is no integer.
@@ -146,10 +145,4 @@ def _is(value: Any, type_: Scalar) -> bool:
         return isinstance(value, bool) and type_ == BOOLEAN
     if not isinstance(value, Cell | Number) and type_ not in (DATE, TIMESTAMP):
         return False
-    if not _SPELLINGS[type_].fullmatch(value.strip()):
-        return False
-    try:
-        parse_value(value, type_, UTC)
-    except Unfit:
-        return False
-    return True
+    return bool(_SPELLINGS[type_].fullmatch(value.strip())) and fits(value, type_)

@@ -38,6 +38,14 @@ def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = No
     return _PARSERS[type_.name](text.strip(), type_, zone)
 
 
+def fits(text: str, type_: Scalar, format_: str | None = None) -> bool:
+    try:
+        parse_value(text, type_, UTC, format_)
+    except Unfit:
+        return False
+    return True
+
+
 def _number(text: str) -> Decimal:
     if not _NUMBER.fullmatch(text):
         hint = "; a comma is only read in CSV, as source.file.csv.decimal says"
