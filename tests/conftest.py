@@ -14,6 +14,8 @@ from tests.support.processes import Processes, free_port, wait_for_port
 from tests.support.queue_feed import QueueFeed
 from tests.support.strict_queue import StrictQueue
 
+ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
+
 for name in [name for name in os.environ if name.startswith(("AWS_", "SPARK_", "PYSPARK_"))]:
     del os.environ[name]
 os.environ.update(
@@ -35,6 +37,18 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    """In a module marked `both_formats`, each test with a feed runs on Iceberg and on Delta."""
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    on_delta = "both_formats" in marks and "iceberg_only" not in marks
+    if "either_way" in metafunc.fixturenames:
+        ways = [("iceberg", "direct"), ("iceberg", "spark"), *[("delta", "spark")] * on_delta]
+        ids = ["direct", "spark", "delta"][: len(ways)]
+        metafunc.parametrize(("table_format", "writer"), ways, ids=ids)
+    elif on_delta and "table_format" in metafunc.fixturenames:
+        metafunc.parametrize("table_format", ["iceberg", "delta"])
 
 
 def pytest_collection_modifyitems(items):
@@ -92,7 +106,7 @@ def strict_queue():
 
 @pytest.fixture(scope="session")
 def session(tmp_path_factory, moto, s3):
-    """One Spark for all tests: the embedded catalog, and `lake`, whose warehouse is on S3."""
+    """One Spark for all tests: the embedded catalog, Delta, and `lake`, a warehouse on S3."""
     from icefeed.job.session import open_session
 
     folder = tmp_path_factory.mktemp("spark")
@@ -103,6 +117,8 @@ def session(tmp_path_factory, moto, s3):
         destination {{ table = unused, catalog = icefeed, warehouse = "{folder}/warehouse" }}
         spark {{
           master = "local[2]"
+          sql.extensions = "{ICEBERG_EXTENSION},io.delta.sql.DeltaSparkSessionExtension"
+          sql.catalog.spark_catalog = org.apache.spark.sql.delta.catalog.DeltaCatalog
           sql.catalog.lake = org.apache.iceberg.spark.SparkCatalog
           sql.catalog.lake {{
             type = jdbc
@@ -119,15 +135,19 @@ def session(tmp_path_factory, moto, s3):
 
 
 @pytest.fixture
-def feed(session, tmp_path):
-    return Feed(tmp_path, session.choice.embedded_database.parent, session)
+def table_format():
+    return "iceberg"
 
 
-@pytest.fixture(params=["direct", "spark"])
-def either_way(request, feed):
+@pytest.fixture
+def feed(session, tmp_path, table_format):
+    return Feed(tmp_path, session.choice.warehouse, session).in_format(table_format)
+
+
+@pytest.fixture
+def either_way(feed, writer):
     """A feed, once for each way of writing."""
-    feed.set(f"destination.writer = {request.param}")
-    return feed
+    return feed.set(f"destination.writer = {writer}")
 
 
 @pytest.fixture
@@ -137,8 +157,9 @@ def lone_feed(tmp_path):
 
 
 @pytest.fixture
-def queue_feed(session, tmp_path, moto, bucket, brief_polls):
-    return QueueFeed(tmp_path, session.choice.embedded_database.parent, moto, bucket, session)
+def queue_feed(session, tmp_path, moto, bucket, brief_polls, table_format):
+    feed = QueueFeed(tmp_path, session.choice.warehouse, moto, bucket, session)
+    return feed.in_format(table_format)
 
 
 @pytest.fixture
@@ -150,3 +171,29 @@ def brief_polls(monkeypatch):
 @pytest.fixture
 def short_grace(monkeypatch):
     monkeypatch.setattr("icefeed.ledger.protocol.GRACE_SECONDS", 0)
+
+
+@pytest.fixture
+def at(monkeypatch):
+    """Each point that a test names must be reached, or its story was not told."""
+    from tests.support import faults
+
+    points = {}
+
+    def arm(point, action):
+        points[point, len(points)] = faults.at(point, action, monkeypatch.setattr)
+
+    yield arm
+    assert all(points.values()), points
+
+
+@pytest.fixture
+def crash_at(at):
+    from tests.support import faults
+
+    def run_until(point, feed, action=None):
+        at(point, faults.crash)
+        with pytest.raises(faults.Crash):
+            (action or feed.run)()
+
+    return run_until

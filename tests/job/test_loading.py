@@ -15,6 +15,8 @@ from icefeed.staging import tasks
 from tests.support import deadly
 from tests.support.feed import lines_of
 
+pytestmark = pytest.mark.both_formats
+
 DAY = 86400
 ODD_NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv"]
 CSV = ("source.file.format = csv", "source.file.header = true")
@@ -67,7 +69,7 @@ def test_a_broken_file_fails_alone_and_its_corrected_upload_loads(either_way):
     assert feed.run().files_set_aside == 2
     assert (feed.ids(), feed.rejected_ids()) == ([1], ["x"])
     assert "cut off" in dict(feed.ledger("file", "error"))["b.json.gz"]
-    assert len(list((feed.warehouse / "default" / feed.table).glob("data/*.parquet"))) == 1
+    assert len(list(feed.place().rglob("*.parquet"))) == 1
     assert feed.run().files == 0
 
     feed.write("b.json.gz", whole)
@@ -155,7 +157,7 @@ def test_include_existing_false_loads_only_what_comes_after_the_first_start(feed
 
 
 def test_a_job_that_is_new_to_a_table_with_rows_must_say_what_to_do_with_old_files(feed):
-    feed.sql("CREATE TABLE {t} USING iceberg AS SELECT 1 AS id, 'x' AS note")
+    feed.sql("CREATE TABLE {t} USING {format} AS SELECT 1 AS id, 'x' AS note")
     feed.upload("a", [2])
     for _ in range(2):
         with pytest.raises(
@@ -175,35 +177,37 @@ def test_an_existing_table_is_appended_to_by_name_in_its_own_types(either_way):
         { name: id, type: int }
     ]""")
     feed.sql("""CREATE TABLE {t} (other DATE, ID INT NOT NULL, amount DECIMAL(5,2),
-        s STRUCT<a: STRING, b: BIGINT NOT NULL>) USING iceberg""")
+        s STRUCT<a: STRING, b: BIGINT NOT NULL>) USING {format}""")
     feed.write(
         "a.json",
         '{"id": 1, "amount": 1.5, "s": {"b": 2, "a": "undeclared"}}\n{"id": 2}\n'
         '{"id": 3, "amount": 1.555}\n{"id": 4, "s": {}}\n{"amount": 1}\n{"id": 3000000000}\n',
     )
     feed.run()
+    takes_null_struct = feed.format == "iceberg"
     assert sorted(feed.rows(), key=lambda row: row["ID"]) == [
         {"other": None, "ID": 1, "amount": Decimal("1.50"), "s": {"a": None, "b": 2}},
-        {"other": None, "ID": 2, "amount": None, "s": None},
+        *[{"other": None, "ID": 2, "amount": None, "s": None}] * takes_null_struct,
     ]
     rejects = sorted((row["line"], row["field"]) for row in feed.rows("_rejects"))
-    assert rejects == [(3, "amount"), (4, "s.b"), (5, "ID"), (6, "ID")]
+    others = [(3, "amount"), (4, "s.b"), (5, "ID"), (6, "ID")]
+    assert rejects == [(2, "s")] * (not takes_null_struct) + others
 
 
 def test_a_schema_that_the_table_cannot_take_is_refused_at_the_start(feed):
-    feed.sql("CREATE TABLE {t} (id DATE, must INT NOT NULL) USING iceberg")
+    feed.sql("CREATE TABLE {t} (id DATE, must INT NOT NULL) USING {format}")
     with pytest.raises(ConfigError) as raised:
         feed.job()
     for problem in ("'id' is int in the config but date", "'must' is NOT NULL"):
         assert problem in str(raised.value)
-    assert feed.iceberg().schema().column_names == ["id", "must"]
+    assert feed.arrow().column_names == ["id", "must"]
 
 
 def test_schema_table_follows_the_tables_owner(feed):
     feed.set("source.schema = table")
     with pytest.raises(ConfigError, match="does not exist"):
         feed.job()
-    feed.sql("CREATE TABLE {t} (id INT) USING iceberg")
+    feed.sql("CREATE TABLE {t} (id INT) USING {format}")
     job = feed.job()
     feed.write("a", '{"id": 1, "day": "2026-01-05"}')
     job.drain()
@@ -274,21 +278,21 @@ def test_two_live_jobs_with_one_name_and_different_sources_are_told_so(feed, cap
 def test_the_jobs_own_tables_are_never_a_source(feed):
     feed.set(f'destination.location = "{feed.source}/table"').upload("a", ["x", 1])
     feed.run()
-    assert list(feed.source.glob("table/data/*.parquet"))
+    assert list(feed.source.glob("table/**/*.parquet"))
     assert feed.run().files == 0
 
 
 def test_a_missing_source_creates_nothing(feed):
     with pytest.raises(IcefeedError, match="/typo does not exist"):
         feed.run(f"source.file.path={feed.source}/typo")
-    assert not feed.session.spark.catalog.tableExists(feed.name)
+    assert not feed.exists()
 
 
 def test_an_existing_tables_partitioning_stands_and_its_properties_follow_the_config(feed, caplog):
-    feed.sql("CREATE TABLE {t} (id INT, note STRING) USING iceberg")
+    feed.sql("CREATE TABLE {t} (id INT, note STRING) USING {format}")
     feed.run("destination.partitions=[id]", "destination.properties.owner.team=data")
     assert "is not partitioned as destination.partitions says" in caplog.text
-    assert feed.iceberg().properties["owner.team"] == "data"
+    assert feed.properties()["owner.team"] == "data"
 
 
 @pytest.mark.parametrize("table_exists", [False, True])

@@ -7,14 +7,17 @@ from datetime import date
 import pytest
 
 from icefeed.errors import ConfigError, IcefeedError
+from icefeed.schema.types import Scalar, walk
 from tests.support.processes import ROOT
 from tests.support.writing import written
 
+pytestmark = pytest.mark.both_formats
+
 
 def columns(feed):
-    schema = feed.iceberg().schema()
-    leaves = {name: schema.find_type(name) for name in schema.column_names}
-    return {name: str(type_) for name, type_ in leaves.items() if type_.is_primitive}
+    table = feed.session.catalog(feed.settings()).find(feed.table)
+    leaves = (path for path in walk(table.shape().schema) if isinstance(path[-1].type, Scalar))
+    return {".".join(field.name for field in path): str(path[-1].type) for path in leaves}
 
 
 @pytest.mark.parametrize("format_", ["parquet", "orc", "avro"])
@@ -30,6 +33,7 @@ def test_typed_files_that_differ_load_into_the_schema_of_the_first(feed, format_
     assert feed.ledger("outcome", "unknown_fields")[1:] == [("loaded", ["more"]), ("failed", [])]
 
 
+@pytest.mark.iceberg_only
 def test_parquet_on_s3_is_read_through_a_queue(queue_feed):
     queue_feed.set("source.file.format = parquet").write("a", written([{"id": 1}], "parquet"))
     queue_feed.run()
@@ -37,7 +41,8 @@ def test_parquet_on_s3_is_read_through_a_queue(queue_feed):
 
 
 def test_add_grows_and_widens_the_table_of_a_running_job(either_way):
-    feed = either_way.set("source.new_fields = add", 'destination.partitions = ["bucket(4, id)"]')
+    partition = "note" if either_way.format == "delta" else "bucket(4, id)"
+    feed = either_way.set("source.new_fields = add", f'destination.partitions = ["{partition}"]')
     job = feed.job()
     feed.write("a", '{"id": 1, "user": {"name": "a"}, "a.b": 1}')
     job.drain()
@@ -46,12 +51,12 @@ def test_add_grows_and_widens_the_table_of_a_running_job(either_way):
     feed.write("d", gzip.compress(b'{"id": 4, "from a broken file": 1}\n' * 99)[:-9])
     job.drain()
     assert columns(feed) == {
-        "id": "long",
+        "id": "bigint",
         "note": "string",
-        "a.b": "long",
+        "a.b": "bigint",
         "user.name": "string",
         "user.age": "double",
-        "user.tags.element.k": "long",
+        "user.tags.element.k": "bigint",
     }
     assert {row.id: row.age for row in feed.sql("SELECT id, user.age FROM {t}")} == {
         1: None,
@@ -68,7 +73,7 @@ def test_the_table_follows_the_config_as_far_as_it_can(feed):
     feed.set("source.schema = [{ name: id, type: long }, { name: n, type: int, required: true }]")
     feed.write("b", '{"id": 3000000000, "n": 1}\n{"id": 2}')
     feed.run()
-    assert columns(feed) == {"id": "long", "note": "string", "n": "int"}
+    assert columns(feed) == {"id": "bigint", "note": "string", "n": "int"}
     assert (feed.ids(), feed.rejected_ids()) == ([1, 3000000000], [2])
     with pytest.raises(ConfigError, match="'id' is double in the config but bigint in the table"):
         feed.job("source.schema=[{ name: id, type: double }]")
@@ -102,14 +107,14 @@ def test_fail_stops_the_job_and_loads_nothing_until_the_file_is_corrected(feed):
     feed.upload("b", [2, "x"])
     with pytest.raises(IcefeedError, match=r"/b stops the job: .* line 2, field id"):
         feed.run()
-    assert (feed.ids(), list(feed.warehouse.glob(f"default/{feed.table}/data/*"))) == ([], [])
+    assert (feed.ids(), list(feed.place().rglob("*.parquet"))) == ([], [])
     feed.upload("b", [2, 3])
     feed.run()
     assert feed.ids() == [1, 2, 3]
 
 
 def test_fields_lay_options_over_the_tables_own_columns(feed):
-    feed.sql("CREATE TABLE {t} (id INT, day DATE, raw STRING) USING iceberg")
+    feed.sql("CREATE TABLE {t} (id INT, day DATE, raw STRING) USING {format}")
     feed.set("""source { schema = table, new_fields = reject, fields = [
         { name: day, from: when, format: "dd/MM/yyyy" }
         { name: raw, type: json, lowercase_keys: true }
@@ -127,11 +132,12 @@ def test_fields_lay_types_and_names_over_an_inferred_schema(feed):
     feed.write("a", '{"Key": 1, "price": 1.5, "note": "x"}')
     feed.run()
     assert (columns(feed), feed.ids()) == (
-        {"price": "decimal(5, 2)", "note": "string", "id": "long"},
+        {"price": "decimal(5,2)", "note": "string", "id": "bigint"},
         [1],
     )
 
 
+@pytest.mark.iceberg_only
 @pytest.mark.parametrize(
     "name", ["cloudtrail", "load-balancer", "flow-logs", "firehose", "partner"]
 )

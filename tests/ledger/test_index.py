@@ -21,7 +21,7 @@ NAMESAKE = SourceFile("s3://b/y/a", 5, 2, "etag-2")
 
 
 def fate(file, outcome=Outcome.LOADED, filename_only=False, append=False):
-    index = Index(filename_only, append)
+    index = Index(filename_only, "append" if append else "skip")
     record = BatchRecord("job", 1, "", False, "", {}, 0, [FileResult(OLD, outcome)])
     index.add(pa.table(record.rows(LEDGER_SCHEMA)))
     choice = index.choose([file, file])
@@ -45,7 +45,7 @@ def test_what_counts_as_the_same_file(options, fates):
 
 
 def test_a_second_version_waits_for_the_outcome_of_the_first():
-    choice = Index(False, False).choose([OLD, CHANGED])
+    choice = Index(False, "skip").choose([OLD, CHANGED])
     assert (choice.load, choice.later) == ([OLD], [CHANGED])
 
 
@@ -74,7 +74,7 @@ def test_the_index_keeps_under_50_bytes_a_file(filename_only):
         for name in KEY_COLUMNS
     }
     rows = pa.table({"outcome": pa.repeat("loaded", count), "reason": pa.nulls(count), **keys})
-    index = Index(filename_only, False)
+    index = Index(filename_only, "skip")
     index.add(rows[:1])  # The first call imports modules, which are not the index's bytes.
     tracemalloc.start()
     index.add(rows[1:])

@@ -9,32 +9,10 @@ import pytest
 from icefeed.config.load import load_settings
 from icefeed.job.inspection import inspect_tables
 from icefeed.ledger import protocol, queries
-from icefeed.tables import iceberg
+from icefeed.tables import staged
 from tests.support import faults
 
-pytestmark = pytest.mark.usefixtures("short_grace")
-
-
-@pytest.fixture
-def at(monkeypatch):
-    """Each point that a test names must be reached, or its story was not told."""
-    points = {}
-
-    def arm(point, action):
-        points[point, len(points)] = faults.at(point, action, monkeypatch.setattr)
-
-    yield arm
-    assert all(points.values()), points
-
-
-@pytest.fixture
-def crash_at(at):
-    def run_until(point, feed):
-        at(point, faults.crash)
-        with pytest.raises(faults.Crash):
-            feed.run()
-
-    return run_until
+pytestmark = [pytest.mark.usefixtures("short_grace"), pytest.mark.both_formats]
 
 
 def assert_once(feed, ids, rejects):
@@ -83,7 +61,10 @@ def test_a_writer_refused_by_the_ledger_chooses_again_and_reuses_nothing(either_
     assert feed.run().files == 1
     assert_once(feed, [1, 2], ["a", "b"])
     assert feed.ledger("batch", "file") == [(1, "a"), (2, "b")]
-    assert list(feed.iceberg().refs()) == ["main"]
+    if feed.format == "iceberg":
+        assert list(feed.iceberg().refs()) == ["main"]
+    else:
+        assert len(list(feed.place().glob("*.parquet"))) == len(feed.data_files())
 
 
 @pytest.mark.parametrize("point", ["after_ledger", "before_rejects", "before_rows"])
@@ -163,6 +144,8 @@ def test_a_command_that_only_reads_says_in_doubt_and_voids_nothing(feed, crash_a
 @pytest.mark.parametrize("change", ["ADD COLUMN more INT", "ADD PARTITION FIELD id"])
 def test_rows_staged_for_another_schema_or_spec_are_staged_again(either_way, at, change):
     feed = either_way
+    if feed.format == "delta" and "PARTITION" in change:  # Its partitioning is fixed.
+        change = "SET TBLPROPERTIES ('team' = 'data')"
     feed.upload("a", [1, "a"])
     at("after_ledger", lambda: feed.sql(f"ALTER TABLE {{t}} {change}"))
     feed.run()
@@ -172,13 +155,13 @@ def test_rows_staged_for_another_schema_or_spec_are_staged_again(either_way, at,
 
 def test_files_staged_over_12_hours_ago_are_staged_again(feed, at, monkeypatch):
     def half_a_day_passes():
-        for file in (feed.warehouse / "default" / feed.table).glob("data/*"):
+        for file in feed.place().rglob("*.parquet"):
             file.unlink()
-        monkeypatch.setattr(iceberg, "OLDEST_STAGING_SECONDS", 0)
+        monkeypatch.setattr(staged, "OLDEST_STAGING_SECONDS", 0)
 
     feed.upload("a", [1])
     at("after_ledger", half_a_day_passes)
-    at("after_void", lambda: monkeypatch.setattr(iceberg, "OLDEST_STAGING_SECONDS", 12 * 3600))
+    at("after_void", lambda: monkeypatch.setattr(staged, "OLDEST_STAGING_SECONDS", 12 * 3600))
     feed.run()
     assert_once(feed, [1], [])
 
@@ -193,6 +176,7 @@ def test_another_writers_append_is_neither_lost_nor_a_reason_to_void(either_way,
     assert voids(feed) == []
 
 
+@pytest.mark.iceberg_only
 def test_every_marker_comes_with_a_snapshot_on_main(feed, crash_at):
     feed.write("empty", "")
     feed.run()

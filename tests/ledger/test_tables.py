@@ -10,6 +10,8 @@ import pytest
 from icefeed.errors import IcefeedError
 from tests.support import faults
 
+pytestmark = pytest.mark.both_formats
+
 
 @pytest.fixture
 def loaded(feed):
@@ -18,6 +20,8 @@ def loaded(feed):
     for name, ids in {"a": [1, "a"], "b": [2, "b"]}.items():
         feed.upload(name, ids)
         job.drain()
+        if name == "a":
+            feed.first_versions = {s: feed.version(s) for s in ("", "_files", "_rejects")}
     feed.upload("c", [3])
     feed.live_job = job
     return feed
@@ -30,12 +34,12 @@ def refusal(action, pattern):
 
 
 def follow(feed, message, verb):
-    feed.sql(re.search(rf"({verb} .*?\))\.", message)[1])
+    statement = re.search(rf"run: ((?:{verb}) .*?[)\d])\.(?: |$)", message)[1]
+    feed.sql(statement)
 
 
 def roll_back(feed, suffix=""):
-    first = min(feed.iceberg(suffix).snapshots(), key=lambda snapshot: snapshot.timestamp_ms)
-    feed.sql(f"CALL icefeed.system.rollback_to_snapshot('{{t}}{suffix}', {first.snapshot_id})")
+    feed.roll_back(feed.first_versions[suffix], suffix)
 
 
 @pytest.mark.parametrize("suffix", ["", "_files", "_rejects"])
@@ -43,7 +47,7 @@ def test_a_rollback_stops_the_job_until_it_is_undone(loaded, suffix):
     roll_back(loaded, suffix)
     pattern = f"{loaded.table}{suffix} was rolled back to before batch 2"
     refusal(loaded.live_job.drain, pattern)
-    follow(loaded, refusal(loaded.run, pattern), "CALL")
+    follow(loaded, refusal(loaded.run, pattern), "CALL|RESTORE")
     loaded.run()
     assert (loaded.ids(), loaded.rejected_ids()) == ([1, 2, 3], ["a", "b"])
 
@@ -65,10 +69,11 @@ def test_a_rollback_in_the_middle_of_a_batch_is_not_covered_up(loaded, monkeypat
 
 
 def test_replacing_the_table_counts_as_a_rollback(loaded):
-    loaded.sql("CREATE OR REPLACE TABLE {t} (id INT, note STRING) USING iceberg")
+    loaded.sql("CREATE OR REPLACE TABLE {t} (id INT, note STRING) USING {format}")
     refusal(loaded.run, "was rolled back")
 
 
+@pytest.mark.iceberg_only
 def test_a_rollback_of_the_rejects_can_be_accepted(loaded):
     roll_back(loaded, "_rejects")
     follow(loaded, refusal(loaded.run, "Rejected rows are missing"), "ALTER TABLE")
@@ -78,31 +83,31 @@ def test_a_rollback_of_the_rejects_can_be_accepted(loaded):
 
 def test_compaction_and_expiry_are_no_alarm(loaded):
     faults.compact_and_expire(loaded)
-    assert loaded.marker()["snapshot_id"] not in [
-        s.snapshot_id for s in loaded.iceberg().snapshots()
-    ]
+    if loaded.format == "iceberg":
+        left = [snapshot.snapshot_id for snapshot in loaded.iceberg().snapshots()]
+        assert loaded.marker()["snapshot_id"] not in left
     loaded.run()
     assert (loaded.ids(), loaded.rejected_ids()) == ([1, 2, 3], ["a", "b"])
 
 
 def test_a_dropped_destination_is_noticed_and_so_is_its_namesake(loaded):
-    loaded.sql("DROP TABLE {t}")
+    loaded.drop()
     refusal(loaded.live_job.drain, "was dropped while the job ran")
     refusal(loaded.run, "was dropped, but .*_files is still there")
-    loaded.sql("CREATE TABLE {t} (id INT, note STRING) USING iceberg")
+    loaded.sql("CREATE TABLE {t} (id INT, note STRING) USING {format}")
     refusal(loaded.live_job.drain, "was dropped while the job ran")
     refusal(loaded.run, "_files belongs to another table")
-    loaded.sql("DROP TABLE {t}_files")
+    loaded.drop("_files")
     refusal(loaded.run, "_rejects belongs to another table")
-    loaded.sql("DROP TABLE {t}_rejects")
+    loaded.drop("_rejects")
     loaded.run()
     assert loaded.ids() == [1, 2, 3]
 
 
 def test_rows_staged_for_a_dropped_table_do_not_reach_its_namesake(loaded, monkeypatch):
     def drop_and_create():
-        loaded.sql("DROP TABLE {t}")
-        loaded.sql("CREATE TABLE {t} (note STRING, id INT) USING iceberg")
+        loaded.drop()
+        loaded.sql("CREATE TABLE {t} (note STRING, id INT) USING {format}")
 
     faults.at("before_rows", drop_and_create, monkeypatch.setattr)
     refusal(loaded.run, "was dropped while the job ran")
@@ -110,20 +115,26 @@ def test_rows_staged_for_a_dropped_table_do_not_reach_its_namesake(loaded, monke
 
 
 def test_a_dropped_ledger_is_noticed(loaded):
-    loaded.sql("DROP TABLE {t}_files")
-    follow(loaded, refusal(loaded.run, "its ledger .* is gone"), "ALTER TABLE")
-    loaded.sql("DROP TABLE {t}_rejects")
+    loaded.drop("_files")
+    message = refusal(loaded.run, "its ledger .* is gone")
+    if loaded.format == "delta":
+        assert "give the job a new `name`" in message
+        loaded.set("name = anew")
+    else:
+        follow(loaded, message, "ALTER TABLE")
+    loaded.drop("_rejects")
     loaded.run("source.file.include_existing=false")
     assert loaded.ids() == [1, 2]
 
 
 def test_a_dropped_rejects_table_is_noticed(loaded):
-    loaded.sql("DROP TABLE {t}_rejects")
+    loaded.drop("_rejects")
     follow(loaded, refusal(loaded.run, "_rejects was dropped"), "ALTER TABLE")
     loaded.run()
     assert loaded.ids() == [1, 2, 3]
 
 
+@pytest.mark.iceberg_only
 @pytest.mark.parametrize(
     ("suffix", "pattern"),
     [("_files", "holds batch 2 .* ends at batch 0"), ("", "knows only of batch 0")],
@@ -139,16 +150,16 @@ def test_a_table_restored_from_old_metadata_is_noticed(loaded, suffix, pattern):
 
 
 def test_batches_deleted_from_the_ledger_are_noticed(loaded):
-    before = loaded.iceberg("_files").current_snapshot().snapshot_id
+    before = loaded.version("_files")
     loaded.sql("DELETE FROM {t}_files WHERE batch = 1")
     refusal(loaded.run, "The rows of batch 1 were deleted")
-    loaded.sql(f"CALL icefeed.system.rollback_to_snapshot('{{t}}_files', {before})")
+    loaded.roll_back(before, "_files")
     loaded.run()
     assert loaded.ids() == [1, 2, 3]
 
 
 def test_a_users_table_with_the_ledgers_name_is_left_alone(feed):
-    feed.sql("CREATE TABLE {t}_files (x INT) USING iceberg")
+    feed.sql("CREATE TABLE {t}_files (x INT) USING {format}")
     refusal(feed.run, "is not one of icefeed's tables")
 
 
@@ -158,7 +169,7 @@ def test_a_newer_format_is_refused(loaded):
         ("{t}", f"icefeed.marker.default.{loaded.table}", marker),
         ("{t}_rejects", "icefeed.format-version", "2"),
         ("{t}_files", "icefeed.format-version", "2"),
-    ):
+    )[loaded.format == "delta" :]:
         loaded.sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('{key}' = '{value}')")
         name = table.replace("{t}", loaded.name)
         refusal(loaded.run, f"{name} was written by a newer icefeed")

@@ -13,10 +13,11 @@ from py4j.protocol import Py4JJavaError
 
 from icefeed.cli.main import main
 from icefeed.job.stager import Stager
+from icefeed.ledger import rejects
 from icefeed.logs import log
 from icefeed.tables import jvm
-from icefeed.tables.iceberg import IcebergTable
-from icefeed.tables.marker import MARKER_PREFIX, decode_marker
+from icefeed.tables.delta.table import DeltaTable
+from icefeed.tables.iceberg.table import IcebergTable
 
 BATCH_POINTS = ["before_ledger", "after_ledger", "after_rejects", "after_rows"]
 RECOVERY_POINTS = ["after_void", "after_rejects_void", "after_delete"]
@@ -31,7 +32,6 @@ def at(point, action, patch=setattr):
 
     A `before_` point lies after the marker was checked, right before the catalog is asked.
     """
-    swap, delete = IcebergTable._swap, IcebergTable.delete_batch
     reached = []
 
     def reach(name):
@@ -39,18 +39,24 @@ def at(point, action, patch=setattr):
             reached.append(name)
             action()
 
-    def watched_swap(table, transaction):
-        step = _step(table, transaction)
-        reach(f"before_{step}")
-        swap(table, transaction)
-        reach(f"after_{step}")
+    def watch(kind):
+        swap = kind._swap
 
-    def watched_delete(table, *arguments):
-        delete(table, *arguments)
+        def watched_swap(table, marker, change):
+            step = _step(table, marker)
+            reach(f"before_{step}")
+            swap(table, marker, change)
+            reach(f"after_{step}")
+
+        patch(kind, "_swap", watched_swap)
+
+    def watched_delete(*arguments, delete=rejects.delete_void):
+        delete(*arguments)
         reach("after_delete")
 
-    patch(IcebergTable, "_swap", watched_swap)
-    patch(IcebergTable, "delete_batch", watched_delete)
+    watch(IcebergTable)
+    watch(DeltaTable)
+    patch(rejects, "delete_void", watched_delete)
     return reached
 
 
@@ -87,27 +93,34 @@ def crash():
 
 
 def lose_reply():
-    exception = jvm.iceberg("exceptions.CommitStateUnknownException")
-    cause = jvm.java("java.net.SocketTimeoutException")("Read timed out")
-    raise Py4JJavaError("the reply was lost", exception(cause))
+    raise Py4JJavaError(
+        "the reply was lost", jvm.java("java.net.SocketTimeoutException")("timeout")
+    )
 
 
 def compact_and_expire(feed):
     """Upkeep from outside, on all three tables, until only the newest snapshot is left."""
     for table in ("{t}", "{t}_files", "{t}_rejects"):
+        if feed.format == "delta":
+            feed.sql(f"OPTIMIZE {table}")
+            trim_log(feed, table.removeprefix("{t}"))
+            continue
         options = "options => map('rewrite-all', 'true')"
         feed.sql(f"CALL icefeed.system.rewrite_data_files(table => '{table}', {options})")
         feed.sql(f"CALL icefeed.system.expire_snapshots('{table}', TIMESTAMP '2999-01-01')")
 
 
-def _step(table, transaction):
-    old, new = transaction.startMetadata(), transaction.currentMetadata()
-    (key,) = (
-        key
-        for key in new.properties()
-        if key.startswith(MARKER_PREFIX) and new.property(key, None) != old.property(key, None)
-    )
-    is_void = decode_marker(new.property(key, None), table.name).void
+def trim_log(feed, suffix):
+    """As Delta does once the commits before a checkpoint have passed their retention."""
+    table = feed.delta(suffix)
+    table.create_checkpoint()
+    for file in (feed.place(suffix) / "_delta_log").glob("0*"):
+        if int(file.name[:20]) < table.version():
+            file.unlink()
+
+
+def _step(table, marker):
+    is_void = marker.void
     if table.name.endswith("_files"):
         return "ledger"
     if table.name.endswith("_rejects"):

@@ -1,11 +1,15 @@
-"""A source folder, a config and its tables. Results are read with pyiceberg, not by the job."""
+"""A source folder, a config and its tables. Results are read with pyiceberg or deltalake."""
 
 import json
 import os
 import re
+import shutil
 import uuid
 from contextlib import closing
+from dataclasses import replace
 
+import deltalake
+import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
 
 from icefeed.config.load import load_settings
@@ -15,6 +19,7 @@ from tests.support.processes import ROOT
 
 class Feed:
     slow_batch_seconds = 0
+    format = "iceberg"
 
     def __init__(self, folder, warehouse, session=None):
         self.folder = folder
@@ -32,6 +37,21 @@ class Feed:
             processing_time.interval = 0
         """)
         self.reader = lambda: SqlCatalog("icefeed", uri=f"sqlite:///{warehouse}/catalog.db")
+
+    def in_format(self, table_format):
+        self.format = table_format
+        if table_format == "delta":
+            from icefeed.job.catalog_choice import choose_catalog
+
+            self.warehouse, self.name = self.folder / "warehouse", f"default.{self.table}"
+            self.set(f'destination {{ format = delta, warehouse = "{self.warehouse}" }}')
+            if self.session:
+                choice = choose_catalog(self.settings(), self.session.conf)
+                self.session = replace(self.session, choice=choice)
+        return self
+
+    def settings(self, *overrides):
+        return load_settings(self.conf, overrides)
 
     def set(self, *lines):
         self.conf.write_text("\n".join([self.conf.read_text(), *lines]))
@@ -51,6 +71,16 @@ class Feed:
         """An id that is text does not fit, and becomes a reject."""
         return self.write(name, lines_of(ids), modified)
 
+    def send_records(self, name, *records, modified=None):
+        return self.write(name, "".join(json.dumps(record) + "\n" for record in records), modified)
+
+    def by_id(self, *columns):
+        """Fails if an id is there twice."""
+        rows = self.rows()
+        assert len({row["id"] for row in rows}) == len(rows), rows
+        picked = {row["id"]: tuple(row[column] for column in columns) for row in rows}
+        return {id_: values[0] if len(columns) == 1 else values for id_, values in picked.items()}
+
     def is_done(self):
         """A folder has nothing to acknowledge, unlike a queue."""
         return True
@@ -58,8 +88,17 @@ class Feed:
     def job(self, *overrides, once=True):
         from icefeed.job.job import Job
 
-        patience = Patience(give_up_after_seconds=60, first_pause_seconds=0.01)
-        return Job(load_settings(self.conf, overrides), self.session, patience, once)
+        return Job(self.settings(*overrides), self.session, patience(), once)
+
+    def amender(self, *overrides):
+        from icefeed.job.amending import Amender
+
+        return Amender(self.settings(*overrides), self.session, patience())
+
+    def maintain(self, *overrides):
+        from icefeed.job.upkeep import maintain_now
+
+        return list(maintain_now(self.settings(*overrides), self.session, patience()))
 
     def run(self, *overrides):
         with closing(self.job(*overrides)) as job:
@@ -67,14 +106,69 @@ class Feed:
         return job.totals
 
     def sql(self, text):
-        """`{t}` stands for the destination."""
-        return self.session.spark.sql(text.replace("{t}", self.name)).collect()
+        """`{t}` stands for the destination, and so `{t}_files` for its ledger."""
+        if self.format == "delta" and "{t}" not in text:
+            self.session.catalog(self.settings()).use()
+        text = re.sub(r"\{t\}(\w*)", lambda found: self.sql_name(found[1]), text)
+        text = text.replace("USING {format}", f"USING {self.format}")
+        return self.session.spark.sql(text).collect()
+
+    def sql_name(self, suffix=""):
+        return (
+            f"delta.`file://{self.place(suffix)}`" if self.format == "delta" else self.name + suffix
+        )
+
+    def place(self, suffix=""):
+        return self.warehouse / "default" / f"{self.table}{suffix}"
+
+    def exists(self):
+        return self.place().exists()
+
+    def drop(self, suffix=""):
+        if self.format == "delta":
+            shutil.rmtree(self.place(suffix))
+        else:
+            self.sql(f"DROP TABLE {{t}}{suffix}")
 
     def iceberg(self, suffix=""):
         return self.reader().load_table(f"default.{self.table}{suffix}")
 
+    def delta(self, suffix=""):
+        return deltalake.DeltaTable(self.place(suffix))
+
+    def arrow(self, suffix=""):
+        if self.format == "iceberg":
+            return self.iceberg(suffix).scan().to_arrow()
+        table = self.delta(suffix)
+        if "typeWidening" in (table.protocol().reader_features or ()):  # deltalake lacks it.
+            return self.session.spark.table(self.sql_name(suffix)).toArrow()
+        query = deltalake.QueryBuilder().register("t", table)
+        return pa.table(query.execute("SELECT * FROM t").read_all())
+
     def rows(self, suffix=""):
-        return self.iceberg(suffix).scan().to_arrow().to_pylist()
+        return self.arrow(suffix).to_pylist()
+
+    def properties(self, suffix=""):
+        if self.format == "delta":
+            return self.delta(suffix).metadata().configuration
+        return self.iceberg(suffix).properties
+
+    def data_files(self, suffix=""):
+        if self.format == "delta":
+            return self.delta(suffix).file_uris()
+        return self.iceberg(suffix).inspect.data_files()["file_path"].to_pylist()
+
+    def version(self, suffix=""):
+        """What `roll_back` takes."""
+        if self.format == "delta":
+            return self.delta(suffix).version()
+        return self.iceberg(suffix).current_snapshot().snapshot_id
+
+    def roll_back(self, version, suffix=""):
+        if self.format == "delta":
+            self.sql(f"RESTORE TABLE {{t}}{suffix} TO VERSION AS OF {version}")
+        else:
+            self.sql(f"CALL icefeed.system.set_current_snapshot('{{t}}{suffix}', {version})")
 
     def ids(self):
         return sorted(row["id"] for row in self.rows())
@@ -91,16 +185,28 @@ class Feed:
         return [tuple(row[column] for column in columns) for row in rows]
 
     def marker(self, suffix=""):
-        properties = self.iceberg(suffix).properties
-        return json.loads(properties.get(f"icefeed.marker.default.{self.table}", "null"))
+        key = f"icefeed.marker.default.{self.table}"
+        if self.format == "delta":
+            batch = self.delta(suffix).transaction_version(key)
+            return batch and {"batch": batch}
+        return json.loads(self.properties(suffix).get(key, "null"))
 
     def present_state(self):
         """By the very query that the docs give."""
         page = (ROOT / "docs" / "ledger.md").read_text()
         query = re.search(r"```sql\n(WITH .*?)```", page, re.DOTALL)[1]
-        self.session.spark.catalog.refreshTable(self.name)
+        if self.format == "delta":
+            snapshots = re.search(r"SELECT summary.*snapshots", query, re.DOTALL)[0]
+            query = query.replace(
+                snapshots, re.search(r"```sql\n(SELECT .*?)```", page, re.DOTALL)[1]
+            )
+        self.session.spark.catalog.refreshTable(self.sql_name())
         rows = self.sql(query.replace("default.orders", "{t}"))
         return {row.path.rpartition("/")[2]: (row.outcome, row.confirmed) for row in rows}
+
+
+def patience():
+    return Patience(give_up_after_seconds=60, first_pause_seconds=0.01)
 
 
 def lines_of(ids):

@@ -6,14 +6,23 @@ from collections.abc import Sequence
 
 import typer
 
-from icefeed.cli import aws, check, init, preview, run, sql
+from icefeed.cli import amend, aws, check, init, maintain, preview, run, sql
 from icefeed.errors import IcefeedError
 from icefeed.logs import log, logs_as_json, printable, redacted, set_up_logging
 
-_COMMANDS = (run.run, check.check, preview.preview, init.init, sql.sql)
+_COMMANDS = (
+    run.run,
+    check.check,
+    preview.preview,
+    init.init,
+    sql.sql,
+    amend.reload,
+    amend.undo,
+    maintain.maintain,
+)
 
 app = typer.Typer(
-    help="Loads files that land in S3 or a folder into Iceberg tables, exactly once.",
+    help="Loads files that land in S3 or a folder into Iceberg or Delta tables, exactly once.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

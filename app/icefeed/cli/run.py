@@ -7,12 +7,11 @@ from typing import Annotated
 import typer
 
 from icefeed.cli.options import SET_ASIDE, Conf, Overrides, read_settings, spark_conf
+from icefeed.cli.writing import GIVES_UP_SECONDS
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError, JvmEnded, Stopped
 from icefeed.logs import counted, log
 from icefeed.retry import Patience
-
-_ONCE_GIVES_UP_SECONDS = 120
 
 
 def run(
@@ -24,7 +23,7 @@ def run(
 ) -> None:
     """Load files as they land."""
     settings = read_settings(conf, overrides)
-    patience = Patience(_ONCE_GIVES_UP_SECONDS if once else None)
+    patience = Patience(GIVES_UP_SECONDS if once else None)
     try:
         _run(settings, patience, once)
     except (Stopped, JvmEnded):

@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from icefeed.config import values
+from icefeed.config.destination_keys import destination_problems
 from icefeed.config.fields import parse_fields
 from icefeed.config.hocon import read_hocon
 from icefeed.config.settings import SchemaSetting, Section, Settings
 from icefeed.config.source_keys import missing_source, role_problems, tidy_for_queue
 from icefeed.errors import ConfigError
 from icefeed.logs import counted, hide_secrets, printable
-from icefeed.schema.partitions import conflicts, parse_partition, source_of
 from icefeed.schema.types import Struct
 
 _INFERENCE_SWITCH = "spark.sql.streaming.schemaInference"
@@ -67,9 +67,10 @@ def load_settings(
     if isinstance(schema, Struct) and not schema_problems:
         problems += _pattern_problems(_section(source, "file").get("path_pattern"), schema)
     problems += schema_problems
-    partitions = _section(raw, "destination").get("partitions", [])
     known = schema if isinstance(schema, Struct) and not schema_problems else None
-    problems += [f"destination.partitions: {p}" for p in _partition_problems(partitions, known)]
+    destination = _section(raw, "destination")
+    table = None if "sql" in _section(raw, "transform") else known
+    problems += destination_problems(destination, _section(source, "file"), table)
 
     for key, variable in unset.items():
         problems.append(
@@ -138,21 +139,6 @@ def _pattern_problems(raw: Any, schema: Struct) -> Iterator[str]:
                     f"source.file.path_pattern: the group {group!r} is no field. Add it to "
                     "source.schema, or take away its name."
                 )
-
-
-def _partition_problems(raw: Any, schema: Struct | None) -> Iterator[str]:
-    partitions = []
-    for text in raw if isinstance(raw, list) else [raw]:
-        with suppress(ValueError):  # The key's own validation reports these.
-            partitions.append(parse_partition(values.name(text)))
-    yield from conflicts(partitions)
-    if schema is None:
-        return
-    for partition in partitions:
-        try:
-            source_of(partition, schema)
-        except ValueError as error:
-            yield str(error)
 
 
 def _explained(error: ErrorDetails) -> str:

@@ -22,6 +22,7 @@ from icefeed.schema.zones import parse_zone
 
 Text = Annotated[str, PlainValidator(values.text)]
 Name = Annotated[str, PlainValidator(values.name)]
+Sql = Annotated[str, PlainValidator(values.filled)]
 Identifier = Annotated[str, PlainValidator(values.identifier)]
 Location = Annotated[str, PlainValidator(values.location)]
 Flag = Annotated[bool, PlainValidator(values.flag)]
@@ -87,9 +88,7 @@ class File(Section):
     max_file_age_seconds: Seconds | None = Field(None, alias="max_file_age")
     min_file_age_seconds: Seconds | None = Field(None, alias="min_file_age")
     include_existing: Flag | None = None
-    on_overwrite: Annotated[str, PlainValidator(one_of("skip", "append", later=("replace",)))] = (
-        "skip"
-    )
+    on_overwrite: Annotated[str, PlainValidator(one_of("skip", "append", "replace"))] = "skip"
     path_pattern: Pattern | None = None
     csv: Csv = Csv()
     json_options: Json = Field(default=Json(), alias="json")
@@ -165,19 +164,35 @@ def _table_properties(properties: dict[str, str]) -> dict[str, str]:
     return properties | sizes
 
 
-class Destination(Section):
-    later_keys = (
-        *("lineage", "keys", "order_by", "partial", "update_when"),
-        *("delete_when", "soft_delete", "maintenance"),
-    )
+class Transform(Section):
+    where: Sql | None = None
+    sql: Sql | None = None
 
+    def __bool__(self) -> bool:
+        return bool(self.where or self.sql)
+
+
+class Maintenance(Section):
+    enabled: Flag | None = None
+    """None: for the tables that icefeed created."""
+    keep_snapshots_for_seconds: Seconds = Field(default=5 * 24 * 3600, alias="keep_snapshots_for")
+    max_snapshots: Annotated[int, PlainValidator(values.count)] = 500
+
+
+class Destination(Section):
     table: Annotated[str, PlainValidator(_table_name)]
     namespace: Identifier = Field("default", alias="schema")
     catalog: Identifier | None = None
-    format: Annotated[str, PlainValidator(one_of("iceberg", later=("delta",)))] = "iceberg"
-    mode: Annotated[str, PlainValidator(one_of("append", later=("upsert", "insert_missing")))] = (
-        "append"
-    )
+    format: Annotated[str, PlainValidator(one_of("iceberg", "delta"))] = "iceberg"
+    mode: Annotated[str, PlainValidator(one_of("append", "upsert", "insert_missing"))] = "append"
+    keys: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
+    order_by: Name | None = None
+    partial: Flag = False
+    update_when: Sql | None = None
+    delete_when: Sql | None = None
+    soft_delete: Flag = False
+    lineage: Flag = False
+    maintenance: Maintenance = Maintenance()
     warehouse: Annotated[str, PlainValidator(_warehouse)] = "./warehouse"
     location: Location | None = None
     partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.listed)] = ()
@@ -208,10 +223,11 @@ class Aws(Section):
 
 
 class Settings(Section):
-    later_keys = ("transform", "metrics")
+    later_keys = ("metrics",)
 
     name: Name | None = None
     source: Source
+    transform: Transform = Transform()
     destination: Destination
     processing_time: ProcessingTime = ProcessingTime.model_validate({})
     checkpoint_location: Location | None = None

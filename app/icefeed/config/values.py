@@ -41,10 +41,14 @@ def text(value: Any) -> str:
     return value
 
 
-def name(value: Any) -> str:
+def filled(value: Any) -> str:
     if not text(value).strip():
         raise ValueError("is empty. Give a value, or remove the key.")
-    if variable := _UNEXPANDED.search(value):
+    return text(value)
+
+
+def name(value: Any) -> str:
+    if variable := _UNEXPANDED.search(filled(value)):
         raise ValueError(
             f"holds {variable[0]}, which is not expanded inside quotes. "
             f'Close the quotes around it: "before/"{variable[0]}"/after".'
@@ -239,14 +243,11 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def one_of(*choices: str, later: tuple[str, ...] = ()) -> Callable[[Any], str]:
-    """`later` are choices that the product names but this version does not have."""
-
+def one_of(*choices: str) -> Callable[[Any], str]:
     def choose(value: Any) -> str:
         choice = text(value).lower()
         if choice in choices:
             return choice
-        verdict = "is not supported by this version" if choice in later else "is not a choice here"
-        raise ValueError(f"{value!r} {verdict}. Use {' or '.join(choices)}.")
+        raise ValueError(f"{value!r} is not a choice here. Use {' or '.join(choices)}.")
 
     return choose

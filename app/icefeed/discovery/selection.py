@@ -30,13 +30,13 @@ class Selection:
         self.prefix = f"{self.root.rstrip('/')}/{_unescaped(literal[0]) if literal else ''}"
         """What the URLs of all its files start with, unless it is a single file."""
         # A glob that matches a folder takes everything in it, as in Spark.
-        self._matches = _matcher([pattern, f"{pattern}/**"]) if pattern else None
+        self._matches = matcher([pattern, f"{pattern}/**"]) if pattern else None
         # A bare name matches at any depth. Tried on single names, it costs a tenth of a `**`.
         names = [p.rstrip("/") for p in exclude if "/" not in p.rstrip("/")]
         paths = [self._anchored(p) for p in exclude if "/" in p.rstrip("/")]
-        self._excludes_name = is_named = _matcher(names)
+        self._excludes_name = is_named = matcher(names)
         self._excludes_folder = lru_cache(1024)(lambda path: any(map(is_named, path.split("/"))))
-        self._excludes_path = _matcher([path + below for path in paths for below in ("", "/**")])
+        self._excludes_path = matcher([path + below for path in paths for below in ("", "/**")])
         self._own: tuple[str, ...] = ()
         self.excluded = 0
         """In the last listing."""
@@ -56,7 +56,7 @@ class Selection:
     def objection(self, url: str) -> str | None:
         """Why this file is not to be loaded, if so."""
         name = self._relative(url) or url.rpartition("/")[2]
-        if not _is_in(url, self.root) or (self._matches and not self._matches(name)):
+        if not is_in(url, self.root) or (self._matches and not self._matches(name)):
             return OUTSIDE
         if not self._may_hold_data(url):
             return NOT_DATA
@@ -82,12 +82,12 @@ class Selection:
         return pattern.rstrip("/")
 
     def _may_hold_data(self, url: str) -> bool:
-        if any(_is_in(url, own) for own in self._own):
+        if any(is_in(url, own) for own in self._own):
             return False
         return not any(map(_is_hidden, self._relative(url).split("/")))
 
 
-def _is_in(url: str, folder: str) -> bool:
+def is_in(url: str, folder: str) -> bool:
     """Or is that very file."""
     return url.startswith(folder) and (folder.endswith("/") or url[len(folder) :][:1] in ("", "/"))
 
@@ -97,7 +97,7 @@ def _is_hidden(name: str) -> bool:
     return (hidden and name not in (".", "..")) or name.endswith(_NOT_DATA_ENDINGS)
 
 
-def _matcher(patterns: list[str]) -> Callable[[str], bool]:
+def matcher(patterns: list[str]) -> Callable[[str], bool]:
     return glob.compile(patterns, flags=_FLAGS).match if patterns else lambda _path: False
 
 

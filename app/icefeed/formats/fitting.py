@@ -4,14 +4,15 @@ A chunk is conformed a column at a time. Only rows that need rescuing, or that m
 columns, are looked at again one by one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from icefeed.formats.plan import Chunk, Findings, ReadPlan, Reject
+from icefeed.formats.plan import Chunk, Findings, ReadPlan, Record, Reject
 from icefeed.schema.conform import Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
 from icefeed.schema.infer import merged_struct
@@ -26,11 +27,15 @@ from icefeed.storage.files import storable
 class Part:
     rows: pa.RecordBatch
     rejects: list[Reject]
+    record: Callable[[int], Record] | None
+    """The original of one of the rows."""
     rescued: int = 0
     """Rows that are loaded in spite of a bad value."""
     unreadable: list[Reject] = field(default_factory=list)
     """Those of them of which nothing but the text could be kept."""
     header: bytes | None = None
+    positions: Sequence[int] = ()
+    """Of the rows, in their batch's load order."""
 
 
 @dataclass
@@ -68,14 +73,21 @@ class Fitter:
         except NeedsRows:
             return self._by_rows(chunk, range(chunk.length))[0]
         misfits = sorted(result.misfits)
+        fitting = cache(lambda: np.setdiff1d(np.arange(chunk.length), misfits).tolist())
         is_final = not self._policy.rescues and self._policy.new_fields != "add"
         if is_final or not (misfits or chunk.refused):
             rejects = [Reject(chunk.record(p), result.misfits[p]) for p in misfits]
-            return Part(result.rows, chunk.refused + rejects)
+            return Part(result.rows, chunk.refused + rejects, lambda r: chunk.record(fitting()[r]))
         part, redone = self._by_rows(chunk, misfits)
-        order = np.argsort(
-            [*np.setdiff1d(np.arange(chunk.length), misfits), *redone], kind="stable"
-        )
+        order = np.argsort([*fitting(), *redone], kind="stable")
+        redone_record = part.record
+        assert redone_record
+
+        def record(row: int) -> Record:
+            index, count = int(order[row]), len(fitting())
+            return chunk.record(fitting()[index]) if index < count else redone_record(index - count)
+
+        part.record = record
         part.rows = pa.concat_batches([result.rows, part.rows]).take(order)
         return part
 
@@ -103,7 +115,12 @@ class Fitter:
             rejects.append(row.unreadable or Reject(chunk.record(row.position), misfit))
         kept = [row for index, row in enumerate(shaped) if index not in result.misfits]
         unreadable = [row.unreadable for row in kept if row.unreadable]
-        part = Part(result.rows, rejects, sum(row.is_bad for row in kept), unreadable)
+
+        def record(index: int) -> Record:
+            row = kept[index]
+            return row.unreadable.record if row.unreadable else chunk.record(row.position)
+
+        part = Part(result.rows, rejects, record, sum(row.is_bad for row in kept), unreadable)
         return part, [row.position for row in kept]
 
     def _shaped(

@@ -27,6 +27,8 @@ class Piece:
     start: int = 0
     end: int | None = None
     first_line: int = 1
+    rank: int = 0
+    """In its batch's load order."""
 
     @property
     def offset(self) -> int:

@@ -1,8 +1,7 @@
 """One batch from top to bottom. The streaming query and `--once` both call `load`."""
 
 import time
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,11 +9,13 @@ from typing import Any
 from icefeed.discovery.offer import NEWEST_KEY, Offer
 from icefeed.errors import IcefeedError
 from icefeed.job.denials import Denials
+from icefeed.job.recording import Recorder
 from icefeed.job.report import Reporter
-from icefeed.job.stager import StagedRows, Stager
+from icefeed.job.stager import Order, Stager
+from icefeed.ledger.entries import Entry, superseding
+from icefeed.ledger.index import OVERWRITTEN, Choice
 from icefeed.ledger.ledger import Ledger
-from icefeed.ledger.protocol import StagedBatch
-from icefeed.ledger.records import BatchRecord
+from icefeed.logs import log
 from icefeed.retry import Patience
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
@@ -25,16 +26,16 @@ class Loader:
         self,
         ledger: Ledger,
         stager: Stager,
+        recorder: Recorder,
         denials: Denials,
-        first_state: Mapping[str, Any],
         reporter: Reporter,
         patience: Patience,
     ) -> None:
         self.reporter = reporter
         self._ledger = ledger
         self._stager = stager
+        self._recorder = recorder
         self._denials = denials
-        self._first_state = first_state
         self._patience = patience
 
     @property
@@ -58,25 +59,39 @@ class Loader:
         ledger = self._ledger
         ledger.catch_up()
         choice = ledger.index.choose(offer.files)
+        earlier = self._to_replace(choice)
         unread = self._unread(offer) + [
             FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()
         ]
         if not (choice.load or unread or offer.job_state or self.owes_record):
             return None
 
-        staged = self._stager.stage_files(choice.load, ledger.last_batch + 1)
-        state = self._state() if choice.later else self._state_after(offer)
-        try:
-            results = self._denials.to_record(staged.results + unread, state)
-        except IcefeedError:
-            self._stager.discard(staged)
-            raise
-        if results or state != ledger.job_state or self.owes_record:
-            if not self._commit(staged, results, state, started):
-                return offer
-            backlog += len(choice.later)
-            self.reporter.batch(ledger.last_batch, results, time.time() - started, backlog)
+        order = Order(ledger.last_batch + 1, choice.load, {entry.file.url for entry in earlier})
+        with self._stager.stage_files(order) as staged:
+            state = self._recorder.state() if choice.later else self._state_after(offer)
+            try:
+                results = self._denials.to_record(staged.results + unread, state)
+            except IcefeedError:
+                self._stager.discard(staged)
+                raise
+            if results or state != ledger.job_state or self.owes_record:
+                if not self._recorder.commit(staged, superseding(results, earlier), state, started):
+                    return offer
+                backlog += len(choice.later)
+                self.reporter.batch(ledger.last_batch, results, time.time() - started, backlog)
         return replace(offer, files=choice.later, skipped={}, failures=[]) if choice.later else None
+
+    def _to_replace(self, choice: Choice) -> list[Entry]:
+        """What the new content supersedes. A file whose old rows cannot be found is skipped."""
+        if not choice.replacing:
+            return []
+        entries = self._ledger.entries().of_paths(file.url for file in choice.replacing)
+        stuck = {entry.file.url for entry in entries if not self._recorder.is_traceable(entry)}
+        for file in (file for file in choice.replacing if file.url in stuck):
+            log.warning("%s cannot replace its rows: they loaded without lineage.", file.url)
+            choice.load.remove(file)
+            choice.skip[file] = OVERWRITTEN
+        return [entry for entry in entries if entry.stands and entry.file.url not in stuck]
 
     def _try_messages(self, messages: Sequence[BadMessage]) -> bool:
         """They get a batch of their own, which has rejects and no file."""
@@ -86,7 +101,7 @@ class Loader:
         kept = self._ledger.kept_messages([message.id for message in messages])
         if new := [message for message in messages if message.id not in kept]:
             staged = self._stager.stage_messages(new, self._ledger.last_batch + 1)
-            if not self._commit(staged, [], self._state(), started):
+            if not self._recorder.commit(staged, [], self._recorder.state(), started):
                 return False
             self.reporter.messages(self._ledger.last_batch, new)
         return True
@@ -103,32 +118,8 @@ class Loader:
             distinct.pop(file.identity, None)
         return list(distinct.values())
 
-    def _state(self) -> dict[str, Any]:
-        stored = self._ledger.job_state
-        return dict(self._first_state if stored is None else stored)
-
     def _state_after(self, offer: Offer) -> dict[str, Any]:
-        state = self._state() | offer.job_state
+        state = self._recorder.state() | offer.job_state
         if offer.newest_micros is not None:
             state[NEWEST_KEY] = max(offer.newest_micros, state.get(NEWEST_KEY, offer.newest_micros))
         return state
-
-    def _commit(
-        self, staged: StagedRows, results: list[FileResult], state: dict[str, Any], started: float
-    ) -> bool:
-        ledger = self._ledger
-        record = BatchRecord(
-            ledger.job,
-            ledger.last_batch + 1,
-            uuid.uuid4().hex,
-            ledger.last_is_void,
-            ledger.source,
-            state,
-            int(started * 1e6),
-            results,
-        )
-        staged_record, rows = self._stager.stage_record(record)
-        batch = StagedBatch(
-            record.batch, record.attempt, staged_record, staged.rejects, staged.rows
-        )
-        return ledger.commit(batch, rows)

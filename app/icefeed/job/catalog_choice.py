@@ -10,10 +10,13 @@ from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
 from icefeed.job import jars
 from icefeed.storage.access import from_s3a, s3a_options
-from icefeed.storage.files import bucket_and_key, is_s3, local_path
+from icefeed.storage.files import bucket_and_key, canonical, is_s3, local_path
 
 EMBEDDED = "icefeed"
 _PREFIX = "spark.sql.catalog."
+_SESSION = "spark_catalog"
+_DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+_EXTENSIONS = "spark.sql.extensions"
 _OWN_S3_CLIENT = re.compile(r"^(glue|rest)$|iceberg\.(aws|rest)\.|ResolvingFileIO")
 
 
@@ -22,6 +25,10 @@ class CatalogChoice:
     name: str
     embedded_database: Path | None = None
     options: dict[str, str] = field(default_factory=dict, repr=False)
+    delta_folder: str | None = None
+    """Where Delta tables of the job's schema are, if no metastore knows them."""
+    warehouse: Path | None = None
+    """Of the embedded catalog."""
 
 
 def is_local_master(master: str) -> bool:
@@ -29,8 +36,12 @@ def is_local_master(master: str) -> bool:
 
 
 def choose_catalog(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    if settings.destination.format == "delta":
+        return _for_delta(settings, conf)
     names = (key.removeprefix(_PREFIX) for key in conf if key.startswith(_PREFIX))
-    configured = sorted(name for name in names if "." not in name)
+    configured = sorted(
+        name for name in names if "." not in name and conf[_PREFIX + name] != _DELTA_CATALOG
+    )
     wanted = settings.destination.catalog
     default = conf.get("spark.sql.defaultCatalog", "spark_catalog")
     if (wanted or default) in configured:
@@ -52,24 +63,81 @@ def needed_jars(
     spark_has: Callable[[jars.Jar], bool],
 ) -> list[jars.Jar]:
     """For all of Spark's catalogs, since a query may name any of them."""
-    values = [v for key, v in {**choice.options, **conf}.items() if key.startswith(_PREFIX)]
-    needed = [jars.ICEBERG]
+    options = {**choice.options, **conf}
+    values = [value for key, value in options.items() if key.startswith(_PREFIX)]
+    classes = " ".join([*values, options.get(_EXTENSIONS, "")])
+    is_delta = settings.destination.format == "delta"
+    location = settings.destination.location or ""
+    uses_iceberg = not is_delta or "org.apache.iceberg" in classes
+    needed = [jars.ICEBERG] if uses_iceberg else []
+    if _DELTA_CATALOG in classes or jars.DELTA[0].a_class in classes:
+        needed += jars.DELTA
     if any(value.startswith("jdbc:sqlite:") for value in values):
         needed.append(jars.SQLITE)
-    uses_hadoop_s3 = is_s3(checkpoint_root(settings, conf) or "")
+    hadoop_places = [checkpoint_root(settings, conf) or ""]
+    hadoop_places += [location, conf.get("spark.sql.warehouse.dir", "")] if is_delta else []
     # Whoever put Iceberg on the class path chose its storage jars too, and may have no network.
-    if choice.embedded_database or not spark_has(jars.ICEBERG):
+    if uses_iceberg and (choice.embedded_database or not spark_has(jars.ICEBERG)):
         if any(map(_OWN_S3_CLIENT.search, values)):
             needed.append(jars.ICEBERG_AWS)
         else:
-            uses_hadoop_s3 |= any(map(is_s3, [*values, settings.destination.location or ""]))
-    if uses_hadoop_s3 and not spark_has(jars.HADOOP_AWS[0]):
+            hadoop_places += [*values, location]
+    if any(map(is_s3, hadoop_places)) and not spark_has(jars.HADOOP_AWS[0]):
         needed += jars.HADOOP_AWS
     return [jar for jar in needed if not spark_has(jar)]
 
 
 def checkpoint_root(settings: Settings, conf: Mapping[str, str]) -> str | None:
     return settings.checkpoint_location or conf.get("spark.sql.streaming.checkpointLocation")
+
+
+def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    destination, extension = settings.destination, jars.DELTA[0].a_class
+    if destination.catalog not in (None, EMBEDDED, _SESSION):
+        raise ConfigError(
+            f"destination.catalog: Delta tables are kept in {_SESSION} or in folders, not in "
+            f"{destination.catalog!r}. Remove the key."
+        )
+    if extension not in conf.get(_EXTENSIONS, extension):
+        raise ConfigError(f"Delta needs its extension. Add {extension} to {_EXTENSIONS}.")
+    if conf.get(_PREFIX + _SESSION, "").startswith("org.apache.iceberg"):
+        raise ConfigError(
+            f"Delta needs {_PREFIX}{_SESSION} = {_DELTA_CATALOG}. Give Iceberg's catalog another "
+            "name."
+        )
+    options = {_EXTENSIONS: extension, _PREFIX + _SESSION: _DELTA_CATALOG}
+    options |= _s3a_options(destination.location or "")
+    if destination.catalog != EMBEDDED:
+        if conf.get("spark.sql.catalogImplementation") == "hive":
+            return CatalogChoice(_SESSION, options=options)
+        if root := conf.get("spark.sql.warehouse.dir"):
+            below = "" if destination.namespace == "default" else f"/{destination.namespace}.db"
+            return CatalogChoice(_SESSION, None, options, canonical(root).rstrip("/") + below)
+    master = conf.get("spark.master", "local")
+    if not (is_local_master(master) or destination.location):
+        raise ConfigError(
+            f"Spark has no metastore, and executors on {master} cannot reach the driver's folder. "
+            "Set destination.location or spark.sql.warehouse.dir to a place that they share."
+        )
+    warehouse = Path(local_path(destination.warehouse))
+    folder = f"file://{warehouse}/{destination.namespace}"
+    return CatalogChoice(
+        _SESSION, None, options, folder, None if destination.location else warehouse
+    )
+
+
+def _s3a_options(location: str) -> dict[str, str]:
+    """Hadoop does not read the SDK's variables for the endpoint."""
+    if not is_s3(location):
+        return {}
+    env = os.environ
+    endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
+    options = {
+        "endpoint": endpoint,
+        "path.style.access": endpoint and "true",
+        "endpoint.region": env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION"),
+    }
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in options.items() if value}
 
 
 def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
@@ -91,7 +159,12 @@ def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
         "cache-enabled": "false",
     } | _s3_options(settings.destination.location or "", conf)
     own = {f"{_PREFIX}{EMBEDDED}.{key}": value for key, value in options.items()}
-    return CatalogChoice(EMBEDDED, database, own | {_PREFIX + EMBEDDED: jars.ICEBERG.a_class})
+    return CatalogChoice(
+        EMBEDDED,
+        database,
+        own | {_PREFIX + EMBEDDED: jars.ICEBERG.a_class},
+        warehouse=database.parent,
+    )
 
 
 def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:

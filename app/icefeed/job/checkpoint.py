@@ -9,7 +9,7 @@ from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError
 from icefeed.job.catalog_choice import checkpoint_root
 from icefeed.job.session import Session
-from icefeed.storage.files import canonical, is_local, is_s3
+from icefeed.storage.files import for_hadoop
 from icefeed.tables.hadoop import HadoopFolder
 from icefeed.tables.marker import written_by_newer
 
@@ -21,17 +21,15 @@ def checkpoint_location(settings: Settings, session: Session) -> str:
     location = settings.checkpoint_location
     if location is None:
         root = checkpoint_root(settings, session.conf)
-        database = session.choice.embedded_database
-        local_root = database.parent / "_checkpoints" if database else Path(tempfile.gettempdir())
+        warehouse = session.choice.warehouse
+        local_root = warehouse / "_checkpoints" if warehouse else Path(tempfile.gettempdir())
         destination = settings.destination
         # Jobs with one name may feed different tables.
         table = f"{session.choice.name}.{destination.namespace}.{destination.table}"
         digest = hashlib.sha256(f"{settings.job}\n{table}".encode()).hexdigest()[:8]
         name = f"icefeed-{quote(settings.job, safe='').replace('%', '_')[:80]}-{digest}"
         location = f"{(root or str(local_root)).rstrip('/')}/{name}"
-    if is_s3(location):
-        return "s3a://" + location.partition("://")[2]
-    return canonical(location) if is_local(location) else location
+    return for_hadoop(location)
 
 
 def claim_checkpoint(location: str, session: Session) -> None:

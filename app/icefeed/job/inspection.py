@@ -1,17 +1,18 @@
 """Looks at the destination without creating or changing anything."""
 
+import tempfile
 from dataclasses import dataclass
 
 from icefeed.config.settings import Settings
 from icefeed.job.destination import no_table
-from icefeed.job.schemas import as_configured
 from icefeed.job.session import NoCatalogYet, open_session
+from icefeed.job.shaping import Shaping
 from icefeed.ledger.protocol import Protocol
 from icefeed.ledger.tables import Tables, find_tables
 from icefeed.retry import Patience
 from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
-from icefeed.tables.catalog import Catalog
+from icefeed.tables.table import Catalog
 
 
 @dataclass(frozen=True)
@@ -26,20 +27,39 @@ def inspect_destination(settings: Settings) -> Inspection:
         with open_session(settings) as session:
             return inspect_tables(settings, session.catalog(settings))
     except NoCatalogYet:
+        _check_sql(settings)
         return _absent(settings, f"{settings.destination.namespace}.{settings.destination.table}")
 
 
+def _check_sql(settings: Settings) -> None:
+    """In a warehouse that is thrown away, since only `run` creates the real one."""
+    destination = settings.destination
+    has_sql = settings.transform or destination.update_when or destination.delete_when
+    if not (has_sql and isinstance(settings.source.declared, Struct)):
+        return
+    with tempfile.TemporaryDirectory(prefix="icefeed-") as folder:
+        scratch = destination.model_copy(update={"warehouse": folder})
+        settings = settings.model_copy(update={"destination": scratch})
+        with open_session(settings, creates=True) as session:
+            inspect_tables(settings, session.catalog(settings))
+
+
 def inspect_tables(settings: Settings, catalog: Catalog) -> Inspection:
-    found = find_tables(catalog, settings.destination.table)
-    table = found.destination
+    found = find_tables(catalog, settings.destination.table, settings.job)
+    table, shaping = found.destination, Shaping(settings, catalog)
+    records = shaping.records(found.ledger)
     if table is None:
+        if records:
+            shaping.planned(None, records)
         return _absent(settings, catalog.full_name(settings.destination.table))
-    schema = as_configured(settings, table.name, table.shape().schema)
+    if records is None and shaping.is_apart:
+        return Inspection(f"{table.name} exists; transform.sql is checked once files are sampled")
+    schema = shaping.planned(table.shape().schema, records)
     summary = f"{table.name} fits the config"
     if pending := list(changes(table.shape().schema, schema)):
         summary += f"; the next run will {', '.join(pending)}"
     if found.ledger and found.rejects:
-        tables = Tables(table, found.ledger, found.rejects)
+        tables = Tables(table, found.ledger, found.rejects, catalog)
         with tables.explaining(settings.job):
             last, decided = Protocol(tables, settings.job, Patience()).markers()
         if last > decided.batch:

@@ -42,6 +42,18 @@ ICEBERG_AWS = Jar(
     "dd7e49ffa4ac9b215bed846581991259e3aec9bb2fa08d6cec029c46cd66d957",
     "software.amazon.awssdk.services.s3.S3Client",
 )
+DELTA = (
+    Jar(
+        "io.delta:delta-spark_4.1_2.13:4.4.1",
+        "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
+        "io.delta.sql.DeltaSparkSessionExtension",
+    ),
+    Jar(
+        "io.delta:delta-storage:4.4.1",
+        "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+        "io.delta.storage.LogStore",
+    ),
+)
 HADOOP_AWS = (
     Jar(
         "org.apache.hadoop:hadoop-aws:3.4.2",

@@ -13,10 +13,12 @@ from icefeed.job.denials import Denials
 from icefeed.job.existing import Existing
 from icefeed.job.finder import Finder
 from icefeed.job.opening import Sampler, open_tables
+from icefeed.job.recording import Recorder
 from icefeed.job.report import Reporter, Totals
 from icefeed.job.session import Session
 from icefeed.job.source import Source
 from icefeed.job.stager import Stager
+from icefeed.job.upkeep import Background
 from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
 from icefeed.logs import log
@@ -38,8 +40,11 @@ class Job:
         self.source = Source(settings, session.conf)
         selection = self.source.selection
         selection.leave_out(checkpoint_location(settings, session))
+        if warehouse := session.choice.warehouse:
+            selection.leave_out(str(warehouse))
         if database := session.choice.embedded_database:
-            selection.leave_out(str(database.parent), str(database), f"{database}-journal")
+            selection.leave_out(str(database), f"{database}-journal")
+        self._upkeep: Background | None = None
         self._finder = self._new_finder(once)
         try:
             self._open(once)
@@ -62,10 +67,12 @@ class Job:
         return offer if offer or self._loader.owes_record else None
 
     def load(self, offer: Offer) -> None:
-        began = time.monotonic()
+        began, before = time.monotonic(), self._ledger.last_batch
         with self._tables.explaining(self.settings.job):
             self._loader.load(offer, self.backlog)
         self._finder.recorded(offer, time.monotonic() - began)
+        if self._upkeep:
+            self._upkeep.after_batches(before + 1, self._ledger.last_batch)
 
     def drain(self, on_offer: Callable[[Offer], None] = lambda _offer: None) -> None:
         """Load all that is waiting, without a pause between batches."""
@@ -74,9 +81,13 @@ class Job:
                 if offer or self._loader.owes_record:
                     on_offer(offer)
                     self.load(offer)
+        if self._upkeep:
+            self._upkeep.finish(self.patience.stop)
 
     def close(self) -> None:
         self._finder.close()
+        if self._upkeep:
+            self._upkeep.close()
 
     def _new_finder(self, once: bool) -> Finder:
         source, selection = self.source, self.source.selection
@@ -96,14 +107,16 @@ class Job:
         for table in (tables.destination, tables.ledger, tables.rejects):
             source.selection.leave_out(*table.folders())
         file, name = settings.source.file, source.selection.source
-        index = Index(file.filename_only, append_overwrites=file.on_overwrite == "append")
-        ledger = Ledger(tables, settings.job, name, index, patience)
+        index = Index(file.filename_only, file.on_overwrite, settings.destination.mode != "append")
+        self._ledger = ledger = Ledger(tables, settings.job, name, index, patience)
         existing = Existing(settings, tables, ledger, started)
+        stager = Stager(settings, self.session, source, tables)
+        self._upkeep = Background(settings, self.session, tables.destination)
         self._loader = Loader(
             ledger,
-            Stager(settings, self.session, source, tables),
+            stager,
+            Recorder(ledger, stager, existing.first_state, settings.destination.lineage),
             Denials(source.store, ledger, has_queue=settings.source.queue is not None),
-            existing.first_state,
             Reporter(settings.source.new_fields),
             patience,
         )

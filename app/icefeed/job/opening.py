@@ -1,14 +1,16 @@
 """Opens the job's tables, and creates them on its first start."""
 
 from icefeed.config.settings import Settings
-from icefeed.job.destination import align, no_table
+from icefeed.errors import IcefeedError
+from icefeed.job.destination import align, check_partitions, no_table, set_up_upkeep
 from icefeed.job.finder import Finder
+from icefeed.job.shaping import Shaping
 from icefeed.job.source import Source
 from icefeed.ledger.tables import Tables, complete_tables, create_destination, find_tables
 from icefeed.logs import log
 from icefeed.retry import Patience
 from icefeed.schema.types import Struct
-from icefeed.tables.catalog import Catalog
+from icefeed.tables.table import Catalog
 
 
 class NothingToInfer(Exception):
@@ -45,13 +47,44 @@ class Sampler:
 
 def open_tables(settings: Settings, catalog: Catalog, source: Source, sampler: Sampler) -> Tables:
     source.check()
-    name, declared = settings.destination.table, settings.source.declared
-    found = find_tables(catalog, name)
-    destination = found.destination
+    name = settings.destination.table
+    found = find_tables(catalog, name, settings.job)
+    shaping = Shaping(settings, catalog)
+    destination, records = found.destination, shaping.records(found.ledger)
+    if destination is None and settings.source.declared == "table":
+        raise no_table(catalog.full_name(name))
+    if records is None and (destination is None or shaping.is_apart):
+        records = sampler.schema()
     if destination is None:
-        if declared == "table":
-            raise no_table(catalog.full_name(name))
-        schema = declared if isinstance(declared, Struct) else sampler.schema()
+        schema = shaping.planned(None, records)
+        check_partitions(settings, schema)
         destination = create_destination(catalog, settings.destination, schema)
-    align(settings, destination)
-    return complete_tables(catalog, settings.destination, destination, found)
+    align(settings, destination, shaping.planned(destination.shape().schema, records))
+    tables = complete_tables(catalog, settings.destination, destination, found)
+    if records:
+        shaping.remember(records, tables.ledger)
+    for table in tables:
+        set_up_upkeep(settings, catalog, table, table is destination)
+    return tables
+
+
+def find_existing(settings: Settings, catalog: Catalog) -> Tables:
+    """For a command, which creates nothing."""
+    name = settings.destination.table
+    found = find_tables(catalog, name, settings.job)
+    if not (found.destination and found.ledger and found.rejects):
+        raise IcefeedError(
+            f"Nothing has been loaded into {catalog.full_name(name)} yet. `icefeed run` does "
+            "that; otherwise check the destination."
+        )
+    return Tables(found.destination, found.ledger, found.rejects, catalog)
+
+
+def open_existing(settings: Settings, catalog: Catalog) -> Tables:
+    """For a command that loads files, with the present config."""
+    tables, shaping = find_existing(settings, catalog), Shaping(settings, catalog)
+    records, destination = shaping.records(tables.ledger), tables.destination
+    if records is None and shaping.is_apart:
+        raise IcefeedError("The files' schema has not been inferred yet. Run the job first.")
+    align(settings, destination, shaping.planned(destination.shape().schema, records))
+    return tables

@@ -31,6 +31,7 @@ class Totals:
     files: int = 0
     rows: int = 0
     rejects: int = 0
+    filtered: int = 0
     files_set_aside: int = 0
 
     def add(self, results: Iterable[FileResult]) -> None:
@@ -38,6 +39,7 @@ class Totals:
             self.files += 1
             self.rows += result.rows_loaded
             self.rejects += result.rows_rejected
+            self.filtered += result.rows_filtered
             is_overwrite = (result.outcome, result.reason) == (Outcome.SKIPPED, OVERWRITTEN)
             self.files_set_aside += result.outcome == Outcome.FAILED or is_overwrite
 
@@ -69,7 +71,8 @@ class Reporter:
             number,
             counted(totals.files, "file"),
             f" ({detail})" if detail else "",
-            counted(totals.rows, "row"),
+            counted(totals.rows, "row")
+            + (f" ({totals.filtered:,} more filtered out)" * bool(totals.filtered)),
             counted(totals.rejects, "reject"),
             seconds,
             counted(backlog, "file"),

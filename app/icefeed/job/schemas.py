@@ -10,8 +10,9 @@ from icefeed.logs import printable
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import MOST_ADDED_COLUMNS, grown
 from icefeed.schema.infer import merged_struct
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, deleted_column
 from icefeed.schema.rescue import RESCUED
-from icefeed.schema.types import NULL, STRING, Field, Struct
+from icefeed.schema.types import NULL, Field, Struct
 from icefeed.staging.receipts import FileResult
 
 
@@ -21,7 +22,7 @@ def as_configured(settings: Settings, table_name: str, table: Struct) -> Struct:
     wanted = source.declared if isinstance(source.declared, Struct) else source.overlay
     # With `table`, only the table's owner changes it.
     schema = grown(table, wanted) if wanted and source.declared != "table" else table
-    schema = grown(schema, Struct((RESCUED,))) if _rescues(settings) else schema
+    schema = with_own(settings, schema)
     fields_to_load(settings, table_name, schema)
     return schema
 
@@ -37,26 +38,46 @@ def fields_to_load(
     declared = source.declared if isinstance(source.declared, Struct) else None
     fields = (declared or source.overlay or Struct(())).fields
     extra = tuple(f for f in fields if not declared and f.type != NULL and not table.find(f.name))
+    own = own_columns(settings)
     binder = Binder(feeds_all=declared is None or source.new_fields == "add")
-    bound = binder.bound(Struct(tuple(field for field in fields if field not in extra)), table)
-    if _rescues(settings):
-        column = table.by_name.get(RESCUED.name)
-        if column is None or column.type != STRING or column.required:
-            binder.problems.append(f"Rescuing needs a column {RESCUED.name}, an optional string.")
-    if _rescues(settings) or not (declared and declared.find(RESCUED.name)):
-        unfed = (replace(f, fed=False) if f.name == RESCUED.name else f for f in bound.fields)
-        bound = Struct(tuple(unfed))
+    wanted = Struct(tuple(f for f in fields if f not in extra))
+    bound = binder.bound(wanted, table)
+    for field in own:
+        column = table.by_name.get(field.name)
+        if column is None or column.type != field.type or column.required:
+            binder.problems.append(
+                f"The config needs a column {field.name}, an optional {field.type}. Rename the "
+                "one that has this name."
+            )
+    unfed = {field.name for field in own}
+    unfed |= set() if declared and declared.find(RESCUED.name) else {RESCUED.name}
+    bound = Struct(tuple(replace(f, fed=False) if f.name in unfed else f for f in bound.fields))
     if binder.problems:
-        lines = "".join(f"\n  {printable(problem)}" for problem in binder.problems)
-        raise ConfigError(f"The config does not fit {table_name}:{lines}")
-    return bound, extra
+        raise misfit(table_name, binder.problems)
+    # After a transform, a key may be another value, or belong to a record that is left out.
+    keys = [] if settings.transform else [bound.find(key) for key in settings.destination.keys]
+    return Struct(tuple(replace(f, demanded=True) if f in keys else f for f in bound.fields)), extra
+
+
+def own_columns(settings: Settings) -> tuple[Field, ...]:
+    source, destination = settings.source, settings.destination
+    return (
+        *[RESCUED] * ("rescue" in (source.new_fields, source.bad_rows)),
+        *[SOURCE_FILE, LOADED_AT] * destination.lineage,
+        *[deleted_column(destination.format)] * destination.soft_delete,
+    )
+
+
+def with_own(settings: Settings, schema: Struct) -> Struct:
+    return grown(schema, Struct(own_columns(settings)))
+
+
+def misfit(table_name: str, problems: Iterable[str]) -> ConfigError:
+    lines = "".join(f"\n  {printable(problem)}" for problem in problems)
+    return ConfigError(f"The config does not fit {table_name}:{lines}")
 
 
 def as_wanted_by(results: Iterable[FileResult], table: Struct) -> Struct:
     """For `new_fields = add`."""
     wishes = dict.fromkeys(result.wanted for result in results if result.wanted)
     return grown(table, reduce(merged_struct, wishes, Struct(())), MOST_ADDED_COLUMNS)
-
-
-def _rescues(settings: Settings) -> bool:
-    return "rescue" in (settings.source.new_fields, settings.source.bad_rows)

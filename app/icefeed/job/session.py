@@ -23,9 +23,12 @@ from icefeed.job import jars
 from icefeed.job.catalog_choice import CatalogChoice, choose_catalog, is_local_master, needed_jars
 from icefeed.job.java import find_java
 from icefeed.job.submit import is_submitted, submitted_conf
+from icefeed.ledger.tables import locations_of
 from icefeed.logs import hide_secrets, log
-from icefeed.tables.catalog import Catalog
+from icefeed.tables.delta.catalog import DeltaCatalog
+from icefeed.tables.iceberg.catalog import IcebergCatalog
 from icefeed.tables.jvm import java, translated
+from icefeed.tables.table import Catalog
 
 # Only these must be known when the JVM starts. The rest stay off its command line, and out of `ps`.
 _LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")
@@ -34,12 +37,14 @@ _LOCAL_DEFAULTS = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
     "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+    "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),
     "spark.sql.session.timeZone": "UTC",
 }
 
 
 class NoCatalogYet(IcefeedError):
-    """The embedded catalog's file is missing, and only `run` creates it."""
+    """The embedded catalog is missing, and only `run` creates it."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,11 @@ class Session:
     """What the user set, in Spark's and Hadoop's configuration or the `spark` section."""
 
     def catalog(self, settings: Settings) -> Catalog:
-        return Catalog(self.spark, self.choice.name, settings.destination.namespace)
+        destination, choice = settings.destination, self.choice
+        if destination.format == "iceberg":
+            return IcebergCatalog(self.spark, choice.name, destination.namespace)
+        places = locations_of(destination)
+        return DeltaCatalog(self.spark, destination.namespace, choice.delta_folder, places)
 
 
 @contextmanager
@@ -70,10 +79,10 @@ def open_session(settings: Settings, creates: bool = False, ui: bool = False) ->
     added = _load_jars(needed_jars(settings, choice, conf, _spark_has), conf)
 
     is_local = is_local_master(conf.get("spark.master", "local"))
-    defaults = choice.options | _quiet_log()
+    defaults = _quiet_log()
     if not is_submitted():
         defaults |= {"spark.ui.enabled": str(ui).lower()} | (_LOCAL_DEFAULTS if is_local else {})
-    builder = SparkSession.builder.config(map=dict(defaults | conf))
+    builder = SparkSession.builder.config(map=dict(defaults | choice.options | conf))
     if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
         builder = builder.appName(f"icefeed {settings.job}")
     with translated("start Spark"):
@@ -106,19 +115,19 @@ def _jvm_is_running() -> bool:
 
 
 def _check_exists(choice: CatalogChoice, creates: bool) -> None:
-    database = choice.embedded_database
-    if database is None or database.exists():
+    warehouse = choice.warehouse
+    if warehouse is None or (catalog := choice.embedded_database or warehouse).exists():
         return
     if not creates:
         raise NoCatalogYet(
-            f"There is no catalog at {database} yet. `icefeed run` creates it; otherwise check "
+            f"There is no catalog at {catalog} yet. `icefeed run` creates it; otherwise check "
             "destination.warehouse."
         )
     try:
-        database.parent.mkdir(parents=True, exist_ok=True)
+        warehouse.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise IcefeedError(
-            f"Cannot create {database.parent}: {error.strerror}. Check destination.warehouse."
+            f"Cannot create {warehouse}: {error.strerror}. Check destination.warehouse."
         ) from error
 
 

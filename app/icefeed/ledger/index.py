@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import Keys, KeySet
+from icefeed.ledger.replaced import Replaced
 from icefeed.staging.receipts import DENIED, Outcome
 from icefeed.storage.files import SourceFile
 
@@ -18,7 +19,7 @@ OVERWRITTEN = "overwritten"
 SAME_NAME = "same_name"
 
 # The rows of these files are in the table, or are meant to stay out of it.
-_HELD_OUTCOMES = (Outcome.LOADED, "adopted", "replaced", "undone")
+_HELD_OUTCOMES = (Outcome.LOADED, Outcome.ADOPTED, Outcome.REPLACED, Outcome.UNDONE)
 
 
 @dataclass
@@ -27,12 +28,17 @@ class Choice:
     skip: dict[SourceFile, str] = field(default_factory=dict)
     later: list[SourceFile] = field(default_factory=list)
     """Their fate depends on that of a file in `load`."""
+    replacing: list[SourceFile] = field(default_factory=list)
+    """Those of `load` whose path has had other content."""
 
 
 class Index:
-    def __init__(self, filename_only: bool, append_overwrites: bool) -> None:
+    def __init__(self, filename_only: bool, on_overwrite: str, keeps_order: bool = False) -> None:
+        """With `keeps_order`, no file overtakes one that has to wait."""
         self._filename_only = filename_only
-        self._append_overwrites = append_overwrites
+        self._on_overwrite = on_overwrite
+        self._keeps_order = keeps_order
+        self._replaced = Replaced()
         self._settled = KeySet()
         self._existing = KeySet()
         self._denied = KeySet()
@@ -40,16 +46,21 @@ class Index:
         self._lock = threading.Lock()  # A backfill asks from a thread of its own.
 
     def add(self, rows: pa.Table) -> None:
-        """`rows` are ledger rows of batches that landed: their outcome and keys."""
+        """`rows` are ledger rows of batches that landed: their batch, outcome and keys."""
         # A file that was gone may come back unchanged, and must then load.
         rows = rows.filter(pc.field("outcome") != Outcome.GONE.value)
         keys = FileKeys.stored(rows)
+        versions = keys.file
         existing, denied = _among(rows["reason"], EXISTING), _among(rows["reason"], DENIED)
         held = _among(rows["outcome"], *_HELD_OUTCOMES)
         with self._lock:
-            self._settled.add(keys.file[~existing & ~denied])
-            self._existing.add(keys.file[existing])
-            self._denied.add(keys.file[denied])
+            if self._on_overwrite == "replace":
+                replaced = _among(rows["outcome"], Outcome.REPLACED)
+                self._replaced.update(versions, replaced, rows["batch"].to_numpy())
+                self._held.add(keys.path[_among(rows["outcome"], Outcome.EMPTY)])
+            self._settled.add(versions[~existing & ~denied])
+            self._existing.add(versions[existing])
+            self._denied.add(versions[denied])
             for identity in self._identities(keys).values():
                 self._held.add(identity[held])
 
@@ -70,30 +81,41 @@ class Index:
         for file in files:
             distinct.setdefault(file.identity, file)
         files = self.unsettled(list(distinct.values()))
+        if self._on_overwrite == "replace":  # Without its id, an old version cannot be read.
+            files = [replace(file, version_id=None) for file in files]
         identities = self._identities(FileKeys.of(files))
         held = {reason: self._held.contains(keys) for reason, keys in identities.items()}
         choice = Choice()
         taken: set[str] = set()
         for position, file in enumerate(files):
             identity = file.name if self._filename_only else file.url
-            if reason := next((reason for reason in held if held[reason][position]), None):
+            reason = next((reason for reason in held if held[reason][position]), None)
+            replaces = reason == OVERWRITTEN and self._on_overwrite == "replace"
+            if reason and not replaces:
                 choice.skip[file] = reason
-            elif identity in taken:
+            elif identity in taken or (self._keeps_order and choice.later):
                 choice.later.append(file)
             else:
                 taken.add(identity)
                 choice.load.append(file)
+                choice.replacing += [file] * replaces
         return choice
 
     def _in_none(self, files: Sequence[SourceFile], *sets: KeySet) -> list[SourceFile]:
         keys = FileKeys.of(files).file
         with self._lock:
             answers = [known.contains(keys) for known in sets]
-        return [file for file, *found in zip(files, *answers, strict=True) if not any(found)]
+            # Content that was replaced may come back, and is then the object's present one.
+            back = self._replaced.contains(keys)
+        return [
+            file
+            for file, is_back, *found in zip(files, back, *answers, strict=True)
+            if is_back or not any(found)
+        ]
 
     def _identities(self, keys: FileKeys) -> dict[str, Keys]:
         """What makes a file one that was loaded before, by the reason given for skipping it."""
-        if self._append_overwrites:
+        if self._on_overwrite == "append":
             return {SAME_NAME: keys.name ^ keys.version} if self._filename_only else {}
         return {OVERWRITTEN: keys.path} | ({SAME_NAME: keys.name} if self._filename_only else {})
 

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import IcefeedError
+from icefeed.ledger import rejects
+from icefeed.ledger.entries import Entries
 from icefeed.ledger.index import Index
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import KeySet
@@ -30,7 +32,9 @@ class Ledger:
         self.job_state: Mapping[str, Any] | None = None
         """As the last batch that landed left it; None before the first."""
         self.job = job
-        self._rejects = tables.rejects
+        self._tables = tables
+        self._patience = patience
+        self._void: set[int] = set()
         self._name = tables.ledger.name
         self.source = storable(source)
         self._protocol = Protocol(tables, job, patience)
@@ -44,10 +48,13 @@ class Ledger:
             sizes, void = self._queries.batches(self.last_batch + 1, last.batch)
             void |= {last.batch} if last.void else set()
             self._check_whole(sizes, last.batch)
+            self._void |= void
             if newest := max(sizes.keys() - void, default=None):
                 for page in self._queries.keys(sizes, void):
                     self.index.add(page)
                 record = self._queries.record(newest)
+                if record["amends"]:  # Its driver may have died before it got that far.
+                    self._delete_superseded(newest)
                 self.job_state = json.loads(record["job_state"])
                 self._notice_source(record["source"])
             self.last_batch, self.last_is_void = last.batch, last.void
@@ -59,8 +66,14 @@ class Ledger:
             return False
         self.index.add(pa.table(rows))
         self.job_state = json.loads(rows["job_state"][0].as_py())
+        if rows["amends_batch"].null_count < rows.num_rows:
+            self._delete_superseded(batch.number)
         self.last_batch, self.last_is_void = batch.number, False
         return True
+
+    def entries(self, as_of: int | None = None) -> Entries:
+        last = self.last_batch if as_of is None else as_of
+        return Entries(self._tables.ledger, self.job, last, self._void)
 
     def skipped_at_first(self, reason: str) -> KeySet:
         """The versions that batch 1 skipped for this reason, even if it was voided."""
@@ -74,7 +87,10 @@ class Ledger:
 
     def kept_messages(self, message_ids: Sequence[str]) -> set[str]:
         """Those that a batch that landed has put in the rejects."""
-        return rejected_messages(self._rejects, self.job, self.last_batch, message_ids)
+        return rejected_messages(self._tables.rejects, self.job, self.last_batch, message_ids)
+
+    def _delete_superseded(self, batch: int) -> None:
+        self._patience.retry(lambda: rejects.delete_superseded(self._tables, self.job, batch))
 
     def _check_whole(self, sizes: Mapping[int, int], last: int) -> None:
         """Every batch leaves at least one row, so a gap is someone's DELETE."""

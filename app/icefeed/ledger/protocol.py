@@ -15,16 +15,18 @@ import uuid
 from dataclasses import dataclass
 
 from icefeed.errors import IcefeedError
+from icefeed.ledger import rejects
 from icefeed.ledger.queries import LedgerQueries
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.retry import Patience
-from icefeed.tables.iceberg import IcebergTable
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StaleStaging
+from icefeed.tables.table import Table
 
 # Without this wait, two live drivers would mostly void each other's batches.
 GRACE_SECONDS = 5.0
+_MOST_DOUBLINGS = 8
 _POLL_SECONDS = 0.2
 
 
@@ -44,6 +46,7 @@ class Protocol:
         self._patience = patience
         self._queries = LedgerQueries(tables.ledger, job)
         self._cleared = 0
+        self._voids_in_a_row = 0
 
     def commit(self, batch: StagedBatch) -> bool:
         """Whether it landed. If not, what was staged is spent: settle, choose and stage again."""
@@ -86,10 +89,10 @@ class Protocol:
         tables, job = self._tables, self._job
         # The ledger is read last, so only damage can put another table ahead of it.
         decided = tables.destination.marker(job)
-        rejects = tables.rejects.marker(job)
+        of_rejects = tables.rejects.marker(job)
         last = tables.ledger.marker(job).batch
         tables.check_format()
-        for table, marker in ((tables.destination, decided), (tables.rejects, rejects)):
+        for table, marker in ((tables.destination, decided), (tables.rejects, of_rejects)):
             if marker.batch > last:
                 raise IcefeedError(
                     f"{table.name} holds batch {marker.batch} of job {job!r}, but the ledger "
@@ -122,7 +125,9 @@ class Protocol:
         return not self._queries.record(number + 1)["previous_void"]
 
     def _is_decided_soon(self, number: int) -> bool:
-        deadline = time.monotonic() + GRACE_SECONDS
+        # A merge may well outlast the grace, and two drivers would then never land one.
+        doublings = min(self._voids_in_a_row, _MOST_DOUBLINGS) if self._cleared == number - 1 else 0
+        deadline = time.monotonic() + GRACE_SECONDS * 2**doublings
         while self._tables.destination.marker(self._job).batch < number:
             if time.monotonic() >= deadline:
                 return False
@@ -135,10 +140,11 @@ class Protocol:
     def _clear_rejects(self, number: int) -> None:
         """The marker goes first, or the batch's own driver could add rejects after the delete."""
         self._commit(self._tables.rejects, Marker(number, True, uuid.uuid4().hex), None)
-        self._tables.rejects.delete_batch(self._job, number)
+        self._patience.retry(lambda: rejects.delete_void(self._tables, self._job, number))
+        self._voids_in_a_row = self._voids_in_a_row + 1 if self._cleared == number - 1 else 1
         self._cleared = number
 
     def _commit(
-        self, table: IcebergTable, marker: Marker, staged: Staged | None, after: int | None = None
+        self, table: Table, marker: Marker, staged: Staged | None, after: int | None = None
     ) -> bool:
         return self._patience.retry(lambda: table.commit(self._job, marker, staged, after))

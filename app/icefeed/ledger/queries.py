@@ -12,8 +12,8 @@ from icefeed.errors import IcefeedError
 from icefeed.ledger.keys import KEY_COLUMNS
 from icefeed.staging.receipts import Outcome
 from icefeed.storage.files import SourceFile
-from icefeed.tables.iceberg import IcebergTable
 from icefeed.tables.jvm import translated
+from icefeed.tables.table import Table
 
 # Spark holds a whole result in the driver's heap.
 PAGE_FILES = 1_000_000
@@ -21,7 +21,7 @@ _RECENT_BATCHES = 1000
 
 
 class LedgerQueries:
-    def __init__(self, table: IcebergTable, job: str) -> None:
+    def __init__(self, table: Table, job: str) -> None:
         self._table = table
         self._job = job
         self._attempt = f"read {table.name}"
@@ -47,13 +47,14 @@ class LedgerQueries:
                         rows = rows.where(~col("batch").isin(left_out))
                     if slices > 1:
                         rows = rows.where(pmod(xxhash64("path_key"), slices) == slice_)
-                    page = rows.select("outcome", "reason", *KEY_COLUMNS).toArrow()
+                    page = rows.select("batch", "outcome", "reason", *KEY_COLUMNS).toArrow()
                 yield page
 
     def record(self, batch: int) -> dict[str, Any]:
-        """The columns that all rows of a batch share."""
+        """The columns that all rows of a batch share, and whether it `amends` any entry."""
         with translated(self._attempt):
-            row = self._rows(batch, batch).select("previous_void", "source", "job_state").first()
+            shared = self._rows(batch, batch).groupBy("previous_void", "source", "job_state")
+            row = shared.agg(count("amends_batch").alias("amends")).first()
         if row is None:
             raise IcefeedError(
                 f"Batch {batch} is missing from {self._table.name}. Start the job again."
@@ -75,9 +76,7 @@ class LedgerQueries:
         )
 
 
-def rejected_messages(
-    rejects: IcebergTable, job: str, last: int, message_ids: Sequence[str]
-) -> set[str]:
+def rejected_messages(rejects: Table, job: str, last: int, message_ids: Sequence[str]) -> set[str]:
     """A batch above `last` may yet be voided, so its rejects do not count."""
     with translated(f"read {rejects.name}"):
         rows = rejects.rows().where(

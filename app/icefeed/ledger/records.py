@@ -65,13 +65,14 @@ class BatchRecord:
     job_state: Mapping[str, Any]
     started_micros: int
     results: Sequence[FileResult]
+    action: str = "load"
 
     def rows(self, schema: Struct) -> pa.RecordBatch:
         """One for each file. A batch without files still has a row, which has no path."""
         shared = {
             "job": self.job,
             "batch": self.batch,
-            "action": "load",
+            "action": self.action,
             "previous_void": self.previous_void,
             "source": storable(self.source),
             "job_state": json.dumps(self.job_state, sort_keys=True),
@@ -96,7 +97,8 @@ def _of_file(result: FileResult) -> dict[str, Any]:
         "error": result.error and storable(result.error),
         "rows_loaded": result.rows_loaded,
         "rows_rejected": result.rows_rejected,
-        "rows_filtered": 0,
+        "rows_filtered": result.rows_filtered,
+        "amends_batch": result.amends_batch,
         "unknown_fields": [storable(name) for name in result.unknown_fields],
         "missing_fields": list(result.missing_fields),
         "path_key": key_of(file.url),

@@ -11,27 +11,26 @@ from icefeed.logs import log
 from icefeed.schema.types import Struct
 from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.storage.files import canonical, is_local
-from icefeed.tables.catalog import Catalog
-from icefeed.tables.iceberg import IcebergTable, RolledBack, TableReplaced
-from icefeed.tables.marker import MARKER_PREFIX, written_by_newer
+from icefeed.tables.marker import CREATED_KEY, written_by_newer
+from icefeed.tables.table import Catalog, Retention, RolledBack, Table, TableReplaced
 
 FORMAT_VERSION = 1
 
 _VERSION_KEY = "icefeed.format-version"
 _DESTINATION_KEY = "icefeed.destination-uuid"
 _REJECTS_KEY = "icefeed.rejects-uuid"
-_NEW_TABLE_PROPERTIES = {
-    "icefeed.created": "true",
-    "write.metadata.delete-after-commit.enabled": "true",
-}
-_LEDGER, _REJECTS = "_files", "_rejects"
+LEDGER, REJECTS = "_files", "_rejects"
 
 
 @dataclass(frozen=True)
 class Tables:
-    destination: IcebergTable
-    ledger: IcebergTable
-    rejects: IcebergTable
+    destination: Table
+    ledger: Table
+    rejects: Table
+    catalog: Catalog
+
+    def __iter__(self) -> Iterator[Table]:
+        return iter((self.destination, self.ledger, self.rejects))
 
     def check_format(self) -> None:
         """As of their last refresh: a newer driver may upgrade them while this one runs."""
@@ -50,18 +49,19 @@ class Tables:
 
     def _after_rollback(self, error: RolledBack, job: str) -> str:
         table = error.table
-        undo = (
-            f"To undo the rollback, run: CALL {table.parts[0]}.system.set_current_snapshot("
-            f"'{'.'.join(table.parts[1:])}', {error.marker.snapshot_id})."
-        )
-        if table is self.rejects:
+        undo = f"To undo the rollback, run: {error.undo}."
+        if table is self.destination:
             return (
-                f"Rejected rows are missing from it. {undo} To go on without them, run: ALTER "
-                f"TABLE {table.name} UNSET TBLPROPERTIES ('{MARKER_PREFIX}{job}')."
+                f"Going on would never load the removed rows again. {undo} To keep it, run "
+                "`icefeed reload CONF --rolled-back`, which loads their files again, or `icefeed "
+                "undo CONF --rolled-back`, which leaves them out."
             )
-        harm = "load files twice" if table is self.ledger else "never load the removed rows again"
+        if table is self.rejects:
+            unmarking = table.unmarking([job])
+            go_on = f" To go on without them, run: {unmarking}." if unmarking else ""
+            return f"Rejected rows are missing from it. {undo}{go_on}"
         return (
-            f"Going on would {harm}. {undo} To keep it, give the job a new `name`, with "
+            f"Going on would load files twice. {undo} To keep it, give the job a new `name`, with "
             "source.file.include_existing = false (only later files load) or true (every file "
             "loads again)."
         )
@@ -69,19 +69,19 @@ class Tables:
 
 @dataclass(frozen=True)
 class FoundTables:
-    destination: IcebergTable | None
-    ledger: IcebergTable | None
-    rejects: IcebergTable | None
+    destination: Table | None
+    ledger: Table | None
+    rejects: Table | None
 
 
-def find_tables(catalog: Catalog, name: str) -> FoundTables:
+def find_tables(catalog: Catalog, name: str, job: str) -> FoundTables:
     """Creates nothing. Raises if what exists does not belong together."""
     # Against the order of creation, so that another driver's start never looks like a drop.
-    ledger = catalog.find(name + _LEDGER)
-    rejects = catalog.find(name + _REJECTS)
+    ledger = catalog.find(name + LEDGER)
+    rejects = catalog.find(name + REJECTS)
     destination = catalog.find(name)
     full_name = catalog.full_name(name)
-    start_over = f"drop {full_name}{_LEDGER} and {full_name}{_REJECTS}"
+    start_over = catalog.dropping(name + LEDGER, name + REJECTS)
     for table in filter(None, (ledger, rejects)):
         _check_format(table)
         if destination is None:
@@ -95,27 +95,32 @@ def find_tables(catalog: Catalog, name: str) -> FoundTables:
                 f"probably dropped and made again. Restore that table; or, to start over, "
                 f"{start_over}."
             )
-    if destination and not ledger and (markers := _markers(destination)):
-        if catalog.find(name + _LEDGER):
-            return find_tables(catalog, name)
+    if destination and not ledger and (jobs := destination.marked_jobs()):
+        if catalog.find(name + LEDGER):
+            return find_tables(catalog, name, job)
+        if unmarking := destination.unmarking(jobs):
+            last_step = f"run: {unmarking}"
+        elif job in jobs:
+            last_step = "give the job a new `name`"
+        else:
+            return FoundTables(destination, ledger, rejects)
         raise IcefeedError(
-            f"{full_name} has been loaded before, but its ledger {full_name}{_LEDGER} is gone, so "
-            f"every file would load again. Restore the ledger; or drop {full_name}{_REJECTS}, set "
-            f"source.file.include_existing and run: ALTER TABLE {full_name} UNSET TBLPROPERTIES "
-            f"({', '.join(map(repr, markers))})."
+            f"{full_name} has been loaded before, but its ledger {full_name}{LEDGER} is gone, so "
+            f"every file would load again. Restore the ledger; or "
+            f"{catalog.dropping(name + REJECTS)}, set source.file.include_existing and {last_step}."
         )
     expected = ledger.properties().get(_REJECTS_KEY) if ledger else None
     if ledger and expected and (rejects is None or rejects.uuid != expected):
         raise IcefeedError(
-            f"{full_name}{_REJECTS} was dropped, and with it the record of rejected rows. Restore "
+            f"{full_name}{REJECTS} was dropped, and with it the record of rejected rows. Restore "
             f"it; or, to go on with an empty one, run: ALTER TABLE {ledger.name} UNSET "
             f"TBLPROPERTIES ('{_REJECTS_KEY}')."
         )
     return FoundTables(destination, ledger, rejects)
 
 
-def create_destination(catalog: Catalog, settings: Destination, schema: Struct) -> IcebergTable:
-    properties = _NEW_TABLE_PROPERTIES | settings.properties
+def create_destination(catalog: Catalog, settings: Destination, schema: Struct) -> Table:
+    properties = _new_table_properties(catalog, settings) | settings.properties
     table = catalog.create(
         settings.table, schema, settings.partitions, properties, _location(settings, "")
     )
@@ -124,22 +129,39 @@ def create_destination(catalog: Catalog, settings: Destination, schema: Struct) 
 
 
 def complete_tables(
-    catalog: Catalog, settings: Destination, destination: IcebergTable, found: FoundTables
+    catalog: Catalog, settings: Destination, destination: Table, found: FoundTables
 ) -> Tables:
     """Create what is missing. The ledger comes last, so a crash before it leaves no trace."""
 
-    def create(suffix: str, schema: Struct, properties: dict[str, str]) -> IcebergTable:
+    def create(suffix: str, schema: Struct, properties: dict[str, str]) -> Table:
         own = {_VERSION_KEY: str(FORMAT_VERSION), _DESTINATION_KEY: destination.uuid}
-        properties = _NEW_TABLE_PROPERTIES | own | properties
+        properties = _new_table_properties(catalog, settings) | own | properties
         return catalog.create(
             settings.table + suffix, schema, (), properties, _location(settings, suffix)
         )
 
-    rejects = found.rejects or create(_REJECTS, REJECTS_SCHEMA, {})
-    ledger = found.ledger or create(_LEDGER, LEDGER_SCHEMA, {_REJECTS_KEY: rejects.uuid})
+    rejects = found.rejects or create(REJECTS, REJECTS_SCHEMA, {})
+    ledger = found.ledger or create(LEDGER, LEDGER_SCHEMA, {_REJECTS_KEY: rejects.uuid})
     if _REJECTS_KEY not in ledger.properties():
         ledger.set_properties({_REJECTS_KEY: rejects.uuid})
-    return Tables(destination, ledger, rejects)
+    return Tables(destination, ledger, rejects, catalog)
+
+
+def retention_of(settings: Destination) -> Retention:
+    upkeep = settings.maintenance
+    return Retention(upkeep.keep_snapshots_for_seconds, upkeep.max_snapshots)
+
+
+def locations_of(settings: Destination) -> dict[str, str]:
+    """Where `destination.location` puts each of the three tables."""
+    places = {settings.table + s: _location(settings, s) for s in ("", LEDGER, REJECTS)}
+    return {table: place for table, place in places.items() if place}
+
+
+def _new_table_properties(catalog: Catalog, settings: Destination) -> dict[str, str]:
+    is_kept = settings.maintenance.enabled is not False
+    upkeep = catalog.upkeep_properties(retention_of(settings)) if is_kept else {}
+    return {CREATED_KEY: "true"} | upkeep
 
 
 def _location(settings: Destination, suffix: str) -> str | None:
@@ -149,11 +171,7 @@ def _location(settings: Destination, suffix: str) -> str | None:
     return location.rstrip("/") + suffix
 
 
-def _markers(table: IcebergTable) -> list[str]:
-    return sorted(key for key in table.properties() if key.startswith(MARKER_PREFIX))
-
-
-def _check_format(table: IcebergTable) -> None:
+def _check_format(table: Table) -> None:
     version = table.properties().get(_VERSION_KEY)
     if version is None:
         raise IcefeedError(

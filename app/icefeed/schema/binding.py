@@ -21,7 +21,9 @@ _TIMES = {"timestamp", "timestamp_ntz"}
 class Binder:
     """Mismatches are gathered in `problems`. `feeds_all` fills undeclared columns too."""
 
-    def __init__(self, feeds_all: bool) -> None:
+    def __init__(self, feeds_all: bool, of_query: bool = False) -> None:
+        """With `of_query`, the fields are those that transform.sql gives."""
+        self._of_query = of_query
         self.problems: list[str] = []
         self._feeds_all = feeds_all
 
@@ -31,9 +33,11 @@ class Binder:
             if column := table.find(field.name):
                 wanted[column.name] = field
             else:
-                self.problems.append(
-                    f"The table has no column {joined(path, field.name)!r}. Give the field a type "
-                    "and start the job again, which adds it; or remove it from the config."
+                self._note(
+                    f"The table has no column {joined(path, field.name)!r}.",
+                    "Give the field a type and start the job again, which adds it; or remove it "
+                    "from the config.",
+                    "Add it to the table, or leave it out of transform.sql; a NULL needs a CAST.",
                 )
         fields = []
         for column in table.fields:
@@ -42,11 +46,16 @@ class Binder:
                 fields.append(self._field(wanted[column.name], column, name))
                 continue
             if column.required and not self._feeds_all:
-                self.problems.append(
-                    f"The table's column {name!r} is NOT NULL. Add it to source.schema."
+                self._note(
+                    f"The table's column {name!r} is NOT NULL.",
+                    "Add it to source.schema.",
+                    "Select it in transform.sql.",
                 )
             fields.append(replace(column, fed=self._feeds_all))
         return Struct(tuple(fields))
+
+    def _note(self, problem: str, remedy: str, remedy_in_query: str) -> None:
+        self.problems.append(f"{problem} {remedy_in_query if self._of_query else remedy}")
 
     def _field(self, declared: Field, column: Field, path: str) -> Field:
         type_: Type = column.type
@@ -58,10 +67,11 @@ class Binder:
             case Map(_, our_value), Map(key, their_value):
                 type_ = Map(key, self._field(our_value, their_value, path))
             case ours, theirs if ours != NULL and not _takes(theirs, ours):
-                self.problems.append(
+                self._note(
                     f"{path!r} is {ours} in the config but {theirs} in the table, which cannot "
-                    "change to that. Declare the table's type, or give the field a new name and "
-                    "`from`."
+                    "change to that.",
+                    "Declare the table's type, or give the field a new name and `from`.",
+                    "CAST it in transform.sql, or give it another name.",
                 )
         if declared.format and not (isinstance(type_, Scalar) and type_.name in {*_TIMES, "date"}):
             self.problems.append(f"{path!r} has a format, but is {type_} in the table. Remove it.")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from icefeed.schema.infer import decided_struct, observed_struct
@@ -106,17 +106,37 @@ def grown(table: Struct, wanted: Struct, most_columns: float = float("inf")) -> 
     return result
 
 
-def changes(old: Type, new: Type, path: str = "") -> Iterator[str]:
-    """In words, for the log. `new` has grown from `old`."""
+@dataclass(frozen=True)
+class Difference:
+    path: tuple[str, ...]
+    """Through arrays and maps by `element` and `value`."""
+    name: str
+    old: Type | None
+    new: Type
+
+
+def differences(
+    old: Type, new: Type, path: tuple[str, ...] = (), name: str = ""
+) -> Iterator[Difference]:
+    """`new` has grown from `old`."""
     if isinstance(old, Scalar) and old != new:
-        yield f"widen {path!r} from {old} to {new}"
+        yield Difference(path, name, old, new)
     before = {field.name: field for field in children(old)}
     for field in children(new):
-        name = joined(path, field.name) if isinstance(new, Struct) else path
+        where = (*path, field.name), joined(name, field.name) if isinstance(new, Struct) else name
         if field.name in before:
-            yield from changes(before[field.name].type, field.type, name)
+            yield from differences(before[field.name].type, field.type, *where)
         else:
-            yield f"add {name!r} ({field.type})"
+            yield Difference(*where, None, field.type)
+
+
+def changes(old: Type, new: Type) -> Iterator[str]:
+    """In words, for the log."""
+    for change in differences(old, new):
+        if change.old is None:
+            yield f"add {change.name!r} ({change.new})"
+        else:
+            yield f"widen {change.name!r} from {change.old} to {change.new}"
 
 
 def _columns(type_: Type) -> int:

@@ -53,10 +53,11 @@ def parse_partition(text: str) -> Partition:
 
 def source_of(partition: Partition, schema: Struct) -> Field:
     """The field that the partition is computed from; ValueError if there can be none."""
-    field = _find(schema, partition.column)
-    if field is None:
+    path = schema.path_to(partition.column)
+    if path is None:
         names = ", ".join(field.name for field in schema.fields)
         raise ValueError(f"{partition.column!r} is not in the schema. Use one of: {names}.")
+    field = path[-1]
     allowed = _SOURCE_TYPES.get(partition.transform)
     if not isinstance(field.type, Scalar) or (allowed and field.type.name not in allowed):
         needed = " or ".join(sorted(allowed)) if allowed else "not nested"
@@ -76,11 +77,3 @@ def conflicts(partitions: Sequence[Partition]) -> Iterator[str]:
             yield f"{second} is listed twice. Remove one."
         elif {first.transform, second.transform} <= {"year", "month", "day", "hour"}:
             yield f"{first} and {second} overlap. Keep the finer one."
-
-
-def _find(struct: Struct, name: str) -> Field | None:
-    if field := struct.find(name):
-        return field
-    parent_name, _, rest = name.partition(".")
-    parent = struct.find(parent_name)
-    return _find(parent.type, rest) if parent and isinstance(parent.type, Struct) else None

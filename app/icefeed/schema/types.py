@@ -90,6 +90,15 @@ class Struct:
         """The field that a file means by `name`: an exact match, else one in another case."""
         return self._by_spelling.get(name) or self._by_spelling.get(folded(name))
 
+    def path_to(self, name: str) -> tuple[Field, ...] | None:
+        """Like `find`, but `a.b` may also mean a member of the struct `a`."""
+        if field := self.find(name):
+            return (field,)
+        head, _, rest = name.partition(".")
+        parent = self.find(head)
+        below = parent.type.path_to(rest) if parent and isinstance(parent.type, Struct) else None
+        return (parent, *below) if parent and below else None
+
 
 Type = Scalar | Array | Map | Struct
 _T = TypeVar("_T", bound=Type)

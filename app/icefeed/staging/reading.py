@@ -11,6 +11,7 @@ from icefeed.formats.fitting import Part
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.streams import read_fully
+from icefeed.staging.positions import Numberer, Refusal
 from icefeed.staging.receipts import FILE_FAULTS, Outcome, PieceReceipt, combine, result_of
 from icefeed.storage.files import is_s3
 from icefeed.storage.store import Readable, Store
@@ -24,17 +25,17 @@ _LARGEST_PREFETCHED_BYTES = 4 * 1024**2
 
 
 def read_pieces(
-    pieces: Sequence[Piece], plan: ReadPlan, store: Store
+    pieces: Sequence[Piece], plan: ReadPlan, store: Store, refusals: Sequence[Refusal] = ()
 ) -> Iterator[tuple[PieceReceipt, Iterator[Part]]]:
     """A receipt is complete once its parts are used up. If it failed, they must be dropped."""
     reader = Reader(plan)
     for piece, opener in _prefetching(pieces, store):
         receipt = PieceReceipt(piece)
-        yield receipt, _parts(reader, opener, receipt, plan)
+        yield receipt, _parts(reader, opener, receipt, plan, Numberer(piece.rank, refusals))
 
 
 def _parts(
-    reader: Reader, opener: _Opener, receipt: PieceReceipt, plan: ReadPlan
+    reader: Reader, opener: _Opener, receipt: PieceReceipt, plan: ReadPlan, numberer: Numberer
 ) -> Iterator[Part]:
     piece = receipt.piece
     held: list[Part] = []
@@ -42,6 +43,8 @@ def _parts(
     try:
         with opener() as stream:
             for part in reader.parts(piece, stream, receipt.found):
+                numberer.number(part)
+                part.record = None  # A part that is held must not keep its text alive.
                 receipt.count(part)
                 held.append(part)
                 held_bytes += part.rows.get_total_buffer_size()

@@ -27,6 +27,9 @@ class Outcome(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     GONE = "gone"
+    REPLACED = "replaced"
+    UNDONE = "undone"
+    ADOPTED = "adopted"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class FileResult:
     notes: tuple[str, ...] = ()
     wanted: Struct | None = None
     """With `new_fields = add`: the fields and wider types that the file asks for."""
+    rows_filtered: int = 0
+    amends_batch: int | None = None
+    """The batch whose entry for this file is superseded."""
 
 
 @dataclass
@@ -76,6 +82,8 @@ class TaskReceipt:
     pieces: list[PieceReceipt] = field(default_factory=list)
     row_files: list[DataFile] = field(default_factory=list)
     reject_files: list[DataFile] = field(default_factory=list)
+    handed_bytes: int = 0
+    """The size of the rows that went to Spark."""
     fault: IcefeedError | None = None
     """Carried as a value: raised in a task, it would reach the driver as a stack trace."""
 

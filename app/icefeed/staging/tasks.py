@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from icefeed.formats.chunks import can_be_split
 from icefeed.formats.plan import FormatOptions
@@ -36,6 +36,12 @@ def pieces_of(file: SourceFile, options: FormatOptions, store: Store) -> Iterato
     step = math.ceil(file.size / math.ceil(file.size / SPLIT_BYTES))
     for start in range(0, file.size, step):
         yield Piece(file, start, min(start + step, file.size))
+
+
+def ranked(pieces: Sequence[Piece]) -> list[Piece]:
+    """In load order: by the file's time, then its path."""
+    order = sorted(pieces, key=lambda p: (p.file.modified_micros, p.file.url, p.start))
+    return [replace(piece, rank=rank) for rank, piece in enumerate(order)]
 
 
 def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:

@@ -1,22 +1,29 @@
 """The two things that an executor can do with a task: write its files, or hand rows to Spark."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from icefeed.errors import IcefeedError
 from icefeed.formats.plan import ReadPlan
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
 from icefeed.schema.types import plain_arrow
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import TableWriter
+from icefeed.staging.positions import POSITION, Refusal
 from icefeed.staging.reading import read_pieces
 from icefeed.staging.receipts import TaskReceipt
 from icefeed.staging.rejects import RejectRows
 from icefeed.staging.tasks import Task
 from icefeed.storage.access import AwsAccess
+from icefeed.storage.files import SourceFile, storable
 from icefeed.storage.store import store_for
+
+Output = tuple[str, pa.RecordBatch, Sequence[int]]
+"""Tagged "rows", with their positions, or "rejects"."""
 
 
 @dataclass(frozen=True)
@@ -24,17 +31,32 @@ class Work:
     plan: ReadPlan
     source_access: AwsAccess
     rejects: RejectRows
+    loaded_at_micros: int | None = None
+    """Set if the rows are to have lineage."""
+    refusals: tuple[Refusal, ...] = ()
 
-    def output(self, task: Task, receipt: TaskReceipt) -> Iterator[tuple[str, pa.RecordBatch]]:
-        """Batches tagged "rows" or "rejects". `receipt` is filled in on the way."""
+    def output(self, task: Task, receipt: TaskReceipt) -> Iterator[Output]:
+        """`receipt` is filled in on the way."""
         store = store_for(self.plan.root, self.source_access)
-        for piece_receipt, parts in read_pieces(task.pieces, self.plan, store):
+        for piece_receipt, parts in read_pieces(task.pieces, self.plan, store, self.refusals):
             receipt.pieces.append(piece_receipt)
+            file = piece_receipt.piece.file
             for part in parts:
-                yield "rows", part.rows
+                yield "rows", self._with_lineage(part.rows, file), part.positions
                 if part.rejects:
-                    file, header = piece_receipt.piece.file, part.header
-                    yield "rejects", self.rejects.of(file, header, part.rejects)
+                    yield "rejects", self.rejects.of(file, part.header, part.rejects), ()
+
+    def _with_lineage(self, rows: pa.RecordBatch, file: SourceFile) -> pa.RecordBatch:
+        if self.loaded_at_micros is None:
+            return rows
+        for column, value in {
+            SOURCE_FILE: storable(file.url),
+            LOADED_AT: self.loaded_at_micros,
+        }.items():
+            index = rows.schema.get_field_index(column.name)
+            field = rows.schema.field(index)
+            rows = rows.set_column(index, field, pa.repeat(pa.scalar(value, field.type), len(rows)))
+        return rows
 
     @property
     def spark_schema(self) -> pa.Schema:
@@ -43,6 +65,7 @@ class Work:
             {
                 "task": pa.string(),
                 "rows": plain_arrow(self.plan.schema),
+                POSITION: pa.int64(),
                 "rejects": plain_arrow(self.rejects.schema),
                 "receipt": pa.binary(),
             }
@@ -55,7 +78,7 @@ def write_files(task: Task, work: Work, rows: TableLayout, rejects: TableLayout)
     receipt.row_files, receipt.reject_files = writers["rows"].files, writers["rejects"].files
     try:
         with writers["rows"], writers["rejects"]:
-            for kind, batch in work.output(task, receipt):
+            for kind, batch, _ in work.output(task, receipt):
                 writers[kind].write(batch)
     except IcefeedError as fault:
         receipt.fault = fault
@@ -65,16 +88,19 @@ def write_files(task: Task, work: Work, rows: TableLayout, rejects: TableLayout)
 def spark_batches(task: Task, work: Work) -> Iterator[pa.RecordBatch]:
     schema = work.spark_schema
 
-    def tagged(kind: str, values: pa.Array) -> pa.RecordBatch:
+    def tagged(kind: str, values: pa.Array, positions: Sequence[int] = ()) -> pa.RecordBatch:
         columns = {field.name: pa.nulls(len(values), field.type) for field in schema}
         columns["task"] = pa.repeat(task.id, len(values))
         columns[kind] = values.cast(schema.field(kind).type)
+        if positions:
+            columns[POSITION] = pa.array(np.fromiter(positions, np.int64, len(positions)))
         return pa.record_batch(columns, schema)
 
     receipt = TaskReceipt(task.id)
     try:
-        for kind, batch in work.output(task, receipt):
-            yield tagged(kind, batch.to_struct_array())
+        for kind, batch, positions in work.output(task, receipt):
+            receipt.handed_bytes += batch.nbytes
+            yield tagged(kind, batch.to_struct_array(), positions)
     except IcefeedError as fault:
         receipt.fault = fault
     yield tagged("receipt", pa.array([pickle.dumps(receipt)]))

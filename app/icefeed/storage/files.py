@@ -51,6 +51,12 @@ def canonical(location: str) -> str:
     return "file://" + local_path(location) if is_local(location) else location
 
 
+def for_hadoop(location: str) -> str:
+    if is_s3(location):
+        return "s3a://" + location.partition("://")[2]
+    return canonical(location)
+
+
 def bucket_and_key(url: str) -> tuple[str, str]:
     bucket, _, key = url.partition("://")[2].partition("/")
     return bucket, key

@@ -23,6 +23,14 @@ class LocalStore:
                 raise IcefeedError(f"{path} does not exist. Create it, or correct the path.")
             yield from _walk(path, os.stat(path), enter, frozenset())
 
+    def describe(self, url: str) -> SourceFile:
+        path = local_path(url)
+        with _translated(path):
+            try:
+                return _described(path, os.stat(path))
+            except _VANISHED as error:
+                raise FileDeleted from error
+
     @contextmanager
     def open(self, file: SourceFile, offset: int = 0) -> Iterator[BinaryIO]:
         path = local_path(file.url)

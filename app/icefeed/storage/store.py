@@ -24,6 +24,9 @@ class Store(Protocol):
         `enter` says which folders are worth reading; a store without folders ignores it.
         """
 
+    def describe(self, url: str) -> SourceFile:
+        """The file as it is now. Raises FileGone."""
+
     def open(self, file: SourceFile, offset: int = 0) -> AbstractContextManager[Readable]:
         """Read the very version that was found. FileGone may come as late as the exit."""
 

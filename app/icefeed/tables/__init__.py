@@ -1,1 +1,1 @@
-"""Iceberg tables, reached through the JVM."""
+"""Iceberg and Delta tables, and the SQL that shapes their rows, reached through the JVM."""

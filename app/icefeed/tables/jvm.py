@@ -1,4 +1,4 @@
-"""Reaches Iceberg's classes, and turns Java exceptions into ours."""
+"""Reaches the JVM's classes, and turns Java exceptions into ours."""
 
 import json
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ _PASSING = {
     *("NoHttpResponseException", "ConnectionClosedException", "ApiCallTimeoutException"),
     *("SQLTransientException", "SQLRecoverableException", "InternalServiceException"),
     *("OperationTimeoutException", "RetryableException", "InterruptedIOException"),
+    *("AWSServiceThrottledException", "AWSStatus500Exception", "AWSNoResponseException"),
 }
 _PASSING_TEXT = (
     *("Status Code: 5", "Status Code: 429", "SlowDown", "ExpiredToken", "token has expired"),
@@ -52,6 +53,16 @@ def as_dict(java_map: Any) -> dict[str, str]:
     """In two calls, however many entries it has."""
     copy = java("java.util.HashMap")(java_map)
     return dict(json.loads(iceberg("util.JsonUtil").mapper().writeValueAsString(copy)))
+
+
+def sequence(items: list[Any]) -> Any:
+    """Scala's Seq."""
+    return java("org.apache.spark.api.python.PythonUtils").toSeq(items)
+
+
+def nothing() -> Any:
+    """Scala's None."""
+    return java("scala.Option").empty()
 
 
 class JavaFailure:

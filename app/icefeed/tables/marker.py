@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from icefeed.errors import IcefeedError
 
 MARKER_PREFIX = "icefeed.marker."
+CREATED_KEY = "icefeed.created"
 _VERSION = 1
 
 

@@ -65,6 +65,10 @@ def schema_to_json(schema: Struct) -> dict[str, Any]:
     return dict(_type_to_json(schema, count(1)))
 
 
+def with_ids(schema: Struct) -> Struct:
+    return schema_from_json(schema_to_json(schema))
+
+
 def _type_to_json(type_: Type, ids: Iterator[int]) -> Any:
     def child(field: Field) -> dict[str, Any]:
         return {

@@ -5,6 +5,7 @@ All through Iceberg's API: Spark's SQL parser would expand a `${...}` in a colum
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -13,11 +14,14 @@ from icefeed.errors import ConfigError, IcefeedError
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
 from icefeed.tables import schemas
-from icefeed.tables.iceberg import IcebergTable
+from icefeed.tables.iceberg.keeper import IcebergKeeper
+from icefeed.tables.iceberg.table import IcebergTable
 from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, iceberg, strings, translated
+from icefeed.tables.sql import SqlSession
+from icefeed.tables.table import Retention
 
 
-class Catalog:
+class IcebergCatalog:
     def __init__(self, spark: SparkSession, name: str, namespace: str) -> None:
         self.name = name
         self._spark = spark
@@ -32,6 +36,10 @@ class Catalog:
                 )
             self._catalog = self._plugin.icebergCatalog()
 
+    @cached_property
+    def sql(self) -> SqlSession:
+        return SqlSession(self._spark, self._use_in)
+
     def full_name(self, table: str) -> str:
         return ".".join([self.name, *self._levels, table])
 
@@ -41,7 +49,8 @@ class Catalog:
             if handle is None:
                 return None
             parts = (self.name, *self._levels, table)
-            return IcebergTable(self._spark, parts, handle, lambda: self._load(table))
+            reload = partial(self._load, table)
+            return IcebergTable(self._spark, lambda: self.sql, parts, handle, reload)
 
     def create(
         self,
@@ -51,7 +60,6 @@ class Catalog:
         properties: Mapping[str, str],
         location: str | None,
     ) -> IcebergTable:
-        """If another driver creates it first, that table is returned."""
         node = schemas.schema_to_json(schema)
         fields = schemas.partition_fields(partitions, schemas.schema_from_json(node))
         with translated(f"create {self.full_name(table)}"):
@@ -79,10 +87,22 @@ class Catalog:
             raise IcefeedError(f"{self.full_name(table)} was dropped as it was made. Start again.")
         return created
 
+    def dropping(self, *tables: str) -> str:
+        return "drop " + " and ".join(map(self.full_name, tables))
+
+    def upkeep_properties(self, retention: Retention) -> dict[str, str]:
+        return {"write.metadata.delete-after-commit.enabled": "true"}
+
+    def keeper(self, table: str) -> IcebergKeeper | None:
+        found = self.find(table)
+        return IcebergKeeper(self._spark, found) if found else None
+
     def use(self) -> None:
-        """Make this the catalog and schema that a query's bare names refer to."""
+        self._use_in(self._spark)
+
+    def _use_in(self, spark: SparkSession) -> None:
         with translated(f"open the catalog {self.name}"):
-            manager = self._spark._jsparkSession.sessionState().catalogManager()
+            manager = spark._jsparkSession.sessionState().catalogManager()
             manager.setCurrentCatalog(self.name)
             if self._plugin.namespaceExists(strings(self._levels)):
                 manager.setCurrentNamespace(strings(self._levels))

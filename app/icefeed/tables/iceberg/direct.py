@@ -8,7 +8,7 @@ from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import CODECS
 from icefeed.storage.access import AwsAccess, from_s3a, s3a_options
 from icefeed.storage.files import bucket_and_key, is_local, is_s3
-from icefeed.tables.iceberg import IcebergTable
+from icefeed.tables.iceberg.table import IcebergTable
 from icefeed.tables.jvm import as_dict, iceberg, translated
 from icefeed.tables.staged import Shape
 

@@ -1,0 +1,114 @@
+"""Rules that span the keys of the destination. They work on the raw tree, so that they are
+reported together with the mistakes in single keys."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from icefeed.config import values
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
+from icefeed.schema.partitions import Partition, conflicts, parse_partition, source_of
+from icefeed.schema.types import Scalar, Struct
+
+_UPSERT_KEYS = ("order_by", "partial", "update_when", "delete_when", "soft_delete")
+_FLAGS = ("partial", "soft_delete")
+
+
+def destination_problems(
+    destination: dict[str, Any], file: dict[str, Any], schema: Struct | None
+) -> Iterator[str]:
+    """`schema` is the table's, where the config alone tells it."""
+    if schema and _is_on(destination, "lineage"):
+        schema = Struct((*schema.fields, SOURCE_FILE, LOADED_AT))
+    is_delta = _word(destination, "format") == "delta"
+    partitions = _partitions(destination.get("partitions", []))
+    for problem in _partition_problems(partitions, schema, is_delta):
+        yield f"destination.partitions: {problem}"
+    yield from _mode_problems(destination, file)
+    keys, order_by = values.listed(destination.get("keys", [])), destination.get("order_by")
+    if schema and isinstance(keys, list) and all(isinstance(key, str) for key in keys):
+        yield from column_problems(keys, order_by if isinstance(order_by, str) else None, schema)
+
+
+def column_problems(keys: list[str], order_by: str | None, schema: Struct) -> Iterator[str]:
+    wanted = [("keys", key, schema.find(key)) for key in keys]
+    if order_by:
+        wanted.append(("order_by", order_by, (schema.path_to(order_by) or (None,))[-1]))
+    for setting, name, field in wanted:
+        if field is None:
+            names = ", ".join(field.name for field in schema.fed)
+            yield f"destination.{setting}: {name!r} is not a loaded column. Use one of: {names}."
+        elif not isinstance(field.type, Scalar):
+            yield f"destination.{setting}: {name!r} is of type {field.type}. Name a plain value."
+
+
+def _mode_problems(destination: dict[str, Any], file: dict[str, Any]) -> Iterator[str]:
+    mode = _word(destination, "mode") or "append"
+    is_keyed = mode in ("upsert", "insert_missing")
+    if is_keyed and not destination.get("keys"):
+        yield f"destination.keys: is missing, and {mode} needs it. Name the identifying columns."
+    if mode == "append" and destination.get("keys"):
+        yield "destination.keys: has no effect on an append. Set destination.mode to upsert."
+    for key in _UPSERT_KEYS if mode in ("append", "insert_missing") else ():
+        if _is_on(destination, key) if key in _FLAGS else destination.get(key):
+            yield f"destination.{key}: only goes with destination.mode = upsert. Change either."
+    if mode == "upsert" and _is_on(destination, "soft_delete") and "delete_when" not in destination:
+        yield "destination.soft_delete: needs destination.delete_when, to tell what is a delete."
+    if is_keyed and _is_on(file, "latest_first") and not destination.get("order_by"):
+        yield (
+            f"source.file.latest_first: would let {mode} apply files in the wrong order. Remove "
+            "it, or upsert with destination.order_by."
+        )
+    if _word(file, "on_overwrite") == "replace":
+        if is_keyed:
+            yield (
+                f"source.file.on_overwrite: replace cannot take rows back from an {mode}. Use "
+                "append, which merges the new content."
+            )
+        elif not _is_on(destination, "lineage"):
+            yield (
+                "source.file.on_overwrite: replace must know each row's file. Set "
+                "destination.lineage to true."
+            )
+
+
+def _partitions(raw: Any) -> list[Partition]:
+    partitions = []
+    for text in raw if isinstance(raw, list) else [raw]:
+        with suppress(ValueError):  # The key's own validation reports these.
+            partitions.append(parse_partition(values.name(text)))
+    return partitions
+
+
+def _partition_problems(
+    partitions: list[Partition], schema: Struct | None, is_delta: bool
+) -> Iterator[str]:
+    yield from conflicts(partitions)
+    for partition in partitions:
+        if is_delta and (problem := not_for_delta(partition, schema)):
+            yield problem
+        elif schema:
+            try:
+                source_of(partition, schema)
+            except ValueError as error:
+                yield str(error)
+
+
+def not_for_delta(partition: Partition, schema: Struct | None) -> str | None:
+    is_nested = schema and len(schema.path_to(partition.column) or ()) > 1
+    if partition.transform == "identity" and not is_nested:
+        return None
+    return (
+        f"Delta cannot partition by {partition}, only by a top-level column. Compute one with "
+        "transform.sql, or use Iceberg."
+    )
+
+
+def _word(section: dict[str, Any], key: str) -> str:
+    return str(section.get(key) or "").lower()
+
+
+def _is_on(section: dict[str, Any], key: str) -> bool:
+    with suppress(ValueError):
+        return values.flag(section.get(key))
+    return False

@@ -1,0 +1,129 @@
+"""Upkeep of an Iceberg table."""
+
+import json
+import time
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from icefeed.logs import log
+from icefeed.storage.files import canonical
+from icefeed.tables.iceberg.table import IcebergTable
+from icefeed.tables.jvm import iceberg, translated
+from icefeed.tables.staged import ORPHAN_AGE_SECONDS
+from icefeed.tables.table import Retention, Table
+from icefeed.tables.tiers import size_tiers
+
+_DEFAULT_TARGET_BYTES = 512 * 1024**2
+_NO_LIMIT = str(2**62)
+
+
+class IcebergKeeper:
+    def __init__(self, spark: SparkSession, table: IcebergTable) -> None:
+        self.table: Table = table
+        self._table = table
+        self._actions = iceberg("spark.actions.SparkActions").get(spark._jsparkSession)
+
+    def compact(self, fewest_files: int) -> int:
+        table = self._table
+        table.refresh()
+        before = table.file_count()
+        target = int(table.properties().get("write.target-file-size-bytes", _DEFAULT_TARGET_BYTES))
+        with translated(f"compact {table.name}"):
+            gone = 0
+            for below_bytes in size_tiers(target):
+                if before - gone < fewest_files and not table.total("delete-files"):
+                    break
+                result = self._rewrite(below_bytes, target, fewest_files)
+                gone += result.rewrittenDataFilesCount() - result.addedDataFilesCount()
+            # Deletion vectors, from version 3 on, go with their data file.
+            is_v2 = table.handle.operations().current().formatVersion() == 2
+            if is_v2 and table.total("position-deletes"):
+                deletes = self._actions.rewritePositionDeletes(table.handle)
+                deletes.option("min-input-files", str(fewest_files)).execute()
+        return max(gone, 0)
+
+    def expire(self, retention: Retention) -> int:
+        table = self._table
+        table.refresh()
+        if not self._may_delete():
+            return 0
+        with translated(f"expire snapshots of {table.name}"):
+            times = self._snapshot_times()
+            cutoff = int((time.time() - retention.seconds) * 1000)
+            if len(times) > retention.snapshots:
+                cutoff = max(cutoff, times[-retention.snapshots])
+            if not times or times[0] >= cutoff:
+                return 0
+            table.handle.expireSnapshots().expireOlderThan(cutoff).commit()
+            return len(set(times) - set(self._snapshot_times()))
+
+    def sweep(self) -> int:
+        table = self._table
+        table.refresh()
+        # A folder elsewhere may be shared with other tables.
+        home = canonical(table.handle.location()).rstrip("/") + "/"
+        folders = [f.rstrip("/") + "/" for f in table.folders() if canonical(f).startswith(home)]
+        with translated(f"clear the orphan files of {table.name}"):
+            if not self._may_delete() or not self._is_alone():
+                return 0
+            return sum(self._sweep(folder) for folder in folders if self._has_files(folder))
+
+    def _rewrite(self, below_bytes: int, target_bytes: int, fewest_files: int) -> Any:
+        handle = self._table.handle
+        action = self._actions.rewriteDataFiles(handle)
+        action = action.sort() if handle.sortOrder().isSorted() else action.binPack()
+        options = {
+            "min-file-size-bytes": str(below_bytes),
+            "max-file-size-bytes": _NO_LIMIT,
+            "min-input-files": str(fewest_files),
+            # One task at a time, which leaves the other cores to the loading.
+            "max-file-group-size-bytes": str(target_bytes),
+            "max-concurrent-file-group-rewrites": "1",
+        }
+        return action.options(options).execute()
+
+    def _snapshot_times(self) -> list[int]:
+        metadata = self._table.handle.operations().current()
+        snapshots = json.loads(iceberg("TableMetadataParser").toJson(metadata)).get("snapshots", [])
+        return sorted(snapshot["timestamp-ms"] for snapshot in snapshots)
+
+    def _may_delete(self) -> bool:
+        return self._table.properties().get("gc.enabled", "true").lower() == "true"
+
+    def _has_files(self, folder: str) -> bool:
+        io = self._table.handle.io()
+        is_local = folder.startswith(("/", "file:"))
+        return not is_local or bool(io.newInputFile(folder).exists())
+
+    def _is_alone(self) -> bool:
+        """A renamed table stays in its folder, where a new one of its old name is then put."""
+        table = self._table
+        io, metadata = table.handle.io(), table.handle.operations().current()
+        known = {metadata.metadataFileLocation(), *(e.file() for e in metadata.previousFiles())}
+        names = {location.rpartition("/")[2] for location in known}
+        listed = io.listPrefix(table.folders()[1].rstrip("/") + "/")
+        # Copied, because py4j cannot call the iterator of a class that is not public.
+        for file in iceberg("relocated.com.google.common.collect.Lists").newArrayList(listed):
+            location = file.location()
+            if ".metadata.json" not in location or location.rpartition("/")[2] in names:
+                continue
+            # A commit in progress may just be writing it, or have removed it.
+            if not io.newInputFile(location).exists() or file.size() == 0:
+                continue
+            if str(iceberg("TableMetadataParser").read(io, location).uuid()) != table.uuid:
+                log.warning(
+                    "Orphan files of %s are not cleared, because its folder also holds another "
+                    "table, perhaps a renamed or dropped one: %s.",
+                    table.name,
+                    location,
+                )
+                return False
+        return True
+
+    def _sweep(self, folder: str) -> int:
+        cutoff = int((time.time() - ORPHAN_AGE_SECONDS) * 1000)
+        action = self._actions.deleteOrphanFiles(self._table.handle)
+        # Through the table's own FileIO, since Hadoop may have no client for its storage.
+        result = action.location(folder).olderThan(cutoff).usePrefixListing(True).execute()
+        return int(result.orphanFilesCount())
