@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+WEED := build/seaweedfs/bin/weed
 
-.PHONY: help install java demo demo-sqs lint format test test-fast bench bench-memory lock clean
+.PHONY: help install java demo demo-sqs lint format seaweedfs test test-fast bench bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-13s %s\n", $$1, $$2}'
@@ -37,7 +38,14 @@ format: install ## Format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-test: java lint ## Run what CI runs
+seaweedfs: $(WEED) ## Install SeaweedFS, for the tests of a REST catalog; needs micromamba
+
+$(WEED):
+	@command -v micromamba >/dev/null || \
+		{ echo "Install micromamba, or put SeaweedFS's weed on the PATH yourself."; exit 1; }
+	micromamba create --quiet --yes --prefix "$(CURDIR)/build/seaweedfs" -c conda-forge seaweedfs=4.18
+
+test: java lint ## Run the linters and all tests
 	$(BIN)/pytest
 
 test-fast: install ## Run the tests that need no Spark
@@ -48,6 +56,10 @@ bench: install ## Measure how fast a queue is taken in
 
 bench-memory: java install ## Measure the workers' memory on files of 5 GB; needs 12 GB of disk
 	$(BIN)/python -m tests.bench.large_files
+
+bench-upkeep: java install ## Measure whether 1,000 small batches slow a job down
+	$(BIN)/python -m tests.bench.upkeep iceberg
+	$(BIN)/python -m tests.bench.upkeep delta
 
 lock: install ## Rewrite requirements.lock after a change to pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

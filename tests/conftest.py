@@ -30,7 +30,8 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     SPARK_LOCAL_IP="127.0.0.1",
     # These JVMs live for seconds, too briefly for the optimising compiler to pay.
-    JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    # Without it the code cache shrinks to a size that the shared session would fill.
+    JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC",
 )
 
 settings.register_profile(
@@ -117,6 +118,8 @@ def session(tmp_path_factory, moto, s3):
         destination {{ table = unused, catalog = icefeed, warehouse = "{folder}/warehouse" }}
         spark {{
           master = "local[2]"
+          # Or each job's own session would compile every query anew.
+          sql.artifact.isolation.enabled = false
           sql.extensions = "{ICEBERG_EXTENSION},io.delta.sql.DeltaSparkSessionExtension"
           sql.catalog.spark_catalog = org.apache.spark.sql.delta.catalog.DeltaCatalog
           sql.catalog.lake = org.apache.iceberg.spark.SparkCatalog

@@ -44,6 +44,18 @@ def test_check_connect_holds_the_config_against_the_table(icefeed, loaded):
     assert "'id' is date in the config but int in the table" in err
 
 
+def test_reload_undo_and_maintain_say_what_they_did(icefeed, loaded):
+    feed = loaded.set("destination.lineage = true")
+    feed.upload("b", [2, "bad"])
+    feed.upload("c", [3])
+    feed.run()
+    assert icefeed("reload", feed.conf, "b")[:2] == (3, "Reloaded 1 file: 1 row, 1 reject.\n")
+    assert icefeed("undo", feed.conf, "[c]")[:2] == (0, "Undid 1 file.\n")
+    status, out, _ = icefeed("maintain", feed.conf)
+    assert (status, out.count(" fewer, ")) == (0, 3)
+    assert (feed.ids(), feed.rejected_ids(), len(feed.data_files())) == ([1, 2], ["bad"], 1)
+
+
 def test_preview_takes_the_tables_schema(icefeed, loaded):
     _, out, _ = icefeed("preview", loaded.conf, "--set", "source.schema=table", "--json")
     assert json.loads(out) == {"id": 1, "note": None}

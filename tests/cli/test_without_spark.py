@@ -138,3 +138,22 @@ def test_preview_shows_the_columns_that_would_be_added_or_rescued(icefeed, lone_
             "preview", lone_feed.conf, "--json", "--set", f"source.new_fields={mode}"
         )
         assert rows(out) == [{"id": 1, "note": None} | column]
+
+
+@pytest.mark.parametrize("command", ["reload", "undo"])
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Give either files or --rolled-back"),
+        (["a", "--rolled-back"], "Give either files or --rolled-back"),
+        ([""], "Give either files or --rolled-back"),
+        (["a"], "Set destination.lineage to true"),
+        (["a", "--set", "destination.mode=upsert", "--set", "destination.keys=id"], "an upsert"),
+    ],
+)
+def test_files_are_taken_back_only_when_named_and_traceable(
+    icefeed, lone_feed, command, words, message
+):
+    status, _, err = icefeed(command, lone_feed.conf, *words)
+    assert status == 2
+    assert message in err

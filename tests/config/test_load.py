@@ -125,7 +125,7 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
     [
         ("source.file.heder = true", "Did you mean source.file.header?"),
         ("source.format = csv", "Did you mean source.file.format or destination.format"),
-        ("zzz = 1", "The keys here are: name, source, destination"),
+        ("zzz = 1", "The keys here are: name, source, transform, destination"),
         ("source.file = x", "source.file: must be an object"),
         ("source = x", "source: must be an object"),
         ("source.file.path = [a]", "must be a single value"),
@@ -148,7 +148,6 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
         ("source.schema = [{ name: a, type: string, lowercase_keys: true }]", "with type json"),
         ("source.schema = [{ name: a, type: int, from: { b: c } }]", "a dotted path or a list"),
         ("source.fields = [{ name: a }]", "only goes with source.schema = table or infer"),
-        ("transform.where = x", "transform: is not supported by this version"),
         ("source.file.path = null", "source.file.path: is missing"),
         ("source.queue {}", "source.queue.URL: is missing"),
         ("source.queue = x", "source.queue: must be an object"),
@@ -165,7 +164,6 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
         ("aws.external_id = abc", "Add aws.role_arn"),
         ("aws.kms_keys = [alias/x]", "aws.kms_keys[0]: must be an ARN"),
         ("aws.region = eu central", "not a region's code"),
-        ("destination.mode = upsert", "not supported by this version"),
         ("destination.table = a.b", "destination.schema"),
         ("destination.warehouse = s3://b/w", "set destination.location"),
         ("destination.partitions = [nope]", "'nope' is not in the schema. Use one of: id, ts."),
@@ -217,6 +215,28 @@ def test_without_a_schema_only_csv_is_inferred_and_only_when_spark_says_so(load,
 def test_a_key_that_others_refer_to_is_the_users_own(load):
     settings = load("bucket = b\n" + BASE + 'source.file.path = "s3://"${bucket}/in')
     assert settings.source.file.path == "s3://b/in"
+
+
+UPSERT = "destination { mode = upsert, keys = id }\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("destination.mode = upsert", "destination.keys: is missing, and upsert needs it"),
+        ("destination.keys = id", "destination.keys: has no effect on an append"),
+        ("destination.partial = true", "destination.partial: only goes with"),
+        (UPSERT + "destination.keys = nope", "'nope' is not a loaded column. Use one of: id, ts"),
+        (UPSERT + "destination.order_by = ts.x", "order_by: 'ts.x' is not a loaded column"),
+        (UPSERT + "destination.soft_delete = true", "needs destination.delete_when"),
+        (UPSERT + "source.file.latest_first = true", "apply files in the wrong order"),
+        (UPSERT + "source.file.on_overwrite = replace", "cannot take rows back from an upsert"),
+        ("source.file.on_overwrite = replace", "Set destination.lineage to true"),
+        ("destination { format = delta, partitions = [day(ts)] }", "Delta cannot partition by day"),
+    ],
+)
+def test_destination_keys_that_do_not_go_together(mistakes, text, message):
+    assert message in mistakes(BASE + text)
 
 
 def test_spark_keys_may_leave_out_their_prefix(load):

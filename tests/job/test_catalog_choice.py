@@ -7,8 +7,11 @@ from icefeed.config.load import load_settings
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.job import jars
 from icefeed.job.catalog_choice import choose_catalog, needed_jars
+from icefeed.tables.delta.log_store import allows_one_writer
 
 A, B, SESSION = (f"spark.sql.catalog.{name}" for name in ("a", "b", "spark_catalog"))
+HIVE, WAREHOUSE = "spark.sql.catalogImplementation", "spark.sql.warehouse.dir"
+DELTA = "destination.format=delta"
 
 
 @pytest.mark.parametrize(
@@ -34,6 +37,10 @@ def test_sparks_own_catalog_comes_first(lone_feed, conf, overrides, name):
         ({"spark.master": "local-cluster[2,1,1024]"}, [], "cannot be used"),
         ({A: "", B: ""}, [], "Set it to one of: a, b, icefeed"),
         ({A: ""}, ["destination.catalog=c"], "Spark has no catalog 'c'"),
+        ({A: ""}, [DELTA, "destination.catalog=a"], "Delta tables are kept in spark_catalog"),
+        ({"spark.sql.extensions": "other"}, [DELTA], "Delta needs its extension"),
+        ({SESSION: "org.apache.iceberg.spark.SparkSessionCatalog"}, [DELTA], "another name"),
+        ({"spark.master": "yarn"}, [DELTA], "executors on yarn cannot reach"),
     ],
 )
 def test_a_catalog_that_cannot_be_used_is_refused(lone_feed, conf, overrides, message):
@@ -58,6 +65,36 @@ def test_only_the_jars_that_the_config_needs_are_fetched(lone_feed, conf, overri
     assert needed_jars(settings, choice, conf, lambda jar: False) == [jars.ICEBERG, *extra]
     with_iceberg = needed_jars(settings, choice, conf, lambda jar: jar == jars.ICEBERG)
     assert with_iceberg == (extra if choice.embedded_database else [])
+
+
+@pytest.mark.parametrize(
+    ("conf", "folder"),
+    [
+        ({HIVE: "hive", WAREHOUSE: "/w"}, None),
+        ({WAREHOUSE: "s3a://b/w/"}, "s3://b/w/sales.db"),
+        ({}, "file:///mine/sales"),
+    ],
+)
+def test_delta_tables_are_in_the_metastore_or_else_in_folders(lone_feed, conf, folder):
+    settings = lone_feed.settings(DELTA, "destination.schema=sales", "destination.warehouse=/mine")
+    choice = choose_catalog(settings, conf)
+    assert choice.delta_folder == folder
+    on_s3 = jars.HADOOP_AWS if "s3" in str(folder) else ()
+    assert needed_jars(settings, choice, conf, lambda jar: False) == [*jars.DELTA, *on_s3]
+
+
+@pytest.mark.parametrize(
+    ("store", "is_single"),
+    [
+        (None, True),
+        ("io.delta.storage.S3SingleDriverLogStore", True),
+        ("io.delta.storage.S3DynamoDBLogStore", False),
+    ],
+)
+def test_delta_on_s3_allows_one_writer_unless_its_log_store_says_otherwise(store, is_single):
+    conf = {"spark.delta.logStore.s3a.impl": store} if store else {}
+    assert allows_one_writer("s3a://b/t", conf) == is_single
+    assert not allows_one_writer("file:/t", conf)
 
 
 def test_a_jar_comes_from_the_named_mirror_once_and_must_match_its_pin(tmp_path, monkeypatch):

@@ -49,6 +49,12 @@ def test_a_second_version_waits_for_the_outcome_of_the_first():
     assert (choice.load, choice.later) == ([OLD], [CHANGED])
 
 
+def test_no_file_overtakes_a_waiting_one_when_order_matters():
+    files = [OLD, CHANGED, NAMESAKE]
+    assert Index(False, "append").choose(files).load == [OLD, NAMESAKE]
+    assert Index(False, "append", keeps_order=True).choose(files).later == [CHANGED, NAMESAKE]
+
+
 PAIRS = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), max_size=8)
 
 

@@ -3,6 +3,7 @@ at a named step, as if frozen there."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -131,6 +132,24 @@ def test_a_live_drivers_batch_is_given_time_before_it_is_voided(feed, at, monkey
         resumed[0].result()
     assert waiting.is_set()
     assert (feed.ids(), voids(feed)) == ([1], [])
+
+
+@pytest.mark.iceberg_only
+def test_the_wait_doubles_after_each_void_so_that_two_slow_drivers_still_get_on(
+    feed, crash_at, monkeypatch
+):
+    monkeypatch.setattr(protocol, "GRACE_SECONDS", 1)
+    clock, waits = [0.0], []
+    monkeypatch.setattr(protocol, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    feed.upload("a", [1])
+    job = feed.job()
+    monkeypatch.setattr(type(job.patience), "pause", lambda _, s: clock.append(clock.pop() + s))
+    for _ in range(3):
+        began = clock[0]
+        crash_at("after_ledger", feed, job.drain)
+        waits.append(int(clock[0] - began + 0.3))
+    job.drain()
+    assert (waits, feed.ids()) == ([0, 1, 2], [1])
 
 
 def test_a_command_that_only_reads_says_in_doubt_and_voids_nothing(feed, crash_at):

@@ -1,6 +1,7 @@
 """Real drivers, running as streaming queries, killed and frozen at each step of a batch.
 
-Each test runs on a listed folder, and on a queue whose visibility timeout a batch outlasts.
+Each test runs on Iceberg and on Delta; on a listed folder, and on a queue whose visibility timeout
+a batch outlasts.
 """
 
 import shutil
@@ -11,7 +12,11 @@ import pytest
 
 from tests.support import faults
 
-IN_BOTH_MODES = pytest.mark.parametrize("feed", ["listing", "queue"], indirect=True)
+IN_EVERY_WAY = pytest.mark.parametrize(
+    ("feed", "table_format"),
+    [("listing", "iceberg"), ("queue", "iceberg"), ("listing", "delta")],
+    indirect=["feed"],
+)
 
 
 @pytest.fixture
@@ -38,7 +43,7 @@ def kill_at(point, processes, feed):
     driver.kill()
 
 
-@IN_BOTH_MODES
+@IN_EVERY_WAY
 def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, feed):
     # Each restart finds the wreck of the one before; its own recovery is killed in turn.
     points = ["before_ledger", "after_ledger", "after_void", "after_rejects_void", "after_rejects"]
@@ -58,11 +63,12 @@ def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, fe
 
 
 @pytest.mark.parametrize(
-    ("feed", "point", "writer"),
+    ("feed", "table_format", "point", "writer"),
     [
-        ("listing", "after_rejects", "spark"),
-        ("listing", "after_rows", "direct"),
-        ("queue", "after_rows", "spark"),
+        ("listing", "iceberg", "after_rejects", "spark"),
+        ("listing", "iceberg", "after_rows", "direct"),
+        ("queue", "iceberg", "after_rows", "spark"),
+        ("listing", "delta", "after_rows", "spark"),
     ],
     indirect=["feed"],
 )
@@ -88,7 +94,7 @@ def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed
     assert (feed.ids(), feed.rejected_ids()) == ([1, 2, 3, 4], ["a", "b", "c"])
 
 
-@IN_BOTH_MODES
+@IN_EVERY_WAY
 def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, feed):
     feed.upload("a", [1, "a"])
     driver = processes.faulty_driver(feed, "after_rows", "lose_reply")
@@ -101,8 +107,13 @@ def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, f
 
 
 @pytest.mark.parametrize(
-    ("feed", "point"),
-    [("listing", "before_rejects"), ("listing", "before_rows"), ("queue", "before_rows")],
+    ("feed", "table_format", "point"),
+    [
+        ("listing", "iceberg", "before_rejects"),
+        ("listing", "iceberg", "before_rows"),
+        ("queue", "iceberg", "before_rows"),
+        ("queue", "delta", "before_rows"),
+    ],
     indirect=["feed"],
 )
 def test_a_frozen_driver_that_wakes_after_a_takeover_repeats_nothing(processes, feed, point):

@@ -20,6 +20,7 @@ from tests.support.processes import ROOT
 class Feed:
     slow_batch_seconds = 0
     format = "iceberg"
+    schema = "default"
 
     def __init__(self, folder, warehouse, session=None):
         self.folder = folder
@@ -131,7 +132,7 @@ class Feed:
             self.sql(f"DROP TABLE {{t}}{suffix}")
 
     def iceberg(self, suffix=""):
-        return self.reader().load_table(f"default.{self.table}{suffix}")
+        return self.reader().load_table(f"{self.schema}.{self.table}{suffix}")
 
     def delta(self, suffix=""):
         return deltalake.DeltaTable(self.place(suffix))
@@ -200,7 +201,8 @@ class Feed:
             query = query.replace(
                 snapshots, re.search(r"```sql\n(SELECT .*?)```", page, re.DOTALL)[1]
             )
-        self.session.spark.catalog.refreshTable(self.sql_name())
+        else:
+            self.session.spark.catalog.refreshTable(self.name)
         rows = self.sql(query.replace("default.orders", "{t}"))
         return {row.path.rpartition("/")[2]: (row.outcome, row.confirmed) for row in rows}
 

@@ -1,0 +1,79 @@
+"""Iceberg catalogs on loopback: SeaweedFS's REST catalog, and Glue in moto."""
+
+import os
+import shutil
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import boto3
+import pytest
+from botocore.exceptions import BotoCoreError, ClientError
+from pyiceberg.catalog import load_catalog
+
+from tests.support.processes import ROOT, Processes, free_port, wait_for_port
+
+CATALOG = "org.apache.iceberg.spark.SparkCatalog"
+SESSION_CATALOG = "org.apache.iceberg.spark.SparkSessionCatalog"
+
+
+@dataclass(frozen=True)
+class CatalogServer:
+    options: dict
+    reader_options: dict
+
+    def spark_conf(self, name):
+        key = f"spark.sql.catalog.{name}"
+        kind = SESSION_CATALOG if name == "spark_catalog" else CATALOG
+        return {key: kind} | {f"{key}.{option}": value for option, value in self.options.items()}
+
+    def reader(self):
+        return load_catalog("reader", **self.reader_options)
+
+
+def glue(moto):
+    boto3.client("s3", endpoint_url=moto).create_bucket(Bucket="glue")
+    shared = {"type": "glue", "glue.endpoint": moto, "s3.endpoint": moto}
+    return CatalogServer(
+        shared | {"warehouse": "s3://glue/w", "s3.path-style-access": "true"}, shared
+    )
+
+
+def find_weed():
+    """CI must not skip what it has just installed."""
+    weed = shutil.which("weed", path=f"{ROOT}/build/seaweedfs/bin{os.pathsep}{os.environ['PATH']}")
+    if weed is None:
+        stop = pytest.fail if os.environ.get("ICEFEED_SKIP_NOTHING") else pytest.skip
+        stop("the REST catalog needs SeaweedFS; `make seaweedfs` installs it")
+    return weed
+
+
+@contextmanager
+def rest(folder):
+    weed = find_weed()
+    names = ("master.port", "volume.port", "filer.port", "s3.port")
+    ports = {name + kind: free_port() for name in names for kind in ("", ".grpc")}
+    ports["s3.port.iceberg"] = free_port()
+    s3, catalog = (f"http://127.0.0.1:{ports[name]}" for name in ("s3.port", "s3.port.iceberg"))
+    with Processes(folder) as processes:
+        server = processes.start(
+            *(weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"),
+            *("-volume.max=100", "-master.volumeSizeLimitMB=64", "-master.telemetry=false"),
+            *(f"-{name}={port}" for name, port in ports.items()),
+        )
+
+        def make_bucket():
+            with suppress(BotoCoreError, ClientError):  # It listens before it is ready.
+                return boto3.client("s3tables", endpoint_url=s3).create_table_bucket(
+                    name="warehouse"
+                )
+
+        server.wait_for(make_bucket, "a table bucket")
+        wait_for_port(ports["s3.port.iceberg"])
+        shared = {"type": "rest", "uri": catalog, "warehouse": "s3://warehouse/", "s3.endpoint": s3}
+        signing = {
+            "rest.sigv4-enabled": "true",
+            "rest.signing-name": "s3",
+            "rest.signing-region": "us-east-1",
+        }
+        java = {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO", "s3.path-style-access": "true"}
+        yield CatalogServer(shared | signing | java, shared | signing)
