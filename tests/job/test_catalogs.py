@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from icefeed.job.catalog_choice import choose_catalog
+from icefeed.tables.jvm import activate
 from tests.support import catalogs
 
 pytestmark = pytest.mark.usefixtures("short_grace")
@@ -30,9 +31,11 @@ def served(request, server, feed):
     conf, spark = server.spark_conf(request.param), feed.session.spark.newSession()
     for key, value in conf.items():
         spark.conf.set(key, value)
-    choice = choose_catalog(feed.settings(), conf)
+    shared, choice = feed.session.spark, choose_catalog(feed.settings(), conf)
     feed.session = replace(feed.session, spark=spark, choice=choice, conf=conf)
-    return kept_in(server, feed)
+    activate(spark)
+    yield kept_in(server, feed)
+    activate(shared)
 
 
 def test_a_late_commit_is_shut_out_and_every_mode_works(served, at):
@@ -71,4 +74,6 @@ def test_a_real_driver_finds_its_jars_and_streams_into_spark_catalog(server, lon
     driver = processes.icefeed("run", feed.conf)
     driver.wait_for_log("batch 1:")
     driver.stop()
+    query = processes.icefeed("sql", feed.conf, f"SELECT id FROM {feed.table}", "--json")
+    assert query.succeed().out == '{"id": 1}\n'
     assert (feed.ids(), feed.rejected_ids()) == ([1], ["a"])

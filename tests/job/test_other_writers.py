@@ -53,7 +53,8 @@ def test_a_merge_is_redone_on_what_the_other_writer_left(stocked, at, change):
     at("before_rows", lambda: feed.sql(statement) if statement else compact(feed))
     feed.run()
     assert feed.by_id("note") == {1: "c", 2: "c", 3: "c"} | differences
-    assert voids(feed) == ([1] if change == "alter" else [])
+    # On Iceberg the merge has written its files by then, for the old schema.
+    assert voids(feed) == ([1] if (change, feed.format) == ("alter", "iceberg") else [])
 
 
 def test_a_write_in_the_very_middle_of_a_merge_is_not_overrun(stocked, monkeypatch):

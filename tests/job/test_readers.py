@@ -1,6 +1,7 @@
 """Other engines read the same rows as Spark: after appends, a merge, growth and upkeep."""
 
 import json
+from contextlib import chdir
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -34,7 +35,8 @@ def by_clickhouse(feed):
     function = "deltaLakeLocal" if feed.format == "delta" else "icebergLocal"
     query = f"""SELECT * FROM {function}('{feed.place()}') ORDER BY id
         SETTINGS date_time_output_format = 'iso', output_format_json_quote_decimals = 1"""
-    rows = map(json.loads, chdb.query(query, "JSONEachRow").bytes().splitlines())
+    with chdir(feed.place()):  # It reads only below the working directory.
+        rows = map(json.loads, chdb.query(query, "JSONEachRow").bytes().splitlines())
     parsers = {"id": int, "day": date.fromisoformat, "at": datetime.fromisoformat, "price": Decimal}
     return [row | {name: parse(row[name]) for name, parse in parsers.items()} for row in rows]
 

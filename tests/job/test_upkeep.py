@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -39,17 +40,23 @@ def age(feed):
 
 def test_all_three_tables_are_kept_and_a_restart_finds_its_place(frequent):
     feed = frequent.set("destination.maintenance { max_snapshots = 1, keep_snapshots_for = 2d }")
-    feed.run()
+    job = feed.job()
+    job.load(job.next_offer())
+    first_files = feed.data_files()
+    assert all(Path(file.removeprefix("file:")).exists() for file in first_files)
+    job.drain()
     assert file_counts(feed) == [1, 1, 1]
     for suffix in SUFFIXES:
         if feed.format == "iceberg":
             assert len(feed.iceberg(suffix).snapshots()) == 1
-            assert len(list(feed.place(suffix).rglob("*.parquet"))) == 1
         else:
             assert feed.properties(suffix)["delta.logRetentionDuration"] == "interval 48 hours"
     feed.upload("3", [3])
     assert feed.run().files == 1
     assert (feed.ids(), feed.rejected_ids()) == ([0, 1, 2, 3], ["bad 0", "bad 1", "bad 2"])
+    if feed.format == "iceberg":
+        feed.maintain()
+        assert not any(Path(file.removeprefix("file:")).exists() for file in first_files)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 DEADLINE_SECONDS = 240
+# Each is given once, and lies below those that the system hands to clients.
+_PORTS = iter(range(20000 + os.getpid() % 100 * 100, 32000))
 
 
 def wait_for(condition, what, seconds=DEADLINE_SECONDS):
@@ -24,9 +26,11 @@ def wait_for(condition, what, seconds=DEADLINE_SECONDS):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    for port in _PORTS:
+        with socket.socket() as listener, contextlib.suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
 
 
 def wait_for_port(port):

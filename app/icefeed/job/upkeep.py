@@ -18,6 +18,7 @@ from icefeed.ledger.tables import LEDGER, REJECTS, retention_of
 from icefeed.logs import counted, log
 from icefeed.retry import Patience
 from icefeed.storage.files import canonical
+from icefeed.tables.jvm import activate
 from icefeed.tables.table import Keeper, Table
 
 BATCHES_A_ROUND = 20
@@ -95,7 +96,7 @@ class Background:
     def __init__(self, settings: Settings, session: Session, destination: Table) -> None:
         self._upkeep = Upkeep(settings, session)
         self._settings = settings
-        self._context = session.spark.sparkContext
+        self._spark = session.spark
         self._destination = destination
         self._tag = f"icefeed-upkeep-{uuid.uuid4().hex}"
         self._round: Future[None] | None = None
@@ -122,7 +123,7 @@ class Background:
     def close(self) -> None:
         self._is_closing = True
         while self._round and not self._round.done():
-            self._context.cancelJobsWithTag(self._tag)
+            self._spark.sparkContext.cancelJobsWithTag(self._tag)
             wait([self._round], _WATCH_SECONDS)
 
     def _start_if_due(self) -> None:
@@ -136,7 +137,8 @@ class Background:
 
     def _run(self, done: Future[None]) -> None:
         try:
-            self._context.addJobTag(self._tag)
+            activate(self._spark)
+            self._spark.sparkContext.addJobTag(self._tag)
             self._tidy_all()
         except Exception as failure:  # noqa: BLE001
             done.set_exception(failure)  # The job's own thread raises it.

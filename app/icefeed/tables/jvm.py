@@ -9,6 +9,7 @@ from py4j.java_gateway import JavaClass
 from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
+from pyspark.sql import SparkSession
 
 from icefeed.errors import IcefeedError, PassingFault
 
@@ -39,6 +40,11 @@ def java(name: str) -> Any:
 
 def iceberg(name: str) -> Any:
     return java(f"org.apache.iceberg.{name}")
+
+
+def activate(spark: SparkSession) -> None:
+    """For this thread. Without an active session, Spark falls back on its default settings."""
+    java("org.apache.spark.sql.classic.SparkSession").setActiveSession(spark._jsparkSession)
 
 
 def strings(values: list[str]) -> Any:

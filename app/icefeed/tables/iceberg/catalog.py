@@ -16,9 +16,11 @@ from icefeed.schema.types import Struct
 from icefeed.tables import schemas
 from icefeed.tables.iceberg.keeper import IcebergKeeper
 from icefeed.tables.iceberg.table import IcebergTable
-from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, iceberg, strings, translated
+from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, iceberg, java, strings, translated
 from icefeed.tables.sql import SqlSession
 from icefeed.tables.table import Retention
+
+_SESSION = "spark_catalog"
 
 
 class IcebergCatalog:
@@ -71,7 +73,7 @@ class IcebergCatalog:
                 .withProperties(dict(properties))
                 .withLocation(location)
             )
-            self._create_namespace()
+            self._create_namespace(self._namespaces)
             try:
                 builder.create()
             except JAVA_ERRORS as error:
@@ -104,16 +106,33 @@ class IcebergCatalog:
         with translated(f"open the catalog {self.name}"):
             manager = spark._jsparkSession.sessionState().catalogManager()
             manager.setCurrentCatalog(self.name)
-            if self._plugin.namespaceExists(strings(self._levels)):
-                manager.setCurrentNamespace(strings(self._levels))
+            levels = strings(self._levels)
+            forgets = spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
+            if self.name == _SESSION and forgets and self._namespaces.namespaceExists(levels):
+                self._create_namespace(self._plugin)
+            if self._plugin.namespaceExists(levels):
+                manager.setCurrentNamespace(levels)
 
-    def _create_namespace(self) -> None:
+    @cached_property
+    def _namespaces(self) -> Any:
+        """As `spark_catalog`, Iceberg leaves these to Spark's metastore, which may be another."""
+        if self.name != _SESSION:
+            return self._plugin
+        prefix, conf = f"spark.sql.catalog.{_SESSION}.", self._spark.conf.getAll
+        options = {k.removeprefix(prefix): v for k, v in conf.items() if k.startswith(prefix)}
+        own = iceberg("spark.SparkCatalog")()
+        own.initialize(
+            _SESSION, java("org.apache.spark.sql.util.CaseInsensitiveStringMap")(options)
+        )
+        return own
+
+    def _create_namespace(self, plugin: Any) -> None:
         levels = strings(self._levels)
-        if not self._plugin.namespaceExists(levels):
+        if not plugin.namespaceExists(levels):
             try:
-                self._plugin.createNamespace(levels, {})
+                plugin.createNamespace(levels, {})
             except JAVA_ERRORS:
-                if not self._plugin.namespaceExists(levels):
+                if not plugin.namespaceExists(levels):
                     raise
 
     def _identifier(self, table: str) -> Any:
