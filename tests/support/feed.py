@@ -198,9 +198,14 @@ class Feed:
         query = re.search(r"```sql\n(WITH .*?)```", page, re.DOTALL)[1]
         if self.format == "delta":
             snapshots = re.search(r"SELECT summary.*snapshots", query, re.DOTALL)[0]
-            query = query.replace(
-                snapshots, re.search(r"```sql\n(SELECT .*?)```", page, re.DOTALL)[1]
+            variant = re.search(r"```sql\n(SELECT .*?)```", page, re.DOTALL)[1]
+            # No query can read Delta's markers, so the last batch's verdict is handed in.
+            job, table = f"default.{self.table}", self.delta()
+            last, void = (
+                table.transaction_version(f"icefeed.{k}.{job}") for k in ("marker", "void")
             )
+            verdict = f"UNION SELECT '{job}', {last}, {last == void}" if last else ""
+            query = query.replace(snapshots, f"{variant} {verdict}")
         else:
             self.session.spark.catalog.refreshTable(self.name)
         rows = self.sql(query.replace("default.orders", "{t}"))
