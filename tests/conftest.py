@@ -144,6 +144,7 @@ def table_format():
 
 @pytest.fixture
 def feed(session, tmp_path, table_format):
+    session.spark.catalog.setCurrentCatalog("spark_catalog")  # `icefeed sql` leaves its own.
     return Feed(tmp_path, session.choice.warehouse, session).in_format(table_format)
 
 
