@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.formats.csv_dialect import Dialect
 from tests.support.reading import read, schema_of
 
 SCHEMA = schema_of(id="int", name="string")
@@ -288,3 +289,12 @@ def test_any_text_gives_the_same_answer_however_it_is_cut(body, block_bytes):
     assert kept.count("x") + sum(r.record.text.count(b"x") for r in whole.rejects) == body.count(
         "x"
     )
+
+
+@settings(max_examples=2000)
+@given(st.text('",\n\ra\\ ', max_size=10), st.sampled_from(["", "\\"]), st.booleans())
+def test_paired_quotes_are_judged_as_the_pattern_judges_them(text, escape, is_padded):
+    dialect, data = Dialect(escape=escape, is_padded=is_padded), f"{text}\n".encode()
+    with mock.patch.object(Dialect, "_quotes_pair", return_value=False):
+        expected = dialect.is_well_quoted(data)
+    assert dialect.is_well_quoted(data) == expected

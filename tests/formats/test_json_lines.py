@@ -182,3 +182,37 @@ def test_the_fast_and_the_careful_path_agree_and_lose_no_line(lines):
     assert repr(fast.rows).replace("-0.0", "0.0") == repr(careful.rows).replace("-0.0", "0.0")
     assert fast.rejected == careful.rejected
     assert len(fast.rows) + len(fast.rejects) == 1 + sum(map(bool, lines))
+
+
+RENAMED = schema_of(
+    id="int",
+    text={"type": "string", "from": ["label", "title"]},
+    items={"type": "array", "items": {"type": "struct", "properties": INNER}},
+)
+
+
+@pytest.mark.parametrize(
+    "line", ['{"ID":1,"Text":"x","ITEMS":[{"N":2}]}', '{"id":1,"Title":"x","items":[{"n":2}]}']
+)
+def test_other_spellings_never_take_the_careful_path(line):
+    with mock.patch.object(json_lines, "parse_record", side_effect=AssertionError):
+        result = read(f"{line}\n" * 10_000, RENAMED, "json")
+    assert result.rows == [{"id": 1, "text": "x", "items": [{"n": 2, "at": None}]}] * 10_000
+    assert result.found.unknown_fields == set()
+
+
+SPELLED = objects(
+    ["id", "ID", "Id", "text", "label", "LABEL", "title", "items", "Items"],
+    st.sampled_from(["null", "1", "2", '"x"', '"2026-01-05"', '[{"N":1}]', '[{"n":1,"N":2}]']),
+)
+
+
+@settings(max_examples=1000)
+@given(st.lists(SPELLED, min_size=1, max_size=5))
+def test_a_learnt_spelling_changes_no_answer(lines):
+    with mock.patch.object(json_lines, "_CAREFUL_LINES", 1):
+        fast = read("\n".join(lines), RENAMED, "json")
+    with mock.patch.object(FastParser, "parse", return_value=None):
+        careful = read("\n".join(lines), RENAMED, "json")
+    assert (fast.rows, fast.rejected) == (careful.rows, careful.rejected)
+    assert fast.rejects or fast.found.unknown_fields == careful.found.unknown_fields

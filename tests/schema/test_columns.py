@@ -71,6 +71,7 @@ def test_what_loses_nothing_is_converted(type_, text, value):
         (MONEY, "1.005", "has more decimal places"),
         (MONEY, "10000", "is out of range for decimal(6,2)"),
         (types.BOOLEAN, "2", "neither true nor false"),
+        (types.BOOLEAN, "true\nfalse", "neither true nor false"),
         (types.DATE, "2026-02-30", "not a real date"),
         (types.DATE, "03/04/2026", "could be in March or April; give the field a `format`"),
         (types.DATE, "31/01/26", "is not a date such as"),

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -35,7 +36,7 @@ class Dialect:
         return re.compile(rb"(?:%s%s)*%s\Z" % (self._cell, self._mark, opened))
 
     def is_well_quoted(self, text: bytes) -> bool:
-        if not self.quote or self.quote.encode() not in text:
+        if not self.quote or self.quote.encode() not in text or self._quotes_pair(text):
             return True
         whole = (rb"^(?:%s[%s\r\n])*$" % (self._cell, self._mark)).decode()
         return bool(pc.match_substring_regex(pa.array([text]), whole)[0].as_py())
@@ -59,6 +60,19 @@ class Dialect:
             self._escaped.sub(rb"\1\2", cell[1:-1]) if cell.startswith(quote) else cell or None
             for cell in cells
         ]
+
+    def _quotes_pair(self, text: bytes) -> bool:
+        """The usual case, which needs no pattern: each pair lies between delimiters, line ends or
+        other pairs."""
+        if not (self.suits_arrow(text) and text.endswith((b"\n", b"\r"))):
+            return False
+        data = np.frombuffer(text, np.uint8)
+        quotes = np.flatnonzero(data == ord(self.quote))
+        is_edge = np.zeros(256, bool)
+        is_edge[list(map(ord, f"{self.delimiter}{self.quote}\r\n"))] = True
+        # Before the first byte stands the last, which is a line end.
+        around = np.concatenate((data[quotes[::2] - 1], data[quotes[1::2] + 1]))
+        return len(quotes) % 2 == 0 and bool(is_edge[around].all())
 
     @cached_property
     def _mark(self) -> bytes:

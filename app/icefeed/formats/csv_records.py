@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
+
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.csv_dialect import LINE, Dialect
@@ -24,6 +26,7 @@ _BAD_QUOTE = Misfit(
 )
 # A bare LF would join a CR before it.
 _BLANK_LINE = b"\r\n"
+_COUNTED_FASTER_BYTES = 16 * 1024
 
 
 @dataclass
@@ -58,8 +61,9 @@ class Block:
 
 
 def line_count(text: bytes) -> int:
-    feeds = text.count(b"\n")
-    return feeds + text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else feeds
+    is_long = len(text) > _COUNTED_FASTER_BYTES
+    feeds = np.count_nonzero(np.frombuffer(text, np.uint8) == 10) if is_long else text.count(b"\n")
+    return int(feeds) + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
 
 
 def record_blocks(blocks: Iterator[bytes], dialect: Dialect, line: int) -> Iterator[Block]:

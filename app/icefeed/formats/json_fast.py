@@ -1,9 +1,11 @@
 """Arrow's JSON parser, fenced in so that it gives the careful path's answer or none."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from icefeed.formats.json_spellings import as_spelled_in, has_distinct_spellings, reader_of
 from icefeed.formats.json_split import brackets
 from icefeed.formats.plan import MOST_COLUMNS
 from icefeed.schema.json_text import DEEPEST
@@ -19,9 +21,7 @@ from icefeed.schema.types import (
     Map,
     Scalar,
     Struct,
-    only_fed,
     scalar_to_arrow,
-    walk,
 )
 
 # Arrow gives each undeclared key a column as long as its input, so keys that are really data
@@ -33,14 +33,28 @@ _EXACT_BELOW = {DOUBLE: 2.0**53, FLOAT: 2.0**24}
 
 class FastParser:
     def __init__(self, schema: Struct) -> None:
-        self._schema = schema
-        self._wire = pa.schema(_wire_type(Field("", schema)) or [])
-        self._expects_unknown_fields = False
         self._most_lines = _FIRST_LINES_WITH_UNKNOWN_FIELDS
-        # Arrow cannot tell null from absent, which decides between the sources of a field.
-        self.is_usable = not any(path[-1].sources for path in walk(only_fed(schema)))
+        self.is_usable = has_distinct_spellings(schema)
+        self._expect(Field("", schema))
 
     def parse(self, text: memoryview, lines: int) -> pa.RecordBatch | None:
+        """The columns have the names that the file gives them."""
+        batch = self._read(text, lines)
+        if batch is not None and self._expects_unknown_fields:
+            spelled = as_spelled_in(batch.to_struct_array(), self._record)
+            if spelled != self._record:
+                self._expect(spelled)
+                batch = self._read(text, lines)
+        if batch is None or not self.is_usable or self._has_blank_row(batch):
+            return None
+        return batch if _is_exact(batch.to_struct_array(), self._record) else None
+
+    def _expect(self, record: Field) -> None:
+        self._record = record
+        self._wire = pa.schema(_wire_type(record) or [])
+        self._expects_unknown_fields = False
+
+    def _read(self, text: memoryview, lines: int) -> pa.RecordBatch | None:
         if self._expects_unknown_fields and (lines > self._most_lines or _is_too_deep(text)):
             return None
         try:
@@ -55,7 +69,7 @@ class FastParser:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError) as error:
             if "unexpected field" in str(error) and not self._expects_unknown_fields:
                 self._expects_unknown_fields = True
-                return self.parse(text, lines)
+                return self._read(text, lines)
             return None
         if table.num_rows != lines:
             return None
@@ -64,8 +78,7 @@ class FastParser:
             columns = _columns(pa.struct(batch.schema))
             self.is_usable = columns <= MOST_COLUMNS
             self._most_lines = min(_MOST_CELLS // columns, 8 * self._most_lines, _MOST_LINES)
-        is_exact = _is_exact(batch.to_struct_array(), Field("", self._schema))
-        return batch if self.is_usable and is_exact and not self._has_blank_row(batch) else None
+        return batch
 
     def _has_blank_row(self, batch: pa.RecordBatch) -> bool:
         """Arrow cannot tell a row of nulls from one that has none of the schema's fields."""
@@ -78,6 +91,11 @@ class FastParser:
 
 
 def _is_too_deep(text: memoryview) -> bool:
+    data = np.frombuffer(text, np.uint8)
+    opening = np.flatnonzero(data | 0x20 == ord("{"))  # It turns [ into {.
+    so_far = np.searchsorted(opening, np.flatnonzero(data == ord("\n")))
+    if np.diff(so_far, prepend=0).max() < DEEPEST:  # No line has enough brackets for it.
+        return False
     return bool(brackets(text)[2].max(initial=0) >= DEEPEST)
 
 
@@ -109,7 +127,7 @@ def _is_exact(column: pa.Array, field: Field) -> bool:
     match type_:
         case Struct():
             for name, child in zip(column.type.names, column.flatten(), strict=True):
-                inner = type_.find(name)
+                inner = reader_of(name, type_)
                 # Another spelling, or a map, was read with a type that Arrow guessed.
                 if inner and (inner.name != name or not _is_exact(child, inner)):
                     return False

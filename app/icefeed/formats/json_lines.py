@@ -106,6 +106,11 @@ class JsonReader:
             else:
                 yield from self._of_lines(lines)
 
+    def exact_batch(self, text: bytes) -> pa.RecordBatch | None:
+        """A row for each line, if Arrow can read every one of them."""
+        lines = _Lines(text, 1)
+        return self._parsed(lines, 0, len(lines))
+
     def _unwrapped(self, lines: Iterable[Record]) -> Iterator[Record | Reject]:
         for line in lines:
             found = records_of_line(line, self._path)

@@ -48,10 +48,17 @@ def is_document(head: bytes, has_path: bool) -> bool:
     if _ARRAY_AFTER_A_REMARK.match(head):
         return True
     if (first == b"{" and not rest.lstrip().startswith(b"{")) or (
-        (b"\n{\n" in head or b"\n{\r" in head) and _PRETTY_OBJECT.search(head)
+        _has_short_line(head) and _PRETTY_OBJECT.search(head)
     ):
         return True
     return first.startswith(b"{") and not first.endswith(b"}") and _spans_lines(head)
+
+
+def _has_short_line(head: bytes) -> bool:
+    """A line end as a line's second byte. Much faster to rule out than a pattern."""
+    data = np.frombuffer(head, np.uint8)
+    seconds = data[2:][np.flatnonzero(data[:-2] == ord("\n"))]
+    return bool(((seconds == ord("\n")) | (seconds == ord("\r"))).any())
 
 
 def _spans_lines(head: bytes) -> bool:

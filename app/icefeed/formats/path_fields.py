@@ -4,6 +4,10 @@ import re
 from urllib.parse import unquote
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.plan import Findings, ReadPlan
+from icefeed.schema.infer import observed_struct
+from icefeed.schema.names import matched
+from icefeed.schema.text import Cell, Misfit
 from icefeed.storage.files import storable
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -21,3 +25,21 @@ def path_values(url: str, root: str, pattern: str | None) -> dict[str, str | Non
         if match := re.search(pattern, text):
             return values | {name: value or None for name, value in match.groupdict().items()}
     raise BrokenFile("its path does not match source.file.path_pattern; rename or exclude it")
+
+
+def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str | None]:
+    """By the names of the schema's fields."""
+    values = path_values(url, plan.root, plan.path_pattern)
+    if not values:
+        return {}
+    try:
+        constants, rest = matched(values, plan.read_schema, "")
+    except Misfit as misfit:
+        raise BrokenFile(f"in its path, for {misfit.field}, {misfit.reason}") from misfit
+    for name in list(rest):  # A group may have the name of a field that has a `from`.
+        if field := plan.read_schema.find(name):
+            constants.setdefault(field.name, rest.pop(name))
+    found.present_fields.update(constants)
+    if plan.policy.new_fields == "add" and rest:
+        found.wanted = observed_struct([{k: v and Cell(v) for k, v in rest.items()}])
+    return constants

@@ -8,12 +8,11 @@ from icefeed.formats import streams
 from icefeed.formats.chunks import Parser
 from icefeed.formats.compression import members
 from icefeed.formats.fitting import Fitter, Part
-from icefeed.formats.path_fields import path_values
+from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Chunk, Findings, ReadPlan, Reject
 from icefeed.schema.growth import wanted_by_types
-from icefeed.schema.infer import merged_struct, observed_struct
-from icefeed.schema.names import matched
-from icefeed.schema.text import Cell, Misfit, shown
+from icefeed.schema.infer import merged_struct
+from icefeed.schema.text import Misfit, shown
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
@@ -49,7 +48,7 @@ class Reader:
 
     def parts(self, piece: Piece, stream: Readable, found: Findings) -> Iterator[Part]:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
-        constants = self._constants(piece.file.url, found)
+        constants = path_constants(piece.file.url, self._plan, found)
         fitter = Fitter(self._plan, constants, found)
         if piece.end is not None:
             lines = streams.lines_of_range(stream, piece.start, piece.end)
@@ -65,23 +64,6 @@ class Reader:
                 if member.name is None:
                     raise
                 raise BrokenFile(f"in {shown(member.name)}, {error}") from error
-
-    def _constants(self, url: str, found: Findings) -> dict[str, str | None]:
-        plan = self._plan
-        values = path_values(url, plan.root, plan.path_pattern)
-        if not values:
-            return {}
-        try:
-            constants, rest = matched(values, self._schema, "")
-        except Misfit as misfit:
-            raise BrokenFile(f"in its path, for {misfit.field}, {misfit.reason}") from misfit
-        for name in list(rest):  # A group may have the name of a field that has a `from`.
-            if field := self._schema.find(name):
-                constants.setdefault(field.name, rest.pop(name))
-        found.present_fields.update(constants)
-        if plan.policy.new_fields == "add" and rest:
-            found.wanted = observed_struct([{k: v and Cell(v) for k, v in rest.items()}])
-        return constants
 
     def _fitted(
         self, chunks: Iterator[Chunk], fitter: Fitter, found: Findings, member: str | None

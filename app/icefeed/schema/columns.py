@@ -31,11 +31,11 @@ def from_text(
     arrow_type = scalar_to_arrow(type_)
     result = pa.nulls(len(text), arrow_type)
     for pattern, convert in _with_format(type_, format_) if format_ else _shortcuts(type_, zone):
-        safe = pc.match_substring_regex(text, f"^(?:{pattern})$")
-        if safe.true_count == 0:
+        safe = _matching(text, pattern)
+        if safe.null_count == len(text):
             continue
         try:
-            part = convert(pc.if_else(safe, text, None) if safe.false_count else text)
+            part = convert(safe)
         except pa.ArrowInvalid:
             continue  # February 30th, say: the loop below finds it.
         result = part if result.null_count == len(text) else pc.coalesce(result, part)
@@ -57,6 +57,17 @@ def from_text(
     positions = pc.indices_nonzero(left).filter(is_unfit).to_pylist()
     reasons = [unfit[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
     return pc.replace_with_mask(result, left, parsed), dict(zip(positions, reasons, strict=True))
+
+
+def _matching(text: pa.Array, pattern: str) -> pa.Array:
+    """Null where a value does not match. One match over all of them costs a third as much."""
+    values = text.drop_null()
+    lines = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "\n")
+    if pc.match_substring_regex(lines, f"^(?:{pattern})(?:\n(?:{pattern}))*$").true_count:
+        joints = np.count_nonzero(np.frombuffer(lines[0].as_buffer(), np.uint8) == ord("\n"))
+        if joints == len(values) - 1:  # No value holds a line feed of its own.
+            return text
+    return pc.if_else(pc.match_substring_regex(text, f"^(?:{pattern})$"), text, None)
 
 
 def _with_format(type_: Scalar, format_: str) -> list[_Shortcut]:

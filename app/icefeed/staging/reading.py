@@ -1,41 +1,37 @@
 """Reads pieces of files, turning a file's own faults into its receipt."""
 
-import io
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from icefeed.formats.fitting import Part
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
-from icefeed.formats.streams import read_fully
+from icefeed.staging.fetching import Opener, prefetching
 from icefeed.staging.positions import Numberer, Refusal
 from icefeed.staging.receipts import FILE_FAULTS, Outcome, PieceReceipt, combine, result_of
-from icefeed.storage.files import is_s3
-from icefeed.storage.store import Readable, Store
-
-_Opener = Callable[[], AbstractContextManager[Readable]]
+from icefeed.storage.store import Store
 
 # Output is held back up to this size, so that most files that fail have written nothing.
 _HELD_BYTES = 16 * 1024**2
-_PREFETCHED_FILES = 16
-_LARGEST_PREFETCHED_BYTES = 4 * 1024**2
 
 
 def read_pieces(
-    pieces: Sequence[Piece], plan: ReadPlan, store: Store, refusals: Sequence[Refusal] = ()
+    pieces: Sequence[Piece], plan: ReadPlan, store: Store
 ) -> Iterator[tuple[PieceReceipt, Iterator[Part]]]:
-    """A receipt is complete once its parts are used up. If it failed, they must be dropped."""
     reader = Reader(plan)
-    for piece, opener in _prefetching(pieces, store):
-        receipt = PieceReceipt(piece)
-        yield receipt, _parts(reader, opener, receipt, plan, Numberer(piece.rank, refusals))
+    for piece, opener in prefetching(pieces, store):
+        yield read_piece(piece, opener, reader, plan)
+
+
+def read_piece(
+    piece: Piece, opener: Opener, reader: Reader, plan: ReadPlan, refusals: Sequence[Refusal] = ()
+) -> tuple[PieceReceipt, Iterator[Part]]:
+    """The receipt is complete once the parts are used up. If it failed, they must be dropped."""
+    receipt = PieceReceipt(piece)
+    return receipt, _parts(reader, opener, receipt, plan, Numberer(piece.rank, refusals))
 
 
 def _parts(
-    reader: Reader, opener: _Opener, receipt: PieceReceipt, plan: ReadPlan, numberer: Numberer
+    reader: Reader, opener: Opener, receipt: PieceReceipt, plan: ReadPlan, numberer: Numberer
 ) -> Iterator[Part]:
     piece = receipt.piece
     held: list[Part] = []
@@ -62,28 +58,3 @@ def _parts(
         if piece.end is not None or combine([receipt], plan).outcome == Outcome.LOADED:
             receipt.has_output = True
             yield from held
-
-
-def _prefetching(pieces: Sequence[Piece], store: Store) -> Iterator[tuple[Piece, _Opener]]:
-    """Small objects are fetched ahead, since waiting for S3 takes longer than parsing them."""
-
-    def fetch(piece: Piece) -> AbstractContextManager[Readable]:
-        with store.open(piece.file) as stream:
-            return io.BytesIO(read_fully(stream, piece.size + 1))
-
-    ahead: deque[tuple[Piece, _Opener]] = deque()
-    with ThreadPoolExecutor(_PREFETCHED_FILES) as pool:
-        for piece in pieces:
-            if piece.file.size == 0:
-                ahead.append((piece, io.BytesIO))
-            elif (
-                is_s3(piece.file.url)
-                and piece.end is None
-                and piece.size <= _LARGEST_PREFETCHED_BYTES
-            ):
-                ahead.append((piece, pool.submit(fetch, piece).result))
-            else:
-                ahead.append((piece, partial(store.open, piece.file, piece.offset)))
-            if len(ahead) > _PREFETCHED_FILES:
-                yield ahead.popleft()
-        yield from ahead

@@ -70,6 +70,9 @@ class PieceReceipt:
         self.rows_unreadable += len(part.unreadable)
         if (bad := part.rejects or part.unreadable) and not self.first_reject:
             self.first_reject = described(bad[0])
+        self.limit_unknown_fields()
+
+    def limit_unknown_fields(self) -> None:
         if len(self.found.unknown_fields) > _MOST_UNKNOWN_FIELDS:
             self.found.unknown_fields = set(
                 sorted(self.found.unknown_fields)[:_MOST_UNKNOWN_FIELDS]

@@ -11,15 +11,15 @@ from icefeed.errors import IcefeedError
 from icefeed.formats.plan import ReadPlan
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
 from icefeed.schema.types import plain_arrow
+from icefeed.staging.bundling import Bundler
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import TableWriter
 from icefeed.staging.positions import POSITION, Refusal
-from icefeed.staging.reading import read_pieces
-from icefeed.staging.receipts import TaskReceipt
+from icefeed.staging.receipts import PieceReceipt, TaskReceipt
 from icefeed.staging.rejects import RejectRows
 from icefeed.staging.tasks import Task
 from icefeed.storage.access import AwsAccess
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import storable
 from icefeed.storage.store import store_for
 
 Output = tuple[str, pa.RecordBatch, Sequence[int]]
@@ -38,24 +38,26 @@ class Work:
     def output(self, task: Task, receipt: TaskReceipt) -> Iterator[Output]:
         """`receipt` is filled in on the way."""
         store = store_for(self.plan.root, self.source_access)
-        for piece_receipt, parts in read_pieces(task.pieces, self.plan, store, self.refusals):
-            receipt.pieces.append(piece_receipt)
-            file = piece_receipt.piece.file
+        for receipts, parts in Bundler(self.plan, self.refusals).read(task.pieces, store):
+            receipt.pieces += receipts
             for part in parts:
-                yield "rows", self._with_lineage(part.rows, file), part.positions
+                yield "rows", self._with_lineage(part.rows, receipts), part.positions
                 if part.rejects:
+                    file = receipts[0].piece.file
                     yield "rejects", self.rejects.of(file, part.header, part.rejects), ()
 
-    def _with_lineage(self, rows: pa.RecordBatch, file: SourceFile) -> pa.RecordBatch:
+    def _with_lineage(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
         if self.loaded_at_micros is None:
             return rows
-        for column, value in {
-            SOURCE_FILE: storable(file.url),
-            LOADED_AT: self.loaded_at_micros,
+        counts = [r.rows_loaded for r in receipts] if len(receipts) > 1 else [len(rows)]
+        owners = np.repeat(np.arange(len(receipts)), counts)
+        for column, values in {
+            SOURCE_FILE: [storable(receipt.piece.file.url) for receipt in receipts],
+            LOADED_AT: [self.loaded_at_micros] * len(receipts),
         }.items():
             index = rows.schema.get_field_index(column.name)
             field = rows.schema.field(index)
-            rows = rows.set_column(index, field, pa.repeat(pa.scalar(value, field.type), len(rows)))
+            rows = rows.set_column(index, field, pa.array(values, field.type).take(owners))
         return rows
 
     @property
