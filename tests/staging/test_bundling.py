@@ -1,5 +1,6 @@
 """Small files that are read together must give what each gives alone."""
 
+import codecs
 import gzip
 import tempfile
 from dataclasses import replace
@@ -28,10 +29,16 @@ from tests.support.reading import schema_of
 
 INNER = {"type": "struct", "properties": [{"name": "n", "type": "int"}]}
 DECLARED = schema_of(
-    id="int", note="string", day="int", inner=INNER, items={"type": "array", "items": INNER}
+    id="int",
+    note="string",
+    day="int",
+    due="date",
+    inner=INNER,
+    items={"type": "array", "items": INNER},
 )
 OWN = [replace(field, fed=False) for field in (SOURCE_FILE, LOADED_AT, RESCUED)]
 SCHEMA = Struct((*DECLARED.fields, *OWN))
+JSON = FormatOptions("json")
 
 
 def pieces_in(folder, contents):
@@ -44,9 +51,9 @@ def pieces_in(folder, contents):
     return pieces
 
 
-def staged(folder, pieces, **policy):
+def staged(folder, pieces, options=JSON, **policy):
     """The rows with their positions, the rejects, and each file's result."""
-    plan = ReadPlan(FormatOptions("json"), SCHEMA, UTC, f"file://{folder}", Policy(**policy))
+    plan = ReadPlan(options, SCHEMA, UTC, f"file://{folder}", Policy(**policy))
     work = Work(plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1), loaded_at_micros=1)
     rows, rejects, receipt = [], [], TaskReceipt("task")
     for kind, batch, positions in work.output(Task(tuple(pieces)), receipt):
@@ -78,8 +85,20 @@ def test_ordinary_files_are_read_together_and_keep_their_own_findings(tmp_path, 
     assert read_alone == []
     found = [(row["id"], row["day"], row[SOURCE_FILE.name][-1]) for _, row in rows]
     assert found == [(1, 1, "a"), (2, 1, "a"), (3, 2, "b")]
-    assert (a.rows_loaded, a.unknown_fields, a.missing_fields) == (2, ("more",), ("inner", "items"))
-    assert (b.unknown_fields, b.missing_fields) == (("items.x",), ("note", "inner"))
+    assert (a.rows_loaded, a.unknown_fields, a.missing_fields) == (
+        2,
+        ("more",),
+        ("due", "inner", "items"),
+    )
+    assert (b.unknown_fields, b.missing_fields) == (("items.x",), ("note", "due", "inner"))
+
+
+def test_csv_files_with_one_header_are_read_together(tmp_path, read_alone):
+    contents = {"a": b'id,note\n1,"x,y"\n2,', "b": "\ufeffid,note\n3,é\n".encode()}
+    rows, _, results = staged(tmp_path, pieces_in(tmp_path, contents), FormatOptions("csv"))
+    assert read_alone == []
+    assert [(row["id"], row["note"]) for _, row in rows] == [(1, "x,y"), (2, None), (3, "é")]
+    assert [result.rows_loaded for result in results] == [2, 1]
 
 
 def test_a_bad_or_deleted_file_costs_the_others_nothing(tmp_path, read_alone):
@@ -116,24 +135,68 @@ ODD = [
         '[{"id":1}]',
     ),
 ]
-FILES = st.tuples(
-    st.sampled_from(["", "", "", "day=1/", "day=x/", "other=1/"]),
-    st.lists(st.sampled_from(ORDINARY * 8 + ODD), max_size=3).map("\n".join).map(str.encode),
-    st.sampled_from([bytes, bytes, gzip.compress, lambda text: gzip.compress(text)[:-3]]),
+JSON_TEXTS = st.lists(st.sampled_from(ORDINARY * 8 + ODD), max_size=3).map("\n".join)
+HEADERS = ["id,note", "ID,Note", "id;note", "id, note", "id,more", "id,due", "id,inner", "id,note,"]
+CSV_ROWS = [
+    *("1,a", "2,", '3,"b,c"', '4,""', "5,é", "6,2026-01-05") * 6,
+    *(
+        "",
+        " ,",
+        "id,note",
+        "x,a",
+        "7",
+        "8,a,",
+        '9,"a',
+        'b"',
+        '1,"a\\"b"',
+        "1, a",
+        "1,a\r2,b",
+        "1;a",
+    ),
+    *('"1,234",a', '"1,5",a', "1.234;a", "1,03/04/2026", "1,13/04/2026", '1,"{""n"":1,""z"":1}"'),
+    *("1,\udce9", "\ufeff1,a", "NULL,a"),
+]
+
+
+@st.composite
+def csv_texts(draw):
+    header = draw(st.shared(st.sampled_from(HEADERS + ["id,note"] * 3)) | st.just("id,note"))
+    rows = draw(st.lists(st.sampled_from(CSV_ROWS), max_size=3))
+    text = draw(st.sampled_from(["\n", "\n", "\r\n"])).join([header, *rows])
+    return text.replace(",", ";") if ";" in header else text
+
+
+def files_of(texts):
+    folders = st.sampled_from(["", "", "", "day=1/", "day=x/", "other=1/"])
+    packings = [
+        bytes,
+        bytes,
+        gzip.compress,
+        codecs.BOM_UTF8.__add__,
+        lambda b: gzip.compress(b)[:-3],
+    ]
+    return st.lists(st.tuples(folders, texts, st.sampled_from(packings)), min_size=2, max_size=4)
+
+
+@pytest.mark.parametrize(
+    ("options", "texts"),
+    [(JSON, JSON_TEXTS), (FormatOptions("csv", header=True), csv_texts())],
+    ids=["json", "csv"],
 )
-
-
 @settings(max_examples=600)
 @given(
-    st.lists(FILES, min_size=2, max_size=4),
-    st.sampled_from(["ignore", "ignore", "rescue", "reject", "add"]),
-    st.sampled_from(["reject", "rescue", "skip_file"]),
+    data=st.data(),
+    new_fields=st.sampled_from(["ignore", "ignore", "rescue", "reject", "add"]),
+    bad_rows=st.sampled_from(["reject", "rescue", "skip_file"]),
 )
-def test_together_and_alone_give_the_same_answers(files, new_fields, bad_rows):
-    contents = {f"{folder}{n}": pack(text) for n, (folder, text, pack) in enumerate(files)}
+def test_together_and_alone_give_the_same_answers(options, texts, data, new_fields, bad_rows):
+    contents = {
+        f"{folder}{number}": pack(text.encode(errors="surrogateescape"))
+        for number, (folder, text, pack) in enumerate(data.draw(files_of(texts)))
+    }
     with tempfile.TemporaryDirectory() as folder:
-        pieces = pieces_in(folder, contents)
-        together = staged(folder, pieces, new_fields=new_fields, bad_rows=bad_rows)
+        reading = (folder, pieces_in(folder, contents), options)
+        together = staged(*reading, new_fields=new_fields, bad_rows=bad_rows)
         with mock.patch.object(BundleReader, "small_file", return_value=None):
-            alone = staged(folder, pieces, new_fields=new_fields, bad_rows=bad_rows)
+            alone = staged(*reading, new_fields=new_fields, bad_rows=bad_rows)
     assert together == alone

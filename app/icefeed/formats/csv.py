@@ -13,7 +13,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.csv_conventions import Conventions
 from icefeed.formats.csv_header import Columns, Names, match_columns
-from icefeed.formats.csv_layout import HEAD_BYTES, find_layout
+from icefeed.formats.csv_layout import HEAD_BYTES, find_layout, is_shown_by
 from icefeed.formats.csv_records import Block, line_count, record_blocks, without_trailer
 from icefeed.formats.csv_table import Table, Tabulator
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
@@ -43,6 +43,30 @@ class CsvReader:
                 yield from self._rows(*started, records, found)
             elif block.refused:
                 yield Chunk.of_refused(block.refused)
+
+    def exact_batch(
+        self, text: bytes, from_path: Collection[str], found: Findings
+    ) -> pa.RecordBatch | None:
+        """The rows below a header, if that alone decides how each of them is read."""
+        names = self._names(frozenset(from_path))
+        try:
+            block = next(self._records(iter([text]), names, found))
+            started = None if block.refused else self._columns(block, names, found)
+        except BrokenFile:
+            return None  # `chunks` meets the same fault.
+        if not (started and names and found.header and text.startswith(found.header)):
+            return None
+        (columns, body), dialect = started, block.dialect
+        if not is_shown_by(found.header, dialect, names) or any(map(_UNNAMED.match, columns.names)):
+            return None
+        tabulator = Tabulator(columns, found.header, self._is_wanted, self._options.is_ragged)
+        if (batch := tabulator.ordinary_batch(body)) is None:
+            return None
+        fields = self._fields(columns)
+        batch = self._with_nulls(batch, fields)
+        conventions = Conventions(fields, self._options.decimal, dialect.delimiter)
+        conventions.observe(batch)
+        return None if conventions.has_work else batch
 
     def _records(
         self, blocks: Iterator[bytes], names: Names | None, found: Findings

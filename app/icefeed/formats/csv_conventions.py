@@ -71,7 +71,7 @@ class Conventions:
         self._decimal = decimal
         self._delimiter = delimiter
         self._seen: dict[str, set[str]] = defaultdict(set)
-        self._has_work = False
+        self.has_work = False
         self._in_doubt: set[str] = set()
         self._used: dict[str, str | None] = {}
 
@@ -82,7 +82,7 @@ class Conventions:
 
     def observe(self, batch: pa.RecordBatch) -> None:
         for name, readings in self._readings(batch).items():
-            self._has_work = True
+            self.has_work = True
             one, other = readings.fits.items()
             for (way, fits), (_, fits_other) in ((one, other), (other, one)):
                 if pc.and_not(fits, fits_other).true_count:
@@ -101,7 +101,7 @@ class Conventions:
     def applied(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Doubts]:
         """An observed batch in the spelling that `conform` reads, and the cells in doubt."""
         doubts: Doubts = defaultdict(dict)
-        for name, readings in self._readings(batch).items() if self._has_work else ():
+        for name, readings in self._readings(batch).items() if self.has_work else ():
             way = self.reading(name)
             if self._used.get(name) not in (None, way):
                 raise BrokenFile(

@@ -77,6 +77,13 @@ def find_layout(head: bytes, options: FormatOptions, names: Names | None) -> Lay
     return Layout(_escaped(head, dialect, options), rows[titles].start if rows else start, titles)
 
 
+def is_shown_by(header: bytes, dialect: Dialect, names: Names) -> bool:
+    """Whether `find_layout` gives that delimiter and padding whatever rows follow the header."""
+    mark = dialect.delimiter.encode("latin-1")
+    is_usual = dialect.delimiter in _DELIMITERS and (mark == b"," or mark in header)
+    return is_usual and mark + b" " not in header and names.are_all(dialect.cells(header))
+
+
 def _dialect(head: bytes, start: int, delimiter: str, options: FormatOptions) -> Dialect:
     quote = '"' if options.quote is None else options.quote
     escape = "" if options.escape == quote else options.escape or ""

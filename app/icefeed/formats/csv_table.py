@@ -57,6 +57,11 @@ class Tabulator:
             return self._by_records(block)
         return Table(batch, lambda position: block.records[position], block.refused)
 
+    def ordinary_batch(self, block: Block) -> pa.RecordBatch | None:
+        """None unless each row is as wide as the header."""
+        suits_arrow = block.dialect.suits_arrow(block.text)
+        return self._by_arrow(block, len(self._columns.names)) if suits_arrow else None
+
     def _by_arrow(self, block: Block, width: int) -> pa.RecordBatch | None:
         """None unless all the rows are alike, and ordinary."""
         if not self._columns.fewest_cells <= width <= MOST_COLUMNS:

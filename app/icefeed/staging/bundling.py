@@ -1,4 +1,4 @@
-"""Reads a task's pieces in order: runs of small JSON files together, and the rest one by one."""
+"""Reads a task's pieces in order: runs of small files together, and the rest one by one."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 
 from icefeed.formats import streams
-from icefeed.formats.bundles import LARGEST_FILE_BYTES, BundleReader, SmallFile
+from icefeed.formats.bundles import LARGEST_FILE_BYTES, BundleReader, SmallFile, can_be_bundled
 from icefeed.formats.fitting import Part
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
@@ -36,8 +36,8 @@ class Bundler:
         self._plan = plan
         self._refusals = refusals
         self._reader = Reader(plan)
-        is_json_lines = plan.options.format == "json" and not plan.options.records_path
-        self._bundles = BundleReader(plan) if is_json_lines and not refusals else None
+        is_allowed = can_be_bundled(plan.options) and not refusals
+        self._bundles = BundleReader(plan) if is_allowed else None
         self._waiting: list[_Waiting] = []
         self._waiting_bytes = 0
 
