@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 WEED := build/seaweedfs/bin/weed
 
-.PHONY: help install java demo demo-sqs lint format seaweedfs test test-fast bench bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-sqs lint format seaweedfs test test-fast bench bench-queue bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-13s %s\n", $$1, $$2}'
@@ -38,7 +38,7 @@ format: install ## Format the code
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-seaweedfs: $(WEED) ## Install SeaweedFS, for the tests of a REST catalog; needs micromamba
+seaweedfs: $(WEED) ## Install SeaweedFS, for a REST catalog and a fast S3; needs micromamba
 
 $(WEED):
 	@command -v micromamba >/dev/null || \
@@ -51,7 +51,10 @@ test: java lint ## Run the linters and all tests
 test-fast: install ## Run the tests that need no Spark
 	$(BIN)/pytest -m 'not slow'
 
-bench: install ## Measure how fast a queue is taken in
+bench: java install seaweedfs ## Measure speed against a plain Spark job and DuckDB; ONLY=json picks
+	$(BIN)/python -m tests.bench.speed $(ONLY)
+
+bench-queue: install ## Measure how fast a queue is taken in
 	$(BIN)/python -m tests.bench.queue_intake
 
 bench-memory: java install ## Measure the workers' memory on files of 5 GB; needs 12 GB of disk

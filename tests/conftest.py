@@ -10,25 +10,15 @@ from icefeed.config.load import load_settings
 from icefeed.logs import log
 from tests.support.feed import Feed
 from tests.support.gateway import Gateway
+from tests.support.loopback import stay_on_loopback
 from tests.support.processes import Processes, free_port, wait_for_port
 from tests.support.queue_feed import QueueFeed
 from tests.support.strict_queue import StrictQueue
 
 ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
 
-for name in [name for name in os.environ if name.startswith(("AWS_", "SPARK_", "PYSPARK_"))]:
-    del os.environ[name]
+stay_on_loopback()
 os.environ.update(
-    AWS_ACCESS_KEY_ID="testing",
-    AWS_SECRET_ACCESS_KEY="testing",
-    AWS_REGION="us-east-1",
-    AWS_DEFAULT_REGION="us-east-1",
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_CONFIG_FILE=os.devnull,
-    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-    # Nothing listens here, so a client that a test forgot to point at moto stays on loopback.
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",
-    SPARK_LOCAL_IP="127.0.0.1",
     # These JVMs live for seconds, too briefly for the optimising compiler to pay.
     # Without it the code cache shrinks to a size that the shared session would fill.
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC",

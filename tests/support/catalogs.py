@@ -48,7 +48,8 @@ def find_weed():
 
 
 @contextmanager
-def rest(folder):
+def seaweedfs(folder):
+    """The URLs of its S3 server and of its REST catalog."""
     weed = find_weed()
     names = ("master.port", "volume.port", "filer.port", "s3.port")
     ports = {name + kind: free_port() for name in names for kind in ("", ".grpc")}
@@ -69,6 +70,12 @@ def rest(folder):
 
         server.wait_for(make_bucket, "a table bucket")
         wait_for_port(ports["s3.port.iceberg"])
+        yield s3, catalog
+
+
+@contextmanager
+def rest(folder):
+    with seaweedfs(folder) as (s3, catalog):
         shared = {"type": "rest", "uri": catalog, "warehouse": "s3://warehouse/", "s3.endpoint": s3}
         signing = {
             "rest.sigv4-enabled": "true",

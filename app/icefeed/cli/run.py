@@ -43,12 +43,16 @@ def _run(settings: Settings, patience: Patience, once: bool) -> None:
     from icefeed.job.session import open_session
     from icefeed.job.source import Source
     from icefeed.job.stream import run_stream
+    from icefeed.job.workers import warming_workers
     from icefeed.storage.files import is_local
 
-    # A mistyped path need not wait for Spark.
-    if settings.source.queue is None and is_local(settings.source.file.path or ""):
+    is_folder = settings.source.queue is None and is_local(settings.source.file.path or "")
+    if is_folder:  # A mistyped path need not wait for Spark.
         patience.retry(Source(settings, spark_conf(settings)).check)
-    with open_session(settings, creates=True, ui=not once) as session:
+    with (
+        open_session(settings, creates=True, ui=not once) as session,
+        warming_workers(session.spark.sparkContext, needs_s3=not is_folder),
+    ):
         _stop_on_signals(patience)
         try:
             job = Job(settings, session, patience, once)

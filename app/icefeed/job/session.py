@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +24,10 @@ from icefeed.job import jars
 from icefeed.job.catalog_choice import CatalogChoice, choose_catalog, is_local_master, needed_jars
 from icefeed.job.java import find_java
 from icefeed.job.submit import is_submitted, submitted_conf
+from icefeed.job.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
 from icefeed.ledger.tables import locations_of
 from icefeed.logs import hide_secrets, log
+from icefeed.staging.warming import import_all
 from icefeed.tables.delta.catalog import DeltaCatalog
 from icefeed.tables.iceberg.catalog import IcebergCatalog
 from icefeed.tables.jvm import java, translated
@@ -81,7 +84,7 @@ def open_session(settings: Settings, creates: bool = False, ui: bool = False) ->
     added = _load_jars(needed_jars(settings, choice, conf, _spark_has), conf)
 
     is_local = is_local_master(conf.get("spark.master", "local"))
-    defaults = _quiet_log()
+    defaults = _quiet_log() | worker_defaults(conf, is_local and not is_submitted())
     if not is_submitted():
         defaults |= {"spark.ui.enabled": str(ui).lower()} | (_LOCAL_DEFAULTS if is_local else {})
     builder = SparkSession.builder.config(map=dict(defaults | choice.options | conf))
@@ -95,7 +98,8 @@ def open_session(settings: Settings, creates: bool = False, ui: bool = False) ->
     try:
         with tempfile.TemporaryDirectory(prefix="icefeed-") as scratch:
             with translated("hand icefeed's code to Spark"):
-                _ship(spark.sparkContext, [] if is_local else added, Path(scratch))
+                if defaults.get(DAEMON_KEY) != OWN_DAEMON:  # That one has it already.
+                    _ship(spark.sparkContext, [] if is_local else added, Path(scratch))
             yield Session(spark, choice, _hadoop_s3a_conf(spark) | conf)
     except (Py4JError, ConnectionError, IcefeedError) as error:
         if _jvm_is_running():
@@ -144,7 +148,10 @@ def _launch_jvm(settings: Settings) -> None:
         launch["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={log_settings}"
     launch |= {key: value for key, value in settings.spark.items() if key.startswith(_LAUNCH_KEYS)}
     try:
-        SparkContext._ensure_initialized(conf=SparkConf().setAll(list(launch.items())))
+        with ThreadPoolExecutor(1) as meanwhile:
+            imported = meanwhile.submit(import_all)
+            SparkContext._ensure_initialized(conf=SparkConf().setAll(list(launch.items())))
+            imported.result()
     except PySparkRuntimeError as error:
         raise IcefeedError(
             "Spark's JVM did not start; its own message is above. Check the `spark` section."

@@ -1,0 +1,216 @@
+"""icefeed and the plain Spark job as processes, watched from outside alike; and DuckDB."""
+
+import json
+import os
+import re
+import shutil
+import sqlite3
+import tempfile
+import time
+from contextlib import AbstractContextManager, closing, suppress
+from pathlib import Path
+
+import psutil
+from pyiceberg.catalog.sql import SqlCatalog
+
+from icefeed.job import jars
+from icefeed.storage.files import local_path
+from tests.bench.speed.data import Digest, connect
+from tests.support.catalogs import CATALOG
+from tests.support.processes import ROOT, Processes
+
+_POLL_SECONDS = 0.01
+_DEADLINE_SECONDS = 900
+_TYPES = {"varchar": "string", "integer": "int", "timestamp with time zone": "timestamp"}
+
+
+class SparkPeer(AbstractContextManager):
+    """One job with a warehouse of its own. Without `path`, files are landed one set at a time."""
+
+    def __init__(self, files, path=None, by_day=False, endpoint=None):
+        self.files = files
+        self.folder = Path(tempfile.mkdtemp(prefix="icefeed-bench-"))
+        self.landing = self.folder / "landing"
+        self.landing.mkdir()
+        self.warehouse = self.folder / "warehouse"
+        self._database = self.warehouse / "catalog.db"
+        self._path = path or self.landing
+        self._by_day = by_day
+        self._endpoint = endpoint
+        self._processes = Processes(self.folder)
+
+    def __exit__(self, *error):
+        self._processes.__exit__(*error)
+        shutil.rmtree(self.folder)
+
+    def start(self, once):
+        self.started_at = time.time()
+        command = ("-m", "tests.bench.speed.stamped", *self._arguments(once))
+        self.process = self._processes.python(*command, cwd=ROOT)
+
+    def ready_at(self):
+        return float(self._when(lambda: re.search(r"ready at (\S+)\n", self.process.out))[1])
+
+    def visible_at(self, rows):
+        """When a reader of the catalog first finds that many rows."""
+        seen = None
+        while True:
+            seen = self._when(lambda old=seen: (now := self._metadata_path()) != old and now)
+            moment = time.time()
+            metadata = json.loads(Path(local_path(seen)).read_text())
+            current = metadata.get("current-snapshot-id")
+            summaries = (s["summary"] for s in metadata["snapshots"] if s["snapshot-id"] == current)
+            if any(int(summary["total-records"]) >= rows for summary in summaries):
+                return moment
+
+    def land_one(self, path):
+        os.link(path, self.landing / path.name)
+        return time.time()
+
+    def land_all(self, paths, name):
+        """A folder is moved into place, so that the job finds all of them at once."""
+        draft = self.folder / "draft"
+        draft.mkdir()
+        for path in paths:
+            os.link(path, draft / path.name)
+        draft.rename(self.landing / name)
+        return time.time()
+
+    def family(self):
+        with suppress(psutil.NoSuchProcess):
+            driver = psutil.Process(self.process.pid)
+            return [driver, *driver.children(recursive=True)]
+        return []
+
+    def table(self, suffix=""):
+        catalog = SqlCatalog("icefeed", uri=f"sqlite:///{self._database}")
+        return catalog.load_table(f"default.events{suffix}")
+
+    def check(self, expected):
+        tasks = self.table().scan().plan_files()
+        found = Digest.of_parquet(local_path(task.file.file_path) for task in tasks)
+        assert found == expected, f"{self.name} gave {found}, not {expected}"
+
+    def _when(self, condition):
+        deadline = time.monotonic() + _DEADLINE_SECONDS
+        while True:
+            was_running = self.process.is_running()
+            if result := condition():
+                return result
+            assert was_running, self.process.log
+            assert time.monotonic() < deadline, self.process.log
+            time.sleep(_POLL_SECONDS)
+
+    def _metadata_path(self):
+        if not self._database.exists():
+            return None
+        with closing(sqlite3.connect(self._database, timeout=30)) as database:
+            if not database.execute("PRAGMA table_info(iceberg_tables)").fetchone():
+                return None
+            query = "SELECT metadata_location FROM iceberg_tables WHERE table_name = 'events'"
+            return (database.execute(query).fetchone() or [None])[0]
+
+
+class Icefeed(SparkPeer):
+    """With its default settings, but that it takes a file as soon as it is there."""
+
+    name = "icefeed"
+    queue_url = None
+
+    def _arguments(self, once):
+        source = {
+            "file": {"format": self.files.format, "min_file_age": 0}
+            | ({} if self.queue_url else {"path": str(self._path)}),
+            "schema": _fields(self.files.columns.items()),
+        } | ({"queue": {"URL": self.queue_url}} if self.queue_url else {})
+        settings = {
+            "source": source,
+            "destination": {"table": "events", "warehouse": str(self.warehouse)}
+            | ({"partitions": ["day(event_time)"]} if self._by_day else {}),
+            "processing_time": {"interval": 0},
+        } | ({"aws": {"endpoint": self._endpoint}} if self._endpoint else {})
+        conf = self.folder / "job.conf"
+        conf.write_text(json.dumps(settings))
+        return "icefeed", "run", conf, *["--once"] * once
+
+
+class PlainJob(SparkPeer):
+    name = "plain job"
+
+    def _arguments(self, once):
+        self.warehouse.mkdir(exist_ok=True)
+        needed = (jars.ICEBERG, jars.SQLITE, *(jars.HADOOP_AWS if self._endpoint else ()))
+        catalog = "spark.sql.catalog.icefeed"
+        spark = {
+            "spark.master": "local[*]",
+            "spark.driver.memory": "2g",
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.extraClassPath": os.pathsep.join(str(jars.fetch(jar)) for jar in needed),
+            "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
+            "spark.sql.session.timeZone": "UTC",
+            # The defaults would make a task of every 32 small files, and a job to list them.
+            "spark.sql.files.openCostInBytes": "65536",
+            "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
+            catalog: CATALOG,
+            f"{catalog}.type": "jdbc",
+            f"{catalog}.uri": f"jdbc:sqlite:{self._database}?busy_timeout=30000",
+            f"{catalog}.jdbc.schema-version": "V1",
+            f"{catalog}.warehouse": f"file://{self.warehouse}",
+        }
+        if self._endpoint:
+            spark |= {
+                "spark.sql.sources.parallelPartitionDiscovery.threshold": "32",
+                "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count()),
+                "spark.hadoop.fs.s3a.endpoint": self._endpoint,
+                "spark.hadoop.fs.s3a.endpoint.region": os.environ["AWS_REGION"],
+                "spark.hadoop.fs.s3a.path.style.access": "true",
+            }
+        columns = self.files.columns.items()
+        job = {
+            "spark": spark,
+            "table": "icefeed.default.events",
+            "schema": ", ".join(f"{name} {_spark_type(type_)}" for name, type_ in columns),
+            "partitions": "PARTITIONED BY (days(event_time))" if self._by_day else "",
+            "format": self.files.format,
+            "path": str(self._path).replace("s3://", "s3a://"),
+            "checkpoint": str(self.folder / "checkpoint"),
+            "trigger": {"availableNow": True} if once else {"processingTime": "0 seconds"},
+        }
+        return "tests.bench.speed.plain_job", json.dumps(job)
+
+
+def duckdb_seconds(files):
+    """To zstd Parquet, with no table, partitions or guarantee."""
+    columns = {name: str(type_) for name, type_ in files.columns.items()}
+    options = {"json": "format = 'newline_delimited'", "csv": "header = true, auto_detect = false"}
+    source = (
+        f"read_{files.format}('{files.folder}/*', columns = {columns}, {options[files.format]})"
+    )
+    with tempfile.TemporaryDirectory() as folder, closing(connect()) as connection:
+        connection.execute("SET preserve_insertion_order = false")
+        began = time.time()
+        connection.execute(f"COPY (FROM {source}) TO '{folder}/all.parquet' (COMPRESSION zstd)")
+        seconds = time.time() - began
+        assert Digest.of_parquet([f"{folder}/all.parquet"]) == files.digest
+    return seconds
+
+
+def _fields(columns):
+    return [{"name": name} | _field(type_) for name, type_ in columns]
+
+
+def _field(type_):
+    if type_.id == "struct":
+        return {"type": "struct", "properties": _fields(type_.children)}
+    if type_.id == "list":
+        return {"type": "array", "items": _field(type_.children[0][1])}
+    return {"type": _spark_type(type_)}
+
+
+def _spark_type(type_):
+    if type_.id == "struct":
+        return f"struct<{', '.join(f'{n}: {_spark_type(t)}' for n, t in type_.children)}>"
+    if type_.id == "list":
+        return f"array<{_spark_type(type_.children[0][1])}>"
+    return _TYPES.get(type_.id, str(type_).lower())

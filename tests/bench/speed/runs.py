@@ -1,0 +1,93 @@
+"""The ways in which a peer is timed. Each checks the rows that it gave."""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from tests.bench.speed.data import Digest
+
+
+@dataclass(frozen=True)
+class Cold:
+    seconds: float
+    """From a ready session to the last commit."""
+    whole_seconds: float
+    busy_cores: float
+    worker_megabytes: float
+    java_megabytes: float
+
+
+def cold(peer):
+    """A process that loads what is there into a new table, and exits."""
+    files = peer.files
+    with peer:
+        peer.start(once=True)
+        ready = peer.ready_at()
+        idle_before = _idle_seconds()
+        seconds = peer.visible_at(files.digest.rows) - ready
+        busy_cores = psutil.cpu_count() - (_idle_seconds() - idle_before) / seconds
+        workers, java = (peak_bytes(peer, name) / 1e6 for name in ("daemon", "java"))
+        peer.process.succeed(3 if files.bad_ids else 0)
+        whole_seconds = time.time() - peer.started_at
+        peer.check(files.digest)
+        if files.bad_ids:
+            texts = peer.table("_rejects").scan().to_arrow()["record"].to_pylist()
+            ids = (int(re.match(r'\{"id":(\d+)', text)[1]) for text in texts)
+            assert sorted(ids) == list(files.bad_ids)
+    return Cold(seconds, whole_seconds, busy_cores, workers, java)
+
+
+def running(peer, runs):
+    """The median time from landing to visible, once the job has loaded the same files before."""
+    files, seconds = peer.files, []
+    with peer:
+        for path in files.paths:
+            peer.land_one(path)
+        peer.start(once=False)
+        peer.visible_at(files.digest.rows)
+        for run in range(1, runs + 1):
+            wait_until_idle()
+            landed = peer.land_all(files.paths, str(run))
+            seconds.append(peer.visible_at(files.digest.rows * (run + 1)) - landed)
+        peer.check(files.digest * (runs + 1))
+    return median(seconds)
+
+
+def one_by_one(peer, land, paths, rows_before=0):
+    """For each file, the time from landing to visible. `land` returns the moment."""
+    rows, seconds = rows_before, []
+    for path in paths:
+        rows += path.read_bytes().count(b"\n")
+        landed = land(path)
+        seconds.append(peer.visible_at(rows) - landed)
+        time.sleep(0.25)  # Files that land on an idle job; its checkpoint is written meanwhile.
+    peer.check(Digest.of(f"FROM ({peer.files.query}) WHERE id < {rows}"))
+    return seconds
+
+
+def wait_until_idle():
+    """For a JVM's compiler or a round of upkeep, but not for ever: an idle query polls."""
+    for _ in range(10):
+        if psutil.cpu_percent(0.5) < 25:
+            return
+
+
+def peak_bytes(peer, name):
+    """Of the largest process whose program or module has that name."""
+    peaks = [0]
+    for member in peer.family():
+        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            if any(part.endswith(name) for part in member.cmdline()[:3]):
+                status = Path(f"/proc/{member.pid}/status").read_text()
+                peaks += [int(size) * 1024 for size in re.findall(r"VmHWM:\s+(\d+)", status)]
+    return max(peaks)
+
+
+def _idle_seconds():
+    times = psutil.cpu_times()
+    return times.idle + times.iowait

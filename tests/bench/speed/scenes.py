@@ -1,0 +1,177 @@
+"""What is measured, and against which target."""
+
+import time
+from dataclasses import astuple
+from functools import cache, partial
+from statistics import median
+
+import psutil
+
+from tests.bench.speed import runs, slow_s3
+from tests.bench.speed.large_ledger import fill_ledger
+from tests.bench.speed.peers import Icefeed, PlainJob, duckdb_seconds
+from tests.support import notifications
+from tests.support.strict_queue import StrictQueue
+
+LEDGER_FILES = 10_000_000
+_WARMING_FILES, _TIMED_FILES = 10, 30
+
+
+class Scenes:
+    def __init__(self, data, repeats):
+        self._data = data
+        self._repeats = repeats
+        self._clean = cache(lambda: self._cold(data.events(), Icefeed)[0])
+
+    def json(self):
+        files = self._data.events()
+        ours, plain = self._cold(files, Icefeed, PlainJob)
+        self._clean = lambda: ours
+        _at_least("speed-up", plain.seconds / ours.seconds, 3)
+        _at_most("running job to DuckDB", self._running(files) / self._duckdb(files), 1.5)
+
+    def gzip(self):
+        self._against_both(self._data.gzipped(), 2.5, by_day=True)
+
+    def csv(self):
+        self._against_both(self._data.orders(), 2.5)
+
+    def small(self):
+        self._against_both(self._data.small(10_000), 8)
+
+    def small_csv(self):
+        self._against_both(self._data.small_csv(10_000), 8)
+
+    def undeclared(self):
+        self._against_clean(self._data.undeclared(), 1.5)
+
+    def case(self):
+        self._against_clean(self._data.other_case(), 1.5)
+
+    def bad(self):
+        self._against_clean(self._data.with_bad_rows(), 2)
+
+    def large(self):
+        (ours,) = self._cold(self._data.one_large(), Icefeed)
+        _at_least("share of the cores that is busy", ours.busy_cores / psutil.cpu_count(), 0.9)
+
+    def tenfold(self):
+        clean, ours = self._clean(), self._against_clean(self._data.tenfold(), 11)
+        _at_most("a worker's peak memory", ours.worker_megabytes / clean.worker_megabytes, 1.1)
+        _at_most("the JVM's peak memory", ours.java_megabytes / clean.java_megabytes, 1.1)
+
+    def one(self):
+        ours, plain = self._cold(self._data.small(1), Icefeed, PlainJob)
+        _at_most("whole process to the plain job's", ours.whole_seconds / plain.whole_seconds, 1)
+
+    def s3(self):
+        files, seconds = self._data.small(2000), []
+        with slow_s3.s3_server() as (endpoint, client):
+            slow_s3.upload_all(client, files.paths)
+            for peer in (Icefeed, PlainJob):
+                proxy = slow_s3.Proxy(endpoint)
+                where = {"path": f"s3://{slow_s3.BUCKET}/in/", "endpoint": proxy.endpoint}
+                seconds += [result.seconds for result in self._cold(files, peer, **where)]
+                each = {kind: count / self._repeats for kind, count in proxy.requests.items()}
+                print(f"  requests a run: {each}")
+                if peer is Icefeed:
+                    _at_most("GETs a file", each["GET"] / len(files.paths), 1)
+                    _at_most("HEADs", each.get("HEAD", 0), 0)
+        _at_least("speed-up", seconds[1] / seconds[0], 15)
+
+    def latency(self):
+        files = self._data.small(_WARMING_FILES + _TIMED_FILES)
+        with PlainJob(files) as peer:
+            peer.start(once=False)
+            plain = _settled(runs.one_by_one(peer, peer.land_one, files.paths))
+        with (
+            slow_s3.s3_server() as (endpoint, client),
+            StrictQueue() as queue,
+            Icefeed(files, endpoint=endpoint) as peer,
+        ):
+
+            def announce(path):
+                found = slow_s3.upload(client, path)
+                queue.send(notifications.direct(**found))
+                return time.time()
+
+            peer.queue_url = queue.url
+            peer.start(once=False)
+            ours = _settled(runs.one_by_one(peer, announce, files.paths))
+        print(f"  landed to visible: icefeed by SQS {ours:.2f} s, plain job {plain:.2f} s")
+        _at_most("to the plain job's", ours / plain, 3)
+
+    def ledger(self):
+        empty, full = (self._with_ledger(files) for files in (0, LEDGER_FILES))
+        _at_most("a batch, to an empty ledger's", full[0] / empty[0], 1.2)
+        _at_most("more seconds for a restart", full[1] - empty[1], 20)
+        _at_most("bytes a file in the driver's Python", (full[2] - empty[2]) / LEDGER_FILES, 50)
+        _at_most("the same with its JVM", (sum(full[2:]) - sum(empty[2:])) / LEDGER_FILES, 50)
+
+    def _with_ledger(self, ledger_files):
+        files = self._data.small(1 + _WARMING_FILES + _TIMED_FILES)
+        first, *others = files.paths
+        with Icefeed(files) as peer:
+            peer.land_one(first)
+            peer.start(once=True)
+            peer.process.succeed()
+            fill_ledger(peer, ledger_files)
+            peer.start(once=False)
+            rows = peer.table().scan().count()
+            seconds = runs.one_by_one(peer, peer.land_one, others, rows)
+            python, java = (runs.peak_bytes(peer, name) for name in ("stamped", "java"))
+        print(
+            f"  {ledger_files:,} files: a batch {_settled(seconds):.2f} s, restart to first row "
+            f"{seconds[0]:.1f} s; peak of Python {python / 1e6:,.0f} MB, JVM {java / 1e6:,.0f} MB"
+        )
+        return _settled(seconds), seconds[0], python, java
+
+    def _against_both(self, files, target, **options):
+        ours, plain = self._cold(files, Icefeed, PlainJob, **options)
+        _at_least("speed-up", plain.seconds / ours.seconds, target)
+        self._running(files, **options)
+        self._duckdb(files)
+
+    def _against_clean(self, files, target):
+        clean, (ours,) = self._clean(), self._cold(files, Icefeed)
+        _at_most("to the clean time", ours.seconds / clean.seconds, target)
+        return ours
+
+    def _cold(self, files, *peers, **options):
+        """The peers take turns, so that a slow minute of the machine falls on both."""
+        print(f"  {files}")
+        make = [partial(peer, files, **{"path": files.folder} | options) for peer in peers]
+        rounds = [[runs.cold(peer()) for peer in make] for _ in range(self._repeats)]
+        medians = []
+        for peer, results in zip(peers, zip(*rounds, strict=True), strict=True):
+            middle = runs.Cold(*map(median, zip(*map(astuple, results), strict=True)))
+            each = ", ".join(f"{result.seconds:.1f}" for result in results)
+            print(
+                f"  {peer.name}: {middle.seconds:.1f} s ({each}), whole process "
+                f"{middle.whole_seconds:.1f} s, {middle.busy_cores:.2f} cores busy; peak of a "
+                f"worker {middle.worker_megabytes:,.0f} MB, JVM {middle.java_megabytes:,.0f} MB"
+            )
+            medians.append(middle)
+        return medians
+
+    def _running(self, files, **options):
+        seconds = runs.running(Icefeed(files, **options), self._repeats)
+        print(f"  icefeed, already running: {seconds:.1f} s")
+        return seconds
+
+    def _duckdb(self, files):
+        seconds = median(duckdb_seconds(files) for _ in range(self._repeats))
+        print(f"  DuckDB: {seconds:.1f} s")
+        return seconds
+
+
+def _settled(seconds):
+    return median(seconds[_WARMING_FILES:])
+
+
+def _at_least(what, value, target):
+    print(f"  {what}: {value:.2f}; at least {target}: {'met' if value >= target else 'MISSED'}")
+
+
+def _at_most(what, value, target):
+    print(f"  {what}: {value:.2f}; at most {target}: {'met' if value <= target else 'MISSED'}")

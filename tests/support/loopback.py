@@ -1,0 +1,20 @@
+"""The environment in which tests and benchmarks reach nothing but loopback."""
+
+import os
+
+
+def stay_on_loopback():
+    for name in [name for name in os.environ if name.startswith(("AWS_", "SPARK_", "PYSPARK_"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="testing",
+        AWS_SECRET_ACCESS_KEY="testing",
+        AWS_REGION="us-east-1",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        # Nothing listens here, so a client that a test forgot to point at moto stays on loopback.
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        SPARK_LOCAL_IP="127.0.0.1",
+    )
