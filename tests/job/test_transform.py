@@ -94,6 +94,8 @@ def test_each_row_of_a_query_is_traced_to_its_file(feed, query, rows):
             r"transform\.sql: .*`nope` cannot be found",
         ),
         ("transform.sql=DROP TABLE x", r"transform\.sql: .*Syntax error"),
+        ("transform.sql=FROM batch INSERT INTO x SELECT *", r"transform\.sql: .*Syntax error"),
+        ("transform.sql=WITH b AS (SELECT 1) INSERT INTO x TABLE b", "Syntax error"),
         ("transform.sql=SELECT 1 AS id", "does not select from `batch`"),
         ("transform.sql=SELECT *, id FROM batch", "2 columns named 'id'"),
         ("transform.sql=SELECT id FROM batch UNION SELECT 1", "UNION with a part that does not"),

@@ -68,7 +68,9 @@ class Transform:
         batch = sql.select(sql.select(records, f"*, struct({_listed(passing)}) AS {ORIGIN}"), shown)
         with user_sql("transform.sql"), sql.view(batch, "batch"):
             query = query.strip().rstrip(";")
-            sql.parser.parseQuery(query)  # Any other statement would be run by the next line.
+            sql.parser.parsePlan(query)
+            # `sql` would run any statement, and Iceberg's parseQuery takes any too.
+            sql.parser.parsePlan(f"WITH only_a_query AS {enclosed(query)} SELECT 1")
             result = sql(query)
             _check_names(result.columns)
             try:
