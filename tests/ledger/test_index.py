@@ -65,6 +65,7 @@ def test_the_key_set_is_a_set_even_when_halves_collide(additions, asked):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(keyset, "_MOST_RECENT", 7)
+        patch.setattr(keyset, "_MOVED_AT_ONCE", 3)
         found = keyset.KeySet()
         for pairs in additions:
             found.add(keys(pairs))

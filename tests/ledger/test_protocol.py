@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from icefeed.config.load import load_settings
+from icefeed.errors import IcefeedError
 from icefeed.job.inspection import inspect_tables
 from icefeed.ledger import protocol, queries
 from icefeed.tables import staged
@@ -225,9 +226,11 @@ def test_a_crash_in_the_first_batch_does_not_make_later_files_existing_ones(feed
 
 
 def test_a_restart_reads_the_ledger_in_pages_and_leaves_out_void_batches(
-    feed, crash_at, monkeypatch
+    either_way, crash_at, monkeypatch
 ):
+    feed = either_way
     monkeypatch.setattr(queries, "PAGE_FILES", 2)
+    monkeypatch.setattr("icefeed.tables.iceberg.scans._PAGE_ROWS", 2)
     job = feed.job()
     for ids in ([0], [1], [2, 3, 4, 5, 6]):
         for id_ in ids:
@@ -240,3 +243,17 @@ def test_a_restart_reads_the_ledger_in_pages_and_leaves_out_void_batches(
     (feed.folder / "late").rename(late)
     assert feed.run().files == 1
     assert feed.ids() == list(range(8))
+
+
+@pytest.mark.iceberg_only
+def test_a_restart_sees_a_delete_that_left_the_ledgers_files_as_they_were(feed):
+    job = feed.job()
+    for id_ in (1, 2):
+        feed.upload(str(id_), [id_])
+        job.drain()
+    feed.maintain()
+    feed.sql("ALTER TABLE {t}_files SET TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')")
+    feed.sql("DELETE FROM {t}_files WHERE batch = 1")
+    assert feed.iceberg("_files").inspect.delete_files().num_rows == 1
+    with pytest.raises(IcefeedError, match="The rows of batch 1 were deleted"):
+        feed.run()

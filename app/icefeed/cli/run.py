@@ -50,7 +50,7 @@ def _run(settings: Settings, patience: Patience, once: bool) -> None:
     if is_folder:  # A mistyped path need not wait for Spark.
         patience.retry(Source(settings, spark_conf(settings)).check)
     with (
-        open_session(settings, creates=True, ui=not once) as session,
+        open_session(settings, creates=True, ui=not once, loads_once=once) as session,
         warming_workers(session.spark.sparkContext, needs_s3=not is_folder),
     ):
         _stop_on_signals(patience)

@@ -108,9 +108,10 @@ class Job:
             source.selection.leave_out(*table.folders())
         file, name = settings.source.file, source.selection.source
         index = Index(file.filename_only, file.on_overwrite, settings.destination.mode != "append")
-        self._ledger = ledger = Ledger(tables, settings.job, name, index, patience)
-        existing = Existing(settings, tables, ledger, started)
         stager = Stager(settings, self.session, source, tables)
+        ledger = Ledger(tables, settings.job, name, index, patience, stager.ledger_access)
+        self._ledger = ledger
+        existing = Existing(settings, tables, ledger, started)
         self._upkeep = Background(settings, self.session, tables.destination)
         self._loader = Loader(
             ledger,

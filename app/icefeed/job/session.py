@@ -68,12 +68,14 @@ class Session:
 
 
 @contextmanager
-def open_session(settings: Settings, creates: bool = False, ui: bool = False) -> Iterator[Session]:
+def open_session(
+    settings: Settings, creates: bool = False, ui: bool = False, loads_once: bool = False
+) -> Iterator[Session]:
     if not is_submitted():
         if "SPARK_HOME" not in os.environ and "SPARK_CONF_DIR" not in os.environ:
             # No spark-defaults.conf can change the answer, so a mistake need not wait for Java.
             _check_exists(choose_catalog(settings, settings.spark), creates)
-        _launch_jvm(settings)
+        _launch_jvm(settings, loads_once)
     # spark-submit's flags win over the `spark` section, which wins over spark-defaults.conf.
     conf = (
         settings.spark | submitted_conf() if is_submitted() else submitted_conf() | settings.spark
@@ -137,15 +139,14 @@ def _check_exists(choice: CatalogChoice, creates: bool) -> None:
         ) from error
 
 
-def _launch_jvm(settings: Settings) -> None:
+def _launch_jvm(settings: Settings, loads_once: bool) -> None:
     find_java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if is_local_master(settings.spark.get("spark.master", "local")):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     launch = {"spark.driver.memory": "2g", "spark.ui.showConsoleProgress": "false"}
-    if not log.isEnabledFor(logging.DEBUG):
-        log_settings = Path(__file__).with_name("log4j2.properties").as_uri()
-        launch["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={log_settings}"
+    if options := _java_options(settings, loads_once):
+        launch["spark.driver.defaultJavaOptions"] = " ".join(options)
     launch |= {key: value for key, value in settings.spark.items() if key.startswith(_LAUNCH_KEYS)}
     try:
         with ThreadPoolExecutor(1) as meanwhile:
@@ -156,6 +157,18 @@ def _launch_jvm(settings: Settings) -> None:
         raise IcefeedError(
             "Spark's JVM did not start; its own message is above. Check the `spark` section."
         ) from error
+
+
+def _java_options(settings: Settings, loads_once: bool) -> list[str]:
+    options, destination = [], settings.destination
+    if not log.isEnabledFor(logging.DEBUG):
+        log_settings = Path(__file__).with_name("log4j2.properties").as_uri()
+        options.append(f"-Dlog4j2.configurationFile={log_settings}")
+    is_append = (destination.format, destination.mode) == ("iceberg", "append")
+    if loads_once and is_append and destination.writer != "spark" and not settings.transform:
+        # The JVM will hardly see a row, and its optimising compiler would take the workers' cores.
+        options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
+    return options
 
 
 def _class_loader() -> Any:

@@ -30,6 +30,7 @@ from icefeed.staging.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult, Outcome
 from icefeed.staging.rejects import BadMessage, RejectRows
 from icefeed.staging.tasks import pack, pieces_of, ranked
 from icefeed.staging.worker import Work
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, storable
 from icefeed.tables import merges, vetting
 from icefeed.tables.jvm import translated
@@ -100,6 +101,11 @@ class Stager:
         shape = ledger.shape()
         rows = record.rows(shape.schema)
         return self._writers.stage_on_driver(ledger, shape, rows, record.batch), rows
+
+    def ledger_access(self) -> AwsAccess | None:
+        ledger = self._tables.ledger
+        direct = self._writers.direct(ledger, ledger.shape(), on_driver=True)
+        return direct.layout.access if direct else None
 
     def discard(self, staged: StagedRows) -> None:
         self._tables.destination.discard(staged.rows)

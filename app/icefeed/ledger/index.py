@@ -45,10 +45,15 @@ class Index:
         self._held = KeySet()
         self._lock = threading.Lock()  # A backfill asks from a thread of its own.
 
+    @property
+    def needs_batch_order(self) -> bool:
+        """Whether `add` must never be given a batch older than one that it has."""
+        return self._on_overwrite == "replace"
+
     def add(self, rows: pa.Table) -> None:
         """`rows` are ledger rows of batches that landed: their batch, outcome and keys."""
         # A file that was gone may come back unchanged, and must then load.
-        rows = rows.filter(pc.field("outcome") != Outcome.GONE.value)
+        rows = rows.filter(pc.not_equal(rows["outcome"], Outcome.GONE.value))
         keys = FileKeys.stored(rows)
         versions = keys.file
         existing, denied = _among(rows["reason"], EXISTING), _among(rows["reason"], DENIED)

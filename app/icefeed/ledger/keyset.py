@@ -10,6 +10,8 @@ Keys = NDArray[np.uint64]
 
 # Merging copies the whole set, so recent keys wait in a small one of their own.
 _MOST_RECENT = 100_000
+_RECENT_SHARE = 16
+_MOVED_AT_ONCE = 65_536
 
 
 def keys_from_bytes(data: bytes | memoryview) -> Keys:
@@ -22,9 +24,16 @@ class _Sorted:
         self.high, self.low = keys[order, 0], keys[order, 1]
 
     def merge(self, other: "_Sorted") -> None:
-        places = np.searchsorted(self.high, other.high)
-        self.high = np.insert(self.high, places, other.high)
-        self.low = np.insert(self.low, places, other.low)
+        """In place and from the end, since a copy would double the memory for a moment."""
+        places, size = np.searchsorted(self.high, other.high), len(self.high)
+        for own, new in ((self.high, other.high), (self.low, other.low)):
+            own.resize(size + len(new), refcheck=False)
+            last = len(new)
+            for start in reversed(range(0, size + 1, _MOVED_AT_ONCE)):
+                stop, first = min(start + _MOVED_AT_ONCE, size), np.searchsorted(places, start)
+                merged = np.insert(own[start:stop], places[first:last] - start, new[first:last])
+                own[start + first : stop + last] = merged
+                last = int(first)
 
     def contains(self, keys: Keys) -> NDArray[np.bool_]:
         found = np.zeros(len(keys), dtype=bool)
@@ -45,8 +54,10 @@ class KeySet:
         self._recent = _Sorted(keys_from_bytes(b""))
 
     def add(self, keys: Keys) -> None:
+        if not len(keys):
+            return
         self._recent.merge(_Sorted(keys))
-        if len(self._recent.high) > _MOST_RECENT:
+        if len(self._recent.high) > max(_MOST_RECENT, len(self._settled.high) // _RECENT_SHARE):
             self._settled.merge(self._recent)
             self._recent = _Sorted(keys_from_bytes(b""))
 

@@ -1,7 +1,7 @@
 """One job's view of the ledger, kept up to date with every writer's batches."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from icefeed.errors import IcefeedError
 from icefeed.ledger import rejects
+from icefeed.ledger.direct_queries import DirectQueries
 from icefeed.ledger.entries import Entries
 from icefeed.ledger.index import Index
 from icefeed.ledger.keys import FileKeys
@@ -18,15 +19,28 @@ from icefeed.ledger.queries import LedgerQueries, rejected_messages
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.retry import Patience
+from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, storable
+from icefeed.tables.iceberg.table import IcebergTable
 
 
 class Ledger:
     def __init__(
-        self, tables: Tables, job: str, source: str, index: Index, patience: Patience
+        self,
+        tables: Tables,
+        job: str,
+        source: str,
+        index: Index,
+        patience: Patience,
+        direct_access: Callable[[], AwsAccess | None] = lambda: None,
     ) -> None:
+        """`direct_access` is how Python reaches the ledger's files, if it can."""
         self.index = index
-        self._queries = LedgerQueries(tables.ledger, job)
+        self._queries = (
+            DirectQueries(tables.ledger, job, direct_access)
+            if isinstance(tables.ledger, IcebergTable) and not index.needs_batch_order
+            else LedgerQueries(tables.ledger, job)
+        )
         self.last_batch = 0
         self.last_is_void = False
         self.job_state: Mapping[str, Any] | None = None

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from icefeed.ledger.keys import KEY_COLUMNS
 from icefeed.tables.marker import MARKER_PREFIX
@@ -32,7 +33,10 @@ def fill_ledger(peer, files):
         for name, values in own.items():
             field = rows.schema.field(name)
             rows = rows.set_column(rows.column_names.index(name), field, values.cast(field.type))
-        ledger.append(rows)
+        # pyiceberg's own files have version 2 pages, whose booleans Spark cannot read.
+        path = peer.folder / f"ledger-{start}.parquet"
+        pq.write_table(rows, path, compression="zstd", data_page_version="1.0")
+        ledger.add_files([str(path)])
     for table in (ledger, peer.table()):
         marker = json.loads(table.properties[key]) | {"batch": last_batch + files // _FILES_A_BATCH}
         with table.transaction() as transaction:
