@@ -144,7 +144,9 @@ def test_the_wait_doubles_after_each_void_so_that_two_slow_drivers_still_get_on(
     monkeypatch.setattr(protocol, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     feed.upload("a", [1])
     job = feed.job()
-    monkeypatch.setattr(type(job.patience), "pause", lambda _, s: clock.append(clock.pop() + s))
+    monkeypatch.setattr(
+        type(job.patience), "pause", lambda _, s: clock.append(clock.pop() + max(s, 0))
+    )
     for _ in range(3):
         began = clock[0]
         crash_at("after_ledger", feed, job.drain)

@@ -68,9 +68,11 @@ def test_a_rollback_in_the_middle_of_a_batch_is_not_covered_up(loaded, monkeypat
     assert loaded.ids() == [1]
 
 
-def test_replacing_the_table_counts_as_a_rollback(loaded):
+def test_replacing_the_table_stops_the_job(loaded):
     loaded.sql("REPLACE TABLE {t} (id INT, note STRING) USING {format}")
-    refusal(loaded.run, "was rolled back")
+    # Delta gives the replacement an id of its own; Iceberg keeps the table's.
+    causes = {"iceberg": "was rolled back", "delta": "_files belongs to another table"}
+    refusal(loaded.run, causes[loaded.format])
 
 
 @pytest.mark.iceberg_only
