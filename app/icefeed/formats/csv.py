@@ -64,7 +64,7 @@ class CsvReader:
             return None
         fields = self._fields(columns)
         batch = self._with_nulls(batch, fields)
-        conventions = Conventions(fields, self._options.decimal, dialect.delimiter)
+        conventions = Conventions(fields, self._options, dialect.delimiter)
         conventions.observe(batch)
         return None if conventions.has_work else batch
 
@@ -107,7 +107,7 @@ class CsvReader:
     ) -> Iterator[Chunk]:
         options, fields = self._options, self._fields(columns)
         tabulator = Tabulator(columns, found.header, self._is_wanted, options.is_ragged)
-        conventions = Conventions(fields, options.decimal, first.dialect.delimiter)
+        conventions = Conventions(fields, options, first.dialect.delimiter)
         held: list[Table] = []
         block: Block | None = first
         while block is not None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.plan import FormatOptions
 from icefeed.schema.text import Doubtful, shown
 from icefeed.schema.types import Field
 
@@ -62,14 +63,15 @@ def date_readings(text: pa.Array) -> _Readings:
 
 
 class Conventions:
-    def __init__(self, fields: Mapping[str, Field], decimal: str | None, delimiter: str) -> None:
+    def __init__(self, fields: Mapping[str, Field], options: FormatOptions, delimiter: str) -> None:
         """`fields` are by the names of the file's columns."""
         self._numbers = {
             n: f for n, f in fields.items() if str(f.type).partition("(")[0] in _NUMBERS
         }
         self._dates = {n: f for n, f in fields.items() if str(f.type) in _TIMES and not f.format}
-        self._decimal = decimal
-        self._delimiter = delimiter
+        self._decimal = options.decimal
+        self._is_excerpt = options.is_excerpt
+        self._may_have_commas = delimiter == ";" or options.is_excerpt
         self._seen: dict[str, set[str]] = defaultdict(set)
         self.has_work = False
         self._in_doubt: set[str] = set()
@@ -96,7 +98,7 @@ class Conventions:
             return self._decimal
         kin = self._numbers if name in self._numbers else self._dates
         seen = self._seen[name] or set().union(*(self._seen[other] for other in kin))
-        return next(iter(seen)) if len(seen) == 1 else None
+        return next(iter(seen)) if len(seen) == 1 and not self._is_excerpt else None
 
     def applied(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Doubts]:
         """An observed batch in the spelling that `conform` reads, and the cells in doubt."""
@@ -141,7 +143,7 @@ class Conventions:
     def _doubts_points(self, name: str) -> bool:
         """Elsewhere 1.234 is what it seems, until a decimal comma says otherwise."""
         is_whole = str(self._numbers[name].type) in ("int", "bigint")
-        return not self._decimal and (is_whole or self._delimiter == ";" or "," in self._seen[name])
+        return not self._decimal and (is_whole or self._may_have_commas or "," in self._seen[name])
 
     def _doubtful(self, name: str, readings: _Readings) -> pa.Array:
         if name in self._dates or self._doubts_points(name):

@@ -25,7 +25,7 @@ from icefeed.schema.types import Struct
 # A refused run of lines is cut in this many parts, until few enough are left to read carefully.
 _FAN_OUT = 8
 _CAREFUL_LINES = 16
-_PART_OF_ANOTHER = Misfit(None, "it continues the line before, which is not valid JSON")
+PART_OF_ANOTHER = Misfit(None, "it continues the line before, which is not valid JSON")
 
 _Run = tuple[int, int, pa.RecordBatch | None]
 
@@ -191,7 +191,7 @@ def _careful_chunk(lines: _Lines, start: int, stop: int) -> Chunk:
         if not record.text.strip():
             continue
         if lines.is_continuation(index):
-            refused.append(Reject(record, _PART_OF_ANOTHER))
+            refused.append(Reject(record, PART_OF_ANOTHER))
         else:
             take(record, may_split=not lines.originals)
     return Chunk.of_rows(rows, records.__getitem__, refused)

@@ -18,6 +18,7 @@ from icefeed.schema.types import folded
 
 HEAD_BYTES = 4 * 1024**2
 NOT_AN_OBJECT = Misfit(None, "it is not a JSON object")
+NO_ARRAY = "it has no array"
 
 _BETWEEN = b" \t\r\n,\x1e"
 _KEY = re.compile(rb'("(?:[^"\\]|\\.)*")\s*:\s*\Z')
@@ -88,7 +89,7 @@ def brackets(text: bytes | memoryview) -> tuple[Any, Any, Any]:
 class Splitter:
     def __init__(self, path: Sequence[str], line: int = 1) -> None:
         self._path = [folded(step) for step in path]
-        self._no_array = Misfit(None, f"it has no array {shown('.'.join(path))} (records_path)")
+        self._no_array = Misfit(None, f"{NO_ARRAY} {shown('.'.join(path))} (records_path)")
         self._open: list[_Role] = []
         self._text = b""
         self._done = 0

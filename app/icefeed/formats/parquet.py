@@ -14,14 +14,13 @@ import pyarrow.parquet as pq
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Chunk, Findings
-from icefeed.formats.typed_files import chunk_rows, note_schema, typed_chunks, unreadable_as
+from icefeed.formats.typed_files import UNFIT_INT96, chunk_rows, note_schema, typed_chunks, unreadable_as
 from icefeed.schema.text import Misfit
 from icefeed.schema.typed import table_type
 
 _YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)
 _MOST_MICROS_AS_NANOS = 2**63 // 1000 - 1
 _BUFFER_BYTES = 1024**2
-_UNFIT = "its int96 time is outside the years 1 to 9999, or finer than a microsecond"
 
 
 def parquet_chunks(file: Any, found: Findings) -> Iterator[Chunk]:
@@ -63,8 +62,8 @@ def _int96(coarse: pa.Array, fine: pa.Array, name: str, faults: dict[int, Misfit
         return fine.cast(_in_utc(fine.type))
     is_unfit = is_finer | (micros < _YEARS_1_TO_9999[0]) | (micros >= _YEARS_1_TO_9999[1])
     if is_unfit.any() and pa.types.is_nested(coarse.type):
-        raise BrokenFile(f"inside {name!r}, {_UNFIT}; write it with TIMESTAMP_MICROS")
-    faults |= dict.fromkeys(np.flatnonzero(is_unfit).tolist(), Misfit(name, _UNFIT))
+        raise BrokenFile(f"inside {name!r}, {UNFIT_INT96}; write it with TIMESTAMP_MICROS")
+    faults |= dict.fromkeys(np.flatnonzero(is_unfit).tolist(), Misfit(name, UNFIT_INT96))
     return coarse.cast(_in_utc(coarse.type))
 
 

@@ -35,6 +35,8 @@ class FormatOptions:
     is_ragged: bool = False
     trailer: str | None = None
     records_path: tuple[str, ...] = ()
+    is_excerpt: bool = False
+    """The rows are a few of a file's, so they do not show how it writes numbers and dates."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """One file, or a range of one, as rows of the table's schema and rejects."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.chunks import Parser
 from icefeed.formats.compression import members
 from icefeed.formats.fitting import Fitter, Part
+from icefeed.formats.kept import Kept, kept_chunks
 from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Chunk, Findings, ReadPlan, Reject
 from icefeed.schema.growth import wanted_by_types
@@ -28,6 +29,8 @@ class Piece:
     first_line: int = 1
     rank: int = 0
     """In its batch's load order."""
+    kept: tuple[Kept, ...] = field(default=(), compare=False)
+    """If given, these rejects are read in place of the file."""
 
     @property
     def offset(self) -> int:
@@ -36,6 +39,8 @@ class Piece:
 
     @property
     def size(self) -> int:
+        if self.kept:
+            return sum(kept.size for kept in self.kept)
         return (self.file.size if self.end is None else self.end) - self.start
 
 
@@ -50,6 +55,11 @@ class Reader:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
         constants = path_constants(piece.file.url, self._plan, found)
         fitter = Fitter(self._plan, constants, found)
+        if piece.kept:
+            for kept in piece.kept:
+                chunks = kept_chunks(kept, self._plan, constants, found)
+                yield from self._fitted(chunks, fitter, found, None)
+            return
         if piece.end is not None:
             lines = streams.lines_of_range(stream, piece.start, piece.end)
             chunks = self._parser.json.line_chunks(lines, piece.first_line, found)
@@ -72,9 +82,9 @@ class Reader:
             if index == 0 and found.own_schema:
                 self._compare(found.own_schema, found)
             part = fitter.fitted(chunk)
-            for field, column in zip(self._schema.fields, part.rows.columns, strict=True):
-                if field.fed and column.null_count < len(column):
-                    found.present_fields.add(field.name)
+            for one, column in zip(self._schema.fields, part.rows.columns, strict=True):
+                if one.fed and column.null_count < len(column):
+                    found.present_fields.add(one.name)
             part.rows = part.rows.select(range(len(self._plan.schema.fields)))
             part.rejects.sort(key=lambda reject: reject.record.line)
             part.rejects = [_within(member, reject) for reject in part.rejects]
@@ -90,7 +100,7 @@ class Reader:
             assert isinstance(wanted, Struct)
             found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
         elif not present:
-            names = shown(", ".join(field.name for field in own.fields))
+            names = shown(", ".join(f.name for f in own.fields))
             raise BrokenFile(f"none of its columns ({names}) is in the schema; correct the names")
 
 

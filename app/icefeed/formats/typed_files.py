@@ -15,10 +15,14 @@ import pyarrow.compute as pc
 from icefeed.errors import BrokenFile, IcefeedError
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
 from icefeed.schema.json_text import DEEPEST, json_text
-from icefeed.schema.text import Misfit, shown
+from icefeed.schema.text import Blob, Misfit, shown
 from icefeed.schema.typed import plain_values, table_type
 from icefeed.schema.types import Struct, Type, children, walk
 
+UNFIT_INT96 = "its int96 time is outside the years 1 to 9999, or finer than a microsecond"
+
+# As a plain string, bytes could not be told from text when a reject is tried again.
+_BLOB_KEY = "$base64"
 # Rows are turned into Python's values this many at a time.
 _CONVERTED_ROWS = 1024
 _MOST_CHUNK_ROWS = 65_536
@@ -60,7 +64,30 @@ def typed_chunks(
 
 
 def row_record(line: int, row: dict[str, Any]) -> Record:
-    return Record(line, json_text(row).encode(errors="backslashreplace"))
+    return Record(line, json_text(_marked(row)).encode(errors="backslashreplace"))
+
+
+def with_blobs(value: Any) -> Any:
+    """The values of a `row_record` that has been parsed."""
+    match value:
+        case dict() if list(value) == [_BLOB_KEY] and isinstance(value[_BLOB_KEY], str):
+            return Blob(value[_BLOB_KEY])
+        case dict():
+            return {key: with_blobs(member) for key, member in value.items()}
+        case list():
+            return list(map(with_blobs, value))
+    return value
+
+
+def _marked(value: Any) -> Any:
+    match value:
+        case Blob():
+            return {_BLOB_KEY: value}
+        case dict():
+            return {key: _marked(member) for key, member in value.items()}
+        case list():
+            return list(map(_marked, value))
+    return value
 
 
 def note_schema(schema: Type, found: Findings) -> None:

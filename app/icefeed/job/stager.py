@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError
+from icefeed.formats.kept import Kept
 from icefeed.formats.reader import Piece
 from icefeed.job.destination import grow
 from icefeed.job.runners import DirectRunner, SparkRunner
@@ -47,6 +48,8 @@ class Order:
     """Paths whose rows go, if their file in `files` can be read."""
     removes: Collection[str] = ()
     """Paths whose rows go in any case."""
+    kept: Mapping[SourceFile, tuple[Kept, ...]] = field(default_factory=dict)
+    """Those of `files` of which only these rejects are to be read."""
 
     def replaced(self, results: Sequence[FileResult]) -> set[str]:
         read = (r.file.url for r in results if r.outcome in (Outcome.LOADED, Outcome.EMPTY))
@@ -119,8 +122,7 @@ class Stager:
         if not order.files:
             return StagedRows([], self._written(None, shape, order, order.removes), None)
         work = self._work(attempt, self._source_schema(shape), rejects_shape)
-        options, store = work.plan.options, self._source.store
-        pieces = ranked([p for file in order.files for p in pieces_of(file, options, store)])
+        pieces = ranked(list(self._pieces(order)))
         runner = self._runner(attempt, work, shape, rejects_shape)
         tasks = pack(pieces, self._spark.sparkContext.defaultParallelism)
         results = rounds.stage(tasks, runner, work.plan)
@@ -148,6 +150,13 @@ class Stager:
         return StagedRows(
             results, staged, tables.rejects.stage_through_spark(rejects, rejects_shape, *whose)
         )
+
+    def _pieces(self, order: Order) -> Iterator[Piece]:
+        for file in order.files:
+            if order.kept and file in order.kept:
+                yield Piece(file, kept=order.kept[file])
+            else:
+                yield from pieces_of(file, self._source.options, self._source.store)
 
     def _source_schema(self, shape: Shape) -> Struct:
         if not self._shaping.is_apart:

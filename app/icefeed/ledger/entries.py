@@ -1,4 +1,4 @@
-"""The latest entry for each version of some files, for batches that take rows back."""
+"""The latest entry for each version of some files."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
-from pyspark.sql.functions import col, row_number, unix_micros
+from pyspark.sql import functions as sql
+from pyspark.sql.functions import col
 
 from icefeed.ledger.keys import key_of
 from icefeed.staging.receipts import FileResult, Outcome
@@ -17,14 +18,22 @@ from icefeed.storage.files import SourceFile
 from icefeed.tables.jvm import translated
 from icefeed.tables.table import Table
 
+COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
+READ = (Outcome.LOADED, Outcome.EMPTY)
+
+Narrowing = Callable[[DataFrame], DataFrame]
+
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
-_COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
+_NAMES = ("unknown_fields", "missing_fields")
+_COLUMNS = ("batch", "path", "path_key", "etag", "size", "version_id", "outcome", "reason")
 
 
 @dataclass(frozen=True)
 class Entry:
     batch: int
     result: FileResult
+    action: str = "load"
+    recorded_micros: int = 0
 
     @property
     def file(self) -> SourceFile:
@@ -33,12 +42,7 @@ class Entry:
     @property
     def stands(self) -> bool:
         """Whether the table shows this version, or is meant to lack it."""
-        return self.result.outcome in (
-            Outcome.LOADED,
-            Outcome.EMPTY,
-            Outcome.UNDONE,
-            Outcome.ADOPTED,
-        )
+        return self.result.outcome in (*READ, Outcome.UNDONE, Outcome.ADOPTED)
 
     def superseded(self, outcome: Outcome, reason: str | None = None) -> FileResult:
         return FileResult(self.file, outcome, reason, amends_batch=self.batch)
@@ -49,7 +53,7 @@ class Entry:
 
 def superseding(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list[FileResult]:
     """The ledger's rows for `results`, where each that was read takes the place of its path's."""
-    read = {r.file.url for r in results if r.outcome in (Outcome.LOADED, Outcome.EMPTY)}
+    read = {r.file.url for r in results if r.outcome in READ}
     old = {entry.file.identity: entry for entry in earlier if entry.file.url in read}
     rows = []
     for result in results:
@@ -58,39 +62,74 @@ def superseding(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list
     return rows + [entry.superseded(Outcome.REPLACED) for entry in old.values() if entry.stands]
 
 
+def among(urls: Iterable[str]) -> Narrowing:
+    keys = pa.table({"path_key": pa.array(set(map(key_of, urls)), pa.binary())})
+
+    def narrowed(rows: DataFrame) -> DataFrame:
+        return rows.join(rows.sparkSession.createDataFrame(keys), "path_key", "left_semi")
+
+    return narrowed if len(keys) else lambda rows: rows.limit(0)
+
+
+def containing(texts: Iterable[str]) -> Narrowing:
+    """To the files that have one of these in their path."""
+    wanted: Column = reduce(or_, (col("path").contains(text) for text in texts))
+    return lambda rows: rows.where(wanted)
+
+
+def everything(rows: DataFrame) -> DataFrame:
+    return rows
+
+
 class Entries:
     """As of the batch `last`."""
 
     def __init__(self, ledger: Table, job: str, last: int, void: Collection[int]) -> None:
-        self._ledger = ledger
-        self._landed = (col("job") == job) & (col("batch") <= last) & col("path").isNotNull()
+        self.last = last
+        self.void = void
+        self.landed = (col("job") == job) & (col("batch") <= last)
+        """Picks this job's rows that count, in the rejects too."""
         if void:
-            self._landed &= ~col("batch").isin(sorted(void))
+            self.landed &= ~col("batch").isin(sorted(void))
+        self._ledger = ledger
+        self._job = job
 
     def of_paths(self, urls: Iterable[str]) -> list[Entry]:
-        keys = pa.table({"path_key": pa.array(set(map(key_of, urls)), pa.binary())})
-
-        def among(rows: DataFrame) -> DataFrame:
-            return rows.join(rows.sparkSession.createDataFrame(keys), "path_key", "left_semi")
-
-        return self._latest(among) if len(keys) else []
+        return self.collected(lambda: self.latest(among(urls)))
 
     def containing(self, texts: Iterable[str]) -> list[Entry]:
-        """Of the files that have one of these in their path."""
-        wanted: Column = reduce(or_, (col("path").contains(text) for text in texts))
-        return self._latest(lambda rows: rows.where(wanted))
+        return self.collected(lambda: self.latest(containing(texts)))
 
     def after(self, batch: int) -> list[Entry]:
-        return self._latest(lambda rows: rows.where(col("batch") > batch))
+        return self.collected(lambda: self.latest(lambda rows: rows.where(col("batch") > batch)))
 
-    def _latest(self, narrowed: Callable[[DataFrame], DataFrame]) -> list[Entry]:
+    def set_aside(self, narrowed: Narrowing) -> list[Entry]:
+        """Of the files that failed or have rejects."""
+        is_wanted = (col("outcome") == Outcome.FAILED.value) | (col("rows_rejected") > 0)
+        return self.collected(lambda: self.present(narrowed).where(is_wanted))
+
+    def history(self, narrowed: Narrowing) -> list[Entry]:
+        """Every entry, even of batches that are void or later than `last`."""
+        is_own = (col("job") == self._job) & col("path").isNotNull()
+        return self.collected(lambda: narrowed(self._ledger.rows().where(is_own)))
+
+    def latest(self, narrowed: Narrowing) -> DataFrame:
         newest_first = Window.partitionBy("path_key", "version_key").orderBy(col("batch").desc())
-        columns = ("batch", "path", "path_key", "etag", "size", "version_id", "outcome", "reason")
+        rows = narrowed(self._ledger.rows().where(self.landed & col("path").isNotNull()))
+        return rows.withColumn("age", sql.row_number().over(newest_first)).where(col("age") == 1)
+
+    def present(self, narrowed: Narrowing) -> DataFrame:
+        """Without the failures that other content at the same path has since made good."""
+        read_in = sql.when(col("outcome").isin([outcome.value for outcome in READ]), col("batch"))
+        last_read = sql.max(read_in).over(Window.partitionBy("path_key"))
+        rows = self.latest(narrowed).withColumn("last_read", sql.coalesce(last_read, sql.lit(0)))
+        is_failure = col("outcome").isin(Outcome.FAILED.value, Outcome.GONE.value)
+        return rows.where(~is_failure | (col("batch") > col("last_read")))
+
+    def collected(self, rows: Callable[[], DataFrame]) -> list[Entry]:
         with translated(f"read {self._ledger.name}"):
-            rows = narrowed(self._ledger.rows().where(self._landed))
-            latest = rows.withColumn("age", row_number().over(newest_first)).where(col("age") == 1)
-            micros = unix_micros("modified_at").alias("micros")
-            found = latest.select(*columns, *_COUNTS, micros).toArrow()
+            times = (sql.unix_micros(name).alias(name) for name in ("modified_at", "recorded_at"))
+            found = rows().select(*_COLUMNS, "error", "action", *COUNTS, *_NAMES, *times).toArrow()
         entries = map(_entry, found.to_pylist())
         return sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
 
@@ -99,6 +138,7 @@ def _entry(row: dict[str, Any]) -> Entry:
     url = row["path"]
     if key_of(url) != row["path_key"]:  # A local name that is not UTF-8 is stored spelled out.
         url = _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), url)
-    file = SourceFile(url, row["size"], row["micros"], row["etag"], row["version_id"])
-    counts = {name: row[name] for name in _COUNTS}
-    return Entry(row["batch"], FileResult(file, Outcome(row["outcome"]), row["reason"], **counts))
+    file = SourceFile(url, row["size"], row["modified_at"], row["etag"], row["version_id"])
+    details = {name: row[name] for name in COUNTS} | {n: tuple(row[n] or ()) for n in _NAMES}
+    result = FileResult(file, Outcome(row["outcome"]), row["reason"], row["error"], **details)
+    return Entry(row["batch"], result, row["action"], row["recorded_at"])

@@ -85,7 +85,10 @@ class Index:
         distinct: dict[tuple[str, str], SourceFile] = {}
         for file in files:
             distinct.setdefault(file.identity, file)
-        files = self.unsettled(list(distinct.values()))
+        return self.by_path(self.unsettled(list(distinct.values())))
+
+    def by_path(self, files: Sequence[SourceFile]) -> Choice:
+        """What other content under their paths or names means for files that are not loaded."""
         if self._on_overwrite == "replace":  # Without its id, an old version cannot be read.
             files = [replace(file, version_id=None) for file in files]
         identities = self._identities(FileKeys.of(files))

@@ -22,6 +22,7 @@ from icefeed.retry import Patience
 from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.iceberg.table import IcebergTable
+from icefeed.tables.marker import Marker
 
 
 class Ledger:
@@ -57,22 +58,14 @@ class Ledger:
 
     def catch_up(self) -> None:
         """Settle the last batch, then take in whatever landed since the last look."""
-        last = self._protocol.settle()
-        if last.batch > self.last_batch:
-            sizes, void = self._queries.batches(self.last_batch + 1, last.batch)
-            void |= {last.batch} if last.void else set()
-            self._check_whole(sizes, last.batch)
-            self._void |= void
-            if newest := max(sizes.keys() - void, default=None):
-                for page in self._queries.keys(sizes, void):
-                    self.index.add(page)
-                record = self._queries.record(newest)
-                if record["amends"]:  # Its driver may have died before it got that far.
-                    self._delete_superseded(newest)
-                self.job_state = json.loads(record["job_state"])
-                self._notice_source(record["source"])
-            self.last_batch, self.last_is_void = last.batch, last.void
+        self._take_in(self._protocol.settle(), is_writer=True)
         self._is_starting = False
+
+    def look(self) -> int | None:
+        """Take in what has landed, and write nothing. Returns the batch that is in doubt."""
+        last, decided = self._protocol.markers()
+        self._take_in(decided, is_writer=False)
+        return last if last > decided.batch else None
 
     def commit(self, batch: StagedBatch, rows: pa.RecordBatch) -> bool:
         """`rows` are the batch's ledger rows. If False, catch up and choose the files again."""
@@ -102,6 +95,24 @@ class Ledger:
     def kept_messages(self, message_ids: Sequence[str]) -> set[str]:
         """Those that a batch that landed has put in the rejects."""
         return rejected_messages(self._tables.rejects, self.job, self.last_batch, message_ids)
+
+    def _take_in(self, last: Marker, is_writer: bool) -> None:
+        if last.batch <= self.last_batch:
+            return
+        sizes, void = self._queries.batches(self.last_batch + 1, last.batch)
+        void |= {last.batch} if last.void else set()
+        self._check_whole(sizes, last.batch)
+        self._void |= void
+        if newest := max(sizes.keys() - void, default=None):
+            for page in self._queries.keys(sizes, void):
+                self.index.add(page)
+            record = self._queries.record(newest)
+            self.job_state = json.loads(record["job_state"])
+            if is_writer:
+                self._notice_source(record["source"])
+                if record["amends"]:  # Its driver may have died before it got that far.
+                    self._delete_superseded(newest)
+        self.last_batch, self.last_is_void = last.batch, last.void
 
     def _delete_superseded(self, batch: int) -> None:
         self._patience.retry(lambda: rejects.delete_superseded(self._tables, self.job, batch))

@@ -1,8 +1,49 @@
-"""Deletes the rejects that no longer count. Both deletions are safe to repeat."""
+"""Reads rejects, and deletes those that no longer count. Both deletions are safe to repeat."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.functions import col
+
+from icefeed.formats.kept import Kept
+from icefeed.formats.plan import Record, Reject
+from icefeed.ledger.entries import Entry
 from icefeed.ledger.tables import Tables
+from icefeed.schema.text import Misfit
+from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.jvm import translated
 from icefeed.tables.sql import string
+
+
+def of_entries(tables: Tables, job: str, entries: Sequence[Entry]) -> DataFrame:
+    keys = {
+        "batch": pa.array([entry.batch for entry in entries], pa.int64()),
+        "path": pa.array([storable(entry.file.url) for entry in entries], pa.string()),
+    }
+    rows = tables.rejects.rows().where(col("job") == job)
+    return rows.join(rows.sparkSession.createDataFrame(pa.table(keys)), list(keys), "left_semi")
+
+
+def kept_of(
+    tables: Tables, job: str, entries: Sequence[Entry]
+) -> dict[SourceFile, tuple[Kept, ...]]:
+    """No two of the entries may share a path."""
+    if not entries:
+        return {}
+    with translated(f"read {tables.rejects.name}"):
+        found = of_entries(tables, job, entries).drop("rejected_at").toArrow()
+    files = {storable(entry.file.url): entry.file for entry in entries}
+    groups: dict[SourceFile, dict[bytes | None, list[Reject]]] = defaultdict(dict)
+    for row in found.sort_by("line").to_pylist():
+        header, text = (
+            row[f"{name}_bytes"] or (None if row[name] is None else row[name].encode())
+            for name in ("header", "record")
+        )
+        reject = Reject(Record(row["line"], text or b""), Misfit(row["field"], row["reason"]))
+        groups[files[row["path"]]].setdefault(header, []).append(reject)
+    return {file: tuple(Kept(*pair) for pair in by.items()) for file, by in groups.items()}
 
 
 def delete_void(tables: Tables, job: str, batch: int) -> None:
@@ -11,7 +52,7 @@ def delete_void(tables: Tables, job: str, batch: int) -> None:
 
 
 def delete_superseded(tables: Tables, job: str, batch: int) -> None:
-    """Those of the files that this batch replaced, reloaded or undid."""
+    """Those of the files that this batch replaced, reloaded, retried or undid."""
     _run(
         tables,
         f"""MERGE INTO {tables.rejects.sql_name} r USING (

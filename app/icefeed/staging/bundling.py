@@ -51,7 +51,8 @@ class Bundler:
         yield from self._flushed()
 
     def _unless_bundled(self, piece: Piece, opener: Opener) -> Read | None:
-        if not self._bundles or piece.end is not None or piece.size > LARGEST_FILE_BYTES:
+        is_whole_file = piece.end is None and not piece.kept
+        if not (self._bundles and is_whole_file) or piece.size > LARGEST_FILE_BYTES:
             return self._alone(piece, opener)
         try:
             content = content_of(piece, opener)

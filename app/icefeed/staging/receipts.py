@@ -116,7 +116,7 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
         return FileResult(file, Outcome.EMPTY)
     wishes = [piece.found.wanted for piece in pieces if piece.found.wanted]
     wanted = reduce(merged_struct, wishes) if wishes else None
-    if too_bad := _too_bad(pieces, plan):
+    if not pieces[0].piece.kept and (too_bad := _too_bad(pieces, plan)):
         return FileResult(file, Outcome.FAILED, *too_bad, wanted=wanted)
     unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
     present = set().union(*(piece.found.present_fields for piece in pieces))
