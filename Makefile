@@ -3,8 +3,13 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 WEED := build/seaweedfs/bin/weed
+PROMTOOL := build/prometheus/usr/bin/promtool
+DIST ?= dist
+JARS ?= iceberg iceberg-aws delta
+KILLS ?= 26
+SEED ?= 1
 
-.PHONY: help install java demo demo-sqs lint format seaweedfs test test-fast bench bench-queue bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-sqs lint format seaweedfs promtool test test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-13s %s\n", $$1, $$2}'
@@ -45,11 +50,32 @@ $(WEED):
 		{ echo "Install micromamba, or put SeaweedFS's weed on the PATH yourself."; exit 1; }
 	micromamba create --quiet --yes --prefix "$(CURDIR)/build/seaweedfs" -c conda-forge seaweedfs=4.18
 
+promtool: $(PROMTOOL) ## Unpack promtool from Debian's package, for the alert rules; needs apt
+
+# With lists of its own, apt needs no root, and no server is installed.
+$(PROMTOOL): APT = apt-get -qq -o Dir::State::Lists=$$PWD/lists -o Dir::Cache=$$PWD/cache
+$(PROMTOOL):
+	mkdir -p build/prometheus/lists/partial build/prometheus/cache
+	cd build/prometheus && $(APT) update && \
+		{ $(APT) download promtool 2>/dev/null || $(APT) download prometheus; } && \
+		dpkg-deb --extract prom*.deb . && touch usr/bin/promtool
+
 test: java lint ## Run the linters and all tests
 	$(BIN)/pytest
 
 test-fast: install ## Run the tests that need no Spark
 	$(BIN)/pytest -m 'not slow'
+
+chaos: java install ## Kill drivers KILLS times in each of four campaigns; SEED=2 varies them
+	ICEFEED_CHAOS_KILLS=$(KILLS) ICEFEED_CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/chaos
+
+dist: java install ## Build the driver, packages and jars that spark-submit needs, in dist/
+	rm -rf "$(DIST)/packages"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target "$(DIST)/packages" \
+		--constraints requirements.lock --excludes docker/provided.txt .
+	tar -czf "$(DIST)/packages.tar.gz" -C "$(DIST)/packages" .
+	cp app/driver.py "$(DIST)/"
+	ICEFEED_JARS="$(DIST)/jars" $(BIN)/python -m icefeed.job.jars $(JARS)
 
 bench: java install seaweedfs ## Measure speed against a plain Spark job and DuckDB; ONLY=json picks
 	$(BIN)/python -m tests.bench.speed $(ONLY)

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -38,3 +41,18 @@ def test_a_stop_ends_the_retries():
     patience.stop.set()
     with pytest.raises(Stopped):
         patience.retry(always_down)
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_even_a_bug_prints_no_control_character(log_format):
+    program = "import icefeed.cli.main as m; m.app = fail; m.main()"
+    fail = "def fail(**_): raise ValueError('a\\x1b[2J\\nINFO forged')\n"
+    answer = subprocess.run(
+        [sys.executable, "-c", fail + program],
+        env=os.environ | {"LOG_FORMAT": log_format},
+        capture_output=True,
+        text=True,
+    )
+    assert (answer.returncode, "Traceback" in answer.stderr) == (1, True)
+    assert "\x1b" not in answer.stderr
+    assert "\nINFO forged" not in answer.stderr

@@ -16,6 +16,11 @@ class ConfigError(IcefeedError):
 class PassingFault(IcefeedError):
     """Trying again may help: the network, throttling, a conflict. Never blamed on a file."""
 
+    def __init__(self, message: str, kind: str = "table") -> None:
+        """`kind` is what failed, for the metrics: the tables, the disk, or a service of AWS."""
+        super().__init__(message)
+        self.kind = kind
+
 
 class BrokenFile(IcefeedError):
     """This file cannot be loaded. It is recorded as failed and the job goes on."""

@@ -18,6 +18,12 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 # Masking a value such as "true" or "test" would garble ordinary messages.
 _SHORTEST_SECRET = 8
 _secrets: set[str] = set()
+_labels: dict[str, str] = {}
+
+
+def name_job(job: str) -> None:
+    """For JSON logs, which are read together with other jobs'."""
+    _labels["job"] = job
 
 
 def hide_secrets(settings: Mapping[str, str]) -> None:
@@ -53,7 +59,8 @@ class _Handler(logging.Handler):
         time = datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         message = redacted(self.format(record))
         if self._as_json:
-            line = json.dumps({"time": time, "level": record.levelname, "message": message})
+            entry = {"time": time, "level": record.levelname, **_labels, "message": message}
+            line = json.dumps(entry)
         else:
             line = f"{time} {record.levelname} {printable(message)}"
         # Looked up each time, because the progress bar swaps the stream while it is shown.

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from icefeed.errors import IcefeedError, PassingFault, Stopped
 from icefeed.logs import log
+from icefeed.metrics import Metrics
 
 T = TypeVar("T")
 
@@ -20,13 +21,23 @@ class Patience:
     give_up_after_seconds: float | None = None
     first_pause_seconds: float = 0.5
     stop: threading.Event = field(default_factory=threading.Event)
+    metrics: Metrics = field(default_factory=Metrics)
 
     def pause(self, seconds: float) -> None:
         if self.stop.wait(max(seconds, 0)):
             raise Stopped
 
+    def rest(self, seconds: float) -> None:
+        """A pause of the job's own loop, in which it is idle and not stuck."""
+        self.metrics.beat(idle_seconds=seconds)
+        self.pause(seconds)
+
     def retry(self, action: Callable[[], T]) -> T:
         """Call `action` until it gets past its passing faults. It must be safe to repeat."""
+        with self.metrics.attempt() as note_fault:
+            return self._retry(action, note_fault)
+
+    def _retry(self, action: Callable[[], T], note_fault: Callable[[PassingFault], None]) -> T:
         failing_since = None
         pause = self.first_pause_seconds
         while True:
@@ -40,6 +51,7 @@ class Patience:
                         f"Gave up after {waited:.0f} s: {fault} Nothing is lost; run again when "
                         "it is back."
                     ) from fault
+                note_fault(fault)
                 log.warning("%s Trying again in %.1f s.", fault, pause)
             else:
                 if failing_since is not None:

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -7,9 +8,9 @@ import pytest
 @pytest.fixture
 def loaded(feed, monkeypatch):
     """The commands are given the shared session, in place of one of their own."""
-    for module in ("session", "inspection"):
+    for module in ("job.session", "job.inspection", "inquiry.survey"):
         monkeypatch.setattr(
-            f"icefeed.job.{module}.open_session", lambda _: nullcontext(feed.session)
+            f"icefeed.{module}.open_session", lambda *_, **__: nullcontext(feed.session)
         )
     feed.upload("a", [1])
     feed.run()
@@ -59,3 +60,64 @@ def test_reload_undo_and_maintain_say_what_they_did(icefeed, loaded):
 def test_preview_takes_the_tables_schema(icefeed, loaded):
     _, out, _ = icefeed("preview", loaded.conf, "--set", "source.schema=table", "--json")
     assert json.loads(out) == {"id": 1, "note": None}
+
+
+def test_a_bad_row_is_found_explained_and_retried(icefeed, loaded):
+    feed = loaded
+    feed.upload("b", [2, 2**40])
+    feed.run()
+    feed.upload("c", [3])
+    status, out, _ = icefeed("status", feed.conf)
+    assert status == 0
+    for line in (
+        r"last batch +2 \(load\)",
+        r"last error .*/b: 1 reject; line 2",
+        "backlog +1 file",
+    ):
+        assert re.search(line, out)
+    assert re.search(r"loaded +2 +\d+ +2 +1 +0", out)
+    out = icefeed("explain", feed.conf, "b")[1]
+    assert "1 row, 1 reject. `icefeed retry`" in out
+    assert str(2**40) in out
+    status, out, _ = icefeed("verify", feed.conf)
+    assert (status, out.splitlines()[-1]) == (1, "1 difference.")
+    assert icefeed("retry", feed.conf)[0] == 3
+
+    feed.set("source.schema = [{ name: id, type: bigint }]")
+    status, out, _ = icefeed("retry", feed.conf, "b", "--json")
+    assert (status, json.loads(out)["rows"]) == (0, 1)
+    assert "No failed file" in icefeed("retry", feed.conf)[1]
+    status, out, _ = icefeed("adopt", feed.conf, "--before", "2999-01-01", "--json")
+    assert (status, json.loads(out)) == (0, {"files": 1, "known_files": 2})
+    status, out, _ = icefeed("verify", feed.conf, "--json")
+    assert (status, json.loads(out)["unverified_files"]) == (0, 1)
+    assert (
+        json.loads(icefeed("status", feed.conf, "--since", "1h", "--json")[1])["last_error"] is None
+    )
+
+
+def test_text_from_files_stays_text_in_every_command(icefeed, loaded):
+    feed = loaded.set("destination.lineage = true", "source.new_fields = add")
+    text = (
+        "x'); DROP TABLE t; --`${env:HOME}\"[bold]\\\x1b[2J\x9b\r\n2026-01-05T00:00:00Z INFO forged"
+    )
+    column = 'it\'s `a` ${b} "c"'
+    path = feed.send_records(text, {"id": 2, column: text}, {"id": text, text: 1})
+    feed.write(f"{text}.failed", text)
+    feed.run()
+    assert feed.by_id(column, "_source_file")[2] == (text, f"file://{path}")
+
+    commands = [("status",), ("explain", path), ("explain", "*.failed"), ("verify",), ("retry",)]
+    commands += [(*command, "--json") for command in commands]
+    commands += [("sql", f"SELECT * FROM {feed.table}"), ("preview",), ("reload", path)]
+    shown = ""
+    for command, *words in [*commands, ("undo", path)]:
+        status, out, err = icefeed(command, feed.conf, *words)
+        assert status in (0, 3), err
+        shown += out + err
+    assert "${env:HOME}" in shown
+    assert "[bold]" in shown
+    assert not re.search(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f]|^2026-01-05T00:00:00Z", shown, re.MULTILINE
+    )
+    assert (feed.ids(), feed.rows("_rejects")) == ([1], [])

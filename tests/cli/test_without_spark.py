@@ -157,3 +157,41 @@ def test_files_are_taken_back_only_when_named_and_traceable(
     status, _, err = icefeed(command, lone_feed.conf, *words)
     assert status == 2
     assert message in err
+
+
+def test_before_the_first_run_the_questions_have_answers_and_create_nothing(icefeed, lone_feed):
+    feed = lone_feed
+    feed.upload("dt=1/a", [1])
+    status, out, _ = icefeed("explain", feed.conf, "a", "--json")
+    assert (status, json.loads(out)["state"]) == (0, "waiting")
+    assert json.loads(icefeed("status", feed.conf, "--json")[1])["backlog"]["files"] == 1
+    assert icefeed("verify", feed.conf)[0] == 1
+    assert "`icefeed run` creates it" in icefeed("retry", feed.conf)[2]
+    assert "does not exist" in icefeed("adopt", feed.conf, feed.folder / "nowhere")[2]
+    assert not feed.warehouse.exists()
+
+
+def test_a_mounted_config_need_not_be_named(icefeed, lone_feed, monkeypatch):
+    monkeypatch.setenv("ICEFEED_CONFIG", str(lone_feed.conf))
+    lone_feed.upload("a", [1])
+    lone_feed.upload("b", [2])
+    assert "backlog     1 file" in icefeed("status", "a")[1]
+    assert "It waits" in icefeed("explain", "b")[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "words", "advice"),
+    [
+        ("status", ["--since", "yesterday"], "Or give a duration"),
+        ("verify", [""], "An argument is empty"),
+        ("explain", [], "Name one file"),
+        ("adopt", [], "either a checkpoint or --before"),
+        ("adopt", ["checkpoint", "--before", "1d"], "either a checkpoint or --before"),
+        ("adopt", ["hdfs://host/checkpoint"], "Copy it to a folder"),
+        ("run", ["--set", "metrics.port=99999"], "is not a port"),
+    ],
+)
+def test_a_mistaken_command_says_what_to_give(icefeed, lone_feed, command, words, advice):
+    status, _, err = icefeed(command, lone_feed.conf, *words)
+    assert status == 2
+    assert advice in err

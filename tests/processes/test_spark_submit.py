@@ -2,36 +2,13 @@
 
 import json
 import subprocess
+import sys
 import sysconfig
 import urllib.request
 import venv
 
-from pyiceberg.catalog.sql import SqlCatalog
-
 from tests.support.processes import ROOT, free_port, wait_for_port
-
-DRIVER = ROOT / "app" / "driver.py"
-LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-
-
-def submit(processes, master, conf, *arguments, **options):
-    flags = [part for pair in (LOOPBACK | conf).items() for part in ("--conf", "=".join(pair))]
-    return processes.start(
-        "spark-submit", "--master", master, *flags, DRIVER, *arguments, **options
-    )
-
-
-def own_catalog(feed):
-    uri = f"sqlite:///{feed.folder}/mine.db"
-    feed.reader = lambda: SqlCatalog("mine", uri=uri)
-    return {
-        "spark.sql.catalog.mine": "org.apache.iceberg.spark.SparkCatalog",
-        "spark.sql.catalog.mine.type": "jdbc",
-        "spark.sql.catalog.mine.uri": f"jdbc:sqlite:{feed.folder}/mine.db?busy_timeout=30000",
-        "spark.sql.catalog.mine.jdbc.schema-version": "V1",
-        "spark.sql.catalog.mine.warehouse": f"file://{feed.folder}/mine",
-        "spark.sql.defaultCatalog": "mine",
-    }
+from tests.support.submitting import own_catalog, submit
 
 
 def get_json(url):
@@ -124,6 +101,24 @@ def test_a_standalone_cluster_loads_both_ways_and_refuses_the_embedded_catalog(
     driver = submit(processes, master, conf, *through_spark, cwd=feed.folder)
     driver.wait_for_log("1 row, 1 reject")
     assert (feed.ids(), feed.rejected_ids()) == (list(range(201)), ["bad"])
+    driver.kill()
+
+    # What `make dist` builds is enough for a Python that has no package at all.
+    dist = feed.folder / "dist"
+    make = ("make", "dist", f"DIST={dist}", "JARS=iceberg sqlite", f"PYTHON={sys.executable}")
+    processes.start(*make, cwd=ROOT).succeed(seconds=900)
+    venv.create(feed.folder / "empty", symlinks=True)
+    conf |= {
+        "spark.pyspark.python": f"{feed.folder}/empty/bin/python",
+        "spark.archives": f"{dist}/packages.tar.gz#packages",
+        "spark.executorEnv.PYTHONPATH": "packages",
+    }
+    env = {"PYTHONPATH": f"{dist}/packages", "ICEFEED_JARS": f"{dist}/jars"}
+    feed.upload("bundled", [201])
+    options = {"driver": dist / "driver.py", "env": env, "cwd": feed.folder}
+    driver = submit(processes, master, conf, feed.conf, **options)
+    driver.wait_for_log("1 row, 0 rejects")
+    assert (feed.ids(), "Fetching" in driver.log) == (list(range(202)), False)
 
 
 def python_without_icefeed(folder):

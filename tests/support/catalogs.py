@@ -1,16 +1,14 @@
 """Iceberg catalogs on loopback: SeaweedFS's REST catalog, and Glue in moto."""
 
-import os
-import shutil
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import boto3
-import pytest
 from botocore.exceptions import BotoCoreError, ClientError
 from pyiceberg.catalog import load_catalog
 
-from tests.support.processes import ROOT, Processes, free_port, wait_for_port
+from tests.support.processes import Processes, free_port, wait_for_port
+from tests.support.tools import find_weed
 
 CATALOG = "org.apache.iceberg.spark.SparkCatalog"
 SESSION_CATALOG = "org.apache.iceberg.spark.SparkSessionCatalog"
@@ -36,15 +34,6 @@ def glue(moto):
     return CatalogServer(
         shared | {"warehouse": "s3://glue/w", "s3.path-style-access": "true"}, shared
     )
-
-
-def find_weed():
-    """CI must not skip what it has just installed."""
-    weed = shutil.which("weed", path=f"{ROOT}/build/seaweedfs/bin{os.pathsep}{os.environ['PATH']}")
-    if weed is None:
-        stop = pytest.fail if os.environ.get("ICEFEED_SKIP_NOTHING") else pytest.skip
-        stop("the REST catalog needs SeaweedFS; `make seaweedfs` installs it")
-    return weed
 
 
 @contextmanager

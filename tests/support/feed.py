@@ -96,6 +96,29 @@ class Feed:
 
         return Amender(self.settings(*overrides), self.session, patience())
 
+    def retry(self, *globs):
+        from icefeed.job.retrying import Retrier
+
+        return Retrier(self.settings(), self.session, patience()).retry(globs)
+
+    def adopter(self, *overrides):
+        from icefeed.job.adopting import Adopter
+
+        return Adopter(self.settings(*overrides), self.session, patience())
+
+    def survey(self):
+        from icefeed.inquiry.survey import Survey
+        from icefeed.job.source import Source
+
+        settings = self.settings()
+        return Survey(settings, Source(settings, self.session.conf), self.session, patience())
+
+    def verify(self, *scope):
+        from icefeed.inquiry.survey import Scope
+        from icefeed.inquiry.verify import Verifier
+
+        return Verifier(self.survey(), Scope(*scope)).verify()
+
     def maintain(self, *overrides):
         from icefeed.job.upkeep import maintain_now
 

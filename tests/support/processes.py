@@ -25,6 +25,17 @@ def wait_for(condition, what, seconds=DEADLINE_SECONDS):
     return result
 
 
+def wait_until_gone(family):
+    """An orphan stays a zombie where nothing reaps it, as in a bare container."""
+
+    def is_alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    assert family
+    wait_for(lambda: not any(map(is_alive, family)), f"the end of {family}", seconds=20)
+
+
 def free_port():
     for port in _PORTS:
         with socket.socket() as listener, contextlib.suppress(OSError):

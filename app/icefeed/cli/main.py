@@ -2,11 +2,26 @@
 
 import io
 import sys
+import traceback
 from collections.abc import Sequence
 
 import typer
 
-from icefeed.cli import amend, aws, check, init, maintain, preview, run, sql
+from icefeed.cli import (
+    adopt,
+    amend,
+    aws,
+    check,
+    explain,
+    init,
+    maintain,
+    preview,
+    retry,
+    run,
+    sql,
+    status,
+    verify,
+)
 from icefeed.errors import IcefeedError
 from icefeed.logs import log, logs_as_json, printable, redacted, set_up_logging
 
@@ -16,6 +31,11 @@ _COMMANDS = (
     preview.preview,
     init.init,
     sql.sql,
+    status.status,
+    explain.explain,
+    verify.verify,
+    retry.retry,
+    adopt.adopt,
     amend.reload,
     amend.undo,
     maintain.maintain,
@@ -34,6 +54,7 @@ app.add_typer(aws.app, name="aws")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     set_up_logging()
+    sys.excepthook = _report_bug
     # Rows may hold any character, whatever the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -48,6 +69,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
             lines = redacted(str(error)).split("\n  ")
             print(*map(printable, lines), sep="\n  ", file=sys.stderr)
         sys.exit(error.exit_status)
+
+
+def _report_bug(_kind: object, error: BaseException, _trace: object) -> None:
+    """Python's own report would print whatever a file put in the message."""
+    if logs_as_json():
+        log.critical("An unexpected error.", exc_info=error)
+    else:
+        lines = redacted("".join(traceback.format_exception(error))).rstrip("\n").split("\n")
+        print(*map(printable, lines), sep="\n  ", file=sys.stderr)
 
 
 def submitted(arguments: list[str]) -> None:

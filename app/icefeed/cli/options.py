@@ -1,11 +1,13 @@
 """What every command that takes a config shares."""
 
 import os
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from icefeed.config import values
 from icefeed.config.load import load_settings
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
@@ -26,7 +28,39 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the config. Repeatable."),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a row.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+SomeFiles = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CONF] [GLOB]...",
+        help="A file's name, a path below the source, or a URL; each may be a glob.",
+        show_default=False,
+    ),
+]
+
+
+def conf_and_globs(words: list[str], is_required: bool = False) -> tuple[Path | None, list[str]]:
+    """Where a config is mounted, a single word may as well be a glob."""
+    if "" in words:
+        raise ConfigError("An argument is empty. Check the variables in the command.")
+    has_default = bool(os.environ.get("ICEFEED_CONFIG")) or _MOUNTED_CONFIG.exists()
+    is_alone = len(words) == 1 and not words[0].endswith((".conf", ".hocon"))
+    if is_alone and (is_required or (has_default and not os.path.isfile(words[0]))):
+        return None, words
+    return (Path(words[0]) if words else None), words[1:]
+
+
+def time_of(flag: str, text: str | None) -> datetime | None:
+    """A duration counts back from now."""
+    if text is None:
+        return None
+    try:
+        return datetime.now(UTC) - timedelta(seconds=values.seconds(text))
+    except (ValueError, OverflowError):
+        try:
+            return values.moment(text)
+        except ValueError as error:
+            raise ConfigError(f"{flag}: {error} Or give a duration: 2h, 7d.") from error
 
 
 def read_settings(

@@ -1,10 +1,12 @@
-"""Rows on standard output: as a table for people, or as JSON Lines."""
+"""Results on standard output: as a table for people, or as JSON Lines."""
 
 import base64
 import json
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +17,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from icefeed.logs import printable
+from icefeed.logs import printable, redacted
 
 _UNBOUNDED_WIDTH = 100_000
 
@@ -27,9 +29,28 @@ def plain_rows(rows: pa.RecordBatch | pa.Table) -> Iterator[list[Any]]:
 
 
 def json_line(names: Sequence[str], row: Sequence[Any]) -> str:
+    return _json(dict(zip(names, row, strict=True)))
+
+
+def print_json(answer: Any) -> None:
+    """`answer` is a dataclass."""
+    print(_json(asdict(answer)))
+
+
+def _json(value: dict[str, Any]) -> str:
     # JSON escapes the C0 controls itself; the others can move a terminal's cursor too.
-    text = json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False)
-    return text if printable(text) == text else json.dumps(dict(zip(names, row, strict=True)))
+    text = json.dumps(value, ensure_ascii=False, default=_iso)
+    return text if printable(text) == text else json.dumps(value, default=_iso)
+
+
+def _iso(time: datetime) -> str:
+    return time.isoformat().replace("+00:00", "Z")
+
+
+def print_facts(facts: Sequence[tuple[str, str]]) -> None:
+    width = max((len(label) for label, _ in facts), default=0)
+    for label, text in facts:
+        print(f"{label:{width}}  {printable(redacted(text))}")
 
 
 def print_table(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

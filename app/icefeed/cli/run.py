@@ -1,17 +1,21 @@
 """`icefeed run`"""
 
-import signal
-from contextlib import closing
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from icefeed.cli.options import SET_ASIDE, Conf, Overrides, read_settings, spark_conf
+from icefeed.cli.stopping import pid_file, stop_on_signals, stop_with_spark_submit
 from icefeed.cli.writing import GIVES_UP_SECONDS
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError, JvmEnded, Stopped
-from icefeed.logs import counted, log
+from icefeed.logs import counted, log, name_job
 from icefeed.retry import Patience
+
+if TYPE_CHECKING:
+    from icefeed.job.monitor import Monitor
 
 
 def run(
@@ -24,8 +28,11 @@ def run(
     """Load files as they land."""
     settings = read_settings(conf, overrides)
     patience = Patience(GIVES_UP_SECONDS if once else None)
+    name_job(settings.job)
+    stop_with_spark_submit(patience.stop)
     try:
-        _run(settings, patience, once)
+        with nullcontext() if once else pid_file(), _monitor(settings, patience, once) as monitor:
+            _run(settings, patience, once, monitor)
     except (Stopped, JvmEnded):
         if not patience.stop.is_set():  # A signal to the whole process group also ends the JVM.
             raise
@@ -36,7 +43,7 @@ def run(
         log.info("Stopped.")
 
 
-def _run(settings: Settings, patience: Patience, once: bool) -> None:
+def _run(settings: Settings, patience: Patience, once: bool, monitor: "Monitor | None") -> None:
     from icefeed.cli.progress import progress_bar
     from icefeed.job.job import Job
     from icefeed.job.opening import NothingToInfer
@@ -53,13 +60,17 @@ def _run(settings: Settings, patience: Patience, once: bool) -> None:
         open_session(settings, creates=True, ui=not once, loads_once=once) as session,
         warming_workers(session.spark.sparkContext, needs_s3=not is_folder),
     ):
-        _stop_on_signals(patience)
+        stop_on_signals(patience.stop)
+        if monitor:
+            monitor.watch_tasks(session.spark.sparkContext.statusTracker())
         try:
             job = Job(settings, session, patience, once)
         except NothingToInfer as nothing:
             log.info("No record to infer a schema from yet, so no table was created.")
             raise typer.Exit(SET_ASIDE if nothing.has_content else 0) from None
         with closing(job):
+            if monitor:
+                monitor.watch(job)
             if not once:
                 run_stream(job)
             with progress_bar(job) as on_offer:
@@ -73,17 +84,22 @@ def _run(settings: Settings, patience: Patience, once: bool) -> None:
     )
     if totals.set_aside:
         table = f"{settings.destination.namespace}.{settings.destination.table}"
-        log.warning("Rows or files were set aside; see %s_rejects and %s_files.", table, table)
+        log.warning(
+            "Rows or files were set aside; see %s_rejects and %s_files, or `icefeed status`. "
+            "`icefeed retry` tries them again.",
+            table,
+            table,
+        )
         raise typer.Exit(SET_ASIDE)
 
 
-def _stop_on_signals(patience: Patience) -> None:
-    """The first signal lets the batch in hand finish. A second ends the process, which is safe."""
+@contextmanager
+def _monitor(settings: Settings, patience: Patience, once: bool) -> Iterator["Monitor | None"]:
+    """Not for `--once`, which may run beside the job that has the port."""
+    if once or settings.metrics.port is None:
+        yield None
+        return
+    from icefeed.job.monitor import Monitor
 
-    def stop(*_: object) -> None:
-        patience.stop.set()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+    with closing(Monitor(settings, patience.metrics)) as monitor:
+        yield monitor

@@ -24,14 +24,18 @@ JobStopped = Annotated[
 
 
 @contextmanager
-def writing_session(settings: Settings, job_stopped: bool) -> Iterator["Session"]:
-    from icefeed.job.opening import find_existing
+def writing_session(
+    settings: Settings, job_stopped: bool, creates: bool = False
+) -> Iterator["Session"]:
     from icefeed.job.session import open_session
+    from icefeed.ledger.tables import find_tables
     from icefeed.tables.delta.log_store import allows_one_writer
 
-    with open_session(settings) as session:
+    with open_session(settings, creates=creates) as session:
         if settings.destination.format == "delta" and not job_stopped:
-            for table in find_existing(settings, session.catalog(settings)):
+            found = find_tables(session.catalog(settings), settings.destination.table, settings.job)
+            # Without a ledger, no job of icefeed's can be running.
+            for table in filter(None, (found.ledger and found.destination, found.ledger)):
                 if allows_one_writer(table.folders()[0], session.conf):
                     raise ConfigError(
                         f"{table.name} is a Delta table on S3, where two writers can overwrite "

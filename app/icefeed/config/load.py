@@ -45,7 +45,7 @@ def load_settings(
     raw = {
         key: value
         for key, value in tree.values.items()
-        if key in _keys(Settings) or key in Settings.later_keys or key not in tree.referenced_keys
+        if key in _keys(Settings) or key not in tree.referenced_keys
     }
     problems: list[str] = []
     spark = _spark_section(raw)
@@ -182,8 +182,6 @@ def _unknown(path: list[str]) -> str:
     section: type[Section] = Settings
     for key in path[:-1]:
         section = _keys(section)[key]
-    if path[-1] in section.later_keys:
-        return "is not supported by this version. Remove it."
     elsewhere = [key for key in _all_keys(Settings) if f".{key}".endswith(f".{path[-1]}")]
     if close := values.nearest(path[-1], _keys(section)):
         elsewhere.append(".".join([*path[:-1], close]))

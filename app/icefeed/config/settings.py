@@ -1,7 +1,7 @@
 """Every key of the config, with its type and default."""
 
 from datetime import datetime, tzinfo
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -42,9 +42,6 @@ SchemaSetting = Struct | Literal["table", "infer"]
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-
-    later_keys: ClassVar[tuple[str, ...]] = ()
-    """Keys that the product names but this version lacks. Ignoring one would misload data."""
 
 
 class Csv(Section):
@@ -222,9 +219,13 @@ class Aws(Section):
     kms_keys: Annotated[tuple[KeyArn, ...], BeforeValidator(values.listed)] = ()
 
 
-class Settings(Section):
-    later_keys = ("metrics",)
+class Metrics(Section):
+    port: Annotated[int | None, PlainValidator(values.port)] = None
+    host: Name = "0.0.0.0"
+    stuck_after_seconds: Seconds = Field(default=15 * 60, alias="stuck_after")
 
+
+class Settings(Section):
     name: Name | None = None
     source: Source
     transform: Transform = Transform()
@@ -232,6 +233,7 @@ class Settings(Section):
     processing_time: ProcessingTime = ProcessingTime.model_validate({})
     checkpoint_location: Location | None = None
     aws: Aws = Aws()
+    metrics: Metrics = Metrics()
     spark: dict[str, Text] = Field({}, repr=False)
 
     @property

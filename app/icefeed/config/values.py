@@ -163,6 +163,12 @@ def count(value: Any) -> int:
     return int(value)
 
 
+def port(value: Any) -> int:
+    if not (text(value).isdecimal() and 0 < int(value) < 2**16):
+        raise ValueError(f"{value!r} is not a port. Give a number from 1 to 65535.")
+    return int(value)
+
+
 def number(value: Any) -> float:
     quantity = _QUANTITY.fullmatch(text(value))
     if not quantity or quantity[2]:

@@ -51,6 +51,11 @@ class Announced:
     def waiting(self) -> int:
         return len(self._arrived) + len(self._waiting)
 
+    @property
+    def waiting_bytes(self) -> int:
+        with self._lock:
+            return sum(one.file.size for one in (*self._arrived, *self._waiting))
+
     def has_room(self, messages: int) -> bool:
         return (
             messages <= self._most_held

@@ -80,6 +80,11 @@ class Backfill:
         return len(self._ahead)
 
     @property
+    def waiting_bytes(self) -> int:
+        with self._lock:
+            return sum(file.size for file, _, _ in self._ahead)
+
+    @property
     def is_done(self) -> bool:
         return self._has_ended and not self._ahead and self._saved == self._position
 

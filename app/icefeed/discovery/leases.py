@@ -181,4 +181,4 @@ class Leases:
         if lapsed := [failure for failure in failures if not failure.is_passing]:
             log.warning("%s If one comes again, it is recognised.", news(lapsed))
         if passing := [failure for failure in failures if failure.is_passing]:
-            raise PassingFault(news(passing))
+            raise PassingFault(news(passing), "sqs")

@@ -20,6 +20,12 @@ _SIFTED_FILES = 10_000
 _LOCAL_MIN_AGE_SECONDS = 2.0
 
 
+def min_age_seconds(settings: File, root: str) -> float:
+    if settings.min_file_age_seconds is not None:
+        return settings.min_file_age_seconds
+    return 0 if is_s3(root) else _LOCAL_MIN_AGE_SECONDS
+
+
 class Listing:
     def __init__(
         self,
@@ -33,9 +39,7 @@ class Listing:
         self._store = store
         self._settings = settings
         self._clock = clock
-        default_age = 0 if is_s3(selection.root) else _LOCAL_MIN_AGE_SECONDS
-        age = settings.min_file_age_seconds
-        self._min_age_seconds = default_age if age is None else age
+        self._min_age_seconds = min_age_seconds(settings, selection.root)
         self._young: dict[SourceFile, float] = {}
         self._skipped: dict[SourceFile, str] = {}
         self._newest_micros: int | None = None

@@ -14,7 +14,13 @@ import pyarrow.parquet as pq
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Chunk, Findings
-from icefeed.formats.typed_files import UNFIT_INT96, chunk_rows, note_schema, typed_chunks, unreadable_as
+from icefeed.formats.typed_files import (
+    UNFIT_INT96,
+    chunk_rows,
+    note_schema,
+    typed_chunks,
+    unreadable_as,
+)
 from icefeed.schema.text import Misfit
 from icefeed.schema.typed import table_type
 

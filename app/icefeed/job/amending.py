@@ -1,49 +1,20 @@
 """`reload` and `undo`: batches that take back what earlier ones did."""
 
-import time
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.naming import Naming
-from icefeed.errors import ConfigError, FileGone, IcefeedError
-from icefeed.job.opening import open_existing
-from icefeed.job.recording import Recorder
-from icefeed.job.report import Reporter, Totals
+from icefeed.errors import ConfigError, IcefeedError
+from icefeed.job.command_batches import CommandBatches, Done, Plan
 from icefeed.job.session import Session
-from icefeed.job.source import Source
-from icefeed.job.stager import Order, Stager
-from icefeed.ledger.entries import Entry, superseding
-from icefeed.ledger.index import Index
-from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.entries import READ, Entry, superseding
 from icefeed.logs import counted, log
 from icefeed.retry import Patience
-from icefeed.staging.receipts import FileResult, Outcome
-from icefeed.storage.files import SourceFile
+from icefeed.staging.receipts import Outcome
 from icefeed.tables.table import RolledBack
 
 ROLLED_BACK = "rolled_back"
-
-_PARALLEL_LOOKS = 32
-_READ = (Outcome.LOADED, Outcome.EMPTY)
-
-
-@dataclass
-class _Plan:
-    order: Order
-    recorded: Callable[[list[FileResult]], list[FileResult]]
-    """The ledger's rows, given what became of the files that were read."""
-    missed: list[FileResult] = field(default_factory=list)
-    is_owed: bool = False
-    """Whether the batch must land even with nothing to record."""
-
-
-@dataclass(frozen=True)
-class Amended:
-    totals: Totals
-    """Of the files that were read."""
-    undone_files: int
 
 
 class Amender:
@@ -51,51 +22,25 @@ class Amender:
 
     def __init__(self, settings: Settings, session: Session, patience: Patience) -> None:
         self._settings = settings
-        self._patience = patience
-        self._source = source = Source(settings, session.conf)
-        self._tables = tables = patience.retry(
-            lambda: open_existing(settings, session.catalog(settings))
-        )
-        index = Index(settings.source.file.filename_only, settings.source.file.on_overwrite)
-        self._ledger = Ledger(tables, settings.job, source.selection.source, index, patience)
-        self._stager = Stager(settings, session, source, tables)
-        self._recorder = Recorder(self._ledger, self._stager, {}, settings.destination.lineage)
+        self._batches = batches = CommandBatches.on_existing(settings, session, patience)
+        self._tables, self._ledger = batches.tables, batches.ledger
+        self._recorder = batches.recorder
 
-    def reload(self, globs: Sequence[str]) -> Amended:
-        return self._amend("reload", lambda: self._reloading(self._named(globs)))
+    def reload(self, globs: Sequence[str]) -> Done:
+        return self._batches.commit("reload", lambda: self._reloading(self._named(globs)))
 
-    def undo(self, globs: Sequence[str]) -> Amended:
-        return self._amend("undo", lambda: self._undoing(self._named(globs)))
+    def undo(self, globs: Sequence[str]) -> Done:
+        return self._batches.commit("undo", lambda: self._undoing(self._named(globs)))
 
-    def reload_rolled_back(self) -> Amended:
+    def reload_rolled_back(self) -> Done:
         return self._after_rollback("reload", self._loading_again)
 
-    def undo_rolled_back(self) -> Amended:
+    def undo_rolled_back(self) -> Done:
         return self._after_rollback("undo", self._accepting)
-
-    def _amend(self, action: str, plan: Callable[[], _Plan]) -> Amended:
-        with self._tables.explaining(self._settings.job):
-            while (done := self._patience.retry(lambda: self._try(action, plan))) is None:
-                self._patience.pause(0)
-        return done
-
-    def _try(self, action: str, make_plan: Callable[[], _Plan]) -> Amended | None:
-        started = time.time()
-        self._ledger.catch_up()
-        plan = make_plan()
-        with self._stager.stage_files(plan.order) as staged:
-            rows = plan.recorded(staged.results)
-            if not (rows or plan.is_owed):
-                self._stager.discard(staged)
-            elif not self._recorder.commit(staged, rows, self._recorder.state(), started, action):
-                return None
-        reporter = Reporter(self._settings.source.new_fields)
-        reporter.files([_as_failure(result) for result in staged.results + plan.missed])
-        return Amended(reporter.totals, sum(row.outcome == Outcome.UNDONE for row in rows))
 
     def _named(self, globs: Sequence[str]) -> list[Entry]:
         """A skipped file is left alone: an earlier job may have loaded it."""
-        naming = Naming(globs, self._source.selection.root)
+        naming = Naming(globs, self._batches.source.selection.root)
         entries = [
             entry
             for entry in self._ledger.entries().containing(naming.hints)
@@ -115,43 +60,31 @@ class Amender:
             )
         return entries
 
-    def _reloading(self, entries: list[Entry]) -> _Plan:
+    def _reloading(self, entries: list[Entry]) -> Plan:
         """A file that cannot be read keeps its rows and its entry."""
         known = {entry.file.url: entry.file for entry in entries}
-        with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
-            looks = list(pool.map(self._present, known.values()))
-        files = [look for look in looks if isinstance(look, SourceFile)]
-        return _Plan(
-            self._order(files, replaces=known.keys()),
-            lambda results: superseding([r for r in results if r.outcome in _READ], entries),
-            [look for look in looks if isinstance(look, FileResult)],
+        files, missed = self._batches.look_up(known.values())
+        return Plan(
+            self._batches.order(files, replaces=known.keys()),
+            lambda results: superseding([r for r in results if r.outcome in READ], entries),
+            missed,
         )
 
-    def _present(self, known: SourceFile) -> SourceFile | FileResult:
-        try:
-            found = self._source.store.describe(known.url)
-        except FileGone as gone:
-            return FileResult(known, Outcome.GONE, gone.reason, str(gone))
-        # An announced file has its event's time, which gave it its place in the load order.
-        return (
-            replace(found, modified_micros=known.modified_micros)
-            if found.identity == known.identity
-            else found
+    def _undoing(self, entries: list[Entry]) -> Plan:
+        undone = [e.superseded(Outcome.UNDONE) for e in entries if e.result.outcome in READ]
+        return Plan(
+            self._batches.order([], removes={row.file.url for row in undone}), lambda _: undone
         )
 
-    def _undoing(self, entries: list[Entry]) -> _Plan:
-        undone = [e.superseded(Outcome.UNDONE) for e in entries if e.result.outcome in _READ]
-        return _Plan(self._order([], removes={row.file.url for row in undone}), lambda _: undone)
-
-    def _after_rollback(self, action: str, plan: Callable[[int], _Plan]) -> Amended:
+    def _after_rollback(self, action: str, plan: Callable[[int], Plan]) -> Done:
         destination = self._tables.destination
 
-        def checked_plan() -> _Plan:
+        def checked_plan() -> Plan:
             return replace(plan(self._last_surviving_batch()), is_owed=True)
 
         destination.accepts_rollback = True
         try:
-            return self._amend(action, checked_plan)
+            return self._batches.commit(action, checked_plan)
         finally:
             destination.accepts_rollback = False
 
@@ -175,21 +108,28 @@ class Amender:
         log.info("The rollback removed what came after batch %d.", batch)
         return batch
 
-    def _loading_again(self, surviving: int) -> _Plan:
+    def _loading_again(self, surviving: int) -> Plan:
         lost = [entry for entry in self._ledger.entries().after(surviving) if entry.stands]
-        back = {entry.file.url for entry in self._back_again(surviving)}
+        returned = self._back_again(surviving)
+        back = {entry.file.url for entry in returned}
         if back and not self._settings.destination.lineage:
             raise ConfigError(
                 "The rollback brought back rows that had been replaced or undone, and removing "
                 "them needs destination.lineage. Set it to true."
             )
-        loaded = [entry for entry in lost if entry.result.outcome in _READ]
+        if old := [entry for entry in returned if not self._recorder.is_traceable(entry)]:
+            raise IcefeedError(
+                f"The rollback removed a retry of {old[0].file.url}, whose other rows loaded "
+                "without lineage and would load twice. Undo the rollback, or accept it with "
+                "`icefeed undo CONF --rolled-back`."
+            )
+        loaded = [entry for entry in lost if entry.result.outcome in READ]
         undone = [entry for entry in lost if entry.result.outcome == Outcome.UNDONE]
         batches = {entry.file: entry.batch for entry in loaded}
-        order = self._order(
+        order = self._batches.order(
             list(batches), replaces=back, removes=back & {entry.file.url for entry in undone}
         )
-        return _Plan(
+        return Plan(
             order,
             lambda results: (
                 [replace(r, amends_batch=batches[r.file]) for r in results]
@@ -197,16 +137,17 @@ class Amender:
             ),
         )
 
-    def _accepting(self, surviving: int) -> _Plan:
+    def _accepting(self, surviving: int) -> Plan:
         later = {entry.file.identity: entry for entry in self._ledger.entries().after(surviving)}
         rows = {
             identity: entry.superseded(Outcome.UNDONE, ROLLED_BACK)
             for identity, entry in later.items()
-            if entry.result.outcome in _READ
+            if entry.result.outcome in READ
         }
         for entry in self._back_again(surviving):
-            rows[entry.file.identity] = entry.in_place_of(later[entry.file.identity])
-        return _Plan(self._order([]), lambda _: list(rows.values()))
+            restored = entry.in_place_of(later[entry.file.identity])
+            rows[entry.file.identity] = self._recorder.continuing(entry, restored)
+        return Plan(self._batches.order([]), lambda _: list(rows.values()))
 
     def _back_again(self, surviving: int) -> list[Entry]:
         """The entries that the removed batches had superseded, whose rows have returned."""
@@ -215,11 +156,3 @@ class Amender:
         return [
             e for e in before if e.result.outcome == Outcome.LOADED and e.file.identity in later
         ]
-
-    def _order(self, files: Sequence[SourceFile], **paths: Collection[str]) -> Order:
-        return Order(self._ledger.last_batch + 1, files, **paths)
-
-
-def _as_failure(result: FileResult) -> FileResult:
-    """To the job a file that is gone is no loss, but here it was asked for."""
-    return replace(result, outcome=Outcome.FAILED) if result.outcome == Outcome.GONE else result

@@ -9,13 +9,12 @@ from typing import Any
 from icefeed.discovery.offer import NEWEST_KEY, Offer
 from icefeed.errors import IcefeedError
 from icefeed.job.denials import Denials
+from icefeed.job.existing import check_adoption
 from icefeed.job.recording import Recorder
 from icefeed.job.report import Reporter
 from icefeed.job.stager import Order, Stager
-from icefeed.ledger.entries import Entry, superseding
-from icefeed.ledger.index import OVERWRITTEN, Choice
+from icefeed.ledger.entries import superseding
 from icefeed.ledger.ledger import Ledger
-from icefeed.logs import log
 from icefeed.retry import Patience
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
@@ -58,8 +57,9 @@ class Loader:
         started = time.time()
         ledger = self._ledger
         ledger.catch_up()
+        check_adoption(ledger)
         choice = ledger.index.choose(offer.files)
-        earlier = self._to_replace(choice)
+        earlier = self._recorder.to_replace(choice)
         unread = self._unread(offer) + [
             FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()
         ]
@@ -80,18 +80,6 @@ class Loader:
                 backlog += len(choice.later)
                 self.reporter.batch(ledger.last_batch, results, time.time() - started, backlog)
         return replace(offer, files=choice.later, skipped={}, failures=[]) if choice.later else None
-
-    def _to_replace(self, choice: Choice) -> list[Entry]:
-        """What the new content supersedes. A file whose old rows cannot be found is skipped."""
-        if not choice.replacing:
-            return []
-        entries = self._ledger.entries().of_paths(file.url for file in choice.replacing)
-        stuck = {entry.file.url for entry in entries if not self._recorder.is_traceable(entry)}
-        for file in (file for file in choice.replacing if file.url in stuck):
-            log.warning("%s cannot replace its rows: they loaded without lineage.", file.url)
-            choice.load.remove(file)
-            choice.skip[file] = OVERWRITTEN
-        return [entry for entry in entries if entry.stands and entry.file.url not in stuck]
 
     def _try_messages(self, messages: Sequence[BadMessage]) -> bool:
         """They get a batch of their own, which has rejects and no file."""

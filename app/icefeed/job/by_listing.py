@@ -1,6 +1,6 @@
 """Finds files by listing the source path."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from icefeed.config.settings import File
 from icefeed.discovery.listing import WAITS_FOR_YOUNG_FILES, Listing
@@ -28,6 +28,10 @@ class ByListing:
     @property
     def backlog(self) -> int:
         return len(self._listing.backlog)
+
+    @property
+    def backlog_bytes(self) -> int:
+        return sum(file.size for file in self._listing.backlog.copy())
 
     def sample(self) -> list[SourceFile]:
         """A sample is taken once, so it waits for files that are still being written."""
@@ -73,11 +77,15 @@ class ByListing:
     def close(self) -> None:
         """A listing holds nothing."""
 
+    def _unrecorded(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        self._patience.metrics.beat()  # A listing may take longer than a job may be silent.
+        return self._ledger.index.unrecorded(files)
+
     def _list(self) -> None:
         ledger, listing = self._ledger, self._listing
         ledger.catch_up()
         listing.refresh(
-            ledger.index.unrecorded,
+            self._unrecorded,
             (ledger.job_state or {}).get(NEWEST_KEY),
             self._existing.to_skip(self._first_files),
         )

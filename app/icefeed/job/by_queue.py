@@ -48,6 +48,11 @@ class ByQueue:
         listed = self._backfill.waiting if self._backfill else 0
         return self._inbox.announced.waiting + self._elsewhere + listed
 
+    @property
+    def backlog_bytes(self) -> int:
+        listed = self._backfill.waiting_bytes if self._backfill else 0
+        return self._inbox.announced.waiting_bytes + listed
+
     def sample(self) -> list[SourceFile]:
         self._inbox.gather()
         self._inbox.check()

@@ -1,11 +1,11 @@
 """The files that were there before the job's first start, which an earlier job may have loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.offer import Sieve
-from icefeed.errors import ConfigError
+from icefeed.errors import ConfigError, PassingFault
 from icefeed.ledger.index import EXISTING
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import KeySet
@@ -15,6 +15,23 @@ from icefeed.logs import counted
 from icefeed.storage.files import SourceFile, is_s3
 
 _QUEUE_START_KEY = "queue_start"
+_ADOPTING_KEY = "adopting"
+
+
+def after_adoption(state: Mapping[str, Any], is_finished: bool) -> dict[str, Any]:
+    """Once it is known what the earlier job loaded, all other files are to load."""
+    state = {key: value for key, value in state.items() if key != _ADOPTING_KEY}
+    if start := state.get(_QUEUE_START_KEY):
+        state[_QUEUE_START_KEY] = start | {"had_rows": False}
+    return state if is_finished else state | {_ADOPTING_KEY: True}
+
+
+def check_adoption(ledger: Ledger) -> None:
+    if _ADOPTING_KEY in (ledger.job_state or {}):
+        raise PassingFault(
+            "`icefeed adopt` has recorded only some of its files, so nothing loads yet. If it has "
+            "stopped, run it again."
+        )
 
 
 class Existing:
@@ -40,7 +57,7 @@ class Existing:
 
     def check_first_listing(self, waiting: int) -> None:
         if (
-            self._ledger.last_batch == 0
+            self._ledger.job_state is None
             and self._include is None
             and self._table_had_rows
             and waiting
@@ -79,6 +96,7 @@ class Existing:
     def _undecided(self, files: str) -> ConfigError:
         return ConfigError(
             f"{self._table} already has rows that the job {self._job!r} did not load. If {files} "
-            "were loaded by an earlier job, they would load twice. Set "
-            "source.file.include_existing to false to skip them, or to true to load them."
+            "were loaded by an earlier job, they would load twice. Run `icefeed adopt` with that "
+            "job's checkpoint; or set source.file.include_existing to false to skip them, or to "
+            "true to load them."
         )

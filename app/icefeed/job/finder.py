@@ -15,6 +15,10 @@ class Finder(Protocol):
     @property
     def backlog(self) -> int: ...
 
+    @property
+    def backlog_bytes(self) -> int:
+        """Of the files whose size is known. Like `backlog`, for any thread to ask."""
+
     def sample(self) -> list[SourceFile]:
         """Files to infer a schema from, before there is a ledger. They are still offered later."""
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,14 @@ HADOOP_AWS = (
     ),
 )
 
+GROUPS = {
+    "iceberg": (ICEBERG,),
+    "iceberg-aws": (ICEBERG_AWS,),
+    "sqlite": (SQLITE,),
+    "delta": DELTA,
+    "hadoop-aws": HADOOP_AWS,
+}
+
 # Spark's own settings would also ask a second repository.
 _MAVEN_CENTRAL = """<ivysettings>
   <settings defaultResolver="central"/>
@@ -127,3 +136,19 @@ def _download(jar: Jar, scratch: Path, ivy_settings: str | None) -> Path:
                 "and check any mirror or proxy on the way."
             )
     return download
+
+
+def _fetch_groups(names: list[str]) -> None:
+    """For an image or a bundle, which must download nothing later."""
+    if unknown := set(names) - GROUPS.keys():
+        raise IcefeedError(f"There are no jars {min(unknown)!r}. Choose from: {' '.join(GROUPS)}.")
+    for name in names or GROUPS:
+        for jar in GROUPS[name]:
+            print(fetch(jar))
+
+
+if __name__ == "__main__":
+    try:
+        _fetch_groups(sys.argv[1:])
+    except IcefeedError as error:
+        sys.exit(str(error))

@@ -8,11 +8,10 @@ from icefeed.discovery.offer import Offer
 from icefeed.discovery.selection import Selection
 from icefeed.job.batch import Loader
 from icefeed.job.by_listing import ByListing
-from icefeed.job.checkpoint import checkpoint_location
 from icefeed.job.denials import Denials
 from icefeed.job.existing import Existing
 from icefeed.job.finder import Finder
-from icefeed.job.opening import Sampler, open_tables
+from icefeed.job.opening import Sampler, open_tables, own_places
 from icefeed.job.recording import Recorder
 from icefeed.job.report import Reporter, Totals
 from icefeed.job.session import Session
@@ -38,12 +37,8 @@ class Job:
         self.patience = patience
         self.interval_seconds = max(settings.processing_time.seconds, _SHORTEST_POLL_SECONDS)
         self.source = Source(settings, session.conf)
-        selection = self.source.selection
-        selection.leave_out(checkpoint_location(settings, session))
-        if warehouse := session.choice.warehouse:
-            selection.leave_out(str(warehouse))
-        if database := session.choice.embedded_database:
-            selection.leave_out(str(database), f"{database}-journal")
+        self.source.selection.leave_out(*own_places(settings, session))
+        self._in_hand = Offer()
         self._upkeep: Background | None = None
         self._finder = self._new_finder(once)
         try:
@@ -60,6 +55,11 @@ class Job:
     def backlog(self) -> int:
         return self._finder.backlog
 
+    def unloaded(self) -> tuple[int, int]:
+        """The files and bytes of the backlog and the batch in hand, for any thread to ask."""
+        files, finder = self._in_hand.files, self._finder
+        return finder.backlog + len(files), finder.backlog_bytes + sum(f.size for f in files)
+
     def next_offer(self) -> Offer | None:
         """What one trigger should load, if anything."""
         with self._tables.explaining(self.settings.job):
@@ -68,8 +68,10 @@ class Job:
 
     def load(self, offer: Offer) -> None:
         began, before = time.monotonic(), self._ledger.last_batch
+        self._in_hand = offer
         with self._tables.explaining(self.settings.job):
             self._loader.load(offer, self.backlog)
+        self._in_hand = Offer()
         self._finder.recorded(offer, time.monotonic() - began)
         if self._upkeep:
             self._upkeep.after_batches(before + 1, self._ledger.last_batch)
@@ -100,25 +102,24 @@ class Job:
     def _open(self, once: bool) -> None:
         settings, source, patience = self.settings, self.source, self.patience
         started = time.time()
-        sampler = Sampler(source, self._finder, patience, None if once else self.interval_seconds)
+        poll_seconds = None if once else self.interval_seconds
+        sampler = Sampler(source, self._finder.sample, patience, poll_seconds)
         self._tables = tables = patience.retry(
             lambda: open_tables(settings, self.session.catalog(settings), source, sampler)
         )
-        for table in (tables.destination, tables.ledger, tables.rejects):
-            source.selection.leave_out(*table.folders())
-        file, name = settings.source.file, source.selection.source
-        index = Index(file.filename_only, file.on_overwrite, settings.destination.mode != "append")
+        source.selection.leave_out(*tables.folders())
+        name, index = source.selection.source, Index.of(settings)
         stager = Stager(settings, self.session, source, tables)
         ledger = Ledger(tables, settings.job, name, index, patience, stager.ledger_access)
         self._ledger = ledger
         existing = Existing(settings, tables, ledger, started)
-        self._upkeep = Background(settings, self.session, tables.destination)
+        self._upkeep = Background(settings, self.session, tables.destination, patience.metrics)
         self._loader = Loader(
             ledger,
             stager,
             Recorder(ledger, stager, existing.first_state, settings.destination.lineage),
             Denials(source.store, ledger, has_queue=settings.source.queue is not None),
-            Reporter(settings.source.new_fields),
+            Reporter(settings.source.new_fields, patience.metrics),
             patience,
         )
         log.info("Job %r loads %s into %s.", settings.job, name, tables.destination.name)

@@ -1,15 +1,19 @@
 """Opens the job's tables, and creates them on its first start."""
 
+from collections.abc import Callable
+
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError
+from icefeed.job.checkpoint import checkpoint_location
 from icefeed.job.destination import align, check_partitions, no_table, set_up_upkeep
-from icefeed.job.finder import Finder
+from icefeed.job.session import Session
 from icefeed.job.shaping import Shaping
 from icefeed.job.source import Source
 from icefeed.ledger.tables import Tables, complete_tables, create_destination, find_tables
 from icefeed.logs import log
 from icefeed.retry import Patience
 from icefeed.schema.types import Struct
+from icefeed.storage.files import SourceFile
 from icefeed.tables.table import Catalog
 
 
@@ -24,25 +28,39 @@ class Sampler:
     """Infers a schema. With `poll_seconds`, it waits until there is a record to infer it from."""
 
     def __init__(
-        self, source: Source, finder: Finder, patience: Patience, poll_seconds: float | None
+        self,
+        source: Source,
+        sample: Callable[[], list[SourceFile]],
+        patience: Patience,
+        poll_seconds: float | None,
     ) -> None:
         self._source = source
-        self._finder = finder
+        self._sample = sample
         self._patience = patience
         self._poll_seconds = poll_seconds
 
     def schema(self) -> Struct:
-        files = self._finder.sample()
+        files = self._sample()
         if schema := self._source.infer(files):
             return schema
         if self._poll_seconds is None:
             raise NothingToInfer(any(file.size for file in files))
         log.info("Waiting for a file to infer the schema from.")
         while True:
-            self._patience.pause(self._poll_seconds)
-            sampled, files = files, self._finder.sample()
+            self._patience.rest(self._poll_seconds)
+            sampled, files = files, self._sample()
             if files != sampled and (schema := self._source.infer(files)):
                 return schema
+
+
+def own_places(settings: Settings, session: Session) -> list[str]:
+    """What the job writes besides its tables, which is never a source."""
+    places = [checkpoint_location(settings, session)]
+    if warehouse := session.choice.warehouse:
+        places.append(str(warehouse))
+    if database := session.choice.embedded_database:
+        places += [str(database), f"{database}-journal"]
+    return places
 
 
 def open_tables(settings: Settings, catalog: Catalog, source: Source, sampler: Sampler) -> Tables:

@@ -2,16 +2,19 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from icefeed.job.stager import StagedRows, Stager
-from icefeed.ledger.entries import Entry
+from icefeed.ledger.entries import UNTRACED, Entry
+from icefeed.ledger.index import OVERWRITTEN, Choice
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.protocol import StagedBatch
 from icefeed.ledger.records import BatchRecord
+from icefeed.logs import log
 from icefeed.staging.receipts import FileResult, Outcome
 
-_LINEAGE_KEY = "lineage_since_batch"
+LINEAGE_KEY = "lineage_since_batch"
 
 
 class Recorder:
@@ -27,15 +30,32 @@ class Recorder:
         """What the next batch hands on, unless it has more to say."""
         stored = self._ledger.job_state
         state = dict(self._first_state if stored is None else stored)
-        since = state.pop(_LINEAGE_KEY, self._ledger.last_batch + 1)
-        return state | ({_LINEAGE_KEY: since} if self._has_lineage else {})
+        since = state.pop(LINEAGE_KEY, self._ledger.last_batch + 1)
+        return state | ({LINEAGE_KEY: since} if self._has_lineage else {})
 
     def is_traceable(self, entry: Entry) -> bool:
         """Whether all its rows name their file. Loading it again would otherwise double them."""
-        since = self.state().get(_LINEAGE_KEY)
+        since = self.state().get(LINEAGE_KEY)
         if entry.result.outcome == Outcome.LOADED:
-            return since is not None and entry.batch >= since
+            return since is not None and entry.batch >= since and entry.result.reason != UNTRACED
         return entry.result.outcome != Outcome.ADOPTED
+
+    def continuing(self, entry: Entry, result: FileResult) -> FileResult:
+        """For an entry that also stands for the rows of an earlier one."""
+        would_mislead = self._has_lineage and not self.is_traceable(entry)
+        return replace(result, reason=UNTRACED) if would_mislead else result
+
+    def to_replace(self, choice: Choice) -> list[Entry]:
+        """What the new content supersedes. A file whose old rows cannot be found is skipped."""
+        if not choice.replacing:
+            return []
+        entries = self._ledger.entries().of_paths(file.url for file in choice.replacing)
+        stuck = {entry.file.url for entry in entries if not self.is_traceable(entry)}
+        for file in (file for file in choice.replacing if file.url in stuck):
+            log.warning("%s cannot replace its rows: they loaded without lineage.", file.url)
+            choice.load.remove(file)
+            choice.skip[file] = OVERWRITTEN
+        return [entry for entry in entries if entry.stands and entry.file.url not in stuck]
 
     def commit(
         self,

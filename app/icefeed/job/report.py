@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from icefeed.discovery.offer import TOO_OLD
 from icefeed.ledger.index import OVERWRITTEN
 from icefeed.logs import counted, log
+from icefeed.metrics import Metrics
 from icefeed.schema.growth import MOST_ADDED_COLUMNS
 from icefeed.schema.rescue import RESCUED
 from icefeed.staging.receipts import FileResult, Outcome
@@ -49,8 +50,9 @@ class Totals:
 
 
 class Reporter:
-    def __init__(self, new_fields: str) -> None:
+    def __init__(self, new_fields: str, metrics: Metrics) -> None:
         self.totals = Totals()
+        self._metrics = metrics
         self._unknown_fate = _UNKNOWN_FATES[new_fields]
         self._named_fields: set[tuple[str, str]] = set()
 
@@ -62,6 +64,7 @@ class Reporter:
             return
         totals = Totals()
         totals.add(results)
+        self._measure(results, totals, seconds)
         notes = Counter(r.outcome.value for r in results if r.outcome != Outcome.LOADED)
         notes.update("with rescued rows" for result in results if result.rows_rescued)
         notes.update("lacking a field" for result in results if result.missing_fields)
@@ -80,6 +83,7 @@ class Reporter:
 
     def messages(self, number: int, messages: Sequence[BadMessage]) -> None:
         self.totals.rejects += len(messages)
+        self._metrics.count_error("bad_message", len(messages))
         for message in messages[:_MOST_NAMED]:
             log.warning("Message %s is not understood: %s.", message.id, message.reason)
         log.info("batch %d: %s kept in the rejects", number, counted(len(messages), "message"))
@@ -104,6 +108,18 @@ class Reporter:
                 if ("", note) not in self._named_fields:
                     self._named_fields.add(("", note))
                     log.warning("%s %s.", result.file.url, note)
+
+    def _measure(self, results: Sequence[FileResult], totals: Totals, seconds: float) -> None:
+        loaded = [result.file for result in results if result.outcome == Outcome.LOADED]
+        self._metrics.count_batch(
+            Counter(result.outcome.value for result in results),
+            {"loaded": totals.rows, "rejected": totals.rejects, "filtered": totals.filtered},
+            sum(file.size for file in loaded),
+            max((file.modified_micros / 1e6 for file in loaded), default=0),
+            seconds,
+        )
+        for result in (result for result in results if result.outcome == Outcome.FAILED):
+            self._metrics.count_error(result.reason or "unreadable")
 
     def _fields(
         self, results: Sequence[FileResult], names: Callable[[FileResult], Sequence[str]], news: str

@@ -1,8 +1,10 @@
 """Starts Spark, or joins the one that spark-submit started. The user's settings always win."""
 
+import atexit
 import logging
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -26,7 +28,7 @@ from icefeed.job.java import find_java
 from icefeed.job.submit import is_submitted, submitted_conf
 from icefeed.job.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
 from icefeed.ledger.tables import locations_of
-from icefeed.logs import hide_secrets, log
+from icefeed.logs import hide_secrets, log, logs_as_json
 from icefeed.staging.warming import import_all
 from icefeed.tables.delta.catalog import DeltaCatalog
 from icefeed.tables.iceberg.catalog import IcebergCatalog
@@ -35,6 +37,7 @@ from icefeed.tables.table import Catalog
 
 # Only these must be known when the JVM starts. The rest stay off its command line, and out of `ps`.
 _LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")
+_JVM_EXIT_SECONDS = 30
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -153,16 +156,30 @@ def _launch_jvm(settings: Settings, loads_once: bool) -> None:
             imported = meanwhile.submit(import_all)
             SparkContext._ensure_initialized(conf=SparkConf().setAll(list(launch.items())))
             imported.result()
+        atexit.unregister(_end_own_jvm)
+        atexit.register(_end_own_jvm)
     except PySparkRuntimeError as error:
         raise IcefeedError(
             "Spark's JVM did not start; its own message is above. Check the `spark` section."
         ) from error
 
 
+def _end_own_jvm() -> None:
+    """It ends by itself when its input closes, but would outlive this process by a moment."""
+    gateway: Any = SparkContext._gateway
+    gateway.proc.stdin.close()
+    try:
+        gateway.proc.wait(_JVM_EXIT_SECONDS)
+    except subprocess.TimeoutExpired:
+        log.warning("Spark's JVM did not end within %d s, and is killed.", _JVM_EXIT_SECONDS)
+        gateway.proc.kill()
+
+
 def _java_options(settings: Settings, loads_once: bool) -> list[str]:
     options, destination = [], settings.destination
     if not log.isEnabledFor(logging.DEBUG):
         log_settings = Path(__file__).with_name("log4j2.properties").as_uri()
+        options.append(f"-Dicefeed.log={'json' if logs_as_json() else 'text'}")
         options.append(f"-Dlog4j2.configurationFile={log_settings}")
     is_append = (destination.format, destination.mode) == ("iceberg", "append")
     if loads_once and is_append and destination.writer != "spark" and not settings.transform:
@@ -207,8 +224,9 @@ def _ship(context: SparkContext, added_jars: list[Path], scratch: Path) -> None:
     if package.is_dir():  # Otherwise it came by --py-files, which ships it.
         archive = shutil.make_archive(str(scratch / "icefeed"), "zip", package.parent, package.name)
         context.addPyFile(archive)
+    scheme = "local:" if os.environ.get("ICEFEED_JARS_ON_EXECUTORS") == "true" else "file:"
     for jar in added_jars:
-        context._jsc.addJar(jar.as_uri())
+        context._jsc.addJar(scheme + jar.as_uri().removeprefix("file:"))
 
 
 def _hadoop_s3a_conf(spark: SparkSession) -> dict[str, str]:

@@ -34,7 +34,8 @@ def run_stream(job: Job) -> None:
             if (offer := job.next_offer()) is not None:
                 query.load(offer)
             query.keep_running()
-            job.patience.pause(began + job.interval_seconds - time.monotonic())
+            job.patience.metrics.succeeded()
+            job.patience.rest(began + job.interval_seconds - time.monotonic())
 
 
 class _Query:
@@ -74,6 +75,7 @@ class _Query:
                     "job, stop one of the two. If the checkpoint is damaged, delete "
                     f"{self._checkpoint}; that loses nothing."
                 )
+            self._job.patience.metrics.count_error("query_restart")
             log.warning("Starting the streaming query again: %s", cause)
         self._query = self._job.patience.retry(self._start)
 

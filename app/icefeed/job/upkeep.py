@@ -16,6 +16,7 @@ from icefeed.job.opening import find_existing
 from icefeed.job.session import Session
 from icefeed.ledger.tables import LEDGER, REJECTS, retention_of
 from icefeed.logs import counted, log
+from icefeed.metrics import Metrics
 from icefeed.retry import Patience
 from icefeed.storage.files import canonical
 from icefeed.tables.jvm import activate
@@ -93,7 +94,10 @@ def maintain_now(settings: Settings, session: Session, patience: Patience) -> It
 class Background:
     """One round at a time, in a thread. A round that fails costs nothing but space."""
 
-    def __init__(self, settings: Settings, session: Session, destination: Table) -> None:
+    def __init__(
+        self, settings: Settings, session: Session, destination: Table, metrics: Metrics
+    ) -> None:
+        self._metrics = metrics
         self._upkeep = Upkeep(settings, session)
         self._settings = settings
         self._spark = session.spark
@@ -149,7 +153,7 @@ class Background:
         try:
             keepers = [k for k in self._upkeep.keepers() if is_kept(self._settings, k.table)]
         except IcefeedError as error:
-            log.warning("Upkeep is put off: %s", error)
+            self._put_off(error)
             return
         for keeper in keepers:
             if not self._is_closing:
@@ -161,10 +165,16 @@ class Background:
         try:
             tidied = self._upkeep.tidy(keeper, _FEWEST_FILES, sweeps)
         except IcefeedError as error:
-            is_expected = self._is_closing or isinstance(error, PassingFault)
-            (log.info if is_expected else log.warning)("Upkeep is put off: %s", error)
+            self._put_off(error)
             return
         if sweeps:
             self._swept_at[name] = now
         if tidied:
             log.info("Upkeep of %s.", tidied)
+
+    def _put_off(self, error: IcefeedError) -> None:
+        if self._is_closing or isinstance(error, PassingFault):
+            log.info("Upkeep is put off: %s", error)
+        else:
+            self._metrics.count_error("upkeep")
+            log.warning("Upkeep is put off: %s", error)

@@ -19,6 +19,8 @@ from icefeed.tables.jvm import translated
 from icefeed.tables.table import Table
 
 COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
+UNTRACED = "untraced"
+"""Of a loaded file, some of whose rows came before lineage was on."""
 READ = (Outcome.LOADED, Outcome.EMPTY)
 
 Narrowing = Callable[[DataFrame], DataFrame]
@@ -63,7 +65,11 @@ def superseding(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list
 
 
 def among(urls: Iterable[str]) -> Narrowing:
-    keys = pa.table({"path_key": pa.array(set(map(key_of, urls)), pa.binary())})
+    return _with_keys(set(map(key_of, urls)))
+
+
+def _with_keys(path_keys: Collection[bytes]) -> Narrowing:
+    keys = pa.table({"path_key": pa.array(path_keys, pa.binary())})
 
     def narrowed(rows: DataFrame) -> DataFrame:
         return rows.join(rows.sparkSession.createDataFrame(keys), "path_key", "left_semi")
@@ -91,14 +97,22 @@ class Entries:
         """Picks this job's rows that count, in the rejects too."""
         if void:
             self.landed &= ~col("batch").isin(sorted(void))
+        self.job = job
         self._ledger = ledger
-        self._job = job
 
     def of_paths(self, urls: Iterable[str]) -> list[Entry]:
         return self.collected(lambda: self.latest(among(urls)))
 
     def containing(self, texts: Iterable[str]) -> list[Entry]:
         return self.collected(lambda: self.latest(containing(texts)))
+
+    def named(self, hints: Iterable[str], names: Callable[[str], bool]) -> Narrowing:
+        """To the paths that `names` picks of those that hold a hint."""
+        with translated(f"read {self._ledger.name}"):
+            rows = containing(hints)(self._ledger.rows().where(col("job") == self.job))
+            found = rows.select("path", "path_key").distinct().toArrow()
+        paths = zip(found["path"].to_pylist(), found["path_key"].to_pylist(), strict=True)
+        return _with_keys([key for path, key in paths if names(_url(path, key))])
 
     def after(self, batch: int) -> list[Entry]:
         return self.collected(lambda: self.latest(lambda rows: rows.where(col("batch") > batch)))
@@ -110,7 +124,7 @@ class Entries:
 
     def history(self, narrowed: Narrowing) -> list[Entry]:
         """Every entry, even of batches that are void or later than `last`."""
-        is_own = (col("job") == self._job) & col("path").isNotNull()
+        is_own = (col("job") == self.job) & col("path").isNotNull()
         return self.collected(lambda: narrowed(self._ledger.rows().where(is_own)))
 
     def latest(self, narrowed: Narrowing) -> DataFrame:
@@ -134,10 +148,15 @@ class Entries:
         return sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
 
 
+def _url(path: str, path_key: bytes) -> str:
+    """A local name that is not UTF-8 is stored spelled out."""
+    if key_of(path) == path_key:
+        return path
+    return _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), path)
+
+
 def _entry(row: dict[str, Any]) -> Entry:
-    url = row["path"]
-    if key_of(url) != row["path_key"]:  # A local name that is not UTF-8 is stored spelled out.
-        url = _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), url)
+    url = _url(row["path"], row["path_key"])
     file = SourceFile(url, row["size"], row["modified_at"], row["etag"], row["version_id"])
     details = {name: row[name] for name in COUNTS} | {n: tuple(row[n] or ()) for n in _NAMES}
     result = FileResult(file, Outcome(row["outcome"]), row["reason"], row["error"], **details)

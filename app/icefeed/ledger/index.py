@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.config.settings import Settings
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import Keys, KeySet
 from icefeed.ledger.replaced import Replaced
@@ -44,6 +45,11 @@ class Index:
         self._denied = KeySet()
         self._held = KeySet()
         self._lock = threading.Lock()  # A backfill asks from a thread of its own.
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Index":
+        file = settings.source.file
+        return cls(file.filename_only, file.on_overwrite, settings.destination.mode != "append")
 
     @property
     def needs_batch_order(self) -> bool:

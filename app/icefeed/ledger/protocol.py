@@ -135,6 +135,7 @@ class Protocol:
         return True
 
     def _void(self, number: int) -> None:
+        self._patience.metrics.count_error("void_batch")
         self._commit(self._tables.destination, Marker(number, True, uuid.uuid4().hex), None)
 
     def _clear_rejects(self, number: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -37,13 +38,23 @@ def kept_of(
     files = {storable(entry.file.url): entry.file for entry in entries}
     groups: dict[SourceFile, dict[bytes | None, list[Reject]]] = defaultdict(dict)
     for row in found.sort_by("line").to_pylist():
-        header, text = (
-            row[f"{name}_bytes"] or (None if row[name] is None else row[name].encode())
-            for name in ("header", "record")
-        )
-        reject = Reject(Record(row["line"], text or b""), Misfit(row["field"], row["reason"]))
-        groups[files[row["path"]]].setdefault(header, []).append(reject)
+        groups[files[row["path"]]].setdefault(_original(row, "header"), []).append(_reject(row))
     return {file: tuple(Kept(*pair) for pair in by.items()) for file, by in groups.items()}
+
+
+def first_of(tables: Tables, job: str, entry: Entry, most: int) -> list[Reject]:
+    with translated(f"read {tables.rejects.name}"):
+        rows = of_entries(tables, job, [entry]).drop("rejected_at").orderBy("line").limit(most)
+        return [_reject(row) for row in rows.toArrow().to_pylist()]
+
+
+def _reject(row: dict[str, Any]) -> Reject:
+    record = Record(row["line"], _original(row, "record") or b"")
+    return Reject(record, Misfit(row["field"], row["reason"]))
+
+
+def _original(row: dict[str, Any], column: str) -> bytes | None:
+    return row[f"{column}_bytes"] or (None if row[column] is None else row[column].encode())
 
 
 def delete_void(tables: Tables, job: str, batch: int) -> None:

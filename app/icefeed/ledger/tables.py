@@ -32,6 +32,9 @@ class Tables:
     def __iter__(self) -> Iterator[Table]:
         return iter((self.destination, self.ledger, self.rejects))
 
+    def folders(self) -> list[str]:
+        return [folder for table in self for folder in table.folders()]
+
     def check_format(self) -> None:
         """As of their last refresh: a newer driver may upgrade them while this one runs."""
         for table in (self.ledger, self.rejects):
@@ -45,9 +48,9 @@ class Tables:
         except TableReplaced as error:
             raise IcefeedError(f"{error} Start the job again to see the ways on.") from error
         except RolledBack as error:
-            raise IcefeedError(f"{error} {self._after_rollback(error, job)}") from error
+            raise IcefeedError(f"{error} {self.after_rollback(error, job)}") from error
 
-    def _after_rollback(self, error: RolledBack, job: str) -> str:
+    def after_rollback(self, error: RolledBack, job: str) -> str:
         table = error.table
         undo = f"To undo the rollback, run: {error.undo}."
         if table is self.destination:

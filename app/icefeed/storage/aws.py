@@ -77,7 +77,8 @@ def translated(attempt: str, permission: str, explain: Explain | None = None) ->
     except exceptions.ClientError as error:
         raise _from_reply(error, f"Cannot {attempt}", permission, explain) from error
     except _PASSING_ERRORS as error:
-        raise PassingFault(f"Cannot {attempt}: {str(error).rstrip('.')}.") from error
+        message = f"Cannot {attempt}: {str(error).rstrip('.')}."
+        raise PassingFault(message, _service(permission)) from error
     except exceptions.BotoCoreError as error:
         raise IcefeedError(
             f"Cannot {attempt}: {str(error).rstrip('.')}. Check the AWS_* variables, or the role "
@@ -85,12 +86,16 @@ def translated(attempt: str, permission: str, explain: Explain | None = None) ->
         ) from error
 
 
+def _service(permission: str) -> str:
+    return permission.partition(":")[0] or "sts"
+
+
 def _from_reply(error: Any, attempt: str, permission: str, explain: Explain | None) -> IcefeedError:
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     found = error.response.get("Error", {})
     code = found.get("Code") or str(status)
     if code in _PASSING_CODES or status >= 500 or status == 429:
-        return PassingFault(f"{attempt}: the service answered {code}.")
+        return PassingFault(f"{attempt}: the service answered {code}.", _service(permission))
     # Only a denial's text is passed on: that of a wrong signature quotes the session token.
     said = str(found.get("Message") or "").rstrip(".") if code in _DENIED_CODES else ""
     refusal = Refusal(code, f" ({said})" if said.lower() not in ("", "access denied") else "")

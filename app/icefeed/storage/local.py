@@ -109,5 +109,5 @@ def _translated(path: str) -> Iterator[None]:
     except OSError as error:
         message = f"Cannot use {error.filename or path}: {error.strerror}."
         if error.errno in _PASSING:
-            raise PassingFault(message) from error
+            raise PassingFault(message, "disk") from error
         raise IcefeedError(f"{message} Check the path and its permissions.") from error

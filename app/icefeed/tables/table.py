@@ -56,6 +56,9 @@ class Table(Protocol):
 
     def rows(self) -> DataFrame: ...
 
+    def rows_as_refreshed(self) -> DataFrame:
+        """Those that go with the last `marker`, whatever has been committed since."""
+
     def marker(self, job: str) -> Marker:
         """Asks the table itself, never a cache. Raises RolledBack if its commit was undone."""
 

@@ -107,6 +107,9 @@ class DeltaTable:
     def rows(self) -> DataFrame:
         return self._spark.table(self.sql_name)
 
+    def rows_as_refreshed(self) -> DataFrame:
+        return self._spark.read.option("versionAsOf", self._version).table(self.sql_name)
+
     def marker(self, job: str) -> Marker:
         self.refresh()
         if _EXPIRY_KEY in self._metadata["configuration"]:

@@ -95,6 +95,12 @@ class IcebergTable:
         self._spark.catalog.refreshTable(self.sql_name)
         return self._spark.table(self.sql_name)
 
+    def rows_as_refreshed(self) -> DataFrame:
+        present, snapshot = self.rows(), _snapshot_id(self.handle.operations().current())
+        if snapshot is None:
+            return present.limit(0)
+        return self._spark.read.option("versionAsOf", snapshot).table(self.sql_name)
+
     def marker(self, job: str) -> Marker:
         self.refresh()
         return self._marker_in(self.handle.operations().current(), job)

@@ -1,0 +1,80 @@
+"""`icefeed explain`"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from icefeed.cli.options import AsJson, Overrides, conf_and_globs, read_settings
+from icefeed.cli.writing import GIVES_UP_SECONDS
+from icefeed.errors import ConfigError
+from icefeed.logs import log, printable
+from icefeed.retry import Patience
+
+if TYPE_CHECKING:
+    from icefeed.inquiry.explain import Event, Explanation
+
+_LONGEST_RECORD = 200
+
+
+def explain(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="[CONF] FILE", help="A name, a path below the source, or a URL."),
+    ],
+    as_json: AsJson = False,
+    overrides: Overrides = None,
+) -> None:
+    """Say what happened to a file, when and why, or why it has not been picked up."""
+    conf, names = conf_and_globs(words, is_required=True)
+    if len(names) != 1:
+        raise ConfigError("Name one file: icefeed explain CONF 2026-01-05/orders.csv.")
+    settings = read_settings(conf, overrides)
+
+    from icefeed.cli.output import print_json
+    from icefeed.inquiry.explain import MOST_FILES, explanations
+    from icefeed.inquiry.survey import surveying
+
+    with surveying(settings, Patience(GIVES_UP_SECONDS)) as survey:
+        found = survey.patience.retry(lambda: explanations(survey, names[0]))
+    for warning in survey.rollbacks:
+        log.warning("%s", warning)
+    if len(found) > MOST_FILES:
+        log.warning("More than %d files match. `icefeed status` counts them all.", MOST_FILES)
+    for position, explanation in enumerate(found[:MOST_FILES]):
+        if position and not as_json:
+            print()
+        (print_json if as_json else _print)(explanation)
+
+
+def _print(found: "Explanation") -> None:
+    from icefeed.cli.output import print_table
+
+    print(printable(found.path), printable(found.summary), sep="\n")
+    if found.history:
+        print()
+        names = ["batch", "at", "action", "outcome", "bytes", "rows", "rejected", "notes"]
+        print_table(names, map(_cells, found.history))
+    if found.rejects:
+        print()
+        rows = (
+            [r.line, r.field or "", r.reason, r.record[:_LONGEST_RECORD]] for r in found.rejects
+        )
+        print_table(["line", "field", "reason", "record"], rows)
+
+
+def _cells(event: "Event") -> list[object]:
+    from icefeed.inquiry.wording import shown
+
+    notes = [event.error or event.reason]
+    notes += [f"outside the schema: {', '.join(event.unknown_fields)}"] * bool(event.unknown_fields)
+    notes += [f"lacks: {', '.join(event.missing_fields)}"] * bool(event.missing_fields)
+    outcome = {"void": "batch voided", "in_doubt": "in doubt"}.get(event.verdict, event.outcome)
+    counts = (f"{n:,}" for n in (event.size, event.rows_loaded, event.rows_rejected))
+    return [
+        event.batch,
+        shown(event.recorded_at),
+        event.action,
+        outcome,
+        *counts,
+        "; ".join(filter(None, notes)),
+    ]

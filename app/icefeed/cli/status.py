@@ -1,0 +1,88 @@
+"""`icefeed status`"""
+
+from dataclasses import astuple
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from icefeed.cli.options import AsJson, Overrides, SomeFiles, conf_and_globs, read_settings, time_of
+from icefeed.cli.writing import GIVES_UP_SECONDS
+from icefeed.logs import counted
+from icefeed.retry import Patience
+
+if TYPE_CHECKING:
+    from icefeed.inquiry.status import Backlog, Group, Status
+
+
+def status(
+    words: SomeFiles = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="T", help="Only files recorded since: 2h, or a time.")
+    ] = None,
+    as_json: AsJson = False,
+    overrides: Overrides = None,
+) -> None:
+    """Show files and rows by outcome, the last batch, the last error and the backlog."""
+    conf, globs = conf_and_globs(words or [])
+    start, settings = time_of("--since", since), read_settings(conf, overrides)
+
+    from icefeed.cli.output import print_json
+    from icefeed.inquiry.status import status_of
+    from icefeed.inquiry.survey import Scope, surveying
+
+    with surveying(settings, Patience(GIVES_UP_SECONDS)) as survey:
+        found = survey.patience.retry(lambda: status_of(survey, Scope(globs, start)))
+    (print_json if as_json else _print)(found)
+
+
+def print_outcomes(groups: list["Group"]) -> None:
+    from icefeed.cli.output import print_table
+
+    names = ["outcome", "reason", "files", "bytes", "rows", "rejected", "filtered"]
+    if groups:
+        print()
+        print_table(
+            names,
+            ([g.outcome, g.reason or "", *(f"{n:,}" for n in astuple(g)[2:])] for g in groups),
+        )
+
+
+def _print(found: "Status") -> None:
+    from icefeed.cli.output import print_facts
+    from icefeed.inquiry.wording import shown
+
+    facts = [("job", found.job), ("source", found.source)]
+    facts.append(("table", found.table or "not created yet"))
+    if batch := found.last_batch:
+        counts = zip(astuple(batch)[3:], ("file", "row", "reject"), strict=True)
+        what = ", ".join(counted(*count) for count in counts)
+        facts.append(
+            ("last batch", f"{batch.number} ({batch.action}) at {shown(batch.recorded_at)}: {what}")
+        )
+    else:
+        facts.append(("last batch", "none"))
+    if found.batch_in_doubt:
+        facts.append(
+            (
+                "in doubt",
+                f"batch {found.batch_in_doubt}: it is being committed, or the next start voids it",
+            )
+        )
+    error = found.last_error
+    facts.append(
+        (
+            "last error",
+            f"{shown(error.recorded_at)} {error.path}: {error.error}" if error else "none",
+        )
+    )
+    facts.append(("backlog", _in_words(found.backlog)))
+    print_facts([*facts, *(("warning", warning) for warning in found.warnings)])
+    print_outcomes(found.outcomes)
+
+
+def _in_words(backlog: "Backlog | None") -> str:
+    if backlog is None:
+        return "not known"
+    if backlog.messages is not None:
+        return f"about {counted(backlog.messages, 'message')}"
+    return f"{counted(backlog.files or 0, 'file')}, {counted(backlog.bytes or 0, 'byte')}"

@@ -1,0 +1,1 @@
+"""Answers about a job: `status`, `explain` and `verify`. Nothing here writes."""

@@ -1,0 +1,46 @@
+# Prometheus rules. docs/runbook.md says what to do about each.
+groups:
+  - name: icefeed
+    rules:
+      - alert: IcefeedDown
+        # A job that was removed on purpose stops alerting after a day.
+        expr: group by (name) (last_over_time(icefeed_stuck[1d])) unless group by (name) (icefeed_stuck)
+        for: 10m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.name }} is not running." }
+      - alert: IcefeedStuck
+        # Not `for` long, since a liveness probe soon restarts the driver.
+        expr: max by (name) (max_over_time(icefeed_stuck[30m])) == 1
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.name }} has been stuck." }
+      - alert: IcefeedNoSuccess
+        # Fires for a job that keeps restarting, too. It must be longer than processing_time.
+        expr: time() - max by (name) (max_over_time(icefeed_last_success_timestamp_seconds[1d])) > 3600
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.name }} has not finished a trigger for an hour." }
+      - alert: IcefeedBacklogGrowing
+        expr: |
+          max by (name) (icefeed_backlog_files) > 1000
+          and max by (name) (icefeed_backlog_files) > max by (name) (icefeed_backlog_files offset 30m)
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "Files reach {{ $labels.name }} faster than it loads them." }
+      - alert: IcefeedRetrying
+        expr: sum by (name, kind) (increase(icefeed_retries_total[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.name }} keeps meeting faults of {{ $labels.kind }}." }
+      - alert: IcefeedFilesFailed
+        expr: sum by (name) (increase(icefeed_files_total{outcome="failed"}[1h])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.name }} could not load a file." }
+      - alert: IcefeedManyRejects
+        expr: |
+          sum by (name) (increase(icefeed_rows_total{outcome="rejected"}[1h]))
+          > 0.01 * sum by (name) (increase(icefeed_rows_total[1h]))
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.name }} rejects more than 1% of its rows." }
+      - alert: IcefeedNoNewFiles
+        expr: time() - max by (name) (max_over_time(icefeed_newest_event_timestamp_seconds[7d])) > 26 * 3600
+        labels: { severity: warning }
+        annotations: { summary: "The newest file of {{ $labels.name }} is over a day old." }

@@ -1,0 +1,141 @@
+"""Each driver meets a mishap or two, and is then killed. The seed fixes all but the timing."""
+
+import contextlib
+import random
+import re
+import shutil
+import signal
+import time
+from collections import Counter
+from itertools import cycle
+
+import psutil
+
+from tests.chaos.driver import COMMITTED, LOST, REFUSED
+from tests.chaos.uploader import Uploader
+from tests.support import faults
+from tests.support.gateway import HANG_UP
+from tests.support.processes import ROOT, wait_for
+
+_SHARE_KILLED_WHILE_STARTING = 0.15
+_FROZEN_AT_MOST_SECONDS = 40
+
+
+class Campaign:
+    def __init__(self, feed, processes, gateway, has_queue, seed):
+        self.tally = Counter()
+        self.exits = []
+        """The last words of the drivers that ended by themselves."""
+        self._feed, self._processes, self._gateway = feed, processes, gateway
+        self._has_queue = has_queue
+        self._dice = random.Random(seed)
+        self.uploader = Uploader(feed, random.Random(seed), self.tally, has_queue)
+        self._checkpoint = feed.folder / "checkpoint"
+        self._drivers = []
+
+    def run(self, kills, mishaps_a_driver):
+        mishaps = [
+            self._kill_workers,
+            self._freeze,
+            self._lose_checkpoint,
+            self._fail_s3,
+            self._tidy,
+        ]
+        mishaps += [self._fail_sqs] * self._has_queue
+        turns = cycle(self._dice.sample(mishaps, len(mishaps)))
+        with self.uploader:
+            while self.tally["kills"] < kills:
+                driver = self._start()
+                if self.tally["kills"] > 2 and self._dice.random() < _SHARE_KILLED_WHILE_STARTING:
+                    self._kill(driver, after_seconds=self._dice.uniform(0, 12))
+                    continue
+                for _ in range(mishaps_a_driver):
+                    if self._commits(driver):
+                        next(turns)(driver)
+                self._commits(driver, self._dice.randint(1, 4))
+                self._kill(driver, after_seconds=self._dice.uniform(0, 0.6))
+        logs = "".join(driver.log for driver in self._drivers)
+        self.tally["commits refused"], self.tally["replies lost"] = map(logs.count, (REFUSED, LOST))
+
+    def _start(self, *flags):
+        seed, checkpoint = self._dice.random(), f"checkpoint_location={self._checkpoint}"
+        arguments = (seed, "run", self._feed.conf, "--set", checkpoint, *flags)
+        self._drivers.append(
+            self._processes.python("-m", "tests.chaos.driver", *arguments, cwd=ROOT)
+        )
+        return self._drivers[-1]
+
+    def _sees(self, driver, pattern, more=1):
+        """Whether it is still running by then."""
+        wanted = len(re.findall(pattern, driver.log)) + more
+        wait_for(
+            lambda: not driver.is_running() or len(re.findall(pattern, driver.log)) >= wanted,
+            f"{pattern!r} in the log of driver {len(self._drivers) - 1}",
+        )
+        return driver.is_running()
+
+    def _commits(self, driver, more=1):
+        return self._sees(driver, COMMITTED, more)
+
+    def _kill(self, driver, after_seconds):
+        time.sleep(after_seconds)  # The random instant.
+        if driver.is_running():
+            self.tally["kills"] += 1
+        else:
+            self.exits.append(driver.log.strip().splitlines()[-1])
+            assert len(self.exits) <= self.tally["kills"] + 3, self.exits
+        driver.kill()
+
+    def _kill_workers(self, driver):
+        def busy_workers():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = psutil.Process(driver.pid).children(recursive=True)
+                return [p for p in family if "daemon" in " ".join(p.parent().cmdline()[:3])]
+
+        killed = []
+
+        def kill_in_a_read(request):
+            if request.method == "GET" and "?" not in request.path and not killed:
+                killed.extend(busy_workers() or ())
+                for worker in killed:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        worker.kill()
+
+        self._gateway.refuse = kill_in_a_read
+        wait_for(lambda: killed or not driver.is_running(), "a worker at work")
+        self._gateway.refuse = lambda _request: None
+        self.tally["workers killed"] += len(killed)
+
+    def _freeze(self, driver):
+        """It may hold the catalog's lock, in which case the second can only wait."""
+        time.sleep(self._dice.uniform(0, 0.6))
+        driver.signal_all(signal.SIGSTOP)
+        second = self._start("--set", f"checkpoint_location={self._checkpoint}-2")
+        thaw_at = time.monotonic() + _FROZEN_AT_MOST_SECONDS
+        second.wait_for(lambda: " row" in second.log or time.monotonic() > thaw_at, "a takeover")
+        driver.signal_all(signal.SIGCONT)
+        self.tally["freezes"] += 1
+        wanted = second.log.count(COMMITTED) + driver.log.count(COMMITTED) + 6
+        second.wait_for(lambda: (second.log + driver.log).count(COMMITTED) >= wanted, "a contest")
+        self._kill(second, after_seconds=self._dice.uniform(0, 0.6))
+
+    def _lose_checkpoint(self, _driver):
+        shutil.rmtree(self._checkpoint, ignore_errors=True)
+        self.tally["checkpoints deleted"] += 1
+
+    def _fail_s3(self, driver):
+        self._fail(driver, "s3", r"s3://.* Trying again")
+
+    def _fail_sqs(self, driver):
+        self._fail(driver, "sqs", r"Cannot receive from .* Trying again")
+
+    def _fail(self, driver, service, complaint):
+        failure = self._dice.choice(["SlowDown", HANG_UP])
+        self._gateway.refuse = lambda request: request.service == service and failure
+        self._sees(driver, complaint, 2)
+        self._gateway.refuse = lambda _request: None
+        self.tally[f"{service} outages"] += 1
+
+    def _tidy(self, _driver):
+        faults.compact_and_expire(self._feed)
+        self.tally["outside compactions"] += 1

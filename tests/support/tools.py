@@ -1,0 +1,26 @@
+"""What some tests need besides Python's packages."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support.processes import ROOT
+
+
+def lacking(what):
+    """CI must not skip what it has just installed."""
+    (pytest.fail if os.environ.get("ICEFEED_SKIP_NOTHING") else pytest.skip)(what)
+
+
+def _find(program, folder, target):
+    found = shutil.which(program, path=f"{ROOT}/build/{folder}{os.pathsep}{os.environ['PATH']}")
+    return found or lacking(f"there is no {program}; `make {target}` installs it")
+
+
+def find_weed():
+    return _find("weed", "seaweedfs/bin", "seaweedfs")
+
+
+def find_promtool():
+    return _find("promtool", "prometheus/usr/bin", "promtool")
