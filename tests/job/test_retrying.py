@@ -114,7 +114,8 @@ def test_a_typed_files_reject_keeps_its_values(feed):
     content = io.BytesIO()
     pq.write_table(pa.Table.from_pylist([{"id": id_} | values for id_ in (1, BIG)]), content)
     others = "{ name: at, type: timestamp }, { name: blob, type: binary }"
-    schema = f'source.schema = [{{ name: id, type: int }}, {others}, {{ name: sum, type: "decimal(9,2)" }}]'
+    others += ', { name: sum, type: "decimal(9,2)" }'
+    schema = f"source.schema = [{{ name: id, type: int }}, {others}]"
     feed.set("source.file.format = parquet", schema).write("a", content.getvalue())
     feed.run()
     feed.set(schema.replace("type: int", "type: bigint")).retry()

@@ -82,7 +82,7 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
     }
     guesses = {n: Field(n, kind) for n, text in texts.items() if (kind := _may_be(text))}
     delimiter = inferred.settings.get("csv.delimiter", ",")
-    conventions = Conventions(guesses, plan.options.decimal, delimiter)
+    conventions = Conventions(guesses, plan.options, delimiter)
     for name in sorted(guesses, key=lambda n: not pc.match_substring(texts[n], ",").true_count):
         conventions.observe(pa.record_batch({name: texts[name]}))
 

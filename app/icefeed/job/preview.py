@@ -14,6 +14,7 @@ from icefeed.job.report import Reporter
 from icefeed.job.schemas import as_configured, as_wanted_by, fields_to_load
 from icefeed.job.source import Source
 from icefeed.logs import counted, log
+from icefeed.metrics import Metrics
 from icefeed.schema.types import Struct, arrow_schema
 from icefeed.staging.reading import read_pieces
 from icefeed.staging.receipts import FileResult, Outcome, combine, described
@@ -30,7 +31,7 @@ class Preview:
         self, settings: Settings, spark_conf: Mapping[str, str], paths: Sequence[str]
     ) -> None:
         self._source = source = Source(settings, spark_conf)
-        self._reporter = Reporter(settings.source.new_fields)
+        self._reporter = Reporter(settings.source.new_fields, Metrics())
         if paths:
             self._files = [file for path in paths for file in self._named(path)]
         else:

@@ -158,6 +158,7 @@ def _url(path: str, path_key: bytes) -> str:
 def _entry(row: dict[str, Any]) -> Entry:
     url = _url(row["path"], row["path_key"])
     file = SourceFile(url, row["size"], row["modified_at"], row["etag"], row["version_id"])
-    details = {name: row[name] for name in COUNTS} | {n: tuple(row[n] or ()) for n in _NAMES}
+    details: dict[str, Any] = {name: row[name] for name in COUNTS}
+    details |= {name: tuple(row[name] or ()) for name in _NAMES}
     result = FileResult(file, Outcome(row["outcome"]), row["reason"], row["error"], **details)
     return Entry(row["batch"], result, row["action"], row["recorded_at"])
