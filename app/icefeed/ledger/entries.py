@@ -128,15 +128,23 @@ class Entries:
         return self.collected(lambda: narrowed(self._ledger.rows().where(is_own)))
 
     def latest(self, narrowed: Narrowing) -> DataFrame:
+        return self._aged(narrowed).where(col("age") == 1)
+
+    def _aged(self, narrowed: Narrowing) -> DataFrame:
         newest_first = Window.partitionBy("path_key", "version_key").orderBy(col("batch").desc())
         rows = narrowed(self._ledger.rows().where(self.landed & col("path").isNotNull()))
-        return rows.withColumn("age", sql.row_number().over(newest_first)).where(col("age") == 1)
+        age, before = sql.row_number(), sql.lead("outcome")
+        return rows.withColumns(
+            {"age": age.over(newest_first), "before": before.over(newest_first)}
+        )
 
     def present(self, narrowed: Narrowing) -> DataFrame:
         """Without the failures that other content at the same path has since made good."""
-        read_in = sql.when(col("outcome").isin([outcome.value for outcome in READ]), col("batch"))
+        is_read = col("outcome").isin([outcome.value for outcome in READ])
+        is_of_rejects = (col("action") == "retry") & col("before").eqNullSafe(Outcome.LOADED.value)
+        read_in = sql.when(is_read & ~is_of_rejects, col("batch")).otherwise(0)
         last_read = sql.max(read_in).over(Window.partitionBy("path_key"))
-        rows = self.latest(narrowed).withColumn("last_read", sql.coalesce(last_read, sql.lit(0)))
+        rows = self._aged(narrowed).withColumn("last_read", last_read).where(col("age") == 1)
         is_failure = col("outcome").isin(Outcome.FAILED.value, Outcome.GONE.value)
         return rows.where(~is_failure | (col("batch") > col("last_read")))
 
