@@ -63,8 +63,12 @@ class _Handler(logging.Handler):
             line = json.dumps(entry)
         else:
             line = f"{time} {record.levelname} {printable(message)}"
-        # Looked up each time, because the progress bar swaps the stream while it is shown.
-        print(line, file=sys.stderr, flush=True)
+        try:
+            # Looked up each time, because the progress bar swaps the stream while it is shown.
+            print(line, file=sys.stderr, flush=True)
+        except OSError:
+            # The log's reader has gone, which must not end the thread that had something to say.
+            self.handleError(record)
 
 
 def logs_as_json() -> bool:

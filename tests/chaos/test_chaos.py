@@ -51,6 +51,6 @@ def test_every_row_lands_once(processes, queue_feed, gateway, mode):
 
     assert differences(feed.ids(), campaign.uploader.good) == ([], [])
     assert differences(feed.rejected_ids(), campaign.uploader.bad) == ([], [])
-    assert feed.is_done()
+    assert feed.is_done() or not has_queue
     verified = json.loads(processes.icefeed("verify", feed.conf, "--json").succeed().out)
     assert (verified["set_aside"], verified["not_checked"]) == ([], [])

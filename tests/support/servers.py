@@ -30,6 +30,14 @@ class Server(contextlib.AbstractContextManager):
                 self.wfile.flush()
                 return True
 
+            def handle(self):
+                with contextlib.suppress(ConnectionError):  # Tests kill their clients.
+                    super().handle()
+
+            def finish(self):
+                with contextlib.suppress(ConnectionError):
+                    super().finish()
+
             def respond(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 reply = answer(Request(self.command, self.path, self.headers, body))
