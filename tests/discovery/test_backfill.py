@@ -72,6 +72,15 @@ def test_a_long_listing_streams_and_resumes_where_the_last_batch_ended(lister, m
     assert "start-after=in%2Fb" in lister.gateway.requests[-1].path
 
 
+def test_once_follows_a_resumed_listing_with_the_one_that_is_due(lister):
+    lister.put(*"bcd")
+    with lister.running():
+        wait_for(lambda: lister.batch(files=1), "a batch")
+    lister.put("a")
+    lister.finish(interval="1ms")
+    assert sorted(lister.recorded) == list("abcd")
+
+
 @pytest.mark.parametrize(
     ("options", "again"),
     [

@@ -142,8 +142,9 @@ class Backfill:
                     break
                 patience.pause(max(min(wait, interval), _POLL_SECONDS))
                 self._position = replace(self._position, started_micros=_now(), is_listing=True)
+            is_from_the_top = self._position.after is None
             self._list()
-            if self._once:
+            if self._once and is_from_the_top:  # After one that was resumed, the next may be due.
                 break
         self._has_ended = True
 
