@@ -28,6 +28,8 @@ _PASSING_TEXT = (
     *("Status Code: 5", "Status Code: 429", "SlowDown", "ExpiredToken", "token has expired"),
     *("Found conflicting files", "Missing required files to delete", "Found new conflicting"),
     *("CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND", "FetchFailed", "ExecutorLostFailure"),
+    # Another writer has replaced or cleared a file of the version that was being read.
+    "FAILED_READ_FILE.FILE_NOT_EXIST",
 )
 _DEEPEST_CAUSE = 16
 
