@@ -28,8 +28,6 @@ _PASSING_TEXT = (
     *("Status Code: 5", "Status Code: 429", "SlowDown", "ExpiredToken", "token has expired"),
     *("Found conflicting files", "Missing required files to delete", "Found new conflicting"),
     *("CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND", "FetchFailed", "ExecutorLostFailure"),
-    # Another writer has replaced or cleared a file of the version that was being read.
-    "FAILED_READ_FILE.FILE_NOT_EXIST",
 )
 _DEEPEST_CAUSE = 16
 
@@ -92,6 +90,15 @@ class JavaFailure:
     def says(self, *phrases: str) -> bool:
         return any(phrase in message for phrase in phrases for message in self.messages)
 
+    @property
+    def is_passing(self) -> bool:
+        return bool(self.classes & _PASSING) or self.says(*_PASSING_TEXT) or self._lost_a_file()
+
+    def _lost_a_file(self) -> bool:
+        """Another writer has replaced or expired a file of the version that was being read."""
+        on_iceberg = "NotFoundException" in self.classes and not self.says(".metadata.json")
+        return on_iceberg or self.says("FAILED_READ_FILE.FILE_NOT_EXIST")
+
     def __str__(self) -> str:
         ends = (self.messages[0], self.messages[-1])
         outer, inner = (_gist(message) for message in ends)
@@ -109,7 +116,7 @@ def translated(attempt: str) -> Iterator[None]:
             raise PassingFault(
                 f"Cannot {attempt}: another process, perhaps a frozen one, has locked catalog.db."
             ) from error
-        if failure.classes & _PASSING or failure.says(*_PASSING_TEXT):
+        if failure.is_passing:
             raise PassingFault(f"Cannot {attempt}: {failure}.") from error
         raise IcefeedError(
             f"Cannot {attempt}: {failure}. LOG_LEVEL=DEBUG shows the full trace."
