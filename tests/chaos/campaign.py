@@ -127,7 +127,7 @@ class Campaign:
         self._fail(driver, "s3", r"s3://.* Trying again")
 
     def _fail_sqs(self, driver):
-        self._fail(driver, "sqs", r"Cannot receive from .* Trying again")
+        self._fail(driver, "sqs", f"{re.escape(self._feed.url)}.* Trying again")
 
     def _fail(self, driver, service, complaint):
         failure = self._dice.choice(["SlowDown", HANG_UP])
