@@ -11,6 +11,8 @@ from itertools import cycle
 
 import psutil
 
+from icefeed.retry import Patience
+from icefeed.tables.jvm import translated
 from tests.chaos.driver import COMMITTED, LOST, REFUSED
 from tests.chaos.uploader import Uploader
 from tests.support import faults
@@ -137,5 +139,9 @@ class Campaign:
         self.tally[f"{service} outages"] += 1
 
     def _tidy(self, _driver):
-        faults.compact_and_expire(self._feed)
+        def tidy():
+            with translated("tidy up"):  # It may lose a race with the driver.
+                faults.compact_and_expire(self._feed)
+
+        Patience(give_up_after_seconds=120).retry(tidy)
         self.tally["outside compactions"] += 1
