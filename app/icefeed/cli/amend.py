@@ -59,7 +59,7 @@ def undo(
     settings, globs = _read("undo", words or [], rolled_back, overrides)
     with _amender(settings, job_stopped) as amender:
         done = amender.undo_rolled_back() if rolled_back else amender.undo(globs)
-    print(f"Undid {counted(sum(row.outcome == 'undone' for row in done.rows), 'file')}.")
+    print(f"Undid {counted(done.undone_files, 'file')}.")
 
 
 def _read(

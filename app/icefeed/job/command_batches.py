@@ -43,6 +43,10 @@ class Done:
     rows: list[FileResult]
     """What the batch added to the ledger."""
 
+    @property
+    def undone_files(self) -> int:
+        return sum(row.outcome == Outcome.UNDONE for row in self.rows)
+
 
 class CommandBatches:
     def __init__(
