@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from icefeed.cli.options import SET_ASIDE, Overrides, read_settings
+from icefeed.cli.options import CONF_SUFFIXES, GLOB_HELP, SET_ASIDE, Overrides, read_settings
 from icefeed.cli.writing import GIVES_UP_SECONDS, JobStopped, writing_session
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
@@ -19,11 +19,7 @@ if TYPE_CHECKING:
 
 Words = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[CONF] GLOB...",
-        help="A file's name, a path below the source, or a URL; each may be a glob.",
-        show_default=False,
-    ),
+    typer.Argument(metavar="[CONF] GLOB...", help=GLOB_HELP, show_default=False),
 ]
 
 
@@ -67,7 +63,7 @@ def _read(
 ) -> tuple[Settings, list[str]]:
     has_conf = len(words) > (0 if rolled_back else 1)
     globs = words[has_conf:]
-    is_only_conf = not has_conf and globs and globs[0].endswith((".conf", ".hocon"))
+    is_only_conf = not has_conf and globs and globs[0].endswith(CONF_SUFFIXES)
     if bool(globs) == rolled_back or is_only_conf or "" in globs:
         raise ConfigError(
             f'Give either files or --rolled-back: icefeed {command} CONF "2026-01-05/*.csv".'

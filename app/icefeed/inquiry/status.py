@@ -10,7 +10,7 @@ from pyspark.sql.functions import col
 from icefeed.errors import IcefeedError
 from icefeed.inquiry.survey import Records, Scope, Survey, moment
 from icefeed.ledger import rejects
-from icefeed.ledger.entries import COUNTS, Entry
+from icefeed.ledger.entries import COUNTS, Entry, with_trouble
 from icefeed.logs import counted
 from icefeed.staging.receipts import Outcome, described
 from icefeed.tables.jvm import translated
@@ -119,7 +119,7 @@ def _last_batch(records: Records) -> LastBatch | None:
 
 def _last_error(records: Records, entries: DataFrame) -> LastError | None:
     """The latest file that failed or has rejects, and still does."""
-    wrong = entries.where((col("outcome") == Outcome.FAILED.value) | (col("rows_rejected") > 0))
+    wrong = with_trouble(entries)
     newest = wrong.orderBy(col("batch").desc(), col("error").isNull(), "path").limit(1)
     for entry in records.ledger.entries().collected(lambda: newest):
         error = entry.result.error or _rejects_in_words(records, entry)

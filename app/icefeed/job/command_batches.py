@@ -21,7 +21,7 @@ from icefeed.retry import Patience
 from icefeed.staging.receipts import FILE_FAULTS, FileResult, Outcome, result_of
 from icefeed.storage.files import SourceFile
 
-PARALLEL_LOOKS = 32
+_PARALLEL_LOOKS = 32
 
 
 @dataclass
@@ -92,7 +92,7 @@ class CommandBatches:
 
     def look_up(self, known: Iterable[SourceFile]) -> tuple[list[SourceFile], list[FileResult]]:
         """What is at these paths now, and what became of those that have nothing to read."""
-        with ThreadPoolExecutor(PARALLEL_LOOKS) as pool:
+        with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
             looks = list(pool.map(self._present, known))
         return (
             [look for look in looks if isinstance(look, SourceFile)],

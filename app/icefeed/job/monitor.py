@@ -22,7 +22,7 @@ from icefeed.metrics import Metrics
 if TYPE_CHECKING:
     from icefeed.discovery.sqs import Sqs
 
-QUEUE_SECONDS = 15.0
+_QUEUE_SECONDS = 15.0
 _TASKS_SECONDS = 2.0
 _CLIENT_SECONDS = 10
 _TEXT = "text/plain; charset=utf-8"
@@ -58,7 +58,7 @@ class Monitor:
     def watch(self, job: Job) -> None:
         self._job = job
         if self._settings.source.queue:
-            self._every(QUEUE_SECONDS, partial(self._look_at_queue, job.source.sqs()))
+            self._every(_QUEUE_SECONDS, partial(self._look_at_queue, job.source.sqs()))
 
     def close(self) -> None:
         self._closed.set()

@@ -83,6 +83,11 @@ def containing(texts: Iterable[str]) -> Narrowing:
     return lambda rows: rows.where(wanted)
 
 
+def with_trouble(rows: DataFrame) -> DataFrame:
+    """To the files that failed or have rejects."""
+    return rows.where((col("outcome") == Outcome.FAILED.value) | (col("rows_rejected") > 0))
+
+
 def everything(rows: DataFrame) -> DataFrame:
     return rows
 
@@ -97,7 +102,7 @@ class Entries:
         """Picks this job's rows that count, in the rejects too."""
         if void:
             self.landed &= ~col("batch").isin(sorted(void))
-        self.job = job
+        self._job = job
         self._ledger = ledger
 
     def of_paths(self, urls: Iterable[str]) -> list[Entry]:
@@ -109,7 +114,7 @@ class Entries:
     def named(self, hints: Iterable[str], names: Callable[[str], bool]) -> Narrowing:
         """To the paths that `names` picks of those that hold a hint."""
         with translated(f"read {self._ledger.name}"):
-            rows = containing(hints)(self._ledger.rows().where(col("job") == self.job))
+            rows = containing(hints)(self._ledger.rows().where(col("job") == self._job))
             found = rows.select("path", "path_key").distinct().toArrow()
         paths = zip(found["path"].to_pylist(), found["path_key"].to_pylist(), strict=True)
         return _with_keys([key for path, key in paths if names(_url(path, key))])
@@ -118,13 +123,11 @@ class Entries:
         return self.collected(lambda: self.latest(lambda rows: rows.where(col("batch") > batch)))
 
     def set_aside(self, narrowed: Narrowing) -> list[Entry]:
-        """Of the files that failed or have rejects."""
-        is_wanted = (col("outcome") == Outcome.FAILED.value) | (col("rows_rejected") > 0)
-        return self.collected(lambda: self.present(narrowed).where(is_wanted))
+        return self.collected(lambda: with_trouble(self.present(narrowed)))
 
     def history(self, narrowed: Narrowing) -> list[Entry]:
         """Every entry, even of batches that are void or later than `last`."""
-        is_own = (col("job") == self.job) & col("path").isNotNull()
+        is_own = (col("job") == self._job) & col("path").isNotNull()
         return self.collected(lambda: narrowed(self._ledger.rows().where(is_own)))
 
     def latest(self, narrowed: Narrowing) -> DataFrame:
