@@ -161,7 +161,7 @@ def test_a_job_that_is_new_to_a_table_with_rows_must_say_what_to_do_with_old_fil
     feed.upload("a", [2])
     for _ in range(2):
         with pytest.raises(
-            ConfigError, match=r"would load twice\. Set source.file.include_existing"
+            ConfigError, match=r"would load twice\..*icefeed adopt.*source.file.include_existing"
         ):
             feed.run()
     feed.run("source.file.include_existing=true")
