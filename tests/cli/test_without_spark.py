@@ -146,7 +146,7 @@ def test_preview_shows_the_columns_that_would_be_added_or_rescued(icefeed, lone_
     [
         ([], "Give either files or --rolled-back"),
         (["a", "--rolled-back"], "Give either files or --rolled-back"),
-        ([""], "Give either files or --rolled-back"),
+        ([""], "An argument is empty"),
         (["a"], "Set destination.lineage to true"),
         (["a", "--set", "destination.mode=upsert", "--set", "destination.keys=id"], "an upsert"),
     ],

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from icefeed.cli.options import CONF_SUFFIXES, GLOB_HELP, SET_ASIDE, Overrides, read_settings
+from icefeed.cli.options import GLOB_HELP, SET_ASIDE, Overrides, conf_and_globs, read_settings
 from icefeed.cli.writing import GIVES_UP_SECONDS, JobStopped, writing_session
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
@@ -61,14 +60,12 @@ def undo(
 def _read(
     command: str, words: list[str], rolled_back: bool, overrides: list[str] | None
 ) -> tuple[Settings, list[str]]:
-    has_conf = len(words) > (0 if rolled_back else 1)
-    globs = words[has_conf:]
-    is_only_conf = not has_conf and globs and globs[0].endswith(CONF_SUFFIXES)
-    if bool(globs) == rolled_back or is_only_conf or "" in globs:
+    conf, globs = conf_and_globs(words, is_required=not rolled_back)
+    if bool(globs) == rolled_back:
         raise ConfigError(
             f'Give either files or --rolled-back: icefeed {command} CONF "2026-01-05/*.csv".'
         )
-    settings = read_settings(Path(words[0]) if has_conf else None, overrides)
+    settings = read_settings(conf, overrides)
     destination = settings.destination
     if globs and destination.mode != "append":
         raise ConfigError(

@@ -30,7 +30,7 @@ Overrides = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 GLOB_HELP = "A file's name, a path below the source, or a URL; each may be a glob."
-CONF_SUFFIXES = (".conf", ".hocon")
+_CONF_SUFFIXES = (".conf", ".hocon")
 SomeFiles = Annotated[
     list[str] | None,
     typer.Argument(metavar="[CONF] [GLOB]...", help=GLOB_HELP, show_default=False),
@@ -42,7 +42,7 @@ def conf_and_globs(words: list[str], is_required: bool = False) -> tuple[Path | 
     if "" in words:
         raise ConfigError("An argument is empty. Check the variables in the command.")
     has_default = bool(os.environ.get("ICEFEED_CONFIG")) or _MOUNTED_CONFIG.exists()
-    is_alone = len(words) == 1 and not words[0].endswith(CONF_SUFFIXES)
+    is_alone = len(words) == 1 and not words[0].endswith(_CONF_SUFFIXES)
     if is_alone and (is_required or (has_default and not os.path.isfile(words[0]))):
         return None, words
     return (Path(words[0]) if words else None), words[1:]
