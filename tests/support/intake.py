@@ -1,6 +1,7 @@
 """A queue's inbox without Spark: every offer counts as recorded once the test says so."""
 
 import contextlib
+import math
 
 from icefeed.config.settings import File, Queue
 from icefeed.discovery.inbox import POLL_SECONDS, Inbox
@@ -33,7 +34,7 @@ class Intake(contextlib.AbstractContextManager):
     def take(self):
         self.inbox.check()
         room = Room(self.file.max_files_per_trigger, self.file.max_bytes_per_trigger)
-        return self.inbox.announced.take(room, self._unknown, None)
+        return self.inbox.announced.take(room, self._unknown, -math.inf)
 
     def record(self, offer):
         self.known.update(file.identity for file in offer.files)

@@ -1,5 +1,6 @@
 """Every key of the config, with its type and default."""
 
+import math
 from datetime import datetime, tzinfo
 from typing import Annotated, Any, Literal
 
@@ -90,6 +91,12 @@ class File(Section):
     csv: Csv = Csv()
     json_options: Json = Field(default=Json(), alias="json")
 
+    def oldest_micros(self, newest_micros: int | None) -> float:
+        """A file from before this time is too old, once one of the newest time has been seen."""
+        if newest_micros is None or self.max_file_age_seconds is None:
+            return -math.inf
+        return newest_micros - self.max_file_age_seconds * 1e6
+
 
 class Backfill(Section):
     path: Annotated[str, PlainValidator(values.s3_path)]
@@ -97,6 +104,10 @@ class Backfill(Section):
         24 * 3600, alias="interval"
     )
     modified_after: Annotated[datetime | None, PlainValidator(values.moment)] = None
+
+    def passes_over(self, modified_micros: int) -> bool:
+        after = self.modified_after
+        return after is not None and modified_micros <= after.timestamp() * 1e6
 
 
 class Queue(Section):

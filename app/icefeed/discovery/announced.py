@@ -84,7 +84,7 @@ class Announced:
     def peek(self) -> list[SourceFile]:
         return [one.file for one in self._ripe() if not one.failure]
 
-    def take(self, room: Room, unsettled: Sieve, oldest_micros: float | None) -> Offer:
+    def take(self, room: Room, unsettled: Sieve, oldest_micros: float) -> Offer:
         """May raise PassingFault, and has then taken nothing."""
         ripe = self._ripe()
         new = set(unsettled([one.file for one in ripe]))
@@ -98,7 +98,7 @@ class Announced:
                 continue
             if one.failure:
                 offer.failures.append(one.failure)
-            elif oldest_micros is not None and file.modified_micros < oldest_micros:
+            elif file.modified_micros < oldest_micros:
                 offer.skipped[file] = TOO_OLD
             elif file.identity in files or room.admits(file.size):
                 files[file.identity] = file  # The latest version id is the likeliest to be there.

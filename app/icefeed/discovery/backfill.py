@@ -179,8 +179,7 @@ class Backfill:
         return page
 
     def _wants(self, file: SourceFile) -> bool:
-        after = self._settings.modified_after
-        if after and file.modified_micros <= after.timestamp() * 1e6:
+        if self._settings.passes_over(file.modified_micros):
             return False
         return not (self._selection.objection(file.url) or self._inclusion.objection(file.url))
 

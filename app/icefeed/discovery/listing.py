@@ -66,10 +66,8 @@ class Listing:
         self._report_excluded()
 
         self._skipped = dict.fromkeys(existing(new) if existing else (), EXISTING)
-        max_age = self._settings.max_file_age_seconds
-        if max_age is not None and newest_micros is not None:
-            oldest = newest_micros - max_age * 1e6
-            self._skipped |= {file: TOO_OLD for file in new if file.modified_micros < oldest}
+        oldest = self._settings.oldest_micros(newest_micros)
+        self._skipped |= {file: TOO_OLD for file in new if file.modified_micros < oldest}
 
         ripe_at = {file: self._ripe_at(file, now) for file in new if file not in self._skipped}
         self._young = {file: moment for file, moment in ripe_at.items() if moment > now}

@@ -114,20 +114,14 @@ def _explained(
 
 
 def _why_left_out(survey: Survey, file: SourceFile) -> str | None:
-    source = survey.settings.source
     if objection := survey.source.selection.objection(file.url):
         return wording.of_objection(survey, objection)
-    backfill = source.queue.backfill if source.queue else None
-    if (
-        backfill
-        and backfill.modified_after
-        and moment(file.modified_micros) <= backfill.modified_after
-    ):
+    if survey.predates_backfill(file):
         return "It is older than source.queue.backfill.modified_after, and was not announced."
     reason = survey.index.choose([file]).skip.get(file)
     state = survey.records.ledger.job_state if survey.records else None
-    newest, max_age = (state or {}).get(NEWEST_KEY), source.file.max_file_age_seconds
-    if newest is not None and max_age is not None and file.modified_micros < newest - max_age * 1e6:
+    newest = (state or {}).get(NEWEST_KEY)
+    if file.modified_micros < survey.settings.source.file.oldest_micros(newest):
         reason = TOO_OLD
     return reason and f"It will be skipped: {wording.SKIPS[reason]}."
 

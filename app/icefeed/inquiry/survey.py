@@ -97,16 +97,19 @@ class Survey:
         naming = self._naming(scope)
         return records.ledger.entries().named(naming.hints, naming.names)
 
+    def predates_backfill(self, file: SourceFile) -> bool:
+        queue = self.settings.source.queue
+        return bool(queue and queue.backfill and queue.backfill.passes_over(file.modified_micros))
+
     def unrecorded(self, scope: Scope) -> list[SourceFile]:
         """The source's files that the ledger lacks."""
-        names, queue = self.names(scope), self.settings.source.queue
-        after = queue.backfill.modified_after if queue and queue.backfill else None
+        names = self.names(scope)
         files = (
             file
             for file in self.source.selection.files(self.source.store)
             if names(file.url)
             and scope.spans(file.modified_micros)
-            and not (after and moment(file.modified_micros) <= after)
+            and not self.predates_backfill(file)
         )
         new: list[SourceFile] = []
         while chunk := list(islice(files, _SIFTED_FILES)):

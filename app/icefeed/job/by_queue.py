@@ -125,16 +125,15 @@ class ByQueue:
             return offer
         return replace(offer, newest_micros=self._newest_micros)
 
-    def _oldest_micros(self) -> float | None:
-        newest = (self._ledger.job_state or {}).get(NEWEST_KEY)
-        max_age = self._file.max_file_age_seconds
-        return None if newest is None or max_age is None else newest - max_age * 1e6
+    def _oldest_micros(self) -> float:
+        return self._file.oldest_micros((self._ledger.job_state or {}).get(NEWEST_KEY))
 
     def _sort(
         self, files: Sequence[SourceFile], is_first_pass: bool
     ) -> dict[SourceFile, str | None]:
         new = self._ledger.index.unrecorded(files)
         reasons: dict[SourceFile, str | None] = dict.fromkeys(new)
-        if not is_first_pass and (oldest := self._oldest_micros()) is not None:
+        if not is_first_pass:
+            oldest = self._oldest_micros()
             reasons |= {file: TOO_OLD for file in new if file.modified_micros < oldest}
         return reasons | dict.fromkeys(self._existing.before_queue_start(new), EXISTING)
