@@ -97,7 +97,8 @@ class Preview:
         while True:
             plan = self._source.plan(*fields_to_load(settings, "the table", table))
             files = self._files[:_MOST_FILES_THAT_ADD] if plan.policy.new_fields == "add" else []
-            if (wider := as_wanted_by((self._tried(f, plan) for f in files), table)) == table:
+            tried = (self._tried(file, plan) for file in files)
+            if (wider := as_wanted_by(tried, table, settings.destination.format)) == table:
                 return plan
             table = wider
 

@@ -12,6 +12,7 @@ from icefeed.schema.growth import MOST_ADDED_COLUMNS, grown
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, deleted_column
 from icefeed.schema.rescue import RESCUED
+from icefeed.schema.reserved import is_reserved, respelled
 from icefeed.schema.types import NULL, Field, Struct
 from icefeed.staging.receipts import FileResult
 
@@ -72,12 +73,32 @@ def with_own(settings: Settings, schema: Struct) -> Struct:
     return grown(schema, Struct(own_columns(settings)))
 
 
+def admitted(settings: Settings, table_name: str, table: Struct, wanted: Struct) -> Struct:
+    """`wanted`, with its new columns as the table's format lets them be named."""
+    table_format = settings.destination.format
+    new = {field.name for field in wanted.fields} - table.by_name.keys()
+    if problems := [
+        f"Iceberg keeps the name {field.name!r} for itself. Give the field another, with "
+        f'`from: "{field.name}"` in source.schema or source.fields, or with AS in transform.sql.'
+        for field in wanted.fields
+        if field.name in new and is_reserved(field, table_format)
+    ]:
+        raise misfit(table_name, problems)
+    return Struct(tuple(respelled(f, table_format) if f.name in new else f for f in wanted.fields))
+
+
 def misfit(table_name: str, problems: Iterable[str]) -> ConfigError:
     lines = "".join(f"\n  {printable(problem)}" for problem in problems)
     return ConfigError(f"The config does not fit {table_name}:{lines}")
 
 
-def as_wanted_by(results: Iterable[FileResult], table: Struct) -> Struct:
-    """For `new_fields = add`."""
+def as_wanted_by(results: Iterable[FileResult], table: Struct, table_format: str) -> Struct:
+    """For `new_fields = add`. A reserved name is left out, or any file could stop the job."""
     wishes = dict.fromkeys(result.wanted for result in results if result.wanted)
-    return grown(table, reduce(merged_struct, wishes, Struct(())), MOST_ADDED_COLUMNS)
+    wanted = reduce(merged_struct, wishes, Struct(())).fields
+    allowed = (
+        respelled(field, table_format)
+        for field in wanted
+        if table.find(field.name) or not is_reserved(field, table_format)
+    )
+    return grown(table, Struct(tuple(allowed)), MOST_ADDED_COLUMNS)

@@ -9,7 +9,14 @@ from pyspark.sql import DataFrame
 from icefeed.config.destination_keys import column_problems
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
-from icefeed.job.schemas import as_configured, fields_to_load, misfit, own_columns, with_own
+from icefeed.job.schemas import (
+    admitted,
+    as_configured,
+    fields_to_load,
+    misfit,
+    own_columns,
+    with_own,
+)
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import grown
 from icefeed.schema.own_columns import deleted_column
@@ -79,11 +86,14 @@ class Shaping:
     def planned(self, table: Struct | None, records: Struct | None) -> Struct:
         """The table's schema as the config needs it. Raises for any mistake in the user's SQL."""
         source = self.source_schema(table, records)
+        present = table or Struct(())
+        if not self.is_apart:
+            source = admitted(self._settings, self._name, present, source)
         if self.is_plain:
             return source
         schema = self.reading(source).schema
         rows = self._transformed(self._transform().no_records(schema), schema)
-        wanted = self.fitting(rows, (table or Struct(())) if self.is_apart else source)
+        wanted = self.fitting(rows, present if self.is_apart else source)
         if condition := self._settings.destination.update_when:
             merges.check_update_when(self._catalog.sql, rows, wanted, condition)
         return wanted
@@ -99,7 +109,7 @@ class Shaping:
         own = {field.name for field in own_columns(settings)}
         if self.is_apart:
             chosen = Struct(tuple(field for field in given.fields if field.name not in own))
-            table = with_own(settings, grown(table, chosen))
+            table = admitted(settings, self._name, table, with_own(settings, grown(table, chosen)))
         extra = () if self.is_apart else (settings.source.overlay or Struct(())).fields
         unstored = Struct(tuple(field for field in extra if not table.find(field.name)))
         stored = Struct(tuple(field for field in given.fields if not unstored.find(field.name)))

@@ -191,7 +191,7 @@ class Stager:
     def _grew_for(self, results: Sequence[FileResult]) -> bool:
         tables = self._tables
         schema = self._source_schema(tables.destination.shape())
-        wider = as_wanted_by(results, schema)
+        wider = as_wanted_by(results, schema, self._settings.destination.format)
         if not self._shaping.is_apart:
             return grow(tables.destination, wider, "new files")
         if made := list(changes(schema, wider)):

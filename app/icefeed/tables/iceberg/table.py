@@ -9,8 +9,9 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from icefeed.errors import PassingFault
+from icefeed.errors import IcefeedError, PassingFault
 from icefeed.logs import log
+from icefeed.schema.reserved import is_reserved
 from icefeed.schema.types import Struct
 from icefeed.staging.parquet import DataFile
 from icefeed.tables.iceberg import history
@@ -127,6 +128,11 @@ class IcebergTable:
         return staged
 
     def stage_merge(self, merge: Merge, shape: Shape, job: str, batch: int) -> StagedBranch:
+        if taken := [field.name for field in shape.schema.fields if is_reserved(field, "iceberg")]:
+            raise IcefeedError(
+                f"Cannot change rows of {self.name}: Spark would take its column {taken[0]!r} for "
+                "Iceberg's own of that name. Rename it with ALTER TABLE."
+            )
         staged = self._new_branch(shape)
         prefix = "spark.sql.iceberg.snapshot-property"
         summary = {f"{prefix}.{k}": v for k, v in _rows_of(job, batch).items()}
