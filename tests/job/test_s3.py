@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
-from icefeed.errors import IcefeedError
+from icefeed.errors import FileDenied, FileGone, IcefeedError, PassingFault
+from icefeed.inquiry.survey import Scope
 from icefeed.job.catalog_choice import CatalogChoice
 from icefeed.staging import tasks
 from icefeed.storage.access import AwsAccess
@@ -100,6 +101,25 @@ def test_a_warehouse_that_python_cannot_write_goes_through_spark(lake, caplog, m
     lake.run()
     assert (lake.ids(), lake.rejected_ids(), writers(lake)) == ([1], ["x"], {"spark"})
     assert "through Spark, which is slower, because Python cannot write there" in caplog.text
+
+
+@pytest.mark.parametrize("obstacle", [None, FileDenied, FileGone, PassingFault])
+def test_a_question_reads_the_ledger_in_python_if_it_can_and_writes_nothing(
+    lake, monkeypatch, obstacle
+):
+    def refuse(*_):
+        raise obstacle("Python cannot see it.")
+
+    lake.upload("a", [1])
+    lake.run()
+    waiting = lake.upload("b", [2])
+    opened, really_open = [], S3Store.open
+    monkeypatch.setattr(S3Store, "open", lambda *a: opened.append(a[1].url) or really_open(*a))
+    monkeypatch.delattr(S3Store, "publish")
+    if obstacle:
+        monkeypatch.setattr(S3Store, "describe", refuse)
+    assert [file.name for file in lake.survey().unrecorded(Scope())] == [waiting.name]
+    assert bool(opened) == (obstacle is None)
 
 
 def test_a_locked_catalog_is_waited_for_and_named(lake):

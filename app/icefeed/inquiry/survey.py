@@ -23,6 +23,8 @@ from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.tables import Tables, find_tables
 from icefeed.retry import Patience
 from icefeed.storage.files import SourceFile
+from icefeed.tables.iceberg.scans import reading_access
+from icefeed.tables.iceberg.table import IcebergTable
 from icefeed.tables.table import RolledBack
 
 _SIFTED_FILES = 10_000
@@ -136,9 +138,11 @@ class Survey:
                 self.rollbacks.append(f"{error} {tables.after_rollback(error, settings.job)}")
                 table.accepts_rollback = True
         name = self.source.selection.source
-        self.records = Records(
-            tables, Ledger(tables, settings.job, name, self.index, self.patience)
-        )
+        access = None
+        if isinstance(tables.ledger, IcebergTable) and settings.destination.writer != "spark":
+            access = reading_access(tables.ledger, session.conf)
+        ledger = Ledger(tables, settings.job, name, self.index, self.patience, lambda: access)
+        self.records = Records(tables, ledger)
 
 
 @contextmanager

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icefeed.errors import FileGone, PassingFault
+from icefeed.errors import FileGone, IcefeedError, PassingFault
 from icefeed.formats.streams import Peeked, seekable
+from icefeed.logs import log
 from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import canonical
 from icefeed.storage.store import store_for
+from icefeed.tables.iceberg.direct import NotDirect, direct_layout
 from icefeed.tables.iceberg.table import IcebergTable
 from icefeed.tables.jvm import iceberg, translated
 
@@ -17,6 +19,19 @@ _PAGE_ROWS = 64 * 1024
 _BUFFER_BYTES = 1024**2
 # They are read one after another, so beyond this Spark is faster.
 _MOST_FILES = 500
+
+
+def reading_access(table: IcebergTable, spark_conf: dict[str, str]) -> AwsAccess | None:
+    """How Python reaches the table's files, if it does, found out without writing one."""
+    with translated(f"read {table.name}"):
+        url = canonical(table.handle.operations().current().metadataFileLocation())
+    try:
+        access = direct_layout(table, table.shape(), spark_conf).access
+        store_for(url, access).describe(url)
+    except (NotDirect, IcefeedError) as reason:
+        log.info("%s is read through Spark, which is slower: %s", table.name, reason)
+        return None
+    return access
 
 
 def plain_files(table: IcebergTable, column: str, lowest: int, highest: int) -> list[str] | None:
