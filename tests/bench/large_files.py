@@ -3,7 +3,6 @@
 import base64
 import gzip
 import os
-import re
 import sys
 import tempfile
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from tests.bench.memory import peak_bytes
 from tests.support.feed import Feed
 from tests.support.processes import Processes
 
@@ -50,18 +50,13 @@ def write(path, make_block, ending):
 
 
 def peak_of_workers_mb(driver):
-    """The kernel keeps each process's high-water mark, so no peak falls between two looks."""
     peak = 0
     while driver.is_running():
-        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
-            for child in psutil.Process(driver.pid).children(recursive=True):
-                status = Path(f"/proc/{child.pid}/status").read_text()
-                if "pyspark.daemon" in child.cmdline() and (
-                    found := re.search(r"VmHWM:\s+(\d+)", status)
-                ):
-                    peak = max(peak, int(found[1]) * 1024 // 10**6)
+        with suppress(psutil.NoSuchProcess):
+            family = psutil.Process(driver.pid).children(recursive=True)
+            peak = max(peak, peak_bytes(family, "daemon"))
         time.sleep(0.2)
-    return peak
+    return peak // 10**6
 
 
 def main():

@@ -2,13 +2,12 @@
 
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 
 import psutil
 
+from tests.bench.memory import peak_bytes
 from tests.bench.speed.data import Digest
 
 
@@ -31,7 +30,7 @@ def cold(peer):
         idle_before = _idle_seconds()
         seconds = peer.visible_at(files.digest.rows) - ready
         busy_cores = psutil.cpu_count() - (_idle_seconds() - idle_before) / seconds
-        workers, java = (peak_bytes(peer, name) / 1e6 for name in ("daemon", "java"))
+        workers, java = (peak_bytes(peer.family(), name) / 1e6 for name in ("daemon", "java"))
         peer.process.succeed(3 if files.bad_ids else 0)
         whole_seconds = time.time() - peer.started_at
         peer.check(files.digest)
@@ -75,17 +74,6 @@ def wait_until_idle():
     for _ in range(10):
         if psutil.cpu_percent(0.5) < 25:
             return
-
-
-def peak_bytes(peer, name):
-    """Of the largest process whose program or module has that name."""
-    peaks = [0]
-    for member in peer.family():
-        with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
-            if any(part.endswith(name) for part in member.cmdline()[:3]):
-                status = Path(f"/proc/{member.pid}/status").read_text()
-                peaks += [int(size) * 1024 for size in re.findall(r"VmHWM:\s+(\d+)", status)]
-    return max(peaks)
 
 
 def _idle_seconds():

@@ -7,6 +7,7 @@ from statistics import median
 
 import psutil
 
+from tests.bench.memory import peak_bytes
 from tests.bench.speed import runs, slow_s3
 from tests.bench.speed.large_ledger import fill_ledger
 from tests.bench.speed.peers import Icefeed, PlainJob, duckdb_seconds
@@ -119,7 +120,7 @@ class Scenes:
             peer.start(once=False)
             rows = peer.table().scan().count()
             seconds = runs.one_by_one(peer, peer.land_one, others, rows)
-            python, java = (runs.peak_bytes(peer, name) for name in ("stamped", "java"))
+            python, java = (peak_bytes(peer.family(), name) for name in ("stamped", "java"))
         print(
             f"  {ledger_files:,} files: a batch {_settled(seconds):.2f} s, restart to first row "
             f"{seconds[0]:.1f} s; peak of Python {python / 1e6:,.0f} MB, JVM {java / 1e6:,.0f} MB"
