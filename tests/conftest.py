@@ -6,23 +6,25 @@ import boto3
 import pytest
 from hypothesis import HealthCheck, settings
 
-from icefeed.config.load import load_settings
 from icefeed.logs import log
+from tests.support.class_archive import share_classes
 from tests.support.feed import Feed
 from tests.support.gateway import Gateway
 from tests.support.loopback import stay_on_loopback
 from tests.support.processes import Processes, free_port, wait_for_port
 from tests.support.queue_feed import QueueFeed
+from tests.support.spark_session import open_for_both_formats
 from tests.support.strict_queue import StrictQueue
 
-ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
+PROCESS_TESTS_WORTH_AN_ARCHIVE = 10
 
 stay_on_loopback()
 os.environ.update(
-    # These JVMs live for seconds, too briefly for the optimising compiler to pay.
-    # Without it the code cache shrinks to a size that the shared session would fill.
+    # A driver's JVM lives for seconds, too briefly for the optimising compiler to pay.
+    # The code cache has room for the shared session's queries.
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC",
 )
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every driver and worker compiles icefeed anew.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -53,6 +55,13 @@ def _logs_reach_caplog(monkeypatch):
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(log, "propagate", True)
     log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _drivers_share_classes(request, tmp_path_factory):
+    starting = sum("processes" in item.fixturenames for item in request.session.items)
+    if starting >= PROCESS_TESTS_WORTH_AN_ARCHIVE:
+        share_classes(tmp_path_factory.mktemp("classes"))
 
 
 @pytest.fixture
@@ -98,20 +107,12 @@ def strict_queue():
 @pytest.fixture(scope="session")
 def session(tmp_path_factory, moto, s3):
     """One Spark for all tests: the embedded catalog, Delta, and `lake`, a warehouse on S3."""
-    from icefeed.job.session import open_session
-
     folder = tmp_path_factory.mktemp("spark")
     s3.create_bucket(Bucket="lake")
-    conf = folder / "session.conf"
-    conf.write_text(f"""
-        source {{ file {{ format = csv, path = "{folder}" }}, schema = infer }}
-        destination {{ table = unused, catalog = icefeed, warehouse = "{folder}/warehouse" }}
+    more_config = f"""
         spark {{
-          master = "local[2]"
-          # Or each job's own session would compile every query anew.
-          sql.artifact.isolation.enabled = false
-          sql.extensions = "{ICEBERG_EXTENSION},io.delta.sql.DeltaSparkSessionExtension"
-          sql.catalog.spark_catalog = org.apache.spark.sql.delta.catalog.DeltaCatalog
+          # This JVM lives long enough for the optimising compiler.
+          driver.extraJavaOptions = "-XX:TieredStopAtLevel=4"
           sql.catalog.lake = org.apache.iceberg.spark.SparkCatalog
           sql.catalog.lake {{
             type = jdbc
@@ -122,8 +123,8 @@ def session(tmp_path_factory, moto, s3):
             s3.endpoint = "{moto}"
             s3.path-style-access = true
           }}
-        }}""")
-    with open_session(load_settings(conf), creates=True) as opened:
+        }}"""
+    with open_for_both_formats(folder, more_config) as opened:
         yield opened
 
 

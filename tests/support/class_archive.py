@@ -1,0 +1,45 @@
+"""The classes that a driver loads, parsed and verified once for all the drivers of a test run.
+
+A JVM with another class path ignores the archive, and starts as usual.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from icefeed.job.java import find_java
+from tests.support.feed import Feed
+from tests.support.processes import ROOT, Processes
+from tests.support.spark_session import open_for_both_formats
+
+RECORDING_SECONDS = 600
+_QUIET = "-Xlog:cds*=off"  # Its warnings would go to the drivers' standard output.
+
+
+def share_classes(folder):
+    base = subprocess.run([find_java(), "-Xshare:on", "-version"], capture_output=True, check=False)
+    if base.returncode:
+        return  # This Java has no archive of its own to add to.
+    archive = folder / "classes.jsa"
+    env = {"SPARK_SUBMIT_OPTS": f"{_QUIET} -XX:ArchiveClassesAtExit={archive}"}
+    with Processes(folder) as processes:
+        processes.python("-m", __name__, folder, env=env, cwd=ROOT).succeed(0, RECORDING_SECONDS)
+    assert archive.exists()
+    os.environ["SPARK_SUBMIT_OPTS"] = f"{_QUIET} -XX:SharedArchiveFile={archive}"
+
+
+def _rehearse(folder):
+    from icefeed.job import session as sessions
+
+    sessions._JVM_EXIT_SECONDS = RECORDING_SECONDS  # The archive is written as the JVM ends.
+    with open_for_both_formats(folder) as session:
+        for table_format in ("iceberg", "delta"):
+            (folder / table_format).mkdir()
+            feed = Feed(folder / table_format, session.choice.warehouse, session)
+            feed.in_format(table_format).upload("a", [1, "bad"])
+            feed.run("destination.writer=spark")
+
+
+if __name__ == "__main__":
+    _rehearse(Path(sys.argv[1]))
