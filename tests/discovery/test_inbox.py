@@ -1,7 +1,7 @@
 """Receiving, holding and deleting, against a queue that has SQS's limits and vices."""
 
-import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -99,14 +99,20 @@ def test_a_message_that_is_not_understood_stays_until_it_is_kept(strict_queue):
     assert len(strict_queue.visible()) == 2
 
 
-def test_held_messages_stay_invisible_and_a_stop_gives_back_the_unfinished(strict_queue, caplog):
-    strict_queue.attributes["VisibilityTimeout"] = "2"
+def test_held_messages_stay_invisible_and_a_stop_gives_back_the_unfinished(
+    strict_queue, monkeypatch, caplog
+):
+    # Time is moved by hand: a lease of real seconds would lapse whenever the machine stalls.
+    monkeypatch.setattr(inbox, "Leases", partial(Leases, clock=strict_queue.now))
+    strict_queue.attributes["VisibilityTimeout"] = "300"
     announce(strict_queue, 25)
+    held = list(strict_queue.messages.values())
     with Intake(strict_queue.url, file={"max_files_per_trigger": "4"}, once=False) as intake:
-        intake.inbox.gather()
+        until(lambda: intake.inbox.announced.waiting == 25)
         offer = intake.take()
-        lapsed_at = time.time() + 3
-        until(lambda: min(m.visible_at for m in strict_queue.messages.values()) > lapsed_at + 1)
+        for _ in range(3):
+            strict_queue.skew_seconds += 160
+            until(lambda: min(message.visible_at for message in held) > strict_queue.now() + 200)
         assert deliveries(strict_queue) == [1] * 25
         intake.record(offer)
     assert len(strict_queue.messages) == len(strict_queue.visible()) == 21
