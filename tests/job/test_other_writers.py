@@ -63,9 +63,10 @@ def test_a_write_in_the_very_middle_of_a_merge_is_not_overrun(stocked, monkeypat
     waiting, resumed = folder / "waiting", folder / "resumed"
 
     def hold(_stored, waiting=str(waiting), resumed=str(resumed)):
-        if os.path.exists(waiting):  # One task is enough; the other writer needs a core.
+        try:
+            open(waiting, "x").close()
+        except FileExistsError:  # Only one task may wait: the other writer needs a core.
             return True
-        open(waiting, "w").close()
         while not os.path.exists(resumed):
             time.sleep(0.05)
         return True
