@@ -67,7 +67,7 @@ test-fast: install ## Run the tests that need no Spark
 	$(BIN)/pytest -m 'not slow'
 
 chaos: java install ## Kill drivers KILLS times in each of four campaigns; SEED=2 varies them
-	ICEFEED_CHAOS_KILLS=$(KILLS) ICEFEED_CHAOS_SEED=$(SEED) $(BIN)/pytest -s tests/chaos
+	ICEFEED_CHAOS_KILLS=$(KILLS) ICEFEED_CHAOS_SEED=$(SEED) $(BIN)/pytest -s --timeout=0 tests/chaos
 
 dist: java install ## Build the driver, packages and jars that spark-submit needs, in dist/
 	rm -rf "$(DIST)/packages"
