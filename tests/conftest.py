@@ -44,8 +44,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("table_format", ["iceberg", "delta"])
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        is_repeat = "both_formats" in marks and params.get("table_format") == "delta"
+        if is_repeat and "delta_in_ci" not in marks:
+            item.add_marker(pytest.mark.long)
         if {"session", "processes"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.chaos.campaign import Campaign
 
+pytestmark = pytest.mark.long
 KILLS = int(os.environ.get("ICEFEED_CHAOS_KILLS", 0))
 SEED = os.environ.get("ICEFEED_CHAOS_SEED", "1")
 WAYS = [("queue", "iceberg"), ("listing", "delta"), ("listing", "iceberg"), ("queue", "delta")]

@@ -15,6 +15,7 @@ from tests.support import catalogs, notifications, scraping
 from tests.support.manifests import instructions, manifest
 from tests.support.processes import ROOT, Processes, free_port, wait_until_gone
 
+pytestmark = pytest.mark.long
 SPARK_HOME = Path(pyspark.__file__).parent
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import faults
 
+pytestmark = pytest.mark.long
 IN_EVERY_WAY = pytest.mark.parametrize(
     ("feed", "table_format"),
     [("listing", "iceberg"), ("queue", "iceberg"), ("listing", "delta")],
