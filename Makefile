@@ -9,7 +9,7 @@ JARS ?= iceberg iceberg-aws delta
 KILLS ?= 26
 SEED ?= 1
 
-.PHONY: help install java demo demo-sqs lint format seaweedfs promtool test test-long test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-sqs lint format seaweedfs promtool test test-spark test-long test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-13s %s\n", $$1, $$2}'
@@ -60,14 +60,17 @@ $(PROMTOOL):
 		{ $(APT) download promtool 2>/dev/null || $(APT) download prometheus; } && \
 		dpkg-deb --extract prom*.deb . && touch usr/bin/promtool
 
-test: java lint ## Run the linters and all tests but the long ones
-	$(BIN)/pytest -m 'not long'
+test: java install ## Run the linters and all tests but the long ones
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-spark lint test-fast
 
-test-long: java install ## Run the long tests: kills, chaos, the image, and the repeats on Delta
+test-spark: java install
+	$(BIN)/pytest -q -m 'slow and not long'
+
+test-long: java install ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
 
 test-fast: install ## Run the tests that need no Spark
-	$(BIN)/pytest -m 'not slow and not long'
+	$(BIN)/pytest -q -m 'not slow and not long'
 
 chaos: java install ## Kill drivers KILLS times in each of four campaigns; SEED=2 varies them
 	ICEFEED_CHAOS_KILLS=$(KILLS) ICEFEED_CHAOS_SEED=$(SEED) $(BIN)/pytest -s --timeout=0 tests/chaos

@@ -6,6 +6,7 @@ import boto3
 import pytest
 from hypothesis import HealthCheck, settings
 
+from icefeed.cli.main import main
 from icefeed.logs import log
 from tests.support.class_archive import share_classes
 from tests.support.feed import Feed
@@ -50,7 +51,8 @@ def pytest_collection_modifyitems(items):
         marks = {mark.name for mark in item.iter_markers()}
         params = item.callspec.params if hasattr(item, "callspec") else {}
         is_repeat = "both_formats" in marks and params.get("table_format") == "delta"
-        if is_repeat and "delta_in_ci" not in marks:
+        is_repeat |= "either_way" in item.fixturenames and params["writer"] == "spark"
+        if is_repeat and "repeats_in_ci" not in marks:
             item.add_marker(pytest.mark.long)
         if {"session", "processes"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
@@ -198,3 +200,16 @@ def crash_at(at):
             (action or feed.run)()
 
     return run_until
+
+
+@pytest.fixture
+def icefeed(capsys, monkeypatch, tmp_path):
+    """With no Java to be found, a command that reached for Spark would say so."""
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+
+    def run(*arguments, entry=main):
+        with pytest.raises(SystemExit) as exit_:
+            entry(list(map(str, arguments)))
+        return exit_.value.code, *capsys.readouterr()
+
+    return run

@@ -40,6 +40,10 @@ def test_a_lasting_fault_is_stuck_even_while_the_loop_turns(clock):
             raise PassingFault("SQS is down.", "sqs")
 
     Patience(first_pause_seconds=0, metrics=metrics).retry(receive)
-    assert [cause for cause, _ in seen] == [None, None, "Failing for 80 s: SQS is down."]
+    assert [cause for cause, _ in seen] == [
+        None,
+        None,
+        "Failing for 80 s: sqs. The log has the cause.",
+    ]
     assert len({success for _, success in seen}) == 1
     assert (metrics.stuck_on(60), metrics.counts().retries) == (None, {"sqs": 2})

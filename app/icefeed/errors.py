@@ -51,7 +51,11 @@ class AccessDenied(IcefeedError):
 
 
 class FileDenied(AccessDenied):
-    """S3 refuses this file. Only other files can show whether the fault is the file's alone."""
+    """This file may not be read. Only other files can show whether the fault is its own."""
+
+
+class NoBucket(IcefeedError):
+    """It does not exist."""
 
 
 class JvmEnded(IcefeedError):

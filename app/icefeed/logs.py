@@ -10,9 +10,11 @@ from datetime import UTC, datetime
 
 log = logging.getLogger("icefeed")
 
-_SECRET_KEY = re.compile(
-    r"secret|password|token|credential$|access.?key|sse\.key|external.?id", re.IGNORECASE
+SECRET_KEYS = (
+    r"secret|password|token|credential$|access.?key|(sse|encryption)\.key|external.?id"
+    r"|authorization|api.?key|account\.key|private.?key"
 )
+_SECRET_KEY = re.compile(SECRET_KEYS, re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s:@]+:[^\s@]+(?=@)|(?<=password=)[^&;\s]+", re.IGNORECASE)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # Masking a value such as "true" or "test" would garble ordinary messages.

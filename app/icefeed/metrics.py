@@ -93,10 +93,11 @@ class Metrics:
                 self._failing.pop(key, None)
 
     def stuck_on(self, limit_seconds: float) -> str | None:
+        """Anyone may ask for it, so it names no path or value."""
         with self._lock:
             now, failing = self._clock(), list(self._failing.values())
         for since, fault in failing:
             if now - since > limit_seconds:
-                return f"Failing for {now - since:.0f} s: {fault}"
+                return f"Failing for {now - since:.0f} s: {fault.kind}. The log has the cause."
         silence = now - self._alive_until
         return f"No progress for {silence:.0f} s." if silence > limit_seconds else None

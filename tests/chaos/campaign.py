@@ -26,8 +26,6 @@ _FROZEN_AT_MOST_SECONDS = 40
 class Campaign:
     def __init__(self, feed, processes, gateway, has_queue, seed):
         self.tally = Counter()
-        self.exits = []
-        """The last words of the drivers that ended by themselves."""
         self._feed, self._processes, self._gateway = feed, processes, gateway
         self._has_queue = has_queue
         self._dice = random.Random(seed)
@@ -81,11 +79,8 @@ class Campaign:
 
     def _kill(self, driver, after_seconds):
         time.sleep(after_seconds)  # The random instant.
-        if driver.is_running():
-            self.tally["kills"] += 1
-        else:
-            self.exits.append(driver.log.strip().splitlines()[-1])
-            assert len(self.exits) <= self.tally["kills"] + 3, self.exits
+        assert driver.is_running(), driver.log
+        self.tally["kills"] += 1
         driver.kill()
 
     def _kill_workers(self, driver):

@@ -44,11 +44,7 @@ def test_every_row_lands_once(processes, queue_feed, gateway, mode):
     assert last.wait() in (0, 3), last.log
     batches = {(row["batch"], row["previous_void"]) for row in feed.rows("_files")}
     campaign.tally.update(batches=len(batches), voided=sum(is_void for _, is_void in batches))
-    print(
-        f"\n{mode}, {feed.format}: {dict(sorted(campaign.tally.items()))}",
-        *campaign.exits,
-        sep="\n",
-    )
+    print(f"\n{mode}, {feed.format}: {dict(sorted(campaign.tally.items()))}")
 
     assert differences(feed.ids(), campaign.uploader.good) == ([], [])
     assert differences(feed.rejected_ids(), campaign.uploader.bad) == ([], [])

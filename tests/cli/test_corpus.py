@@ -89,7 +89,7 @@ def is_same_number(got, wanted):
     return one == other or is_float or (math.isnan(one) and math.isnan(other))
 
 
-def declared(entry, rows):
+def declared(entry, rows, draft):
     """CSV as text and JSON as JSON, so that the very values come back."""
     names = {name.lower(): name for row in reversed(rows) for name in reversed(row) if name.strip()}
     kind = "string" if entry["format"] == "csv" else "json"
@@ -98,6 +98,10 @@ def declared(entry, rows):
     ]
     path = re.search(r'Rows are the items of "(\w+)"', entry["notes"])
     file = {"format": entry["format"], "path": str(CORPUS / entry["path"])}
+    if entry["format"] == "csv":  # What is never guessed at load time.
+        drafted = re.search(r'encoding = "(.*)"', draft)
+        file |= {"encoding": drafted[1]} if drafted else {}
+        file |= {"header": False} if "header = false" in draft else {}
     file |= {"json": {"records_path": path[1]}} if path else {}
     return json.dumps({"source": {"file": file, "schema": fields}, "destination": {"table": "t"}})
 
@@ -106,12 +110,16 @@ def declared(entry, rows):
 @pytest.mark.parametrize("entry", ENTRIES or [{"path": ""}], ids=lambda entry: entry["path"])
 def test_a_file_gives_its_values_or_a_refusal_that_the_docs_list(icefeed, tmp_path, entry):
     path, conf = CORPUS / entry["path"], tmp_path / "job.conf"
+    page = (ROOT / "docs" / "formats.md").read_text()
     if path.name in REFUSED_FILES | REFUSED_ROWS:
-        assert f"`{path.name}`" in (ROOT / "docs" / "formats.md").read_text()
+        assert f"`{path.name}`" in page
     status, text, log = icefeed("init", path)
     if path.name in REFUSED_FILES:
         assert (status, REFUSED_FILES[path.name] in log) == (1, True)
         return
+    if path.name.startswith("duckdb_latin1"):  # Too short to tell, so the user corrects it.
+        assert ("Sřren" in log, "`duckdb_latin1.csv`" in page) == (True, True)
+        text = text.replace("1250", "1252")
     wanted = expected_rows(entry) if entry["expected"] else None
     refused_row, reason = REFUSED_ROWS.get(path.name, (None, None))
     if refused_row:
@@ -119,7 +127,7 @@ def test_a_file_gives_its_values_or_a_refusal_that_the_docs_list(icefeed, tmp_pa
 
     is_text = entry["format"] in ("csv", "json")
     drafts = [text] if entry["rows"] or not is_text else []
-    for config in drafts + ([declared(entry, wanted)] if is_text else []):
+    for config in drafts + ([declared(entry, wanted, text)] if is_text else []):
         conf.write_text(config)
         status, out, log = icefeed("preview", conf, "--json")
         assert (status, (reason or "") in log) == (3 if reason else 0, True), log

@@ -45,13 +45,17 @@ def test_check_connect_holds_the_config_against_the_table(icefeed, loaded):
     assert "'id' is date in the config but int in the table" in err
 
 
+@pytest.mark.long
 def test_reload_undo_and_maintain_say_what_they_did(icefeed, loaded):
     feed = loaded.set("destination.lineage = true")
     feed.upload("b", [2, "bad"])
     feed.upload("c", [3])
     feed.run()
     assert icefeed("reload", feed.conf, "b")[:2] == (3, "Reloaded 1 file: 1 row, 1 reject.\n")
-    assert icefeed("undo", feed.conf, "[c]")[:2] == (0, "Undid 1 file.\n")
+    assert icefeed("undo", feed.conf, "[c]")[:2] == (
+        0,
+        f"Undid 1 file.\n{feed.source.as_uri()}/c\n",
+    )
     status, out, _ = icefeed("maintain", feed.conf)
     assert (status, out.count(" fewer, ")) == (0, 3)
     assert (feed.ids(), feed.rejected_ids(), len(feed.data_files())) == ([1, 2], ["bad"], 1)
@@ -62,6 +66,7 @@ def test_preview_takes_the_tables_schema(icefeed, loaded):
     assert json.loads(out) == {"id": 1, "note": None}
 
 
+@pytest.mark.long
 def test_a_bad_row_is_found_explained_and_retried(icefeed, loaded):
     feed = loaded
     feed.upload("b", [2, 2**40])
@@ -86,7 +91,7 @@ def test_a_bad_row_is_found_explained_and_retried(icefeed, loaded):
     feed.set("source.schema = [{ name: id, type: bigint }]")
     status, out, _ = icefeed("retry", feed.conf, "b", "--json")
     assert (status, json.loads(out)["rows"]) == (0, 1)
-    assert "No failed file" in icefeed("retry", feed.conf)[1]
+    assert "No file or rejected row" in icefeed("retry", feed.conf)[1]
     status, out, _ = icefeed("adopt", feed.conf, "--before", "2999-01-01", "--json")
     assert (status, json.loads(out)) == (0, {"files": 1, "known_files": 2})
     status, out, _ = icefeed("verify", feed.conf, "--json")
@@ -96,6 +101,7 @@ def test_a_bad_row_is_found_explained_and_retried(icefeed, loaded):
     )
 
 
+@pytest.mark.long
 def test_text_from_files_stays_text_in_every_command(icefeed, loaded):
     feed = loaded.set("destination.lineage = true", "source.new_fields = add")
     text = (

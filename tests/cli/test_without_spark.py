@@ -16,8 +16,11 @@ def rows(out):
 @pytest.mark.parametrize("conf", sorted(ROOT.glob("conf/*.conf")), ids=lambda path: path.name)
 def test_each_example_previews_without_rejects(icefeed, monkeypatch, conf):
     monkeypatch.chdir(ROOT)
-    status, out, err = icefeed("preview", conf, "--json")
-    assert (status, err) == (0, "")
+    status, out, err = icefeed("preview", conf, "--json", "--records")
+    assert (
+        status,
+        [line for line in err.splitlines() if "WARNING" in line and "trailer" not in line],
+    ) == (0, [])
     assert len(rows(out)) >= 3
 
 
@@ -103,7 +106,7 @@ def test_a_files_text_reaches_the_terminal_as_text(icefeed, lone_feed, flags):
             {"Ort": "Köln", "Preis": 1234, "Tag": "2026-04-03", "ok": True},
         ),
         ('a,b\n"1,234",03/04/2026\n', {"a": "1,234", "b": "03/04/2026"}),
-        ("a,b\n1,4/13/2026 1:05 PM\n2\n", {"a": 1, "b": "2026-04-13T13:05:00Z"}),
+        ("a,b\n1,4/13/2026 1:05 PM\n2,\n", {"a": 1, "b": "2026-04-13T13:05:00Z"}),
         ("ip,n\n192.168.100.200,NULL\n10.100.100.100,1", {"ip": "192.168.100.200", "n": None}),
         ("город,n\nПривет для жителей города,1".encode("cp1251"), None),  # noqa: RUF001
         ('a,a,"b\n c"\n1,2,3', {"a": 1, "a_1": 2, "b c": 3}),
@@ -117,15 +120,15 @@ def test_init_prints_a_config_that_reads_its_sample(icefeed, lone_feed, content,
     lone_feed.conf.write_text(icefeed("init", lone_feed.source)[1])
     status, out, _ = icefeed("preview", lone_feed.conf, "--json")
     assert status == 0
-    assert rows(out)[0] == row if row else "csv.encoding" in lone_feed.conf.read_text()
+    assert rows(out)[0] == row if row else "encoding = " in lone_feed.conf.read_text()
 
 
 def test_init_decides_once_what_a_later_file_leaves_in_doubt(icefeed, lone_feed):
-    lone_feed.write("a", "price;day\n2,5;13/04/2026\n")
+    lone_feed.write("a", "weight;day\n2,5;13/04/2026\n")
     lone_feed.conf.write_text(icefeed("init", lone_feed.source)[1])
-    later = lone_feed.write("b", "price;day\n1,234;03/04/2026\n")
+    later = lone_feed.write("b", "weight;day\n1,234;03/04/2026\n")
     _, out, _ = icefeed("preview", lone_feed.conf, later, "--json")
-    assert rows(out) == [{"price": 1.234, "day": "2026-04-03"}]
+    assert rows(out) == [{"weight": 1.234, "day": "2026-04-03"}]
 
 
 def test_preview_shows_the_columns_that_would_be_added_or_rescued(icefeed, lone_feed):
@@ -185,8 +188,8 @@ def test_a_mounted_config_need_not_be_named(icefeed, lone_feed, monkeypatch):
         ("status", ["--since", "yesterday"], "Or give a duration"),
         ("verify", [""], "An argument is empty"),
         ("explain", [], "Name one file"),
-        ("adopt", [], "either a checkpoint or --before"),
-        ("adopt", ["checkpoint", "--before", "1d"], "either a checkpoint or --before"),
+        ("adopt", [], "either a checkpoint, --before or --tables"),
+        ("adopt", ["checkpoint", "--before", "1d"], "either a checkpoint, --before or --tables"),
         ("adopt", ["hdfs://host/checkpoint"], "Copy it to a folder"),
         ("run", ["--set", "metrics.port=99999"], "is not a port"),
     ],

@@ -109,7 +109,7 @@ def test_a_running_backfill_repeats_and_offers_nothing_in_between(lister):
 
 
 def test_it_takes_only_what_the_queue_would(lister):
-    lister.put("a.csv", "b.json", "_c.csv")
+    lister.put("a.csv", "b.json", ".c.csv")
     lister.finish(modified_after=time.strftime("%Y-%m-%d", time.gmtime(time.time() + 2 * 86400)))
     assert lister.recorded == []
     lister.finish(include="*.csv")

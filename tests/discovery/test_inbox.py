@@ -79,10 +79,11 @@ def test_what_gives_nothing_to_load_is_counted_and_deleted(strict_queue, caplog)
         strict_queue.send(n.direct("in/a"))
         assert names(*intake.drain()) == []
     assert not strict_queue.messages
+    assert intake.patience.metrics.counts().errors == {"outside_include": 1}
     for text in (
         "1 sent as a test",
         "1 of another type (ObjectAcl:Put)",
-        "1 outside source.queue.include (s3://b/out/a)",
+        "outside source.queue.include: 1 in s3://b/out/",
         "1 left out by source.file.exclude (s3://b/in/a.tmp)",
         "2 for a hidden name, a folder or the job's own files",
         "1 for a file that is recorded already (s3://b/in/a)",

@@ -131,3 +131,13 @@ def test_the_age_mark_ignores_the_future_and_moves_only_with_the_last_of_a_backl
 
     listing.refresh(list, last.newest_micros)
     assert {file.name: why for file, why in listing.take().skipped.items()} == {"old": "too_old"}
+
+
+def test_a_file_does_not_age_out_while_it_waits_for_min_file_age(folder):
+    folder.put("waits", age=15)
+    folder.put("newest", age=1)
+    listing = folder.listing(min_file_age="20s", max_file_age="5s")
+    listing.refresh(list)
+    folder.now += 30
+    listing.refresh(list, listing.take().newest_micros)
+    assert [file.name for file in listing.take().files] == ["waits", "newest"]

@@ -49,7 +49,7 @@ def test_a_zips_members_load_as_one_file_each_with_its_own_header():
     }
     result = read(zipped(members), IDS, "csv")
     assert (result.column("id"), result.rejected) == ([1, 2], [(3, "id")])
-    assert result.rejects[0].misfit.reason.endswith("(in 'more/b.csv.gz')")
+    assert result.members == ["more/b.csv.gz"]
 
 
 @pytest.mark.parametrize(

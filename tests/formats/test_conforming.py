@@ -22,7 +22,9 @@ EVERY_FORMAT = pytest.mark.parametrize("format_", FORMATS)
 
 def load(rows, schema, format_, **options):
     header = {"header": True} if format_ == "csv" else {}
-    return read(written(rows, format_), schema, format_, **header, **options)
+    return read(
+        written(rows, format_), schema, format_, missing_fields="allow", **header, **options
+    )
 
 
 @EVERY_FORMAT

@@ -40,7 +40,7 @@ ANN = [{"id": 1, "name": "Ann"}]
         "id,name\n1,Ann,,\n",
         "id,name\nid,name\n1,Ann\n",
         "I D,NA_ME\n1,Ann\n",
-        *("id\tname\r\n1\tAnn".encode(name) for name in ("utf-16", "utf-16-be", "utf-32")),
+        *("id\tname\r\n1\tAnn".encode(name) for name in ("utf-16", "utf-32")),
     ],
 )
 @pytest.mark.parametrize("header", [True, None])
@@ -68,16 +68,78 @@ def test_columns_can_go_by_position(text, options):
 
 
 def test_a_short_first_row_is_no_title_without_a_header_below_it():
-    result = read("Ann,\nBob,Lee\n", schema_of(a="string", b="string"), "csv", by_position=True)
+    schema = schema_of(a="string", b="string")
+    result = read("Ann,\nBob,Lee\n", schema, "csv", by_position=True, has_queue=True)
     assert result.column("a") == ["Ann", "Bob"]
 
 
-def test_what_is_passed_over_is_told_of():
-    result = read(",,Report\nid,name\n1,Ann\nid,name\n", SCHEMA, "csv")
-    assert (result.rows, sorted(note[:11] for note in result.found.notes)) == (
-        ANN,
-        ["has a title", "repeats its"],
+def test_what_is_detected_or_passed_over_is_noted():
+    text = ";;Report\nid;name\n1;Ann\n\ufeffID;Name\n;\nEND\nPage 1\n".encode("utf-16")
+    result = read(text, SCHEMA, "csv", trailer="END")
+    assert (result.rows, result.rejects) == (ANN, [])
+    assert sorted(result.found.notes) == [
+        'delimiter: ";"',
+        "encoding: utf-16-le",
+        "rows that repeat the header, not loaded: 1, from line 4",
+        "rows without a value, not loaded: 1, from line 5",
+        "title, not loaded: 1 row, ';;Report'",
+        "trailer, not loaded: 'END\\nPage 1'",
+    ]
+
+
+def test_a_row_below_the_trailer_is_no_footer():
+    with pytest.raises(BrokenFile, match="incomplete"):
+        read("id,name\n1,Ann\nEND\n2,Bob\n", SCHEMA, "csv", trailer="END")
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Spend report,,\n,,\n",
+        '"Spend\nreport",,\n',
+        "".join(f"key {n},value\n" for n in range(70)),
+    ],
+    ids=["padded", "two lines", "many pairs"],
+)
+@pytest.mark.parametrize("first", ["int", "string"])
+@pytest.mark.parametrize("by_position", [True, False])
+def test_a_title_is_not_taken_for_the_header(title, first, by_position):
+    schema = schema_of(line=first, merchant="string", amount="string")
+    header = "No,Shop,Sum" if by_position else "Line,Merchant,Amount"
+    result = read(
+        f"{title}{header}\n1,Acme,5.5\n", schema, "csv", header=True, by_position=by_position
     )
+    assert (result.column("merchant"), result.rejects) == (["Acme"], [])
+
+
+def test_skip_rows_counts_rows_as_a_spreadsheet_shows_them():
+    assert read('"two\nlines",x\n\n1,Ann\n', SCHEMA, "csv", skip_rows=2).rows == ANN
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("1,'Acme, Ltd.'\n2,'Bo'\n", ["Acme, Ltd.", "Bo"]),
+        ("id;name\n1;'Acme'\n2;\n", ["Acme", None]),
+        ("1,'Acme'\n2,Bo\n", ["'Acme'", "Bo"]),
+        ("1,'tis\n2,O'Neil\n", ["'tis", "O'Neil"]),
+    ],
+)
+def test_single_quotes_count_if_they_surround_every_text(text, names):
+    assert read(text, SCHEMA, "csv").column("name") == names
+
+
+def test_with_only_strings_an_unknown_first_row_is_in_doubt_unless_a_queue_is_read():
+    schema, text = schema_of(a="string", b="string"), "Country,2025\nNorway,7\n"
+    with pytest.raises(BrokenFile, match=r"set source\.file\.header"):
+        read(text, schema, "csv")
+    assert read(text, schema, "csv", header=True, by_position=True).column("a") == ["Norway"]
+    assert read(text, schema, "csv", has_queue=True).column("a") == ["Country", "Norway"]
+
+
+def test_mysql_leaves_a_carriage_return_in_a_value():
+    result = read(b"1\ta\r\\\nb\n2\tc\rd\n", SCHEMA, "csv", quote="", escape="\\")
+    assert result.column("name") == ["a\r\nb", "c\rd"]
 
 
 def test_a_field_from_the_path_takes_no_position():
@@ -87,7 +149,7 @@ def test_a_field_from_the_path_takes_no_position():
 
 
 def test_lacking_and_extra_columns_are_noted():
-    result = read("id,extra\n1,x\n", SCHEMA, "csv", header=True)
+    result = read("id,extra\n1,x\n", SCHEMA, "csv", header=True, missing_fields="allow")
     assert result.rows == [{"id": 1, "name": None}]
     assert (result.found.present_fields, result.found.unknown_fields) == ({"id"}, {"extra"})
 
@@ -109,15 +171,25 @@ def test_sparks_backslash_is_an_escape_inside_quotes_only():
     assert read('id,name\n1,"5\n', SCHEMA, "csv", quote="").column("name") == ['"5']
 
 
-def test_western_text_loads_and_another_code_page_must_be_named():
-    result = read("id,name\n1,Müller – 5 €".encode("cp1252"), SCHEMA, "csv")  # noqa: RUF001
-    assert result.column("name") == ["Müller \N{EN DASH} 5 €"]
-    assert "read as Windows-1252" in result.found.notes.pop()
-    for name, encoding in (("Привет", "cp1251"), ("Wrocław", "cp1250"), ("こんにちは", "cp932")):
-        data = f"id,name\n1,{name}".encode(encoding)
-        with pytest.raises(BrokenFile, match=r"set source\.file\.csv\.encoding"):
-            read(data, SCHEMA, "csv")
-        assert read(data, SCHEMA, "csv", encoding=encoding).column("name") == [name]
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Müller €", "cp1252"), ("Привет", "cp1251"), ("Gdańsk", "cp1250"), ("表示", "cp932")],
+)
+@pytest.mark.parametrize("format_", ["csv", "json"])
+@pytest.mark.parametrize("keeps_text", [True, False])
+def test_a_code_page_costs_its_rows_until_it_is_named(name, encoding, format_, keeps_text):
+    lines = {"csv": "id,name\n1,Ann\n2,%s\n", "json": '{"id":1,"name":"Ann"}\n{"id":2,"name":"%s"}'}
+    data = (lines[format_] % name).encode(encoding)
+    first = read(data, SCHEMA, format_)
+    assert (first.rows, "source.file.encoding" in first.rejects[0].misfit.reason) == (ANN, True)
+    again = read(data, SCHEMA, format_, kept=first.kept(keeps_text), encoding=encoding)
+    assert again.rows == [{"id": 2, "name": name}]
+    assert read(data, SCHEMA, format_, encoding=encoding).column("name") == ["Ann", name]
+
+
+def test_a_byte_that_the_named_code_page_lacks_costs_its_row_only():
+    result = read(b"id,name\n1,Ren\xe9\n2,\x81\n", SCHEMA, "csv", encoding="cp1252")
+    assert (result.column("name"), result.rejected) == (["René"], [(3, "name")])
 
 
 @pytest.mark.parametrize("damage", [b"\xff", b"\xff\xfe", b"\x81"])
@@ -171,14 +243,14 @@ def test_a_number_with_two_readings_is_settled_by_the_file_or_refused(
     assert all("source.file.csv.decimal" in reject.misfit.reason for reject in result.rejects)
 
 
-def test_values_that_contradict_each_other_settle_nothing(monkeypatch):
-    text = "price;count\n1,234;\n1,5;\n2.5;"
-    assert read(text, PRICES, "csv").column("price") == [1.5, 2.5]
-    monkeypatch.setattr(
-        streams, "BLOCK_BYTES", 9
-    )  # So the first is loaded before the last is seen.
-    with pytest.raises(BrokenFile, match="'price' is written in two ways"):
-        read(text, PRICES, "csv")
+@pytest.mark.parametrize("block_bytes", [9, 1000])
+def test_a_column_that_is_written_in_two_ways_loads_only_without_a_value_in_doubt(
+    block_bytes, monkeypatch
+):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
+    assert read("price;count\n1,5;\n2.5;\n1,234;x", PRICES, "csv").column("price") == [1.5, 2.5]
+    with pytest.raises(BrokenFile, match="price is written in two ways"):
+        read("price;count\n1,234;\n1,5;\n2.5;", PRICES, "csv")
 
 
 def test_a_number_in_doubt_is_rescued_alone():

@@ -123,7 +123,7 @@ def test_a_line_without_end_is_refused_before_it_fills_memory(monkeypatch):
 def test_folders_fill_fields_as_in_spark():
     schema = schema_of(id="int", at="timestamp", shop="string", n="int")
     name = "AT=2026-01-05 10%3A00%3A00/shop=__HIVE_DEFAULT_PARTITION__/n=7/x=1/id=9.json"
-    assert read('{"id":1,"n":0}', schema, "json", name=name).rows == [
+    assert read('{"id":1,"n":null}', schema, "json", name=name).rows == [
         {"id": 1, "at": datetime(2026, 1, 5, 10, tzinfo=UTC), "shop": None, "n": 7}
     ]
 

@@ -38,12 +38,27 @@ TYPED = pytest.mark.parametrize("format_", ["parquet", "orc", "avro"])
         (pa.array([b"\xff"]).view(pa.string()), "string", UNFIT),
         (pa.array([b"\xff"], pa.binary(1)), "binary", b"\xff"),
         (pa.array([ID.bytes], pa.uuid()), "string", str(ID)),
-        (pa.array([time(1, 2)]), "string", "01:02:00.000000"),
+        (pa.array([time(1, 2)]), "string", "01:02:00"),
         (pa.array([NOON_NANOS], pa.timestamp("ns", "Asia/Tokyo")), "timestamp", NOON),
-        (pa.array([NOON_NANOS + 1], pa.timestamp("ns", "UTC")), "timestamp", UNFIT),
+        (pa.array([NOON_NANOS + 1], pa.timestamp("ns", "UTC")), "timestamp", NOON),
         (pa.array([NOON_NANOS + 1], pa.timestamp("ns")), "string", "2026-01-05T12:00:00.000000001"),
         (pa.array([datetime(2026, 1, 5, 13)]), "timestamp", NOON),  # noqa: DTZ001
         (pa.array([NOON]), "timestamp_ntz", UNFIT),
+        (pa.array([12345678901.0]), "string", "12345678901"),
+        (pa.array([12345678901.5]), "string", "12345678901.5"),
+        (pa.array([Decimal(0)], pa.decimal128(18, 8)), "string", "0.00000000"),
+        (pa.array([2**31 - 1], pa.date32()), "string", "infinity"),
+        (pa.array([2**31 - 1], pa.date32()), "date", UNFIT),
+        (pa.array([1 - 2**63], pa.timestamp("us", "UTC")), "string", "-infinity"),
+        (pa.array([2**63 - 1], pa.timestamp("us", "UTC")), "timestamp", UNFIT),
+        (pa.array(["test"]), "binary", b"test"),
+        (pa.array(["dGVzdA=="]), {"type": "binary", "format": "base64"}, b"test"),
+        (pa.array([b"00"]), {"type": "binary", "format": "hex"}, b"00"),
+        (pa.array([Decimal(123456789012345679)], pa.decimal128(38, 10)), "double", UNFIT),
+        (pa.array([1234567890123456.0]), "float", UNFIT),
+        (pa.array([1e-50]), "float", UNFIT),
+        (pa.array([1e15]), "bigint", 10**15),
+        (pa.array([[("k", 1), ("k", 2)]], pa.map_(pa.string(), pa.int8())), {"type": "map"}, UNFIT),
         (pa.array([NOON]), "date", UNFIT),
         (pa.array([NOON.replace(hour=0)]), "date", date(2026, 1, 5)),
         (pa.array([[1, 2]], pa.list_(pa.int8(), 2)), {"type": "array"}, ["1", "2"]),
@@ -59,7 +74,7 @@ def test_a_column_of_another_type_is_converted_only_if_nothing_is_lost(column, t
 
 
 @pytest.mark.parametrize("wrap", [lambda values: values, lambda values: [[v] for v in values]])
-def test_int96_is_an_instant_that_is_neither_wrapped_nor_cut(wrap):
+def test_int96_is_an_instant_that_is_not_wrapped(wrap):
     def load(values, unit):
         kind = pa.timestamp(unit) if wrap([0]) == [0] else pa.list_(pa.timestamp(unit))
         table = pa.table({"a": pa.array(wrap(values), kind)})
@@ -70,7 +85,8 @@ def test_int96_is_an_instant_that_is_neither_wrapped_nor_cut(wrap):
     far = datetime(9999, 12, 31, tzinfo=UTC)
     assert load([far, NOON], "us").column("a") == wrap([far, NOON])
     result = load([NOON_NANOS, NOON_NANOS + 1], "ns")
-    assert (result.column("a"), result.rejected) == (wrap([NOON]), [(2, "a")])
+    assert result.column("a") == wrap([NOON, NOON])
+    assert result.found.notes == ["times cut to the microsecond: a"]
 
 
 @TYPED

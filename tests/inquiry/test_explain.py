@@ -37,7 +37,7 @@ def test_each_fate_has_its_answer(feed):
             "deleted": ("loaded", "no longer in the source"),
             "overwritten": ("left_out", "on_overwrite"),
             "a.tmp": ("left_out", "source.file.exclude"),
-            "hidden": ("left_out", "starts with . or _"),
+            "hidden": ("left_out", "a folder's with . or _"),
             feed.folder / "outside": ("left_out", "outside source.file.path"),
             "ancient": ("left_out", "max_file_age"),
             "young": ("waiting", "min_file_age"),

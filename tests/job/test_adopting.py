@@ -34,6 +34,7 @@ def committed(checkpoint):
     return SparkCheckpoint(str(checkpoint), LocalStore()).committed()
 
 
+@pytest.mark.long
 def test_moving_from_a_plain_stream_neither_reloads_nor_misses_a_file(feed, s3, moto, bucket):
     names = ["a b", "é+1", "100%25", "x=1&y#z", "plain", "changed", "deleted"]
     for id_, name in enumerate(names):

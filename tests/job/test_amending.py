@@ -54,6 +54,7 @@ def test_under_replace_the_table_follows_each_files_present_content(replacing):
     assert sorted(entries)[1:4] == [(2, "loaded"), (2, "replaced"), (3, "failed")]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("point", ["after_rejects", "after_rows"])
 def test_a_crash_leaves_the_old_rows_or_the_new_and_never_both(replacing, crash_at, point):
     feed = replacing
@@ -66,6 +67,7 @@ def test_a_crash_leaves_the_old_rows_or_the_new_and_never_both(replacing, crash_
     assert (feed.ids(), feed.rejected_ids()) == ([2], ["b"])
 
 
+@pytest.mark.long
 @pytest.mark.iceberg_only
 def test_a_late_event_never_brings_back_an_older_version(queue_feed):
     feed = queue_feed.set("destination.lineage = true", "source.file.on_overwrite = replace")
@@ -131,10 +133,10 @@ def test_an_undone_file_stays_out_until_it_is_reloaded(traced):
         feed.upload(name, [id_, name[0] + str(id_)])
     feed.run()
     amender = feed.amender()
-    assert amender.undo([str(feed.source / odd)]).undone_files == 1
+    assert len(amender.undo([str(feed.source / odd)]).undone) == 1
     assert feed.run().files == 0
     assert (feed.ids(), feed.rejected_ids()) == ([0, 2], ["a0", "x2"])
-    assert amender.undo([odd]).undone_files == 0
+    assert not amender.undo([odd]).undone
     with pytest.raises(IcefeedError, match="has loaded no file that matches typo"):
         amender.undo(["typo"])
     amender.reload([odd])
@@ -159,6 +161,7 @@ def rolled_back(either_way):
     return feed
 
 
+@pytest.mark.long
 def test_reload_rolled_back_loads_again_what_was_removed_even_through_crashes(
     rolled_back, crash_at
 ):
@@ -174,9 +177,10 @@ def test_reload_rolled_back_loads_again_what_was_removed_even_through_crashes(
         feed.amender().reload_rolled_back()
 
 
+@pytest.mark.long
 def test_undo_rolled_back_accepts_the_loss(rolled_back):
     feed = rolled_back
-    assert feed.amender().undo_rolled_back().undone_files == 2
+    assert len(feed.amender().undo_rolled_back().undone) == 2
     feed.run()
     assert (feed.ids(), feed.rejected_ids()) == ([1, 4, 100], ["bad 1"])
     assert [outcome for outcome, _ in map(feed.present_state().get, "1234")] == [
@@ -193,6 +197,7 @@ def test_a_rollback_to_between_a_batchs_rows_and_its_marker_repeats_nothing(feed
     assert (feed.run().files, feed.ids()) == (0, [1])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("command", "ids"), [("reload", [2]), ("undo", [1, 3])])
 def test_a_rollback_that_brings_back_replaced_and_undone_rows(replacing, command, ids):
     feed = replacing
@@ -209,6 +214,7 @@ def test_a_rollback_that_brings_back_replaced_and_undone_rows(replacing, command
     assert (feed.run().files, feed.ids()) == (0, ids)
 
 
+@pytest.mark.long
 @pytest.mark.iceberg_only
 def test_a_rollback_into_expired_history_is_not_guessed_at(feed):
     feed.upload("a", [1])

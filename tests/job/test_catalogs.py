@@ -9,7 +9,7 @@ from icefeed.job.catalog_choice import choose_catalog
 from icefeed.tables.jvm import activate
 from tests.support import catalogs
 
-pytestmark = pytest.mark.usefixtures("short_grace")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("short_grace")]
 
 
 @pytest.fixture(scope="module", params=["rest", "glue"])

@@ -16,6 +16,7 @@ def table_format():
     return "delta"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("record", "allowing"),
     [
@@ -46,6 +47,7 @@ def test_markers_that_would_expire_are_refused(feed):
         feed.run()
 
 
+@pytest.mark.long
 def test_a_void_outlives_the_log(feed, crash_at):
     feed.upload("a", [1, "a"])
     crash_at("after_rejects", feed)
@@ -55,6 +57,7 @@ def test_a_void_outlives_the_log(feed, crash_at):
     assert (feed.ids(), feed.rejected_ids()) == ([1], ["a"])
 
 
+@pytest.mark.long
 def test_a_restore_by_time_is_noticed(feed):
     job = feed.job()
     feed.upload("a", [1])
@@ -76,6 +79,7 @@ def test_a_folder_with_other_files_is_not_taken_over(feed):
         feed.run()
 
 
+@pytest.mark.long
 def test_a_warehouse_may_have_any_name(feed):
     warehouse = feed.folder / "it's a `w` 100%20 ${x}"
     feed.warehouse = warehouse
@@ -87,3 +91,25 @@ def test_a_warehouse_may_have_any_name(feed):
     feed.maintain()
     assert [path.name for path in feed.folder.glob("it*")] == [warehouse.name]
     assert (feed.run().files, len(list(feed.place().glob("*.parquet")))) == (0, 1)
+
+
+def test_a_row_that_breaks_a_length_or_a_constraint_is_rejected_alone(feed):
+    feed.sql("CREATE TABLE {t} (id INT, note VARCHAR(3), tags ARRAY<CHAR(1)>) USING delta")
+    feed.sql("ALTER TABLE {t} ADD CONSTRAINT positive CHECK (id > 0)")
+    records = [{"id": 1, "note": "äbc"}, {"id": 2, "note": "long"}, {"id": 3, "tags": ["ab"]}]
+    feed.set("source.schema = table").send_records("a", *records, {"id": 0})
+    feed.run()
+    assert (feed.ids(), feed.rejected_ids()) == ([1], [0, 2, 3])
+
+
+def test_widening_says_beforehand_which_readers_it_shuts_out(feed, caplog):
+    from icefeed.job.inspection import inspect_tables
+
+    feed.upload("a", [1])
+    feed.run()
+    settings = feed.set("source.schema = [{ name: id, type: bigint }]").settings()
+    assert (
+        "the deltalake package" in inspect_tables(settings, feed.session.catalog(settings)).summary
+    )
+    feed.run()
+    assert caplog.text.index("the deltalake package") < caplog.text.index("widen 'id'")

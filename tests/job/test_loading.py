@@ -82,6 +82,7 @@ def test_a_large_file_is_split_over_tasks(either_way, monkeypatch):
     monkeypatch.setattr(tasks, "_SMALLEST_TASK_BYTES", 1)
     either_way.upload("a.json", [*range(1, 900), "x", *range(901, 1000)])
     either_way.run()
+    assert len(either_way.data_files()) > 1
     assert either_way.ids() == [n for n in range(1, 1000) if n != 900]
     assert [row["line"] for row in either_way.rows("_rejects")] == [900]
 

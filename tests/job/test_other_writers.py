@@ -40,6 +40,7 @@ def test_an_append_only_retries_its_commit(stocked, at):
     assert (feed.ids(), voids(feed)) == ([2, 3], [])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("change", ["insert", "update", "compact", "alter"])
 def test_a_merge_is_redone_on_what_the_other_writer_left(stocked, at, change):
     feed = stocked.set("destination { mode = upsert, keys = id, order_by = note }")

@@ -113,7 +113,7 @@ def test_an_object_that_is_gone_is_recorded_and_blocks_nothing(feed):
     feed.upload("replaced", [2])
     feed.upload("replaced", [3])
     feed.send(n.cloudtrail("in/never", bucket=feed.bucket))
-    assert not feed.run().set_aside
+    assert feed.run().files_set_aside == 2
     assert sorted(feed.ledger("file", "outcome", "reason"), key=str) == [
         ("deleted", "gone", "deleted"),
         ("never", "gone", "deleted"),
@@ -157,28 +157,34 @@ def test_a_few_denied_files_fail_alone_and_load_once_they_may_be_read(feed, gate
         assert feed.run().files_set_aside == 1
     assert feed.ledger("file", "reason") == [("a", None), ("x", "denied"), ("y", "denied")]
     feed.upload("z", [4])
-    with pytest.raises(AccessDenied, match="over 2 files of that bucket"):
+    with pytest.raises(AccessDenied, match="over 2 files in a row"):
         feed.run()
     through(gateway, feed, denying()).run()
     assert (feed.ids(), feed.is_done()) == ([1, 2, 3, 4], True)
 
 
-def test_a_listing_stops_at_a_denied_file(feed, gateway):
+def test_a_denied_file_fails_alone_in_a_listing_too(feed, gateway):
     feed.upload("a", [1])
     feed.upload("x", [2])
     through(gateway, feed, denying("/x")).set(f'source.file.path = "s3://{feed.bucket}/in"')
-    with pytest.raises(AccessDenied, match=r"in/x: access is denied.* source\.file\.exclude"):
-        feed.run("source.queue=null")
-    assert feed.ledger("file") == []
+    assert (feed.run("source.queue=null").files_set_aside, feed.ids()) == (1, [1])
+    through(gateway, feed, denying()).run("source.queue=null")
+    assert feed.ids() == [1, 2]
 
 
 def test_an_outage_of_s3_is_ridden_out_while_the_messages_are_held(feed, gateway):
     feed.upload("a", [1])
     feed.send(n.cloudtrail(feed.upload_unannounced("b", [2])["key"], bucket=feed.bucket))
     through(gateway, feed, lambda _: HANG_UP)
-    with faults.on_log("Cannot read", lambda: setattr(gateway, "refuse", denying())):
+    meanwhile = []
+
+    def end_it():
+        meanwhile.append(feed.counts())
+        gateway.refuse = denying()
+
+    with faults.on_log("Cannot read", end_it):
         feed.run()
-    assert (feed.ids(), feed.is_done()) == ([1, 2], True)
+    assert (meanwhile[0], feed.ids(), feed.is_done()) == ((0, 2), [1, 2], True)
 
 
 def test_the_backfill_loads_what_was_never_announced_after_the_fresh_events(feed):

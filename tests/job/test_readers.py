@@ -38,7 +38,8 @@ def by_clickhouse(feed):
     with chdir(feed.place()):  # It reads only below the working directory.
         rows = map(json.loads, chdb.query(query, "JSONEachRow").bytes().splitlines())
     parsers = {"id": int, "day": date.fromisoformat, "at": datetime.fromisoformat, "price": Decimal}
-    return [row | {name: parse(row[name]) for name, parse in parsers.items()} for row in rows]
+    parsers["_source_modified_at"] = datetime.fromisoformat
+    return [row | {n: parse(row[n]) for n, parse in parsers.items() if row.get(n)} for row in rows]
 
 
 def test_pyiceberg_deltalake_and_clickhouse_agree_with_spark(either_way):

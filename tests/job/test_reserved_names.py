@@ -23,6 +23,7 @@ def send(feed, name, column, values):
     feed.send_records(name, *({"id": i, "note": v, column: v} for i, v in values.items()))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", WAYS_IN)
 def test_a_field_called_deleted_loads_and_spark_can_read_it(feed, way):
     feed.set(WAYS_IN[way] % "_deleted")

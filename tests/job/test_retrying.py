@@ -38,6 +38,7 @@ def test_rejects_load_once_from_their_text_and_failed_files_from_the_source(eith
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("point", ["after_ledger", "after_rejects", "after_rows"])
 def test_a_crash_neither_doubles_nor_loses_a_retried_row(feed, crash_at, point):
     feed.upload("a", [1, BIG, "never"])
@@ -82,6 +83,7 @@ def test_a_corrected_file_loads_once_whoever_comes_first(feed):
     assert feed.ids() == [1, 2]
 
 
+@pytest.mark.long
 def test_a_failed_correction_replaces_the_old_rows_once_it_fits(feed):
     feed.set("destination.lineage = true", "source.file.on_overwrite = replace")
     feed.upload("a", [1, BIG], modified=1)
@@ -97,7 +99,7 @@ def test_a_csv_reject_is_read_with_its_header_dialect_and_path(feed):
     feed.set("source.file.format = csv", f"source.schema = [{fields}]")
     text = f'Title\n\nnote;id\nok;1\n"two\nlines; é €";{BIG}\nshort\n' + "plain;2\n"
     feed.write("dt=7/a.csv", text.encode("cp1252"))
-    feed.run()
+    feed.set("source.file.encoding = cp1252").run()
     feed.set(f"source.schema = [{fields.replace('int', 'bigint', 1)}]").retry()
     assert feed.by_id("note", "dt") == {1: ("ok", 7), 2: ("plain", 7), BIG: ("two\nlines; é €", 7)}
     assert [(r["line"], r["record"], r["header"]) for r in feed.rows("_rejects")] == [
@@ -122,6 +124,7 @@ def test_a_typed_files_reject_keeps_its_values(feed):
     assert feed.by_id(*values) == dict.fromkeys((1, BIG), tuple(values.values()))
 
 
+@pytest.mark.long
 def test_a_retried_record_does_not_undo_a_later_upsert(feed):
     fields = "{ name: id, type: int }, { name: v, type: int }, { name: n, type: int }"
     feed.set(
@@ -135,6 +138,7 @@ def test_a_retried_record_does_not_undo_a_later_upsert(feed):
     assert feed.by_id("n") == {1: 0, 2: BIG}
 
 
+@pytest.mark.long
 def test_a_retry_does_not_make_older_rows_look_traceable(feed):
     feed.upload("a", [1, BIG])
     feed.run()

@@ -39,6 +39,7 @@ def writers(feed):
     return {"direct" if path.rpartition("/")[2].index("-") == 8 else "spark" for path in paths}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("writer", ["direct", "spark"])
 def test_objects_load_once_into_a_warehouse_on_s3(lake, put, writer):
     lake.set(*CSV, f"destination {{ writer = {writer}, partitions = [note] }}")
@@ -58,11 +59,12 @@ def test_objects_load_once_into_a_warehouse_on_s3(lake, put, writer):
     assert writers(lake) == {writer}
 
 
-def test_a_large_object_is_read_in_ranges(feed, put, monkeypatch):
+def test_a_large_object_is_read_in_ranges(feed, put, gateway, monkeypatch):
     monkeypatch.setattr(tasks, "SPLIT_BYTES", 3000)
     put("a", lines_of(range(1000)))
-    feed.run()
-    assert feed.ids() == list(range(1000))
+    feed.run(f"aws.endpoint={gateway.endpoint}")
+    ranges = {request.headers["Range"] for request in gateway.requests} - {None, "bytes=0-0"}
+    assert (feed.ids(), len(ranges)) == (list(range(1000)), 3)
 
 
 def test_an_object_replaced_after_the_listing_loads_in_its_new_version_only(feed, put):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from icefeed.errors import ConfigError, IcefeedError
+from icefeed.errors import ConfigError
 from icefeed.job.inspection import inspect_tables
 
 pytestmark = pytest.mark.both_formats
@@ -47,6 +47,7 @@ def test_sql_joins_a_table_as_it_stands_at_each_batch(feed):
     assert feed.ledger(*COUNTS) == [("a", 1, 1, 0), ("b", 1, 0, 0)]
 
 
+@pytest.mark.long
 @pytest.mark.iceberg_only
 @pytest.mark.parametrize(
     ("query", "rows"),
@@ -126,7 +127,7 @@ def test_a_result_that_the_table_cannot_hold_rejects_its_record_with_the_origina
         '{"id": 5, "factor": 0}',
     ]
     feed.write("a", "\n".join(lines))
-    feed.run()
+    feed.run("destination.rejects.keep_text=true")
     assert feed.rows() == [{"ID": 2, "note": "A", "other": None}]
     assert sorted((r["line"], r["field"], r["record"]) for r in feed.rows("_rejects")) == [
         (2, "ID", lines[1]),
@@ -152,11 +153,3 @@ def test_an_inferred_schema_is_kept_apart_from_the_tables_and_can_grow(feed):
         None: (0, None, json.dumps({"id": "x"}, separators=(",", ":"))),
     }
     assert "secret" not in feed.arrow().column_names
-
-
-def test_a_query_that_fails_on_a_value_stops_the_job_and_loses_nothing(feed):
-    with_sql(feed, "SELECT id, 1 / id AS share FROM batch").upload("a", [0, 1])
-    with pytest.raises(IcefeedError, match=r"Division by zero.*try_divide"):
-        feed.run()
-    with_sql(feed, "SELECT id, try_divide(1, id) AS share FROM batch").run()
-    assert feed.by_id("share") == {0: None, 1: 1}

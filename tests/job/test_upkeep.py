@@ -59,6 +59,23 @@ def test_all_three_tables_are_kept_and_a_restart_finds_its_place(frequent):
         assert not any(Path(file.removeprefix("file:")).exists() for file in first_files)
 
 
+@pytest.mark.long
+def test_a_round_merges_only_the_most_crowded_partitions(frequent, monkeypatch):
+    monkeypatch.setattr(upkeep, "MOST_PARTITIONS", 2)
+    monkeypatch.setattr("icefeed.tables.iceberg.keeper.size_tiers", lambda _: [2**20])
+    monkeypatch.setattr("icefeed.tables.delta.keeper.size_tiers", lambda _: [2**20])
+    feed, notes = frequent.set("destination.partitions = [note]"), [None, "it's a/b%20", "c", "d"]
+    feed.set('source.schema += { name: "a b", type: int }')  # Delta then renames its columns.
+    for name, count in enumerate([4, 4, 2]):
+        feed.send_records(str(name), *({"id": name, "note": note} for note in notes[:count]))
+    feed.run()
+    assert len(feed.data_files()) == 1 + 1 + 2 + 2
+    age(feed)
+    feed.maintain()
+    assert (len(feed.data_files()), len(feed.sql("SELECT * FROM {t}"))) == (4, 10)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("enabled", "counts"), [("null", [3, 1, 1]), ("true", [1, 1, 1]), ("false", [3, 3, 3])]
 )
@@ -71,6 +88,7 @@ def test_a_users_own_table_is_left_alone_unless_asked(frequent, enabled, counts)
     assert bool(added) == (enabled == "true")
 
 
+@pytest.mark.long
 @pytest.mark.iceberg_only
 def test_loading_goes_on_while_a_round_is_stuck_and_after_one_fails(frequent, monkeypatch, caplog):
     feed, released, compact = frequent, threading.Event(), IcebergKeeper.compact
@@ -93,6 +111,7 @@ def test_loading_goes_on_while_a_round_is_stuck_and_after_one_fails(frequent, mo
     assert (feed.ids(), len(feed.data_files())) == ([*range(6)], 1)
 
 
+@pytest.mark.long
 def test_what_a_crash_left_goes_once_it_is_a_day_old_and_nothing_else_does(either_way, crash_at):
     feed = either_way.set("destination.partitions = [note]")
     feed.send_records("a", {"id": 1, "note": "a/b %41 é+"}, {"id": "x"})
@@ -115,6 +134,7 @@ def test_what_a_crash_left_goes_once_it_is_a_day_old_and_nothing_else_does(eithe
     assert feed.run().files == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("point", ["after_ledger", "before_rows"])
 def test_upkeep_in_the_middle_of_a_batch_spares_what_it_staged(either_way, at, point):
     feed = either_way.set("destination.maintenance.keep_snapshots_for = 0s")
@@ -159,6 +179,7 @@ def test_a_renamed_table_in_the_same_folder_is_never_swept(feed, caplog):
     assert "its folder also holds another table" in caplog.text
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.iceberg_only
 def test_a_table_that_merges_on_read_is_kept_too(frequent, version):

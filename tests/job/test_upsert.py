@@ -1,15 +1,17 @@
 """`upsert` and `insert_missing`."""
 
 import itertools
+import json
 import os
 import random
 import re
+from datetime import UTC, datetime
 
 import pytest
 
 from icefeed.errors import ConfigError
 from icefeed.staging import tasks
-from tests.support.merge_model import Rules, apply_batch
+from tests.support.merge_model import FILE_TIME, Model, Rules
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.both_formats
@@ -17,6 +19,7 @@ pytestmark = pytest.mark.both_formats
 SCHEMA = """source.schema = [
     { name: id, type: int }, { name: part, type: string }, { name: op, type: string }
     { name: at, type: int }, { name: n, type: int }, { name: tags, type: array, items: int }
+    { name: no, type: int }
     { name: s, type: struct, properties: [
         { name: at, type: int }, { name: deep, type: struct, properties: [
             { name: x, type: int }, { name: y, type: int }
@@ -25,10 +28,10 @@ SCHEMA = """source.schema = [
 ]"""
 # Every pair of settings meets in one of these.
 RULES = [
+    Rules(order_by="s.at", partial=True, deletes="hard", rising=True),
     Rules("insert_missing"),
     Rules(),
     Rules(order_by="at", deletes="hard"),
-    Rules(order_by="s.at", partial=True, deletes="hard", rising=True),
     Rules(order_by="s.at", deletes="soft"),
     Rules(order_by="at", partial=True, rising=True),
     Rules(partial=True, deletes="soft", rising=True),
@@ -58,25 +61,50 @@ def random_record(chance):
     }
 
 
-@pytest.mark.parametrize("rules", RULES, ids=lambda r: "-".join(map(str, vars(r).values())))
+@pytest.mark.parametrize(
+    "rules",
+    [RULES[0], *(pytest.param(rules, marks=pytest.mark.long) for rules in RULES[1:])],
+    ids=lambda r: "-".join(map(str, vars(r).values())),
+)
 def test_any_cut_into_batches_gives_what_one_record_after_another_would(feed, rules, monkeypatch):
-    """Each of the 300 keys is a story of its own, of about five records."""
+    """Each of the 300 keys is a story of about five records. Files come late, and rejects last."""
     monkeypatch.setattr(tasks, "SPLIT_BYTES", 9000)
     monkeypatch.setattr(tasks, "_SMALLEST_TASK_BYTES", 1)
     chance = random.Random(f"{rules} {feed.format} {os.environ.get('ICEFEED_ALL_MERGES')}")
-    records = [random_record(chance) for _ in range(1500)]
-    ends = sorted(chance.sample(range(1, len(records)), 8))
+    records = [random_record(chance) | {"no": no} for no in range(1500)]
+    rejected = set(chance.sample(range(len(records)), 200))
+    ends = sorted(chance.sample(range(10, len(records), 10), 8))
     files = [records[start:end] for start, end in itertools.pairwise([0, *ends, None])]
+    arrivals = chance.sample(range(len(files)), len(files))
     cuts = [0, *sorted(chance.sample(range(1, len(files)), 2)), len(files)]
-    job, model = feed.set(SCHEMA, rules.config()).job(), {}
+    job, model = feed.set(SCHEMA, rules.config(), "source.new_fields = reject").job(), Model(rules)
+
+    def overtaken():
+        rows = {(r["id"], r["part"]): {k.lower(): v for k, v in r.items()} for r in feed.rows()}
+        assert (rows, len(feed.rows())) == (model.rows, len(rows))
+        kept = [row for row in feed.rows("_rejects") if row["code"] == "overtaken"]
+        return {json.loads(row["record"])["no"] for row in kept}
+
     for first, last in itertools.pairwise(cuts):
-        for index in range(first, last):  # Pairs share a time, and only there do the names count.
-            feed.send_records(f"{9 - index // 2}-{index}", *files[index], modified=index // 2 + 1)
+        batch = []
+        for index in sorted(arrivals[first:last]):
+            seconds = index // 2 + 1  # Pairs share a time, and only there do the names count.
+            sent = [r | ({"odd": 1} if r["no"] in rejected else {}) for r in files[index]]
+            feed.send_records(f"{9 - index // 2}-{index}", *sent, modified=seconds)
+            for record in files[index] if rules.mode == "upsert" and not rules.order_by else ():
+                record[FILE_TIME] = datetime.fromtimestamp(seconds, UTC)
+            batch += [record for record in files[index] if record["no"] not in rejected]
         job.drain()
-        apply_batch(model, itertools.chain(*files[first:last]), rules)
-        rows = [{name.lower(): value for name, value in row.items()} for row in feed.rows()]
-        assert {(row["id"], row["part"]): row for row in rows} == model
-        assert len(rows) == len(model)
+        late = model.apply_batch(batch)
+        kept = overtaken() & {record["no"] for record in batch}
+        assert {r["no"] for r in late if not model.has_superseded(r)} <= kept
+        assert kept <= {record["no"] for record in late if rules.partial}
+
+    retried = [records[no] for no in sorted(rejected | overtaken())]
+    feed.set("source.new_fields = ignore").retry()
+    staying = {record["no"] for record in model.retry(retried)}
+    assert (overtaken(), len(feed.rows("_rejects"))) == (staying, len(staying))
+    assert 0 < len(staying) < len(retried)
 
 
 @pytest.fixture
@@ -118,7 +146,7 @@ def test_an_update_leaves_the_users_own_columns_and_a_delete_needs_only_its_key(
     keyed.run()
     assert keyed.by_id("note", "own") == {0: ("new", "mine"), 2: ("back", None), 3: ("old", "mine")}
     assert [id_ for id_, file in keyed.by_id("_source_file").items() if not file] == [3]
-    assert (keyed.rejected_ids(), "op" in keyed.arrow().column_names) == ([3], False)
+    assert (keyed.rejects("line"), "op" in keyed.arrow().column_names) == ([(5,)], False)
 
 
 def test_names_stay_text_in_a_merge_and_the_table_grows(feed):

@@ -171,8 +171,8 @@ def test_a_newer_format_is_refused(loaded):
     marker = json.dumps(loaded.marker() | {"version": 2})
     for table, key, value in (
         ("{t}", f"icefeed.marker.default.{loaded.table}", marker),
-        ("{t}_rejects", "icefeed.format-version", "2"),
-        ("{t}_files", "icefeed.format-version", "2"),
+        ("{t}_rejects", "icefeed.format-version", "3"),
+        ("{t}_files", "icefeed.format-version", "3"),
     )[loaded.format == "delta" :]:
         loaded.sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('{key}' = '{value}')")
         name = table.replace("{t}", loaded.name)

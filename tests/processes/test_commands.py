@@ -1,21 +1,24 @@
 """The commands that start a Spark of their own."""
 
 import contextlib
+import json
 import os
 import pty
 import shutil
 import signal
 import sys
 import threading
+from urllib.request import urlopen
 
 import psutil
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from tests.support.feed import lines_of
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, free_port
 
 
+@pytest.mark.long
 def test_the_demo_shows_the_rows_and_that_only_the_new_file_loads(processes, tmp_path):
     demo = processes.start("bash", ROOT / "conf" / "demo.sh", tmp_path).succeed(seconds=600)
     for text in ("Café Nord", "tracker-ios", "batch 2: 1 file, 1 row, 1 reject", "'twelve' is not"):
@@ -28,6 +31,7 @@ def test_the_demo_shows_the_rows_and_that_only_the_new_file_loads(processes, tmp
     assert noise == []
 
 
+@pytest.mark.long
 def test_once_on_a_terminal_from_s3_to_s3_with_a_secret_kept(
     processes, lone_feed, moto, s3, bucket
 ):
@@ -64,6 +68,7 @@ def read_terminal(screen, shown):
             shown.append(data)
 
 
+@pytest.mark.long
 def test_a_failure_inside_the_query_ends_the_job_with_its_message_alone(processes, feed):
     feed.upload("a", [1])
     driver = processes.icefeed("run", feed.conf)
@@ -75,6 +80,7 @@ def test_a_failure_inside_the_query_ends_the_job_with_its_message_alone(processe
     assert feed.ledger("file") == [("a",)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("whole_group", "status", "message"), [(False, 1, "JVM has ended"), (True, 0, "Stopped.")]
 )
@@ -106,6 +112,7 @@ def test_without_java_the_message_says_what_to_install(processes, lone_feed, tmp
         assert "Traceback" not in log
 
 
+@pytest.mark.long
 def test_the_wheel_and_a_git_install_run_the_job_outside_the_checkout(
     processes, lone_feed, tmp_path
 ):
@@ -129,3 +136,44 @@ def test_the_wheel_and_a_git_install_run_the_job_outside_the_checkout(
         processes.start(home / "bin" / "icefeed", "run", feed.conf, "--once", env=env).succeed()
         shutil.rmtree(home)
     assert feed.ids() == [0, 1]
+
+
+@pytest.mark.long
+def test_a_lost_catalog_is_refused_until_the_tables_are_adopted(processes, lone_feed):
+    feed = lone_feed
+    feed.upload("a", [1])
+    processes.icefeed("run", feed.conf, "--once").succeed()
+    (feed.warehouse / "catalog.db").unlink()
+    feed.upload("b", [2])
+    for _ in range(2):  # The first leaves an empty catalog behind.
+        assert "adopt CONF --tables" in processes.icefeed("run", feed.conf, "--once").succeed(1).log
+    processes.icefeed("adopt", feed.conf, "--tables").succeed()
+    processes.icefeed("run", feed.conf, "--once").succeed()
+    assert feed.ids() == [1, 2]
+
+
+@pytest.mark.long
+def test_sparks_own_defaults_count_and_a_quiet_run_prints_nothing(processes, lone_feed, tmp_path):
+    (tmp_path / "spark-defaults.conf").write_text("spark.driver.memory 1234m\n")
+    env = {"SPARK_CONF_DIR": str(tmp_path), "LOG_LEVEL": "WARNING", "JAVA_TOOL_OPTIONS": ""}
+    secrets = ["hadoop.fs.s3a.encryption.key", "x.s3.sse.key", "x.header.Authorization"]
+    lone_feed.set(*(f'spark."{key}" = hush' for key in secrets)).upload("a", [1])
+    driver = processes.icefeed(
+        "run", lone_feed.conf, "--set", f"spark.ui.port={(port := free_port())}", env=env
+    )
+    driver.wait_for(
+        lambda: lone_feed.exists() and (lone_feed.place("_files") / "data").exists(), "a batch"
+    )
+
+    def get(path):
+        with urlopen(f"http://127.0.0.1:{port}/api/v1/applications{path}") as reply:
+            return json.load(reply)
+
+    shown = dict(get(f"/{get('')[0]['id']}/environment")["sparkProperties"])
+    assert {shown[f"spark.{key}"] for key in secrets} == {"*********(redacted)"}
+    assert any("-Xmx1234m" in java.cmdline() for java in psutil.Process(driver.pid).children())
+    assert [
+        line
+        for line in driver.stop().log.splitlines()
+        if "Picked up" not in line and "WARNING file" not in line
+    ] == []

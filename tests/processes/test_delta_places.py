@@ -13,6 +13,7 @@ def feed(lone_feed):
     return lone_feed.in_format("delta").set("destination.lineage = true")
 
 
+@pytest.mark.long
 def test_on_s3_a_command_writes_only_once_the_job_is_stopped(processes, feed, moto, bucket):
     place, env = f"s3://{bucket}/orders", {"AWS_ENDPOINT_URL": moto}
     feed.set(f'destination.location = "{place}"').upload("a", [1])
@@ -31,6 +32,7 @@ def test_on_s3_a_command_writes_only_once_the_job_is_stopped(processes, feed, mo
     assert ids() == [2]
 
 
+@pytest.mark.long
 def test_spark_submit_keeps_the_tables_in_its_metastore(processes, feed):
     conf = {
         "spark.sql.catalogImplementation": "hive",

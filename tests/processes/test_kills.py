@@ -31,7 +31,7 @@ def feed(request, feed):
 def stop_when_done(driver, feed):
     driver.wait_for(feed.is_done, "an empty queue")
     driver.stop()
-    assert feed.is_done()
+    assert (feed.run().files, feed.verify().differences) == (0, [])
 
 
 def wait_until_loaded(driver, feed, last_id):

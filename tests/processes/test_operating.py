@@ -13,6 +13,7 @@ from tests.support.scraping import get, scrape
 from tests.support.submitting import own_catalog, submit
 
 
+@pytest.mark.long
 def test_metrics_count_and_health_tells_an_outage_or_a_hang_from_idling(
     processes, queue_feed, gateway
 ):
@@ -43,7 +44,7 @@ def test_metrics_count_and_health_tells_an_outage_or_a_hang_from_idling(
     gateway.refuse = lambda _request: "SlowDown"
     assert until("stuck", bool)["retries_total sqs"] > 0
     status, cause = get(port, "/healthz")
-    assert (status, "SlowDown" in cause) == (503, True)
+    assert (status, cause.partition(": ")[2]) == (503, "sqs. The log has the cause.\n")
     gateway.refuse = lambda _request: None
     until("stuck", lambda stuck: not stuck)
 
@@ -69,6 +70,7 @@ def test_a_port_in_use_is_explained(processes, lone_feed):
         assert "Change metrics.port" in processes.icefeed("run", lone_feed.conf).succeed(1).log
 
 
+@pytest.mark.long
 def test_a_stop_finishes_the_batch_in_hand_and_leaves_no_process(processes, lone_feed):
     feed = lone_feed
     feed.upload("a", [1, "bad"])
@@ -84,6 +86,7 @@ def test_a_stop_finishes_the_batch_in_hand_and_leaves_no_process(processes, lone
     assert (feed.ids(), feed.rejected_ids()) == ([1], ["bad"])
 
 
+@pytest.mark.long
 def test_an_idle_job_does_not_outlive_spark_submit(processes, lone_feed):
     feed = lone_feed.set("processing_time = 1h")
     feed.upload("a", [1])
@@ -96,6 +99,7 @@ def test_an_idle_job_does_not_outlive_spark_submit(processes, lone_feed):
     assert "Traceback" not in driver.log
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("log_format", ["text", "json"])
 def test_sparks_own_log_lines_are_safe_too(processes, lone_feed, log_format):
     lone_feed.set("destination.format = delta", f'destination.location = "{lone_feed.folder}/t"')

@@ -7,6 +7,8 @@ import sysconfig
 import urllib.request
 import venv
 
+import pytest
+
 from tests.support.processes import ROOT, free_port, wait_for_port
 from tests.support.submitting import own_catalog, submit
 
@@ -49,6 +51,7 @@ def test_an_iomete_config_streams_with_the_users_catalog_and_settings(processes,
     assert "TaskSetManager" not in driver.log
 
 
+@pytest.mark.long
 def test_a_standalone_cluster_loads_both_ways_and_refuses_the_embedded_catalog(
     processes, lone_feed
 ):

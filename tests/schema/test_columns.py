@@ -19,9 +19,9 @@ BERLIN = ZoneInfo("Europe/Berlin")
 
 
 def convert(text, type_, zone=UTC):
-    array, reasons = from_text(pa.array([text, None]), type_, zone)
-    assert array[1].as_py() is None
-    return reasons.get(0) or array[0].as_py()
+    found = from_text(pa.array([text, None]), type_, zone)
+    assert found.array[1].as_py() is None
+    return found.misfits[0].reason if found.misfits else found.array[0].as_py()
 
 
 @pytest.mark.parametrize(
@@ -73,11 +73,15 @@ def test_what_loses_nothing_is_converted(type_, text, value):
         (types.BOOLEAN, "2", "neither true nor false"),
         (types.BOOLEAN, "true\nfalse", "neither true nor false"),
         (types.DATE, "2026-02-30", "not a real date"),
-        (types.DATE, "03/04/2026", "could be in March or April; give the field a `format`"),
+        (
+            types.DATE,
+            "03/04/2026",
+            "could have its day or its month first; give the field a `format`",
+        ),
         (types.DATE, "31/01/26", "is not a date such as"),
         (types.TIMESTAMP, "31 Jan 2026 13:00 PM", "not a real date"),
         (types.DATE, "2026-01-05 10:00:00", "has a time of day"),
-        (types.TIMESTAMP, "2026-01-05T10:00:00.1234567Z", "finer than the microsecond"),
+        (types.TIMESTAMP, "2026-01-05T10:00:00.1234567891Z", "finer than a nanosecond"),
         (types.TIMESTAMP, "1767607200", "is not a time such as"),
         (types.TIMESTAMP_NTZ, "2026-01-05T10:00:00Z", "has a zone"),
         (types.BINARY, "no!", "is not base64"),
@@ -120,8 +124,11 @@ def test_a_time_without_a_zone_is_in_the_sources(text, utc):
     ],
 )
 def test_spellings_of_one_time(text, format_):
-    array, reasons = from_text(pa.array([text]), types.TIMESTAMP, UTC, format_)
-    assert (array.to_pylist(), reasons) == ([datetime(2026, 1, 31, 15, 4, tzinfo=UTC)], {})
+    found = from_text(pa.array([text]), types.TIMESTAMP, UTC, format_)
+    assert (found.array.to_pylist(), found.misfits) == (
+        [datetime(2026, 1, 31, 15, 4, tzinfo=UTC)],
+        {},
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,11 +137,11 @@ def test_spellings_of_one_time(text, format_):
         ("01/31/2026", "dd/MM/yyyy", "not a real date"),
         ("2026111", "yyyyMMdd", "does not match the field's format"),
         ("1769871840000", "epoch_seconds", "check the unit"),
-        ("1.5", "epoch_micros", "finer than"),
+        ("1.0005", "epoch_micros", "finer than"),
     ],
 )
 def test_a_format_is_held_to(text, format_, reason):
-    assert reason in from_text(pa.array([text]), types.TIMESTAMP, UTC, format_)[1][0]
+    assert reason in from_text(pa.array([text]), types.TIMESTAMP, UTC, format_).misfits[0].reason
 
 
 def test_a_time_that_the_clocks_skipped_is_refused():
@@ -171,7 +178,8 @@ def test_the_shortcuts_give_the_answers_of_the_definition(texts, zone):
             except Unfit:
                 values.append(None)
                 unfit.add(position)
-        array, reasons = from_text(pa.array(texts, pa.string()), type_, zone)
+        found = from_text(pa.array(texts, pa.string()), type_, zone)
+        array, reasons = found.array, found.misfits
         expected = pa.array(values, scalar_to_arrow(type_))
         assert array.type == expected.type
         assert array.cast(pa.string()) == expected.cast(pa.string())

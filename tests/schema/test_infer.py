@@ -18,7 +18,7 @@ from icefeed.schema.types import plain_arrow
         (["true", "FALSE"], "boolean"),
         (["2026-01-05"], "date"),
         (["2026-01-05", "2026-01-05 10:00:00"], "timestamp"),
-        (["2026-01-05T10:00:00.123456789Z"], "string"),
+        (["2026-01-05T10:00:00.123456789Z"], "timestamp"),
         (["1", "x"], "string"),
         ([], "string"),
     ],

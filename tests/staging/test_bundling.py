@@ -54,7 +54,9 @@ def pieces_in(folder, contents):
 def staged(folder, pieces, options=JSON, **policy):
     """The rows with their positions, the rejects, and each file's result."""
     plan = ReadPlan(options, SCHEMA, UTC, f"file://{folder}", Policy(**policy))
-    work = Work(plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1), loaded_at_micros=1)
+    work = Work(
+        plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1), (SOURCE_FILE, LOADED_AT), 1
+    )
     rows, rejects, receipt = [], [], TaskReceipt("task")
     for kind, batch, positions in work.output(Task(tuple(pieces)), receipt):
         if kind == "rows":

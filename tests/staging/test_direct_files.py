@@ -108,6 +108,7 @@ def test_rows_field_ids_and_statistics_are_those_of_sparks_own_file(load_both):
     assert math.isnan(direct.sql("SELECT max(d) AS top FROM {t}")[0].top)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "partitions",
     [

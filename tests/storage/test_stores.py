@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError, PassingFault
+from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError, NoBucket, PassingFault
 from icefeed.storage.access import AwsAccess, from_s3a, s3a_options
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical, local_path
 from icefeed.storage.store import store_for
@@ -112,7 +112,7 @@ def test_a_missing_source_is_a_clear_error(tmp_path, moto):
     ):
         with pytest.raises(IcefeedError, match=message) as raised:
             Place(root, store_for(root, AwsAccess(moto))).files()
-        assert type(raised.value) is IcefeedError
+        assert type(raised.value) in (IcefeedError, NoBucket)
 
 
 def test_an_endpoint_that_is_down_is_a_passing_fault():

@@ -3,6 +3,8 @@
 import os
 import signal
 
+from icefeed.formats import sample
+from icefeed.job import preview
 from icefeed.staging.worker import Work
 
 
@@ -11,3 +13,16 @@ class DeadlyWork(Work):
         if any(piece.file.name == "deadly" for piece in task.pieces):
             os.kill(os.getpid(), signal.SIGKILL)
         return super().output(task, receipt)
+
+
+def sampled(file, *rest):
+    return _unless_deadly(file) or sample._sampled(file, *rest)
+
+
+def previewed(piece, *rest):
+    return _unless_deadly(piece.file) or preview._read(piece, *rest)
+
+
+def _unless_deadly(file):
+    if file.name == "deadly":
+        os.kill(os.getpid(), signal.SIGSEGV)

@@ -123,6 +123,8 @@ def _step(table, marker):
     is_void = marker.void
     if table.name.endswith("_files"):
         return "ledger"
+    if table.name.endswith("_deletes"):
+        return "deletes_void" if is_void else "deletes"
     if table.name.endswith("_rejects"):
         return "rejects_void" if is_void else "rejects"
     return "void" if is_void else "rows"

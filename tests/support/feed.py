@@ -37,7 +37,7 @@ class Feed:
             destination {{ table = {self.table}, warehouse = "{warehouse}" }}
             processing_time.interval = 0
         """)
-        self.reader = lambda: SqlCatalog("icefeed", uri=f"sqlite:///{warehouse}/catalog.db")
+        self.reader = lambda: SqlCatalog("icefeed", uri=f"sqlite:///{self.warehouse}/catalog.db")
 
     def in_format(self, table_format):
         self.format = table_format
@@ -118,6 +118,21 @@ class Feed:
         from icefeed.inquiry.verify import Verifier
 
         return Verifier(self.survey(), Scope(*scope)).verify()
+
+    def explain(self, name):
+        from icefeed.inquiry.explain import explanations
+
+        (found,) = explanations(self.survey(), name)
+        return found
+
+    def status(self):
+        from icefeed.inquiry.status import status_of
+        from icefeed.inquiry.survey import Scope
+
+        return status_of(self.survey(), Scope())
+
+    def rejects(self, *columns):
+        return sorted(tuple(row[column] for column in columns) for row in self.rows("_rejects"))
 
     def maintain(self, *overrides):
         from icefeed.job.upkeep import maintain_now

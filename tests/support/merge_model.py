@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+FILE_TIME = "_source_modified_at"
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -26,41 +28,103 @@ class Rules:
         return "destination {\n" + "\n".join(lines) + "\n}"
 
 
-def apply_batch(table, records, rules):
-    before, folded, deleted = dict(table), {}, set()
-    for record in records:
-        key = (record["id"], record["part"])
-        if _apply(table, key, record, rules):
+class Model:
+    def __init__(self, rules):
+        self.rules = rules
+        self.order_by = rules.order_by or FILE_TIME
+        self.rows = {}
+        self.deleted_as_of = {}
+
+    def apply_batch(self, records):
+        """Returns the records that came too late to apply."""
+        rows, rules = self.rows, self.rules
+        before, folded, deleted, late = dict(rows), {}, set(), []
+        for record in records:
+            key = _key(record)
+            if self._is_late(record):
+                late.append(record)
+                continue
+            self._apply(record)
             keeps = rules.partial or (rules.deletes == "soft" and record["op"] == "D")
             folded[key] = _patched(folded.get(key), record) if keeps else record
-            deleted |= set() if key in table else {key}
-    for key in folded.keys() & before.keys() - deleted if rules.rising else ():
-        old, new = before[key]["n"], folded[key]["n"]
-        if not table[key].get("_deleted") and (None in (old, new) or new < old):
-            table[key] = before[key]
+            deleted |= set() if key in rows else {key}
+        for key in folded.keys() & before.keys() - deleted if rules.rising else ():
+            if not rows[key].get("_deleted") and not _rises(before[key], folded[key]):
+                rows[key] = before[key]
+        for record in filter(self._is_delete, late):
+            self._remember(record)
+        return late
+
+    def retry(self, records):
+        """Returns the records that stay rejects."""
+        staying, among_themselves = [], Model(Rules(self.rules.mode, self.rules.order_by))
+        for record in records:
+            if among_themselves.apply_batch([record]) or self._is_overtaken(record):
+                staying.append(record)
+        self.apply_batch([record for record in records if record not in staying])
+        return staying
+
+    def _is_overtaken(self, record):
+        """A retried record may have come before one that it ties with."""
+        stored, own = self.rows.get(_key(record)), _at(record, self.order_by)
+        is_guarded = stored and self.rules.rising and not self._is_delete(record)
+        if is_guarded and not _rises(stored, record):
+            return True
+        latest = self._latest(record)
+        return self._is_late(record) or (own == latest and bool(stored or own is not None))
+
+    def has_superseded(self, record):
+        """Whether nothing is lost with this late record."""
+        if not self.rules.partial or self._is_delete(record):
+            return True
+        own, as_of = _at(record, self.order_by), self.deleted_as_of.get(_key(record))
+        is_deleted = as_of is not None and (own is None or own <= as_of)
+        return is_deleted or _covers(self.rows.get(_key(record)), record)
+
+    def _is_delete(self, record):
+        return bool(self.rules.deletes) and record["op"] == "D"
+
+    def _latest(self, record):
+        stored = self.rows.get(_key(record))
+        return _at(stored, self.order_by) if stored else self.deleted_as_of.get(_key(record))
+
+    def _is_late(self, record):
+        if self.rules.mode == "insert_missing":
+            return _key(record) in self.rows
+        own, latest = _at(record, self.order_by), self._latest(record)
+        return latest is not None and (own is None or own < latest)
+
+    def _apply(self, record):
+        rules, key, is_delete = self.rules, _key(record), self._is_delete(record)
+        stored = self.rows.pop(key, None)
+        if is_delete and rules.deletes == "hard":
+            self._remember(record)
+            return
+        row = _patched(stored, record) if rules.partial or is_delete else record
+        self.rows[key] = row | ({"_deleted": is_delete} if rules.deletes == "soft" else {})
+
+    def _remember(self, delete):
+        times = (self.deleted_as_of.get(_key(delete)), _at(delete, self.order_by))
+        if self.rules.deletes == "hard" and (known := [t for t in times if t is not None]):
+            self.deleted_as_of[_key(delete)] = max(known)
 
 
-def _apply(table, key, record, rules):
-    stored = table.get(key)
-    if stored and (rules.mode == "insert_missing" or _is_older(record, stored, rules.order_by)):
-        return False
-    is_delete = bool(rules.deletes) and record["op"] == "D"
-    if is_delete and rules.deletes == "hard":
-        table.pop(key, None)
-        return True
-    table[key] = _patched(stored, record) if rules.partial or is_delete else record
-    if rules.deletes == "soft":
-        table[key] = table[key] | {"_deleted": is_delete}
-    return True
+def _key(record):
+    return record["id"], record["part"]
 
 
-def _is_older(record, stored, order_by):
-    new, old = (_at(row, order_by) for row in (record, stored))
-    return old is not None and (new is None or new < old)
+def _rises(old, new):
+    return None not in (old["n"], new["n"]) and new["n"] >= old["n"]
+
+
+def _covers(row, record):
+    if isinstance(record, dict):
+        return all(_covers(row and row[name], value) for name, value in record.items())
+    return record is None or row is not None
 
 
 def _at(row, path):
-    for name in path.split(".") if path else [None]:
+    for name in path.split("."):
         row = row and row.get(name)
     return row
 

@@ -8,6 +8,7 @@ from datetime import UTC
 import pyarrow as pa
 
 from icefeed.config.fields import parse_fields
+from icefeed.formats.kept import Kept
 from icefeed.formats.plan import Findings, FormatOptions, Policy, ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.schema.rescue import RESCUED
@@ -32,6 +33,15 @@ class Read:
     table: pa.Table
     rejects: list
     found: Findings
+    members: list
+
+    def kept(self, with_text=True):
+        """Its rejects, as `retry` has them from the ledger and the rejects table."""
+        detected = json.loads(json.dumps(self.found.detected.get("", {})))
+        if with_text:
+            return (Kept(None, self.found.header, detected, self.rejects),)
+        keys = [(reject.record.line, reject.record.key) for reject in self.rejects]
+        return (Kept(None, None, detected, [], keys),)
 
     @property
     def rows(self):
@@ -49,7 +59,7 @@ class Read:
         return [(reject.record.line, reject.misfit.field) for reject in self.rejects]
 
 
-def read(data, schema, format_, name="f", zone=UTC, span=(0, None), **options):
+def read(data, schema, format_, name="f", zone=UTC, span=(0, None), kept=(), **options):
     """`options` are the format's, the policy's, or `path_pattern`."""
     policy = Policy(**{key: options.pop(key) for key in asdict(Policy()) if key in options})
     pattern = options.pop("path_pattern", None)
@@ -57,9 +67,10 @@ def read(data, schema, format_, name="f", zone=UTC, span=(0, None), **options):
         schema = Struct((*schema.fields, replace(RESCUED, fed=False)))
     data = data.encode() if isinstance(data, str) else data
     plan = ReadPlan(FormatOptions(format_, **options), schema, zone, "file:///in", policy, pattern)
-    piece = Piece(SourceFile(f"file:///in/{name}", len(data), 0), *span)
+    piece = Piece(SourceFile(f"file:///in/{name}", len(data), 0), *span, kept=kept)
     found = Findings()
     parts = list(Reader(plan).parts(piece, io.BytesIO(data[piece.offset :]), found))
     table = pa.Table.from_batches([part.rows for part in parts], arrow_schema(schema))
     table.validate(full=True)
-    return Read(table, [reject for part in parts for reject in part.rejects], found)
+    members = [part.member for part in parts for _ in part.rejects]
+    return Read(table, [reject for part in parts for reject in part.rejects], found, members)

@@ -44,3 +44,13 @@ def _avro_type(kind, name):
     if pa.types.is_list(kind):
         return {"type": "array", "items": ["null", _avro_type(kind.value_type, name)]}
     return _AVRO_TYPES.get(str(kind), str(kind))
+
+
+def avro(schema, records, **options):
+    fastavro.writer(data := io.BytesIO(), schema, records, **options)
+    return data.getvalue()
+
+
+def avro_record(name="row", /, **types):
+    fields = [{"name": field, "type": type_} for field, type_ in types.items()]
+    return {"type": "record", "name": name, "fields": fields}

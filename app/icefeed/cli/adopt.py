@@ -1,5 +1,6 @@
 """`icefeed adopt`"""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,7 @@ from icefeed.cli.options import AsJson, Overrides, read_settings, spark_conf, ti
 from icefeed.cli.writing import GIVES_UP_SECONDS, JobStopped, writing_session
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
-from icefeed.logs import counted
+from icefeed.logs import counted, printable
 from icefeed.retry import Patience
 
 if TYPE_CHECKING:
@@ -28,16 +29,21 @@ def adopt(
     before: Annotated[
         str | None, typer.Option(metavar="T", help="Adopt the files modified before this time.")
     ] = None,
+    tables: Annotated[
+        bool, typer.Option("--tables", help="Register the job's tables after catalog.db was lost.")
+    ] = False,
     as_json: AsJson = False,
     job_stopped: JobStopped = False,
     overrides: Overrides = None,
 ) -> None:
     """Record the files that an earlier job loaded, so that they never load again."""
     conf = list(words or ())
-    checkpoint = conf.pop() if conf and before is None else None
-    if len(conf) > 1 or not (before or checkpoint) or Path(checkpoint or "").is_file():
+    checkpoint = conf.pop() if conf and before is None and not tables else None
+    ways = sum(map(bool, (checkpoint, before, tables)))
+    if len(conf) > 1 or ways != 1 or Path(checkpoint or "").is_file():
         raise ConfigError(
-            "Give either a checkpoint or --before: icefeed adopt CONF s3://bucket/checkpoint."
+            "Give either a checkpoint, --before or --tables: icefeed adopt CONF "
+            "s3://bucket/checkpoint."
         )
     end, settings = (
         time_of("--before", before),
@@ -45,12 +51,20 @@ def adopt(
     )
 
     from icefeed.cli.output import print_json
-    from icefeed.job.adopting import Adopter
+    from icefeed.job.adopting import Adopter, adopt_tables
 
     patience = Patience(GIVES_UP_SECONDS)
     # Before Spark starts, so that a mistyped path creates nothing.
     committed = patience.retry(lambda: _committed(settings, checkpoint)) if checkpoint else None
     with writing_session(settings, job_stopped, creates=True) as session:
+        if tables:
+            names = patience.retry(lambda: adopt_tables(settings, session))
+            print(
+                json.dumps({"tables": names})
+                if as_json
+                else printable(f"Registered {', '.join(names) or 'no table'}.")
+            )
+            return
         adopter = Adopter(settings, session, patience)
         if committed:
             adopted = adopter.adopt_committed(committed)

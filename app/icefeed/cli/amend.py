@@ -10,7 +10,7 @@ from icefeed.cli.options import GLOB_HELP, SET_ASIDE, Overrides, conf_and_globs,
 from icefeed.cli.writing import GIVES_UP_SECONDS, JobStopped, writing_session
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
-from icefeed.logs import counted
+from icefeed.logs import counted, printable
 from icefeed.retry import Patience
 
 if TYPE_CHECKING:
@@ -54,7 +54,9 @@ def undo(
     settings, globs = _read("undo", words or [], rolled_back, overrides)
     with _amender(settings, job_stopped) as amender:
         done = amender.undo_rolled_back() if rolled_back else amender.undo(globs)
-    print(f"Undid {counted(done.undone_files, 'file')}.")
+    print(f"Undid {counted(len(done.undone), 'file')}.")
+    for url in done.undone:
+        print(printable(url))
 
 
 def _read(

@@ -57,15 +57,22 @@ def _print(found: "Explanation") -> None:
     if found.rejects:
         print()
         rows = (
-            [r.line, r.field or "", r.reason, r.record[:_LONGEST_RECORD]] for r in found.rejects
+            [
+                f"{r.line} of {r.member}" if r.member else r.line,
+                r.field or "",
+                r.code or "",
+                r.reason,
+                r.record[:_LONGEST_RECORD],
+            ]
+            for r in found.rejects
         )
-        print_table(["line", "field", "reason", "record"], rows)
+        print_table(["line", "field", "code", "reason", "record"], rows)
 
 
 def _cells(event: "Event") -> list[object]:
     from icefeed.inquiry.wording import shown
 
-    notes = [event.error or event.reason]
+    notes = [event.error or event.reason, *event.notes]
     notes += [f"outside the schema: {', '.join(event.unknown_fields)}"] * bool(event.unknown_fields)
     notes += [f"lacks: {', '.join(event.missing_fields)}"] * bool(event.missing_fields)
     outcome = {"void": "batch voided", "in_doubt": "in doubt"}.get(event.verdict, event.outcome)

@@ -21,7 +21,7 @@ def retry(
     job_stopped: JobStopped = False,
     overrides: Overrides = None,
 ) -> None:
-    """Load failed files and rejected rows with the present config. No row loads twice."""
+    """Load rejected rows, and failed and skipped files, with the present config."""
     conf, globs = conf_and_globs(words or [])
     settings = read_settings(conf, overrides)
 
@@ -39,6 +39,6 @@ def retry(
             f"{counted(totals.files_set_aside, 'file')}."
         )
     else:
-        print("No failed file or rejected row is there to retry.")
+        print("No file or rejected row is there to retry.")
     if totals.set_aside:
         raise typer.Exit(SET_ASIDE)

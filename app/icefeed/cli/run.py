@@ -85,8 +85,8 @@ def _run(settings: Settings, patience: Patience, once: bool, monitor: "Monitor |
     if totals.set_aside:
         table = f"{settings.destination.namespace}.{settings.destination.table}"
         log.warning(
-            "Rows or files were set aside; see %s_rejects and %s_files, or `icefeed status`. "
-            "`icefeed retry` tries them again.",
+            "Rows or files were set aside; `icefeed status` says why, as do %s_rejects and "
+            "%s_files. Once the cause is mended, `icefeed retry` loads them.",
             table,
             table,
         )

@@ -11,7 +11,9 @@ from icefeed.logs import counted
 from icefeed.retry import Patience
 
 if TYPE_CHECKING:
-    from icefeed.inquiry.status import Backlog, Group, Status
+    from icefeed.inquiry.status import Backlog, Finding, Group, Status
+
+_MOST_SHOWN = 50
 
 
 def status(
@@ -47,6 +49,17 @@ def print_outcomes(groups: list["Group"]) -> None:
         )
 
 
+def print_findings(title: str, findings: list["Finding"]) -> None:
+    from icefeed.cli.output import print_table
+
+    if findings:
+        print()
+        rows = ([f.kind, f.path or "", f.detail] for f in findings[:_MOST_SHOWN])
+        print_table([title, "file", "detail"], rows)
+    if len(findings) > _MOST_SHOWN:
+        print(f"And {len(findings) - _MOST_SHOWN:,} more, which --json lists.")
+
+
 def _print(found: "Status") -> None:
     from icefeed.cli.output import print_facts
     from icefeed.inquiry.wording import shown
@@ -78,6 +91,7 @@ def _print(found: "Status") -> None:
     facts.append(("backlog", _in_words(found.backlog)))
     print_facts([*facts, *(("warning", warning) for warning in found.warnings)])
     print_outcomes(found.outcomes)
+    print_findings("last set aside", found.set_aside)
 
 
 def _in_words(backlog: "Backlog | None") -> str:

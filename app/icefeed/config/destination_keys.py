@@ -6,11 +6,18 @@ from contextlib import suppress
 from typing import Any
 
 from icefeed.config import values
-from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
 from icefeed.schema.partitions import Partition, conflicts, parse_partition, source_of
 from icefeed.schema.types import Scalar, Struct
 
-_UPSERT_KEYS = ("order_by", "partial", "update_when", "delete_when", "soft_delete")
+_UPSERT_KEYS = (
+    "order_by",
+    "partial",
+    "update_when",
+    "delete_when",
+    "soft_delete",
+    "keep_deletes_for",
+)
 _FLAGS = ("partial", "soft_delete")
 
 
@@ -32,7 +39,7 @@ def destination_problems(
 
 def column_problems(keys: list[str], order_by: str | None, schema: Struct) -> Iterator[str]:
     wanted = [("keys", key, schema.find(key)) for key in keys]
-    if order_by:
+    if order_by and order_by != SOURCE_MODIFIED_AT.name:
         wanted.append(("order_by", order_by, (schema.path_to(order_by) or (None,))[-1]))
     for setting, name, field in wanted:
         if field is None:

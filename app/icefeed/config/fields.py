@@ -8,6 +8,7 @@ from icefeed.config import values
 from icefeed.schema import types
 from icefeed.schema.times import EPOCH_MICROS, compiled
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type, folded
+from icefeed.schema.values import BINARY_FORMATS
 
 _T = TypeVar("_T")
 
@@ -33,6 +34,7 @@ _KEYS = (
     "name",
     "type",
     "required",
+    "optional",
     "properties",
     "items",
     "values",
@@ -88,6 +90,7 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
         format=option("format", lambda value: _format(value, type_), None),
         as_json=as_json,
         lowercase_keys=option("lowercase_keys", values.flag, False),
+        optional=option("optional", values.flag, False),
     )
 
 
@@ -99,8 +102,12 @@ def _sources(value: Any) -> tuple[str, ...]:
 
 
 def _format(value: Any, type_: Type) -> str | None:
+    if type_ == types.BINARY or (type_ == types.NULL and value in BINARY_FORMATS):
+        return values.one_of(*BINARY_FORMATS)(value)
     if type_ not in _TIMES:
-        raise ValueError("only goes with a date or a timestamp. Remove it, or change the type.")
+        raise ValueError(
+            "only goes with a date, a timestamp or binary. Remove it, or change the type."
+        )
     if values.name(value) not in EPOCH_MICROS:
         compiled(value)
     return values.text(value)

@@ -69,6 +69,9 @@ def load_settings(
     problems += schema_problems
     known = schema if isinstance(schema, Struct) and not schema_problems else None
     destination = _section(raw, "destination")
+    if str(destination.get("mode")).lower() == "upsert" and destination.get("order_by"):
+        # Corrected content then applies where it is newer, and doubles nothing.
+        _section(source, "file").setdefault("on_overwrite", "append")
     table = None if "sql" in _section(raw, "transform") else known
     problems += destination_problems(destination, _section(source, "file"), table)
 

@@ -79,6 +79,7 @@ class File(Section):
         "*.tmp",
     )
     header: Header = None
+    encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
     max_files_per_trigger: Annotated[int, PlainValidator(values.count)] = 10_000
     max_bytes_per_trigger: Annotated[int, PlainValidator(values.size)] = 10 * 1024**3
     latest_first: Flag = False
@@ -90,6 +91,12 @@ class File(Section):
     path_pattern: Pattern | None = None
     csv: Csv = Csv()
     json_options: Json = Field(default=Json(), alias="json")
+
+    @model_validator(mode="after")
+    def _has_one_encoding(self) -> "File":
+        if self.encoding and self.csv.encoding and self.encoding != self.csv.encoding:
+            raise ValueError("encoding and csv.encoding are one setting. Remove csv.encoding.")
+        return self
 
     def oldest_micros(self, newest_micros: int | None) -> float:
         """A file from before this time is too old, once one of the newest time has been seen."""
@@ -143,6 +150,7 @@ class Source(Section):
     bad_rows: Annotated[str, PlainValidator(one_of("reject", "rescue", "skip_file", "fail"))] = (
         "reject"
     )
+    missing_fields: Annotated[str, PlainValidator(one_of("fail", "allow"))] = "fail"
     max_bad_ratio: Annotated[float, PlainValidator(values.ratio)] = 1
 
 
@@ -187,6 +195,10 @@ class Maintenance(Section):
     max_snapshots: Annotated[int, PlainValidator(values.count)] = 500
 
 
+class Rejects(Section):
+    keep_text: Flag | None = None
+
+
 class Destination(Section):
     table: Annotated[str, PlainValidator(_table_name)]
     namespace: Identifier = Field("default", alias="schema")
@@ -199,13 +211,19 @@ class Destination(Section):
     update_when: Sql | None = None
     delete_when: Sql | None = None
     soft_delete: Flag = False
+    keep_deletes_for_seconds: Seconds = Field(default=7 * 24 * 3600, alias="keep_deletes_for")
     lineage: Flag = False
+    rejects: Rejects = Rejects()
     maintenance: Maintenance = Maintenance()
     warehouse: Annotated[str, PlainValidator(_warehouse)] = "./warehouse"
     location: Location | None = None
     partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.listed)] = ()
     properties: Annotated[dict[str, Text], AfterValidator(_table_properties)] = {}
     writer: Annotated[str, PlainValidator(one_of("direct", "spark"))] = "direct"
+
+    @property
+    def removes_rows(self) -> bool:
+        return bool(self.delete_when) and not self.soft_delete
 
 
 class ProcessingTime(Section):
@@ -246,6 +264,12 @@ class Settings(Section):
     aws: Aws = Aws()
     metrics: Metrics = Metrics()
     spark: dict[str, Text] = Field({}, repr=False)
+
+    @property
+    def keeps_text(self) -> bool:
+        """A query may well be there to hash or drop what the files hold."""
+        keeps = self.destination.rejects.keep_text
+        return self.transform.sql is None if keeps is None else keeps
 
     @property
     def job(self) -> str:

@@ -14,9 +14,11 @@ from icefeed.config.settings import File
 from icefeed.discovery.announcement import Announcement, spellings
 from icefeed.discovery.inclusion import Inclusion
 from icefeed.discovery.notifications import Event, parse_notification
-from icefeed.discovery.offer import TOO_OLD, Offer, Room, Sieve
+from icefeed.discovery.offer import Offer, Room, Sieve
 from icefeed.discovery.sqs import Message
 from icefeed.discovery.tally import OTHER_TYPE, REPEATED, TEST, Tally
+from icefeed.ledger.skips import TOO_OLD
+from icefeed.metrics import Metrics
 from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
 from icefeed.storage.s3 import S3Store
@@ -31,9 +33,14 @@ class Announced:
     """`accept` and `has_room` may be called from any thread, the rest from one at a time."""
 
     def __init__(
-        self, inclusion: Inclusion, store: S3Store, settings: File, finish: Callable[[str], None]
+        self,
+        inclusion: Inclusion,
+        store: S3Store,
+        settings: File,
+        finish: Callable[[str], None],
+        metrics: Metrics,
     ) -> None:
-        self.tally = Tally()
+        self.tally = Tally(metrics)
         self._inclusion = inclusion
         self._store = store
         self._settings = settings
@@ -90,22 +97,27 @@ class Announced:
         new = set(unsettled([one.file for one in ripe]))
         offer, taken, dropped = Offer(), [], []
         files: dict[tuple[str, str], SourceFile] = {}
+        paths: set[str] = set()
         for one in ripe:
             file = one.file
-            if why := self._late_objection(one) or (file not in new and REPEATED):
+            # After other content at its path, known content may be back. The ledger will tell.
+            is_repeat = file not in new and file.url not in paths
+            if why := self._late_objection(one) or (is_repeat and REPEATED):
                 self.tally.count(why, file.url)
                 dropped.append(one)
                 continue
+            paths.add(file.url)
+            is_read = not one.failure and file.modified_micros >= oldest_micros
+            if not (file.identity in files or room.admits(file.size * is_read)):
+                continue
             if one.failure:
                 offer.failures.append(one.failure)
-            elif file.modified_micros < oldest_micros:
+            elif not is_read:
                 offer.skipped[file] = TOO_OLD
-            elif file.identity in files or room.admits(file.size):
-                files[file.identity] = file  # The latest version id is the likeliest to be there.
             else:
-                continue
+                files[file.identity] = file  # The latest version id is the likeliest to be there.
             taken.append(one)
-        offer.files.extend(files.values())
+        offer.files.extend(sorted(files.values(), key=lambda f: (f.modified_micros, f.url)))
         gone = set(map(id, taken + dropped))
         self._waiting = [one for one in self._waiting if id(one) not in gone]
         with self._lock:

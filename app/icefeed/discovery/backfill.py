@@ -95,12 +95,12 @@ class Backfill:
             position = None
             while self._ahead:
                 file, reason, after_it = self._ahead[0]
+                if not room.admits(0 if reason else file.size):
+                    break
                 if reason:
                     offer.skipped[file] = reason
-                elif room.admits(file.size):
-                    offer.files.append(file)
                 else:
-                    break
+                    offer.files.append(file)
                 position = after_it
                 self._ahead.popleft()
             is_unsaved = not self._ahead and self._position != self._saved

@@ -42,7 +42,7 @@ class Inbox:
         self._last_old_at = time.monotonic()
         self._polls_before_quiet = 0
         self._leases = Leases(sqs, int(timeout), patience)
-        self.announced = Announced(inclusion, store, file, self._leases.finish)
+        self.announced = Announced(inclusion, store, file, self._leases.finish, patience.metrics)
         self._receivers = Receivers(
             sqs,
             self._leases,

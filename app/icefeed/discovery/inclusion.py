@@ -19,9 +19,12 @@ class Inclusion:
         self.backfill = Selection(queue.backfill.path, file.exclude) if queue.backfill else None
         self._exclude = file.exclude
         self._included = [Selection(pattern, file.exclude) for pattern in queue.include]
-        # They limit nothing. But hidden names and `exclude` count from them, as in a listing.
+        # Hidden names and `exclude` count from these, as in a listing.
         path = Selection(file.path, file.exclude) if file.path else None
         self._listed = [selection for selection in (self.backfill, path) if selection]
+        self.path = None if queue.include else path
+        """Unless it is a placeholder, the rest of its bucket is skipped."""
+        self.takes_hidden_names = any(one.takes_hidden_names for one in self._included)
         self._own: tuple[str, ...] = ()
         named = [selection for selection in self._included if selection.root != ANY_BUCKET]
         self.folders = named or self._listed[:1]
@@ -39,17 +42,22 @@ class Inclusion:
         if url.endswith("/") or self.is_own(url):
             return NOT_DATA
         included = {selection: selection.objection(url) for selection in self._included}
-        if set(included.values()) == {OUTSIDE}:
-            return OUTSIDE
         found = {verdict for s, verdict in included.items() if s.root != ANY_BUCKET}
         found |= {selection.objection(url) for selection in self._listed}
         found.discard(OUTSIDE)
         found = found or {_whole_bucket(bucket_and_key(url)[0], self._exclude).objection(url)}
         if EXCLUDED in found:
             return EXCLUDED
-        return None if None in found else NOT_DATA
+        if None not in found:
+            return NOT_DATA
+        return OUTSIDE if set(included.values()) == {OUTSIDE} else None
 
-    def files(self, store: Store) -> Iterator[SourceFile]:
+    def is_beside_path(self, url: str) -> bool:
+        if self.path is None or bucket_and_key(url)[0] != bucket_and_key(self.path.root)[0]:
+            return False
+        return all(selection.objection(url) == OUTSIDE for selection in self._listed)
+
+    def files(self, store: Store, with_hidden_names: bool = False) -> Iterator[SourceFile]:
         """What is there now, for commands that must not take messages off the queue."""
         if not self.folders:
             raise ConfigError(
@@ -58,7 +66,7 @@ class Inclusion:
             )
         seen: set[str] = set()
         for folder in self.folders:
-            for file in folder.files(store):
+            for file in folder.files(store, with_hidden_names):
                 if file.url not in seen and not self.objection(file.url):
                     seen.add(file.url)
                     yield file

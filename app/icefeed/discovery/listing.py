@@ -6,9 +6,9 @@ from collections.abc import Callable
 from itertools import islice
 
 from icefeed.config.settings import File
-from icefeed.discovery.offer import TOO_OLD, Offer, Room, Sieve
+from icefeed.discovery.offer import EXISTING_KEY, Offer, Room, Sieve
 from icefeed.discovery.selection import Selection
-from icefeed.ledger.index import EXISTING
+from icefeed.ledger.skips import EXISTING, TOO_OLD
 from icefeed.logs import counted, log
 from icefeed.storage.files import SourceFile, is_s3
 from icefeed.storage.store import Store
@@ -41,7 +41,8 @@ class Listing:
         self._clock = clock
         self._min_age_seconds = min_age_seconds(settings, selection.root)
         self._young: dict[SourceFile, float] = {}
-        self._skipped: dict[SourceFile, str] = {}
+        self.skipped: deque[tuple[SourceFile, str]] = deque()
+        self._newest_existing: int | None = None
         self._newest_micros: int | None = None
         self._excluded = 0
 
@@ -58,18 +59,20 @@ class Listing:
     ) -> None:
         """List again. `existing` picks out the files that include_existing = false leaves."""
         now = self._clock()
-        files = self._selection.files(self._store)
+        files = self._selection.files(self._store, with_hidden_names=True)
         new: list[SourceFile] = []
         while chunk := list(islice(files, _SIFTED_FILES)):
             new += unrecorded(chunk)
-            self._note_newest(chunk)
+            self._note_newest(chunk, now)
         self._report_excluded()
 
-        self._skipped = dict.fromkeys(existing(new) if existing else (), EXISTING)
+        skipped = dict.fromkeys(existing(new) if existing else (), EXISTING)
+        self._newest_existing = max((file.modified_micros for file in skipped), default=None)
         oldest = self._settings.oldest_micros(newest_micros)
-        self._skipped |= {file: TOO_OLD for file in new if file.modified_micros < oldest}
+        skipped = {file: TOO_OLD for file in new if file.modified_micros < oldest} | skipped
+        self.skipped = deque(skipped.items())
 
-        ripe_at = {file: self._ripe_at(file, now) for file in new if file not in self._skipped}
+        ripe_at = {file: self._ripe_at(file, now) for file in new if file not in skipped}
         self._young = {file: moment for file, moment in ripe_at.items() if moment > now}
         ready = [file for file in ripe_at if file not in self._young]
         ready.sort(key=lambda f: (f.modified_micros, f.url), reverse=self._settings.latest_first)
@@ -81,14 +84,19 @@ class Listing:
         room = Room(self._settings.max_files_per_trigger, self._settings.max_bytes_per_trigger)
         while self.backlog and room.admits(self.backlog[0].size):
             files.append(self.backlog.popleft())
-        skipped, self._skipped = self._skipped, {}
         # Moved any sooner, the mark would age out files that are only waiting their turn.
-        return Offer(files, skipped, None if self.backlog else self._newest_micros)
+        offer = Offer(files, {}, None if self.backlog else self._newest_micros)
+        # Beside the files, so that the first batch says which were there at the start.
+        count = min(len(self.skipped), self._settings.max_files_per_trigger)
+        offer.skipped.update(self.skipped.popleft() for _ in range(count))
+        if count and self._newest_existing is not None:
+            offer.job_state[EXISTING_KEY] = self._newest_existing if self.skipped else None
+        return offer
 
-    def _note_newest(self, files: list[SourceFile]) -> None:
-        """One file dated in the future must not age out all that follow."""
-        now_micros = self._clock() * 1e6
-        times = [file.modified_micros for file in files if file.modified_micros <= now_micros]
+    def _note_newest(self, files: list[SourceFile], now: float) -> None:
+        """A file that is young, or dated in the future, must not age out those that wait."""
+        ripe_micros = (now - self._min_age_seconds) * 1e6
+        times = [file.modified_micros for file in files if file.modified_micros <= ripe_micros]
         if self._newest_micros is not None:
             times.append(self._newest_micros)
         self._newest_micros = max(times, default=None)

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from icefeed.discovery.selection import ANY_BUCKET, is_in, matcher
 from icefeed.storage.files import canonical, is_s3, storable
 
+_GLOB = re.compile(r"[*?\[{\\]")
 _WILD = re.compile(r"\[.*?\]|\{.*\}|[*?/\\]")
 
 
@@ -18,6 +19,7 @@ class Naming:
         self.hints = [_longest_literal(glob) for glob in globs]
         """Each path that is named holds one of these."""
         self._root = root
+        self._globs = globs
         globs = [glob.rstrip("/") or "/" for glob in globs]
         relative = [glob for glob in globs if not _is_whole(glob)]
         from_cwd = [] if is_s3(root) else [glob for glob in relative if "/" in glob]
@@ -30,8 +32,21 @@ class Naming:
             _with_contents([f"**/{g}" if anywhere or "/" not in g else g for g in relative])
         )
 
+    def picked(self, urls: Collection[str]) -> set[str]:
+        """A word that is the very name of some of them is no glob."""
+        found: set[str] = set()
+        for word in (Naming([glob], self._root) for glob in self._globs):
+            exact = list(filter(word._is_exactly, urls)) if _GLOB.search(word._globs[0]) else []
+            found.update(exact or filter(word.names, urls))
+        return found
+
+    def _is_exactly(self, url: str) -> bool:
+        below = url[len(self._root) :].split("/") if is_in(url, self._root) else []
+        is_named = any(glob.rstrip("/") in below for glob in self._globs)
+        return is_named or any(is_in(url, place) for place in self._literal)
+
     def names(self, url: str) -> bool:
-        if self._matches_url(url) or any(is_in(url, place) for place in self._literal):
+        if self._matches_url(url) or self._is_exactly(url):
             return True
         below = url[len(self._root) :].lstrip("/") or url.rpartition("/")[2]
         return is_in(url, self._root) and self._matches_below(below)

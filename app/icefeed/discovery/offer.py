@@ -9,8 +9,9 @@ from icefeed.staging.receipts import FileResult
 from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
 
-TOO_OLD = "too_old"
 NEWEST_KEY = "newest_modified_micros"
+EXISTING_KEY = "existing_until_micros"
+"""While some of the files that were there at the first start have yet to be recorded."""
 
 Sieve = Callable[[Sequence[SourceFile]], Sequence[SourceFile]]
 
@@ -27,7 +28,7 @@ class Offer:
     """Announced files that could not even be looked at."""
     bad_messages: list[BadMessage] = field(default_factory=list)
     job_state: dict[str, Any] = field(default_factory=dict)
-    """To be stored once all the files are."""
+    """To be stored once all the files are. None removes a key."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __bool__(self) -> bool:

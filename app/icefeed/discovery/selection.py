@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from wcmatch import glob
 
+from icefeed.errors import ConfigError
 from icefeed.storage.files import SourceFile, canonical, is_s3, local_path
 from icefeed.storage.store import Store
 
@@ -19,12 +20,21 @@ _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
 _LITERAL_PART = re.compile(r"(?:[^*?\[{\\]|\\.)*")
 # Hadoop's folder markers and unfinished copies, and the unreadable folder on a mounted volume.
 _NOT_DATA_ENDINGS = ("_$folder$", "._COPYING_", "lost+found")
+_MARKER = re.compile(
+    r"_+(success|done|ready|finished|complete|completed|failed|failure|manifest|temporary|metadata"
+    r"|common_metadata|(started|committed)_\w+)(\.(crc|json|txt|flag))?",
+    re.IGNORECASE,
+)
+_OF_A_TABLE = re.compile(
+    r"/(?:(?P<Delta>_delta_log/)|(?P<Hudi>\.hoodie/)|(?P<Iceberg>metadata/[^/]+\.metadata\.json$))"
+)
 
 
 class Selection:
     def __init__(self, path: str, exclude: Sequence[str]) -> None:
         self.source = canonical(path).rstrip("/") if is_s3(path) else canonical(path)
         self.path = path
+        self.takes_hidden_names = self.source.rpartition("/")[2].startswith("_")
         self.root, pattern = _split_glob(path)
         literal = _LITERAL_PART.match(pattern)
         self.prefix = f"{self.root.rstrip('/')}/{_unescaped(literal[0]) if literal else ''}"
@@ -46,19 +56,34 @@ class Selection:
         urls = (canonical(location).rstrip("/") for location in locations)
         self._own += tuple(url for url in urls if not f"{self.root}/".startswith(f"{url}/"))
 
-    def files(self, store: Store) -> Iterator[SourceFile]:
+    def files(self, store: Store, with_hidden_names: bool = False) -> Iterator[SourceFile]:
+        """Raises at the end if some are a table's."""
         self.excluded = 0
-        for file in store.list(self.root, self._enters):
+        tables: dict[str, str] = {}
+        folders: set[str] = set()
+
+        def enters(folder: str) -> bool:
+            tables.update(table_at(f"{folder}/"))
+            return self._enters(folder)
+
+        for file in store.list(self.root, enters):
+            tables.update(table_at(file.url))
             if (objection := self.objection(file.url)) is None:
-                yield file
+                folders.add(file.url.rpartition("/")[0])
+                if with_hidden_names or self.takes_hidden_names or not has_hidden_name(file.url):
+                    yield file
             self.excluded += objection == EXCLUDED
+        for table, kind in tables.items():
+            if any(is_in(folder, table) for folder in folders):
+                raise table_as_source(table, kind)
 
     def objection(self, url: str) -> str | None:
         """Why this file is not to be loaded, if so."""
         name = self._relative(url) or url.rpartition("/")[2]
         if not is_in(url, self.root) or (self._matches and not self._matches(name)):
             return OUTSIDE
-        if not self._may_hold_data(url):
+        may_be_hidden = has_hidden_name(url) and self._relative(url)
+        if not self._may_hold_data(url.rpartition("/")[0] if may_be_hidden else url):
             return NOT_DATA
         return EXCLUDED if self._excludes(name) else None
 
@@ -90,6 +115,28 @@ class Selection:
 def is_in(url: str, folder: str) -> bool:
     """Or is that very file."""
     return url.startswith(folder) and (folder.endswith("/") or url[len(folder) :][:1] in ("", "/"))
+
+
+def has_hidden_name(url: str) -> bool:
+    """Whether Spark would pass over a file that may well be data."""
+    name = url.rpartition("/")[2]
+    is_marker = name.endswith(_NOT_DATA_ENDINGS) or _MARKER.fullmatch(name)
+    return name.startswith("_") and "=" not in name and not is_marker
+
+
+def table_at(url: str) -> dict[str, str]:
+    """The folder and the format of the table whose metadata this is, if any."""
+    found = (
+        "_log/" in url or "hoodie/" in url or url.endswith(".metadata.json")
+    ) and _OF_A_TABLE.search(url)
+    return {url[: found.start()]: found.lastgroup or ""} if found else {}
+
+
+def table_as_source(folder: str, kind: str) -> ConfigError:
+    return ConfigError(
+        f"{folder} is a table of {kind}, whose files also hold deleted and rewritten rows. Read "
+        "it with Spark, or name it in source.file.exclude."
+    )
 
 
 def _is_hidden(name: str) -> bool:

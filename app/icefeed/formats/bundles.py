@@ -5,26 +5,30 @@ It gives what each file would give alone, or nothing: a file in any doubt is lef
 
 import codecs
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.columns import compare_columns
 from icefeed.formats.compression import compression_of, members
 from icefeed.formats.csv import CsvReader
-from icefeed.formats.encodings import is_plain_utf_8, typed_format_of
+from icefeed.formats.encodings import is_plain_utf_8, is_text, is_utf_8, typed_format_of
 from icefeed.formats.json_lines import JsonReader
 from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Findings, FormatOptions, ReadPlan
-from icefeed.formats.streams import read_fully
+from icefeed.formats.streams import MOST_ROWS, read_fully
 from icefeed.formats.unknown_keys import holders, holders_of_unknown
 from icefeed.schema.conform import Conformer, NeedsRows
 
 LARGEST_FILE_BYTES = 256 * 1024
 
 _HEAD_BYTES = 16
+_MAY_BE_A_MARK = re.compile(rb"""\\["']|(?:^|[,;|\t]) *'""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,12 @@ class SmallFile:
 
 
 def can_be_bundled(options: FormatOptions) -> bool:
+    if not is_utf_8(options.encoding):
+        return False
     if options.format == "json":
         return not options.records_path
     is_framed = options.skip_rows or options.trailer or options.comment
-    is_utf_8 = codecs.lookup(options.encoding or "utf-8").name == "utf-8"
-    return options.format == "csv" and options.header is not False and is_utf_8 and not is_framed
+    return options.format == "csv" and options.header is not False and not is_framed
 
 
 class BundleReader:
@@ -60,12 +65,16 @@ class BundleReader:
             text = _unpacked(content).removeprefix(codecs.BOM_UTF8)
         except BrokenFile:
             return None  # `Reader` meets the same fault, and records it.
-        if not (text.startswith(b"{") if self._json else _is_plain_csv(text)):
+        if b"\x1a" in text or not (text.startswith(b"{") if self._json else _is_plain_csv(text)):
             return None
         text += b"" if text.endswith(b"\n") else b"\n"
         cut = 0 if self._json else text.index(b"\n") + 1
         lines = text.count(b"\n", cut)
-        return SmallFile(text[:cut], text[cut:], lines, constants, found) if lines else None
+        return (
+            SmallFile(text[:cut], text[cut:], lines, constants, found)
+            if 0 < lines <= MOST_ROWS
+            else None
+        )
 
     def rows(self, files: Sequence[SmallFile]) -> pa.RecordBatch | None:
         """One for each line of each file. Their findings are filled in only if there are rows."""
@@ -85,10 +94,11 @@ class BundleReader:
         unknown: set[str] = set()
         conformer = Conformer(self._plan.zone, unknown, self._keeps_unknown, has_cells=not json)
         try:
+            compare_columns(self._plan, names, shared)
             result = conformer.conform(batch, self._schema, given)
-        except NeedsRows:
+        except (BrokenFile, NeedsRows):
             return None
-        if result.misfits:
+        if result.misfits or any(rows is None for rows in conformer.cut.values()):
             return None
         if (unknown_in := self._unknown_in(files, batch, owners, unknown, shared)) is None:
             return None
@@ -101,6 +111,10 @@ class BundleReader:
                 files[index].found.present_fields.add(field.name)
         for file in files:
             file.found.present_fields |= shared.present_fields
+            file.found.notes += shared.notes
+        for path, is_cut in conformer.cut.items():
+            for index in holders(pc.if_else(is_cut, True, None), owners):
+                files[index].found.note_cut(path)
         return result.rows.select(range(len(self._plan.schema.fields)))
 
     def _unknown_in(
@@ -132,10 +146,10 @@ def _unpacked(content: bytes) -> bytes:
 
 
 def _is_plain_csv(text: bytes) -> bool:
-    """Nothing in it is decided from the whole file: neither its encoding, nor an escape."""
+    """Nothing in it is decided from the whole file: neither a quote, nor an escape."""
     head = text[:_HEAD_BYTES]
     if typed_format_of(head) or not is_plain_utf_8(head) or head.startswith(codecs.BOM_UTF8):
         return False
-    if b'\\"' in text or b"\\'" in text or text.count(b"\r") != text.count(b"\r\n"):
+    if (b"'" in text or b"\\" in text) and _MAY_BE_A_MARK.search(text):
         return False
-    return text.isascii() or text.decode(errors="replace").encode() == text
+    return text.count(b"\r") == text.count(b"\r\n") and is_text(text)

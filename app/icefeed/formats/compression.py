@@ -26,7 +26,7 @@ _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<zip>PK(?:\x03\x04|\x05\x06))"
 )
-_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "zstd": zstd.ZstdDecompressor,
     "xz": lzma.LZMADecompressor,
     "bzip2": bz2.BZ2Decompressor,
@@ -64,7 +64,7 @@ def members(stream: Readable, name: str | None = None, layers: int = 0) -> Itera
         unpacked: Any = (
             gzip.GzipFile(fileobj=source, mode="rb")  # type: ignore[call-overload]
             if kind == "gzip"
-            else _Frames(source, _DECOMPRESSORS[kind])
+            else _Frames(source, DECOMPRESSORS[kind])
         )
         yield from members(_Checked(unpacked, kind), name, layers + 1)
 

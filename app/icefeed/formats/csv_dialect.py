@@ -3,13 +3,18 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.formats.plan import MOST_COLUMNS
+
 LINE_END = rb"(?:\r\n|\n|\r)"
 LINE = re.compile(rb"([^\r\n]*)" + LINE_END)
+
+_LETTERS = dict(zip(b"btnvfr0Z", b"\b\t\n\v\f\r\0\x1a", strict=True))
 
 Cells = list[bytes | None]
 """None for a cell that is empty and has no quotes."""
@@ -21,21 +26,30 @@ class Dialect:
     quote: str = '"'
     """Empty if cells are never quoted."""
     escape: str = ""
-    """Inside quotes, it may stand before a quote or itself. A doubled quote is always read."""
+    """It counts inside quotes or, without a quote, everywhere. A doubled quote is always read."""
     comment: str = ""
     is_padded: bool = False
     """Spaces around a cell are not part of it."""
 
     @cached_property
     def record(self) -> re.Pattern[bytes]:
-        return re.compile(rb"(%s(?:%s%s)*)%s" % (self._cell, self._mark, self._cell, LINE_END))
+        cells = rb"%s(?:%s%s){0,%d}" % (self._cell, self._mark, self._cell, MOST_COLUMNS)
+        return re.compile(rb"(%s)%s" % (cells, rb"\r?\n" if self.escapes_everywhere else LINE_END))
 
     @cached_property
     def unfinished(self) -> re.Pattern[bytes]:
-        opened = self._pad + self._opened + _hex(self.escape or "\0") + b"?"
-        return re.compile(rb"(?:%s%s)*%s\Z" % (self._cell, self._mark, opened))
+        opened = self._cell if self.escapes_everywhere else self._pad + self._opened
+        last = opened + _hex(self.escape or "\0") + b"?"
+        return re.compile(rb"(?:%s%s){0,%d}%s\Z" % (self._cell, self._mark, MOST_COLUMNS, last))
+
+    @property
+    def escapes_everywhere(self) -> bool:
+        """As MySQL and Postgres write. MySQL leaves a CR in a value as it is."""
+        return bool(self.escape and not self.quote)
 
     def is_well_quoted(self, text: bytes) -> bool:
+        if self.escapes_everywhere:
+            return self.suits_arrow(text)
         if not self.quote or self.quote.encode() not in text or self._quotes_pair(text):
             return True
         whole = (rb"^(?:%s[%s\r\n])*$" % (self._cell, self._mark)).decode()
@@ -43,23 +57,29 @@ class Dialect:
 
     def suits_arrow(self, text: bytes) -> bool:
         """Arrow keeps padding, and would also take an escape outside quotes for one."""
+        if self.escapes_everywhere and text.count(b"\r") != text.count(b"\r\n"):
+            return False
         return not self.is_padded and not (self.escape and self.escape.encode() in text)
 
     def cells(self, record: bytes) -> Cells:
-        quote = self.quote.encode()
-        has_quote = bool(quote) and quote in record
-        delimiter = self.delimiter.encode()
-        cells = (
-            self._each_cell.findall(record + delimiter) if has_quote else record.split(delimiter)
-        )
+        """No more than it takes to see that they are too many."""
+        quote, escape, delimiter = (c.encode() for c in (self.quote, self.escape, self.delimiter))
+        is_plain = not any(mark and mark in record for mark in (quote, escape))
+        if is_plain:
+            cells = record.split(delimiter, MOST_COLUMNS)
+        else:
+            found = islice(self._each_cell.finditer(record + delimiter), MOST_COLUMNS + 1)
+            cells = [cell[1] for cell in found]
         if self.is_padded:
             cells = [cell.strip(b" ") for cell in cells]
-        if not has_quote:
-            return [cell or None for cell in cells]
-        return [
-            self._escaped.sub(rb"\1\2", cell[1:-1]) if cell.startswith(quote) else cell or None
-            for cell in cells
-        ]
+        return [cell or None for cell in cells] if is_plain else list(map(self._value, cells))
+
+    def _value(self, cell: bytes) -> bytes | None:
+        if self.quote and cell.startswith(self.quote.encode()):
+            return self._escaped.sub(rb"\1\2", cell[1:-1])
+        if not cell or (self.escape == "\\" and cell == b"\\N"):
+            return None
+        return self._escaped.sub(_unescaped, cell) if self.escapes_everywhere else cell
 
     def _quotes_pair(self, text: bytes) -> bool:
         """The usual case, which needs no pattern: each pair lies between delimiters, line ends or
@@ -93,6 +113,9 @@ class Dialect:
     @cached_property
     def _cell(self) -> bytes:
         rest = rb"[^%s\r\n]*" % self._mark
+        if self.escapes_everywhere:
+            plain = rb"[^%s%s\r\n]*" % (self._mark, _hex(self.escape))
+            return rb"%s(?:(?:%s[\s\S]|\r(?!\n))%s)*" % (plain, _hex(self.escape), plain)
         if not self.quote:
             return rest
         quote, space = _hex(self.quote), b" " * self.is_padded
@@ -105,8 +128,12 @@ class Dialect:
 
     @cached_property
     def _escaped(self) -> re.Pattern[bytes]:
-        quote, escape = _hex(self.quote), _hex(self.escape or self.quote)
-        return re.compile(rb"%s(%s)|%s([%s%s])" % (quote, quote, escape, quote, escape))
+        escape = _hex(self.escape or self.quote)
+        if self.escapes_everywhere:
+            letters = bytes(_LETTERS) * (self.escape == "\\")
+            return re.compile(rb"%s([\r\n\"'%s%s%s])" % (escape, self._mark, escape, letters))
+        quote, others = _hex(self.quote), (rb"'\r\n" + self._mark) * bool(self.escape)
+        return re.compile(rb"%s(%s)|%s([%s%s%s])" % (quote, quote, escape, quote, escape, others))
 
 
 # A dialect compiles its patterns once, so it is worth keeping.
@@ -115,3 +142,7 @@ dialect_for = lru_cache(Dialect)
 
 def _hex(character: str) -> bytes:
     return rb"\x%02x" % ord(character)
+
+
+def _unescaped(pair: re.Match[bytes]) -> bytes:
+    return bytes([_LETTERS.get(pair[1][0], pair[1][0])])

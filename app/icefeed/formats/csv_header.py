@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv_dialect import Cells
+from icefeed.formats.csv_records import TOO_WIDE
+from icefeed.formats.encodings import NOT_TEXT, is_text
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions
 from icefeed.schema.infer import infer_type
 from icefeed.schema.text import Cell, shown
 from icefeed.schema.types import STRING, Field, Scalar, Struct, folded
 from icefeed.schema.values import fits
 
-_SPACING = re.compile(r"[\s_-]+")
+NULL_WORDS = ("NULL", "null", "\\N")
+UNNAMED = re.compile(r"_c\d+")
+_SPACING = re.compile(r"[\s_-]+|^'|'$")
 _NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
 
 
@@ -21,9 +25,11 @@ _NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
 class Columns:
     names: list[str]
     """One for each cell of a row, spelled as the schema will recognise it."""
-    has_header: bool
     fewest_cells: int
     """Spreadsheets leave columns without a name at the end, which a row need not have."""
+
+    def fields(self, schema: Struct | None) -> dict[str, Field]:
+        return {n: schema.field_for(n) for n in self.names if schema and schema.reads(n)}
 
 
 class Names:
@@ -60,50 +66,59 @@ def unnamed(position: int) -> str:
 
 def is_all_text(cells: Cells) -> bool:
     texts = [text for text in _texts(cells) if text.strip()]
+    texts = texts[1:] if texts[:1] == ["No"] else texts  # It heads a column of numbers.
     return all(infer_type([Cell(t)]) == STRING and not _NUMBER_OR_DATE.fullmatch(t) for t in texts)
 
 
-def match_columns(first_row: Cells, names: Names | None, options: FormatOptions) -> Columns:
-    if len(first_row) > MOST_COLUMNS:
-        raise BrokenFile(f"it has over {MOST_COLUMNS:,} columns; check source.file.csv.delimiter")
-    has_header = options.header
-    if has_header is None:
-        has_header = _is_header(first_row, names, options) if names else is_all_text(first_row)
-    if has_header and not (names and options.by_position):
-        return _by_name(first_row, names)
+def by_position(width: int, names: Names | None) -> Columns:
+    """A field that the path fills takes no position, unless the rows have room for all."""
     if names is None:
-        return Columns(list(map(unnamed, range(len(first_row)))), False, len(first_row))
-
-    schema = names.schema
-    fields = list(schema.fed) if len(first_row) == len(schema.fed) else names.in_file
-    if options.header is None and not has_header and _looks_like_names(_texts(first_row), fields):
-        raise BrokenFile(
-            f"its first row ({_listed(first_row)}) neither names the schema's columns nor fits "
-            f"them; set {options.header_key}, and source.file.csv.skip_rows if it is a title, or "
-            "source.file.csv.columns_by = position to ignore the names"
-        )
-    return Columns([field.spellings[0] for field in fields], has_header, len(fields))
+        return Columns(list(map(unnamed, range(width))), width)
+    fields = list(names.schema.fed) if width == len(names.schema.fed) else names.in_file
+    return Columns([field.spellings[0] for field in fields], len(fields))
 
 
-def _is_header(cells: Cells, names: Names, options: FormatOptions) -> bool:
-    if names.are_all(cells):
+def is_header(first_row: Cells, names: Names | None, options: FormatOptions) -> bool:
+    if options.header is not None:
+        return options.header
+    if names is None:
+        return is_all_text(first_row)
+    is_garbled = not all(is_text(cell or b"") for cell in first_row)
+    if names.are_all(first_row) or (is_garbled and names.count(first_row)):
         return True
-    if names.count(cells):
+    start, key = f"its first row ({_listed(first_row)})", options.header_key
+    if names.count(first_row):
         raise BrokenFile(
-            f"its first row ({_listed(cells)}) names only some of the schema's columns; set "
-            f"{options.header_key} to true or false"
+            f"{start} names only some of the schema's columns; set {key} to true or false"
+        )
+    fields = by_position(len(first_row), names).fields(names.schema).values()
+    if looks_like_names(first_row, list(fields)):
+        raise BrokenFile(
+            f"{start} neither names the schema's columns nor fits them; set {key}, and "
+            "source.file.csv.skip_rows if it is a title, or source.file.csv.columns_by = position "
+            "to ignore the names"
+        )
+    # The configs of the IOMETE job cannot say this for a queue, where it takes the row for data.
+    if not (options.has_queue or any(map(_is_typed, fields))):
+        raise BrokenFile(
+            f"{start} names none of the schema's columns, and with only string fields it could be "
+            f"a header or data; set {key} to true or false"
         )
     return False
 
 
-def _looks_like_names(cells: list[str], fields: list[Field]) -> bool:
+def looks_like_names(cells: Cells, fields: list[Field]) -> bool:
     """True when no typed column can take its cell; one bad cell is only a bad row."""
     typed = [
         _may_fit(cell, field.type, field.format)
-        for cell, field in zip(cells, fields, strict=False)
-        if cell and isinstance(field.type, Scalar) and field.type != STRING
+        for cell, field in zip(_texts(cells), fields, strict=False)
+        if cell and cell not in NULL_WORDS and isinstance(field.type, Scalar) and _is_typed(field)
     ]
     return bool(typed) and not any(typed)
+
+
+def _is_typed(field: Field) -> bool:
+    return isinstance(field.type, Scalar) and field.type != STRING
 
 
 def _may_fit(cell: str, type_: Scalar, format_: str | None) -> bool:
@@ -111,11 +126,13 @@ def _may_fit(cell: str, type_: Scalar, format_: str | None) -> bool:
     return fits(cell, type_, format_) or bool(_NUMBER_OR_DATE.fullmatch(cell))
 
 
-def _by_name(cells: Cells, names: Names | None) -> Columns:
+def by_name(cells: Cells, names: Names | None) -> Columns:
+    if len(cells) > MOST_COLUMNS:
+        raise BrokenFile(TOO_WIDE.reason)
     try:
         written = [(cell or b"").decode() for cell in cells]
     except UnicodeDecodeError as error:
-        raise BrokenFile("its header is not UTF-8 text; set source.file.csv.encoding") from error
+        raise BrokenFile(f"its header is {NOT_TEXT}") from error
     present = set(map(folded, written))
     found: dict[str, None] = {}
     seen: set[str] = set()
@@ -144,7 +161,7 @@ def _by_name(cells: Cells, names: Names | None) -> Columns:
             "set source.file.csv.skip_rows, delimiter or columns_by = position"
         )
     fewest = max((p for p, name in enumerate(written, start=1) if name.strip()), default=1)
-    return Columns(list(found), True, fewest)
+    return Columns(list(found), fewest)
 
 
 def _unspaced(name: str) -> str:

@@ -9,24 +9,29 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-
-import numpy as np
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.csv_dialect import LINE, Dialect
-from icefeed.formats.plan import Record, Reject
-from icefeed.schema.text import Misfit, shown
+from icefeed.formats.plan import MOST_COLUMNS, Findings, Record, Reject
+from icefeed.formats.streams import line_count
+from icefeed.schema.text import Code, Misfit, shown
 
-_BAD_QUOTE = Misfit(
+BAD_QUOTE = Misfit(
     None,
     "a quote is not closed, or text follows it; inside quotes, write a quote twice, or set "
     "source.file.csv.escape or quote",
+    Code.QUOTE,
+)
+TOO_WIDE = Misfit(
+    None, f"it has over {MOST_COLUMNS:,} columns; check source.file.csv.delimiter", Code.TOO_LARGE
 )
 # A bare LF would join a CR before it.
 _BLANK_LINE = b"\r\n"
-_COUNTED_FASTER_BYTES = 16 * 1024
+_MOST_FOOTER_LINES = 10
+# Matching a record takes memory for each of them.
+_MOST_QUOTES = 4_200_000
+_FILLED_CELL = re.compile(rb'[^,;|\t]*[^,;|\s"][^,;|\t]*')
 
 
 @dataclass
@@ -40,30 +45,22 @@ class Block:
 
     @cached_property
     def records(self) -> list[Record]:
-        return [record for record, _ in self._scan()]
-
-    def first_records(self, count: int) -> list[Record]:
-        return [record for record, _ in islice(self._scan(), count)]
-
-    def pop_first(self) -> Record | None:
-        for record, end in self._scan():
-            self.first_line += line_count(self.text[:end])
-            self.text = self.text[end:]
-            return record
-        return None
-
-    def _scan(self) -> Iterator[tuple[Record, int]]:
-        line = self.first_line
-        for match in self.dialect.record.finditer(self.text):
+        records, line, position = [], self.first_line, 0
+        while position < len(self.text):
+            match = self.dialect.record.match(self.text, position)
+            if match is None:  # It has too many cells, and costs only itself if it is one line.
+                match = LINE.match(self.text, position)
+                if not (match and self.dialect.is_well_quoted(match[0])):
+                    raise BrokenFile(f"in line {line:,}, {TOO_WIDE.reason}")
             if match[1]:
-                yield Record(line, match[1]), match.end()
-            line += line_count(match[0])
+                records.append(Record(line, match[1]))
+            line, position = line + line_count(match[0]), match.end()
+        return records
 
 
-def line_count(text: bytes) -> int:
-    is_long = len(text) > _COUNTED_FASTER_BYTES
-    feeds = np.count_nonzero(np.frombuffer(text, np.uint8) == 10) if is_long else text.count(b"\n")
-    return int(feeds) + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
+def fault_of(line: bytes, dialect: Dialect) -> Misfit:
+    """Why it starts no record."""
+    return TOO_WIDE if line.count(dialect.delimiter.encode()) > MOST_COLUMNS else BAD_QUOTE
 
 
 def record_blocks(blocks: Iterator[bytes], dialect: Dialect, line: int) -> Iterator[Block]:
@@ -72,7 +69,7 @@ def record_blocks(blocks: Iterator[bytes], dialect: Dialect, line: int) -> Itera
     while data:
         following = next(blocks, b"")
         text = rest + data
-        if not following and not text.endswith((b"\n", b"\r")):
+        if not following and not text.endswith(b"\n"):
             text += b"\n"
         # A last CR may be half of a CRLF.
         cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if following else len(text)
@@ -81,6 +78,11 @@ def record_blocks(blocks: Iterator[bytes], dialect: Dialect, line: int) -> Itera
         rest = text[used:]
         if used == cut:
             streams.check_record_size(rest)
+        if sum(rest.count(c.encode()) for c in {dialect.quote, dialect.escape} if c) > _MOST_QUOTES:
+            raise BrokenFile(
+                f"the record in line {line:,} has over {_MOST_QUOTES:,} quotes; check "
+                "source.file.csv.quote"
+            )
         yield block
         data = following
 
@@ -104,25 +106,36 @@ def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -
             match = LINE.match(text, position)
             assert match, "the text ends with a line end"
             kept.append(_BLANK_LINE)
-            refused.append(Reject(Record(line, match[1]), _BAD_QUOTE))
+            refused.append(Reject(Record(line, match[1]), fault_of(match[1], dialect)))
         position = match.end()
         line += line_count(match[0])
     return Block(b"".join(kept), first_line, dialect, refused), position
 
 
-def without_trailer(blocks: Iterator[bytes], pattern: str) -> Iterator[bytes]:
-    last = b""
+def without_trailer(blocks: Iterator[bytes], pattern: str, found: Findings) -> Iterator[bytes]:
+    """The trailer, and the few lines of a footer below it, which are emptier than a row."""
+    tail = b""
     for block in blocks:
-        text = last + block
-        filled = len(text.rstrip(b" \t\r\n\x1a"))
-        cut = max(text.rfind(b"\n", 0, filled), text.rfind(b"\r", 0, filled)) + 1
-        last = text[cut:]
-        streams.check_record_size(last)
+        text = tail + block
+        cut = len(text.rstrip())
+        for _ in range(2 * (_MOST_FOOTER_LINES + 2)):
+            feed = text.rfind(b"\n", 0, cut)
+            cut = max(feed, text.rfind(b"\r", feed + 1, cut), 0)
         if cut:
             yield text[:cut]
-    line = last.rstrip(b" \t\r\n\x1a").decode(errors="replace")
-    if not re.match(pattern, line):
-        raise BrokenFile(
-            f"its last line ({shown(line)}) does not match source.file.csv.trailer, so it is "
-            "incomplete; upload the whole file"
-        )
+        tail = text[cut:]
+        streams.check_record_size(tail)
+    lines = tail.rstrip().splitlines(keepends=True)
+    texts = [line.strip(b"\r\n").decode(errors="replace") for line in lines]
+    for index in reversed(range(max(len(lines) - 1 - _MOST_FOOTER_LINES, 0), len(lines))):
+        if re.match(pattern, texts[index]):
+            filled = [len(_FILLED_CELL.findall(line[: 1024**2])) for line in lines]
+            if max(filled[index + 1 :], default=-1) >= max(filled[:index], default=0):
+                break
+            found.note("trailer, not loaded", shown("\n".join(texts[index:]), 1000))
+            yield from filter(None, [b"".join(lines[:index])])
+            return
+    raise BrokenFile(
+        f"its last line ({shown(''.join(texts[-1:]))}) does not match source.file.csv.trailer, so "
+        "it is incomplete; upload the whole file"
+    )

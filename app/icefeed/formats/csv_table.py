@@ -1,6 +1,6 @@
 """A block of CSV records as columns of text."""
 
-from collections import Counter
+import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,14 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from icefeed.errors import BrokenFile
 from icefeed.formats.csv_dialect import Cells
-from icefeed.formats.csv_header import Columns, unnamed
-from icefeed.formats.csv_records import Block
-from icefeed.formats.plan import MOST_COLUMNS, Record, Reject
+from icefeed.formats.csv_header import unnamed
+from icefeed.formats.csv_layout import Layout
+from icefeed.formats.csv_records import TOO_WIDE, Block
+from icefeed.formats.encodings import NOT_TEXT
+from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
 from icefeed.logs import counted
-from icefeed.schema.text import Misfit
+from icefeed.schema.text import Code, Misfit, shown
 
-_ROWS_THAT_SHOW_THE_WIDTH = 20
+EMPTY_ROWS, REPEATED_HEADERS = "rows without a value", "rows that repeat the header"
+# Only these first cells of each row are searched for a header's names.
+_PROBED_CELLS = 2
 
 
 @dataclass(frozen=True)
@@ -23,52 +28,37 @@ class Table:
     batch: pa.RecordBatch
     record: Callable[[int], Record]
     refused: list[Reject]
+    passed_over: Sequence[tuple[str, int]] = ()
+    """The kind and the line of each row that is neither."""
 
 
 class Tabulator:
     def __init__(
-        self,
-        columns: Columns,
-        header: bytes | None,
-        is_wanted: Callable[[str], bool],
-        is_ragged: bool,
+        self, layout: Layout, is_wanted: Callable[[str], bool], options: FormatOptions
     ) -> None:
-        self.repeats_header = False
-        self._columns = columns
-        self._header = header
+        self._layout = layout
         self._is_wanted = is_wanted
-        self._is_ragged = is_ragged
-        self._usual_width: int | None = None
+        self._options = options
+        self._header = layout.dialect.cells(layout.header) if layout.header else []
+        written = {cell for cell in self._header if cell}
+        cased = {case(name) for name in written for case in (bytes, bytes.lower, bytes.upper)}
+        marked = {codecs.BOM_UTF8 + name for name in cased}
+        self._spellings = cased | marked
 
     def table(self, block: Block) -> Table:
-        """Without blank rows and repeated headers."""
-        suits_arrow = block.dialect.suits_arrow(block.text)
-        width = self._usual_width or len(self._columns.names)
-        batch = self._by_arrow(block, width) if suits_arrow else None
-        if batch is not None and batch.num_rows:
-            self._usual_width = width
-        elif self._usual_width is None and (
-            first := block.first_records(_ROWS_THAT_SHOW_THE_WIDTH)
-        ):
-            widths = Counter(len(block.dialect.cells(record.text)) for record in first)
-            self._usual_width = usual = widths.most_common(1)[0][0]
-            batch = self._by_arrow(block, usual) if suits_arrow and usual != width else None
-        if batch is None:
+        if (batch := self.ordinary_batch(block)) is None:
             return self._by_records(block)
         return Table(batch, lambda position: block.records[position], block.refused)
 
     def ordinary_batch(self, block: Block) -> pa.RecordBatch | None:
-        """None unless each row is as wide as the header."""
-        suits_arrow = block.dialect.suits_arrow(block.text)
-        return self._by_arrow(block, len(self._columns.names)) if suits_arrow else None
-
-    def _by_arrow(self, block: Block, width: int) -> pa.RecordBatch | None:
         """None unless all the rows are alike, and ordinary."""
-        if not self._columns.fewest_cells <= width <= MOST_COLUMNS:
+        if not block.dialect.suits_arrow(block.text):
             return None
-        names = self._names(width)
-        extra = names[len(self._columns.names) :]
-        included = [n for p, n in enumerate(names) if p == 0 or n in extra or self._is_wanted(n)]
+        names = self._names(self._layout.width)
+        extra = names[len(self._layout.columns.names) :]
+        included = [
+            n for p, n in enumerate(names) if p < _PROBED_CELLS or n in extra or self._is_wanted(n)
+        ]
         try:
             table = pyarrow.csv.read_csv(
                 # The blank line keeps Arrow from refusing no text, or dropping a BOM that is data.
@@ -93,16 +83,15 @@ class Tabulator:
             return None
         batch = pa.record_batch({name: table[name].combine_chunks() for name in included})
         has_extra = any(batch[name].null_count < batch.num_rows for name in extra)
-        if (has_extra and not self._is_ragged) or self._may_have_idle_rows(batch, block):
+        if (has_extra and not self._options.is_ragged) or self._may_have_idle_rows(batch):
             return None
         return batch
 
-    def _may_have_idle_rows(self, batch: pa.RecordBatch, block: Block) -> bool:
-        if self._header is not None and (first := block.dialect.cells(self._header)[0]) is not None:
-            if pc.equal(batch.column(0).view(pa.binary()), first).true_count:
+    def _may_have_idle_rows(self, batch: pa.RecordBatch) -> bool:
+        spellings = pa.array(self._spellings, pa.binary())
+        for column in batch.columns[:_PROBED_CELLS] if self._spellings else ():
+            if pc.is_in(column.view(pa.binary()), spellings).true_count:
                 return True
-        elif self._header is not None and self._header in block.text:
-            return True
         blank = None
         for column in batch.columns:
             is_blank = pc.ascii_is_space(column).fill_null(True)
@@ -112,35 +101,54 @@ class Tabulator:
         return True
 
     def _by_records(self, block: Block) -> Table:
-        records, rows, refused = [], [], list(block.refused)
-        blank = b" \t" + block.dialect.delimiter.encode()
+        records, rows, refused, passed_over = [], [], list(block.refused), []
+        delimiter = block.dialect.delimiter.encode()
         for record in block.records:
-            self.repeats_header |= record.text == self._header
-            if record.text == self._header or not record.text.strip(blank):
+            if not record.text.strip(b" \t" + delimiter):
+                passed_over += [(EMPTY_ROWS, record.line)] * (delimiter in record.text)
                 continue
             cells = block.dialect.cells(record.text)
-            if misfit := self._misfit(record, cells):
+            if not self._spellings.isdisjoint(cells[:_PROBED_CELLS]) and self._is_header(record):
+                passed_over.append((REPEATED_HEADERS, record.line))
+            elif misfit := self._misfit(record, cells):
                 refused.append(Reject(record, misfit))
             else:
                 records.append(record)
                 rows.append(cells)
-        names = self._names(max([len(self._columns.names), *map(len, rows)]))
+        names = self._names(max([len(self._layout.columns.names), *map(len, rows)]))
         arrays = {
             name: pa.array([_cell(row, position) for row in rows], pa.string())
             for position, name in enumerate(names)
             if self._is_wanted(name)
         }
-        return Table(pa.record_batch(arrays), records.__getitem__, refused)
+        return Table(pa.record_batch(arrays), records.__getitem__, refused, passed_over)
+
+    def _is_header(self, record: Record) -> bool:
+        """Of a file that was joined on. Raises if its columns are others."""
+        cells = self._layout.dialect.cells(record.text.removeprefix(codecs.BOM_UTF8))
+        own, first = ([(c or b"").lower() for c in row] for row in (cells, self._header))
+        if own == first:
+            return True
+        known = len(set(own) & set(first) - {b""})
+        if known > max(len(own) / 2, 1) and not self._options.by_position:
+            raise BrokenFile(
+                f"line {record.line:,} is a second header, with other columns "
+                f"({shown(record.text.decode(errors='replace'))}); upload its parts as two files, "
+                "or set source.file.csv.columns_by = position if that line is data"
+            )
+        return False
 
     def _misfit(self, record: Record, cells: Cells) -> Misfit | None:
-        width = len(self._columns.names)
-        # Empty cells past the end are only idle if the other rows have them too. Otherwise a
-        # stray delimiter may have pushed the values along.
-        is_padded = len(cells) == self._usual_width and not any(cells[width:])
-        fits = self._columns.fewest_cells <= len(cells) and (len(cells) <= width or is_padded)
-        if not (fits or self._is_ragged) or len(cells) > MOST_COLUMNS:
-            count = counted(len(cells), "cell")
-            return Misfit(None, f"the row has {count}, not {width} (source.file.csv.ragged)")
+        columns = self._layout.columns
+        width = len(columns.names)
+        if len(cells) > MOST_COLUMNS:
+            return TOO_WIDE
+        fits = columns.fewest_cells <= len(cells) <= self._layout.width and not any(cells[width:])
+        if not (fits or self._options.is_ragged):
+            reason = (
+                f"the row has {counted(len(cells), 'cell')}, not {width} (source.file.csv.ragged)"
+            )
+            return Misfit(None, reason, Code.CELL_COUNT)
         for cell, name in (
             () if record.text.isascii() else zip(cells, self._names(len(cells)), strict=True)
         ):
@@ -148,11 +156,11 @@ class Tabulator:
                 if cell and self._is_wanted(name):
                     cell.decode()
             except UnicodeDecodeError:
-                return Misfit(name, "not UTF-8 text, as the rest of the file is")
+                return Misfit(name, NOT_TEXT, Code.ENCODING)
         return None
 
     def _names(self, width: int) -> list[str]:
-        names = self._columns.names
+        names = self._layout.columns.names
         return [*names[:width], *map(unnamed, range(len(names), width))]
 
 

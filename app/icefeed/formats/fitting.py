@@ -19,7 +19,7 @@ from icefeed.schema.infer import merged_struct
 from icefeed.schema.json_text import json_text
 from icefeed.schema.records import Shaper, text_type
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
-from icefeed.schema.text import Misfit, Stray
+from icefeed.schema.text import Code, Misfit
 from icefeed.storage.files import storable
 
 
@@ -33,6 +33,7 @@ class Part:
     """Rows that are loaded in spite of a bad value."""
     unreadable: list[Reject] = field(default_factory=list)
     """Those of them of which nothing but the text could be kept."""
+    member: str | None = None
     header: bytes | None = None
     positions: Sequence[int] = ()
     """Of the rows, in their batch's load order."""
@@ -66,6 +67,13 @@ class Fitter:
         )
 
     def fitted(self, chunk: Chunk) -> Part:
+        part = self._fitted(chunk)
+        for conformer in (self._by_columns, self._settled):
+            while conformer.cut:
+                self._found.note_cut(conformer.cut.popitem()[0])
+        return part
+
+    def _fitted(self, chunk: Chunk) -> Part:
         if chunk.batch is None:
             return self._by_rows(chunk, range(chunk.length))[0]
         try:
@@ -96,7 +104,7 @@ class Fitter:
         shaped, refused = self._shaped(chunk, positions)
         rejects = []
         for position, reject in refused:
-            if self._policy.bad_rows == "rescue" and not isinstance(reject.misfit, Stray):
+            if self._policy.bad_rows == "rescue" and reject.misfit.code != Code.UNKNOWN_FIELD:
                 rest = {WHOLE_RECORD_KEY: reject.record.text.decode(errors="backslashreplace")}
                 shaped.append(_Shaped(position, {}, rest, is_bad=True, unreadable=reject))
             else:
@@ -143,11 +151,13 @@ class Fitter:
     def _row(self, position: int, record: dict[str, Any]) -> _Shaped:
         if self._policy.rescues:
             values, rest = self._rescuer.row(record, self._schema)
+            if rest and values.get(RESCUED.name):  # The record's own must not hide ours.
+                rest, values[RESCUED.name] = {RESCUED.name: values[RESCUED.name], **rest}, None
             row = _Shaped(position, values, rest, self._rescuer.found_unfit)
         else:
             row = _Shaped(position, self._shaper.row(record, self._schema, ""))
         if not row.values:
-            raise Misfit(None, "the record has none of the schema's fields")
+            raise Misfit(None, "the record has none of the schema's fields", Code.NO_FIELDS)
         return row
 
     def _given(self, length: int) -> dict[str, pa.Array]:

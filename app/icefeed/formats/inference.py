@@ -4,19 +4,23 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile, FileGone
-from icefeed.formats.csv import NULL_WORDS
-from icefeed.formats.csv_conventions import DAY_FIRST, Conventions, date_readings, number_readings
+from icefeed.formats.apart import read_apart
+from icefeed.formats.csv_conventions import DAY_FIRST, Conventions, Dates, Numbers
+from icefeed.formats.csv_header import NULL_WORDS
 from icefeed.formats.plan import MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.sample import Sample
+from icefeed.schema.growth import without_clashes
 from icefeed.schema.infer import decided_struct, infer_type, merged_struct, observed_struct
-from icefeed.schema.text import Cell
+from icefeed.schema.text import Cell, Code
 from icefeed.schema.types import (
     DOUBLE,
     STRING,
@@ -30,9 +34,12 @@ from icefeed.schema.types import (
     with_children,
 )
 from icefeed.storage.access import AwsAccess
+from icefeed.storage.files import SourceFile
 from icefeed.storage.store import store_for
 
 _MOST_TRIES = 8
+# No other type would help.
+_OF_NO_TYPE = (Code.MISREAD, Code.ENCODING)
 
 
 @dataclass
@@ -56,12 +63,12 @@ def infer(sample: Sample, access: AwsAccess, plan: ReadPlan) -> Inferred | None:
         seen = merged_struct(sample.own_schema, observed_struct(sample.records))
     if not seen.fields:
         return None
-    # The path's value is the one that is loaded.
-    own = tuple(f for f in seen.fields if not sample.from_paths.find(f.name))
-    inferred.schema = decided_struct(Struct((own + sample.from_paths.fields)[:MOST_COLUMNS]))
+    fields = merged_struct(seen, sample.from_paths).fields[:MOST_COLUMNS]
+    inferred.schema = without_clashes(decided_struct(Struct(fields)))
     for _ in range(_MOST_TRIES):
         inferred.rejects = _rejects(sample, access, replace(plan, schema=inferred.schema))
-        reasons = {r.misfit.field: r.misfit.reason for r in inferred.rejects if r.misfit.field}
+        misfits = (r.misfit for r in inferred.rejects if r.misfit.code not in _OF_NO_TYPE)
+        reasons = {misfit.field: misfit.reason for misfit in misfits if misfit.field}
         loosened = _loosened(Field("", inferred.schema), "", reasons, inferred.doubts).type
         if loosened == inferred.schema or not isinstance(loosened, Struct):
             break
@@ -82,15 +89,17 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
     }
     guesses = {n: Field(n, kind) for n, text in texts.items() if (kind := _may_be(text))}
     delimiter = inferred.settings.get("csv.delimiter", ",")
-    conventions = Conventions(guesses, plan.options, delimiter)
-    for name in sorted(guesses, key=lambda n: not pc.match_substring(texts[n], ",").true_count):
-        conventions.observe(pa.record_batch({name: texts[name]}))
-
-    fields, marks = [], defaultdict(list)
+    conventions = Conventions(guesses, plan.options, has_commas=delimiter == ";")
+    batches = {name: pa.record_batch({name: text}) for name, text in texts.items()}
+    for name in guesses:
+        conventions.observe(batches[name], conventions.readings(batches[name]))
+    fields, marks, ways = [], defaultdict(list), conventions.ways()
     for name, text in texts.items():
-        batch, doubts = conventions.applied(pa.record_batch({name: text}))
+        batch, doubts = conventions.applied(
+            batches[name], conventions.readings(batches[name]), ways
+        )
         type_ = STRING if doubts else infer_type(map(Cell, batch[name].to_pylist()))
-        way, format_ = conventions.reading(name) if name in guesses else None, None
+        way, format_ = ways.get(name), None
         if name in guesses and type_ == STRING and way is None:
             reason = next((cells[name].reason for cells in doubts.values()), None)
             if reason or guesses[name].type == TIMESTAMP:
@@ -100,7 +109,10 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
         elif way and type_ != STRING:
             marks[way].append(name)
         fields.append(Field(name, type_, format=format_))
-    if len(marks) == 1 and plan.options.decimal is None:
+    has_commas = any(
+        pc.match_substring(texts[n], ",").true_count for ns in marks.values() for n in ns
+    )
+    if len(marks) == 1 and (has_commas or delimiter == ";") and plan.options.decimal is None:
         inferred.settings["csv.decimal"] = next(iter(marks))
     return Struct(tuple(fields))
 
@@ -109,12 +121,12 @@ def _may_be(text: pa.Array) -> Scalar | None:
     """A kind that has two spellings. Codes such as 555 123 456 and 10.200.100.100 are none."""
     if not len(text):
         return None
-    if pc.or_(*date_readings(text).fits.values()).false_count == 0:
+    if np.logical_or(*Dates(text).fits.values()).all():
         return TIMESTAMP
-    fits = number_readings(text).fits
+    fits = Numbers(text).fits
     has_comma = pc.match_substring(text, ",").true_count
     is_grouped = pc.match_substring_regex(text, r"\d[^\d.eE+-]\d|\..*\.").true_count
-    is_number = any(fit.false_count == 0 for fit in fits.values())
+    is_number = any(fit.all() for fit in fits.values())
     has_mark = has_comma or pc.match_substring(text, ".").true_count
     return DOUBLE if is_number and has_mark and (has_comma or not is_grouped) else None
 
@@ -130,27 +142,33 @@ def _format_of(values: list[str], order: str) -> str:
 
 def _rejects(sample: Sample, access: AwsAccess, plan: ReadPlan) -> list[Reject]:
     """The sample is loaded for a trial, since a type is only right if the reader agrees."""
-    reader = Reader(replace(plan, policy=Policy(), extra_fields=()))
+    plan = replace(plan, policy=Policy(missing_fields="allow"), extra_fields=())
     rejects: list[Reject] = []
     for file in sample.files:
-        rows = 0
         try:
-            with store_for(file.url, access).open(file) as stream:
-                for part in reader.parts(Piece(file), stream, Findings()):
-                    rejects += part.rejects
-                    if (
-                        rows := rows + part.rows.num_rows + len(part.rejects)
-                    ) >= sample.records_each:
-                        break
+            read = partial(_first_rejects, file, access, plan, sample.records_each)
+            rejects += read_apart(plan.options.format, read)
         except (BrokenFile, FileGone):
             continue  # The load records it.
+    return rejects
+
+
+def _first_rejects(
+    file: SourceFile, access: AwsAccess, plan: ReadPlan, most_rows: int
+) -> list[Reject]:
+    rows, rejects = 0, []
+    with store_for(file.url, access).open(file) as stream:
+        for part in Reader(plan).parts(Piece(file), stream, Findings()):
+            rejects += part.rejects
+            if (rows := rows + part.rows.num_rows + len(part.rejects)) >= most_rows:
+                break
     return rejects
 
 
 def _loosened(field: Field, path: str, reasons: dict[str, str], doubts: dict[str, str]) -> Field:
     """A field that rejects a row loses its format, and if that is not enough its type."""
     type_ = field.type
-    if path in reasons and type_ != STRING and "int96" not in reasons[path]:
+    if path in reasons and type_ != STRING:
         if field.format:
             return replace(field, format=None)
         doubts[path] = reasons[path]

@@ -1,5 +1,7 @@
 """Arrow's JSON parser, fenced in so that it gives the careful path's answer or none."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +23,9 @@ from icefeed.schema.types import (
     Map,
     Scalar,
     Struct,
+    only_fed,
     scalar_to_arrow,
+    walk,
 )
 
 # Arrow gives each undeclared key a column as long as its input, so keys that are really data
@@ -29,6 +33,7 @@ from icefeed.schema.types import (
 _FIRST_LINES_WITH_UNKNOWN_FIELDS, _MOST_LINES, _MOST_CELLS = 512, 4096, 2_000_000
 # From here up an integer may have been rounded, and only its text can tell.
 _EXACT_BELOW = {DOUBLE: 2.0**53, FLOAT: 2.0**24}
+_NUMBER = r"(-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)"
 
 
 class FastParser:
@@ -53,14 +58,17 @@ class FastParser:
         self._record = record
         self._wire = pa.schema(_wire_type(record) or [])
         self._expects_unknown_fields = False
+        paths = (path for path in walk(only_fed(record.type)) if _is_decimal(path[-1]))
+        keys = "|".join(map(re.escape, sorted({path[-1].name for path in paths})))
+        self._decimals = keys and rf'("(?:{keys})"\s*:\s*){_NUMBER}(\s*[,}}])'
 
     def _read(self, text: memoryview, lines: int) -> pa.RecordBatch | None:
         if self._expects_unknown_fields and (lines > self._most_lines or _is_too_deep(text)):
             return None
         try:
             table = pyarrow.json.read_json(
-                pa.BufferReader(text),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+                pa.BufferReader(quoted := self._with_decimals_quoted(text)),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(quoted) + 1),
                 pyarrow.json.ParseOptions(
                     explicit_schema=self._wire,
                     unexpected_field_behavior="infer" if self._expects_unknown_fields else "error",
@@ -80,6 +88,15 @@ class FastParser:
             self._most_lines = min(_MOST_CELLS // columns, 8 * self._most_lines, _MOST_LINES)
         return batch
 
+    def _with_decimals_quoted(self, text: memoryview) -> pa.Buffer:
+        """Arrow's own reading of a decimal rounds a tiny one to 0, or crashes on it."""
+        data = pa.py_buffer(text)
+        if not self._decimals:
+            return data
+        ends = pa.py_buffer(np.array([0, len(data)], np.int32))
+        whole = pa.Array.from_buffers(pa.binary(), 1, [None, ends, data])
+        return pc.replace_substring_regex(whole, self._decimals, r'\1"\2"\3')[0].as_buffer()
+
     def _has_blank_row(self, batch: pa.RecordBatch) -> bool:
         """Arrow cannot tell a row of nulls from one that has none of the schema's fields."""
         blank = None
@@ -88,6 +105,10 @@ class FastParser:
                 return False
             blank = column.is_null() if blank is None else pc.and_(blank, column.is_null())
         return blank is None or bool(blank.true_count)
+
+
+def _is_decimal(field: Field) -> bool:
+    return isinstance(field.type, Scalar) and field.type.name == "decimal"
 
 
 def _is_too_deep(text: memoryview) -> bool:
@@ -117,7 +138,7 @@ def _wire_type(field: Field) -> pa.DataType | None:
             return None if wire is None else pa.list_(wire)
         case Map():
             return None
-    if type_ in (INT, BIGINT, BOOLEAN) or type_.name == "decimal":
+    if type_ in (INT, BIGINT, BOOLEAN):
         return scalar_to_arrow(type_)
     return pa.float64() if type_ in _EXACT_BELOW else pa.string()
 
@@ -136,9 +157,6 @@ def _is_exact(column: pa.Array, field: Field) -> bool:
             return _wire_type(item) is not None and _is_exact(column.values, item)
         case Map():
             return False
-        case Scalar("decimal", precision, scale):
-            largest = pc.max(pc.abs(column)).as_py()
-            return largest is None or bool(largest < 10 ** (precision - scale))
     if type_ in _EXACT_BELOW:
         return bool(pc.less(pc.abs(column), _EXACT_BELOW[type_]).false_count == 0)
     return not field.as_json

@@ -2,36 +2,45 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from icefeed.formats import streams
+from icefeed.formats.encodings import NOT_TEXT
 from icefeed.formats.json_fast import FastParser
 from icefeed.formats.json_split import (
     HEAD_BYTES,
     NOT_AN_OBJECT,
     Splitter,
     is_document,
+    may_hold_records,
+    no_array,
     records_of_line,
 )
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
-from icefeed.schema.json_text import parse_json
-from icefeed.schema.text import Misfit
+from icefeed.schema.json_text import MOST_VALUES, parse_json
+from icefeed.schema.text import Code, Misfit
 from icefeed.schema.types import Struct
 
 # A refused run of lines is cut in this many parts, until few enough are left to read carefully.
 _FAN_OUT = 8
 _CAREFUL_LINES = 16
-PART_OF_ANOTHER = Misfit(None, "it continues the line before, which is not valid JSON")
+PART_OF_ANOTHER = Misfit(
+    None, "it continues the line before, which is not valid JSON", Code.FRAGMENT
+)
 
 _Run = tuple[int, int, pa.RecordBatch | None]
 
 
 class _Lines:
-    def __init__(self, block: bytes, first_line: int, originals: Sequence[Record] = ()) -> None:
+    def __init__(
+        self, block: bytes, first_line: int, originals: Sequence[Record] = (), before: bytes = b""
+    ) -> None:
+        """`before` is the last character above the block that is not space."""
+        self._before = before
         self.originals = originals
         """If the lines were made from records that had another layout."""
         self._block = block
@@ -52,7 +61,12 @@ class _Lines:
     def _braced(self) -> Any:
         last = self._ends - 1
         last -= self._bytes[last] == ord("\r")
-        return (self._bytes[self._starts[:-1]] == ord("{")) & (self._bytes[last] == ord("}"))
+        is_short = np.diff(self._starts) <= MOST_VALUES  # A longer one has its values counted.
+        return (
+            is_short
+            & (self._bytes[self._starts[:-1]] == ord("{"))
+            & (self._bytes[last] == ord("}"))
+        )
 
     def all_braced(self, start: int, stop: int) -> bool:
         """If so no object spans two lines, and as many rows as lines means one on each."""
@@ -69,10 +83,14 @@ class _Lines:
 
     def is_continuation(self, index: int) -> bool:
         """Such a line may be a whole object, but it is another record's member and no row."""
-        if self.originals or index == 0 or self._block[self._starts[index]] not in b" \t":
+        if self.originals or self._block[self._starts[index]] not in b" \t":
             return False
-        before = self.record(index - 1).text.rstrip()
-        return before.endswith((b"{", b"[", b",", b":"))
+        return self.last_character(index) in (b"{", b"[", b",", b":")
+
+    def last_character(self, index: int) -> bytes:
+        """Above this line."""
+        above = (self.record(earlier).text.rstrip() for earlier in reversed(range(index)))
+        return next(filter(None, above), self._before)[-1:]
 
 
 class JsonReader:
@@ -97,8 +115,10 @@ class JsonReader:
         self, blocks: Iterator[bytes], first_line: int, found: Findings
     ) -> Iterator[Chunk]:
         """`blocks` hold whole lines."""
+        before = b""
         for block in blocks:
-            lines = _Lines(block, first_line)
+            lines = _Lines(block, first_line, before=before)
+            before = lines.last_character(len(lines))
             first_line += len(lines)
             found.lines += len(lines)
             if self._path:
@@ -111,22 +131,26 @@ class JsonReader:
         lines = _Lines(text, 1)
         return self._parsed(lines, 0, len(lines))
 
+    def chunks_again(self, rejects: Sequence[Reject]) -> Iterator[Chunk]:
+        """One that lacked the array of rows is searched for it again."""
+        for lacked_array, run in groupby(rejects, lambda one: one.misfit.code == Code.NO_ARRAY):
+            records = [reject.record for reject in run]
+            yield from self._of_records(
+                self._unwrapped(records) if lacked_array and self._path else records
+            )
+
     def _unwrapped(self, lines: Iterable[Record]) -> Iterator[Record | Reject]:
         for line in lines:
             found = records_of_line(line, self._path)
-            yield from [Reject(line, Misfit(None, "not valid JSON"))] if found is None else found
+            yield from [Reject(line, no_array(self._path))] if found is None else found
 
     def _of_records(self, found: Iterable[Record | Reject]) -> Iterator[Chunk]:
-        records, refused = [], []
-        for one in found:
-            if isinstance(one, Record):
-                records.append(one)
-            else:
-                refused.append(one)
-        if records:
-            yield from self._of_lines(_Lines.of(records))
-        if refused:
-            yield Chunk.of_refused(refused)
+        found = iter(found)
+        while some := list(islice(found, streams.MOST_ROWS)):
+            if records := [one for one in some if isinstance(one, Record)]:
+                yield from self._of_lines(_Lines.of(records))
+            if refused := [one for one in some if isinstance(one, Reject)]:
+                yield Chunk.of_refused(refused)
 
     def _of_lines(self, lines: _Lines) -> Iterator[Chunk]:
         for is_fast, group in groupby(self._runs(lines, 0, len(lines)), lambda r: bool(r[2])):
@@ -157,11 +181,11 @@ def parse_record(text: bytes) -> dict[str, Any]:
     try:
         value = parse_json(text.decode())
     except UnicodeDecodeError as error:
-        raise Misfit(None, f"not UTF-8 text (byte {error.start + 1})") from error
+        raise Misfit(None, f"at byte {error.start + 1}, {NOT_TEXT}", Code.ENCODING) from error
     if not isinstance(value, dict):
-        raise Misfit(None, NOT_AN_OBJECT.reason)
+        raise Misfit(*NOT_AN_OBJECT.args)
     if len(value) > MOST_COLUMNS:
-        raise Misfit(None, f"it has over {MOST_COLUMNS:,} keys; put them in a map")
+        raise Misfit(None, f"it has over {MOST_COLUMNS:,} keys; put them in a map", Code.TOO_LARGE)
     return value
 
 
@@ -180,7 +204,9 @@ def _careful_chunk(lines: _Lines, start: int, stop: int) -> Chunk:
             rows.append(parse_record(record.text))
             records.append(record)
         except Misfit as misfit:
-            several = records_of_line(record, ()) if may_split else None
+            several = (
+                records_of_line(record, ()) if may_split and may_hold_records(record.text) else None
+            )
             if several is None or several == [record]:
                 refused.append(Reject(record, misfit))
             for one in several if several and several != [record] else ():

@@ -13,12 +13,12 @@ import numpy as np
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.plan import Record, Reject
-from icefeed.schema.text import Misfit, shown
+from icefeed.schema.json_text import MOST_VALUES, TOO_MANY_VALUES, outside_strings
+from icefeed.schema.text import Code, Misfit
 from icefeed.schema.types import folded
 
 HEAD_BYTES = 4 * 1024**2
-NOT_AN_OBJECT = Misfit(None, "it is not a JSON object")
-NO_ARRAY = "it has no array"
+NOT_AN_OBJECT = Misfit(None, "it is not a JSON object", Code.INVALID_JSON)
 
 _BETWEEN = b" \t\r\n,\x1e"
 _KEY = re.compile(rb'("(?:[^"\\]|\\.)*")\s*:\s*\Z')
@@ -27,10 +27,17 @@ _ARRAY_OF_RECORDS = re.compile(rb"\s*\[(\s*[{\]]|[ \t\r]*\n)")
 _PRETTY_OBJECT = re.compile(rb'\n\{\r?\n\s*"')
 _ARRAY_AFTER_A_REMARK = re.compile(rb"\s*[^\s{\[][^\n]*\n\[\r?\n")
 _RUN_TOGETHER = re.compile(rb"\}[\s,]*\{")
+_RECORD_LINE = re.compile(rb"\n\{[^\n]*\}\r?\n\s*[^\s,\]}]")
+_PROBED_BYTES = 64 * 1024
 _LINES_THAT_PROVE = 4
 # What an open bracket is. A number stands for an object that holds that step of records_path.
 _TOP, _ITEMS, _RECORD, _SKIPPED = "top", "items", "record", "skipped"
 _Role = str | int
+
+
+def no_array(path: Sequence[str]) -> Misfit:
+    reason = f"it has no array of objects at {'.'.join(path)} (source.file.json.records_path)"
+    return Misfit(None, reason, Code.NO_ARRAY)
 
 
 def is_document(head: bytes, has_path: bool) -> bool:
@@ -41,18 +48,20 @@ def is_document(head: bytes, has_path: bool) -> bool:
     is_one_line = not rest or rest.isspace()
     if is_one_line and (has_path or len(head) >= HEAD_BYTES):
         return True
+    # No document has such a line, so then the first is only a bad one.
+    has_lines = bool(_RECORD_LINE.search(head, 0, _PROBED_BYTES))
     if first.startswith(b"["):
         is_line_of_several = first.endswith(b"]") and not is_one_line
-        return bool(_ARRAY_OF_RECORDS.match(head)) and not is_line_of_several
+        return bool(_ARRAY_OF_RECORDS.match(head)) and not (is_line_of_several or has_lines)
     if is_one_line:
         return first.startswith(b"{") and bool(_RUN_TOGETHER.search(first))
-    if _ARRAY_AFTER_A_REMARK.match(head):
+    if _ARRAY_AFTER_A_REMARK.match(head) and not has_lines:
         return True
-    if (first == b"{" and not rest.lstrip().startswith(b"{")) or (
+    if (first == b"{" and not (has_lines or rest.lstrip().startswith(b"{"))) or (
         _has_short_line(head) and _PRETTY_OBJECT.search(head)
     ):
         return True
-    return first.startswith(b"{") and not first.endswith(b"}") and _spans_lines(head)
+    return first.startswith(b"{") and not first.endswith(b"}") and _spans_lines(head, has_lines)
 
 
 def _has_short_line(head: bytes) -> bool:
@@ -62,26 +71,21 @@ def _has_short_line(head: bytes) -> bool:
     return bool(((seconds == ord("\n")) | (seconds == ord("\r"))).any())
 
 
-def _spans_lines(head: bytes) -> bool:
+def _spans_lines(head: bytes, has_lines: bool) -> bool:
     text = head.decode(errors="replace").lstrip()
     try:
         return "\n" in text[: json.JSONDecoder().raw_decode(text)[1]]
     except json.JSONDecodeError as error:
-        return error.lineno >= _LINES_THAT_PROVE
+        return error.lineno >= _LINES_THAT_PROVE and not has_lines
     except (RecursionError, ValueError):
         return False
 
 
 def brackets(text: bytes | memoryview) -> tuple[Any, Any, Any]:
     """Outside strings: their positions, whether each opens, and the depth just outside it."""
-    data = np.frombuffer(text, np.uint8)
-    quotes = np.flatnonzero(data == ord('"'))
-    if len(slashes := np.flatnonzero(data == ord("\\"))):
-        run_starts = np.maximum.accumulate(np.where(np.diff(slashes, prepend=-2) != 1, slashes, 0))
-        quotes = quotes[~np.isin(quotes - 1, slashes[(slashes - run_starts) % 2 == 0])]
+    data, is_outside = outside_strings(text)
     braces = data | 0x20  # It turns [ and ] into { and }.
-    found = np.flatnonzero((braces == ord("{")) | (braces == ord("}")))
-    found = found[np.searchsorted(quotes, found) % 2 == 0]
+    found = np.flatnonzero(((braces == ord("{")) | (braces == ord("}"))) & is_outside)
     opens = braces[found] == ord("{")
     return found, opens, np.cumsum(np.where(opens, 1, -1)) - opens
 
@@ -89,7 +93,7 @@ def brackets(text: bytes | memoryview) -> tuple[Any, Any, Any]:
 class Splitter:
     def __init__(self, path: Sequence[str], line: int = 1) -> None:
         self._path = [folded(step) for step in path]
-        self._no_array = Misfit(None, f"{NO_ARRAY} {shown('.'.join(path))} (records_path)")
+        self._no_array = no_array(path)
         self._open: list[_Role] = []
         self._text = b""
         self._done = 0
@@ -101,6 +105,11 @@ class Splitter:
         self._carry_over(data)
         positions, opens, depths = brackets(self._text)
         depths += len(self._open)
+        if np.searchsorted(positions, len(self._text) - len(data)) > 2 * MOST_VALUES:
+            raise BrokenFile(
+                f"in line {self._line:,}, {TOO_MANY_VALUES}; check its brackets, or set "
+                "source.file.json.records_path to the array of rows"
+            )
         is_shallow = depths <= len(self._path) + 1 + bool(self._path)
         events = zip(
             *(part[is_shallow].tolist() for part in (positions, opens, depths)), strict=True
@@ -199,11 +208,18 @@ class Splitter:
         return self._line
 
 
+def may_hold_records(line: bytes) -> bool:
+    """It spares most bad lines the cost of `records_of_line`."""
+    text = line.strip(_BETWEEN)
+    return not text or (text[:1] in b"{[" and text[-1:] in b"}]")
+
+
 def records_of_line(line: Record, path: Sequence[str]) -> list[Record | Reject] | None:
     """None unless the line is nothing but whole objects, or arrays of them."""
     splitter = Splitter(path, line.line)
     try:
-        found = list(splitter.feed(line.text))
+        starts = range(0, len(line.text), HEAD_BYTES)
+        found = [one for at in starts for one in splitter.feed(line.text[at : at + HEAD_BYTES])]
         is_whole = not list(splitter.end())
     except BrokenFile:
         return None

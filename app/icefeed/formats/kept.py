@@ -1,93 +1,191 @@
-"""Rejected records, read again from the text that the rejects table kept of them."""
+"""Rejected records, read again as their file was read."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+from icefeed.errors import BrokenFile
+from icefeed.formats.chunks import FRAMING, Parser
+from icefeed.formats.compression import members
 from icefeed.formats.csv import CsvReader
-from icefeed.formats.csv_header import Names
-from icefeed.formats.csv_layout import HEAD_BYTES, find_layout
-from icefeed.formats.csv_records import line_count
-from icefeed.formats.json_lines import PART_OF_ANOTHER, parse_record
-from icefeed.formats.json_split import NO_ARRAY
-from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, ReadPlan, Record, Reject
-from icefeed.formats.typed_files import UNFIT_INT96, with_blobs
-from icefeed.schema.text import Misfit
+from icefeed.formats.csv_dialect import Dialect
+from icefeed.formats.csv_header import Names, by_name, by_position
+from icefeed.formats.csv_layout import HEAD_BYTES, Layout, configured, find_layout
+from icefeed.formats.csv_records import Block, fault_of
+from icefeed.formats.encodings import UTF_8, decoded_again
+from icefeed.formats.json_lines import parse_record
+from icefeed.formats.plan import (
+    TYPED_FORMATS,
+    Chunk,
+    Detected,
+    Findings,
+    FormatOptions,
+    ReadPlan,
+    Record,
+    Reject,
+)
+from icefeed.formats.streams import line_count
+from icefeed.formats.typed_files import unmarked
+from icefeed.schema.text import Code, Misfit
+from icefeed.storage.store import Readable
 
 # Such a text may well fit the schema, but it is not the row that the file meant.
-_NO_ROW = (PART_OF_ANOTHER.reason, NO_ARRAY, UNFIT_INT96)
+_NO_ROW = (Code.FRAGMENT, Code.MISREAD)
+_MARKS = ("delimiter", "quote", "escape")
 
 
 @dataclass(frozen=True)
 class Kept:
-    """The rejects of one file that share a header. A zip's members may have several."""
+    """The rejects of one file, or of one member of an archive."""
 
+    member: str | None
     header: bytes | None
+    detected: Detected | None
+    """None if a ledger of format 1 recorded the file."""
     rejects: Sequence[Reject]
+    textless: Sequence[tuple[int, bytes]] = ()
+    """The line and the key of each further reject, whose text is only in the file."""
+    rejected_micros: int = 0
 
     @property
     def size(self) -> int:
         return sum(len(reject.record.text) for reject in self.rejects)
 
 
+def with_text(
+    all_kept: Sequence[Kept], stream: Readable, plan: ReadPlan, from_path: Collection[str]
+) -> Iterator[Kept]:
+    """Finds in the file the records of which no text was kept."""
+    left = {kept.member: kept for kept in all_kept if kept.textless}
+    yield from (kept for kept in all_kept if not kept.textless)
+    for member in members(stream) if left else ():
+        if kept := left.pop(member.name, None):
+            detected = kept.detected or {}
+            as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
+            parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
+            wanted, found = Counter(kept.textless), Findings()
+            rejects = [*kept.rejects, *_among(parser.chunks(member, from_path, found), wanted)]
+            if wanted.total():
+                raise BrokenFile(
+                    "its rejects are not found in it, as the config now cuts it into other "
+                    "records; use `icefeed reload`"
+                )
+            rejects.sort(key=lambda reject: reject.record.line)
+            yield replace(kept, header=found.header, rejects=rejects, textless=())
+
+
 def kept_chunks(
-    kept: Kept, plan: ReadPlan, from_path: Collection[str], found: Findings
+    kept: Kept, parser: Parser, plan: ReadPlan, from_path: Collection[str], found: Findings
 ) -> Iterator[Chunk]:
-    found.header = kept.header
-    if plan.options.format == "csv":
-        return _of_csv(kept, plan, from_path, found)
-    return _of_json(kept.rejects, plan.options.format in TYPED_FORMATS)
+    found.header, options = kept.header, plan.options
+    yield Chunk.of_refused([one for one in kept.rejects if one.misfit.code in _NO_ROW])
+    rejects = [one for one in kept.rejects if one.misfit.code not in _NO_ROW]
+    if options.format in TYPED_FORMATS:
+        yield _of_typed([reject.record for reject in rejects])
+        return
+    read_as = (kept.detected or {}).get("encoding", UTF_8)
+    originals = {}
+    for index, reject in enumerate(rejects):
+        text = decoded_again(reject.record.text, read_as, options.encoding)
+        rejects[index] = replace(reject, record=Record(reject.record.line, text))
+        originals[rejects[index].record] = reject.record
+    if options.format == "json":
+        chunks = parser.json.chunks_again(rejects)
+    else:
+        chunks = _of_csv(kept, rejects, parser.csv, options, from_path, found)
+    # One that is rejected again stays as its file has it.
+    yield from (chunk.with_records(lambda one: originals.get(one, one)) for chunk in chunks)
 
 
-def _of_json(rejects: Sequence[Reject], is_typed: bool) -> Iterator[Chunk]:
-    rows: list[dict[str, Any]] = []
-    records, refused = [], []
-    for reject in rejects:
-        if reject.misfit.reason.startswith(_NO_ROW):
-            refused.append(reject)
-            continue
+def _among(chunks: Iterator[Chunk], wanted: Counter[tuple[int, bytes]]) -> Iterator[Reject]:
+    lines = sorted({line for line, _ in wanted})
+    unknown = Misfit(None, "it was rejected before", Code.BAD_VALUE)
+    for chunk in chunks:
+        found = list(chunk.refused)
+        if chunk.length:
+            first, last = chunk.line(0), chunk.line(chunk.length - 1)
+            position = 0
+            for line in lines[bisect_left(lines, first) : bisect_left(lines, last + 1)]:
+                position = bisect_left(range(chunk.length), line, position, key=chunk.line)
+                while position < chunk.length and chunk.line(position) == line:
+                    found.append(Reject(chunk.record(position), unknown))
+                    position += 1
+        for reject in found:
+            if wanted[key := (reject.record.line, reject.record.key)]:
+                wanted[key] -= 1
+                yield reject
+
+
+def _of_typed(records: Sequence[Record]) -> Chunk:
+    rows, parsed, refused = [], [], []
+    for record in records:
         try:
-            row = parse_record(reject.record.text)
+            rows.append(unmarked(parse_record(record.text)))
+            parsed.append(record)
         except Misfit as misfit:
-            refused.append(Reject(reject.record, misfit))
-        else:
-            rows.append(with_blobs(row) if is_typed else row)
-            records.append(reject.record)
-    yield Chunk.of_rows(rows, records.__getitem__, refused)
+            refused.append(Reject(record, misfit))
+    return Chunk.of_rows(rows, parsed.__getitem__, refused)
 
 
 def _of_csv(
-    kept: Kept, plan: ReadPlan, from_path: Collection[str], found: Findings
+    kept: Kept,
+    rejects: Sequence[Reject],
+    reader: CsvReader,
+    options: FormatOptions,
+    from_path: Collection[str],
+    found: Findings,
 ) -> Iterator[Chunk]:
-    has_header = kept.header is not None
-    options = replace(plan.options, header=has_header, skip_rows=0, trailer=None, is_excerpt=True)
-    top = b"" if kept.header is None else kept.header + b"\n"
-    head = (top + b"\n".join(reject.record.text for reject in kept.rejects))[:HEAD_BYTES]
-    dialect = find_layout(head, options, Names(plan.read_schema, frozenset(from_path))).dialect
-
+    names = reader.names(frozenset(from_path))
+    if (detected := kept.detected) is None:
+        detected, rejects, unclear = _guessed(kept, rejects, options, names)
+        yield Chunk.of_refused(unclear)
+    if not rejects:
+        return
+    as_then = Dialect(**{mark: detected[mark] for mark in (*_MARKS, "is_padded")})
+    dialect = configured(options, as_then)
+    is_named = kept.header is not None and not options.by_position
+    width = detected["width"]
+    columns = (
+        by_name(dialect.cells(kept.header or b""), names) if is_named else by_position(width, names)
+    )
+    layout = Layout(dialect, columns, max(width, len(columns.names)), kept.header)
     # A quote that one line leaves open must not be closed by a line from elsewhere in the file.
-    originals: dict[int, Record] = {}
-    line, ill_quoted = 1 + line_count(top), []
-    for reject in kept.rejects:
-        if dialect.record.fullmatch(text := reject.record.text + b"\n"):
-            originals[line] = reject.record
+    originals, line, ill_quoted = {}, 1, []
+    for record in (reject.record for reject in rejects):
+        if dialect.comment and record.text.startswith(dialect.comment.encode()):
+            continue
+        if dialect.record.fullmatch(text := record.text + b"\r\n"):
+            originals[line] = record
             line += line_count(text)
         else:
-            ill_quoted.append(reject)
+            ill_quoted.append(Reject(record, fault_of(record.text, dialect)))
+    block = Block(b"".join(record.text + b"\r\n" for record in originals.values()), 1, dialect, [])
+    chunk = reader.chunk_as_before(layout, block, detected.get("ways"), found)
+    yield chunk.with_records(lambda record: originals[record.line])
     yield Chunk.of_refused(ill_quoted)
 
-    options = replace(
-        options, delimiter=dialect.delimiter, quote=dialect.quote, escape=dialect.escape
-    )
-    reader = CsvReader(options, plan.read_schema, plan.policy.new_fields != "ignore")
-    text = top + b"".join(record.text + b"\n" for record in originals.values())
-    for chunk in reader.chunks(iter([text]), from_path, found):
-        yield _renumbered(chunk, originals)
 
-
-def _renumbered(chunk: Chunk, originals: dict[int, Record]) -> Chunk:
-    return replace(
-        chunk,
-        record=lambda position: originals[chunk.record(position).line],
-        refused=[Reject(originals[one.record.line], one.misfit) for one in chunk.refused],
-    )
+def _guessed(
+    kept: Kept, rejects: Sequence[Reject], options: FormatOptions, names: Names | None
+) -> tuple[Detected, list[Reject], list[Reject]]:
+    """Format 1 kept no dialect. The header shows it, with the rows that were cut into the right
+    cells. Also returns the rejects that can be read by that, and those that cannot."""
+    top = [kept.header] * (kept.header is not None)
+    rows = [reject.record.text for reject in rejects if reject.misfit.field]
+    options = replace(options, header=bool(top), skip_rows=0)
+    layout = find_layout(b"\n".join([*filter(None, top), *rows])[:HEAD_BYTES], options, names)
+    dialect = layout.dialect if layout else configured(options, Dialect())
+    detected = {mark: getattr(dialect, mark) for mark in (*_MARKS, "is_padded")}
+    clear, unclear = [], []
+    for reject in rejects:
+        if options.escape is None and b"\\" in reject.record.text and b'"' in reject.record.text:
+            key = "escape"
+        elif not (layout or options.delimiter):
+            key = "delimiter"
+        else:
+            clear.append(reject)
+            continue
+        reason = f"it is not recorded how its file was read; set source.file.csv.{key}"
+        unclear.append(Reject(reject.record, Misfit(reject.misfit.field, reason, Code.AMBIGUOUS)))
+    return detected | {"width": layout.width if layout else 0}, clear, unclear

@@ -4,7 +4,10 @@ Arrow gives an int96 either in nanoseconds, which wrap outside the years 1677 to
 microseconds, which drop digits. So such columns are read both ways and compared.
 """
 
+import json
+import os
 from collections.abc import Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -13,64 +16,173 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.annotations import (
+    Calendar,
+    Path,
+    annotated,
+    annotation_of,
+    changed,
+    leaves,
+    own_schema,
+    spark_types,
+    texts,
+)
 from icefeed.formats.plan import Chunk, Findings
+from icefeed.formats.streams import BLOCK_BYTES
 from icefeed.formats.typed_files import (
-    UNFIT_INT96,
-    chunk_rows,
+    Rows,
+    check_count,
+    joined_files,
+    needed_columns,
     note_schema,
-    typed_chunks,
+    rows_at_once,
+    section_chunks,
     unreadable_as,
 )
-from icefeed.schema.text import Misfit
-from icefeed.schema.typed import table_type
+from icefeed.schema.text import Code, Misfit
+from icefeed.schema.typed import far_moments
+from icefeed.schema.types import Struct, Type
 
-_YEARS_1_TO_9999 = (-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)
-_MOST_MICROS_AS_NANOS = 2**63 // 1000 - 1
+UNFIT_INT96 = "its int96 time is outside the years 1 to 9999"
+_SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
+_JOINT = b"PAR1PAR1"
 _BUFFER_BYTES = 1024**2
+_FIRST_ROWS = 4
 
 
-def parquet_chunks(file: Any, found: Findings) -> Iterator[Chunk]:
+def parquet_chunks(file: Any, schema: Struct | None, found: Findings) -> Iterator[Chunk]:
     with unreadable_as("Parquet"):
-        coarse, fine = (_opened(file, unit) for unit in ("us", "ns"))
-        pairs = list(zip(coarse.schema_arrow, fine.schema_arrow, strict=True))
-        int96 = [field.name for field, twin in pairs if field.type != twin.type]
-        fields = [f.with_type(_in_utc(f.type)) if f.name in int96 else f for f, _ in pairs]
-        note_schema(table_type(pa.struct(fields)), found)
-        # By row groups, since the footer's own count of rows may be wrong.
-        for index in range(coarse.num_row_groups):
-            group = coarse.metadata.row_group(index)
-            size = chunk_rows(group.num_rows, group.total_byte_size)
-            twins: Any = fine.iter_batches(size, [index], int96, False) if int96 else repeat(None)
-            for batch, twin in zip(
-                coarse.iter_batches(size, [index], None, False), twins, strict=False
+        parquet = _Parquet(file, found)
+        note_schema(parquet.own_schema(), found)
+        parquet.refuse_variants(schema)
+        columns = needed_columns(schema, found)
+        for index in range(parquet.footer.num_row_groups):
+            yield from section_chunks(partial(parquet.read, index), columns, "Parquet", found)
+        # Some writers leave the total at 0.
+        check_count(found.lines, parquet.footer.num_rows or found.lines, "the file")
+
+
+class _Parquet:
+    def __init__(self, file: Any, found: Findings) -> None:
+        self._file = file
+        self._found = found
+        self.footer = footer = pq.read_metadata(file)
+        self._schema = self._opened("us").schema_arrow
+        self._leaves = list(leaves(self._schema))
+        metadata = texts(footer.metadata)
+        self._calendar = Calendar.of(metadata)
+        of_spark = dict(spark_types(json.loads(metadata.get(_SPARK_SCHEMA, "{}"))))
+        self._variants = [path for path, name in of_spark.items() if name == "variant"]
+        self._annotations = {p: name for p, name in of_spark.items() if name.startswith("interval")}
+        self._int96: set[Path] = set()
+        for index, (path, field) in enumerate(self._leaves):
+            column = footer.schema.column(index)
+            if column.physical_type == "INT96":
+                self._int96.add(path)
+            if annotation := (
+                "duration" if column.converted_type == "INTERVAL" else annotation_of(field)
             ):
-                faults: dict[int, Misfit] = {}
-                for name in int96:
-                    column = _int96(batch[name], twin[name], name, faults)
-                    batch = batch.set_column(batch.schema.get_field_index(name), name, column)
-                yield from typed_chunks(batch, found, faults)
+                self._annotations[path] = annotation
+        self._has_changes = self._int96 or self._annotations or self._calendar != Calendar()
+        self._check_single()
 
+    def own_schema(self) -> Type:
+        return own_schema(self._schema, self._as_meant if self._has_changes else None)
 
-def _opened(file: Any, int96_unit: str) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        file,
-        buffer_size=_BUFFER_BYTES,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit=int96_unit,
-        page_checksum_verification=True,
-    )
+    def refuse_variants(self, schema: Struct | None) -> None:
+        """Arrow gives the two parts of their encoding, which suits only a struct of those."""
+        for path in self._variants:
+            name = ".".join(path)
+            is_raw = schema and schema.path_to(f"{name}.metadata")
+            if (schema is None or schema.reads(path[0])) and not is_raw:
+                raise BrokenFile(
+                    f"its column {name} is a variant, which icefeed cannot read; write it with "
+                    "to_json(), or declare a schema without it"
+                )
 
+    def read(self, index: int, columns: list[str] | None) -> Iterator[Rows]:
+        """A few rows first: a column's size in the footer is that of its encoding."""
+        group = self.footer.row_group(index)
+        size = values = 0
+        for place, (path, _) in enumerate(self._leaves):
+            chunk = group.column(place)
+            if self.footer.schema.column(place).max_repetition_level == 0:
+                check_count(chunk.num_values, group.num_rows, f"its column {path[0]}")
+            if columns is None or path[0] in columns:
+                size, values = size + chunk.total_uncompressed_size, values + chunk.num_values
+        most = rows_at_once(group.num_rows, size, values)
+        int96 = sorted({path[0] for path in self._int96 if columns is None or path[0] in columns})
+        # Each reading needs a reader of its own, which holds the size of its next batch.
+        readers = [self._opened(unit) for unit in ["us", *["ns"] * bool(int96)]]
+        count, step = 0, min(most, _FIRST_ROWS)
+        twins: Any = (
+            readers[-1].iter_batches(step, [index], int96, False) if int96 else repeat(None)
+        )
+        for batch, twin in zip(
+            readers[0].iter_batches(step, [index], columns, False), twins, strict=False
+        ):
+            count += batch.num_rows
+            step = min(most, 16 * step, rows_at_once(batch.num_rows, batch.get_total_buffer_size()))
+            for reader in readers:
+                reader.reader.set_batch_size(step)
+            faults: dict[int, Misfit] = {}
+            for name in int96:
+                faults |= self._int96_faults(batch[name], twin[name], name)
+            yield Rows(changed(batch, self._as_meant) if self._has_changes else batch, faults)
+        check_count(count, group.num_rows, f"its row group {index + 1}")
 
-def _int96(coarse: pa.Array, fine: pa.Array, name: str, faults: dict[int, Misfit]) -> pa.Array:
-    micros, nanos = _times(coarse, fine)
-    is_finer = nanos != micros * 1000  # Both sides wrap alike.
-    if is_finer.any() and (np.abs(micros) <= _MOST_MICROS_AS_NANOS).all():
-        return fine.cast(_in_utc(fine.type))
-    is_unfit = is_finer | (micros < _YEARS_1_TO_9999[0]) | (micros >= _YEARS_1_TO_9999[1])
-    if is_unfit.any() and pa.types.is_nested(coarse.type):
-        raise BrokenFile(f"inside {name!r}, {UNFIT_INT96}; write it with TIMESTAMP_MICROS")
-    faults |= dict.fromkeys(np.flatnonzero(is_unfit).tolist(), Misfit(name, UNFIT_INT96))
-    return coarse.cast(_in_utc(coarse.type))
+    def _opened(self, int96_unit: str) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self._file,
+            metadata=self.footer,
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
+            page_checksum_verification=True,
+        )
+
+    def _as_meant(self, column: pa.Array, path: Path) -> pa.Array:
+        calendar, kind = self._calendar, column.type
+        if path in self._int96:  # An instant, though Arrow gives it no zone.
+            column = column.view(pa.timestamp(kind.unit, "UTC"))
+            is_julian = calendar.int96
+        else:
+            is_julian = (
+                calendar.dates
+                if pa.types.is_date32(kind)
+                else calendar.times and bool(getattr(kind, "tz", None))
+            )
+        return (
+            calendar.rebased(column)
+            if is_julian
+            else annotated(column, self._annotations.get(path))
+        )
+
+    def _int96_faults(self, coarse: pa.Array, fine: pa.Array, name: str) -> dict[int, Misfit]:
+        micros, nanos = _times(coarse, fine)
+        rest = nanos - micros * 1000  # Both sides wrap alike.
+        is_unfit = (rest < 0) | (rest >= 1000)
+        if (is_far := far_moments(pa.array(micros, pa.timestamp("us")))) is not None:
+            is_unfit |= is_far.to_numpy(zero_copy_only=False)
+        if (rest[~is_unfit]).any():
+            self._found.note_cut(name)
+        if is_unfit.any() and pa.types.is_nested(coarse.type):
+            raise BrokenFile(f"inside {name}, {UNFIT_INT96}; write it with TIMESTAMP_MICROS")
+        return dict.fromkeys(
+            np.flatnonzero(is_unfit).tolist(), Misfit(name, UNFIT_INT96, Code.MISREAD)
+        )
+
+    def _check_single(self) -> None:
+        """The footer of a file that was joined on would be taken for the first one's. What it
+        does not account for is then at least as long as that first file."""
+        footer, file = self.footer, self._file
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        used = sum(g.column(i).total_compressed_size for g in groups for i in range(g.num_columns))
+        unused = file.seek(0, os.SEEK_END) - footer.serialized_size - used
+        for start in range(0, unused, BLOCK_BYTES):
+            file.seek(start)
+            if _JOINT in file.read(min(unused - start, BLOCK_BYTES) + len(_JOINT)):
+                raise joined_files("Parquet")
 
 
 def _times(coarse: pa.Array, fine: pa.Array) -> Any:
@@ -82,14 +194,3 @@ def _times(coarse: pa.Array, fine: pa.Array) -> Any:
         return np.stack([one.cast(pa.int64()).fill_null(0).to_numpy() for one in (coarse, fine)])
     inner = [one.flatten() if pa.types.is_struct(kind) else [one.values] for one in (coarse, fine)]
     return np.concatenate(list(map(_times, *inner)), axis=1)
-
-
-def _in_utc(kind: pa.DataType) -> pa.DataType:
-    """An int96 is an instant, though Arrow gives it no zone."""
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_in_utc(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_in_utc(kind.key_type), _in_utc(kind.item_type))
-    if pa.types.is_list(kind):
-        return pa.list_(_in_utc(kind.value_type))
-    return pa.timestamp(kind.unit, "UTC") if pa.types.is_timestamp(kind) else kind

@@ -1,18 +1,24 @@
 """What a reader is told, and what it hands back."""
 
+import hashlib
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from icefeed.schema.text import Misfit
-from icefeed.schema.types import Field, Struct
+from icefeed.schema.text import Misfit, masked
+from icefeed.schema.types import BINARY, Field, Struct, with_each
 
 TYPED_FORMATS = ("parquet", "orc", "avro")
 MOST_COLUMNS = 10_000
+_MOST_NOTES = 50
+
+Detected = dict[str, Any]
+"""How a text file was read, as the ledger keeps it for `retry`."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,7 @@ class FormatOptions:
     header: bool | None = None
     by_position: bool = False
     delimiter: str | None = None
-    header_key: str = "source.file.header"
-    """The setting that a file in doubt names."""
+    has_queue: bool = False
     quote: str | None = None
     escape: str | None = None
     encoding: str | None = None
@@ -35,8 +40,10 @@ class FormatOptions:
     is_ragged: bool = False
     trailer: str | None = None
     records_path: tuple[str, ...] = ()
-    is_excerpt: bool = False
-    """The rows are a few of a file's, so they do not show how it writes numbers and dates."""
+
+    @property
+    def header_key(self) -> str:
+        return "source.queue.header" if self.has_queue else "source.file.header"
 
 
 @dataclass(frozen=True)
@@ -44,10 +51,16 @@ class Policy:
     new_fields: str = "ignore"
     bad_rows: str = "reject"
     max_bad_ratio: float = 1
+    missing_fields: str = "fail"
+    keeps_text: bool = True
+    """Whether rejects, notes and messages may quote the file."""
 
     @property
     def rescues(self) -> bool:
         return "rescue" in (self.new_fields, self.bad_rows)
+
+    def told(self, message: str) -> str:
+        return message if self.keeps_text else masked(message)
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,13 @@ class ReadPlan:
 
     @cached_property
     def read_schema(self) -> Struct:
-        return Struct(self.schema.fields + self.extra_fields) if self.extra_fields else self.schema
+        schema = Struct(self.schema.fields + self.extra_fields)
+        if self.options.format not in TYPED_FORMATS:
+            return schema
+        # A file that can hold bytes has no need to spell them, so its text is just text.
+        return with_each(
+            schema, lambda f: replace(f, format=f.format or "utf8") if f.type == BINARY else f
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +91,20 @@ class Record:
     line: int
     text: bytes
 
+    @property
+    def key(self) -> bytes:
+        """With the line, it finds the record in its file again."""
+        return hashlib.sha256(self.text).digest()[:8]
+
 
 @dataclass(frozen=True, slots=True)
 class Reject:
     record: Record
     misfit: Misfit
+
+    def __post_init__(self) -> None:
+        # A traceback would keep its frames, and the whole chunk, alive.
+        self.misfit.__traceback__ = self.misfit.__cause__ = self.misfit.__context__ = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +119,15 @@ class Chunk:
     values: Callable[[int], dict[str, Any]]
     """A row as a JSON record would hold it. May raise Misfit."""
     refused: list[Reject] = field(default_factory=list)
+    lines: Sequence[int] = ()
+    """Of the rows, where that is known without their originals."""
+
+    def line(self, position: int) -> int:
+        return self.lines[position] if self.lines else self.record(position).line
+
+    def with_records(self, original: Callable[[Record], Record]) -> "Chunk":
+        refused = [Reject(original(one.record), one.misfit) for one in self.refused]
+        return replace(self, record=lambda at: original(self.record(at)), refused=refused)
 
     @classmethod
     def of_rows(
@@ -108,7 +145,11 @@ class Findings:
     """What a reader learns about a file as it goes."""
 
     lines: int = 0
+    member: str | None = None
+    """Of a zip archive."""
     header: bytes | None = None
+    columns: Struct | None = None
+    """Those that a header or a typed file names."""
     present_fields: set[str] = field(default_factory=set)
     unknown_fields: set[str] = field(default_factory=set)
     own_schema: Struct | None = None
@@ -117,5 +158,25 @@ class Findings:
     """With `new_fields = add`: the fields and wider types that the file asks for."""
     settings: dict[str, Any] = field(default_factory=dict)
     """What was detected, by the key under `source.file` that would settle it."""
-    notes: set[str] = field(default_factory=set)
-    """Assumptions that the log must tell of. Each follows the file's name in a sentence."""
+    detected: dict[str, Detected] = field(default_factory=dict)
+    """By member; under "" outside an archive."""
+    notes: list[str] = field(default_factory=list)
+    """What was detected, dropped or cut, each as `kind: detail`."""
+
+    def begin(self, member: str | None) -> None:
+        self.member, self.lines = member, 0
+        self.header = self.columns = self.own_schema = None
+
+    def detect(self, **how: Any) -> None:
+        self.detected.setdefault(self.member or "", {}).update(how)
+
+    def note(self, kind: str, detail: str) -> None:
+        where = f" (in {json.dumps(self.member, ensure_ascii=False)})" if self.member else ""
+        note = f"{kind}: {detail}{where}"
+        if len(self.notes) >= _MOST_NOTES:
+            note = f"{kind}: more"
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def note_cut(self, path: str) -> None:
+        self.note("times cut to the microsecond", path)

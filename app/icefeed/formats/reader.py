@@ -1,20 +1,18 @@
 """One file, or a range of one, as rows of the table's schema and rejects."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.chunks import Parser
+from icefeed.formats.columns import compare_columns
 from icefeed.formats.compression import members
 from icefeed.formats.fitting import Fitter, Part
-from icefeed.formats.kept import Kept, kept_chunks
+from icefeed.formats.kept import Kept, kept_chunks, with_text
 from icefeed.formats.path_fields import path_constants
-from icefeed.formats.plan import Chunk, Findings, ReadPlan, Reject
-from icefeed.schema.growth import wanted_by_types
-from icefeed.schema.infer import merged_struct
-from icefeed.schema.text import Misfit, shown
-from icefeed.schema.types import Struct
+from icefeed.formats.plan import Chunk, Findings, ReadPlan
+from icefeed.schema.text import shown
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
 
@@ -38,8 +36,12 @@ class Piece:
         return max(self.start - 1, 0)
 
     @property
+    def reads_file(self) -> bool:
+        return bool(self.file.size) and (not self.kept or any(kept.textless for kept in self.kept))
+
+    @property
     def size(self) -> int:
-        if self.kept:
+        if not self.reads_file:
             return sum(kept.size for kept in self.kept)
         return (self.file.size if self.end is None else self.end) - self.start
 
@@ -55,58 +57,42 @@ class Reader:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
         constants = path_constants(piece.file.url, self._plan, found)
         fitter = Fitter(self._plan, constants, found)
-        if piece.kept:
-            for kept in piece.kept:
-                chunks = kept_chunks(kept, self._plan, constants, found)
-                yield from self._fitted(chunks, fitter, found, None)
-            return
-        if piece.end is not None:
-            lines = streams.lines_of_range(stream, piece.start, piece.end)
-            chunks = self._parser.json.line_chunks(lines, piece.first_line, found)
-            yield from self._fitted(chunks, fitter, found, None)
-            return
-        for member in members(stream):
-            found.lines, found.header, found.own_schema = 0, None, None
+        for chunks in self._members(piece, stream, constants, found):
             try:
-                chunks = self._parser.chunks(member, constants, found)
-                yield from self._fitted(chunks, fitter, found, member.name)
+                yield from self._fitted(chunks, fitter, constants, found)
             except BrokenFile as error:
-                if member.name is None:
+                if found.member is None:
                     raise
-                raise BrokenFile(f"in {shown(member.name)}, {error}") from error
+                raise BrokenFile(f"in {shown(found.member)}, {error}") from error
+
+    def _members(
+        self, piece: Piece, stream: Readable, from_path: Collection[str], found: Findings
+    ) -> Iterator[Iterator[Chunk]]:
+        if piece.kept:
+            for kept in with_text(piece.kept, stream, self._plan, from_path):
+                found.begin(kept.member)
+                yield kept_chunks(kept, self._parser, self._plan, from_path, found)
+        elif piece.end is not None:
+            lines = streams.lines_of_range(stream, piece.start, piece.end)
+            yield self._parser.json.line_chunks(lines, piece.first_line, found)
+        else:
+            for member in members(stream):
+                found.begin(member.name)
+                yield self._parser.chunks(member, from_path, found)
 
     def _fitted(
-        self, chunks: Iterator[Chunk], fitter: Fitter, found: Findings, member: str | None
+        self, chunks: Iterator[Chunk], fitter: Fitter, from_path: Collection[str], found: Findings
     ) -> Iterator[Part]:
-        for index, chunk in enumerate(chunks):
-            if index == 0 and found.own_schema:
-                self._compare(found.own_schema, found)
+        is_compared = False
+        for chunk in chunks:
+            if found.columns and not is_compared and (chunk.length or chunk.refused):
+                compare_columns(self._plan, from_path, found)
+                is_compared = True
             part = fitter.fitted(chunk)
             for one, column in zip(self._schema.fields, part.rows.columns, strict=True):
                 if one.fed and column.null_count < len(column):
                     found.present_fields.add(one.name)
             part.rows = part.rows.select(range(len(self._plan.schema.fields)))
             part.rejects.sort(key=lambda reject: reject.record.line)
-            part.rejects = [_within(member, reject) for reject in part.rejects]
-            part.header = found.header
+            part.member, part.header = found.member, found.header
             yield part
-
-    def _compare(self, own: Struct, found: Findings) -> None:
-        schema = self._schema
-        present = {schema.field_for(f.name).name for f in own.fields if schema.reads(f.name)}
-        found.present_fields.update(present)
-        if self._plan.policy.new_fields == "add":
-            wanted = wanted_by_types(own, schema)
-            assert isinstance(wanted, Struct)
-            found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
-        elif not present:
-            names = shown(", ".join(f.name for f in own.fields))
-            raise BrokenFile(f"none of its columns ({names}) is in the schema; correct the names")
-
-
-def _within(member: str | None, reject: Reject) -> Reject:
-    if member is None:
-        return reject
-    return Reject(
-        reject.record, Misfit(reject.misfit.field, f"{reject.misfit.reason} (in {shown(member)})")
-    )

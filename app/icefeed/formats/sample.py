@@ -1,26 +1,30 @@
 """The first records of some files, for inference."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats import streams
+from icefeed.formats.apart import read_apart
 from icefeed.formats.chunks import Parser
 from icefeed.formats.compression import members
-from icefeed.formats.encodings import typed_format_of, utf_8_blocks
+from icefeed.formats.encodings import is_text, typed_format_of, utf_8_blocks
 from icefeed.formats.path_fields import path_values
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.schema.infer import merged_struct, observed_struct
 from icefeed.schema.text import Cell
-from icefeed.schema.types import Struct
+from icefeed.schema.types import Struct, folded
 from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import store_for
 
 SAMPLED_FILES = 50
 SAMPLED_RECORDS = 100_000
+_TAG = re.compile(rb"<[?!]|<[\w:.-]+(\s[^>]*)?>\s*<")
 
 
 @dataclass
@@ -29,6 +33,8 @@ class Sample:
     records: list[dict[str, Any]] = field(default_factory=list)
     """Of text files; typed ones give `own_schema` instead."""
     own_schema: Struct = field(default_factory=lambda: Struct(()))
+    names: list[set[str]] = field(default_factory=list)
+    """Of each file's columns."""
     from_paths: Struct = field(default_factory=lambda: Struct(()))
     settings: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
     """What was detected, in any of the files."""
@@ -45,13 +51,11 @@ def take_sample(files: Sequence[SourceFile], access: AwsAccess, plan: ReadPlan) 
     count = min(len(candidates), SAMPLED_FILES)
     sample, paths = Sample(), []
     for index in range(count):
-        file, found = candidates[index * (len(candidates) - 1) // max(count - 1, 1)], Findings()
+        file = candidates[index * (len(candidates) - 1) // max(count - 1, 1)]
         try:
             values = path_values(file.url, plan.root, plan.path_pattern)
-            with store_for(file.url, access).open(file) as stream:
-                parser = Parser(plan.options, None, keeps_unknown=True)
-                chunks = (c for member in members(stream) for c in parser.chunks(member, (), found))
-                records = _first_records(chunks, SAMPLED_RECORDS // count, found)
+            read = partial(_sampled, file, access, plan, SAMPLED_RECORDS // count)
+            records, found = read_apart(plan.options.format, read)
         except (BrokenFile, FileGone) as error:
             sample.failures.append((file, error))
             continue
@@ -59,6 +63,8 @@ def take_sample(files: Sequence[SourceFile], access: AwsAccess, plan: ReadPlan) 
             paths.append({name: value and Cell(value) for name, value in values.items()})
         sample.files.append(file)
         sample.records += records
+        own = found.own_schema.by_name if found.own_schema else {k for r in records for k in r}
+        sample.names.append(set(map(folded, own)))
         sample.own_schema = merged_struct(sample.own_schema, found.own_schema or Struct(()))
         for key, value in found.settings.items():
             sample.settings[key].add(value)
@@ -67,23 +73,47 @@ def take_sample(files: Sequence[SourceFile], access: AwsAccess, plan: ReadPlan) 
 
 
 def sniff_format(files: Sequence[SourceFile], access: AwsAccess) -> str:
-    """By the first file that has content."""
+    """By the first file that has content. It may be `xml`, which cannot be read."""
     for file in files[:SAMPLED_FILES]:
         try:
             with store_for(file.url, access).open(file) as stream:
                 for member in members(stream):
                     if typed := typed_format_of(member.source.head):
                         return typed
-                    blocks = utf_8_blocks(member.source, None, Findings(), allows_code_pages=False)
+                    blocks = utf_8_blocks(member.source, None, Findings())
                     if head := streams.with_head(blocks, 4096)[0].lstrip():
                         is_json = head[:1] == b"{" or head[:1] + head[1:].lstrip()[:1] in (
                             b"[{",
                             b"[]",
                         )
-                        return "json" if is_json else "csv"
+                        return "json" if is_json else "xml" if _TAG.match(head) else "csv"
         except (BrokenFile, FileGone):
             continue  # Sampling says so.
     return "csv"
+
+
+def not_utf_8(files: Sequence[SourceFile], access: AwsAccess) -> bytes:
+    """The start of the first text file that is not UTF-8 there, if any."""
+    for file in files[:SAMPLED_FILES]:
+        try:
+            with store_for(file.url, access).open(file) as stream:
+                for member in members(stream):
+                    blocks = utf_8_blocks(member.source, None, Findings())
+                    lines = next(streams.whole_lines(blocks), b"")
+                    if not is_text(lines):
+                        return lines
+        except (BrokenFile, FileGone):
+            continue  # Sampling says so.
+    return b""
+
+
+def _sampled(
+    file: SourceFile, access: AwsAccess, plan: ReadPlan, most: int
+) -> tuple[list[dict[str, Any]], Findings]:
+    parser, found = Parser(plan.options, None, keeps_unknown=True), Findings()
+    with store_for(file.url, access).open(file) as stream:
+        chunks = (c for member in members(stream) for c in parser.chunks(member, (), found))
+        return _first_records(chunks, most, found), found
 
 
 def _first_records(chunks: Iterator[Chunk], most: int, found: Findings) -> list[dict[str, Any]]:

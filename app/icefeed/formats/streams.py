@@ -1,11 +1,14 @@
 """A stream of bytes as blocks, and blocks cut in other places."""
 
 import codecs
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from icefeed.errors import BrokenFile
 from icefeed.storage.store import Readable
@@ -13,7 +16,12 @@ from icefeed.storage.store import Readable
 BLOCK_BYTES = 4 * 1024**2
 LONGEST_RECORD_BYTES = 64 * 1024**2
 
+# A row costs memory by itself, however short it is.
+MOST_ROWS = 32_768
 _MAGIC_BYTES = 16
+_END_MARK = re.compile(rb"\x1a[\x1a\r\n]*\Z")
+_LONGEST_END_MARK = 256
+_UNINDENTED_LINE = re.compile(rb"\n(?![ \t\r\n]|\Z)")
 _SPOOLED_IN_MEMORY_BYTES = 32 * 1024**2
 
 
@@ -75,6 +83,32 @@ def after(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
         size = max(size - len(block), 0)
 
 
+def with_few_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    for block in blocks:
+        if len(block) > MOST_ROWS and line_count(block) > MOST_ROWS:
+            middle = len(block) // 2
+            yield from with_few_lines(iter((block[:middle], block[middle:])))
+        else:
+            yield block
+
+
+def line_count(text: bytes) -> int:
+    is_long = len(text) > 16 * 1024
+    feeds = np.count_nonzero(np.frombuffer(text, np.uint8) == 10) if is_long else text.count(b"\n")
+    return int(feeds) + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
+
+
+def without_end_mark(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """DOS ends a text file with Ctrl-Z."""
+    held = b""
+    for block in blocks:
+        block = held + block
+        mark = _END_MARK.search(block, max(len(block) - _LONGEST_END_MARK, 0))
+        block, held = (block[: mark.start()], mark[0]) if mark else (block, b"")
+        if block:
+            yield block
+
+
 def check_record_size(unfinished: bytes) -> None:
     if len(unfinished) > LONGEST_RECORD_BYTES:
         raise BrokenFile(
@@ -99,16 +133,27 @@ def whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def lines_of_range(stream: Readable, start: int, end: int) -> Iterator[bytes]:
-    """The lines that begin in [start, end) of a plain file, opened one byte before `start`."""
-    position = max(start - 1, 0)
-    for index, block in enumerate(whole_lines(raw_blocks(stream))):
-        skip = 0
-        if index == 0:
-            skip = block.find(b"\n") + 1 if start else 3 * block.startswith(codecs.BOM_UTF8)
-        is_last = position + len(block) >= end
-        stop = block.find(b"\n", end - position - 1) + 1 if is_last else len(block)
-        if skip < stop:
-            yield block[skip:stop]
-        if is_last:
+    """The lines that begin in [start, end) of a plain file, opened one byte before `start`.
+
+    An indented line may continue the one before it, and so goes with that one's range.
+    """
+    position, is_within = max(start - 1, 0), start == 0
+    for block in whole_lines(with_few_lines(without_end_mark(raw_blocks(stream)))):
+        first = 3 * (position == start == 0 and block.startswith(codecs.BOM_UTF8))
+        if not is_within:
+            first = _range_start(block, start - position)
+            is_within = first < len(block)
+        stop = _range_start(block, end - position)
+        if first < stop:
+            yield block[first:stop]
+        if stop < len(block):
             return
         position += len(block)
+
+
+def _range_start(lines: bytes, offset: int) -> int:
+    """Of the first line at or after the offset that is not indented."""
+    if offset <= 0 and lines[:1] not in b" \t\r\n":
+        return 0
+    found = _UNINDENTED_LINE.search(lines, max(offset - 1, 0))
+    return found.end() if found else len(lines)

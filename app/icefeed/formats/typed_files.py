@@ -1,81 +1,116 @@
-"""ORC, and what the typed formats share.
+"""What the typed formats share.
 
 A row's number stands for its line, and its JSON for its text.
 """
 
 import errno
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile, IcefeedError
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
-from icefeed.schema.json_text import DEEPEST, json_text
-from icefeed.schema.text import Blob, Misfit, shown
-from icefeed.schema.typed import plain_values, table_type
+from icefeed.formats.streams import LONGEST_RECORD_BYTES, MOST_ROWS
+from icefeed.schema.json_text import DEEPEST, MOST_VALUES, json_text
+from icefeed.schema.text import Blob, Branch, Misfit, shown
+from icefeed.schema.typed import plain_values
 from icefeed.schema.types import Struct, Type, children, walk
 
-UNFIT_INT96 = "its int96 time is outside the years 1 to 9999, or finer than a microsecond"
-
-# As a plain string, bytes could not be told from text when a reject is tried again.
-_BLOB_KEY = "$base64"
-# Rows are turned into Python's values this many at a time.
-_CONVERTED_ROWS = 1024
-_MOST_CHUNK_ROWS = 65_536
-_CHUNK_BYTES = 16 * 1024**2
+CHUNK_BYTES = 8 * 1024**2
+# A file's rows may differ a thousandfold in size, and only reading them tells.
+MOST_ROWS_AT_ONCE = 2048
+# In plain JSON, bytes could not be told from text, nor a union's branch from a member.
+_BLOB_KEY, _BRANCH_KEY = "$base64", "$branch"
+_CONVERTED_ROWS = 256
 
 
-def orc_chunks(file: Any, found: Findings) -> Iterator[Chunk]:
-    from pyarrow import orc
-
-    with unreadable_as("ORC"):
-        reader = orc.ORCFile(file)
-        note_schema(table_type(pa.struct(reader.schema)), found)
-        for index in range(reader.nstripes):
-            stripe = reader.read_stripe(index)
-            step = chunk_rows(stripe.num_rows, stripe.nbytes)
-            for start in range(0, stripe.num_rows, step):
-                yield from typed_chunks(stripe.slice(start, step), found, {})
+@dataclass(frozen=True)
+class Rows:
+    batch: pa.RecordBatch
+    faults: dict[int, Misfit] = field(default_factory=dict)
+    """Those that the format's reader cannot vouch for."""
 
 
-def chunk_rows(rows: int, size: int) -> int:
-    return min(max(rows * _CHUNK_BYTES // max(size, 1), 1), _MOST_CHUNK_ROWS)
+Read = Callable[[list[str] | None], Iterator[Rows]]
+"""Reads these columns, or all, of one row group or stripe."""
 
 
-def typed_chunks(
-    batch: pa.RecordBatch, found: Findings, faults: dict[int, Misfit]
+def needed_columns(schema: Struct | None, found: Findings) -> list[str] | None:
+    """None for all. The others are noted as unknown."""
+    names = [column.name for column in children(found.own_schema or Struct(()))]
+    needed = [name for name in names if schema is None or schema.reads(name)]
+    # To both libraries, a dot means a member of a struct.
+    if len(needed) in (0, len(names)) or any("." in name for name in names):
+        return None
+    found.unknown_fields.update(set(names).difference(needed))
+    return needed
+
+
+def section_chunks(
+    read: Read, columns: list[str] | None, format_: str, found: Findings
 ) -> Iterator[Chunk]:
-    """`faults` are rows that the format's reader cannot vouch for."""
-    first_line, found.lines = found.lines + 1, found.lines + batch.num_rows
-    lines: Sequence[int] = range(first_line, found.lines + 1)
-    if faults:
-        whole = _chunk(batch, lines)
-        yield Chunk.of_refused(
-            [Reject(whole.record(p), fault) for p, fault in sorted(faults.items())]
+    """Of a row group or a stripe. Only a reject needs the other columns."""
+    whole = _WholeRows(read, format_, found.lines + 1)
+    for rows in _joined(read(columns)):
+        first, found.lines = found.lines + 1, found.lines + rows.batch.num_rows
+        lines: Sequence[int] = range(first, found.lines + 1)
+        original = _Converter(rows.batch, first).row if columns is None else whole.row
+        batch = rows.batch
+        refused = [
+            Reject(row_record(lines[p], original(lines[p])), why)
+            for p, why in sorted(rows.faults.items())
+        ]
+        if refused:
+            kept = np.setdiff1d(np.arange(batch.num_rows), list(rows.faults))
+            batch, lines = batch.take(kept), (kept + first).tolist()
+        yield _chunk(batch, lines, original, refused)
+
+
+def rows_at_once(rows: int, size: int, values: int = 0) -> int:
+    """By the decoded size of that many rows. Raises if they are too large to read."""
+    if size > max(rows, 1) * LONGEST_RECORD_BYTES or values > max(rows, 1) * MOST_VALUES:
+        raise BrokenFile(
+            f"a row has over {LONGEST_RECORD_BYTES // 1024**2} MB or {MOST_VALUES:,} values; "
+            "write smaller rows, or leave that column out of the schema"
         )
-        positions = pa.array(range(batch.num_rows), pa.int64())
-        kept = positions.filter(pc.invert(pc.is_in(positions, pa.array(faults, pa.int64()))))
-        batch, lines = batch.take(kept), [first_line + position for position in kept.to_pylist()]
-    yield _chunk(batch, lines)
+    return min(max(rows * CHUNK_BYTES // max(size + 8 * values, 1), 1), MOST_ROWS_AT_ONCE)
 
 
-def row_record(line: int, row: dict[str, Any]) -> Record:
+def check_count(read: int, stated: int, what: str) -> None:
+    if read != stated:
+        raise BrokenFile(
+            f"it is damaged: {what} has {read:,} rows, not the {stated:,} that it states; write "
+            "and upload it again"
+        )
+
+
+def joined_files(format_: str) -> BrokenFile:
+    return BrokenFile(
+        f"it is damaged, or several {format_} files joined into one; upload each by itself"
+    )
+
+
+def row_record(line: int, row: Any) -> Record:
     return Record(line, json_text(_marked(row)).encode(errors="backslashreplace"))
 
 
-def with_blobs(value: Any) -> Any:
+def unmarked(value: Any) -> Any:
     """The values of a `row_record` that has been parsed."""
     match value:
         case dict() if list(value) == [_BLOB_KEY] and isinstance(value[_BLOB_KEY], str):
             return Blob(value[_BLOB_KEY])
         case dict():
-            return {key: with_blobs(member) for key, member in value.items()}
+            members = {key: unmarked(member) for key, member in value.items()}
+            is_branch = isinstance(members.get(_BRANCH_KEY), str)
+            return Branch(members.pop(_BRANCH_KEY), members) if is_branch else members
         case list():
-            return list(map(with_blobs, value))
+            return list(map(unmarked, value))
     return value
 
 
@@ -84,7 +119,8 @@ def _marked(value: Any) -> Any:
         case Blob():
             return {_BLOB_KEY: value}
         case dict():
-            return {key: _marked(member) for key, member in value.items()}
+            name = {_BRANCH_KEY: value.name} if isinstance(value, Branch) else {}
+            return name | {key: _marked(member) for key, member in value.items()}
         case list():
             return list(map(_marked, value))
     return value
@@ -100,7 +136,7 @@ def note_schema(schema: Type, found: Findings) -> None:
         names = Counter(field.name for field in children(path[-1].type if path else schema))
         for name in (name for name, count in names.items() if count > 1):
             raise BrokenFile(f"it has two columns named {shown(name)}; rename one")
-    found.own_schema = schema
+    found.own_schema = found.columns = schema
 
 
 @contextmanager
@@ -113,27 +149,72 @@ def unreadable_as(format_: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # A wild seek.
             raise
-        cause = (str(error).splitlines() or [type(error).__name__])[0][:200].rstrip(".")
+        cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
         raise BrokenFile(
-            f"it cannot be read as {format_} ({cause}); check source.file.format, or write and "
-            "upload it again"
+            f"it cannot be read as {format_} ({shown(cause, 200)}); check source.file.format, or "
+            "write and upload it again"
         ) from error
 
 
-def _chunk(batch: pa.RecordBatch, lines: Sequence[int]) -> Chunk:
-    converted: dict[int, list[dict[str, Any]]] = {}
+def _joined(reads: Iterator[Rows]) -> Iterator[Rows]:
+    """Several small reads make one chunk, as each costs the conform step a while."""
+    faults: dict[int, Misfit] = {}
+    batches, count, size = [], 0, 0
+    for rows in chain(reads, [None]):
+        if rows:
+            batches.append(rows.batch)
+            faults |= {count + position: why for position, why in rows.faults.items()}
+            count, size = count + rows.batch.num_rows, size + rows.batch.get_total_buffer_size()
+        if batches and (rows is None or size >= CHUNK_BYTES or count >= MOST_ROWS):
+            batch = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+            batch.validate()
+            yield Rows(batch, faults)
+            batches, faults, count, size = [], {}, 0, 0
 
-    def row(position: int) -> dict[str, Any]:
-        page, offset = divmod(position, _CONVERTED_ROWS)
-        if page not in converted:
-            converted.clear()
-            rows = batch.slice(page * _CONVERTED_ROWS, _CONVERTED_ROWS)
-            converted[page] = plain_values(rows.to_struct_array())
-        return converted[page][offset]
 
-    return Chunk(
-        batch.num_rows,
-        batch,
-        lambda position: row_record(lines[position], row(position)),
-        row,
-    )
+def _chunk(
+    batch: pa.RecordBatch,
+    lines: Sequence[int],
+    original: Callable[[int], Any],
+    refused: list[Reject],
+) -> Chunk:
+    def record(position: int) -> Record:
+        return row_record(lines[position], original(lines[position]))
+
+    return Chunk(batch.num_rows, batch, record, _Converter(batch, 0).row, refused, lines)
+
+
+class _Converter:
+    """Turns rows into Python's values, a few at a time."""
+
+    def __init__(self, batch: pa.RecordBatch, first: int) -> None:
+        self.numbers = range(first, first + batch.num_rows)
+        self._batch = batch
+        self._page: tuple[int, list[dict[str, Any]]] = -1, []
+
+    def row(self, number: int) -> dict[str, Any]:
+        page, offset = divmod(number - self.numbers.start, _CONVERTED_ROWS)
+        if page != self._page[0]:
+            rows = self._batch.slice(page * _CONVERTED_ROWS, _CONVERTED_ROWS)
+            self._page = page, plain_values(rows.to_struct_array())
+        return self._page[1][offset]
+
+
+class _WholeRows:
+    """Reads all the columns, but only as far as a row is asked for."""
+
+    def __init__(self, read: Read, format_: str, first_line: int) -> None:
+        self._read = read
+        self._format = format_
+        self._first_line = first_line
+        self._rest: Iterator[Rows] = iter(())
+        self._held: _Converter | None = None
+
+    def row(self, line: int) -> dict[str, Any]:
+        with unreadable_as(self._format):
+            if self._held is None or line < self._held.numbers.start:
+                self._rest = self._read(None)
+                self._held = _Converter(next(self._rest).batch, self._first_line)
+            while line not in self._held.numbers:
+                self._held = _Converter(next(self._rest).batch, self._held.numbers.stop)
+            return self._held.row(line)

@@ -8,12 +8,13 @@ from datetime import datetime
 from itertools import islice
 
 from icefeed.discovery.naming import Naming
-from icefeed.discovery.offer import NEWEST_KEY, TOO_OLD
+from icefeed.discovery.offer import NEWEST_KEY
 from icefeed.errors import FileGone
 from icefeed.inquiry import wording
 from icefeed.inquiry.survey import Records, Scope, Survey, moment
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import Entry
+from icefeed.ledger.skips import SKIPS, TOO_OLD
 from icefeed.storage.files import SourceFile, canonical, is_local, is_s3, local_path
 
 MOST_FILES = 20
@@ -37,6 +38,7 @@ class Event:
     rows_filtered: int
     unknown_fields: tuple[str, ...]
     missing_fields: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class RejectedRow:
     field: str | None
     reason: str
     record: str
+    code: str | None
+    member: str | None
 
 
 @dataclass(frozen=True)
@@ -118,12 +122,12 @@ def _why_left_out(survey: Survey, file: SourceFile) -> str | None:
         return wording.of_objection(survey, objection)
     if survey.predates_backfill(file):
         return "It is older than source.queue.backfill.modified_after, and was not announced."
-    reason = survey.index.choose([file]).skip.get(file)
+    reason = survey.source.left_out([file]).get(file) or survey.index.choose([file]).skip.get(file)
     state = survey.records.ledger.job_state if survey.records else None
     newest = (state or {}).get(NEWEST_KEY)
     if file.modified_micros < survey.settings.source.file.oldest_micros(newest):
         reason = TOO_OLD
-    return reason and f"It will be skipped: {wording.SKIPS[reason]}."
+    return reason and f"It will be skipped: {SKIPS[reason]}."
 
 
 def _event(survey: Survey, entry: Entry) -> Event:
@@ -145,6 +149,7 @@ def _event(survey: Survey, entry: Entry) -> Event:
         result.rows_filtered,
         result.unknown_fields,
         result.missing_fields,
+        result.notes,
     )
 
 
@@ -157,6 +162,10 @@ def _rejects(records: Records, entry: Entry) -> tuple[RejectedRow, ...]:
             one.misfit.field,
             one.misfit.reason,
             one.record.text.decode(errors="replace"),
+            one.misfit.code or None,
+            member,
         )
-        for one in rejects.first_of(records.tables, records.ledger.job, entry, _MOST_REJECTS)
+        for member, one in rejects.first_of(
+            records.tables, records.ledger.job, entry, _MOST_REJECTS
+        )
     )

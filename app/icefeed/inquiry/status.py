@@ -10,10 +10,13 @@ from pyspark.sql.functions import col
 from icefeed.errors import IcefeedError
 from icefeed.inquiry.survey import Records, Scope, Survey, moment
 from icefeed.ledger import rejects
-from icefeed.ledger.entries import COUNTS, Entry, with_trouble
+from icefeed.ledger.entries import COUNTS, Entry, left_out, with_trouble
+from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.staging.receipts import Outcome, described
 from icefeed.tables.jvm import translated
+
+_MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,13 @@ class LastError:
 
 
 @dataclass(frozen=True)
+class Finding:
+    kind: str
+    path: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
 class Backlog:
     files: int | None = None
     bytes: int | None = None
@@ -61,6 +71,8 @@ class Status:
     last_batch: LastBatch | None = None
     batch_in_doubt: int | None = None
     last_error: LastError | None = None
+    set_aside: list[Finding] = field(default_factory=list)
+    """The latest files that failed, were skipped or are gone."""
     backlog: Backlog | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -82,7 +94,14 @@ def status_of(survey: Survey, scope: Scope) -> Status:
             status.outcomes = outcomes_of(entries)
             status.last_batch = _last_batch(records)
             status.last_error = _last_error(records, entries)
+            latest = left_out(entries).orderBy(col("batch").desc(), "path").limit(_MOST_LISTED)
+            status.set_aside = set_aside(records, latest)
     return status
+
+
+def set_aside(records: Records, entries: DataFrame) -> list[Finding]:
+    found = records.ledger.entries().collected(lambda: entries)
+    return [Finding(e.result.outcome.value, e.file.url, why_left_out(e.result)) for e in found]
 
 
 def outcomes_of(entries: DataFrame) -> list[Group]:
@@ -129,4 +148,9 @@ def _last_error(records: Records, entries: DataFrame) -> LastError | None:
 
 def _rejects_in_words(records: Records, entry: Entry) -> str:
     first = rejects.first_of(records.tables, records.ledger.job, entry, 1)
-    return "; ".join([counted(entry.result.rows_rejected, "reject"), *map(described, first)])
+    return "; ".join(
+        [
+            counted(entry.result.rows_rejected, "reject"),
+            *(described(one, member) for member, one in first),
+        ]
+    )

@@ -97,7 +97,7 @@ class Survey:
         if not scope.globs:
             return everything
         naming = self._naming(scope)
-        return records.ledger.entries().named(naming.hints, naming.names)
+        return records.ledger.entries().named(naming.hints, naming.picked)
 
     def predates_backfill(self, file: SourceFile) -> bool:
         queue = self.settings.source.queue
@@ -108,7 +108,7 @@ class Survey:
         names = self.names(scope)
         files = (
             file
-            for file in self.source.selection.files(self.source.store)
+            for file in self.source.selection.files(self.source.store, with_hidden_names=True)
             if names(file.url)
             and scope.spans(file.modified_micros)
             and not self.predates_backfill(file)
@@ -125,13 +125,12 @@ class Survey:
     def _open(self, session: Session) -> None:
         settings, catalog = self.settings, session.catalog(self.settings)
         found = find_tables(catalog, settings.destination.table, settings.job)
-        if not (found.destination and found.ledger and found.rejects):
+        if (tables := found.tables(catalog)) is None:
             return
-        tables = Tables(found.destination, found.ledger, found.rejects, catalog)
         self.source.selection.leave_out(*tables.folders())
         self.rollbacks = []
         # A rollback stops the job, which is just when someone asks.
-        for table in (tables.destination, tables.rejects):
+        for table in (tables.destination, *tables.beside):
             try:
                 table.marker(settings.job)
             except RolledBack as error:

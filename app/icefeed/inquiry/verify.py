@@ -9,24 +9,16 @@ from pyspark.sql.functions import col
 
 from icefeed.discovery.inclusion import Inclusion
 from icefeed.errors import IcefeedError
-from icefeed.inquiry.status import Group, outcomes_of
+from icefeed.inquiry.status import Finding, Group, outcomes_of, set_aside
 from icefeed.inquiry.survey import Records, Scope, Survey, moment
-from icefeed.inquiry.wording import SKIPS, shown
-from icefeed.job.recording import LINEAGE_KEY
-from icefeed.ledger.entries import UNTRACED, everything
-from icefeed.ledger.index import OVERWRITTEN
+from icefeed.inquiry.wording import shown
+from icefeed.job.recording import ACCEPTED_KEY, LINEAGE_KEY
+from icefeed.ledger.entries import UNTRACED, everything, left_out
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.staging.receipts import Outcome
 from icefeed.tables.jvm import translated
 from icefeed.tables.marker import CREATED_KEY
-
-
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    path: str | None
-    detail: str
 
 
 @dataclass
@@ -90,13 +82,7 @@ class Verifier:
         found.unverified_files = sum(
             g.files for g in found.outcomes if g.outcome == Outcome.ADOPTED
         )
-        is_out = (col("outcome") == Outcome.FAILED.value) | (col("reason") == OVERWRITTEN)
-        found.set_aside += (
-            Finding(e.result.outcome.value, e.file.url, e.result.error or SKIPS[OVERWRITTEN])
-            for e in entries.collected(
-                lambda: present.where(is_out & (col("outcome") != Outcome.GONE.value))
-            )
-        )
+        found.set_aside = set_aside(records, left_out(present))
         found.differences += self._of_rejects(records, present)
         settings = self._survey.settings
         if settings.destination.mode != "append" or settings.transform.sql:
@@ -126,6 +112,7 @@ class Verifier:
         if since is None or SOURCE_FILE.name not in rows.columns:
             self._found.not_checked.append("each file's rows, which needs destination.lineage")
             return
+        since = max(since, _accepted(records)["batch"] + 1)
         is_older = (col("batch") < since) | col("reason").eqNullSafe(UNTRACED)
         paths = latest.groupBy("path").agg(
             sql.sum("rows_loaded").alias("wanted"),
@@ -148,7 +135,8 @@ class Verifier:
             self._found.not_checked.append("the table's total, as only some files were named")
             return []
         table, latest = records.tables.destination, records.ledger.entries().latest(everything)
-        wanted, has = latest.agg(sql.sum("rows_loaded")).collect()[0][0] or 0, rows.count()
+        loaded, has = latest.agg(sql.sum("rows_loaded")).collect()[0][0] or 0, rows.count()
+        wanted = loaded + _accepted(records)["rows"]
         is_only_writer = (
             CREATED_KEY in table.properties()
             and set(table.marked_jobs()) <= {records.ledger.job}
@@ -160,6 +148,10 @@ class Verifier:
             self._found.checked.append("that the table, which others fed too, has enough rows")
         is_wrong = has < wanted or (is_only_writer and has > wanted)
         return [_miscount(None, has, wanted)] if is_wrong else []
+
+
+def _accepted(records: Records) -> dict[str, int]:
+    return dict((records.ledger.job_state or {}).get(ACCEPTED_KEY, {"batch": 0, "rows": 0}))
 
 
 def _miscount(path: str | None, has: int, wanted: int) -> Finding:

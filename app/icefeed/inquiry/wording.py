@@ -3,20 +3,13 @@
 from datetime import datetime
 
 from icefeed.discovery.listing import min_age_seconds
-from icefeed.discovery.offer import TOO_OLD
 from icefeed.discovery.selection import EXCLUDED, OUTSIDE
 from icefeed.inquiry.survey import Survey, moment
+from icefeed.job.screening import OUT_OF_ORDER
 from icefeed.ledger.entries import Entry
-from icefeed.ledger.index import EXISTING, OVERWRITTEN, SAME_NAME
+from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.staging.receipts import FileResult, Outcome
-
-SKIPS = {
-    OVERWRITTEN: "its path was loaded with other content, and source.file.on_overwrite keeps that",
-    SAME_NAME: "a file of this name was loaded from another folder (source.file.filename_only)",
-    EXISTING: "it was there before the job's first start (source.file.include_existing)",
-    TOO_OLD: "it is older than source.file.max_file_age allows",
-}
 
 
 def shown(time: datetime) -> str:
@@ -40,12 +33,14 @@ def _of_result(result: FileResult, when: str) -> str:
         case Outcome.EMPTY:
             return f"Read {when}, and found to have no rows."
         case Outcome.FAILED:
+            if result.reason == OUT_OF_ORDER:
+                return f"Failed {when}: {result.error}."
             return (
                 f"Failed {when}: {result.error}. Upload a corrected file, or correct the config "
                 "and run `icefeed retry`."
             )
         case Outcome.SKIPPED:
-            return f"Skipped {when}: {SKIPS.get(result.reason or '', result.reason)}."
+            return f"Skipped {when}: {why_left_out(result)}."
         case Outcome.GONE:
             return f"Not read {when}: {result.error}."
         case Outcome.REPLACED:
@@ -62,8 +57,8 @@ def of_objection(survey: Survey, objection: str) -> str:
     if objection == EXCLUDED:
         return "source.file.exclude leaves it out."
     return (
-        "It is not taken for data: its name or a folder's starts with . or _, or it is among the "
-        "job's own files."
+        "It is not taken for data: it is a marker, its name starts with a dot or a folder's with "
+        ". or _, or it is among the job's own files."
     )
 
 

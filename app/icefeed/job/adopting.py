@@ -9,16 +9,18 @@ from itertools import islice
 from icefeed.config.settings import Settings
 from icefeed.discovery.selection import OUTSIDE, Selection
 from icefeed.discovery.spark_checkpoint import Committed
-from icefeed.errors import IcefeedError
+from icefeed.errors import ConfigError, IcefeedError
 from icefeed.job.command_batches import CommandBatches, Plan
 from icefeed.job.existing import after_adoption
-from icefeed.job.opening import NothingToInfer, Sampler, open_tables, own_places
+from icefeed.job.opening import NothingToInfer, Sampler, find_existing, open_tables, own_places
 from icefeed.job.session import Session
 from icefeed.job.source import Source
+from icefeed.ledger.tables import SUFFIXES, locations_of
 from icefeed.logs import counted, log
 from icefeed.retry import Patience
 from icefeed.staging.receipts import DENIED, FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.tables.iceberg.embedded import EmbeddedCatalog
 
 FILES_A_BATCH = 100_000
 
@@ -32,6 +34,21 @@ class Adopted:
     files: int
     known_files: int
     """Those that the ledger had already."""
+
+
+def adopt_tables(settings: Settings, session: Session) -> list[str]:
+    """Registers the job's tables in an embedded catalog that has lost them."""
+    catalog, destination = session.catalog(settings), settings.destination
+    if not isinstance(catalog, EmbeddedCatalog):
+        raise ConfigError(
+            "--tables is for the embedded catalog. Register tables in yours with its own tools."
+        )
+    names, places = [destination.table + suffix for suffix in SUFFIXES], locations_of(destination)
+    registered = [
+        catalog.full_name(name) for name in names if catalog.register(name, places.get(name))
+    ]
+    find_existing(settings, catalog)
+    return registered
 
 
 class Adopter:

@@ -7,11 +7,13 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.naming import Naming
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.job.command_batches import CommandBatches, Done, Plan
+from icefeed.job.recording import ACCEPTED_KEY
 from icefeed.job.session import Session
-from icefeed.ledger.entries import READ, Entry, superseding
+from icefeed.ledger.entries import READ, Entry, everything, superseding
 from icefeed.logs import counted, log
 from icefeed.retry import Patience
 from icefeed.staging.receipts import Outcome
+from icefeed.tables.jvm import translated
 from icefeed.tables.table import RolledBack
 
 ROLLED_BACK = "rolled_back"
@@ -38,14 +40,31 @@ class Amender:
     def undo_rolled_back(self) -> Done:
         return self._after_rollback("undo", self._accepting)
 
+    def accept_rows(self) -> int:
+        """Records by how many rows the table differs from the ledger, as after a user's DELETE."""
+
+        def plan() -> Plan:
+            with translated(f"compare {self._tables.destination.name} with its ledger"):
+                latest = self._ledger.entries().latest(everything)
+                loaded = latest.groupBy().sum("rows_loaded").collect()[0][0] or 0
+                rows = self._tables.destination.rows_as_refreshed().count() - loaded
+            state = self._recorder.state() | {
+                ACCEPTED_KEY: {"batch": self._ledger.last_batch, "rows": rows}
+            }
+            return Plan(self._batches.order([]), lambda _: [], is_owed=True, state=state)
+
+        self._batches.commit("accept", plan)
+        return int(self._recorder.state()[ACCEPTED_KEY]["rows"])
+
     def _named(self, globs: Sequence[str]) -> list[Entry]:
         """A skipped file is left alone: an earlier job may have loaded it."""
         naming = Naming(globs, self._batches.source.selection.root)
+        found = self._ledger.entries().containing(naming.hints)
+        named = naming.picked({entry.file.url for entry in found})
         entries = [
             entry
-            for entry in self._ledger.entries().containing(naming.hints)
-            if naming.names(entry.file.url)
-            and (entry.stands or entry.result.outcome == Outcome.FAILED)
+            for entry in found
+            if entry.file.url in named and (entry.stands or entry.result.outcome == Outcome.FAILED)
         ]
         if not entries:
             raise IcefeedError(

@@ -10,8 +10,10 @@ from icefeed.discovery.offer import NEWEST_KEY, Offer
 from icefeed.errors import IcefeedError
 from icefeed.job.denials import Denials
 from icefeed.job.existing import check_adoption
+from icefeed.job.partitioning import PartitionWatch
 from icefeed.job.recording import Recorder
 from icefeed.job.report import Reporter
+from icefeed.job.screening import Screening
 from icefeed.job.stager import Order, Stager
 from icefeed.ledger.entries import superseding
 from icefeed.ledger.ledger import Ledger
@@ -26,15 +28,19 @@ class Loader:
         ledger: Ledger,
         stager: Stager,
         recorder: Recorder,
+        screening: Screening,
         denials: Denials,
         reporter: Reporter,
+        partitions: PartitionWatch,
         patience: Patience,
     ) -> None:
         self.reporter = reporter
+        self.screening = screening
         self._ledger = ledger
         self._stager = stager
         self._recorder = recorder
         self._denials = denials
+        self._partitions = partitions
         self._patience = patience
 
     @property
@@ -58,15 +64,15 @@ class Loader:
         ledger = self._ledger
         ledger.catch_up()
         check_adoption(ledger)
-        choice = ledger.index.choose(offer.files)
-        earlier = self._recorder.to_replace(choice)
-        unread = self._unread(offer) + [
-            FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()
-        ]
+        choice, unread, earlier = self.screening.choose(ledger.index.new_among(offer.files))
+        unread += self._unread(offer)
         if not (choice.load or unread or offer.job_state or self.owes_record):
             return None
 
         order = Order(ledger.last_batch + 1, choice.load, {entry.file.url for entry in earlier})
+        if returning := {file.identity for file in ledger.index.returning(choice.load)}:
+            entries = ledger.entries().of_paths(url for url, _ in returning)
+            earlier += [entry for entry in entries if entry.file.identity in returning]
         with self._stager.stage_files(order) as staged:
             state = self._recorder.state() if choice.later else self._state_after(offer)
             try:
@@ -79,6 +85,7 @@ class Loader:
                     return offer
                 backlog += len(choice.later)
                 self.reporter.batch(ledger.last_batch, results, time.time() - started, backlog)
+                self._partitions.after_batch(results)
         return replace(offer, files=choice.later, skipped={}, failures=[]) if choice.later else None
 
     def _try_messages(self, messages: Sequence[BadMessage]) -> bool:
@@ -108,6 +115,7 @@ class Loader:
 
     def _state_after(self, offer: Offer) -> dict[str, Any]:
         state = self._recorder.state() | offer.job_state
+        state = {key: value for key, value in state.items() if value is not None}
         if offer.newest_micros is not None:
             state[NEWEST_KEY] = max(offer.newest_micros, state.get(NEWEST_KEY, offer.newest_micros))
         return state

@@ -27,7 +27,7 @@ class ByListing:
 
     @property
     def backlog(self) -> int:
-        return len(self._listing.backlog)
+        return len(self._listing.backlog) + len(self._listing.skipped)
 
     @property
     def backlog_bytes(self) -> int:

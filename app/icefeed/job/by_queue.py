@@ -9,12 +9,12 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.backfill import PAGE_FILES, Backfill
 from icefeed.discovery.inbox import POLL_SECONDS, Inbox
 from icefeed.discovery.inclusion import Inclusion
-from icefeed.discovery.offer import NEWEST_KEY, TOO_OLD, Offer, Room
+from icefeed.discovery.offer import NEWEST_KEY, Offer, Room
 from icefeed.discovery.share import Share
 from icefeed.job.existing import Existing
 from icefeed.job.source import Source
-from icefeed.ledger.index import EXISTING
 from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.skips import EXISTING, TOO_OLD
 from icefeed.retry import Patience
 from icefeed.storage.files import SourceFile
 from icefeed.storage.s3 import S3Store

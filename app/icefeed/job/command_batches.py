@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from icefeed.config.settings import Settings
-from icefeed.formats.kept import Kept
-from icefeed.job.opening import open_existing
+from icefeed.job.opening import find_existing, ready_to_load
 from icefeed.job.recording import Recorder
 from icefeed.job.report import Reporter, Totals
 from icefeed.job.session import Session
@@ -44,8 +43,8 @@ class Done:
     """What the batch added to the ledger."""
 
     @property
-    def undone_files(self) -> int:
-        return sum(row.outcome == Outcome.UNDONE for row in self.rows)
+    def undone(self) -> list[str]:
+        return [row.file.url for row in self.rows if row.outcome == Outcome.UNDONE]
 
 
 class CommandBatches:
@@ -62,7 +61,9 @@ class CommandBatches:
         self._stager = stager = Stager(settings, session, source, tables)
         name, index = source.selection.source, Index.of(settings)
         self.ledger = Ledger(tables, settings.job, name, index, patience, stager.ledger_access)
-        self.recorder = Recorder(self.ledger, stager, {}, settings.destination.lineage)
+        self.recorder = Recorder(self.ledger, stager, {})
+        self._settings = settings
+        self._is_ready = False
         self._patience = patience
         self._reporter = Reporter(settings.source.new_fields, patience.metrics)
 
@@ -71,7 +72,7 @@ class CommandBatches:
         cls, settings: Settings, session: Session, patience: Patience
     ) -> "CommandBatches":
         source = Source(settings, session.conf)
-        tables = patience.retry(lambda: open_existing(settings, session.catalog(settings)))
+        tables = patience.retry(lambda: find_existing(settings, session.catalog(settings)))
         return cls(settings, session, source, tables, patience)
 
     def commit(self, action: str, plan: Callable[[], Plan]) -> Done:
@@ -86,32 +87,39 @@ class CommandBatches:
         files: Sequence[SourceFile],
         replaces: Collection[str] = (),
         removes: Collection[str] = (),
-        kept: Mapping[SourceFile, tuple[Kept, ...]] | None = None,
     ) -> Order:
-        return Order(self.ledger.last_batch + 1, files, replaces, removes, kept or {})
+        return Order(self.ledger.last_batch + 1, files, replaces, removes)
 
-    def look_up(self, known: Iterable[SourceFile]) -> tuple[list[SourceFile], list[FileResult]]:
-        """What is at these paths now, and what became of those that have nothing to read."""
+    def look_up(
+        self, known: Iterable[SourceFile], anew: Collection[SourceFile] = ()
+    ) -> tuple[list[SourceFile], list[FileResult]]:
+        """What is at these paths now, and what became of those that have nothing to read.
+
+        Those of `anew` take their present time even if their content is the same.
+        """
         with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
-            looks = list(pool.map(self._present, known))
+            looks = list(pool.map(lambda file: self._present(file, file in anew), known))
         return (
             [look for look in looks if isinstance(look, SourceFile)],
             [look for look in looks if isinstance(look, FileResult)],
         )
 
-    def _present(self, known: SourceFile) -> SourceFile | FileResult:
+    def _present(self, known: SourceFile, is_anew: bool) -> SourceFile | FileResult:
         try:
             found = self.source.store.describe(known.url)
         except FILE_FAULTS as fault:
             return result_of(known, fault)
         # An announced file has its event's time, which gave it its place in the load order.
-        is_same = found.identity == known.identity
+        is_same = found.identity == known.identity and not is_anew
         return replace(found, modified_micros=known.modified_micros) if is_same else found
 
     def _try(self, action: str, make_plan: Callable[[], Plan]) -> Done | None:
         started = time.time()
         self.ledger.catch_up()
         plan = make_plan()
+        if not self._is_ready:  # Only now, so that a command which is refused changes nothing.
+            ready_to_load(self._settings, self.tables)
+            self._is_ready = True
         state = self.recorder.state() if plan.state is None else plan.state
         with self._stager.stage_files(plan.order) as staged:
             rows = plan.recorded(staged.results)
@@ -119,10 +127,5 @@ class CommandBatches:
                 self._stager.discard(staged)
             elif not self.recorder.commit(staged, rows, state, started, action):
                 return None
-        self._reporter.files([_as_failure(result) for result in staged.results + plan.missed])
+        self._reporter.files(staged.results + plan.missed)
         return Done(self._reporter.totals, rows)
-
-
-def _as_failure(result: FileResult) -> FileResult:
-    """To the job a file that is gone is no loss, but here it was asked for."""
-    return replace(result, outcome=Outcome.FAILED) if result.outcome == Outcome.GONE else result

@@ -1,7 +1,7 @@
 """Tells a file that may not be read from a job that may read nothing.
 
-A listing simply stops: the file is found again once access is granted. In a queue, one such file
-would block all others, so it is recorded as failed, but only while others can still be read.
+One such file must not block the others, so it is recorded as failed, but only while others can
+still be read. It is tried again whenever it is found again.
 """
 
 from collections import Counter
@@ -21,16 +21,13 @@ _WITNESSES = 5
 
 
 class Denials:
-    def __init__(self, store: Store, ledger: Ledger, has_queue: bool) -> None:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store = store
         self._ledger = ledger
-        self._has_queue = has_queue
 
     def to_record(self, results: Sequence[FileResult], state: dict[str, Any]) -> list[FileResult]:
         """Raises if the fault is the job's. The count is kept in `state`, to outlast a restart."""
         denied = {result.file: result for result in results if result.reason == DENIED}
-        if denied and not self._has_queue:
-            raise _stop(next(iter(denied.values())), "")
         new = [denied[file] for file in self._ledger.index.not_denied_before(list(denied))]
         read = [result.file for result in results if result.outcome == Outcome.LOADED]
         in_a_row = Counter[str](state.pop(_STATE_KEY, {}))
@@ -40,7 +37,7 @@ class Denials:
 
         for result in new:
             if in_a_row[_bucket(result.file)] > MOST_IN_A_ROW:
-                raise _stop(result, f" So it is for over {MOST_IN_A_ROW} files of that bucket.")
+                raise _stop(result, f" So it is for over {MOST_IN_A_ROW} files in a row.")
         if new and not self._can_read_any(self._witnesses(read)):
             raise _stop(new[0], " No other file could be read either.")
         if in_a_row:

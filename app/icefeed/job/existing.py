@@ -1,15 +1,16 @@
 """The files that were there before the job's first start, which an earlier job may have loaded."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.offer import Sieve
+from icefeed.discovery.offer import EXISTING_KEY, Sieve
 from icefeed.errors import ConfigError, PassingFault
-from icefeed.ledger.index import EXISTING
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import KeySet
 from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.skips import EXISTING
 from icefeed.ledger.tables import Tables
 from icefeed.logs import counted
 from icefeed.storage.files import SourceFile, is_s3
@@ -51,8 +52,11 @@ class Existing:
 
     def to_skip(self, first_files: Sequence[SourceFile] | None = None) -> Sieve:
         """For a listing. `first_files` are those of an earlier look in this very start."""
-        if self._ledger.job_state is None and self._include is False:
+        state = self._ledger.job_state
+        if state is None and self._include is False:
             return self._of_first_listing(first_files)
+        if state and EXISTING_KEY in state and self._include is False:
+            return lambda files: [f for f in files if f.modified_micros <= state[EXISTING_KEY]]
         return self.before_queue_start
 
     def check_first_listing(self, waiting: int) -> None:
@@ -79,8 +83,10 @@ class Existing:
 
     def _of_first_listing(self, first_files: Sequence[SourceFile] | None) -> Sieve:
         """The files that were there at the very first start, even if that start got no further."""
+        until = -math.inf
         if self._ledger.last_batch:
             existing = self._ledger.skipped_at_first(EXISTING)
+            until = self._ledger.state_at_first().get(EXISTING_KEY, until)
         elif first_files is not None:
             existing = KeySet()
             existing.add(FileKeys.of(first_files).file)
@@ -89,7 +95,11 @@ class Existing:
 
         def among_them(files: Sequence[SourceFile]) -> list[SourceFile]:
             answers = existing.contains(FileKeys.of(files).file)
-            return [file for file, found in zip(files, answers, strict=True) if found]
+            return [
+                file
+                for file, found in zip(files, answers, strict=True)
+                if found or file.modified_micros <= until
+            ]
 
         return among_them
 

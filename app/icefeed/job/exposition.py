@@ -20,8 +20,8 @@ _FILE_OUTCOMES = ("loaded", "empty", "failed", "skipped", "gone")
 _ROW_OUTCOMES = ("loaded", "rejected", "filtered")
 _RETRY_KINDS = ("s3", "sqs", "sts", "table", "disk")
 _ERROR_KINDS = (
-    *("unreadable", "all_rows_bad", "bad_rows", "killed_worker", "denied"),
-    *("bad_message", "void_batch", "query_restart", "upkeep"),
+    *("unreadable", "all_rows_bad", "bad_rows", "killed_worker", "denied", "out_of_order"),
+    *("bad_message", "void_batch", "query_restart", "upkeep", "outside_include"),
 )
 
 

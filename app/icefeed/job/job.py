@@ -12,8 +12,10 @@ from icefeed.job.denials import Denials
 from icefeed.job.existing import Existing
 from icefeed.job.finder import Finder
 from icefeed.job.opening import Sampler, open_tables, own_places
+from icefeed.job.partitioning import PartitionWatch
 from icefeed.job.recording import Recorder
 from icefeed.job.report import Reporter, Totals
+from icefeed.job.screening import Screening
 from icefeed.job.session import Session
 from icefeed.job.source import Source
 from icefeed.job.stager import Stager
@@ -63,7 +65,7 @@ class Job:
     def next_offer(self) -> Offer | None:
         """What one trigger should load, if anything."""
         with self._tables.explaining(self.settings.job):
-            offer = self._finder.next_offer()
+            offer = self._with_committed_parts(self._finder.next_offer())
         return offer if offer or self._loader.owes_record else None
 
     def load(self, offer: Offer) -> None:
@@ -79,7 +81,7 @@ class Job:
     def drain(self, on_offer: Callable[[Offer], None] = lambda _offer: None) -> None:
         """Load all that is waiting, without a pause between batches."""
         with self._tables.explaining(self.settings.job):
-            for offer in self._finder.offers():
+            for offer in map(self._with_committed_parts, self._finder.offers()):
                 if offer or self._loader.owes_record:
                     on_offer(offer)
                     self.load(offer)
@@ -90,6 +92,11 @@ class Job:
         self._finder.close()
         if self._upkeep:
             self._upkeep.close()
+
+    def _with_committed_parts(self, offer: Offer) -> Offer:
+        most = self.settings.source.file.max_files_per_trigger
+        offer.files[:0] = self.patience.retry(lambda: self._loader.screening.committed_since(most))
+        return offer
 
     def _new_finder(self, once: bool) -> Finder:
         source, selection = self.source, self.source.selection
@@ -113,13 +120,16 @@ class Job:
         ledger = Ledger(tables, settings.job, name, index, patience, stager.ledger_access)
         self._ledger = ledger
         existing = Existing(settings, tables, ledger, started)
-        self._upkeep = Background(settings, self.session, tables.destination, patience.metrics)
+        self._upkeep = Background(settings, self.session, tables, patience.metrics)
+        recorder = Recorder(ledger, stager, existing.first_state)
         self._loader = Loader(
             ledger,
             stager,
-            Recorder(ledger, stager, existing.first_state, settings.destination.lineage),
-            Denials(source.store, ledger, has_queue=settings.source.queue is not None),
+            recorder,
+            Screening(source, ledger, recorder),
+            Denials(source.store, ledger),
             Reporter(settings.source.new_fields, patience.metrics),
+            PartitionWatch(tables.destination),
             patience,
         )
         log.info("Job %r loads %s into %s.", settings.job, name, tables.destination.name)

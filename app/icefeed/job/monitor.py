@@ -16,7 +16,7 @@ from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError
 from icefeed.job.exposition import Exposition, Reading
 from icefeed.job.job import Job
-from icefeed.logs import log, printable, redacted
+from icefeed.logs import log
 from icefeed.metrics import Metrics
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Monitor:
         if path != "/healthz":
             return HTTPStatus.NOT_FOUND, _TEXT, b"There are /metrics and /healthz.\n"
         if cause := self._stuck_on():
-            return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"{printable(redacted(cause))}\n".encode()
+            return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"{cause}\n".encode()
         return HTTPStatus.OK, _TEXT, b"ok\n"
 
     def _stuck_on(self) -> str | None:

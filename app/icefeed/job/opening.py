@@ -4,16 +4,25 @@ from collections.abc import Callable
 
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError
+from icefeed.formats.apart import end_reader
 from icefeed.job.checkpoint import checkpoint_location
 from icefeed.job.destination import align, check_partitions, no_table, set_up_upkeep
 from icefeed.job.session import Session
 from icefeed.job.shaping import Shaping
 from icefeed.job.source import Source
-from icefeed.ledger.tables import Tables, complete_tables, create_destination, find_tables
+from icefeed.ledger.tables import (
+    DELETES,
+    Tables,
+    complete_tables,
+    create_beside,
+    create_destination,
+    find_tables,
+)
 from icefeed.logs import log
 from icefeed.retry import Patience
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
+from icefeed.tables.deletes import deletes_schema
 from icefeed.tables.table import Catalog
 
 
@@ -35,9 +44,13 @@ class Sampler:
         poll_seconds: float | None,
     ) -> None:
         self._source = source
-        self._sample = sample
+        self._find = sample
         self._patience = patience
         self._poll_seconds = poll_seconds
+
+    def _sample(self) -> list[SourceFile]:
+        left_out = self._source.left_out(files := self._find())
+        return [file for file in files if file not in left_out]
 
     def schema(self) -> Struct:
         files = self._sample()
@@ -67,18 +80,20 @@ def open_tables(settings: Settings, catalog: Catalog, source: Source, sampler: S
     source.check()
     name = settings.destination.table
     found = find_tables(catalog, name, settings.job)
-    shaping = Shaping(settings, catalog)
+    shaping = Shaping(settings, catalog, found.destination)
     destination, records = found.destination, shaping.records(found.ledger)
     if destination is None and settings.source.declared == "table":
         raise no_table(catalog.full_name(name))
     if records is None and (destination is None or shaping.is_apart):
         records = sampler.schema()
+        end_reader()
     if destination is None:
         schema = shaping.planned(None, records)
         check_partitions(settings, schema)
         destination = create_destination(catalog, settings.destination, schema)
     align(settings, destination, shaping.planned(destination.shape().schema, records))
     tables = complete_tables(catalog, settings.destination, destination, found)
+    _complete(shaping, tables)
     if records:
         shaping.remember(records, tables.ledger)
     for table in tables:
@@ -89,20 +104,29 @@ def open_tables(settings: Settings, catalog: Catalog, source: Source, sampler: S
 def find_existing(settings: Settings, catalog: Catalog) -> Tables:
     """For a command, which creates nothing."""
     name = settings.destination.table
-    found = find_tables(catalog, name, settings.job)
-    if not (found.destination and found.ledger and found.rejects):
+    if (tables := find_tables(catalog, name, settings.job).tables(catalog)) is None:
         raise IcefeedError(
             f"Nothing has been loaded into {catalog.full_name(name)} yet. `icefeed run` does "
             "that; otherwise check the destination."
         )
-    return Tables(found.destination, found.ledger, found.rejects, catalog)
+    return tables
 
 
-def open_existing(settings: Settings, catalog: Catalog) -> Tables:
+def ready_to_load(settings: Settings, tables: Tables) -> None:
     """For a command that loads files, with the present config."""
-    tables, shaping = find_existing(settings, catalog), Shaping(settings, catalog)
+    shaping = Shaping(settings, tables.catalog, tables.destination)
     records, destination = shaping.records(tables.ledger), tables.destination
     if records is None and shaping.is_apart:
         raise IcefeedError("The files' schema has not been inferred yet. Run the job first.")
     align(settings, destination, shaping.planned(destination.shape().schema, records))
-    return tables
+    _complete(shaping, tables)
+
+
+def _complete(shaping: Shaping, tables: Tables) -> None:
+    tables.migrate()
+    settings = shaping.settings.destination
+    if tables.deletes is None and settings.removes_rows and settings.order_by:
+        schema = deletes_schema(tables.destination.shape().schema, settings)
+        tables.deletes = create_beside(
+            tables.catalog, settings, tables.destination, DELETES, schema
+        )

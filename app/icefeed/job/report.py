@@ -1,11 +1,12 @@
 """What a batch did, in the log and in totals."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from icefeed.discovery.offer import TOO_OLD
-from icefeed.ledger.index import OVERWRITTEN
+from icefeed.ledger.entries import READ
+from icefeed.ledger.skips import is_set_aside, why_left_out
 from icefeed.logs import counted, log
 from icefeed.metrics import Metrics
 from icefeed.schema.growth import MOST_ADDED_COLUMNS
@@ -15,15 +16,12 @@ from icefeed.staging.rejects import BadMessage
 
 _MOST_NAMED = 10
 _MOST_REMEMBERED = 10_000
+_LOSSES = ("not loaded", "microsecond")
 _UNKNOWN_FATES = {
     "ignore": "ignored",
     "rescue": f"kept in {RESCUED.name}",
     "reject": "rows with a value there are rejected",
     "add": f"ignored, for lack of a value, a usable name or room ({MOST_ADDED_COLUMNS:,} columns)",
-}
-_SKIP_WARNINGS = {
-    OVERWRITTEN: "it was loaded before with other content (source.file.on_overwrite)",
-    TOO_OLD: "it is older than source.file.max_file_age",
 }
 
 
@@ -41,8 +39,7 @@ class Totals:
             self.rows += result.rows_loaded
             self.rejects += result.rows_rejected
             self.filtered += result.rows_filtered
-            is_overwrite = (result.outcome, result.reason) == (Outcome.SKIPPED, OVERWRITTEN)
-            self.files_set_aside += result.outcome == Outcome.FAILED or is_overwrite
+            self.files_set_aside += is_set_aside(result)
 
     @property
     def set_aside(self) -> bool:
@@ -55,6 +52,7 @@ class Reporter:
         self._metrics = metrics
         self._unknown_fate = _UNKNOWN_FATES[new_fields]
         self._named_fields: set[tuple[str, str]] = set()
+        self._gone: set[str] = set()
 
     def batch(
         self, number: int, results: Sequence[FileResult], seconds: float, backlog: int
@@ -90,7 +88,8 @@ class Reporter:
 
     def files(self, results: Sequence[FileResult]) -> None:
         self.totals.add(results)
-        warnings = [warning for result in results if (warning := _warning(result))]
+        self._forgive_gone(results)
+        warnings = [_warning(result) for result in results if is_set_aside(result)]
         for warning in warnings[:_MOST_NAMED]:
             log.warning("%s", warning)
         if len(warnings) > _MOST_NAMED:
@@ -105,9 +104,23 @@ class Reporter:
         )
         for result in results:
             for note in result.notes:
-                if ("", note) not in self._named_fields:
-                    self._named_fields.add(("", note))
-                    log.warning("%s %s.", result.file.url, note)
+                if ("", kind := note.partition(":")[0]) not in self._named_fields:
+                    self._named_fields.add(("", kind))
+                    level = logging.WARNING if kind.endswith(_LOSSES) else logging.INFO
+                    log.log(
+                        level,
+                        "%s: %s. The ledger has such notes for every file.",
+                        result.file.url,
+                        note,
+                    )
+
+    def _forgive_gone(self, results: Sequence[FileResult]) -> None:
+        """A file that changed as it was read is no loss once its new content has been."""
+        if len(self._gone) < _MOST_REMEMBERED:
+            self._gone.update(r.file.url for r in results if r.outcome == Outcome.GONE)
+        for url in self._gone.intersection(r.file.url for r in results if r.outcome in READ):
+            self._gone.remove(url)
+            self.totals.files_set_aside -= 1
 
     def _measure(self, results: Sequence[FileResult], totals: Totals, seconds: float) -> None:
         loaded = [result.file for result in results if result.outcome == Outcome.LOADED]
@@ -132,9 +145,6 @@ class Reporter:
                 log.warning(news, result.file.url, ", ".join(map(repr, new)))
 
 
-def _warning(result: FileResult) -> str | None:
-    if result.outcome == Outcome.FAILED:
-        return f"{result.file.url} failed: {result.error}."
-    if result.outcome == Outcome.SKIPPED and result.reason in _SKIP_WARNINGS:
-        return f"{result.file.url} is skipped: {_SKIP_WARNINGS[result.reason]}."
-    return None
+def _warning(result: FileResult) -> str:
+    fate = "failed" if result.outcome == Outcome.FAILED else f"is {result.outcome}"
+    return f"{result.file.url} {fate}: {why_left_out(result)}."

@@ -127,7 +127,7 @@ def task_failures() -> Iterator[None]:
             failure = JavaFailure(error)
             if failure.says(*_DEATHS):
                 raise rounds.WorkerDied(str(failure)) from error
-            if failure.says("ModuleNotFoundError"):
+            if "PythonException" in failure.classes and str(failure).startswith("ModuleNotFound"):
                 raise IcefeedError(
                     f"The executors' Python lacks a package: {failure}. Install icefeed there, or "
                     "point PYSPARK_PYTHON at a Python that has it."

@@ -8,11 +8,17 @@ from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
 from icefeed.logs import printable
 from icefeed.schema.binding import Binder
-from icefeed.schema.growth import MOST_ADDED_COLUMNS, grown
+from icefeed.schema.growth import MOST_ADDED_COLUMNS, grown, without_clashes
 from icefeed.schema.infer import merged_struct
-from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, deleted_column
+from icefeed.schema.own_columns import (
+    LOADED_AT,
+    SOURCE_FILE,
+    SOURCE_MODIFIED_AT,
+    STAMPS,
+    deleted_column,
+)
 from icefeed.schema.rescue import RESCUED
-from icefeed.schema.reserved import is_reserved, respelled
+from icefeed.schema.reserved import is_reserved, keeper_of, respelled
 from icefeed.schema.types import NULL, Field, Struct
 from icefeed.staging.receipts import FileResult
 
@@ -52,7 +58,14 @@ def fields_to_load(
             )
     unfed = {field.name for field in own}
     unfed |= set() if declared and declared.find(RESCUED.name) else {RESCUED.name}
-    bound = Struct(tuple(replace(f, fed=False) if f.name in unfed else f for f in bound.fields))
+    # Under an earlier config these were icefeed's own, so no file has renamed them.
+    former = {f.name for f in (*STAMPS, deleted_column(settings.destination.format))}
+    bound = Struct(
+        tuple(
+            replace(f, fed=f.fed and f.name not in unfed, optional=f.optional or f.name in former)
+            for f in bound.fields
+        )
+    )
     if binder.problems:
         raise misfit(table_name, binder.problems)
     # After a transform, a key may be another value, or belong to a record that is left out.
@@ -65,6 +78,7 @@ def own_columns(settings: Settings) -> tuple[Field, ...]:
     return (
         *[RESCUED] * ("rescue" in (source.new_fields, source.bad_rows)),
         *[SOURCE_FILE, LOADED_AT] * destination.lineage,
+        *[SOURCE_MODIFIED_AT] * (destination.order_by == SOURCE_MODIFIED_AT.name),
         *[deleted_column(destination.format)] * destination.soft_delete,
     )
 
@@ -78,8 +92,9 @@ def admitted(settings: Settings, table_name: str, table: Struct, wanted: Struct)
     table_format = settings.destination.format
     new = {field.name for field in wanted.fields} - table.by_name.keys()
     if problems := [
-        f"Iceberg keeps the name {field.name!r} for itself. Give the field another, with "
-        f'`from: "{field.name}"` in source.schema or source.fields, or with AS in transform.sql.'
+        f"{keeper_of(field)} keeps the name {field.name!r} for itself. Give the field another, "
+        f'with `from: "{field.name}"` in source.schema or source.fields, or with AS in '
+        "transform.sql."
         for field in wanted.fields
         if field.name in new and is_reserved(field, table_format)
     ]:
@@ -92,8 +107,10 @@ def misfit(table_name: str, problems: Iterable[str]) -> ConfigError:
     return ConfigError(f"The config does not fit {table_name}:{lines}")
 
 
-def as_wanted_by(results: Iterable[FileResult], table: Struct, table_format: str) -> Struct:
-    """For `new_fields = add`. A reserved name is left out, or any file could stop the job."""
+def as_wanted_by(
+    results: Iterable[FileResult], table: Struct, table_format: str, taken: Iterable[str] = ()
+) -> Struct:
+    """For `new_fields = add`. A name that cannot be is left out, or any file could stop the job."""
     wishes = dict.fromkeys(result.wanted for result in results if result.wanted)
     wanted = reduce(merged_struct, wishes, Struct(())).fields
     allowed = (
@@ -101,4 +118,4 @@ def as_wanted_by(results: Iterable[FileResult], table: Struct, table_format: str
         for field in wanted
         if table.find(field.name) or not is_reserved(field, table_format)
     )
-    return grown(table, Struct(tuple(allowed)), MOST_ADDED_COLUMNS)
+    return grown(table, without_clashes(Struct(tuple(allowed)), table, taken), MOST_ADDED_COLUMNS)

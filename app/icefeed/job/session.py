@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 import icefeed
@@ -28,16 +30,18 @@ from icefeed.job.java import find_java
 from icefeed.job.submit import is_submitted, submitted_conf
 from icefeed.job.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
 from icefeed.ledger.tables import locations_of
-from icefeed.logs import hide_secrets, log, logs_as_json
+from icefeed.logs import SECRET_KEYS, hide_secrets, log, logs_as_json
 from icefeed.staging.warming import import_all
 from icefeed.tables.delta.catalog import DeltaCatalog
 from icefeed.tables.iceberg.catalog import IcebergCatalog
+from icefeed.tables.iceberg.embedded import EmbeddedCatalog
 from icefeed.tables.jvm import java, translated
 from icefeed.tables.table import Catalog
 
 # Only these must be known when the JVM starts. The rest stay off its command line, and out of `ps`.
 _LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")
 _JVM_EXIT_SECONDS = 30
+_LAST_WORDS_SECONDS = 1
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -65,7 +69,8 @@ class Session:
     def catalog(self, settings: Settings) -> Catalog:
         destination, choice = settings.destination, self.choice
         if destination.format == "iceberg":
-            return IcebergCatalog(self.spark, choice.name, destination.namespace)
+            kind = EmbeddedCatalog if choice.embedded_database else IcebergCatalog
+            return kind(self.spark, choice.name, destination.namespace)
         places = locations_of(destination)
         return DeltaCatalog(self.spark, destination.namespace, choice.delta_folder, places)
 
@@ -90,6 +95,7 @@ def open_session(
 
     is_local = is_local_master(conf.get("spark.master", "local"))
     defaults = _quiet_log() | worker_defaults(conf, is_local and not is_submitted())
+    defaults["spark.redaction.regex"] = f"(?i){SECRET_KEYS}"
     if not is_submitted():
         defaults |= {"spark.ui.enabled": str(ui).lower()} | (_LOCAL_DEFAULTS if is_local else {})
     builder = SparkSession.builder.config(map=dict(defaults | choice.options | conf))
@@ -131,8 +137,8 @@ def _check_exists(choice: CatalogChoice, creates: bool) -> None:
         return
     if not creates:
         raise NoCatalogYet(
-            f"There is no catalog at {catalog} yet. `icefeed run` creates it; otherwise check "
-            "destination.warehouse."
+            f"There is no catalog at {catalog} yet. `icefeed run` creates it, and `icefeed adopt "
+            "CONF --tables` restores one that was lost; otherwise check destination.warehouse."
         )
     try:
         warehouse.mkdir(parents=True, exist_ok=True)
@@ -147,14 +153,21 @@ def _launch_jvm(settings: Settings, loads_once: bool) -> None:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if is_local_master(settings.spark.get("spark.master", "local")):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    launch = {"spark.driver.memory": "2g", "spark.ui.showConsoleProgress": "false"}
-    if options := _java_options(settings, loads_once):
-        launch["spark.driver.defaultJavaOptions"] = " ".join(options)
+    # Unlike settings on its command line, these yield to spark-defaults.conf.
+    options = [*_java_options(settings, loads_once), os.environ.get("SPARK_SUBMIT_OPTS", "")]
+    defaults = {
+        "SPARK_DRIVER_MEMORY": os.environ.get("SPARK_DRIVER_MEMORY", "2g"),
+        "SPARK_SUBMIT_OPTS": " ".join(options),
+    }
+    launch = {"spark.ui.showConsoleProgress": "false"}
     launch |= {key: value for key, value in settings.spark.items() if key.startswith(_LAUNCH_KEYS)}
     try:
         with ThreadPoolExecutor(1) as meanwhile:
             imported = meanwhile.submit(import_all)
-            SparkContext._ensure_initialized(conf=SparkConf().setAll(list(launch.items())))
+            if SparkContext._gateway is None:
+                with _in_environment(defaults):
+                    conf = SparkConf().setAll(list(launch.items()))
+                    SparkContext._ensure_initialized(gateway=_quiet_gateway(conf))
             imported.result()
         atexit.unregister(_end_own_jvm)
         atexit.register(_end_own_jvm)
@@ -162,6 +175,36 @@ def _launch_jvm(settings: Settings, loads_once: bool) -> None:
         raise IcefeedError(
             "Spark's JVM did not start; its own message is above. Check the `spark` section."
         ) from error
+
+
+@contextmanager
+def _in_environment(values: dict[str, str]) -> Iterator[None]:
+    before = {key: os.environ[key] for key in values if key in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for key in values:
+            del os.environ[key]
+        os.environ.update(before)
+
+
+def _quiet_gateway(conf: SparkConf) -> Any:
+    """Spark starts Java with a flag that makes it warn, which would have cron mail every run."""
+    reading, writing = os.pipe()
+
+    def relay() -> None:
+        with open(reading, "rb") as lines:
+            for line in lines:
+                if not line.startswith(b"WARNING: Using incubator modules"):
+                    with suppress(OSError):  # The log's reader has gone; the JVM must go on.
+                        os.write(2, line)
+
+    relaying = threading.Thread(target=relay, daemon=True)
+    relaying.start()
+    atexit.register(relaying.join, _LAST_WORDS_SECONDS)
+    with open(writing, "wb") as stderr:
+        return launch_gateway(conf, {"stderr": stderr})  # type: ignore[no-untyped-call]
 
 
 def _end_own_jvm() -> None:
@@ -177,7 +220,10 @@ def _end_own_jvm() -> None:
 
 def _java_options(settings: Settings, loads_once: bool) -> list[str]:
     options, destination = [], settings.destination
-    if not log.isEnabledFor(logging.DEBUG):
+    folder = os.environ.get("SPARK_CONF_DIR") or os.path.join(
+        os.environ.get("SPARK_HOME", "/"), "conf"
+    )
+    if not (log.isEnabledFor(logging.DEBUG) or Path(folder, "log4j2.properties").exists()):
         log_settings = Path(__file__).with_name("log4j2.properties").as_uri()
         options.append(f"-Dicefeed.log={'json' if logs_as_json() else 'text'}")
         options.append(f"-Dlog4j2.configurationFile={log_settings}")

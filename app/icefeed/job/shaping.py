@@ -1,7 +1,6 @@
 """From the files' records to the table's rows: which schema each has, and whether they fit."""
 
 import json
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
@@ -19,11 +18,11 @@ from icefeed.job.schemas import (
 )
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import grown
-from icefeed.schema.own_columns import deleted_column
+from icefeed.schema.own_columns import SOURCE_MODIFIED_AT, deleted_column
 from icefeed.schema.types import Field, Struct
 from icefeed.staging.positions import POSITION
 from icefeed.tables import merges
-from icefeed.tables.frames import held
+from icefeed.tables.marker import CREATED_KEY
 from icefeed.tables.schemas import schema_from_json, schema_to_json
 from icefeed.tables.table import Catalog, Table
 from icefeed.tables.transform import Transform, columns_of
@@ -38,8 +37,14 @@ class Reading:
 
 
 class Shaping:
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, catalog: Catalog, table: Table | None) -> None:
+        """`settings` then have the `order_by` that is in effect for this table."""
+        destination = settings.destination
+        is_own = table is None or CREATED_KEY in table.properties()
+        if is_own and destination.mode == "upsert" and not destination.order_by:
+            destination = destination.model_copy(update={"order_by": SOURCE_MODIFIED_AT.name})
+            settings = settings.model_copy(update={"destination": destination})
+        self.settings = settings
         self._catalog = catalog
         self._name = catalog.full_name(settings.destination.table)
         deleted = deleted_column(settings.destination.format)  # The merge itself sets it.
@@ -55,14 +60,14 @@ class Shaping:
 
     def records(self, ledger: Table | None) -> Struct | None:
         """Their schema as far as the config, or an earlier sample or growth, has fixed it."""
-        key = _RECORDS_KEY + self._settings.job
+        key = _RECORDS_KEY + self.settings.job
         if self._is_stored and ledger and (stored := ledger.properties().get(key)):
             return schema_from_json(json.loads(stored))
-        declared = self._settings.source.declared
+        declared = self.settings.source.declared
         return declared if isinstance(declared, Struct) else None
 
     def remember(self, records: Struct, ledger: Table) -> None:
-        key, text = _RECORDS_KEY + self._settings.job, json.dumps(schema_to_json(records))
+        key, text = _RECORDS_KEY + self.settings.job, json.dumps(schema_to_json(records))
         if self._is_stored and ledger.properties().get(key) != text:
             ledger.set_properties({key: text})
 
@@ -70,13 +75,13 @@ class Shaping:
         """What the files are read into, with all that the config adds."""
         schema = records if self.is_apart or table is None else table
         assert schema is not None
-        return as_configured(self._settings, self._source_name, schema)
+        return as_configured(self.settings, self._source_name, schema)
 
     def reading(self, source: Struct) -> Reading:
-        bound, extra = fields_to_load(self._settings, self._source_name, source)
+        bound, extra = fields_to_load(self.settings, self._source_name, source)
         if self.is_plain:
             return Reading(bound, extra)
-        settings = self._settings
+        settings = self.settings
         fields = (*bound.fields, *extra)
         if settings.transform or settings.destination.delete_when:
             # Only Spark can tell whether a record with a gap becomes a row; it then refuses it.
@@ -88,24 +93,19 @@ class Shaping:
         source = self.source_schema(table, records)
         present = table or Struct(())
         if not self.is_apart:
-            source = admitted(self._settings, self._name, present, source)
+            source = admitted(self.settings, self._name, present, source)
         if self.is_plain:
             return source
         schema = self.reading(source).schema
-        rows = self._transformed(self._transform().no_records(schema), schema)
+        rows = self.rows(self._transform().no_records(schema), schema)
         wanted = self.fitting(rows, present if self.is_apart else source)
-        if condition := self._settings.destination.update_when:
+        if condition := self.settings.destination.update_when:
             merges.check_update_when(self._catalog.sql, rows, wanted, condition)
         return wanted
 
-    def rows(self, records: DataFrame, schema: Struct, until: ExitStack) -> DataFrame:
-        rows = self._transformed(records, schema)
-        # A joined table may change and rand() will, but every count must be of the same rows.
-        return held(rows, until) if self._settings.transform else rows
-
     def fitting(self, rows: DataFrame, table: Struct) -> Struct:
         """The table's schema with what these rows add to it. Raises if they cannot fit."""
-        settings, given = self._settings, columns_of(rows)
+        settings, given = self.settings, columns_of(rows)
         own = {field.name for field in own_columns(settings)}
         if self.is_apart:
             chosen = Struct(tuple(field for field in given.fields if field.name not in own))
@@ -126,9 +126,9 @@ class Shaping:
         return "the schema that was found in the files" if self.is_apart else self._name
 
     def _transform(self) -> Transform:
-        return Transform(self._catalog.sql, self._settings, self._carried)
+        return Transform(self._catalog.sql, self.settings, self._carried)
 
-    def _transformed(self, records: DataFrame, schema: Struct) -> DataFrame:
+    def rows(self, records: DataFrame, schema: Struct) -> DataFrame:
         if taken := [f.name for f in schema.fed if f.name.lower().startswith("_icefeed_")]:
             raise ConfigError(f"The name {taken[0]!r} is icefeed's own. Rename it with `from`.")
         return self._transform().apply(self.filled(records, schema, POSITION))

@@ -5,14 +5,16 @@ from dataclasses import replace
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
-from icefeed.config.settings import File, Settings
+from icefeed.config.settings import File, Queue, Settings
+from icefeed.discovery.commits import Commits
 from icefeed.discovery.inclusion import Inclusion
-from icefeed.discovery.selection import Selection
-from icefeed.errors import ConfigError
+from icefeed.discovery.selection import Selection, has_hidden_name
+from icefeed.errors import AccessDenied, ConfigError
 from icefeed.formats.inference import Inferred, infer
 from icefeed.formats.plan import FormatOptions, Policy, ReadPlan
 from icefeed.formats.sample import Sample, take_sample
 from icefeed.job.access import bucket_access, queue_access
+from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
 from icefeed.logs import log
 from icefeed.schema.binding import overlaid
 from icefeed.schema.types import Field, Struct
@@ -33,22 +35,28 @@ class Source:
         if self._queue:
             self.selection = Inclusion(file, self._queue)
             places = self.selection.folders
-            header, header_key = self._queue.header, "source.queue.header"
         else:
             assert file.path
             self.selection = Selection(file.path, file.exclude)
             places = [self.selection]
-            header, header_key = file.header, "source.file.header"
         bucket = bucket_and_key(places[0].root)[0] if places else ""
         self.access = bucket_access(settings, spark_conf, bucket)
         self.queue_access = queue_access(settings, spark_conf, bucket)
         self.store = store_for(self.selection.root, self.access)
-        self.options = _format_options(file, header, header_key)
+        self.commits = Commits(self.store)
+        self._is_real = False
+        self.options = _format_options(file, self._queue)
         source = settings.source
-        self._policy = Policy(source.new_fields, source.bad_rows, source.max_bad_ratio)
+        self._policy = Policy(
+            source.new_fields,
+            source.bad_rows,
+            source.max_bad_ratio,
+            source.missing_fields,
+            settings.keeps_text,
+        )
         self._path_pattern = file.path_pattern
         self._overlay = source.overlay
-        self._zone = settings.source.timezone or _session_zone(spark_conf)
+        self.zone = settings.source.timezone or _session_zone(spark_conf)
 
     def sqs(self) -> "Sqs":
         from icefeed.discovery.sqs import Sqs  # boto3 takes half a second to import.
@@ -58,13 +66,39 @@ class Source:
         return Sqs(url, self.queue_access)
 
     def check(self) -> None:
-        """Raises if the path to list is missing or cannot be listed."""
+        """Raises if the path to list is missing, cannot be listed, or is part of a table."""
         selection = self.selection
         if listed := selection.backfill if isinstance(selection, Inclusion) else selection:
             next(iter(self.store.list(listed.root, lambda _folder: False)), None)
+        self.check_not_a_table()
+
+    def check_not_a_table(self) -> None:
+        selection = self.selection
+        for folder in selection.folders if isinstance(selection, Inclusion) else [selection]:
+            self.commits.check_not_in_a_table(folder.root, is_listed=folder is selection)
+
+    def left_out(self, files: Sequence[SourceFile]) -> dict[SourceFile, str]:
+        """Those that are not to be read, whatever the ledger holds, each with the reason."""
+        selection = self.selection
+        reasons = dict.fromkeys(self.commits.uncommitted(files), UNCOMMITTED)
+        if not selection.takes_hidden_names:
+            reasons |= {file: HIDDEN_NAME for file in files if has_hidden_name(file.url)}
+        if isinstance(selection, Inclusion) and selection.path:
+            beside = [file for file in files if selection.is_beside_path(file.url)]
+            if beside and self._holds_anything(selection.path):
+                reasons |= dict.fromkeys(beside, OUTSIDE_PATH)
+        return reasons
+
+    def _holds_anything(self, path: Selection) -> bool:
+        """Otherwise it is a placeholder, as in the configs of the IOMETE job."""
+        try:
+            self._is_real = self._is_real or any(self.store.list(path.root, lambda _folder: True))
+        except AccessDenied as denial:
+            log.info("source.file.path is taken for a placeholder. %s", denial)
+        return self._is_real
 
     def plan(self, schema: Struct, extra_fields: tuple[Field, ...] = ()) -> ReadPlan:
-        where = (self._zone, self.selection.root)
+        where = (self.zone, self.selection.root)
         return ReadPlan(
             self.options, schema, *where, self._policy, self._path_pattern, extra_fields
         )
@@ -74,7 +108,9 @@ class Source:
 
     def inferred(self, sample: Sample) -> Inferred | None:
         for file, error in sample.failures:
-            log.warning("%s is left out of the sample: %s.", file.url, error)
+            log.warning(
+                "%s is left out of the sample: %s.", file.url, self._policy.told(str(error))
+            )
         return infer(sample, self.access, self.plan(Struct(())))
 
     def infer(self, files: Sequence[SourceFile]) -> Struct | None:
@@ -86,16 +122,17 @@ class Source:
         return overlaid(schema, self._overlay) if self._overlay else schema
 
 
-def _format_options(file: File, header: bool | None, header_key: str) -> FormatOptions:
+def _format_options(file: File, queue: Queue | None) -> FormatOptions:
     csv, records_path = file.csv, file.json_options.records_path
     return FormatOptions(
         file.format,
-        header,
+        queue.header if queue else file.header,
         by_position=csv.columns_by == "position",
-        header_key=header_key,
+        has_queue=queue is not None,
+        encoding=file.encoding or csv.encoding,
         is_ragged=csv.ragged == "allow",
         records_path=tuple(records_path.removeprefix("$.").split(".")) if records_path else (),
-        **csv.model_dump(exclude={"columns_by", "ragged"}),
+        **csv.model_dump(exclude={"columns_by", "ragged", "encoding"}),
     )
 
 

@@ -14,17 +14,19 @@ from icefeed.job.checkpoint import checkpoint_location
 from icefeed.job.destination import is_kept
 from icefeed.job.opening import find_existing
 from icefeed.job.session import Session
-from icefeed.ledger.tables import LEDGER, REJECTS, retention_of
+from icefeed.ledger.tables import DELETES, LEDGER, REJECTS, Tables, retention_of
 from icefeed.logs import counted, log
 from icefeed.metrics import Metrics
 from icefeed.retry import Patience
 from icefeed.storage.files import canonical
-from icefeed.tables.jvm import activate
+from icefeed.tables.deletes import forget_old
+from icefeed.tables.jvm import activate, translated
 from icefeed.tables.table import Keeper, Table
 
 BATCHES_A_ROUND = 20
 _NEW_FILES_A_ROUND = 100
 _FEWEST_FILES = 5
+MOST_PARTITIONS = 20  # Each takes a Spark job, which `--once` waits for.
 _SWEEP_SECONDS = 24 * 3600
 _WATCH_SECONDS = 0.2
 
@@ -48,8 +50,9 @@ class Tidied:
 
 
 class Upkeep:
-    def __init__(self, settings: Settings, session: Session) -> None:
+    def __init__(self, settings: Settings, session: Session, tables: Tables) -> None:
         self._settings = settings
+        self._deletes = tables.deletes.name if tables.deletes else None
         source, queue = settings.source.file.path, settings.source.queue
         places = [source, checkpoint_location(settings, session)]
         places += [*queue.include, queue.backfill.path if queue.backfill else None] if queue else []
@@ -58,13 +61,21 @@ class Upkeep:
         self._catalog = session.catalog(settings)
 
     def keepers(self) -> Iterator[Keeper]:
-        name = self._settings.destination.table
-        return filter(None, (self._catalog.keeper(name + s) for s in ("", LEDGER, REJECTS)))
+        destination = self._settings.destination
+        suffixes = ("", LEDGER, REJECTS, *[DELETES] * bool(self._deletes))
+        return filter(None, (self._catalog.keeper(destination.table + s) for s in suffixes))
 
-    def tidy(self, keeper: Keeper, fewest_files: int, sweeps: bool) -> Tidied:
+    def tidy(self, keeper: Keeper, is_thorough: bool, sweeps: bool) -> Tidied:
         table = keeper.table
         table.marker(self._settings.job)  # After a rollback, expiry would take the way back.
-        merged = keeper.compact(fewest_files)
+        if table.name == self._deletes:
+            with translated(f"delete from {table.name}"):
+                forget_old(self._catalog.sql, table, self._settings.destination)
+        merged = (
+            keeper.compact(2, None)
+            if is_thorough
+            else keeper.compact(_FEWEST_FILES, MOST_PARTITIONS)
+        )
         table.marker(self._settings.job)
         expired = keeper.expire(retention_of(self._settings.destination))
         orphans = keeper.sweep() if sweeps and self._holds_only_itself(table) else 0
@@ -81,27 +92,27 @@ class Upkeep:
 
 
 def maintain_now(settings: Settings, session: Session, patience: Patience) -> Iterator[Tidied]:
-    """All three tables, whatever `maintenance.enabled` says: the command is the asking."""
+    """All the job's tables, whatever `maintenance.enabled` says: the command is the asking."""
     tables = patience.retry(lambda: find_existing(settings, session.catalog(settings)))
-    upkeep = Upkeep(settings, session)
+    upkeep = Upkeep(settings, session, tables)
     with tables.explaining(settings.job):
         for table in tables:
             table.marker(settings.job)
         for keeper in upkeep.keepers():
-            yield patience.retry(partial(upkeep.tidy, keeper, fewest_files=2, sweeps=True))
+            yield patience.retry(partial(upkeep.tidy, keeper, is_thorough=True, sweeps=True))
 
 
 class Background:
     """One round at a time, in a thread. A round that fails costs nothing but space."""
 
     def __init__(
-        self, settings: Settings, session: Session, destination: Table, metrics: Metrics
+        self, settings: Settings, session: Session, tables: Tables, metrics: Metrics
     ) -> None:
         self._metrics = metrics
-        self._upkeep = Upkeep(settings, session)
+        self._upkeep = Upkeep(settings, session, tables)
         self._settings = settings
         self._spark = session.spark
-        self._destination = destination
+        self._destination = destination = tables.destination
         self._tag = f"icefeed-upkeep-{uuid.uuid4().hex}"
         self._round: Future[None] | None = None
         self._is_due = self._is_closing = False
@@ -163,7 +174,7 @@ class Background:
         name, now = keeper.table.name, time.monotonic()
         sweeps = now - self._swept_at.get(name, -float("inf")) > _SWEEP_SECONDS
         try:
-            tidied = self._upkeep.tidy(keeper, _FEWEST_FILES, sweeps)
+            tidied = self._upkeep.tidy(keeper, is_thorough=False, sweeps=sweeps)
         except IcefeedError as error:
             self._put_off(error)
             return

@@ -13,8 +13,11 @@ from pyspark.sql import functions as sql
 from pyspark.sql.functions import col
 
 from icefeed.ledger.keys import key_of
+from icefeed.ledger.records import LEDGER_SCHEMA
+from icefeed.ledger.skips import EXISTING, REPEATS, UNCOMMITTED
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.tables.frames import with_columns_of
 from icefeed.tables.jvm import translated
 from icefeed.tables.table import Table
 
@@ -26,7 +29,8 @@ READ = (Outcome.LOADED, Outcome.EMPTY)
 Narrowing = Callable[[DataFrame], DataFrame]
 
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
-_NAMES = ("unknown_fields", "missing_fields")
+_LISTS = ("unknown_fields", "missing_fields", "notes")
+_TEXTS = ("detected", "checksum")
 _COLUMNS = ("batch", "path", "path_key", "etag", "size", "version_id", "outcome", "reason")
 
 
@@ -47,7 +51,8 @@ class Entry:
         return self.result.outcome in (*READ, Outcome.UNDONE, Outcome.ADOPTED)
 
     def superseded(self, outcome: Outcome, reason: str | None = None) -> FileResult:
-        return FileResult(self.file, outcome, reason, amends_batch=self.batch)
+        checksum = self.result.checksum
+        return FileResult(self.file, outcome, reason, checksum=checksum, amends_batch=self.batch)
 
     def in_place_of(self, other: "Entry") -> FileResult:
         return replace(self.result, amends_batch=other.batch)
@@ -85,7 +90,17 @@ def containing(texts: Iterable[str]) -> Narrowing:
 
 def with_trouble(rows: DataFrame) -> DataFrame:
     """To the files that failed or have rejects."""
-    return rows.where((col("outcome") == Outcome.FAILED.value) | (col("rows_rejected") > 0))
+    return rows.where(_has_trouble())
+
+
+def _has_trouble() -> Column:
+    return (col("outcome") == Outcome.FAILED.value) | (col("rows_rejected") > 0)
+
+
+def left_out(rows: DataFrame) -> DataFrame:
+    """To the files that have no rows in the table, though they may hold some."""
+    outcomes = (Outcome.FAILED, Outcome.GONE, Outcome.SKIPPED)
+    return rows.where(col("outcome").isin(*map(str, outcomes)) & ~col("reason").isin(*REPEATS))
 
 
 def everything(rows: DataFrame) -> DataFrame:
@@ -111,19 +126,34 @@ class Entries:
     def containing(self, texts: Iterable[str]) -> list[Entry]:
         return self.collected(lambda: self.latest(containing(texts)))
 
-    def named(self, hints: Iterable[str], names: Callable[[str], bool]) -> Narrowing:
-        """To the paths that `names` picks of those that hold a hint."""
+    def named(
+        self, hints: Iterable[str], picked: Callable[[Collection[str]], set[str]]
+    ) -> Narrowing:
+        """To the paths that are picked of those that hold a hint."""
         with translated(f"read {self._ledger.name}"):
             rows = containing(hints)(self._ledger.rows().where(col("job") == self._job))
             found = rows.select("path", "path_key").distinct().toArrow()
         paths = zip(found["path"].to_pylist(), found["path_key"].to_pylist(), strict=True)
-        return _with_keys([key for path, key in paths if names(_url(path, key))])
+        return among(picked({_url(path, key) for path, key in paths}))
 
     def after(self, batch: int) -> list[Entry]:
         return self.collected(lambda: self.latest(lambda rows: rows.where(col("batch") > batch)))
 
-    def set_aside(self, narrowed: Narrowing) -> list[Entry]:
-        return self.collected(lambda: with_trouble(self.present(narrowed)))
+    def retriable(self, narrowed: Narrowing, with_existing: bool) -> list[Entry]:
+        """With rejects, failed or skipped. Files that were there at the start may be millions."""
+        kept_out = [*REPEATS, UNCOMMITTED, *[EXISTING] * (not with_existing)]
+        is_skip = (col("outcome") == Outcome.SKIPPED.value) & ~col("reason").isin(kept_out)
+        return self.collected(lambda: self.present(narrowed).where(is_skip | _has_trouble()))
+
+    def uncommitted(self) -> list[Entry]:
+        return self.collected(lambda: self.present(everything).where(col("reason") == UNCOMMITTED))
+
+    def newest_loaded_micros(self) -> int:
+        """The time of the newest file, as far as that had come when it loaded."""
+        with translated(f"read {self._ledger.name}"):
+            rows = self._ledger.rows().where(self.landed & (col("rows_loaded") > 0))
+            newest = sql.max(sql.unix_micros(sql.least("modified_at", "recorded_at")))
+            return int(rows.agg(newest).collect()[0][0] or 0)
 
     def history(self, narrowed: Narrowing) -> list[Entry]:
         """Every entry, even of batches that are void or later than `last`."""
@@ -142,19 +172,22 @@ class Entries:
         )
 
     def present(self, narrowed: Narrowing) -> DataFrame:
-        """Without the failures that other content at the same path has since made good."""
+        """Without what was left out, where other content at its path has since been read."""
         is_read = col("outcome").isin([outcome.value for outcome in READ])
         is_of_rejects = (col("action") == "retry") & col("before").eqNullSafe(Outcome.LOADED.value)
         read_in = sql.when(is_read & ~is_of_rejects, col("batch")).otherwise(0)
         last_read = sql.max(read_in).over(Window.partitionBy("path_key"))
         rows = self._aged(narrowed).withColumn("last_read", last_read).where(col("age") == 1)
-        is_failure = col("outcome").isin(Outcome.FAILED.value, Outcome.GONE.value)
+        is_failure = col("outcome").isin(
+            Outcome.FAILED.value, Outcome.GONE.value, Outcome.SKIPPED.value
+        )
         return rows.where(~is_failure | (col("batch") > col("last_read")))
 
     def collected(self, rows: Callable[[], DataFrame]) -> list[Entry]:
         with translated(f"read {self._ledger.name}"):
             times = (sql.unix_micros(name).alias(name) for name in ("modified_at", "recorded_at"))
-            found = rows().select(*_COLUMNS, "error", "action", *COUNTS, *_NAMES, *times).toArrow()
+            columns = (*_COLUMNS, "error", "action", *COUNTS, *_LISTS, *_TEXTS)
+            found = with_columns_of(LEDGER_SCHEMA, rows()).select(*columns, *times).toArrow()
         entries = map(_entry, found.to_pylist())
         return sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
 
@@ -169,7 +202,7 @@ def _url(path: str, path_key: bytes) -> str:
 def _entry(row: dict[str, Any]) -> Entry:
     url = _url(row["path"], row["path_key"])
     file = SourceFile(url, row["size"], row["modified_at"], row["etag"], row["version_id"])
-    details: dict[str, Any] = {name: row[name] for name in COUNTS}
-    details |= {name: tuple(row[name] or ()) for name in _NAMES}
+    details: dict[str, Any] = {name: row[name] for name in (*COUNTS, *_TEXTS)}
+    details |= {name: tuple(row[name] or ()) for name in _LISTS}
     result = FileResult(file, Outcome(row["outcome"]), row["reason"], row["error"], **details)
     return Entry(row["batch"], result, row["action"], row["recorded_at"])

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -11,13 +12,10 @@ import pyarrow.compute as pc
 from icefeed.config.settings import Settings
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import Keys, KeySet
-from icefeed.ledger.replaced import Replaced
+from icefeed.ledger.replaced import Replaced, Rewritten
+from icefeed.ledger.skips import EXISTING, MOVED, OVERWRITTEN, SAME_NAME, UNCOMMITTED
 from icefeed.staging.receipts import DENIED, Outcome
 from icefeed.storage.files import SourceFile
-
-EXISTING = "existing"
-OVERWRITTEN = "overwritten"
-SAME_NAME = "same_name"
 
 # The rows of these files are in the table, or are meant to stay out of it.
 _HELD_OUTCOMES = (Outcome.LOADED, Outcome.ADOPTED, Outcome.REPLACED, Outcome.UNDONE)
@@ -39,7 +37,9 @@ class Index:
         self._filename_only = filename_only
         self._on_overwrite = on_overwrite
         self._keeps_order = keeps_order
+        self.has_uncommitted = False
         self._replaced = Replaced()
+        self._rewritten = Rewritten() if keeps_order and on_overwrite == "append" else None
         self._settled = KeySet()
         self._existing = KeySet()
         self._denied = KeySet()
@@ -54,17 +54,24 @@ class Index:
     @property
     def needs_batch_order(self) -> bool:
         """Whether `add` must never be given a batch older than one that it has."""
-        return self._on_overwrite == "replace"
+        return self._on_overwrite == "replace" or self._rewritten is not None
 
     def add(self, rows: pa.Table) -> None:
-        """`rows` are ledger rows of batches that landed: their batch, outcome and keys."""
+        """`rows` are ledger rows of batches that landed: their batch, outcome, time and keys."""
         # A file that was gone may come back unchanged, and must then load.
         rows = rows.filter(pc.not_equal(rows["outcome"], Outcome.GONE.value))
         keys = FileKeys.stored(rows)
         versions = keys.file
-        existing, denied = _among(rows["reason"], EXISTING), _among(rows["reason"], DENIED)
-        held = _among(rows["outcome"], *_HELD_OUTCOMES)
+        existing = _among(rows["reason"], EXISTING, UNCOMMITTED)
+        denied = _among(rows["reason"], DENIED)
+        held = _among(rows["outcome"], *_HELD_OUTCOMES) | _among(rows["reason"], MOVED)
         with self._lock:
+            self.has_uncommitted |= _among(rows["reason"], UNCOMMITTED).any()
+            if self._rewritten and (loaded := _among(rows["outcome"], Outcome.LOADED)).any():
+                paths, times = keys.path[loaded], rows["modified_at"].cast(pa.int64()).to_numpy()
+                self._rewritten.update(
+                    paths, versions[loaded], times[loaded], self._held.contains(paths)
+                )
             if self._on_overwrite == "replace":
                 replaced = _among(rows["outcome"], Outcome.REPLACED)
                 self._replaced.update(versions, replaced, rows["batch"].to_numpy())
@@ -72,7 +79,7 @@ class Index:
             self._settled.add(versions[~existing & ~denied])
             self._existing.add(versions[existing])
             self._denied.add(versions[denied])
-            for identity in self._identities(keys).values():
+            for identity in ({OVERWRITTEN: keys.path} | self._identities(keys)).values():
                 self._held.add(identity[held])
 
     def unrecorded(self, files: Sequence[SourceFile]) -> list[SourceFile]:
@@ -87,11 +94,32 @@ class Index:
     def not_denied_before(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         return self._in_none(files, self._denied)
 
-    def choose(self, files: Sequence[SourceFile]) -> Choice:
+    def at_known_paths(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        """Those at whose path some version has loaded."""
+        with self._lock:
+            return list(compress(files, self._held.contains(FileKeys.of(files).path)))
+
+    def new_among(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        """Each once. In a merge, content that follows other content at its path may be back."""
         distinct: dict[tuple[str, str], SourceFile] = {}
         for file in files:
             distinct.setdefault(file.identity, file)
-        return self.by_path(self.unsettled(list(distinct.values())))
+        new, paths, found = set(self.unsettled(list(distinct.values()))), set(), []
+        for file in distinct.values():
+            if file in new or (self._rewritten and file.url in paths):
+                paths.add(file.url)
+                found.append(file)
+        return found
+
+    def returning(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        """Of new files, those that a merge has loaded before."""
+        if self._rewritten is None:
+            return []
+        with self._lock:
+            return list(compress(files, self._settled.contains(FileKeys.of(files).file)))
+
+    def choose(self, files: Sequence[SourceFile]) -> Choice:
+        return self.by_path(self.new_among(files))
 
     def by_path(self, files: Sequence[SourceFile]) -> Choice:
         """What other content under their paths or names means for files that are not loaded."""
@@ -116,11 +144,16 @@ class Index:
         return choice
 
     def _in_none(self, files: Sequence[SourceFile], *sets: KeySet) -> list[SourceFile]:
-        keys = FileKeys.of(files).file
+        keys = FileKeys.of(files)
+        versions = keys.file
         with self._lock:
-            answers = [known.contains(keys) for known in sets]
+            answers = [known.contains(versions) for known in sets]
             # Content that was replaced may come back, and is then the object's present one.
-            back = self._replaced.contains(keys)
+            back = (
+                self._rewritten.are_back(keys.path, versions, files)
+                if self._rewritten
+                else self._replaced.contains(versions)
+            )
         return [
             file
             for file, is_back, *found in zip(files, back, *answers, strict=True)

@@ -55,6 +55,8 @@ class Ledger:
         self._protocol = Protocol(tables, job, patience)
         self._other_sources: set[str] = set()
         self._is_starting = True
+        self.last_source = self.source
+        """That of the last batch that landed."""
 
     def catch_up(self) -> None:
         """Settle the last batch, then take in whatever landed since the last look."""
@@ -72,7 +74,7 @@ class Ledger:
         if not self._protocol.commit(batch):
             return False
         self.index.add(pa.table(rows))
-        self.job_state = json.loads(rows["job_state"][0].as_py())
+        self.job_state, self.last_source = json.loads(rows["job_state"][0].as_py()), self.source
         if rows["amends_batch"].null_count < rows.num_rows:
             self._delete_superseded(batch.number)
         self.last_batch, self.last_is_void = batch.number, False
@@ -88,6 +90,10 @@ class Ledger:
         for page in self._queries.keys(self._queries.batches(1, 1)[0]):
             versions.add(FileKeys.stored(page.filter(pc.field("reason") == reason)).file)
         return versions
+
+    def state_at_first(self) -> Mapping[str, Any]:
+        """That of batch 1, even if it was voided."""
+        return dict(json.loads(self._queries.record(1)["job_state"]))
 
     def last_loaded(self, count: int) -> list[SourceFile]:
         return self._queries.last_loaded(self.last_batch, count)
@@ -107,7 +113,7 @@ class Ledger:
             for page in self._queries.keys(sizes, void):
                 self.index.add(page)
             record = self._queries.record(newest)
-            self.job_state = json.loads(record["job_state"])
+            self.job_state, self.last_source = json.loads(record["job_state"]), record["source"]
             if is_writer:
                 self._notice_source(record["source"])
                 if record["amends"]:  # Its driver may have died before it got that far.
@@ -129,7 +135,10 @@ class Ledger:
         if source == self.source or source in self._other_sources:
             return
         if self._is_starting:
-            news = "Its last batch came from %s, not %s. If that job still runs,"
+            news = (
+                "Its last batch came from %s, not %s; files that have moved with it do not load "
+                "again. If that job still runs,"
+            )
         else:
             news = "Another live job with this name loads from %s, not %s. They slow each other:"
             self._other_sources.add(source)

@@ -2,7 +2,7 @@
 
     1. choose files by the ledger at N-1, and stage them    (the caller)
     2. append N to the ledger,    only if its marker is N-1
-    3. append N's rejects,        only if that marker is below N
+    3. append N's rejects,        only if that marker is below N    (its deletes likewise)
     4. commit N's rows,           only if that marker is below N
 
 Step 4 decides. Only the ledger's last batch can be in doubt, and the next writer settles it by
@@ -12,6 +12,7 @@ docs/guarantees.md says what each rule guards against.
 
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from icefeed.errors import IcefeedError
@@ -35,7 +36,8 @@ class StagedBatch:
     number: int
     attempt: str
     record: Staged
-    rejects: Staged | None
+    beside: Mapping[Table, Staged]
+    """The rejects and the remembered deletes, if it has any."""
     rows: Staged
 
 
@@ -53,14 +55,14 @@ class Protocol:
         tables = self._tables
         marker = Marker(batch.number, attempt=batch.attempt)
         if not self._record(batch, marker):
-            if batch.rejects:
-                tables.rejects.discard(batch.rejects)
+            for table, staged in batch.beside.items():
+                table.discard(staged)
             tables.destination.discard(batch.rows)
             return False
         try:
-            if batch.rejects:
+            for table, staged in batch.beside.items():
                 # Refused only once the batch is void, which the next step then finds out.
-                self._commit(tables.rejects, marker, batch.rejects)
+                self._commit(table, marker, staged)
             if self._commit(tables.destination, marker, batch.rows):
                 return True
         except StaleStaging as stale:
@@ -89,10 +91,10 @@ class Protocol:
         tables, job = self._tables, self._job
         # The ledger is read last, so only damage can put another table ahead of it.
         decided = tables.destination.marker(job)
-        of_rejects = tables.rejects.marker(job)
+        beside = [(table, table.marker(job)) for table in tables.beside]
         last = tables.ledger.marker(job).batch
         tables.check_format()
-        for table, marker in ((tables.destination, decided), (tables.rejects, of_rejects)):
+        for table, marker in ((tables.destination, decided), *beside):
             if marker.batch > last:
                 raise IcefeedError(
                     f"{table.name} holds batch {marker.batch} of job {job!r}, but the ledger "
@@ -140,7 +142,8 @@ class Protocol:
 
     def _clear_rejects(self, number: int) -> None:
         """The marker goes first, or the batch's own driver could add rejects after the delete."""
-        self._commit(self._tables.rejects, Marker(number, True, uuid.uuid4().hex), None)
+        for table in self._tables.beside:
+            self._commit(table, Marker(number, True, uuid.uuid4().hex), None)
         self._patience.retry(lambda: rejects.delete_void(self._tables, self._job, number))
         self._voids_in_a_row = self._voids_in_a_row + 1 if self._cleared == number - 1 else 1
         self._cleared = number

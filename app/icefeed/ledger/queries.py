@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.functions import col, count, pmod, xxhash64
+from pyspark.sql.functions import col, count, pmod, unix_micros, xxhash64
 
 from icefeed.errors import IcefeedError
 from icefeed.ledger.keys import KEY_COLUMNS
@@ -47,7 +47,9 @@ class LedgerQueries:
                         rows = rows.where(~col("batch").isin(left_out))
                     if slices > 1:
                         rows = rows.where(pmod(xxhash64("path_key"), slices) == slice_)
-                    page = rows.select("batch", "outcome", "reason", *KEY_COLUMNS).toArrow()
+                    page = rows.select(
+                        "batch", "outcome", "reason", "modified_at", *KEY_COLUMNS
+                    ).toArrow()
                 yield page
 
     def record(self, batch: int) -> dict[str, Any]:
@@ -62,13 +64,13 @@ class LedgerQueries:
         return row.asDict()
 
     def last_loaded(self, last: int, count: int) -> list[SourceFile]:
-        """Objects on S3, from recent batches."""
+        """From recent batches."""
         with translated(self._attempt):
             rows = self._rows(last - _RECENT_BATCHES, last)
-            rows = rows.where((col("outcome") == Outcome.LOADED.value) & col("etag").isNotNull())
+            rows = rows.where(col("outcome") == Outcome.LOADED.value)
             newest = rows.orderBy(col("batch").desc()).limit(count)
-            found = newest.select("path", "size", "etag", "version_id").collect()
-        return [SourceFile(row.path, row.size, 0, row.etag, row.version_id) for row in found]
+            found = newest.select("path", "size", unix_micros("modified_at"), "etag", "version_id")
+            return [SourceFile(*row) for row in found.collect()]
 
     def _rows(self, first: int, last: int) -> DataFrame:
         return self._table.rows().where(

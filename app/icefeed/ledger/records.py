@@ -51,6 +51,9 @@ LEDGER_SCHEMA = Struct(
         Field("path_key", BINARY),
         Field("name_key", BINARY),
         Field("version_key", BINARY),
+        Field("notes", array_of(STRING)),
+        Field("detected", STRING),
+        Field("checksum", STRING),
     )
 )
 
@@ -101,6 +104,9 @@ def _of_file(result: FileResult) -> dict[str, Any]:
         "amends_batch": result.amends_batch,
         "unknown_fields": [storable(name) for name in result.unknown_fields],
         "missing_fields": list(result.missing_fields),
+        "notes": [storable(note) for note in result.notes],
+        "detected": result.detected,
+        "checksum": result.checksum,
         "path_key": key_of(file.url),
         "name_key": key_of(file.name),
         "version_key": key_of(file.version),

@@ -1,13 +1,17 @@
-"""The versions whose latest entry says that other content took their place."""
+"""Versions that other content has followed at their path, and that may come back."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from icefeed.ledger.keyset import Keys
+from icefeed.storage.files import SourceFile
 
 
 class Replaced:
+    """Under `replace`: those whose latest entry says so."""
+
     def __init__(self) -> None:
         self._keys: set[bytes] = set()
 
@@ -26,6 +30,33 @@ class Replaced:
         if not self._keys:
             return [False] * len(keys)
         return [key in self._keys for key in _as_bytes(keys)]
+
+
+class Rewritten:
+    """In a merge: the newest version of each path that has had several, and its time."""
+
+    def __init__(self) -> None:
+        self._newest: dict[bytes, tuple[int, bytes]] = {}
+
+    def update(self, paths: Keys, versions: Keys, micros: Any, is_known: Sequence[bool]) -> None:
+        _, path_of_row, counts = np.unique(paths[:, 0], return_inverse=True, return_counts=True)
+        again = np.array(is_known, bool) | (counts[path_of_row] > 1)
+        rows = zip(
+            _as_bytes(paths[again]), micros[again].tolist(), _as_bytes(versions[again]), strict=True
+        )
+        for path, time, version in rows:
+            if time >= self._newest.get(path, (time,))[0]:
+                self._newest[path] = time, version
+
+    def are_back(self, paths: Keys, versions: Keys, files: Sequence[SourceFile]) -> list[bool]:
+        """An event that is merely delivered again has its old time."""
+        back = []
+        for path, version, file in zip(_as_bytes(paths), _as_bytes(versions), files, strict=True):
+            time, newest = self._newest.get(path, (0, version))
+            # A listing of S3 has whole seconds.
+            latest = file.modified_micros + (0 if file.modified_micros % 10**6 else 10**6)
+            back.append(version != newest and latest > time)
+        return back
 
 
 def _as_bytes(keys: Keys) -> list[bytes]:

@@ -3,34 +3,52 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from icefeed.config.settings import Destination
 from icefeed.errors import IcefeedError
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import log
+from icefeed.schema.growth import grown
 from icefeed.schema.types import Struct
 from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.storage.files import canonical, is_local
 from icefeed.tables.marker import CREATED_KEY, written_by_newer
 from icefeed.tables.table import Catalog, Retention, RolledBack, Table, TableReplaced
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _VERSION_KEY = "icefeed.format-version"
 _DESTINATION_KEY = "icefeed.destination-uuid"
 _REJECTS_KEY = "icefeed.rejects-uuid"
-LEDGER, REJECTS = "_files", "_rejects"
+LEDGER, REJECTS, DELETES = "_files", "_rejects", "_deletes"
+SUFFIXES = ("", LEDGER, REJECTS, DELETES)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tables:
     destination: Table
     ledger: Table
     rejects: Table
     catalog: Catalog
+    deletes: Table | None = None
 
     def __iter__(self) -> Iterator[Table]:
-        return iter((self.destination, self.ledger, self.rejects))
+        return iter((self.destination, self.ledger, *self.beside))
+
+    @property
+    def beside(self) -> list[Table]:
+        """Those whose rows of a batch are committed before the destination's decide on it."""
+        return [self.rejects, *filter(None, [self.deletes])]
+
+    def migrate(self) -> None:
+        """Format 1 lacks a few columns. The version comes last, so a crash only repeats this."""
+        for table, schema in ((self.rejects, REJECTS_SCHEMA), (self.ledger, LEDGER_SCHEMA)):
+            if table.properties()[_VERSION_KEY] != str(FORMAT_VERSION):
+                if (wider := grown(present := table.shape().schema, schema)) != present:
+                    table.grow_to(wider)
+                table.set_properties({_VERSION_KEY: str(FORMAT_VERSION)})
+                log.info("Changed %s to format version %d.", table.name, FORMAT_VERSION)
 
     def folders(self) -> list[str]:
         return [folder for table in self for folder in table.folders()]
@@ -59,10 +77,11 @@ class Tables:
                 "`icefeed reload CONF --rolled-back`, which loads their files again, or `icefeed "
                 "undo CONF --rolled-back`, which leaves them out."
             )
-        if table is self.rejects:
+        if table in self.beside:
             unmarking = table.unmarking([job])
             go_on = f" To go on without them, run: {unmarking}." if unmarking else ""
-            return f"Rejected rows are missing from it. {undo}{go_on}"
+            what = "Rejected rows" if table is self.rejects else "Deletes"
+            return f"{what} are missing from it. {undo}{go_on}"
         return (
             f"Going on would load files twice. {undo} To keep it, give the job a new `name`, with "
             "source.file.include_existing = false (only later files load) or true (every file "
@@ -75,17 +94,27 @@ class FoundTables:
     destination: Table | None
     ledger: Table | None
     rejects: Table | None
+    deletes: Table | None = None
+
+    def tables(self, catalog: Catalog) -> Tables | None:
+        """None before the job's first start."""
+        if not (self.destination and self.ledger and self.rejects):
+            return None
+        return Tables(self.destination, self.ledger, self.rejects, catalog, self.deletes)
 
 
 def find_tables(catalog: Catalog, name: str, job: str) -> FoundTables:
     """Creates nothing. Raises if what exists does not belong together."""
     # Against the order of creation, so that another driver's start never looks like a drop.
+    deletes = catalog.find(name + DELETES)
+    deletes = deletes if deletes and _VERSION_KEY in deletes.properties() else None
     ledger = catalog.find(name + LEDGER)
     rejects = catalog.find(name + REJECTS)
     destination = catalog.find(name)
     full_name = catalog.full_name(name)
-    start_over = catalog.dropping(name + LEDGER, name + REJECTS)
-    for table in filter(None, (ledger, rejects)):
+    beside = [name + REJECTS, *[name + DELETES] * bool(deletes)]
+    start_over = catalog.dropping(name + LEDGER, *beside)
+    for table in filter(None, (ledger, rejects, deletes)):
         _check_format(table)
         if destination is None:
             raise IcefeedError(
@@ -106,11 +135,11 @@ def find_tables(catalog: Catalog, name: str, job: str) -> FoundTables:
         elif job in jobs:
             last_step = "give the job a new `name`"
         else:
-            return FoundTables(destination, ledger, rejects)
+            return FoundTables(destination, ledger, rejects, deletes)
         raise IcefeedError(
             f"{full_name} has been loaded before, but its ledger {full_name}{LEDGER} is gone, so "
             f"every file would load again. Restore the ledger; or "
-            f"{catalog.dropping(name + REJECTS)}, set source.file.include_existing and {last_step}."
+            f"{catalog.dropping(*beside)}, set source.file.include_existing and {last_step}."
         )
     expected = ledger.properties().get(_REJECTS_KEY) if ledger else None
     if ledger and expected and (rejects is None or rejects.uuid != expected):
@@ -119,7 +148,7 @@ def find_tables(catalog: Catalog, name: str, job: str) -> FoundTables:
             f"it; or, to go on with an empty one, run: ALTER TABLE {ledger.name} UNSET "
             f"TBLPROPERTIES ('{_REJECTS_KEY}')."
         )
-    return FoundTables(destination, ledger, rejects)
+    return FoundTables(destination, ledger, rejects, deletes)
 
 
 def create_destination(catalog: Catalog, settings: Destination, schema: Struct) -> Table:
@@ -135,19 +164,29 @@ def complete_tables(
     catalog: Catalog, settings: Destination, destination: Table, found: FoundTables
 ) -> Tables:
     """Create what is missing. The ledger comes last, so a crash before it leaves no trace."""
-
-    def create(suffix: str, schema: Struct, properties: dict[str, str]) -> Table:
-        own = {_VERSION_KEY: str(FORMAT_VERSION), _DESTINATION_KEY: destination.uuid}
-        properties = _new_table_properties(catalog, settings) | own | properties
-        return catalog.create(
-            settings.table + suffix, schema, (), properties, _location(settings, suffix)
-        )
-
-    rejects = found.rejects or create(REJECTS, REJECTS_SCHEMA, {})
+    create = partial(create_beside, catalog, settings, destination)
+    rejects = found.rejects or create(REJECTS, REJECTS_SCHEMA)
     ledger = found.ledger or create(LEDGER, LEDGER_SCHEMA, {_REJECTS_KEY: rejects.uuid})
     if _REJECTS_KEY not in ledger.properties():
         ledger.set_properties({_REJECTS_KEY: rejects.uuid})
-    return Tables(destination, ledger, rejects, catalog)
+    return Tables(destination, ledger, rejects, catalog, found.deletes)
+
+
+def create_beside(
+    catalog: Catalog,
+    settings: Destination,
+    destination: Table,
+    suffix: str,
+    schema: Struct,
+    properties: dict[str, str] | None = None,
+) -> Table:
+    own = {_VERSION_KEY: str(FORMAT_VERSION), _DESTINATION_KEY: destination.uuid}
+    properties = _new_table_properties(catalog, settings) | own | (properties or {})
+    table = catalog.create(
+        settings.table + suffix, schema, (), properties, _location(settings, suffix)
+    )
+    _check_format(table)
+    return table
 
 
 def retention_of(settings: Destination) -> Retention:
@@ -156,8 +195,8 @@ def retention_of(settings: Destination) -> Retention:
 
 
 def locations_of(settings: Destination) -> dict[str, str]:
-    """Where `destination.location` puts each of the three tables."""
-    places = {settings.table + s: _location(settings, s) for s in ("", LEDGER, REJECTS)}
+    """Where `destination.location` puts each of the job's tables."""
+    places = {settings.table + s: _location(settings, s) for s in SUFFIXES}
     return {table: place for table, place in places.items() if place}
 
 
@@ -181,5 +220,5 @@ def _check_format(table: Table) -> None:
             f"{table.name} is not one of icefeed's tables, but the job needs that name. Rename "
             "it, or choose another destination.table."
         )
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise written_by_newer(table.name)

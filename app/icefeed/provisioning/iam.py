@@ -85,7 +85,10 @@ def _patterns(folder: Selection) -> Iterator[tuple[str, str]]:
 
 def _writing(settings: Settings, s3: str) -> Iterator[Statement]:
     location = (settings.destination.location or "").rstrip("/")
-    tables = [location + suffix for suffix in ("", "_files", "_rejects")]
+    tables = [
+        location + suffix
+        for suffix in ("", "_files", "_rejects", *["_deletes"] * settings.destination.removes_rows)
+    ]
     places = [
         bucket_and_key(place.rstrip("/"))
         for place in (*tables, settings.checkpoint_location or "")

@@ -3,8 +3,11 @@
 from dataclasses import replace
 
 from icefeed.schema.types import (
+    INSTANTS,
     NULL,
+    NUMBERS,
     STRING,
+    TIMES,
     Array,
     Field,
     Map,
@@ -13,9 +16,7 @@ from icefeed.schema.types import (
     Type,
     joined,
 )
-
-_NUMBERS = {"int", "bigint", "float", "double", "decimal"}
-_TIMES = {"timestamp", "timestamp_ntz"}
+from icefeed.schema.values import BINARY_FORMATS
 
 
 class Binder:
@@ -73,7 +74,8 @@ class Binder:
                     "Declare the table's type, or give the field a new name and `from`.",
                     "CAST it in transform.sql, or give it another name.",
                 )
-        if declared.format and not (isinstance(type_, Scalar) and type_.name in {*_TIMES, "date"}):
+        formatted = {"binary"} if declared.format in BINARY_FORMATS else TIMES
+        if declared.format and str(type_) not in formatted:
             self.problems.append(f"{path!r} has a format, but is {type_} in the table. Remove it.")
         options = replace(declared, name=column.name, type=type_, id=column.id)
         return replace(options, required=column.required, demanded=declared.required)
@@ -103,9 +105,9 @@ def _takes(column: Type, declared: Type) -> bool:
     if not (isinstance(column, Scalar) and isinstance(declared, Scalar)):
         return False
     names = {column.name, declared.name}
-    if names <= _NUMBERS:
+    if names <= NUMBERS:
         has_fraction = declared.name in ("float", "double") or declared.scale > 0
         if column.name in ("int", "bigint"):
             return not has_fraction
         return not (column.name == declared.name and declared.scale > column.scale)
-    return len(names) == 1 or names <= _TIMES or names <= {"string", "uuid"}
+    return len(names) == 1 or names <= INSTANTS or names <= {"string", "uuid"}

@@ -5,6 +5,7 @@ values that a pattern has shown to be safe. `values` decides the rest, one at a 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, tzinfo
 from functools import partial
 
@@ -12,22 +13,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.schema.text import Unfit, shown
+from icefeed.schema.text import Misfit, Unfit
 from icefeed.schema.times import EPOCH_MICROS
-from icefeed.schema.types import Scalar, scalar_to_arrow
-from icefeed.schema.values import TRUE_WORDS, parse_value
+from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
+from icefeed.schema.values import TRUE_WORDS, Cut, parse_value
 
 _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
 
 _DATE = r"[1-8]\d{3}-\d\d-\d\d"
 _LOCAL_TIME = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
+_NANOS = r"(:\d\d[.,]\d{6})\d{1,3}($|\D)"
 _DAY_MICROS = 86_400_000_000
 
 
+@dataclass(frozen=True)
+class Converted:
+    array: pa.Array
+    misfits: dict[int, Misfit]
+    """By position. The array is null there."""
+    cut: pa.Array | None = None
+    """Which values lost their nanoseconds, if any did."""
+
+
 def from_text(
-    text: pa.Array, type_: Scalar, zone: tzinfo, format_: str | None = None
-) -> tuple[pa.Array, dict[int, str]]:
-    """The converted column, and the reason for each position that does not fit (null there)."""
+    text: pa.Array, type_: Scalar, zone: tzinfo, format_: str | None = None, path: str = ""
+) -> Converted:
     arrow_type = scalar_to_arrow(type_)
     result = pa.nulls(len(text), arrow_type)
     for pattern, convert in _with_format(type_, format_) if format_ else _shortcuts(type_, zone):
@@ -40,9 +50,14 @@ def from_text(
             continue  # February 30th, say: the loop below finds it.
         result = part if result.null_count == len(text) else pc.coalesce(result, part)
         if result.null_count == text.null_count:
-            return result, {}
-
+            return Converted(result, {})
     left = pc.and_(text.is_valid(), result.is_null())
+    if type_.name in INSTANTS and not format_ and pc.match_substring_regex(text, _NANOS).true_count:
+        micros = from_text(
+            pc.replace_substring_regex(text, _NANOS, r"\1\2"), type_, zone, None, path
+        )
+        cut = pc.match_substring_regex(text, r":\d\d[.,]\d{6}0{0,2}[1-9]")
+        return replace(micros, cut=cut if cut.true_count else None)
     distinct = text.filter(left).dictionary_encode()
     values: list[object] = []
     unfit = {}
@@ -51,12 +66,17 @@ def from_text(
             values.append(parse_value(value, type_, zone, format_))
         except Unfit as error:
             values.append(None)
-            unfit[index] = f"{shown(value)} {error}"
+            unfit[index] = error.of(value, path)
     parsed = pa.array(values, arrow_type).take(distinct.indices)
     is_unfit = parsed.is_null()
     positions = pc.indices_nonzero(left).filter(is_unfit).to_pylist()
-    reasons = [unfit[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
-    return pc.replace_with_mask(result, left, parsed), dict(zip(positions, reasons, strict=True))
+    misfits = [unfit[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
+    is_cut = pa.array([type(value) is Cut for value in values], pa.bool_()).take(distinct.indices)
+    return Converted(
+        pc.replace_with_mask(result, left, parsed),
+        dict(zip(positions, misfits, strict=True)),
+        pc.replace_with_mask(left, left, is_cut) if is_cut.true_count else None,
+    )
 
 
 def _matching(text: pa.Array, pattern: str) -> pa.Array:
@@ -90,9 +110,9 @@ def _shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
         case "bigint":
             return [(r"-?[1-8]?\d{1,18}", cast)]
         case "double":
-            return [(r"-?\d{1,15}(\.\d+)?([eE][+-]?\d{1,2})?", cast)]
+            return [(r"-?\d{1,15}(\.\d+)?([eE]-\d{1,2})?|-?\d(\.\d{1,14})?[eE]\+?\d{1,2}", cast)]
         case "float":
-            return [(r"-?\d{1,7}(\.\d+)?", lambda text: cast(text.cast(pa.float64())))]
+            return [(r"-?\d{1,7}(\.\d{1,30})?", lambda text: cast(text.cast(pa.float64())))]
         case "decimal":
             digits = type_.precision - type_.scale
             whole = rf"\d{{1,{digits}}}" if digits else "0"

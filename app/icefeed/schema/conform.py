@@ -1,6 +1,7 @@
 """The one step that every format passes: Arrow in, Arrow of the table's schema out.
 
-A value that cannot be stored without loss rejects its row. Nothing is nulled or cut to fit.
+A value that cannot be stored without loss rejects its row. Nothing is nulled or cut to fit, but
+for nanoseconds, which no table stores.
 """
 
 from collections.abc import Mapping
@@ -14,10 +15,14 @@ import pyarrow.compute as pc
 from icefeed.schema.columns import from_text
 from icefeed.schema.names import matched
 from icefeed.schema.records import Shaper, text_type
-from icefeed.schema.text import Cell, Misfit, Stray
-from icefeed.schema.typed import as_text, plain_values, simplified
+from icefeed.schema.text import Cell, Code, Misfit, Unfit, stray
+from icefeed.schema.times import OUTSIDE_THE_YEARS
+from icefeed.schema.typed import as_text, far_moments, is_bytes, plain_values, simplified
 from icefeed.schema.types import (
+    BINARY,
+    INSTANTS,
     STRING,
+    TIMES,
     Array,
     Field,
     Map,
@@ -49,6 +54,8 @@ class Conformer:
         self, zone: tzinfo, unknown: set[str], refuses_unknown: bool, has_cells: bool = False
     ) -> None:
         """The names of columns outside the schema are added to `unknown`."""
+        self.cut: dict[str, pa.Array | None] = {}
+        """The fields that lost nanoseconds, and in which rows; None inside an array or map."""
         self._zone = zone
         self._unknown = unknown
         self._refuses_unknown = refuses_unknown
@@ -57,7 +64,7 @@ class Conformer:
     def conform(
         self, batch: pa.RecordBatch, schema: Struct, given: Mapping[str, pa.Array]
     ) -> Conformed:
-        """`given` fill top-level fields by name, in place of what the rows hold."""
+        """`given` fill top-level fields by name, where the rows have no value."""
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         arrays, misfits = self._fields(columns, batch.num_rows, schema, "", given)
         rows = pa.RecordBatch.from_arrays(
@@ -87,9 +94,9 @@ class Conformer:
         for name, column in rest.items():
             self._unknown.add(joined(path, name))
             if self._refuses_unknown:
-                strays = dict.fromkeys(_positions(column.is_valid()), Stray(joined(path, name)))
+                strays = dict.fromkeys(_positions(column.is_valid()), stray(joined(path, name)))
                 misfits = strays | misfits
-        known |= given
+        known |= {name: _filled(known.get(name), values) for name, values in given.items()}
         arrays = []
         for field in struct.fields:
             column = known[field.name] if field.name in known else pa.nulls(length)
@@ -105,7 +112,7 @@ class Conformer:
         else:
             array, misfits = self._values(simplified(column), field, path)
         if (field.required or field.demanded) and array.null_count:
-            missing = Misfit(path, "a value is required")
+            missing = Misfit(path, "a value is required", Code.REQUIRED)
             misfits = dict.fromkeys(_positions(array.is_null()), missing) | misfits
             array = _without_nulls(array, field)
         return array, misfits
@@ -119,15 +126,43 @@ class Conformer:
                 except NeedsRows:
                     return self._by_rows(column, field, path)
         elif not field.as_json and not pa.types.is_nested(kind):
-            if (array := self._cast(column, type_)) is not None:
-                return array, {}
-            if not pa.types.is_binary(kind):
-                text = as_text(column)
-                if type_ == STRING:
-                    return text, {}
-                array, reasons = from_text(text, type_, self._zone, field.format)
-                return array, {position: Misfit(path, why) for position, why in reasons.items()}
+            if (pa.types.is_timestamp(kind) or pa.types.is_date32(kind)) and type_.name in TIMES:
+                column, misfits = self._storable_moments(column, type_, path)
+                array, others = self._scalars(column, type_, None, path)
+                return array, others | misfits
+            if not is_bytes(column):
+                return self._scalars(column, type_, field.format, path)
+            if kind == pa.binary() and type_ == BINARY:
+                return column, {}
         return self._by_rows(column, field, path)
+
+    def _scalars(
+        self, column: pa.Array, type_: Scalar, format_: str | None, path: str
+    ) -> tuple[pa.Array, _Misfits]:
+        if (array := self._cast(column, type_)) is not None:
+            return array, {}
+        if type_ == STRING:
+            return as_text(column), {}
+        converted = from_text(as_text(column), type_, self._zone, format_, path)
+        if converted.cut is not None:
+            self.cut[path] = converted.cut
+        return converted.array, converted.misfits
+
+    def _storable_moments(
+        self, column: pa.Array, type_: Scalar, path: str
+    ) -> tuple[pa.Array, _Misfits]:
+        if (is_far := far_moments(column)) is not None:
+            unfit = Unfit(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
+            found = (unfit.of(text, path) for text in as_text(column.filter(is_far)).to_pylist())
+            misfits = dict(zip(_positions(is_far), found, strict=True))
+            return pc.if_else(is_far, None, column), misfits
+        if type_.name in INSTANTS and getattr(column.type, "unit", None) == "ns":
+            micros, rest = np.divmod(column.view(pa.int64()).fill_null(0).to_numpy(), 1000)
+            if rest.any():
+                self.cut[path] = pa.array(rest > 0)
+            is_null = column.is_null().to_numpy(zero_copy_only=False)
+            return pa.array(micros, pa.timestamp("us", column.type.tz), mask=is_null), {}
+        return column, {}
 
     def _cast(self, column: pa.Array, scalar: Scalar) -> pa.Array | None:
         """Where Arrow's cast is known to lose nothing or to refuse. The rest goes by its text."""
@@ -169,12 +204,17 @@ class Conformer:
         sources = items.flatten() if isinstance(field.type, Map) else [items]
         arrays = []
         misfits: _Misfits = {}
+        outer, self.cut = self.cut, {}
         for source, child in zip(sources, children(field.type), strict=True):
             array, found = self._field(source, child, path)
             arrays.append(array)
             for position in sorted(found):
                 row = int(np.searchsorted(offsets, position, side="right")) - 1
                 misfits.setdefault(row, found[position])
+        self.cut = outer | dict.fromkeys(self.cut)
+        if isinstance(field.type, Map):
+            twice = Misfit(path, "the map has one key twice", Code.DUPLICATE_KEY)
+            misfits = dict.fromkeys(_repeating_a_key(arrays[0], offsets), twice) | misfits
         kind = pa.ListArray if isinstance(field.type, Array) else pa.MapArray
         return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), misfits
 
@@ -187,9 +227,26 @@ class Conformer:
                 values.append(shaper.shaped(Cell(value) if is_cell else value, field, path))
             except Misfit as misfit:
                 values.append(None)
-                unshaped[position] = misfit
+                unshaped[position] = misfit.with_traceback(None)
         array, misfits = self._values(pa.array(values, text_type(field.type)), field.settled, path)
         return array, misfits | unshaped
+
+
+def _filled(own: pa.Array | None, given: pa.Array) -> pa.Array:
+    if own is None or own.null_count == len(own):
+        return given
+    if own.null_count and own.type != given.type:
+        raise NeedsRows
+    return pc.coalesce(own, given) if own.null_count else own
+
+
+def _repeating_a_key(keys: pa.Array, offsets: np.ndarray) -> list[int]:
+    if pa.types.is_nested(keys.type):
+        return []
+    rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    codes = keys.dictionary_encode().indices.to_numpy()
+    pairs = np.sort(rows << 32 | codes)
+    return list((pairs[1:][pairs[1:] == pairs[:-1]] >> 32).tolist())
 
 
 def _positions(mask: pa.Array) -> list[int]:

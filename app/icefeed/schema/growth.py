@@ -106,6 +106,31 @@ def grown(table: Struct, wanted: Struct, most_columns: float = float("inf")) -> 
     return result
 
 
+def without_clashes(
+    wanted: Struct, table: Struct | None = None, taken: Iterable[str] = ()
+) -> Struct:
+    """Iceberg knows a field by its dotted path, so a key `a.b` cannot stand beside a member `b`
+    of `a`. The table's fields stay, and of the others the first."""
+
+    def steps(path: Sequence[Field]) -> tuple[str, ...]:
+        return tuple(folded(field.name) for field in path)
+
+    owners: dict[str, tuple[str, ...]] = dict.fromkeys(map(folded, taken), ())
+    owners |= {".".join(steps(path)): steps(path) for path in walk(table or Struct(()))}
+
+    def kept(field: Field, above: tuple[Field, ...]) -> Field | None:
+        path = (*above, field)
+        if owners.setdefault(".".join(steps(path)), steps(path)) != steps(path):
+            return None
+        inner = [one for child in children(field.type) if (one := kept(child, path))]
+        needed = 1 if isinstance(field.type, Struct) else len(children(field.type))
+        return (
+            replace(field, type=with_children(field.type, inner)) if len(inner) >= needed else None
+        )
+
+    return Struct(tuple(one for field in wanted.fields if (one := kept(field, ()))))
+
+
 @dataclass(frozen=True)
 class Difference:
     path: tuple[str, ...]

@@ -3,22 +3,45 @@
 import json
 from typing import Any
 
-from icefeed.schema.text import Misfit, Number, shown
+import numpy as np
+
+from icefeed.schema.text import Branch, Code, Misfit, Number, shown
 
 DEEPEST = 100
+MOST_VALUES = 1_000_000
+TOO_MANY_VALUES = f"it has over {MOST_VALUES:,} values"
 TOO_DEEP = f"the JSON is nested too deeply: over {DEEPEST} levels"
 
 
 def parse_json(text: str, field: str | None = None) -> Any:
+    if len(text) > MOST_VALUES and has_too_many_values(text.encode(errors="replace")):
+        raise Misfit(field, TOO_MANY_VALUES, Code.TOO_LARGE)
     try:
         value = _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        raise Misfit(field, f"not valid JSON: {error.msg} (character {error.pos + 1})") from error
+        reason = f"not valid JSON: {error.msg} (character {error.pos + 1})"
+        raise Misfit(field, reason, Code.INVALID_JSON) from error
     except RecursionError as error:
-        raise Misfit(field, TOO_DEEP) from error
+        raise Misfit(field, TOO_DEEP, Code.TOO_LARGE) from error
     if len(text) > 2 * DEEPEST and text.count("{") + text.count("[") > DEEPEST:
         _check_depth(value, field)
     return value
+
+
+def outside_strings(text: bytes | memoryview) -> tuple[Any, Any]:
+    """The bytes, and for each whether it lies outside the strings."""
+    data = np.frombuffer(text, np.uint8)
+    if (data == ord("\\")).any():
+        data = np.frombuffer(bytes(text).replace(b"\\\\", b"  ").replace(b'\\"', b"  "), np.uint8)
+    return data, ~np.logical_xor.accumulate(data == ord('"'))
+
+
+def has_too_many_values(text: bytes | memoryview) -> bool:
+    """Parsed, each takes about 100 times the room of `1,`."""
+    if len(text) <= MOST_VALUES:
+        return False
+    data, is_outside = outside_strings(text)
+    return sum(int(np.count_nonzero((data == mark) & is_outside)) for mark in b",[{") > MOST_VALUES
 
 
 def holds_json(value: Any) -> bool:
@@ -29,6 +52,8 @@ def json_text(value: Any, lowercase_keys: bool = False) -> str:
     match value:
         case Number() if value[-1].isdigit():  # JSON has no NaN or Infinity.
             return str(value)
+        case Branch():
+            return json_text(value.wrapped(), lowercase_keys)
         case dict():
             pairs = _lowered(value).items() if lowercase_keys else value.items()
             members = [f"{json_text(k)}:{json_text(v, lowercase_keys)}" for k, v in pairs]
@@ -55,7 +80,7 @@ def _check_depth(value: Any, field: str | None) -> None:
         ]
         if not level:
             return
-    raise Misfit(field, TOO_DEEP)
+    raise Misfit(field, TOO_DEEP, Code.TOO_LARGE)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -63,7 +88,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record) < len(pairs):
         for name, value in pairs:
             if record[name] != value:
-                raise Misfit(None, f"the key {shown(name)} appears twice, with different values")
+                reason = f"the key {shown(name)} appears twice, with different values"
+                raise Misfit(None, reason, Code.DUPLICATE_KEY)
     return record
 
 

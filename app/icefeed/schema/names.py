@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icefeed.schema.json_text import holds_json, parse_json
-from icefeed.schema.text import Misfit
-from icefeed.schema.types import Struct, folded, joined
+from icefeed.schema.text import Branch, Code, Misfit
+from icefeed.schema.types import Field, Struct, folded, joined
 
 _Members = dict[str, Any]
+_Found = tuple[list[str], Any]
+"""The keys that lead to a value, and the value."""
 
 
 def matched(record: Mapping[str, Any], struct: Struct, path: str) -> tuple[_Members, _Members]:
@@ -15,6 +17,8 @@ def matched(record: Mapping[str, Any], struct: Struct, path: str) -> tuple[_Memb
     values: _Members = {}
     rest: _Members = {}
     plain = struct.without_sources
+    if isinstance(record, Branch) and struct.reads(record.name):
+        record = record.wrapped()
     for name, value in record.items():
         field = plain.find(name)
         if field is None or (name != field.name and field.name in record):
@@ -24,28 +28,50 @@ def matched(record: Mapping[str, Any], struct: Struct, path: str) -> tuple[_Memb
         elif value is not None and values[field.name] != value:
             raise _two_spellings(joined(path, field.name))
     for field in struct.with_sources:
-        for spelling in field.spellings:
-            if found := _at(record, spelling, joined(path, field.name)):
-                keys, values[field.name] = found
-                rest = _without(rest, keys)
-                break
+        for keys, value in _sought(record, field, joined(path, field.name)):
+            values[field.name], rest = value, _without(rest, keys)
     return values, rest
 
 
-def _at(record: Mapping[str, Any], source: str, path: str) -> tuple[list[str], Any] | None:
+def _sought(record: Mapping[str, Any], field: Field, path: str) -> list[_Found]:
+    """The last gives the value. A path that ends early, at a null or a scalar, is not there."""
+    nulls, fault = [], None
+    for spelling in field.spellings:
+        try:
+            found = _at(record, spelling, path)
+        except _EndsEarly as early:
+            if early.value is None:
+                nulls.append((early.keys, None))
+            else:
+                reason = f"{early.keys[-1]} is not an object, so it has no {spelling}"
+                fault = fault or Misfit(path, reason, Code.BAD_VALUE)
+        else:
+            if found:
+                return [*nulls, found]
+    if fault:
+        raise fault
+    return list(nulls)
+
+
+class _EndsEarly(Exception):
+    def __init__(self, keys: list[str], value: Any) -> None:
+        self.keys = keys
+        self.value = value
+
+
+def _at(record: Mapping[str, Any], source: str, path: str, *above: str) -> _Found | None:
     """A key may itself hold a dot, so the whole is tried before its parts."""
-    if (key := _key(record, source, path)) is not None:
-        return [key], record[key]
     head, dot, tail = source.partition(".")
+    if above and isinstance(record, Branch) and folded(record.name) == folded(head):
+        return _at(dict(record), tail, path, *above) if dot else (list(above), dict(record))
+    if (key := _key(record, source, path)) is not None:
+        return [*above, key], record[key]
     if not dot or (key := _key(record, head, path)) is None:
         return None
     inner = parse_json(record[key], path) if holds_json(record[key]) else record[key]
-    if inner is None:
-        return [key], None
     if not isinstance(inner, dict):
-        raise Misfit(path, f"{key!r} is not an object, so it has no {tail!r}")
-    found = _at(inner, tail, path)
-    return found and ([key, *found[0]], found[1])
+        raise _EndsEarly([*above, key], inner)
+    return _at(inner, tail, path, *above, key)
 
 
 def _key(record: Mapping[str, Any], name: str, path: str) -> str | None:
@@ -67,4 +93,4 @@ def _without(record: _Members, keys: Sequence[str]) -> _Members:
 
 
 def _two_spellings(path: str) -> Misfit:
-    return Misfit(path, "two spellings of this name hold different values")
+    return Misfit(path, "two spellings of this name hold different values", Code.DUPLICATE_KEY)

@@ -5,6 +5,8 @@ from icefeed.schema.types import BOOLEAN, STRING, TIMESTAMP, Field
 
 SOURCE_FILE = Field("_source_file", STRING)
 LOADED_AT = Field("_loaded_at", TIMESTAMP)
+SOURCE_MODIFIED_AT = Field("_source_modified_at", TIMESTAMP)
+STAMPS = (SOURCE_FILE, LOADED_AT, SOURCE_MODIFIED_AT)
 
 
 def deleted_column(table_format: str) -> Field:

@@ -5,17 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from icefeed.schema.types import Field, Scalar, Struct, folded
+from icefeed.schema.types import TIMES, Field, Scalar, Struct, folded
 
 _CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
-_TIMES = {"date", "timestamp", "timestamp_ntz"}
 _TRUNCATED = {"int", "bigint", "decimal", "string", "binary"}
 _SOURCE_TYPES = {
-    "year": _TIMES,
-    "month": _TIMES,
-    "day": _TIMES,
-    "hour": _TIMES - {"date"},
-    "bucket": _TIMES | _TRUNCATED | {"uuid"},
+    "year": TIMES,
+    "month": TIMES,
+    "day": TIMES,
+    "hour": TIMES - {"date"},
+    "bucket": TIMES | _TRUNCATED | {"uuid"},
     "truncate": _TRUNCATED,
 }
 _USAGE = (

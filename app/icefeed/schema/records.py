@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from icefeed.schema.json_text import holds_json, json_text, parse_json
 from icefeed.schema.names import matched
-from icefeed.schema.text import Blob, Cell, Doubtful, Misfit, Number, Stray, shown
+from icefeed.schema.text import Blob, Cell, Code, Doubtful, Misfit, Number, Unfit, stray
 from icefeed.schema.types import (
     BINARY,
     Array,
@@ -24,6 +24,7 @@ from icefeed.schema.types import (
     only_fed,
     plain_arrow,
 )
+from icefeed.schema.values import parse_bytes
 
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
@@ -67,7 +68,7 @@ class Shaper:
         for name, value in rest.items():
             self._unknown.add(joined(path, name))
             if self._refuses_unknown and value is not None:
-                raise Stray(joined(path, name))
+                raise stray(joined(path, name))
         return values, rest
 
 
@@ -78,28 +79,40 @@ def container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
     if isinstance(value, list if isinstance(type_, Array) else dict):
         return value
     expected = "an array" if isinstance(type_, Array) else "an object"
-    raise Misfit(
-        path, f"{shown(value if isinstance(value, str) else json_text(value))} is not {expected}"
+    raise Unfit(f"is not {expected}").of(
+        value if isinstance(value, str) else json_text(value), path
     )
 
 
 def storable(text: str, path: str | None) -> str:
     if not text.isascii() and _HALF_A_CHARACTER.search(text):
-        raise Misfit(path, "the text holds half of a surrogate pair, which is not a character")
+        reason = "the text is not UTF-8, or holds half of a surrogate pair"
+        raise Misfit(path, reason, Code.ENCODING)
     return text
 
 
 def _text(value: Any, field: Field, path: str) -> str:
     if type(value) is Doubtful:
-        raise Misfit(path, value.reason)
-    if type(value) is Blob and field.type != BINARY:
+        raise Misfit(path, value.reason, Code.AMBIGUOUS)
+    if field.type == BINARY:
+        return value if type(value) is Blob else _base64(value, field, path)
+    if type(value) is Blob:
         try:
             value = base64.b64decode(value).decode()
         except UnicodeDecodeError as error:
-            raise Misfit(path, "its bytes are not UTF-8 text; a binary field keeps them") from error
+            reason = "its bytes are not UTF-8 text; a binary field keeps them"
+            raise Misfit(path, reason, Code.ENCODING) from error
     if field.as_json:
         return storable(_as_json(value, field, path), path)
     return storable(value if isinstance(value, str) else json_text(value), path)
+
+
+def _base64(value: Any, field: Field, path: str) -> str:
+    text = value if isinstance(value, str) else json_text(value)
+    try:
+        return base64.b64encode(parse_bytes(text, field.format)).decode()
+    except Unfit as error:
+        raise error.of(text, path) from error
 
 
 def _as_json(value: Any, field: Field, path: str) -> str:
@@ -108,12 +121,12 @@ def _as_json(value: Any, field: Field, path: str) -> str:
         try:
             parsed = parse_json(value, path)
         except Misfit as misfit:
-            if not misfit.reason.startswith("not valid JSON"):
-                raise Misfit(path, misfit.reason) from misfit
+            if misfit.code != Code.INVALID_JSON:
+                raise Misfit(path, misfit.reason, misfit.code) from misfit
         else:
             is_word = isinstance(parsed, Number) and not parsed[-1].isdigit()
             value = value if is_word else parsed
     try:
         return json_text(value, field.lowercase_keys)
     except Misfit as misfit:
-        raise Misfit(path, f"in lower case, {misfit.reason}") from misfit
+        raise Misfit(path, f"in lower case, {misfit.reason}", misfit.code) from misfit

@@ -4,7 +4,7 @@ from datetime import tzinfo
 from typing import Any
 
 from icefeed.schema.records import Shaper, container, storable
-from icefeed.schema.text import Misfit, Stray, Unfit
+from icefeed.schema.text import Code, Misfit, Unfit
 from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, joined
 from icefeed.schema.values import parse_value
 
@@ -41,7 +41,7 @@ class Rescuer:
         try:
             return (None, None) if value is None else self._split(value, field, path)
         except (Misfit, Unfit) as fault:
-            if isinstance(fault, Stray) or not self._rescues_unfit:
+            if fault.code == Code.UNKNOWN_FIELD or not self._rescues_unfit:
                 raise
             self.found_unfit = True
             return None, value
@@ -51,7 +51,7 @@ class Rescuer:
         if isinstance(type_, Scalar):
             text = self._shaper.shaped(value, field, path)
             if self._rescues_unfit and type_ != STRING:
-                parse_value(text, type_, self._zone, field.format)
+                parse_value(text, type_, self._zone, field.settled.format)
             return text, None
         value = container(value, type_, path)
         match type_:

@@ -1,4 +1,4 @@
-"""The names of Iceberg's metadata columns, which a table's own columns must keep clear of."""
+"""The names of Iceberg's and icefeed's hidden columns, which a table's own must keep clear of."""
 
 from dataclasses import replace
 
@@ -10,7 +10,14 @@ _OF_MERGES = {"_file", "_pos", "_spec_id", "_partition", "_row_id", "_last_updat
 
 
 def is_reserved(field: Field, table_format: str) -> bool:
-    return table_format == "iceberg" and folded(field.name) in _OF_MERGES
+    return keeper_of(field) == "icefeed" or (
+        table_format == "iceberg" and folded(field.name) in _OF_MERGES
+    )
+
+
+def keeper_of(field: Field) -> str:
+    """Of a name that is reserved."""
+    return "icefeed" if folded(field.name).startswith("_icefeed_") else "Iceberg"
 
 
 def respelled(field: Field, table_format: str) -> Field:

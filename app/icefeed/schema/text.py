@@ -1,22 +1,55 @@
 """Values on their way from a file: text, marked with what kind of value it was."""
 
+import re
 from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SHOWN = re.compile(r"(?<!\w)'(?:[^'\\]|\\.)*'")
 
-_LONGEST_SHOWN = 60
+
+class Code(StrEnum):
+    """The kinds of reject. They are stored, and docs/ledger.md describes each."""
+
+    BAD_VALUE = "bad_value"
+    OUT_OF_RANGE = "out_of_range"
+    INEXACT = "inexact"
+    AMBIGUOUS = "ambiguous"
+    MISREAD = "misread"
+    REQUIRED = "required"
+    UNKNOWN_FIELD = "unknown_field"
+    NO_FIELDS = "no_fields"
+    DUPLICATE_KEY = "duplicate_key"
+    ENCODING = "encoding"
+    CELL_COUNT = "cell_count"
+    QUOTE = "quote"
+    INVALID_JSON = "invalid_json"
+    FRAGMENT = "fragment"
+    NO_ARRAY = "no_array"
+    TOO_LARGE = "too_large"
+    SQL_ERROR = "sql_error"
+    UNSTORABLE = "unstorable"
+    OVERTAKEN = "overtaken"
+    BAD_MESSAGE = "bad_message"
 
 
 class Number(str):
     """A number as it was written."""
 
+    __slots__ = ()
+
 
 class Cell(str):
     """Text that has no type of its own, as in CSV or a folder's name."""
 
+    __slots__ = ()
+
 
 class Blob(str):
     """Bytes, as base64."""
+
+    __slots__ = ()
 
 
 class Doubtful(Cell):
@@ -25,25 +58,46 @@ class Doubtful(Cell):
     reason: str
 
 
+class Branch(dict[str, Any]):
+    """A record from a union of several kinds. Only its name tells which it is."""
+
+    def __init__(self, name: str, members: dict[str, Any]) -> None:
+        super().__init__(members)
+        self.name = name
+
+    def wrapped(self) -> dict[str, Any]:
+        return {self.name: dict(self)}
+
+
 class Unfit(ValueError):
     """The value cannot be stored without loss. The message completes "<value> ..."."""
+
+    def __init__(self, message: str, code: str = Code.BAD_VALUE) -> None:
+        super().__init__(message)
+        self.code = code
+
+    def of(self, text: str, field: str) -> "Misfit":
+        return Misfit(field, f"{shown(text)} {self}", self.code)
 
 
 class Misfit(Exception):
     """Why a row is rejected. `field` is None when the fault is the whole row's."""
 
-    def __init__(self, field: str | None, reason: str) -> None:
-        super().__init__(field, reason)
+    def __init__(self, field: str | None, reason: str, code: str) -> None:
+        super().__init__(field, reason, code)
         self.field = field
         self.reason = reason
+        self.code = code
 
 
-class Stray(Misfit):
-    """The row has a value outside the schema."""
-
-    def __init__(self, field: str) -> None:
-        super().__init__(field, "the field is not in the schema (source.new_fields)")
+def stray(field: str) -> Misfit:
+    return Misfit(field, "the field is not in the schema (source.new_fields)", Code.UNKNOWN_FIELD)
 
 
-def shown(text: str) -> str:
-    return repr(text[:_LONGEST_SHOWN] + "…" * (len(text) > _LONGEST_SHOWN))
+def shown(text: str, longest: int = 60) -> str:
+    """How a message quotes a file's content: in single quotes, by which `masked` finds it."""
+    return "'" + repr('"' + text[:longest] + "…" * (len(text) > longest))[2:]
+
+
+def masked(message: str) -> str:
+    return _SHOWN.sub("[hidden]", message)

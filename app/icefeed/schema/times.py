@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
-from icefeed.schema.text import EPOCH, Unfit
+from icefeed.schema.text import EPOCH, Code, Unfit
 from icefeed.schema.zones import parse_zone
 
 EPOCH_MICROS = {"epoch_seconds": 10**6, "epoch_millis": 10**3, "epoch_micros": 1}
@@ -59,7 +59,14 @@ _LETTERS = {
 _SPARK_TOKEN = re.compile(r"'[^']*'|([A-Za-z])\1*|.", re.DOTALL)
 _C_TOKEN = re.compile(r"%.|.", re.DOTALL)
 _EPOCH_NUMBER = re.compile(r"[+-]?\d{1,20}(\.\d{0,20})?([eE][+-]?\d\d?)?", re.ASCII)
-_TOO_FINE = "is finer than the microsecond that a table stores; a string field keeps it"
+_FAR = re.compile(r"[+-]?infinity|(-\d+|\+?\d{5,})-\d\d-\d\d(T.*)?", re.IGNORECASE)
+_TOO_FINE = "is finer than a nanosecond; a string field keeps it"
+_FIRST_SHORT_YEAR = 69  # As in POSIX.
+OUTSIDE_THE_YEARS = "is outside the years 1 to 9999"
+
+
+class CutMoment(datetime):
+    """It had nanoseconds, which a table does not store."""
 
 
 def parse_moment(text: str, format_: str | None, expected: str) -> datetime:
@@ -75,6 +82,8 @@ def parse_moment(text: str, format_: str | None, expected: str) -> datetime:
     for spelling in spellings:
         if match := spelling.fullmatch(text):
             return _assembled({k: v for k, v in match.groupdict().items() if v is not None})
+    if _FAR.fullmatch(text):
+        raise Unfit(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
     if format_:
         raise Unfit(f"does not match the field's format, {format_}")
     raise Unfit(f"is not {expected}; for another spelling or an epoch, give the field a `format`")
@@ -113,30 +122,34 @@ _HINT = f'Write it as "dd/MM/yyyy HH:mm:ss", or use {", ".join(EPOCH_MICROS)}.'
 
 def _from_epoch(text: str, unit_micros: int) -> datetime:
     numerator, denominator = Decimal(text).as_integer_ratio()
-    micros, rest = divmod(numerator * unit_micros, denominator)
+    nanos, rest = divmod(numerator * unit_micros * 1000, denominator)
     if rest:
-        raise Unfit(_TOO_FINE)
+        raise Unfit(_TOO_FINE, Code.INEXACT)
     try:
-        return EPOCH + timedelta(microseconds=micros)
+        moment = EPOCH + timedelta(microseconds=nanos // 1000)
     except OverflowError as error:
         raise Unfit(
-            "is outside the years 1 to 9999; check the unit of the field's format"
+            f"{OUTSIDE_THE_YEARS}; check the unit of the field's format", Code.OUT_OF_RANGE
         ) from error
+    return CutMoment.combine(moment.date(), moment.timetz()) if nanos % 1000 else moment
 
 
 def _assembled(parts: Mapping[str, str]) -> datetime:
     fraction = parts.get("part", "")
-    if fraction[6:].strip("0"):
-        raise Unfit(_TOO_FINE)
+    if fraction[9:].strip("0"):
+        raise Unfit(_TOO_FINE, Code.INEXACT)
     month, day = _month_and_day(parts)
-    year = int(parts["year"]) if "year" in parts else 2000 + int(parts.get("short_year", 0))
+    year = int(parts.get("year") or parts["short_year"])
+    if "year" not in parts:
+        year += 2000 if year < _FIRST_SHORT_YEAR else 1900
     hour, minute, second = (int(parts.get(name, 0)) for name in ("hour", "minute", "second"))
     if half := parts.get("half"):
         hour = hour % 12 + 12 * (half.lower() == "pm") if 1 <= hour <= 12 else -1
     try:
         zone = parse_zone(parts["zone"].upper()) if "zone" in parts else None
         micros = int(fraction[:6].ljust(6, "0"))
-        return datetime(year, month, day, hour, minute, second, micros, zone)
+        kind = CutMoment if fraction[6:].strip("0") else datetime
+        return kind(year, month, day, hour, minute, second, micros, zone)
     except ValueError as error:
         raise Unfit("is not a real date or time") from error
 
@@ -151,7 +164,8 @@ def _month_and_day(parts: Mapping[str, str]) -> tuple[int, int]:
     if 0 < low < high <= 12:
         mark = parts["mark"]
         raise Unfit(
-            f"could be in {_MONTH_NAMES[low - 1]} or {_MONTH_NAMES[high - 1]}; give the "
-            f"field a `format`, dd{mark}MM{mark}yyyy or MM{mark}dd{mark}yyyy"
+            "could have its day or its month first; give the field a `format`, "
+            f"dd{mark}MM{mark}yyyy or MM{mark}dd{mark}yyyy",
+            Code.AMBIGUOUS,
         )
     return low, high

@@ -1,10 +1,14 @@
 """Columns of Parquet and ORC files: their types as a table's, and their values as a record's."""
 
 import base64
+import json
+import re
 from collections.abc import Callable
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,8 +18,9 @@ from icefeed.schema.text import Blob, Number
 from icefeed.schema.types import NULL, STRING, Array, Field, Map, Scalar, Struct, Type
 
 _is = pa.types
-# From here up a double's shortest spelling is not the integer that it is.
-_EXACT_BELOW = 2.0**53
+PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_FIRST_DAY, _END_DAY = -719_162, 2_932_897
+_IDLE_ZEROS = r"(\.\d*[1-9])0+$|\.0+$"
 _WIDEST_DECIMAL = 38
 
 
@@ -32,36 +37,95 @@ def simplified(column: pa.Array) -> pa.Array:
         return simplified(column.cast(pa.string()))
     if _is.is_large_binary(kind) or _is.is_binary_view(kind) or _is.is_fixed_size_binary(kind):
         return column.cast(pa.binary())
+    if _is.is_list_view(kind) or _is.is_large_list_view(kind):  # Arrow's cast breaks their nulls.
+        ends = pc.cumulative_sum(column.value_lengths().fill_null(0)).cast(pa.int32())
+        offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
+        return pa.ListArray.from_arrays(offsets, column.flatten(), mask=column.is_null())
     if _is_list(kind) and not _is.is_list(kind):
         return column.cast(pa.list_(kind.value_field))
-    if _is.is_string(kind):
-        try:
-            column.validate(full=True)  # Neither format's reader checks it.
-        except pa.ArrowInvalid:
-            return column.view(pa.binary())
     return column.cast(pa.float32()) if _is.is_float16(kind) else column
 
 
+def is_bytes(column: pa.Array) -> bool:
+    """Also of text that is not all UTF-8, which neither format's reader checks."""
+    if _is.is_string(column.type):
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid:
+            return True
+    return bool(_is.is_binary(column.type))
+
+
 def as_text(column: pa.Array) -> pa.Array:
-    """For a simplified column that is neither nested nor binary."""
+    """For a simplified column that is neither nested nor bytes."""
     kind = column.type
-    if _is.is_timestamp(kind):
-        text = column.cast(pa.timestamp(kind.unit)).cast(pa.string())
-        text = pc.replace_substring_regex(
-            text, r"^(\S+) ([^.]+)(?:\.0+)?$|^(\S+) (.+)$", r"\1\3T\2\4"
-        )
-        return pc.binary_join_element_wise(text, "Z", "") if kind.tz else text
+    if _is.is_timestamp(kind) or _is.is_date32(kind):
+        return _moments(column)
     if _is.is_duration(kind):
         return pc.binary_join_element_wise(column.cast(pa.int64()).cast(pa.string()), kind.unit, "")
-    if not _is.is_floating(kind):
-        return column.cast(pa.string())
-    doubles = column.cast(pa.float64())
-    size = pc.abs(doubles)
-    is_large = pc.and_(pc.greater_equal(size, _EXACT_BELOW), pc.less(size, 10.0**_WIDEST_DECIMAL))
-    if not is_large.true_count:
-        return doubles.cast(pa.string())
-    exact = pa.array([str(int(value)) for value in doubles.filter(is_large).to_pylist()])
-    return pc.replace_with_mask(doubles.cast(pa.string()), is_large.fill_null(False), exact)
+    if _is.is_time(kind):
+        return pc.replace_substring_regex(column.cast(pa.string()), _IDLE_ZEROS, r"\1")
+    if _is.is_floating(kind):
+        text = (doubles := column.cast(pa.float64())).cast(pa.string())
+        return _respelled(text, pc.match_substring_regex(text, "[en]"), doubles, float_text)
+    text = column.cast(pa.string())
+    if _is.is_decimal(kind):
+        return _respelled(text, pc.match_substring(text, "E"), text, lambda t: f"{Decimal(t):f}")
+    return text
+
+
+def float_text(value: float) -> str:
+    """Without an exponent where a decimal could hold it, and a whole number digit for digit."""
+    if not (value and 1e-7 <= abs(value) < 10.0**_WIDEST_DECIMAL):
+        return json.dumps(value).removesuffix(".0")
+    return str(int(value)) if value.is_integer() else f"{Decimal(repr(value)):f}"
+
+
+def moment_text(since_1970: int, unit: str, suffix: str = "") -> str:
+    """In any year. Databases write the largest number for infinity."""
+    if abs(since_1970) >= (2**31 if unit == "D" else 2**63) - 1:
+        return "infinity" if since_1970 > 0 else "-infinity"
+    text = str(np.datetime64(since_1970, unit))  # type: ignore[call-overload]
+    return re.sub(_IDLE_ZEROS, r"\1", text) + suffix
+
+
+def since_1970(column: pa.Array) -> tuple[pa.Array, str]:
+    """A column of dates or times as numbers, and their unit."""
+    if _is.is_date32(column.type):
+        return column.view(pa.int32()).cast(pa.int64()), "D"
+    return column.view(pa.int64()), column.type.unit
+
+
+def far_moments(column: pa.Array) -> pa.Array | None:
+    """Which lie outside the years 1 to 9999, in every zone; None if none does."""
+    numbers, unit = since_1970(column)
+    if unit == "ns":
+        return None
+    margin = unit != "D"
+    first, end = (day * PER_DAY[unit] for day in (_FIRST_DAY - margin, _END_DAY + margin))
+    is_far = pc.or_(pc.less(numbers, first), pc.greater_equal(numbers, end))
+    return is_far.fill_null(False) if is_far.true_count else None
+
+
+def _moments(column: pa.Array) -> pa.Array:
+    numbers, unit = since_1970(column)
+    suffix = "Z" if unit != "D" and column.type.tz else ""
+    if unit == "D":
+        text = column.cast(pa.string())
+    else:
+        text = pc.replace_substring(numbers.view(pa.timestamp(unit)).cast(pa.string()), " ", "T")
+        text = pc.replace_substring_regex(text, _IDLE_ZEROS, r"\1")
+        text = pc.binary_join_element_wise(text, suffix, "")
+    return _respelled(text, far_moments(column), numbers, lambda n: moment_text(n, unit, suffix))
+
+
+def _respelled(
+    text: pa.Array, where: pa.Array | None, values: pa.Array, spell: Callable[[Any], str]
+) -> pa.Array:
+    if where is None or not where.true_count:
+        return text
+    spelled = pa.array(map(spell, values.filter(where).to_pylist()), pa.string())
+    return pc.replace_with_mask(text, where.fill_null(False), spelled)
 
 
 def plain_values(column: pa.Array) -> list[Any]:
@@ -78,6 +142,8 @@ def plain_values(column: pa.Array) -> list[Any]:
         return _masked(column, _repeated(column))
     if _is.is_binary(kind):
         return _marked(column, lambda data: Blob(base64.b64encode(data).decode()))
+    if is_bytes(column):
+        return _marked(column.view(pa.binary()), lambda data: data.decode(errors="surrogateescape"))
     if _is.is_integer(kind) or _is.is_floating(kind) or _is.is_decimal(kind):
         return _marked(as_text(column), Number)
     return list((column if _is.is_boolean(kind) else as_text(column)).to_pylist())
@@ -112,7 +178,7 @@ def table_type(kind: pa.DataType) -> Type:
 
 def _is_list(kind: pa.DataType) -> bool:
     checks = (_is.is_list, _is.is_large_list, _is.is_fixed_size_list, _is.is_list_view)
-    return any(check(kind) for check in checks)
+    return any(check(kind) for check in (*checks, _is.is_large_list_view))
 
 
 def _repeated(column: pa.Array) -> list[Any]:

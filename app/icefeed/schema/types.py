@@ -71,8 +71,7 @@ class Struct:
         return {
             folded(name): field
             for field in (*self.with_sources, *self.without_sources.fed)
-            for spelling in field.spellings
-            for name in ((spelling, spelling.partition(".")[0]) if field.sources else (spelling,))
+            for name in field.heads
         }
 
     @cached_property
@@ -120,6 +119,8 @@ class Field:
     as_json: bool = False
     """A string that holds any value as JSON text."""
     lowercase_keys: bool = False
+    optional: bool = False
+    """A file that lacks it is not taken to have renamed it."""
 
     @cached_property
     def spellings(self) -> tuple[str, ...]:
@@ -128,10 +129,16 @@ class Field:
         return self.sources if has_path else (*self.sources, self.name)
 
     @cached_property
+    def heads(self) -> tuple[str, ...]:
+        """Each name that a file may have for it, or for the start of its path."""
+        return (*self.spellings, *(source.partition(".")[0] for source in self.sources))
+
+    @cached_property
     def settled(self) -> Field:
-        """For values that are already under the schema's names, and are JSON text where asked."""
+        """For values that are under the schema's names, and are JSON or base64 where asked."""
         type_ = with_children(self.type, [child.settled for child in children(self.type)])
-        return replace(self, type=type_, sources=(), as_json=False)
+        format_ = "base64" if type_ == BINARY else self.format
+        return replace(self, type=type_, sources=(), as_json=False, format=format_)
 
     @cached_property
     def arrow(self) -> pa.Field:
@@ -154,6 +161,10 @@ BINARY = Scalar("binary")
 UUID = Scalar("uuid")
 NULL = Scalar("null")
 """Not known: no value was seen, or the config leaves the type to the table."""
+
+NUMBERS = {"int", "bigint", "float", "double", "decimal"}
+INSTANTS = {"timestamp", "timestamp_ntz"}
+TIMES = {"date", *INSTANTS}
 
 _ARROW_TYPES = {
     STRING: pa.string(),
@@ -226,6 +237,16 @@ def walk(type_: Type, path: tuple[Field, ...] = ()) -> Iterator[tuple[Field, ...
     for child in children(type_):
         yield (*path, child)
         yield from walk(child.type, (*path, child))
+
+
+def with_each(struct: Struct, change: Callable[[Field], Field]) -> Struct:
+    """With every field changed, at any depth."""
+
+    def changed(field: Field) -> Field:
+        inner = [changed(child) for child in children(field.type)]
+        return change(replace(field, type=with_children(field.type, inner)))
+
+    return Struct(tuple(map(changed, struct.fields)))
 
 
 def scalar_to_arrow(scalar: Scalar) -> pa.DataType:

@@ -13,18 +13,26 @@ from decimal import Context, Decimal, InvalidOperation
 
 import numpy as np
 
-from icefeed.schema.text import EPOCH, Unfit
-from icefeed.schema.times import EPOCH_MICROS, parse_moment
-from icefeed.schema.types import DOUBLE, INT, TIMESTAMP_NTZ, Scalar
+from icefeed.schema.text import EPOCH, Code, Unfit
+from icefeed.schema.times import EPOCH_MICROS, CutMoment, parse_moment
+from icefeed.schema.types import BINARY, DOUBLE, INT, TIMESTAMP_NTZ, Scalar
 
 TRUE_WORDS = ("true", "t", "yes", "y", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "0")
+BINARY_FORMATS = ("base64", "hex", "utf8")
 
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d+", re.ASCII)
 _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?\d[\d.,]*,[\d.,]+", re.ASCII)
+_HEX = re.compile(r"(?:0x|\\x)?([0-9a-f]*)", re.ASCII | re.IGNORECASE)
 _WIDEST_DECIMAL = Context(prec=80)
+# From 12 digits on, a spreadsheet saves 1234567890123456 as 1.23457E+15.
+_ROUNDED_FROM_EXPONENT = 11
+
+
+class Cut(int):
+    """Microseconds of a time that had nanoseconds too."""
 
 
 def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = None) -> object:
@@ -32,10 +40,27 @@ def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = No
     if type_.name in _TIMES:
         expected, convert = _TIMES[type_.name]
         moment = parse_moment(text.strip(), format_, expected)
+        is_cut = isinstance(moment, CutMoment)
         if format_ in EPOCH_MICROS and type_ == TIMESTAMP_NTZ:
             moment = moment.replace(tzinfo=None)
-        return convert(moment, zone)
+        return Cut(convert(moment, zone)) if is_cut else convert(moment, zone)
+    if type_ == BINARY:
+        return parse_bytes(text, format_)
     return _PARSERS[type_.name](text.strip(), type_, zone)
+
+
+def parse_bytes(text: str, format_: str | None) -> bytes:
+    digits = _HEX.fullmatch(text.strip())
+    if format_ is None and digits and digits[0]:
+        raise Unfit("could be hex or base64; give the field a `format`", Code.AMBIGUOUS)
+    try:
+        if format_ == "utf8":
+            return text.encode(errors="surrogateescape")
+        if format_ == "hex":
+            return bytes.fromhex(digits[1] if digits else text)
+        return base64.b64decode(text.strip(), validate=True)
+    except ValueError as error:
+        raise Unfit(f"is not {format_ or 'base64; give the field a `format`'}") from error
 
 
 def fits(text: str, type_: Scalar, format_: str | None = None) -> bool:
@@ -53,16 +78,28 @@ def _number(text: str) -> Decimal:
     try:
         return Decimal(text)
     except InvalidOperation as error:
-        raise Unfit("has an exponent that is out of range") from error
+        raise Unfit("has an exponent that is out of range", Code.OUT_OF_RANGE) from error
+
+
+def _exact_number(text: str) -> Decimal:
+    number = _number(text)
+    if "e+" in text.lower() and number.adjusted() >= max(
+        _ROUNDED_FROM_EXPONENT, len(number.as_tuple().digits)
+    ):
+        raise Unfit(
+            "has lost its last digits, as in a spreadsheet; export it as text, or use a double",
+            Code.INEXACT,
+        )
+    return number
 
 
 def _integer(text: str, type_: Scalar, _zone: tzinfo) -> int:
-    number = _number(text)
+    number = _exact_number(text)
     limit = 2**31 if type_ == INT else 2**63
     if not -limit <= number < limit:
-        raise Unfit(f"is out of range for {type_}")
+        raise Unfit(f"is out of range for {type_}", Code.OUT_OF_RANGE)
     if number != number.to_integral_value():
-        raise Unfit(f"has a fraction, which {type_} cannot hold")
+        raise Unfit(f"has a fraction, which {type_} cannot hold", Code.INEXACT)
     return int(number)
 
 
@@ -72,21 +109,24 @@ def _floating(text: str, type_: Scalar, _zone: tzinfo) -> float:
     number = _number(text)
     with np.errstate(over="ignore"):
         nearest = np.float64(text) if type_ == DOUBLE else np.float32(float(text))
-    if math.isinf(nearest):
-        raise Unfit(f"is out of range for {type_}")
+    if math.isinf(nearest) or (float(text) and not nearest):
+        raise Unfit(f"is out of range for {type_}", Code.OUT_OF_RANGE)
     # Fractions are rounded by nature, but a long id that lost its last digits is another id.
-    if _INTEGER.fullmatch(text) and number not in (Decimal(float(nearest)), Decimal(str(nearest))):
-        raise Unfit(f"has more digits than {type_} can hold")
+    is_whole = number == number.to_integral_value() and number.adjusted() < 38
+    if is_whole or _INTEGER.fullmatch(text):
+        as_written = Context(prec=len(number.as_tuple().digits)).create_decimal(float(nearest))
+        if number not in (as_written, Decimal(str(nearest))):
+            raise Unfit(f"has more digits than {type_} can hold", Code.INEXACT)
     return float(nearest)
 
 
 def _decimal(text: str, type_: Scalar, _zone: tzinfo) -> Decimal:
-    number = _number(text)
+    number = _exact_number(text)
     if number.copy_abs() >= 10 ** (type_.precision - type_.scale):
-        raise Unfit(f"is out of range for {type_}")
+        raise Unfit(f"is out of range for {type_}", Code.OUT_OF_RANGE)
     scaled = number.quantize(Decimal(1).scaleb(-type_.scale), context=_WIDEST_DECIMAL)
     if scaled != number:
-        raise Unfit(f"has more decimal places than {type_} can hold")
+        raise Unfit(f"has more decimal places than {type_} can hold", Code.INEXACT)
     return scaled
 
 
@@ -97,8 +137,8 @@ def _boolean(text: str, _type: Scalar, _zone: tzinfo) -> bool:
 
 
 def _date(moment: datetime, _zone: tzinfo) -> int:
-    if moment.time() != time() or moment.utcoffset():
-        raise Unfit("has a time of day or a zone, which a date cannot hold")
+    if moment.time() != time() or moment.utcoffset() or isinstance(moment, CutMoment):
+        raise Unfit("has a time of day or a zone, which a date cannot hold", Code.INEXACT)
     return (moment.date() - date(1970, 1, 1)).days
 
 
@@ -112,19 +152,12 @@ def _timestamp(moment: datetime, zone: tzinfo) -> int:
 
 def _local_timestamp(moment: datetime, _zone: tzinfo) -> int:
     if moment.tzinfo is not None:
-        raise Unfit("has a zone, which timestamp_ntz cannot hold")
+        raise Unfit("has a zone, which timestamp_ntz cannot hold", Code.INEXACT)
     return _micros(moment.replace(tzinfo=UTC))
 
 
 def _micros(moment: datetime) -> int:
     return (moment - EPOCH) // timedelta(microseconds=1)
-
-
-def _binary(text: str, _type: Scalar, _zone: tzinfo) -> bytes:
-    try:
-        return base64.b64decode(text, validate=True)
-    except ValueError as error:
-        raise Unfit("is not base64") from error
 
 
 def _uuid(text: str, _type: Scalar, _zone: tzinfo) -> str:
@@ -141,7 +174,6 @@ _PARSERS: dict[str, Callable[[str, Scalar, tzinfo], object]] = {
     "double": _floating,
     "decimal": _decimal,
     "boolean": _boolean,
-    "binary": _binary,
     "uuid": _uuid,
 }
 _TIMES = {

@@ -25,7 +25,7 @@ def prefetching(pieces: Sequence[Piece], store: Store) -> Iterator[tuple[Piece, 
     ahead: deque[tuple[Piece, Opener]] = deque()
     with ThreadPoolExecutor(_PREFETCHED_FILES) as pool:
         for piece in pieces:
-            if piece.kept or piece.file.size == 0:
+            if not piece.reads_file:
                 ahead.append((piece, io.BytesIO))
             elif (
                 is_s3(piece.file.url)

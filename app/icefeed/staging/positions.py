@@ -18,10 +18,14 @@ ROW_BITS = 36
 
 @dataclass(frozen=True)
 class Refusal:
-    field: str
+    field: str | None
     reason: str
+    code: str
     positions: bytes
     """Packed, as there may be millions."""
+
+    def __len__(self) -> int:
+        return len(self.positions) // 8
 
 
 class Numberer:
@@ -31,7 +35,7 @@ class Numberer:
         for refusal in refusals:
             positions = np.frombuffer(refusal.positions, np.int64)
             own = positions[positions >> ROW_BITS == rank].tolist()
-            self._misfits |= dict.fromkeys(own, Misfit(refusal.field, refusal.reason))
+            self._misfits |= dict.fromkeys(own, Misfit(refusal.field, refusal.reason, refusal.code))
 
     def number(self, part: Part) -> None:
         """Refused rows keep their numbers, so a second reading gives the others the same."""

@@ -5,21 +5,13 @@ from collections.abc import Iterator, Sequence
 from icefeed.formats.fitting import Part
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
-from icefeed.staging.fetching import Opener, prefetching
+from icefeed.staging.fetching import Opener
 from icefeed.staging.positions import Numberer, Refusal
 from icefeed.staging.receipts import FILE_FAULTS, Outcome, PieceReceipt, combine, result_of
-from icefeed.storage.store import Store
 
 # Output is held back up to this size, so that most files that fail have written nothing.
 _HELD_BYTES = 16 * 1024**2
-
-
-def read_pieces(
-    pieces: Sequence[Piece], plan: ReadPlan, store: Store
-) -> Iterator[tuple[PieceReceipt, Iterator[Part]]]:
-    reader = Reader(plan)
-    for piece, opener in prefetching(pieces, store):
-        yield read_piece(piece, opener, reader, plan)
+_REJECT_BYTES = 500
 
 
 def read_piece(
@@ -44,7 +36,7 @@ def _parts(
                 receipt.count(part)
                 held.append(part)
                 held_bytes += part.rows.get_total_buffer_size()
-                held_bytes += sum(len(reject.record.text) for reject in part.rejects)
+                held_bytes += sum(len(one.record.text) + _REJECT_BYTES for one in part.rejects)
                 if held_bytes > _HELD_BYTES:
                     receipt.has_output = True
                     yield from held

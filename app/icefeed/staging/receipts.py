@@ -1,7 +1,8 @@
 """What tasks report, and how the pieces of a file add up to its outcome."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import reduce
 
@@ -10,6 +11,7 @@ from icefeed.formats.fitting import Part
 from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.formats.reader import Piece
 from icefeed.schema.infer import merged_struct
+from icefeed.schema.text import Code
 from icefeed.schema.types import Struct
 from icefeed.staging.parquet import DataFile
 from icefeed.storage.files import SourceFile
@@ -47,6 +49,10 @@ class FileResult:
     wanted: Struct | None = None
     """With `new_fields = add`: the fields and wider types that the file asks for."""
     rows_filtered: int = 0
+    detected: str | None = None
+    """For `retry`, as JSON: how a file with rejects was read."""
+    checksum: str | None = None
+    """Of a local file, whose time alone does not tell new content."""
     amends_batch: int | None = None
     """The batch whose entry for this file is superseded."""
 
@@ -59,6 +65,8 @@ class PieceReceipt:
     rows_rejected: int = 0
     rows_rescued: int = 0
     rows_unreadable: int = 0
+    rows_overtaken: int = 0
+    checksum: str | None = None
     first_reject: str | None = None
     failure: FileResult | None = None
     has_output: bool = False
@@ -68,8 +76,10 @@ class PieceReceipt:
         self.rows_rejected += len(part.rejects)
         self.rows_rescued += part.rescued
         self.rows_unreadable += len(part.unreadable)
-        if (bad := part.rejects or part.unreadable) and not self.first_reject:
-            self.first_reject = described(bad[0])
+        bad = [reject for reject in part.rejects if reject.misfit.code != Code.OVERTAKEN]
+        self.rows_overtaken += len(part.rejects) - len(bad)
+        if (bad := bad or part.unreadable) and not self.first_reject:
+            self.first_reject = described(bad[0], part.member)
         self.limit_unknown_fields()
 
     def limit_unknown_fields(self) -> None:
@@ -99,25 +109,29 @@ def result_of(file: SourceFile, fault: IcefeedError) -> FileResult:
     return FileResult(file, Outcome.FAILED, reason, str(fault).rstrip("."))
 
 
-def described(reject: Reject) -> str:
-    where = f", field {reject.misfit.field}" if reject.misfit.field else ""
+def described(reject: Reject, member: str | None = None) -> str:
+    where = f" of {member}" if member else ""
+    where += f", field {reject.misfit.field}" if reject.misfit.field else ""
     return f"line {reject.record.line}{where}: {reject.misfit.reason}"
 
 
 def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
     """`pieces` are all those of one file, in order."""
-    file = pieces[0].piece.file
+    file, first, told = pieces[0].piece.file, pieces[0], plan.policy.told
     failures = [piece.failure for piece in pieces if piece.failure]
     if failures:
-        return min(failures, key=lambda failure: failure.outcome != Outcome.GONE)
+        failure = min(failures, key=lambda failure: failure.outcome != Outcome.GONE)
+        return replace(failure, error=failure.error and told(failure.error))
+    notes = tuple(map(told, dict.fromkeys(note for piece in pieces for note in piece.found.notes)))
     loaded = sum(piece.rows_loaded for piece in pieces)
     rejected = sum(piece.rows_rejected for piece in pieces)
     if not loaded and not rejected:
-        return FileResult(file, Outcome.EMPTY)
+        return FileResult(file, Outcome.EMPTY, notes=notes, checksum=first.checksum)
     wishes = [piece.found.wanted for piece in pieces if piece.found.wanted]
     wanted = reduce(merged_struct, wishes) if wishes else None
-    if not pieces[0].piece.kept and (too_bad := _too_bad(pieces, plan)):
-        return FileResult(file, Outcome.FAILED, *too_bad, wanted=wanted)
+    if not first.piece.kept and (too_bad := _too_bad(pieces, plan)):
+        reason, error = too_bad
+        return FileResult(file, Outcome.FAILED, reason, told(error), notes=notes, wanted=wanted)
     unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
     present = set().union(*(piece.found.present_fields for piece in pieces))
     return FileResult(
@@ -128,7 +142,9 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
         unknown_fields=tuple(sorted(unknown)),
         missing_fields=tuple(field.name for field in plan.schema.fed if field.name not in present),
         rows_rescued=sum(piece.rows_rescued for piece in pieces),
-        notes=tuple(set().union(*(piece.found.notes for piece in pieces))),
+        notes=notes,
+        detected=json.dumps(first.found.detected) if rejected else None,
+        checksum=first.checksum,
         wanted=wanted,
     )
 
@@ -136,10 +152,11 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
 def _too_bad(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:
     """The reason and the error, if bad rows fail the file whole."""
     rows = sum(piece.rows_loaded + piece.rows_rejected for piece in pieces)
-    bad = sum(piece.rows_rejected + piece.rows_rescued for piece in pieces)
+    rejected = sum(piece.rows_rejected - piece.rows_overtaken for piece in pieces)
+    bad = rejected + sum(piece.rows_rescued for piece in pieces)
     first = next((f"; {piece.first_reject}" for piece in pieces if piece.first_reject), "")
     # A row with one rescued value is still worth having, even as the only row of its file.
-    if sum(piece.rows_rejected + piece.rows_unreadable for piece in pieces) == rows:
+    if rejected + sum(piece.rows_unreadable for piece in pieces) == rows:
         return ALL_ROWS_BAD, f"every row is bad{first}"
     is_strict = plan.policy.bad_rows in ("skip_file", "fail")
     if bad and (is_strict or bad / rows > plan.policy.max_bad_ratio):

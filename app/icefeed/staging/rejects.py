@@ -7,9 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from icefeed.formats.plan import Reject
+from icefeed.formats.fitting import Part
+from icefeed.formats.plan import Policy
+from icefeed.formats.reader import Piece
+from icefeed.schema.text import Code
 from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, arrow_schema
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import storable
 
 REJECTS_SCHEMA = Struct(
     (
@@ -27,6 +30,9 @@ REJECTS_SCHEMA = Struct(
         Field("header_bytes", BINARY),
         Field("message_id", STRING),
         Field("rejected_at", TIMESTAMP),
+        Field("code", STRING),
+        Field("member", STRING),
+        Field("record_key", BINARY),
     )
 )
 
@@ -47,17 +53,28 @@ class RejectRows:
     job: str
     batch: int
 
-    def of(self, file: SourceFile, header: bytes | None, rejects: list[Reject]) -> pa.RecordBatch:
-        shared = {"path": storable(file.url), "etag": file.etag, **_original("header", header)}
+    def of(self, piece: Piece, part: Part, policy: Policy) -> pa.RecordBatch:
+        shared: dict[str, Any] = {"path": storable(piece.file.url), "etag": piece.file.etag}
+        shared["member"] = part.member and storable(part.member)
+        if piece.kept:
+            shared["rejected_at"] = min(kept.rejected_micros for kept in piece.kept)
+        # What format 1 rejected could not be found in its file again, and has its text already.
+        has_text = policy.keeps_text or any(kept.detected is None for kept in piece.kept)
+        shared |= _original("header", part.header) if has_text else {}
         rows = [
             {
-                "line": reject.record.line,
-                "field": reject.misfit.field,
-                "reason": storable(reject.misfit.reason),
-                **_original("record", reject.record.text),
+                "line": one.record.line,
+                "field": one.misfit.field and storable(one.misfit.field),
+                "code": one.misfit.code,
+                "reason": storable(policy.told(one.misfit.reason)),
+                **(
+                    _original("record", one.record.text)
+                    if has_text
+                    else {"record_key": one.record.key}
+                ),
                 **shared,
             }
-            for reject in rejects
+            for one in part.rejects
         ]
         return self._batch("row", rows)
 
@@ -66,13 +83,13 @@ class RejectRows:
             {"message_id": m.id, "record": storable(m.body), "reason": storable(m.reason)}
             for m in messages
         ]
-        return self._batch("message", rows)
+        return self._batch("message", [row | {"code": Code.BAD_MESSAGE} for row in rows])
 
     def _batch(self, kind: str, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
         now = time.time_ns() // 1000
         shared = {"job": self.job, "batch": self.batch, "kind": kind, "rejected_at": now}
         return pa.RecordBatch.from_pylist(
-            [{**row, **shared} for row in rows], arrow_schema(self.schema)
+            [{**shared, **row} for row in rows], arrow_schema(self.schema)
         )
 
 

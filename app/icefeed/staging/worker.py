@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from icefeed.errors import IcefeedError
 from icefeed.formats.plan import ReadPlan
-from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
-from icefeed.schema.types import plain_arrow
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
+from icefeed.schema.types import Field, plain_arrow
 from icefeed.staging.bundling import Bundler
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import TableWriter
@@ -31,8 +31,9 @@ class Work:
     plan: ReadPlan
     source_access: AwsAccess
     rejects: RejectRows
-    loaded_at_micros: int | None = None
-    """Set if the rows are to have lineage."""
+    stamps: tuple[Field, ...] = ()
+    """Those of icefeed's own columns that tell of the row's file."""
+    now_micros: int = 0
     refusals: tuple[Refusal, ...] = ()
 
     def output(self, task: Task, receipt: TaskReceipt) -> Iterator[Output]:
@@ -41,21 +42,27 @@ class Work:
         for receipts, parts in Bundler(self.plan, self.refusals).read(task.pieces, store):
             receipt.pieces += receipts
             for part in parts:
-                yield "rows", self._with_lineage(part.rows, receipts), part.positions
+                yield "rows", self._stamped(part.rows, receipts), part.positions
                 if part.rejects:
-                    file = receipts[0].piece.file
-                    yield "rejects", self.rejects.of(file, part.header, part.rejects), ()
+                    yield "rejects", self.rejects.of(receipts[0].piece, part, self.plan.policy), ()
+            for read in receipts:
+                if not (read.failure or read.piece.start or read.piece.kept):
+                    read.checksum = store.checksum(read.piece.file)
 
-    def _with_lineage(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
-        if self.loaded_at_micros is None:
+    def _stamped(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
+        if not self.stamps:
             return rows
         counts = [r.rows_loaded for r in receipts] if len(receipts) > 1 else [len(rows)]
         owners = np.repeat(np.arange(len(receipts)), counts)
-        for column, values in {
-            SOURCE_FILE: [storable(receipt.piece.file.url) for receipt in receipts],
-            LOADED_AT: [self.loaded_at_micros] * len(receipts),
-        }.items():
-            index = rows.schema.get_field_index(column.name)
+        files = [receipt.piece.file for receipt in receipts]
+        stamps: dict[Field, list[str] | list[int]] = {
+            SOURCE_FILE: [storable(file.url) for file in files],
+            LOADED_AT: [self.now_micros] * len(files),
+            # A file dated in the future must not outrank all that follow it.
+            SOURCE_MODIFIED_AT: [min(file.modified_micros, self.now_micros) for file in files],
+        }
+        for column in self.stamps:
+            index, values = rows.schema.get_field_index(column.name), stamps[column]
             field = rows.schema.field(index)
             rows = rows.set_column(index, field, pa.array(values, field.type).take(owners))
         return rows

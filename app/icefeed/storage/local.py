@@ -8,9 +8,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from icefeed.errors import BrokenFile, FileDeleted, FileOverwritten, IcefeedError, PassingFault
+import xxhash
+
+from icefeed.errors import (
+    BrokenFile,
+    FileDeleted,
+    FileDenied,
+    FileGone,
+    FileOverwritten,
+    IcefeedError,
+    PassingFault,
+)
 from icefeed.storage.files import SourceFile, local_path
 
+_CHECKED_BYTES = 256 * 1024
 _VANISHED = (FileNotFoundError, NotADirectoryError)
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN, errno.EHOSTDOWN}
 
@@ -39,6 +50,10 @@ class LocalStore:
                 stream = open(path, "rb", buffering=0)  # noqa: SIM115
             except (*_VANISHED, IsADirectoryError) as error:
                 raise FileDeleted from error
+            except PermissionError as error:
+                raise FileDenied(
+                    f"Cannot read {path}: {error.strerror}. Check its permissions."
+                ) from error
             with stream:
                 _check_unchanged(stream, file)
                 stream.seek(offset)
@@ -48,6 +63,16 @@ class LocalStore:
                     _check_unchanged(stream, file)  # Half-written is not broken.
                     raise
                 _check_unchanged(stream, file)
+
+    def checksum(self, file: SourceFile) -> str | None:
+        digest = xxhash.xxh3_128()
+        try:
+            with self.open(file) as stream:
+                while block := stream.read(min(file.size, _CHECKED_BYTES)):
+                    digest.update(block)
+        except (FileGone, FileDenied):
+            return None
+        return digest.hexdigest()
 
     def draft(self, url: str) -> Path:
         path = Path(local_path(url))

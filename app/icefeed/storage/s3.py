@@ -18,6 +18,7 @@ from icefeed.errors import (
     FileGone,
     FileOverwritten,
     IcefeedError,
+    NoBucket,
 )
 from icefeed.schema.text import EPOCH
 from icefeed.storage import aws
@@ -94,6 +95,9 @@ class S3Store:
                 )
             yield _Body(body, file.url)
 
+    def checksum(self, file: SourceFile) -> None:
+        """The ETag is one already."""
+
     def draft(self, url: str) -> Path:
         descriptor, path = tempfile.mkstemp(prefix="icefeed-", suffix=".parquet")
         os.close(descriptor)
@@ -122,7 +126,7 @@ class S3Store:
 def on_bucket(attempt: str, permission: str) -> AbstractContextManager[None]:
     def explain(refusal: aws.Refusal) -> IcefeedError | None:
         missing = refusal.code == "NoSuchBucket"
-        return IcefeedError(f"Cannot {attempt}: {_NO_BUCKET}") if missing else None
+        return NoBucket(f"Cannot {attempt}: {_NO_BUCKET}") if missing else None
 
     return aws.translated(attempt, permission, explain)
 

@@ -30,6 +30,9 @@ class Store(Protocol):
     def open(self, file: SourceFile, offset: int = 0) -> AbstractContextManager[Readable]:
         """Read the very version that was found. FileGone may come as late as the exit."""
 
+    def checksum(self, file: SourceFile) -> str | None:
+        """Of the content, where the version does not tell it. None if the file has changed."""
+
     def draft(self, url: str) -> Path:
         """A local path to write, which `publish` then makes the file at `url`."""
 

@@ -3,11 +3,10 @@
 The change says what to do with whatever row is stored, so of that row only `order_by` is read.
 """
 
-from collections.abc import Sequence
-
 from icefeed.config.settings import Destination
 from icefeed.schema.types import Struct, Type
 from icefeed.staging.positions import POSITION
+from icefeed.tables.deletes import DELETED_AS_OF, Keying
 from icefeed.tables.sql import quoted
 from icefeed.tables.transform import DELETES
 
@@ -22,32 +21,34 @@ def folded_changes(
     view: str,
     columns: Struct,
     target: str,
-    keys: Sequence[str],
-    order: Sequence[str],
+    deleted: str | None,
+    keying: Keying,
     destination: Destination,
 ) -> str:
-    """A query, without the keys whose records are all late. `order` is a path, or empty."""
+    """A query, without the keys whose records are all late. `deleted` is `remembered`."""
     names = ", ".join(quoted(field.name) for field in columns.fields)
     record = f"named_struct('position', {POSITION}, 'deletes', {DELETES}, 'row', struct({names}))"
-    aliased = ", ".join(f"t.{quoted(key)} AS k{index}" for index, key in enumerate(keys))
-    grouped = f"GROUP BY {', '.join(f't.{quoted(key)}' for key in keys)}"
+    aliased = ", ".join(f"{key} AS k{index}" for index, key in enumerate(keying.key_of("t")))
+    grouped = f"GROUP BY {', '.join(keying.key_of('t'))}"
     source = f"(SELECT {aliased}, collect_list({record}) AS records FROM {view} t {grouped})"
-    if order:
+    using = f"USING ({', '.join(f'k{index}' for index in range(len(keying.keys)))})"
+    latest = "0"
+    if keying.order:
+        latest = "stored"
         source += f""" LEFT JOIN (
-            SELECT {aliased}, max(t.{quoted(*order)}) AS stored FROM {target} t
-            LEFT SEMI JOIN {view} b ON {same_key("t", "b", keys)} {grouped}
-        ) USING ({", ".join(f"k{index}" for index in range(len(keys)))})"""
-    start = _state("get(records, -1).row", "stored" if order else "0", *["false"] * 3)
-    step = _step(columns, order, destination)
+            SELECT {aliased}, max({keying.order_of("t")}) AS stored, true AS is_stored
+            FROM {target} t LEFT SEMI JOIN {view} b ON {keying.same_key("t", "b")} {grouped}
+        ) {using}"""
+    if deleted:
+        latest = f"IF(is_stored, stored, {DELETED_AS_OF})"
+        source += f" LEFT JOIN (SELECT {aliased}, {DELETED_AS_OF} FROM ({deleted}) t) {using}"
+    start = _state("get(records, -1).row", latest, *["false"] * 3)
+    step = _step(columns, keying, destination)
     fold = f"aggregate(array_sort(records, {_BY_POSITION}), {start}, (s, r) -> {step})"
     # Behind explode(), the optimiser cannot copy the fold into each place that uses it.
     return f"""
         SELECT f.row.*, struct(f.deleted, f.whole, f.anew) AS {CHANGE}
         FROM (SELECT explode(array({fold})) AS f FROM {source}) WHERE f.row IS NOT NULL"""
-
-
-def same_key(left: str, right: str, keys: Sequence[str]) -> str:
-    return " AND ".join(f"{left}.{quoted(key)} = {right}.{quoted(key)}" for key in keys)
 
 
 def overlay(old: str, new: str, type_: Type) -> str:
@@ -59,9 +60,9 @@ def overlay(old: str, new: str, type_: Type) -> str:
     return f"IF({new} IS NULL, {old}, struct({members}))"
 
 
-def _step(columns: Struct, order: Sequence[str], destination: Destination) -> str:
+def _step(columns: Struct, keying: Keying, destination: Destination) -> str:
     """The state `s` after the record `r`."""
-    time = f"r.row.{quoted(*order)}" if order else "0"
+    time = keying.order_of("r.row") if keying.order else "0"
     is_soft = destination.soft_delete
     patched = overlay("s.row", "r.row", columns)
     if not is_soft:
@@ -72,8 +73,8 @@ def _step(columns: Struct, order: Sequence[str], destination: Destination) -> st
         update = _state("r.row", time, "false", "true", "s.anew")
     if is_soft:
         delete = _state(patched, time, "true", "s.whole", "false")
-    else:  # With the row goes its time, so whatever follows applies.
-        delete = _state("r.row", f"IF(false, {time}, NULL)", "true", "true", "true")
+    else:
+        delete = _state("r.row", time, "true", "true", "true")
     is_late = f"s.latest IS NOT NULL AND ({time} IS NULL OR {time} < s.latest)"
     return f"CASE WHEN {is_late} THEN s WHEN r.deletes THEN {delete} ELSE {update} END"
 

@@ -3,8 +3,11 @@
 from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
+from pyspark.sql.functions import lit
 
+from icefeed.schema.types import Struct, folded
 from icefeed.tables.jvm import java, nothing
+from icefeed.tables.spark_types import to_spark
 
 
 def held(frame: DataFrame, until: ExitStack) -> DataFrame:
@@ -13,6 +16,13 @@ def held(frame: DataFrame, until: ExitStack) -> DataFrame:
     # Freed at once, not when the JVM next collects garbage.
     until.callback(checkpointed._jdf.queryExecution().analyzed().rdd().unpersist, False)
     return checkpointed
+
+
+def with_columns_of(schema: Struct, frame: DataFrame) -> DataFrame:
+    """Those that it lacks are null."""
+    present = set(map(folded, frame.columns))
+    lacking = [field for field in to_spark(schema) if folded(field.name) not in present]
+    return frame.select("*", *(lit(None).cast(f.dataType).alias(f.name) for f in lacking))
 
 
 def sized(checkpointed: DataFrame, size_bytes: int) -> DataFrame:

@@ -29,6 +29,12 @@ _PASSING_TEXT = (
     *("Found conflicting files", "Missing required files to delete", "Found new conflicting"),
     *("CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND", "FetchFailed", "ExecutorLostFailure"),
 )
+# Any other error may quote a row, whose text must not decide what happens next.
+_OF_THE_PLATFORM = {
+    *("SdkException", "RESTException", "ValidationException", "NotFoundException"),
+    *("SQLException", "IOException", "SparkException", "FetchFailedException"),
+}
+_SQL_STATES_OF_DATA = ("22", "23", "38", "39", "P0")
 _DEEPEST_CAUSE = 16
 
 
@@ -40,6 +46,20 @@ def java(name: str) -> Any:
 
 def iceberg(name: str) -> Any:
     return java(f"org.apache.iceberg.{name}")
+
+
+def catalyst(name: str) -> Any:
+    return java(f"org.apache.spark.sql.catalyst.{name}")
+
+
+def listed(items: Any) -> list[Any]:
+    """Of Scala's Seq."""
+    return [items.apply(index) for index in range(items.size())]
+
+
+def copied(iterable: Any) -> Any:
+    """As a list, because py4j cannot call the iterator of a class that is not public."""
+    return iceberg("relocated.com.google.common.collect.Lists").newArrayList(iterable)
 
 
 def activate(spark: SparkSession) -> None:
@@ -77,18 +97,34 @@ class JavaFailure:
     def __init__(self, error: Exception) -> None:
         self.classes: set[str] = set()
         self.messages: list[str] = []
+        self.kind = type(error).__name__
+        """The innermost class."""
+        self.of_spark: Any = None
+        """The innermost that has one of Spark's error conditions."""
+        last: set[str] = set()
         cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
         while cause is not None and len(self.messages) < _DEEPEST_CAUSE:
-            kind = cause.getClass()
-            self.messages.append(cause.getMessage() or kind.getSimpleName())
+            kind, last = cause.getClass(), set()
+            self.kind = str(kind.getSimpleName())
+            self.messages.append(cause.getMessage() or self.kind)
             while kind is not None:
-                self.classes.add(kind.getSimpleName())
+                last.add(kind.getSimpleName())
                 kind = kind.getSuperclass()
+            self.classes |= last
+            has_condition = java("org.apache.spark.SparkThrowable")._java_lang_class.isInstance
+            self.of_spark = (
+                cause if has_condition(cause) and cause.getCondition() else self.of_spark
+            )
             cause = cause.getCause()
         self.messages = self.messages or [str(error)]
+        state = (self.of_spark and self.of_spark.getSqlState()) or ""
+        self._is_trusted = bool(last & _OF_THE_PLATFORM) and not state.startswith(
+            _SQL_STATES_OF_DATA
+        )
 
     def says(self, *phrases: str) -> bool:
-        return any(phrase in message for phrase in phrases for message in self.messages)
+        """For the faults that have no class of their own."""
+        return self._is_trusted and any(p in message for p in phrases for message in self.messages)
 
     @property
     def is_passing(self) -> bool:

@@ -9,7 +9,8 @@ from icefeed.config.settings import Destination
 from icefeed.schema.own_columns import SOURCE_FILE, deleted_column
 from icefeed.schema.types import Field, Struct
 from icefeed.staging.positions import POSITION
-from icefeed.tables.folding import CHANGE, folded_changes, overlay, same_key
+from icefeed.tables.deletes import Keying
+from icefeed.tables.folding import CHANGE, folded_changes, overlay
 from icefeed.tables.spark_types import to_spark
 from icefeed.tables.sql import SqlSession, enclosed, quoted
 from icefeed.tables.staged import Merge
@@ -18,11 +19,14 @@ from icefeed.tables.transform import columns_of, user_sql
 _REMOVED = "_icefeed_removed"
 
 
-def by_keys(sql: SqlSession, rows: DataFrame, table: Struct, destination: Destination) -> Merge:
+def by_keys(
+    sql: SqlSession, rows: DataFrame, table: Struct, destination: Destination, deleted: str | None
+) -> Merge:
     """`rows` are in the table's types, with their position and whether they delete."""
-    keys = [field.name for key in destination.keys if (field := table.find(key))]
+    keying = Keying.of(table, destination)
+    keys = [key.name for key in keying.keys]
     written = [field for field in table.fields if field.name in rows.columns]
-    same = same_key("`old`", "`new`", keys)
+    same = keying.same_key("`old`", "`new`")
 
     def insert_missing(target: str) -> None:
         window = f"PARTITION BY {', '.join(map(quoted, keys))} ORDER BY {POSITION}"
@@ -32,12 +36,10 @@ def by_keys(sql: SqlSession, rows: DataFrame, table: Struct, destination: Destin
             sql(_merge(target, first, same, f"WHEN NOT MATCHED THEN {_insert(_as_given(written))}"))
 
     def upsert(target: str) -> None:
-        path = table.path_to(destination.order_by) if destination.order_by else None
-        order = [field.name for field in path or ()]
         clauses = _upsert_clauses(table, written, keys, destination)
         with sql.view(rows) as view:
             # Inside the MERGE, so that the stored rows are read in its own transaction.
-            changes = folded_changes(view, columns_of(rows), target, keys, order, destination)
+            changes = folded_changes(view, columns_of(rows), target, deleted, keying, destination)
             sql(_merge(target, f"({changes})", same, clauses))
 
     return upsert if destination.mode == "upsert" else insert_missing
@@ -74,7 +76,7 @@ def _upsert_clauses(
 ) -> str:
     deleted, whole, anew = (f"`new`.{CHANGE}.{flag}" for flag in ("deleted", "whole", "anew"))
     is_soft = destination.soft_delete
-    deletes_rows = destination.delete_when and not is_soft
+    deletes_rows = destination.removes_rows
     inserted, updated = _as_given(written), {}
     for field in table.fields:
         old, new = (quoted(side, field.name) for side in ("old", "new"))

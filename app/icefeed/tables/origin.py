@@ -6,7 +6,7 @@ select it. So it is threaded through the analysed plan, after every `*` has been
 
 from typing import Any
 
-from icefeed.tables.jvm import java, nothing, sequence
+from icefeed.tables.jvm import catalyst, listed, nothing, sequence
 
 ORIGIN = "_icefeed_origin"
 
@@ -25,7 +25,7 @@ class Untraceable(Exception):
 
 def with_origin(plan: Any, parser: Any) -> Any:
     """A row that stands for several records has the origin of the last."""
-    inlined = _logical("optimizer.InlineCTE")(True, False).apply(plan)
+    inlined = catalyst("optimizer.InlineCTE")(True, False).apply(plan)
     if not _has_origin_below(inlined):
         raise Untraceable("does not select from `batch`")
     return _Threader(parser).threaded(inlined)
@@ -39,7 +39,7 @@ class _Threader:
     def threaded(self, node: Any) -> Any:
         if _has_origin(node):
             return node
-        kind, children = node.nodeName(), _listed(node.children())
+        kind, children = node.nodeName(), listed(node.children())
         if kind == "Join":
             return self._join(node, children)
         if not all(map(_has_origin_below, children)):
@@ -59,7 +59,7 @@ class _Threader:
 
     def _grouped(self, keys: Any, columns: Any, node: Any) -> Any:
         child = self.threaded(node.child())
-        aggregate = _logical("plans.logical.Aggregate")
+        aggregate = catalyst("plans.logical.Aggregate")
         return aggregate(keys, columns.appended(self._last), child, nothing())
 
     def _join(self, node: Any, sides: list[Any]) -> Any:
@@ -76,12 +76,4 @@ def _has_origin(node: Any) -> bool:
 
 
 def _has_origin_below(node: Any) -> bool:
-    return _has_origin(node) or any(map(_has_origin_below, _listed(node.children())))
-
-
-def _logical(name: str) -> Any:
-    return java(f"org.apache.spark.sql.catalyst.{name}")
-
-
-def _listed(items: Any) -> list[Any]:
-    return [items.apply(index) for index in range(items.size())]
+    return _has_origin(node) or any(map(_has_origin_below, listed(node.children())))

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from icefeed.tables.jvm import java
 
+ZONE_KEY = "spark.sql.session.timeZone"
 _CATALOG = re.compile(r"spark\.sql\.catalog\.[^.]+")
 
 
@@ -36,7 +37,8 @@ class SqlSession:
         """`set_up` gives bare names their meaning, once a user's SQL needs that."""
         self._set_up = set_up
         # It would print each mistake a second time, with a stack trace.
-        PySparkLogger.getLogger("SQLQueryContextLogger").disabled = True
+        for logger in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            PySparkLogger.getLogger(logger).disabled = True
         self.spark = parent.newSession()
         conf, own = parent.conf.getAll, self.spark._jsparkSession.sessionState().conf()
         for key, value in conf.items():

@@ -6,19 +6,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
+from urllib.parse import quote_plus
 
 from pyspark.sql import DataFrame
 
 from icefeed.errors import IcefeedError, PassingFault
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
+from icefeed.schema.text import Code
 from icefeed.schema.types import Struct
+from icefeed.storage.files import is_local
 from icefeed.tables.jvm import translated
 from icefeed.tables.marker import Marker
 from icefeed.tables.sql import SqlSession
 from icefeed.tables.staged import Merge, Shape, Staged
 
 _TRIES_IN_A_CONTEST = 20
+_LONGEST_LOCAL_NAME = 255
+_LONGEST_PART_OF_A_KEY = 768  # Of 1,024.
 
 
 class TableReplaced(IcefeedError):
@@ -31,6 +36,24 @@ class RolledBack(IcefeedError):
         super().__init__(f"{table.name} was rolled back to before batch {batch}.")
         self.table = table
         self.undo = undo
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What a table cannot store."""
+
+    condition: str
+    """SQL that is true for such a row."""
+    field: str | None
+    reason: str
+    code: str = Code.UNSTORABLE
+
+
+def folder_limit(name: str, length: str, column: str, location: str) -> Limit:
+    """`length` is SQL for the bytes that a partition's value takes in its folder's name."""
+    most = _LONGEST_LOCAL_NAME if is_local(location) else _LONGEST_PART_OF_A_KEY
+    reason = "it is too long to name a partition's folder; partition by a shorter value"
+    return Limit(f"{length} > {most - len(quote_plus(name)) - 1}", column, reason)
 
 
 class Table(Protocol):
@@ -91,6 +114,12 @@ class Table(Protocol):
 
     def set_properties(self, properties: Mapping[str, str]) -> None: ...
 
+    def limits(self) -> list[Limit]:
+        """What Spark's writer would fail on, or store as something else."""
+
+    def warning_for(self, schema: Struct) -> str | None:
+        """What it would cost the table's readers to grow to this."""
+
     def grow_to(self, schema: Struct) -> None:
         """Adds and widens fields, by name."""
 
@@ -106,8 +135,11 @@ class Keeper(Protocol):
 
     table: Table
 
-    def compact(self, fewest_files: int) -> int:
-        """Merges small files wherever a partition has this many, and returns how many went."""
+    def compact(self, fewest_files: int, most_partitions: int | None) -> int:
+        """Merges small files where a partition has this many, and returns how many went.
+
+        The limit holds for each size of file, and favours the partitions that have the most.
+        """
 
     def expire(self, retention: Retention) -> int:
         """Returns how many snapshots went."""

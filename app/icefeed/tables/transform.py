@@ -9,6 +9,7 @@ from pyspark.sql.types import LongType
 
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
+from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, folded
 from icefeed.staging.positions import POSITION
 from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, translated
@@ -18,6 +19,8 @@ from icefeed.tables.sql import SqlSession, enclosed, quoted
 
 DELETES = "_icefeed_deletes"
 
+# A query's * does not see these.
+_HIDDEN = (POSITION, DELETES, SOURCE_MODIFIED_AT.name)
 _DELETE_KEY = "destination.delete_when"
 
 
@@ -62,8 +65,8 @@ class Transform:
 
     def _queried(self, records: DataFrame, query: str) -> DataFrame:
         sql = self._sql
-        hidden = [name for name in (POSITION, DELETES) if name in records.columns]
-        passing = [*hidden, *self._carried]
+        hidden = [name for name in _HIDDEN if name in records.columns]
+        passing = list(dict.fromkeys([*hidden, *self._carried]))
         shown = _listed([name for name in records.columns if name not in hidden])
         batch = sql.select(sql.select(records, f"*, struct({_listed(passing)}) AS {ORIGIN}"), shown)
         with user_sql("transform.sql"), sql.view(batch, "batch"):

@@ -3,12 +3,11 @@
 import math
 
 from pyspark.sql import DataFrame
-from pyspark.sql.functions import col, count_if, to_json
-from pyspark.sql.functions import max as largest
+from pyspark.sql.functions import col, count, first, to_json
 
 from icefeed.tables.delta.table import DeltaTable
-from icefeed.tables.jvm import translated
-from icefeed.tables.sql import SqlSession
+from icefeed.tables.jvm import listed, translated
+from icefeed.tables.sql import SqlSession, quoted, string
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
 from icefeed.tables.table import Retention, Table
 from icefeed.tables.tiers import size_tiers
@@ -31,16 +30,22 @@ class DeltaKeeper:
         self._table = table
         self._sql = sql
 
-    def compact(self, fewest_files: int) -> int:
+    def compact(self, fewest_files: int, most_partitions: int | None) -> int:
         table, gone = self._table, 0
         table.refresh()
         with translated(f"compact {table.name}"):
             for below_bytes in size_tiers(_TARGET_BYTES):
-                if table.file_count() < fewest_files or self._most(below_bytes) < fewest_files:
+                if table.file_count() < fewest_files:
+                    break
+                if not (due := self._crowded(below_bytes, fewest_files, most_partitions)):
                     continue
+                where = (
+                    f"WHERE {' OR '.join(map(_is_in, due))}" if most_partitions and due[0] else ""
+                )
                 limits = {"minFileSize": below_bytes, "maxFileSize": _TARGET_BYTES, "maxThreads": 1}
-                with self._sql.setting({f"{_OPTIMIZE}.{k}": str(v) for k, v in limits.items()}):
-                    done = self._sql.own(f"OPTIMIZE {table.sql_name}").collect()[0].metrics
+                settings = {f"{_OPTIMIZE}.{k}": str(v) for k, v in limits.items()}
+                with self._sql.setting(settings | table.writing_zone()):
+                    done = self._sql.own(f"OPTIMIZE {table.sql_name} {where}").collect()[0].metrics
                 gone += done.numFilesRemoved - done.numFilesAdded
                 table.refresh()
         return gone
@@ -57,9 +62,24 @@ class DeltaKeeper:
                 self._sql.own(f"VACUUM {table.sql_name}")
         return found
 
-    def _most(self, below_bytes: int) -> int:
-        """The most files of under this size that any partition has."""
+    def _crowded(
+        self, below_bytes: int, fewest: int, most: int | None
+    ) -> list[dict[str, str | None]]:
+        """The values of the partitions with the most files of under this size."""
         files = DataFrame(self._table.snapshot.allFiles().toDF(), self._sql.spark)
-        small = count_if(col("size") < below_bytes).alias("small")
-        counts = files.groupBy(to_json("partitionValues")).agg(small)
-        return int(counts.agg(largest("small")).collect()[0][0] or 0)
+        groups = files.where(col("size") < below_bytes).groupBy(to_json("partitionValues"))
+        counts = groups.agg(first("partitionValues").alias("of"), count("*").alias("files"))
+        crowded = counts.where(col("files") >= fewest).orderBy(col("files").desc()).limit(most or 1)
+        metadata = self._table.snapshot.metadata()
+        logical, physical = (
+            listed(metadata.partitionColumns()),
+            listed(metadata.physicalPartitionColumns()),
+        )
+        return [
+            dict(zip(logical, map(row.of.get, physical), strict=True)) for row in crowded.collect()
+        ]
+
+
+def _is_in(partition: dict[str, str | None]) -> str:
+    tests = (f"{quoted(k)} <=> {string(v) if v else 'NULL'}" for k, v in partition.items())
+    return f"({' AND '.join(tests)})"

@@ -18,10 +18,11 @@ from icefeed.schema.types import Struct
 from icefeed.tables import schemas
 from icefeed.tables.delta.altering import alterations, needed_features
 from icefeed.tables.delta.history import VOID_PREFIX, History
+from icefeed.tables.delta.limits import limits_of
 from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, java, nothing, sequence, translated
 from icefeed.tables.marker import CREATED_KEY, MARKER_PREFIX, Marker
 from icefeed.tables.spark_types import from_spark
-from icefeed.tables.sql import SqlSession, string
+from icefeed.tables.sql import ZONE_KEY, SqlSession, string
 from icefeed.tables.staged import (
     Merge,
     Shape,
@@ -30,7 +31,7 @@ from icefeed.tables.staged import (
     StagedMerge,
     StaleStaging,
 )
-from icefeed.tables.table import RolledBack, TableReplaced, contest, tidying
+from icefeed.tables.table import Limit, RolledBack, TableReplaced, contest, tidying
 
 _ATTEMPT_PREFIX = "icefeed.attempt."
 _ATTEMPT_DIGITS = 15  # As many as a transaction's version can hold.
@@ -141,8 +142,16 @@ class DeltaTable:
 
     def stage_through_spark(self, rows: DataFrame, shape: Shape, job: str, batch: int) -> Staged:
         with translated(f"write to {self.name}"):
-            transaction = self._begin()
-            return StagedActions(shape, transaction, transaction.writeFiles(rows._jdf))
+            transaction, sql = self._begin(), self._sql()
+            with sql.setting(self.writing_zone()):
+                own = sql.frame(rows._jdf.queryExecution().analyzed())
+                return StagedActions(shape, transaction, transaction.writeFiles(own._jdf))
+
+    def writing_zone(self) -> dict[str, str]:
+        """Spark spells a partition's time in the session's zone, where an hour may occur twice."""
+        fields = json.loads(self._metadata["schemaString"])["fields"]
+        times = {field["name"] for field in fields if field["type"] == "timestamp"}
+        return {ZONE_KEY: "UTC"} if times.intersection(self._metadata["partitionColumns"]) else {}
 
     def stage_merge(self, merge: Merge, shape: Shape, job: str, batch: int) -> Staged:
         return StagedMerge(shape, merge)
@@ -185,9 +194,20 @@ class DeltaTable:
             self._sql().own(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
         self.refresh()
 
+    def limits(self) -> list[Limit]:
+        return list(limits_of(self._metadata, self.folders()[0]))
+
+    def warning_for(self, schema: Struct) -> str | None:
+        if not (missing := self._missing_features(schema)):
+            return None
+        return (
+            f"that sets {', '.join(missing)} on {self.name}, which shuts out readers that lack the "
+            "feature, as the deltalake package lacks type widening"
+        )
+
     def grow_to(self, schema: Struct) -> None:
         old = self.shape().schema
-        self._enable(needed_features(old, schema))
+        self._enable(schema)
         try:
             with translated(f"change the schema of {self.name}"):
                 for alteration in alterations(old, schema):
@@ -199,18 +219,23 @@ class DeltaTable:
             raise error if now == old else PassingFault(str(error)) from error.__cause__
         self.refresh()
 
-    def _enable(self, features: Mapping[str, str]) -> None:
-        present = self.properties()
-        missing = {k: v for k, v in features.items() if present.get(k) not in (v, "id")}
-        if missing and CREATED_KEY not in present:
+    def _missing_features(self, schema: Struct) -> dict[str, str]:
+        present, features = self.properties(), needed_features(self.shape().schema, schema)
+        return {
+            key: value for key, value in features.items() if present.get(key) not in (value, "id")
+        }
+
+    def _enable(self, schema: Struct) -> None:
+        missing = self._missing_features(schema)
+        if missing and CREATED_KEY not in self.properties():
             pairs = ", ".join(f'"{key}" = {value}' for key, value in missing.items())
             raise ConfigError(
                 f"The schema of {self.name} must change in a way that older readers of Delta may "
                 f"not follow. To allow that, add to destination.properties: {pairs}."
             )
         if missing:
+            log.warning("The schema is about to change, and %s.", self.warning_for(schema))
             self.set_properties(missing)
-            log.info("Set %s on %s; its readers must support that.", ", ".join(missing), self.name)
 
     def _try(self, job: str, marker: Marker, staged: Staged | None) -> JavaFailure | None:
         """Returns why it did not land, if another writer won or the reply is unclear."""
@@ -239,7 +264,7 @@ class DeltaTable:
     def _merge(self, job: str, marker: Marker, staged: StagedMerge) -> None:
         prefix = "spark.databricks.delta.write"
         ids = {f"{prefix}.txnAppId": MARKER_PREFIX + job, f"{prefix}.txnVersion": str(marker.batch)}
-        with self._sql().setting(ids):
+        with self._sql().setting(ids | self.writing_zone()):
             staged.merge(self.sql_name)
 
     def _prepared(self, job: str, marker: Marker, staged: Staged | None) -> Callable[[], None]:

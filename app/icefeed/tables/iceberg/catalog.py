@@ -97,7 +97,7 @@ class IcebergCatalog:
 
     def keeper(self, table: str) -> IcebergKeeper | None:
         found = self.find(table)
-        return IcebergKeeper(self._spark, found) if found else None
+        return IcebergKeeper(self.sql, found) if found else None
 
     def use(self) -> None:
         self._use_in(self._spark)
@@ -130,10 +130,13 @@ class IcebergCatalog:
         levels = strings(self._levels)
         if not plugin.namespaceExists(levels):
             try:
-                plugin.createNamespace(levels, {})
+                plugin.createNamespace(levels, self._namespace_properties())
             except JAVA_ERRORS:
                 if not plugin.namespaceExists(levels):
                     raise
+
+    def _namespace_properties(self) -> dict[str, str]:
+        return {}
 
     def _identifier(self, table: str) -> Any:
         return iceberg("catalog.TableIdentifier").of(strings([*self._levels, table]))

@@ -4,27 +4,28 @@ import json
 import time
 from typing import Any
 
-from pyspark.sql import SparkSession
-
 from icefeed.logs import log
-from icefeed.storage.files import canonical
+from icefeed.storage.files import canonical, is_local
 from icefeed.tables.iceberg.table import IcebergTable
-from icefeed.tables.jvm import iceberg, translated
+from icefeed.tables.jvm import copied, iceberg, translated
+from icefeed.tables.sql import SqlSession
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
 from icefeed.tables.table import Retention, Table
 from icefeed.tables.tiers import size_tiers
 
 _DEFAULT_TARGET_BYTES = 512 * 1024**2
 _NO_LIMIT = str(2**62)
+_LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
 
 
 class IcebergKeeper:
-    def __init__(self, spark: SparkSession, table: IcebergTable) -> None:
+    def __init__(self, sql: SqlSession, table: IcebergTable) -> None:
         self.table: Table = table
         self._table = table
-        self._actions = iceberg("spark.actions.SparkActions").get(spark._jsparkSession)
+        self._actions = iceberg("spark.actions.SparkActions").get(sql.spark._jsparkSession)
+        self._sql = sql
 
-    def compact(self, fewest_files: int) -> int:
+    def compact(self, fewest_files: int, most_partitions: int | None) -> int:
         table = self._table
         table.refresh()
         before = table.file_count()
@@ -34,7 +35,7 @@ class IcebergKeeper:
             for below_bytes in size_tiers(target):
                 if before - gone < fewest_files and not table.total("delete-files"):
                     break
-                result = self._rewrite(below_bytes, target, fewest_files)
+                result = self._rewrite(below_bytes, target, fewest_files, most_partitions)
                 gone += result.rewrittenDataFilesCount() - result.addedDataFilesCount()
             # Deletion vectors, from version 3 on, go with their data file.
             is_v2 = table.handle.operations().current().formatVersion() == 2
@@ -69,7 +70,9 @@ class IcebergKeeper:
                 return 0
             return sum(self._sweep(folder) for folder in folders if self._has_files(folder))
 
-    def _rewrite(self, below_bytes: int, target_bytes: int, fewest_files: int) -> Any:
+    def _rewrite(
+        self, below_bytes: int, target_bytes: int, fewest_files: int, most: int | None
+    ) -> Any:
         handle = self._table.handle
         action = self._actions.rewriteDataFiles(handle)
         action = action.sort() if handle.sortOrder().isSorted() else action.binPack()
@@ -81,6 +84,13 @@ class IcebergKeeper:
             "max-file-group-size-bytes": str(target_bytes),
             "max-concurrent-file-group-rewrites": "1",
         }
+        if most and self._table.file_count() > most * fewest_files:
+            planner = iceberg("actions.BinPackRewriteFilePlanner")(handle)
+            planner.init(options | {"rewrite-job-order": "files-desc"})
+            if len(groups := copied(planner.plan().groups())) > most:
+                counts = [groups[index].inputFileNum() for index in range(most)]
+                options["min-input-files"] = str(max(counts[-1], fewest_files))
+                options["max-files-to-rewrite"] = str(sum(counts))
         return action.options(options).execute()
 
     def _snapshot_times(self) -> list[int]:
@@ -93,8 +103,7 @@ class IcebergKeeper:
 
     def _has_files(self, folder: str) -> bool:
         io = self._table.handle.io()
-        is_local = folder.startswith(("/", "file:"))
-        return not is_local or bool(io.newInputFile(folder).exists())
+        return not is_local(canonical(folder)) or bool(io.newInputFile(folder).exists())
 
     def _is_alone(self) -> bool:
         """A renamed table stays in its folder, where a new one of its old name is then put."""
@@ -103,8 +112,7 @@ class IcebergKeeper:
         known = {metadata.metadataFileLocation(), *(e.file() for e in metadata.previousFiles())}
         names = {location.rpartition("/")[2] for location in known}
         listed = io.listPrefix(table.folders()[1].rstrip("/") + "/")
-        # Copied, because py4j cannot call the iterator of a class that is not public.
-        for file in iceberg("relocated.com.google.common.collect.Lists").newArrayList(listed):
+        for file in copied(listed):
             location = file.location()
             if ".metadata.json" not in location or location.rpartition("/")[2] in names:
                 continue
@@ -123,7 +131,9 @@ class IcebergKeeper:
 
     def _sweep(self, folder: str) -> int:
         cutoff = int((time.time() - ORPHAN_AGE_SECONDS) * 1000)
-        action = self._actions.deleteOrphanFiles(self._table.handle)
-        # Through the table's own FileIO, since Hadoop may have no client for its storage.
-        result = action.location(folder).olderThan(cutoff).usePrefixListing(True).execute()
+        with self._sql.setting({_LISTING_TASKS: "8"}):  # Else one for each partition's folder.
+            action = self._actions.deleteOrphanFiles(self._table.handle)
+        # Hadoop may have no client for the storage. On a disk, FileIO forks for each file.
+        action = action.usePrefixListing(not is_local(canonical(folder)))
+        result = action.location(folder).olderThan(cutoff).execute()
         return int(result.orphanFilesCount())

@@ -13,7 +13,7 @@ from icefeed.storage.files import canonical
 from icefeed.storage.store import store_for
 from icefeed.tables.iceberg.direct import NotDirect, direct_layout
 from icefeed.tables.iceberg.table import IcebergTable
-from icefeed.tables.jvm import iceberg, translated
+from icefeed.tables.jvm import copied, iceberg, translated
 
 _PAGE_ROWS = 64 * 1024
 _BUFFER_BYTES = 1024**2
@@ -40,8 +40,7 @@ def plain_files(table: IcebergTable, column: str, lowest: int, highest: int) -> 
         expressions = iceberg("expressions.Expressions")
         scan = table.handle.newScan().filter(expressions.greaterThanOrEqual(column, lowest))
         planned = scan.filter(expressions.lessThanOrEqual(column, highest)).planFiles()
-        # Copied, because py4j cannot call the iterator of a class that is not public.
-        tasks = iceberg("relocated.com.google.common.collect.Lists").newArrayList(planned)
+        tasks = copied(planned)
         if len(tasks) > _MOST_FILES or not all(task.deletes().isEmpty() for task in tasks):
             return None
         urls = [canonical(task.file().location()) for task in tasks]

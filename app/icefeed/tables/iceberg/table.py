@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from icefeed.errors import IcefeedError, PassingFault
 from icefeed.logs import log
 from icefeed.schema.reserved import is_reserved
-from icefeed.schema.types import Struct
+from icefeed.schema.types import BINARY, STRING, Struct, walk
 from icefeed.staging.parquet import DataFile
 from icefeed.tables.iceberg import history
 from icefeed.tables.jvm import JAVA_ERRORS, JavaFailure, as_dict, iceberg, translated
@@ -29,7 +29,7 @@ from icefeed.tables.staged import (
     StagedFiles,
     StaleStaging,
 )
-from icefeed.tables.table import RolledBack, TableReplaced, contest, tidying
+from icefeed.tables.table import Limit, RolledBack, TableReplaced, contest, folder_limit, tidying
 
 
 class IcebergTable:
@@ -187,6 +187,27 @@ class IcebergTable:
             for key, value in properties.items():
                 update.set(key, value)
             update.commit()
+
+    def limits(self) -> list[Limit]:
+        properties, shape = self.properties(), self.shape()
+        if [
+            properties.get(f"write.object-storage.{k}") for k in ("enabled", "partitioned-paths")
+        ] == ["true", "false"]:
+            return []
+        paths = {path[-1].id: path for path in walk(shape.schema)}
+        limits = []
+        for field in (f for f in shape.partitions if f.transform in ("identity", "truncate")):
+            path = paths[field.source_id]
+            if path[-1].type in (STRING, BINARY):
+                names = [step.name for step in path]
+                value = f"left({quoted(*names)}, {field.width})" if field.width else quoted(*names)
+                text = value if path[-1].type == STRING else f"base64({value})"
+                length = f"length(url_encode({text}))"
+                limits.append(folder_limit(field.name, length, ".".join(names), self.folders()[0]))
+        return limits
+
+    def warning_for(self, schema: Struct) -> None:
+        """Every reader of Iceberg follows its schema."""
 
     def grow_to(self, schema: Struct) -> None:
         with translated(f"change the schema of {self.name}"):

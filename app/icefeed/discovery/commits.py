@@ -1,0 +1,110 @@
+"""What writers of Spark's kind say of their folders: which parts they have committed, and whether
+it is a table.
+
+A task that fails or is repeated leaves parts behind, whose rows other parts hold too.
+"""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
+
+from icefeed.discovery.selection import table_as_source, table_at
+from icefeed.errors import AccessDenied, FileGone, NoBucket, PassingFault
+from icefeed.formats import streams
+from icefeed.logs import log
+from icefeed.storage.files import SourceFile, is_local, local_path
+from icefeed.storage.store import Store
+
+_TRANSACTION = re.compile(r"part-.*?-tid-(\d+)-")
+_SINK_LOG = re.compile(r"(\d+)(\.compact)?")
+_PATH = re.compile(rb'"path":"(?:[^"]*/)?([^"/]*)"')
+_PARTITIONS = re.compile(r"(/[^/]*=[^/]*)+$")
+
+
+class Commits:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # For each part that a stream has not committed, the last batch that was searched.
+        self._searched: dict[str, int] = {}
+
+    def uncommitted(self, files: Iterable[SourceFile]) -> set[SourceFile]:
+        of_databricks, of_streams = defaultdict(list), defaultdict(list)
+        for file in (file for file in files if file.name.startswith("part-")):
+            folder = file.url.rpartition("/")[0]
+            if _TRANSACTION.match(file.name):
+                of_databricks[folder].append(file)
+            else:
+                of_streams[_PARTITIONS.sub("", folder)].append(file)
+        return {
+            *(f for folder, parts in of_databricks.items() for f in self._not_added(folder, parts)),
+            *(f for folder, parts in of_streams.items() for f in self._not_logged(folder, parts)),
+        }
+
+    def check_not_in_a_table(self, root: str, is_listed: bool) -> None:
+        """A listing itself sees a table at or below its root."""
+        root = root.rstrip("/")
+        above = _PARTITIONS.sub("", root)
+        for folder in sorted(
+            {above, above.removesuffix("/data")} - ({root} if is_listed else set())
+        ):
+            for name in ("_delta_log", ".hoodie", "metadata") if folder.count("/") > 1 else ():
+                for file in self._files(f"{folder}/{name}"):
+                    for table in table_at(file.url).items():
+                        raise table_as_source(*table)
+
+    def _not_added(self, folder: str, parts: list[SourceFile]) -> Iterator[SourceFile]:
+        markers = {f.name: f for f in self._files(folder) if f.url.startswith(f"{folder}/_")}
+        added, removed = set[str](), set[str]()
+        for name in (name for name in markers if name.startswith("_committed_")):
+            try:
+                commit = json.loads(b"".join(self._blocks(markers[name])))
+            except ValueError:
+                continue  # It is still being written, so its parts wait.
+            added.update(commit.get("added", ()))
+            removed.update(commit.get("removed", ()))
+        for part in parts:
+            id_ = _TRANSACTION.findall(part.name)[0]
+            # Old markers are cleared away, together with the parts that they did not name.
+            is_known = markers.keys() & {f"_started_{id_}", f"_committed_{id_}"}
+            if part.name in removed or (is_known and part.name not in added):
+                yield part
+
+    def _not_logged(self, folder: str, parts: list[SourceFile]) -> list[SourceFile]:
+        files = list(self._files(f"{folder}/_spark_metadata"))
+        logs = {int(found[1]): f for f in files if (found := _SINK_LOG.fullmatch(f.name))}
+        if not (files or _is_local_folder(f"{folder}/_spark_metadata")):
+            return []
+        left = {part.name for part in parts}
+        searched = min(self._searched.pop(part.url, -1) for part in parts)
+        for batch in sorted((batch for batch in logs if batch > searched), reverse=True):
+            for lines in streams.whole_lines(self._blocks(logs[batch])):
+                left.difference_update(unquote(name.decode()) for name in _PATH.findall(lines))
+            if not left or logs[batch].name.endswith(".compact"):  # That has all earlier ones.
+                break
+        parts = [part for part in parts if part.name in left]
+        self._searched |= {part.url: max(logs, default=-1) for part in parts}
+        return parts
+
+    def _files(self, folder: str) -> Iterator[SourceFile]:
+        if is_local(folder) and not _is_local_folder(folder):
+            return
+        try:
+            yield from self._store.list(f"{folder}/", lambda url: url == folder)
+        except (AccessDenied, NoBucket) as denial:
+            log.info("Whether a writer has left markers there is not known. %s", denial)
+
+    def _blocks(self, file: SourceFile) -> Iterator[bytes]:
+        try:
+            with self._store.open(file) as stream:
+                yield from streams.raw_blocks(stream)
+        except FileGone as change:
+            raise PassingFault(
+                f"Cannot read {file.url}: {change}.", "disk" if is_local(file.url) else "s3"
+            ) from change
+
+
+def _is_local_folder(url: str) -> bool:
+    return is_local(url) and os.path.isdir(local_path(url))

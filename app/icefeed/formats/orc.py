@@ -1,0 +1,103 @@
+"""ORC."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import orc
+
+from icefeed.formats.annotations import (
+    Calendar,
+    Path,
+    annotated,
+    annotation_of,
+    changed,
+    leaves,
+    own_schema,
+)
+from icefeed.formats.plan import Chunk, Findings
+from icefeed.formats.typed_files import (
+    Rows,
+    check_count,
+    joined_files,
+    needed_columns,
+    note_schema,
+    rows_at_once,
+    section_chunks,
+    unreadable_as,
+)
+from icefeed.schema.types import Struct
+
+# The numbers of the fields in ORC's messages that Arrow does not pass on.
+_FOOTER, _STATISTICS, _CALENDAR = 2, 7, 11
+_VALUES, _STRINGS, _STRING_BYTES, _BINARIES, _BINARY_BYTES = 1, 4, 3, 8, 1
+_JULIAN = 1
+# Writers differ on whether the content includes the first bytes.
+_SLACK_BYTES = 16
+
+
+def orc_chunks(file: Any, schema: Struct | None, found: Findings) -> Iterator[Chunk]:
+    with unreadable_as("ORC"):
+        reader = orc.ORCFile(file)
+        tail = reader.stripe_statistics_length + reader.file_footer_length
+        known = reader.content_length + tail + reader.file_postscript_length
+        if reader.content_length and reader.file_length > known + _SLACK_BYTES:
+            raise joined_files("ORC")
+        footer = _message(_message(reader.reader.serialized_file_tail())[_FOOTER][0])
+        is_julian = footer[_CALENDAR] == [_JULIAN] or (
+            not footer[_CALENDAR] and reader.writer == "ORC_JAVA"
+        )
+        annotations = {path: annotation_of(field) for path, field in leaves(reader.schema)}
+
+        def as_meant(column: pa.Array, path: Path) -> pa.Array:
+            if is_julian and pa.types.is_date32(column.type):
+                return Calendar().rebased(column)
+            return annotated(column, annotations.get(path))
+
+        def read(step: int, stripe: int, columns: list[str] | None) -> Iterator[Rows]:
+            for batch in reader.iter_batches(step, [stripe], columns):
+                yield Rows(changed(batch, as_meant) if has_changes else batch)
+
+        has_changes = is_julian or any(annotations.values())
+        note_schema(own_schema(reader.schema, as_meant if has_changes else None), found)
+        step, columns = rows_at_once(reader.nrows, *_decoded(footer)), needed_columns(schema, found)
+        for stripe in range(reader.nstripes):
+            yield from section_chunks(partial(read, step, stripe), columns, "ORC", found)
+        check_count(found.lines, reader.nrows, "the file")
+
+
+def _decoded(footer: dict[int, list[Any]]) -> tuple[int, int]:
+    """The bytes of all strings, and the number of all values."""
+    size = values = 0
+    for column in map(_message, footer[_STATISTICS]):
+        values += sum(column[_VALUES])
+        for kind, total in ((_STRINGS, _STRING_BYTES), (_BINARIES, _BINARY_BYTES)):
+            size += sum(zigzag // 2 for one in column[kind] for zigzag in _message(one)[total])
+    return size, values
+
+
+def _message(data: bytes) -> dict[int, list[Any]]:
+    """The values of a Protocol Buffers message, by field."""
+    fields: dict[int, list[Any]] = defaultdict(list)
+    position = 0
+
+    def number() -> int:
+        nonlocal position
+        value = shift = 0
+        while True:
+            byte, position = data[position], position + 1
+            value, shift = value | (byte & 0x7F) << shift, shift + 7
+            if byte < 0x80:
+                return value
+
+    while position < len(data):
+        field, kind = divmod(number(), 8)
+        if kind == 0:
+            fields[field].append(number())
+        else:
+            size = number() if kind == 2 else 8 if kind == 1 else 4
+            fields[field].append(data[position : position + size])
+            position += size
+    return fields

@@ -1,0 +1,82 @@
+"""A worker's memory does not follow what a small file expands to."""
+
+import gzip
+import json
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.support.processes import ROOT
+from tests.support.writing import avro, avro_record, written
+
+pytestmark = pytest.mark.long
+MB = 1024**2
+GOOD = b'{"id":1}\n'
+
+
+def repeated(rows, size, format_, small_rows=0, **options):
+    texts = pa.array(["", *(letter * size for letter in "abcde")])
+    picks = np.concatenate([np.zeros(small_rows, "i4"), np.arange(rows, dtype="i4") % 5 + 1])
+    if format_ == "parquet":
+        table = pa.table({"id": picks, "v": pa.DictionaryArray.from_arrays(picks, texts)})
+        return written(table, format_, store_schema=False)
+    batch = pa.record_batch({"id": picks[:1000], "v": texts.take(picks[:1000])})
+    table = pa.Table.from_batches([batch] * (rows // 1000))
+    return written(table, format_, dictionary_key_size_threshold=1.0, stripe_size=2**31 - 1)
+
+
+def endless_array():
+    header = avro(avro_record(v={"type": "array", "items": "null"}), [], sync_marker=b"s" * 16)
+    count = b"\x80" * 5 + b"\x40"  # 2**40
+    return header + b"\x02\x0e" + count + b"\0" + b"s" * 16
+
+
+def deflated_zeros():
+    header = avro(avro_record(v="string"), [], sync_marker=b"s" * 16, codec="deflate")
+    packer = zlib.compressobj(1, wbits=-15)
+    block = b"".join(packer.compress(bytes(MB)) for _ in range(1100)) + packer.flush()
+    size = 2 * len(block)
+    length = bytes(size >> shift & 0x7F | 0x80 * (shift < 21) for shift in (0, 7, 14, 21))
+    return header + b"\x02" + length + block + b"s" * 16
+
+
+# The format, the content, and the rows and rejects that it gives, or None if it fails.
+CASES = {
+    "commas": ("csv", lambda: b"id,v\n1,a\n" + b"," * (50 * MB) + b"x\n2,b\n", (2, 1)),
+    "quotes": ("csv", lambda: b'id,v\n1,a\n2,"' + b'""' * (25 * MB) + b'"\n', None),
+    "short rows": ("csv", lambda: b"id,v\n1,a\n" + b"x\n" * 300_000, (1, 300_000)),
+    "long array": ("json", lambda: GOOD + b'{"id":1,"x":[' + b"1," * (25 * MB) + b"1]}\n", (1, 1)),
+    "array at the limit": ("json", lambda: b'{"v":[' + b"1," * 999_000 + b"1]}\n", (1, 0)),
+    "brackets": ("json", lambda: GOOD + b"[" * (60 * MB) + b"\n" + GOOD, (2, 1)),
+    "open document": ("json", lambda: b"[{" + b"[" * (60 * MB), None),
+    "backslashes": ("json", lambda: b'[{"v":"' + b"\\\\" * (25 * MB) + b'"}]', (1, 0)),
+    "bad lines": ("json", lambda: GOOD + b"x\n" * 300_000, (1, 300_000)),
+    "dictionary": ("parquet", lambda: repeated(65_536, 20_000, "parquet"), (65_536, 0)),
+    "late dictionary": (
+        "parquet",
+        lambda: repeated(65_536, 20_000, "parquet", 99_000),
+        (164_536, 0),
+    ),
+    "stripe": ("orc", lambda: repeated(2_000_000, 500, "orc"), (2_000_000, 0)),
+    "records": (
+        "avro",
+        lambda: avro(avro_record(v="string"), [{"v": "a" * 100_000}] * 4096, codec="deflate"),
+        (4096, 0),
+    ),
+    "nulls": ("avro", endless_array, None),
+    "block": ("avro", deflated_zeros, None),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_small_file_is_read_or_refused_in_under_a_gigabyte(name, tmp_path):
+    format_, content, expected = CASES[name]
+    (path := tmp_path / "f").write_bytes(gzip.compress(content(), 1))
+    command = [sys.executable, "-m", "tests.support.peak", format_, path]
+    found = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)
+    assert (found["counts"] and tuple(found["counts"])) == expected
+    assert found["peak"] < 1024 * MB

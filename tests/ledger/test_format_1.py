@@ -1,0 +1,97 @@
+"""What the first release stored opens whole. The release itself writes it, from its commit."""
+
+import io
+import subprocess
+import tarfile
+from dataclasses import replace
+
+import pytest
+
+from icefeed.job.catalog_choice import choose_catalog
+from tests.support.feed import Feed
+from tests.support.processes import ROOT, Processes
+
+RELEASE = "ab1d956"
+BIG = 2**40
+WIDE = """source.schema = [
+    { name: id, type: bigint }, { name: note, type: string }, { name: v, type: bigint }
+]"""
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("short_grace")]
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format_1")
+    archive = subprocess.run(
+        ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=False
+    )
+    if archive.returncode:
+        pytest.skip(f"this copy lacks the commit {RELEASE}")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(release := folder / "release", filter="data")
+    with Processes(folder) as processes:
+        program, path = ROOT / "tests/support/format_1.py", f"{release}/app:{release}"
+        processes.python("-P", program, folder, env={"PYTHONPATH": path}).succeed()
+    return folder
+
+
+@pytest.fixture
+def released(stored, session, tmp_path, table_format):
+    def feed_of(table):
+        feed = Feed(tmp_path, stored / "warehouse", session)
+        feed.folder = stored / f"{table}_{table_format}"
+        feed.source, feed.conf = feed.folder / "landing", feed.folder / "job.conf"
+        feed.table, feed.format = table, table_format
+        if table_format == "delta":
+            feed.warehouse = feed.folder / "warehouse"
+            feed.session = replace(session, choice=choose_catalog(feed.settings(), session.conf))
+            return feed
+        # The shared Spark's embedded catalog is another, so it is told of these tables.
+        session.spark.sql("CREATE NAMESPACE IF NOT EXISTS icefeed.default")
+        for suffix in ("", "_files", "_rejects"):
+            where = feed.iceberg(suffix).metadata_location
+            session.spark.sql(
+                f"CALL icefeed.system.register_table('default.{table}{suffix}', '{where}')"
+            )
+        feed.warehouse = session.choice.warehouse
+        return feed
+
+    return feed_of
+
+
+@pytest.mark.parametrize("table_format", ["iceberg", "delta"])
+def test_rejects_an_undone_file_and_a_batch_in_doubt_carry_on(released):
+    feed = released("appended")
+    assert [(one.kind, one.path[-8:]) for one in feed.verify().differences] == [
+        ("not_loaded", "in doubt")
+    ]
+    assert [reject.line for reject in feed.explain("rejects").rejects] == [3, 4, 6]
+    assert feed.properties("_files")["icefeed.format-version"] == "1"
+
+    feed.write("new", "id;note;v\n7;x;1\n")
+    feed.run()
+    assert feed.ids() == [1, 4, 6, 7]
+    assert feed.ledger("file", "notes")[-1] == ("new", ['delimiter: ";"'])
+    assert {feed.properties(t)["icefeed.format-version"] for t in ("_files", "_rejects")} == {"2"}
+
+    feed.set(WIDE).retry()
+    assert feed.ids() == [1, 4, 6, 7, BIG]
+    assert sum("csv.escape" in row["reason"] for row in feed.rows("_rejects")) == 1
+    feed.set('source.file.csv.escape = "\\\\"').retry()
+    notes = feed.by_id("note")
+    assert (notes[BIG], notes[BIG + 1]) == ("José", "C:\\tmp")
+    assert sorted(row["record"] for row in feed.rows("_rejects")) == ["3,Smith, John,", "bad,x,1"]
+
+    feed.amender().reload(["undone"])
+    assert (feed.ids(), feed.verify().differences) == ([1, 4, 5, 6, 7, BIG, BIG + 1], [])
+
+
+def test_rows_that_were_merged_without_their_files_time_are_not_overwritten_by_older_ones(released):
+    feed = released("upserted")
+    feed.send_records("late", {"id": 1, "note": "late"}, modified=150)
+    feed.send_records("next", {"id": 3, "note": "next"}, modified=300)
+    feed.set(WIDE).run()
+    feed.retry()
+    assert feed.by_id("note") == {1: "newest", 2: "rejected", 3: "next"}
+    assert ("late", "out_of_order") in feed.ledger("file", "reason")
+    assert [row["code"] for row in feed.rows("_rejects")] == ["overtaken"]
