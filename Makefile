@@ -9,7 +9,7 @@ JARS ?= iceberg iceberg-aws delta
 KILLS ?= 26
 SEED ?= 1
 
-.PHONY: help install java demo demo-sqs lint format seaweedfs promtool test test-spark test-long test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool test test-spark test-python test-long test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-13s %s\n", $$1, $$2}'
@@ -27,10 +27,13 @@ $(INSTALLED): pyproject.toml requirements.lock
 java:
 	@PYTHONPATH=app $(PYTHON) -m icefeed.job.java
 
-demo: java install ## Load the samples in conf/, then show that only a new file loads
+demo: install ## Load the samples in conf/, then show that only a new file loads
 	@PATH="$(CURDIR)/$(BIN):$$PATH" bash conf/demo.sh
 
-demo-sqs: java install ## Set up a queue in a local stand-in for AWS, and load through it
+demo-spark: java install ## The same, through spark-submit
+	@PATH="$(CURDIR)/$(BIN):$$PATH" bash conf/demo.sh build spark
+
+demo-sqs: install ## Set up a queue in a local stand-in for AWS, and load through it
 	@PATH="$(CURDIR)/$(BIN):$$PATH" bash conf/sqs/demo.sh
 
 lint: install ## Run ruff, mypy and import-linter
@@ -61,18 +64,21 @@ $(PROMTOOL):
 		dpkg-deb --extract prom*.deb . && touch usr/bin/promtool
 
 test: java install ## Run the linters and all tests but the long ones
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-spark lint test-fast
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-spark test-python
 
 test-spark: java install
-	$(BIN)/pytest -q -m 'slow and not long'
+	$(BIN)/pytest -q -m 'jvm and not long'
+
+test-python: lint
+	$(BIN)/pytest -q -m 'not jvm and not long'
 
 test-long: java install ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
 
-test-fast: install ## Run the tests that need no Spark
-	$(BIN)/pytest -q -m 'not slow and not long'
+test-fast: install ## Run the quick tests: no Java, drivers, moto or property tests
+	$(BIN)/pytest -q -n 2 -m 'not slow and not long'
 
-chaos: java install ## Kill drivers KILLS times in each of four campaigns; SEED=2 varies them
+chaos: java install ## Kill drivers KILLS times in each campaign; SEED=2 varies them
 	ICEFEED_CHAOS_KILLS=$(KILLS) ICEFEED_CHAOS_SEED=$(SEED) $(BIN)/pytest -s --timeout=0 tests/chaos
 
 dist: java install ## Build the driver, packages and jars that spark-submit needs, in dist/
@@ -89,11 +95,12 @@ bench: java install seaweedfs ## Measure speed against a plain Spark job and Duc
 bench-queue: install ## Measure how fast a queue is taken in
 	$(BIN)/python -m tests.bench.queue_intake
 
-bench-memory: java install ## Measure the workers' memory on files of 5 GB; needs 12 GB of disk
+bench-memory: install ## Measure the workers' memory on files of 5 GB; needs 12 GB of disk
 	$(BIN)/python -m tests.bench.large_files
 
 bench-upkeep: java install ## Measure whether 1,000 small batches slow a job down
-	$(BIN)/python -m tests.bench.upkeep iceberg
+	$(BIN)/python -m tests.bench.upkeep local
+	$(BIN)/python -m tests.bench.upkeep spark
 	$(BIN)/python -m tests.bench.upkeep delta
 
 lock: install ## Rewrite requirements.lock after a change to pyproject.toml

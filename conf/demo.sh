@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# What `make demo` runs. It works on a copy of conf/, so every run starts afresh.
+# What `make demo` runs, and with `spark` as its second argument `make demo-spark`. It works on a
+# copy of conf/, so every run starts afresh.
 set -euo pipefail
 
 samples=$(cd "$(dirname "$0")" && pwd)
@@ -11,20 +12,34 @@ cd "$folder"
 
 say() { printf '\n== %s\n' "$*"; }
 
+load() { icefeed run "$1" --once; }
+if [ "${2:-}" = spark ]; then
+  load() {
+    SPARK_LOCAL_IP=127.0.0.1 spark-submit --master 'local[*]' --conf spark.ui.enabled=false \
+      --conf spark.log.level=ERROR "$samples/../app/driver.py" "$1" --once
+  }
+fi
+show() {
+  python - "$1" <<'END'
+import sys
+from pyiceberg.catalog.sql import SqlCatalog
+
+catalog = SqlCatalog("icefeed", uri="sqlite:///warehouse/catalog.db")
+print(catalog.load_table(f"default.{sys.argv[1]}").scan().to_pandas().to_string(index=False))
+END
+}
+
 say "Load two CSV files"
-icefeed run conf/orders.conf --once
-icefeed sql conf/orders.conf "SELECT * FROM orders ORDER BY order_id"
+load conf/orders.conf
+show orders
 
 say "Load nested JSON"
-icefeed run conf/events.conf --once
-icefeed sql conf/events.conf "SELECT * FROM events ORDER BY event_id"
+load conf/events.conf
+show events
 
 say "Drop in one more CSV file, which has a bad row. Only that file loads."
 cp conf/data/later/2026-01-07.csv conf/data/orders/
-icefeed run conf/orders.conf --once || [ $? -eq 3 ] # 3: done, but a row was set aside
-icefeed sql conf/orders.conf "
-  SELECT f.batch, substring_index(f.path, '/', -1) AS file, f.outcome, f.rows_loaded,
-         r.line AS rejected_line, r.field, r.reason
-  FROM orders_files f LEFT JOIN orders_rejects r USING (path, batch) ORDER BY file"
+load conf/orders.conf || [ $? -eq 3 ] # 3: done, but a row was set aside
+icefeed explain conf/orders.conf 2026-01-07.csv
 
 say "The tables are in $folder/warehouse"

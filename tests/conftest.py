@@ -1,20 +1,26 @@
 import logging
 import os
 import uuid
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import boto3
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
+from icefeed import hooks
 from icefeed.cli.main import main
+from icefeed.engines.local.pool import Pool
 from icefeed.logs import log
+from icefeed.storage.files import storable
+from tests.support import faults
 from tests.support.class_archive import share_classes
 from tests.support.feed import Feed
 from tests.support.gateway import Gateway
 from tests.support.loopback import stay_on_loopback
 from tests.support.processes import Processes, free_port, wait_for_port
 from tests.support.queue_feed import QueueFeed
-from tests.support.spark_session import open_for_both_formats
+from tests.support.spark_session import shared_spark
 from tests.support.strict_queue import StrictQueue
 
 PROCESS_TESTS_WORTH_AN_ARCHIVE = 10
@@ -34,28 +40,40 @@ settings.load_profile("seeded")
 
 
 def pytest_generate_tests(metafunc):
-    """In a module marked `both_formats`, each test with a feed runs on Iceberg and on Delta."""
+    """A feed runs on the local engine, and in each further way that its test's marks ask for."""
     marks = {mark.name for mark in metafunc.definition.iter_markers()}
-    on_delta = "both_formats" in marks and "iceberg_only" not in marks
-    if "either_way" in metafunc.fixturenames:
-        ways = [("iceberg", "direct"), ("iceberg", "spark"), *[("delta", "spark")] * on_delta]
-        ids = ["direct", "spark", "delta"][: len(ways)]
-        metafunc.parametrize(("table_format", "writer"), ways, ids=ids)
-    elif on_delta and "table_format" in metafunc.fixturenames:
-        metafunc.parametrize("table_format", ["iceberg", "delta"])
+    named = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "way" not in metafunc.fixturenames or any("way" in names for names in named):
+        return
+    wanted = {
+        "local": "spark" not in marks,
+        "spark": marks & {"spark", "both_engines"},
+        "writer": "either_way" in metafunc.fixturenames,
+        "delta": "both_formats" in marks and "iceberg_only" not in marks,
+    }
+    first, *repeats = (way for way in wanted if wanted[way])
+    later = () if "repeats_in_ci" in marks else pytest.mark.long
+    metafunc.parametrize("way", [first, *(pytest.param(way, marks=later) for way in repeats)])
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        marks = {mark.name for mark in item.iter_markers()}
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        is_repeat = "both_formats" in marks and params.get("table_format") == "delta"
-        is_repeat |= "either_way" in item.fixturenames and params["writer"] == "spark"
-        if is_repeat and "repeats_in_ci" not in marks:
-            item.add_marker(pytest.mark.long)
-        if {"session", "processes"} & set(item.fixturenames):
+        is_on_spark = "way" in item.fixturenames and params["way"] != "local"
+        if is_on_spark or item.get_closest_marker("with_sql") or "spark" in item.fixturenames:
+            item.add_marker(pytest.mark.jvm)
+        starts_a_process = {"processes", "moto"} & {*item.fixturenames}
+        if item.get_closest_marker("jvm") or starts_a_process or is_hypothesis_test(item.obj):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A log may hold a file name that is not UTF-8, which xdist cannot pass on."""
+    report = yield
+    report.sections = [(name, storable(text)) for name, text in report.sections]
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +85,8 @@ def _logs_reach_caplog(monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def _drivers_share_classes(request, tmp_path_factory):
-    starting = sum("processes" in item.fixturenames for item in request.session.items)
+    items = (item for item in request.session.items if item.get_closest_marker("jvm"))
+    starting = sum("processes" in item.fixturenames for item in items)
     if starting >= PROCESS_TESTS_WORTH_AN_ARCHIVE:
         share_classes(tmp_path_factory.mktemp("classes"))
 
@@ -113,56 +132,53 @@ def strict_queue():
 
 
 @pytest.fixture(scope="session")
-def session(tmp_path_factory, moto, s3):
-    """One Spark for all tests: the embedded catalog, Delta, and `lake`, a warehouse on S3."""
-    folder = tmp_path_factory.mktemp("spark")
-    s3.create_bucket(Bucket="lake")
-    more_config = f"""
-        spark {{
-          # This JVM lives long enough for the optimising compiler.
-          driver.extraJavaOptions = "-XX:TieredStopAtLevel=4"
-          sql.catalog.lake = org.apache.iceberg.spark.SparkCatalog
-          sql.catalog.lake {{
-            type = jdbc
-            uri = "jdbc:sqlite:{folder}/lake.db?busy_timeout=500"
-            jdbc.schema-version = V1
-            warehouse = "s3://lake/warehouse"
-            io-impl = org.apache.iceberg.aws.s3.S3FileIO
-            s3.endpoint = "{moto}"
-            s3.path-style-access = true
-          }}
-        }}"""
-    with open_for_both_formats(folder, more_config) as opened:
-        yield opened
+def spark(tmp_path_factory):
+    """One Spark for all tests, as a user's program would pass it. It has no catalog."""
+    with shared_spark(tmp_path_factory.mktemp("spark")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def _pool():
+    """One for all tests, since a worker takes longer to start than most of them to run."""
+    with closing(Pool(2)) as pool:
+        yield SimpleNamespace(warm=pool.warm, map=pool.map, progress=pool.progress, close=int)
 
 
 @pytest.fixture
-def table_format():
-    return "iceberg"
+def new_feed(request, tmp_path, way, _pool, monkeypatch):
+    monkeypatch.setattr("icefeed.engines.local.engine.Pool", lambda _size: _pool)
+    spark = request.getfixturevalue("spark") if request.node.get_closest_marker("jvm") else None
+    with ExitStack() as until:
+
+        def make(kind=Feed, *more, folder=tmp_path):
+            feed = kind(folder, *more).in_way(way, spark)
+            until.callback(feed.close)
+            return feed
+
+        yield make
 
 
 @pytest.fixture
-def feed(session, tmp_path, table_format):
-    session.spark.catalog.setCurrentCatalog("spark_catalog")  # `icefeed sql` leaves its own.
-    return Feed(tmp_path, session.choice.warehouse, session).in_format(table_format)
+def feed(new_feed):
+    return new_feed()
 
 
 @pytest.fixture
-def either_way(feed, writer):
-    """A feed, once for each way of writing."""
-    return feed.set(f"destination.writer = {writer}")
+def either_way(feed):
+    """A feed that also runs with Spark's own writer."""
+    return feed
 
 
 @pytest.fixture
 def lone_feed(tmp_path):
-    """A feed with a warehouse of its own, for tests that only run processes."""
-    return Feed(tmp_path, tmp_path / "warehouse")
+    """A feed that is left to choose its engine, for tests that only run processes."""
+    return Feed(tmp_path)
 
 
 @pytest.fixture
-def queue_feed(session, tmp_path, moto, bucket, brief_polls, table_format):
-    feed = QueueFeed(tmp_path, session.choice.warehouse, moto, bucket, session)
-    return feed.in_format(table_format)
+def queue_feed(new_feed, moto, bucket, brief_polls):
+    return new_feed(QueueFeed, moto, bucket)
 
 
 @pytest.fixture
@@ -179,12 +195,11 @@ def short_grace(monkeypatch):
 @pytest.fixture
 def at(monkeypatch):
     """Each point that a test names must be reached, or its story was not told."""
-    from tests.support import faults
-
+    monkeypatch.setattr(hooks, "observers", [])
     points = {}
 
     def arm(point, action):
-        points[point, len(points)] = faults.at(point, action, monkeypatch.setattr)
+        points[point, len(points)] = faults.at(point, action)
 
     yield arm
     assert all(points.values()), points
@@ -192,8 +207,6 @@ def at(monkeypatch):
 
 @pytest.fixture
 def crash_at(at):
-    from tests.support import faults
-
     def run_until(point, feed, action=None):
         at(point, faults.crash)
         with pytest.raises(faults.Crash):
@@ -203,9 +216,10 @@ def crash_at(at):
 
 
 @pytest.fixture
-def icefeed(capsys, monkeypatch, tmp_path):
+def icefeed(request, capsys, monkeypatch, tmp_path):
     """With no Java to be found, a command that reached for Spark would say so."""
-    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    if not request.node.get_closest_marker("jvm"):
+        monkeypatch.setenv("JAVA_HOME", str(tmp_path))
 
     def run(*arguments, entry=main):
         with pytest.raises(SystemExit) as exit_:

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from icefeed.errors import IcefeedError, PassingFault, Stopped
+from icefeed.errors import IcefeedError, Stopped, TransientError
 from icefeed.logs import hide_secrets, log, set_up_logging
-from icefeed.retry import Patience
+from icefeed.retry import Retry
 
 
 def test_a_files_name_cannot_forge_a_line_or_move_the_cursor(capsys):
@@ -26,21 +26,21 @@ def test_secrets_are_masked(capsys, monkeypatch):
 
 
 def always_down():
-    raise PassingFault("S3 is down.")
+    raise TransientError("S3 is down.")
 
 
 def test_a_lasting_fault_is_logged_and_then_given_up(caplog):
     with pytest.raises(IcefeedError, match=r"Gave up after .* S3 is down") as raised:
-        Patience(give_up_after_seconds=0.05, first_pause_seconds=0.01).retry(always_down)
-    assert not isinstance(raised.value, PassingFault)
+        Retry(give_up_after_seconds=0.05, first_pause_seconds=0.01).call(always_down)
+    assert not isinstance(raised.value, TransientError)
     assert "S3 is down. Trying again" in caplog.text
 
 
 def test_a_stop_ends_the_retries():
-    patience = Patience()
-    patience.stop.set()
+    retry = Retry()
+    retry.stop.set()
     with pytest.raises(Stopped):
-        patience.retry(always_down)
+        retry.call(always_down)
 
 
 @pytest.mark.parametrize("log_format", ["text", "json"])

@@ -1,1 +1,48 @@
-"""Loads files that land in S3 or a folder into Iceberg tables, exactly once."""
+"""Loads files that land in S3 or a folder into Iceberg or Delta tables, exactly once."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from icefeed.api import (
+        Adopted,
+        ConfigError,
+        Explanation,
+        Feed,
+        FileReport,
+        IcefeedError,
+        Preview,
+        Problem,
+        Result,
+        Running,
+        Status,
+        Tidied,
+        Verification,
+        draft_config,
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "Adopted",
+    "ConfigError",
+    "Explanation",
+    "Feed",
+    "FileReport",
+    "IcefeedError",
+    "Preview",
+    "Problem",
+    "Result",
+    "Running",
+    "Status",
+    "Tidied",
+    "Verification",
+    "draft_config",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, since workers import this package too and need none of these."""
+    if name not in __all__:
+        raise AttributeError(f"module 'icefeed' has no attribute {name!r}")
+    from icefeed import api
+
+    return getattr(api, name)

@@ -1,3 +1,17 @@
-from icefeed.cli.main import main
+"""The `icefeed` command's process."""
 
-main()
+import atexit
+import gc
+
+
+def start() -> None:
+    # Modules and listed files are no garbage, and searching them takes a sixth of a short run.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+    from icefeed.cli.main import main
+
+    main()
+
+
+if __name__ == "__main__":
+    start()

@@ -1,5 +1,27 @@
 """Expected failures. The type says what happens next."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in a config, or one thing that a job could not reach."""
+
+    key: str
+    """Empty if it is about no single key."""
+    message: str
+
+    @classmethod
+    def of(cls, line: str) -> "Problem":
+        """From the form in which it is printed."""
+        found = re.fullmatch(r"([^\s:]+): (.*)", line, re.DOTALL)
+        return cls(found[1], found[2]) if found else cls("", line)
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.message}" if self.key else self.message
+
 
 class IcefeedError(Exception):
     """Stops the command. The message names the cause and the next step."""
@@ -12,8 +34,20 @@ class ConfigError(IcefeedError):
 
     exit_status = 2
 
+    def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
+        super().__init__(message)
+        self.problems = list(problems) or [Problem.of(message)]
 
-class PassingFault(IcefeedError):
+
+class NeedsSpark(IcefeedError):
+    """Python cannot do this alone. The message completes "Spark is needed, because ..."."""
+
+
+class NoCatalogYet(IcefeedError):
+    """The embedded catalog is missing, and only `run` creates it."""
+
+
+class TransientError(IcefeedError):
     """Trying again may help: the network, throttling, a conflict. Never blamed on a file."""
 
     def __init__(self, message: str, kind: str = "table") -> None:
@@ -64,3 +98,7 @@ class JvmEnded(IcefeedError):
 
 class Stopped(Exception):
     """The job was asked to stop while it waited."""
+
+
+class WorkerDied(Exception):
+    """A worker process, or its executor, ended in the middle of a task."""

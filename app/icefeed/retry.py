@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from icefeed.errors import IcefeedError, PassingFault, Stopped
+from icefeed.errors import IcefeedError, Stopped, TransientError
+from icefeed.events import Events
 from icefeed.logs import log
-from icefeed.metrics import Metrics
 
 T = TypeVar("T")
 
@@ -17,11 +17,13 @@ _LONGEST_PAUSE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class Patience:
+class Retry:
+    """How long a feed rides out transient errors, and the signal that stops it."""
+
     give_up_after_seconds: float | None = None
     first_pause_seconds: float = 0.5
     stop: threading.Event = field(default_factory=threading.Event)
-    metrics: Metrics = field(default_factory=Metrics)
+    events: Events = field(default_factory=Events)
 
     def pause(self, seconds: float) -> None:
         if self.stop.wait(max(seconds, 0)):
@@ -29,21 +31,21 @@ class Patience:
 
     def rest(self, seconds: float) -> None:
         """A pause of the job's own loop, in which it is idle and not stuck."""
-        self.metrics.beat(idle_seconds=seconds)
+        self.events.health.beat(idle_seconds=seconds)
         self.pause(seconds)
 
-    def retry(self, action: Callable[[], T]) -> T:
+    def call(self, action: Callable[[], T]) -> T:
         """Call `action` until it gets past its passing faults. It must be safe to repeat."""
-        with self.metrics.attempt() as note_fault:
-            return self._retry(action, note_fault)
+        with self.events.health.attempt() as note_fault:
+            return self._until_done(action, note_fault)
 
-    def _retry(self, action: Callable[[], T], note_fault: Callable[[PassingFault], None]) -> T:
+    def _until_done(self, action: Callable[[], T], note_fault: Callable[[str], None]) -> T:
         failing_since = None
         pause = self.first_pause_seconds
         while True:
             try:
                 result = action()
-            except PassingFault as fault:
+            except TransientError as fault:
                 failing_since = failing_since or time.monotonic()
                 waited = time.monotonic() - failing_since
                 if self.give_up_after_seconds is not None and waited >= self.give_up_after_seconds:
@@ -51,8 +53,8 @@ class Patience:
                         f"Gave up after {waited:.0f} s: {fault} Nothing is lost; run again when "
                         "it is back."
                     ) from fault
-                note_fault(fault)
-                log.warning("%s Trying again in %.1f s.", fault, pause)
+                note_fault(fault.kind)
+                self.events.retrying(fault, pause)
             else:
                 if failing_since is not None:
                     log.info("It works again, after %.0f s.", time.monotonic() - failing_since)

@@ -46,10 +46,7 @@ boto 'sqs.send_message(QueueUrl=sqs.list_queues()["QueueUrls"][0], MessageBody="
 
 say "The queue brings the new files, and the backfill the old one"
 icefeed run orders.conf --once || [ $? -eq 3 ] # 3: done, but something was set aside
-icefeed sql orders.conf "
-  SELECT substring_index(path, '/', -1) AS what, outcome, concat(rows_loaded, ' rows') AS detail
-  FROM orders_files WHERE path IS NOT NULL
-  UNION ALL SELECT record, concat('rejected ', kind), reason FROM orders_rejects ORDER BY 2, 1"
+icefeed status orders.conf
 
 say "Remove what setup made"
 icefeed aws teardown orders.conf

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from tests.bench.memory import peak_bytes
+from tests.bench.memory import WORKERS, peak_bytes
 from tests.support.feed import Feed
 from tests.support.processes import Processes
 
@@ -54,7 +54,7 @@ def peak_of_workers_mb(driver):
     while driver.is_running():
         with suppress(psutil.NoSuchProcess):
             family = psutil.Process(driver.pid).children(recursive=True)
-            peak = max(peak, peak_bytes(family, "daemon"))
+            peak = max(peak, peak_bytes(family, *WORKERS))
         time.sleep(0.2)
     return peak // 10**6
 
@@ -64,7 +64,7 @@ def main():
     cases = {"lines, gzipped": (gzipped_lines, b""), "one array": (array_items, b"]")}
     for name, (make_block, ending) in cases.items():
         with tempfile.TemporaryDirectory() as folder, Processes(Path(folder)) as processes:
-            feed = Feed(Path(folder), Path(folder, "warehouse"))
+            feed = Feed(Path(folder))
             rows = write(feed.source / "large", make_block, ending)
             driver = processes.icefeed("run", feed.conf, "--once")
             peak = peak_of_workers_mb(driver)

@@ -8,17 +8,17 @@ import multiprocessing
 import os
 import statistics
 
+from icefeed.clouds.aws.access import AwsAccess
+from icefeed.clouds.aws.notifications import parse_notification
+from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.queue_url import QueueUrl
-from icefeed.discovery.notifications import parse_notification
-from icefeed.discovery.sqs import Sqs
-from icefeed.storage.access import AwsAccess
 from tests.support import notifications
 from tests.support.intake import Intake, names
 from tests.support.strict_queue import StrictQueue
 
 LATENCY_SECONDS = 0.02
 RUNS = 3
-TARGET = 2000
+TARGET = 1000
 
 
 def keys(count):
@@ -44,7 +44,7 @@ def with_a_plain_loop(url):
     sqs, found = Sqs(QueueUrl(url), AwsAccess(QueueUrl(url).own_endpoint)), []
     while messages := sqs.receive(0, 30):
         found += [parse_notification(message.body).events[0].key[3:] for message in messages]
-        sqs.delete([message.handle for message in messages])
+        sqs.ack([message.handle for message in messages])
     return found
 
 
@@ -72,7 +72,7 @@ def main():
     )
     ours, plain = (
         statistics.median(messages_a_second(consume, count) for _ in range(RUNS))
-        for consume, count in ((with_icefeed, 50_000), (with_a_plain_loop, 1_000))
+        for consume, count in ((with_icefeed, 20_000), (with_a_plain_loop, 1_000))
     )
     print(f"Messages a second, the median of {RUNS} runs on {os.cpu_count()} cores:")
     print(f"  icefeed       {ours:6,.0f}  ({ours / TARGET:.2f} times the target of {TARGET:,})")

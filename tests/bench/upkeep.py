@@ -1,4 +1,4 @@
-"""Whether a job that commits one small file after another slows down. Takes FORMAT and BATCHES."""
+"""Whether a job that commits one small file after another slows down. Takes WAY and BATCHES."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support.feed import Feed
 from tests.support.processes import Processes
 
-FORMAT = sys.argv[1] if len(sys.argv) > 1 else "iceberg"
+WAY = sys.argv[1] if len(sys.argv) > 1 else "local"
 BATCHES = int(sys.argv[2]) if len(sys.argv) > 2 else 1000
 ROWS = 20
 LEG = BATCHES // 10
@@ -28,7 +28,7 @@ def seconds_of_legs(log):
 def main():
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", AWS_EC2_METADATA_DISABLED="true")
     with tempfile.TemporaryDirectory() as folder, Processes(Path(folder)) as processes:
-        feed = Feed(Path(folder), Path(folder, "warehouse")).in_format(FORMAT)
+        feed = Feed(Path(folder)).in_way(WAY)
         feed.set("source.file.max_files_per_trigger = 1")
         bad_ids = [f"bad {number:04}" for number in range(0, BATCHES, 10)]
         for number in range(BATCHES):
@@ -38,7 +38,7 @@ def main():
 
         assert (feed.ids(), feed.rejected_ids()) == ([*range(BATCHES * ROWS)], bad_ids)
         legs = seconds_of_legs(log)
-        print(f"{FORMAT}: seconds for each {LEG} batches:", *(f"{leg:.0f}" for leg in legs))
+        print(f"{WAY}: seconds for each {LEG} batches:", *(f"{leg:.0f}" for leg in legs))
         print(f"last to first: {legs[-1] / legs[0]:.2f}; to fastest: {legs[-1] / min(legs):.2f}")
         for suffix, name in SUFFIXES.items():
             stored = sum(path.is_file() for path in feed.place(suffix).rglob("*"))

@@ -11,9 +11,9 @@ from itertools import cycle
 
 import psutil
 
-from icefeed.retry import Patience
-from icefeed.tables.jvm import translated
-from tests.chaos.driver import COMMITTED, LOST, REFUSED
+from icefeed.engines.spark.jvm import translated
+from icefeed.retry import Retry
+from tests.chaos.driver import COMMITTED, LOST, REFUSED, SHARE_OF_FAULTS
 from tests.chaos.uploader import Uploader
 from tests.support import faults
 from tests.support.gateway import HANG_UP
@@ -37,17 +37,20 @@ class Campaign:
         mishaps = [
             self._kill_workers,
             self._freeze,
-            self._lose_checkpoint,
             self._fail_s3,
             self._tidy,
         ]
+        mishaps += [self._lose_checkpoint] * (self._feed.way != "local")
         mishaps += [self._fail_sqs] * self._has_queue
         turns = cycle(self._dice.sample(mishaps, len(mishaps)))
         with self.uploader:
             while self.tally["kills"] < kills:
                 driver = self._start()
                 if self.tally["kills"] > 2 and self._dice.random() < _SHARE_KILLED_WHILE_STARTING:
-                    self._kill(driver, after_seconds=self._dice.uniform(0, 12))
+                    self._kill(
+                        driver,
+                        after_seconds=self._dice.uniform(0, 3 if self._feed.way == "local" else 12),
+                    )
                     continue
                 for _ in range(mishaps_a_driver):
                     if self._commits(driver):
@@ -55,7 +58,31 @@ class Campaign:
                 self._commits(driver, self._dice.randint(1, 4))
                 self._kill(driver, after_seconds=self._dice.uniform(0, 0.6))
         logs = "".join(driver.log for driver in self._drivers)
-        self.tally["commits refused"], self.tally["replies lost"] = map(logs.count, (REFUSED, LOST))
+        self.tally.update(
+            {"commits refused": logs.count(REFUSED), "replies lost": logs.count(LOST)}
+        )
+
+    def unsettle_catalog(self, gateway):
+        """On the wire, where the client's own retries meet the faults too."""
+        dice, outage = random.Random(self._dice.random()), {"until": 0.0}
+
+        def is_commit(request):
+            return request.headers.get("X-Amz-Target", "").endswith("UpdateTable")
+
+        def refuse(request):
+            if is_commit(request) and dice.random() < SHARE_OF_FAULTS:
+                outage["until"] = time.monotonic() + dice.uniform(0.1, 3)
+            if time.monotonic() < outage["until"]:
+                self.tally["commits refused"] += is_commit(request)
+                return dice.choice([HANG_UP, "InternalServiceException", "ThrottlingException"])
+            return None
+
+        def lose_reply(request, body):
+            is_lost = is_commit(request) and dice.random() < SHARE_OF_FAULTS
+            self.tally["replies lost"] += is_lost
+            return None if is_lost else body
+
+        gateway.refuse, gateway.edit = refuse, lose_reply
 
     def _start(self, *flags):
         seed, checkpoint = self._dice.random(), f"checkpoint_location={self._checkpoint}"
@@ -87,6 +114,8 @@ class Campaign:
         def busy_workers():
             with contextlib.suppress(psutil.NoSuchProcess):
                 family = psutil.Process(driver.pid).children(recursive=True)
+                if self._feed.way == "local":
+                    return family
                 return [p for p in family if "daemon" in " ".join(p.parent().cmdline()[:3])]
 
         killed = []
@@ -138,5 +167,5 @@ class Campaign:
             with translated("tidy up"):  # It may lose a race with the driver.
                 faults.compact_and_expire(self._feed)
 
-        Patience(give_up_after_seconds=120).retry(tidy)
+        Retry(give_up_after_seconds=120).call(tidy)
         self.tally["outside compactions"] += 1

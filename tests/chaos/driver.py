@@ -4,12 +4,12 @@ import os
 import random
 import sys
 import time
+from pathlib import Path
 
+from icefeed import hooks
 from icefeed.cli.main import main
-from icefeed.ledger.protocol import Protocol
+from icefeed.ledger.protocol import Committer
 from icefeed.logs import log
-from icefeed.tables.delta.table import DeltaTable
-from icefeed.tables.iceberg.table import IcebergTable
 from icefeed.tables.marker import Marker
 from tests.support import faults
 
@@ -17,36 +17,40 @@ COMMITTED = "chaos: committed"
 REFUSED = "chaos: the catalog fails"
 LOST = "chaos: the reply is lost"
 
-_SHARE_OF_FAULTS = 0.06
+SHARE_OF_FAULTS = 0.06
 
 
-def unsettle(kind, dice):
-    swap, outage = kind._swap, {"until": 0.0}
+def unsettle(dice, is_on_the_wire):
+    """With a catalog on the network, the faults are left to the gateway before it."""
+    outage = {"until": 0.0}
 
-    def unsettled_swap(table, marker, change):
-        if dice.random() < _SHARE_OF_FAULTS:
-            outage["until"] = time.monotonic() + dice.uniform(0.1, 3)
-        if time.monotonic() < outage["until"]:
-            log.info(REFUSED)
-            faults.lose_reply()
-        swap(table, marker, change)
-        log.info(COMMITTED)
-        time.sleep(dice.uniform(0, 0.4))  # So that more kills fall between two commits.
-        if dice.random() < _SHARE_OF_FAULTS:
-            log.info(LOST)
-            faults.lose_reply()
+    def observe(point, *_):
+        has_fault = dice.random() < SHARE_OF_FAULTS and not is_on_the_wire
+        if point == "before_commit":
+            if has_fault:
+                outage["until"] = time.monotonic() + dice.uniform(0.1, 3)
+            if time.monotonic() < outage["until"]:
+                log.info(REFUSED)
+                faults.lose_reply()
+        elif point == "after_commit":
+            log.info(COMMITTED)
+            time.sleep(dice.uniform(0, 0.4))  # So that more kills fall between two commits.
+            if has_fault:
+                log.info(LOST)
+                faults.lose_reply()
 
-    kind._swap = unsettled_swap
+    hooks.observers.append(observe)
 
 
-def trust_the_ledger(protocol, number):
+def trust_the_ledger(committer, number, _why):
     """In place of the recovery check: a batch in doubt is taken to have landed."""
-    protocol._commit(protocol._tables.destination, Marker(number, False, "f" * 32), None)
+    committer._commit(committer._tables.destination, Marker(number, False, "f" * 32), None)
 
 
 if __name__ == "__main__":
-    for table_kind in (IcebergTable, DeltaTable):
-        unsettle(table_kind, random.Random(sys.argv[1]))
+    unsettle(
+        random.Random(sys.argv[1]), is_on_the_wire="catalog =" in Path(sys.argv[3]).read_text()
+    )
     if os.environ.get("ICEFEED_CHAOS_NO_RECOVERY"):
-        Protocol._void = trust_the_ledger
+        Committer._void = trust_the_ledger
     main(sys.argv[2:])

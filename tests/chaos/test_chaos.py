@@ -1,4 +1,4 @@
-"""`make chaos` runs all four campaigns at length; otherwise two run briefly."""
+"""`make chaos` runs all the campaigns at length; otherwise three run briefly."""
 
 import json
 import os
@@ -7,11 +7,20 @@ from collections import Counter
 import pytest
 
 from tests.chaos.campaign import Campaign
+from tests.support import catalogs
+from tests.support.gateway import Gateway
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.with_sql]
 KILLS = int(os.environ.get("ICEFEED_CHAOS_KILLS", 0))
 SEED = os.environ.get("ICEFEED_CHAOS_SEED", "1")
-WAYS = [("queue", "iceberg"), ("listing", "delta"), ("listing", "iceberg"), ("queue", "delta")]
+WAYS = [
+    ("queue", "local", "glue"),
+    ("queue", "spark", "embedded"),
+    ("listing", "delta", "embedded"),
+    ("listing", "local", "embedded"),
+    ("listing", "spark", "glue"),
+    ("queue", "delta", "embedded"),
+]
 
 
 def differences(found, expected):
@@ -20,8 +29,8 @@ def differences(found, expected):
     return sorted(expected - found), sorted(found - expected)
 
 
-@pytest.mark.parametrize(("mode", "table_format"), WAYS if KILLS else WAYS[:2])
-def test_every_row_lands_once(processes, queue_feed, gateway, mode):
+@pytest.mark.parametrize(("mode", "way", "catalog"), WAYS if KILLS else WAYS[:3])
+def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalog):
     feed, has_queue = queue_feed, mode == "queue"
     feed.set(
         f'aws.endpoint = "{gateway.endpoint}"',
@@ -35,8 +44,17 @@ def test_every_row_lands_once(processes, queue_feed, gateway, mode):
         )
     else:
         feed.set("source.queue = null")
-    campaign = Campaign(feed, processes, gateway, has_queue, f"{SEED} {mode} {feed.format}")
-    campaign.run(KILLS or 3, mishaps_a_driver=1 if KILLS else 3)
+    campaign = Campaign(feed, processes, gateway, has_queue, f"{SEED} {mode} {feed.way}")
+    with Gateway(moto) as before_catalog:
+        if catalog == "glue":
+            server = catalogs.glue(moto)
+            feed.reader = server.reader
+            feed.set(f"catalog = {json.dumps(server.options)}")
+            assert feed.outside  # Another writer, which meets none of the faults.
+            feed.set(f'catalog.glue.endpoint = "{before_catalog.endpoint}"')
+            campaign.unsettle_catalog(before_catalog)
+        campaign.run(KILLS or 3, mishaps_a_driver=1 if KILLS else 2)
+    feed.set(f'catalog.glue.endpoint = "{moto}"' * (catalog == "glue"))
 
     drain = ("--set", "source.file.max_files_per_trigger=10000", "--once")
     drain += ("--set", "source.queue.backfill.interval=0") * has_queue
@@ -44,7 +62,7 @@ def test_every_row_lands_once(processes, queue_feed, gateway, mode):
     assert last.wait() in (0, 3), last.log
     batches = {(row["batch"], row["previous_void"]) for row in feed.rows("_files")}
     campaign.tally.update(batches=len(batches), voided=sum(is_void for _, is_void in batches))
-    print(f"\n{mode}, {feed.format}: {dict(sorted(campaign.tally.items()))}")
+    print(f"\n{mode}, {feed.way}, {catalog}: {dict(sorted(campaign.tally.items()))}")
 
     assert differences(feed.ids(), campaign.uploader.good) == ([], [])
     assert differences(feed.rejected_ids(), campaign.uploader.bad) == ([], [])

@@ -5,8 +5,8 @@ import json
 import boto3
 import pytest
 
+from icefeed.clouds.aws.notifications import parse_notification
 from icefeed.config.load import load_settings
-from icefeed.discovery.notifications import parse_notification
 from tests.support import notifications as n
 
 OTHERS_RULE = {
@@ -69,7 +69,7 @@ class Account:
         subscriptions = self.sns.list_subscriptions()["Subscriptions"]
         return queues, topics, list(map(json.loads, policies)), subscriptions, self.rules()
 
-    def announced(self, url, *keys):
+    def pending(self, url, *keys):
         for key in keys:
             self.s3.put_object(Bucket=self.bucket, Key=key, Body="id\n1\n")
         messages = self.sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"]
@@ -102,7 +102,7 @@ def test_setup_makes_a_queue_and_a_rule_once_and_teardown_removes_only_those(acc
         "StringEquals": {"aws:SourceAccount": "123456789012"},
     }
     assert OTHERS_RULE in account.rules()["QueueConfigurations"]
-    assert account.announced(url, "in/a", "in2/b") == ["in/a"]
+    assert account.pending(url, "in/a", "in2/b") == ["in/a"]
 
     assert "Would delete the queue" in account.aws("teardown", conf, "--dry-run")
     for _ in range(2):
@@ -142,11 +142,11 @@ def test_two_jobs_share_a_prefix_through_a_topic(account):
     assert "--topic new" in account.aws("setup", second, status=1)
     urls = [account.set_up(conf, "--topic", "new") for conf in (first, second, second)]
     assert list(account.rules()) == ["TopicConfigurations"]
-    assert account.announced(urls[0], "in/a") == account.announced(urls[1]) == ["in/a"]
+    assert account.pending(urls[0], "in/a") == account.pending(urls[1]) == ["in/a"]
     assert "sends the uploads to" in account.icefeed("check", first, "--connect")[1]
 
     account.aws("teardown", first)
-    assert account.announced(urls[1], "in/b") == ["in/b"]
+    assert account.pending(urls[1], "in/b") == ["in/b"]
     account.aws("teardown", second)
     assert account.everything() == before
 
@@ -160,7 +160,7 @@ def test_a_queue_and_topic_of_the_users_own_outlive_teardown_unchanged(account, 
     topic = account.sns.create_topic(Name=account.bucket)["TopicArn"]
     before, conf = account.everything(), account.job("orders", f'source.queue.URL = "{url}"')
     account.aws("setup", conf, *["--topic", topic] * through_topic)
-    assert account.announced(url, "in/a") == ["in/a"]
+    assert account.pending(url, "in/a") == ["in/a"]
     assert len(json.loads(account.attributes(url)["Policy"])["Statement"]) == 2
     account.aws("teardown", conf)
     assert account.everything() == before
@@ -179,7 +179,7 @@ def test_a_setup_that_lacked_a_permission_names_it_and_can_be_finished(account):
     account.gateway.refuse = lambda request: request.method == "PUT" and "AccessDenied"
     assert "Grant s3:PutBucketNotification" in account.aws("setup", conf, status=1)
     account.gateway.refuse = lambda _: None
-    assert account.announced(account.set_up(conf), "in/a") == ["in/a"]
+    assert account.pending(account.set_up(conf), "in/a") == ["in/a"]
 
 
 @pytest.mark.parametrize(
@@ -262,7 +262,7 @@ def test_check_connect_names_the_missing_permission(account, refused, permission
     status, _, err = account.icefeed(*check)
     assert (status, err.count("Grant ")) == (1, 1)
     assert f"Grant {permission}" in err
-    assert account.announced(url) == ["in/a"]
+    assert account.pending(url) == ["in/a"]
 
 
 def test_check_connect_names_the_missing_rule_and_queue(account):
@@ -303,4 +303,4 @@ def test_preview_reads_the_included_folder_and_leaves_the_queue_alone(account):
         "id": 7,
         "dt": "2026-01-05",
     }
-    assert account.announced(url) == ["in/dt=2026-01-05/a"]
+    assert account.pending(url) == ["in/dt=2026-01-05/a"]

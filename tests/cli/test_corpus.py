@@ -15,6 +15,7 @@ import pytest
 
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
 CORPUS = Path(os.environ.get("ICEFEED_CORPUS", ""))
 MANIFEST = json.loads((CORPUS / "manifest.json").read_text()) if CORPUS.name else []
 ENTRIES = [entry for entry in MANIFEST if entry["format"] != "s3-notification"]

@@ -1,22 +1,17 @@
 import json
 import re
-from contextlib import nullcontext
 
 import pytest
 
 
 @pytest.fixture
-def loaded(feed, monkeypatch):
-    """The commands are given the shared session, in place of one of their own."""
-    for module in ("job.session", "job.inspection", "inquiry.survey"):
-        monkeypatch.setattr(
-            f"icefeed.{module}.open_session", lambda *_, **__: nullcontext(feed.session)
-        )
+def loaded(feed):
     feed.upload("a", [1])
     feed.run()
     return feed
 
 
+@pytest.mark.with_sql
 def test_sql_prints_rows_as_json(icefeed, loaded):
     query = f"SELECT id, id, '${{x}}' AS text, DATE '2026-01-05' AS day FROM {loaded.table}"
     status, out, _ = icefeed("sql", loaded.conf, query, "--json")
@@ -26,6 +21,7 @@ def test_sql_prints_rows_as_json(icefeed, loaded):
     )
 
 
+@pytest.mark.with_sql
 def test_sql_runs_statements_and_explains_mistakes(icefeed, loaded):
     assert icefeed("sql", loaded.conf, f"DELETE FROM {loaded.table} WHERE id = 1")[:2] == (0, "")
     assert loaded.ids() == []
@@ -45,7 +41,6 @@ def test_check_connect_holds_the_config_against_the_table(icefeed, loaded):
     assert "'id' is date in the config but int in the table" in err
 
 
-@pytest.mark.long
 def test_reload_undo_and_maintain_say_what_they_did(icefeed, loaded):
     feed = loaded.set("destination.lineage = true")
     feed.upload("b", [2, "bad"])
@@ -66,7 +61,6 @@ def test_preview_takes_the_tables_schema(icefeed, loaded):
     assert json.loads(out) == {"id": 1, "note": None}
 
 
-@pytest.mark.long
 def test_a_bad_row_is_found_explained_and_retried(icefeed, loaded):
     feed = loaded
     feed.upload("b", [2, 2**40])
@@ -101,7 +95,7 @@ def test_a_bad_row_is_found_explained_and_retried(icefeed, loaded):
     )
 
 
-@pytest.mark.long
+@pytest.mark.with_sql
 def test_text_from_files_stays_text_in_every_command(icefeed, loaded):
     feed = loaded.set("destination.lineage = true", "source.new_fields = add")
     text = (

@@ -191,7 +191,7 @@ def test_a_mounted_config_need_not_be_named(icefeed, lone_feed, monkeypatch):
         ("adopt", [], "either a checkpoint, --before or --tables"),
         ("adopt", ["checkpoint", "--before", "1d"], "either a checkpoint, --before or --tables"),
         ("adopt", ["hdfs://host/checkpoint"], "Copy it to a folder"),
-        ("run", ["--set", "metrics.port=99999"], "is not a port"),
+        ("run", ["--set", "metrics.port=99999"], "less than 65536"),
     ],
 )
 def test_a_mistaken_command_says_what_to_give(icefeed, lone_feed, command, words, advice):

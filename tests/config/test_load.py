@@ -125,7 +125,7 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
     [
         ("source.file.heder = true", "Did you mean source.file.header?"),
         ("source.format = csv", "Did you mean source.file.format or destination.format"),
-        ("zzz = 1", "The keys here are: name, source, transform, destination"),
+        ("zzz = 1", "The keys here are: name, engine, catalog, source"),
         ("source.file = x", "source.file: must be an object"),
         ("source = x", "source: must be an object"),
         ("source.file.path = [a]", "must be a single value"),
@@ -155,7 +155,7 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
         ("source.queue.url = ${NOT_SET}", "1 mistake:\n  source.queue.URL: the environment"),
         ("source.queue.inclde = x", "Did you mean source.queue.include?"),
         ("source.queue.include = /in", "must be a glob of object URLs"),
-        ("source.queue.log_polling_wait_time_seconds = 21", "from 0 to 20"),
+        ("source.queue.log_polling_wait_time_seconds = 21", "less than or equal to 20"),
         ("source.queue.backfill.interval = 1h", "source.queue.backfill.path: is missing"),
         ("source.queue.backfill.path = /in", "must be on S3"),
         ("source.queue.backfill.interval = daily", "Or write once."),

@@ -1,12 +1,15 @@
 import re
 import subprocess
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
-from prometheus_client import generate_latest
-
-from icefeed.job.exposition import Exposition, Reading
-from icefeed.metrics import Counts
-from tests.support.processes import ROOT
+from icefeed.config.load import load_settings
+from icefeed.discovery.queue import Depth
+from icefeed.events import Events
+from icefeed.job.monitor import Monitor
+from tests.support.processes import ROOT, free_port, wait_for
+from tests.support.scraping import get
 from tests.support.tools import find_promtool
 
 RULES = ROOT / "docker" / "alerts.yaml"
@@ -17,9 +20,19 @@ def promtool(*arguments, text=None):
     assert answer.returncode == 0, (answer.stdout + answer.stderr).decode()
 
 
-def exposed(job="orders"):
-    reading = Reading(Counts(newest_event=1, last_success=1), False, (0, 0), {"visible": 0})
-    return generate_latest(Exposition(job, lambda: reading))
+def exposed(name="orders"):
+    """All that a running job with a queue shows."""
+    config = {"name": name, "source": {"queue.URL": "http://127.0.0.1:9/1/q", "file.format": "csv"}}
+    config |= {"source.schema": "infer", "destination.table": "t"}
+    config["metrics"] = {"port": (port := free_port()), "host": "127.0.0.1"}
+    queue = SimpleNamespace(depth=lambda: Depth(0, 0, 0))
+    source = SimpleNamespace(open_queue=lambda: queue)
+    with closing(Monitor(load_settings(config), events := Events(name))) as monitor:
+        monitor.watch(SimpleNamespace(backlog=lambda: (0, 0), feed=SimpleNamespace(source=source)))
+        events.file_loaded(1, 1)
+        events.trigger_ended()
+        wait_for(lambda: "visible" in get(port, "/metrics")[1], "the queue's depth")
+        return get(port, "/metrics")[1].encode()
 
 
 def test_the_rules_are_valid_and_fire_when_they_should():

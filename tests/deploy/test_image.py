@@ -55,6 +55,7 @@ def image(tmp_path_factory):
     shutil.rmtree(image.root)
 
 
+@pytest.mark.jvm
 @pytest.mark.parametrize(
     ("name", "master"), [("listing", "local[2]"), ("sqs", "local-cluster[1,1,1024]")]
 )

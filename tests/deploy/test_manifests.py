@@ -1,15 +1,14 @@
 import json
 import os
-import tomllib
 from pathlib import Path
 
 import pyspark
 import pytest
 from jsonschema import Draft4Validator
 
+import icefeed
 from icefeed.config.load import load_settings
 from tests.support.manifests import instructions, manifest
-from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.parametrize("name", ["listing", "sqs"])
 
@@ -55,6 +54,5 @@ def test_the_parts_agree(name, tmp_path):
     assert driver["serviceAccount"] == spec["executor"]["serviceAccount"] == account
     assert spec["sparkVersion"] == pyspark.__version__
     assert f"spark:{pyspark.__version__}-" in instructions("ARG")[0]
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert spec["image"] == f"icefeed:{project['version']}"
+    assert spec["image"] == f"icefeed:{icefeed.__version__}"
     assert int(instructions("USER")[-1]) > 0

@@ -3,15 +3,15 @@ from contextlib import contextmanager
 
 import pytest
 
+from icefeed.clouds.aws.access import AwsAccess
+from icefeed.clouds.aws.s3 import S3Store
 from icefeed.config.settings import File, Queue
 from icefeed.discovery import backfill as module
-from icefeed.discovery.backfill import Backfill
-from icefeed.discovery.inclusion import Inclusion
-from icefeed.discovery.offer import Offer, Room
-from icefeed.discovery.share import LEAST_FILES, Share
-from icefeed.retry import Patience
-from icefeed.storage.access import AwsAccess
-from icefeed.storage.s3 import S3Store
+from icefeed.discovery.backfill import LEAST_FILES, Backfill, BackfillLimit
+from icefeed.discovery.candidates import BatchLimit, Candidates
+from icefeed.discovery.selection import Selection
+from icefeed.ledger.state import State
+from icefeed.retry import Retry
 from tests.support.faults import on_log
 from tests.support.intake import names
 from tests.support.processes import wait_for
@@ -21,7 +21,7 @@ class Lister:
     """Plays the ledger's part: it remembers each offer's files and state."""
 
     def __init__(self, gateway, s3, bucket):
-        self.state, self.recorded = {}, []
+        self.state, self.recorded = State(), []
         self.put = lambda *keys: [s3.put_object(Bucket=bucket, Key=f"in/{k}") for k in keys]
         self.gateway, self.bucket = gateway, bucket
 
@@ -31,23 +31,23 @@ class Lister:
         queue = Queue.model_validate({"backfill": backfill, "include": include})
         self.backfill = Backfill(
             queue.backfill,
-            Inclusion(File.model_validate({"format": "csv"}), queue),
+            Selection(File.model_validate({"format": "csv"}), queue),
             S3Store(AwsAccess(self.gateway.endpoint)),
             lambda files, _: {file: None for file in files if file.name not in self.recorded},
-            self.state,
+            self.state.backfill,
             0,
-            Patience(first_pause_seconds=0.01),
+            Retry(first_pause_seconds=0.01),
             once,
         )
         yield self
         self.backfill.close()
 
     def batch(self, files=100):
-        offer = Offer()
-        self.backfill.fill(offer, Room(files, 1))
-        self.recorded += names(offer)
-        self.state = self.state | offer.job_state
-        return offer
+        candidates = Candidates()
+        self.backfill.fill(candidates, BatchLimit(files, 1))
+        self.recorded += names(candidates)
+        self.state = candidates.state_after(self.state)
+        return candidates
 
     def finish(self, **options):
         with self.running(**options):
@@ -125,11 +125,11 @@ def test_an_outage_of_s3_is_ridden_out(lister):
 
 
 def test_its_share_of_a_batch_follows_how_long_batches_take():
-    share = Share(interval_seconds=10)
+    share = BackfillLimit(interval_seconds=10)
 
     def files_after(seconds):
         share.adjust(seconds)
-        room = share.of(Room(10**6, 2**50))
-        return sum(room.admits(1) for _ in range(10 * LEAST_FILES)) // LEAST_FILES
+        limit = share.of(BatchLimit(10**6, 2**50))
+        return sum(limit.admits(1) for _ in range(10 * LEAST_FILES)) // LEAST_FILES
 
     assert [files_after(seconds) for seconds in (1, 1, 1, 7, 11, 60, 60)] == [1, 2, 4, 4, 2, 1, 1]

@@ -5,13 +5,13 @@ from functools import partial
 
 import pytest
 
+from icefeed.clouds.aws.access import AwsAccess
+from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.queue_url import QueueUrl
 from icefeed.discovery import inbox
 from icefeed.discovery.leases import Leases
-from icefeed.discovery.sqs import Sqs
 from icefeed.errors import AccessDenied, IcefeedError
-from icefeed.retry import Patience
-from icefeed.storage.access import AwsAccess
+from icefeed.retry import Retry
 from tests.support import notifications as n
 from tests.support.faults import on_log
 from tests.support.intake import Intake, names
@@ -39,9 +39,9 @@ def test_a_long_queue_is_drained_in_parallel_while_few_messages_are_held():
     with StrictQueue(latency_seconds=0.02) as queue:
         keys = announce(queue, 1503)
         with Intake(queue.url, file={"max_files_per_trigger": "100"}) as intake:
-            offers = intake.drain()
-    assert sorted(names(*offers)) == keys
-    assert max(len(offer.files) for offer in offers) <= 100
+            all_candidates = intake.drain()
+    assert sorted(names(*all_candidates)) == keys
+    assert max(len(candidates.files) for candidates in all_candidates) <= 100
     assert (queue.messages, queue.violations) == ({}, [])
     assert queue.most_in_flight <= 200
     assert min(queue.most_at_once[call] for call in ("ReceiveMessage", "DeleteMessageBatch")) > 1
@@ -79,7 +79,8 @@ def test_what_gives_nothing_to_load_is_counted_and_deleted(strict_queue, caplog)
         strict_queue.send(n.direct("in/a"))
         assert names(*intake.drain()) == []
     assert not strict_queue.messages
-    assert intake.patience.metrics.counts().errors == {"outside_include": 1}
+    labels = {"name": "", "kind": "outside_include"}
+    assert intake.retry.events.registry.get_sample_value("icefeed_errors_total", labels) == 1
     for text in (
         "1 sent as a test",
         "1 of another type (ObjectAcl:Put)",
@@ -95,8 +96,8 @@ def test_a_message_that_is_not_understood_stays_until_it_is_kept(strict_queue):
     strict_queue.send("hello", n.records(n.record("a"), {}))
     with Intake(strict_queue.url) as intake:
         intake.inbox.gather()
-        offer = intake.take()
-    assert (names(offer), len(offer.bad_messages)) == (["a"], 2)
+        candidates = intake.take()
+    assert (names(candidates), len(candidates.bad_messages)) == (["a"], 2)
     assert len(strict_queue.visible()) == 2
 
 
@@ -109,13 +110,13 @@ def test_held_messages_stay_invisible_and_a_stop_gives_back_the_unfinished(
     announce(strict_queue, 25)
     held = list(strict_queue.messages.values())
     with Intake(strict_queue.url, file={"max_files_per_trigger": "4"}, once=False) as intake:
-        until(lambda: intake.inbox.announced.waiting == 25)
-        offer = intake.take()
+        until(lambda: intake.inbox.pending.waiting == 25)
+        candidates = intake.take()
         for _ in range(3):
             strict_queue.skew_seconds += 160
             until(lambda: min(message.visible_at for message in held) > strict_queue.now() + 200)
         assert deliveries(strict_queue) == [1] * 25
-        intake.record(offer)
+        intake.record(candidates)
     assert len(strict_queue.messages) == len(strict_queue.visible()) == 21
     assert "Gave 21 messages back" in caplog.text
 
@@ -124,12 +125,12 @@ def test_a_message_that_comes_again_while_held_is_deleted_by_its_new_handle(stri
     announce(strict_queue, 3)
     with Intake(strict_queue.url) as intake:
         intake.inbox.gather()
-        offer = intake.take()
+        candidates = intake.take()
         strict_queue.lapse_all()
         until(lambda: deliveries(strict_queue) == [2] * 3)
         polls = strict_queue.calls["ReceiveMessage"]
         until(lambda: strict_queue.calls["ReceiveMessage"] > polls)  # So the reply is taken in.
-        intake.record(offer)
+        intake.record(candidates)
         until(lambda: not strict_queue.messages)
         assert not intake.take()
 
@@ -138,10 +139,10 @@ def test_a_delete_with_a_stale_handle_only_costs_another_delivery(strict_queue):
     strict_queue.send(n.direct("a"))
     with Intake(strict_queue.url) as intake:
         intake.inbox.gather()
-        offer = intake.take()
+        candidates = intake.take()
         (message,) = strict_queue.messages.values()
         message.deliveries += 1  # Another consumer has had it meanwhile.
-        intake.record(offer)
+        intake.record(candidates)
         until(lambda: strict_queue.calls["DeleteMessageBatch"])
         strict_queue.lapse_all()
         assert intake.drain() == []
@@ -182,9 +183,9 @@ def test_a_drain_ends_on_a_queue_that_never_rests(strict_queue, monkeypatch, cap
     with Intake(strict_queue.url) as intake:
         record = intake.record
 
-        def record_and_send(offer):
-            strict_queue.send(n.direct(offer.id))
-            record(offer)
+        def record_and_send(candidates):
+            strict_queue.send(n.direct(candidates.id))
+            record(candidates)
 
         intake.record = record_and_send
         assert names(*intake.drain())[0] == "old"
@@ -197,12 +198,12 @@ def test_an_outage_is_logged_and_ridden_out(strict_queue, caplog):
         with on_log("Cannot receive from", lambda: strict_queue.send(n.direct("a"))):
             until(lambda: strict_queue.messages)
         strict_queue.is_down = False
-        offer = until(intake.take)
+        candidates = until(intake.take)
         strict_queue.is_down = True
         with on_log("Cannot delete from", lambda: setattr(strict_queue, "is_down", False)):
-            intake.record(offer)
+            intake.record(candidates)
             intake.drain()
-    assert (strict_queue.messages, names(offer)) == ({}, ["a"])
+    assert (strict_queue.messages, names(candidates)) == ({}, ["a"])
     assert "It works again" in caplog.text
 
 
@@ -226,7 +227,7 @@ def test_no_extension_is_asked_past_the_twelfth_hour(strict_queue):
     strict_queue.attributes["VisibilityTimeout"] = "2"
     strict_queue.send(n.direct("a"))
     sqs = Sqs(QueueUrl(strict_queue.url), AwsAccess(strict_queue.endpoint))
-    with closing(Leases(sqs, 2, Patience(), strict_queue.now)) as leases:
+    with closing(Leases(sqs, 2, Retry(), strict_queue.now)) as leases:
         leases.hold(sqs.receive(0, TWELVE_HOURS))
         strict_queue.skew_seconds = TWELVE_HOURS - 200
         (message,) = strict_queue.messages.values()

@@ -3,14 +3,14 @@ import os
 import pytest
 
 from icefeed.config.settings import File
+from icefeed.discovery.folder import Folder
 from icefeed.discovery.listing import Listing
-from icefeed.discovery.selection import Selection
 from icefeed.storage.local import LocalStore
 
 DAY = 86400
 
 
-class Folder:
+class Landing:
     def __init__(self, path):
         self.path = path
         self.now = 100.0 * DAY
@@ -22,26 +22,27 @@ class Folder:
         os.utime(file, (self.now - age, self.now - age))
 
     def selected(self, below="", exclude=()):
-        selection = Selection(f"{self.path}{below}", exclude)
+        selection = Folder(f"{self.path}{below}", exclude)
         return sorted(
             f.url.removeprefix(f"file://{self.path}/") for f in selection.files(LocalStore())
         )
 
     def listing(self, **options):
         settings = File.model_validate({"format": "csv", "path": str(self.path), **options})
-        selection = Selection(settings.path, settings.exclude)
+        selection = Folder(settings.path, settings.exclude)
         return Listing(selection, LocalStore(), settings, lambda: self.now)
 
 
 @pytest.fixture
 def folder(tmp_path):
-    return Folder(tmp_path)
+    return Landing(tmp_path)
 
 
 def batches(listing, newest_micros=None):
     listing.refresh(list, newest_micros)
     return [
-        [file.name for file in offer.files] for offer in iter(lambda: listing.take() or None, None)
+        [file.name for file in candidates.files]
+        for candidates in iter(lambda: listing.take() or None, None)
     ]
 
 
@@ -80,7 +81,7 @@ def test_a_path_may_end_in_a_glob(folder, glob, expected):
     ],
 )
 def test_on_s3_only_the_prefix_before_the_glob_is_listed(path, root):
-    assert Selection(path, ()).root == root
+    assert Folder(path, ()).root == root
 
 
 def test_exclude_takes_names_folders_paths_and_urls(folder):

@@ -108,9 +108,9 @@ def test_each_mode_keeps_or_sets_aside_what_it_says(format_, new_fields, bad_row
     assert (result.column("id"), len(result.rejects)) == (ids, len(ROWS) - len(ids))
     if "rescue" in (new_fields, bad_rows):
         bad_id = str(2**31) if format_ == "csv" else 2**31
-        unfit = [{"id": bad_id}, {"items": [None, {"qty": 2**31}]}] * (bad_rows == "rescue")
+        bad_value = [{"id": bad_id}, {"items": [None, {"qty": 2**31}]}] * (bad_rows == "rescue")
         unknown = [{"items": [{"sku": "a"}], "extra": "b"}] * (new_fields == "rescue")
-        assert list(filter(None, result.rescued)) == unfit + unknown
+        assert list(filter(None, result.rescued)) == bad_value + unknown
 
 
 def test_a_record_that_cannot_be_parsed_is_rescued_whole_unless_a_field_is_required():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
-from icefeed.formats.csv_dialect import Dialect
+from icefeed.formats.csv.dialect import Dialect
 from tests.support.reading import read, schema_of
 
 SCHEMA = schema_of(id="int", name="string")
@@ -181,7 +181,7 @@ def test_a_code_page_costs_its_rows_until_it_is_named(name, encoding, format_, k
     lines = {"csv": "id,name\n1,Ann\n2,%s\n", "json": '{"id":1,"name":"Ann"}\n{"id":2,"name":"%s"}'}
     data = (lines[format_] % name).encode(encoding)
     first = read(data, SCHEMA, format_)
-    assert (first.rows, "source.file.encoding" in first.rejects[0].misfit.reason) == (ANN, True)
+    assert (first.rows, "source.file.encoding" in first.rejects[0].cause.reason) == (ANN, True)
     again = read(data, SCHEMA, format_, kept=first.kept(keeps_text), encoding=encoding)
     assert again.rows == [{"id": 2, "name": name}]
     assert read(data, SCHEMA, format_, encoding=encoding).column("name") == ["Ann", name]
@@ -240,7 +240,7 @@ def test_a_number_with_two_readings_is_settled_by_the_file_or_refused(
     result = read("price;count\n" + rows, PRICES, "csv", **options)
     assert result.column("price") == prices
     assert len(result.rejects) == rows.count("\n") + 1 - len(prices)
-    assert all("source.file.csv.decimal" in reject.misfit.reason for reject in result.rejects)
+    assert all("source.file.csv.decimal" in reject.cause.reason for reject in result.rejects)
 
 
 @pytest.mark.parametrize("block_bytes", [9, 1000])
@@ -315,8 +315,8 @@ def test_a_bad_row_is_rejected_alone_with_its_line(line, field, reason):
     )
     assert result.column("name") == ["two\nlines", "Cé", '5" pipe']
     (reject,) = result.rejects
-    assert (reject.record.line, reject.record.text, reject.misfit.field) == (5, line, field)
-    assert reason in reject.misfit.reason
+    assert (reject.record.line, reject.record.text, reject.cause.field) == (5, line, field)
+    assert reason in reject.cause.reason
     assert result.found.header == b"id,name"
 
 

@@ -65,7 +65,7 @@ def test_a_file_that_ends_its_reader_fails_alone_under_infer_and_preview(
     icefeed, lone_feed, monkeypatch
 ):
     monkeypatch.setattr("icefeed.formats.sample._sampled", deadly.sampled)
-    monkeypatch.setattr("icefeed.job.preview._read", deadly.previewed)
+    monkeypatch.setattr("icefeed.commands.preview.read_to_spool", deadly.previewed)
     lone_feed.set("source.file.format = orc", "source.schema = infer")
     for name in ("a", "deadly", "z"):
         lone_feed.write(name, written([{"name": name}], "orc"))

@@ -84,7 +84,7 @@ def test_an_object_without_the_records_path_is_a_reject(monkeypatch):
     digest = b'{"other": [1], "Records": null}'
     result = read(b'{"Records":[]}' + digest, SCHEMA, "json", records_path=("Records",))
     (reject,) = result.rejects
-    assert (reject.record.text, reject.misfit.code) == (digest, "no_array")
+    assert (reject.record.text, reject.cause.code) == (digest, "no_array")
 
 
 @pytest.mark.parametrize(("depth", "rejects"), [(99, 0), (100, 1)])

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import json_lines, streams
-from icefeed.formats.json_fast import FastParser
+from icefeed.formats import streams
+from icefeed.formats.json import lines as json_lines
+from icefeed.formats.json.fast import FastParser
 from tests.support.feed import lines_of
 from tests.support.reading import read, schema_of
 
@@ -75,8 +76,8 @@ def test_a_bad_line_costs_that_line_only(line, field, reason):
     result = read(lines_of(range(50)).encode() + line + b"\n" + b'{"id":50}', NESTED, "json")
     assert result.column("id") == list(range(51))
     (reject,) = result.rejects
-    assert (reject.record.line, reject.record.text, reject.misfit.field) == (51, line, field)
-    assert reason in reject.misfit.reason
+    assert (reject.record.line, reject.record.text, reject.cause.field) == (51, line, field)
+    assert reason in reject.cause.reason
 
 
 def test_any_value_goes_into_a_string_as_it_was_written():

@@ -7,11 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from icefeed.engines.local.maintenance import LocalMaintenance
+from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
 from icefeed.errors import IcefeedError
 from icefeed.job import upkeep
-from icefeed.tables.iceberg.keeper import IcebergKeeper
 
-pytestmark = [pytest.mark.both_formats, pytest.mark.usefixtures("short_grace")]
+pytestmark = [
+    pytest.mark.both_engines,
+    pytest.mark.both_formats,
+    pytest.mark.usefixtures("short_grace"),
+]
 
 SUFFIXES = ("", "_files", "_rejects")
 LAST_MONTH = time.time() - 30 * 86400
@@ -41,7 +46,7 @@ def age(feed):
 def test_all_three_tables_are_kept_and_a_restart_finds_its_place(frequent):
     feed = frequent.set("destination.maintenance { max_snapshots = 1, keep_snapshots_for = 2d }")
     job = feed.job()
-    job.load(job.next_offer())
+    job.load(job.next_candidates())
     first_files = feed.data_files()
     assert all(Path(file.removeprefix("file:")).exists() for file in first_files)
     job.drain()
@@ -52,18 +57,18 @@ def test_all_three_tables_are_kept_and_a_restart_finds_its_place(frequent):
         else:
             assert feed.properties(suffix)["delta.logRetentionDuration"] == "interval 48 hours"
     feed.upload("3", [3])
-    assert feed.run().files == 1
+    assert feed.run().file_count == 1
     assert (feed.ids(), feed.rejected_ids()) == ([0, 1, 2, 3], ["bad 0", "bad 1", "bad 2"])
     if feed.format == "iceberg":
         feed.maintain()
         assert not any(Path(file.removeprefix("file:")).exists() for file in first_files)
 
 
-@pytest.mark.long
+@pytest.mark.with_sql
 def test_a_round_merges_only_the_most_crowded_partitions(frequent, monkeypatch):
     monkeypatch.setattr(upkeep, "MOST_PARTITIONS", 2)
-    monkeypatch.setattr("icefeed.tables.iceberg.keeper.size_tiers", lambda _: [2**20])
-    monkeypatch.setattr("icefeed.tables.delta.keeper.size_tiers", lambda _: [2**20])
+    for module in ("local", "spark.iceberg", "spark.delta"):
+        monkeypatch.setattr(f"icefeed.engines.{module}.maintenance.size_tiers", lambda _: [2**20])
     feed, notes = frequent.set("destination.partitions = [note]"), [None, "it's a/b%20", "c", "d"]
     feed.set('source.schema += { name: "a b", type: int }')  # Delta then renames its columns.
     for name, count in enumerate([4, 4, 2]):
@@ -75,7 +80,7 @@ def test_a_round_merges_only_the_most_crowded_partitions(frequent, monkeypatch):
     assert (len(feed.data_files()), len(feed.sql("SELECT * FROM {t}"))) == (4, 10)
 
 
-@pytest.mark.long
+@pytest.mark.with_sql
 @pytest.mark.parametrize(
     ("enabled", "counts"), [("null", [3, 1, 1]), ("true", [1, 1, 1]), ("false", [3, 3, 3])]
 )
@@ -88,22 +93,22 @@ def test_a_users_own_table_is_left_alone_unless_asked(frequent, enabled, counts)
     assert bool(added) == (enabled == "true")
 
 
-@pytest.mark.long
 @pytest.mark.iceberg_only
 def test_loading_goes_on_while_a_round_is_stuck_and_after_one_fails(frequent, monkeypatch, caplog):
-    feed, released, compact = frequent, threading.Event(), IcebergKeeper.compact
+    kind = LocalMaintenance if frequent.way == "local" else IcebergMaintenance
+    feed, released, compact = frequent, threading.Event(), kind.compact
 
     def stuck(*_):
-        monkeypatch.setattr(IcebergKeeper, "compact", compact)
+        monkeypatch.setattr(kind, "compact", compact)
         assert released.wait(120)
         raise IcefeedError("The disk is full.")
 
-    monkeypatch.setattr(IcebergKeeper, "compact", stuck)
+    monkeypatch.setattr(kind, "compact", stuck)
     for id_ in range(3, 6):
         feed.upload(str(id_), [id_])
     job = feed.job()
     for _ in range(6):
-        job.load(job.next_offer())
+        job.load(job.next_candidates())
     assert (feed.ids(), len(feed.data_files())) == ([*range(6)], 6)
     released.set()
     job.drain()
@@ -111,7 +116,6 @@ def test_loading_goes_on_while_a_round_is_stuck_and_after_one_fails(frequent, mo
     assert (feed.ids(), len(feed.data_files())) == ([*range(6)], 1)
 
 
-@pytest.mark.long
 def test_what_a_crash_left_goes_once_it_is_a_day_old_and_nothing_else_does(either_way, crash_at):
     feed = either_way.set("destination.partitions = [note]")
     feed.send_records("a", {"id": 1, "note": "a/b %41 é+"}, {"id": "x"})
@@ -125,16 +129,15 @@ def test_what_a_crash_left_goes_once_it_is_a_day_old_and_nothing_else_does(eithe
     age(feed)
     for suffix in SUFFIXES if feed.format == "iceberg" else ():
         for branch in feed.iceberg(suffix).refs().keys() - {"main"}:
-            handle = feed.session.catalog(feed.settings()).find(feed.table + suffix).handle
+            handle = feed.engine().catalog.find(feed.table + suffix).handle
             assert handle.refs()[branch].maxRefAgeMs() < 2 * 86400_000
             handle.manageSnapshots().setMaxRefAgeMs(branch, 1).commit()
     feed.maintain("destination.maintenance.keep_snapshots_for=0s")
     assert not any(file.exists() for file in left)
     assert (feed.by_id("note"), feed.rejected_ids()) == ({1: "a/b %41 é+"}, ["x"])
-    assert feed.run().files == 0
+    assert feed.run().file_count == 0
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("point", ["after_ledger", "before_rows"])
 def test_upkeep_in_the_middle_of_a_batch_spares_what_it_staged(either_way, at, point):
     feed = either_way.set("destination.maintenance.keep_snapshots_for = 0s")
@@ -155,7 +158,7 @@ def test_a_rolled_back_table_keeps_its_way_back(feed):
     with pytest.raises(IcefeedError, match="was rolled back"):
         feed.maintain("destination.maintenance.keep_snapshots_for=0s")
     feed.roll_back(versions[1])
-    assert (feed.run().files, feed.ids()) == (0, [1, 2])
+    assert (feed.run().file_count, feed.ids()) == (0, [1, 2])
 
 
 def test_a_source_inside_the_tables_folder_is_never_swept(feed, caplog):
@@ -167,6 +170,7 @@ def test_a_source_inside_the_tables_folder_is_never_swept(feed, caplog):
     assert "are not deleted, as" in caplog.text
 
 
+@pytest.mark.with_sql
 @pytest.mark.iceberg_only
 def test_a_renamed_table_in_the_same_folder_is_never_swept(feed, caplog):
     feed.sql("CREATE TABLE {t} USING iceberg AS SELECT 7 AS id")
@@ -179,6 +183,7 @@ def test_a_renamed_table_in_the_same_folder_is_never_swept(feed, caplog):
     assert "its folder also holds another table" in caplog.text
 
 
+@pytest.mark.spark
 @pytest.mark.long
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.iceberg_only

@@ -3,12 +3,9 @@
 import io
 import subprocess
 import tarfile
-from dataclasses import replace
 
 import pytest
 
-from icefeed.job.catalog_choice import choose_catalog
-from tests.support.feed import Feed
 from tests.support.processes import ROOT, Processes
 
 RELEASE = "ab1d956"
@@ -16,7 +13,7 @@ BIG = 2**40
 WIDE = """source.schema = [
     { name: id, type: bigint }, { name: note, type: string }, { name: v, type: bigint }
 ]"""
-pytestmark = [pytest.mark.long, pytest.mark.usefixtures("short_grace")]
+pytestmark = [pytest.mark.jvm, pytest.mark.long, pytest.mark.usefixtures("short_grace")]
 
 
 @pytest.fixture(scope="module")
@@ -36,30 +33,18 @@ def stored(tmp_path_factory):
 
 
 @pytest.fixture
-def released(stored, session, tmp_path, table_format):
+def released(stored, feed):
     def feed_of(table):
-        feed = Feed(tmp_path, stored / "warehouse", session)
-        feed.folder = stored / f"{table}_{table_format}"
+        feed.folder = stored / f"{table}_{feed.format}"
         feed.source, feed.conf = feed.folder / "landing", feed.folder / "job.conf"
-        feed.table, feed.format = table, table_format
-        if table_format == "delta":
-            feed.warehouse = feed.folder / "warehouse"
-            feed.session = replace(session, choice=choose_catalog(feed.settings(), session.conf))
-            return feed
-        # The shared Spark's embedded catalog is another, so it is told of these tables.
-        session.spark.sql("CREATE NAMESPACE IF NOT EXISTS icefeed.default")
-        for suffix in ("", "_files", "_rejects"):
-            where = feed.iceberg(suffix).metadata_location
-            session.spark.sql(
-                f"CALL icefeed.system.register_table('default.{table}{suffix}', '{where}')"
-            )
-        feed.warehouse = session.choice.warehouse
-        return feed
+        feed.table = table
+        feed.warehouse = (feed.folder if feed.format == "delta" else stored) / "warehouse"
+        return feed.in_way(feed.way)
 
     return feed_of
 
 
-@pytest.mark.parametrize("table_format", ["iceberg", "delta"])
+@pytest.mark.parametrize("way", ["local", "delta"])
 def test_rejects_an_undone_file_and_a_batch_in_doubt_carry_on(released):
     feed = released("appended")
     assert [(one.kind, one.path[-8:]) for one in feed.verify().differences] == [
@@ -82,10 +67,11 @@ def test_rejects_an_undone_file_and_a_batch_in_doubt_carry_on(released):
     assert (notes[BIG], notes[BIG + 1]) == ("José", "C:\\tmp")
     assert sorted(row["record"] for row in feed.rows("_rejects")) == ["3,Smith, John,", "bad,x,1"]
 
-    feed.amender().reload(["undone"])
+    feed.reload("undone")
     assert (feed.ids(), feed.verify().differences) == ([1, 4, 5, 6, 7, BIG, BIG + 1], [])
 
 
+@pytest.mark.spark
 def test_rows_that_were_merged_without_their_files_time_are_not_overwritten_by_older_ones(released):
     feed = released("upserted")
     feed.send_records("late", {"id": 1, "note": "late"}, modified=150)

@@ -10,6 +10,7 @@ from icefeed.ledger import keyset
 from icefeed.ledger.index import Index
 from icefeed.ledger.keys import KEY_COLUMNS
 from icefeed.ledger.records import LEDGER_SCHEMA, BatchRecord
+from icefeed.ledger.state import State
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
 
@@ -22,7 +23,7 @@ NAMESAKE = SourceFile("s3://b/y/a", 5, 2, "etag-2")
 
 def fate(file, outcome=Outcome.LOADED, filename_only=False, append=False):
     index = Index(filename_only, "append" if append else "skip")
-    record = BatchRecord("job", 1, "", False, "", {}, 0, [FileResult(OLD, outcome)])
+    record = BatchRecord("job", 1, "", False, "", State(), 0, [FileResult(OLD, outcome)])
     index.add(pa.table(record.rows(LEDGER_SCHEMA)))
     choice = index.choose([file, file])
     return "load" if choice.load == [file] else choice.skip.get(file, "known")

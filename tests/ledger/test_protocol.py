@@ -7,14 +7,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from icefeed.config.load import load_settings
 from icefeed.errors import IcefeedError
-from icefeed.job.inspection import inspect_tables
-from icefeed.ledger import protocol, queries
+from icefeed.ledger import protocol, reader
 from icefeed.tables import staged
 from tests.support import faults
 
-pytestmark = [pytest.mark.usefixtures("short_grace"), pytest.mark.both_formats]
+pytestmark = [
+    pytest.mark.usefixtures("short_grace"),
+    pytest.mark.both_engines,
+    pytest.mark.both_formats,
+]
 
 
 def assert_once(feed, ids, rejects):
@@ -57,10 +59,10 @@ def test_a_writer_refused_by_the_ledger_chooses_again_and_reuses_nothing(either_
 
     def take_the_first_file():
         other = feed.job("source.file.max_files_per_trigger=1")
-        other.load(other.next_offer())
+        other.load(other.next_candidates())
 
     at("before_ledger", take_the_first_file)
-    assert feed.run().files == 1
+    assert feed.run().file_count == 1
     assert_once(feed, [1, 2], ["a", "b"])
     assert feed.ledger("batch", "file") == [(1, "a"), (2, "b")]
     if feed.format == "iceberg":
@@ -74,7 +76,7 @@ def test_a_driver_that_was_only_asleep_is_shut_out(either_way, at, point):
     feed = either_way
     feed.upload("a", [1, "a"])
     at(point, feed.run)
-    assert feed.run().files == 0
+    assert feed.run().file_count == 0
     assert_once(feed, [1], ["a"])
     assert voids(feed) == [1]
 
@@ -93,7 +95,7 @@ def test_the_rejects_marker_shuts_out_late_rejects_when_no_later_batch_has_any(f
 def test_a_marker_of_n_that_is_void_does_not_mean_that_n_landed(feed, at, crash_at):
     feed.upload("a", [1, "a"])
     at("before_rows", lambda: crash_at("after_void", feed))
-    assert feed.run().files == 1
+    assert feed.run().file_count == 1
     assert_once(feed, [1], ["a"])
 
 
@@ -102,7 +104,7 @@ def test_a_commit_whose_reply_or_request_is_lost_counts_once(either_way, at, poi
     feed = either_way
     feed.upload("a", [1, "a"])
     at(point, faults.lose_reply)
-    assert feed.run().rows == 1
+    assert feed.run().rows_loaded == 1
     assert_once(feed, [1], ["a"])
     assert voids(feed) == []
 
@@ -110,7 +112,7 @@ def test_a_commit_whose_reply_or_request_is_lost_counts_once(either_way, at, poi
 def test_above_n_the_ledger_says_that_n_landed(feed, at):
     feed.upload("a", [1])
     at("after_rows", lambda: (feed.upload("b", [2]), feed.run(), faults.lose_reply()))
-    assert feed.run().rows == 1
+    assert feed.run().rows_loaded == 1
     assert_once(feed, [1, 2], [])
 
 
@@ -119,14 +121,14 @@ def test_a_live_drivers_batch_is_given_time_before_it_is_voided(feed, at, monkey
     feed.upload("a", [1])
     second = feed.job()
     waiting, resumed = threading.Event(), []
-    pause = type(second.patience).pause
+    pause = type(second.feed.retry).pause
 
-    def note_waiting(patience, seconds):
+    def note_waiting(retry, seconds):
         if seconds > 0:
             waiting.set()
-        pause(patience, seconds)
+        pause(retry, seconds)
 
-    monkeypatch.setattr(type(second.patience), "pause", note_waiting)
+    monkeypatch.setattr(type(second.feed.retry), "pause", note_waiting)
     with ThreadPoolExecutor(1) as pool:
         at("after_ledger", lambda: (resumed.append(pool.submit(second.drain)), waiting.wait(120)))
         feed.run()
@@ -145,7 +147,7 @@ def test_the_wait_doubles_after_each_void_so_that_two_slow_drivers_still_get_on(
     feed.upload("a", [1])
     job = feed.job()
     monkeypatch.setattr(
-        type(job.patience), "pause", lambda _, s: clock.append(clock.pop() + max(s, 0))
+        type(job.feed.retry), "pause", lambda _, s: clock.append(clock.pop() + max(s, 0))
     )
     for _ in range(3):
         began = clock[0]
@@ -158,11 +160,11 @@ def test_the_wait_doubles_after_each_void_so_that_two_slow_drivers_still_get_on(
 def test_a_command_that_only_reads_says_in_doubt_and_voids_nothing(feed, crash_at):
     feed.upload("a", [1])
     crash_at("after_ledger", feed)
-    settings = load_settings(feed.conf)
-    assert "batch 1 is in doubt" in inspect_tables(settings, feed.session.catalog(settings)).summary
+    assert "batch 1 is in doubt" in feed.check()
     assert (feed.marker(), feed.present_state()) == (None, {"a": ("loaded", False)})
 
 
+@pytest.mark.with_sql
 @pytest.mark.parametrize("change", ["ADD COLUMN more INT", "ADD PARTITION FIELD id"])
 def test_rows_staged_for_another_schema_or_spec_are_staged_again(either_way, at, change):
     feed = either_way
@@ -192,7 +194,7 @@ def test_files_staged_over_12_hours_ago_are_staged_again(feed, at, monkeypatch):
 def test_another_writers_append_is_neither_lost_nor_a_reason_to_void(either_way, at, point):
     feed = either_way
     feed.upload("a", [1])
-    at(point, lambda: feed.sql("INSERT INTO {t} VALUES (100, 'by hand')"))
+    at(point, lambda: feed.insert(100))
     feed.run()
     assert_once(feed, [1, 100], [])
     assert voids(feed) == []
@@ -231,8 +233,7 @@ def test_a_restart_reads_the_ledger_in_pages_and_leaves_out_void_batches(
     either_way, crash_at, monkeypatch
 ):
     feed = either_way
-    monkeypatch.setattr(queries, "PAGE_FILES", 2)
-    monkeypatch.setattr("icefeed.tables.iceberg.scans._PAGE_ROWS", 2)
+    monkeypatch.setattr(reader, "PAGE_FILES", 2)
     job = feed.job()
     for ids in ([0], [1], [2, 3, 4, 5, 6]):
         for id_ in ids:
@@ -241,12 +242,13 @@ def test_a_restart_reads_the_ledger_in_pages_and_leaves_out_void_batches(
     late = feed.upload("late", [7])
     crash_at("after_ledger", feed)
     late.rename(feed.folder / "late")
-    assert feed.run().files == 0
+    assert feed.run().file_count == 0
     (feed.folder / "late").rename(late)
-    assert feed.run().files == 1
+    assert feed.run().file_count == 1
     assert feed.ids() == list(range(8))
 
 
+@pytest.mark.with_sql
 @pytest.mark.iceberg_only
 def test_a_restart_sees_a_delete_that_left_the_ledgers_files_as_they_were(feed):
     job = feed.job()

@@ -10,7 +10,7 @@ import pytest
 from icefeed.errors import IcefeedError
 from tests.support import faults
 
-pytestmark = pytest.mark.both_formats
+pytestmark = [pytest.mark.both_engines, pytest.mark.both_formats]
 
 
 @pytest.fixture
@@ -42,6 +42,7 @@ def roll_back(feed, suffix=""):
     feed.roll_back(feed.first_versions[suffix], suffix)
 
 
+@pytest.mark.with_sql
 @pytest.mark.parametrize("suffix", ["", "_files", "_rejects"])
 def test_a_rollback_stops_the_job_until_it_is_undone(loaded, suffix):
     roll_back(loaded, suffix)
@@ -54,7 +55,7 @@ def test_a_rollback_stops_the_job_until_it_is_undone(loaded, suffix):
 
 def test_a_rollback_is_seen_under_later_commits(loaded):
     roll_back(loaded)
-    loaded.sql("INSERT INTO {t} VALUES (100, 'by hand')")
+    loaded.insert(100)
     refusal(loaded.run, "was rolled back")
     loaded.run("name=again", "source.file.include_existing=false")
     loaded.upload("d", [4])
@@ -62,12 +63,13 @@ def test_a_rollback_is_seen_under_later_commits(loaded):
     assert loaded.ids() == [1, 4, 100]
 
 
-def test_a_rollback_in_the_middle_of_a_batch_is_not_covered_up(loaded, monkeypatch):
-    faults.at("after_ledger", lambda: roll_back(loaded), monkeypatch.setattr)
+def test_a_rollback_in_the_middle_of_a_batch_is_not_covered_up(loaded, at):
+    at("after_ledger", lambda: roll_back(loaded))
     refusal(loaded.run, "was rolled back")
     assert loaded.ids() == [1]
 
 
+@pytest.mark.with_sql
 def test_replacing_the_table_stops_the_job(loaded):
     loaded.sql("REPLACE TABLE {t} (id INT, note STRING) USING {format}")
     # Delta gives the replacement an id of its own; Iceberg keeps the table's.
@@ -75,6 +77,7 @@ def test_replacing_the_table_stops_the_job(loaded):
     refusal(loaded.run, causes[loaded.format])
 
 
+@pytest.mark.with_sql
 @pytest.mark.iceberg_only
 def test_a_rollback_of_the_rejects_can_be_accepted(loaded):
     roll_back(loaded, "_rejects")
@@ -83,6 +86,7 @@ def test_a_rollback_of_the_rejects_can_be_accepted(loaded):
     assert (loaded.ids(), loaded.rejected_ids()) == ([1, 2, 3], ["a"])
 
 
+@pytest.mark.with_sql
 def test_compaction_and_expiry_are_no_alarm(loaded):
     faults.compact_and_expire(loaded)
     if loaded.format == "iceberg":
@@ -92,6 +96,7 @@ def test_compaction_and_expiry_are_no_alarm(loaded):
     assert (loaded.ids(), loaded.rejected_ids()) == ([1, 2, 3], ["a", "b"])
 
 
+@pytest.mark.with_sql
 def test_a_dropped_destination_is_noticed_and_so_is_its_namesake(loaded):
     loaded.drop()
     refusal(loaded.live_job.drain, "was dropped while the job ran")
@@ -106,18 +111,20 @@ def test_a_dropped_destination_is_noticed_and_so_is_its_namesake(loaded):
     assert loaded.ids() == [1, 2, 3]
 
 
-def test_rows_staged_for_a_dropped_table_do_not_reach_its_namesake(loaded, monkeypatch):
+@pytest.mark.with_sql
+def test_rows_staged_for_a_dropped_table_do_not_reach_its_namesake(loaded, at):
     def drop_and_create():
         loaded.drop()
         loaded.sql("CREATE TABLE {t} (note STRING, id INT) USING {format}")
 
     # A Delta commit only claims a file name, so it cannot notice a drop at the very last moment.
     point = "after_ledger" if loaded.format == "delta" else "before_rows"
-    faults.at(point, drop_and_create, monkeypatch.setattr)
+    at(point, drop_and_create)
     refusal(loaded.run, "was dropped while the job ran")
     assert loaded.ids() == []
 
 
+@pytest.mark.with_sql
 def test_a_dropped_ledger_is_noticed(loaded):
     loaded.drop("_files")
     message = refusal(loaded.run, "its ledger .* is gone")
@@ -131,6 +138,7 @@ def test_a_dropped_ledger_is_noticed(loaded):
     assert loaded.ids() == [1, 2]
 
 
+@pytest.mark.with_sql
 def test_a_dropped_rejects_table_is_noticed(loaded):
     loaded.drop("_rejects")
     follow(loaded, refusal(loaded.run, "_rejects was dropped"), "ALTER TABLE")
@@ -153,6 +161,7 @@ def test_a_table_restored_from_old_metadata_is_noticed(loaded, suffix, pattern):
     refusal(loaded.run, pattern)
 
 
+@pytest.mark.with_sql
 def test_batches_deleted_from_the_ledger_are_noticed(loaded):
     before = loaded.version("_files")
     loaded.sql("DELETE FROM {t}_files WHERE batch = 1")
@@ -162,11 +171,13 @@ def test_batches_deleted_from_the_ledger_are_noticed(loaded):
     assert loaded.ids() == [1, 2, 3]
 
 
+@pytest.mark.with_sql
 def test_a_users_table_with_the_ledgers_name_is_left_alone(feed):
     feed.sql("CREATE TABLE {t}_files (x INT) USING {format}")
     refusal(feed.run, "is not one of icefeed's tables")
 
 
+@pytest.mark.with_sql
 def test_a_newer_format_is_refused(loaded):
     marker = json.dumps(loaded.marker() | {"version": 2})
     for table, key, value in (

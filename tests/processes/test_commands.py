@@ -1,4 +1,4 @@
-"""The commands that start a Spark of their own."""
+"""The commands, as processes."""
 
 import contextlib
 import json
@@ -14,13 +14,19 @@ import psutil
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
+from tests.support.catalogs import REGION
 from tests.support.feed import lines_of
 from tests.support.processes import ROOT, free_port
 
 
-@pytest.mark.long
-def test_the_demo_shows_the_rows_and_that_only_the_new_file_loads(processes, tmp_path):
-    demo = processes.start("bash", ROOT / "conf" / "demo.sh", tmp_path).succeed(seconds=600)
+@pytest.mark.parametrize(
+    "engine", ["local", pytest.param("Spark", marks=[pytest.mark.long, pytest.mark.jvm])]
+)
+def test_the_demo_shows_the_rows_and_that_only_the_new_file_loads(processes, tmp_path, engine):
+    env = {"JAVA_HOME": str(tmp_path)} if engine == "local" else {}
+    script = (ROOT / "conf" / "demo.sh", tmp_path, engine.lower())
+    demo = processes.start("bash", *script, env=env).succeed(seconds=600)
+    assert f"The engine is {engine}" in demo.log
     for text in ("Café Nord", "tracker-ios", "batch 2: 1 file, 1 row, 1 reject", "'twelve' is not"):
         assert text in demo.log
     catalog = SqlCatalog("icefeed", uri=f"sqlite:///{tmp_path}/demo/warehouse/catalog.db")
@@ -31,11 +37,9 @@ def test_the_demo_shows_the_rows_and_that_only_the_new_file_loads(processes, tmp
     assert noise == []
 
 
-@pytest.mark.long
-def test_once_on_a_terminal_from_s3_to_s3_with_a_secret_kept(
-    processes, lone_feed, moto, s3, bucket
-):
-    feed = lone_feed.set(f"""
+@pytest.mark.both_engines
+def test_once_on_a_terminal_from_s3_to_s3_with_a_secret_kept(processes, feed, moto, s3, bucket):
+    feed.set(f"""
         source.file.path = "s3://{bucket}/in"
         destination.location = "s3://{bucket}/table"
         spark.hadoop.fs.s3a {{ access.key = someone, secret.key = hunter2-secret }}
@@ -57,7 +61,7 @@ def test_once_on_a_terminal_from_s3_to_s3_with_a_secret_kept(
     assert "through Spark" not in text
     assert "hunter2" not in text
     uri = f"sqlite:///{feed.warehouse}/catalog.db"
-    feed.reader = lambda: SqlCatalog("icefeed", uri=uri, **{"s3.endpoint": moto})
+    feed.reader = lambda: SqlCatalog("icefeed", uri=uri, **{"s3.endpoint": moto}, **REGION)
     assert (feed.ids(), feed.rejected_ids()) == ([1], ["x"])
     assert feed.iceberg("_files").location() == f"s3://{bucket}/table_files"
 
@@ -68,6 +72,7 @@ def read_terminal(screen, shown):
             shown.append(data)
 
 
+@pytest.mark.spark
 @pytest.mark.long
 def test_a_failure_inside_the_query_ends_the_job_with_its_message_alone(processes, feed):
     feed.upload("a", [1])
@@ -80,12 +85,13 @@ def test_a_failure_inside_the_query_ends_the_job_with_its_message_alone(processe
     assert feed.ledger("file") == [("a",)]
 
 
+@pytest.mark.jvm
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("whole_group", "status", "message"), [(False, 1, "JVM has ended"), (True, 0, "Stopped.")]
 )
 def test_a_job_whose_jvm_is_terminated_says_so(processes, lone_feed, whole_group, status, message):
-    driver = processes.icefeed("run", lone_feed.conf)
+    driver = processes.icefeed("run", lone_feed.in_way("spark").conf)
     lone_feed.upload("a", [1])
     driver.wait_for_log("1 row")
     (jvm,) = psutil.Process(driver.pid).children()
@@ -105,13 +111,14 @@ def test_rows_are_printed_as_utf_8_in_any_locale(processes, lone_feed):
 
 def test_without_java_the_message_says_what_to_install(processes, lone_feed, tmp_path):
     env = {"JAVA_HOME": str(tmp_path)}
-    run = processes.icefeed("run", lone_feed.conf, env=env).succeed(status=1)
+    run = processes.icefeed("run", lone_feed.in_way("spark").conf, env=env).succeed(status=1)
     make = processes.start("make", "java", f"PYTHON={sys.executable}", env=env, cwd=ROOT)
     for log in (run.log, make.succeed(status=2).log):
         assert "Install Java 17" in log
         assert "Traceback" not in log
 
 
+@pytest.mark.jvm
 @pytest.mark.long
 def test_the_wheel_and_a_git_install_run_the_job_outside_the_checkout(
     processes, lone_feed, tmp_path
@@ -134,13 +141,13 @@ def test_the_wheel_and_a_git_install_run_the_job_outside_the_checkout(
         feed.upload(str(id_), [id_])
         env = {"PYSPARK_PYTHON": str(home / "bin" / "python")}
         processes.start(home / "bin" / "icefeed", "run", feed.conf, "--once", env=env).succeed()
+        feed.in_way("spark")  # For the second.
         shutil.rmtree(home)
     assert feed.ids() == [0, 1]
 
 
-@pytest.mark.long
-def test_a_lost_catalog_is_refused_until_the_tables_are_adopted(processes, lone_feed):
-    feed = lone_feed
+@pytest.mark.both_engines
+def test_a_lost_catalog_is_refused_until_the_tables_are_adopted(processes, feed):
     feed.upload("a", [1])
     processes.icefeed("run", feed.conf, "--once").succeed()
     (feed.warehouse / "catalog.db").unlink()
@@ -152,6 +159,7 @@ def test_a_lost_catalog_is_refused_until_the_tables_are_adopted(processes, lone_
     assert feed.ids() == [1, 2]
 
 
+@pytest.mark.jvm
 @pytest.mark.long
 def test_sparks_own_defaults_count_and_a_quiet_run_prints_nothing(processes, lone_feed, tmp_path):
     (tmp_path / "spark-defaults.conf").write_text("spark.driver.memory 1234m\n")

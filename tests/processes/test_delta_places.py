@@ -7,10 +7,12 @@ import pytest
 
 from tests.processes.test_spark_submit import submit
 
+pytestmark = pytest.mark.jvm
+
 
 @pytest.fixture
 def feed(lone_feed):
-    return lone_feed.in_format("delta").set("destination.lineage = true")
+    return lone_feed.set("destination { format = delta, lineage = true }")
 
 
 @pytest.mark.long

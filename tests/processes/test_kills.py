@@ -1,7 +1,6 @@
-"""Real drivers, running as streaming queries, killed and frozen at each step of a batch.
+"""Real drivers, killed and frozen at each step of a batch.
 
-Each test runs on Iceberg and on Delta; on a listed folder, and on a queue whose visibility timeout
-a batch outlasts.
+They list a folder, or read a queue whose visibility timeout a batch outlasts.
 """
 
 import shutil
@@ -12,26 +11,23 @@ import pytest
 
 from tests.support import faults
 
-pytestmark = pytest.mark.long
-IN_EVERY_WAY = pytest.mark.parametrize(
-    ("feed", "table_format"),
-    [("listing", "iceberg"), ("queue", "iceberg"), ("listing", "delta")],
-    indirect=["feed"],
-)
+
+def cases(names, *values):
+    """Only the first is run in CI."""
+    first, *others = values
+    later = (pytest.param(*case, marks=pytest.mark.long) for case in others)
+    return pytest.mark.parametrize(("feed", "way", *names), [first, *later], indirect=["feed"])
 
 
 @pytest.fixture
-def feed(request, feed):
-    if request.param == "listing":
-        return feed
-    feed.source.rmdir()  # The queue's feed takes over this test's folder.
-    return request.getfixturevalue("queue_feed")
+def feed(request, new_feed):
+    return new_feed() if request.param == "listing" else request.getfixturevalue("queue_feed")
 
 
 def stop_when_done(driver, feed):
     driver.wait_for(feed.is_done, "an empty queue")
     driver.stop()
-    assert (feed.run().files, feed.verify().differences) == (0, [])
+    assert (feed.run().file_count, feed.verify().differences) == (0, [])
 
 
 def wait_until_loaded(driver, feed, last_id):
@@ -44,7 +40,7 @@ def kill_at(point, processes, feed):
     driver.kill()
 
 
-@IN_EVERY_WAY
+@cases((), ("listing", "local"), ("queue", "local"), ("queue", "spark"), ("listing", "delta"))
 def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, feed):
     # Each restart finds the wreck of the one before; its own recovery is killed in turn.
     points = ["before_ledger", "after_ledger", "after_void", "after_rejects_void", "after_rejects"]
@@ -63,19 +59,29 @@ def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, fe
     assert feed.rejected_ids() == [f"bad {id_}" for id_ in range(len(points))]
 
 
-@pytest.mark.parametrize(
-    ("feed", "table_format", "point", "writer"),
-    [
-        ("listing", "iceberg", "after_rejects", "spark"),
-        ("listing", "iceberg", "after_rows", "direct"),
-        ("queue", "iceberg", "after_rows", "spark"),
-        ("listing", "delta", "after_rows", "spark"),
-    ],
-    indirect=["feed"],
+@pytest.mark.with_sql
+@cases((), ("listing", "local"), ("queue", "spark"))
+def test_a_kill_on_one_engine_is_resumed_on_the_other(processes, feed, way):
+    other = "spark" if way == "local" else "local"
+    feed.upload("a", [1, "a"])
+    kill_at("after_rejects", processes, feed)
+    feed.in_way(other).upload("b", [2, "b"])
+    kill_at("after_rejects", processes, feed)
+    driver = processes.icefeed("run", feed.in_way(way).conf)
+    wait_until_loaded(driver, feed, 2)
+    stop_when_done(driver, feed)
+    assert (feed.ids(), feed.rejected_ids()) == ([1, 2], ["a", "b"])
+
+
+@pytest.mark.long
+@cases(
+    ["point"],
+    ("listing", "writer", "after_rejects"),
+    ("queue", "spark", "after_rows"),
+    ("listing", "delta", "after_rows"),
 )
-def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed, point, writer):
+def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed, point):
     checkpoint = feed.folder / "checkpoint"
-    feed.set(f"destination.writer = {writer}")
     feed.set(f'checkpoint_location = "{checkpoint}"').upload("a", [1, "a"])
     feed.run()
     feed.upload("b", [2, "b"])
@@ -95,11 +101,11 @@ def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed
     assert (feed.ids(), feed.rejected_ids()) == ([1, 2, 3, 4], ["a", "b", "c"])
 
 
-@IN_EVERY_WAY
+@cases((), ("queue", "local"), ("listing", "spark"), ("listing", "delta"))
 def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, feed):
     feed.upload("a", [1, "a"])
     driver = processes.faulty_driver(feed, "after_rows", "lose_reply")
-    driver.wait_for_log("no clear reply")
+    driver.wait_for_log("The reply was lost")
     feed.upload("b", [2])
     wait_until_loaded(driver, feed, 2)
     stop_when_done(driver, feed)
@@ -107,15 +113,12 @@ def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, f
     assert feed.ledger("batch", "file") == [(1, "a"), (2, "b")]
 
 
-@pytest.mark.parametrize(
-    ("feed", "table_format", "point"),
-    [
-        ("listing", "iceberg", "before_rejects"),
-        ("listing", "iceberg", "before_rows"),
-        ("queue", "iceberg", "before_rows"),
-        ("queue", "delta", "before_rows"),
-    ],
-    indirect=["feed"],
+@cases(
+    ["point"],
+    ("listing", "local", "before_rows"),
+    ("queue", "local", "before_rejects"),
+    ("queue", "spark", "before_rows"),
+    ("queue", "delta", "before_rows"),
 )
 def test_a_frozen_driver_that_wakes_after_a_takeover_repeats_nothing(processes, feed, point):
     feed.upload("a", [1, "a"])

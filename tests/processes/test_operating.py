@@ -13,7 +13,7 @@ from tests.support.scraping import get, scrape
 from tests.support.submitting import own_catalog, submit
 
 
-@pytest.mark.long
+@pytest.mark.both_engines
 def test_metrics_count_and_health_tells_an_outage_or_a_hang_from_idling(
     processes, queue_feed, gateway
 ):
@@ -48,12 +48,14 @@ def test_metrics_count_and_health_tells_an_outage_or_a_hang_from_idling(
     gateway.refuse = lambda _request: None
     until("stuck", lambda stuck: not stuck)
 
-    (jvm,) = psutil.Process(driver.pid).children()
-    jvm.suspend()
+    helpers = psutil.Process(driver.pid).children()  # The JVM, or the workers.
+    for helper in helpers:
+        helper.suspend()
+    feed.upload("b", [3])
     until("stuck", bool)
     assert get(port, "/healthz")[1].startswith("No progress")
-    jvm.resume()
-    feed.upload("b", [3])
+    for helper in helpers:
+        helper.resume()
     until("rows_total loaded", lambda rows: rows == 3)
     assert get(port, "/healthz")[0] == 200
 
@@ -70,22 +72,21 @@ def test_a_port_in_use_is_explained(processes, lone_feed):
         assert "Change metrics.port" in processes.icefeed("run", lone_feed.conf).succeed(1).log
 
 
-@pytest.mark.long
-def test_a_stop_finishes_the_batch_in_hand_and_leaves_no_process(processes, lone_feed):
-    feed = lone_feed
+@pytest.mark.both_engines
+def test_a_stop_finishes_the_batch_in_hand_and_leaves_no_process(processes, feed):
     feed.upload("a", [1, "bad"])
     driver = processes.faulty_driver(feed, "before_rows", "freeze")
     driver.wait_for(lambda: psutil.Process(driver.pid).status() == "stopped", "the freeze")
-    (jvm,) = psutil.Process(driver.pid).children()
-    family = jvm.children(recursive=True)
+    own, family = (psutil.Process(driver.pid).children(recursive) for recursive in (False, True))
     psutil.Process(driver.pid).terminate()
     driver.signal_all(signal.SIGCONT)
     assert "Stopped." in driver.succeed().log
-    assert not jvm.is_running()
+    assert not any(child.is_running() for child in own)
     wait_until_gone(family)
     assert (feed.ids(), feed.rejected_ids()) == ([1], ["bad"])
 
 
+@pytest.mark.jvm
 @pytest.mark.long
 def test_an_idle_job_does_not_outlive_spark_submit(processes, lone_feed):
     feed = lone_feed.set("processing_time = 1h")
@@ -99,6 +100,7 @@ def test_an_idle_job_does_not_outlive_spark_submit(processes, lone_feed):
     assert "Traceback" not in driver.log
 
 
+@pytest.mark.jvm
 @pytest.mark.long
 @pytest.mark.parametrize("log_format", ["text", "json"])
 def test_sparks_own_log_lines_are_safe_too(processes, lone_feed, log_format):

@@ -14,7 +14,6 @@ from tests.support.processes import ROOT, free_port
 ROLE = "arn:aws:iam::222222222222:role/reader"
 
 
-@pytest.mark.long
 def test_the_demo_shows_the_whole_path(processes, tmp_path):
     demo = processes.start("bash", ROOT / "conf" / "sqs" / "demo.sh", tmp_path).succeed()
     for text in ("source.queue {", "sqs:ReceiveMessage", "it is not JSON", "delete the queue"):
@@ -24,6 +23,7 @@ def test_the_demo_shows_the_whole_path(processes, tmp_path):
     assert sorted(orders["order_id"].to_pylist()) == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.jvm
 @pytest.mark.long
 def test_a_job_behind_a_role_renews_it_everywhere_shows_no_secret_and_stops_cleanly(
     processes, lone_feed, gateway, moto

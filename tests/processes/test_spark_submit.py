@@ -12,6 +12,8 @@ import pytest
 from tests.support.processes import ROOT, free_port, wait_for_port
 from tests.support.submitting import own_catalog, submit
 
+pytestmark = pytest.mark.jvm
+
 
 def get_json(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as reply:

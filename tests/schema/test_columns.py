@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from icefeed.schema import types
 from icefeed.schema.columns import from_text
-from icefeed.schema.text import Unfit
+from icefeed.schema.text import BadValue
 from icefeed.schema.types import Scalar, scalar_to_arrow
 from icefeed.schema.values import parse_value
 from icefeed.schema.zones import parse_zone
@@ -21,7 +21,7 @@ BERLIN = ZoneInfo("Europe/Berlin")
 def convert(text, type_, zone=UTC):
     found = from_text(pa.array([text, None]), type_, zone)
     assert found.array[1].as_py() is None
-    return found.misfits[0].reason if found.misfits else found.array[0].as_py()
+    return found.causes[0].reason if found.causes else found.array[0].as_py()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_a_time_without_a_zone_is_in_the_sources(text, utc):
 )
 def test_spellings_of_one_time(text, format_):
     found = from_text(pa.array([text]), types.TIMESTAMP, UTC, format_)
-    assert (found.array.to_pylist(), found.misfits) == (
+    assert (found.array.to_pylist(), found.causes) == (
         [datetime(2026, 1, 31, 15, 4, tzinfo=UTC)],
         {},
     )
@@ -141,7 +141,7 @@ def test_spellings_of_one_time(text, format_):
     ],
 )
 def test_a_format_is_held_to(text, format_, reason):
-    assert reason in from_text(pa.array([text]), types.TIMESTAMP, UTC, format_).misfits[0].reason
+    assert reason in from_text(pa.array([text]), types.TIMESTAMP, UTC, format_).causes[0].reason
 
 
 def test_a_time_that_the_clocks_skipped_is_refused():
@@ -171,16 +171,16 @@ SCALARS += [types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ]
 )
 def test_the_shortcuts_give_the_answers_of_the_definition(texts, zone):
     for type_ in SCALARS:
-        values, unfit = [], set()
+        values, bad_value = [], set()
         for position, text in enumerate(texts):
             try:
                 values.append(None if text is None else parse_value(text, type_, zone))
-            except Unfit:
+            except BadValue:
                 values.append(None)
-                unfit.add(position)
+                bad_value.add(position)
         found = from_text(pa.array(texts, pa.string()), type_, zone)
-        array, reasons = found.array, found.misfits
+        array, reasons = found.array, found.causes
         expected = pa.array(values, scalar_to_arrow(type_))
         assert array.type == expected.type
         assert array.cast(pa.string()) == expected.cast(pa.string())
-        assert set(reasons) == unfit
+        assert set(reasons) == bad_value

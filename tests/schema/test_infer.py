@@ -1,6 +1,6 @@
 import pytest
 
-from icefeed.schema.infer import infer_schema, infer_type
+from icefeed.schema.infer import decided_struct, infer_type, observed_struct
 from icefeed.schema.json_text import parse_json
 from icefeed.schema.text import Cell
 from icefeed.schema.types import plain_arrow
@@ -32,7 +32,7 @@ def test_json_keeps_its_own_types_at_every_depth():
         '{"a": "12", "b": {"c": [1, 2.5]}, "mixed": 1, "empty": {}}',
         '{"A": "13", "b": {"d": true}, "mixed": {"x": 1}, "at": "2026-01-05T10:00:00Z"}',
     ]
-    assert str(plain_arrow(infer_schema(map(parse_json, lines)))) == (
+    assert str(plain_arrow(decided_struct(observed_struct(map(parse_json, lines))))) == (
         "struct<a: string, b: struct<c: list<element: double>, d: bool>, mixed: string, "
         "empty: string, at: timestamp[us, tz=UTC]>"
     )

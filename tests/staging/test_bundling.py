@@ -22,7 +22,6 @@ from icefeed.staging.receipts import TaskReceipt, combine
 from icefeed.staging.rejects import REJECTS_SCHEMA, RejectRows
 from icefeed.staging.tasks import Task
 from icefeed.staging.worker import Work
-from icefeed.storage.access import AwsAccess
 from icefeed.storage.local import LocalStore
 from tests.support.feed import lines_of
 from tests.support.reading import schema_of
@@ -55,7 +54,7 @@ def staged(folder, pieces, options=JSON, **policy):
     """The rows with their positions, the rejects, and each file's result."""
     plan = ReadPlan(options, SCHEMA, UTC, f"file://{folder}", Policy(**policy))
     work = Work(
-        plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1), (SOURCE_FILE, LOADED_AT), 1
+        plan, LocalStore(), RejectRows(REJECTS_SCHEMA, "job", 1), (SOURCE_FILE, LOADED_AT), 1
     )
     rows, rejects, receipt = [], [], TaskReceipt("task")
     for kind, batch, positions in work.output(Task(tuple(pieces)), receipt):

@@ -8,10 +8,10 @@ import re
 import pyarrow.parquet as pq
 import pytest
 
-from icefeed.config.load import load_settings
 from icefeed.schema.types import UUID, Field, Struct
 from icefeed.storage.files import local_path
-from tests.support.feed import Feed
+
+pytestmark = pytest.mark.with_sql
 
 COLUMNS = """(id INT, big BIGINT, f FLOAT, d DOUBLE, ok BOOLEAN, s STRING, raw BINARY, day DATE,
     ts TIMESTAMP, wall TIMESTAMP_NTZ, d9 DECIMAL(9,2), d18 DECIMAL(18,2), d38 DECIMAL(38,10),
@@ -62,15 +62,16 @@ METRICS = ("value_counts", "null_value_counts", "nan_value_counts", "lower_bound
 
 
 @pytest.fixture
-def load_both(session, tmp_path):
+def load_both(new_feed, tmp_path):
     def load(clauses="", rows=ROWS):
         feeds = []
         for writer in ("direct", "spark"):
             (tmp_path / writer).mkdir()
-            feed = Feed(tmp_path / writer, session.choice.embedded_database.parent, session)
+            feed = new_feed(folder=tmp_path / writer)
+            feed.in_way("writer" if writer == "spark" else feed.way)
             feed.sql(f"CREATE TABLE {{t}} {COLUMNS} USING iceberg {clauses}")
             feed.write("a", "\n".join(map(json.dumps, rows)))
-            assert not feed.run("source.schema=table", f"destination.writer={writer}").set_aside
+            assert not feed.run("source.schema=table").set_aside
             feeds.append(feed)
         assert all(re.search(r"[0-9a-f]{12}\.parquet$", path) for path in paths(feeds[0]))
         return feeds
@@ -97,6 +98,7 @@ def footer(feed):
     return pq.read_metadata(local_path(paths(feed)[0]))
 
 
+@pytest.mark.both_engines
 def test_rows_field_ids_and_statistics_are_those_of_sparks_own_file(load_both):
     direct, spark = feeds = load_both()
     assert len(same(feeds, "SELECT to_json(struct(*)) FROM {t}")) == len(ROWS)
@@ -108,6 +110,7 @@ def test_rows_field_ids_and_statistics_are_those_of_sparks_own_file(load_both):
     assert math.isnan(direct.sql("SELECT max(d) AS top FROM {t}")[0].top)
 
 
+@pytest.mark.both_engines
 @pytest.mark.long
 @pytest.mark.parametrize(
     "partitions",
@@ -181,12 +184,16 @@ def test_a_value_too_long_for_the_footer_is_not_pruned_away(feed):
     assert [row.id for row in feed.sql("SELECT id FROM {t} WHERE note > 'b'")] == [2]
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
         ("WRITE ORDERED BY id", "it has a sort order"),
-        ("SET TBLPROPERTIES ('write.format.default' = 'avro')", "its files are not Parquet"),
-        ("ADD PARTITION FIELD x", "of its partition field x"),
+        (
+            "SET TBLPROPERTIES ('write.format.default' = 'avro')",
+            "the table's files are not Parquet",
+        ),
+        ("ADD PARTITION FIELD x", "of the table's partition field x"),
     ],
 )
 def test_what_python_cannot_honour_goes_through_spark(feed, caplog, change, reason):
@@ -198,8 +205,9 @@ def test_what_python_cannot_honour_goes_through_spark(feed, caplog, change, reas
     assert f"because {reason}" in caplog.text
 
 
+@pytest.mark.spark
 def test_a_uuid_column_takes_only_uuids(feed):
-    catalog = feed.session.catalog(load_settings(feed.conf))
+    catalog = feed.engine().catalog
     catalog.create(feed.table, Struct((Field("id", UUID),)), (), {}, None)
     good = "0f8fad5b-d9cb-469f-a165-70867728950e"
     feed.upload("a", [good.upper(), "x"])
@@ -210,7 +218,9 @@ def test_a_uuid_column_takes_only_uuids(feed):
     )
 
 
-@pytest.mark.parametrize("version", [1, 3])
+@pytest.mark.parametrize(
+    ("way", "version"), [("local", 1), ("spark", 1), ("spark", 3), ("writer", 1), ("writer", 3)]
+)
 def test_other_format_versions_and_a_dropped_partition_field(either_way, version):
     feed = either_way.set(
         f"destination {{ properties.format-version = {version}, partitions = [id] }}"

@@ -6,7 +6,7 @@ from datetime import UTC
 import pyarrow.parquet as pq
 import pytest
 
-from icefeed.errors import IcefeedError
+from icefeed.errors import IcefeedError, WorkerDied
 from icefeed.formats import streams
 from icefeed.formats.plan import FormatOptions, ReadPlan
 from icefeed.formats.reader import Piece
@@ -14,7 +14,6 @@ from icefeed.staging import reading, rounds, tasks
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.rejects import REJECTS_SCHEMA, RejectRows
 from icefeed.staging.worker import Work, write_files
-from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile, local_path
 from icefeed.storage.local import LocalStore
 from tests.support.feed import lines_of
@@ -48,10 +47,10 @@ class InProcess:
 
     def run(self, batch):
         if any(map(self.is_deadly, batch)):
-            raise rounds.WorkerDied
-        work = Work(self.plan, AwsAccess(), RejectRows(REJECTS_SCHEMA, "job", 1))
+            raise WorkerDied
+        work = Work(self.plan, LocalStore(), RejectRows(REJECTS_SCHEMA, "job", 1))
         layouts = [
-            TableLayout(schema, 0, (), {}, {}, f"{self.folder}/out/", AwsAccess())
+            TableLayout(schema, 0, (), {}, {}, f"{self.folder}/out/", LocalStore())
             for schema in (SCHEMA, REJECTS_SCHEMA)
         ]
         receipts = [write_files(task, work, *layouts) for task in batch]
@@ -64,7 +63,7 @@ class InProcess:
 
     def values(self, kind, column):
         files = [file for receipt in self.kept.values() for file in getattr(receipt, kind)]
-        tables = [pq.read_table(local_path(file["file-path"])) for file in files]
+        tables = [pq.read_table(local_path(file.url)) for file in files]
         return sorted(value for table in tables for value in table[column].to_pylist())
 
 
@@ -77,7 +76,7 @@ def runner(tmp_path):
 def test_a_file_that_breaks_late_contributes_nothing(runner, monkeypatch, held_bytes, dropped):
     monkeypatch.setattr(reading, "_HELD_BYTES", held_bytes)
     monkeypatch.setattr(streams, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr("icefeed.formats.json_lines.HEAD_BYTES", 1000)
+    monkeypatch.setattr("icefeed.formats.json.lines.HEAD_BYTES", 1000)
     cut_off = gzip.compress(lines_of(["bad", *range(100, 9000)]).encode())[:-10]
     results = runner.stage({"a": lines_of([1, "x"]), "b": cut_off, "c": lines_of([2])})
     assert [results[name].outcome for name in "abc"] == ["loaded", "failed", "loaded"]

@@ -3,10 +3,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError, NoBucket, PassingFault
-from icefeed.storage.access import AwsAccess, from_s3a, s3a_options
+from icefeed.clouds.aws.access import AwsAccess, from_s3a, s3a_options
+from icefeed.clouds.stores import store_for
+from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError, NoBucket, TransientError
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical, local_path
-from icefeed.storage.store import store_for
 from tests.support.processes import free_port
 
 NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv", "%41?#.csv"]
@@ -117,15 +117,15 @@ def test_a_missing_source_is_a_clear_error(tmp_path, moto):
 
 def test_an_endpoint_that_is_down_is_a_passing_fault():
     store = store_for("s3://", AwsAccess(f"http://127.0.0.1:{free_port()}"))
-    with pytest.raises(PassingFault, match="Could not connect"):
+    with pytest.raises(TransientError, match="Could not connect"):
         Place("s3://b/p", store).files()
 
 
 @pytest.mark.parametrize(
     ("code", "kind"),
     [
-        ("SlowDown", PassingFault),
-        ("ExpiredToken", PassingFault),
+        ("SlowDown", TransientError),
+        ("ExpiredToken", TransientError),
         ("AccessDenied", FileDenied),
         ("InvalidAccessKeyId", FileDenied),
     ],

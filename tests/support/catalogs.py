@@ -14,6 +14,9 @@ CATALOG = "org.apache.iceberg.spark.SparkCatalog"
 SESSION_CATALOG = "org.apache.iceberg.spark.SparkSessionCatalog"
 
 
+REGION = {"s3.region": "us-east-1"}  # Or pyiceberg asks AWS where the bucket is.
+
+
 @dataclass(frozen=True)
 class CatalogServer:
     options: dict
@@ -25,7 +28,7 @@ class CatalogServer:
         return {key: kind} | {f"{key}.{option}": value for option, value in self.options.items()}
 
     def reader(self):
-        return load_catalog("reader", **self.reader_options)
+        return load_catalog("reader", **self.reader_options, **REGION)
 
 
 def glue(moto):

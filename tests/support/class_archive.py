@@ -11,7 +11,7 @@ from pathlib import Path
 from icefeed.job.java import find_java
 from tests.support.feed import Feed
 from tests.support.processes import ROOT, Processes
-from tests.support.spark_session import open_for_both_formats
+from tests.support.spark_session import shared_spark
 
 RECORDING_SECONDS = 600
 _QUIET = "-Xlog:cds*=off"  # Its warnings would go to the drivers' standard output.
@@ -30,15 +30,15 @@ def share_classes(folder):
 
 
 def _rehearse(folder):
-    from icefeed.job import session as sessions
+    from icefeed.engines.spark import session as sessions
 
     sessions._JVM_EXIT_SECONDS = RECORDING_SECONDS  # The archive is written as the JVM ends.
-    with open_for_both_formats(folder) as session:
-        for table_format in ("iceberg", "delta"):
-            (folder / table_format).mkdir()
-            feed = Feed(folder / table_format, session.choice.warehouse, session)
-            feed.in_format(table_format).upload("a", [1, "bad"])
-            feed.run("destination.writer=spark")
+    with shared_spark(folder) as spark:
+        for way in ("writer", "delta"):
+            (folder / way).mkdir()
+            feed = Feed(folder / way).in_way(way, spark)
+            feed.upload("a", [1, "bad"])
+            feed.run()
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 import os
 import signal
 
+from icefeed.commands import preview
 from icefeed.formats import sample
-from icefeed.job import preview
 from icefeed.staging.worker import Work
 
 
@@ -20,7 +20,7 @@ def sampled(file, *rest):
 
 
 def previewed(piece, *rest):
-    return _unless_deadly(piece.file) or preview._read(piece, *rest)
+    return _unless_deadly(piece.file) or preview.read_to_spool(piece, *rest)
 
 
 def _unless_deadly(file):

@@ -9,15 +9,10 @@ import sys
 import time
 from contextlib import contextmanager
 
-from py4j.protocol import Py4JJavaError
-
+from icefeed import hooks
 from icefeed.cli.main import main
-from icefeed.job.stager import Stager
-from icefeed.ledger import rejects
+from icefeed.errors import TransientError
 from icefeed.logs import log
-from icefeed.tables import jvm
-from icefeed.tables.delta.table import DeltaTable
-from icefeed.tables.iceberg.table import IcebergTable
 
 BATCH_POINTS = ["before_ledger", "after_ledger", "after_rejects", "after_rows"]
 RECOVERY_POINTS = ["after_void", "after_rejects_void", "after_delete"]
@@ -27,36 +22,19 @@ class Crash(BaseException):
     """Not an Exception, so that no handler of the job's sees it."""
 
 
-def at(point, action, patch=setattr):
+def at(point, action):
     """Run `action` the first time that `point` is reached.
 
     A `before_` point lies after the marker was checked, right before the catalog is asked.
     """
     reached = []
 
-    def reach(name):
-        if name == point and not reached:
+    def observe(name, *about):
+        if name.replace("commit", _step(*about) if about else "") == point and not reached:
             reached.append(name)
             action()
 
-    def watch(kind):
-        swap = kind._swap
-
-        def watched_swap(table, marker, change):
-            step = _step(table, marker)
-            reach(f"before_{step}")
-            swap(table, marker, change)
-            reach(f"after_{step}")
-
-        patch(kind, "_swap", watched_swap)
-
-    def watched_delete(*arguments, delete=rejects.delete_void):
-        delete(*arguments)
-        reach("after_delete")
-
-    watch(IcebergTable)
-    watch(DeltaTable)
-    patch(rejects, "delete_void", watched_delete)
+    hooks.observers.append(observe)
     return reached
 
 
@@ -79,13 +57,7 @@ def on_log(text, action):
 
 
 def slow_down(seconds):
-    stage = Stager.stage_files
-
-    def slow_stage(*arguments):
-        time.sleep(seconds)
-        return stage(*arguments)
-
-    Stager.stage_files = slow_stage
+    hooks.observers.append(lambda point, *_: point == "before_staging" and time.sleep(seconds))
 
 
 def crash():
@@ -93,9 +65,7 @@ def crash():
 
 
 def lose_reply():
-    raise Py4JJavaError(
-        "the reply was lost", jvm.java("java.net.SocketTimeoutException")("timeout")
-    )
+    raise TransientError("The reply was lost.")
 
 
 def compact_and_expire(feed):
@@ -121,11 +91,11 @@ def trim_log(feed, suffix):
 
 def _step(table, marker):
     is_void = marker.void
-    if table.name.endswith("_files"):
+    if table.endswith("_files"):
         return "ledger"
-    if table.name.endswith("_deletes"):
+    if table.endswith("_deletes"):
         return "deletes_void" if is_void else "deletes"
-    if table.name.endswith("_rejects"):
+    if table.endswith("_rejects"):
         return "rejects_void" if is_void else "rejects"
     return "void" if is_void else "rows"
 

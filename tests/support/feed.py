@@ -5,54 +5,63 @@ import os
 import re
 import shutil
 import uuid
-from contextlib import closing
-from dataclasses import replace
+from contextlib import ExitStack, closing
+from functools import cached_property
 
 import deltalake
 import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
 
-from icefeed.config.load import load_settings
-from icefeed.retry import Patience
+import icefeed
+from icefeed.feed.report import Reporter
+from icefeed.job.job import Job
+from icefeed.retry import Retry
+from icefeed.wiring import Wiring
 from tests.support.processes import ROOT
 
 
 class Feed:
     slow_batch_seconds = 0
+    way = "local"
     format = "iceberg"
     schema = "default"
+    spark = None
 
-    def __init__(self, folder, warehouse, session=None):
+    def __init__(self, folder):
         self.folder = folder
         self.source = folder / "landing"
-        self.source.mkdir()
-        self.warehouse = warehouse
-        self.session = session
+        self.source.mkdir(exist_ok=True)
+        self.warehouse = folder / "warehouse"
         self.table = f"t{uuid.uuid4().hex[:10]}"
         self.name = f"icefeed.default.{self.table}"
         self.conf = folder / "job.conf"
         self.conf.write_text(f"""
             source.file {{ format = json, path = "{self.source}", min_file_age = 0 }}
             source.schema = [{{ name: id, type: int }}, {{ name: note, type: string }}]
-            destination {{ table = {self.table}, warehouse = "{warehouse}" }}
+            destination {{ table = {self.table}, warehouse = "{self.warehouse}" }}
             processing_time.interval = 0
         """)
         self.reader = lambda: SqlCatalog("icefeed", uri=f"sqlite:///{self.warehouse}/catalog.db")
+        self._until = ExitStack()
 
-    def in_format(self, table_format):
-        self.format = table_format
-        if table_format == "delta":
-            from icefeed.job.catalog_choice import choose_catalog
-
-            self.warehouse, self.name = self.folder / "warehouse", f"default.{self.table}"
-            self.set(f'destination {{ format = delta, warehouse = "{self.warehouse}" }}')
-            if self.session:
-                choice = choose_catalog(self.settings(), self.session.conf)
-                self.session = replace(self.session, choice=choice)
+    def in_way(self, way, spark=None):
+        """`local`; `spark`; `writer`, which is Spark's own; or `delta`."""
+        self.way, self.spark = way, spark or self.spark
+        self.set(f"engine = {'local' if way == 'local' else 'spark'}")
+        self.set("destination.writer = spark" * (way == "writer"))
+        if way == "delta":
+            self.format, self.name = "delta", f"default.{self.table}"
+            self.set("destination { format = delta, catalog = icefeed }")
         return self
 
+    def close(self):
+        self._until.close()
+
+    def api(self, *overrides, transform=None):
+        return icefeed.Feed.from_file(self.conf, overrides, transform)
+
     def settings(self, *overrides):
-        return load_settings(self.conf, overrides)
+        return self.api(*overrides).settings
 
     def set(self, *lines):
         self.conf.write_text("\n".join([self.conf.read_text(), *lines]))
@@ -86,71 +95,77 @@ class Feed:
         """A folder has nothing to acknowledge, unlike a queue."""
         return True
 
-    def job(self, *overrides, once=True):
-        from icefeed.job.job import Job
-
-        return Job(self.settings(*overrides), self.session, patience(), once)
-
-    def amender(self, *overrides):
-        from icefeed.job.amending import Amender
-
-        return Amender(self.settings(*overrides), self.session, patience())
+    def run(self, *overrides):
+        return self.api(*overrides).run_once(self._given)
 
     def retry(self, *globs):
-        from icefeed.job.retrying import Retrier
+        return self.api().retry(*globs, spark=self._given)
 
-        return Retrier(self.settings(), self.session, patience()).retry(globs)
+    def reload(self, *globs, overrides=()):
+        return self.api(*overrides).reload(*globs, rolled_back=not globs, spark=self._given)
 
-    def adopter(self, *overrides):
-        from icefeed.job.adopting import Adopter
+    def undo(self, *globs, overrides=()):
+        return self.api(*overrides).undo(*globs, rolled_back=not globs, spark=self._given)
 
-        return Adopter(self.settings(*overrides), self.session, patience())
+    def adopt(self, what, *overrides):
+        return self.api(*overrides).adopt(what, self._given)
 
-    def survey(self):
-        from icefeed.inquiry.survey import Survey
-        from icefeed.job.source import Source
+    def maintain(self, *overrides):
+        return self.api(*overrides).maintain(self._given)
 
-        settings = self.settings()
-        return Survey(settings, Source(settings, self.session.conf), self.session, patience())
-
-    def verify(self, *scope):
-        from icefeed.inquiry.survey import Scope
-        from icefeed.inquiry.verify import Verifier
-
-        return Verifier(self.survey(), Scope(*scope)).verify()
+    def verify(self, *globs, **times):
+        return self.api().verify(*globs, **times, spark=self._given)
 
     def explain(self, name):
-        from icefeed.inquiry.explain import explanations
-
-        (found,) = explanations(self.survey(), name)
+        (found,) = self.api().explain(str(name), self._given)
         return found
 
-    def status(self):
-        from icefeed.inquiry.status import status_of
-        from icefeed.inquiry.survey import Scope
+    def status(self, *globs, since=None):
+        return self.api().status(*globs, since=since, spark=self._given)
 
-        return status_of(self.survey(), Scope())
+    def check(self, *overrides):
+        """What `check --connect` says of the catalog."""
+        said = {}
+        problems = self.api(*overrides).check(True, self._given, said.__setitem__)
+        return (said | {problem.key: problem.message for problem in problems})["catalog"]
+
+    def engine(self, *overrides):
+        wiring = Wiring(self.settings(*overrides), self._given, retry())
+        return self._until.enter_context((wiring.spark if self._given else wiring.local)("load"))
+
+    def job(self, *overrides):
+        """One that stays open, for a test that takes its steps one by one."""
+        wiring, engine = (
+            Wiring(self.settings(*overrides), self._given, retry()),
+            self.engine(*overrides),
+        )
+        reporter = Reporter(wiring.settings.source.new_fields, wiring.retry.events)
+        job = Job(wiring.settings, engine, wiring.source(engine), reporter, wiring.retry, once=True)
+        return self._until.enter_context(closing(job))
+
+    @property
+    def _given(self):
+        return None if self.way == "local" else self.spark
+
+    @cached_property
+    def outside(self):
+        """A Spark that has the feed's catalog, for what another writer does."""
+        assert self.spark, "mark the test `spark` or `with_sql`"
+        return self._until.enter_context(Wiring(self.settings(), self.spark, retry()).spark("load"))
+
+    @property
+    def session(self):
+        return self.outside.session.spark
 
     def rejects(self, *columns):
         return sorted(tuple(row[column] for column in columns) for row in self.rows("_rejects"))
 
-    def maintain(self, *overrides):
-        from icefeed.job.upkeep import maintain_now
-
-        return list(maintain_now(self.settings(*overrides), self.session, patience()))
-
-    def run(self, *overrides):
-        with closing(self.job(*overrides)) as job:
-            job.drain()
-        return job.totals
-
     def sql(self, text):
         """`{t}` stands for the destination, and so `{t}_files` for its ledger."""
         if self.format == "delta" and "{t}" not in text:
-            self.session.catalog(self.settings()).use()
+            self.outside.catalog.use()
         text = re.sub(r"\{t\}(\w*)", lambda found: self.sql_name(found[1]), text)
-        text = text.replace("USING {format}", f"USING {self.format}")
-        return self.session.spark.sql(text).collect()
+        return self.session.sql(text.replace("USING {format}", f"USING {self.format}")).collect()
 
     def sql_name(self, suffix=""):
         return (
@@ -167,7 +182,7 @@ class Feed:
         if self.format == "delta":
             shutil.rmtree(self.place(suffix))
         else:
-            self.sql(f"DROP TABLE {{t}}{suffix}")
+            self.reader().drop_table(f"{self.schema}.{self.table}{suffix}")
 
     def iceberg(self, suffix=""):
         return self.reader().load_table(f"{self.schema}.{self.table}{suffix}")
@@ -180,7 +195,7 @@ class Feed:
             return self.iceberg(suffix).scan().to_arrow()
         table = self.delta(suffix)
         if "typeWidening" in (table.protocol().reader_features or ()):  # deltalake lacks it.
-            return self.session.spark.table(self.sql_name(suffix)).toArrow()
+            return self.session.table(self.sql_name(suffix)).toArrow()
         query = deltalake.QueryBuilder().register("t", table)
         return pa.table(query.execute("SELECT * FROM t").read_all())
 
@@ -207,7 +222,15 @@ class Feed:
         if self.format == "delta":
             self.sql(f"RESTORE TABLE {{t}}{suffix} TO VERSION AS OF {version}")
         else:
-            self.sql(f"CALL icefeed.system.set_current_snapshot('{{t}}{suffix}', {version})")
+            self.iceberg(suffix).manage_snapshots().set_current_snapshot(version).commit()
+
+    def insert(self, id_):
+        """As another writer."""
+        if self.format == "delta":
+            return self.sql(f"INSERT INTO {{t}} (id, note) VALUES ({id_}, 'by hand')")
+        table = self.iceberg()
+        row = {"id": id_, "note": "by hand"}
+        return table.append(pa.Table.from_pylist([row], table.schema().as_arrow()))
 
     def ids(self):
         return sorted(row["id"] for row in self.rows())
@@ -231,7 +254,9 @@ class Feed:
         return json.loads(self.properties(suffix).get(key, "null"))
 
     def present_state(self):
-        """By the very query that the docs give."""
+        """By the very query that the docs give, where there is a Spark to run it."""
+        if self.spark is None:
+            return self._present_state()
         page = (ROOT / "docs" / "ledger.md").read_text()
         query = re.search(r"```sql\n(WITH .*?)```", page, re.DOTALL)[1]
         if self.format == "delta":
@@ -245,13 +270,20 @@ class Feed:
             verdict = f"UNION SELECT '{job}', {last}, {last == void}" if last else ""
             query = query.replace(snapshots, f"{variant} {verdict}")
         else:
-            self.session.spark.catalog.refreshTable(self.name)
+            self.session.catalog.refreshTable(self.name)
         rows = self.sql(query.replace("default.orders", "{t}"))
         return {row.path.rpartition("/")[2]: (row.outcome, row.confirmed) for row in rows}
 
+    def _present_state(self):
+        rows, marker = self.rows("_files"), self.marker() or {"batch": 0, "void": False}
+        void = {row["batch"] - 1 for row in rows if row["previous_void"]}
+        void |= {marker["batch"]} if marker["void"] else set()
+        entries = self.ledger("batch", "file", "outcome")
+        return {f: (outcome, n <= marker["batch"]) for n, f, outcome in entries if n not in void}
 
-def patience():
-    return Patience(give_up_after_seconds=60, first_pause_seconds=0.01)
+
+def retry():
+    return Retry(give_up_after_seconds=60, first_pause_seconds=0.01)
 
 
 def lines_of(ids):

@@ -17,6 +17,7 @@ class Gateway(Server):
         self.refuse = lambda _request: None
         """Gives an error's code, or HANG_UP, for a request that is not to pass."""
         self.edit = lambda _request, body: body
+        """May give None, to lose the reply to a request that has passed."""
         self.requests = []
         self._behind = urlsplit(behind).netloc
         super().__init__()
@@ -32,6 +33,8 @@ class Gateway(Server):
         reply = connection.getresponse()
         headers, body = _passed(reply.headers), self.edit(request, reply.read())
         connection.close()
+        if body is None:
+            return None
         if request.method == "HEAD":
             headers["Content-Length"] = reply.headers["Content-Length"]
         return reply.status, headers, body
@@ -42,8 +45,8 @@ def _passed(headers):
 
 
 def _error(request, code):
-    status = {"SlowDown": 503, "AccessDenied": 403}.get(code, 400)
-    if request.service == "sqs":
+    status = {"SlowDown": 503, "InternalServiceException": 500, "AccessDenied": 403}.get(code, 400)
+    if request.service in ("sqs", "glue"):
         return status, {}, json.dumps({"__type": code}).encode()
     error = f"<Error><Code>{code}</Code><Message>Access Denied</Message></Error>"
     text = error if request.service == "s3" else f"<ErrorResponse>{error}</ErrorResponse>"

@@ -3,14 +3,14 @@
 import contextlib
 import math
 
+from icefeed.clouds.aws.access import AwsAccess
+from icefeed.clouds.aws.s3 import S3Store
+from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.settings import File, Queue
+from icefeed.discovery.candidates import BatchLimit
 from icefeed.discovery.inbox import POLL_SECONDS, Inbox
-from icefeed.discovery.inclusion import Inclusion
-from icefeed.discovery.offer import Room
-from icefeed.discovery.sqs import Sqs
-from icefeed.retry import Patience
-from icefeed.storage.access import AwsAccess
-from icefeed.storage.s3 import S3Store
+from icefeed.discovery.selection import Selection
+from icefeed.retry import Retry
 
 
 class Intake(contextlib.AbstractContextManager):
@@ -19,36 +19,36 @@ class Intake(contextlib.AbstractContextManager):
         queue = Queue.model_validate(
             {"URL": url, "long_polling_wait_time_seconds": "1", **(queue or {})}
         )
-        self.patience = Patience(give_up, first_pause_seconds=0.01)
+        self.retry = Retry(give_up, first_pause_seconds=0.01)
         self.known = set()
         self.inbox = Inbox(
             Sqs(queue.url, AwsAccess(queue.url.own_endpoint)),
-            Inclusion(self.file, queue),
+            Selection(self.file, queue),
             S3Store(AwsAccess(s3_endpoint)),
             self.file,
             queue,
-            self.patience,
+            self.retry,
             once,
         )
 
     def take(self):
         self.inbox.check()
-        room = Room(self.file.max_files_per_trigger, self.file.max_bytes_per_trigger)
-        return self.inbox.announced.take(room, self._unknown, -math.inf)
+        room = BatchLimit(self.file.max_files_per_trigger, self.file.max_bytes_per_trigger)
+        return self.inbox.pending.take(room, self._unknown, -math.inf)
 
-    def record(self, offer):
-        self.known.update(file.identity for file in offer.files)
-        self.inbox.recorded(offer)
+    def record(self, candidates):
+        self.known.update(file.identity for file in candidates.files)
+        self.inbox.recorded(candidates)
 
     def drain(self):
-        offers = []
+        all_candidates = []
         while not self.inbox.is_drained():
             self.inbox.gather()
-            if offer := self.take():
-                self.record(offer)
-                offers.append(offer)
-            self.patience.pause(0 if offer else POLL_SECONDS)
-        return offers
+            if candidates := self.take():
+                self.record(candidates)
+                all_candidates.append(candidates)
+            self.retry.pause(0 if candidates else POLL_SECONDS)
+        return all_candidates
 
     def _unknown(self, files):
         return [file for file in files if file.identity not in self.known]
@@ -57,5 +57,5 @@ class Intake(contextlib.AbstractContextManager):
         self.inbox.close()
 
 
-def names(*offers):
-    return [file.name for offer in offers for file in offer.files]
+def names(*all_candidates):
+    return [file.name for candidates in all_candidates for file in candidates.files]

@@ -11,8 +11,8 @@ class QueueFeed(Feed):
     slow_batch_seconds = 3
     """Longer than the queue's visibility timeout."""
 
-    def __init__(self, folder, warehouse, moto, bucket, session=None):
-        super().__init__(folder, warehouse, session)
+    def __init__(self, folder, moto, bucket):
+        super().__init__(folder)
         self.bucket = bucket
         self.s3 = boto3.client("s3", endpoint_url=moto)
         self.sqs = boto3.client("sqs", endpoint_url=moto)

@@ -8,9 +8,9 @@ from datetime import UTC
 import pyarrow as pa
 
 from icefeed.config.fields import parse_fields
-from icefeed.formats.kept import Kept
 from icefeed.formats.plan import Findings, FormatOptions, Policy, ReadPlan
 from icefeed.formats.reader import Piece, Reader
+from icefeed.formats.stored_rejects import StoredRejects
 from icefeed.schema.rescue import RESCUED
 from icefeed.schema.types import Struct, arrow_schema
 from icefeed.storage.files import SourceFile
@@ -39,9 +39,9 @@ class Read:
         """Its rejects, as `retry` has them from the ledger and the rejects table."""
         detected = json.loads(json.dumps(self.found.detected.get("", {})))
         if with_text:
-            return (Kept(None, self.found.header, detected, self.rejects),)
+            return (StoredRejects(None, self.found.header, detected, self.rejects),)
         keys = [(reject.record.line, reject.record.key) for reject in self.rejects]
-        return (Kept(None, None, detected, [], keys),)
+        return (StoredRejects(None, None, detected, [], keys),)
 
     @property
     def rows(self):
@@ -56,7 +56,7 @@ class Read:
 
     @property
     def rejected(self):
-        return [(reject.record.line, reject.misfit.field) for reject in self.rejects]
+        return [(reject.record.line, reject.cause.field) for reject in self.rejects]
 
 
 def read(data, schema, format_, name="f", zone=UTC, span=(0, None), kept=(), **options):
@@ -67,7 +67,7 @@ def read(data, schema, format_, name="f", zone=UTC, span=(0, None), kept=(), **o
         schema = Struct((*schema.fields, replace(RESCUED, fed=False)))
     data = data.encode() if isinstance(data, str) else data
     plan = ReadPlan(FormatOptions(format_, **options), schema, zone, "file:///in", policy, pattern)
-    piece = Piece(SourceFile(f"file:///in/{name}", len(data), 0), *span, kept=kept)
+    piece = Piece(SourceFile(f"file:///in/{name}", len(data), 0), *span, stored=kept)
     found = Findings()
     parts = list(Reader(plan).parts(piece, io.BytesIO(data[piece.offset :]), found))
     table = pa.Table.from_batches([part.rows for part in parts], arrow_schema(schema))

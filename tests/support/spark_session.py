@@ -1,23 +1,30 @@
 """A Spark that can hold the tables of any feed."""
 
+from contextlib import contextmanager
+
 from icefeed.config.load import load_settings
 
 ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
 
 
-def open_for_both_formats(folder, more_config=""):
-    from icefeed.job.session import open_session
+@contextmanager
+def shared_spark(folder):
+    from icefeed.engines.spark.conf import own_sessions
+    from icefeed.engines.spark.session import open_session
 
-    conf = folder / "session.conf"
-    conf.write_text(f"""
+    config = f"""
         source {{ file {{ format = csv, path = "{folder}" }}, schema = infer }}
-        destination {{ table = unused, catalog = icefeed, warehouse = "{folder}/warehouse" }}
+        destination {{ table = unused, format = delta, warehouse = "{folder}/warehouse" }}
         spark {{
           master = "local[2]"
+          # This JVM lives long enough for the optimising compiler.
+          driver.extraJavaOptions = "-XX:TieredStopAtLevel=4"
           # Or each job's own session would compile every query anew.
           sql.artifact.isolation.enabled = false
           sql.extensions = "{ICEBERG_EXTENSION},io.delta.sql.DeltaSparkSessionExtension"
-          sql.catalog.spark_catalog = org.apache.spark.sql.delta.catalog.DeltaCatalog
-        }}
-        {more_config}""")
-    return open_session(load_settings(conf), creates=True)
+          # Only so that Iceberg's jars are there when its extension loads.
+          sql.catalog.unused = org.apache.iceberg.spark.SparkCatalog
+        }}"""
+    with open_session(load_settings(config), creates=True):
+        own_sessions[0].conf.unset("spark.sql.catalog.unused")
+        yield own_sessions[0]

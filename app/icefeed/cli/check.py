@@ -1,12 +1,14 @@
 """`icefeed check`"""
 
+import json
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import Conf, Overrides, read_settings, spark_conf
-from icefeed.errors import IcefeedError
-from icefeed.logs import printable, redacted
+from icefeed.cli.options import AsJson, Conf, Overrides, read_feed
+from icefeed.errors import ConfigError, IcefeedError, Problem
+from icefeed.logs import printable
 
 
 def check(
@@ -14,23 +16,29 @@ def check(
     connect: Annotated[
         bool, typer.Option("--connect", help="Also try the source, the queue and the catalog.")
     ] = False,
+    as_json: AsJson = False,
     overrides: Overrides = None,
 ) -> None:
     """Report every mistake in the config."""
-    settings = read_settings(conf, overrides)
-    print(printable(f"config: no mistakes (job {settings.job})"))
-    if not connect:
-        return
+    passed: dict[str, str] = {}
 
-    from icefeed.job.probes import probes
+    def on_pass(key: str, found: str) -> None:
+        passed[key] = found
+        if not as_json:
+            print(printable(f"{key}: {found}"), flush=True)
 
-    failures: dict[str, str] = {}
-    for name, probe in probes(settings, spark_conf(settings)).items():
-        if name == "rule" and "queue" in failures:
-            continue
-        try:
-            print(printable(redacted(f"{name}: {probe()}")), flush=True)
-        except IcefeedError as error:
-            failures[name] = f"\n  {name}: {error}"
-    if failures:
-        raise IcefeedError("The job could not run:" + "".join(failures.values()))
+    problems: list[Problem] = []
+    try:
+        feed = read_feed(conf, overrides)
+        if problems := feed.check():
+            raise ConfigError("\n  ".join(map(str, problems)), problems)
+        on_pass("config", f"no mistakes (job {feed.name})")
+        problems = feed.check(connect, on_pass=on_pass) if connect else []
+    except ConfigError as error:
+        problems = error.problems
+        raise
+    finally:
+        if as_json:
+            print(json.dumps({"passed": passed, "problems": list(map(asdict, problems))}))
+    if problems:
+        raise IcefeedError("The job could not run:" + "".join(f"\n  {one}" for one in problems))

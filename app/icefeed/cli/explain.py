@@ -1,17 +1,14 @@
 """`icefeed explain`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import AsJson, Overrides, conf_and_globs, read_settings
-from icefeed.cli.writing import GIVES_UP_SECONDS
+from icefeed.api import Event, Explanation, shown
+from icefeed.cli.options import AsJson, Overrides, conf_and_globs, read_feed
+from icefeed.cli.output import print_json, print_table
 from icefeed.errors import ConfigError
-from icefeed.logs import log, printable
-from icefeed.retry import Patience
-
-if TYPE_CHECKING:
-    from icefeed.inquiry.explain import Event, Explanation
+from icefeed.logs import printable
 
 _LONGEST_RECORD = 200
 
@@ -28,26 +25,13 @@ def explain(
     conf, names = conf_and_globs(words, is_required=True)
     if len(names) != 1:
         raise ConfigError("Name one file: icefeed explain CONF 2026-01-05/orders.csv.")
-    settings = read_settings(conf, overrides)
-
-    from icefeed.cli.output import print_json
-    from icefeed.inquiry.explain import MOST_FILES, explanations
-    from icefeed.inquiry.survey import surveying
-
-    with surveying(settings, Patience(GIVES_UP_SECONDS)) as survey:
-        found = survey.patience.retry(lambda: explanations(survey, names[0]))
-    for warning in survey.rollbacks:
-        log.warning("%s", warning)
-    if len(found) > MOST_FILES:
-        log.warning("More than %d files match. `icefeed status` counts them all.", MOST_FILES)
-    for position, explanation in enumerate(found[:MOST_FILES]):
+    for position, explanation in enumerate(read_feed(conf, overrides).explain(names[0])):
         if position and not as_json:
             print()
         (print_json if as_json else _print)(explanation)
 
 
-def _print(found: "Explanation") -> None:
-    from icefeed.cli.output import print_table
+def _print(found: Explanation) -> None:
 
     print(printable(found.path), printable(found.summary), sep="\n")
     if found.history:
@@ -69,8 +53,7 @@ def _print(found: "Explanation") -> None:
         print_table(["line", "field", "code", "reason", "record"], rows)
 
 
-def _cells(event: "Event") -> list[object]:
-    from icefeed.inquiry.wording import shown
+def _cells(event: Event) -> list[object]:
 
     notes = [event.error or event.reason, *event.notes]
     notes += [f"outside the schema: {', '.join(event.unknown_fields)}"] * bool(event.unknown_fields)

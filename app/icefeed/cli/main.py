@@ -4,9 +4,11 @@ import io
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+import icefeed
 from icefeed.cli import (
     adopt,
     amend,
@@ -42,7 +44,6 @@ _COMMANDS = (
 )
 
 app = typer.Typer(
-    help="Loads files that land in S3 or a folder into Iceberg or Delta tables, exactly once.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,6 +51,22 @@ app = typer.Typer(
 for _command in _COMMANDS:
     app.command()(_command)
 app.add_typer(aws.app, name="aws")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"icefeed {icefeed.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Loads files that land in S3 or a folder into Iceberg or Delta tables, exactly once."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -82,5 +99,5 @@ def _report_bug(_kind: object, error: BaseException, _trace: object) -> None:
 
 def submitted(arguments: list[str]) -> None:
     """Under spark-submit the command may be left out, and is then `run`."""
-    known = {command.__name__ for command in _COMMANDS} | {"aws", "--help"}
+    known = {command.__name__ for command in _COMMANDS} | {"aws", "--help", "--version"}
     main(arguments if arguments and arguments[0] in known else ["run", *arguments])

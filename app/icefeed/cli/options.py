@@ -7,11 +7,9 @@ from typing import Annotated
 
 import typer
 
+from icefeed.api import Feed
 from icefeed.config import values
-from icefeed.config.load import load_settings
-from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
-from icefeed.job.submit import is_submitted, submitted_conf
 
 SET_ASIDE = 3
 _MOUNTED_CONFIG = Path("/etc/configs/application.conf")
@@ -29,6 +27,13 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the config. Repeatable."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+JobStopped = Annotated[
+    bool,
+    typer.Option(
+        "--job-stopped",
+        help="Nothing else writes to the tables. Needed for Delta on S3, which allows one writer.",
+    ),
+]
 GLOB_HELP = "A file's name, a path below the source, or a URL; each may be a glob."
 _CONF_SUFFIXES = (".conf", ".hocon")
 SomeFiles = Annotated[
@@ -61,9 +66,7 @@ def time_of(flag: str, text: str | None) -> datetime | None:
             raise ConfigError(f"{flag}: {error} Or give a duration: 2h, 7d.") from error
 
 
-def read_settings(
-    conf: Path | None, overrides: list[str] | None, needs_source: bool = True
-) -> Settings:
+def read_feed(conf: Path | None, overrides: list[str] | None, needs_source: bool = True) -> Feed:
     if conf is None:
         conf = Path(os.environ.get("ICEFEED_CONFIG") or _MOUNTED_CONFIG)
         if conf == _MOUNTED_CONFIG and not conf.exists():
@@ -71,10 +74,4 @@ def read_settings(
                 f"No config was named, and there is none at {conf}. Give its path, or set "
                 "ICEFEED_CONFIG."
             )
-    submitted = submitted_conf() if is_submitted() else None
-    return load_settings(conf, overrides or (), submitted, needs_source)
-
-
-def spark_conf(settings: Settings) -> dict[str, str]:
-    """Spark's settings as far as they are known without starting it."""
-    return settings.spark | (submitted_conf() if is_submitted() else {})
+    return Feed(conf, overrides or (), needs_source=needs_source)

@@ -28,8 +28,12 @@ def plain_rows(rows: pa.RecordBatch | pa.Table) -> Iterator[list[Any]]:
     return map(list, zip(*columns, strict=True))
 
 
-def json_line(names: Sequence[str], row: Sequence[Any]) -> str:
-    return _json(dict(zip(names, row, strict=True)))
+def print_json_rows(rows: pa.Table) -> None:
+    """A name that comes again, as in a join, gets its position."""
+    names = rows.column_names
+    keys = [f"{n}_{i + 1}" if n in names[:i] else n for i, n in enumerate(names)]
+    for row in plain_rows(rows):
+        print(_json(dict(zip(keys, row, strict=True))))
 
 
 def print_json(answer: Any) -> None:

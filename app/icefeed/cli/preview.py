@@ -1,17 +1,14 @@
 """`icefeed preview`"""
 
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import SET_ASIDE, AsJson, Conf, Overrides, read_settings, spark_conf
+from icefeed.cli.options import SET_ASIDE, AsJson, Conf, Overrides, read_feed
+from icefeed.cli.output import plain_rows, print_json_rows, print_table
 from icefeed.logs import log
 
 _ROWS_IN_A_TABLE = 20
-_WITH_TEXT = "destination.rejects.keep_text=true"
 
 
 def preview(
@@ -31,35 +28,15 @@ def preview(
     overrides: Overrides = None,
 ) -> None:
     """Show the rows that a load would produce, and what it would set aside. Writes nothing."""
-    settings = read_settings(conf, [*(overrides or ()), *[_WITH_TEXT] * as_records])
-
-    from icefeed.job.preview import Preview
-
+    feed = read_feed(conf, overrides)
     if limit is None and not as_json:
         limit = _ROWS_IN_A_TABLE
-    if (mode := settings.destination.mode) != "append":
+    if (mode := feed.settings.destination.mode) != "append":
         log.info("These are the rows before the %s, which merges those of one key.", mode)
-    with tempfile.TemporaryDirectory(prefix="icefeed-") as folder:
-        load = Preview(settings, spark_conf(settings), paths or [], Path(folder))
-        if settings.transform and load.schema and not as_records:
-            from icefeed.job.inspection import session_for_sql
-            from icefeed.job.preview_sql import SqlPreview
-
-            with session_for_sql(settings) as (settings, session):
-                rows = SqlPreview(load, settings, session)
-                _print(rows.columns, rows.batches(limit), as_json)
-        else:
-            _print(load.columns, load.batches(limit), as_json)
-    if load.set_aside:
+    found = feed.preview(
+        paths or (), limit, as_records, on_rows=print_json_rows if as_json else None
+    )
+    if found.rows.column_names:
+        print_table(found.rows.column_names, plain_rows(found.rows))
+    if found.set_aside:
         raise typer.Exit(SET_ASIDE)
-
-
-def _print(columns: list[str], batches: Iterable[Any], as_json: bool) -> None:
-    from icefeed.cli.output import json_line, plain_rows, print_table
-
-    rows = (row for batch in batches for row in plain_rows(batch))
-    if as_json:
-        for row in rows:
-            print(json_line(columns, row))
-    elif columns:
-        print_table(columns, rows)

@@ -1,18 +1,19 @@
 """`icefeed retry`"""
 
+import json
+
 import typer
 
 from icefeed.cli.options import (
     SET_ASIDE,
     AsJson,
+    JobStopped,
     Overrides,
     SomeFiles,
     conf_and_globs,
-    read_settings,
+    read_feed,
 )
-from icefeed.cli.writing import GIVES_UP_SECONDS, JobStopped, writing_session
 from icefeed.logs import counted
-from icefeed.retry import Patience
 
 
 def retry(
@@ -23,22 +24,23 @@ def retry(
 ) -> None:
     """Load rejected rows, and failed and skipped files, with the present config."""
     conf, globs = conf_and_globs(words or [])
-    settings = read_settings(conf, overrides)
-
-    from icefeed.cli.output import print_json
-    from icefeed.job.retrying import Retrier
-
-    with writing_session(settings, job_stopped) as session:
-        totals = Retrier(settings, session, Patience(GIVES_UP_SECONDS)).retry(globs)
+    done = read_feed(conf, overrides).retry(*globs, job_stopped=job_stopped)
     if as_json:
-        print_json(totals)
-    elif totals.files:
+        rows = {
+            "rows": done.rows_loaded,
+            "rejects": done.rows_rejected,
+            "filtered": done.rows_filtered,
+        }
         print(
-            f"Retried {counted(totals.files, 'file')}: {counted(totals.rows, 'row')} loaded. "
-            f"Still set aside: {counted(totals.rejects, 'reject')}, "
-            f"{counted(totals.files_set_aside, 'file')}."
+            json.dumps({"files": done.file_count, **rows, "files_set_aside": done.files_set_aside})
+        )
+    elif done.file_count:
+        print(
+            f"Retried {counted(done.file_count, 'file')}: {counted(done.rows_loaded, 'row')} "
+            f"loaded. Still set aside: {counted(done.rows_rejected, 'reject')}, "
+            f"{counted(done.files_set_aside, 'file')}."
         )
     else:
         print("No file or rejected row is there to retry.")
-    if totals.set_aside:
+    if done.set_aside:
         raise typer.Exit(SET_ASIDE)

@@ -1,17 +1,14 @@
 """`icefeed status`"""
 
 from dataclasses import astuple
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import AsJson, Overrides, SomeFiles, conf_and_globs, read_settings, time_of
-from icefeed.cli.writing import GIVES_UP_SECONDS
+from icefeed.api import Backlog, Finding, Group, Status, shown
+from icefeed.cli.options import AsJson, Overrides, SomeFiles, conf_and_globs, read_feed, time_of
+from icefeed.cli.output import print_facts, print_json, print_table
 from icefeed.logs import counted
-from icefeed.retry import Patience
-
-if TYPE_CHECKING:
-    from icefeed.inquiry.status import Backlog, Finding, Group, Status
 
 _MOST_SHOWN = 50
 
@@ -26,19 +23,12 @@ def status(
 ) -> None:
     """Show files and rows by outcome, the last batch, the last error and the backlog."""
     conf, globs = conf_and_globs(words or [])
-    start, settings = time_of("--since", since), read_settings(conf, overrides)
-
-    from icefeed.cli.output import print_json
-    from icefeed.inquiry.status import status_of
-    from icefeed.inquiry.survey import Scope, surveying
-
-    with surveying(settings, Patience(GIVES_UP_SECONDS)) as survey:
-        found = survey.patience.retry(lambda: status_of(survey, Scope(globs, start)))
+    start = time_of("--since", since)
+    found = read_feed(conf, overrides).status(*globs, since=start)
     (print_json if as_json else _print)(found)
 
 
-def print_outcomes(groups: list["Group"]) -> None:
-    from icefeed.cli.output import print_table
+def print_outcomes(groups: list[Group]) -> None:
 
     names = ["outcome", "reason", "files", "bytes", "rows", "rejected", "filtered"]
     if groups:
@@ -49,8 +39,7 @@ def print_outcomes(groups: list["Group"]) -> None:
         )
 
 
-def print_findings(title: str, findings: list["Finding"]) -> None:
-    from icefeed.cli.output import print_table
+def print_findings(title: str, findings: list[Finding]) -> None:
 
     if findings:
         print()
@@ -60,9 +49,7 @@ def print_findings(title: str, findings: list["Finding"]) -> None:
         print(f"And {len(findings) - _MOST_SHOWN:,} more, which --json lists.")
 
 
-def _print(found: "Status") -> None:
-    from icefeed.cli.output import print_facts
-    from icefeed.inquiry.wording import shown
+def _print(found: Status) -> None:
 
     facts = [("job", found.job), ("source", found.source)]
     facts.append(("table", found.table or "not created yet"))
@@ -94,7 +81,7 @@ def _print(found: "Status") -> None:
     print_findings("last set aside", found.set_aside)
 
 
-def _in_words(backlog: "Backlog | None") -> str:
+def _in_words(backlog: Backlog | None) -> str:
     if backlog is None:
         return "not known"
     if backlog.messages is not None:

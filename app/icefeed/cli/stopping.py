@@ -3,38 +3,46 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from icefeed.api import is_submitted
 from icefeed.errors import IcefeedError
-from icefeed.job.submit import is_submitted
 from icefeed.logs import log
 
 _PARENT_SECONDS = 0.5
 
 
-def stop_on_signals(stop: threading.Event) -> None:
+@contextmanager
+def stop_on_signals(stop: Callable[[], None]) -> Iterator[None]:
     """The first signal lets the batch in hand finish. A second ends the process, which is safe."""
 
     def on_signal(*_: object) -> None:
-        stop.set()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        stop()
+        for number in before:
             signal.signal(number, signal.SIG_DFL)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
+    before = {
+        number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
-def stop_with_spark_submit(stop: threading.Event) -> None:
+def stop_with_spark_submit(stop: Callable[[], None]) -> None:
     """It passes no signal on, and would leave an idle job behind until its next trigger."""
     parent = os.getppid()
 
     def watch() -> None:
-        while not stop.wait(_PARENT_SECONDS):
-            if os.getppid() != parent:
-                log.warning("spark-submit has ended, so the job stops.")
-                stop.set()
+        while os.getppid() == parent:
+            time.sleep(_PARENT_SECONDS)
+        log.warning("spark-submit has ended, so the job stops.")
+        stop()
 
     if is_submitted():
         threading.Thread(target=watch, daemon=True).start()

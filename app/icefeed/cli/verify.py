@@ -1,18 +1,23 @@
 """`icefeed verify`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import AsJson, Overrides, SomeFiles, conf_and_globs, read_settings, time_of
+from icefeed.api import Verification
+from icefeed.cli.options import (
+    AsJson,
+    JobStopped,
+    Overrides,
+    SomeFiles,
+    conf_and_globs,
+    read_feed,
+    time_of,
+)
+from icefeed.cli.output import print_facts, print_json
 from icefeed.cli.status import print_findings, print_outcomes
-from icefeed.cli.writing import GIVES_UP_SECONDS, JobStopped, writing_session
 from icefeed.errors import ConfigError
 from icefeed.logs import counted, log
-from icefeed.retry import Patience
-
-if TYPE_CHECKING:
-    from icefeed.inquiry.verify import Verification
 
 
 def verify(
@@ -37,34 +42,24 @@ def verify(
 ) -> None:
     """Compare source, ledger and table. Exits with 1 if they differ."""
     conf, globs = conf_and_globs(words or [])
-    span = time_of("--since", since), time_of("--until", until)
-    settings = read_settings(conf, overrides)
-
-    from icefeed.cli.output import print_json
-    from icefeed.inquiry.survey import Scope, surveying
-    from icefeed.inquiry.verify import Verifier
-
+    start, end = time_of("--since", since), time_of("--until", until)
+    feed = read_feed(conf, overrides)
     if accept:
-        from icefeed.job.amending import Amender
-
-        if globs or any(span):
+        if globs or start or end:
             raise ConfigError("--accept is about the whole table. Name no files or times.")
-        with writing_session(settings, job_stopped) as session:
-            rows = Amender(settings, session, Patience(GIVES_UP_SECONDS)).accept_rows()
+        rows = feed.accept_rows(job_stopped=job_stopped)
         log.info(
             "Accepted that the table has %s %s than the ledger says.",
             counted(abs(rows), "row"),
             "more" if rows > 0 else "fewer",
         )
-    with surveying(settings, Patience(GIVES_UP_SECONDS)) as survey:
-        found = survey.patience.retry(lambda: Verifier(survey, Scope(globs, *span)).verify())
+    found = feed.verify(*globs, since=start, until=end)
     (print_json if as_json else _print)(found)
     if found.differences:
         raise typer.Exit(1)
 
 
-def _print(found: "Verification") -> None:
-    from icefeed.cli.output import print_facts
+def _print(found: Verification) -> None:
 
     facts = [("checked", what) for what in found.checked]
     facts += [("not checked", what) for what in found.not_checked]

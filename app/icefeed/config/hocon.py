@@ -1,6 +1,7 @@
 """A HOCON file and its overrides as plain dictionaries, lists and text."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from pyhocon import ConfigException, ConfigFactory
 from pyhocon.config_tree import NoneValue
 from pyparsing import ParseBaseException
 
-from icefeed.config.scanner import Document, KeyPath, scan_file, scan_override
+from icefeed.config.scanner import Document, KeyPath, scan_file, scan_override, scan_text
 from icefeed.errors import ConfigError
 
 
@@ -21,17 +22,44 @@ class Tree:
     unset_variables: dict[KeyPath, str]
 
 
-def read_hocon(path: Path, overrides: Sequence[str] = ()) -> Tree:
-    document = Document()
-    scan_file(path, document)
-    for setting in overrides:
-        scan_override(setting, document)
+Config = Path | str | Mapping[str, Any]
+"""A file, its text, or its keys."""
+Overrides = Sequence[str] | Mapping[str, Any]
+"""As `--set` takes them, or by key."""
+
+
+def origin_of(config: Config) -> Path:
+    return config if isinstance(config, Path) else Path("The config")
+
+
+def read_hocon(config: Config, overrides: Overrides = ()) -> Tree:
+    document, path = Document(), origin_of(config)
+    if isinstance(config, Path):
+        scan_file(config, document)
+    else:
+        scan_text(config if isinstance(config, str) else _text(config), path, document)
+    if isinstance(overrides, Mapping):
+        scan_text(_text(overrides), Path("The overrides"), document)
+    else:
+        for setting in overrides:
+            scan_override(setting, document)
     unset: dict[KeyPath, str] = {}
     try:
         parsed = ConfigFactory.parse_string(document.render(unset))
     except (ConfigException, ParseBaseException) as error:
         raise ConfigError(f"{path}: {_explained(error)}") from error
     return Tree(_plain(parsed, document) or {}, document.referenced_keys(), unset)
+
+
+def _text(value: Any) -> str:
+    """As HOCON, in which a key with dots is a path. Text stays text, whatever it holds."""
+    if isinstance(value, Mapping):
+        paths = (".".join(map(_text, str(key).split("."))) for key in value)
+        pairs = zip(paths, map(_text, value.values()), strict=True)
+        return "{" + ", ".join(f"{path} = {item}" for path, item in pairs) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value))}]"
+    return json.dumps(value, default=str)
 
 
 def _explained(error: Exception) -> str:

@@ -1,7 +1,7 @@
 """A config file as settings, or one error that lists all its mistakes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import UnionType
@@ -13,10 +13,10 @@ from pydantic_core import ErrorDetails
 from icefeed.config import values
 from icefeed.config.destination_keys import destination_problems
 from icefeed.config.fields import parse_fields
-from icefeed.config.hocon import read_hocon
-from icefeed.config.settings import SchemaSetting, Section, Settings
+from icefeed.config.hocon import Config, Overrides, origin_of, read_hocon
+from icefeed.config.settings import ENGINES, OWN_CATALOG, SchemaSetting, Section, Settings
 from icefeed.config.source_keys import missing_source, role_problems, tidy_for_queue
-from icefeed.errors import ConfigError
+from icefeed.errors import ConfigError, Problem
 from icefeed.logs import counted, hide_secrets, printable
 from icefeed.schema.types import Struct
 
@@ -34,19 +34,22 @@ _EXAMPLES = {
 
 
 def load_settings(
-    path: Path,
-    overrides: Sequence[str] = (),
+    config: Config,
+    overrides: Overrides = (),
     submitted_conf: Mapping[str, str] | None = None,
     needs_source: bool = True,
+    transform: Callable[..., Any] | None = None,
 ) -> Settings:
     """`submitted_conf` is what spark-submit was given; it wins over the `spark` section."""
-    tree = read_hocon(path, overrides)
+    tree, path = read_hocon(config, overrides), origin_of(config)
     # A top-level key that others refer to is the user's own variable.
     raw = {
         key: value
         for key, value in tree.values.items()
-        if key in _keys(Settings) or key not in tree.referenced_keys
+        if key not in tree.referenced_keys or _is_setting(key, value)
     }
+    if transform:
+        _section(raw, "transform")["python"] = transform
     problems: list[str] = []
     spark = _spark_section(raw)
     source = _section(raw, "source")
@@ -56,6 +59,7 @@ def load_settings(
     if needs_source:
         problems += missing_source(source)
     problems += role_problems(raw)
+    problems += _catalog_problems(raw)
     format_ = str(_section(source, "file").get("format")).lower()
     infers = str({**spark, **(submitted_conf or {})}.get(_INFERENCE_SWITCH)).lower() == "true"
     carries_schema = format_ in ("parquet", "orc", "avro")
@@ -72,7 +76,7 @@ def load_settings(
     if str(destination.get("mode")).lower() == "upsert" and destination.get("order_by"):
         # Corrected content then applies where it is newer, and doubles nothing.
         _section(source, "file").setdefault("on_overwrite", "append")
-    table = None if "sql" in _section(raw, "transform") else known
+    table = None if {"sql", "python"} & _section(raw, "transform").keys() else known
     problems += destination_problems(destination, _section(source, "file"), table)
 
     for key, variable in unset.items():
@@ -85,6 +89,8 @@ def load_settings(
     except ValidationError as invalid:
         errors = (e for e in invalid.errors() if e["loc"] not in unset)
         raise _report(path, problems + [_explained(error) for error in errors]) from None
+    if settings.engine == "local" and (need := settings.need_for_spark):
+        problems.append(f"engine: {not_local(need)}")
     if problems:
         raise _report(path, problems)
     return settings
@@ -92,9 +98,37 @@ def load_settings(
 
 def _report(path: Path, problems: list[str]) -> ConfigError:
     if problems == [_NO_SCHEMA]:
-        return ConfigError(_NO_SCHEMA)
+        return ConfigError(_NO_SCHEMA, [Problem("source.schema", _NO_SCHEMA)])
     lines = "".join(f"\n  {printable(problem)}" for problem in problems)
-    return ConfigError(f"{path} has {counted(len(problems), 'mistake')}:{lines}")
+    found = [Problem("source.schema", p) if p == _NO_SCHEMA else Problem.of(p) for p in problems]
+    return ConfigError(f"{path} has {counted(len(problems), 'mistake')}:{lines}", found)
+
+
+def not_local(need: str) -> str:
+    return f"is local, but Spark is needed, because {need}. Change that, or set engine = auto."
+
+
+def _is_setting(key: str, value: Any) -> bool:
+    """Two keys are such likely names for a variable that their values must tell."""
+    if key == "catalog":
+        return isinstance(value, dict) and "type" in value
+    return value in ENGINES if key == "engine" else key in _keys(Settings)
+
+
+def _catalog_problems(raw: dict[str, Any]) -> Iterator[str]:
+    if not (isinstance(catalog := raw.get("catalog"), dict) and catalog):
+        return
+    hide_secrets({key: value for key, value in catalog.items() if isinstance(value, str)})
+    catalog["type"] = kind = str(catalog.get("type")).lower()
+    if kind not in ("rest", "glue"):
+        yield "catalog.type: must be rest or glue. Configure any other in the `spark` section."
+    if kind == "rest" and "uri" not in catalog:
+        yield "catalog.uri: is missing. Set it to the catalog's URL."
+    destination = _section(raw, "destination")
+    if destination.get("catalog", OWN_CATALOG) != OWN_CATALOG:
+        yield "destination.catalog: names one of Spark's, but there is a `catalog`. Remove either."
+    if str(destination.get("format")).lower() == "delta":
+        yield "catalog: is for Iceberg tables. Remove it, or destination.format."
 
 
 def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
@@ -155,6 +189,10 @@ def _explained(error: ErrorDetails) -> str:
             return f"{key}: {_unknown([str(part) for part in error['loc']])}"
         case "tuple_type":
             return f"{key}: must be a list: [a, b]."
+        case "bool_parsing" | "bool_type":
+            return f"{key}: {error['input']!r} is neither true nor false."
+        case kind if kind.startswith(("int_", "float_", "greater_", "less_", "finite_")):
+            return f"{key}: {error['input']!r}{error['msg'].removeprefix('Input').split(',')[0]}."
     return f"{key}: must be an object: {{ key: value }}."
 
 

@@ -18,7 +18,7 @@ from icefeed.errors import ConfigError
 KeyPath = tuple[str, ...]
 
 # Their keys hold dots, and `a.b` must not replace `a` as it would elsewhere.
-FLAT_SECTIONS = (("spark",), ("destination", "properties"))
+FLAT_SECTIONS = (("catalog",), ("spark",), ("destination", "properties"))
 
 _GAP = re.compile(r"(?:\s|(?:#|//)[^\n]*)*")
 _SPACE = re.compile(r"[^\S\n]*")
@@ -94,7 +94,13 @@ def scan_file(path: Path, document: Document, parent: KeyPath = (), depth: int =
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    _Scanner(text.replace("\r\n", "\n"), path, document, depth).root(parent)
+    scan_text(text, path, document, parent, depth)
+
+
+def scan_text(
+    text: str, origin: Path, document: Document, parent: KeyPath = (), depth: int = 0
+) -> None:
+    _Scanner(text.replace("\r\n", "\n"), origin, document, depth).root(parent)
 
 
 def scan_override(setting: str, document: Document) -> None:

@@ -1,6 +1,7 @@
 """Every key of the config, with its type and default."""
 
 import math
+from collections.abc import Callable
 from datetime import datetime, tzinfo
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PlainValidator,
+    PositiveInt,
     model_validator,
 )
 
@@ -26,7 +29,7 @@ Name = Annotated[str, PlainValidator(values.name)]
 Sql = Annotated[str, PlainValidator(values.filled)]
 Identifier = Annotated[str, PlainValidator(values.identifier)]
 Location = Annotated[str, PlainValidator(values.location)]
-Flag = Annotated[bool, PlainValidator(values.flag)]
+Number = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Seconds = Annotated[float, PlainValidator(values.seconds)]
 Zone = Annotated[tzinfo, PlainValidator(lambda value: parse_zone(values.text(value)))]
 PartitionText = Annotated[Partition, PlainValidator(lambda v: parse_partition(values.name(v)))]
@@ -39,6 +42,9 @@ KeyArn = Annotated[str, PlainValidator(values.arn("kms", "eu-central-1:123456789
 ExternalId = Annotated[str, PlainValidator(values.external_id)]
 ObjectGlob = Annotated[str, PlainValidator(values.object_glob)]
 SchemaSetting = Struct | Literal["table", "infer"]
+ENGINES = ("auto", "spark", "local")
+OWN_CATALOG = "icefeed"
+"""The name of the embedded catalog, and of the one under `catalog`."""
 
 
 class Section(BaseModel):
@@ -51,7 +57,7 @@ class Csv(Section):
     quote: Annotated[str | None, PlainValidator(values.character_or_none)] = None
     escape: Annotated[str | None, PlainValidator(values.character_or_none)] = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
-    skip_rows: Annotated[int | None, PlainValidator(values.whole_number)] = None
+    skip_rows: NonNegativeInt | None = None
     comment: Name | None = None
     decimal: Annotated[str | None, PlainValidator(one_of(".", ","))] = None
     null_values: Annotated[tuple[Text, ...] | None, BeforeValidator(values.listed)] = None
@@ -80,13 +86,13 @@ class File(Section):
     )
     header: Header = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
-    max_files_per_trigger: Annotated[int, PlainValidator(values.count)] = 10_000
+    max_files_per_trigger: PositiveInt = 10_000
     max_bytes_per_trigger: Annotated[int, PlainValidator(values.size)] = 10 * 1024**3
-    latest_first: Flag = False
-    filename_only: Flag = False
+    latest_first: bool = False
+    filename_only: bool = False
     max_file_age_seconds: Seconds | None = Field(None, alias="max_file_age")
     min_file_age_seconds: Seconds | None = Field(None, alias="min_file_age")
-    include_existing: Flag | None = None
+    include_existing: bool | None = None
     on_overwrite: Annotated[str, PlainValidator(one_of("skip", "append", "replace"))] = "skip"
     path_pattern: Pattern | None = None
     csv: Csv = Csv()
@@ -122,8 +128,8 @@ class Queue(Section):
         Field(default=None, alias="URL")
     )
     """Only `icefeed aws` can do without it."""
-    fetch_interval_seconds: Annotated[float, PlainValidator(values.number)] = 0
-    long_polling_wait_time_seconds: Annotated[int, PlainValidator(values.long_poll_seconds)] = 5
+    fetch_interval_seconds: Number = 0
+    long_polling_wait_time_seconds: Annotated[int, Field(ge=0, le=20)] = 5
     region: Region | None = None
     endpoint: Endpoint | None = None
     role_arn: RoleArn | None = None
@@ -151,7 +157,7 @@ class Source(Section):
         "reject"
     )
     missing_fields: Annotated[str, PlainValidator(one_of("fail", "allow"))] = "fail"
-    max_bad_ratio: Annotated[float, PlainValidator(values.ratio)] = 1
+    max_bad_ratio: Annotated[Number, AfterValidator(values.share)] = 1
 
 
 def _table_name(value: Any) -> str:
@@ -183,20 +189,22 @@ def _table_properties(properties: dict[str, str]) -> dict[str, str]:
 class Transform(Section):
     where: Sql | None = None
     sql: Sql | None = None
+    python: Annotated[str | Callable[..., Any] | None, PlainValidator(values.function)] = None
 
-    def __bool__(self) -> bool:
+    @property
+    def has_sql(self) -> bool:
         return bool(self.where or self.sql)
 
 
-class Maintenance(Section):
-    enabled: Flag | None = None
+class MaintenanceSettings(Section):
+    enabled: bool | None = None
     """None: for the tables that icefeed created."""
     keep_snapshots_for_seconds: Seconds = Field(default=5 * 24 * 3600, alias="keep_snapshots_for")
-    max_snapshots: Annotated[int, PlainValidator(values.count)] = 500
+    max_snapshots: PositiveInt = 500
 
 
 class Rejects(Section):
-    keep_text: Flag | None = None
+    keep_text: bool | None = None
 
 
 class Destination(Section):
@@ -207,14 +215,14 @@ class Destination(Section):
     mode: Annotated[str, PlainValidator(one_of("append", "upsert", "insert_missing"))] = "append"
     keys: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
     order_by: Name | None = None
-    partial: Flag = False
+    partial: bool = False
     update_when: Sql | None = None
     delete_when: Sql | None = None
-    soft_delete: Flag = False
+    soft_delete: bool = False
     keep_deletes_for_seconds: Seconds = Field(default=7 * 24 * 3600, alias="keep_deletes_for")
-    lineage: Flag = False
+    lineage: bool = False
     rejects: Rejects = Rejects()
-    maintenance: Maintenance = Maintenance()
+    maintenance: MaintenanceSettings = MaintenanceSettings()
     warehouse: Annotated[str, PlainValidator(_warehouse)] = "./warehouse"
     location: Location | None = None
     partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.listed)] = ()
@@ -227,7 +235,7 @@ class Destination(Section):
 
 
 class ProcessingTime(Section):
-    interval: Annotated[float, PlainValidator(values.number)] = 10
+    interval: Number = 10
     unit_seconds: Annotated[float, PlainValidator(values.time_unit)] = Field(1, alias="unit")
 
     @model_validator(mode="before")
@@ -249,13 +257,15 @@ class Aws(Section):
 
 
 class Metrics(Section):
-    port: Annotated[int | None, PlainValidator(values.port)] = None
+    port: Annotated[int, Field(gt=0, lt=2**16)] | None = None
     host: Name = "0.0.0.0"
     stuck_after_seconds: Seconds = Field(default=15 * 60, alias="stuck_after")
 
 
 class Settings(Section):
     name: Name | None = None
+    engine: Annotated[str, PlainValidator(one_of(*ENGINES))] = "auto"
+    catalog: dict[str, Text] = Field({}, repr=False)
     source: Source
     transform: Transform = Transform()
     destination: Destination
@@ -267,9 +277,28 @@ class Settings(Section):
 
     @property
     def keeps_text(self) -> bool:
-        """A query may well be there to hash or drop what the files hold."""
+        """A transform may well be there to hash or drop what the files hold."""
         keeps = self.destination.rejects.keep_text
-        return self.transform.sql is None if keeps is None else keeps
+        return not (self.transform.sql or self.transform.python) if keeps is None else keeps
+
+    @property
+    def has_sql(self) -> bool:
+        to = self.destination
+        return bool(self.transform.has_sql or to.update_when or to.delete_when)
+
+    @property
+    def need_for_spark(self) -> str | None:
+        """What only Spark can do of this config, if anything."""
+        to = self.destination
+        needs = {
+            "transform.sql is set": self.transform.sql,
+            "transform.where is set": self.transform.where,
+            f"destination.mode is {to.mode}": to.mode != "append",
+            "destination.format is delta": to.format == "delta",
+            "destination.writer is spark": to.writer == "spark",
+            "the table is to have format version 3": to.properties.get("format-version") == "3",
+        }
+        return next((need for need, applies in needs.items() if applies), None)
 
     @property
     def job(self) -> str:

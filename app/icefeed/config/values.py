@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 _QUANTITY = re.compile(r"(\d+(?:\.\d+)?)\s*([a-zA-Z]*)", re.ASCII)
 _SECONDS = {
     name: seconds
@@ -24,7 +26,7 @@ _BYTES = {"": 1, "b": 1, "bytes": 1} | {
     for power, letter in enumerate("kmgt", start=1)
     for ending in ("", "b", "i", "ib")
 }
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_FLAG = TypeAdapter(bool)
 _S3 = re.compile(r"s3[an]?://", re.IGNORECASE)
 _UNEXPANDED = re.compile(r"\$\{\??\w+\}")
 
@@ -122,10 +124,10 @@ def region(value: Any) -> str:
     return text(value)
 
 
-def long_poll_seconds(value: Any) -> int:
-    if not (text(value).isdecimal() and int(value) <= 20):
-        raise ValueError(f"{value!r} is not a whole number from 0 to 20, the most that SQS waits.")
-    return int(value)
+def function(value: Any) -> Any:
+    if not (callable(value) or re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", text(value))):
+        raise ValueError(f'{value!r} names no function. Write it as "module:function".')
+    return value
 
 
 def seconds_or_once(value: Any) -> float | None:
@@ -145,35 +147,21 @@ def moment(value: Any) -> datetime:
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
+def share(number: float) -> float:
+    if number > 1:
+        raise ValueError(f"{number:g} is not a share from 0 to 1. For 5%, write 0.05.")
+    return number
+
+
 def flag(value: Any) -> bool:
-    if text(value).lower() not in _FLAGS:
-        raise ValueError(f"{value!r} is neither true nor false.")
-    return _FLAGS[value.lower()]
+    return _FLAG.validate_python(value)
 
 
 def flag_or_auto(value: Any) -> bool | None:
-    if text(value).lower() not in (*_FLAGS, "auto"):
-        raise ValueError(f"{value!r} is not a choice here. Use true, false or auto.")
-    return _FLAGS.get(value.lower())
-
-
-def count(value: Any) -> int:
-    if not (text(value).isdecimal() and int(value) > 0):
-        raise ValueError(f"{value!r} is not a whole number of 1 or more.")
-    return int(value)
-
-
-def port(value: Any) -> int:
-    if not (text(value).isdecimal() and 0 < int(value) < 2**16):
-        raise ValueError(f"{value!r} is not a port. Give a number from 1 to 65535.")
-    return int(value)
-
-
-def number(value: Any) -> float:
-    quantity = _QUANTITY.fullmatch(text(value))
-    if not quantity or quantity[2]:
-        raise ValueError(f"{value!r} is not a number of 0 or more.")
-    return float(value)
+    try:
+        return None if text(value).lower() == "auto" else flag(value)
+    except ValidationError as error:
+        raise ValueError(f"{value!r} is not a choice here. Use true, false or auto.") from error
 
 
 def time_unit(value: Any) -> float:
@@ -219,18 +207,6 @@ def encoding(value: Any) -> str:
     except LookupError as error:
         raise ValueError(f"{value!r} is not an encoding. Use utf-8, cp1252 or the like.") from error
     return text(value)
-
-
-def whole_number(value: Any) -> int:
-    if not text(value).isdecimal():
-        raise ValueError(f"{value!r} is not a whole number of 0 or more.")
-    return int(value)
-
-
-def ratio(value: Any) -> float:
-    if number(value) > 1:
-        raise ValueError(f"{value!r} is not a share from 0 to 1. For 5%, write 0.05.")
-    return number(value)
 
 
 def regular_expression(value: Any) -> str:

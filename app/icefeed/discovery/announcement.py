@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from icefeed.discovery.notifications import Event
+from icefeed.discovery.queue import Event
 from icefeed.errors import FileDenied, FileOverwritten
 from icefeed.staging.receipts import FILE_FAULTS, FileResult, result_of
 from icefeed.storage.files import SourceFile
-from icefeed.storage.s3 import S3Store
+from icefeed.storage.store import Store
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class Announcement:
         is_certain = bool(event.etag and event.size and not event.decoded_key)
         return cls(message_id, event, file, ripe_at, is_certain)
 
-    def look_up(self, store: S3Store) -> None:
+    def look_up(self, store: Store) -> None:
         faults = []
         for url in spellings(self.event):
             try:
@@ -49,7 +49,7 @@ def spellings(event: Event) -> list[str]:
     return [f"s3://{event.bucket}/{key}" for key in (event.key, event.decoded_key) if key]
 
 
-def _described(store: S3Store, url: str, event: Event) -> SourceFile:
+def _described(store: Store, url: str, event: Event) -> SourceFile:
     try:
         return store.describe(url, event.version_id)
     except FileDenied:

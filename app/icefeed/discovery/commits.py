@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from icefeed.discovery.selection import table_as_source, table_at
-from icefeed.errors import AccessDenied, FileGone, NoBucket, PassingFault
+from icefeed.discovery.folder import table_as_source, table_at
+from icefeed.errors import AccessDenied, FileGone, NoBucket, TransientError
 from icefeed.formats import streams
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile, is_local, local_path
@@ -101,7 +101,7 @@ class Commits:
             with self._store.open(file) as stream:
                 yield from streams.raw_blocks(stream)
         except FileGone as change:
-            raise PassingFault(
+            raise TransientError(
                 f"Cannot read {file.url}: {change}.", "disk" if is_local(file.url) else "s3"
             ) from change
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from icefeed.discovery.crew import Crew
-from icefeed.discovery.sqs import MOST_ENTRIES, EntryFailure, Message, Sqs
-from icefeed.errors import IcefeedError, PassingFault
+from icefeed.discovery.queue import EntryFailure, Message, Queue
+from icefeed.discovery.threads import Threads
+from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import counted, log
-from icefeed.retry import Patience
+from icefeed.retry import Retry
 
 PARALLEL_CALLS = 16
 # After a crash, messages come back within this time.
@@ -44,13 +44,13 @@ _Call = Callable[[Sequence[_Lease]], Mapping[int, EntryFailure]]
 class Leases:
     def __init__(
         self,
-        sqs: Sqs,
+        queue: Queue,
         visibility_seconds: int,
-        patience: Patience,
+        retry: Retry,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.seconds = min(max(visibility_seconds, _SHORTEST_SECONDS), LONGEST_SECONDS)
-        self._sqs = sqs
+        self._queue = queue
         self._clock = clock
         self._lock = threading.Lock()
         self._held: dict[str, _Lease] = {}
@@ -59,9 +59,9 @@ class Leases:
         self._pools: dict[str, ThreadPoolExecutor] = defaultdict(
             lambda: ThreadPoolExecutor(PARALLEL_CALLS)
         )
-        self._crew = Crew(patience)
-        self._crew.start("renew", lambda: self._repeat(self._renew, min(self.seconds / 10, 1)))
-        self._crew.start("delete", lambda: self._repeat(self._delete, _DELETE_POLL_SECONDS))
+        self._threads = Threads(retry)
+        self._threads.start("renew", lambda: self._repeat(self._renew, min(self.seconds / 10, 1)))
+        self._threads.start("delete", lambda: self._repeat(self._delete, _DELETE_POLL_SECONDS))
 
     def __len__(self) -> int:
         return len(self._held)
@@ -88,31 +88,31 @@ class Leases:
             return any(lease.sent_micros < micros for lease in self._held.values())
 
     def check(self) -> None:
-        self._crew.check()
+        self._threads.check()
 
     def close(self) -> None:
         """Delete what is finished and give back the rest. Nothing may be received any more."""
-        self._crew.stop(_CLOSING_SECONDS)
-        hurry = Patience(_CLOSING_SECONDS, first_pause_seconds=0.1)
+        self._threads.stop(_CLOSING_SECONDS)
+        hurry = Retry(_CLOSING_SECONDS, first_pause_seconds=0.1)
         for step in (self._delete, self._give_back):
             try:
-                hurry.retry(step)
+                hurry.call(step)
             except IcefeedError as error:
-                cause = error.__cause__ if isinstance(error.__cause__, PassingFault) else error
+                cause = error.__cause__ if isinstance(error.__cause__, TransientError) else error
                 log.warning("%s Those messages come back by themselves; none is lost.", cause)
         for pool in self._pools.values():
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _repeat(self, step: Callable[[], None], pause_seconds: float) -> None:
         while True:
-            self._crew.patience.retry(step)
-            self._crew.patience.pause(pause_seconds)
+            self._threads.retry.call(step)
+            self._threads.retry.pause(pause_seconds)
 
     def _delete(self) -> None:
         with self._lock:
             leases = [self._held[message_id] for message_id in self._done]
         self._in_tens(
-            leases, "delete", lambda ten: self._sqs.delete([x.handle for x in ten]), self._drop
+            leases, "delete", lambda ten: self._queue.ack([x.handle for x in ten]), self._drop
         )
 
     def _give_back(self) -> None:
@@ -120,7 +120,7 @@ class Leases:
         self._in_tens(
             leases,
             "give back",
-            lambda ten: self._sqs.hide([(x.handle, 0) for x in ten]),
+            lambda ten: self._queue.extend([(x.handle, 0) for x in ten]),
             self._drop,
         )
         if leases:
@@ -147,7 +147,7 @@ class Leases:
         self._in_tens(
             due,
             "extend",
-            lambda ten: self._sqs.hide([(x.handle, seconds(x)) for x in ten]),
+            lambda ten: self._queue.extend([(x.handle, seconds(x)) for x in ten]),
             renewed,
         )
 
@@ -168,17 +168,18 @@ class Leases:
             failures = call(ten)
             with self._lock:
                 for position, lease in enumerate(ten):
-                    if position not in failures or not failures[position].is_passing:
+                    if position not in failures or not failures[position].is_transient:
                         settle(lease, position not in failures)
             return failures.values()
 
-        tens = [leases[at : at + MOST_ENTRIES] for at in range(0, len(leases), MOST_ENTRIES)]
+        most = self._queue.most_entries
+        tens = [leases[at : at + most] for at in range(0, len(leases), most)]
         failures = [failure for some in self._pools[verb].map(attempt, tens) for failure in some]
 
         def news(some: list[EntryFailure]) -> str:
             return f"SQS did not {verb} {counted(len(some), 'message')}: {some[0].code}."
 
-        if lapsed := [failure for failure in failures if not failure.is_passing]:
+        if lapsed := [failure for failure in failures if not failure.is_transient]:
             log.warning("%s If one comes again, it is recognised.", news(lapsed))
-        if passing := [failure for failure in failures if failure.is_passing]:
-            raise PassingFault(news(passing), "sqs")
+        if passing := [failure for failure in failures if failure.is_transient]:
+            raise TransientError(news(passing), "sqs")

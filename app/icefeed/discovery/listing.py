@@ -2,14 +2,17 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from icefeed.config.settings import File
-from icefeed.discovery.offer import EXISTING_KEY, Offer, Room, Sieve
-from icefeed.discovery.selection import Selection
-from icefeed.ledger.skips import EXISTING, TOO_OLD
+from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, Sieve, skip_reasons
+from icefeed.discovery.existing import Existing
+from icefeed.discovery.folder import Folder
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.skips import EXISTING
 from icefeed.logs import counted, log
+from icefeed.retry import Retry
 from icefeed.storage.files import SourceFile, is_s3
 from icefeed.storage.store import Store
 
@@ -27,23 +30,25 @@ def min_age_seconds(settings: File, root: str) -> float:
 
 
 class Listing:
+    """The new files of the last listing, by whether they are ready, young or to be skipped."""
+
     def __init__(
         self,
-        selection: Selection,
+        folder: Folder,
         store: Store,
         settings: File,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.backlog: deque[SourceFile] = deque()
-        self._selection = selection
+        self._folder = folder
         self._store = store
         self._settings = settings
         self._clock = clock
-        self._min_age_seconds = min_age_seconds(settings, selection.root)
+        self._min_age_seconds = min_age_seconds(settings, folder.root)
         self._young: dict[SourceFile, float] = {}
         self.skipped: deque[tuple[SourceFile, str]] = deque()
         self._newest_existing: int | None = None
-        self._newest_micros: int | None = None
+        self._newest = NewestFile()
         self._excluded = 0
 
     @property
@@ -59,17 +64,16 @@ class Listing:
     ) -> None:
         """List again. `existing` picks out the files that include_existing = false leaves."""
         now = self._clock()
-        files = self._selection.files(self._store, with_hidden_names=True)
+        files = self._folder.files(self._store, with_hidden_names=True)
         new: list[SourceFile] = []
         while chunk := list(islice(files, _SIFTED_FILES)):
             new += unrecorded(chunk)
-            self._note_newest(chunk, now)
+            self._newest.note(chunk, now - self._min_age_seconds)
         self._report_excluded()
 
-        skipped = dict.fromkeys(existing(new) if existing else (), EXISTING)
-        self._newest_existing = max((file.modified_micros for file in skipped), default=None)
-        oldest = self._settings.oldest_micros(newest_micros)
-        skipped = {file: TOO_OLD for file in new if file.modified_micros < oldest} | skipped
+        skipped = skip_reasons(new, self._settings.oldest_micros(newest_micros), existing)
+        times = (file.modified_micros for file, why in skipped.items() if why == EXISTING)
+        self._newest_existing = max(times, default=None)
         self.skipped = deque(skipped.items())
 
         ripe_at = {file: self._ripe_at(file, now) for file in new if file not in skipped}
@@ -78,36 +82,110 @@ class Listing:
         ready.sort(key=lambda f: (f.modified_micros, f.url), reverse=self._settings.latest_first)
         self.backlog = deque(ready)
 
-    def take(self) -> Offer:
+    def take(self) -> Candidates:
         """The next batch: at least one file, and never a wait to fill it."""
         files: list[SourceFile] = []
-        room = Room(self._settings.max_files_per_trigger, self._settings.max_bytes_per_trigger)
-        while self.backlog and room.admits(self.backlog[0].size):
+        limit = BatchLimit(
+            self._settings.max_files_per_trigger, self._settings.max_bytes_per_trigger
+        )
+        while self.backlog and limit.admits(self.backlog[0].size):
             files.append(self.backlog.popleft())
         # Moved any sooner, the mark would age out files that are only waiting their turn.
-        offer = Offer(files, {}, None if self.backlog else self._newest_micros)
+        candidates = Candidates(files, {}, None if self.backlog else self._newest.micros)
         # Beside the files, so that the first batch says which were there at the start.
         count = min(len(self.skipped), self._settings.max_files_per_trigger)
-        offer.skipped.update(self.skipped.popleft() for _ in range(count))
+        candidates.skipped.update(self.skipped.popleft() for _ in range(count))
         if count and self._newest_existing is not None:
-            offer.job_state[EXISTING_KEY] = self._newest_existing if self.skipped else None
-        return offer
-
-    def _note_newest(self, files: list[SourceFile], now: float) -> None:
-        """A file that is young, or dated in the future, must not age out those that wait."""
-        ripe_micros = (now - self._min_age_seconds) * 1e6
-        times = [file.modified_micros for file in files if file.modified_micros <= ripe_micros]
-        if self._newest_micros is not None:
-            times.append(self._newest_micros)
-        self._newest_micros = max(times, default=None)
+            candidates.existing_until_micros = self._newest_existing
+            candidates.is_existing_done = not self.skipped
+        return candidates
 
     def _ripe_at(self, file: SourceFile, now: float) -> float:
         """A date in the future says nothing, so such a file ages from when it was first seen."""
         return self._young.get(file, min(file.modified_micros / 1e6, now) + self._min_age_seconds)
 
     def _report_excluded(self) -> None:
-        if self._selection.excluded > self._excluded:
-            log.info(
-                "source.file.exclude leaves out %s.", counted(self._selection.excluded, "file")
-            )
-        self._excluded = self._selection.excluded
+        if self._folder.excluded > self._excluded:
+            log.info("source.file.exclude leaves out %s.", counted(self._folder.excluded, "file"))
+        self._excluded = self._folder.excluded
+
+
+class ByListing:
+    """The finder that lists the source for each trigger."""
+
+    def __init__(self, folder: Folder, store: Store, settings: File, retry: Retry) -> None:
+        self._listing = Listing(folder, store, settings)
+        self._source = folder.source
+        self._latest_first = settings.latest_first
+        self._retry = retry
+        # Those that were there before the wait for a sample; later ones are not `existing`.
+        self._first_files: list[SourceFile] | None = None
+
+    @property
+    def backlog(self) -> int:
+        return len(self._listing.backlog) + len(self._listing.skipped)
+
+    @property
+    def backlog_bytes(self) -> int:
+        return sum(file.size for file in self._listing.backlog.copy())
+
+    def sample(self) -> list[SourceFile]:
+        """A sample is taken once, so it waits for files that are still being written."""
+        listing = self._listing
+        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
+            self._retry.pause(listing.seconds_until_ripe())
+            listing.refresh(list)
+            if self._first_files is None:
+                self._first_files = [*listing.backlog, *listing.young]
+            if not listing.young:
+                break
+        files = list(listing.backlog)
+        listing.backlog.clear()
+        return files
+
+    def begin(self, ledger: Ledger, existing: Existing) -> None:
+        self._ledger = ledger
+        self._existing = existing
+
+    def next_candidates(self) -> Candidates:
+        # Newest first means that a fresh file overtakes the backlog.
+        if not self.backlog or self._latest_first:
+            self._retry.call(self._list)
+        return self._listing.take()
+
+    def all_candidates(self) -> Iterator[Candidates]:
+        awaited: set[str] | None = None
+        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
+            self._retry.pause(self._listing.seconds_until_ripe())
+            self._retry.call(self._list)
+            yield self._listing.take()
+            while self.backlog:
+                yield self._listing.take()
+            young = {file.url for file in self._listing.young}
+            awaited = young if awaited is None else awaited & young
+            if not awaited:
+                return
+        log.warning("Left for the next run, as they keep changing: %s.", ", ".join(sorted(young)))
+
+    def recorded(self, candidates: Candidates, seconds: float) -> None:
+        """The next listing learns of it from the ledger."""
+
+    def close(self) -> None:
+        """A listing holds nothing."""
+
+    def _unrecorded(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        self._retry.events.health.beat()  # A listing may take longer than a job may be silent.
+        return self._ledger.index.unrecorded(files)
+
+    def _list(self) -> None:
+        ledger, listing = self._ledger, self._listing
+        ledger.catch_up()
+        listing.refresh(
+            self._unrecorded,
+            ledger.state.newest_modified_micros,
+            self._existing.to_skip(self._first_files),
+        )
+        waiting = len(listing.backlog) + len(listing.young)
+        if ledger.is_new and not waiting:
+            log.info("%s has no file to load yet.", self._source)
+        self._existing.check_first_listing(waiting)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-from icefeed.discovery.selection import ANY_BUCKET, is_in, matcher
+from icefeed.discovery.folder import ANY_BUCKET, is_in, matcher
 from icefeed.storage.files import canonical, is_s3, storable
 
 _GLOB = re.compile(r"[*?\[{\\]")

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from icefeed.discovery.crew import Crew
 from icefeed.discovery.leases import PARALLEL_CALLS, Leases
-from icefeed.discovery.sqs import MOST_ENTRIES, Message, Sqs
-from icefeed.errors import PassingFault
+from icefeed.discovery.queue import Message, Queue
+from icefeed.discovery.threads import Threads
+from icefeed.errors import TransientError
 from icefeed.logs import log
-from icefeed.retry import Patience
+from icefeed.retry import Retry
 
 _POLL_SECONDS = 0.05
 _BRIEF_SECONDS = 1
@@ -19,11 +19,11 @@ _REPLY_SECONDS = 3
 class Receivers:
     def __init__(
         self,
-        sqs: Sqs,
+        queue: Queue,
         leases: Leases,
         accept: Callable[[Message], None],
         has_room: Callable[[int], bool],
-        patience: Patience,
+        retry: Retry,
         wait_seconds: int,
         pause_seconds: float,
     ) -> None:
@@ -32,7 +32,7 @@ class Receivers:
         self.is_idle = False
         """The last poll found nothing."""
         self.is_failing = False
-        self._sqs = sqs
+        self._queue = queue
         self._leases = leases
         self._accept = accept
         self._has_room = has_room
@@ -42,49 +42,49 @@ class Receivers:
         self._asked_for = 0
         self._helpers = 0
         self._is_busy = threading.Event()
-        self._crew = Crew(patience)
-        self._crew.start("receive", self._lead)
+        self._threads = Threads(retry)
+        self._threads.start("receive", self._lead)
         for number in range(1, PARALLEL_CALLS):
-            self._crew.start(f"receive-{number}", partial(self._help, number))
+            self._threads.start(f"receive-{number}", partial(self._help, number))
 
     def check(self) -> None:
-        self._crew.check()
+        self._threads.check()
 
     def close(self) -> None:
         """Waits out the open polls: SQS would hand a message even to one that was abandoned."""
-        self._crew.patience.stop.set()
+        self._threads.retry.stop.set()
         self._is_busy.set()
-        self._crew.stop(max(self._wait_seconds, _BRIEF_SECONDS) + _REPLY_SECONDS)
+        self._threads.stop(max(self._wait_seconds, _BRIEF_SECONDS) + _REPLY_SECONDS)
 
     def _lead(self) -> None:
-        patience = self._crew.patience
+        retry = self._threads.retry
         while True:
-            count = patience.retry(self._poll)
+            count = retry.call(self._poll)
             if count == 0:
                 self.empty_polls += 1
                 self.is_idle = True
-            patience.pause(0 if count else _POLL_SECONDS if count is None else self._pause_seconds)
+            retry.pause(0 if count else _POLL_SECONDS if count is None else self._pause_seconds)
 
     def _poll(self) -> int | None:
         # Brief while messages flow, so that the end of a backlog is noticed soon.
         wait = self._wait_seconds if self.is_idle else min(self._wait_seconds, _BRIEF_SECONDS)
         try:
             count = self._receive(wait)
-        except PassingFault:
+        except TransientError:
             self.is_failing = True
             raise
         self.is_failing = False
         return count
 
     def _help(self, number: int) -> None:
-        patience, count = self._crew.patience, None
+        retry, count = self._threads.retry, None
         while True:
-            if not patience.stop.is_set():
+            if not retry.stop.is_set():
                 self._is_busy.wait(_BRIEF_SECONDS)
-            patience.pause(0 if count else _POLL_SECONDS)
+            retry.pause(0 if count else _POLL_SECONDS)
             try:
                 count = self._receive(_BRIEF_SECONDS) if number <= self._helpers else None
-            except PassingFault as fault:
+            except TransientError as fault:
                 # An outage meets the lead too, which warns once where all of these would.
                 log.debug("%s", fault)
                 self._set_helpers(0)
@@ -92,20 +92,20 @@ class Receivers:
     def _receive(self, wait_seconds: int) -> int | None:
         """How many came; None if there was no room to ask."""
         with self._lock:
-            if not self._has_room(len(self._leases) + self._asked_for + MOST_ENTRIES):
+            if not self._has_room(len(self._leases) + self._asked_for + self._queue.most_entries):
                 return None
-            self._asked_for += MOST_ENTRIES
+            self._asked_for += self._queue.most_entries
         try:
-            messages = self._sqs.receive(wait_seconds, self._leases.seconds)
+            messages = self._queue.receive(wait_seconds, self._leases.seconds)
             new = self._leases.hold(messages)
         finally:
             with self._lock:
-                self._asked_for -= MOST_ENTRIES
+                self._asked_for -= self._queue.most_entries
         if messages:
             self.is_idle = False
         for message in new:
             self._accept(message)
-        is_backlog = len(messages) >= MOST_ENTRIES / 2
+        is_backlog = len(messages) >= self._queue.most_entries / 2
         self._set_helpers(self._helpers + 2 if is_backlog else self._helpers - 1)
         return len(messages)
 
@@ -114,5 +114,5 @@ class Receivers:
             self._helpers = min(max(count, 0), PARALLEL_CALLS - 1)
             if self._helpers:
                 self._is_busy.set()
-            elif not self._crew.patience.stop.is_set():
+            elif not self._threads.retry.stop.is_set():
                 self._is_busy.clear()

@@ -4,9 +4,9 @@ import threading
 import time
 from collections import Counter
 
-from icefeed.discovery.selection import EXCLUDED, NOT_DATA, OUTSIDE
+from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE
+from icefeed.events import Events
 from icefeed.logs import counted, log
-from icefeed.metrics import Metrics
 
 TEST = "test"
 OTHER_TYPE = "other_type"
@@ -25,8 +25,8 @@ _PREFIX_PARTS = 5  # s3://bucket/first/second
 
 
 class Tally:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+    def __init__(self, events: Events) -> None:
+        self._events = events
         self._outside: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
@@ -36,7 +36,6 @@ class Tally:
     def count(self, reason: str, example: str = "") -> None:
         with self._lock:
             if reason == OUTSIDE:
-                self._metrics.count_error("outside_include")
                 self._outside["/".join(example.split("/")[:-1][:_PREFIX_PARTS]) + "/"] += 1
                 return
             self._counts[reason] += 1
@@ -53,11 +52,7 @@ class Tally:
             outside, self._outside = self._outside, Counter()
             self._counts, self._examples = Counter(), {}
         if outside:
-            log.warning(
-                "Deleted the messages of data files outside source.queue.include: %s. A queue "
-                "feeds one job, so give any job that needs them a queue of its own.",
-                ", ".join(f"{count:,} in {prefix}" for prefix, count in outside.most_common(10)),
-            )
+            self._events.deleted_outside_include(outside)
         parts = [
             f"{counts[reason]:,} {words}" + (f" ({examples[reason]})" if examples[reason] else "")
             for reason, words in _WORDS.items()

@@ -27,13 +27,13 @@ from icefeed.formats.typed_files import note_schema, row_record, unreadable_as
 from icefeed.schema import types
 from icefeed.schema.infer import merged
 from icefeed.schema.json_text import MOST_VALUES
-from icefeed.schema.text import Blob, Branch, Code, Misfit, Number, shown
+from icefeed.schema.text import BadRow, Blob, Branch, Code, Number, shown
 from icefeed.schema.typed import float_text, moment_text
 from icefeed.schema.types import NULL, STRING, Field, Map, Scalar, Struct, Type, array_of
 
 _CHUNK_ROWS, _CHUNK_BYTES = 4096, 1024**2
 _LARGEST_BLOCK_BYTES = 2 * streams.LONGEST_RECORD_BYTES
-_NO_RECORD = Misfit(None, "it is not a record", Code.NO_FIELDS)
+_NO_RECORD = BadRow(None, "it is not a record", Code.NO_FIELDS)
 _UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}
 _TYPES = {
     "null": NULL,

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 from icefeed.errors import BrokenFile
 from icefeed.formats.columns import compare_columns
 from icefeed.formats.compression import compression_of, members
-from icefeed.formats.csv import CsvReader
+from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.encodings import is_plain_utf_8, is_text, is_utf_8, typed_format_of
-from icefeed.formats.json_lines import JsonReader
+from icefeed.formats.json.lines import JsonReader
 from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Findings, FormatOptions, ReadPlan
 from icefeed.formats.streams import MOST_ROWS, read_fully
@@ -98,7 +98,7 @@ class BundleReader:
             result = conformer.conform(batch, self._schema, given)
         except (BrokenFile, NeedsRows):
             return None
-        if result.misfits or any(rows is None for rows in conformer.cut.values()):
+        if result.causes or any(rows is None for rows in conformer.cut.values()):
             return None
         if (unknown_in := self._unknown_in(files, batch, owners, unknown, shared)) is None:
             return None

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.compression import Member, compression_of
-from icefeed.formats.csv import CsvReader
+from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
-from icefeed.formats.json_lines import JsonReader
-from icefeed.formats.json_split import HEAD_BYTES, is_document
+from icefeed.formats.json.lines import JsonReader
+from icefeed.formats.json.split import HEAD_BYTES, is_document
 from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Readable

@@ -19,7 +19,7 @@ from icefeed.schema.infer import merged_struct
 from icefeed.schema.json_text import json_text
 from icefeed.schema.records import Shaper, text_type
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
-from icefeed.schema.text import Code, Misfit
+from icefeed.schema.text import BadRow, Code
 from icefeed.storage.files import storable
 
 
@@ -80,13 +80,13 @@ class Fitter:
             result = self._by_columns.conform(chunk.batch, self._schema, self._given(chunk.length))
         except NeedsRows:
             return self._by_rows(chunk, range(chunk.length))[0]
-        misfits = sorted(result.misfits)
-        fitting = cache(lambda: np.setdiff1d(np.arange(chunk.length), misfits).tolist())
+        causes = sorted(result.causes)
+        fitting = cache(lambda: np.setdiff1d(np.arange(chunk.length), causes).tolist())
         is_final = not self._policy.rescues and self._policy.new_fields != "add"
-        if is_final or not (misfits or chunk.refused):
-            rejects = [Reject(chunk.record(p), result.misfits[p]) for p in misfits]
+        if is_final or not (causes or chunk.refused):
+            rejects = [Reject(chunk.record(p), result.causes[p]) for p in causes]
             return Part(result.rows, chunk.refused + rejects, lambda r: chunk.record(fitting()[r]))
-        part, redone = self._by_rows(chunk, misfits)
+        part, redone = self._by_rows(chunk, causes)
         order = np.argsort([*fitting(), *redone], kind="stable")
         redone_record = part.record
         assert redone_record
@@ -104,7 +104,7 @@ class Fitter:
         shaped, refused = self._shaped(chunk, positions)
         rejects = []
         for position, reject in refused:
-            if self._policy.bad_rows == "rescue" and reject.misfit.code != Code.UNKNOWN_FIELD:
+            if self._policy.bad_rows == "rescue" and reject.cause.code != Code.UNKNOWN_FIELD:
                 rest = {WHOLE_RECORD_KEY: reject.record.text.decode(errors="backslashreplace")}
                 shaped.append(_Shaped(position, {}, rest, is_bad=True, unreadable=reject))
             else:
@@ -118,10 +118,10 @@ class Fitter:
             given[RESCUED.name] = pa.array(rests, pa.string())
         batch = pa.RecordBatch.from_struct_array(values)
         result = self._settled.conform(batch, self._schema.settled, given)
-        for index, misfit in result.misfits.items():
+        for index, cause in result.causes.items():
             row = shaped[index]
-            rejects.append(row.unreadable or Reject(chunk.record(row.position), misfit))
-        kept = [row for index, row in enumerate(shaped) if index not in result.misfits]
+            rejects.append(row.unreadable or Reject(chunk.record(row.position), cause))
+        kept = [row for index, row in enumerate(shaped) if index not in result.causes]
         unreadable = [row.unreadable for row in kept if row.unreadable]
 
         def record(index: int) -> Record:
@@ -140,8 +140,8 @@ class Fitter:
             try:
                 records.append(chunk.values(position))
                 shaped.append(self._row(position, records[-1]))
-            except Misfit as misfit:
-                refused.append((position, Reject(chunk.record(position), misfit)))
+            except BadRow as cause:
+                refused.append((position, Reject(chunk.record(position), cause)))
         if self._policy.new_fields == "add" and records:
             found = self._found
             wanted = wanted_by_records(records, self._schema, with_new=found.own_schema is None)
@@ -157,7 +157,7 @@ class Fitter:
         else:
             row = _Shaped(position, self._shaper.row(record, self._schema, ""))
         if not row.values:
-            raise Misfit(None, "the record has none of the schema's fields", Code.NO_FIELDS)
+            raise BadRow(None, "the record has none of the schema's fields", Code.NO_FIELDS)
         return row
 
     def _given(self, length: int) -> dict[str, pa.Array]:

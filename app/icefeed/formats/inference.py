@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.apart import read_apart
-from icefeed.formats.csv_conventions import DAY_FIRST, Conventions, Dates, Numbers
-from icefeed.formats.csv_header import NULL_WORDS
+from icefeed.formats.csv.conventions import DAY_FIRST, Conventions, Dates, Numbers
+from icefeed.formats.csv.header import NULL_WORDS
 from icefeed.formats.plan import MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.sample import Sample
@@ -33,9 +33,8 @@ from icefeed.schema.types import (
     joined,
     with_children,
 )
-from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile
-from icefeed.storage.store import store_for
+from icefeed.storage.store import Stores
 
 _MOST_TRIES = 8
 # No other type would help.
@@ -53,7 +52,7 @@ class Inferred:
     """Those of the sample that no type would help."""
 
 
-def infer(sample: Sample, access: AwsAccess, plan: ReadPlan) -> Inferred | None:
+def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     """None when the sample holds no record."""
     settings = {key: next(iter(seen)) for key, seen in sample.settings.items() if len(seen) == 1}
     inferred = Inferred(Struct(()), settings)
@@ -66,9 +65,9 @@ def infer(sample: Sample, access: AwsAccess, plan: ReadPlan) -> Inferred | None:
     fields = merged_struct(seen, sample.from_paths).fields[:MOST_COLUMNS]
     inferred.schema = without_clashes(decided_struct(Struct(fields)))
     for _ in range(_MOST_TRIES):
-        inferred.rejects = _rejects(sample, access, replace(plan, schema=inferred.schema))
-        misfits = (r.misfit for r in inferred.rejects if r.misfit.code not in _OF_NO_TYPE)
-        reasons = {misfit.field: misfit.reason for misfit in misfits if misfit.field}
+        inferred.rejects = _rejects(sample, stores, replace(plan, schema=inferred.schema))
+        causes = (r.cause for r in inferred.rejects if r.cause.code not in _OF_NO_TYPE)
+        reasons = {cause.field: cause.reason for cause in causes if cause.field}
         loosened = _loosened(Field("", inferred.schema), "", reasons, inferred.doubts).type
         if loosened == inferred.schema or not isinstance(loosened, Struct):
             break
@@ -140,13 +139,13 @@ def _format_of(values: list[str], order: str) -> str:
     return date + ("[ h:mm[:ss] a]" if is_half_day else "[ HH:mm[:ss[.SSS]]]")
 
 
-def _rejects(sample: Sample, access: AwsAccess, plan: ReadPlan) -> list[Reject]:
+def _rejects(sample: Sample, stores: Stores, plan: ReadPlan) -> list[Reject]:
     """The sample is loaded for a trial, since a type is only right if the reader agrees."""
     plan = replace(plan, policy=Policy(missing_fields="allow"), extra_fields=())
     rejects: list[Reject] = []
     for file in sample.files:
         try:
-            read = partial(_first_rejects, file, access, plan, sample.records_each)
+            read = partial(_first_rejects, file, stores, plan, sample.records_each)
             rejects += read_apart(plan.options.format, read)
         except (BrokenFile, FileGone):
             continue  # The load records it.
@@ -154,10 +153,10 @@ def _rejects(sample: Sample, access: AwsAccess, plan: ReadPlan) -> list[Reject]:
 
 
 def _first_rejects(
-    file: SourceFile, access: AwsAccess, plan: ReadPlan, most_rows: int
+    file: SourceFile, stores: Stores, plan: ReadPlan, most_rows: int
 ) -> list[Reject]:
     rows, rejects = 0, []
-    with store_for(file.url, access).open(file) as stream:
+    with stores(file.url).open(file) as stream:
         for part in Reader(plan).parts(Piece(file), stream, Findings()):
             rejects += part.rejects
             if (rows := rows + part.rows.num_rows + len(part.rejects)) >= most_rows:

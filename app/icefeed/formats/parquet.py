@@ -39,7 +39,7 @@ from icefeed.formats.typed_files import (
     section_chunks,
     unreadable_as,
 )
-from icefeed.schema.text import Code, Misfit
+from icefeed.schema.text import BadRow, Code
 from icefeed.schema.typed import far_moments
 from icefeed.schema.types import Struct, Type
 
@@ -125,7 +125,7 @@ class _Parquet:
             step = min(most, 16 * step, rows_at_once(batch.num_rows, batch.get_total_buffer_size()))
             for reader in readers:
                 reader.reader.set_batch_size(step)
-            faults: dict[int, Misfit] = {}
+            faults: dict[int, BadRow] = {}
             for name in int96:
                 faults |= self._int96_faults(batch[name], twin[name], name)
             yield Rows(changed(batch, self._as_meant) if self._has_changes else batch, faults)
@@ -158,7 +158,7 @@ class _Parquet:
             else annotated(column, self._annotations.get(path))
         )
 
-    def _int96_faults(self, coarse: pa.Array, fine: pa.Array, name: str) -> dict[int, Misfit]:
+    def _int96_faults(self, coarse: pa.Array, fine: pa.Array, name: str) -> dict[int, BadRow]:
         micros, nanos = _times(coarse, fine)
         rest = nanos - micros * 1000  # Both sides wrap alike.
         is_unfit = (rest < 0) | (rest >= 1000)
@@ -169,7 +169,7 @@ class _Parquet:
         if is_unfit.any() and pa.types.is_nested(coarse.type):
             raise BrokenFile(f"inside {name}, {UNFIT_INT96}; write it with TIMESTAMP_MICROS")
         return dict.fromkeys(
-            np.flatnonzero(is_unfit).tolist(), Misfit(name, UNFIT_INT96, Code.MISREAD)
+            np.flatnonzero(is_unfit).tolist(), BadRow(name, UNFIT_INT96, Code.MISREAD)
         )
 
     def _check_single(self) -> None:

@@ -7,7 +7,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.schema.infer import observed_struct
 from icefeed.schema.names import matched
-from icefeed.schema.text import Cell, Misfit
+from icefeed.schema.text import BadRow, Cell
 from icefeed.storage.files import storable
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -34,8 +34,8 @@ def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str |
         return {}
     try:
         constants, rest = matched(values, plan.read_schema, "")
-    except Misfit as misfit:
-        raise BrokenFile(f"in its path, for {misfit.field}, {misfit.reason}") from misfit
+    except BadRow as cause:
+        raise BrokenFile(f"in its path, for {cause.field}, {cause.reason}") from cause
     for name in list(rest):  # A group may have the name of a field that has a `from`.
         if field := plan.read_schema.find(name):
             constants.setdefault(field.name, rest.pop(name))

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from icefeed.schema.text import Misfit, masked
+from icefeed.schema.text import BadRow, masked
 from icefeed.schema.types import BINARY, Field, Struct, with_each
 
 TYPED_FORMATS = ("parquet", "orc", "avro")
@@ -64,7 +64,20 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class PythonTransform:
+    """The user's function, and what is to become of its result."""
+
+    function: str | Callable[[pa.RecordBatch], Any]
+    schema: Struct
+    """Which the result is conformed to."""
+    columns: Struct
+    """Those that it has been seen to give."""
+
+
+@dataclass(frozen=True)
 class ReadPlan:
+    """How files become rows."""
+
     options: FormatOptions
     schema: Struct
     zone: tzinfo
@@ -74,6 +87,11 @@ class ReadPlan:
     path_pattern: str | None = None
     extra_fields: tuple[Field, ...] = ()
     """Read and checked like the others, but not stored."""
+    transform: PythonTransform | None = None
+
+    @property
+    def row_schema(self) -> Struct:
+        return self.transform.schema if self.transform else self.schema
 
     @cached_property
     def read_schema(self) -> Struct:
@@ -100,11 +118,11 @@ class Record:
 @dataclass(frozen=True, slots=True)
 class Reject:
     record: Record
-    misfit: Misfit
+    cause: BadRow
 
     def __post_init__(self) -> None:
         # A traceback would keep its frames, and the whole chunk, alive.
-        self.misfit.__traceback__ = self.misfit.__cause__ = self.misfit.__context__ = None
+        self.cause.__traceback__ = self.cause.__cause__ = self.cause.__context__ = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +135,7 @@ class Chunk:
     record: Callable[[int], Record]
     """The original of a row. Only called for rejects, so it may be slow."""
     values: Callable[[int], dict[str, Any]]
-    """A row as a JSON record would hold it. May raise Misfit."""
+    """A row as a JSON record would hold it. May raise BadRow."""
     refused: list[Reject] = field(default_factory=list)
     lines: Sequence[int] = ()
     """Of the rows, where that is known without their originals."""
@@ -126,7 +144,7 @@ class Chunk:
         return self.lines[position] if self.lines else self.record(position).line
 
     def with_records(self, original: Callable[[Record], Record]) -> "Chunk":
-        refused = [Reject(original(one.record), one.misfit) for one in self.refused]
+        refused = [Reject(original(one.record), one.cause) for one in self.refused]
         return replace(self, record=lambda at: original(self.record(at)), refused=refused)
 
     @classmethod
@@ -156,6 +174,8 @@ class Findings:
     """That which a typed file carries."""
     wanted: Struct | None = None
     """With `new_fields = add`: the fields and wider types that the file asks for."""
+    computed: Struct | None = None
+    """The columns of `transform.python`, where they are news."""
     settings: dict[str, Any] = field(default_factory=dict)
     """What was detected, by the key under `source.file` that would settle it."""
     detected: dict[str, Detected] = field(default_factory=dict)

@@ -9,9 +9,10 @@ from icefeed.formats.chunks import Parser
 from icefeed.formats.columns import compare_columns
 from icefeed.formats.compression import members
 from icefeed.formats.fitting import Fitter, Part
-from icefeed.formats.kept import Kept, kept_chunks, with_text
 from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
+from icefeed.formats.stored_rejects import StoredRejects, stored_chunks, with_text
+from icefeed.formats.transform import Transformer
 from icefeed.schema.text import shown
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
@@ -27,7 +28,7 @@ class Piece:
     first_line: int = 1
     rank: int = 0
     """In its batch's load order."""
-    kept: tuple[Kept, ...] = field(default=(), compare=False)
+    stored: tuple[StoredRejects, ...] = field(default=(), compare=False)
     """If given, these rejects are read in place of the file."""
 
     @property
@@ -37,12 +38,14 @@ class Piece:
 
     @property
     def reads_file(self) -> bool:
-        return bool(self.file.size) and (not self.kept or any(kept.textless for kept in self.kept))
+        return bool(self.file.size) and (
+            not self.stored or any(stored.textless for stored in self.stored)
+        )
 
     @property
     def size(self) -> int:
         if not self.reads_file:
-            return sum(kept.size for kept in self.kept)
+            return sum(stored.size for stored in self.stored)
         return (self.file.size if self.end is None else self.end) - self.start
 
 
@@ -50,6 +53,7 @@ class Reader:
     def __init__(self, plan: ReadPlan) -> None:
         self._plan = plan
         self._schema = plan.read_schema
+        self._transformer = Transformer(plan) if plan.transform else None
         # A reject or a rescue needs the columns outside the schema too.
         self._parser = Parser(plan.options, self._schema, plan.policy.new_fields != "ignore")
 
@@ -68,10 +72,10 @@ class Reader:
     def _members(
         self, piece: Piece, stream: Readable, from_path: Collection[str], found: Findings
     ) -> Iterator[Iterator[Chunk]]:
-        if piece.kept:
-            for kept in with_text(piece.kept, stream, self._plan, from_path):
-                found.begin(kept.member)
-                yield kept_chunks(kept, self._parser, self._plan, from_path, found)
+        if piece.stored:
+            for stored in with_text(piece.stored, stream, self._plan, from_path):
+                found.begin(stored.member)
+                yield stored_chunks(stored, self._parser, self._plan, from_path, found)
         elif piece.end is not None:
             lines = streams.lines_of_range(stream, piece.start, piece.end)
             yield self._parser.json.line_chunks(lines, piece.first_line, found)
@@ -93,6 +97,8 @@ class Reader:
                 if one.fed and column.null_count < len(column):
                     found.present_fields.add(one.name)
             part.rows = part.rows.select(range(len(self._plan.schema.fields)))
+            if self._transformer:
+                self._transformer.apply(part, found)
             part.rejects.sort(key=lambda reject: reject.record.line)
             part.member, part.header = found.member, found.header
             yield part

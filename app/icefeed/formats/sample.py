@@ -18,9 +18,8 @@ from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.schema.infer import merged_struct, observed_struct
 from icefeed.schema.text import Cell
 from icefeed.schema.types import Struct, folded
-from icefeed.storage.access import AwsAccess
 from icefeed.storage.files import SourceFile
-from icefeed.storage.store import store_for
+from icefeed.storage.store import Stores
 
 SAMPLED_FILES = 50
 SAMPLED_RECORDS = 100_000
@@ -45,7 +44,7 @@ class Sample:
         return SAMPLED_RECORDS // max(len(self.files), 1)
 
 
-def take_sample(files: Sequence[SourceFile], access: AwsAccess, plan: ReadPlan) -> Sample:
+def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> Sample:
     """From files spread evenly over the list. The plan's schema plays no part."""
     candidates = [file for file in files if file.size]
     count = min(len(candidates), SAMPLED_FILES)
@@ -54,7 +53,7 @@ def take_sample(files: Sequence[SourceFile], access: AwsAccess, plan: ReadPlan) 
         file = candidates[index * (len(candidates) - 1) // max(count - 1, 1)]
         try:
             values = path_values(file.url, plan.root, plan.path_pattern)
-            read = partial(_sampled, file, access, plan, SAMPLED_RECORDS // count)
+            read = partial(_sampled, file, stores, plan, SAMPLED_RECORDS // count)
             records, found = read_apart(plan.options.format, read)
         except (BrokenFile, FileGone) as error:
             sample.failures.append((file, error))
@@ -72,11 +71,11 @@ def take_sample(files: Sequence[SourceFile], access: AwsAccess, plan: ReadPlan) 
     return sample
 
 
-def sniff_format(files: Sequence[SourceFile], access: AwsAccess) -> str:
+def sniff_format(files: Sequence[SourceFile], stores: Stores) -> str:
     """By the first file that has content. It may be `xml`, which cannot be read."""
     for file in files[:SAMPLED_FILES]:
         try:
-            with store_for(file.url, access).open(file) as stream:
+            with stores(file.url).open(file) as stream:
                 for member in members(stream):
                     if typed := typed_format_of(member.source.head):
                         return typed
@@ -92,11 +91,11 @@ def sniff_format(files: Sequence[SourceFile], access: AwsAccess) -> str:
     return "csv"
 
 
-def not_utf_8(files: Sequence[SourceFile], access: AwsAccess) -> bytes:
+def not_utf_8(files: Sequence[SourceFile], stores: Stores) -> bytes:
     """The start of the first text file that is not UTF-8 there, if any."""
     for file in files[:SAMPLED_FILES]:
         try:
-            with store_for(file.url, access).open(file) as stream:
+            with stores(file.url).open(file) as stream:
                 for member in members(stream):
                     blocks = utf_8_blocks(member.source, None, Findings())
                     lines = next(streams.whole_lines(blocks), b"")
@@ -108,10 +107,10 @@ def not_utf_8(files: Sequence[SourceFile], access: AwsAccess) -> bytes:
 
 
 def _sampled(
-    file: SourceFile, access: AwsAccess, plan: ReadPlan, most: int
+    file: SourceFile, stores: Stores, plan: ReadPlan, most: int
 ) -> tuple[list[dict[str, Any]], Findings]:
     parser, found = Parser(plan.options, None, keeps_unknown=True), Findings()
-    with store_for(file.url, access).open(file) as stream:
+    with stores(file.url).open(file) as stream:
         chunks = (c for member in members(stream) for c in parser.chunks(member, (), found))
         return _first_records(chunks, most, found), found
 

@@ -18,7 +18,7 @@ from icefeed.errors import BrokenFile, IcefeedError
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
 from icefeed.formats.streams import LONGEST_RECORD_BYTES, MOST_ROWS
 from icefeed.schema.json_text import DEEPEST, MOST_VALUES, json_text
-from icefeed.schema.text import Blob, Branch, Misfit, shown
+from icefeed.schema.text import BadRow, Blob, Branch, shown
 from icefeed.schema.typed import plain_values
 from icefeed.schema.types import Struct, Type, children, walk
 
@@ -33,7 +33,7 @@ _CONVERTED_ROWS = 256
 @dataclass(frozen=True)
 class Rows:
     batch: pa.RecordBatch
-    faults: dict[int, Misfit] = field(default_factory=dict)
+    faults: dict[int, BadRow] = field(default_factory=dict)
     """Those that the format's reader cannot vouch for."""
 
 
@@ -158,7 +158,7 @@ def unreadable_as(format_: str) -> Iterator[None]:
 
 def _joined(reads: Iterator[Rows]) -> Iterator[Rows]:
     """Several small reads make one chunk, as each costs the conform step a while."""
-    faults: dict[int, Misfit] = {}
+    faults: dict[int, BadRow] = {}
     batches, count, size = [], 0, 0
     for rows in chain(reads, [None]):
         if rows:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.formats.json_spellings import reader_of
+from icefeed.formats.json.spellings import reader_of
 from icefeed.schema.types import Array, Struct, Type, joined
 
 _PLAIN_KEY = re.compile(r"[\w $@.:-]+")

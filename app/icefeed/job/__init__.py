@@ -1,1 +1,1 @@
-"""The Spark session, the streaming query, and one batch from top to bottom."""
+"""The process around a feed: its loop, upkeep, metrics and jars."""

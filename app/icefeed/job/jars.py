@@ -1,6 +1,7 @@
 """The JVM libraries that icefeed may need, pinned here and fetched on first use."""
 
 import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -8,8 +9,6 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-
-from pyspark.find_spark_home import _find_spark_home
 
 from icefeed.errors import IcefeedError
 from icefeed.job.java import find_java
@@ -88,6 +87,13 @@ _MAVEN_CENTRAL = """<ivysettings>
 </ivysettings>"""
 
 
+def spark_home() -> Path:
+    """As PySpark finds it, without the time that its import takes."""
+    package = importlib.util.find_spec("pyspark")
+    installed = Path(package.origin).parent if package and package.origin else Path()
+    return Path(os.environ.get("SPARK_HOME") or installed)
+
+
 def jar_folder() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     return Path(os.environ.get("ICEFEED_JARS") or cache / "icefeed" / "jars").absolute()
@@ -116,8 +122,7 @@ def _download(jar: Jar, scratch: Path, ivy_settings: str | None) -> Path:
     settings = (
         os.path.abspath(ivy_settings.removeprefix("file://")) if ivy_settings else "settings.xml"
     )
-    home = _find_spark_home()  # type: ignore[no-untyped-call]
-    ivy = next(Path(home, "jars").glob("ivy-*.jar"))
+    ivy = next(Path(spark_home(), "jars").glob("ivy-*.jar"))
     command = [find_java(), "-jar", str(ivy), "-error", "-settings", settings, "-cache", "cache"]
     command += ["-dependency", *jar.coordinates.split(":"), "-notransitive", "-confs", "default"]
     command += ["-types", "jar", "bundle", "-retrieve", "[artifact]-[revision](-[classifier]).jar"]

@@ -2,25 +2,22 @@
 
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from py4j.protocol import Py4JError
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 
 from icefeed.config.settings import Settings
+from icefeed.discovery.queue import Queue
 from icefeed.errors import IcefeedError
-from icefeed.job.exposition import Exposition, Reading
+from icefeed.events import Events
+from icefeed.feed.engine import Engine
 from icefeed.job.job import Job
 from icefeed.logs import log
-from icefeed.metrics import Metrics
-
-if TYPE_CHECKING:
-    from icefeed.discovery.sqs import Sqs
 
 _QUEUE_SECONDS = 15.0
 _TASKS_SECONDS = 2.0
@@ -31,15 +28,21 @@ _Reply = tuple[HTTPStatus, str, bytes]
 
 
 class Monitor:
-    """To be closed. It answers from before Spark starts, so that a probe finds it."""
+    """To be closed. It answers from before the engine starts, so that a probe finds it."""
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, events: Events) -> None:
         self._settings = settings
-        self._metrics = metrics
+        self._events = events
+        self._engine: Engine | None = None
         self._job: Job | None = None
-        self._queue_messages: dict[str, int] = {}
-        self._finished_tasks: dict[int, int] = {}
+        self._progress = (0, 0)
         self._closed = threading.Event()
+        self._stuck = events.gauge("stuck", "1 while /healthz fails.")
+        self._backlog = (
+            events.gauge("backlog_files", "Files found and not loaded."),
+            events.gauge("backlog_bytes", "Their size, where known."),
+        )
+        self._messages = events.gauge("queue_messages", "As the queue counts them.", "state")
         host, port = settings.metrics.host, settings.metrics.port
         assert port
         try:
@@ -50,15 +53,28 @@ class Monitor:
                 "metrics.host, or stop what uses the port."
             ) from error
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+        self._every(_TASKS_SECONDS, self._look_at_tasks)
 
-    def watch_tasks(self, tracker: Any) -> None:
+    def watch_tasks(self, engine: Engine | None) -> None:
         """A long batch, or a long read of the ledger, is not stuck while its tasks keep ending."""
-        self._every(_TASKS_SECONDS, partial(self._look_at_tasks, tracker))
+        self._engine = engine
 
     def watch(self, job: Job) -> None:
+        if self._settings.source.queue and not self._job:
+            self._every(_QUEUE_SECONDS, partial(self._look_at_queue, job.feed.source.open_queue()))
         self._job = job
-        if self._settings.source.queue:
-            self._every(_QUEUE_SECONDS, partial(self._look_at_queue, job.source.sqs()))
+
+    def collect(self) -> Iterator[Metric]:
+        """For prometheus_client. The times at which its counters began are of no use."""
+        name = self._events.feed
+        self._stuck.labels(name).set(bool(self._stuck_on()))
+        for gauge, value in zip(
+            self._backlog, self._job.backlog() if self._job else (), strict=False
+        ):
+            gauge.labels(name).set(value)
+        for metric in self._events.registry.collect():
+            metric.samples = [s for s in metric.samples if not s.name.endswith("_created")]
+            yield metric
 
     def close(self) -> None:
         self._closed.set()
@@ -67,7 +83,7 @@ class Monitor:
 
     def _reply(self, path: str) -> _Reply:
         if path == "/metrics":
-            text = generate_latest(Exposition(self._settings.job, self._reading))
+            text = generate_latest(self)
             return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, text
         if path != "/healthz":
             return HTTPStatus.NOT_FOUND, _TEXT, b"There are /metrics and /healthz.\n"
@@ -76,30 +92,19 @@ class Monitor:
         return HTTPStatus.OK, _TEXT, b"ok\n"
 
     def _stuck_on(self) -> str | None:
-        return self._metrics.stuck_on(self._settings.metrics.stuck_after_seconds)
+        return self._events.health.stuck_on(self._settings.metrics.stuck_after_seconds)
 
-    def _reading(self) -> Reading:
-        backlog = self._job.unloaded() if self._job else None
-        return Reading(
-            self._metrics.counts(), bool(self._stuck_on()), backlog, self._queue_messages
-        )
+    def _look_at_tasks(self) -> None:
+        if (engine := self._engine) and (progress := engine.progress()) != self._progress:
+            self._progress = progress
+            self._events.health.beat()
 
-    def _look_at_tasks(self, tracker: Any) -> None:
+    def _look_at_queue(self, queue: Queue) -> None:
         try:
-            stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
-            finished = {stage.stageId: stage.numCompletedTasks for stage in stages}
-        except (Py4JError, OSError):
-            log.debug("Spark's tasks cannot be seen; the job will say why.", exc_info=True)
-            return
-        if finished != self._finished_tasks:
-            self._finished_tasks = finished
-            self._metrics.beat()
-
-    def _look_at_queue(self, sqs: "Sqs") -> None:
-        try:
-            self._queue_messages = asdict(sqs.depth())
+            for state, messages in asdict(queue.depth()).items():
+                self._messages.labels(self._events.feed, state).set(messages)
         except IcefeedError as error:
-            self._queue_messages = {}
+            self._messages.clear()
             log.warning("The queue's depth is left out of the metrics. %s", error)
 
     def _every(self, seconds: float, look: Callable[[], None]) -> None:

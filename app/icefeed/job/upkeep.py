@@ -2,37 +2,34 @@
 
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 
 from icefeed.config.settings import Settings
-from icefeed.errors import IcefeedError, PassingFault
-from icefeed.job.checkpoint import checkpoint_location
-from icefeed.job.destination import is_kept
-from icefeed.job.opening import find_existing
-from icefeed.job.session import Session
+from icefeed.errors import IcefeedError, TransientError
+from icefeed.events import Events
+from icefeed.feed.engine import Engine
+from icefeed.feed.opening import find_existing, is_maintained
 from icefeed.ledger.tables import DELETES, LEDGER, REJECTS, Tables, retention_of
 from icefeed.logs import counted, log
-from icefeed.metrics import Metrics
-from icefeed.retry import Patience
+from icefeed.retry import Retry
 from icefeed.storage.files import canonical
-from icefeed.tables.deletes import forget_old
-from icefeed.tables.jvm import activate, translated
-from icefeed.tables.table import Keeper, Table
+from icefeed.tables.table import Catalog, Maintenance, Table
 
 BATCHES_A_ROUND = 20
 _NEW_FILES_A_ROUND = 100
 _FEWEST_FILES = 5
-MOST_PARTITIONS = 20  # Each takes a Spark job, which `--once` waits for.
+MOST_PARTITIONS = 20  # `--once` waits for each.
 _SWEEP_SECONDS = 24 * 3600
 _WATCH_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Tidied:
+    """What upkeep did to one table."""
+
     table: str
     merged_files: int
     snapshots: int
@@ -50,35 +47,36 @@ class Tidied:
 
 
 class Upkeep:
-    def __init__(self, settings: Settings, session: Session, tables: Tables) -> None:
+    """One round over a feed's tables."""
+
+    def __init__(self, settings: Settings, engine: Engine, tables: Tables) -> None:
         self._settings = settings
+        self._sql = engine.sql
         self._deletes = tables.deletes.name if tables.deletes else None
         source, queue = settings.source.file.path, settings.source.queue
-        places = [source, checkpoint_location(settings, session)]
+        places = [source, *engine.own_places]
         places += [*queue.include, queue.backfill.path if queue.backfill else None] if queue else []
         self._spared = [canonical(place).rstrip("/") + "/" for place in places if place]
-        # A catalog of its own, so that no handle or setting is shared with a batch in hand.
-        self._catalog = session.catalog(settings)
 
-    def keepers(self) -> Iterator[Keeper]:
-        destination = self._settings.destination
+    def each(self, catalog: Catalog) -> Iterator[Maintenance]:
         suffixes = ("", LEDGER, REJECTS, *[DELETES] * bool(self._deletes))
-        return filter(None, (self._catalog.keeper(destination.table + s) for s in suffixes))
+        return filter(
+            None, (catalog.maintenance(self._settings.destination.table + s) for s in suffixes)
+        )
 
-    def tidy(self, keeper: Keeper, is_thorough: bool, sweeps: bool) -> Tidied:
-        table = keeper.table
+    def tidy(self, maintenance: Maintenance, is_thorough: bool, sweeps: bool) -> Tidied:
+        table = maintenance.table
         table.marker(self._settings.job)  # After a rollback, expiry would take the way back.
-        if table.name == self._deletes:
-            with translated(f"delete from {table.name}"):
-                forget_old(self._catalog.sql, table, self._settings.destination)
+        if table.name == self._deletes and self._sql:
+            self._sql.forget_old_deletes(table)
         merged = (
-            keeper.compact(2, None)
+            maintenance.compact(2, None)
             if is_thorough
-            else keeper.compact(_FEWEST_FILES, MOST_PARTITIONS)
+            else maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
         )
         table.marker(self._settings.job)
-        expired = keeper.expire(retention_of(self._settings.destination))
-        orphans = keeper.sweep() if sweeps and self._holds_only_itself(table) else 0
+        expired = maintenance.expire(retention_of(self._settings.destination))
+        orphans = maintenance.sweep() if sweeps and self._holds_only_itself(table) else 0
         return Tidied(table.name, merged, expired, orphans)
 
     def _holds_only_itself(self, table: Table) -> bool:
@@ -91,29 +89,26 @@ class Upkeep:
         return True
 
 
-def maintain_now(settings: Settings, session: Session, patience: Patience) -> Iterator[Tidied]:
+def maintain_now(settings: Settings, engine: Engine, retry: Retry) -> Iterator[Tidied]:
     """All the job's tables, whatever `maintenance.enabled` says: the command is the asking."""
-    tables = patience.retry(lambda: find_existing(settings, session.catalog(settings)))
-    upkeep = Upkeep(settings, session, tables)
+    tables = retry.call(lambda: find_existing(settings, engine.catalog))
+    upkeep = Upkeep(settings, engine, tables)
     with tables.explaining(settings.job):
         for table in tables:
             table.marker(settings.job)
-        for keeper in upkeep.keepers():
-            yield patience.retry(partial(upkeep.tidy, keeper, is_thorough=True, sweeps=True))
+        for maintenance in upkeep.each(engine.catalog):
+            yield retry.call(partial(upkeep.tidy, maintenance, is_thorough=True, sweeps=True))
 
 
 class Background:
     """One round at a time, in a thread. A round that fails costs nothing but space."""
 
-    def __init__(
-        self, settings: Settings, session: Session, tables: Tables, metrics: Metrics
-    ) -> None:
-        self._metrics = metrics
-        self._upkeep = Upkeep(settings, session, tables)
+    def __init__(self, settings: Settings, engine: Engine, tables: Tables, events: Events) -> None:
+        self._events = events
+        self._upkeep = Upkeep(settings, engine, tables)
         self._settings = settings
-        self._spark = session.spark
+        self._engine = engine
         self._destination = destination = tables.destination
-        self._tag = f"icefeed-upkeep-{uuid.uuid4().hex}"
         self._round: Future[None] | None = None
         self._is_due = self._is_closing = False
         self._fewest_seen = destination.file_count()
@@ -138,7 +133,7 @@ class Background:
     def close(self) -> None:
         self._is_closing = True
         while self._round and not self._round.done():
-            self._spark.sparkContext.cancelJobsWithTag(self._tag)
+            self._engine.cancel_upkeep()
             wait([self._round], _WATCH_SECONDS)
 
     def _start_if_due(self) -> None:
@@ -152,8 +147,6 @@ class Background:
 
     def _run(self, done: Future[None]) -> None:
         try:
-            activate(self._spark)
-            self._spark.sparkContext.addJobTag(self._tag)
             self._tidy_all()
         except Exception as failure:  # noqa: BLE001
             done.set_exception(failure)  # The job's own thread raises it.
@@ -162,19 +155,19 @@ class Background:
 
     def _tidy_all(self) -> None:
         try:
-            keepers = [k for k in self._upkeep.keepers() if is_kept(self._settings, k.table)]
+            tables = list(self._upkeep.each(self._engine.upkeep_catalog()))
         except IcefeedError as error:
             self._put_off(error)
             return
-        for keeper in keepers:
-            if not self._is_closing:
-                self._tidy(keeper)
+        for maintenance in tables:
+            if not self._is_closing and is_maintained(self._settings, maintenance.table):
+                self._tidy(maintenance)
 
-    def _tidy(self, keeper: Keeper) -> None:
-        name, now = keeper.table.name, time.monotonic()
+    def _tidy(self, maintenance: Maintenance) -> None:
+        name, now = maintenance.table.name, time.monotonic()
         sweeps = now - self._swept_at.get(name, -float("inf")) > _SWEEP_SECONDS
         try:
-            tidied = self._upkeep.tidy(keeper, is_thorough=False, sweeps=sweeps)
+            tidied = self._upkeep.tidy(maintenance, is_thorough=False, sweeps=sweeps)
         except IcefeedError as error:
             self._put_off(error)
             return
@@ -184,8 +177,7 @@ class Background:
             log.info("Upkeep of %s.", tidied)
 
     def _put_off(self, error: IcefeedError) -> None:
-        if self._is_closing or isinstance(error, PassingFault):
+        if self._is_closing or isinstance(error, TransientError):
             log.info("Upkeep is put off: %s", error)
         else:
-            self._metrics.count_error("upkeep")
-            log.warning("Upkeep is put off: %s", error)
+            self._events.upkeep_failed(error)

@@ -1,41 +1,43 @@
-"""The latest entry for each version of some files."""
+"""The entries of some files, and which of them are the latest.
+
+Questions are asked of `rows`, which hold no text; only their answers become entries.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Window
-from pyspark.sql import functions as sql
-from pyspark.sql.functions import col
+import pyarrow.compute as pc
 
 from icefeed.ledger.keys import key_of
-from icefeed.ledger.records import LEDGER_SCHEMA
+from icefeed.ledger.reader import LedgerReader, of_files
 from icefeed.ledger.skips import EXISTING, REPEATS, UNCOMMITTED
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
-from icefeed.tables.frames import with_columns_of
-from icefeed.tables.jvm import translated
-from icefeed.tables.table import Table
 
 COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
 UNTRACED = "untraced"
 """Of a loaded file, some of whose rows came before lineage was on."""
 READ = (Outcome.LOADED, Outcome.EMPTY)
 
-Narrowing = Callable[[DataFrame], DataFrame]
-
+_UNREAD = (Outcome.FAILED, Outcome.GONE, Outcome.SKIPPED)
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
+_KEY = ("path_key", "version_key", "batch")
+_TIMES = ("modified_at", "recorded_at")
+_BRIEF = (*_KEY, "outcome", "reason", "action", "size", *COUNTS, *_TIMES)
 _LISTS = ("unknown_fields", "missing_fields", "notes")
 _TEXTS = ("detected", "checksum")
-_COLUMNS = ("batch", "path", "path_key", "etag", "size", "version_id", "outcome", "reason")
+_WHOLE = (*_BRIEF, "path", "etag", "version_id", "error", *_LISTS, *_TEXTS)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """What one batch recorded of one version of a file."""
+
     batch: int
     result: FileResult
     action: str = "load"
@@ -69,127 +71,123 @@ def superseding(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list
     return rows + [entry.superseded(Outcome.REPLACED) for entry in old.values() if entry.stands]
 
 
-def among(urls: Iterable[str]) -> Narrowing:
-    return _with_keys(set(map(key_of, urls)))
+def is_one_of(column: str, *values: str) -> pc.Expression:
+    return pc.field(column).isin(list(map(str, values)))
 
 
-def _with_keys(path_keys: Collection[bytes]) -> Narrowing:
-    keys = pa.table({"path_key": pa.array(path_keys, pa.binary())})
-
-    def narrowed(rows: DataFrame) -> DataFrame:
-        return rows.join(rows.sparkSession.createDataFrame(keys), "path_key", "left_semi")
-
-    return narrowed if len(keys) else lambda rows: rows.limit(0)
-
-
-def containing(texts: Iterable[str]) -> Narrowing:
-    """To the files that have one of these in their path."""
-    wanted: Column = reduce(or_, (col("path").contains(text) for text in texts))
-    return lambda rows: rows.where(wanted)
-
-
-def with_trouble(rows: DataFrame) -> DataFrame:
-    """To the files that failed or have rejects."""
-    return rows.where(_has_trouble())
-
-
-def _has_trouble() -> Column:
-    return (col("outcome") == Outcome.FAILED.value) | (col("rows_rejected") > 0)
-
-
-def left_out(rows: DataFrame) -> DataFrame:
-    """To the files that have no rows in the table, though they may hold some."""
-    outcomes = (Outcome.FAILED, Outcome.GONE, Outcome.SKIPPED)
-    return rows.where(col("outcome").isin(*map(str, outcomes)) & ~col("reason").isin(*REPEATS))
-
-
-def everything(rows: DataFrame) -> DataFrame:
-    return rows
+HAS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | (pc.field("rows_rejected") > 0)
+IS_LEFT_OUT = is_one_of("outcome", *_UNREAD) & ~is_one_of("reason", *REPEATS)
+"""The file has no rows in the table, though it may hold some."""
 
 
 class Entries:
-    """As of the batch `last`."""
+    """Those of the batches that had landed as of `last`. Times are microseconds."""
 
-    def __init__(self, ledger: Table, job: str, last: int, void: Collection[int]) -> None:
+    def __init__(self, reader: LedgerReader, last: int, void: Collection[int]) -> None:
         self.last = last
         self.void = void
-        self.landed = (col("job") == job) & (col("batch") <= last)
-        """Picks this job's rows that count, in the rejects too."""
-        if void:
-            self.landed &= ~col("batch").isin(sorted(void))
-        self._job = job
-        self._ledger = ledger
+        self._reader = reader
+
+    def rows(self, urls: Iterable[str] | None = None, after: int = 0) -> pa.Table:
+        """By path, then version, then batch."""
+        where = {"batch": range(after + 1, self.last + 1)} | _at(urls)
+        rows = of_files(self._read(_BRIEF, where), self.void)
+        return rows.sort_by([(name, "ascending") for name in _KEY])
+
+    def collected(self, rows: pa.Table) -> list[Entry]:
+        where = {name: set(rows[name].to_pylist()) for name in ("batch", "path_key")}
+        wanted = set(zip(*(rows[name].to_pylist() for name in _KEY), strict=True))
+        found = self._read(_WHOLE, where).to_pylist()
+        return _entries(row for row in found if tuple(row[name] for name in _KEY) in wanted)
 
     def of_paths(self, urls: Iterable[str]) -> list[Entry]:
-        return self.collected(lambda: self.latest(among(urls)))
-
-    def containing(self, texts: Iterable[str]) -> list[Entry]:
-        return self.collected(lambda: self.latest(containing(texts)))
-
-    def named(
-        self, hints: Iterable[str], picked: Callable[[Collection[str]], set[str]]
-    ) -> Narrowing:
-        """To the paths that are picked of those that hold a hint."""
-        with translated(f"read {self._ledger.name}"):
-            rows = containing(hints)(self._ledger.rows().where(col("job") == self._job))
-            found = rows.select("path", "path_key").distinct().toArrow()
-        paths = zip(found["path"].to_pylist(), found["path_key"].to_pylist(), strict=True)
-        return among(picked({_url(path, key) for path, key in paths}))
+        return self.collected(latest(self.rows(urls)))
 
     def after(self, batch: int) -> list[Entry]:
-        return self.collected(lambda: self.latest(lambda rows: rows.where(col("batch") > batch)))
+        return self.collected(latest(self.rows(after=batch)))
 
-    def retriable(self, narrowed: Narrowing, with_existing: bool) -> list[Entry]:
+    def history(self, urls: Iterable[str]) -> list[Entry]:
+        """Every entry, even of batches that are void or later than `last`."""
+        return _entries(self._read(_WHOLE, _at(urls)).to_pylist())
+
+    def named(
+        self, hints: Sequence[str], picked: Callable[[Collection[str]], set[str]]
+    ) -> set[str]:
+        """The paths that are picked of those that hold a hint."""
+        rows = self._reader.rows(("path", "path_key"))
+        rows = rows.filter(reduce(pc.or_, (pc.match_substring(rows["path"], h) for h in hints)))
+        return picked({_url(row["path"], row["path_key"]) for row in rows.to_pylist()})
+
+    def retriable(self, urls: Iterable[str] | None, with_existing: bool) -> list[Entry]:
         """With rejects, failed or skipped. Files that were there at the start may be millions."""
-        kept_out = [*REPEATS, UNCOMMITTED, *[EXISTING] * (not with_existing)]
-        is_skip = (col("outcome") == Outcome.SKIPPED.value) & ~col("reason").isin(kept_out)
-        return self.collected(lambda: self.present(narrowed).where(is_skip | _has_trouble()))
+        kept_out = is_one_of("reason", *REPEATS, UNCOMMITTED, *[EXISTING] * (not with_existing))
+        is_skip = is_one_of("outcome", Outcome.SKIPPED) & ~kept_out
+        return self.collected(present(self.rows(urls)).filter(is_skip | HAS_TROUBLE))
 
     def uncommitted(self) -> list[Entry]:
-        return self.collected(lambda: self.present(everything).where(col("reason") == UNCOMMITTED))
+        ever = self._reader.rows(("path", "path_key"), reason=[UNCOMMITTED]).to_pylist()
+        rows = present(self.rows(_url(row["path"], row["path_key"]) for row in ever))
+        return self.collected(rows.filter(is_one_of("reason", UNCOMMITTED)))
+
+    def last_loaded(self, count: int, batches: int) -> list[SourceFile]:
+        """Of so many recent batches."""
+        rows = self.rows(after=max(self.last - batches, 0))
+        rows = rows.filter(is_one_of("outcome", Outcome.LOADED)).sort_by([("batch", "descending")])
+        return [entry.file for entry in reversed(self.collected(rows[:count]))]
 
     def newest_loaded_micros(self) -> int:
         """The time of the newest file, as far as that had come when it loaded."""
-        with translated(f"read {self._ledger.name}"):
-            rows = self._ledger.rows().where(self.landed & (col("rows_loaded") > 0))
-            newest = sql.max(sql.unix_micros(sql.least("modified_at", "recorded_at")))
-            return int(rows.agg(newest).collect()[0][0] or 0)
+        rows = self.rows().filter(pc.field("rows_loaded") > 0)
+        return int(pc.max(pc.min_element_wise(*rows.select(_TIMES).columns)).as_py() or 0)
 
-    def history(self, narrowed: Narrowing) -> list[Entry]:
-        """Every entry, even of batches that are void or later than `last`."""
-        is_own = (col("job") == self._job) & col("path").isNotNull()
-        return self.collected(lambda: narrowed(self._ledger.rows().where(is_own)))
-
-    def latest(self, narrowed: Narrowing) -> DataFrame:
-        return self._aged(narrowed).where(col("age") == 1)
-
-    def _aged(self, narrowed: Narrowing) -> DataFrame:
-        newest_first = Window.partitionBy("path_key", "version_key").orderBy(col("batch").desc())
-        rows = narrowed(self._ledger.rows().where(self.landed & col("path").isNotNull()))
-        age, before = sql.row_number(), sql.lead("outcome")
-        return rows.withColumns(
-            {"age": age.over(newest_first), "before": before.over(newest_first)}
+    def _read(self, columns: Sequence[str], where: dict[str, Any]) -> pa.Table:
+        rows = self._reader.rows(columns, **where)
+        return rows.cast(
+            pa.schema(f.with_type(pa.int64()) if f.name in _TIMES else f for f in rows.schema)
         )
 
-    def present(self, narrowed: Narrowing) -> DataFrame:
-        """Without what was left out, where other content at its path has since been read."""
-        is_read = col("outcome").isin([outcome.value for outcome in READ])
-        is_of_rejects = (col("action") == "retry") & col("before").eqNullSafe(Outcome.LOADED.value)
-        read_in = sql.when(is_read & ~is_of_rejects, col("batch")).otherwise(0)
-        last_read = sql.max(read_in).over(Window.partitionBy("path_key"))
-        rows = self._aged(narrowed).withColumn("last_read", last_read).where(col("age") == 1)
-        is_failure = col("outcome").isin(
-            Outcome.FAILED.value, Outcome.GONE.value, Outcome.SKIPPED.value
-        )
-        return rows.where(~is_failure | (col("batch") > col("last_read")))
 
-    def collected(self, rows: Callable[[], DataFrame]) -> list[Entry]:
-        with translated(f"read {self._ledger.name}"):
-            times = (sql.unix_micros(name).alias(name) for name in ("modified_at", "recorded_at"))
-            columns = (*_COLUMNS, "error", "action", *COUNTS, *_LISTS, *_TEXTS)
-            found = with_columns_of(LEDGER_SCHEMA, rows()).select(*columns, *times).toArrow()
-        entries = map(_entry, found.to_pylist())
-        return sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
+def latest(rows: pa.Table) -> pa.Table:
+    """Of each version."""
+    return rows.filter(_is_last_of(rows, "path_key", "version_key"))
+
+
+def present(rows: pa.Table) -> pa.Table:
+    """The latest, without what was left out where other content at its path has since been read."""
+    if not rows:
+        return rows
+
+    def holds(column: str, *values: str) -> Any:
+        return pc.is_in(rows[column], pa.array(map(str, values))).to_numpy()
+
+    batch, is_latest = rows["batch"].to_numpy(), _is_last_of(rows, "path_key", "version_key")
+    follows_loaded = np.roll(holds("outcome", Outcome.LOADED) & ~is_latest, 1)
+    is_read = holds("outcome", *READ) & ~(holds("action", "retry") & follows_loaded)
+    starts_path = np.roll(_is_last_of(rows, "path_key"), 1)
+    last_read = np.maximum.reduceat(batch * is_read, np.flatnonzero(starts_path))
+    is_outdated = holds("outcome", *_UNREAD) & (batch <= last_read[np.cumsum(starts_path) - 1])
+    return rows.filter(is_latest & ~is_outdated)
+
+
+def total(rows: pa.Table, column: str) -> int:
+    return int(pc.sum(rows[column], min_count=0).as_py())
+
+
+def _is_last_of(rows: pa.Table, *columns: str) -> Any:
+    """For each of the sorted rows, whether the next differs in these columns."""
+    is_last = np.ones(len(rows), bool)
+    if len(rows) > 1:
+        differs = (pc.not_equal(rows[name][:-1], rows[name][1:]) for name in columns)
+        is_last[:-1] = reduce(pc.or_, differs).to_numpy()
+    return is_last
+
+
+def _at(urls: Iterable[str] | None) -> dict[str, Any]:
+    return {} if urls is None else {"path_key": set(map(key_of, urls))}
+
+
+def _entries(rows: Iterable[dict[str, Any]]) -> list[Entry]:
+    return sorted(map(_entry, rows), key=lambda entry: (entry.batch, entry.file.url))
 
 
 def _url(path: str, path_key: bytes) -> str:

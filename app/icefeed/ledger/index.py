@@ -23,6 +23,8 @@ _HELD_OUTCOMES = (Outcome.LOADED, Outcome.ADOPTED, Outcome.REPLACED, Outcome.UND
 
 @dataclass
 class Choice:
+    """What is to become of some new files."""
+
     load: list[SourceFile] = field(default_factory=list)
     skip: dict[SourceFile, str] = field(default_factory=dict)
     later: list[SourceFile] = field(default_factory=list)
@@ -32,6 +34,8 @@ class Choice:
 
 
 class Index:
+    """The versions and paths that the ledger has, as hashes. For any thread."""
+
     def __init__(self, filename_only: bool, on_overwrite: str, keeps_order: bool = False) -> None:
         """With `keeps_order`, no file overtakes one that has to wait."""
         self._filename_only = filename_only
@@ -51,13 +55,9 @@ class Index:
         file = settings.source.file
         return cls(file.filename_only, file.on_overwrite, settings.destination.mode != "append")
 
-    @property
-    def needs_batch_order(self) -> bool:
-        """Whether `add` must never be given a batch older than one that it has."""
-        return self._on_overwrite == "replace" or self._rewritten is not None
-
     def add(self, rows: pa.Table) -> None:
-        """`rows` are ledger rows of batches that landed: their batch, outcome, time and keys."""
+        """`rows` are ledger rows of batches that landed: their batch, outcome, time and keys.
+        None may be older than those of an earlier call."""
         # A file that was gone may come back unchanged, and must then load.
         rows = rows.filter(pc.not_equal(rows["outcome"], Outcome.GONE.value))
         keys = FileKeys.stored(rows)

@@ -15,12 +15,13 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from icefeed import hooks
 from icefeed.errors import IcefeedError
 from icefeed.ledger import rejects
-from icefeed.ledger.queries import LedgerQueries
+from icefeed.ledger.reader import LedgerReader
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
-from icefeed.retry import Patience
+from icefeed.retry import Retry
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StaleStaging
 from icefeed.tables.table import Table
@@ -33,6 +34,8 @@ _POLL_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class StagedBatch:
+    """What one attempt has staged for each table."""
+
     number: int
     attempt: str
     record: Staged
@@ -41,12 +44,14 @@ class StagedBatch:
     rows: Staged
 
 
-class Protocol:
-    def __init__(self, tables: Tables, job: str, patience: Patience) -> None:
+class Committer:
+    """Takes steps 2 to 4 for one job, and settles a batch that is in doubt."""
+
+    def __init__(self, tables: Tables, job: str, retry: Retry) -> None:
         self._tables = tables
         self._job = job
-        self._patience = patience
-        self._queries = LedgerQueries(tables.ledger, job)
+        self._retry = retry
+        self._reader = LedgerReader(tables.ledger, job)
         self._cleared = 0
         self._voids_in_a_row = 0
 
@@ -66,9 +71,8 @@ class Protocol:
             if self._commit(tables.destination, marker, batch.rows):
                 return True
         except StaleStaging as stale:
-            log.warning("Batch %d is staged again, because %s.", batch.number, stale)
-            self._void(batch.number)
-        if self._patience.retry(lambda: self._landed(batch.number)):
+            self._void(batch.number, f"is staged again, because {stale}")
+        if self._retry.call(lambda: self._landed(batch.number)):
             return True
         tables.destination.discard(batch.rows)
         return False
@@ -80,8 +84,7 @@ class Protocol:
             if decided.batch == last:
                 break
             if not self._is_decided_soon(last):
-                log.warning("Batch %d was left unfinished. Its files will load anew.", last)
-                self._void(last)
+                self._void(last, "was left unfinished. Its files will load anew")
         if decided.void and self._cleared < last:
             self._clear_rejects(last)
         return decided
@@ -124,7 +127,7 @@ class Protocol:
         marker = self._tables.destination.marker(self._job)
         if marker.batch == number:
             return not marker.void
-        return not self._queries.record(number + 1)["previous_void"]
+        return not self._reader.record(number + 1)["previous_void"]
 
     def _is_decided_soon(self, number: int) -> bool:
         # A merge may well outlast the grace, and two drivers would then never land one.
@@ -133,22 +136,23 @@ class Protocol:
         while self._tables.destination.marker(self._job).batch < number:
             if time.monotonic() >= deadline:
                 return False
-            self._patience.pause(_POLL_SECONDS)
+            self._retry.pause(_POLL_SECONDS)
         return True
 
-    def _void(self, number: int) -> None:
-        self._patience.metrics.count_error("void_batch")
+    def _void(self, number: int, why: str) -> None:
+        self._retry.events.batch_voided(number, why)
         self._commit(self._tables.destination, Marker(number, True, uuid.uuid4().hex), None)
 
     def _clear_rejects(self, number: int) -> None:
         """The marker goes first, or the batch's own driver could add rejects after the delete."""
         for table in self._tables.beside:
             self._commit(table, Marker(number, True, uuid.uuid4().hex), None)
-        self._patience.retry(lambda: rejects.delete_void(self._tables, self._job, number))
+        self._retry.call(lambda: rejects.delete_void(self._tables, self._job, number))
+        hooks.reach("after_delete")
         self._voids_in_a_row = self._voids_in_a_row + 1 if self._cleared == number - 1 else 1
         self._cleared = number
 
     def _commit(
         self, table: Table, marker: Marker, staged: Staged | None, after: int | None = None
     ) -> bool:
-        return self._patience.retry(lambda: table.commit(self._job, marker, staged, after))
+        return self._retry.call(lambda: table.commit(self._job, marker, staged, after))

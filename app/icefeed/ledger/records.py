@@ -1,14 +1,14 @@
 """The rows of `<table>_files`. docs/ledger.md describes each column."""
 
-import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from icefeed.ledger.keys import key_of
+from icefeed.ledger.state import State
 from icefeed.schema.types import (
     BIGINT,
     BINARY,
@@ -60,12 +60,14 @@ LEDGER_SCHEMA = Struct(
 
 @dataclass(frozen=True)
 class BatchRecord:
+    """All that the ledger holds of one batch."""
+
     job: str
     batch: int
     attempt: str
     previous_void: bool
     source: str
-    job_state: Mapping[str, Any]
+    state: State
     started_micros: int
     results: Sequence[FileResult]
     action: str = "load"
@@ -78,7 +80,7 @@ class BatchRecord:
             "action": self.action,
             "previous_void": self.previous_void,
             "source": storable(self.source),
-            "job_state": json.dumps(self.job_state, sort_keys=True),
+            "job_state": self.state.encode(),
             "attempt": self.attempt,
             "started_at": self.started_micros,
             "recorded_at": time.time_ns() // 1000,

@@ -6,20 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql.functions import col, unix_micros
 
-from icefeed.formats.kept import Kept
 from icefeed.formats.plan import Record, Reject
+from icefeed.formats.stored_rejects import StoredRejects
 from icefeed.ledger.entries import Entry
+from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.tables import Tables
-from icefeed.schema.text import Code, Misfit
+from icefeed.schema.text import BadRow, Code
 from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.storage.files import SourceFile, storable
-from icefeed.tables.frames import with_columns_of
-from icefeed.tables.jvm import translated
-from icefeed.tables.sql import string
-from icefeed.tables.table import Table
+from icefeed.tables.table import Where
 
 # Format 1 has no codes, and these kinds must not be retried as rows.
 _CODES_IN_FORMAT_1 = {
@@ -29,31 +25,33 @@ _CODES_IN_FORMAT_1 = {
 }
 
 
-def of_entries(tables: Tables, job: str, entries: Sequence[Entry]) -> DataFrame:
-    keys = {
-        "batch": pa.array([entry.batch for entry in entries], pa.int64()),
-        "path": pa.array([storable(entry.file.url) for entry in entries], pa.string()),
-    }
-    rows = with_columns_of(REJECTS_SCHEMA, tables.rejects.rows()).where(col("job") == job)
-    rows = rows.withColumn("rejected_at", unix_micros("rejected_at"))
-    return rows.join(rows.sparkSession.createDataFrame(pa.table(keys)), list(keys), "left_semi")
+def _of_entries(
+    tables: Tables, job: str, entries: Sequence[Entry], most: int | None = None
+) -> list[dict[str, Any]]:
+    """In the order of their files."""
+    keys = {(entry.batch, storable(entry.file.url)) for entry in entries}
+    batches, paths = map(set, zip(*keys, strict=True))
+    where = {"job": [job], "batch": batches, "path": paths}
+    rows = read(tables.rejects, REJECTS_SCHEMA, list(REJECTS_SCHEMA.by_name), where)
+    at = rows.schema.get_field_index("rejected_at")
+    rows = rows.set_column(at, "rejected_at", rows[at].cast(pa.int64()))
+    rows = rows.sort_by([("member", "ascending"), ("line", "ascending")])[:most]
+    return [row for row in rows.to_pylist() if (row["batch"], row["path"]) in keys]
 
 
-def kept_of(
+def stored_for(
     tables: Tables, job: str, entries: Sequence[Entry]
-) -> dict[SourceFile, tuple[Kept, ...]]:
+) -> dict[SourceFile, tuple[StoredRejects, ...]]:
     """No two of the entries may share a path."""
     if not entries:
         return {}
-    with translated(f"read {tables.rejects.name}"):
-        found = of_entries(tables, job, entries).toArrow()
     groups: dict[str, dict[tuple[str | None, bytes | None], list[dict[str, Any]]]] = defaultdict(
         dict
     )
-    for row in found.sort_by("line").to_pylist():
+    for row in _of_entries(tables, job, entries):
         groups[row["path"]].setdefault((row["member"], _original(row, "header")), []).append(row)
     return {
-        entry.file: tuple(_kept(entry, *key, rows) for key, rows in members.items())
+        entry.file: tuple(_stored(entry, *key, rows) for key, rows in members.items())
         for entry in entries
         if (members := groups.get(storable(entry.file.url)))
     }
@@ -61,16 +59,20 @@ def kept_of(
 
 def first_of(tables: Tables, job: str, entry: Entry, most: int) -> list[tuple[str | None, Reject]]:
     """Each with its archive's member."""
-    with translated(f"read {tables.rejects.name}"):
-        rows = of_entries(tables, job, [entry]).orderBy("member", "line").limit(most)
-        return [(row["member"], _reject(row)) for row in rows.toArrow().to_pylist()]
+    return [(row["member"], _reject(row)) for row in _of_entries(tables, job, [entry], most)]
 
 
-def _kept(
+def rejected_messages(tables: Tables, job: str, last: int, message_ids: Sequence[str]) -> set[str]:
+    """A batch above `last` may yet be voided, so its rejects do not count."""
+    where: Where = {"job": [job], "batch": range(last + 1), "message_id": message_ids}
+    return set(read(tables.rejects, REJECTS_SCHEMA, ["message_id"], where)[0].to_pylist())
+
+
+def _stored(
     entry: Entry, member: str | None, header: bytes | None, rows: list[dict[str, Any]]
-) -> Kept:
+) -> StoredRejects:
     detected = entry.result.detected
-    return Kept(
+    return StoredRejects(
         member,
         header,
         None if detected is None else json.loads(detected).get(member or "", {}),
@@ -83,8 +85,8 @@ def _kept(
 def _reject(row: dict[str, Any]) -> Reject:
     reason = row["reason"]
     of_format_1 = (code for start, code in _CODES_IN_FORMAT_1.items() if reason.startswith(start))
-    misfit = Misfit(row["field"], reason, row["code"] or next(of_format_1, ""))
-    return Reject(Record(row["line"], _original(row, "record") or b""), misfit)
+    cause = BadRow(row["field"], reason, row["code"] or next(of_format_1, ""))
+    return Reject(Record(row["line"], _original(row, "record") or b""), cause)
 
 
 def _original(row: dict[str, Any], column: str) -> bytes | None:
@@ -93,26 +95,12 @@ def _original(row: dict[str, Any], column: str) -> bytes | None:
 
 def delete_void(tables: Tables, job: str, batch: int) -> None:
     """With the deletes that the batch remembered."""
-    where = f"job = {string(job)} AND batch = {batch:d}"
     for table in tables.beside:
-        _run(tables, table, f"DELETE FROM {table.sql_name} WHERE {where}")
+        table.delete(pa.table({"job": [job], "batch": [batch]}))
 
 
 def delete_superseded(tables: Tables, job: str, batch: int) -> None:
     """Those of the files that this batch replaced, reloaded, retried or undid."""
-    _run(
-        tables,
-        tables.rejects,
-        f"""MERGE INTO {tables.rejects.sql_name} r USING (
-              SELECT DISTINCT job, amends_batch, path FROM {tables.ledger.sql_name}
-              WHERE job = {string(job)} AND batch = {batch:d} AND amends_batch IS NOT NULL
-            ) f ON r.job = f.job AND r.batch = f.amends_batch AND r.path = f.path
-            WHEN MATCHED THEN DELETE""",
-    )
-
-
-def _run(tables: Tables, table: Table, statement: str) -> None:
-    table.refresh()
-    if table.has_rows():
-        with translated(f"delete from {table.name}"):
-            tables.catalog.sql.own(statement)
+    rows = LedgerReader(tables.ledger, job).rows(("job", "amends_batch", "path"), batch=[batch])
+    if keys := rows.drop_null().rename_columns({"amends_batch": "batch"}):
+        tables.rejects.delete(keys.group_by(keys.column_names).aggregate([]))

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from icefeed.config.settings import Destination
-from icefeed.errors import IcefeedError
+from icefeed.errors import ConfigError, IcefeedError
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import log
 from icefeed.schema.growth import grown
-from icefeed.schema.types import Struct
+from icefeed.schema.types import BIGINT, STRING, TIMESTAMP, UUID, Field, Struct
 from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.storage.files import canonical, is_local
 from icefeed.tables.marker import CREATED_KEY, written_by_newer
@@ -27,6 +27,8 @@ SUFFIXES = ("", LEDGER, REJECTS, DELETES)
 
 @dataclass
 class Tables:
+    """All the tables of one feed."""
+
     destination: Table
     ledger: Table
     rejects: Table
@@ -45,8 +47,8 @@ class Tables:
         """Format 1 lacks a few columns. The version comes last, so a crash only repeats this."""
         for table, schema in ((self.rejects, REJECTS_SCHEMA), (self.ledger, LEDGER_SCHEMA)):
             if table.properties()[_VERSION_KEY] != str(FORMAT_VERSION):
-                if (wider := grown(present := table.shape().schema, schema)) != present:
-                    table.grow_to(wider)
+                if (wider := grown(present := table.info().schema, schema)) != present:
+                    table.evolve(wider)
                 table.set_properties({_VERSION_KEY: str(FORMAT_VERSION)})
                 log.info("Changed %s to format version %d.", table.name, FORMAT_VERSION)
 
@@ -91,10 +93,22 @@ class Tables:
 
 @dataclass(frozen=True)
 class FoundTables:
+    """Those of them that exist."""
+
     destination: Table | None
     ledger: Table | None
     rejects: Table | None
     deletes: Table | None = None
+
+    def check_takes_second_writer(self) -> None:
+        """Without a ledger, no job of icefeed's can be running."""
+        for table in filter(None, (self.ledger and self.destination, self.ledger)):
+            if table.allows_one_writer:
+                raise ConfigError(
+                    f"{table.name} is a Delta table on S3, where two writers can overwrite each "
+                    "other's commits. Stop the job and add --job-stopped, or set "
+                    "spark.delta.logStore.s3a.impl to a log store for several writers."
+                )
 
     def tables(self, catalog: Catalog) -> Tables | None:
         """None before the job's first start."""
@@ -189,6 +203,19 @@ def create_beside(
     return table
 
 
+def deletes_schema(table: Struct, destination: Destination) -> Struct:
+    """Of `<table>_deletes`: an upsert's keys and order, under the table's own names."""
+    keys = [field for key in destination.keys if (field := table.find(key))]
+    path = table.path_to(destination.order_by or "") or ()
+    order = replace(path[-1], name="_".join(field.name for field in path))
+    key, order_by = (
+        Struct(tuple(Field(f.name, STRING if f.type == UUID else f.type) for f in fields))
+        for fields in (keys, [order])
+    )
+    own = (Field("job", STRING), Field("batch", BIGINT), Field("deleted_at", TIMESTAMP))
+    return Struct((*own, Field("key", key), Field("order_by", order_by)))
+
+
 def retention_of(settings: Destination) -> Retention:
     upkeep = settings.maintenance
     return Retention(upkeep.keep_snapshots_for_seconds, upkeep.max_snapshots)
@@ -201,8 +228,8 @@ def locations_of(settings: Destination) -> dict[str, str]:
 
 
 def _new_table_properties(catalog: Catalog, settings: Destination) -> dict[str, str]:
-    is_kept = settings.maintenance.enabled is not False
-    upkeep = catalog.upkeep_properties(retention_of(settings)) if is_kept else {}
+    is_maintained = settings.maintenance.enabled is not False
+    upkeep = catalog.upkeep_properties(retention_of(settings)) if is_maintained else {}
     return {CREATED_KEY: "true"} | upkeep
 
 

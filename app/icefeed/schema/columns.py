@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.schema.text import Misfit, Unfit
+from icefeed.schema.text import BadRow, BadValue
 from icefeed.schema.times import EPOCH_MICROS
 from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
 from icefeed.schema.values import TRUE_WORDS, Cut, parse_value
@@ -29,7 +29,7 @@ _DAY_MICROS = 86_400_000_000
 @dataclass(frozen=True)
 class Converted:
     array: pa.Array
-    misfits: dict[int, Misfit]
+    causes: dict[int, BadRow]
     """By position. The array is null there."""
     cut: pa.Array | None = None
     """Which values lost their nanoseconds, if any did."""
@@ -60,21 +60,21 @@ def from_text(
         return replace(micros, cut=cut if cut.true_count else None)
     distinct = text.filter(left).dictionary_encode()
     values: list[object] = []
-    unfit = {}
+    bad_value = {}
     for index, value in enumerate(distinct.dictionary.to_pylist()):
         try:
             values.append(parse_value(value, type_, zone, format_))
-        except Unfit as error:
+        except BadValue as error:
             values.append(None)
-            unfit[index] = error.of(value, path)
+            bad_value[index] = error.of(value, path)
     parsed = pa.array(values, arrow_type).take(distinct.indices)
     is_unfit = parsed.is_null()
     positions = pc.indices_nonzero(left).filter(is_unfit).to_pylist()
-    misfits = [unfit[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
+    causes = [bad_value[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
     is_cut = pa.array([type(value) is Cut for value in values], pa.bool_()).take(distinct.indices)
     return Converted(
         pc.replace_with_mask(result, left, parsed),
-        dict(zip(positions, misfits, strict=True)),
+        dict(zip(positions, causes, strict=True)),
         pc.replace_with_mask(left, left, is_cut) if is_cut.true_count else None,
     )
 

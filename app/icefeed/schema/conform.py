@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from icefeed.schema.columns import from_text
 from icefeed.schema.names import matched
 from icefeed.schema.records import Shaper, text_type
-from icefeed.schema.text import Cell, Code, Misfit, Unfit, stray
+from icefeed.schema.text import BadRow, BadValue, Cell, Code, stray
 from icefeed.schema.times import OUTSIDE_THE_YEARS
 from icefeed.schema.typed import as_text, far_moments, is_bytes, plain_values, simplified
 from icefeed.schema.types import (
@@ -33,7 +33,7 @@ from icefeed.schema.types import (
     scalar_to_arrow,
 )
 
-_Misfits = dict[int, Misfit]
+_BadRows = dict[int, BadRow]
 _SAFE_CASTS = {(pa.float32(), pa.float64())}
 _KINDS = {Struct: pa.types.is_struct, Array: pa.types.is_list, Map: pa.types.is_map}
 
@@ -45,7 +45,7 @@ class NeedsRows(Exception):
 @dataclass(frozen=True)
 class Conformed:
     rows: pa.RecordBatch
-    misfits: dict[int, Misfit]
+    causes: dict[int, BadRow]
     """By position in the input; the first fault of each row."""
 
 
@@ -66,15 +66,15 @@ class Conformer:
     ) -> Conformed:
         """`given` fill top-level fields by name, where the rows have no value."""
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-        arrays, misfits = self._fields(columns, batch.num_rows, schema, "", given)
+        arrays, causes = self._fields(columns, batch.num_rows, schema, "", given)
         rows = pa.RecordBatch.from_arrays(
             arrays, schema=pa.schema([f.arrow for f in schema.fields])
         )
-        if misfits:
+        if causes:
             keep = np.ones(batch.num_rows, dtype=bool)
-            keep[list(misfits)] = False
+            keep[list(causes)] = False
             rows = rows.filter(keep)
-        return Conformed(rows, misfits)
+        return Conformed(rows, causes)
 
     def _fields(
         self,
@@ -83,41 +83,41 @@ class Conformer:
         struct: Struct,
         path: str,
         given: Mapping[str, pa.Array],
-    ) -> tuple[list[pa.Array], _Misfits]:
+    ) -> tuple[list[pa.Array], _BadRows]:
         if any("." in s and s not in columns for f in struct.with_sources for s in f.sources):
             raise NeedsRows
         try:
             known, rest = matched(columns, struct, path)
-        except Misfit as two_spellings:
+        except BadRow as two_spellings:
             raise NeedsRows from two_spellings
-        misfits: _Misfits = {}
+        causes: _BadRows = {}
         for name, column in rest.items():
             self._unknown.add(joined(path, name))
             if self._refuses_unknown:
                 strays = dict.fromkeys(_positions(column.is_valid()), stray(joined(path, name)))
-                misfits = strays | misfits
+                causes = strays | causes
         known |= {name: _filled(known.get(name), values) for name, values in given.items()}
         arrays = []
         for field in struct.fields:
             column = known[field.name] if field.name in known else pa.nulls(length)
             array, found = self._field(column, field, joined(path, field.name))
             arrays.append(array)
-            misfits = found | misfits
-        return arrays, misfits
+            causes = found | causes
+        return arrays, causes
 
-    def _field(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
-        misfits: _Misfits = {}
+    def _field(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _BadRows]:
+        causes: _BadRows = {}
         if column.null_count == len(column):
             array = _nulls(field, len(column))
         else:
-            array, misfits = self._values(simplified(column), field, path)
+            array, causes = self._values(simplified(column), field, path)
         if (field.required or field.demanded) and array.null_count:
-            missing = Misfit(path, "a value is required", Code.REQUIRED)
-            misfits = dict.fromkeys(_positions(array.is_null()), missing) | misfits
+            missing = BadRow(path, "a value is required", Code.REQUIRED)
+            causes = dict.fromkeys(_positions(array.is_null()), missing) | causes
             array = _without_nulls(array, field)
-        return array, misfits
+        return array, causes
 
-    def _values(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
+    def _values(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _BadRows]:
         type_, kind = field.type, column.type
         if not isinstance(type_, Scalar):
             if _KINDS[type(type_)](kind):
@@ -127,9 +127,9 @@ class Conformer:
                     return self._by_rows(column, field, path)
         elif not field.as_json and not pa.types.is_nested(kind):
             if (pa.types.is_timestamp(kind) or pa.types.is_date32(kind)) and type_.name in TIMES:
-                column, misfits = self._storable_moments(column, type_, path)
+                column, causes = self._storable_moments(column, type_, path)
                 array, others = self._scalars(column, type_, None, path)
-                return array, others | misfits
+                return array, others | causes
             if not is_bytes(column):
                 return self._scalars(column, type_, field.format, path)
             if kind == pa.binary() and type_ == BINARY:
@@ -138,7 +138,7 @@ class Conformer:
 
     def _scalars(
         self, column: pa.Array, type_: Scalar, format_: str | None, path: str
-    ) -> tuple[pa.Array, _Misfits]:
+    ) -> tuple[pa.Array, _BadRows]:
         if (array := self._cast(column, type_)) is not None:
             return array, {}
         if type_ == STRING:
@@ -146,16 +146,18 @@ class Conformer:
         converted = from_text(as_text(column), type_, self._zone, format_, path)
         if converted.cut is not None:
             self.cut[path] = converted.cut
-        return converted.array, converted.misfits
+        return converted.array, converted.causes
 
     def _storable_moments(
         self, column: pa.Array, type_: Scalar, path: str
-    ) -> tuple[pa.Array, _Misfits]:
+    ) -> tuple[pa.Array, _BadRows]:
         if (is_far := far_moments(column)) is not None:
-            unfit = Unfit(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
-            found = (unfit.of(text, path) for text in as_text(column.filter(is_far)).to_pylist())
-            misfits = dict(zip(_positions(is_far), found, strict=True))
-            return pc.if_else(is_far, None, column), misfits
+            bad_value = BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
+            found = (
+                bad_value.of(text, path) for text in as_text(column.filter(is_far)).to_pylist()
+            )
+            causes = dict(zip(_positions(is_far), found, strict=True))
+            return pc.if_else(is_far, None, column), causes
         if type_.name in INSTANTS and getattr(column.type, "unit", None) == "ns":
             micros, rest = np.divmod(column.view(pa.int64()).fill_null(0).to_numpy(), 1000)
             if rest.any():
@@ -182,54 +184,54 @@ class Conformer:
         except pa.ArrowInvalid:
             return None
 
-    def _nested(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
+    def _nested(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _BadRows]:
         mask = column.is_null() if column.null_count else None
         if isinstance(field.type, Struct):
             columns = dict(zip(column.type.names, column.flatten(), strict=True))
-            arrays, misfits = self._fields(columns, len(column), field.type, path, {})
+            arrays, causes = self._fields(columns, len(column), field.type, path, {})
             array = pa.StructArray.from_arrays(arrays, type=field.arrow.type, mask=mask)
         else:
-            array, misfits = self._repeated(column, field, path, mask)
-        if mask is not None and misfits:  # A null owes no required field.
+            array, causes = self._repeated(column, field, path, mask)
+        if mask is not None and causes:  # A null owes no required field.
             for position in _positions(mask):
-                misfits.pop(position, None)
-        return array, misfits
+                causes.pop(position, None)
+        return array, causes
 
     def _repeated(
         self, column: pa.Array, field: Field, path: str, mask: pa.Array | None
-    ) -> tuple[pa.Array, _Misfits]:
+    ) -> tuple[pa.Array, _BadRows]:
         offsets = column.offsets.to_numpy()
         items = column.values[offsets[0] : offsets[-1]]
         offsets = offsets - offsets[0]
         sources = items.flatten() if isinstance(field.type, Map) else [items]
         arrays = []
-        misfits: _Misfits = {}
+        causes: _BadRows = {}
         outer, self.cut = self.cut, {}
         for source, child in zip(sources, children(field.type), strict=True):
             array, found = self._field(source, child, path)
             arrays.append(array)
             for position in sorted(found):
                 row = int(np.searchsorted(offsets, position, side="right")) - 1
-                misfits.setdefault(row, found[position])
+                causes.setdefault(row, found[position])
         self.cut = outer | dict.fromkeys(self.cut)
         if isinstance(field.type, Map):
-            twice = Misfit(path, "the map has one key twice", Code.DUPLICATE_KEY)
-            misfits = dict.fromkeys(_repeating_a_key(arrays[0], offsets), twice) | misfits
+            twice = BadRow(path, "the map has one key twice", Code.DUPLICATE_KEY)
+            causes = dict.fromkeys(_repeating_a_key(arrays[0], offsets), twice) | causes
         kind = pa.ListArray if isinstance(field.type, Array) else pa.MapArray
-        return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), misfits
+        return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), causes
 
-    def _by_rows(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _Misfits]:
+    def _by_rows(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _BadRows]:
         shaper = Shaper(self._unknown, self._refuses_unknown)
         values, unshaped = [], {}
         for position, value in enumerate(plain_values(column)):
             try:
                 is_cell = self._has_cells and value is not None
                 values.append(shaper.shaped(Cell(value) if is_cell else value, field, path))
-            except Misfit as misfit:
+            except BadRow as cause:
                 values.append(None)
-                unshaped[position] = misfit.with_traceback(None)
-        array, misfits = self._values(pa.array(values, text_type(field.type)), field.settled, path)
-        return array, misfits | unshaped
+                unshaped[position] = cause.with_traceback(None)
+        array, causes = self._values(pa.array(values, text_type(field.type)), field.settled, path)
+        return array, causes | unshaped
 
 
 def _filled(own: pa.Array | None, given: pa.Array) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import Any
 from icefeed.schema.infer import decided_struct, observed_struct
 from icefeed.schema.names import matched
 from icefeed.schema.records import container
-from icefeed.schema.text import Misfit
+from icefeed.schema.text import BadRow
 from icefeed.schema.types import (
     BIGINT,
     DOUBLE,
@@ -45,7 +45,7 @@ def wanted_by_records(records: Iterable[dict[str, Any]], struct: Struct, with_ne
     for record in records:
         try:
             values, rest = matched(record, struct, "")
-        except Misfit:
+        except BadRow:
             continue  # It is rejected, and no column would help.
         rests.append(rest)
         for name, value in values.items():
@@ -176,7 +176,7 @@ def _wanted(values: Sequence[Any], field: Field, with_new: bool) -> Type:
     for value in values:
         try:
             containers.append(container(value, type_, ""))
-        except Misfit:
+        except BadRow:
             continue  # Null, or of a kind that no change would help.
     match type_:
         case Struct():

@@ -44,10 +44,6 @@ _DIGITS = {INT: 10, BIGINT: 19}
 _LADDERS = ((INT, BIGINT, DOUBLE), (FLOAT, DOUBLE), (DATE, TIMESTAMP_NTZ, TIMESTAMP))
 
 
-def infer_schema(records: Iterable[Mapping[str, Any]]) -> Struct:
-    return decided_struct(observed_struct(records))
-
-
 def infer_type(values: Iterable[Any]) -> Type:
     return _decided(_observed(values, 0), STRING) or STRING
 

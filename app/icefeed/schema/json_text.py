@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from icefeed.schema.text import Branch, Code, Misfit, Number, shown
+from icefeed.schema.text import BadRow, Branch, Code, Number, shown
 
 DEEPEST = 100
 MOST_VALUES = 1_000_000
@@ -15,14 +15,14 @@ TOO_DEEP = f"the JSON is nested too deeply: over {DEEPEST} levels"
 
 def parse_json(text: str, field: str | None = None) -> Any:
     if len(text) > MOST_VALUES and has_too_many_values(text.encode(errors="replace")):
-        raise Misfit(field, TOO_MANY_VALUES, Code.TOO_LARGE)
+        raise BadRow(field, TOO_MANY_VALUES, Code.TOO_LARGE)
     try:
         value = _DECODER.decode(text)
     except json.JSONDecodeError as error:
         reason = f"not valid JSON: {error.msg} (character {error.pos + 1})"
-        raise Misfit(field, reason, Code.INVALID_JSON) from error
+        raise BadRow(field, reason, Code.INVALID_JSON) from error
     except RecursionError as error:
-        raise Misfit(field, TOO_DEEP, Code.TOO_LARGE) from error
+        raise BadRow(field, TOO_DEEP, Code.TOO_LARGE) from error
     if len(text) > 2 * DEEPEST and text.count("{") + text.count("[") > DEEPEST:
         _check_depth(value, field)
     return value
@@ -80,7 +80,7 @@ def _check_depth(value: Any, field: str | None) -> None:
         ]
         if not level:
             return
-    raise Misfit(field, TOO_DEEP, Code.TOO_LARGE)
+    raise BadRow(field, TOO_DEEP, Code.TOO_LARGE)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         for name, value in pairs:
             if record[name] != value:
                 reason = f"the key {shown(name)} appears twice, with different values"
-                raise Misfit(None, reason, Code.DUPLICATE_KEY)
+                raise BadRow(None, reason, Code.DUPLICATE_KEY)
     return record
 
 

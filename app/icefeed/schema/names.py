@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icefeed.schema.json_text import holds_json, parse_json
-from icefeed.schema.text import Branch, Code, Misfit
+from icefeed.schema.text import BadRow, Branch, Code
 from icefeed.schema.types import Field, Struct, folded, joined
 
 _Members = dict[str, Any]
@@ -44,7 +44,7 @@ def _sought(record: Mapping[str, Any], field: Field, path: str) -> list[_Found]:
                 nulls.append((early.keys, None))
             else:
                 reason = f"{early.keys[-1]} is not an object, so it has no {spelling}"
-                fault = fault or Misfit(path, reason, Code.BAD_VALUE)
+                fault = fault or BadRow(path, reason, Code.BAD_VALUE)
         else:
             if found:
                 return [*nulls, found]
@@ -92,5 +92,5 @@ def _without(record: _Members, keys: Sequence[str]) -> _Members:
     return rest
 
 
-def _two_spellings(path: str) -> Misfit:
-    return Misfit(path, "two spellings of this name hold different values", Code.DUPLICATE_KEY)
+def _two_spellings(path: str) -> BadRow:
+    return BadRow(path, "two spellings of this name hold different values", Code.DUPLICATE_KEY)

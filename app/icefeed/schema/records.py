@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from icefeed.schema.json_text import holds_json, json_text, parse_json
 from icefeed.schema.names import matched
-from icefeed.schema.text import Blob, Cell, Code, Doubtful, Misfit, Number, Unfit, stray
+from icefeed.schema.text import BadRow, BadValue, Blob, Cell, Code, Doubtful, Number, stray
 from icefeed.schema.types import (
     BINARY,
     Array,
@@ -79,7 +79,7 @@ def container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
     if isinstance(value, list if isinstance(type_, Array) else dict):
         return value
     expected = "an array" if isinstance(type_, Array) else "an object"
-    raise Unfit(f"is not {expected}").of(
+    raise BadValue(f"is not {expected}").of(
         value if isinstance(value, str) else json_text(value), path
     )
 
@@ -87,13 +87,13 @@ def container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
 def storable(text: str, path: str | None) -> str:
     if not text.isascii() and _HALF_A_CHARACTER.search(text):
         reason = "the text is not UTF-8, or holds half of a surrogate pair"
-        raise Misfit(path, reason, Code.ENCODING)
+        raise BadRow(path, reason, Code.ENCODING)
     return text
 
 
 def _text(value: Any, field: Field, path: str) -> str:
     if type(value) is Doubtful:
-        raise Misfit(path, value.reason, Code.AMBIGUOUS)
+        raise BadRow(path, value.reason, Code.AMBIGUOUS)
     if field.type == BINARY:
         return value if type(value) is Blob else _base64(value, field, path)
     if type(value) is Blob:
@@ -101,7 +101,7 @@ def _text(value: Any, field: Field, path: str) -> str:
             value = base64.b64decode(value).decode()
         except UnicodeDecodeError as error:
             reason = "its bytes are not UTF-8 text; a binary field keeps them"
-            raise Misfit(path, reason, Code.ENCODING) from error
+            raise BadRow(path, reason, Code.ENCODING) from error
     if field.as_json:
         return storable(_as_json(value, field, path), path)
     return storable(value if isinstance(value, str) else json_text(value), path)
@@ -111,7 +111,7 @@ def _base64(value: Any, field: Field, path: str) -> str:
     text = value if isinstance(value, str) else json_text(value)
     try:
         return base64.b64encode(parse_bytes(text, field.format)).decode()
-    except Unfit as error:
+    except BadValue as error:
         raise error.of(text, path) from error
 
 
@@ -120,13 +120,13 @@ def _as_json(value: Any, field: Field, path: str) -> str:
     if type(value) is Cell or holds_json(value):
         try:
             parsed = parse_json(value, path)
-        except Misfit as misfit:
-            if misfit.code != Code.INVALID_JSON:
-                raise Misfit(path, misfit.reason, misfit.code) from misfit
+        except BadRow as cause:
+            if cause.code != Code.INVALID_JSON:
+                raise BadRow(path, cause.reason, cause.code) from cause
         else:
             is_word = isinstance(parsed, Number) and not parsed[-1].isdigit()
             value = value if is_word else parsed
     try:
         return json_text(value, field.lowercase_keys)
-    except Misfit as misfit:
-        raise Misfit(path, f"in lower case, {misfit.reason}", misfit.code) from misfit
+    except BadRow as cause:
+        raise BadRow(path, f"in lower case, {cause.reason}", cause.code) from cause

@@ -4,7 +4,7 @@ from datetime import tzinfo
 from typing import Any
 
 from icefeed.schema.records import Shaper, container, storable
-from icefeed.schema.text import Code, Misfit, Unfit
+from icefeed.schema.text import BadRow, BadValue, Code
 from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, joined
 from icefeed.schema.values import parse_value
 
@@ -15,13 +15,13 @@ WHOLE_RECORD_KEY = "_corrupt_record"
 class Rescuer:
     """The rest has the record's own shape, with only what was left out."""
 
-    def __init__(self, shaper: Shaper, zone: tzinfo, unknown: bool, unfit: bool) -> None:
+    def __init__(self, shaper: Shaper, zone: tzinfo, unknown: bool, bad_value: bool) -> None:
         self.found_unfit = False
         """In the last record."""
         self._shaper = shaper
         self._zone = zone
         self._rescues_unknown = unknown
-        self._rescues_unfit = unfit
+        self._rescues_unfit = bad_value
 
     def row(self, record: dict[str, Any], schema: Struct) -> tuple[dict[str, Any], Any]:
         self.found_unfit = False
@@ -40,7 +40,7 @@ class Rescuer:
     def _value(self, value: Any, field: Field, path: str) -> tuple[Any, Any]:
         try:
             return (None, None) if value is None else self._split(value, field, path)
-        except (Misfit, Unfit) as fault:
+        except (BadRow, BadValue) as fault:
             if fault.code == Code.UNKNOWN_FIELD or not self._rescues_unfit:
                 raise
             self.found_unfit = True

@@ -29,6 +29,7 @@ class Code(StrEnum):
     NO_ARRAY = "no_array"
     TOO_LARGE = "too_large"
     SQL_ERROR = "sql_error"
+    PYTHON_ERROR = "python_error"
     UNSTORABLE = "unstorable"
     OVERTAKEN = "overtaken"
     BAD_MESSAGE = "bad_message"
@@ -69,18 +70,18 @@ class Branch(dict[str, Any]):
         return {self.name: dict(self)}
 
 
-class Unfit(ValueError):
+class BadValue(ValueError):
     """The value cannot be stored without loss. The message completes "<value> ..."."""
 
     def __init__(self, message: str, code: str = Code.BAD_VALUE) -> None:
         super().__init__(message)
         self.code = code
 
-    def of(self, text: str, field: str) -> "Misfit":
-        return Misfit(field, f"{shown(text)} {self}", self.code)
+    def of(self, text: str, field: str) -> "BadRow":
+        return BadRow(field, f"{shown(text)} {self}", self.code)
 
 
-class Misfit(Exception):
+class BadRow(Exception):
     """Why a row is rejected. `field` is None when the fault is the whole row's."""
 
     def __init__(self, field: str | None, reason: str, code: str) -> None:
@@ -90,8 +91,8 @@ class Misfit(Exception):
         self.code = code
 
 
-def stray(field: str) -> Misfit:
-    return Misfit(field, "the field is not in the schema (source.new_fields)", Code.UNKNOWN_FIELD)
+def stray(field: str) -> BadRow:
+    return BadRow(field, "the field is not in the schema (source.new_fields)", Code.UNKNOWN_FIELD)
 
 
 def shown(text: str, longest: int = 60) -> str:

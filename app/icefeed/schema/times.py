@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 
-from icefeed.schema.text import EPOCH, Code, Unfit
+from icefeed.schema.text import EPOCH, BadValue, Code
 from icefeed.schema.zones import parse_zone
 
 EPOCH_MICROS = {"epoch_seconds": 10**6, "epoch_millis": 10**3, "epoch_micros": 1}
@@ -83,10 +83,12 @@ def parse_moment(text: str, format_: str | None, expected: str) -> datetime:
         if match := spelling.fullmatch(text):
             return _assembled({k: v for k, v in match.groupdict().items() if v is not None})
     if _FAR.fullmatch(text):
-        raise Unfit(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
+        raise BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
     if format_:
-        raise Unfit(f"does not match the field's format, {format_}")
-    raise Unfit(f"is not {expected}; for another spelling or an epoch, give the field a `format`")
+        raise BadValue(f"does not match the field's format, {format_}")
+    raise BadValue(
+        f"is not {expected}; for another spelling or an epoch, give the field a `format`"
+    )
 
 
 @lru_cache(maxsize=256)
@@ -124,11 +126,11 @@ def _from_epoch(text: str, unit_micros: int) -> datetime:
     numerator, denominator = Decimal(text).as_integer_ratio()
     nanos, rest = divmod(numerator * unit_micros * 1000, denominator)
     if rest:
-        raise Unfit(_TOO_FINE, Code.INEXACT)
+        raise BadValue(_TOO_FINE, Code.INEXACT)
     try:
         moment = EPOCH + timedelta(microseconds=nanos // 1000)
     except OverflowError as error:
-        raise Unfit(
+        raise BadValue(
             f"{OUTSIDE_THE_YEARS}; check the unit of the field's format", Code.OUT_OF_RANGE
         ) from error
     return CutMoment.combine(moment.date(), moment.timetz()) if nanos % 1000 else moment
@@ -137,7 +139,7 @@ def _from_epoch(text: str, unit_micros: int) -> datetime:
 def _assembled(parts: Mapping[str, str]) -> datetime:
     fraction = parts.get("part", "")
     if fraction[9:].strip("0"):
-        raise Unfit(_TOO_FINE, Code.INEXACT)
+        raise BadValue(_TOO_FINE, Code.INEXACT)
     month, day = _month_and_day(parts)
     year = int(parts.get("year") or parts["short_year"])
     if "year" not in parts:
@@ -151,7 +153,7 @@ def _assembled(parts: Mapping[str, str]) -> datetime:
         kind = CutMoment if fraction[6:].strip("0") else datetime
         return kind(year, month, day, hour, minute, second, micros, zone)
     except ValueError as error:
-        raise Unfit("is not a real date or time") from error
+        raise BadValue("is not a real date or time") from error
 
 
 def _month_and_day(parts: Mapping[str, str]) -> tuple[int, int]:
@@ -163,7 +165,7 @@ def _month_and_day(parts: Mapping[str, str]) -> tuple[int, int]:
     low, high = sorted((int(parts["first"]), int(parts["other"])))
     if 0 < low < high <= 12:
         mark = parts["mark"]
-        raise Unfit(
+        raise BadValue(
             "could have its day or its month first; give the field a `format`, "
             f"dd{mark}MM{mark}yyyy or MM{mark}dd{mark}yyyy",
             Code.AMBIGUOUS,

@@ -13,7 +13,7 @@ from decimal import Context, Decimal, InvalidOperation
 
 import numpy as np
 
-from icefeed.schema.text import EPOCH, Code, Unfit
+from icefeed.schema.text import EPOCH, BadValue, Code
 from icefeed.schema.times import EPOCH_MICROS, CutMoment, parse_moment
 from icefeed.schema.types import BINARY, DOUBLE, INT, TIMESTAMP_NTZ, Scalar
 
@@ -52,7 +52,7 @@ def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = No
 def parse_bytes(text: str, format_: str | None) -> bytes:
     digits = _HEX.fullmatch(text.strip())
     if format_ is None and digits and digits[0]:
-        raise Unfit("could be hex or base64; give the field a `format`", Code.AMBIGUOUS)
+        raise BadValue("could be hex or base64; give the field a `format`", Code.AMBIGUOUS)
     try:
         if format_ == "utf8":
             return text.encode(errors="surrogateescape")
@@ -60,13 +60,13 @@ def parse_bytes(text: str, format_: str | None) -> bytes:
             return bytes.fromhex(digits[1] if digits else text)
         return base64.b64decode(text.strip(), validate=True)
     except ValueError as error:
-        raise Unfit(f"is not {format_ or 'base64; give the field a `format`'}") from error
+        raise BadValue(f"is not {format_ or 'base64; give the field a `format`'}") from error
 
 
 def fits(text: str, type_: Scalar, format_: str | None = None) -> bool:
     try:
         parse_value(text, type_, UTC, format_)
-    except Unfit:
+    except BadValue:
         return False
     return True
 
@@ -74,11 +74,11 @@ def fits(text: str, type_: Scalar, format_: str | None = None) -> bool:
 def _number(text: str) -> Decimal:
     if not _NUMBER.fullmatch(text):
         hint = "; a comma is only read in CSV, as source.file.csv.decimal says"
-        raise Unfit("is not a number" + hint * bool(_GROUPED.fullmatch(text)))
+        raise BadValue("is not a number" + hint * bool(_GROUPED.fullmatch(text)))
     try:
         return Decimal(text)
     except InvalidOperation as error:
-        raise Unfit("has an exponent that is out of range", Code.OUT_OF_RANGE) from error
+        raise BadValue("has an exponent that is out of range", Code.OUT_OF_RANGE) from error
 
 
 def _exact_number(text: str) -> Decimal:
@@ -86,7 +86,7 @@ def _exact_number(text: str) -> Decimal:
     if "e+" in text.lower() and number.adjusted() >= max(
         _ROUNDED_FROM_EXPONENT, len(number.as_tuple().digits)
     ):
-        raise Unfit(
+        raise BadValue(
             "has lost its last digits, as in a spreadsheet; export it as text, or use a double",
             Code.INEXACT,
         )
@@ -97,9 +97,9 @@ def _integer(text: str, type_: Scalar, _zone: tzinfo) -> int:
     number = _exact_number(text)
     limit = 2**31 if type_ == INT else 2**63
     if not -limit <= number < limit:
-        raise Unfit(f"is out of range for {type_}", Code.OUT_OF_RANGE)
+        raise BadValue(f"is out of range for {type_}", Code.OUT_OF_RANGE)
     if number != number.to_integral_value():
-        raise Unfit(f"has a fraction, which {type_} cannot hold", Code.INEXACT)
+        raise BadValue(f"has a fraction, which {type_} cannot hold", Code.INEXACT)
     return int(number)
 
 
@@ -110,35 +110,35 @@ def _floating(text: str, type_: Scalar, _zone: tzinfo) -> float:
     with np.errstate(over="ignore"):
         nearest = np.float64(text) if type_ == DOUBLE else np.float32(float(text))
     if math.isinf(nearest) or (float(text) and not nearest):
-        raise Unfit(f"is out of range for {type_}", Code.OUT_OF_RANGE)
+        raise BadValue(f"is out of range for {type_}", Code.OUT_OF_RANGE)
     # Fractions are rounded by nature, but a long id that lost its last digits is another id.
     is_whole = number == number.to_integral_value() and number.adjusted() < 38
     if is_whole or _INTEGER.fullmatch(text):
         as_written = Context(prec=len(number.as_tuple().digits)).create_decimal(float(nearest))
         if number not in (as_written, Decimal(str(nearest))):
-            raise Unfit(f"has more digits than {type_} can hold", Code.INEXACT)
+            raise BadValue(f"has more digits than {type_} can hold", Code.INEXACT)
     return float(nearest)
 
 
 def _decimal(text: str, type_: Scalar, _zone: tzinfo) -> Decimal:
     number = _exact_number(text)
     if number.copy_abs() >= 10 ** (type_.precision - type_.scale):
-        raise Unfit(f"is out of range for {type_}", Code.OUT_OF_RANGE)
+        raise BadValue(f"is out of range for {type_}", Code.OUT_OF_RANGE)
     scaled = number.quantize(Decimal(1).scaleb(-type_.scale), context=_WIDEST_DECIMAL)
     if scaled != number:
-        raise Unfit(f"has more decimal places than {type_} can hold", Code.INEXACT)
+        raise BadValue(f"has more decimal places than {type_} can hold", Code.INEXACT)
     return scaled
 
 
 def _boolean(text: str, _type: Scalar, _zone: tzinfo) -> bool:
     if text.lower() not in TRUE_WORDS + FALSE_WORDS:
-        raise Unfit("is neither true nor false")
+        raise BadValue("is neither true nor false")
     return text.lower() in TRUE_WORDS
 
 
 def _date(moment: datetime, _zone: tzinfo) -> int:
     if moment.time() != time() or moment.utcoffset() or isinstance(moment, CutMoment):
-        raise Unfit("has a time of day or a zone, which a date cannot hold", Code.INEXACT)
+        raise BadValue("has a time of day or a zone, which a date cannot hold", Code.INEXACT)
     return (moment.date() - date(1970, 1, 1)).days
 
 
@@ -146,13 +146,13 @@ def _timestamp(moment: datetime, zone: tzinfo) -> int:
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)
         if _micros(moment) > _micros(moment.replace(fold=1)):
-            raise Unfit(f"does not exist in {zone}, where clocks went forward (source.timezone)")
+            raise BadValue(f"does not exist in {zone}, where clocks went forward (source.timezone)")
     return _micros(moment)
 
 
 def _local_timestamp(moment: datetime, _zone: tzinfo) -> int:
     if moment.tzinfo is not None:
-        raise Unfit("has a zone, which timestamp_ntz cannot hold", Code.INEXACT)
+        raise BadValue("has a zone, which timestamp_ntz cannot hold", Code.INEXACT)
     return _micros(moment.replace(tzinfo=UTC))
 
 
@@ -164,7 +164,7 @@ def _uuid(text: str, _type: Scalar, _zone: tzinfo) -> str:
     try:
         return str(uuid.UUID(text))
     except ValueError as error:
-        raise Unfit("is not a UUID") from error
+        raise BadValue("is not a UUID") from error
 
 
 _PARSERS: dict[str, Callable[[str, Scalar, tzinfo], object]] = {

@@ -1,1 +1,1 @@
-"""What runs on executors: tasks, receipts and the Parquet writer."""
+"""What runs on workers: tasks, receipts and the Parquet writer."""

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+import pyarrow as pa
+
 from icefeed.formats import streams
 from icefeed.formats.bundles import LARGEST_FILE_BYTES, BundleReader, SmallFile, can_be_bundled
 from icefeed.formats.fitting import Part
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
+from icefeed.formats.transform import Transformer
 from icefeed.staging.fetching import Opener, content_of, prefetching
-from icefeed.staging.positions import ROW_BITS, Refusal
+from icefeed.staging.positions import ROW_BITS, RefusedRows
 from icefeed.staging.reading import read_piece
 from icefeed.staging.receipts import FILE_FAULTS, PieceReceipt, result_of
 from icefeed.storage.store import Store
@@ -32,12 +35,13 @@ class _Waiting:
 
 
 class Bundler:
-    def __init__(self, plan: ReadPlan, refusals: Sequence[Refusal]) -> None:
+    def __init__(self, plan: ReadPlan, refusals: Sequence[RefusedRows]) -> None:
         self._plan = plan
         self._refusals = refusals
         self._reader = Reader(plan)
         is_allowed = can_be_bundled(plan.options) and not refusals
         self._bundles = BundleReader(plan) if is_allowed else None
+        self._transformer = Transformer(plan) if plan.transform else None
         self._waiting: list[_Waiting] = []
         self._waiting_bytes = 0
 
@@ -51,7 +55,7 @@ class Bundler:
         yield from self._flushed()
 
     def _unless_bundled(self, piece: Piece, opener: Opener) -> Read | None:
-        is_whole_file = piece.end is None and not piece.kept
+        is_whole_file = piece.end is None and not piece.stored
         if not (self._bundles and is_whole_file) or piece.size > LARGEST_FILE_BYTES:
             return self._alone(piece, opener)
         try:
@@ -71,7 +75,7 @@ class Bundler:
     def _together(self, run: list[_Waiting]) -> Iterator[Read]:
         if len(run) < 2 or not self._bundles:
             yield from (self._alone(one.piece, partial(io.BytesIO, one.content)) for one in run)
-        elif (rows := self._bundles.rows([one.file for one in run])) is None:
+        elif (rows := self._rows(self._bundles, run)) is None:
             step = -(-len(run) // _FAN_OUT)
             for start in range(0, len(run), step):
                 yield from self._together(run[start : start + step])
@@ -83,6 +87,10 @@ class Bundler:
             for receipt in receipts:
                 receipt.limit_unknown_fields()
             yield receipts, iter([Part(rows, [], None, positions=_positions(run))])
+
+    def _rows(self, bundles: BundleReader, run: list[_Waiting]) -> pa.RecordBatch | None:
+        rows = bundles.rows([one.file for one in run])
+        return self._transformer.all_or_none(rows) if rows and self._transformer else rows
 
     def _alone(self, piece: Piece, opener: Opener) -> Read:
         receipt, parts = read_piece(piece, opener, self._reader, self._plan, self._refusals)

@@ -1,19 +1,18 @@
 """All that an executor must know to write a table's data files."""
 
-import re
 import secrets
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from icefeed.schema.types import Struct
-from icefeed.storage.access import AwsAccess
-
-_HASH_FOLDERS = re.compile(r"[01]{4}/[01]{4}/[01]{4}/[01]{8}")
+from icefeed.storage.store import Store
 
 
 @dataclass(frozen=True)
 class PartitionField:
+    """One field of a table's partition spec."""
+
     name: str
     source_id: int
     transform: str
@@ -22,14 +21,17 @@ class PartitionField:
 
 @dataclass(frozen=True)
 class TableLayout:
+    """Where a table's new files go, and what they must look like."""
+
     schema: Struct
     spec_id: int
     partitions: tuple[PartitionField, ...]
     properties: Mapping[str, str]
     metrics_modes: Mapping[int, str]
     data_prefix: str
-    """What Iceberg itself puts before a new file's name."""
-    access: AwsAccess
+    store: Store
+    context: str = ""
+    """Below hashed folders that several tables share, it tells whose a file is."""
 
     def number(self, key: str, default: int) -> int:
         return int(self.properties.get(key, default))
@@ -42,7 +44,7 @@ class TableLayout:
         prefix = self.data_prefix
         if self.flag("write.object-storage.enabled", False):
             bits = f"{secrets.randbits(20):020b}"
-            prefix = _HASH_FOLDERS.sub(f"{bits[:4]}/{bits[4:8]}/{bits[8:12]}/{bits[12:]}", prefix)
+            prefix = f"{prefix}{bits[:4]}/{bits[4:8]}/{bits[8:12]}/{bits[12:]}/{self.context}"
             if not self.flag("write.object-storage.partitioned-paths", True):
                 partition_folders = ""
         return f"{prefix}{partition_folders}{uuid.uuid4()}{suffix}"

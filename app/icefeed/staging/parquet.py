@@ -11,7 +11,6 @@ from icefeed.schema.types import Array, Field, Map, Scalar, arrow_schema, walk
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.partitioning import Partitioner, PartitionKey
 from icefeed.staging.statistics import Statistics
-from icefeed.storage.store import Store, store_for
 
 CODECS = {
     "zstd": "zstd",
@@ -25,17 +24,27 @@ _MB = 1024**2
 _MOST_BUFFERED_BYTES = 128 * _MB
 _MOST_OPEN_FILES = 200
 
-DataFile = dict[str, Any]
-"""In the JSON form that Iceberg's ContentFileParser reads."""
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file that has been written, as a manifest will describe it."""
+
+    url: str
+    spec_id: int
+    partition: tuple[pa.Scalar, ...]
+    size: int
+    rows: int
+    split_offsets: list[int]
+    statistics: dict[str, dict[int, Any]]
+    """By Iceberg's name for each, then by field id."""
 
 
 class _OpenFile:
-    def __init__(self, layout: TableLayout, key: PartitionKey, store: Store) -> None:
+    def __init__(self, layout: TableLayout, key: PartitionKey) -> None:
         self._layout = layout
         self._key = key
-        self._store = store
         self._url = layout.new_url(key.folders)
-        self._draft = store.draft(self._url)
+        self._draft = layout.store.draft(self._url)
         self._sink = pa.OSFile(str(self._draft), "wb")
         self._footers: list[pq.FileMetaData] = []
         self._statistics = Statistics(layout)
@@ -58,23 +67,18 @@ class _OpenFile:
         self._writer.close()
         size = self.size
         self._sink.close()
-        self._store.publish(self._draft, self._url)
+        self._layout.store.publish(self._draft, self._url)
         footer = self._footers[0]
         first_columns = (footer.row_group(i).column(0) for i in range(footer.num_row_groups))
-        return {
-            "content": "data",
-            "file-path": self._url,
-            "file-format": "parquet",
-            "spec-id": self._layout.spec_id,
-            "partition": list(self._key.values),
-            "file-size-in-bytes": size,
-            "record-count": footer.num_rows,
-            "split-offsets": [
-                c.dictionary_page_offset or c.data_page_offset for c in first_columns
-            ],
-            "sort-order-id": 0,
-            **self._statistics.as_json(footer),
-        }
+        return DataFile(
+            self._url,
+            self._layout.spec_id,
+            self._key.scalars,
+            size,
+            footer.num_rows,
+            [c.dictionary_page_offset or c.data_page_offset for c in first_columns],
+            self._statistics.of(footer),
+        )
 
     def abandon(self) -> None:
         self._draft.unlink(missing_ok=True)
@@ -153,8 +157,7 @@ class TableWriter:
         if key not in self._open:
             if len(self._open) >= _MOST_OPEN_FILES:
                 self._finish(next(iter(self._open)))
-            store = store_for(self._layout.data_prefix, self._layout.access)
-            self._open[key] = _OpenFile(self._layout, key, store)
+            self._open[key] = _OpenFile(self._layout, key)
         return self._open[key]
 
     def _finish(self, key: PartitionKey) -> None:

@@ -1,7 +1,7 @@
 """Splits rows by Iceberg partition."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from urllib.parse import quote_plus
 
@@ -25,6 +25,7 @@ class PartitionKey:
     values: tuple[PartitionValue, ...] = ()
     """In Iceberg's JSON form for single values."""
     folders: str = ""
+    scalars: tuple[pa.Scalar, ...] = field(default=(), compare=False)
 
 
 def leaf_column(rows: pa.RecordBatch | pa.Table, path: tuple[Field, ...]) -> pa.Array:
@@ -49,10 +50,11 @@ class Partitioner:
         keyed = pa.table(columns | {"row": np.arange(rows.num_rows)})
         groups = keyed.group_by(list(columns), use_threads=False).aggregate([("row", "list")])
         for group, positions in enumerate(groups["row_list"]):
-            values = tuple(_json_value(groups[name][group]) for name in columns)
+            scalars = tuple(groups[name][group] for name in columns)
+            values = tuple(map(json_value, scalars))
             folders = "".join(map(_folder, (field for field, _ in self._fields), values))
             part = rows if groups.num_rows == 1 else rows.take(positions.values)
-            yield PartitionKey(values, folders), part
+            yield PartitionKey(values, folders, scalars), part
 
 
 def _transformed(rows: pa.RecordBatch, field: PartitionField, path: tuple[Field, ...]) -> pa.Array:
@@ -65,7 +67,7 @@ def _transformed(rows: pa.RecordBatch, field: PartitionField, path: tuple[Field,
     return getattr(transforms, field.transform)(column, *arguments)
 
 
-def _json_value(value: pa.Scalar) -> PartitionValue:
+def json_value(value: pa.Scalar) -> PartitionValue:
     if not value.is_valid:
         return None
     if pa.types.is_date(value.type):

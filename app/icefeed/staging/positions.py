@@ -10,14 +10,14 @@ import numpy as np
 
 from icefeed.formats.fitting import Part
 from icefeed.formats.plan import Reject
-from icefeed.schema.text import Misfit
+from icefeed.schema.text import BadRow
 
 POSITION = "_icefeed_position"
 ROW_BITS = 36
 
 
 @dataclass(frozen=True)
-class Refusal:
+class RefusedRows:
     field: str | None
     reason: str
     code: str
@@ -29,23 +29,23 @@ class Refusal:
 
 
 class Numberer:
-    def __init__(self, rank: int, refusals: Sequence[Refusal]) -> None:
+    def __init__(self, rank: int, refusals: Sequence[RefusedRows]) -> None:
         self._next = rank << ROW_BITS
-        self._misfits: dict[int, Misfit] = {}
+        self._causes: dict[int, BadRow] = {}
         for refusal in refusals:
             positions = np.frombuffer(refusal.positions, np.int64)
             own = positions[positions >> ROW_BITS == rank].tolist()
-            self._misfits |= dict.fromkeys(own, Misfit(refusal.field, refusal.reason, refusal.code))
+            self._causes |= dict.fromkeys(own, BadRow(refusal.field, refusal.reason, refusal.code))
 
     def number(self, part: Part) -> None:
         """Refused rows keep their numbers, so a second reading gives the others the same."""
         positions = range(self._next, self._next + part.rows.num_rows)
         self._next, part.positions = positions.stop, positions
-        if not self._misfits:
+        if not self._causes:
             return
         assert part.record
-        misfits = list(map(self._misfits.get, positions))
-        refused = [Reject(part.record(row), why) for row, why in enumerate(misfits) if why]
+        causes = list(map(self._causes.get, positions))
+        refused = [Reject(part.record(row), why) for row, why in enumerate(causes) if why]
         part.rejects = sorted(part.rejects + refused, key=lambda reject: reject.record.line)
-        part.rows = part.rows.filter(np.array([why is None for why in misfits], bool))
-        part.positions = [position for position in positions if position not in self._misfits]
+        part.rows = part.rows.filter(np.array([why is None for why in causes], bool))
+        part.positions = [position for position in positions if position not in self._causes]

@@ -1,13 +1,23 @@
 """Reads pieces of files, turning a file's own faults into its receipt."""
 
+import io
 from collections.abc import Iterator, Sequence
 
 from icefeed.formats.fitting import Part
-from icefeed.formats.plan import ReadPlan
+from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.formats.reader import Piece, Reader
+from icefeed.schema.types import Struct
 from icefeed.staging.fetching import Opener
-from icefeed.staging.positions import Numberer, Refusal
-from icefeed.staging.receipts import FILE_FAULTS, Outcome, PieceReceipt, combine, result_of
+from icefeed.staging.positions import Numberer, RefusedRows
+from icefeed.staging.receipts import (
+    FILE_FAULTS,
+    Outcome,
+    PieceReceipt,
+    combine,
+    described,
+    result_of,
+)
+from icefeed.storage.store import Stores
 
 # Output is held back up to this size, so that most files that fail have written nothing.
 _HELD_BYTES = 16 * 1024**2
@@ -15,7 +25,11 @@ _REJECT_BYTES = 500
 
 
 def read_piece(
-    piece: Piece, opener: Opener, reader: Reader, plan: ReadPlan, refusals: Sequence[Refusal] = ()
+    piece: Piece,
+    opener: Opener,
+    reader: Reader,
+    plan: ReadPlan,
+    refusals: Sequence[RefusedRows] = (),
 ) -> tuple[PieceReceipt, Iterator[Part]]:
     """The receipt is complete once the parts are used up. If it failed, they must be dropped."""
     receipt = PieceReceipt(piece)
@@ -50,3 +64,22 @@ def _parts(
         if piece.end is not None or combine([receipt], plan).outcome == Outcome.LOADED:
             receipt.has_output = True
             yield from held
+
+
+def try_transform(plan: ReadPlan, stores: Stores, piece: Piece) -> tuple[Struct | None, str | None]:
+    """The function's columns, as soon as a row shows them; or why none does."""
+    found, why = Findings(), None
+    try:
+        opened = (
+            stores(piece.file.url).open(piece.file, piece.offset)
+            if piece.reads_file
+            else io.BytesIO()
+        )
+        with opened as stream:
+            for part in Reader(plan).parts(piece, stream, found):
+                if found.computed:
+                    break
+                why = why or next(map(described, part.rejects), None)
+    except FILE_FAULTS as fault:
+        why = str(fault)
+    return found.computed, why

@@ -36,6 +36,8 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class FileResult:
+    """What became of one file: its row in the ledger."""
+
     file: SourceFile
     outcome: Outcome
     reason: str | None = None
@@ -48,6 +50,8 @@ class FileResult:
     notes: tuple[str, ...] = ()
     wanted: Struct | None = None
     """With `new_fields = add`: the fields and wider types that the file asks for."""
+    computed: Struct | None = None
+    """The columns of `transform.python`, where they are news."""
     rows_filtered: int = 0
     detected: str | None = None
     """For `retry`, as JSON: how a file with rejects was read."""
@@ -59,6 +63,8 @@ class FileResult:
 
 @dataclass
 class PieceReceipt:
+    """What a worker found in one piece of a file."""
+
     piece: Piece
     found: Findings = field(default_factory=Findings)
     rows_loaded: int = 0
@@ -76,7 +82,7 @@ class PieceReceipt:
         self.rows_rejected += len(part.rejects)
         self.rows_rescued += part.rescued
         self.rows_unreadable += len(part.unreadable)
-        bad = [reject for reject in part.rejects if reject.misfit.code != Code.OVERTAKEN]
+        bad = [reject for reject in part.rejects if reject.cause.code != Code.OVERTAKEN]
         self.rows_overtaken += len(part.rejects) - len(bad)
         if (bad := bad or part.unreadable) and not self.first_reject:
             self.first_reject = described(bad[0], part.member)
@@ -91,6 +97,8 @@ class PieceReceipt:
 
 @dataclass
 class TaskReceipt:
+    """What one task read and wrote."""
+
     task_id: str
     pieces: list[PieceReceipt] = field(default_factory=list)
     row_files: list[DataFile] = field(default_factory=list)
@@ -111,8 +119,8 @@ def result_of(file: SourceFile, fault: IcefeedError) -> FileResult:
 
 def described(reject: Reject, member: str | None = None) -> str:
     where = f" of {member}" if member else ""
-    where += f", field {reject.misfit.field}" if reject.misfit.field else ""
-    return f"line {reject.record.line}{where}: {reject.misfit.reason}"
+    where += f", field {reject.cause.field}" if reject.cause.field else ""
+    return f"line {reject.record.line}{where}: {reject.cause.reason}"
 
 
 def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
@@ -127,11 +135,13 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
     rejected = sum(piece.rows_rejected for piece in pieces)
     if not loaded and not rejected:
         return FileResult(file, Outcome.EMPTY, notes=notes, checksum=first.checksum)
-    wishes = [piece.found.wanted for piece in pieces if piece.found.wanted]
-    wanted = reduce(merged_struct, wishes) if wishes else None
-    if not first.piece.kept and (too_bad := _too_bad(pieces, plan)):
+    wanted = _merged([piece.found.wanted for piece in pieces])
+    computed = _merged([piece.found.computed for piece in pieces])
+    if not first.piece.stored and (too_bad := _too_bad(pieces, plan)):
         reason, error = too_bad
-        return FileResult(file, Outcome.FAILED, reason, told(error), notes=notes, wanted=wanted)
+        return FileResult(
+            file, Outcome.FAILED, reason, told(error), notes=notes, wanted=wanted, computed=computed
+        )
     unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
     present = set().union(*(piece.found.present_fields for piece in pieces))
     return FileResult(
@@ -146,7 +156,12 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
         detected=json.dumps(first.found.detected) if rejected else None,
         checksum=first.checksum,
         wanted=wanted,
+        computed=computed,
     )
+
+
+def _merged(structs: list[Struct | None]) -> Struct | None:
+    return reduce(merged_struct, filter(None, structs)) if any(structs) else None
 
 
 def _too_bad(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:

@@ -56,17 +56,17 @@ class RejectRows:
     def of(self, piece: Piece, part: Part, policy: Policy) -> pa.RecordBatch:
         shared: dict[str, Any] = {"path": storable(piece.file.url), "etag": piece.file.etag}
         shared["member"] = part.member and storable(part.member)
-        if piece.kept:
-            shared["rejected_at"] = min(kept.rejected_micros for kept in piece.kept)
+        if piece.stored:
+            shared["rejected_at"] = min(stored.rejected_micros for stored in piece.stored)
         # What format 1 rejected could not be found in its file again, and has its text already.
-        has_text = policy.keeps_text or any(kept.detected is None for kept in piece.kept)
+        has_text = policy.keeps_text or any(stored.detected is None for stored in piece.stored)
         shared |= _original("header", part.header) if has_text else {}
         rows = [
             {
                 "line": one.record.line,
-                "field": one.misfit.field and storable(one.misfit.field),
-                "code": one.misfit.code,
-                "reason": storable(policy.told(one.misfit.reason)),
+                "field": one.cause.field and storable(one.cause.field),
+                "code": one.cause.code,
+                "reason": storable(policy.told(one.cause.reason)),
                 **(
                     _original("record", one.record.text)
                     if has_text

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Protocol
 
-from icefeed.errors import IcefeedError
+from icefeed.errors import IcefeedError, WorkerDied
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece
 from icefeed.logs import log
@@ -15,10 +15,6 @@ from icefeed.staging.tasks import Task
 from icefeed.storage.files import SourceFile
 
 _DEATHS_TO_BLAME = 3
-
-
-class WorkerDied(Exception):
-    """A Python worker or its executor ended in the middle of one of the tasks."""
 
 
 class Runner(Protocol):
@@ -108,8 +104,8 @@ def _blamed(task: Task, runner: Runner) -> TaskReceipt:
         runner.run([Task(())])
     except WorkerDied as death:
         raise IcefeedError(
-            "Python workers die even when they have no file to read. Look at the executors' "
-            f"logs and memory. Spark said: {death}"
+            "Python workers die even when they have no file to read. Look at their logs and "
+            f"memory. Of the last one: {death}."
         ) from death
     receipt = PieceReceipt(task.pieces[0])
     receipt.failure = FileResult(
@@ -117,6 +113,6 @@ def _blamed(task: Task, runner: Runner) -> TaskReceipt:
         Outcome.FAILED,
         "killed_worker",
         f"reading it killed the worker {_DEATHS_TO_BLAME} times; look for a huge or deeply "
-        "nested record, or give the executors more memory overhead",
+        "nested record, or give the workers more memory",
     )
     return TaskReceipt(task.id, [receipt])

@@ -49,13 +49,12 @@ class Statistics:
                 if len(side):
                     self._float_extremes[path[-1].id] += [float(side.min()), float(side.max())]
 
-    def as_json(self, footer: pq.FileMetaData) -> dict[str, Any]:
-        maps: dict[str, dict[str, list[Any]]] = defaultdict(lambda: {"keys": [], "values": []})
+    def of(self, footer: pq.FileMetaData) -> dict[str, dict[int, Any]]:
+        maps: dict[str, dict[int, Any]] = defaultdict(dict)
         groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
         for index, path in enumerate(self._leaves):
             for name, value in self._of_column(path, [group.column(index) for group in groups]):
-                maps[name]["keys"].append(path[-1].id)
-                maps[name]["values"].append(value)
+                maps[name][path[-1].id or 0] = value
         return dict(maps)
 
     def _of_column(self, path: tuple[Field, ...], chunks: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -77,9 +76,9 @@ class Statistics:
             extremes = sorted(_footer_extremes(chunks, field))
         if extremes and mode != "counts":
             length = int(mode[len("truncate(") : -1]) if mode.startswith("truncate") else None
-            yield "lower-bounds", _lower_bound(extremes[0], field, length).hex().upper()
+            yield "lower-bounds", _lower_bound(extremes[0], field, length)
             if (upper := _upper_bound(extremes[-1], field, length)) is not None:
-                yield "upper-bounds", upper.hex().upper()
+                yield "upper-bounds", upper
 
 
 def _is_single(path: tuple[Field, ...]) -> bool:

@@ -45,6 +45,8 @@ def ranked(pieces: Sequence[Piece]) -> list[Piece]:
 
 
 def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:
+    if not pieces:
+        return []
     total = sum(map(_weight, pieces))
     waves = math.ceil(total / (cores * _LARGEST_TASK_BYTES))
     count = max(min(waves * cores, total // _SMALLEST_TASK_BYTES), 1)

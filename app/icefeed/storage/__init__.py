@@ -1,1 +1,1 @@
-"""Local folders and S3."""
+"""Files, and the local folders that hold them."""

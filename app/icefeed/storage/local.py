@@ -17,7 +17,7 @@ from icefeed.errors import (
     FileGone,
     FileOverwritten,
     IcefeedError,
-    PassingFault,
+    TransientError,
 )
 from icefeed.storage.files import SourceFile, local_path
 
@@ -27,14 +27,19 @@ _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCO
 
 
 class LocalStore:
-    def list(self, root: str, enter: Callable[[str], bool]) -> Iterator[SourceFile]:
+    """The store of `file:` URLs."""
+
+    def list(
+        self, root: str, enter: Callable[[str], bool], after: str | None = None
+    ) -> Iterator[SourceFile]:
         path = local_path(root)
         with _translated(path):
             if not os.path.lexists(path):
                 raise IcefeedError(f"{path} does not exist. Create it, or correct the path.")
-            yield from _walk(path, os.stat(path), enter, frozenset())
+            files = _walk(path, os.stat(path), enter, frozenset())
+            yield from (file for file in files if after is None or file.url > after)
 
-    def describe(self, url: str) -> SourceFile:
+    def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         path = local_path(url)
         with _translated(path):
             try:
@@ -64,6 +69,15 @@ class LocalStore:
                     raise
                 _check_unchanged(stream, file)
 
+    def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
+        with _translated(path := local_path(url)):
+            try:
+                with open(path, "rb") as stream:
+                    stream.seek(start)
+                    return stream.read(None if end is None else end - start)
+            except _VANISHED as error:
+                raise FileDeleted from error
+
     def checksum(self, file: SourceFile) -> str | None:
         digest = xxhash.xxh3_128()
         try:
@@ -84,6 +98,10 @@ class LocalStore:
         # The catalog syncs its commit, which must not outlive the data in a power cut.
         with _translated(str(draft)), draft.open("rb") as written:
             os.fsync(written.fileno())
+
+    def delete(self, url: str) -> None:
+        with _translated(path := local_path(url)):
+            Path(path).unlink(missing_ok=True)
 
 
 def _described(path: str, status: os.stat_result) -> SourceFile:
@@ -134,5 +152,5 @@ def _translated(path: str) -> Iterator[None]:
     except OSError as error:
         message = f"Cannot use {error.filename or path}: {error.strerror}."
         if error.errno in _PASSING:
-            raise PassingFault(message, "disk") from error
+            raise TransientError(message, "disk") from error
         raise IcefeedError(f"{message} Check the path and its permissions.") from error

@@ -1,1 +1,1 @@
-"""Iceberg and Delta tables, and the SQL that shapes their rows, reached through the JVM."""
+"""What a feed needs of a table, and the rules that hold on any engine."""

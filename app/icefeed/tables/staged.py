@@ -1,9 +1,7 @@
 """Rows that are written but not yet part of their table."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from icefeed.schema.types import Struct
 from icefeed.staging.layout import PartitionField
@@ -13,16 +11,13 @@ from icefeed.staging.parquet import DataFile
 ORPHAN_AGE_SECONDS = 24 * 3600
 OLDEST_STAGING_SECONDS = 12 * 3600
 
-Merge = Callable[[str], None]
-"""Runs one MERGE on the table of this SQL name, which is also the one that it reads."""
-
 
 class StaleStaging(Exception):
     """The staged rows may no longer be committed; the message says why."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class TableInfo:
     """A table's definition when staging began. Staged rows fit only as long as it holds."""
 
     schema: Struct
@@ -38,39 +33,15 @@ class Shape:
             raise StaleStaging("its files are over 12 hours old, so a clean-up may have taken them")
 
 
-@dataclass(frozen=True)
-class StagedFiles:
-    shape: Shape
-    files: list[DataFile]
+@dataclass
+class Staged:
+    """Each way of writing has its own kind, which its table knows how to commit."""
+
+    info: TableInfo
 
 
 @dataclass
-class StagedBranch:
-    """In Iceberg, what Spark wrote."""
+class StagedFiles(Staged):
+    """Data files that Python has written."""
 
-    shape: Shape
-    branch: str
-    main_snapshot_id: int | None
-    """Where `main` stood when the branch was cut."""
-    merge: Merge | None = None
-    """Set if the branch holds its result, which is right only while `main` stands there."""
-
-
-@dataclass(frozen=True)
-class StagedActions:
-    """In Delta, what Spark wrote, and the open transaction that it belongs to."""
-
-    shape: Shape
-    transaction: Any
-    actions: Any
-
-
-@dataclass(frozen=True)
-class StagedMerge:
-    """Delta's MERGE commits by itself, so it is only run when the batch is due."""
-
-    shape: Shape
-    merge: Merge
-
-
-Staged = StagedFiles | StagedBranch | StagedActions | StagedMerge
+    files: list[DataFile]

@@ -1,29 +1,26 @@
-"""What the job needs of a table, in either format."""
+"""What a feed needs of a table and its catalog, in either format and on either engine."""
 
 import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
-from urllib.parse import quote_plus
+from typing import Any, Protocol
 
-from pyspark.sql import DataFrame
+import pyarrow as pa
 
-from icefeed.errors import IcefeedError, PassingFault
+from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
-from icefeed.schema.text import Code
-from icefeed.schema.types import Struct
-from icefeed.storage.files import is_local
-from icefeed.tables.jvm import translated
+from icefeed.schema.types import Field, Struct
+from icefeed.staging.layout import TableLayout
 from icefeed.tables.marker import Marker
-from icefeed.tables.sql import SqlSession
-from icefeed.tables.staged import Merge, Shape, Staged
+from icefeed.tables.staged import Staged, TableInfo
 
 _TRIES_IN_A_CONTEST = 20
-_LONGEST_LOCAL_NAME = 255
-_LONGEST_PART_OF_A_KEY = 768  # Of 1,024.
+
+Where = Mapping[str, Collection[Any]]
+"""The rows whose columns each hold one of these values. A `range` may be of any length."""
 
 
 class TableReplaced(IcefeedError):
@@ -31,6 +28,8 @@ class TableReplaced(IcefeedError):
 
 
 class RolledBack(IcefeedError):
+    """The commit that set a job's marker has been undone."""
+
     def __init__(self, table: "Table", batch: int, undo: str) -> None:
         """`undo` is the statement that takes the rollback back."""
         super().__init__(f"{table.name} was rolled back to before batch {batch}.")
@@ -38,37 +37,22 @@ class RolledBack(IcefeedError):
         self.undo = undo
 
 
-@dataclass(frozen=True)
-class Limit:
-    """What a table cannot store."""
-
-    condition: str
-    """SQL that is true for such a row."""
-    field: str | None
-    reason: str
-    code: str = Code.UNSTORABLE
-
-
-def folder_limit(name: str, length: str, column: str, location: str) -> Limit:
-    """`length` is SQL for the bytes that a partition's value takes in its folder's name."""
-    most = _LONGEST_LOCAL_NAME if is_local(location) else _LONGEST_PART_OF_A_KEY
-    reason = "it is too long to name a partition's folder; partition by a shorter value"
-    return Limit(f"{length} > {most - len(quote_plus(name)) - 1}", column, reason)
-
-
 class Table(Protocol):
+    """Rows, and a marker for each job that is only ever committed together with them."""
+
     name: str
-    sql_name: str
     uuid: str
     accepts_rollback: bool
     """While set, a rollback is no error, and the next batch that lands settles it."""
+    allows_one_writer: bool
+    """Whether two writers could overwrite each other's commits."""
 
     def refresh(self) -> None: ...
 
     def properties(self) -> dict[str, str]:
-        """As of the last refresh, like `shape`, `has_rows` and `file_count`."""
+        """As of the last refresh, like `info`, `has_rows`, `file_count` and `row_counts`."""
 
-    def shape(self) -> Shape: ...
+    def info(self) -> TableInfo: ...
 
     def has_rows(self) -> bool: ...
 
@@ -77,10 +61,11 @@ class Table(Protocol):
     def folders(self) -> list[str]:
         """Where the table keeps its files."""
 
-    def rows(self) -> DataFrame: ...
+    def row_counts(self, by: Field | None = None) -> dict[Any, int]:
+        """For each value of a column; or of all rows, under None."""
 
-    def rows_as_refreshed(self) -> DataFrame:
-        """Those that go with the last `marker`, whatever has been committed since."""
+    def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
+        """The table as it is now, in no order. A column that it lacks is null."""
 
     def marker(self, job: str) -> Marker:
         """Asks the table itself, never a cache. Raises RolledBack if its commit was undone."""
@@ -93,11 +78,11 @@ class Table(Protocol):
     def last_surviving_batch(self, job: str) -> int | None:
         """After a rollback, the last whose rows are still there. None if history has expired."""
 
-    def stage_through_spark(self, rows: DataFrame, shape: Shape, job: str, batch: int) -> Staged:
-        """`rows` have the table's names and types, and may lack optional columns."""
+    def layout(self, info: TableInfo) -> TableLayout | None:
+        """How workers write its files, or None if only the engine's own writer can."""
 
-    def stage_merge(self, merge: Merge, shape: Shape, job: str, batch: int) -> Staged:
-        """`merge` may be run again, until the batch is committed or discarded."""
+    def stage(self, rows: pa.RecordBatch, info: TableInfo, job: str, batch: int) -> Staged:
+        """For the few rows that the driver itself makes."""
 
     def commit(
         self, job: str, marker: Marker, staged: Staged | None, only_after: int | None = None
@@ -112,25 +97,27 @@ class Table(Protocol):
     def discard(self, staged: Staged) -> None:
         """Only for rows that are known not to be committed, now or later."""
 
+    def delete(self, keys: pa.Table) -> None:
+        """The rows that equal one of these in its columns. No marker moves."""
+
     def set_properties(self, properties: Mapping[str, str]) -> None: ...
 
-    def limits(self) -> list[Limit]:
-        """What Spark's writer would fail on, or store as something else."""
-
     def warning_for(self, schema: Struct) -> str | None:
-        """What it would cost the table's readers to grow to this."""
+        """What it would cost the table's readers to evolve to this."""
 
-    def grow_to(self, schema: Struct) -> None:
+    def evolve(self, schema: Struct) -> None:
         """Adds and widens fields, by name."""
 
 
 @dataclass(frozen=True)
 class Retention:
+    """How far back a table can be rolled."""
+
     seconds: float
     snapshots: int
 
 
-class Keeper(Protocol):
+class Maintenance(Protocol):
     """Upkeep of one table. Every step is safe beside any writer, and may lose a race to one."""
 
     table: Table
@@ -149,9 +136,7 @@ class Keeper(Protocol):
 
 
 class Catalog(Protocol):
-    @property
-    def sql(self) -> SqlSession:
-        """A session of the job's own, in which bare names mean this catalog's tables."""
+    """The tables of one schema."""
 
     def full_name(self, table: str) -> str: ...
 
@@ -173,10 +158,7 @@ class Catalog(Protocol):
     def upkeep_properties(self, retention: Retention) -> dict[str, str]:
         """What a table must set for its upkeep to work."""
 
-    def keeper(self, table: str) -> Keeper | None: ...
-
-    def use(self) -> None:
-        """Make this the catalog and schema that a query's bare names refer to."""
+    def maintenance(self, table: str) -> Maintenance | None: ...
 
 
 def contest(table: Table) -> Iterator[None]:
@@ -184,13 +166,20 @@ def contest(table: Table) -> Iterator[None]:
     for attempt in range(_TRIES_IN_A_CONTEST):
         yield
         time.sleep(random.uniform(0, 0.05 * attempt))
-    raise PassingFault(f"Other writers keep changing {table.name}.")
+    raise TransientError(f"Other writers keep changing {table.name}.")
 
 
 @contextmanager
-def tidying(table: Table) -> Iterator[None]:
+def tidying() -> Iterator[None]:
+    """For the removal of what no table refers to."""
     try:
-        with translated(f"remove what was staged for {table.name}"):
-            yield
+        yield
     except IcefeedError as error:
         log.warning("%s It is not part of the table, and only takes space.", error)
+
+
+def size_tiers(target_bytes: int) -> list[int]:
+    """Files are merged with those of their own tier first, or each new crumb would have the whole
+    of a nearly full file written again."""
+    nearly_full = target_bytes * 3 // 4
+    return [*(step for step in (1024**2, 16 * 1024**2) if step < nearly_full), nearly_full]

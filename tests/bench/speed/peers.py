@@ -114,7 +114,7 @@ class SparkPeer(AbstractContextManager):
 class Icefeed(SparkPeer):
     """With its default settings, but that it takes a file as soon as it is there."""
 
-    name = "icefeed"
+    name, engine = "icefeed on Spark", "spark"
     queue_url = None
 
     def _arguments(self, once):
@@ -124,14 +124,32 @@ class Icefeed(SparkPeer):
             "schema": _fields(self.files.columns.items()),
         } | ({"queue": {"URL": self.queue_url}} if self.queue_url else {})
         settings = {
+            "engine": self.engine,
             "source": source,
             "destination": {"table": "events", "warehouse": str(self.warehouse)}
             | ({"partitions": ["day(event_time)"]} if self._by_day else {}),
             "processing_time": {"interval": 0},
         } | ({"aws": {"endpoint": self._endpoint}} if self._endpoint else {})
-        conf = self.folder / "job.conf"
-        conf.write_text(json.dumps(settings))
-        return "icefeed", "run", conf, *["--once"] * once
+        self.conf = self.folder / "job.conf"
+        self.conf.write_text(json.dumps(settings))
+        return "icefeed", "run", self.conf, *["--once"] * once
+
+
+class LocalIcefeed(Icefeed):
+    name, engine = "icefeed, local", "local"
+
+    def start(self, once):
+        self.started_at = time.time()
+        self.process = self._processes.python("-m", *self._arguments(once))
+
+    def ready_at(self):
+        return self.started_at
+
+    def seconds_of(self, command, *flags):
+        """The whole process, and what it printed."""
+        began = time.time()
+        process = self._processes.icefeed(command, self.conf, *flags).succeed()
+        return time.time() - began, process.log
 
 
 class PlainJob(SparkPeer):

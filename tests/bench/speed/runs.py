@@ -7,14 +7,14 @@ from statistics import median
 
 import psutil
 
-from tests.bench.memory import peak_bytes
+from tests.bench.memory import WORKERS, peak_bytes
 from tests.bench.speed.data import Digest
 
 
 @dataclass(frozen=True)
 class Cold:
     seconds: float
-    """From a ready session to the last commit."""
+    """From a ready Spark, or without one from the start, to the last commit."""
     whole_seconds: float
     busy_cores: float
     worker_megabytes: float
@@ -30,7 +30,7 @@ def cold(peer):
         idle_before = _idle_seconds()
         seconds = peer.visible_at(files.digest.rows) - ready
         busy_cores = psutil.cpu_count() - (_idle_seconds() - idle_before) / seconds
-        workers, java = (peak_bytes(peer.family(), name) / 1e6 for name in ("daemon", "java"))
+        workers, java = (peak_bytes(peer.family(), *names) / 1e6 for names in (WORKERS, ["java"]))
         peer.process.succeed(3 if files.bad_ids else 0)
         whole_seconds = time.time() - peer.started_at
         peer.check(files.digest)

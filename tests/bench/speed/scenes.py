@@ -1,5 +1,6 @@
 """What is measured, and against which target."""
 
+import shutil
 import time
 from dataclasses import astuple
 from functools import cache, partial
@@ -10,11 +11,12 @@ import psutil
 from tests.bench.memory import peak_bytes
 from tests.bench.speed import runs, slow_s3
 from tests.bench.speed.large_ledger import fill_ledger
-from tests.bench.speed.peers import Icefeed, PlainJob, duckdb_seconds
+from tests.bench.speed.peers import Icefeed, LocalIcefeed, PlainJob, duckdb_seconds
 from tests.support import notifications
 from tests.support.strict_queue import StrictQueue
 
 LEDGER_FILES = 10_000_000
+STATUS_FILES = 100_000
 _WARMING_FILES, _TIMED_FILES = 10, 30
 
 
@@ -26,7 +28,8 @@ class Scenes:
 
     def json(self):
         files = self._data.events()
-        ours, plain = self._cold(files, Icefeed, PlainJob)
+        local, ours, plain = self._cold(files, LocalIcefeed, Icefeed, PlainJob)
+        _whole(local, plain)
         self._clean = lambda: ours
         _at_least("speed-up", plain.seconds / ours.seconds, 3)
         _at_most("running job to DuckDB", self._running(files) / self._duckdb(files), 1.5)
@@ -62,8 +65,17 @@ class Scenes:
         _at_most("the JVM's peak memory", ours.java_megabytes / clean.java_megabytes, 1.1)
 
     def one(self):
-        ours, plain = self._cold(self._data.small(1), Icefeed, PlainJob)
+        local, ours, plain = self._cold(self._data.small(1), LocalIcefeed, Icefeed, PlainJob)
         _at_most("whole process to the plain job's", ours.whole_seconds / plain.whole_seconds, 1)
+        seconds = {
+            "one file": local.whole_seconds,
+            "nothing new": self._again(1, "Done: 0 new files", "run", "--once"),
+            f"status of {STATUS_FILES:,} files": self._again(
+                STATUS_FILES, f"{STATUS_FILES:,}", "status"
+            ),
+        }
+        for what, own in seconds.items():
+            _at_most(f"local, {what} ({own:.1f} s), to that", own / plain.whole_seconds, 0.33)
 
     def s3(self):
         files, seconds = self._data.small(2000), []
@@ -109,6 +121,21 @@ class Scenes:
         _at_most("bytes a file in the driver's Python", (full[2] - empty[2]) / LEDGER_FILES, 50)
         _at_most("the same with its JVM", (sum(full[2:]) - sum(empty[2:])) / LEDGER_FILES, 50)
 
+    def _again(self, count, expected, *command):
+        """A command's time once so many files have loaded, and are still in the source."""
+        files = self._data.small(1)
+        with LocalIcefeed(files) as peer:
+            for number in range(count):
+                shutil.copyfile(files.paths[0], peer.landing / f"{number}.json")
+            peer.start(once=True)
+            peer.process.succeed()
+            peer.check(files.digest * count)
+            seconds, logs = zip(
+                *(peer.seconds_of(*command) for _ in range(self._repeats)), strict=True
+            )
+        assert all(expected in log for log in logs), logs
+        return median(seconds)
+
     def _with_ledger(self, ledger_files):
         files = self._data.small(1 + _WARMING_FILES + _TIMED_FILES)
         first, *others = files.paths
@@ -128,7 +155,8 @@ class Scenes:
         return _settled(seconds), seconds[0], python, java
 
     def _against_both(self, files, target, **options):
-        ours, plain = self._cold(files, Icefeed, PlainJob, **options)
+        local, ours, plain = self._cold(files, LocalIcefeed, Icefeed, PlainJob, **options)
+        _whole(local, plain)
         _at_least("speed-up", plain.seconds / ours.seconds, target)
         self._running(files, **options)
         self._duckdb(files)
@@ -164,6 +192,12 @@ class Scenes:
         seconds = median(duckdb_seconds(files) for _ in range(self._repeats))
         print(f"  DuckDB: {seconds:.1f} s")
         return seconds
+
+
+def _whole(local, plain):
+    print(
+        f"  local engine's speed-up, whole process: {plain.whole_seconds / local.whole_seconds:.2f}"
+    )
 
 
 def _settled(seconds):

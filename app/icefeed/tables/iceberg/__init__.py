@@ -1,1 +1,1 @@
-"""Iceberg tables."""
+"""What both engines know of Iceberg."""

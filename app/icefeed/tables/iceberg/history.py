@@ -1,8 +1,8 @@
 """Notices a rollback. A marker is a property, so it survives one."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from icefeed.tables.jvm import as_dict
 from icefeed.tables.marker import Marker
 
 SUMMARY_PREFIX = "icefeed."
@@ -10,41 +10,55 @@ SUMMARY_PREFIX = "icefeed."
 ROWS_OF_JOB, ROWS_OF_BATCH = f"{SUMMARY_PREFIX}rows-of-job", f"{SUMMARY_PREFIX}rows-of-batch"
 
 
-def was_rolled_back(metadata: Any, marker: Marker) -> bool:
+@dataclass(frozen=True)
+class Snapshot:
+    """What the rules here need of one."""
+
+    id: int
+    parent_id: int | None
+    sequence_number: int
+    summary: Mapping[str, str]
+
+    @property
+    def is_first(self) -> bool:
+        """No parent does not prove it: pyiceberg's expiry removes the id with the parent."""
+        count = {k: self.summary.get(f"{k}-data-files", "0") for k in ("total", "added", "deleted")}
+        is_all_new = count["total"] == count["added"] and count["deleted"] == "0"
+        return self.parent_id is None and is_all_new
+
+
+Snapshots = Callable[[int | None], Snapshot | None]
+"""By its id; for None, the head of `main`."""
+
+
+def was_rolled_back(snapshots: Snapshots, marker: Marker) -> bool:
     """Walk the parents of `main` down to the marker's commit. Expired history is no alarm."""
     if marker.snapshot_id is None:
         return False
-    snapshot = metadata.currentSnapshot()
-    if snapshot is None:
+    if (snapshot := snapshots(None)) is None:
         return True
-    while snapshot.snapshotId() != marker.snapshot_id:
-        parent_id = snapshot.parentId()
-        if parent_id is None or snapshot.sequenceNumber() < marker.sequence_number:
+    while snapshot and snapshot.id != marker.snapshot_id:
+        if snapshot.sequence_number < marker.sequence_number:
             return True
-        snapshot = metadata.snapshot(parent_id)
-        if snapshot is None:
-            return False
+        if snapshot.parent_id is None:
+            return snapshot.is_first and snapshots(marker.snapshot_id) is not None
+        snapshot = snapshots(snapshot.parent_id)
     return False
 
 
-def last_surviving_batch(metadata: Any, job: str) -> int | None:
-    snapshot = metadata.currentSnapshot()
-    while snapshot is not None:
-        summary = as_dict(snapshot.summary())
-        if picked_from := summary.get("source-snapshot-id"):
-            source = metadata.snapshot(int(picked_from))
-            if source is None:
-                return None
-            summary = as_dict(source.summary())
+def last_surviving_batch(snapshots: Snapshots, job: str) -> int | None:
+    if (snapshot := snapshots(None)) is None:
+        return 0
+    while snapshot:
+        picked_from = snapshot.summary.get("source-snapshot-id")
+        if (source := snapshots(int(picked_from)) if picked_from else snapshot) is None:
+            break
+        summary = source.summary
         if summary.get(ROWS_OF_JOB) == job:
             return int(summary[ROWS_OF_BATCH])
-        if (summary.get(f"{SUMMARY_PREFIX}job"), summary.get(f"{SUMMARY_PREFIX}void")) == (
-            job,
-            "false",
-        ):
+        if [summary.get(SUMMARY_PREFIX + key) for key in ("job", "void")] == [job, "false"]:
             return int(summary[f"{SUMMARY_PREFIX}batch"])
-        if (parent_id := snapshot.parentId()) is None:
-            break
-        if (snapshot := metadata.snapshot(parent_id)) is None:
-            return None
-    return 0
+        if snapshot.parent_id is None:
+            return 0 if snapshot.is_first else None
+        snapshot = snapshots(snapshot.parent_id)
+    return None

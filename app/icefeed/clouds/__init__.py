@@ -1,0 +1,1 @@
+"""Stores and queues. Nothing else imports a cloud's SDK."""

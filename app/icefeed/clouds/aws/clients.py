@@ -1,0 +1,171 @@
+"""Clients for AWS's services, and their failures as ours."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from threading import RLock
+from typing import Any
+
+import boto3
+import botocore.session
+from botocore import credentials, exceptions, xform_name
+from botocore.config import Config
+
+from icefeed.clouds.aws.access import AwsAccess
+from icefeed.errors import AccessDenied, IcefeedError, TransientError
+
+MOST_CONNECTIONS = 64
+
+_TRANSIENT_CODES = {
+    *("SlowDown", "Throttling", "ThrottlingException", "Throttled", "RequestThrottled"),
+    *("KmsThrottled", "KMS.ThrottlingException", "OverLimit", "RequestTimeout", "OperationAborted"),
+    *("ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"),
+    "IDPCommunicationError",
+}
+_DENIED_CODES = {"AccessDenied", "AccessDeniedException", "AuthorizationError"}
+_TRANSIENT_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    exceptions.FlexibleChecksumError,
+    exceptions.CredentialRetrievalError,
+)
+# boto3's sessions are not thread-safe; the clients that they make are.
+_client_lock = RLock()
+
+
+@dataclass(frozen=True)
+class AwsError:
+    """An error reply that trying again will not change."""
+
+    code: str
+    detail: str = ""
+
+    @property
+    def is_denial(self) -> bool:
+        return self.code in _DENIED_CODES
+
+
+Explain = Callable[[AwsError], IcefeedError | None]
+
+
+def client(service: str, access: AwsAccess) -> Any:
+    with _client_lock, translated(f"reach {service.upper()}", ""):
+        return _client(service, access)
+
+
+def call(service: str, access: AwsAccess, operation: str, /, **arguments: Any) -> Any:
+    """By the name that the operation has in AWS's reference. Failures are not translated."""
+    return getattr(client(service, access), xform_name(operation))(**arguments)
+
+
+@contextmanager
+def translated(attempt: str, permission: str, explain: Explain | None = None) -> Iterator[None]:
+    """`explain` may have a better error for a refusal than the general one."""
+    try:
+        yield
+    except exceptions.ClientError as error:
+        raise _from_reply(error, f"Cannot {attempt}", permission, explain) from error
+    except _TRANSIENT_ERRORS as error:
+        message = f"Cannot {attempt}: {str(error).rstrip('.')}."
+        raise TransientError(message, _service(permission)) from error
+    except exceptions.BotoCoreError as error:
+        raise IcefeedError(
+            f"Cannot {attempt}: {str(error).rstrip('.')}. Check the AWS_* variables, or the role "
+            "of this machine."
+        ) from error
+
+
+def _service(permission: str) -> str:
+    return permission.partition(":")[0] or "sts"
+
+
+def _from_reply(error: Any, attempt: str, permission: str, explain: Explain | None) -> IcefeedError:
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    found = error.response.get("Error", {})
+    code = found.get("Code") or str(status)
+    if code in _TRANSIENT_CODES or status >= 500 or status == 429:
+        return TransientError(f"{attempt}: the service answered {code}.", _service(permission))
+    # Only a denial's text is passed on: that of a wrong signature quotes the session token.
+    said = str(found.get("Message") or "").rstrip(".") if code in _DENIED_CODES else ""
+    refusal = AwsError(code, f" ({said})" if said.lower() not in ("", "access denied") else "")
+    if error.operation_name == "AssumeRoleWithWebIdentity":  # The SDK's own chain, under IRSA.
+        return IcefeedError(
+            f"{attempt}: the pod's role cannot be assumed: STS answered {code}{refusal.detail}. "
+            "Check AWS_ROLE_ARN, and that the role trusts the pod's service account."
+        )
+    if explain and (explained := explain(refusal)):
+        return explained
+    if refusal.is_denial:
+        return AccessDenied(f"{attempt}: access is denied{refusal.detail}. Grant {permission}.")
+    return IcefeedError(
+        f"{attempt}: the service answered {code}. Check the credentials, region and endpoint."
+    )
+
+
+@lru_cache(maxsize=16)
+def _session(access: AwsAccess) -> Any:
+    session = botocore.session.Session()
+    if access.region:
+        session.set_config_variable("region", access.region)
+    if access.role_arn:
+        chain = credentials.CredentialResolver([_AssumedRole(access)])
+        session.register_component("credential_provider", chain)
+    elif access.access_key and access.secret_key:
+        session.set_credentials(access.access_key, access.secret_key, access.session_token)
+    elif access.access_key or access.secret_key:
+        raise IcefeedError("An access key is set without its secret key, or the reverse. Set both.")
+    return boto3.Session(botocore_session=session)
+
+
+@lru_cache(maxsize=16)
+def _client(service: str, access: AwsAccess) -> Any:
+    session = _session(access)
+    config = Config(
+        retries={"mode": "standard", "max_attempts": 2},
+        connect_timeout=10,
+        max_pool_connections=MOST_CONNECTIONS,
+        # Many compatible stores refuse the newer checksums.
+        request_checksum_calculation="when_required",
+    )
+    # Another vendor's server has no region, but a signature needs one.
+    region = session.region_name or ("us-east-1" if access.endpoint or service == "sts" else None)
+    return session.client(service, region, endpoint_url=access.endpoint, config=config)
+
+
+class _AssumedRole(credentials.CredentialProvider):  # type: ignore[misc]
+    """Each process assumes the role by itself, so no temporary key travels or goes stale."""
+
+    METHOD = "icefeed-role"
+
+    def __init__(self, access: AwsAccess) -> None:
+        super().__init__()
+        self._access = access
+
+    def load(self) -> Any:
+        return credentials.DeferredRefreshableCredentials(
+            partial(_assume_role, self._access), self.METHOD
+        )
+
+
+def _assume_role(access: AwsAccess) -> dict[str, str]:
+    def explain(refusal: AwsError) -> IcefeedError | None:
+        if not refusal.is_denial:
+            return None
+        return IcefeedError(
+            f"Cannot assume {access.role_arn}: access is denied{refusal.detail}. Grant "
+            "sts:AssumeRole to this job, and check external_id and the role's trust policy."
+        )
+
+    extra = {"ExternalId": access.external_id} if access.external_id else {}
+    with translated(f"assume {access.role_arn}", "sts:AssumeRole", explain):
+        granted = client("sts", access.beside().without_role()).assume_role(
+            RoleArn=access.role_arn, RoleSessionName="icefeed", **extra
+        )["Credentials"]
+    return {
+        "access_key": granted["AccessKeyId"],
+        "secret_key": granted["SecretAccessKey"],
+        "token": granted["SessionToken"],
+        "expiry_time": granted["Expiration"].isoformat(),
+    }

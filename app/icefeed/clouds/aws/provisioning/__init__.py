@@ -1,0 +1,1 @@
+"""`icefeed aws`, and the check of a queue."""

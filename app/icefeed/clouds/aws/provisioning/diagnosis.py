@@ -1,0 +1,114 @@
+"""What `check --connect` finds out about a queue. It takes no message away."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from icefeed.clouds.aws.notifications import parse_notification
+from icefeed.clouds.aws.provisioning.cloud import RETENTION_SECONDS, Cloud, Missing
+from icefeed.clouds.aws.provisioning.grants import Grants
+from icefeed.clouds.aws.provisioning.rules import rules_in, service_of
+from icefeed.clouds.aws.provisioning.target import bucket_and_prefix
+from icefeed.clouds.aws.sqs import Sqs
+from icefeed.discovery.announcement import Announcement
+from icefeed.discovery.folder import Folder
+from icefeed.discovery.queue import Message
+from icefeed.discovery.selection import Selection
+from icefeed.errors import AccessDenied, BrokenFile, FileGone, IcefeedError
+from icefeed.logs import counted
+from icefeed.staging.receipts import DENIED
+from icefeed.storage.store import Store
+
+_NO_MESSAGE = "icefeed-check"
+
+
+def diagnose_queue(sqs: Sqs, selection: Selection, store: Store) -> str:
+    """Raises with every permission that is missing."""
+    denials = []
+
+    def attempt(call: Callable[[], object]) -> None:
+        try:
+            call()
+        except AccessDenied as denial:
+            denials.append(str(denial))
+
+    attributes: dict[str, str] = {}
+    attempt(lambda: attributes.update(sqs.attributes("All")))
+    # Permission is checked before the handle, so one of no message is enough to try these.
+    attempt(lambda: sqs.ack([_NO_MESSAGE]))
+    attempt(lambda: sqs.extend([(_NO_MESSAGE, 0)]))
+    if not attributes.get("RedrivePolicy"):
+        attempt(lambda: _read_announced(sqs.receive(1, 0, most=1), selection, store))
+    if denials:
+        raise AccessDenied(" ".join(denials))
+    waiting = counted(int(attributes.get("ApproximateNumberOfMessages", 0)), "message")
+    return "; ".join([f"{sqs.url.text} can be consumed, and holds {waiting}", *_notes(attributes)])
+
+
+def diagnose_rule(sqs: Sqs, selection: Selection, cloud: Cloud) -> str:
+    if not selection.folders:
+        return "not checked, because the config names no bucket; source.queue.include would"
+    attributes = sqs.attributes("QueueArn", "Policy")
+    grants = Grants(attributes.get("Policy", ""))
+    try:
+        return "; ".join(
+            _rule_for(f, attributes["QueueArn"], grants, cloud) for f in selection.folders
+        )
+    except Missing:
+        if not selection.is_guessing:
+            raise
+        return "not checked, because the bucket of source.file.path does not exist"
+
+
+def _read_announced(messages: Sequence[Message], selection: Selection, store: Store) -> None:
+    events = [event for message in messages for event in parse_notification(message.body).events]
+    for event in [event for event in events if event.kind == "created"][:1]:
+        one = Announcement.of("", event, 0, 0)
+        if selection.skip_reason(one.file.url):
+            return
+        one.look_up(store)
+        if one.failure and one.failure.reason == DENIED:
+            raise AccessDenied(f"{one.failure.error}.")
+        if not one.failure and one.file.size:
+            # Those two are the file's own affair, and the job would record them.
+            with suppress(FileGone, BrokenFile), store.open(one.file) as stream:
+                stream.read(1)
+
+
+def _notes(attributes: dict[str, str]) -> Iterator[str]:
+    if attributes.get("RedrivePolicy"):
+        yield (
+            "sqs:ReceiveMessage was not tried, because each delivery counts towards its "
+            "dead-letter queue, which only a backfill makes up for"
+        )
+    retention = int(attributes.get("MessageRetentionPeriod", RETENTION_SECONDS))
+    if retention < RETENTION_SECONDS:
+        yield f"it drops messages after {retention / 86400:.3g} days, where 14 are possible"
+
+
+def _rule_for(folder: Folder, queue: str, grants: Grants, cloud: Cloud) -> str:
+    bucket, prefix = bucket_and_prefix(folder)
+    try:
+        document = cloud.notifications(bucket)
+        near = [rule for rule in rules_in(document) if rule.overlaps(prefix)]
+        rules = [rule for rule in near if _reaches(rule.target, queue, cloud)]
+    except AccessDenied as denial:  # The job itself needs no such permission.
+        return f"not checked for {folder.prefix}: {str(denial).rstrip('.')}"
+    if covering := next((rule for rule in rules if rule.covers(prefix)), None):
+        return f"{covering.id!r} sends the uploads to {folder.prefix}"
+    if rules:
+        parts = ", ".join(f"{r.prefix}*{r.suffix} ({', '.join(sorted(r.events))})" for r in rules)
+        return f"only some uploads to {folder.prefix} are sent: {parts}"
+    policy = grants.text
+    by_topic = ":sns:" in policy and not any(service_of(s) == "sns" for s in grants.our_sources)
+    if "EventBridgeConfiguration" in document or "events.amazonaws.com" in policy or by_topic:
+        return f"{bucket} has none for this queue, which EventBridge or a topic may feed instead"
+    raise IcefeedError(
+        f"No notification rule of {bucket} sends the uploads to {folder.prefix} to {queue}. Run "
+        "`icefeed aws setup`."
+    )
+
+
+def _reaches(target: str, queue: str, cloud: Cloud) -> bool:
+    if service_of(target) == "sns":
+        return any(found.endpoint == queue for found in cloud.subscriptions(target))
+    return target == queue

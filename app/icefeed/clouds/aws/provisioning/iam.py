@@ -1,0 +1,111 @@
+"""The least IAM policies for a config. No call to AWS is needed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.folder import Folder
+from icefeed.errors import ConfigError
+from icefeed.storage.files import bucket_and_key, is_s3
+
+Statement = dict[str, Any]
+
+_PARTITIONS = {
+    "cn-": "aws-cn",
+    "us-gov-": "aws-us-gov",
+    "eusc-": "aws-eusc",
+    "us-iso-": "aws-iso",
+    "us-isob-": "aws-iso-b",
+    "eu-isoe-": "aws-iso-e",
+    "us-isof-": "aws-iso-f",
+}
+_QUEUE_ACTIONS = (
+    "ReceiveMessage",
+    "DeleteMessage",
+    "ChangeMessageVisibility",
+    "GetQueueAttributes",
+)
+
+
+def policies(
+    settings: Settings, folders: Sequence[Folder], region: str | None
+) -> dict[str | None, dict[str, Any]]:
+    """By the role that needs each; None stands for the job's own identity."""
+    aws, queue = settings.aws, settings.source.queue
+    partition = next(
+        (p for start, p in _PARTITIONS.items() if (region or "").startswith(start)), "aws"
+    )
+    s3 = f"arn:{partition}:s3:::"
+    needs: dict[str | None, list[Statement]] = defaultdict(list)
+    needs[aws.role_arn] += _reading(settings, folders, s3)
+    if queue:
+        if queue.url is None or queue.url.is_placeholder:
+            raise ConfigError("source.queue.URL names no queue yet. Run `icefeed aws setup` first.")
+        arn = f"arn:{partition}:sqs:{region or '*'}:{queue.url.account}:{queue.url.name}"
+        actions = [f"sqs:{action}" for action in _QUEUE_ACTIONS]
+        needs[queue.role_arn or aws.role_arn].append(_allow("ConsumeQueue", actions, [arn]))
+    for statements in needs.values() if aws.kms_keys else ():
+        statements.append(_allow("Decrypt", ["kms:Decrypt"], aws.kms_keys))
+    if roles := [role for role in needs if role]:
+        needs[None].append(_allow("AssumeRole", ["sts:AssumeRole"], roles))
+    needs[None] += _writing(settings, s3)
+    return {
+        role: {"Version": "2012-10-17", "Statement": statements}
+        for role, statements in needs.items()
+        if statements
+    }
+
+
+def _reading(settings: Settings, folders: Sequence[Folder], s3: str) -> Iterator[Statement]:
+    if not folders:
+        return
+    queue = settings.source.queue
+    patterns = [pattern for folder in folders for pattern in _patterns(folder)]
+    actions = ["s3:GetObject", *(["s3:GetObjectVersion"] if queue else [])]
+    yield _allow("ReadSource", actions, [f"{s3}{bucket}/{keys}" for bucket, keys in patterns])
+    buckets = [s3 + bucket for bucket, _ in patterns]
+    if queue:
+        # On the whole bucket, since that is what makes S3 say "deleted" and not "denied".
+        listed = [s3 + bucket_and_key(queue.backfill.path)[0]] if queue.backfill else []
+        yield _allow("ListSource", ["s3:ListBucket"], buckets + listed)
+    else:
+        condition = {"StringLike": {"s3:prefix": [keys for _, keys in patterns]}}
+        yield _allow("ListSource", ["s3:ListBucket"], buckets) | {"Condition": condition}
+
+
+def _patterns(folder: Folder) -> Iterator[tuple[str, str]]:
+    """The whole folder that is listed, and the single object that a bare path may be."""
+    bucket, key = bucket_and_key(folder.root)
+    yield bucket, f"{_literal(key.rstrip('/'))}/*" if key else "*"
+    if key and not key.endswith("/"):
+        yield bucket, _literal(key)
+
+
+def _writing(settings: Settings, s3: str) -> Iterator[Statement]:
+    location = (settings.destination.location or "").rstrip("/")
+    tables = [
+        location + suffix
+        for suffix in ("", "_files", "_rejects", *["_deletes"] * settings.destination.removes_rows)
+    ]
+    places = [
+        bucket_and_key(place.rstrip("/"))
+        for place in (*tables, settings.checkpoint_location or "")
+        if is_s3(place)
+    ]
+    if places:
+        actions = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
+        objects = [f"{s3}{bucket}/{_literal(key)}".rstrip("/") + "/*" for bucket, key in places]
+        yield _allow("WriteTables", actions, objects)
+        yield _allow("ListTables", ["s3:ListBucket"], [s3 + bucket for bucket, _ in places])
+
+
+def _allow(sid: str, actions: Sequence[str], resources: Sequence[str]) -> Statement:
+    distinct = list(dict.fromkeys(resources))
+    return {"Sid": sid, "Effect": "Allow", "Action": list(actions), "Resource": distinct}
+
+
+def _literal(key: str) -> str:
+    """IAM would take these for a wildcard or a variable."""
+    return re.sub(r"[*?$]", r"${\g<0>}", key)

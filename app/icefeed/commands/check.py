@@ -1,0 +1,103 @@
+"""What `check --connect` tries. It creates and changes nothing."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.folder import Folder
+from icefeed.errors import IcefeedError, Problem
+from icefeed.feed.engine import Engine
+from icefeed.feed.opening import columns_for, no_table
+from icefeed.feed.source import Source
+from icefeed.ledger.protocol import Committer
+from icefeed.ledger.tables import find_tables
+from icefeed.logs import redacted
+from icefeed.retry import Retry
+from icefeed.schema.growth import changes
+from icefeed.schema.types import Struct
+
+Probe = Callable[[], str]
+"""Says what it found, or raises with the remedy."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What the next run would find of the destination."""
+
+    summary: str
+    schema: Struct | None = None
+    """As the next run would leave it; None while there is no table."""
+
+
+def problems_of(
+    probes: Mapping[str, Probe], on_pass: Callable[[str, str], object]
+) -> list[Problem]:
+    problems: dict[str, Problem] = {}
+    for name, probe in probes.items():
+        if name == "rule" and "queue" in problems:
+            continue
+        try:
+            on_pass(name, redacted(probe()))
+        except IcefeedError as error:
+            problems[name] = Problem(name, redacted(str(error)))
+    return list(problems.values())
+
+
+def probe_source(source: Source) -> str:
+    selection = source.selection
+    folders = {f.source: f for f in (*selection.folders, selection.backfill) if f}
+    try:
+        found = [_folder(source, folder) for folder in folders.values()]
+    except IcefeedError as error:
+        if not selection.is_guessing:
+            raise
+        return f"not checked, because source.file.path may be only a placeholder: {error}"
+    return "; ".join(found) or "not checked, because the config names no folder"
+
+
+def _folder(source: Source, folder: Folder) -> str:
+    file = next((f for f in folder.files(source.store) if f.size), None)
+    if file is None:
+        return f"{folder.source} can be listed, and has no file to load yet"
+    with source.store.open(file) as stream:
+        stream.read(1)
+    return f"{folder.source} can be listed and read"
+
+
+def inspect_tables(settings: Settings, engine: Engine | None) -> Inspection:
+    """Without an engine, there is no catalog yet."""
+    to = settings.destination
+    if engine is None:
+        return _absent(settings, f"{to.namespace}.{to.table}")
+    catalog = engine.catalog
+    found = find_tables(catalog, to.table, settings.job)
+    table, columns = found.destination, columns_for(settings, engine, found.destination)
+    records = columns.records(found.ledger)
+    if table is None:
+        if records:
+            columns.planned(None, records)
+        return _absent(settings, catalog.full_name(to.table))
+    if records is None and columns.has_source_schema:
+        return Inspection(f"{table.name} exists; the transform is checked once files are sampled")
+    schema = columns.planned(table.info().schema, records)
+    summary = f"{table.name} fits the config"
+    if pending := list(changes(table.info().schema, schema)):
+        summary += f"; the next run will {', '.join(pending)}"
+    if warning := table.warning_for(schema):
+        summary += f"; {warning}"
+    if tables := found.tables(catalog):
+        with tables.explaining(settings.job):
+            last, decided = Committer(tables, settings.job, Retry()).markers()
+        if last > decided.batch:
+            summary += (
+                f"; batch {last} is in doubt: it is being committed, or the next run voids it"
+            )
+        elif last:
+            summary += f"; its last batch is {last}"
+    return Inspection(summary, schema)
+
+
+def _absent(settings: Settings, name: str) -> Inspection:
+    if settings.source.declared == "table":
+        raise no_table(name)
+    return Inspection(f"{name} does not exist yet; the first run creates it")

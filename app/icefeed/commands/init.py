@@ -1,0 +1,168 @@
+"""What `icefeed init` finds out about files for which there is no config yet."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import chardet
+
+from icefeed.commands.init_text import config_text
+from icefeed.config.settings import Settings
+from icefeed.config.values import source_path
+from icefeed.errors import ConfigError, IcefeedError
+from icefeed.feed.source import Source
+from icefeed.formats.csv.header import NULL_WORDS
+from icefeed.formats.inference import Inferred
+from icefeed.formats.sample import Sample, not_utf_8, sniff_format
+from icefeed.logs import counted, log
+from icefeed.schema.text import Code, shown
+from icefeed.schema.types import DOUBLE, Array, Field, Scalar, Struct
+from icefeed.staging.receipts import described
+from icefeed.storage.files import SourceFile
+
+_FORMATS = "icefeed reads CSV, JSON, Parquet, ORC and Avro."
+_MONEY = re.compile("amount|amt|balance|cost|fee|price|revenue|salary|tax|total", re.IGNORECASE)
+_PLACES = re.compile(r"[^a-zA-Z]*?(?:[.,](\d+))?[)-]?")
+_LOG_LINE = re.compile(r"\d\d:\d\d:\d\d\S*\s+\S+\s+\S|\b(INFO|WARN|WARNING|ERROR|DEBUG)\W* \S")
+
+
+def draft(path: str, source_of: Callable[[Settings], Source]) -> str:
+    """The text of a config."""
+    try:
+        source_path(path)
+    except ValueError as error:
+        raise ConfigError(f"PATH: {error}") from error
+    found, source = _drafted(path, source_of)
+    if found is None:
+        raise IcefeedError(f"{path} holds no record to sample. Check the path and the log above.")
+    name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
+    return config_text(path, source.options.format, found, name)
+
+
+def _drafted(path: str, source_of: Callable[[Settings], Source]) -> tuple[Inferred | None, Source]:
+    """Each setting that the files turn out to need is chosen, and they are sampled again."""
+    source = source_of(_settings(path, {"format": "csv"}))
+    files = sorted(source.selection.files(source.store), key=lambda file: file.url)
+    chosen: dict[str, Any] = {"format": sniff_format(files, source.stores)}
+    if chosen["format"] == "xml":
+        raise IcefeedError(f"{path} holds XML. {_FORMATS} Convert it first.")
+    if chosen["format"] in ("csv", "json"):
+        chosen |= _encoding(not_utf_8(files, source.stores))
+    source = source_of(_settings(path, chosen))
+    sample = source.sample(files)
+    if chosen["format"] == "json" and (key := _records_path(sample)):
+        source = source_of(_settings(path, chosen := chosen | {"json.records_path": key}))
+        sample = source.sample(files)
+    _check_one_table(sample, source.selection.root)
+    if (found := source.inferred(sample)) is None:
+        return None, source
+    if chosen["format"] == "csv":
+        _check_not_a_log(path, sample, found)
+        if any(reject.cause.code == Code.CELL_COUNT for reject in found.rejects):
+            log.warning(
+                "Rows differ in length. If short ones only lack cells at the end, set csv.ragged "
+                "= allow; if the last is a trailer, set csv.trailer."
+            )
+    if found.rejects:
+        rows = counted(len(found.rejects), "row")
+        log.warning("This config rejects %s of the sample: %s.", rows, described(found.rejects[0]))
+    found.settings |= {key: value for key, value in chosen.items() if key != "format"}
+    found.schema = Struct(
+        tuple(_exact(f, [r.get(f.name) for r in sample.records]) for f in found.schema.fields)
+    )
+    return found, source
+
+
+def _encoding(text: bytes) -> dict[str, str]:
+    if not text:
+        return {}
+    encoding = chardet.detect(text, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
+    if encoding is None or encoding.lower().startswith("utf-8"):
+        return {}
+    # A word for each letter, since two code pages may differ in few of them.
+    words = re.findall(r'[^\s,;|"]+', text.decode(encoding, "replace"))
+    examples = {letter: word for word in words for letter in word if not letter.isascii()}
+    log.warning(
+        "The text is not UTF-8, and looks like %s. Is this right? %s If not, change `encoding`.",
+        encoding,
+        shown(" ".join(dict.fromkeys(examples.values())), 400),
+    )
+    return {"encoding": encoding}
+
+
+def _records_path(sample: Sample) -> str | None:
+    keys = {key for record in sample.records for key in record}
+    arrays = [value for record in sample.records for value in record.values()]
+    are_rows = all(isinstance(a, list) and all(isinstance(i, dict) for i in a) for a in arrays)
+    return (
+        key
+        if len(keys) == 1 and are_rows and any(arrays) and "." not in (key := keys.pop())
+        else None
+    )
+
+
+def _check_one_table(sample: Sample, root: str) -> None:
+    """Folders whose files share few of their columns are tables of their own."""
+    folders: dict[str, set[str]] = defaultdict(set)
+    for file, names in zip(sample.files, sample.names, strict=True):
+        if names:
+            folders[_table_folder(file, root)] |= names
+    for (first, ours), (second, theirs) in combinations(folders.items(), 2):
+        if ours - theirs and theirs - ours and 2 * len(ours & theirs) <= len(ours | theirs):
+            raise IcefeedError(
+                f"{first} and {second} hold different columns, so they seem to be different "
+                "tables. Run `icefeed init` on each."
+            )
+
+
+def _table_folder(file: SourceFile, root: str) -> str:
+    """Without those that name a partition or a date."""
+    folders = file.url.removeprefix(root).strip("/").split("/")[:-1]
+    return "/".join(
+        [root.rstrip("/"), *(f for f in folders if "=" not in f and not f[:1].isdigit())]
+    )
+
+
+def _check_not_a_log(path: str, sample: Sample, found: Inferred) -> None:
+    """Commas in its lines do not make it a table."""
+    cells = [[c for c in list(record.values())[:2] if c] for record in sample.records[:1000]]
+    lines = [row for row in cells if row]
+    if len(found.schema.fields) <= 3 and 2 * sum(
+        any(map(_LOG_LINE.search, row)) for row in lines
+    ) > len(lines):
+        raise IcefeedError(
+            f"{path} holds the lines of a log, not a table. {_FORMATS} For a log whose fields are "
+            'separated by spaces, write a config with csv.delimiter = " ".'
+        )
+
+
+def _exact(field: Field, values: Sequence[Any]) -> Field:
+    """Money, by its name or its two places, is a decimal: a double cannot hold 0.10."""
+    values = [value for value in values if value is not None]
+    match field.type:
+        case Struct(members) if all(isinstance(value, dict) for value in values):
+            inner = (_exact(m, [value.get(m.name) for value in values]) for m in members)
+            return replace(field, type=Struct(tuple(inner)))
+        case Array(item) if all(isinstance(value, list) for value in values):
+            return replace(field, type=Array(_exact(item, [i for value in values for i in value])))
+    if field.type != DOUBLE or not values:
+        return field
+    numbers = [
+        _PLACES.fullmatch(value.strip()) for value in values if value.strip() not in NULL_WORDS
+    ]
+    places = {len(number[1] or "") if number else 99 for number in numbers}
+    if places == {2} or (_MONEY.search(field.name) and max(places, default=0) <= 6):
+        return replace(field, type=Scalar("decimal", 16 + max(*places, 2), max(*places, 2)))
+    return field
+
+
+def _settings(path: str, chosen: dict[str, Any]) -> Settings:
+    file: dict[str, Any] = {"path": path}
+    for key, value in chosen.items():
+        section, _, name = key.rpartition(".")
+        (file.setdefault(section, {}) if section else file)[name] = value
+    tree = {"source": {"file": file, "schema": "infer"}, "destination": {"table": "sample"}}
+    return Settings.model_validate(tree)

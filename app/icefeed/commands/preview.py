@@ -1,0 +1,270 @@
+"""A load without a table: the same readers, conform step and transforms, without workers."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from icefeed.commands.check import inspect_tables
+from icefeed.config.settings import Settings
+from icefeed.errors import BrokenFile, IcefeedError, WorkerDied
+from icefeed.events import Events
+from icefeed.feed.columns import Columns
+from icefeed.feed.engine import Engine
+from icefeed.feed.fields import as_configured, as_wanted_by, fields_to_load
+from icefeed.feed.opening import columns_for
+from icefeed.feed.report import FileReport, Reporter
+from icefeed.feed.sampling import computed_columns
+from icefeed.feed.source import Source
+from icefeed.formats.apart import read_apart
+from icefeed.formats.plan import ReadPlan
+from icefeed.formats.reader import Piece, Reader
+from icefeed.ledger.skips import SKIPS, is_set_aside
+from icefeed.logs import counted, log
+from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
+from icefeed.schema.types import Struct, arrow_schema, plain_arrow
+from icefeed.staging.positions import POSITION, RefusedRows
+from icefeed.staging.reading import read_piece
+from icefeed.staging.receipts import FileResult, Outcome, combine, described, result_of
+from icefeed.staging.rejects import REJECTS_SCHEMA, RejectRows
+from icefeed.staging.tasks import ranked
+from icefeed.storage.files import SourceFile, canonical
+from icefeed.storage.store import Store
+
+_MOST_REJECTS_LOGGED = 20
+_MOST_FILES_THAT_ADD = 1000
+_MOST_BYTES_FOR_SQL = 64 * 1024**2  # They pass through this process.
+_REJECT_COLUMNS = ("path", "member", "line", "field", "code", "reason", "record")
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a load would put in the table and in its rejects."""
+
+    rows: pa.Table
+    rejects: pa.Table
+    files: list[FileReport]
+    set_aside: bool
+    """Whether any row or file would not load."""
+
+
+@dataclass(frozen=True)
+class _Read:
+    """What one file gives. Its rows wait in `spool`, since it may yet fail at its very end."""
+
+    result: FileResult
+    first_rejects: list[str]
+    rejects: list[pa.RecordBatch]
+    spool: Path
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """With their positions."""
+        if self.result.outcome == Outcome.LOADED:
+            with pa.OSFile(str(self.spool)) as stream:
+                yield from pa.ipc.open_stream(stream)
+
+
+class Previewer:
+    """With `on_rows`, the rows go there file by file, and neither they nor the rejects are kept."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        source: Source,
+        paths: Sequence[str],
+        on_rows: Callable[[pa.Table], object] | None,
+    ) -> None:
+        self._settings = settings
+        self._source = source
+        self._reporter = Reporter(settings.source.new_fields, Events())
+        self._rows: list[pa.Table] = []
+        self._rejects = [RejectRows(REJECTS_SCHEMA, "", 0).of_messages([])]
+        self._keeps = on_rows is None
+        self._on_rows = on_rows or self._rows.append
+        self._files = (
+            [file for path in paths for file in self._named(path)] if paths else self._listed()
+        )
+        if not self._files:
+            log.info("%s has no file to load.", source.selection.source)
+
+    def preview(self, engine: Engine | None, limit: int | None, as_records: bool) -> Preview:
+        """`engine` is needed for the config's SQL, and for `schema = table`."""
+        with tempfile.TemporaryDirectory(prefix="icefeed-") as folder:
+            self._folder = Path(folder)
+            if records := self._records_schema(engine):
+                transform = self._settings.transform
+                if as_records or not (transform.has_sql or transform.python):
+                    self._show_records(records, limit)
+                else:
+                    self._show_transformed(engine, records, limit)
+        result, is_unreadable = (
+            self._reporter.result,
+            not records and any(f.size for f in self._files),
+        )
+        rows = pa.concat_tables(self._rows or [pa.table({})], promote_options="permissive")
+        rejects = pa.Table.from_batches(self._rejects).select(_REJECT_COLUMNS)
+        return Preview(rows, rejects, result.files, is_unreadable or result.set_aside)
+
+    def _show_records(self, records: Struct, limit: int | None) -> None:
+        plan = self._plan(records)
+        self._on_rows(_table([], plan).drop_columns(POSITION))
+        for file in self._files:
+            self._report(read := self._read(Piece(file), plan, limit=limit))
+            for batch in read.batches():
+                self._on_rows(_table([batch], plan).drop_columns(POSITION))
+                limit = None if limit is None else limit - batch.num_rows
+            if limit == 0:
+                return
+
+    def _show_transformed(self, engine: Engine | None, records: Struct, limit: int | None) -> None:
+        settings, source = self._settings, self._source
+        table = engine.catalog.find(settings.destination.table) if engine else None
+        columns = (
+            columns_for(settings, engine, table)
+            if engine
+            else Columns(settings, "the table", None, None)
+        )
+        stored = table.info().schema if table else None
+        sql = engine.sql if engine and settings.transform.has_sql else None
+        if columns.awaits_sample:
+            plan = source.plan(*columns.reading(stored, records))
+            columns.learn(
+                [computed_columns(self._map, source, plan, list(map(Piece, self._files)))]
+            )
+        for files in self._groups(one_by_one=limit is not None or not sql):
+            pieces, refused = ranked(list(map(Piece, files))), list[RefusedRows]()
+            while True:
+                schema = columns.planned(stored, records)
+                plan = source.plan(*columns.reading(schema, records))
+                reads = [self._read(piece, plan, refused) for piece in pieces]
+                if columns.learn(read.result.computed for read in reads):
+                    continue
+                rows = _table([batch for read in reads for batch in read.batches()], plan)
+                if sql and not columns.awaits_sample:
+                    rows = sql.transformed(columns, plan.row_schema, schema, rows, source.zone)
+                if not isinstance(rows, list):
+                    break
+                refused += rows
+            for read in reads:
+                self._report(read)
+            hidden = {POSITION, SOURCE_MODIFIED_AT.name}.intersection(rows.column_names)
+            self._on_rows(rows := rows.drop_columns(list(hidden))[:limit])
+            if (limit := None if limit is None else limit - rows.num_rows) == 0:
+                return
+
+    def _groups(self, one_by_one: bool) -> Iterator[list[SourceFile]]:
+        group: list[SourceFile] = []
+        size = 0
+        for file in self._files:
+            group.append(file)
+            if one_by_one or (size := size + file.size) >= _MOST_BYTES_FOR_SQL:
+                yield group
+                group, size = [], 0
+        yield from filter(None, [group])
+
+    def _map(self, function: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:
+        try:
+            return [read_apart(self._source.options.format, partial(function, p)) for p in pieces]
+        except BrokenFile as death:
+            raise WorkerDied from death
+
+    def _read(
+        self,
+        piece: Piece,
+        plan: ReadPlan,
+        refused: Sequence[RefusedRows] = (),
+        limit: int | None = None,
+    ) -> _Read:
+        spool, store = self._folder / str(piece.rank), self._source.stores(piece.file.url)
+        try:
+            return read_apart(
+                plan.options.format,
+                partial(read_to_spool, piece, plan, store, refused, limit, spool, self._keeps),
+            )
+        except BrokenFile as death:
+            return _Read(result_of(piece.file, death), [], [], spool)
+
+    def _report(self, read: _Read) -> None:
+        result = read.result
+        self._reporter.files([result])
+        if result.outcome == Outcome.LOADED:
+            self._rejects += read.rejects
+            for reject in read.first_rejects:
+                log.warning("%s, %s.", result.file.url, reject)
+        if (more := result.rows_rejected - len(read.first_rejects)) > 0:
+            log.warning("%s has %s.", result.file.url, counted(more, "more rejected row"))
+
+    def _listed(self) -> list[SourceFile]:
+        source = self._source
+        source.selection.leave_out(self._settings.destination.warehouse)
+        source.check_not_a_table()
+        files = list(source.selection.files(source.store, with_hidden_names=True))
+        left_out = source.left_out(files)
+        skipped = [FileResult(file, Outcome.SKIPPED, why) for file, why in left_out.items()]
+        self._reporter.files(skipped)
+        for result in (result for result in skipped if not is_set_aside(result)):
+            log.info("%s is left out: %s.", result.file.url, SKIPS[result.reason or ""])
+        data = (file for file in files if file not in left_out)
+        return sorted(data, key=lambda file: (file.modified_micros, file.url))
+
+    def _named(self, path: str) -> list[SourceFile]:
+        """Taken as written, never as a glob: the shell has expanded those."""
+        url = canonical(path)
+        files = self._source.stores(url).list(url, lambda _folder: True)
+        if found := sorted(files, key=lambda file: file.url):
+            return found
+        raise IcefeedError(f"There is no file at {url}. Check the name.")
+
+    def _plan(self, table: Struct) -> ReadPlan:
+        return self._source.plan(*fields_to_load(self._settings, "the table", table))
+
+    def _records_schema(self, engine: Engine | None) -> Struct | None:
+        """As `new_fields` leaves it; None if there is no record to infer it from."""
+        settings, declared = self._settings, self._settings.source.declared
+        if declared == "table":
+            table = inspect_tables(settings, engine).schema
+        else:
+            table = declared if isinstance(declared, Struct) else self._source.infer(self._files)
+        if table is None:
+            return None
+        table = as_configured(settings, "the table", table)
+        files = self._files[:_MOST_FILES_THAT_ADD] if settings.source.new_fields == "add" else []
+        while True:
+            tried = (self._read(Piece(file), self._plan(table), limit=0).result for file in files)
+            if (wider := as_wanted_by(tried, table, settings.destination.format)) == table:
+                return table
+            table = wider
+
+
+def _table(batches: list[pa.RecordBatch], plan: ReadPlan) -> pa.Table:
+    schema = pa.schema(plain_arrow(plan.row_schema)).append(pa.field(POSITION, pa.int64()))
+    return pa.Table.from_batches((batch.cast(schema) for batch in batches), schema)
+
+
+def read_to_spool(
+    piece: Piece,
+    plan: ReadPlan,
+    store: Store,
+    refused: Sequence[RefusedRows],
+    limit: int | None,
+    spool: Path,
+    keeps_rejects: bool,
+) -> _Read:
+    first: list[str] = []
+    rejects = []
+    receipt, parts = read_piece(piece, partial(store.open, piece.file), Reader(plan), plan, refused)
+    schema = arrow_schema(plan.row_schema).append(pa.field(POSITION, pa.int64()))
+    with pa.OSFile(str(spool), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
+        for part in parts:
+            rows = part.rows.append_column(POSITION, pa.array(part.positions, pa.int64()))[:limit]
+            writer.write(rows)
+            limit = None if limit is None else limit - rows.num_rows
+            shown = part.rejects[: _MOST_REJECTS_LOGGED - len(first)]
+            first += (plan.policy.told(described(one, part.member)) for one in shown)
+            if keeps_rejects:
+                rejects.append(RejectRows(REJECTS_SCHEMA, "", 0).of(piece, part, plan.policy))
+    return _Read(combine([receipt], plan), first, rejects, spool)

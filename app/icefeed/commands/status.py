@@ -1,0 +1,168 @@
+"""What a job has done, and what waits for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.errors import IcefeedError
+from icefeed.ledger import rejects
+from icefeed.ledger.entries import COUNTS, HAS_TROUBLE, IS_LEFT_OUT, Entry, present, total
+from icefeed.ledger.skips import why_left_out
+from icefeed.logs import counted
+from icefeed.staging.receipts import Outcome, described
+
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Group:
+    """The files of one outcome and reason."""
+
+    outcome: str
+    reason: str | None
+    files: int
+    bytes: int
+    rows_loaded: int
+    rows_rejected: int
+    rows_filtered: int
+
+
+@dataclass(frozen=True)
+class LastBatch:
+    """The last that landed."""
+
+    number: int
+    action: str
+    recorded_at: datetime
+    files: int
+    rows_loaded: int
+    rows_rejected: int
+
+
+@dataclass(frozen=True)
+class LastError:
+    """The latest file that failed or has rejects."""
+
+    path: str
+    batch: int
+    recorded_at: datetime
+    error: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A file that was left out, or a difference."""
+
+    kind: str
+    path: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """In files where the source is listed, else in messages."""
+
+    files: int | None = None
+    bytes: int | None = None
+    messages: int | None = None
+
+
+@dataclass
+class Status:
+    """The answer of `status`."""
+
+    job: str
+    source: str
+    table: str | None = None
+    outcomes: list[Group] = field(default_factory=list)
+    last_batch: LastBatch | None = None
+    batch_in_doubt: int | None = None
+    last_error: LastError | None = None
+    set_aside: list[Finding] = field(default_factory=list)
+    """The latest files that failed, were skipped or are gone."""
+    backlog: Backlog | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def status_of(survey: Survey, scope: Scope) -> Status:
+    """`scope` is about when a file was recorded. The backlog has no such time."""
+    status = Status(survey.settings.job, survey.source.selection.source)
+    status.warnings += survey.rollbacks
+    try:
+        status.backlog = _backlog(survey, Scope(scope.globs))
+    except IcefeedError as error:
+        status.warnings.append(f"The backlog is not known. {error}")
+    if records := survey.records:
+        status.table, status.batch_in_doubt = records.tables.destination.name, survey.batch_in_doubt
+        entries = records.ledger.entries()
+        rows = present(entries.rows(survey.named(records, scope))).filter(
+            scope.spanning("recorded_at")
+        )
+        status.outcomes = outcomes_of(rows)
+        status.last_batch = _last_batch(records)
+        status.last_error = _last_error(records, rows)
+        latest = entries.collected(_of_last_batches(rows.filter(IS_LEFT_OUT), _MOST_LISTED))
+        status.set_aside = set_aside(sorted(latest, key=lambda entry: -entry.batch)[:_MOST_LISTED])
+    return status
+
+
+def set_aside(entries: Sequence[Entry]) -> list[Finding]:
+    in_order = sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
+    return [Finding(e.result.outcome.value, e.file.url, why_left_out(e.result)) for e in in_order]
+
+
+def outcomes_of(rows: pa.Table) -> list[Group]:
+    sums = [(name, "sum") for name in ("size", *COUNTS)]
+    found = rows.group_by(["outcome", "reason"]).aggregate([([], "count_all"), *sums])
+    groups = [Group(*row.values()) for row in found.to_pylist()]
+    order = [outcome.value for outcome in Outcome]
+    return sorted(groups, key=lambda group: (order.index(group.outcome), group.reason or ""))
+
+
+def _of_last_batches(rows: pa.Table, count: int) -> pa.Table:
+    """As many as it takes to have so many rows."""
+    batches = np.sort(rows["batch"].to_numpy())[-count:]
+    return rows.filter(pc.field("batch") >= int(batches[0])) if rows else rows
+
+
+def _backlog(survey: Survey, scope: Scope) -> Backlog:
+    if survey.settings.source.queue:
+        return Backlog(messages=survey.source.open_queue().depth().total)
+    files = survey.unrecorded(scope)
+    return Backlog(len(files), sum(file.size for file in files))
+
+
+def _last_batch(records: Records) -> LastBatch | None:
+    entries = records.ledger.entries()
+    number = next((n for n in range(entries.last, 0, -1) if n not in entries.void), None)
+    if number is None:
+        return None
+    columns = ("action", "recorded_at", "path_key", "rows_loaded", "rows_rejected")
+    rows = records.ledger.reader.rows(columns, batch=[number])
+    at, files = moment(rows["recorded_at"][0].value), len(rows["path_key"].drop_null())
+    counts = total(rows, "rows_loaded"), total(rows, "rows_rejected")
+    return LastBatch(number, rows["action"][0].as_py(), at, files, *counts)
+
+
+def _last_error(records: Records, rows: pa.Table) -> LastError | None:
+    """The latest file that failed or has rejects, and still does."""
+    newest = records.ledger.entries().collected(_of_last_batches(rows.filter(HAS_TROUBLE), 1))
+    if (entry := min(newest, key=lambda entry: entry.result.error is None, default=None)) is None:
+        return None
+    error = entry.result.error or _rejects_in_words(records, entry)
+    return LastError(entry.file.url, entry.batch, moment(entry.recorded_micros), error)
+
+
+def _rejects_in_words(records: Records, entry: Entry) -> str:
+    first = rejects.first_of(records.tables, records.ledger.job, entry, 1)
+    return "; ".join(
+        [
+            counted(entry.result.rows_rejected, "reject"),
+            *(described(one, member) for member, one in first),
+        ]
+    )

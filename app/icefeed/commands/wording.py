@@ -1,0 +1,85 @@
+"""A file's state in words, with the next step."""
+
+from datetime import datetime
+
+from icefeed.commands.survey import Survey, moment
+from icefeed.discovery.folder import EXCLUDED, OUTSIDE
+from icefeed.discovery.listing import min_age_seconds
+from icefeed.feed.screening import OUT_OF_ORDER
+from icefeed.ledger.entries import Entry
+from icefeed.ledger.skips import why_left_out
+from icefeed.logs import counted
+from icefeed.staging.receipts import FileResult, Outcome
+
+
+def shown(time: datetime) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def of_entry(entry: Entry, in_source: bool) -> str:
+    when = f"in batch {entry.batch}, at {shown(moment(entry.recorded_micros))}"
+    text = _of_result(entry.result, when)
+    return text if in_source else f"{text} It is no longer in the source."
+
+
+def _of_result(result: FileResult, when: str) -> str:
+    match result.outcome:
+        case Outcome.LOADED:
+            counts = [counted(result.rows_loaded, "row")]
+            counts += [f"{result.rows_filtered:,} filtered out"] * bool(result.rows_filtered)
+            counts += [counted(result.rows_rejected, "reject")] * bool(result.rows_rejected)
+            advice = " `icefeed retry` tries the rejects again." * bool(result.rows_rejected)
+            return f"Loaded {when}: {', '.join(counts)}.{advice}"
+        case Outcome.EMPTY:
+            return f"Read {when}, and found to have no rows."
+        case Outcome.FAILED:
+            if result.reason == OUT_OF_ORDER:
+                return f"Failed {when}: {result.error}."
+            return (
+                f"Failed {when}: {result.error}. Upload a corrected file, or correct the config "
+                "and run `icefeed retry`."
+            )
+        case Outcome.SKIPPED:
+            return f"Skipped {when}: {why_left_out(result)}."
+        case Outcome.GONE:
+            return f"Not read {when}: {result.error}."
+        case Outcome.REPLACED:
+            return f"Other content at its path took its place {when}."
+        case Outcome.UNDONE:
+            return f"Undone {when}, so its rows stay out. `icefeed reload` brings them back."
+    return f"Adopted {when}. An earlier job read it; whether its rows arrived is unverified."
+
+
+def of_skip_reason(survey: Survey, skip_reason: str) -> str:
+    if skip_reason == OUTSIDE:
+        key = "source.queue.include" if survey.settings.source.queue else "source.file.path"
+        return f"It is outside {key}."
+    if skip_reason == EXCLUDED:
+        return "source.file.exclude leaves it out."
+    return (
+        "It is not taken for data: it is a marker, its name starts with a dot or a folder's with "
+        ". or _, or it is among the job's own files."
+    )
+
+
+def waiting(survey: Survey, age_seconds: float, is_in_hand: bool) -> str:
+    source = survey.settings.source
+    if is_in_hand:
+        return "Its batch is being committed. If the job has stopped, its next start loads it anew."
+    if 0 <= age_seconds < min_age_seconds(source.file, survey.source.selection.root):
+        return "It has changed too recently for source.file.min_file_age, and loads after that."
+    if not (survey.records and survey.records.ledger.last_batch):
+        return "It waits for the job's first batch. `icefeed run` starts the job."
+    if source.queue is None:
+        return "It waits for its turn. `icefeed status` shows the backlog and the last batch."
+    if source.queue.backfill:
+        remedy = "If none was sent, the next backfill loads it."
+    else:
+        remedy = "If none was sent, upload it again or set source.queue.backfill.path."
+    return f"No notification of it has been recorded; one may wait in the queue. {remedy}"
+
+
+def not_found(survey: Survey) -> str:
+    if folders := survey.folders():
+        return f"It is not in {' or '.join(folders)}, and no batch that landed has it."
+    return "No batch that landed has it. Give its whole URL to have it looked for on S3."

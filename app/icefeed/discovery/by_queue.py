@@ -1,0 +1,134 @@
+"""Finds files by their notifications, and fills what is left of a batch from the backfill."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.backfill import PAGE_FILES, Backfill, BackfillLimit
+from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, skip_reasons
+from icefeed.discovery.existing import Existing
+from icefeed.discovery.inbox import POLL_SECONDS, Inbox
+from icefeed.discovery.queue import Queue
+from icefeed.discovery.selection import Selection
+from icefeed.ledger.ledger import Ledger
+from icefeed.retry import Retry
+from icefeed.storage.files import SourceFile
+from icefeed.storage.store import Store
+
+
+class ByQueue:
+    """The finder that reads a queue."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        queue: Queue,
+        selection: Selection,
+        store: Store,
+        retry: Retry,
+        once: bool,
+    ) -> None:
+        assert settings.source.queue
+        self._file, self._settings = settings.source.file, settings.source.queue
+        self._selection = selection
+        self._store = store
+        self._retry = retry
+        self._once = once
+        self._share = BackfillLimit(settings.processing_time.seconds)
+        self._backfill: Backfill | None = None
+        self._elsewhere = 0
+        self._newest = NewestFile()
+        self._inbox = Inbox(queue, selection, store, self._file, self._settings, retry, once)
+
+    @property
+    def backlog(self) -> int:
+        listed = self._backfill.waiting if self._backfill else 0
+        return self._inbox.pending.waiting + self._elsewhere + listed
+
+    @property
+    def backlog_bytes(self) -> int:
+        listed = self._backfill.waiting_bytes if self._backfill else 0
+        return self._inbox.pending.waiting_bytes + listed
+
+    def sample(self) -> list[SourceFile]:
+        self._inbox.gather()
+        self._inbox.check()
+        files = self._inbox.pending.peek()
+        if folder := self._selection.backfill:
+            listed = (
+                f for f in folder.files(self._store) if not self._selection.skip_reason(f.url)
+            )
+            files += islice(listed, PAGE_FILES)
+        return files
+
+    def begin(self, ledger: Ledger, existing: Existing) -> None:
+        self._ledger = ledger
+        self._existing = existing
+        self._retry.call(ledger.catch_up)
+        if self._settings.backfill:
+            self._backfill = Backfill(
+                self._settings.backfill,
+                self._selection,
+                self._store,
+                self._sort,
+                ledger.state.backfill,
+                self._file.min_file_age_seconds or 0,
+                self._retry,
+                self._once,
+            )
+        self._inbox.gather()
+
+    def next_candidates(self) -> Candidates:
+        inbox, file = self._inbox, self._file
+        inbox.check()
+        limit = BatchLimit(file.max_files_per_trigger, file.max_bytes_per_trigger)
+        candidates = self._retry.call(
+            lambda: inbox.pending.take(limit, self._ledger.index.unsettled, self._oldest_micros())
+        )
+        if candidates:
+            candidates = self._with_newest(candidates)
+        if self._backfill:
+            self._backfill.fill(candidates, limit if self._once else self._share.of(limit))
+        return candidates
+
+    def all_candidates(self) -> Iterator[Candidates]:
+        while True:
+            self._inbox.gather()
+            candidates = self.next_candidates()
+            is_listed = self._backfill is None or self._backfill.is_done
+            yield candidates
+            if is_listed and self._inbox.is_drained():
+                return
+            self._retry.pause(0 if candidates else POLL_SECONDS)
+
+    def recorded(self, candidates: Candidates, seconds: float) -> None:
+        self._inbox.recorded(candidates)
+        self._share.adjust(seconds)
+
+    def close(self) -> None:
+        if self._backfill:
+            self._backfill.close()
+        self._inbox.close()
+
+    def _with_newest(self, candidates: Candidates) -> Candidates:
+        """Moved any sooner, the mark would age out files that are only waiting their turn."""
+        has_age_limit = self._file.max_file_age_seconds is not None
+        elsewhere = self._inbox.queued_elsewhere(trust_empty_poll=not has_age_limit)
+        self._elsewhere = elsewhere or 0
+        self._newest.note(candidates.files, time.time())
+        if not has_age_limit or elsewhere != 0 or self._inbox.pending.waiting:
+            return candidates
+        return replace(candidates, newest_micros=self._newest.micros)
+
+    def _oldest_micros(self) -> float:
+        return self._file.oldest_micros(self._ledger.state.newest_modified_micros)
+
+    def _sort(
+        self, files: Sequence[SourceFile], is_first_pass: bool
+    ) -> dict[SourceFile, str | None]:
+        new = self._ledger.index.unrecorded(files)
+        oldest = -math.inf if is_first_pass else self._oldest_micros()
+        return dict.fromkeys(new) | skip_reasons(new, oldest, self._existing.before_queue_start)

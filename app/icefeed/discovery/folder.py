@@ -1,0 +1,171 @@
+"""Which files below a source path are data."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+
+from wcmatch import glob
+
+from icefeed.errors import ConfigError
+from icefeed.storage.files import SourceFile, canonical, is_s3, local_path
+from icefeed.storage.store import Store
+
+ANY_BUCKET = "s3://"
+OUTSIDE = "outside"
+NOT_DATA = "not_data"
+EXCLUDED = "excluded"
+
+_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
+_LITERAL_PART = re.compile(r"(?:[^*?\[{\\]|\\.)*")
+# Hadoop's folder markers and unfinished copies, and the unreadable folder on a mounted volume.
+_NOT_DATA_ENDINGS = ("_$folder$", "._COPYING_", "lost+found")
+_MARKER = re.compile(
+    r"_+(success|done|ready|finished|complete|completed|failed|failure|manifest|temporary|metadata"
+    r"|common_metadata|(started|committed)_\w+)(\.(crc|json|txt|flag))?",
+    re.IGNORECASE,
+)
+_OF_A_TABLE = re.compile(
+    r"/(?:(?P<Delta>_delta_log/)|(?P<Hudi>\.hoodie/)|(?P<Iceberg>metadata/[^/]+\.metadata\.json$))"
+)
+
+
+class Folder:
+    """A path, which may end in a glob, less what `exclude` names."""
+
+    def __init__(self, path: str, exclude: Sequence[str]) -> None:
+        self.source = canonical(path).rstrip("/") if is_s3(path) else canonical(path)
+        self.path = path
+        self.takes_hidden_names = self.source.rpartition("/")[2].startswith("_")
+        self.root, pattern = _split_glob(path)
+        literal = _LITERAL_PART.match(pattern)
+        self.prefix = f"{self.root.rstrip('/')}/{_unescaped(literal[0]) if literal else ''}"
+        """What the URLs of all its files start with, unless it is a single file."""
+        # A glob that matches a folder takes everything in it, as in Spark.
+        self._matches = matcher([pattern, f"{pattern}/**"]) if pattern else None
+        # A bare name matches at any depth. Tried on single names, it costs a tenth of a `**`.
+        names = [p.rstrip("/") for p in exclude if "/" not in p.rstrip("/")]
+        paths = [self._anchored(p) for p in exclude if "/" in p.rstrip("/")]
+        self._excludes_name = is_named = matcher(names)
+        self._excludes_folder = lru_cache(1024)(lambda path: any(map(is_named, path.split("/"))))
+        self._excludes_path = matcher([path + below for path in paths for below in ("", "/**")])
+        self._own: tuple[str, ...] = ()
+        self.excluded = 0
+        """In the last listing."""
+
+    def leave_out(self, *locations: str) -> None:
+        """The job's own tables and checkpoint are never a source, even inside its path."""
+        urls = (canonical(location).rstrip("/") + "/" for location in locations)
+        self._own += tuple(url for url in urls if not f"{self.root}/".startswith(url))
+
+    def files(self, store: Store, with_hidden_names: bool = False) -> Iterator[SourceFile]:
+        """Raises at the end if some are a table's."""
+        self.excluded = 0
+        tables: dict[str, str] = {}
+        folders: set[str] = set()
+
+        def enters(folder: str) -> bool:
+            tables.update(table_at(f"{folder}/"))
+            return self._enters(folder)
+
+        for file in store.list(self.root, enters):
+            tables.update(table_at(file.url))
+            if (skip_reason := self.skip_reason(file.url)) is None:
+                folders.add(file.url.rpartition("/")[0])
+                if with_hidden_names or self.takes_hidden_names or not has_hidden_name(file.url):
+                    yield file
+            self.excluded += skip_reason == EXCLUDED
+        for table, kind in tables.items():
+            if any(is_in(folder, table) for folder in folders):
+                raise table_as_source(table, kind)
+
+    def skip_reason(self, url: str) -> str | None:
+        """Why this file is not to be loaded, if so."""
+        name = self._relative(url) or url.rpartition("/")[2]
+        if not is_in(url, self.root) or (self._matches and not self._matches(name)):
+            return OUTSIDE
+        may_be_hidden = has_hidden_name(url) and self._relative(url)
+        if not self._may_hold_data(url.rpartition("/")[0] if may_be_hidden else url):
+            return NOT_DATA
+        return EXCLUDED if self._excludes(name) else None
+
+    def _enters(self, folder: str) -> bool:
+        """Not entering is how a folder that the job may not read is left out."""
+        return self._may_hold_data(folder) and not self._excludes(self._relative(folder))
+
+    def _excludes(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return (
+            self._excludes_name(name) or self._excludes_folder(folder) or self._excludes_path(path)
+        )
+
+    def _relative(self, url: str) -> str:
+        return url[len(self.root) :].lstrip("/")
+
+    def _anchored(self, pattern: str) -> str:
+        """A path starts at the root, or is a whole URL."""
+        if "://" in pattern or pattern.startswith(("/", "file:")):
+            return canonical(pattern).removeprefix(self.root).strip("/")
+        return pattern.rstrip("/")
+
+    def _may_hold_data(self, url: str) -> bool:
+        if f"{url}/".startswith(self._own):
+            return False
+        return not any(map(_is_hidden, self._relative(url).split("/")))
+
+
+def is_in(url: str, folder: str) -> bool:
+    """Or is that very file."""
+    return url.startswith(folder) and (folder.endswith("/") or url[len(folder) :][:1] in ("", "/"))
+
+
+def has_hidden_name(url: str) -> bool:
+    """Whether Spark would pass over a file that may well be data."""
+    name = url.rpartition("/")[2]
+    is_hidden = name.startswith("_") and "=" not in name
+    return is_hidden and not (name.endswith(_NOT_DATA_ENDINGS) or _MARKER.fullmatch(name))
+
+
+def table_at(url: str) -> dict[str, str]:
+    """The folder and the format of the table whose metadata this is, if any."""
+    found = (
+        "_log/" in url or "hoodie/" in url or url.endswith(".metadata.json")
+    ) and _OF_A_TABLE.search(url)
+    return {url[: found.start()]: found.lastgroup or ""} if found else {}
+
+
+def table_as_source(folder: str, kind: str) -> ConfigError:
+    return ConfigError(
+        f"{folder} is a table of {kind}, whose files also hold deleted and rewritten rows. Read "
+        "it with Spark, or name it in source.file.exclude."
+    )
+
+
+def _is_hidden(name: str) -> bool:
+    hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
+    return (hidden and name not in (".", "..")) or name.endswith(_NOT_DATA_ENDINGS)
+
+
+def matcher(patterns: list[str]) -> Callable[[str], bool]:
+    return glob.compile(patterns, flags=_FLAGS).match if patterns else lambda _path: False
+
+
+def _split_glob(path: str) -> tuple[str, str]:
+    """The URL to list, and the pattern below it. Local folders that exist are never patterns."""
+    url = canonical(path)
+    start = len("s3://")
+    if not is_s3(url):
+        existing = local_path(url)
+        while not os.path.lexists(existing):
+            existing = os.path.dirname(existing)
+        start = len("file://" + existing)
+    literal = _LITERAL_PART.match(url, start)
+    cut = url.rfind("/", 0, literal.end()) if literal and literal.end() < len(url) else len(url)
+    if cut < start and is_s3(url):
+        return ANY_BUCKET, url[start:].strip("/")
+    root = url[:start] + _unescaped(url[start:cut])
+    return (root + "/" if is_s3(url) and cut < len(url) else root), url[cut:].strip("/")
+
+
+def _unescaped(literal: str) -> str:
+    return re.sub(r"\\([*?\[\]{}\\])", r"\1", literal)

@@ -1,0 +1,88 @@
+"""What a feed needs of a queue of notifications."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+Kind = Literal["created", "removed", "other"]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One delivery of a message."""
+
+    id: str
+    handle: str
+    """Of this delivery. Deleting with an older one may succeed and delete nothing."""
+    body: str
+    sent_micros: int
+
+
+@dataclass(frozen=True)
+class Depth:
+    """A queue's counts may lag by a minute."""
+
+    visible: int
+    hidden: int
+    delayed: int
+
+    @property
+    def total(self) -> int:
+        return self.visible + self.hidden + self.delayed
+
+
+@dataclass(frozen=True)
+class EntryFailure:
+    """Why a call failed for one of its messages."""
+
+    code: str
+    is_transient: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """What happened to one object."""
+
+    kind: Kind
+    name: str
+    bucket: str
+    key: str
+    size: int | None = None
+    etag: str | None = None
+    version_id: str | None = None
+    micros: int | None = None
+    decoded_key: str | None = None
+    """What the key is if EventBridge encoded it after all; AWS does not say that it never does."""
+
+
+@dataclass
+class Notification:
+    """What the body of a message says."""
+
+    events: list[Event] = field(default_factory=list)
+    is_test: bool = False
+    problem: str | None = None
+    """Why all or part of it is not understood. The parts that are still count."""
+
+
+class Queue(Protocol):
+    """It may repeat and reorder messages. Every call may raise TransientError."""
+
+    most_entries: int
+    """How many messages one call takes."""
+
+    def visibility_seconds(self) -> int:
+        """For how long its owner wants a received message hidden."""
+
+    def receive(self, wait_seconds: int, hide_seconds: int) -> list[Message]:
+        """No message does not prove that the queue is empty."""
+
+    def extend(self, seconds_by_handle: Sequence[tuple[str, int]]) -> dict[int, EntryFailure]:
+        """Counted from now; 0 gives a message back. Returns the failures by position."""
+
+    def ack(self, handles: Sequence[str]) -> dict[int, EntryFailure]:
+        """Deletes them. Returns the failures by position."""
+
+    def depth(self) -> Depth: ...
+
+    def parse(self, body: str) -> Notification: ...

@@ -1,0 +1,43 @@
+"""Background threads that stop together, and whose failures reach the job's own thread."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from icefeed.errors import Stopped
+from icefeed.retry import Retry
+
+
+class Threads:
+    def __init__(self, retry: Retry) -> None:
+        # A stop of its own, since it goes on working while the batch in hand finishes.
+        self.retry = replace(retry, stop=threading.Event())
+        self._started: list[threading.Thread] = []
+        self._failure: Exception | None = None
+
+    def start(self, name: str, work: Callable[[], None]) -> None:
+        """`work` must pause through their own `retry`, which is how it is stopped."""
+
+        def run() -> None:
+            try:
+                work()
+            except Stopped:
+                return
+            except Exception as failure:  # noqa: BLE001
+                self._failure = self._failure or failure  # `check` raises it.
+
+        thread = threading.Thread(target=run, name=f"icefeed-{name}", daemon=True)
+        self._started.append(thread)
+        thread.start()
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def stop(self, seconds: float) -> None:
+        """A thread that hangs in a call for longer is left behind; it ends when the call does."""
+        self.retry.stop.set()
+        deadline = time.monotonic() + seconds
+        for thread in self._started:
+            thread.join(max(deadline - time.monotonic(), 0))

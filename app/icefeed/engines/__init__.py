@@ -1,0 +1,1 @@
+"""What runs a feed's tasks and opens its tables."""

@@ -1,0 +1,244 @@
+"""Which catalog the job uses, and what Spark must be given for it. No JVM is needed to decide."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from icefeed.clouds.aws.access import from_s3a, s3a_options
+from icefeed.config.settings import OWN_CATALOG, Settings
+from icefeed.errors import ConfigError, IcefeedError, NoCatalogYet
+from icefeed.job import jars
+from icefeed.storage.files import bucket_and_key, canonical, for_hadoop, is_s3, local_path
+
+_PREFIX = "spark.sql.catalog."
+_SESSION = "spark_catalog"
+_DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+_EXTENSIONS = "spark.sql.extensions"
+_OWN_S3_CLIENT = re.compile(r"^(glue|rest)$|iceberg\.(aws|rest)\.|ResolvingFileIO")
+
+
+@dataclass(frozen=True)
+class CatalogChoice:
+    """A catalog by its name in Spark, with the settings that Spark lacks for it."""
+
+    name: str
+    embedded_database: Path | None = None
+    options: dict[str, str] = field(default_factory=dict, repr=False)
+    delta_folder: str | None = None
+    """Where Delta tables of the job's schema are, if no metastore knows them."""
+    warehouse: Path | None = None
+    """Of the embedded catalog."""
+
+    def properties(self, conf: Mapping[str, str]) -> dict[str, str]:
+        """In Iceberg's own names."""
+        prefix = f"{_PREFIX}{self.name}."
+        return {
+            k.removeprefix(prefix): v
+            for k, v in {**self.options, **conf}.items()
+            if k.startswith(prefix)
+        }
+
+
+def is_local_master(master: str) -> bool:
+    return bool(re.fullmatch(r"local(\[.*\])?", master))
+
+
+def choose_catalog(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    if settings.destination.format == "delta":
+        return _for_delta(settings, conf)
+    if settings.catalog:
+        return CatalogChoice(OWN_CATALOG, options=_as_sparks(settings.catalog))
+    names = (key.removeprefix(_PREFIX) for key in conf if key.startswith(_PREFIX))
+    configured = sorted(
+        name for name in names if "." not in name and conf[_PREFIX + name] != _DELTA_CATALOG
+    )
+    wanted = settings.destination.catalog
+    default = conf.get("spark.sql.defaultCatalog", "spark_catalog")
+    if (wanted or default) in configured:
+        return CatalogChoice(wanted or default)
+    if wanted is None and len(configured) == 1:
+        return CatalogChoice(configured[0])
+    if wanted == OWN_CATALOG or (wanted is None and not configured):
+        return _embedded(settings, conf)
+    problem = f"Spark has no catalog {wanted!r}" if wanted else "none of Spark's is the default"
+    raise ConfigError(
+        f"destination.catalog: {problem}. Set it to one of: "
+        f"{', '.join([*configured, OWN_CATALOG])}."
+    )
+
+
+def needed_jars(
+    settings: Settings,
+    choice: CatalogChoice,
+    conf: Mapping[str, str],
+    spark_has: Callable[[jars.Jar], bool],
+) -> list[jars.Jar]:
+    """For all of Spark's catalogs, since a query may name any of them."""
+    options = {**choice.options, **conf}
+    values = [value for key, value in options.items() if key.startswith(_PREFIX)]
+    classes = " ".join([*values, options.get(_EXTENSIONS, "")])
+    is_delta = settings.destination.format == "delta"
+    location = settings.destination.location or ""
+    uses_iceberg = not is_delta or "org.apache.iceberg" in classes
+    needed = [jars.ICEBERG] if uses_iceberg else []
+    if _DELTA_CATALOG in classes or jars.DELTA[0].a_class in classes:
+        needed += jars.DELTA
+    if any(value.startswith("jdbc:sqlite:") for value in values):
+        needed.append(jars.SQLITE)
+    hadoop_places = [checkpoint_root(settings, conf) or ""]
+    hadoop_places += [location, conf.get("spark.sql.warehouse.dir", "")] if is_delta else []
+    # Whoever put Iceberg on the class path chose its storage jars too, and may have no network.
+    if uses_iceberg and (choice.embedded_database or not spark_has(jars.ICEBERG)):
+        if any(map(_OWN_S3_CLIENT.search, values)):
+            needed.append(jars.ICEBERG_AWS)
+        else:
+            hadoop_places += [*values, location]
+    if any(map(is_s3, hadoop_places)) and not spark_has(jars.HADOOP_AWS[0]):
+        needed += jars.HADOOP_AWS
+    return [jar for jar in needed if not spark_has(jar)]
+
+
+def check_exists(choice: CatalogChoice, creates: bool) -> None:
+    warehouse = choice.warehouse
+    if warehouse is None or (catalog := choice.embedded_database or warehouse).exists():
+        return
+    if not creates:
+        raise NoCatalogYet(
+            f"There is no catalog at {catalog} yet. `icefeed run` creates it, and `icefeed adopt "
+            "CONF --tables` restores one that was lost; otherwise check destination.warehouse."
+        )
+    try:
+        warehouse.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise IcefeedError(
+            f"Cannot create {warehouse}: {error.strerror}. Check destination.warehouse."
+        ) from error
+
+
+def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
+    """What the job writes besides its tables, on either engine."""
+    places = [checkpoint_location(settings, choice, conf)]
+    if warehouse := choice.warehouse:
+        places.append(str(warehouse))
+    if database := choice.embedded_database:
+        places += [str(database), f"{database}-journal"]
+    return places
+
+
+def checkpoint_location(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> str:
+    location = settings.checkpoint_location
+    if location is None:
+        root = checkpoint_root(settings, conf)
+        warehouse = choice.warehouse
+        local_root = warehouse / "_checkpoints" if warehouse else Path(tempfile.gettempdir())
+        destination = settings.destination
+        # Jobs with one name may feed different tables.
+        table = f"{choice.name}.{destination.namespace}.{destination.table}"
+        digest = hashlib.sha256(f"{settings.job}\n{table}".encode()).hexdigest()[:8]
+        name = f"icefeed-{quote(settings.job, safe='').replace('%', '_')[:80]}-{digest}"
+        location = f"{(root or str(local_root)).rstrip('/')}/{name}"
+    return for_hadoop(location)
+
+
+def checkpoint_root(settings: Settings, conf: Mapping[str, str]) -> str | None:
+    return settings.checkpoint_location or conf.get("spark.sql.streaming.checkpointLocation")
+
+
+def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    destination, extension = settings.destination, jars.DELTA[0].a_class
+    if destination.catalog not in (None, OWN_CATALOG, _SESSION):
+        raise ConfigError(
+            f"destination.catalog: Delta tables are kept in {_SESSION} or in folders, not in "
+            f"{destination.catalog!r}. Remove the key."
+        )
+    if extension not in conf.get(_EXTENSIONS, extension):
+        raise ConfigError(f"Delta needs its extension. Add {extension} to {_EXTENSIONS}.")
+    if conf.get(_PREFIX + _SESSION, "").startswith("org.apache.iceberg"):
+        raise ConfigError(
+            f"Delta needs {_PREFIX}{_SESSION} = {_DELTA_CATALOG}. Give Iceberg's catalog another "
+            "name."
+        )
+    options = {_EXTENSIONS: extension, _PREFIX + _SESSION: _DELTA_CATALOG}
+    options |= _s3a_options(destination.location or "")
+    if destination.catalog != OWN_CATALOG:
+        if conf.get("spark.sql.catalogImplementation") == "hive":
+            return CatalogChoice(_SESSION, options=options)
+        if root := conf.get("spark.sql.warehouse.dir"):
+            below = "" if destination.namespace == "default" else f"/{destination.namespace}.db"
+            return CatalogChoice(_SESSION, None, options, canonical(root).rstrip("/") + below)
+    master = conf.get("spark.master", "local")
+    if not (is_local_master(master) or destination.location):
+        raise ConfigError(
+            f"Spark has no metastore, and executors on {master} cannot reach the driver's folder. "
+            "Set destination.location or spark.sql.warehouse.dir to a place that they share."
+        )
+    warehouse = Path(local_path(destination.warehouse))
+    folder = f"file://{warehouse}/{destination.namespace}"
+    return CatalogChoice(
+        _SESSION, None, options, folder, None if destination.location else warehouse
+    )
+
+
+def _s3a_options(location: str) -> dict[str, str]:
+    """Hadoop does not read the SDK's variables for the endpoint."""
+    if not is_s3(location):
+        return {}
+    env = os.environ
+    endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
+    options = {
+        "endpoint": endpoint,
+        "path.style.access": endpoint and "true",
+        "endpoint.region": env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION"),
+    }
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in options.items() if value}
+
+
+def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    master = conf.get("spark.master", "local")
+    if not is_local_master(master):
+        raise ConfigError(
+            f"Spark has no catalog configured, and the embedded one cannot be used on {master}: "
+            "it is a SQLite file and a folder on the driver's disk, which executors cannot reach "
+            "and which would be lost with the driver. Set `catalog`, or run "
+            "with a local master."
+        )
+    warehouse = local_path(settings.destination.warehouse)
+    database = Path(warehouse, "catalog.db")
+    options = {
+        "type": "jdbc",
+        "uri": f"jdbc:sqlite:{database}?busy_timeout=30000",
+        "jdbc.schema-version": "V1",
+        "warehouse": f"file://{warehouse}",
+        "cache-enabled": "false",
+    } | _s3_options(settings.destination.location or "", conf)
+    return CatalogChoice(OWN_CATALOG, database, _as_sparks(options), warehouse=database.parent)
+
+
+def _as_sparks(properties: Mapping[str, str]) -> dict[str, str]:
+    own = {f"{_PREFIX}{OWN_CATALOG}.{key}": value for key, value in properties.items()}
+    return own | {_PREFIX + OWN_CATALOG: jars.ICEBERG.a_class}
+
+
+def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
+    if not is_s3(location):
+        return {}
+    access = from_s3a(s3a_options(conf, bucket_and_key(location)[0]))
+    env = os.environ
+    endpoint = access.endpoint or env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
+    # Java's SDK reads AWS_REGION alone, and insists on a region even for another vendor's store.
+    region = access.region or env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    options = {
+        "io-impl": "org.apache.iceberg.io.ResolvingFileIO",
+        "s3.endpoint": endpoint,
+        "s3.path-style-access": endpoint and "true",
+        "client.region": region or (endpoint and "us-east-1"),
+        "s3.access-key-id": access.access_key,
+        "s3.secret-access-key": access.secret_key,
+        "s3.session-token": access.session_token,
+    }
+    return {key: value for key, value in options.items() if value}

@@ -1,0 +1,1 @@
+"""The engine without a JVM: worker processes, and Iceberg through pyiceberg."""

@@ -1,0 +1,161 @@
+"""Finds and creates Iceberg tables through pyiceberg."""
+
+import threading
+import time
+from collections.abc import Mapping, Sequence
+
+from pyiceberg import exceptions
+from pyiceberg.serializers import FromInputFile
+
+from icefeed.engines.catalogs import CatalogChoice
+from icefeed.engines.local.client import open_client, translated
+from icefeed.engines.local.files import StoreIO, listed_in
+from icefeed.engines.local.maintenance import LocalMaintenance
+from icefeed.engines.local.table import LocalTable
+from icefeed.errors import IcefeedError, NeedsSpark
+from icefeed.logs import log
+from icefeed.schema.partitions import Partition
+from icefeed.schema.types import Struct
+from icefeed.tables.iceberg import schemas
+from icefeed.tables.iceberg.layout import check_writable
+from icefeed.tables.iceberg.table import not_iceberg
+from icefeed.tables.iceberg.upkeep import UPKEEP_PROPERTIES
+from icefeed.tables.partitions import partition_fields, with_ids
+from icefeed.tables.staged import TableInfo
+from icefeed.tables.table import Retention
+
+# It tells a table that the embedded catalog has dropped from one that it never knew.
+_BORN_KEY = "icefeed.created-at-ms"
+_JAVAS_DEFAULTS = {"write.parquet.compression-codec": "zstd"}
+
+
+class LocalCatalog:
+    """Raises NeedsSpark for what it cannot open or, with `writes`, could not load."""
+
+    def __init__(
+        self, choice: CatalogChoice, conf: Mapping[str, str], namespace: str, writes: bool
+    ) -> None:
+        self.stop_upkeep = threading.Event()
+        self._choice = choice
+        self._levels = tuple(namespace.split("."))
+        self._writes = writes
+        self._client = open_client(choice.name, choice.properties(conf))
+
+    def full_name(self, table: str) -> str:
+        return ".".join([self._choice.name, *self._levels, table])
+
+    def find(self, table: str) -> LocalTable | None:
+        try:
+            with translated(f"open {self.full_name(table)}"):
+                handle = self._client.load_table((*self._levels, table))
+        except (exceptions.NoSuchIcebergTableError, exceptions.NoSuchPropertyException) as error:
+            raise not_iceberg(self.full_name(table)) from error
+        except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
+            return None
+        except (exceptions.ValidationError, ValueError) as error:
+            raise NeedsSpark(
+                f"pyiceberg cannot read the metadata of {self.full_name(table)}"
+            ) from error
+        found = LocalTable((self._choice.name, *self._levels, table), handle)
+        if self._writes:
+            found.layout(found.info())
+        return found
+
+    def create(
+        self,
+        table: str,
+        schema: Struct,
+        partitions: Sequence[Partition],
+        properties: Mapping[str, str],
+        location: str | None,
+    ) -> LocalTable:
+        name, schema = self.full_name(table), with_ids(schema)
+        fields = tuple(partition_fields(partitions, schema))
+        check_writable(TableInfo(schema, fields, 0, 0), properties)
+        self.prepare_for(table, location)
+        try:
+            with translated(f"create {name}"):
+                self._client.create_table(
+                    (*self._levels, table),
+                    schemas.to_iceberg(schema),
+                    location or self._home(table),
+                    schemas.to_spec(fields),
+                    properties={**_JAVAS_DEFAULTS, **properties},
+                )
+        except exceptions.TableAlreadyExistsError:
+            log.debug("Another driver has created %s.", name)
+        if (created := self.find(table)) is None:
+            raise not_iceberg(name)
+        return created
+
+    def prepare_for(self, table: str, location: str | None) -> None:
+        """The embedded catalog is one file, which may be lost while the tables' folders remain."""
+        born = int(self._namespace().get(_BORN_KEY, 0))
+        latest = self._latest_metadata(table, location) if born and self._choice.warehouse else None
+        if latest and latest[0] < born:
+            raise IcefeedError(
+                f"{latest[1].rpartition('/metadata/')[0]} holds a table that catalog.db does not "
+                "know, so that file was probably lost. `icefeed adopt CONF --tables` registers "
+                "the job's tables again. To start over, delete their folders."
+            )
+
+    def register(self, table: str, location: str | None) -> bool:
+        """Whether its folder holds a table that the embedded catalog lacked."""
+        if self.find(table) or not (latest := self._latest_metadata(table, location)):
+            return False
+        self._namespace()
+        with translated(f"register {self.full_name(table)}"):
+            self._client.register_table((*self._levels, table), latest[1])
+        return True
+
+    def dropping(self, *tables: str) -> str:
+        return "drop " + " and ".join(map(self.full_name, tables))
+
+    def upkeep_properties(self, retention: Retention) -> dict[str, str]:
+        return dict(UPKEEP_PROPERTIES)
+
+    def maintenance(self, table: str) -> LocalMaintenance | None:
+        found = self.find(table)
+        return LocalMaintenance(found, self.stop_upkeep) if found else None
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _namespace(self) -> Mapping[str, str]:
+        """Its properties, once it exists."""
+        client, levels = self._client, self._levels
+        born = {_BORN_KEY: str(time.time_ns() // 10**6)} if self._choice.embedded_database else {}
+        with translated(f"create the schema {'.'.join(levels)}"):
+            try:
+                return client.load_namespace_properties(levels)
+            except exceptions.NoSuchNamespaceError:
+                try:
+                    client.create_namespace(levels, born)
+                except Exception:  # Each catalog has its own, if another driver was first.
+                    if not client.namespace_exists(levels):
+                        raise
+            return client.load_namespace_properties(levels)
+
+    def _home(self, table: str) -> str | None:
+        """Where Java's JDBC catalog puts it: pyiceberg spells a nested schema otherwise."""
+        properties = self._client.properties
+        is_sqlite = properties.get("uri", "").startswith("sqlite")
+        return (
+            "/".join([properties["warehouse"].rstrip("/"), *self._levels, table])
+            if is_sqlite
+            else None
+        )
+
+    def _latest_metadata(self, table: str, location: str | None) -> tuple[int, str] | None:
+        """When it was written, and where it is."""
+        files = StoreIO(self._client.properties)
+        home = location or self._home(table)
+        urls = (
+            file.url
+            for file in listed_in(files, f"{home}/metadata/")
+            if file.url.endswith(".metadata.json") and file.size
+        )
+        read = FromInputFile.table_metadata
+        return max(
+            ((read(files.new_input(url)).last_updated_ms, url) for url in urls), default=None
+        )

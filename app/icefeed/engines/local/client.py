@@ -1,0 +1,124 @@
+"""Opens a catalog with pyiceberg, by the properties that Java takes, and translates its errors."""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import requests
+from pyiceberg import exceptions
+from pyiceberg.catalog import Catalog as Client
+from pyiceberg.io import PY_IO_IMPL
+
+from icefeed.engines.local.files import StoreIO
+from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark, TransientError
+
+_OWN_IO = {PY_IO_IMPL: f"{StoreIO.__module__}.{StoreIO.__name__}"}
+_KINDS = {
+    "org.apache.iceberg.rest.RESTCatalog": "rest",
+    "org.apache.iceberg.aws.glue.GlueCatalog": "glue",
+    "org.apache.iceberg.jdbc.JdbcCatalog": "jdbc",
+}
+# Any other might change what Java does, and pyiceberg would pass over it.
+_UNDERSTOOD = re.compile(
+    r"type|uri|warehouse|prefix|catalog-impl|io-impl|default-namespace|clients|cache[.-].*"
+    r"|jdbc\.schema-version|token|credential|scope|audience|resource|oauth2-server-uri|header\..*"
+    r"|rest\.(sigv4-enabled|signing-name|signing-region)|s3\..*|client\.region|http-client\..*"
+    r"|glue\.(id|endpoint|skip-archive|skip-name-validation)"
+)
+_TIMEOUT_SECONDS = (10, 60)
+_TRANSIENT_STATUSES = {408, 419, 429, 500, 502, 503, 504}
+
+
+def open_client(name: str, properties: Mapping[str, str]) -> Client:
+    """Raises NeedsSpark for a catalog that pyiceberg would not treat as Java does."""
+    implementation = properties.get("catalog-impl")
+    kind = (
+        _KINDS.get(implementation, implementation)
+        if implementation
+        else properties.get("type", "hive")
+    )
+    for key in (key for key in properties if not _UNDERSTOOD.fullmatch(key)):
+        raise NeedsSpark(f"the catalog {name} sets {key}")
+    if not properties.get("io-impl", "org.apache.iceberg.").startswith("org.apache.iceberg."):
+        raise NeedsSpark(f"the catalog {name} has an io-impl of its own")
+    options = {**properties, **_OWN_IO}
+    with translated(f"open the catalog {name}"):
+        if kind == "rest":
+            return _rest(name, options)
+        if kind == "glue":
+            from pyiceberg.catalog.glue import GlueCatalog
+
+            return GlueCatalog(name, None, **options)
+        if kind == "jdbc" and (
+            file := re.fullmatch(
+                r"jdbc:sqlite:(.*?)(?:\?[^?/]*?(?:busy_timeout=(\d+))?)?", options.get("uri", "")
+            )
+        ):
+            from pyiceberg.catalog.sql import SqlCatalog
+            from sqlalchemy import URL
+
+            uri = URL.create(
+                "sqlite", database=file[1], query={"timeout": str(int(file[2] or 3000) / 1000)}
+            ).render_as_string()
+            return SqlCatalog(name, **{"io-impl": "HadoopFileIO"} | options | {"uri": uri})
+    raise NeedsSpark(f"the catalog {name} is of the type {kind}")
+
+
+def _rest(name: str, options: dict[str, str]) -> Client:
+    from pyiceberg.catalog.rest import RestCatalog
+
+    class Rest(RestCatalog):
+        def _create_session(self) -> requests.Session:
+            """Without a limit, a server that goes silent would hold the job for ever."""
+            session: Any = super()._create_session()
+            session.request = partial(session.request, timeout=_TIMEOUT_SECONDS)
+            return session
+
+        def _load_file_io(self, properties: Any = None, location: str | None = None) -> StoreIO:
+            """The server may name another."""
+            return StoreIO({**self.properties, **(properties or {})})
+
+    return Rest(name, **options)
+
+
+@contextmanager
+def translated(attempt: str) -> Iterator[None]:
+    """`attempt` completes "Cannot ...". pyiceberg lets the errors of its libraries through."""
+    try:
+        yield
+    except Exception as error:
+        cause = getattr(error, "orig", error)
+        said = f"Cannot {attempt}: {str(cause).partition(chr(10))[0].rstrip('.')}."
+        if type(error).__module__.startswith("botocore"):
+            from icefeed.clouds.aws import clients
+
+            with clients.translated(attempt, "glue:GetTable, CreateTable and UpdateTable"):
+                raise
+        if getattr(cause, "sqlite_errorcode", 0) & 0xFF in (
+            sqlite3.SQLITE_BUSY,
+            sqlite3.SQLITE_LOCKED,
+        ):
+            raise TransientError(
+                f"Cannot {attempt}: another process, perhaps a frozen one, has locked catalog.db."
+            ) from error
+        if _is_transient(error):
+            raise TransientError(said) from error
+        if isinstance(
+            error, exceptions.UnauthorizedError | exceptions.ForbiddenError | exceptions.OAuthError
+        ):
+            raise AccessDenied(
+                f"{said} Check the catalog's credentials, and what they may do."
+            ) from error
+        if isinstance(cause, exceptions.RESTError | requests.RequestException | sqlite3.Error):
+            raise IcefeedError(f"{said} Check the catalog's settings.") from error
+        raise
+
+
+def _is_transient(error: Exception) -> bool:
+    if isinstance(reply := error.__cause__, requests.HTTPError) and reply.response is not None:
+        return reply.response.status_code in _TRANSIENT_STATUSES
+    lost = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
+    return isinstance(error, lost) and not isinstance(error, requests.exceptions.SSLError)

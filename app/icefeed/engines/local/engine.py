@@ -1,0 +1,100 @@
+"""The local engine: appends to Iceberg from one machine."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar, cast
+
+import pyarrow as pa
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.candidates import Candidates
+from icefeed.engines.catalogs import check_exists, choose_catalog, own_places
+from icefeed.engines.local.catalog import LocalCatalog
+from icefeed.engines.local.pool import Pool, usable_cores
+from icefeed.engines.local.table import LocalTable
+from icefeed.errors import NeedsSpark
+from icefeed.feed.engine import StagedRows, Staging, Writer
+from icefeed.feed.stage import DirectWriter
+from icefeed.retry import Retry
+from icefeed.schema.own_columns import SOURCE_FILE
+from icefeed.staging.receipts import FileResult
+from icefeed.staging.warming import warm
+from icefeed.tables.iceberg.layout import check_place
+from icefeed.tables.staged import StagedFiles
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+class LocalEngine:
+    """Raises NeedsSpark when it meets what it cannot do, and has then committed none of it."""
+
+    sql = None
+
+    def __init__(
+        self, settings: Settings, conf: Mapping[str, str], writes: bool, creates: bool
+    ) -> None:
+        choice, to = choose_catalog(settings, conf), settings.destination
+        if to.format == "delta":
+            raise NeedsSpark("destination.format is delta")
+        check_place(to.location or "")
+        check_exists(choice, creates)
+        self.conf = conf
+        self.own_places = own_places(settings, choice, conf)
+        self.cores = usable_cores()
+        self._open_catalog = partial(LocalCatalog, choice, conf, to.namespace, writes)
+        self.catalog = self._open_catalog()
+        self._upkeep: LocalCatalog | None = None
+        self._pool = Pool(self.cores)
+
+    def warm(self, *modules: str) -> None:
+        self._pool.warm(partial(warm, *modules))
+
+    def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
+        return self._pool.map(function, tasks)
+
+    def progress(self) -> tuple[int, int]:
+        return self._pool.progress()
+
+    def writer(self, staging: Staging) -> Writer:
+        table, rejects = (
+            cast(LocalTable, t) for t in (staging.tables.destination, staging.tables.rejects)
+        )
+        return _RemovingWriter(
+            self, staging, table.layout(staging.info), rejects.layout(staging.rejects_info)
+        )
+
+    @contextmanager
+    def repeating(
+        self, load: Callable[[Candidates], None], retry: Retry
+    ) -> Iterator[Callable[[Candidates | None], None]]:
+        yield lambda candidates: None if candidates is None else load(candidates)
+
+    def upkeep_catalog(self) -> LocalCatalog:
+        self._upkeep = self._upkeep or self._open_catalog()
+        return self._upkeep
+
+    def cancel_upkeep(self) -> None:
+        if self._upkeep:
+            self._upkeep.stop_upkeep.set()
+
+    def close(self) -> None:
+        self._pool.close()
+        for catalog in filter(None, (self.catalog, self._upkeep)):
+            catalog.close()
+
+
+class _RemovingWriter(DirectWriter):
+    """For a batch that also takes out the rows of some files."""
+
+    def staged(self, results: list[FileResult]) -> StagedRows:
+        staged, staging = super().staged(results), self._staging
+        if not (paths := staging.plan.removed(results)):
+            return staged
+        table, keys = (
+            cast(LocalTable, staging.tables.destination),
+            pa.table({SOURCE_FILE.name: list(paths)}),
+        )
+        return replace(staged, rows=table.stage_removal(cast(StagedFiles, staged.rows), keys))

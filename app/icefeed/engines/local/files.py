@@ -1,0 +1,93 @@
+"""pyiceberg's access to files, through icefeed's stores: one set of credentials and of errors."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+
+from pyiceberg.io import FileIO, InputFile, OutputFile
+
+from icefeed.clouds.aws.access import AwsAccess, from_iceberg
+from icefeed.clouds.stores import store_for
+from icefeed.errors import FileGone, IcefeedError, NeedsSpark, TransientError
+from icefeed.storage.files import SourceFile, canonical, is_local, is_s3, local_path
+from icefeed.storage.store import Store, put
+from icefeed.tables.iceberg.layout import check_place
+
+
+class StoreIO(FileIO):
+    """pyiceberg makes one for each table that it loads, with any keys that came with it."""
+
+    def store(self, url: str) -> Store:
+        check_place(url)
+        if is_s3(url) and self.properties.get("io-impl", "").endswith("HadoopFileIO"):
+            raise NeedsSpark("the catalog reaches S3 through Hadoop")
+        options = {k: v for k, v in self.properties.items() if isinstance(v, str)}
+        return store_for(url, from_iceberg(options) if is_s3(url) else AwsAccess())
+
+    def new_input(self, location: str) -> "_File":
+        return _File(self.store(location), location)
+
+    def new_output(self, location: str) -> "_File":
+        return _File(self.store(location), location)
+
+    def delete(self, location: str | InputFile | OutputFile) -> None:
+        url = location if isinstance(location, str) else location.location
+        self.store(url).delete(url)
+
+
+def listed_in(files: StoreIO, folder: str) -> Iterator[SourceFile]:
+    if not is_local(folder) or os.path.isdir(local_path(folder)):
+        yield from files.store(folder).list(canonical(folder), lambda _folder: True)
+
+
+class _File(InputFile, OutputFile):
+    """Metadata is small, so it is read and written whole."""
+
+    def __init__(self, store: Store, location: str) -> None:
+        super().__init__(location)
+        self._store = store
+        self._size: int | None = None
+
+    def __len__(self) -> int:
+        return self._store.describe(self.location).size if self._size is None else self._size
+
+    def exists(self) -> bool:
+        try:
+            return len(self) >= 0
+        except FileGone:
+            return False
+
+    def open(self, seekable: bool = True) -> io.BytesIO:
+        try:
+            return io.BytesIO(self._store.read(self.location))
+        except FileGone as error:
+            if self.location.endswith(".metadata.json"):
+                raise IcefeedError(
+                    f"The catalog names {self.location}, which is gone. Restore it."
+                ) from error
+            raise TransientError(
+                f"Cannot read {self.location}: upkeep has just removed it."
+            ) from error
+
+    def create(self, overwrite: bool = False) -> io.BytesIO:
+        """Every name holds a UUID, so there is nothing to overwrite."""
+        return _Draft(self._publish)
+
+    def to_input_file(self) -> InputFile:
+        return self
+
+    def _publish(self, content: bytes) -> None:
+        put(self._store, self.location, content)
+        self._size = len(content)
+
+
+class _Draft(io.BytesIO):
+    def __init__(self, publish: Callable[[bytes], None]) -> None:
+        super().__init__()
+        self._publish = publish
+
+    def close(self) -> None:
+        if not self.closed:
+            content = self.getvalue()
+            super().close()
+            self._publish(content)

@@ -1,0 +1,1 @@
+"""The engine for a cluster, with SQL, merges and Delta. Nothing else imports PySpark."""

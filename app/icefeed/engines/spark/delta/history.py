@@ -1,0 +1,89 @@
+"""Notices a RESTORE or REPLACE in a Delta log. Markers survive both."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java
+from icefeed.tables.marker import MARKER_PREFIX
+
+VOID_PREFIX = "icefeed.void."
+_BEFORE_THE_FIRST = -1
+
+
+@dataclass(frozen=True)
+class _Commit:
+    transactions: dict[str, int]
+    goes_back_to: int | None
+    """The version whose rows it brought back."""
+
+    def batch_of(self, job: str) -> int | None:
+        is_void = VOID_PREFIX + job in self.transactions
+        return None if is_void else self.transactions.get(MARKER_PREFIX + job)
+
+
+@dataclass(frozen=True)
+class Rollback:
+    batch: int
+    version_before: int
+
+
+class History:
+    def __init__(self, delta_log: Any, version_at: Callable[[str], int]) -> None:
+        self._log = delta_log
+        self._version_at = version_at
+        self._sound_at: dict[str, int] = {}
+
+    def rollback(self, job: str, version: int) -> Rollback | None:
+        """Expired history is no alarm."""
+        sound_at = self._sound_at.get(job)
+        standing, earliest_jump = version, None
+        for number in range(version, -1, -1):
+            if (number == sound_at and earliest_jump is None) or not (commit := self._read(number)):
+                break
+            if (batch := commit.batch_of(job)) is not None:
+                if standing < number and earliest_jump is not None:
+                    return Rollback(batch, earliest_jump - 1)
+                break
+            if commit.goes_back_to is not None:
+                earliest_jump = number
+                standing = commit.goes_back_to if number <= standing else standing
+        self._sound_at[job] = version
+        return None
+
+    def last_surviving_batch(self, job: str, version: int) -> int | None:
+        while version >= 0:
+            if (commit := self._read(version)) is None:
+                return None
+            if (batch := commit.batch_of(job)) is not None:
+                return batch
+            version = version - 1 if commit.goes_back_to is None else commit.goes_back_to
+        return 0
+
+    def _read(self, version: int) -> _Commit | None:
+        log = self._log
+        path = java("org.apache.hadoop.fs.Path")(log.logPath(), f"{version:020d}.json")
+        try:
+            text = log.store().read(path, log.newDeltaHadoopConf()).mkString("\n")
+        except JAVA_ERRORS as error:
+            if JavaFailure(error).classes & {"FileNotFoundException", "NoSuchFileException"}:
+                return None
+            raise
+        wanted = (line for line in text.split("\n") if '"txn"' in line or '"commitInfo"' in line)
+        actions = list(map(json.loads, wanted))
+        transactions = {a["txn"]["appId"]: a["txn"]["version"] for a in actions if "txn" in a}
+        about: dict[str, Any] = next(
+            (action["commitInfo"] for action in actions if "commitInfo" in action), {}
+        )
+        return _Commit(transactions, self._target(about, version))
+
+    def _target(self, about: dict[str, Any], version: int) -> int | None:
+        operation, parameters = about.get("operation", ""), about.get("operationParameters", {})
+        if "REPLACE TABLE" in operation:
+            return _BEFORE_THE_FIRST
+        if operation != "RESTORE":
+            return None
+        if (target := parameters.get("version")) is None:
+            target = self._version_at(parameters.get("timestamp") or parameters["datetime"])
+        return min(int(target), version - 1)

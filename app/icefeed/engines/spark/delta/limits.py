@@ -1,0 +1,63 @@
+"""The rows that a Delta table cannot store as they are."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pyspark.sql.types import ArrayType, CharType, MapType, StructType, VarcharType
+
+from icefeed.engines.spark.jvm import java
+from icefeed.engines.spark.sql.session import quoted, string
+from icefeed.engines.spark.table import Limit, folder_limit
+
+_CHECK_PREFIX = "delta.constraints."
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+# Those that take three characters in a folder's name.
+_ESCAPED = string(r"""[\p{Cntrl}"#%'*/:=?\\{\[\]^]""")
+
+
+def limits_of(metadata: dict[str, Any], location: str) -> Iterator[Limit]:
+    properties, schema = metadata["configuration"], json.loads(metadata["schemaString"])
+    for field in schema["fields"]:
+        if declared := field["metadata"].get("__CHAR_VARCHAR_TYPE_STRING"):
+            parsed = java("org.apache.spark.sql.types.DataType").fromDDL(declared).json()
+            (column,) = StructType.fromJson({"fields": [{"name": "", "type": json.loads(parsed)}]})
+            for condition in _too_long(quoted(field["name"]), column.dataType):
+                yield Limit(condition, field["name"], f"it is too long for {declared}")
+    for key in (key for key in properties if key.startswith(_CHECK_PREFIX)):
+        reason = f"it breaks the table's constraint {key.removeprefix(_CHECK_PREFIX)}"
+        yield Limit(f"({properties[key]}) IS NOT TRUE", None, reason)
+    has_random_folders = properties.get("delta.randomizeFilePrefixes") == "true" or properties.get(
+        "delta.columnMapping.mode"
+    ) in ("name", "id")
+    for field in schema["fields"]:
+        name, type_ = field["name"], field["type"]
+        if name not in metadata["partitionColumns"] or type_ not in ("string", "binary"):
+            continue
+        text = f"CAST({quoted(name)} AS STRING)"
+        reason = "Delta would store it as null in a partition column"
+        yield Limit(f"{text} IN ('', '{_NULL_FOLDER}')", name, reason)
+        if type_ == "binary":
+            yield Limit(
+                f"NOT is_valid_utf8({text})", name, "Delta keeps a partition's value as text"
+            )
+        if not has_random_folders:
+            length = f"octet_length({text}) + 2 * regexp_count({text}, {_ESCAPED})"
+            yield folder_limit(name, length, name, location)
+
+
+def _too_long(value: str, type_: Any, depth: int = 0) -> Iterator[str]:
+    """Conditions, for each `char` and `varchar` in a type that Spark has parsed."""
+    item = f"item{depth}"
+    match type_:
+        case CharType() | VarcharType():
+            yield f"length({value}) > {type_.length}"
+        case StructType():
+            for field in type_:
+                yield from _too_long(f"{value}.{quoted(field.name)}", field.dataType, depth)
+        case ArrayType():
+            for condition in _too_long(item, type_.elementType, depth + 1):
+                yield f"exists({value}, {item} -> {condition})"
+        case MapType():
+            yield from _too_long(f"map_keys({value})", ArrayType(type_.keyType), depth)
+            yield from _too_long(f"map_values({value})", ArrayType(type_.valueType), depth)

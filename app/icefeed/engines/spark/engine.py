@@ -1,0 +1,154 @@
+"""The Spark engine: every feature, on a cluster or on this machine."""
+
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, tzinfo
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar, cast
+
+import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.candidates import Candidates
+from icefeed.engines.catalogs import checkpoint_location, own_places
+from icefeed.engines.spark.delta.catalog import DeltaCatalog
+from icefeed.engines.spark.frames import held, with_columns_of
+from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, activate, translated
+from icefeed.engines.spark.session import Session
+from icefeed.engines.spark.sql.deletes import forget_old
+from icefeed.engines.spark.sql.session import quoted
+from icefeed.engines.spark.sql.vetter import Refused, Vetter
+from icefeed.engines.spark.sql.writer import SqlWriter
+from icefeed.engines.spark.stream import Query
+from icefeed.engines.spark.table import SparkTable
+from icefeed.engines.spark.workers import run_tasks, warming_workers
+from icefeed.errors import IcefeedError
+from icefeed.feed.columns import Columns
+from icefeed.feed.engine import Staging
+from icefeed.ledger.tables import locations_of
+from icefeed.logs import log
+from icefeed.retry import Retry
+from icefeed.schema.types import Struct
+from icefeed.staging.positions import POSITION, RefusedRows
+from icefeed.tables.table import Table
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+_SUBSTITUTION = "spark.sql.variable.substitute"
+
+
+class SparkEngine:
+    """It is its own `sql`. What it starts ends with `until`."""
+
+    def __init__(self, settings: Settings, session: Session, until: ExitStack) -> None:
+        self.sql = self
+        self.conf = session.conf
+        self.own_places = own_places(settings, session.choice, session.conf)
+        self.session = session
+        self._settings = settings
+        self._context = session.spark.sparkContext
+        self._until = until
+        self._upkeep_tag = f"icefeed-upkeep-{uuid.uuid4().hex}"
+
+    @property
+    def cores(self) -> int:
+        return self._context.defaultParallelism
+
+    @cached_property
+    def catalog(self) -> IcebergCatalog | DeltaCatalog:
+        return self._open_catalog()
+
+    def warm(self, *modules: str) -> None:
+        self._until.enter_context(warming_workers(self._context, modules))
+
+    def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
+        return run_tasks(self._context, function, tasks)
+
+    def progress(self) -> tuple[int, int]:
+        try:
+            tracker = self._context.statusTracker()
+            stages = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
+        except (Py4JError, OSError, AttributeError):
+            log.debug("Spark's tasks cannot be seen; the job will say why.", exc_info=True)
+            return 0, 0
+        return sum(s.numCompletedTasks for s in stages), sum(s.numTasks for s in stages)
+
+    def writer(self, staging: Staging) -> SqlWriter:
+        return SqlWriter(self.session.spark, staging)
+
+    @contextmanager
+    def repeating(
+        self, load: Callable[[Candidates], None], retry: Retry
+    ) -> Iterator[Callable[[Candidates | None], None]]:
+        session, job = self.session, self._settings.job
+        checkpoint = checkpoint_location(self._settings, session.choice, session.conf)
+        with (
+            tempfile.TemporaryDirectory(prefix="icefeed-spool-") as folder,
+            closing(Query(session.spark, job, checkpoint, Path(folder), load, retry)) as query,
+        ):
+            yield query.trigger
+
+    def upkeep_catalog(self) -> IcebergCatalog | DeltaCatalog:
+        activate(self.session.spark)
+        self._context.addJobTag(self._upkeep_tag)
+        return self._open_catalog()
+
+    def cancel_upkeep(self) -> None:
+        self._context.cancelJobsWithTag(self._upkeep_tag)
+
+    def planned(self, columns: Columns, records: Struct, table: Struct) -> Struct:
+        return Vetter(columns, self.catalog.sql, UTC).planned(records, table)
+
+    def forget_old_deletes(self, deletes: Table) -> None:
+        table = cast(SparkTable, deletes)
+        with translated(f"delete from {table.name}", may_conflict=True):
+            forget_old(table.sql, table, self._settings.destination)
+
+    def query(self, text: str) -> pa.Table | None:
+        spark = self.session.spark
+        self.catalog.use()
+        if _SUBSTITUTION not in self.conf:  # A ${...} in a path or a value stays text.
+            spark.conf.set(_SUBSTITUTION, "false")
+        try:
+            names = (frame := spark.sql(text)).columns
+            # Spark's Arrow refuses two columns of one name, as a join may give.
+            found = frame.toDF(*map(str, range(len(names)))).toArrow() if names else None
+        except JAVA_ERRORS as error:
+            raise IcefeedError(f"The query failed: {JavaFailure(error)}.") from error
+        return None if found is None else found.rename_columns(names)
+
+    def transformed(
+        self, columns: Columns, schema: Struct, table: Struct, records: pa.Table, zone: tzinfo
+    ) -> pa.Table | list[RefusedRows]:
+        vetter, own = (
+            Vetter(columns, self.catalog.sql, zone),
+            from_arrow_schema(records.schema, prefer_timestamp_ntz=True),
+        )
+        try:
+            with translated("run the config's SQL"), ExitStack() as until:
+                # Held, or the optimiser would run the SQL, and raise in planning.
+                frame = held(self.session.spark.createDataFrame(records, own), until)
+                rows = vetter.typed(vetter.transformed(frame, schema, until), table).orderBy(
+                    POSITION
+                )
+                return (
+                    with_columns_of(table, rows)
+                    .select(*(quoted(f.name) for f in table.fields))
+                    .toArrow()
+                )
+        except Refused as refused:
+            return refused.refusals
+
+    def _open_catalog(self) -> IcebergCatalog | DeltaCatalog:
+        session, to = self.session, self._settings.destination
+        if to.format == "iceberg":
+            return IcebergCatalog(session, to)
+        return DeltaCatalog(
+            session.spark, to.namespace, session.choice.delta_folder, locations_of(to)
+        )

@@ -1,0 +1,100 @@
+"""Finds out whether Python can reach the files of a table that the JVM has opened."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from pyspark import SparkContext
+
+from icefeed.clouds.aws.access import from_iceberg, from_s3a, s3a_options
+from icefeed.clouds.stores import store_for
+from icefeed.engines.catalogs import is_local_master
+from icefeed.engines.spark.jvm import as_dict, translated
+from icefeed.engines.spark.tasks import write_probe
+from icefeed.engines.spark.workers import run_tasks
+from icefeed.errors import IcefeedError, NeedsSpark, TransientError
+from icefeed.logs import log
+from icefeed.staging.layout import TableLayout
+from icefeed.storage.files import bucket_and_key, is_s3
+from icefeed.storage.local import LocalStore
+from icefeed.storage.store import Store
+from icefeed.tables.iceberg.layout import check_place, check_writable, layout_of
+from icefeed.tables.staged import TableInfo
+
+_ONLY_HADOOP = {"encryption.algorithm", "assumed.role.arn", "acl.default"}
+
+
+class DirectAccess:
+    """Python may lack the JVM's credentials, or see another disk under the same path."""
+
+    def __init__(self, context: SparkContext, conf: Mapping[str, str], is_wanted: bool) -> None:
+        self._context = context
+        self._conf = conf
+        self._is_wanted = is_wanted
+        self._obstacles: dict[tuple[object, ...], str | None] = {}
+        self._explained: set[str] = set()
+
+    def store(self, table: Any, url: str) -> Store:
+        """Raises NeedsSpark."""
+        check_place(url)
+        if not is_s3(url):
+            return LocalStore()
+        io = table.handle.io()
+        if io.getClass().getSimpleName() != "HadoopFileIO":
+            return store_for(url, from_iceberg(as_dict(io.properties())))
+        options = s3a_options(self._conf, bucket_and_key(url)[0])
+        for key in options.keys() & _ONLY_HADOOP:
+            raise NeedsSpark(f"Spark sets fs.s3a.{key}")
+        return store_for(url, from_s3a(options))
+
+    def can_read(self, table: Any, url: str) -> bool:
+        if self._is_wanted and (place := ("read", table.name)) not in self._obstacles:
+            try:
+                check_writable(table.info(), table.properties())
+                self.store(table, url).describe(url)
+                self._obstacles[place] = None
+            except TransientError:
+                raise
+            except IcefeedError as error:
+                self._obstacles[place] = str(error)
+                log.info("%s is read through Spark, which is slower: %s", table.name, error)
+        return self._is_wanted and not self._obstacles[place]
+
+    def layout(self, table: Any, info: TableInfo, on_driver: bool = False) -> TableLayout | None:
+        if not self._is_wanted:
+            return None
+        try:
+            with translated(f"read {table.name}"):
+                if table.handle.sortOrder().isSorted():
+                    raise NeedsSpark("it has a sort order")
+                folder = table.folders()[0]
+                layout = layout_of(
+                    info, table.properties(), table.location(), folder, partial(self.store, table)
+                )
+            if (place := (on_driver, folder)) not in self._obstacles:
+                self._obstacles[place] = self._probe(table, layout, on_driver)
+            if obstacle := self._obstacles[place]:
+                raise NeedsSpark(obstacle)
+        except NeedsSpark as reason:
+            if table.name not in self._explained:
+                self._explained.add(table.name)
+                log.info(
+                    "%s is written through Spark, which is slower, because %s.", table.name, reason
+                )
+            return None
+        return layout
+
+    def _probe(self, table: Any, layout: TableLayout, on_driver: bool) -> str | None:
+        if on_driver or is_local_master(str(self._context.master)):
+            url = write_probe(layout)
+        else:
+            (url,) = run_tasks(self._context, write_probe, [layout])
+        if isinstance(url, TransientError):
+            raise url
+        if isinstance(url, IcefeedError):
+            return f"Python cannot write there: {str(url).rstrip('.')}"
+        with translated(f"look into the folder of {table.name}"):
+            if not table.handle.io().newInputFile(url).exists():
+                return "Spark does not see what Python writes there"
+            table.handle.io().deleteFile(url)
+        return None

@@ -1,0 +1,60 @@
+"""The streaming source. It only passes on the descriptors that the driver has spooled.
+
+Spark runs it in a process that `--py-files` does not reach, so it is pickled by value and must
+import nothing of icefeed's.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pyspark.sql.datasource import DataSource, SimpleDataSourceStreamReader
+
+SPOOL_SUFFIX = ".spool"
+# An idle query asks again at once, so the wait happens here.
+_WAIT_SECONDS = 1.0
+_POLL_SECONDS = 0.02
+
+_Offset = dict[str, Any]
+_Rows = Iterator[tuple[str]]
+
+
+class SpoolReader(SimpleDataSourceStreamReader):
+    """Its offset is the name of the last spool."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def initialOffset(self) -> _Offset:
+        return {"spool": ""}
+
+    def read(self, start: _Offset) -> tuple[_Rows, _Offset]:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while time.monotonic() < deadline:
+            for name in os.listdir(self._folder):
+                if name.endswith(SPOOL_SUFFIX) and name != start["spool"]:
+                    path = os.path.join(self._folder, name)
+                    with suppress(FileNotFoundError), open(path) as spool:  # Or just withdrawn.
+                        return iter([(line,) for line in spool]), {"spool": name}
+            time.sleep(_POLL_SECONDS)
+        return iter([]), start
+
+    def readBetweenOffsets(self, start: _Offset, end: _Offset) -> _Rows:
+        """A replay is empty: the ledger knows what became of its files, and they come again."""
+        return iter([])
+
+
+class SpoolSource(DataSource):
+    """Its option `spool` is the folder."""
+
+    @classmethod
+    def name(cls) -> str:
+        return "icefeed"
+
+    def schema(self) -> str:
+        return "descriptor string"
+
+    def simpleStreamReader(self, schema: Any) -> SpoolReader:
+        return SpoolReader(self.options["spool"])

@@ -1,0 +1,1 @@
+"""Transforms and merges: the rows that pass through Spark."""

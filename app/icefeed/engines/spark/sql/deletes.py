@@ -1,0 +1,79 @@
+"""The keys that an upsert has deleted, so that a late record does not bring their rows back."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+from icefeed.config.settings import Destination
+from icefeed.engines.spark.sql.session import SqlSession, quoted, string
+from icefeed.engines.spark.sql.transform import DELETES
+from icefeed.engines.spark.table import SparkTable
+from icefeed.schema.types import Field, Struct
+
+DELETED_AS_OF = "_icefeed_deleted_as_of"
+
+
+@dataclass(frozen=True)
+class Keying:
+    """What identifies and orders the rows, under the table's own names."""
+
+    keys: Sequence[Field]
+    order: Sequence[Field]
+    """A path, or empty."""
+
+    @classmethod
+    def of(cls, table: Struct, destination: Destination) -> "Keying":
+        keys = [field for key in destination.keys if (field := table.find(key))]
+        return cls(keys, (destination.order_by and table.path_to(destination.order_by)) or ())
+
+    @property
+    def order_name(self) -> str:
+        return "_".join(field.name for field in self.order)
+
+    def key_of(self, alias: str) -> list[str]:
+        return [f"{alias}.{quoted(key.name)}" for key in self.keys]
+
+    def order_of(self, alias: str) -> str:
+        return f"{alias}.{quoted(*(field.name for field in self.order))}"
+
+    def same_key(self, left: str, right: str) -> str:
+        pairs = zip(self.key_of(left), self.key_of(right), strict=True)
+        return " AND ".join(f"{ours} = {theirs}" for ours, theirs in pairs)
+
+
+def deletes_among(
+    sql: SqlSession, rows: DataFrame, keying: Keying, job: str, batch: int
+) -> DataFrame:
+    keys, order = ", ".join(keying.key_of("t")), keying.order_of("t")
+    with sql.view(rows) as view:
+        return sql.own(f"""
+            SELECT {string(job)} AS job, {batch:d}L AS batch, now() AS deleted_at,
+                struct({keys}) AS key,
+                struct(max({order}) AS {quoted(keying.order_name)}) AS order_by
+            FROM {view} t WHERE {DELETES} AND {order} IS NOT NULL GROUP BY {keys}""")
+
+
+def remembered(
+    deletes: SparkTable, keying: Keying, destination: Destination, job: str, batch: int
+) -> str:
+    """A query for the keys and DELETED_AS_OF. The batch's own may be committed before it runs."""
+    order = quoted("order_by", keying.order_name)
+    own = f"job = CAST(X'{job.encode().hex()}' AS STRING) AND batch >= {batch:d}"
+    keys = ", ".join(keying.key_of("key"))
+    return f"""SELECT {keys}, max({order}) AS {DELETED_AS_OF} FROM {deletes.sql_name}
+        WHERE deleted_at >= {_oldest(destination)} AND NOT ({own}) GROUP BY {keys}"""
+
+
+def forget_old(sql: SqlSession, deletes: SparkTable, destination: Destination) -> None:
+    if deletes.has_rows():
+        sql.own(f"DELETE FROM {deletes.sql_name} WHERE deleted_at < {_oldest(destination)}")
+
+
+def oldest_micros(destination: Destination) -> int:
+    return int((time.time() - destination.keep_deletes_for_seconds) * 1e6)
+
+
+def _oldest(destination: Destination) -> str:
+    return f"timestamp_micros({oldest_micros(destination)})"

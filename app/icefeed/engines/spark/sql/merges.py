@@ -1,0 +1,111 @@
+"""The MERGE statements, which are the same for both formats."""
+
+from collections.abc import Collection, Mapping
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from icefeed.config.settings import Destination
+from icefeed.engines.spark.sql.deletes import Keying
+from icefeed.engines.spark.sql.folding import CHANGE, folded_changes, overlay
+from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
+from icefeed.engines.spark.sql.transform import columns_of, user_sql
+from icefeed.engines.spark.table import Merge
+from icefeed.engines.spark.types import to_spark
+from icefeed.schema.own_columns import SOURCE_FILE, deleted_column
+from icefeed.schema.types import Field, Struct
+from icefeed.staging.positions import POSITION
+
+_REMOVED = "_icefeed_removed"
+
+
+def by_keys(
+    sql: SqlSession, rows: DataFrame, table: Struct, destination: Destination, deleted: str | None
+) -> Merge:
+    """`rows` are in the table's types, with their position and whether they delete."""
+    keying = Keying.of(table, destination)
+    keys = [key.name for key in keying.keys]
+    written = [field for field in table.fields if field.name in rows.columns]
+    same = keying.same_key("`old`", "`new`")
+
+    def insert_missing(target: str) -> None:
+        window = f"PARTITION BY {', '.join(map(quoted, keys))} ORDER BY {POSITION}"
+        with sql.view(rows) as view:
+            numbered = f"SELECT *, row_number() OVER ({window}) AS {CHANGE} FROM {view}"
+            first = f"(SELECT * FROM ({numbered}) WHERE {CHANGE} = 1)"
+            sql(_merge(target, first, same, f"WHEN NOT MATCHED THEN {_insert(_as_given(written))}"))
+
+    def upsert(target: str) -> None:
+        clauses = _upsert_clauses(table, written, keys, destination)
+        with sql.view(rows) as view:
+            # Inside the MERGE, so that the stored rows are read in its own transaction.
+            changes = folded_changes(view, columns_of(rows), target, deleted, keying, destination)
+            sql(_merge(target, f"({changes})", same, clauses))
+
+    return upsert if destination.mode == "upsert" else insert_missing
+
+
+def replacing(
+    sql: SqlSession, rows: DataFrame | None, table: Struct, paths: Collection[str]
+) -> Merge:
+    """Takes out the rows that came from these files, and adds `rows`."""
+    source = sql.spark.createDataFrame(pa.table({_REMOVED: sorted(paths)}))
+    clauses = "WHEN MATCHED THEN DELETE"
+    if rows is not None:
+        source = rows.unionByName(source, allowMissingColumns=True)
+        insert = _insert(_as_given([field for field in table.fields if field.name in rows.columns]))
+        clauses += f" WHEN NOT MATCHED AND `new`.{_REMOVED} IS NULL THEN {insert}"
+    condition = f"`old`.{SOURCE_FILE.name} = `new`.{_REMOVED}"
+
+    def replace(target: str) -> None:
+        with sql.view(source) as view:
+            sql(_merge(target, view, condition, clauses))
+
+    return replace
+
+
+def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition: str) -> None:
+    stored = sql.spark.createDataFrame([], to_spark(table))
+    with user_sql("destination.update_when"), sql.view(stored) as old, sql.view(rows) as new:
+        sql.parser.parseExpression(condition)
+        sql(f"SELECT 1 FROM {old} AS `old` CROSS JOIN {new} AS `new` WHERE {enclosed(condition)}")
+
+
+def _upsert_clauses(
+    table: Struct, written: list[Field], keys: list[str], destination: Destination
+) -> str:
+    deleted, whole, anew = (f"`new`.{CHANGE}.{flag}" for flag in ("deleted", "whole", "anew"))
+    is_soft = destination.soft_delete
+    deletes_rows = destination.removes_rows
+    inserted, updated = _as_given(written), {}
+    for field in table.fields:
+        old, new = (quoted(side, field.name) for side in ("old", "new"))
+        if field not in written:
+            if deletes_rows and not field.required:
+                updated[field.name] = f"IF({anew}, NULL, {old})"
+        elif field.name not in keys and (destination.partial or is_soft):
+            updated[field.name] = f"IF({whole}, {new}, {overlay(old, new, field.type)})"
+        else:
+            updated[field.name] = new
+    if is_soft:
+        flag = deleted_column(destination.format).name
+        inserted[flag] = updated[flag] = deleted
+    sets = ", ".join(f"`old`.{quoted(name)} = {value}" for name, value in updated.items())
+    when = destination.update_when
+    guard = f"AND ({deleted} OR {anew} OR {enclosed(when)})" if when else ""
+    return f"""
+        {f"WHEN MATCHED AND {deleted} THEN DELETE" if deletes_rows else ""}
+        WHEN MATCHED {guard} THEN UPDATE SET {sets}
+        WHEN NOT MATCHED {f"AND NOT {deleted}" if deletes_rows else ""} THEN {_insert(inserted)}"""
+
+
+def _as_given(fields: list[Field]) -> dict[str, str]:
+    return {field.name: quoted("new", field.name) for field in fields}
+
+
+def _insert(values: Mapping[str, str]) -> str:
+    return f"INSERT ({', '.join(map(quoted, values))}) VALUES ({', '.join(values.values())})"
+
+
+def _merge(target: str, source: str, condition: str, clauses: str) -> str:
+    return f"MERGE INTO {target} AS `old` USING {source} AS `new` ON {condition} {clauses}"

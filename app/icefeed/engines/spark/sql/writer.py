@@ -1,0 +1,208 @@
+"""Stages a batch whose rows pass through Spark: for SQL, a merge, or Spark's own writer."""
+
+import pickle
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import cast
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.functions import col
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from icefeed.engines.spark.frames import held, sized
+from icefeed.engines.spark.jvm import translated
+from icefeed.engines.spark.sql import deletes, merges, vetting
+from icefeed.engines.spark.sql.deletes import Keying
+from icefeed.engines.spark.sql.overtaken import Retried, overtaken
+from icefeed.engines.spark.sql.transform import columns_of
+from icefeed.engines.spark.sql.vetter import Refused, Vetter, refuse
+from icefeed.engines.spark.table import SparkTable
+from icefeed.engines.spark.tasks import spark_batches, spark_schema
+from icefeed.engines.spark.types import to_spark
+from icefeed.engines.spark.workers import task_failures
+from icefeed.errors import IcefeedError
+from icefeed.feed.engine import StagedRows, Staging
+from icefeed.feed.opening import grow
+from icefeed.ledger.tables import deletes_schema
+from icefeed.schema.growth import grown
+from icefeed.schema.text import Code
+from icefeed.staging.positions import POSITION, RefusedRows
+from icefeed.staging.receipts import FileResult, PieceReceipt, TaskReceipt
+from icefeed.staging.tasks import Task
+from icefeed.storage.files import SourceFile
+from icefeed.tables.staged import Staged, StagedFiles
+from icefeed.tables.table import Table
+
+# Spark takes the rows for only their share of the frame's width, the rejects' columns included.
+_SIZE_MARGIN = 8
+
+
+class SqlWriter:
+    """Executors hand their rows to Spark, which holds them until its own writer takes them."""
+
+    def __init__(self, spark: SparkSession, staging: Staging) -> None:
+        self._spark = spark
+        self._staging = staging
+        self._settings = staging.columns.settings
+        self._table = cast(SparkTable, staging.tables.destination)
+        self._whose = self._settings.job, staging.batch
+        self._frames: list[DataFrame] = []
+        self._receipts: dict[str, TaskReceipt] = {}
+
+    def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
+        work = self._staging.work
+
+        def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for index in (index for batch in batches for index in batch["id"].to_pylist()):
+                yield from spark_batches(tasks[index], work)
+
+        schema = from_arrow_schema(spark_schema(work), prefer_timestamp_ntz=True)
+        with task_failures():
+            indexes = self._spark.range(0, len(tasks), 1, len(tasks))
+            frame = held(indexes.mapInArrow(read, schema), self._staging.until)  # type: ignore[arg-type]
+            found = frame.select("receipt").where(col("receipt").isNotNull()).collect()
+        receipts = [pickle.loads(row.receipt) for row in found]
+        self._frames.append(sized(frame, _SIZE_MARGIN * sum(r.handed_bytes for r in receipts)))
+        self._receipts |= {receipt.task_id: receipt for receipt in receipts}
+        return receipts
+
+    def drop(self, receipt: TaskReceipt) -> None:
+        self._receipts.pop(receipt.task_id, None)
+
+    def staged(self, results: list[FileResult]) -> StagedRows | None:
+        staging = self._staging
+        beside: dict[Table, Staged] = {}
+        if (rows := self._rows()) is not None:
+            try:
+                with translated("run the config's SQL"):
+                    if (rows := self._vetted(rows)) is None:
+                        return None
+                    results = self._less_filtered(results, rows)
+            except Refused as refused:
+                self._check_not_all_raise(refused.refusals, results)
+                staging.refused.extend(refused.refusals)
+                return None
+            beside |= self._staged_deletes(rows)
+        staged = self._written(rows, staging.plan.removed(results))
+        if (rejects := self._rejects()) is not None:
+            table = cast(SparkTable, staging.tables.rejects)
+            beside[table] = table.stage_through_spark(rejects, staging.rejects_info, *self._whose)
+        return StagedRows(results, staged, beside)
+
+    def _rows(self) -> DataFrame | None:
+        """With their positions."""
+        has_any = any(piece.rows_loaded for piece in self._pieces())
+        return self._only("rows").select("rows.*", POSITION) if has_any else None
+
+    def _rejects(self) -> DataFrame | None:
+        has_any = any(piece.rows_rejected for piece in self._pieces())
+        return self._only("rejects").select("rejects.*") if has_any else None
+
+    def _pieces(self) -> list[PieceReceipt]:
+        return [p for receipt in self._receipts.values() for p in receipt.pieces if p.has_output]
+
+    def _only(self, kind: str) -> DataFrame:
+        frame = reduce(lambda left, right: left.union(right), self._frames)
+        return frame.where(col(kind).isNotNull() & col("task").isin(*self._receipts))
+
+    def _vetted(self, records: DataFrame) -> DataFrame | None:
+        """The rows as the table takes them, or None if it had to grow. May raise Refused."""
+        staging, table, destination = self._staging, self._table, self._settings.destination
+        schema, stored = staging.work.plan.row_schema, staging.info.schema
+        vetter = Vetter(staging.columns, table.sql, staging.work.plan.zone)
+        if staging.columns.is_plain:
+            rows = vetter.filled(records, schema)
+        else:
+            rows = vetter.transformed(records, schema, staging.until)
+            if grow(table, staging.columns.fitting(columns_of(rows), stored), "transform.sql"):
+                return None
+            rows = vetter.typed(rows, stored)
+        if limits := table.limits():
+            vetter.check_limits(rows, stored, limits)
+        if destination.mode != "append":
+            keying, pieces = Keying.of(stored, destination), staging.pieces
+            vetter.check_update_when(rows, table.sql_name, keying)
+            oldest = deletes.oldest_micros(destination)
+            retried = Retried(
+                [piece.rank for piece in pieces if piece.file in staging.plan.retried],
+                [piece.rank for piece in pieces if piece.stored],
+                [p.rank for p in pieces if any(one.rejected_micros < oldest for one in p.stored)],
+                staging.plan.unordered_micros,
+            )
+            refuse(
+                overtaken(
+                    table.sql, rows, table.sql_name, self._deleted(), keying, destination, retried
+                )
+            )
+        return rows
+
+    def _check_not_all_raise(
+        self, new: Sequence[RefusedRows], results: Sequence[FileResult]
+    ) -> None:
+        """Then the SQL is at fault. A lone record does not show it, once others have loaded."""
+        records = sum(result.rows_loaded for result in results) + sum(
+            map(len, self._staging.refused)
+        )
+        is_excused = self._staging.plan.retried or (records == 1 and self._table.has_rows())
+        for refusal in () if is_excused else new:
+            if refusal.code == Code.SQL_ERROR and len(refusal) == records:
+                first = next(result.file.url for result in results if result.rows_loaded)
+                raise IcefeedError(
+                    f"On every record of the batch, from {first} on, {refusal.reason}. Nothing "
+                    "of it was loaded. Correct the SQL, or exclude the files."
+                )
+
+    def _deleted(self) -> str | None:
+        """The query for the deletes that are remembered, if the upsert has any use for them."""
+        table, destination = self._staging.tables.deletes, self._settings.destination
+        if not (table and destination.removes_rows and destination.order_by):
+            return None
+        stored = self._staging.info.schema
+        grow(table, grown(table.info().schema, deletes_schema(stored, destination)), "the keys")
+        return deletes.remembered(
+            cast(SparkTable, table), Keying.of(stored, destination), destination, *self._whose
+        )
+
+    def _staged_deletes(self, rows: DataFrame) -> dict[Table, Staged]:
+        if not self._deleted():
+            return {}
+        table = cast(SparkTable, self._staging.tables.deletes)
+        with translated(f"write to {table.name}"):
+            keying, own = (
+                Keying.of(self._staging.info.schema, self._settings.destination),
+                table.info(),
+            )
+            found = deletes.deletes_among(table.sql, rows, keying, *self._whose)
+            if found.isEmpty():
+                return {}
+            found = found.to(to_spark(own.schema))
+        return {table: table.stage_through_spark(found, own, *self._whose)}
+
+    def _less_filtered(self, results: list[FileResult], rows: DataFrame) -> list[FileResult]:
+        if not self._settings.transform.has_sql:
+            return results
+        left = Counter[SourceFile]()
+        for rank, count in vetting.surviving_records(self._table.sql, rows).items():
+            left[self._staging.pieces[rank].file] += count
+        return [
+            replace(r, rows_loaded=left[r.file], rows_filtered=r.rows_loaded - left[r.file])
+            for r in results
+        ]
+
+    def _written(self, rows: DataFrame | None, removed: Collection[str]) -> Staged:
+        table, info, destination = self._table, self._staging.info, self._settings.destination
+        if rows is not None and destination.mode != "append":
+            merge = merges.by_keys(table.sql, rows, info.schema, destination, self._deleted())
+            return table.stage_merge(merge, info, *self._whose)
+        if rows is not None:
+            rows = rows.drop(*(name for name in rows.columns if not info.schema.find(name)))
+        if removed:
+            return table.stage_merge(
+                merges.replacing(table.sql, rows, info.schema, removed), info, *self._whose
+            )
+        if rows is None:
+            return StagedFiles(info, [])
+        return table.stage_through_spark(rows, info, *self._whose)

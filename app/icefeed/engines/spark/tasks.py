@@ -1,0 +1,60 @@
+"""What runs on executors, beside the tasks that both engines have."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from icefeed.errors import IcefeedError
+from icefeed.schema.types import plain_arrow
+from icefeed.staging.layout import TableLayout
+from icefeed.staging.positions import POSITION
+from icefeed.staging.receipts import TaskReceipt
+from icefeed.staging.tasks import Task
+from icefeed.staging.worker import Work
+from icefeed.storage.store import put
+
+
+def spark_schema(work: Work) -> pa.Schema:
+    """Rows, rejects and the receipt share one frame, so each task runs once for all three."""
+    return pa.schema(
+        {
+            "task": pa.string(),
+            "rows": plain_arrow(work.plan.row_schema),
+            POSITION: pa.int64(),
+            "rejects": plain_arrow(work.rejects.schema),
+            "receipt": pa.binary(),
+        }
+    )
+
+
+def spark_batches(task: Task, work: Work) -> Iterator[pa.RecordBatch]:
+    schema = spark_schema(work)
+
+    def tagged(kind: str, values: pa.Array, positions: Sequence[int] = ()) -> pa.RecordBatch:
+        columns = {field.name: pa.nulls(len(values), field.type) for field in schema}
+        columns["task"] = pa.repeat(task.id, len(values))
+        columns[kind] = values.cast(schema.field(kind).type)
+        if positions:
+            columns[POSITION] = pa.array(np.fromiter(positions, np.int64, len(positions)))
+        return pa.record_batch(columns, schema)
+
+    receipt = TaskReceipt(task.id)
+    try:
+        for kind, batch, positions in work.output(task, receipt):
+            receipt.handed_bytes += batch.nbytes
+            yield tagged(kind, batch.to_struct_array(), positions)
+    except IcefeedError as fault:
+        receipt.fault = fault
+    yield tagged("receipt", pa.array([pickle.dumps(receipt)]))
+
+
+def write_probe(layout: TableLayout) -> str | IcefeedError:
+    """Write a small file where data files go, and return its URL or why that failed."""
+    url = layout.new_url(suffix=".probe")
+    try:
+        put(layout.store, url, b"icefeed")
+    except IcefeedError as error:
+        return error
+    return url

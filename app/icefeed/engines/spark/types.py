@@ -1,0 +1,93 @@
+"""Our types to and from Spark's."""
+
+from typing import Any
+
+from pyspark.sql import types as spark
+
+from icefeed.engines.spark.sql.session import quoted
+from icefeed.errors import IcefeedError
+from icefeed.schema import types
+from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type
+
+_SCALARS: dict[Any, Scalar] = {
+    spark.StringType: types.STRING,
+    spark.IntegerType: types.INT,
+    spark.LongType: types.BIGINT,
+    spark.FloatType: types.FLOAT,
+    spark.DoubleType: types.DOUBLE,
+    spark.BooleanType: types.BOOLEAN,
+    spark.DateType: types.DATE,
+    spark.TimestampType: types.TIMESTAMP,
+    spark.TimestampNTZType: types.TIMESTAMP_NTZ,
+    spark.BinaryType: types.BINARY,
+}
+_TO_SPARK = {scalar: kind for kind, scalar in _SCALARS.items()} | {types.UUID: spark.StringType}
+_NEAREST: dict[Any, Scalar] = {
+    spark.ByteType: types.INT,
+    spark.ShortType: types.INT,
+    spark.CharType: types.STRING,
+    spark.VarcharType: types.STRING,
+    spark.NullType: types.NULL,
+}
+
+
+class UnknownType(IcefeedError):
+    def __init__(self, column: str, type_: spark.DataType) -> None:
+        super().__init__(
+            f"The column {column!r} has the type {type_.simpleString()}, which icefeed cannot "
+            "write. Leave it out, or give it another type."
+        )
+
+
+def from_spark(schema: spark.StructType, keeps_required: bool) -> Struct:
+    def field(name: str, type_: spark.DataType, nullable: bool, column: str) -> Field:
+        return Field(name, convert(type_, column), keeps_required and not nullable)
+
+    def convert(type_: spark.DataType, column: str) -> Type:
+        match type_:
+            case spark.StructType():
+                return from_spark(type_, keeps_required)
+            case spark.ArrayType():
+                return Array(field("element", type_.elementType, type_.containsNull, column))
+            case spark.MapType():
+                key = Field("key", convert(type_.keyType, column), required=True)
+                return Map(key, field("value", type_.valueType, type_.valueContainsNull, column))
+            case spark.DecimalType():
+                return Scalar("decimal", type_.precision, type_.scale)
+        if scalar := (_SCALARS | _NEAREST).get(type(type_)):
+            return scalar
+        raise UnknownType(column, type_)
+
+    return Struct(tuple(field(f.name, f.dataType, f.nullable, f.name) for f in schema.fields))
+
+
+def to_spark(schema: Struct, keeps_required: bool = False) -> spark.StructType:
+    def nullable(field: Field) -> bool:
+        return not (keeps_required and field.required)
+
+    def convert(type_: Type) -> Any:
+        match type_:
+            case Struct():
+                return to_spark(type_, keeps_required)
+            case Array(item):
+                return spark.ArrayType(convert(item.type), nullable(item))
+            case Map(key, value):
+                return spark.MapType(convert(key.type), convert(value.type), nullable(value))
+            case Scalar("decimal", precision, scale):
+                return spark.DecimalType(precision, scale)
+        return _TO_SPARK[type_]()
+
+    return spark.StructType(
+        [spark.StructField(f.name, convert(f.type), nullable(f)) for f in schema.fields]
+    )
+
+
+def type_sql(type_: Type) -> str:
+    match type_:
+        case Struct(fields):
+            return f"STRUCT<{', '.join(f'{quoted(f.name)}: {type_sql(f.type)}' for f in fields)}>"
+        case Array(item):
+            return f"ARRAY<{type_sql(item.type)}>"
+        case Map(key, value):
+            return f"MAP<{type_sql(key.type)}, {type_sql(value.type)}>"
+    return {types.UUID: "string", types.TIMESTAMP: "timestamp_ltz"}.get(type_, str(type_))

@@ -1,0 +1,86 @@
+"""Spark's Python workers: how they start, and what their failures mean."""
+
+import os
+import site
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark import SparkContext
+
+import icefeed
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
+from icefeed.errors import IcefeedError, WorkerDied
+from icefeed.logs import log
+from icefeed.staging.warming import warm
+from icefeed.workers import ALLOCATORS
+
+DAEMON_KEY, OWN_DAEMON = "spark.python.daemon.module", "icefeed.engines.spark.worker_daemon"
+
+_WATCH_SECONDS = 0.1
+
+
+def worker_defaults(conf: Mapping[str, str], is_own_local_spark: bool) -> dict[str, str]:
+    environment = {key: value for key, value in ALLOCATORS.items() if key not in os.environ}
+    root = Path(icefeed.__file__).parents[1]
+    is_same_python = os.environ.get("PYSPARK_PYTHON") == sys.executable
+    is_users_choice = DAEMON_KEY in conf or "spark.executorEnv.PYTHONPATH" in conf
+    daemon = {}
+    if is_own_local_spark and is_same_python and root.is_dir() and not is_users_choice:
+        daemon = {DAEMON_KEY: OWN_DAEMON}
+        environment |= {} if str(root) in site.getsitepackages() else {"PYTHONPATH": str(root)}
+    return daemon | {f"spark.executorEnv.{key}": value for key, value in environment.items()}
+
+
+@contextmanager
+def warming_workers(context: SparkContext, modules: Sequence[str]) -> Iterator[None]:
+    """They start while the driver opens the tables and looks for files."""
+    tag = f"icefeed-warming-{uuid.uuid4().hex}"
+
+    def run() -> None:
+        try:
+            context.addJobTag(tag)
+            cores = context.defaultParallelism
+            context.parallelize(range(cores), cores).foreach(lambda _task: warm(*modules))
+        except (Py4JError, OSError):
+            # It was called off, or the first real task will meet the same fault and explain it.
+            log.debug("The workers were not started ahead.", exc_info=True)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        while thread.is_alive():
+            context.cancelJobsWithTag(tag)
+            thread.join(_WATCH_SECONDS)
+
+
+def run_tasks(
+    context: SparkContext, function: Callable[[Any], Any], tasks: Sequence[Any]
+) -> list[Any]:
+    with task_failures():
+        return context.parallelize(tasks, len(tasks)).map(function).collect()
+
+
+@contextmanager
+def task_failures() -> Iterator[None]:
+    with translated("read files on the executors"):
+        try:
+            yield
+        except JAVA_ERRORS as error:
+            failure = JavaFailure(error)
+            # A worker's socket ends with it.
+            if failure.lost_an_executor or failure.kind in ("EOFException", "SocketException"):
+                raise WorkerDied(str(failure)) from error
+            if "PythonException" in failure.classes and str(failure).startswith("ModuleNotFound"):
+                raise IcefeedError(
+                    f"The executors' Python lacks a package: {failure}. Install it there, or point "
+                    "PYSPARK_PYTHON at a Python that has icefeed."
+                ) from error
+            raise

@@ -1,0 +1,203 @@
+"""From the files' records to the table's rows: which schema each has, and whether they fit."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+from icefeed.config.destination_keys import column_problems
+from icefeed.config.settings import Settings
+from icefeed.errors import ConfigError
+from icefeed.feed.fields import (
+    admitted,
+    as_configured,
+    does_not_fit,
+    fields_to_load,
+    own_columns,
+    with_own,
+)
+from icefeed.formats.plan import PythonTransform
+from icefeed.schema.binding import Binder
+from icefeed.schema.growth import grown
+from icefeed.schema.infer import decided_struct, merged_struct
+from icefeed.schema.own_columns import SOURCE_MODIFIED_AT, deleted_column
+from icefeed.schema.types import Field, Struct
+from icefeed.tables.iceberg import schemas
+from icefeed.tables.marker import CREATED_KEY
+from icefeed.tables.table import Table
+
+_RECORDS_KEY = "icefeed.source-schema."
+
+SqlCheck = Callable[["Columns", Struct, Struct], Struct]
+"""`Sql.planned`, of an engine that has it."""
+
+
+class Reading(NamedTuple):
+    """The schemas of a read plan."""
+
+    schema: Struct
+    unstored: tuple[Field, ...] = ()
+    transform: PythonTransform | None = None
+
+
+class Columns:
+    """Records are read into one schema; a function and then SQL may each give another."""
+
+    def __init__(
+        self, settings: Settings, name: str, table: Table | None, sql: SqlCheck | None
+    ) -> None:
+        """`settings` then have the `order_by` that is in effect for this table."""
+        destination = settings.destination
+        is_own = table is None or CREATED_KEY in table.properties()
+        if is_own and destination.mode == "upsert" and not destination.order_by:
+            destination = destination.model_copy(update={"order_by": SOURCE_MODIFIED_AT.name})
+            settings = settings.model_copy(update={"destination": destination})
+        self.settings = settings
+        self._name = name
+        self._sql = sql
+        deleted = deleted_column(settings.destination.format)  # The merge itself sets it.
+        self.carried = [field.name for field in own_columns(settings) if field != deleted]
+        """Those of icefeed's own that pass any transform."""
+        source, transform = settings.source, settings.transform
+        self.is_plain = not transform.has_sql and settings.destination.mode == "append"
+        """Whether each record is simply a new row."""
+        self.has_source_schema = (
+            bool(transform.sql or transform.python) and source.declared != "table"
+        )
+        """Whether the records have a schema of their own, which the table's does not tell."""
+        self._is_stored = self.has_source_schema and (
+            source.declared == "infer" or source.new_fields == "add"
+        )
+        self._computed = Struct(())
+        self.is_aligned = False
+        """Whether the table has been given what the config asks for."""
+
+    @property
+    def awaits_sample(self) -> bool:
+        """Only real rows show which columns a function gives."""
+        return bool(self.settings.transform.python) and not self._computed.fields
+
+    def learn(self, computed: Iterable[Struct | None]) -> bool:
+        """Whether any of these columns of the function is news."""
+        before = self._computed
+        self._computed = reduce(merged_struct, filter(None, computed), before)
+        return self._computed != before
+
+    def records(self, ledger: Table | None) -> Struct | None:
+        """Their schema as far as the config, or an earlier sample or growth, has fixed it."""
+        key = _RECORDS_KEY + self.settings.job
+        if self._is_stored and ledger and (stored := ledger.properties().get(key)):
+            return schemas.from_json(stored)
+        declared = self.settings.source.declared
+        return declared if isinstance(declared, Struct) else None
+
+    def remember(self, records: Struct, ledger: Table) -> None:
+        if self._is_stored:
+            key, text = _RECORDS_KEY + self.settings.job, schemas.to_json(records)
+            if ledger.properties().get(key) != text:
+                ledger.set_properties({key: text})
+
+    def source_schema(self, table: Struct | None, records: Struct | None) -> Struct:
+        """What the files are read into, with all that the config adds."""
+        schema = records if self.has_source_schema or table is None else table
+        assert schema is not None
+        return as_configured(self.settings, self._source_name, schema)
+
+    def reading(self, table: Struct | None, records: Struct | None) -> Reading:
+        settings = self.settings
+        source = self.source_schema(table, records)
+        if table and self.is_aligned:  # Its owner may have dropped a column since.
+            source = source if self.has_source_schema else table
+            self._check_computed(table)
+        bound, extra = fields_to_load(settings, self._source_name, source)
+        function = settings.transform.python
+        if self.is_plain and not function:
+            return Reading(bound, extra)
+        schema = Struct((*bound.fields, *extra))
+        if not function:
+            return Reading(self._for_sql(schema))
+        result = self._for_sql(self._result_schema(table or Struct(())))
+        return Reading(_all_optional(schema), (), PythonTransform(function, result, self._computed))
+
+    def planned(self, table: Struct | None, records: Struct | None) -> Struct:
+        """The table's schema as the config needs it. Raises for any mistake in the user's SQL."""
+        settings, wanted = self.settings, table or Struct(())
+        source = self.source_schema(table, records)
+        if not self.has_source_schema:
+            wanted = admitted(settings, self._name, wanted, source)
+        if self.awaits_sample:
+            return with_own(settings, wanted)
+        if settings.transform.python and not settings.transform.sql:
+            wanted = self._holding(self._computed, wanted)
+        if self.is_plain:
+            return wanted
+        reading = self.reading(wanted, records)
+        schema = reading.transform.schema if reading.transform else reading.schema
+        if taken := [f.name for f in schema.fed if f.name.lower().startswith("_icefeed_")]:
+            raise ConfigError(f"The name {taken[0]!r} is icefeed's own. Rename it with `from`.")
+        if self._sql and settings.has_sql:
+            return self._sql(self, schema, wanted)
+        return self.fitting(Struct(tuple(self.filled(schema))), wanted)
+
+    def filled(self, schema: Struct) -> list[Field]:
+        """Without the table's other columns, which an update must leave alone."""
+        return [replace(f, fed=True) for f in schema.fields if f.fed or f.name in self.carried]
+
+    def fitting(self, given: Struct, table: Struct) -> Struct:
+        """The table's schema with what such rows add to it. Raises if they cannot fit."""
+        settings = self.settings
+        if settings.transform.sql and self.has_source_schema:
+            table = self._holding(given, table)
+        extra = () if self.has_source_schema else (settings.source.overlay or Struct(())).fields
+        unstored = Struct(tuple(field for field in extra if not table.find(field.name)))
+        stored = Struct(tuple(field for field in given.fields if not unstored.find(field.name)))
+        binder = Binder(feeds_all=False, of_query=True)
+        bound = binder.bound(stored, table)
+        destination = settings.destination
+        problems = list(column_problems(list(destination.keys), destination.order_by, bound))
+        if problems := (binder.problems if settings.transform.sql else []) + problems:
+            raise does_not_fit(self._name, problems)
+        return table
+
+    @property
+    def _source_name(self) -> str:
+        return "the schema that was found in the files" if self.has_source_schema else self._name
+
+    def _holding(self, given: Struct, table: Struct) -> Struct:
+        """With `schema = table`, only the table's owner changes it."""
+        settings = self.settings
+        if self.has_source_schema:
+            wanted = with_own(settings, grown(table, self._without_own(given)))
+            table = admitted(settings, self._name, table, wanted)
+        self._check_computed(table)
+        return table
+
+    def _check_computed(self, table: Struct) -> None:
+        """Raises unless the table can hold what the function gives."""
+        fields = decided_struct(self._without_own(self._computed), None).fields
+        lacking = [field.name for field in fields if not table.find(field.name)]
+        if lacking and not self.settings.transform.sql:
+            remedy = "Add it, or leave it out of transform.python."
+            raise does_not_fit(self._name, [f"It has no column {lacking[0]!r}. {remedy}"])
+
+    def _without_own(self, schema: Struct) -> Struct:
+        own = {field.name for field in own_columns(self.settings)}
+        return Struct(tuple(field for field in schema.fields if field.name not in own))
+
+    def _result_schema(self, table: Struct) -> Struct:
+        """What the function's result is conformed to: the table's, unless a query follows."""
+        settings, computed = self.settings, self._computed
+        if settings.transform.sql:
+            table = with_own(settings, decided_struct(computed))
+        own = {field.name for field in own_columns(settings)}
+        fed = {f.name for f in table.fields if computed.find(f.name) and f.name not in own}
+        return Struct(tuple(replace(f, fed=f.name in fed) for f in table.fields))
+
+    def _for_sql(self, schema: Struct) -> Struct:
+        """Only Spark can tell whether a record with a gap becomes a row; it then refuses it."""
+        may_drop = self.settings.transform.has_sql or self.settings.destination.delete_when
+        return _all_optional(schema) if may_drop else schema
+
+
+def _all_optional(schema: Struct) -> Struct:
+    return Struct(tuple(replace(field, required=False) for field in schema.fields))

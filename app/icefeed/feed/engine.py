@@ -1,0 +1,121 @@
+"""What a feed needs of an engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Protocol, TypeVar
+
+import pyarrow as pa
+
+from icefeed.discovery.candidates import Candidates
+from icefeed.feed.columns import Columns
+from icefeed.feed.plan import Plan
+from icefeed.formats.reader import Piece
+from icefeed.ledger.tables import Tables
+from icefeed.retry import Retry
+from icefeed.schema.types import Struct
+from icefeed.staging.positions import RefusedRows
+from icefeed.staging.receipts import FileResult
+from icefeed.staging.rounds import Runner
+from icefeed.staging.worker import Work
+from icefeed.tables.staged import Staged, TableInfo
+from icefeed.tables.table import Catalog, Table
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class StagedRows:
+    """A batch's rows and rejects, written but not committed."""
+
+    results: list[FileResult]
+    rows: Staged
+    beside: Mapping[Table, Staged]
+    """The rejects and the remembered deletes, if there are any."""
+
+
+@dataclass(frozen=True)
+class Staging:
+    """One reading of a batch's files."""
+
+    plan: Plan
+    batch: int
+    tables: Tables
+    columns: Columns
+    info: TableInfo
+    rejects_info: TableInfo
+    pieces: Sequence[Piece]
+    work: Work
+    until: ExitStack
+    """Ends when the batch is committed or given up."""
+    refused: list[RefusedRows]
+    """The records that the next reading is to reject."""
+
+
+class Writer(Runner, Protocol):
+    """Runs a batch's tasks, and makes of their output what the tables can commit."""
+
+    def staged(self, results: list[FileResult]) -> StagedRows | None:
+        """None if the files must be read again: the table has grown, or records were refused."""
+
+
+class Sql(Protocol):
+    """What only an engine with SQL can do."""
+
+    def planned(self, columns: Columns, records: Struct, table: Struct) -> Struct:
+        """The table's schema with what the config's SQL adds. Raises for a mistake in that."""
+
+    def forget_old_deletes(self, deletes: Table) -> None: ...
+
+    def query(self, text: str) -> pa.Table | None:
+        """A user's statement, in the feed's catalog and schema."""
+
+    def transformed(
+        self, columns: Columns, schema: Struct, table: Struct, records: pa.Table, zone: tzinfo
+    ) -> pa.Table | list[RefusedRows]:
+        """For a preview: the table's rows of these records, or those to reject first."""
+
+
+class Engine(Protocol):
+    """Runs one feed's tasks and opens its tables."""
+
+    @property
+    def conf(self) -> Mapping[str, str]:
+        """Spark's settings, which name the time zone and S3's keys on either engine."""
+
+    @property
+    def own_places(self) -> list[str]:
+        """What it writes besides the tables, which is never a source."""
+
+    @property
+    def cores(self) -> int: ...
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    @property
+    def sql(self) -> Sql | None: ...
+
+    def warm(self, *modules: str) -> None:
+        """Starts workers, while the driver opens the tables and looks for files."""
+
+    def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
+        """On the workers. May raise WorkerDied."""
+
+    def progress(self) -> tuple[int, int]:
+        """How many of the tasks in hand have ended, and how many there are. For any thread."""
+
+    def writer(self, staging: Staging) -> Writer:
+        """For a batch that needs more than new files from the direct writer."""
+
+    def repeating(
+        self, load: Callable[[Candidates], None], retry: Retry
+    ) -> AbstractContextManager[Callable[[Candidates | None], None]]:
+        """For a running job. Gives the function to call at each trigger."""
+
+    def upkeep_catalog(self) -> Catalog:
+        """For the calling thread alone: it shares no handle or setting with a batch in hand."""
+
+    def cancel_upkeep(self) -> None: ...

@@ -1,0 +1,172 @@
+"""A feed whose tables are open, and the one way in which anything is written to them."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.candidates import Candidates
+from icefeed.errors import IcefeedError
+from icefeed.feed.batch import Recorder
+from icefeed.feed.columns import Columns
+from icefeed.feed.engine import Engine
+from icefeed.feed.opening import columns_for, find_existing, ready_to_load
+from icefeed.feed.partitioning import PartitionWatch
+from icefeed.feed.plan import LOAD, LoadPlanner, Outcomes, Plan
+from icefeed.feed.report import Reporter, Result
+from icefeed.feed.screening import Screening
+from icefeed.feed.source import Source
+from icefeed.feed.stage import Stager
+from icefeed.ledger.index import Index
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.rejects import rejected_messages
+from icefeed.ledger.tables import Tables
+from icefeed.retry import Retry
+from icefeed.staging.receipts import FILE_FAULTS, FileResult, result_of
+from icefeed.staging.rejects import BadMessage
+from icefeed.storage.files import SourceFile
+
+_PARALLEL_LOOKS = 32
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """A plan that has been carried out."""
+
+    number: int | None
+    """None if there was nothing to record."""
+    plan: Plan
+    outcomes: Outcomes
+    seconds: float = 0
+
+
+class OpenFeed:
+    """One source, one table and one ledger. Others may write to the same tables meanwhile."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        source: Source,
+        tables: Tables,
+        columns: Columns,
+        reporter: Reporter,
+        retry: Retry,
+    ) -> None:
+        self.settings = settings = columns.settings
+        self.columns = columns
+        self.source = source
+        self.tables = tables
+        self.reporter = reporter
+        self.retry = retry
+        source.selection.leave_out(*tables.folders())
+        self.ledger = Ledger(
+            tables, settings.job, source.selection.source, Index.of(settings), retry
+        )
+        self.recorder = Recorder(self.ledger, self.settings.destination)
+        self.screening = Screening(source, self.ledger, self.recorder)
+        self.planner = LoadPlanner(self.ledger, self.recorder, self.screening, source.store)
+        self._stager = Stager(engine, source, tables, self.columns)
+        self._partitions = PartitionWatch(tables.destination)
+
+    @classmethod
+    def existing(
+        cls, settings: Settings, engine: Engine, source: Source, retry: Retry
+    ) -> "OpenFeed":
+        """For a command, which creates nothing."""
+        tables = retry.call(lambda: find_existing(settings, engine.catalog))
+        reporter = Reporter(settings.source.new_fields, retry.events)
+        return cls(
+            engine,
+            source,
+            tables,
+            columns_for(settings, engine, tables.destination),
+            reporter,
+            retry,
+        )
+
+    def load(self, candidates: Candidates, backlog: int) -> None:
+        """Returns once all of them are recorded, by this driver or another."""
+        messages = candidates.bad_messages
+        while True:
+            self.retry.pause(0)
+            batch = self.commit(partial(self.planner.plan, candidates))
+            if batch.number:
+                self.reporter.batch(
+                    batch.number,
+                    batch.outcomes.reported,
+                    batch.seconds,
+                    backlog + len(batch.plan.later),
+                )
+                self._partitions.after_batch(batch.outcomes.reported)
+            if not batch.plan.later:
+                break
+            candidates = replace(candidates, files=list(batch.plan.later), skipped={}, failures=[])
+        if messages and (batch := self.commit(partial(self._keeping, messages))).number:
+            self.reporter.messages(batch.number, batch.plan.messages)
+
+    def correct(self, make_plan: Callable[[], Plan]) -> Result:
+        """A command's batch. The result is that of all of them so far."""
+        batch = self.commit(make_plan)
+        self.reporter.files(batch.outcomes.reported)
+        self.reporter.result.batch = batch.number or self.reporter.result.batch
+        return self.reporter.result
+
+    def commit(self, make_plan: Callable[[], Plan]) -> BatchResult:
+        """A lost race spends what was staged, so `make_plan` is asked again."""
+        with self.tables.explaining(self.ledger.job):
+            while (result := self.retry.call(partial(self._attempt, make_plan))) is None:
+                self.retry.pause(0)
+        return result
+
+    def look_up(
+        self, known: Iterable[SourceFile], anew: Collection[SourceFile] = ()
+    ) -> tuple[list[SourceFile], list[FileResult]]:
+        """What is at these paths now, and what became of those that have nothing to read.
+
+        Those of `anew` take their present time even if their content is the same.
+        """
+        with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
+            looks = list(pool.map(lambda file: self._present(file, file in anew), known))
+        return (
+            [look for look in looks if isinstance(look, SourceFile)],
+            [look for look in looks if isinstance(look, FileResult)],
+        )
+
+    def _attempt(self, make_plan: Callable[[], Plan]) -> BatchResult | None:
+        started, ledger = time.time(), self.ledger
+        ledger.catch_up()
+        plan = make_plan()
+        # Only now, so that a command which is refused changes nothing.
+        if not self.columns.is_aligned:
+            ready_to_load(self.columns, self.tables)
+        with self._stager.stage(plan, ledger.last_batch + 1) as staged:
+            try:
+                outcomes = plan.outcomes(staged.results)
+            except IcefeedError:
+                self._stager.discard(staged)
+                raise
+            if not (outcomes.rows or outcomes.is_owed):
+                self._stager.discard(staged)
+                return BatchResult(None, plan, outcomes)
+            record = self.recorder.record(plan.action, outcomes.rows, outcomes.state, started)
+            if not ledger.commit(*self._stager.with_record(staged, record)):
+                return None
+        return BatchResult(record.batch, plan, outcomes, time.time() - started)
+
+    def _keeping(self, messages: Sequence[BadMessage]) -> Plan:
+        """One comes again if the driver died between keeping it and deleting it."""
+        ids = [message.id for message in messages]
+        kept = rejected_messages(self.tables, self.ledger.job, self.ledger.last_batch, ids)
+        new = [message for message in messages if message.id not in kept]
+        return replace(Plan.recording(LOAD, [], is_owed=bool(new)), messages=new)
+
+    def _present(self, known: SourceFile, is_anew: bool) -> SourceFile | FileResult:
+        try:
+            found = self.source.store.describe(known.url)
+        except FILE_FAULTS as fault:
+            return result_of(known, fault)
+        # An announced file has its event's time, which gave it its place in the load order.
+        is_same = found.identity == known.identity and not is_anew
+        return replace(found, modified_micros=known.modified_micros) if is_same else found

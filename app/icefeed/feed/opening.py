@@ -1,0 +1,173 @@
+"""Opens a feed's tables, creates them on its first start, and holds the config against them."""
+
+from functools import partial
+
+from icefeed.config.destination_keys import not_for_delta
+from icefeed.config.settings import Settings
+from icefeed.errors import ConfigError, IcefeedError
+from icefeed.feed.columns import Columns
+from icefeed.feed.engine import Engine
+from icefeed.feed.sampling import Sampler, computed_columns
+from icefeed.feed.source import Source
+from icefeed.formats.apart import end_reader
+from icefeed.formats.reader import Piece
+from icefeed.ledger.tables import (
+    DELETES,
+    Tables,
+    complete_tables,
+    create_beside,
+    create_destination,
+    deletes_schema,
+    find_tables,
+    retention_of,
+)
+from icefeed.logs import log
+from icefeed.schema.growth import changes
+from icefeed.schema.types import Struct
+from icefeed.tables.marker import CREATED_KEY
+from icefeed.tables.partitions import partition_fields, with_ids
+from icefeed.tables.table import Catalog, Table
+
+
+def columns_for(settings: Settings, engine: Engine, table: Table | None) -> Columns:
+    name = engine.catalog.full_name(settings.destination.table)
+    return Columns(settings, name, table, engine.sql.planned if engine.sql else None)
+
+
+def open_tables(
+    settings: Settings, engine: Engine, source: Source, sampler: Sampler
+) -> tuple[Tables, Columns]:
+    source.check()
+    catalog, name = engine.catalog, settings.destination.table
+    found = find_tables(catalog, name, settings.job)
+    columns = columns_for(settings, engine, found.destination)
+    destination, records = found.destination, columns.records(found.ledger)
+    if destination is None and settings.source.declared == "table":
+        raise no_table(catalog.full_name(name))
+    if records is None and (destination is None or columns.has_source_schema):
+        records = sampler.schema(source.infer)
+        end_reader()
+    if destination is None:
+        if columns.awaits_sample:
+            tried = partial(
+                computed_columns, engine.map, source, source.plan(*columns.reading(None, records))
+            )
+            columns.learn([sampler.schema(lambda files: tried(list(map(Piece, files))))])
+        schema = columns.planned(None, records)
+        _check_partitions(settings, schema)
+        destination = create_destination(catalog, settings.destination, schema)
+    _align(settings, destination, columns.planned(destination.info().schema, records))
+    tables = complete_tables(catalog, settings.destination, destination, found)
+    _complete(columns, tables)
+    if records:
+        columns.remember(records, tables.ledger)
+    for table in tables:
+        _set_up_upkeep(settings, catalog, table, table is destination)
+    columns.is_aligned = True
+    return tables, columns
+
+
+def find_existing(settings: Settings, catalog: Catalog) -> Tables:
+    """For a command, which creates nothing."""
+    name = settings.destination.table
+    if (tables := find_tables(catalog, name, settings.job).tables(catalog)) is None:
+        raise IcefeedError(
+            f"Nothing has been loaded into {catalog.full_name(name)} yet. `icefeed run` does "
+            "that; otherwise check the destination."
+        )
+    return tables
+
+
+def ready_to_load(columns: Columns, tables: Tables) -> None:
+    """For a command that loads files, with the present config."""
+    records, destination = columns.records(tables.ledger), tables.destination
+    if records is None and columns.has_source_schema:
+        raise IcefeedError("The files' schema has not been inferred yet. Run the job first.")
+    _align(columns.settings, destination, columns.planned(destination.info().schema, records))
+    _complete(columns, tables)
+    columns.is_aligned = True
+
+
+def _complete(columns: Columns, tables: Tables) -> None:
+    tables.migrate()
+    settings = columns.settings.destination
+    if tables.deletes is None and settings.removes_rows and settings.order_by:
+        schema = deletes_schema(tables.destination.info().schema, settings)
+        tables.deletes = create_beside(
+            tables.catalog, settings, tables.destination, DELETES, schema
+        )
+
+
+def grow(table: Table, schema: Struct, why: str) -> bool:
+    """Whether there was anything to change."""
+    if made := list(changes(table.info().schema, schema)):
+        table.evolve(schema)
+        log.info("Changed %s for %s: %s.", table.name, why, ", ".join(made))
+    return bool(made)
+
+
+def no_table(table_name: str) -> ConfigError:
+    return ConfigError(
+        f"source.schema is `table`, but {table_name} does not exist. Create it, or set "
+        "source.schema to `infer` or a field list."
+    )
+
+
+def _check_partitions(settings: Settings, schema: Struct) -> None:
+    """For a schema that the config alone did not tell."""
+    partitions = settings.destination.partitions
+    partition_fields(partitions, with_ids(schema))
+    for partition in partitions if settings.destination.format == "delta" else ():
+        if problem := not_for_delta(partition, schema):
+            raise ConfigError(f"destination.partitions: {problem}")
+
+
+def is_maintained(settings: Settings, table: Table) -> bool:
+    """Whether the job looks after the table in the background."""
+    enabled = settings.destination.maintenance.enabled
+    return CREATED_KEY in table.properties() if enabled is None else enabled
+
+
+def _set_up_upkeep(
+    settings: Settings, catalog: Catalog, table: Table, is_destination: bool
+) -> None:
+    """What the table's owner has set stands, unless the config names a retention."""
+    if not is_maintained(settings, table):
+        return
+    destination = settings.destination
+    is_named = "keep_snapshots_for_seconds" in destination.maintenance.model_fields_set
+    taken = {} if is_named else table.properties()
+    taken |= destination.properties if is_destination else {}
+    wanted = catalog.upkeep_properties(retention_of(destination))
+    _set(table, {key: value for key, value in wanted.items() if key not in taken})
+
+
+def _set(table: Table, properties: dict[str, str]) -> None:
+    present = table.properties()
+    if changed := {key: value for key, value in properties.items() if present.get(key) != value}:
+        table.set_properties(changed)
+        log.info("Set %s on %s.", ", ".join(changed), table.name)
+
+
+def _is_protocol(key: str) -> bool:
+    """These are not kept as properties, so they would be set again at every start."""
+    return key in ("format-version", "delta.minReaderVersion", "delta.minWriterVersion")
+
+
+def _align(settings: Settings, table: Table, schema: Struct) -> None:
+    """Set the config's properties, add its new fields, and point out other partitions."""
+    properties = settings.destination.properties
+    _set(table, {key: value for key, value in properties.items() if not _is_protocol(key)})
+    grow(table, schema, "the config")
+    info = table.info()
+    wanted = partition_fields(settings.destination.partitions, info.schema)
+    ours, theirs = (
+        [(f.source_id, f.transform, f.width) for f in fields if f.transform != "void"]
+        for fields in (wanted, info.partitions)
+    )
+    if ours and ours != theirs:
+        log.warning(
+            "%s is not partitioned as destination.partitions says. The table's own partitioning "
+            "is used; ALTER TABLE changes it.",
+            table.name,
+        )

@@ -1,0 +1,118 @@
+"""What a batch is to do. Loading, and each command that writes, only makes such plans."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from icefeed.discovery.candidates import Candidates
+from icefeed.discovery.existing import check_adoption
+from icefeed.feed.batch import Recorder
+from icefeed.feed.denials import Denials
+from icefeed.feed.screening import Screening
+from icefeed.formats.stored_rejects import StoredRejects
+from icefeed.ledger.entries import READ, superseding
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.state import State
+from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.staging.rejects import BadMessage
+from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.store import Store
+
+LOAD = "load"
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What a batch records, once its files have been read."""
+
+    rows: list[FileResult]
+    """For the ledger."""
+    reported: list[FileResult]
+    state: State | None = None
+    """The job's state after it, if that changes."""
+    is_owed: bool = False
+    """Whether the batch must land even without a row."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """It holds only for the ledger that it was made from."""
+
+    action: str
+    outcomes: Callable[[list[FileResult]], Outcomes]
+    """Given what became of `files`."""
+    files: Sequence[SourceFile] = ()
+    replaces: Collection[str] = ()
+    """Paths whose rows go, if their file in `files` can be read."""
+    removes: Collection[str] = ()
+    """Paths whose rows go in any case."""
+    stored: Mapping[SourceFile, tuple[StoredRejects, ...]] = field(default_factory=dict)
+    """Those of `files` of which only these rejects are to be read."""
+    retried: Collection[SourceFile] = ()
+    """Those of `files` whose records came before, and may have been overtaken since."""
+    unordered_micros: int = 0
+    messages: Sequence[BadMessage] = ()
+    """To be kept as rejects, in a batch without files."""
+    later: Sequence[SourceFile] = ()
+    """Left for the next batch."""
+
+    @classmethod
+    def recording(
+        cls, action: str, rows: list[FileResult], state: State | None = None, is_owed: bool = False
+    ) -> "Plan":
+        """For a batch that reads nothing."""
+        return cls(action, lambda _results: Outcomes(rows, [], state, is_owed))
+
+    def removed(self, results: Sequence[FileResult]) -> set[str]:
+        """The paths whose rows go, as the table spells them."""
+        read = {result.file.url for result in results if result.outcome in READ}
+        return set(map(storable, {*self.removes, *read.intersection(self.replaces)}))
+
+
+class LoadPlanner:
+    """Plans the batches that load what discovery has found."""
+
+    def __init__(
+        self, ledger: Ledger, recorder: Recorder, screening: Screening, store: Store
+    ) -> None:
+        self._ledger = ledger
+        self._recorder = recorder
+        self._screening = screening
+        self._denials = Denials(store, ledger)
+
+    @property
+    def owes_record(self) -> bool:
+        """The first start and a void verdict are written down even when there is no file."""
+        return self._ledger.last_is_void or self._ledger.is_new
+
+    def plan(self, candidates: Candidates) -> Plan:
+        ledger = self._ledger
+        check_adoption(ledger)
+        choice, unread, earlier = self._screening.choose(ledger.index.new_among(candidates.files))
+        unread += self._unread(candidates)
+        if not (choice.load or unread or candidates.backfill or self.owes_record):
+            return Plan.recording(LOAD, [])
+        replaces = {entry.file.url for entry in earlier}
+        if returning := {file.identity for file in ledger.index.returning(choice.load)}:
+            entries = ledger.entries().of_paths(url for url, _ in returning)
+            earlier += [entry for entry in entries if entry.file.identity in returning]
+
+        def outcomes(read: list[FileResult]) -> Outcomes:
+            state = self._recorder.state()
+            state = state if choice.later else candidates.state_after(state)
+            results, state = self._denials.to_record(read + unread, state)
+            is_owed = state != ledger.state or self.owes_record
+            return Outcomes(superseding(results, earlier), results, state, is_owed)
+
+        return Plan(LOAD, outcomes, choice.load, replaces, later=choice.later)
+
+    def _unread(self, candidates: Candidates) -> list[FileResult]:
+        """What is to be recorded without being read: each file once, and none that also loads."""
+        index = self._ledger.index
+        failures = {result.file: result for result in candidates.failures}
+        results = [failures[file] for file in index.unsettled(list(failures))]
+        for file in index.unrecorded(list(candidates.skipped)):
+            results.append(FileResult(file, Outcome.SKIPPED, candidates.skipped[file]))
+        distinct = {result.file.identity: result for result in results}
+        for file in candidates.files if distinct else ():
+            distinct.pop(file.identity, None)
+        return list(distinct.values())

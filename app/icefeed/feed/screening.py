@@ -1,0 +1,136 @@
+"""Decides which of the files that the ledger lacks are read, and records the others."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from icefeed.discovery.folder import Folder, is_in
+from icefeed.feed.batch import Recorder
+from icefeed.feed.source import Source
+from icefeed.ledger.entries import Entry
+from icefeed.ledger.index import Choice
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.skips import EXISTING, MOVED, SKIPS, TOO_OLD, UNCHANGED, UNCOMMITTED
+from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.storage.files import SourceFile, is_local, is_s3
+
+OUT_OF_ORDER = "out_of_order"
+_LATE = (
+    "it is older than a file that was merged already, whose rows it could overwrite. Set "
+    "destination.order_by, or upload it again if it is to win; then run `icefeed retry`"
+)
+# After this, a commit is only looked for at the job's start.
+_AWAITED_SECONDS = 24 * 3600
+
+
+class Screening:
+    """For a load and for `retry` alike."""
+
+    def __init__(self, source: Source, ledger: Ledger, recorder: Recorder) -> None:
+        self._source = source
+        self._ledger = ledger
+        self._recorder = recorder
+        self._uncommitted: set[SourceFile] | None = None
+
+    def choose(self, files: Sequence[SourceFile]) -> tuple[Choice, list[FileResult], list[Entry]]:
+        """Also returns the ledger's rows for those not read, and the entries that are replaced."""
+        index = self._ledger.index
+        reasons = self._source.left_out(files)
+        waiting = [file for file, why in reasons.items() if why == UNCOMMITTED]
+        if self._uncommitted is not None:
+            self._uncommitted.update(waiting)
+        known = set(waiting).difference(index.unrecorded(waiting))
+        unread = [
+            FileResult(f, Outcome.SKIPPED, why) for f, why in reasons.items() if f not in known
+        ]
+        files = [file for file in files if file not in reasons]
+        repeats = self._repeats(files)
+        choice = index.by_path([file for file in files if file not in repeats])
+        earlier = self._recorder.to_replace(choice)
+        newest = self._recorder.state().newest_merged_micros or 0
+        late = [file for file in choice.load if file.modified_micros < newest]
+        choice.load = [file for file in choice.load if file.modified_micros >= newest]
+        unread += repeats.values()
+        unread += [FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()]
+        unread += [FileResult(file, Outcome.FAILED, OUT_OF_ORDER, _LATE) for file in late]
+        return choice, unread, earlier
+
+    def committed_since(self, most: int) -> list[SourceFile]:
+        """Parts that were recorded as uncommitted. No listing or event offers them again."""
+        if (waiting := self._uncommitted) is None:
+            entries = (
+                self._ledger.entries().uncommitted() if self._ledger.index.has_uncommitted else []
+            )
+            waiting = {entry.file for entry in entries}
+        still = self._source.commits.uncommitted(waiting)
+        ready = sorted(waiting - still, key=lambda file: (file.modified_micros, file.url))
+        oldest_micros = (time.time() - _AWAITED_SECONDS) * 1e6
+        self._uncommitted = {
+            *ready[most:],
+            *(f for f in still if f.modified_micros > oldest_micros),
+        }
+        return ready[:most]
+
+    def former_roots(self) -> list[str]:
+        """The folders that the job has listed before its path changed."""
+        selection, sources = self._source.selection, self._recorder.state().former_sources
+        if not selection.listed:
+            return []
+        roots = (
+            Folder(s, ()).root.rstrip("/") for s in sources if is_s3(s) or s.startswith("file:")
+        )
+        return [root for root in roots if root != selection.root.rstrip("/")]
+
+    def was_left_behind(self, url: str) -> bool:
+        """Then the same file under the present path has an entry of its own."""
+        roots = self.former_roots()
+        return any(is_in(url, root) for root in roots) and not is_in(
+            url, self._source.selection.root
+        )
+
+    def _repeats(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
+        """Those that were only touched, or have moved with the source path."""
+        index, root = self._ledger.index, self._source.selection.root.rstrip("/")
+        overwritten = set(index.at_known_paths(files))
+        twins = {file: file for file in overwritten if is_local(file.url)}
+        for former in self.former_roots():
+            there = {
+                replace(f, url=former + f.url[len(root) :]): f
+                for f in index.unrecorded(files)
+                if is_in(f.url, root) and f not in overwritten
+            }
+            known = {
+                *index.at_known_paths(list(there)),
+                *there.keys() - index.unrecorded(list(there)),
+            }
+            twins |= {twin: there[twin] for twin in known}
+        if not twins:
+            return {}
+        entries = self._ledger.entries().of_paths(twin.url for twin in twins)
+        last = {e.file.url: e for e in entries if e.stands or e.result.reason == MOVED}
+        versions = {entry.file.identity: entry for entry in entries}
+        repeats = {}
+        for twin, file in twins.items():
+            entry = versions.get(twin.identity) if twin != file else None
+            if entry is None and (entry := last.get(twin.url)) and not self._is_same(file, entry):
+                continue
+            if entry and (repeat := _as_repeat(file, entry)):
+                repeats[file] = repeat
+        return repeats
+
+    def _is_same(self, file: SourceFile, entry: Entry) -> bool:
+        checksum = entry.result.checksum if entry.file.size == file.size else None
+        return checksum is not None and checksum == self._source.store.checksum(file)
+
+
+def _as_repeat(file: SourceFile, entry: Entry) -> FileResult | None:
+    """None if the earlier entry has no rows to double, so that the file is simply read."""
+    old = entry.result
+    if entry.file.url == file.url:
+        return FileResult(file, Outcome.SKIPPED, UNCHANGED)
+    if old.outcome in (Outcome.FAILED, Outcome.GONE) or old.reason == UNCOMMITTED:
+        return None
+    if old.reason in (EXISTING, TOO_OLD):
+        return FileResult(file, Outcome.SKIPPED, old.reason)
+    where = f"{SKIPS[MOVED]}, as {entry.file.url}"
+    return FileResult(file, Outcome.SKIPPED, MOVED, where, checksum=old.checksum)

@@ -1,0 +1,128 @@
+"""The source that the settings describe: where it is, how to reach it and how to read it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import tzinfo
+
+from icefeed.config.settings import File, Settings
+from icefeed.config.settings import Queue as QueueSettings
+from icefeed.discovery.commits import Commits
+from icefeed.discovery.folder import Folder, has_hidden_name
+from icefeed.discovery.queue import Queue
+from icefeed.discovery.selection import Selection
+from icefeed.errors import AccessDenied
+from icefeed.formats.inference import Inferred, infer
+from icefeed.formats.plan import FormatOptions, Policy, PythonTransform, ReadPlan
+from icefeed.formats.sample import Sample, take_sample
+from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
+from icefeed.logs import log
+from icefeed.schema.binding import overlaid
+from icefeed.schema.types import Field, Struct
+from icefeed.storage.files import SourceFile
+from icefeed.storage.store import Stores
+
+
+class Source:
+    """It knows no cloud: that gives it `stores` and `open_queue`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        selection: Selection,
+        stores: Stores,
+        open_queue: Callable[[], Queue],
+        zone: tzinfo,
+    ) -> None:
+        source = settings.source
+        self.selection = selection
+        self.stores = stores
+        self.store = stores(selection.root)
+        self.open_queue = open_queue
+        self.zone = zone
+        self.commits = Commits(self.store)
+        self.options = _format_options(source.file, source.queue)
+        self._policy = Policy(
+            source.new_fields,
+            source.bad_rows,
+            source.max_bad_ratio,
+            source.missing_fields,
+            settings.keeps_text,
+        )
+        self._path_pattern = source.file.path_pattern
+        self._overlay = source.overlay
+        self._is_real = False
+
+    def check(self) -> None:
+        """Raises if the path to list is missing, cannot be listed, or is part of a table."""
+        selection = self.selection
+        if listed := selection.listed or selection.backfill:
+            next(iter(self.store.list(listed.root, lambda _folder: False)), None)
+        self.check_not_a_table()
+
+    def check_not_a_table(self) -> None:
+        selection = self.selection
+        for folder in selection.folders:
+            self.commits.check_not_in_a_table(folder.root, is_listed=folder is selection.listed)
+
+    def left_out(self, files: Sequence[SourceFile]) -> dict[SourceFile, str]:
+        """Those that are not to be read, whatever the ledger holds, each with the reason."""
+        selection = self.selection
+        reasons = dict.fromkeys(self.commits.uncommitted(files), UNCOMMITTED)
+        if not selection.takes_hidden_names:
+            reasons |= {file: HIDDEN_NAME for file in files if has_hidden_name(file.url)}
+        if selection.path:
+            beside = [file for file in files if selection.is_beside_path(file.url)]
+            if beside and self._holds_anything(selection.path):
+                reasons |= dict.fromkeys(beside, OUTSIDE_PATH)
+        return reasons
+
+    def _holds_anything(self, path: Folder) -> bool:
+        """Otherwise it is a placeholder, as in the configs of the IOMETE job."""
+        try:
+            self._is_real = self._is_real or any(self.store.list(path.root, lambda _folder: True))
+        except AccessDenied as denial:
+            log.info("source.file.path is taken for a placeholder. %s", denial)
+        return self._is_real
+
+    def plan(
+        self,
+        schema: Struct,
+        extra_fields: tuple[Field, ...] = (),
+        transform: PythonTransform | None = None,
+    ) -> ReadPlan:
+        where = (self.zone, self.selection.root)
+        return ReadPlan(
+            self.options, schema, *where, self._policy, self._path_pattern, extra_fields, transform
+        )
+
+    def sample(self, files: Sequence[SourceFile]) -> Sample:
+        return take_sample(files, self.stores, self.plan(Struct(())))
+
+    def inferred(self, sample: Sample) -> Inferred | None:
+        for file, error in sample.failures:
+            log.warning(
+                "%s is left out of the sample: %s.", file.url, self._policy.told(str(error))
+            )
+        return infer(sample, self.stores, self.plan(Struct(())))
+
+    def infer(self, files: Sequence[SourceFile]) -> Struct | None:
+        """The fields of a new table."""
+        if (found := self.inferred(self.sample(files))) is None:
+            return None
+        # A table cannot remember a format, so each file's own values will have to show it.
+        schema = Struct(tuple(replace(field, format=None) for field in found.schema.fields))
+        return overlaid(schema, self._overlay) if self._overlay else schema
+
+
+def _format_options(file: File, queue: QueueSettings | None) -> FormatOptions:
+    csv, records_path = file.csv, file.json_options.records_path
+    return FormatOptions(
+        file.format,
+        queue.header if queue else file.header,
+        by_position=csv.columns_by == "position",
+        has_queue=queue is not None,
+        encoding=file.encoding or csv.encoding,
+        is_ragged=csv.ragged == "allow",
+        records_path=tuple(records_path.removeprefix("$.").split(".")) if records_path else (),
+        **csv.model_dump(exclude={"columns_by", "ragged", "encoding"}),
+    )

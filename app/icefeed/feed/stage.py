@@ -1,0 +1,222 @@
+"""Reads a batch's files on the workers, and stages its rows, rejects and record."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import pyarrow as pa
+
+from icefeed import hooks
+from icefeed.errors import IcefeedError
+from icefeed.feed.columns import Columns
+from icefeed.feed.engine import Engine, StagedRows, Staging, Writer
+from icefeed.feed.fields import as_wanted_by, own_columns
+from icefeed.feed.opening import grow
+from icefeed.feed.plan import Plan
+from icefeed.feed.sampling import computed_columns
+from icefeed.feed.source import Source
+from icefeed.formats.plan import ReadPlan
+from icefeed.formats.reader import Piece
+from icefeed.ledger.protocol import StagedBatch
+from icefeed.ledger.records import BatchRecord
+from icefeed.ledger.tables import Tables
+from icefeed.logs import log
+from icefeed.schema.growth import changes
+from icefeed.schema.own_columns import STAMPS
+from icefeed.schema.types import Struct
+from icefeed.staging import rounds
+from icefeed.staging.layout import TableLayout
+from icefeed.staging.positions import RefusedRows
+from icefeed.staging.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
+from icefeed.staging.rejects import RejectRows
+from icefeed.staging.tasks import Task, pack, pieces_of, ranked
+from icefeed.staging.worker import Work, write_files
+from icefeed.tables.staged import StagedFiles
+
+
+class DirectWriter:
+    """Workers write the tables' files themselves, and no row passes through the driver."""
+
+    def __init__(
+        self, engine: Engine, staging: Staging, rows: TableLayout, rejects: TableLayout
+    ) -> None:
+        self._engine = engine
+        self._staging = staging
+        self._write = partial(write_files, work=staging.work, rows=rows, rejects=rejects)
+        self._receipts: dict[str, TaskReceipt] = {}
+        staging.until.callback(self._drop_all)
+
+    def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
+        receipts = self._engine.map(self._write, tasks)
+        self._receipts |= {receipt.task_id: receipt for receipt in receipts}
+        return receipts
+
+    def drop(self, receipt: TaskReceipt) -> None:
+        self._receipts.pop(receipt.task_id, None)
+        staging = self._staging
+        staging.tables.destination.discard(StagedFiles(staging.info, receipt.row_files))
+        staging.tables.rejects.discard(StagedFiles(staging.rejects_info, receipt.reject_files))
+
+    def staged(self, results: list[FileResult]) -> StagedRows:
+        staging, receipts, self._receipts = self._staging, self._receipts.values(), {}
+        rows = StagedFiles(staging.info, [file for one in receipts for file in one.row_files])
+        rejects = StagedFiles(
+            staging.rejects_info, [f for one in receipts for f in one.reject_files]
+        )
+        return StagedRows(results, rows, {staging.tables.rejects: rejects} if rejects.files else {})
+
+    def _drop_all(self) -> None:
+        for receipt in list(self._receipts.values()):
+            self.drop(receipt)
+
+
+class Stager:
+    """Reads the files again until the schemas fit them."""
+
+    def __init__(self, engine: Engine, source: Source, tables: Tables, columns: Columns) -> None:
+        self._engine = engine
+        self._source = source
+        self._tables = tables
+        self._columns = columns
+        self._settings = columns.settings
+
+    @contextmanager
+    def stage(self, plan: Plan, batch: int) -> Iterator[StagedRows]:
+        """The engine may hold the rows until the exit, since a merge may have to be run again."""
+        hooks.reach("before_staging")
+        if not (plan.files or plan.removes):
+            yield self._without_rows(plan, batch)
+            return
+        pieces, now_micros = ranked(list(self._pieces(plan))), time.time_ns() // 1000
+        # By the schema that the files were read with: in another, other rows fit.
+        refused: dict[Struct, list[RefusedRows]] = defaultdict(list)
+        with ExitStack() as until:
+            while not (
+                staged := self._read(self._staging(plan, batch, pieces, now_micros, refused, until))
+            ):
+                until.close()
+                self._tables.destination.refresh()
+            yield staged
+
+    def with_record(
+        self, staged: StagedRows, record: BatchRecord
+    ) -> tuple[StagedBatch, pa.RecordBatch]:
+        ledger = self._tables.ledger
+        rows = record.rows((info := ledger.info()).schema)
+        own = ledger.stage(rows, info, record.job, record.batch)
+        return StagedBatch(record.batch, record.attempt, own, staged.beside, staged.rows), rows
+
+    def discard(self, staged: StagedRows) -> None:
+        self._tables.destination.discard(staged.rows)
+        for table, rows in staged.beside.items():
+            table.discard(rows)
+
+    def _without_rows(self, plan: Plan, batch: int) -> StagedRows:
+        rejects, job, beside = self._tables.rejects, self._settings.job, {}
+        if plan.messages:
+            rows = RejectRows((info := rejects.info()).schema, job, batch).of_messages(
+                plan.messages
+            )
+            beside[rejects] = rejects.stage(rows, info, job, batch)
+        return StagedRows([], StagedFiles(self._tables.destination.info(), []), beside)
+
+    def _pieces(self, plan: Plan) -> Iterator[Piece]:
+        for file in plan.files:
+            if plan.stored and file in plan.stored:
+                yield Piece(file, stored=plan.stored[file])
+            else:
+                yield from pieces_of(file, self._source.options, self._source.store)
+
+    def _staging(
+        self,
+        plan: Plan,
+        batch: int,
+        pieces: list[Piece],
+        now_micros: int,
+        refused: dict[Struct, list[RefusedRows]],
+        until: ExitStack,
+    ) -> Staging:
+        tables, columns = self._tables, self._columns
+        if columns.awaits_sample and pieces:
+            columns.learn(
+                [computed_columns(self._engine.map, self._source, self._read_plan(), pieces)]
+            )
+            self._evolve_for_transform()
+        info, rejects_info, read_plan = (
+            tables.destination.info(),
+            tables.rejects.info(),
+            self._read_plan(),
+        )
+        work = Work(
+            read_plan,
+            self._source.store,
+            RejectRows(rejects_info.schema, self._settings.job, batch),
+            tuple(column for column in own_columns(self._settings) if column in STAMPS),
+            now_micros,
+            tuple(
+                so_far := refused[Struct((*read_plan.schema.fields, *read_plan.row_schema.fields))]
+            ),
+        )
+        return Staging(
+            plan, batch, tables, columns, info, rejects_info, pieces, work, until, so_far
+        )
+
+    def _read_plan(self) -> ReadPlan:
+        table, records = (
+            self._tables.destination.info().schema,
+            self._columns.records(self._tables.ledger),
+        )
+        return self._source.plan(*self._columns.reading(table, records))
+
+    def _read(self, staging: Staging) -> StagedRows | None:
+        writer, read_plan = self._writer(staging), staging.work.plan
+        results = rounds.stage(pack(staging.pieces, self._engine.cores), writer, read_plan)
+        if read_plan.policy.new_fields == "add" and self._grew_for(results):
+            return None
+        if self._columns.learn(result.computed for result in results):
+            self._evolve_for_transform()
+            return None
+        if read_plan.policy.bad_rows == "fail":
+            _refuse_bad_rows(results)
+        return writer.staged(results)
+
+    def _writer(self, staging: Staging) -> Writer:
+        tables, plan = self._tables, staging.plan
+        if (
+            self._columns.is_plain
+            and not (plan.replaces or plan.removes)
+            and (rows := tables.destination.layout(staging.info))
+            and (rejects := tables.rejects.layout(staging.rejects_info))
+        ):
+            return DirectWriter(self._engine, staging, rows, rejects)
+        return self._engine.writer(staging)
+
+    def _evolve_for_transform(self) -> None:
+        table, records = self._tables.destination, self._columns.records(self._tables.ledger)
+        grow(table, self._columns.planned(table.info().schema, records), "transform.python")
+
+    def _grew_for(self, results: Sequence[FileResult]) -> bool:
+        tables, columns = self._tables, self._columns
+        info = tables.destination.info()
+        schema = info.schema
+        if columns.has_source_schema:
+            schema = columns.source_schema(None, columns.records(tables.ledger))
+        partitions = (field.name for field in info.partitions)
+        wider = as_wanted_by(results, schema, self._settings.destination.format, partitions)
+        if not columns.has_source_schema:
+            return grow(tables.destination, wider, "new files")
+        if made := list(changes(schema, wider)):
+            columns.remember(wider, tables.ledger)
+            log.info("Changed the records' schema for new files: %s.", ", ".join(made))
+        return bool(made)
+
+
+def _refuse_bad_rows(results: Sequence[FileResult]) -> None:
+    for result in results:
+        if result.reason in (BAD_ROWS, ALL_ROWS_BAD):
+            raise IcefeedError(
+                f"{result.file.url} stops the job: {result.error}. Nothing of this batch was "
+                "loaded. Correct or exclude the file, or change source.bad_rows."
+            )

@@ -1,0 +1,176 @@
+"""What the first row of a CSV file says about its columns."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.csv.dialect import Cells
+from icefeed.formats.csv.records import TOO_WIDE
+from icefeed.formats.encodings import NOT_TEXT, is_text
+from icefeed.formats.plan import MOST_COLUMNS, FormatOptions
+from icefeed.schema.infer import infer_type
+from icefeed.schema.text import Cell, shown
+from icefeed.schema.types import STRING, Field, Scalar, Struct, folded
+from icefeed.schema.values import fits
+
+NULL_WORDS = ("NULL", "null", "\\N")
+UNNAMED = re.compile(r"_c\d+")
+_SPACING = re.compile(r"[\s_-]+|^'|'$")
+_NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: list[str]
+    """One for each cell of a row, spelled as the schema will recognise it."""
+    fewest_cells: int
+    """Spreadsheets leave columns without a name at the end, which a row need not have."""
+
+    def fields(self, schema: Struct | None) -> dict[str, Field]:
+        return {n: schema.field_for(n) for n in self.names if schema and schema.reads(n)}
+
+
+class Names:
+    """A schema's names, as a header may spell them: `Order ID` for order_id."""
+
+    def __init__(self, schema: Struct, from_path: Collection[str]) -> None:
+        self.schema = schema
+        self.in_file = [field for field in schema.fed if field.name not in from_path]
+        self.widths = {len(schema.fed), len(self.in_file)}
+        counts = Counter(map(_unspaced, schema.by_source))
+        self._by_letters = {_unspaced(s): s for s in schema.by_source if counts[_unspaced(s)] == 1}
+
+    def spelling(self, name: str) -> str | None:
+        return name if self.schema.reads(name) else self._by_letters.get(_unspaced(name))
+
+    def fields(self, cells: Cells) -> list[Field | None]:
+        """For each cell that is not blank."""
+        spellings = [self.spelling(name) for name in _texts(cells) if name.strip()]
+        return [self.schema.field_for(name) if name else None for name in spellings]
+
+    def count(self, cells: Cells) -> int:
+        return len({field.name for field in self.fields(cells) if field})
+
+    def are_all(self, cells: Cells) -> bool:
+        """Whether the row names all of the schema's fields, or nothing else."""
+        fields = self.fields(cells)
+        named = {field.name for field in fields if field}
+        return bool(named) and (all(fields) or named >= {field.name for field in self.in_file})
+
+
+def unnamed(position: int) -> str:
+    return f"_c{position}"
+
+
+def is_all_text(cells: Cells) -> bool:
+    texts = [text for text in _texts(cells) if text.strip()]
+    texts = texts[1:] if texts[:1] == ["No"] else texts  # It heads a column of numbers.
+    return all(infer_type([Cell(t)]) == STRING and not _NUMBER_OR_DATE.fullmatch(t) for t in texts)
+
+
+def by_position(width: int, names: Names | None) -> Columns:
+    """A field that the path fills takes no position, unless the rows have room for all."""
+    if names is None:
+        return Columns(list(map(unnamed, range(width))), width)
+    fields = list(names.schema.fed) if width == len(names.schema.fed) else names.in_file
+    return Columns([field.spellings[0] for field in fields], len(fields))
+
+
+def is_header(first_row: Cells, names: Names | None, options: FormatOptions) -> bool:
+    if options.header is not None:
+        return options.header
+    if names is None:
+        return is_all_text(first_row)
+    is_garbled = not all(is_text(cell or b"") for cell in first_row)
+    if names.are_all(first_row) or (is_garbled and names.count(first_row)):
+        return True
+    start, key = f"its first row ({_listed(first_row)})", options.header_key
+    if names.count(first_row):
+        raise BrokenFile(
+            f"{start} names only some of the schema's columns; set {key} to true or false"
+        )
+    fields = by_position(len(first_row), names).fields(names.schema).values()
+    if looks_like_names(first_row, list(fields)):
+        raise BrokenFile(
+            f"{start} neither names the schema's columns nor fits them; set {key}, and "
+            "source.file.csv.skip_rows if it is a title, or source.file.csv.columns_by = position "
+            "to ignore the names"
+        )
+    # The configs of the IOMETE job cannot say this for a queue, where it takes the row for data.
+    if not (options.has_queue or any(map(_is_typed, fields))):
+        raise BrokenFile(
+            f"{start} names none of the schema's columns, and with only string fields it could be "
+            f"a header or data; set {key} to true or false"
+        )
+    return False
+
+
+def looks_like_names(cells: Cells, fields: list[Field]) -> bool:
+    """True when no typed column can take its cell; one bad cell is only a bad row."""
+    typed = [
+        _may_fit(cell, field.type, field.format)
+        for cell, field in zip(_texts(cells), fields, strict=False)
+        if cell and cell not in NULL_WORDS and isinstance(field.type, Scalar) and _is_typed(field)
+    ]
+    return bool(typed) and not any(typed)
+
+
+def _is_typed(field: Field) -> bool:
+    return isinstance(field.type, Scalar) and field.type != STRING
+
+
+def _may_fit(cell: str, type_: Scalar, format_: str | None) -> bool:
+    # The file's other values may explain a number or a date that does not fit alone.
+    return fits(cell, type_, format_) or bool(_NUMBER_OR_DATE.fullmatch(cell))
+
+
+def by_name(cells: Cells, names: Names | None) -> Columns:
+    if len(cells) > MOST_COLUMNS:
+        raise BrokenFile(TOO_WIDE.reason)
+    try:
+        written = [(cell or b"").decode() for cell in cells]
+    except UnicodeDecodeError as error:
+        raise BrokenFile(f"its header is {NOT_TEXT}") from error
+    present = set(map(folded, written))
+    found: dict[str, None] = {}
+    seen: set[str] = set()
+    for position, name in enumerate(written):
+        # As inference names a column that repeats another, which may hold different values.
+        is_repeat = folded(name) in seen
+        seen.add(folded(name))
+        if not name.strip():
+            name = unnamed(position)
+        elif is_repeat and (names is None or names.schema.reads(f"{name}_{position}")):
+            name += f"_{position}"
+        spelling = names.spelling(name) if names else " ".join(name.split())
+        if spelling and (spelling == name or folded(spelling) not in present or names is None):
+            if names and spelling in found:
+                raise BrokenFile(
+                    f"its header names {shown(spelling)} twice; rename one, or set "
+                    "source.file.csv.columns_by = position"
+                )
+            name = spelling
+        while name in found:
+            name += f"_{position}"
+        found[name] = None
+    if names and not names.count(cells):
+        raise BrokenFile(
+            f"no column of its header ({_listed(cells)}) is in the schema; correct the names, or "
+            "set source.file.csv.skip_rows, delimiter or columns_by = position"
+        )
+    fewest = max((p for p, name in enumerate(written, start=1) if name.strip()), default=1)
+    return Columns(list(found), fewest)
+
+
+def _unspaced(name: str) -> str:
+    return _SPACING.sub("", folded(name))
+
+
+def _texts(cells: Cells) -> list[str]:
+    return [(cell or b"").decode(errors="replace") for cell in cells]
+
+
+def _listed(cells: Cells) -> str:
+    return shown(", ".join(_texts(cells)))

@@ -1,0 +1,328 @@
+"""What the start of a CSV file shows: its dialect, its header, and where the rows begin.
+
+What the header does not settle, only rows that would load do. So a bad row never changes how
+another is read.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import compress, islice
+
+import pyarrow as pa
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.csv.conventions import loadable, with_nulls
+from icefeed.formats.csv.dialect import LINE, LINE_END, Cells, Dialect, dialect_for
+from icefeed.formats.csv.header import (
+    NULL_WORDS,
+    Columns,
+    Names,
+    by_name,
+    by_position,
+    is_all_text,
+    is_header,
+    looks_like_names,
+)
+from icefeed.formats.csv.records import fault_of
+from icefeed.formats.encodings import is_text
+from icefeed.formats.plan import FormatOptions
+
+HEAD_BYTES = 4 * 1024**2
+_SAMPLED_BYTES = 256 * 1024
+_DELIMITERS = ",\t;|"
+# Common in ordinary text too, so only a header that they split into known names counts.
+_RARE_DELIMITERS = "\x01 :^~"
+_SEP_LINE = re.compile(rb'"?sep=([^\r\n"])"?[,;\t]*' + LINE_END, re.IGNORECASE)
+_SAMPLED_ROWS = 50
+_MOST_TITLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    columns: Columns
+    width: int
+    """How many cells a row may have. Those beyond the columns must be empty."""
+    header: bytes | None
+    start: int = 0
+    """The offset of the first row."""
+    title: tuple[bytes, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Row:
+    start: int
+    end: int
+    text: bytes
+    cells: Cells
+    is_well_quoted: bool = True
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell and cell.strip()) for cell in self.cells)
+
+
+def find_layout(head: bytes, options: FormatOptions, names: Names | None) -> Layout | None:
+    """None for a file without a row."""
+    return _Head(head, options, names).layout()
+
+
+def configured(options: FormatOptions, found: Dialect) -> Dialect:
+    """`found`, wherever the config is silent."""
+    quote = found.quote if options.quote is None else options.quote
+    escape = found.escape if options.escape is None else options.escape
+    marks = (options.delimiter or found.delimiter, quote, "" if escape == quote else escape)
+    return dialect_for(*marks, options.comment or "", found.is_padded)
+
+
+def is_shown_by(layout: Layout, names: Names) -> bool:
+    """Whether the header gives this delimiter and padding whatever rows follow it."""
+    dialect, header = layout.dialect, layout.header or b""
+    mark = dialect.delimiter.encode("latin-1")
+    is_usual = dialect.delimiter in _DELIMITERS and (mark == b"," or mark in header)
+    return is_usual and mark + b" " not in header and names.are_all(dialect.cells(header))
+
+
+class _Head:
+    def __init__(self, head: bytes, options: FormatOptions, names: Names | None) -> None:
+        self._is_whole = len(head) < HEAD_BYTES
+        self._text = head + b"\n" * self._is_whole
+        self._options = options
+        self._names = names
+        sep = _SEP_LINE.match(self._text)
+        self._start = sep.end() if sep else 0
+        self._given = options.delimiter or (sep[1].decode("latin-1") if sep else "")
+
+    def layout(self) -> Layout | None:
+        options, names = self._options, self._names
+        self._skip_rows()
+        dialect, rows, titles = self._under_names() or self._without_names()
+        if not rows:
+            if self._is_whole or (names and options.header is False):
+                return self._for_rows(dialect, None, self._start) if not self._is_whole else None
+            raise BrokenFile(
+                f"its first row does not end within 4 MB; check its quotes, or set "
+                f"{options.header_key} to false"
+            )
+        first = rows[titles]
+        if not first.is_well_quoted and options.header is not False:
+            raise BrokenFile(f"in its first row, {fault_of(first.text, dialect).reason}")
+        if not is_header(first.cells, names, options):
+            return self._for_rows(dialect, None, first.start)
+        if options.quote is None and all(map(_in_single_quotes, first.cells)):
+            dialect = replace(dialect, quote="'")
+        layout = self._for_rows(dialect, first.text, first.end)
+        return replace(layout, title=tuple(row.text for row in rows[:titles]))
+
+    def _skip_rows(self) -> None:
+        for _ in range(self._options.skip_rows or 0):
+            patterns = [LINE, *(dialect.record for dialect in self._candidates())]
+            ends = [row.end() for p in patterns if (row := p.match(self._text, self._start))]
+            if not (ends or self._is_whole):
+                raise BrokenFile("source.file.csv.skip_rows reaches past its first 4 MB; lower it")
+            self._start = max(ends, default=self._start)
+
+    def _candidates(self, marks: str = _DELIMITERS) -> Iterator[Dialect]:
+        start, end = self._start, self._start + _SAMPLED_BYTES
+        for mark in self._given or marks:
+            if self._given or mark == "," or self._text.find(mark.encode(), start, end) >= 0:
+                yield configured(self._options, Dialect(mark))
+
+    def _under_names(self) -> tuple[Dialect, list[_Row], int] | None:
+        """The dialect, the rows down to a header that names fields, and the header's index."""
+        names, options = self._names, self._options
+        if names is None or options.header is False:
+            return None
+        firsts = []
+        for dialect in self._candidates(_DELIMITERS + _RARE_DELIMITERS):
+            for row in islice(self._rows(dialect, self._start), 1):
+                count, is_usual = names.count(row.cells), dialect.delimiter in _DELIMITERS
+                if count > (not is_usual and not self._given):
+                    if names.are_all(row.cells):
+                        return dialect, [row], 0
+                    firsts.append((count, dialect, row))
+        best = max(firsts, key=lambda first: first[0], default=None)
+        for dialect in self._candidates() if options.skip_rows is None else ():
+            rows = self._top_rows(dialect)
+            for index, row in enumerate(rows):
+                count = names.count(row.cells)
+                if names.are_all(row.cells) or (options.header and count > 1):
+                    is_title = index and all(above.filled < row.filled for above in rows[:index])
+                    if is_title and count > (best[0] if best else 0):
+                        return dialect, rows, index
+                    break
+        return best and (best[1], [best[2]], 0)
+
+    def _without_names(self) -> tuple[Dialect, list[_Row], int]:
+        options = self._options
+        samples = {dialect: self._top_rows(dialect) for dialect in self._candidates()}
+        dialect, *others = samples
+        if others:
+            dialect = max(samples, key=lambda one: self._merit(one, samples[one]))
+        has_title = (
+            options.by_position and options.header if self._names else options.header is not False
+        )
+        rows = samples[dialect]
+        return (
+            dialect,
+            rows,
+            self._title_rows(rows) if has_title and options.skip_rows is None else 0,
+        )
+
+    def _top_rows(self, dialect: Dialect) -> list[_Row]:
+        """A few, after any number of `key,value` lines."""
+        rows, wide = [], 0
+        for row in islice(self._rows(dialect, self._start), _MOST_TITLE_ROWS):
+            rows.append(row)
+            wide += bool(wide) or row.filled > 2
+            if wide >= _SAMPLED_ROWS:
+                break
+        return rows
+
+    def _merit(self, dialect: Dialect, rows: list[_Row]) -> tuple[object, ...]:
+        """On a tie the comma loses, since it also stands in numbers and in text."""
+        width, count = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (0, 0)
+        is_comma = dialect.delimiter == ","
+        if self._names and (loading := self._loading(rows, None)):
+            return (
+                (len(loading), is_comma)
+                if self._names.widths == {1}
+                else (len(loading), not is_comma)
+            )
+        return (0, 0, is_comma) if width < 2 else (0, count / len(rows), not is_comma, width)
+
+    def _title_rows(self, rows: list[_Row]) -> int:
+        """A title is emptier than the header below it, which must be unmistakable."""
+        below = [row.filled for row in rows[-_SAMPLED_ROWS:]]
+        width = max(Counter(below).items(), key=lambda pair: pair[::-1], default=(0, 0))[0]
+        fields = self._names.in_file if self._names else []
+        for index, row in enumerate(rows):
+            if row.filled >= (len(fields) or width):
+                is_plain = looks_like_names(row.cells, fields)
+                fits = all(
+                    is_plain
+                    or len(title.cells) < len(row.cells)
+                    or (title.cells[0] and title.filled <= max(row.filled // 2, 1))
+                    for title in rows[:index]
+                )
+                return index if fits and row.filled > 1 and is_all_text(row.cells) else 0
+        return 0
+
+    def _for_rows(self, dialect: Dialect, header: bytes | None, start: int) -> Layout:
+        options, names = self._options, self._names
+
+        def columns_in(dialect: Dialect) -> Columns | None:
+            is_named = header is not None and not (names and options.by_position)
+            return by_name(dialect.cells(header or b""), names) if is_named else None
+
+        def sample(dialect: Dialect, holding: bytes = b"") -> list[_Row]:
+            rows = self._rows(dialect, start, start + _SAMPLED_BYTES)
+            picked = (row for row in rows if holding in row.text and row.text != header)
+            return list(islice(picked, _SAMPLED_ROWS))
+
+        def loading(dialect: Dialect, holding: bytes = b"") -> list[_Row]:
+            return self._loading(sample(dialect, holding), columns_in(dialect))
+
+        rows, mark = sample(dialect), dialect.delimiter.encode("latin-1")
+        padded = replace(dialect, is_padded=True)
+        if (
+            mark != b" "
+            and any(mark + b" " in row.text for row in rows)
+            and (header is None or mark + b" " in header)
+        ):
+            lines = [header] * bool(header) + [row.text for row in loading(padded)]
+            dialect = padded if _are_padded(lines[:2], mark) else dialect
+        single = replace(dialect, quote="'")
+        if options.quote is None and any(b"'" in row.text for row in rows):
+            dialect = (
+                single if _quote_text([*loading(single), *loading(dialect)], single) else dialect
+            )
+        escaped = b"\\" + dialect.quote.encode()
+        if (
+            options.escape is None
+            and dialect.quote
+            and self._text.find(escaped, start, start + _SAMPLED_BYTES) >= 0
+        ):
+            backslash = replace(dialect, escape="\\")  # As Spark writes.
+            is_better = len(loading(backslash, escaped)) > len(loading(dialect, escaped))
+            dialect = backslash if is_better else dialect
+        dialect = configured(options, dialect)
+        columns, widths = columns_in(dialect), {len(row.cells) for row in sample(dialect)}
+        if columns is None or max(widths, default=0) > len(columns.names):
+            is_in_doubt = len(widths) > 1 or columns or names
+            widths = {len(row.cells) for row in loading(dialect)} if is_in_doubt else widths
+        # Empty cells at the end are only idle if every row has them. Otherwise a stray delimiter
+        # may have pushed the values along.
+        width = min(widths, default=len(dialect.cells(header or b"")))
+        columns = columns or by_position(width, names)
+        return Layout(
+            dialect, columns, max(width if widths else 0, len(columns.names)), header, start
+        )
+
+    def _loading(self, rows: list[_Row], columns: Columns | None) -> list[_Row]:
+        """Those that would load: under these columns, or else by position."""
+        names = self._names
+        rows = [r for r in rows if r.is_well_quoted and is_text(r.text)]
+        if names is None and columns is None:
+            usual = Counter(len(row.cells) for row in rows).most_common(1)
+            return [row for row in rows if len(row.cells) == usual[0][0]]
+        loading: set[int] = set()
+        for width in {len(row.cells) for row in rows}:
+            own = columns or by_position(width, names)
+            fitting = [
+                r for r in rows if len(r.cells) == width and not any(r.cells[len(own.names) :])
+            ]
+            if width >= own.fewest_cells and fitting:
+                fields = own.fields(names.schema if names else None)
+                texts = zip(
+                    own.names, zip(*(row.cells for row in fitting), strict=True), strict=False
+                )
+                batch = pa.record_batch(
+                    {name: pa.array(cells, pa.string()) for name, cells in texts}
+                )
+                can_load = loadable(with_nulls(batch, fields, self._options), fields, self._options)
+                loading.update(row.start for row in compress(fitting, can_load))
+        return [row for row in rows if row.start in loading]
+
+    def _rows(self, dialect: Dialect, position: int, end: int = HEAD_BYTES + 1) -> Iterator[_Row]:
+        """Those that begin before `end`, without blank rows and comments."""
+        head, comment = self._text, dialect.comment.encode()
+        end = min(end, head.rfind(b"\n") + 1 or head.rfind(b"\r") + 1)
+        while position < end and (line := LINE.match(head, position)):
+            is_comment = bool(comment) and line[1].startswith(comment)
+            record = None if is_comment else dialect.record.match(head, position)
+            if record:
+                row = _Row(position, record.end(), record[1], dialect.cells(record[1]))
+            elif is_comment or self._is_whole or not dialect.unfinished.match(head, position):
+                row = _Row(position, line.end(), line[1], [line[1]], is_well_quoted=False)
+            else:
+                return
+            if row.filled and not is_comment:
+                yield row
+            position = row.end
+
+
+def _are_padded(lines: list[bytes | None], mark: bytes) -> bool:
+    if len(lines) < 2 or not all(mark + b" " in (line or b"") for line in lines):
+        return False
+    return not re.search(rb"[^ ]%s[^ ]" % re.escape(mark), lines[0] or b"")
+
+
+def _in_single_quotes(cell: bytes | None) -> bool:
+    return bool(cell and re.fullmatch(rb" *'.*' *", cell, re.DOTALL))
+
+
+def _quote_text(rows: Iterable[_Row], single: Dialect) -> bool:
+    """Whether every cell of text, in every row, stands in single quotes."""
+    mark = re.escape(single.delimiter.encode("latin-1"))
+    quoted = re.compile(rb"(?:^|(?<=%s)) *'.*?' *(?=%s|\Z)" % (mark, mark), re.DOTALL)
+    has_any = False
+    for row in rows:
+        rest, count = quoted.subn(b"", row.text)
+        has_any |= bool(count)
+        bare = (cell.strip() for cell in re.split(mark, rest))
+        if any(c and c.decode() not in NULL_WORDS and is_all_text([c]) for c in bare):
+            return False
+    return has_any

@@ -1,0 +1,168 @@
+"""A block of CSV records as columns of text."""
+
+import codecs
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.csv.dialect import Cells
+from icefeed.formats.csv.header import unnamed
+from icefeed.formats.csv.layout import Layout
+from icefeed.formats.csv.records import TOO_WIDE, Block
+from icefeed.formats.encodings import NOT_TEXT
+from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
+from icefeed.logs import counted
+from icefeed.schema.text import BadRow, Code, shown
+
+EMPTY_ROWS, REPEATED_HEADERS = "rows without a value", "rows that repeat the header"
+# Only these first cells of each row are searched for a header's names.
+_PROBED_CELLS = 2
+
+
+@dataclass(frozen=True)
+class Table:
+    batch: pa.RecordBatch
+    record: Callable[[int], Record]
+    refused: list[Reject]
+    passed_over: Sequence[tuple[str, int]] = ()
+    """The kind and the line of each row that is neither."""
+
+
+class Tabulator:
+    def __init__(
+        self, layout: Layout, is_wanted: Callable[[str], bool], options: FormatOptions
+    ) -> None:
+        self._layout = layout
+        self._is_wanted = is_wanted
+        self._options = options
+        self._header = layout.dialect.cells(layout.header) if layout.header else []
+        written = {cell for cell in self._header if cell}
+        cased = {case(name) for name in written for case in (bytes, bytes.lower, bytes.upper)}
+        marked = {codecs.BOM_UTF8 + name for name in cased}
+        self._spellings = cased | marked
+
+    def table(self, block: Block) -> Table:
+        if (batch := self.ordinary_batch(block)) is None:
+            return self._by_records(block)
+        return Table(batch, lambda position: block.records[position], block.refused)
+
+    def ordinary_batch(self, block: Block) -> pa.RecordBatch | None:
+        """None unless all the rows are alike, and ordinary."""
+        if not block.dialect.suits_arrow(block.text):
+            return None
+        names = self._names(self._layout.width)
+        extra = names[len(self._layout.columns.names) :]
+        included = [
+            n for p, n in enumerate(names) if p < _PROBED_CELLS or n in extra or self._is_wanted(n)
+        ]
+        try:
+            table = pyarrow.csv.read_csv(
+                # The blank line keeps Arrow from refusing no text, or dropping a BOM that is data.
+                pa.BufferReader(b"\n" + block.text),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(block.text) + 2, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=block.dialect.delimiter,
+                    quote_char=block.dialect.quote or False,
+                    newlines_in_values=True,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(included, pa.string()),
+                    include_columns=included,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        batch = pa.record_batch({name: table[name].combine_chunks() for name in included})
+        has_extra = any(batch[name].null_count < batch.num_rows for name in extra)
+        if (has_extra and not self._options.is_ragged) or self._may_have_idle_rows(batch):
+            return None
+        return batch
+
+    def _may_have_idle_rows(self, batch: pa.RecordBatch) -> bool:
+        spellings = pa.array(self._spellings, pa.binary())
+        for column in batch.columns[:_PROBED_CELLS] if self._spellings else ():
+            if pc.is_in(column.view(pa.binary()), spellings).true_count:
+                return True
+        blank = None
+        for column in batch.columns:
+            is_blank = pc.ascii_is_space(column).fill_null(True)
+            blank = is_blank if blank is None else pc.and_(blank, is_blank)
+            if not blank.true_count:
+                return False
+        return True
+
+    def _by_records(self, block: Block) -> Table:
+        records, rows, refused, passed_over = [], [], list(block.refused), []
+        delimiter = block.dialect.delimiter.encode()
+        for record in block.records:
+            if not record.text.strip(b" \t" + delimiter):
+                passed_over += [(EMPTY_ROWS, record.line)] * (delimiter in record.text)
+                continue
+            cells = block.dialect.cells(record.text)
+            if not self._spellings.isdisjoint(cells[:_PROBED_CELLS]) and self._is_header(record):
+                passed_over.append((REPEATED_HEADERS, record.line))
+            elif cause := self._misfit(record, cells):
+                refused.append(Reject(record, cause))
+            else:
+                records.append(record)
+                rows.append(cells)
+        names = self._names(max([len(self._layout.columns.names), *map(len, rows)]))
+        arrays = {
+            name: pa.array([_cell(row, position) for row in rows], pa.string())
+            for position, name in enumerate(names)
+            if self._is_wanted(name)
+        }
+        return Table(pa.record_batch(arrays), records.__getitem__, refused, passed_over)
+
+    def _is_header(self, record: Record) -> bool:
+        """Of a file that was joined on. Raises if its columns are others."""
+        cells = self._layout.dialect.cells(record.text.removeprefix(codecs.BOM_UTF8))
+        own, first = ([(c or b"").lower() for c in row] for row in (cells, self._header))
+        if own == first:
+            return True
+        known = len(set(own) & set(first) - {b""})
+        if known > max(len(own) / 2, 1) and not self._options.by_position:
+            raise BrokenFile(
+                f"line {record.line:,} is a second header, with other columns "
+                f"({shown(record.text.decode(errors='replace'))}); upload its parts as two files, "
+                "or set source.file.csv.columns_by = position if that line is data"
+            )
+        return False
+
+    def _misfit(self, record: Record, cells: Cells) -> BadRow | None:
+        columns = self._layout.columns
+        width = len(columns.names)
+        if len(cells) > MOST_COLUMNS:
+            return TOO_WIDE
+        fits = columns.fewest_cells <= len(cells) <= self._layout.width and not any(cells[width:])
+        if not (fits or self._options.is_ragged):
+            reason = (
+                f"the row has {counted(len(cells), 'cell')}, not {width} (source.file.csv.ragged)"
+            )
+            return BadRow(None, reason, Code.CELL_COUNT)
+        for cell, name in (
+            () if record.text.isascii() else zip(cells, self._names(len(cells)), strict=True)
+        ):
+            try:
+                if cell and self._is_wanted(name):
+                    cell.decode()
+            except UnicodeDecodeError:
+                return BadRow(name, NOT_TEXT, Code.ENCODING)
+        return None
+
+    def _names(self, width: int) -> list[str]:
+        names = self._layout.columns.names
+        return [*names[:width], *map(unnamed, range(len(names), width))]
+
+
+def _cell(row: Sequence[bytes | None], position: int) -> bytes | None:
+    return row[position] if position < len(row) else None

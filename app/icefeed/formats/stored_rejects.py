@@ -1,0 +1,200 @@
+"""Rejected records, read again as their file was read."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.chunks import FRAMING, Parser
+from icefeed.formats.compression import members
+from icefeed.formats.csv.dialect import Dialect
+from icefeed.formats.csv.header import Names, by_name, by_position
+from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout
+from icefeed.formats.csv.reader import CsvReader
+from icefeed.formats.csv.records import Block, fault_of
+from icefeed.formats.encodings import UTF_8, decoded_again
+from icefeed.formats.json.lines import parse_record
+from icefeed.formats.plan import (
+    TYPED_FORMATS,
+    Chunk,
+    Detected,
+    Findings,
+    FormatOptions,
+    ReadPlan,
+    Record,
+    Reject,
+)
+from icefeed.formats.streams import line_count
+from icefeed.formats.typed_files import unmarked
+from icefeed.schema.text import BadRow, Code
+from icefeed.storage.store import Readable
+
+# Such a text may well fit the schema, but it is not the row that the file meant.
+_NO_ROW = (Code.FRAGMENT, Code.MISREAD)
+_MARKS = ("delimiter", "quote", "escape")
+
+
+@dataclass(frozen=True)
+class StoredRejects:
+    """The rejects of one file, or of one member of an archive."""
+
+    member: str | None
+    header: bytes | None
+    detected: Detected | None
+    """None if a ledger of format 1 recorded the file."""
+    rejects: Sequence[Reject]
+    textless: Sequence[tuple[int, bytes]] = ()
+    """The line and the key of each further reject, whose text is only in the file."""
+    rejected_micros: int = 0
+
+    @property
+    def size(self) -> int:
+        return sum(len(reject.record.text) for reject in self.rejects)
+
+
+def with_text(
+    all_stored: Sequence[StoredRejects],
+    stream: Readable,
+    plan: ReadPlan,
+    from_path: Collection[str],
+) -> Iterator[StoredRejects]:
+    """Finds in the file the records of which no text was kept."""
+    left = {stored.member: stored for stored in all_stored if stored.textless}
+    yield from (stored for stored in all_stored if not stored.textless)
+    for member in members(stream) if left else ():
+        if stored := left.pop(member.name, None):
+            detected = stored.detected or {}
+            as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
+            parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
+            wanted, found = Counter(stored.textless), Findings()
+            rejects = [*stored.rejects, *_among(parser.chunks(member, from_path, found), wanted)]
+            if wanted.total():
+                raise BrokenFile(
+                    "its rejects are not found in it, as the config now cuts it into other "
+                    "records; use `icefeed reload`"
+                )
+            rejects.sort(key=lambda reject: reject.record.line)
+            yield replace(stored, header=found.header, rejects=rejects, textless=())
+
+
+def stored_chunks(
+    stored: StoredRejects,
+    parser: Parser,
+    plan: ReadPlan,
+    from_path: Collection[str],
+    found: Findings,
+) -> Iterator[Chunk]:
+    found.header, options = stored.header, plan.options
+    yield Chunk.of_refused([one for one in stored.rejects if one.cause.code in _NO_ROW])
+    rejects = [one for one in stored.rejects if one.cause.code not in _NO_ROW]
+    if options.format in TYPED_FORMATS:
+        yield _of_typed([reject.record for reject in rejects])
+        return
+    read_as = (stored.detected or {}).get("encoding", UTF_8)
+    originals = {}
+    for index, reject in enumerate(rejects):
+        text = decoded_again(reject.record.text, read_as, options.encoding)
+        rejects[index] = replace(reject, record=Record(reject.record.line, text))
+        originals[rejects[index].record] = reject.record
+    if options.format == "json":
+        chunks = parser.json.chunks_again(rejects)
+    else:
+        chunks = _of_csv(stored, rejects, parser.csv, options, from_path, found)
+    # One that is rejected again stays as its file has it.
+    yield from (chunk.with_records(lambda one: originals.get(one, one)) for chunk in chunks)
+
+
+def _among(chunks: Iterator[Chunk], wanted: Counter[tuple[int, bytes]]) -> Iterator[Reject]:
+    lines = sorted({line for line, _ in wanted})
+    unknown = BadRow(None, "it was rejected before", Code.BAD_VALUE)
+    for chunk in chunks:
+        found = list(chunk.refused)
+        if chunk.length:
+            first, last = chunk.line(0), chunk.line(chunk.length - 1)
+            position = 0
+            for line in lines[bisect_left(lines, first) : bisect_left(lines, last + 1)]:
+                position = bisect_left(range(chunk.length), line, position, key=chunk.line)
+                while position < chunk.length and chunk.line(position) == line:
+                    found.append(Reject(chunk.record(position), unknown))
+                    position += 1
+        for reject in found:
+            if wanted[key := (reject.record.line, reject.record.key)]:
+                wanted[key] -= 1
+                yield reject
+
+
+def _of_typed(records: Sequence[Record]) -> Chunk:
+    rows, parsed, refused = [], [], []
+    for record in records:
+        try:
+            rows.append(unmarked(parse_record(record.text)))
+            parsed.append(record)
+        except BadRow as cause:
+            refused.append(Reject(record, cause))
+    return Chunk.of_rows(rows, parsed.__getitem__, refused)
+
+
+def _of_csv(
+    stored: StoredRejects,
+    rejects: Sequence[Reject],
+    reader: CsvReader,
+    options: FormatOptions,
+    from_path: Collection[str],
+    found: Findings,
+) -> Iterator[Chunk]:
+    names = reader.names(frozenset(from_path))
+    if (detected := stored.detected) is None:
+        detected, rejects, unclear = _guessed(stored, rejects, options, names)
+        yield Chunk.of_refused(unclear)
+    if not rejects:
+        return
+    as_then = Dialect(**{mark: detected[mark] for mark in (*_MARKS, "is_padded")})
+    dialect = configured(options, as_then)
+    is_named = stored.header is not None and not options.by_position
+    width = detected["width"]
+    columns = (
+        by_name(dialect.cells(stored.header or b""), names)
+        if is_named
+        else by_position(width, names)
+    )
+    layout = Layout(dialect, columns, max(width, len(columns.names)), stored.header)
+    # A quote that one line leaves open must not be closed by a line from elsewhere in the file.
+    originals, line, ill_quoted = {}, 1, []
+    for record in (reject.record for reject in rejects):
+        if dialect.comment and record.text.startswith(dialect.comment.encode()):
+            continue
+        if dialect.record.fullmatch(text := record.text + b"\r\n"):
+            originals[line] = record
+            line += line_count(text)
+        else:
+            ill_quoted.append(Reject(record, fault_of(record.text, dialect)))
+    block = Block(b"".join(record.text + b"\r\n" for record in originals.values()), 1, dialect, [])
+    chunk = reader.chunk_as_before(layout, block, detected.get("ways"), found)
+    yield chunk.with_records(lambda record: originals[record.line])
+    yield Chunk.of_refused(ill_quoted)
+
+
+def _guessed(
+    stored: StoredRejects, rejects: Sequence[Reject], options: FormatOptions, names: Names | None
+) -> tuple[Detected, list[Reject], list[Reject]]:
+    """Format 1 kept no dialect. The header shows it, with the rows that were cut into the right
+    cells. Also returns the rejects that can be read by that, and those that cannot."""
+    top = [stored.header] * (stored.header is not None)
+    rows = [reject.record.text for reject in rejects if reject.cause.field]
+    options = replace(options, header=bool(top), skip_rows=0)
+    layout = find_layout(b"\n".join([*filter(None, top), *rows])[:HEAD_BYTES], options, names)
+    dialect = layout.dialect if layout else configured(options, Dialect())
+    detected = {mark: getattr(dialect, mark) for mark in (*_MARKS, "is_padded")}
+    clear, unclear = [], []
+    for reject in rejects:
+        if options.escape is None and b"\\" in reject.record.text and b'"' in reject.record.text:
+            key = "escape"
+        elif not (layout or options.delimiter):
+            key = "delimiter"
+        else:
+            clear.append(reject)
+            continue
+        reason = f"it is not recorded how its file was read; set source.file.csv.{key}"
+        unclear.append(Reject(reject.record, BadRow(reject.cause.field, reason, Code.AMBIGUOUS)))
+    return detected | {"width": layout.width if layout else 0}, clear, unclear

@@ -1,1 +1,0 @@
-"""Answers about a job: `status`, `explain` and `verify`. Nothing here writes."""

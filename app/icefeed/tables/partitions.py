@@ -1,0 +1,32 @@
+"""The config's partitions as a table's fields."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from icefeed.errors import ConfigError
+from icefeed.schema.partitions import Partition, source_of
+from icefeed.schema.types import Field, Struct, walk, with_each
+from icefeed.staging.layout import PartitionField
+
+
+def with_ids(schema: Struct) -> Struct:
+    """As a table would hold it: numbered, and without the config's options."""
+    ids = count(1)
+    return with_each(schema, lambda f: Field(f.name, f.type, f.required, next(ids)))
+
+
+def partition_fields(partitions: Sequence[Partition], schema: Struct) -> list[PartitionField]:
+    """Named as Spark would name them. `schema` has ids."""
+    columns = {path[-1].id: ".".join(field.name for field in path) for path in walk(schema)}
+    fields = []
+    for partition in partitions:
+        try:
+            source = source_of(partition, schema)
+        except ValueError as error:
+            raise ConfigError(f"destination.partitions: {error}") from error
+        suffix = {"identity": "", "truncate": "_trunc"}.get(
+            partition.transform, f"_{partition.transform}"
+        )
+        name = columns[source.id] + suffix
+        fields.append(PartitionField(name, source.id or 0, partition.transform, partition.width))
+    return fields

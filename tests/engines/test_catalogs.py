@@ -1,0 +1,83 @@
+"""The job on an Iceberg REST catalog and on Glue: by the key `catalog`, and as `spark_catalog`."""
+
+import json
+import uuid
+
+import pytest
+
+from tests.support import catalogs
+
+pytestmark = [pytest.mark.both_engines, pytest.mark.usefixtures("short_grace")]
+
+
+@pytest.fixture(scope="module", params=[pytest.param("rest", marks=pytest.mark.long), "glue"])
+def server(request, tmp_path_factory, moto):
+    if request.param == "glue":
+        yield catalogs.glue(moto)
+        return
+    with catalogs.rest(tmp_path_factory.mktemp("seaweedfs")) as started:
+        yield started
+
+
+def kept_in(server, feed):
+    feed.schema, feed.reader = f"s{uuid.uuid4().hex[:8]}", server.reader
+    return feed.set(f"destination.schema = {feed.schema}")
+
+
+@pytest.fixture(params=["catalog", "spark_catalog"])
+def served(request, server, feed):
+    if request.param == "catalog":
+        feed.set(f"catalog = {json.dumps(server.options)}")
+    else:
+        feed.set(f"spark = {json.dumps(server.spark_conf('spark_catalog'))}")
+        feed.spark = feed.spark and without_deltas_catalog(feed.spark)
+    return kept_in(server, feed)
+
+
+def without_deltas_catalog(spark):
+    spark = spark.newSession()
+    spark.conf.unset("spark.sql.catalog.spark_catalog")
+    return spark
+
+
+def test_a_late_commit_is_shut_out_and_every_mode_works(served, at):
+    feed = served.set("destination.lineage = true")
+    feed.upload("a", [1, "a"])
+    # Past its own check of the marker, so only the catalog can refuse it.
+    at("before_rows", feed.run)
+    assert feed.run().file_count == 0
+    assert (feed.ids(), feed.rejected_ids()) == ([1], ["a"])
+    assert feed.ledger("batch", "previous_void") == [(1, False), (2, True)]
+
+    feed.set("source.new_fields = add").send_records("b", {"id": 2, "more": "x"})
+    feed.run()
+    feed.undo("a")
+    feed.send_records("c", {"id": 4, "more": "y"}, {"id": 3})
+    feed.run(*["destination.mode=upsert", "destination.keys=id"] * (feed.way != "local"))
+    feed.maintain("destination.maintenance.max_snapshots=1")
+    assert (feed.by_id("more"), feed.rejected_ids()) == ({2: "x", 3: None, 4: "y"}, [])
+    assert (len(feed.data_files()), len(feed.iceberg().snapshots())) == (1, 1)
+    assert feed.run().file_count == 0
+
+
+def test_a_late_commit_is_shut_out_by_a_void_alone(served, at, crash_at):
+    """Nothing but the void's own commit lies between its check and the catalog."""
+    feed = served
+    path = feed.upload("a", [1])
+    at("before_rows", lambda: (crash_at("after_void", feed), path.unlink()))
+    feed.run()
+    assert (feed.ids(), feed.ledger("outcome")) == ([], [("loaded",), ("gone",)])
+
+
+@pytest.mark.long
+@pytest.mark.jvm
+def test_a_real_driver_finds_its_jars_and_streams_into_spark_catalog(server, lone_feed, processes):
+    feed = kept_in(server, lone_feed)
+    feed.set(*(f'spark."{k}" = "{v}"' for k, v in server.spark_conf("spark_catalog").items()))
+    feed.upload("a", [1, "a"])
+    driver = processes.icefeed("run", feed.conf)
+    driver.wait_for_log("batch 1:")
+    driver.stop()
+    query = processes.icefeed("sql", feed.conf, f"SELECT id FROM {feed.table}", "--json")
+    assert query.succeed().out == '{"id": 1}\n'
+    assert (feed.ids(), feed.rejected_ids()) == ([1], ["a"])

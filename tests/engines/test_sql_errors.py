@@ -1,0 +1,123 @@
+"""A record that makes the config's SQL raise is rejected, and its text stays in its file."""
+
+import json
+import zipfile
+from io import BytesIO
+
+import pytest
+
+from icefeed.errors import IcefeedError
+
+pytestmark = pytest.mark.spark
+
+SECRET = "Status Code: 503 SlowDown, card 4111"
+
+
+def notes(*values):
+    return [{"id": id_, "note": note} for id_, note in enumerate(values)]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "transform.sql=SELECT id, CAST(note AS INT) AS n, 6 DIV CAST(note AS INT) AS m FROM batch",
+        "transform.where=6 / CAST(note AS INT) > 1",
+        "transform.sql=SELECT id, sum(6 DIV CAST(note AS INT)) AS n FROM batch GROUP BY id",
+        "transform.sql=SELECT id, 6 / sum(CAST(note AS INT)) AS n FROM batch GROUP BY id",
+        "transform.sql=SELECT b.id FROM batch b JOIN range(9) r ON 6 DIV int(b.note) = r.id",
+        "transform.sql=SELECT id, explode(array(6 / int(note))) n FROM batch",
+        "destination.delete_when=6 / CAST(note AS INT) < 0",
+    ],
+    ids=["select", "where", "in a sum", "of a sum", "join", "explode", "delete_when"],
+)
+def test_only_the_records_that_raise_are_rejected(feed, setting):
+    feed.set("destination { mode = upsert, keys = [id] }" * ("delete_when" in setting))
+    feed.send_records("a", *notes("1", SECRET, "0", "2", "x", None))
+    feed.run(setting)
+    assert {0, 3} <= set(feed.ids()) <= {0, 3, 5}
+    rejects = feed.rejects("line", "code", "reason")
+    assert [reject[:2] for reject in rejects] == [(line, "sql_error") for line in (2, 3, 5)]
+    assert ("CAST_INVALID_INPUT" in rejects[0][2], "DIVIDE_BY_ZERO" in rejects[1][2]) == (
+        True,
+        True,
+    )
+
+
+def test_update_when_may_raise_for_one_record(feed):
+    feed.set(
+        'destination { mode = upsert, keys = [id], update_when = "int(new.note) > int(old.note)" }'
+    )
+    feed.send_records("a", *notes("1", "1"))
+    feed.run()
+    feed.send_records("b", *notes("2", "x"))
+    feed.run()
+    assert (feed.by_id("note"), feed.rejected_ids()) == ({0: "2", 1: "1"}, [1])
+    assert "'x'" in feed.rows("_rejects")[0]["reason"]
+
+
+def test_an_error_that_every_record_raises_stops_the_job_whatever_its_text(feed):
+    feed.set('transform.sql = "SELECT id, CAST(note AS INT) AS n FROM batch"')
+    path = feed.send_records("a", *notes(SECRET, SECRET))
+    with pytest.raises(
+        IcefeedError, match=r"On every record .*landing/a .*CAST_INVALID_INPUT"
+    ) as stop:
+        feed.run()
+    assert ("4111" in str(stop.value), feed.ledger("file")) == (False, [])
+    path.unlink()
+    feed.send_records("b", *notes("1"))
+    feed.run()
+    feed.send_records("lone", *notes(SECRET))
+    assert (feed.run().files_set_aside, feed.retry().files_set_aside, feed.ids()) == (1, 1, [0])
+
+
+def test_a_job_with_a_query_keeps_no_text_and_retries_from_the_file(feed, caplog, capfd):
+    query = "SELECT id, sha2(note, 256) AS hash, IF(id = 3, int(note), 0) AS n FROM batch"
+    feed.set("source.file.format = csv", f'transform.sql = "{query}"')
+    with zipfile.ZipFile(archive := BytesIO(), "w") as members:
+        members.writestr("one", f'"{SECRET}"\nid;note\n1;x\n{2**40};{SECRET}\n3;{SECRET}\n')
+        members.writestr("two", f"id,note\n2,x\n\n\n{2**40 + 1},x\n4111{'0' * 20},x\n")
+    feed.write("a", archive.getvalue())
+    feed.write("foreign", f"{SECRET}\n")
+    gone = feed.write("gone", f"id,note\n4,x\n{2**40 + 2},x\n")
+    feed.run()
+    gone.unlink()
+    totals = feed.set(
+        "source.schema = [{ name: id, type: bigint }, { name: note, type: string }]"
+    ).retry()
+    assert (feed.ids(), totals.files_set_aside) == ([1, 2, 4, 2**40, 2**40 + 1], 2)
+    left = {
+        (row["member"], row["line"], row["code"], row["record"]) for row in feed.rows("_rejects")
+    }
+    assert left == {
+        ("one", 5, "sql_error", None),
+        ("two", 6, "out_of_range", None),
+        (None, 3, "out_of_range", None),
+    }
+    told = [
+        feed.rows("_rejects"),
+        feed.rows("_files"),
+        feed.explain("a"),
+        caplog.text,
+        capfd.readouterr(),
+    ]
+    assert [text for text in map(str, told) if "card 4111" in text or "41110000" in text] == []
+
+
+def test_preview_applies_the_transform_unless_asked_for_the_records(feed, icefeed):
+    feed.set(
+        'transform { where = "id != 0", sql = "SELECT id, int(note) * 100 AS cents FROM batch" }'
+    )
+    feed.set("destination { mode = upsert, keys = [id] }")
+    feed.send_records("a", *notes("1", "2", SECRET), {"id": None, "note": "3"}, {"id": "4111"})
+    status, out, log = icefeed("preview", feed.conf, "--json")
+    assert (status, list(map(json.loads, out.splitlines()))) == (
+        3,
+        [{"id": 1, "cents": 200}, {"id": 4111, "cents": None}],
+    ), log
+    assert ("line 3: the SQL raised" in log, "card" in log, "before the upsert" in log) == (
+        True,
+        False,
+        True,
+    )
+    _, out, _ = icefeed("preview", feed.conf, "--json", "--records")
+    assert (json.loads(out.splitlines()[2]), feed.exists()) == ({"id": 2, "note": SECRET}, False)
