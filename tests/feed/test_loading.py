@@ -321,3 +321,14 @@ def test_a_partition_outside_a_schema_that_was_not_declared_is_refused(feed, tab
         feed.run()
     with pytest.raises(ConfigError, match=r"destination\.partitions: 'nope' is not in the schema"):
         feed.run("destination.partitions=[nope]")
+
+
+def test_a_partition_may_lie_beyond_the_year_9999(feed):
+    feed.set("source.schema += { name: at, type: timestamp }", "destination.partitions = [day(at)]")
+    for id_ in (1, 2):
+        feed.send_records(str(id_), {"id": id_, "at": "9999-12-31T23:00:00-05:00"})
+        feed.run()
+    feed.maintain()
+    (file,) = feed.iceberg().scan().plan_files()
+    assert (file.file.partition[0], file.file.record_count) == (2_932_897, 2)
+    assert feed.verify().differences == []

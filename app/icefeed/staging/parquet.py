@@ -31,7 +31,7 @@ class DataFile:
 
     url: str
     spec_id: int
-    partition: tuple[pa.Scalar, ...]
+    partition: PartitionKey
     size: int
     rows: int
     split_offsets: list[int]
@@ -73,7 +73,7 @@ class _OpenFile:
         return DataFile(
             self._url,
             self._layout.spec_id,
-            self._key.scalars,
+            self._key,
             size,
             footer.num_rows,
             [c.dictionary_page_offset or c.data_page_offset for c in first_columns],

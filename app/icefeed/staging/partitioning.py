@@ -25,7 +25,8 @@ class PartitionKey:
     values: tuple[PartitionValue, ...] = ()
     """In Iceberg's JSON form for single values."""
     folders: str = ""
-    scalars: tuple[pa.Scalar, ...] = field(default=(), compare=False)
+    stored: tuple[object, ...] = field(default=(), compare=False)
+    """As a manifest holds them: a date or time is a number."""
 
 
 def leaf_column(rows: pa.RecordBatch | pa.Table, path: tuple[Field, ...]) -> pa.Array:
@@ -51,10 +52,10 @@ class Partitioner:
         groups = keyed.group_by(list(columns), use_threads=False).aggregate([("row", "list")])
         for group, positions in enumerate(groups["row_list"]):
             scalars = tuple(groups[name][group] for name in columns)
-            values = tuple(map(json_value, scalars))
+            values = tuple(map(_json_value, scalars))
             folders = "".join(map(_folder, (field for field, _ in self._fields), values))
             part = rows if groups.num_rows == 1 else rows.take(positions.values)
-            yield PartitionKey(values, folders, scalars), part
+            yield PartitionKey(values, folders, tuple(map(_stored, scalars))), part
 
 
 def _transformed(rows: pa.RecordBatch, field: PartitionField, path: tuple[Field, ...]) -> pa.Array:
@@ -67,7 +68,7 @@ def _transformed(rows: pa.RecordBatch, field: PartitionField, path: tuple[Field,
     return getattr(transforms, field.transform)(column, *arguments)
 
 
-def json_value(value: pa.Scalar) -> PartitionValue:
+def _json_value(value: pa.Scalar) -> PartitionValue:
     if not value.is_valid:
         return None
     if pa.types.is_date(value.type):
@@ -78,6 +79,10 @@ def json_value(value: pa.Scalar) -> PartitionValue:
     if isinstance(plain, bytes):
         return plain.hex().upper()
     return plain if isinstance(plain, str | int) else f"{plain:f}"
+
+
+def _stored(value: pa.Scalar) -> object:
+    return value.value if value.is_valid and pa.types.is_temporal(value.type) else value.as_py()
 
 
 def _iso(since_1970: int, unit: str) -> str:

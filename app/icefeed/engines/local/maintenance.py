@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
-import fastavro
+from pyiceberg.manifest import ManifestFile, read_manifest_list
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import snapshots
 from pyiceberg.table.update import (
@@ -38,7 +38,8 @@ from icefeed.tables.staged import ORPHAN_AGE_SECONDS, StagedFiles
 from icefeed.tables.table import Retention, Table, contest, size_tiers
 
 _PARALLEL_READS = 8
-_DELETED = 2  # The status of a manifest's entry.
+_T = TypeVar("_T")
+_Source = TypeVar("_Source")
 
 
 class LocalMaintenance:
@@ -103,7 +104,7 @@ class LocalMaintenance:
                 for file in (*metadata.statistics, *metadata.partition_statistics)
             ),
             *(one.manifest_list for one in metadata.snapshots),
-            *manifests,
+            *(one.manifest_path for one in manifests),
             *self._contents(manifests),
         }
         # By name alone, which no other spelling of a folder can defeat. Hadoop adds a checksum.
@@ -181,25 +182,21 @@ class LocalMaintenance:
         manifests = self._manifests(expired) - live
         contents = self._contents(manifests)
         contents -= self._contents(live) if contents else set()
-        for url in (*contents, *manifests, *(one.manifest_list for one in expired)):
+        paths = (one.manifest_path for one in manifests)
+        for url in (*contents, *paths, *(one.manifest_list for one in expired)):
             self._table.io.delete(url)
 
-    def _manifests(self, of: Iterable[snapshots.Snapshot]) -> set[str]:
-        return self._read([one.manifest_list for one in of], lambda entry: entry["manifest_path"])
+    def _manifests(self, of: Iterable[snapshots.Snapshot]) -> set[ManifestFile]:
+        """Two are equal if their paths are."""
+        io = self._table.io
+        return _all_of(lambda one: read_manifest_list(io.new_input(one.manifest_list)), of)
 
-    def _contents(self, manifests: Iterable[str]) -> set[str]:
-        return self._read(
-            manifests, lambda entry: entry["status"] != _DELETED and entry["data_file"]["file_path"]
+    def _contents(self, manifests: Iterable[ManifestFile]) -> set[str]:
+        io = self._table.io
+        return _all_of(
+            lambda one: (entry.data_file.file_path for entry in one.fetch_manifest_entry(io)),
+            manifests,
         )
-
-    def _read(self, urls: Iterable[str], path_in: Callable[[Any], Any]) -> set[str]:
-        def paths(url: str) -> set[str]:
-            return set(
-                filter(None, map(path_in, fastavro.reader(self._table.io.new_input(url).open())))
-            )
-
-        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            return set[str]().union(*pool.map(paths, urls))
 
     def _is_own(self, file: SourceFile) -> bool:
         if not file.name.endswith(".metadata.json") or not file.size:
@@ -209,6 +206,11 @@ class LocalMaintenance:
         return not opened.exists() or is_alone(
             self._table, str(FromInputFile.table_metadata(opened).table_uuid), file.url
         )
+
+
+def _all_of(read: Callable[[_Source], Iterable[_T]], sources: Iterable[_Source]) -> set[_T]:
+    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        return set(chain.from_iterable(pool.map(lambda source: list(read(source)), sources)))
 
 
 def _is_hidden(file: SourceFile) -> bool:

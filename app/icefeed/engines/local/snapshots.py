@@ -7,12 +7,11 @@ takes its private classes, so its version is pinned.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
 from pyiceberg import manifest
 from pyiceberg.table import Table as Handle
 from pyiceberg.table import Transaction
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.snapshots import Operation, Summary
+from pyiceberg.table.snapshots import Operation, Summary, UpdateMetrics, update_snapshot_summaries
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
     AssertCurrentSchemaId,
@@ -21,8 +20,8 @@ from pyiceberg.table.update import (
     SetPropertiesUpdate,
     UpdatesAndRequirements,
 )
-from pyiceberg.table.update.snapshot import _MergeAppendFiles, _OverwriteFiles
-from pyiceberg.typedef import Record
+from pyiceberg.table.update.snapshot import _MergeAppendFiles, _OverwriteFiles, _SnapshotProducer
+from pyiceberg.typedef import EMPTY_DICT, Record
 
 from icefeed.staging.parquet import DataFile
 from icefeed.tables.iceberg.table import Marking
@@ -36,7 +35,23 @@ class _Unchanging(Transaction):
         return self._table.metadata
 
 
-class _Overwrite(_OverwriteFiles):
+class _Summarising(_SnapshotProducer[Any]):
+    def _summary(self, snapshot_properties: dict[str, str] = EMPTY_DICT) -> Summary:
+        """Without the partitions' names, which pyiceberg cannot spell beyond the year 9999."""
+        metrics, parent = UpdateMetrics(), self._transaction.table_metadata.current_snapshot()
+        for file in self._added_data_files:
+            metrics.add_file(file)
+        for file in self._deleted_data_files:
+            metrics.remove_file(file)
+        own = Summary(self._operation, **metrics.to_dict(), **snapshot_properties)
+        return update_snapshot_summaries(own, parent.summary if parent else None)
+
+
+class _Append(_Summarising, _MergeAppendFiles):
+    pass
+
+
+class _Overwrite(_Summarising, _OverwriteFiles):
     """It looks in every manifest: the filter that would spare some fails on nested partitions."""
 
     def _build_delete_files_partition_predicate(self) -> None:
@@ -56,13 +71,13 @@ def new_snapshot(
 ) -> UpdatesAndRequirements:
     """They hold only while `main`, the schema and the partitioning stay as they are."""
     metadata, said = handle.metadata, dict(summary or {})
-    producer: _Overwrite | _MergeAppendFiles
+    producer: _Overwrite | _Append
     if removed:
         producer = _Overwrite(
             Operation.OVERWRITE, _Unchanging(handle), handle.io, snapshot_properties=said
         )
     else:
-        producer = _MergeAppendFiles(
+        producer = _Append(
             Operation.APPEND, _Unchanging(handle), handle.io, snapshot_properties=said
         )
         # Java's default, without which each commit would list a manifest more.
@@ -95,16 +110,12 @@ def new_snapshot(
 
 
 def _described(file: DataFile) -> manifest.DataFile:
-    values = (
-        v.value if v.is_valid and pa.types.is_temporal(v.type) else v.as_py()
-        for v in file.partition
-    )
     statistics: dict[str, Any] = {k.replace("-", "_"): v for k, v in file.statistics.items()}
     return manifest.DataFile.from_args(
         content=manifest.DataFileContent.DATA,
         file_path=file.url,
         file_format=manifest.FileFormat.PARQUET,
-        partition=Record(*values),
+        partition=Record(*file.partition.stored),
         record_count=file.rows,
         file_size_in_bytes=file.size,
         split_offsets=file.split_offsets,

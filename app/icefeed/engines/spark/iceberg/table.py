@@ -24,7 +24,6 @@ from icefeed.schema.reserved import is_reserved
 from icefeed.schema.types import BINARY, STRING, Field, Struct, walk
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import DataFile
-from icefeed.staging.partitioning import json_value
 from icefeed.storage.files import canonical
 from icefeed.tables.iceberg import history, reading, schemas
 from icefeed.tables.iceberg.history import Snapshot
@@ -328,7 +327,7 @@ def _as_json(file: DataFile) -> str:
         "file-path": file.url,
         "file-format": "parquet",
         "spec-id": file.spec_id,
-        "partition": list(map(json_value, file.partition)),
+        "partition": file.partition.values,
         "file-size-in-bytes": file.size,
         "record-count": file.rows,
         "split-offsets": file.split_offsets,
