@@ -164,7 +164,7 @@ class Campaign:
 
     def _tidy(self, _driver):
         def tidy():
-            with translated("tidy up"):  # It may lose a race with the driver.
+            with translated("tidy up", may_conflict=True):  # It may lose a race with the driver.
                 faults.compact_and_expire(self._feed)
 
         Retry(give_up_after_seconds=120).call(tidy)
