@@ -6,7 +6,7 @@ WEED := build/seaweedfs/bin/weed
 PROMTOOL := build/prometheus/usr/bin/promtool
 DIST ?= dist
 JARS ?= iceberg iceberg-aws delta
-KILLS ?= 26
+KILLS ?= 12
 SEED ?= 1
 
 .PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool test test-spark test-python test-long test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean

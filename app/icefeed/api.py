@@ -147,12 +147,12 @@ class Feed:
         `records` leaves out the transforms. `on_rows` takes the rows as they come, for more than
         fit in memory; the answer then has neither rows nor rejects.
         """
-        settings, wiring = self.settings, self._wiring(spark)
+        settings = self.settings
         if records:
             to = settings.destination.model_copy(update={"rejects": Rejects(keep_text=True)})
             settings = settings.model_copy(update={"destination": to})
-        source = Wiring(settings, spark, wiring.retry).source()
-        previewer = Previewer(settings, source, [os.fspath(file) for file in files], on_rows)
+        wiring = Wiring(settings, spark, Retry(GIVES_UP_SECONDS))
+        previewer = Previewer(settings, wiring.source(), [os.fspath(f) for f in files], on_rows)
         preview = partial(previewer.preview, limit=limit, as_records=records)
         if settings.transform.has_sql and not records:
             with wiring.for_sql() as engine:

@@ -39,7 +39,7 @@ _T = TypeVar("_T")
 _ZONE_KEY = "spark.sql.session.timeZone"
 
 Purpose = Literal["ask", "correct", "load", "keep_loading"]
-"""Only the last two create a catalog or a table."""
+_CREATING: tuple[Purpose, ...] = ("load", "keep_loading")
 
 
 class Wiring:
@@ -58,24 +58,18 @@ class Wiring:
     def with_engine(self, purpose: Purpose, work: Callable[[Engine], _T]) -> _T:
         """The local engine commits nothing that it cannot finish, so Spark can take over."""
         settings, is_question = self.settings, purpose == "ask"
+        level = logging.DEBUG if is_question else logging.INFO
         if (why := self._why_spark(is_question)) is None:
             try:
                 with self.local(purpose) as engine:
-                    if not is_question:
-                        chosen = (
-                            "`engine` says so"
-                            if settings.engine == "local"
-                            else "nothing needs Spark"
-                        )
-                        log.info("The engine is local, because %s.", chosen)
+                    why = "`engine` says so" if settings.engine == "local" else None
+                    log.log(level, "The engine is local, because %s.", why or "nothing needs Spark")
                     return work(engine)
             except NeedsSpark as need:
                 if settings.engine == "local":
                     raise ConfigError(f"engine: {not_local(str(need))}") from None
                 why = str(need)
-        log.log(
-            logging.DEBUG if is_question else logging.INFO, "The engine is Spark, because %s.", why
-        )
+        log.log(level, "The engine is Spark, because %s.", why)
         with self.spark(purpose) as engine:
             return work(engine)
 
@@ -91,7 +85,7 @@ class Wiring:
         from icefeed.engines.spark.engine import SparkEngine
         from icefeed.engines.spark.session import open_session
 
-        creates, keeps_running = purpose.endswith(("load", "loading")), purpose == "keep_loading"
+        creates, keeps_running = purpose in _CREATING, purpose == "keep_loading"
         with ExitStack() as until:
             session = until.enter_context(
                 open_session(self.settings, self._spark, creates, keeps_running)
@@ -178,14 +172,14 @@ class Wiring:
     def local(self, purpose: Purpose) -> Iterator[Engine]:
         from icefeed.engines.local.engine import LocalEngine
 
-        settings, creates = self.settings, purpose.endswith(("load", "loading"))
+        settings, creates = self.settings, purpose in _CREATING
         with closing(
             self.retry.call(lambda: LocalEngine(settings, self.conf, purpose != "ask", creates))
         ) as engine:
             if creates:
                 engine.warm(*self.worker_modules)
-            for suffix in SUFFIXES:  # So that the first line of the log names the right engine.
-                self.retry.call(partial(engine.catalog.find, settings.destination.table + suffix))
+            if purpose != "ask":  # So that the first line of the log names the right engine.
+                self.retry.call(lambda: engine.catalog.find(settings.destination.table))
             yield engine
 
     @property

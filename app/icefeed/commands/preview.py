@@ -131,7 +131,7 @@ class Previewer:
         stored = table.info().schema if table else None
         sql = engine.sql if engine and settings.transform.has_sql else None
         if columns.awaits_sample:
-            plan = source.plan(*columns.reading(stored, records))
+            plan = source.plan(*columns.reading(columns.planned(stored, records), records))
             columns.learn(
                 [computed_columns(self._map, source, plan, list(map(Piece, self._files)))]
             )

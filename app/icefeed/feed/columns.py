@@ -69,8 +69,6 @@ class Columns:
             source.declared == "infer" or source.new_fields == "add"
         )
         self._computed = Struct(())
-        self.is_aligned = False
-        """Whether the table has been given what the config asks for."""
 
     @property
     def awaits_sample(self) -> bool:
@@ -104,10 +102,12 @@ class Columns:
         return as_configured(self.settings, self._source_name, schema)
 
     def reading(self, table: Struct | None, records: Struct | None) -> Reading:
+        """For the table as it is, whose owner may have dropped a column since `planned`."""
         settings = self.settings
-        source = self.source_schema(table, records)
-        if table and self.is_aligned:  # Its owner may have dropped a column since.
-            source = source if self.has_source_schema else table
+        source = table
+        if source is None or self.has_source_schema:
+            source = self.source_schema(None, records)
+        if table:
             self._check_computed(table)
         bound, extra = fields_to_load(settings, self._source_name, source)
         function = settings.transform.python

@@ -69,6 +69,7 @@ class OpenFeed:
         self.planner = LoadPlanner(self.ledger, self.recorder, self.screening, source.store)
         self._stager = Stager(engine, source, tables, self.columns)
         self._partitions = PartitionWatch(tables.destination)
+        self._is_ready = True
 
     @classmethod
     def existing(
@@ -77,14 +78,10 @@ class OpenFeed:
         """For a command, which creates nothing."""
         tables = retry.call(lambda: find_existing(settings, engine.catalog))
         reporter = Reporter(settings.source.new_fields, retry.events)
-        return cls(
-            engine,
-            source,
-            tables,
-            columns_for(settings, engine, tables.destination),
-            reporter,
-            retry,
-        )
+        columns = columns_for(settings, engine, tables.destination)
+        feed = cls(engine, source, tables, columns, reporter, retry)
+        feed._is_ready = False
+        return feed
 
     def load(self, candidates: Candidates, backlog: int) -> None:
         """Returns once all of them are recorded, by this driver or another."""
@@ -139,8 +136,9 @@ class OpenFeed:
         ledger.catch_up()
         plan = make_plan()
         # Only now, so that a command which is refused changes nothing.
-        if not self.columns.is_aligned:
+        if not self._is_ready:
             ready_to_load(self.columns, self.tables)
+            self._is_ready = True
         with self._stager.stage(plan, ledger.last_batch + 1) as staged:
             try:
                 outcomes = plan.outcomes(staged.results)

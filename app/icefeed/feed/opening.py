@@ -63,7 +63,6 @@ def open_tables(
         columns.remember(records, tables.ledger)
     for table in tables:
         _set_up_upkeep(settings, catalog, table, table is destination)
-    columns.is_aligned = True
     return tables, columns
 
 
@@ -85,7 +84,6 @@ def ready_to_load(columns: Columns, tables: Tables) -> None:
         raise IcefeedError("The files' schema has not been inferred yet. Run the job first.")
     _align(columns.settings, destination, columns.planned(destination.info().schema, records))
     _complete(columns, tables)
-    columns.is_aligned = True
 
 
 def _complete(columns: Columns, tables: Tables) -> None:

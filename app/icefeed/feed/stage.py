@@ -140,34 +140,26 @@ class Stager:
     ) -> Staging:
         tables, columns = self._tables, self._columns
         if columns.awaits_sample and pieces:
-            columns.learn(
-                [computed_columns(self._engine.map, self._source, self._read_plan(), pieces)]
-            )
+            trial = self._read_plan(tables.destination.info().schema)
+            columns.learn([computed_columns(self._engine.map, self._source, trial, pieces)])
             self._evolve_for_transform()
-        info, rejects_info, read_plan = (
-            tables.destination.info(),
-            tables.rejects.info(),
-            self._read_plan(),
-        )
+        info, rejects_info = tables.destination.info(), tables.rejects.info()
+        read_plan = self._read_plan(info.schema)
+        so_far = refused[Struct((*read_plan.schema.fields, *read_plan.row_schema.fields))]
         work = Work(
             read_plan,
             self._source.store,
             RejectRows(rejects_info.schema, self._settings.job, batch),
             tuple(column for column in own_columns(self._settings) if column in STAMPS),
             now_micros,
-            tuple(
-                so_far := refused[Struct((*read_plan.schema.fields, *read_plan.row_schema.fields))]
-            ),
+            tuple(so_far),
         )
         return Staging(
             plan, batch, tables, columns, info, rejects_info, pieces, work, until, so_far
         )
 
-    def _read_plan(self) -> ReadPlan:
-        table, records = (
-            self._tables.destination.info().schema,
-            self._columns.records(self._tables.ledger),
-        )
+    def _read_plan(self, table: Struct) -> ReadPlan:
+        records = self._columns.records(self._tables.ledger)
         return self._source.plan(*self._columns.reading(table, records))
 
     def _read(self, staging: Staging) -> StagedRows | None:
