@@ -75,7 +75,7 @@ test-python: lint
 test-long: java install ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
 
-test-fast: install ## Run the quick tests: no Java, drivers, moto or property tests
+test-fast: install ## Run the quick tests: none of those marked slow
 	$(BIN)/pytest -q -n 2 -m 'not slow and not long'
 
 chaos: java install ## Kill drivers KILLS times in each campaign; SEED=2 varies them

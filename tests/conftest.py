@@ -18,7 +18,7 @@ from tests.support.class_archive import share_classes
 from tests.support.feed import Feed
 from tests.support.gateway import Gateway
 from tests.support.loopback import stay_on_loopback
-from tests.support.processes import Processes, free_port, wait_for_port
+from tests.support.processes import ROOT, Processes, free_port, wait_for_port
 from tests.support.queue_feed import QueueFeed
 from tests.support.spark_session import shared_spark
 from tests.support.strict_queue import StrictQueue
@@ -101,7 +101,7 @@ def processes(tmp_path):
 def moto(tmp_path_factory):
     port = free_port()
     with Processes(tmp_path_factory.mktemp("moto")) as started:
-        started.python("-m", "moto.server", "-H", "127.0.0.1", "-p", port)
+        started.python("-m", "tests.support.moto_server", "-H", "127.0.0.1", "-p", port, cwd=ROOT)
         wait_for_port(port)
         yield f"http://127.0.0.1:{port}"
 

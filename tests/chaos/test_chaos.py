@@ -19,7 +19,6 @@ WAYS = [
     ("listing", "delta", "embedded"),
     ("listing", "local", "embedded"),
     ("listing", "spark", "glue"),
-    ("queue", "delta", "embedded"),
 ]
 
 

@@ -10,7 +10,7 @@ from icefeed.errors import IcefeedError
 from tests.support import faults, notifications
 from tests.support.feed import lines_of
 
-pytestmark = [pytest.mark.both_formats, pytest.mark.usefixtures("short_grace")]
+pytestmark = [pytest.mark.slow, pytest.mark.both_formats, pytest.mark.usefixtures("short_grace")]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from icefeed.errors import IcefeedError
 from tests.support.feed import lines_of
 
-pytestmark = pytest.mark.usefixtures("short_grace")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_grace")]
 
 WIDE = "source.schema = [{ name: id, type: bigint }, { name: note, type: string }]"
 BIG = 2**40

@@ -18,7 +18,7 @@ from tests.support.intake import Intake, names
 from tests.support.processes import wait_for
 from tests.support.strict_queue import TWELVE_HOURS, StrictQueue
 
-pytestmark = pytest.mark.usefixtures("brief_polls")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_polls")]
 
 
 def until(condition):

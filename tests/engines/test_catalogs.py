@@ -69,6 +69,25 @@ def test_a_late_commit_is_shut_out_by_a_void_alone(served, at, crash_at):
     assert (feed.ids(), feed.ledger("outcome")) == ([], [("loaded",), ("gone",)])
 
 
+def test_a_compaction_whose_reply_is_lost_keeps_its_files(feed, moto, gateway):
+    """The SDK sends the commit again, and Glue answers that it has lost a race: with itself."""
+    server = catalogs.glue(moto)
+    kept_in(server, feed).set(f"catalog = {json.dumps(server.options)}")
+    for id_ in (1, 2):
+        feed.upload(str(id_), [id_])
+    feed.run("source.file.max_files_per_trigger=1")
+    lost = []
+
+    def lose_the_first(request, body):
+        if lost or not request.headers["X-Amz-Target"].endswith("UpdateTable"):
+            return body
+        return lost.append(request)
+
+    gateway.edit = lose_the_first
+    feed.maintain(f"catalog.glue.endpoint={gateway.endpoint}")
+    assert (len(lost), feed.ids(), len(feed.data_files())) == (1, [1, 2], 1)
+
+
 @pytest.mark.long
 @pytest.mark.jvm
 def test_a_real_driver_finds_its_jars_and_streams_into_spark_catalog(server, lone_feed, processes):

@@ -10,6 +10,8 @@ import pytest
 from icefeed.errors import IcefeedError
 from tests.support.feed import lines_of
 
+pytestmark = pytest.mark.slow
+
 
 def set_aside(found):
     return {one.path.rpartition("/")[2]: one.detail for one in found.set_aside}

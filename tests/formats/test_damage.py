@@ -16,6 +16,8 @@ from tests.support import deadly
 from tests.support.reading import read, schema_of
 from tests.support.writing import avro, avro_record, written
 
+pytestmark = pytest.mark.slow
+
 SCHEMA = schema_of(id="bigint", text="string")
 ROWS = [{"id": n, "text": f"text {n}"} for n in range(60)]
 AVRO = partial(

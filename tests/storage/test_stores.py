@@ -35,7 +35,7 @@ class Place:
         return list(self.store.list(self.root + below, lambda _: True))
 
 
-@pytest.fixture(params=["local", "s3"])
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
 def place(request, tmp_path):
     if request.param == "local":
         return Place(canonical(str(tmp_path)), store_for(str(tmp_path), AwsAccess()))

@@ -22,7 +22,7 @@ from icefeed.engines.local.files import listed_in
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import TransientError
-from icefeed.staging.parquet import TableWriter
+from icefeed.staging.parquet import DataFile, TableWriter
 from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg import reading
 from icefeed.tables.iceberg.reading import TableFile
@@ -34,7 +34,7 @@ from icefeed.tables.iceberg.upkeep import (
     own_folders,
     target_bytes,
 )
-from icefeed.tables.staged import ORPHAN_AGE_SECONDS, StagedFiles
+from icefeed.tables.staged import ORPHAN_AGE_SECONDS
 from icefeed.tables.table import Retention, Table, contest, size_tiers
 
 _PARALLEL_READS = 8
@@ -126,7 +126,7 @@ class LocalMaintenance:
 
     def _merge(self, groups: list[list[TableFile]]) -> int:
         table, info = self._table, self._table.info()
-        merged = StagedFiles(info, [])
+        merged: list[DataFile] = []
         for files in groups:
             with TableWriter(table.layout(info)) as writer:
                 for rows in (
@@ -135,26 +135,21 @@ class LocalMaintenance:
                     if self._stop.is_set():
                         raise TransientError("the job is stopping.")
                     writer.write(rows)
-            merged.files += writer.files
+            merged += writer.files
         small = list(chain(*groups))
         for _ in contest(table):
             table.refresh()
             live, now = table.files(), table.info()
             # Rows that were deleted meanwhile would come back.
-            if not live.keys() >= set(small) or (now.schema_id, now.spec_id) != (
-                info.schema_id,
-                info.spec_id,
-            ):
-                table.discard(merged)
+            if not live.keys() >= set(small) or now != info:
+                # The new files are left to the sweep: a commit that was refused as a conflict may
+                # have been the SDK's second try of one that landed.
                 raise TransientError(f"Another writer has changed the files of {table.name}.")
+            gone = [live[file] for file in small]
             with suppress(Conflict):
-                table.swap(
-                    new_snapshot(
-                        table.handle, merged.files, [live[f] for f in small], is_compaction=True
-                    )
-                )
+                table.swap(new_snapshot(table.handle, merged, gone, is_compaction=True))
                 break
-        return len(small) - len(merged.files)
+        return len(small) - len(merged)
 
     def _to_keep(self, retention: Retention) -> tuple[set[int], list[str]]:
         """The snapshots that stay, and the branches and tags that have outlived their age."""
