@@ -8,11 +8,12 @@ DIST ?= dist
 JARS ?= iceberg iceberg-aws delta
 KILLS ?= 12
 SEED ?= 1
+SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool test test-spark test-python test-long test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool test test-spark test-python test-long test-platforms test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-13s %s\n", $$1, $$2}'
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
 
 install: $(INSTALLED) ## Install icefeed and its tools into .venv
 
@@ -74,6 +75,10 @@ test-python: lint
 
 test-long: java install ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
+	@$(MAKE) --no-print-directory test-platforms
+
+test-platforms: java install ## Run the engine's suite on Spark 3.5, 4.0 and 4.1, each with another Iceberg
+	for spark in $(SPARKS); do $(BIN)/python -m tests.support.platforms $$spark -q -m 'platform and jvm' || exit 1; done
 
 test-fast: install ## Run the quick tests: none of those marked slow
 	$(BIN)/pytest -q -n 2 -m 'not slow and not long'

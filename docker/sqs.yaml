@@ -93,3 +93,10 @@ spec:
       runAsNonRoot: true
       allowPrivilegeEscalation: false
       capabilities: { drop: [ALL] }
+    template:
+      spec:
+        containers:
+          - name: spark-kubernetes-executor
+            resources:
+              # A core may hold a copy of one Parquet, ORC or zip source, and the files it writes.
+              requests: { ephemeral-storage: 20Gi }

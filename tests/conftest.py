@@ -18,6 +18,7 @@ from tests.support.class_archive import share_classes
 from tests.support.feed import Feed
 from tests.support.gateway import Gateway
 from tests.support.loopback import stay_on_loopback
+from tests.support.platforms import use_own_iceberg
 from tests.support.processes import ROOT, Processes, free_port, wait_for_port
 from tests.support.queue_feed import QueueFeed
 from tests.support.spark_session import shared_spark
@@ -26,6 +27,7 @@ from tests.support.strict_queue import StrictQueue
 PROCESS_TESTS_WORTH_AN_ARCHIVE = 10
 
 stay_on_loopback()
+use_own_iceberg()
 os.environ.update(
     # A driver's JVM lives for seconds, too briefly for the optimising compiler to pay.
     # The code cache has room for the shared session's queries.

@@ -32,7 +32,6 @@ from icefeed.feed.feed import OpenFeed
 from icefeed.feed.report import FileReport, Result
 from icefeed.formats.transform import resolved
 from icefeed.job.upkeep import Tidied, maintain_now
-from icefeed.ledger.tables import find_tables
 from icefeed.retry import Retry
 from icefeed.running import GIVES_UP_SECONDS, Running
 from icefeed.wiring import Wiring
@@ -131,7 +130,8 @@ class Feed:
             return error.problems
         if not connect:
             return []
-        probes = wiring.queue_probes(source) | {"source": partial(probe_source, source)}
+        probes = {"engine": wiring.probe_engine, **wiring.queue_probes(source)}
+        probes["source"] = partial(probe_source, source)
         return problems_of(probes | {"catalog": partial(self._probe_catalog, wiring)}, on_pass)
 
     def preview(
@@ -233,7 +233,7 @@ class Feed:
         job_stopped: bool = False,
     ) -> Adopted:
         """Records the files of a Spark file stream's checkpoint, or those from before a time."""
-        wiring = self._wiring(spark)
+        wiring = self._wiring(spark, waits=job_stopped)
         # First, so that a mistyped path creates nothing.
         found = (
             what
@@ -242,7 +242,6 @@ class Feed:
         )
 
         def adopt(engine: Engine) -> Adopted:
-            self._check_alone(engine, job_stopped)
             return Adopter(self.settings, engine, wiring.source(engine), wiring.retry).adopt(found)
 
         return wiring.with_engine("load", adopt)
@@ -254,13 +253,10 @@ class Feed:
 
     def maintain(self, spark: SparkSession = None, job_stopped: bool = False) -> list[Tidied]:
         """Compacts the tables, expires their snapshots and deletes unused files."""
-        wiring = self._wiring(spark)
-
-        def maintain(engine: Engine) -> list[Tidied]:
-            self._check_alone(engine, job_stopped)
-            return list(maintain_now(self.settings, engine, wiring.retry))
-
-        return wiring.with_engine("correct", maintain)
+        wiring = self._wiring(spark, waits=job_stopped)
+        return wiring.with_engine(
+            "correct", lambda engine: list(maintain_now(self.settings, engine, wiring.retry))
+        )
 
     def sql(self, query: str, spark: SparkSession = None) -> pa.Table | None:
         """Runs Spark SQL in the feed's catalog and schema."""
@@ -275,9 +271,13 @@ class Feed:
         return AwsCommands(self.settings, self._wiring(None).conf, path)
 
     def _wiring(
-        self, spark: SparkSession, give_up_after_seconds: float = GIVES_UP_SECONDS
+        self,
+        spark: SparkSession,
+        give_up_after_seconds: float = GIVES_UP_SECONDS,
+        waits: bool = False,
     ) -> Wiring:
-        return Wiring(self.settings, spark, Retry(give_up_after_seconds, events=Events(self.name)))
+        retry = Retry(give_up_after_seconds, events=Events(self.name))
+        return Wiring(self.settings, spark, retry, waits)
 
     def _ask(self, spark: SparkSession, question: Callable[[Survey], _T]) -> _T:
         wiring = self._wiring(spark)
@@ -291,28 +291,23 @@ class Feed:
     def _correct(
         self, spark: SparkSession, job_stopped: bool, correct: Callable[[OpenFeed], _T]
     ) -> _T:
-        wiring = self._wiring(spark)
+        wiring = self._wiring(spark, waits=job_stopped)
 
         def on(engine: Engine) -> _T:
-            self._check_alone(engine, job_stopped)
             return correct(
                 OpenFeed.existing(self.settings, engine, wiring.source(engine), wiring.retry)
             )
 
         return wiring.with_engine("correct", on)
 
-    def _check_alone(self, engine: Engine, job_stopped: bool) -> None:
-        if self.settings.destination.format == "delta" and not job_stopped:
-            find_tables(
-                engine.catalog, self.settings.destination.table, self.name
-            ).check_takes_second_writer()
-
     def _probe_catalog(self, wiring: Wiring) -> str:
-        inspect = partial(inspect_tables, self.settings)
-        if not self.settings.has_sql:
-            return wiring.asking(inspect).summary
-        with wiring.for_sql() as engine:
-            return inspect(engine).summary
+        inspect = partial(inspect_tables, self.settings, writes=True)
+        if self.settings.has_sql:
+            with wiring.for_sql() as engine:
+                found = inspect(engine)
+        else:
+            found = wiring.asking(inspect)
+        return found.summary + ("" if found.exists else wiring.try_location())
 
 
 def draft_config(path: str) -> str:

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+from collections import deque
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
@@ -20,6 +21,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 # Masking a value such as "true" or "test" would garble ordinary messages.
 _SHORTEST_SECRET = 8
 _secrets: set[str] = set()
+_latest_vended: deque[str] = deque(maxlen=256)  # A catalog may hand out new keys with every reply.
 _labels: dict[str, str] = {}
 
 
@@ -28,17 +30,17 @@ def name_job(job: str) -> None:
     _labels["job"] = job
 
 
-def hide_secrets(settings: Mapping[str, str]) -> None:
+def hide_secrets(settings: Mapping[str, str], are_vended: bool = False) -> None:
     """From now on, mask the values of those settings whose names suggest a secret."""
-    _secrets.update(
-        value
-        for key, value in settings.items()
-        if _SECRET_KEY.search(key) and len(value) >= _SHORTEST_SECRET
-    )
+    found = {v for k, v in settings.items() if _SECRET_KEY.search(k) and len(v) >= _SHORTEST_SECRET}
+    if are_vended:
+        _latest_vended.extend(found.difference(_latest_vended))
+    else:
+        _secrets.update(found)
 
 
 def redacted(text: str) -> str:
-    for secret in _secrets:
+    for secret in (*_secrets, *_latest_vended):
         text = text.replace(secret, "***")
     return _SECRET_IN_URL.sub("***", text)
 

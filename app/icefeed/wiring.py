@@ -3,10 +3,11 @@
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from icefeed.clouds.aws.access import from_iceberg, from_s3a, s3a_options
 from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.clouds.stores import store_for
 from icefeed.commands.check import Probe
@@ -16,6 +17,7 @@ from icefeed.discovery.selection import Selection
 from icefeed.engines.catalogs import check_exists, choose_catalog
 from icefeed.engines.spark.conf import (
     callers_session,
+    checked_spark,
     hadoop_configured,
     is_submitted,
     known_conf,
@@ -25,12 +27,14 @@ from icefeed.errors import ConfigError, NeedsSpark, NoCatalogYet
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing
 from icefeed.feed.source import Source
+from icefeed.job.java import find_java
+from icefeed.job.platforms import installed_spark, supported
 from icefeed.ledger.tables import SUFFIXES, locations_of
 from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.schema.zones import parse_zone
 from icefeed.storage.files import bucket_and_key, is_s3
-from icefeed.storage.store import Store
+from icefeed.storage.store import Store, put
 
 if TYPE_CHECKING:
     from icefeed.clouds.aws.sqs import Sqs
@@ -45,7 +49,9 @@ _CREATING: tuple[Purpose, ...] = ("load", "keep_loading")
 class Wiring:
     """For one call of the API. `spark` is the session that its caller has passed."""
 
-    def __init__(self, settings: Settings, spark: Any, retry: Retry) -> None:
+    def __init__(self, settings: Settings, spark: Any, retry: Retry, waits: bool = True) -> None:
+        """`waits` for the lease of a table that takes one writer, if its holder seems dead."""
+        self._waits = waits
         self.settings = settings
         self.retry = retry
         self._is_given = spark is not None
@@ -82,6 +88,7 @@ class Wiring:
 
     @contextmanager
     def spark(self, purpose: Purpose) -> Iterator[Engine]:
+        checked_spark()
         from icefeed.engines.spark.engine import SparkEngine
         from icefeed.engines.spark.session import open_session
 
@@ -90,7 +97,13 @@ class Wiring:
             session = until.enter_context(
                 open_session(self.settings, self._spark, creates, keeps_running)
             )
-            yield SparkEngine(self.settings, session, until)
+            guard, to = None, self.settings.destination
+            if to.format == "delta" and purpose != "ask":
+                from icefeed.engines.spark.delta.one_writer import Guard
+
+                conf = session.choice.options | session.conf
+                guard = until.enter_context(closing(Guard(to.table, conf, self.retry, self._waits)))
+            yield SparkEngine(self.settings, session, until, guard)
 
     @contextmanager
     def for_sql(self) -> Iterator[Engine]:
@@ -136,6 +149,34 @@ class Wiring:
             ),
             "rule": lambda: diagnose_rule(self._sqs(self.conf, selection), selection, cloud),
         }
+
+    def probe_engine(self) -> str:
+        """Spark's own jars are checked when it starts."""
+        if (why := self._why_spark(is_question=False)) is None:
+            return "local, unless the table or its catalog needs Spark"
+        version = checked_spark()
+        if not (self._spark or is_submitted()):
+            supported("Spark", version := installed_spark())
+            find_java(version)
+        return f"Spark {version}, because {why}"
+
+    def try_location(self) -> str:
+        """For a table that does not exist yet."""
+        to, choice = self.settings.destination, choose_catalog(self.settings, self.conf)
+        properties, url = choice.properties(self.conf), f"{(to.location or '').rstrip('/')}/_probe"
+        # Any other catalog may hand out keys of its own, or leave the files to Hadoop.
+        is_known = (
+            to.format == "delta" or choice.embedded_database or properties.get("type") == "glue"
+        )
+        if not (is_s3(url) and is_known):
+            return ""
+        s3a = s3a_options(choice.options | self.conf, bucket_and_key(url)[0])
+        with suppress(NeedsSpark):
+            access = from_iceberg(properties) if to.format == "iceberg" else from_s3a(s3a)
+            put(store := store_for(url, access), url, b"")
+            store.delete(url)
+            return f"; {to.location} can be written"
+        return ""
 
     def register_tables(self) -> list[str]:
         """In an embedded catalog that has lost them."""

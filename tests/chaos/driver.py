@@ -49,7 +49,7 @@ def trust_the_ledger(committer, number, _why):
 
 if __name__ == "__main__":
     unsettle(
-        random.Random(sys.argv[1]), is_on_the_wire="catalog =" in Path(sys.argv[3]).read_text()
+        random.Random(sys.argv[1]), is_on_the_wire="catalog.glue" in Path(sys.argv[3]).read_text()
     )
     if os.environ.get("ICEFEED_CHAOS_NO_RECOVERY"):
         Committer._void = trust_the_ledger

@@ -119,7 +119,9 @@ def test_sections_that_setup_does_not_use_are_written_back(account):
     assert b"EventBridgeConfiguration" in put.body
 
 
-@pytest.mark.parametrize(("path", "value"), [("dt=1/a b", "dt%3D1/a+b/"), ("in/x_*.csv", "in/x_")])
+@pytest.mark.parametrize(
+    ("path", "value"), [("dt=1/a b", "dt%3D1/a+b/"), ("in/~x_*.csv", "in/%7Ex_")]
+)
 def test_the_filter_is_the_encoded_start_of_the_path(account, path, value):
     account.aws("setup", account.job(), "--path", f"s3://{account.bucket}/{path}")
     (rule,) = account.rules()["QueueConfigurations"]
@@ -202,6 +204,34 @@ def test_setup_refuses_what_cannot_work(account, flags, status, message):
     assert account.everything() == before
 
 
+def test_setup_waits_for_a_new_queue_and_for_its_rule_to_show(account):
+    gateway, lags = account.gateway, {"CreateQueue": 0, "NotificationConfiguration": 0}
+
+    def is_lagging(after):
+        made = any(after in f"{r.headers}{r.body}" for r in gateway.requests[:-1])
+        lags[after] += made
+        return made and lags[after] == 1
+
+    gateway.refuse = lambda r: (
+        r.service == "sqs" and is_lagging("CreateQueue") and "QueueDoesNotExist"
+    )
+    empty = b"<NotificationConfiguration/>"
+    gateway.edit = lambda r, body: (
+        empty if "?notification" in r.path and is_lagging("NotificationConfiguration") else body
+    )
+    assert account.pending(account.set_up(account.job()), "in/a") == ["in/a"]
+    assert min(lags.values()) > 1
+
+
+def test_another_accounts_topic_need_only_allow_subscribing(account):
+    topic = account.sns.create_topic(Name=account.bucket)["TopicArn"]
+    account.put_rules(TopicConfigurations=[{"TopicArn": topic, "Events": ["s3:ObjectCreated:*"]}])
+    account.gateway.refuse = lambda r: (
+        r.service == "sns" and b"=Subscribe" not in r.body and "AuthorizationError"
+    )
+    assert account.pending(account.set_up(account.job(), "--topic", topic), "in/a") == ["in/a"]
+
+
 def granted(text):
     return {s["Sid"]: (s["Action"], s["Resource"]) for s in json.loads(text)["Statement"]}
 
@@ -213,6 +243,20 @@ def test_the_policy_for_a_listing_is_held_to_its_folder(account):
         "ListSource": (["s3:ListBucket"], ["arn:aws:s3:::b"]),
     }
     assert '"s3:prefix"' in text
+
+
+def test_the_policy_for_an_access_point_and_a_directory_bucket(account):
+    point = "arn:aws:s3:eu-west-1:123456789012:accesspoint/lake"
+    conf = account.job("orders", 'destination.location = "s3://fast--euw1-az1--x-s3/t"')
+    assert granted(account.aws("policy", conf, "--path", f"s3://{point}/in/")) == {
+        "ReadSource": (["s3:GetObject"], [f"{point}/object/in/*"]),
+        "ListSource": (["s3:ListBucket"], [point]),
+        "WriteTablesSession": (
+            ["s3express:CreateSession"],
+            ["arn:aws:s3express:*:*:bucket/fast--euw1-az1--x-s3"],
+        ),
+    }
+    assert "by its ARN" in account.aws("policy", conf, "--path", "s3://a-1b-s3alias/in", status=2)
 
 
 def test_the_policy_for_a_queue_behind_a_role(account):
@@ -232,6 +276,7 @@ def test_the_policy_for_a_queue_behind_a_role(account):
     own = granted(err.rpartition("own identity: ")[2])
     assert own["AssumeRole"] == (["sts:AssumeRole"], [ROLE])
     assert "arn:aws-cn:s3:::lake/t_rejects/*" in own["WriteTables"][1]
+    assert own["Encrypt"] == (["kms:GenerateDataKey", "kms:Decrypt"], [key])
     assert "only-we-know" not in out + err
     assert account.gateway.requests == []
 
@@ -271,7 +316,7 @@ def test_check_connect_names_the_missing_rule_and_queue(account):
     status, out, _ = account.icefeed("check", conf, "--connect")
     assert (status, [line.partition(":")[0] for line in out.splitlines()]) == (
         0,
-        ["config", "queue", "rule", "source", "catalog"],
+        ["config", "engine", "queue", "rule", "source", "catalog"],
     )
     account.gateway.refuse = lambda request: "notification" in request.path and "AccessDenied"
     assert "rule: not checked" in account.icefeed("check", conf, "--connect")[1]
@@ -291,6 +336,7 @@ def test_check_connect_tries_an_announced_file_when_the_config_names_no_bucket(a
     )
     assert account.icefeed("check", conf, "--connect")[0] == 0
     account.sqs.send_message(QueueUrl=url, MessageBody=n.cloudtrail("a", bucket=account.bucket))
+    account.s3.put_object(Bucket=account.bucket, Key="a", Body="id")
     account.gateway.refuse = lambda request: request.path.endswith("/a") and "AccessDenied"
     assert "Grant s3:GetObject" in account.icefeed("check", conf, "--connect")[2]
 

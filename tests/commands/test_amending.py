@@ -4,6 +4,7 @@ import gzip
 import os
 from datetime import UTC, datetime
 
+import pyarrow as pa
 import pytest
 
 from icefeed.errors import IcefeedError
@@ -100,6 +101,7 @@ def test_rows_from_before_lineage_are_never_doubled(feed, caplog):
     assert feed.ids() == [1, 3]
 
 
+@pytest.mark.platform
 def test_reload_reads_files_again_with_the_present_config(traced):
     feed = traced
     feed.upload("day/a", [1, 3000000000, "a"])
@@ -183,10 +185,16 @@ def test_undo_rolled_back_accepts_the_loss(rolled_back):
     ]
 
 
-@pytest.mark.spark
 @pytest.mark.iceberg_only
-def test_a_rollback_to_between_a_batchs_rows_and_its_marker_repeats_nothing(feed):
-    feed.set("destination.writer = spark").upload("a", [1])
+def test_a_rollback_to_between_format_1s_rows_and_their_marker_repeats_nothing(feed, at):
+    job = f"default.{feed.table}"
+
+    def write_the_rows_first():
+        table, summary = feed.iceberg(), {"icefeed.rows-of-job": job, "icefeed.rows-of-batch": "1"}
+        table.append(pa.Table.from_pylist([{"id": 1}], table.schema().as_arrow()), summary)
+
+    feed.upload("a", [1])
+    at("before_rows", write_the_rows_first)
     feed.run()
     feed.roll_back(feed.iceberg().current_snapshot().parent_snapshot_id)
     assert feed.reload().file_count == 0

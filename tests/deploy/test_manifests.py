@@ -31,7 +31,8 @@ def test_the_application_fits_the_operators_schema_strictly(name, schema):
     assert mistakes(application, schema) == []
     # The schema leaves a template open, but describes a container for sidecars.
     driver, fields = application["spec"]["driver"], schema["properties"]["spec"]["properties"]
-    containers = driver["template"]["spec"]["containers"]
+    pods = (application["spec"][role]["template"] for role in ("driver", "executor"))
+    containers = [container for pod in pods for container in pod["spec"]["containers"]]
     assert mistakes(containers, fields["driver"]["properties"]["sidecars"]) == []
 
     driver["lifecycle"]["preStopp"] = {}
@@ -49,6 +50,9 @@ def test_the_parts_agree(name, tmp_path):
     ports = [container[f"{kind}Probe"]["httpGet"]["port"] for kind in ("startup", "liveness")]
     ports += [driver["ports"][0]["containerPort"], int(driver["annotations"]["prometheus.io/port"])]
     assert set(ports) == {settings.metrics.port}
+
+    (executor,) = spec["executor"]["template"]["spec"]["containers"]
+    assert executor["resources"]["requests"]["ephemeral-storage"]
 
     account = manifest("service-account")["ServiceAccount"]["metadata"]["name"]
     assert driver["serviceAccount"] == spec["executor"]["serviceAccount"] == account

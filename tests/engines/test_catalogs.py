@@ -40,6 +40,7 @@ def without_deltas_catalog(spark):
     return spark
 
 
+@pytest.mark.platform
 def test_a_late_commit_is_shut_out_and_every_mode_works(served, at):
     feed = served.set("destination.lineage = true")
     feed.upload("a", [1, "a"])
@@ -100,3 +101,17 @@ def test_a_real_driver_finds_its_jars_and_streams_into_spark_catalog(server, lon
     query = processes.icefeed("sql", feed.conf, f"SELECT id FROM {feed.table}", "--json")
     assert query.succeed().out == '{"id": 1}\n'
     assert (feed.ids(), feed.rejected_ids()) == ([1], ["a"])
+
+
+@pytest.mark.long
+@pytest.mark.platform
+@pytest.mark.parametrize("way", ["spark"])
+class TestHive:
+    """On a metastore that is embedded from Spark's own jars, with its locks."""
+
+    @pytest.fixture
+    def served(self, feed):
+        return kept_in(catalogs.hive(feed), feed)
+
+    test_every_mode = staticmethod(test_a_late_commit_is_shut_out_and_every_mode_works)
+    test_a_void_alone = staticmethod(test_a_late_commit_is_shut_out_by_a_void_alone)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from pyiceberg.transforms import IdentityTransform
 
+from icefeed.errors import IcefeedError
 from tests.support.processes import wait_for
 from tests.support.submitting import own_catalog
 
@@ -140,3 +141,23 @@ def test_a_running_job_moves_to_spark_when_its_table_comes_to_need_it(auto, capl
         auto.upload("b", [2])
         wait_for(lambda: running.result.rows_loaded == 2, "the second row")
     assert (auto.ids(), "The engine is Spark, because" in caplog.text) == ([1, 2], True)
+
+
+def test_a_spark_outside_the_range_is_named_at_once(lone_feed, monkeypatch):
+    monkeypatch.setattr("pyspark.version.__version__", "3.4.4")
+    feed = lone_feed.set("engine = spark").api()
+    (problem,) = feed.check(connect=True)
+    assert (problem.key, "This is Spark 3.4.4" in problem.message) == ("engine", True)
+    with pytest.raises(IcefeedError, match=r"runs on Spark 3\.5 to 4\.1"):
+        feed.run_once()
+
+
+@pytest.mark.spark
+def test_a_scratch_branch_that_format_1_left_is_removed(feed):
+    feed.upload("a", [1])
+    feed.run()
+    for name in (f"icefeed_{'a' * 32}", "icefeed_theirs"):
+        feed.iceberg().manage_snapshots().create_branch(feed.version(), name).commit()
+    feed.upload("b", [2])
+    feed.run()
+    assert (feed.ids(), feed.iceberg().refs().keys()) == ([1, 2], {"main", "icefeed_theirs"})

@@ -14,7 +14,12 @@ from icefeed.tables.marker import Marker
 from icefeed.tables.staged import StaleStaging
 from icefeed.tables.table import RolledBack
 
-pytestmark = [pytest.mark.both_engines, pytest.mark.both_formats, pytest.mark.repeats_in_ci]
+pytestmark = [
+    pytest.mark.both_engines,
+    pytest.mark.both_formats,
+    pytest.mark.repeats_in_ci,
+    pytest.mark.platform,
+]
 
 ID, NOTE = Field("id", BIGINT), Field("note", STRING)
 
@@ -28,7 +33,7 @@ def staged(table, ids):
     rows = [{"id": id_, "note": f"n{id_ % 2}"} for id_ in ids]
     table.refresh()
     info = table.info()
-    return table.stage(pa.RecordBatch.from_pylist(rows, arrow_schema(info.schema)), info, "job", 1)
+    return table.stage(pa.RecordBatch.from_pylist(rows, arrow_schema(info.schema)), info)
 
 
 def commit(table, batch, ids, attempt="a", **only):

@@ -17,6 +17,7 @@ def notes(*values):
     return [{"id": id_, "note": note} for id_, note in enumerate(values)]
 
 
+@pytest.mark.platform
 @pytest.mark.parametrize(
     "setting",
     [

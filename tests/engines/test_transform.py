@@ -28,6 +28,7 @@ def test_where_leaves_rows_out_and_the_ledger_counts_them(feed, caplog):
     assert feed.run().file_count == 0
 
 
+@pytest.mark.platform
 def test_sql_joins_a_table_as_it_stands_at_each_batch(feed):
     feed.sql("CREATE TABLE {t}_names (id INT, name STRING) USING {format}")
     feed.sql("INSERT INTO {t}_names VALUES (1, 'one'), (1, 'uno')")
@@ -47,6 +48,7 @@ def test_sql_joins_a_table_as_it_stands_at_each_batch(feed):
     assert feed.ledger(*COUNTS) == [("a", 1, 1, 0), ("b", 1, 0, 0)]
 
 
+@pytest.mark.platform
 @pytest.mark.long
 @pytest.mark.iceberg_only
 @pytest.mark.parametrize(
@@ -113,7 +115,12 @@ def test_a_mistake_is_reported_at_the_start_and_nothing_is_created(feed, setting
     assert not feed.exists()
 
 
-def test_a_result_that_the_table_cannot_hold_rejects_its_record_with_the_original_text(feed):
+@pytest.mark.platform
+@pytest.mark.parametrize("is_ansi", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_a_result_that_the_table_cannot_hold_rejects_its_record_with_the_original_text(
+    feed, is_ansi
+):
+    feed.set(f"spark.sql.ansi.enabled = {str(is_ansi).lower()}")
     feed.sql("CREATE TABLE {t} (ID INT, note STRING NOT NULL, other DATE) USING {format}")
     feed.set("source { schema = table, fields = [{ name: factor, type: bigint }] }")
     with_sql(feed, "SELECT id * factor AS id, upper(note) AS note FROM batch WHERE factor > 0")

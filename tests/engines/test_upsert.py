@@ -133,6 +133,7 @@ def test_insert_missing_lets_a_users_edit_survive_a_file_that_is_sent_again(feed
     assert feed.by_id("note") == {1: "first, edited", 2: "new"}
 
 
+@pytest.mark.platform
 def test_an_update_leaves_the_users_own_columns_and_a_delete_needs_only_its_key(keyed):
     keyed.sql("CREATE TABLE {t} (id INT, note STRING NOT NULL, own STRING) USING {format}")
     keyed.sql("INSERT INTO {t} SELECT CAST(id AS INT), 'old', 'mine' FROM range(4)")
@@ -187,6 +188,7 @@ def test_a_mistake_is_reported_at_the_start(keyed, setting, message):
     assert not keyed.exists()
 
 
+@pytest.mark.platform
 def test_the_change_file_example_loads(feed, monkeypatch):
     monkeypatch.chdir(ROOT)
     feed.set((ROOT / "conf" / "dms.conf").read_text(), f"destination.table = {feed.table}").run()
@@ -223,6 +225,7 @@ def test_a_crash_applies_each_change_once(keyed, crash_at, point):
     assert (keyed.by_id("note"), keyed.rejected_ids()) == ({1: "b", 2: "b"}, ["x"])
 
 
+@pytest.mark.platform
 @pytest.mark.usefixtures("short_grace")
 def test_a_merge_that_was_only_asleep_does_not_overwrite_later_ones(keyed, at):
     keyed.send_records("a", {"id": 1, "note": "old"}, modified=1)

@@ -248,3 +248,16 @@ def test_a_multipart_upload_loads_once(feed):
     feed.s3.complete_multipart_upload(**where, MultipartUpload=parts)
     feed.with_backfill().run()
     assert (feed.ids(), feed.is_done()) == ([1], True)
+
+
+def test_a_fifo_queue_is_not_left_waiting_between_its_small_batches(queue_feed):
+    feed = queue_feed
+    made = feed.sqs.create_queue(QueueName=f"{feed.bucket}.fifo", Attributes={"FifoQueue": "true"})
+    for id_ in range(35):
+        body = n.direct(**feed.upload_unannounced(str(id_), [id_]))
+        names = {"MessageGroupId": "all", "MessageDeduplicationId": str(id_)}
+        feed.sqs.send_message(QueueUrl=made["QueueUrl"], MessageBody=body, **names)
+    feed.set(f'source.queue {{ URL = "{made["QueueUrl"]}", long_polling_wait_time_seconds = 1 }}')
+    with feed.api("processing_time.interval=3600").start() as running:
+        wait_for(lambda: running.result.file_count == 35, "four batches")
+    assert feed.ids() == list(range(35))

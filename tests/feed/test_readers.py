@@ -47,7 +47,7 @@ def test_pyiceberg_deltalake_and_clickhouse_agree_with_spark(either_way, way):
     feed = either_way.set(SCHEMA, "destination.partitions = [day]", "source.new_fields = add")
 
     def check(ids):
-        spark = feed.session.table(feed.sql_name()).orderBy("id").toArrow().to_pylist()
+        spark = feed.through_spark().sort_by("id").to_pylist()
         assert [row["id"] for row in spark] == ids
         assert spark[0]["at"] == datetime(2026, 1, 5, 10, 0, ids[0], 123456, UTC)
         assert sorted(feed.rows(), key=lambda row: row["id"]) == spark

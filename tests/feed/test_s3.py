@@ -7,7 +7,7 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from icefeed.clouds.aws.s3 import S3Store
-from icefeed.errors import FileDenied, FileGone, IcefeedError
+from icefeed.errors import ConfigError, FileDenied, FileGone, IcefeedError
 from icefeed.staging import tasks
 from tests.feed.test_loading import CSV, ODD_NAMES
 from tests.support.catalogs import REGION
@@ -139,3 +139,22 @@ def test_a_locked_catalog_is_waited_for_and_named(lake):
     with on_log("perhaps a frozen one, has locked", holder.close):
         job.drain()
     assert lake.ids() == [1]
+
+
+@pytest.mark.parametrize("name", ["encryption.algorithm", "server-side-encryption-algorithm"])
+def test_the_embedded_catalog_encrypts_as_sparks_settings_say(feed, moto, s3, bucket, name):
+    s3a = "spark.hadoop.fs.s3a"
+    feed.set(f'destination.location = "s3://{bucket}/t"', f'{s3a}.endpoint = "{moto}"')
+    feed.upload("a", [1, "x"])
+    with pytest.raises(ConfigError, match="through Hadoop"):
+        feed.run(f"{s3a}.{name}=SSE-C")
+    feed.run(f"{s3a}.{name}=SSE-KMS", f"{s3a}.encryption.key=ours")
+    keys = (entry["Key"] for entry in s3.list_objects_v2(Bucket=bucket)["Contents"])
+    assert {s3.head_object(Bucket=bucket, Key=key).get("SSEKMSKeyId") for key in keys} == {"ours"}
+
+
+@pytest.mark.parametrize("key", ["s3.client-factory-impl", "s3.access-grants.enabled"])
+def test_a_client_that_only_java_has_is_not_passed_over(lake, key):
+    lake.set(f'spark.sql.catalog.lake."{key}" = true').upload("a", [1])
+    with pytest.raises(ConfigError, match=f"the catalog sets {key}"):
+        lake.run()

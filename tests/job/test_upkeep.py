@@ -116,6 +116,7 @@ def test_loading_goes_on_while_a_round_is_stuck_and_after_one_fails(frequent, mo
     assert (feed.ids(), len(feed.data_files())) == ([*range(6)], 1)
 
 
+@pytest.mark.platform
 def test_what_a_crash_left_goes_once_it_is_a_day_old_and_nothing_else_does(either_way, crash_at):
     feed = either_way.set("destination.partitions = [note]")
     feed.send_records("a", {"id": 1, "note": "a/b %41 é+"}, {"id": "x"})
@@ -127,11 +128,6 @@ def test_what_a_crash_left_goes_once_it_is_a_day_old_and_nothing_else_does(eithe
     assert all(file.exists() for file in left)
 
     age(feed)
-    for suffix in SUFFIXES if feed.format == "iceberg" else ():
-        for branch in feed.iceberg(suffix).refs().keys() - {"main"}:
-            handle = feed.engine().catalog.find(feed.table + suffix).handle
-            assert handle.refs()[branch].maxRefAgeMs() < 2 * 86400_000
-            handle.manageSnapshots().setMaxRefAgeMs(branch, 1).commit()
     feed.maintain("destination.maintenance.keep_snapshots_for=0s")
     assert not any(file.exists() for file in left)
     assert (feed.by_id("note"), feed.rejected_ids()) == ({1: "a/b %41 é+"}, ["x"])
@@ -183,6 +179,7 @@ def test_a_renamed_table_in_the_same_folder_is_never_swept(feed, caplog):
     assert "its folder also holds another table" in caplog.text
 
 
+@pytest.mark.platform
 @pytest.mark.spark
 @pytest.mark.long
 @pytest.mark.parametrize("version", [2, 3])

@@ -16,8 +16,15 @@ def feed(lone_feed):
 
 
 @pytest.mark.long
-def test_on_s3_a_command_writes_only_once_the_job_is_stopped(processes, feed, moto, bucket):
-    place, env = f"s3://{bucket}/orders", {"AWS_ENDPOINT_URL": moto}
+@pytest.mark.platform
+def test_on_s3_there_is_one_writer_at_a_time_with_a_profiles_keys(
+    processes, feed, moto, gateway, bucket, tmp_path, monkeypatch
+):
+    (tmp_path / "keys").write_text("[default]\naws_access_key_id=OWN\naws_secret_access_key=own\n")
+    place, env = f"s3://{bucket}/orders", {"AWS_ENDPOINT_URL": gateway.endpoint}
+    env["AWS_SHARED_CREDENTIALS_FILE"] = env["AWS_CREDENTIAL_PROFILES_FILE"] = str(
+        tmp_path / "keys"
+    )
     feed.set(f'destination.location = "{place}"').upload("a", [1])
     feed.upload("b", [2])
 
@@ -26,12 +33,21 @@ def test_on_s3_a_command_writes_only_once_the_job_is_stopped(processes, feed, mo
         table = deltalake.DeltaTable(place, storage_options=options)
         return sorted(table.to_pyarrow_table()["id"].to_pylist())
 
-    processes.icefeed("run", feed.conf, "--once", env=env).succeed()
-    refused = processes.icefeed("undo", feed.conf, "a", env=env).succeed(status=2)
-    assert "Stop the job and add --job-stopped" in refused.log
+    def icefeed(*arguments):
+        with monkeypatch.context() as without:
+            without.delenv("AWS_ACCESS_KEY_ID")
+            without.delenv("AWS_SECRET_ACCESS_KEY")
+            return processes.icefeed(arguments[0], feed.conf, *arguments[1:], env=env)
+
+    job = icefeed("run")
+    job.wait_for_log("batch 1:")
+    assert "is writing to it" in icefeed("run", "--once").succeed(status=2).log
+    job.kill()
     assert ids() == [1, 2]
-    processes.icefeed("undo", feed.conf, "a", "--job-stopped", env=env).succeed()
+    assert "Waiting up to a minute" in icefeed("undo", "a", "--job-stopped").succeed().log
     assert ids() == [2]
+    assert {request.key_id for request in gateway.requests} == {"OWN"}
+    assert any("_delta_log" in r.path and "start-after" in r.path for r in gateway.requests)
 
 
 @pytest.mark.long

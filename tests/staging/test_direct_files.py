@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+from urllib.parse import unquote
 
 import pyarrow.parquet as pq
 import pytest
@@ -232,3 +233,9 @@ def test_other_format_versions_and_a_dropped_partition_field(either_way, version
     feed.run()
     assert sorted(row.id for row in feed.sql("SELECT id FROM {t}")) == [1, 2]
     assert feed.iceberg().format_version == version
+
+
+def test_a_long_value_is_cut_between_its_characters_in_a_folders_name(feed):
+    feed.set("destination.partitions = [note]").send_records("a", {"id": 1, "note": "東" * 14})
+    feed.run()
+    assert unquote(feed.data_files()[0].split("/")[-2], errors="strict") == "note=" + "東" * 12

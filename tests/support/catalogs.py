@@ -1,11 +1,13 @@
-"""Iceberg catalogs on loopback: SeaweedFS's REST catalog, and Glue in moto."""
+"""Iceberg catalogs on loopback: SeaweedFS's REST catalog, Glue in moto, and Hive."""
 
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 from pyiceberg.catalog import load_catalog
+from pyiceberg.table import StaticTable
 
 from tests.support.processes import Processes, free_port, wait_for_port
 from tests.support.tools import find_weed
@@ -37,6 +39,29 @@ def glue(moto):
     return CatalogServer(
         shared | {"warehouse": "s3://glue/w", "s3.path-style-access": "true"}, shared
     )
+
+
+def hive(feed):
+    """Its database is in the memory of the tests' own JVM."""
+    jvm = feed.spark._jvm
+    if not jvm.System.getProperty(key := "javax.jdo.option.ConnectionURL"):
+        settings = {
+            key: "jdbc:derby:memory:metastore;create=true",
+            "derby.stream.error.file": str(feed.folder / "derby.log"),
+            "datanucleus.schema.autoCreateAll": "true",
+            "hive.metastore.schema.verification": "false",
+            "hive.metastore.warehouse.dir": f"file://{feed.folder}/hive",
+        }
+        for name, value in settings.items():
+            jvm.System.setProperty(name, value)
+        jvm.org.apache.hadoop.hive.metastore.txn.TxnDbUtil.prepDb()
+    feed.set(f'catalog {{ type = hive, warehouse = "file://{feed.folder}/hive" }}')
+
+    def load_table(name):
+        handle = feed.outside.catalog.find(name.rpartition(".")[2]).handle
+        return StaticTable.from_metadata(handle.operations().current().metadataFileLocation())
+
+    return SimpleNamespace(reader=lambda: SimpleNamespace(load_table=load_table))
 
 
 @contextmanager

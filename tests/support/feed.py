@@ -195,9 +195,14 @@ class Feed:
             return self.iceberg(suffix).scan().to_arrow()
         table = self.delta(suffix)
         if "typeWidening" in (table.protocol().reader_features or ()):  # deltalake lacks it.
-            return self.session.table(self.sql_name(suffix)).toArrow()
+            return self.through_spark(suffix)
         query = deltalake.QueryBuilder().register("t", table)
         return pa.table(query.execute("SELECT * FROM t").read_all())
+
+    def through_spark(self, suffix=""):
+        from icefeed.engines.spark.versions import to_arrow
+
+        return to_arrow(self.session.table(self.sql_name(suffix)))
 
     def rows(self, suffix=""):
         return self.arrow(suffix).to_pylist()

@@ -18,6 +18,7 @@ class Gateway(Server):
         """Gives an error's code, or HANG_UP, for a request that is not to pass."""
         self.edit = lambda _request, body: body
         """May give None, to lose the reply to a request that has passed."""
+        self.tamper = lambda _request, headers, body: (headers, body)
         self.requests = []
         self._behind = urlsplit(behind).netloc
         super().__init__()
@@ -37,7 +38,7 @@ class Gateway(Server):
             return None
         if request.method == "HEAD":
             headers["Content-Length"] = reply.headers["Content-Length"]
-        return reply.status, headers, body
+        return reply.status, *self.tamper(request, headers, body)
 
 
 def _passed(headers):

@@ -12,6 +12,7 @@ def stay_on_loopback():
         AWS_REGION="us-east-1",
         AWS_DEFAULT_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
+        AWS_MAX_ATTEMPTS="3",  # Or each outage would be waited out for half a minute.
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         # Nothing listens here, so a client that a test forgot to point at moto stays on loopback.

@@ -31,7 +31,7 @@ JobStopped = Annotated[
     bool,
     typer.Option(
         "--job-stopped",
-        help="Nothing else writes to the tables. Needed for Delta on S3, which allows one writer.",
+        help="For Delta on S3, which allows one writer: wait for a killed job's lease to lapse.",
     ),
 ]
 GLOB_HELP = "A file's name, a path below the source, or a URL; each may be a glob."

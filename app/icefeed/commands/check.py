@@ -1,4 +1,4 @@
-"""What `check --connect` tries. It creates and changes nothing."""
+"""What `check --connect` tries. It leaves nothing behind."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ class Inspection:
     summary: str
     schema: Struct | None = None
     """As the next run would leave it; None while there is no table."""
+    exists: bool = True
 
 
 def problems_of(
@@ -64,7 +65,7 @@ def _folder(source: Source, folder: Folder) -> str:
     return f"{folder.source} can be listed and read"
 
 
-def inspect_tables(settings: Settings, engine: Engine | None) -> Inspection:
+def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = False) -> Inspection:
     """Without an engine, there is no catalog yet."""
     to = settings.destination
     if engine is None:
@@ -77,6 +78,8 @@ def inspect_tables(settings: Settings, engine: Engine | None) -> Inspection:
         if records:
             columns.planned(None, records)
         return _absent(settings, catalog.full_name(to.table))
+    for one in filter(None, (table, found.ledger, found.rejects, found.deletes)) if writes else ():
+        one.try_writing()
     if records is None and columns.has_source_schema:
         return Inspection(f"{table.name} exists; the transform is checked once files are sampled")
     schema = columns.planned(table.info().schema, records)
@@ -100,4 +103,4 @@ def inspect_tables(settings: Settings, engine: Engine | None) -> Inspection:
 def _absent(settings: Settings, name: str) -> Inspection:
     if settings.source.declared == "table":
         raise no_table(name)
-    return Inspection(f"{name} does not exist yet; the first run creates it")
+    return Inspection(f"{name} does not exist yet; the first run creates it", exists=False)

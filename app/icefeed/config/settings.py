@@ -253,6 +253,8 @@ class Aws(Section):
     endpoint: Endpoint | None = None
     role_arn: RoleArn | None = None
     external_id: ExternalId | None = Field(default=None, repr=False)
+    requester_pays: bool = False
+    anonymous: bool = False
     kms_keys: Annotated[tuple[KeyArn, ...], BeforeValidator(values.listed)] = ()
 
 

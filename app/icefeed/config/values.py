@@ -75,7 +75,8 @@ def source_path(value: Any) -> str:
     scheme, separator, rest = location(value).partition("://")
     if separator and scheme.lower() not in ("s3", "s3a", "s3n", "file"):
         raise ValueError(f"{scheme}: is not supported. Use a local path, file:, s3: or s3a:.")
-    if scheme.lower().startswith("s3") and separator and not re.match(r"[\w.-]+(/|$)", rest):
+    is_named = re.match(r"(arn:[^/]+:accesspoint/)?[\w.-]+(/|$)", rest)
+    if scheme.lower().startswith("s3") and separator and not is_named:
         raise ValueError("needs a bucket's name, without wildcards: s3://bucket/prefix/.")
     return text(value)
 

@@ -14,6 +14,7 @@ from icefeed.discovery.inbox import POLL_SECONDS, Inbox
 from icefeed.discovery.queue import Queue
 from icefeed.discovery.selection import Selection
 from icefeed.ledger.ledger import Ledger
+from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
@@ -40,6 +41,13 @@ class ByQueue:
         self._share = BackfillLimit(settings.processing_time.seconds)
         self._backfill: Backfill | None = None
         self._elsewhere = 0
+        self._is_fifo = queue.is_fifo
+        if queue.is_fifo:
+            log.warning(
+                "A FIFO queue gives a batch at most %d files of each message group. A standard "
+                "queue is far faster, and as safe.",
+                queue.most_entries,
+            )
         self._newest = NewestFile()
         self._inbox = Inbox(queue, selection, store, self._file, self._settings, retry, once)
 
@@ -52,6 +60,10 @@ class ByQueue:
     def backlog_bytes(self) -> int:
         listed = self._backfill.waiting_bytes if self._backfill else 0
         return self._inbox.pending.waiting_bytes + listed
+
+    @property
+    def is_held_up(self) -> bool:
+        return self._is_fifo and bool(self._elsewhere or self._inbox.pending.waiting)
 
     def sample(self) -> list[SourceFile]:
         self._inbox.gather()
@@ -90,6 +102,8 @@ class ByQueue:
         )
         if candidates:
             candidates = self._with_newest(candidates)
+        elif self._elsewhere:
+            self._elsewhere = inbox.queued_elsewhere(trust_empty_poll=True) or 0
         if self._backfill:
             self._backfill.fill(candidates, limit if self._once else self._share.of(limit))
         return candidates

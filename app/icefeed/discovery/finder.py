@@ -19,6 +19,10 @@ class Finder(Protocol):
     def backlog_bytes(self) -> int:
         """Of the files whose size is known. Like `backlog`, for any thread to ask."""
 
+    @property
+    def is_held_up(self) -> bool:
+        """Whether its batches are small only because each must land before the next is found."""
+
     def sample(self) -> list[SourceFile]:
         """Files to infer a schema from, before there is a ledger. They are still offered later."""
 

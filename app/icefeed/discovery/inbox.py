@@ -37,7 +37,7 @@ class Inbox:
     ) -> None:
         timeout = retry.call(queue.visibility_seconds)
         self._queue = queue
-        self._batch_files = file.max_files_per_trigger
+        self._batch_files = queue.most_entries if queue.is_fifo else file.max_files_per_trigger
         self._retry = retry
         self._started_micros = time.time_ns() // 1000
         self._last_old_at = time.monotonic()
@@ -78,7 +78,7 @@ class Inbox:
         """About how many messages this driver does not hold. None while SQS is out."""
         if self._receivers.is_failing:
             return None
-        if trust_empty_poll and self._receivers.is_idle:
+        if trust_empty_poll and self._receivers.is_idle and not self._queue.is_fifo:
             return 0
         try:
             depth = self._queue.depth()

@@ -129,6 +129,8 @@ class ByListing:
     def backlog_bytes(self) -> int:
         return sum(file.size for file in self._listing.backlog.copy())
 
+    is_held_up = False
+
     def sample(self) -> list[SourceFile]:
         """A sample is taken once, so it waits for files that are still being written."""
         listing = self._listing

@@ -70,6 +70,8 @@ class Queue(Protocol):
 
     most_entries: int
     """How many messages one call takes."""
+    is_fifo: bool
+    """Whether a message that is held keeps back those behind it."""
 
     def visibility_seconds(self) -> int:
         """For how long its owner wants a received message hidden."""

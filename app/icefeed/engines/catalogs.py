@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from icefeed.clouds.aws.access import from_s3a, s3a_options
+from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.config.settings import OWN_CATALOG, Settings
-from icefeed.errors import ConfigError, IcefeedError, NoCatalogYet
-from icefeed.job import jars
+from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
+from icefeed.job.platforms import DELTA_EXTENSION, ICEBERG_CATALOG, SQLITE, Jar, Jars
 from icefeed.storage.files import bucket_and_key, canonical, for_hadoop, is_s3, local_path
 
 _PREFIX = "spark.sql.catalog."
@@ -76,8 +76,9 @@ def needed_jars(
     settings: Settings,
     choice: CatalogChoice,
     conf: Mapping[str, str],
-    spark_has: Callable[[jars.Jar], bool],
-) -> list[jars.Jar]:
+    jars: Jars,
+    spark_has: Callable[[Jar], bool],
+) -> list[Jar]:
     """For all of Spark's catalogs, since a query may name any of them."""
     options = {**choice.options, **conf}
     values = [value for key, value in options.items() if key.startswith(_PREFIX)]
@@ -85,21 +86,21 @@ def needed_jars(
     is_delta = settings.destination.format == "delta"
     location = settings.destination.location or ""
     uses_iceberg = not is_delta or "org.apache.iceberg" in classes
-    needed = [jars.ICEBERG] if uses_iceberg else []
-    if _DELTA_CATALOG in classes or jars.DELTA[0].a_class in classes:
-        needed += jars.DELTA
+    needed = [jars.iceberg] if uses_iceberg else []
+    if _DELTA_CATALOG in classes or DELTA_EXTENSION in classes:
+        needed += jars.delta
     if any(value.startswith("jdbc:sqlite:") for value in values):
-        needed.append(jars.SQLITE)
+        needed.append(SQLITE)
     hadoop_places = [checkpoint_root(settings, conf) or ""]
     hadoop_places += [location, conf.get("spark.sql.warehouse.dir", "")] if is_delta else []
     # Whoever put Iceberg on the class path chose its storage jars too, and may have no network.
-    if uses_iceberg and (choice.embedded_database or not spark_has(jars.ICEBERG)):
+    if uses_iceberg and (choice.embedded_database or not spark_has(jars.iceberg)):
         if any(map(_OWN_S3_CLIENT.search, values)):
-            needed.append(jars.ICEBERG_AWS)
+            needed.append(jars.iceberg_aws)
         else:
             hadoop_places += [*values, location]
-    if any(map(is_s3, hadoop_places)) and not spark_has(jars.HADOOP_AWS[0]):
-        needed += jars.HADOOP_AWS
+    if any(map(is_s3, hadoop_places)) and not spark_has(jars.hadoop_aws[0]):
+        needed += jars.hadoop_aws
     return [jar for jar in needed if not spark_has(jar)]
 
 
@@ -150,7 +151,7 @@ def checkpoint_root(settings: Settings, conf: Mapping[str, str]) -> str | None:
 
 
 def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
-    destination, extension = settings.destination, jars.DELTA[0].a_class
+    destination, extension = settings.destination, DELTA_EXTENSION
     if destination.catalog not in (None, OWN_CATALOG, _SESSION):
         raise ConfigError(
             f"destination.catalog: Delta tables are kept in {_SESSION} or in folders, not in "
@@ -221,13 +222,17 @@ def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
 
 def _as_sparks(properties: Mapping[str, str]) -> dict[str, str]:
     own = {f"{_PREFIX}{OWN_CATALOG}.{key}": value for key, value in properties.items()}
-    return own | {_PREFIX + OWN_CATALOG: jars.ICEBERG.a_class}
+    return own | {_PREFIX + OWN_CATALOG: ICEBERG_CATALOG}
 
 
 def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
     if not is_s3(location):
         return {}
-    access = from_s3a(s3a_options(conf, bucket_and_key(location)[0]))
+    access = from_s3a(s3a := s3a_options(conf, bucket_and_key(location)[0]))
+    try:
+        encryption = s3a_encryption(s3a)
+    except NeedsSpark:
+        return {"io-impl": "org.apache.iceberg.hadoop.HadoopFileIO"}
     env = os.environ
     endpoint = access.endpoint or env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
     # Java's SDK reads AWS_REGION alone, and insists on a region even for another vendor's store.
@@ -240,5 +245,5 @@ def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
         "s3.access-key-id": access.access_key,
         "s3.secret-access-key": access.secret_key,
         "s3.session-token": access.session_token,
-    }
+    } | encryption
     return {key: value for key, value in options.items() if value}

@@ -69,6 +69,9 @@ class Columns:
             source.declared == "infer" or source.new_fields == "add"
         )
         self._computed = Struct(())
+        if table and not self.has_source_schema:
+            declared = source.declared if isinstance(source.declared, Struct) else None
+            table.info().check_leaves_alone(None if source.new_fields == "add" else declared)
 
     @property
     def awaits_sample(self) -> bool:

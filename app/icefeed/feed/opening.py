@@ -1,5 +1,6 @@
 """Opens a feed's tables, creates them on its first start, and holds the config against them."""
 
+import logging
 from functools import partial
 
 from icefeed.config.destination_keys import not_for_delta
@@ -24,6 +25,7 @@ from icefeed.ledger.tables import (
 from icefeed.logs import log
 from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
+from icefeed.storage.files import is_in_table_bucket
 from icefeed.tables.marker import CREATED_KEY
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.table import Catalog, Table
@@ -98,7 +100,9 @@ def _complete(columns: Columns, tables: Tables) -> None:
 
 def grow(table: Table, schema: Struct, why: str) -> bool:
     """Whether there was anything to change."""
-    if made := list(changes(table.info().schema, schema)):
+    info = table.info()
+    if made := list(changes(info.schema, schema)):
+        info.check_leaves_alone(schema)
         table.evolve(schema)
         log.info("Changed %s for %s: %s.", table.name, why, ", ".join(made))
     return bool(made)
@@ -123,7 +127,9 @@ def _check_partitions(settings: Settings, schema: Struct) -> None:
 def is_maintained(settings: Settings, table: Table) -> bool:
     """Whether the job looks after the table in the background."""
     enabled = settings.destination.maintenance.enabled
-    return CREATED_KEY in table.properties() if enabled is None else enabled
+    if enabled is None:
+        return CREATED_KEY in table.properties() and not is_in_table_bucket(table.folders()[0])
+    return enabled
 
 
 def _set_up_upkeep(
@@ -136,15 +142,16 @@ def _set_up_upkeep(
     is_named = "keep_snapshots_for_seconds" in destination.maintenance.model_fields_set
     taken = {} if is_named else table.properties()
     taken |= destination.properties if is_destination else {}
-    wanted = catalog.upkeep_properties(retention_of(destination))
-    _set(table, {key: value for key, value in wanted.items() if key not in taken})
+    wanted = catalog.upkeep_properties(retention_of(destination), table)
+    level = logging.INFO if table.has_rows() else logging.DEBUG
+    _set(table, {key: value for key, value in wanted.items() if key not in taken}, level)
 
 
-def _set(table: Table, properties: dict[str, str]) -> None:
+def _set(table: Table, properties: dict[str, str], level: int = logging.INFO) -> None:
     present = table.properties()
     if changed := {key: value for key, value in properties.items() if present.get(key) != value}:
         table.set_properties(changed)
-        log.info("Set %s on %s.", ", ".join(changed), table.name)
+        log.log(level, "Set %s on %s.", ", ".join(changed), table.name)
 
 
 def _is_protocol(key: str) -> bool:

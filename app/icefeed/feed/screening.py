@@ -12,7 +12,7 @@ from icefeed.ledger.index import Choice
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING, MOVED, SKIPS, TOO_OLD, UNCHANGED, UNCOMMITTED
 from icefeed.staging.receipts import FileResult, Outcome
-from icefeed.storage.files import SourceFile, is_local, is_s3
+from icefeed.storage.files import SourceFile, is_s3
 
 OUT_OF_ORDER = "out_of_order"
 _LATE = (
@@ -89,10 +89,10 @@ class Screening:
         )
 
     def _repeats(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
-        """Those that were only touched, or have moved with the source path."""
+        """Those that were only touched or sent again, or have moved with the source path."""
         index, root = self._ledger.index, self._source.selection.root.rstrip("/")
-        overwritten = set(index.at_known_paths(files))
-        twins = {file: file for file in overwritten if is_local(file.url)}
+        overwritten = {file: file for file in index.at_known_paths(files)}
+        twins = dict(overwritten)
         for former in self.former_roots():
             there = {
                 replace(f, url=former + f.url[len(root) :]): f
@@ -113,6 +113,7 @@ class Screening:
         for twin, file in twins.items():
             entry = versions.get(twin.identity) if twin != file else None
             if entry is None and (entry := last.get(twin.url)) and not self._is_same(file, entry):
+                del last[twin.url]  # What follows this content is new, even if it is the old again.
                 continue
             if entry and (repeat := _as_repeat(file, entry)):
                 repeats[file] = repeat

@@ -33,6 +33,7 @@ from icefeed.staging.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskRec
 from icefeed.staging.rejects import RejectRows
 from icefeed.staging.tasks import Task, pack, pieces_of, ranked
 from icefeed.staging.worker import Work, write_files
+from icefeed.storage.files import is_local
 from icefeed.tables.staged import StagedFiles
 
 
@@ -105,7 +106,7 @@ class Stager:
     ) -> tuple[StagedBatch, pa.RecordBatch]:
         ledger = self._tables.ledger
         rows = record.rows((info := ledger.info()).schema)
-        own = ledger.stage(rows, info, record.job, record.batch)
+        own = ledger.stage(rows, info)
         return StagedBatch(record.batch, record.attempt, own, staged.beside, staged.rows), rows
 
     def discard(self, staged: StagedRows) -> None:
@@ -119,7 +120,7 @@ class Stager:
             rows = RejectRows((info := rejects.info()).schema, job, batch).of_messages(
                 plan.messages
             )
-            beside[rejects] = rejects.stage(rows, info, job, batch)
+            beside[rejects] = rejects.stage(rows, info)
         return StagedRows([], StagedFiles(self._tables.destination.info(), []), beside)
 
     def _pieces(self, plan: Plan) -> Iterator[Piece]:
@@ -153,6 +154,9 @@ class Stager:
             tuple(column for column in own_columns(self._settings) if column in STAMPS),
             now_micros,
             tuple(so_far),
+            # A second download pays only where the same content again would double rows.
+            self._settings.source.file.on_overwrite == "append"
+            or is_local(self._source.selection.root),
         )
         return Staging(
             plan, batch, tables, columns, info, rejects_info, pieces, work, until, so_far

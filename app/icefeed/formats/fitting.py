@@ -17,7 +17,7 @@ from icefeed.schema.conform import Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.json_text import json_text
-from icefeed.schema.records import Shaper, text_type
+from icefeed.schema.records import Shaper, text_type, with_absent
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
 from icefeed.schema.text import BadRow, Code
 from icefeed.storage.files import storable
@@ -111,7 +111,11 @@ class Fitter:
                 rejects.append(reject)
         shaped.sort(key=lambda row: row.position)
 
-        values = pa.array([row.values for row in shaped], text_type(self._schema))
+        records = [row.values for row in shaped]
+        if self._schema.reads_defaults:
+            from_path = dict.fromkeys(self._constants)
+            records = [with_absent(from_path | record, self._schema) for record in records]
+        values = pa.array(records, text_type(self._schema))
         given = self._given(len(shaped))
         if self._policy.rescues:
             rests = [row.rest and storable(json_text(row.rest)) for row in shaped]

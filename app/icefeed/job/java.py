@@ -9,25 +9,29 @@ from pathlib import Path
 
 from icefeed.errors import IcefeedError
 
-# From 23 on, Java lacks a call that Spark 4.1's Hadoop libraries make.
-_VERSIONS = range(17, 23)
+# From 23 on, Java lacks a call that Spark's Hadoop libraries make.
+_FOR_SPARK_3, _FOR_SPARK_4 = (11, 17), (17, 21)
 _ADVICE = (
-    "Install Java 17 or 21 (Debian, Ubuntu: `apt install openjdk-17-jre-headless`; macOS: "
+    "Install Java {} or {} (Debian, Ubuntu: `apt install openjdk-17-jre-headless`; macOS: "
     "`brew install openjdk@17`), and put it on PATH or set JAVA_HOME."
 )
 
 
-def find_java() -> str:
+def find_java(spark: str = "4") -> str:
+    oldest, newest = _FOR_SPARK_3 if spark.startswith("3") else _FOR_SPARK_4
+    advice = _ADVICE.format(oldest, newest)
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(str(Path(home, "bin", "java")) if home else "java")
     if java is None:
         where = f"in JAVA_HOME ({home})" if home else "on PATH"
-        raise IcefeedError(f"Spark needs Java, and there is none {where}. {_ADVICE}")
+        raise IcefeedError(f"Spark needs Java, and there is none {where}. {advice}")
     answer = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
     version = re.search(r'version "(?:1\.)?(\d+)', answer.stderr)
-    if version is None or int(version[1]) not in _VERSIONS:
+    if version is None or not oldest <= int(version[1]) <= newest + 1:
         found = f"is Java {version[1]}" if version else "does not run"
-        raise IcefeedError(f"Spark 4.1 needs Java 17 or 21, but {java} {found}. {_ADVICE}")
+        raise IcefeedError(
+            f"Spark {spark} needs Java {oldest} or {newest}, but {java} {found}. {advice}"
+        )
     return java
 
 

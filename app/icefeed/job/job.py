@@ -83,7 +83,8 @@ class Job:
                 began = time.monotonic()
                 trigger(self.next_candidates())
                 retry.events.trigger_ended()
-                retry.rest(began + self._interval_seconds - time.monotonic())
+                pace = _SHORTEST_POLL_SECONDS if self._finder.is_held_up else self._interval_seconds
+                retry.rest(began + pace - time.monotonic())
 
     def drain(self) -> None:
         """Load all that is waiting, without a pause between batches."""

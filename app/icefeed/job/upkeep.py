@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from icefeed.config.settings import Settings
-from icefeed.errors import IcefeedError, TransientError
+from icefeed.errors import AccessDenied, IcefeedError, TransientError
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing, is_maintained
@@ -76,7 +76,11 @@ class Upkeep:
         )
         table.marker(self._settings.job)
         expired = maintenance.expire(retention_of(self._settings.destination))
-        orphans = maintenance.sweep() if sweeps and self._holds_only_itself(table) else 0
+        orphans = 0
+        try:
+            orphans = maintenance.sweep() if sweeps and self._holds_only_itself(table) else 0
+        except AccessDenied as denial:  # Many catalogs hand out keys that neither list nor delete.
+            log.warning("Unused files of %s are not deleted. %s", table.name, denial)
         return Tidied(table.name, merged, expired, orphans)
 
     def _holds_only_itself(self, table: Table) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from icefeed.config.settings import Destination
-from icefeed.errors import ConfigError, IcefeedError
+from icefeed.errors import IcefeedError
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import log
 from icefeed.schema.growth import grown
@@ -99,16 +99,6 @@ class FoundTables:
     ledger: Table | None
     rejects: Table | None
     deletes: Table | None = None
-
-    def check_takes_second_writer(self) -> None:
-        """Without a ledger, no job of icefeed's can be running."""
-        for table in filter(None, (self.ledger and self.destination, self.ledger)):
-            if table.allows_one_writer:
-                raise ConfigError(
-                    f"{table.name} is a Delta table on S3, where two writers can overwrite each "
-                    "other's commits. Stop the job and add --job-stopped, or set "
-                    "spark.delta.logStore.s3a.impl to a log store for several writers."
-                )
 
     def tables(self, catalog: Catalog) -> Tables | None:
         """None before the job's first start."""
@@ -229,7 +219,7 @@ def locations_of(settings: Destination) -> dict[str, str]:
 
 def _new_table_properties(catalog: Catalog, settings: Destination) -> dict[str, str]:
     is_maintained = settings.maintenance.enabled is not False
-    upkeep = catalog.upkeep_properties(retention_of(settings)) if is_maintained else {}
+    upkeep = catalog.upkeep_properties(retention_of(settings), None) if is_maintained else {}
     return {CREATED_KEY: "true"} | upkeep
 
 

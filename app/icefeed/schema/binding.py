@@ -46,7 +46,9 @@ class Binder:
             if column.name in wanted:
                 fields.append(self._field(wanted[column.name], column, name))
                 continue
-            if column.required and not self._feeds_all:
+            if path and self._of_query and column.default is not None:
+                self.problems.append(f"{name!r} has a default. Give its value in transform.sql.")
+            elif column.required and column.default is None and not self._feeds_all:
                 self._note(
                     f"The table's column {name!r} is NOT NULL.",
                     "Add it to source.schema.",
@@ -78,7 +80,9 @@ class Binder:
         if declared.format and str(type_) not in formatted:
             self.problems.append(f"{path!r} has a format, but is {type_} in the table. Remove it.")
         options = replace(declared, name=column.name, type=type_, id=column.id)
-        return replace(options, required=column.required, demanded=declared.required)
+        return replace(
+            options, required=column.required, demanded=declared.required, default=column.default
+        )
 
 
 def overlaid(found: Struct, fields: Struct) -> Struct:

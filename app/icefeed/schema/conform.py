@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from icefeed.schema.columns import from_text
 from icefeed.schema.names import matched
-from icefeed.schema.records import Shaper, text_type
+from icefeed.schema.records import ABSENT, Shaper, text_type, with_absent
 from icefeed.schema.text import BadRow, BadValue, Cell, Code, stray
 from icefeed.schema.times import OUTSIDE_THE_YEARS
 from icefeed.schema.typed import as_text, far_moments, is_bytes, plain_values, simplified
@@ -99,7 +99,8 @@ class Conformer:
         known |= {name: _filled(known.get(name), values) for name, values in given.items()}
         arrays = []
         for field in struct.fields:
-            column = known[field.name] if field.name in known else pa.nulls(length)
+            if (column := known.get(field.name)) is None:
+                column = pa.nulls(length) if field.default is None else pa.repeat(ABSENT, length)
             array, found = self._field(column, field, joined(path, field.name))
             arrays.append(array)
             causes = found | causes
@@ -107,10 +108,16 @@ class Conformer:
 
     def _field(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _BadRows]:
         causes: _BadRows = {}
+        is_absent = None
+        if field.default is not None and column.type == pa.string():
+            is_absent = pc.equal(column, ABSENT).fill_null(False)
+            column = pc.if_else(is_absent, None, column)
         if column.null_count == len(column):
             array = _nulls(field, len(column))
         else:
             array, causes = self._values(simplified(column), field, path)
+        if is_absent is not None:
+            array = pc.if_else(is_absent, pa.scalar(field.default, array.type), array)
         if (field.required or field.demanded) and array.null_count:
             missing = BadRow(path, "a value is required", Code.REQUIRED)
             causes = dict.fromkeys(_positions(array.is_null()), missing) | causes
@@ -230,6 +237,8 @@ class Conformer:
             except BadRow as cause:
                 values.append(None)
                 unshaped[position] = cause.with_traceback(None)
+        if Struct((field,)).reads_defaults:
+            values = [with_absent(value, field.type) for value in values]
         array, causes = self._values(pa.array(values, text_type(field.type)), field.settled, path)
         return array, causes | unshaped
 

@@ -26,6 +26,9 @@ from icefeed.schema.types import (
 )
 from icefeed.schema.values import parse_bytes
 
+ABSENT = "\0icefeed: absent\0"
+"""Stands for a field that has a default, in a record that lacks it."""
+
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -70,6 +73,18 @@ class Shaper:
             if self._refuses_unknown and value is not None:
                 raise stray(joined(path, name))
         return values, rest
+
+
+def with_absent(shaped: Any, type_: Type) -> Any:
+    match type_:
+        case Struct() if shaped is not None:
+            given = {name: with_absent(v, type_.by_name[name].type) for name, v in shaped.items()}
+            return {field.name: ABSENT for field in type_.fed if field.default is not None} | given
+        case Array(item) if shaped:
+            return [with_absent(element, item.type) for element in shaped]
+        case Map(_, value) if shaped:
+            return [(key, with_absent(one, value.type)) for key, one in shaped]
+    return shaped
 
 
 def container(value: Any, type_: Struct | Array | Map, path: str) -> Any:

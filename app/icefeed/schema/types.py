@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -75,6 +76,11 @@ class Struct:
         }
 
     @cached_property
+    def reads_defaults(self) -> bool:
+        """Then a record that lacks a field must be told from one that has null."""
+        return any(path[-1].default is not None for path in walk(only_fed(self)))
+
+    @cached_property
     def settled(self) -> Struct:
         return Struct(tuple(field.settled for field in self.fields))
 
@@ -110,7 +116,7 @@ class Field:
     required: bool = False
     id: int | None = None
     fed: bool = True
-    """False for a table's column that the config does not declare: it is written as null."""
+    """False for a table's column that the config does not declare: it gets its default."""
     demanded: bool = False
     """Required by the config, though the table would take a null."""
     sources: tuple[str, ...] = ()
@@ -121,6 +127,8 @@ class Field:
     lowercase_keys: bool = False
     optional: bool = False
     """A file that lacks it is not taken to have renamed it."""
+    default: Any = dataclasses.field(default=None, compare=False)
+    """The table's, for a record that lacks the field. It may be the present time."""
 
     @cached_property
     def spellings(self) -> tuple[str, ...]:

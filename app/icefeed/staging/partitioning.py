@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import accumulate, compress
 from urllib.parse import quote_plus
 
 import numpy as np
@@ -97,4 +98,6 @@ def _folder(field: PartitionField, value: PartitionValue) -> str:
     text = (
         "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     )
-    return f"{quote_plus(field.name)}={quote_plus(text)}"[:_LONGEST_FOLDER] + "/"
+    escaped = [*map(quote_plus, field.name), "=", *map(quote_plus, text[:_LONGEST_FOLDER])]
+    ends = accumulate(map(len, escaped))  # Half an escape would make the path no URI.
+    return "".join(compress(escaped, (end <= _LONGEST_FOLDER for end in ends))) + "/"

@@ -56,7 +56,7 @@ class FileResult:
     detected: str | None = None
     """For `retry`, as JSON: how a file with rejects was read."""
     checksum: str | None = None
-    """Of a local file, whose time alone does not tell new content."""
+    """Neither a time nor an ETag alone tells new content."""
     amends_batch: int | None = None
     """The batch whose entry for this file is superseded."""
 

@@ -35,6 +35,8 @@ class Work:
     """Those of icefeed's own columns that tell of the row's file."""
     now_micros: int = 0
     refusals: tuple[RefusedRows, ...] = ()
+    checks_large_files: bool = True
+    """Whether one that is read in pieces is read once more, for its checksum."""
 
     def output(self, task: Task, receipt: TaskReceipt) -> Iterator[Output]:
         """`receipt` is filled in on the way."""
@@ -45,8 +47,10 @@ class Work:
                 if part.rejects:
                     yield "rejects", self.rejects.of(receipts[0].piece, part, self.plan.policy), ()
             for read in receipts:
-                if not (read.failure or read.piece.start or read.piece.stored):
-                    read.checksum = self.store.checksum(read.piece.file)
+                piece = read.piece
+                is_worth_it = piece.end is None or self.checks_large_files
+                if is_worth_it and not (read.failure or piece.start or piece.stored):
+                    read.checksum = self.store.checksum(piece.file)
 
     def _stamped(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
         if not self.stamps:

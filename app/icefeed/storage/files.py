@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 _S3 = re.compile(r"s3[an]?://", re.IGNORECASE)
+_IN_ACCESS_POINT = re.compile(r"(arn:[^/]+:accesspoint/[^/]+)/?(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,7 @@ class SourceFile:
 
     @property
     def version(self) -> str:
-        """What tells new content from old. On S3 the same bytes uploaded again are not new."""
+        """It changes with the content, and sometimes without: a checksum then tells."""
         return f"{self.etag or self.modified_micros}:{self.size}"
 
     @property
@@ -58,8 +59,21 @@ def for_hadoop(location: str) -> str:
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:
-    bucket, _, key = url.partition("://")[2].partition("/")
+    """An access point's ARN, slash and all, stands for a bucket."""
+    rest = url.partition("://")[2]
+    if found := _IN_ACCESS_POINT.match(rest):
+        return found[1], found[2]
+    bucket, _, key = rest.partition("/")
     return bucket, key
+
+
+def is_directory_bucket(bucket: str) -> bool:
+    return bucket.endswith("--x-s3")
+
+
+def is_in_table_bucket(url: str) -> bool:
+    """S3 Tables keeps its tables tidy itself, and lets nobody list or delete their files."""
+    return is_s3(url) and bucket_and_key(url)[0].endswith("--table-s3")
 
 
 def storable(text: str) -> str:

@@ -38,7 +38,7 @@ class Store(Protocol):
         """Of a file that never changes. Raises FileGone."""
 
     def checksum(self, file: SourceFile) -> str | None:
-        """Of the content, where the version does not tell it. None if the file has changed."""
+        """Of the content. None if the file has changed."""
 
     def draft(self, url: str) -> Path:
         """A local path to write, which `publish` then makes the file at `url`."""

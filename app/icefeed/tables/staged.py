@@ -1,8 +1,10 @@
 """Rows that are written but not yet part of their table."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from icefeed.errors import ConfigError, IcefeedError
 from icefeed.schema.types import Struct
 from icefeed.staging.layout import PartitionField
 from icefeed.staging.parquet import DataFile
@@ -24,7 +26,18 @@ class TableInfo:
     partitions: tuple[PartitionField, ...]
     schema_id: int
     spec_id: int
+    foreign: Mapping[str, str] = field(default_factory=dict)
+    """The types of the optional columns that icefeed cannot write, which `schema` leaves out."""
     read_at: float = field(default_factory=time.time, compare=False)
+
+    def check_leaves_alone(self, loaded: Struct | None) -> None:
+        """None stands for all the table's columns."""
+        for name, kind in self.foreign.items():
+            if loaded is None or loaded.find(name):
+                raise ConfigError(
+                    f"The table's column {name!r} has the type {kind}, which icefeed cannot write. "
+                    "List the other fields in source.schema, without source.new_fields = add."
+                )
 
     def check_fresh(self, schema_id: int, spec_id: int) -> None:
         if (schema_id, spec_id) != (self.schema_id, self.spec_id):
@@ -45,3 +58,10 @@ class StagedFiles(Staged):
     """Data files that Python has written."""
 
     files: list[DataFile]
+
+
+def not_optional(name: str, kind: str) -> IcefeedError:
+    return IcefeedError(
+        f"The table's column {name!r} has the type {kind}, which icefeed cannot write, and is NOT "
+        "NULL or has a default. Load a table without that column."
+    )

@@ -44,8 +44,6 @@ class Table(Protocol):
     uuid: str
     accepts_rollback: bool
     """While set, a rollback is no error, and the next batch that lands settles it."""
-    allows_one_writer: bool
-    """Whether two writers could overwrite each other's commits."""
 
     def refresh(self) -> None: ...
 
@@ -81,7 +79,7 @@ class Table(Protocol):
     def layout(self, info: TableInfo) -> TableLayout | None:
         """How workers write its files, or None if only the engine's own writer can."""
 
-    def stage(self, rows: pa.RecordBatch, info: TableInfo, job: str, batch: int) -> Staged:
+    def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         """For the few rows that the driver itself makes."""
 
     def commit(
@@ -93,6 +91,9 @@ class Table(Protocol):
         An exception does not prove that the commit failed. Calling again is safe and tells: it
         returns True while the table still holds this attempt's marker.
         """
+
+    def try_writing(self) -> None:
+        """Writes an empty file where the data files go, and removes it."""
 
     def discard(self, staged: Staged) -> None:
         """Only for rows that are known not to be committed, now or later."""
@@ -155,8 +156,8 @@ class Catalog(Protocol):
     def dropping(self, *tables: str) -> str:
         """What a user does to be rid of these tables, in words."""
 
-    def upkeep_properties(self, retention: Retention) -> dict[str, str]:
-        """What a table must set for its upkeep to work."""
+    def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
+        """What this table, or a new one, must set for its upkeep to work."""
 
     def maintenance(self, table: str) -> Maintenance | None: ...
 

@@ -14,6 +14,7 @@ import psutil
 from pyiceberg.catalog.sql import SqlCatalog
 
 from icefeed.job import jars
+from icefeed.job.platforms import SQLITE, installed_spark, jars_for
 from icefeed.storage.files import local_path
 from tests.bench.speed.data import Digest, connect
 from tests.support.catalogs import CATALOG
@@ -157,7 +158,8 @@ class PlainJob(SparkPeer):
 
     def _arguments(self, once):
         self.warehouse.mkdir(exist_ok=True)
-        needed = (jars.ICEBERG, jars.SQLITE, *(jars.HADOOP_AWS if self._endpoint else ()))
+        fitting = jars_for(installed_spark())
+        needed = (fitting.iceberg, SQLITE, *(fitting.hadoop_aws if self._endpoint else ()))
         catalog = "spark.sql.catalog.icefeed"
         spark = {
             "spark.master": "local[*]",

@@ -10,10 +10,13 @@ from icefeed.logs import hide_secrets
 _NEEDS_JVM = (
     "client.factory",
     "client.credentials-provider",
+    "s3.client-factory-impl",
     "s3.write.tags.",
     "s3.access-points.",
 )
+_JVM_FLAGS = ("s3.remote-signing-enabled", "s3.access-grants.enabled")
 _ENCRYPTIONS = {"none": None, "s3": "AES256", "kms": "aws:kms", "dsse-kms": "aws:kms:dsse"}
+_S3A_ENCRYPTIONS = {"AES256": "s3", "SSE-KMS": "kms", "DSSE-KMS": "dsse-kms"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class AwsAccess:
     upload_arguments: tuple[tuple[str, str], ...] = ()
     role_arn: str | None = None
     external_id: str | None = field(default=None, repr=False)
+    pays: bool = False
+    """For a bucket whose requester pays."""
+    is_anonymous: bool = False
+    may_delete: bool = True
 
     def beside(self) -> "AwsAccess":
         """For another service: AWS has an endpoint for each, other vendors one for all."""
@@ -35,6 +42,9 @@ class AwsAccess:
 
     def without_role(self) -> "AwsAccess":
         return replace(self, role_arn=None, external_id=None)
+
+    def keys_only(self) -> "AwsAccess":
+        return AwsAccess(None, self.region, self.access_key, self.secret_key, self.session_token)
 
 
 def s3a_options(spark_conf: Mapping[str, str], bucket: str) -> dict[str, str]:
@@ -54,22 +64,38 @@ def from_s3a(options: Mapping[str, str]) -> AwsAccess:
     if endpoint and "://" not in endpoint:
         plain = options.get("connection.ssl.enabled", "").lower() == "false"
         endpoint = f"{'http' if plain else 'https'}://{endpoint}"
+    providers = options.get("aws.credentials.provider", "").strip()
+    assumes = "AssumedRoleCredentialProvider" in providers
     return AwsAccess(
         endpoint,
         options.get("endpoint.region"),
         options.get("access.key"),
         options.get("secret.key"),
         options.get("session.token"),
+        role_arn=options.get("assumed.role.arn") if assumes else None,
+        external_id=options.get("assumed.role.external.id") if assumes else None,
+        pays=options.get("requester.pays.enabled", "").lower() == "true",
+        is_anonymous="Anonymous" in providers.partition(",")[0],
     )
+
+
+def s3a_encryption(options: Mapping[str, str]) -> dict[str, str]:
+    """Under either of Hadoop's names, as Iceberg's properties. Raises NeedsSpark."""
+    kind = options.get("encryption.algorithm") or options.get("server-side-encryption-algorithm")
+    key = options.get("encryption.key") or options.get("server-side-encryption.key")
+    if not kind:
+        return {}
+    if (kind := kind.strip().upper()) not in _S3A_ENCRYPTIONS or "encryption.context" in options:
+        raise NeedsSpark(f"only Hadoop's client can encrypt as fs.s3a.encryption says ({kind})")
+    return {"s3.sse.type": _S3A_ENCRYPTIONS[kind]} | ({"s3.sse.key": key} if key else {})
 
 
 def from_iceberg(options: Mapping[str, str]) -> AwsAccess:
     """By the properties of a catalog, and those that it hands out with a table."""
-    hide_secrets(options)
-    if options.get("s3.remote-signing-enabled", "").lower() == "true":
-        raise NeedsSpark("the catalog signs each request")
-    for key in (key for key in options if key.startswith(_NEEDS_JVM)):
-        raise NeedsSpark(f"the catalog sets {key}")
+    hide_secrets(options, are_vended=True)
+    for key, value in options.items():
+        if key.startswith(_NEEDS_JVM) or (key in _JVM_FLAGS and value.lower() == "true"):
+            raise NeedsSpark(f"the catalog sets {key}")
     encryption = options.get("s3.sse.type", "none").lower()
     if encryption not in _ENCRYPTIONS:
         raise NeedsSpark(f"the catalog sets s3.sse.type={encryption}")
@@ -86,4 +112,5 @@ def from_iceberg(options: Mapping[str, str]) -> AwsAccess:
         options.get("s3.secret-access-key"),
         options.get("s3.session-token"),
         tuple((name, value) for name, value in arguments.items() if value),
+        may_delete=options.get("s3.delete-enabled", "").lower() != "false",
     )

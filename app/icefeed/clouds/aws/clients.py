@@ -7,9 +7,8 @@ from functools import lru_cache, partial
 from threading import RLock
 from typing import Any
 
-import boto3
 import botocore.session
-from botocore import credentials, exceptions, xform_name
+from botocore import UNSIGNED, credentials, exceptions, loaders, xform_name
 from botocore.config import Config
 
 from icefeed.clouds.aws.access import AwsAccess
@@ -17,6 +16,8 @@ from icefeed.errors import AccessDenied, IcefeedError, TransientError
 
 MOST_CONNECTIONS = 64
 
+# A request to S3 that is given up costs its whole batch. Any other costs only itself.
+_ATTEMPTS_ON_S3, _ATTEMPTS = 8, 3
 _TRANSIENT_CODES = {
     *("SlowDown", "Throttling", "ThrottlingException", "Throttled", "RequestThrottled"),
     *("KmsThrottled", "KMS.ThrottlingException", "OverLimit", "RequestTimeout", "OperationAborted"),
@@ -31,8 +32,10 @@ _TRANSIENT_ERRORS = (
     exceptions.FlexibleChecksumError,
     exceptions.CredentialRetrievalError,
 )
-# boto3's sessions are not thread-safe; the clients that they make are.
+# The SDK's sessions are not thread-safe; the clients that they make are.
 _client_lock = RLock()
+# Shared, or each new key that a catalog hands out would have the services' models read again.
+_loader = loaders.create_loader()
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,7 @@ def _from_reply(error: Any, attempt: str, permission: str, explain: Explain | No
 @lru_cache(maxsize=16)
 def _session(access: AwsAccess) -> Any:
     session = botocore.session.Session()
+    session.register_component("data_loader", _loader)
     if access.region:
         session.set_config_variable("region", access.region)
     if access.role_arn:
@@ -116,22 +120,36 @@ def _session(access: AwsAccess) -> Any:
         session.set_credentials(access.access_key, access.secret_key, access.session_token)
     elif access.access_key or access.secret_key:
         raise IcefeedError("An access key is set without its secret key, or the reverse. Set both.")
-    return boto3.Session(botocore_session=session)
+    return session
 
 
 @lru_cache(maxsize=16)
 def _client(service: str, access: AwsAccess) -> Any:
     session = _session(access)
+    attempts = session.get_config_variable("max_attempts")
     config = Config(
-        retries={"mode": "standard", "max_attempts": 2},
+        retries={
+            "mode": "standard",
+            "total_max_attempts": attempts or (_ATTEMPTS_ON_S3 if service == "s3" else _ATTEMPTS),
+        },
         connect_timeout=10,
         max_pool_connections=MOST_CONNECTIONS,
-        # Many compatible stores refuse the newer checksums.
+        # Many compatible stores refuse the newer checksums, or send a whole object's with a range.
         request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+        **({"signature_version": UNSIGNED} if access.is_anonymous else {}),
     )
     # Another vendor's server has no region, but a signature needs one.
-    region = session.region_name or ("us-east-1" if access.endpoint or service == "sts" else None)
-    return session.client(service, region, endpoint_url=access.endpoint, config=config)
+    needs_one = access.endpoint or service == "sts"
+    region = session.get_config_variable("region") or ("us-east-1" if needs_one else None)
+    made = session.create_client(service, region, endpoint_url=access.endpoint, config=config)
+    if access.pays:
+        made.meta.events.register("before-call.s3", _agree_to_pay)
+    return made
+
+
+def _agree_to_pay(params: dict[str, Any], **_: object) -> None:
+    params["headers"]["x-amz-request-payer"] = "requester"
 
 
 class _AssumedRole(credentials.CredentialProvider):  # type: ignore[misc]

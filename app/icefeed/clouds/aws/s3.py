@@ -3,13 +3,16 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from boto3.exceptions import S3UploadFailedError
+from boto3.s3.transfer import S3Transfer
+from botocore.exceptions import HTTPClientError, IncompleteReadError
 
 from icefeed.clouds.aws import clients as aws
 from icefeed.clouds.aws.access import AwsAccess
@@ -21,23 +24,45 @@ from icefeed.errors import (
     FileOverwritten,
     IcefeedError,
     NoBucket,
+    TransientError,
 )
 from icefeed.schema.text import EPOCH
-from icefeed.storage.files import SourceFile, bucket_and_key
+from icefeed.storage.files import SourceFile, bucket_and_key, is_directory_bucket
 
 _NO_BUCKET = "the bucket does not exist. Check its name and endpoint."
+_TO_LIST = "s3:ListBucket; for another's bucket, see aws.requester_pays and aws.anonymous"
+_RESUMES = 3
+_BLOCK_BYTES = 4 * 1024**2
 
 
 class _Body:
     """Faults are translated as they happen, before a decompressor can take them for damage."""
 
-    def __init__(self, body: Any, url: str) -> None:
-        self._body = body
+    def __init__(self, reply: Any, url: str, resume: Callable[[int], Any]) -> None:
+        """`resume` asks for what follows so many bytes."""
+        self.position = 0
+        self.digest = xxhash.xxh3_128()
+        self._body = reply["Body"]
         self._url = url
+        self._resume = resume
 
-    def read(self, size: int, /) -> bytes:
+    def read(self, size: int | None, /) -> bytes:
         with _reading(self._url):
-            return bytes(self._body.read(size))
+            for left in reversed(range(_RESUMES + 1)):
+                try:
+                    data = bytes(self._body.read(size))
+                    break
+                except (HTTPClientError, IncompleteReadError):
+                    if not left:
+                        raise
+                self._body.close()
+                self._body = self._resume(self.position)["Body"]
+        self.position += len(data)
+        self.digest.update(data)
+        return data
+
+    def close(self) -> None:
+        self._body.close()
 
 
 @dataclass(frozen=True)
@@ -45,6 +70,8 @@ class S3Store:
     """The store of `s3:` URLs."""
 
     _access: AwsAccess
+    _checksums: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
+    """Of the objects that were just read whole, so that none is fetched twice."""
 
     @property
     def _client(self) -> Any:
@@ -56,7 +83,7 @@ class S3Store:
         bucket, key = bucket_and_key(root)
         folder = key if key.endswith("/") or not key else key + "/"
         start = {"StartAfter": bucket_and_key(after)[1]} if after else {}
-        with on_bucket(f"list {root}", "s3:ListBucket"):
+        with on_bucket(f"list {root}", _TO_LIST):
             found = False
             pages = self._client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=bucket, Prefix=folder, **start):
@@ -65,15 +92,14 @@ class S3Store:
                     if not entry["Key"].endswith("/"):
                         yield _listed(bucket, entry)
             if not found and folder != key and not after:
-                page = self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
-                yield from (_listed(bucket, e) for e in page.get("Contents", ()) if e["Key"] == key)
+                yield from self._alone(root)
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         """By a GET of one byte, because HEAD does not say why it was refused."""
         bucket, key = bucket_and_key(url)
         where = {"Bucket": bucket, "Key": key} | ({"VersionId": version_id} if version_id else {})
         try:
-            with _reading(url, version_id):
+            with self._finding(url, version_id):
                 reply = self._client.get_object(Range="bytes=0-0", **where)
                 reply["Body"].read(1)
         except FileOverwritten:  # The range does not fit: the object is empty.
@@ -83,29 +109,32 @@ class S3Store:
 
     @contextmanager
     def open(self, file: SourceFile, offset: int = 0) -> Iterator[_Body]:
-        try:
-            reply = self._get(file, offset)
-        except (FileGone, FileDenied):
-            # Second, because it needs a further permission and one ETag is one content.
-            if file.version_id is None:
-                raise
-            reply = self._get(file, offset, file.version_id)
-        with closing(reply["Body"]) as body:
+        reply = self._get(file, offset)
+        with closing(_Body(reply, file.url, lambda read: self._get(file, offset + read))) as body:
             if (size := _whole_size(reply, file.size)) != file.size:
                 raise BrokenFile(
                     f"it has {size:,} bytes, not the {file.size:,} that were announced; "
                     "correct the notification"
                 )
-            yield _Body(body, file.url)
+            yield body
+        if body.position == file.size:
+            self._checksums[file.identity] = body.digest.hexdigest()
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
-        bucket, key = bucket_and_key(url)
-        part = {"Range": f"bytes={start}-{end - 1 if end else ''}"} if start or end else {}
-        with _reading(url):
-            return bytes(self._client.get_object(Bucket=bucket, Key=key, **part)["Body"].read())
+        def get(read: int) -> Any:
+            with self._finding(url):
+                return self._client.get_object(**_request(url, start + read, end))
 
-    def checksum(self, file: SourceFile) -> None:
-        """The ETag is one already."""
+        with closing(_Body(get(0), url, get)) as body:
+            return body.read(None)
+
+    def checksum(self, file: SourceFile) -> str | None:
+        """An ETag differs for the same bytes under a KMS key, or in parts of another size."""
+        if file.size and file.identity not in self._checksums:
+            with suppress(FileGone, FileDenied, BrokenFile), self.open(file) as body:
+                while body.read(_BLOCK_BYTES):
+                    continue
+        return self._checksums.pop(file.identity, None)
 
     def draft(self, url: str) -> Path:
         descriptor, path = tempfile.mkstemp(prefix="icefeed-", suffix=".parquet")
@@ -116,7 +145,8 @@ class S3Store:
         arguments = dict(self._access.upload_arguments)
         with on_bucket(f"write {url}", "s3:PutObject"):
             try:
-                self._client.upload_file(str(draft), *bucket_and_key(url), ExtraArgs=arguments)
+                with S3Transfer(self._client) as transfer:
+                    transfer.upload_file(str(draft), *bucket_and_key(url), extra_args=arguments)
             except S3UploadFailedError as error:
                 raise (error.__context__ or error) from None  # The wrapper has lost the code.
             finally:
@@ -124,17 +154,55 @@ class S3Store:
 
     def delete(self, url: str) -> None:
         bucket, key = bucket_and_key(url)
-        with on_bucket(f"delete {url}", "s3:DeleteObject"):
-            self._client.delete_object(Bucket=bucket, Key=key)
+        if self._access.may_delete:
+            with on_bucket(f"delete {url}", "s3:DeleteObject"):
+                self._client.delete_object(Bucket=bucket, Key=key)
 
-    def _get(self, file: SourceFile, offset: int, version_id: str | None = None) -> Any:
-        bucket, key = bucket_and_key(file.url)
-        extra = {"Range": f"bytes={offset}-"} if offset else {}
-        extra |= {"VersionId": version_id} if version_id else {}
-        with _reading(file.url, version_id):
-            return self._client.get_object(
-                Bucket=bucket, Key=key, IfMatch=f'"{file.etag}"', **extra
-            )
+    def _get(self, file: SourceFile, offset: int) -> Any:
+        request = _request(file.url, offset) | {"IfMatch": f'"{file.etag}"'}
+        try:
+            with self._finding(file.url):
+                return self._client.get_object(**request)
+        except (FileGone, FileDenied):
+            # Second, because it needs a further permission and one ETag is one content.
+            if file.version_id is None:
+                raise
+        with _reading(file.url, file.version_id):
+            return self._client.get_object(**request, VersionId=file.version_id)
+
+    def _alone(self, url: str) -> Iterator[SourceFile]:
+        """The object of this very name, if there is one."""
+        bucket, key = bucket_and_key(url)
+        if is_directory_bucket(bucket):  # It takes only prefixes that end in a slash.
+            with suppress(FileGone):
+                yield self.describe(url)
+            return
+        page = self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+        yield from (_listed(bucket, e) for e in page.get("Contents", ()) if e["Key"] == key)
+
+    @contextmanager
+    def _finding(self, url: str, version_id: str | None = None) -> Iterator[None]:
+        """To one who may list only a prefix, S3 says "denied" of an object that was deleted."""
+        try:
+            with _reading(url, version_id):
+                yield
+        except FileDenied as denial:
+            if version_id or is_directory_bucket(bucket_and_key(url)[0]):
+                raise
+            try:
+                with on_bucket(f"list {url}", _TO_LIST):
+                    is_there = any(self._alone(url))
+            except TransientError:
+                raise
+            except IcefeedError:
+                raise denial from denial.__cause__
+            raise denial if is_there else FileDeleted() from denial.__cause__
+
+
+def _request(url: str, start: int, end: int | None = None) -> dict[str, str]:
+    bucket, key = bucket_and_key(url)
+    part = {"Range": f"bytes={start}-{end - 1 if end else ''}"}
+    return {"Bucket": bucket, "Key": key} | (part if start or end else {"ChecksumMode": "ENABLED"})
 
 
 def on_bucket(attempt: str, permission: str) -> AbstractContextManager[None]:
@@ -157,7 +225,7 @@ def _reading(url: str, version_id: str | None = None) -> AbstractContextManager[
             case "PreconditionFailed" | "InvalidRange":
                 return FileOverwritten()
             case "InvalidObjectState":
-                return BrokenFile("the object is archived; restore it and copy it to a new name")
+                return BrokenFile("the object is archived; restore it, then run `icefeed retry`")
             case "NoSuchBucket":
                 cause = _NO_BUCKET
             case _ if refusal.is_denial:

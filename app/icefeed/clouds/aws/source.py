@@ -16,8 +16,10 @@ def bucket_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str
         s3a,
         endpoint=aws.endpoint or s3a.endpoint,
         region=aws.region or s3a.region or _region_of(queue),
-        role_arn=aws.role_arn,
-        external_id=aws.external_id,
+        role_arn=aws.role_arn or s3a.role_arn,
+        external_id=aws.external_id if aws.role_arn else s3a.external_id,
+        pays=aws.requester_pays or s3a.pays,
+        is_anonymous=aws.anonymous or (s3a.is_anonymous and not aws.role_arn),
     )
 
 
@@ -29,7 +31,7 @@ def queue_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str)
     # Keys for another vendor's store mean nothing to AWS.
     are_foreign = s3a.beside().endpoint and (reached is None or is_aws(reached))
     return replace(
-        AwsAccess() if are_foreign else s3a,
+        AwsAccess() if are_foreign else s3a.keys_only(),
         endpoint=endpoint,
         region=_region_of(queue) or aws.region or s3a.region,
         role_arn=queue.role_arn or aws.role_arn,

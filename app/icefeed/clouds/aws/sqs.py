@@ -31,6 +31,7 @@ class Sqs:
                 "number and the queue's name, or run `icefeed aws setup`."
             )
         self.url = url
+        self.is_fifo = url.name.endswith(".fifo")
         self._call = partial(aws.call, "sqs", access)
 
     def attributes(self, *names: str) -> dict[str, str]:

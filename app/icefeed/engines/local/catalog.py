@@ -19,10 +19,10 @@ from icefeed.schema.types import Struct
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.layout import check_writable
 from icefeed.tables.iceberg.table import not_iceberg
-from icefeed.tables.iceberg.upkeep import UPKEEP_PROPERTIES
+from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.staged import TableInfo
-from icefeed.tables.table import Retention
+from icefeed.tables.table import Retention, Table
 
 # It tells a table that the embedded catalog has dropped from one that it never knew.
 _BORN_KEY = "icefeed.created-at-ms"
@@ -111,8 +111,8 @@ class LocalCatalog:
     def dropping(self, *tables: str) -> str:
         return "drop " + " and ".join(map(self.full_name, tables))
 
-    def upkeep_properties(self, retention: Retention) -> dict[str, str]:
-        return dict(UPKEEP_PROPERTIES)
+    def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
+        return upkeep_properties(table)
 
     def maintenance(self, table: str) -> LocalMaintenance | None:
         found = self.find(table)

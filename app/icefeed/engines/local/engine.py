@@ -14,6 +14,7 @@ from icefeed.engines.catalogs import check_exists, choose_catalog, own_places
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.local.pool import Pool, usable_cores
 from icefeed.engines.local.table import LocalTable
+from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
 from icefeed.feed.engine import StagedRows, Staging, Writer
 from icefeed.feed.stage import DirectWriter
@@ -21,6 +22,7 @@ from icefeed.retry import Retry
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.staging.receipts import FileResult
 from icefeed.staging.warming import warm
+from icefeed.storage.files import is_s3
 from icefeed.tables.iceberg.layout import check_place
 from icefeed.tables.staged import StagedFiles
 
@@ -40,6 +42,13 @@ class LocalEngine:
         if to.format == "delta":
             raise NeedsSpark("destination.format is delta")
         check_place(to.location or "")
+        if (
+            writes
+            and choice.embedded_database
+            and is_s3(to.location or "")
+            and (why := hadoop_configured())
+        ):
+            raise NeedsSpark(f"{why}, which may say how to encrypt")
         check_exists(choice, creates)
         self.conf = conf
         self.own_places = own_places(settings, choice, conf)

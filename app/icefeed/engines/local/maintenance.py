@@ -22,6 +22,7 @@ from icefeed.engines.local.files import listed_in
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import TransientError
+from icefeed.logs import log
 from icefeed.staging.parquet import DataFile, TableWriter
 from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg import reading
@@ -35,7 +36,7 @@ from icefeed.tables.iceberg.upkeep import (
     target_bytes,
 )
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
-from icefeed.tables.table import Retention, Table, contest, size_tiers
+from icefeed.tables.table import Retention, Table, contest, size_tiers, tidying
 
 _PARALLEL_READS = 8
 _T = TypeVar("_T")
@@ -52,6 +53,9 @@ class LocalMaintenance:
 
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
         table, gone = self._table, 0
+        if foreign := table.info().foreign:
+            log.info("%s is not compacted, for its column %r.", table.name, next(iter(foreign)))
+            return 0
         for below_bytes in size_tiers(target_bytes(table)):
             table.refresh()
             partitions: dict[object, list[TableFile]] = defaultdict(list)
@@ -83,7 +87,8 @@ class LocalMaintenance:
             with suppress(Conflict):
                 table.swap((updates, pins))
                 break
-        self._delete_files_of(expired)
+        with tidying():
+            self._delete_files_of(expired)
         return len(expired)
 
     def sweep(self) -> int:

@@ -22,7 +22,8 @@ from icefeed.schema.growth import differences, grown
 from icefeed.schema.types import Field, Struct
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import DataFile, TableWriter
-from icefeed.storage.store import Stores
+from icefeed.storage.files import is_in_table_bucket
+from icefeed.storage.store import Stores, put
 from icefeed.tables.iceberg import reading, schemas
 from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.iceberg.layout import layout_of
@@ -71,10 +72,8 @@ class LocalTable(IcebergTable):
         return self.handle.location()
 
     def info(self) -> TableInfo:
-        schema, spec = self.handle.schema(), self.handle.spec()
-        return TableInfo(
-            schemas.from_iceberg(schema), schemas.from_spec(spec), schema.schema_id, spec.spec_id
-        )
+        schema = self.handle.schema()
+        return schemas.table_info(schema.fields, schema.schema_id, self.handle.spec())
 
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
         metadata = self.handle.metadata
@@ -131,7 +130,7 @@ class LocalTable(IcebergTable):
             )
         return counts
 
-    def stage(self, rows: pa.RecordBatch, info: TableInfo, job: str, batch: int) -> Staged:
+    def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         return written(rows, info, self.layout(info))
 
     def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> StagedRemoval:
@@ -143,9 +142,15 @@ class LocalTable(IcebergTable):
     def discard(self, staged: Staged) -> None:
         assert isinstance(staged, StagedFiles)
         rewritten = staged.rewritten.values() if isinstance(staged, StagedRemoval) else ()
+        self.remove([file.url for file in chain(staged.files, *filter(None, rewritten))])
+
+    def touch(self, url: str) -> None:
+        put(self.io.store(url), url, b"")
+
+    def remove(self, urls: Sequence[str]) -> None:
         with tidying():
-            for file in chain(staged.files, *filter(None, rewritten)):
-                self.io.delete(file.url)
+            for url in (url for url in urls if not is_in_table_bucket(url)):
+                self.io.delete(url)
 
     def delete(self, keys: pa.Table) -> None:
         self.refresh()
@@ -210,6 +215,8 @@ class LocalTable(IcebergTable):
     def _removal(self, removal: StagedRemoval) -> tuple[list[DataFile], list[manifest.DataFile]]:
         """The files to add and to remove at the present head. Each is only ever written once."""
         keys, done = removal.keys, removal.rewritten
+        for name, kind in removal.info.foreign.items():
+            raise NeedsSpark(f"rows are to be removed, and the column {name!r} has the type {kind}")
         files = self.files({name: keys[name].to_pylist() for name in keys.column_names})
         for file in files.keys() - done.keys():
             done[file] = without_rows(file, keys, self.layout(removal.info), self.io.store)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from icefeed.errors import ConfigError
-from icefeed.job.jars import spark_home
+from icefeed.job.platforms import spark_home, supported
 from icefeed.logs import hide_secrets
 
 _PROPERTY = re.compile(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t]*$", re.MULTILINE)
@@ -42,13 +42,26 @@ def callers_session() -> Any:
     return None if session in own_sessions else session
 
 
+def settings_of(session: Any) -> dict[str, str]:
+    jvm, found = session._jvm, session._jsparkSession.conf().getAll()
+    return dict(jvm.java.util.HashMap(jvm.scala.collection.JavaConverters.mapAsJavaMap(found)))
+
+
+def checked_spark() -> str:
+    """PySpark's version, before anything imports what another may lack."""
+    from pyspark.version import __version__
+
+    supported("Spark", __version__)
+    return __version__
+
+
 def known_conf(section: Mapping[str, str], session: Any) -> dict[str, str]:
     """A running Spark wins over the config's `spark` section, which wins over any file."""
     if session is not None:
         if not hasattr(session, "_jsparkSession"):
             raise ConfigError("A Spark Connect session cannot run icefeed. Pass a classic one.")
         current = {"spark.sql.defaultCatalog": session.catalog.currentCatalog()}
-        conf = {"spark.sql.extensions": "", **section, **session.conf.getAll, **current}
+        conf = {"spark.sql.extensions": "", **section, **settings_of(session), **current}
     elif is_submitted():
         conf = {**section, **submitted_conf()}
     else:

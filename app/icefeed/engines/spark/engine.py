@@ -11,15 +11,15 @@ from typing import TypeVar, cast
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import checkpoint_location, own_places
 from icefeed.engines.spark.delta.catalog import DeltaCatalog
+from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.frames import held, with_columns_of
 from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, activate, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.session import quoted
@@ -27,6 +27,7 @@ from icefeed.engines.spark.sql.vetter import Refused, Vetter
 from icefeed.engines.spark.sql.writer import SqlWriter
 from icefeed.engines.spark.stream import Query
 from icefeed.engines.spark.table import SparkTable
+from icefeed.engines.spark.versions import activate, from_arrow, to_arrow
 from icefeed.engines.spark.workers import run_tasks, warming_workers
 from icefeed.errors import IcefeedError
 from icefeed.feed.columns import Columns
@@ -46,7 +47,11 @@ _SUBSTITUTION = "spark.sql.variable.substitute"
 class SparkEngine:
     """It is its own `sql`. What it starts ends with `until`."""
 
-    def __init__(self, settings: Settings, session: Session, until: ExitStack) -> None:
+    def __init__(
+        self, settings: Settings, session: Session, until: ExitStack, guard: Guard | None
+    ) -> None:
+        """Without a `guard`, it only reads."""
+        self._guard = guard
         self.sql = self
         self.conf = session.conf
         self.own_places = own_places(settings, session.choice, session.conf)
@@ -118,7 +123,7 @@ class SparkEngine:
         try:
             names = (frame := spark.sql(text)).columns
             # Spark's Arrow refuses two columns of one name, as a join may give.
-            found = frame.toDF(*map(str, range(len(names)))).toArrow() if names else None
+            found = to_arrow(frame.toDF(*map(str, range(len(names))))) if names else None
         except JAVA_ERRORS as error:
             raise IcefeedError(f"The query failed: {JavaFailure(error)}.") from error
         return None if found is None else found.rename_columns(names)
@@ -126,22 +131,16 @@ class SparkEngine:
     def transformed(
         self, columns: Columns, schema: Struct, table: Struct, records: pa.Table, zone: tzinfo
     ) -> pa.Table | list[RefusedRows]:
-        vetter, own = (
-            Vetter(columns, self.catalog.sql, zone),
-            from_arrow_schema(records.schema, prefer_timestamp_ntz=True),
-        )
+        vetter = Vetter(columns, self.catalog.sql, zone)
         try:
             with translated("run the config's SQL"), ExitStack() as until:
                 # Held, or the optimiser would run the SQL, and raise in planning.
-                frame = held(self.session.spark.createDataFrame(records, own), until)
+                frame = held(from_arrow(self.session.spark, records), until)
                 rows = vetter.typed(vetter.transformed(frame, schema, until), table).orderBy(
                     POSITION
                 )
-                return (
-                    with_columns_of(table, rows)
-                    .select(*(quoted(f.name) for f in table.fields))
-                    .toArrow()
-                )
+                names = (quoted(field.name) for field in table.fields)
+                return to_arrow(with_columns_of(table, rows).select(*names))
         except Refused as refused:
             return refused.refusals
 
@@ -150,5 +149,5 @@ class SparkEngine:
         if to.format == "iceberg":
             return IcebergCatalog(session, to)
         return DeltaCatalog(
-            session.spark, to.namespace, session.choice.delta_folder, locations_of(to)
+            session.spark, to.namespace, session.choice.delta_folder, locations_of(to), self._guard
         )

@@ -3,10 +3,11 @@
 from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
-from pyspark.sql.functions import lit
+from pyspark.sql.functions import expr
 
-from icefeed.engines.spark.jvm import java, nothing
+from icefeed.engines.spark.sql.session import default_of
 from icefeed.engines.spark.types import to_spark
+from icefeed.engines.spark.versions import frame_of, with_statistics
 from icefeed.schema.types import Struct, folded
 
 
@@ -19,10 +20,14 @@ def held(frame: DataFrame, until: ExitStack) -> DataFrame:
 
 
 def with_columns_of(schema: Struct, frame: DataFrame) -> DataFrame:
-    """Those that it lacks are null."""
+    """Those that it lacks have their default, or are null."""
     present = set(map(folded, frame.columns))
-    lacking = [field for field in to_spark(schema) if folded(field.name) not in present]
-    return frame.select("*", *(lit(None).cast(f.dataType).alias(f.name) for f in lacking))
+    lacking = (
+        expr(default_of(field)).cast(own.dataType).alias(field.name)
+        for field, own in zip(schema.fields, to_spark(schema), strict=True)
+        if folded(field.name) not in present
+    )
+    return frame.select("*", *lacking)
 
 
 def sized(checkpointed: DataFrame, size_bytes: int) -> DataFrame:
@@ -31,8 +36,4 @@ def sized(checkpointed: DataFrame, size_bytes: int) -> DataFrame:
     plan = checkpointed._jdf.queryExecution().analyzed()
     # py4j cannot pass the BigInt for new statistics, so they are those of a range of that size.
     statistics = session.range(size_bytes // 8 + 1).queryExecution().analyzed().stats()
-    same = (plan.output(), plan.rdd(), plan.outputPartitioning(), plan.outputOrdering())
-    known = java("scala.Option").apply(statistics)
-    plan = plan.copy(*same, False, nothing(), session, known, nothing())
-    dataset = java("org.apache.spark.sql.classic.Dataset").ofRows(session, plan)
-    return DataFrame(dataset, checkpointed.sparkSession)
+    return frame_of(checkpointed.sparkSession, with_statistics(plan, session, statistics))

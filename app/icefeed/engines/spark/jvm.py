@@ -1,6 +1,7 @@
 """Reaches the JVM's classes, and turns Java exceptions into ours."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import dropwhile
@@ -12,7 +13,7 @@ from pyspark import SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
-from icefeed.errors import IcefeedError, TransientError
+from icefeed.errors import AccessDenied, IcefeedError, TransientError
 
 JAVA_ERRORS = (Py4JJavaError, CapturedException)
 
@@ -24,9 +25,15 @@ _TRANSIENT = {
     *("SQLTransientException", "SQLRecoverableException", "InternalServiceException"),
     *("OperationTimeoutException", "RetryableException", "InterruptedIOException"),
     *("AWSServiceThrottledException", "AWSStatus500Exception", "AWSNoResponseException"),
-    "FetchFailedException",
+    *("FetchFailedException", "SparkFileNotFoundException"),
 }
-_TRANSIENT_CONDITIONS = ("CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND", "FAILED_READ_FILE.FILE_NOT_EXIST")
+_TRANSIENT_CONDITIONS = (
+    *("CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND", "_LEGACY_ERROR_TEMP_3007"),  # The same on Spark 3.5.
+    "FAILED_READ_FILE.FILE_NOT_EXIST",
+)
+_DENIED = {"ForbiddenException", "NotAuthorizedException", "AccessDeniedException"}
+# A REST catalog's other statuses have no class of their own, and before 1.10 no number either.
+_TRANSIENT_REPLY = re.compile(r"Unable to process(: | \(code: (408|429|502|504))")
 _TRANSIENT_AWS_CODES = ("SlowDown", "ExpiredToken", "ExpiredTokenException", "ThrottlingException")
 _SQLITE_BUSY_OR_LOCKED = (5, 6)
 _DEEPEST_CAUSE = 16
@@ -56,22 +63,21 @@ def copied(iterable: Any) -> Any:
     return iceberg("relocated.com.google.common.collect.Lists").newArrayList(iterable)
 
 
-def activate(spark: SparkSession) -> None:
-    """For this thread. Without an active session, Spark falls back on its default settings."""
-    java("org.apache.spark.sql.classic.SparkSession").setActiveSession(spark._jsparkSession)
-
-
 def cloned(spark: SparkSession) -> SparkSession:
     """With its catalogs, functions and views. No later change reaches the other."""
     return SparkSession(spark.sparkContext, spark._jsparkSession.cloneSession())
 
 
-def strings(values: list[str]) -> Any:
+def array(kind: str, values: list[Any]) -> Any:
     gateway: Any = SparkContext._gateway
-    array = gateway.new_array(java("java.lang.String"), len(values))
+    made = gateway.new_array(java(kind), len(values))
     for index, value in enumerate(values):
-        array[index] = value
-    return array
+        made[index] = value
+    return made
+
+
+def strings(values: list[str]) -> Any:
+    return array("java.lang.String", values)
 
 
 def as_dict(java_map: Any) -> dict[str, str]:
@@ -100,7 +106,7 @@ class JavaFailure:
         """The innermost class."""
         self.of_spark: Any = None
         """The innermost that has one of Spark's error conditions."""
-        self.is_locked = self._is_of_aws = self._aborted_a_stage = False
+        self.is_locked = self.is_denied = self._is_of_service = self._aborted_a_stage = False
         own: set[str] = set()
         cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
         while cause is not None and len(self.messages) < _DEEPEST_CAUSE:
@@ -118,10 +124,10 @@ class JavaFailure:
     @property
     def is_transient(self) -> bool:
         """By types and codes alone: a message may quote a row, which must decide nothing."""
-        condition = self.of_spark.getCondition() if self.of_spark else None
+        condition = self.of_spark.getErrorClass() if self.of_spark else None
         return (
             bool(self.classes & _TRANSIENT)
-            or self._is_of_aws
+            or self._is_of_service
             or self.is_locked
             or condition in _TRANSIENT_CONDITIONS
             or self.lost_an_executor
@@ -136,7 +142,7 @@ class JavaFailure:
 
     def _note_codes(self, cause: Any, classes: set[str]) -> None:
         if java("org.apache.spark.SparkThrowable")._java_lang_class.isInstance(cause):
-            self.of_spark = cause if cause.getCondition() else self.of_spark
+            self.of_spark = cause if cause.getErrorClass() else self.of_spark
             frames = cause.getStackTrace()
             self._aborted_a_stage = len(frames) > 0 and "DAGScheduler" in frames[0].getClassName()
         if "SQLiteException" in classes:
@@ -144,7 +150,11 @@ class JavaFailure:
         if "AwsServiceException" in classes:
             status, details = cause.statusCode(), cause.awsErrorDetails()
             code = details.errorCode() if details else None
-            self._is_of_aws |= status >= 500 or status == 429 or code in _TRANSIENT_AWS_CODES
+            self._is_of_service |= status >= 500 or status == 429 or code in _TRANSIENT_AWS_CODES
+            self.is_denied |= status == 403
+        if self.kind == "RESTException":
+            self._is_of_service |= bool(_TRANSIENT_REPLY.match(self.messages[-1]))
+        self.is_denied |= bool(classes & _DENIED)
 
     def __str__(self) -> str:
         ends = (self.messages[0], self.messages[-1])
@@ -165,7 +175,7 @@ def translated(attempt: str, may_conflict: bool = False) -> Iterator[None]:
             ) from error
         if failure.is_transient or (may_conflict and "ValidationException" in failure.classes):
             raise TransientError(f"Cannot {attempt}: {failure}.") from error
-        raise IcefeedError(
+        raise (AccessDenied if failure.is_denied else IcefeedError)(
             f"Cannot {attempt}: {failure}. LOG_LEVEL=DEBUG shows the full trace."
         ) from error
 

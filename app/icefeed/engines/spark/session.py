@@ -19,7 +19,6 @@ from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.java_gateway import launch_gateway
-from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 import icefeed
@@ -36,13 +35,27 @@ from icefeed.engines.spark.conf import (
     is_submitted,
     known_conf,
     own_sessions,
+    settings_of,
     submitted_conf,
 )
-from icefeed.engines.spark.jvm import activate, cloned, java, translated
+from icefeed.engines.spark.hadoop import add_s3_defaults, s3a_settings
+from icefeed.engines.spark.jvm import cloned, iceberg, java, translated
+from icefeed.engines.spark.versions import activate, for_embedded_catalog, mistake_loggers
 from icefeed.engines.spark.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
 from icefeed.errors import IcefeedError, JvmEnded
 from icefeed.job import jars
 from icefeed.job.java import find_java
+from icefeed.job.platforms import (
+    DELTA_EXTENSION,
+    ICEBERG_CATALOG,
+    S3A,
+    SQLITE,
+    Jar,
+    Jars,
+    installed_spark,
+    jars_for,
+    supported,
+)
 from icefeed.logs import SECRET_KEYS, hide_secrets, log, logs_as_json
 from icefeed.staging.warming import warm
 
@@ -61,8 +74,11 @@ _LOCAL_DEFAULTS = {
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),
     "spark.sql.session.timeZone": "UTC",
 }
+# Spark 3.5 would turn a value that does not cast into null.
+_ANSI = {"spark.sql.ansi.enabled": "true"}
 _starting = threading.RLock()
-_added: set[jars.Jar] = set()
+_added: set[str] = set()
+"""A class of each jar that icefeed has added to this JVM."""
 
 
 @dataclass(frozen=True)
@@ -92,14 +108,20 @@ def open_session(
                 _launch_jvm(settings, loads_once=creates and not keeps_running)
                 conf = submitted_conf() | settings.spark
                 hide_secrets(conf)
-            check_exists(choice := choose_catalog(settings, conf), creates)
-            added = _load_jars(needed_jars(settings, choice, conf, _spark_has), conf)
+            hadoop = given and given.sparkContext._jsc.hadoopConfiguration()
+            site = s3a_settings(hadoop or java("org.apache.hadoop.conf.Configuration")())
+            check_exists(choice := choose_catalog(settings, site | conf), creates)
+            needed = needed_jars(
+                settings, choice, conf, _fitting(settings), lambda jar: _spark_has(jar.a_class)
+            )
+            added = _load_jars(needed, conf)
             base = given or stack.enter_context(_own(settings, choice, conf, ui=keeps_running))
             with translated("hand icefeed's code to Spark"):
                 _ship(base.sparkContext, added)
-        spark = stack.enter_context(_copy_of(base, choice.options | conf))
+        options = _ANSI | choice.options | for_embedded_catalog(choice)
+        spark = stack.enter_context(_copy_of(base, options | conf))
         try:
-            yield Session(spark, choice, _hadoop_s3a_conf(spark) | conf)
+            yield Session(spark, choice, site | conf)
         except (Py4JError, ConnectionError, IcefeedError) as error:
             if _jvm_is_running():
                 raise
@@ -142,6 +164,9 @@ def _started(
         spark = builder.getOrCreate()
     if signal.getsignal(signal.SIGINT) is not on_interrupt:  # PySpark has put in its own.
         signal.signal(signal.SIGINT, on_interrupt)
+    # Delta's faster listing calls Hadoop's client, which a jar of Spark's own cannot see in ours.
+    sees_s3a = _spark_has(S3A) or not _spark_has(DELTA_EXTENSION)
+    add_s3_defaults(spark.sparkContext._jsc.hadoopConfiguration(), lists_faster=sees_s3a)
     # When the JVM ends first, this thread would print a stack trace beside our own message.
     accumulators: Any = spark.sparkContext._accumulatorServer
     accumulators.handle_error = lambda *_: log.debug("Lost the JVM.", exc_info=True)
@@ -152,14 +177,10 @@ def _started(
 def _copy_of(base: SparkSession, conf: Mapping[str, str]) -> Iterator[SparkSession]:
     active, spark = SparkSession._activeSession, cloned(base)
     own = spark._jsparkSession.sessionState().conf()
-    for key, value in conf.items() - base.conf.getAll.items():
+    for key, value in conf.items() - settings_of(base).items():
         own.setConfString(key, value)
     activate(spark)
-    # They would print each mistake a second time, with a stack trace.
-    loggers = [
-        PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")
-    ]
-    for logger in (heard := [logger for logger in loggers if not logger.disabled]):
+    for logger in (heard := [logger for logger in mistake_loggers() if not logger.disabled]):
         logger.disabled = True
     try:
         yield spark
@@ -181,7 +202,8 @@ def _jvm_is_running() -> bool:
 def _launch_jvm(settings: Settings, loads_once: bool) -> None:
     if SparkContext._gateway is not None:
         return
-    find_java()
+    supported("Spark", spark := installed_spark())
+    find_java(spark)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if is_local_master(settings.spark.get("spark.master", "local")):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
@@ -268,21 +290,33 @@ def _class_loader() -> Any:
     return java("java.lang.Thread").currentThread().getContextClassLoader()
 
 
-def _spark_has(jar: jars.Jar) -> bool:
+def _spark_has(a_class: str) -> bool:
     """Of its own, and not from an earlier feed of this process."""
-    name = jar.a_class.replace(".", "/") + ".class"
-    return jar not in _added and _class_loader().getResource(name) is not None
+    name = a_class.replace(".", "/") + ".class"
+    return a_class not in _added and _class_loader().getResource(name) is not None
 
 
-def _load_jars(needed: list[jars.Jar], conf: dict[str, str]) -> list[Path]:
+def _fitting(settings: Settings) -> Jars:
+    """Raises if Spark's own jars for the destination are of a version that will not do."""
+    is_delta = settings.destination.format == "delta"
+    if is_delta and _spark_has(DELTA_EXTENSION):
+        supported("Delta", java("io.delta.package").VERSION())
+    has_iceberg = not is_delta and _spark_has(ICEBERG_CATALOG)
+    spark = java("org.apache.spark.package").SPARK_VERSION()
+    return jars_for(spark, iceberg("IcebergBuild").version() if has_iceberg else None)
+
+
+def _load_jars(needed: list[Jar], conf: dict[str, str]) -> list[Path]:
     """Add what Spark lacks to its running JVM, the only way that also works in spark-submit."""
     loader = _class_loader()
     paths = [jars.fetch(jar, conf.get("spark.jars.ivySettings")) for jar in needed]
     for path in paths:
         loader.addURL(java("java.net.URI")(path.as_uri()).toURL())
-    _added.update(needed)
-    if jars.SQLITE in needed:
-        java("java.lang.Class").forName(jars.SQLITE.a_class, True, loader)
+    _added.update(jar.a_class for jar in needed)
+    if SQLITE in needed:
+        # Spark wraps the driver, so that an Iceberg on its own class path can see it too.
+        registry = java("org.apache.spark.sql.execution.datasources.jdbc.DriverRegistry")
+        registry.register(SQLITE.a_class)
     return paths
 
 
@@ -311,12 +345,3 @@ def _ship(context: SparkContext, added_jars: list[Path]) -> None:
     scheme = "local:" if os.environ.get("ICEFEED_JARS_ON_EXECUTORS") == "true" else "file:"
     for jar in () if is_local_master(str(context.master)) else added_jars:
         context._jsc.addJar(scheme + jar.as_uri().removeprefix("file:"))
-
-
-def _hadoop_s3a_conf(spark: SparkSession) -> dict[str, str]:
-    hadoop = spark.sparkContext._jsc.hadoopConfiguration()
-    keys = ("endpoint", "endpoint.region", "access.key", "secret.key", "session.token")
-    found = {f"spark.hadoop.fs.s3a.{key}": hadoop.get(f"fs.s3a.{key}") for key in keys}
-    conf = {key: value for key, value in found.items() if value}
-    hide_secrets(conf)
-    return conf

@@ -12,7 +12,6 @@ from typing import Any
 
 from pyspark.sql.datasource import DataSource, SimpleDataSourceStreamReader
 
-SPOOL_SUFFIX = ".spool"
 # An idle query asks again at once, so the wait happens here.
 _WAIT_SECONDS = 1.0
 _POLL_SECONDS = 0.02
@@ -34,7 +33,7 @@ class SpoolReader(SimpleDataSourceStreamReader):
         deadline = time.monotonic() + _WAIT_SECONDS
         while time.monotonic() < deadline:
             for name in os.listdir(self._folder):
-                if name.endswith(SPOOL_SUFFIX) and name != start["spool"]:
+                if name.endswith(".spool") and name != start["spool"]:
                     path = os.path.join(self._folder, name)
                     with suppress(FileNotFoundError), open(path) as spool:  # Or just withdrawn.
                         return iter([(line,) for line in spool]), {"spool": name}

@@ -1,6 +1,7 @@
 """The running job: a streaming query whose every micro-batch loads one trigger's candidates."""
 
 import json
+import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -11,9 +12,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.engines.spark import spool_source
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import JavaFailure, translated
+from icefeed.engines.spark.versions import HAS_PYTHON_SOURCES
 from icefeed.errors import IcefeedError
 from icefeed.retry import Retry
 from icefeed.tables.marker import written_by_newer
@@ -45,8 +46,13 @@ class Query:
         self._unclaimed: dict[str, tuple[Candidates, Future[None]]] = {}
         self._query: StreamingQuery | None = None
         self._restarts = 0
-        cloudpickle.register_pickle_by_value(spool_source)  # type: ignore[no-untyped-call]
-        spark.dataSource.register(spool_source.SpoolSource)
+        self._has_news = threading.Event()
+        self._is_closing = False
+        if HAS_PYTHON_SOURCES:
+            from icefeed.engines.spark import spool_source
+
+            cloudpickle.register_pickle_by_value(spool_source)  # type: ignore[no-untyped-call]
+            spark.dataSource.register(spool_source.SpoolSource)
 
     def trigger(self, candidates: Candidates | None) -> None:
         if candidates is not None:
@@ -56,6 +62,7 @@ class Query:
     def _pass_through(self, candidates: Candidates) -> None:
         done: Future[None] = Future()
         self._unclaimed[candidates.id] = candidates, done
+        self._has_news.set()
         while not done.done():
             # A query that fails may have passed the spool's name, so each start gets a new one.
             spool = _spooled(candidates, self._folder)
@@ -86,28 +93,51 @@ class Query:
         return self._query is not None and self._query.isActive
 
     def close(self) -> None:
+        self._is_closing = True
+        self._has_news.set()
         if self._query is not None:
             self._query.stop()
 
     def _start(self) -> StreamingQuery:
-        _claim(self._checkpoint, self._spark)
-        source = self._spark.readStream.format(spool_source.SpoolSource.name())
+        _stamp(self._checkpoint, self._spark)
+        stream, checkpoint = self._spark.readStream, self._checkpoint
+        if HAS_PYTHON_SOURCES:
+            source, on_batch = (
+                stream.format("icefeed").option("spool", str(self._folder)),
+                self._on_batch,
+            )
+        else:  # Its offsets are of another kind, so they are kept apart.
+            source, on_batch = (
+                stream.format("rate-micro-batch").option("rowsPerBatch", 1),
+                self._on_tick,
+            )
+            checkpoint += "/ticks"
         with translated(f"start the streaming query (deleting {self._checkpoint} loses nothing)"):
             # The driver keeps the interval. A second timer here would only add to the delay.
             return (
-                source.option("spool", str(self._folder))
-                .load()
+                source.load()
                 .writeStream.queryName(self._job)
-                .option("checkpointLocation", self._checkpoint)
+                .option("checkpointLocation", checkpoint)
                 .trigger(processingTime="0 seconds")
-                .foreachBatch(self._on_batch)
+                .foreachBatch(on_batch)
                 .start()
             )
 
-    def _on_batch(self, descriptors: DataFrame, _epoch: int) -> None:
-        first = next(iter(descriptors.collect()), None)
-        # Claimed once, so that a replay never loads beside the batch that it repeats.
-        if first is None or (claimed := self._unclaimed.pop(json.loads(first[0])[0], None)) is None:
+    def _on_batch(self, descriptors: DataFrame, /, _epoch: int) -> None:
+        for first in descriptors.collect()[:1]:
+            self._claim(json.loads(first[0])[0])
+
+    def _on_tick(self, _tick: DataFrame, /, _epoch: int) -> None:
+        """Without a source of ours, each micro-batch waits here for its files."""
+        while not (self._unclaimed or self._is_closing):
+            self._has_news.wait(_WATCH_SECONDS)
+            self._has_news.clear()
+        for id_ in list(self._unclaimed):
+            self._claim(id_)
+
+    def _claim(self, id_: str) -> None:
+        """Once, so that a replay never loads beside the batch that it repeats."""
+        if (claimed := self._unclaimed.pop(id_, None)) is None:
             return
         candidates, done = claimed
         try:
@@ -124,10 +154,10 @@ def _spooled(candidates: Candidates, folder: Path) -> Path:
     urls = [file.url for file in candidates.files] or [""]
     draft = folder / uuid.uuid4().hex
     draft.write_text("\n".join(json.dumps([candidates.id, url]) for url in urls))
-    return draft.rename(draft.with_suffix(spool_source.SPOOL_SUFFIX))
+    return draft.rename(draft.with_suffix(".spool"))
 
 
-def _claim(location: str, spark: SparkSession) -> None:
+def _stamp(location: str, spark: SparkSession) -> None:
     """Never write into another query's checkpoint: it is that job's only record."""
     folder = HadoopFolder(spark, location)
     names = folder.names()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote_plus
@@ -9,11 +10,11 @@ from urllib.parse import quote_plus
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.functions import col
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from icefeed.engines.spark.frames import with_columns_of
 from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.sql.session import SqlSession, quoted
+from icefeed.engines.spark.versions import from_arrow, to_arrow
 from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct, plain_arrow
 from icefeed.storage.files import is_local
@@ -24,8 +25,8 @@ _LONGEST_LOCAL_NAME = 255
 _LONGEST_PART_OF_A_KEY = 768  # Of 1,024.
 _MOST_LITERALS = 20
 
-Merge = Callable[[str], None]
-"""Runs one MERGE on the table of this SQL name, which is also the one that it reads."""
+Merge = Callable[[str], AbstractContextManager[str]]
+"""Gives one MERGE into the table of this SQL name, which is also the one that it reads."""
 
 
 @dataclass(frozen=True)
@@ -62,24 +63,22 @@ class SparkTable(Table, ABC):
     def rows(self, as_refreshed: bool = False) -> DataFrame: ...
 
     @abstractmethod
-    def stage_through_spark(self, rows: DataFrame, info: TableInfo, job: str, batch: int) -> Staged:
-        """`rows` have the table's names and types, and may lack optional columns."""
+    def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
+        """`rows` have the table's names and types."""
 
     @abstractmethod
-    def stage_merge(self, merge: Merge, info: TableInfo, job: str, batch: int) -> Staged:
+    def stage_merge(self, merge: Merge, info: TableInfo) -> Staged:
         """`merge` may be run again, until the batch is committed or discarded."""
 
     @abstractmethod
     def limits(self) -> list[Limit]:
         """What Spark's writer would fail on, or store as something else."""
 
-    def stage(self, rows: pa.RecordBatch, info: TableInfo, job: str, batch: int) -> Staged:
+    def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         plain = pa.schema(plain_arrow(info.schema))
         with translated(f"write to {self.name}"):
-            frame = self._spark.createDataFrame(
-                pa.table(rows).cast(plain), from_arrow_schema(plain)
-            )
-        return self.stage_through_spark(frame.coalesce(1), info, job, batch)
+            frame = from_arrow(self._spark, pa.table(rows).cast(plain))
+        return self.stage_through_spark(frame.coalesce(1), info)
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         wanted = Struct(tuple(columns))
@@ -91,9 +90,9 @@ class SparkTable(Table, ABC):
                 elif len(values) <= _MOST_LITERALS:
                     rows = rows.where(col(name).isin(list(values)))
                 else:
-                    keys = self._spark.createDataFrame(pa.table({name: list(values)}))
+                    keys = from_arrow(self._spark, pa.table({name: list(values)}))
                     rows = rows.join(keys, name, "left_semi")
-            found = with_columns_of(wanted, rows).select(*wanted.by_name).toArrow()
+            found = to_arrow(with_columns_of(wanted, rows).select(*wanted.by_name))
         yield found.cast(pa.schema(plain_arrow(wanted)))
 
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
@@ -101,7 +100,7 @@ class SparkTable(Table, ABC):
             rows = self.rows(as_refreshed=True)
             if by is None:
                 return {None: rows.count()}
-            counts = rows.groupBy(by.name).agg(functions.count("*")).toArrow()
+            counts = to_arrow(rows.groupBy(by.name).agg(functions.count("*")))
         return dict(zip(*(column.to_pylist() for column in counts.columns), strict=True))
 
     def delete(self, keys: pa.Table) -> None:
@@ -110,7 +109,7 @@ class SparkTable(Table, ABC):
             same = " AND ".join(f"t.{n} = k.{n}" for n in map(quoted, keys.column_names))
             with (
                 translated(f"delete from {self.name}", may_conflict=True),
-                self.sql.view(self.sql.spark.createDataFrame(keys)) as view,
+                self.sql.view(from_arrow(self.sql.spark, keys)) as view,
             ):
                 self.sql.own(
                     f"MERGE INTO {self.sql_name} t USING {view} k ON {same} "

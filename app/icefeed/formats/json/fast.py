@@ -39,7 +39,7 @@ _NUMBER = r"(-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)"
 class FastParser:
     def __init__(self, schema: Struct) -> None:
         self._most_lines = _FIRST_LINES_WITH_UNKNOWN_FIELDS
-        self.is_usable = has_distinct_spellings(schema)
+        self.is_usable = has_distinct_spellings(schema) and not schema.reads_defaults
         self._expect(Field("", schema))
 
     def parse(self, text: memoryview, lines: int) -> pa.RecordBatch | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from icefeed.tables.marker import Marker
 
 SUMMARY_PREFIX = "icefeed."
-# On the snapshot that Spark writes, which comes before the marker's and may be rolled back to.
+# In format 1, Spark's rows have a snapshot before the marker's, which may be rolled back to.
 ROWS_OF_JOB, ROWS_OF_BATCH = f"{SUMMARY_PREFIX}rows-of-job", f"{SUMMARY_PREFIX}rows-of-batch"
 
 

@@ -50,7 +50,8 @@ def check_writable(info: TableInfo, properties: Mapping[str, str]) -> None:
     if UUID in types.values():
         raise NeedsSpark("the table has a uuid column")
     for field in info.partitions:
-        if field.transform not in _TRANSFORMS or types.get(field.source_id) in (FLOAT, DOUBLE):
+        is_unfit = field.transform != "void" and types.get(field.source_id) in (FLOAT, DOUBLE, None)
+        if is_unfit or field.transform not in _TRANSFORMS:
             raise NeedsSpark(f"of the table's partition field {field.name}")
 
 

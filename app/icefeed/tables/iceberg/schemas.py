@@ -1,8 +1,8 @@
 """Our schemas and partitions to and from pyiceberg's, whose JSON is also what Java reads."""
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pyiceberg import partitioning
 from pyiceberg import types as iceberg
@@ -10,11 +10,11 @@ from pyiceberg.exceptions import ValidationError
 from pyiceberg.schema import Schema
 from pyiceberg.transforms import parse_transform
 
-from icefeed.errors import IcefeedError
 from icefeed.schema import types
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type
 from icefeed.staging.layout import PartitionField
 from icefeed.tables.partitions import with_ids
+from icefeed.tables.staged import TableInfo, not_optional
 
 _SCALARS: dict[Type, iceberg.IcebergType] = {
     types.STRING: iceberg.StringType(),
@@ -33,48 +33,54 @@ _OURS = {str(theirs): ours for ours, theirs in _SCALARS.items()}
 
 
 def from_json(text: str) -> Struct:
-    try:
-        return from_iceberg(Schema.model_validate_json(text))
-    except (ValueError, ValidationError) as error:  # Such as a variant, which pyiceberg lacks.
-        for column in json.loads(text)["fields"]:
-            with suppress(ValueError, ValidationError):
-                iceberg.NestedField.model_validate(column)
-                continue
-            raise _unwritable(column["name"], json.dumps(column["type"]).strip('"')) from error
-        raise
+    return _from_struct(Schema.model_validate_json(text))
 
 
 def to_json(schema: Struct) -> str:
     return to_iceberg(with_ids(schema)).model_dump_json()
 
 
-def from_iceberg(schema: Schema | iceberg.StructType) -> Struct:
-    return Struct(tuple(_field(field, field.name) for field in schema.fields))
+def table_info(
+    columns: Iterable[iceberg.NestedField | dict[str, Any]],
+    schema_id: int,
+    spec: partitioning.PartitionSpec,
+) -> TableInfo:
+    """A column may come as JSON, and be of a type that pyiceberg lacks too, such as variant."""
+    fields, foreign = [], {}
+    for column in columns:
+        try:
+            fields.append(_field(iceberg.NestedField.model_validate(column)))
+        except (ValueError, ValidationError) as error:
+            said = column if isinstance(column, dict) else json.loads(column.model_dump_json())
+            kind = said["type"] if isinstance(said["type"], str) else said["type"]["type"]
+            if said["required"] or said.get("write-default") is not None:
+                raise not_optional(said["name"], kind) from error
+            foreign[said["name"]] = kind
+    return TableInfo(Struct(tuple(fields)), _from_spec(spec), schema_id, spec.spec_id, foreign)
 
 
-def _field(field: iceberg.NestedField, column: str) -> Field:
+def _from_struct(schema: Schema | iceberg.StructType) -> Struct:
+    return Struct(tuple(map(_field, schema.fields)))
+
+
+def _field(field: iceberg.NestedField) -> Field:
     type_: Type | None
     match kind := field.field_type:
         case iceberg.StructType():
-            type_ = from_iceberg(kind)
+            type_ = _from_struct(kind)
         case iceberg.ListType():
-            type_ = Array(_field(kind.element_field, column))
+            type_ = Array(_field(kind.element_field))
         case iceberg.MapType():
-            type_ = Map(_field(kind.key_field, column), _field(kind.value_field, column))
+            type_ = Map(_field(kind.key_field), _field(kind.value_field))
         case iceberg.DecimalType():
             type_ = Scalar("decimal", kind.precision, kind.scale)
         case _:
             type_ = _OURS.get(str(kind))
-    if type_ is None:
-        raise _unwritable(column, str(kind))
-    return Field(field.name, type_, field.required, field.field_id)
-
-
-def _unwritable(column: str, kind: str) -> IcefeedError:
-    return IcefeedError(
-        f"The table's column {column!r} has the type {kind}, which icefeed cannot write. Load a "
-        "table without that column."
-    )
+    default = field.write_default
+    if type_ is None or not (default is None or isinstance(type_, Scalar)):
+        raise ValueError(kind)
+    default = str(default) if default and type_ == types.UUID else default
+    return Field(field.name, type_, field.required, field.field_id, default=default)
 
 
 def to_iceberg(schema: Struct) -> Schema:
@@ -113,7 +119,7 @@ def to_spec(fields: Sequence[PartitionField]) -> partitioning.PartitionSpec:
     )
 
 
-def from_spec(spec: partitioning.PartitionSpec) -> tuple[PartitionField, ...]:
+def _from_spec(spec: partitioning.PartitionSpec) -> tuple[PartitionField, ...]:
     fields = []
     for field in spec.fields:
         name, _, width = str(field.transform).rstrip("]").partition("[")

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from uuid import uuid4
 
 import pyarrow as pa
 
@@ -30,8 +31,6 @@ class Conflict(Exception):
 class IcebergTable(Table, ABC):
     """Each engine adds how to read the metadata, and how to swap it."""
 
-    allows_one_writer = False
-
     def __init__(self, parts: tuple[str, ...], uuid: str) -> None:
         self.name = ".".join(parts)
         self.uuid = uuid
@@ -46,6 +45,13 @@ class IcebergTable(Table, ABC):
         """For None, the head of `main`."""
 
     @abstractmethod
+    def touch(self, url: str) -> None: ...
+
+    @abstractmethod
+    def remove(self, urls: Sequence[str]) -> None:
+        """Files that are no part of the table."""
+
+    @abstractmethod
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
@@ -55,6 +61,10 @@ class IcebergTable(Table, ABC):
     def folders(self) -> list[str]:
         location, properties = self.location().rstrip("/"), self.properties()
         return [properties.get(f"write.{k}.path", f"{location}/{k}") for k in ("data", "metadata")]
+
+    def try_writing(self) -> None:
+        self.touch(url := f"{self.folders()[0].rstrip('/')}/{uuid4()}.probe")
+        self.remove([url])
 
     def has_rows(self) -> bool:
         return self.total("records") != 0

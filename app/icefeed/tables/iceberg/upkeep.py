@@ -4,21 +4,31 @@ import time
 from collections.abc import Sequence
 
 from icefeed.logs import log
-from icefeed.storage.files import canonical
+from icefeed.storage.files import canonical, is_in_table_bucket
 from icefeed.tables.iceberg.table import IcebergTable
-from icefeed.tables.table import Retention
+from icefeed.tables.table import Retention, Table
 
 _DEFAULT_TARGET_BYTES = 512 * 1024**2
+_DELETES_METADATA = "write.metadata.delete-after-commit.enabled"
 
-UPKEEP_PROPERTIES = {"write.metadata.delete-after-commit.enabled": "true"}
+
+def upkeep_properties(table: Table | None) -> dict[str, str]:
+    """Only a table that exists shows its catalog's defaults, which stand: Nessie's other branches
+    need the old files."""
+    if table and not may_delete(table):
+        log.info("Nothing of %s expires here: its catalog or owner sees to that.", table.name)
+    elif table and _DELETES_METADATA not in table.properties():
+        return {_DELETES_METADATA: "true"}
+    return {}
 
 
 def target_bytes(table: IcebergTable) -> int:
     return int(table.properties().get("write.target-file-size-bytes", _DEFAULT_TARGET_BYTES))
 
 
-def may_delete(table: IcebergTable) -> bool:
-    return table.properties().get("gc.enabled", "true").lower() == "true"
+def may_delete(table: Table) -> bool:
+    is_allowed = table.properties().get("gc.enabled", "true").lower() == "true"
+    return is_allowed and not is_in_table_bucket(table.folders()[0])
 
 
 def expiry_cutoff(times: Sequence[int], retention: Retention) -> int:

@@ -94,12 +94,16 @@ class Cloud:
                 ExpectedBucketOwner=self.bucket_account,
             )
 
+        def confirm() -> None:
+            present = set(rules_in(self.notifications(bucket)))
+            if not present.issuperset(add) or not present.isdisjoint(remove):
+                raise TransientError(
+                    f"The rules of {bucket} are not as they were set: S3 is slow to show them, or "
+                    "someone else has changed them."
+                )
+
         self._retry.call(put)
-        present = set(rules_in(self.notifications(bucket)))
-        if not present.issuperset(add) or not present.isdisjoint(remove):
-            raise IcefeedError(
-                f"Someone else changed the rules of {bucket} just now. Run this again."
-            )
+        self._retry.call(confirm)
 
     def find_queue(self, arn: str) -> FoundQueue | None:
         try:
@@ -123,6 +127,14 @@ class Cloud:
         }
         tags = {_TAG["Key"]: _TAG["Value"]}
         self._on(arn, "sqs:CreateQueue", QueueName=_name(arn), Attributes=attributes, tags=tags)
+
+        def confirm() -> None:
+            try:
+                self._on(arn, "sqs:ListQueueTags", QueueUrl=self._queue_url(arn))
+            except Missing as missing:
+                raise TransientError(f"{arn} is new, and cannot be used yet.") from missing
+
+        self._retry.call(confirm)
 
     def set_queue_grants(self, arn: str, grants: Grants) -> None:
         url = self._queue_url(arn)

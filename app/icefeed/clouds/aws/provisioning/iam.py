@@ -8,7 +8,7 @@ from typing import Any
 from icefeed.config.settings import Settings
 from icefeed.discovery.folder import Folder
 from icefeed.errors import ConfigError
-from icefeed.storage.files import bucket_and_key, is_s3
+from icefeed.storage.files import bucket_and_key, is_directory_bucket, is_s3
 
 Statement = dict[str, Any]
 
@@ -37,9 +37,8 @@ def policies(
     partition = next(
         (p for start, p in _PARTITIONS.items() if (region or "").startswith(start)), "aws"
     )
-    s3 = f"arn:{partition}:s3:::"
     needs: dict[str | None, list[Statement]] = defaultdict(list)
-    needs[aws.role_arn] += _reading(settings, folders, s3)
+    needs[aws.role_arn] += _reading(settings, folders, partition)
     if queue:
         if queue.url is None or queue.url.is_placeholder:
             raise ConfigError("source.queue.URL names no queue yet. Run `icefeed aws setup` first.")
@@ -50,7 +49,7 @@ def policies(
         statements.append(_allow("Decrypt", ["kms:Decrypt"], aws.kms_keys))
     if roles := [role for role in needs if role]:
         needs[None].append(_allow("AssumeRole", ["sts:AssumeRole"], roles))
-    needs[None] += _writing(settings, s3)
+    needs[None] += _writing(settings, partition)
     return {
         role: {"Version": "2012-10-17", "Statement": statements}
         for role, statements in needs.items()
@@ -58,21 +57,21 @@ def policies(
     }
 
 
-def _reading(settings: Settings, folders: Sequence[Folder], s3: str) -> Iterator[Statement]:
+def _reading(settings: Settings, folders: Sequence[Folder], partition: str) -> Iterator[Statement]:
     if not folders:
         return
     queue = settings.source.queue
     patterns = [pattern for folder in folders for pattern in _patterns(folder)]
     actions = ["s3:GetObject", *(["s3:GetObjectVersion"] if queue else [])]
-    yield _allow("ReadSource", actions, [f"{s3}{bucket}/{keys}" for bucket, keys in patterns])
-    buckets = [s3 + bucket for bucket, _ in patterns]
-    if queue:
-        # On the whole bucket, since that is what makes S3 say "deleted" and not "denied".
-        listed = [s3 + bucket_and_key(queue.backfill.path)[0]] if queue.backfill else []
-        yield _allow("ListSource", ["s3:ListBucket"], buckets + listed)
-    else:
-        condition = {"StringLike": {"s3:prefix": [keys for _, keys in patterns]}}
-        yield _allow("ListSource", ["s3:ListBucket"], buckets) | {"Condition": condition}
+    buckets = [bucket for bucket, _ in patterns]
+    buckets += [bucket_and_key(queue.backfill.path)[0]] if queue and queue.backfill else []
+    # With a queue, any key may be announced and then deleted, which only a listing can tell.
+    condition = {"Condition": {"StringLike": {"s3:prefix": [keys for _, keys in patterns]}}}
+    yield from _on_s3(
+        ("ReadSource", actions, patterns),
+        ("ListSource", buckets, {} if queue else condition),
+        partition,
+    )
 
 
 def _patterns(folder: Folder) -> Iterator[tuple[str, str]]:
@@ -83,7 +82,7 @@ def _patterns(folder: Folder) -> Iterator[tuple[str, str]]:
         yield bucket, _literal(key)
 
 
-def _writing(settings: Settings, s3: str) -> Iterator[Statement]:
+def _writing(settings: Settings, partition: str) -> Iterator[Statement]:
     location = (settings.destination.location or "").rstrip("/")
     tables = [
         location + suffix
@@ -96,9 +95,38 @@ def _writing(settings: Settings, s3: str) -> Iterator[Statement]:
     ]
     if places:
         actions = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
-        objects = [f"{s3}{bucket}/{_literal(key)}".rstrip("/") + "/*" for bucket, key in places]
-        yield _allow("WriteTables", actions, objects)
-        yield _allow("ListTables", ["s3:ListBucket"], [s3 + bucket for bucket, _ in places])
+        objects = [(bucket, f"{_literal(key)}/*".lstrip("/")) for bucket, key in places]
+        buckets = [bucket for bucket, _ in places]
+        yield from _on_s3(("WriteTables", actions, objects), ("ListTables", buckets, {}), partition)
+        if keys := settings.aws.kms_keys:  # An upload in parts needs both.
+            yield _allow("Encrypt", ["kms:GenerateDataKey", "kms:Decrypt"], keys)
+
+
+def _on_s3(
+    using: tuple[str, Sequence[str], Sequence[tuple[str, str]]],
+    listing: tuple[str, Sequence[str], Statement],
+    partition: str,
+) -> Iterator[Statement]:
+    """Each kind of bucket has its own ARNs. A directory bucket has only one permission."""
+    (sid, actions, patterns), (list_sid, buckets, condition) = using, listing
+    for alias in (bucket for bucket in buckets if bucket.endswith("-s3alias")):
+        raise ConfigError(
+            f"{alias} is the alias of an access point, which a policy can only name by its ARN. "
+            "Write the path as s3://arn:aws:s3:REGION:ACCOUNT:accesspoint/NAME/prefix/."
+        )
+    others = (bucket for bucket in buckets if not is_directory_bucket(bucket))
+    arns = {b: b if b.startswith("arn:") else f"arn:{partition}:s3:::{b}" for b in others}
+    if directories := [bucket for bucket in buckets if bucket not in arns]:
+        resources = [f"arn:{partition}:s3express:*:*:bucket/{bucket}" for bucket in directories]
+        yield _allow(f"{sid}Session", ["s3express:CreateSession"], resources)
+    if arns:
+        objects = [
+            f"{arns[bucket]}{'/object' * bucket.startswith('arn:')}/{keys}"
+            for bucket, keys in patterns
+            if bucket in arns
+        ]
+        yield _allow(sid, actions, objects)
+        yield _allow(list_sid, ["s3:ListBucket"], list(arns.values())) | condition
 
 
 def _allow(sid: str, actions: Sequence[str], resources: Sequence[str]) -> Statement:

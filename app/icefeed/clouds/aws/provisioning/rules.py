@@ -116,6 +116,6 @@ def _rule(entry: Document, arn_key: str) -> Rule:
 
 def _entry(rule: Rule, arn_key: str) -> dict[str, Any]:
     # S3 compares a filter with the key as it stands in an event: form-encoded.
-    prefix = {"Name": "prefix", "Value": quote_plus(rule.prefix, safe="/")}
+    prefix = {"Name": "prefix", "Value": quote_plus(rule.prefix, safe="/").replace("~", "%7E")}
     filter_ = {"Filter": {"Key": {"FilterRules": [prefix]}}} if rule.prefix else {}
     return {"Id": rule.id, arn_key: rule.target, "Events": sorted(rule.events), **filter_}

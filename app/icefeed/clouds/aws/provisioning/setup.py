@@ -7,7 +7,7 @@ from icefeed.clouds.aws.provisioning.cloud import Cloud
 from icefeed.clouds.aws.provisioning.grants import Grants
 from icefeed.clouds.aws.provisioning.rules import Rule, overlap, rules_in
 from icefeed.clouds.aws.provisioning.target import Step, resource_name
-from icefeed.errors import ConfigError, IcefeedError
+from icefeed.errors import AccessDenied, ConfigError, IcefeedError
 
 NEW_TOPIC = "new"
 
@@ -43,10 +43,7 @@ class Setup:
 
     def _check_target(self) -> None:
         if self._queue.endswith(".fifo") or self._target.endswith(".fifo"):
-            raise ConfigError(
-                "S3 cannot notify a FIFO queue or topic. Use a standard one, or feed it from "
-                "EventBridge yourself."
-            )
+            raise ConfigError("S3 cannot notify a FIFO queue or topic. Use a standard one.")
         if self._target.split(":")[3] != self._region:
             remedy = "Use one there" if self._topic else "Use a queue there, or add --topic new"
             raise ConfigError(
@@ -102,7 +99,10 @@ class Setup:
             yield Step(f"subscribe the queue to {topic}", subscribe)
 
     def _is_subscribed(self) -> bool:
-        subscriptions = self._cloud.subscriptions(self._target)
+        try:
+            subscriptions = self._cloud.subscriptions(self._target)
+        except AccessDenied:  # As on another account's topic. Subscribing again changes nothing.
+            return False
         return any(subscription.endpoint == self._queue for subscription in subscriptions)
 
     def _url(self, rule: Rule) -> str:

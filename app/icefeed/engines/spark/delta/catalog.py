@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 from icefeed.engines.spark.delta.altering import needed_features
 from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_properties
+from icefeed.engines.spark.delta.one_writer import LEASE_NAME, Guard
 from icefeed.engines.spark.delta.table import DeltaTable, delta
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, strings, translated
@@ -17,7 +18,7 @@ from icefeed.errors import IcefeedError
 from icefeed.schema.partitions import Partition, source_of
 from icefeed.schema.types import Struct
 from icefeed.storage.files import for_hadoop
-from icefeed.tables.table import Retention
+from icefeed.tables.table import Retention, Table
 
 _LOG_FOLDER = "_delta_log"
 
@@ -31,8 +32,10 @@ class DeltaCatalog:
         namespace: str,
         folder: str | None,
         elsewhere: Mapping[str, str],
+        guard: Guard | None,
     ) -> None:
         """Without a metastore, the tables are in `folder`, unless `elsewhere` has their place."""
+        self._guard = guard
         self._spark = spark
         self._namespace = namespace
         self._folder = folder
@@ -52,7 +55,12 @@ class DeltaCatalog:
                 return None
             sql_name = quoted(*self._parts(table))
             reload = partial(self._load, table)
-            return DeltaTable(self._spark, lambda: self.sql, name, sql_name, handle, reload)
+            found = DeltaTable(
+                self._spark, lambda: self.sql, name, sql_name, handle, reload, self._guard
+            )
+        if self._guard:
+            self._guard.enter(table, found.folders()[0])
+        return found
 
     def create(
         self,
@@ -67,6 +75,8 @@ class DeltaCatalog:
             builder = java("io.delta.tables.DeltaTable").createIfNotExists(session)
             if place := self._place(table) or (location and for_hadoop(location)):
                 self._check_unused(place, name)
+                if self._guard:
+                    self._guard.enter(table, place)
             builder.tableName(quoted(*self._parts(table)[1:]))
             if self._folder is None:
                 self.sql.own(f"CREATE DATABASE IF NOT EXISTS {quoted(self._namespace)}")
@@ -93,7 +103,7 @@ class DeltaCatalog:
             return "drop " + " and ".join(map(self.full_name, tables))
         return "delete " + " and ".join(str(self._place(table)) for table in tables)
 
-    def upkeep_properties(self, retention: Retention) -> dict[str, str]:
+    def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
         return retention_properties(retention)
 
     def maintenance(self, table: str) -> DeltaMaintenance | None:
@@ -145,7 +155,7 @@ class DeltaCatalog:
 
     def _check_unused(self, place: str, name: str) -> None:
         """VACUUM deletes whatever else is in a table's folder."""
-        names = HadoopFolder(self._spark, place).names()
+        names = HadoopFolder(self._spark, place).names() - {LEASE_NAME}
         if names and _LOG_FOLDER not in names:
             raise IcefeedError(
                 f"Cannot create {name}: {place} holds other files, perhaps an Iceberg table. "

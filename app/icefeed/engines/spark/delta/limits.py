@@ -9,6 +9,7 @@ from pyspark.sql.types import ArrayType, CharType, MapType, StructType, VarcharT
 from icefeed.engines.spark.jvm import java
 from icefeed.engines.spark.sql.session import quoted, string
 from icefeed.engines.spark.table import Limit, folder_limit
+from icefeed.engines.spark.versions import is_not_utf_8
 
 _CHECK_PREFIX = "delta.constraints."
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -38,9 +39,7 @@ def limits_of(metadata: dict[str, Any], location: str) -> Iterator[Limit]:
         reason = "Delta would store it as null in a partition column"
         yield Limit(f"{text} IN ('', '{_NULL_FOLDER}')", name, reason)
         if type_ == "binary":
-            yield Limit(
-                f"NOT is_valid_utf8({text})", name, "Delta keeps a partition's value as text"
-            )
+            yield Limit(is_not_utf_8(quoted(name)), name, "Delta keeps a partition's value as text")
         if not has_random_folders:
             length = f"octet_length({text}) + 2 * regexp_count({text}, {_ESCAPED})"
             yield folder_limit(name, length, name, location)

@@ -1,6 +1,7 @@
 """A Delta table whose commits carry a job's marker, as transaction ids."""
 
 import json
+import uuid
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,19 +15,21 @@ from icefeed import hooks
 from icefeed.engines.spark.delta.altering import alterations, needed_features
 from icefeed.engines.spark.delta.history import VOID_PREFIX, History
 from icefeed.engines.spark.delta.limits import limits_of
-from icefeed.engines.spark.delta.log_store import allows_one_writer
+from icefeed.engines.spark.delta.one_writer import Guard
+from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, nothing, sequence, translated
-from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, string
+from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, enclosed, string
 from icefeed.engines.spark.table import Limit, Merge, SparkTable
-from icefeed.engines.spark.types import from_spark
+from icefeed.engines.spark.types import UnknownType, from_spark, type_sql
+from icefeed.engines.spark.versions import to_arrow
 from icefeed.errors import ConfigError, IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.growth import grown
 from icefeed.schema.partitions import Partition
-from icefeed.schema.types import Struct
+from icefeed.schema.types import Field, Scalar, Struct
 from icefeed.tables.marker import CREATED_KEY, MARKER_PREFIX, Marker
 from icefeed.tables.partitions import partition_fields, with_ids
-from icefeed.tables.staged import Staged, StaleStaging, TableInfo
+from icefeed.tables.staged import Staged, StaleStaging, TableInfo, not_optional
 from icefeed.tables.table import RolledBack, TableReplaced, contest, tidying
 
 _ATTEMPT_PREFIX = "icefeed.attempt."
@@ -69,6 +72,7 @@ class DeltaTable(SparkTable):
         sql_name: str,
         handle: Any,
         reload: Callable[[], Any],
+        guard: Guard | None,
     ) -> None:
         """`handle` is a DeltaTableV2."""
         self.name = name
@@ -82,7 +86,7 @@ class DeltaTable(SparkTable):
         self._history = History(self._log, self._version_at)
         self._take(handle.update())
         self.uuid = str(self._metadata["id"])
-        self.allows_one_writer = allows_one_writer(self.folders()[0], spark.conf.getAll)
+        self._guard = guard
 
     def refresh(self) -> None:
         with translated(f"read {self.name}"):
@@ -101,10 +105,20 @@ class DeltaTable(SparkTable):
         return supported | dict(self._metadata["configuration"])
 
     def info(self) -> TableInfo:
-        found = from_spark(StructType.fromJson(json.loads(self._metadata["schemaString"])), True)
-        schema = with_ids(_with_required_parents(found))
+        fields, foreign = [], {}
+        for column in StructType.fromJson(json.loads(self._metadata["schemaString"])):
+            default = column.metadata.get("CURRENT_DEFAULT")
+            try:
+                (field,) = from_spark(StructType([column]), True).fields
+            except UnknownType as error:
+                foreign[column.name] = column.dataType.simpleString()
+                if default or not column.nullable:
+                    raise not_optional(column.name, foreign[column.name]) from error
+            else:
+                fields.append(replace(field, default=default and self._computed(default, field)))
+        schema = with_ids(_with_required_parents(Struct(tuple(fields))))
         partitions = [Partition(column) for column in self._metadata["partitionColumns"]]
-        return TableInfo(schema, tuple(partition_fields(partitions, schema)), *self._ids())
+        return TableInfo(schema, tuple(partition_fields(partitions, schema)), *self._ids(), foreign)
 
     def folders(self) -> list[str]:
         return [str(self._log.dataPath().toString())]
@@ -129,6 +143,8 @@ class DeltaTable(SparkTable):
         return None
 
     def marker(self, job: str) -> Marker:
+        if self._guard:  # Every commit, and every step of upkeep, begins here.
+            self._guard.check()
         self.refresh()
         if _EXPIRY_KEY in self._metadata["configuration"]:
             raise IcefeedError(
@@ -157,7 +173,7 @@ class DeltaTable(SparkTable):
         with translated(f"read {self.name}"):
             return self._history.last_surviving_batch(job, self._version)
 
-    def stage_through_spark(self, rows: DataFrame, info: TableInfo, job: str, batch: int) -> Staged:
+    def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
         with translated(f"write to {self.name}"):
             transaction, sql = self._begin(), self._sql()
             with sql.setting(self.writing_zone()):
@@ -170,7 +186,7 @@ class DeltaTable(SparkTable):
         times = {field["name"] for field in fields if field["type"] == "timestamp"}
         return {ZONE_KEY: "UTC"} if times.intersection(self._metadata["partitionColumns"]) else {}
 
-    def stage_merge(self, merge: Merge, info: TableInfo, job: str, batch: int) -> Staged:
+    def stage_merge(self, merge: Merge, info: TableInfo) -> Staged:
         return StagedMerge(info, merge)
 
     def commit(
@@ -205,6 +221,11 @@ class DeltaTable(SparkTable):
                 for index in range(staged.actions.size()):
                     system.delete(staged.actions.apply(index).absolutePath(self._log), False)
 
+    def try_writing(self) -> None:
+        folder, name = HadoopFolder(self._spark, self.folders()[0]), f"_{uuid.uuid4()}.probe"
+        folder.touch(name)
+        folder.delete(name)
+
     def set_properties(self, properties: Mapping[str, str]) -> None:
         pairs = ", ".join(f"{string(key)} = {string(value)}" for key, value in properties.items())
         with translated(f"set properties of {self.name}"):
@@ -235,6 +256,13 @@ class DeltaTable(SparkTable):
                 return  # Another writer made the same change.
             raise error if now == old else TransientError(str(error)) from error.__cause__
         self.refresh()
+
+    def _computed(self, default: str, field: Field) -> Any:
+        if not isinstance(field.type, Scalar):
+            raise not_optional(field.name, str(field.type))
+        with translated(f"compute the default of {field.name}"):
+            value = self.sql.own(f"SELECT CAST({enclosed(default)} AS {type_sql(field.type)})")
+            return to_arrow(value)[0][0].as_py()
 
     def _missing_features(self, schema: Struct) -> dict[str, str]:
         present, features = self.properties(), needed_features(self.info().schema, schema)
@@ -279,8 +307,8 @@ class DeltaTable(SparkTable):
     def _merge(self, job: str, marker: Marker, staged: StagedMerge) -> None:
         prefix = "spark.databricks.delta.write"
         ids = {f"{prefix}.txnAppId": MARKER_PREFIX + job, f"{prefix}.txnVersion": str(marker.batch)}
-        with self._sql().setting(ids | self.writing_zone()):
-            staged.merge(self.sql_name)
+        with self.sql.setting(ids | self.writing_zone()), staged.merge(self.sql_name) as statement:
+            self.sql(statement)
 
     def _prepared(self, job: str, marker: Marker, staged: Staged | None) -> Callable[[], None]:
         if isinstance(staged, StagedActions):
@@ -289,7 +317,7 @@ class DeltaTable(SparkTable):
             transaction, actions = self._begin(), sequence([])
         # Delta then refuses the commit if this id was set since the transaction's snapshot.
         # txnVersion() would note that too, but replays the log in a Spark job.
-        transaction.readTxn().addOne(MARKER_PREFIX + job)
+        getattr(transaction.readTxn(), "$plus$eq")(MARKER_PREFIX + job)
         versions = {
             MARKER_PREFIX: marker.batch,
             _ATTEMPT_PREFIX: int(marker.attempt[:_ATTEMPT_DIGITS], 16),

@@ -12,6 +12,7 @@ from pyspark.sql import SparkSession
 
 from icefeed.config.settings import Destination
 from icefeed.engines.local.catalog import LocalCatalog
+from icefeed.engines.spark.conf import settings_of
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
 from icefeed.engines.spark.iceberg.table import JavaTable
@@ -24,9 +25,9 @@ from icefeed.schema.types import Struct
 from icefeed.storage.files import is_local, is_s3
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.table import not_iceberg
-from icefeed.tables.iceberg.upkeep import UPKEEP_PROPERTIES
+from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
-from icefeed.tables.table import Retention
+from icefeed.tables.table import Retention, Table
 
 _SESSION = "spark_catalog"
 
@@ -38,7 +39,7 @@ class IcebergCatalog:
         self.name = name = session.choice.name
         self._spark = spark = session.spark
         self._session = session
-        self._direct = DirectAccess(spark.sparkContext, session.conf, destination.writer != "spark")
+        self._direct = DirectAccess(spark.sparkContext, destination.writer != "spark")
         self._levels = destination.namespace.split(".")
         with translated(f"open the catalog {name}"):
             self._plugin = spark._jsparkSession.sessionState().catalogManager().catalog(name)
@@ -108,8 +109,8 @@ class IcebergCatalog:
     def dropping(self, *tables: str) -> str:
         return "drop " + " and ".join(map(self.full_name, tables))
 
-    def upkeep_properties(self, retention: Retention) -> dict[str, str]:
-        return dict(UPKEEP_PROPERTIES)
+    def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
+        return upkeep_properties(table)
 
     def maintenance(self, table: str) -> IcebergMaintenance | None:
         found = self.find(table)
@@ -134,7 +135,7 @@ class IcebergCatalog:
         """As `spark_catalog`, Iceberg leaves these to Spark's metastore, which may be another."""
         if self.name != _SESSION:
             return self._plugin
-        prefix, conf = f"spark.sql.catalog.{_SESSION}.", self._spark.conf.getAll
+        prefix, conf = f"spark.sql.catalog.{_SESSION}.", settings_of(self._spark)
         options = {k.removeprefix(prefix): v for k, v in conf.items() if k.startswith(prefix)}
         own = iceberg("spark.SparkCatalog")()
         own.initialize(

@@ -1,15 +1,15 @@
 """Finds out whether Python can reach the files of a table that the JVM has opened."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from pyspark import SparkContext
 
-from icefeed.clouds.aws.access import from_iceberg, from_s3a, s3a_options
+from icefeed.clouds.aws.access import from_iceberg, from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.stores import store_for
 from icefeed.engines.catalogs import is_local_master
-from icefeed.engines.spark.jvm import as_dict, translated
+from icefeed.engines.spark.hadoop import s3a_settings
+from icefeed.engines.spark.jvm import as_dict, copied, iceberg, translated
 from icefeed.engines.spark.tasks import write_probe
 from icefeed.engines.spark.workers import run_tasks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
@@ -21,15 +21,14 @@ from icefeed.storage.store import Store
 from icefeed.tables.iceberg.layout import check_place, check_writable, layout_of
 from icefeed.tables.staged import TableInfo
 
-_ONLY_HADOOP = {"encryption.algorithm", "assumed.role.arn", "acl.default"}
+_ONLY_HADOOP = {"assumed.role.arn", "acl.default", "security.credential.provider.path"}
 
 
 class DirectAccess:
     """Python may lack the JVM's credentials, or see another disk under the same path."""
 
-    def __init__(self, context: SparkContext, conf: Mapping[str, str], is_wanted: bool) -> None:
+    def __init__(self, context: SparkContext, is_wanted: bool) -> None:
         self._context = context
-        self._conf = conf
         self._is_wanted = is_wanted
         self._obstacles: dict[tuple[object, ...], str | None] = {}
         self._explained: set[str] = set()
@@ -41,10 +40,12 @@ class DirectAccess:
             return LocalStore()
         io = table.handle.io()
         if io.getClass().getSimpleName() != "HadoopFileIO":
-            return store_for(url, from_iceberg(as_dict(io.properties())))
-        options = s3a_options(self._conf, bucket_and_key(url)[0])
+            return store_for(url, from_iceberg(as_dict(io.properties()) | _vended(io, url)))
+        options = s3a_options(s3a_settings(io.getConf()), bucket_and_key(url)[0])
         for key in options.keys() & _ONLY_HADOOP:
             raise NeedsSpark(f"Spark sets fs.s3a.{key}")
+        if s3a_encryption(options) or io.getConf().get("hadoop.security.credential.provider.path"):
+            raise NeedsSpark("Hadoop's settings say, or may say, how to encrypt it")
         return store_for(url, from_s3a(options))
 
     def can_read(self, table: Any, url: str) -> bool:
@@ -96,5 +97,13 @@ class DirectAccess:
         with translated(f"look into the folder of {table.name}"):
             if not table.handle.io().newInputFile(url).exists():
                 return "Spark does not see what Python writes there"
-            table.handle.io().deleteFile(url)
+        table.remove([url])
         return None
+
+
+def _vended(io: Any, url: str) -> dict[str, str]:
+    """The keys that a REST catalog has handed out for the longest prefix of this URL."""
+    has_any = iceberg("io.SupportsStorageCredentials")._java_lang_class.isInstance(io)
+    given = {one.prefix(): one for one in copied(io.credentials())} if has_any else {}
+    prefix = max(filter(url.startswith, given), key=len, default=None)
+    return {} if prefix is None else as_dict(given[prefix].config())

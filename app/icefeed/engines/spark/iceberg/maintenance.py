@@ -7,6 +7,7 @@ from typing import Any
 from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import copied, iceberg, translated
 from icefeed.engines.spark.sql.session import SqlSession
+from icefeed.engines.spark.versions import limits_compaction, listing_by_prefix
 from icefeed.storage.files import canonical, is_local
 from icefeed.tables.iceberg.upkeep import (
     expiry_cutoff,
@@ -86,7 +87,7 @@ class IcebergMaintenance:
             "max-file-group-size-bytes": str(target),
             "max-concurrent-file-group-rewrites": "1",
         }
-        if most and self._table.file_count() > most * fewest_files:
+        if most and limits_compaction() and self._table.file_count() > most * fewest_files:
             planner = iceberg("actions.BinPackRewriteFilePlanner")(handle)
             planner.init(options | {"rewrite-job-order": "files-desc"})
             if len(groups := copied(planner.plan().groups())) > most:
@@ -127,7 +128,7 @@ class IcebergMaintenance:
         cutoff = int((time.time() - ORPHAN_AGE_SECONDS) * 1000)
         with self._sql.setting({_LISTING_TASKS: "8"}):  # Else one for each partition's folder.
             action = self._actions.deleteOrphanFiles(self._table.handle)
-        # Hadoop may have no client for the storage. On a disk, FileIO forks for each file.
-        action = action.usePrefixListing(not is_local(canonical(folder)))
+        if not is_local(canonical(folder)):  # On a disk, FileIO forks for each file.
+            action = listing_by_prefix(action, self._sql.spark, self._table.handle.io(), folder)
         result = action.location(folder).olderThan(cutoff).execute()
-        return int(result.orphanFilesCount())
+        return len(copied(result.orphanFileLocations()))

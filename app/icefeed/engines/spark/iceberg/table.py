@@ -1,10 +1,8 @@
 """An Iceberg table through Iceberg's Java library."""
 
 import json
-import time
-import uuid
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -13,38 +11,38 @@ import pyarrow as pa
 from pyiceberg.partitioning import PartitionSpec
 from pyspark.sql import DataFrame, SparkSession
 
+from icefeed.engines.spark.iceberg.changes import Change, StagedChange, head_id
 from icefeed.engines.spark.iceberg.direct import DirectAccess
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, as_dict, copied, iceberg, translated
+from icefeed.engines.spark.jvm import (
+    JAVA_ERRORS,
+    JavaFailure,
+    as_dict,
+    copied,
+    iceberg,
+    sequence,
+    translated,
+)
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.table import Limit, Merge, SparkTable, folder_limit
-from icefeed.engines.spark.types import to_spark
+from icefeed.engines.spark.versions import iceberg_files, iceberg_relation
 from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.reserved import is_reserved
 from icefeed.schema.types import BINARY, STRING, Field, Struct, walk
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import DataFile
-from icefeed.storage.files import canonical
-from icefeed.tables.iceberg import history, reading, schemas
+from icefeed.storage.files import canonical, is_in_table_bucket
+from icefeed.tables.iceberg import reading, schemas
 from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, written
-from icefeed.tables.staged import ORPHAN_AGE_SECONDS, Staged, StagedFiles, StaleStaging, TableInfo
+from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
 from icefeed.tables.table import TableReplaced, Where, tidying
 
 # They are read one after another, so beyond this Spark is faster.
 _MOST_FILES_TO_READ = 500
-
-
-@dataclass
-class StagedBranch(Staged):
-    """What Spark wrote."""
-
-    branch: str
-    main_snapshot_id: int | None
-    """Where `main` stood when the branch was cut."""
-    again: Callable[[], "StagedBranch"] | None = None
-    """Set if the branch holds a merge's result, which is right only while `main` stands there."""
+_NO_AUDIT = dict.fromkeys(("spark.wap.id", "spark.wap.branch"))
+_SCRATCH_BRANCH = re.compile(r"icefeed_[0-9a-f]{32}")
 
 
 class JavaTable(IcebergTable, SparkTable):
@@ -66,13 +64,18 @@ class JavaTable(IcebergTable, SparkTable):
         self._sql = sql
         self._reload = reload
         self._direct = direct
+        self._is_rest = handle.operations().getClass().getSimpleName() == "RESTTableOperations"
 
     def refresh(self) -> None:
         with translated(f"read {self.name}"):
             try:
-                self.handle.refresh()
-                current = self.handle
+                # Only a fresh load brings new keys from a catalog that hands them out.
+                current = (
+                    self._reload() if self._is_rest else (self.handle.refresh() or self.handle)
+                )
             except JAVA_ERRORS:
+                if self._is_rest:
+                    raise
                 # Each catalog fails in its own way on a dropped table; a fresh load tells.
                 current = self._reload()
             if current is None or str(current.operations().current().uuid()) != self.uuid:
@@ -90,12 +93,8 @@ class JavaTable(IcebergTable, SparkTable):
         spec = PartitionSpec.model_validate_json(
             iceberg("PartitionSpecParser").toJson(metadata.spec())
         )
-        return TableInfo(
-            schemas.from_json(iceberg("SchemaParser").toJson(metadata.schema())),
-            schemas.from_spec(spec),
-            metadata.currentSchemaId(),
-            metadata.defaultSpecId(),
-        )
+        columns = json.loads(iceberg("SchemaParser").toJson(metadata.schema()))["fields"]
+        return schemas.table_info(columns, metadata.currentSchemaId(), spec)
 
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
         metadata = self._metadata
@@ -127,40 +126,51 @@ class JavaTable(IcebergTable, SparkTable):
     def layout(self, info: TableInfo) -> TableLayout | None:
         return self._direct.layout(self, info)
 
-    def stage(self, rows: pa.RecordBatch, info: TableInfo, job: str, batch: int) -> Staged:
+    def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         if layout := self._direct.layout(self, info, on_driver=True):
             return written(rows, info, layout)
-        return super().stage(rows, info, job, batch)
+        return super().stage(rows, info)
 
-    def stage_through_spark(self, rows: DataFrame, info: TableInfo, job: str, batch: int) -> Staged:
-        staged = self._new_branch(info)
-        summary = {f"snapshot-property.{k}": v for k, v in _rows_of(job, batch).items()}
-        with translated(f"write to {self.name}"):
-            if len(rows.columns) < len(info.schema.fields):
-                rows = rows.to(to_spark(info.schema))
-            rows.sparkSession.catalog.refreshTable(self.sql_name)
-            rows.writeTo(self._name_of(staged)).options(**summary).append()
-        return staged
+    def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
+        def append(target: str, _relation: Any) -> None:
+            own = self.sql.frame(rows._jdf.queryExecution().analyzed())
+            if info.foreign:
+                own = own.to(self.sql.spark.table(target).schema)
+            own.writeTo(target).append()
 
-    def stage_merge(self, merge: Merge, info: TableInfo, job: str, batch: int) -> StagedBranch:
+        return StagedChange(info, self._change(f"write to {self.name}", append))
+
+    def stage_merge(self, merge: Merge, info: TableInfo) -> Staged:
         if taken := [field.name for field in info.schema.fields if is_reserved(field, "iceberg")]:
             raise IcefeedError(
                 f"Cannot change rows of {self.name}: Spark would take its column {taken[0]!r} for "
                 "Iceberg's own of that name. Rename it with ALTER TABLE."
             )
-        staged = self._new_branch(info)
-        prefix = "spark.sql.iceberg.snapshot-property"
-        summary = {f"{prefix}.{k}": v for k, v in _rows_of(job, batch).items()}
-        with translated(f"merge into {self.name}"), self._sql().setting(summary):
-            merge(self._name_of(staged))
-        return replace(staged, again=partial(self.stage_merge, merge, info, job, batch))
+
+        def run(target: str, relation: Any) -> None:
+            with merge(target) as statement:
+                plan = self.sql.parser.parsePlan(statement)
+                # Spark reads a view, but will not merge into one.
+                aliased = plan.targetTable().withNewChildren(sequence([relation]))
+                self.sql.frame(plan.withNewChildren(sequence([aliased, plan.sourceTable()])))
+
+        again = partial(self._change, f"merge into {self.name}", run)
+        return StagedChange(info, again(), again)
 
     def discard(self, staged: Staged) -> None:
+        if isinstance(staged, StagedChange):
+            self.remove(staged.change.urls)
+        elif isinstance(staged, StagedFiles):
+            self.remove([file.url for file in staged.files])
+
+    def remove(self, urls: Sequence[str]) -> None:
         with tidying(), translated(f"remove what was staged for {self.name}"):
-            if isinstance(staged, StagedBranch):
-                self.handle.manageSnapshots().removeBranch(staged.branch).commit()
-            for file in staged.files if isinstance(staged, StagedFiles) else ():
-                self.handle.io().deleteFile(file.url)
+            for url in (url for url in urls if not is_in_table_bucket(url)):
+                self.handle.io().deleteFile(url)
+
+    def touch(self, url: str) -> None:
+        with translated(f"write to {self.name}"):
+            self.handle.io().newOutputFile(url).createOrOverwrite().close()
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         with translated(f"set properties of {self.name}"):
@@ -179,8 +189,7 @@ class JavaTable(IcebergTable, SparkTable):
         paths = {path[-1].id: path for path in walk(info.schema)}
         limits = []
         for field in (f for f in info.partitions if f.transform in ("identity", "truncate")):
-            path = paths[field.source_id]
-            if path[-1].type in (STRING, BINARY):
+            if (path := paths.get(field.source_id)) and path[-1].type in (STRING, BINARY):
                 names = [step.name for step in path]
                 value = f"left({quoted(*names)}, {field.width})" if field.width else quoted(*names)
                 text = value if path[-1].type == STRING else f"base64({value})"
@@ -213,23 +222,20 @@ class JavaTable(IcebergTable, SparkTable):
             files = [TableFile(canonical(t.file().location()), t.length()) for t in tasks]
         return files if all(file.url.endswith(".parquet") for file in files) else None
 
-    def _new_branch(self, info: TableInfo) -> StagedBranch:
-        """Spark's writer cannot check a marker, so it writes to a branch of its own."""
-        branch = f"icefeed_{uuid.uuid4().hex}"
+    def _change(self, attempt: str, write: Callable[[str, Any], None]) -> Change:
+        """`write` is given the table twice: as a view's name, and as a plan."""
         self.refresh()
-        with translated(f"write to {self.name}"):
-            head = self.handle.currentSnapshot()
-            base = None if head is None else int(head.snapshotId())
-            # A branch is as old as its snapshot, and must not expire before it is written to.
-            idle_millis = 0 if head is None else int(time.time() * 1000) - head.timestampMillis()
-            life_millis = max(idle_millis, 0) + ORPHAN_AGE_SECONDS * 1000
-            cut = (branch,) if base is None else (branch, base)
-            snapshots = self.handle.manageSnapshots().createBranch(*cut)
-            snapshots.setMaxRefAgeMs(branch, life_millis).commit()
-        return StagedBranch(info, branch, base)
-
-    def _name_of(self, staged: StagedBranch) -> str:
-        return f"{self.sql_name}.branch_{staged.branch}"
+        with translated(attempt), self.sql.setting(_NO_AUDIT):
+            transaction, session = self.handle.newTransaction(), self._spark._jsparkSession
+            catalog = session.sessionState().catalogManager().catalog(self._parts[0])
+            # The transaction's own table cannot be read.
+            table = iceberg("BaseTable")(transaction.table().operations(), self.name)
+            as_view, as_plan = (iceberg_relation(table, catalog) for _ in range(2))
+            with self.sql.view(self.sql.frame(as_view)) as view:
+                write(view, as_plan)
+            change, unused = Change.of(transaction)
+        self.remove(unused)
+        return change
 
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
@@ -241,11 +247,13 @@ class JavaTable(IcebergTable, SparkTable):
                 != self._metadata.metadataFileLocation()
             ):
                 raise Conflict
-            if isinstance(staged, StagedBranch):
-                self._check_branch(staged)
-                _publish_branch(transaction, staged)
-            # The verdict is in this snapshot's summary, for queries; a branch's own never has one.
-            _append(transaction, staged.files if isinstance(staged, StagedFiles) else [], summary)
+            # A crash of release 0.1.0 may have left one, and S3 Tables then expires nothing.
+            for branch in filter(_SCRATCH_BRANCH.fullmatch, copied(self._metadata.refs().keySet())):
+                transaction.manageSnapshots().removeBranch(branch).commit()
+            update = self._change_of(staged).applied(transaction)
+            for key, value in summary.items():
+                update.set(key, value)
+            update.commit()
             snapshot, update = (
                 transaction.currentMetadata().currentSnapshot(),
                 transaction.updateProperties(),
@@ -268,52 +276,28 @@ class JavaTable(IcebergTable, SparkTable):
                 raise
             self._take(self.handle)
 
-    def _check_branch(self, staged: StagedBranch) -> None:
+    def _change_of(self, staged: Staged | None) -> Change:
         """If another writer got in, a merge is run again."""
-        if self._metadata.ref(staged.branch) is None:
-            raise StaleStaging("its scratch branch was removed")
-        if staged.again and _snapshot_id(self._metadata) != staged.main_snapshot_id:
+        if not isinstance(staged, StagedChange):
+            files = staged.files if isinstance(staged, StagedFiles) else []
+            spec = self._metadata.spec()
+            ids = [field.fieldId() for field in copied(spec.fields())]
+            return Change(
+                None, iceberg_files([(_as_json(f, ids), spec) for f in files]), [], [], []
+            )
+        if staged.again and head_id(self._metadata) != staged.change.base_id:
             log.info("%s changed meanwhile, so the batch is merged again.", self.name)
             try:
                 again = staged.again()
             except TransientError as fault:  # It may have cost the rows that Spark held.
                 raise StaleStaging(f"of this: {str(fault).rstrip('.')}") from fault
             self.discard(staged)
-            staged.branch, staged.main_snapshot_id = again.branch, again.main_snapshot_id
+            staged.change = again
             raise Conflict
+        return staged.change
 
 
-def _rows_of(job: str, batch: int) -> dict[str, str]:
-    return {history.ROWS_OF_JOB: job, history.ROWS_OF_BATCH: str(batch)}
-
-
-def _snapshot_id(metadata: Any) -> int | None:
-    snapshot = metadata.currentSnapshot()
-    return None if snapshot is None else int(snapshot.snapshotId())
-
-
-def _append(transaction: Any, files: list[DataFile], summary: Mapping[str, str]) -> None:
-    append = transaction.newAppend()
-    specs = transaction.startMetadata().specsById()
-    mapper, parser = iceberg("util.JsonUtil").mapper(), iceberg("ContentFileParser")
-    for file in files:
-        append.appendFile(parser.fromJson(mapper.readTree(_as_json(file)), specs))
-    for key, value in summary.items():
-        append.set(key, value)
-    append.commit()
-
-
-def _publish_branch(transaction: Any, staged: StagedBranch) -> None:
-    metadata = transaction.startMetadata()
-    snapshots = transaction.manageSnapshots()
-    if _snapshot_id(metadata) == staged.main_snapshot_id:
-        snapshots.fastForwardBranch("main", staged.branch)
-    else:  # Moving `main` to the branch would drop another's commit, or undo a rollback.
-        snapshots.cherrypick(metadata.ref(staged.branch).snapshotId())
-    snapshots.removeBranch(staged.branch).commit()
-
-
-def _as_json(file: DataFile) -> str:
+def _as_json(file: DataFile, partition_ids: list[int]) -> str:
     """As Iceberg's ContentFileParser reads it."""
     statistics = {
         name: {
@@ -323,14 +307,14 @@ def _as_json(file: DataFile) -> str:
         for name, by_id in file.statistics.items()
     }
     described = {
-        "content": "data",
+        "content": "DATA",
         "file-path": file.url,
-        "file-format": "parquet",
+        "file-format": "PARQUET",
         "spec-id": file.spec_id,
-        "partition": file.partition.values,
         "file-size-in-bytes": file.size,
         "record-count": file.rows,
         "split-offsets": file.split_offsets,
         "sort-order-id": 0,
     }
-    return json.dumps(described | statistics)
+    partition = dict(zip(partition_ids, file.partition.values, strict=True))
+    return json.dumps(described | statistics | ({"partition": partition} if partition else {}))

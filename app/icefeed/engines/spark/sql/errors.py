@@ -24,6 +24,7 @@ from icefeed.engines.spark.jvm import (
 )
 from icefeed.engines.spark.sql.origin import ORIGIN
 from icefeed.engines.spark.sql.session import SqlSession
+from icefeed.engines.spark.versions import aggregate, to_arrow
 from icefeed.schema.text import Code
 from icefeed.staging.positions import POSITION, RefusedRows
 
@@ -75,7 +76,7 @@ class SqlErrors:
     def described(self, failure: JavaFailure, may_quote: bool = True) -> str:
         """Without the values in it, unless text may be kept."""
         error = failure.of_spark
-        if error is None or error.getCondition().startswith("_LEGACY"):
+        if error is None or error.getErrorClass().startswith("_LEGACY"):
             return str(failure) if self._keeps_text and may_quote else failure.kind
         parameters = dict(java("java.util.HashMap")(error.getMessageParameters()))
         if not (self._keeps_text and may_quote):
@@ -84,7 +85,7 @@ class SqlErrors:
                 parameters[name] = value if is_own else f"<{name}>"
         as_scala = java("org.apache.spark.api.python.PythonUtils").toScalaMap(parameters)
         text = java("org.apache.spark.SparkThrowableHelper").getMessage(
-            error.getCondition(), as_scala
+            error.getErrorClass(), as_scala
         )
         return str(text).partition(" SQLSTATE")[0].rstrip(".")
 
@@ -93,7 +94,7 @@ class SqlErrors:
         both = catalyst("expressions.And")
         flags = self._frame(select([both(_fails(whole), _fails(part)) for whole, part in parts]))
         place = array_position(array(*flags.columns[1:]), True)
-        found = flags.select(POSITION, place.alias("place")).where("place > 0").toArrow()
+        found = to_arrow(flags.select(POSITION, place.alias("place")).where("place > 0"))
         positions, places = (column.to_numpy() for column in found.columns)
         for place in np.unique(places).tolist():
             own, reason = np.unique(positions[places == place]), "an error"
@@ -185,6 +186,4 @@ def _projected(child: Any, origin: Any, expressions: list[Any]) -> Any:
 
 
 def _grouped(step: Any, origin: Any, expressions: list[Any]) -> Any:
-    return catalyst("plans.logical.Aggregate")(
-        step.groupingExpressions(), _named(origin, expressions), step.child(), nothing()
-    )
+    return aggregate(step.groupingExpressions(), _named(origin, expressions), step.child())

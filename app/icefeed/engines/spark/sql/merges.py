@@ -1,6 +1,7 @@
 """The MERGE statements, which are the same for both formats."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -8,10 +9,11 @@ from pyspark.sql import DataFrame
 from icefeed.config.settings import Destination
 from icefeed.engines.spark.sql.deletes import Keying
 from icefeed.engines.spark.sql.folding import CHANGE, folded_changes, overlay
-from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
+from icefeed.engines.spark.sql.session import SqlSession, default_of, enclosed, quoted
 from icefeed.engines.spark.sql.transform import columns_of, user_sql
 from icefeed.engines.spark.table import Merge
-from icefeed.engines.spark.types import to_spark
+from icefeed.engines.spark.types import to_spark, type_sql
+from icefeed.engines.spark.versions import from_arrow
 from icefeed.schema.own_columns import SOURCE_FILE, deleted_column
 from icefeed.schema.types import Field, Struct
 from icefeed.staging.positions import POSITION
@@ -28,19 +30,22 @@ def by_keys(
     written = [field for field in table.fields if field.name in rows.columns]
     same = keying.same_key("`old`", "`new`")
 
-    def insert_missing(target: str) -> None:
+    @contextmanager
+    def insert_missing(target: str) -> Iterator[str]:
         window = f"PARTITION BY {', '.join(map(quoted, keys))} ORDER BY {POSITION}"
         with sql.view(rows) as view:
             numbered = f"SELECT *, row_number() OVER ({window}) AS {CHANGE} FROM {view}"
             first = f"(SELECT * FROM ({numbered}) WHERE {CHANGE} = 1)"
-            sql(_merge(target, first, same, f"WHEN NOT MATCHED THEN {_insert(_as_given(written))}"))
+            insert = _insert(_as_given(table, rows.columns))
+            yield _merge(target, first, same, f"WHEN NOT MATCHED THEN {insert}")
 
-    def upsert(target: str) -> None:
+    @contextmanager
+    def upsert(target: str) -> Iterator[str]:
         clauses = _upsert_clauses(table, written, keys, destination)
         with sql.view(rows) as view:
             # Inside the MERGE, so that the stored rows are read in its own transaction.
             changes = folded_changes(view, columns_of(rows), target, deleted, keying, destination)
-            sql(_merge(target, f"({changes})", same, clauses))
+            yield _merge(target, f"({changes})", same, clauses)
 
     return upsert if destination.mode == "upsert" else insert_missing
 
@@ -49,17 +54,18 @@ def replacing(
     sql: SqlSession, rows: DataFrame | None, table: Struct, paths: Collection[str]
 ) -> Merge:
     """Takes out the rows that came from these files, and adds `rows`."""
-    source = sql.spark.createDataFrame(pa.table({_REMOVED: sorted(paths)}))
+    source = from_arrow(sql.spark, pa.table({_REMOVED: sorted(paths)}))
     clauses = "WHEN MATCHED THEN DELETE"
     if rows is not None:
         source = rows.unionByName(source, allowMissingColumns=True)
-        insert = _insert(_as_given([field for field in table.fields if field.name in rows.columns]))
+        insert = _insert(_as_given(table, rows.columns))
         clauses += f" WHEN NOT MATCHED AND `new`.{_REMOVED} IS NULL THEN {insert}"
     condition = f"`old`.{SOURCE_FILE.name} = `new`.{_REMOVED}"
 
-    def replace(target: str) -> None:
+    @contextmanager
+    def replace(target: str) -> Iterator[str]:
         with sql.view(source) as view:
-            sql(_merge(target, view, condition, clauses))
+            yield _merge(target, view, condition, clauses)
 
     return replace
 
@@ -77,12 +83,12 @@ def _upsert_clauses(
     deleted, whole, anew = (f"`new`.{CHANGE}.{flag}" for flag in ("deleted", "whole", "anew"))
     is_soft = destination.soft_delete
     deletes_rows = destination.removes_rows
-    inserted, updated = _as_given(written), {}
+    inserted, updated = _as_given(table, [field.name for field in written]), {}
     for field in table.fields:
         old, new = (quoted(side, field.name) for side in ("old", "new"))
         if field not in written:
-            if deletes_rows and not field.required:
-                updated[field.name] = f"IF({anew}, NULL, {old})"
+            if deletes_rows and (not field.required or field.name in inserted):
+                updated[field.name] = f"IF({anew}, {inserted.get(field.name, 'NULL')}, {old})"
         elif field.name not in keys and (destination.partial or is_soft):
             updated[field.name] = f"IF({whole}, {new}, {overlay(old, new, field.type)})"
         else:
@@ -99,8 +105,15 @@ def _upsert_clauses(
         WHEN NOT MATCHED {f"AND NOT {deleted}" if deletes_rows else ""} THEN {_insert(inserted)}"""
 
 
-def _as_given(fields: list[Field]) -> dict[str, str]:
-    return {field.name: quoted("new", field.name) for field in fields}
+def _as_given(table: Struct, given: Collection[str]) -> dict[str, str]:
+    """And the defaults of the other columns."""
+    return {
+        f.name: quoted("new", f.name)
+        if f.name in given
+        else f"CAST({default_of(f)} AS {type_sql(f.type)})"
+        for f in table.fields
+        if f.name in given or f.default is not None
+    }
 
 
 def _insert(values: Mapping[str, str]) -> str:

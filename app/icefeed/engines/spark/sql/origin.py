@@ -6,7 +6,8 @@ select it. So it is threaded through the analysed plan, after every `*` has been
 
 from typing import Any
 
-from icefeed.engines.spark.jvm import catalyst, listed, nothing, sequence
+from icefeed.engines.spark.jvm import listed, sequence
+from icefeed.engines.spark.versions import aggregate, without_ctes
 
 ORIGIN = "_icefeed_origin"
 
@@ -25,7 +26,7 @@ class Untraceable(Exception):
 
 def with_origin(plan: Any, parser: Any) -> Any:
     """A row that stands for several records has the origin of the last."""
-    inlined = catalyst("optimizer.InlineCTE")(True, False).apply(plan)
+    inlined = without_ctes(plan)
     if not _has_origin_below(inlined):
         raise Untraceable("does not select from `batch`")
     return _Threader(parser).threaded(inlined)
@@ -49,7 +50,8 @@ class _Threader:
         if kind == "View":
             return self.threaded(children[0])
         if kind == "Project":
-            return node.copy(node.projectList().appended(self._column), self.threaded(children[0]))
+            columns = sequence([*listed(node.projectList()), self._column])
+            return node.copy(columns, self.threaded(children[0]))
         if kind == "Aggregate":
             return self._grouped(node.groupingExpressions(), node.aggregateExpressions(), node)
         if kind == "Distinct":
@@ -58,9 +60,9 @@ class _Threader:
         raise Untraceable(f"uses {words.get(kind, kind.upper())}")
 
     def _grouped(self, keys: Any, columns: Any, node: Any) -> Any:
-        child = self.threaded(node.child())
-        aggregate = catalyst("plans.logical.Aggregate")
-        return aggregate(keys, columns.appended(self._last), child, nothing())
+        return aggregate(
+            keys, sequence([*listed(columns), self._last]), self.threaded(node.child())
+        )
 
     def _join(self, node: Any, sides: list[Any]) -> Any:
         kind = node.joinType().sql()

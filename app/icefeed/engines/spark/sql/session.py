@@ -8,7 +8,10 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from icefeed.engines.spark.jvm import activate, cloned, java
+from icefeed.engines.spark.conf import settings_of
+from icefeed.engines.spark.jvm import cloned
+from icefeed.engines.spark.versions import activate, frame_of
+from icefeed.schema.types import Field
 
 ZONE_KEY = "spark.sql.session.timeZone"
 _CATALOG = re.compile(r"spark\.sql\.catalog\.[^.]+")
@@ -22,6 +25,15 @@ def quoted(*parts: str) -> str:
 def string(text: str) -> str:
     """A literal, for a statement that is given to `SqlSession.own`."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def default_of(field: Field) -> str:
+    """As text that casts to the field's type, in a form that no setting bends."""
+    if (value := field.default) is None:
+        return "NULL"
+    if isinstance(value, bytes):
+        return f"X'{value.hex()}'"
+    return f"CAST(X'{str(value).encode().hex()}' AS STRING)"
 
 
 def enclosed(expression: str) -> str:
@@ -38,7 +50,7 @@ class SqlSession:
         """`set_up` gives bare names their meaning, once a user's SQL needs that."""
         self._parent, self._set_up = parent, set_up
         self.spark = cloned(parent)
-        conf, own = parent.conf.getAll, self.spark._jsparkSession.sessionState().conf()
+        conf, own = settings_of(parent), self.spark._jsparkSession.sessionState().conf()
         # Iceberg's cache expires after the last access, so a joined table would stay stale.
         for key in (key for key in conf if _CATALOG.fullmatch(key) and "iceberg" in conf[key]):
             own.setConfString(f"{key}.cache-enabled", "false")
@@ -66,10 +78,7 @@ class SqlSession:
         return self.spark._jsparkSession.sessionState().sqlParser()
 
     def frame(self, plan: Any) -> DataFrame:
-        session = self.spark._jsparkSession
-        return DataFrame(
-            java("org.apache.spark.sql.classic.Dataset").ofRows(session, plan), self.spark
-        )
+        return frame_of(self.spark, plan)
 
     @contextmanager
     def view(self, frame: DataFrame, name: str | None = None) -> Iterator[str]:
@@ -86,11 +95,11 @@ class SqlSession:
             return self(f"SELECT {columns} FROM {view} AS {alias} {rest}")
 
     @contextmanager
-    def setting(self, values: Mapping[str, str]) -> Iterator[None]:
+    def setting(self, values: Mapping[str, str | None]) -> Iterator[None]:
         conf = self.spark.conf
         before = {key: conf.get(key, None) for key in values}
         for key, value in values.items():
-            conf.set(key, value)
+            conf.unset(key) if value is None else conf.set(key, value)
         try:
             yield
         finally:

@@ -114,7 +114,7 @@ def _check_names(names: Sequence[str]) -> None:
         if count > 1:
             raise ConfigError(
                 f"transform.sql: it gives {count} columns named {name!r}. Rename one with AS, or "
-                f"write * EXCEPT ({name})."
+                "list the columns in place of *."
             )
 
 

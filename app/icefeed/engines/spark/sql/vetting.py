@@ -13,6 +13,7 @@ from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.sql.transform import DELETES
 from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import to_spark, type_sql
+from icefeed.engines.spark.versions import to_arrow
 from icefeed.schema.text import Code
 from icefeed.schema.types import (
     DOUBLE,
@@ -39,7 +40,7 @@ def refusals(sql: SqlSession, source: str, limits: Sequence[Limit]) -> list[Refu
         return []
     cases = " ".join(f"WHEN {limit.condition} THEN {index}" for index, limit in enumerate(limits))
     marked = sql.own(f"SELECT {POSITION}, CASE {cases} END AS fault FROM {source}")
-    found = marked.where("fault IS NOT NULL").toArrow()
+    found = to_arrow(marked.where("fault IS NOT NULL"))
     return [
         RefusedRows(limit.field, limit.reason, limit.code, positions.to_numpy().tobytes())
         for index, limit in enumerate(limits)

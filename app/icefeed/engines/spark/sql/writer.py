@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.functions import col
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from icefeed.engines.spark.frames import held, sized
+from icefeed.engines.spark.frames import held, sized, with_columns_of
 from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.sql import deletes, merges, vetting
 from icefeed.engines.spark.sql.deletes import Keying
@@ -89,7 +89,7 @@ class SqlWriter:
         staged = self._written(rows, staging.plan.removed(results))
         if (rejects := self._rejects()) is not None:
             table = cast(SparkTable, staging.tables.rejects)
-            beside[table] = table.stage_through_spark(rejects, staging.rejects_info, *self._whose)
+            beside[table] = table.stage_through_spark(rejects, staging.rejects_info)
         return StagedRows(results, staged, beside)
 
     def _rows(self) -> DataFrame | None:
@@ -179,7 +179,7 @@ class SqlWriter:
             if found.isEmpty():
                 return {}
             found = found.to(to_spark(own.schema))
-        return {table: table.stage_through_spark(found, own, *self._whose)}
+        return {table: table.stage_through_spark(found, own)}
 
     def _less_filtered(self, results: list[FileResult], rows: DataFrame) -> list[FileResult]:
         if not self._settings.transform.has_sql:
@@ -196,13 +196,11 @@ class SqlWriter:
         table, info, destination = self._table, self._staging.info, self._settings.destination
         if rows is not None and destination.mode != "append":
             merge = merges.by_keys(table.sql, rows, info.schema, destination, self._deleted())
-            return table.stage_merge(merge, info, *self._whose)
+            return table.stage_merge(merge, info)
         if rows is not None:
             rows = rows.drop(*(name for name in rows.columns if not info.schema.find(name)))
         if removed:
-            return table.stage_merge(
-                merges.replacing(table.sql, rows, info.schema, removed), info, *self._whose
-            )
+            return table.stage_merge(merges.replacing(table.sql, rows, info.schema, removed), info)
         if rows is None:
             return StagedFiles(info, [])
-        return table.stage_through_spark(rows, info, *self._whose)
+        return table.stage_through_spark(with_columns_of(info.schema, rows), info)

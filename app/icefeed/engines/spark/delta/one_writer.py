@@ -1,0 +1,101 @@
+"""Keeps a second writer off a Delta table on S3, where it could overwrite the first's commits."""
+
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from icefeed.clouds.aws import lease
+from icefeed.clouds.aws.access import from_iceberg, from_s3a, s3a_encryption, s3a_options
+from icefeed.clouds.aws.lease import Held, Lease
+from icefeed.errors import ConfigError, IcefeedError, NeedsSpark
+from icefeed.logs import log
+from icefeed.retry import Retry
+from icefeed.storage.files import bucket_and_key, canonical, is_s3
+
+LEASE_NAME = "_icefeed_writer"
+"""VACUUM spares a name that starts with an underscore."""
+
+_LOOKS_A_LAPSE = 30
+# Within one JVM Delta keeps writers apart itself, so a process's feeds share a lease.
+_leases: dict[str, Lease] = {}
+_users = Counter[str]()
+_sharing = threading.Lock()
+
+
+def allows_one_writer(folder: str, spark_conf: Mapping[str, str]) -> bool:
+    """On S3, the default log store locks only within one JVM."""
+    scheme = folder.partition("://")[0].lower()
+    keys = (f"spark.delta.logStore.{scheme}.impl", "spark.delta.logStore.class")
+    store = next((spark_conf[key] for key in keys if key in spark_conf), "")
+    return is_s3(folder) and (not store or store.endswith("S3SingleDriverLogStore"))
+
+
+class Guard:
+    """The lease in the destination's folder covers the tables beside it too."""
+
+    def __init__(self, table: str, conf: Mapping[str, str], retry: Retry, waits: bool) -> None:
+        """With `waits`, a holder that shows no sign of life is waited out."""
+        self._table = table
+        self._conf = conf
+        self._retry = retry
+        self._waits = waits
+        self._url: str | None = None
+
+    def enter(self, table: str, folder: str) -> None:
+        """For each table that is opened or is about to be created."""
+        if table != self._table or not allows_one_writer(folder, self._conf):
+            return
+        url = f"{canonical(folder).rstrip('/')}/{LEASE_NAME}"
+        with _sharing:
+            if self._url is None:
+                self._url = url
+                _users[url] += 1
+                _leases.setdefault(url, self._lease(url))
+        first: Held | None = None
+        while True:
+            try:
+                _leases[self._url].hold()
+                return
+            except Held as held:
+                if not self._waits or (first and first.etag != held.etag):
+                    raise ConfigError(self._refusal(held)) from None
+                if first is None:
+                    log.info("Waiting up to a minute to see whether %s still writes.", held)
+                first = held
+            self._retry.rest(lease.LAPSE_SECONDS / _LOOKS_A_LAPSE)
+
+    def check(self) -> None:
+        """Before each commit."""
+        try:
+            if self._url:
+                _leases[self._url].hold()
+        except Held as held:
+            raise IcefeedError(
+                f"While this driver was frozen or cut off, {held} has taken over {self._table}. "
+                "Nothing is lost. Run only one of the two."
+            ) from None
+
+    def close(self) -> None:
+        with _sharing:
+            url, self._url = self._url, None
+            if url:
+                _users[url] -= 1
+                if not _users[url]:
+                    _leases.pop(url).release()
+
+    def _lease(self, url: str) -> Lease:
+        access = from_s3a(options := s3a_options(self._conf, bucket_and_key(url)[0]))
+        with suppress(NeedsSpark):  # It holds no data, but the bucket may insist on its key.
+            encrypting = from_iceberg(s3a_encryption(options))
+            access = replace(access, upload_arguments=encrypting.upload_arguments)
+        return Lease(url, access)
+
+    def _refusal(self, held: Held) -> str:
+        killed = "" if self._waits else " If it was killed, wait a minute or add --job-stopped."
+        return (
+            f"{self._table} is a Delta table on S3, where two writers can overwrite each other's "
+            f"commits, and {held} is writing to it. Stop that, or set "
+            f"spark.delta.logStore.s3a.impl to a log store for several writers.{killed}"
+        )

@@ -1,0 +1,76 @@
+"""Lets Spark's writer and MERGE stage rows, although they commit and cannot check a marker.
+
+They are given a table inside a transaction that is never committed. The files that they add and
+remove there are then put into the marker's own commit. No catalog sees any of it before that.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from icefeed.engines.spark.jvm import copied
+from icefeed.tables.staged import Staged
+
+
+@dataclass
+class Change:
+    """Of one snapshot, in Java's objects."""
+
+    base_id: int | None
+    """Where `main` stood."""
+    added: list[Any]
+    removed: list[Any]
+    added_deletes: list[Any]
+    removed_deletes: list[Any]
+
+    @classmethod
+    def of(cls, transaction: Any) -> tuple["Change", list[str]]:
+        """Also returns the URLs of the snapshot's own metadata, which nothing will refer to."""
+        base_id = head_id(transaction.startMetadata())
+        if (made_id := head_id(transaction.currentMetadata())) == base_id:
+            return cls(base_id, [], [], [], []), []
+        made, io = transaction.currentMetadata().currentSnapshot(), transaction.table().io()
+        kinds = (
+            made.addedDataFiles,
+            made.removedDataFiles,
+            made.addedDeleteFiles,
+            made.removedDeleteFiles,
+        )
+        change = cls(base_id, *(list(copied(files(io))) for files in kinds))
+        manifests = [m.path() for m in copied(made.allManifests(io)) if m.snapshotId() == made_id]
+        return change, [made.manifestListLocation(), *manifests]
+
+    @property
+    def urls(self) -> list[str]:
+        return [file.location() for file in (*self.added, *self.added_deletes)]
+
+    def applied(self, transaction: Any) -> Any:
+        """An update of the transaction, yet to be committed."""
+        if self.added_deletes:
+            update = transaction.newRowDelta().validateFromSnapshot(self.base_id)
+            steps = [(update.addRows, self.added), (update.addDeletes, self.added_deletes)]
+            steps.append((update.removeDeletes, self.removed_deletes))
+        elif self.removed:
+            update = transaction.newOverwrite().validateFromSnapshot(self.base_id)
+            steps = [(update.addFile, self.added), (update.deleteFile, self.removed)]
+        else:
+            update = transaction.newAppend()
+            steps = [(update.appendFile, self.added)]
+        for step, files in steps:
+            for file in files:
+                step(file)
+        return update
+
+
+@dataclass
+class StagedChange(Staged):
+    """What Spark wrote."""
+
+    change: Change
+    again: Callable[[], Change] | None = None
+    """Set for a merge, whose result is right only while `main` stands where it stood."""
+
+
+def head_id(metadata: Any) -> int | None:
+    snapshot = metadata.currentSnapshot()
+    return None if snapshot is None else int(snapshot.snapshotId())

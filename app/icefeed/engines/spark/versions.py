@@ -1,0 +1,138 @@
+"""All that differs between Spark 3.5, 4.0 and 4.1, and between Iceberg 1.9 and 1.12."""
+
+import logging
+import re
+from typing import Any, cast
+
+import pyarrow as pa
+from pyspark import __version__
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.serializers import ArrowStreamSerializer
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructType
+
+from icefeed.engines.catalogs import CatalogChoice
+from icefeed.engines.local.client import open_client
+from icefeed.engines.spark.jvm import array, catalyst, copied, iceberg, java, nothing
+from icefeed.job.platforms import supported
+
+SPARK = supported("Spark", __version__)
+_IS_3 = SPARK < (4, 0)
+_CLASSIC = "org.apache.spark.sql" + ("" if _IS_3 else ".classic")
+
+HAS_PYTHON_SOURCES = not _IS_3
+SDK_CREDENTIALS = (
+    "com.amazonaws.auth.DefaultAWSCredentialsProviderChain"
+    if _IS_3
+    else "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+)
+
+
+def activate(spark: SparkSession) -> None:
+    """For this thread. Without an active session, Spark falls back on its default settings."""
+    java(f"{_CLASSIC}.SparkSession").setActiveSession(spark._jsparkSession)
+
+
+def frame_of(spark: SparkSession, plan: Any) -> DataFrame:
+    """A command's plan is run at once."""
+    return DataFrame(java(f"{_CLASSIC}.Dataset").ofRows(spark._jsparkSession, plan), spark)
+
+
+def to_arrow(frame: DataFrame) -> pa.Table:
+    if not _IS_3:
+        return cast(Any, frame).toArrow()
+    schema, batches = to_arrow_schema(frame.schema), frame._collect_as_arrow()
+    return pa.Table.from_batches(batches).cast(schema) if batches else schema.empty_table()
+
+
+def from_arrow(spark: SparkSession, rows: pa.Table) -> DataFrame:
+    schema: StructType = from_arrow_schema(rows.schema, prefer_timestamp_ntz=True)
+    if not _IS_3:
+        return spark.createDataFrame(rows, schema)
+    if not rows.num_rows:
+        return spark.createDataFrame([], schema)
+    utils = java("org.apache.spark.sql.api.python.PythonSQLUtils")
+    batches = spark.sparkContext._serialize_to_jvm(
+        rows.cast(to_arrow_schema(schema)).to_batches(),
+        ArrowStreamSerializer(),
+        utils.readArrowStreamFromFile,
+        java("org.apache.spark.sql.api.python.ArrowIteratorServer"),
+    )
+    return DataFrame(utils.toDataFrame(batches, schema.json(), spark._jsparkSession), spark)
+
+
+def mistake_loggers() -> list[logging.Logger]:
+    """They print each mistake in SQL a second time, with a stack trace."""
+    if _IS_3:
+        return []
+    from pyspark.logger import PySparkLogger
+
+    return [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+
+
+def is_not_utf_8(binary: str) -> str:
+    if _IS_3:
+        return f"encode(decode({binary}, 'UTF-8'), 'UTF-8') != {binary}"
+    return f"NOT is_valid_utf8(CAST({binary} AS STRING))"
+
+
+def without_ctes(plan: Any) -> Any:
+    return catalyst("optimizer.InlineCTE")(True, *([] if _IS_3 else [False])).apply(plan)
+
+
+def aggregate(keys: Any, columns: Any, child: Any) -> Any:
+    return catalyst("plans.logical.Aggregate")(keys, columns, child, *[nothing()] * (not _IS_3))
+
+
+def with_statistics(rdd_plan: Any, session: Any, statistics: Any) -> Any:
+    p, stream = rdd_plan, [] if _IS_3 else [nothing()]
+    same = (p.output(), p.rdd(), p.outputPartitioning(), p.outputOrdering(), False, *stream)
+    return p.copy(*same, session, java("scala.Option").apply(statistics), nothing())
+
+
+def iceberg_release() -> tuple[int, int]:
+    return supported("Iceberg", iceberg("IcebergBuild").version())
+
+
+def for_embedded_catalog(choice: CatalogChoice) -> dict[str, str]:
+    """Iceberg 1.9 looks for its own tables with a query that it never ends, which locks SQLite."""
+    if not choice.embedded_database or iceberg_release() >= (1, 10):
+        return {}
+    open_client(choice.name, choice.properties({})).close()  # It creates them.
+    return {f"spark.sql.catalog.{choice.name}.jdbc.init-catalog-tables": "false"}
+
+
+def iceberg_relation(table: Any, catalog: Any) -> Any:
+    """Of a table that has no name. Spark asks the catalog for the partitions' functions."""
+    wrapped = iceberg("spark.source.SparkTable")(table, *[False] * (SPARK < (4, 1)))
+    relation = java("org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation")
+    return relation.create(wrapped, java("scala.Option").apply(catalog), nothing())
+
+
+def iceberg_files(described: list[tuple[str, Any]]) -> list[Any]:
+    """Each from its JSON and its partition spec. Before 1.10, the parser is not public."""
+    takes = (iceberg("shaded.com.fasterxml.jackson.databind.JsonNode"), iceberg("PartitionSpec"))
+    parse = iceberg("ContentFileParser")._java_lang_class.getDeclaredMethod(
+        "fromJson", array("java.lang.Class", [kind._java_lang_class for kind in takes])
+    )
+    parse.setAccessible(True)
+    mapper = iceberg("util.JsonUtil").mapper()
+    return [
+        parse.invoke(None, array("java.lang.Object", [mapper.readTree(text), spec]))
+        for text, spec in described
+    ]
+
+
+def limits_compaction() -> bool:
+    return iceberg_release() >= (1, 10)
+
+
+def listing_by_prefix(sweep: Any, spark: SparkSession, io: Any, folder: str) -> Any:
+    """Through the table's own client, since Hadoop may have none for the storage."""
+    if iceberg_release() >= (1, 10):
+        return sweep.usePrefixListing(True)
+    found = {file.location(): file.createdAtMillis() for file in copied(io.listPrefix(folder))}
+    paths = [p for p in found if not re.search(r"(^|/)[_.][^/=]*(/|$)", p.removeprefix(folder))]
+    times = pa.array(map(found.get, paths), pa.timestamp("ms")).cast(pa.timestamp("us", "UTC"))
+    files = pa.table({"file_path": pa.array(paths, pa.string()), "last_modified": times})
+    return sweep.compareToFileList(from_arrow(spark, files)._jdf)

@@ -1,0 +1,104 @@
+from contextlib import suppress
+
+import pytest
+
+from icefeed.clouds.aws import lease
+from icefeed.clouds.aws.access import AwsAccess
+from icefeed.clouds.aws.lease import Held, Lease
+from icefeed.engines.spark.delta.one_writer import LEASE_NAME, Guard
+from icefeed.errors import ConfigError, IcefeedError, TransientError
+from tests.support.feed import retry
+from tests.support.processes import wait_for
+
+
+@pytest.fixture
+def folder(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 2)
+    return f"s3://{bucket}/orders"
+
+
+@pytest.fixture
+def other(folder, gateway):
+    """Another process's, which the gateway can cut off."""
+    held = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(gateway.endpoint))
+    yield held
+    held.release()
+
+
+@pytest.fixture
+def guard(moto, folder):
+    made = []
+
+    def entered(waits, endpoint=moto):
+        made.append(Guard("orders", {"spark.hadoop.fs.s3a.endpoint": endpoint}, retry(), waits))
+        made[-1].enter("orders", folder)
+        return made[-1]
+
+    yield entered
+    for one in made:
+        one.close()
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_writer_that_lives_keeps_others_out_until_it_ends(other, guard, waits):
+    other.hold()
+    with pytest.raises(ConfigError, match=r"process \d+ on .* is writing to it"):
+        guard(waits)
+    other.release()
+    guard(waits=False).check()
+
+
+def test_a_writer_that_is_cut_off_is_waited_out_and_then_shut_out(other, guard, gateway):
+    other.hold()
+    gateway.refuse = lambda _: "AccessDenied"
+    guard(waits=True)
+    gateway.refuse = lambda _: None
+    with pytest.raises(Held):
+        other.hold()
+
+
+def test_a_driver_that_has_lost_its_lease_commits_nothing(folder, guard, gateway, moto):
+    own = guard(False, gateway.endpoint)
+    gateway.refuse = lambda _: "AccessDenied"
+    successor = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))
+
+    def takes_over():
+        with suppress(Held):
+            return successor.hold() or True
+
+    wait_for(takes_over, "the lapse")
+    gateway.refuse = lambda _: None
+    with pytest.raises(IcefeedError, match="has taken over orders"):
+        own.check()
+    successor.release()
+
+
+@pytest.mark.parametrize("was_used", [False, True])
+def test_of_two_that_start_at_once_only_one_gets_it(folder, other, gateway, moto, was_used):
+    if was_used:
+        (earlier := Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))).hold()
+        earlier.release()
+    rival = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))
+    gateway.refuse = lambda request: request.method == "PUT" and rival.hold()
+    with pytest.raises(TransientError, match="has just changed"):
+        other.hold()
+    with pytest.raises(Held):
+        other.hold()
+    rival.release()
+
+
+def test_a_lost_reply_does_not_cost_the_lease(other, gateway):
+    gateway.edit = lambda request, body: None if request.method == "PUT" else body
+    with pytest.raises(TransientError):
+        other.hold()
+    gateway.edit = lambda _, body: body
+    other.hold()
+    assert gateway.requests[-1].headers["If-Match"]
+
+
+def test_the_feeds_of_one_process_share_it(other, guard):
+    first, second = guard(waits=False), guard(waits=False)
+    first.close()
+    second.check()
+    with pytest.raises(Held):
+        other.hold()

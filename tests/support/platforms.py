@@ -1,0 +1,50 @@
+"""Other versions of Spark, and an Iceberg that comes with them as it does on a platform."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from icefeed.job.jars import fetch
+from icefeed.job.platforms import iceberg_runtime, jars_for
+from tests.support.processes import ROOT
+
+ICEBERGS = {
+    "3.5.10": (
+        "3.5_2.12:1.9.2",
+        "c40ae0a8e2673bb5c01951b7d15aae2224a534f8331f4274ce2082776116a044",
+    ),
+    "4.0.5": (
+        "4.0_2.13:1.10.1",
+        "2192a0881ed0f5773b5a83a8820d2b0b2069beec203028643a1c338551007f09",
+    ),
+    "4.1.4": (
+        "4.1_2.13:1.11.0",
+        "d6ea6c5d099288daeb7d5a92061bd3d7d8f296492632b42378e5f2f0e3066242",
+    ),
+}
+_OWN_ICEBERG = "ICEFEED_TEST_OWN_ICEBERG"
+
+
+def with_spark(version):
+    """The environment in which Python imports that PySpark. It is installed on first use."""
+    folder = ROOT / "build" / "spark" / version
+    if not (folder / "pyspark").exists():
+        uv = Path(sys.executable).with_name("uv")
+        install = [uv, "pip", "install", "--quiet", "--python", sys.executable, "--target", folder]
+        subprocess.run([*install, f"pyspark=={version}"], check=True)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def use_own_iceberg():
+    """Puts it on the class path of every Spark that this test run starts, if it is asked for."""
+    if spark := os.environ.get(_OWN_ICEBERG):
+        bundle = jars_for(spark, ICEBERGS[spark][0].partition(":")[2]).iceberg_aws
+        jars = (iceberg_runtime(*ICEBERGS[spark]), bundle)
+        os.environ["SPARK_DIST_CLASSPATH"] = os.pathsep.join(str(fetch(jar)) for jar in jars)
+
+
+if __name__ == "__main__":
+    version, *arguments = sys.argv[1:]
+    env = os.environ | with_spark(version) | {_OWN_ICEBERG: version}
+    os.execve(sys.executable, [sys.executable, "-m", "pytest", *arguments], env)

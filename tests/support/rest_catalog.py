@@ -1,0 +1,89 @@
+"""A REST catalog that can behave as Nessie, Unity, Polaris and S3 Tables do, on moto's S3."""
+
+import json
+import re
+import threading
+from urllib.parse import unquote
+
+from pyiceberg import exceptions
+from pyiceberg.catalog.rest import CreateTableRequest
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.table import CommitTableRequest
+from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
+
+from tests.support.catalogs import REGION
+from tests.support.servers import Server
+
+_PATH = re.compile(r"/v1/(\w+)(?:/([^/?]+))?(/tables)?(?:/([^/?]+))?(/metrics)?")
+_ERRORS = {
+    exceptions.NoSuchTableError: (404, "NoSuchTableException"),
+    exceptions.NoSuchNamespaceError: (404, "NoSuchNamespaceException"),
+    exceptions.TableAlreadyExistsError: (409, "AlreadyExistsException"),
+    exceptions.CommitFailedException: (409, "CommitFailedException"),
+    NotImplementedError: (400, "IllegalArgumentException"),
+}
+
+
+class RestCatalog(Server):
+    """It has no branch but `main`."""
+
+    def __init__(self, folder, moto, bucket):
+        self.defaults = {}
+        """Of a new table's properties."""
+        self.vend = dict
+        """Gives what to add to a reply that holds a table."""
+        self.fail = lambda _request: None
+        """Gives the status of a load balancer's own answer."""
+        storage = {"warehouse": f"s3://{bucket}/w", "s3.endpoint": moto, **REGION}
+        self.behind = SqlCatalog("rest", uri=f"sqlite:///{folder}/rest.db", **storage)
+        self._lock = threading.Lock()
+        super().__init__()
+
+    def serve(self, feed, s3):
+        options = {"type": "rest", "uri": self.endpoint, "s3.endpoint": s3}
+        options |= {"io-impl": "org.apache.iceberg.aws.s3.S3FileIO", "s3.path-style-access": "true"}
+        feed.reader = lambda: self.behind
+        return feed.set(f"catalog = {json.dumps(options)}")
+
+    def answer(self, request):
+        if status := self.fail(request):
+            return status, {}, b"<html>Try again later.</html>"
+        try:
+            with self._lock:
+                status, said = (
+                    200,
+                    self._said(request, *_PATH.match(unquote(request.path)).groups()),
+                )
+        except tuple(_ERRORS) as error:
+            status, kind = _ERRORS[type(error)]
+            said = {"error": {"message": str(error), "type": kind, "code": status}}
+        if request.method == "HEAD" or said is None:
+            return 204 if status == 200 else status, {}, b""
+        return status, {"Content-Type": "application/json"}, json.dumps(said).encode()
+
+    def _said(self, request, kind, namespace, has_tables, name, is_report):
+        catalog, body = self.behind, json.loads(request.body or "{}")
+        if kind == "config" or is_report:
+            return None if is_report else {"defaults": {}, "overrides": {}}
+        if not has_tables:
+            if request.method == "POST":
+                catalog.create_namespace(namespace := body["namespace"][0])
+            catalog.load_namespace_properties(namespace)
+            return {"namespace": [namespace], "properties": {}}
+        if name is None:
+            new = CreateTableRequest.model_validate({"location": None, "write-order": None} | body)
+            name, spec = new.name, new.partition_spec or PartitionSpec()
+            how = new.location, spec, UNSORTED_SORT_ORDER, self.defaults | new.properties
+            catalog.create_table((namespace, name), new.table_schema, *how)
+        elif request.method == "POST":
+            if any(update.get("ref-name", "main") != "main" for update in body["updates"]):
+                raise NotImplementedError("Only the snapshot-ref 'main' is supported")
+            body["identifier"] = {"namespace": [namespace], "name": name}
+            change = CommitTableRequest.model_validate(body)
+            catalog.commit_table(
+                catalog.load_table((namespace, name)), change.requirements, change.updates
+            )
+        table = catalog.load_table((namespace, name))
+        metadata = json.loads(table.metadata.model_dump_json())
+        return {"metadata-location": table.metadata_location, "metadata": metadata, **self.vend()}
