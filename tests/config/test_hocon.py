@@ -1,3 +1,6 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from icefeed.config.hocon import read_hocon
@@ -114,3 +117,15 @@ def test_a_syntax_mistake_has_its_own_message_and_never_shows_the_line(parse, te
     with pytest.raises(ConfigError, match=message) as raised:
         parse(text)
     assert "hunter2" not in str(raised.value)
+
+
+def test_threads_can_read_configs_at_once():
+    text = "a = [{ name: id, type: int }, { name: note }]\nb { c = 1, d = x y }\ne = 2"
+    expected, interval = read_hocon(text).values, sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(lambda _: read_hocon(text).values, range(64)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert found == [expected] * 64

@@ -1,6 +1,7 @@
 """A HOCON file and its overrides as plain dictionaries, lists and text."""
 
 import json
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,9 @@ from pyparsing import ParseBaseException
 
 from icefeed.config.scanner import Document, KeyPath, scan_file, scan_override, scan_text
 from icefeed.errors import ConfigError
+
+# pyhocon changes its parser's global state, and two threads would lose parts of their configs.
+_parsing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,8 @@ def read_hocon(config: Config, overrides: Overrides = ()) -> Tree:
             scan_override(setting, document)
     unset: dict[KeyPath, str] = {}
     try:
-        parsed = ConfigFactory.parse_string(document.render(unset))
+        with _parsing:
+            parsed = ConfigFactory.parse_string(document.render(unset))
     except (ConfigException, ParseBaseException) as error:
         raise ConfigError(f"{path}: {_explained(error)}") from error
     return Tree(_plain(parsed, document) or {}, document.referenced_keys(), unset)
