@@ -7,7 +7,7 @@ samples=$(cd "$(dirname "$0")" && pwd)
 folder=${1:-build}/demo
 rm -rf "$folder/conf" "$folder/warehouse"
 mkdir -p "$folder"
-cp -R "$samples" "$folder/conf"
+cp -Rp "$samples" "$folder/conf"
 cd "$folder"
 
 say() { printf '\n== %s\n' "$*"; }

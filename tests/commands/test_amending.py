@@ -101,7 +101,6 @@ def test_rows_from_before_lineage_are_never_doubled(feed, caplog):
     assert feed.ids() == [1, 3]
 
 
-@pytest.mark.platform
 def test_reload_reads_files_again_with_the_present_config(traced):
     feed = traced
     feed.upload("day/a", [1, 3000000000, "a"])
@@ -126,6 +125,7 @@ def test_reload_reads_files_again_with_the_present_config(traced):
     )
 
 
+@pytest.mark.platform
 def test_an_undone_file_stays_out_until_it_is_reloaded(traced):
     feed = traced
     odd = os.fsdecode(b"x[1]-\xe9")

@@ -1,7 +1,7 @@
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pyparsing import ParserElement
 
 from icefeed.config.hocon import read_hocon
 from icefeed.errors import ConfigError
@@ -120,12 +120,9 @@ def test_a_syntax_mistake_has_its_own_message_and_never_shows_the_line(parse, te
 
 
 def test_threads_can_read_configs_at_once():
-    text = "a = [{ name: id, type: int }, { name: note }]\nb { c = 1, d = x y }\ne = 2"
-    expected, interval = read_hocon(text).values, sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(8) as pool:
-            found = list(pool.map(lambda _: read_hocon(text).values, range(64)))
-    finally:
-        sys.setswitchinterval(interval)
-    assert found == [expected] * 64
+    text = "a { b = json, c = 0 }\nd = [{ name: id, type: int }, { name: note }]\ne = 2"
+    expected = read_hocon(text).values
+    for _ in range(60):
+        ParserElement.set_default_whitespace_chars(" \n\t\r")  # A race leaves them changed.
+        with ThreadPoolExecutor(3) as pool:
+            assert [tree.values for tree in pool.map(read_hocon, [text] * 3)] == [expected] * 3

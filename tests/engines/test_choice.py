@@ -24,8 +24,10 @@ def test_a_plain_append_and_every_question_need_no_java(auto, icefeed):
     assert (status, json.loads(out)["rows_loaded"], auto.ids()) == (0, 1, [1])
     assert log.splitlines()[0].endswith("The engine is local, because nothing needs Spark.")
     auto.set("engine = spark", "destination { mode = upsert, keys = id }")
-    for command, *words in (["status"], ["explain", "a"], ["verify"], ["check", "--connect"]):
+    for command, *words in (["status"], ["explain", "a"], ["verify"]):
         assert icefeed(command, auto.conf, *words)[0] == 0
+    status, out, log = icefeed("check", auto.conf, "--connect")
+    assert (status, "fits the config" in out, "Spark needs Java" in log) == (1, True, True)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from icefeed.errors import ConfigError, IcefeedError
+from icefeed.job.platforms import installed_spark
 from tests.support import faults
 
 pytestmark = [pytest.mark.usefixtures("short_grace"), pytest.mark.parametrize("way", ["delta"])]
@@ -102,3 +103,12 @@ def test_widening_says_beforehand_which_readers_it_shuts_out(feed, caplog):
     assert "the deltalake package" in feed.check()
     feed.run()
     assert caplog.text.index("the deltalake package") < caplog.text.index("widen 'id'")
+
+
+@pytest.mark.long
+@pytest.mark.platform
+def test_a_value_that_needs_a_wider_column_never_stops_the_job(feed):
+    feed.set("source.new_fields = add").upload("a", [1, 2**40])
+    feed.run()
+    expected = ([1], [2**40]) if installed_spark() < "4" else ([1, 2**40], [])
+    assert (feed.ids(), feed.rejected_ids()) == expected

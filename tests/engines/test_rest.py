@@ -1,5 +1,6 @@
 """What REST catalogs do that others do not."""
 
+import os
 import uuid
 from itertools import count
 
@@ -7,6 +8,7 @@ import pytest
 
 from icefeed import logs
 from tests.support.faults import on_log
+from tests.support.platforms import OWN_ICEBERG
 from tests.support.rest_catalog import RestCatalog
 
 pytestmark = pytest.mark.both_engines
@@ -22,12 +24,15 @@ def catalog(feed, tmp_path, moto, bucket, gateway):
 @pytest.mark.platform
 @pytest.mark.parametrize("place", ["config", "storage-credentials"])
 def test_keys_that_the_catalog_hands_out_are_renewed(either_way, catalog, gateway, place):
+    if place != "config" and os.environ.get(OWN_ICEBERG) == "3.5.10":
+        pytest.skip("Iceberg 1.9's own client passes over storage-credentials")
     feed, numbers, oldest = either_way, count(1), 1
 
     def vend():
         keys = {"s3.access-key-id": f"KEY{next(numbers)}", "s3.secret-access-key": "secret"}
         keys["s3.session-token"] = "token"
-        return {place: keys if place == "config" else [{"prefix": "s3", "config": keys}]}
+        given = keys if place == "config" else [{"prefix": "s3", "config": keys}]
+        return {"config": {"client.region": "us-east-1"}, place: given}
 
     catalog.vend = vend
     gateway.refuse = lambda r: int("0" + r.key_id.partition("KEY")[2]) < oldest and "ExpiredToken"
@@ -77,7 +82,7 @@ def test_upserts_and_transforms_need_no_branch(feed, catalog, at, mode):
     feed.send_records("b", {"id": 2, "note": "b"}, {"id": 3, "note": "b"})
     at("before_rows", lambda: feed.insert(3))
     feed.run()
-    assert (feed.by_id("note"), feed.rejected_ids()) == ({1: "A", 2: "B", 3: "B"}, ["x"])
+    assert (feed.by_id("note"), feed.rejects("line")) == ({1: "A", 2: "B", 3: "B"}, [(3,)])
 
 
 def test_a_catalog_that_keeps_old_files_is_not_overruled(feed, catalog, caplog):

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from icefeed.errors import WorkerDied
+from icefeed.job.platforms import installed_spark
 from icefeed.schema.types import BIGINT, STRING, Field, Struct, arrow_schema
 from icefeed.storage.files import local_path
 from icefeed.tables.marker import Marker
@@ -111,6 +112,8 @@ def test_pyicebergs_expiry_is_no_rollback(feed, table):
 
 
 def test_compaction_keeps_every_value_of_every_schema(feed):
+    if feed.format == "delta" and installed_spark() < "4":
+        pytest.skip("Delta 3 cannot widen a column")
     tags = "{ name: tags, type: array, items: { type: struct, properties: [%s] } }"
     pairs = (
         "{ name: pairs, type: map, values: { type: struct, properties: [{ name: x, type: int }] } }"

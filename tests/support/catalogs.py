@@ -1,5 +1,6 @@
 """Iceberg catalogs on loopback: SeaweedFS's REST catalog, Glue in moto, and Hive."""
 
+import json
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -54,8 +55,11 @@ def hive(feed):
         }
         for name, value in settings.items():
             jvm.System.setProperty(name, value)
-        jvm.org.apache.hadoop.hive.metastore.txn.TxnDbUtil.prepDb()
-    feed.set(f'catalog {{ type = hive, warehouse = "file://{feed.folder}/hive" }}')
+        jvm.org.apache.hadoop.hive.metastore.txn.TxnDbUtil.prepDb(
+            jvm.org.apache.hadoop.hive.conf.HiveConf()
+        )
+    server = CatalogServer({"type": "hive", "warehouse": f"file://{feed.folder}/hive"}, {})
+    feed.set(f"spark = {json.dumps(server.spark_conf('hive'))}")
 
     def load_table(name):
         handle = feed.outside.catalog.find(name.rpartition(".")[2]).handle

@@ -23,7 +23,7 @@ ICEBERGS = {
         "d6ea6c5d099288daeb7d5a92061bd3d7d8f296492632b42378e5f2f0e3066242",
     ),
 }
-_OWN_ICEBERG = "ICEFEED_TEST_OWN_ICEBERG"
+OWN_ICEBERG = "ICEFEED_TESTOWN_ICEBERG"
 
 
 def with_spark(version):
@@ -38,7 +38,7 @@ def with_spark(version):
 
 def use_own_iceberg():
     """Puts it on the class path of every Spark that this test run starts, if it is asked for."""
-    if spark := os.environ.get(_OWN_ICEBERG):
+    if spark := os.environ.get(OWN_ICEBERG):
         bundle = jars_for(spark, ICEBERGS[spark][0].partition(":")[2]).iceberg_aws
         jars = (iceberg_runtime(*ICEBERGS[spark]), bundle)
         os.environ["SPARK_DIST_CLASSPATH"] = os.pathsep.join(str(fetch(jar)) for jar in jars)
@@ -46,5 +46,5 @@ def use_own_iceberg():
 
 if __name__ == "__main__":
     version, *arguments = sys.argv[1:]
-    env = os.environ | with_spark(version) | {_OWN_ICEBERG: version}
+    env = os.environ | with_spark(version) | {OWN_ICEBERG: version}
     os.execve(sys.executable, [sys.executable, "-m", "pytest", *arguments], env)

@@ -112,7 +112,11 @@ def does_not_fit(table_name: str, problems: Iterable[str]) -> ConfigError:
 
 
 def as_wanted_by(
-    results: Iterable[FileResult], table: Struct, table_format: str, taken: Iterable[str] = ()
+    results: Iterable[FileResult],
+    table: Struct,
+    table_format: str,
+    taken: Iterable[str] = (),
+    widens: bool = True,
 ) -> Struct:
     """For `new_fields = add`. A name that cannot be is left out, or any file could stop the job."""
     wishes = dict.fromkeys(result.wanted for result in results if result.wanted)
@@ -122,4 +126,6 @@ def as_wanted_by(
         for field in wanted
         if table.find(field.name) or not is_reserved(field, table_format)
     )
-    return grown(table, without_clashes(Struct(tuple(allowed)), table, taken), MOST_ADDED_COLUMNS)
+    return grown(
+        table, without_clashes(Struct(tuple(allowed)), table, taken), MOST_ADDED_COLUMNS, widens
+    )

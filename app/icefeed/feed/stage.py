@@ -200,7 +200,13 @@ class Stager:
         if columns.has_source_schema:
             schema = columns.source_schema(None, columns.records(tables.ledger))
         partitions = (field.name for field in info.partitions)
-        wider = as_wanted_by(results, schema, self._settings.destination.format, partitions)
+        wider = as_wanted_by(
+            results,
+            schema,
+            self._settings.destination.format,
+            partitions,
+            tables.destination.widens,
+        )
         if not columns.has_source_schema:
             return grow(tables.destination, wider, "new files")
         if made := list(changes(schema, wider)):

@@ -75,7 +75,9 @@ def wanted_by_types(of_file: Type, type_: Type) -> Type:
     return Struct(tuple(fields))
 
 
-def grown(table: Struct, wanted: Struct, most_columns: float = float("inf")) -> Struct:
+def grown(
+    table: Struct, wanted: Struct, most_columns: float = float("inf"), widens: bool = True
+) -> Struct:
     """The table's schema with as much of `wanted` as it can take. New fields are optional."""
     room = most_columns - _columns(table)
 
@@ -83,7 +85,7 @@ def grown(table: Struct, wanted: Struct, most_columns: float = float("inf")) -> 
         nonlocal room
         if not (isinstance(old, Struct) and isinstance(new, Struct)):
             if isinstance(old, Scalar) or type(old) is not type(new):
-                return new if can_widen(old, new) else old
+                return new if widens and can_widen(old, new) else old
             *keys, last = children(old)
             return with_children(
                 old, [*keys, replace(last, type=grow(last.type, children(new)[-1].type))]

@@ -42,6 +42,8 @@ class Table(Protocol):
 
     name: str
     uuid: str
+    widens: bool = True
+    """Whether a column's type can be widened."""
     accepts_rollback: bool
     """While set, a rollback is no error, and the next batch that lands settles it."""
 

@@ -20,6 +20,7 @@ SPARK = supported("Spark", __version__)
 _IS_3 = SPARK < (4, 0)
 _CLASSIC = "org.apache.spark.sql" + ("" if _IS_3 else ".classic")
 
+DELTA_WIDENS = not _IS_3
 HAS_PYTHON_SOURCES = not _IS_3
 SDK_CREDENTIALS = (
     "com.amazonaws.auth.DefaultAWSCredentialsProviderChain"

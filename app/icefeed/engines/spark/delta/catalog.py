@@ -8,7 +8,7 @@ from pyspark.sql import SparkSession
 
 from icefeed.engines.spark.delta.altering import needed_features
 from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_properties
-from icefeed.engines.spark.delta.one_writer import LEASE_NAME, Guard
+from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.delta.table import DeltaTable, delta
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, strings, translated
@@ -75,13 +75,11 @@ class DeltaCatalog:
             builder = java("io.delta.tables.DeltaTable").createIfNotExists(session)
             if place := self._place(table) or (location and for_hadoop(location)):
                 self._check_unused(place, name)
-                if self._guard:
-                    self._guard.enter(table, place)
             builder.tableName(quoted(*self._parts(table)[1:]))
             if self._folder is None:
                 self.sql.own(f"CREATE DATABASE IF NOT EXISTS {quoted(self._namespace)}")
-                if place:
-                    builder.location(place)
+            if place:
+                builder.location(place)
             kind = java("org.apache.spark.sql.types.DataType")
             builder.addColumns(kind.fromJson(to_spark(schema, keeps_required=True).json()))
             if partitions:
@@ -155,7 +153,7 @@ class DeltaCatalog:
 
     def _check_unused(self, place: str, name: str) -> None:
         """VACUUM deletes whatever else is in a table's folder."""
-        names = HadoopFolder(self._spark, place).names() - {LEASE_NAME}
+        names = HadoopFolder(self._spark, place).names()
         if names and _LOG_FOLDER not in names:
             raise IcefeedError(
                 f"Cannot create {name}: {place} holds other files, perhaps an Iceberg table. "

@@ -44,7 +44,7 @@ class Guard:
         self._url: str | None = None
 
     def enter(self, table: str, folder: str) -> None:
-        """For each table that is opened or is about to be created."""
+        """For each table that is opened. Delta creates none in a folder that holds a file."""
         if table != self._table or not allows_one_writer(folder, self._conf):
             return
         url = f"{canonical(folder).rstrip('/')}/{LEASE_NAME}"

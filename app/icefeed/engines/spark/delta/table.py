@@ -21,10 +21,10 @@ from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, nothing, s
 from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, enclosed, string
 from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import UnknownType, from_spark, type_sql
-from icefeed.engines.spark.versions import to_arrow
+from icefeed.engines.spark.versions import DELTA_WIDENS, to_arrow
 from icefeed.errors import ConfigError, IcefeedError, TransientError
 from icefeed.logs import log
-from icefeed.schema.growth import grown
+from icefeed.schema.growth import differences, grown
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Field, Scalar, Struct
 from icefeed.tables.marker import CREATED_KEY, MARKER_PREFIX, Marker
@@ -63,6 +63,8 @@ class StagedMerge(Staged):
 
 class DeltaTable(SparkTable):
     """All its rows pass through Spark."""
+
+    widens = DELTA_WIDENS
 
     def __init__(
         self,
@@ -245,6 +247,11 @@ class DeltaTable(SparkTable):
 
     def evolve(self, schema: Struct) -> None:
         old = self.info().schema
+        for change in (c for c in differences(old, schema) if c.old and not self.widens):
+            raise ConfigError(
+                f"Delta 3 cannot widen {'.'.join(change.path)!r} of {self.name} to {change.new}. "
+                f"Keep it {change.old}, or give the field a new name and `from`."
+            )
         self._enable(schema)
         try:
             with translated(f"change the schema of {self.name}"):
