@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from icefeed.commands.adopt import Adopted, Adopter
 from icefeed.commands.amend import Amender, check_amendable
-from icefeed.commands.check import inspect_tables, probe_source, problems_of
+from icefeed.commands.check import problems_of
 from icefeed.commands.explain import Event, Explanation, explanations
 from icefeed.commands.init import draft
 from icefeed.commands.preview import Preview, Previewer
@@ -32,6 +32,7 @@ from icefeed.feed.feed import OpenFeed
 from icefeed.feed.report import FileReport, Result
 from icefeed.formats.transform import resolved
 from icefeed.job.upkeep import Tidied, maintain_now
+from icefeed.probing import probes_for
 from icefeed.retry import Retry
 from icefeed.running import GIVES_UP_SECONDS, Running
 from icefeed.wiring import Wiring
@@ -120,7 +121,7 @@ class Feed:
         on_pass: Callable[[str, str], object] = lambda _key, _found: None,
     ) -> list[Problem]:
         """What the config alone cannot show: whether its function imports, and with `connect`
-        whether the source, the queue and the catalog can be used."""
+        whether the engine, the source, the queue and the tables can be used."""
         wiring = self._wiring(spark, give_up_after_seconds=0)
         try:
             if function := self.settings.transform.python:
@@ -130,9 +131,7 @@ class Feed:
             return error.problems
         if not connect:
             return []
-        probes = {"engine": wiring.probe_engine, **wiring.queue_probes(source)}
-        probes["source"] = partial(probe_source, source)
-        return problems_of(probes | {"catalog": partial(self._probe_catalog, wiring)}, on_pass)
+        return problems_of(probes_for(wiring, source), on_pass)
 
     def preview(
         self,
@@ -299,15 +298,6 @@ class Feed:
             )
 
         return wiring.with_engine("correct", on)
-
-    def _probe_catalog(self, wiring: Wiring) -> str:
-        inspect = partial(inspect_tables, self.settings, writes=True)
-        if self.settings.has_sql:
-            with wiring.for_sql() as engine:
-                found = inspect(engine)
-        else:
-            found = wiring.asking(inspect)
-        return found.summary + ("" if found.exists else wiring.try_location())
 
 
 def draft_config(path: str) -> str:

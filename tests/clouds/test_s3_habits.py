@@ -1,6 +1,7 @@
 """What S3, and stores like it, do that moto does not."""
 
 import pytest
+from botocore.client import BaseClient
 from botocore.retries.standard import ExponentialBackoff
 
 from icefeed.clouds.aws.access import AwsAccess
@@ -151,3 +152,11 @@ def test_an_archived_object_loads_once_it_is_restored(feed, put, s3, bucket):
     s3.restore_object(Bucket=bucket, Key="in/a", RestoreRequest={"Days": 1})
     feed.retry()
     assert feed.ids() == [1]
+
+
+def test_an_access_point_is_read_by_its_arn(feed, monkeypatch):
+    point, asked = "arn:aws:s3:us-east-1:123456789012:accesspoint/lake", []
+    # The SDK would put its name before the endpoint's host, where nothing listens.
+    monkeypatch.setattr(BaseClient, "_make_api_call", lambda _, __, sent: asked.append(sent) or {})
+    assert feed.run(f'source.file.path="s3://{point}/in/*.json"').file_count == 0
+    assert ({sent["Bucket"] for sent in asked}, asked[0]["Prefix"]) == ({point}, "in/")

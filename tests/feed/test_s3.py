@@ -158,3 +158,14 @@ def test_a_client_that_only_java_has_is_not_passed_over(lake, key):
     lake.set(f'spark.sql.catalog.lake."{key}" = true').upload("a", [1])
     with pytest.raises(ConfigError, match=f"the catalog sets {key}"):
         lake.run()
+
+
+@pytest.mark.parametrize("refusal", [None, "AccessDenied"])
+def test_check_tries_the_location_of_a_table_that_is_yet_to_be_made(
+    feed, gateway, s3, bucket, refusal
+):
+    gateway.refuse = lambda request: request.method == "PUT" and refusal
+    feed.set(f'spark.hadoop.fs.s3a.endpoint = "{gateway.endpoint}"')
+    said = feed.check(f"destination.location=s3://{bucket}/t")
+    assert ("Grant s3:PutObject" if refusal else "can be written") in said
+    assert s3.list_objects_v2(Bucket=bucket)["KeyCount"] == 0

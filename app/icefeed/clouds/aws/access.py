@@ -1,6 +1,7 @@
 """How to reach AWS. Whatever is not set here is left to the SDK's own chain."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from icefeed.config.queue_url import is_aws
@@ -88,6 +89,15 @@ def s3a_encryption(options: Mapping[str, str]) -> dict[str, str]:
     if (kind := kind.strip().upper()) not in _S3A_ENCRYPTIONS or "encryption.context" in options:
         raise NeedsSpark(f"only Hadoop's client can encrypt as fs.s3a.encryption says ({kind})")
     return {"s3.sse.type": _S3A_ENCRYPTIONS[kind]} | ({"s3.sse.key": key} if key else {})
+
+
+def writing_as_s3a(options: Mapping[str, str]) -> AwsAccess:
+    """For an object that holds no data. The bucket may still insist on its key."""
+    access = from_s3a(options)
+    with suppress(NeedsSpark):
+        encrypting = from_iceberg(s3a_encryption(options))
+        return replace(access, upload_arguments=encrypting.upload_arguments)
+    return access
 
 
 def from_iceberg(options: Mapping[str, str]) -> AwsAccess:

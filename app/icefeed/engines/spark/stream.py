@@ -102,15 +102,9 @@ class Query:
         _stamp(self._checkpoint, self._spark)
         stream, checkpoint = self._spark.readStream, self._checkpoint
         if HAS_PYTHON_SOURCES:
-            source, on_batch = (
-                stream.format("icefeed").option("spool", str(self._folder)),
-                self._on_batch,
-            )
+            source = stream.format("icefeed").option("spool", str(self._folder))
         else:  # Its offsets are of another kind, so they are kept apart.
-            source, on_batch = (
-                stream.format("rate-micro-batch").option("rowsPerBatch", 1),
-                self._on_tick,
-            )
+            source = stream.format("rate-micro-batch").option("rowsPerBatch", 1)
             checkpoint += "/ticks"
         with translated(f"start the streaming query (deleting {self._checkpoint} loses nothing)"):
             # The driver keeps the interval. A second timer here would only add to the delay.
@@ -119,15 +113,15 @@ class Query:
                 .writeStream.queryName(self._job)
                 .option("checkpointLocation", checkpoint)
                 .trigger(processingTime="0 seconds")
-                .foreachBatch(on_batch)
+                .foreachBatch(self._on_batch if HAS_PYTHON_SOURCES else self._on_tick)
                 .start()
             )
 
-    def _on_batch(self, descriptors: DataFrame, /, _epoch: int) -> None:
+    def _on_batch(self, descriptors: DataFrame, _epoch: int) -> None:
         for first in descriptors.collect()[:1]:
             self._claim(json.loads(first[0])[0])
 
-    def _on_tick(self, _tick: DataFrame, /, _epoch: int) -> None:
+    def _on_tick(self, _tick: DataFrame, _epoch: int) -> None:
         """Without a source of ours, each micro-batch waits here for its files."""
         while not (self._unclaimed or self._is_closing):
             self._has_news.wait(_WATCH_SECONDS)

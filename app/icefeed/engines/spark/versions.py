@@ -41,8 +41,8 @@ def frame_of(spark: SparkSession, plan: Any) -> DataFrame:
 
 def to_arrow(frame: DataFrame) -> pa.Table:
     if not _IS_3:
-        return cast(Any, frame).toArrow()
-    schema, batches = to_arrow_schema(frame.schema), frame._collect_as_arrow()
+        return frame.toArrow()
+    schema, batches = to_arrow_schema(frame.schema), cast(Any, frame)._collect_as_arrow()
     return pa.Table.from_batches(batches).cast(schema) if batches else schema.empty_table()
 
 

@@ -3,13 +3,11 @@
 import threading
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 
 from icefeed.clouds.aws import lease
-from icefeed.clouds.aws.access import from_iceberg, from_s3a, s3a_encryption, s3a_options
+from icefeed.clouds.aws.access import s3a_options, writing_as_s3a
 from icefeed.clouds.aws.lease import Held, Lease
-from icefeed.errors import ConfigError, IcefeedError, NeedsSpark
+from icefeed.errors import ConfigError, IcefeedError
 from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.storage.files import bucket_and_key, canonical, is_s3
@@ -52,7 +50,8 @@ class Guard:
             if self._url is None:
                 self._url = url
                 _users[url] += 1
-                _leases.setdefault(url, self._lease(url))
+                access = writing_as_s3a(s3a_options(self._conf, bucket_and_key(url)[0]))
+                _leases.setdefault(url, Lease(url, access))
         first: Held | None = None
         while True:
             try:
@@ -84,13 +83,6 @@ class Guard:
                 _users[url] -= 1
                 if not _users[url]:
                     _leases.pop(url).release()
-
-    def _lease(self, url: str) -> Lease:
-        access = from_s3a(options := s3a_options(self._conf, bucket_and_key(url)[0]))
-        with suppress(NeedsSpark):  # It holds no data, but the bucket may insist on its key.
-            encrypting = from_iceberg(s3a_encryption(options))
-            access = replace(access, upload_arguments=encrypting.upload_arguments)
-        return Lease(url, access)
 
     def _refusal(self, held: Held) -> str:
         killed = "" if self._waits else " If it was killed, wait a minute or add --job-stopped."

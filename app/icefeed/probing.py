@@ -1,0 +1,77 @@
+"""What `check --connect` tries for a feed: all that its first batch will need."""
+
+from contextlib import suppress
+from functools import partial
+
+from icefeed.clouds.aws.access import from_iceberg, s3a_options, writing_as_s3a
+from icefeed.clouds.aws.source import bucket_access, queue_access
+from icefeed.clouds.stores import store_for
+from icefeed.commands.check import Probe, inspect_tables, probe_source
+from icefeed.engines.catalogs import choose_catalog
+from icefeed.engines.spark.conf import checked_spark, is_submitted
+from icefeed.errors import NeedsSpark
+from icefeed.feed.source import Source
+from icefeed.job.java import find_java
+from icefeed.job.platforms import installed_spark, supported
+from icefeed.storage.files import bucket_and_key, is_s3
+from icefeed.storage.store import put
+from icefeed.wiring import Wiring, bucket_of
+
+
+def probes_for(wiring: Wiring, source: Source) -> dict[str, Probe]:
+    return {
+        "engine": partial(_engine, wiring),
+        **({} if source.selection.listed else _of_the_queue(wiring, source)),
+        "source": partial(probe_source, source),
+        "catalog": partial(_catalog, wiring),
+    }
+
+
+def _engine(wiring: Wiring) -> str:
+    """Spark's own jars are checked whenever it starts."""
+    if (why := wiring.why_spark(is_question=False)) is None:
+        return "local, unless the table or its catalog needs Spark"
+    version = checked_spark()
+    if not (wiring.session or is_submitted()):
+        supported("Spark", version := installed_spark())
+        find_java(version)
+    return f"Spark {version}, because {why}"
+
+
+def _of_the_queue(wiring: Wiring, source: Source) -> dict[str, Probe]:
+    from icefeed.clouds.aws.provisioning.cloud import Cloud
+    from icefeed.clouds.aws.provisioning.diagnosis import diagnose_queue, diagnose_rule
+
+    selection = source.selection
+    where = wiring.settings, wiring.conf, bucket_of(selection)
+    cloud = Cloud(bucket_access(*where), queue_access(*where), give_up_after_seconds=0)
+    queue = partial(wiring.sqs, wiring.conf, selection)
+    return {
+        "queue": lambda: diagnose_queue(queue(), selection, source.store),
+        "rule": lambda: diagnose_rule(queue(), selection, cloud),
+    }
+
+
+def _catalog(wiring: Wiring) -> str:
+    inspect = partial(inspect_tables, wiring.settings, writes=True)
+    if wiring.settings.has_sql:
+        with wiring.for_sql() as engine:
+            found = inspect(engine)
+    else:
+        found = wiring.asking(inspect)
+    return found.summary + ("" if found.exists else _new_location(wiring))
+
+
+def _new_location(wiring: Wiring) -> str:
+    to, choice = wiring.settings.destination, choose_catalog(wiring.settings, wiring.conf)
+    properties, url = choice.properties(wiring.conf), f"{(to.location or '').rstrip('/')}/_probe"
+    # Any other catalog may hand out keys of its own, or leave the files to Hadoop.
+    is_known = to.format == "delta" or choice.embedded_database or properties.get("type") == "glue"
+    if is_s3(url) and is_known:
+        s3a = s3a_options(choice.options | wiring.conf, bucket_and_key(url)[0])
+        with suppress(NeedsSpark):
+            access = writing_as_s3a(s3a) if to.format == "delta" else from_iceberg(properties)
+            put(store := store_for(url, access), url, b"")
+            store.delete(url)
+            return f"; {to.location} can be written"
+    return ""
