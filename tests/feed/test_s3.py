@@ -130,6 +130,25 @@ def test_a_question_reads_the_ledger_in_python_if_it_can_and_writes_nothing(
     assert bool(opened) == (obstacle is None)
 
 
+@pytest.mark.parametrize("point", [None, "before_ledger", "before_rows"])
+def test_a_commit_that_a_reader_of_the_catalog_holds_up_is_not_taken_for_done(
+    lake, at, caplog, point
+):
+    """SQLite then leaves the transaction open, and its own connection sees it."""
+    lake.upload("a", [1])
+    lake.engine()
+    reader = sqlite3.connect(lake.folder / "lake.db")
+
+    def hold():
+        reader.executescript("BEGIN; SELECT * FROM iceberg_tables")
+
+    at(point, hold) if point else hold()
+    with on_log("has locked catalog.db", reader.close):
+        lake.run()
+    assert (lake.ids(), lake.run().file_count) == ([1], 0)
+    assert "no clear reply" not in caplog.text
+
+
 @pytest.mark.both_engines
 def test_a_locked_catalog_is_waited_for_and_named(lake):
     lake.upload("a", [1])

@@ -79,7 +79,8 @@ def test_the_encryption_in_hadoops_own_file_is_kept(
     storage = {"uri": f"sqlite:///{database}", "s3.endpoint": moto, **catalogs.REGION}
     feed.reader = lambda: SqlCatalog(catalog, **storage)
     feed.upload("a", [1])
-    processes.icefeed("run", feed.conf, "--once", env={"HADOOP_CONF_DIR": str(tmp_path)}).succeed()
+    env = {"HADOOP_CONF_DIR": str(tmp_path), "AWS_ENDPOINT_URL": moto}
+    processes.icefeed("run", feed.conf, "--once", env=env).succeed()
     assert feed.ids() == [1]
     keys = (entry["Key"] for entry in s3.list_objects_v2(Bucket=bucket)["Contents"])
     heads = [s3.head_object(Bucket=bucket, Key=key) for key in keys if not key.endswith("/")]

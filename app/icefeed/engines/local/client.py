@@ -58,12 +58,16 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
             )
         ):
             from pyiceberg.catalog.sql import SqlCatalog
-            from sqlalchemy import URL
+            from sqlalchemy import URL, NullPool, create_engine
 
             uri = URL.create(
                 "sqlite", database=file[1], query={"timeout": str(int(file[2] or 3000) / 1000)}
             ).render_as_string()
-            return SqlCatalog(name, **{"io-impl": "HadoopFileIO"} | options | {"uri": uri})
+            catalog = SqlCatalog(name, **{"io-impl": "HadoopFileIO"} | options | {"uri": uri})
+            # A commit that meets a lock stays open, and its connection would read it as done.
+            catalog.engine.dispose()
+            catalog.engine = create_engine(uri, poolclass=NullPool)
+            return catalog
     raise NeedsSpark(f"the catalog {name} is of the type {kind}")
 
 

@@ -96,8 +96,8 @@ def iceberg_release() -> tuple[int, int]:
 
 
 def for_embedded_catalog(choice: CatalogChoice) -> dict[str, str]:
-    """Iceberg 1.9 looks for its own tables with a query that it never ends, which locks SQLite."""
-    if not choice.embedded_database or iceberg_release() >= (1, 10):
+    """Older Icebergs look for their own tables with a query that never ends, and locks SQLite."""
+    if not choice.embedded_database or iceberg_release() >= (1, 12):
         return {}
     open_client(choice.name, choice.properties({})).close()  # It creates them.
     return {f"spark.sql.catalog.{choice.name}.jdbc.init-catalog-tables": "false"}

@@ -78,8 +78,8 @@ class DeltaCatalog:
             builder.tableName(quoted(*self._parts(table)[1:]))
             if self._folder is None:
                 self.sql.own(f"CREATE DATABASE IF NOT EXISTS {quoted(self._namespace)}")
-            if place:
-                builder.location(place)
+                if place:
+                    builder.location(place)
             kind = java("org.apache.spark.sql.types.DataType")
             builder.addColumns(kind.fromJson(to_spark(schema, keeps_required=True).json()))
             if partitions:
