@@ -30,9 +30,8 @@ def add_s3_defaults(hadoop: Any, lists_faster: bool) -> None:
         hadoop.set(_CREDENTIALS, _PROVIDERS)  # Hadoop's own list knows no pod's role or profile.
     hadoop.setIfUnset("fs.s3.impl", S3A)
     if lists_faster and hadoop.get("fs.s3.impl") == S3A:
-        hadoop.setIfUnset(
-            "delta.enableFastS3AListFrom", "true"
-        )  # Or each refresh lists the whole log.
+        # Or each refresh lists the whole log.
+        hadoop.setIfUnset("delta.enableFastS3AListFrom", "true")
 
 
 class HadoopFolder:

@@ -68,16 +68,8 @@ class JavaTable(IcebergTable, SparkTable):
 
     def refresh(self) -> None:
         with translated(f"read {self.name}"):
-            try:
-                # Only a fresh load brings new keys from a catalog that hands them out.
-                current = (
-                    self._reload() if self._is_rest else (self.handle.refresh() or self.handle)
-                )
-            except JAVA_ERRORS:
-                if self._is_rest:
-                    raise
-                # Each catalog fails in its own way on a dropped table; a fresh load tells.
-                current = self._reload()
+            # Only a fresh load brings new keys from a catalog that hands them out.
+            current = self._reload() if self._is_rest else self._refreshed()
             if current is None or str(current.operations().current().uuid()) != self.uuid:
                 raise TableReplaced(f"{self.name} was dropped while the job ran.")
             self._take(current)
@@ -203,6 +195,14 @@ class JavaTable(IcebergTable, SparkTable):
             self.handle.updateSchema().unionByNameWith(wanted).commit()
         self._take(self.handle)
 
+    def _refreshed(self) -> Any:
+        try:
+            self.handle.refresh()
+        except JAVA_ERRORS:
+            # Each catalog fails in its own way on a dropped table; a fresh load tells.
+            return self._reload()
+        return self.handle
+
     def _take(self, handle: Any) -> None:
         """Spark may refresh the handle at any time, so what was checked is held apart."""
         self.handle, self._metadata = handle, handle.operations().current()
@@ -282,9 +282,8 @@ class JavaTable(IcebergTable, SparkTable):
             files = staged.files if isinstance(staged, StagedFiles) else []
             spec = self._metadata.spec()
             ids = [field.fieldId() for field in copied(spec.fields())]
-            return Change(
-                None, iceberg_files([(_as_json(f, ids), spec) for f in files]), [], [], []
-            )
+            added = iceberg_files([(_as_json(file, ids), spec) for file in files])
+            return Change(None, added, [], [], [])
         if staged.again and head_id(self._metadata) != staged.change.base_id:
             log.info("%s changed meanwhile, so the batch is merged again.", self.name)
             try:
