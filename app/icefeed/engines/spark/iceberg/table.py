@@ -141,7 +141,7 @@ class JavaTable(IcebergTable, SparkTable):
 
         def run(target: str, relation: Any) -> None:
             with merge(target) as statement:
-                plan = self.sql.parser.parsePlan(statement)
+                plan = self.sql.parsed(statement)
                 # Spark reads a view, but will not merge into one.
                 aliased = plan.targetTable().withNewChildren(sequence([relation]))
                 self.sql.frame(plan.withNewChildren(sequence([aliased, plan.sourceTable()])))

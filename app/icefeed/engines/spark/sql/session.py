@@ -66,12 +66,22 @@ class SqlSession:
 
     def use_bare_names(self) -> None:
         if self._set_up:
-            activate(self.spark)  # A catalog takes its settings from the active session.
-            try:
+            with self._active():
                 self._set_up(self.spark)
-            finally:
-                activate(self._parent)
         self._set_up = None
+
+    def parsed(self, statement: str) -> Any:
+        with self._active():
+            return self.parser.parsePlan(statement)
+
+    @contextmanager
+    def _active(self) -> Iterator[None]:
+        """Catalogs and the parser take their settings from the active session."""
+        activate(self.spark)
+        try:
+            yield
+        finally:
+            activate(self._parent)
 
     @property
     def parser(self) -> Any:
