@@ -50,6 +50,7 @@ def hive(feed):
             key: "jdbc:derby:memory:metastore;create=true",
             "derby.stream.error.file": str(feed.folder / "derby.log"),
             "datanucleus.schema.autoCreateAll": "true",
+            "datanucleus.connectionPoolingType": "dbcp",  # Spark 4 lacks Hive's default.
             "hive.metastore.schema.verification": "false",
             "hive.metastore.warehouse.dir": f"file://{feed.folder}/hive",
         }
