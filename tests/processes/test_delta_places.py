@@ -31,7 +31,8 @@ def test_on_s3_there_is_one_writer_at_a_time_with_a_profiles_keys(
     def ids():
         options = {"endpoint_url": moto, "allow_http": "true"}
         table = deltalake.DeltaTable(place, storage_options=options)
-        return sorted(table.to_pyarrow_table()["id"].to_pylist())
+        rows = deltalake.QueryBuilder().register("t", table).execute("SELECT id FROM t").read_all()
+        return sorted(rows["id"].to_pylist())
 
     def icefeed(*arguments):
         with monkeypatch.context() as without:
