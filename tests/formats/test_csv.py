@@ -28,7 +28,7 @@ ANN = [{"id": 1, "name": "Ann"}]
         "id\tname\n1\tAnn\n",
         "extra,id,name,\nx,1,Ann,\n",
         "ID,id,name\n9,1,Ann\n",
-        gzip.compress(b"id,name\n1,Ann\n"),
+        gzip.compress(b"id,name\n1,Ann\n", mtime=0),
         "sep=;\r\nid;name\r\n1;Ann\r\n",
         "id name\n1 Ann\n",
         "'id','name'\n'1','Ann'\n",
