@@ -151,20 +151,20 @@ def checkpoint_root(settings: Settings, conf: Mapping[str, str]) -> str | None:
 
 
 def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
-    destination, extension = settings.destination, DELTA_EXTENSION
+    destination = settings.destination
     if destination.catalog not in (None, OWN_CATALOG, _SESSION):
         raise ConfigError(
             f"destination.catalog: Delta tables are kept in {_SESSION} or in folders, not in "
             f"{destination.catalog!r}. Remove the key."
         )
-    if extension not in conf.get(_EXTENSIONS, extension):
-        raise ConfigError(f"Delta needs its extension. Add {extension} to {_EXTENSIONS}.")
+    if DELTA_EXTENSION not in conf.get(_EXTENSIONS, DELTA_EXTENSION):
+        raise ConfigError(f"Delta needs its extension. Add {DELTA_EXTENSION} to {_EXTENSIONS}.")
     if conf.get(_PREFIX + _SESSION, "").startswith("org.apache.iceberg"):
         raise ConfigError(
             f"Delta needs {_PREFIX}{_SESSION} = {_DELTA_CATALOG}. Give Iceberg's catalog another "
             "name."
         )
-    options = {_EXTENSIONS: extension, _PREFIX + _SESSION: _DELTA_CATALOG}
+    options = {_EXTENSIONS: DELTA_EXTENSION, _PREFIX + _SESSION: _DELTA_CATALOG}
     options |= _s3a_options(destination.location or "")
     if destination.catalog != OWN_CATALOG:
         if conf.get("spark.sql.catalogImplementation") == "hive":

@@ -143,8 +143,8 @@ def _set_up_upkeep(
     taken = {} if is_named else table.properties()
     taken |= destination.properties if is_destination else {}
     wanted = catalog.upkeep_properties(retention_of(destination), table)
-    level = logging.INFO if table.has_rows() else logging.DEBUG
-    _set(table, {key: value for key, value in wanted.items() if key not in taken}, level)
+    if missing := {key: value for key, value in wanted.items() if key not in taken}:
+        _set(table, missing, logging.INFO if table.has_rows() else logging.DEBUG)
 
 
 def _set(table: Table, properties: dict[str, str], level: int = logging.INFO) -> None:
