@@ -25,7 +25,6 @@ from icefeed.errors import ConfigError, NeedsSpark, NoCatalogYet
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing
 from icefeed.feed.source import Source
-from icefeed.ledger.tables import SUFFIXES, locations_of
 from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.schema.zones import parse_zone
@@ -141,9 +140,8 @@ class Wiring:
                 "--tables is for the embedded catalog. Register tables in yours with its own tools."
             )
         check_exists(choice, creates=True)
-        names, places = [to.table + suffix for suffix in SUFFIXES], locations_of(to)
         with closing(LocalCatalog(choice, self.conf, to.namespace, writes=False)) as catalog:
-            registered = [catalog.full_name(n) for n in names if catalog.register(n, places.get(n))]
+            registered = catalog.register_all(to)
             find_existing(self.settings, catalog)
         return registered
 

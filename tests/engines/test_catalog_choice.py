@@ -80,7 +80,7 @@ def test_only_the_jars_that_the_config_needs_are_fetched(lone_feed, conf, overri
 def test_delta_tables_are_in_the_metastore_or_else_in_folders(lone_feed, conf, folder):
     settings = lone_feed.settings(DELTA, "destination.schema=sales", "destination.warehouse=/mine")
     choice = choose_catalog(settings, conf)
-    assert choice.delta_folder == folder
+    assert choice.delta_folder(settings.destination.namespace) == folder
     on_s3 = JARS.hadoop_aws if "s3" in str(folder) else ()
     assert needed_jars(settings, choice, conf, JARS, lambda jar: False) == [*JARS.delta, *on_s3]
 

@@ -71,7 +71,7 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
     if engine is None:
         return _absent(settings, f"{to.namespace}.{to.table}")
     catalog = engine.catalog
-    found = find_tables(catalog, to.table, settings.job)
+    found = find_tables(catalog, to, settings.job)
     table, columns = found.destination, columns_for(settings, engine, found.destination)
     records = columns.records(found.ledger)
     if table is None:

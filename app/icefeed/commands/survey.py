@@ -114,7 +114,7 @@ class Survey:
 
     def _open(self, catalog: Catalog) -> None:
         settings = self.settings
-        found = find_tables(catalog, settings.destination.table, settings.job)
+        found = find_tables(catalog, settings.destination, settings.job)
         if (tables := found.tables(catalog)) is None:
             return
         self.source.selection.leave_out(*tables.folders())

@@ -108,16 +108,23 @@ def scan_override(setting: str, document: Document) -> None:
     key, equals, value = setting.partition("=")
     if not (equals and key.strip()):
         raise ConfigError("--set takes key=value, such as --set destination.table=orders.")
+    if key.endswith(" "):  # As in a config: `key = value`.
+        value = value.lstrip(" ")
     if not value.startswith(('"', "[", "{", "${")) and value != "null":
         value = '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
     _Scanner(f"{key} = {value}", Path(f"--set {key}"), document, 0).root(())
 
 
+def _flat_from(path: KeyPath) -> int:
+    """Where the part below a flat section begins, in a feed too; 0 if there is none."""
+    start = 2 if path[:1] == ("feeds",) else 0
+    start += 2 if start and path[2:3] == ("overrides",) else 0
+    ends = (start + len(s) for s in FLAT_SECTIONS if path[start : start + len(s)] == s)
+    return next((end for end in ends if end < len(path)), 0)
+
+
 def _flattened(path: KeyPath) -> KeyPath:
-    for section in FLAT_SECTIONS:
-        if path[: len(section)] == section and len(path) > len(section):
-            return (*section, ".".join(path[len(section) :]))
-    return path
+    return (*path[:start], ".".join(path[start:])) if (start := _flat_from(path)) else path
 
 
 class _Scanner:
@@ -154,7 +161,7 @@ class _Scanner:
             self._fail(f"expected = or : after the key {path[-1]!r}.")
         self._at += len(operator)
         self._take(_GAP)
-        if self._next() == "{" and any(path[: len(s)] == s != path for s in FLAT_SECTIONS):
+        if self._next() == "{" and _flat_from(path):
             self._members(path, written_in, self._opening())
             return
         key = self._document.key(_flattened(path)[len(written_in) :])

@@ -210,6 +210,7 @@ class Rejects(Section):
 class Destination(Section):
     table: Annotated[str, PlainValidator(_table_name)]
     namespace: Identifier = Field("default", alias="schema")
+    state_schema: Identifier | None = None
     catalog: Identifier | None = None
     format: Annotated[str, PlainValidator(one_of("iceberg", "delta"))] = "iceberg"
     mode: Annotated[str, PlainValidator(one_of("append", "upsert", "insert_missing"))] = "append"
@@ -228,6 +229,16 @@ class Destination(Section):
     partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.listed)] = ()
     properties: Annotated[dict[str, Text], AfterValidator(_table_properties)] = {}
     writer: Annotated[str, PlainValidator(one_of("direct", "spark"))] = "direct"
+
+    def state_in(self, schema: str | None = None) -> tuple[str, str]:
+        """The schema of the ledger and the rejects, and how their names begin there. Tables of
+        several schemas may share it."""
+        schema = schema or self.state_schema or self.namespace
+        is_plain = self.namespace in (schema, "default")
+        return (
+            schema,
+            self.table if is_plain else f"{self.namespace.replace('.', '_')}__{self.table}",
+        )
 
     @property
     def removes_rows(self) -> bool:

@@ -29,8 +29,8 @@ class CatalogChoice:
     name: str
     embedded_database: Path | None = None
     options: dict[str, str] = field(default_factory=dict, repr=False)
-    delta_folder: str | None = None
-    """Where Delta tables of the job's schema are, if no metastore knows them."""
+    delta_folder: Callable[[str], str | None] = lambda _schema: None
+    """Where the Delta tables of a schema are, if no metastore knows them."""
     warehouse: Path | None = None
     """Of the embedded catalog."""
 
@@ -170,8 +170,13 @@ def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
         if conf.get("spark.sql.catalogImplementation") == "hive":
             return CatalogChoice(_SESSION, options=options)
         if root := conf.get("spark.sql.warehouse.dir"):
-            below = "" if destination.namespace == "default" else f"/{destination.namespace}.db"
-            return CatalogChoice(_SESSION, None, options, canonical(root).rstrip("/") + below)
+            top = canonical(root).rstrip("/")
+            return CatalogChoice(
+                _SESSION,
+                None,
+                options,
+                lambda name: top if name == "default" else f"{top}/{name}.db",
+            )
     master = conf.get("spark.master", "local")
     if not (is_local_master(master) or destination.location):
         raise ConfigError(
@@ -179,9 +184,12 @@ def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
             "Set destination.location or spark.sql.warehouse.dir to a place that they share."
         )
     warehouse = Path(local_path(destination.warehouse))
-    folder = f"file://{warehouse}/{destination.namespace}"
     return CatalogChoice(
-        _SESSION, None, options, folder, None if destination.location else warehouse
+        _SESSION,
+        None,
+        options,
+        lambda name: f"file://{warehouse}/{name}",
+        None if destination.location else warehouse,
     )
 
 

@@ -41,7 +41,7 @@ def open_tables(
 ) -> tuple[Tables, Columns]:
     source.check()
     catalog, name = engine.catalog, settings.destination.table
-    found = find_tables(catalog, name, settings.job)
+    found = find_tables(catalog, settings.destination, settings.job, moves=True)
     columns = columns_for(settings, engine, found.destination)
     destination, records = found.destination, columns.records(found.ledger)
     if destination is None and settings.source.declared == "table":
@@ -71,7 +71,7 @@ def open_tables(
 def find_existing(settings: Settings, catalog: Catalog) -> Tables:
     """For a command, which creates nothing."""
     name = settings.destination.table
-    if (tables := find_tables(catalog, name, settings.job).tables(catalog)) is None:
+    if (tables := find_tables(catalog, settings.destination, settings.job).tables(catalog)) is None:
         raise IcefeedError(
             f"Nothing has been loaded into {catalog.full_name(name)} yet. `icefeed run` does "
             "that; otherwise check the destination."

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from icefeed.config.settings import Settings
 from icefeed.errors import AccessDenied, IcefeedError, TransientError
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing, is_maintained
-from icefeed.ledger.tables import DELETES, LEDGER, REJECTS, Tables, retention_of
+from icefeed.ledger.tables import DELETES, LEDGER, REJECTS, Tables, retention_of, state_of
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
 from icefeed.storage.files import canonical
@@ -59,10 +60,11 @@ class Upkeep:
         self._spared = [canonical(place).rstrip("/") + "/" for place in places if place]
 
     def each(self, catalog: Catalog) -> Iterator[Maintenance]:
-        suffixes = ("", LEDGER, REJECTS, *[DELETES] * bool(self._deletes))
-        return filter(
-            None, (catalog.maintenance(self._settings.destination.table + s) for s in suffixes)
-        )
+        to = self._settings.destination
+        state, stem = state_of(catalog, to)
+        suffixes = (LEDGER, REJECTS, *[DELETES] * bool(self._deletes))
+        beside = (state.maintenance(stem + suffix) for suffix in suffixes)
+        return filter(None, chain([catalog.maintenance(to.table)], beside))
 
     def tidy(self, maintenance: Maintenance, is_thorough: bool, sweeps: bool) -> Tidied:
         table = maintenance.table

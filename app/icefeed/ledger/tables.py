@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 from icefeed.config.settings import Destination
 from icefeed.errors import IcefeedError
@@ -21,8 +22,8 @@ FORMAT_VERSION = 2
 _VERSION_KEY = "icefeed.format-version"
 _DESTINATION_KEY = "icefeed.destination-uuid"
 _REJECTS_KEY = "icefeed.rejects-uuid"
-LEDGER, REJECTS, DELETES = "_files", "_rejects", "_deletes"
-SUFFIXES = ("", LEDGER, REJECTS, DELETES)
+_SCHEMAS_KEY = "icefeed.state-schemas"
+LEDGER, REJECTS, DELETES = SUFFIXES = "_files", "_rejects", "_deletes"
 
 
 @dataclass
@@ -107,17 +108,40 @@ class FoundTables:
         return Tables(self.destination, self.ledger, self.rejects, catalog, self.deletes)
 
 
-def find_tables(catalog: Catalog, name: str, job: str) -> FoundTables:
-    """Creates nothing. Raises if what exists does not belong together."""
+def state_of(
+    catalog: Catalog, settings: Destination, schema: str | None = None
+) -> tuple[Catalog, str]:
+    """Where the tables beside the destination are, and their name without its suffix."""
+    schema, stem = settings.state_in(schema)
+    return catalog if schema == settings.namespace else catalog.in_schema(schema), stem
+
+
+def find_tables(
+    catalog: Catalog, settings: Destination, job: str, moves: bool = False
+) -> FoundTables:
+    """Creates nothing. Raises if what exists does not belong together.
+
+    With `moves`, what an earlier `state_schema` has left elsewhere is brought over.
+    """
+    state, stem = state_of(catalog, settings)
     # Against the order of creation, so that another driver's start never looks like a drop.
-    deletes = catalog.find(name + DELETES)
+    deletes = state.find(stem + DELETES)
     deletes = deletes if deletes and _VERSION_KEY in deletes.properties() else None
-    ledger = catalog.find(name + LEDGER)
-    rejects = catalog.find(name + REJECTS)
-    destination = catalog.find(name)
-    full_name = catalog.full_name(name)
-    beside = [name + REJECTS, *[name + DELETES] * bool(deletes)]
-    start_over = catalog.dropping(name + LEDGER, *beside)
+    ledger = state.find(stem + LEDGER)
+    rejects = state.find(stem + REJECTS)
+    destination = catalog.find(settings.table)
+    full_name, beside_name = catalog.full_name(settings.table), state.full_name(stem)
+    if destination and _DESTINATION_KEY in destination.properties():
+        raise IcefeedError(
+            f"{full_name} is the ledger, rejects or deletes of another table. Choose another "
+            "destination.table."
+        )
+    found = {LEDGER: ledger, REJECTS: rejects, DELETES: deletes}
+    lacking = [suffix for suffix, table in found.items() if table is None]
+    if destination and _moved(catalog, settings, destination, lacking, moves):
+        return find_tables(catalog, settings, job, moves)
+    beside = [stem + REJECTS, *[stem + DELETES] * bool(deletes)]
+    start_over = state.dropping(stem + LEDGER, *beside)
     for table in filter(None, (ledger, rejects, deletes)):
         _check_format(table)
         if destination is None:
@@ -132,8 +156,8 @@ def find_tables(catalog: Catalog, name: str, job: str) -> FoundTables:
                 f"{start_over}."
             )
     if destination and not ledger and (jobs := destination.marked_jobs()):
-        if catalog.find(name + LEDGER):
-            return find_tables(catalog, name, job)
+        if state.find(stem + LEDGER):
+            return find_tables(catalog, settings, job, moves)
         if unmarking := destination.unmarking(jobs):
             last_step = f"run: {unmarking}"
         elif job in jobs:
@@ -141,18 +165,54 @@ def find_tables(catalog: Catalog, name: str, job: str) -> FoundTables:
         else:
             return FoundTables(destination, ledger, rejects, deletes)
         raise IcefeedError(
-            f"{full_name} has been loaded before, but its ledger {full_name}{LEDGER} is gone, so "
+            f"{full_name} has been loaded before, but its ledger {beside_name}{LEDGER} is gone, so "
             f"every file would load again. Restore the ledger; or "
-            f"{catalog.dropping(*beside)}, set source.file.include_existing and {last_step}."
+            f"{state.dropping(*beside)}, set source.file.include_existing and {last_step}."
         )
     expected = ledger.properties().get(_REJECTS_KEY) if ledger else None
     if ledger and expected and (rejects is None or rejects.uuid != expected):
         raise IcefeedError(
-            f"{full_name}{REJECTS} was dropped, and with it the record of rejected rows. Restore "
+            f"{beside_name}{REJECTS} was dropped, and with it the record of rejected rows. Restore "
             f"it; or, to go on with an empty one, run: ALTER TABLE {ledger.name} UNSET "
             f"TBLPROPERTIES ('{_REJECTS_KEY}')."
         )
     return FoundTables(destination, ledger, rejects, deletes)
+
+
+def state_schemas(settings: Destination, destination: Table | None) -> list[str]:
+    """All in which the tables beside it may be. The destination lists them before any is used."""
+    listed = destination.properties().get(_SCHEMAS_KEY, "") if destination else ""
+    schemas = (settings.state_in()[0], settings.namespace, *listed.split("/"))
+    return list(dict.fromkeys(filter(None, schemas)))
+
+
+def _moved(
+    catalog: Catalog, settings: Destination, destination: Table, suffixes: list[str], moves: bool
+) -> bool:
+    """Each table is looked for by itself, so a move that was cut short just goes on."""
+    state, stem = state_of(catalog, settings)
+    for schema, suffix in product(state_schemas(settings, destination)[1:], suffixes):
+        former, old_stem = state_of(catalog, settings, schema)
+        table = former.find(old_stem + suffix)
+        if table is None or table.properties().get(_DESTINATION_KEY) != destination.uuid:
+            continue
+        if not moves:
+            raise IcefeedError(
+                f"destination.state_schema has changed, but {table.name} is where it was. "
+                "`icefeed run` moves it; or set the key back."
+            )
+        _check_format(table)
+        _list_schemas(settings, destination)
+        state.move_here(stem + suffix, schema, old_stem + suffix)
+        log.info("Moved %s to %s.", table.name, state.full_name(stem + suffix))
+        return True
+    return False
+
+
+def _list_schemas(settings: Destination, destination: Table) -> None:
+    schemas = sorted({*state_schemas(settings, destination)} - {settings.namespace})
+    if (listed := "/".join(schemas)) != destination.properties().get(_SCHEMAS_KEY, ""):
+        destination.set_properties({_SCHEMAS_KEY: listed})
 
 
 def create_destination(catalog: Catalog, settings: Destination, schema: Struct) -> Table:
@@ -168,6 +228,7 @@ def complete_tables(
     catalog: Catalog, settings: Destination, destination: Table, found: FoundTables
 ) -> Tables:
     """Create what is missing. The ledger comes last, so a crash before it leaves no trace."""
+    _list_schemas(settings, destination)
     create = partial(create_beside, catalog, settings, destination)
     rejects = found.rejects or create(REJECTS, REJECTS_SCHEMA)
     ledger = found.ledger or create(LEDGER, LEDGER_SCHEMA, {_REJECTS_KEY: rejects.uuid})
@@ -186,9 +247,8 @@ def create_beside(
 ) -> Table:
     own = {_VERSION_KEY: str(FORMAT_VERSION), _DESTINATION_KEY: destination.uuid}
     properties = _new_table_properties(catalog, settings) | own | (properties or {})
-    table = catalog.create(
-        settings.table + suffix, schema, (), properties, _location(settings, suffix)
-    )
+    state, stem = state_of(catalog, settings)
+    table = state.create(stem + suffix, schema, (), properties, _location(settings, suffix))
     _check_format(table)
     return table
 
@@ -213,7 +273,8 @@ def retention_of(settings: Destination) -> Retention:
 
 def locations_of(settings: Destination) -> dict[str, str]:
     """Where `destination.location` puts each of the job's tables."""
-    places = {settings.table + s: _location(settings, s) for s in SUFFIXES}
+    names = {"": settings.table} | {s: settings.state_in()[1] + s for s in SUFFIXES}
+    places = {name: _location(settings, suffix) for suffix, name in names.items()}
     return {table: place for table, place in places.items() if place}
 
 

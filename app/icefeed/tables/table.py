@@ -143,6 +143,8 @@ class Catalog(Protocol):
 
     def full_name(self, table: str) -> str: ...
 
+    def in_schema(self, schema: str) -> "Catalog": ...
+
     def find(self, table: str) -> Table | None: ...
 
     def create(
@@ -155,6 +157,9 @@ class Catalog(Protocol):
     ) -> Table:
         """If another driver creates it first, that table is returned."""
 
+    def move_here(self, table: str, schema: str, old_name: str) -> None:
+        """Renames a table of another schema, or raises with what a user does for that."""
+
     def dropping(self, *tables: str) -> str:
         """What a user does to be rid of these tables, in words."""
 
@@ -162,6 +167,13 @@ class Catalog(Protocol):
         """What this table, or a new one, must set for its upkeep to work."""
 
     def maintenance(self, table: str) -> Maintenance | None: ...
+
+
+def not_moved(old: str, new: str, why: object) -> IcefeedError:
+    return IcefeedError(
+        f"destination.state_schema has changed, and {old} must move. {why} Set the key back, or "
+        f"run: ALTER TABLE {old} RENAME TO {new}."
+    )
 
 
 def contest(table: Table) -> Iterator[None]:

@@ -3,16 +3,20 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Self
 
 from pyiceberg import exceptions
 from pyiceberg.serializers import FromInputFile
 
+from icefeed.config.settings import Destination
 from icefeed.engines.catalogs import CatalogChoice
 from icefeed.engines.local.client import open_client, translated
 from icefeed.engines.local.files import StoreIO, listed_in
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.local.table import LocalTable
-from icefeed.errors import IcefeedError, NeedsSpark
+from icefeed.errors import IcefeedError, NeedsSpark, TransientError
+from icefeed.ledger.tables import SUFFIXES, locations_of, state_schemas
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
@@ -22,7 +26,7 @@ from icefeed.tables.iceberg.table import not_iceberg
 from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.staged import TableInfo
-from icefeed.tables.table import Retention, Table
+from icefeed.tables.table import Retention, Table, not_moved
 
 # It tells a table that the embedded catalog has dropped from one that it never knew.
 _BORN_KEY = "icefeed.created-at-ms"
@@ -43,6 +47,11 @@ class LocalCatalog:
 
     def full_name(self, table: str) -> str:
         return ".".join([self._choice.name, *self._levels, table])
+
+    def in_schema(self, schema: str) -> Self:
+        other = copy(self)
+        other._levels = tuple(schema.split("."))
+        return other
 
     def find(self, table: str) -> LocalTable | None:
         try:
@@ -99,14 +108,40 @@ class LocalCatalog:
                 "the job's tables again. To start over, delete their folders."
             )
 
-    def register(self, table: str, location: str | None) -> bool:
-        """Whether its folder holds a table that the embedded catalog lacked."""
-        if self.find(table) or not (latest := self._latest_metadata(table, location)):
-            return False
+    def register_all(self, to: Destination) -> list[str]:
+        """A feed's tables that the embedded catalog lacks. One that has moved kept its folder."""
+        places, (schema, stem) = locations_of(to), to.state_in()
+        found = self._register(to.table, [places.get(to.table) or self._home(to.table)])
+        formers = list(map(to.state_in, state_schemas(to, self.find(to.table))))
+        for suffix in SUFFIXES:
+            homes = [self.in_schema(former)._home(name + suffix) for former, name in formers]
+            place = places.get(stem + suffix)
+            found += self.in_schema(schema)._register(stem + suffix, [place] if place else homes)
+        return found
+
+    def _register(self, table: str, folders: Sequence[str | None]) -> list[str]:
+        found = (self._latest_metadata(table, folder) for folder in folders)
+        if self.find(table) or not (latest := max(filter(None, found), default=None)):
+            return []
         self._namespace()
         with translated(f"register {self.full_name(table)}"):
             self._client.register_table((*self._levels, table), latest[1])
-        return True
+        return [self.full_name(table)]
+
+    def move_here(self, table: str, schema: str, old_name: str) -> None:
+        self._namespace()
+        old = self.in_schema(schema).full_name(old_name)
+        try:
+            with translated(f"rename {old}"):
+                self._client.rename_table((*schema.split("."), old_name), (*self._levels, table))
+        except TransientError:
+            raise
+        except (
+            IcefeedError,
+            exceptions.NoSuchTableError,
+            exceptions.TableAlreadyExistsError,
+        ) as error:
+            raise not_moved(old, self.full_name(table), error) from error
 
     def dropping(self, *tables: str) -> str:
         return "drop " + " and ".join(map(self.full_name, tables))

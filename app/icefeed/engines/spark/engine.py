@@ -117,6 +117,8 @@ class SparkEngine:
 
     def query(self, text: str) -> pa.Table | None:
         spark = self.session.spark
+        if (to := self._settings.destination).state_schema:  # Delta's folders need their names.
+            self.catalog.in_schema(to.state_in()[0]).use()
         self.catalog.use()
         if _SUBSTITUTION not in self.conf:  # A ${...} in a path or a value stays text.
             spark.conf.set(_SUBSTITUTION, "false")

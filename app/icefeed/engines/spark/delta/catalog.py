@@ -1,6 +1,6 @@
 """Finds and creates Delta tables: in Spark's metastore, or as folders of a warehouse."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -30,15 +30,16 @@ class DeltaCatalog:
         self,
         spark: SparkSession,
         namespace: str,
-        folder: str | None,
+        folder_of: Callable[[str], str | None],
         elsewhere: Mapping[str, str],
         guard: Guard | None,
     ) -> None:
-        """Without a metastore, the tables are in `folder`, unless `elsewhere` has their place."""
+        """Without a metastore, a table is in its schema's folder, or else `elsewhere`."""
         self._guard = guard
         self._spark = spark
         self._namespace = namespace
-        self._folder = folder
+        self._folder_of = folder_of
+        self._folder = folder_of(namespace)
         self._elsewhere = elsewhere
 
     @cached_property
@@ -47,6 +48,9 @@ class DeltaCatalog:
 
     def full_name(self, table: str) -> str:
         return f"{self._namespace}.{table}"
+
+    def in_schema(self, schema: str) -> "DeltaCatalog":
+        return DeltaCatalog(self._spark, schema, self._folder_of, self._elsewhere, self._guard)
 
     def find(self, table: str) -> DeltaTable | None:
         name = self.full_name(table)
@@ -95,6 +99,20 @@ class DeltaCatalog:
         if created is None:
             raise IcefeedError(f"{name} was dropped as it was made. Start again.")
         return created
+
+    def move_here(self, table: str, schema: str, old_name: str) -> None:
+        former = self.in_schema(schema)
+        old, new = former.full_name(old_name), self.full_name(table)
+        if self._folder is not None:
+            step = f"move the folder {former._place(old_name)} to {self._place(table)}"
+        else:
+            found = former.find(old_name)
+            assert found
+            step = f"run: CREATE TABLE {new} USING delta LOCATION {string(found.folders()[0])}"
+        raise IcefeedError(
+            f"destination.state_schema has changed, and Delta cannot rename {old} into another "
+            f"schema. Set the key back, or {step}."
+        )
 
     def dropping(self, *tables: str) -> str:
         if self._folder is None:

@@ -5,6 +5,7 @@ All through Iceberg's API: Spark's SQL parser would expand a `${...}` in a colum
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, iceberg, java, strings, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.session import SqlSession
-from icefeed.errors import ConfigError, IcefeedError
+from icefeed.errors import ConfigError, IcefeedError, TransientError
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
 from icefeed.storage.files import is_local, is_s3
@@ -27,7 +28,7 @@ from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.table import not_iceberg
 from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
-from icefeed.tables.table import Retention, Table
+from icefeed.tables.table import Retention, Table, not_moved
 
 _SESSION = "spark_catalog"
 
@@ -57,6 +58,11 @@ class IcebergCatalog:
 
     def full_name(self, table: str) -> str:
         return ".".join([self.name, *self._levels, table])
+
+    def in_schema(self, schema: str) -> "IcebergCatalog":
+        other = copy(self)
+        other._levels = schema.split(".")
+        return other
 
     def find(self, table: str) -> JavaTable | None:
         with translated(f"open {self.full_name(table)}"):
@@ -105,6 +111,18 @@ class IcebergCatalog:
         if created is None:
             raise IcefeedError(f"{self.full_name(table)} was dropped as it was made. Start again.")
         return created
+
+    def move_here(self, table: str, schema: str, old_name: str) -> None:
+        former = self.in_schema(schema)
+        old = former.full_name(old_name)
+        try:
+            with translated(f"rename {old}"):
+                self._create_namespace(self._namespaces)
+                self._catalog.renameTable(former._identifier(old_name), self._identifier(table))
+        except TransientError:
+            raise
+        except IcefeedError as error:
+            raise not_moved(old, self.full_name(table), error) from error
 
     def dropping(self, *tables: str) -> str:
         return "drop " + " and ".join(map(self.full_name, tables))
