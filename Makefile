@@ -10,7 +10,7 @@ KILLS ?= 12
 SEED ?= 1
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool test test-spark test-python test-long test-platforms test-fast chaos dist bench bench-queue bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool test test-spark test-python test-long test-platforms test-fast chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -99,6 +99,10 @@ bench: java install seaweedfs ## Measure speed against a plain Spark job and Duc
 
 bench-queue: install ## Measure how fast a queue is taken in
 	$(BIN)/python -m tests.bench.queue_intake
+
+bench-feeds: java install ## Measure the memory, idle load and time of many feeds in one process
+	$(BIN)/python -m tests.bench.many_feeds local
+	$(BIN)/python -m tests.bench.many_feeds spark
 
 bench-memory: install ## Measure the workers' memory on files of 5 GB; needs 12 GB of disk
 	$(BIN)/python -m tests.bench.large_files

@@ -18,6 +18,7 @@ from tests.support.class_archive import share_classes
 from tests.support.feed import Feed
 from tests.support.gateway import Gateway
 from tests.support.loopback import stay_on_loopback
+from tests.support.many import Many
 from tests.support.platforms import use_own_iceberg
 from tests.support.processes import ROOT, Processes, free_port, wait_for_port
 from tests.support.queue_feed import QueueFeed
@@ -144,7 +145,7 @@ def spark(tmp_path_factory):
 def _pool():
     """One for all tests, since a worker takes longer to start than most of them to run."""
     with closing(Pool(2)) as pool:
-        yield SimpleNamespace(warm=pool.warm, map=pool.map, progress=pool.progress, close=int)
+        yield SimpleNamespace(warm=pool.warm, map=pool.map, close=int)
 
 
 @pytest.fixture
@@ -181,6 +182,21 @@ def lone_feed(tmp_path):
 @pytest.fixture
 def queue_feed(new_feed, moto, bucket, brief_polls):
     return new_feed(QueueFeed, moto, bucket)
+
+
+@pytest.fixture
+def many(feed, quick_restarts):
+    return Many(feed)
+
+
+@pytest.fixture
+def many_on_a_queue(queue_feed, quick_restarts):
+    return Many(queue_feed)
+
+
+@pytest.fixture
+def quick_restarts(monkeypatch):
+    monkeypatch.setattr("icefeed.job.supervisor.FIRST_PAUSE_SECONDS", 0.05)
 
 
 @pytest.fixture

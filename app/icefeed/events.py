@@ -16,7 +16,7 @@ _ROW_OUTCOMES = ("loaded", "rejected", "filtered")
 _RETRY_KINDS = ("s3", "sqs", "sts", "table", "disk")
 _ERROR_KINDS = (
     *("unreadable", "all_rows_bad", "bad_rows", "killed_worker", "denied", "out_of_order"),
-    *("bad_message", "void_batch", "query_restart", "upkeep", "outside_include"),
+    *("bad_message", "void_batch", "query_restart", "upkeep", "outside_include", "feed_failed"),
 )
 _MOST_NAMED = 10
 
@@ -42,13 +42,13 @@ class Events:
             registry=self.registry,
             buckets=_BATCH_BOUNDS_SECONDS,
         ).labels(feed)
-        self._success = self.gauge("last_success_timestamp_seconds", "End of a good trigger.")
-        self._newest = self.gauge("newest_event_timestamp_seconds", "Newest loaded file.")
+        self._success = self._gauge("last_success_timestamp_seconds", "End of a good trigger.")
+        self._newest = self._gauge("newest_event_timestamp_seconds", "Newest loaded file.")
         self._newest_seconds = 0.0
 
-    def gauge(self, name: str, about: str, *labels: str) -> Gauge:
+    def _gauge(self, name: str, about: str) -> Gauge:
         """It is shown once it has a value."""
-        return Gauge(f"icefeed_{name}", about, ["name", *labels], registry=self.registry)
+        return Gauge(f"icefeed_{name}", about, ["name"], registry=self.registry)
 
     def batch_landed(
         self, line: str, files: Mapping[str, int], rows: Mapping[str, int], seconds: float
@@ -91,8 +91,8 @@ class Events:
 
     def deleted_outside_include(self, prefixes: Counts[str]) -> None:
         log.warning(
-            "Deleted the messages of data files outside source.queue.include: %s. A queue feeds "
-            "one job, so give any job that needs them a queue of its own.",
+            "Deleted the messages of data files outside source.queue.include: %s. Tables can "
+            "share a queue only as `feeds` of one config, where each takes its own path.",
             ", ".join(f"{n:,} in {prefix}" for prefix, n in prefixes.most_common(_MOST_NAMED)),
         )
         self._errors.labels(self.feed, "outside_include").inc(prefixes.total())
@@ -100,6 +100,11 @@ class Events:
     def query_restarted(self, cause: str) -> None:
         log.warning("Starting the streaming query again: %s", cause)
         self._errors.labels(self.feed, "query_restart").inc()
+
+    def feed_failed(self, cause: str, again_in_seconds: float | None) -> None:
+        again = "" if again_in_seconds is None else f" It starts again in {again_in_seconds:.0f} s."
+        log.error("The feed has failed: %s%s", cause, again)
+        self._errors.labels(self.feed, "feed_failed").inc()
 
     def upkeep_failed(self, error: Exception) -> None:
         log.warning("Upkeep is put off: %s", error)

@@ -19,6 +19,10 @@ class Health:
     def is_failing(self) -> bool:
         return bool(self._failing)
 
+    @property
+    def is_resting(self) -> bool:
+        return self._alive_until > self._clock()
+
     def beat(self, idle_seconds: float = 0) -> None:
         with self._lock:
             self._alive_until = max(self._alive_until, self._clock() + max(idle_seconds, 0))

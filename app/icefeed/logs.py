@@ -6,7 +6,9 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 log = logging.getLogger("icefeed")
@@ -23,11 +25,31 @@ _SHORTEST_SECRET = 8
 _secrets: set[str] = set()
 _latest_vended: deque[str] = deque(maxlen=256)  # A catalog may hand out new keys with every reply.
 _labels: dict[str, str] = {}
+_feed: ContextVar[str | None] = ContextVar("feed", default=None)
 
 
 def name_job(job: str) -> None:
     """For JSON logs, which are read together with other jobs'."""
     _labels["job"] = job
+
+
+@contextmanager
+def naming(feed: str | None) -> Iterator[None]:
+    """Meanwhile, this thread's lines begin with the name of one of several feeds."""
+    before = _feed.set(feed)
+    try:
+        yield
+    finally:
+        _feed.reset(before)
+
+
+def _with_feed(record: logging.LogRecord) -> bool:
+    if feed := _feed.get():
+        record.msg, record.args, record.feed = "%s: %s", (feed, record.getMessage()), feed
+    return True
+
+
+log.addFilter(_with_feed)
 
 
 def hide_secrets(settings: Mapping[str, str], are_vended: bool = False) -> None:
@@ -63,7 +85,8 @@ class _Handler(logging.Handler):
         time = datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         message = redacted(self.format(record))
         if self._as_json:
-            entry = {"time": time, "level": record.levelname, **_labels, "message": message}
+            labels = {"job": record.feed} if hasattr(record, "feed") else _labels
+            entry = {"time": time, "level": record.levelname, **labels, "message": message}
             line = json.dumps(entry)
         else:
             line = f"{time} {record.levelname} {printable(message)}"

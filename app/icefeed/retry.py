@@ -13,6 +13,7 @@ from icefeed.logs import log
 
 T = TypeVar("T")
 
+GIVES_UP_SECONDS = 120
 _LONGEST_PAUSE_SECONDS = 30.0
 
 

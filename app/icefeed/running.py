@@ -1,64 +1,123 @@
-"""A load, from the choice of its engine to its end."""
+"""A load, from its start to its end."""
 
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing
-from functools import partial
-from typing import Any, Self
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
 
+from icefeed.config.feeds import Feeds
 from icefeed.config.settings import Settings
-from icefeed.errors import IcefeedError, JvmEnded, Stopped
-from icefeed.events import Events
+from icefeed.discovery.places import Places
+from icefeed.discovery.queue import Queue
+from icefeed.discovery.selection import Selection
+from icefeed.engines.catalogs import choose_catalog, own_places, table_places
+from icefeed.errors import ConfigError
 from icefeed.feed.engine import Engine
-from icefeed.feed.report import Reporter, Result
-from icefeed.feed.sampling import NothingToInfer
+from icefeed.feed.report import Result
 from icefeed.formats.transform import resolved
-from icefeed.job.job import Job
-from icefeed.job.monitor import Monitor
-from icefeed.logs import log
+from icefeed.job.shared import Shared
+from icefeed.job.supervised import Supervised
+from icefeed.job.supervisor import Supervisor
 from icefeed.retry import Retry
 from icefeed.wiring import Wiring
 
-GIVES_UP_SECONDS = 120
+_T = TypeVar("_T")
 _WAKES_SECONDS = 0.2
 
 
-class Running:
-    """A job that `Feed.start` has started. Leaving its `with` block stops it and waits."""
+class Means:
+    """Gives a roster and a supervisor their engines and clouds."""
+
+    def __init__(self, spark: Any, shared: Shared) -> None:
+        self._spark = spark
+        self._shared = shared
+
+    def folders(self, settings: Settings, url: str) -> list[str]:
+        return list(self._wiring(settings).store(url).folders(url))
+
+    def properties(self, settings: Settings) -> dict[str, str]:
+        def find(engine: Engine | None) -> dict[str, str]:
+            table = engine and engine.catalog.find(settings.destination.table)
+            return table.properties() if table else {}
+
+        return self._wiring(settings).asking(find)
+
+    def note_places(self, settings: Settings, places: Places) -> None:
+        Selection(settings.source.file, settings.source.queue, places)
+        with suppress(ConfigError):  # The feed itself fails with it, and writes nothing.
+            choice = choose_catalog(settings, conf := self._wiring(settings).conf)
+            places.add_written(
+                *own_places(settings, choice, conf), *table_places(settings, choice, conf)
+            )
+
+    def queue(self, settings: Settings) -> Queue:
+        return self._wiring(settings).source().open_queue()
+
+    def load(self, feed: Supervised) -> None:
+        shared = self._shared
+        wiring = Wiring(feed.settings, self._spark, feed.retry, True, feed.places, shared)
+        if function := feed.settings.transform.python:
+            resolved(function)
+        if not wiring.worker_modules:  # A mistyped path need not wait for an engine.
+            feed.retry.call(wiring.source().check)
+
+        def work(engine: Engine) -> None:
+            engine.warm(*wiring.worker_modules)
+            feed.work(engine, wiring.source(engine), shared)
+
+        wiring.with_engine("load" if feed.once else "keep_loading", work)
+
+    def _wiring(self, settings: Settings) -> Wiring:
+        return Wiring(settings, self._spark, Retry(0), shared=self._shared)
+
+
+def shared_by(config: Feeds) -> Shared:
+    return Shared(None if config.is_single else config.all_settings)
+
+
+class Running(Generic[_T]):
+    """What `start` has started. Leaving its `with` block stops it and waits."""
 
     def __init__(
         self,
-        settings: Settings,
+        config: Feeds,
+        chosen: Sequence[str],
         spark: Any,
         once: bool,
         on_batch: Callable[[Result], object] | None,
+        answer: Callable[[dict[str, Result]], _T],
     ) -> None:
-        self._settings = settings
-        self._once = once
-        self._retry = retry = Retry(GIVES_UP_SECONDS if once else None, events=Events(settings.job))
-        self._wiring = Wiring(settings, spark, retry)
-        self._reporter = Reporter(settings.source.new_fields, retry.events, once, on_batch)
-        self._job: Job | None = None
-        self._ended: Future[Result] = Future()
+        """`answer` makes the result of those of the feeds."""
+        self._config = config
+        self._spark = spark
+        self._answer = answer
+        self._supervisor = Supervisor(config, chosen, once, on_batch)
+        self._ended: Future[_T] = Future()
         self._is_awaited = False
 
     @property
-    def result(self) -> Result:
+    def results(self) -> dict[str, Result]:
+        """So far, by the feeds' names."""
+        return {name: feed.reporter.result for name, feed in self._supervisor.feeds.copy().items()}
+
+    @property
+    def result(self) -> _T:
         """So far."""
-        return self._reporter.result
+        return self._answer(self.results)
 
     def progress(self) -> tuple[int, int]:
-        """About how many files of the batch in hand have been read, and how many are left."""
-        return self._job.progress() if self._job else (0, 0)
+        """About how many files of the batches in hand have been read, and how many are left."""
+        each = [job.progress() for f in self._supervisor.feeds.copy().values() if (job := f.job)]
+        return sum(read for read, _ in each), sum(left for _, left in each)
 
     def stop(self) -> None:
-        """Returns at once. The batch in hand is finished first."""
-        self._retry.stop.set()
+        """Returns at once. The batches in hand are finished first."""
+        self._supervisor.stop.set()
 
-    def wait(self, timeout: float | None = None) -> Result:
+    def wait(self, timeout: float | None = None) -> _T:
         """Until the job has ended. Raises what has ended it, or TimeoutError."""
         end = time.monotonic() + (math.inf if timeout is None else timeout)
         while not self._ended.done() and (left := end - time.monotonic()) > 0:
@@ -82,51 +141,10 @@ class Running:
             except BaseException as failure:  # noqa: BLE001
                 self._ended.set_exception(failure)  # `wait` raises it.
 
-        threading.Thread(
-            target=in_thread, name=f"icefeed-{self._settings.job}", daemon=True
-        ).start()
+        threading.Thread(target=in_thread, name="icefeed", daemon=True).start()
         return self
 
-    def run(self) -> Result:
-        settings, retry = self._settings, self._retry
-        if function := settings.transform.python:
-            resolved(function)
-        try:
-            with ExitStack() as stack:
-                # Not for one run, which may be beside the job that has the port.
-                serves = settings.metrics.port and not self._once
-                monitor = (
-                    stack.enter_context(closing(Monitor(settings, retry.events)))
-                    if serves
-                    else None
-                )
-                if not self._wiring.worker_modules:  # A mistyped path need not wait for an engine.
-                    retry.call(self._wiring.source().check)
-                self._wiring.with_engine(
-                    "load" if self._once else "keep_loading", partial(self._load, monitor)
-                )
-        except NothingToInfer as nothing:
-            log.info("No record to infer a schema from yet, so no table was created.")
-            self.result.files_set_aside += nothing.unreadable_files
-        except (Stopped, JvmEnded):
-            if not retry.stop.is_set():  # A signal to the whole process group also ends the JVM.
-                raise
-            if self._once:
-                raise IcefeedError(
-                    "Stopped before all files were loaded. Run again to go on."
-                ) from None
-            log.info("Stopped.")
+    def run(self) -> _T:
+        with shared_by(self._config) as shared:
+            self._supervisor.run(Means(self._spark, shared))
         return self.result
-
-    def _load(self, monitor: Monitor | None, engine: Engine) -> None:
-        engine.warm(*self._wiring.worker_modules)
-        if monitor:
-            monitor.watch_tasks(engine)
-        source = self._wiring.source(engine)
-        with closing(
-            Job(self._settings, engine, source, self._reporter, self._retry, self._once)
-        ) as job:
-            self._job = job
-            if monitor:
-                monitor.watch(job)
-            (job.drain if self._once else job.run)()

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -11,6 +11,7 @@ from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.clouds.stores import store_for
 from icefeed.config.load import not_local
 from icefeed.config.settings import Settings
+from icefeed.discovery.places import Places
 from icefeed.discovery.selection import Selection
 from icefeed.engines.catalogs import check_exists, choose_catalog
 from icefeed.engines.spark.conf import (
@@ -25,6 +26,7 @@ from icefeed.errors import ConfigError, NeedsSpark, NoCatalogYet
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing
 from icefeed.feed.source import Source
+from icefeed.job.shared import Shared
 from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.schema.zones import parse_zone
@@ -44,8 +46,21 @@ _CREATING: tuple[Purpose, ...] = ("load", "keep_loading")
 class Wiring:
     """For one call of the API. `spark` is the session that its caller has passed."""
 
-    def __init__(self, settings: Settings, spark: Any, retry: Retry, waits: bool = True) -> None:
-        """`waits` for the lease of a table that takes one writer, if its holder seems dead."""
+    def __init__(
+        self,
+        settings: Settings,
+        spark: Any,
+        retry: Retry,
+        waits: bool = True,
+        places: Places | None = None,
+        shared: Shared | None = None,
+    ) -> None:
+        """`waits` for the lease of a table that takes one writer, if its holder seems dead.
+
+        One of several feeds is given the `places` of all, and what they have `shared`.
+        """
+        self.places = places or Places()
+        self._shared = shared
         self._waits = waits
         self.settings = settings
         self.retry = retry
@@ -88,17 +103,25 @@ class Wiring:
         from icefeed.engines.spark.session import open_session
 
         creates, keeps_running = purpose in _CREATING, purpose == "keep_loading"
+        opening = partial(
+            open_session, given=self.session, creates=creates, keeps_running=keeps_running
+        )
         with ExitStack() as until:
-            session = until.enter_context(
-                open_session(self.settings, self.session, creates, keeps_running)
-            )
+            turn = None
+            if (shared := self._shared) and shared.feeds:
+                # Delta's extension can only be given at Spark's start. Iceberg can do without.
+                deltas = (one for one in shared.feeds if one.destination.format == "delta")
+                first = self.settings if self.session else next(deltas, self.settings)
+                shared.get(SparkEngine, lambda: opening(first, is_for_many=True))
+                turn = partial(shared.turn, self.retry)
+            session = until.enter_context(opening(self.settings))
             guard, to = None, self.settings.destination
             if to.format == "delta" and purpose != "ask":
                 from icefeed.engines.spark.delta.one_writer import Guard
 
                 conf = session.choice.options | session.conf
                 guard = until.enter_context(closing(Guard(to.table, conf, self.retry, self._waits)))
-            yield SparkEngine(self.settings, session, until, guard)
+            yield SparkEngine(self.settings, session, until, guard, turn)
 
     @contextmanager
     def for_sql(self) -> Iterator[Engine]:
@@ -117,8 +140,8 @@ class Wiring:
 
     def source(self, engine: Engine | None = None) -> Source:
         settings, conf = self.settings, engine.conf if engine else self.conf
-        selection = Selection(settings.source.file, settings.source.queue)
-        selection.leave_out(*engine.own_places if engine else ())
+        selection = Selection(settings.source.file, settings.source.queue, self.places)
+        self.places.add_written(*engine.own_places if engine else ())
         stores = partial(store_for, access=bucket_access(settings, conf, bucket_of(selection)))
         try:
             zone = settings.source.timezone or parse_zone(conf.get(_ZONE_KEY, "UTC"))
@@ -165,9 +188,10 @@ class Wiring:
         from icefeed.engines.local.engine import LocalEngine
 
         settings, creates = self.settings, purpose in _CREATING
-        with closing(
-            self.retry.call(lambda: LocalEngine(settings, self.conf, purpose != "ask", creates))
-        ) as engine:
+        with nullcontext(self._shared) if self._shared else Shared() as shared:
+            engine = self.retry.call(
+                lambda: LocalEngine(settings, self.conf, purpose != "ask", creates, shared)
+            )
             if creates:
                 engine.warm(*self.worker_modules)
             if purpose != "ask":  # So that the first line of the log names the right engine.

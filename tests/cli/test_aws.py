@@ -6,8 +6,9 @@ import boto3
 import pytest
 
 from icefeed.clouds.aws.notifications import parse_notification
-from icefeed.config.load import load_settings
+from icefeed.config.feeds import load_feeds
 from tests.support import notifications as n
+from tests.support.configs import load_settings
 
 OTHERS_RULE = {
     "Id": "theirs",
@@ -350,3 +351,45 @@ def test_preview_reads_the_included_folder_and_leaves_the_queue_alone(account):
         "dt": "2026-01-05",
     }
     assert account.pending(url) == ["in/dt=2026-01-05/a"]
+
+
+def test_setup_policy_and_teardown_cover_all_the_feeds_of_a_config(account):
+    before, top, other = account.everything(), f"s3://{account.bucket}", f"{account.bucket}-2"
+    account.s3.create_bucket(Bucket=other)
+    conf = account.job(
+        "unused",
+        f"""feeds {{
+          a {{ source.file.path = "{top}/a/", destination.table = a }}
+          below {{ source.file.path = "{top}/a/below/", destination.table = below }}
+          far {{ source.file.path = "s3://{other}/far/", destination.table = far }}
+          db {{
+            for_each_folder = "{top}/db/{{table}}/"
+            destination {{ table = "{{table}}", location = "{top}/tables/{{table}}" }}
+          }}
+        }}""",
+    )
+    conf.write_text(conf.read_text() + account.aws("setup", conf))
+    made, feeds = account.everything(), load_feeds(conf)
+    (url,) = {one.source.queue.url.text for one in feeds.all_settings}
+    assert feeds.fixed["far"].source.queue.backfill.path == f"s3://{other}/far/"
+    assert len(json.loads(account.attributes(url)["Policy"])["Statement"]) == 2
+    account.aws("setup", conf)
+    assert account.everything() == made
+    account.s3.put_object(Bucket=other, Key="far/1", Body="")
+    keys = account.pending(url, "a/below/1", "db/t/1", "tables/t/1")
+    assert sorted(keys) == ["a/below/1", "db/t/1", "far/1"]
+
+    allowed = {
+        s["Sid"]: s["Resource"] for s in json.loads(account.aws("policy", conf))["Statement"]
+    }
+    arn = f"arn:aws:s3:::{account.bucket}"
+    assert {f"{arn}/a/*", f"{arn}/db/*", f"{arn}-2/far/*"} <= {*allowed["ReadSource"]}
+    assert f"{arn}/tables/*/*" in allowed["WriteTables"]
+    assert len(allowed["ConsumeQueue"]) == 1
+
+    assert "Other feeds need that queue" in account.aws("teardown", conf, "--feed", "a", status=2)
+    account.aws("teardown", conf)
+    assert account.everything() == before
+    assert "QueueConfigurations" not in account.s3.get_bucket_notification_configuration(
+        Bucket=other
+    )

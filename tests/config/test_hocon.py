@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pyparsing import ParserElement
 
-from icefeed.config.hocon import read_hocon
+from icefeed.config.hocon import read_hocon, without_nulls
 from icefeed.errors import ConfigError
 
 
@@ -12,7 +12,7 @@ def parse(tmp_path):
     def parse_text(text, *overrides, encoding="utf-8"):
         path = tmp_path / "a.conf"
         path.write_bytes(text.encode(encoding))
-        return read_hocon(path, overrides).values
+        return without_nulls(read_hocon(path, overrides).values)
 
     return parse_text
 

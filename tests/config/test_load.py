@@ -2,11 +2,12 @@ import re
 
 import pytest
 
-from icefeed.config.load import _all_keys, load_settings
+from icefeed.config.load import _all_keys
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import plain_arrow
+from tests.support.configs import load_settings
 from tests.support.processes import ROOT
 
 LEAST = "source.file { format = csv, path = /in }\ndestination.table = orders\n"

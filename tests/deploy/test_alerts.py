@@ -4,10 +4,14 @@ from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
-from icefeed.config.load import load_settings
+from icefeed.discovery.places import Places
 from icefeed.discovery.queue import Depth
 from icefeed.events import Events
 from icefeed.job.monitor import Monitor
+from icefeed.job.roster import Member
+from icefeed.job.supervised import Supervised
+from icefeed.retry import Retry
+from tests.support.configs import load_settings
 from tests.support.processes import ROOT, free_port, wait_for
 from tests.support.scraping import get
 from tests.support.tools import find_promtool
@@ -25,12 +29,14 @@ def exposed(name="orders"):
     config = {"name": name, "source": {"queue.URL": "http://127.0.0.1:9/1/q", "file.format": "csv"}}
     config |= {"source.schema": "infer", "destination.table": "t"}
     config["metrics"] = {"port": (port := free_port()), "host": "127.0.0.1"}
+    settings, retry = load_settings(config), Retry(events=Events(name))
+    feed = Supervised(Member(name, name, settings), retry, Places(), None, False, None)
+    feed.job = SimpleNamespace(backlog=lambda: (0, 0))
     queue = SimpleNamespace(depth=lambda: Depth(0, 0, 0))
-    source = SimpleNamespace(open_queue=lambda: queue)
-    with closing(Monitor(load_settings(config), events := Events(name))) as monitor:
-        monitor.watch(SimpleNamespace(backlog=lambda: (0, 0), feed=SimpleNamespace(source=source)))
-        events.file_loaded(1, 1)
-        events.trigger_ended()
+    inbox = SimpleNamespace(queue=queue, retry=retry, is_shared=False)
+    with closing(Monitor(settings.metrics, {name: feed}, {"q": inbox})):
+        retry.events.file_loaded(1, 1)
+        retry.events.trigger_ended()
         wait_for(lambda: "visible" in get(port, "/metrics")[1], "the queue's depth")
         return get(port, "/metrics")[1].encode()
 

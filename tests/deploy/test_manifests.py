@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft4Validator
 
 import icefeed
-from icefeed.config.load import load_settings
+from tests.support.configs import load_settings
 from tests.support.manifests import instructions, manifest
 
 pytestmark = pytest.mark.parametrize("name", ["listing", "sqs"])

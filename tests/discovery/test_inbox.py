@@ -50,7 +50,7 @@ def test_a_long_queue_is_drained_in_parallel_while_few_messages_are_held():
 def test_large_files_are_not_held_by_the_thousand(strict_queue):
     strict_queue.send(*(n.direct(str(number), size=10 * 1024**3) for number in range(1000)))
     with Intake(strict_queue.url) as intake:
-        intake.inbox.gather()
+        intake.gather()
         assert len(intake.take().files) == 1
     assert strict_queue.most_in_flight <= 160
 
@@ -58,7 +58,7 @@ def test_large_files_are_not_held_by_the_thousand(strict_queue):
 def test_a_message_is_deleted_only_after_its_last_file(strict_queue):
     strict_queue.send(n.records(*map(n.record, "abc")), n.direct("d"))
     with Intake(strict_queue.url, file={"max_files_per_trigger": "2"}) as intake:
-        intake.inbox.gather()
+        intake.gather()
         first = intake.take()
         intake.record(first)
         second = intake.take()
@@ -74,7 +74,7 @@ def test_what_gives_nothing_to_load_is_counted_and_deleted(strict_queue, caplog)
     keys = ["out/a", "in/_SUCCESS", "in/a.tmp", "in/folder/", "in/a", "in/a"]
     strict_queue.send(*map(n.direct, keys), n.TEST_EVENT, n.direct("in/b", name="ObjectAcl:Put"))
     with Intake(strict_queue.url, queue={"include": "s3://b/in"}) as intake:
-        intake.inbox.gather()
+        intake.gather()
         assert names(*intake.drain()) == ["a"]
         strict_queue.send(n.direct("in/a"))
         assert names(*intake.drain()) == []
@@ -95,7 +95,7 @@ def test_what_gives_nothing_to_load_is_counted_and_deleted(strict_queue, caplog)
 def test_a_message_that_is_not_understood_stays_until_it_is_kept(strict_queue):
     strict_queue.send("hello", n.records(n.record("a"), {}))
     with Intake(strict_queue.url) as intake:
-        intake.inbox.gather()
+        intake.gather()
         candidates = intake.take()
     assert (names(candidates), len(candidates.bad_messages)) == (["a"], 2)
     assert len(strict_queue.visible()) == 2
@@ -110,7 +110,7 @@ def test_held_messages_stay_invisible_and_a_stop_gives_back_the_unfinished(
     announce(strict_queue, 25)
     held = list(strict_queue.messages.values())
     with Intake(strict_queue.url, file={"max_files_per_trigger": "4"}, once=False) as intake:
-        until(lambda: intake.inbox.pending.waiting == 25)
+        until(lambda: intake.pending.waiting == 25)
         candidates = intake.take()
         for _ in range(3):
             strict_queue.skew_seconds += 160
@@ -124,7 +124,7 @@ def test_held_messages_stay_invisible_and_a_stop_gives_back_the_unfinished(
 def test_a_message_that_comes_again_while_held_is_deleted_by_its_new_handle(strict_queue):
     announce(strict_queue, 3)
     with Intake(strict_queue.url) as intake:
-        intake.inbox.gather()
+        intake.gather()
         candidates = intake.take()
         strict_queue.lapse_all()
         until(lambda: deliveries(strict_queue) == [2] * 3)
@@ -138,7 +138,7 @@ def test_a_message_that_comes_again_while_held_is_deleted_by_its_new_handle(stri
 def test_a_delete_with_a_stale_handle_only_costs_another_delivery(strict_queue):
     strict_queue.send(n.direct("a"))
     with Intake(strict_queue.url) as intake:
-        intake.inbox.gather()
+        intake.gather()
         candidates = intake.take()
         (message,) = strict_queue.messages.values()
         message.deliveries += 1  # Another consumer has had it meanwhile.
@@ -238,5 +238,5 @@ def test_no_extension_is_asked_past_the_twelfth_hour(strict_queue):
 def test_a_young_file_waits_for_min_file_age(strict_queue):
     strict_queue.send(n.direct("young"), n.direct("old", time="2020-01-01T00:00:00Z"))
     with Intake(strict_queue.url, file={"min_file_age": "1h"}) as intake:
-        intake.inbox.gather()
+        intake.gather()
         assert names(intake.take()) == ["old"]

@@ -39,6 +39,6 @@ def test_the_listed_path_limits_nothing_but_its_rules_carry_over():
 
 def test_the_jobs_own_files_are_never_a_source():
     found = selection(include="s3://b/")
-    found.leave_out("s3a://b/table/data/")
+    found.places.add_written("s3a://b/table/data/")
     assert found.skip_reason("s3://b/table/data/1.parquet") == "not_data"
     assert found.skip_reason("s3://b/table/database.csv") is None

@@ -3,12 +3,12 @@ import zipfile
 
 import pytest
 
-from icefeed.config.load import load_settings
 from icefeed.engines.catalogs import choose_catalog, needed_jars
 from icefeed.engines.spark.delta.one_writer import allows_one_writer
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.job import jars
 from icefeed.job.platforms import SQLITE, Jar, jars_for
+from tests.support.configs import load_settings
 
 A, B, SESSION = (f"spark.sql.catalog.{name}" for name in ("a", "b", "spark_catalog"))
 HIVE, WAREHOUSE = "spark.sql.catalogImplementation", "spark.sql.warehouse.dir"

@@ -285,11 +285,13 @@ def test_two_live_jobs_with_one_name_and_different_sources_are_told_so(feed, cap
     feed.upload("x/a", [1])
     feed.upload("y/a", [2])
     first, second = (feed.job(f"source.file.path={feed.source}/{name}") for name in "xy")
-    for job in (first, second, first):
+    for job in (first, second):
         job.drain()
+    feed.upload("x/b", [3])
+    first.drain()
     assert f"Another live job with this name loads from file://{feed.source}/y" in caplog.text
     assert f"Its last batch came from file://{feed.source}/x" in caplog.text
-    assert feed.ids() == [1, 2]
+    assert feed.ids() == [1, 2, 3]
 
 
 def test_the_jobs_own_tables_are_never_a_source(feed):

@@ -17,6 +17,7 @@ from icefeed.feed.report import Reporter
 from icefeed.job.job import Job
 from icefeed.retry import Retry
 from icefeed.wiring import Wiring
+from tests.support.intake import share_of
 from tests.support.processes import ROOT
 
 
@@ -140,7 +141,11 @@ class Feed:
             self.engine(*overrides),
         )
         reporter = Reporter(wiring.settings.source.new_fields, wiring.retry.events)
-        job = Job(wiring.settings, engine, wiring.source(engine), reporter, wiring.retry, once=True)
+        source, share = wiring.source(engine), None
+        if queue := wiring.settings.source.queue:
+            share = share_of(source.selection, wiring.settings.source.file, queue, wiring.retry)
+            self._until.callback(share.inbox.close)
+        job = Job(wiring.settings, engine, source, reporter, wiring.retry, True, share)
         return self._until.enter_context(closing(job))
 
     @property

@@ -1,16 +1,24 @@
 """A queue's inbox without Spark: every offer counts as recorded once the test says so."""
 
 import contextlib
-import math
+from types import SimpleNamespace
 
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.s3 import S3Store
 from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.settings import File, Queue
-from icefeed.discovery.candidates import BatchLimit
+from icefeed.discovery.by_queue import ByQueue, Share
 from icefeed.discovery.inbox import POLL_SECONDS, Inbox
+from icefeed.discovery.router import Router
 from icefeed.discovery.selection import Selection
+from icefeed.discovery.tally import Tally
+from icefeed.ledger.state import State
 from icefeed.retry import Retry
+
+
+def share_of(selection, file, queue, retry, once=True):
+    router = Router(Tally(retry.events), selection.places)
+    return Share(Inbox(router, queue, retry, once, is_shared=False), router.add(selection, file))
 
 
 class Intake(contextlib.AbstractContextManager):
@@ -21,29 +29,33 @@ class Intake(contextlib.AbstractContextManager):
         )
         self.retry = Retry(give_up, first_pause_seconds=0.01)
         self.known = set()
-        self.inbox = Inbox(
+        sqs, selection = (
             Sqs(queue.url, AwsAccess(queue.url.own_endpoint)),
             Selection(self.file, queue),
-            S3Store(AwsAccess(s3_endpoint)),
-            self.file,
-            queue,
-            self.retry,
-            once,
         )
-
-    def take(self):
-        self.inbox.check()
-        room = BatchLimit(self.file.max_files_per_trigger, self.file.max_bytes_per_trigger)
-        return self.inbox.pending.take(room, self._unknown, -math.inf)
+        share = share_of(selection, self.file, queue, self.retry, once)
+        self.inbox, self.pending = share.inbox, share.pending
+        settings = SimpleNamespace(
+            source=SimpleNamespace(file=self.file, queue=queue),
+            processing_time=SimpleNamespace(seconds=0),
+        )
+        store = S3Store(AwsAccess(s3_endpoint))
+        self._finder = ByQueue(
+            settings, share, self.inbox.open(lambda: sqs), selection, store, self.retry, once
+        )
+        self._finder._ledger = SimpleNamespace(
+            index=SimpleNamespace(unsettled=self._unknown), state=State()
+        )
+        self.take, self.gather = self._finder.next_candidates, self._finder._gather
 
     def record(self, candidates):
         self.known.update(file.identity for file in candidates.files)
-        self.inbox.recorded(candidates)
+        self._finder.recorded(candidates, 0)
 
     def drain(self):
         all_candidates = []
         while not self.inbox.is_drained():
-            self.inbox.gather()
+            self.gather()
             if candidates := self.take():
                 self.record(candidates)
                 all_candidates.append(candidates)

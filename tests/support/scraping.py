@@ -12,7 +12,7 @@ def get(port, path):
     return reply.status, reply.read().decode()
 
 
-def scrape(port):
+def scrape(port, feed=None):
     """By name without the prefix, followed by the values of the labels besides the job's."""
     families = text_string_to_metric_families(get(port, "/metrics")[1])
     return {
@@ -21,4 +21,5 @@ def scrape(port):
         ): one.value
         for family in families
         for one in family.samples
+        if feed in (None, one.labels.get("name"))
     }

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from icefeed.config.load import load_settings
+from tests.support.configs import load_settings
 
 ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
 

@@ -1,12 +1,20 @@
 """`icefeed adopt`"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import AsJson, JobStopped, Overrides, read_feed, time_of
+from icefeed.api import Feed
+from icefeed.cli.options import (
+    AsJson,
+    FeedNames,
+    JobStopped,
+    Overrides,
+    for_each,
+    time_of,
+    to_change,
+)
 from icefeed.cli.output import print_json
 from icefeed.errors import ConfigError
 from icefeed.logs import counted, printable
@@ -29,6 +37,7 @@ def adopt(
     ] = False,
     as_json: AsJson = False,
     job_stopped: JobStopped = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Record the files that an earlier job loaded, so that they never load again."""
@@ -40,18 +49,24 @@ def adopt(
             "Give either a checkpoint, --before or --tables: icefeed adopt CONF "
             "s3://bucket/checkpoint."
         )
-    end, feed = time_of("--before", before), read_feed(Path(conf[0]) if conf else None, overrides)
-    if (what := checkpoint or end) is None:
-        names = feed.adopt_tables()
-        print(
-            json.dumps({"tables": names})
-            if as_json
-            else printable(f"Registered {', '.join(names) or 'no table'}.")
-        )
-        return
-    adopted = feed.adopt(what, job_stopped=job_stopped)
-    if as_json:
-        print_json(adopted)
-        return
-    known = f" {adopted.known_files:,} more had been recorded." * bool(adopted.known_files)
-    print(f"Adopted {counted(adopted.files, 'file')}, as unverified.{known} All others will load.")
+    what = checkpoint or time_of("--before", before)
+
+    def register(feed: Feed) -> None:
+        found = feed.adopt_tables()
+        if as_json:
+            print_json({"tables": found})
+        else:
+            print(printable(f"Registered {', '.join(found) or 'no table'}."))
+
+    def record(feed: Feed) -> None:
+        assert what
+        adopted = feed.adopt(what, job_stopped=job_stopped)
+        if as_json:
+            print_json(adopted)
+            return
+        known = f" {adopted.known_files:,} more had been recorded." * bool(adopted.known_files)
+        files = counted(adopted.files, "file")
+        print(f"Adopted {files}, as unverified.{known} All others will load.")
+
+    feeds = to_change(Path(conf[0]) if conf else None, overrides, names)
+    for_each(feeds, record if what else register, as_json)

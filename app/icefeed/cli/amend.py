@@ -4,13 +4,16 @@ from typing import Annotated
 
 import typer
 
+from icefeed.api import Feed
 from icefeed.cli.options import (
     GLOB_HELP,
     SET_ASIDE,
+    FeedNames,
     JobStopped,
     Overrides,
     conf_and_globs,
-    read_feed,
+    for_each,
+    to_change,
 )
 from icefeed.logs import counted, printable
 
@@ -26,20 +29,22 @@ def reload(
         bool, typer.Option("--rolled-back", help="Load again what a rollback removed.")
     ] = False,
     job_stopped: JobStopped = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Replace the rows of loaded files by their present content."""
     conf, globs = conf_and_globs(words or [], is_required=not rolled_back)
-    done = read_feed(conf, overrides).reload(
-        *globs, rolled_back=rolled_back, job_stopped=job_stopped
-    )
-    files = counted(done.file_count - done.files_set_aside, "file")
-    rows, rejects = counted(done.rows_loaded, "row"), counted(done.rows_rejected, "reject")
-    print(f"Reloaded {files}: {rows}, {rejects}.")
-    if done.files_set_aside:
-        print(f"{counted(done.files_set_aside, 'file')} could not be read; the log says why.")
-    if done.set_aside:
-        raise typer.Exit(SET_ASIDE)
+
+    def one(feed: Feed) -> int:
+        done = feed.reload(*globs, rolled_back=rolled_back, job_stopped=job_stopped)
+        files = counted(done.file_count - done.files_set_aside, "file")
+        rows, rejects = counted(done.rows_loaded, "row"), counted(done.rows_rejected, "reject")
+        print(f"Reloaded {files}: {rows}, {rejects}.")
+        if done.files_set_aside:
+            print(f"{counted(done.files_set_aside, 'file')} could not be read; the log says why.")
+        return SET_ASIDE * done.set_aside
+
+    for_each(to_change(conf, overrides, names), one)
 
 
 def undo(
@@ -48,11 +53,16 @@ def undo(
         bool, typer.Option("--rolled-back", help="Accept a rollback: what it removed stays out.")
     ] = False,
     job_stopped: JobStopped = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Remove the rows of loaded files, which then stay out."""
     conf, globs = conf_and_globs(words or [], is_required=not rolled_back)
-    done = read_feed(conf, overrides).undo(*globs, rolled_back=rolled_back, job_stopped=job_stopped)
-    print(f"Undid {counted(done.file_count, 'file')}.")
-    for file in done.files:
-        print(printable(file.path))
+
+    def one(feed: Feed) -> None:
+        done = feed.undo(*globs, rolled_back=rolled_back, job_stopped=job_stopped)
+        print(f"Undid {counted(done.file_count, 'file')}.")
+        for file in done.files:
+            print(printable(file.path))
+
+    for_each(to_change(conf, overrides, names), one)

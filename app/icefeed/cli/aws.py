@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from icefeed.cli.options import Conf, Overrides, read_feed
+from icefeed.cli.options import Conf, FeedNames, Overrides, read_feeds
 from icefeed.logs import log, printable
 
 app = typer.Typer(help="Set up a queue of S3 notifications.", no_args_is_help=True)
@@ -30,15 +30,16 @@ def setup(
     path: FolderUrl = None,
     topic: Topic = None,
     dry_run: DryRun = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Create the queue and the bucket's rule, and print the lines to add to the config."""
-    aws = read_feed(conf, overrides, needs_source=False).aws(path)
-    _carry_out(steps := aws.setup_steps(topic), dry_run, "All is in place already.")
-    if not dry_run and (lines := aws.config_lines()):
-        if steps:
-            log.info("S3 may take five minutes to apply a rule. Add this to the config:")
-        print(*lines, sep="\n")
+    for aws in read_feeds(conf, overrides, names, needs_source=False).aws(path).queues():
+        _carry_out(steps := aws.setup_steps(topic), dry_run, "All is in place already.")
+        if not dry_run and (lines := aws.config_lines()):
+            if steps:
+                log.info("S3 may take five minutes to apply a rule. Add this to the config:")
+            print(*lines, sep="\n")
 
 
 @app.command()
@@ -47,11 +48,13 @@ def teardown(
     path: FolderUrl = None,
     _topic: AnyTopic = None,
     dry_run: DryRun = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Remove what setup made for this job, and nothing else."""
-    aws = read_feed(conf, overrides, needs_source=False).aws(path)
-    _carry_out(aws.teardown_steps(), dry_run, f"Nothing that setup made for {aws.queue} is left.")
+    for aws in read_feeds(conf, overrides, names, needs_source=False).aws(path).queues():
+        steps = aws.teardown_steps()
+        _carry_out(steps, dry_run, f"Nothing that setup made for {aws.queue} is left.")
 
 
 @app.command()
@@ -60,10 +63,11 @@ def policy(
     path: FolderUrl = None,
     _topic: AnyTopic = None,
     _dry_run: Annotated[bool, typer.Option("--dry-run", hidden=True)] = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Print the least IAM policy with which the job can run."""
-    by_role = read_feed(conf, overrides, needs_source=False).aws(path).policies()
+    by_role = read_feeds(conf, overrides, names, needs_source=False).aws(path).policies()
     (role, document), *others = by_role.items()
     print(json.dumps(document, indent=2))
     log.info("That is for %s. The catalog's own needs come on top.", _holder(role))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import AsJson, Conf, Overrides, read_feed
+from icefeed.cli.options import AsJson, Conf, FeedNames, Overrides, read_feeds
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.logs import printable
 
@@ -17,6 +17,7 @@ def check(
         bool, typer.Option("--connect", help="Also try the source, the queue and the catalog.")
     ] = False,
     as_json: AsJson = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Report every mistake in the config."""
@@ -29,11 +30,14 @@ def check(
 
     problems: list[Problem] = []
     try:
-        feed = read_feed(conf, overrides)
-        if problems := feed.check():
+        feeds = read_feeds(conf, overrides, names)
+        if problems := feeds.check():
             raise ConfigError("\n  ".join(map(str, problems)), problems)
-        on_pass("config", f"no mistakes (job {feed.name})")
-        problems = feed.check(connect, on_pass=on_pass) if connect else []
+        on_pass(
+            "config",
+            f"no mistakes ({'job' if feeds.is_single else 'feeds'} {', '.join(feeds.entries)})",
+        )
+        problems = feeds.check(connect, on_pass=on_pass) if connect else []
     except ConfigError as error:
         problems = error.problems
         raise

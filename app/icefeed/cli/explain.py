@@ -4,8 +4,15 @@ from typing import Annotated
 
 import typer
 
-from icefeed.api import Event, Explanation, shown
-from icefeed.cli.options import AsJson, Overrides, conf_and_globs, read_feed
+from icefeed.api import Event, Explanation, Feed, shown
+from icefeed.cli.options import (
+    AsJson,
+    FeedNames,
+    Overrides,
+    conf_and_globs,
+    for_each,
+    read_feeds,
+)
 from icefeed.cli.output import print_json, print_table
 from icefeed.errors import ConfigError
 from icefeed.logs import printable
@@ -19,20 +26,24 @@ def explain(
         typer.Argument(metavar="[CONF] FILE", help="A name, a path below the source, or a URL."),
     ],
     as_json: AsJson = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Say what happened to a file, when and why, or why it has not been picked up."""
-    conf, names = conf_and_globs(words, is_required=True)
-    if len(names) != 1:
+    conf, files = conf_and_globs(words, is_required=True)
+    if len(files) != 1:
         raise ConfigError("Name one file: icefeed explain CONF 2026-01-05/orders.csv.")
-    for position, explanation in enumerate(read_feed(conf, overrides).explain(names[0])):
-        if position and not as_json:
-            print()
-        (print_json if as_json else _print)(explanation)
+
+    def one(feed: Feed) -> None:
+        for position, explanation in enumerate(feed.explain(files[0])):
+            if position and not as_json:
+                print()
+            (print_json if as_json else _print)(explanation)
+
+    for_each(read_feeds(conf, overrides, names).holding(files[0]), one, as_json)
 
 
 def _print(found: Explanation) -> None:
-
     print(printable(found.path), printable(found.summary), sep="\n")
     if found.history:
         print()
@@ -54,7 +65,6 @@ def _print(found: Explanation) -> None:
 
 
 def _cells(event: Event) -> list[object]:
-
     notes = [event.error or event.reason, *event.notes]
     notes += [f"outside the schema: {', '.join(event.unknown_fields)}"] * bool(event.unknown_fields)
     notes += [f"lacks: {', '.join(event.missing_fields)}"] * bool(event.missing_fields)

@@ -1,12 +1,27 @@
 """`icefeed maintain`"""
 
-from icefeed.cli.options import Conf, JobStopped, Overrides, read_feed
+from icefeed.api import Feed
+from icefeed.cli.options import (
+    Conf,
+    FeedNames,
+    JobStopped,
+    Overrides,
+    for_each,
+    to_change,
+)
 from icefeed.logs import printable
 
 
 def maintain(
-    conf: Conf = None, job_stopped: JobStopped = False, overrides: Overrides = None
+    conf: Conf = None,
+    job_stopped: JobStopped = False,
+    names: FeedNames = None,
+    overrides: Overrides = None,
 ) -> None:
     """Compact the tables, expire their snapshots and delete unused files, now."""
-    for tidied in read_feed(conf, overrides).maintain(job_stopped=job_stopped):
-        print(printable(str(tidied)))
+
+    def one(feed: Feed) -> None:
+        for tidied in feed.maintain(job_stopped=job_stopped):
+            print(printable(str(tidied)))
+
+    for_each(to_change(conf, overrides, names), one)

@@ -1,15 +1,19 @@
 """What every command that takes a config shares."""
 
 import os
+from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from icefeed.api import Feed
+from icefeed.api import Feed, Feeds
+from icefeed.cli.output import labelled
 from icefeed.config import values
-from icefeed.errors import ConfigError
+from icefeed.errors import ConfigError, IcefeedError
+from icefeed.logs import log, printable
 
 SET_ASIDE = 3
 _MOUNTED_CONFIG = Path("/etc/configs/application.conf")
@@ -25,6 +29,14 @@ Conf = Annotated[
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the config. Repeatable."),
+]
+FeedNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--feed",
+        metavar="NAME",
+        help="A feed, its table, its key under `feeds`, or a glob. Repeatable.",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 JobStopped = Annotated[
@@ -66,7 +78,12 @@ def time_of(flag: str, text: str | None) -> datetime | None:
             raise ConfigError(f"{flag}: {error} Or give a duration: 2h, 7d.") from error
 
 
-def read_feed(conf: Path | None, overrides: list[str] | None, needs_source: bool = True) -> Feed:
+def read_feeds(
+    conf: Path | None,
+    overrides: list[str] | None,
+    names: list[str] | None,
+    needs_source: bool = True,
+) -> Feeds:
     if conf is None:
         conf = Path(os.environ.get("ICEFEED_CONFIG") or _MOUNTED_CONFIG)
         if conf == _MOUNTED_CONFIG and not conf.exists():
@@ -74,4 +91,36 @@ def read_feed(conf: Path | None, overrides: list[str] | None, needs_source: bool
                 f"No config was named, and there is none at {conf}. Give its path, or set "
                 "ICEFEED_CONFIG."
             )
-    return Feed(conf, overrides or (), needs_source=needs_source)
+    return Feeds(conf, overrides or (), needs_source=needs_source).select(*names or ())
+
+
+def to_change(conf: Path | None, overrides: list[str] | None, names: list[str] | None) -> Feeds:
+    """A command that writes is never for all feeds by an oversight."""
+    feeds = read_feeds(conf, overrides, names)
+    if not names and len(feeds) > 1:
+        raise ConfigError(
+            f"The config has {len(feeds):,} feeds. Name one with --feed, such as "
+            f"{next(iter(feeds))}; or all with --feed '*'."
+        )
+    return feeds
+
+
+def for_each(feeds: Feeds, command: Callable[[Feed], int | None], as_json: bool = False) -> None:
+    """Exits with the gravest status that `command` returns. One failure stops no other feed."""
+    statuses = {0}
+    for name, why in feeds.refused.items():
+        log.error("%s: %s", name, why)
+        statuses.add(1)
+    with closing(feeds.each()) as each:
+        for feed in each:
+            if not (feeds.is_single or as_json):
+                print(printable(f"== {feed.name}"), flush=True)
+            try:
+                with labelled(None if feeds.is_single else feed.name):
+                    statuses.add(command(feed) or 0)
+            except IcefeedError as error:
+                if feeds.is_single:
+                    raise
+                log.error("%s", str(error).replace("\n  ", " "))
+                statuses.add(error.exit_status)
+    raise typer.Exit(min(statuses - {0}, default=0))

@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
 from decimal import Decimal
@@ -20,6 +21,7 @@ from rich.text import Text
 from icefeed.logs import printable, redacted
 
 _UNBOUNDED_WIDTH = 100_000
+_label: dict[str, str] = {}
 
 
 def plain_rows(rows: pa.RecordBatch | pa.Table) -> Iterator[list[Any]]:
@@ -36,9 +38,19 @@ def print_json_rows(rows: pa.Table) -> None:
         print(_json(dict(zip(keys, row, strict=True))))
 
 
+@contextmanager
+def labelled(feed: str | None) -> Iterator[None]:
+    """Meanwhile each answer in JSON names one of several feeds."""
+    _label.update({"job": feed} if feed else {})
+    try:
+        yield
+    finally:
+        _label.clear()
+
+
 def print_json(answer: Any) -> None:
-    """`answer` is a dataclass."""
-    print(_json(asdict(answer)))
+    """`answer` is a dataclass or a dictionary."""
+    print(_json(_label | (answer if isinstance(answer, dict) else asdict(answer))))
 
 
 def _json(value: dict[str, Any]) -> str:

@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import SET_ASIDE, AsJson, Conf, Overrides, read_feed
+from icefeed.api import Feed
+from icefeed.cli.options import (
+    SET_ASIDE,
+    AsJson,
+    Conf,
+    FeedNames,
+    Overrides,
+    for_each,
+    read_feeds,
+)
 from icefeed.cli.output import plain_rows, print_json_rows, print_table
 from icefeed.logs import log
 
@@ -25,18 +34,21 @@ def preview(
     as_records: Annotated[
         bool, typer.Option("--records", help="Show the records before the transform.")
     ] = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Show the rows that a load would produce, and what it would set aside. Writes nothing."""
-    feed = read_feed(conf, overrides)
     if limit is None and not as_json:
         limit = _ROWS_IN_A_TABLE
-    if (mode := feed.settings.destination.mode) != "append":
-        log.info("These are the rows before the %s, which merges those of one key.", mode)
-    found = feed.preview(
-        paths or (), limit, as_records, on_rows=print_json_rows if as_json else None
-    )
-    if found.rows.column_names:
-        print_table(found.rows.column_names, plain_rows(found.rows))
-    if found.set_aside:
-        raise typer.Exit(SET_ASIDE)
+
+    def one(feed: Feed) -> int:
+        if (mode := feed.settings.destination.mode) != "append":
+            log.info("These are the rows before the %s, which merges those of one key.", mode)
+        found = feed.preview(
+            paths or (), limit, as_records, on_rows=print_json_rows if as_json else None
+        )
+        if found.rows.column_names:
+            print_table(found.rows.column_names, plain_rows(found.rows))
+        return SET_ASIDE * found.set_aside
+
+    for_each(read_feeds(conf, overrides, names).holding(*paths or ()), one, as_json)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -11,7 +12,7 @@ from icefeed.api import Running
 
 
 class _Bar(Progress):
-    def __init__(self, running: Running) -> None:
+    def __init__(self, running: Running[Any]) -> None:
         self._running = running
         text = TextColumn("{task.description}")
         super().__init__(
@@ -26,12 +27,13 @@ class _Bar(Progress):
         self.add_task("looking for files", total=None)
 
     def get_renderables(self) -> Iterable[RenderableType]:
-        so_far, (read, left) = self._running.result, self._running.progress()
-        if self.task_ids and (total := so_far.file_count + read + left):
-            text = f"{total - left:,} of {total:,} files, {so_far.rows_loaded:,} rows loaded"
+        so_far, (read, left) = self._running.results.values(), self._running.progress()
+        if self.task_ids and (total := sum(one.file_count for one in so_far) + read + left):
+            rows = sum(one.rows_loaded for one in so_far)
+            text = f"{total - left:,} of {total:,} files, {rows:,} rows loaded"
             self.update(self.task_ids[0], total=total, completed=total - left, description=text)
         return super().get_renderables()
 
 
-def progress_bar(running: Running) -> AbstractContextManager[object]:
+def progress_bar(running: Running[Any]) -> AbstractContextManager[object]:
     return _Bar(running) if sys.stderr.isatty() else nullcontext()

@@ -1,18 +1,18 @@
 """`icefeed retry`"""
 
-import json
-
-import typer
-
+from icefeed.api import Feed, Result
 from icefeed.cli.options import (
     SET_ASIDE,
     AsJson,
+    FeedNames,
     JobStopped,
     Overrides,
     SomeFiles,
     conf_and_globs,
-    read_feed,
+    for_each,
+    to_change,
 )
+from icefeed.cli.output import print_json
 from icefeed.logs import counted
 
 
@@ -20,20 +20,28 @@ def retry(
     words: SomeFiles = None,
     as_json: AsJson = False,
     job_stopped: JobStopped = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Load rejected rows, and failed and skipped files, with the present config."""
     conf, globs = conf_and_globs(words or [])
-    done = read_feed(conf, overrides).retry(*globs, job_stopped=job_stopped)
+
+    def one(feed: Feed) -> int:
+        done = feed.retry(*globs, job_stopped=job_stopped)
+        _print(done, as_json)
+        return SET_ASIDE * done.set_aside
+
+    for_each(to_change(conf, overrides, names), one, as_json)
+
+
+def _print(done: Result, as_json: bool) -> None:
     if as_json:
         rows = {
             "rows": done.rows_loaded,
             "rejects": done.rows_rejected,
             "filtered": done.rows_filtered,
         }
-        print(
-            json.dumps({"files": done.file_count, **rows, "files_set_aside": done.files_set_aside})
-        )
+        print_json({"files": done.file_count, **rows, "files_set_aside": done.files_set_aside})
     elif done.file_count:
         print(
             f"Retried {counted(done.file_count, 'file')}: {counted(done.rows_loaded, 'row')} "
@@ -42,5 +50,3 @@ def retry(
         )
     else:
         print("No file or rejected row is there to retry.")
-    if done.set_aside:
-        raise typer.Exit(SET_ASIDE)

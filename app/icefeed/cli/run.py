@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from icefeed.cli.options import SET_ASIDE, Conf, Overrides, read_feed
+from icefeed.api import FeedsFailed, Result
+from icefeed.cli.options import (
+    SET_ASIDE,
+    Conf,
+    FeedNames,
+    Overrides,
+    read_feeds,
+)
 from icefeed.cli.output import print_json
 from icefeed.cli.progress import progress_bar
 from icefeed.cli.stopping import pid_file, stop_on_signals, stop_with_spark_submit
@@ -21,34 +28,41 @@ def run(
     as_json: Annotated[
         bool, typer.Option("--json", help="With --once, print what it did as JSON.")
     ] = False,
+    names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
     """Load files as they land."""
     if as_json and not once:
         raise ConfigError("--json goes with --once. For the log as JSON, set LOG_FORMAT=json.")
-    feed = read_feed(conf, overrides)
-    name_job(feed.name)
-    with nullcontext() if once else pid_file(), feed.start(once=once) as running:
-        stop_with_spark_submit(running.stop)
-        with stop_on_signals(running.stop), progress_bar(running) if once else nullcontext():
-            done = running.wait()
-    if not once:
-        return
+    feeds = read_feeds(conf, overrides, names)
+    if feeds.is_single:
+        name_job(*feeds)
+    try:
+        with nullcontext() if once else pid_file(), feeds.start(once=once) as running:
+            stop_with_spark_submit(running.stop)
+            with stop_on_signals(running.stop), progress_bar(running) if once else nullcontext():
+                results = list(running.wait().values())
+    except FeedsFailed as failed:
+        _report(list(failed.results.values()), as_json)
+        raise
+    if once and _report(results, as_json):
+        raise typer.Exit(SET_ASIDE)
+
+
+def _report(results: list[Result], as_json: bool) -> bool:
+    """Returns whether anything was set aside."""
     log.info(
         "Done: %s, %s, %s.",
-        counted(done.file_count, "new file"),
-        counted(done.rows_loaded, "row"),
-        counted(done.rows_rejected, "reject"),
+        counted(sum(done.file_count for done in results), "new file"),
+        counted(sum(done.rows_loaded for done in results), "row"),
+        counted(sum(done.rows_rejected for done in results), "reject"),
     )
-    if as_json:
+    for done in results if as_json else ():
         print_json(done)
-    if done.set_aside and done.batch:
-        table = f"{feed.settings.destination.namespace}.{feed.settings.destination.table}"
+    if jobs := [done.job for done in results if done.set_aside and done.batch]:
         log.warning(
-            "Rows or files were set aside; `icefeed status` says why, as do %s_rejects and "
-            "%s_files. Once the cause is mended, `icefeed retry` loads them.",
-            table,
-            table,
+            "Rows or files of %s were set aside; `icefeed status` says why, as do the rejects "
+            "and the ledger. Once the cause is mended, `icefeed retry` loads them.",
+            ", ".join(jobs),
         )
-    if done.set_aside:
-        raise typer.Exit(SET_ASIDE)
+    return any(done.set_aside for done in results)

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from icefeed.commands.survey import Survey
 from icefeed.config.settings import Settings
 from icefeed.discovery.folder import Folder
 from icefeed.errors import IcefeedError, Problem
+from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import columns_for, no_table
 from icefeed.feed.source import Source
@@ -98,6 +100,25 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
         elif last:
             summary += f"; its last batch is {last}"
     return Inspection(summary, schema)
+
+
+def try_start(survey: Survey) -> None:
+    """Raises what would fail a feed before it can note that in a ledger."""
+    settings, source, engine = survey.settings, survey.source, survey.engine
+    source.check()
+    if survey.records or settings.transform.sql or settings.transform.python:
+        return
+    to = settings.destination
+    table = engine.catalog.find(to.table) if engine else None
+    columns = Columns(settings, name := f"{to.namespace}.{to.table}", table, None)
+    if table:
+        columns.planned(table.info().schema, columns.records(None))
+    elif settings.source.declared == "table":
+        raise no_table(name)
+    elif records := columns.records(None) or source.infer(
+        list(source.selection.files(source.store))
+    ):
+        columns.planned(None, records)
 
 
 def _absent(settings: Settings, name: str) -> Inspection:

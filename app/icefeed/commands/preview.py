@@ -200,7 +200,7 @@ class Previewer:
 
     def _listed(self) -> list[SourceFile]:
         source = self._source
-        source.selection.leave_out(self._settings.destination.warehouse)
+        source.selection.places.add_written(self._settings.destination.warehouse)
         source.check_not_a_table()
         files = list(source.selection.files(source.store, with_hidden_names=True))
         left_out = source.left_out(files)

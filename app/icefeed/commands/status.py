@@ -12,6 +12,7 @@ from icefeed.commands.survey import Records, Scope, Survey, moment
 from icefeed.errors import IcefeedError
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import COUNTS, HAS_TROUBLE, IS_LEFT_OUT, Entry, present, total
+from icefeed.ledger.failures import Failure, failure_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.staging.receipts import Outcome, described
@@ -87,6 +88,8 @@ class Status:
     """The latest files that failed, were skipped or are gone."""
     backlog: Backlog | None = None
     warnings: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+    """What keeps one of several feeds from loading."""
 
 
 def status_of(survey: Survey, scope: Scope) -> Status:
@@ -99,6 +102,7 @@ def status_of(survey: Survey, scope: Scope) -> Status:
         status.warnings.append(f"The backlog is not known. {error}")
     if records := survey.records:
         status.table, status.batch_in_doubt = records.tables.destination.name, survey.batch_in_doubt
+        status.failure = failure_of(records.tables.ledger, status.job)
         entries = records.ledger.entries()
         rows = present(entries.rows(survey.named(records, scope))).filter(
             scope.spanning("recorded_at")

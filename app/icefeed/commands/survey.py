@@ -59,6 +59,7 @@ class Survey:
     ) -> None:
         self.settings = settings
         self.source = source
+        self.engine = engine
         self.retry = retry
         self.index = Index.of(settings)
         self.records: Records | None = None
@@ -117,7 +118,7 @@ class Survey:
         found = find_tables(catalog, settings.destination, settings.job)
         if (tables := found.tables(catalog)) is None:
             return
-        self.source.selection.leave_out(*tables.folders())
+        self.source.selection.places.add_written(*tables.folders())
         self.rollbacks = []
         # A rollback stops the job, which is just when someone asks.
         for table in (tables.destination, *tables.beside):

@@ -21,7 +21,7 @@ _parsing = threading.Lock()
 @dataclass(frozen=True)
 class Tree:
     values: dict[str, Any]
-    """Keys set to null are left out."""
+    """A key that is set to null has None."""
     referenced_keys: set[str]
     unset_variables: dict[KeyPath, str]
 
@@ -56,6 +56,13 @@ def read_hocon(config: Config, overrides: Overrides = ()) -> Tree:
     return Tree(_plain(parsed, document) or {}, document.referenced_keys(), unset)
 
 
+def without_nulls(value: Any) -> Any:
+    """A copy."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
 def _text(value: Any) -> str:
     """As HOCON, in which a key with dots is a path. Text stays text, whatever it holds."""
     if isinstance(value, Mapping):
@@ -77,8 +84,7 @@ def _explained(error: Exception) -> str:
 def _plain(value: Any, document: Document) -> Any:
     if isinstance(value, dict):
         # ConfigTree's own `items` would take each key for a path.
-        pairs = ((document.restored_key(k), _plain(v, document)) for k, v in dict.items(value))
-        return {key: item for key, item in pairs if item is not None}
+        return {document.restored_key(k): _plain(v, document) for k, v in dict.items(value)}
     if isinstance(value, list):
         return [_plain(item, document) for item in value]
     if value is None or isinstance(value, NoneValue):

@@ -1,9 +1,9 @@
-"""A config file as settings, or one error that lists all its mistakes."""
+"""One feed's keys as settings, or all their mistakes."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from types import UnionType
 from typing import Any, get_args
 
@@ -13,13 +13,15 @@ from pydantic_core import ErrorDetails
 from icefeed.config import values
 from icefeed.config.destination_keys import destination_problems
 from icefeed.config.fields import parse_fields
-from icefeed.config.hocon import Config, Overrides, origin_of, read_hocon
+from icefeed.config.hocon import Tree, without_nulls
+from icefeed.config.scanner import KeyPath
 from icefeed.config.settings import ENGINES, OWN_CATALOG, SchemaSetting, Section, Settings
 from icefeed.config.source_keys import missing_source, role_problems, tidy_for_queue
 from icefeed.errors import ConfigError, Problem
 from icefeed.logs import counted, hide_secrets, printable
 from icefeed.schema.types import Struct
 
+CARRY_SCHEMAS = ("parquet", "orc", "avro")
 _INFERENCE_SWITCH = "spark.sql.streaming.schemaInference"
 _NO_SCHEMA = (
     "Schema must be defined. List the fields under source.schema, or set it to `infer` (sample "
@@ -33,37 +35,51 @@ _EXAMPLES = {
 }
 
 
-def load_settings(
-    config: Config,
-    overrides: Overrides = (),
-    submitted_conf: Mapping[str, str] | None = None,
-    needs_source: bool = True,
-    transform: Callable[..., Any] | None = None,
-) -> Settings:
-    """`submitted_conf` is what spark-submit was given; it wins over the `spark` section."""
-    tree, path = read_hocon(config, overrides), origin_of(config)
-    # A top-level key that others refer to is the user's own variable.
-    raw = {
+class Mistakes(Exception):
+    """All those of one feed, each as `key: what is wrong`."""
+
+    def __init__(self, problems: list[str]) -> None:
+        self.problems = problems
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What counts beside a config's own keys."""
+
+    submitted_conf: Mapping[str, str] | None = None
+    """What spark-submit was given; it wins over the `spark` section."""
+    needs_source: bool = True
+    transform: Callable[..., Any] | None = None
+
+
+def settings_in(tree: Tree) -> dict[str, Any]:
+    """A top-level key that others refer to is the user's own variable."""
+    return {
         key: value
         for key, value in tree.values.items()
-        if key not in tree.referenced_keys or _is_setting(key, value)
+        if key not in tree.referenced_keys or _is_setting(key, tree.values)
     }
-    if transform:
-        _section(raw, "transform")["python"] = transform
+
+
+def settings_of(
+    keys: dict[str, Any], unset: Mapping[KeyPath, str], reading: Reading, infers: bool = False
+) -> Settings:
+    """`unset` are the variables that keys lack. With `infers`, a schema need not be given."""
+    raw, unset = without_nulls(keys), dict(unset)
+    if reading.transform:
+        _section(raw, "transform")["python"] = reading.transform
     problems: list[str] = []
-    spark = _spark_section(raw)
+    spark = _spark_section(raw) | dict(reading.submitted_conf or {})
     source = _section(raw, "source")
-    unset = dict(tree.unset_variables)
     if "queue" in source:
         tidy_for_queue(source, unset)
-    if needs_source:
+    if reading.needs_source:
         problems += missing_source(source)
     problems += role_problems(raw)
     problems += _catalog_problems(raw)
     format_ = str(_section(source, "file").get("format")).lower()
-    infers = str({**spark, **(submitted_conf or {})}.get(_INFERENCE_SWITCH)).lower() == "true"
-    carries_schema = format_ in ("parquet", "orc", "avro")
-    infers = "queue" not in source and (carries_schema or (infers and format_ == "csv"))
+    is_switched_on = format_ == "csv" and str(spark.get(_INFERENCE_SWITCH)).lower() == "true"
+    infers |= "queue" not in source and (format_ in CARRY_SCHEMAS or is_switched_on)
     schema_problems: list[str] = []
     source["schema"] = schema = _schema(source.get("schema"), infers, schema_problems)
     if "fields" in source:
@@ -88,15 +104,15 @@ def load_settings(
         settings = Settings.model_validate(raw)
     except ValidationError as invalid:
         errors = (e for e in invalid.errors() if e["loc"] not in unset)
-        raise _report(path, problems + [_explained(error) for error in errors]) from None
+        raise Mistakes(problems + [_explained(error) for error in errors]) from None
     if settings.engine == "local" and (need := settings.need_for_spark):
         problems.append(f"engine: {not_local(need)}")
     if problems:
-        raise _report(path, problems)
+        raise Mistakes(problems)
     return settings
 
 
-def _report(path: Path, problems: list[str]) -> ConfigError:
+def report(path: object, problems: list[str]) -> ConfigError:
     if problems == [_NO_SCHEMA]:
         return ConfigError(_NO_SCHEMA, [Problem("source.schema", _NO_SCHEMA)])
     lines = "".join(f"\n  {printable(problem)}" for problem in problems)
@@ -108,8 +124,11 @@ def not_local(need: str) -> str:
     return f"is local, but Spark is needed, because {need}. Change that, or set engine = auto."
 
 
-def _is_setting(key: str, value: Any) -> bool:
-    """Two keys are such likely names for a variable that their values must tell."""
+def _is_setting(key: str, tree: dict[str, Any]) -> bool:
+    """Three keys are such likely names for a variable that values must tell."""
+    value, destination = tree[key], tree.get("destination")
+    if key == "feeds":
+        return not (isinstance(destination, dict) and "table" in destination)
     if key == "catalog":
         return isinstance(value, dict) and "type" in value
     return value in ENGINES if key == "engine" else key in _keys(Settings)

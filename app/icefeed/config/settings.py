@@ -43,6 +43,8 @@ ExternalId = Annotated[str, PlainValidator(values.external_id)]
 ObjectGlob = Annotated[str, PlainValidator(values.object_glob)]
 SchemaSetting = Struct | Literal["table", "infer"]
 ENGINES = ("auto", "spark", "local")
+LEDGER, REJECTS, DELETES = STATE_SUFFIXES = "_files", "_rejects", "_deletes"
+EXCLUDE = ("*.filepart", "*.part", "*.tmp")
 OWN_CATALOG = "icefeed"
 """The name of the embedded catalog, and of the one under `catalog`."""
 
@@ -79,11 +81,7 @@ class File(Section):
     format: Annotated[str, PlainValidator(one_of("csv", "json", "parquet", "orc", "avro"))]
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
     """With a queue it limits nothing, and is kept only if it names a place on S3."""
-    exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = (
-        "*.filepart",
-        "*.part",
-        "*.tmp",
-    )
+    exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = EXCLUDE
     header: Header = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
     max_files_per_trigger: PositiveInt = 10_000

@@ -9,7 +9,7 @@ from icefeed.config.scanner import KeyPath
 from icefeed.logs import hide_secrets
 
 _OTHER_SPELLINGS = {"url": "URL", "log_polling_wait_time_seconds": "long_polling_wait_time_seconds"}
-_PLACEHOLDER = re.compile(r"\{[\w-]+\}|<[\w-]+>")
+_PLACEHOLDER = re.compile(r"(?<!\\)\{[\w-]+\}|<[\w-]+>")
 
 
 def tidy_for_queue(source: dict[str, Any], unset_variables: dict[KeyPath, str]) -> None:
@@ -22,7 +22,7 @@ def tidy_for_queue(source: dict[str, Any], unset_variables: dict[KeyPath, str]) 
             unset_variables["source", "queue", key] = variable
     for key in ("path", "header", "latest_first"):
         was_unset = unset_variables.pop(("source", "file", key), None)
-        if was_unset or key != "path" or not _names_s3(file.get(key)):
+        if was_unset or key != "path" or not names_s3(file.get(key)):
             file.pop(key, None)
 
 
@@ -54,7 +54,7 @@ def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
-def _names_s3(path: Any) -> bool:
+def names_s3(path: Any) -> bool:
     try:
         return not _PLACEHOLDER.search(values.s3_path(path))
     except ValueError:

@@ -1,5 +1,6 @@
 """From an event to the file that it means, which may take a look at the object."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from icefeed.discovery.queue import Event
@@ -11,7 +12,8 @@ from icefeed.storage.store import Store
 
 @dataclass(slots=True)
 class Announcement:
-    message_id: str
+    release: Callable[[int], None]
+    """Lets go of its message, which is to come again in so many seconds; for 0, never."""
     event: Event
     file: SourceFile
     ripe_at: float
@@ -20,12 +22,14 @@ class Announcement:
     failure: FileResult | None = None
 
     @classmethod
-    def of(cls, message_id: str, event: Event, micros: int, ripe_at: float) -> "Announcement":
+    def of(
+        cls, release: Callable[[int], None], event: Event, micros: int, ripe_at: float
+    ) -> "Announcement":
         url = spellings(event)[0]
         file = SourceFile(url, event.size or 0, micros, event.etag, event.version_id)
         # A size of 0 is checked too, because an empty file is recorded without being read.
         is_certain = bool(event.etag and event.size and not event.decoded_key)
-        return cls(message_id, event, file, ripe_at, is_certain)
+        return cls(release, event, file, ripe_at, is_certain)
 
     def look_up(self, store: Store) -> None:
         faults = []

@@ -3,21 +3,32 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.backfill import PAGE_FILES, Backfill, BackfillLimit
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, skip_reasons
 from icefeed.discovery.existing import Existing
-from icefeed.discovery.inbox import POLL_SECONDS, Inbox
+from icefeed.discovery.inbox import Inbox
+from icefeed.discovery.leases import Delivery
+from icefeed.discovery.pending import PendingFiles
 from icefeed.discovery.queue import Queue
 from icefeed.discovery.selection import Selection
 from icefeed.ledger.ledger import Ledger
-from icefeed.logs import log
 from icefeed.retry import Retry
+from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Share:
+    """A feed's part in a queue."""
+
+    inbox: Inbox
+    pending: PendingFiles
 
 
 class ByQueue:
@@ -26,6 +37,7 @@ class ByQueue:
     def __init__(
         self,
         settings: Settings,
+        share: Share,
         queue: Queue,
         selection: Selection,
         store: Store,
@@ -34,41 +46,45 @@ class ByQueue:
     ) -> None:
         assert settings.source.queue
         self._file, self._settings = settings.source.file, settings.source.queue
+        self._inbox, self._pending = share.inbox, share.pending
         self._selection = selection
         self._store = store
         self._retry = retry
         self._once = once
-        self._share = BackfillLimit(settings.processing_time.seconds)
+        self._limit = BackfillLimit(settings.processing_time.seconds)
         self._backfill: Backfill | None = None
         self._elsewhere = 0
         self._is_fifo = queue.is_fifo
-        if queue.is_fifo:
-            log.warning(
-                "A FIFO queue gives a batch at most %d files of each message group. A standard "
-                "queue is far faster, and as safe.",
-                queue.most_entries,
-            )
+        self._batch_files = (
+            queue.most_entries if queue.is_fifo else self._file.max_files_per_trigger
+        )
         self._newest = NewestFile()
-        self._inbox = Inbox(queue, selection, store, self._file, self._settings, retry, once)
+        self._bad: list[tuple[BadMessage, Delivery]] = []
+        self._pending.is_down = False
 
     @property
     def backlog(self) -> int:
         listed = self._backfill.waiting if self._backfill else 0
-        return self._inbox.pending.waiting + self._elsewhere + listed
+        return self._pending.waiting + self._elsewhere * (not self._inbox.is_shared) + listed
 
     @property
     def backlog_bytes(self) -> int:
         listed = self._backfill.waiting_bytes if self._backfill else 0
-        return self._inbox.pending.waiting_bytes + listed
+        return self._pending.waiting_bytes + listed
 
     @property
     def is_held_up(self) -> bool:
-        return self._is_fifo and bool(self._elsewhere or self._inbox.pending.waiting)
+        return self._is_fifo and bool(self._elsewhere or self._pending.waiting)
 
     def sample(self) -> list[SourceFile]:
-        self._inbox.gather()
-        self._inbox.check()
-        files = self._inbox.pending.peek()
+        inbox = self._inbox
+        self._gather()
+        # One run has no second chance, and this feed's files may be behind the others'.
+        while self._once and not (self._pending.waiting or inbox.is_quiet or inbox.is_drained()):
+            inbox.check()
+            self._retry.pause(inbox.poll_seconds)
+        inbox.check()
+        files = self._pending.peek(self._store)
         if folder := self._selection.backfill:
             listed = (
                 f for f in folder.files(self._store) if not self._selection.skip_reason(f.url)
@@ -91,41 +107,52 @@ class ByQueue:
                 self._retry,
                 self._once,
             )
-        self._inbox.gather()
+        self._gather()
 
     def next_candidates(self) -> Candidates:
-        inbox, file = self._inbox, self._file
+        inbox, file, unsettled = self._inbox, self._file, self._ledger.index.unsettled
         inbox.check()
         limit = BatchLimit(file.max_files_per_trigger, file.max_bytes_per_trigger)
         candidates = self._retry.call(
-            lambda: inbox.pending.take(limit, self._ledger.index.unsettled, self._oldest_micros())
+            lambda: self._pending.take(self._store, limit, unsettled, self._oldest_micros())
         )
+        with suppress(IndexError):  # Until none is left, of which another feed may take some.
+            while True:
+                self._bad.append(inbox.bad.popleft())
+        candidates.bad_messages += (message for message, _ in self._bad)
         if candidates:
             candidates = self._with_newest(candidates)
         elif self._elsewhere:
             self._elsewhere = inbox.queued_elsewhere(trust_empty_poll=True) or 0
         if self._backfill:
-            self._backfill.fill(candidates, limit if self._once else self._share.of(limit))
+            self._backfill.fill(candidates, limit if self._once else self._limit.of(limit))
         return candidates
 
     def all_candidates(self) -> Iterator[Candidates]:
         while True:
-            self._inbox.gather()
+            self._gather()
             candidates = self.next_candidates()
             is_listed = self._backfill is None or self._backfill.is_done
             yield candidates
             if is_listed and self._inbox.is_drained():
                 return
-            self._retry.pause(0 if candidates else POLL_SECONDS)
+            self._retry.pause(0 if candidates else self._inbox.poll_seconds)
 
     def recorded(self, candidates: Candidates, seconds: float) -> None:
-        self._inbox.recorded(candidates)
-        self._share.adjust(seconds)
+        self._inbox.notice_old_messages()
+        self._pending.recorded(candidates)
+        while self._bad:
+            self._bad.pop()[1].release()
+        self._limit.adjust(seconds)
 
     def close(self) -> None:
         if self._backfill:
             self._backfill.close()
-        self._inbox.close()
+        self._pending.put_back()
+        self._inbox.bad.extend(self._bad)
+
+    def _gather(self) -> None:
+        self._inbox.gather(self._pending, self._batch_files)
 
     def _with_newest(self, candidates: Candidates) -> Candidates:
         """Moved any sooner, the mark would age out files that are only waiting their turn."""
@@ -133,7 +160,7 @@ class ByQueue:
         elsewhere = self._inbox.queued_elsewhere(trust_empty_poll=not has_age_limit)
         self._elsewhere = elsewhere or 0
         self._newest.note(candidates.files, time.time())
-        if not has_age_limit or elsewhere != 0 or self._inbox.pending.waiting:
+        if not has_age_limit or elsewhere != 0 or self._pending.waiting:
             return candidates
         return replace(candidates, newest_micros=self._newest.micros)
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from wcmatch import glob
 
+from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
 from icefeed.storage.files import SourceFile, canonical, is_s3, local_path
 from icefeed.storage.store import Store
@@ -33,7 +34,8 @@ _OF_A_TABLE = re.compile(
 class Folder:
     """A path, which may end in a glob, less what `exclude` names."""
 
-    def __init__(self, path: str, exclude: Sequence[str]) -> None:
+    def __init__(self, path: str, exclude: Sequence[str], places: Places | None = None) -> None:
+        """What is written to `places` is never a source, even inside the path."""
         self.source = canonical(path).rstrip("/") if is_s3(path) else canonical(path)
         self.path = path
         self.takes_hidden_names = self.source.rpartition("/")[2].startswith("_")
@@ -49,14 +51,9 @@ class Folder:
         self._excludes_name = is_named = matcher(names)
         self._excludes_folder = lru_cache(1024)(lambda path: any(map(is_named, path.split("/"))))
         self._excludes_path = matcher([path + below for path in paths for below in ("", "/**")])
-        self._own: tuple[str, ...] = ()
+        self._places = places or Places()
         self.excluded = 0
         """In the last listing."""
-
-    def leave_out(self, *locations: str) -> None:
-        """The job's own tables and checkpoint are never a source, even inside its path."""
-        urls = (canonical(location).rstrip("/") + "/" for location in locations)
-        self._own += tuple(url for url in urls if not f"{self.root}/".startswith(url))
 
     def files(self, store: Store, with_hidden_names: bool = False) -> Iterator[SourceFile]:
         """Raises at the end if some are a table's."""
@@ -66,7 +63,7 @@ class Folder:
 
         def enters(folder: str) -> bool:
             tables.update(table_at(f"{folder}/"))
-            return self._enters(folder)
+            return self.enters(folder)
 
         for file in store.list(self.root, enters):
             tables.update(table_at(file.url))
@@ -89,7 +86,7 @@ class Folder:
             return NOT_DATA
         return EXCLUDED if self._excludes(name) else None
 
-    def _enters(self, folder: str) -> bool:
+    def enters(self, folder: str) -> bool:
         """Not entering is how a folder that the job may not read is left out."""
         return self._may_hold_data(folder) and not self._excludes(self._relative(folder))
 
@@ -109,7 +106,7 @@ class Folder:
         return pattern.rstrip("/")
 
     def _may_hold_data(self, url: str) -> bool:
-        if f"{url}/".startswith(self._own):
+        if self._places.is_written(url, below=self.root):
             return False
         return not any(map(_is_hidden, self._relative(url).split("/")))
 

@@ -26,6 +26,7 @@ _SHORTEST_SECONDS = 2
 # SQS ends a message's invisibility 12 hours after its delivery, and refuses to be asked for more.
 _LAST_SECOND = 12 * 3600 - 120
 _DELETE_POLL_SECONDS = 0.05
+_DEFER_POLL_SECONDS = 0.5
 _CLOSING_SECONDS = 5
 
 
@@ -41,6 +42,30 @@ class _Lease:
 _Call = Callable[[Sequence[_Lease]], Mapping[int, EntryFailure]]
 
 
+class Delivery:
+    """A held message, which is deleted once every feed has recorded its parts of it."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, leases: "Leases", message_id: str, parts: int) -> None:
+        self._leases = leases
+        self._id = message_id
+        self._parts = parts
+        self._again_in = 0
+
+    def release(self, again_in_seconds: int = 0) -> None:
+        """Of one part: it is recorded, or else the message must come again."""
+        with self._lock:
+            self._parts -= 1
+            self._again_in = max(self._again_in, again_in_seconds)
+            if self._parts:
+                return
+        if self._again_in:
+            self._leases.defer(self._id, self._again_in)
+        else:
+            self._leases.finish(self._id)
+
+
 class Leases:
     def __init__(
         self,
@@ -48,23 +73,32 @@ class Leases:
         visibility_seconds: int,
         retry: Retry,
         clock: Callable[[], float] = time.monotonic,
+        keeps_deferred: bool = False,
     ) -> None:
+        """With `keeps_deferred`, those stay hidden to the end, or one run would get them again."""
         self.seconds = min(max(visibility_seconds, _SHORTEST_SECONDS), LONGEST_SECONDS)
         self._queue = queue
         self._clock = clock
         self._lock = threading.Lock()
         self._held: dict[str, _Lease] = {}
         self._done: set[str] = set()
+        self._deferred: dict[str, int] = {}
         # One for each verb, so that a batch's deletes do not keep an extension waiting.
         self._pools: dict[str, ThreadPoolExecutor] = defaultdict(
             lambda: ThreadPoolExecutor(PARALLEL_CALLS)
         )
-        self._threads = Threads(retry)
-        self._threads.start("renew", lambda: self._repeat(self._renew, min(self.seconds / 10, 1)))
-        self._threads.start("delete", lambda: self._repeat(self._delete, _DELETE_POLL_SECONDS))
+        self.threads = Threads(retry)
+        self.threads.start("renew", lambda: self._repeat(self._renew, min(self.seconds / 10, 1)))
+        self.threads.start("delete", lambda: self._repeat(self._delete, _DELETE_POLL_SECONDS))
+        if not keeps_deferred:
+            self.threads.start("defer", lambda: self._repeat(self._hand_back, _DEFER_POLL_SECONDS))
 
     def __len__(self) -> int:
         return len(self._held)
+
+    @property
+    def deferred(self) -> int:
+        return len(self._deferred)
 
     def hold(self, messages: Iterable[Message]) -> list[Message]:
         """Returns the new ones. Of one that is delivered again, only the handle is news."""
@@ -83,16 +117,19 @@ class Leases:
         with self._lock:
             self._done.add(message_id)
 
+    def defer(self, message_id: str, seconds: int) -> None:
+        """A feed that cannot take it now needs it, so it is to come again."""
+        with self._lock:
+            self._deferred[message_id] = seconds
+
     def holds_any_sent_before(self, micros: int) -> bool:
         with self._lock:
-            return any(lease.sent_micros < micros for lease in self._held.values())
-
-    def check(self) -> None:
-        self._threads.check()
+            busy = (x for x in self._held.values() if x.message_id not in self._deferred)
+            return any(lease.sent_micros < micros for lease in busy)
 
     def close(self) -> None:
         """Delete what is finished and give back the rest. Nothing may be received any more."""
-        self._threads.stop(_CLOSING_SECONDS)
+        self.threads.stop(_CLOSING_SECONDS)
         hurry = Retry(_CLOSING_SECONDS, first_pause_seconds=0.1)
         for step in (self._delete, self._give_back):
             try:
@@ -105,14 +142,25 @@ class Leases:
 
     def _repeat(self, step: Callable[[], None], pause_seconds: float) -> None:
         while True:
-            self._threads.retry.call(step)
-            self._threads.retry.pause(pause_seconds)
+            self.threads.retry.call(step)
+            self.threads.retry.pause(pause_seconds)
 
     def _delete(self) -> None:
         with self._lock:
             leases = [self._held[message_id] for message_id in self._done]
         self._in_tens(
             leases, "delete", lambda ten: self._queue.ack([x.handle for x in ten]), self._drop
+        )
+
+    def _hand_back(self) -> None:
+        with self._lock:
+            delays = dict(self._deferred)
+            leases = [self._held[message_id] for message_id in delays]
+        self._in_tens(
+            leases,
+            "hand back",
+            lambda ten: self._queue.extend([(x.handle, delays[x.message_id]) for x in ten]),
+            self._drop,
         )
 
     def _give_back(self) -> None:
@@ -131,6 +179,7 @@ class Leases:
         if self._held.get(lease.message_id) is lease:
             del self._held[lease.message_id]
             self._done.discard(lease.message_id)
+            self._deferred.pop(lease.message_id, None)
 
     def _renew(self) -> None:
         now = self._clock()

@@ -21,6 +21,8 @@ WAITS_FOR_YOUNG_FILES = 5
 # The listing is sifted this many files at a time, so only the new ones are held.
 _SIFTED_FILES = 10_000
 _LOCAL_MIN_AGE_SECONDS = 2.0
+# Every batch reads what other writers have recorded, so an idle feed need seldom ask the catalog.
+_CATCH_UP_SECONDS = 300
 
 
 def min_age_seconds(settings: File, root: str) -> float:
@@ -118,6 +120,7 @@ class ByListing:
         self._source = folder.source
         self._latest_first = settings.latest_first
         self._retry = retry
+        self._catch_up_at = 0.0
         # Those that were there before the wait for a sample; later ones are not `existing`.
         self._first_files: list[SourceFile] | None = None
 
@@ -181,7 +184,9 @@ class ByListing:
 
     def _list(self) -> None:
         ledger, listing = self._ledger, self._listing
-        ledger.catch_up()
+        if ledger.is_new or time.monotonic() >= self._catch_up_at:
+            ledger.catch_up()
+            self._catch_up_at = time.monotonic() + _CATCH_UP_SECONDS
         listing.refresh(
             self._unrecorded,
             ledger.state.newest_modified_micros,

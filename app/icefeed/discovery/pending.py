@@ -6,52 +6,43 @@ its files are recorded: a crash then costs a second delivery, where deleting fir
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from icefeed.config.settings import File
-from icefeed.discovery.announcement import Announcement, spellings
+from icefeed.discovery.announcement import Announcement
 from icefeed.discovery.candidates import BatchLimit, Candidates, Sieve
-from icefeed.discovery.queue import Event, Message, Notification
+from icefeed.discovery.leases import Delivery
+from icefeed.discovery.queue import Event
 from icefeed.discovery.selection import Selection
-from icefeed.discovery.tally import OTHER_TYPE, REPEATED, TEST, Tally
-from icefeed.events import Events
+from icefeed.discovery.tally import REPEATED, Tally
 from icefeed.ledger.skips import TOO_OLD
-from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 
-# Two batches are held: the one in hand and the next. SQS allows 120,000 in flight.
+# Two batches are held: the one in hand and the next.
 _FEWEST_HELD, _MOST_HELD = 100, 20_000
-_MOST_BAD_CHARACTERS = 16 * 1024**2
 _PARALLEL_LOOKS = 32
 
 
 class PendingFiles:
-    """`accept` and `has_room` may be called from any thread, the rest from one at a time."""
+    """One feed's share of an inbox. It outlives the feed's restarts.
 
-    def __init__(
-        self,
-        selection: Selection,
-        store: Store,
-        settings: File,
-        finish: Callable[[str], None],
-        events: Events,
-    ) -> None:
-        self.tally = Tally(events)
+    `accept`, `has_room` and `defer_arrived` are for any thread, the rest for one at a time.
+    """
+
+    def __init__(self, selection: Selection, settings: File, tally: Tally) -> None:
+        self.is_down = False
+        """The feed takes nothing for now."""
+        self._tally = tally
         self._selection = selection
-        self._store = store
         self._settings = settings
-        self._finish = finish
         self._most_held = min(max(2 * settings.max_files_per_trigger, _FEWEST_HELD), _MOST_HELD)
         self._lock = threading.Lock()
         self._arrived: list[Announcement] = []
         self._waiting: list[Announcement] = []
-        self._bad: list[BadMessage] = []
         self._in_hand: dict[str, list[Announcement]] = {}
-        self._open_parts: Counter[str] = Counter()
-        self._held_files = self._held_bytes = self._bad_characters = 0
+        self._held_files = self._held_bytes = 0
 
     @property
     def waiting(self) -> int:
@@ -67,31 +58,24 @@ class PendingFiles:
             messages <= self._most_held
             and self._held_files < self._most_held
             and self._held_bytes < 2 * self._settings.max_bytes_per_trigger
-            and self._bad_characters < _MOST_BAD_CHARACTERS
         )
 
-    def accept(self, message: Message, notification: Notification) -> None:
-        if notification.is_test:
-            self.tally.count(TEST)
-        wanted = [self._announcement(message, e) for e in notification.events if self._wants(e)]
-        if not (wanted or notification.problem):
-            self._finish(message.id)
-            return
+    def accept(self, delivery: Delivery, event: Event, sent_micros: int) -> None:
+        micros = sent_micros if event.micros is None else event.micros
+        ripe_at = min(micros / 1e6, time.time()) + (self._settings.min_file_age_seconds or 0)
         with self._lock:
-            self._arrived += wanted
-            self._open_parts[message.id] += len(wanted) + bool(notification.problem)
-            self._held_files += len(wanted)
-            self._held_bytes += sum(one.event.size or 0 for one in wanted)
-            if notification.problem:
-                self._bad.append(BadMessage(message.id, message.body, notification.problem))
-                self._bad_characters += len(message.body)
+            self._arrived.append(Announcement.of(delivery.release, event, micros, ripe_at))
+            self._held_files += 1
+            self._held_bytes += event.size or 0
 
-    def peek(self) -> list[SourceFile]:
-        return [one.file for one in self._ripe() if not one.failure]
+    def peek(self, store: Store) -> list[SourceFile]:
+        return [one.file for one in self._ripe(store) if not one.failure]
 
-    def take(self, limit: BatchLimit, unsettled: Sieve, oldest_micros: float) -> Candidates:
+    def take(
+        self, store: Store, limit: BatchLimit, unsettled: Sieve, oldest_micros: float
+    ) -> Candidates:
         """May raise TransientError, and has then taken nothing."""
-        ripe = self._ripe()
+        ripe = self._ripe(store)
         new = set(unsettled([one.file for one in ripe]))
         candidates, taken, dropped = Candidates(), [], []
         files: dict[tuple[str, str], SourceFile] = {}
@@ -101,7 +85,7 @@ class PendingFiles:
             # After other content at its path, known content may be back. The ledger will tell.
             is_repeat = file not in new and file.url not in paths
             if why := self._late_skip_reason(one) or (is_repeat and REPEATED):
-                self.tally.count(why, file.url)
+                self._tally.count(why, file.url)
                 dropped.append(one)
                 continue
             paths.add(file.url)
@@ -118,39 +102,35 @@ class PendingFiles:
         candidates.files.extend(sorted(files.values(), key=lambda f: (f.modified_micros, f.url)))
         gone = set(map(id, taken + dropped))
         self._waiting = [one for one in self._waiting if id(one) not in gone]
-        with self._lock:
-            candidates.bad_messages.extend(self._bad)
-            self._bad = []
         if taken:
             self._in_hand[candidates.id] = taken
-        self._release(dropped, ())
+        self._release(dropped)
         return candidates
 
     def recorded(self, candidates: Candidates) -> None:
-        self._release(self._in_hand.pop(candidates.id, []), candidates.bad_messages)
+        self._release(self._in_hand.pop(candidates.id, []))
 
-    def _wants(self, event: Event) -> bool:
-        if event.kind != "created":
-            self.tally.count(OTHER_TYPE, event.name)
-            return False
-        urls = spellings(event)
-        skip_reasons = [self._selection.skip_reason(url) for url in urls]
-        if skip_reasons[0] and skip_reasons[-1]:
-            self.tally.count(skip_reasons[0], urls[0])
-            return False
-        return True
+    def put_back(self) -> None:
+        """The batch in hand will not be recorded."""
+        while self._in_hand:
+            self._waiting += self._in_hand.popitem()[1]
+
+    def defer_all(self, seconds: int) -> None:
+        waiting, self._waiting = self._waiting, []
+        self._release(waiting, seconds)
+        self.defer_arrived(seconds)
+
+    def defer_arrived(self, seconds: int) -> None:
+        with self._lock:
+            arrived, self._arrived = self._arrived, []
+        self._release(arrived, seconds)
 
     def _late_skip_reason(self, one: Announcement) -> str | None:
         """Since its message came, the key's spelling may be settled and the job's tables made."""
-        is_in_doubt = one.event.decoded_key or self._selection.is_own(one.file.url)
+        is_in_doubt = one.event.decoded_key or self._selection.places.is_written(one.file.url)
         return self._selection.skip_reason(one.file.url) if is_in_doubt else None
 
-    def _announcement(self, message: Message, event: Event) -> Announcement:
-        micros = message.sent_micros if event.micros is None else event.micros
-        ripe_at = min(micros / 1e6, time.time()) + (self._settings.min_file_age_seconds or 0)
-        return Announcement.of(message.id, event, micros, ripe_at)
-
-    def _ripe(self) -> list[Announcement]:
+    def _ripe(self, store: Store) -> list[Announcement]:
         """Oldest first, so that of two versions of a path the earlier is the one that loads."""
         with self._lock:
             self._waiting += self._arrived
@@ -159,19 +139,12 @@ class PendingFiles:
         ripe = [one for one in self._waiting if one.ripe_at <= now]
         if unsure := [one for one in ripe if not one.is_certain]:
             with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
-                list(pool.map(lambda one: one.look_up(self._store), unsure))
+                list(pool.map(lambda one: one.look_up(store), unsure))
         return sorted(ripe, key=lambda one: (one.file.modified_micros, one.file.url))
 
-    def _release(self, files: Sequence[Announcement], bad: Iterable[BadMessage]) -> None:
-        message_ids = [one.message_id for one in files]
+    def _release(self, files: Sequence[Announcement], again_in_seconds: int = 0) -> None:
         with self._lock:
             self._held_files -= len(files)
             self._held_bytes -= sum(one.event.size or 0 for one in files)
-            for message in bad:
-                message_ids.append(message.id)
-                self._bad_characters -= len(message.body)
-            for message_id in message_ids:
-                self._open_parts[message_id] -= 1
-                if not self._open_parts[message_id]:
-                    del self._open_parts[message_id]
-                    self._finish(message_id)
+        for one in files:
+            one.release(again_in_seconds)

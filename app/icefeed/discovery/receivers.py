@@ -42,22 +42,19 @@ class Receivers:
         self._asked_for = 0
         self._helpers = 0
         self._is_busy = threading.Event()
-        self._threads = Threads(retry)
-        self._threads.start("receive", self._lead)
+        self.threads = Threads(retry)
+        self.threads.start("receive", self._lead)
         for number in range(1, PARALLEL_CALLS):
-            self._threads.start(f"receive-{number}", partial(self._help, number))
-
-    def check(self) -> None:
-        self._threads.check()
+            self.threads.start(f"receive-{number}", partial(self._help, number))
 
     def close(self) -> None:
         """Waits out the open polls: SQS would hand a message even to one that was abandoned."""
-        self._threads.retry.stop.set()
+        self.threads.retry.stop.set()
         self._is_busy.set()
-        self._threads.stop(max(self._wait_seconds, _BRIEF_SECONDS) + _REPLY_SECONDS)
+        self.threads.stop(max(self._wait_seconds, _BRIEF_SECONDS) + _REPLY_SECONDS)
 
     def _lead(self) -> None:
-        retry = self._threads.retry
+        retry = self.threads.retry
         while True:
             count = retry.call(self._poll)
             if count == 0:
@@ -77,7 +74,7 @@ class Receivers:
         return count
 
     def _help(self, number: int) -> None:
-        retry, count = self._threads.retry, None
+        retry, count = self.threads.retry, None
         while True:
             if not retry.stop.is_set():
                 self._is_busy.wait(_BRIEF_SECONDS)
@@ -114,5 +111,5 @@ class Receivers:
             self._helpers = min(max(count, 0), PARALLEL_CALLS - 1)
             if self._helpers:
                 self._is_busy.set()
-            elif not self._threads.retry.stop.is_set():
+            elif not self.threads.retry.stop.is_set():
                 self._is_busy.clear()

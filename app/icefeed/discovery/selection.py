@@ -5,16 +5,18 @@ from functools import lru_cache
 
 from icefeed.config.settings import File, Queue
 from icefeed.discovery.folder import ANY_BUCKET, EXCLUDED, NOT_DATA, OUTSIDE, Folder
+from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
-from icefeed.storage.files import SourceFile, bucket_and_key, canonical
+from icefeed.storage.files import SourceFile, bucket_and_key
 from icefeed.storage.store import Store
 
 
 class Selection:
     """The folders that the config names, less what it excludes and the job's own files."""
 
-    def __init__(self, file: File, queue: Queue | None) -> None:
-        path = Folder(file.path, file.exclude) if file.path else None
+    def __init__(self, file: File, queue: Queue | None, places: Places | None = None) -> None:
+        self.places = places = places or Places()
+        path = Folder(file.path, file.exclude, None if queue else places) if file.path else None
         self.listed = None if queue else path
         """That which each trigger lists. It then has the only say."""
         queue = queue or Queue()
@@ -33,31 +35,25 @@ class Selection:
         self.takes_hidden_names = any(
             one.takes_hidden_names for one in [*self._included, self.listed] if one
         )
-        self._own: tuple[str, ...] = ()
         named = [folder for folder in self._included if folder.root != ANY_BUCKET]
         self.folders = named or self._homes[:1]
         """Where files are expected, as far as the config says."""
         self.is_guessing = not (named or self.backfill or self.listed)
         """Only source.file.path says so, which may be left over from an example."""
-
-    def leave_out(self, *locations: str) -> None:
-        self._own += tuple(canonical(location).rstrip("/") + "/" for location in locations)
-        if self.listed:
-            self.listed.leave_out(*locations)
-
-    def is_own(self, url: str) -> bool:
-        return url.startswith(self._own)
+        self.roots = {folder.root.rstrip("/") for folder in self._included} or {"s3:"}
+        """Every announced file that it takes is in one of these."""
+        places.add_sources(*(folder.root for folder in (*named, *self._homes)))
 
     def skip_reason(self, url: str) -> str | None:
         if self.listed:
             return self.listed.skip_reason(url)
-        if url.endswith("/") or self.is_own(url):
+        if url.endswith("/") or self.places.is_written(url):
             return NOT_DATA
         included = {folder: folder.skip_reason(url) for folder in self._included}
         found = {verdict for s, verdict in included.items() if s.root != ANY_BUCKET}
         found |= {folder.skip_reason(url) for folder in self._homes}
         found.discard(OUTSIDE)
-        found = found or {_whole_bucket(bucket_and_key(url)[0], self._exclude).skip_reason(url)}
+        found = found or {whole_bucket(url, self._exclude).skip_reason(url)}
         if EXCLUDED in found:
             return EXCLUDED
         if None not in found:
@@ -85,6 +81,10 @@ class Selection:
                 if file.url not in seen and not self.skip_reason(file.url):
                     seen.add(file.url)
                     yield file
+
+
+def whole_bucket(url: str, exclude: tuple[str, ...]) -> Folder:
+    return _whole_bucket(bucket_and_key(url)[0], exclude)
 
 
 @lru_cache(maxsize=64)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import replace
 
 from icefeed.errors import Stopped
@@ -27,9 +28,15 @@ class Threads:
             except Exception as failure:  # noqa: BLE001
                 self._failure = self._failure or failure  # `check` raises it.
 
-        thread = threading.Thread(target=run, name=f"icefeed-{name}", daemon=True)
+        thread = threading.Thread(
+            target=copy_context().run, args=(run,), name=f"icefeed-{name}", daemon=True
+        )
         self._started.append(thread)
         thread.start()
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
 
     def check(self) -> None:
         if self._failure:

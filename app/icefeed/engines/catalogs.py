@@ -10,9 +10,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
-from icefeed.config.settings import OWN_CATALOG, Settings
+from icefeed.config.settings import OWN_CATALOG, STATE_SUFFIXES, Settings
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
 from icefeed.job.platforms import DELTA_EXTENSION, ICEBERG_CATALOG, SQLITE, Jar, Jars
+from icefeed.ledger.tables import locations_of
 from icefeed.storage.files import bucket_and_key, canonical, for_hadoop, is_s3, local_path
 
 _PREFIX = "spark.sql.catalog."
@@ -129,6 +130,19 @@ def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str
     if database := choice.embedded_database:
         places += [str(database), f"{database}-journal"]
     return places
+
+
+def table_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
+    """The folders that its tables will have, if the catalog keeps to the usual layouts."""
+    to = settings.destination
+    state, stem = to.state_in()
+    names = [(to.namespace, to.table), *((state, stem + suffix) for suffix in STATE_SUFFIXES)]
+    homes = list(locations_of(to).values())
+    if to.format == "delta":
+        return homes or [f"{top}/{name}" for s, name in names if (top := choice.delta_folder(s))]
+    if not homes and (top := choice.properties(conf).get("warehouse", "").rstrip("/")):
+        homes = [f"{top}/{s}{ending}/{name}" for s, name in names for ending in ("", ".db")]
+    return [f"{home}/{folder}" for home in homes for folder in ("data", "metadata")]
 
 
 def checkpoint_location(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> str:

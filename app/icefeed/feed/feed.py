@@ -60,7 +60,7 @@ class OpenFeed:
         self.tables = tables
         self.reporter = reporter
         self.retry = retry
-        source.selection.leave_out(*tables.folders())
+        source.selection.places.add_written(*tables.folders())
         self.ledger = Ledger(
             tables, settings.job, source.selection.source, Index.of(settings), retry
         )

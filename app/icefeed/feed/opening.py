@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from icefeed.config.destination_keys import not_for_delta
-from icefeed.config.settings import Settings
+from icefeed.config.settings import DELETES, Settings
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
@@ -13,7 +13,6 @@ from icefeed.feed.source import Source
 from icefeed.formats.apart import end_reader
 from icefeed.formats.reader import Piece
 from icefeed.ledger.tables import (
-    DELETES,
     Tables,
     complete_tables,
     create_beside,

@@ -53,6 +53,9 @@ class Result:
     """A job that keeps running hands these to `on_batch`, and keeps none."""
     batch: int | None = None
     """The last that landed."""
+    job: str = ""
+    error: str | None = None
+    """What has failed one of several feeds."""
 
     @property
     def set_aside(self) -> bool:
@@ -86,7 +89,7 @@ class Reporter:
         keeps_files: bool = True,
         on_batch: Callable[[Result], object] | None = None,
     ) -> None:
-        self.result = Result()
+        self.result = Result(job=events.feed)
         self._events = events
         self._keeps_files = keeps_files
         self._on_batch = on_batch
@@ -101,7 +104,7 @@ class Reporter:
         self.result.batch = number
         if not results:
             return
-        own = Result(batch=number)
+        own = Result(batch=number, job=self.result.job)
         own.add(results, keeps_files=bool(self._on_batch))
         for result in results:
             if result.outcome == Outcome.LOADED:

@@ -1,11 +1,13 @@
 """A feed at work: hands what its finder finds to the feed, and keeps the tables tidy."""
 
+import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.by_queue import ByQueue
+from icefeed.discovery.by_queue import ByQueue, Share
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.existing import Existing
 from icefeed.discovery.finder import Finder
@@ -16,7 +18,7 @@ from icefeed.feed.opening import open_tables
 from icefeed.feed.report import Reporter
 from icefeed.feed.sampling import Sampler
 from icefeed.feed.source import Source
-from icefeed.job.upkeep import Background
+from icefeed.job.upkeep import Background, Upkeep
 from icefeed.logs import log
 from icefeed.retry import Retry
 
@@ -34,13 +36,16 @@ class Job:
         reporter: Reporter,
         retry: Retry,
         once: bool,
+        share: Share | None = None,
+        upkeep_lock: "threading.Lock | None" = None,
     ) -> None:
+        """A feed with a queue needs its `share`."""
         self.engine = engine
         self._interval_seconds = max(settings.processing_time.seconds, _SHORTEST_POLL_SECONDS)
         self._in_hand = Candidates()
         with ExitStack() as stack:
             self._finder = finder = stack.enter_context(
-                closing(_finder(settings, source, retry, once))
+                closing(_finder(settings, source, share, retry, once))
             )
             started = time.time()
             sampler = Sampler(
@@ -51,7 +56,13 @@ class Job:
             existing = Existing(settings, tables, feed.ledger, started)
             feed.recorder.first_state = existing.first_state
             self._upkeep = stack.enter_context(
-                closing(Background(settings, engine, tables, retry.events))
+                closing(
+                    Background(
+                        Upkeep(settings, engine, tables, source.selection.places),
+                        retry.events,
+                        upkeep_lock or threading.Lock(),
+                    )
+                )
             )
             log.info(
                 "Job %r loads %s into %s.",
@@ -75,7 +86,7 @@ class Job:
         read = files * ended // (tasks or 1)
         return read, self._finder.backlog + files - read
 
-    def run(self) -> None:
+    def run(self, on_success: Callable[[], None]) -> None:
         """Until the job fails or is asked to stop; a batch in hand is finished first."""
         retry = self.feed.retry
         with self.engine.repeating(self.load, retry) as trigger:
@@ -83,6 +94,7 @@ class Job:
                 began = time.monotonic()
                 trigger(self.next_candidates())
                 retry.events.trigger_ended()
+                on_success()
                 pace = _SHORTEST_POLL_SECONDS if self._finder.is_held_up else self._interval_seconds
                 retry.rest(began + pace - time.monotonic())
 
@@ -114,7 +126,11 @@ class Job:
         return candidates if candidates or feed.planner.owes_record else None
 
 
-def _finder(settings: Settings, source: Source, retry: Retry, once: bool) -> Finder:
+def _finder(
+    settings: Settings, source: Source, share: Share | None, retry: Retry, once: bool
+) -> Finder:
     if folder := source.selection.listed:
         return ByListing(folder, source.store, settings.source.file, retry)
-    return ByQueue(settings, source.open_queue(), source.selection, source.store, retry, once)
+    assert share
+    queue = share.inbox.open(source.open_queue)
+    return ByQueue(settings, share, queue, source.selection, source.store, retry, once)

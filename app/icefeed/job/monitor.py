@@ -1,28 +1,38 @@
 """Serves /metrics and /healthz. A reply never waits for the JVM or for AWS."""
 
+import math
 import socket
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+from urllib.parse import unquote
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 
-from icefeed.config.settings import Settings
-from icefeed.discovery.queue import Queue
+from icefeed.config.settings import Metrics
+from icefeed.discovery.inbox import Inbox
 from icefeed.errors import IcefeedError
 from icefeed.events import Events
-from icefeed.feed.engine import Engine
-from icefeed.job.job import Job
-from icefeed.logs import log
+from icefeed.job.supervised import Supervised
+from icefeed.logs import log, printable
 
 _QUEUE_SECONDS = 15.0
 _TASKS_SECONDS = 2.0
 _CLIENT_SECONDS = 10
 _TEXT = "text/plain; charset=utf-8"
+_GAUGES = {
+    "stuck": "1 while the feed makes /healthz fail.",
+    "feed_failing": "1 while one of several feeds fails and is started again.",
+    "backlog_files": "Files found and not loaded.",
+    "backlog_bytes": "Their size, where known.",
+    "queue_messages": "As the queue counts them.",
+}
+_OF_A_QUEUE = ("icefeed_retries", "icefeed_errors")
 
 _Reply = tuple[HTTPStatus, str, bytes]
 
@@ -30,20 +40,17 @@ _Reply = tuple[HTTPStatus, str, bytes]
 class Monitor:
     """To be closed. It answers from before the engine starts, so that a probe finds it."""
 
-    def __init__(self, settings: Settings, events: Events) -> None:
-        self._settings = settings
-        self._events = events
-        self._engine: Engine | None = None
-        self._job: Job | None = None
-        self._progress = (0, 0)
+    def __init__(
+        self, settings: Metrics, feeds: dict[str, Supervised], inboxes: dict[str, Inbox]
+    ) -> None:
+        """Both may grow meanwhile."""
+        self._limit_seconds = settings.stuck_after_seconds
+        self._feeds = feeds
+        self._inboxes = inboxes
+        self._progress: dict[str, tuple[int, int]] = {}
+        self._depths: dict[str, tuple[float, dict[str, int]]] = {}
         self._closed = threading.Event()
-        self._stuck = events.gauge("stuck", "1 while /healthz fails.")
-        self._backlog = (
-            events.gauge("backlog_files", "Files found and not loaded."),
-            events.gauge("backlog_bytes", "Their size, where known."),
-        )
-        self._messages = events.gauge("queue_messages", "As the queue counts them.", "state")
-        host, port = settings.metrics.host, settings.metrics.port
+        host, port = settings.host, settings.port
         assert port
         try:
             self._server = _server(host, port, self._reply)
@@ -54,27 +61,34 @@ class Monitor:
             ) from error
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
         self._every(_TASKS_SECONDS, self._look_at_tasks)
+        self._every(_TASKS_SECONDS / 4, self._look_at_queues)
 
-    def watch_tasks(self, engine: Engine | None) -> None:
-        """A long batch, or a long read of the ledger, is not stuck while its tasks keep ending."""
-        self._engine = engine
-
-    def watch(self, job: Job) -> None:
-        if self._settings.source.queue and not self._job:
-            self._every(_QUEUE_SECONDS, partial(self._look_at_queue, job.feed.source.open_queue()))
-        self._job = job
-
-    def collect(self) -> Iterator[Metric]:
+    def collect(self) -> Iterable[Metric]:
         """For prometheus_client. The times at which its counters began are of no use."""
-        name = self._events.feed
-        self._stuck.labels(name).set(bool(self._stuck_on()))
-        for gauge, value in zip(
-            self._backlog, self._job.backlog() if self._job else (), strict=False
-        ):
-            gauge.labels(name).set(value)
-        for metric in self._events.registry.collect():
-            metric.samples = [s for s in metric.samples if not s.name.endswith("_created")]
-            yield metric
+        gauges = {
+            name: GaugeMetricFamily(f"icefeed_{name}", about, labels=["name", "state"])
+            for name, about in _GAUGES.items()
+        }
+        counted: list[Metric] = []
+        for name, feed in self._feeds.copy().items():
+            gauges["stuck"].add_metric([name], bool(self._stuck_on(feed)))
+            gauges["feed_failing"].add_metric([name], feed.failing_since is not None)
+            if job := feed.job:
+                for gauge, value in zip(("files", "bytes"), job.backlog(), strict=True):
+                    gauges[f"backlog_{gauge}"].add_metric([name], value)
+            counted += feed.retry.events.registry.collect()
+        for name, (_, depth) in self._depths.copy().items():
+            for state, messages in depth.items():
+                gauges["queue_messages"].add_metric([name, state], messages)
+        for events in self._of_shared_queues():
+            if events.feed not in self._feeds:
+                counted += (m for m in events.registry.collect() if m.name in _OF_A_QUEUE)
+        merged: dict[str, Metric] = {}
+        for metric in counted:
+            samples = [s for s in metric.samples if not s.name.endswith("_created")]
+            metric.samples = []
+            merged.setdefault(metric.name, metric).samples += samples
+        return [*merged.values(), *gauges.values()]
 
     def close(self) -> None:
         self._closed.set()
@@ -83,33 +97,72 @@ class Monitor:
 
     def _reply(self, path: str) -> _Reply:
         if path == "/metrics":
-            text = generate_latest(self)
-            return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, text
-        if path != "/healthz":
-            return HTTPStatus.NOT_FOUND, _TEXT, b"There are /metrics and /healthz.\n"
-        if cause := self._stuck_on():
-            return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"{cause}\n".encode()
-        return HTTPStatus.OK, _TEXT, b"ok\n"
+            return HTTPStatus.OK, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(self)
+        if path == "/healthz":
+            is_well, lines = self._health()
+        elif feed := self._feeds.get(unquote(path).removeprefix("/healthz/")):
+            cause = self._failing_for(feed) or self._stuck_on(feed)
+            is_well, lines = not cause, [cause or "ok"]
+        else:
+            return HTTPStatus.NOT_FOUND, _TEXT, b"There are /metrics, /healthz and /healthz/FEED.\n"
+        status = HTTPStatus.OK if is_well else HTTPStatus.SERVICE_UNAVAILABLE
+        return status, _TEXT, "".join(f"{printable(line)}\n" for line in lines).encode()
 
-    def _stuck_on(self) -> str | None:
-        return self._events.health.stuck_on(self._settings.metrics.stuck_after_seconds)
+    def _health(self) -> tuple[bool, list[str]]:
+        """A probe would restart every feed, so one that fails is only named while others work."""
+        feeds = self._feeds.copy()
+        stuck = {name: cause for name, feed in feeds.items() if (cause := self._stuck_on(feed))}
+        for events in self._of_shared_queues():
+            events.health.beat()  # Only its failing calls count.
+            if cause := events.health.stuck_on(self._limit_seconds):
+                stuck[events.feed] = cause
+        failing = {
+            name: cause for name, feed in feeds.items() if (cause := self._failing_for(feed))
+        }
+        limit = time.monotonic() - self._limit_seconds
+        is_dead = bool(feeds) and all((f.failing_since or math.inf) < limit for f in feeds.values())
+        is_well = not (stuck or is_dead)
+        if len(feeds) == 1 and not failing:
+            return is_well, list(stuck.values()) or ["ok"]
+        return is_well, ["ok"] * is_well + [f"{n}: {why}" for n, why in (stuck | failing).items()]
+
+    def _stuck_on(self, feed: Supervised) -> str | None:
+        if feed.failing_since is not None and feed.engine is None:
+            return None  # It waits for its next start.
+        return feed.retry.events.health.stuck_on(self._limit_seconds)
+
+    def _failing_for(self, feed: Supervised) -> str | None:
+        if (since := feed.failing_since) is None:
+            return None
+        return f"Failing for {time.monotonic() - since:.0f} s. The log has the cause."
+
+    def _of_shared_queues(self) -> list[Events]:
+        return [inbox.retry.events for inbox in self._inboxes.copy().values() if inbox.is_shared]
 
     def _look_at_tasks(self) -> None:
-        if (engine := self._engine) and (progress := engine.progress()) != self._progress:
-            self._progress = progress
-            self._events.health.beat()
+        """A long batch, or a long read of the ledger, is not stuck while its tasks keep ending."""
+        for name, feed in self._feeds.copy().items():
+            health, engine = feed.retry.events.health, feed.engine
+            if (
+                engine
+                and not health.is_resting
+                and (now := engine.progress()) != self._progress.get(name, (0, 0))
+            ):
+                self._progress[name] = now
+                health.beat()
 
-    def _look_at_queue(self, queue: Queue) -> None:
-        try:
-            for state, messages in asdict(queue.depth()).items():
-                self._messages.labels(self._events.feed, state).set(messages)
-        except IcefeedError as error:
-            self._messages.clear()
-            log.warning("The queue's depth is left out of the metrics. %s", error)
+    def _look_at_queues(self) -> None:
+        for inbox in self._inboxes.copy().values():
+            name, now = inbox.retry.events.feed, time.monotonic()
+            if (queue := inbox.queue) and now >= self._depths.get(name, (0, {}))[0]:
+                try:
+                    self._depths[name] = now + _QUEUE_SECONDS, asdict(queue.depth())
+                except IcefeedError as error:
+                    self._depths[name] = now + _QUEUE_SECONDS, {}
+                    log.warning("The queue's depth is left out of the metrics. %s", error)
 
     def _every(self, seconds: float, look: Callable[[], None]) -> None:
         def run() -> None:
-            look()
             while not self._closed.wait(seconds):
                 look()
 

@@ -4,16 +4,21 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from icefeed.config.settings import Settings
+from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
+from icefeed.discovery.folder import is_in
+from icefeed.discovery.places import Places
 from icefeed.errors import AccessDenied, IcefeedError, TransientError
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing, is_maintained
-from icefeed.ledger.tables import DELETES, LEDGER, REJECTS, Tables, retention_of, state_of
+from icefeed.feed.source import Source
+from icefeed.ledger.tables import Tables, retention_of, state_of
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
 from icefeed.storage.files import canonical
@@ -50,17 +55,15 @@ class Tidied:
 class Upkeep:
     """One round over a feed's tables."""
 
-    def __init__(self, settings: Settings, engine: Engine, tables: Tables) -> None:
-        self._settings = settings
-        self._sql = engine.sql
+    def __init__(self, settings: Settings, engine: Engine, tables: Tables, places: Places) -> None:
+        self.settings = settings
+        self.engine = engine
+        self.destination = tables.destination
         self._deletes = tables.deletes.name if tables.deletes else None
-        source, queue = settings.source.file.path, settings.source.queue
-        places = [source, *engine.own_places]
-        places += [*queue.include, queue.backfill.path if queue.backfill else None] if queue else []
-        self._spared = [canonical(place).rstrip("/") + "/" for place in places if place]
+        self._places = places
 
     def each(self, catalog: Catalog) -> Iterator[Maintenance]:
-        to = self._settings.destination
+        to = self.settings.destination
         state, stem = state_of(catalog, to)
         suffixes = (LEDGER, REJECTS, *[DELETES] * bool(self._deletes))
         beside = (state.maintenance(stem + suffix) for suffix in suffixes)
@@ -68,16 +71,16 @@ class Upkeep:
 
     def tidy(self, maintenance: Maintenance, is_thorough: bool, sweeps: bool) -> Tidied:
         table = maintenance.table
-        table.marker(self._settings.job)  # After a rollback, expiry would take the way back.
-        if table.name == self._deletes and self._sql:
-            self._sql.forget_old_deletes(table)
+        table.marker(self.settings.job)  # After a rollback, expiry would take the way back.
+        if table.name == self._deletes and self.engine.sql:
+            self.engine.sql.forget_old_deletes(table)
         merged = (
             maintenance.compact(2, None)
             if is_thorough
             else maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
         )
-        table.marker(self._settings.job)
-        expired = maintenance.expire(retention_of(self._settings.destination))
+        table.marker(self.settings.job)
+        expired = maintenance.expire(retention_of(self.settings.destination))
         orphans = 0
         try:
             orphans = maintenance.sweep() if sweeps and self._holds_only_itself(table) else 0
@@ -86,8 +89,9 @@ class Upkeep:
         return Tidied(table.name, merged, expired, orphans)
 
     def _holds_only_itself(self, table: Table) -> bool:
-        folders = tuple(canonical(folder).rstrip("/") + "/" for folder in table.folders())
-        for place in (place for place in self._spared if place.startswith(folders)):
+        own = {canonical(folder).rstrip("/") for folder in table.folders()}
+        spared = self._places.sources.copy() | (self._places.written.copy() - own)
+        for place in (place for place in spared if any(is_in(place, folder) for folder in own)):
             log.warning(
                 "Unused files of %s are not deleted, as %s is among them.", table.name, place
             )
@@ -95,10 +99,12 @@ class Upkeep:
         return True
 
 
-def maintain_now(settings: Settings, engine: Engine, retry: Retry) -> Iterator[Tidied]:
+def maintain_now(
+    settings: Settings, engine: Engine, source: Source, retry: Retry
+) -> Iterator[Tidied]:
     """All the job's tables, whatever `maintenance.enabled` says: the command is the asking."""
     tables = retry.call(lambda: find_existing(settings, engine.catalog))
-    upkeep = Upkeep(settings, engine, tables)
+    upkeep = Upkeep(settings, engine, tables, source.selection.places)
     with tables.explaining(settings.job):
         for table in tables:
             table.marker(settings.job)
@@ -109,12 +115,14 @@ def maintain_now(settings: Settings, engine: Engine, retry: Retry) -> Iterator[T
 class Background:
     """One round at a time, in a thread. A round that fails costs nothing but space."""
 
-    def __init__(self, settings: Settings, engine: Engine, tables: Tables, events: Events) -> None:
+    def __init__(self, upkeep: Upkeep, events: Events, lock: threading.Lock) -> None:
+        """The feeds of a process share the `lock`."""
         self._events = events
-        self._upkeep = Upkeep(settings, engine, tables)
-        self._settings = settings
-        self._engine = engine
-        self._destination = destination = tables.destination
+        self._upkeep = upkeep
+        self._lock = lock
+        self._settings = upkeep.settings
+        self._engine = upkeep.engine
+        self._destination = destination = upkeep.destination
         self._round: Future[None] | None = None
         self._is_due = self._is_closing = False
         self._fewest_seen = destination.file_count()
@@ -149,11 +157,18 @@ class Background:
         if self._is_due and self._round is None:
             self._is_due, self._fewest_seen = False, self._destination.file_count()
             self._round = Future()
-            threading.Thread(target=self._run, args=(self._round,), daemon=True).start()
+            threading.Thread(
+                target=copy_context().run, args=(self._run, self._round), daemon=True
+            ).start()
 
     def _run(self, done: Future[None]) -> None:
         try:
-            self._tidy_all()
+            while not self._is_closing:
+                if self._lock.acquire(timeout=_WATCH_SECONDS):
+                    with ExitStack() as until:
+                        until.callback(self._lock.release)
+                        self._tidy_all()
+                    break
         except Exception as failure:  # noqa: BLE001
             done.set_exception(failure)  # The job's own thread raises it.
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import DELETES, LEDGER, REJECTS, STATE_SUFFIXES, Destination
 from icefeed.errors import IcefeedError
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import log
@@ -23,7 +23,6 @@ _VERSION_KEY = "icefeed.format-version"
 _DESTINATION_KEY = "icefeed.destination-uuid"
 _REJECTS_KEY = "icefeed.rejects-uuid"
 _SCHEMAS_KEY = "icefeed.state-schemas"
-LEDGER, REJECTS, DELETES = SUFFIXES = "_files", "_rejects", "_deletes"
 
 
 @dataclass
@@ -273,7 +272,7 @@ def retention_of(settings: Destination) -> Retention:
 
 def locations_of(settings: Destination) -> dict[str, str]:
     """Where `destination.location` puts each of the job's tables."""
-    names = {"": settings.table} | {s: settings.state_in()[1] + s for s in SUFFIXES}
+    names = {"": settings.table} | {s: settings.state_in()[1] + s for s in STATE_SUFFIXES}
     places = {name: _location(settings, suffix) for suffix, name in names.items()}
     return {table: place for table, place in places.items() if place}
 

@@ -39,6 +39,10 @@ class LocalStore:
             files = _walk(path, os.stat(path), enter, frozenset())
             yield from (file for file in files if after is None or file.url > after)
 
+    def folders(self, root: str) -> Iterator[str]:
+        with _translated(path := local_path(root)), os.scandir(path) as entries:
+            yield from (entry.name for entry in entries if os.path.isdir(entry))
+
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         path = local_path(url)
         with _translated(path):

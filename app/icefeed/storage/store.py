@@ -28,6 +28,9 @@ class Store(Protocol):
         a store lists in the order of the URLs, so that `after` is a place to resume from.
         """
 
+    def folders(self, root: str) -> Iterator[str]:
+        """The names of those right below it."""
+
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         """The file as it is now. Raises FileGone."""
 

@@ -94,6 +94,14 @@ class S3Store:
             if not found and folder != key and not after:
                 yield from self._alone(root)
 
+    def folders(self, root: str) -> Iterator[str]:
+        bucket, key = bucket_and_key(root)
+        folder = key if key.endswith("/") or not key else key + "/"
+        with on_bucket(f"list {root}", _TO_LIST):
+            pages = self._client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=bucket, Prefix=folder, Delimiter="/"):
+                yield from (e["Prefix"][len(folder) : -1] for e in page.get("CommonPrefixes", ()))
+
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         """By a GET of one byte, because HEAD does not say why it was refused."""
         bucket, key = bucket_and_key(url)

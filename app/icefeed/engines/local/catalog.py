@@ -7,16 +7,17 @@ from copy import copy
 from typing import Self
 
 from pyiceberg import exceptions
+from pyiceberg.catalog import Catalog as Client
 from pyiceberg.serializers import FromInputFile
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import STATE_SUFFIXES, Destination
 from icefeed.engines.catalogs import CatalogChoice
 from icefeed.engines.local.client import open_client, translated
 from icefeed.engines.local.files import StoreIO, listed_in
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
-from icefeed.ledger.tables import SUFFIXES, locations_of, state_schemas
+from icefeed.ledger.tables import locations_of, state_schemas
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
@@ -37,13 +38,18 @@ class LocalCatalog:
     """Raises NeedsSpark for what it cannot open or, with `writes`, could not load."""
 
     def __init__(
-        self, choice: CatalogChoice, conf: Mapping[str, str], namespace: str, writes: bool
+        self,
+        choice: CatalogChoice,
+        conf: Mapping[str, str],
+        namespace: str,
+        writes: bool,
+        client: Client | None = None,
     ) -> None:
         self.stop_upkeep = threading.Event()
         self._choice = choice
         self._levels = tuple(namespace.split("."))
         self._writes = writes
-        self._client = open_client(choice.name, choice.properties(conf))
+        self._client = client or open_client(choice.name, choice.properties(conf))
 
     def full_name(self, table: str) -> str:
         return ".".join([self._choice.name, *self._levels, table])
@@ -113,7 +119,7 @@ class LocalCatalog:
         places, (schema, stem) = locations_of(to), to.state_in()
         found = self._register(to.table, [places.get(to.table) or self._home(to.table)])
         formers = list(map(to.state_in, state_schemas(to, self.find(to.table))))
-        for suffix in SUFFIXES:
+        for suffix in STATE_SUFFIXES:
             homes = [self.in_schema(former)._home(name + suffix) for former, name in formers]
             place = places.get(stem + suffix)
             found += self.in_schema(schema)._register(stem + suffix, [place] if place else homes)

@@ -1,10 +1,11 @@
 """The local engine: appends to Iceberg from one machine."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
@@ -12,12 +13,14 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import check_exists, choose_catalog, own_places
 from icefeed.engines.local.catalog import LocalCatalog
+from icefeed.engines.local.client import open_client
 from icefeed.engines.local.pool import Pool, usable_cores
 from icefeed.engines.local.table import LocalTable
 from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
 from icefeed.feed.engine import StagedRows, Staging, Writer
 from icefeed.feed.stage import DirectWriter
+from icefeed.job.shared import Shared
 from icefeed.retry import Retry
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.staging.receipts import FileResult
@@ -36,7 +39,12 @@ class LocalEngine:
     sql = None
 
     def __init__(
-        self, settings: Settings, conf: Mapping[str, str], writes: bool, creates: bool
+        self,
+        settings: Settings,
+        conf: Mapping[str, str],
+        writes: bool,
+        creates: bool,
+        shared: Shared,
     ) -> None:
         choice, to = choose_catalog(settings, conf), settings.destination
         if to.format == "delta":
@@ -53,19 +61,26 @@ class LocalEngine:
         self.conf = conf
         self.own_places = own_places(settings, choice, conf)
         self.cores = usable_cores()
-        self._open_catalog = partial(LocalCatalog, choice, conf, to.namespace, writes)
+        properties = choice.properties(conf)
+        client = shared.get(
+            (choice.name, *sorted(properties.items())),
+            lambda: closing(open_client(choice.name, properties)),
+        )
+        self._open_catalog = partial(LocalCatalog, choice, conf, to.namespace, writes, client)
         self.catalog = self._open_catalog()
         self._upkeep: LocalCatalog | None = None
-        self._pool = Pool(self.cores)
+        self._pool = shared.get(Pool, lambda: closing(Pool(self.cores)))
+        self._in_hand: list[Future[Any]] = []
 
     def warm(self, *modules: str) -> None:
         self._pool.warm(partial(warm, *modules))
 
     def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
-        return self._pool.map(function, tasks)
+        return self._pool.map(function, tasks, self._in_hand)
 
     def progress(self) -> tuple[int, int]:
-        return self._pool.progress()
+        futures = self._in_hand.copy()
+        return sum(future.done() for future in futures), len(futures)
 
     def writer(self, staging: Staging) -> Writer:
         table, rejects = (
@@ -88,11 +103,6 @@ class LocalEngine:
     def cancel_upkeep(self) -> None:
         if self._upkeep:
             self._upkeep.stop_upkeep.set()
-
-    def close(self) -> None:
-        self._pool.close()
-        for catalog in filter(None, (self.catalog, self._upkeep)):
-            catalog.close()
 
 
 class _RemovingWriter(DirectWriter):

@@ -29,29 +29,40 @@ class Pool:
     """To be closed."""
 
     def __init__(self, size: int) -> None:
+        self._size = size
         self._threads = ThreadPoolExecutor(size, "icefeed-worker")
         self._started: list[Worker] = []
         self._idle: deque[Worker] = deque()
         self._warming: Future[None] | None = None
-        self._in_hand: list[Future[Any]] = []
 
     def warm(self, function: Callable[[], None]) -> None:
         """Only one, since there may be nothing to load."""
         self._warming = self._warming or self._threads.submit(self._call, function)
 
-    def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
+    def map(
+        self,
+        function: Callable[[_Task], _Result],
+        tasks: Sequence[_Task],
+        in_hand: list[Future[Any]],
+    ) -> list[_Result]:
+        """Each caller queues only a few tasks at a time, so another's need not wait for them all.
+
+        Meanwhile they are `in_hand`.
+        """
         if len(tasks) == 1 and self._warming:
             wait([self._warming])  # Sooner than a new one would be ready.
-        self._in_hand = futures = [
-            self._threads.submit(self._call, partial(function, t)) for t in tasks
-        ]
-        wait(futures)
-        self._in_hand = []
-        return [future.result() for future in futures]
 
-    def progress(self) -> tuple[int, int]:
-        futures = self._in_hand
-        return sum(future.done() for future in futures), len(futures)
+        def run(task: _Task) -> _Result:
+            return self._threads.submit(self._call, partial(function, task)).result()
+
+        few = ThreadPoolExecutor(self._size)
+        try:
+            in_hand += (futures := [few.submit(run, task) for task in tasks])
+            wait(futures)
+        finally:
+            few.shutdown(wait=False, cancel_futures=True)
+            in_hand.clear()
+        return [future.result() for future in futures]
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -19,7 +19,7 @@ from icefeed.logs import hide_secrets
 _PROPERTY = re.compile(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t]*$", re.MULTILINE)
 
 own_sessions: list[Any] = []
-"""The session that icefeed has started, once for each engine that uses it."""
+"""The session that icefeed has started, once for each engine that uses it. None while it starts."""
 
 
 def is_submitted() -> bool:
@@ -38,8 +38,7 @@ def callers_session() -> Any:
     """One that runs in this process, and that icefeed has not started."""
     if (sql := sys.modules.get("pyspark.sql")) is None:
         return None
-    session = sql.SparkSession._instantiatedSession
-    return None if session in own_sessions else session
+    return None if own_sessions else sql.SparkSession._instantiatedSession
 
 
 def settings_of(session: Any) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from datetime import UTC, tzinfo
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,7 @@ from icefeed.tables.table import Table
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+Turn = Callable[[], AbstractContextManager[object]]
 _SUBSTITUTION = "spark.sql.variable.substitute"
 
 
@@ -48,9 +49,15 @@ class SparkEngine:
     """It is its own `sql`. What it starts ends with `until`."""
 
     def __init__(
-        self, settings: Settings, session: Session, until: ExitStack, guard: Guard | None
+        self,
+        settings: Settings,
+        session: Session,
+        until: ExitStack,
+        guard: Guard | None,
+        turn: Turn | None = None,
     ) -> None:
-        """Without a `guard`, it only reads."""
+        """Without a `guard`, it only reads. One of several feeds waits for its `turn`."""
+        self._turn = turn
         self._guard = guard
         self.sql = self
         self.conf = session.conf
@@ -60,6 +67,12 @@ class SparkEngine:
         self._context = session.spark.sparkContext
         self._until = until
         self._upkeep_tag = f"icefeed-upkeep-{uuid.uuid4().hex}"
+        # This thread's jobs have them, and so have those of a query that it starts.
+        self._tag = f"icefeed-{uuid.uuid4().hex}"
+        self._context.addJobTag(self._tag)
+        until.callback(self._untag)
+        if turn:
+            self._context.setLocalProperty("spark.scheduler.pool", settings.job)
 
     @property
     def cores(self) -> int:
@@ -70,7 +83,8 @@ class SparkEngine:
         return self._open_catalog()
 
     def warm(self, *modules: str) -> None:
-        self._until.enter_context(warming_workers(self._context, modules))
+        if not self._turn:
+            self._until.enter_context(warming_workers(self._context, modules))
 
     def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
         return run_tasks(self._context, function, tasks)
@@ -78,13 +92,20 @@ class SparkEngine:
     def progress(self) -> tuple[int, int]:
         try:
             tracker = self._context.statusTracker()
-            stages = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
+            own = set(self._context._jsc.sc().statusTracker().getJobIdsForTag(self._tag)) & {
+                *tracker.getActiveJobsIds()
+            }
+            ids = {stage for job in map(tracker.getJobInfo, own) if job for stage in job.stageIds}
+            active = ids.intersection(tracker.getActiveStageIds())
+            stages = list(filter(None, map(tracker.getStageInfo, active)))
         except (Py4JError, OSError, AttributeError):
             log.debug("Spark's tasks cannot be seen; the job will say why.", exc_info=True)
             return 0, 0
         return sum(s.numCompletedTasks for s in stages), sum(s.numTasks for s in stages)
 
     def writer(self, staging: Staging) -> SqlWriter:
+        if self._turn:
+            staging.until.enter_context(self._turn())
         return SqlWriter(self.session.spark, staging)
 
     @contextmanager
@@ -95,7 +116,9 @@ class SparkEngine:
         checkpoint = checkpoint_location(self._settings, session.choice, session.conf)
         with (
             tempfile.TemporaryDirectory(prefix="icefeed-spool-") as folder,
-            closing(Query(session.spark, job, checkpoint, Path(folder), load, retry)) as query,
+            closing(
+                Query(session.spark, job, checkpoint, Path(folder), load, retry, not self._turn)
+            ) as query,
         ):
             yield query.trigger
 
@@ -145,6 +168,10 @@ class SparkEngine:
                 return to_arrow(with_columns_of(table, rows).select(*names))
         except Refused as refused:
             return refused.refusals
+
+    def _untag(self) -> None:
+        with suppress(Py4JError, ConnectionError):  # The session says so, if the JVM has ended.
+            self._context.removeJobTag(self._tag)
 
     def _open_catalog(self) -> IcebergCatalog | DeltaCatalog:
         session, to = self.session, self._settings.destination

@@ -76,6 +76,8 @@ _LOCAL_DEFAULTS = {
 }
 # Spark 3.5 would turn a value that does not cast into null.
 _ANSI = {"spark.sql.ansi.enabled": "true"}
+# Or the tasks of one feed's large batch would all go before another's small one.
+_FOR_MANY = {"spark.scheduler.mode": "FAIR"}
 _starting = threading.RLock()
 _added: set[str] = set()
 """A class of each jar that icefeed has added to this JVM."""
@@ -97,6 +99,7 @@ def open_session(
     given: SparkSession | None = None,
     creates: bool = False,
     keeps_running: bool = False,
+    is_for_many: bool = False,
 ) -> Iterator[Session]:
     """A session of the caller's is left running, and as it was."""
     with ExitStack() as stack:
@@ -105,7 +108,7 @@ def open_session(
             conf = known_conf(settings.spark, given)
             if given is None and not is_submitted():
                 check_exists(choose_catalog(settings, conf), creates)  # It need not wait for Java.
-                _launch_jvm(settings, loads_once=creates and not keeps_running)
+                _launch_jvm(settings, loads_once=creates and not (keeps_running or is_for_many))
                 conf = submitted_conf() | settings.spark
                 hide_secrets(conf)
             hadoop = given and given.sparkContext._jsc.hadoopConfiguration()
@@ -115,7 +118,9 @@ def open_session(
                 settings, choice, conf, _fitting(settings), lambda jar: _spark_has(jar.a_class)
             )
             added = _load_jars(needed, conf)
-            base = given or stack.enter_context(_own(settings, choice, conf, ui=keeps_running))
+            base = given or stack.enter_context(
+                _own(settings, choice, (_FOR_MANY if is_for_many else {}) | conf, ui=keeps_running)
+            )
             with translated("hand icefeed's code to Spark"):
                 _ship(base.sparkContext, added)
         options = _ANSI | choice.options | for_embedded_catalog(choice)
@@ -136,14 +141,13 @@ def _own(
     settings: Settings, choice: CatalogChoice, conf: dict[str, str], ui: bool
 ) -> Iterator[SparkSession]:
     """The feeds of one process share it, and the last one stops it."""
-    own_sessions.append(
-        spark := own_sessions[0] if own_sessions else _started(settings, choice, conf, ui)
-    )
+    own_sessions.append(spark := own_sessions[0] if own_sessions else None)
     try:
+        own_sessions[-1] = spark = spark or _started(settings, choice, conf, ui)
         yield spark
     finally:
         with _starting:
-            if len(own_sessions) == 1 and _jvm_is_running():
+            if len(own_sessions) == 1 and spark and _jvm_is_running():
                 spark.stop()
             own_sessions.pop()
 

@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextvars import copy_context
 from pathlib import Path
 
 from pyspark import cloudpickle
@@ -36,19 +37,24 @@ class Query:
         folder: Path,
         load: Callable[[Candidates], None],
         retry: Retry,
+        is_alone: bool,
     ) -> None:
+        """A source of ours takes a process, which is too much for each of several feeds."""
+        self._is_alone = is_alone
+        self._has_own_source = HAS_PYTHON_SOURCES and is_alone
         self._spark = spark
         self._job = job
         self._checkpoint = checkpoint
         self._folder = folder
         self._load = load
+        self._context = copy_context()  # It has the feed's name, for the log.
         self._retry = retry
         self._unclaimed: dict[str, tuple[Candidates, Future[None]]] = {}
         self._query: StreamingQuery | None = None
         self._restarts = 0
         self._has_news = threading.Event()
         self._is_closing = False
-        if HAS_PYTHON_SOURCES:
+        if self._has_own_source:
             from icefeed.engines.spark import spool_source
 
             cloudpickle.register_pickle_by_value(spool_source)  # type: ignore[no-untyped-call]
@@ -57,7 +63,8 @@ class Query:
     def trigger(self, candidates: Candidates | None) -> None:
         if candidates is not None:
             self._pass_through(candidates)
-        self._keep_running()
+        if self._is_alone:  # Of many feeds, those that stay idle need no query.
+            self._keep_running()
 
     def _pass_through(self, candidates: Candidates) -> None:
         done: Future[None] = Future()
@@ -101,7 +108,7 @@ class Query:
     def _start(self) -> StreamingQuery:
         _stamp(self._checkpoint, self._spark)
         stream, checkpoint = self._spark.readStream, self._checkpoint
-        if HAS_PYTHON_SOURCES:
+        if self._has_own_source:
             source = stream.format("icefeed").option("spool", str(self._folder))
         else:  # Its offsets are of another kind, so they are kept apart.
             source = stream.format("rate-micro-batch").option("rowsPerBatch", 1)
@@ -113,7 +120,7 @@ class Query:
                 .writeStream.queryName(self._job)
                 .option("checkpointLocation", checkpoint)
                 .trigger(processingTime="0 seconds")
-                .foreachBatch(self._on_batch if HAS_PYTHON_SOURCES else self._on_tick)
+                .foreachBatch(self._on_batch if self._has_own_source else self._on_tick)
                 .start()
             )
 
@@ -124,7 +131,7 @@ class Query:
     def _on_tick(self, _tick: DataFrame, _epoch: int) -> None:
         """Without a source of ours, each micro-batch waits here for its files."""
         while not (self._unclaimed or self._is_closing):
-            self._has_news.wait(_WATCH_SECONDS)
+            self._has_news.wait(_WATCH_SECONDS * 10)
             self._has_news.clear()
         for id_ in list(self._unclaimed):
             self._claim(id_)
@@ -135,7 +142,7 @@ class Query:
             return
         candidates, done = claimed
         try:
-            self._load(candidates)
+            self._context.run(self._load, candidates)
         except Exception as failure:  # noqa: BLE001
             # `trigger` raises it; from here it would come back inside a Java stack trace.
             done.set_exception(failure)

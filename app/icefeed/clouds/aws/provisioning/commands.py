@@ -1,7 +1,8 @@
 """What `icefeed aws setup`, `teardown` and `policy` work out for a config."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from icefeed.clouds.aws.provisioning.target import Step, bucket_and_prefix, no_f
 from icefeed.clouds.aws.provisioning.teardown import teardown_steps
 from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.config import values
+from icefeed.config.feeds import Feeds
 from icefeed.config.queue_url import QueueUrl
 from icefeed.config.settings import Settings
 from icefeed.discovery.folder import Folder
@@ -21,17 +23,72 @@ from icefeed.storage.files import is_s3
 
 
 class AwsCommands:
-    """Nothing changes until a step is made."""
+    """For a config's chosen feeds. Nothing changes until a step is made."""
 
-    def __init__(self, settings: Settings, spark_conf: Mapping[str, str], path: str | None) -> None:
-        self._settings = settings
-        self._folders = folders = _folders(settings, path)
-        self._where = settings, spark_conf, bucket_and_prefix(folders[0])[0] if folders else ""
+    def __init__(
+        self,
+        config: Feeds,
+        chosen: Sequence[Settings],
+        spark_conf: Mapping[str, str],
+        path: str | None,
+    ) -> None:
+        self._config = config
+        self._chosen = chosen
+        self._conf = spark_conf
+        self._path = path
+
+    def queues(self) -> list["QueueCommands"]:
+        """If no feed names a queue, all those on S3 are to have one."""
+        everyone, by_url = self._config.all_settings, defaultdict(list)
+        wanting = [one for one in everyone if one.source.queue] or [
+            one for one in everyone if _folders(one, self._path)
+        ]
+        for one in wanting or everyone:
+            by_url[one.source.queue and one.source.queue.url].append(one)
+        return [
+            QueueCommands(feeds, chosen, self._conf, self._path, self._config.is_single)
+            for feeds in by_url.values()
+            if (chosen := [one for one in feeds if one in self._chosen])
+        ]
+
+    def policies(self) -> dict[str | None, dict[str, Any]]:
+        """By the role that needs each; under None, the job's own."""
+        feeds = []
+        for settings in self._chosen:
+            folders = _folders(settings, self._path)
+            if settings.source.queue and not folders:
+                raise no_folder()
+            feeds.append(
+                (settings, folders, queue_access(*_where(settings, self._conf, folders)).region)
+            )
+        if by_role := policies(feeds):
+            return by_role
+        raise ConfigError("The config names nothing on AWS, so the job needs no policy.")
+
+
+class QueueCommands:
+    """For the feeds of one queue, of which some may be `chosen`."""
+
+    def __init__(
+        self,
+        feeds: Sequence[Settings],
+        chosen: Sequence[Settings],
+        spark_conf: Mapping[str, str],
+        path: str | None,
+        is_single: bool,
+    ) -> None:
+        self._settings = first = feeds[0]
+        self._is_whole = len(chosen) == len(feeds)
+        self._is_single = is_single
+        self._folders = [folder for one in chosen for folder in _folders(one, path)]
+        self._first_folders = _folders(first, path)
+        where = _where(first, spark_conf, self._first_folders)
+        self._cloud = Cloud(bucket_access(*where), queue_access(*where))
 
     @cached_property
     def queue(self) -> str:
         """Its ARN."""
-        return queue_arn(self._settings, next(iter(self._folders), None), self._cloud)
+        return queue_arn(self._settings, next(iter(self._first_folders), None), self._cloud)
 
     def setup_steps(self, topic: str | None) -> list[Step]:
         if topic not in (None, NEW_TOPIC):
@@ -39,39 +96,36 @@ class AwsCommands:
                 values.arn("sns", "eu-central-1:123456789012:uploads")(topic)
             except ValueError as error:
                 raise ConfigError(f"--topic: {error} Or write new.") from error
-        if len(self._folders) != 1:
+        if not self._folders:
             raise no_folder()
-        return Setup(self._cloud, *bucket_and_prefix(self._folders[0]), self.queue, topic).steps()
+        return Setup(
+            self._cloud, list(map(bucket_and_prefix, self._folders)), self.queue, topic
+        ).steps()
 
     def config_lines(self) -> list[str]:
         """To add to the config, once the queue is there."""
-        found = self._cloud.find_queue(self.queue)
-        return (
-            list(_config_lines(self._settings, self._folders[0], QueueUrl(found.url), self.queue))
-            if found
-            else []
-        )
+        if not (found := self._cloud.find_queue(self.queue)):
+            return []
+        folder = self._folders[0] if self._is_single else None
+        return list(_config_lines(self._settings, folder, QueueUrl(found.url), self.queue))
 
     def teardown_steps(self) -> list[Step]:
+        if not self._is_whole:
+            raise ConfigError(
+                "Other feeds need that queue too. Leave out --feed, or name them all."
+            )
         return teardown_steps(
             self._cloud, self.queue, [bucket_and_prefix(f)[0] for f in self._folders]
         )
 
-    def policies(self) -> dict[str | None, dict[str, Any]]:
-        """By the role that needs each; under None, the job's own."""
-        if self._settings.source.queue and not self._folders:
-            raise no_folder()
-        if by_role := policies(self._settings, self._folders, queue_access(*self._where).region):
-            return by_role
-        raise ConfigError("The config names nothing on AWS, so the job needs no policy.")
 
-    @cached_property
-    def _cloud(self) -> Cloud:
-        return Cloud(bucket_access(*self._where), queue_access(*self._where))
+def _where(
+    settings: Settings, spark_conf: Mapping[str, str], folders: Sequence[Folder]
+) -> tuple[Settings, Mapping[str, str], str]:
+    return settings, spark_conf, bucket_and_prefix(folders[0])[0] if folders else ""
 
 
 def _folders(settings: Settings, path: str | None) -> list[Folder]:
-
     file, queue = settings.source.file, settings.source.queue
     if path is not None:
         try:
@@ -83,19 +137,27 @@ def _folders(settings: Settings, path: str | None) -> list[Folder]:
     return [Folder(file.path, ())] if file.path and is_s3(file.path) else []
 
 
-def _config_lines(settings: Settings, folder: Folder, url: QueueUrl, arn: str) -> Iterator[str]:
+def _config_lines(
+    settings: Settings, folder: Folder | None, url: QueueUrl, arn: str
+) -> Iterator[str]:
+    """Without a `folder`, they are for `feeds`, each of which has its own."""
     queue, header = settings.source.queue, settings.source.file.header
-    include = list(queue.include if queue else ())
-    if not any(pattern.rstrip("/") == folder.path.rstrip("/") for pattern in include):
-        include.append(folder.path)
     yield "source.queue {"
     yield f"  URL = {json.dumps(url.text)}"
     if url.region is None:
         yield f"  region = {arn.split(':')[3]}"
-    if header is not None:  # With a queue, source.file.header no longer counts.
-        yield f"  header = {json.dumps(header)}"
-    yield f"  include = {json.dumps(include)}"
+    if folder:
+        if header is not None:  # With a queue, source.file.header no longer counts.
+            yield f"  header = {json.dumps(header)}"
+        include = list(queue.include if queue else ())
+        if not any(pattern.rstrip("/") == folder.path.rstrip("/") for pattern in include):
+            include.append(folder.path)
+        yield f"  include = {json.dumps(include)}"
     if not (queue and queue.backfill):
         yield "  # Loads the files that are there already, and any whose notification is lost."
-        yield f"  backfill.path = {json.dumps(folder.path)}"
+        yield (
+            f"  backfill.path = {json.dumps(folder.path)}"
+            if folder
+            else "  backfill.interval = 24h"
+        )
     yield "}"

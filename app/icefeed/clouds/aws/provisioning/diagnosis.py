@@ -62,7 +62,7 @@ def diagnose_rule(sqs: Sqs, selection: Selection, cloud: Cloud) -> str:
 def _read_announced(messages: Sequence[Message], selection: Selection, store: Store) -> None:
     events = [event for message in messages for event in parse_notification(message.body).events]
     for event in [event for event in events if event.kind == "created"][:1]:
-        one = Announcement.of("", event, 0, 0)
+        one = Announcement.of(lambda _seconds: None, event, 0, 0)
         if selection.skip_reason(one.file.url):
             return
         one.look_up(store)

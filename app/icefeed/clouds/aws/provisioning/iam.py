@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from icefeed.config.settings import Settings
+from icefeed.config.folders import PLACEHOLDER
+from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
 from icefeed.discovery.folder import Folder
 from icefeed.errors import ConfigError
 from icefeed.storage.files import bucket_and_key, is_directory_bucket, is_s3
@@ -30,9 +31,33 @@ _QUEUE_ACTIONS = (
 
 
 def policies(
-    settings: Settings, folders: Sequence[Folder], region: str | None
+    feeds: Sequence[tuple[Settings, Sequence[Folder], str | None]],
 ) -> dict[str | None, dict[str, Any]]:
-    """By the role that needs each; None stands for the job's own identity."""
+    """By the role that needs each; None stands for the job's own identity.
+
+    Each feed comes with its folders and its queue's region.
+    """
+    by_role: dict[str | None, dict[str, Statement]] = defaultdict(dict)
+    for feed in feeds:
+        for role, statements in _needs(*feed).items():
+            for one in statements:
+                by_role[role][one["Sid"]] = _joined(by_role[role].get(one["Sid"], one), one)
+    return {
+        role: {"Version": "2012-10-17", "Statement": list(statements.values())}
+        for role, statements in by_role.items()
+    }
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """What either allows: a condition stays only if both have it."""
+    if isinstance(first, dict):
+        return {key: _joined(value, second[key]) for key, value in first.items() if key in second}
+    return list(dict.fromkeys(first + second)) if isinstance(first, list) else first
+
+
+def _needs(
+    settings: Settings, folders: Sequence[Folder], region: str | None
+) -> dict[str | None, list[Statement]]:
     aws, queue = settings.aws, settings.source.queue
     partition = next(
         (p for start, p in _PARTITIONS.items() if (region or "").startswith(start)), "aws"
@@ -50,11 +75,7 @@ def policies(
     if roles := [role for role in needs if role]:
         needs[None].append(_allow("AssumeRole", ["sts:AssumeRole"], roles))
     needs[None] += _writing(settings, partition)
-    return {
-        role: {"Version": "2012-10-17", "Statement": statements}
-        for role, statements in needs.items()
-        if statements
-    }
+    return needs
 
 
 def _reading(settings: Settings, folders: Sequence[Folder], partition: str) -> Iterator[Statement]:
@@ -86,7 +107,7 @@ def _writing(settings: Settings, partition: str) -> Iterator[Statement]:
     location = (settings.destination.location or "").rstrip("/")
     tables = [
         location + suffix
-        for suffix in ("", "_files", "_rejects", *["_deletes"] * settings.destination.removes_rows)
+        for suffix in ("", LEDGER, REJECTS, *[DELETES] * settings.destination.removes_rows)
     ]
     places = [
         bucket_and_key(place.rstrip("/"))
@@ -95,7 +116,10 @@ def _writing(settings: Settings, partition: str) -> Iterator[Statement]:
     ]
     if places:
         actions = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
-        objects = [(bucket, f"{_literal(key)}/*".lstrip("/")) for bucket, key in places]
+        objects = [
+            (bucket, f"{PLACEHOLDER.sub('*', _literal(key))}/*".lstrip("/"))
+            for bucket, key in places
+        ]
         buckets = [bucket for bucket, _ in places]
         yield from _on_s3(("WriteTables", actions, objects), ("ListTables", buckets, {}), partition)
         if keys := settings.aws.kms_keys:  # An upload in parts needs both.

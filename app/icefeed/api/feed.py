@@ -1,67 +1,47 @@
-"""The public names. Nothing here exits, or sets up signals or logging."""
+"""One feed, and all that can be done with it."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 
 from icefeed.commands.adopt import Adopted, Adopter
 from icefeed.commands.amend import Amender, check_amendable
-from icefeed.commands.check import problems_of
-from icefeed.commands.explain import Event, Explanation, explanations
+from icefeed.commands.check import problems_of, try_start
+from icefeed.commands.explain import Explanation, explanations
 from icefeed.commands.init import draft
 from icefeed.commands.preview import Preview, Previewer
 from icefeed.commands.retry import Retrier
 from icefeed.commands.spark_checkpoint import committed_in
-from icefeed.commands.status import Backlog, Finding, Group, Status, status_of
+from icefeed.commands.status import Status, status_of
 from icefeed.commands.survey import Scope, Survey
 from icefeed.commands.verify import Verification, Verifier
-from icefeed.commands.wording import shown
+from icefeed.config import feeds
 from icefeed.config.hocon import Config, Overrides
-from icefeed.config.load import load_settings
-from icefeed.config.settings import Rejects
+from icefeed.config.load import Reading
+from icefeed.config.settings import Rejects, Settings
+from icefeed.discovery.places import Places
 from icefeed.engines.spark.conf import is_submitted, submitted_conf
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.report import FileReport, Result
+from icefeed.feed.report import Result
 from icefeed.formats.transform import resolved
+from icefeed.job.roster import exactly
+from icefeed.job.shared import Shared
 from icefeed.job.upkeep import Tidied, maintain_now
+from icefeed.ledger.failures import Failure
+from icefeed.logs import redacted
 from icefeed.probing import probes_for
-from icefeed.retry import Retry
-from icefeed.running import GIVES_UP_SECONDS, Running
+from icefeed.retry import GIVES_UP_SECONDS, Retry
+from icefeed.running import Running
 from icefeed.wiring import Wiring
-
-if TYPE_CHECKING:
-    from icefeed.clouds.aws.provisioning.commands import AwsCommands
-
-__all__ = [
-    "Adopted",
-    "Backlog",
-    "ConfigError",
-    "Event",
-    "Explanation",
-    "Feed",
-    "FileReport",
-    "Finding",
-    "Group",
-    "IcefeedError",
-    "Preview",
-    "Problem",
-    "Result",
-    "Running",
-    "Status",
-    "Tidied",
-    "Verification",
-    "draft_config",
-    "is_submitted",
-    "shown",
-]
 
 _T = TypeVar("_T")
 
@@ -70,12 +50,8 @@ SparkSession = Any
 Function = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
-class Feed:
-    """One source, loaded into one table, as one config describes it.
-
-    It holds nothing open between calls, so any thread may use it. With `spark`, a call runs in a
-    copy of that session, which has its catalogs and functions and leaves it as it was.
-    """
+class Configured:
+    """The ways to read a config."""
 
     def __init__(
         self,
@@ -84,8 +60,12 @@ class Feed:
         transform: Function | None = None,
         needs_source: bool = True,
     ) -> None:
-        submitted = submitted_conf() if is_submitted() else None
-        self.settings = load_settings(config, overrides, submitted, needs_source, transform)
+        reading = Reading(submitted_conf() if is_submitted() else None, needs_source, transform)
+        self._config = feeds.load_feeds(config, overrides, reading)
+        self._set_up()
+
+    def _set_up(self) -> None:
+        raise NotImplementedError
 
     @classmethod
     def from_file(
@@ -109,6 +89,32 @@ class Feed:
     ) -> Self:
         """Keys may be nested, or hold dots."""
         return cls(keys, overrides, transform)
+
+
+class Feed(Configured):
+    """One source, loaded into one table, as a config describes it.
+
+    It holds nothing open between calls, so any thread may use it. With `spark`, a call runs in a
+    copy of that session, which has its catalogs and functions and leaves it as it was.
+    """
+
+    settings: Settings
+    _places: Places | None = None
+    _shared: Shared | None = None
+
+    def _set_up(self) -> None:
+        if not self._config.is_single:
+            raise ConfigError("feeds: the config has several. Read it with icefeed.Feeds.")
+        (self.settings,) = self._config.fixed.values()
+
+    @classmethod
+    def _among(
+        cls, config: feeds.Feeds, settings: Settings, places: Places, shared: Shared | None
+    ) -> Self:
+        feed = cls.__new__(cls)
+        feed._config, feed.settings, feed._shared = config, settings, shared
+        feed._places = None if config.is_single else places
+        return feed
 
     @property
     def name(self) -> str:
@@ -150,7 +156,7 @@ class Feed:
         if records:
             to = settings.destination.model_copy(update={"rejects": Rejects(keep_text=True)})
             settings = settings.model_copy(update={"destination": to})
-        wiring = Wiring(settings, spark, Retry(GIVES_UP_SECONDS))
+        wiring = Wiring(settings, spark, Retry(GIVES_UP_SECONDS), False, self._places, self._shared)
         previewer = Previewer(settings, wiring.source(), [os.fspath(f) for f in files], on_rows)
         preview = partial(previewer.preview, limit=limit, as_records=records)
         if settings.transform.has_sql and not records:
@@ -162,22 +168,32 @@ class Feed:
         self, spark: SparkSession = None, on_batch: Callable[[Result], object] | None = None
     ) -> Result:
         """Loads all that is waiting. Rejected rows and failed files are in the answer."""
-        return Running(self.settings, spark, True, on_batch).run()
+        return self._running(spark, True, on_batch).run()
 
     def start(
         self,
         spark: SparkSession = None,
         on_batch: Callable[[Result], object] | None = None,
         once: bool = False,
-    ) -> Running:
+    ) -> Running[Result]:
         """Loads files as they land, in a thread. `on_batch` is called once a batch has landed."""
-        return Running(self.settings, spark, once, on_batch).start()
+        return self._running(spark, once, on_batch).start()
 
     def status(
         self, *globs: str, since: datetime | None = None, spark: SparkSession = None
     ) -> Status:
         """Of the files that match and were recorded since; by default, of all."""
-        return self._ask(spark, lambda survey: status_of(survey, Scope(globs, since)))
+
+        def ask(survey: Survey) -> Status:
+            status = status_of(survey, Scope(globs, since))
+            try:
+                if not (self._config.is_single or status.failure):
+                    try_start(survey)
+            except IcefeedError as error:
+                return replace(status, failure=Failure(redacted(str(error))))
+            return status
+
+        return self._ask(spark, ask)
 
     def explain(self, name: str, spark: SparkSession = None) -> list[Explanation]:
         """One for each file that has this name, path or URL; or one that says there is none."""
@@ -254,7 +270,10 @@ class Feed:
         """Compacts the tables, expires their snapshots and deletes unused files."""
         wiring = self._wiring(spark, waits=job_stopped)
         return wiring.with_engine(
-            "correct", lambda engine: list(maintain_now(self.settings, engine, wiring.retry))
+            "correct",
+            lambda engine: list(
+                maintain_now(self.settings, engine, wiring.source(engine), wiring.retry)
+            ),
         )
 
     def sql(self, query: str, spark: SparkSession = None) -> pa.Table | None:
@@ -263,12 +282,6 @@ class Feed:
             assert engine.sql
             return engine.sql.query(query)
 
-    def aws(self, path: str | None = None) -> "AwsCommands":
-        """What `icefeed aws` does, for this folder or the config's."""
-        from icefeed.clouds.aws.provisioning.commands import AwsCommands
-
-        return AwsCommands(self.settings, self._wiring(None).conf, path)
-
     def _wiring(
         self,
         spark: SparkSession,
@@ -276,7 +289,15 @@ class Feed:
         waits: bool = False,
     ) -> Wiring:
         retry = Retry(give_up_after_seconds, events=Events(self.name))
-        return Wiring(self.settings, spark, retry, waits)
+        return Wiring(self.settings, spark, retry, waits, self._places, self._shared)
+
+    def _running(
+        self, spark: SparkSession, once: bool, on_batch: Callable[[Result], object] | None
+    ) -> Running[Result]:
+        def own(results: dict[str, Result]) -> Result:
+            return results.get(self.name) or Result(job=self.name)
+
+        return Running(self._config, [exactly(self.name)], spark, once, on_batch, own)
 
     def _ask(self, spark: SparkSession, question: Callable[[Survey], _T]) -> _T:
         wiring = self._wiring(spark)

@@ -1,0 +1,41 @@
+"""The public names. Nothing here exits, or sets up signals or logging."""
+
+from icefeed.api.feed import Feed, draft_config
+from icefeed.api.feeds import Feeds
+from icefeed.commands.adopt import Adopted
+from icefeed.commands.explain import Event, Explanation
+from icefeed.commands.preview import Preview
+from icefeed.commands.status import Backlog, Finding, Group, Status
+from icefeed.commands.verify import Verification
+from icefeed.commands.wording import shown
+from icefeed.engines.spark.conf import is_submitted
+from icefeed.errors import ConfigError, IcefeedError, Problem
+from icefeed.feed.report import FileReport, Result
+from icefeed.job.supervisor import FeedsFailed
+from icefeed.job.upkeep import Tidied
+from icefeed.running import Running
+
+__all__ = [
+    "Adopted",
+    "Backlog",
+    "ConfigError",
+    "Event",
+    "Explanation",
+    "Feed",
+    "Feeds",
+    "FeedsFailed",
+    "FileReport",
+    "Finding",
+    "Group",
+    "IcefeedError",
+    "Preview",
+    "Problem",
+    "Result",
+    "Running",
+    "Status",
+    "Tidied",
+    "Verification",
+    "draft_config",
+    "is_submitted",
+    "shown",
+]

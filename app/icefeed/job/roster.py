@@ -1,0 +1,238 @@
+"""The feeds of a config: those that it names, and one for each folder that it means."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Protocol
+
+from icefeed.config.claims import Claims
+from icefeed.config.feeds import Entry, Feeds
+from icefeed.config.folders import FolderPattern
+from icefeed.config.settings import Settings
+from icefeed.discovery.folder import Folder, is_in
+from icefeed.discovery.places import Places
+from icefeed.errors import ConfigError, IcefeedError
+from icefeed.logs import log
+from icefeed.storage.files import storable
+
+MOST_TABLES = 1000
+_FOLDER_KEY = "icefeed.folder."
+
+
+def exactly(name: str) -> str:
+    """The word that picks this feed, and none whose key or table has the same name."""
+    return f"\0{name}"
+
+
+class Surroundings(Protocol):
+    """What a roster needs of clouds and catalogs."""
+
+    def folders(self, settings: Settings, url: str) -> list[str]: ...
+
+    def properties(self, settings: Settings) -> dict[str, str]:
+        """Of the destination, if it exists."""
+
+    def note_places(self, settings: Settings, places: Places) -> None:
+        """Where the feed reads and will write, as far as the config tells."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A feed; or, with an `error`, a folder or an entry that cannot have one."""
+
+    name: str
+    key: str
+    """Under `feeds`."""
+    settings: Settings
+    error: IcefeedError | None = None
+
+    def is_among(self, words: Sequence[str]) -> bool:
+        """All are, if there are no words."""
+        names = (self.name, self.key, self.settings.destination.table)
+        is_matched = any(word == n or fnmatchcase(n, word) for word in words for n in names)
+        return not words or is_matched or exactly(self.name) in words
+
+
+class Template:
+    """An entry with `for_each_folder`, and what it has found."""
+
+    def __init__(self, entry: Entry, settings: Settings, places: Places) -> None:
+        assert entry.pattern
+        self.entry = entry
+        self.pattern: FolderPattern = entry.pattern
+        self.settings = settings
+        self.top = Folder(entry.pattern.root, settings.source.file.exclude, places)
+        self.root = self.top.root.rstrip("/")
+        self.is_listed = False
+        self.taken: set[str] = set()
+        self.refused: dict[str, Member] = {}
+        """By folder; under the root, what concerns the whole entry."""
+
+    def names_in(self, url: str) -> dict[str, str] | None:
+        return self.pattern.names_in(url[len(self.root) + 1 :].split("/"))
+
+    def folder_of(self, url: str) -> str | None:
+        """Of a data file."""
+        if not is_in(url, self.root) or self.top.skip_reason(url):
+            return None
+        below = url[len(self.root) + 1 :].split("/")[:-1][: len(self.pattern.steps)]
+        return "/".join([self.root, *below]) if self.pattern.names_in(below) else None
+
+    def refuse(self, folder: str, error: IcefeedError, settings: Settings | None = None) -> None:
+        name = settings.job if settings else self.entry.key
+        if folder != self.root:  # The plain name may be another folder's.
+            name += "~" + hashlib.sha256(storable(folder).encode()).hexdigest()[:6]
+        self.refused[folder] = Member(name, self.entry.key, settings or self.settings, error)
+
+
+class Roster:
+    """A feed that it has taken stays. What it has refused, it considers again at each look."""
+
+    def __init__(
+        self,
+        config: Feeds,
+        surroundings: Surroundings,
+        on_new: Callable[[Member], None] = lambda _member: None,
+    ) -> None:
+        self.config = config
+        self.places = Places()
+        self.templates = [Template(entry, all_[0], self.places) for entry, all_ in config.templates]
+        self._surroundings = surroundings
+        self._on_new = on_new
+        self._feeds: list[Member] = []
+        self._claims = Claims()
+        self._lock = threading.Lock()
+        self._is_owner = cache(self._ask_whether_owner)
+        self._candidates: dict[tuple[str, str], Settings] = {}
+
+    @property
+    def members(self) -> list[Member]:
+        return [*self._feeds, *self.refusals]
+
+    @property
+    def refusals(self) -> list[Member]:
+        with self._lock:
+            return [member for one in self.templates for member in one.refused.values()]
+
+    def begin(self) -> None:
+        for settings in () if self.config.is_single else self.config.all_settings:
+            self._surroundings.note_places(settings, self.places)
+        for key, settings in self.config.fixed.items():
+            self._take(Member(settings.job, key, settings), f"feeds.{key}")
+        for template in self.templates:
+            self.look(template)
+            self._check_overrides(template)
+
+    def look(self, template: Template) -> None:
+        try:
+            folders = list(self._walk(template, template.root, 0))
+            with self._lock:
+                template.refused = {}
+                self._consider(template, folders)
+                template.is_listed = True
+        except IcefeedError as error:
+            with self._lock:
+                template.refuse(template.root, error)
+
+    def lacks_feed(self, url: str, templates: Sequence[Template]) -> bool:
+        """Takes the folder of an announced file. Says if it has been refused."""
+        lacks = False
+        for template in templates:
+            if (folder := template.folder_of(url)) and folder not in template.taken:
+                with self._lock:
+                    # Before a listing, it cannot be known whether another folder has its table.
+                    if template.is_listed and folder not in template.refused:
+                        self._consider(template, [folder])
+                    lacks |= folder not in template.taken
+        return lacks
+
+    def _walk(self, template: Template, url: str, depth: int) -> Iterator[str]:
+        steps = template.pattern.steps
+        for name in sorted(self._surroundings.folders(template.settings, url)):
+            if steps[depth].fullmatch(name) and template.top.enters(below := f"{url}/{name}"):
+                is_last = depth + 1 == len(steps)
+                yield from [below] if is_last else self._walk(template, below, depth + 1)
+
+    def _consider(self, template: Template, folders: Sequence[str]) -> None:
+        folders = [folder for folder in folders if folder not in template.taken]
+        most = 0 if len(template.taken) >= MOST_TABLES else 2 * MOST_TABLES
+        if folders[most:]:
+            template.refuse(template.root, _too_many(folders[most]))
+        new = {f: settings for f in folders[:most] if (settings := self._of(template, f))}
+        trial, rivals = Claims(), dict[str, set[str]]()
+        for folder, settings in new.items():
+            if clash := trial.clash(settings, folder):
+                rivals.setdefault(folder, set()).add(clash[0])
+                rivals.setdefault(clash[0], set()).add(folder)
+            else:
+                trial.take(settings, folder)
+        is_over = len(template.taken) + len(new) > MOST_TABLES and not template.is_listed
+        # A folder that has loaded its table keeps it, whatever others have come since.
+        owners = {f for f in (new if is_over else rivals) if self._is_owner(template, f)}
+        for folder in sorted(new, key=lambda f: (f not in owners, len(new[f].destination.table))):
+            settings = new[folder]
+            twins = sorted(f for f in rivals.get(folder, ()) if new[f].job == settings.job)
+            if clash := self._claims.clash(settings, folder):
+                template.refuse(folder, _collision(folder, clash[0], settings), settings)
+            elif twins and folder not in owners:
+                template.refuse(folder, _collision(folder, twins[0], settings), settings)
+            elif len(template.taken) >= MOST_TABLES:
+                template.refuse(template.root, _too_many(folder))
+            else:
+                self._surroundings.note_places(settings, self.places)
+                self._take(Member(settings.job, template.entry.key, settings), folder)
+                template.taken.add(folder)
+
+    def _of(self, template: Template, folder: str) -> Settings | None:
+        if (key := (template.entry.key, folder)) not in self._candidates:
+            names = template.names_in(folder) or {}
+            try:
+                if not all(name.strip("_") for name in names.values()):
+                    raise ConfigError(
+                        f"{folder} has no Latin letter or digit to make a name of. Rename it, or "
+                        "give it a feed of its own and name it in source.file.exclude."
+                    )
+                settings = template.entry.for_folder(folder, names)
+            except ConfigError as error:
+                template.refuse(folder, error)
+                return None
+            mark = {_FOLDER_KEY + settings.job: storable(folder)}
+            to = settings.destination
+            to = to.model_copy(update={"properties": to.properties | mark})
+            self._candidates[key] = settings.model_copy(update={"destination": to})
+        return self._candidates[key]
+
+    def _ask_whether_owner(self, template: Template, folder: str) -> bool:
+        settings = self._candidates[template.entry.key, folder]
+        found = self._surroundings.properties(settings)
+        return found.get(_FOLDER_KEY + settings.job) == storable(folder)
+
+    def _take(self, member: Member, owner: str) -> None:
+        self._claims.take(member.settings, owner)
+        self._feeds.append(member)
+        self._on_new(member)
+
+    def _check_overrides(self, template: Template) -> None:
+        """A mistyped one would leave its table with the wrong keys."""
+        entry, all_names = template.entry, map(template.names_in, template.taken)
+        used = {key for names in all_names if names for key in entry.overriding(names)}
+        for key in sorted(entry.overrides.keys() - used) if template.taken else ():
+            log.warning("feeds.%s.overrides.%s is for none of the folders so far.", entry.key, key)
+
+
+def _collision(folder: str, other: str, settings: Settings) -> ConfigError:
+    return ConfigError(
+        f"{folder} would be the feed {settings.job}, whose name or tables collide with those of "
+        f"{other}. Rename either, or name one in source.file.exclude. If only a ledger's name is "
+        "in the way, set destination.state_schema."
+    )
+
+
+def _too_many(folder: str) -> ConfigError:
+    return ConfigError(
+        f"for_each_folder stops at {MOST_TABLES:,} tables, so folders such as {folder} do not "
+        "load. Check its path, exclude some, or divide them among several entries."
+    )
