@@ -13,6 +13,11 @@ groups:
         expr: max by (name) (max_over_time(icefeed_stuck[30m])) == 1
         labels: { severity: critical }
         annotations: { summary: "{{ $labels.name }} has been stuck." }
+      - alert: IcefeedFeedFailing
+        expr: max by (name) (icefeed_feed_failing) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "{{ $labels.name }} is failing, while other feeds may go on." }
       - alert: IcefeedNoSuccess
         # Fires for a job that keeps restarting, too. It must be longer than processing_time.
         expr: time() - max by (name) (max_over_time(icefeed_last_success_timestamp_seconds[1d])) > 3600

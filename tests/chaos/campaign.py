@@ -24,12 +24,14 @@ _FROZEN_AT_MOST_SECONDS = 40
 
 
 class Campaign:
-    def __init__(self, feed, processes, gateway, has_queue, seed):
+    def __init__(self, feed, processes, gateway, has_queue, seed, many=None):
+        """`many` is a config with `feeds`, to run in place of the feed's own."""
+        self._many = many
         self.tally = Counter()
         self._feed, self._processes, self._gateway = feed, processes, gateway
         self._has_queue = has_queue
         self._dice = random.Random(seed)
-        self.uploader = Uploader(feed, random.Random(seed), self.tally, has_queue)
+        self.uploader = Uploader(feed, random.Random(seed), self.tally, has_queue, drops=not many)
         self._checkpoint = feed.folder / "checkpoint"
         self._drivers = []
 
@@ -45,6 +47,8 @@ class Campaign:
         turns = cycle(self._dice.sample(mishaps, len(mishaps)))
         with self.uploader:
             while self.tally["kills"] < kills:
+                if self._many:
+                    self._break_or_mend_a_feed()
                 driver = self._start()
                 if self.tally["kills"] > 2 and self._dice.random() < _SHARE_KILLED_WHILE_STARTING:
                     self._kill(
@@ -61,6 +65,8 @@ class Campaign:
         self.tally.update(
             {"commits refused": logs.count(REFUSED), "replies lost": logs.count(LOST)}
         )
+        if self._many:
+            self.tally["feeds failed"] = logs.count("chaos: this feed is broken")
 
     def unsettle_catalog(self, gateway):
         """On the wire, where the client's own retries meet the faults too."""
@@ -84,9 +90,14 @@ class Campaign:
 
         gateway.refuse, gateway.edit = refuse, lose_reply
 
+    def _break_or_mend_a_feed(self):
+        """It is broken for two drivers out of three."""
+        broken = self._many.with_name("broken")
+        broken.unlink(missing_ok=True) if self.tally["kills"] % 3 == 2 else broken.touch()
+
     def _start(self, *flags):
         seed, checkpoint = self._dice.random(), f"checkpoint_location={self._checkpoint}"
-        arguments = (seed, "run", self._feed.conf, "--set", checkpoint, *flags)
+        arguments = (seed, "run", self._many or self._feed.conf, "--set", checkpoint, *flags)
         self._drivers.append(
             self._processes.python("-m", "tests.chaos.driver", *arguments, cwd=ROOT)
         )

@@ -6,8 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from icefeed import hooks
+from icefeed import hooks, logs
 from icefeed.cli.main import main
+from icefeed.errors import IcefeedError
 from icefeed.ledger.protocol import Committer
 from icefeed.logs import log
 from icefeed.tables.marker import Marker
@@ -18,14 +19,19 @@ REFUSED = "chaos: the catalog fails"
 LOST = "chaos: the reply is lost"
 
 SHARE_OF_FAULTS = 0.06
+WHOLE = "whole"
+"""Of several feeds, the one that fails while there is a file `broken` beside the config."""
 
 
-def unsettle(dice, is_on_the_wire):
+def unsettle(dice, conf):
     """With a catalog on the network, the faults are left to the gateway before it."""
+    is_on_the_wire, broken = "catalog.glue" in conf.read_text(), conf.with_name("broken")
     outage = {"until": 0.0}
 
     def observe(point, *_):
         has_fault = dice.random() < SHARE_OF_FAULTS and not is_on_the_wire
+        if point == "before_staging" and logs._feed.get() == WHOLE and broken.exists():
+            raise IcefeedError("chaos: this feed is broken.")
         if point == "before_commit":
             if has_fault:
                 outage["until"] = time.monotonic() + dice.uniform(0.1, 3)
@@ -48,9 +54,7 @@ def trust_the_ledger(committer, number, _why):
 
 
 if __name__ == "__main__":
-    unsettle(
-        random.Random(sys.argv[1]), is_on_the_wire="catalog.glue" in Path(sys.argv[3]).read_text()
-    )
+    unsettle(random.Random(sys.argv[1]), Path(sys.argv[3]))
     if os.environ.get("ICEFEED_CHAOS_NO_RECOVERY"):
         Committer._void = trust_the_ledger
     main(sys.argv[2:])

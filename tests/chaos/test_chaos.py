@@ -1,4 +1,4 @@
-"""`make chaos` runs all the campaigns at length; otherwise three run briefly."""
+"""`make chaos` runs all the campaigns at length; otherwise four run briefly."""
 
 import json
 import os
@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.chaos.campaign import Campaign
+from tests.chaos.driver import WHOLE
 from tests.support import catalogs
 from tests.support.gateway import Gateway
 
@@ -17,6 +18,8 @@ WAYS = [
     ("queue", "local", "glue"),
     ("queue", "spark", "embedded"),
     ("listing", "delta", "embedded"),
+    ("feeds", "local", "glue"),
+    ("feeds", "spark", "embedded"),
     ("listing", "local", "embedded"),
     ("listing", "spark", "glue"),
 ]
@@ -28,22 +31,35 @@ def differences(found, expected):
     return sorted(expected - found), sorted(found - expected)
 
 
-@pytest.mark.parametrize(("mode", "way", "catalog"), WAYS if KILLS else WAYS[:3])
+def with_feeds(feed):
+    """A feed for each folder, and one for them all. No backfill would hide a lost message."""
+    (conf := feed.folder / "many.conf").write_text(f"""
+        include "job.conf"
+        feeds.whole.name = {WHOLE}
+        feeds.each {{
+          for_each_folder = "s3://{feed.bucket}/in/{{folder}}"
+          destination.table = "{feed.table}_{{folder}}"
+        }}""")
+    return conf
+
+
+@pytest.mark.parametrize(("mode", "way", "catalog"), WAYS if KILLS else WAYS[:4])
 def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalog):
-    feed, has_queue = queue_feed, mode == "queue"
+    feed, has_queue = queue_feed, mode != "listing"
     feed.set(
         f'aws.endpoint = "{gateway.endpoint}"',
         f'source.file {{ path = "s3://{feed.bucket}/in", max_files_per_trigger = 50 }}',
         "destination.lineage = true",
     )
-    if has_queue:
-        feed.with_backfill(
-            f'source.queue.endpoint = "{gateway.endpoint}"',
-            "source.queue { backfill.interval = 3s, long_polling_wait_time_seconds = 1 }",
-        )
-    else:
-        feed.set("source.queue = null")
-    campaign = Campaign(feed, processes, gateway, has_queue, f"{SEED} {mode} {feed.way}")
+    feed.set(
+        f'source.queue {{ endpoint = "{gateway.endpoint}", long_polling_wait_time_seconds = 1 }}'
+        if has_queue
+        else "source.queue = null"
+    )
+    if mode == "queue":
+        feed.with_backfill("source.queue.backfill.interval = 3s")
+    many = with_feeds(feed) if mode == "feeds" else None
+    campaign = Campaign(feed, processes, gateway, has_queue, f"{SEED} {mode} {feed.way}", many)
     with Gateway(moto) as before_catalog:
         if catalog == "glue":
             server = catalogs.glue(moto)
@@ -56,8 +72,8 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
     feed.set(f'catalog.glue.endpoint = "{moto}"' * (catalog == "glue"))
 
     drain = ("--set", "source.file.max_files_per_trigger=10000", "--once")
-    drain += ("--set", "source.queue.backfill.interval=0") * has_queue
-    last = processes.icefeed("run", feed.conf, *drain)
+    drain += ("--set", "source.queue.backfill.interval=0") * (mode == "queue")
+    last = processes.icefeed("run", many or feed.conf, *drain)
     assert last.wait() in (0, 3), last.log
     batches = {(row["batch"], row["previous_void"]) for row in feed.rows("_files")}
     campaign.tally.update(batches=len(batches), voided=sum(is_void for _, is_void in batches))
@@ -66,5 +82,11 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
     assert differences(feed.ids(), campaign.uploader.good) == ([], [])
     assert differences(feed.rejected_ids(), campaign.uploader.bad) == ([], [])
     assert feed.is_done() or not has_queue
-    verified = json.loads(processes.icefeed("verify", feed.conf, "--json").succeed().out)
-    assert (verified["set_aside"], verified["not_checked"]) == ([], [])
+    for line in processes.icefeed("verify", many or feed.conf, "--json").succeed().out.splitlines():
+        assert (json.loads(line)["set_aside"], json.loads(line)["not_checked"]) == ([], [])
+    if many:
+        assert campaign.tally["feeds failed"]
+        stem = feed.table
+        for folder, ids in campaign.uploader.by_folder.items():
+            feed.table = f"{stem}_{folder}"
+            assert differences(feed.ids(), ids) == ([], [])

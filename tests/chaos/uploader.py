@@ -1,6 +1,7 @@
 """Uploads files with known row ids, and announces them as S3 does on a bad day."""
 
 import threading
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -10,8 +11,10 @@ _PAUSE_SECONDS = 0.5
 
 
 class Uploader:
-    def __init__(self, feed, dice, tally, announces):
+    def __init__(self, feed, dice, tally, announces, drops):
         self.good, self.bad = [], []
+        self.by_folder = defaultdict(list)
+        self._drops = drops
         self._feed, self._dice, self._tally, self._announces = feed, dice, tally, announces
         self._ids = count()
         self._held = []
@@ -42,11 +45,14 @@ class Uploader:
         bad = [f"bad {next(self._ids)}" for _ in range(self._dice.choice([0, 0, 0, 1, 2]))]
         self.good += good
         self.bad += bad
+        self.by_folder[name.partition("/")[0]] += good
         self._tally.update(files=1, rows=len(good), rejects=len(bad))
         return self._feed.upload(name, self._dice.sample(good + bad, len(good + bad)))
 
     def _announce(self, message):
-        fate = self._dice.choices(["sent", "dropped", "repeated", "delayed"], [7, 1, 1, 1])[0]
+        fate = self._dice.choices(
+            ["sent", "dropped", "repeated", "delayed"], [7, self._drops, 1, 1]
+        )[0]
         self._tally[f"notifications {fate}"] += 1
         self._feed.send(*[message] * (fate in ("sent", "repeated")))
         self._held += [message] * (fate in ("repeated", "delayed"))

@@ -10,5 +10,5 @@ from icefeed.api import draft_config
 def init(
     path: Annotated[str, typer.Argument(help="A folder, S3 prefix, glob or file to sample.")],
 ) -> None:
-    """Sample the files at PATH and print a config with the schema found."""
+    """Sample the files at PATH and print a config for them, or for a folder of tables."""
     print(draft_config(path))

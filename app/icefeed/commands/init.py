@@ -3,49 +3,85 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, takewhile
 from typing import Any
 
 import chardet
 
-from icefeed.commands.init_text import config_text
+from icefeed.commands.init_text import Draft, config_text, feeds_text
+from icefeed.config.folders import literal
 from icefeed.config.settings import Settings
 from icefeed.config.values import source_path
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.source import Source
+from icefeed.formats.changes import debezium, dms
 from icefeed.formats.csv.header import NULL_WORDS
 from icefeed.formats.inference import Inferred
 from icefeed.formats.sample import Sample, not_utf_8, sniff_format
-from icefeed.logs import counted, log
+from icefeed.logs import counted, log, naming
 from icefeed.schema.text import Code, shown
 from icefeed.schema.types import DOUBLE, Array, Field, Scalar, Struct
 from icefeed.staging.receipts import described
 from icefeed.storage.files import SourceFile
 
+SourceOf = Callable[[Settings], Source]
 _FORMATS = "icefeed reads CSV, JSON, Parquet, ORC and Avro."
 _MONEY = re.compile("amount|amt|balance|cost|fee|price|revenue|salary|tax|total", re.IGNORECASE)
 _PLACES = re.compile(r"[^a-zA-Z]*?(?:[.,](\d+))?[)-]?")
 _LOG_LINE = re.compile(r"\d\d:\d\d:\d\d\S*\s+\S+\s+\S|\b(INFO|WARN|WARNING|ERROR|DEBUG)\W* \S")
 
 
-def draft(path: str, source_of: Callable[[Settings], Source]) -> str:
+class _SeveralTables(IcefeedError):
+    """The files are not those of one table."""
+
+
+def draft(path: str, source_of: SourceOf) -> str:
     """The text of a config."""
     try:
         source_path(path)
     except ValueError as error:
         raise ConfigError(f"PATH: {error}") from error
-    found, source = _drafted(path, source_of)
-    if found is None:
-        raise IcefeedError(f"{path} holds no record to sample. Check the path and the log above.")
-    name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
-    return config_text(path, source.options.format, found, name)
+    source = source_of(_settings(path, {"format": "csv"}))
+    root = source.selection.root.rstrip("/")
+    files = sorted(source.selection.files(source.store), key=lambda file: file.url)
+    tables = _table_folders(files, root) if source.selection.source == root else {}
+    formats = {sniff_format(some, source.stores) for some in tables.values()}
+    with suppress(*[_SeveralTables] * bool(tables)):
+        if len(formats) < 2:
+            found = _drafted(path, files, source_of)
+            if found is None:
+                raise IcefeedError(
+                    f"{path} holds no record to sample. Check the path and the log above."
+                )
+            if not (found.changes and tables):
+                return config_text(path, found)
+    drafts = {}
+    for folder, some in tables.items():
+        with naming(folder):
+            if found := _drafted(literal(f"{root}/{folder}"), some, source_of):
+                drafts[folder] = found
+    return feeds_text(path, drafts)
 
 
-def _drafted(path: str, source_of: Callable[[Settings], Source]) -> tuple[Inferred | None, Source]:
+def _table_folders(files: Sequence[SourceFile], root: str) -> dict[str, list[SourceFile]]:
+    """The files by the folders that may be tables: all at one depth, above any partition."""
+
+    def folders(file: SourceFile) -> list[str]:
+        return list(takewhile(_is_a_name, file.url.removeprefix(root).split("/")[1:-1]))
+
+    depth = min(filter(None, map(len, map(folders, files))), default=0)
+    tables = defaultdict(list)
+    for file in files:
+        if below := folders(file)[:depth]:
+            tables["/".join(below)].append(file)
+    return tables
+
+
+def _drafted(path: str, files: Sequence[SourceFile], source_of: SourceOf) -> Draft | None:
     """Each setting that the files turn out to need is chosen, and they are sampled again."""
     source = source_of(_settings(path, {"format": "csv"}))
-    files = sorted(source.selection.files(source.store), key=lambda file: file.url)
     chosen: dict[str, Any] = {"format": sniff_format(files, source.stores)}
     if chosen["format"] == "xml":
         raise IcefeedError(f"{path} holds XML. {_FORMATS} Convert it first.")
@@ -53,12 +89,14 @@ def _drafted(path: str, source_of: Callable[[Settings], Source]) -> tuple[Inferr
         chosen |= _encoding(not_utf_8(files, source.stores))
     source = source_of(_settings(path, chosen))
     sample = source.sample(files)
-    if chosen["format"] == "json" and (key := _records_path(sample)):
+    if changes := _tool_of(sample):
+        sample = (source := source_of(_settings(path, chosen, changes))).sample(files)
+    elif chosen["format"] == "json" and (key := _records_path(sample)):
         source = source_of(_settings(path, chosen := chosen | {"json.records_path": key}))
         sample = source.sample(files)
     _check_one_table(sample, source.selection.root)
     if (found := source.inferred(sample)) is None:
-        return None, source
+        return None
     if chosen["format"] == "csv":
         _check_not_a_log(path, sample, found)
         if any(reject.cause.code == Code.CELL_COUNT for reject in found.rejects):
@@ -73,7 +111,19 @@ def _drafted(path: str, source_of: Callable[[Settings], Source]) -> tuple[Inferr
     found.schema = Struct(
         tuple(_exact(f, [r.get(f.name) for r in sample.records]) for f in found.schema.fields)
     )
-    return found, source
+    name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
+    return Draft(name, chosen["format"], changes, found)
+
+
+def _tool_of(sample: Sample) -> str | None:
+    if any(map(debezium.is_event, sample.names)):
+        return "debezium"
+    is_named = any(dms.FULL_LOAD.match(file.name) for file in sample.files)
+    is_streamed = any(names == {"data", "metadata"} for names in sample.names) and any(
+        isinstance(one.get("metadata"), dict) and "record-type" in one["metadata"]
+        for one in sample.records
+    )
+    return "dms" if is_named or is_streamed else None
 
 
 def _encoding(text: bytes) -> dict[str, str]:
@@ -112,7 +162,7 @@ def _check_one_table(sample: Sample, root: str) -> None:
             folders[_table_folder(file, root)] |= names
     for (first, ours), (second, theirs) in combinations(folders.items(), 2):
         if ours - theirs and theirs - ours and 2 * len(ours & theirs) <= len(ours | theirs):
-            raise IcefeedError(
+            raise _SeveralTables(
                 f"{first} and {second} hold different columns, so they seem to be different "
                 "tables. Run `icefeed init` on each."
             )
@@ -121,9 +171,11 @@ def _check_one_table(sample: Sample, root: str) -> None:
 def _table_folder(file: SourceFile, root: str) -> str:
     """Without those that name a partition or a date."""
     folders = file.url.removeprefix(root).strip("/").split("/")[:-1]
-    return "/".join(
-        [root.rstrip("/"), *(f for f in folders if "=" not in f and not f[:1].isdigit())]
-    )
+    return "/".join([root.rstrip("/"), *filter(_is_a_name, folders)])
+
+
+def _is_a_name(folder: str) -> bool:
+    return "=" not in folder and not folder[:1].isdigit()
 
 
 def _check_not_a_log(path: str, sample: Sample, found: Inferred) -> None:
@@ -159,10 +211,10 @@ def _exact(field: Field, values: Sequence[Any]) -> Field:
     return field
 
 
-def _settings(path: str, chosen: dict[str, Any]) -> Settings:
+def _settings(path: str, chosen: dict[str, Any], changes: str | None = None) -> Settings:
     file: dict[str, Any] = {"path": path}
     for key, value in chosen.items():
         section, _, name = key.rpartition(".")
         (file.setdefault(section, {}) if section else file)[name] = value
-    tree = {"source": {"file": file, "schema": "infer"}, "destination": {"table": "sample"}}
-    return Settings.model_validate(tree)
+    source = {"file": file, "schema": "infer"} | ({"changes": changes} if changes else {})
+    return Settings.model_validate({"source": source, "destination": {"table": "sample"}})

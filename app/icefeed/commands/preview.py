@@ -25,7 +25,7 @@ from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.ledger.skips import SKIPS, is_set_aside
 from icefeed.logs import counted, log
-from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
+from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, arrow_schema, plain_arrow
 from icefeed.staging.positions import POSITION, RefusedRows
 from icefeed.staging.reading import read_piece
@@ -220,7 +220,10 @@ class Previewer:
         raise IcefeedError(f"There is no file at {url}. Check the name.")
 
     def _plan(self, table: Struct) -> ReadPlan:
-        return self._source.plan(*fields_to_load(self._settings, "the table", table))
+        schema, extra = fields_to_load(self._settings, "the table", table)
+        shown = tuple(field for field in extra if field.name == CHANGE_OP.name)
+        extra = tuple(field for field in extra if field not in shown)
+        return self._source.plan(Struct(shown + schema.fields), extra)
 
     def _records_schema(self, engine: Engine | None) -> Struct | None:
         """As `new_fields` leaves it; None if there is no record to infer it from."""

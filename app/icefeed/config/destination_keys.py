@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from icefeed.config import values
-from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
+from icefeed.schema.own_columns import CHANGE_ORDER, LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
 from icefeed.schema.partitions import Partition, conflicts, parse_partition, source_of
 from icefeed.schema.types import Scalar, Struct
 
@@ -39,7 +39,7 @@ def destination_problems(
 
 def column_problems(keys: list[str], order_by: str | None, schema: Struct) -> Iterator[str]:
     wanted = [("keys", key, schema.find(key)) for key in keys]
-    if order_by and order_by != SOURCE_MODIFIED_AT.name:
+    if order_by and order_by not in (SOURCE_MODIFIED_AT.name, CHANGE_ORDER.name):
         wanted.append(("order_by", order_by, (schema.path_to(order_by) or (None,))[-1]))
     for setting, name, field in wanted:
         if field is None:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from icefeed.config import values
+from icefeed.config.changes import set_up_changes
 from icefeed.config.destination_keys import destination_problems
 from icefeed.config.fields import parse_fields
 from icefeed.config.hocon import Tree, without_nulls
@@ -73,6 +74,9 @@ def settings_of(
     source = _section(raw, "source")
     if "queue" in source:
         tidy_for_queue(source, unset)
+    if "changes" in source:
+        problems += set_up_changes(raw)
+        infers = True
     if reading.needs_source:
         problems += missing_source(source)
     problems += role_problems(raw)

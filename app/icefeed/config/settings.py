@@ -144,6 +144,7 @@ class Source(Section):
     declared: Annotated[SchemaSetting, PlainValidator(lambda parsed: parsed)] = Field(
         alias="schema"
     )
+    changes: Annotated[str | None, PlainValidator(one_of("dms", "debezium"))] = None
     timezone: Zone | None = None
     overlay: Annotated[Struct | None, PlainValidator(lambda parsed: parsed)] = Field(
         default=None, alias="fields"

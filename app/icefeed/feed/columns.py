@@ -20,7 +20,7 @@ from icefeed.formats.plan import PythonTransform
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import grown
 from icefeed.schema.infer import decided_struct, merged_struct
-from icefeed.schema.own_columns import SOURCE_MODIFIED_AT, deleted_column
+from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT, deleted_column
 from icefeed.schema.types import Field, Struct
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.marker import CREATED_KEY
@@ -58,6 +58,7 @@ class Columns:
         deleted = deleted_column(settings.destination.format)  # The merge itself sets it.
         self.carried = [field.name for field in own_columns(settings) if field != deleted]
         """Those of icefeed's own that pass any transform."""
+        self.carried += [CHANGE_OP.name] * bool(settings.source.changes)
         source, transform = settings.source, settings.transform
         self.is_plain = not transform.has_sql and settings.destination.mode == "append"
         """Whether each record is simply a new row."""
@@ -194,7 +195,8 @@ class Columns:
             table = with_own(settings, decided_struct(computed))
         own = {field.name for field in own_columns(settings)}
         fed = {f.name for f in table.fields if computed.find(f.name) and f.name not in own}
-        return Struct(tuple(replace(f, fed=f.name in fed) for f in table.fields))
+        fields = (*table.fields, *[CHANGE_OP] * bool(settings.source.changes))
+        return Struct(tuple(replace(f, fed=f.name in fed) for f in fields))
 
     def _for_sql(self, schema: Struct) -> Struct:
         """Only Spark can tell whether a record with a gap becomes a row; it then refuses it."""

@@ -11,7 +11,10 @@ from icefeed.schema.binding import Binder
 from icefeed.schema.growth import MOST_ADDED_COLUMNS, grown, without_clashes
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import (
+    CHANGE_OP,
+    CHANGE_ORDER,
     LOADED_AT,
+    OF_CHANGES,
     SOURCE_FILE,
     SOURCE_MODIFIED_AT,
     STAMPS,
@@ -59,10 +62,18 @@ def fields_to_load(
     unfed = {field.name for field in own}
     unfed |= set() if declared and declared.find(RESCUED.name) else {RESCUED.name}
     # Under an earlier config these were icefeed's own, so no file has renamed them.
-    former = {f.name for f in (*STAMPS, deleted_column(settings.destination.format))}
+    former = {f.name for f in (*STAMPS, CHANGE_ORDER, deleted_column(settings.destination.format))}
+    if is_changes := bool(source.changes):
+        extra += tuple(
+            replace(f, optional=True) for f in (CHANGE_OP, CHANGE_ORDER) if not table.find(f.name)
+        )
     bound = Struct(
         tuple(
-            replace(f, fed=f.fed and f.name not in unfed, optional=f.optional or f.name in former)
+            replace(
+                f,
+                fed=(f.fed and f.name not in unfed) or (is_changes and f.name == CHANGE_ORDER.name),
+                optional=f.optional or f.name in former,
+            )
             for f in bound.fields
         )
     )
@@ -83,6 +94,7 @@ def own_columns(settings: Settings) -> tuple[Field, ...]:
         *[RESCUED] * ("rescue" in (source.new_fields, source.bad_rows)),
         *[SOURCE_FILE, LOADED_AT] * destination.lineage,
         *[SOURCE_MODIFIED_AT] * (destination.order_by == SOURCE_MODIFIED_AT.name),
+        *[CHANGE_ORDER] * (destination.order_by == CHANGE_ORDER.name),
         *[deleted_column(destination.format)] * destination.soft_delete,
     )
 
@@ -124,7 +136,8 @@ def as_wanted_by(
     allowed = (
         respelled(field, table_format)
         for field in wanted
-        if table.find(field.name) or not is_reserved(field, table_format)
+        if table.find(field.name)
+        or not (is_reserved(field, table_format) or field.name in OF_CHANGES)
     )
     return grown(
         table, without_clashes(Struct(tuple(allowed)), table, taken), MOST_ADDED_COLUMNS, widens

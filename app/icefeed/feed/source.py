@@ -40,7 +40,7 @@ class Source:
         self.open_queue = open_queue
         self.zone = zone
         self.commits = Commits(self.store)
-        self.options = _format_options(source.file, source.queue)
+        self.options = replace(_format_options(source.file, source.queue), changes=source.changes)
         self._policy = Policy(
             source.new_fields,
             source.bad_rows,

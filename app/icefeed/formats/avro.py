@@ -71,6 +71,7 @@ def avro_chunks(source: streams.Peeked, found: Findings) -> Iterator[Chunk]:
         metadata = {key: value.decode(errors="replace") for key, value in header["meta"].items()}
         decoder = _Decoder(json.loads(metadata["avro.schema"]), Calendar.of(metadata))
         note_schema(decoder.type, found)
+        found.avro_schema = metadata["avro.schema"]
         rows, size = [], 0
         for count, block in _blocks(stream, metadata.get("avro.codec", "null"), header["sync"]):
             for row, row_bytes in decoder.records(block, count):

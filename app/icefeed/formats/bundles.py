@@ -42,7 +42,7 @@ class SmallFile:
 
 
 def can_be_bundled(options: FormatOptions) -> bool:
-    if not is_utf_8(options.encoding):
+    if options.changes or not is_utf_8(options.encoding):
         return False
     if options.format == "json":
         return not options.records_path

@@ -1,15 +1,19 @@
 """The choice of a reader for one member of a file."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import chain
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.formats.changes import dms
 from icefeed.formats.compression import Member, compression_of
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
 from icefeed.formats.json.lines import JsonReader
 from icefeed.formats.json.split import HEAD_BYTES, is_document
-from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions
+from icefeed.formats.plan import TYPED_FORMATS, Chunk, Detected, Findings, FormatOptions
+from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Readable
 
@@ -20,10 +24,13 @@ FRAMING = ("skip_rows", "comment", "trailer", "records_path")
 class Parser:
     def __init__(self, options: FormatOptions, schema: Struct | None, keeps_unknown: bool) -> None:
         """Without a schema, every column is read. A parser learns from one file to the next."""
-        self.json = JsonReader(
-            schema if options.format == "json" else None, options.records_path or ()
-        )
-        self.csv = CsvReader(options, schema, keeps_unknown)
+        if options.changes:  # Their records are not yet the table's rows.
+            keeps_unknown = True
+            schema = schema and Struct(tuple(f for f in schema.fields if f.name not in OF_CHANGES))
+        is_json = options.format == "json" and not options.changes
+        self.json = JsonReader(schema if is_json else None, options.records_path or ())
+        self._csv = CsvReader(options, schema, keeps_unknown)
+        self._of_rows = schema
         self._schema = None if keeps_unknown else schema
         self._options = options
 
@@ -38,8 +45,22 @@ class Parser:
         blocks = utf_8_blocks(source, self._options.encoding, found)
         if format_ == "json":
             yield from self.json.chunks(blocks, found)
-        else:
-            yield from self.csv.chunks(blocks, from_path, found)
+            return
+        if self._options.changes == "dms":
+            head, blocks = streams.with_head(blocks, dms.HEAD_BYTES)
+            names = self._csv.names(frozenset(from_path))
+            found.detect(op=(op := dms.op_cell(head, found.file_name, self._options, names)))
+            if op == dms.OP:  # The table may have a column `op` of its own.
+                blocks = chain([next(blocks).replace(b"Op", CHANGE_OP.name.encode(), 1)], blocks)
+        yield from self.csv(found.detected[found.member or ""]).chunks(blocks, from_path, found)
+
+    def csv(self, detected: Detected) -> CsvReader:
+        if (op := detected.get("op")) is None:
+            return self._csv
+        schema = self._of_rows
+        if schema and op == dms.UNNAMED_OP:
+            schema = Struct((CHANGE_OP, *schema.fields))
+        return CsvReader(replace(self._options, header=op == dms.OP), schema, True)
 
 
 def can_be_split(stream: Readable) -> bool:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.apart import read_apart
 from icefeed.formats.csv.conventions import DAY_FIRST, Conventions, Dates, Numbers
-from icefeed.formats.csv.header import NULL_WORDS
+from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, unnamed
 from icefeed.formats.plan import MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.sample import Sample
@@ -82,6 +82,9 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
             cells = columns.setdefault(folded(name), (name, {}))[1]
             if cell and cell.strip():
                 cells[cell] = None
+    if columns and all(map(UNNAMED.fullmatch, columns)):  # One that is empty still has its place.
+        names = map(unnamed, range(1 + max(int(name[2:]) for name in columns)))
+        columns = {name: columns.get(name, (name, {})) for name in names}
     texts = {
         name: pa.array([cell for cell in cells if cell not in NULL_WORDS], pa.string())
         for name, cells in columns.values()

@@ -71,6 +71,7 @@ class _Parquet:
         self._leaves = list(leaves(self._schema))
         metadata = texts(footer.metadata)
         self._calendar = Calendar.of(metadata)
+        found.avro_schema = metadata.get("parquet.avro.schema")
         of_spark = dict(spark_types(json.loads(metadata.get(_SPARK_SCHEMA, "{}"))))
         self._variants = [path for path, name in of_spark.items() if name == "variant"]
         self._annotations = {p: name for p, name in of_spark.items() if name.startswith("interval")}

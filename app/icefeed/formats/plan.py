@@ -40,6 +40,7 @@ class FormatOptions:
     is_ragged: bool = False
     trailer: str | None = None
     records_path: tuple[str, ...] = ()
+    changes: str | None = None
 
     @property
     def header_key(self) -> str:
@@ -163,6 +164,9 @@ class Findings:
     """What a reader learns about a file as it goes."""
 
     lines: int = 0
+    file_name: str = ""
+    avro_schema: str | None = None
+    """Of a typed file that was written from one."""
     member: str | None = None
     """Of a zip archive."""
     header: bytes | None = None
@@ -185,7 +189,7 @@ class Findings:
 
     def begin(self, member: str | None) -> None:
         self.member, self.lines = member, 0
-        self.header = self.columns = self.own_schema = None
+        self.header = self.columns = self.own_schema = self.avro_schema = None
 
     def detect(self, **how: Any) -> None:
         self.detected.setdefault(self.member or "", {}).update(how)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
 from icefeed.formats.columns import compare_columns
 from icefeed.formats.compression import members
@@ -59,11 +60,13 @@ class Reader:
 
     def parts(self, piece: Piece, stream: Readable, found: Findings) -> Iterator[Part]:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
+        found.file_name = piece.file.name
         constants = path_constants(piece.file.url, self._plan, found)
         fitter = Fitter(self._plan, constants, found)
         for chunks in self._members(piece, stream, constants, found):
             try:
-                yield from self._fitted(chunks, fitter, constants, found)
+                rows = change_rows(chunks, self._plan.options, self._schema, piece.file, found)
+                yield from self._fitted(rows, fitter, constants, found)
             except BrokenFile as error:
                 if found.member is None:
                     raise
@@ -73,8 +76,10 @@ class Reader:
         self, piece: Piece, stream: Readable, from_path: Collection[str], found: Findings
     ) -> Iterator[Iterator[Chunk]]:
         if piece.stored:
-            for stored in with_text(piece.stored, stream, self._plan, from_path):
+            for stored in with_text(piece.stored, stream, self._plan, from_path, piece.file.name):
                 found.begin(stored.member)
+                if self._plan.options.changes:
+                    found.detect(**stored.detected or {})
                 yield stored_chunks(stored, self._parser, self._plan, from_path, found)
         elif piece.end is not None:
             lines = streams.lines_of_range(stream, piece.start, piece.end)
@@ -87,11 +92,11 @@ class Reader:
     def _fitted(
         self, chunks: Iterator[Chunk], fitter: Fitter, from_path: Collection[str], found: Findings
     ) -> Iterator[Part]:
-        is_compared = False
+        compared = None
         for chunk in chunks:
-            if found.columns and not is_compared and (chunk.length or chunk.refused):
+            if found.columns not in (None, compared) and (chunk.length or chunk.refused):
                 compare_columns(self._plan, from_path, found)
-                is_compared = True
+                compared = found.columns
             part = fitter.fitted(chunk)
             for one, column in zip(self._schema.fields, part.rows.columns, strict=True):
                 if one.fed and column.null_count < len(column):

@@ -5,17 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import Any
 
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats import streams
 from icefeed.formats.apart import read_apart
+from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
 from icefeed.formats.compression import members
 from icefeed.formats.encodings import is_text, typed_format_of, utf_8_blocks
 from icefeed.formats.path_fields import path_values
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.schema.infer import merged_struct, observed_struct
+from icefeed.schema.own_columns import OF_CHANGES
 from icefeed.schema.text import Cell
 from icefeed.schema.types import Struct, folded
 from icefeed.storage.files import SourceFile
@@ -109,10 +112,13 @@ def not_utf_8(files: Sequence[SourceFile], stores: Stores) -> bytes:
 def _sampled(
     file: SourceFile, stores: Stores, plan: ReadPlan, most: int
 ) -> tuple[list[dict[str, Any]], Findings]:
-    parser, found = Parser(plan.options, None, keeps_unknown=True), Findings()
+    parser, found = Parser(plan.options, None, keeps_unknown=True), Findings(file_name=file.name)
     with stores(file.url).open(file) as stream:
         chunks = (c for member in members(stream) for c in parser.chunks(member, (), found))
-        return _first_records(chunks, most, found), found
+        records = _first_records(change_rows(chunks, plan.options, None, file, found), most, found)
+    for record, name in product(records if plan.options.changes else (), OF_CHANGES):
+        record.pop(name)
+    return records, found
 
 
 def _first_records(chunks: Iterator[Chunk], most: int, found: Findings) -> list[dict[str, Any]]:

@@ -58,6 +58,7 @@ def with_text(
     stream: Readable,
     plan: ReadPlan,
     from_path: Collection[str],
+    file_name: str,
 ) -> Iterator[StoredRejects]:
     """Finds in the file the records of which no text was kept."""
     left = {stored.member: stored for stored in all_stored if stored.textless}
@@ -67,7 +68,7 @@ def with_text(
             detected = stored.detected or {}
             as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
             parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
-            wanted, found = Counter(stored.textless), Findings()
+            wanted, found = Counter(stored.textless), Findings(file_name=file_name)
             rejects = [*stored.rejects, *_among(parser.chunks(member, from_path, found), wanted)]
             if wanted.total():
                 raise BrokenFile(
@@ -100,7 +101,9 @@ def stored_chunks(
     if options.format == "json":
         chunks = parser.json.chunks_again(rejects)
     else:
-        chunks = _of_csv(stored, rejects, parser.csv, options, from_path, found)
+        chunks = _of_csv(
+            stored, rejects, parser.csv(stored.detected or {}), options, from_path, found
+        )
     # One that is rejected again stays as its file has it.
     yield from (chunk.with_records(lambda one: originals.get(one, one)) for chunk in chunks)
 

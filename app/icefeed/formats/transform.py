@@ -12,6 +12,7 @@ from icefeed.formats.fitting import Part
 from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.schema.conform import Conformer
 from icefeed.schema.infer import merged_struct
+from icefeed.schema.own_columns import OF_CHANGES
 from icefeed.schema.rescue import RESCUED
 from icefeed.schema.text import BadRow, Code, shown
 from icefeed.schema.typed import table_type
@@ -40,7 +41,8 @@ class Transformer:
         assert plan.transform
         self._transform = plan.transform
         self._function = resolved(plan.transform.function)
-        self._given = pa.schema(plain_arrow(Struct(plan.schema.fed)))
+        own = tuple(field for field in plan.schema.fed if field.name not in OF_CHANGES)
+        self._given = pa.schema(plain_arrow(Struct(own)))
         self._conformer = Conformer(plan.zone, set(), refuses_unknown=False)
 
     def apply(self, part: Part, found: Findings) -> None:
@@ -109,7 +111,7 @@ class Transformer:
         columns = Struct(tuple(Field(f.name, table_type(f.type)) for f in result.schema))
         if (wider := merged_struct(known, columns)) != known:
             found.computed = wider
-        carried = {n: rows[n] for n in rows.column_names if n == RESCUED.name}
+        carried = {n: rows[n] for n in rows.column_names if n in (RESCUED.name, *OF_CHANGES)}
         conformed = self._conformer.conform(result, self._transform.schema, carried)
         while self._conformer.cut:
             found.note_cut(self._conformer.cut.popitem()[0])

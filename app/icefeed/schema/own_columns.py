@@ -6,6 +6,10 @@ from icefeed.schema.types import BOOLEAN, STRING, TIMESTAMP, Field
 SOURCE_FILE = Field("_source_file", STRING)
 LOADED_AT = Field("_loaded_at", TIMESTAMP)
 SOURCE_MODIFIED_AT = Field("_source_modified_at", TIMESTAMP)
+CHANGE_ORDER = Field("_change_order", STRING)
+CHANGE_OP = Field("_change_op", STRING)
+"""I, U or D. It is read, and not stored."""
+OF_CHANGES = (CHANGE_OP.name, CHANGE_ORDER.name)
 STAMPS = (SOURCE_FILE, LOADED_AT, SOURCE_MODIFIED_AT)
 
 

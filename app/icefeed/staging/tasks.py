@@ -29,7 +29,7 @@ class Task:
 
 
 def pieces_of(file: SourceFile, options: FormatOptions, store: Store) -> Iterator[Piece]:
-    is_json = options.format == "json" and not options.records_path
+    is_json = options.format == "json" and not (options.records_path or options.changes)
     if not is_json or file.size <= SPLIT_BYTES or not _is_plain(file, store):
         yield Piece(file)
         return

@@ -57,17 +57,9 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
                 r"jdbc:sqlite:(.*?)(?:\?[^?/]*?(?:busy_timeout=(\d+))?)?", options.get("uri", "")
             )
         ):
-            from pyiceberg.catalog.sql import SqlCatalog
-            from sqlalchemy import URL, NullPool, create_engine
+            from icefeed.engines.local.sqlite import SqliteCatalog
 
-            uri = URL.create(
-                "sqlite", database=file[1], query={"timeout": str(int(file[2] or 3000) / 1000)}
-            ).render_as_string()
-            catalog = SqlCatalog(name, **{"io-impl": "HadoopFileIO"} | options | {"uri": uri})
-            # A commit that meets a lock stays open, and its connection would read it as done.
-            catalog.engine.dispose()
-            catalog.engine = create_engine(uri, poolclass=NullPool)
-            return catalog
+            return SqliteCatalog(name, file[1], int(file[2] or 3000) / 1000, options)
     raise NeedsSpark(f"the catalog {name} is of the type {kind}")
 
 

@@ -11,6 +11,8 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 from pyiceberg import exceptions, expressions, manifest
+from pyiceberg.expressions.visitors import _InclusiveMetricsEvaluator
+from pyiceberg.table import FileScanTask
 from pyiceberg.table import Table as Handle
 from pyiceberg.table.update import AssertTableUUID, SetPropertiesUpdate, UpdatesAndRequirements
 
@@ -33,6 +35,8 @@ from icefeed.tables.partitions import with_ids
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 from icefeed.tables.table import TableReplaced, Where, contest, tidying
 
+_MOST_FILES_KEPT = 50
+
 
 @dataclass
 class StagedRemoval(StagedFiles):
@@ -49,6 +53,7 @@ class LocalTable(IcebergTable):
     def __init__(self, parts: tuple[str, ...], handle: Handle) -> None:
         super().__init__(parts, str(handle.metadata.table_uuid))
         self.handle = handle
+        self._tasks: tuple[str, list[FileScanTask]] = "", []
 
     @property
     def io(self) -> StoreIO:
@@ -106,7 +111,7 @@ class LocalTable(IcebergTable):
             bounds &= expressions.GreaterThanOrEqual(name, min(ends))
             bounds &= expressions.LessThanOrEqual(name, max(ends))
         with translated(f"read {self.name}"):
-            tasks = list(self.handle.scan(bounds).plan_files())
+            tasks = self._planned(bounds)
         return {_located(task.file, task.delete_files): task.file for task in reversed(tasks)}
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
@@ -200,6 +205,16 @@ class LocalTable(IcebergTable):
             if self.handle.metadata_location != before:
                 raise Conflict from error
             raise
+
+    def _planned(self, bounds: Any) -> list[FileScanTask]:
+        """A start reads the ledger three times, and a small table's manifests only once."""
+        handle = self.handle
+        if not 0 < self.file_count() <= _MOST_FILES_KEPT:
+            return list(handle.scan(bounds).plan_files())
+        if self._tasks[0] != handle.metadata_location:
+            self._tasks = handle.metadata_location, list(handle.scan().plan_files())
+        may_match = _InclusiveMetricsEvaluator(handle.schema(), bounds).eval
+        return [task for task in self._tasks[1] if may_match(task.file)]
 
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking

@@ -99,7 +99,8 @@ def is_header(first_row: Cells, names: Names | None, options: FormatOptions) -> 
             "to ignore the names"
         )
     # The configs of the IOMETE job cannot say this for a queue, where it takes the row for data.
-    if not (options.has_queue or any(map(_is_typed, fields))):
+    # A header of DMS's would have the table's own names.
+    if not (options.has_queue or options.changes or any(map(_is_typed, fields))):
         raise BrokenFile(
             f"{start} names none of the schema's columns, and with only string fields it could be "
             f"a header or data; set {key} to true or false"

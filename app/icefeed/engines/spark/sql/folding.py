@@ -3,10 +3,11 @@
 The change says what to do with whatever row is stored, so of that row only `order_by` is read.
 """
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import Settings
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import DELETES
+from icefeed.engines.spark.sql.unchanged import with_unchanged
 from icefeed.schema.types import Struct, Type
 from icefeed.staging.positions import POSITION
 
@@ -14,7 +15,7 @@ CHANGE = "_icefeed_change"
 """A struct of flags. `deleted`: the last record that applied was a delete. `whole`: a null is a
 value, not a gap. `anew`: the stored row was deleted on the way, so nothing of it is kept."""
 
-_BY_POSITION = "(a, b) -> CAST(sign(a.position - b.position) AS INT)"
+_BY_POSITION = "CAST(sign(a.position - b.position) AS INT)"
 
 
 def folded_changes(
@@ -23,7 +24,7 @@ def folded_changes(
     target: str,
     deleted: str | None,
     keying: Keying,
-    destination: Destination,
+    settings: Settings,
 ) -> str:
     """A query, without the keys whose records are all late. `deleted` is `remembered`."""
     names = ", ".join(quoted(field.name) for field in columns.fields)
@@ -43,8 +44,11 @@ def folded_changes(
         latest = f"IF(is_stored, stored, {DELETED_AS_OF})"
         source += f" LEFT JOIN (SELECT {aliased}, {DELETED_AS_OF} FROM ({deleted}) t) {using}"
     start = _state("get(records, -1).row", latest, *["false"] * 3)
-    step = _step(columns, keying, destination)
-    fold = f"aggregate(array_sort(records, {_BY_POSITION}), {start}, (s, r) -> {step})"
+    step, comparison = _step(columns, keying, settings), _BY_POSITION
+    if settings.source.changes and keying.order:  # An event may need the values of an earlier one.
+        a, b = keying.order_of("a.row"), keying.order_of("b.row")
+        comparison = f"CASE WHEN {a} < {b} THEN -1 WHEN {a} > {b} THEN 1 ELSE {comparison} END"
+    fold = f"aggregate(array_sort(records, (a, b) -> {comparison}), {start}, (s, r) -> {step})"
     # Behind explode(), the optimiser cannot copy the fold into each place that uses it.
     return f"""
         SELECT f.row.*, struct(f.deleted, f.whole, f.anew) AS {CHANGE}
@@ -60,17 +64,20 @@ def overlay(old: str, new: str, type_: Type) -> str:
     return f"IF({new} IS NULL, {old}, struct({members}))"
 
 
-def _step(columns: Struct, keying: Keying, destination: Destination) -> str:
+def _step(columns: Struct, keying: Keying, settings: Settings) -> str:
     """The state `s` after the record `r`."""
     time = keying.order_of("r.row") if keying.order else "0"
+    destination, row = settings.destination, "r.row"
     is_soft = destination.soft_delete
-    patched = overlay("s.row", "r.row", columns)
+    if settings.source.changes == "debezium":
+        row = with_unchanged("s.row", row, columns, "s.row IS NOT NULL AND NOT s.deleted")
+    patched = overlay("s.row", row, columns)
     if not is_soft:
         patched = f"IF(s.deleted, r.row, {patched})"
     if destination.partial:
         update = _state(patched, time, "false", "s.whole", "s.anew")
     else:
-        update = _state("r.row", time, "false", "true", "s.anew")
+        update = _state(row, time, "false", "true", "s.anew")
     if is_soft:
         delete = _state(patched, time, "true", "s.whole", "false")
     else:

@@ -6,27 +6,34 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import Destination, Settings
 from icefeed.engines.spark.sql.deletes import Keying
 from icefeed.engines.spark.sql.folding import CHANGE, folded_changes, overlay
 from icefeed.engines.spark.sql.session import SqlSession, default_of, enclosed, quoted
-from icefeed.engines.spark.sql.transform import columns_of, user_sql
-from icefeed.engines.spark.table import Merge
+from icefeed.engines.spark.sql.transform import DELETES, columns_of, user_sql
+from icefeed.engines.spark.sql.unchanged import has_unchanged, is_unchanged
+from icefeed.engines.spark.sql.vetting import refusals
+from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import from_arrow
+from icefeed.feed.fields import own_columns
 from icefeed.schema.own_columns import SOURCE_FILE, deleted_column
+from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct
-from icefeed.staging.positions import POSITION
+from icefeed.staging.positions import POSITION, RefusedRows
 
 _REMOVED = "_icefeed_removed"
 
 
 def by_keys(
-    sql: SqlSession, rows: DataFrame, table: Struct, destination: Destination, deleted: str | None
+    sql: SqlSession, rows: DataFrame, table: Struct, settings: Settings, deleted: str | None
 ) -> Merge:
     """`rows` are in the table's types, with their position and whether they delete."""
+    destination, is_debezium = settings.destination, settings.source.changes == "debezium"
     keying = Keying.of(table, destination)
     keys = [key.name for key in keying.keys]
+    if is_debezium and destination.soft_delete:
+        rows = _with_bare_deletes(sql, rows, table, keying, settings)
     written = [field for field in table.fields if field.name in rows.columns]
     same = keying.same_key("`old`", "`new`")
 
@@ -41,10 +48,10 @@ def by_keys(
 
     @contextmanager
     def upsert(target: str) -> Iterator[str]:
-        clauses = _upsert_clauses(table, written, keys, destination)
+        clauses = _upsert_clauses(table, written, keys, destination, is_debezium)
         with sql.view(rows) as view:
             # Inside the MERGE, so that the stored rows are read in its own transaction.
-            changes = folded_changes(view, columns_of(rows), target, deleted, keying, destination)
+            changes = folded_changes(view, columns_of(rows), target, deleted, keying, settings)
             yield _merge(target, f"({changes})", same, clauses)
 
     return upsert if destination.mode == "upsert" else insert_missing
@@ -70,6 +77,28 @@ def replacing(
     return replace
 
 
+def without_stored_values(
+    sql: SqlSession, rows: DataFrame, table: SparkTable, settings: Settings, deleted: str | None
+) -> list[RefusedRows]:
+    """Debezium's events that leave a value as it was, where the table has none to leave."""
+    columns, keying = columns_of(rows), Keying.of(table.info().schema, settings.destination)
+    is_wanting = f"{has_unchanged('t', columns)} AND NOT t.{DELETES}"
+    if sql.select(rows, "1", f"WHERE {is_wanting}").isEmpty():
+        return []
+    with sql.view(rows) as view:
+        changes = folded_changes(view, columns, table.sql_name, deleted, keying, settings)
+        joined = f"""{view} t JOIN ({changes}) `new` ON {keying.same_key("t", "`new`")}
+            LEFT JOIN {table.sql_name} `old` ON {keying.same_key("t", "`old`")}"""
+        is_lost = f"""{is_wanting} AND {has_unchanged("`new`", columns)}
+            AND NOT `new`.{CHANGE}.deleted
+            AND (`new`.{CHANGE}.anew OR {keying.key_of("`old`")[0]} IS NULL)"""
+        reason = (
+            "it leaves out an unchanged value that the table lacks; retry once the row's earlier "
+            "events have loaded, or have Debezium snapshot the row"
+        )
+        return refusals(sql, joined, [Limit(is_lost, None, reason, Code.REQUIRED)])
+
+
 def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition: str) -> None:
     stored = sql.spark.createDataFrame([], to_spark(table))
     with user_sql("destination.update_when"), sql.view(stored) as old, sql.view(rows) as new:
@@ -77,8 +106,25 @@ def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition
         sql(f"SELECT 1 FROM {old} AS `old` CROSS JOIN {new} AS `new` WHERE {enclosed(condition)}")
 
 
+def _with_bare_deletes(
+    sql: SqlSession, rows: DataFrame, table: Struct, keying: Keying, settings: Settings
+) -> DataFrame:
+    """Beside its key, such an event may hold zeros, which must not replace the row's values."""
+    kept = {field.name for field in (*keying.keys, *keying.order[:1], *own_columns(settings))}
+    bare = {field.name for field in table.fields if not field.required} - kept
+    columns = (
+        f"IF({DELETES}, NULL, {quoted(name)}) AS {quoted(name)}" if name in bare else quoted(name)
+        for name in rows.columns
+    )
+    return sql.select(rows, ", ".join(columns))
+
+
 def _upsert_clauses(
-    table: Struct, written: list[Field], keys: list[str], destination: Destination
+    table: Struct,
+    written: list[Field],
+    keys: list[str],
+    destination: Destination,
+    keeps_unchanged: bool,
 ) -> str:
     deleted, whole, anew = (f"`new`.{CHANGE}.{flag}" for flag in ("deleted", "whole", "anew"))
     is_soft = destination.soft_delete
@@ -93,6 +139,8 @@ def _upsert_clauses(
             updated[field.name] = f"IF({whole}, {new}, {overlay(old, new, field.type)})"
         else:
             updated[field.name] = new
+        if keeps_unchanged and field in written and (when := is_unchanged("`new`", field)):
+            updated[field.name] = f"IF({when}, {old}, {updated[field.name]})"
     if is_soft:
         flag = deleted_column(destination.format).name
         inserted[flag] = updated[flag] = deleted

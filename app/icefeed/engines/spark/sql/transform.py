@@ -12,14 +12,14 @@ from icefeed.engines.spark.sql.origin import ORIGIN, Untraceable, with_origin
 from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
 from icefeed.engines.spark.types import UnknownType, from_spark
 from icefeed.errors import ConfigError
-from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
+from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, folded
 from icefeed.staging.positions import POSITION
 
 DELETES = "_icefeed_deletes"
 
 # A query's * does not see these.
-_HIDDEN = (POSITION, DELETES, SOURCE_MODIFIED_AT.name)
+_HIDDEN = (POSITION, DELETES, SOURCE_MODIFIED_AT.name, *OF_CHANGES)
 _DELETE_KEY = "destination.delete_when"
 
 
@@ -93,7 +93,11 @@ def columns_of(rows: DataFrame) -> Struct:
         found = from_spark(rows.schema, keeps_required=False)
     except UnknownType as error:
         raise ConfigError(f"transform.sql: {error}") from error
-    return Struct(tuple(field for field in found.fields if field.name not in (POSITION, DELETES)))
+    return Struct(
+        tuple(
+            field for field in found.fields if field.name not in (POSITION, DELETES, CHANGE_OP.name)
+        )
+    )
 
 
 @contextmanager

@@ -137,6 +137,12 @@ class SqlWriter:
                     table.sql, rows, table.sql_name, self._deleted(), keying, destination, retried
                 )
             )
+        if self._settings.source.changes == "debezium":
+            refuse(
+                merges.without_stored_values(
+                    table.sql, rows, table, self._settings, self._deleted()
+                )
+            )
         return rows
 
     def _check_not_all_raise(
@@ -195,7 +201,7 @@ class SqlWriter:
     def _written(self, rows: DataFrame | None, removed: Collection[str]) -> Staged:
         table, info, destination = self._table, self._staging.info, self._settings.destination
         if rows is not None and destination.mode != "append":
-            merge = merges.by_keys(table.sql, rows, info.schema, destination, self._deleted())
+            merge = merges.by_keys(table.sql, rows, info.schema, self._settings, self._deleted())
             return table.stage_merge(merge, info)
         if rows is not None:
             rows = rows.drop(*(name for name in rows.columns if not info.schema.find(name)))

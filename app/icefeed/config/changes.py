@@ -1,0 +1,26 @@
+"""What `source.changes` stands for. It works on the raw tree, before that is validated."""
+
+from typing import Any
+
+from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
+
+
+def set_up_changes(raw: dict[str, Any]) -> list[str]:
+    """Sets the defaults, and returns the mistakes."""
+    source, to = raw["source"], raw.setdefault("destination", {})
+    file = source.setdefault("file", {})
+    if not (isinstance(to, dict) and isinstance(file, dict)):
+        return []  # Their own validation reports it.
+    if str(to.setdefault("mode", "upsert")).lower() != "upsert":
+        return ["source.changes: applies the changes by an upsert. Remove it, or destination.mode."]
+    to.setdefault("order_by", CHANGE_ORDER.name)
+    deletes, own = f"{CHANGE_OP.name} = 'D'", to.get("delete_when")
+    to["delete_when"] = f"{deletes} OR (\n{own}\n)" if own else deletes
+    if str(source.get("schema", "infer")).lower() == "infer":
+        source.setdefault("new_fields", "add")  # The table follows the database's.
+    if str(source["changes"]).lower() == "dms":
+        # A full load that is written again could not undo the changes, so someone must decide.
+        file.setdefault("on_overwrite", "skip")
+        if isinstance(csv := file.setdefault("csv", {}), dict):
+            csv.setdefault("null_values", ["NULL"])
+    return []

@@ -1,0 +1,137 @@
+"""AWS DMS: its files on S3, and its records for Kinesis and Kafka.
+
+A full load is older than any change, whenever its file comes: DMS writes the changes that it meets
+during a load after it, with their earlier times. Changes are in the order of their files' names.
+"""
+
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.formats.csv.dialect import Cells, Dialect
+from icefeed.formats.csv.header import UNNAMED, Names, unnamed
+from icefeed.formats.csv.layout import configured
+from icefeed.formats.plan import Chunk, Findings, FormatOptions
+from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
+from icefeed.schema.text import BadRow, Code, shown
+from icefeed.schema.types import Struct
+from icefeed.storage.files import SourceFile
+
+HEAD_BYTES = 256 * 1024
+OP, UNNAMED_OP = "Op", unnamed(0)
+FULL_LOAD = re.compile(r"LOAD[0-9A-F]+\b")
+CHANGES = re.compile(r"(\d{8})-(\d{9,})\b")
+
+_FIRST = "0"
+_OPS = ("I", "U", "D")
+_STREAMED = {"load": "I", "insert": "I", "update": "U", "delete": "D"}
+_FIRST_CELL = re.compile(rb'"?(Op|[IUD])"?([,;|\t])')
+_SAMPLED_ROWS = 50
+
+
+def op_cell(head: bytes, file_name: str, options: FormatOptions, names: Names | None) -> str | None:
+    """The name of a CSV file's first column, if that is the operation."""
+    marks = re.escape((options.delimiter or "").encode())
+    start = re.compile(rb'"?(Op|[IUD])"?(%s)' % marks) if marks else _FIRST_CELL
+    if not (first := start.match(head)):
+        # A damaged first row must not make a full load of a file of changes.
+        lines = head.split(b"\n")[1:_SAMPLED_ROWS] if CHANGES.match(file_name) else []
+        return UNNAMED_OP if 2 * sum(bool(start.match(one)) for one in lines) > len(lines) else None
+    if first[1] == OP.encode():
+        return OP
+    if not FULL_LOAD.match(file_name):
+        return UNNAMED_OP
+    dialect, rows, at = configured(options, Dialect(first[2].decode())), list[Cells](), 0
+    while len(rows) < _SAMPLED_ROWS and (row := dialect.record.match(head + b"\n", at)) and row[1]:
+        rows.append(dialect.cells(row[1]))
+        at = row.end()
+    has_room = names is None or any(len(cells) - 1 in names.widths for cells in rows)
+    return UNNAMED_OP if has_room and all(cells[0] == b"I" for cells in rows) else None
+
+
+class Dms:
+    def __init__(self, file: SourceFile, found: Findings) -> None:
+        self._found = found
+        self._is_load = bool(FULL_LOAD.match(file.name))
+        self._is_named = named = CHANGES.match(file.name)
+        modified = datetime.fromtimestamp(file.modified_micros / 1e6, UTC)
+        self._time = _order("".join(named.groups()) if named else f"{modified:%Y%m%d%H%M%S%f}")
+        self._columns: Struct | None = None
+
+    def describe(self) -> None:
+        found = self._found
+        if found.columns and found.columns is not self._columns:
+            names = self._names([field.name for field in found.columns.fields])
+            pairs = zip(found.columns.fields, names, strict=True)
+            own = Struct(tuple(replace(f, name=n) for f, n in pairs if n != CHANGE_OP.name))
+            found.columns = self._columns = own
+            found.own_schema = found.own_schema and own
+
+    def batch(self, chunk: Chunk) -> pa.RecordBatch | None:
+        if chunk.batch is None:
+            return None
+        batch = chunk.batch.rename_columns(self._names(chunk.batch.schema.names))
+        if has_op := CHANGE_OP.name in batch.schema.names:
+            ops = batch[CHANGE_OP.name]
+            is_text = ops.type in (pa.string(), pa.large_string())
+            if not is_text or pc.is_in(ops, pa.array(_OPS, ops.type)).false_count:
+                return None
+        else:
+            batch = batch.append_column(CHANGE_OP.name, pa.repeat("I", chunk.length))
+        orders = (
+            pa.repeat(_FIRST, chunk.length)
+            if self._comes_first(has_op)
+            else pa.array(map(self._order_of, map(chunk.line, range(chunk.length))), pa.string())
+        )
+        return batch.append_column(CHANGE_ORDER.name, orders)
+
+    def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
+        about = record.get("metadata")
+        if isinstance(about, dict) and "record-type" in about:
+            return self._streamed(record, about, line)
+        row = dict(zip(self._names(list(record)), record.values(), strict=True))
+        order = _FIRST if self._comes_first(CHANGE_OP.name in row) else self._order_of(line)
+        op = row.get(CHANGE_OP.name, "I") or ("I" if self._is_load else "")
+        if op not in _OPS:
+            raise BadRow(OP, f"{shown(str(op))} is none of I, U and D", Code.BAD_VALUE)
+        return row | {CHANGE_OP.name: str(op), CHANGE_ORDER.name: order}
+
+    def _streamed(
+        self, record: dict[str, Any], about: dict[str, Any], line: int
+    ) -> dict[str, Any] | None:
+        operation, data = str(about.get("operation")), record.get("data")
+        if about["record-type"] == "control" and operation not in ("truncate-table", "drop-table"):
+            return None
+        if operation not in _STREAMED or not isinstance(data, dict):
+            reason = f"{shown(operation)} is no change of one row; apply it to the table yourself"
+            raise BadRow(None, reason, Code.BAD_VALUE)
+        time = "".join(re.findall(r"\d", str(about.get("timestamp") or "")))
+        order = _order(time) if time else self._order_of(line)
+        return data | {
+            CHANGE_OP.name: _STREAMED[operation],
+            CHANGE_ORDER.name: _FIRST if operation == "load" else order,
+        }
+
+    def _comes_first(self, has_op: bool) -> bool:
+        return self._is_load or not (has_op or self._is_named)
+
+    def _order_of(self, line: int) -> str:
+        return f"{self._time} {line:010d}"
+
+    def _names(self, names: list[str]) -> list[str]:
+        """The table's, which do not count the operation's cell."""
+        op = self._found.detected.get(self._found.member or "", {}).get("op")
+        if CHANGE_OP.name in names:
+            return names
+        if op != UNNAMED_OP:
+            return [CHANGE_OP.name if name == OP else name for name in names]
+        shifted = (unnamed(int(n[2:]) - 1) if UNNAMED.fullmatch(n) else n for n in names)
+        return [CHANGE_OP.name if name == unnamed(-1) else name for name in shifted]
+
+
+def _order(digits: str) -> str:
+    return f"{digits[:8]}-{digits[8:14]}.{digits[14:20]:0<6}"

@@ -1,0 +1,260 @@
+"""The files of DMS and Debezium as changes, seen through `preview`. No Spark is needed."""
+
+import io
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import icefeed
+from tests.support.changes import column, event, lines, with_schema
+
+LOAD, CHANGES = "LOAD00000001", "20260105-101700123"
+ID_AND_NOTE = "source.schema = [{ name: id, type: int }, { name: note, type: string }]"
+
+
+@pytest.fixture
+def preview(tmp_path):
+    def of(tool, format_, files, *settings):
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        config = f"""
+            source {{ changes = {tool}, file {{ format = {format_}, path = "{tmp_path}" }} }}
+            destination {{ table = t, keys = [id] }}"""
+        return icefeed.Feed.from_string("\n".join([config, *settings])).preview()
+
+    return of
+
+
+def in_order(found):
+    """Each change as its operation and its values."""
+    rows = sorted(found.rows.to_pylist(), key=lambda row: row.pop("_change_order"))
+    return [tuple(row.values()) for row in rows]
+
+
+def parquet(rows, schema=None, **metadata):
+    table, out = pa.Table.from_pylist(rows, schema), io.BytesIO()
+    pq.write_table(table.replace_schema_metadata(metadata), out)
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("schema", [ID_AND_NOTE, "destination.keys = [_c0]"])
+@pytest.mark.parametrize("load", ["1,I\n2,NULL\n", "I,1,I\nI,2,\n"])
+def test_dms_csv_with_and_without_the_op_cell(preview, load, schema):
+    files = {f"{CHANGES}.csv": 'U,1,"a\nD,b"\nD,2,\n', f"{LOAD}.csv": load}
+    found = preview("dms", "csv", files | {"20260105-091700999.csv": "I,3,c\n"}, schema)
+    assert in_order(found) == [
+        *[("I", 1, "I"), ("I", 2, None)],
+        *[("I", 3, "c"), ("U", 1, "a\nD,b"), ("D", 2, None)],
+    ]
+
+
+def test_a_first_column_of_the_tables_own_is_not_taken_for_the_op(preview):
+    schema = "source.schema = [{ name: id, type: string }, { name: note, type: string }]"
+    files = {f"{LOAD}.csv": "I,one\n", f"{CHANGES}.csv": "I,D,two\nX,V,five\nU,I\nI,U,six\n"}
+    found = preview("dms", "csv", files, schema)
+    assert in_order(found) == [("I", "I", "one"), ("I", "D", "two"), ("I", "U", "six")]
+    assert found.rejects["code"].to_pylist() == ["bad_value", "cell_count"]
+
+
+def test_a_column_without_a_name_or_a_value_keeps_its_place(preview):
+    files = {f"{LOAD}.csv": "1,,c\n", f"{CHANGES}.csv": "U,1,b,c\n"}
+    found = preview("dms", "csv", files, "destination.keys = [_c0]")
+    assert in_order(found) == [("I", 1, None, "c"), ("U", 1, "b", "c")]
+
+
+@pytest.mark.parametrize("format_", ["csv", "parquet", "json"])
+def test_dms_files_with_names_for_their_columns(preview, format_):
+    def written(*rows):
+        if format_ == "csv":
+            return "".join(",".join(map(str, r)) + "\n" for r in (rows[0], *map(dict.values, rows)))
+        return parquet(list(rows)) if format_ == "parquet" else lines(*rows)
+
+    changes = written(
+        {"Op": "U", "id": 1, "op": "x", "new": 5}, {"Op": "D", "id": 2, "op": "y", "new": 6}
+    )
+    found = preview("dms", format_, {CHANGES: changes, LOAD: written({"id": 1, "op": "a"})})
+    rows = sorted(found.rows.to_pylist(), key=lambda row: row.pop("_change_order"))
+    assert rows == [
+        {"_change_op": "I", "id": 1, "op": "a", "new": None},
+        {"_change_op": "U", "id": 1, "op": "x", "new": 5},
+        {"_change_op": "D", "id": 2, "op": "y", "new": 6},
+    ]
+
+
+def test_dms_records_from_a_stream(preview):
+    def record(operation, second, kind="data", **data):
+        time = f"2026-01-05T10:00:0{second}.250000Z"
+        return {
+            "data": data,
+            "metadata": {"timestamp": time, "record-type": kind, "operation": operation},
+        }
+
+    records = [
+        record("create-table", 0, "control"),
+        record("delete", 3, id=1),
+        record("load", 4, id=1),
+    ]
+    records += [record("update", 2, id=1), record("truncate-table", 5, "control")]
+    found = preview("dms", "json", {"a": "".join(map(json.dumps, records))})
+    assert in_order(found) == [("I", 1), ("U", 1), ("D", 1)]
+    assert "'truncate-table' is no change of one row" in found.rejects["reason"][0].as_py()
+
+
+@pytest.mark.parametrize(
+    "shaped",
+    [
+        lambda one: one,
+        lambda one: with_schema(one) if one else {"schema": None, "payload": None},
+        lambda one: {"key": {"id": 1}, "value": one},
+    ],
+)
+def test_debezium_events_are_ordered_by_their_sending_and_then_the_log(preview, shaped):
+    events = [
+        event("u", 2000, 100, id=1, note="third"),
+        event("u", 2000, 99, id=1, note="second"),
+        event("d", 10000, 5, id=1, note=None),  # After a failover.
+        None,
+        event("m", 10001),
+        event("r", 999, 500, id=1, note="first"),
+        event("t", 10002),
+    ]
+    found = preview("debezium", "json", {"a.json": lines(*map(shaped, events))})
+    assert in_order(found) == [
+        ("I", 1, "first"),
+        ("U", 1, "second"),
+        ("U", 1, "third"),
+        ("D", 1, None),
+    ]
+    assert found.rejects.select(["line", "reason"]).to_pylist() == [
+        {"line": 7, "reason": "it truncates the table, and it has no row to apply"}
+    ]
+
+
+naive = datetime.fromisoformat
+TIME = "io.debezium.time."
+DECIMAL = "org.apache.kafka.connect.data.Decimal"
+VALUES = [
+    (column("x", "int32", TIME + "Date"), -1, date(1969, 12, 31)),
+    (
+        column("x", "int64", TIME + "Timestamp"),
+        1529507596945,
+        naive("2018-06-20 15:13:16.945"),
+    ),
+    (
+        column("x", "int64", TIME + "MicroTimestamp"),
+        1529507596945104,
+        naive("2018-06-20 15:13:16.945104"),
+    ),
+    (column("x", "int64", TIME + "NanoTimestamp"), 1000, naive("1970-01-01 00:00:00.000001")),
+    (
+        column("x", "string", TIME + "ZonedTimestamp"),
+        "2018-06-20T13:13:16Z",
+        datetime(2018, 6, 20, 13, 13, 16, tzinfo=UTC),
+    ),
+    (column("x", "int64", TIME + "MicroTime"), -90061000001, "-25:01:01.000001"),
+    (
+        column("x", "bytes", DECIMAL, scale="2", **{"connect.decimal.precision": "10"}),
+        "+y4=",
+        Decimal("-12.34"),
+    ),
+    (
+        column("x", "struct", "io.debezium.data.VariableScaleDecimal"),
+        {"scale": 3, "value": "BNI="},
+        "1.234",
+    ),
+    (column("x", "bytes"), "AP8=", b"\x00\xff"),
+    (
+        column("x", "array") | {"items": {"type": "int32", "name": TIME + "Date"}},
+        [1, None],
+        [date(1970, 1, 2), None],
+    ),
+]
+
+
+@pytest.mark.parametrize(("added", "written", "value"), VALUES)
+def test_a_value_has_the_type_that_its_events_schema_names(preview, added, written, value):
+    before = with_schema(event("c", 1, id=1))
+    after = with_schema(event("c", 2, id=2, x=written), added)
+    found = preview("debezium", "json", {"a.json": lines(before, after)})
+    assert found.rows["x"].to_pylist() == [None, value]
+
+
+def test_an_endless_time_is_rejected(preview):
+    endless = with_schema(event("c", 1, id=1, x=9223372036825200000), VALUES[2][0])
+    typed = "source.fields = [{ name: x, type: timestamp_ntz }]"
+    good = with_schema(event("c", 1, id=2, x=0), VALUES[2][0])
+    found = preview("debezium", "json", {"a.json": lines(endless, good)}, typed)
+    assert found.rejects["code"].to_pylist() == ["out_of_range"]
+
+
+def test_without_a_schema_the_fields_types_tell_how_to_decode(preview):
+    fields = """source.fields = [
+        { name: day, type: date }, { name: price, type: "decimal(10,2)" }
+        { name: count, type: "decimal(10,0)" }, { name: at, type: timestamp, format: epoch_micros }
+    ]"""
+    events = [
+        event("c", 1, id=1, day=1, price="BNI=", count="AQ==", at=1),
+        event("c", 2, id=2, day="1970-01-03", price="12.30", count="123", at=None),
+        event("c", 3, id=3, count="1234"),
+    ]
+    found = preview("debezium", "json", {"a.json": lines(*events)}, fields)
+    assert in_order(found) == [
+        ("I", 1, date(1970, 1, 2), Decimal("12.34"), 1, datetime(1970, 1, 1, 0, 0, 0, 1, UTC)),
+        ("I", 2, date(1970, 1, 3), Decimal("12.30"), 123, None),
+    ]
+    assert found.rejects["code"].to_pylist() == ["ambiguous"]
+
+
+def typed_events(format_, events):
+    """As Kafka Connect's S3 sink writes them."""
+    day = {"type": "int", "connect.name": TIME + "Date"}
+    row = [{"name": "id", "type": "int"}, {"name": "day", "type": ["null", day]}]
+    source = {
+        "type": "record",
+        "name": "Source",
+        "fields": [{"name": "lsn", "type": ["null", "long"]}],
+    }
+    fields = {
+        "before": ["null", {"type": "record", "name": "Value", "fields": row}],
+        "after": ["null", "Value"],
+        "source": source,
+        "op": "string",
+        "ts_ms": "long",
+    }
+    schema = {
+        "type": "record",
+        "name": "Envelope",
+        "fields": [{"name": n, "type": t} for n, t in fields.items()],
+    }
+    if format_ == "parquet":
+        return parquet(events, **{"parquet.avro.schema": json.dumps(schema)})
+    fastavro.writer(out := io.BytesIO(), schema, events)
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("format_", ["parquet", "avro"])
+def test_debezium_in_typed_files(preview, format_):
+    events = [event("c", 1, 1, id=1, day=20458), event("d", 2, 2, id=1, day=None)]
+    found = preview("debezium", format_, {"a": typed_events(format_, events)})
+    assert in_order(found) == [("I", 1, date(2026, 1, 5)), ("D", 1, None)]
+
+
+@pytest.mark.parametrize("format_", ["csv", "json", "parquet"])
+def test_flattened_debezium(preview, format_):
+    rows = [
+        {"id": 1, "__own": "b", "__deleted": "true", "__source_ts_ms": 10},
+        {"id": 1, "__own": "a", "__deleted": "false", "__source_ts_ms": 9},
+    ]
+    text = "id,__own,__deleted,__source_ts_ms\n1,b,true,10\n1,a,false,9\n"
+    content = {"csv": text, "json": lines(*rows), "parquet": parquet(rows)}[format_]
+    assert in_order(preview("debezium", format_, {"a": content})) == [("U", 1, "a"), ("D", 1, "b")]
+
+
+def test_other_records_fail_with_the_way_on(preview):
+    (file,) = preview("debezium", "json", {"a": lines({"id": 1})}, ID_AND_NOTE).files
+    assert "use destination.mode = upsert" in file.error
