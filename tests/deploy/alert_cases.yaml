@@ -17,6 +17,8 @@ tests:
     input_series:
       - { series: 'icefeed_stuck{name="down"}', values: 0x10 }
       - { series: 'icefeed_stuck{name="stuck"}', values: 0x100 1 0x20 }
+      - { series: 'icefeed_feed_failing{name="failing"}', values: 0x100 1x20 }
+      - { series: 'icefeed_feed_failing{name="restarted"}', values: 0x118 1 1 }
       - { series: 'icefeed_last_success_timestamp_seconds{name="late"}', values: 60x120 }
       - { series: 'icefeed_backlog_files{name="behind"}', values: 0+100x120 }
       - { series: 'icefeed_backlog_files{name="catching up"}', values: 90000-100x120 }
@@ -31,6 +33,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="IcefeedDown", name="down"}', value: 1 }
           - { labels: '{alertname="IcefeedStuck", name="stuck"}', value: 1 }
+          - { labels: '{alertname="IcefeedFeedFailing", name="failing"}', value: 1 }
           - { labels: '{alertname="IcefeedNoSuccess", name="late"}', value: 1 }
           - { labels: '{alertname="IcefeedBacklogGrowing", name="behind"}', value: 1 }
           - { labels: '{alertname="IcefeedRetrying", name="faulty"}', value: 1 }

@@ -76,6 +76,9 @@ def test_a_value_that_debezium_leaves_out_stays_and_a_null_does_not(feed):
     feed.run()
     assert feed.retry().rows_loaded == 1
     assert feed.by_id("note", "tags", "day") == wanted | {4: ("early", None, None)}
+    feed.write("5", lines(sent("u", 2, id=1, note="which event 3 left as it was")))
+    feed.run()
+    assert feed.rejects("code") == [("overtaken",)]
 
 
 @pytest.mark.long

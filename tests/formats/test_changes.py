@@ -255,6 +255,13 @@ def test_flattened_debezium(preview, format_):
     assert in_order(preview("debezium", format_, {"a": content})) == [("U", 1, "a"), ("D", 1, "b")]
 
 
+def test_the_folders_of_a_sink_fill_no_column(preview, tmp_path):
+    (tmp_path / "partition=0/year=2026").mkdir(parents=True)
+    events = lines(event("c", 1, id=1, year=None), event("c", 2, id=2, year=1999))
+    found = preview("debezium", "json", {"partition=0/year=2026/a.json": events})
+    assert in_order(found) == [("I", 1, None), ("I", 2, 1999)]
+
+
 def test_other_records_fail_with_the_way_on(preview):
     (file,) = preview("debezium", "json", {"a": lines({"id": 1})}, ID_AND_NOTE).files
     assert "use destination.mode = upsert" in file.error

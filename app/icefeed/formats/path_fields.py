@@ -13,10 +13,12 @@ from icefeed.storage.files import storable
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def path_values(url: str, root: str, pattern: str | None) -> dict[str, str | None]:
+def path_values(url: str, plan: ReadPlan) -> dict[str, str | None]:
     """What the `key=value` folders below the root say, unescaped as Spark does; and the groups."""
-    below = storable(url.removeprefix(root)).lstrip("/")
-    pairs = (folder.split("=", 1) for folder in below.split("/")[:-1] if "=" in folder)
+    below, pattern = storable(url.removeprefix(plan.root)).lstrip("/"), plan.path_pattern
+    # Those above change files are the tool's own: its `year=2026` is not a row's `year`.
+    folders = [] if plan.options.changes else below.split("/")[:-1]
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     values = {unquote(k): None if v in ("", _HIVE_NULL) else unquote(v) for k, v in pairs}
     if pattern is None:
         return values
@@ -29,7 +31,7 @@ def path_values(url: str, root: str, pattern: str | None) -> dict[str, str | Non
 
 def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str | None]:
     """By the names of the schema's fields."""
-    values = path_values(url, plan.root, plan.path_pattern)
+    values = path_values(url, plan)
     if not values:
         return {}
     try:

@@ -55,7 +55,7 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
     for index in range(count):
         file = candidates[index * (len(candidates) - 1) // max(count - 1, 1)]
         try:
-            values = path_values(file.url, plan.root, plan.path_pattern)
+            values = path_values(file.url, plan)
             read = partial(_sampled, file, stores, plan, SAMPLED_RECORDS // count)
             records, found = read_apart(plan.options.format, read)
         except (BrokenFile, FileGone) as error:

@@ -176,7 +176,7 @@ class Supervisor:
         assert queue
         assert queue.url
         if (url := queue.url.text) not in self._inboxes:
-            events = events if events and is_single else Events(queue.url.name)
+            events = events if events and is_single else Events(f"queue:{queue.url.name}")
             retry = Retry(GIVES_UP_SECONDS if self._once else None, stop=self.stop, events=events)
             templates = [
                 template

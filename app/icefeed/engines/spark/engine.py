@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from datetime import UTC, tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 from py4j.protocol import Py4JError
@@ -42,6 +42,7 @@ from icefeed.tables.table import Table
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 Turn = Callable[[], AbstractContextManager[object]]
+_POOL = "spark.scheduler.pool"
 _SUBSTITUTION = "spark.sql.variable.substitute"
 
 
@@ -72,7 +73,8 @@ class SparkEngine:
         self._context.addJobTag(self._tag)
         until.callback(self._untag)
         if turn:
-            self._context.setLocalProperty("spark.scheduler.pool", settings.job)
+            self._pool_before: Any = self._context.getLocalProperty(_POOL)
+            self._context.setLocalProperty(_POOL, self._pool_before or settings.job)
 
     @property
     def cores(self) -> int:
@@ -172,6 +174,8 @@ class SparkEngine:
     def _untag(self) -> None:
         with suppress(Py4JError, ConnectionError):  # The session says so, if the JVM has ended.
             self._context.removeJobTag(self._tag)
+            if self._turn:
+                self._context.setLocalProperty(_POOL, self._pool_before)
 
     def _open_catalog(self) -> IcebergCatalog | DeltaCatalog:
         session, to = self.session, self._settings.destination

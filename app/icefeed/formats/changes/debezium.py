@@ -5,6 +5,7 @@ database's log. That place alone would drop every change after a failover has st
 and the database's own times put a snapshot after changes that it lacks.
 """
 
+import base64
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +19,20 @@ from icefeed.schema.text import BadRow, Code, shown
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
 
+PLACEHOLDER = "__debezium_unavailable_value"
+INCOMPLETE = " +"
+"""Ends the order of an event that has the placeholder, and so of a row that has kept a value."""
+
+_PLACEHOLDERS = (
+    *(
+        PLACEHOLDER,
+        [PLACEHOLDER],
+        {PLACEHOLDER: PLACEHOLDER},
+        f'{{"{PLACEHOLDER}":"{PLACEHOLDER}"}}',
+    ),
+    *(_IN_BASE64 := base64.b64encode(PLACEHOLDER.encode()).decode(), [_IN_BASE64]),
+    list(map(str, PLACEHOLDER.encode())),
+)
 _OPS = {"r": "I", "c": "I", "u": "U", "d": "D"}
 _PLACE = (
     *("file", "pos", "row", "lsn", "commit_lsn", "change_lsn", "event_serial_no"),
@@ -98,6 +113,7 @@ class Debezium:
             for name, value in row.items()
         }
         order = " ".join([_sortable(time), *place])
+        order += INCOMPLETE * (op != "d" and any(value in _PLACEHOLDERS for value in row.values()))
         return values | {CHANGE_OP.name: _OPS[op], CHANGE_ORDER.name: order}
 
     def _field(self, name: str) -> Any:

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import Destination, Settings
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
 from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
 from icefeed.engines.spark.sql.transform import DELETES, columns_of
 from icefeed.engines.spark.sql.vetting import refusals
 from icefeed.engines.spark.table import Limit
-from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
+from icefeed.formats.changes.debezium import INCOMPLETE
+from icefeed.schema.own_columns import CHANGE_ORDER, SOURCE_MODIFIED_AT
 from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct, walk
 from icefeed.staging.positions import POSITION, ROW_BITS, RefusedRows
@@ -42,12 +43,17 @@ def overtaken(
     target: str,
     deleted: str | None,
     keying: Keying,
-    destination: Destination,
+    settings: Settings,
     retried: Retried,
 ) -> list[RefusedRows]:
+    destination = settings.destination
     found = list(_of_retried(bool(deleted), keying, destination, retried)) if retried.files else []
     if destination.partial and keying.order:
         found.append(_of_partial(columns_of(rows), keying, destination))
+    if settings.source.changes == "debezium" and destination.order_by == CHANGE_ORDER.name:
+        own, stored = keying.order_of("`new`"), keying.order_of("`old`")
+        is_late = f"{own} < {stored} AND endswith({stored}, '{INCOMPLETE}') AND NOT {DELETES}"
+        found.append((is_late, "it came after a newer event, which may have left out its values"))
     limits = [Limit(when, None, f"{why}; {_AGAIN}", Code.OVERTAKEN) for when, why in found]
     if not limits:
         return []

@@ -2,9 +2,8 @@
 
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.types import type_sql
+from icefeed.formats.changes.debezium import PLACEHOLDER
 from icefeed.schema.types import BIGINT, BINARY, INT, STRING, Array, Field, Map, Struct
-
-PLACEHOLDER = "__debezium_unavailable_value"
 
 
 def is_unchanged(row: str, field: Field) -> str | None:

@@ -134,7 +134,13 @@ class SqlWriter:
             )
             refuse(
                 overtaken(
-                    table.sql, rows, table.sql_name, self._deleted(), keying, destination, retried
+                    table.sql,
+                    rows,
+                    table.sql_name,
+                    self._deleted(),
+                    keying,
+                    self._settings,
+                    retried,
                 )
             )
         if self._settings.source.changes == "debezium":
