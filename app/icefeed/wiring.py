@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property, partial
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from icefeed.clouds.aws.sqs import Sqs
 
 _T = TypeVar("_T")
+_importing = threading.Lock()
 _ZONE_KEY = "spark.sql.session.timeZone"
 
 Purpose = Literal["ask", "correct", "load", "keep_loading"]
@@ -98,9 +100,12 @@ class Wiring:
 
     @contextmanager
     def spark(self, purpose: Purpose) -> Iterator[Engine]:
-        checked_spark()
-        from icefeed.engines.spark.engine import SparkEngine
-        from icefeed.engines.spark.session import open_session
+        with (
+            _importing
+        ):  # PySpark's modules import each other, so a second thread sees half of one.
+            checked_spark()
+            from icefeed.engines.spark.engine import SparkEngine
+            from icefeed.engines.spark.session import open_session
 
         creates, keeps_running = purpose in _CREATING, purpose == "keep_loading"
         opening = partial(

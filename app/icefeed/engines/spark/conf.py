@@ -36,9 +36,9 @@ def submitted_conf() -> dict[str, str]:
 
 def callers_session() -> Any:
     """One that runs in this process, and that icefeed has not started."""
-    if (sql := sys.modules.get("pyspark.sql")) is None:
-        return None
-    return None if own_sessions else sql.SparkSession._instantiatedSession
+    # Another feed's thread may be in the middle of that import.
+    kind = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
+    return None if own_sessions or kind is None else kind._instantiatedSession
 
 
 def settings_of(session: Any) -> dict[str, str]:
