@@ -17,6 +17,7 @@ _RETRY_KINDS = ("s3", "sqs", "sts", "table", "disk")
 _ERROR_KINDS = (
     *("unreadable", "all_rows_bad", "bad_rows", "killed_worker", "denied", "out_of_order"),
     *("bad_message", "void_batch", "query_restart", "upkeep", "outside_include", "feed_failed"),
+    *("check", "after_load", "too_few_rows", "incomplete"),
 )
 _MOST_NAMED = 10
 
@@ -105,6 +106,14 @@ class Events:
         again = "" if again_in_seconds is None else f" It starts again in {again_in_seconds:.0f} s."
         log.error("The feed has failed: %s%s", cause, again)
         self._errors.labels(self.feed, "feed_failed").inc()
+
+    def check_broken(self, url: str, note: str) -> None:
+        log.warning("%s has loaded, but: %s.", url, note)
+        self._errors.labels(self.feed, "check").inc()
+
+    def after_load_failed(self, error: Exception) -> None:
+        log.warning("source.after_load is put off, and the files stay. %s", error)
+        self._errors.labels(self.feed, "after_load").inc()
 
     def upkeep_failed(self, error: Exception) -> None:
         log.warning("Upkeep is put off: %s", error)

@@ -6,8 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
+from icefeed.commands.landed import needed_by
+from icefeed.commands.survey import Survey
 from icefeed.config.feeds import Feeds
 from icefeed.config.settings import Settings
 from icefeed.discovery.places import Places
@@ -22,6 +25,7 @@ from icefeed.job.shared import Shared
 from icefeed.job.supervised import Supervised
 from icefeed.job.supervisor import Supervisor
 from icefeed.retry import Retry
+from icefeed.storage.files import SourceFile
 from icefeed.wiring import Wiring
 
 _T = TypeVar("_T")
@@ -46,7 +50,7 @@ class Means:
         return self._wiring(settings).asking(find)
 
     def note_places(self, settings: Settings, places: Places) -> None:
-        Selection(settings.source.file, settings.source.queue, places)
+        Selection.of(settings, places)
         with suppress(ConfigError):  # The feed itself fails with it, and writes nothing.
             choice = choose_catalog(settings, conf := self._wiring(settings).conf)
             places.add_written(
@@ -58,7 +62,7 @@ class Means:
 
     def load(self, feed: Supervised) -> None:
         shared = self._shared
-        wiring = Wiring(feed.settings, self._spark, feed.retry, True, feed.places, shared)
+        wiring = Wiring(feed.settings, self._spark, feed.retry, True, feed.roster.places, shared)
         if function := feed.settings.transform.python:
             resolved(function)
         if not wiring.worker_modules:  # A mistyped path need not wait for an engine.
@@ -66,9 +70,34 @@ class Means:
 
         def work(engine: Engine) -> None:
             engine.warm(*wiring.worker_modules)
-            feed.work(engine, wiring.source(engine), shared)
+            feed.work(engine, wiring.source(engine), shared, partial(self._needed_elsewhere, feed))
 
         wiring.with_engine("load" if feed.once else "keep_loading", work)
+
+    def _needed_elsewhere(self, feed: Supervised, files: Sequence[SourceFile]) -> set[SourceFile]:
+        """By the other feeds' ledgers, since they may be down or in another process."""
+        needed, by_job = set(), dict[str, tuple[Settings, list[SourceFile]]]()
+        deletes = feed.settings.source.after_load.action != "move"
+        for file in files:
+            readers = feed.roster.readers_of(file.url, but=feed.name)
+            # Where one feed would keep a copy, it has its way.
+            moves = (one.source.after_load.action == "move" for one in readers or ())
+            if readers is None or (deletes and any(moves)):
+                needed.add(file)
+            for settings in readers or ():
+                by_job.setdefault(settings.job, (settings, []))[1].append(file)
+
+        def ask(wiring: Wiring, files: list[SourceFile], engine: Engine | None) -> set[SourceFile]:
+            return needed_by(
+                Survey(wiring.settings, wiring.source(engine), engine, wiring.retry), files
+            )
+
+        for settings, shared in by_job.values():
+            wiring = Wiring(
+                settings, self._spark, Retry(0), False, feed.roster.places, self._shared
+            )
+            needed |= wiring.asking(partial(ask, wiring, shared))
+        return needed
 
     def _wiring(self, settings: Settings) -> Wiring:
         return Wiring(settings, self._spark, Retry(0), shared=self._shared)

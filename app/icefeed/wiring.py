@@ -145,7 +145,7 @@ class Wiring:
 
     def source(self, engine: Engine | None = None) -> Source:
         settings, conf = self.settings, engine.conf if engine else self.conf
-        selection = Selection(settings.source.file, settings.source.queue, self.places)
+        selection = Selection.of(settings, self.places)
         self.places.add_written(*engine.own_places if engine else ())
         stores = partial(store_for, access=bucket_access(settings, conf, bucket_of(selection)))
         try:

@@ -14,7 +14,7 @@ import psutil
 from icefeed.engines.spark.jvm import translated
 from icefeed.retry import Retry
 from tests.chaos.driver import COMMITTED, LOST, REFUSED, SHARE_OF_FAULTS
-from tests.chaos.uploader import Uploader
+from tests.chaos.uploader import Deliverer, Uploader
 from tests.support import faults
 from tests.support.gateway import HANG_UP
 from tests.support.processes import ROOT, wait_for
@@ -31,7 +31,8 @@ class Campaign:
         self._feed, self._processes, self._gateway = feed, processes, gateway
         self._has_queue = has_queue
         self._dice = random.Random(seed)
-        self.uploader = Uploader(feed, random.Random(seed), self.tally, has_queue, drops=not many)
+        kind = Deliverer if feed.settings().has_deliveries else Uploader
+        self.uploader = kind(feed, random.Random(seed), self.tally, has_queue, drops=not many)
         self._checkpoint = feed.folder / "checkpoint"
         self._drivers = []
 
@@ -61,6 +62,7 @@ class Campaign:
                         next(turns)(driver)
                 self._commits(driver, self._dice.randint(1, 4))
                 self._kill(driver, after_seconds=self._dice.uniform(0, 0.6))
+                self.uploader.check()
         logs = "".join(driver.log for driver in self._drivers)
         self.tally.update(
             {"commits refused": logs.count(REFUSED), "replies lost": logs.count(LOST)}

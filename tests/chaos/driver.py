@@ -38,6 +38,8 @@ def unsettle(dice, conf):
             if time.monotonic() < outage["until"]:
                 log.info(REFUSED)
                 faults.lose_reply()
+        elif point in ("after_copy", "before_removal"):
+            time.sleep(dice.uniform(0, 0.3))
         elif point == "after_commit":
             log.info(COMMITTED)
             time.sleep(dice.uniform(0, 0.4))  # So that more kills fall between two commits.

@@ -1,4 +1,4 @@
-"""`make chaos` runs all the campaigns at length; otherwise four run briefly."""
+"""`make chaos` runs all the campaigns at length; otherwise five run briefly."""
 
 import json
 import os
@@ -19,7 +19,9 @@ WAYS = [
     ("queue", "spark", "embedded"),
     ("listing", "delta", "embedded"),
     ("feeds", "local", "glue"),
+    ("deliveries", "local", "embedded"),
     ("feeds", "spark", "embedded"),
+    ("deliveries", "spark", "glue"),
     ("listing", "local", "embedded"),
     ("listing", "spark", "glue"),
 ]
@@ -39,11 +41,12 @@ def with_feeds(feed):
         feeds.each {{
           for_each_folder = "s3://{feed.bucket}/in/{{folder}}"
           destination.table = "{feed.table}_{{folder}}"
+          source.after_load {{ action = move, to = "s3://{feed.bucket}/done/{{folder}}", after = 0 }}
         }}""")
     return conf
 
 
-@pytest.mark.parametrize(("mode", "way", "catalog"), WAYS if KILLS else WAYS[:4])
+@pytest.mark.parametrize(("mode", "way", "catalog"), WAYS if KILLS else WAYS[:5])
 def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalog):
     feed, has_queue = queue_feed, mode != "listing"
     feed.set(
@@ -58,6 +61,12 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
     )
     if mode == "queue":
         feed.with_backfill("source.queue.backfill.interval = 3s")
+    if mode == "deliveries":
+        feed.set(
+            'source.delivery { folder = "dt=*", min_rows_ratio = 0 }',
+            f'source.after_load {{ action = move, to = "s3://{feed.bucket}/done", after = 0 }}',
+            "destination.mode = replace_delivery",
+        )
     many = with_feeds(feed) if mode == "feeds" else None
     campaign = Campaign(feed, processes, gateway, has_queue, f"{SEED} {mode} {feed.way}", many)
     with Gateway(moto) as before_catalog:
@@ -79,14 +88,21 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
     campaign.tally.update(batches=len(batches), voided=sum(is_void for _, is_void in batches))
     print(f"\n{mode}, {feed.way}, {catalog}: {dict(sorted(campaign.tally.items()))}")
 
-    assert differences(feed.ids(), campaign.uploader.good) == ([], [])
-    assert differences(feed.rejected_ids(), campaign.uploader.bad) == ([], [])
+    assert differences(feed.ids(), campaign.uploader.ids()) == ([], [])
+    assert differences(feed.rejected_ids(), campaign.uploader.ids(bad=True)) == ([], [])
     assert feed.is_done() or not has_queue
     for line in processes.icefeed("verify", many or feed.conf, "--json").succeed().out.splitlines():
         assert (json.loads(line)["set_aside"], json.loads(line)["not_checked"]) == ([], [])
+    if mode in ("feeds", "deliveries"):
+        # Of several feeds, one may have had to wait for another.
+        processes.icefeed("run", many or feed.conf, *drain).succeed()
+        listed = feed.s3.get_paginator("list_objects_v2").paginate(Bucket=feed.bucket)
+        keys = set(listed.search("Contents[].Key"))
+        for name, (_, bad) in campaign.uploader.files.items():
+            assert (f"in/{name}" in keys, f"done/{name}" in keys) == (bool(bad), not bad), name
     if many:
         assert campaign.tally["feeds failed"]
         stem = feed.table
-        for folder, ids in campaign.uploader.by_folder.items():
+        for folder in {name.partition("/")[0] for name in campaign.uploader.files}:
             feed.table = f"{stem}_{folder}"
-            assert differences(feed.ids(), ids) == ([], [])
+            assert differences(feed.ids(), campaign.uploader.ids(f"{folder}/")) == ([], [])

@@ -51,8 +51,7 @@ class Feeds(Configured, Mapping[str, Feed]):
         """Those whose sources have all these paths, if any do; a bare name may be anywhere."""
 
         def has(member: Member) -> bool:
-            source = member.settings.source
-            selection = Selection(source.file, source.queue)
+            selection = Selection.of(member.settings)
             return all(selection.skip_reason(canonical(path)) != OUTSIDE for path in paths)
 
         return self.select(*(exactly(m.name) for m in self._members if paths and has(m)))

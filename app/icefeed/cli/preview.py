@@ -42,8 +42,8 @@ def preview(
         limit = _ROWS_IN_A_TABLE
 
     def one(feed: Feed) -> int:
-        if (mode := feed.settings.destination.mode) != "append":
-            log.info("These are the rows before the %s, which merges those of one key.", mode)
+        if (to := feed.settings.destination).is_keyed:
+            log.info("These are the rows before the %s, which merges those of one key.", to.mode)
         found = feed.preview(
             paths or (), limit, as_records, on_rows=print_json_rows if as_json else None
         )

@@ -46,7 +46,7 @@ def status(
 def _line(found: Status) -> list[str]:
     groups, failure = found.outcomes, found.failure
     counts = (
-        sum(group.files for group in groups),
+        sum(group.files for group in groups if group.outcome != "delivered"),
         sum(group.rows_loaded for group in groups),
         sum(group.rows_rejected for group in groups),
         sum(group.files for group in groups if group.outcome in ("failed", "skipped", "gone")),
@@ -111,6 +111,7 @@ def _print(found: Status) -> None:
     facts.append(("backlog", _in_words(found.backlog)))
     print_facts([*facts, *(("warning", warning) for warning in found.warnings)])
     print_outcomes(found.outcomes)
+    print_findings("waiting", found.waiting)
     print_findings("last set aside", found.set_aside)
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from icefeed.config.settings import Destination
 from icefeed.discovery.naming import Naming
-from icefeed.errors import ConfigError, IcefeedError
+from icefeed.errors import ConfigError, FileDeleted, FileOverwritten, IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.report import Result
 from icefeed.ledger.entries import READ, Entry, latest, superseding, total
 from icefeed.ledger.state import Accepted
 from icefeed.logs import counted, log
-from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.staging.receipts import FileResult, Outcome, result_of
 from icefeed.tables.table import RolledBack
 
 ROLLED_BACK = "rolled_back"
@@ -25,9 +25,9 @@ def check_amendable(
         raise ConfigError(
             f'Give either files or --rolled-back: icefeed {command} CONF "2026-01-05/*.csv".'
         )
-    if globs and destination.mode != "append":
+    if globs and destination.is_keyed:
         raise ConfigError(
-            f"{command} cannot take rows back from an {destination.mode}, which has changed "
+            f"{command} cannot take rows back in the mode {destination.mode}, which has changed "
             "earlier ones. Send a correcting file, or roll the table back and use --rolled-back."
         )
     if globs and not destination.lineage:
@@ -77,7 +77,10 @@ class Amender:
             self._ledger.entries(),
         )
         found = all_entries.of_paths(all_entries.named(naming.hints, naming.picked))
-        entries = [e for e in found if e.stands or e.result.outcome == Outcome.FAILED]
+        takes_failed = not self._settings.has_deliveries  # A part cannot load without the others.
+        entries = [
+            e for e in found if e.stands or (takes_failed and e.result.outcome == Outcome.FAILED)
+        ]
         if not entries:
             raise IcefeedError(
                 f"The job {self._settings.job!r} has loaded no file that matches "
@@ -95,13 +98,21 @@ class Amender:
         """A file that cannot be read keeps its rows and its entry."""
         known = {entry.file.url: entry.file for entry in entries}
         files, missed = self._feed.look_up(known.values())
+        if self._settings.has_deliveries:  # New content is part of a new delivery.
+            changed = [file for file in files if file.identity != known[file.url].identity]
+            files = [file for file in files if file not in changed]
+            missed += (result_of(known[file.url], FileOverwritten()) for file in changed)
+        lacking = {result.file for result in missed if result.outcome == Outcome.GONE}
+        copies = self._feed.archive.copies([e for e in entries if e.file in lacking])
+        files += copies
+        missed = [self._as_gone(result) for result in missed if result.file not in copies]
 
         def outcomes(results: list[FileResult]) -> Outcomes:
             return Outcomes(
                 superseding([r for r in results if r.outcome in READ], entries), results + missed
             )
 
-        return Plan("reload", outcomes, files, replaces=known.keys())
+        return Plan("reload", outcomes, files, replaces=known.keys(), copies=copies)
 
     def _undoing(self, entries: list[Entry]) -> Plan:
         undone = [e.superseded(Outcome.UNDONE) for e in entries if e.result.outcome in READ]
@@ -138,10 +149,13 @@ class Amender:
         return batch
 
     def _loading_again(self, surviving: int) -> Plan:
-        lost = [entry for entry in self._ledger.entries().after(surviving) if entry.stands]
+        to, entries = self._settings.destination, self._ledger.entries()
+        lost = [entry for entry in entries.after(surviving) if entry.stands]
         returned = self._back_again(surviving)
+        if to.takes_snapshots and lost:
+            lost, returned = entries.standing(), []
         back = {entry.file.url for entry in returned}
-        if back and not self._settings.destination.lineage:
+        if back and not to.lineage:
             raise ConfigError(
                 "The rollback brought back rows that had been replaced or undone, and removing "
                 "them needs destination.lineage. Set it to true."
@@ -157,13 +171,37 @@ class Amender:
         batches = {entry.file: entry.batch for entry in loaded}
 
         def outcomes(results: list[FileResult]) -> Outcomes:
+            results = list(map(self._as_gone, results))
+            for result in results if self._settings.has_deliveries else ():
+                if result.outcome not in READ:
+                    raise IcefeedError(
+                        f"{result.file.url} cannot be read again: {result.error}. A delivery "
+                        "loads whole, so nothing was changed. Put the file back, or accept the "
+                        "rollback with `icefeed undo CONF --rolled-back` and send it anew."
+                    )
             rows = [replace(result, amends_batch=batches[result.file]) for result in results]
             rows += [entry.superseded(Outcome.UNDONE) for entry in undone]
             return Outcomes(rows, results, is_owed=True)
 
-        return Plan(
-            "reload", outcomes, list(batches), back, back & {entry.file.url for entry in undone}
+        plan = Plan(
+            "reload",
+            outcomes,
+            list(batches),
+            replaces=back,
+            removes=back - {entry.file.url for entry in loaded},
+            replaces_all=to.mode == "replace" and bool(loaded),
+            is_snapshot=to.delete_missing,
+            copies=self._feed.archive.copies(loaded),
         )
+        return self._feed.deliveries.of_newest(plan)
+
+    def _as_gone(self, result: FileResult) -> FileResult:
+        action, archives = self._settings.source.after_load.action, self._feed.archive.folders
+        if result.reason != FileDeleted.reason or not (archives or action == "delete"):
+            return result
+        places = " or ".join(["the source", *archives])
+        cause = ", as source.after_load deletes files" * (action == "delete")
+        return replace(result, error=f"it is no longer in {places}{cause}")
 
     def _accepting(self, surviving: int) -> Plan:
         later = {entry.file.identity: entry for entry in self._ledger.entries().after(surviving)}

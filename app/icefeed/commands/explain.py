@@ -9,8 +9,10 @@ from itertools import islice
 
 from icefeed.commands import wording
 from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.discovery.deliveries import Delivery
 from icefeed.discovery.naming import Naming
 from icefeed.errors import FileGone
+from icefeed.feed.archive import Archive
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.skips import SKIPS, TOO_OLD
@@ -75,16 +77,24 @@ def explanations(survey: Survey, name: str) -> list[Explanation]:
         for entry in records.ledger.entries().history(survey.named(records, scope) or ()):
             histories.setdefault(entry.file.url, []).append(entry)
     present = survey.retry.call(lambda: _in_source(survey, name, list(histories)))
-    urls = sorted(histories.keys() | present.keys())
+    names, found = survey.names(scope), survey.deliveries
+    whole = {
+        one.url: one
+        for one in (found.deliveries if found else ())
+        if not one.is_one_file and names(one.url.rstrip("/"))
+    }
+    urls = sorted({*histories, *present, *whole}, key=lambda url: (url not in whole, url))
     for warning in survey.rollbacks:
         log.warning("%s", warning)
     if len(urls) > MOST_FILES:
         log.warning("More than %d files match. `icefeed status` counts them all.", MOST_FILES)
-    found = [
-        _explained(survey, url, present.get(url), histories.get(url, []))
+    answers = [
+        _of_delivery(survey, whole[url], histories.get(url, []))
+        if url in whole
+        else _explained(survey, url, present.get(url), histories.get(url, []))
         for url in urls[:MOST_FILES]
     ]
-    return found or [Explanation(name, "not_found", wording.not_found(survey))]
+    return answers or [Explanation(name, "not_found", wording.not_found(survey))]
 
 
 def _in_source(survey: Survey, name: str, recorded: list[str]) -> dict[str, SourceFile]:
@@ -107,6 +117,25 @@ def _in_source(survey: Survey, name: str, recorded: list[str]) -> dict[str, Sour
     return {f.url: f for f in islice((f for f in listed if names(f.url)), MOST_FILES + 1)}
 
 
+def _of_delivery(survey: Survey, delivery: Delivery, history: list[Entry]) -> Explanation:
+    events = tuple(_event(survey, entry) for entry in history)
+    return Explanation(delivery.url, *wording.of_delivery(delivery), True, events)
+
+
+def _of_part(survey: Survey, file: SourceFile) -> tuple[str, str] | None:
+    """The state of one that has not loaded, and that in words."""
+    if (found := survey.deliveries) is None or survey.source.selection.skip_reason(file.url):
+        return None
+    for one in found.deliveries:
+        if file.identity in {part.identity for part in (*one.parts, one.marker) if part}:
+            state, text = wording.of_delivery(one)
+            return (
+                state,
+                text if one.is_one_file else f"It belongs to the delivery {one.url}. {text}",
+            )
+    return "left_out", "No delivery has it. See source.delivery."
+
+
 def _explained(
     survey: Survey, url: str, present: SourceFile | None, history: list[Entry]
 ) -> Explanation:
@@ -118,11 +147,15 @@ def _explained(
     if landed and survey.records:
         # A batch that replaces one version also loads another, which is the one to tell of.
         last = max(landed, key=lambda entry: (entry.batch, entry.result.outcome != "replaced"))
-        summary = wording.of_entry(last, in_source=present is not None)
+        archive = Archive(survey.source.store, survey.records.ledger)
+        copy = None if present else archive.copies([last]).get(last.file)
+        summary = wording.of_entry(last, present is not None, copy)
         rows = _rejects(survey.records, last)
         return Explanation(url, last.result.outcome.value, summary, bool(present), events, rows)
     if present is None:
         return Explanation(url, "not_found", wording.not_found(survey), False, events)
+    if of_part := _of_part(survey, present):
+        return Explanation(url, *of_part, True, events)
     if why := _why_left_out(survey, present):
         return Explanation(url, "left_out", why, True, events)
     is_in_hand = any(event.verdict == "in_doubt" for event in events)

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from icefeed.discovery.candidates import Candidates
+from icefeed.discovery.deliveries import Layout
 from icefeed.discovery.existing import check_adoption
 from icefeed.discovery.folder import EXCLUDED
 from icefeed.discovery.naming import Naming
@@ -12,7 +15,7 @@ from icefeed.feed.report import Result
 from icefeed.feed.screening import OUT_OF_ORDER
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import READ, Entry, superseding
-from icefeed.ledger.skips import TOO_OLD, is_set_aside
+from icefeed.ledger.skips import EXISTING, SUPERSEDED, TOO_OLD, is_set_aside
 from icefeed.logs import counted, log
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
@@ -34,19 +37,49 @@ class Retrier:
         self._is_last = False
 
     def retry(self, globs: Sequence[str]) -> Result:
+        if layout := self._feed.source.selection.layout:
+            self._retry_deliveries(layout, globs)
         while True:
             result = self._feed.correct(lambda: self._plan(globs))
             self._tried |= self._in_hand
             if self._is_last:
                 return result
 
+    def _retry_deliveries(self, layout: Layout, globs: Sequence[str]) -> None:
+        """Each is read whole. One that is named alone need not be the newest."""
+        feed, names = self._feed, Naming(globs, layout.root).names
+        with feed.tables.explaining(self._ledger.job):
+            feed.retry.call(self._ledger.catch_up)
+        found = feed.retry.call(lambda: layout.held_against(feed.source.store, self._ledger))
+        named = [
+            one
+            for one in found.deliveries
+            if not globs or names(one.url.rstrip("/")) or any(names(p.url) for p in one.parts)
+        ]
+        is_chosen = bool(globs) and len(named) == 1
+        kept_out = [SUPERSEDED] * (not is_chosen)
+        kept_out += [EXISTING] * (not self._settings.source.file.include_existing)
+        again = [
+            one
+            for one in named
+            if (last := one.last and one.last.result)
+            and last.outcome in (Outcome.FAILED, Outcome.SKIPPED)
+            and not (one.waits_for or last.reason in kept_out)
+            and (one.parts or one.problem)
+        ]
+        rest = Candidates(deliveries=again) if again else None
+        while rest is not None:
+            batch = feed.commit(partial(feed.deliveries.plan, rest, "retry", is_chosen))
+            rest = batch.plan.rest
+            feed.reported(batch)
+
     def _plan(self, globs: Sequence[str]) -> Plan:
         check_adoption(self._ledger)
         feed, entries = self._feed, self._next_entries(globs)
         whole = {e.file.url: e for e in entries if e.result.outcome != Outcome.LOADED}
-        partial = {e.file: e for e in entries if e.file.url not in whole}
-        stored = rejects.stored_for(feed.tables, self._ledger.job, list(partial.values()))
-        if lost := len(partial) - len(stored):
+        partly = {e.file: e for e in entries if e.file.url not in whole}
+        stored = rejects.stored_for(feed.tables, self._ledger.job, list(partly.values()))
+        if lost := len(partly) - len(stored):
             log.warning("The rejects of %s were deleted; reload reads them.", counted(lost, "file"))
         present, missed = self._present(whole)
         choice, unread, earlier = self._screening.choose(present)
@@ -62,12 +95,12 @@ class Retrier:
             parts = [r for r in results if r.file in stored and r.outcome in READ]
             rows = [
                 *(_in_place_of(row, whole[row.file.url]) for row in superseding(read, earlier)),
-                *(self._added_to(partial[result.file], result) for result in parts),
+                *(self._added_to(partly[result.file], result) for result in parts),
             ]
             return Outcomes(rows, [*results, *missed, *filter(is_set_aside, unread)])
 
         failed = {entry.file for entry in whole.values() if entry.result.outcome == Outcome.FAILED}
-        return Plan(
+        plan = Plan(
             "retry",
             outcomes,
             files,
@@ -76,6 +109,7 @@ class Retrier:
             retried={*stored, *failed.intersection(files)},
             unordered_micros=feed.recorder.state().newest_merged_micros or 0,
         )
+        return feed.deliveries.of_newest(plan)
 
     def _next_entries(self, globs: Sequence[str]) -> list[Entry]:
         """One version of each path, and no more than a batch should hold."""
@@ -87,6 +121,8 @@ class Retrier:
         def is_wanted(entry: Entry) -> bool:
             url, result = entry.file.url, entry.result
             skip_reason = selection.skip_reason(url)
+            if selection.layout and result.outcome != Outcome.LOADED:
+                return False
             if result.outcome == Outcome.SKIPPED:
                 is_old = result.reason == TOO_OLD and entry.file.modified_micros < oldest
                 return not (skip_reason or is_old)

@@ -1,6 +1,6 @@
 """What a job has done, and what waits for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -87,6 +87,8 @@ class Status:
     set_aside: list[Finding] = field(default_factory=list)
     """The latest files that failed, were skipped or are gone."""
     backlog: Backlog | None = None
+    waiting: list[Finding] = field(default_factory=list)
+    """Deliveries that are not complete, and files that are in none."""
     warnings: list[str] = field(default_factory=list)
     failure: Failure | None = None
     """What keeps one of several feeds from loading."""
@@ -98,6 +100,7 @@ def status_of(survey: Survey, scope: Scope) -> Status:
     status.warnings += survey.rollbacks
     try:
         status.backlog = _backlog(survey, Scope(scope.globs))
+        status.waiting = _waiting(survey, survey.names(scope))
     except IcefeedError as error:
         status.warnings.append(f"The backlog is not known. {error}")
     if records := survey.records:
@@ -135,10 +138,27 @@ def _of_last_batches(rows: pa.Table, count: int) -> pa.Table:
 
 
 def _backlog(survey: Survey, scope: Scope) -> Backlog:
-    if survey.settings.source.queue:
+    if not survey.source.selection.listed:
         return Backlog(messages=survey.source.open_queue().depth().total)
     files = survey.unrecorded(scope)
     return Backlog(len(files), sum(file.size for file in files))
+
+
+def _waiting(survey: Survey, names: Callable[[str], bool]) -> list[Finding]:
+    if (found := survey.deliveries) is None:
+        return []
+    return [
+        *(
+            Finding("delivery", one.url, f"it waits for {one.waits_for}")
+            for one in found.deliveries
+            if one.waits_for and not one.is_settled and names(one.url.rstrip("/"))
+        ),
+        *(
+            Finding("file", file.url, "it is in no delivery")
+            for file in survey.index.unrecorded(found.strays)[:_MOST_LISTED]
+            if names(file.url)
+        ),
+    ]
 
 
 def _last_batch(records: Records) -> LastBatch | None:

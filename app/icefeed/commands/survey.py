@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import islice
 
 import pyarrow.compute as pc
 
 from icefeed.config.settings import Settings
+from icefeed.discovery.deliveries import Found
 from icefeed.discovery.naming import Naming
 from icefeed.feed.engine import Engine
 from icefeed.feed.source import Source
@@ -76,6 +78,11 @@ class Survey:
             with records.tables.explaining(self.settings.job):
                 self.batch_in_doubt = self.retry.call(records.ledger.look)
 
+    @cached_property
+    def deliveries(self) -> Found | None:
+        layout, ledger = self.source.selection.layout, self.records.ledger if self.records else None
+        return layout.held_against(self.source.store, ledger) if layout else None
+
     def folders(self) -> list[str]:
         """Where files are expected. A queue's config may name none."""
         return [folder.root for folder in self.source.selection.folders]
@@ -97,6 +104,12 @@ class Survey:
     def unrecorded(self, scope: Scope) -> list[SourceFile]:
         """The source's files that the ledger lacks."""
         names = self.names(scope)
+        if found := self.deliveries:
+            parts = (part for one in found.deliveries if not one.is_settled for part in one.parts)
+            waiting = self.index.unrecorded([*parts, *found.strays])
+            return [
+                file for file in waiting if names(file.url) and scope.spans(file.modified_micros)
+            ]
         files = (
             file
             for file in self.source.selection.files(self.source.store, with_hidden_names=True)

@@ -11,6 +11,7 @@ from icefeed.commands.status import Finding, Group, outcomes_of, set_aside
 from icefeed.commands.survey import Records, Scope, Survey, moment
 from icefeed.commands.wording import shown
 from icefeed.errors import IcefeedError
+from icefeed.feed.archive import Archive
 from icefeed.ledger.entries import IS_LEFT_OUT, UNTRACED, is_one_of, latest, present, total
 from icefeed.ledger.reader import read
 from icefeed.ledger.records import LEDGER_SCHEMA
@@ -85,13 +86,31 @@ class Verifier:
         found.set_aside = set_aside(entries.collected(in_scope.filter(IS_LEFT_OUT)))
         found.differences += self._of_rejects(records, in_scope)
         settings = self._survey.settings
-        if settings.destination.mode != "append" or settings.transform.sql:
+        if records.ledger.state.archives or settings.source.after_load.action == "delete":
+            self._check_cleared(records, in_scope.filter(is_one_of("outcome", Outcome.LOADED)))
+        if settings.destination.is_keyed or settings.transform.sql:
             found.not_checked.append(
                 "the table's rows, as a merge or transform.sql changes their number"
             )
             return
         rows = latest(rows)
         found.differences += list(self._of_files(records, rows)) or self._of_total(records, rows)
+
+    def _check_cleared(self, records: Records, rows: pa.Table) -> None:
+        """A file that is gone is no difference, but it can never be reloaded."""
+        source, found = self._survey.source, self._found
+        if source.selection.is_guessing:
+            return
+        there = {file.url for file in source.selection.files(source.store)}
+        left = [e for e in records.ledger.entries().collected(rows) if e.file.url not in there]
+        archive = Archive(source.store, records.ledger)
+        moved = archive.listed(left)
+        if moved:
+            places = " and ".join(archive.folders)
+            found.checked.append(f"that {places} has the {counted(len(moved), 'moved file')}")
+        if gone := [entry.file.url for entry in left if entry.file not in moved]:
+            files = counted(len(gone), "loaded file")
+            found.not_checked.append(f"{files} that no reload can find, such as {gone[0]}: gone")
 
     def _of_rejects(self, records: Records, rows: pa.Table) -> Iterator[Finding]:
         """Only too many are a difference: rejects may be deleted."""

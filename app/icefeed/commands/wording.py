@@ -3,23 +3,37 @@
 from datetime import datetime
 
 from icefeed.commands.survey import Survey, moment
+from icefeed.discovery.deliveries import Delivery
 from icefeed.discovery.folder import EXCLUDED, OUTSIDE
 from icefeed.discovery.listing import min_age_seconds
+from icefeed.feed.deliveries import TOO_FEW_ROWS
 from icefeed.feed.screening import OUT_OF_ORDER
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.storage.files import SourceFile
 
 
 def shown(time: datetime) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def of_entry(entry: Entry, in_source: bool) -> str:
+def of_entry(entry: Entry, in_source: bool = True, copy: SourceFile | None = None) -> str:
     when = f"in batch {entry.batch}, at {shown(moment(entry.recorded_micros))}"
     text = _of_result(entry.result, when)
-    return text if in_source else f"{text} It is no longer in the source."
+    if in_source:
+        return text
+    return (
+        f"{text} It was moved to {copy.url}." if copy else f"{text} It is no longer in the source."
+    )
+
+
+def of_delivery(delivery: Delivery) -> tuple[str, str]:
+    """Its state, and that in words."""
+    if delivery.is_settled and (last := delivery.last):
+        return last.result.outcome.value, of_entry(last)
+    return "waiting", f"It waits for {delivery.waits_for or 'its turn'}."
 
 
 def _of_result(result: FileResult, when: str) -> str:
@@ -33,7 +47,7 @@ def _of_result(result: FileResult, when: str) -> str:
         case Outcome.EMPTY:
             return f"Read {when}, and found to have no rows."
         case Outcome.FAILED:
-            if result.reason == OUT_OF_ORDER:
+            if result.reason in (OUT_OF_ORDER, TOO_FEW_ROWS):
                 return f"Failed {when}: {result.error}."
             return (
                 f"Failed {when}: {result.error}. Upload a corrected file, or correct the config "
@@ -44,7 +58,9 @@ def _of_result(result: FileResult, when: str) -> str:
         case Outcome.GONE:
             return f"Not read {when}: {result.error}."
         case Outcome.REPLACED:
-            return f"Other content at its path took its place {when}."
+            return f"Other content at its path, or a newer delivery, took its place {when}."
+        case Outcome.DELIVERED:
+            return f"Loaded whole {when}."
         case Outcome.UNDONE:
             return f"Undone {when}, so its rows stay out. `icefeed reload` brings them back."
     return f"Adopted {when}. An earlier job read it; whether its rows arrived is unverified."
@@ -52,7 +68,7 @@ def _of_result(result: FileResult, when: str) -> str:
 
 def of_skip_reason(survey: Survey, skip_reason: str) -> str:
     if skip_reason == OUTSIDE:
-        key = "source.queue.include" if survey.settings.source.queue else "source.file.path"
+        key = "source.file.path" if survey.source.selection.listed else "source.queue.include"
         return f"It is outside {key}."
     if skip_reason == EXCLUDED:
         return "source.file.exclude leaves it out."

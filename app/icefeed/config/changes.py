@@ -11,14 +11,15 @@ def set_up_changes(raw: dict[str, Any]) -> list[str]:
     file = source.setdefault("file", {})
     if not (isinstance(to, dict) and isinstance(file, dict)):
         return []  # Their own validation reports it.
-    if str(to.setdefault("mode", "upsert")).lower() != "upsert":
+    is_dms = str(source["changes"]).lower() == "dms"
+    if str(to.setdefault("mode", "upsert")).lower() not in ("upsert", *["history"] * is_dms):
         return ["source.changes: applies the changes by an upsert. Remove it, or destination.mode."]
     to.setdefault("order_by", CHANGE_ORDER.name)
     deletes, own = f"{CHANGE_OP.name} = 'D'", to.get("delete_when")
     to["delete_when"] = f"{deletes} OR (\n{own}\n)" if own else deletes
     if str(source.get("schema", "infer")).lower() == "infer":
         source.setdefault("new_fields", "add")  # The table follows the database's.
-    if str(source["changes"]).lower() == "dms":
+    if is_dms:
         # A full load that is written again could not undo the changes, so someone must decide.
         file.setdefault("on_overwrite", "skip")
         if isinstance(csv := file.setdefault("csv", {}), dict):

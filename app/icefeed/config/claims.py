@@ -45,9 +45,10 @@ def _claims(settings: Settings, owner: str) -> Iterator[_Claim]:
     for suffix, name in names.items():
         yield (
             (catalog, name),
-            (table, schema, suffix),
+            (table, schema, suffix, owner if to.takes_snapshots else None),
             f"destination.table: {{other}} needs the name {name} too, and one of the two for a "
-            "ledger or rejects. Change it, or give both the same destination.state_schema.",
+            "ledger, for rejects or to replace all its rows. Change it, or give both the same "
+            "destination.state_schema.",
         )
         if to.location:
             yield (

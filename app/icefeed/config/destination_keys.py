@@ -6,28 +6,29 @@ from contextlib import suppress
 from typing import Any
 
 from icefeed.config import values
+from icefeed.config.settings import KEYED_MODES, MODES
 from icefeed.schema.own_columns import CHANGE_ORDER, LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
 from icefeed.schema.partitions import Partition, conflicts, parse_partition, source_of
 from icefeed.schema.types import Scalar, Struct
 
-_UPSERT_KEYS = (
-    "order_by",
-    "partial",
-    "update_when",
-    "delete_when",
-    "soft_delete",
-    "keep_deletes_for",
-)
-_FLAGS = ("partial", "soft_delete")
+_MODES_OF = {
+    "keys": KEYED_MODES,
+    **dict.fromkeys(
+        ("order_by", "delete_when", "delete_missing", "keep_deletes_for"), ("upsert", "history")
+    ),
+    **dict.fromkeys(("partial", "update_when", "soft_delete"), ("upsert",)),
+    "track": ("history",),
+}
+_FLAGS = ("partial", "soft_delete", "delete_missing")
 
 
 def destination_problems(
     destination: dict[str, Any], file: dict[str, Any], schema: Struct | None
 ) -> Iterator[str]:
     """`schema` is the table's, where the config alone tells it."""
-    if schema and _is_on(destination, "lineage"):
+    if schema and is_on(destination, "lineage"):
         schema = Struct((*schema.fields, SOURCE_FILE, LOADED_AT))
-    is_delta = _word(destination, "format") == "delta"
+    is_delta = word(destination, "format") == "delta"
     partitions = _partitions(destination.get("partitions", []))
     for problem in _partition_problems(partitions, schema, is_delta):
         yield f"destination.partitions: {problem}"
@@ -50,29 +51,33 @@ def column_problems(keys: list[str], order_by: str | None, schema: Struct) -> It
 
 
 def _mode_problems(destination: dict[str, Any], file: dict[str, Any]) -> Iterator[str]:
-    mode = _word(destination, "mode") or "append"
-    is_keyed = mode in ("upsert", "insert_missing")
+    mode = word(destination, "mode") or "append"
+    is_keyed = mode in KEYED_MODES
     if is_keyed and not destination.get("keys"):
         yield f"destination.keys: is missing, and {mode} needs it. Name the identifying columns."
-    if mode == "append" and destination.get("keys"):
-        yield "destination.keys: has no effect on an append. Set destination.mode to upsert."
-    for key in _UPSERT_KEYS if mode in ("append", "insert_missing") else ():
-        if _is_on(destination, key) if key in _FLAGS else destination.get(key):
-            yield f"destination.{key}: only goes with destination.mode = upsert. Change either."
-    if mode == "upsert" and _is_on(destination, "soft_delete") and "delete_when" not in destination:
+    for key, modes in _MODES_OF.items() if mode in MODES else ():
+        if key == "keys" and mode == "append" and destination.get(key):
+            yield "destination.keys: has no effect on an append. Set destination.mode to upsert."
+        elif mode not in modes and (
+            is_on(destination, key) if key in _FLAGS else destination.get(key)
+        ):
+            needed = " or ".join(modes)
+            yield f"destination.{key}: only goes with destination.mode = {needed}. Change either."
+    has_deletes = "delete_when" in destination or is_on(destination, "delete_missing")
+    if mode == "upsert" and is_on(destination, "soft_delete") and not has_deletes:
         yield "destination.soft_delete: needs destination.delete_when, to tell what is a delete."
-    if is_keyed and _is_on(file, "latest_first") and not destination.get("order_by"):
+    if is_keyed and is_on(file, "latest_first") and not destination.get("order_by"):
         yield (
             f"source.file.latest_first: would let {mode} apply files in the wrong order. Remove "
             "it, or upsert with destination.order_by."
         )
-    if _word(file, "on_overwrite") == "replace":
+    if word(file, "on_overwrite") == "replace":
         if is_keyed:
             yield (
-                f"source.file.on_overwrite: replace cannot take rows back from an {mode}. Use "
+                f"source.file.on_overwrite: replace cannot take rows back in the mode {mode}. Use "
                 "append, which merges the new content."
             )
-        elif not _is_on(destination, "lineage"):
+        elif not is_on(destination, "lineage"):
             yield (
                 "source.file.on_overwrite: replace must know each row's file. Set "
                 "destination.lineage to true."
@@ -111,11 +116,11 @@ def not_for_delta(partition: Partition, schema: Struct | None) -> str | None:
     )
 
 
-def _word(section: dict[str, Any], key: str) -> str:
+def word(section: dict[str, Any], key: str) -> str:
     return str(section.get(key) or "").lower()
 
 
-def _is_on(section: dict[str, Any], key: str) -> bool:
+def is_on(section: dict[str, Any], key: str) -> bool:
     with suppress(ValueError):
         return values.flag(section.get(key))
     return False

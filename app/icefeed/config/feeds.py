@@ -149,10 +149,14 @@ def _samples(entry: Entry, pattern: FolderPattern) -> Iterator[Settings]:
     yield (plain := entry.settings(pattern.root))
     to = plain.destination
     named = {"name": plain.name, "destination.schema": to.namespace, "destination.table": to.table}
-    for key, text in (named | {"destination.location": to.location}).items():
+    places = {
+        "destination.location": to.location,
+        "source.after_load.to": plain.source.after_load.to,
+    }
+    for key, text in (named | places).items():
         for name in {*PLACEHOLDER.findall(text or "")}.difference(pattern.names):
             raise Mistakes([f"{key}: for_each_folder has no {{{name}}}. Use one of its names."])
-        if key in ("name", "destination.location") and text and not PLACEHOLDER.search(text):
+        if key in ("name", *places) and text and not PLACEHOLDER.search(text):
             raise Mistakes([f"{key}: would be the same for every folder. Put {{...}} in it."])
     if not PLACEHOLDER.search(plain.job):
         example = f'"{{{pattern.names[-1]}}}"'

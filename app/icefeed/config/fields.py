@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable
+from datetime import UTC
+from functools import partial
 from typing import Any, TypeVar
 
 from icefeed.config import values
 from icefeed.schema import types
+from icefeed.schema.rules import RULES, rule_problems
 from icefeed.schema.times import EPOCH_MICROS, compiled
-from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type, folded
+from icefeed.schema.types import Array, Field, Map, Rule, Scalar, Struct, Type, folded
 from icefeed.schema.values import BINARY_FORMATS
 
 _T = TypeVar("_T")
@@ -41,6 +44,7 @@ _KEYS = (
     "from",
     "format",
     "lowercase_keys",
+    *RULES,
 )
 _TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
 _DECIMAL = re.compile(r"decimal\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
@@ -82,6 +86,10 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
 
     if "lowercase_keys" in entry and not as_json:
         problems.append(f"{key}.lowercase_keys: only goes with type json. Names match in any case.")
+    found = (option(rule, partial(_rule, rule), None) for rule in RULES)
+    rules = tuple(filter(None, found))
+    if type_ != types.NULL:
+        problems += (f"{key}.{rule}: {why}" for rule, why in rule_problems(rules, type_, UTC))
     return Field(
         name,
         type_,
@@ -91,7 +99,15 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
         as_json=as_json,
         lowercase_keys=option("lowercase_keys", values.flag, False),
         optional=option("optional", values.flag, False),
+        rules=rules,
     )
+
+
+def _rule(name: str, value: Any) -> Rule:
+    listed = values.listed(value) if name == "one_of" else [value]
+    if not (isinstance(listed, list) and listed):
+        raise ValueError("must list the values: [a, b].")
+    return Rule(name, tuple(map(values.text, listed)))
 
 
 def _sources(value: Any) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ from pydantic_core import ErrorDetails
 
 from icefeed.config import values
 from icefeed.config.changes import set_up_changes
-from icefeed.config.destination_keys import destination_problems
+from icefeed.config.delivery_keys import set_up_deliveries
+from icefeed.config.destination_keys import destination_problems, word
 from icefeed.config.fields import parse_fields
 from icefeed.config.hocon import Tree, without_nulls
 from icefeed.config.scanner import KeyPath
@@ -33,6 +34,7 @@ _EXAMPLES = {
     "source.file.format": "csv, json, parquet, orc or avro",
     "source.queue.backfill.path": '"s3://bucket/prefix/"',
     "destination.table": "the name of the table to load",
+    "sql": "a condition that each row is to meet",
 }
 
 
@@ -93,7 +95,8 @@ def settings_of(
     problems += schema_problems
     known = schema if isinstance(schema, Struct) and not schema_problems else None
     destination = _section(raw, "destination")
-    if str(destination.get("mode")).lower() == "upsert" and destination.get("order_by"):
+    problems += set_up_deliveries(source, destination)
+    if word(destination, "mode") in ("upsert", "history") and destination.get("order_by"):
         # Corrected content then applies where it is newer, and doubles nothing.
         _section(source, "file").setdefault("on_overwrite", "append")
     table = None if {"sql", "python"} & _section(raw, "transform").keys() else known
@@ -207,7 +210,7 @@ def _explained(error: ErrorDetails) -> str:
         case "value_error":
             return f"{key}: {error['ctx']['error']}"
         case "missing":
-            return f"{key}: is missing. Set it to {_EXAMPLES[key]}."
+            return f"{key}: is missing. Set it to {_EXAMPLES.get(key) or _EXAMPLES['sql']}."
         case "extra_forbidden":
             return f"{key}: {_unknown([str(part) for part in error['loc']])}"
         case "tuple_type":
@@ -244,6 +247,8 @@ def _all_keys(section: type[Section], prefix: str = "") -> Iterator[str]:
 
 def _unknown(path: list[str]) -> str:
     section: type[Section] = Settings
+    if path[:2] == ["transform", "checks"]:
+        return "unknown key. A check has `sql` and `otherwise`."
     for key in path[:-1]:
         section = _keys(section)[key]
     elsewhere = [key for key in _all_keys(Settings) if f".{key}".endswith(f".{path[-1]}")]

@@ -1,6 +1,7 @@
 """Every key of the config, with its type and default."""
 
 import math
+import re
 from collections.abc import Callable
 from datetime import datetime, tzinfo
 from typing import Annotated, Any, Literal
@@ -21,6 +22,7 @@ from icefeed.config import values
 from icefeed.config.queue_url import QueueUrl, parse_queue_url
 from icefeed.config.values import one_of
 from icefeed.schema.partitions import Partition, parse_partition
+from icefeed.schema.text import Code
 from icefeed.schema.types import Struct
 from icefeed.schema.zones import parse_zone
 
@@ -45,6 +47,8 @@ SchemaSetting = Struct | Literal["table", "infer"]
 ENGINES = ("auto", "spark", "local")
 LEDGER, REJECTS, DELETES = STATE_SUFFIXES = "_files", "_rejects", "_deletes"
 EXCLUDE = ("*.filepart", "*.part", "*.tmp")
+KEYED_MODES = ("upsert", "insert_missing", "history")
+MODES = ("append", "replace", "replace_delivery", *KEYED_MODES)
 OWN_CATALOG = "icefeed"
 """The name of the embedded catalog, and of the one under `catalog`."""
 
@@ -137,6 +141,31 @@ class Queue(Section):
     backfill: Backfill | None = None
 
 
+class Delivery(Section):
+    folder: Name | None = None
+    complete_when: Name = "_SUCCESS"
+    manifest: Name | None = None
+    min_rows_ratio: Annotated[Number, AfterValidator(values.share)] | None = None
+
+    @property
+    def is_of_folders(self) -> bool:
+        return bool(self.folder or self.manifest)
+
+
+class AfterLoad(Section):
+    action: Annotated[str, PlainValidator(one_of("keep", "move", "delete", "tag"))] = "keep"
+    to: Annotated[str | None, PlainValidator(values.source_path)] = None
+    after_seconds: Seconds = Field(default=7 * 24 * 3600, alias="after")
+
+    @model_validator(mode="after")
+    def _moves_somewhere(self) -> "AfterLoad":
+        if self.action == "move" and self.to is None:
+            raise ValueError("action = move needs `to`, the folder that the files go to.")
+        if self.to and self.action in ("delete", "tag"):
+            raise ValueError(f"`to` does not go with action = {self.action}. Remove either.")
+        return self
+
+
 class Source(Section):
     file: File
     queue: Queue | None = None
@@ -145,6 +174,8 @@ class Source(Section):
         alias="schema"
     )
     changes: Annotated[str | None, PlainValidator(one_of("dms", "debezium"))] = None
+    delivery: Delivery = Delivery()
+    after_load: AfterLoad = AfterLoad()
     timezone: Zone | None = None
     overlay: Annotated[Struct | None, PlainValidator(lambda parsed: parsed)] = Field(
         default=None, alias="fields"
@@ -185,14 +216,35 @@ def _table_properties(properties: dict[str, str]) -> dict[str, str]:
     return properties | sizes
 
 
+class Check(Section):
+    sql: Sql
+    otherwise: Annotated[str, PlainValidator(one_of("reject", "warn", "fail"))] = "reject"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_condition(cls, value: Any) -> Any:
+        return {"sql": value} if isinstance(value, str) else value
+
+
+def _check_names(checks: dict[str, Check]) -> dict[str, Check]:
+    for name in checks:
+        if not re.fullmatch(r"\w[\w-]*", name, re.ASCII) or name in list(Code):
+            raise ValueError(
+                f"{name!r} cannot be a reject's code. Use letters, digits and _, and none of "
+                "icefeed's own codes."
+            )
+    return checks
+
+
 class Transform(Section):
+    checks: Annotated[dict[str, Check], AfterValidator(_check_names)] = {}
     where: Sql | None = None
     sql: Sql | None = None
     python: Annotated[str | Callable[..., Any] | None, PlainValidator(values.function)] = None
 
     @property
     def has_sql(self) -> bool:
-        return bool(self.where or self.sql)
+        return bool(self.where or self.sql or self.checks)
 
 
 class MaintenanceSettings(Section):
@@ -212,9 +264,11 @@ class Destination(Section):
     state_schema: Identifier | None = None
     catalog: Identifier | None = None
     format: Annotated[str, PlainValidator(one_of("iceberg", "delta"))] = "iceberg"
-    mode: Annotated[str, PlainValidator(one_of("append", "upsert", "insert_missing"))] = "append"
+    mode: Annotated[str, PlainValidator(one_of(*MODES))] = "append"
     keys: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
     order_by: Name | None = None
+    track: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
+    delete_missing: bool = False
     partial: bool = False
     update_when: Sql | None = None
     delete_when: Sql | None = None
@@ -238,6 +292,25 @@ class Destination(Section):
             schema,
             self.table if is_plain else f"{self.namespace.replace('.', '_')}__{self.table}",
         )
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.mode in KEYED_MODES
+
+    @property
+    def takes_snapshots(self) -> bool:
+        """Whether each delivery stands for the whole table."""
+        return self.mode == "replace" or self.delete_missing
+
+    @property
+    def keeps_newest(self) -> bool:
+        """Whether nothing is left of a delivery once a newer one has landed."""
+        return self.takes_snapshots and self.mode != "history"
+
+    @property
+    def remembers_keys(self) -> bool:
+        """Whether `<table>_deletes` is needed, to find the place of a late record."""
+        return not self.delete_missing if self.mode == "history" else self.removes_rows
 
     @property
     def removes_rows(self) -> bool:
@@ -294,6 +367,11 @@ class Settings(Section):
         return not (self.transform.sql or self.transform.python) if keeps is None else keeps
 
     @property
+    def has_deliveries(self) -> bool:
+        """Without `source.delivery`, each file may be one."""
+        return self.source.delivery.is_of_folders or self.destination.takes_snapshots
+
+    @property
     def has_sql(self) -> bool:
         to = self.destination
         return bool(self.transform.has_sql or to.update_when or to.delete_when)
@@ -305,7 +383,8 @@ class Settings(Section):
         needs = {
             "transform.sql is set": self.transform.sql,
             "transform.where is set": self.transform.where,
-            f"destination.mode is {to.mode}": to.mode != "append",
+            f"destination.mode is {to.mode}": to.is_keyed,
+            "transform.checks is set": self.transform.checks,
             "destination.format is delta": to.format == "delta",
             "destination.writer is spark": to.writer == "spark",
             "the table is to have format version 3": to.properties.get("format-version") == "3",

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -12,7 +11,7 @@ from icefeed.discovery.backfill import PAGE_FILES, Backfill, BackfillLimit
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, skip_reasons
 from icefeed.discovery.existing import Existing
 from icefeed.discovery.inbox import Inbox
-from icefeed.discovery.leases import Delivery
+from icefeed.discovery.leases import HeldMessage
 from icefeed.discovery.pending import PendingFiles
 from icefeed.discovery.queue import Queue
 from icefeed.discovery.selection import Selection
@@ -59,7 +58,7 @@ class ByQueue:
             queue.most_entries if queue.is_fifo else self._file.max_files_per_trigger
         )
         self._newest = NewestFile()
-        self._bad: list[tuple[BadMessage, Delivery]] = []
+        self._bad: list[tuple[BadMessage, HeldMessage]] = []
         self._pending.is_down = False
 
     @property
@@ -116,9 +115,7 @@ class ByQueue:
         candidates = self._retry.call(
             lambda: self._pending.take(self._store, limit, unsettled, self._oldest_micros())
         )
-        with suppress(IndexError):  # Until none is left, of which another feed may take some.
-            while True:
-                self._bad.append(inbox.bad.popleft())
+        self._bad += inbox.take_bad()
         candidates.bad_messages += (message for message, _ in self._bad)
         if candidates:
             candidates = self._with_newest(candidates)

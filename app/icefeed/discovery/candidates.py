@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from icefeed.discovery.deliveries import Delivery
 from icefeed.ledger.skips import EXISTING, TOO_OLD
 from icefeed.ledger.state import BackfillPosition, State
 from icefeed.staging.receipts import FileResult
@@ -30,10 +31,17 @@ class Candidates:
     existing_until_micros: int | None = None
     is_existing_done: bool = False
     """Whether these are the last of the files that were there at the first start."""
+    deliveries: list[Delivery] = field(default_factory=list)
+    """The oldest first. They come without files."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __bool__(self) -> bool:
-        return any((self.files, self.skipped, self.failures, self.bad_messages, self.backfill))
+        work = self.files, self.skipped, self.failures, self.deliveries
+        return any((*work, self.bad_messages, self.backfill))
+
+    @property
+    def to_read(self) -> list[SourceFile]:
+        return [*self.files, *(part for one in self.deliveries for part in one.parts)]
 
     def state_after(self, state: State) -> State:
         """To be stored once all the files are."""

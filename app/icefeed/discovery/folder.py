@@ -55,7 +55,12 @@ class Folder:
         self.excluded = 0
         """In the last listing."""
 
-    def files(self, store: Store, with_hidden_names: bool = False) -> Iterator[SourceFile]:
+    def files(
+        self,
+        store: Store,
+        with_hidden_names: bool = False,
+        also: Callable[[str], bool] | None = None,
+    ) -> Iterator[SourceFile]:
         """Raises at the end if some are a table's."""
         self.excluded = 0
         tables: dict[str, str] = {}
@@ -71,6 +76,8 @@ class Folder:
                 folders.add(file.url.rpartition("/")[0])
                 if with_hidden_names or self.takes_hidden_names or not has_hidden_name(file.url):
                     yield file
+            elif also and also(file.url):
+                yield file
             self.excluded += skip_reason == EXCLUDED
         for table, kind in tables.items():
             if any(is_in(folder, table) for folder in folders):
@@ -89,6 +96,18 @@ class Folder:
     def enters(self, folder: str) -> bool:
         """Not entering is how a folder that the job may not read is left out."""
         return self._may_hold_data(folder) and not self._excludes(self._relative(folder))
+
+    def keeps_out(self, folder: str) -> bool:
+        """By the config alone."""
+        below = self._relative(folder)
+        is_beside = not (
+            f"{folder}/".startswith(self.prefix) or self.prefix.startswith(f"{folder}/")
+        )
+        return is_beside or any(map(_is_hidden, below.split("/"))) or self._excludes(below)
+
+    def may_have(self, url: str) -> bool:
+        """Whether a listing passes this file, whatever its name."""
+        return is_in(url, self.root) and self.enters(url.rpartition("/")[0])
 
     def _excludes(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")

@@ -3,11 +3,12 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from icefeed.config.settings import Queue as QueueSettings
-from icefeed.discovery.leases import LONGEST_SECONDS, Delivery, Leases
+from icefeed.discovery.leases import LONGEST_SECONDS, HeldMessage, Leases
 from icefeed.discovery.pending import PendingFiles
 from icefeed.discovery.queue import Message, Queue
 from icefeed.discovery.receivers import Receivers
@@ -42,7 +43,7 @@ class Inbox:
         self.retry = retry
         self.is_shared = is_shared
         self.queue: Queue | None = None
-        self.bad: deque[tuple[BadMessage, Delivery]] = deque()
+        self.bad: deque[tuple[BadMessage, HeldMessage]] = deque()
         """Messages that are not understood. Any feed may keep them in its rejects."""
         self._name = retry.events.feed if is_shared else None
         self._settings = settings
@@ -78,6 +79,11 @@ class Inbox:
         self._leases.threads.check()
         with naming(self._name):
             self.router.tally.report()
+
+    def take_bad(self) -> Iterator[tuple[BadMessage, HeldMessage]]:
+        with suppress(IndexError):  # Until none is left, of which another feed may take some.
+            while True:
+                yield self.bad.popleft()
 
     def gather(self, pending: PendingFiles, batch_files: int) -> None:
         """Give a backlog a moment to come in, or the first ten messages would be a batch."""
@@ -194,15 +200,15 @@ class Inbox:
         if notification.is_test:
             self.router.tally.count(TEST)
         parts = [(event, one) for event in notification.events for one in self.router.takers(event)]
-        delivery = Delivery(leases, message.id, len(parts) + 1)
+        held = HeldMessage(leases, message.id, len(parts) + 1)
         for event, pending in parts:
             if pending is None:
-                delivery.release(again_in_seconds=leases.seconds)
+                held.release(again_in_seconds=leases.seconds)
                 continue
-            pending.accept(delivery, event, message.sent_micros)
+            pending.accept(held, event, message.sent_micros)
             if pending.is_down and self._is_crowded:
                 pending.defer_arrived(LONGEST_SECONDS)
         if notification.problem:
-            self.bad.append((BadMessage(message.id, message.body, notification.problem), delivery))
+            self.bad.append((BadMessage(message.id, message.body, notification.problem), held))
         else:
-            delivery.release()
+            held.release()

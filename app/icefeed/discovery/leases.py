@@ -42,8 +42,8 @@ class _Lease:
 _Call = Callable[[Sequence[_Lease]], Mapping[int, EntryFailure]]
 
 
-class Delivery:
-    """A held message, which is deleted once every feed has recorded its parts of it."""
+class HeldMessage:
+    """It is deleted once every feed has recorded its parts of it."""
 
     _lock = threading.Lock()
 

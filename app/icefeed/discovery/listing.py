@@ -22,7 +22,7 @@ WAITS_FOR_YOUNG_FILES = 5
 _SIFTED_FILES = 10_000
 _LOCAL_MIN_AGE_SECONDS = 2.0
 # Every batch reads what other writers have recorded, so an idle feed need seldom ask the catalog.
-_CATCH_UP_SECONDS = 300
+CATCH_UP_SECONDS = 300
 
 
 def min_age_seconds(settings: File, root: str) -> float:
@@ -186,7 +186,7 @@ class ByListing:
         ledger, listing = self._ledger, self._listing
         if ledger.is_new or time.monotonic() >= self._catch_up_at:
             ledger.catch_up()
-            self._catch_up_at = time.monotonic() + _CATCH_UP_SECONDS
+            self._catch_up_at = time.monotonic() + CATCH_UP_SECONDS
         listing.refresh(
             self._unrecorded,
             ledger.state.newest_modified_micros,

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from icefeed.config.settings import File
 from icefeed.discovery.announcement import Announcement
 from icefeed.discovery.candidates import BatchLimit, Candidates, Sieve
-from icefeed.discovery.leases import Delivery
+from icefeed.discovery.leases import HeldMessage
 from icefeed.discovery.queue import Event
 from icefeed.discovery.selection import Selection
 from icefeed.discovery.tally import REPEATED, Tally
@@ -60,11 +60,11 @@ class PendingFiles:
             and self._held_bytes < 2 * self._settings.max_bytes_per_trigger
         )
 
-    def accept(self, delivery: Delivery, event: Event, sent_micros: int) -> None:
+    def accept(self, held: HeldMessage, event: Event, sent_micros: int) -> None:
         micros = sent_micros if event.micros is None else event.micros
         ripe_at = min(micros / 1e6, time.time()) + (self._settings.min_file_age_seconds or 0)
         with self._lock:
-            self._arrived.append(Announcement.of(delivery.release, event, micros, ripe_at))
+            self._arrived.append(Announcement.of(held.release, event, micros, ripe_at))
             self._held_files += 1
             self._held_bytes += event.size or 0
 
@@ -115,15 +115,17 @@ class PendingFiles:
         while self._in_hand:
             self._waiting += self._in_hand.popitem()[1]
 
-    def defer_all(self, seconds: int) -> None:
+    def defer_all(self, seconds: int) -> int:
+        """Returns how many. After 0 seconds, they do not come again."""
         waiting, self._waiting = self._waiting, []
         self._release(waiting, seconds)
-        self.defer_arrived(seconds)
+        return len(waiting) + self.defer_arrived(seconds)
 
-    def defer_arrived(self, seconds: int) -> None:
+    def defer_arrived(self, seconds: int) -> int:
         with self._lock:
             arrived, self._arrived = self._arrived, []
         self._release(arrived, seconds)
+        return len(arrived)
 
     def _late_skip_reason(self, one: Announcement) -> str | None:
         """Since its message came, the key's spelling may be settled and the job's tables made."""

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from icefeed.config.settings import File, Queue
-from icefeed.discovery.folder import ANY_BUCKET, EXCLUDED, NOT_DATA, OUTSIDE, Folder
+from icefeed.config.settings import File, Queue, Settings
+from icefeed.discovery.deliveries import Layout
+from icefeed.discovery.folder import ANY_BUCKET, EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
-from icefeed.storage.files import SourceFile, bucket_and_key
+from icefeed.storage.files import SourceFile, bucket_and_key, canonical, is_s3
 from icefeed.storage.store import Store
 
 
@@ -40,9 +41,29 @@ class Selection:
         """Where files are expected, as far as the config says."""
         self.is_guessing = not (named or self.backfill or self.listed)
         """Only source.file.path says so, which may be left over from an example."""
-        self.roots = {folder.root.rstrip("/") for folder in self._included} or {"s3:"}
-        """Every announced file that it takes is in one of these."""
+        self.roots = {one.root.rstrip("/") for one in (*self._included, self.listed) if one} or {
+            "s3:"
+        }
+        """Every file that it takes is in one of these."""
         places.add_sources(*(folder.root for folder in (*named, *self._homes)))
+        self.layout: Layout | None = None
+        """Set if the files come in deliveries."""
+
+    @classmethod
+    def of(cls, settings: Settings, places: Places | None = None) -> "Selection":
+        """Deliveries are listed, even where a queue says when."""
+        source = settings.source
+        selection = cls(source.file, None if settings.has_deliveries else source.queue, places)
+        if settings.has_deliveries and (listed := selection.listed):
+            selection.layout = Layout(listed, source.delivery)
+        if source.after_load.action == "tag" and not is_s3(selection.root):
+            raise ConfigError("source.after_load.action: only S3 has tags. Move or delete files.")
+        if source.after_load.to:
+            selection._keep_out(canonical(source.after_load.to).rstrip("/"))
+        return selection
+
+    def is_marker(self, url: str) -> bool:
+        return bool(self.layout and self.layout.is_marker(url))
 
     def skip_reason(self, url: str) -> str | None:
         if self.listed:
@@ -72,6 +93,9 @@ class Selection:
                 "The config names a queue, but no folder to look in. Name the files, or set "
                 "source.queue.include."
             )
+        if self.layout:
+            yield from (part for one in self.layout.find(store).deliveries for part in one.parts)
+            return
         if self.listed:
             yield from self.listed.files(store, with_hidden_names)
             return
@@ -81,6 +105,19 @@ class Selection:
                 if file.url not in seen and not self.skip_reason(file.url):
                     seen.add(file.url)
                     yield file
+
+    def _keep_out(self, archive: str) -> None:
+        """The config itself must do so, or the moved files would load once `to` has changed."""
+        if is_s3(archive) != is_s3(self.root):
+            raise ConfigError("source.after_load.to: must be on S3 if the source is, else local.")
+        for folder in (*self.folders, *self._homes):
+            is_inside = is_in(archive, folder.root) and not folder.keeps_out(archive)
+            if is_inside or is_in(folder.root, archive):
+                raise ConfigError(
+                    f"source.after_load.to: overlaps {folder.path}, so the moved files would load "
+                    "again. Choose a folder beside it, or one whose name starts with _."
+                )
+        self.places.add_written(archive)
 
 
 def whole_bucket(url: str, exclude: tuple[str, ...]) -> Folder:

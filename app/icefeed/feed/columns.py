@@ -15,6 +15,7 @@ from icefeed.feed.fields import (
     fields_to_load,
     own_columns,
     with_own,
+    with_validity,
 )
 from icefeed.formats.plan import PythonTransform
 from icefeed.schema.binding import Binder
@@ -49,7 +50,8 @@ class Columns:
         """`settings` then have the `order_by` that is in effect for this table."""
         destination = settings.destination
         is_own = table is None or CREATED_KEY in table.properties()
-        if is_own and destination.mode == "upsert" and not destination.order_by:
+        needs_order = destination.mode == "history" or (is_own and destination.mode == "upsert")
+        if needs_order and not destination.order_by:
             destination = destination.model_copy(update={"order_by": SOURCE_MODIFIED_AT.name})
             settings = settings.model_copy(update={"destination": destination})
         self.settings = settings
@@ -60,7 +62,7 @@ class Columns:
         """Those of icefeed's own that pass any transform."""
         self.carried += [CHANGE_OP.name] * bool(settings.source.changes)
         source, transform = settings.source, settings.transform
-        self.is_plain = not transform.has_sql and settings.destination.mode == "append"
+        self.is_plain = not transform.has_sql and not settings.destination.is_keyed
         """Whether each record is simply a new row."""
         self.has_source_schema = (
             bool(transform.sql or transform.python) and source.declared != "table"
@@ -161,7 +163,7 @@ class Columns:
         problems = list(column_problems(list(destination.keys), destination.order_by, bound))
         if problems := (binder.problems if settings.transform.sql else []) + problems:
             raise does_not_fit(self._name, problems)
-        return table
+        return with_validity(settings, self._name, table, stored)
 
     @property
     def _source_name(self) -> str:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from icefeed.errors import AccessDenied
+from icefeed.errors import AccessDenied, FileGone
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.state import State
 from icefeed.staging.receipts import DENIED, FILE_FAULTS, FileResult, Outcome
@@ -24,7 +24,9 @@ _WITNESSES = 5
 class Denials:
     """Judges each batch's denied files."""
 
-    def __init__(self, store: Store, ledger: Ledger) -> None:
+    def __init__(self, store: Store, ledger: Ledger, are_cleared: bool = False) -> None:
+        """If loaded files `are_cleared` away, there may be none to compare with."""
+        self._are_cleared = are_cleared
         self._store = store
         self._ledger = ledger
 
@@ -54,13 +56,14 @@ class Denials:
         yield from self._ledger.entries().last_loaded(_WITNESSES, _RECENT_BATCHES)
 
     def _can_read_any(self, files: Iterable[SourceFile]) -> bool:
+        were_gone = set[bool]()
         for file in files:
             try:
                 with self._store.open(file):
                     return True
-            except FILE_FAULTS:
-                continue  # It proves nothing; the next may.
-        return False
+            except FILE_FAULTS as fault:  # It proves nothing; the next may.
+                were_gone.add(isinstance(fault, FileGone))
+        return self._are_cleared and were_gone == {True}
 
 
 def _bucket(file: SourceFile) -> str:

@@ -9,8 +9,11 @@ from functools import partial
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.errors import IcefeedError
+from icefeed.feed.archive import Archive
 from icefeed.feed.batch import Recorder
 from icefeed.feed.columns import Columns
+from icefeed.feed.deliveries import DeliveryPlanner
+from icefeed.feed.denials import Denials
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import columns_for, find_existing, ready_to_load
 from icefeed.feed.partitioning import PartitionWatch
@@ -66,7 +69,11 @@ class OpenFeed:
         )
         self.recorder = Recorder(self.ledger, self.settings.destination)
         self.screening = Screening(source, self.ledger, self.recorder)
-        self.planner = LoadPlanner(self.ledger, self.recorder, self.screening, source.store)
+        denials = Denials(source.store, self.ledger, settings.source.after_load.action != "keep")
+        rules = self.ledger, self.recorder, self.screening, denials
+        self.planner = LoadPlanner(*rules)
+        self.deliveries = DeliveryPlanner(settings, source, tables.destination, *rules)
+        self.archive = Archive(source.store, self.ledger)
         self._stager = Stager(engine, source, tables, self.columns)
         self._partitions = PartitionWatch(tables.destination)
         self._is_ready = True
@@ -86,26 +93,28 @@ class OpenFeed:
     def load(self, candidates: Candidates, backlog: int) -> None:
         """Returns once all of them are recorded, by this driver or another."""
         messages = candidates.bad_messages
-        while True:
+        planner = self.deliveries if candidates.deliveries else self.planner
+        rest: Candidates | None = candidates
+        while rest is not None:
             self.retry.pause(0)
-            batch = self.commit(partial(self.planner.plan, candidates))
+            batch = self.commit(partial(planner.plan, rest))
+            rest = batch.plan.rest
             if batch.number:
                 self.reporter.batch(
                     batch.number,
                     batch.outcomes.reported,
                     batch.seconds,
-                    backlog + len(batch.plan.later),
+                    backlog + (len(rest.to_read) if rest else 0),
                 )
                 self._partitions.after_batch(batch.outcomes.reported)
-            if not batch.plan.later:
-                break
-            candidates = replace(candidates, files=list(batch.plan.later), skipped={}, failures=[])
         if messages and (batch := self.commit(partial(self._keeping, messages))).number:
             self.reporter.messages(batch.number, batch.plan.messages)
 
     def correct(self, make_plan: Callable[[], Plan]) -> Result:
         """A command's batch. The result is that of all of them so far."""
-        batch = self.commit(make_plan)
+        return self.reported(self.commit(make_plan))
+
+    def reported(self, batch: BatchResult) -> Result:
         self.reporter.files(batch.outcomes.reported)
         self.reporter.result.batch = batch.number or self.reporter.result.batch
         return self.reporter.result
@@ -145,11 +154,14 @@ class OpenFeed:
             except IcefeedError:
                 self._stager.discard(staged)
                 raise
-            if not (outcomes.rows or outcomes.is_owed):
+            is_recorded = bool(outcomes.rows or outcomes.is_owed)
+            if outcomes.is_withdrawn or not is_recorded:
                 self._stager.discard(staged)
+            if not is_recorded:
                 return BatchResult(None, plan, outcomes)
+            kept = self._stager.without_rows() if outcomes.is_withdrawn else staged
             record = self.recorder.record(plan.action, outcomes.rows, outcomes.state, started)
-            if not ledger.commit(*self._stager.with_record(staged, record)):
+            if not ledger.commit(*self._stager.with_record(kept, record)):
                 return None
         return BatchResult(record.batch, plan, outcomes, time.time() - started)
 

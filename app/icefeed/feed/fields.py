@@ -18,6 +18,7 @@ from icefeed.schema.own_columns import (
     SOURCE_FILE,
     SOURCE_MODIFIED_AT,
     STAMPS,
+    VALIDITY,
     deleted_column,
 )
 from icefeed.schema.rescue import RESCUED
@@ -59,7 +60,7 @@ def fields_to_load(
                 f"The config needs a column {field.name}, an optional {field.type}. Rename the "
                 "one that has this name."
             )
-    unfed = {field.name for field in own}
+    unfed = {field.name for field in own} | {*VALIDITY * (settings.destination.mode == "history")}
     unfed |= set() if declared and declared.find(RESCUED.name) else {RESCUED.name}
     # Under an earlier config these were icefeed's own, so no file has renamed them.
     former = {f.name for f in (*STAMPS, CHANGE_ORDER, deleted_column(settings.destination.format))}
@@ -101,6 +102,28 @@ def own_columns(settings: Settings) -> tuple[Field, ...]:
 
 def with_own(settings: Settings, schema: Struct) -> Struct:
     return grown(schema, Struct(own_columns(settings)))
+
+
+def with_validity(settings: Settings, table_name: str, table: Struct, given: Struct) -> Struct:
+    """For a history whose records have the `given` columns. Raises if they do not fit."""
+    to = settings.destination
+    if to.mode != "history":
+        return table
+    order = (table.path_to(to.order_by or "") or ())[-1]
+    table = grown(table, Struct(tuple(Field(name, order.type) for name in VALIDITY)))
+    problems = [
+        f"A history needs a column {name}, an optional {order.type} that no record fills."
+        for name in VALIDITY
+        if given.find(name) or (column := table.by_name[name]).required or column.type != order.type
+    ]
+    problems += [
+        f"destination.track: {name!r} is not a loaded column."
+        for name in to.track
+        if not given.find(name)
+    ]
+    if problems:
+        raise does_not_fit(table_name, problems)
+    return table
 
 
 def admitted(settings: Settings, table_name: str, table: Struct, wanted: Struct) -> Struct:

@@ -90,7 +90,7 @@ def ready_to_load(columns: Columns, tables: Tables) -> None:
 def _complete(columns: Columns, tables: Tables) -> None:
     tables.migrate()
     settings = columns.settings.destination
-    if tables.deletes is None and settings.removes_rows and settings.order_by:
+    if tables.deletes is None and settings.remembers_keys and settings.order_by:
         schema = deletes_schema(tables.destination.info().schema, settings)
         tables.deletes = create_beside(
             tables.catalog, settings, tables.destination, DELETES, schema

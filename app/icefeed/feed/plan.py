@@ -1,7 +1,7 @@
 """What a batch is to do. Loading, and each command that writes, only makes such plans."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.existing import check_adoption
@@ -15,7 +15,6 @@ from icefeed.ledger.state import State
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile, storable
-from icefeed.storage.store import Store
 
 LOAD = "load"
 
@@ -31,6 +30,8 @@ class Outcomes:
     """The job's state after it, if that changes."""
     is_owed: bool = False
     """Whether the batch must land even without a row."""
+    is_withdrawn: bool = False
+    """Whether what was read must stay out of the tables."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,15 @@ class Plan:
     unordered_micros: int = 0
     messages: Sequence[BadMessage] = ()
     """To be kept as rejects, in a batch without files."""
-    later: Sequence[SourceFile] = ()
+    rest: Candidates | None = None
     """Left for the next batch."""
+    replaces_all: bool = False
+    time_micros: int | None = None
+    """The time of all its files, where they are one delivery."""
+    is_snapshot: bool = False
+    """Whether the keys that its files lack are to be deleted."""
+    copies: Mapping[SourceFile, SourceFile] = field(default_factory=dict)
+    """Where those of `files` are that have been moved."""
 
     @classmethod
     def recording(
@@ -72,12 +80,12 @@ class LoadPlanner:
     """Plans the batches that load what discovery has found."""
 
     def __init__(
-        self, ledger: Ledger, recorder: Recorder, screening: Screening, store: Store
+        self, ledger: Ledger, recorder: Recorder, screening: Screening, denials: Denials
     ) -> None:
         self._ledger = ledger
         self._recorder = recorder
         self._screening = screening
-        self._denials = Denials(store, ledger)
+        self._denials = denials
 
     @property
     def owes_record(self) -> bool:
@@ -103,7 +111,8 @@ class LoadPlanner:
             is_owed = state != ledger.state or self.owes_record
             return Outcomes(superseding(results, earlier), results, state, is_owed)
 
-        return Plan(LOAD, outcomes, choice.load, replaces, later=choice.later)
+        rest = replace(candidates, files=choice.later, skipped={}, failures=[])
+        return Plan(LOAD, outcomes, choice.load, replaces, rest=rest if choice.later else None)
 
     def _unread(self, candidates: Candidates) -> list[FileResult]:
         """What is to be recorded without being read: each file once, and none that also loads."""

@@ -12,7 +12,7 @@ from icefeed.ledger.skips import is_set_aside, why_left_out
 from icefeed.logs import counted, log
 from icefeed.schema.growth import MOST_ADDED_COLUMNS
 from icefeed.schema.rescue import RESCUED
-from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.staging.receipts import BROKEN_CHECK, KEPT_MISSING, FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
 
 _MOST_NAMED = 10
@@ -148,7 +148,9 @@ class Reporter:
         )
         for result in results:
             for note in result.notes:
-                if ("", kind := note.partition(":")[0]) not in self._named_fields:
+                if note.startswith((BROKEN_CHECK, KEPT_MISSING)):
+                    self._events.check_broken(result.file.url, note)
+                elif ("", kind := note.partition(":")[0]) not in self._named_fields:
                     self._named_fields.add(("", kind))
                     level = logging.WARNING if kind.endswith(_LOSSES) else logging.INFO
                     log.log(

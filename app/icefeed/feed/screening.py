@@ -44,7 +44,7 @@ class Screening:
             FileResult(f, Outcome.SKIPPED, why) for f, why in reasons.items() if f not in known
         ]
         files = [file for file in files if file not in reasons]
-        repeats = self._repeats(files)
+        repeats = self.repeats(files)
         choice = index.by_path([file for file in files if file not in repeats])
         earlier = self._recorder.to_replace(choice)
         newest = self._recorder.state().newest_merged_micros or 0
@@ -88,7 +88,7 @@ class Screening:
             url, self._source.selection.root
         )
 
-    def _repeats(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
+    def repeats(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
         """Those that were only touched or sent again, or have moved with the source path."""
         index, root = self._ledger.index, self._source.selection.root.rstrip("/")
         overwritten = {file: file for file in index.at_known_paths(files)}

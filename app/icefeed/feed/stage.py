@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import cast
 
 import pyarrow as pa
 
@@ -24,17 +25,19 @@ from icefeed.ledger.records import BatchRecord
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.schema.growth import changes
-from icefeed.schema.own_columns import STAMPS
+from icefeed.schema.own_columns import SOURCE_FILE, STAMPS
 from icefeed.schema.types import Struct
 from icefeed.staging import rounds
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.positions import RefusedRows
 from icefeed.staging.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
-from icefeed.staging.rejects import RejectRows
+from icefeed.staging.rejects import BadMessage, RejectRows
 from icefeed.staging.tasks import Task, pack, pieces_of, ranked
 from icefeed.staging.worker import Work, write_files
 from icefeed.storage.files import is_local
-from icefeed.tables.staged import StagedFiles
+from icefeed.storage.redirected import Redirected
+from icefeed.storage.store import Store
+from icefeed.tables.staged import Staged, StagedFiles
 
 
 class DirectWriter:
@@ -66,7 +69,13 @@ class DirectWriter:
         rejects = StagedFiles(
             staging.rejects_info, [f for one in receipts for f in one.reject_files]
         )
-        return StagedRows(results, rows, {staging.tables.rejects: rejects} if rejects.files else {})
+        staged: Staged = rows
+        if paths := staging.plan.removed(results):
+            keys = pa.table({SOURCE_FILE.name: sorted(paths)})
+            staged = staging.tables.destination.stage_removal(rows, keys)
+        return StagedRows(
+            results, staged, {staging.tables.rejects: rejects} if rejects.files else {}
+        )
 
     def _drop_all(self) -> None:
         for receipt in list(self._receipts.values()):
@@ -88,7 +97,7 @@ class Stager:
         """The engine may hold the rows until the exit, since a merge may have to be run again."""
         hooks.reach("before_staging")
         if not (plan.files or plan.removes):
-            yield self._without_rows(plan, batch)
+            yield self.without_rows(plan.messages, batch)
             return
         pieces, now_micros = ranked(list(self._pieces(plan))), time.time_ns() // 1000
         # By the schema that the files were read with: in another, other rows fit.
@@ -99,6 +108,7 @@ class Stager:
             ):
                 until.close()
                 self._tables.destination.refresh()
+            staged.rows.replaces_all = plan.replaces_all
             yield staged
 
     def with_record(
@@ -114,21 +124,23 @@ class Stager:
         for table, rows in staged.beside.items():
             table.discard(rows)
 
-    def _without_rows(self, plan: Plan, batch: int) -> StagedRows:
+    def without_rows(self, messages: Sequence[BadMessage] = (), batch: int = 0) -> StagedRows:
         rejects, job, beside = self._tables.rejects, self._settings.job, {}
-        if plan.messages:
-            rows = RejectRows((info := rejects.info()).schema, job, batch).of_messages(
-                plan.messages
-            )
+        if messages:
+            rows = RejectRows((info := rejects.info()).schema, job, batch).of_messages(messages)
             beside[rejects] = rejects.stage(rows, info)
         return StagedRows([], StagedFiles(self._tables.destination.info(), []), beside)
+
+    def _store(self, plan: Plan) -> Store:
+        store = self._source.store
+        return cast(Store, Redirected(store, plan.copies)) if plan.copies else store
 
     def _pieces(self, plan: Plan) -> Iterator[Piece]:
         for file in plan.files:
             if plan.stored and file in plan.stored:
                 yield Piece(file, stored=plan.stored[file])
             else:
-                yield from pieces_of(file, self._source.options, self._source.store)
+                yield from pieces_of(file, self._source.options, self._store(plan))
 
     def _staging(
         self,
@@ -149,14 +161,17 @@ class Stager:
         so_far = refused[Struct((*read_plan.schema.fields, *read_plan.row_schema.fields))]
         work = Work(
             read_plan,
-            self._source.store,
+            self._store(plan),
             RejectRows(rejects_info.schema, self._settings.job, batch),
             tuple(column for column in own_columns(self._settings) if column in STAMPS),
             now_micros,
             tuple(so_far),
-            # A second download pays only where the same content again would double rows.
+            # A second download pays only where the same content again would double rows,
+            # or where a copy is to be checked.
             self._settings.source.file.on_overwrite == "append"
+            or self._settings.source.after_load.action == "move"
             or is_local(self._source.selection.root),
+            plan.time_micros,
         )
         return Staging(
             plan, batch, tables, columns, info, rejects_info, pieces, work, until, so_far
@@ -179,10 +194,9 @@ class Stager:
         return writer.staged(results)
 
     def _writer(self, staging: Staging) -> Writer:
-        tables, plan = self._tables, staging.plan
+        tables = self._tables
         if (
             self._columns.is_plain
-            and not (plan.replaces or plan.removes)
             and (rows := tables.destination.layout(staging.info))
             and (rejects := tables.rejects.layout(staging.rejects_info))
         ):

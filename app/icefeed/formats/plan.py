@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from icefeed.schema.text import BadRow, masked
-from icefeed.schema.types import BINARY, Field, Struct, with_each
+from icefeed.schema.types import BINARY, STRING, Field, Struct, with_each
 
 TYPED_FORMATS = ("parquet", "orc", "avro")
 MOST_COLUMNS = 10_000
@@ -93,6 +93,17 @@ class ReadPlan:
     @property
     def row_schema(self) -> Struct:
         return self.transform.schema if self.transform else self.schema
+
+    def for_keys(self, keys: Collection[str]) -> "ReadPlan":
+        """One that refuses a record only if these fields cannot be read."""
+
+        def lenient(one: Field) -> Field:
+            type_ = one.type if one.name in keys or one.type == BINARY or not one.fed else STRING
+            format_ = one.format if type_ == one.type else None
+            return Field(one.name, type_, fed=one.fed, sources=one.sources, format=format_)
+
+        schema = Struct(tuple(map(lenient, self.read_schema.fields)))
+        return replace(self, schema=schema, policy=Policy(missing_fields="allow"), extra_fields=())
 
     @cached_property
     def read_schema(self) -> Struct:

@@ -7,17 +7,20 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from icefeed.config.settings import Settings
+from icefeed.discovery.by_deliveries import ByDeliveries
 from icefeed.discovery.by_queue import ByQueue, Share
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.existing import Existing
 from icefeed.discovery.finder import Finder
 from icefeed.discovery.listing import ByListing
+from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Engine
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.opening import open_tables
 from icefeed.feed.report import Reporter
 from icefeed.feed.sampling import Sampler
 from icefeed.feed.source import Source
+from icefeed.job.after_load import AfterLoad, NeededElsewhere
 from icefeed.job.upkeep import Background, Upkeep
 from icefeed.logs import log
 from icefeed.retry import Retry
@@ -38,6 +41,7 @@ class Job:
         once: bool,
         share: Share | None = None,
         upkeep_lock: "threading.Lock | None" = None,
+        needed_elsewhere: NeededElsewhere = lambda _files: set(),
     ) -> None:
         """A feed with a queue needs its `share`."""
         self.engine = engine
@@ -53,6 +57,7 @@ class Job:
             )
             tables, columns = retry.call(lambda: open_tables(settings, engine, source, sampler))
             self.feed = feed = OpenFeed(engine, source, tables, columns, reporter, retry)
+            self._after_load = AfterLoad(feed, needed_elsewhere)
             existing = Existing(settings, tables, feed.ledger, started)
             feed.recorder.first_state = existing.first_state
             self._upkeep = stack.enter_context(
@@ -77,12 +82,12 @@ class Job:
 
     def backlog(self) -> tuple[int, int]:
         """Files and bytes, with the batch in hand. For any thread."""
-        files, finder = self._in_hand.files, self._finder
+        files, finder = self._in_hand.to_read, self._finder
         return finder.backlog + len(files), finder.backlog_bytes + sum(f.size for f in files)
 
     def progress(self) -> tuple[int, int]:
         """Files read and left. One batch may be the whole run, so its ended tasks count."""
-        (ended, tasks), files = self.engine.progress(), len(self._in_hand.files)
+        (ended, tasks), files = self.engine.progress(), len(self._in_hand.to_read)
         read = files * ended // (tasks or 1)
         return read, self._finder.backlog + files - read
 
@@ -93,9 +98,11 @@ class Job:
             while True:
                 began = time.monotonic()
                 trigger(self.next_candidates())
+                has_more = self._after_load.step()
                 retry.events.trigger_ended()
                 on_success()
-                pace = _SHORTEST_POLL_SECONDS if self._finder.is_held_up else self._interval_seconds
+                is_busy = has_more or self._finder.is_held_up
+                pace = _SHORTEST_POLL_SECONDS if is_busy else self._interval_seconds
                 retry.rest(began + pace - time.monotonic())
 
     def drain(self) -> None:
@@ -104,7 +111,13 @@ class Job:
             for candidates in map(self._worth_a_batch, self._finder.all_candidates()):
                 if candidates is not None:
                     self.load(candidates)
+        while self._after_load.step():
+            continue
         self._upkeep.finish(self.feed.retry.stop)
+        if failure := self._after_load.failure:
+            raise IcefeedError(
+                f"All files have loaded, but source.after_load has failed. {failure}"
+            )
 
     def next_candidates(self) -> Candidates | None:
         """What one trigger should load, if anything."""
@@ -122,15 +135,19 @@ class Job:
     def _worth_a_batch(self, candidates: Candidates) -> Candidates | None:
         feed = self.feed
         most = feed.settings.source.file.max_files_per_trigger
-        candidates.files[:0] = feed.retry.call(lambda: feed.screening.committed_since(most))
+        if not feed.settings.has_deliveries:
+            candidates.files[:0] = feed.retry.call(lambda: feed.screening.committed_since(most))
         return candidates if candidates or feed.planner.owes_record else None
 
 
 def _finder(
     settings: Settings, source: Source, share: Share | None, retry: Retry, once: bool
 ) -> Finder:
+    queue = share and share.inbox.open(source.open_queue)
+    if layout := source.selection.layout:
+        return ByDeliveries(settings, layout, source.store, share, retry)
     if folder := source.selection.listed:
         return ByListing(folder, source.store, settings.source.file, retry)
     assert share
-    queue = share.inbox.open(source.open_queue)
+    assert queue
     return ByQueue(settings, share, queue, source.selection, source.store, retry, once)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import accumulate
 from typing import Protocol
 
 from icefeed.config.claims import Claims
@@ -14,6 +15,7 @@ from icefeed.config.folders import FolderPattern
 from icefeed.config.settings import Settings
 from icefeed.discovery.folder import Folder, is_in
 from icefeed.discovery.places import Places
+from icefeed.discovery.selection import Selection
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.logs import log
 from icefeed.storage.files import storable
@@ -103,6 +105,7 @@ class Roster:
         self._surroundings = surroundings
         self._on_new = on_new
         self._feeds: list[Member] = []
+        self._by_root: dict[str, list[tuple[Settings, Selection]]] = {}
         self._claims = Claims()
         self._lock = threading.Lock()
         self._is_owner = cache(self._ask_whether_owner)
@@ -148,6 +151,22 @@ class Roster:
                         self._consider(template, [folder])
                     lacks |= folder not in template.taken
         return lacks
+
+    def readers_of(self, url: str, but: str) -> list[Settings] | None:
+        """The other feeds that take this file. None while one of them may be missing."""
+        for template in self.templates:
+            if (folder := template.folder_of(url)) and folder not in template.taken:
+                return None
+        near = (
+            one
+            for root in accumulate(url.split("/"), "{}/{}".format)
+            for one in self._by_root.get(root, ())
+        )
+        return [
+            settings
+            for settings, takes in near
+            if settings.job != but and not takes.skip_reason(url)
+        ]
 
     def _walk(self, template: Template, url: str, depth: int) -> Iterator[str]:
         steps = template.pattern.steps
@@ -213,6 +232,9 @@ class Roster:
     def _take(self, member: Member, owner: str) -> None:
         self._claims.take(member.settings, owner)
         self._feeds.append(member)
+        selection = Selection.of(member.settings, self.places)
+        for root in selection.roots:
+            self._by_root.setdefault(root, []).append((member.settings, selection))
         self._on_new(member)
 
     def _check_overrides(self, template: Template) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import closing
 
 from icefeed.discovery.by_queue import Share
-from icefeed.discovery.places import Places
 from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.feed.engine import Engine
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.source import Source
+from icefeed.job.after_load import NeededElsewhere
 from icefeed.job.job import Job
-from icefeed.job.roster import Member
+from icefeed.job.roster import Member, Roster
 from icefeed.job.shared import Shared
 from icefeed.ledger import failures
 from icefeed.logs import log, redacted
@@ -25,7 +25,7 @@ class Supervised:
         self,
         member: Member,
         retry: Retry,
-        places: Places,
+        roster: Roster,
         share: Share | None,
         once: bool,
         on_batch: Callable[[Result], object] | None,
@@ -33,7 +33,7 @@ class Supervised:
         self.name = member.name
         self.settings = member.settings
         self.retry = retry
-        self.places = places
+        self.roster = roster
         self.share = share
         self.once = once
         self.reporter = Reporter(member.settings.source.new_fields, retry.events, once, on_batch)
@@ -48,7 +48,9 @@ class Supervised:
     def is_due(self) -> bool:
         return time.monotonic() >= self._again_at
 
-    def work(self, engine: Engine, source: Source, shared: Shared) -> None:
+    def work(
+        self, engine: Engine, source: Source, shared: Shared, needed_elsewhere: NeededElsewhere
+    ) -> None:
         self.engine = engine
         self.retry.events.health.beat()
         try:
@@ -62,6 +64,7 @@ class Supervised:
                     self.once,
                     self.share,
                     shared.upkeep,
+                    needed_elsewhere,
                 )
             ) as job:
                 self.job = job

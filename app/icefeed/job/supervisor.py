@@ -156,7 +156,7 @@ class Supervisor:
         events = Events(member.name)
         if settings.source.queue:
             inbox = self._inbox(settings, events)
-            selection = Selection(settings.source.file, settings.source.queue, self._roster.places)
+            selection = Selection.of(settings, self._roster.places)
             if is_chosen:
                 share = Share(inbox, inbox.router.add(selection, settings.source.file))
             else:
@@ -169,7 +169,7 @@ class Supervisor:
         # One of many must not keep trying for ever, or nothing would say that it has failed.
         is_patient = self._config.is_single and not self._once
         retry = Retry(None if is_patient else GIVES_UP_SECONDS, stop=self.stop, events=events)
-        return Supervised(member, retry, self._roster.places, share, self._once, self._on_batch)
+        return Supervised(member, retry, self._roster, share, self._once, self._on_batch)
 
     def _inbox(self, settings: Settings, events: Events | None = None) -> Inbox:
         queue, is_single = settings.source.queue, self._config.is_single

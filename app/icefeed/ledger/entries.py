@@ -24,6 +24,7 @@ UNTRACED = "untraced"
 """Of a loaded file, some of whose rows came before lineage was on."""
 READ = (Outcome.LOADED, Outcome.EMPTY)
 
+_STANDING = (*READ, Outcome.UNDONE, Outcome.ADOPTED)
 _UNREAD = (Outcome.FAILED, Outcome.GONE, Outcome.SKIPPED)
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 _KEY = ("path_key", "version_key", "batch")
@@ -50,7 +51,7 @@ class Entry:
     @property
     def stands(self) -> bool:
         """Whether the table shows this version, or is meant to lack it."""
-        return self.result.outcome in (*READ, Outcome.UNDONE, Outcome.ADOPTED)
+        return self.result.outcome in _STANDING
 
     def superseded(self, outcome: Outcome, reason: str | None = None) -> FileResult:
         checksum = self.result.checksum
@@ -90,9 +91,11 @@ class Entries:
 
     def rows(self, urls: Iterable[str] | None = None, after: int = 0) -> pa.Table:
         """By path, then version, then batch."""
-        where = {"batch": range(after + 1, self.last + 1)} | _at(urls)
-        rows = of_files(self._read(_BRIEF, where), self.void)
+        rows = self.of_batches(range(after + 1, self.last + 1), urls)
         return rows.sort_by([(name, "ascending") for name in _KEY])
+
+    def of_batches(self, batches: Collection[int], urls: Iterable[str] | None = None) -> pa.Table:
+        return of_files(self._read(_BRIEF, {"batch": batches} | _at(urls)), self.void)
 
     def collected(self, rows: pa.Table) -> list[Entry]:
         where = {name: set(rows[name].to_pylist()) for name in ("batch", "path_key")}
@@ -102,6 +105,19 @@ class Entries:
 
     def of_paths(self, urls: Iterable[str]) -> list[Entry]:
         return self.collected(latest(self.rows(urls)))
+
+    def as_recorded(self, urls: Iterable[str]) -> list[Entry]:
+        """The latest of each version, before anything took its place."""
+        return self.collected(
+            latest(self.rows(urls).filter(~is_one_of("outcome", Outcome.REPLACED)))
+        )
+
+    def standing(self) -> list[Entry]:
+        return self.collected(latest(self.rows()).filter(is_one_of("outcome", *_STANDING)))
+
+    def paths_in(self, batches: Collection[int]) -> set[str]:
+        rows = self._reader.rows(("path", "path_key"), batch=batches).drop_null()
+        return {_url(row["path"], row["path_key"]) for row in rows.to_pylist()}
 
     def after(self, batch: int) -> list[Entry]:
         return self.collected(latest(self.rows(after=batch)))
@@ -162,7 +178,9 @@ def present(rows: pa.Table) -> pa.Table:
 
     batch, is_latest = rows["batch"].to_numpy(), _is_last_of(rows, "path_key", "version_key")
     follows_loaded = np.roll(holds("outcome", Outcome.LOADED) & ~is_latest, 1)
-    is_read = holds("outcome", *READ) & ~(holds("action", "retry") & follows_loaded)
+    is_read = holds("outcome", *READ, Outcome.DELIVERED) & ~(
+        holds("action", "retry") & follows_loaded
+    )
     starts_path = np.roll(_is_last_of(rows, "path_key"), 1)
     last_read = np.maximum.reduceat(batch * is_read, np.flatnonzero(starts_path))
     is_outdated = holds("outcome", *_UNREAD) & (batch <= last_read[np.cumsum(starts_path) - 1])

@@ -11,10 +11,12 @@ OUTSIDE_PATH = "outside_path"
 UNCOMMITTED = "uncommitted"
 MOVED = "moved"
 UNCHANGED = "unchanged"
+SUPERSEDED = "superseded"
+LATE = "late"
 
 REPEATS = (MOVED, UNCHANGED)
 """The ledger has the same content in another entry, so nothing is left out."""
-_LOSSES = (TOO_OLD, OVERWRITTEN, HIDDEN_NAME, OUTSIDE_PATH)
+_LOSSES = (TOO_OLD, OVERWRITTEN, HIDDEN_NAME, OUTSIDE_PATH, LATE)
 _RETRY = "and run `icefeed retry`"
 
 SKIPS = {
@@ -32,6 +34,8 @@ SKIPS = {
     UNCOMMITTED: "the Spark job that wrote it has not committed it. It loads if that happens",
     MOVED: "it is recorded under the job's earlier source path",
     UNCHANGED: "only its time has changed since it was read",
+    SUPERSEDED: "a newer delivery was there when its turn came",
+    LATE: "a newer delivery has landed. To load it all the same, name it in `icefeed retry`",
 }
 
 

@@ -37,6 +37,29 @@ class Accepted:
 
 
 @dataclass(frozen=True)
+class Newest:
+    """The delivery that the next is measured against."""
+
+    layout: str
+    """Names compare only while the config finds deliveries in the same way."""
+    name: str
+    rows: int
+    micros: int
+    """The time that its rows were given."""
+    landed_micros: int
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """How far `after_load` has come."""
+
+    action: str = "keep"
+    batch: int = 0
+    held: tuple[int, ...] = ()
+    """Earlier batches, some of whose files had to stay for now."""
+
+
+@dataclass(frozen=True)
 class State:
     """The names are stored; what has its default is left out."""
 
@@ -54,6 +77,10 @@ class State:
     former_sources: tuple[str, ...] = ()
     newest_merged_micros: int | None = None
     """Of the files that an upsert has merged without keeping an order in their rows."""
+    newest_delivery: Newest | None = None
+    cleared: Cleared = Cleared()
+    archives: tuple[tuple[str, str], ...] = ()
+    """Each folder that files have been moved from, with the one that they went to."""
     unknown: dict[str, Any] = field(default_factory=dict)
     """What a later release has added is handed on as it is."""
 

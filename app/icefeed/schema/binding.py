@@ -1,7 +1,9 @@
 """Lays the declared fields over a table's columns, by name."""
 
 from dataclasses import replace
+from datetime import UTC
 
+from icefeed.schema.rules import rule_problems
 from icefeed.schema.types import (
     INSTANTS,
     NULL,
@@ -79,6 +81,8 @@ class Binder:
         formatted = {"binary"} if declared.format in BINARY_FORMATS else TIMES
         if declared.format and str(type_) not in formatted:
             self.problems.append(f"{path!r} has a format, but is {type_} in the table. Remove it.")
+        for rule, problem in rule_problems(declared.rules, type_, UTC):
+            self.problems.append(f"{rule} of {path!r}: {problem}")
         options = replace(declared, name=column.name, type=type_, id=column.id)
         return replace(
             options, required=column.required, demanded=declared.required, default=column.default

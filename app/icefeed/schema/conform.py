@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from icefeed.schema.columns import from_text
 from icefeed.schema.names import matched
 from icefeed.schema.records import ABSENT, Shaper, text_type, with_absent
+from icefeed.schema.rules import breaches
 from icefeed.schema.text import BadRow, BadValue, Cell, Code, stray
 from icefeed.schema.times import OUTSIDE_THE_YEARS
 from icefeed.schema.typed import as_text, far_moments, is_bytes, plain_values, simplified
@@ -116,6 +117,8 @@ class Conformer:
             array = _nulls(field, len(column))
         else:
             array, causes = self._values(simplified(column), field, path)
+            if field.rules and isinstance(field.type, Scalar):
+                causes = breaches(array, field, self._zone, path) | causes
         if is_absent is not None:
             array = pc.if_else(is_absent, pa.scalar(field.default, array.type), array)
         if (field.required or field.demanded) and array.null_count:

@@ -10,6 +10,8 @@ CHANGE_ORDER = Field("_change_order", STRING)
 CHANGE_OP = Field("_change_op", STRING)
 """I, U or D. It is read, and not stored."""
 OF_CHANGES = (CHANGE_OP.name, CHANGE_ORDER.name)
+VALID_FROM, VALID_TO = VALIDITY = "_valid_from", "_valid_to"
+"""They have the type of `order_by`."""
 STAMPS = (SOURCE_FILE, LOADED_AT, SOURCE_MODIFIED_AT)
 
 

@@ -3,7 +3,11 @@
 from datetime import tzinfo
 from typing import Any
 
+import pyarrow as pa
+
+from icefeed.schema.columns import from_text
 from icefeed.schema.records import Shaper, container, storable
+from icefeed.schema.rules import breaches
 from icefeed.schema.text import BadRow, BadValue, Code
 from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, joined
 from icefeed.schema.values import parse_value
@@ -52,6 +56,8 @@ class Rescuer:
             text = self._shaper.shaped(value, field, path)
             if self._rescues_unfit and type_ != STRING:
                 parse_value(text, type_, self._zone, field.settled.format)
+            if self._rescues_unfit and field.rules:
+                self._check_rules(text, field, type_, path)
             return text, None
         value = container(value, type_, path)
         match type_:
@@ -69,6 +75,13 @@ class Rescuer:
                 split = {storable(k, path): self._value(v, item, path) for k, v in value.items()}
                 rest = _present({name: rest for name, (_, rest) in split.items()})
                 return [(name, kept) for name, (kept, _) in split.items()], rest
+
+    def _check_rules(self, text: str, field: Field, type_: Scalar, path: str) -> None:
+        column = pa.array([text], pa.string())
+        if type_ != STRING:
+            column = from_text(column, type_, self._zone, field.settled.format).array
+        for cause in breaches(column, field, self._zone, path).values():
+            raise cause
 
 
 def _present(members: dict[str, Any]) -> dict[str, Any] | None:

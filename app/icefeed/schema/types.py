@@ -110,6 +110,14 @@ _T = TypeVar("_T", bound=Type)
 
 
 @dataclass(frozen=True)
+class Rule:
+    """What a field's values must keep to, as the config spells it."""
+
+    name: str
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Field:
     name: str
     type: Type
@@ -127,6 +135,7 @@ class Field:
     lowercase_keys: bool = False
     optional: bool = False
     """A file that lacks it is not taken to have renamed it."""
+    rules: tuple[Rule, ...] = ()
     default: Any = dataclasses.field(default=None, compare=False)
     """The table's, for a record that lacks the field. It may be the present time."""
 

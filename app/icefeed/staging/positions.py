@@ -27,6 +27,13 @@ class RefusedRows:
     def __len__(self) -> int:
         return len(self.positions) // 8
 
+    def by_rank(self) -> dict[int, int]:
+        """How many of them each piece has."""
+        ranks, counts = np.unique(
+            np.frombuffer(self.positions, np.int64) >> ROW_BITS, return_counts=True
+        )
+        return dict(zip(ranks.tolist(), counts.tolist(), strict=True))
+
 
 class Numberer:
     def __init__(self, rank: int, refusals: Sequence[RefusedRows]) -> None:

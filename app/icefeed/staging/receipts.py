@@ -18,9 +18,12 @@ from icefeed.storage.files import SourceFile
 
 DENIED = "denied"
 BAD_ROWS, ALL_ROWS_BAD = "bad_rows", "all_rows_bad"
+BROKEN_CHECK, KEPT_MISSING = "rows that break the check", "missing keys are not deleted"
+"""How two notes begin, which are always worth a warning."""
 FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
 
 _MOST_UNKNOWN_FIELDS = 100
+_CODES = frozenset(Code)
 
 
 class Outcome(StrEnum):
@@ -32,6 +35,8 @@ class Outcome(StrEnum):
     REPLACED = "replaced"
     UNDONE = "undone"
     ADOPTED = "adopted"
+    DELIVERED = "delivered"
+    """Of the row that stands for a whole delivery."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,7 @@ class PieceReceipt:
     rows_rescued: int = 0
     rows_unreadable: int = 0
     rows_overtaken: int = 0
+    rows_against_rules: int = 0
     checksum: str | None = None
     first_reject: str | None = None
     failure: FileResult | None = None
@@ -84,6 +90,7 @@ class PieceReceipt:
         self.rows_unreadable += len(part.unreadable)
         bad = [reject for reject in part.rejects if reject.cause.code != Code.OVERTAKEN]
         self.rows_overtaken += len(part.rejects) - len(bad)
+        self.rows_against_rules += sum(reject.cause.code not in _CODES for reject in bad)
         if (bad := bad or part.unreadable) and not self.first_reject:
             self.first_reject = described(bad[0], part.member)
         self.limit_unknown_fields()
@@ -171,7 +178,8 @@ def _too_bad(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] 
     bad = rejected + sum(piece.rows_rescued for piece in pieces)
     first = next((f"; {piece.first_reject}" for piece in pieces if piece.first_reject), "")
     # A row with one rescued value is still worth having, even as the only row of its file.
-    if rejected + sum(piece.rows_unreadable for piece in pieces) == rows:
+    # One that breaks a user's rule was read well, so its file is not broken.
+    if rejected + sum(piece.rows_unreadable - piece.rows_against_rules for piece in pieces) == rows:
         return ALL_ROWS_BAD, f"every row is bad{first}"
     is_strict = plan.policy.bad_rows in ("skip_file", "fail")
     if bad and (is_strict or bad / rows > plan.policy.max_bad_ratio):

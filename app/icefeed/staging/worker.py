@@ -37,6 +37,8 @@ class Work:
     refusals: tuple[RefusedRows, ...] = ()
     checks_large_files: bool = True
     """Whether one that is read in pieces is read once more, for its checksum."""
+    time_micros: int | None = None
+    """That of a delivery, which counts for all its files."""
 
     def output(self, task: Task, receipt: TaskReceipt) -> Iterator[Output]:
         """`receipt` is filled in on the way."""
@@ -62,7 +64,9 @@ class Work:
             SOURCE_FILE: [storable(file.url) for file in files],
             LOADED_AT: [self.now_micros] * len(files),
             # A file dated in the future must not outrank all that follow it.
-            SOURCE_MODIFIED_AT: [min(file.modified_micros, self.now_micros) for file in files],
+            SOURCE_MODIFIED_AT: [
+                self.time_micros or min(file.modified_micros, self.now_micros) for file in files
+            ],
         }
         for column in self.stamps:
             index, values = rows.schema.get_field_index(column.name), stamps[column]

@@ -2,14 +2,17 @@
 
 import errno
 import os
+import shutil
 import stat
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
 
+from icefeed import hooks
 from icefeed.errors import (
     BrokenFile,
     FileDeleted,
@@ -106,6 +109,47 @@ class LocalStore:
     def delete(self, url: str) -> None:
         with _translated(path := local_path(url)):
             Path(path).unlink(missing_ok=True)
+
+    def remove(self, file: SourceFile) -> None:
+        """No call deletes on a condition, so the file is taken out of any writer's reach first."""
+        if self.describe(file.url).version != file.version:
+            raise FileOverwritten
+        path = Path(local_path(file.url))
+        aside = path.with_name(f".icefeed-{uuid.uuid4().hex}")
+        with _translated(str(path)):
+            try:
+                hooks.reach("before_removal")
+                path.rename(aside)
+            except _VANISHED as error:
+                raise FileDeleted from error
+            is_same = _described("", aside.stat()).version == file.version
+            if is_same or os.path.lexists(path):
+                aside.unlink()
+            else:
+                aside.rename(path)
+        if not is_same:
+            raise FileOverwritten
+
+    def copy(self, file: SourceFile, url: str) -> None:
+        path = self.draft(url)
+        draft = path.with_name(f".icefeed-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}")
+        with _translated(str(path)), ExitStack() as until:
+            until.callback(draft.unlink, missing_ok=True)
+            with self.open(file) as original, draft.open("wb") as written:
+                os.fchmod(
+                    written.fileno(), stat.S_IMODE(os.fstat(original.fileno()).st_mode) | 0o600
+                )
+                shutil.copyfileobj(original, written)
+            os.utime(draft, ns=(file.modified_micros * 1000,) * 2)
+            self.publish(draft, url)
+            draft.rename(path)
+            for folder in path.parents:  # Any of them may be new.
+                if os.access(folder, os.R_OK | os.W_OK):
+                    until.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                    os.fsync(descriptor)
+
+    def tag(self, file: SourceFile, key: str, value: str) -> None:
+        raise IcefeedError(f"{file.url} cannot have a tag. Move or delete local files.")
 
 
 def _described(path: str, status: os.stat_result) -> SourceFile:

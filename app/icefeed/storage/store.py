@@ -51,6 +51,15 @@ class Store(Protocol):
     def delete(self, url: str) -> None:
         """It is no error if there is no such file."""
 
+    def remove(self, file: SourceFile) -> None:
+        """Deletes this very version, and leaves any other. Raises FileGone."""
+
+    def copy(self, file: SourceFile, url: str) -> None:
+        """Of this very version. The copy appears whole, and lasts. Raises FileGone."""
+
+    def tag(self, file: SourceFile, key: str, value: str) -> None:
+        """Of this very version, which keeps its other tags. Raises FileGone."""
+
 
 Stores = Callable[[str], Store]
 """Gives the store of a URL."""

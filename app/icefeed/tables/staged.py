@@ -51,6 +51,8 @@ class Staged:
     """Each way of writing has its own kind, which its table knows how to commit."""
 
     info: TableInfo
+    replaces_all: bool = field(default=False, kw_only=True)
+    """Its commit removes every row that the table then has."""
 
 
 @dataclass

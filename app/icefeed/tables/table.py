@@ -15,7 +15,7 @@ from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Field, Struct
 from icefeed.staging.layout import TableLayout
 from icefeed.tables.marker import Marker
-from icefeed.tables.staged import Staged, TableInfo
+from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 
 _TRIES_IN_A_CONTEST = 20
 
@@ -83,6 +83,10 @@ class Table(Protocol):
 
     def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         """For the few rows that the driver itself makes."""
+
+    def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> Staged:
+        """The files that `layout` was for, without the stored rows that equal one of `keys`."""
+        raise TypeError(f"{self.name} has no layout")
 
     def commit(
         self, job: str, marker: Marker, staged: Staged | None, only_after: int | None = None

@@ -11,9 +11,10 @@ from typing import Any
 
 import xxhash
 from boto3.exceptions import S3UploadFailedError
-from boto3.s3.transfer import S3Transfer
+from boto3.s3.transfer import S3Transfer, TransferConfig, create_transfer_manager
 from botocore.exceptions import HTTPClientError, IncompleteReadError
 
+from icefeed import hooks
 from icefeed.clouds.aws import clients as aws
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.errors import (
@@ -32,6 +33,7 @@ from icefeed.storage.files import SourceFile, bucket_and_key, is_directory_bucke
 _NO_BUCKET = "the bucket does not exist. Check its name and endpoint."
 _TO_LIST = "s3:ListBucket; for another's bucket, see aws.requester_pays and aws.anonymous"
 _RESUMES = 3
+_LARGEST_PLAIN_COPY = 5 * 1000**3
 _BLOCK_BYTES = 4 * 1024**2
 
 
@@ -104,8 +106,7 @@ class S3Store:
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         """By a GET of one byte, because HEAD does not say why it was refused."""
-        bucket, key = bucket_and_key(url)
-        where = {"Bucket": bucket, "Key": key} | ({"VersionId": version_id} if version_id else {})
+        where = _where(url) | ({"VersionId": version_id} if version_id else {})
         try:
             with self._finding(url, version_id):
                 reply = self._client.get_object(Range="bytes=0-0", **where)
@@ -161,10 +162,53 @@ class S3Store:
                 draft.unlink()
 
     def delete(self, url: str) -> None:
-        bucket, key = bucket_and_key(url)
         if self._access.may_delete:
             with on_bucket(f"delete {url}", "s3:DeleteObject"):
-                self._client.delete_object(Bucket=bucket, Key=key)
+                self._client.delete_object(**_where(url))
+
+    def remove(self, file: SourceFile) -> None:
+        """Some stores ignore the condition, so it is also asked first."""
+        self._head(file)
+        hooks.reach("before_removal")
+        with _changing(f"delete {file.url}", "s3:DeleteObject"):
+            self._client.delete_object(**_where(file.url), IfMatch=f'"{file.etag}"')
+
+    def copy(self, file: SourceFile, url: str) -> None:
+        arguments = dict(self._access.upload_arguments) | {"CopySourceIfMatch": f'"{file.etag}"'}
+        # In one request as long as S3 allows, which keeps the object's metadata and tags.
+        config = TransferConfig(_LARGEST_PLAIN_COPY, multipart_chunksize=_LARGEST_PLAIN_COPY // 10)
+        with (
+            _changing(f"copy {file.url} to {url}", "s3:PutObject and the tagging actions"),
+            create_transfer_manager(self._client, config) as manager,
+        ):
+            manager.copy(_where(file.url), *bucket_and_key(url), arguments).result()
+
+    def tag(self, file: SourceFile, key: str, value: str) -> None:
+        """Tagging takes no condition. Without versions, a tag that hit other content is spoilt."""
+        where = _where(file.url)
+        where |= {"VersionId": id_} if (id_ := self._head(file).get("VersionId")) else {}
+
+        def put(text: str) -> None:
+            with _changing(f"tag {file.url}", "s3:GetObjectTagging and s3:PutObjectTagging"):
+                tags = self._client.get_object_tagging(**where)["TagSet"]
+                tags = [*(tag for tag in tags if tag["Key"] != key), {"Key": key, "Value": text}]
+                self._client.put_object_tagging(**where, Tagging={"TagSet": tags})
+
+        hooks.reach("before_removal")
+        put(value)
+        try:
+            self._head(file)
+        except FileOverwritten:
+            if id_ in (None, "null"):
+                put(f"not {value}")
+            raise
+
+    def _head(self, file: SourceFile) -> Any:
+        with self._finding(file.url):
+            reply = self._client.head_object(**_where(file.url))
+        if reply["ETag"].strip('"') != file.etag:
+            raise FileOverwritten
+        return reply
 
     def _get(self, file: SourceFile, offset: int) -> Any:
         request = _request(file.url, offset) | {"IfMatch": f'"{file.etag}"'}
@@ -207,16 +251,28 @@ class S3Store:
             raise denial if is_there else FileDeleted() from denial.__cause__
 
 
+def _where(url: str) -> dict[str, str]:
+    return dict(zip(("Bucket", "Key"), bucket_and_key(url), strict=True))
+
+
 def _request(url: str, start: int, end: int | None = None) -> dict[str, str]:
-    bucket, key = bucket_and_key(url)
     part = {"Range": f"bytes={start}-{end - 1 if end else ''}"}
-    return {"Bucket": bucket, "Key": key} | (part if start or end else {"ChecksumMode": "ENABLED"})
+    return _where(url) | (part if start or end else {"ChecksumMode": "ENABLED"})
 
 
 def on_bucket(attempt: str, permission: str) -> AbstractContextManager[None]:
     def explain(refusal: aws.AwsError) -> IcefeedError | None:
         missing = refusal.code == "NoSuchBucket"
         return NoBucket(f"Cannot {attempt}: {_NO_BUCKET}") if missing else None
+
+    return aws.translated(attempt, permission, explain)
+
+
+def _changing(attempt: str, permission: str) -> AbstractContextManager[None]:
+    def explain(refusal: aws.AwsError) -> IcefeedError | None:
+        if refusal.code in ("PreconditionFailed", "412"):
+            return FileOverwritten()
+        return FileDeleted() if refusal.code in ("NoSuchKey", "NoSuchVersion", "404") else None
 
     return aws.translated(attempt, permission, explain)
 

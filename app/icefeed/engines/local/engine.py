@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
-
-import pyarrow as pa
+from typing import Any, TypeVar
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
@@ -15,19 +12,14 @@ from icefeed.engines.catalogs import check_exists, choose_catalog, own_places
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.local.client import open_client
 from icefeed.engines.local.pool import Pool, usable_cores
-from icefeed.engines.local.table import LocalTable
 from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
-from icefeed.feed.engine import StagedRows, Staging, Writer
-from icefeed.feed.stage import DirectWriter
+from icefeed.feed.engine import Staging, Writer
 from icefeed.job.shared import Shared
 from icefeed.retry import Retry
-from icefeed.schema.own_columns import SOURCE_FILE
-from icefeed.staging.receipts import FileResult
 from icefeed.staging.warming import warm
 from icefeed.storage.files import is_s3
 from icefeed.tables.iceberg.layout import check_place
-from icefeed.tables.staged import StagedFiles
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -83,12 +75,7 @@ class LocalEngine:
         return sum(future.done() for future in futures), len(futures)
 
     def writer(self, staging: Staging) -> Writer:
-        table, rejects = (
-            cast(LocalTable, t) for t in (staging.tables.destination, staging.tables.rejects)
-        )
-        return _RemovingWriter(
-            self, staging, table.layout(staging.info), rejects.layout(staging.rejects_info)
-        )
+        raise NeedsSpark("the batch's rows must pass through SQL")
 
     @contextmanager
     def repeating(
@@ -103,17 +90,3 @@ class LocalEngine:
     def cancel_upkeep(self) -> None:
         if self._upkeep:
             self._upkeep.stop_upkeep.set()
-
-
-class _RemovingWriter(DirectWriter):
-    """For a batch that also takes out the rows of some files."""
-
-    def staged(self, results: list[FileResult]) -> StagedRows:
-        staged, staging = super().staged(results), self._staging
-        if not (paths := staging.plan.removed(results)):
-            return staged
-        table, keys = (
-            cast(LocalTable, staging.tables.destination),
-            pa.table({SOURCE_FILE.name: list(paths)}),
-        )
-        return replace(staged, rows=table.stage_removal(cast(StagedFiles, staged.rows), keys))

@@ -223,6 +223,8 @@ class LocalTable(IcebergTable):
         rewritten, removed = (
             self._removal(staged) if isinstance(staged, StagedRemoval) else ([], [])
         )
+        if staged and staged.replaces_all:
+            removed = list(self.files().values())
         return partial(
             self.swap, new_snapshot(self.handle, added + rewritten, removed, summary, marking)
         )

@@ -23,7 +23,7 @@ from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.session import quoted
-from icefeed.engines.spark.sql.vetter import Refused, Vetter
+from icefeed.engines.spark.sql.vetter import Refused, Vetter, refuse
 from icefeed.engines.spark.sql.writer import SqlWriter
 from icefeed.engines.spark.stream import Query
 from icefeed.engines.spark.table import SparkTable
@@ -33,7 +33,7 @@ from icefeed.errors import IcefeedError
 from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Staging
 from icefeed.ledger.tables import locations_of
-from icefeed.logs import log
+from icefeed.logs import counted, log
 from icefeed.retry import Retry
 from icefeed.schema.types import Struct
 from icefeed.staging.positions import POSITION, RefusedRows
@@ -163,9 +163,14 @@ class SparkEngine:
             with translated("run the config's SQL"), ExitStack() as until:
                 # Held, or the optimiser would run the SQL, and raise in planning.
                 frame = held(from_arrow(self.session.spark, records), until)
-                rows = vetter.typed(vetter.transformed(frame, schema, until), table).orderBy(
-                    POSITION
-                )
+                rows = vetter.transformed(frame, schema, until)
+                breaches = vetter.breaches(rows)
+                refuse([some for check, some in reversed(breaches) if check.otherwise != "warn"])
+                for _, some in breaches:
+                    log.warning(
+                        "%s would break the check %s.", counted(len(some), "row"), some.code
+                    )
+                rows = vetter.typed(rows, table).orderBy(POSITION)
                 names = (quoted(field.name) for field in table.fields)
                 return to_arrow(with_columns_of(table, rows).select(*names))
         except Refused as refused:

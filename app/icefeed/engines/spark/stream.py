@@ -152,7 +152,7 @@ class Query:
 
 def _spooled(candidates: Candidates, folder: Path) -> Path:
     """A line for each file, so that Spark's own figures count them."""
-    urls = [file.url for file in candidates.files] or [""]
+    urls = [file.url for file in candidates.to_read] or [""]
     draft = folder / uuid.uuid4().hex
     draft.write_text("\n".join(json.dumps([candidates.id, url]) for url in urls))
     return draft.rename(draft.with_suffix(".spool"))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote_plus
@@ -106,12 +106,14 @@ class SparkTable(Table, ABC):
     def delete(self, keys: pa.Table) -> None:
         self.refresh()
         if self.has_rows():
-            same = " AND ".join(f"t.{n} = k.{n}" for n in map(quoted, keys.column_names))
             with (
                 translated(f"delete from {self.name}", may_conflict=True),
-                self.sql.view(from_arrow(self.sql.spark, keys)) as view,
+                self._deleting(keys, self.sql_name) as statement,
             ):
-                self.sql.own(
-                    f"MERGE INTO {self.sql_name} t USING {view} k ON {same} "
-                    "WHEN MATCHED THEN DELETE"
-                )
+                self.sql.own(statement)
+
+    @contextmanager
+    def _deleting(self, keys: pa.Table, target: str) -> Iterator[str]:
+        same = " AND ".join(f"t.{n} = k.{n}" for n in map(quoted, keys.column_names))
+        with self.sql.view(from_arrow(self.sql.spark, keys)) as view:
+            yield f"MERGE INTO {target} t USING {view} k ON {same} WHEN MATCHED THEN DELETE"

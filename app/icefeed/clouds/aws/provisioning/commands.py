@@ -133,7 +133,7 @@ def _folders(settings: Settings, path: str | None) -> list[Folder]:
         except ValueError as error:
             raise ConfigError(f"--path: {error}") from error
     if queue:
-        return Selection(file, queue).folders
+        return Selection.of(settings).folders
     return [Folder(file.path, ())] if file.path and is_s3(file.path) else []
 
 

@@ -22,6 +22,14 @@ _PARTITIONS = {
     "eu-isoe-": "aws-iso-e",
     "us-isof-": "aws-iso-f",
 }
+_AFTER_LOAD = {
+    "move": ("MoveLoaded", ["s3:DeleteObject", "s3:GetObjectTagging"]),
+    "delete": ("DeleteLoaded", ["s3:DeleteObject"]),
+    "tag": (
+        "TagLoaded",
+        [f"s3:{verb}Object{of}Tagging" for verb in ("Get", "Put") for of in ("", "Version")],
+    ),
+}
 _QUEUE_ACTIONS = (
     "ReceiveMessage",
     "DeleteMessage",
@@ -64,6 +72,7 @@ def _needs(
     )
     needs: dict[str | None, list[Statement]] = defaultdict(list)
     needs[aws.role_arn] += _reading(settings, folders, partition)
+    needs[aws.role_arn] += _clearing(settings, folders, partition)
     if queue:
         if queue.url is None or queue.url.is_placeholder:
             raise ConfigError("source.queue.URL names no queue yet. Run `icefeed aws setup` first.")
@@ -95,6 +104,27 @@ def _reading(settings: Settings, folders: Sequence[Folder], partition: str) -> I
     )
 
 
+def _clearing(settings: Settings, folders: Sequence[Folder], partition: str) -> Iterator[Statement]:
+    after_load = settings.source.after_load
+    if not folders or after_load.action == "keep":
+        return
+    # Each has its own name, so that no feed's files get another feed's action.
+    sid, actions = _AFTER_LOAD[after_load.action]
+    patterns = [pattern for folder in folders for pattern in _patterns(folder)]
+    buckets = [bucket for bucket, _ in patterns]
+    statements = _on_s3((sid, actions, patterns), ("", buckets, {}), partition)
+    yield from (one for one in statements if one["Sid"])
+    if after_load.to and after_load.action == "move":
+        bucket, key = bucket_and_key(after_load.to.rstrip("/"))
+        objects = [(bucket, f"{PLACEHOLDER.sub('*', _literal(key))}/*".lstrip("/"))]
+        actions = ["s3:GetObject", "s3:PutObject", "s3:PutObjectTagging", "s3:AbortMultipartUpload"]
+        yield from _on_s3(
+            ("WriteArchive", actions, objects), ("ListArchive", [bucket], {}), partition
+        )
+        if keys := settings.aws.kms_keys:
+            yield _allow("Encrypt", ["kms:GenerateDataKey", "kms:Decrypt"], keys)
+
+
 def _patterns(folder: Folder) -> Iterator[tuple[str, str]]:
     """The whole folder that is listed, and the single object that a bare path may be."""
     bucket, key = bucket_and_key(folder.root)
@@ -107,7 +137,7 @@ def _writing(settings: Settings, partition: str) -> Iterator[Statement]:
     location = (settings.destination.location or "").rstrip("/")
     tables = [
         location + suffix
-        for suffix in ("", LEDGER, REJECTS, *[DELETES] * settings.destination.removes_rows)
+        for suffix in ("", LEDGER, REJECTS, *[DELETES] * settings.destination.remembers_keys)
     ]
     places = [
         bucket_and_key(place.rstrip("/"))

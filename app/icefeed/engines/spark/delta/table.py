@@ -17,7 +17,15 @@ from icefeed.engines.spark.delta.history import VOID_PREFIX, History
 from icefeed.engines.spark.delta.limits import limits_of
 from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.hadoop import HadoopFolder
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, nothing, sequence, translated
+from icefeed.engines.spark.jvm import (
+    JAVA_ERRORS,
+    JavaFailure,
+    java,
+    listed,
+    nothing,
+    sequence,
+    translated,
+)
 from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, enclosed, string
 from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import UnknownType, from_spark, type_sql
@@ -332,6 +340,10 @@ class DeltaTable(SparkTable):
         for prefix, version in versions.items():
             transaction.updateSetTransaction(prefix + job, version, nothing())
         mode = java("org.apache.spark.sql.streaming.OutputMode").Append()
+        if staged and staged.replaces_all:  # Having read them, it conflicts with any other write.
+            stored = listed(transaction.filterFiles())
+            actions = sequence([*listed(actions), *(file.remove() for file in stored)])
+            mode = java("org.apache.spark.sql.streaming.OutputMode").Complete()
         operation = delta("DeltaOperations$StreamingUpdate")(mode, job, marker.batch, nothing())
         return partial(transaction.commit, actions, operation)
 

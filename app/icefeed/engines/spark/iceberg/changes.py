@@ -5,10 +5,11 @@ remove there are then put into the marker's own commit. No catalog sees any of i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from icefeed.engines.spark.jvm import copied
+from icefeed.engines.spark.jvm import copied, iceberg
+from icefeed.staging.parquet import DataFile
 from icefeed.tables.staged import Staged
 
 
@@ -44,9 +45,13 @@ class Change:
     def urls(self) -> list[str]:
         return [file.location() for file in (*self.added, *self.added_deletes)]
 
-    def applied(self, transaction: Any) -> Any:
+    def applied(self, transaction: Any, replaces_all: bool) -> Any:
         """An update of the transaction, yet to be committed."""
-        if self.added_deletes:
+        if replaces_all:
+            everything = iceberg("expressions.Expressions").alwaysTrue()
+            update = transaction.newOverwrite().overwriteByRowFilter(everything)
+            steps = [(update.addFile, self.added)]
+        elif self.added_deletes:
             update = transaction.newRowDelta().validateFromSnapshot(self.base_id)
             steps = [(update.addRows, self.added), (update.addDeletes, self.added_deletes)]
             steps.append((update.removeDeletes, self.removed_deletes))
@@ -69,6 +74,8 @@ class StagedChange(Staged):
     change: Change
     again: Callable[[], Change] | None = None
     """Set for a merge, whose result is right only while `main` stands where it stood."""
+    files: list[DataFile] = field(default_factory=list)
+    """What workers have written beside it."""
 
 
 def head_id(metadata: Any) -> int | None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -132,7 +133,7 @@ class JavaTable(IcebergTable, SparkTable):
 
         return StagedChange(info, self._change(f"write to {self.name}", append))
 
-    def stage_merge(self, merge: Merge, info: TableInfo) -> Staged:
+    def stage_merge(self, merge: Merge, info: TableInfo) -> StagedChange:
         if taken := [field.name for field in info.schema.fields if is_reserved(field, "iceberg")]:
             raise IcefeedError(
                 f"Cannot change rows of {self.name}: Spark would take its column {taken[0]!r} for "
@@ -149,10 +150,14 @@ class JavaTable(IcebergTable, SparkTable):
         again = partial(self._change, f"merge into {self.name}", run)
         return StagedChange(info, again(), again)
 
+    def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> Staged:
+        removal = self.stage_merge(partial(self._deleting, keys), staged.info)
+        return replace(removal, files=staged.files)
+
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, StagedChange):
             self.remove(staged.change.urls)
-        elif isinstance(staged, StagedFiles):
+        if isinstance(staged, StagedFiles | StagedChange):
             self.remove([file.url for file in staged.files])
 
     def remove(self, urls: Sequence[str]) -> None:
@@ -250,7 +255,9 @@ class JavaTable(IcebergTable, SparkTable):
             # A crash of release 0.1.0 may have left one, and S3 Tables then expires nothing.
             for branch in filter(_SCRATCH_BRANCH.fullmatch, copied(self._metadata.refs().keySet())):
                 transaction.manageSnapshots().removeBranch(branch).commit()
-            update = self._change_of(staged).applied(transaction)
+            update = self._change_of(staged).applied(
+                transaction, bool(staged and staged.replaces_all)
+            )
             for key, value in summary.items():
                 update.set(key, value)
             update.commit()
@@ -278,11 +285,11 @@ class JavaTable(IcebergTable, SparkTable):
 
     def _change_of(self, staged: Staged | None) -> Change:
         """If another writer got in, a merge is run again."""
+        files = staged.files if isinstance(staged, StagedFiles | StagedChange) else []
+        spec = self._metadata.spec()
+        ids = [field.fieldId() for field in copied(spec.fields())]
+        added = iceberg_files([(_as_json(file, ids), spec) for file in files])
         if not isinstance(staged, StagedChange):
-            files = staged.files if isinstance(staged, StagedFiles) else []
-            spec = self._metadata.spec()
-            ids = [field.fieldId() for field in copied(spec.fields())]
-            added = iceberg_files([(_as_json(file, ids), spec) for file in files])
             return Change(None, added, [], [], [])
         if staged.again and head_id(self._metadata) != staged.change.base_id:
             log.info("%s changed meanwhile, so the batch is merged again.", self.name)
@@ -290,10 +297,10 @@ class JavaTable(IcebergTable, SparkTable):
                 again = staged.again()
             except TransientError as fault:  # It may have cost the rows that Spark held.
                 raise StaleStaging(f"of this: {str(fault).rstrip('.')}") from fault
-            self.discard(staged)
+            self.remove(staged.change.urls)
             staged.change = again
             raise Conflict
-        return staged.change
+        return replace(staged.change, added=[*staged.change.added, *added])
 
 
 def _as_json(file: DataFile, partition_ids: list[int]) -> str:

@@ -1,4 +1,5 @@
-"""The keys that an upsert has deleted, so that a late record does not bring their rows back."""
+"""What a late record must be held against, beside the table: the keys that an upsert has deleted,
+and the time of each record of a history."""
 
 import time
 from collections.abc import Sequence
@@ -44,15 +45,17 @@ class Keying:
 
 
 def deletes_among(
-    sql: SqlSession, rows: DataFrame, keying: Keying, job: str, batch: int
+    sql: SqlSession, rows: DataFrame, keying: Keying, destination: Destination, job: str, batch: int
 ) -> DataFrame:
     keys, order = ", ".join(keying.key_of("t")), keying.order_of("t")
+    which = f"WHERE {DELETES} AND {order} IS NOT NULL GROUP BY {keys}"
+    which = f"GROUP BY {keys}, {order}" if destination.mode == "history" else which
     with sql.view(rows) as view:
         return sql.own(f"""
             SELECT {string(job)} AS job, {batch:d}L AS batch, now() AS deleted_at,
                 struct({keys}) AS key,
                 struct(max({order}) AS {quoted(keying.order_name)}) AS order_by
-            FROM {view} t WHERE {DELETES} AND {order} IS NOT NULL GROUP BY {keys}""")
+            FROM {view} t {which}""")
 
 
 def remembered(
@@ -62,8 +65,9 @@ def remembered(
     order = quoted("order_by", keying.order_name)
     own = f"job = CAST(X'{job.encode().hex()}' AS STRING) AND batch >= {batch:d}"
     keys = ", ".join(keying.key_of("key"))
+    groups = f"{keys}, {order}" if destination.mode == "history" else keys
     return f"""SELECT {keys}, max({order}) AS {DELETED_AS_OF} FROM {deletes.sql_name}
-        WHERE deleted_at >= {_oldest(destination)} AND NOT ({own}) GROUP BY {keys}"""
+        WHERE deleted_at >= {_oldest(destination)} AND NOT ({own}) GROUP BY {groups}"""
 
 
 def forget_old(sql: SqlSession, deletes: SparkTable, destination: Destination) -> None:

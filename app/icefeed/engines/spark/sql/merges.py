@@ -1,7 +1,8 @@
 """The MERGE statements, which are the same for both formats."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -9,6 +10,7 @@ from pyspark.sql import DataFrame
 from icefeed.config.settings import Destination, Settings
 from icefeed.engines.spark.sql.deletes import Keying
 from icefeed.engines.spark.sql.folding import CHANGE, folded_changes, overlay
+from icefeed.engines.spark.sql.history import VANISHES, History
 from icefeed.engines.spark.sql.session import SqlSession, default_of, enclosed, quoted
 from icefeed.engines.spark.sql.transform import DELETES, columns_of, user_sql
 from icefeed.engines.spark.sql.unchanged import has_unchanged, is_unchanged
@@ -17,7 +19,13 @@ from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import from_arrow
 from icefeed.feed.fields import own_columns
-from icefeed.schema.own_columns import SOURCE_FILE, deleted_column
+from icefeed.schema.own_columns import (
+    SOURCE_FILE,
+    SOURCE_MODIFIED_AT,
+    VALID_FROM,
+    VALIDITY,
+    deleted_column,
+)
 from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct
 from icefeed.staging.positions import POSITION, RefusedRows
@@ -25,8 +33,21 @@ from icefeed.staging.positions import POSITION, RefusedRows
 _REMOVED = "_icefeed_removed"
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A delivery that stands for the whole table."""
+
+    keys: DataFrame
+    micros: int
+
+
 def by_keys(
-    sql: SqlSession, rows: DataFrame, table: Struct, settings: Settings, deleted: str | None
+    sql: SqlSession,
+    rows: DataFrame,
+    table: Struct,
+    settings: Settings,
+    deleted: str | None,
+    snapshot: Snapshot | None,
 ) -> Merge:
     """`rows` are in the table's types, with their position and whether they delete."""
     destination, is_debezium = settings.destination, settings.source.changes == "debezium"
@@ -47,14 +68,43 @@ def by_keys(
             yield _merge(target, first, same, f"WHEN NOT MATCHED THEN {insert}")
 
     @contextmanager
+    def absent(target: str) -> Iterator[str | None]:
+        """A query for the stored rows whose keys the snapshot lacks."""
+        with sql.view(snapshot.keys) if snapshot else nullcontext() as present:
+            on = keying.same_key("t", "b")
+            yield present and f"SELECT t.* FROM {target} t LEFT ANTI JOIN {present} b ON {on}"
+
+    @contextmanager
+    def history(target: str) -> Iterator[str]:
+        names = [*(field.name for field in written), *VALIDITY]
+        sets = ", ".join(f"`old`.{name} = `new`.{name}" for name in map(quoted, names))
+        clauses = f"""WHEN MATCHED AND `new`.{VANISHES} THEN DELETE
+            WHEN MATCHED THEN UPDATE SET {sets}
+            WHEN NOT MATCHED THEN {_insert(_as_given(table, names))}"""
+        with sql.view(rows) as view, absent(target) as missing:
+            query = History(view, Struct(tuple(written)), target, keying, settings)
+            changes = query.changes(deleted)
+            if snapshot and missing:
+                time = f"(SELECT max({keying.order_of('t')}) FROM {view} t)"
+                if destination.order_by == SOURCE_MODIFIED_AT.name:
+                    time = f"timestamp_micros({snapshot.micros:d})"
+                changes += f" UNION ALL {query.closed(missing, time)}"
+            same_version = f"{same} AND `old`.{VALID_FROM} <=> `new`.{VALID_FROM}"
+            yield _merge(target, f"({changes})", same_version, clauses)
+
+    @contextmanager
     def upsert(target: str) -> Iterator[str]:
         clauses = _upsert_clauses(table, written, keys, destination, is_debezium)
-        with sql.view(rows) as view:
+        with sql.view(rows) as view, absent(target) as missing:
             # Inside the MERGE, so that the stored rows are read in its own transaction.
             changes = folded_changes(view, columns_of(rows), target, deleted, keying, settings)
+            if missing:
+                changes += (
+                    f" UNION ALL {_as_deletes(missing, columns_of(rows), table, destination)}"
+                )
             yield _merge(target, f"({changes})", same, clauses)
 
-    return upsert if destination.mode == "upsert" else insert_missing
+    return {"upsert": upsert, "history": history}.get(destination.mode, insert_missing)
 
 
 def replacing(
@@ -106,6 +156,18 @@ def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition
         sql(f"SELECT 1 FROM {old} AS `old` CROSS JOIN {new} AS `new` WHERE {enclosed(condition)}")
 
 
+def _as_deletes(absent: str, columns: Struct, table: Struct, destination: Destination) -> str:
+    """In the shape of `folded_changes`."""
+    values = ", ".join(
+        quoted(f.name) if table.find(f.name) else f"CAST(NULL AS {type_sql(f.type)})"
+        for f in columns.fields
+    )
+    flag = quoted(deleted_column(destination.format).name)
+    where = f"WHERE {flag} IS NOT TRUE" if destination.soft_delete else ""
+    change = "named_struct('deleted', true, 'whole', false, 'anew', false)"
+    return f"SELECT {values}, {change} FROM ({absent}) {where}"
+
+
 def _with_bare_deletes(
     sql: SqlSession, rows: DataFrame, table: Struct, keying: Keying, settings: Settings
 ) -> DataFrame:
@@ -128,7 +190,7 @@ def _upsert_clauses(
 ) -> str:
     deleted, whole, anew = (f"`new`.{CHANGE}.{flag}" for flag in ("deleted", "whole", "anew"))
     is_soft = destination.soft_delete
-    deletes_rows = destination.removes_rows
+    deletes_rows = destination.removes_rows or (destination.delete_missing and not is_soft)
     inserted, updated = _as_given(table, [field.name for field in written]), {}
     for field in table.fields:
         old, new = (quoted(side, field.name) for side in ("old", "new"))

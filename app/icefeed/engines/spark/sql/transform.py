@@ -17,6 +17,8 @@ from icefeed.schema.types import Struct, folded
 from icefeed.staging.positions import POSITION
 
 DELETES = "_icefeed_deletes"
+BREAKS = "_icefeed_breaks"
+"""For each check, whether the row breaks it."""
 
 # A query's * does not see these.
 _HIDDEN = (POSITION, DELETES, SOURCE_MODIFIED_AT.name, *OF_CHANGES)
@@ -24,17 +26,32 @@ _DELETE_KEY = "destination.delete_when"
 
 
 class Transform:
-    """Applies `where`, then `sql` and `delete_when`."""
+    """Applies `where`, then `sql`, `delete_when` and the checks."""
 
     def __init__(self, sql: SqlSession, settings: Settings, carried: Sequence[str]) -> None:
         """`carried` are icefeed's own columns, which pass whatever the query selects."""
         self._sql = sql
         self._where, self._query = settings.transform.where, settings.transform.sql
         self._delete_when = settings.destination.delete_when
+        self._checks = settings.transform.checks
         self._carried = carried
 
     def apply(self, records: DataFrame) -> DataFrame:
-        """`records` have POSITION. So has the result, and DELETES. Raises ConfigError."""
+        """`records` have POSITION. So has the result, with DELETES, BREAKS. Raises ConfigError."""
+        rows, flags = self._transformed(records), []
+        for name, check in self._checks.items():
+            with user_sql(f"transform.checks.{name}"):
+                self._sql.parser.parseExpression(check.sql)
+                self._sql.select(rows, "*", f"WHERE {enclosed(check.sql)}", "batch")
+            flags.append(f"IF({DELETES}, false, {enclosed(check.sql)} IS FALSE)")
+        if not flags:
+            return rows
+        with user_sql("transform.checks"):
+            return self._sql.select(
+                rows, f"*, array({', '.join(flags)}) AS {BREAKS}", alias="batch"
+            )
+
+    def _transformed(self, records: DataFrame) -> DataFrame:
         sql = self._sql
         sql.use_bare_names()
         if self._where:
@@ -95,7 +112,9 @@ def columns_of(rows: DataFrame) -> Struct:
         raise ConfigError(f"transform.sql: {error}") from error
     return Struct(
         tuple(
-            field for field in found.fields if field.name not in (POSITION, DELETES, CHANGE_OP.name)
+            field
+            for field in found.fields
+            if field.name not in (POSITION, DELETES, BREAKS, CHANGE_OP.name)
         )
     )
 

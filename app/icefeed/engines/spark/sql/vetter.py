@@ -6,18 +6,21 @@ from datetime import tzinfo
 from functools import cached_property
 from typing import TypeVar
 
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.types import LongType
 
+from icefeed.config.settings import Check
 from icefeed.engines.spark.frames import held, with_columns_of
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure
 from icefeed.engines.spark.sql import merges, vetting
 from icefeed.engines.spark.sql.deletes import Keying
 from icefeed.engines.spark.sql.errors import SqlErrors, without_quotes_in_log
 from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, enclosed
-from icefeed.engines.spark.sql.transform import DELETES, Transform, columns_of
+from icefeed.engines.spark.sql.transform import BREAKS, DELETES, Transform, columns_of
 from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import to_spark
+from icefeed.engines.spark.versions import to_arrow
 from icefeed.errors import IcefeedError
 from icefeed.feed.columns import Columns
 from icefeed.schema.types import Struct
@@ -74,6 +77,20 @@ class Vetter:
             until.enter_context(without_quotes_in_log())
         return self._computed(rows, lambda: held(rows, until))
 
+    def breaches(self, rows: DataFrame) -> list[tuple[Check, RefusedRows]]:
+        """The checks that some records break, in the config's order."""
+        if not (checks := self._settings.transform.checks):
+            return []
+        broken = rows.selectExpr(POSITION, f"posexplode({BREAKS})").where("col").distinct()
+        found, breaches = to_arrow(broken), []
+        for index, (name, check) in enumerate(checks.items()):
+            if len(positions := found.filter(pc.field("pos") == index)[POSITION]):
+                reason = f"it breaks the check {name}"
+                breaches.append(
+                    (check, RefusedRows(None, reason, name, positions.to_numpy().tobytes()))
+                )
+        return breaches
+
     def typed(self, rows: DataFrame, table: Struct) -> DataFrame:
         """In the table's types, with a time that has no zone in that of the source."""
         sql = self._sql
@@ -86,7 +103,7 @@ class Vetter:
     def check_limits(self, rows: DataFrame, table: Struct, limits: Sequence[Limit]) -> None:
         """Of a merge, only the values that a record has are known."""
         destination = self._settings.destination
-        if destination.mode != "append":
+        if destination.is_keyed:
             rows = rows.where(f"NOT {DELETES}") if destination.removes_rows else rows
             is_whole = not destination.partial and all(f.name in rows.columns for f in table.fields)
             limits = [one for one in limits if one.field or is_whole]
@@ -107,7 +124,13 @@ class Vetter:
     @cached_property
     def _errors(self) -> SqlErrors:
         transform, destination = self._settings.transform, self._settings.destination
-        texts = (transform.where, transform.sql, destination.delete_when, destination.update_when)
+        texts: tuple[str | None, ...] = (
+            transform.where,
+            transform.sql,
+            destination.delete_when,
+            destination.update_when,
+        )
+        texts += tuple(check.sql for check in transform.checks.values())
         return SqlErrors(self._sql, "\n".join(filter(None, texts)), self._settings.keeps_text)
 
     def _computed(self, rows: DataFrame, compute: Callable[[], _T]) -> _T:

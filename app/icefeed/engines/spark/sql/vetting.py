@@ -83,7 +83,8 @@ def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[
             yield Limit(
                 f"isnan({order})", path, "NaN would outrank every later record", Code.BAD_VALUE
             )
-        if settings.source.bad_rows == "rescue":  # A rescued null would pass for the oldest time.
+        # A rescued null would pass for the oldest time, and a version must begin at some time.
+        if settings.source.bad_rows == "rescue" or destination.mode == "history":
             reason = "destination.order_by needs a value that fits"
             yield Limit(f"{order} IS NULL", path, reason, Code.REQUIRED)
 

@@ -1,8 +1,8 @@
 """Stages a batch whose rows pass through Spark: for SQL, a merge, or Spark's own writer."""
 
 import pickle
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import cast
@@ -17,7 +17,8 @@ from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.sql import deletes, merges, vetting
 from icefeed.engines.spark.sql.deletes import Keying
 from icefeed.engines.spark.sql.overtaken import Retried, overtaken
-from icefeed.engines.spark.sql.transform import columns_of
+from icefeed.engines.spark.sql.session import quoted
+from icefeed.engines.spark.sql.transform import BREAKS, columns_of
 from icefeed.engines.spark.sql.vetter import Refused, Vetter, refuse
 from icefeed.engines.spark.table import SparkTable
 from icefeed.engines.spark.tasks import spark_batches, spark_schema
@@ -27,10 +28,19 @@ from icefeed.errors import IcefeedError
 from icefeed.feed.engine import StagedRows, Staging
 from icefeed.feed.opening import grow
 from icefeed.ledger.tables import deletes_schema
+from icefeed.logs import counted
 from icefeed.schema.growth import grown
 from icefeed.schema.text import Code
+from icefeed.staging import rounds
 from icefeed.staging.positions import POSITION, RefusedRows
-from icefeed.staging.receipts import FileResult, PieceReceipt, TaskReceipt
+from icefeed.staging.receipts import (
+    BROKEN_CHECK,
+    KEPT_MISSING,
+    FileResult,
+    Outcome,
+    PieceReceipt,
+    TaskReceipt,
+)
 from icefeed.staging.tasks import Task
 from icefeed.storage.files import SourceFile
 from icefeed.tables.staged import Staged, StagedFiles
@@ -49,6 +59,7 @@ class SqlWriter:
         self._settings = staging.columns.settings
         self._table = cast(SparkTable, staging.tables.destination)
         self._whose = self._settings.job, staging.batch
+        self._notes: dict[SourceFile, list[str]] = defaultdict(list)
         self._frames: list[DataFrame] = []
         self._receipts: dict[str, TaskReceipt] = {}
 
@@ -86,7 +97,8 @@ class SqlWriter:
                 staging.refused.extend(refused.refusals)
                 return None
             beside |= self._staged_deletes(rows)
-        staged = self._written(rows, staging.plan.removed(results))
+        staged = self._written(rows, results)
+        results = [replace(r, notes=(*r.notes, *self._notes[r.file])) for r in results]
         if (rejects := self._rejects()) is not None:
             table = cast(SparkTable, staging.tables.rejects)
             beside[table] = table.stage_through_spark(rejects, staging.rejects_info)
@@ -95,6 +107,7 @@ class SqlWriter:
     def _rows(self) -> DataFrame | None:
         """With their positions."""
         has_any = any(piece.rows_loaded for piece in self._pieces())
+        has_any |= bool(self._frames and self._staging.plan.is_snapshot)  # It may delete all.
         return self._only("rows").select("rows.*", POSITION) if has_any else None
 
     def _rejects(self) -> DataFrame | None:
@@ -117,12 +130,13 @@ class SqlWriter:
             rows = vetter.filled(records, schema)
         else:
             rows = vetter.transformed(records, schema, staging.until)
+            rows = self._checked(vetter, rows)
             if grow(table, staging.columns.fitting(columns_of(rows), stored), "transform.sql"):
                 return None
             rows = vetter.typed(rows, stored)
         if limits := table.limits():
             vetter.check_limits(rows, stored, limits)
-        if destination.mode != "append":
+        if destination.mode in ("upsert", "insert_missing"):
             keying, pieces = Keying.of(stored, destination), staging.pieces
             vetter.check_update_when(rows, table.sql_name, keying)
             oldest = deletes.oldest_micros(destination)
@@ -151,6 +165,48 @@ class SqlWriter:
             )
         return rows
 
+    def _checked(self, vetter: Vetter, rows: DataFrame) -> DataFrame:
+        breaches, pieces = vetter.breaches(rows), self._staging.pieces
+        for check, some in breaches:
+            if check.otherwise == "fail":
+                raise IcefeedError(
+                    f"{pieces[min(some.by_rank())].file.url} stops the job: a row breaks the check "
+                    f"{some.code}. Nothing of this batch was loaded. Correct or exclude the file, "
+                    "or change the check."
+                )
+        # Of two that refuse a record, the last gives the reason.
+        refuse([some for check, some in reversed(breaches) if check.otherwise == "reject"])
+        for _, some in breaches:
+            by_file = Counter[SourceFile]()
+            for rank, count in some.by_rank().items():
+                by_file[pieces[rank].file] += count
+            for file, count in by_file.items():
+                self._notes[file].append(f"{BROKEN_CHECK} {some.code}: {counted(count, 'row')}")
+        return rows.drop(BREAKS)
+
+    def _snapshot(self, rows: DataFrame, results: Sequence[FileResult]) -> merges.Snapshot | None:
+        """A key whose record was rejected is not missing. If it cannot be read, none counts so."""
+        staging, transform = self._staging, self._settings.transform
+        if not (staging.plan.is_snapshot and (micros := staging.plan.time_micros)):
+            return None
+        keys = [key.name for key in Keying.of(staging.info.schema, self._settings.destination).keys]
+        present = rows.select(*map(quoted, keys))
+        if not (files := {result.file for result in results if result.rows_rejected}):
+            return merges.Snapshot(present, micros)
+        if not (transform.sql or transform.python):
+            plan = staging.work.plan.for_keys(keys)
+            again = SqlWriter(
+                self._spark, replace(staging, work=replace(staging.work, plan=plan, refusals=()))
+            )
+            tasks = [Task((p,)) for p in staging.pieces if p.file in files]
+            read = rounds.stage(tasks, again, plan)
+            is_whole = all(r.outcome == Outcome.LOADED and not r.rows_rejected for r in read)
+            if is_whole and (records := again._rows()) is not None:
+                return merges.Snapshot(present.union(records.select(*map(quoted, keys))), micros)
+        for file in files:
+            self._notes[file].append(f"{KEPT_MISSING}: a rejected record may have one of them")
+        return None
+
     def _check_not_all_raise(
         self, new: Sequence[RefusedRows], results: Sequence[FileResult]
     ) -> None:
@@ -170,7 +226,7 @@ class SqlWriter:
     def _deleted(self) -> str | None:
         """The query for the deletes that are remembered, if the upsert has any use for them."""
         table, destination = self._staging.tables.deletes, self._settings.destination
-        if not (table and destination.removes_rows and destination.order_by):
+        if not (table and destination.remembers_keys and destination.order_by):
             return None
         stored = self._staging.info.schema
         grow(table, grown(table.info().schema, deletes_schema(stored, destination)), "the keys")
@@ -187,7 +243,9 @@ class SqlWriter:
                 Keying.of(self._staging.info.schema, self._settings.destination),
                 table.info(),
             )
-            found = deletes.deletes_among(table.sql, rows, keying, *self._whose)
+            found = deletes.deletes_among(
+                table.sql, rows, keying, self._settings.destination, *self._whose
+            )
             if found.isEmpty():
                 return {}
             found = found.to(to_spark(own.schema))
@@ -204,10 +262,14 @@ class SqlWriter:
             for r in results
         ]
 
-    def _written(self, rows: DataFrame | None, removed: Collection[str]) -> Staged:
+    def _written(self, rows: DataFrame | None, results: Sequence[FileResult]) -> Staged:
         table, info, destination = self._table, self._staging.info, self._settings.destination
-        if rows is not None and destination.mode != "append":
-            merge = merges.by_keys(table.sql, rows, info.schema, self._settings, self._deleted())
+        removed = self._staging.plan.removed(results)
+        if rows is not None and destination.is_keyed:
+            snapshot = self._snapshot(rows, results)
+            merge = merges.by_keys(
+                table.sql, rows, info.schema, self._settings, self._deleted(), snapshot
+            )
             return table.stage_merge(merge, info)
         if rows is not None:
             rows = rows.drop(*(name for name in rows.columns if not info.schema.find(name)))

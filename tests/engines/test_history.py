@@ -1,0 +1,172 @@
+"""Tables with a row for each version of a key, and keys that a snapshot lacks."""
+
+import json
+import random
+from collections import defaultdict
+from datetime import date
+from itertools import groupby, pairwise
+
+import pytest
+
+from icefeed import ConfigError
+from tests.support.deliveries import fates, in_folders, put
+from tests.support.processes import ROOT
+
+pytestmark = pytest.mark.spark
+FIELDS = "source.schema = [{ name: id, type: int }, { name: note, type: string }, %s]"
+TIMED = FIELDS % "{ name: t, type: int }, { name: aside, type: int }, { name: op, type: string }"
+KEYS = range(80)
+
+
+def with_history(feed, *lines):
+    return feed.set(TIMED, "destination { mode = history, keys = [id], order_by = t }", *lines)
+
+
+def snapshot(feed, day, *records):
+    for part in (0, 1):
+        put(feed, f"dt={day}/{part}", "".join(json.dumps(r) + "\n" for r in records[part::2]))
+    put(feed, f"dt={day}/_SUCCESS", "")
+
+
+def versions(feed):
+    rows = ((r["id"], r["_valid_from"], r["_valid_to"], r["note"]) for r in feed.rows())
+    return sorted(rows, key=lambda row: row[:2])
+
+
+def modelled(records):
+    """Of two records at one time, the later to arrive counts."""
+    states = defaultdict(dict)
+    for record in records:
+        states[record["id"]][record["t"]] = () if record.get("op") == "D" else (record["note"],)
+    for id_, by_time in sorted(states.items()):
+        starts = [next(times) for _, times in groupby(sorted(by_time), by_time.get)]
+        for start, end in pairwise([*starts, None]):
+            yield from ((id_, start, end, note) for note in by_time[start])
+
+
+@pytest.mark.both_formats
+@pytest.mark.repeats_in_ci
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
+def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed, seed):
+    with_history(feed, "destination { track = [note], delete_when = \"op = 'D'\" }")
+    dice, sent = random.Random(seed), []
+    records = [
+        {"id": id_, "t": dice.randrange(12), "note": dice.choice(["a", "a", "b", None])}
+        | {"aside": dice.randrange(99), "op": dice.choice("UUUD")}
+        for id_ in KEYS
+        for _ in range(dice.randint(1, 12))
+    ]
+    dice.shuffle(records)
+    cuts = sorted(dice.sample(range(1, len(records)), 3))
+    for start, end in pairwise([0, *cuts, len(records)]):
+        feed.send_records(f"{start}", *records[start:end])
+        sent += records[start:end]
+        feed.run()
+        assert versions(feed) == list(modelled(sent))
+    newest = {record["id"]: record for record in sorted(records, key=lambda record: record["t"])}
+    current = {row["id"]: row["aside"] for row in feed.rows() if row["_valid_to"] is None}
+    assert current == {id_: one["aside"] for id_, one in newest.items() if one["op"] != "D"}
+
+
+@pytest.mark.both_formats
+@pytest.mark.parametrize("mode", ["history", "upsert"])
+def test_a_key_that_a_snapshot_lacks_is_closed_or_deleted_and_may_return(feed, mode):
+    in_folders(with_history(feed), mode, "destination.delete_missing = true")
+    feed.set("source.delivery.min_rows_ratio = 0")
+    dice, sent = random.Random(mode), []
+    for day in range(1, 5):
+        notes = {id_: dice.choice(["a", "a", "b", None]) for id_ in dice.sample(KEYS, 50)}
+        snapshot(feed, day, *({"id": id_, "t": day, "note": note} for id_, note in notes.items()))
+        sent += (
+            {"id": id_, "t": day, "note": notes.get(id_), "op": "UD"[id_ not in notes]}
+            for id_ in KEYS
+        )
+        if day == 2:  # Two wait together.
+            continue
+        feed.run()
+        assert (
+            versions(feed) == list(modelled(sent))
+            if mode == "history"
+            else feed.by_id("note") == notes
+        )
+
+
+def test_without_an_order_a_version_begins_when_its_file_came(feed):
+    feed.set(FIELDS % "{ name: tags, type: map, values: string }")
+    feed.set("destination { mode = history, keys = [id] }")
+    tags = {"a": "1", "b": "2"}
+    feed.send_records("3", {"id": 1, "note": "last"}, modified=3000)
+    feed.send_records("1", {"id": 1, "tags": tags}, modified=1000)
+    feed.run()
+    feed.send_records("2", {"id": 1, "tags": dict(reversed(tags.items()))}, modified=2000)
+    feed.run()
+    seen = [
+        (since.timestamp(), until and until.timestamp(), note)
+        for _, since, until, note in versions(feed)
+    ]
+    assert seen == [(1000, 3000, None), (3000, None, "last")]
+
+
+def test_a_rejected_record_does_not_make_its_key_missing(feed):
+    in_folders(feed.set(TIMED), "upsert", "destination { keys = [id], delete_missing = true }")
+    feed.set("source.delivery.min_rows_ratio = 0")
+    snapshot(feed, 1, *({"id": id_, "note": "old"} for id_ in (1, 2, 3, 4)))
+    feed.run()
+    snapshot(feed, 2, {"id": 1}, {"id": 3}, {"id": 2, "note": "new", "t": 2**40}, {"id": 5})
+    feed.run()
+    assert feed.by_id("note") == {1: None, 2: "old", 3: None, 5: None}
+    feed.set(FIELDS % "{ name: t, type: bigint }").retry()
+    assert feed.by_id("note") == {1: None, 2: "new", 3: None, 5: None}
+    snapshot(feed, 3, {"id": 1}, {"id": 2}, {"id": "?"}, {"id": 6})  # That may be any key.
+    feed.run()
+    assert feed.ids() == [1, 2, 3, 5, 6]
+    assert "missing keys are not deleted" in " ".join(feed.explain("dt=3/0").history[-1].notes)
+
+
+def test_a_missing_key_may_be_only_flagged_and_a_failed_snapshot_changes_none(feed):
+    in_folders(
+        feed, "upsert", "destination { keys = [id], delete_missing = true, soft_delete = true }"
+    )
+    snapshot(feed, 1, {"id": 1}, {"id": 2}, {"id": 3})
+    feed.run()
+    snapshot(feed, 2, {"id": 1})
+    assert fates(feed.run()) == [("dt=2", "failed", "too_few_rows")]
+    assert not any(feed.by_id("_deleted").values())
+    before = feed.version()
+    snapshot(feed, 3, {"id": 1}, {"id": 3})
+    feed.run()
+    assert feed.by_id("_deleted") == {1: False, 2: True, 3: False}
+    feed.roll_back(before)
+    feed.reload()
+    assert feed.by_id("_deleted") == {1: False, 2: True, 3: False}
+
+
+def test_deliveries_are_merged_in_the_order_of_their_names(feed):
+    in_folders(feed, "upsert", "destination.keys = [id]")
+    for day in (3, 2):
+        snapshot(feed, day, {"id": 1, "note": f"day {day}"})
+    feed.run()
+    snapshot(feed, 1, {"id": 1, "note": "day 1"})
+    assert (fates(feed.run()), feed.by_id("note")) == ([("dt=1", "skipped", "late")], {1: "day 3"})
+
+
+def test_the_example(feed, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    feed.set("source.schema = null", (ROOT / "conf" / "history.conf").read_text()).run()
+    feed.table, days = "prices", {date(2026, 1, day): day for day in (5, 6)}
+    seen = [
+        (r["name"], int(r["price"]), days[r["_valid_from"]], days.get(r["_valid_to"]))
+        for r in feed.rows()
+    ]
+    assert sorted(seen) == [
+        ("Anvil", 120, 5, 6),
+        ("Anvil", 125, 6, None),
+        ("Bucket", 4, 5, 6),
+        ("Crowbar", 15, 5, None),
+        ("Drill", 80, 6, None),
+    ]
+
+
+def test_a_tracked_column_must_exist(feed):
+    with pytest.raises(ConfigError, match=r"destination\.track: 'nope' is not a loaded column"):
+        with_history(feed, "destination.track = [nope]").run()
