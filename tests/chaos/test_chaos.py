@@ -41,7 +41,8 @@ def with_feeds(feed):
         feeds.each {{
           for_each_folder = "s3://{feed.bucket}/in/{{folder}}"
           destination.table = "{feed.table}_{{folder}}"
-          source.after_load {{ action = move, to = "s3://{feed.bucket}/done/{{folder}}", after = 0 }}
+          source.after_load {{ action = move, after = 0 }}
+          source.after_load.to = "s3://{feed.bucket}/done/{{folder}}"
         }}""")
     return conf
 

@@ -246,6 +246,36 @@ def test_the_policy_for_a_listing_is_held_to_its_folder(account):
     assert '"s3:prefix"' in text
 
 
+def test_the_policy_grants_each_feed_its_own_way_of_clearing(account):
+    actions = {"m": 'move, to = "s3://old/m/"', "d": "delete", "t": "tag", "k": "keep"}
+    feeds = (
+        f'feeds.{name} {{ source.file.path = "s3://b/{name}/", destination.table = {name}\n'
+        f"source.after_load {{ action = {action} }} }}"
+        for name, action in actions.items()
+    )
+    found = granted(account.aws("policy", account.job("unused", *feeds)))
+    assert found["DeleteLoaded"] == (["s3:DeleteObject"], ["arn:aws:s3:::b/d/*"])
+    assert found["MoveLoaded"] == (
+        ["s3:DeleteObject", "s3:GetObjectTagging"],
+        ["arn:aws:s3:::b/m/*"],
+    )
+    assert ("s3:PutObjectTagging" in found["TagLoaded"][0], found["TagLoaded"][1]) == (
+        True,
+        ["arn:aws:s3:::b/t/*"],
+    )
+    assert ("s3:PutObject" in found["WriteArchive"][0], found["WriteArchive"][1]) == (
+        True,
+        ["arn:aws:s3:::old/m/*"],
+    )
+    assert found["ListArchive"] == (["s3:ListBucket"], ["arn:aws:s3:::old"])
+
+
+def test_what_setup_prints_goes_with_deliveries(account):
+    conf = account.job("orders", 'source.delivery.folder = "dt=*"')
+    conf.write_text(conf.read_text() + account.aws("setup", conf))
+    assert account.icefeed("check", conf, "--connect")[0] == 0
+
+
 def test_the_policy_for_an_access_point_and_a_directory_bucket(account):
     point = "arn:aws:s3:eu-west-1:123456789012:accesspoint/lake"
     conf = account.job("orders", 'destination.location = "s3://fast--euw1-az1--x-s3/t"')

@@ -207,11 +207,13 @@ def test_an_append_takes_added_parts_but_never_doubles_rows(feed):
     assert feed.ids() == [1, 2]
     deliver_anew(feed, 1, c=[1, 2])
     assert (fates(feed.run()), feed.ids()) == ([("dt=1", "skipped", "overwritten")], [1, 2])
-    feed.set("destination.mode = replace_delivery")
-    assert ("without destination.lineage" in feed.retry().files[0].error, feed.ids()) == (
+    refused = feed.api("destination.mode=replace_delivery").retry()
+    assert ("without destination.lineage" in refused.files[0].error, feed.ids()) == (
         True,
         [1, 2],
     )
+    feed.set("source.file.on_overwrite = append").retry()
+    assert feed.ids() == [1, 1, 2, 2]
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -170,6 +170,26 @@ def test_after_a_rollback_moved_files_load_again_and_deleted_ones_are_said_to_be
     assert feed.verify().differences == []
 
 
+def test_a_large_object_is_copied_in_parts_and_keeps_its_key(queue_feed, monkeypatch):
+    monkeypatch.setattr("icefeed.clouds.aws.s3._LARGEST_PLAIN_COPY", 5 * 1024**2)
+    feed, content = clearing(queue_feed, "move"), lines_of([1]) + " " * 6 * 1024**2
+    encrypted = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "own-key"}
+    feed.s3.put_object(Bucket=feed.bucket, Key="in/a", Body=content, **encrypted)
+    feed.run()
+    copy = feed.s3.head_object(Bucket=feed.bucket, Key=f"done/{feed.bucket}/in/a")
+    assert (copy["ETag"].endswith('-2"'), copy["SSEKMSKeyId"]) == (True, "own-key")
+    assert (held(feed, "landing"), list(held(feed, "done").values())) == ({}, [content])
+
+
+def test_one_denied_file_stops_no_job_whose_other_files_are_gone(queue_feed, gateway):
+    feed = clearing(queue_feed, "delete").set(f'aws.endpoint = "{gateway.endpoint}"')
+    feed.upload("a", [1])
+    feed.run()
+    gateway.refuse = lambda request: request.path.endswith("/in/b") and "AccessDenied"
+    feed.upload("b", [2])
+    assert fates(feed.run()) == [("b", "failed", "denied")]
+
+
 def test_a_queue_that_announces_the_copy_does_not_load_it(queue_feed):
     feed = clearing(queue_feed, "move")
     feed.upload("a", [1])

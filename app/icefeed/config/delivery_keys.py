@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from icefeed.config import values
 from icefeed.config.destination_keys import is_on, word
 
 _OF_SINGLE_FILES = ("max_file_age", "filename_only", "latest_first", "on_overwrite")
@@ -28,8 +29,10 @@ def set_up_deliveries(source: dict[str, Any], destination: dict[str, Any]) -> It
     if isinstance(queue := source.get("queue"), dict):
         if "path" not in file:
             yield "source.file.path: must be the folder on S3 that holds the deliveries."
-        if "backfill" in queue or queue.get("include", [file.get("path")]) != [file.get("path")]:
-            yield "source.queue: include and backfill do not go with deliveries. Remove them."
+        queue.pop("backfill", None)  # The listing finds what it would.
+        include = values.listed(queue.get("include", []))
+        if any(str(one).rstrip("/") != str(file.get("path")).rstrip("/") for one in include):
+            yield "source.queue.include: does not go with deliveries. Name only source.file.path."
     if mode == "replace_delivery":
         destination.setdefault("lineage", "true")
         if not is_on(destination, "lineage"):

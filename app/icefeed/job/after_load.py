@@ -142,8 +142,9 @@ class AfterLoad:
             if present.identity != file.identity or is_sent_again:
                 return False
             # A local file's version is only its time and size.
-            if is_local(file.url) and file.size and store.checksum(file) != entry.result.checksum:
-                log.warning("%s stays, as its content is not known to be what loaded.", file.url)
+            checksum = entry.result.checksum if is_local(file.url) else None
+            if checksum and store.checksum(file) != checksum:
+                log.warning("%s stays, as its content is not what loaded.", file.url)
                 return False
             match self._settings.action:
                 case "move":

@@ -175,6 +175,8 @@ class S3Store:
 
     def copy(self, file: SourceFile, url: str) -> None:
         arguments = dict(self._access.upload_arguments) | {"CopySourceIfMatch": f'"{file.etag}"'}
+        if key_id := self._head(file).get("SSEKMSKeyId"):  # Else it would get the bucket's.
+            arguments |= {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key_id}
         # In one request as long as S3 allows, which keeps the object's metadata and tags.
         config = TransferConfig(_LARGEST_PLAIN_COPY, multipart_chunksize=_LARGEST_PLAIN_COPY // 10)
         with (
