@@ -114,7 +114,7 @@ bench-upkeep: java install ## Measure whether 1,000 small batches slow a job dow
 
 lock: install ## Rewrite requirements.lock after a change to pyproject.toml
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev pyproject.toml -o requirements.lock
+		--all-extras --group dev pyproject.toml -o requirements.lock
 
 clean: ## Remove .venv and what the demo wrote
 	rm -rf $(VENV) build dist

@@ -15,19 +15,20 @@ from icefeed.config.folders import literal
 from icefeed.config.settings import Settings
 from icefeed.config.values import source_path
 from icefeed.errors import ConfigError, IcefeedError
+from icefeed.extras import require
 from icefeed.feed.source import Source
+from icefeed.formats import proposals
 from icefeed.formats.changes import debezium, dms
 from icefeed.formats.csv.header import NULL_WORDS
-from icefeed.formats.inference import Inferred
-from icefeed.formats.sample import Sample, not_utf_8, sniff_format
+from icefeed.formats.sample import Sample
 from icefeed.logs import counted, log, naming
 from icefeed.schema.text import Code, shown
 from icefeed.schema.types import DOUBLE, Array, Field, Scalar, Struct
 from icefeed.staging.receipts import described
 from icefeed.storage.files import SourceFile
+from icefeed.storage.store import Stores
 
 SourceOf = Callable[[Settings], Source]
-_FORMATS = "icefeed reads CSV, JSON, Parquet, ORC and Avro."
 _MONEY = re.compile("amount|amt|balance|cost|fee|price|revenue|salary|tax|total", re.IGNORECASE)
 _PLACES = re.compile(r"[^a-zA-Z]*?(?:[.,](\d+))?[)-]?")
 _LOG_LINE = re.compile(r"\d\d:\d\d:\d\d\S*\s+\S+\s+\S|\b(INFO|WARN|WARNING|ERROR|DEBUG)\W* \S")
@@ -47,7 +48,7 @@ def draft(path: str, source_of: SourceOf) -> str:
     root = source.selection.root.rstrip("/")
     files = sorted(source.selection.files(source.store), key=lambda file: file.url)
     tables = _table_folders(files, root) if source.selection.source == root else {}
-    formats = {sniff_format(some, source.stores) for some in tables.values()}
+    formats = {proposals.sniff_format(some, source.stores) for some in tables.values()}
     with suppress(*[_SeveralTables] * bool(tables)):
         if len(formats) < 2:
             found = _drafted(path, files, source_of)
@@ -82,13 +83,11 @@ def _table_folders(files: Sequence[SourceFile], root: str) -> dict[str, list[Sou
 def _drafted(path: str, files: Sequence[SourceFile], source_of: SourceOf) -> Draft | None:
     """Each setting that the files turn out to need is chosen, and they are sampled again."""
     source = source_of(_settings(path, {"format": "csv"}))
-    chosen: dict[str, Any] = {"format": sniff_format(files, source.stores)}
-    if chosen["format"] == "xml":
-        raise IcefeedError(f"{path} holds XML. {_FORMATS} Convert it first.")
-    if chosen["format"] in ("csv", "json"):
-        chosen |= _encoding(not_utf_8(files, source.stores))
-    source = source_of(_settings(path, chosen))
-    sample = source.sample(files)
+    chosen: dict[str, Any] = {"format": proposals.sniff_format(files, source.stores)}
+    chosen |= _needed(chosen["format"], files, source.stores)
+    sample = (source := source_of(_settings(path, chosen))).sample(files)
+    if chosen["format"] == "csv" and (lines := _as_lines(sample, source, chosen.get("encoding"))):
+        sample = (source := source_of(_settings(path, chosen := chosen | lines))).sample(files)
     if changes := _tool_of(sample):
         sample = (source := source_of(_settings(path, chosen, changes))).sample(files)
     elif chosen["format"] == "json" and (key := _records_path(sample)):
@@ -97,13 +96,11 @@ def _drafted(path: str, files: Sequence[SourceFile], source_of: SourceOf) -> Dra
     _check_one_table(sample, source.selection.root)
     if (found := source.inferred(sample)) is None:
         return None
-    if chosen["format"] == "csv":
-        _check_not_a_log(path, sample, found)
-        if any(reject.cause.code == Code.CELL_COUNT for reject in found.rejects):
-            log.warning(
-                "Rows differ in length. If short ones only lack cells at the end, set csv.ragged "
-                "= allow; if the last is a trailer, set csv.trailer."
-            )
+    if chosen["format"] == "csv" and any(r.cause.code == Code.CELL_COUNT for r in found.rejects):
+        log.warning(
+            "Rows differ in length. If short ones only lack cells at the end, set csv.ragged "
+            "= allow; if the last is a trailer, set csv.trailer."
+        )
     if found.rejects:
         rows = counted(len(found.rejects), "row")
         log.warning("This config rejects %s of the sample: %s.", rows, described(found.rejects[0]))
@@ -113,6 +110,19 @@ def _drafted(path: str, files: Sequence[SourceFile], source_of: SourceOf) -> Dra
     )
     name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
     return Draft(name, chosen["format"], changes, found)
+
+
+def _needed(format_: str, files: Sequence[SourceFile], stores: Stores) -> dict[str, Any]:
+    if format_ in ("csv", "json"):
+        return _encoding(proposals.not_utf_8(files, stores))
+    if format_ in ("xml", "xlsx"):
+        require(format_, "PATH")
+    if format_ == "xml":
+        return {"xml.row_tag": proposals.row_tag(files, stores) or "row"}
+    if format_ == "xlsx" and (sheet := proposals.largest_sheet(files, stores)):
+        log.warning("Several sheets have cells. This config loads the largest, %s.", shown(sheet))
+        return {"xlsx.sheet": sheet}
+    return {}
 
 
 def _tool_of(sample: Sample) -> str | None:
@@ -178,17 +188,18 @@ def _is_a_name(folder: str) -> bool:
     return "=" not in folder and not folder[:1].isdigit()
 
 
-def _check_not_a_log(path: str, sample: Sample, found: Inferred) -> None:
-    """Commas in its lines do not make it a table."""
-    cells = [[c for c in list(record.values())[:2] if c] for record in sample.records[:1000]]
-    lines = [row for row in cells if row]
-    if len(found.schema.fields) <= 3 and 2 * sum(
-        any(map(_LOG_LINE.search, row)) for row in lines
-    ) > len(lines):
-        raise IcefeedError(
-            f"{path} holds the lines of a log, not a table. {_FORMATS} For a log whose fields are "
-            'separated by spaces, write a config with csv.delimiter = " ".'
-        )
+def _as_lines(sample: Sample, source: Source, encoding: str | None) -> dict[str, Any]:
+    """The settings for what is no CSV after all. Commas in its lines do not make a log a table."""
+    width = max(map(len, sample.names), default=0)
+    # The first line has been taken for a header.
+    rows = [list(filter(None, one.values()))[:2] or list(one) for one in sample.records[:1000]]
+    if width <= 3 and 2 * sum(any(map(_LOG_LINE.search, row)) for row in rows) > len(rows):
+        log.warning("These are the lines of a log. To cut them into fields, add text.pattern.")
+        return {"format": "text"}
+    if width == 1 and (widths := proposals.widths(sample.files, source.stores, encoding)):
+        log.warning("The widths are where the first lines all have spaces. Check them.")
+        return {"format": "text", "text.widths": widths}
+    return {}
 
 
 def _exact(field: Field, values: Sequence[Any]) -> Field:
@@ -200,7 +211,7 @@ def _exact(field: Field, values: Sequence[Any]) -> Field:
             return replace(field, type=Struct(tuple(inner)))
         case Array(item) if all(isinstance(value, list) for value in values):
             return replace(field, type=Array(_exact(item, [i for value in values for i in value])))
-    if field.type != DOUBLE or not values:
+    if field.type != DOUBLE or not values or not all(isinstance(one, str) for one in values):
         return field
     numbers = [
         _PLACES.fullmatch(value.strip()) for value in values if value.strip() not in NULL_WORDS

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from icefeed.config import values
 from icefeed.schema import types
 from icefeed.schema.rules import RULES, rule_problems
-from icefeed.schema.times import EPOCH_MICROS, compiled
+from icefeed.schema.times import NUMBERED, compiled
 from icefeed.schema.types import Array, Field, Map, Rule, Scalar, Struct, Type, folded
-from icefeed.schema.values import BINARY_FORMATS
+from icefeed.schema.values import BINARY_FORMATS, ROUND
 
 _T = TypeVar("_T")
 
@@ -44,6 +44,8 @@ _KEYS = (
     "from",
     "format",
     "lowercase_keys",
+    "null_values",
+    "round",
     *RULES,
 )
 _TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
@@ -86,6 +88,9 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
 
     if "lowercase_keys" in entry and not as_json:
         problems.append(f"{key}.lowercase_keys: only goes with type json. Names match in any case.")
+    rounds = option("round", values.flag, False)
+    if rounds and not (type_ == types.NULL or str(type_).startswith("decimal")):
+        problems.append(f"{key}.round: only goes with a decimal. Remove it, or change the type.")
     found = (option(rule, partial(_rule, rule), None) for rule in RULES)
     rules = tuple(filter(None, found))
     if type_ != types.NULL:
@@ -95,7 +100,8 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
         type_,
         option("required", values.flag, False),
         sources=option("from", _sources, ()),
-        format=option("format", lambda value: _format(value, type_), None),
+        format=option("format", lambda value: _format(value, type_), ROUND if rounds else None),
+        null_values=option("null_values", _texts, ()),
         as_json=as_json,
         lowercase_keys=option("lowercase_keys", values.flag, False),
         optional=option("optional", values.flag, False),
@@ -104,10 +110,13 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
 
 
 def _rule(name: str, value: Any) -> Rule:
-    listed = values.listed(value) if name == "one_of" else [value]
-    if not (isinstance(listed, list) and listed):
+    return Rule(name, _texts(value) if name == "one_of" else (values.text(value),))
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    if not (isinstance(listed := values.listed(value), list) and listed):
         raise ValueError("must list the values: [a, b].")
-    return Rule(name, tuple(map(values.text, listed)))
+    return tuple(map(values.text, listed))
 
 
 def _sources(value: Any) -> tuple[str, ...]:
@@ -124,7 +133,7 @@ def _format(value: Any, type_: Type) -> str | None:
         raise ValueError(
             "only goes with a date, a timestamp or binary. Remove it, or change the type."
         )
-    if values.name(value) not in EPOCH_MICROS:
+    if values.name(value) not in NUMBERED:
         compiled(value)
     return values.text(value)
 

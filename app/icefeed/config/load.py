@@ -17,13 +17,18 @@ from icefeed.config.destination_keys import destination_problems, word
 from icefeed.config.fields import parse_fields
 from icefeed.config.hocon import Tree, without_nulls
 from icefeed.config.scanner import KeyPath
-from icefeed.config.settings import ENGINES, OWN_CATALOG, SchemaSetting, Section, Settings
-from icefeed.config.source_keys import missing_source, role_problems, tidy_for_queue
+from icefeed.config.settings import ENGINES, FORMATS, OWN_CATALOG, SchemaSetting, Section, Settings
+from icefeed.config.source_keys import (
+    envelope_problems,
+    missing_source,
+    role_problems,
+    tidy_for_queue,
+)
 from icefeed.errors import ConfigError, Problem
 from icefeed.logs import counted, hide_secrets, printable
 from icefeed.schema.types import Struct
 
-CARRY_SCHEMAS = ("parquet", "orc", "avro")
+CARRY_SCHEMAS = ("parquet", "orc", "avro", "binary")
 _INFERENCE_SWITCH = "spark.sql.streaming.schemaInference"
 _NO_SCHEMA = (
     "Schema must be defined. List the fields under source.schema, or set it to `infer` (sample "
@@ -31,7 +36,7 @@ _NO_SCHEMA = (
     "config with the fields that it finds."
 )
 _EXAMPLES = {
-    "source.file.format": "csv, json, parquet, orc or avro",
+    "source.file.format": f"one of {', '.join(FORMATS)}",
     "source.queue.backfill.path": '"s3://bucket/prefix/"',
     "destination.table": "the name of the table to load",
     "sql": "a condition that each row is to meet",
@@ -86,6 +91,7 @@ def settings_of(
     format_ = str(_section(source, "file").get("format")).lower()
     is_switched_on = format_ == "csv" and str(spark.get(_INFERENCE_SWITCH)).lower() == "true"
     infers |= "queue" not in source and (format_ in CARRY_SCHEMAS or is_switched_on)
+    infers |= format_ == "binary" or (format_ == "text" and not source["file"].get("text"))
     schema_problems: list[str] = []
     source["schema"] = schema = _schema(source.get("schema"), infers, schema_problems)
     if "fields" in source:
@@ -93,6 +99,7 @@ def settings_of(
     if isinstance(schema, Struct) and not schema_problems:
         problems += _pattern_problems(_section(source, "file").get("path_pattern"), schema)
     problems += schema_problems
+    problems += envelope_problems(source)
     known = schema if isinstance(schema, Struct) and not schema_problems else None
     destination = _section(raw, "destination")
     problems += set_up_deliveries(source, destination)

@@ -44,6 +44,7 @@ KeyArn = Annotated[str, PlainValidator(values.arn("kms", "eu-central-1:123456789
 ExternalId = Annotated[str, PlainValidator(values.external_id)]
 ObjectGlob = Annotated[str, PlainValidator(values.object_glob)]
 SchemaSetting = Struct | Literal["table", "infer"]
+FORMATS = ("csv", "json", "parquet", "orc", "avro", "text", "xlsx", "xml", "binary")
 ENGINES = ("auto", "spark", "local")
 LEDGER, REJECTS, DELETES = STATE_SUFFIXES = "_files", "_rejects", "_deletes"
 EXCLUDE = ("*.filepart", "*.part", "*.tmp")
@@ -72,7 +73,7 @@ class Csv(Section):
 
     @model_validator(mode="after")
     def _has_distinct_marks(self) -> "Csv":
-        if self.delimiter and self.delimiter in (self.quote, self.escape):
+        if any(mark and mark in (self.delimiter or "") for mark in (self.quote, self.escape)):
             raise ValueError("the delimiter cannot also be the quote or the escape. Change one.")
         return self
 
@@ -81,8 +82,32 @@ class Json(Section):
     records_path: Name | None = None
 
 
+class Lines(Section):
+    pattern: Pattern | None = None
+    multiline: bool = False
+    widths: tuple[PositiveInt, ...] = ()
+
+    @model_validator(mode="after")
+    def _cuts_one_way(self) -> "Lines":
+        if self.pattern and self.widths:
+            raise ValueError("pattern and widths are two ways to cut a line. Remove either.")
+        if self.pattern and not re.compile(self.pattern).groupindex:
+            raise ValueError("pattern needs a named group for each field: (?P<level>[A-Z]+).")
+        if self.multiline and not self.pattern:
+            raise ValueError("multiline needs a pattern, to tell where a record begins.")
+        return self
+
+
+class Xlsx(Section):
+    sheet: Name | None = None
+
+
+class Xml(Section):
+    row_tag: Name | None = None
+
+
 class File(Section):
-    format: Annotated[str, PlainValidator(one_of("csv", "json", "parquet", "orc", "avro"))]
+    format: Annotated[str, PlainValidator(one_of(*FORMATS))]
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
     """With a queue it limits nothing, and is kept only if it names a place on S3."""
     exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = EXCLUDE
@@ -99,6 +124,15 @@ class File(Section):
     path_pattern: Pattern | None = None
     csv: Csv = Csv()
     json_options: Json = Field(default=Json(), alias="json")
+    text: Lines = Lines()
+    xlsx: Xlsx = Xlsx()
+    xml: Xml = Xml()
+
+    @model_validator(mode="after")
+    def _knows_its_rows(self) -> "File":
+        if self.format == "xml" and not self.xml.row_tag:
+            raise ValueError("xml.row_tag is missing. Set it to the element that is one row.")
+        return self
 
     @model_validator(mode="after")
     def _has_one_encoding(self) -> "File":

@@ -7,6 +7,7 @@ from typing import Any
 from icefeed.config import values
 from icefeed.config.scanner import KeyPath
 from icefeed.logs import hide_secrets
+from icefeed.schema.types import Struct, walk
 
 _OTHER_SPELLINGS = {"url": "URL", "log_polling_wait_time_seconds": "long_polling_wait_time_seconds"}
 _PLACEHOLDER = re.compile(r"(?<!\\)\{[\w-]+\}|<[\w-]+>")
@@ -38,6 +39,19 @@ def missing_source(source: dict[str, Any]) -> Iterator[str]:
             'source.file.path: is missing. Set it to a folder, or "s3://bucket/prefix/"; or add '
             "source.queue."
         )
+
+
+def envelope_problems(source: dict[str, Any]) -> Iterator[str]:
+    """Once the fields are parsed."""
+    has_path = "records_path" in _section(_section(source, "file"), "json")
+    for key in ("schema", "fields"):
+        for path in walk(fields) if isinstance(fields := source.get(key), Struct) else ():
+            is_outer = any(one.startswith("$.") for one in path[-1].sources)
+            if is_outer and (len(path) > 1 or not has_path):
+                yield (
+                    f"source.{key}[{path[0].name}].from: `$.` fills a top-level field from the "
+                    "object around source.file.json.records_path. Set that, or remove `$.`."
+                )
 
 
 def role_problems(raw: dict[str, Any]) -> Iterator[str]:

@@ -189,8 +189,8 @@ def size(value: Any) -> int:
 
 def delimiter(value: Any) -> str:
     value = "\t" if text(value).lower() in ("tab", "\\t") else value
-    if len(text(value)) != 1 or not value.isascii() or value in '"\r\n\0':
-        raise ValueError('must be one ASCII character in quotes, such as ";" or "\\t".')
+    if not text(value) or re.search('["\r\n\0]', value):
+        raise ValueError('must be text in quotes, without a quote or a line end: ";", "\\t", "||".')
     return text(value)
 
 

@@ -11,6 +11,7 @@ from icefeed.discovery.folder import Folder, has_hidden_name
 from icefeed.discovery.queue import Queue
 from icefeed.discovery.selection import Selection
 from icefeed.errors import AccessDenied
+from icefeed.extras import require
 from icefeed.formats.inference import Inferred, infer
 from icefeed.formats.plan import FormatOptions, Policy, PythonTransform, ReadPlan
 from icefeed.formats.sample import Sample, take_sample
@@ -34,6 +35,8 @@ class Source:
         zone: tzinfo,
     ) -> None:
         source = settings.source
+        if source.file.format in ("xlsx", "xml"):
+            require(source.file.format, "source.file.format")
         self.selection = selection
         self.stores = stores
         self.store = stores(selection.root)
@@ -124,5 +127,8 @@ def _format_options(file: File, queue: QueueSettings | None) -> FormatOptions:
         encoding=file.encoding or csv.encoding,
         is_ragged=csv.ragged == "allow",
         records_path=tuple(records_path.removeprefix("$.").split(".")) if records_path else (),
+        **file.text.model_dump(),
+        **file.xlsx.model_dump(),
+        **file.xml.model_dump(),
         **csv.model_dump(exclude={"columns_by", "ragged", "encoding"}),
     )

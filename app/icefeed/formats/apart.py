@@ -1,4 +1,4 @@
-"""Reads typed files in another process, for the commands that have no workers.
+"""Reads typed files and workbooks in another process, for the commands that have no workers.
 
 Arrow trusts the offsets in a Parquet or ORC file, so one flipped bit can end its process.
 """
@@ -16,7 +16,7 @@ _of_thread = threading.local()
 
 def read_apart(format_: str, read: Callable[[], _T]) -> _T:
     """Raises BrokenFile if `read` ends the process."""
-    if format_ not in ("parquet", "orc"):
+    if format_ not in ("parquet", "orc", "xlsx"):
         return read()
     worker: Worker = vars(_of_thread).pop("worker", None) or _started()
     try:

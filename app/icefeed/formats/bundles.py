@@ -46,7 +46,7 @@ def can_be_bundled(options: FormatOptions) -> bool:
         return False
     if options.format == "json":
         return not options.records_path
-    is_framed = options.skip_rows or options.trailer or options.comment
+    is_framed = options.skip_rows or options.trailer or options.comment or options.long_delimiter
     return options.format == "csv" and options.header is not False and not is_framed
 
 
@@ -136,7 +136,7 @@ class BundleReader:
 
 def _unpacked(content: bytes) -> bytes:
     """Nothing for an archive, which may hold several files, or for what turns out large."""
-    if compression_of(content[:_HEAD_BYTES]) is None:
+    if compression_of(content) is None:
         return content
     member = next(members(io.BytesIO(content)), None)
     if member is None or member.name is not None:

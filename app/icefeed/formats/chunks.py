@@ -2,23 +2,42 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
+from typing import Protocol
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.formats.binary import whole_file
 from icefeed.formats.changes import dms
 from icefeed.formats.compression import Member, compression_of
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
 from icefeed.formats.json.lines import JsonReader
 from icefeed.formats.json.split import HEAD_BYTES, is_document
-from icefeed.formats.plan import TYPED_FORMATS, Chunk, Detected, Findings, FormatOptions
+from icefeed.formats.plan import TYPED_FORMATS, Chunk, Detected, Findings, FormatOptions, Record
+from icefeed.formats.text import TextReader
 from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Readable
 
 FRAMING = ("skip_rows", "comment", "trailer", "records_path")
 """The settings that, with encoding and dialect, say where a file's records begin and end."""
+CUTTING = ("pattern", "multiline", "sheet", "row_tag")
+"""Those of the other formats."""
+
+
+class FormatReader(Protocol):
+    """Of text, workbooks or XML."""
+
+    def chunks(
+        self, member: Member, from_path: Collection[str], found: Findings
+    ) -> Iterator[Chunk]: ...
+
+    def again(
+        self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
+    ) -> Chunk:
+        """Rejects, read as their file was. `found` has its header."""
 
 
 class Parser:
@@ -38,10 +57,19 @@ class Parser:
         self, member: Member, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
         format_, source = self._options.format, member.source
+        if format_ == "binary":
+            yield from whole_file(source, found)
+            return
         if format_ in TYPED_FORMATS:
             yield from _typed(format_, member, self._schema, found) if source.head else ()
             return
-        found.detect(**{key: value for key in FRAMING if (value := getattr(self._options, key))})
+        found.detect(
+            **{key: value for key in (*FRAMING, *CUTTING) if (value := getattr(self._options, key))}
+        )
+        if format_ not in ("csv", "json"):
+            found.detect(format=format_)
+            yield from self.other.chunks(member, from_path, found)
+            return
         blocks = utf_8_blocks(source, self._options.encoding, found)
         if format_ == "json":
             yield from self.json.chunks(blocks, found)
@@ -49,10 +77,24 @@ class Parser:
         if self._options.changes == "dms":
             head, blocks = streams.with_head(blocks, dms.HEAD_BYTES)
             names = self._csv.names(frozenset(from_path))
-            found.detect(op=(op := dms.op_cell(head, found.file_name, self._options, names)))
+            found.detect(op=(op := dms.op_cell(head, found.file.name, self._options, names)))
             if op == dms.OP:  # The table may have a column `op` of its own.
                 blocks = chain([next(blocks).replace(b"Op", CHANGE_OP.name.encode(), 1)], blocks)
         yield from self.csv(found.detected[found.member or ""]).chunks(blocks, from_path, found)
+
+    @cached_property
+    def other(self) -> FormatReader:
+        """Two of them need an extra."""
+        options, schema = self._options, self._of_rows
+        if options.format == "xml":
+            from icefeed.formats.xml import XmlReader
+
+            return XmlReader(options)
+        if options.format == "xlsx":
+            from icefeed.formats.workbooks.reader import WorkbookReader
+
+            return WorkbookReader(options, schema)
+        return TextReader(options, schema)
 
     def csv(self, detected: Detected) -> CsvReader:
         if (op := detected.get("op")) is None:

@@ -6,15 +6,21 @@ import gzip
 import lzma
 import re
 import sys
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
+
+import cramjam
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.streams import Peeked, seekable
+from icefeed.formats import unpacking
+from icefeed.formats.streams import START_BYTES, Peeked, raw_blocks, seekable
+from icefeed.schema.text import shown
 from icefeed.storage.store import Readable
 
 if sys.version_info >= (3, 14):
@@ -23,58 +29,95 @@ else:
     from backports import zstd
 
 _MAGIC = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\x00)"
+    rb"(?P<tar>[\s\S]{257}ustar(?:\x0000|  \x00))"
+    rb"|(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<zip>PK(?:\x03\x04|\x05\x06))"
+    rb"|(?P<Snappy>\xff\x06\x00\x00sNaPpY)|(?P<SnappyJava>\x82SNAPPY\x00)|(?P<LZ4>\x04\x22\x4d\x18)"
 )
+_DEFLATE = re.compile(rb"x[\x01^\x9c\xda]")
+_NOT_IN_TEXT = re.compile("[\0\2-\x08\x0e-\x19\ufffd].")
 DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "zstd": zstd.ZstdDecompressor,
     "xz": lzma.LZMADecompressor,
     "bzip2": bz2.BZ2Decompressor,
+    "deflate": unpacking.Inflater,
 }
-_DAMAGE = (gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **{kind: partial(unpacking.Frames, new) for kind, new in DECOMPRESSORS.items()},
+    "gzip": lambda source: gzip.GzipFile(fileobj=source, mode="rb"),
+    "LZ4": unpacking.lz4_frames,
+    "Snappy": partial(unpacking.Blocks, unpacking.snappy_frames),
+    "SnappyJava": partial(unpacking.Blocks, unpacking.java_snappy),
+    "Hadoop": partial(unpacking.Blocks, unpacking.hadoop_blocks),
+}
+_DAMAGE = (
+    *(gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile),
+    *(tarfile.TarError, cramjam.DecompressionError),
+)
 _MOST_LAYERS = 3
-_INPUT_BYTES = 128 * 1024
-_SPREADSHEET_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
+_DOCUMENT_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
 
 
 @dataclass(frozen=True)
 class Member:
     source: Peeked
     name: str | None
-    """Within a zip archive."""
+    """Within an archive."""
     is_whole_file: bool
 
 
-def compression_of(head: bytes) -> str | None:
-    match = _MAGIC.match(head)
-    return match.lastgroup if match else None
+class IsWorkbook(BrokenFile):
+    """Or another office document."""
+
+    def __str__(self) -> str:
+        return (
+            "it is a spreadsheet or another document; set source.file.format = xlsx, or exclude it"
+        )
 
 
-def members(stream: Readable, name: str | None = None, layers: int = 0) -> Iterator[Member]:
+def compression_of(content: bytes) -> str | None:
+    start = content[:START_BYTES]
+    if match := _MAGIC.match(start):
+        return match.lastgroup
+    # A CSV file may begin with `x^` too.
+    if _DEFLATE.match(start) and _NOT_IN_TEXT.search(start.decode(errors="replace")):
+        with suppress(zlib.error):
+            zlib.decompressobj().decompress(start)
+            return "deflate"
+    return "Hadoop" if unpacking.is_hadoops(start) else None
+
+
+def members(
+    stream: Readable, format_: str = "", name: str | None = None, layers: int = 0
+) -> Iterator[Member]:
     """Each must be read before the next is asked for."""
     source = Peeked(stream)
-    kind = compression_of(source.head)
+    kind = None if format_ == "binary" else compression_of(source.start)
     if kind is None:
         yield Member(source, name, is_whole_file=layers == 0)
     elif layers == _MOST_LAYERS:
         raise BrokenFile(f"it is compressed more than {_MOST_LAYERS} times over; unpack it")
-    elif kind == "zip":
-        yield from _of_zip(source, layers)
+    elif kind in ("zip", "tar"):
+        for inner, opened in _of_zip(source, layers) if kind == "zip" else _of_tar(source):
+            if inner is not None:
+                yield from members(_Checked(opened, kind), format_, inner, layers + 1)
+            elif format_ == "xlsx":
+                yield Member(Peeked(opened), name, is_whole_file=True)
+            else:
+                raise IsWorkbook
     else:
-        unpacked: Any = (
-            gzip.GzipFile(fileobj=source, mode="rb")  # type: ignore[call-overload]
-            if kind == "gzip"
-            else _Frames(source, DECOMPRESSORS[kind])
-        )
-        yield from members(_Checked(unpacked, kind), name, layers + 1)
+        yield from members(_Checked(_READERS[kind](source), kind), format_, name, layers + 1)
 
 
-def _of_zip(source: Peeked, layers: int) -> Iterator[Member]:
+def _of_zip(source: Peeked, layers: int) -> Iterator[tuple[str | None, Any]]:
+    """A document is itself the one member, and has no name."""
     with seekable(source, layers == 0) as file:
         with _translated("zip"):
             archive = zipfile.ZipFile(file)
-        if _SPREADSHEET_PARTS & set(archive.namelist()):
-            raise BrokenFile("it is a spreadsheet or another document; save it as CSV")
+        if _DOCUMENT_PARTS & set(archive.namelist()):
+            file.seek(0)
+            yield None, file
+            return
         for entry in archive.infolist():
             if entry.is_dir() or _is_hidden(entry.filename):
                 continue
@@ -82,39 +125,41 @@ def _of_zip(source: Peeked, layers: int) -> Iterator[Member]:
                 raise BrokenFile("the zip archive needs a password; upload it without one")
             with _translated("zip"):
                 opened = archive.open(entry)
-            yield from members(_Checked(opened, "zip"), entry.filename, layers + 1)
+            yield entry.filename, opened
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a damaged or missing header for the archive's end."""
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Self:
+        try:
+            return super().frombuf(buf, encoding, errors)
+        except tarfile.HeaderError as error:
+            if buf == bytes(tarfile.BLOCKSIZE):
+                raise
+            raise tarfile.ReadError(str(error)) from error
+
+
+def _of_tar(source: Any) -> Iterator[tuple[str | None, Any]]:
+    with _translated("tar"):
+        archive: Any = tarfile.open(fileobj=source, mode="r|", tarinfo=_StrictHeader)  # noqa: SIM115
+    while True:
+        with _translated("tar"):
+            if (entry := archive.next()) is None:
+                break
+        if not (entry.isdir() or _is_hidden(entry.name)):
+            if not entry.isfile():
+                raise BrokenFile(f"{shown(entry.name)} in it is a link; pack it with `tar -h`")
+            yield entry.name, archive.extractfile(entry)
+    # Reading to the end also has the checksum of a layer around it checked.
+    if any(block.strip(b"\0") for block in raw_blocks(archive.fileobj)):
+        raise BrokenFile("it is several tar archives joined into one; upload each by itself")
 
 
 def _is_hidden(path: str) -> bool:
     *folders, name = path.split("/")
     return "__MACOSX" in folders or name.startswith(".") or name in ("_SUCCESS", "Thumbs.db")
-
-
-class _Frames:
-    """Python's own readers stop without a word at a later frame whose start is damaged."""
-
-    def __init__(self, source: Readable, new_decompressor: Callable[[], Any]) -> None:
-        self._source = source
-        self._new = new_decompressor
-        self._frame = new_decompressor()
-
-    def read(self, size: int, /) -> bytes:
-        while True:
-            data = b""
-            if self._frame.eof:
-                data = self._frame.unused_data.lstrip(b"\0")
-                while not data:
-                    if not (data := self._source.read(_INPUT_BYTES)):
-                        return b""
-                    data = data.lstrip(b"\0")
-                self._frame = self._new()
-            elif self._frame.needs_input and not (data := self._source.read(_INPUT_BYTES)):
-                raise EOFError
-            try:
-                if unpacked := self._frame.decompress(data, size):
-                    return bytes(unpacked)
-            except OSError as error:  # That is bz2's word for damage.
-                raise zlib.error(error) from error
 
 
 class _Checked:

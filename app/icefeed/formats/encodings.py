@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.formats.compression import IsWorkbook
 from icefeed.formats.plan import Findings
 
 UTF_8 = "utf-8"
+OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 NOT_TEXT = "not UTF-8 text, nor in a configured encoding; set source.file.encoding"
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",  # Before UTF-16's, with which it starts.
@@ -43,6 +45,8 @@ def utf_8_blocks(source: streams.Peeked, encoding: str | None, found: Findings) 
     """Bytes that the encoding lacks are passed on, to cost their own rows only."""
     if other := typed_format_of(source.head):
         raise BrokenFile(f"it is {other}, not text; set source.file.format, or exclude it")
+    if source.head.startswith(OLD_OFFICE):
+        raise IsWorkbook
     mark = _mark_of(source.head)
     blocks = streams.after(streams.raw_blocks(source), len(mark))
     encoding = _MARKS.get(mark, encoding) or UTF_8

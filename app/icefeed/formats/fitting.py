@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icefeed.formats.plan import Chunk, Findings, ReadPlan, Record, Reject
+from icefeed.formats.plan import CELL_FORMATS, Chunk, Findings, ReadPlan, Record, Reject
 from icefeed.schema.conform import Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
 from icefeed.schema.infer import merged_struct
@@ -58,7 +58,7 @@ class Fitter:
         self._constants = constants
         self._found = found
         unknown = found.unknown_fields
-        has_cells = plan.options.format == "csv"
+        has_cells = plan.options.format in CELL_FORMATS
         self._by_columns = Conformer(plan.zone, unknown, policy.new_fields != "ignore", has_cells)
         self._settled = Conformer(plan.zone, unknown, refuses_unknown=False)
         self._shaper = Shaper(unknown, refuses_unknown=policy.new_fields == "reject")

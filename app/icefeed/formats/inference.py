@@ -15,12 +15,12 @@ from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.apart import read_apart
 from icefeed.formats.csv.conventions import DAY_FIRST, Conventions, Dates, Numbers
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, unnamed
-from icefeed.formats.plan import MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
+from icefeed.formats.plan import CELL_FORMATS, MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.sample import Sample
 from icefeed.schema.growth import without_clashes
 from icefeed.schema.infer import decided_struct, infer_type, merged_struct, observed_struct
-from icefeed.schema.text import Cell, Code
+from icefeed.schema.text import Cell, Code, Doubtful
 from icefeed.schema.types import (
     DOUBLE,
     STRING,
@@ -38,7 +38,7 @@ from icefeed.storage.store import Stores
 
 _MOST_TRIES = 8
 # No other type would help.
-_OF_NO_TYPE = (Code.MISREAD, Code.ENCODING)
+_OF_NO_TYPE = (Code.MISREAD, Code.ENCODING, Code.ERROR_CELL)
 
 
 @dataclass
@@ -56,7 +56,7 @@ def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     """None when the sample holds no record."""
     settings = {key: next(iter(seen)) for key, seen in sample.settings.items() if len(seen) == 1}
     inferred = Inferred(Struct(()), settings)
-    if plan.options.format == "csv":
+    if plan.options.format in CELL_FORMATS and not sample.own_schema.fields:
         seen = _of_cells(sample.records, plan, inferred)
     else:
         seen = merged_struct(sample.own_schema, observed_struct(sample.records))
@@ -80,7 +80,7 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
     for record in records:
         for name, cell in record.items():
             cells = columns.setdefault(folded(name), (name, {}))[1]
-            if cell and cell.strip():
+            if cell and cell.strip() and type(cell) is not Doubtful:
                 cells[cell] = None
     if columns and all(map(UNNAMED.fullmatch, columns)):  # One that is empty still has its place.
         names = map(unnamed, range(1 + max(int(name[2:]) for name in columns)))

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import orc
 
+from icefeed.errors import BrokenFile
+from icefeed.extras import lacking
 from icefeed.formats.annotations import (
     Calendar,
     Path,
@@ -52,12 +55,12 @@ def orc_chunks(file: Any, schema: Struct | None, found: Findings) -> Iterator[Ch
         annotations = {path: annotation_of(field) for path, field in leaves(reader.schema)}
 
         def as_meant(column: pa.Array, path: Path) -> pa.Array:
-            if is_julian and pa.types.is_date32(column.type):
+            if is_julian and (pa.types.is_date32(column.type) or _is_far(column.type)):
                 return Calendar().rebased(column)
             return annotated(column, annotations.get(path))
 
         def read(step: int, stripe: int, columns: list[str] | None) -> Iterator[Rows]:
-            for batch in reader.iter_batches(step, [stripe], columns):
+            for batch in _batches(file, reader, step, stripe, columns, found):
                 yield Rows(changed(batch, as_meant) if has_changes else batch)
 
         has_changes = is_julian or any(annotations.values())
@@ -66,6 +69,59 @@ def orc_chunks(file: Any, schema: Struct | None, found: Findings) -> Iterator[Ch
         for stripe in range(reader.nstripes):
             yield from section_chunks(partial(read, step, stripe), columns, "ORC", found)
         check_count(found.lines, reader.nrows, "the file")
+
+
+def _batches(
+    file: Any,
+    reader: orc.ORCFile,
+    step: int,
+    stripe: int,
+    columns: list[str] | None,
+    found: Findings,
+) -> Iterator[pa.RecordBatch]:
+    """Arrow reads times as nanoseconds, which end in 2262. From such a one on, pyorc takes over."""
+    done = 0
+    try:
+        for batch in reader.iter_batches(step, [stripe], columns):
+            done += batch.num_rows
+            yield batch
+    except pa.ArrowInvalid as error:
+        if "nanosecond" not in str(error):
+            raise
+        if remedy := lacking("orc"):
+            raise BrokenFile(f"a time outside the years 1677 to 2262 {remedy}") from error
+        import pyorc
+
+        def micros(seconds: int, nanos: int, _zone: object) -> int:
+            if nanos % 1000:
+                found.note_cut("in a stripe with a far time")
+            return seconds * 10**6 + nanos // 1000
+
+        kinds = {pyorc.TypeKind.TIMESTAMP: micros, pyorc.TypeKind.DATE: int}
+        converters = {kind: SimpleNamespace(from_orc=f, to_orc=None) for kind, f in kinds.items()}
+        options = {"struct_repr": pyorc.StructRepr.DICT, "converters": converters}
+        rows = pyorc.Reader(file, column_names=columns, **options).read_stripe(stripe)
+        rows.seek(done)
+        schema = pa.schema(_in_micros(f) for f in reader.schema if not columns or f.name in columns)
+        while some := rows.read(step):
+            yield pa.RecordBatch.from_pylist(some, schema)
+
+
+def _in_micros(field: pa.Field) -> pa.Field:
+    kind = field.type
+    if pa.types.is_timestamp(kind):
+        kind = pa.timestamp("us", kind.tz)
+    elif pa.types.is_map(kind):
+        kind = pa.map_(_in_micros(kind.key_field), _in_micros(kind.item_field))
+    elif pa.types.is_list(kind):
+        kind = pa.list_(_in_micros(kind.value_field))
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_in_micros, kind))
+    return field.with_type(kind)
+
+
+def _is_far(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) and kind.unit == "us")
 
 
 def _decoded(footer: dict[int, list[Any]]) -> tuple[int, int]:

@@ -12,8 +12,11 @@ import pyarrow as pa
 
 from icefeed.schema.text import BadRow, masked
 from icefeed.schema.types import BINARY, STRING, Field, Struct, with_each
+from icefeed.storage.files import SourceFile
 
-TYPED_FORMATS = ("parquet", "orc", "avro")
+TYPED_FORMATS = ("parquet", "orc", "avro", "binary")
+CELL_FORMATS = ("csv", "text", "xlsx")
+"""Their values are text without a type."""
 MOST_COLUMNS = 10_000
 _MOST_NOTES = 50
 
@@ -41,6 +44,17 @@ class FormatOptions:
     trailer: str | None = None
     records_path: tuple[str, ...] = ()
     changes: str | None = None
+    pattern: str | None = None
+    multiline: bool = False
+    widths: tuple[int, ...] = ()
+    sheet: str | None = None
+    row_tag: str | None = None
+
+    @property
+    def long_delimiter(self) -> bytes:
+        """Empty unless it has more than one byte."""
+        delimiter = (self.delimiter or "").encode()
+        return delimiter if len(delimiter) > 1 and self.format == "csv" else b""
 
     @property
     def header_key(self) -> str:
@@ -100,7 +114,14 @@ class ReadPlan:
         def lenient(one: Field) -> Field:
             type_ = one.type if one.name in keys or one.type == BINARY or not one.fed else STRING
             format_ = one.format if type_ == one.type else None
-            return Field(one.name, type_, fed=one.fed, sources=one.sources, format=format_)
+            return Field(
+                one.name,
+                type_,
+                fed=one.fed,
+                sources=one.sources,
+                format=format_,
+                null_values=one.null_values,
+            )
 
         schema = Struct(tuple(map(lenient, self.read_schema.fields)))
         return replace(self, schema=schema, policy=Policy(missing_fields="allow"), extra_fields=())
@@ -175,11 +196,11 @@ class Findings:
     """What a reader learns about a file as it goes."""
 
     lines: int = 0
-    file_name: str = ""
+    file: SourceFile = field(default_factory=lambda: SourceFile("", 0, 0))
     avro_schema: str | None = None
     """Of a typed file that was written from one."""
     member: str | None = None
-    """Of a zip archive."""
+    """Of an archive."""
     header: bytes | None = None
     columns: Struct | None = None
     """Those that a header or a typed file names."""

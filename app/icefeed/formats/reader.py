@@ -60,7 +60,7 @@ class Reader:
 
     def parts(self, piece: Piece, stream: Readable, found: Findings) -> Iterator[Part]:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
-        found.file_name = piece.file.name
+        found.file = piece.file
         constants = path_constants(piece.file.url, self._plan, found)
         fitter = Fitter(self._plan, constants, found)
         for chunks in self._members(piece, stream, constants, found):
@@ -76,7 +76,7 @@ class Reader:
         self, piece: Piece, stream: Readable, from_path: Collection[str], found: Findings
     ) -> Iterator[Iterator[Chunk]]:
         if piece.stored:
-            for stored in with_text(piece.stored, stream, self._plan, from_path, piece.file.name):
+            for stored in with_text(piece.stored, stream, self._plan, from_path, piece.file):
                 found.begin(stored.member)
                 if self._plan.options.changes:
                     found.detect(**stored.detected or {})
@@ -85,7 +85,7 @@ class Reader:
             lines = streams.lines_of_range(stream, piece.start, piece.end)
             yield self._parser.json.line_chunks(lines, piece.first_line, found)
         else:
-            for member in members(stream):
+            for member in members(stream, self._plan.options.format):
                 found.begin(member.name)
                 yield self._parser.chunks(member, from_path, found)
 

@@ -1,6 +1,5 @@
 """The first records of some files, for inference."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +8,10 @@ from itertools import product
 from typing import Any
 
 from icefeed.errors import BrokenFile, FileGone
-from icefeed.formats import streams
 from icefeed.formats.apart import read_apart
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
 from icefeed.formats.compression import members
-from icefeed.formats.encodings import is_text, typed_format_of, utf_8_blocks
 from icefeed.formats.path_fields import path_values
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.schema.infer import merged_struct, observed_struct
@@ -26,7 +23,6 @@ from icefeed.storage.store import Stores
 
 SAMPLED_FILES = 50
 SAMPLED_RECORDS = 100_000
-_TAG = re.compile(rb"<[?!]|<[\w:.-]+(\s[^>]*)?>\s*<")
 
 
 @dataclass
@@ -74,47 +70,14 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
     return sample
 
 
-def sniff_format(files: Sequence[SourceFile], stores: Stores) -> str:
-    """By the first file that has content. It may be `xml`, which cannot be read."""
-    for file in files[:SAMPLED_FILES]:
-        try:
-            with stores(file.url).open(file) as stream:
-                for member in members(stream):
-                    if typed := typed_format_of(member.source.head):
-                        return typed
-                    blocks = utf_8_blocks(member.source, None, Findings())
-                    if head := streams.with_head(blocks, 4096)[0].lstrip():
-                        is_json = head[:1] == b"{" or head[:1] + head[1:].lstrip()[:1] in (
-                            b"[{",
-                            b"[]",
-                        )
-                        return "json" if is_json else "xml" if _TAG.match(head) else "csv"
-        except (BrokenFile, FileGone):
-            continue  # Sampling says so.
-    return "csv"
-
-
-def not_utf_8(files: Sequence[SourceFile], stores: Stores) -> bytes:
-    """The start of the first text file that is not UTF-8 there, if any."""
-    for file in files[:SAMPLED_FILES]:
-        try:
-            with stores(file.url).open(file) as stream:
-                for member in members(stream):
-                    blocks = utf_8_blocks(member.source, None, Findings())
-                    lines = next(streams.whole_lines(blocks), b"")
-                    if not is_text(lines):
-                        return lines
-        except (BrokenFile, FileGone):
-            continue  # Sampling says so.
-    return b""
-
-
 def _sampled(
     file: SourceFile, stores: Stores, plan: ReadPlan, most: int
 ) -> tuple[list[dict[str, Any]], Findings]:
-    parser, found = Parser(plan.options, None, keeps_unknown=True), Findings(file_name=file.name)
+    parser, found = Parser(plan.options, None, keeps_unknown=True), Findings(file=file)
     with stores(file.url).open(file) as stream:
-        chunks = (c for member in members(stream) for c in parser.chunks(member, (), found))
+        chunks = (
+            c for one in members(stream, plan.options.format) for c in parser.chunks(one, (), found)
+        )
         records = _first_records(change_rows(chunks, plan.options, None, file, found), most, found)
     for record, name in product(records if plan.options.changes else (), OF_CHANGES):
         record.pop(name)

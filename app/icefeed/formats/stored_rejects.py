@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.chunks import FRAMING, Parser
+from icefeed.formats.chunks import CUTTING, FRAMING, Parser
 from icefeed.formats.compression import members
-from icefeed.formats.csv.dialect import Dialect
+from icefeed.formats.csv.dialect import Dialect, with_stand_in
 from icefeed.formats.csv.header import Names, by_name, by_position
 from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout
 from icefeed.formats.csv.reader import CsvReader
@@ -28,6 +28,7 @@ from icefeed.formats.plan import (
 from icefeed.formats.streams import line_count
 from icefeed.formats.typed_files import unmarked
 from icefeed.schema.text import BadRow, Code
+from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
 
 # Such a text may well fit the schema, but it is not the row that the file meant.
@@ -58,17 +59,18 @@ def with_text(
     stream: Readable,
     plan: ReadPlan,
     from_path: Collection[str],
-    file_name: str,
+    file: SourceFile,
 ) -> Iterator[StoredRejects]:
     """Finds in the file the records of which no text was kept."""
     left = {stored.member: stored for stored in all_stored if stored.textless}
     yield from (stored for stored in all_stored if not stored.textless)
-    for member in members(stream) if left else ():
+    for member in members(stream, plan.options.format) if left else ():
         if stored := left.pop(member.name, None):
             detected = stored.detected or {}
             as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
+            as_then |= {key: detected[key] for key in CUTTING if key in detected}
             parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
-            wanted, found = Counter(stored.textless), Findings(file_name=file_name)
+            wanted, found = Counter(stored.textless), Findings(file=file)
             rejects = [*stored.rejects, *_among(parser.chunks(member, from_path, found), wanted)]
             if wanted.total():
                 raise BrokenFile(
@@ -92,15 +94,26 @@ def stored_chunks(
     if options.format in TYPED_FORMATS:
         yield _of_typed([reject.record for reject in rejects])
         return
+    usual = options.format if options.format in ("csv", "json") else None
+    if (stored.detected or {}).get("format", usual) != options.format:  # Their text is another's.
+        yield Chunk.of_refused(rejects)
+        return
     read_as = (stored.detected or {}).get("encoding", UTF_8)
     originals = {}
     for index, reject in enumerate(rejects):
         text = decoded_again(reject.record.text, read_as, options.encoding)
+        text = with_stand_in(text, options.long_delimiter)
         rejects[index] = replace(reject, record=Record(reject.record.line, text))
         originals[rejects[index].record] = reject.record
     if options.format == "json":
         chunks = parser.json.chunks_again(rejects)
+    elif options.format != "csv":
+        records = [reject.record for reject in rejects]
+        chunks = iter([parser.other.again(records, stored.detected or {}, from_path, found)])
     else:
+        stored = replace(
+            stored, header=stored.header and with_stand_in(stored.header, options.long_delimiter)
+        )
         chunks = _of_csv(
             stored, rejects, parser.csv(stored.detected or {}), options, from_path, found
         )

@@ -18,6 +18,7 @@ LONGEST_RECORD_BYTES = 64 * 1024**2
 
 # A row costs memory by itself, however short it is.
 MOST_ROWS = 32_768
+START_BYTES = 512
 _MAGIC_BYTES = 16
 _END_MARK = re.compile(rb"\x1a[\x1a\r\n]*\Z")
 _LONGEST_END_MARK = 256
@@ -30,7 +31,8 @@ class Peeked:
 
     def __init__(self, stream: Readable) -> None:
         self.stream = stream
-        self.head = self._unread = read_fully(stream, _MAGIC_BYTES)
+        self.start = self._unread = read_fully(stream, START_BYTES)
+        self.head = self.start[:_MAGIC_BYTES]
 
     def read(self, size: int, /) -> bytes:
         taken, self._unread = self._unread[:size], self._unread[size:]

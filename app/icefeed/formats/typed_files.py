@@ -159,8 +159,12 @@ def unreadable_as(format_: str) -> Iterator[None]:
 def _joined(reads: Iterator[Rows]) -> Iterator[Rows]:
     """Several small reads make one chunk, as each costs the conform step a while."""
     faults: dict[int, BadRow] = {}
-    batches, count, size = [], 0, 0
+    batches: list[pa.RecordBatch] = []
+    count = size = 0
     for rows in chain(reads, [None]):
+        if rows and batches and rows.batch.schema != batches[0].schema:  # Of ORC's two readers.
+            yield Rows(pa.concat_batches(batches), faults)
+            batches, faults, count, size = [], {}, 0, 0
         if rows:
             batches.append(rows.batch)
             faults |= {count + position: why for position, why in rows.faults.items()}

@@ -18,7 +18,7 @@ from icefeed.schema.types import (
     Type,
     joined,
 )
-from icefeed.schema.values import BINARY_FORMATS
+from icefeed.schema.values import BINARY_FORMATS, ROUND
 
 
 class Binder:
@@ -79,8 +79,10 @@ class Binder:
                     "CAST it in transform.sql, or give it another name.",
                 )
         formatted = {"binary"} if declared.format in BINARY_FORMATS else TIMES
-        if declared.format and str(type_) not in formatted:
-            self.problems.append(f"{path!r} has a format, but is {type_} in the table. Remove it.")
+        formatted = {"decimal"} if declared.format == ROUND else formatted
+        if declared.format and str(type_).partition("(")[0] not in formatted:
+            option = "`round`" if declared.format == ROUND else "a format"
+            self.problems.append(f"{path!r} has {option}, but is {type_} in the table. Remove it.")
         for rule, problem in rule_problems(declared.rules, type_, UTC):
             self.problems.append(f"{rule} of {path!r}: {problem}")
         options = replace(declared, name=column.name, type=type_, id=column.id)

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.schema.text import BadRow, BadValue
-from icefeed.schema.times import EPOCH_MICROS
+from icefeed.schema.times import EPOCH_NANOS
 from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
-from icefeed.schema.values import TRUE_WORDS, Cut, parse_value
+from icefeed.schema.values import ROUND, TRUE_WORDS, Cut, parse_value
 
 _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
 
@@ -40,7 +40,8 @@ def from_text(
 ) -> Converted:
     arrow_type = scalar_to_arrow(type_)
     result = pa.nulls(len(text), arrow_type)
-    for pattern, convert in _with_format(type_, format_) if format_ else _shortcuts(type_, zone):
+    is_spelled = format_ and format_ != ROUND
+    for pattern, convert in _with_format(type_, format_) if is_spelled else _shortcuts(type_, zone):
         safe = _matching(text, pattern)
         if safe.null_count == len(text):
             continue
@@ -90,10 +91,9 @@ def _matching(text: pa.Array, pattern: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, f"^(?:{pattern})$"), text, None)
 
 
-def _with_format(type_: Scalar, format_: str) -> list[_Shortcut]:
-    if format_ not in EPOCH_MICROS or type_.name == "date":
+def _with_format(type_: Scalar, format_: str | None) -> list[_Shortcut]:
+    if not (unit := EPOCH_NANOS.get(format_ or "", 0) // 1000) or type_.name == "date":
         return []
-    unit = EPOCH_MICROS[format_]
     digits = 18 - len(str(unit))  # Short of the year 5138.
 
     def convert(text: pa.Array) -> pa.Array:

@@ -18,7 +18,7 @@ from icefeed.schema.records import ABSENT, Shaper, text_type, with_absent
 from icefeed.schema.rules import breaches
 from icefeed.schema.text import BadRow, BadValue, Cell, Code, stray
 from icefeed.schema.times import OUTSIDE_THE_YEARS
-from icefeed.schema.typed import as_text, far_moments, is_bytes, plain_values, simplified
+from icefeed.schema.typed import as_text, far_moments, is_bytes, plain_values, simplified, without
 from icefeed.schema.types import (
     BINARY,
     INSTANTS,
@@ -113,6 +113,7 @@ class Conformer:
         if field.default is not None and column.type == pa.string():
             is_absent = pc.equal(column, ABSENT).fill_null(False)
             column = pc.if_else(is_absent, None, column)
+        column = without(column, field.null_values) if field.null_values else column
         if column.null_count == len(column):
             array = _nulls(field, len(column))
         else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from icefeed.schema.text import Cell, Number
+from icefeed.schema.text import Cell, Content, Element, Number
 from icefeed.schema.types import (
     BIGINT,
     BOOLEAN,
@@ -127,6 +127,10 @@ def _observed(values: Iterable[Any], depth: int) -> Type:
     present = [value for value in values if value is not None]
     if not present or depth > _DEEPEST:
         return STRING if present else NULL
+    if any(isinstance(value, list) for value in present):  # In XML, one item makes no array.
+        present = [[value] if isinstance(value, Content | Element) else value for value in present]
+    elif any(isinstance(value, Element) for value in present):
+        present = list(map(Element.of, present))
     if all(isinstance(value, dict) for value in present):
         return observed_struct(present, depth + 1)
     if all(isinstance(value, list) for value in present):

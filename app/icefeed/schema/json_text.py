@@ -1,11 +1,12 @@
 """JSON to values and back. Numbers keep their spelling, so that `conform` decides what fits."""
 
 import json
+from base64 import b64decode
 from typing import Any
 
 import numpy as np
 
-from icefeed.schema.text import BadRow, Branch, Code, Number, shown
+from icefeed.schema.text import BadRow, Blob, Branch, Code, Number, shown
 
 DEEPEST = 100
 MOST_VALUES = 1_000_000
@@ -46,6 +47,15 @@ def has_too_many_values(text: bytes | memoryview) -> bool:
 
 def holds_json(value: Any) -> bool:
     return isinstance(value, str) and value.lstrip().startswith(("{", "["))
+
+
+def unpacked(value: Any) -> Any:
+    """The text of bytes that hold JSON, as a message's body does. Anything else stays."""
+    if type(value) is Blob and holds_json(
+        text := b64decode(value).decode(errors="surrogateescape")
+    ):
+        return text
+    return value
 
 
 def json_text(value: Any, lowercase_keys: bool = False) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from icefeed.schema.json_text import holds_json, parse_json
-from icefeed.schema.text import BadRow, Branch, Code
+from icefeed.schema.json_text import holds_json, parse_json, unpacked
+from icefeed.schema.text import BadRow, Branch, Code, Element
 from icefeed.schema.types import Field, Struct, folded, joined
 
 _Members = dict[str, Any]
@@ -68,10 +68,13 @@ def _at(record: Mapping[str, Any], source: str, path: str, *above: str) -> _Foun
         return [*above, key], record[key]
     if not dot or (key := _key(record, head, path)) is None:
         return None
-    inner = parse_json(record[key], path) if holds_json(record[key]) else record[key]
-    if not isinstance(inner, dict):
+    if not isinstance(inner := _opened(record[key], path), dict):
         raise _EndsEarly([*above, key], inner)
     return _at(inner, tail, path, *above, key)
+
+
+def _opened(value: Any, path: str | None) -> Any:
+    return parse_json(text, path) if holds_json(text := unpacked(value)) else Element.of(value)
 
 
 def _key(record: Mapping[str, Any], name: str, path: str) -> str | None:
@@ -87,7 +90,7 @@ def _without(record: _Members, keys: Sequence[str]) -> _Members:
     rest = dict(record)
     inner = rest.pop(keys[0], None)
     if len(keys) > 1 and inner is not None:
-        remainder = _without(parse_json(inner) if isinstance(inner, str) else inner, keys[1:])
+        remainder = _without(_opened(inner, None), keys[1:])
         rest |= {keys[0]: remainder} if remainder else {}
     return rest
 

@@ -9,9 +9,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from icefeed.schema.json_text import holds_json, json_text, parse_json
+from icefeed.schema.json_text import holds_json, json_text, parse_json, unpacked
 from icefeed.schema.names import matched
-from icefeed.schema.text import BadRow, BadValue, Blob, Cell, Code, Doubtful, Number, stray
+from icefeed.schema.text import (
+    BadRow,
+    BadValue,
+    Blob,
+    Cell,
+    Code,
+    Content,
+    Doubtful,
+    Element,
+    Number,
+    stray,
+)
 from icefeed.schema.types import (
     BINARY,
     Array,
@@ -44,10 +55,12 @@ class Shaper:
         self._refuses_unknown = refuses_unknown
 
     def shaped(self, value: Any, field: Field, path: str) -> Any:
-        if value is None:
+        if value is None or is_null_word(value, field):
             return None
         type_ = field.type
         if isinstance(type_, Scalar):
+            if type(value) is Element and (value.text or value.is_leaf) and not field.as_json:
+                return self.shaped(self._own_text(value, path), field, path)
             return _text(value, field, path)
         value = container(value, type_, path)
         if isinstance(type_, Struct):
@@ -55,6 +68,14 @@ class Shaper:
         if isinstance(type_, Array):
             return [self.shaped(element, type_.item, path) for element in value]
         return [(storable(k, path), self.shaped(v, type_.value, path)) for k, v in value.items()]
+
+    def _own_text(self, element: Element, path: str) -> Any:
+        """Of one without text, `<size value="1"/>` is as good."""
+        if element.text is None and len(element) == 1 and element.KEY in element:
+            return element[element.KEY]
+        own = element.KEY if element.text else None
+        self.members({key: one for key, one in element.items() if key != own}, Struct(()), path)
+        return element.text
 
     def row(self, record: dict[str, Any], struct: Struct, path: str) -> dict[str, Any]:
         values, _ = self.members(record, struct, path)
@@ -75,6 +96,13 @@ class Shaper:
         return values, rest
 
 
+def is_null_word(value: Any, field: Field) -> bool:
+    if not (field.null_values and isinstance(value, str | bool)):
+        return False
+    text = value if isinstance(value, str) else json_text(value)
+    return text.strip(" ") in (word.strip(" ") for word in field.null_values)
+
+
 def with_absent(shaped: Any, type_: Type) -> Any:
     match type_:
         case Struct() if shaped is not None:
@@ -89,14 +117,25 @@ def with_absent(shaped: Any, type_: Type) -> Any:
 
 def container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
     """The object or array that the value is, or holds as text."""
-    if holds_json(value):
-        value = parse_json(value, path)
+    if holds_json(text := unpacked(value)):
+        value = parse_json(text, path)
+    elif isinstance(value, Element | Content):
+        value = _items(value, type_.item.type) if isinstance(type_, Array) else Element.of(value)
     if isinstance(value, list if isinstance(type_, Array) else dict):
         return value
     expected = "an array" if isinstance(type_, Array) else "an object"
     raise BadValue(f"is not {expected}").of(
         value if isinstance(value, str) else json_text(value), path
     )
+
+
+def _items(value: Element | Content, item: Type) -> list[Any]:
+    """XML has no arrays: an element is there once or more, alone or inside a wrapper."""
+    if isinstance(value, Element) and len(value) == 1 and value.text is None:
+        ((name, inner),) = value.items()
+        if not (isinstance(item, Struct) and item.reads(name)):
+            return inner if isinstance(inner, list) else [inner]
+    return [value]
 
 
 def storable(text: str, path: str | None) -> str:
@@ -108,7 +147,7 @@ def storable(text: str, path: str | None) -> str:
 
 def _text(value: Any, field: Field, path: str) -> str:
     if type(value) is Doubtful:
-        raise BadRow(path, value.reason, Code.AMBIGUOUS)
+        raise BadRow(path, value.reason, value.code)
     if field.type == BINARY:
         return value if type(value) is Blob else _base64(value, field, path)
     if type(value) is Blob:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from icefeed.schema.columns import from_text
-from icefeed.schema.records import Shaper, container, storable
+from icefeed.schema.records import Shaper, container, is_null_word, storable
 from icefeed.schema.rules import breaches
 from icefeed.schema.text import BadRow, BadValue, Code
 from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, joined
@@ -43,7 +43,11 @@ class Rescuer:
 
     def _value(self, value: Any, field: Field, path: str) -> tuple[Any, Any]:
         try:
-            return (None, None) if value is None else self._split(value, field, path)
+            return (
+                (None, None)
+                if value is None or is_null_word(value, field)
+                else self._split(value, field, path)
+            )
         except (BadRow, BadValue) as fault:
             if fault.code == Code.UNKNOWN_FIELD or not self._rescues_unfit:
                 raise
@@ -53,7 +57,8 @@ class Rescuer:
     def _split(self, value: Any, field: Field, path: str) -> tuple[Any, Any]:
         type_ = field.type
         if isinstance(type_, Scalar):
-            text = self._shaper.shaped(value, field, path)
+            if (text := self._shaper.shaped(value, field, path)) is None:
+                return None, None
             if self._rescues_unfit and type_ != STRING:
                 parse_value(text, type_, self._zone, field.settled.format)
             if self._rescues_unfit and field.rules:

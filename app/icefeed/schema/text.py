@@ -27,6 +27,8 @@ class Code(StrEnum):
     INVALID_JSON = "invalid_json"
     FRAGMENT = "fragment"
     NO_ARRAY = "no_array"
+    NO_MATCH = "no_match"
+    ERROR_CELL = "error_cell"
     TOO_LARGE = "too_large"
     SQL_ERROR = "sql_error"
     PYTHON_ERROR = "python_error"
@@ -54,9 +56,28 @@ class Blob(str):
 
 
 class Doubtful(Cell):
-    """A cell that has two readings, so that no field may take it."""
+    """A cell that has two readings, or none, so that no field may take it."""
 
     reason: str
+    code = Code.AMBIGUOUS
+
+
+class Content(Cell):
+    """The text of an XML element or attribute. Where an array is wanted, it is the one item."""
+
+    __slots__ = ()
+
+
+class Element(dict[str, Any]):
+    """An XML element's attributes and children. Any text of its own is among them too."""
+
+    KEY = "value"
+    text: Content | None = None
+    is_leaf = False
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        return cls({cls.KEY: value}) if type(value) is Content else value
 
 
 class Branch(dict[str, Any]):

@@ -9,7 +9,16 @@ from functools import lru_cache
 from icefeed.schema.text import EPOCH, BadValue, Code
 from icefeed.schema.zones import parse_zone
 
-EPOCH_MICROS = {"epoch_seconds": 10**6, "epoch_millis": 10**3, "epoch_micros": 1}
+EPOCH_NANOS = {
+    "epoch_days": 86_400 * 10**9,
+    "epoch_seconds": 10**9,
+    "epoch_millis": 10**6,
+    "epoch_micros": 10**3,
+    "epoch_nanos": 1,
+}
+EXCEL = "excel"
+NUMBERED = (*EPOCH_NANOS, EXCEL)
+"""The formats in which a time is a number."""
 
 _MONTH_NAMES = (
     *("January", "February", "March", "April", "May", "June"),
@@ -71,14 +80,12 @@ class CutMoment(datetime):
 
 def parse_moment(text: str, format_: str | None, expected: str) -> datetime:
     """ISO 8601 is read whatever the format, since typed files give their times that way."""
-    if format_ in EPOCH_MICROS and _EPOCH_NUMBER.fullmatch(text):
-        return _from_epoch(text, EPOCH_MICROS[format_])
+    if format_ in NUMBERED and _EPOCH_NUMBER.fullmatch(text):
+        return _from_epoch(text, EPOCH_NANOS[format_]) if format_ != EXCEL else _from_serial(text)
     if format_ is None:
         spellings = _SPELLINGS
     else:
-        spellings = (
-            _SPELLINGS[:1] if format_ in EPOCH_MICROS else [compiled(format_), _SPELLINGS[0]]
-        )
+        spellings = _SPELLINGS[:1] if format_ in NUMBERED else [compiled(format_), _SPELLINGS[0]]
     for spelling in spellings:
         if match := spelling.fullmatch(text):
             return _assembled({k: v for k, v in match.groupdict().items() if v is not None})
@@ -119,12 +126,12 @@ def compiled(format_: str) -> re.Pattern[str]:
     return pattern
 
 
-_HINT = f'Write it as "dd/MM/yyyy HH:mm:ss", or use {", ".join(EPOCH_MICROS)}.'
+_HINT = f'Write it as "dd/MM/yyyy HH:mm:ss", or use {", ".join(NUMBERED)}.'
 
 
-def _from_epoch(text: str, unit_micros: int) -> datetime:
+def _from_epoch(text: str, unit_nanos: int) -> datetime:
     numerator, denominator = Decimal(text).as_integer_ratio()
-    nanos, rest = divmod(numerator * unit_micros * 1000, denominator)
+    nanos, rest = divmod(numerator * unit_nanos, denominator)
     if rest:
         raise BadValue(_TOO_FINE, Code.INEXACT)
     try:
@@ -134,6 +141,13 @@ def _from_epoch(text: str, unit_micros: int) -> datetime:
             f"{OUTSIDE_THE_YEARS}; check the unit of the field's format", Code.OUT_OF_RANGE
         ) from error
     return CutMoment.combine(moment.date(), moment.timetz()) if nanos % 1000 else moment
+
+
+def _from_serial(text: str) -> datetime:
+    """Days in local time, exact to the millisecond. Before March 1900, spreadsheets disagree."""
+    if not 61 <= (days := Decimal(text)) < 2_958_466:
+        raise BadValue("is not a spreadsheet's day from March 1900 to 9999", Code.OUT_OF_RANGE)
+    return _from_epoch(str(round((days - 25_569) * 86_400_000)), 10**6).replace(tzinfo=None)
 
 
 def _assembled(parts: Mapping[str, str]) -> datetime:

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
@@ -72,6 +72,15 @@ def as_text(column: pa.Array) -> pa.Array:
     if _is.is_decimal(kind):
         return _respelled(text, pc.match_substring(text, "E"), text, lambda t: f"{Decimal(t):f}")
     return text
+
+
+def without(column: pa.Array, words: Sequence[str]) -> pa.Array:
+    """With null for each value that is written as one of these, spaces aside."""
+    column = simplified(column)
+    if _is.is_nested(column.type) or _is.is_null(column.type) or is_bytes(column):
+        return column
+    is_word = pc.is_in(pc.utf8_trim(as_text(column), " "), pa.array([w.strip(" ") for w in words]))
+    return pc.if_else(is_word, None, column)
 
 
 def float_text(value: float) -> str:

@@ -135,6 +135,7 @@ class Field:
     lowercase_keys: bool = False
     optional: bool = False
     """A file that lacks it is not taken to have renamed it."""
+    null_values: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
     default: Any = dataclasses.field(default=None, compare=False)
     """The table's, for a record that lacks the field. It may be the present time."""

@@ -9,17 +9,19 @@ import re
 import uuid
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from decimal import Context, Decimal, InvalidOperation
+from decimal import ROUND_HALF_UP, Context, Decimal, InvalidOperation
 
 import numpy as np
 
 from icefeed.schema.text import EPOCH, BadValue, Code
-from icefeed.schema.times import EPOCH_MICROS, CutMoment, parse_moment
+from icefeed.schema.times import EPOCH_NANOS, CutMoment, parse_moment
 from icefeed.schema.types import BINARY, DOUBLE, INT, TIMESTAMP_NTZ, Scalar
 
 TRUE_WORDS = ("true", "t", "yes", "y", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "0")
 BINARY_FORMATS = ("base64", "hex", "utf8")
+ROUND = "round"
+"""The format of a decimal that is to be rounded."""
 
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d+", re.ASCII)
@@ -41,11 +43,13 @@ def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = No
         expected, convert = _TIMES[type_.name]
         moment = parse_moment(text.strip(), format_, expected)
         is_cut = isinstance(moment, CutMoment)
-        if format_ in EPOCH_MICROS and type_ == TIMESTAMP_NTZ:
+        if format_ in EPOCH_NANOS and type_ == TIMESTAMP_NTZ:
             moment = moment.replace(tzinfo=None)
         return Cut(convert(moment, zone)) if is_cut else convert(moment, zone)
     if type_ == BINARY:
         return parse_bytes(text, format_)
+    if format_ == ROUND:
+        return _decimal(text.strip(), type_, zone, rounds=True)
     return _PARSERS[type_.name](text.strip(), type_, zone)
 
 
@@ -120,13 +124,15 @@ def _floating(text: str, type_: Scalar, _zone: tzinfo) -> float:
     return float(nearest)
 
 
-def _decimal(text: str, type_: Scalar, _zone: tzinfo) -> Decimal:
-    number = _exact_number(text)
-    if number.copy_abs() >= 10 ** (type_.precision - type_.scale):
+def _decimal(text: str, type_: Scalar, _zone: tzinfo, rounds: bool = False) -> Decimal:
+    scaled = number = _exact_number(text)
+    if number.copy_abs() < (limit := 10 ** (type_.precision - type_.scale)):
+        scaled = number.quantize(Decimal(1).scaleb(-type_.scale), ROUND_HALF_UP, _WIDEST_DECIMAL)
+    if (scaled if rounds else number).copy_abs() >= limit:
         raise BadValue(f"is out of range for {type_}", Code.OUT_OF_RANGE)
-    scaled = number.quantize(Decimal(1).scaleb(-type_.scale), context=_WIDEST_DECIMAL)
-    if scaled != number:
-        raise BadValue(f"has more decimal places than {type_} can hold", Code.INEXACT)
+    if scaled != number and not rounds:
+        reason = f"has more decimal places than {type_} can hold; `round: true` rounds it"
+        raise BadValue(reason, Code.INEXACT)
     return scaled
 
 

@@ -21,6 +21,7 @@ from icefeed.formats.csv.header import NULL_WORDS
 from icefeed.formats.plan import FormatOptions
 from icefeed.schema.conform import Conformer
 from icefeed.schema.text import Doubtful, shown
+from icefeed.schema.typed import without
 from icefeed.schema.types import NUMBERS, STRING, TIMES, Field, Scalar, Struct
 
 DAY_FIRST, MONTH_FIRST = "dd/MM", "MM/dd"
@@ -59,7 +60,8 @@ def with_nulls(
             is_null = is_word if is_null is None else pc.or_kleene(is_word, is_null)
         if is_null is not None and is_null.true_count:
             text = pc.if_else(is_null, None, text)
-        arrays[name] = text
+        own = fields[name].null_values if name in fields else ()
+        arrays[name] = without(text, own) if own else text
     return pa.record_batch(arrays)
 
 

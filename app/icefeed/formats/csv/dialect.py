@@ -9,10 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.errors import BrokenFile
 from icefeed.formats.plan import MOST_COLUMNS
 
 LINE_END = rb"(?:\r\n|\n|\r)"
 LINE = re.compile(rb"([^\r\n]*)" + LINE_END)
+
+STAND_IN = "\x1f"
+"""For a delimiter of several bytes, which Arrow does not take."""
 
 _LETTERS = dict(zip(b"btnvfr0Z", b"\b\t\n\v\f\r\0\x1a", strict=True))
 
@@ -138,6 +142,14 @@ class Dialect:
 
 # A dialect compiles its patterns once, so it is worth keeping.
 dialect_for = lru_cache(Dialect)
+
+
+def with_stand_in(text: bytes, delimiter: bytes) -> bytes:
+    if not delimiter:
+        return text
+    if STAND_IN.encode() in text.replace(delimiter, b""):
+        raise BrokenFile("it has the control character 1F beside a long delimiter; remove that")
+    return text.replace(delimiter, STAND_IN.encode())
 
 
 def _hex(character: str) -> bytes:

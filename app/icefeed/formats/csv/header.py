@@ -113,7 +113,10 @@ def looks_like_names(cells: Cells, fields: list[Field]) -> bool:
     typed = [
         _may_fit(cell, field.type, field.format)
         for cell, field in zip(_texts(cells), fields, strict=False)
-        if cell and cell not in NULL_WORDS and isinstance(field.type, Scalar) and _is_typed(field)
+        if cell
+        and cell not in (*NULL_WORDS, *field.null_values)
+        and isinstance(field.type, Scalar)
+        and _is_typed(field)
     ]
     return bool(typed) and not any(typed)
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv.conventions import loadable, with_nulls
-from icefeed.formats.csv.dialect import LINE, LINE_END, Cells, Dialect, dialect_for
+from icefeed.formats.csv.dialect import LINE, LINE_END, STAND_IN, Cells, Dialect, dialect_for
 from icefeed.formats.csv.header import (
     NULL_WORDS,
     Columns,
@@ -73,7 +73,8 @@ def configured(options: FormatOptions, found: Dialect) -> Dialect:
     """`found`, wherever the config is silent."""
     quote = found.quote if options.quote is None else options.quote
     escape = found.escape if options.escape is None else options.escape
-    marks = (options.delimiter or found.delimiter, quote, "" if escape == quote else escape)
+    delimiter = STAND_IN if options.long_delimiter else options.delimiter or found.delimiter[0]
+    marks = (delimiter, quote, "" if escape == quote else escape)
     return dialect_for(*marks, options.comment or "", found.is_padded)
 
 

@@ -1,35 +1,35 @@
 """CSV, as columns of text under names that the schema knows."""
 
 import json
-import pickle
-import tempfile
-from collections import Counter
 from collections.abc import Collection, Iterator
-from functools import cache, lru_cache, partial
-from typing import Any
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import chain
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
-from icefeed.formats.csv.conventions import Conventions, Readings, Ways, with_nulls
-from icefeed.formats.csv.dialect import Dialect
+from icefeed.formats.cells import Table, chunk_of, named_columns, settled_chunks
+from icefeed.formats.csv.conventions import Conventions, Ways, with_nulls
+from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.header import UNNAMED, Names
 from icefeed.formats.csv.layout import HEAD_BYTES, Layout, find_layout, is_shown_by
 from icefeed.formats.csv.records import Block, record_blocks, without_trailer
-from icefeed.formats.csv.table import Table, Tabulator
-from icefeed.formats.plan import Chunk, Findings, FormatOptions
+from icefeed.formats.csv.table import Tabulator
+from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record
 from icefeed.logs import counted
-from icefeed.schema.text import Cell, shown
-from icefeed.schema.types import STRING, Field, Struct
+from icefeed.schema.text import shown
+from icefeed.schema.types import Struct
 
-_HELD_IN_MEMORY_BYTES = 32 * 1024**2
 _LONGEST_TITLE = 2000
 
 
 class CsvReader:
     def __init__(self, options: FormatOptions, schema: Struct | None, keeps_unknown: bool) -> None:
-        self._options = options
+        self._long = options.long_delimiter
+        self._options = replace(options, delimiter=STAND_IN) if self._long else options
         self._schema = schema
         self._keeps_unknown = keeps_unknown or schema is None
         self.names = lru_cache(lambda from_path: Names(schema, from_path) if schema else None)
@@ -39,12 +39,23 @@ class CsvReader:
     ) -> Iterator[Chunk]:
         if self._options.trailer:
             blocks = without_trailer(blocks, self._options.trailer, found)
+        if self._long:
+            blocks = (with_stand_in(lines, self._long) for lines in streams.whole_lines(blocks))
         head, blocks = streams.with_head(blocks, HEAD_BYTES)
         if layout := find_layout(head, self._options, self.names(frozenset(from_path))):
             self._note(layout, found)
             first_line = 1 + streams.line_count(head[: layout.start])
             records = record_blocks(streams.after(blocks, layout.start), layout.dialect, first_line)
-            yield from self._rows(layout, records, found)
+            first = next(records, None) or Block(b"", 1, layout.dialect, [])
+            table_of = partial(
+                self._table, Tabulator(layout, self._is_wanted, self._options), layout
+            )
+            chunks = settled_chunks(
+                chain([first], records), table_of, self._conventions(layout), found
+            )
+            yield from (
+                (one.with_records(self._restored) for one in chunks) if self._long else chunks
+            )
 
     def chunk_as_before(
         self, layout: Layout, block: Block, ways: Ways | None, found: Findings
@@ -53,7 +64,7 @@ class CsvReader:
         self._note_columns(layout, found)
         conventions = self._conventions(layout, is_unknown=ways is None)
         table = self._table(Tabulator(layout, self._is_wanted, self._options), layout, block)
-        return _chunk(table, conventions, conventions.readings(table.batch), ways or {})
+        return chunk_of(table, conventions, ways or {})
 
     def exact_batch(
         self, text: bytes, from_path: Collection[str], found: Findings
@@ -82,50 +93,15 @@ class CsvReader:
         conventions = self._conventions(layout)
         return batch if conventions.are_plain(conventions.readings(batch)) else None
 
-    def _rows(self, layout: Layout, blocks: Iterator[Block], found: Findings) -> Iterator[Chunk]:
-        """From a value in doubt on, the blocks wait until their file has shown how to read it."""
-        table_of = partial(self._table, Tabulator(layout, self._is_wanted, self._options), layout)
-        conventions = self._conventions(layout)
-        passed_over: Counter[str] = Counter()
-        first_lines: dict[str, int] = {}
-        in_doubt: set[str] = set()
-        block, held, is_first = next(blocks, None) or Block(b"", 1, layout.dialect, []), 0, True
-        with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY_BYTES) as spool:
-            while True:
-                following, table = next(blocks, None), table_of(block)
-                for kind, line in table.passed_over:
-                    passed_over[kind] += 1
-                    first_lines.setdefault(kind, line)
-                readings = conventions.readings(table.batch)
-                if following or not is_first or not conventions.are_plain(readings):
-                    conventions.observe(table.batch, readings)
-                in_doubt |= {name for name, column in readings.items() if column.in_doubt.any()}
-                if following and conventions.unsettled(in_doubt):
-                    pickle.dump(block, spool)
-                    held += 1
-                else:
-                    ways = conventions.ways()
-                    conventions.use(ways, in_doubt)
-                    spool.seek(0)
-                    for earlier in (table_of(pickle.load(spool)) for _ in range(held)):
-                        yield _chunk(
-                            earlier, conventions, conventions.readings(earlier.batch), ways
-                        )
-                    held = spool.seek(0)
-                    yield _chunk(table, conventions, readings, ways)
-                if following is None:
-                    break
-                block, is_first = following, False
-        found.detect(ways={name: way for name, way in ways.items() if way})
-        for name, way in ways.items():
-            if way and conventions.is_news(name, way):
-                found.note("decimal mark" if way in ".," else "date order", f'"{way}" in {name}')
-        for kind, count in passed_over.items():
-            found.note(f"{kind}, not loaded", f"{count:,}, from line {first_lines[kind]:,}")
-
     def _table(self, tabulator: Tabulator, layout: Layout, block: Block) -> Table:
         table, fields = tabulator.table(block), layout.columns.fields(self._schema)
-        batch = with_nulls(table.batch, fields, self._options)
+        batch = table.batch
+        if self._long:  # Inside quotes, it was text.
+            texts = (
+                pc.replace_substring(one, STAND_IN, self._long.decode()) for one in batch.columns
+            )
+            batch = pa.record_batch(list(texts), batch.schema)
+        batch = with_nulls(batch, fields, self._options)
         idle = [
             name
             for position, name in enumerate(batch.schema.names)
@@ -134,6 +110,9 @@ class CsvReader:
         ]
         return Table(batch.drop_columns(idle), table.record, table.refused, table.passed_over)
 
+    def _restored(self, record: Record) -> Record:
+        return Record(record.line, record.text.replace(STAND_IN.encode(), self._long))
+
     def _conventions(self, layout: Layout, is_unknown: bool = False) -> Conventions:
         has_commas = is_unknown or layout.dialect.delimiter == ";"
         return Conventions(layout.columns.fields(self._schema), self._options, has_commas)
@@ -141,6 +120,7 @@ class CsvReader:
     def _note(self, layout: Layout, found: Findings) -> None:
         self._note_columns(layout, found)
         dialect, usual = layout.dialect, Dialect()
+        dialect = replace(dialect, delimiter=self._long.decode()) if self._long else dialect
         found.settings |= {"header": layout.header is not None, "csv.delimiter": dialect.delimiter}
         for name in ("delimiter", "quote", "escape"):
             found.detect(**{name: (mark := getattr(dialect, name))})
@@ -157,9 +137,9 @@ class CsvReader:
     def _note_columns(self, layout: Layout, found: Findings) -> None:
         names = layout.columns.names
         found.header = layout.header
-        found.columns = Struct(
-            tuple(Field(n, STRING) for n in names if not UNNAMED.fullmatch(n) or self._reads(n))
-        )
+        if self._long and layout.header:
+            found.header = self._restored(Record(0, layout.header)).text
+        found.columns = named_columns(names, self._schema)
         found.unknown_fields.update(name for name in names if not self._is_wanted(name))
 
     def _reads(self, name: str) -> bool:
@@ -168,15 +148,3 @@ class CsvReader:
     def _is_wanted(self, name: str) -> bool:
         """A column without a name is read to see whether it has values."""
         return self._keeps_unknown or self._reads(name) or bool(UNNAMED.fullmatch(name))
-
-
-def _chunk(table: Table, conventions: Conventions, readings: Readings, ways: Ways) -> Chunk:
-    batch, doubts = conventions.applied(table.batch, readings, ways)
-    columns = cache(batch.to_pydict)
-
-    def values(position: int) -> dict[str, Any]:
-        texts = {name: column[position] for name, column in columns().items()}
-        cells = {name: None if text is None else Cell(text) for name, text in texts.items()}
-        return cells | doubts.get(position, {})
-
-    return Chunk(batch.num_rows, None if doubts else batch, table.record, values, table.refused)

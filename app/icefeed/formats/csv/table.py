@@ -2,13 +2,13 @@
 
 import codecs
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.cells import EMPTY_ROWS, REPEATED_HEADERS, Table
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.header import unnamed
 from icefeed.formats.csv.layout import Layout
@@ -18,18 +18,8 @@ from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
 from icefeed.logs import counted
 from icefeed.schema.text import BadRow, Code, shown
 
-EMPTY_ROWS, REPEATED_HEADERS = "rows without a value", "rows that repeat the header"
 # Only these first cells of each row are searched for a header's names.
 _PROBED_CELLS = 2
-
-
-@dataclass(frozen=True)
-class Table:
-    batch: pa.RecordBatch
-    record: Callable[[int], Record]
-    refused: list[Reject]
-    passed_over: Sequence[tuple[str, int]] = ()
-    """The kind and the line of each row that is neither."""
 
 
 class Tabulator:

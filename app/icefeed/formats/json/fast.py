@@ -11,7 +11,7 @@ from icefeed.formats.json.spellings import as_spelled_in, has_distinct_spellings
 from icefeed.formats.json.split import brackets
 from icefeed.formats.plan import MOST_COLUMNS
 from icefeed.schema.json_text import DEEPEST
-from icefeed.schema.times import EPOCH_MICROS
+from icefeed.schema.times import EPOCH_NANOS
 from icefeed.schema.types import (
     BIGINT,
     BOOLEAN,
@@ -40,6 +40,9 @@ class FastParser:
     def __init__(self, schema: Struct) -> None:
         self._most_lines = _FIRST_LINES_WITH_UNKNOWN_FIELDS
         self.is_usable = has_distinct_spellings(schema) and not schema.reads_defaults
+        # Arrow does not keep how a fraction was written.
+        fields = (path[-1] for path in walk(schema))
+        self.is_usable &= not any(f.null_values and f.type in _EXACT_BELOW for f in fields)
         self._expect(Field("", schema))
 
     def parse(self, text: memoryview, lines: int) -> pa.RecordBatch | None:
@@ -127,7 +130,7 @@ def _columns(kind: pa.DataType) -> int:
 def _wire_type(field: Field) -> pa.DataType | None:
     """What Arrow is asked to read. It has no maps, and takes every time for UTC."""
     type_ = field.type
-    if field.as_json or field.format in EPOCH_MICROS:
+    if field.as_json or field.format in EPOCH_NANOS:
         return None if field.as_json else pa.int64()
     match type_:
         case Struct():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,10 @@ from icefeed.formats.json.split import (
     records_of_line,
 )
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
-from icefeed.schema.json_text import MOST_VALUES, parse_json
+from icefeed.schema.json_text import MOST_VALUES, json_text, parse_json
+from icefeed.schema.names import matched
 from icefeed.schema.text import BadRow, Code
-from icefeed.schema.types import Struct
+from icefeed.schema.types import STRING, Field, Struct
 
 # A refused run of lines is cut in this many parts, until few enough are left to read carefully.
 _FAN_OUT = 8
@@ -96,6 +97,10 @@ class _Lines:
 class JsonReader:
     def __init__(self, schema: Struct | None, records_path: Sequence[str]) -> None:
         """Without a schema, all goes a record at a time."""
+        sources = (s for field in (schema.with_sources if schema else ()) for s in field.sources)
+        self._outer = Struct(
+            tuple(Field(s, STRING, sources=(s,)) for s in dict.fromkeys(sources) if s[:2] == "$.")
+        )
         self._fast = FastParser(schema) if schema else None
         self._path = records_path
 
@@ -106,10 +111,10 @@ class JsonReader:
         if not is_document(head, bool(self._path)):
             yield from self.line_chunks(streams.whole_lines(blocks), 1, found)
             return
-        splitter = Splitter(self._path)
-        for block in blocks:
-            yield from self._of_records(splitter.feed(block))
-        yield from self._of_records(splitter.end())
+        # What stands around the rows may follow them, so each such object is then held whole.
+        splitter = Splitter(() if self._outer.fields else self._path)
+        for records in chain(map(splitter.feed, blocks), [splitter.end()]):
+            yield from self._of_records(self._unwrapped(records) if self._outer.fields else records)
 
     def line_chunks(
         self, blocks: Iterator[bytes], first_line: int, found: Findings
@@ -139,10 +144,32 @@ class JsonReader:
                 self._unwrapped(records) if lacked_array and self._path else records
             )
 
-    def _unwrapped(self, lines: Iterable[Record]) -> Iterator[Record | Reject]:
+    def _unwrapped(self, lines: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
         for line in lines:
-            found = records_of_line(line, self._path)
-            yield from [Reject(line, no_array(self._path))] if found is None else found
+            if isinstance(line, Reject):
+                yield line
+            elif (found := records_of_line(line, self._path)) is None:
+                yield Reject(line, no_array(self._path))
+            elif not self._outer.fields:
+                yield from found
+            elif (each := records_of_line(line, ()) or []) != [line]:  # Several may share a line.
+                yield from self._unwrapped(each)
+            else:
+                yield from self._with_outer(line, found)
+
+    def _with_outer(self, whole: Record, found: list[Record | Reject]) -> Iterator[Record | Reject]:
+        """The values go into each row's text, so that a reject has them too."""
+        try:
+            values, _ = matched({"$": parse_record(whole.text)}, self._outer, "")
+        except BadRow as cause:
+            yield Reject(whole, BadRow(None, cause.reason, Code.NO_ARRAY))
+            return
+        start = json_text(values).encode(errors="backslashreplace")[:-1]
+        for one in found:
+            if values and isinstance(one, Record) and one.text.startswith(b"{"):
+                comma = b"," * bool(one.text[1:-1].strip())
+                one = Record(one.line, start + comma + one.text[1:])
+            yield one
 
     def _of_records(self, found: Iterable[Record | Reject]) -> Iterator[Chunk]:
         found = iter(found)

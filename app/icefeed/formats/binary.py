@@ -1,0 +1,28 @@
+"""A whole file as one row."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.plan import Chunk, Findings
+from icefeed.formats.streams import LONGEST_RECORD_BYTES, read_fully
+from icefeed.formats.typed_files import Rows, note_schema, section_chunks
+from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, plain_arrow
+from icefeed.storage.files import storable
+from icefeed.storage.store import Readable
+
+_TYPES = {"path": STRING, "modified_at": TIMESTAMP, "size": BIGINT, "content": BINARY}
+_COLUMNS = Struct(tuple(Field(*column) for column in _TYPES.items()))
+
+
+def whole_file(stream: Readable, found: Findings) -> Iterator[Chunk]:
+    if (file := found.file).size > LONGEST_RECORD_BYTES:
+        raise BrokenFile(
+            f"it has over {LONGEST_RECORD_BYTES // 1024**2} MB, the most for one row; split it, or "
+            "name it in source.file.exclude"
+        )
+    note_schema(_COLUMNS, found)
+    values = storable(file.url), file.modified_micros, file.size, read_fully(stream, file.size + 1)
+    batch = pa.record_batch([[value] for value in values], pa.schema(plain_arrow(_COLUMNS)))
+    yield from section_chunks(lambda _columns: iter([Rows(batch)]), None, "a file", found)

@@ -1,0 +1,109 @@
+"""Tables of text as chunks, once their file has shown how it writes numbers and dates.
+
+CSV, text and workbooks differ only in how they cut their records into cells.
+"""
+
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.formats.csv.conventions import Conventions, Doubts, Readings, Ways
+from icefeed.formats.csv.header import UNNAMED
+from icefeed.formats.plan import Chunk, Findings, Record, Reject
+from icefeed.schema.text import Cell
+from icefeed.schema.types import STRING, Field, Struct
+
+_Block = TypeVar("_Block")
+EMPTY_ROWS, REPEATED_HEADERS = "rows without a value", "rows that repeat the header"
+_HELD_IN_MEMORY_BYTES = 32 * 1024**2
+
+
+@dataclass(frozen=True)
+class Table:
+    batch: pa.RecordBatch
+    record: Callable[[int], Record]
+    refused: list[Reject]
+    passed_over: Sequence[tuple[str, int]] = ()
+    """The kind and the line of each row that is neither."""
+    exact: dict[str, pa.Array] = field(default_factory=dict)
+    """Cells that had a type, which say nothing of how text is written. They are null in `batch`."""
+    faults: Doubts = field(default_factory=dict)
+
+
+def settled_chunks(
+    blocks: Iterator[_Block],
+    table_of: Callable[[_Block], Table],
+    conventions: Conventions,
+    found: Findings,
+) -> Iterator[Chunk]:
+    """From a value in doubt on, the blocks wait until their file has shown how to read it."""
+    passed_over: Counter[str] = Counter()
+    first_lines: dict[str, int] = {}
+    in_doubt: set[str] = set()
+    block, held, is_first = next(blocks, None), 0, True
+    ways: Ways = {}
+    with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY_BYTES) as spool:
+        while block is not None:
+            following, table = next(blocks, None), table_of(block)
+            for kind, line in table.passed_over:
+                passed_over[kind] += 1
+                first_lines.setdefault(kind, line)
+            readings = conventions.readings(table.batch)
+            if following or not is_first or not conventions.are_plain(readings):
+                conventions.observe(table.batch, readings)
+            in_doubt |= {name for name, column in readings.items() if column.in_doubt.any()}
+            if following and conventions.unsettled(in_doubt):
+                pickle.dump(block, spool)
+                held += 1
+            else:
+                ways = conventions.ways()
+                conventions.use(ways, in_doubt)
+                spool.seek(0)
+                for earlier in (table_of(pickle.load(spool)) for _ in range(held)):
+                    yield chunk_of(earlier, conventions, ways)
+                held = spool.seek(0)
+                yield chunk_of(table, conventions, ways, readings)
+            block, is_first = following, False
+    found.detect(ways={name: way for name, way in ways.items() if way})
+    for name, way in ways.items():
+        if way and conventions.is_news(name, way):
+            found.note("decimal mark" if way in ".," else "date order", f'"{way}" in {name}')
+    for kind, count in passed_over.items():
+        found.note(f"{kind}, not loaded", f"{count:,}, from line {first_lines[kind]:,}")
+
+
+def chunk_of(
+    table: Table, conventions: Conventions, ways: Ways, readings: Readings | None = None
+) -> Chunk:
+    readings = conventions.readings(table.batch) if readings is None else readings
+    batch, doubts = conventions.applied(table.batch, readings, ways)
+    for name, exact in table.exact.items():
+        at = batch.schema.get_field_index(name)
+        batch = batch.set_column(at, name, pc.coalesce(exact, batch[at]))
+    columns = cache(batch.to_pydict)
+
+    def values(position: int) -> dict[str, Any]:
+        texts = {name: column[position] for name, column in columns().items()}
+        cells = {name: None if text is None else Cell(text) for name, text in texts.items()}
+        return cells | doubts.get(position, {}) | table.faults.get(position, {})
+
+    is_plain = not (doubts or table.faults)
+    return Chunk(batch.num_rows, batch if is_plain else None, table.record, values, table.refused)
+
+
+def named_columns(names: Sequence[str], schema: Struct | None) -> Struct:
+    """One without a name only counts if the schema asks for it."""
+    return Struct(
+        tuple(
+            Field(n, STRING)
+            for n in names
+            if not UNNAMED.fullmatch(n) or (schema and schema.reads(n))
+        )
+    )

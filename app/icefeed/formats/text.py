@@ -1,0 +1,195 @@
+"""Lines of text: whole, cut by a pattern's groups, or cut at fixed widths."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, chain, pairwise
+
+import pyarrow as pa
+
+from icefeed.errors import BrokenFile
+from icefeed.formats import streams
+from icefeed.formats.cells import (
+    EMPTY_ROWS,
+    REPEATED_HEADERS,
+    Table,
+    chunk_of,
+    named_columns,
+    settled_chunks,
+)
+from icefeed.formats.compression import Member
+from icefeed.formats.csv.conventions import Conventions, with_nulls
+from icefeed.formats.csv.header import Columns, Names, by_name, by_position, is_header
+from icefeed.formats.csv.records import without_trailer
+from icefeed.formats.encodings import NOT_TEXT, utf_8_blocks
+from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
+from icefeed.schema.text import BadRow, Code
+from icefeed.schema.types import Field, Struct
+
+_RULE = re.compile(rb"[-=][-=+| ]*")
+_NO_MATCH = BadRow(None, "it does not match source.file.text.pattern", Code.NO_MATCH)
+_IN_BYTES = BadRow(
+    None,
+    "it seems to be padded in bytes, and text.widths count characters; have it written in a "
+    "single-byte encoding",
+    Code.AMBIGUOUS,
+)
+
+
+class TextReader:
+    def __init__(self, options: FormatOptions, schema: Struct | None) -> None:
+        self._options = options
+        self._schema = schema
+        self._pattern = re.compile(options.pattern) if options.pattern else None
+        self._spans = list(pairwise(accumulate(options.widths, initial=0)))
+
+    def chunks(
+        self, member: Member, from_path: Collection[str], found: Findings
+    ) -> Iterator[Chunk]:
+        options = self._options
+        blocks = utf_8_blocks(member.source, options.encoding, found)
+        blocks = without_trailer(blocks, options.trailer, found) if options.trailer else blocks
+        lines = self._lines(blocks)
+        top = next((some for some in lines if any(one.text.strip() for one in some)), [])
+        first = next((at for at, one in enumerate(top) if one.text.strip()), None)
+        if first is not None and self._is_header(top[first], from_path):
+            found.header, top = top[first].text, top[first + 1 :]
+            top = top[1:] if top and _RULE.fullmatch(top[0].text) else top
+        found.settings |= {"header": found.header is not None} if self._spans else {}
+        names, lines = self._names(from_path, found), chain([top], lines)
+        yield from settled_chunks(
+            self._joined(lines) if options.multiline else lines,
+            partial(self._table, names, found.header),
+            self._conventions(names),
+            found,
+        )
+
+    def again(
+        self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
+    ) -> Chunk:
+        names = self._names(from_path, found)
+        table = self._table(names, None, records)
+        return chunk_of(table, self._conventions(names), detected.get("ways", {}))
+
+    def _lines(self, blocks: Iterator[bytes]) -> Iterator[list[Record]]:
+        first, skipped, comment = (
+            1,
+            self._options.skip_rows or 0,
+            (self._options.comment or "").encode(),
+        )
+        for block in streams.whole_lines(blocks):
+            texts = block.splitlines()
+            yield [
+                Record(line, text)
+                for line, text in enumerate(texts, first)
+                if line > skipped and not (comment and text.startswith(comment))
+            ]
+            first += len(texts)
+
+    def _joined(self, lines: Iterator[list[Record]]) -> Iterator[list[Record]]:
+        """A line that does not match continues the record above it."""
+        assert self._pattern
+        held: list[Record] = []
+
+        def whole() -> list[Record]:
+            return (
+                [Record(held[0].line, b"\n".join(one.text for one in held).rstrip(b"\n"))]
+                if held
+                else []
+            )
+
+        for some in lines:
+            records: list[Record] = []
+            for one in some:
+                if self._pattern.fullmatch(one.text.decode(errors="replace")):
+                    records += whole()
+                    held.clear()
+                held.append(one)
+            streams.check_record_size(b"".join(one.text for one in held))
+            yield from filter(None, [records])
+        yield whole()
+
+    def _is_header(self, first: Record, from_path: Collection[str]) -> bool:
+        if self._options.header is not None or not self._spans:
+            return bool(self._options.header)
+        return is_header(self._header_cells(first.text), self._known(from_path), self._options)
+
+    def _header_cells(self, line: bytes) -> list[bytes | None]:
+        text = line.decode(errors="replace")
+        return [text[start:end].strip().encode() for start, end in self._spans]
+
+    def _known(self, from_path: Collection[str]) -> Names | None:
+        return Names(self._schema, from_path) if self._schema else None
+
+    def _names(self, from_path: Collection[str], found: Findings) -> list[str]:
+        """Widths go with the schema's fields in order, unless the header names them all."""
+        known, header = self._known(from_path), found.header and self._header_cells(found.header)
+        if not self._spans:
+            names = list(self._pattern.groupindex) if self._pattern else ["value"]
+        elif header and (not known or (known.are_all(header) and not self._options.by_position)):
+            names = by_name(header, known).names
+        elif len(names := by_position(len(self._spans), known).names) != len(self._spans):
+            raise BrokenFile(
+                f"source.file.text.widths has {len(self._spans)} fields and the schema "
+                f"{len(names)}; give each field one width"
+            )
+        found.columns = named_columns(names, self._schema)
+        if not (self._spans or self._pattern):
+            found.own_schema = found.columns
+        return names
+
+    def _table(self, names: list[str], header: bytes | None, block: Sequence[Record]) -> Table:
+        records, rows, refused, passed_over = [], [], [], []
+        for record in block:
+            if record.text == header or not record.text.strip():
+                passed_over.append(
+                    (REPEATED_HEADERS if record.text == header else EMPTY_ROWS, record.line)
+                )
+                continue
+            try:
+                rows.append(self._cells(record.text.decode()))
+                records.append(record)
+            except UnicodeDecodeError:
+                refused.append(Reject(record, BadRow(None, NOT_TEXT, Code.ENCODING)))
+            except BadRow as cause:
+                refused.append(Reject(record, cause))
+        columns = zip(*rows, strict=True) if rows else [()] * len(names)
+        batch = pa.record_batch([pa.array(cells, pa.string()) for cells in columns], names)
+        batch = with_nulls(batch, self._fields(names), self._options)
+        return Table(batch, records.__getitem__, refused, passed_over)
+
+    def _cells(self, text: str) -> Sequence[str | None]:
+        if self._pattern:
+            first, feed, rest = text.partition("\n")
+            if not (match := self._pattern.fullmatch(first)):
+                raise _NO_MATCH
+            groups = match.groupdict()
+            if feed:
+                last = max(reversed(groups), key=match.end)
+                groups[last] = (groups[last] or "") + feed + rest
+            return list(groups.values())
+        if not self._spans:
+            return [text]
+        cells, width = (
+            [text[start:end].strip() or None for start, end in self._spans],
+            self._spans[-1][1],
+        )
+        if text[width:].strip():
+            reason = (
+                f"it has {len(text.rstrip()):,} characters, not {width:,} (source.file.text.widths)"
+            )
+            raise BadRow(None, reason, Code.CELL_COUNT)
+        if len(text) < width == len(data := text.encode()):
+            in_bytes = [
+                data[start:end].decode(errors="replace").strip() or None
+                for start, end in self._spans
+            ]
+            if in_bytes != cells:
+                raise _IN_BYTES
+        return cells
+
+    def _fields(self, names: list[str]) -> dict[str, Field]:
+        return Columns(names, 0).fields(self._schema)
+
+    def _conventions(self, names: list[str]) -> Conventions:
+        return Conventions(self._fields(names), self._options, has_commas=False)

@@ -1,0 +1,1 @@
+"""Excel's and OpenOffice's workbooks."""
