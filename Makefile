@@ -4,13 +4,15 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 WEED := build/seaweedfs/bin/weed
 PROMTOOL := build/prometheus/usr/bin/promtool
+AZURITE := build/azurite/node_modules/.bin/azurite
+FAKE_GCS := build/gcs/fake-gcs-server
 DIST ?= dist
 JARS ?= iceberg iceberg-aws delta
 KILLS ?= 12
 SEED ?= 1
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool test test-spark test-python test-long test-platforms test-fast chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-long test-platforms test-fast chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -64,6 +66,17 @@ $(PROMTOOL):
 		{ $(APT) download promtool 2>/dev/null || $(APT) download prometheus; } && \
 		dpkg-deb --extract prom*.deb . && touch usr/bin/promtool
 
+clouds: $(AZURITE) $(FAKE_GCS) ## Install the stand-ins for Azure and Google Cloud; needs npm and Go
+
+$(AZURITE):
+	npm install --silent --ignore-scripts --prefix build/azurite azurite@3.37.0
+
+$(FAKE_GCS):
+	mkdir -p build/gcs && cp tests/support/pubsub/main.go build/gcs/
+	cd build/gcs && rm -f go.mod go.sum && go mod init pubsub && \
+		go get cloud.google.com/go/pubsub/v2/pstest@v2.6.2 && go build -o pubsub .
+	GOBIN="$(CURDIR)/build/gcs" go install github.com/fsouza/fake-gcs-server@v1.56.1
+
 test: java install ## Run the linters and all tests but the long ones
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-spark test-python
 
@@ -73,7 +86,7 @@ test-spark: java install
 test-python: lint
 	$(BIN)/pytest -q -m 'not jvm and not long'
 
-test-long: java install ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
+test-long: java install clouds ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
 	@$(MAKE) --no-print-directory test-platforms
 
@@ -89,7 +102,7 @@ chaos: java install ## Kill drivers KILLS times in each campaign; SEED=2 varies 
 dist: java install ## Build the driver, packages and jars that spark-submit needs, in dist/
 	rm -rf "$(DIST)/packages"
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target "$(DIST)/packages" \
-		--constraints requirements.lock --excludes docker/provided.txt .
+		--constraints requirements.lock --excludes docker/provided.txt ".$(if $(EXTRAS),[$(EXTRAS)])"
 	tar -czf "$(DIST)/packages.tar.gz" -C "$(DIST)/packages" .
 	cp app/driver.py "$(DIST)/"
 	ICEFEED_JARS="$(DIST)/jars" $(BIN)/python -m icefeed.job.jars $(JARS)

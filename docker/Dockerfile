@@ -2,7 +2,7 @@
 ARG SPARK_IMAGE=apache/spark:4.1.4-scala2.13-java17-python3-ubuntu
 FROM ${SPARK_IMAGE}
 
-# Any of: iceberg iceberg-aws sqlite delta hadoop-aws. Empty means all.
+# Any of: iceberg iceberg-aws iceberg-gcp sqlite delta hadoop-aws. Empty means all.
 ARG JARS=""
 
 USER root

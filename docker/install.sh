@@ -17,7 +17,8 @@ export UV_CACHE_DIR="$tools/cache" UV_LINK_MODE=copy
 UV_PYTHON_INSTALL_DIR="$home/python" "$tools/bin/uv" venv --quiet --python 3.11 "$home/venv"
 python="$home/venv/bin/python"
 "$tools/bin/uv" pip install --quiet --compile-bytecode --python "$python" \
-  --constraints "$source/requirements.lock" --excludes "$source/docker/provided.txt" "$source"
+  --constraints "$source/requirements.lock" --excludes "$source/docker/provided.txt" \
+  "${source}[azure,gcs,orc,xlsx,xml]"
 
 # So that the `icefeed` command finds PySpark without spark-submit.
 packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')

@@ -121,6 +121,40 @@ def bucket(s3):
     return name
 
 
+@pytest.fixture(scope="session")
+def gcs(tmp_path_factory):
+    from tests.support.gcs import Gcs
+
+    with Processes(tmp_path_factory.mktemp("gcs")) as started, Gcs(started) as cloud:
+        yield cloud
+    assert cloud.strict.violations == []
+
+
+@pytest.fixture(scope="session")
+def azure(tmp_path_factory):
+    from tests.support.azure import Azure
+
+    with Processes(tmp_path_factory.mktemp("azure")) as started, Azure(started) as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def gcs_feed(new_feed, gcs, brief_polls, monkeypatch):
+    from tests.support.gcs import GcsFeed
+
+    monkeypatch.setattr("icefeed.clouds.gcs.pubsub._LONGEST_HIDING_SECONDS", 2)
+    monkeypatch.setattr("icefeed.discovery.inbox._LAPSE_SECONDS", 0)
+    return new_feed(GcsFeed, gcs)
+
+
+@pytest.fixture
+def azure_feed(new_feed, azure, brief_polls, monkeypatch):
+    from tests.support.azure import AzureFeed
+
+    monkeypatch.setattr("icefeed.clouds.azure.queue.HIDING_SECONDS", 2)
+    return new_feed(AzureFeed, azure)
+
+
 @pytest.fixture
 def gateway(moto):
     with Gateway(moto) as started:

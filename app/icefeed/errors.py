@@ -51,7 +51,7 @@ class TransientError(IcefeedError):
     """Trying again may help: the network, throttling, a conflict. Never blamed on a file."""
 
     def __init__(self, message: str, kind: str = "table") -> None:
-        """`kind` is what failed, for the metrics: the tables, the disk, or a service of AWS."""
+        """`kind` is what failed, for the metrics: the tables, the disk, or a cloud's service."""
         super().__init__(message)
         self.kind = kind
 

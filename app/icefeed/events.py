@@ -13,7 +13,7 @@ from icefeed.logs import counted, log
 _BATCH_BOUNDS_SECONDS = (0.5, 1, 2, 5, 10, 30, 60, 120, 300, 900)
 _FILE_OUTCOMES = ("loaded", "empty", "failed", "skipped", "gone")
 _ROW_OUTCOMES = ("loaded", "rejected", "filtered")
-_RETRY_KINDS = ("s3", "sqs", "sts", "table", "disk")
+_RETRY_KINDS = ("s3", "sqs", "sts", "gcs", "pubsub", "azure", "table", "disk")
 _ERROR_KINDS = (
     *("unreadable", "all_rows_bad", "bad_rows", "killed_worker", "denied", "out_of_order"),
     *("bad_message", "void_batch", "query_restart", "upkeep", "outside_include", "feed_failed"),

@@ -6,7 +6,7 @@ from icefeed.errors import ConfigError
 
 _MODULES = {
     "azure": ("azure.identity", "azure.storage.blob", "azure.storage.queue"),
-    "gcs": ("google.cloud.storage", "google.cloud.pubsub_v1"),
+    "gcs": ("google.cloud.storage", "google.pubsub_v1"),
     "orc": ("pyorc",),
     "xlsx": ("python_calamine", "xlrd"),
     "xml": ("lxml",),

@@ -3,13 +3,12 @@
 import logging
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from icefeed.clouds.aws.source import bucket_access, queue_access
-from icefeed.clouds.stores import store_for
+from icefeed.clouds.stores import STORE_MODULES, queue_for, source_store
 from icefeed.config.load import not_local
 from icefeed.config.settings import Settings
 from icefeed.discovery.places import Places
@@ -24,6 +23,7 @@ from icefeed.engines.spark.conf import (
     where_configured,
 )
 from icefeed.errors import ConfigError, NeedsSpark, NoCatalogYet
+from icefeed.extras import lacking
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing
 from icefeed.feed.source import Source
@@ -31,11 +31,8 @@ from icefeed.job.shared import Shared
 from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.schema.zones import parse_zone
-from icefeed.storage.files import bucket_and_key, is_s3
+from icefeed.storage.files import bucket_and_key
 from icefeed.storage.store import Store
-
-if TYPE_CHECKING:
-    from icefeed.clouds.aws.sqs import Sqs
 
 _T = TypeVar("_T")
 _importing = threading.Lock()
@@ -147,16 +144,18 @@ class Wiring:
         settings, conf = self.settings, engine.conf if engine else self.conf
         selection = Selection.of(settings, self.places)
         self.places.add_written(*engine.own_places if engine else ())
-        stores = partial(store_for, access=bucket_access(settings, conf, bucket_of(selection)))
+        where = settings, conf, bucket_of(selection)
         try:
             zone = settings.source.timezone or parse_zone(conf.get(_ZONE_KEY, "UTC"))
         except ValueError as error:
             raise ConfigError(f"{_ZONE_KEY}: {error} Or set source.timezone.") from error
-        return Source(settings, selection, stores, partial(self.sqs, conf, selection), zone)
+        return Source(
+            settings, selection, partial(source_store, *where), partial(queue_for, *where), zone
+        )
 
     def store(self, url: str) -> Store:
         """Of a place outside the source."""
-        return store_for(url, bucket_access(self.settings, self.conf, bucket_and_key(url)[0]))
+        return source_store(self.settings, self.conf, bucket_and_key(url)[0], url)
 
     def register_tables(self) -> list[str]:
         """In an embedded catalog that has lost them."""
@@ -205,16 +204,8 @@ class Wiring:
 
     @property
     def worker_modules(self) -> list[str]:
-        source = self.settings.source
-        return ["icefeed.clouds.aws.s3"] if source.queue or is_s3(source.file.path or "") else []
-
-    def sqs(self, conf: Mapping[str, str], selection: Selection) -> "Sqs":
-        from icefeed.clouds.aws.sqs import Sqs
-
-        queue = self.settings.source.queue
-        url = queue.url if queue else None
-        assert url
-        return Sqs(url, queue_access(self.settings, conf, bucket_of(selection)))
+        cloud = self.settings.source.cloud
+        return [STORE_MODULES[cloud]] if cloud and not (cloud != "s3" and lacking(cloud)) else []
 
 
 def bucket_of(selection: Selection) -> str:

@@ -7,6 +7,7 @@ from itertools import count
 
 from tests.support import notifications
 
+_SPARKS_BATCH_SECONDS = 8
 _PAUSE_SECONDS = 0.5
 
 
@@ -100,3 +101,5 @@ class Deliverer(Uploader):
         self._writings[folder].append(set(self.ids(folder)))
         self._tally["deliveries written again" if old else "deliveries"] += 1
         yield feed.write(f"{folder}_SUCCESS", "")
+        # Each is a batch of its own, and a Spark that is killed so often would never catch up.
+        self._stop.wait(0 if feed.way == "local" else _SPARKS_BATCH_SECONDS)

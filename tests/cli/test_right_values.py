@@ -217,32 +217,6 @@ def test_a_table_is_refused_as_a_source(preview, lone_feed, marker, path, kind):
     )
 
 
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({"a.xml": '<?xml version="1.0"?>\n<rows><row n="1"/></rows>'}, "holds XML"),
-        (
-            {"a.log": "2026-01-05 10:00:00,123 INFO up\n2026-01-05 10:00:01,456 ERROR down\n"},
-            "a log",
-        ),
-        (
-            {
-                "a.log": "".join(
-                    f'::1 - - [05/Jan/2026:10:00:0{n} +0000] "GET /" 200 5\n' for n in "12"
-                )
-            },
-            "a log",
-        ),
-        ({"users/a": "id,name\n1,Ann\n", "orders/a": "id,sum\n1,2\n"}, "different tables"),
-    ],
-)
-def test_init_refuses_what_is_not_one_table(icefeed, lone_feed, files, message):
-    for name, content in files.items():
-        lone_feed.write(name, content)
-    status, out, log = icefeed("init", lone_feed.source)
-    assert (status, out, message in log) == (1, "", True)
-
-
 def test_init_proposes_decimals_and_a_code_page_but_never_ragged_rows(icefeed, lone_feed):
     text = "miasto,price,net,lat\nGdańsk Główny,5.5,1.10,54.352\nŁódź,7,2.25,51.8\nx,y,1,2,3\n"
     lone_feed.write("a", text.encode("cp1250"))

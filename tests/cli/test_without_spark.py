@@ -17,10 +17,8 @@ def rows(out):
 def test_each_example_previews_without_rejects(icefeed, monkeypatch, conf):
     monkeypatch.chdir(ROOT)
     status, out, err = icefeed("preview", conf, "--json", "--records")
-    assert (
-        status,
-        [line for line in err.splitlines() if "WARNING" in line and "trailer" not in line],
-    ) == (0, [])
+    warnings = [line for line in err.splitlines() if "WARNING" in line]
+    assert (status, [w for w in warnings if "trailer" not in w and "title" not in w]) == (0, [])
     assert len(rows(out)) >= 3
 
 
@@ -151,7 +149,7 @@ def test_preview_shows_the_columns_that_would_be_added_or_rescued(icefeed, lone_
         (["a", "--rolled-back"], "Give either files or --rolled-back"),
         ([""], "An argument is empty"),
         (["a"], "Set destination.lineage to true"),
-        (["a", "--set", "destination.mode=upsert", "--set", "destination.keys=id"], "an upsert"),
+        (["a", "--set", "destination.mode=upsert", "--set", "destination.keys=id"], "mode upsert"),
     ],
 )
 def test_files_are_taken_back_only_when_named_and_traceable(

@@ -106,7 +106,7 @@ def test_pyhocons_traps_do_not_reach_the_user(load, monkeypatch):
 
 def test_all_mistakes_come_together_each_with_its_key(mistakes):
     message = mistakes("""
-        source.file { format = xml, heder = true, max_files_per_trigger = 0, path = ${NOT_SET} }
+        source.file { format = yml, heder = true, max_files_per_trigger = 0, path = ${NOT_SET} }
         source.schema = [{ name: a, type: strng }, { type: int }, { name: s, type: struct }]
         source.timezone = Mars/Olympus
         destination.partitions = ["week(a)"]
@@ -130,13 +130,18 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
         ("source.file = x", "source.file: must be an object"),
         ("source = x", "source: must be an object"),
         ("source.file.path = [a]", "must be a single value"),
-        ("source.file.path = gs://b/p", "gs: is not supported"),
+        ('source.file.path = "hdfs://b/p"', "hdfs: is not supported. Use a local path, file:, s3:"),
+        ('source.file.path = "abfss://box/p"', "needs a container and its account"),
+        (
+            'source.queue { URL = projects/p/subscriptions/s, include = "s3://b/in" }',
+            "announces files at gs://, so none of s3://b/in",
+        ),
         ('source.file.path = "s3://*/p"', "needs a bucket's name"),
         ('source.file.path = "${HOME}/in"', "${HOME}, which is not expanded inside quotes"),
         ("source.file.min_file_age = 5", "Give a number and a unit"),
         ("source.file.max_bytes_per_trigger = lots", "512m or 10GB"),
         ("source.file.header = maybe", "true, false or auto"),
-        ("source.file.csv.delimiter = ab", "one ASCII character"),
+        ("source.file.csv.quote = ab", "one ASCII character"),
         ("source.file.exclude { a = b }", "must be a list"),
         ("source.file.csv.encoding = klingon", "is not an encoding"),
         ('source.file.csv { delimiter = ";", quote = ";" }', "cannot also be the quote"),
@@ -231,7 +236,7 @@ UPSERT = "destination { mode = upsert, keys = id }\n"
         (UPSERT + "destination.order_by = ts.x", "order_by: 'ts.x' is not a loaded column"),
         (UPSERT + "destination.soft_delete = true", "needs destination.delete_when"),
         (UPSERT + "source.file.latest_first = true", "apply files in the wrong order"),
-        (UPSERT + "source.file.on_overwrite = replace", "cannot take rows back from an upsert"),
+        (UPSERT + "source.file.on_overwrite = replace", "cannot take rows back in the mode upsert"),
         ("source.file.on_overwrite = replace", "Set destination.lineage to true"),
         ("destination { format = delta, partitions = [day(ts)] }", "Delta cannot partition by day"),
     ],

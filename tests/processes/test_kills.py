@@ -21,7 +21,11 @@ def cases(names, *values):
 
 @pytest.fixture
 def feed(request, new_feed):
-    return new_feed() if request.param == "listing" else request.getfixturevalue("queue_feed")
+    return (
+        new_feed()
+        if request.param == "listing"
+        else request.getfixturevalue(f"{request.param}_feed")
+    )
 
 
 def stop_when_done(driver, feed):
@@ -40,7 +44,11 @@ def kill_at(point, processes, feed):
     driver.kill()
 
 
-@cases((), ("listing", "local"), ("queue", "local"), ("queue", "spark"), ("listing", "delta"))
+@cases(
+    (),
+    *(("listing", "local"), ("queue", "local"), ("queue", "spark"), ("listing", "delta")),
+    *(("gcs", "local"), ("azure", "local")),
+)
 def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, feed):
     # Each restart finds the wreck of the one before; its own recovery is killed in turn.
     points = ["before_ledger", "after_ledger", "after_void", "after_rejects_void", "after_rejects"]
@@ -51,7 +59,7 @@ def test_a_driver_killed_at_every_step_in_turn_loads_each_row_once(processes, fe
         kill_at(point, processes, feed)
         assert point == "after_rows" or feed.ids() == []
     # Dead drivers' open polls may hold any of a queue's messages for a while.
-    assert id_ in feed.ids() or hasattr(feed, "sqs")
+    assert id_ in feed.ids() or hasattr(feed, "url")
 
     feed.upload("last", [100])
     driver = processes.icefeed("run", feed.conf)

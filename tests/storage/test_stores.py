@@ -1,12 +1,21 @@
 import os
+import random
 from dataclasses import dataclass, replace
 
 import pytest
 
 from icefeed.clouds.aws.access import AwsAccess, from_s3a, s3a_options
 from icefeed.clouds.stores import store_for
-from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError, NoBucket, TransientError
-from icefeed.storage.files import SourceFile, bucket_and_key, canonical, local_path
+from icefeed.errors import (
+    BrokenFile,
+    FileDenied,
+    FileGone,
+    FileOverwritten,
+    IcefeedError,
+    NoBucket,
+    TransientError,
+)
+from icefeed.storage.files import SourceFile, canonical
 from tests.support.processes import free_port
 
 NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv", "%41?#.csv"]
@@ -16,7 +25,6 @@ NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv
 class Place:
     root: str
     store: object
-    s3: object = None
 
     def put(self, name, content=b"data"):
         url = f"{self.root}/{name}"
@@ -24,27 +32,25 @@ class Place:
         draft.write_bytes(content)
         self.store.publish(draft, url)
 
-    def delete(self, url):
-        if self.s3:
-            bucket, key = bucket_and_key(url)
-            self.s3.delete_object(Bucket=bucket, Key=key)
-        else:
-            os.remove(local_path(url))
-
     def files(self, below=""):
         return list(self.store.list(self.root + below, lambda _: True))
 
 
-@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=[
+        "local",
+        pytest.param("s3", marks=pytest.mark.slow),
+        *(pytest.param(cloud, marks=pytest.mark.long) for cloud in ("gcs", "azure")),
+    ]
+)
 def place(request, tmp_path):
     if request.param == "local":
         return Place(canonical(str(tmp_path)), store_for(str(tmp_path), AwsAccess()))
-    root = f"s3://{request.getfixturevalue('bucket')}/in"
-    return Place(
-        root,
-        store_for(root, AwsAccess(request.getfixturevalue("moto"))),
-        request.getfixturevalue("s3"),
-    )
+    if request.param == "s3":
+        root = f"s3://{request.getfixturevalue('bucket')}/in"
+        return Place(root, store_for(root, AwsAccess(request.getfixturevalue("moto"))))
+    cloud = request.getfixturevalue(request.param)
+    return Place(root := f"{cloud.new_bucket()}/in", store_for(root, cloud.access))
 
 
 def test_names_are_taken_as_they_are(place):
@@ -76,9 +82,48 @@ def test_only_the_version_that_was_found_is_read(place):
     place.put("a", b"other data")
     with pytest.raises(FileGone, match="changed"), place.store.open(file):
         pass
-    place.delete(file.url)
+    place.store.delete(file.url)
     with pytest.raises(FileGone, match="deleted"), place.store.open(file):
         pass
+
+
+def test_a_listing_resumes_after_a_name_and_tells_folders(place):
+    for name in ("a", "b/1", "b/c/2", "d e/3", "f"):
+        place.put(name)
+    rest = place.store.list(place.root, lambda _: True, after=f"{place.root}/b/1")
+    assert sorted(file.name for file in rest) == ["2", "3", "f"]
+    assert sorted(place.store.folders(place.root)) == ["b", "d e"]
+
+
+@pytest.mark.parametrize("size", [0, 1, 2 * 1024**2, 9 * 1024**2 + 1])
+def test_a_file_of_any_size_is_described_read_and_copied(place, size):
+    place.put("a", content := random.Random(size).randbytes(size))
+    store, (file,) = place.store, place.files()
+    assert store.describe(file.url).identity == file.identity
+    with store.open(file) as stream:
+        assert b"".join(iter(lambda: stream.read(10**6), b"")) == content
+    store.copy(file, url := f"{place.root}/b")
+    assert store.read(url) == content
+    if size:
+        assert store.read(url, size // 2, size) == content[size // 2 :]
+        assert store.checksum(file) == store.checksum(store.describe(url)) is not None
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_only_the_version_that_was_found_is_copied_or_removed(place, at, is_late):
+    place.put("a")
+    (file,) = place.files()
+    if is_late:
+        at("before_removal", lambda: place.put("a", b"other data"))
+    else:
+        place.put("a", b"other data")
+    with pytest.raises(FileOverwritten):
+        place.store.remove(file)
+    with pytest.raises(FileOverwritten):
+        place.store.copy(file, f"{place.root}/b")
+    (other,) = place.files()
+    place.store.remove(other)
+    assert place.files() == []
 
 
 def test_a_local_file_that_grows_while_it_is_read_is_gone(tmp_path):
@@ -172,6 +217,8 @@ def test_spellings_of_one_path_are_one_url(tmp_path, monkeypatch):
     ]
     assert set(map(canonical, spellings)) == {f"file://{tmp_path}/in"}
     assert canonical("s3a://b/k") == canonical("s3://b/k")
+    on_azure = "abfss://box@acct.dfs.core.windows.net/a.blob.b"
+    assert canonical("wasbs://box@acct.blob.core.windows.net/a.blob.b") == on_azure
 
 
 def test_sparks_s3a_settings_are_honoured_and_the_buckets_own_win():

@@ -15,7 +15,7 @@ _NOT_PASSED_ON = {"connection", "transfer-encoding", "expect", "content-length"}
 class Gateway(Server):
     def __init__(self, behind):
         self.refuse = lambda _request: None
-        """Gives an error's code, or HANG_UP, for a request that is not to pass."""
+        """Gives an error's code or status, or HANG_UP, for a request that is not to pass."""
         self.edit = lambda _request, body: body
         """May give None, to lose the reply to a request that has passed."""
         self.tamper = lambda _request, headers, body: (headers, body)
@@ -37,7 +37,7 @@ class Gateway(Server):
         if body is None:
             return None
         if request.method == "HEAD":
-            headers["Content-Length"] = reply.headers["Content-Length"]
+            headers["Content-Length"] = reply.headers.get("Content-Length", 0)
         return reply.status, *self.tamper(request, headers, body)
 
 
@@ -46,6 +46,8 @@ def _passed(headers):
 
 
 def _error(request, code):
+    if isinstance(code, int):
+        return code, {}, b""
     status = {"SlowDown": 503, "InternalServiceException": 500, "AccessDenied": 403}.get(code, 400)
     if request.service in ("sqs", "glue"):
         return status, {}, json.dumps({"__type": code}).encode()

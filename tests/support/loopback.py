@@ -1,10 +1,14 @@
 """The environment in which tests and benchmarks reach nothing but loopback."""
 
+import base64
 import os
+
+AZURE_KEY = base64.b64encode(b"dummy-key-for-tests").decode()
 
 
 def stay_on_loopback():
-    for name in [name for name in os.environ if name.startswith(("AWS_", "SPARK_", "PYSPARK_"))]:
+    prefixes = ("AWS_", "AZURE_", "GOOGLE_", "SPARK_", "PYSPARK_")
+    for name in [name for name in os.environ if name.startswith(prefixes)]:
         del os.environ[name]
     os.environ.update(
         AWS_ACCESS_KEY_ID="testing",
@@ -17,5 +21,10 @@ def stay_on_loopback():
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         # Nothing listens here, so a client that a test forgot to point at moto stays on loopback.
         AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AZURE_STORAGE_CONNECTION_STRING=f"BlobEndpoint=http://127.0.0.1:9;AccountKey={AZURE_KEY}",
+        STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+        PUBSUB_EMULATOR_HOST="127.0.0.1:9",
+        GCE_METADATA_HOST="127.0.0.1:9",
+        NO_GCE_CHECK="true",
         SPARK_LOCAL_IP="127.0.0.1",
     )

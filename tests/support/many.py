@@ -13,6 +13,7 @@ class Many:
         self.conf = feed.conf
         self.write = feed.write
         self.root = f"s3://{feed.bucket}/in" if isinstance(feed, QueueFeed) else feed.source
+        self.root = f"{feed.bucket}/in" if hasattr(feed, "cloud") else self.root
         feed.set("source.file.path = null", "destination.table = null")
 
     def set(self, *lines):

@@ -24,3 +24,11 @@ def find_weed():
 
 def find_promtool():
     return _find("promtool", "prometheus/usr/bin", "promtool")
+
+
+def find_for_gcs(program):
+    return _find(program, "gcs", "clouds")
+
+
+def find_azurite():
+    return _find("azurite", "azurite/node_modules/.bin", "clouds")

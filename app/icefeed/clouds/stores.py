@@ -1,14 +1,75 @@
-"""Picks the store of a URL."""
+"""Picks the store of a URL, and a feed's queue. An SDK takes half a second to import."""
 
-from icefeed.clouds.aws.access import AwsAccess
-from icefeed.storage.files import is_s3
+from collections.abc import Mapping
+
+from icefeed.clouds.aws import access as aws
+from icefeed.clouds.aws.source import bucket_access, queue_access
+from icefeed.clouds.azure import access as azure
+from icefeed.clouds.gcs import access as gcs
+from icefeed.config.schemes import cloud_of
+from icefeed.config.settings import Settings
+from icefeed.discovery.queue import Queue
+from icefeed.extras import require
 from icefeed.storage.local import LocalStore
 from icefeed.storage.store import Store
 
+Access = aws.AwsAccess | gcs.GcsAccess | azure.AzureAccess
 
-def store_for(url: str, access: AwsAccess) -> Store:
-    if not is_s3(url):
+STORE_MODULES = {
+    "s3": "icefeed.clouds.aws.s3",
+    "gcs": "icefeed.clouds.gcs.store",
+    "azure": "icefeed.clouds.azure.store",
+}
+
+
+def store_for(url: str, access: Access) -> Store:
+    if not cloud_of(url):
         return LocalStore()
-    from icefeed.clouds.aws.s3 import S3Store  # boto3 takes half a second to import.
+    if isinstance(access, gcs.GcsAccess):
+        require("gcs", url)
+        from icefeed.clouds.gcs.store import GcsStore
+
+        return GcsStore(access)
+    if isinstance(access, azure.AzureAccess):
+        require("azure", url)
+        from icefeed.clouds.azure.store import AzureStore
+
+        return AzureStore(access)
+    from icefeed.clouds.aws.s3 import S3Store
 
     return S3Store(access)
+
+
+def source_store(settings: Settings, spark_conf: Mapping[str, str], bucket: str, url: str) -> Store:
+    """By the config, and Spark's settings for this bucket."""
+    match cloud_of(url):
+        case "gcs":
+            return store_for(url, gcs.from_config(settings.gcs.endpoint, spark_conf))
+        case "azure":
+            return store_for(url, azure.from_config(settings.azure.endpoint, spark_conf))
+    return store_for(url, bucket_access(settings, spark_conf, bucket))
+
+
+def table_store(url: str, properties: Mapping[str, str]) -> Store:
+    """By those of an Iceberg catalog. Raises NeedsSpark."""
+    if not (cloud := cloud_of(url)):
+        return LocalStore()
+    return store_for(url, (gcs if cloud == "gcs" else aws).from_iceberg(properties))
+
+
+def queue_for(settings: Settings, spark_conf: Mapping[str, str], bucket: str) -> Queue:
+    queue = settings.source.queue
+    assert queue
+    assert queue.url
+    match settings.source.cloud:
+        case "gcs":
+            from icefeed.clouds.gcs.pubsub import PubSub
+
+            return PubSub(queue.url.text, gcs.from_config(queue.endpoint, spark_conf))
+        case "azure":
+            from icefeed.clouds.azure.queue import StorageQueue
+
+            return StorageQueue(queue.url.text, azure.from_config(None, spark_conf))
+    from icefeed.clouds.aws.sqs import Sqs
+
+    return Sqs(queue.url, queue_access(settings, spark_conf, bucket))

@@ -1,22 +1,28 @@
 """What `check --connect` tries. It leaves nothing behind."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from icefeed.commands.survey import Survey
 from icefeed.config.settings import Settings
+from icefeed.discovery.announcement import Announcement
 from icefeed.discovery.folder import Folder
-from icefeed.errors import IcefeedError, Problem
+from icefeed.discovery.queue import Queue
+from icefeed.discovery.selection import Selection
+from icefeed.errors import AccessDenied, BrokenFile, FileGone, IcefeedError, Problem
 from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
-from icefeed.feed.opening import columns_for, no_table
+from icefeed.feed.opening import check_partitions, columns_for, no_table
 from icefeed.feed.source import Source
 from icefeed.ledger.protocol import Committer
 from icefeed.ledger.tables import find_tables
-from icefeed.logs import redacted
+from icefeed.logs import counted, redacted
 from icefeed.retry import Retry
 from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
+from icefeed.staging.receipts import DENIED
+from icefeed.storage.store import Store
 
 Probe = Callable[[], str]
 """Says what it found, or raises with the remedy."""
@@ -58,6 +64,32 @@ def probe_source(source: Source) -> str:
     return "; ".join(found) or "not checked, because the config names no folder"
 
 
+def probe_queue(source: Source) -> str:
+    queue = source.open_queue()
+    queue.visibility_seconds()
+    read_announced(queue, source.selection, source.store)
+    depth = queue.depth()
+    waiting = f", and holds {counted(depth.total, 'message')}" if depth else ""
+    return f"{source.selection.source} can be consumed{waiting}"
+
+
+def read_announced(queue: Queue, selection: Selection, store: Store) -> None:
+    """The file of one message, which stays in the queue."""
+    messages = queue.receive(1, 0, most=1)
+    events = [event for message in messages for event in queue.parse(message.body).events]
+    for event in [event for event in events if event.kind == "created"][:1]:
+        one = Announcement.of(lambda _seconds: None, event, 0, 0)
+        if selection.skip_reason(one.file.url):
+            return
+        one.look_up(store)
+        if one.failure and one.failure.reason == DENIED:
+            raise AccessDenied(f"{one.failure.error}.")
+        if not one.failure and one.file.size:
+            # Those two are the file's own affair, and the job would record them.
+            with suppress(FileGone, BrokenFile), store.open(one.file) as stream:
+                stream.read(1)
+
+
 def _folder(source: Source, folder: Folder) -> str:
     file = next((f for f in folder.files(source.store) if f.size), None)
     if file is None:
@@ -78,7 +110,7 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
     records = columns.records(found.ledger)
     if table is None:
         if records:
-            columns.planned(None, records)
+            check_partitions(settings, columns.planned(None, records))
         return _absent(settings, catalog.full_name(to.table))
     for one in filter(None, (table, found.ledger, found.rejects, found.deletes)) if writes else ():
         one.try_writing()
@@ -118,7 +150,7 @@ def try_start(survey: Survey) -> None:
     elif records := columns.records(None) or source.infer(
         list(source.selection.files(source.store))
     ):
-        columns.planned(None, records)
+        check_partitions(settings, columns.planned(None, records))
 
 
 def _absent(settings: Settings, name: str) -> Inspection:

@@ -9,6 +9,7 @@ from itertools import islice
 
 from icefeed.commands import wording
 from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.config.schemes import cloud_of
 from icefeed.discovery.deliveries import Delivery
 from icefeed.discovery.naming import Naming
 from icefeed.errors import FileGone
@@ -17,7 +18,7 @@ from icefeed.ledger import rejects
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.skips import SKIPS, TOO_OLD
 from icefeed.logs import log
-from icefeed.storage.files import SourceFile, canonical, is_local, is_s3, local_path
+from icefeed.storage.files import SourceFile, canonical, is_local, local_path
 
 MOST_FILES = 20
 _MOST_REJECTS = 5
@@ -102,12 +103,12 @@ def _in_source(survey: Survey, name: str, recorded: list[str]) -> dict[str, Sour
     store, selection = survey.source.store, survey.source.selection
     roots = survey.folders()
     is_whole = "://" in name or name.startswith(("/", "~", "file:"))
-    guesses = [canonical(name)] if is_whole or not is_s3(selection.root) else []
+    guesses = [canonical(name)] if is_whole or not cloud_of(selection.root) else []
     guesses += [] if is_whole else [f"{root.rstrip('/')}/{name}" for root in roots]
     found = {}
     for url in dict.fromkeys([*guesses, *sorted(recorded)[: MOST_FILES + 1]]):
         is_folder = is_local(url) and os.path.isdir(local_path(url))
-        if is_s3(url) == is_s3(selection.root) and not (is_folder or url.endswith("/")):
+        if cloud_of(url) == cloud_of(selection.root) and not (is_folder or url.endswith("/")):
             with suppress(FileGone):  # It was only a guess, or the ledger will say what it was.
                 found[url] = store.describe(url)
     if found:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from icefeed.config.schemes import cloud_of
 from icefeed.errors import ConfigError, FileGone, IcefeedError
-from icefeed.storage.files import SourceFile, canonical, is_local, is_s3
+from icefeed.storage.files import SourceFile, canonical, is_local
 from icefeed.storage.store import Store, Stores
 
 _LOG_FILE = re.compile(r"(commits|offsets|sources/\d+)/(\d+)(\.compact)?")
@@ -30,8 +31,10 @@ class Committed:
 
 
 def committed_in(location: str, stores: Stores) -> Committed:
-    if not (is_s3(location) or is_local(location)):
-        raise ConfigError(f"{location} is neither on S3 nor local. Copy it to a folder first.")
+    if not (cloud_of(location) or is_local(location)):
+        raise ConfigError(
+            f"{location} is not on S3, GCS, Azure or a disk. Copy it to a folder first."
+        )
     return SparkCheckpoint(location, stores(location)).committed()
 
 

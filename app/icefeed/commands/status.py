@@ -137,9 +137,10 @@ def _of_last_batches(rows: pa.Table, count: int) -> pa.Table:
     return rows.filter(pc.field("batch") >= int(batches[0])) if rows else rows
 
 
-def _backlog(survey: Survey, scope: Scope) -> Backlog:
+def _backlog(survey: Survey, scope: Scope) -> Backlog | None:
     if not survey.source.selection.listed:
-        return Backlog(messages=survey.source.open_queue().depth().total)
+        depth = survey.source.open_queue().depth()
+        return Backlog(messages=depth.total) if depth else None
     files = survey.unrecorded(scope)
     return Backlog(len(files), sum(file.size for file in files))
 

@@ -98,4 +98,4 @@ def waiting(survey: Survey, age_seconds: float, is_in_hand: bool) -> str:
 def not_found(survey: Survey) -> str:
     if folders := survey.folders():
         return f"It is not in {' or '.join(folders)}, and no batch that landed has it."
-    return "No batch that landed has it. Give its whole URL to have it looked for on S3."
+    return "No batch that landed has it. Give its whole URL to have it looked for in its bucket."

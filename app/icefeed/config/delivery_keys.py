@@ -28,7 +28,7 @@ def set_up_deliveries(source: dict[str, Any], destination: dict[str, Any]) -> It
         return
     if isinstance(queue := source.get("queue"), dict):
         if "path" not in file:
-            yield "source.file.path: must be the folder on S3 that holds the deliveries."
+            yield "source.file.path: must be the deliveries' folder, on the queue's cloud."
         queue.pop("backfill", None)  # The listing finds what it would.
         include = values.listed(queue.get("include", []))
         if any(str(one).rstrip("/") != str(file.get("path")).rstrip("/") for one in include):

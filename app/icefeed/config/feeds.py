@@ -12,7 +12,7 @@ from icefeed.config.hocon import Config, Overrides, origin_of, read_hocon
 from icefeed.config.load import CARRY_SCHEMAS, Mistakes, Reading, report, settings_in, settings_of
 from icefeed.config.scanner import KeyPath
 from icefeed.config.settings import Settings
-from icefeed.config.source_keys import names_s3
+from icefeed.config.source_keys import is_announced
 
 _OF_THE_PROCESS = ("spark", "metrics")
 _Keys = dict[str, Any]
@@ -60,8 +60,8 @@ class Entry:
         if settings.source.queue and not settings.source.queue.include:
             raise Mistakes(
                 [
-                    "source.file.path: must be on S3, so that the queue's events find this feed. "
-                    "Or set source.queue.include, or source.queue = null to list the path."
+                    "source.file.path: must be on the queue's cloud, so that its events find this "
+                    "feed. Or set source.queue.include, or source.queue = null to list the path."
                 ]
             )
         if root := settings.checkpoint_location:  # Each feed is a query of its own.
@@ -173,7 +173,7 @@ def _route(file: _Keys, queue: _Keys, is_a_folder: bool) -> None:
     path = file.get("path")
     if file.get("header") is not None:
         queue.setdefault("header", file["header"])
-    if not (isinstance(path, str) and names_s3(path)):
+    if not (isinstance(path, str) and is_announced(path, queue)):
         return
     if is_a_folder or not queue.get("include"):
         queue["include"] = [path]

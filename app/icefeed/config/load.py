@@ -139,12 +139,14 @@ def not_local(need: str) -> str:
 
 
 def _is_setting(key: str, tree: dict[str, Any]) -> bool:
-    """Three keys are such likely names for a variable that values must tell."""
+    """Some keys are such likely names for a variable that values must tell."""
     value, destination = tree[key], tree.get("destination")
     if key == "feeds":
         return not (isinstance(destination, dict) and "table" in destination)
     if key == "catalog":
         return isinstance(value, dict) and "type" in value
+    if key in ("gcs", "azure"):
+        return isinstance(value, dict) and value.keys() == {"endpoint"}
     return value in ENGINES if key == "engine" else key in _keys(Settings)
 
 

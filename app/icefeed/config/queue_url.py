@@ -1,4 +1,4 @@
-"""What an SQS queue's URL says. boto3 itself takes neither region nor endpoint from it."""
+"""What a queue's URL says. boto3 itself takes neither region nor endpoint from it."""
 
 import re
 from dataclasses import dataclass
@@ -13,6 +13,9 @@ _AWS_DOMAINS = (
 _REGION = r"[a-z]+(?:-[a-z]+)+-\d+"
 _REGION_IN_HOST = re.compile(rf"(?:^|\.)sqs(?:-fips)?\.({_REGION})\.|^({_REGION})\.queue\.")
 _OLDEST_HOST = "queue.amazonaws.com"
+_SUBSCRIPTION = re.compile(r"projects/[^/\s]+/subscriptions/[^/\s]+")
+_ON_AZURE = re.compile(r"https?://[\w.-]+\.queue\.[\w.-]+(:\d+)?/[a-z0-9-]+/?")
+_ANY_OTHER = re.compile(r"https?://[^/\s@\[]+(/[^/\s?#]+){2,}/?")
 
 
 def is_aws(url: str) -> bool:
@@ -23,6 +26,14 @@ def is_aws(url: str) -> bool:
 @dataclass(frozen=True)
 class QueueUrl:
     text: str
+
+    def is_for(self, cloud: str) -> bool:
+        """Whether it may announce the files of that cloud. A stand-in's URL fits two."""
+        if _SUBSCRIPTION.fullmatch(self.text):
+            return cloud == "gcs"
+        if _ON_AZURE.fullmatch(self.text):
+            return cloud == "azure"
+        return cloud == "s3" or (cloud == "azure" and not is_aws(self.text))
 
     @property
     def name(self) -> str:
@@ -63,9 +74,10 @@ class QueueUrl:
 
 
 def parse_queue_url(text: str) -> QueueUrl:
-    if not re.fullmatch(r"https?://[^/\s@\[]+(/[^/\s?#]+){2,}/?", text):
+    if not any(form.fullmatch(text) for form in (_SUBSCRIPTION, _ON_AZURE, _ANY_OTHER)):
         raise ValueError(
             "must be the queue's URL, not its name or ARN: "
-            "https://sqs.eu-central-1.amazonaws.com/123456789012/orders."
+            "https://sqs.eu-central-1.amazonaws.com/123456789012/orders, "
+            "https://account.queue.core.windows.net/orders or projects/P/subscriptions/orders."
         )
     return QueueUrl(text.rstrip("/"))

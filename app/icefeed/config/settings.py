@@ -20,6 +20,7 @@ from pydantic import (
 
 from icefeed.config import values
 from icefeed.config.queue_url import QueueUrl, parse_queue_url
+from icefeed.config.schemes import SCHEMES, any_bucket, cloud_of
 from icefeed.config.values import one_of
 from icefeed.schema.partitions import Partition, parse_partition
 from icefeed.schema.text import Code
@@ -109,7 +110,7 @@ class Xml(Section):
 class File(Section):
     format: Annotated[str, PlainValidator(one_of(*FORMATS))]
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
-    """With a queue it limits nothing, and is kept only if it names a place on S3."""
+    """With a queue it limits nothing, and is kept only if it names a place on its cloud."""
     exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = EXCLUDE
     header: Header = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
@@ -148,7 +149,7 @@ class File(Section):
 
 
 class Backfill(Section):
-    path: Annotated[str, PlainValidator(values.s3_path)]
+    path: Annotated[str, PlainValidator(values.object_path)]
     interval_seconds: Annotated[float | None, PlainValidator(values.seconds_or_once)] = Field(
         24 * 3600, alias="interval"
     )
@@ -173,6 +174,26 @@ class Queue(Section):
     header: Header = None
     include: Annotated[tuple[ObjectGlob, ...], BeforeValidator(values.listed)] = ()
     backfill: Backfill | None = None
+
+    def cloud(self, path: str | None = None) -> str:
+        """Whose objects it announces. Where its URL leaves that open, the paths say."""
+        paths = (*self._paths, path or "")
+        clouds = filter(None, (*map(cloud_of, paths), *SCHEMES))
+        return next(cloud for cloud in clouds if self.url is None or self.url.is_for(cloud))
+
+    @property
+    def _paths(self) -> tuple[str, ...]:
+        return (*self.include, *([self.backfill.path] if self.backfill else []))
+
+    @model_validator(mode="after")
+    def _is_on_one_cloud(self) -> "Queue":
+        for path in self._paths:
+            if cloud_of(path) not in (None, self.cloud()):
+                raise ValueError(
+                    f"announces files at {any_bucket(self.cloud())}, so none of {path}. Correct "
+                    "the URL or that path."
+                )
+        return self
 
 
 class Delivery(Section):
@@ -223,6 +244,11 @@ class Source(Section):
     missing_fields: Annotated[str, PlainValidator(one_of("fail", "allow"))] = "fail"
     max_bad_ratio: Annotated[Number, AfterValidator(values.share)] = 1
 
+    @property
+    def cloud(self) -> str | None:
+        """None for a local folder."""
+        return self.queue.cloud(self.file.path) if self.queue else cloud_of(self.file.path or "")
+
 
 def _table_name(value: Any) -> str:
     if "." in values.identifier(value):
@@ -234,7 +260,7 @@ def _warehouse(value: Any) -> str:
     if "://" in values.location(value) and not value.startswith("file:"):
         raise ValueError(
             "must be a local folder, because it holds the embedded catalog's SQLite file. For a "
-            "table on S3, set destination.location, or configure a catalog in Spark."
+            "table in a bucket, set destination.location, or configure a catalog in Spark."
         )
     return values.text(value)
 
@@ -375,6 +401,10 @@ class Aws(Section):
     kms_keys: Annotated[tuple[KeyArn, ...], BeforeValidator(values.listed)] = ()
 
 
+class OtherCloud(Section):
+    endpoint: Endpoint | None = None
+
+
 class Metrics(Section):
     port: Annotated[int, Field(gt=0, lt=2**16)] | None = None
     host: Name = "0.0.0.0"
@@ -391,6 +421,8 @@ class Settings(Section):
     processing_time: ProcessingTime = ProcessingTime.model_validate({})
     checkpoint_location: Location | None = None
     aws: Aws = Aws()
+    gcs: OtherCloud = OtherCloud()
+    azure: OtherCloud = OtherCloud()
     metrics: Metrics = Metrics()
     spark: dict[str, Text] = Field({}, repr=False)
 

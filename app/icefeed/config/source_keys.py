@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from icefeed.config import values
+from icefeed.config.queue_url import parse_queue_url
 from icefeed.config.scanner import KeyPath
+from icefeed.config.schemes import cloud_of
 from icefeed.logs import hide_secrets
 from icefeed.schema.types import Struct, walk
 
@@ -23,7 +25,7 @@ def tidy_for_queue(source: dict[str, Any], unset_variables: dict[KeyPath, str]) 
             unset_variables["source", "queue", key] = variable
     for key in ("path", "header", "latest_first"):
         was_unset = unset_variables.pop(("source", "file", key), None)
-        if was_unset or key != "path" or not names_s3(file.get(key)):
+        if was_unset or key != "path" or not is_announced(file.get(key), queue):
             file.pop(key, None)
 
 
@@ -68,8 +70,12 @@ def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
     return section if isinstance(section, dict) else {}
 
 
-def names_s3(path: Any) -> bool:
+def is_announced(path: Any, queue: dict[str, Any]) -> bool:
+    """Whether this queue may tell of the files there."""
+    url = queue.get("URL") or queue.get("url")
     try:
-        return not _PLACEHOLDER.search(values.s3_path(path))
+        cloud = cloud_of(values.object_path(path)) or ""
+        fits = not url or parse_queue_url(values.name(url)).is_for(cloud)
     except ValueError:
         return False
+    return fits and not _PLACEHOLDER.search(path)

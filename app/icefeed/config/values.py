@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from icefeed.config.schemes import cloud_of
+
 _QUANTITY = re.compile(r"(\d+(?:\.\d+)?)\s*([a-zA-Z]*)", re.ASCII)
 _SECONDS = {
     name: seconds
@@ -27,7 +29,15 @@ _BYTES = {"": 1, "b": 1, "bytes": 1} | {
     for ending in ("", "b", "i", "ib")
 }
 _FLAG = TypeAdapter(bool)
-_S3 = re.compile(r"s3[an]?://", re.IGNORECASE)
+_BUCKETS = {
+    "s3": (r"(arn:[^/]+:accesspoint/)?[\w.-]+", "a bucket's name", "s3://bucket"),
+    "gcs": (r"[\w.-]+", "a bucket's name", "gs://bucket"),
+    "azure": (
+        r"\$?[\w-]+@[\w.-]+\.(dfs|blob)\.[\w.-]+",
+        "a container and its account",
+        "abfss://container@account.dfs.core.windows.net",
+    ),
+}
 _UNEXPANDED = re.compile(r"\$\{\??\w+\}")
 
 
@@ -73,11 +83,15 @@ def location(value: Any) -> str:
 
 def source_path(value: Any) -> str:
     scheme, separator, rest = location(value).partition("://")
-    if separator and scheme.lower() not in ("s3", "s3a", "s3n", "file"):
-        raise ValueError(f"{scheme}: is not supported. Use a local path, file:, s3: or s3a:.")
-    is_named = re.match(r"(arn:[^/]+:accesspoint/)?[\w.-]+(/|$)", rest)
-    if scheme.lower().startswith("s3") and separator and not is_named:
-        raise ValueError("needs a bucket's name, without wildcards: s3://bucket/prefix/.")
+    if cloud := cloud_of(value):
+        pattern, words, example = _BUCKETS[cloud]
+        if not re.match(f"{pattern}(/|$)", rest):
+            raise ValueError(f"needs {words}, without wildcards: {example}/prefix/.")
+    elif separator and scheme.lower() != "file":
+        raise ValueError(
+            f"{scheme}: is not supported. Use a local path, file:, s3:, s3a:, gs:, abfss: or "
+            "wasbs:."
+        )
     return text(value)
 
 
@@ -87,19 +101,18 @@ def endpoint(value: Any) -> str:
     return text(value)
 
 
-def s3_path(value: Any) -> str:
-    if not _S3.match(source_path(value)):
-        raise ValueError("must be on S3: s3://bucket/prefix/.")
+def object_path(value: Any) -> str:
+    if not cloud_of(source_path(value)):
+        raise ValueError("must be on S3, GCS or Azure, such as s3://bucket/prefix/.")
     return text(value)
 
 
 def object_glob(value: Any) -> str:
     """As in `exclude`, a bare name matches at any depth, and a path starts at the bucket."""
-    if re.match(r"s3[an]?://[^/]", location(value), re.IGNORECASE):
-        return text(value)
-    if "://" in value or value.startswith(("/", "file:")):
+    is_whole = "://" in location(value) or value.startswith(("/", "file:"))
+    if is_whole and not (cloud_of(value) and re.match(r"\w+://[^/]", value)):
         raise ValueError('must be a glob of object URLs, such as "s3://bucket/orders/**/*.csv".')
-    return f"s3://*/{'' if '/' in value else '**/'}{value}"
+    return text(value)
 
 
 def arn(service: str, example: str) -> Callable[[Any], str]:

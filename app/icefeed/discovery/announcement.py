@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from icefeed.config.schemes import any_bucket
 from icefeed.discovery.queue import Event
 from icefeed.errors import FileDenied, FileOverwritten
 from icefeed.staging.receipts import FILE_FAULTS, FileResult, result_of
@@ -50,7 +51,11 @@ class Announcement:
 
 
 def spellings(event: Event) -> list[str]:
-    return [f"s3://{event.bucket}/{key}" for key in (event.key, event.decoded_key) if key]
+    return [
+        f"{any_bucket(event.cloud)}{event.bucket}/{key}"
+        for key in (event.key, event.decoded_key)
+        if key
+    ]
 
 
 def _described(store: Store, url: str, event: Event) -> SourceFile:

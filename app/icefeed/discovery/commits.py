@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
+from icefeed.config.schemes import cloud_of
 from icefeed.discovery.folder import table_as_source, table_at
 from icefeed.errors import AccessDenied, FileGone, NoBucket, TransientError
 from icefeed.formats import streams
@@ -102,7 +103,7 @@ class Commits:
                 yield from streams.raw_blocks(stream)
         except FileGone as change:
             raise TransientError(
-                f"Cannot read {file.url}: {change}.", "disk" if is_local(file.url) else "s3"
+                f"Cannot read {file.url}: {change}.", cloud_of(file.url) or "disk"
             ) from change
 
 

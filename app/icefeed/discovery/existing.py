@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Sieve
 from icefeed.errors import ConfigError, TransientError
@@ -13,7 +14,7 @@ from icefeed.ledger.skips import EXISTING
 from icefeed.ledger.state import QueueStart, State
 from icefeed.ledger.tables import Tables
 from icefeed.logs import counted
-from icefeed.storage.files import SourceFile, is_s3
+from icefeed.storage.files import SourceFile
 
 
 def after_adoption(state: State, is_finished: bool) -> State:
@@ -62,7 +63,7 @@ class Existing:
         start = (self.first_state if self._ledger.is_new else self._ledger.state).queue_start
         if start is None or self._include:
             return []
-        older = [f for f in files if is_s3(f.url) and f.modified_micros < start.micros]
+        older = [f for f in files if cloud_of(f.url) and f.modified_micros < start.micros]
         if self._include is False:
             return older
         if start.had_rows and (older := self._ledger.index.not_denied_before(older)):

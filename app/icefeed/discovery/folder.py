@@ -7,12 +7,12 @@ from functools import lru_cache
 
 from wcmatch import glob
 
+from icefeed.config.schemes import cloud_of
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
-from icefeed.storage.files import SourceFile, canonical, is_s3, local_path
+from icefeed.storage.files import SourceFile, canonical, local_path
 from icefeed.storage.store import Store
 
-ANY_BUCKET = "s3://"
 OUTSIDE = "outside"
 NOT_DATA = "not_data"
 EXCLUDED = "excluded"
@@ -36,7 +36,7 @@ class Folder:
 
     def __init__(self, path: str, exclude: Sequence[str], places: Places | None = None) -> None:
         """What is written to `places` is never a source, even inside the path."""
-        self.source = canonical(path).rstrip("/") if is_s3(path) else canonical(path)
+        self.source = canonical(path).rstrip("/") if cloud_of(path) else canonical(path)
         self.path = path
         self.takes_hidden_names = self.source.rpartition("/")[2].startswith("_")
         self.root, pattern = _split_glob(path)
@@ -169,18 +169,18 @@ def matcher(patterns: list[str]) -> Callable[[str], bool]:
 def _split_glob(path: str) -> tuple[str, str]:
     """The URL to list, and the pattern below it. Local folders that exist are never patterns."""
     url = canonical(path)
-    start = len("s3://")
-    if not is_s3(url):
+    start, cloud = url.find("://") + 3, cloud_of(url)
+    if not cloud:
         existing = local_path(url)
         while not os.path.lexists(existing):
             existing = os.path.dirname(existing)
         start = len("file://" + existing)
     literal = _LITERAL_PART.match(url, start)
     cut = url.rfind("/", 0, literal.end()) if literal and literal.end() < len(url) else len(url)
-    if cut < start and is_s3(url):
-        return ANY_BUCKET, url[start:].strip("/")
+    if cut < start and cloud:
+        return url[:start], url[start:].strip("/")
     root = url[:start] + _unescaped(url[start:cut])
-    return (root + "/" if is_s3(url) and cut < len(url) else root), url[cut:].strip("/")
+    return (root + "/" if cloud and cut < len(url) else root), url[cut:].strip("/")
 
 
 def _unescaped(literal: str) -> str:

@@ -28,6 +28,7 @@ MOST_HELD_FOR_MANY = 100_000
 
 _EMPTY_POLLS_TO_BELIEVE = 3
 _GATHERING_SECONDS = 5
+_LAPSE_SECONDS = 3
 _MOST_BAD_CHARACTERS = 16 * 1024**2
 
 
@@ -99,7 +100,7 @@ class Inbox:
             pending.defer_all(LONGEST_SECONDS)
 
     def queued_elsewhere(self, trust_empty_poll: bool) -> int | None:
-        """About how many messages this driver does not hold. None while SQS is out."""
+        """About how many messages this driver does not hold. None if that is not known."""
         if self._receivers.is_failing or (queue := self.queue) is None:
             return None
         if trust_empty_poll and self._receivers.is_idle and not queue.is_fifo:
@@ -109,6 +110,8 @@ class Inbox:
         except TransientError as fault:
             log.warning("%s", fault)
             return None
+        if depth is None:
+            return 0 if self._receivers.is_idle else None
         return depth.visible + depth.delayed + max(depth.hidden - len(self._leases), 0)
 
     def is_drained(self) -> bool:
@@ -172,14 +175,20 @@ class Inbox:
         queue, leases, polls = self.queue, self._leases, self._receivers.empty_polls
         assert queue
 
-        def left() -> int:
-            return max(self.retry.call(queue.depth).total - leases.deferred, 0)
+        def left() -> int | None:
+            depth = self.retry.call(queue.depth)
+            return max(depth.total - leases.deferred, 0) if depth else None
+
+        def is_empty() -> bool:
+            # Without a count, only time shows what a killed driver has left hidden.
+            is_late = time.monotonic() - self._last_old_at > leases.seconds + _LAPSE_SECONDS
+            return is_late if (count := left()) is None else count == 0
 
         if len(leases) > leases.deferred:
             self._polls_before_quiet = polls
             self.notice_old_messages()
         elif polls - self._polls_before_quiet >= _EMPTY_POLLS_TO_BELIEVE:
-            if not left() and len(leases) == leases.deferred:
+            if is_empty() and len(leases) == leases.deferred:
                 return True
             self._polls_before_quiet = polls - _EMPTY_POLLS_TO_BELIEVE + 1
         waited = time.monotonic() - self._last_old_at

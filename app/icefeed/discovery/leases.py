@@ -226,9 +226,9 @@ class Leases:
         failures = [failure for some in self._pools[verb].map(attempt, tens) for failure in some]
 
         def news(some: list[EntryFailure]) -> str:
-            return f"SQS did not {verb} {counted(len(some), 'message')}: {some[0].code}."
+            return f"The queue did not {verb} {counted(len(some), 'message')}: {some[0].code}."
 
         if lapsed := [failure for failure in failures if not failure.is_transient]:
             log.warning("%s If one comes again, it is recognised.", news(lapsed))
         if passing := [failure for failure in failures if failure.is_transient]:
-            raise TransientError(news(passing), "sqs")
+            raise TransientError(news(passing), self._queue.service)

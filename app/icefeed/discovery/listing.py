@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
+from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import File
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, Sieve, skip_reasons
 from icefeed.discovery.existing import Existing
@@ -13,14 +14,14 @@ from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
-from icefeed.storage.files import SourceFile, is_s3
+from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 
 # A file that is written to without pause must not keep anyone waiting for ever.
 WAITS_FOR_YOUNG_FILES = 5
 # The listing is sifted this many files at a time, so only the new ones are held.
 _SIFTED_FILES = 10_000
-_LOCAL_MIN_AGE_SECONDS = 2.0
+_SETTLING_SECONDS = 2.0
 # Every batch reads what other writers have recorded, so an idle feed need seldom ask the catalog.
 CATCH_UP_SECONDS = 300
 
@@ -28,7 +29,8 @@ CATCH_UP_SECONDS = 300
 def min_age_seconds(settings: File, root: str) -> float:
     if settings.min_file_age_seconds is not None:
         return settings.min_file_age_seconds
-    return 0 if is_s3(root) else _LOCAL_MIN_AGE_SECONDS
+    # As on a disk, a file on Azure may be seen while it is written.
+    return 0 if cloud_of(root) in ("s3", "gcs") else _SETTLING_SECONDS
 
 
 class Listing:

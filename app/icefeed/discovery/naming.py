@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-from icefeed.discovery.folder import ANY_BUCKET, is_in, matcher
-from icefeed.storage.files import canonical, is_s3, storable
+from icefeed.config.schemes import cloud_of, is_any_bucket
+from icefeed.discovery.folder import is_in, matcher
+from icefeed.storage.files import canonical, storable
 
 _GLOB = re.compile(r"[*?\[{\\]")
 _WILD = re.compile(r"\[.*?\]|\{.*\}|[*?/\\]")
@@ -22,12 +23,12 @@ class Naming:
         self._globs = globs
         globs = [glob.rstrip("/") or "/" for glob in globs]
         relative = [glob for glob in globs if not _is_whole(glob)]
-        from_cwd = [] if is_s3(root) else [glob for glob in relative if "/" in glob]
+        from_cwd = [] if cloud_of(root) else [glob for glob in relative if "/" in glob]
         whole = [canonical(glob) for glob in (*filter(_is_whole, globs), *from_cwd)]
         # A name that the shell has expanded may look like a glob itself.
         self._literal = [*whole, *(f"{root.rstrip('/')}/{glob}" for glob in relative)]
         self._matches_url = matcher(_with_contents(whole))
-        anywhere = root == ANY_BUCKET
+        anywhere = is_any_bucket(root)
         self._matches_below = matcher(
             _with_contents([f"**/{g}" if anywhere or "/" not in g else g for g in relative])
         )

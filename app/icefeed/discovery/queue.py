@@ -53,6 +53,7 @@ class Event:
     micros: int | None = None
     decoded_key: str | None = None
     """What the key is if EventBridge encoded it after all; AWS does not say that it never does."""
+    cloud: str = "s3"
 
 
 @dataclass
@@ -68,6 +69,8 @@ class Notification:
 class Queue(Protocol):
     """It may repeat and reorder messages. Every call may raise TransientError."""
 
+    service: str
+    """Its name in the metrics."""
     most_entries: int
     """How many messages one call takes."""
     is_fifo: bool
@@ -76,7 +79,7 @@ class Queue(Protocol):
     def visibility_seconds(self) -> int:
         """For how long its owner wants a received message hidden."""
 
-    def receive(self, wait_seconds: int, hide_seconds: int) -> list[Message]:
+    def receive(self, wait_seconds: int, hide_seconds: int, most: int = ...) -> list[Message]:
         """No message does not prove that the queue is empty."""
 
     def extend(self, seconds_by_handle: Sequence[tuple[str, int]]) -> dict[int, EntryFailure]:
@@ -85,6 +88,7 @@ class Queue(Protocol):
     def ack(self, handles: Sequence[str]) -> dict[int, EntryFailure]:
         """Deletes them. Returns the failures by position."""
 
-    def depth(self) -> Depth: ...
+    def depth(self) -> Depth | None:
+        """None if the service does not count."""
 
     def parse(self, body: str) -> Notification: ...

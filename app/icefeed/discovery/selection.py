@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket
 from icefeed.config.settings import File, Queue, Settings
 from icefeed.discovery.deliveries import Layout
-from icefeed.discovery.folder import ANY_BUCKET, EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in
+from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical, is_s3
@@ -24,11 +25,11 @@ class Selection:
         self.backfill = Folder(queue.backfill.path, file.exclude) if queue.backfill else None
         self.source = queue.url.text if queue.url else "the queue"
         # A queue has no folder to start from, so every `key=value` folder of a key fills a field.
-        self.root = ANY_BUCKET
+        self.root = anywhere = any_bucket(queue.cloud(file.path))
         if self.listed:
             self.source, self.root = self.listed.source, self.listed.root
         self._exclude = file.exclude
-        self._included = [Folder(pattern, file.exclude) for pattern in queue.include]
+        self._included = [Folder(_whole(one, anywhere), file.exclude) for one in queue.include]
         # Hidden names and `exclude` count from these, as in a listing.
         self._homes = [folder for folder in (self.backfill, path) if folder]
         self.path = None if queue.include or self.listed else path
@@ -36,13 +37,13 @@ class Selection:
         self.takes_hidden_names = any(
             one.takes_hidden_names for one in [*self._included, self.listed] if one
         )
-        named = [folder for folder in self._included if folder.root != ANY_BUCKET]
+        named = [folder for folder in self._included if not is_any_bucket(folder.root)]
         self.folders = named or self._homes[:1]
         """Where files are expected, as far as the config says."""
         self.is_guessing = not (named or self.backfill or self.listed)
         """Only source.file.path says so, which may be left over from an example."""
         self.roots = {one.root.rstrip("/") for one in (*self._included, self.listed) if one} or {
-            "s3:"
+            anywhere.rstrip("/")
         }
         """Every file that it takes is in one of these."""
         places.add_sources(*(folder.root for folder in (*named, *self._homes)))
@@ -71,7 +72,7 @@ class Selection:
         if url.endswith("/") or self.places.is_written(url):
             return NOT_DATA
         included = {folder: folder.skip_reason(url) for folder in self._included}
-        found = {verdict for s, verdict in included.items() if s.root != ANY_BUCKET}
+        found = {verdict for s, verdict in included.items() if not is_any_bucket(s.root)}
         found |= {folder.skip_reason(url) for folder in self._homes}
         found.discard(OUTSIDE)
         found = found or {whole_bucket(url, self._exclude).skip_reason(url)}
@@ -108,8 +109,8 @@ class Selection:
 
     def _keep_out(self, archive: str) -> None:
         """The config itself must do so, or the moved files would load once `to` has changed."""
-        if is_s3(archive) != is_s3(self.root):
-            raise ConfigError("source.after_load.to: must be on S3 if the source is, else local.")
+        if cloud_of(archive) != cloud_of(self.root):
+            raise ConfigError("source.after_load.to: must be on the source's cloud, or both local.")
         for folder in (*self.folders, *self._homes):
             is_inside = is_in(archive, folder.root) and not folder.keeps_out(archive)
             if is_inside or is_in(folder.root, archive):
@@ -121,9 +122,13 @@ class Selection:
 
 
 def whole_bucket(url: str, exclude: tuple[str, ...]) -> Folder:
-    return _whole_bucket(bucket_and_key(url)[0], exclude)
+    return _whole_bucket(f"{url.partition('://')[0]}://{bucket_and_key(url)[0]}/", exclude)
 
 
 @lru_cache(maxsize=64)
-def _whole_bucket(bucket: str, exclude: tuple[str, ...]) -> Folder:
-    return Folder(f"s3://{bucket}/", exclude)
+def _whole_bucket(root: str, exclude: tuple[str, ...]) -> Folder:
+    return Folder(root, exclude)
+
+
+def _whole(glob: str, anywhere: str) -> str:
+    return glob if "://" in glob else f"{anywhere}*/{'' if '/' in glob else '**/'}{glob}"

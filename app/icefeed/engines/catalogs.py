@@ -10,15 +10,18 @@ from pathlib import Path
 from urllib.parse import quote
 
 from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
+from icefeed.clouds.gcs import access as gcs
+from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import OWN_CATALOG, STATE_SUFFIXES, Settings
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
-from icefeed.job.platforms import DELTA_EXTENSION, ICEBERG_CATALOG, SQLITE, Jar, Jars
+from icefeed.job.platforms import DELTA_EXTENSION, ICEBERG_CATALOG, ICEBERG_GCP, SQLITE, Jar, Jars
 from icefeed.ledger.tables import locations_of
 from icefeed.storage.files import bucket_and_key, canonical, for_hadoop, is_s3, local_path
 
 _PREFIX = "spark.sql.catalog."
 _SESSION = "spark_catalog"
 _DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+_BY_SCHEME = "org.apache.iceberg.io.ResolvingFileIO"
 _EXTENSIONS = "spark.sql.extensions"
 _OWN_S3_CLIENT = re.compile(r"^(glue|rest)$|iceberg\.(aws|rest)\.|ResolvingFileIO")
 
@@ -100,6 +103,9 @@ def needed_jars(
             needed.append(jars.iceberg_aws)
         else:
             hadoop_places += [*values, location]
+        is_on_gcs = "gcs" in map(cloud_of, [*values, location])
+        if "iceberg.gcp." in classes or (is_on_gcs and jars.iceberg_aws in needed):
+            needed.append(ICEBERG_GCP)
     if any(map(is_s3, hadoop_places)) and not spark_has(jars.hadoop_aws[0]):
         needed += jars.hadoop_aws
     return [jar for jar in needed if not spark_has(jar)]
@@ -184,7 +190,7 @@ def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
         if conf.get("spark.sql.catalogImplementation") == "hive":
             return CatalogChoice(_SESSION, options=options)
         if root := conf.get("spark.sql.warehouse.dir"):
-            top = canonical(root).rstrip("/")
+            top = (for_hadoop(root) if cloud_of(root) == "azure" else canonical(root)).rstrip("/")
             return CatalogChoice(
                 _SESSION,
                 None,
@@ -238,7 +244,9 @@ def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
         "jdbc.schema-version": "V1",
         "warehouse": f"file://{warehouse}",
         "cache-enabled": "false",
-    } | _s3_options(settings.destination.location or "", conf)
+    }
+    location = settings.destination.location or ""
+    options |= _s3_options(location, conf) | _gcs_options(location, settings.gcs.endpoint)
     return CatalogChoice(OWN_CATALOG, database, _as_sparks(options), warehouse=database.parent)
 
 
@@ -260,7 +268,7 @@ def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
     # Java's SDK reads AWS_REGION alone, and insists on a region even for another vendor's store.
     region = access.region or env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
     options = {
-        "io-impl": "org.apache.iceberg.io.ResolvingFileIO",
+        "io-impl": _BY_SCHEME,
         "s3.endpoint": endpoint,
         "s3.path-style-access": endpoint and "true",
         "client.region": region or (endpoint and "us-east-1"),
@@ -269,3 +277,12 @@ def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
         "s3.session-token": access.session_token,
     } | encryption
     return {key: value for key, value in options.items() if value}
+
+
+def _gcs_options(location: str, endpoint: str | None) -> dict[str, str]:
+    if cloud_of(location) != "gcs":
+        return {}
+    options = {"io-impl": _BY_SCHEME} | ({"gcs.service.host": endpoint} if endpoint else {})
+    if gcs.from_config(endpoint, {}).is_anonymous:  # Java would ask the machine for a project.
+        options |= {"gcs.no-auth": "true", "gcs.project-id": "icefeed"}
+    return options

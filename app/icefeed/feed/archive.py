@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from icefeed import hooks
+from icefeed.config.schemes import cloud_of
 from icefeed.discovery.folder import is_in
 from icefeed.errors import FileGone, IcefeedError
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.ledger import Ledger
-from icefeed.storage.files import SourceFile, is_s3, local_path
+from icefeed.storage.files import SourceFile, local_path
 from icefeed.storage.store import Store
 
 PARALLEL_REQUESTS = 32
@@ -61,7 +62,7 @@ class Archive:
         sizes = {
             file.url: file.size
             for folder in self.folders
-            if is_s3(folder) or os.path.isdir(local_path(folder))
+            if cloud_of(folder) or os.path.isdir(local_path(folder))
             for file in self._store.list(folder, lambda _folder: True)
         }
         return {e.file for e in entries if e.file.size in map(sizes.get, self._all_places(e))}

@@ -55,7 +55,7 @@ def open_tables(
             )
             columns.learn([sampler.schema(lambda files: tried(list(map(Piece, files))))])
         schema = columns.planned(None, records)
-        _check_partitions(settings, schema)
+        check_partitions(settings, schema)
         destination = create_destination(catalog, settings.destination, schema)
     _align(settings, destination, columns.planned(destination.info().schema, records))
     tables = complete_tables(catalog, settings.destination, destination, found)
@@ -114,7 +114,7 @@ def no_table(table_name: str) -> ConfigError:
     )
 
 
-def _check_partitions(settings: Settings, schema: Struct) -> None:
+def check_partitions(settings: Settings, schema: Struct) -> None:
     """For a schema that the config alone did not tell."""
     partitions = settings.destination.partitions
     partition_fields(partitions, with_ids(schema))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from icefeed.config.schemes import cloud_of
 from icefeed.discovery.folder import Folder, is_in
 from icefeed.feed.batch import Recorder
 from icefeed.feed.source import Source
@@ -12,7 +13,7 @@ from icefeed.ledger.index import Choice
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING, MOVED, SKIPS, TOO_OLD, UNCHANGED, UNCOMMITTED
 from icefeed.staging.receipts import FileResult, Outcome
-from icefeed.storage.files import SourceFile, is_s3
+from icefeed.storage.files import SourceFile
 
 OUT_OF_ORDER = "out_of_order"
 _LATE = (
@@ -77,7 +78,7 @@ class Screening:
         if not selection.listed:
             return []
         roots = (
-            Folder(s, ()).root.rstrip("/") for s in sources if is_s3(s) or s.startswith("file:")
+            Folder(s, ()).root.rstrip("/") for s in sources if cloud_of(s) or s.startswith("file:")
         )
         return [root for root in roots if root != selection.root.rstrip("/")]
 

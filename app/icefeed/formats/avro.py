@@ -48,9 +48,9 @@ _TYPES = {
     "enum": STRING,
 }
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
-    "deflate": partial(zlib.decompressobj, -15),
-    "zstandard": DECOMPRESSORS["zstd"],
     **DECOMPRESSORS,
+    "deflate": partial(zlib.decompressobj, -15),  # Without zlib's header.
+    "zstandard": DECOMPRESSORS["zstd"],
 }
 _Convert = Callable[[Any], Any]
 

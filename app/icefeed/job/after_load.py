@@ -44,7 +44,7 @@ class AfterLoad:
         self._needed_elsewhere = needed_elsewhere
         folders = feed.source.selection.folders
         is_known = len(folders) == 1 and not feed.source.selection.is_guessing
-        self._base = folders[0].root.rstrip("/") if is_known else "s3:"
+        self._base = (folders[0] if is_known else feed.source.selection).root.rstrip("/")
         self._to = canonical(self._settings.to or "").rstrip("/")
         self._batch: int | None = None
         self._held: set[int] = set()

@@ -156,7 +156,8 @@ class Monitor:
             name, now = inbox.retry.events.feed, time.monotonic()
             if (queue := inbox.queue) and now >= self._depths.get(name, (0, {}))[0]:
                 try:
-                    self._depths[name] = now + _QUEUE_SECONDS, asdict(queue.depth())
+                    depth = queue.depth()
+                    self._depths[name] = now + _QUEUE_SECONDS, asdict(depth) if depth else {}
                 except IcefeedError as error:
                     self._depths[name] = now + _QUEUE_SECONDS, {}
                     log.warning("The queue's depth is left out of the metrics. %s", error)

@@ -41,6 +41,7 @@ class Jars:
         return {
             "iceberg": (self.iceberg,),
             "iceberg-aws": (self.iceberg_aws,),
+            "iceberg-gcp": (ICEBERG_GCP,),
             "sqlite": (SQLITE,),
             "delta": self.delta,
             "hadoop-aws": self.hadoop_aws,
@@ -78,6 +79,12 @@ SQLITE = Jar(
     "org.xerial:sqlite-jdbc:3.53.0.0",
     "303e8150100982f2ed7d1b82d897278ef7744bd494c28ad4e7042b7914591697",
     "org.sqlite.JDBC",
+)
+# It holds only Google's libraries, so it serves other versions of Iceberg too.
+ICEBERG_GCP = Jar(
+    "org.apache.iceberg:iceberg-gcp-bundle:1.11.0",
+    "d9248fc76d94d232e153bf760631229cd3b7c6bc3b20f47d4b2caffe011a8a2f",
+    "com.google.cloud.storage.Storage",
 )
 _APACHE_4, _APACHE_5 = "apache.ApacheHttpClient", "apache5.Apache5HttpClient"
 _AWS_BUNDLES = {

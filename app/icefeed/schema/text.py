@@ -1,12 +1,16 @@
 """Values on their way from a file: text, marked with what kind of value it was."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SHOWN = re.compile(r"(?<!\w)'(?:[^'\\]|\\.)*'")
+
+
+def micros_of(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1)
 
 
 class Code(StrEnum):

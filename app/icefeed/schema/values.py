@@ -8,12 +8,12 @@ import math
 import re
 import uuid
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from decimal import ROUND_HALF_UP, Context, Decimal, InvalidOperation
 
 import numpy as np
 
-from icefeed.schema.text import EPOCH, BadValue, Code
+from icefeed.schema.text import BadValue, Code, micros_of
 from icefeed.schema.times import EPOCH_NANOS, CutMoment, parse_moment
 from icefeed.schema.types import BINARY, DOUBLE, INT, TIMESTAMP_NTZ, Scalar
 
@@ -151,19 +151,15 @@ def _date(moment: datetime, _zone: tzinfo) -> int:
 def _timestamp(moment: datetime, zone: tzinfo) -> int:
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)
-        if _micros(moment) > _micros(moment.replace(fold=1)):
+        if micros_of(moment) > micros_of(moment.replace(fold=1)):
             raise BadValue(f"does not exist in {zone}, where clocks went forward (source.timezone)")
-    return _micros(moment)
+    return micros_of(moment)
 
 
 def _local_timestamp(moment: datetime, _zone: tzinfo) -> int:
     if moment.tzinfo is not None:
         raise BadValue("has a zone, which timestamp_ntz cannot hold", Code.INEXACT)
-    return _micros(moment.replace(tzinfo=UTC))
-
-
-def _micros(moment: datetime) -> int:
-    return (moment - EPOCH) // timedelta(microseconds=1)
+    return micros_of(moment.replace(tzinfo=UTC))
 
 
 def _uuid(text: str, _type: Scalar, _zone: tzinfo) -> str:

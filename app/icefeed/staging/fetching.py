@@ -1,4 +1,4 @@
-"""Fetches small objects ahead, since waiting for S3 takes longer than parsing them."""
+"""Fetches small objects ahead, since waiting for a store takes longer than parsing them."""
 
 import io
 from collections import deque
@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
 
+from icefeed.config.schemes import cloud_of
 from icefeed.formats.reader import Piece
 from icefeed.formats.streams import read_fully
-from icefeed.storage.files import is_s3
 from icefeed.storage.store import Readable, Store
 
 Opener = Callable[[], AbstractContextManager[Readable]]
@@ -28,7 +28,7 @@ def prefetching(pieces: Sequence[Piece], store: Store) -> Iterator[tuple[Piece, 
             if not piece.reads_file:
                 ahead.append((piece, io.BytesIO))
             elif (
-                is_s3(piece.file.url)
+                cloud_of(piece.file.url)
                 and piece.end is None
                 and piece.size <= _LARGEST_PREFETCHED_BYTES
             ):

@@ -5,11 +5,12 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from icefeed.config.schemes import cloud_of
 from icefeed.formats.chunks import can_be_split
 from icefeed.formats.plan import FormatOptions
 from icefeed.formats.reader import Piece
 from icefeed.staging.receipts import FILE_FAULTS
-from icefeed.storage.files import SourceFile, is_s3
+from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 
 _MB = 1024**2
@@ -19,7 +20,7 @@ _LARGEST_TASK_BYTES = 256 * _MB
 _SMALLEST_TASK_BYTES = 4 * _MB
 # What opening a file costs, in bytes that could have been read meanwhile.
 _LOCAL_OPEN_BYTES = 64 * 1024
-_S3_OPEN_BYTES = 256 * 1024
+_OBJECT_OPEN_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:
 
 
 def _weight(piece: Piece) -> int:
-    return piece.size + (_S3_OPEN_BYTES if is_s3(piece.file.url) else _LOCAL_OPEN_BYTES)
+    return piece.size + (_OBJECT_OPEN_BYTES if cloud_of(piece.file.url) else _LOCAL_OPEN_BYTES)
 
 
 def _is_plain(file: SourceFile, store: Store) -> bool:

@@ -4,14 +4,16 @@ import os
 import re
 from dataclasses import dataclass
 
-_S3 = re.compile(r"s3[an]?://", re.IGNORECASE)
+from icefeed.config.schemes import any_bucket, cloud_of
+
+_BLOB_HOST = re.compile(r"^([^/@]+@[^/]+?)\.blob\.")
 _IN_ACCESS_POINT = re.compile(r"(arn:[^/]+:accesspoint/[^/]+)/?(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
     url: str
-    """`s3://bucket/key` or `file:///path`, never percent-encoded."""
+    """Such as `s3://bucket/key` or `file:///path`, never percent-encoded."""
     size: int
     modified_micros: int
     etag: str | None = None
@@ -34,7 +36,7 @@ class SourceFile:
 
 
 def is_s3(location: str) -> bool:
-    return bool(_S3.match(location))
+    return cloud_of(location) == "s3"
 
 
 def is_local(location: str) -> bool:
@@ -47,19 +49,21 @@ def local_path(location: str) -> str:
 
 
 def canonical(location: str) -> str:
-    if is_s3(location):
-        return _S3.sub("s3://", location, count=1)
+    if cloud := cloud_of(location):
+        rest = location.partition("://")[2]
+        # An account on Azure has two hosts for the same files.
+        return any_bucket(cloud) + (_BLOB_HOST.sub(r"\1.dfs.", rest) if cloud == "azure" else rest)
     return "file://" + local_path(location) if is_local(location) else location
 
 
 def for_hadoop(location: str) -> str:
     if is_s3(location):
         return "s3a://" + location.partition("://")[2]
-    return canonical(location)
+    return canonical(location) if is_local(location) else location
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:
-    """An access point's ARN, slash and all, stands for a bucket."""
+    """An access point's ARN, slash and all, stands for a bucket. So does `container@host`."""
     rest = url.partition("://")[2]
     if found := _IN_ACCESS_POINT.match(rest):
         return found[1], found[2]

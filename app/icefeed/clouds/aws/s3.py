@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ from icefeed.errors import (
     NoBucket,
     TransientError,
 )
-from icefeed.schema.text import EPOCH
+from icefeed.schema.text import micros_of
 from icefeed.storage.files import SourceFile, bucket_and_key, is_directory_bucket
 
 _NO_BUCKET = "the bucket does not exist. Check its name and endpoint."
@@ -316,5 +315,4 @@ def _listed(bucket: str, entry: dict[str, Any]) -> SourceFile:
 
 
 def _described(url: str, size: int, found: dict[str, Any]) -> SourceFile:
-    micros = (found["LastModified"] - EPOCH) // timedelta(microseconds=1)
-    return SourceFile(url, size, micros, found["ETag"].strip('"'))
+    return SourceFile(url, size, micros_of(found["LastModified"]), found["ETag"].strip('"'))

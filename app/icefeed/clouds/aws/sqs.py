@@ -21,6 +21,7 @@ _COUNTS = [f"ApproximateNumberOfMessages{state}" for state in ("", "NotVisible",
 class Sqs:
     """The queue of S3's notifications."""
 
+    service = "sqs"
     most_entries = 10
     parse = staticmethod(parse_notification)
 

@@ -25,7 +25,7 @@ _KINDS = {
 _UNDERSTOOD = re.compile(
     r"type|uri|warehouse|prefix|catalog-impl|io-impl|default-namespace|clients|cache[.-].*"
     r"|jdbc\.schema-version|token|credential|scope|audience|resource|oauth2-server-uri|header\..*"
-    r"|rest\.(sigv4-enabled|signing-name|signing-region)|s3\..*|client\.region|http-client\..*"
+    r"|rest\.(sigv4-enabled|signing-name|signing-region)|(s3|gcs)\..*|client\.region|http-client\..*"
     r"|glue\.(id|endpoint|skip-archive|skip-name-validation)"
 )
 _TIMEOUT_SECONDS = (10, 60)

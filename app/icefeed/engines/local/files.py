@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 from pyiceberg.io import FileIO, InputFile, OutputFile
 
-from icefeed.clouds.aws.access import AwsAccess, from_iceberg
-from icefeed.clouds.stores import store_for
+from icefeed.clouds.stores import table_store
+from icefeed.config.schemes import cloud_of
 from icefeed.errors import FileGone, IcefeedError, NeedsSpark, TransientError
-from icefeed.storage.files import SourceFile, canonical, is_local, is_s3, local_path
+from icefeed.storage.files import SourceFile, canonical, is_local, local_path
 from icefeed.storage.store import Store, put
 from icefeed.tables.iceberg.layout import check_place
 
@@ -19,10 +19,10 @@ class StoreIO(FileIO):
 
     def store(self, url: str) -> Store:
         check_place(url)
-        if is_s3(url) and self.properties.get("io-impl", "").endswith("HadoopFileIO"):
-            raise NeedsSpark("the catalog reaches S3 through Hadoop")
+        if cloud_of(url) and self.properties.get("io-impl", "").endswith("HadoopFileIO"):
+            raise NeedsSpark("the catalog reaches its bucket through Hadoop")
         options = {k: v for k, v in self.properties.items() if isinstance(v, str)}
-        return store_for(url, from_iceberg(options) if is_s3(url) else AwsAccess())
+        return table_store(url, options)
 
     def new_input(self, location: str) -> "_File":
         return _File(self.store(location), location)

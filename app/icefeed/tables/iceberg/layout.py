@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+from icefeed.config.schemes import cloud_of
 from icefeed.errors import NeedsSpark
+from icefeed.extras import lacking
 from icefeed.schema.types import DOUBLE, FLOAT, UUID, Field, Scalar, Struct, Type, children, walk
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import CODECS
-from icefeed.storage.files import is_local, is_s3
+from icefeed.storage.files import is_local
 from icefeed.storage.store import Stores
 from icefeed.tables.staged import TableInfo
 
@@ -34,9 +36,14 @@ def layout_of(
     )
 
 
+def is_reachable(url: str) -> bool:
+    cloud = cloud_of(url)
+    return is_local(url) or cloud == "s3" or (cloud == "gcs" and not lacking("gcs"))
+
+
 def check_place(url: str) -> None:
-    if not (is_s3(url) or is_local(url)):
-        raise NeedsSpark("the table is neither on S3 nor in a local folder")
+    if not is_reachable(url):
+        raise NeedsSpark("the table is not in a local folder, on S3, or on GCS with the extra gcs")
 
 
 def check_writable(info: TableInfo, properties: Mapping[str, str]) -> None:

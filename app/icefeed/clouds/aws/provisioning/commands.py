@@ -129,9 +129,15 @@ def _folders(settings: Settings, path: str | None) -> list[Folder]:
     file, queue = settings.source.file, settings.source.queue
     if path is not None:
         try:
-            return [Folder(values.s3_path(path), ())]
+            if not is_s3(values.source_path(path)):
+                raise ValueError("must be on S3: s3://bucket/prefix/.")
         except ValueError as error:
             raise ConfigError(f"--path: {error}") from error
+        return [Folder(path, ())]
+    if queue and settings.source.cloud != "s3":
+        raise ConfigError(
+            "`icefeed aws` is for S3 and SQS. For this queue, see the commands in docs/clouds.md."
+        )
     if queue:
         return Selection.of(settings).folders
     return [Folder(file.path, ())] if file.path and is_s3(file.path) else []

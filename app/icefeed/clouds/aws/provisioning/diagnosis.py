@@ -1,21 +1,17 @@
 """What `check --connect` finds out about a queue. It takes no message away."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 
-from icefeed.clouds.aws.notifications import parse_notification
 from icefeed.clouds.aws.provisioning.cloud import RETENTION_SECONDS, Cloud, Missing
 from icefeed.clouds.aws.provisioning.grants import Grants
 from icefeed.clouds.aws.provisioning.rules import rules_in, service_of
 from icefeed.clouds.aws.provisioning.target import bucket_and_prefix
 from icefeed.clouds.aws.sqs import Sqs
-from icefeed.discovery.announcement import Announcement
+from icefeed.commands.check import read_announced
 from icefeed.discovery.folder import Folder
-from icefeed.discovery.queue import Message
 from icefeed.discovery.selection import Selection
-from icefeed.errors import AccessDenied, BrokenFile, FileGone, IcefeedError
+from icefeed.errors import AccessDenied, IcefeedError
 from icefeed.logs import counted
-from icefeed.staging.receipts import DENIED
 from icefeed.storage.store import Store
 
 _NO_MESSAGE = "icefeed-check"
@@ -37,7 +33,7 @@ def diagnose_queue(sqs: Sqs, selection: Selection, store: Store) -> str:
     attempt(lambda: sqs.ack([_NO_MESSAGE]))
     attempt(lambda: sqs.extend([(_NO_MESSAGE, 0)]))
     if not attributes.get("RedrivePolicy"):
-        attempt(lambda: _read_announced(sqs.receive(1, 0, most=1), selection, store))
+        attempt(lambda: read_announced(sqs, selection, store))
     if denials:
         raise AccessDenied(" ".join(denials))
     waiting = counted(int(attributes.get("ApproximateNumberOfMessages", 0)), "message")
@@ -57,21 +53,6 @@ def diagnose_rule(sqs: Sqs, selection: Selection, cloud: Cloud) -> str:
         if not selection.is_guessing:
             raise
         return "not checked, because the bucket of source.file.path does not exist"
-
-
-def _read_announced(messages: Sequence[Message], selection: Selection, store: Store) -> None:
-    events = [event for message in messages for event in parse_notification(message.body).events]
-    for event in [event for event in events if event.kind == "created"][:1]:
-        one = Announcement.of(lambda _seconds: None, event, 0, 0)
-        if selection.skip_reason(one.file.url):
-            return
-        one.look_up(store)
-        if one.failure and one.failure.reason == DENIED:
-            raise AccessDenied(f"{one.failure.error}.")
-        if not one.failure and one.file.size:
-            # Those two are the file's own affair, and the job would record them.
-            with suppress(FileGone, BrokenFile), store.open(one.file) as stream:
-                stream.read(1)
 
 
 def _notes(attributes: dict[str, str]) -> Iterator[str]:

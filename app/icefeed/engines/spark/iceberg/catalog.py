@@ -23,8 +23,8 @@ from icefeed.engines.spark.sql.session import SqlSession
 from icefeed.errors import ConfigError, IcefeedError, TransientError
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
-from icefeed.storage.files import is_local, is_s3
 from icefeed.tables.iceberg import schemas
+from icefeed.tables.iceberg.layout import is_reachable
 from icefeed.tables.iceberg.table import not_iceberg
 from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
@@ -82,9 +82,7 @@ class IcebergCatalog:
         location: str | None,
     ) -> JavaTable:
         spec = schemas.to_spec(partition_fields(partitions, with_ids(schema)))
-        if self._session.choice.embedded_database and (
-            not location or is_s3(location) or is_local(location)
-        ):
+        if self._session.choice.embedded_database and (is_reachable(location or "")):
             levels = ".".join(self._levels)
             with closing(
                 LocalCatalog(self._session.choice, self._session.conf, levels, False)

@@ -5,8 +5,8 @@ from typing import Any
 
 from pyspark import SparkContext
 
-from icefeed.clouds.aws.access import from_iceberg, from_s3a, s3a_encryption, s3a_options
-from icefeed.clouds.stores import store_for
+from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
+from icefeed.clouds.stores import store_for, table_store
 from icefeed.engines.catalogs import is_local_master
 from icefeed.engines.spark.hadoop import s3a_settings
 from icefeed.engines.spark.jvm import as_dict, copied, iceberg, translated
@@ -15,7 +15,7 @@ from icefeed.engines.spark.workers import run_tasks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
 from icefeed.staging.layout import TableLayout
-from icefeed.storage.files import bucket_and_key, is_s3
+from icefeed.storage.files import bucket_and_key, is_local, is_s3
 from icefeed.storage.local import LocalStore
 from icefeed.storage.store import Store
 from icefeed.tables.iceberg.layout import check_place, check_writable, layout_of
@@ -36,11 +36,13 @@ class DirectAccess:
     def store(self, table: Any, url: str) -> Store:
         """Raises NeedsSpark."""
         check_place(url)
-        if not is_s3(url):
+        if is_local(url):
             return LocalStore()
         io = table.handle.io()
         if io.getClass().getSimpleName() != "HadoopFileIO":
-            return store_for(url, from_iceberg(as_dict(io.properties()) | _vended(io, url)))
+            return table_store(url, as_dict(io.properties()) | _vended(io, url))
+        if not is_s3(url):
+            raise NeedsSpark("the catalog reaches its bucket through Hadoop")
         options = s3a_options(s3a_settings(io.getConf()), bucket_and_key(url)[0])
         for key in options.keys() & _ONLY_HADOOP:
             raise NeedsSpark(f"Spark sets fs.s3a.{key}")

@@ -1,0 +1,1 @@
+"""Azure's Blob Storage and its queues."""

@@ -1,0 +1,57 @@
+"""What a message of Event Grid says about blobs, in its own schema or as CloudEvents."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from icefeed.clouds.notifications import NotUnderstood, checked_event, content_of, each
+from icefeed.discovery.queue import Event, Kind, Notification
+
+_SUBJECT = re.compile(r"/blobServices/default/containers/([^/]+)/blobs/(.+)", re.DOTALL)
+_HOST = re.compile(r"https?://([^/]+)/")
+_KINDS: dict[str, Kind] = {
+    "BlobCreated": "created",
+    "BlobRenamed": "created",
+    "BlobDeleted": "removed",
+}
+_OF_AN_EMPTY_FILE = ("CreateFile", "SftpCreate")
+_HIDDEN = re.compile(r"(^|/)[._]")
+
+
+def parse_notification(body: str) -> Notification:
+    text: str | bytes = body
+    with suppress(ValueError):  # No JSON object is base64.
+        text = base64.b64decode(body.strip(), validate=True)
+    try:
+        content = content_of(text)
+    except NotUnderstood as problem:
+        return Notification(problem=str(problem))
+    return each(content if isinstance(content, list) and content else [content], _event)
+
+
+def _event(record: Any) -> Event:
+    """The blob itself is asked for its size and ETag: after some APIs, the event's are wrong."""
+    match record:
+        case {"subject": str(subject), "data": dict(data)}:
+            name = str(record.get("eventType") or record.get("type")).rpartition(".")[2]
+            host = _HOST.match(str(data.get("destinationUrl") or data.get("url")))
+            if host and (place := _SUBJECT.fullmatch(subject)):
+                container, key = place.groups()
+                if name == "DirectoryRenamed" and not _HIDDEN.search(key):
+                    raise NotUnderstood(
+                        "a renamed folder does not announce its files; a backfill finds them"
+                    )
+                is_begun = data.get("api") in _OF_AN_EMPTY_FILE
+                return checked_event(
+                    "azure",
+                    "other" if is_begun else _KINDS.get(name, "other"),
+                    name,
+                    f"{container}@{host[1].replace('.blob.', '.dfs.', 1)}",
+                    key,
+                    {},
+                    record.get("eventTime") or record.get("time"),
+                    unquote(key, errors="surrogateescape"),
+                )
+    raise NotUnderstood("it is not Event Grid's event of a blob, with a subject and data.url")

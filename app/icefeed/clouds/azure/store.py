@@ -1,0 +1,128 @@
+"""Blobs on Azure, with a hierarchical namespace or without. Both speak the Blob API."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from azure.core import MatchConditions
+from azure.storage.blob import BlobPrefix, ContainerClient
+
+from icefeed.clouds.azure.access import AzureAccess
+from icefeed.clouds.azure.clients import client_options, connection_to, translated
+from icefeed.clouds.calls import Call
+from icefeed.clouds.ranged import RangedStore
+from icefeed.errors import FileDeleted, FileOverwritten, TransientError
+from icefeed.schema.text import micros_of
+from icefeed.storage.files import SourceFile, bucket_and_key, canonical
+
+_TO_READ = "the role Storage Blob Data Reader"
+_TO_WRITE = "the role Storage Blob Data Contributor"
+_BLOCK_BYTES = 4 * 1024**2
+
+
+@lru_cache(maxsize=64)
+def _container(access: AzureAccess, bucket: str) -> Any:
+    container, _, host = bucket.partition("@")
+    account = host.partition(".")[0]
+    endpoint = access.endpoint or connection_to(account).get("blobendpoint")
+    return ContainerClient(
+        endpoint or f"https://{host.replace('.dfs.', '.blob.', 1)}",
+        container,
+        max_single_put_size=_BLOCK_BYTES,
+        **client_options(access, account),
+    )
+
+
+@dataclass(frozen=True)
+class AzureStore(RangedStore):
+    """The store of `abfss:` URLs."""
+
+    _access: AzureAccess
+
+    def folders(self, root: str) -> Iterator[str]:
+        bucket, prefix = bucket_and_key(root.removesuffix("/") + "/")
+        with _calling("list", root, _TO_READ, on="bucket"):
+            for entry in _container(self._access, bucket).walk_blobs(prefix or None):
+                if isinstance(entry, BlobPrefix):
+                    yield entry.name[len(prefix) : -1]
+
+    def describe(self, url: str, version_id: str | None = None) -> SourceFile:
+        with _calling("read", url, _TO_READ):
+            found = self._blob(url).get_blob_properties()
+        if _is_folder(found):
+            raise FileDeleted
+        if _is_unfinished(found):  # With a hierarchical namespace, a copy's start is announced.
+            raise TransientError(f"{url} is still being copied.", "azure")
+        return _described(url, found)
+
+    def copy(self, file: SourceFile, url: str) -> None:
+        """Through this process: the service's own copy can be seen before it is whole."""
+        with _calling("copy", file.url, _TO_WRITE), self.open(file) as body:
+            original = self._blob(file.url).get_blob_properties()
+            self._blob(url).upload_blob(
+                iter(partial(body.read, _BLOCK_BYTES), b""),
+                length=file.size,
+                overwrite=True,
+                metadata=original.metadata,
+                content_settings=original.content_settings,
+                encryption_scope=original.encryption_scope,
+            )
+
+    def _range(self, file: SourceFile, start: int, end: int | None) -> bytes:
+        try:
+            with _calling("read", file.url, _TO_READ):
+                download = self._blob(file.url).download_blob(
+                    start or (0 if end else None),
+                    end and end - start,
+                    decompress=False,  # Else one that is stored as gzip would come unpacked.
+                    **_only(file.etag),
+                )
+                return bytes(download.readall())
+        except FileOverwritten:
+            self.describe(file.url)  # The condition also fails for one that was deleted.
+            raise
+
+    def _below(self, folder: str, start: str | None) -> Iterator[SourceFile]:
+        bucket, prefix = bucket_and_key(folder)
+        with _calling("list", folder, _TO_READ, on="bucket"):
+            for found in _container(self._access, bucket).list_blobs(
+                prefix or None, ["metadata", "copy"], start_from=start and bucket_and_key(start)[1]
+            ):
+                if not (_is_folder(found) or _is_unfinished(found)):
+                    yield _described(canonical(f"abfss://{bucket}/{found.name}"), found)
+
+    def _upload(self, draft: Path, url: str) -> None:
+        with _calling("write", url, _TO_WRITE, on="bucket"), draft.open("rb") as content:
+            self._blob(url).upload_blob(content, overwrite=True)
+
+    def _delete(self, url: str, etag: str | None) -> None:
+        with _calling("delete", url, _TO_WRITE):
+            self._blob(url).delete_blob(**_only(etag))
+
+    def _blob(self, url: str) -> Any:
+        bucket, key = bucket_and_key(url)
+        return _container(self._access, bucket).get_blob_client(key)
+
+
+def _calling(*call: Any, **options: Any) -> AbstractContextManager[None]:
+    return translated(Call("azure", *call, **options))
+
+
+def _only(etag: str | None) -> dict[str, Any]:
+    return {"etag": f'"{etag}"', "match_condition": MatchConditions.IfNotModified} if etag else {}
+
+
+def _is_folder(found: Any) -> bool:
+    return any(name.lower() == "hdi_isfolder" for name in found.metadata or ())
+
+
+def _is_unfinished(found: Any) -> bool:
+    return bool(found.copy.status == "pending")
+
+
+def _described(url: str, found: Any) -> SourceFile:
+    """An ETag is bare in a listing, and quoted in a header."""
+    return SourceFile(url, found.size, micros_of(found.last_modified), found.etag.strip('"'))
