@@ -6,6 +6,7 @@ WEED := build/seaweedfs/bin/weed
 PROMTOOL := build/prometheus/usr/bin/promtool
 AZURITE := build/azurite/node_modules/.bin/azurite
 FAKE_GCS := build/gcs/fake-gcs-server
+DLT := build/dlt/installed
 DIST ?= dist
 JARS ?= iceberg iceberg-aws delta
 KILLS ?= 12
@@ -107,7 +108,13 @@ dist: java install ## Build the driver, packages and jars that spark-submit need
 	cp app/driver.py "$(DIST)/"
 	ICEFEED_JARS="$(DIST)/jars" $(BIN)/python -m icefeed.job.jars $(JARS)
 
-bench: java install seaweedfs ## Measure speed against a plain Spark job and DuckDB; ONLY=json picks
+$(DLT): $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/dlt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python build/dlt/bin/python \
+		'dlt[pyiceberg,duckdb]==1.31.0' pandas
+	@touch $@
+
+bench: java install seaweedfs $(DLT) ## Measure speed against a plain Spark job, DuckDB and dlt; ONLY=json picks
 	$(BIN)/python -m tests.bench.speed $(ONLY)
 
 bench-queue: install ## Measure how fast a queue is taken in

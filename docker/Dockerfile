@@ -15,6 +15,7 @@ ENV PATH=/app/venv/bin:${PATH}
 ENV PYSPARK_PYTHON=/app/venv/bin/python
 ENV ICEFEED_JARS=/app/jars
 ENV ICEFEED_JARS_ON_EXECUTORS=true
+ENV XDG_CACHE_HOME=/tmp/cache
 ENV ICEFEED_PID_FILE=/tmp/icefeed.pid
 
 # The base image's `spark`. Kubernetes can only hold a number against runAsNonRoot.

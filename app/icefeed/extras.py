@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from icefeed.errors import ConfigError
 
 _MODULES = {
+    "avro": ("pyruhvro",),
     "azure": ("azure.identity", "azure.storage.blob", "azure.storage.queue"),
     "gcs": ("google.cloud.storage", "google.pubsub_v1"),
     "orc": ("pyorc",),

@@ -45,7 +45,7 @@ def test_keys_outside_are_defaults_which_a_feed_may_change_or_unset():
         (A + "feeds.a.destination.tabel = x", "feeds.a.destination.tabel: unknown key"),
         (A + "feeds.a.metrics.port = 9", "feeds.a.metrics: is for all feeds alike"),
         (A + "feeds.a.aws.region = ${UNSET_VARIABLE}", "feeds.a.aws.region: the environment"),
-        (QUEUE + "feeds.a.destination.table = a", "feeds.a.source.file.path: must be on S3"),
+        (QUEUE + "feeds.a.destination.table = a", "feeds.a.source.file.path: must be on the queue"),
         (A + "feeds.a.overrides.x.name = y", "feeds.a.overrides: goes with for_each_folder"),
         (EACH + "feeds.e.destination.table = t", "is the same for every folder"),
         (EACH + 'feeds.e.destination.schema = "{bd}"', "for_each_folder has no {bd}"),

@@ -141,7 +141,7 @@ def test_all_mistakes_come_together_each_with_its_key(mistakes):
         ("source.file.min_file_age = 5", "Give a number and a unit"),
         ("source.file.max_bytes_per_trigger = lots", "512m or 10GB"),
         ("source.file.header = maybe", "true, false or auto"),
-        ("source.file.csv.quote = ab", "one ASCII character"),
+        ("source.file.csv.quote = ab", "one ASCII symbol"),
         ("source.file.exclude { a = b }", "must be a list"),
         ("source.file.csv.encoding = klingon", "is not an encoding"),
         ('source.file.csv { delimiter = ";", quote = ";" }', "cannot also be the quote"),

@@ -155,7 +155,7 @@ def test_failures_inside_a_200_are_tried_again(strict_queue, caplog):
     with Intake(strict_queue.url) as intake:
         intake.drain()
     assert (strict_queue.messages, strict_queue.failing_entries) == ({}, 0)
-    assert "SQS did not delete" in caplog.text
+    assert "queue did not delete" in caplog.text
 
 
 def test_neither_false_empties_nor_a_delay_end_a_drain(strict_queue):

@@ -1,10 +1,12 @@
 import os
+from bisect import bisect_right, insort
 
 import pytest
 
 from icefeed.config.settings import File
 from icefeed.discovery.folder import Folder
 from icefeed.discovery.listing import Listing
+from icefeed.storage.files import SourceFile
 from icefeed.storage.local import LocalStore
 
 DAY = 86400
@@ -142,3 +144,69 @@ def test_a_file_does_not_age_out_while_it_waits_for_min_file_age(folder):
     folder.now += 30
     listing.refresh(list, listing.take().newest_micros)
     assert [file.name for file in listing.take().files] == ["waits", "newest"]
+
+
+class Bucket:
+    """Counts the requests that S3 would take, at 1,000 keys each."""
+
+    def __init__(self, keys):
+        self.files = [SourceFile(f"s3://b/{key}", 1, 0, "e") for key in keys]
+        self.requests = 0
+
+    def put(self, key):
+        insort(self.files, SourceFile(f"s3://b/{key}", 1, 0, "e"), key=lambda file: file.url)
+
+    def list(self, _root, _enter, after=None):
+        rest = self.files[bisect_right(self.files, after or "", key=lambda file: file.url) :]
+        self.requests = len(rest) // 1000 + 1
+        return iter(rest)
+
+
+@pytest.mark.parametrize("in_a_folder", [3000, 1, None])
+@pytest.mark.parametrize("count", [24_000, pytest.param(1_000_000, marks=pytest.mark.long)])
+def test_by_name_few_old_keys_are_listed_and_a_late_file_waits_for_the_full_listing(
+    folder, count, in_a_folder
+):
+    def key(number):
+        return (f"{number // in_a_folder:07}/" if in_a_folder else "") + f"{number:07}"
+
+    def new_keys():
+        listing.refresh(lambda files: [file for file in files if file not in known])
+        known.update(listing.backlog)
+        return [file.url.removeprefix("s3://b/") for file in listing.backlog]
+
+    bucket = Bucket(map(key, range(count)))
+    known = set(bucket.files)
+    settings = File.model_validate({"format": "csv", "ordered_by_name": "true"})
+    listing = Listing(Folder("s3://b/", ()), bucket, settings, lambda: folder.now)
+    assert (new_keys(), bucket.requests) == ([], count // 1000 + 1)
+    late, behind, fresh = key(5) + "x", key(count - 900) + "x", key(count + 5000)
+    for one in (late, behind, fresh):
+        bucket.put(one)
+    assert new_keys() == [behind, fresh]
+    assert bucket.requests < 10
+    assert (new_keys(), bucket.requests < 10) == ([], True)
+    folder.now += 3600
+    assert new_keys() == [late]
+
+
+def test_by_name_a_late_file_that_is_young_is_not_lost_from_sight(folder, monkeypatch):
+    monkeypatch.setattr("icefeed.discovery.recent.FILES_BEFORE", 1)
+    for name in ("1/a", "2/a", "3/a", "4/a"):
+        folder.put(name)
+    folder.put("1/young", age=0)
+    listing = folder.listing(ordered_by_name="true")
+
+    def new_names():
+        listing.refresh(lambda files: [file for file in files if file.name not in known])
+        return [file.name for file in listing.backlog]
+
+    known = {"a"}
+    assert new_names() == []
+    folder.now += 5
+    assert new_names() == ["young"]
+    known.add("young")
+    new_names()
+    folder.put("1/late")
+    folder.put("4/0")
+    assert new_names() == ["0"]

@@ -38,7 +38,10 @@ def test_a_plain_append_and_every_question_need_no_java(auto, icefeed):
         ("destination.format = delta", "destination.format is delta"),
         ("destination.properties.format-version = 3", "the table is to have format version 3"),
         ("destination.properties.write.format.default = orc", "the table's files are not Parquet"),
-        ('destination.location = "gs://b/t"', "the table is neither on S3 nor in a local folder"),
+        (
+            'destination.location = "hdfs://b/t"',
+            "the table is not in a local folder, on S3, or on GCS with the extra gcs",
+        ),
     ],
 )
 def test_what_needs_spark_is_named(auto, icefeed, setting, why):

@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 import pytest
 
 from icefeed import ConfigError
+from icefeed.schema.own_columns import deleted_column
 from tests.support.deliveries import fates, in_folders, put
 from tests.support.processes import ROOT
 
@@ -45,7 +46,6 @@ def modelled(records):
 
 
 @pytest.mark.both_formats
-@pytest.mark.repeats_in_ci
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
 def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed, seed):
     with_history(feed, "destination { track = [note], delete_when = \"op = 'D'\" }")
@@ -131,14 +131,15 @@ def test_a_missing_key_may_be_only_flagged_and_a_failed_snapshot_changes_none(fe
     feed.run()
     snapshot(feed, 2, {"id": 1})
     assert fates(feed.run()) == [("dt=2", "failed", "too_few_rows")]
-    assert not any(feed.by_id("_deleted").values())
+    flag = deleted_column(feed.format).name
+    assert not any(feed.by_id(flag).values())
     before = feed.version()
     snapshot(feed, 3, {"id": 1}, {"id": 3})
     feed.run()
-    assert feed.by_id("_deleted") == {1: False, 2: True, 3: False}
+    assert feed.by_id(flag) == {1: False, 2: True, 3: False}
     feed.roll_back(before)
     feed.reload()
-    assert feed.by_id("_deleted") == {1: False, 2: True, 3: False}
+    assert feed.by_id(flag) == {1: False, 2: True, 3: False}
 
 
 def test_deliveries_are_merged_in_the_order_of_their_names(feed):

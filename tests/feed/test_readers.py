@@ -31,9 +31,9 @@ def record(id_, note):
     }
 
 
-def by_clickhouse(feed):
+def by_clickhouse(feed, where=""):
     function = "deltaLakeLocal" if feed.format == "delta" else "icebergLocal"
-    query = f"""SELECT * FROM {function}('{feed.place()}') ORDER BY id
+    query = f"""SELECT * FROM {function}('{feed.place()}') {where} ORDER BY id
         SETTINGS date_time_output_format = 'iso', output_format_json_quote_decimals = 1"""
     with chdir(feed.place()):  # It reads only below the working directory.
         rows = map(json.loads, chdb.query(query, "JSONEachRow").bytes().splitlines())

@@ -1,4 +1,5 @@
 import json
+import os
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -216,4 +217,67 @@ def test_a_learnt_spelling_changes_no_answer(lines):
     with mock.patch.object(FastParser, "parse", return_value=None):
         careful = read("\n".join(lines), RENAMED, "json")
     assert (fast.rows, fast.rejected) == (careful.rows, careful.rejected)
+    assert fast.rejects or fast.found.unknown_fields == careful.found.unknown_fields
+
+
+RESHAPED = schema_of(
+    id="int",
+    n={"type": "int", "from": "a.n"},
+    deep={"type": "string", "from": "a.b.t"},
+    labels={"type": "map", "values": "string"},
+    counts={"type": "map", "values": "int"},
+    raw="json",
+    inner_raw={"type": "json", "from": "a.j"},
+)
+
+
+@pytest.mark.parametrize("spacing", [(",", ":"), (", ", ": ")])
+def test_paths_maps_and_json_fields_never_take_the_careful_path(spacing):
+    raw = {"k": [1.5, {"k": None}, {"k": 'é " }'}]}
+    records = [
+        {"id": 1, "a": {"n": 2, "b": {"t": "x"}, "j": [1], "z": 0}, "raw": raw},
+        {"labels": {"z": "1", "a": 2.5, "q": None}, "counts": {}},
+    ]
+    lines = "".join(json.dumps(one, separators=spacing) + "\n" for one in records)
+    with mock.patch.object(json_lines, "parse_record", side_effect=AssertionError):
+        result = read(lines * 3000, RESHAPED, "json")
+    none = dict.fromkeys(field.name for field in RESHAPED.fields)
+    text = json.dumps(raw, separators=(",", ":"), ensure_ascii=False)
+    assert result.rows == 3000 * [
+        none | {"id": 1, "n": 2, "deep": "x", "inner_raw": "[1]", "raw": text},
+        none | {"labels": [("z", "1"), ("a", "2.5"), ("q", None)], "counts": []},
+    ]
+    assert result.found.unknown_fields == {"a"}
+
+
+PLAIN = st.sampled_from(["null", "1", "1", "1.50", '"x"', '"7"', '"\\u00e9"', '": {"', "true"])
+LOOSE = st.recursive(
+    PLAIN | PLAIN | ATOMS | st.sampled_from(["{ }", '{"k":1,}', "[1}", '{"k" :\t1}']),
+    lambda inner: objects(["k", "l", "raw", "labels"], inner) | arrays(inner),
+    max_leaves=4,
+)
+UNDER_A = objects(["n", "N", "b", "j", "z", "b.t"], PLAIN | objects(["t", "t", "z"], PLAIN) | LOOSE)
+MEMBERS = st.one_of(
+    st.tuples(st.sampled_from(["a", "a", "a", "A", "a.n", "n"]), UNDER_A | PLAIN),
+    st.tuples(st.sampled_from(["labels", "counts", "raw", "Raw", "x"]), LOOSE),
+    st.tuples(st.sampled_from(["labels", "counts"]), objects(["k", "l", "m"], PLAIN)),
+    st.just(("id", "1")),
+)
+RESHAPED_LINES = st.lists(MEMBERS, max_size=3).map(
+    lambda members: "{" + ",".join(f'"{key}":{value}' for key, value in members) + "}"
+)
+
+
+@settings(max_examples=int(os.environ.get("ICEFEED_SEEDS", 600)))
+@given(
+    st.lists(RESHAPED_LINES, min_size=1, max_size=3),
+    st.sampled_from(["ignore", "reject", "rescue"]),
+)
+def test_reshaping_changes_no_answer(lines, new_fields):
+    with mock.patch.object(json_lines, "_CAREFUL_LINES", 1):
+        fast = read("\n".join(lines), RESHAPED, "json", new_fields=new_fields)
+    with mock.patch.object(FastParser, "parse", return_value=None):
+        careful = read("\n".join(lines), RESHAPED, "json", new_fields=new_fields)
+    assert fast.rows == careful.rows
+    assert [line for line, _ in fast.rejected] == [line for line, _ in careful.rejected]
     assert fast.rejects or fast.found.unknown_fields == careful.found.unknown_fields

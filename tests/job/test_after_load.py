@@ -301,7 +301,7 @@ def test_a_feed_that_moves_a_file_comes_before_one_that_deletes_it(many):
         ('action = move, to = "$in/done"', "overlaps"),
         ('action = move, to = "$in"', "overlaps"),
         ('action = move, to = "$in/.."', "overlaps"),
-        ('action = move, to = "s3://bucket/done"', "must be on S3 if the source is"),
+        ('action = move, to = "s3://bucket/done"', "must be on the source's cloud"),
         ("action = move", "needs `to`"),
         ('action = delete, to = "/done"', "does not go with"),
         ("action = tag", "only S3 has tags"),

@@ -1,3 +1,4 @@
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -8,7 +9,6 @@ from hypothesis import strategies as st
 
 from icefeed.ledger import keyset
 from icefeed.ledger.index import Index
-from icefeed.ledger.keys import KEY_COLUMNS
 from icefeed.ledger.records import LEDGER_SCHEMA, BatchRecord
 from icefeed.ledger.state import State
 from icefeed.staging.receipts import FileResult, Outcome
@@ -56,36 +56,36 @@ def test_no_file_overtakes_a_waiting_one_when_order_matters():
     assert Index(False, "append", keeps_order=True).choose(files).later == [CHANGED, NAMESAKE]
 
 
-PAIRS = st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), max_size=8)
+HALVES = st.sampled_from([0, 1, 2**62, 2**63, 2**63 + 1, 2**64 - 1])
+PAIRS = st.lists(st.tuples(HALVES, st.sampled_from([0xA1A2A3, 0xB1B2B3, 0xC1C2C3])), max_size=8)
 
 
-@given(st.lists(PAIRS, max_size=6), PAIRS)
-def test_the_key_set_is_a_set_even_when_halves_collide(additions, asked):
+@given(st.lists(st.tuples(PAIRS, st.booleans()), max_size=8), PAIRS)
+def test_the_key_set_is_a_set_even_when_halves_collide_or_lie_on_disk(steps, asked):
     def keys(pairs):
         return np.array(pairs, np.uint64).reshape(-1, 2)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(keyset, "_MOST_RECENT", 7)
-        patch.setattr(keyset, "_MOVED_AT_ONCE", 3)
+        patch.setattr(keyset, "_PAGE_KEYS", 2)
+        patch.setattr(keyset, "_MERGED_AT_ONCE", 3)
+        patch.setattr(keyset.os, "fsync", int)
         found = keyset.KeySet()
-        for pairs in additions:
+        for pairs, spills in steps:
             found.add(keys(pairs))
-    assert found.contains(keys(asked)) == [any(p in pairs for pairs in additions) for p in asked]
+            if spills:
+                found.spill(tempfile.TemporaryFile)
+        assert found.contains(keys(asked)) == [any(p in s for s, _ in steps) for p in asked]
 
 
-@pytest.mark.parametrize("filename_only", [False, True])
-def test_the_index_keeps_under_50_bytes_a_file(filename_only):
-    count = 300_000
-    noise = np.random.default_rng(0).bytes
-    keys = {
-        name: pa.Array.from_buffers(pa.binary(16), count, [None, pa.py_buffer(noise(16 * count))])
-        for name in KEY_COLUMNS
-    }
-    rows = pa.table({"outcome": pa.repeat("loaded", count), "reason": pa.nulls(count), **keys})
-    index = Index(filename_only, "skip")
-    index.add(rows[:1])  # The first call imports modules, which are not the index's bytes.
+def test_on_disk_a_key_takes_a_tenth_of_a_byte_of_memory_and_there_are_few_files():
+    found, noise = keyset.KeySet(), np.random.default_rng(0).bytes
     tracemalloc.start()
-    index.add(rows[1:])
+    for _ in range(50):
+        found.add(last := keyset.keys_from_bytes(noise(16 * 20_000)))
+        found.spill(tempfile.TemporaryFile)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert 16 < held / count < 50
+    assert (held - last.nbytes) / 1_000_000 < 0.1
+    assert len(found.runs) <= 5
+    assert all(found.contains(last))
+    assert not any(found.contains(last + np.uint64(1)))

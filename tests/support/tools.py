@@ -32,3 +32,9 @@ def find_for_gcs(program):
 
 def find_azurite():
     return _find("azurite", "azurite/node_modules/.bin", "clouds")
+
+
+def find_dlt():
+    """The Python that has it."""
+    python = ROOT / "build" / "dlt" / "bin" / "python"
+    return python if python.exists() else lacking("there is no dlt; `make bench` installs it")

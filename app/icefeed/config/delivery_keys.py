@@ -6,7 +6,13 @@ from typing import Any
 from icefeed.config import values
 from icefeed.config.destination_keys import is_on, word
 
-_OF_SINGLE_FILES = ("max_file_age", "filename_only", "latest_first", "on_overwrite")
+_OF_SINGLE_FILES = (
+    "max_file_age",
+    "filename_only",
+    "latest_first",
+    "ordered_by_name",
+    "on_overwrite",
+)
 
 
 def set_up_deliveries(source: dict[str, Any], destination: dict[str, Any]) -> Iterator[str]:

@@ -117,6 +117,8 @@ class File(Section):
     max_files_per_trigger: PositiveInt = 10_000
     max_bytes_per_trigger: Annotated[int, PlainValidator(values.size)] = 10 * 1024**3
     latest_first: bool = False
+    ordered_by_name: bool = False
+    full_listing_every_seconds: Seconds = Field(default=3600, alias="full_listing_every")
     filename_only: bool = False
     max_file_age_seconds: Seconds | None = Field(None, alias="max_file_age")
     min_file_age_seconds: Seconds | None = Field(None, alias="min_file_age")

@@ -60,6 +60,7 @@ class Folder:
         store: Store,
         with_hidden_names: bool = False,
         also: Callable[[str], bool] | None = None,
+        after: str | None = None,
     ) -> Iterator[SourceFile]:
         """Raises at the end if some are a table's."""
         self.excluded = 0
@@ -70,7 +71,7 @@ class Folder:
             tables.update(table_at(f"{folder}/"))
             return self.enters(folder)
 
-        for file in store.list(self.root, enters):
+        for file in store.list(self.root, enters, after):
             tables.update(table_at(file.url))
             if (skip_reason := self.skip_reason(file.url)) is None:
                 folders.add(file.url.rpartition("/")[0])

@@ -10,6 +10,7 @@ from icefeed.config.settings import File
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, Sieve, skip_reasons
 from icefeed.discovery.existing import Existing
 from icefeed.discovery.folder import Folder
+from icefeed.discovery.recent import Recent
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING
 from icefeed.logs import counted, log
@@ -54,6 +55,8 @@ class Listing:
         self._newest_existing: int | None = None
         self._newest = NewestFile()
         self._excluded = 0
+        every_seconds = settings.full_listing_every_seconds
+        self._recent = Recent(folder.root, every_seconds) if settings.ordered_by_name else None
 
     @property
     def young(self) -> list[SourceFile]:
@@ -67,13 +70,19 @@ class Listing:
         self, unrecorded: Sieve, newest_micros: int | None = None, existing: Sieve | None = None
     ) -> None:
         """List again. `existing` picks out the files that include_existing = false leaves."""
-        now = self._clock()
-        files = self._folder.files(self._store, with_hidden_names=True)
+        now, recent = self._clock(), self._recent
+        after = recent.begin(now) if recent else None
+        files = self._folder.files(self._store, with_hidden_names=True, after=after)
         new: list[SourceFile] = []
         while chunk := list(islice(files, _SIFTED_FILES)):
             new += unrecorded(chunk)
             self._newest.note(chunk, now - self._min_age_seconds)
-        self._report_excluded()
+            if recent:
+                recent.note(chunk)
+        if recent:
+            recent.end(now, new)
+        if after is None:
+            self._report_excluded()
 
         skipped = skip_reasons(new, self._settings.oldest_micros(newest_micros), existing)
         times = (file.modified_micros for file, why in skipped.items() if why == EXISTING)

@@ -29,6 +29,8 @@ from icefeed.tables.marker import CREATED_KEY
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.table import Catalog, Table
 
+_MERGE_MODE = "write.merge.mode"
+
 
 def columns_for(settings: Settings, engine: Engine, table: Table | None) -> Columns:
     name = engine.catalog.full_name(settings.destination.table)
@@ -62,6 +64,7 @@ def open_tables(
     _complete(columns, tables)
     if records:
         columns.remember(records, tables.ledger)
+    _merge_on_read(settings, destination)
     for table in tables:
         _set_up_upkeep(settings, catalog, table, table is destination)
     return tables, columns
@@ -129,6 +132,15 @@ def is_maintained(settings: Settings, table: Table) -> bool:
     if enabled is None:
         return CREATED_KEY in table.properties() and not is_in_table_bucket(table.folders()[0])
     return enabled
+
+
+def _merge_on_read(settings: Settings, table: Table) -> None:
+    """Then a merge writes only its own rows. It takes upkeep to fold the deletes in."""
+    to, present = settings.destination, table.properties()
+    is_fit = to.mode in ("upsert", "history") and table.can_merge_on_read()
+    if is_fit and CREATED_KEY in present and is_maintained(settings, table):
+        wanted = {_MERGE_MODE: present.get(_MERGE_MODE, "merge-on-read")}
+        _set(table, wanted, logging.INFO if table.has_rows() else logging.DEBUG)
 
 
 def _set_up_upkeep(

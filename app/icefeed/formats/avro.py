@@ -1,4 +1,4 @@
-"""Avro container files, a record at a time.
+"""Avro container files.
 
 fastavro only decodes the records. Its reader of blocks checks neither their checksums nor their
 counts, and its logical types round decimals, know no nanoseconds and fail a file for one far date.
@@ -9,16 +9,20 @@ import io
 import json
 import uuid
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from functools import partial, reduce
-from typing import Any
+from functools import lru_cache, partial, reduce
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import cramjam
 import fastavro
+import pyarrow as pa
 from fastavro.read import HEADER_SCHEMA, LOGICAL_READERS
 
 from icefeed.errors import BrokenFile
+from icefeed.extras import lacking
 from icefeed.formats import streams
 from icefeed.formats.annotations import Calendar, duration_text
 from icefeed.formats.compression import DECOMPRESSORS
@@ -31,6 +35,11 @@ from icefeed.schema.text import BadRow, Blob, Branch, Code, Number, shown
 from icefeed.schema.typed import float_text, moment_text
 from icefeed.schema.types import NULL, STRING, Field, Map, Scalar, Struct, Type, array_of
 
+if TYPE_CHECKING:
+    from icefeed.formats.avro_native import NativeDecoder
+
+_Block = tuple[int, bytes]
+"""Its number of records, and their bytes."""
 _CHUNK_ROWS, _CHUNK_BYTES = 4096, 1024**2
 _LARGEST_BLOCK_BYTES = 2 * streams.LONGEST_RECORD_BYTES
 _NO_RECORD = BadRow(None, "it is not a record", Code.NO_FIELDS)
@@ -69,17 +78,74 @@ def avro_chunks(source: streams.Peeked, found: Findings) -> Iterator[Chunk]:
         stream: Any = _Exact(source)
         header: Any = fastavro.schemaless_reader(stream, HEADER_SCHEMA)
         metadata = {key: value.decode(errors="replace") for key, value in header["meta"].items()}
-        decoder = _Decoder(json.loads(metadata["avro.schema"]), Calendar.of(metadata))
+        schema, calendar = json.loads(metadata["avro.schema"]), Calendar.of(metadata)
+        decoder = _Decoder(schema, calendar)
         note_schema(decoder.type, found)
         found.avro_schema = metadata["avro.schema"]
-        rows, size = [], 0
-        for count, block in _blocks(stream, metadata.get("avro.codec", "null"), header["sync"]):
-            for row, row_bytes in decoder.records(block, count):
-                rows.append(row)
-                if (size := size + row_bytes) >= _CHUNK_BYTES or len(rows) == _CHUNK_ROWS:
-                    yield _chunk(rows, found)
-                    rows, size = [], 0
-        yield _chunk(rows, found)
+        blocks = _blocks(stream, metadata.get("avro.codec", "null"), header["sync"])
+        native = _native(schema) if calendar == Calendar() else None
+        for run in _runs(blocks, native.most_bytes if native else _CHUNK_BYTES):
+            is_small = native and len(run[0][1]) <= native.most_bytes
+            batch = native.batch(run) if native and is_small else None
+            if batch is None:
+                yield from _careful_chunks(decoder, run, found)
+            else:
+                yield _native_chunk(batch, decoder, run, found)
+        yield _chunk([], found)
+
+
+def _native(schema: Any) -> "NativeDecoder | None":
+    if lacking("avro"):
+        return None
+    from icefeed.formats.avro_native import NativeDecoder, Unfit
+
+    try:
+        return NativeDecoder(schema)
+    except Unfit:
+        return None
+
+
+def _runs(blocks: Iterator[_Block], most_bytes: int) -> Iterator[list[_Block]]:
+    run: list[_Block] = []
+    size = rows = 0
+    for count, data in blocks:
+        size, rows = size + len(data) + 1, rows + count
+        if run and (size > most_bytes or rows > streams.MOST_ROWS):
+            yield run
+            run, size, rows = [], len(data), count
+        run.append((count, data))
+    yield from filter(None, [run])
+
+
+def _careful_chunks(decoder: "_Decoder", blocks: list[_Block], found: Findings) -> Iterator[Chunk]:
+    rows, size = [], 0
+    for count, block in blocks:
+        for row, row_bytes in decoder.records(block, count):
+            rows.append(row)
+            if (size := size + row_bytes) >= _CHUNK_BYTES or len(rows) == _CHUNK_ROWS:
+                yield _chunk(rows, found)
+                rows, size = [], 0
+    yield _chunk(rows, found)
+
+
+def _native_chunk(
+    batch: pa.RecordBatch, decoder: "_Decoder", blocks: list[_Block], found: Findings
+) -> Chunk:
+    """A row that is asked for by itself is decoded again, with its block."""
+    lines = range(found.lines + 1, found.lines + 1 + len(batch))
+    found.lines += len(batch)
+    starts = list(accumulate((count for count, _ in blocks), initial=0))
+
+    @lru_cache(1)
+    def rows_of(index: int) -> list[Any]:
+        with unreadable_as("Avro"):
+            return [row for row, _ in decoder.records(blocks[index][1], blocks[index][0])]
+
+    def values(position: int) -> Any:
+        index = bisect_right(starts, position) - 1
+        return rows_of(index)[position - starts[index]]
+
+    return Chunk(len(batch), batch, lambda at: row_record(lines[at], values(at)), values, [], lines)
 
 
 class _Exact:
@@ -101,7 +167,7 @@ class _Exact:
         return data[:size]
 
 
-def _blocks(stream: Any, codec: str, sync: bytes) -> Iterator[tuple[int, bytes]]:
+def _blocks(stream: Any, codec: str, sync: bytes) -> Iterator[_Block]:
     while stream.has_more:
         count, data = (fastavro.schemaless_reader(stream, kind) for kind in ("long", "bytes"))
         assert isinstance(count, int)

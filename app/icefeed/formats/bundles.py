@@ -55,7 +55,9 @@ class BundleReader:
         self._plan = plan
         self._schema = schema = plan.read_schema
         self._keeps_unknown = plan.policy.new_fields != "ignore"
-        self._json = JsonReader(schema, ()) if plan.options.format == "json" else None
+        self._json = (
+            JsonReader(schema, (), self._keeps_unknown) if plan.options.format == "json" else None
+        )
         self._csv = CsvReader(plan.options, schema, self._keeps_unknown)
 
     def small_file(self, url: str, content: bytes) -> SmallFile | None:
@@ -127,6 +129,10 @@ class BundleReader:
     ) -> Mapping[str, Sequence[int]] | None:
         """For each field outside the schema, the files that have it."""
         if self._json and unknown:
+            if any(
+                "." in name for name in batch.schema.names
+            ):  # It no longer has the file's shape.
+                return None
             return holders_of_unknown(batch, self._schema, owners, [file.text for file in files])
         # A further one came from JSON inside a cell, and no column tells whose that was.
         is_from_header = unknown.issubset(batch.schema.names)

@@ -47,7 +47,9 @@ class Parser:
             keeps_unknown = True
             schema = schema and Struct(tuple(f for f in schema.fields if f.name not in OF_CHANGES))
         is_json = options.format == "json" and not options.changes
-        self.json = JsonReader(schema if is_json else None, options.records_path or ())
+        self.json = JsonReader(
+            schema if is_json else None, options.records_path or (), keeps_unknown
+        )
         self._csv = CsvReader(options, schema, keeps_unknown)
         self._of_rows = schema
         self._schema = None if keeps_unknown else schema

@@ -1,10 +1,12 @@
 """One file, or a range of one, as rows of the table's schema and rejects."""
 
 from collections.abc import Collection, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.formats.ahead import ahead
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
 from icefeed.formats.columns import compare_columns
@@ -31,6 +33,8 @@ class Piece:
     """In its batch's load order."""
     stored: tuple[StoredRejects, ...] = field(default=(), compare=False)
     """If given, these rejects are read in place of the file."""
+    spare_cores: int = field(default=0, compare=False)
+    """Those that would have nothing to do while it is read."""
 
     @property
     def offset(self) -> int:
@@ -60,13 +64,18 @@ class Reader:
 
     def parts(self, piece: Piece, stream: Readable, found: Findings) -> Iterator[Part]:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
-        found.file = piece.file
+        found.file, options = piece.file, self._plan.options
         constants = path_constants(piece.file.url, self._plan, found)
         fitter = Fitter(self._plan, constants, found)
         for chunks in self._members(piece, stream, constants, found):
+            # The other formats read their file again for a reject.
+            is_ahead = (
+                piece.spare_cores and options.format in ("csv", "json") and not options.changes
+            )
             try:
-                rows = change_rows(chunks, self._plan.options, self._schema, piece.file, found)
-                yield from self._fitted(rows, fitter, constants, found)
+                with closing(ahead(chunks)) if is_ahead else nullcontext(chunks) as read:
+                    rows = change_rows(read, options, self._schema, piece.file, found)
+                    yield from self._fitted(rows, fitter, constants, found)
             except BrokenFile as error:
                 if found.member is None:
                     raise

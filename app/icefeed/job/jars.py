@@ -12,6 +12,7 @@ from icefeed.errors import IcefeedError
 from icefeed.job.java import find_java
 from icefeed.job.platforms import Jar, installed_spark, jars_for, spark_home
 from icefeed.logs import log
+from icefeed.storage.files import cache_folder
 
 # Spark's own settings would also ask a second repository.
 _MAVEN_CENTRAL = """<ivysettings>
@@ -21,8 +22,7 @@ _MAVEN_CENTRAL = """<ivysettings>
 
 
 def jar_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get("ICEFEED_JARS") or cache / "icefeed" / "jars").absolute()
+    return Path(os.environ.get("ICEFEED_JARS") or cache_folder() / "jars").absolute()
 
 
 def fetch(jar: Jar, ivy_settings: str | None = None) -> Path:

@@ -1,17 +1,17 @@
 """What the driver remembers of the ledger: enough to say whether a file is new."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.config.settings import Settings
 from icefeed.ledger.keys import FileKeys
-from icefeed.ledger.keyset import Keys, KeySet
+from icefeed.ledger.keyset import Keys, KeySet, Run
 from icefeed.ledger.replaced import Replaced, Rewritten
 from icefeed.ledger.skips import EXISTING, MOVED, OVERWRITTEN, SAME_NAME, UNCOMMITTED
 from icefeed.staging.receipts import DENIED, Outcome
@@ -33,6 +33,17 @@ class Choice:
     """Those of `load` whose path has had other content."""
 
 
+@dataclass
+class Spilled:
+    """All of an index."""
+
+    runs: list[list[tuple[str, int]]]
+    """Of each set: the files, and how many keys each holds."""
+    has_uncommitted: bool
+    replaced: set[bytes]
+    rewritten: dict[bytes, tuple[int, bytes]]
+
+
 class Index:
     """The versions and paths that the ledger has, as hashes. For any thread."""
 
@@ -48,12 +59,46 @@ class Index:
         self._existing = KeySet()
         self._denied = KeySet()
         self._held = KeySet()
+        self._sets = self._settled, self._existing, self._denied, self._held
         self._lock = threading.Lock()  # A backfill asks from a thread of its own.
 
     @classmethod
     def of(cls, settings: Settings) -> "Index":
         file = settings.source.file
         return cls(file.filename_only, file.on_overwrite, settings.destination.mode != "append")
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """What decides which keys it holds."""
+        return self._filename_only, self._on_overwrite, self._keeps_order
+
+    @property
+    def in_memory(self) -> int:
+        return max(keys.in_memory for keys in self._sets)
+
+    @property
+    def has_entries(self) -> bool:
+        return any(keys.in_memory or keys.runs for keys in self._sets)
+
+    def spill(self, new_file: Callable[[], BinaryIO]) -> Spilled:
+        with self._lock:
+            for keys in self._sets:
+                keys.spill(new_file)
+            return Spilled(
+                runs=[[(str(run.name), run.count) for run in keys.runs] for keys in self._sets],
+                has_uncommitted=bool(self.has_uncommitted),
+                replaced=self._replaced.keys,
+                rewritten=self._rewritten.newest if self._rewritten else {},
+            )
+
+    def restore(self, spilled: Spilled) -> None:
+        """Into a new one. Raises OSError, and is then still new."""
+        opened = [[Run(open(name, "rb"), count) for name, count in runs] for runs in spilled.runs]  # noqa: SIM115
+        for keys, runs in zip(self._sets, opened, strict=True):
+            keys.runs = runs
+        self.has_uncommitted, self._replaced.keys = spilled.has_uncommitted, spilled.replaced
+        if self._rewritten:
+            self._rewritten.newest = spilled.rewritten
 
     def add(self, rows: pa.Table) -> None:
         """`rows` are ledger rows of batches that landed: their batch, outcome, time and keys.
@@ -126,7 +171,8 @@ class Index:
         if self._on_overwrite == "replace":  # Without its id, an old version cannot be read.
             files = [replace(file, version_id=None) for file in files]
         identities = self._identities(FileKeys.of(files))
-        held = {reason: self._held.contains(keys) for reason, keys in identities.items()}
+        with self._lock:
+            held = {reason: self._held.contains(keys) for reason, keys in identities.items()}
         choice = Choice()
         taken: set[str] = set()
         for position, file in enumerate(files):

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from icefeed.errors import IcefeedError
 from icefeed.ledger import rejects
+from icefeed.ledger.cache import IndexCache
 from icefeed.ledger.entries import Entries
 from icefeed.ledger.index import Index
 from icefeed.ledger.keys import KEY_COLUMNS, FileKeys
@@ -36,6 +37,8 @@ class Ledger:
         self._tables = tables
         self._retry = retry
         self._committer = Committer(tables, job, retry)
+        self._cache = IndexCache(index, tables.ledger.uuid, job)
+        self._cached = 0
         self._void: set[int] = set()
         self._other_sources: set[str] = set()
         self._is_starting = True
@@ -60,6 +63,8 @@ class Ledger:
         if rows["amends_batch"].null_count < rows.num_rows:
             self._delete_superseded(batch.number)
         self.last_batch, self.last_is_void = batch.number, False
+        self._cache.bound(is_writer=True)
+        self._cache.save(batch.number, batch.attempt, self._void)
         return True
 
     def entries(self, as_of: int | None = None) -> Entries:
@@ -79,18 +84,26 @@ class Ledger:
     def _take_in(self, last: Marker, is_writer: bool) -> None:
         if last.batch <= self.last_batch:
             return
-        sizes, void = self.reader.batches(self.last_batch + 1, last.batch)
+        if not self.last_batch and (saved := self._cache.load(last.batch, self._attempt)):
+            self._void, self._cached = saved.void, saved.batch
+        first = max(self.last_batch, self._cached) + 1
+        sizes, void = self.reader.batches(first, last.batch) if first <= last.batch else ({}, set())
         void |= {last.batch} if last.void else set()
-        self._check_whole(sizes, last.batch)
+        self._check_whole(sizes, first, last.batch)
         self._void |= void
-        if newest := max(sizes.keys() - void, default=None):
-            for page in self.reader.keys(sizes, void):
+        if newest := max(sizes.keys() - void, default=0 if self.last_batch else self._cached):
+            for page in self.reader.keys(sizes, void) if sizes else ():
                 self.index.add(page)
-            self._note(self.reader.record(newest))
+                self._cache.bound(is_writer)
+            self._note(record := self.reader.record(newest))
+            self._cache.save(newest, record["attempt"], {n for n in self._void if n < newest})
             if is_writer:
                 self._notice_source(self.last_source)
                 self._delete_superseded(newest)  # Its driver may have died before that.
         self.last_batch, self.last_is_void = last.batch, last.void
+
+    def _attempt(self, batch: int) -> str:
+        return str(self.reader.record(batch)["attempt"])
 
     def _note(self, record: Mapping[str, str]) -> None:
         self.state, self.last_source = State.decode(record["job_state"]), record["source"]
@@ -99,9 +112,9 @@ class Ledger:
     def _delete_superseded(self, batch: int) -> None:
         self._retry.call(lambda: rejects.delete_superseded(self._tables, self.job, batch))
 
-    def _check_whole(self, sizes: Mapping[int, int], last: int) -> None:
+    def _check_whole(self, sizes: Mapping[int, int], first: int, last: int) -> None:
         """Every batch leaves at least one row, so a gap is someone's DELETE."""
-        if lost := next((n for n in range(self.last_batch + 1, last + 1) if n not in sizes), None):
+        if lost := next((n for n in range(first, last + 1) if n not in sizes), None):
             raise IcefeedError(
                 f"The rows of batch {lost} were deleted from {self._tables.ledger.name}, so its "
                 "files would load again. Roll the ledger back to its snapshot before that DELETE."

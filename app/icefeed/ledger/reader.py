@@ -52,7 +52,7 @@ class LedgerReader:
 
     def record(self, batch: int) -> dict[str, Any]:
         """The columns that all rows of a batch share."""
-        rows = self.rows(("previous_void", "source", "job_state"), batch=[batch])
+        rows = self.rows(("previous_void", "source", "job_state", "attempt"), batch=[batch])
         if not rows:
             raise IcefeedError(
                 f"Batch {batch} is missing from {self.table.name}. Start the job again."

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from icefeed.ledger.keyset import Keys
+from icefeed.ledger.keyset import Keys, as_bytes
 from icefeed.storage.files import SourceFile
 
 
@@ -13,51 +13,47 @@ class Replaced:
     """Under `replace`: those whose latest entry says so."""
 
     def __init__(self) -> None:
-        self._keys: set[bytes] = set()
+        self.keys: set[bytes] = set()
 
     def update(self, keys: Keys, is_replaced: Any, batches: Any) -> None:
         """Entries in any order, but none older than those of an earlier call."""
-        if not (self._keys or is_replaced.any()):
+        if not (self.keys or is_replaced.any()):
             return
         order = np.argsort(batches, kind="stable")
-        for key, replaced in zip(_as_bytes(keys[order]), is_replaced[order].tolist(), strict=True):
+        for key, replaced in zip(as_bytes(keys[order]), is_replaced[order].tolist(), strict=True):
             if replaced:
-                self._keys.add(key)
+                self.keys.add(key)
             else:
-                self._keys.discard(key)
+                self.keys.discard(key)
 
     def contains(self, keys: Keys) -> list[bool]:
-        if not self._keys:
+        if not self.keys:
             return [False] * len(keys)
-        return [key in self._keys for key in _as_bytes(keys)]
+        return [key in self.keys for key in as_bytes(keys)]
 
 
 class Rewritten:
     """In a merge: the newest version of each path that has had several, and its time."""
 
     def __init__(self) -> None:
-        self._newest: dict[bytes, tuple[int, bytes]] = {}
+        self.newest: dict[bytes, tuple[int, bytes]] = {}
 
     def update(self, paths: Keys, versions: Keys, micros: Any, is_known: Sequence[bool]) -> None:
         _, path_of_row, counts = np.unique(paths[:, 0], return_inverse=True, return_counts=True)
         again = np.array(is_known, bool) | (counts[path_of_row] > 1)
         rows = zip(
-            _as_bytes(paths[again]), micros[again].tolist(), _as_bytes(versions[again]), strict=True
+            as_bytes(paths[again]), micros[again].tolist(), as_bytes(versions[again]), strict=True
         )
         for path, time, version in rows:
-            if time >= self._newest.get(path, (time,))[0]:
-                self._newest[path] = time, version
+            if time >= self.newest.get(path, (time,))[0]:
+                self.newest[path] = time, version
 
     def are_back(self, paths: Keys, versions: Keys, files: Sequence[SourceFile]) -> list[bool]:
         """An event that is merely delivered again has its old time."""
         back = []
-        for path, version, file in zip(_as_bytes(paths), _as_bytes(versions), files, strict=True):
-            time, newest = self._newest.get(path, (0, version))
+        for path, version, file in zip(as_bytes(paths), as_bytes(versions), files, strict=True):
+            time, newest = self.newest.get(path, (0, version))
             # A listing of S3 has whole seconds.
             latest = file.modified_micros + (0 if file.modified_micros % 10**6 else 10**6)
             back.append(version != newest and latest > time)
         return back
-
-
-def _as_bytes(keys: Keys) -> list[bytes]:
-    return list(np.ascontiguousarray(keys).view("V16").ravel().tolist())

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from icefeed.schema.text import BadRow, BadValue
 from icefeed.schema.times import EPOCH_NANOS
+from icefeed.schema.typed import bytes_of
 from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
 from icefeed.schema.values import ROUND, TRUE_WORDS, Cut, parse_value
 
@@ -23,6 +24,7 @@ _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
 _DATE = r"[1-8]\d{3}-\d\d-\d\d"
 _LOCAL_TIME = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _NANOS = r"(:\d\d[.,]\d{6})\d{1,3}($|\D)"
+_SAFE_DIGITS = {"int": 9, "bigint": 18}
 _DAY_MICROS = 86_400_000_000
 
 
@@ -39,6 +41,8 @@ def from_text(
     text: pa.Array, type_: Scalar, zone: tzinfo, format_: str | None = None, path: str = ""
 ) -> Converted:
     arrow_type = scalar_to_arrow(type_)
+    if not format_ and _are_digits(text, _SAFE_DIGITS.get(type_.name, 0)):
+        return Converted(text.cast(arrow_type), {})
     result = pa.nulls(len(text), arrow_type)
     is_spelled = format_ and format_ != ROUND
     for pattern, convert in _with_format(type_, format_) if is_spelled else _shortcuts(type_, zone):
@@ -78,6 +82,16 @@ def from_text(
         dict(zip(positions, causes, strict=True)),
         pc.replace_with_mask(left, left, is_cut) if is_cut.true_count else None,
     )
+
+
+def _are_digits(text: pa.Array, most: int) -> bool:
+    if not most:
+        return False
+    data, offsets = bytes_of(text)
+    lengths = np.diff(offsets)
+    lengths = lengths[text.is_valid().to_numpy(False)] if text.null_count else lengths
+    fit = lengths.all() and lengths.max(initial=0) <= most
+    return bool(fit and (data - np.uint8(ord("0"))).max(initial=0) < 10)
 
 
 def _matching(text: pa.Array, pattern: str) -> pa.Array:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.schema.columns import from_text
+from icefeed.schema.json_text import CHECKED_JSON
 from icefeed.schema.names import matched
 from icefeed.schema.records import ABSENT, Shaper, text_type, with_absent
 from icefeed.schema.rules import breaches
@@ -130,6 +131,8 @@ class Conformer:
 
     def _values(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _BadRows]:
         type_, kind = field.type, column.type
+        if kind == CHECKED_JSON and field.as_json:
+            return column.flatten()[0], {}
         if not isinstance(type_, Scalar):
             if _KINDS[type(type_)](kind):
                 try:
@@ -227,7 +230,7 @@ class Conformer:
         self.cut = outer | dict.fromkeys(self.cut)
         if isinstance(field.type, Map):
             twice = BadRow(path, "the map has one key twice", Code.DUPLICATE_KEY)
-            causes = dict.fromkeys(_repeating_a_key(arrays[0], offsets), twice) | causes
+            causes = dict.fromkeys(repeating_a_key(arrays[0], offsets), twice) | causes
         kind = pa.ListArray if isinstance(field.type, Array) else pa.MapArray
         return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), causes
 
@@ -255,7 +258,7 @@ def _filled(own: pa.Array | None, given: pa.Array) -> pa.Array:
     return pc.coalesce(own, given) if own.null_count else own
 
 
-def _repeating_a_key(keys: pa.Array, offsets: np.ndarray) -> list[int]:
+def repeating_a_key(keys: pa.Array, offsets: np.ndarray) -> list[int]:
     if pa.types.is_nested(keys.type):
         return []
     rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

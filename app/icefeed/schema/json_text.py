@@ -5,11 +5,14 @@ from base64 import b64decode
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from icefeed.schema.text import BadRow, Blob, Branch, Code, Number, shown
 
 DEEPEST = 100
 MOST_VALUES = 1_000_000
+CHECKED_JSON = pa.struct([("\1icefeed: json", pa.string())])
+"""Holds what `json_text` would write, so that it need not be parsed again."""
 TOO_MANY_VALUES = f"it has over {MOST_VALUES:,} values"
 TOO_DEEP = f"the JSON is nested too deeply: over {DEEPEST} levels"
 

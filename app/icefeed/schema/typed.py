@@ -46,9 +46,18 @@ def simplified(column: pa.Array) -> pa.Array:
     return column.cast(pa.float32()) if _is.is_float16(kind) else column
 
 
+def bytes_of(text: pa.Array) -> tuple[Any, Any]:
+    """Those of all the values, and where each begins. A null may have some too."""
+    _, offsets, data = text.buffers()
+    if not len(text):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int32)
+    ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+
+
 def is_bytes(column: pa.Array) -> bool:
     """Also of text that is not all UTF-8, which neither format's reader checks."""
-    if _is.is_string(column.type):
+    if _is.is_string(column.type) and bytes_of(column)[0].max(initial=0) >= 0x80:
         try:
             column.validate(full=True)
         except pa.ArrowInvalid:

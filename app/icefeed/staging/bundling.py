@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain
 
 import pyarrow as pa
+import xxhash
 
 from icefeed.formats import streams
 from icefeed.formats.bundles import LARGEST_FILE_BYTES, BundleReader, SmallFile, can_be_bundled
@@ -84,7 +85,8 @@ class Bundler:
                 PieceReceipt(one.piece, one.file.found, one.file.lines, has_output=True)
                 for one in run
             ]
-            for receipt in receipts:
+            for receipt, one in zip(receipts, run, strict=True):
+                receipt.checksum = xxhash.xxh3_128_hexdigest(one.content)
                 receipt.limit_unknown_fields()
             yield receipts, iter([Part(rows, [], None, positions=_positions(run))])
 

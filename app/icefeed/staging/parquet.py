@@ -1,9 +1,11 @@
 """Writes a table's Parquet files as Iceberg's own writer would, without the JVM."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from icefeed.errors import IcefeedError
@@ -23,6 +25,7 @@ CODECS = {
 _MB = 1024**2
 _MOST_BUFFERED_BYTES = 128 * _MB
 _MOST_OPEN_FILES = 200
+_SAMPLED_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class DataFile:
 
 
 class _OpenFile:
-    def __init__(self, layout: TableLayout, key: PartitionKey) -> None:
+    def __init__(self, layout: TableLayout, key: PartitionKey, first_rows: pa.Table) -> None:
         self._layout = layout
         self._key = key
         self._url = layout.new_url(key.folders)
@@ -52,7 +55,7 @@ class _OpenFile:
             self._sink,
             arrow_schema(layout.schema),
             metadata_collector=self._footers,
-            **_writer_options(layout),
+            **_writer_options(layout, first_rows),
         )
 
     @property
@@ -148,16 +151,16 @@ class TableWriter:
         rows = pa.Table.from_batches(buffer.batches)
         step = max(rows.num_rows * self._row_group_bytes // max(buffer.size, 1), 1)
         for start in range(0, rows.num_rows, step):
-            file = self._file(key)
+            file = self._file(key, rows)
             file.write_row_group(rows.slice(start, step))
             if file.size >= self._target_bytes:
                 self._finish(key)
 
-    def _file(self, key: PartitionKey) -> _OpenFile:
+    def _file(self, key: PartitionKey, rows: pa.Table) -> _OpenFile:
         if key not in self._open:
             if len(self._open) >= _MOST_OPEN_FILES:
                 self._finish(next(iter(self._open)))
-            self._open[key] = _OpenFile(self._layout, key)
+            self._open[key] = _OpenFile(self._layout, key, rows)
         return self._open[key]
 
     def _finish(self, key: PartitionKey) -> None:
@@ -171,15 +174,13 @@ class TableWriter:
         )
 
 
-def _writer_options(layout: TableLayout) -> dict[str, Any]:
+def _writer_options(layout: TableLayout, rows: pa.Table) -> dict[str, Any]:
     properties = layout.properties
     codec = CODECS[properties.get("write.parquet.compression-codec", "gzip").lower()]
     level = properties.get("write.parquet.compression-level")
-    columns = {
-        ".".join(field.name for field in path): _parquet_path(path)
-        for path in walk(layout.schema)
-        if isinstance(path[-1].type, Scalar)
-    }
+    paths = [path for path in walk(layout.schema) if isinstance(path[-1].type, Scalar)]
+    names = [".".join(field.name for field in path) for path in paths]
+    columns = dict(zip(names, map(_parquet_path, paths), strict=True))
 
     def chosen(prefix: str, default: bool) -> list[str]:
         return [name for name in columns if layout.flag(prefix + name, default)]
@@ -192,10 +193,16 @@ def _writer_options(layout: TableLayout) -> dict[str, Any]:
         for name in chosen("write.parquet.bloom-filter-enabled.column.", False)
     }
     with_statistics = chosen("write.parquet.stats-enabled.column.", True)
-    with_dictionary = chosen(
-        "write.parquet.dict-encoding-enabled.column.",
-        layout.flag("parquet.enable.dictionary", True),
-    )
+    # As in Java's writer, which gives a dictionary up if it does not pay on the first page.
+    sample = rows[:_SAMPLED_VALUES].combine_chunks().to_batches()[0].to_struct_array()
+    is_allowed = layout.flag("parquet.enable.dictionary", True)
+    with_dictionary = [
+        name
+        for name, values in zip(names, _leaves(sample), strict=True)
+        if layout.flag(
+            f"write.parquet.dict-encoding-enabled.column.{name}", is_allowed and _repeat(values)
+        )
+    ]
     return {
         "compression": codec,
         "compression_level": int(level) if level and codec not in ("snappy", "none") else None,
@@ -211,6 +218,20 @@ def _writer_options(layout: TableLayout) -> dict[str, Any]:
         "store_decimal_as_integer": True,
         "store_schema": False,
     }
+
+
+def _leaves(array: pa.Array) -> Iterator[pa.Array]:
+    if pa.types.is_struct(array.type):
+        for member in array.flatten():
+            yield from _leaves(member)
+    elif pa.types.is_nested(array.type):
+        yield from _leaves(array.values[:_SAMPLED_VALUES])
+    else:
+        yield array
+
+
+def _repeat(values: pa.Array) -> bool:
+    return bool(2 * pc.count_distinct(values).as_py() <= len(values) - values.null_count)
 
 
 def _parquet_path(path: tuple[Field, ...]) -> str:

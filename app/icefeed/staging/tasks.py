@@ -54,7 +54,9 @@ def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:
     groups: dict[int, list[Piece]] = {}
     before = 0
     for piece in pieces:
-        groups.setdefault((before + _weight(piece) // 2) * count // total, []).append(piece)
+        spare = round(_weight(piece) * cores / total) - 1 if piece.size > SPLIT_BYTES else 0
+        group = groups.setdefault((before + _weight(piece) // 2) * count // total, [])
+        group.append(replace(piece, spare_cores=spare) if spare > 0 else piece)
         before += _weight(piece)
     return [Task(tuple(group)) for group in groups.values()]
 

@@ -17,6 +17,7 @@ from icefeed.staging.positions import RefusedRows
 from icefeed.staging.receipts import PieceReceipt, TaskReceipt
 from icefeed.staging.rejects import RejectRows
 from icefeed.staging.tasks import Task
+from icefeed.staging.threaded import ThreadedWriter
 from icefeed.storage.files import storable
 from icefeed.storage.store import Store
 
@@ -51,7 +52,9 @@ class Work:
             for read in receipts:
                 piece = read.piece
                 is_worth_it = piece.end is None or self.checks_large_files
-                if is_worth_it and not (read.failure or piece.start or piece.stored):
+                if is_worth_it and not (
+                    read.checksum or read.failure or piece.start or piece.stored
+                ):
                     read.checksum = self.store.checksum(piece.file)
 
     def _stamped(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
@@ -77,7 +80,11 @@ class Work:
 
 def write_files(task: Task, work: Work, rows: TableLayout, rejects: TableLayout) -> TaskReceipt:
     receipt = TaskReceipt(task.id)
-    writers = {"rows": TableWriter(rows), "rejects": TableWriter(rejects)}
+    spare = max((piece.spare_cores for piece in task.pieces), default=0)
+    writers: dict[str, TableWriter | ThreadedWriter] = {
+        "rows": ThreadedWriter(rows, 1 + spare) if spare else TableWriter(rows),
+        "rejects": TableWriter(rejects),
+    }
     receipt.row_files, receipt.reject_files = writers["rows"].files, writers["rejects"].files
     try:
         with writers["rows"], writers["rejects"]:

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from icefeed.config.schemes import any_bucket, cloud_of
 
@@ -44,6 +45,8 @@ def is_local(location: str) -> bool:
 
 
 def local_path(location: str) -> str:
+    if location.startswith("file:///") and location[8:9] != "/":  # As every listed file's does.
+        return os.path.normpath(location[7:])
     path = re.sub(r"^file:(//(localhost)?(?=/))?", "", location)
     return os.path.abspath(re.sub("^/+", "/", os.path.expanduser(path)))
 
@@ -78,6 +81,11 @@ def is_directory_bucket(bucket: str) -> bool:
 def is_in_table_bucket(url: str) -> bool:
     """S3 Tables keeps its tables tidy itself, and lets nobody list or delete their files."""
     return is_s3(url) and bucket_and_key(url)[0].endswith("--table-s3")
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "icefeed").absolute()
 
 
 def storable(text: str) -> str:

@@ -39,8 +39,14 @@ class LocalStore:
         with _translated(path):
             if not os.path.lexists(path):
                 raise IcefeedError(f"{path} does not exist. Create it, or correct the path.")
-            files = _walk(path, os.stat(path), enter, frozenset())
-            yield from (file for file in files if after is None or file.url > after)
+            start = after or ""
+
+            def enters(folder: str) -> bool:
+                below = folder.removesuffix("/") + "/"
+                return below >= start[: len(below)] and enter(folder)
+
+            files = _walk(path, os.stat(path), enters, frozenset())
+            yield from (file for file in files if file.url > start)
 
     def folders(self, root: str) -> Iterator[str]:
         with _translated(path := local_path(root)), os.scandir(path) as entries:

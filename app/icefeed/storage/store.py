@@ -41,7 +41,7 @@ class Store(Protocol):
         """Of a file that never changes. Raises FileGone."""
 
     def checksum(self, file: SourceFile) -> str | None:
-        """Of the content. None if the file has changed."""
+        """The content's XXH3 of 128 bits, in hex. None if the file has changed."""
 
     def draft(self, url: str) -> Path:
         """A local path to write, which `publish` then makes the file at `url`."""

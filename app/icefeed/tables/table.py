@@ -58,6 +58,10 @@ class Table(Protocol):
 
     def file_count(self) -> int: ...
 
+    def can_merge_on_read(self) -> bool:
+        """With delete files that every reader of its format knows."""
+        return False
+
     def folders(self) -> list[str]:
         """Where the table keeps its files."""
 

@@ -12,6 +12,8 @@ from itertools import chain, islice, product
 from pathlib import Path
 
 import duckdb
+import fastavro
+import pyarrow as pa
 
 # Every value follows from the row's number, so each run has the same files.
 _HELPERS = """
@@ -52,8 +54,12 @@ _ORDER = f"""
     draw(i, 8, 4) = 0 AS gift, DATE '2026-01-05' + draw(i, 9, 30)::INT AS due,
     pick(i, 10, ['Leave it at the door', 'Ring twice, then wait', NULL]) AS note
 """
+_WITH_PATHS = (
+    "* EXCLUDE (customer), customer.id AS customer_id, customer.email, customer.country, "
+    "customer.premium"
+)
 _TIME_FORMAT = "'%Y-%m-%dT%H:%M:%S.%gZ'"
-_COPY_OPTIONS = {"json": "FORMAT json", "csv": "FORMAT csv, HEADER"}
+_COPY_OPTIONS = {"json": "FORMAT json", "csv": "FORMAT csv, HEADER", "parquet": "FORMAT parquet"}
 _BAD_EVERY = 10_000
 _DAMAGES = (
     lambda line: line[: len(line) // 2],
@@ -93,6 +99,8 @@ class Files:
     query: str
     copies: int = 1
     bad_ids: range = range(0)
+    options: tuple = ()
+    """Fields by name, with what icefeed's config says of them beyond their type."""
 
     @cached_property
     def digest(self):
@@ -180,6 +188,47 @@ class Data:
         rows, step = 4_600_000, 200_000
         return Files(self._made("large", fill), "json", _rows(_EVENT, 0, rows))
 
+    def with_paths(self):
+        names = {"customer_id": "id", **{name: name for name in ("email", "country", "premium")}}
+        options = tuple((name, {"from": f"customer.{key}"}) for name, key in names.items())
+        return self._read_as(_WITH_PATHS, options)
+
+    def with_a_map(self):
+        as_map = "MAP {'os': device.os, 'width': device.width::VARCHAR}"
+        return self._read_as(f"* REPLACE ({as_map} AS device)", ())
+
+    def with_json(self):
+        as_json = "* REPLACE (to_json(device)::VARCHAR AS device)"
+        return self._read_as(as_json, (("device", {"type": "json"}),))
+
+    def avro(self):
+        """A quarter of the events four times over, since writing them takes long."""
+
+        def fill(folder):
+            for number in range(count):
+                rows = connect().sql(_rows(_EVENT, number * each, each)).to_arrow_table()
+                schema = _avro_type(pa.struct(rows.schema), "event")[1]
+                with (path := folder / f"{number:02}-0.avro").open("wb") as file:
+                    fastavro.writer(file, schema, rows.to_pylist(), "snappy", 64_000)
+                for copy in range(1, 4):
+                    os.link(path, folder / f"{number:02}-{copy}.avro")
+
+        count, each = 10, 52_000
+        return Files(self._made("avro", fill), "avro", _rows(_EVENT, 0, count * each), copies=4)
+
+    def large_csv(self):
+        return self._generated("large-csv", "csv", _ORDER, 1, 16_000_000)
+
+    def large_parquet(self):
+        return self._generated("large-parquet", "parquet", _EVENT, 1, 28_000_000)
+
+    def parquet(self):
+        return self._generated("parquet", "parquet", _EVENT, 20, 700_000)
+
+    def _read_as(self, columns, options):
+        events = self.events()
+        return replace(events, query=f"SELECT {columns} FROM ({events.query})", options=options)
+
     def tenfold(self):
         events = self.events()
 
@@ -226,8 +275,21 @@ def _rows(columns, start, count):
 
 def _copy(columns, start, count, format_, path):
     as_text = f"* REPLACE (strftime(event_time, {_TIME_FORMAT}) AS event_time)"
-    query = f"SELECT {as_text} FROM ({_rows(columns, start, count)})"
+    query = (
+        f"SELECT {'*' if format_ == 'parquet' else as_text} FROM ({_rows(columns, start, count)})"
+    )
     connect().execute(f"COPY ({query}) TO '{path}' ({_COPY_OPTIONS[format_]})")
+
+
+def _avro_type(kind, name):
+    if pa.types.is_struct(kind):
+        fields = [{"name": f.name, "type": _avro_type(f.type, f.name)} for f in kind]
+        return ["null", {"type": "record", "name": name, "fields": fields}]
+    if pa.types.is_list(kind):
+        return ["null", {"type": "array", "items": _avro_type(kind.value_type, name)}]
+    if pa.types.is_timestamp(kind):
+        return ["null", {"type": "long", "logicalType": "timestamp-micros"}]
+    return ["null", {"int64": "long", "int32": "int", "bool": "boolean"}.get(str(kind), str(kind))]
 
 
 def _in_parallel(function, items):

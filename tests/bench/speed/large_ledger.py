@@ -36,7 +36,7 @@ def fill_ledger(peer, files):
         # pyiceberg's own files have version 2 pages, whose booleans Spark cannot read.
         path = peer.folder / f"ledger-{start}.parquet"
         pq.write_table(rows, path, compression="zstd", data_page_version="1.0")
-        ledger.add_files([str(path)])
+        ledger.add_files([str(path)], check_duplicate_files=False)
     for table in (ledger, peer.table()):
         marker = json.loads(table.properties[key]) | {"batch": last_batch + files // _FILES_A_BATCH}
         with table.transaction() as transaction:

@@ -19,6 +19,7 @@ from icefeed.storage.files import local_path
 from tests.bench.speed.data import Digest, connect
 from tests.support.catalogs import CATALOG
 from tests.support.processes import ROOT, Processes
+from tests.support.tools import find_dlt
 
 _POLL_SECONDS = 0.01
 _DEADLINE_SECONDS = 900
@@ -39,6 +40,7 @@ class SparkPeer(AbstractContextManager):
         self._by_day = by_day
         self._endpoint = endpoint
         self._processes = Processes(self.folder)
+        self._env = {"XDG_CACHE_HOME": str(self.folder), "ICEFEED_JARS": str(jars.jar_folder())}
 
     def __exit__(self, *error):
         self._processes.__exit__(*error)
@@ -47,7 +49,7 @@ class SparkPeer(AbstractContextManager):
     def start(self, once):
         self.started_at = time.time()
         command = ("-m", "tests.bench.speed.stamped", *self._arguments(once))
-        self.process = self._processes.python(*command, cwd=ROOT)
+        self.process = self._processes.python(*command, cwd=ROOT, env=self._env)
 
     def ready_at(self):
         return float(self._when(lambda: re.search(r"ready at (\S+)\n", self.process.out))[1])
@@ -122,7 +124,10 @@ class Icefeed(SparkPeer):
         source = {
             "file": {"format": self.files.format, "min_file_age": 0}
             | ({} if self.queue_url else {"path": str(self._path)}),
-            "schema": _fields(self.files.columns.items()),
+            "schema": [
+                field | dict(self.files.options).get(field["name"], {})
+                for field in _fields(self.files.columns.items())
+            ],
         } | ({"queue": {"URL": self.queue_url}} if self.queue_url else {})
         settings = {
             "engine": self.engine,
@@ -141,7 +146,7 @@ class LocalIcefeed(Icefeed):
 
     def start(self, once):
         self.started_at = time.time()
-        self.process = self._processes.python("-m", *self._arguments(once))
+        self.process = self._processes.python("-m", *self._arguments(once), env=self._env)
 
     def ready_at(self):
         return self.started_at
@@ -200,6 +205,20 @@ class PlainJob(SparkPeer):
         return "tests.bench.speed.plain_job", json.dumps(job)
 
 
+def dlt_seconds(files):
+    """The whole process. Its table has a shape of its own, so only the ids are checked."""
+    with tempfile.TemporaryDirectory() as folder, Processes(Path(folder)) as processes:
+        began, job = time.time(), ROOT / "tests" / "bench" / "speed" / "dlt_job.py"
+        processes.start(
+            *(find_dlt(), "-P", job, files.folder, files.format, folder),
+            env={"RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": folder},
+        ).succeed(seconds=_DEADLINE_SECONDS)
+        seconds = time.time() - began
+        ids = Digest.of(f"SELECT id::BIGINT AS id FROM '{folder}/lake/raw/events/data/*.parquet'")
+    assert ids == Digest.of(f"SELECT id FROM ({files.query})")
+    return seconds
+
+
 def duckdb_seconds(files):
     """To zstd Parquet, with no table, partitions or guarantee."""
     columns = {name: str(type_) for name, type_ in files.columns.items()}
@@ -225,7 +244,7 @@ def _field(type_):
         return {"type": "struct", "properties": _fields(type_.children)}
     if type_.id == "list":
         return {"type": "array", "items": _field(type_.children[0][1])}
-    return {"type": _spark_type(type_)}
+    return {"type": "map" if type_.id == "map" else _spark_type(type_)}
 
 
 def _spark_type(type_):

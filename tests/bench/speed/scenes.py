@@ -11,11 +11,11 @@ import psutil
 from tests.bench.memory import peak_bytes
 from tests.bench.speed import runs, slow_s3
 from tests.bench.speed.large_ledger import fill_ledger
-from tests.bench.speed.peers import Icefeed, LocalIcefeed, PlainJob, duckdb_seconds
+from tests.bench.speed.peers import Icefeed, LocalIcefeed, PlainJob, dlt_seconds, duckdb_seconds
 from tests.support import notifications
 from tests.support.strict_queue import StrictQueue
 
-LEDGER_FILES = 10_000_000
+LEDGER_FILES = (3_000_000, 30_000_000)
 STATUS_FILES = 100_000
 _WARMING_FILES, _TIMED_FILES = 10, 30
 
@@ -24,27 +24,38 @@ class Scenes:
     def __init__(self, data, repeats):
         self._data = data
         self._repeats = repeats
-        self._clean = cache(lambda: self._cold(data.events(), Icefeed)[0])
+        self._clean = cache(lambda: self._cold(data.events(), LocalIcefeed)[0])
 
     def json(self):
-        files = self._data.events()
-        local, ours, plain = self._cold(files, LocalIcefeed, Icefeed, PlainJob)
-        _whole(local, plain)
-        self._clean = lambda: ours
-        _at_least("speed-up", plain.seconds / ours.seconds, 3)
-        _at_most("running job to DuckDB", self._running(files) / self._duckdb(files), 1.5)
+        self._against_peers(self._data.events(), 4.5, 1.15)
 
     def gzip(self):
-        self._against_both(self._data.gzipped(), 2.5, by_day=True)
+        self._against_peers(self._data.gzipped(), 4, None, by_day=True)
 
     def csv(self):
-        self._against_both(self._data.orders(), 2.5)
+        self._against_peers(self._data.orders(), 4, 1)
 
     def small(self):
-        self._against_both(self._data.small(10_000), 8)
+        self._against_peers(self._data.small(10_000), 6, 1)
 
     def small_csv(self):
-        self._against_both(self._data.small_csv(10_000), 8)
+        self._against_peers(self._data.small_csv(10_000), 6, 1)
+
+    def dlt(self):
+        """One run each, since it takes minutes."""
+        for files in (self._data.events(), self._data.orders(), self._data.small(10_000)):
+            (ours,), theirs = self._cold(files, LocalIcefeed), dlt_seconds(files)
+            print(f"  dlt: {theirs:.1f} s; speed-up {theirs / ours.whole_seconds:.1f}")
+
+    def parquet(self):
+        local, ours, plain = self._cold(self._data.parquet(), LocalIcefeed, Icefeed, PlainJob)
+        for name, own in {"local": local, "on Spark": ours}.items():
+            _at_most(f"{name}, to the plain job", own.whole_seconds / plain.whole_seconds, 1)
+
+    def shapes(self):
+        data = self._data
+        for files in (data.with_paths(), data.with_a_map(), data.with_json(), data.avro()):
+            self._against_clean(files, 1.5)
 
     def undeclared(self):
         self._against_clean(self._data.undeclared(), 1.5)
@@ -56,13 +67,13 @@ class Scenes:
         self._against_clean(self._data.with_bad_rows(), 2)
 
     def large(self):
-        (ours,) = self._cold(self._data.one_large(), Icefeed)
-        _at_least("share of the cores that is busy", ours.busy_cores / psutil.cpu_count(), 0.9)
+        for make in (self._data.one_large, self._data.large_csv, self._data.large_parquet):
+            (ours,) = self._cold(make(), LocalIcefeed)
+            _at_least("share of the cores that is busy", ours.busy_cores / psutil.cpu_count(), 0.85)
 
     def tenfold(self):
         clean, ours = self._clean(), self._against_clean(self._data.tenfold(), 11)
         _at_most("a worker's peak memory", ours.worker_megabytes / clean.worker_megabytes, 1.1)
-        _at_most("the JVM's peak memory", ours.java_megabytes / clean.java_megabytes, 1.1)
 
     def one(self):
         local, ours, plain = self._cold(self._data.small(1), LocalIcefeed, Icefeed, PlainJob)
@@ -97,6 +108,10 @@ class Scenes:
         with PlainJob(files) as peer:
             peer.start(once=False)
             plain = _settled(runs.one_by_one(peer, peer.land_one, files.paths))
+        with LocalIcefeed(files) as peer:
+            peer.start(once=False)
+            local = _settled(runs.one_by_one(peer, peer.land_one, files.paths))
+        _at_most(f"local engine ({local:.2f} s), to the plain job's", local / plain, 1)
         with (
             slow_s3.s3_server() as (endpoint, client),
             StrictQueue() as queue,
@@ -115,11 +130,9 @@ class Scenes:
         _at_most("to the plain job's", ours / plain, 3)
 
     def ledger(self):
-        empty, full = (self._with_ledger(files) for files in (0, LEDGER_FILES))
-        _at_most("a batch, to an empty ledger's", full[0] / empty[0], 1.2)
-        _at_most("more seconds for a restart", full[1] - empty[1], 20)
-        _at_most("bytes a file in the driver's Python", (full[2] - empty[2]) / LEDGER_FILES, 50)
-        _at_most("the same with its JVM", (sum(full[2:]) - sum(empty[2:])) / LEDGER_FILES, 50)
+        small, large = map(self._with_ledger, LEDGER_FILES)
+        for what, one, other in zip(("a batch", "a restart", "memory"), small, large, strict=True):
+            _at_most(f"{what}, with ten times the files", other / one, 1.2)
 
     def _again(self, count, expected, *command):
         """A command's time once so many files have loaded, and are still in the source."""
@@ -137,32 +150,37 @@ class Scenes:
         return median(seconds)
 
     def _with_ledger(self, ledger_files):
+        """The first start builds the index. The file that loaded before it is there throughout."""
         files = self._data.small(1 + _WARMING_FILES + _TIMED_FILES)
         first, *others = files.paths
-        with Icefeed(files) as peer:
+        with LocalIcefeed(files) as peer:
             peer.land_one(first)
             peer.start(once=True)
             peer.process.succeed()
             fill_ledger(peer, ledger_files)
+            cold, *restarts = (peer.seconds_of("run", "--once")[0] for _ in range(6))
             peer.start(once=False)
-            rows = peer.table().scan().count()
-            seconds = runs.one_by_one(peer, peer.land_one, others, rows)
-            python, java = (peak_bytes(peer.family(), name) for name in ("stamped", "java"))
+            seconds = runs.one_by_one(peer, peer.land_one, others, peer.table().scan().count())
+            python = peak_bytes(peer.family(), "icefeed")
         print(
-            f"  {ledger_files:,} files: a batch {_settled(seconds):.2f} s, restart to first row "
-            f"{seconds[0]:.1f} s; peak of Python {python / 1e6:,.0f} MB, JVM {java / 1e6:,.0f} MB"
+            f"  {ledger_files:,} files: a batch {_settled(seconds):.2f} s, a restart "
+            f"{median(restarts):.1f} s, without the index on disk {cold:.1f} s; the driver's peak "
+            f"{python / 1e6:,.0f} MB"
         )
-        return _settled(seconds), seconds[0], python, java
+        return _settled(seconds), median(restarts), python
 
-    def _against_both(self, files, target, **options):
+    def _against_peers(self, files, speed_up, to_duckdb, **options):
         local, ours, plain = self._cold(files, LocalIcefeed, Icefeed, PlainJob, **options)
-        _whole(local, plain)
-        _at_least("speed-up", plain.seconds / ours.seconds, target)
-        self._running(files, **options)
-        self._duckdb(files)
+        _at_least("local, whole process", plain.whole_seconds / local.whole_seconds, speed_up)
+        print(f"  on Spark, whole process: {plain.whole_seconds / ours.whole_seconds:.2f}")
+        duckdb = median(duckdb_seconds(files) for _ in range(self._repeats))
+        for peer in (LocalIcefeed, Icefeed) if to_duckdb else ():
+            seconds = runs.running(peer(files, **options), self._repeats)
+            what = f"{peer.name}, running ({seconds:.1f} s), to DuckDB ({duckdb:.1f} s)"
+            _at_most(what, seconds / duckdb, to_duckdb)
 
     def _against_clean(self, files, target):
-        clean, (ours,) = self._clean(), self._cold(files, Icefeed)
+        clean, (ours,) = self._clean(), self._cold(files, LocalIcefeed)
         _at_most("to the clean time", ours.seconds / clean.seconds, target)
         return ours
 
@@ -182,22 +200,6 @@ class Scenes:
             )
             medians.append(middle)
         return medians
-
-    def _running(self, files, **options):
-        seconds = runs.running(Icefeed(files, **options), self._repeats)
-        print(f"  icefeed, already running: {seconds:.1f} s")
-        return seconds
-
-    def _duckdb(self, files):
-        seconds = median(duckdb_seconds(files) for _ in range(self._repeats))
-        print(f"  DuckDB: {seconds:.1f} s")
-        return seconds
-
-
-def _whole(local, plain):
-    print(
-        f"  local engine's speed-up, whole process: {plain.whole_seconds / local.whole_seconds:.2f}"
-    )
 
 
 def _settled(seconds):

@@ -5,6 +5,7 @@ only one, else by those of the file's other columns, and is otherwise refused. O
 rows that load count, and they count wherever in the file they stand.
 """
 
+import string
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -21,7 +22,7 @@ from icefeed.formats.csv.header import NULL_WORDS
 from icefeed.formats.plan import FormatOptions
 from icefeed.schema.conform import Conformer
 from icefeed.schema.text import Doubtful, shown
-from icefeed.schema.typed import without
+from icefeed.schema.typed import bytes_of, without
 from icefeed.schema.types import NUMBERS, STRING, TIMES, Field, Scalar, Struct
 
 DAY_FIRST, MONTH_FIRST = "dd/MM", "MM/dd"
@@ -54,7 +55,10 @@ def with_nulls(
         # Only a string can be empty without being absent, or be the very word NULL.
         if name in fields and (fields[name].type != STRING or fields[name].as_json):
             words = ("", *(NULL_WORDS if configured is None else configured))
-            is_null = pc.ascii_is_space(text)
+            if _may_start_alike(text, (*words, *string.whitespace)):
+                is_null = pc.ascii_is_space(text)
+            else:
+                words = ()
         if words:
             is_word = pc.is_in(text, pa.array(words))
             is_null = is_word if is_null is None else pc.or_kleene(is_word, is_null)
@@ -63,6 +67,24 @@ def with_nulls(
         own = fields[name].null_values if name in fields else ()
         arrays[name] = without(text, own) if own else text
     return pa.record_batch(arrays)
+
+
+def _may_start_alike(text: pa.Array, words: Iterable[str]) -> bool:
+    """Or be empty. It spares most columns a look at each value."""
+    data, offsets = bytes_of(text)
+    if text.null_count or not np.diff(offsets).all():
+        return True
+    is_first = np.zeros(256, bool)
+    is_first[[word.encode()[0] for word in words if word]] = True
+    return bool(is_first[data[offsets[:-1]]].any())
+
+
+def _start_with_a_year(text: pa.Array) -> bool:
+    data, offsets = bytes_of(text)
+    starts = offsets[:-1][(lengths := np.diff(offsets)) > 0]
+    if (lengths[lengths > 0] < 3).any():
+        return False
+    return all((data[starts + at] - np.uint8(ord("0")) < 10).all() for at in range(3))
 
 
 class Numbers:
@@ -103,7 +125,9 @@ class Numbers:
         if not self.is_plain:
             return self.fits[sign] & ~self.fits[_OTHER_MARK[sign]]
         has_point = np.zeros(len(self.text), bool)
-        has_point[self._rows_with_a_point] = sign == "."
+        if sign != ".":
+            return has_point
+        has_point[self._rows_with_a_point] = True
         return has_point & ~self.in_doubt
 
     def read(self, way: str | None) -> pa.Array:
@@ -132,14 +156,16 @@ class Numbers:
 
     @cached_property
     def _bytes(self) -> tuple[Any, Any]:
-        _, offsets, data = self.text.buffers()
-        ends = np.frombuffer(offsets, np.int32)[self.text.offset :][: len(self.text) + 1]
-        return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+        return bytes_of(self.text)
 
     @cached_property
     def _rows_with_a_point(self) -> Any:
         data, offsets = self._bytes
-        return np.searchsorted(offsets, np.flatnonzero(data == ord(".")), "right") - 1
+        points = np.flatnonzero(data == ord("."))
+        is_one_each = len(points) == len(self.text) and (offsets[:-1] <= points).all()
+        if is_one_each and (points < offsets[1:]).all():
+            return np.arange(len(points))
+        return np.searchsorted(offsets, points, "right") - 1
 
 
 class Dates:
@@ -149,7 +175,10 @@ class Dates:
 
     def __init__(self, text: pa.Array) -> None:
         self.text = text
-        self.is_plain = not pc.match_substring_regex(text, r"^\s*\d\d?[-/.]").true_count
+        self.is_plain = (
+            _start_with_a_year(text)
+            or not pc.match_substring_regex(text, r"^\s*\d\d?[-/.]").true_count
+        )
         self.in_doubt = np.zeros(len(text), bool)
         self.fits = dict.fromkeys(self.ways, self.in_doubt)
         if not self.is_plain:

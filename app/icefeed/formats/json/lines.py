@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from icefeed.formats import streams
 from icefeed.formats.encodings import NOT_TEXT
-from icefeed.formats.json.fast import FastParser
+from icefeed.formats.json.reshaping import fast_parser
 from icefeed.formats.json.split import (
     HEAD_BYTES,
     NOT_AN_OBJECT,
@@ -95,13 +95,15 @@ class _Lines:
 
 
 class JsonReader:
-    def __init__(self, schema: Struct | None, records_path: Sequence[str]) -> None:
+    def __init__(
+        self, schema: Struct | None, records_path: Sequence[str], keeps_unknown: bool
+    ) -> None:
         """Without a schema, all goes a record at a time."""
         sources = (s for field in (schema.with_sources if schema else ()) for s in field.sources)
         self._outer = Struct(
             tuple(Field(s, STRING, sources=(s,)) for s in dict.fromkeys(sources) if s[:2] == "$.")
         )
-        self._fast = FastParser(schema) if schema else None
+        self._fast = fast_parser(schema, keeps_unknown) if schema else None
         self._path = records_path
 
     def chunks(self, blocks: Iterator[bytes], found: Findings) -> Iterator[Chunk]:

@@ -38,17 +38,20 @@ class IcebergMaintenance:
         before = table.file_count()
         target = target_bytes(table)
         with translated(f"compact {table.name}", may_conflict=True):
-            gone = 0
+            gone, has_rewritten = 0, False
             for below_bytes in size_tiers(target):
                 if before - gone < fewest_files and not table.total("delete-files"):
                     break
                 result = self._rewrite(below_bytes, target, fewest_files, most_partitions)
                 gone += result.rewrittenDataFilesCount() - result.addedDataFilesCount()
+                has_rewritten |= result.rewrittenDataFilesCount() > 0
             table.refresh()
             # Deletion vectors, from version 3 on, go with their data file.
             is_v2 = table.handle.operations().current().formatVersion() == 2
             if is_v2 and table.total("position-deletes"):
                 deletes = self._actions.rewritePositionDeletes(table.handle)
+                # Also those that are left over from the files that were just rewritten.
+                deletes.option("rewrite-all", str(has_rewritten).lower())
                 deletes.option("min-input-files", str(fewest_files)).execute()
         return max(gone, 0)
 
@@ -87,6 +90,8 @@ class IcebergMaintenance:
             "max-file-group-size-bytes": str(target),
             "max-concurrent-file-group-rewrites": "1",
         }
+        # A round folds the deletes of a file that has lost a tenth of its rows; `maintain` all.
+        options |= {"delete-ratio-threshold": "0.1"} if most else {"delete-file-threshold": "1"}
         if most and limits_compaction() and self._table.file_count() > most * fewest_files:
             planner = iceberg("actions.BinPackRewriteFilePlanner")(handle)
             planner.init(options | {"rewrite-job-order": "files-desc"})

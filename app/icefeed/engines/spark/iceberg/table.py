@@ -227,6 +227,9 @@ class JavaTable(IcebergTable, SparkTable):
             files = [TableFile(canonical(t.file().location()), t.length()) for t in tasks]
         return files if all(file.url.endswith(".parquet") for file in files) else None
 
+    def can_merge_on_read(self) -> bool:
+        return bool(self.handle.operations().current().formatVersion() > 1)
+
     def _change(self, attempt: str, write: Callable[[str, Any], None]) -> Change:
         """`write` is given the table twice: as a view's name, and as a plan."""
         self.refresh()

@@ -7,14 +7,15 @@ from icefeed.config.settings import Settings
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import DELETES
-from icefeed.engines.spark.sql.unchanged import with_unchanged
-from icefeed.schema.types import Struct, Type
+from icefeed.engines.spark.sql.unchanged import is_unchanged, with_unchanged
+from icefeed.schema.types import Struct, Type, walk
 from icefeed.staging.positions import POSITION
 
 CHANGE = "_icefeed_change"
 """A struct of flags. `deleted`: the last record that applied was a delete. `whole`: a null is a
 value, not a gap. `anew`: the stored row was deleted on the way, so nothing of it is kept."""
 
+_NUMBER, _APPLIES, _TELLS = "_icefeed_number", "_icefeed_applies", "_icefeed_tells"
 _BY_POSITION = "CAST(sign(a.position - b.position) AS INT)"
 
 
@@ -31,7 +32,8 @@ def folded_changes(
     record = f"named_struct('position', {POSITION}, 'deletes', {DELETES}, 'row', struct({names}))"
     aliased = ", ".join(f"{key} AS k{index}" for index, key in enumerate(keying.key_of("t")))
     grouped = f"GROUP BY {', '.join(keying.key_of('t'))}"
-    source = f"(SELECT {aliased}, collect_list({record}) AS records FROM {view} t {grouped})"
+    telling = _telling(view, columns, keying, settings)
+    source = f"(SELECT {aliased}, collect_list({record}) AS records FROM {telling} t {grouped})"
     using = f"USING ({', '.join(f'k{index}' for index in range(len(keying.keys)))})"
     latest = "0"
     if keying.order:
@@ -62,6 +64,35 @@ def overlay(old: str, new: str, type_: Type) -> str:
     names = [(quoted(field.name), field.type) for field in type_.fields]
     members = ", ".join(f"{overlay(f'{old}.{n}', f'{new}.{n}', t)} AS {n}" for n, t in names)
     return f"IF({new} IS NULL, {old}, struct({members}))"
+
+
+def _telling(view: str, columns: Struct, keying: Keying, settings: Settings) -> str:
+    """Only the few records of a key that leave a trace, since the fold holds them in memory.
+
+    Those are the last delete, the last other record, and the last to give each value. Records that
+    apply are in order, so whatever is late for the stored row comes before them.
+    """
+    destination, is_debezium = settings.destination, settings.source.changes == "debezium"
+    is_patched = destination.partial or destination.soft_delete
+    if is_debezium and is_patched:
+        return view
+    is_update = f"{DELETES} IS NOT TRUE"
+    marks = [DELETES, is_update]
+    if is_patched:
+        paths = (p for p in walk(columns) if all(isinstance(f.type, Struct) for f in p[:-1]))
+        marks += [f"t.{quoted(*(field.name for field in path))} IS NOT NULL" for path in paths]
+    if is_debezium:
+        marks += [f"{is_update} AND NOT {u}" for f in columns.fields if (u := is_unchanged("t", f))]
+    key, order = f"PARTITION BY {', '.join(keying.key_of('t'))}", POSITION
+    time = keying.order_of("t") if keying.order else "0"
+    order = f"{time}, {order}" if settings.source.changes and keying.order else order
+    so_far = f"OVER ({key} ORDER BY {order} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
+    numbered = f"""SELECT *, count(1) {so_far} AS {_NUMBER},
+        {time} <=> max({time}) {so_far} AS {_APPLIES} FROM {view} t"""
+    lasts = ", ".join(f"max(IF({mark}, {_NUMBER}, 0)) OVER ({key})" for mark in marks)
+    return f"""(SELECT * FROM (
+        SELECT *, {_NUMBER} IN ({lasts}) AS {_TELLS} FROM ({numbered}) t WHERE {_APPLIES}
+    ) WHERE {_TELLS})"""
 
 
 def _step(columns: Struct, keying: Keying, settings: Settings) -> str:

@@ -1,0 +1,105 @@
+"""Keeps a large index on the driver's disk, so that a restart need read only the latest batches.
+
+The ledger stays the only truth: a cache that is missing or does not fit it is made again.
+"""
+
+import tempfile
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from icefeed.errors import IcefeedError
+from icefeed.ledger.index import Index, Spilled
+from icefeed.ledger.keys import key_of
+from icefeed.logs import log
+from icefeed.storage.files import cache_folder
+
+MOST_IN_MEMORY = 250_000
+_LAYOUT = 1
+
+
+class Saved(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
+
+    batch: int
+    attempt: str
+    """It tells this batch from one that took its number after a rollback of the ledger."""
+    void: set[int]
+    index: Spilled
+
+
+class IndexCache:
+    def __init__(self, index: Index, ledger_uuid: str, job: str) -> None:
+        self._index = index
+        name = key_of(repr((_LAYOUT, ledger_uuid, job, index.kind))).hex()
+        self._folder = cache_folder() / "index" / name
+        self._is_kept = True
+        self._is_behind = False
+
+    def load(self, last_batch: int, attempt_of: Callable[[int], str]) -> Saved | None:
+        """Fills the index, unless that has been begun."""
+        if self._index.has_entries or not (path := self._folder / "index.json").is_file():
+            return None
+        try:
+            saved = Saved.model_validate_json(path.read_bytes())
+            if saved.batch > last_batch or attempt_of(saved.batch) != saved.attempt:
+                return None
+            self._index.restore(saved.index)
+        except (OSError, ValidationError) as error:
+            log.info("The whole ledger is read, as %s is of no use: %s", path, error)
+            return None
+        return saved
+
+    def bound(self, is_writer: bool) -> None:
+        """The memory of the index. Only a writer leaves files behind."""
+        self._is_kept &= is_writer
+        if self._index.in_memory >= MOST_IN_MEMORY:
+            self._spill()
+            self._is_behind = True
+
+    def save(self, batch: int, attempt: str, void: set[int]) -> None:
+        """The index holds all up to this batch, which has landed."""
+        if not (self._is_behind and self._is_kept):
+            return
+        saved = Saved(batch=batch, attempt=attempt, void=void, index=self._spill())
+        used = {name for runs in saved.index.runs for name, _ in runs}
+        self._is_behind = False
+        try:
+            with self._new_file() as draft:
+                draft.write(saved.model_dump_json().encode())
+            if self._is_kept:
+                Path(draft.name).replace(self._folder / "index.json")
+                for path in self._folder.glob("*.keys"):
+                    if str(path) not in used:
+                        path.unlink(missing_ok=True)
+        except OSError as error:
+            self._give_up(error)
+
+    def _spill(self) -> Spilled:
+        try:
+            return self._index.spill(self._new_file)
+        except OSError as error:
+            raise IcefeedError(
+                f"Cannot write the ledger's index: {error}. Free some space in {self._folder}, or "
+                "set XDG_CACHE_HOME to another disk."
+            ) from error
+
+    def _new_file(self) -> BinaryIO:
+        if self._is_kept:
+            try:
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                return (self._folder / f"{uuid.uuid4().hex}.keys").open("x+b")
+            except OSError as error:
+                self._give_up(error)
+        return tempfile.TemporaryFile()
+
+    def _give_up(self, error: OSError) -> None:
+        self._is_kept = False
+        log.warning(
+            "Each start will read the whole ledger, as its index cannot be kept: %s. Set "
+            "XDG_CACHE_HOME to a folder that can be written.",
+            error,
+        )
