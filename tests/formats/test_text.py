@@ -40,6 +40,8 @@ def test_a_line_that_does_not_match_continues_the_record(block_bytes, monkeypatc
     got = read(text, LOG, "text", pattern=PATTERN, multiline=True)
     assert got.column("message") == ["a", "b\n  at x\n\n  caused by y", "c\n  last"]
     assert [(one.record.line, one.cause.code) for one in got.rejects] == [(1, "no_match")]
+    padded = read(text + "\n  \n", LOG, "text", pattern=PATTERN, multiline=True)
+    assert padded.rows == got.rows
 
 
 @pytest.mark.parametrize("with_text", [True, False])

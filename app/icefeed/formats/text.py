@@ -27,6 +27,7 @@ from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import Field, Struct
 
 _RULE = re.compile(rb"[-=][-=+| ]*")
+_BLANK_END = re.compile(rb"(?<!\n)\n\s*+\Z")
 _NO_MATCH = BadRow(None, "it does not match source.file.text.pattern", Code.NO_MATCH)
 _IN_BYTES = BadRow(
     None,
@@ -93,7 +94,7 @@ class TextReader:
 
         def whole() -> list[Record]:
             return (
-                [Record(held[0].line, b"\n".join(one.text for one in held).rstrip(b"\n"))]
+                [Record(held[0].line, _BLANK_END.sub(b"", b"\n".join(one.text for one in held)))]
                 if held
                 else []
             )

@@ -18,6 +18,7 @@ import pyarrow as pa
 # Every value follows from the row's number, so each run has the same files.
 _HELPERS = """
     SET TimeZone = 'UTC';
+    SET enable_progress_bar = false;
     CREATE MACRO draw(i, salt, n) AS (hash(i * 131 + salt) % n)::BIGINT;
     CREATE MACRO pick(i, salt, options) AS options[1 + draw(i, salt, len(options))];
 """
