@@ -169,13 +169,13 @@ def test_files_and_row_groups_keep_to_their_target_sizes(feed):
     feed.set("""destination.properties {
         write.parquet.page-version = v2
         write.target-file-size-bytes = 60000, write.parquet.row-group-size-bytes = 20000 }""")
-    feed.upload("a", range(50_000))
+    feed.upload("a", range(90_000))
     feed.run()
     files = [task.file for task in feed.iceberg().scan().plan_files()]
     assert len(files) > 2
     assert max(file.file_size_in_bytes for file in files) < 80_000
     assert max(len(file.split_offsets) for file in files) > 2
-    assert [row.id for row in feed.sql("SELECT id FROM {t} ORDER BY id")] == list(range(50_000))
+    assert [row.id for row in feed.sql("SELECT id FROM {t} ORDER BY id")] == list(range(90_000))
 
 
 def test_a_value_too_long_for_the_footer_is_not_pruned_away(feed):

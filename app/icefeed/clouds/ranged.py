@@ -1,17 +1,15 @@
 """What the stores share whose SDKs give an object in ranges, not as a stream."""
 
-import os
-import tempfile
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
 from icefeed import hooks
-from icefeed.errors import BrokenFile, FileDenied, FileGone, FileOverwritten, IcefeedError
+from icefeed.clouds.objects import ObjectStore
+from icefeed.errors import BrokenFile, FileGone, FileOverwritten, IcefeedError
 from icefeed.storage.files import SourceFile
 
 # The first is short, since a sample needs no more.
@@ -48,11 +46,7 @@ class _Body:
         return memoryview(block)
 
 
-@dataclass(frozen=True)
-class RangedStore(ABC):
-    _checksums: dict[tuple[str, str], str] = field(default_factory=dict, compare=False, init=False)
-    """Of the objects that were just read whole, so that none is fetched twice."""
-
+class RangedStore(ObjectStore):
     @abstractmethod
     def describe(self, url: str, version_id: str | None = None) -> SourceFile: ...
 
@@ -93,18 +87,6 @@ class RangedStore(ABC):
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
         return self._range(SourceFile(url, 0, 0), start, end)
-
-    def checksum(self, file: SourceFile) -> str | None:
-        if file.size and file.identity not in self._checksums:
-            with suppress(FileGone, FileDenied, BrokenFile), self.open(file) as body:
-                while body.read(_LONGEST_RANGE_BYTES):
-                    continue
-        return self._checksums.pop(file.identity, None)
-
-    def draft(self, url: str) -> Path:
-        descriptor, path = tempfile.mkstemp(prefix="icefeed-", suffix=".parquet")
-        os.close(descriptor)
-        return Path(path)
 
     def publish(self, draft: Path, url: str) -> None:
         try:

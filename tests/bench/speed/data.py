@@ -14,6 +14,7 @@ from pathlib import Path
 import duckdb
 import fastavro
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 # Every value follows from the row's number, so each run has the same files.
 _HELPERS = """
@@ -179,15 +180,7 @@ class Data:
         return replace(files, query=good, bad_ids=range(0, files.digest.rows, _BAD_EVERY))
 
     def one_large(self):
-        def fill(folder):
-            with (folder / "large.json").open("wb") as large:
-                for start in range(0, rows, step):
-                    _copy(_EVENT, start, step, "json", part := folder / "part")
-                    large.write(part.read_bytes())
-                    part.unlink()
-
-        rows, step = 4_600_000, 200_000
-        return Files(self._made("large", fill), "json", _rows(_EVENT, 0, rows))
+        return self._repeated("large", "json", _EVENT, 200_000, 23)
 
     def with_paths(self):
         names = {"customer_id": "id", **{name: name for name in ("email", "country", "premium")}}
@@ -218,26 +211,45 @@ class Data:
         return Files(self._made("avro", fill), "avro", _rows(_EVENT, 0, count * each), copies=4)
 
     def large_csv(self):
-        return self._generated("large-csv", "csv", _ORDER, 1, 16_000_000)
+        return self._repeated("large-csv", "csv", _ORDER, 500_000, 34)
 
     def large_parquet(self):
-        return self._generated("large-parquet", "parquet", _EVENT, 1, 28_000_000)
+        return self._repeated("large-parquet", "parquet", _EVENT, 700_000, 53)
 
     def parquet(self):
-        return self._generated("parquet", "parquet", _EVENT, 20, 700_000)
+        return self._linked(self._generated("parquet", "parquet", _EVENT, 2, 700_000), 13)
+
+    def _repeated(self, name, format_, columns, rows, copies):
+        """One file that has the same rows many times over, since making them takes long."""
+
+        def fill(folder):
+            _copy(columns, 0, rows, format_, part := folder / "part")
+            with (folder / f"large.{format_}").open("wb") as large:
+                if format_ == "parquet":
+                    table = pq.read_table(part)
+                    pq.write_table(pa.concat_tables([table] * copies), large, 122_880)
+                else:
+                    large.write(text := part.read_bytes())
+                    body = text.partition(b"\n")[2] if format_ == "csv" else text
+                    large.writelines([body] * (copies - 1))
+            part.unlink()
+
+        return Files(self._made(name, fill), format_, _rows(columns, 0, rows), copies)
 
     def _read_as(self, columns, options):
         events = self.events()
         return replace(events, query=f"SELECT {columns} FROM ({events.query})", options=options)
 
     def tenfold(self):
-        events = self.events()
+        return self._linked(self.events(), 10)
 
+    def _linked(self, files, copies):
         def fill(folder):
-            for copy, path in product(range(10), events.paths):
+            for copy, path in product(range(copies), files.paths):
                 os.link(path, folder / f"{copy}-{path.name}")
 
-        return replace(events, folder=self._made("tenfold", fill), copies=10)
+        folder = self._made(f"{files.folder.name}-{copies}-times", fill)
+        return replace(files, folder=folder, copies=copies)
 
     def _generated(self, name, format_, columns, count, rows):
         def fill(folder):

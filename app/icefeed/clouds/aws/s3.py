@@ -1,10 +1,8 @@
 """Objects in S3 or a compatible store."""
 
-import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from botocore.exceptions import HTTPClientError, IncompleteReadError
 from icefeed import hooks
 from icefeed.clouds.aws import clients as aws
 from icefeed.clouds.aws.access import AwsAccess
+from icefeed.clouds.objects import ObjectStore
 from icefeed.errors import (
     BrokenFile,
     FileDeleted,
@@ -33,7 +32,6 @@ _NO_BUCKET = "the bucket does not exist. Check its name and endpoint."
 _TO_LIST = "s3:ListBucket; for another's bucket, see aws.requester_pays and aws.anonymous"
 _RESUMES = 3
 _LARGEST_PLAIN_COPY = 5 * 1000**3
-_BLOCK_BYTES = 4 * 1024**2
 
 
 class _Body:
@@ -67,12 +65,10 @@ class _Body:
 
 
 @dataclass(frozen=True)
-class S3Store:
+class S3Store(ObjectStore):
     """The store of `s3:` URLs."""
 
     _access: AwsAccess
-    _checksums: dict[tuple[str, str], str] = field(default_factory=dict, compare=False)
-    """Of the objects that were just read whole, so that none is fetched twice."""
 
     @property
     def _client(self) -> Any:
@@ -135,19 +131,6 @@ class S3Store:
 
         with closing(_Body(get(0), url, get)) as body:
             return body.read(None)
-
-    def checksum(self, file: SourceFile) -> str | None:
-        """An ETag differs for the same bytes under a KMS key, or in parts of another size."""
-        if file.size and file.identity not in self._checksums:
-            with suppress(FileGone, FileDenied, BrokenFile), self.open(file) as body:
-                while body.read(_BLOCK_BYTES):
-                    continue
-        return self._checksums.pop(file.identity, None)
-
-    def draft(self, url: str) -> Path:
-        descriptor, path = tempfile.mkstemp(prefix="icefeed-", suffix=".parquet")
-        os.close(descriptor)
-        return Path(path)
 
     def publish(self, draft: Path, url: str) -> None:
         arguments = dict(self._access.upload_arguments)

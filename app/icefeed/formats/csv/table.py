@@ -71,7 +71,8 @@ class Tabulator:
             )
         except pa.ArrowInvalid:
             return None
-        batch = pa.record_batch({name: table[name].combine_chunks() for name in included})
+        columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+        batch = pa.record_batch(columns, table.schema)
         has_extra = any(batch[name].null_count < batch.num_rows for name in extra)
         if (has_extra and not self._options.is_ragged) or self._may_have_idle_rows(batch):
             return None

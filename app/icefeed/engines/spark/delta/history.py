@@ -1,8 +1,10 @@
 """Notices a RESTORE or REPLACE in a Delta log. Markers survive both."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java
@@ -61,15 +63,30 @@ class History:
             version = version - 1 if commit.goes_back_to is None else commit.goes_back_to
         return 0
 
+    def ends_with(self, snapshot: Any) -> bool:
+        """Without a listing, which on a disk takes longer with each commit in the log."""
+        version, system = snapshot.version(), self._system
+        # In this order, since the log is trimmed from its start.
+        if version < 0 or system.exists(self._path(version + 1)):
+            return False
+        with _unless_missing():
+            modified = system.getFileStatus(self._path(version)).getModificationTime()
+            return bool(modified == snapshot.logSegment().lastCommitFileModificationTimestamp())
+        return False
+
+    @cached_property
+    def _system(self) -> Any:
+        return self._log.logPath().getFileSystem(self._log.newDeltaHadoopConf())
+
+    def _path(self, version: int) -> Any:
+        return java("org.apache.hadoop.fs.Path")(self._log.logPath(), f"{version:020d}.json")
+
     def _read(self, version: int) -> _Commit | None:
-        log = self._log
-        path = java("org.apache.hadoop.fs.Path")(log.logPath(), f"{version:020d}.json")
-        try:
-            text = log.store().read(path, log.newDeltaHadoopConf()).mkString("\n")
-        except JAVA_ERRORS as error:
-            if JavaFailure(error).classes & {"FileNotFoundException", "NoSuchFileException"}:
-                return None
-            raise
+        log, text = self._log, None
+        with _unless_missing():
+            text = log.store().read(self._path(version), log.newDeltaHadoopConf()).mkString("\n")
+        if text is None:
+            return None
         wanted = (line for line in text.split("\n") if '"txn"' in line or '"commitInfo"' in line)
         actions = list(map(json.loads, wanted))
         transactions = {a["txn"]["appId"]: a["txn"]["version"] for a in actions if "txn" in a}
@@ -87,3 +104,12 @@ class History:
         if (target := parameters.get("version")) is None:
             target = self._version_at(parameters.get("timestamp") or parameters["datetime"])
         return min(int(target), version - 1)
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except JAVA_ERRORS as error:
+        if not JavaFailure(error).classes & {"FileNotFoundException", "NoSuchFileException"}:
+            raise

@@ -102,7 +102,9 @@ class DeltaTable(SparkTable):
         with translated(f"read {self.name}"):
             # A metastore can drop a table and leave its log.
             is_gone = self._entry.isDefined() and self._reload() is None
-            snapshot = self._log.update(False, nothing(), self._entry)
+            snapshot = self._log.unsafeVolatileSnapshot()
+            if not (self._shows_each_commit() and self._history.ends_with(snapshot)):
+                snapshot = self._log.update(False, nothing(), self._entry)
             if not is_gone and not snapshot.equals(self.snapshot):
                 self._take(snapshot)
         if is_gone or self._version < 0 or self._metadata["id"] != self.uuid:
@@ -237,6 +239,8 @@ class DeltaTable(SparkTable):
         folder.delete(name)
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
+        if self._guard:
+            self._guard.check()
         pairs = ", ".join(f"{string(key)} = {string(value)}" for key, value in properties.items())
         with translated(f"set properties of {self.name}"):
             self._sql().own(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
@@ -350,6 +354,12 @@ class DeltaTable(SparkTable):
     def _begin(self) -> Any:
         """At the snapshot that was checked, so that Delta examines every commit after it."""
         return self._log.startTransaction(self._entry, java("scala.Option").apply(self.snapshot))
+
+    def _shows_each_commit(self) -> bool:
+        """As a file, at once. On S3, DynamoDB may have it first, and so may a catalog that
+        coordinates commits, which needs times in them."""
+        has_times = self._metadata["configuration"].get("delta.enableInCommitTimestamps")
+        return not (has_times == "true" or self.folders()[0].startswith("s3"))
 
     def _take(self, snapshot: Any) -> None:
         self.snapshot = snapshot
