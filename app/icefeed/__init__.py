@@ -1,4 +1,4 @@
-"""Loads files that land in S3 or a folder into Iceberg or Delta tables, exactly once."""
+"""Loads files that land in a bucket or a folder into Iceberg or Delta tables, exactly once."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         IcefeedError,
         Preview,
         Problem,
+        RejectKind,
         Result,
         Running,
         Status,
@@ -34,6 +35,7 @@ __all__ = [
     "IcefeedError",
     "Preview",
     "Problem",
+    "RejectKind",
     "Result",
     "Running",
     "Status",

@@ -17,7 +17,7 @@ _RETRY_KINDS = ("s3", "sqs", "sts", "gcs", "pubsub", "azure", "table", "disk")
 _ERROR_KINDS = (
     *("unreadable", "all_rows_bad", "bad_rows", "killed_worker", "denied", "out_of_order"),
     *("bad_message", "void_batch", "query_restart", "upkeep", "outside_include", "feed_failed"),
-    *("check", "after_load", "too_few_rows", "incomplete"),
+    *("check", "after_load", "too_few_rows", "incomplete", "min_rows"),
 )
 _MOST_NAMED = 10
 
@@ -46,6 +46,12 @@ class Events:
         self._success = self._gauge("last_success_timestamp_seconds", "End of a good trigger.")
         self._newest = self._gauge("newest_event_timestamp_seconds", "Newest loaded file.")
         self._newest_seconds = 0.0
+        self._fields = Gauge(
+            "icefeed_changed_fields",
+            "Of the last batch that loaded rows.",
+            ["name", "kind"],
+            registry=self.registry,
+        )
 
     def _gauge(self, name: str, about: str) -> Gauge:
         """It is shown once it has a value."""
@@ -67,6 +73,14 @@ class Events:
             # One file dated in the future must not hide that no others come.
             self._newest_seconds = min(modified_seconds, time.time())
             self._newest.labels(self.feed).set(self._newest_seconds)
+
+    def fields_seen(self, counts: Mapping[str, int]) -> None:
+        for kind, count in counts.items():
+            self._fields.labels(self.feed, kind).set(count)
+
+    def too_few_rows(self, cause: str) -> None:
+        log.warning("expect.min_rows is not met: %s.", cause)
+        self._errors.labels(self.feed, "min_rows").inc()
 
     def file_failed(self, reason: str) -> None:
         self._errors.labels(self.feed, reason).inc()

@@ -72,6 +72,13 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
+def lasting(seconds: float) -> str:
+    """In the largest unit of which there are two."""
+    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
+    size, unit = next((one for one in units if seconds >= 2 * one[0]), (1, "second"))
+    return counted(int(max(seconds, 0) / size), unit)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from icefeed.commands.status import Backlog
+from icefeed.api import Backlog
 
 pytestmark = pytest.mark.usefixtures("short_grace")
 

@@ -5,9 +5,11 @@ from icefeed.api.feeds import Feeds
 from icefeed.commands.adopt import Adopted
 from icefeed.commands.explain import Event, Explanation
 from icefeed.commands.preview import Preview
-from icefeed.commands.status import Backlog, Finding, Group, Status
+from icefeed.commands.rejects import RejectKind
+from icefeed.commands.status import DAYS, Finding, Group, Status
 from icefeed.commands.verify import Verification
 from icefeed.commands.wording import shown
+from icefeed.discovery.finder import Backlog
 from icefeed.engines.spark.conf import is_submitted
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.feed.report import FileReport, Result
@@ -16,6 +18,7 @@ from icefeed.job.upkeep import Tidied
 from icefeed.running import Running
 
 __all__ = [
+    "DAYS",
     "Adopted",
     "Backlog",
     "ConfigError",
@@ -30,6 +33,7 @@ __all__ = [
     "IcefeedError",
     "Preview",
     "Problem",
+    "RejectKind",
     "Result",
     "Running",
     "Status",

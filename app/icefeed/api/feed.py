@@ -16,6 +16,7 @@ from icefeed.commands.check import problems_of, try_start
 from icefeed.commands.explain import Explanation, explanations
 from icefeed.commands.init import draft
 from icefeed.commands.preview import Preview, Previewer
+from icefeed.commands.rejects import RejectKind, kinds_of
 from icefeed.commands.retry import Retrier
 from icefeed.commands.spark_checkpoint import committed_in
 from icefeed.commands.status import Status, status_of
@@ -36,7 +37,7 @@ from icefeed.formats.transform import resolved
 from icefeed.job.roster import exactly
 from icefeed.job.shared import Shared
 from icefeed.job.upkeep import Tidied, maintain_now
-from icefeed.ledger.failures import Failure
+from icefeed.ledger.runs import Failure
 from icefeed.logs import redacted
 from icefeed.probing import probes_for
 from icefeed.retry import GIVES_UP_SECONDS, Retry
@@ -187,13 +188,19 @@ class Feed(Configured):
         def ask(survey: Survey) -> Status:
             status = status_of(survey, Scope(globs, since))
             try:
-                if not (self._config.is_single or status.failure):
+                if not status.failure:
                     try_start(survey)
             except IcefeedError as error:
                 return replace(status, failure=Failure(redacted(str(error))))
             return status
 
         return self._ask(spark, ask)
+
+    def rejects(
+        self, since: datetime | None = None, spark: SparkSession = None
+    ) -> list[RejectKind]:
+        """By field and code, the commonest first."""
+        return self._ask(spark, lambda survey: kinds_of(survey, Scope(since=since)))
 
     def explain(self, name: str, spark: SparkSession = None) -> list[Explanation]:
         """One for each file that has this name, path or URL; or one that says there is none."""

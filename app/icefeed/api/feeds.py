@@ -16,7 +16,7 @@ from icefeed.feed.report import Result
 from icefeed.job.roster import Member, Roster, exactly
 from icefeed.job.shared import Shared
 from icefeed.job.supervisor import check_chosen
-from icefeed.ledger.failures import Failure
+from icefeed.ledger.runs import Failure
 from icefeed.logs import naming, redacted
 from icefeed.retry import Retry
 from icefeed.running import Means, Running, shared_by

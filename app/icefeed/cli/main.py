@@ -18,6 +18,7 @@ from icefeed.cli import (
     init,
     maintain,
     preview,
+    rejects,
     retry,
     run,
     sql,
@@ -34,6 +35,7 @@ _COMMANDS = (
     init.init,
     sql.sql,
     status.status,
+    rejects.rejects,
     explain.explain,
     verify.verify,
     retry.retry,
@@ -66,7 +68,7 @@ def _options(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Loads files that land in S3 or a folder into Iceberg or Delta tables, exactly once."""
+    """Loads files that land in a bucket or a folder into Iceberg or Delta tables, exactly once."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import datetime
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -59,7 +59,7 @@ def _json(value: dict[str, Any]) -> str:
     return text if printable(text) == text else json.dumps(value, default=_iso)
 
 
-def _iso(time: datetime) -> str:
+def _iso(time: date) -> str:
     return time.isoformat().replace("+00:00", "Z")
 
 

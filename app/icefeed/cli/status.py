@@ -1,11 +1,12 @@
 """`icefeed status`"""
 
-from dataclasses import astuple
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from icefeed.api import Backlog, Finding, Group, Status, shown
+from icefeed.api import Finding, IcefeedError, Status
+from icefeed.cli import facts
 from icefeed.cli.options import (
     AsJson,
     FeedNames,
@@ -16,7 +17,7 @@ from icefeed.cli.options import (
     time_of,
 )
 from icefeed.cli.output import print_facts, print_json, print_table
-from icefeed.logs import counted
+from icefeed.cli.page import page
 
 _MOST_SHOWN = 50
 
@@ -26,11 +27,18 @@ def status(
     since: Annotated[
         str | None, typer.Option(metavar="T", help="Only files recorded since: 2h, or a time.")
     ] = None,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Exit with 1 on a failure, a warning or an unmet `expect`."),
+    ] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write it as a page.", dir_okay=False)
+    ] = None,
     as_json: AsJson = False,
     names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
-    """Show files and rows by outcome, the last batch, the last error and the backlog."""
+    """Show whether the job works, what it has loaded, and what waits or is set aside."""
     conf, globs = conf_and_globs(words or [])
     start = time_of("--since", since)
     feeds = read_feeds(conf, overrides, names)
@@ -39,85 +47,34 @@ def status(
         for one in found:
             (print_json if as_json else _print)(one)
     else:
-        columns = ["feed", "state", "last batch", "files", "rows", "rejected", "set aside"]
-        print_table([*columns, "backlog", "cause"], map(_line, found))
+        columns, *rows = facts.overview(found)
+        print_table(columns, rows)
+    if html:
+        asked = {one.job for one in found if one.table}
+        kinds = {feed.name: feed.rejects(start) for feed in feeds.each() if feed.name in asked}
+        try:
+            html.write_text(page(found, kinds, conf, feeds.is_single), encoding="utf-8")
+        except OSError as error:
+            raise IcefeedError(f"Cannot write {html}: {error.strerror}. Choose another.") from error
+    raise typer.Exit(int(check and not all(one.is_well for one in found)))
 
 
-def _line(found: Status) -> list[str]:
-    groups, failure = found.outcomes, found.failure
-    counts = (
-        sum(group.files for group in groups if group.outcome != "delivered"),
-        sum(group.rows_loaded for group in groups),
-        sum(group.rows_rejected for group in groups),
-        sum(group.files for group in groups if group.outcome in ("failed", "skipped", "gone")),
-    )
-    return [
-        found.job,
-        "failing" if failure else "warning" if found.warnings else "ok" if found.table else "new",
-        shown(found.last_batch.recorded_at) if found.last_batch else "none",
-        *(f"{count:,}" for count in counts),
-        _in_words(found.backlog),
-        failure.error.replace("\n  ", " ") if failure else " ".join(found.warnings),
-    ]
-
-
-def print_outcomes(groups: list[Group]) -> None:
-    names = ["outcome", "reason", "files", "bytes", "rows", "rejected", "filtered"]
-    if groups:
+def print_rows(table: facts.Rows) -> None:
+    """Nothing, if there are none."""
+    if rows := table[1:]:
         print()
-        print_table(
-            names,
-            ([g.outcome, g.reason or "", *(f"{n:,}" for n in astuple(g)[2:])] for g in groups),
-        )
+        print_table(table[0], rows)
 
 
 def print_findings(title: str, findings: list[Finding]) -> None:
-    if findings:
-        print()
-        rows = ([f.kind, f.path or "", f.detail] for f in findings[:_MOST_SHOWN])
-        print_table([title, "file", "detail"], rows)
+    print_rows(facts.findings(title, findings[:_MOST_SHOWN]))
     if len(findings) > _MOST_SHOWN:
         print(f"And {len(findings) - _MOST_SHOWN:,} more, which --json lists.")
 
 
 def _print(found: Status) -> None:
-    facts = [("job", found.job), ("source", found.source)]
-    facts.append(("table", found.table or "not created yet"))
-    if failure := found.failure:
-        since = f"since {shown(failure.since)}: " if failure.since else ""
-        facts.append(("failing", since + failure.error.replace("\n  ", " ")))
-    if batch := found.last_batch:
-        counts = zip(astuple(batch)[3:], ("file", "row", "reject"), strict=True)
-        what = ", ".join(counted(*count) for count in counts)
-        facts.append(
-            ("last batch", f"{batch.number} ({batch.action}) at {shown(batch.recorded_at)}: {what}")
-        )
-    else:
-        facts.append(("last batch", "none"))
-    if found.batch_in_doubt:
-        facts.append(
-            (
-                "in doubt",
-                f"batch {found.batch_in_doubt}: it is being committed, or the next start voids it",
-            )
-        )
-    error = found.last_error
-    facts.append(
-        (
-            "last error",
-            f"{shown(error.recorded_at)} {error.path}: {error.error}" if error else "none",
-        )
-    )
-    facts.append(("backlog", _in_words(found.backlog)))
-    print_facts([*facts, *(("warning", warning) for warning in found.warnings)])
-    print_outcomes(found.outcomes)
+    print_facts(facts.facts(found))
+    print_rows(facts.outcomes(found.outcomes))
+    print_rows(facts.fields(found))
     print_findings("waiting", found.waiting)
     print_findings("last set aside", found.set_aside)
-
-
-def _in_words(backlog: Backlog | None) -> str:
-    if backlog is None:
-        return "not known"
-    if backlog.messages is not None:
-        return f"about {counted(backlog.messages, 'message')}"
-    return f"{counted(backlog.files or 0, 'file')}, {counted(backlog.bytes or 0, 'byte')}"

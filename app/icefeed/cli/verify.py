@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from icefeed.api import Feed, Verification
+from icefeed.cli.facts import outcomes
 from icefeed.cli.options import (
     AsJson,
     FeedNames,
@@ -18,7 +19,7 @@ from icefeed.cli.options import (
     to_change,
 )
 from icefeed.cli.output import print_facts, print_json
-from icefeed.cli.status import print_findings, print_outcomes
+from icefeed.cli.status import print_findings, print_rows
 from icefeed.errors import ConfigError
 from icefeed.logs import counted, log
 
@@ -73,7 +74,7 @@ def _print(found: Verification) -> None:
             ("unverified", f"{counted(found.unverified_files, 'file')} that an earlier job read")
         )
     print_facts(facts)
-    print_outcomes(found.outcomes)
+    print_rows(outcomes(found.outcomes))
     print_findings("set aside", found.set_aside)
     print_findings("difference", found.differences)
     print(

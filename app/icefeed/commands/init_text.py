@@ -24,21 +24,33 @@ source {{
   ]
 }}
 
-# Without a catalog configured in Spark, the table goes to ./warehouse.
 destination {{
   schema = default
   table = {table}{keys}
-}}"""
+  {lineage}
+}}
+
+{production}"""
+_LINEAGE = "lineage = true  # Each row names its file, so a file's rows can be replaced or removed."
+_PRODUCTION = """\
+# Without a catalog, here or in Spark's settings, tables go to ./warehouse.
+# catalog { type = rest, uri = "https://catalog.example.com", warehouse = lake }
+
+# `icefeed status --check` then fails, and a metric shows it, when files stop coming or are short.
+# expect { file_every = 26h, min_rows = 1 }
+# metrics.port = 9090"""
 
 
 _FEEDS = """\
 # Each folder becomes a table, new folders too, with the columns that its first files have.
-# Without a catalog configured, the tables go to ./warehouse.
 destination.state_schema = icefeed_state
+destination.{lineage}
 
 feeds.tables {{
   {lines}
-}}"""
+}}
+
+{production}"""
 _NO_KEY = "Name the columns of its primary key, of: "
 
 
@@ -94,7 +106,7 @@ def feeds_text(path: str, drafts: Mapping[str, Draft]) -> str:
             lines.append(f"# overrides.{name}.destination.keys = []  # {_NO_KEY}{one.columns}")
         if (key := (one.key or "id") if one.changes else None) != usual_key:
             lines.append(f"overrides.{name}.destination.keys = {f'[{key}]' if key else 'null'}")
-    return _FEEDS.format(lines="\n  ".join(lines))
+    return _FEEDS.format(lines="\n  ".join(lines), lineage=_LINEAGE, production=_PRODUCTION)
 
 
 def config_text(path: str, draft: Draft) -> str:
@@ -104,6 +116,8 @@ def config_text(path: str, draft: Draft) -> str:
         f"\n    {key} = {json.dumps(value)}" for key, value in sorted(found.settings.items())
     ]
     return _TEMPLATE.format(
+        lineage=_LINEAGE,
+        production=_PRODUCTION,
         format=draft.format,
         changes=f"\n  changes = {draft.changes}" if draft.changes else "",
         keys=f"\n  keys = {keys}" if draft.changes else "",

@@ -2,21 +2,37 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.commands.drift import FieldChange, field_changes
 from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.commands.wording import remedy
+from icefeed.discovery.finder import Backlog
 from icefeed.errors import IcefeedError
+from icefeed.feed.expectations import IS_ARRIVAL, of_last_batch, overdue, too_small
 from icefeed.ledger import rejects
-from icefeed.ledger.entries import COUNTS, HAS_TROUBLE, IS_LEFT_OUT, Entry, present, total
-from icefeed.ledger.failures import Failure, failure_of
+from icefeed.ledger.entries import (
+    COUNTS,
+    HAS_TROUBLE,
+    IS_LEFT_OUT,
+    READ,
+    Entry,
+    arrivals,
+    is_one_of,
+    newest_micros,
+    present,
+    total,
+)
+from icefeed.ledger.runs import Failure, Stop, runs_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.staging.receipts import Outcome, described
 
+DAYS = 30
 _MOST_LISTED = 20
 
 
@@ -62,15 +78,18 @@ class Finding:
     kind: str
     path: str | None
     detail: str
+    remedy: str | None = None
+    """Where the detail does not end with one."""
 
 
 @dataclass(frozen=True)
-class Backlog:
-    """In files where the source is listed, else in messages."""
+class Day:
+    """What the files of one day, in UTC, have given."""
 
-    files: int | None = None
-    bytes: int | None = None
-    messages: int | None = None
+    day: date
+    files: int
+    rows_loaded: int
+    rows_rejected: int
 
 
 @dataclass
@@ -91,12 +110,34 @@ class Status:
     """Deliveries that are not complete, and files that are in none."""
     warnings: list[str] = field(default_factory=list)
     failure: Failure | None = None
-    """What keeps one of several feeds from loading."""
+    """What keeps the feed from loading."""
+    started: datetime | None = None
+    """Of a job that keeps running, if no stop has been recorded since."""
+    last_stop: Stop | None = None
+    newest_file: datetime | None = None
+    fields: list[FieldChange] = field(default_factory=list)
+    days: list[Day] = field(default_factory=list)
+    """Those of the last DAYS that had files."""
+    rolls_back_to: datetime | None = None
+    metadata: str | None = None
+    unmet: list[str] = field(default_factory=list)
+    """Of `expect`."""
+
+    @property
+    def state(self) -> str:
+        """Worst first: `failing`, `unmet`, `warning`, `new` or `ok`."""
+        troubles = {"failing": self.failure, "unmet": self.unmet, "warning": self.warnings}
+        return next(filter(troubles.get, troubles), "ok" if self.table else "new")
+
+    @property
+    def is_well(self) -> bool:
+        return self.state in ("ok", "new")
 
 
 def status_of(survey: Survey, scope: Scope) -> Status:
     """`scope` is about when a file was recorded. The backlog has no such time."""
-    status = Status(survey.settings.job, survey.source.selection.source)
+    settings, newest = survey.settings, None
+    status = Status(settings.job, survey.source.selection.source)
     status.warnings += survey.rollbacks
     try:
         status.backlog = _backlog(survey, Scope(scope.globs))
@@ -104,23 +145,38 @@ def status_of(survey: Survey, scope: Scope) -> Status:
     except IcefeedError as error:
         status.warnings.append(f"The backlog is not known. {error}")
     if records := survey.records:
-        status.table, status.batch_in_doubt = records.tables.destination.name, survey.batch_in_doubt
-        status.failure = failure_of(records.tables.ledger, status.job)
-        entries = records.ledger.entries()
-        rows = present(entries.rows(survey.named(records, scope))).filter(
-            scope.spanning("recorded_at")
+        table, runs = records.tables.destination, runs_of(records.tables.ledger, status.job)
+        status.table, status.metadata = table.name, table.metadata_url()
+        if millis := table.oldest_version_millis():
+            status.rolls_back_to = moment(millis * 1000)
+        status.failure, status.started, status.last_stop = (
+            runs.failure,
+            runs.started,
+            runs.last_stop,
         )
-        status.outcomes = outcomes_of(rows)
-        status.last_batch = _last_batch(records)
+        status.last_batch, status.batch_in_doubt = _last_batch(records), survey.batch_in_doubt
+        entries, in_span = records.ledger.entries(), scope.spanning("recorded_at")
+        rows = entries.rows(survey.named(records, scope), with_lists=True)
+        arrived, rows = rows.filter(IS_ARRIVAL), present(rows)
+        if newest := newest_micros(rows.filter(is_one_of("outcome", *READ))):
+            status.newest_file = moment(newest)
+        checked = arrived.filter(in_span) if scope.since else of_last_batch(arrived)
+        status.unmet = [f"expect.min_rows: {why}" for why in too_small(settings, entries, checked)]
+        status.fields = field_changes(settings, records, rows)
+        rows = rows.filter(in_span)
+        status.outcomes, status.days = outcomes_of(rows), _days(rows)
         status.last_error = _last_error(records, rows)
         latest = entries.collected(_of_last_batches(rows.filter(IS_LEFT_OUT), _MOST_LISTED))
         status.set_aside = set_aside(sorted(latest, key=lambda entry: -entry.batch)[:_MOST_LISTED])
+    status.unmet += [f"expect.file_every: {why}" for why in overdue(settings, newest)]
     return status
 
 
 def set_aside(entries: Sequence[Entry]) -> list[Finding]:
-    in_order = sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
-    return [Finding(e.result.outcome.value, e.file.url, why_left_out(e.result)) for e in in_order]
+    return [
+        Finding(e.result.outcome.value, e.file.url, why_left_out(e.result), remedy(e.result))
+        for e in sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
+    ]
 
 
 def outcomes_of(rows: pa.Table) -> list[Group]:
@@ -129,6 +185,15 @@ def outcomes_of(rows: pa.Table) -> list[Group]:
     groups = [Group(*row.values()) for row in found.to_pylist()]
     order = [outcome.value for outcome in Outcome]
     return sorted(groups, key=lambda group: (order.index(group.outcome), group.reason or ""))
+
+
+def _days(rows: pa.Table) -> list[Day]:
+    rows = rows.filter(is_one_of("outcome", *READ))
+    rows = rows.append_column("day", arrivals(rows).cast(pa.timestamp("us")).cast(pa.date32()))
+    recent = rows.filter(pc.field("day") > datetime.now(UTC).date() - timedelta(DAYS))
+    sums = [([], "count_all"), ("rows_loaded", "sum"), ("rows_rejected", "sum")]
+    found = recent.group_by("day").aggregate(sums).sort_by("day")
+    return [Day(*row.values()) for row in found.to_pylist()]
 
 
 def _of_last_batches(rows: pa.Table, count: int) -> pa.Table:
@@ -142,7 +207,7 @@ def _backlog(survey: Survey, scope: Scope) -> Backlog | None:
         depth = survey.source.open_queue().depth()
         return Backlog(messages=depth.total) if depth else None
     files = survey.unrecorded(scope)
-    return Backlog(len(files), sum(file.size for file in files))
+    return Backlog.of(files, len(files))
 
 
 def _waiting(survey: Survey, names: Callable[[str], bool]) -> list[Finding]:

@@ -9,6 +9,7 @@ from icefeed.discovery.listing import min_age_seconds
 from icefeed.feed.deliveries import TOO_FEW_ROWS
 from icefeed.feed.screening import OUT_OF_ORDER
 from icefeed.ledger.entries import Entry
+from icefeed.ledger.runs import runs_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.staging.receipts import FileResult, Outcome
@@ -36,6 +37,15 @@ def of_delivery(delivery: Delivery) -> tuple[str, str]:
     return "waiting", f"It waits for {delivery.waits_for or 'its turn'}."
 
 
+def remedy(result: FileResult) -> str | None:
+    """For a file that is set aside, unless its reason already ends with one."""
+    if result.outcome == Outcome.GONE:
+        return "Upload it again if its rows are wanted."
+    if result.outcome == Outcome.FAILED and result.reason not in (OUT_OF_ORDER, TOO_FEW_ROWS):
+        return "Upload a corrected file, or correct the config and run `icefeed retry`."
+    return None
+
+
 def _of_result(result: FileResult, when: str) -> str:
     match result.outcome:
         case Outcome.LOADED:
@@ -47,12 +57,7 @@ def _of_result(result: FileResult, when: str) -> str:
         case Outcome.EMPTY:
             return f"Read {when}, and found to have no rows."
         case Outcome.FAILED:
-            if result.reason in (OUT_OF_ORDER, TOO_FEW_ROWS):
-                return f"Failed {when}: {result.error}."
-            return (
-                f"Failed {when}: {result.error}. Upload a corrected file, or correct the config "
-                "and run `icefeed retry`."
-            )
+            return f"Failed {when}: {result.error}. {remedy(result) or ''}".rstrip()
         case Outcome.SKIPPED:
             return f"Skipped {when}: {why_left_out(result)}."
         case Outcome.GONE:
@@ -80,6 +85,10 @@ def of_skip_reason(survey: Survey, skip_reason: str) -> str:
 
 def waiting(survey: Survey, age_seconds: float, is_in_hand: bool) -> str:
     source = survey.settings.source
+    if survey.records and (
+        known := runs_of(survey.records.tables.ledger, survey.settings.job).failure
+    ):
+        return f"It waits because the job is failing: {known.error}"
     if is_in_hand:
         return "Its batch is being committed. If the job has stopped, its next start loads it anew."
     if 0 <= age_seconds < min_age_seconds(source.file, survey.source.selection.root):

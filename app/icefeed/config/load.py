@@ -145,6 +145,8 @@ def _is_setting(key: str, tree: dict[str, Any]) -> bool:
         return not (isinstance(destination, dict) and "table" in destination)
     if key == "catalog":
         return isinstance(value, dict) and "type" in value
+    if key == "expect":
+        return isinstance(value, dict) and bool(value.keys() & {"file_every", "min_rows"})
     if key in ("gcs", "azure"):
         return isinstance(value, dict) and value.keys() == {"endpoint"}
     return value in ENGINES if key == "engine" else key in _keys(Settings)

@@ -413,6 +413,11 @@ class Metrics(Section):
     stuck_after_seconds: Seconds = Field(default=15 * 60, alias="stuck_after")
 
 
+class Expect(Section):
+    file_every_seconds: Seconds | None = Field(default=None, alias="file_every")
+    min_rows: PositiveInt | None = None
+
+
 class Settings(Section):
     name: Name | None = None
     engine: Annotated[str, PlainValidator(one_of(*ENGINES))] = "auto"
@@ -425,6 +430,7 @@ class Settings(Section):
     aws: Aws = Aws()
     gcs: OtherCloud = OtherCloud()
     azure: OtherCloud = OtherCloud()
+    expect: Expect = Expect()
     metrics: Metrics = Metrics()
     spark: dict[str, Text] = Field({}, repr=False)
 

@@ -73,10 +73,9 @@ class Backfill:
     def waiting(self) -> int:
         return len(self._ahead)
 
-    @property
-    def waiting_bytes(self) -> int:
+    def waiting_files(self) -> list[SourceFile]:
         with self._lock:
-            return sum(file.size for file, _, _ in self._ahead)
+            return [file for file, _, _ in self._ahead]
 
     @property
     def is_done(self) -> bool:

@@ -50,9 +50,8 @@ class ByDeliveries:
     def backlog(self) -> int:
         return sum(len(one.parts) for one in self._due)
 
-    @property
-    def backlog_bytes(self) -> int:
-        return sum(part.size for one in self._due for part in one.parts)
+    def waiting_files(self) -> list[SourceFile]:
+        return [part for one in self._due for part in one.parts]
 
     @property
     def is_held_up(self) -> bool:

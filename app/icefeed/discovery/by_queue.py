@@ -66,10 +66,9 @@ class ByQueue:
         listed = self._backfill.waiting if self._backfill else 0
         return self._pending.waiting + self._elsewhere * (not self._inbox.is_shared) + listed
 
-    @property
-    def backlog_bytes(self) -> int:
-        listed = self._backfill.waiting_bytes if self._backfill else 0
-        return self._pending.waiting_bytes + listed
+    def waiting_files(self) -> list[SourceFile]:
+        listed = self._backfill.waiting_files() if self._backfill else []
+        return self._pending.waiting_files() + listed
 
     @property
     def is_held_up(self) -> bool:

@@ -1,12 +1,31 @@
 """What the job needs of a way to find files."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Protocol, Self
 
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.existing import Existing
 from icefeed.ledger.ledger import Ledger
 from icefeed.storage.files import SourceFile
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What waits to be loaded: files as far as they are known, else a queue's messages."""
+
+    files: int | None = None
+    bytes: int | None = None
+    messages: int | None = None
+    oldest: datetime | None = None
+
+    @classmethod
+    def of(cls, known: Sequence[SourceFile], files: int) -> Self:
+        # A notification need not say when its file was modified.
+        micros = min((file.modified_micros for file in known if file.modified_micros), default=0)
+        oldest = datetime.fromtimestamp(micros / 1e6, UTC) if micros else None
+        return cls(files, sum(file.size for file in known), oldest=oldest)
 
 
 class Finder(Protocol):
@@ -15,9 +34,8 @@ class Finder(Protocol):
     @property
     def backlog(self) -> int: ...
 
-    @property
-    def backlog_bytes(self) -> int:
-        """Of the files whose size is known. Like `backlog`, for any thread to ask."""
+    def waiting_files(self) -> list[SourceFile]:
+        """Those of the backlog that are known. Like `backlog`, for any thread to ask."""
 
     @property
     def is_held_up(self) -> bool:

@@ -139,9 +139,8 @@ class ByListing:
     def backlog(self) -> int:
         return len(self._listing.backlog) + len(self._listing.skipped)
 
-    @property
-    def backlog_bytes(self) -> int:
-        return sum(file.size for file in self._listing.backlog.copy())
+    def waiting_files(self) -> list[SourceFile]:
+        return list(self._listing.backlog.copy())
 
     is_held_up = False
 

@@ -48,10 +48,9 @@ class PendingFiles:
     def waiting(self) -> int:
         return len(self._arrived) + len(self._waiting)
 
-    @property
-    def waiting_bytes(self) -> int:
+    def waiting_files(self) -> list[SourceFile]:
         with self._lock:
-            return sum(one.file.size for one in (*self._arrived, *self._waiting))
+            return [one.file for one in (*self._arrived, *self._waiting)]
 
     def has_room(self, messages: int) -> bool:
         return (

@@ -12,7 +12,7 @@ from icefeed.ledger.skips import is_set_aside, why_left_out
 from icefeed.logs import counted, log
 from icefeed.schema.growth import MOST_ADDED_COLUMNS
 from icefeed.schema.rescue import RESCUED
-from icefeed.staging.receipts import BROKEN_CHECK, KEPT_MISSING, FileResult, Outcome
+from icefeed.staging.receipts import ADDED, BROKEN_CHECK, KEPT_MISSING, FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
 
 _MOST_NAMED = 10
@@ -111,6 +111,11 @@ class Reporter:
                 self._events.file_loaded(result.file.size, result.file.modified_micros / 1e6)
             elif result.outcome == Outcome.FAILED:
                 self._events.file_failed(result.reason or "unreadable")
+        if own.rows_loaded:
+            missing = {name for result in results for name in result.missing_fields}
+            unknown = {name for result in results for name in result.unknown_fields}
+            added = sum(note.startswith(ADDED) for result in results for note in result.notes)
+            self._events.fields_seen({"missing": len(missing), "new": len(unknown) + added})
         self._events.batch_landed(
             f"batch {number}: {_summary(results, own)}, {seconds:.1f} s, "
             f"backlog {counted(backlog, 'file')}",
@@ -150,6 +155,8 @@ class Reporter:
             for note in result.notes:
                 if note.startswith((BROKEN_CHECK, KEPT_MISSING)):
                     self._events.check_broken(result.file.url, note)
+                elif note.startswith(ADDED):
+                    continue  # The change of the table has been logged.
                 elif ("", kind := note.partition(":")[0]) not in self._named_fields:
                     self._named_fields.add(("", kind))
                     level = logging.WARNING if kind.endswith(_LOSSES) else logging.INFO

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -24,17 +25,17 @@ from icefeed.ledger.protocol import StagedBatch
 from icefeed.ledger.records import BatchRecord
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
-from icefeed.schema.growth import changes
+from icefeed.schema.growth import changes, differences
 from icefeed.schema.own_columns import SOURCE_FILE, STAMPS
 from icefeed.schema.types import Struct
 from icefeed.staging import rounds
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.positions import RefusedRows
-from icefeed.staging.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
+from icefeed.staging.receipts import ADDED, ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
 from icefeed.staging.rejects import BadMessage, RejectRows
 from icefeed.staging.tasks import Task, pack, pieces_of, ranked
 from icefeed.staging.worker import Work, write_files
-from icefeed.storage.files import is_local
+from icefeed.storage.files import SourceFile, is_local
 from icefeed.storage.redirected import Redirected
 from icefeed.storage.store import Store
 from icefeed.tables.staged import Staged, StagedFiles
@@ -91,6 +92,8 @@ class Stager:
         self._tables = tables
         self._columns = columns
         self._settings = columns.settings
+        self._added: dict[SourceFile, list[str]] = {}
+        """The fields that the batch's files brought, which their next reading no longer shows."""
 
     @contextmanager
     def stage(self, plan: Plan, batch: int) -> Iterator[StagedRows]:
@@ -191,7 +194,15 @@ class Stager:
             return None
         if read_plan.policy.bad_rows == "fail":
             _refuse_bad_rows(results)
-        return writer.staged(results)
+        added = self._added = {
+            r.file: self._added[r.file] for r in results if r.file in self._added
+        }
+        return writer.staged(
+            [
+                replace(r, notes=(*r.notes, *added[r.file])) if r.file in added else r
+                for r in results
+            ]
+        )
 
     def _writer(self, staging: Staging) -> Writer:
         tables = self._tables
@@ -221,6 +232,10 @@ class Stager:
             partitions,
             tables.destination.widens,
         )
+        wanting = sorted((r for r in results if r.wanted), key=lambda r: r.file.modified_micros)
+        for name in (change.name for change in differences(schema, wider) if change.old is None):
+            first = next((r for r in wanting if r.wanted and r.wanted.path_to(name)), wanting[0])
+            self._added.setdefault(first.file, []).append(ADDED + name)
         if not columns.has_source_schema:
             return grow(tables.destination, wider, "new files")
         if made := list(changes(schema, wider)):

@@ -11,10 +11,11 @@ from icefeed.discovery.by_deliveries import ByDeliveries
 from icefeed.discovery.by_queue import ByQueue, Share
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.existing import Existing
-from icefeed.discovery.finder import Finder
+from icefeed.discovery.finder import Backlog, Finder
 from icefeed.discovery.listing import ByListing
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Engine
+from icefeed.feed.expectations import Expectations
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.opening import open_tables
 from icefeed.feed.report import Reporter
@@ -46,6 +47,7 @@ class Job:
         """A feed with a queue needs its `share`."""
         self.engine = engine
         self._interval_seconds = max(settings.processing_time.seconds, _SHORTEST_POLL_SECONDS)
+        self.expectations = Expectations(settings, retry.events)
         self._in_hand = Candidates()
         with ExitStack() as stack:
             self._finder = finder = stack.enter_context(
@@ -80,10 +82,10 @@ class Job:
                 finder.begin(feed.ledger, existing)
             self.close = stack.pop_all().close
 
-    def backlog(self) -> tuple[int, int]:
-        """Files and bytes, with the batch in hand. For any thread."""
+    def backlog(self) -> Backlog:
+        """With the batch in hand. For any thread."""
         files, finder = self._in_hand.to_read, self._finder
-        return finder.backlog + len(files), finder.backlog_bytes + sum(f.size for f in files)
+        return Backlog.of([*finder.waiting_files(), *files], finder.backlog + len(files))
 
     def progress(self) -> tuple[int, int]:
         """Files read and left. One batch may be the whole run, so its ended tasks count."""
@@ -94,10 +96,16 @@ class Job:
     def run(self, on_success: Callable[[], None]) -> None:
         """Until the job fails or is asked to stop; a batch in hand is finished first."""
         retry = self.feed.retry
+
+        def look() -> None:
+            retry.call(lambda: self.expectations.look(self.feed.ledger.entries()))
+
+        look()
         with self.engine.repeating(self.load, retry) as trigger:
             while True:
                 began = time.monotonic()
                 trigger(self.next_candidates())
+                look()
                 has_more = self._after_load.step()
                 retry.events.trigger_ended()
                 on_success()

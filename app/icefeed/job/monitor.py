@@ -30,8 +30,11 @@ _GAUGES = {
     "feed_failing": "1 while one of several feeds fails and is started again.",
     "backlog_files": "Files found and not loaded.",
     "backlog_bytes": "Their size, where known.",
+    "oldest_waiting_timestamp_seconds": "The time of the oldest of them.",
     "queue_messages": "As the queue counts them.",
+    "expectation_unmet": "1 while what `expect` says does not hold.",
 }
+_SECOND_LABELS = {"queue_messages": "state", "expectation_unmet": "expectation"}
 _OF_A_QUEUE = ("icefeed_retries", "icefeed_errors")
 
 _Reply = tuple[HTTPStatus, str, bytes]
@@ -66,7 +69,9 @@ class Monitor:
     def collect(self) -> Iterable[Metric]:
         """For prometheus_client. The times at which its counters began are of no use."""
         gauges = {
-            name: GaugeMetricFamily(f"icefeed_{name}", about, labels=["name", "state"])
+            name: GaugeMetricFamily(
+                f"icefeed_{name}", about, labels=["name", _SECOND_LABELS.get(name, "")]
+            )
             for name, about in _GAUGES.items()
         }
         counted: list[Metric] = []
@@ -74,8 +79,15 @@ class Monitor:
             gauges["stuck"].add_metric([name], bool(self._stuck_on(feed)))
             gauges["feed_failing"].add_metric([name], feed.failing_since is not None)
             if job := feed.job:
-                for gauge, value in zip(("files", "bytes"), job.backlog(), strict=True):
-                    gauges[f"backlog_{gauge}"].add_metric([name], value)
+                backlog = job.backlog()
+                gauges["backlog_files"].add_metric([name], backlog.files or 0)
+                gauges["backlog_bytes"].add_metric([name], backlog.bytes or 0)
+                if oldest := backlog.oldest:
+                    gauges["oldest_waiting_timestamp_seconds"].add_metric(
+                        [name], oldest.timestamp()
+                    )
+                for expectation, is_unmet in job.expectations.unmet().items():
+                    gauges["expectation_unmet"].add_metric([name, expectation], is_unmet)
             counted += feed.retry.events.registry.collect()
         for name, (_, depth) in self._depths.copy().items():
             for state, messages in depth.items():

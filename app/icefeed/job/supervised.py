@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from datetime import UTC, datetime
 
 from icefeed.discovery.by_queue import Share
-from icefeed.errors import IcefeedError, NeedsSpark
+from icefeed.errors import IcefeedError, JvmEnded, NeedsSpark, Stopped
 from icefeed.feed.engine import Engine
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.source import Source
@@ -13,9 +14,11 @@ from icefeed.job.after_load import NeededElsewhere
 from icefeed.job.job import Job
 from icefeed.job.roster import Member, Roster
 from icefeed.job.shared import Shared
-from icefeed.ledger import failures
+from icefeed.ledger import runs
+from icefeed.ledger.tables import find_tables
 from icefeed.logs import log, redacted
 from icefeed.retry import Retry
+from icefeed.tables.table import Table
 
 
 class Supervised:
@@ -43,6 +46,7 @@ class Supervised:
         """In a row."""
         self.failing_since: float | None = None
         self._again_at = 0.0
+        self._start = None if once else datetime.now(UTC)
 
     @property
     def is_due(self) -> bool:
@@ -51,12 +55,19 @@ class Supervised:
     def work(
         self, engine: Engine, source: Source, shared: Shared, needed_elsewhere: NeededElsewhere
     ) -> None:
-        self.engine = engine
+        self.engine, settings = engine, self.settings
         self.retry.events.health.beat()
+
+        def note_stop(error: str | None) -> None:
+            def ledger() -> Table | None:
+                return find_tables(engine.catalog, settings.destination, settings.job).ledger
+
+            runs.note(ledger, settings.job, lambda known: known.stopping(self._start, error))
+
         try:
             with closing(
                 Job(
-                    self.settings,
+                    settings,
                     engine,
                     source,
                     self.reporter,
@@ -68,11 +79,21 @@ class Supervised:
                 )
             ) as job:
                 self.job = job
+                if not self.failures:
+                    self._note(lambda known: known.starting(self._start))
                 job.drain() if self.once else job.run(self._works)
                 self._works()
+        except (NeedsSpark, JvmEnded):
+            raise
+        except Stopped:
+            note_stop(None)
+            raise
         except IcefeedError as error:
-            if shared.feeds and not isinstance(error, NeedsSpark):
-                failures.note(lambda: engine.catalog, self.settings, redacted(str(error)))
+            note_stop(redacted(str(error)))
+            raise
+        except Exception as error:
+            # Its text may hold values that the config hides.
+            note_stop(f"An unexpected {type(error).__name__}. The job's log has the trace.")
             raise
         finally:
             self.engine = self.job = None
@@ -90,8 +111,13 @@ class Supervised:
 
     def _works(self) -> None:
         """After each trigger that ends well."""
-        assert self.job
-        failures.clear(self.job.feed.tables.ledger, self.settings.job, self.retry)
+        start = self._start if self.failures else None
+        self._note(lambda known: known.starting(start).working())
         if self.failures:
             log.info("The feed works again.")
         self.failures, self.failing_since, self.reporter.result.error = 0, None, None
+
+    def _note(self, change: Callable[[runs.Runs], runs.Runs]) -> None:
+        assert self.job
+        ledger = self.job.feed.tables.ledger
+        runs.note(lambda: ledger, self.settings.job, change)

@@ -85,17 +85,23 @@ class Entries:
     """Those of the batches that had landed as of `last`. Times are microseconds."""
 
     def __init__(self, reader: LedgerReader, last: int, void: Collection[int]) -> None:
+        self.job = reader.job
         self.last = last
         self.void = void
         self._reader = reader
 
-    def rows(self, urls: Iterable[str] | None = None, after: int = 0) -> pa.Table:
+    def rows(
+        self, urls: Iterable[str] | None = None, after: int = 0, with_lists: bool = False
+    ) -> pa.Table:
         """By path, then version, then batch."""
-        rows = self.of_batches(range(after + 1, self.last + 1), urls)
+        rows = self.of_batches(range(after + 1, self.last + 1), urls, with_lists)
         return rows.sort_by([(name, "ascending") for name in _KEY])
 
-    def of_batches(self, batches: Collection[int], urls: Iterable[str] | None = None) -> pa.Table:
-        return of_files(self._read(_BRIEF, {"batch": batches} | _at(urls)), self.void)
+    def of_batches(
+        self, batches: Collection[int], urls: Iterable[str] | None = None, with_lists: bool = False
+    ) -> pa.Table:
+        columns = (*_BRIEF, *_LISTS * with_lists)
+        return of_files(self._read(columns, {"batch": batches} | _at(urls)), self.void)
 
     def collected(self, rows: pa.Table) -> list[Entry]:
         where = {name: set(rows[name].to_pylist()) for name in ("batch", "path_key")}
@@ -152,9 +158,7 @@ class Entries:
         return [entry.file for entry in reversed(self.collected(rows[:count]))]
 
     def newest_loaded_micros(self) -> int:
-        """The time of the newest file, as far as that had come when it loaded."""
-        rows = self.rows().filter(pc.field("rows_loaded") > 0)
-        return int(pc.max(pc.min_element_wise(*rows.select(_TIMES).columns)).as_py() or 0)
+        return newest_micros(self.rows().filter(pc.field("rows_loaded") > 0)) or 0
 
     def _read(self, columns: Sequence[str], where: dict[str, Any]) -> pa.Table:
         rows = self._reader.rows(columns, **where)
@@ -185,6 +189,16 @@ def present(rows: pa.Table) -> pa.Table:
     last_read = np.maximum.reduceat(batch * is_read, np.flatnonzero(starts_path))
     is_outdated = holds("outcome", *_UNREAD) & (batch <= last_read[np.cumsum(starts_path) - 1])
     return rows.filter(is_latest & ~is_outdated)
+
+
+def arrivals(rows: pa.Table) -> pa.ChunkedArray:
+    """The files' times, as far as those had come when they were recorded."""
+    return pc.min_element_wise(*rows.select(_TIMES).columns)
+
+
+def newest_micros(rows: pa.Table) -> int | None:
+    newest: int | None = pc.max(arrivals(rows)).as_py()
+    return newest
 
 
 def total(rows: pa.Table, column: str) -> int:

@@ -2,14 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from icefeed.formats.plan import Record, Reject
 from icefeed.formats.stored_rejects import StoredRejects
-from icefeed.ledger.entries import Entry
+from icefeed.ledger.entries import Entries, Entry
 from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.tables import Tables
 from icefeed.schema.text import BadRow, Code
@@ -33,10 +34,13 @@ def _of_entries(
     batches, paths = map(set, zip(*keys, strict=True))
     where = {"job": [job], "batch": batches, "path": paths}
     rows = read(tables.rejects, REJECTS_SCHEMA, list(REJECTS_SCHEMA.by_name), where)
-    at = rows.schema.get_field_index("rejected_at")
-    rows = rows.set_column(at, "rejected_at", rows[at].cast(pa.int64()))
-    rows = rows.sort_by([("member", "ascending"), ("line", "ascending")])[:most]
+    rows = _in_micros(rows).sort_by([("member", "ascending"), ("line", "ascending")])[:most]
     return [row for row in rows.to_pylist() if (row["batch"], row["path"]) in keys]
+
+
+def _in_micros(rows: pa.Table) -> pa.Table:
+    at = rows.schema.get_field_index("rejected_at")
+    return rows.set_column(at, "rejected_at", rows[at].cast(pa.int64()))
 
 
 def stored_for(
@@ -60,6 +64,16 @@ def stored_for(
 def first_of(tables: Tables, job: str, entry: Entry, most: int) -> list[tuple[str | None, Reject]]:
     """Each with its archive's member."""
     return [(row["member"], _reject(row)) for row in _of_entries(tables, job, [entry], most)]
+
+
+def standing(tables: Tables, entries: Entries, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """In pages, without those that a crash has kept from being deleted. Times are microseconds."""
+    job, landed = entries.job, (n for n in range(entries.last, 0, -1) if n not in entries.void)
+    superseded = _superseded(tables, job, next(landed, 0)).drop_columns("job")
+    fields = [REJECTS_SCHEMA.by_name[name] for name in columns]
+    for page in tables.rejects.scan(fields, {"job": [job], "batch": range(entries.last + 1)}):
+        page = page.filter(~pc.field("batch").isin(pa.array(entries.void, pa.int64())))
+        yield _in_micros(page).join(superseded, ["batch", "path"], join_type="left anti")
 
 
 def rejected_messages(tables: Tables, job: str, last: int, message_ids: Sequence[str]) -> set[str]:
@@ -100,7 +114,12 @@ def delete_void(tables: Tables, job: str, batch: int) -> None:
 
 
 def delete_superseded(tables: Tables, job: str, batch: int) -> None:
-    """Those of the files that this batch replaced, reloaded, retried or undid."""
+    if keys := _superseded(tables, job, batch):
+        tables.rejects.delete(keys)
+
+
+def _superseded(tables: Tables, job: str, batch: int) -> pa.Table:
+    """The entries of the files that this batch replaced, reloaded, retried or undid."""
     rows = LedgerReader(tables.ledger, job).rows(("job", "amends_batch", "path"), batch=[batch])
-    if keys := rows.drop_null().rename_columns({"amends_batch": "batch"}):
-        tables.rejects.delete(keys.group_by(keys.column_names).aggregate([]))
+    keys = rows.drop_null().rename_columns({"amends_batch": "batch"})
+    return keys.group_by(keys.column_names).aggregate([])

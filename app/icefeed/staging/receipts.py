@@ -20,6 +20,8 @@ DENIED = "denied"
 BAD_ROWS, ALL_ROWS_BAD = "bad_rows", "all_rows_bad"
 BROKEN_CHECK, KEPT_MISSING = "rows that break the check", "missing keys are not deleted"
 """How two notes begin, which are always worth a warning."""
+ADDED = "added to the schema: "
+"""How the note begins that names a field which the file brought."""
 FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
 
 _MOST_UNKNOWN_FIELDS = 100

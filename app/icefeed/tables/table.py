@@ -65,6 +65,12 @@ class Table(Protocol):
     def folders(self) -> list[str]:
         """Where the table keeps its files."""
 
+    def metadata_url(self) -> str:
+        """What a reader without the catalog opens."""
+
+    def oldest_version_millis(self) -> int | None:
+        """How far back it can be rolled."""
+
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
         """For each value of a column; or of all rows, under None."""
 

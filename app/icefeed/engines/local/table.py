@@ -76,6 +76,9 @@ class LocalTable(IcebergTable):
     def location(self) -> str:
         return self.handle.location()
 
+    def metadata_url(self) -> str:
+        return self.handle.metadata_location
+
     def info(self) -> TableInfo:
         schema = self.handle.schema()
         return schemas.table_info(schema.fields, schema.schema_id, self.handle.spec())
@@ -90,9 +93,8 @@ class LocalTable(IcebergTable):
         if found is None:
             return None
         summary = found.summary.additional_properties if found.summary else {}
-        return Snapshot(
-            found.snapshot_id, found.parent_snapshot_id, found.sequence_number or 0, summary
-        )
+        place = found.parent_snapshot_id, found.sequence_number or 0
+        return Snapshot(found.snapshot_id, *place, summary, found.timestamp_ms)
 
     def layout(self, info: TableInfo) -> TableLayout:
         if self.handle.format_version > 2:

@@ -18,6 +18,7 @@ class Snapshot:
     parent_id: int | None
     sequence_number: int
     summary: Mapping[str, str]
+    millis: int
 
     @property
     def is_first(self) -> bool:

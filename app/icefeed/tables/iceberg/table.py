@@ -62,6 +62,12 @@ class IcebergTable(Table, ABC):
         location, properties = self.location().rstrip("/"), self.properties()
         return [properties.get(f"write.{k}.path", f"{location}/{k}") for k in ("data", "metadata")]
 
+    def oldest_version_millis(self) -> int | None:
+        oldest = self.snapshot(None)
+        while oldest and oldest.parent_id and (parent := self.snapshot(oldest.parent_id)):
+            oldest = parent
+        return oldest.millis if oldest else None
+
     def try_writing(self) -> None:
         self.touch(url := f"{self.folders()[0].rstrip('/')}/{uuid4()}.probe")
         self.remove([url])

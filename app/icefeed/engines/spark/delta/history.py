@@ -63,6 +63,11 @@ class History:
             version = version - 1 if commit.goes_back_to is None else commit.goes_back_to
         return 0
 
+    def first_millis(self) -> int:
+        """Of the oldest commit in the log."""
+        pattern = java("org.apache.hadoop.fs.Path")(self._log.logPath(), "?" * 20 + ".json")
+        return int(self._system.globStatus(pattern)[0].getModificationTime())
+
     def ends_with(self, snapshot: Any) -> bool:
         """Without a listing, which on a disk takes longer with each commit in the log."""
         version, system = snapshot.version(), self._system

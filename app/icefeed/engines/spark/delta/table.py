@@ -135,6 +135,14 @@ class DeltaTable(SparkTable):
     def folders(self) -> list[str]:
         return [str(self._log.dataPath().toString())]
 
+    def metadata_url(self) -> str:
+        return str(self._log.logPath().toString())
+
+    def oldest_version_millis(self) -> int:
+        """The log may outlast the data files of its versions."""
+        with translated(f"read {self.name}"):
+            return max(self._history.first_millis(), int(self.snapshot.minFileRetentionTimestamp()))
+
     def has_rows(self) -> bool:
         return self.file_count() > 0
 

@@ -81,6 +81,9 @@ class JavaTable(IcebergTable, SparkTable):
     def location(self) -> str:
         return str(self._metadata.location())
 
+    def metadata_url(self) -> str:
+        return str(self._metadata.metadataFileLocation())
+
     def info(self) -> TableInfo:
         metadata = self._metadata
         spec = PartitionSpec.model_validate_json(
@@ -98,7 +101,7 @@ class JavaTable(IcebergTable, SparkTable):
             return None
         said = json.loads(iceberg("SnapshotParser").toJson(found))
         place = said.get("parent-snapshot-id"), said.get("sequence-number", 0)
-        return Snapshot(said["snapshot-id"], *place, said.get("summary", {}))
+        return Snapshot(said["snapshot-id"], *place, said.get("summary", {}), said["timestamp-ms"])
 
     def rows(self, as_refreshed: bool = False) -> DataFrame:
         self._spark.catalog.refreshTable(self.sql_name)

@@ -1,0 +1,76 @@
+"""Which fields have gone missing or appeared, and since which file."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.commands.survey import Records, moment
+from icefeed.config.settings import Settings
+from icefeed.ledger.entries import arrivals, is_one_of
+from icefeed.schema.types import Struct
+from icefeed.staging.receipts import ADDED, Outcome
+
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class FieldChange:
+    """`missing` from every file since this one; first seen in it, `new` or `added` to the table."""
+
+    field: str
+    change: str
+    path: str
+    since: datetime
+
+
+def field_changes(settings: Settings, records: Records, rows: pa.Table) -> list[FieldChange]:
+    """The latest first. `rows` are the files that stand, with their lists."""
+    rows = rows.filter(is_one_of("outcome", Outcome.LOADED))
+    rows = rows.append_column("came", arrivals(rows)).sort_by([("came", "ascending")])
+    if not rows:
+        return []
+    declared, overlay = settings.source.declared, settings.source.overlay or Struct(())
+    schema = declared if isinstance(declared, Struct) else records.tables.destination.info().schema
+
+    def is_unread(name: str) -> bool:
+        return not any(one.reads(name) or one.path_to(name) for one in (schema, overlay))
+
+    found = [
+        *(
+            (at, "missing", name)
+            for at, name in _missing(rows["missing_fields"])
+            if schema is not declared or schema.find(name)
+        ),
+        *((at, "new", name) for at, name in _first(rows["unknown_fields"], is_unread)),
+        *(
+            (at, "added", note.removeprefix(ADDED))
+            for at, note in _first(rows["notes"], lambda note: note.startswith(ADDED))
+        ),
+    ]
+    found = sorted(found, key=lambda one: (-one[0], *one[1:]))[:_MOST_LISTED]
+    entries = records.ledger.entries()
+    paths = {at: entries.collected(rows[at : at + 1])[0].file.url for at in {f[0] for f in found}}
+    return [
+        FieldChange(name, change, paths[at], moment(rows["came"][at].as_py()))
+        for at, change, name in found
+    ]
+
+
+def _missing(lists: pa.ChunkedArray) -> Iterator[tuple[int, str]]:
+    """What the last file lacks, and the first of the files that all do."""
+    names, places = pc.list_flatten(lists), pc.list_parent_indices(lists)
+    for name in lists[-1].as_py() or ():
+        has_it = np.ones(len(lists), bool)
+        has_it[places.filter(pc.equal(names, name)).to_numpy()] = False
+        yield int(np.flatnonzero(has_it).max(initial=-1)) + 1, name
+
+
+def _first(lists: pa.ChunkedArray, counts: Callable[[str], bool]) -> Iterator[tuple[int, str]]:
+    items = pa.table({"item": pc.list_flatten(lists), "at": pc.list_parent_indices(lists)})
+    for first in items.group_by("item").aggregate([("at", "min")]).to_pylist():
+        if counts(first["item"]):
+            yield first["at_min"], first["item"]
