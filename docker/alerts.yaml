@@ -1,4 +1,4 @@
-# Prometheus rules. docs/runbook.md says what to do about each.
+# Prometheus rules. The runbook in docs/monitoring.md says what to do about each.
 groups:
   - name: icefeed
     rules:
@@ -49,3 +49,26 @@ groups:
         expr: time() - max by (name) (max_over_time(icefeed_newest_event_timestamp_seconds[7d])) > 26 * 3600
         labels: { severity: warning }
         annotations: { summary: "The newest file of {{ $labels.name }} is over a day old." }
+      - alert: IcefeedFileOverdue
+        expr: max by (name) (icefeed_expectation_unmet{expectation="file_every"}) == 1
+        labels: { severity: warning }
+        annotations: { summary: "No file has reached {{ $labels.name }} within expect.file_every." }
+      - alert: IcefeedTooFewRows
+        # The counter tells of a short file that the next batch has hidden from the gauge.
+        expr: |
+          max by (name) (icefeed_expectation_unmet{expectation="min_rows"}) == 1
+          or sum by (name) (increase(icefeed_errors_total{kind="min_rows"}[1h])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "A file of {{ $labels.name }} had fewer rows than expect.min_rows." }
+      - alert: IcefeedFileWaiting
+        expr: time() - min by (name) (icefeed_oldest_waiting_timestamp_seconds) > 3600
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "A file has waited for {{ $labels.name }} for over an hour." }
+      - alert: IcefeedFieldsChanged
+        # Against the past week, since some fields always come and go.
+        expr: |
+          max by (name, kind) (max_over_time(icefeed_changed_fields[1h]))
+          > max by (name, kind) (max_over_time(icefeed_changed_fields[7d] offset 1h))
+        labels: { severity: warning }
+        annotations: { summary: "The files of {{ $labels.name }} have more {{ $labels.kind }} fields than before." }

@@ -1,4 +1,4 @@
-# A job that lists a prefix. Change the names, the image and the role; see docs/kubernetes.md.
+# A job that lists a prefix. Change the names, the image and the role; see docs/deploying.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -27,6 +27,14 @@ tests:
       - { series: 'icefeed_rows_total{name="dirty", outcome="rejected"}', values: 0+5x120 }
       - { series: 'icefeed_rows_total{name="dirty", outcome="loaded"}', values: 0+100x120 }
       - { series: 'icefeed_newest_event_timestamp_seconds{name="starved"}', values: -90000x120 }
+      - { series: 'icefeed_expectation_unmet{name="overdue", expectation="file_every"}', values: 1x120 }
+      - { series: 'icefeed_expectation_unmet{name="short", expectation="min_rows"}', values: 1x120 }
+      - { series: 'icefeed_expectation_unmet{name="was short", expectation="min_rows"}', values: 0x120 }
+      - { series: 'icefeed_errors_total{name="was short", kind="min_rows"}', values: 0x100 1x20 }
+      - { series: 'icefeed_oldest_waiting_timestamp_seconds{name="waiting"}', values: 60x120 }
+      - { series: 'icefeed_oldest_waiting_timestamp_seconds{name="busy"}', values: 0+60x120 }
+      - { series: 'icefeed_changed_fields{name="drifted", kind="new"}', values: 0x100 1x20 }
+      - { series: 'icefeed_changed_fields{name="sparse", kind="missing"}', values: 2x10 0x90 1x20 }
     promql_expr_test:
       - expr: 'sum by (alertname, name) (ALERTS{alertstate="firing"})'
         eval_time: 2h
@@ -40,3 +48,8 @@ tests:
           - { labels: '{alertname="IcefeedFilesFailed", name="broken"}', value: 1 }
           - { labels: '{alertname="IcefeedManyRejects", name="dirty"}', value: 1 }
           - { labels: '{alertname="IcefeedNoNewFiles", name="starved"}', value: 1 }
+          - { labels: '{alertname="IcefeedFileOverdue", name="overdue"}', value: 1 }
+          - { labels: '{alertname="IcefeedTooFewRows", name="short"}', value: 1 }
+          - { labels: '{alertname="IcefeedTooFewRows", name="was short"}', value: 1 }
+          - { labels: '{alertname="IcefeedFileWaiting", name="waiting"}', value: 1 }
+          - { labels: '{alertname="IcefeedFieldsChanged", name="drifted"}', value: 1 }

@@ -1,12 +1,18 @@
+import json
 import re
 import subprocess
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
+from prometheus_client.parser import text_string_to_metric_families
+
+from icefeed.discovery.finder import Backlog
 from icefeed.discovery.places import Places
 from icefeed.discovery.queue import Depth
 from icefeed.events import Events
+from icefeed.feed.expectations import Expectations
 from icefeed.job.monitor import Monitor
 from icefeed.job.roster import Member
 from icefeed.job.supervised import Supervised
@@ -27,15 +33,19 @@ def promtool(*arguments, text=None):
 def exposed(name="orders"):
     """All that a running job with a queue shows."""
     config = {"name": name, "source": {"queue.URL": "http://127.0.0.1:9/1/q", "file.format": "csv"}}
-    config |= {"source.schema": "infer", "destination.table": "t"}
+    config |= {"source.schema": "infer", "destination.table": "t", "expect.min_rows": 1}
     config["metrics"] = {"port": (port := free_port()), "host": "127.0.0.1"}
     settings, retry = load_settings(config), Retry(events=Events(name))
     feed = Supervised(Member(name, name, settings), retry, Places(), None, False, None)
-    feed.job = SimpleNamespace(backlog=lambda: (0, 0))
+    feed.job = SimpleNamespace(
+        backlog=lambda: Backlog(1, 1, oldest=datetime.now(UTC)),
+        expectations=Expectations(settings, retry.events),
+    )
     queue = SimpleNamespace(depth=lambda: Depth(0, 0, 0))
     inbox = SimpleNamespace(queue=queue, retry=retry, is_shared=False)
     with closing(Monitor(settings.metrics, {name: feed}, {"q": inbox})):
         retry.events.file_loaded(1, 1)
+        retry.events.fields_seen({"new": 0})
         retry.events.trigger_ended()
         wait_for(lambda: "visible" in get(port, "/metrics")[1], "the queue's depth")
         return get(port, "/metrics")[1].encode()
@@ -54,5 +64,28 @@ def test_rules_and_docs_name_the_metrics_that_exist():
     names = set(re.findall(r"^# TYPE (\w+)", exposed().decode(), re.MULTILINE))
     assert set(re.findall(r"icefeed_\w+", RULES.read_text())) <= names
     assert set(re.findall(r"icefeed_\w+", (ROOT / "docs" / "monitoring.md").read_text())) == names
-    alerts = (re.findall(r"Icefeed\w+", p.read_text()) for p in (RULES, ROOT / "docs/runbook.md"))
+    alerts = (
+        re.findall(r"Icefeed\w+", p.read_text()) for p in (RULES, ROOT / "docs/monitoring.md")
+    )
     assert set(next(alerts)) == set(next(alerts))
+
+
+def test_the_dashboard_asks_valid_queries_of_series_that_exist(tmp_path):
+    families = text_string_to_metric_families(exposed().decode())
+    samples = [sample for family in families for sample in family.samples]
+    panels = json.loads((ROOT / "docker" / "dashboard.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    assert len(queries) >= len(panels) > 0
+    for query in queries:
+        grouped = {label for by in re.findall(r"by \((.*?)\)", query) for label in by.split(", ")}
+        selectors = re.findall(r"(icefeed_\w+)\{(.*?)\}", query)
+        assert len(selectors) == query.count("icefeed_") > 0
+        for name, matchers in selectors:
+            exact = dict(re.findall(r'(\w+)="(.*?)"', matchers)).items()
+            series = (sample.labels for sample in samples if sample.name == name)
+            assert any(exact <= one.items() and grouped <= one.keys() for one in series), query
+    rules = [{"record": "panel", "expr": re.sub(r"\$__\w+", "5m", query)} for query in queries]
+    (file := tmp_path / "panels.yaml").write_text(
+        json.dumps({"groups": [{"name": "all", "rules": rules}]})
+    )
+    promtool("check", "rules", "--lint=none", file)

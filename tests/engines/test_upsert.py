@@ -199,6 +199,30 @@ def test_the_change_file_example_loads(feed, monkeypatch):
     }
 
 
+def rows_of_the_docs():
+    page = (ROOT / "docs" / "modes.md").read_text()
+    table = re.search(r"the row afterwards \|\n.*?\n(.*?)\n\n", page, re.DOTALL)[1]
+    return [
+        [re.findall("`(.*?)`", cell) for cell in row.split("|")[1:4]] for row in table.split("\n")
+    ]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("keys", "records", "after"), rows_of_the_docs())
+def test_each_key_does_what_the_docs_show(feed, keys, records, after):
+    def record(text):
+        return dict(zip(("id", "day", "price", "note"), json.loads(f"[1, {text}]"), strict=True))
+
+    fields = (f"{{ name: {name}, type: int }}" for name in ("id", "day", "price"))
+    feed.set(f"source.schema = [{', '.join(fields)}, {{ name: note, type: string }}]")
+    feed.set(f"destination {{ mode = upsert, keys = [id], {keys[0]} }}")
+    for name, batch in (("stored", ['5, 120, "a"']), ("batch", records)):
+        feed.send_records(name, *map(record, batch))
+        feed.run()
+    rows = [(1, *values) for values in feed.by_id("day", "price", "note").values()]
+    assert rows == [tuple(record(text).values()) for text in after[:1]]
+
+
 def test_the_docs_update_part_of_a_struct_only_when_its_time_is_newer(feed):
     page = (ROOT / "docs" / "modes.md").read_text()
     feed.set(re.search(r"## Part of a struct.*?```hocon\n(.*?)```", page, re.DOTALL)[1])

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import sys
@@ -16,6 +17,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from tests.support.catalogs import REGION
 from tests.support.feed import lines_of
+from tests.support.pages import follow
 from tests.support.processes import ROOT, free_port
 
 
@@ -120,10 +122,7 @@ def test_without_java_the_message_says_what_to_install(processes, lone_feed, tmp
 
 @pytest.mark.jvm
 @pytest.mark.long
-def test_the_wheel_and_a_git_install_run_the_job_outside_the_checkout(
-    processes, lone_feed, tmp_path
-):
-    feed = lone_feed
+def test_the_readme_and_the_tutorial_work_from_a_wheel_and_from_git(processes, tmp_path):
     copy = tmp_path / "repository"
     shutil.copytree(ROOT / "app", copy / "app", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", ".gitignore"):
@@ -133,17 +132,21 @@ def test_the_wheel_and_a_git_install_run_the_job_outside_the_checkout(
         processes.start(*git, *command, cwd=copy).succeed()
     processes.start("uv", "build", "--wheel", copy, "--out-dir", tmp_path / "dist").succeed()
 
-    for id_, package in enumerate([next(tmp_path.glob("dist/*.whl")), f"git+file://{copy}"]):
-        home = tmp_path / f"venv{id_}"
-        processes.start("uv", "venv", "--python", sys.executable, home).succeed()
-        install = ("uv", "pip", "install", "--python", home, "-c", ROOT / "requirements.lock")
-        processes.start(*install, package).succeed(seconds=900)
-        feed.upload(str(id_), [id_])
-        env = {"PYSPARK_PYTHON": str(home / "bin" / "python")}
-        processes.start(home / "bin" / "icefeed", "run", feed.conf, "--once", env=env).succeed()
-        feed.in_way("spark")  # For the second.
+    readme = ROOT / "README.md"
+    install, submit = re.findall(r"```sh\n(.*?)\n```", readme.read_text(), re.DOTALL)[:2]
+    for at, package in enumerate([next(tmp_path.glob("dist/*.whl")), f"git+file://{copy}"]):
+        (home := tmp_path / f"home{at}").mkdir()
+        line = install.removesuffix(".") + str(package)
+        processes.start("bash", "-ec", line, cwd=home).succeed(seconds=800)
+        env = {"PATH": f"{home}/.venv/bin:/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": ""}
+        follow(readme, home, processes, env)
+        (home / "landing" / "later.csv").write_text("order_id\n3\n")
+        log = processes.start("bash", "-ec", submit, cwd=home, env=env).succeed().log
+        assert "The engine is Spark" in log
+        assert "batch 2: 1 file (1 lacking a field), 1 row" in log
+        (empty := home / "tutorial").mkdir()
+        follow(ROOT / "docs" / "tutorial.md", empty, processes, env)
         shutil.rmtree(home)
-    assert feed.ids() == [0, 1]
 
 
 @pytest.mark.both_engines

@@ -38,3 +38,7 @@ def find_dlt():
     """The Python that has it."""
     python = ROOT / "build" / "dlt" / "bin" / "python"
     return python if python.exists() else lacking("there is no dlt; `make bench` installs it")
+
+
+def find_chromium():
+    return shutil.which("chromium") or lacking("there is no chromium; install Debian's package")
