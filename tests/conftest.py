@@ -34,7 +34,6 @@ os.environ.update(
     # The code cache has room for the shared session's queries.
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC",
 )
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every driver and worker compiles icefeed anew.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,5 +1,7 @@
 import re
 import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -11,6 +13,13 @@ FOR_NEWCOMERS = ("README", "tutorial")
 NEED_JAVA = ("guides", "modes", "delta", "ledger")
 
 
+@pytest.fixture
+def folder():
+    """Its path is as long as the one that the pages show, so that their tables stay aligned."""
+    with TemporaryDirectory(prefix="") as made:
+        yield Path(made).resolve()
+
+
 def example(page):
     marks = [pytest.mark.long] * (page.stem not in FOR_NEWCOMERS)
     return pytest.param(
@@ -19,8 +28,7 @@ def example(page):
 
 
 @pytest.mark.parametrize("page", [example(p) for p in PAGES if "```console" in p.read_text()])
-def test_the_commands_of_a_page_print_what_it_shows(page, processes, tmp_path):
-    (folder := tmp_path / "reader").mkdir()
+def test_the_commands_of_a_page_print_what_it_shows(page, folder, processes, tmp_path):
     if page.stem not in FOR_NEWCOMERS:
         shutil.copytree(ROOT / "conf", folder / "conf")
     follow(page, folder, processes, {} if page.stem in NEED_JAVA else {"JAVA_HOME": str(tmp_path)})

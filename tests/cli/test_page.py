@@ -1,5 +1,6 @@
 import json
 import os
+import tempfile
 import time
 
 import lxml.html
@@ -45,7 +46,7 @@ def test_the_page_has_each_feed_with_its_trouble_and_text_stays_text(many, icefe
     page = lxml.html.fromstring(written(many, icefeed, 3).read_bytes())
     assert page.xpath("//script | //img | //@src | //@onerror") == []
     assert page.xpath("//summary/span/text()") == ["failing", "ok", "ok"]
-    assert page.xpath("//details[@open]//h2/text()") == ["default.strict"]
+    assert page.xpath("//details[@open]//h2/text()") == ["default.strict", "default.table_0"]
     assert [link[1:] for link in page.xpath("//a/@href")] == page.xpath("//details/div/@id")
     strict, dirty, _ = page.xpath("//details")
     bars = strict.xpath(".//svg[@class='loaded']//title/text()")
@@ -72,6 +73,7 @@ def test_forty_feeds_fit_a_wide_and_a_narrow_browser(many, icefeed, processes, t
         *("--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"),
         *["--no-sandbox"] * (os.geteuid() == 0),
         *(f"--user-data-dir={tmp_path}/profile", "--dump-dom", frames.as_uri()),
+        env={"TMPDIR": tempfile.gettempdir()},  # The test's own is too long for a socket.
     )
     views = json.loads(lxml.html.fromstring(browser.succeed().out).findtext(".//pre"))
     assert len(views) == 2

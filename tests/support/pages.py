@@ -6,8 +6,9 @@ to `FILE`:" goes into that file. With ICEFEED_WRITE_DOCS=1, the page gets what t
 
 import os
 import re
+import time
 
-SHOWN_FOLDER = "/data"
+SHOWN_FOLDER = "/srv/pipeline"
 _BLOCK = re.compile(
     r"(?:(?P<verb>[Ss]ave this as|Add this to) `(?P<file>[^`]+)`:\n\n)?"
     r"```(?P<kind>\w+)\n(?P<text>.*?)```",
@@ -28,6 +29,7 @@ def follow(page, folder, processes, env=None):
             (path := folder / block["file"]).parent.mkdir(parents=True, exist_ok=True)
             with path.open("a" if block["verb"].startswith("Add") else "w") as file:
                 file.write(block["text"])
+            os.utime(path, (time.time() - 10,) * 2)  # A reader is slower than min_file_age.
         if block["kind"] != "console":
             return block[0]
         commands = re.findall(r"^\$ (.*)", block["text"], re.MULTILINE)
@@ -43,7 +45,7 @@ def follow(page, folder, processes, env=None):
 
     followed = _BLOCK.sub(step, written := page.read_text())
     if os.environ.get("ICEFEED_WRITE_DOCS") and _steady(followed) != _steady(written):
-        page.write_text(re.sub(r"─+", lambda rule: rule[0][:100], followed))
+        page.write_text(followed)
     assert _steady(followed) == _steady(page.read_text())
 
 

@@ -23,7 +23,7 @@ _Cells = Sequence[Sequence[_Child]]
 def page(
     feeds: list[Status], rejects: Mapping[str, list[RejectKind]], conf: Path | None, is_single: bool
 ) -> str:
-    feeds = sorted(feeds, key=lambda one: _STATES.index(one.state))
+    feeds = sorted(feeds, key=lambda one: (_STATES.index(one.state), not _has_set_aside(one)))
     troubled = sum(not one.is_well for one in feeds)
     title = feeds[0].job if len(feeds) == 1 else counted(len(feeds), "feed")
     verdict = f"{troubled:,} in trouble. " * bool(troubled and len(feeds) > 1)
@@ -45,10 +45,17 @@ def page(
     )
     for at, one in enumerate(feeds):
         kinds = _kinds(rejects.get(one.job, []), conf, None if is_single else one.job)
-        body.append(_feed(one, at, kinds, len(feeds) == 1 or not one.is_well))
+        is_open = len(feeds) == 1 or not one.is_well or _has_set_aside(one)
+        body.append(_feed(one, at, kinds, is_open))
     return "<!doctype html>\n" + tostring(
         _tag("html", head, body, lang="en"), "unicode", method="html"
     )
+
+
+def _has_set_aside(one: Status) -> bool:
+    """Of late, or with the years every feed would."""
+    error = one.last_error
+    return bool(error and error.recorded_at > datetime.now(UTC) - timedelta(days=7))
 
 
 def _overview(feeds: list[Status]) -> Element | None:
@@ -64,7 +71,7 @@ def _feed(one: Status, at: int, kinds: _Cells, is_open: bool) -> Element:
     said = (
         cell
         for label, text in facts.facts(one)[1:]
-        for cell in (_tag("dt", label, class_=label), _tag("dd", text))
+        for cell in (_tag("dt", label, class_=label.replace(" ", "-")), _tag("dd", text))
     )
     charts = (_chart(one, count) for count in ("loaded", "rejected"))
     # A browser opens a closed section when a link leads into it.

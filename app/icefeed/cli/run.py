@@ -61,8 +61,7 @@ def _report(results: list[Result], as_json: bool) -> bool:
         print_json(done)
     if jobs := [done.job for done in results if done.set_aside and done.batch]:
         log.warning(
-            "Rows or files of %s were set aside; `icefeed status` says why, as do the rejects "
-            "and the ledger. Once the cause is mended, `icefeed retry` loads them.",
+            "Rows or files of %s were set aside. `icefeed status` and `icefeed rejects` say why.",
             ", ".join(jobs),
         )
     return any(done.set_aside for done in results)

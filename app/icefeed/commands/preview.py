@@ -25,7 +25,7 @@ from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.ledger.skips import SKIPS, is_set_aside
 from icefeed.logs import counted, log
-from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT
+from icefeed.schema.own_columns import CHANGE_OP, STAMPS
 from icefeed.schema.types import Struct, arrow_schema, plain_arrow
 from icefeed.staging.positions import POSITION, RefusedRows
 from icefeed.staging.reading import read_piece
@@ -111,11 +111,11 @@ class Previewer:
 
     def _show_records(self, records: Struct, limit: int | None) -> None:
         plan = self._plan(records)
-        self._on_rows(_table([], plan).drop_columns(POSITION))
+        self._on_rows(_shown(_table([], plan)))
         for file in self._files:
             self._report(read := self._read(Piece(file), plan, limit=limit))
             for batch in read.batches():
-                self._on_rows(_table([batch], plan).drop_columns(POSITION))
+                self._on_rows(_shown(_table([batch], plan)))
                 limit = None if limit is None else limit - batch.num_rows
             if limit == 0:
                 return
@@ -151,8 +151,7 @@ class Previewer:
                 refused += rows
             for read in reads:
                 self._report(read)
-            hidden = {POSITION, SOURCE_MODIFIED_AT.name}.intersection(rows.column_names)
-            self._on_rows(rows := rows.drop_columns(list(hidden))[:limit])
+            self._on_rows(rows := _shown(rows)[:limit])
             if (limit := None if limit is None else limit - rows.num_rows) == 0:
                 return
 
@@ -246,6 +245,12 @@ class Previewer:
 def _table(batches: list[pa.RecordBatch], plan: ReadPlan) -> pa.Table:
     schema = pa.schema(plain_arrow(plan.row_schema)).append(pa.field(POSITION, pa.int64()))
     return pa.Table.from_batches((batch.cast(schema) for batch in batches), schema)
+
+
+def _shown(rows: pa.Table) -> pa.Table:
+    """Only a load fills the stamps."""
+    hidden = {POSITION, *(stamp.name for stamp in STAMPS)}
+    return rows.drop_columns([name for name in rows.column_names if name in hidden])
 
 
 def read_to_spool(

@@ -244,6 +244,7 @@ def one_of(*choices: str) -> Callable[[Any], str]:
         choice = text(value).lower()
         if choice in choices:
             return choice
-        raise ValueError(f"{value!r} is not a choice here. Use {' or '.join(choices)}.")
+        listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        raise ValueError(f"{value!r} is not a choice here. Use {listed}.")
 
     return choose

@@ -100,7 +100,10 @@ class Job:
         def look() -> None:
             retry.call(lambda: self.expectations.look(self.feed.ledger.entries()))
 
-        look()
+        if self.expectations.are_set:  # To tell the files of this run from earlier ones.
+            with self._explaining():
+                self.feed.ledger.catch_up()
+            look()
         with self.engine.repeating(self.load, retry) as trigger:
             while True:
                 began = time.monotonic()
