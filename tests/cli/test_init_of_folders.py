@@ -22,7 +22,8 @@ def test_folders_with_different_files_load_as_tables(lone_feed, monkeypatch):
         f"default.{table}": 1 for table in ("orders", "users", "items", "clicks__old_")
     }
     lone_feed.table = "orders"
-    assert lone_feed.rows() == [{"id": 1, "total": 2.5}]
+    origin = f"file://{lone_feed.source}/Orders/2026/01/a.csv"
+    assert lone_feed.by_id("total", "_source_file") == {1: (2.5, origin)}
 
 
 def test_a_replicated_database_is_recognised_and_no_key_is_guessed(caplog):

@@ -143,6 +143,15 @@ def test_it_names_the_file_since_which_a_field_is_missing_or_new(feed):
     assert changes(feed) == []
 
 
+def test_a_snapshot_that_was_replaced_still_counts_for_its_day_and_its_fields(feed):
+    feed.set("destination.mode = replace")
+    for back in (2, 1):
+        feed.send_records(str(back), {"id": 1, "tax": 1}, modified=time.time() - back * 86400)
+        feed.run()
+    assert [day.rows_loaded for day in feed.status().days] == [1, 1]
+    assert changes(feed) == [("note", "missing", "2"), ("tax", "new", "2")]
+
+
 def test_it_names_the_file_that_has_added_a_column(feed):
     feed.set("source.new_fields = add")
     for at, more in enumerate([{}, {"tax": 1}, {"tax": 2, "zip": "a"}]):

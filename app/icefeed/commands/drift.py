@@ -28,7 +28,7 @@ class FieldChange:
 
 
 def field_changes(settings: Settings, records: Records, rows: pa.Table) -> list[FieldChange]:
-    """The latest first. `rows` are the files that stand, with their lists."""
+    """The latest first. `rows` are the files that were read, with their lists."""
     rows = rows.filter(is_one_of("outcome", Outcome.LOADED))
     rows = rows.append_column("came", arrivals(rows)).sort_by([("came", "ascending")])
     if not rows:

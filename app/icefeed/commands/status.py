@@ -26,10 +26,12 @@ from icefeed.ledger.entries import (
     newest_micros,
     present,
     total,
+    unreplaced,
 )
 from icefeed.ledger.runs import Failure, Stop, runs_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
+from icefeed.schema.text import micros_of
 from icefeed.staging.receipts import Outcome, described
 
 DAYS = 30
@@ -136,8 +138,7 @@ class Status:
 
 def status_of(survey: Survey, scope: Scope) -> Status:
     """`scope` is about when a file was recorded. The backlog has no such time."""
-    settings, newest = survey.settings, None
-    status = Status(settings.job, survey.source.selection.source)
+    status = Status(survey.settings.job, survey.source.selection.source)
     status.warnings += survey.rollbacks
     try:
         status.backlog = _backlog(survey, Scope(scope.globs))
@@ -145,31 +146,39 @@ def status_of(survey: Survey, scope: Scope) -> Status:
     except IcefeedError as error:
         status.warnings.append(f"The backlog is not known. {error}")
     if records := survey.records:
-        table, runs = records.tables.destination, runs_of(records.tables.ledger, status.job)
-        status.table, status.metadata = table.name, table.metadata_url()
-        if millis := table.oldest_version_millis():
-            status.rolls_back_to = moment(millis * 1000)
-        status.failure, status.started, status.last_stop = (
-            runs.failure,
-            runs.started,
-            runs.last_stop,
-        )
-        status.last_batch, status.batch_in_doubt = _last_batch(records), survey.batch_in_doubt
-        entries, in_span = records.ledger.entries(), scope.spanning("recorded_at")
-        rows = entries.rows(survey.named(records, scope), with_lists=True)
-        arrived, rows = rows.filter(IS_ARRIVAL), present(rows)
-        if newest := newest_micros(rows.filter(is_one_of("outcome", *READ))):
-            status.newest_file = moment(newest)
-        checked = arrived.filter(in_span) if scope.since else of_last_batch(arrived)
-        status.unmet = [f"expect.min_rows: {why}" for why in too_small(settings, entries, checked)]
-        status.fields = field_changes(settings, records, rows)
-        rows = rows.filter(in_span)
-        status.outcomes, status.days = outcomes_of(rows), _days(rows)
-        status.last_error = _last_error(records, rows)
-        latest = entries.collected(_of_last_batches(rows.filter(IS_LEFT_OUT), _MOST_LISTED))
-        status.set_aside = set_aside(sorted(latest, key=lambda entry: -entry.batch)[:_MOST_LISTED])
-    status.unmet += [f"expect.file_every: {why}" for why in overdue(settings, newest)]
+        _add_tables(status, records)
+        status.batch_in_doubt = survey.batch_in_doubt
+        _add_files(status, survey, records, scope)
+    newest = status.newest_file and micros_of(status.newest_file)
+    status.unmet += [f"expect.file_every: {why}" for why in overdue(survey.settings, newest)]
     return status
+
+
+def _add_tables(status: Status, records: Records) -> None:
+    table, runs = records.tables.destination, runs_of(records.tables.ledger, status.job)
+    status.table, status.metadata = table.name, table.metadata_url()
+    if millis := table.oldest_version_millis():
+        status.rolls_back_to = moment(millis * 1000)
+    status.failure, status.started, status.last_stop = runs.failure, runs.started, runs.last_stop
+    status.last_batch = _last_batch(records)
+
+
+def _add_files(status: Status, survey: Survey, records: Records, scope: Scope) -> None:
+    entries, in_span = records.ledger.entries(), scope.spanning("recorded_at")
+    rows = entries.rows(survey.named(records, scope), with_lists=True)
+    # Yesterday's snapshot has been replaced, and still tells what came yesterday.
+    read = unreplaced(rows).filter(is_one_of("outcome", *READ))
+    if newest := newest_micros(read):
+        status.newest_file = moment(newest)
+    status.fields = field_changes(survey.settings, records, read)
+    status.days = _days(read.filter(in_span))
+    arrived = rows.filter(IS_ARRIVAL & in_span)
+    short = too_small(survey.settings, entries, arrived if scope.since else of_last_batch(arrived))
+    status.unmet = [f"expect.min_rows: {why}" for why in short]
+    rows = present(rows).filter(in_span)
+    status.outcomes, status.last_error = outcomes_of(rows), _last_error(records, rows)
+    latest = entries.collected(_of_last_batches(rows.filter(IS_LEFT_OUT), _MOST_LISTED))
+    status.set_aside = set_aside(sorted(latest, key=lambda entry: -entry.batch)[:_MOST_LISTED])
 
 
 def set_aside(entries: Sequence[Entry]) -> list[Finding]:
@@ -188,7 +197,6 @@ def outcomes_of(rows: pa.Table) -> list[Group]:
 
 
 def _days(rows: pa.Table) -> list[Day]:
-    rows = rows.filter(is_one_of("outcome", *READ))
     rows = rows.append_column("day", arrivals(rows).cast(pa.timestamp("us")).cast(pa.date32()))
     recent = rows.filter(pc.field("day") > datetime.now(UTC).date() - timedelta(DAYS))
     sums = [([], "count_all"), ("rows_loaded", "sum"), ("rows_rejected", "sum")]
@@ -242,8 +250,9 @@ def _last_batch(records: Records) -> LastBatch | None:
 def _last_error(records: Records, rows: pa.Table) -> LastError | None:
     """The latest file that failed or has rejects, and still does."""
     newest = records.ledger.entries().collected(_of_last_batches(rows.filter(HAS_TROUBLE), 1))
-    if (entry := min(newest, key=lambda entry: entry.result.error is None, default=None)) is None:
+    if not newest:
         return None
+    entry = max(newest, key=lambda one: (bool(one.result.error), one.file.modified_micros))
     error = entry.result.error or _rejects_in_words(records, entry)
     return LastError(entry.file.url, entry.batch, moment(entry.recorded_micros), error)
 

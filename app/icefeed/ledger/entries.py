@@ -113,10 +113,7 @@ class Entries:
         return self.collected(latest(self.rows(urls)))
 
     def as_recorded(self, urls: Iterable[str]) -> list[Entry]:
-        """The latest of each version, before anything took its place."""
-        return self.collected(
-            latest(self.rows(urls).filter(~is_one_of("outcome", Outcome.REPLACED)))
-        )
+        return self.collected(unreplaced(self.rows(urls)))
 
     def standing(self) -> list[Entry]:
         return self.collected(latest(self.rows()).filter(is_one_of("outcome", *_STANDING)))
@@ -170,6 +167,11 @@ class Entries:
 def latest(rows: pa.Table) -> pa.Table:
     """Of each version."""
     return rows.filter(_is_last_of(rows, "path_key", "version_key"))
+
+
+def unreplaced(rows: pa.Table) -> pa.Table:
+    """The latest of each version, before anything took its place."""
+    return latest(rows.filter(~is_one_of("outcome", Outcome.REPLACED)))
 
 
 def present(rows: pa.Table) -> pa.Table:
