@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import random
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -229,3 +230,17 @@ def test_a_rollback_into_expired_history_is_not_guessed_at(feed):
     feed.roll_back(first)
     with pytest.raises(IcefeedError, match="has expired, so it is not known which batches"):
         feed.reload()
+
+
+def test_data_files_of_many_megabytes_are_counted_rewritten_and_merged(feed):
+    """Those are read in ranges, unlike the small files of other tests."""
+    noise, ids = random.Random(1), {"a": range(6000), "b": range(6000, 12000)}
+    feed.set("destination.lineage = true")
+    for name, some in ids.items():
+        feed.send_records(name, *({"id": id_, "note": noise.randbytes(1000).hex()} for id_ in some))
+        feed.run()
+    assert min(feed.iceberg().inspect.data_files()["file_size_in_bytes"].to_pylist()) > 5e6
+    feed.maintain()
+    assert len(feed.data_files()) == 1
+    feed.undo("a")
+    assert (feed.ids(), feed.verify().differences) == ([*ids["b"]], [])

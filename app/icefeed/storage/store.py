@@ -84,6 +84,9 @@ class RandomAccess(io.RawIOBase):
         self._size = size
         self._at = 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._at = (0, self._at, self._size)[whence] + offset
         return self._at
