@@ -17,7 +17,7 @@ _FILES_AN_APPEND = 1_000_000
 def fill_ledger(peer, files):
     """Each row is a copy of the first, with a batch, path and keys of its own."""
     ledger, dice = peer.table("_files"), np.random.default_rng(0)
-    first = ledger.scan(limit=1).to_arrow()
+    first = ledger.scan(limit=1).to_arrow().cast(ledger.schema().as_arrow())  # With field ids.
     key = MARKER_PREFIX + first["job"][0].as_py()
     last_batch = json.loads(ledger.properties[key])["batch"]
     for start in range(0, files, _FILES_AN_APPEND):
