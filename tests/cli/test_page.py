@@ -86,3 +86,13 @@ def test_forty_feeds_fit_a_wide_and_a_narrow_browser(many, icefeed, processes, t
         assert MARKUP in view["text"]
         assert view["text"].index("default.strict") < view["text"].index("default.table_38")
         assert view["bars"][0] == pytest.approx(4 * view["bars"][1], rel=0.05)
+
+
+@pytest.mark.long
+@pytest.mark.jvm
+def test_the_page_of_a_delta_table_is_written_by_one_process(processes, lone_feed):
+    feed, page = lone_feed.in_way("delta"), lone_feed.folder / "status.html"
+    feed.upload("a", [1, "bad"])
+    processes.icefeed("run", feed.conf, "--once").succeed(3)
+    processes.icefeed("status", feed.conf, "--html", page).succeed()
+    assert "bad_value" in page.read_text()

@@ -109,6 +109,7 @@ def test_a_bug_is_noted_without_its_text(feed):
 
 @pytest.mark.both_engines
 @pytest.mark.both_formats
+@pytest.mark.platform
 def test_it_knows_the_files_ages_and_the_tables_versions(feed):
     began, day = datetime.now(UTC), timedelta(days=1)
     times = [(began - back * day).replace(microsecond=0) for back in (40, 3, 2)]

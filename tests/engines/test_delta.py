@@ -61,10 +61,12 @@ def test_a_restore_by_time_is_noticed(feed):
     feed.upload("b", [2])
     job.drain()
     feed.sql(f"RESTORE TABLE {{t}} TO TIMESTAMP AS OF '{between}'")
+    feed.upload("c", [3])
     with pytest.raises(IcefeedError, match="was rolled back to before batch 2"):
         job.drain()
     feed.reload()
-    assert feed.ids() == [1, 2]
+    job.drain()
+    assert feed.ids() == [1, 2, 3]
 
 
 def test_a_folder_with_other_files_is_not_taken_over(feed):
