@@ -149,7 +149,7 @@ def status_of(survey: Survey, scope: Scope) -> Status:
         _add_tables(status, records)
         status.batch_in_doubt = survey.batch_in_doubt
         _add_files(status, survey, records, scope)
-    newest = status.newest_file and micros_of(status.newest_file)
+    newest = micros_of(status.newest_file) if status.newest_file else None
     status.unmet += [f"expect.file_every: {why}" for why in overdue(survey.settings, newest)]
     return status
 
