@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.commands.survey import Records, moment
+from icefeed.commands.survey import Records
 from icefeed.config.settings import Settings
 from icefeed.ledger.entries import arrivals, is_one_of
+from icefeed.schema.text import moment
 from icefeed.schema.types import Struct
 from icefeed.staging.receipts import ADDED, Outcome
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 
 from icefeed.commands import wording
-from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.deliveries import Delivery
 from icefeed.discovery.naming import Naming
@@ -18,6 +18,7 @@ from icefeed.ledger import rejects
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.skips import SKIPS, TOO_OLD
 from icefeed.logs import log
+from icefeed.schema.text import moment
 from icefeed.storage.files import SourceFile, canonical, is_local, local_path
 
 MOST_FILES = 20

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.ledger import rejects
 from icefeed.ledger.reader import read
-from icefeed.schema.text import Code
+from icefeed.schema.text import Code, moment
 from icefeed.staging.rejects import REJECTS_SCHEMA
 
 _COLUMNS = ("field", "code", "rejected_at", "batch", "path", "member", "line", "reason")

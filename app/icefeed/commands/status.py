@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.commands.drift import FieldChange, field_changes
-from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.commands.wording import remedy
 from icefeed.discovery.finder import Backlog
 from icefeed.errors import IcefeedError
@@ -31,7 +31,7 @@ from icefeed.ledger.entries import (
 from icefeed.ledger.runs import Failure, Stop, runs_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
-from icefeed.schema.text import micros_of
+from icefeed.schema.text import micros_of, moment
 from icefeed.staging.receipts import Outcome, described
 
 DAYS = 30
@@ -236,9 +236,7 @@ def _waiting(survey: Survey, names: Callable[[str], bool]) -> list[Finding]:
 
 
 def _last_batch(records: Records) -> LastBatch | None:
-    entries = records.ledger.entries()
-    number = next((n for n in range(entries.last, 0, -1) if n not in entries.void), None)
-    if number is None:
+    if not (number := records.ledger.entries().last_landed()):
         return None
     columns = ("action", "recorded_at", "path_key", "rows_loaded", "rows_rejected")
     rows = records.ledger.reader.rows(columns, batch=[number])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from itertools import islice
 
@@ -17,6 +17,7 @@ from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.tables import Tables, find_tables
 from icefeed.retry import Retry
+from icefeed.schema.text import moment
 from icefeed.storage.files import SourceFile
 from icefeed.tables.table import Catalog, RolledBack
 
@@ -146,7 +147,3 @@ class Survey:
 
 def _micros(time: datetime) -> int:
     return round(time.timestamp() * 1e6)
-
-
-def moment(micros: int) -> datetime:
-    return datetime.fromtimestamp(micros / 1e6, UTC)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.commands.status import Finding, Group, outcomes_of, set_aside
-from icefeed.commands.survey import Records, Scope, Survey, moment
+from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.commands.wording import shown
 from icefeed.errors import IcefeedError
 from icefeed.feed.archive import Archive
@@ -17,6 +17,7 @@ from icefeed.ledger.reader import read
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
+from icefeed.schema.text import moment
 from icefeed.staging.receipts import Outcome
 from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.tables.marker import CREATED_KEY

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from icefeed.commands.survey import Survey, moment
+from icefeed.commands.survey import Survey
 from icefeed.discovery.deliveries import Delivery
 from icefeed.discovery.folder import EXCLUDED, OUTSIDE
 from icefeed.discovery.listing import min_age_seconds
@@ -12,6 +12,7 @@ from icefeed.ledger.entries import Entry
 from icefeed.ledger.runs import runs_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
+from icefeed.schema.text import moment
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
 

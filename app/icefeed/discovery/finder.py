@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Protocol, Self
 
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.existing import Existing
 from icefeed.ledger.ledger import Ledger
+from icefeed.schema.text import moment
 from icefeed.storage.files import SourceFile
 
 
@@ -24,7 +25,7 @@ class Backlog:
     def of(cls, known: Sequence[SourceFile], files: int) -> Self:
         # A notification need not say when its file was modified.
         micros = min((file.modified_micros for file in known if file.modified_micros), default=0)
-        oldest = datetime.fromtimestamp(micros / 1e6, UTC) if micros else None
+        oldest = moment(micros) if micros else None
         return cls(files, sum(file.size for file in known), oldest=oldest)
 
 

@@ -90,6 +90,10 @@ class Entries:
         self.void = void
         self._reader = reader
 
+    def last_landed(self) -> int:
+        """The last batch that is not void, or 0."""
+        return next((n for n in range(self.last, 0, -1) if n not in self.void), 0)
+
     def rows(
         self, urls: Iterable[str] | None = None, after: int = 0, with_lists: bool = False
     ) -> pa.Table:

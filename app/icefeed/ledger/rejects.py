@@ -68,8 +68,8 @@ def first_of(tables: Tables, job: str, entry: Entry, most: int) -> list[tuple[st
 
 def standing(tables: Tables, entries: Entries, columns: Sequence[str]) -> Iterator[pa.Table]:
     """In pages, without those that a crash has kept from being deleted. Times are microseconds."""
-    job, landed = entries.job, (n for n in range(entries.last, 0, -1) if n not in entries.void)
-    superseded = _superseded(tables, job, next(landed, 0)).drop_columns("job")
+    job = entries.job
+    superseded = _superseded(tables, job, entries.last_landed()).drop_columns("job")
     fields = [REJECTS_SCHEMA.by_name[name] for name in columns]
     for page in tables.rejects.scan(fields, {"job": [job], "batch": range(entries.last + 1)}):
         page = page.filter(~pc.field("batch").isin(pa.array(entries.void, pa.int64())))

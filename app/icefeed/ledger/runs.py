@@ -51,10 +51,8 @@ class Runs:
 
     def stopping(self, start: datetime | None, error: str | None = None) -> Self:
         """Another driver may have started meanwhile, and goes on."""
-        now, ended = (
-            datetime.now(UTC),
-            replace(self, started=None) if start == self.started else self,
-        )
+        now = datetime.now(UTC)
+        ended = replace(self, started=None) if start == self.started else self
         if error is None:
             return replace(ended, last_stop=Stop("asked", now)) if start else self
         failure = Failure(error[:_LONGEST], self.failure.since if self.failure else now)

@@ -9,8 +9,12 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SHOWN = re.compile(r"(?<!\w)'(?:[^'\\]|\\.)*'")
 
 
-def micros_of(moment: datetime) -> int:
-    return (moment - EPOCH) // timedelta(microseconds=1)
+def micros_of(time: datetime) -> int:
+    return (time - EPOCH) // timedelta(microseconds=1)
+
+
+def moment(micros: int) -> datetime:
+    return datetime.fromtimestamp(micros / 1e6, UTC)
 
 
 class Code(StrEnum):

@@ -6,7 +6,6 @@ during a load after it, with their earlier times. Changes are in the order of th
 
 import re
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +16,7 @@ from icefeed.formats.csv.header import UNNAMED, Names, unnamed
 from icefeed.formats.csv.layout import configured
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
-from icefeed.schema.text import BadRow, Code, shown
+from icefeed.schema.text import BadRow, Code, moment, shown
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
 
@@ -58,7 +57,7 @@ class Dms:
         self._found = found
         self._is_load = bool(FULL_LOAD.match(file.name))
         self._is_named = named = CHANGES.match(file.name)
-        modified = datetime.fromtimestamp(file.modified_micros / 1e6, UTC)
+        modified = moment(file.modified_micros)
         self._time = _order("".join(named.groups()) if named else f"{modified:%Y%m%d%H%M%S%f}")
         self._columns: Struct | None = None
 
