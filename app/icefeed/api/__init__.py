@@ -6,7 +6,7 @@ from icefeed.commands.adopt import Adopted
 from icefeed.commands.explain import Event, Explanation
 from icefeed.commands.preview import Preview
 from icefeed.commands.rejects import RejectKind
-from icefeed.commands.status import DAYS, Finding, Group, Status
+from icefeed.commands.status import DAYS, STATES, Finding, Group, Status
 from icefeed.commands.verify import Verification
 from icefeed.commands.wording import shown
 from icefeed.discovery.finder import Backlog
@@ -19,6 +19,7 @@ from icefeed.running import Running
 
 __all__ = [
     "DAYS",
+    "STATES",
     "Adopted",
     "Backlog",
     "ConfigError",

@@ -6,12 +6,11 @@ from importlib.resources import files
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from icefeed.api import DAYS, RejectKind, Status, shown
+from icefeed.api import DAYS, STATES, RejectKind, Status, shown
 from icefeed.cli import facts
 from icefeed.logs import counted, printable, redacted
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_STATES = ("failing", "unmet", "warning", "new", "ok")
 _MOST_KINDS = 20
 _NUMBERS = {"files", "rows", "rejected", "set aside", "bytes", "filtered", "rejects"}
 _BAR_WIDTH, _CHART_HEIGHT = 16, 80
@@ -23,7 +22,7 @@ _Cells = Sequence[Sequence[_Child]]
 def page(
     feeds: list[Status], rejects: Mapping[str, list[RejectKind]], conf: Path | None, is_single: bool
 ) -> str:
-    feeds = sorted(feeds, key=lambda one: (_STATES.index(one.state), not _has_set_aside(one)))
+    feeds = sorted(feeds, key=lambda one: (STATES.index(one.state), not _has_set_aside(one)))
     troubled = sum(not one.is_well for one in feeds)
     title = feeds[0].job if len(feeds) == 1 else counted(len(feeds), "feed")
     verdict = f"{troubled:,} in trouble. " * bool(troubled and len(feeds) > 1)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from icefeed.commands.survey import Records
 from icefeed.config.settings import Settings
 from icefeed.ledger.entries import arrivals, is_one_of
+from icefeed.ledger.keys import key_of
 from icefeed.schema.text import moment
 from icefeed.schema.types import Struct
 from icefeed.staging.receipts import ADDED, Outcome
@@ -53,11 +54,13 @@ def field_changes(settings: Settings, records: Records, rows: pa.Table) -> list[
         ),
     ]
     found = sorted(found, key=lambda one: (-one[0], *one[1:]))[:_MOST_LISTED]
-    entries = records.ledger.entries()
-    paths = {at: entries.collected(rows[at : at + 1])[0].file.url for at in {f[0] for f in found}}
+    if not found:
+        return []
+    rows = rows.take([at for at, _, _ in found])
+    paths = {key_of(e.file.url): e.file.url for e in records.ledger.entries().collected(rows)}
     return [
-        FieldChange(name, change, paths[at], moment(rows["came"][at].as_py()))
-        for at, change, name in found
+        FieldChange(name, change, paths[row["path_key"]], moment(row["came"]))
+        for row, (_, change, name) in zip(rows.to_pylist(), found, strict=True)
     ]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,8 @@ from icefeed.schema.text import micros_of, moment
 from icefeed.staging.receipts import Outcome, described
 
 DAYS = 30
+STATES = ("failing", "unmet", "warning", "new", "ok")
+"""Worst first."""
 _MOST_LISTED = 20
 
 
@@ -127,9 +130,9 @@ class Status:
 
     @property
     def state(self) -> str:
-        """Worst first: `failing`, `unmet`, `warning`, `new` or `ok`."""
-        troubles = {"failing": self.failure, "unmet": self.unmet, "warning": self.warnings}
-        return next(filter(troubles.get, troubles), "ok" if self.table else "new")
+        """The first of STATES that holds."""
+        signs = (self.failure, self.unmet, self.warnings, not self.table, True)
+        return next(compress(STATES, signs))
 
     @property
     def is_well(self) -> bool:

@@ -93,7 +93,7 @@ class Stager:
         self._columns = columns
         self._settings = columns.settings
         self._added: dict[SourceFile, list[str]] = {}
-        """The fields that the batch's files brought, which their next reading no longer shows."""
+        """The fields that files brought: a second reading, or a second attempt, finds none."""
 
     @contextmanager
     def stage(self, plan: Plan, batch: int) -> Iterator[StagedRows]:
