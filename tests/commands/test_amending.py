@@ -4,6 +4,7 @@ import gzip
 import os
 import random
 from datetime import UTC, datetime
+from urllib.parse import urlparse
 
 import pyarrow as pa
 import pytest
@@ -239,7 +240,7 @@ def test_data_files_of_many_megabytes_are_counted_rewritten_and_merged(feed):
     for name, some in ids.items():
         feed.send_records(name, *({"id": id_, "note": noise.randbytes(1000).hex()} for id_ in some))
         feed.run()
-    assert min(feed.iceberg().inspect.data_files()["file_size_in_bytes"].to_pylist()) > 5e6
+    assert min(os.path.getsize(urlparse(url).path) for url in feed.data_files()) > 5e6
     feed.maintain()
     assert len(feed.data_files()) == 1
     feed.undo("a")
