@@ -422,6 +422,46 @@ def test_a_part_that_is_still_being_written_is_waited_for(feed, monkeypatch):
     assert not feed.job().next_candidates().deliveries
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_copy_that_brought_its_marker_first_is_completed_by_its_later_parts(feed, mode):
+    in_folders(feed, mode)
+    deliver(feed, 1)
+    for id_, name in enumerate("abc"):
+        deliver(feed, 1, marker=None, **{name: [id_]})
+        feed.run()
+    assert (feed.ids(), waits(feed), is_sound(feed)) == ([0, 1, 2], [], True)
+    (feed.source / "dt=1/a").unlink()
+    deliver(feed, 1, marker=None, d=[3])
+    feed.run()  # That is no copy going on, but a new writing.
+    assert (feed.ids(), "_SUCCESS to be written again" in waits(feed)[0][1]) == ([0, 1, 2], True)
+
+
+def test_a_part_under_an_old_marker_that_came_last_is_not_taken_for_a_copy(feed):
+    in_folders(feed, "replace")
+    deliver(feed, 1, a=[1])
+    os.utime(feed.source / "dt=1/a", (time.time() - 60,) * 2)
+    feed.run()
+    deliver(feed, 1, marker=None, again=[1])
+    feed.run()
+    assert feed.ids() == [1]
+
+
+@pytest.mark.parametrize(("marker_age", "is_due"), [(500, True), (700, False)])
+def test_by_default_a_marker_that_came_first_counts_once_no_more_parts_come(
+    feed, monkeypatch, marker_age, is_due
+):
+    in_folders(feed, "replace", "source.file.min_file_age = null")
+    deliver(feed, 1, a=[1])
+    # On S3, a large part that has only just appeared has the time at which its upload began.
+    for name, age in {"a": 600, "_SUCCESS": marker_age}.items():
+        os.utime(feed.source / "dt=1" / name, (time.time() - age,) * 2)
+    monkeypatch.setattr("icefeed.discovery.by_deliveries._COPY_PAUSE_SECONDS", 3600)
+    assert bool(feed.job().next_candidates().deliveries) == is_due
+    monkeypatch.setattr("icefeed.discovery.by_deliveries._COPY_PAUSE_SECONDS", 0.2)
+    feed.run()
+    assert feed.ids() == [1]
+
+
 def test_the_example(feed, monkeypatch):
     monkeypatch.chdir(ROOT)
     feed.set("source.schema = null", (ROOT / "conf" / "snapshots.conf").read_text())

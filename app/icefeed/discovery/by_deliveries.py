@@ -10,7 +10,12 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries import Delivery, Found, Layout, last_rows
 from icefeed.discovery.existing import Existing
 from icefeed.discovery.leases import HeldMessage
-from icefeed.discovery.listing import CATCH_UP_SECONDS, WAITS_FOR_YOUNG_FILES, min_age_seconds
+from icefeed.discovery.listing import (
+    CATCH_UP_SECONDS,
+    SETTLING_SECONDS,
+    WAITS_FOR_YOUNG_FILES,
+    min_age_seconds,
+)
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING
@@ -21,6 +26,7 @@ from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 
 _MOST_AT_ONCE = 20
+_COPY_PAUSE_SECONDS = 30.0
 
 
 class ByDeliveries:
@@ -30,12 +36,15 @@ class ByDeliveries:
         self, settings: Settings, layout: Layout, store: Store, share: Share | None, retry: Retry
     ) -> None:
         self._keeps_newest = settings.destination.keeps_newest
-        self._min_age_seconds = min_age_seconds(settings.source.file, layout.root)
+        file, delivery = settings.source.file, settings.source.delivery
+        self._min_age_seconds = min_age_seconds(file, layout.root)
+        self._doubts_markers = not delivery.manifest and file.min_file_age_seconds is None
         self._layout = layout
         self._store = store
         self._share = share
         self._retry = retry
         self._due: list[Delivery] = []
+        self._ripe_at: dict[SourceFile, float] = {}
         self._young: dict[SourceFile, float] = {}
         self._skipped: list[SourceFile] = []
         self._first_rows: list[SourceFile] | None = None
@@ -142,11 +151,24 @@ class ByDeliveries:
     def _ripe(self, due: list[Delivery]) -> list[Delivery]:
         """A listing takes time, so it may show the marker of one writing and the parts of the next.
         A second one then differs. None overtakes a delivery that is still changing."""
-        now, age = time.time(), self._min_age_seconds
+        now = time.time()
         steady = {one.row for one in self._layout.find(self._store).deliveries} if due else set()
-        ripe_at = {d.row: self._young.get(d.row, min(d.micros / 1e6, now) + age) for d in due}
+        ripe_at = self._ripe_at = {
+            one.row: self._ripe_at.get(one.row) or self._settles_at(one, now) for one in due
+        }
         self._young = {row: at for row, at in ripe_at.items() if at > now or row not in steady}
         return list(takewhile(lambda one: one.row not in self._young, due))
+
+    def _settles_at(self, delivery: Delivery, now: float) -> float:
+        """A marker that is not the newest file proves nothing: a copy may be going on."""
+        age = self._min_age_seconds
+        if self._doubts_markers and not delivery.is_one_file:
+            lead = max(p.modified_micros for p in delivery.parts) - delivery.row.modified_micros
+            if lead > 0:  # On S3, a large part appears long after its time.
+                log.info("The delivery %s is newer than its marker, so it waits.", delivery.url)
+                return now + _COPY_PAUSE_SECONDS
+            age = SETTLING_SECONDS if lead == 0 else age
+        return min(delivery.micros / 1e6, now) + age
 
     def _seconds_until_ripe(self) -> float:
         return max(self._young.values(), default=0) - time.time()

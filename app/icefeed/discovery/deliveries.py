@@ -177,18 +177,18 @@ def _judged(delivery: Delivery, last: Entry | None, index: Index) -> Delivery:
         return delivery
     if delivery.is_one_file or row.identity == last.file.identity:
         return replace(delivery, is_settled=row.identity == last.file.identity)
-    if not (delivery.parts or delivery.problem) or (
-        outcome == Outcome.DELIVERED and not index.unrecorded(delivery.parts)
-    ):  # Some were cleared away.
+    parts, has_landed = delivery.parts, outcome == Outcome.DELIVERED
+    new = index.unrecorded(parts) if has_landed else parts
+    if not (parts or delivery.problem) or (has_landed and not new):  # Some were cleared away.
         return replace(delivery, is_settled=True)
-    if row.modified_micros == last.file.modified_micros:
-        # A broken part that was deleted may be about to be sent again.
+    if (marked := row.modified_micros) == last.file.modified_micros:
         had = int((last.file.etag or "0").rpartition("-")[2])
-        is_corrected = outcome == Outcome.FAILED and len(delivery.parts) >= had
+        # A broken part that was deleted may be about to be sent again.
+        is_corrected = outcome == Outcome.FAILED and len(parts) >= had
+        # A copy goes by name, and so brings `_SUCCESS` before all parts.
+        is_copy = len(parts) - len(new) == had and all(p.modified_micros >= marked for p in parts)
         # S3's times are whole seconds.
-        if is_corrected or (
-            outcome == Outcome.DELIVERED and delivery.micros == row.modified_micros
-        ):
+        if is_corrected or (has_landed and (is_copy or delivery.micros == marked)):
             return delivery
     if delivery.waits_for or not delivery.marker:
         return delivery

@@ -22,7 +22,7 @@ from icefeed.storage.store import Store
 WAITS_FOR_YOUNG_FILES = 5
 # The listing is sifted this many files at a time, so only the new ones are held.
 _SIFTED_FILES = 10_000
-_SETTLING_SECONDS = 2.0
+SETTLING_SECONDS = 2.0
 # Every batch reads what other writers have recorded, so an idle feed need seldom ask the catalog.
 CATCH_UP_SECONDS = 300
 
@@ -31,7 +31,7 @@ def min_age_seconds(settings: File, root: str) -> float:
     if settings.min_file_age_seconds is not None:
         return settings.min_file_age_seconds
     # As on a disk, a file on Azure may be seen while it is written.
-    return 0 if cloud_of(root) in ("s3", "gcs") else _SETTLING_SECONDS
+    return 0 if cloud_of(root) in ("s3", "gcs") else SETTLING_SECONDS
 
 
 class Listing:
