@@ -218,6 +218,7 @@ def test_a_rollback_that_brings_back_replaced_and_undone_rows(replacing, command
     assert (feed.run().file_count, feed.ids()) == (0, ids)
 
 
+@pytest.mark.long
 @pytest.mark.with_sql
 @pytest.mark.iceberg_only
 def test_a_rollback_into_expired_history_is_not_guessed_at(feed):

@@ -40,6 +40,7 @@ def without_deltas_catalog(spark):
     return spark
 
 
+@pytest.mark.long
 @pytest.mark.platform
 def test_a_late_commit_is_shut_out_and_every_mode_works(served, at):
     feed = served.set("destination.lineage = true")

@@ -66,6 +66,7 @@ def test_a_load_balancers_answers_are_ridden_out(feed, catalog, method):
     assert feed.ids() == [408, 429, 502, 504]
 
 
+@pytest.mark.long
 @pytest.mark.platform
 @pytest.mark.spark
 @pytest.mark.parametrize("mode", ["copy-on-write", "merge-on-read"])

@@ -88,6 +88,7 @@ def test_a_feed_that_is_down_leaves_the_room_to_the_others_and_loses_nothing(
     assert many.ids("a") == list(range(60))
 
 
+@pytest.mark.long
 def test_a_file_behind_the_backlog_of_another_feed_does_not_wait_for_it(many):
     many.fixed("a", "b").set("source.file.max_files_per_trigger = 1")
     many.set("feeds.a.processing_time.interval = 3600")

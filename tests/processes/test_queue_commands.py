@@ -14,6 +14,7 @@ from tests.support.processes import ROOT, free_port
 ROLE = "arn:aws:iam::222222222222:role/reader"
 
 
+@pytest.mark.long
 def test_the_demo_shows_the_whole_path(processes, tmp_path):
     demo = processes.start("bash", ROOT / "conf" / "sqs" / "demo.sh", tmp_path).succeed()
     for text in ("source.queue {", "sqs:ReceiveMessage", "it is not JSON", "delete the queue"):
