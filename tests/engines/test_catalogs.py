@@ -2,9 +2,13 @@
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Barrier
 
 import pytest
 
+from icefeed.engines.local.client import open_client
 from tests.support import catalogs
 
 pytestmark = [pytest.mark.both_engines, pytest.mark.usefixtures("short_grace")]
@@ -116,3 +120,17 @@ class TestHive:
 
     test_every_mode = staticmethod(test_a_late_commit_is_shut_out_and_every_mode_works)
     test_a_void_alone = staticmethod(test_a_late_commit_is_shut_out_by_a_void_alone)
+
+
+def test_jobs_that_start_together_make_one_embedded_catalog(tmp_path):
+    together = Barrier(4)
+
+    def start(file):
+        together.wait()
+        properties = {"type": "jdbc", "uri": f"jdbc:sqlite:{file}?busy_timeout=60000"}
+        with closing(open_client("icefeed", properties)) as client:
+            return client.list_namespaces()
+
+    with ThreadPoolExecutor(4) as pool:
+        for file in (tmp_path / f"{n}.db" for n in range(10)):
+            assert list(pool.map(start, [file] * 4)) == [[]] * 4

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from weakref import WeakValueDictionary
 
-from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.catalog.sql import SqlCatalog, SqlCatalogBaseTable
 from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
@@ -30,6 +30,12 @@ class SqliteCatalog(SqlCatalog):
         self.engine = create_engine(uri, poolclass=NullPool)
         self._file, self._seconds = file, seconds
         self._held = WeakValueDictionary[str, TableMetadata]()
+
+    def create_tables(self) -> None:
+        """Feeds and jobs start together, so one at a time looks for the tables and makes them."""
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            SqlCatalogBaseTable.metadata.create_all(connection)
 
     def load_table(self, identifier: str | Identifier) -> Table:
         *levels, name = parts = self.identifier_to_tuple(identifier)
