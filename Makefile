@@ -78,13 +78,14 @@ $(FAKE_GCS):
 		go get cloud.google.com/go/pubsub/v2/pstest@v2.6.2 && go build -o pubsub .
 	GOBIN="$(CURDIR)/build/gcs" go install github.com/fsouza/fake-gcs-server@v1.56.1
 
+# Two at a time, and the longest first.
 test: java install ## Run the linters and all tests but the long ones
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-spark test-python
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-python lint test-spark
 
 test-spark: java install
 	$(BIN)/pytest -q -m 'jvm and not long'
 
-test-python: lint
+test-python: install
 	$(BIN)/pytest -q -m 'not jvm and not long'
 
 test-long: java install clouds ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
