@@ -30,7 +30,7 @@ spec:
   type: Python
   pythonVersion: "3"
   mode: cluster
-  image: icefeed:0.1.0
+  image: icefeed:0.3.0.dev0
   sparkVersion: "4.1.4"
   mainApplicationFile: local:///app/driver.py
   restartPolicy:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         draft_config,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "Adopted",
     "ConfigError",
