@@ -1,45 +1,30 @@
-"""What the first release stored opens whole. The release itself writes it, from its commit."""
-
-import io
-import subprocess
-import tarfile
+"""What release 0.1.0 stored opens whole. The release itself writes it, from its commit."""
 
 import pytest
 
-from tests.support.processes import ROOT, Processes
+from tests.support.releases import point_at, write_with
 
 RELEASE = "ab1d956"
 BIG = 2**40
 WIDE = """source.schema = [
     { name: id, type: bigint }, { name: note, type: string }, { name: v, type: bigint }
 ]"""
-pytestmark = [pytest.mark.jvm, pytest.mark.long, pytest.mark.usefixtures("short_grace")]
+pytestmark = [pytest.mark.jvm, pytest.mark.usefixtures("short_grace")]
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format_1")
-    archive = subprocess.run(
-        ["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=False
-    )
-    if archive.returncode:
-        pytest.skip(f"this copy lacks the commit {RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(release := folder / "release", filter="data")
-    with Processes(folder) as processes:
-        program, path = ROOT / "tests/support/format_1.py", f"{release}/app:{release}"
-        processes.python("-P", program, folder, env={"PYTHONPATH": path}).succeed()
+    write_with(RELEASE, "format_1.py", folder)
     return folder
 
 
 @pytest.fixture
 def released(stored, feed):
     def feed_of(table):
-        feed.folder = stored / f"{table}_{feed.format}"
-        feed.source, feed.conf = feed.folder / "landing", feed.folder / "job.conf"
-        feed.table = table
-        feed.warehouse = (feed.folder if feed.format == "delta" else stored) / "warehouse"
-        return feed.in_way(feed.way)
+        folder = stored / f"{table}_{feed.format}"
+        warehouse = (folder if feed.format == "delta" else stored) / "warehouse"
+        return point_at(feed, folder, table, warehouse)
 
     return feed_of
 

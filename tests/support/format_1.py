@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import icefeed
 from tests.support import faults
 from tests.support.feed import Feed
 from tests.support.spark_session import open_for_both_formats
@@ -44,6 +45,7 @@ def upserted(feed):
 
 
 if __name__ == "__main__":
+    print(icefeed.__file__)
     root = Path(sys.argv[1])
     with open_for_both_formats(root) as opened:
         for format_ in ("iceberg", "delta"):
