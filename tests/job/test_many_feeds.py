@@ -223,3 +223,18 @@ def test_the_log_as_json_names_each_feed(many, icefeed, monkeypatch):
         "default.a",
         "default.b",
     ]
+
+
+def test_a_feed_knows_how_soon_any_feed_may_clear_its_files(many):
+    many.upload("x/a", [1])
+    many.upload("y/b", [2])
+    many.upload("z/c", [3])
+    (link := many.feed.folder / "link").symlink_to(many.root / "x")
+    many.folders(
+        "feeds.all.overrides.y.source.after_load { action = delete, after = 3s }",
+        f'feeds.tidy {{ source.file.path = "{link}", destination.table = tidy }}',
+        "feeds.tidy.source.after_load { action = delete, after = 5s }",
+    )
+    feeds = many.api()
+    times = {name: feeds.select(name)[name].settings.cleared_after_seconds for name in "xyz"}
+    assert times == {"x": 5, "y": 3, "z": None}

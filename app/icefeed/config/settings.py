@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, tzinfo
 from typing import Annotated, Any, Literal
 
@@ -15,6 +15,7 @@ from pydantic import (
     NonNegativeInt,
     PlainValidator,
     PositiveInt,
+    PrivateAttr,
     model_validator,
 )
 
@@ -433,6 +434,7 @@ class Settings(Section):
     expect: Expect = Expect()
     metrics: Metrics = Metrics()
     spark: dict[str, Text] = Field({}, repr=False)
+    _others_clear_after_seconds: tuple[float, ...] = PrivateAttr(())
 
     @property
     def keeps_text(self) -> bool:
@@ -468,3 +470,19 @@ class Settings(Section):
     @property
     def job(self) -> str:
         return self.name or f"{self.destination.namespace}.{self.destination.table}"
+
+    @property
+    def cleared_after_seconds(self) -> float | None:
+        """The shortest `after` of the config's feeds, this one included, whose `after_load` may
+        move, delete or tag files of this feed's source. None if no feed does."""
+        own = self.source.after_load
+        times = list(self._others_clear_after_seconds)
+        if own.action != "keep":
+            times.append(own.after_seconds)
+        return min(times, default=None)
+
+    def cleared_by_others(self, after_seconds: Iterable[float]) -> "Settings":
+        """Returns a copy that knows when other feeds clear files of this feed's source."""
+        copy = self.model_copy()
+        copy._others_clear_after_seconds = tuple(after_seconds)
+        return copy

@@ -3,9 +3,9 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Protocol
 
@@ -18,7 +18,7 @@ from icefeed.discovery.places import Places
 from icefeed.discovery.selection import Selection
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.logs import log
-from icefeed.storage.files import storable
+from icefeed.storage.files import resolved, storable
 
 MOST_TABLES = 1000
 _FOLDER_KEY = "icefeed.folder."
@@ -56,6 +56,15 @@ class Member:
         names = (self.name, self.key, self.settings.destination.table)
         is_matched = any(word == n or fnmatchcase(n, word) for word in words for n in names)
         return not words or is_matched or exactly(self.name) in words
+
+
+@dataclass(frozen=True)
+class _Clearing:
+    """A folder from which an entry under `feeds` moves, deletes or tags files."""
+
+    key: str
+    root: str
+    after_seconds: float
 
 
 class Template:
@@ -231,11 +240,36 @@ class Roster:
 
     def _take(self, member: Member, owner: str) -> None:
         self._claims.take(member.settings, owner)
-        self._feeds.append(member)
         selection = Selection.of(member.settings, self.places)
+        times = self._others_clear_after_seconds(member.key, selection)
+        member = replace(member, settings=member.settings.cleared_by_others(times))
+        self._feeds.append(member)
         for root in selection.roots:
             self._by_root.setdefault(root, []).append((member.settings, selection))
         self._on_new(member)
+
+    def _others_clear_after_seconds(self, key: str, selection: Selection) -> list[float]:
+        """The `after` of each other entry that clears a folder which overlaps this source."""
+        others = [clearing for clearing in self._clearing if clearing.key != key]
+        if not others:
+            return []
+        roots = {resolved(root) for root in selection.roots}
+        return [
+            other.after_seconds
+            for other in others
+            if any(is_in(root, other.root) or is_in(other.root, root) for root in roots)
+        ]
+
+    @cached_property
+    def _clearing(self) -> list[_Clearing]:
+        entries = list(self.config.fixed.items())
+        entries += [(entry.key, one) for entry, some in self.config.templates for one in some]
+        return [
+            _Clearing(key, resolved(root), settings.source.after_load.after_seconds)
+            for key, settings in entries
+            if settings.source.after_load.action != "keep"
+            for root in Selection.of(settings).roots
+        ]
 
     def _check_overrides(self, template: Template) -> None:
         """A mistyped one would leave its table with the wrong keys."""

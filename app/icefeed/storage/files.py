@@ -59,6 +59,11 @@ def canonical(location: str) -> str:
     return "file://" + local_path(location) if is_local(location) else location
 
 
+def resolved(url: str) -> str:
+    """Returns a local URL with its links resolved, and any other URL as it is."""
+    return "file://" + os.path.realpath(local_path(url)) if is_local(url) else url
+
+
 def for_hadoop(location: str) -> str:
     if is_s3(location):
         return "s3a://" + location.partition("://")[2]
