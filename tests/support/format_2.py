@@ -10,6 +10,7 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import icefeed
 from icefeed.engines.local import engine
@@ -17,6 +18,7 @@ from icefeed.engines.local.pool import Pool
 from tests.support import faults
 from tests.support.deliveries import deliver, deliver_anew, in_folders, put
 from tests.support.feed import Feed
+from tests.support.spark_session import shared_spark
 
 BIG = 2**40
 LINEAGE = "destination.lineage = true"
@@ -121,14 +123,13 @@ def wholly_moved(feed):
 
 
 def cached(feed):
-    from icefeed.ledger import cache
-
-    cache.MOST_IN_MEMORY, usual = 2, cache.MOST_IN_MEMORY
-    os.environ["XDG_CACHE_HOME"] = str(feed.folder / "cache")
     for id_ in (1, 2, 3):
         feed.upload(str(id_), [id_])
-    feed.run()
-    cache.MOST_IN_MEMORY = usual
+    with (
+        patch("icefeed.ledger.cache.MOST_IN_MEMORY", 2),
+        patch.dict(os.environ, XDG_CACHE_HOME=str(feed.folder / "cache")),
+    ):
+        feed.run()
 
 
 def upserted(feed):
@@ -168,13 +169,9 @@ def on_the_local_engine(root):
 
 
 def on_spark(root):
-    from icefeed.engines.spark.conf import own_sessions
-    from icefeed.engines.spark.session import open_session
-
-    (root / "session").mkdir()
-    with open_session(Feed(root / "session").settings(), creates=True):
+    with shared_spark(root) as spark:
         for story in (upserted, history):
-            tell(story, root, "spark", own_sessions[0])
+            tell(story, root, "spark", spark)
 
 
 if __name__ == "__main__":
