@@ -1,9 +1,11 @@
 """A large index is kept on disk. Here two files make it large."""
 
+import re
 import shutil
 
 import pytest
 
+from icefeed.errors import IcefeedError
 from icefeed.ledger.reader import LedgerReader
 
 
@@ -72,6 +74,46 @@ def test_a_cache_that_is_of_no_use_costs_only_time(feed, cache, harm, caplog):
     load(feed, 5)
     assert feed.ids() == [1, 2, 3, 4, 5]
     assert ("XDG_CACHE_HOME" in caplog.text) == (harm == "not writable")
+
+
+def zeroed(data):
+    return bytes(len(data))
+
+
+def one_bit_changed(data):
+    return data[:-1] + bytes([data[-1] ^ 1])
+
+
+def without_its_runs(data):
+    """It is still valid JSON, of the same length."""
+    return re.sub(rb'\[\\?"[^"]*keys[^]]*]', lambda run: b" " * len(run[0]), data)
+
+
+@pytest.mark.parametrize(
+    ("files", "harm"),
+    [("*.keys", zeroed), ("*.keys", one_bit_changed), ("*.json", without_its_runs)],
+)
+def test_a_damaged_cache_of_the_right_length_is_made_again(feed, cache, batches_read, files, harm):
+    load(feed, 1, 2)
+    for path in cache.rglob(files):
+        path.write_bytes(harm(path.read_bytes()))
+    load(feed, 3)
+    assert (feed.ids(), batches_read) == ([1, 2, 3], [1, 2])
+    load(feed)
+    assert (feed.ids(), batches_read) == ([1, 2, 3], [1, 2, 3])
+
+
+def test_damage_under_a_running_job_stops_it_and_the_next_start_goes_on(feed, cache, at):
+    def damage():
+        for path in cache.rglob("*.keys"):
+            path.write_bytes(zeroed(path.read_bytes()))
+
+    load(feed, 1, 2)
+    at("after_rows", damage)
+    with pytest.raises(IcefeedError, match=r"index is damaged.*Start the job again"):
+        load(feed, 3, 4, 5)
+    load(feed)
+    assert feed.ids() == [1, 2, 3, 4, 5]
 
 
 def test_a_cache_of_batches_that_the_tables_no_longer_have_is_not_believed(feed, cache):

@@ -177,7 +177,6 @@ def test_a_delivery_that_was_moved_away_is_reloaded_and_takes_a_late_part(releas
     assert_at_rest(feed, [1, 2, 3, 4])
 
 
-@NOT_YET
 def test_an_index_cache_without_checksums_is_made_again(released, monkeypatch):
     feed = released("cached")
     monkeypatch.setattr("icefeed.ledger.cache.MOST_IN_MEMORY", 2)

@@ -1,6 +1,6 @@
 """Keeps a large index on the driver's disk, so that a restart need read only the latest batches.
 
-The ledger stays the only truth: a cache that is missing or does not fit it is made again.
+The ledger stays the only truth: a cache that is missing, damaged or does not fit it is made again.
 """
 
 import tempfile
@@ -9,11 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+import xxhash
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from icefeed.errors import IcefeedError
 from icefeed.ledger.index import Index, Spilled
 from icefeed.ledger.keys import key_of
+from icefeed.ledger.keyset import DamagedIndex
 from icefeed.logs import log
 from icefeed.storage.files import cache_folder
 
@@ -31,6 +33,26 @@ class Saved(BaseModel):
     index: Spilled
 
 
+class _Sealed(BaseModel):
+    """What `index.json` holds: the JSON of a `Saved`, and its checksum."""
+
+    content: str
+    checksum: str
+
+
+def _write(saved: Saved, file: BinaryIO) -> None:
+    content = saved.model_dump_json()
+    sealed = _Sealed(content=content, checksum=xxhash.xxh3_128_hexdigest(content.encode()))
+    file.write(sealed.model_dump_json().encode())
+
+
+def _read(path: Path) -> Saved:
+    sealed = _Sealed.model_validate_json(path.read_bytes())
+    if xxhash.xxh3_128_hexdigest(sealed.content.encode()) != sealed.checksum:
+        raise DamagedIndex(path)
+    return Saved.model_validate_json(sealed.content)
+
+
 class IndexCache:
     def __init__(self, index: Index, ledger_uuid: str, job: str) -> None:
         self._index = index
@@ -44,11 +66,17 @@ class IndexCache:
         if self._index.has_entries or not (path := self._folder / "index.json").is_file():
             return None
         try:
-            saved = Saved.model_validate_json(path.read_bytes())
+            saved = _read(path)
             if saved.batch > last_batch or attempt_of(saved.batch) != saved.attempt:
                 return None
             self._index.restore(saved.index)
-        except (OSError, ValidationError) as error:
+        except (DamagedIndex, ValidationError):
+            log.info(
+                "The whole ledger is read, as its index in %s is damaged or from another release.",
+                self._folder,
+            )
+            return None
+        except OSError as error:
             log.info("The whole ledger is read, as %s is of no use: %s", path, error)
             return None
         return saved
@@ -69,7 +97,7 @@ class IndexCache:
         self._is_behind = False
         try:
             with self._new_file() as draft:
-                draft.write(saved.model_dump_json().encode())
+                _write(saved, draft)
             if self._is_kept:
                 Path(draft.name).replace(self._folder / "index.json")
                 for path in self._folder.glob("*.keys"):

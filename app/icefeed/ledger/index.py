@@ -37,8 +37,8 @@ class Choice:
 class Spilled:
     """All of an index."""
 
-    runs: list[list[tuple[str, int]]]
-    """Of each set: the files, and how many keys each holds."""
+    runs: list[list[tuple[str, str]]]
+    """Of each set: its files, each with its checksum."""
     has_uncommitted: bool
     replaced: set[bytes]
     rewritten: dict[bytes, tuple[int, bytes]]
@@ -85,15 +85,18 @@ class Index:
             for keys in self._sets:
                 keys.spill(new_file)
             return Spilled(
-                runs=[[(str(run.name), run.count) for run in keys.runs] for keys in self._sets],
+                runs=[[(str(run.name), run.checksum) for run in keys.runs] for keys in self._sets],
                 has_uncommitted=bool(self.has_uncommitted),
                 replaced=self._replaced.keys,
                 rewritten=self._rewritten.newest if self._rewritten else {},
             )
 
     def restore(self, spilled: Spilled) -> None:
-        """Into a new one. Raises OSError, and is then still new."""
-        opened = [[Run(open(name, "rb"), count) for name, count in runs] for runs in spilled.runs]  # noqa: SIM115
+        """Fills a new index. If it raises OSError or DamagedIndex, the index is still new."""
+        opened = [
+            [Run(open(name, "rb"), checksum) for name, checksum in runs]  # noqa: SIM115
+            for runs in spilled.runs
+        ]
         for keys, runs in zip(self._sets, opened, strict=True):
             keys.runs = runs
         self.has_uncommitted, self._replaced.keys = spilled.has_uncommitted, spilled.replaced

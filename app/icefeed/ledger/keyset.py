@@ -6,13 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
+
+from icefeed.errors import IcefeedError
 
 Keys = NDArray[np.uint64]
 """Two columns: the high and the low half."""
 
 _KEY_BYTES = 16
 _PAGE_KEYS = 256
+_PAGES_CHECKED_AT_ONCE = 256
 _MERGED_AT_ONCE = 2**18
 # A merge holds up its batch, for about a second for every ten million keys.
 _LARGEST_RUN = 2**28
@@ -27,51 +31,97 @@ def _sorted(*parts: Keys) -> Keys:
     return keys[np.argsort(keys[:, 0], kind="stable")]
 
 
-class Run:
-    """A file that never changes: sorted keys, and then the first high half of each page."""
+class DamagedIndex(IcefeedError):
+    """A file of the index does not hold what was written to it."""
 
-    def __init__(self, file: BinaryIO, count: int) -> None:
-        self.name, self.count = file.name, count
+    def __init__(self, name: object) -> None:
+        super().__init__(
+            f"The ledger's index is damaged, in the file {name}. Start the job again: it then "
+            "makes the index anew from the ledger."
+        )
+
+
+class Run:
+    """A file of sorted keys that never changes.
+
+    No key is believed unchecked. Opening holds the whole file against its checksum, and notes one
+    for each page, which every later read is held against. A mismatch raises DamagedIndex.
+    """
+
+    def __init__(self, file: BinaryIO, checksum: str) -> None:
+        self.name = file.name
+        self.checksum = checksum
         self._descriptor = file.fileno()
         weakref.finalize(self, file.close)
-        pages = -(-count // _PAGE_KEYS)
-        self._firsts = np.frombuffer(self._bytes(count * _KEY_BYTES, pages * 8), np.uint64)
+        self._page_bytes = _PAGE_KEYS * _KEY_BYTES
+        self.count = os.fstat(self._descriptor).st_size // _KEY_BYTES
+        pages = -(-self.count // _PAGE_KEYS)
+        self._firsts = np.zeros(pages, np.uint64)
+        """The first high half of each page."""
+        self._page_checksums = np.zeros(pages, np.uint64)
+        self._check_whole()
 
     @classmethod
     def merged(cls, file: BinaryIO, keys: Keys, runs: Sequence["Run"]) -> "Run":
-        """Of sorted keys and other runs, a part of the range at a time."""
+        """Writes sorted keys and other runs into one, a part of the range at a time."""
         count = len(keys) + sum(run.count for run in runs)
-        parts, firsts, written = count // _MERGED_AT_ONCE + 1, [], 0
+        parts = count // _MERGED_AT_ONCE + 1
+        digest = xxhash.xxh3_128()
         for part in range(parts):
-            low, high = (part << 64) // parts, ((part + 1) << 64) // parts - 1
+            low = (part << 64) // parts
+            high = ((part + 1) << 64) // parts - 1
             found = (keys, *(run.around(low, high) for run in runs))
             merged = _sorted(*(one[(one[:, 0] >= low) & (one[:, 0] <= high)] for one in found))
-            firsts.append(merged[-written % _PAGE_KEYS :: _PAGE_KEYS, 0].copy())
-            written += file.write(merged.tobytes()) // _KEY_BYTES
-        file.write(np.concatenate(firsts).tobytes())
+            data = merged.tobytes()
+            digest.update(data)
+            file.write(data)
         file.flush()
         os.fsync(file.fileno())
-        return cls(file, count)
+        return cls(file, digest.hexdigest())
 
     def around(self, low: int, high: int) -> Keys:
-        """The pages that may hold these high halves."""
-        ((start, size),) = self._spans(*np.array([[low], [high]], np.uint64))
-        return keys_from_bytes(self._bytes(start, size))
+        """The keys of the pages that may hold these high halves."""
+        ((first, end),) = self._spans(*np.array([[low], [high]], np.uint64))
+        return keys_from_bytes(self._pages(first, end))
 
     def contains(self, keys: Keys) -> list[bool]:
-        """A match across two keys is as unlikely as one of two hashes."""
+        """Whether each key is here. A match across two keys is as unlikely as one of two hashes."""
         spans = self._spans(keys[:, 0], keys[:, 0])
-        return [key in self._bytes(*at) for key, at in zip(as_bytes(keys), spans, strict=True)]
+        return [key in self._pages(*at) for key, at in zip(as_bytes(keys), spans, strict=True)]
 
     def _spans(self, lows: Keys, highs: Keys) -> list[list[int]]:
-        starts = np.maximum(np.searchsorted(self._firsts, lows) - 1, 0) * _PAGE_KEYS
-        ends = np.minimum(np.searchsorted(self._firsts, highs, "right") * _PAGE_KEYS, self.count)
-        return list((np.column_stack([starts, ends - starts]) * _KEY_BYTES).tolist())
+        """For each range of high halves, its first page and the page after its last."""
+        firsts = np.maximum(np.searchsorted(self._firsts, lows) - 1, 0)
+        ends = np.searchsorted(self._firsts, highs, "right")
+        return list(np.column_stack([firsts, ends]).tolist())
 
-    def _bytes(self, start: int, size: int) -> bytes:
-        if len(data := os.pread(self._descriptor, size, start)) < size:
-            raise OSError(f"{self.name} is cut off")
+    def _check_whole(self) -> None:
+        digest = xxhash.xxh3_128()
+        for first in range(0, len(self._firsts), _PAGES_CHECKED_AT_ONCE):
+            end = first + _PAGES_CHECKED_AT_ONCE
+            data = self._unchecked_pages(first, end)
+            if len(data) % _KEY_BYTES:
+                raise DamagedIndex(self.name)
+            digest.update(data)
+            self._firsts[first:end] = keys_from_bytes(data)[::_PAGE_KEYS, 0]
+            self._page_checksums[first:end] = self._checksums(data)
+        if digest.hexdigest() != self.checksum:
+            raise DamagedIndex(self.name)
+
+    def _pages(self, first: int, end: int) -> bytes:
+        data = self._unchecked_pages(first, end)
+        if self._checksums(data) != self._page_checksums[first:end].tolist():
+            raise DamagedIndex(self.name)
         return data
+
+    def _unchecked_pages(self, first: int, end: int) -> bytes:
+        size = self._page_bytes
+        return os.pread(self._descriptor, (end - first) * size, first * size)
+
+    def _checksums(self, pages: bytes) -> list[int]:
+        size = self._page_bytes
+        starts = range(0, len(pages), size)
+        return [xxhash.xxh3_64_intdigest(pages[start : start + size]) for start in starts]
 
 
 class KeySet:
