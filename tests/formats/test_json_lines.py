@@ -122,6 +122,15 @@ def test_a_line_without_end_is_refused_before_it_fills_memory(monkeypatch):
         read("x" * 200, IDS, "json")
 
 
+def test_an_overlong_object_of_rows_is_refused_until_records_path_names_them(monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(streams, "LONGEST_RECORD_BYTES", 5000)
+    data = json.dumps({"rows": [{"id": id_} for id_ in range(30_000)]})
+    with pytest.raises(BrokenFile, match=r"a record is longer.*json\.records_path"):
+        read(data, IDS, "json")
+    assert read(data, IDS, "json", records_path=("rows",)).column("id") == list(range(30_000))
+
+
 def test_folders_fill_fields_as_in_spark():
     schema = schema_of(id="int", at="timestamp", shop="string", n="int")
     name = "AT=2026-01-05 10%3A00%3A00/shop=__HIVE_DEFAULT_PARTITION__/n=7/x=1/id=9.json"

@@ -82,7 +82,26 @@ def test_each_field_needs_one_width():
         fixed("001Al\n", widths=(3, 6))
 
 
-def test_a_record_without_an_end_is_refused(monkeypatch):
+def test_a_record_without_an_end_is_refused_until_the_pattern_finds_its_lines(monkeypatch):
     monkeypatch.setattr(streams, "LONGEST_RECORD_BYTES", 100)
-    with pytest.raises(BrokenFile, match="a record is longer"):
-        read("INFO a\n" + " more\n" * 50, LOG, "text", pattern=PATTERN, multiline=True)
+    data, schema = "INFO 0\n" + "".join(f"warn {n}\n" for n in range(1, 50)), schema_of(id="int")
+    with pytest.raises(BrokenFile, match=r"a record is longer.*; make source\.file\.text\.pattern"):
+        read(data, schema, "text", pattern="INFO (?P<id>.*)", multiline=True)
+    mended = read(data, schema, "text", pattern="(?:INFO|warn) (?P<id>.*)", multiline=True)
+    assert mended.column("id") == list(range(50))
+
+
+@pytest.mark.parametrize(
+    ("format_", "options"),
+    [("text", {}), ("text", {"trailer": "END"}), ("csv", {}), ("csv", {"delimiter": "||"})],
+)
+def test_an_overlong_line_is_refused_until_it_has_line_feeds(monkeypatch, format_, options):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(streams, "LONGEST_RECORD_BYTES", 5000)
+    values, schema = [f"{n:0100}" for n in range(5000)], schema_of(value="string")
+    with pytest.raises(BrokenFile, match=r"a record is longer.*a line feed after each record$"):
+        read(" ".join(values), schema, format_, header=False, **options)
+    lines = [*values, options.get("trailer", "")]
+    assert (
+        read("\n".join(lines), schema, format_, header=False, **options).column("value") == values
+    )

@@ -15,6 +15,11 @@ from icefeed.storage.store import Readable
 
 BLOCK_BYTES = 4 * 1024**2
 LONGEST_RECORD_BYTES = 64 * 1024**2
+# What to do about a longer record.
+LINE_ADVICE = (
+    "check source.file.format, or have the file written with a line feed after each record"
+)
+JSON_ADVICE = "check source.file.format, or set source.file.json.records_path to the array of rows"
 
 # A row costs memory by itself, however short it is.
 MOST_ROWS = 32_768
@@ -111,15 +116,12 @@ def without_end_mark(blocks: Iterator[bytes]) -> Iterator[bytes]:
             yield block
 
 
-def check_record_size(unfinished: bytes) -> None:
+def check_record_size(unfinished: bytes, advice: str = LINE_ADVICE) -> None:
     if len(unfinished) > LONGEST_RECORD_BYTES:
-        raise BrokenFile(
-            f"a record is longer than {LONGEST_RECORD_BYTES // 1024**2} MB; check "
-            "source.file.format, or set source.file.json.records_path to the array of rows"
-        )
+        raise BrokenFile(f"a record is longer than {LONGEST_RECORD_BYTES // 1024**2} MB; {advice}")
 
 
-def whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def whole_lines(blocks: Iterator[bytes], advice: str = LINE_ADVICE) -> Iterator[bytes]:
     """The same bytes, cut only after a line feed."""
     rest = b""
     for block in blocks:
@@ -129,18 +131,18 @@ def whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
             rest = block[cut:]
         else:
             rest += block
-            check_record_size(rest)
+            check_record_size(rest, advice)
     if rest:
         yield rest + b"\n"
 
 
 def lines_of_range(stream: Readable, start: int, end: int) -> Iterator[bytes]:
-    """The lines that begin in [start, end) of a plain file, opened one byte before `start`.
+    """The lines that begin in [start, end) of a plain JSON file, opened one byte before `start`.
 
     An indented line may continue the one before it, and so goes with that one's range.
     """
     position, is_within = max(start - 1, 0), start == 0
-    for block in whole_lines(with_few_lines(without_end_mark(raw_blocks(stream)))):
+    for block in whole_lines(with_few_lines(without_end_mark(raw_blocks(stream))), JSON_ADVICE):
         first = 3 * (position == start == 0 and block.startswith(codecs.BOM_UTF8))
         if not is_within:
             first = _range_start(block, start - position)

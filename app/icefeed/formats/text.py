@@ -28,6 +28,7 @@ from icefeed.schema.types import Field, Struct
 
 _RULE = re.compile(rb"[-=][-=+| ]*")
 _BLANK_END = re.compile(rb"(?<!\n)\n\s*+\Z")
+_MULTILINE_ADVICE = "make source.file.text.pattern match the first line of each record"
 _NO_MATCH = BadRow(None, "it does not match source.file.text.pattern", Code.NO_MATCH)
 _IN_BYTES = BadRow(
     None,
@@ -106,7 +107,7 @@ class TextReader:
                     records += whole()
                     held.clear()
                 held.append(one)
-            streams.check_record_size(b"".join(one.text for one in held))
+            streams.check_record_size(b"".join(one.text for one in held), _MULTILINE_ADVICE)
             yield from filter(None, [records])
         yield whole()
 

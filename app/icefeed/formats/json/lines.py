@@ -111,7 +111,7 @@ class JsonReader:
         if b"\n" not in head and b"\r" in head:  # No string can hold a bare CR.
             head, blocks = head.replace(b"\r", b"\n"), (b.replace(b"\r", b"\n") for b in blocks)
         if not is_document(head, bool(self._path)):
-            yield from self.line_chunks(streams.whole_lines(blocks), 1, found)
+            yield from self.line_chunks(streams.whole_lines(blocks, streams.JSON_ADVICE), 1, found)
             return
         # What stands around the rows may follow them, so each such object is then held whole.
         splitter = Splitter(() if self._outer.fields else self._path)

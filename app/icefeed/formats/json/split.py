@@ -140,9 +140,9 @@ class Splitter:
         if self._wrapper:
             line, start, earlier = self._wrapper
             self._wrapper = line, 0, earlier + self._text[start : self._done]
-            streams.check_record_size(self._wrapper[2])
+            streams.check_record_size(self._wrapper[2], streams.JSON_ADVICE)
         rest = self._text[self._done :]
-        streams.check_record_size(rest)
+        streams.check_record_size(rest, streams.JSON_ADVICE)
         self._text, self._done, self._counted = rest + data, 0, 0
 
     def _before(self, position: int) -> Iterator[Reject]:
