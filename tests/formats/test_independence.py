@@ -155,7 +155,6 @@ def test_a_column_is_read_one_way_through_a_whole_file(name, doubtful, others):
     assert len(seen) == 2
 
 
-@pytest.mark.long
 @FORMATS
 @pytest.mark.parametrize("with_text", [True, False])
 def test_retry_with_an_unchanged_config_changes_nothing(format_, with_text):

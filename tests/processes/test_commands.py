@@ -149,7 +149,6 @@ def test_the_readme_and_the_tutorial_work_from_a_wheel_and_from_git(processes, t
         shutil.rmtree(home)
 
 
-@pytest.mark.long
 @pytest.mark.both_engines
 def test_a_lost_catalog_is_refused_until_the_tables_are_adopted(processes, feed):
     feed.upload("a", [1])

@@ -111,7 +111,6 @@ def test_losing_the_checkpoint_and_the_snapshots_changes_nothing(processes, feed
     assert (feed.ids(), feed.rejected_ids()) == ([1, 2, 3, 4], ["a", "b", "c"])
 
 
-@pytest.mark.long
 @cases((), ("queue", "local"), ("listing", "spark"), ("listing", "delta"))
 def test_a_running_driver_whose_commit_gets_no_reply_counts_it_once(processes, feed):
     feed.upload("a", [1, "a"])

@@ -13,7 +13,6 @@ from tests.support.scraping import get, scrape
 from tests.support.submitting import own_catalog, submit
 
 
-@pytest.mark.long
 @pytest.mark.both_engines
 def test_metrics_count_and_health_tells_an_outage_or_a_hang_from_idling(
     processes, queue_feed, gateway
