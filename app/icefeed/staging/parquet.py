@@ -21,6 +21,7 @@ CODECS = {
     "brotli": "brotli",
     "uncompressed": "none",
 }
+CODECS_WITHOUT_LEVELS = ("snappy", "none")
 
 _MB = 1024**2
 _MOST_BUFFERED_BYTES = 128 * _MB
@@ -205,7 +206,7 @@ def _writer_options(layout: TableLayout, rows: pa.Table) -> dict[str, Any]:
     ]
     return {
         "compression": codec,
-        "compression_level": int(level) if level and codec not in ("snappy", "none") else None,
+        "compression_level": int(level) if level and codec not in CODECS_WITHOUT_LEVELS else None,
         "data_page_version": "2.0"
         if properties.get("write.parquet.page-version") == "v2"
         else "1.0",

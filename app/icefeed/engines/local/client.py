@@ -10,8 +10,9 @@ from typing import Any
 import requests
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog as Client
-from pyiceberg.io import PY_IO_IMPL
+from pyiceberg.io import PY_IO_IMPL, FileIO
 
+from icefeed.engines.local.applying import ApplyingCatalog
 from icefeed.engines.local.files import StoreIO
 from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark, TransientError
 
@@ -30,6 +31,12 @@ _UNDERSTOOD = re.compile(
 )
 _TIMEOUT_SECONDS = (10, 60)
 _TRANSIENT_STATUSES = {408, 419, 429, 500, 502, 503, 504}
+
+
+class _WithOwnFiles(ApplyingCatalog):
+    def _load_file_io(self, properties: Any = None, location: str | None = None) -> FileIO:
+        """Reaches files through icefeed's stores, though a table's properties name another way."""
+        return super()._load_file_io({**(properties or {}), **_OWN_IO}, location)
 
 
 def open_client(name: str, properties: Mapping[str, str]) -> Client:
@@ -51,7 +58,10 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
         if kind == "glue":
             from pyiceberg.catalog.glue import GlueCatalog
 
-            return GlueCatalog(name, None, **options)
+            class Glue(_WithOwnFiles, GlueCatalog):
+                pass
+
+            return Glue(name, None, **options)
         if kind == "jdbc" and (
             file := re.fullmatch(
                 r"jdbc:sqlite:(.*?)(?:\?[^?/]*?(?:busy_timeout=(\d+))?)?", options.get("uri", "")
@@ -59,7 +69,10 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
         ):
             from icefeed.engines.local.sqlite import SqliteCatalog
 
-            return SqliteCatalog(name, file[1], int(file[2] or 3000) / 1000, options)
+            class Embedded(_WithOwnFiles, SqliteCatalog):
+                pass
+
+            return Embedded(name, file[1], int(file[2] or 3000) / 1000, options)
     raise NeedsSpark(f"the catalog {name} is of the type {kind}")
 
 

@@ -8,9 +8,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from pyiceberg import manifest
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema, index_by_id
 from pyiceberg.table import Table as Handle
 from pyiceberg.table import Transaction
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Summary, UpdateMetrics, update_snapshot_summaries
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
@@ -18,13 +21,21 @@ from pyiceberg.table.update import (
     AssertDefaultSpecId,
     AssertTableUUID,
     SetPropertiesUpdate,
+    SetSnapshotRefUpdate,
+    TableUpdate,
     UpdatesAndRequirements,
 )
 from pyiceberg.table.update.snapshot import _MergeAppendFiles, _OverwriteFiles, _SnapshotProducer
+from pyiceberg.transforms import VoidTransform
 from pyiceberg.typedef import EMPTY_DICT, Record
+from pyiceberg.types import IntegerType, NestedField, StructType, UnknownType
 
+from icefeed.engines.local.applying import latest_millis
 from icefeed.staging.parquet import DataFile
 from icefeed.tables.iceberg.table import Marking
+
+# Every reader knows it. `write.avro.compression-codec`, which pyiceberg takes, is for data files.
+_MANIFEST_CODEC: Any = "deflate"
 
 
 class _Unchanging(Transaction):
@@ -35,30 +46,95 @@ class _Unchanging(Transaction):
         return self._table.metadata
 
 
-class _Summarising(_SnapshotProducer[Any]):
+class _NullableSpec(PartitionSpec):
+    """A spec whose values may all be null, as in Java's manifests.
+
+    pyiceberg makes a value required if its column is, though `void` and a null struct give null.
+    """
+
+    def partition_type(self, schema: Schema) -> StructType:
+        fields = []
+        for field in super().partition_type(schema).fields:
+            is_void_of_dropped_column = isinstance(field.field_type, UnknownType)
+            kind = IntegerType() if is_void_of_dropped_column else field.field_type
+            fields.append(NestedField(field.field_id, field.name, kind, required=False))
+        return StructType(*fields)
+
+
+class _Producer(_SnapshotProducer[Any]):
+    """Writes manifests and summaries as Java does, where pyiceberg's way differs."""
+
+    def __init__(self, operation: Operation, handle: Handle, summary: Mapping[str, str]) -> None:
+        super().__init__(
+            operation, _Unchanging(handle), handle.io, snapshot_properties=dict(summary)
+        )
+        self._compression = _MANIFEST_CODEC
+
+    def new_manifest_writer(self, spec: PartitionSpec) -> manifest.ManifestWriter:
+        metadata = self._transaction.table_metadata
+        schema = schema_for(spec, metadata)
+        assert schema is not None, "such a table is handed to Spark when it is opened"
+        return manifest.write_manifest(
+            metadata.format_version,
+            _NullableSpec(*spec.fields, spec_id=spec.spec_id),
+            schema,
+            self.new_manifest_output(),
+            self._snapshot_id,
+            self._compression,
+        )
+
     def _summary(self, snapshot_properties: dict[str, str] = EMPTY_DICT) -> Summary:
         """Without the partitions' names, which pyiceberg cannot spell beyond the year 9999."""
-        metrics, parent = UpdateMetrics(), self._transaction.table_metadata.current_snapshot()
+        metrics = UpdateMetrics()
         for file in self._added_data_files:
             metrics.add_file(file)
         for file in self._deleted_data_files:
             metrics.remove_file(file)
         own = Summary(self._operation, **metrics.to_dict(), **snapshot_properties)
+        parent = self._transaction.table_metadata.current_snapshot()
+        if parent and not parent.summary:
+            return own  # The totals are not known, and pyiceberg would count from 0.
         return update_snapshot_summaries(own, parent.summary if parent else None)
 
 
-class _Append(_Summarising, _MergeAppendFiles):
-    pass
+class _Append(_Producer, _MergeAppendFiles):
+    def __init__(self, handle: Handle, summary: Mapping[str, str]) -> None:
+        super().__init__(Operation.APPEND, handle, summary)
+        # Java's default, without which each commit would list a manifest more.
+        merges = handle.properties.get("commit.manifest-merge.enabled", "true")
+        self._merge_enabled = merges.lower() == "true"
 
 
-class _Overwrite(_Summarising, _OverwriteFiles):
+class _Overwrite(_Producer, _OverwriteFiles):
     """It looks in every manifest: the filter that would spare some fails on nested partitions."""
+
+    def __init__(self, handle: Handle, summary: Mapping[str, str]) -> None:
+        super().__init__(Operation.OVERWRITE, handle, summary)
 
     def _build_delete_files_partition_predicate(self) -> None:
         return None
 
     def _build_manifest_evaluator(self, spec_id: int) -> Callable[[manifest.ManifestFile], bool]:
-        return lambda _manifest: True
+        return _has_live_files
+
+    def _existing_manifests(self) -> list[manifest.ManifestFile]:
+        """Leaves out those that only record what an earlier snapshot removed."""
+        return list(filter(_has_live_files, super()._existing_manifests()))
+
+
+def _has_live_files(listed: manifest.ManifestFile) -> bool:
+    return listed.has_added_files() or listed.has_existing_files()
+
+
+def schema_for(spec: PartitionSpec, metadata: TableMetadata) -> Schema | None:
+    """The newest schema that has the spec's columns, which may since have been dropped."""
+    sources = {
+        field.source_id for field in spec.fields if not isinstance(field.transform, VoidTransform)
+    }
+    for schema in (metadata.schema(), *reversed(metadata.schemas)):
+        if not sources or sources <= index_by_id(schema).keys():
+            return schema
+    return None
 
 
 def new_snapshot(
@@ -69,44 +145,51 @@ def new_snapshot(
     marking: Marking | None = None,
     is_compaction: bool = False,
 ) -> UpdatesAndRequirements:
-    """They hold only while `main`, the schema and the partitioning stay as they are."""
-    metadata, said = handle.metadata, dict(summary or {})
-    producer: _Overwrite | _Append
-    if removed:
-        producer = _Overwrite(
-            Operation.OVERWRITE, _Unchanging(handle), handle.io, snapshot_properties=said
-        )
-    else:
-        producer = _Append(
-            Operation.APPEND, _Unchanging(handle), handle.io, snapshot_properties=said
-        )
-        # Java's default, without which each commit would list a manifest more.
-        producer._merge_enabled = (
-            metadata.properties.get("commit.manifest-merge.enabled") != "false"
-        )
+    """The updates that add a snapshot to `main`, once its manifests are written.
+
+    They hold only while `main`, the schema and the partitioning stay as they are.
+    """
+    metadata = handle.metadata
+    producer = (_Overwrite if removed else _Append)(handle, summary or {})
     for file in added:
         producer.append_data_file(_described(file))
     for gone in removed:
         producer.delete_data_file(gone)
-    (addition, *updates), requirements = producer._commit()
+    (addition, *_), requirements = producer._commit()
     assert isinstance(addition, AddSnapshotUpdate)
-    snapshot = addition.snapshot
+    # The clock may have stepped back, or be behind that of the last writer.
+    millis = max(addition.snapshot.timestamp_ms, latest_millis(metadata) + 1)
+    snapshot = addition.snapshot.model_copy(update={"timestamp_ms": millis})
     # Streaming readers pass over that, and stop at an overwrite.
     if is_compaction and snapshot.summary:
         replacing = Summary(Operation.REPLACE, **snapshot.summary.additional_properties)
-        addition = AddSnapshotUpdate(snapshot=snapshot.model_copy(update={"summary": replacing}))
+        snapshot = snapshot.model_copy(update={"summary": replacing})
+    updates: list[TableUpdate] = [
+        AddSnapshotUpdate(snapshot=snapshot),
+        _moving_main(metadata, snapshot.snapshot_id),
+    ]
     if marking:
-        updates.append(
-            SetPropertiesUpdate(
-                updates=marking(snapshot.snapshot_id, snapshot.sequence_number or 0)
-            )
-        )
+        marker = marking(snapshot.snapshot_id, snapshot.sequence_number or 0)
+        updates.append(SetPropertiesUpdate(updates=marker))
     pins = (
         AssertTableUUID(uuid=metadata.table_uuid),
         AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
         AssertDefaultSpecId(default_spec_id=metadata.default_spec_id),
     )
-    return (addition, *updates), (*requirements, *pins)
+    return tuple(updates), (*requirements, *pins)
+
+
+def _moving_main(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpdate:
+    """The update replaces the whole branch, so it must repeat the branch's retention."""
+    main = metadata.refs.get(MAIN_BRANCH)
+    return SetSnapshotRefUpdate(
+        ref_name=MAIN_BRANCH,
+        type=SnapshotRefType.BRANCH,
+        snapshot_id=snapshot_id,
+        min_snapshots_to_keep=main.min_snapshots_to_keep if main else None,
+        max_snapshot_age_ms=main.max_snapshot_age_ms if main else None,
+        max_ref_age_ms=main.max_ref_age_ms if main else None,
+    )
 
 
 def _described(file: DataFile) -> manifest.DataFile:

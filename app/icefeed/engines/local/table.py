@@ -1,7 +1,8 @@
 """An Iceberg table through pyiceberg."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,16 +13,26 @@ import numpy as np
 import pyarrow as pa
 from pyiceberg import exceptions, expressions, manifest
 from pyiceberg.expressions.visitors import _InclusiveMetricsEvaluator
-from pyiceberg.table import FileScanTask
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.table import FileScanTask, ManifestGroupPlanner
 from pyiceberg.table import Table as Handle
-from pyiceberg.table.update import AssertTableUUID, SetPropertiesUpdate, UpdatesAndRequirements
+from pyiceberg.table.update import (
+    AssertLastAssignedFieldId,
+    AssertTableUUID,
+    SetPropertiesUpdate,
+    UpdatesAndRequirements,
+)
+from pyiceberg.transforms import IdentityTransform
 
+from icefeed.engines.local.applying import TOLERATED_SKEW_MILLIS, latest_millis
 from icefeed.engines.local.client import translated
 from icefeed.engines.local.files import StoreIO
+from icefeed.engines.local.limits import Limits, parsing
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
+from icefeed.logs import log
 from icefeed.schema.growth import differences, grown
-from icefeed.schema.types import Field, Struct
+from icefeed.schema.types import Field, Struct, plain_arrow
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import DataFile, TableWriter
 from icefeed.storage.files import is_in_table_bucket
@@ -53,6 +64,9 @@ class LocalTable(IcebergTable):
     def __init__(self, parts: tuple[str, ...], handle: Handle) -> None:
         super().__init__(parts, str(handle.metadata.table_uuid))
         self.handle = handle
+        self._limits = Limits(self.name)
+        self._is_for_writing = False
+        self._has_warned_of_clock = False
         self._tasks: tuple[str, list[FileScanTask]] = "", []
 
     @property
@@ -60,15 +74,20 @@ class LocalTable(IcebergTable):
         return cast(StoreIO, self.handle.io)
 
     def refresh(self) -> None:
-        """With a REST catalog, this also renews the keys that it hands out."""
+        """Reads the table's metadata again, and raises NeedsSpark if it has come to need that.
+
+        With a REST catalog, this also renews the keys that it hands out.
+        """
         try:
-            with translated(f"read {self.name}"):
+            with parsing(self.name), translated(f"read {self.name}"):
                 handle = self.handle.catalog.load_table(self.handle.name())
         except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
             handle = None
         if handle is None or str(handle.metadata.table_uuid) != self.uuid:
             raise TableReplaced(f"{self.name} was dropped while the job ran.")
         self.handle = handle
+        if self._is_for_writing:
+            self._limits.check_writable(handle)
 
     def properties(self) -> dict[str, str]:
         return dict(self.handle.properties)
@@ -97,16 +116,14 @@ class LocalTable(IcebergTable):
         return Snapshot(found.snapshot_id, *place, summary, found.timestamp_ms)
 
     def layout(self, info: TableInfo) -> TableLayout:
-        if self.handle.format_version > 2:
-            raise NeedsSpark(f"{self.name} has format version {self.handle.format_version}")
-        if self.handle.sort_order().fields:
-            raise NeedsSpark(f"{self.name} has a sort order")
+        """How to write the table's files. Raises NeedsSpark, as from now on does `refresh`."""
+        self._is_for_writing = True
+        self._limits.check_writable(self.handle)
         return layout_of(info, self.properties(), self.location(), self.folders()[0], self.io.store)
 
     def files(self, where: Where | None = None) -> dict[TableFile, manifest.DataFile]:
         """Those that may hold such rows, as of the last refresh."""
-        if self.total("equality-deletes"):
-            raise NeedsSpark(f"{self.name} has equality deletes")
+        self._limits.check_readable(self.handle)
         bounds: Any = expressions.AlwaysTrue()
         for name, values in (where or {}).items():
             ends = (values[0], values[-1]) if isinstance(values, range) else values
@@ -114,7 +131,12 @@ class LocalTable(IcebergTable):
             bounds &= expressions.LessThanOrEqual(name, max(ends))
         with translated(f"read {self.name}"):
             tasks = self._planned(bounds)
-        return {_located(task.file, task.delete_files): task.file for task in reversed(tasks)}
+        specs = self.handle.specs()
+        defaults = schemas.initial_defaults(self.handle.schema())
+        return {
+            _located(task, specs[task.file.spec_id], defaults): task.file
+            for task in reversed(tasks)
+        }
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         self.refresh()
@@ -179,20 +201,15 @@ class LocalTable(IcebergTable):
 
     def evolve(self, schema: Struct) -> None:
         for _ in contest(self):
-            old = self.info().schema
-            change = self.handle.transaction().update_schema()
-            for one in differences(old, grown(old, schema)):
-                kind = schemas.iceberg_type(
-                    with_ids(Struct((Field("new", one.new),))).fields[0].type
-                )
-                (change.add_column if one.old is None else change.update_column)(one.path, kind)
             with suppress(Conflict):
-                return self.swap(change._commit())
+                return self.swap(self._growing_to(schema))
             self.refresh()
         return None
 
     def swap(self, change: UpdatesAndRequirements) -> None:
         """Once, and only if its requirements hold. Raises Conflict."""
+        self._limits.check_writable(self.handle)
+        self._warn_if_clock_is_behind()
         before = self.handle.metadata_location
         try:
             with translated(f"commit to {self.name}"):
@@ -201,20 +218,55 @@ class LocalTable(IcebergTable):
             raise Conflict from error
         except TransientError:
             raise
-        except (ValueError, IcefeedError) as error:
-            # A commit to another branch has taken the sequence number, which no requirement tells.
+        except (ValueError, exceptions.ValidationError, IcefeedError) as error:
+            # Another writer may have changed what no requirement covers, such as another branch.
             self.refresh()
             if self.handle.metadata_location != before:
                 raise Conflict from error
             raise
 
+    def _growing_to(self, schema: Struct) -> UpdatesAndRequirements:
+        old = self.info().schema
+        changes = differences(old, grown(old, schema))
+        try:
+            update = self.handle.transaction().update_schema()
+            for change in changes:
+                numbered = with_ids(Struct((Field("new", change.new),)))
+                kind = schemas.iceberg_type(numbered.fields[0].type)
+                if change.old is None:
+                    update.add_column(change.path, kind)
+                else:
+                    update.update_column(change.path, kind)
+            updates, requirements = update._commit()
+        except (ValueError, exceptions.ValidationError) as error:
+            raise NeedsSpark(
+                f"pyiceberg cannot change the schema of {self.name} ({error})"
+            ) from error
+        pins = (
+            AssertTableUUID(uuid=self.handle.metadata.table_uuid),
+            # Or a new column could take the id and values of one that came and went meanwhile.
+            AssertLastAssignedFieldId(last_assigned_field_id=self.handle.metadata.last_column_id),
+        )
+        return updates, (*requirements, *pins)
+
+    def _warn_if_clock_is_behind(self) -> None:
+        behind_millis = latest_millis(self.handle.metadata) - time.time() * 1000
+        if behind_millis > TOLERATED_SKEW_MILLIS and not self._has_warned_of_clock:
+            self._has_warned_of_clock = True
+            log.warning(
+                "This machine's clock is %d s behind the last commit to %s, so new commits take "
+                "their time from that one. Check the clocks of the table's writers.",
+                behind_millis // 1000,
+                self.name,
+            )
+
     def _planned(self, bounds: Any) -> list[FileScanTask]:
         """A start reads the ledger three times, and a small table's manifests only once."""
         handle = self.handle
         if not 0 < self.file_count() <= _MOST_FILES_KEPT:
-            return list(handle.scan(bounds).plan_files())
+            return _plan(handle, bounds)
         if self._tasks[0] != handle.metadata_location:
-            self._tasks = handle.metadata_location, list(handle.scan().plan_files())
+            self._tasks = handle.metadata_location, _plan(handle, expressions.AlwaysTrue())
         may_match = _InclusiveMetricsEvaluator(handle.schema(), bounds).eval
         return [task for task in self._tasks[1] if may_match(task.file)]
 
@@ -234,8 +286,7 @@ class LocalTable(IcebergTable):
     def _removal(self, removal: StagedRemoval) -> tuple[list[DataFile], list[manifest.DataFile]]:
         """The files to add and to remove at the present head. Each is only ever written once."""
         keys, done = removal.keys, removal.rewritten
-        for name, kind in removal.info.foreign.items():
-            raise NeedsSpark(f"rows are to be removed, and the column {name!r} has the type {kind}")
+        self._limits.check_rewritable(removal.info)
         files = self.files({name: keys[name].to_pylist() for name in keys.column_names})
         for file in files.keys() - done.keys():
             done[file] = without_rows(file, keys, self.layout(removal.info), self.io.store)
@@ -245,8 +296,24 @@ class LocalTable(IcebergTable):
         ]
 
 
-def _located(file: manifest.DataFile, deletes: Collection[manifest.DataFile] = ()) -> TableFile:
-    return TableFile(file.file_path, file.file_size_in_bytes, frozenset(map(_located, deletes)))
+def _plan(handle: Handle, bounds: Any) -> list[FileScanTask]:
+    """Reads the manifests itself, even if a REST catalog offers to plan the scan."""
+    head = handle.current_snapshot()
+    manifests = head.manifests(handle.io) if head else []
+    return list(ManifestGroupPlanner(handle.metadata, handle.io, bounds).plan_files(manifests))
+
+
+def _located(task: FileScanTask, spec: PartitionSpec, defaults: reading.ById) -> TableFile:
+    file = task.file
+    deletes = (TableFile(one.file_path, one.file_size_in_bytes) for one in task.delete_files)
+    partition: reading.ById = {
+        field.source_id: file.partition[position]
+        for position, field in enumerate(spec.fields)
+        if isinstance(field.transform, IdentityTransform)
+    }
+    return TableFile(
+        file.file_path, file.file_size_in_bytes, frozenset(deletes), partition, defaults
+    )
 
 
 def without_rows(
@@ -258,9 +325,10 @@ def without_rows(
         numbered = (
             pa.table(rows).select(keys.column_names).append_column("#", [np.arange(len(rows))])
         )
-        return numbered.join(keys, keys.column_names, join_type="left semi")["#"].to_numpy()
+        return numbered.join(typed_keys, keys.column_names, join_type="left semi")["#"].to_numpy()
 
     key_columns = Struct(tuple(layout.schema.by_name[name] for name in keys.column_names))
+    typed_keys = keys.cast(pa.schema(plain_arrow(key_columns)))
     if not any(len(matches(rows)) for rows in reading.rows_of(file, stores, key_columns)):
         return None
     with TableWriter(layout) as writer:

@@ -1,14 +1,17 @@
 """Decides whether Python can write a table's files, and tells it how."""
 
+import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
+
+import pyarrow as pa
 
 from icefeed.config.schemes import cloud_of
 from icefeed.errors import NeedsSpark
 from icefeed.extras import lacking
 from icefeed.schema.types import DOUBLE, FLOAT, UUID, Field, Scalar, Struct, Type, children, walk
 from icefeed.staging.layout import TableLayout
-from icefeed.staging.parquet import CODECS
+from icefeed.staging.parquet import CODECS, CODECS_WITHOUT_LEVELS
 from icefeed.storage.files import is_local
 from icefeed.storage.store import Stores
 from icefeed.tables.staged import TableInfo
@@ -16,6 +19,16 @@ from icefeed.tables.staged import TableInfo
 _TRANSFORMS = {"identity", "void", "year", "month", "day", "hour", "bucket", "truncate"}
 _NEEDS_JVM = ("write.location-provider.impl", "encryption.key-id")
 _METRICS = "write.metadata.metrics"
+_POSITIVE = r"0*[1-9]\d{0,17}"
+_WRITER_PROPERTIES = {
+    r"write\.target-file-size-bytes": _POSITIVE,
+    r"write\.parquet\.((row-group|page|dict)-size-bytes|page-row-limit)": _POSITIVE,
+    r"write\.parquet\.compression-level": r"-?\d+",
+    r"write\.parquet\.bloom-filter-ndv\.column\..*": r"0*[1-9]\d{0,8}",
+    r"write\.parquet\.bloom-filter-fpp\.column\..*": r"0?\.0*[1-9]\d*|[1-9](\.\d+)?e-0*[1-9]\d?",
+    r"write\.metadata\.metrics\.max-inferred-column-defaults": r"\d{1,9}",
+    r"write\.metadata\.metrics\.(default|column\..*)": rf"none|counts|full|truncate\({_POSITIVE}\)",
+}
 
 
 def layout_of(
@@ -50,16 +63,37 @@ def check_writable(info: TableInfo, properties: Mapping[str, str]) -> None:
     types = {path[-1].id: path[-1].type for path in walk(info.schema)}
     if properties.get("write.format.default", "parquet").lower() != "parquet":
         raise NeedsSpark("the table's files are not Parquet")
-    if properties.get("write.parquet.compression-codec", "gzip").lower() not in CODECS:
-        raise NeedsSpark("of the table's compression codec")
+    check_values(properties, _WRITER_PROPERTIES)
+    _check_compression(properties)
     for key in properties.keys() & _NEEDS_JVM:
         raise NeedsSpark(f"the table sets {key}")
     if UUID in types.values():
         raise NeedsSpark("the table has a uuid column")
+    if Struct(()) in types.values():
+        raise NeedsSpark("the table has a struct without members")
     for field in info.partitions:
         is_unfit = field.transform != "void" and types.get(field.source_id) in (FLOAT, DOUBLE, None)
         if is_unfit or field.transform not in _TRANSFORMS:
             raise NeedsSpark(f"of the table's partition field {field.name}")
+
+
+def check_values(properties: Mapping[str, str], understood: Mapping[str, str]) -> None:
+    """Raises NeedsSpark for a value that does not match the pattern given for its key's pattern."""
+    for keys, values in understood.items():
+        for key, value in properties.items():
+            if re.fullmatch(keys, key) and not re.fullmatch(values, value, re.IGNORECASE):
+                raise NeedsSpark(f"the table sets {key} to {value!r}")
+
+
+def _check_compression(properties: Mapping[str, str]) -> None:
+    codec = CODECS.get(properties.get("write.parquet.compression-codec", "gzip").lower())
+    if codec is None:
+        raise NeedsSpark("of the table's compression codec")
+    level = properties.get("write.parquet.compression-level")
+    if level and codec not in CODECS_WITHOUT_LEVELS:
+        lowest = pa.Codec.minimum_compression_level(codec)
+        if not lowest <= int(level) <= pa.Codec.maximum_compression_level(codec):
+            raise NeedsSpark("of the table's compression level")
 
 
 def _metrics_modes(schema: Struct, properties: Mapping[str, str]) -> dict[int, str]:

@@ -3,8 +3,9 @@
 Not through pyiceberg, whose projection turns a null list of structs into an empty one.
 """
 
+import dataclasses
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,9 @@ _PAGE_BYTES = 16 * 1024**2
 _BUFFER_BYTES = 4 * 1024**2
 _ID = b"PARQUET:field_id"
 
+ById = Mapping[int | None, Any]
+"""A value for each of some columns, by their field ids."""
+
 
 @dataclass(frozen=True)
 class TableFile:
@@ -31,6 +35,10 @@ class TableFile:
     url: str
     size: int
     deletes: frozenset["TableFile"] = frozenset()
+    partition: ById = dataclasses.field(default_factory=dict, compare=False)
+    """The values of its identity partitions, by their columns' ids. The file need not hold them."""
+    defaults: ById = dataclasses.field(default_factory=dict, compare=False)
+    """The values of columns that were added with a default after it was written, by their ids."""
 
 
 def scan(
@@ -73,7 +81,7 @@ def rows_of(
             # To pyarrow, a dot means a member of a struct.
             columns = None if any("." in name for name in names.values()) else needed
             for page in parquet.iter_batches(min(size, 2**16), [number], columns, False):
-                found = _members(page.schema, page.columns, schema, page.num_rows)
+                found = _members(page.schema, page.columns, schema, page.num_rows, file)
                 rows = pa.RecordBatch.from_arrays(found, schema=arrow_schema(schema))
                 positions, start = np.arange(start, start + len(rows)), start + len(rows)
                 yield rows.filter(~np.isin(positions, gone)) if len(gone) else rows
@@ -91,7 +99,11 @@ def _opened(file: TableFile, stores: Stores) -> Iterator[pq.ParquetFile]:
             if is_small
             else RandomAccess(store, file.url, file.size)
         )
-        yield pq.ParquetFile(data, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        yield pq.ParquetFile(
+            data, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise NeedsSpark(f"pyarrow cannot read {file.url} as the table's schema has it") from error
     except FileGone as error:
         raise TransientError(f"Cannot read {file.url}: upkeep has just removed it.") from error
 
@@ -125,28 +137,45 @@ def _id_of(field: pa.Field) -> int | None:
 
 
 def _members(
-    fields: Any, arrays: Sequence[pa.Array], struct: Struct, length: int
+    fields: Any, arrays: Sequence[pa.Array], struct: Struct, length: int, file: TableFile
 ) -> list[pa.Array]:
-    """A field that was added since the file was written is null."""
+    """The struct's columns as Java reads them.
+
+    A partition's value comes first, then the file's own column, then the default, and else null.
+    """
     by_id = dict(zip(map(_id_of, fields), arrays, strict=True))
-    by_id.pop(None, None)
-    return [
-        _projected(by_id[f.id], f) if f.id in by_id else pa.nulls(length, f.arrow.type)
-        for f in struct.fields
-    ]
+    if None in by_id:
+        raise NeedsSpark("the table has files without field ids")
+    members = []
+    for field in struct.fields:
+        if field.id in file.partition:
+            members.append(_repeated(file.partition[field.id], field, length))
+        elif field.id in by_id:
+            members.append(_projected(by_id[field.id], field, file))
+        elif field.id in file.defaults:
+            members.append(_repeated(file.defaults[field.id], field, length))
+        else:
+            members.append(pa.nulls(length, field.arrow.type))
+    return members
 
 
-def _projected(array: pa.Array, field: Field) -> pa.Array:
-    kind, mask = field.arrow.type, array.is_null()
+def _repeated(value: Any, field: Field, length: int) -> pa.Array:
+    return pa.repeat(pa.scalar(value, field.arrow.type), length)
+
+
+def _projected(array: pa.Array, field: Field, file: TableFile) -> pa.Array:
+    kind = field.arrow.type
+    mask = array.is_null()
     match field.type:
         case Struct() as struct:
             arrays = [array.field(index) for index in range(array.type.num_fields)]
-            members = _members(array.type, arrays, struct, len(array))
+            members = _members(array.type, arrays, struct, len(array), file)
             return pa.StructArray.from_arrays(members, type=kind, mask=mask)
         case Array(item):
-            items = _projected(array.values, item)
+            items = _projected(array.values, item, file)
             return pa.ListArray.from_arrays(array.offsets, items, kind, mask=mask)
         case Map(key, value):
-            keys, items = _projected(array.keys, key), _projected(array.items, value)
+            keys = _projected(array.keys, key, file)
+            items = _projected(array.items, value, file)
             return pa.MapArray.from_arrays(array.offsets, keys, items, kind, mask=mask)
     return array.cast(kind)

@@ -7,7 +7,7 @@ from typing import Any
 from pyiceberg import partitioning
 from pyiceberg import types as iceberg
 from pyiceberg.exceptions import ValidationError
-from pyiceberg.schema import Schema
+from pyiceberg.schema import Schema, index_by_id
 from pyiceberg.transforms import parse_transform
 
 from icefeed.schema import types
@@ -57,6 +57,15 @@ def table_info(
                 raise not_optional(said["name"], kind) from error
             foreign[said["name"]] = kind
     return TableInfo(Struct(tuple(fields)), _from_spec(spec), schema_id, spec.spec_id, foreign)
+
+
+def initial_defaults(schema: Schema) -> dict[int | None, Any]:
+    """Each column's value in the rows that are older than it, by id, unless that is null."""
+    return {
+        id_: field.initial_default
+        for id_, field in index_by_id(schema).items()
+        if field.initial_default is not None
+    }
 
 
 def _from_struct(schema: Schema | iceberg.StructType) -> Struct:

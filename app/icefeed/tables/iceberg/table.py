@@ -59,8 +59,7 @@ class IcebergTable(Table, ABC):
         heads, not properties. Returns the call that commits both. Either may raise Conflict."""
 
     def folders(self) -> list[str]:
-        location, properties = self.location().rstrip("/"), self.properties()
-        return [properties.get(f"write.{k}.path", f"{location}/{k}") for k in ("data", "metadata")]
+        return folders_of(self.location(), self.properties())
 
     def oldest_version_millis(self) -> int | None:
         oldest = self.snapshot(None)
@@ -138,6 +137,14 @@ class IcebergTable(Table, ABC):
             snapshot_id, sequence = found.snapshot_id, found.sequence_number  # Do not cover it up.
         marker = replace(marker, snapshot_id=snapshot_id, sequence_number=sequence)
         return {MARKER_PREFIX + job: marker.encode()}
+
+
+def folders_of(location: str, properties: Mapping[str, str]) -> list[str]:
+    """The folder for a table's new data files, and that for its metadata."""
+    return [
+        properties.get(f"write.{kind}.path", f"{location.rstrip('/')}/{kind}")
+        for kind in ("data", "metadata")
+    ]
 
 
 def not_iceberg(name: str) -> IcefeedError:

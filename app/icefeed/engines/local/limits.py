@@ -1,0 +1,121 @@
+"""Decides which tables the local engine fully understands. Any other goes to Spark.
+
+Each check raises NeedsSpark. What only a data file can show, `tables/iceberg/reading.py` finds when
+it opens that file, which is before anything is committed.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyiceberg import exceptions
+from pyiceberg.manifest import DataFileContent, ManifestContent
+from pyiceberg.table import Table as Handle
+from pyiceberg.table.metadata import SUPPORTED_TABLE_FORMAT_VERSION
+
+from icefeed.engines.local.snapshots import schema_for
+from icefeed.errors import NeedsSpark
+from icefeed.tables.iceberg import schemas
+from icefeed.tables.iceberg.layout import check_place, check_values, check_writable
+from icefeed.tables.iceberg.table import folders_of
+from icefeed.tables.marker import MARKER_PREFIX
+from icefeed.tables.staged import TableInfo
+
+# pyiceberg fails in the middle of a commit on a value that it cannot parse.
+_COMMIT_PROPERTIES = {
+    r"commit\.manifest\.(target-size-bytes|min-count-to-merge)": r"\d+",
+    r"write\.metadata\.previous-versions-max": r"-?\d+",
+    r"commit\.manifest-merge\.enabled": "true|false",
+    r"write\.object-storage\.(enabled|partitioned-paths)": "true|false",
+    r"write\.metadata\.delete-after-commit\.enabled": "true|false",
+}
+
+
+@contextmanager
+def parsing(name: str) -> Iterator[None]:
+    """Hands a table to Spark if pyiceberg cannot parse its metadata."""
+    try:
+        yield
+    except (exceptions.ValidationError, ValueError) as error:
+        raise NeedsSpark(f"pyiceberg cannot read the metadata of {name}") from error
+
+
+class Limits:
+    """Checks each version of one table, and remembers the last that has passed."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._passed_definition: tuple[object, ...] | None = None
+        self._passed_snapshot_id: int | None = None
+
+    def check_writable(self, handle: Handle) -> None:
+        """Raises unless the engine can commit to the table as the handle shows it."""
+        definition = _definition_of(handle)
+        if definition != self._passed_definition:
+            self._check_definition(handle)
+            self._passed_definition = definition
+        self.check_readable(handle)
+
+    def check_readable(self, handle: Handle) -> None:
+        """Raises unless the engine can tell which rows the table holds."""
+        snapshot_id = handle.metadata.current_snapshot_id
+        if snapshot_id != self._passed_snapshot_id and _has_equality_deletes(handle):
+            raise NeedsSpark(f"{self._name} has equality deletes")
+        self._passed_snapshot_id = snapshot_id
+
+    def check_rewritable(self, info: TableInfo) -> None:
+        """Raises unless a data file that is written again would keep all its columns."""
+        for column, kind in info.foreign.items():
+            raise NeedsSpark(
+                f"rows are to be removed, and the column {column!r} has the type {kind}"
+            )
+
+    def _check_definition(self, handle: Handle) -> None:
+        metadata = handle.metadata
+        properties = metadata.properties
+        if metadata.format_version > SUPPORTED_TABLE_FORMAT_VERSION:
+            raise NeedsSpark(f"{self._name} has format version {metadata.format_version}")
+        if handle.sort_order().fields:
+            raise NeedsSpark(f"{self._name} has a sort order")
+        if "write.py-location-provider.impl" in properties:
+            raise NeedsSpark(f"{self._name} sets write.py-location-provider.impl")
+        for spec in metadata.partition_specs:
+            if schema_for(spec, metadata) is None:
+                raise NeedsSpark(f"{self._name} was partitioned by a column that no schema has")
+        for folder in folders_of(metadata.location, properties):
+            check_place(folder)
+        check_values(properties, _COMMIT_PROPERTIES)
+        schema = metadata.schema()
+        check_writable(
+            schemas.table_info(schema.fields, schema.schema_id, metadata.spec()), properties
+        )
+
+
+def _definition_of(handle: Handle) -> tuple[object, ...]:
+    """All that `_check_definition` depends on. An ordinary commit changes none of it."""
+    metadata = handle.metadata
+    return (
+        metadata.format_version,
+        metadata.location,
+        metadata.current_schema_id,
+        metadata.default_spec_id,
+        metadata.default_sort_order_id,
+        [schema.schema_id for schema in metadata.schemas],
+        _without_markers(metadata.properties),
+    )
+
+
+def _without_markers(properties: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in properties.items() if not key.startswith(MARKER_PREFIX)}
+
+
+def _has_equality_deletes(handle: Handle) -> bool:
+    """Asks the manifests, unless the snapshot's optional totals say that there are none."""
+    head = handle.current_snapshot()
+    if head is None or (head.summary and head.summary["total-equality-deletes"] == "0"):
+        return False
+    return any(
+        entry.data_file.content == DataFileContent.EQUALITY_DELETES
+        for manifest in head.manifests(handle.io)
+        if manifest.content == ManifestContent.DELETES
+        for entry in manifest.fetch_manifest_entry(handle.io)
+    )
