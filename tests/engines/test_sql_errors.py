@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from contextlib import ExitStack
 from io import BytesIO
 
 import pytest
@@ -102,6 +103,20 @@ def test_a_job_with_a_query_keeps_no_text_and_retries_from_the_file(feed, caplog
         capfd.readouterr(),
     ]
     assert [text for text in map(str, told) if "card 4111" in text or "41110000" in text] == []
+
+
+def test_values_stay_out_of_sparks_log_until_the_last_of_overlapping_batches_ends(spark):
+    from icefeed.engines.spark.sql.errors import without_quotes_in_log
+
+    manager = spark._jvm.org.apache.logging.log4j.LogManager
+    logs_errors = manager.getLogger("org.apache.spark.executor.Executor").isErrorEnabled
+    assert logs_errors()
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context(without_quotes_in_log())
+        second.enter_context(without_quotes_in_log())
+        first.close()
+        assert not logs_errors()
+    assert logs_errors()
 
 
 def test_preview_applies_the_transform_unless_asked_for_the_records(feed, icefeed):
