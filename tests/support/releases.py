@@ -24,7 +24,11 @@ def write_with(commit, program, folder, *arguments):
         files.extractall(release, filter="data")
     with Processes(folder) as processes:
         path = ROOT / "tests" / "support" / program
-        env = {"PYTHONPATH": f"{release}/app:{release}"}
+        env = {
+            "PYTHONPATH": f"{release}/app:{release}",
+            # This overrules the release's test session, which expects to run for much longer.
+            "_JAVA_OPTIONS": "-XX:TieredStopAtLevel=1",
+        }
         writer = processes.python("-P", path, folder, *arguments, env=env)
         assert str(release) in writer.succeed(seconds=WRITING_SECONDS).out
 
