@@ -69,7 +69,7 @@ def test_two_feeds_with_names_of_their_own_may_load_one_table():
 
 def test_a_variable_called_feeds_stays_a_variable():
     text = "feeds.a.path = in\nsource.file.path = ${feeds.a.path}\ndestination.table = t"
-    assert icefeed.Feed.from_string(DEFAULTS + text).settings.source.file.path == "in"
+    assert icefeed.Feed.from_string(DEFAULTS + text).settings.source.file.path.endswith("/in")
     with pytest.raises(ConfigError, match=r"icefeed\.Feeds"):
         icefeed.Feed.from_string(DEFAULTS + A)
 

@@ -171,7 +171,7 @@ def test_after_a_rollback_moved_files_load_again_and_deleted_ones_are_said_to_be
 
 
 def test_a_large_object_is_copied_in_parts_and_keeps_its_key(queue_feed, monkeypatch):
-    monkeypatch.setattr("icefeed.clouds.aws.s3._LARGEST_PLAIN_COPY", 5 * 1024**2)
+    monkeypatch.setattr("icefeed.clouds.aws.copying._PART_BYTES", 5 * 1024**2)
     feed, content = clearing(queue_feed, "move"), lines_of([1]) + " " * 6 * 1024**2
     encrypted = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "own-key"}
     feed.s3.put_object(Bucket=feed.bucket, Key="in/a", Body=content, **encrypted)

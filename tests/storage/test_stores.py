@@ -1,6 +1,15 @@
+import errno
+import fcntl
 import os
 import random
+import resource
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +25,7 @@ from icefeed.errors import (
     TransientError,
 )
 from icefeed.storage.files import SourceFile, canonical
+from icefeed.storage.store import FileInUse, put
 from tests.support.processes import free_port
 
 NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv", "%41?#.csv"]
@@ -124,6 +134,113 @@ def test_only_the_version_that_was_found_is_copied_or_removed(place, at, is_late
     (other,) = place.files()
     place.store.remove(other)
     assert place.files() == []
+
+
+@pytest.mark.parametrize("size", [0, 1, 5 * 1024**2])
+def test_a_copy_is_made_only_where_nothing_is(place, size):
+    place.put("a", b"a" * size)
+    (file,) = place.files()
+    place.put("taken", b"other data")
+    assert place.store.copy(file, f"{place.root}/taken") is False
+    assert place.store.read(f"{place.root}/taken") == b"other data"
+    assert place.store.copy(file, f"{place.root}/free") is True
+    assert sorted(file.name for file in place.files()) == ["a", "free", "taken"]
+
+
+def test_of_many_copies_to_one_name_exactly_one_is_made(place):
+    for number in range(8):
+        place.put(str(number), str(number).encode() * 100_000)
+    files, url = place.files(), f"{place.root}/copy"
+    with ThreadPoolExecutor(8) as pool:
+        made = list(pool.map(lambda file: place.store.copy(file, url), files))
+    (winner,) = compress(files, made)
+    assert place.store.read(url) == place.store.read(winner.url)
+    assert len(place.files()) == 9
+
+
+@pytest.mark.parametrize("size", [1, 3 * 1024**2])
+def test_a_copy_on_s3_keeps_the_metadata_and_the_tags(s3, moto, bucket, size):
+    details = {"ContentType": "text/csv", "Metadata": {"from": "shop"}}
+    s3.put_object(Bucket=bucket, Key="a", Body=b"a" * size, Tagging="team=x%20y", **details)
+    store = store_for("s3://", AwsAccess(moto))
+    for _ in range(2):
+        store.copy(store.describe(f"s3://{bucket}/a"), f"s3://{bucket}/b")
+    copy = s3.head_object(Bucket=bucket, Key="b")
+    assert {key: copy[key] for key in details} == details
+    tags = s3.get_object_tagging(Bucket=bucket, Key="b")["TagSet"]
+    assert tags == [{"Key": "team", "Value": "x y"}]
+    assert "Uploads" not in s3.list_multipart_uploads(Bucket=bucket)
+
+
+def failing(number):
+    def fail(*_arguments, **_options):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Place(canonical(str(tmp_path)), store_for(str(tmp_path), AwsAccess()))
+
+
+def test_a_disk_without_hard_links_overwrites_no_copy_either(folder, monkeypatch):
+    monkeypatch.setattr(os, "link", failing(errno.EPERM))
+    folder.put("a", b"first")
+    folder.put("b", b"second")
+    files = sorted(folder.files(), key=lambda file: file.url)
+    assert [folder.store.copy(file, f"{folder.root}/c") for file in files] == [True, False]
+    assert (folder.store.read(f"{folder.root}/c"), len(folder.files())) == (b"first", 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of writers")
+@pytest.mark.parametrize("may_take_a_lease", [True, False])
+def test_a_file_that_a_writer_opens_at_the_last_moment_is_not_removed(
+    folder, tmp_path, at, monkeypatch, may_take_a_lease
+):
+    if not may_take_a_lease:  # As for another user's file.
+        monkeypatch.setattr(fcntl, "fcntl", failing(errno.EACCES))
+    folder.put("a")
+    (file,) = folder.files()
+    with ExitStack() as writers:
+        at("before_removal", lambda: writers.enter_context((tmp_path / "a").open("ab")))
+        with pytest.raises(FileInUse):
+            folder.store.remove(file)
+    assert folder.files() == [file]
+    with (tmp_path / "a").open("rb"):
+        folder.store.remove(file)
+    assert folder.files() == []
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is full")
+def test_a_full_temporary_folder_is_named_and_not_the_file(place):
+    place.put("a")
+    with (
+        pytest.raises(IcefeedError, match=f"temporary file in {tempfile.gettempdir()}.*TMPDIR"),
+        place.store.open(place.files()[0]) as stream,
+    ):
+        Path("/dev/full").write_bytes(stream.read(9))
+
+
+def test_a_full_archive_is_named_and_not_the_file(folder, tmp_path):
+    folder.put("in/a", b"a" * 3 * 1024**2)
+    (file,) = folder.files()
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * 1024**2, before[1]))
+    try:
+        with pytest.raises(IcefeedError, match=f"done/a: .* Free some space in {tmp_path}/done"):
+            folder.store.copy(file, f"{folder.root}/done/a")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert folder.files() == [file]
+
+
+def test_a_read_only_folder_is_not_said_to_be_full(folder, tmp_path, monkeypatch):
+    tmp_path.chmod(0o555)
+    if os.geteuid() == 0:  # Root may write anywhere.
+        monkeypatch.setattr(os, "access", lambda _path, _mode: False)
+    with pytest.raises(IcefeedError, match=f"{tmp_path}: it is read-only"):
+        put(folder.store, f"{folder.root}/a", b"data")
 
 
 def test_a_local_file_that_grows_while_it_is_read_is_gone(tmp_path):

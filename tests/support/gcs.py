@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 import uuid
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +26,9 @@ TOPIC = "projects/p/topics/t"
 
 
 class StrictGcs(Gateway):
-    """The stand-in ignores ifGenerationMatch on GET and DELETE."""
+    """The stand-in ignores ifGenerationMatch on GET, DELETE and a rewrite."""
+
+    _rewriting = threading.Lock()
 
     def answer(self, request):
         url = urlsplit(request.path)
@@ -34,6 +37,11 @@ class StrictGcs(Gateway):
             now = requests.get(f"http://{self._behind}{url.path.removeprefix('/download')}")
             if now.ok and [now.json()["generation"]] != wanted:
                 return 412, {}, b""
+        if wanted == ["0"] and (copy := url.path.partition("/rewriteTo")[2]):
+            with self._rewriting:
+                if requests.get(f"http://{self._behind}/storage/v1{copy}").ok:
+                    return 412, {}, b""
+                return super().answer(request)
         return super().answer(request)
 
 

@@ -138,6 +138,11 @@ class Feed(Configured):
             return error.problems
         if not connect:
             return []
+        if source.is_missing:
+            try:
+                self._ask(spark, _check_was_cleared)
+            except IcefeedError as error:
+                return [Problem("source", redacted(str(error)))]
         return problems_of(probes_for(wiring, source), on_pass)
 
     def preview(
@@ -189,6 +194,7 @@ class Feed(Configured):
             status = status_of(survey, Scope(globs, since))
             try:
                 if not status.failure:
+                    _check_was_cleared(survey)
                     try_start(survey)
             except IcefeedError as error:
                 return replace(status, failure=Failure(redacted(str(error))))
@@ -214,9 +220,12 @@ class Feed(Configured):
         spark: SparkSession = None,
     ) -> Verification:
         """Holds source, ledger and table against each other, for the files modified meanwhile."""
-        return self._ask(
-            spark, lambda survey: Verifier(survey, Scope(globs, since, until)).verify()
-        )
+
+        def ask(survey: Survey) -> Verification:
+            _check_was_cleared(survey)
+            return Verifier(survey, Scope(globs, since, until)).verify()
+
+        return self._ask(spark, ask)
 
     def retry(self, *globs: str, spark: SparkSession = None, job_stopped: bool = False) -> Result:
         """Loads rejected rows, and failed and skipped files, with this config."""
@@ -326,6 +335,10 @@ class Feed(Configured):
             )
 
         return wiring.with_engine("correct", on)
+
+
+def _check_was_cleared(survey: Survey) -> None:
+    survey.source.check_was_cleared(survey.records.ledger if survey.records else None)
 
 
 def draft_config(path: str) -> str:

@@ -12,6 +12,7 @@ from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
 
 _BLOCK_BYTES = 4 * 1024**2
+_MOST_REMEMBERED = 50_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class ObjectStore(ABC):
                 while body.read(_BLOCK_BYTES):
                     continue
         return self._checksums.pop(file.identity, None)
+
+    def _remember(self, file: SourceFile, checksum: str) -> None:
+        if len(self._checksums) >= _MOST_REMEMBERED:  # Those that nobody has asked for.
+            for identity in list(self._checksums)[: _MOST_REMEMBERED // 2]:
+                self._checksums.pop(identity, None)
+        self._checksums[file.identity] = checksum
+
+    def has_writer(self, file: SourceFile) -> bool:
+        """An object that is written to gets another version, which no removal touches."""
+        return False
 
     def draft(self, url: str) -> Path:
         descriptor, path = tempfile.mkstemp(prefix="icefeed-", suffix=".parquet")

@@ -11,6 +11,7 @@ from icefeed import hooks
 from icefeed.clouds.objects import ObjectStore
 from icefeed.errors import BrokenFile, FileGone, FileOverwritten, IcefeedError
 from icefeed.storage.files import SourceFile
+from icefeed.storage.store import blaming_the_temporary_folder
 
 # The first is short, since a sample needs no more.
 _FIRST_RANGE_BYTES, _LONGEST_RANGE_BYTES = 2 * 1024**2, 16 * 1024**2
@@ -81,9 +82,11 @@ class RangedStore(ObjectStore):
     def open(self, file: SourceFile, offset: int = 0) -> Iterator[_Body]:
         if offset >= file.size:
             self._check_current(file)
-        yield (body := _Body(lambda start, end: self._range(file, start, end), offset, file.size))
+        body = _Body(lambda start, end: self._range(file, start, end), offset, file.size)
+        with blaming_the_temporary_folder(file.url):
+            yield body
         if body.fetched == file.size:
-            self._checksums[file.identity] = body.digest.hexdigest()
+            self._remember(file, body.digest.hexdigest())
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
         return self._range(SourceFile(url, 0, 0), start, end)

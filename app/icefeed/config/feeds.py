@@ -139,7 +139,7 @@ def _entry(
     if text is not None and _has(own, ("source", "file", "path")):
         raise Mistakes(["source.file.path: is what for_each_folder sets. Remove it."])
     try:
-        pattern = None if text is None else FolderPattern(text)
+        pattern = None if text is None else FolderPattern(text, reading.folder)
     except ValueError as error:
         raise Mistakes([f"for_each_folder: {error}"]) from error
     return Entry(key, _merged(defaults, own), unset, reading, pattern, overrides)

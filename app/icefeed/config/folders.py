@@ -5,6 +5,7 @@ import unicodedata
 from typing import Any
 
 from icefeed.config import values
+from icefeed.config.load import anchored
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 _LONGEST_NAME = 100  # With a schema's name and a suffix, it still fits a folder's.
@@ -13,8 +14,8 @@ _LONGEST_NAME = 100  # With a schema's name and a suffix, it still fits a folder
 class FolderPattern:
     """A path such as `s3://lake/{db}/{table}/`. A name may also be part of a folder's."""
 
-    def __init__(self, value: Any) -> None:
-        """Raises ValueError."""
+    def __init__(self, value: Any, folder: str = ".") -> None:
+        """A relative path starts at `folder`. Raises ValueError."""
         self.text = text = values.name(value)
         self.names: list[str] = PLACEHOLDER.findall(text)
         cut = text.rfind("/", 0, text.find("{")) + 1
@@ -24,6 +25,7 @@ class FolderPattern:
         steps = text[cut:].strip("/").split("/")
         if re.search(r"[?\[{}\\]", PLACEHOLDER.sub("", text)) or "*" in self.root:
             raise ValueError("may hold names in braces and, after the first of them, a *.")
+        self.root = anchored(self.root, folder)
         self.steps = [re.compile(_expression(step), re.DOTALL) for step in steps]
 
     def names_in(self, folders: list[str]) -> dict[str, str] | None:

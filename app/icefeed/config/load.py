@@ -1,11 +1,12 @@
 """One feed's keys as settings, or all their mistakes."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import UnionType
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -27,6 +28,8 @@ from icefeed.config.source_keys import (
 from icefeed.errors import ConfigError, Problem
 from icefeed.logs import counted, hide_secrets, printable
 from icefeed.schema.types import Struct
+
+_S = TypeVar("_S", bound=Section)
 
 CARRY_SCHEMAS = ("parquet", "orc", "avro", "binary")
 _INFERENCE_SWITCH = "spark.sql.streaming.schemaInference"
@@ -58,6 +61,8 @@ class Reading:
     """What spark-submit was given; it wins over the `spark` section."""
     needs_source: bool = True
     transform: Callable[..., Any] | None = None
+    folder: str = field(default_factory=os.getcwd)
+    """Where relative paths start, even if the process later changes its directory."""
 
 
 def settings_in(tree: Tree) -> dict[str, Any]:
@@ -123,7 +128,32 @@ def settings_of(
         problems.append(f"engine: {not_local(need)}")
     if problems:
         raise Mistakes(problems)
-    return settings
+    return _anchored(settings, reading.folder)
+
+
+def anchored(path: str, folder: str) -> str:
+    """Returns a relative local path as an absolute one, and any other path as it is."""
+    relative = path.removeprefix("file:")
+    if "://" in path or relative.startswith(("/", "~")):
+        return path
+    return os.path.normpath(os.path.join(folder, relative))
+
+
+def _anchored(settings: Settings, folder: str) -> Settings:
+    def with_paths(section: _S, *keys: str) -> _S:
+        paths = {key: getattr(section, key) for key in keys}
+        return section.model_copy(update={k: anchored(v, folder) for k, v in paths.items() if v})
+
+    source = settings.source
+    source = source.model_copy(
+        update={
+            "file": with_paths(source.file, "path"),
+            "after_load": with_paths(source.after_load, "to"),
+        }
+    )
+    destination = with_paths(settings.destination, "warehouse", "location")
+    settings = settings.model_copy(update={"source": source, "destination": destination})
+    return with_paths(settings, "checkpoint_location")
 
 
 def report(path: object, problems: list[str]) -> ConfigError:
@@ -236,8 +266,8 @@ def _explained(error: ErrorDetails) -> str:
 def _keys(section: type[Section]) -> dict[str, Any]:
     """Each key, and its section if it is one."""
     return {
-        field.alias or name: next(filter(_is_section, _choices(field.annotation)), None)
-        for name, field in section.model_fields.items()
+        key.alias or name: next(filter(_is_section, _choices(key.annotation)), None)
+        for name, key in section.model_fields.items()
     }
 
 

@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from wcmatch import glob
 
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
-from icefeed.storage.files import SourceFile, canonical, local_path
+from icefeed.logs import log
+from icefeed.storage.files import SourceFile, canonical, local_path, resolved
+from icefeed.storage.links import Links
 from icefeed.storage.store import Store
 
 OUTSIDE = "outside"
@@ -52,8 +54,12 @@ class Folder:
         self._excludes_folder = lru_cache(1024)(lambda path: any(map(is_named, path.split("/"))))
         self._excludes_path = matcher([path + below for path in paths for below in ("", "/**")])
         self._places = places or Places()
+        self._real_root = resolved(self.root)
+        self._has_warned_of_link = False
         self.excluded = 0
         """In the last listing."""
+        self.scope_of: Callable[[str], str] = lambda _url: ""
+        """A file that links give several URLs is listed once for each scope that they are in."""
 
     def files(
         self,
@@ -62,8 +68,13 @@ class Folder:
         also: Callable[[str], bool] | None = None,
         after: str | None = None,
     ) -> Iterator[SourceFile]:
-        """Raises at the end if some are a table's."""
+        """Lists the data files, and those that `also` picks. Links add no second URL of a file.
+
+        Raises at the end if some are a table's.
+        """
         self.excluded = 0
+        self._real_root = resolved(self.root)
+        links = cache(self.links)
         tables: dict[str, str] = {}
         folders: set[str] = set()
 
@@ -73,6 +84,8 @@ class Folder:
 
         for file in store.list(self.root, enters, after):
             tables.update(table_at(file.url))
+            if file.target and self._is_passed_over(file, links(), also):
+                continue
             if (skip_reason := self.skip_reason(file.url)) is None:
                 folders.add(file.url.rpartition("/")[0])
                 if with_hidden_names or self.takes_hidden_names or not has_hidden_name(file.url):
@@ -83,6 +96,26 @@ class Folder:
         for table, kind in tables.items():
             if any(is_in(folder, table) for folder in folders):
                 raise table_as_source(table, kind)
+
+    def links(self) -> Links:
+        """Looks for the links in a local folder."""
+        return Links(self.root, self.enters)
+
+    def urls_of(self, real_url: str, links: Links) -> list[str]:
+        """Returns the URLs under which a listing gives the local file that really is there."""
+        if self.is_written(real_url):
+            return []
+        first: dict[str, str] = {}
+        for url in filter(self._is_data, links.urls_of(real_url)):
+            first.setdefault(self.scope_of(url), url)
+        return list(first.values())
+
+    def is_written(self, real_url: str) -> bool:
+        """Whether a local file is in a table or an archive, other than one around this folder."""
+        around = self._real_root
+        while not is_in(real_url, around):
+            around = around.rpartition("/")[0]
+        return self._places.is_written(real_url, below=around)
 
     def skip_reason(self, url: str) -> str | None:
         """Why this file is not to be loaded, if so."""
@@ -106,9 +139,43 @@ class Folder:
         )
         return is_beside or any(map(_is_hidden, below.split("/"))) or self._excludes(below)
 
+    def takes_in(self, folder: str) -> bool:
+        """Whether the config alone would have that folder's files listed, under any spelling."""
+        real, real_root = resolved(folder), resolved(self.root)
+        spellings = [folder] if is_in(folder, self.root) else []
+        if is_in(real, real_root):
+            spellings.append(self.root + real[len(real_root) :])
+        return not all(map(self.keeps_out, spellings))
+
     def may_have(self, url: str) -> bool:
         """Whether a listing passes this file, whatever its name."""
         return is_in(url, self.root) and self.enters(url.rpartition("/")[0])
+
+    def _is_data(self, url: str) -> bool:
+        is_hidden = has_hidden_name(url) and not self.takes_hidden_names
+        return not is_hidden and self.skip_reason(url) is None
+
+    def _is_passed_over(
+        self, file: SourceFile, links: Links, also: Callable[[str], bool] | None
+    ) -> bool:
+        """Whether a link leads to what the job writes, or to what is listed under a better URL."""
+        assert file.target
+        if self.is_written(file.target):
+            if not self._has_warned_of_link and self._is_data(file.url):
+                self._has_warned_of_link = True
+                log.warning(
+                    "%s does not load, as a link leads from it into a table or an archive of this "
+                    "config. Name the link in source.file.exclude.",
+                    file.url,
+                )
+            return True
+        for url in links.urls_of(file.target):
+            if url == file.url:
+                return False
+            is_taken = also(url) if also and also(file.url) else self._is_data(url)
+            if is_taken and self.scope_of(url) == self.scope_of(file.url):
+                return True
+        return False
 
     def _excludes(self, path: str) -> bool:
         folder, _, name = path.rpartition("/")
@@ -127,6 +194,10 @@ class Folder:
 
     def _may_hold_data(self, url: str) -> bool:
         if self._places.is_written(url, below=self.root):
+            return False
+        if self._real_root != self.root and self.is_written(
+            f"{self._real_root}/{self._relative(url)}"
+        ):
             return False
         return not any(map(_is_hidden, self._relative(url).split("/")))
 

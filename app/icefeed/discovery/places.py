@@ -1,6 +1,6 @@
 """Where the feeds of a config write and read, so that none takes another's files for its own."""
 
-from icefeed.storage.files import canonical
+from icefeed.storage.files import canonical, resolved
 
 
 class Places:
@@ -9,17 +9,23 @@ class Places:
     def __init__(self) -> None:
         self.written: set[str] = set()
         self.sources: set[str] = set()
+        self._written_by_any_name: set[str] = set()
 
     def add_written(self, *locations: str) -> None:
-        self.written.update([canonical(location).rstrip("/") for location in locations])
+        urls = [canonical(location) for location in locations]
+        self.written.update([url.rstrip("/") for url in urls])
+        self._written_by_any_name.update([url.rstrip("/") for url in (*urls, *map(resolved, urls))])
 
     def add_sources(self, *locations: str) -> None:
         self.sources.update([canonical(location).rstrip("/") for location in locations])
 
     def is_written(self, url: str, below: str = "") -> bool:
-        """By a place that is deeper than `below`."""
+        """Whether the URL is in a written place that is deeper than `below`.
+
+        A local place is known as the config spells it, and with its links resolved.
+        """
         at = len(below.rstrip("/"))
         while (at := f"{url}/".find("/", at + 1)) > 0:
-            if url[:at] in self.written:
+            if url[:at] in self._written_by_any_name:
                 return True
         return False

@@ -1,15 +1,17 @@
 """Which files a feed takes, whether they are listed or announced."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
 
 from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket
-from icefeed.config.settings import File, Queue, Settings
+from icefeed.config.settings import Delivery, File, Queue, Settings
 from icefeed.discovery.deliveries import Layout
-from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in
+from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in, matcher
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
-from icefeed.storage.files import SourceFile, bucket_and_key, canonical, is_s3
+from icefeed.storage.files import SourceFile, bucket_and_key, canonical, is_local, is_s3, resolved
+from icefeed.storage.links import folders_above
 from icefeed.storage.store import Store
 
 
@@ -57,6 +59,8 @@ class Selection:
         selection = cls(source.file, None if settings.has_deliveries else source.queue, places)
         if settings.has_deliveries and (listed := selection.listed):
             selection.layout = Layout(listed, source.delivery)
+            if source.delivery.is_of_folders:
+                listed.scope_of = partial(_delivery_scope, selection.layout, source.delivery)
         if source.after_load.action == "tag" and not is_s3(selection.root):
             raise ConfigError("source.after_load.action: only S3 has tags. Move or delete files.")
         if source.after_load.to:
@@ -81,6 +85,16 @@ class Selection:
         if None not in found:
             return NOT_DATA
         return OUTSIDE if set(included.values()) == {OUTSIDE} else None
+
+    def as_listed(self, files: Sequence[SourceFile]) -> dict[SourceFile, list[SourceFile]]:
+        """Returns another feed's files under this feed's own URLs, which links may make others."""
+        if not (self.listed and is_local(self.root)):
+            return {file: [file] for file in files}
+        links = self.listed.links()
+        urls = {file: self.listed.urls_of(resolved(file.url), links) for file in files}
+        return {
+            file: [replace(file, url=url) for url in urls[file] or [file.url]] for file in files
+        }
 
     def is_beside_path(self, url: str) -> bool:
         if self.path is None or bucket_and_key(url)[0] != bucket_and_key(self.path.root)[0]:
@@ -112,13 +126,35 @@ class Selection:
         if cloud_of(archive) != cloud_of(self.root):
             raise ConfigError("source.after_load.to: must be on the source's cloud, or both local.")
         for folder in (*self.folders, *self._homes):
-            is_inside = is_in(archive, folder.root) and not folder.keeps_out(archive)
-            if is_inside or is_in(folder.root, archive):
+            holds_source = is_in(folder.root, archive) or is_in(
+                resolved(folder.root), resolved(archive)
+            )
+            if holds_source or folder.takes_in(archive):
                 raise ConfigError(
                     f"source.after_load.to: overlaps {folder.path}, so the moved files would load "
                     "again. Choose a folder beside it, or one whose name starts with _."
                 )
         self.places.add_written(archive)
+
+
+def _delivery_scope(layout: Layout, settings: Delivery, url: str) -> str:
+    """Returns the real folder of the file's delivery, in which a file counts once.
+
+    Two deliveries may each have a link to one file, and a manifest may name any link.
+    """
+    glob = (settings.folder or "").strip("/").removeprefix("./")
+    if settings.manifest:
+        return "" if layout.is_marker(url) else url
+    if glob == ".":
+        return ""
+    above = folders_above(url[len(layout.root) :].rpartition("/")[0])
+    home = next(filter(_matcher(glob), above), None)
+    return resolved(layout.root + home) if home else url
+
+
+@lru_cache(maxsize=64)
+def _matcher(glob: str) -> Callable[[str], bool]:
+    return matcher([glob])
 
 
 def whole_bucket(url: str, exclude: tuple[str, ...]) -> Folder:

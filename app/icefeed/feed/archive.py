@@ -1,7 +1,9 @@
-"""Moves loaded files, and finds them again. Nothing in an archive is ever overwritten."""
+"""Keeps copies of loaded files, and finds them again. Nothing in an archive is ever overwritten."""
 
 import os
-from collections.abc import Sequence
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -9,17 +11,25 @@ from icefeed import hooks
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.folder import is_in
 from icefeed.errors import FileGone, IcefeedError
-from icefeed.ledger.entries import Entry
+from icefeed.ledger.entries import Entry, latest
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.ledger import Ledger
-from icefeed.storage.files import SourceFile, local_path
+from icefeed.storage.files import SourceFile, bucket_and_key, is_local, local_path
 from icefeed.storage.store import Store
 
 PARALLEL_REQUESTS = 32
+_LONGEST_NAME_BYTES = 255
+_LONGEST_ENDING = 32
+# The feeds of one process take turns at a name, even on a store that ignores conditions.
+_LOCKS = [threading.Lock() for _ in range(1024)]
 
 
 class Archive:
-    """The ledger names the folders. A copy's place in them follows from its entry."""
+    """The ledger names the folders. A copy's place in them follows from its entry.
+
+    A copy has the file's own path below the folder, if that is free and the ledger has a checksum
+    that tells it from other content. Otherwise its name has a mark of the job, path and version.
+    """
 
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store = store
@@ -29,68 +39,151 @@ class Archive:
     def folders(self) -> list[str]:
         return sorted({to for _, to in self._ledger.state.archives})
 
-    def move(self, entry: Entry, base: str, to: str) -> None:
-        """Safe to repeat. Raises FileGone if the source no longer has this version."""
-        file, places = entry.file, _places(entry, base, to)
+    def secure(self, entry: Entry, base: str, to: str, check_place: Callable[[str], None]) -> None:
+        """Returns once `to` has a true and distinct copy of the file. It is safe to repeat.
+
+        `check_place` raises for a URL that must not get a copy. Raises FileGone if the source no
+        longer has this version.
+        """
+        file = entry.file
+        plain = _plain_place(file, base, to)
+        places = [plain] if _is_told_by_content(entry) else []
+        places.append(self._marked_place(file, plain))
         for url in places:
-            if (copy := self._at(url)) is None:
-                self._store.copy(file, url)
-                hooks.reach("after_copy")
-                copy = self._at(url)
-            if copy and self._is_same(entry, copy):
-                self._store.remove(file)
+            check_place(url)
+            with _LOCKS[hash(url) % len(_LOCKS)]:
+                is_created = False
+                if (copy := self._at(url)) is None:
+                    is_created = self._store.copy(file, url)
+                    hooks.reach("after_copy")
+                    copy = self._at(url)
+            is_distinct = copy and (is_created or self._is_distinct(file, copy))
+            if copy and is_distinct and self._has_content(entry, copy):
                 return
         raise IcefeedError(
             f"{places[-1]} is not a true copy of {file.url}. Move it out of the way."
         )
 
     def copies(self, entries: Sequence[Entry]) -> dict[SourceFile, SourceFile]:
-        """Of those that have one."""
+        """Returns the copy of each entry's very version, for those that have one."""
 
         def find(entry: Entry) -> SourceFile | None:
-            there = filter(None, map(self._at, self._all_places(entry)))
+            places = [*self._plain_places(entry), *self._marked_places(entry.file)]
+            there = filter(None, map(self._at, places))
             if entry.result.checksum is None:  # Then the name tells the version.
                 return next((copy for copy in there if copy.size == entry.file.size), None)
-            return next((copy for copy in there if self._is_same(entry, copy)), None)
+            return next((copy for copy in there if self._has_content(entry, copy)), None)
 
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             found = list(pool.map(find, entries))
         return {entry.file: copy for entry, copy in zip(entries, found, strict=True) if copy}
 
     def listed(self, entries: Sequence[Entry]) -> set[SourceFile]:
-        """Those that have a copy by its name and size, which takes no request for each."""
-        sizes = {
-            file.url: file.size
+        """Returns the files that have a copy, by one listing of the archive.
+
+        Name and size decide, and a copy is only read where it may be another version's.
+        """
+        there = {
+            file.url: file
             for folder in self.folders
             if cloud_of(folder) or os.path.isdir(local_path(folder))
             for file in self._store.list(folder, lambda _folder: True)
         }
-        return {e.file for e in entries if e.file.size in map(sizes.get, self._all_places(e))}
+        if not (there and entries):
+            return set()
+        rows = latest(self._ledger.entries().rows(entry.file.url for entry in entries))
+        versions = Counter(rows["path_key"].to_pylist())
+        claims = Counter(url for entry in entries for url in set(self._plain_places(entry)))
 
-    def _all_places(self, entry: Entry) -> list[str]:
-        return [url for pair in self._ledger.state.archives for url in _places(entry, *pair)]
+        def is_its_own(entry: Entry, copy: SourceFile) -> bool:
+            file = entry.file
+            is_reused = versions[key_of(file.url)] > 1 or claims[copy.url] > 1
+            # A local copy is given the time of its original.
+            is_retimed = is_local(file.url) and copy.modified_micros != file.modified_micros
+            return self._has_content(entry, copy) if is_reused or is_retimed else True
+
+        def has_copy(entry: Entry) -> bool:
+            def of_its_size(urls: list[str]) -> list[SourceFile]:
+                return [c for c in map(there.get, urls) if c and c.size == entry.file.size]
+
+            return bool(of_its_size(self._marked_places(entry.file))) or any(
+                is_its_own(entry, copy) for copy in of_its_size(self._plain_places(entry))
+            )
+
+        return {entry.file for entry in entries if has_copy(entry)}
+
+    def _plain_places(self, entry: Entry) -> list[str]:
+        archives = self._ledger.state.archives if _is_told_by_content(entry) else ()
+        return [_plain_place(entry.file, base, to) for base, to in archives]
+
+    def _marked_places(self, file: SourceFile) -> list[str]:
+        """Archives of 0.2.0 have marks of the version alone, which two files may share."""
+        plain = [_plain_place(file, base, to) for base, to in self._ledger.state.archives]
+        return [
+            *(self._marked_place(file, url) for url in plain),
+            *filter(_is_possible, (_with_mark(url, file.version) for url in plain)),
+        ]
+
+    def _marked_place(self, file: SourceFile, plain: str) -> str:
+        return _with_mark(_shortened(plain), "\n".join([self._ledger.job, *file.identity]))
 
     def _at(self, url: str) -> SourceFile | None:
         with suppress(FileGone):
             return self._store.describe(url)
         return None
 
-    def _is_same(self, entry: Entry, copy: SourceFile) -> bool:
+    def _is_distinct(self, file: SourceFile, copy: SourceFile) -> bool:
+        """Whether what was found in the archive is more than another name of the file."""
+        if is_local(file.url):
+            path = local_path(copy.url)
+            try:
+                return not (os.path.islink(path) or os.path.samefile(path, local_path(file.url)))
+            except FileNotFoundError:
+                self._store.describe(file.url)
+                return False
+        if bucket_and_key(file.url)[0] == bucket_and_key(copy.url)[0]:
+            return file.url != copy.url
+        # One bucket may have two names, as with an access point.
+        now = self._store.describe(file.url)
+        return (now.etag, now.modified_micros) != (copy.etag, copy.modified_micros)
+
+    def _has_content(self, entry: Entry, copy: SourceFile) -> bool:
         file = entry.file
         if copy.size != file.size:
             return False
-        if not file.size or (file.etag and copy.etag == file.etag):
+        # Only S3's ETag follows from the content.
+        if not file.size or (cloud_of(file.url) == "s3" and copy.etag == file.etag):
             return True
         checksum = entry.result.checksum or self._store.checksum(file)
+        if checksum is None:
+            self._store.describe(file.url)  # It raises if another feed has just moved the file.
         return checksum is not None and self._store.checksum(copy) == checksum
 
 
-def _places(entry: Entry, base: str, to: str) -> list[str]:
-    """Its own path, if the ledger can tell it from other content there; then with its version."""
-    file = entry.file
+def _is_told_by_content(entry: Entry) -> bool:
+    return entry.result.checksum is not None or not entry.file.size
+
+
+def _plain_place(file: SourceFile, base: str, to: str) -> str:
     below = file.url[len(base) :] if is_in(file.url, base) else file.url.partition("://")[2]
-    folder, _, name = f"{to}/{below.lstrip('/') or file.name}".rpartition("/")
+    return f"{to}/{below.lstrip('/') or file.name}"
+
+
+def _with_mark(url: str, text: str) -> str:
+    folder, _, name = url.rpartition("/")
     stem, dot, extensions = name.partition(".")
-    version = key_of(file.version).hex()[:12]
-    is_told = entry.result.checksum is not None or not file.size
-    return [*[f"{folder}/{name}"] * is_told, f"{folder}/{stem}~{version}{dot}{extensions}"]
+    return f"{folder}/{stem}~{key_of(text).hex()[:12]}{dot}{extensions}"
+
+
+def _is_possible(url: str) -> bool:
+    return not is_local(url) or len(os.fsencode(url.rpartition("/")[2])) <= _LONGEST_NAME_BYTES
+
+
+def _shortened(url: str) -> str:
+    """Cuts from a local name what is needed to make room for a mark, and keeps its ending."""
+    folder, _, name = url.rpartition("/")
+    cut = name.find(".", max(len(name) - _LONGEST_ENDING, 0))
+    start, ending = (name[:cut], name[cut:]) if cut > 0 else (name, "")
+    while not _is_possible(_with_mark(f"{folder}/{start}{ending}", "")):
+        start = start[:-1]
+    return f"{folder}/{start}{ending}"

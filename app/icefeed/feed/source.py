@@ -1,5 +1,6 @@
 """The source that the settings describe: where it is, how to reach it and how to read it."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import tzinfo
@@ -15,11 +16,13 @@ from icefeed.extras import require
 from icefeed.formats.inference import Inferred, infer
 from icefeed.formats.plan import FormatOptions, Policy, PythonTransform, ReadPlan
 from icefeed.formats.sample import Sample, take_sample
+from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
 from icefeed.logs import log
 from icefeed.schema.binding import overlaid
 from icefeed.schema.types import Field, Struct
-from icefeed.storage.files import SourceFile
+from icefeed.storage.files import SourceFile, is_local, local_path
+from icefeed.storage.local import LocalStore, no_such_path
 from icefeed.storage.store import Stores
 
 
@@ -40,6 +43,12 @@ class Source:
         self.selection = selection
         self.stores = stores
         self.store = stores(selection.root)
+        self._may_be_cleared = (
+            is_local(selection.root) and settings.cleared_after_seconds is not None
+        )
+        if self._may_be_cleared:
+            self.store = LocalStore(may_lack=selection.root)
+        self._was_one_file = False
         self.open_queue = open_queue
         self.zone = zone
         self.commits = Commits(self.store)
@@ -61,6 +70,19 @@ class Source:
         if listed := selection.listed or selection.backfill:
             next(iter(self.store.list(listed.root, lambda _folder: False)), None)
         self.check_not_a_table()
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether the path is gone, and may have been a single file that was cleared away."""
+        return self._may_be_cleared and not os.path.exists(local_path(self.selection.root))
+
+    def check_was_cleared(self, ledger: Ledger | None) -> None:
+        """Raises if the path is missing, unless the ledger knows it as a file, which may return."""
+        if self._was_one_file or not self.is_missing:
+            return
+        self._was_one_file = bool(ledger and ledger.entries().rows([self.selection.root]))
+        if not self._was_one_file:
+            raise no_such_path(local_path(self.selection.root))
 
     def check_not_a_table(self) -> None:
         selection = self.selection

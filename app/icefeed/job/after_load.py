@@ -1,36 +1,30 @@
-"""Moves, deletes or tags the files whose rows have landed.
-
-It follows the ledger batch by batch, and each step is safe to repeat, so a kill costs only time.
-"""
+"""Follows the ledger batch by batch, and offers the files whose time has come for clearing."""
 
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import pyarrow.compute as pc
 
-from icefeed.commands.landed import landed
-from icefeed.errors import FileGone, IcefeedError
-from icefeed.feed.archive import PARALLEL_REQUESTS
+from icefeed.errors import IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Plan
-from icefeed.ledger.entries import READ, Entry, is_one_of
+from icefeed.job.clearing import Clearing, NeededElsewhere, archive_place
+from icefeed.ledger.entries import READ, is_one_of
 from icefeed.ledger.state import Cleared, State
-from icefeed.logs import counted, log
-from icefeed.storage.files import SourceFile, canonical, is_local
+from icefeed.logs import log
+from icefeed.staging.receipts import Outcome
 
-TAG = "icefeed", "loaded"
+__all__ = ["AfterLoad", "NeededElsewhere"]
+
 # Noting how far it has come takes a batch, and going over a few files again costs less.
 NOTED_AFTER_FILES = 200
 _FILES_A_ROUND = 1000
 _BATCHES_A_ROUND = 1000
 _MOST_HELD = 1000
 _LONGEST_PAUSE_SECONDS = 300
-
-NeededElsewhere = Callable[[Sequence[SourceFile]], set[SourceFile]]
-"""Those that other feeds have yet to load."""
+_MOST_WARNINGS_REMEMBERED = 100_000
 
 
 class AfterLoad:
@@ -42,10 +36,7 @@ class AfterLoad:
         self._feed = feed
         self._settings = feed.settings.source.after_load
         self._needed_elsewhere = needed_elsewhere
-        folders = feed.source.selection.folders
-        is_known = len(folders) == 1 and not feed.source.selection.is_guessing
-        self._base = (folders[0] if is_known else feed.source.selection).root.rstrip("/")
-        self._to = canonical(self._settings.to or "").rstrip("/")
+        self._warned: set[tuple[str, str]] = set()
         self._batch: int | None = None
         self._held: set[int] = set()
         self._unnoted_files = 0
@@ -55,6 +46,7 @@ class AfterLoad:
     def step(self) -> bool:
         """One round, if any is due. Returns whether another is."""
         ledger, action = self._feed.ledger, self._settings.action
+        self._feed.source.check_was_cleared(ledger)
         if action == "keep" or ledger.is_new:
             return False
         if self._batch is None:
@@ -94,70 +86,43 @@ class AfterLoad:
 
     def _clear(self, batches: set[int]) -> None:
         feed, entries = self._feed, self._feed.ledger.entries()
-        is_whole = is_one_of("outcome", *READ) & (pc.field("rows_rejected") == 0)
-        read = feed.retry.call(
+        is_whole = is_one_of("outcome", *READ, Outcome.DELIVERED) & (pc.field("rows_rejected") == 0)
+        landed = feed.retry.call(
             lambda: entries.collected(entries.of_batches(batches).filter(is_whole))
         )
-        read = [entry for entry in read if not feed.source.selection.skip_reason(entry.file.url)]
-        self._unnoted_files += len(read)
+        landed = [
+            entry
+            for entry in landed
+            if entry.result.outcome == Outcome.DELIVERED
+            or not feed.source.selection.skip_reason(entry.file.url)
+        ]
+        if not feed.settings.source.delivery.is_of_folders:  # It may have had deliveries once.
+            landed = [entry for entry in landed if entry.result.outcome in READ]
+        self._unnoted_files += len(landed)
+        clearing = Clearing(feed, self._needed_elsewhere, self._before_clearing, self._warn)
+        try:
+            held = clearing.clear([entry.file for entry in landed])
+        except IcefeedError as error:
+            clearing.errors.append(error)
+            held = {entry.file.url for entry in landed}
         self._held -= batches
-        try:
-            self._held |= {entry.batch for entry in self._clear_files(read)}
-        except IcefeedError as error:
-            self._fail(error)
-            self._held |= {entry.batch for entry in read}
+        self._held |= {entry.batch for entry in landed if entry.file.url in held}
+        if clearing.errors:
+            self._fail(clearing.errors[0])
 
-    def _clear_files(self, read: list[Entry]) -> list[Entry]:
-        """Returns those that must stay for now."""
-        feed, action = self._feed, self._settings.action
-        # A later entry, as of an undo or a reload, has the last word.
-        last, waiting = landed(feed.source, feed.ledger, [entry.file for entry in read])
-        read = [entry for entry in read if last.get(entry.file.identity) == entry]
-        waiting |= self._needed_elsewhere([entry.file for entry in read]) if read else set()
-        due = [entry for entry in read if entry.file not in waiting]
-        place = self._base, self._to
-        if due and action == "move" and place not in feed.ledger.state.archives:
+    def _before_clearing(self) -> None:
+        """Notes in the ledger what must be known of a file once it has left the source."""
+        place = archive_place(self._feed)
+        if self._settings.action == "move" and place not in self._feed.ledger.state.archives:
             self._note(lambda state: replace(state, archives=(*state.archives, place)))
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            ends = list(pool.map(self._clear_file, due))
-        failed = {e: end for e, end in zip(due, ends, strict=True) if isinstance(end, IcefeedError)}
-        if failed:
-            self._fail(next(iter(failed.values())))
-        if done := ends.count(True):
-            verb = {"move": "Moved", "delete": "Deleted", "tag": "Tagged"}[action]
-            log.info("%s %s.", verb, counted(done, "loaded file"))
-        return [entry for entry in read if entry.file in waiting or entry in failed]
 
-    def _clear_file(self, entry: Entry) -> bool | IcefeedError:
-        """Whether the source still had it."""
-        feed, store, file = self._feed, self._feed.source.store, entry.file
-        feed.retry.pause(0)
-        feed.retry.events.health.beat()
-        try:
-            present = store.describe(file.url)
-            # The same content may have been sent again, to follow what came between.
-            is_sent_again = present.modified_micros > file.modified_micros and (
-                feed.settings.has_deliveries or feed.ledger.index.unrecorded([present])
-            )
-            if present.identity != file.identity or is_sent_again:
-                return False
-            # A local file's version is only its time and size.
-            checksum = entry.result.checksum if is_local(file.url) else None
-            if checksum and store.checksum(file) != checksum:
-                log.warning("%s stays, as its content is not what loaded.", file.url)
-                return False
-            match self._settings.action:
-                case "move":
-                    feed.archive.move(entry, self._base, self._to)
-                case "delete":
-                    store.remove(file)
-                case _:
-                    store.tag(file, *TAG)
-        except FileGone:
-            return False
-        except IcefeedError as error:
-            return error
-        return True
+    def _warn(self, url: str, why: str) -> None:
+        """Says once why a file stays, however often it is tried."""
+        if len(self._warned) >= _MOST_WARNINGS_REMEMBERED:
+            self._warned.clear()
+        if (url, why) not in self._warned:
+            self._warned.add((url, why))
+            log.warning("%s stays, as %s.", url, why)
 
     def _fail(self, error: IcefeedError) -> None:
         self.failure = error

@@ -2,11 +2,11 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
-from itertools import accumulate
 from typing import Protocol
 
 from icefeed.config.claims import Claims
@@ -18,9 +18,12 @@ from icefeed.discovery.places import Places
 from icefeed.discovery.selection import Selection
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.logs import log
-from icefeed.storage.files import resolved, storable
+from icefeed.storage.files import canonical, is_local, resolved, storable
+from icefeed.storage.links import Links, folders_above
 
 MOST_TABLES = 1000
+# Looking for links in the sources takes at most this share of the time.
+_SHARE_FOR_LINKS = 0.1
 _FOLDER_KEY = "icefeed.folder."
 
 
@@ -99,6 +102,25 @@ class Template:
         self.refused[folder] = Member(name, self.entry.key, settings or self.settings, error)
 
 
+class _LocalSources:
+    """The local folders of all feeds, by the real places that they and their links lead to."""
+
+    def __init__(self, feeds: Sequence[tuple[Settings, Folder]], tops: Sequence[Folder]) -> None:
+        began = time.monotonic()
+        self.tops = {top: top.links() for top in tops}
+        self._by_target: dict[str, list[tuple[Settings, Folder, Links]]] = {}
+        for settings, folder in feeds:
+            links = folder.links()
+            for target in links.targets:
+                self._by_target.setdefault(target, []).append((settings, folder, links))
+        self.stale_at = began + (time.monotonic() - began) / _SHARE_FOR_LINKS
+
+    def readers_of(self, real_url: str) -> list[Settings]:
+        near = (one for above in folders_above(real_url) for one in self._by_target.get(above, ()))
+        found = {s.job: s for s, folder, links in near if folder.urls_of(real_url, links)}
+        return list(found.values())
+
+
 class Roster:
     """A feed that it has taken stays. What it has refused, it considers again at each look."""
 
@@ -115,6 +137,8 @@ class Roster:
         self._on_new = on_new
         self._feeds: list[Member] = []
         self._by_root: dict[str, list[tuple[Settings, Selection]]] = {}
+        self._local: list[tuple[Settings, Folder]] = []
+        self._local_sources: _LocalSources | None = None
         self._claims = Claims()
         self._lock = threading.Lock()
         self._is_owner = cache(self._ask_whether_owner)
@@ -162,20 +186,53 @@ class Roster:
         return lacks
 
     def readers_of(self, url: str, but: str) -> list[Settings] | None:
-        """The other feeds that take this file. None while one of them may be missing."""
+        """The other feeds that take this file, by any link. None while one may be missing."""
+        if self.config.is_single:
+            return []
+        local = self._look_for_links() if is_local(url) else None
+        real = resolved(url)
         for template in self.templates:
-            if (folder := template.folder_of(url)) and folder not in template.taken:
+            links = local.tops.get(template.top) if local else None
+            folders = map(template.folder_of, links.urls_of(real) if links else [url])
+            if any(folder and folder not in template.taken for folder in folders):
                 return None
-        near = (
-            one
-            for root in accumulate(url.split("/"), "{}/{}".format)
-            for one in self._by_root.get(root, ())
-        )
-        return [
-            settings
-            for settings, takes in near
-            if settings.job != but and not takes.skip_reason(url)
-        ]
+        near = (one for root in folders_above(url) for one in self._by_root.get(root, ()))
+        if local:
+            readers = local.readers_of(real)
+        else:
+            readers = [settings for settings, takes in near if not takes.skip_reason(url)]
+        return [settings for settings in readers if settings.job != but]
+
+    def warn_of_archives_in_sources(self) -> None:
+        """Says which feeds pass over another feed's `to`, although their config takes it."""
+        by_root: dict[str, dict[str, Folder]] = {}
+        for settings, selection in (one for some in self._by_root.values() for one in some):
+            for folder in selection.folders:
+                by_root.setdefault(resolved(folder.root).rstrip("/"), {})[settings.job] = folder
+        for template in self.templates:
+            by_root.setdefault(resolved(template.root), {})[template.entry.key] = template.top
+        archives = {
+            canonical(to).rstrip("/"): member.name
+            for member in self._feeds
+            if (to := member.settings.source.after_load.to)
+        }
+        for archive, owner in archives.items():
+            for root in [*folders_above(resolved(archive))][:-1]:
+                for name, folder in by_root.get(root, {}).items():
+                    if folder.takes_in(archive):
+                        log.warning(
+                            "The feed %s loads nothing from %s, since %s moves its files there. "
+                            "Name that folder in source.file.exclude; to load it, give it a feed "
+                            "of its own.",
+                            *(name, archive, owner),
+                        )
+
+    def _look_for_links(self) -> _LocalSources:
+        with self._lock:
+            if not self._local_sources or self._local_sources.stale_at < time.monotonic():
+                tops = [one.top for one in self.templates if is_local(one.root)]
+                self._local_sources = _LocalSources(self._local, tops)
+            return self._local_sources
 
     def _walk(self, template: Template, url: str, depth: int) -> Iterator[str]:
         steps = template.pattern.steps
@@ -246,6 +303,9 @@ class Roster:
         self._feeds.append(member)
         for root in selection.roots:
             self._by_root.setdefault(root, []).append((member.settings, selection))
+        if selection.listed and is_local(selection.root):
+            self._local.append((member.settings, selection.listed))
+            self._local_sources = None
         self._on_new(member)
 
     def _others_clear_after_seconds(self, key: str, selection: Selection) -> list[float]:
@@ -254,6 +314,8 @@ class Roster:
         if not others:
             return []
         roots = {resolved(root) for root in selection.roots}
+        if selection.listed and is_local(selection.root):
+            roots.update(selection.listed.links().targets)
         return [
             other.after_seconds
             for other in others

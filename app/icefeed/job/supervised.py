@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
 
+from icefeed.commands.survey import Survey
 from icefeed.discovery.by_queue import Share
 from icefeed.errors import IcefeedError, JvmEnded, NeedsSpark, Stopped
 from icefeed.feed.engine import Engine
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.source import Source
-from icefeed.job.after_load import NeededElsewhere
+from icefeed.job.clearing import NeededElsewhere
 from icefeed.job.job import Job
 from icefeed.job.roster import Member, Roster
 from icefeed.job.shared import Shared
@@ -65,6 +66,9 @@ class Supervised:
             runs.note(ledger, settings.job, lambda known: known.stopping(self._start, error))
 
         try:
+            if source.is_missing:  # Before any table is made for a mistyped path.
+                records = Survey(settings, source, engine, self.retry).records
+                source.check_was_cleared(records.ledger if records else None)
             with closing(
                 Job(
                     settings,

@@ -100,6 +100,7 @@ class Supervisor:
         try:
             self._roster.begin()
             check_chosen(self._roster.members, self._config, self._chosen)
+            self._roster.warn_of_archives_in_sources()
             self._watch()
         except Stopped:
             if not self.stop.is_set():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from icefeed.config.schemes import any_bucket, cloud_of
@@ -20,6 +20,8 @@ class SourceFile:
     etag: str | None = None
     version_id: str | None = None
     """Only a hint for reading."""
+    target: str | None = field(default=None, compare=False, repr=False)
+    """Its real URL, if a listing came to it through a link below the listed folder."""
 
     @property
     def name(self) -> str:

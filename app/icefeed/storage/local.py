@@ -2,11 +2,11 @@
 
 import errno
 import os
-import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,30 +22,42 @@ from icefeed.errors import (
     IcefeedError,
     TransientError,
 )
+from icefeed.storage import writers
 from icefeed.storage.files import SourceFile, local_path
+from icefeed.storage.store import FileInUse, blaming_the_temporary_folder, remedy_for
 
 _CHECKED_BYTES = 256 * 1024
+_COPIED_BYTES = 1024**2
+_NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK}
 _VANISHED = (FileNotFoundError, NotADirectoryError)
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN, errno.EHOSTDOWN}
 
 
+@dataclass(frozen=True)
 class LocalStore:
     """The store of `file:` URLs."""
+
+    may_lack: str | None = None
+    """The URL of a source that may be one file, and cleared away. It then lists as empty."""
 
     def list(
         self, root: str, enter: Callable[[str], bool], after: str | None = None
     ) -> Iterator[SourceFile]:
         path = local_path(root)
         with _translated(path):
-            if not os.path.lexists(path):
-                raise IcefeedError(f"{path} does not exist. Create it, or correct the path.")
+            try:
+                status = os.stat(path)
+            except _VANISHED:
+                if root == self.may_lack:
+                    return
+                raise no_such_path(path) from None
             start = after or ""
 
             def enters(folder: str) -> bool:
                 below = folder.removesuffix("/") + "/"
                 return below >= start[: len(below)] and enter(folder)
 
-            files = _walk(path, os.stat(path), enters, frozenset())
+            files = _walk(path, status, enters, frozenset(), None)
             yield from (file for file in files if file.url > start)
 
     def folders(self, root: str) -> Iterator[str]:
@@ -63,7 +75,7 @@ class LocalStore:
     @contextmanager
     def open(self, file: SourceFile, offset: int = 0) -> Iterator[BinaryIO]:
         path = local_path(file.url)
-        with _translated(path):
+        with _translated(path), blaming_the_temporary_folder(path):
             try:
                 stream = open(path, "rb", buffering=0)  # noqa: SIM115
             except (*_VANISHED, IsADirectoryError) as error:
@@ -105,6 +117,11 @@ class LocalStore:
         path = Path(local_path(url))
         with _translated(str(path.parent)):
             path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(path.parent, os.W_OK):
+            raise IcefeedError(
+                f"Cannot write in {path.parent}: it is read-only. Check its permissions, and how "
+                "it is mounted."
+            )
         return path
 
     def publish(self, draft: Path, url: str) -> None:
@@ -115,6 +132,13 @@ class LocalStore:
     def delete(self, url: str) -> None:
         with _translated(path := local_path(url)):
             Path(path).unlink(missing_ok=True)
+
+    def has_writer(self, file: SourceFile) -> bool:
+        with _translated(path := local_path(file.url)):
+            try:
+                return writers.has_writer(path)
+            except _VANISHED as error:
+                raise FileDeleted from error
 
     def remove(self, file: SourceFile) -> None:
         """No call deletes on a condition, so the file is taken out of any writer's reach first."""
@@ -128,38 +152,59 @@ class LocalStore:
                 path.rename(aside)
             except _VANISHED as error:
                 raise FileDeleted from error
-            is_same = _described("", aside.stat()).version == file.version
-            if is_same or os.path.lexists(path):
-                aside.unlink()
-            else:
-                aside.rename(path)
-        if not is_same:
-            raise FileOverwritten
+            try:
+                _check_removable(aside, file)
+            except BaseException:
+                # If the name is taken, the producer has overwritten what was there.
+                _give_name(aside, path)
+                aside.unlink(missing_ok=True)
+                raise
+            aside.unlink()
 
-    def copy(self, file: SourceFile, url: str) -> None:
+    def copy(self, file: SourceFile, url: str) -> bool:
         path = self.draft(url)
-        draft = path.with_name(f".icefeed-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}")
+        # The draft's usual name lets the next try clear up after a kill.
+        usual = path.with_name(f".icefeed-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}")
         with _translated(str(path)), ExitStack() as until:
+            try:
+                draft = usual
+                written = until.enter_context(draft.open("xb"))
+            except FileExistsError:
+                draft = path.with_name(f".icefeed-{uuid.uuid4().hex}")
+                written = until.enter_context(draft.open("xb"))
             until.callback(draft.unlink, missing_ok=True)
-            with self.open(file) as original, draft.open("wb") as written:
-                os.fchmod(
-                    written.fileno(), stat.S_IMODE(os.fstat(original.fileno()).st_mode) | 0o600
-                )
-                shutil.copyfileobj(original, written)
-            os.utime(draft, ns=(file.modified_micros * 1000,) * 2)
-            self.publish(draft, url)
-            draft.rename(path)
+            self._write_copy(file, written, path)
+            is_created = _give_name(draft, path)
+            usual.unlink(missing_ok=True)  # Its writer can no longer get the name.
             for folder in path.parents:  # Any of them may be new.
                 if os.access(folder, os.R_OK | os.W_OK):
                     until.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
                     os.fsync(descriptor)
+        return is_created
+
+    def _write_copy(self, file: SourceFile, written: BinaryIO, path: Path) -> None:
+        with self.open(file) as original:
+            mode = stat.S_IMODE(os.fstat(original.fileno()).st_mode)
+            with _translated(str(path)):
+                os.fchmod(written.fileno(), mode | 0o600)
+            while block := original.read(_COPIED_BYTES):
+                with _translated(str(path)):
+                    written.write(block)
+        written.flush()
+        os.utime(written.fileno(), ns=(file.modified_micros * 1000,) * 2)
+        os.fsync(written.fileno())
 
     def tag(self, file: SourceFile, key: str, value: str) -> None:
         raise IcefeedError(f"{file.url} cannot have a tag. Move or delete local files.")
 
 
-def _described(path: str, status: os.stat_result) -> SourceFile:
-    return SourceFile("file://" + path, status.st_size, status.st_mtime_ns // 1000)
+def no_such_path(path: str) -> IcefeedError:
+    return IcefeedError(f"{path} does not exist. Create it, or correct the path.")
+
+
+def _described(path: str, status: os.stat_result, target: str | None = None) -> SourceFile:
+    real_url = target and "file://" + target
+    return SourceFile("file://" + path, status.st_size, status.st_mtime_ns // 1000, target=real_url)
 
 
 def _walk(
@@ -167,31 +212,61 @@ def _walk(
     status: os.stat_result,
     enter: Callable[[str], bool],
     ancestors: frozenset[tuple[int, int]],
+    target: str | None,
 ) -> Iterator[SourceFile]:
+    """`target` is the real path, once the walk has passed a link."""
     identity = (status.st_dev, status.st_ino)
     if stat.S_ISREG(status.st_mode):
-        yield _described(path, status)
+        yield _described(path, status, target)
     elif stat.S_ISDIR(status.st_mode) and identity not in ancestors and enter("file://" + path):
         ancestors |= {identity}  # A link may lead back up.
         for child, child_status in _children(path):
-            yield from _walk(child, child_status, enter, ancestors)
+            if child.is_symlink():
+                real: str | None = os.path.realpath(child.path)
+            else:
+                real = target and os.path.join(target, child.name)
+            yield from _walk(child.path, child_status, enter, ancestors, real)
 
 
-def _children(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+def _children(folder: str) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
     """What is moved away meanwhile, or is a link to nothing, is not there to load."""
     try:
-        names = os.listdir(folder)
+        with os.scandir(folder) as found:
+            entries = [*found]
     except _VANISHED:
         return
-    for name in names:
-        path = os.path.join(folder, name)
+    for entry in entries:
         try:
-            status = os.stat(path)
+            status = os.stat(entry.path)
         except OSError as error:
             if not isinstance(error, _VANISHED) and error.errno != errno.ELOOP:
                 raise
         else:
-            yield path, status
+            yield entry, status
+
+
+def _check_removable(aside: Path, file: SourceFile) -> None:
+    if writers.has_writer(str(aside)):
+        raise FileInUse(f"{file.url} is open for writing.")
+    if _described("", aside.stat()).version != file.version:
+        raise FileOverwritten
+
+
+def _give_name(old: Path, new: Path) -> bool:
+    """Gives a file the new name unless that is taken, and may leave it the old one too."""
+    try:
+        try:
+            os.link(old, new, follow_symlinks=False)
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            new.touch(exist_ok=False)  # This reserves the name.
+            old.rename(new)
+    except (FileExistsError, FileNotFoundError):
+        if not os.path.lexists(new):
+            raise
+        return False
+    return True
 
 
 def _check_unchanged(stream: BinaryIO, file: SourceFile) -> None:
@@ -207,4 +282,4 @@ def _translated(path: str) -> Iterator[None]:
         message = f"Cannot use {error.filename or path}: {error.strerror}."
         if error.errno in _PASSING:
             raise TransientError(message, "disk") from error
-        raise IcefeedError(f"{message} Check the path and its permissions.") from error
+        raise IcefeedError(f"{message} {remedy_for(error, os.path.dirname(path))}") from error

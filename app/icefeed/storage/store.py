@@ -1,14 +1,22 @@
 """What the job needs of a place that holds files."""
 
+import errno
 import io
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from icefeed.errors import IcefeedError
 from icefeed.storage.files import SourceFile
+
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class FileInUse(IcefeedError):
+    """A writer has the file open, so more may come."""
 
 
 class Readable(Protocol):
@@ -51,11 +59,18 @@ class Store(Protocol):
     def delete(self, url: str) -> None:
         """It is no error if there is no such file."""
 
-    def remove(self, file: SourceFile) -> None:
-        """Deletes this very version, and leaves any other. Raises FileGone."""
+    def has_writer(self, file: SourceFile) -> bool:
+        """Whether the file is open for writing, as far as the store can tell. Raises FileGone."""
 
-    def copy(self, file: SourceFile, url: str) -> None:
-        """Of this very version. The copy appears whole, and lasts. Raises FileGone."""
+    def remove(self, file: SourceFile) -> None:
+        """Deletes this very version, and leaves any other. Raises FileGone and FileInUse."""
+
+    def copy(self, file: SourceFile, url: str) -> bool:
+        """Copies this very version, unless something is at `url`. Returns whether it did.
+
+        The store itself holds that condition, so of several writers only one succeeds. The copy
+        appears whole, and lasts. Raises FileGone.
+        """
 
     def tag(self, file: SourceFile, key: str, value: str) -> None:
         """Of this very version, which keeps its other tags. Raises FileGone."""
@@ -70,10 +85,30 @@ def put(store: Store, url: str, content: bytes) -> None:
     try:
         draft.write_bytes(content)
     except OSError as error:
-        raise IcefeedError(
-            f"Cannot write {url}: {error.strerror}. Check the free space."
-        ) from error
+        remedy = remedy_for(error, draft.parent)
+        raise IcefeedError(f"Cannot write {url}: {error.strerror}. {remedy}") from error
     store.publish(draft, url)
+
+
+def remedy_for(error: OSError, folder: Path | str) -> str:
+    """Returns the next step after a write to this folder has failed."""
+    if error.errno in NO_SPACE:
+        return f"Free some space in {folder}."
+    return "Check the path and its permissions."
+
+
+@contextmanager
+def blaming_the_temporary_folder(url: str) -> Iterator[None]:
+    """Reading a file takes no space, so a full disk is the one that holds its temporary copy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_SPACE:
+            raise
+        raise IcefeedError(
+            f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. Free "
+            f"some space there, or set TMPDIR to another folder. It is needed to read {url}."
+        ) from error
 
 
 class RandomAccess(io.RawIOBase):

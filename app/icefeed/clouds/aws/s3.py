@@ -8,11 +8,12 @@ from typing import Any
 
 import xxhash
 from boto3.exceptions import S3UploadFailedError
-from boto3.s3.transfer import S3Transfer, TransferConfig, create_transfer_manager
+from boto3.s3.transfer import S3Transfer
 from botocore.exceptions import HTTPClientError, IncompleteReadError
 
 from icefeed import hooks
 from icefeed.clouds.aws import clients as aws
+from icefeed.clouds.aws import copying
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.objects import ObjectStore
 from icefeed.errors import (
@@ -27,11 +28,11 @@ from icefeed.errors import (
 )
 from icefeed.schema.text import micros_of
 from icefeed.storage.files import SourceFile, bucket_and_key, is_directory_bucket
+from icefeed.storage.store import blaming_the_temporary_folder
 
 _NO_BUCKET = "the bucket does not exist. Check its name and endpoint."
 _TO_LIST = "s3:ListBucket; for another's bucket, see aws.requester_pays and aws.anonymous"
 _RESUMES = 3
-_LARGEST_PLAIN_COPY = 5 * 1000**3
 
 
 class _Body:
@@ -120,9 +121,10 @@ class S3Store(ObjectStore):
                     f"it has {size:,} bytes, not the {file.size:,} that were announced; "
                     "correct the notification"
                 )
-            yield body
+            with blaming_the_temporary_folder(file.url):
+                yield body
         if body.position == file.size:
-            self._checksums[file.identity] = body.digest.hexdigest()
+            self._remember(file, body.digest.hexdigest())
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
         def get(read: int) -> Any:
@@ -155,17 +157,10 @@ class S3Store(ObjectStore):
         with _changing(f"delete {file.url}", "s3:DeleteObject"):
             self._client.delete_object(**_where(file.url), IfMatch=f'"{file.etag}"')
 
-    def copy(self, file: SourceFile, url: str) -> None:
-        arguments = dict(self._access.upload_arguments) | {"CopySourceIfMatch": f'"{file.etag}"'}
-        if key_id := self._head(file).get("SSEKMSKeyId"):  # Else it would get the bucket's.
-            arguments |= {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key_id}
-        # In one request as long as S3 allows, which keeps the object's metadata and tags.
-        config = TransferConfig(_LARGEST_PLAIN_COPY, multipart_chunksize=_LARGEST_PLAIN_COPY // 10)
-        with (
-            _changing(f"copy {file.url} to {url}", "s3:PutObject and the tagging actions"),
-            create_transfer_manager(self._client, config) as manager,
-        ):
-            manager.copy(_where(file.url), *bucket_and_key(url), arguments).result()
+    def copy(self, file: SourceFile, url: str) -> bool:
+        self._head(file)  # Some stores ignore a condition on the original.
+        with _changing(f"copy {file.url} to {url}", "s3:PutObject and the tagging actions"):
+            return copying.copy(self._client, file, url, dict(self._access.upload_arguments))
 
     def tag(self, file: SourceFile, key: str, value: str) -> None:
         """Tagging takes no condition. Without versions, a tag that hit other content is spoilt."""

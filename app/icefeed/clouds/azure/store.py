@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from azure.core import MatchConditions
+from azure.core.exceptions import HttpResponseError
 from azure.storage.blob import BlobPrefix, ContainerClient
 
 from icefeed.clouds.azure.access import AzureAccess
-from icefeed.clouds.azure.clients import client_options, connection_to, translated
+from icefeed.clouds.azure.clients import client_options, code_of, connection_to, translated
 from icefeed.clouds.calls import Call
 from icefeed.clouds.ranged import RangedStore
 from icefeed.errors import FileDeleted, FileOverwritten, TransientError
@@ -58,18 +59,24 @@ class AzureStore(RangedStore):
             raise TransientError(f"{url} is still being copied.", "azure")
         return _described(url, found)
 
-    def copy(self, file: SourceFile, url: str) -> None:
+    def copy(self, file: SourceFile, url: str) -> bool:
         """Through this process: the service's own copy can be seen before it is whole."""
         with _calling("copy", file.url, _TO_WRITE), self.open(file) as body:
             original = self._blob(file.url).get_blob_properties()
-            self._blob(url).upload_blob(
-                iter(partial(body.read, _BLOCK_BYTES), b""),
-                length=file.size,
-                overwrite=True,
-                metadata=original.metadata,
-                content_settings=original.content_settings,
-                encryption_scope=original.encryption_scope,
-            )
+            try:
+                self._blob(url).upload_blob(
+                    iter(partial(body.read, _BLOCK_BYTES), b""),
+                    length=file.size,
+                    overwrite=False,
+                    metadata=original.metadata,
+                    content_settings=original.content_settings,
+                    encryption_scope=original.encryption_scope,
+                )
+            except HttpResponseError as error:
+                if code_of(error) not in ("BlobAlreadyExists", "ConditionNotMet"):
+                    raise
+                return False
+        return True
 
     def _range(self, file: SourceFile, start: int, end: int | None) -> bytes:
         try:

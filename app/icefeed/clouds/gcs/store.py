@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from google.api_core.exceptions import PreconditionFailed
 from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
@@ -51,15 +52,20 @@ class GcsStore(RangedStore):
             (blob := self._blob(url, version_id)).reload(retry=RETRY)
         return replace(_described(url, blob), version_id=version_id)
 
-    def copy(self, file: SourceFile, url: str) -> None:
+    def copy(self, file: SourceFile, url: str) -> bool:
         with self._calling("copy", file.url, _TO_WRITE):
             (original := self._blob(file.url)).reload(retry=RETRY)
             if str(original.generation) != file.etag:
                 raise FileOverwritten
             key = (original.kms_key_name or "").partition("/cryptoKeyVersions/")[0]
             copy, token = self._blob(url, kms_key_name=key or None), None  # Or the bucket's.
-            while token := copy.rewrite(original, token, retry=RETRY)[0]:
-                continue
+            try:
+                # Generation 0 stands for no object.
+                while token := copy.rewrite(original, token, if_generation_match=0, retry=RETRY)[0]:
+                    continue
+            except PreconditionFailed:
+                return False
+        return True
 
     def _range(self, file: SourceFile, start: int, end: int | None) -> bytes:
         def get(generation: str | None) -> bytes:
