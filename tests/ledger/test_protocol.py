@@ -39,6 +39,20 @@ def test_a_crash_at_any_step_loses_and_repeats_nothing(either_way, crash_at, poi
     assert voids(feed) == ([1] if point in ("after_ledger", "after_rejects") else [])
 
 
+@pytest.mark.repeats_in_ci
+def test_crashes_at_every_step_in_turn_lose_and_repeat_nothing(feed, crash_at):
+    # Each start finds what the one before left, and its own recovery crashes in turn.
+    points = ["before_ledger", "after_ledger", "after_void", "after_rejects_void", "after_rejects"]
+    points += ["after_delete", "after_rows"]
+    assert set(points) == {*faults.BATCH_POINTS, *faults.RECOVERY_POINTS}
+    for id_, point in enumerate(points):
+        feed.upload(point, [id_, f"bad {id_}"])
+        crash_at(point, feed)
+    ids = list(range(len(points)))
+    assert feed.run().file_count == 0
+    assert_once(feed, ids, [f"bad {id_}" for id_ in ids])
+
+
 @pytest.mark.parametrize("first", ["after_ledger", "after_rejects"])
 @pytest.mark.parametrize("second", ["after_void", "after_delete"])
 def test_whoever_sees_a_void_clears_its_rejects_before_the_next_batch(
