@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from pyiceberg import exceptions
 from pyiceberg.catalog.rest import CreateTableRequest
@@ -31,6 +31,11 @@ class RestCatalog(Server):
     def __init__(self, folder, moto, bucket):
         self.defaults = {}
         """Of a new table's properties."""
+        self.overrides = {}
+        """Of the client's properties."""
+        self.exchange = lambda _form: None
+        """Gives the reply to a request for a token, if it knows such requests."""
+        self.requests = []
         self.vend = dict
         """Gives what to add to a reply that holds a table."""
         self.fail = lambda _request: None
@@ -47,8 +52,12 @@ class RestCatalog(Server):
         return feed.set(f"catalog = {json.dumps(options)}")
 
     def answer(self, request):
+        self.requests.append(request)
         if status := self.fail(request):
             return status, {}, b"<html>Try again later.</html>"
+        if request.path == "/v1/oauth/tokens":
+            said = self.exchange(dict(parse_qsl(request.body.decode())))
+            return 200 if said else 404, {}, json.dumps(said).encode()
         try:
             with self._lock:
                 status, said = (
@@ -65,7 +74,7 @@ class RestCatalog(Server):
     def _said(self, request, kind, namespace, has_tables, name, is_report):
         catalog, body = self.behind, json.loads(request.body or "{}")
         if kind == "config" or is_report:
-            return None if is_report else {"defaults": {}, "overrides": {}}
+            return None if is_report else {"defaults": {}, "overrides": self.overrides}
         if not has_tables:
             if request.method == "POST":
                 catalog.create_namespace(namespace := body["namespace"][0])
@@ -86,4 +95,7 @@ class RestCatalog(Server):
             )
         table = catalog.load_table((namespace, name))
         metadata = json.loads(table.metadata.model_dump_json())
+        if "snapshots=refs" in request.path:
+            heads = {ref["snapshot-id"] for ref in metadata["refs"].values()}
+            metadata["snapshots"] = [s for s in metadata["snapshots"] if s["snapshot-id"] in heads]
         return {"metadata-location": table.metadata_location, "metadata": metadata, **self.vend()}

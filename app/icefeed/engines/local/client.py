@@ -4,7 +4,6 @@ import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import requests
@@ -13,6 +12,8 @@ from pyiceberg.catalog import Catalog as Client
 from pyiceberg.io import PY_IO_IMPL, FileIO
 
 from icefeed.engines.local.applying import ApplyingCatalog
+from icefeed.engines.local.avro import add_snappy
+from icefeed.engines.local.failures import is_transient
 from icefeed.engines.local.files import StoreIO
 from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark, TransientError
 
@@ -29,8 +30,6 @@ _UNDERSTOOD = re.compile(
     r"|rest\.(sigv4-enabled|signing-name|signing-region)|(s3|gcs)\..*|client\.region|http-client\..*"
     r"|glue\.(id|endpoint|skip-archive|skip-name-validation)"
 )
-_TIMEOUT_SECONDS = (10, 60)
-_TRANSIENT_STATUSES = {408, 419, 429, 500, 502, 503, 504}
 
 
 class _WithOwnFiles(ApplyingCatalog):
@@ -51,10 +50,13 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
         raise NeedsSpark(f"the catalog {name} sets {key}")
     if not properties.get("io-impl", "org.apache.iceberg.").startswith("org.apache.iceberg."):
         raise NeedsSpark(f"the catalog {name} has an io-impl of its own")
+    add_snappy()
     options = {**properties, **_OWN_IO}
     with translated(f"open the catalog {name}"):
         if kind == "rest":
-            return _rest(name, options)
+            from icefeed.engines.local.rest import RestClient
+
+            return RestClient(name, **options)
         if kind == "glue":
             from pyiceberg.catalog.glue import GlueCatalog
 
@@ -74,23 +76,6 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
 
             return Embedded(name, file[1], int(file[2] or 3000) / 1000, options)
     raise NeedsSpark(f"the catalog {name} is of the type {kind}")
-
-
-def _rest(name: str, options: dict[str, str]) -> Client:
-    from pyiceberg.catalog.rest import RestCatalog
-
-    class Rest(RestCatalog):
-        def _create_session(self) -> requests.Session:
-            """Without a limit, a server that goes silent would hold the job for ever."""
-            session: Any = super()._create_session()
-            session.request = partial(session.request, timeout=_TIMEOUT_SECONDS)
-            return session
-
-        def _load_file_io(self, properties: Any = None, location: str | None = None) -> StoreIO:
-            """The server may name another."""
-            return StoreIO({**self.properties, **(properties or {})})
-
-    return Rest(name, **options)
 
 
 @contextmanager
@@ -113,7 +98,7 @@ def translated(attempt: str) -> Iterator[None]:
             raise TransientError(
                 f"Cannot {attempt}: another process, perhaps a frozen one, has locked catalog.db."
             ) from error
-        if _is_transient(error):
+        if is_transient(error):
             raise TransientError(said) from error
         if isinstance(
             error, exceptions.UnauthorizedError | exceptions.ForbiddenError | exceptions.OAuthError
@@ -124,10 +109,3 @@ def translated(attempt: str) -> Iterator[None]:
         if isinstance(cause, exceptions.RESTError | requests.RequestException | sqlite3.Error):
             raise IcefeedError(f"{said} Check the catalog's settings.") from error
         raise
-
-
-def _is_transient(error: Exception) -> bool:
-    if isinstance(reply := error.__cause__, requests.HTTPError) and reply.response is not None:
-        return reply.response.status_code in _TRANSIENT_STATUSES
-    lost = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError)
-    return isinstance(error, lost) and not isinstance(error, requests.exceptions.SSLError)
