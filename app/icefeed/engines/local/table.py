@@ -13,8 +13,6 @@ import numpy as np
 import pyarrow as pa
 from pyiceberg import exceptions, expressions, manifest
 from pyiceberg.expressions.visitors import _InclusiveMetricsEvaluator
-from pyiceberg.partitioning import PartitionSpec
-from pyiceberg.table import FileScanTask, ManifestGroupPlanner
 from pyiceberg.table import Table as Handle
 from pyiceberg.table.update import (
     AssertLastAssignedFieldId,
@@ -22,12 +20,12 @@ from pyiceberg.table.update import (
     SetPropertiesUpdate,
     UpdatesAndRequirements,
 )
-from pyiceberg.transforms import IdentityTransform
 
 from icefeed.engines.local.applying import TOLERATED_SKEW_MILLIS, latest_millis
 from icefeed.engines.local.client import translated
 from icefeed.engines.local.files import StoreIO
 from icefeed.engines.local.limits import Limits, parsing
+from icefeed.engines.local.planning import planned
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
@@ -67,7 +65,8 @@ class LocalTable(IcebergTable):
         self._limits = Limits(self.name)
         self._is_for_writing = False
         self._has_warned_of_clock = False
-        self._tasks: tuple[str, list[FileScanTask]] = "", []
+        self._kept: dict[TableFile, manifest.DataFile] = {}
+        self._kept_for = ""
 
     @property
     def io(self) -> StoreIO:
@@ -123,20 +122,14 @@ class LocalTable(IcebergTable):
 
     def files(self, where: Where | None = None) -> dict[TableFile, manifest.DataFile]:
         """Those that may hold such rows, as of the last refresh."""
-        self._limits.check_readable(self.handle)
         bounds: Any = expressions.AlwaysTrue()
         for name, values in (where or {}).items():
             ends = (values[0], values[-1]) if isinstance(values, range) else values
             bounds &= expressions.GreaterThanOrEqual(name, min(ends))
             bounds &= expressions.LessThanOrEqual(name, max(ends))
         with translated(f"read {self.name}"):
-            tasks = self._planned(bounds)
-        specs = self.handle.specs()
-        defaults = schemas.initial_defaults(self.handle.schema())
-        return {
-            _located(task, specs[task.file.spec_id], defaults): task.file
-            for task in reversed(tasks)
-        }
+            self._limits.check_readable(self.handle)
+            return self._planned(bounds)
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         self.refresh()
@@ -260,15 +253,16 @@ class LocalTable(IcebergTable):
                 self.name,
             )
 
-    def _planned(self, bounds: Any) -> list[FileScanTask]:
+    def _planned(self, bounds: Any) -> dict[TableFile, manifest.DataFile]:
         """A start reads the ledger three times, and a small table's manifests only once."""
         handle = self.handle
         if not 0 < self.file_count() <= _MOST_FILES_KEPT:
-            return _plan(handle, bounds)
-        if self._tasks[0] != handle.metadata_location:
-            self._tasks = handle.metadata_location, _plan(handle, expressions.AlwaysTrue())
+            return planned(handle, bounds)
+        if self._kept_for != handle.metadata_location:
+            self._kept = planned(handle, expressions.AlwaysTrue())
+            self._kept_for = handle.metadata_location
         may_match = _InclusiveMetricsEvaluator(handle.schema(), bounds).eval
-        return [task for task in self._tasks[1] if may_match(task.file)]
+        return {file: entry for file, entry in self._kept.items() if may_match(entry)}
 
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
@@ -285,7 +279,10 @@ class LocalTable(IcebergTable):
 
     def _removal(self, removal: StagedRemoval) -> tuple[list[DataFile], list[manifest.DataFile]]:
         """The files to add and to remove at the present head. Each is only ever written once."""
-        keys, done = removal.keys, removal.rewritten
+        keys = removal.keys.drop_null()  # As in SQL, null equals nothing.
+        done = removal.rewritten
+        if not keys.num_rows:
+            return [], []
         self._limits.check_rewritable(removal.info)
         files = self.files({name: keys[name].to_pylist() for name in keys.column_names})
         for file in files.keys() - done.keys():
@@ -294,26 +291,6 @@ class LocalTable(IcebergTable):
         return [new for file in changed for new in done[file] or ()], [
             files[file] for file in changed
         ]
-
-
-def _plan(handle: Handle, bounds: Any) -> list[FileScanTask]:
-    """Reads the manifests itself, even if a REST catalog offers to plan the scan."""
-    head = handle.current_snapshot()
-    manifests = head.manifests(handle.io) if head else []
-    return list(ManifestGroupPlanner(handle.metadata, handle.io, bounds).plan_files(manifests))
-
-
-def _located(task: FileScanTask, spec: PartitionSpec, defaults: reading.ById) -> TableFile:
-    file = task.file
-    deletes = (TableFile(one.file_path, one.file_size_in_bytes) for one in task.delete_files)
-    partition: reading.ById = {
-        field.source_id: file.partition[position]
-        for position, field in enumerate(spec.fields)
-        if isinstance(field.transform, IdentityTransform)
-    }
-    return TableFile(
-        file.file_path, file.file_size_in_bytes, frozenset(deletes), partition, defaults
-    )
 
 
 def without_rows(
