@@ -47,7 +47,8 @@ def was_rolled_back(snapshots: Snapshots, marker: Marker) -> bool:
     return False
 
 
-def last_surviving_batch(snapshots: Snapshots, job: str) -> int | None:
+def last_surviving_batch(snapshots: Snapshots, job: str, marker: Marker) -> int | None:
+    """The job's last batch whose rows `main` still holds, or None if its history does not tell."""
     if (snapshot := snapshots(None)) is None:
         return 0
     while snapshot:
@@ -60,6 +61,21 @@ def last_surviving_batch(snapshots: Snapshots, job: str) -> int | None:
         if [summary.get(SUMMARY_PREFIX + key) for key in ("job", "void")] == [job, "false"]:
             return int(summary[f"{SUMMARY_PREFIX}batch"])
         if snapshot.parent_id is None:
-            return 0 if snapshot.is_first else None
+            is_known = snapshot.is_first and not _may_hold_copies(snapshots, snapshot, marker)
+            return 0 if is_known else None
         snapshot = snapshots(snapshot.parent_id)
     return None
+
+
+def _may_hold_copies(snapshots: Snapshots, first: Snapshot, marker: Marker) -> bool:
+    """Whether the table was replaced after the marker's commit, and has been given rows since.
+
+    `REPLACE TABLE ... AS SELECT` starts a new history, often with the rows of the old one.
+    """
+    marked = snapshots(marker.snapshot_id) if marker.snapshot_id else None
+    # Format version 1 has no sequence numbers.
+    is_later = first.sequence_number > marker.sequence_number or (
+        first.sequence_number == 0 and marked is not None and first.millis > marked.millis
+    )
+    head = snapshots(None)
+    return is_later and head is not None and head.summary.get("total-records") != "0"

@@ -85,7 +85,7 @@ class IcebergTable(Table, ABC):
 
     def marker(self, job: str) -> Marker:
         self.refresh()
-        marker = decode_marker(self.properties().get(MARKER_PREFIX + job), self.name)
+        marker = self._stored_marker(job)
         if not self.accepts_rollback and history.was_rolled_back(self.snapshot, marker):
             catalog, *rest = self._parts
             undo = f"set_current_snapshot('{'.'.join(rest)}', {marker.snapshot_id})"
@@ -101,7 +101,7 @@ class IcebergTable(Table, ABC):
         return f"ALTER TABLE {self.name} UNSET TBLPROPERTIES ({keys})"
 
     def last_surviving_batch(self, job: str) -> int | None:
-        return history.last_surviving_batch(self.snapshot, job)
+        return history.last_surviving_batch(self.snapshot, job, self._stored_marker(job))
 
     def warning_for(self, schema: Struct) -> None:
         """Every reader of Iceberg follows its schema."""
@@ -129,6 +129,9 @@ class IcebergTable(Table, ABC):
                     raise
                 log.warning("%s: no clear reply to a commit. %s", self.name, error)
         return True
+
+    def _stored_marker(self, job: str) -> Marker:
+        return decode_marker(self.properties().get(MARKER_PREFIX + job), self.name)
 
     def _marking(
         self, job: str, marker: Marker, found: Marker, snapshot_id: int | None, sequence: int
