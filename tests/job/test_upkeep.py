@@ -1,16 +1,18 @@
 """Compaction, expiry and the clearing of what crashed attempts left."""
 
-import os
 import threading
-import time
+import uuid
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
-from icefeed.errors import IcefeedError
+from icefeed.errors import ConfigError, IcefeedError, NeedsSpark
 from icefeed.job import upkeep
+from tests.support.ageing import LAST_MONTH, age
 
 pytestmark = [
     pytest.mark.both_engines,
@@ -19,7 +21,6 @@ pytestmark = [
 ]
 
 SUFFIXES = ("", "_files", "_rejects")
-LAST_MONTH = time.time() - 30 * 86400
 
 
 @pytest.fixture
@@ -34,13 +35,6 @@ def frequent(feed, monkeypatch):
 
 def file_counts(feed):
     return [len(feed.data_files(suffix)) for suffix in SUFFIXES]
-
-
-def age(feed):
-    for suffix in SUFFIXES:
-        for file in feed.place(suffix).rglob("*"):
-            if "_delta_log" not in file.parts:
-                os.utime(file, (LAST_MONTH, LAST_MONTH))
 
 
 def test_all_three_tables_are_kept_and_a_restart_finds_its_place(frequent):
@@ -112,7 +106,7 @@ def test_loading_goes_on_while_a_round_is_stuck_and_after_one_fails(frequent, mo
     assert (feed.ids(), len(feed.data_files())) == ([*range(6)], 6)
     released.set()
     job.drain()
-    assert "Upkeep is put off: The disk is full." in caplog.text
+    assert f"Upkeep is put off: The disk is full. So {feed.name} was not compacted." in caplog.text
     assert (feed.ids(), len(feed.data_files())) == ([*range(6)], 1)
 
 
@@ -193,3 +187,86 @@ def test_a_table_that_merges_on_read_is_kept_too(frequent, version):
     feed.maintain()
     assert len(feed.data_files()) == 1
     assert feed.by_id("note") == {0: "new", 1: "new", 2: None, 3: None}
+
+
+def add_plain_file(feed, id_):
+    """As `add_files` does: the file has no field ids, and stays where it is."""
+    path = feed.folder / f"plain{id_}.parquet"
+    pq.write_table(pa.table({"id": pa.array([id_], pa.int32()), "note": ["plain"]}), path)
+    feed.iceberg().add_files([f"file://{path}"])
+    return path
+
+
+@pytest.mark.parametrize("way", ["local"])
+def test_a_file_without_field_ids_is_left_out_and_holds_up_nothing(frequent, caplog):
+    feed = frequent.set("destination.maintenance.max_snapshots = 1")
+    job = feed.job()
+    plain = add_plain_file(feed, 9)
+    job.drain()
+    assert feed.ids() == [0, 1, 2, 9]
+    assert (len(feed.data_files()), len(feed.iceberg().snapshots())) == (2, 1)
+    assert f"Compaction of {feed.name} leaves out 1 file, such as file://{plain}" in caplog.text
+
+    files = feed.data_files()
+    feed.maintain()
+    assert feed.data_files() == files
+
+
+@pytest.mark.parametrize("way", ["local"])
+def test_a_step_that_fails_holds_up_no_other_step_or_table(feed):
+    for id_ in range(3):
+        feed.upload(str(id_), [id_])
+    feed.run("source.file.max_files_per_trigger=1")
+    with feed.iceberg().transaction() as change:
+        change.set_properties({"history.expire.max-snapshot-age-ms": "a year"})
+    orphan = feed.place() / "data" / f"{uuid.uuid4()}.parquet"
+    orphan.touch()
+    age(feed)
+    with pytest.raises(IcefeedError, match=f"Correct that property. So {feed.name} was not rid"):
+        feed.maintain()
+    assert (file_counts(feed), orphan.exists()) == ([1, 1, 0], False)
+
+
+@pytest.mark.parametrize("way", ["local"])
+def test_a_step_that_needs_spark_says_so(frequent, monkeypatch, caplog):
+    def refuse(*_):
+        raise NeedsSpark("of its files")
+
+    feed = frequent.set("destination.maintenance.max_snapshots = 1")
+    monkeypatch.setattr(LocalMaintenance, "compact", refuse)
+    feed.run()
+    assert f"{feed.name} was not compacted. That takes Spark, because of its files" in caplog.text
+    assert (feed.ids(), len(feed.iceberg().snapshots())) == ([0, 1, 2], 1)
+    with pytest.raises(ConfigError, match="of its files"):
+        feed.maintain()
+
+
+@pytest.mark.with_sql
+@pytest.mark.parametrize("way", ["local"])
+def test_spark_compacts_what_the_local_engine_left_out_and_keeps_the_added_file(frequent):
+    feed = frequent
+    feed.run()
+    plain = add_plain_file(feed, 9)
+    feed.api("engine=spark", "destination.maintenance.max_snapshots=1").maintain(feed.spark)
+    assert (feed.ids(), len(feed.data_files()), plain.exists()) == ([0, 1, 2, 9], 1, True)
+
+
+@pytest.mark.with_sql
+@pytest.mark.parametrize("way", ["local"])
+def test_delete_files_go_with_the_data_files_that_they_applied_to(feed):
+    feed.set(
+        """destination { partitions = [note], properties.write.delete.mode = merge-on-read }"""
+    )
+    for name, notes in enumerate(["aabb", "aa"]):
+        records = ({"id": 10 * name + at, "note": note} for at, note in enumerate(notes))
+        feed.send_records(str(name), *records)
+    feed.run("source.file.max_files_per_trigger=1")
+    feed.sql("DELETE FROM {t} WHERE id IN (0, 2)")
+    deletes = feed.iceberg().inspect.delete_files().to_pylist()
+    files = {one["partition"]["note"]: Path(one["file_path"][5:]) for one in deletes}
+
+    feed.maintain("destination.maintenance.max_snapshots=1")
+    assert feed.iceberg().current_snapshot().summary["total-position-deletes"] == "1"
+    assert {note: file.exists() for note, file in files.items()} == {"a": False, "b": True}
+    feed.session.catalog.refreshTable(feed.name)
+    assert sorted(row.id for row in feed.sql("SELECT id FROM {t}")) == feed.ids() == [1, 3, 10, 11]

@@ -13,6 +13,7 @@ from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.gcs import access as gcs
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import OWN_CATALOG, STATE_SUFFIXES, Settings
+from icefeed.engines.embedded import BUSY_SECONDS, check_home, record_home, registered_in
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
 from icefeed.job.platforms import DELTA_EXTENSION, ICEBERG_CATALOG, ICEBERG_GCP, SQLITE, Jar, Jars
 from icefeed.ledger.tables import locations_of
@@ -37,6 +38,8 @@ class CatalogChoice:
     """Where the Delta tables of a schema are, if no metastore knows them."""
     warehouse: Path | None = None
     """Of the embedded catalog."""
+    locations: Mapping[str, str] = field(default_factory=dict)
+    """The folders that `destination.location` gives to the embedded catalog's tables."""
 
     def properties(self, conf: Mapping[str, str]) -> dict[str, str]:
         """In Iceberg's own names."""
@@ -112,8 +115,20 @@ def needed_jars(
 
 
 def check_exists(choice: CatalogChoice, creates: bool) -> None:
+    """Raises unless icefeed's own catalog is where it was made, or may be created now.
+
+    Either engine calls this before it opens the catalog, whatever it is opened for.
+    """
     warehouse = choice.warehouse
-    if warehouse is None or (catalog := choice.embedded_database or warehouse).exists():
+    if warehouse is None:
+        return
+    catalog = choice.embedded_database or warehouse
+    if catalog.exists():
+        # Delta names its files relative to the table, so a copy of its folders is its own table.
+        if choice.embedded_database and not check_home(catalog, choice.locations):
+            _check_no_other_catalog_writes(choice, catalog)
+            if creates:
+                record_home(catalog)
         return
     if not creates:
         raise NoCatalogYet(
@@ -126,6 +141,30 @@ def check_exists(choice: CatalogChoice, creates: bool) -> None:
         raise IcefeedError(
             f"Cannot create {warehouse}: {error.strerror}. Check destination.warehouse."
         ) from error
+
+
+def _check_no_other_catalog_writes(choice: CatalogChoice, database: Path) -> None:
+    """Raises if the job's tables at `destination.location` have gone on without this catalog.
+
+    Only that shows a copy which has no record of its folder, and whose tables lie elsewhere. A
+    crash leaves one version that the catalog lacks; a batch that lands leaves at least two.
+    """
+    if not choice.locations:
+        return
+    from icefeed.engines.local.files import StoreIO, later_versions
+
+    files = StoreIO(choice.properties({}))
+    tables = [table for table in registered_in(database) if table.name in choice.locations]
+    missed = sum(later_versions(files, table.metadata_url) for table in tables)
+    if missed > 1 and set(tables) <= set(registered_in(database)):
+        raise IcefeedError(
+            f"{database} was copied, or restored from a backup: the table in "
+            f"{tables[0].metadata_folder.rpartition('/')[0]} has later versions than it knows. "
+            "So icefeed does not use it, and has changed nothing. If it is a copy, set "
+            "destination.warehouse and destination.location to new folders, where the files then "
+            "load anew. If the original is gone, move this file away and run `icefeed adopt CONF "
+            "--tables`."
+        )
 
 
 def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
@@ -240,14 +279,20 @@ def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
     database = Path(warehouse, "catalog.db")
     options = {
         "type": "jdbc",
-        "uri": f"jdbc:sqlite:{database}?busy_timeout=30000",
+        "uri": f"jdbc:sqlite:{database}?busy_timeout={BUSY_SECONDS * 1000}",
         "jdbc.schema-version": "V1",
         "warehouse": f"file://{warehouse}",
         "cache-enabled": "false",
     }
     location = settings.destination.location or ""
     options |= _s3_options(location, conf) | _gcs_options(location, settings.gcs.endpoint)
-    return CatalogChoice(OWN_CATALOG, database, _as_sparks(options), warehouse=database.parent)
+    return CatalogChoice(
+        OWN_CATALOG,
+        database,
+        _as_sparks(options),
+        warehouse=database.parent,
+        locations=locations_of(settings.destination),
+    )
 
 
 def _as_sparks(properties: Mapping[str, str]) -> dict[str, str]:

@@ -1,28 +1,30 @@
 """Keeps the job's tables healthy: beside the running job, or now for `maintain`."""
 
+import operator
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from contextvars import copy_context
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
 from icefeed.discovery.folder import is_in
 from icefeed.discovery.places import Places
-from icefeed.errors import AccessDenied, IcefeedError, TransientError
+from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark, TransientError
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import find_existing, is_maintained
 from icefeed.feed.source import Source
+from icefeed.ledger.records import LEDGER_SCHEMA
+from icefeed.ledger.state import State
 from icefeed.ledger.tables import Tables, retention_of, state_of
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
-from icefeed.storage.files import canonical
-from icefeed.tables.table import Catalog, Maintenance, Table
+from icefeed.storage.files import canonical, resolved
+from icefeed.tables.table import Catalog, Maintenance, RolledBack, Table, TableReplaced
 
 BATCHES_A_ROUND = 20
 _NEW_FILES_A_ROUND = 100
@@ -30,6 +32,7 @@ _FEWEST_FILES = 5
 MOST_PARTITIONS = 20  # `--once` waits for each.
 _SWEEP_SECONDS = 24 * 3600
 _WATCH_SECONDS = 0.2
+_SWEPT = "swept"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,24 @@ class Tidied:
         )
 
 
+@dataclass(frozen=True)
+class FailedStep:
+    """A step of upkeep that could not be done."""
+
+    table: str
+    step: str
+    """It completes "The table was not ..."."""
+    error: Exception
+
+    def __str__(self) -> str:
+        if isinstance(self.error, NeedsSpark):
+            return (
+                f"{self.table} was not {self.step}. That takes Spark, because {self.error}. "
+                "Run: icefeed maintain CONF --set engine=spark"
+            )
+        return f"{self.error} So {self.table} was not {self.step}."
+
+
 class Upkeep:
     """One round over a feed's tables."""
 
@@ -61,55 +82,118 @@ class Upkeep:
         self.destination = tables.destination
         self._deletes = tables.deletes.name if tables.deletes else None
         self._places = places
+        named = settings.destination.maintenance.model_fields_set
+        self._retention = replace(
+            retention_of(settings.destination),
+            names_seconds="keep_snapshots_for_seconds" in named,
+            names_snapshots="max_snapshots" in named,
+        )
 
     def each(self, catalog: Catalog) -> Iterator[Maintenance]:
         to = self.settings.destination
         state, stem = state_of(catalog, to)
-        suffixes = (LEDGER, REJECTS, *[DELETES] * bool(self._deletes))
+        suffixes = [LEDGER, REJECTS, DELETES] if self._deletes else [LEDGER, REJECTS]
         beside = (state.maintenance(stem + suffix) for suffix in suffixes)
         return filter(None, chain([catalog.maintenance(to.table)], beside))
 
-    def tidy(self, maintenance: Maintenance, is_thorough: bool, sweeps: bool) -> Tidied:
-        table = maintenance.table
-        table.marker(self.settings.job)  # After a rollback, expiry would take the way back.
-        if table.name == self._deletes and self.engine.sql:
-            self.engine.sql.forget_old_deletes(table)
-        merged = (
-            maintenance.compact(2, None)
-            if is_thorough
-            else maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
-        )
-        table.marker(self.settings.job)
-        expired = maintenance.expire(retention_of(self.settings.destination))
-        orphans = 0
-        try:
-            orphans = maintenance.sweep() if sweeps and self._holds_only_itself(table) else 0
-        except AccessDenied as denial:  # Many catalogs hand out keys that neither list nor delete.
-            log.warning("Unused files of %s are not deleted. %s", table.name, denial)
-        return Tidied(table.name, merged, expired, orphans)
+    def tidy(
+        self,
+        catalog: Catalog,
+        maintenance: Maintenance,
+        is_thorough: bool,
+        sweeps: bool,
+        call: Callable[[Callable[[], int]], int] = operator.call,
+    ) -> tuple[Tidied, list[FailedStep]]:
+        """Compacts, expires and sweeps one table. A step that fails does not hold up the others.
 
-    def _holds_only_itself(self, table: Table) -> bool:
-        own = {canonical(folder).rstrip("/") for folder in table.folders()}
-        spared = self._places.sources.copy() | (self._places.written.copy() - own)
-        for place in (place for place in spared if any(is_in(place, folder) for folder in own)):
-            log.warning(
-                "Unused files of %s are not deleted, as %s is among them.", table.name, place
-            )
-            return False
-        return True
+        `call` runs each step, and may try it again.
+        """
+        table = maintenance.table
+        failures = []
+
+        def attempt(name: str, step: Callable[[], int]) -> int:
+            def checked() -> int:
+                table.marker(self.settings.job)  # After a rollback, expiry would take the way back.
+                return step()
+
+            try:
+                return call(checked)
+            except (RolledBack, TableReplaced):
+                raise
+            except (IcefeedError, NeedsSpark) as error:
+                failures.append(FailedStep(table.name, name, error))
+                return 0
+
+        def compact() -> int:
+            if table.name == self._deletes and self.engine.sql:
+                self.engine.sql.forget_old_deletes(table)
+            if is_thorough:
+                return maintenance.compact(2, None)
+            return maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
+
+        def expire() -> int:
+            return maintenance.expire(self._retention, self._spared(table, ()))
+
+        def sweep() -> int:
+            try:
+                return maintenance.sweep(self._spared(table, self._archives(catalog)))
+            except AccessDenied as denial:  # Many catalogs' keys can neither list nor delete.
+                log.warning("Unused files of %s are not deleted. %s", table.name, denial)
+                return 0
+
+        merged = attempt("compacted", compact)
+        expired = attempt("rid of old snapshots", expire)
+        orphans = attempt(_SWEPT, sweep) if sweeps else 0
+        return Tidied(table.name, merged, expired, orphans), failures
+
+    def _spared(self, table: Table, archives: Collection[str]) -> set[str]:
+        """Returns the sources, archives and checkpoints that lie in the table's folders."""
+        own = {resolved(canonical(folder)).rstrip("/") for folder in table.folders()}
+        written = {resolved(place) for place in self._places.written.copy()} - own
+        others = {resolved(place) for place in (*self._places.sources.copy(), *archives)}
+        return {place for place in written | others if any(is_in(place, one) for one in own)}
+
+    def _archives(self, catalog: Catalog) -> set[str]:
+        """Returns every folder to which a job of this table has ever moved files."""
+        state, stem = state_of(catalog, self.settings.destination)
+        ledger = state.find(stem + LEDGER)
+        if ledger is None:
+            raise TableReplaced(f"{state.full_name(stem + LEDGER)} was dropped while the job ran.")
+        archives: set[str] = set()
+        for page in ledger.scan([LEDGER_SCHEMA.by_name["job_state"]], {}):
+            for text in page["job_state"].drop_null().unique().to_pylist():
+                archives.update(canonical(to) for _, to in State.decode(text).archives)
+        return archives
 
 
 def maintain_now(
     settings: Settings, engine: Engine, source: Source, retry: Retry
 ) -> Iterator[Tidied]:
-    """All the job's tables, whatever `maintenance.enabled` says: the command is the asking."""
+    """Runs a thorough round on all the job's tables, whatever `maintenance.enabled` says.
+
+    If steps fail, the others are still done, and the error comes last.
+    """
     tables = retry.call(lambda: find_existing(settings, engine.catalog))
     upkeep = Upkeep(settings, engine, tables, source.selection.places)
+    done = []
+    failures = []
     with tables.explaining(settings.job):
         for table in tables:
             table.marker(settings.job)
         for maintenance in upkeep.each(engine.catalog):
-            yield retry.call(partial(upkeep.tidy, maintenance, is_thorough=True, sweeps=True))
+            tidied, failed = upkeep.tidy(
+                engine.catalog, maintenance, is_thorough=True, sweeps=True, call=retry.call
+            )
+            done.append(tidied)
+            failures += failed
+    if failures:
+        for tidied in filter(None, done):
+            log.info("Upkeep of %s.", tidied)
+        for failure in failures:
+            if isinstance(failure.error, NeedsSpark):
+                raise failure.error  # Spark then runs the round again, if `engine` allows that.
+        raise IcefeedError(" ".join(map(str, failures))) from failures[0].error
+    yield from done
 
 
 class Background:
@@ -176,29 +260,38 @@ class Background:
 
     def _tidy_all(self) -> None:
         try:
-            tables = list(self._upkeep.each(self._engine.upkeep_catalog()))
-        except IcefeedError as error:
-            self._put_off(error)
+            catalog = self._engine.upkeep_catalog()
+            tables = list(self._upkeep.each(catalog))
+        except (IcefeedError, NeedsSpark) as error:
+            self._put_off(FailedStep(self._destination.name, "opened for upkeep", error))
             return
         for maintenance in tables:
             if not self._is_closing and is_maintained(self._settings, maintenance.table):
-                self._tidy(maintenance)
+                self._tidy(catalog, maintenance)
 
-    def _tidy(self, maintenance: Maintenance) -> None:
-        name, now = maintenance.table.name, time.monotonic()
+    def _tidy(self, catalog: Catalog, maintenance: Maintenance) -> None:
+        name = maintenance.table.name
+        now = time.monotonic()
         sweeps = now - self._swept_at.get(name, -float("inf")) > _SWEEP_SECONDS
         try:
-            tidied = self._upkeep.tidy(maintenance, is_thorough=False, sweeps=sweeps)
-        except IcefeedError as error:
-            self._put_off(error)
+            tidied, failures = self._upkeep.tidy(
+                catalog, maintenance, is_thorough=False, sweeps=sweeps, call=self._unless_closing
+            )
+        except (RolledBack, TableReplaced) as error:
+            self._put_off(FailedStep(name, "tidied", error))
             return
-        if sweeps:
+        for failure in failures:
+            self._put_off(failure)
+        if sweeps and all(failure.step != _SWEPT for failure in failures):
             self._swept_at[name] = now
         if tidied:
             log.info("Upkeep of %s.", tidied)
 
-    def _put_off(self, error: IcefeedError) -> None:
-        if self._is_closing or isinstance(error, TransientError):
-            log.info("Upkeep is put off: %s", error)
+    def _unless_closing(self, step: Callable[[], int]) -> int:
+        return 0 if self._is_closing else step()
+
+    def _put_off(self, failure: FailedStep) -> None:
+        if self._is_closing or isinstance(failure.error, TransientError):
+            log.info("Upkeep is put off: %s", failure)
         else:
-            self._events.upkeep_failed(error)
+            self._events.upkeep_failed(IcefeedError(str(failure)))

@@ -132,6 +132,9 @@ class Retention:
 
     seconds: float
     snapshots: int
+    names_seconds: bool = False
+    names_snapshots: bool = False
+    """Whether the config names that limit. A mere default gives way to the table's own."""
 
 
 class Maintenance(Protocol):
@@ -145,11 +148,14 @@ class Maintenance(Protocol):
         The limit holds for each size of file, and favours the partitions that have the most.
         """
 
-    def expire(self, retention: Retention) -> int:
-        """Returns how many snapshots went."""
+    def expire(self, retention: Retention, spared: Collection[str]) -> int:
+        """Removes the snapshots that neither retention nor a ref keeps, and returns how many.
 
-    def sweep(self) -> int:
-        """Deletes files that the table does not refer to, once they are a day old."""
+        The files that only they used go too, except in the `spared` folders.
+        """
+
+    def sweep(self, spared: Collection[str]) -> int:
+        """Deletes the table's own unused files once they are a day old, and returns how many."""
 
 
 class Catalog(Protocol):

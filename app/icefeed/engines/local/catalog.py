@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from copy import copy
+from pathlib import Path
 from typing import Self
 
 from pyiceberg import exceptions
@@ -12,6 +13,7 @@ from pyiceberg.serializers import FromInputFile
 
 from icefeed.config.settings import STATE_SUFFIXES, Destination
 from icefeed.engines.catalogs import CatalogChoice
+from icefeed.engines.embedded import is_same_folder, not_at_home, record_home
 from icefeed.engines.local.client import open_client, translated
 from icefeed.engines.local.files import StoreIO, listed_in
 from icefeed.engines.local.maintenance import LocalMaintenance
@@ -21,6 +23,7 @@ from icefeed.ledger.tables import locations_of, state_schemas
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
+from icefeed.storage.files import canonical, is_local, local_path
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.layout import check_writable
 from icefeed.tables.iceberg.table import not_iceberg
@@ -108,10 +111,12 @@ class LocalCatalog:
         born = int(self._namespace().get(_BORN_KEY, 0))
         latest = self._latest_metadata(table, location) if born and self._choice.warehouse else None
         if latest and latest[0] < born:
+            self._check_made_there(latest[1])
             raise IcefeedError(
                 f"{latest[1].rpartition('/metadata/')[0]} holds a table that catalog.db does not "
                 "know, so that file was probably lost. `icefeed adopt CONF --tables` registers "
-                "the job's tables again. To start over, delete their folders."
+                "the job's tables again. To start over, delete their folders. If the table is "
+                "another project's, choose another destination.location."
             )
 
     def register_all(self, to: Destination) -> list[str]:
@@ -129,10 +134,28 @@ class LocalCatalog:
         found = (self._latest_metadata(table, folder) for folder in folders)
         if self.find(table) or not (latest := max(filter(None, found), default=None)):
             return []
+        self._check_made_there(latest[1])
         self._namespace()
         with translated(f"register {self.full_name(table)}"):
             self._client.register_table((*self._levels, table), latest[1])
         return [self.full_name(table)]
+
+    def _check_made_there(self, metadata_url: str) -> None:
+        """Raises if the metadata lies in a copy of its table's folder, or the folder has moved."""
+        file = StoreIO(self._client.properties).new_input(metadata_url)
+        made_in = canonical(FromInputFile.table_metadata(file).location).rstrip("/")
+        found_in = canonical(metadata_url.rpartition("/metadata/")[0])
+        if made_in == found_in:
+            return
+        if not (is_local(made_in) and is_local(found_in)):
+            raise IcefeedError(
+                f"{found_in} is a copy of {made_in}, whose files it still names, so it is not "
+                "registered. Set destination.location to the original."
+            )
+        here = Path(local_path(found_in))
+        home = Path(local_path(made_in))
+        if not is_same_folder(here, home):
+            raise not_at_home(here, home, bool(self._choice.locations))
 
     def move_here(self, table: str, schema: str, old_name: str) -> None:
         self._namespace()
@@ -165,6 +188,8 @@ class LocalCatalog:
     def _namespace(self) -> Mapping[str, str]:
         """Its properties, once it exists."""
         client, levels = self._client, self._levels
+        if self._choice.embedded_database:  # Each table is created or registered after this.
+            record_home(self._choice.embedded_database)
         born = {_BORN_KEY: str(time.time_ns() // 10**6)} if self._choice.embedded_database else {}
         with translated(f"create the schema {'.'.join(levels)}"):
             try:

@@ -2,13 +2,16 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterator
 
 from pyiceberg.io import FileIO, InputFile, OutputFile
+from pyiceberg.serializers import FromInputFile
 
 from icefeed.clouds.stores import table_store
 from icefeed.config.schemes import cloud_of
-from icefeed.errors import FileGone, IcefeedError, NeedsSpark, TransientError
+from icefeed.errors import AccessDenied, FileGone, IcefeedError, NeedsSpark, TransientError
+from icefeed.logs import log
 from icefeed.storage.files import SourceFile, canonical, is_local, local_path
 from icefeed.storage.store import Store, put
 from icefeed.tables.iceberg.layout import check_place
@@ -36,8 +39,54 @@ class StoreIO(FileIO):
 
 
 def listed_in(files: StoreIO, folder: str) -> Iterator[SourceFile]:
+    """Yields the files below a folder, which need not exist. It enters no linked folder below."""
+    root = canonical(folder)
+
+    def enters(url: str) -> bool:
+        return url == root or not (is_local(url) and os.path.islink(local_path(url)))
+
     if not is_local(folder) or os.path.isdir(local_path(folder)):
-        yield from files.store(folder).list(canonical(folder), lambda _folder: True)
+        yield from files.store(folder).list(root, enters)
+
+
+def described_in(files: StoreIO, url: str) -> SourceFile | None:
+    """Returns the file at this URL, or None if there is none."""
+    try:
+        return files.store(url).describe(url)
+    except FileGone:
+        return None
+
+
+def later_versions(files: StoreIO, metadata_url: str) -> int:
+    """Returns by how many versions the table's folder is ahead of this metadata file.
+
+    A folder that Python cannot list counts as not ahead.
+    """
+    folder, _, name = metadata_url.rpartition("/")
+    try:
+        listed = [
+            file
+            for file in listed_in(files, f"{folder}/")
+            if file.size and _version_of(file.name) > _version_of(name)
+        ]
+    except (NeedsSpark, AccessDenied) as error:
+        log.debug("The versions in %s are unknown: %s", folder, error)
+        return 0
+
+    def uuid_in(url: str) -> object:
+        return FromInputFile.table_metadata(files.new_input(url)).table_uuid
+
+    # A renamed table may have left its versions in the same folder.
+    for file in sorted(listed, key=lambda file: _version_of(file.name), reverse=True):
+        if not described_in(files, metadata_url) or uuid_in(file.url) == uuid_in(metadata_url):
+            return _version_of(file.name) - _version_of(name)
+    return 0
+
+
+def _version_of(name: str) -> int:
+    """Returns -1 for a file that is not a table's metadata."""
+    found = re.fullmatch(r"(\d+)-.*\.metadata\.json", name)
+    return int(found[1]) if found else -1
 
 
 class _File(InputFile, OutputFile):

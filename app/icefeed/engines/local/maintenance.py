@@ -1,152 +1,110 @@
 """Upkeep of an Iceberg table, without a JVM."""
 
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeVar
 
-from pyiceberg.manifest import ManifestFile, read_manifest_list
+import pyarrow as pa
+from pyiceberg.catalog import MetastoreCatalog
+from pyiceberg.exceptions import ValidationError
+from pyiceberg.manifest import read_manifest_list
 from pyiceberg.serializers import FromInputFile
-from pyiceberg.table import snapshots
-from pyiceberg.table.update import (
-    AssertRefSnapshotId,
-    RemoveSnapshotRefUpdate,
-    RemoveSnapshotsUpdate,
-)
 
-from icefeed.engines.local.files import listed_in
+from icefeed.engines.local.delete_files import without_dangling_deletes
+from icefeed.engines.local.expiring import as_json, expiring
+from icefeed.engines.local.files import described_in, listed_in
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
-from icefeed.errors import TransientError
-from icefeed.logs import log
+from icefeed.errors import IcefeedError, NeedsSpark, TransientError
+from icefeed.logs import counted, log
+from icefeed.schema.types import Struct
 from icefeed.staging.parquet import DataFile, TableWriter
 from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg import reading
+from icefeed.tables.iceberg.expiry import Expiry, Metadata
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict
-from icefeed.tables.iceberg.upkeep import (
-    expiry_cutoff,
-    is_alone,
-    may_delete,
-    own_folders,
-    target_bytes,
-)
-from icefeed.tables.staged import ORPHAN_AGE_SECONDS
-from icefeed.tables.table import Retention, Table, contest, size_tiers, tidying
+from icefeed.tables.iceberg.upkeep import PARALLEL_READS, IcebergUpkeep, target_bytes
+from icefeed.tables.table import contest, size_tiers
 
-_PARALLEL_READS = 8
 _T = TypeVar("_T")
 _Source = TypeVar("_Source")
 
 
-class LocalMaintenance:
-    """It follows the rules of Iceberg's own actions, so that either engine can take over."""
+class LocalMaintenance(IcebergUpkeep):
+    """Compacts by the rules of Iceberg's own action, so that either engine can take over."""
 
     def __init__(self, table: LocalTable, stop: threading.Event) -> None:
-        self.table: Table = table
+        super().__init__(table)
         self._table = table
         self._stop = stop
+        self._left_out: dict[str, str] = {}
+        """The files that only Spark can compact, each with the reason."""
+        self._parsed: tuple[str, Metadata] | None = None
 
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
-        table, gone = self._table, 0
+        table = self._table
         if foreign := table.info().foreign:
             log.info("%s is not compacted, for its column %r.", table.name, next(iter(foreign)))
             return 0
+        gone = 0
         for below_bytes in size_tiers(target_bytes(table)):
             table.refresh()
             partitions: dict[object, list[TableFile]] = defaultdict(list)
             for file, entry in table.files().items():
-                if file.size < below_bytes:
+                if file.size < below_bytes and file.url not in self._left_out:
                     partitions[entry.spec_id, entry.partition].append(file)
             crowded = [files for files in partitions.values() if len(files) >= fewest_files]
-            if due := sorted(crowded, key=len, reverse=True)[:most_partitions]:
-                gone += self._merge(due)
+            if crowded:
+                crowded.sort(key=len, reverse=True)
+                gone += self._merge(crowded, fewest_files, most_partitions)
+        if self._left_out:
+            url, reason = next(iter(self._left_out.items()))
+            log.info(
+                "Compaction of %s leaves out %s, such as %s, because %s.",
+                table.name,
+                counted(len(self._left_out), "file"),
+                url,
+                reason,
+            )
+        self._drop_dangling_deletes()
         return max(gone, 0)
 
-    def expire(self, retention: Retention) -> int:
+    def _merge(
+        self, partitions: list[list[TableFile]], fewest_files: int, most_partitions: int | None
+    ) -> int:
+        """Merges each partition's files in one commit, and returns how many fewer there are."""
         table = self._table
-        for _ in contest(table):
-            table.refresh()
-            before = table.handle.metadata
-            kept, refs = self._to_keep(retention)
-            expired = [one for one in before.snapshots if one.snapshot_id not in kept]
-            if not (may_delete(table) and (expired or refs)):
-                return 0
-            updates: Any = (
-                *(RemoveSnapshotRefUpdate(ref_name=name) for name in refs),
-                RemoveSnapshotsUpdate(snapshot_ids=[one.snapshot_id for one in expired]),
-            )
-            pins = tuple(
-                AssertRefSnapshotId(ref=name, snapshot_id=ref.snapshot_id)
-                for name, ref in before.refs.items()
-            )
-            with suppress(Conflict):
-                table.swap((updates, pins))
-                break
-        with tidying():
-            self._delete_files_of(expired)
-        return len(expired)
-
-    def sweep(self) -> int:
-        table, oldest_micros = self._table, (time.time() - ORPHAN_AGE_SECONDS) * 1e6
-        table.refresh()
-        if not may_delete(table):
-            return 0
-        found = [file for folder in own_folders(table) for file in listed_in(table.io, folder)]
-        table.refresh()
-        metadata = table.handle.metadata
-        manifests = self._manifests(metadata.snapshots)
-        used = {
-            table.handle.metadata_location,
-            "version-hint.text",
-            *(entry.metadata_file for entry in metadata.metadata_log),
-            *(
-                file.statistics_path
-                for file in (*metadata.statistics, *metadata.partition_statistics)
-            ),
-            *(one.manifest_list for one in metadata.snapshots),
-            *(one.manifest_path for one in manifests),
-            *self._contents(manifests),
-        }
-        # By name alone, which no other spelling of a folder can defeat. Hadoop adds a checksum.
-        names = {url.rpartition("/")[2] for url in used}
-        unused = [
-            file
-            for file in found
-            if file.name.removeprefix(".").removesuffix(".crc") not in names
-            and file.name not in names
-        ]
-        if not all(map(self._is_own, unused)):
-            return 0
-        orphans = [
-            file for file in unused if file.modified_micros < oldest_micros and not _is_hidden(file)
-        ]
-        for file in orphans:
-            table.io.delete(file.url)
-        return sum(not file.name.endswith(".crc") for file in orphans)
-
-    def _merge(self, groups: list[list[TableFile]]) -> int:
-        table, info = self._table, self._table.info()
+        info = table.info()
+        small: list[TableFile] = []
         merged: list[DataFile] = []
-        for files in groups:
+        partitions_merged = 0
+        for files in partitions:
+            if partitions_merged == most_partitions:
+                break
+            readable = self._readable(files, info.schema)
+            first_files = list(islice(readable, fewest_files))
+            if len(first_files) < fewest_files:
+                continue
             with TableWriter(table.layout(info)) as writer:
-                for rows in (
-                    r for file in files for r in reading.rows_of(file, table.io.store, info.schema)
-                ):
-                    if self._stop.is_set():
-                        raise TransientError("the job is stopping.")
-                    writer.write(rows)
+                for file, pages in chain(first_files, readable):
+                    small.append(file)
+                    for rows in pages:
+                        self._check_running()
+                        writer.write(rows)
             merged += writer.files
-        small = list(chain(*groups))
+            partitions_merged += 1
+        if not small:
+            return 0
         for _ in contest(table):
             table.refresh()
-            live, now = table.files(), table.info()
+            live = table.files()
             # Rows that were deleted meanwhile would come back.
-            if not live.keys() >= set(small) or now != info:
+            if not live.keys() >= set(small) or table.info() != info:
                 # The new files are left to the sweep: a commit that was refused as a conflict may
                 # have been the SDK's second try of one that landed.
                 raise TransientError(f"Another writer has changed the files of {table.name}.")
@@ -156,62 +114,85 @@ class LocalMaintenance:
                 break
         return len(small) - len(merged)
 
-    def _to_keep(self, retention: Retention) -> tuple[set[int], list[str]]:
-        """The snapshots that stay, and the branches and tags that have outlived their age."""
-        metadata, now = self._table.handle.metadata, time.time() * 1000
-        by_id = {one.snapshot_id: one for one in metadata.snapshots}
-        cutoff = expiry_cutoff(sorted(one.timestamp_ms for one in by_id.values()), retention)
-        fewest = int(metadata.properties.get("history.expire.min-snapshots-to-keep", 1))
-        longest = float(metadata.properties.get("history.expire.max-ref-age-ms", "inf"))
-        kept, outlived = {id_ for id_, one in by_id.items() if one.timestamp_ms >= cutoff}, []
-        for name, ref in metadata.refs.items():
-            one, left = by_id.get(ref.snapshot_id), ref.min_snapshots_to_keep or fewest
-            if name != "main" and one and now - one.timestamp_ms > (ref.max_ref_age_ms or longest):
-                outlived.append(name)
-                continue
-            oldest = now - ref.max_snapshot_age_ms if ref.max_snapshot_age_ms else cutoff
-            while one and (left > 0 or one.timestamp_ms >= oldest):
-                kept.add(one.snapshot_id)
-                is_branch = ref.snapshot_ref_type == "branch"
-                one, left = by_id.get(one.parent_snapshot_id or 0) if is_branch else None, left - 1
-        return kept, outlived
+    def _readable(
+        self, files: list[TableFile], schema: Struct
+    ) -> Iterator[tuple[TableFile, Iterator[pa.RecordBatch]]]:
+        """Yields each file with its rows. It leaves out those that only Spark can read."""
+        for file in files:
+            self._check_running()
+            pages = reading.rows_of(file, self._table.io.store, schema)
+            try:
+                first_page = list(islice(pages, 1))
+            except NeedsSpark as reason:
+                self._left_out[file.url] = str(reason)
+            else:
+                yield file, chain(first_page, pages)
 
-    def _delete_files_of(self, expired: Sequence[snapshots.Snapshot]) -> None:
-        """pyiceberg leaves them. What a crash leaves here, the sweep takes."""
-        live = self._manifests(self._table.handle.metadata.snapshots)
-        manifests = self._manifests(expired) - live
-        contents = self._contents(manifests)
-        contents -= self._contents(live) if contents else set()
-        paths = (one.manifest_path for one in manifests)
-        for url in (*contents, *paths, *(one.manifest_list for one in expired)):
-            self._table.io.delete(url)
+    def _check_running(self) -> None:
+        if self._stop.is_set():
+            raise TransientError("the job is stopping.")
 
-    def _manifests(self, of: Iterable[snapshots.Snapshot]) -> set[ManifestFile]:
-        """Two are equal if their paths are."""
+    def _drop_dangling_deletes(self) -> None:
+        """Removes delete files whose data files are gone: some readers refuse a table with any."""
+        table = self._table
+        for _ in contest(table):
+            table.refresh()
+            if not table.total("delete-files"):
+                return
+            needed = {deletes.url for file in table.files() for deletes in file.deletes}
+            with suppress(Conflict):
+                if change := without_dangling_deletes(table.handle, needed):
+                    table.swap(change)
+                return
+
+    def _metadata(self) -> Metadata:
+        handle = self._table.handle
+        if self._parsed and self._parsed[0] == handle.metadata_location:
+            return self._parsed[1]
+        metadata = as_json(handle.metadata)
+        # A REST catalog may leave snapshots out of its answer, and pyiceberg would not notice.
+        if not isinstance(handle.catalog, MetastoreCatalog):
+            stored = self._read_metadata(handle.metadata_location)
+            if len(metadata["snapshots"]) < len(stored["snapshots"]):
+                raise NeedsSpark(f"the catalog gives only some snapshots of {self._table.name}")
+        self._parsed = handle.metadata_location, metadata
+        return metadata
+
+    def _manifests(self, snapshot_ids: Collection[int]) -> dict[str, Any]:
         io = self._table.io
-        return _all_of(lambda one: read_manifest_list(io.new_input(one.manifest_list)), of)
+        by_id = {one.snapshot_id: one for one in self._table.handle.metadata.snapshots}
+        lists = [io.new_input(by_id[snapshot_id].manifest_list) for snapshot_id in snapshot_ids]
+        return {one.manifest_path: one for one in _all_of(read_manifest_list, lists)}
 
-    def _contents(self, manifests: Iterable[ManifestFile]) -> set[str]:
+    def _contents(self, manifests: Iterable[Any]) -> set[str]:
         io = self._table.io
         return _all_of(
             lambda one: (entry.data_file.file_path for entry in one.fetch_manifest_entry(io)),
             manifests,
         )
 
-    def _is_own(self, file: SourceFile) -> bool:
-        if not file.name.endswith(".metadata.json") or not file.size:
-            return True
-        opened = self._table.io.new_input(file.url)
-        # A commit in progress may just have removed it.
-        return not opened.exists() or is_alone(
-            self._table, str(FromInputFile.table_metadata(opened).table_uuid), file.url
-        )
+    def _commit(self, expiry: Expiry) -> None:
+        self._table.swap(expiring(self._table.handle, expiry))
+
+    def _list(self, folder: str) -> Iterable[SourceFile]:
+        return listed_in(self._table.io, folder)
+
+    def _describe(self, url: str) -> SourceFile | None:
+        return described_in(self._table.io, url)
+
+    def _read_metadata(self, url: str) -> Metadata:
+        try:
+            return as_json(FromInputFile.table_metadata(self._table.io.new_input(url)))
+        except (ValidationError, ValueError, OSError, EOFError) as error:
+            raise IcefeedError(
+                f"Cannot read {url}, so it is unknown whose files lie beside it. If it is no "
+                "table's metadata, move it out of that folder."
+            ) from error
+
+    def _delete(self, url: str) -> None:
+        self._table.io.delete(url)
 
 
 def _all_of(read: Callable[[_Source], Iterable[_T]], sources: Iterable[_Source]) -> set[_T]:
-    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+    with ThreadPoolExecutor(PARALLEL_READS) as pool:
         return set(chain.from_iterable(pool.map(lambda source: list(read(source)), sources)))
-
-
-def _is_hidden(file: SourceFile) -> bool:
-    return file.name.startswith(("_", ".")) and not file.name.endswith(".crc")

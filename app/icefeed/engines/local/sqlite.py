@@ -10,7 +10,10 @@ from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import Identifier
-from sqlalchemy import URL, NullPool, create_engine
+from sqlalchemy import URL, NullPool, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+
+from icefeed.engines.embedded import explained
 
 _LOCATION = """SELECT metadata_location FROM iceberg_tables
     WHERE catalog_name = ? AND table_namespace = ? AND table_name = ?"""
@@ -24,15 +27,18 @@ class SqliteCatalog(SqlCatalog):
         uri = URL.create(
             "sqlite", database=file, query={"timeout": str(seconds)}
         ).render_as_string()
+        self._file = file
+        self._seconds = seconds
         super().__init__(name, **{"io-impl": "HadoopFileIO", **options, "uri": uri})
         # A commit that meets a lock stays open, and its connection would read it as done.
         self.engine.dispose()
         self.engine = create_engine(uri, poolclass=NullPool)
-        self._file, self._seconds = file, seconds
+        event.listen(self.engine, "handle_error", self._explain)
         self._held = WeakValueDictionary[str, TableMetadata]()
 
     def create_tables(self) -> None:
         """Feeds and jobs start together, so one at a time looks for the tables and makes them."""
+        event.listen(self.engine, "handle_error", self._explain)
         with self.engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             SqlCatalogBaseTable.metadata.create_all(connection)
@@ -50,3 +56,9 @@ class SqliteCatalog(SqlCatalog):
         table = super().load_table(identifier)
         self._held[table.metadata_location] = table.metadata
         return table
+
+    def _explain(self, context: ExceptionContext) -> None:
+        """Raises icefeed's own error in place of SQLite's, if the disk is at fault."""
+        error = context.original_exception
+        if isinstance(error, sqlite3.Error) and (own := explained(error, self._file)):
+            raise own from error

@@ -1,20 +1,48 @@
-"""The rules of an Iceberg table's upkeep that both engines keep."""
+"""Expires an Iceberg table's snapshots and deletes its unused files, alike on both engines."""
 
-import time
-from collections.abc import Sequence
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
+from icefeed import hooks
 from icefeed.logs import log
-from icefeed.storage.files import canonical, is_in_table_bucket
-from icefeed.tables.iceberg.table import IcebergTable
-from icefeed.tables.table import Retention, Table
+from icefeed.storage.files import SourceFile, canonical, is_in_table_bucket
+from icefeed.tables.iceberg.expiry import Expiry, Metadata, plan_expiry
+from icefeed.tables.iceberg.table import Conflict, IcebergTable
+from icefeed.tables.table import Retention, Table, contest, tidying
+from icefeed.tables.unused import UUID, OwnFolder, Proof, delete_unused
+
+PARALLEL_READS = 8
 
 _DEFAULT_TARGET_BYTES = 512 * 1024**2
 _DELETES_METADATA = "write.metadata.delete-after-commit.enabled"
+# Iceberg does not record when a table was created, and expiry erases what shows its age.
+_CREATED_AT = "icefeed.created-at-ms"
+_KNOWN_SINCE = "icefeed.known-since-ms"
+
+_DATA_NAMES = (
+    rf"{UUID}\.(parquet|probe)"  # icefeed
+    rf"|\d{{5,}}-\d+-{UUID}(-\d+)*(-deletes)?\.(parquet|orc|avro|puffin)"  # Java and pyiceberg
+    rf"|\d{{8}}_\d{{6}}_\d{{5}}_\w{{5}}-{UUID}\.(parquet|orc|avro)"  # Trino and Athena
+)
+_METADATA_NAMES = (
+    rf"(\d{{5,}}-{UUID}|v\d+)(\.gz)?\.metadata\.json(\.gz)?"
+    rf"|snap-\d+-\d+-{UUID}\.avro|{UUID}-m\d+\.avro|optimized-m-{UUID}\.avro"
+    rf"|\w+-{UUID}\.stats|partition-stats-\d+-{UUID}\.(parquet|avro)"
+)
+_HASHED_FOLDERS = r"([01]{4}/){3}[01]{8}[/-]"
+_FIRST_VERSION = re.compile(r"/(00000-|v1\.)[^/]*$")
 
 
 def upkeep_properties(table: Table | None) -> dict[str, str]:
-    """Only a table that exists shows its catalog's defaults, which stand: Nessie's other branches
-    need the old files."""
+    """Returns the properties that a table must set to keep its metadata bounded.
+
+    Only a table that exists shows its catalog's defaults, which stand: Nessie's other branches
+    need the old files.
+    """
     if table and not may_delete(table):
         log.info("Nothing of %s expires here: its catalog or owner sees to that.", table.name)
     elif table and _DELETES_METADATA not in table.properties():
@@ -31,25 +59,242 @@ def may_delete(table: Table) -> bool:
     return is_allowed and not is_in_table_bucket(table.folders()[0])
 
 
-def expiry_cutoff(times: Sequence[int], retention: Retention) -> int:
-    """In milliseconds, as are the snapshots' sorted times."""
-    cutoff = int((time.time() - retention.seconds) * 1000)
-    return max(cutoff, times[-retention.snapshots]) if len(times) > retention.snapshots else cutoff
+class IcebergUpkeep(ABC):
+    """Decides what expires and what is deleted. An engine only reads, commits and deletes."""
 
+    def __init__(self, table: IcebergTable) -> None:
+        self.table: Table = table
+        self._iceberg = table
 
-def own_folders(table: IcebergTable) -> list[str]:
-    """A folder elsewhere may be shared with other tables."""
-    home = canonical(table.location()).rstrip("/") + "/"
-    return [f.rstrip("/") + "/" for f in table.folders() if canonical(f).startswith(home)]
+    def expire(self, retention: Retention, spared: Collection[str]) -> int:
+        table = self._iceberg
+        table.refresh()
+        if not may_delete(table):
+            return 0
+        self._record_age()
+        for _ in contest(table):
+            table.refresh()
+            before = self._metadata()
+            expiry = self._to_keep(retention)
+            if not may_delete(table) or not (expiry.snapshot_ids or expiry.refs):
+                return 0
+            # Their manifests can only be found while the table still has them.
+            manifests = self._manifests(expiry.snapshot_ids)
+            hooks.reach("expiry_planned")
+            # A REST catalog cannot be asked to refuse a commit because there is a new tag.
+            table.refresh()
+            if what_keeps_snapshots(self._metadata()) != what_keeps_snapshots(before):
+                continue
+            with suppress(Conflict):
+                hooks.reach("expiry_checked")
+                self._commit(expiry)
+                break
+        with tidying():
+            self._delete_released(before, manifests, spared)
+        return len(expiry.snapshot_ids)
 
+    def sweep(self, spared: Collection[str]) -> int:
+        table = self._iceberg
+        table.refresh()
+        if not may_delete(table):
+            return 0
+        folders = self._own_folders(self._metadata())
+        listed = {file.url: file for folder in folders for file in self._list(folder.url)}
+        table.refresh()  # After the listing, so that the metadata names all that is committed.
+        metadata = self._metadata()
+        used = self._used_names(metadata, self._manifests(_snapshot_ids(metadata)))
+        unused = [file for file in listed.values() if file.name not in used]
+        if not may_delete(table) or not self._is_alone(metadata, unused):
+            return 0
+        logs = (url.partition("/_delta_log/") for url in listed)
+        delta_tables = {folder for folder, log_folder, _ in logs if log_folder}
+        proof = self._proof(metadata, used, {*spared, *delta_tables}, self._known_since(metadata))
+        return delete_unused(unused, proof, self._delete)
 
-def is_alone(table: IcebergTable, uuid: str, metadata_url: str) -> bool:
-    """A renamed table stays in its folder, where a new one of its old name is then put."""
-    if uuid != table.uuid:
-        log.warning(
-            "Orphan files of %s are not cleared, because its folder also holds another table, "
-            "perhaps a renamed or dropped one: %s.",
-            table.name,
-            metadata_url,
+    @abstractmethod
+    def _metadata(self) -> Metadata:
+        """Returns all of the metadata as of the last refresh, or raises if it has only a part."""
+
+    @abstractmethod
+    def _manifests(self, snapshot_ids: Collection[int]) -> dict[str, Any]:
+        """Returns the manifests of these snapshots by their URLs, in the form `_contents` takes."""
+
+    @abstractmethod
+    def _contents(self, manifests: Iterable[Any]) -> set[str]:
+        """Returns the URLs of the data and delete files that are live in these manifests."""
+
+    @abstractmethod
+    def _commit(self, expiry: Expiry) -> None:
+        """Commits once. Raises Conflict if what keeps snapshots has changed since the refresh."""
+
+    @abstractmethod
+    def _list(self, folder: str) -> Iterable[SourceFile]: ...
+
+    @abstractmethod
+    def _describe(self, url: str) -> SourceFile | None:
+        """Returns None if there is no such file."""
+
+    @abstractmethod
+    def _read_metadata(self, url: str) -> Metadata: ...
+
+    @abstractmethod
+    def _delete(self, url: str) -> None:
+        """Deletes a file. Only `delete_unused` calls this."""
+
+    def _to_keep(self, retention: Retention) -> Expiry:
+        """Decides which snapshots and refs to keep, and returns the others."""
+        return plan_expiry(self.table.name, self._metadata(), retention)
+
+    def _delete_released(
+        self, before: Metadata, manifests: Mapping[str, Any], spared: Collection[str]
+    ) -> None:
+        """Deletes the files that only expired snapshots named. The sweep takes a crash's rest."""
+        self._iceberg.refresh()
+        metadata = self._metadata()
+        live = self._manifests(_snapshot_ids(metadata))
+        used = self._used_names(metadata, live)
+        released = {url: manifest for url, manifest in manifests.items() if url not in live}
+        urls = [*self._contents(released.values()), *released, *_snapshot_files(before)]
+        home = canonical(metadata["location"]).rstrip("/") + "/"
+
+        def describe(url: str) -> SourceFile | None:
+            # A file that `add_files` took from elsewhere stays, and may be out of the keys' reach.
+            return self._describe(url) if canonical(url).startswith(home) else SourceFile(url, 0, 0)
+
+        with ThreadPoolExecutor(PARALLEL_READS) as pool:
+            found = pool.map(describe, [url for url in urls if _name_of(url) not in used])
+        # The table has named these files, so only a known time of creation can speak against one.
+        created_millis = int(metadata["properties"].get(_CREATED_AT, 0))
+        proof = self._proof(metadata, used, spared, created_millis)
+        delete_unused(filter(None, found), proof, self._delete, were_committed=True)
+
+    def _used_names(self, metadata: Metadata, manifests: Mapping[str, Any]) -> set[str]:
+        urls = [
+            self._iceberg.metadata_url(),
+            "version-hint.text",
+            *(entry["metadata-file"] for entry in metadata.get("metadata-log", ())),
+            *_snapshot_files(metadata),
+            *manifests,
+            *self._contents(manifests.values()),
+        ]
+        return set(map(_name_of, urls))
+
+    def _proof(
+        self, metadata: Metadata, used: set[str], spared: Collection[str], since_millis: int
+    ) -> Proof:
+        since_micros = since_millis * 1000
+        # Files get their times from the store's clock, which may be behind the writer's.
+        if oldest := self._describe(self._oldest_version(metadata)["metadata-file"]):
+            since_micros = min(since_micros, oldest.modified_micros)
+        folders = self._own_folders(metadata)
+        return Proof(self.table.name, metadata["location"], folders, used, since_micros, spared)
+
+    def _own_folders(self, metadata: Metadata) -> list[OwnFolder]:
+        """Returns the table's folders in its location. One elsewhere may be shared with others."""
+        data, manifests = (folder.rstrip("/") + "/" for folder in self.table.folders())
+        partitionings = [
+            [field["name"] for field in spec["fields"]] for spec in metadata["partition-specs"]
+        ]
+        folders = [
+            OwnFolder(data, _DATA_NAMES, partitionings, _HASHED_FOLDERS),
+            OwnFolder(manifests, _METADATA_NAMES),
+        ]
+        home = canonical(metadata["location"]).rstrip("/")
+        return [one for one in folders if f"{canonical(one.url)}/".startswith(f"{home}/")]
+
+    def _is_alone(self, metadata: Metadata, unused: Iterable[SourceFile]) -> bool:
+        """Whether no other table writes to this one's folders, as its unused metadata would show.
+
+        A renamed table stays in its folder, where a new one of its old name is then put. A table
+        that is registered in two catalogs has two histories in one folder.
+        """
+        folder = canonical(self.table.folders()[1]).rstrip("/")
+        versions = [
+            self._iceberg.metadata_url(),
+            *(entry["metadata-file"] for entry in metadata.get("metadata-log", ())),
+        ]
+        known = set(map(_name_of, versions))
+        known_since = self._oldest_version(metadata)["timestamp-ms"]
+        for file in unused:
+            is_metadata = file.name.endswith((".metadata.json", ".metadata.json.gz"))
+            if not is_metadata or canonical(file.url) != f"{folder}/{file.name}":
+                continue
+            # A commit in progress may just be writing it, or have removed it.
+            if not file.size or self._describe(file.url) is None:
+                continue
+            other = self._read_metadata(file.url)
+            parent = (other.get("metadata-log") or [None])[-1]
+            if other.get("table-uuid") != metadata.get("table-uuid"):
+                what = "another table, perhaps a renamed or dropped one"
+            elif (
+                parent
+                and parent["timestamp-ms"] > known_since
+                and _name_of(parent["metadata-file"]) not in known
+            ):
+                what = "another history of this table, perhaps from a copy of its catalog"
+            else:
+                continue
+            log.warning(
+                "Unused files of %s are not deleted, because its folder also holds %s: %s.",
+                self.table.name,
+                what,
+                file.url,
+            )
+            return False
+        return True
+
+    def _oldest_version(self, metadata: Metadata) -> Metadata:
+        """Returns the file and the time of the oldest version that the metadata still names."""
+        if entries := metadata.get("metadata-log"):
+            return dict(entries[0])
+        return {
+            "metadata-file": self._iceberg.metadata_url(),
+            "timestamp-ms": metadata["last-updated-ms"],
+        }
+
+    def _known_since(self, metadata: Metadata) -> int:
+        """Returns the earliest time, in milliseconds, at which the table is known to exist."""
+        properties = metadata.get("properties", {})
+        recorded = [int(properties[k]) for k in (_CREATED_AT, _KNOWN_SINCE) if k in properties]
+        times = [one["timestamp-ms"] for one in metadata.get("snapshots", ())]
+        return int(min([self._oldest_version(metadata)["timestamp-ms"], *recorded, *times]))
+
+    def _record_age(self) -> None:
+        """Stores in the table's properties how old it is, before expiry erases the evidence."""
+        if self.table.properties().keys() & {_CREATED_AT, _KNOWN_SINCE}:
+            return
+        metadata = self._metadata()
+        oldest = self._oldest_version(metadata)
+        # A table that was created with rows in it has files that are older than its first version.
+        began_empty = _FIRST_VERSION.search(oldest["metadata-file"]) and all(
+            oldest["timestamp-ms"] < one["timestamp-ms"] for one in metadata.get("snapshots", ())
         )
-    return uuid == table.uuid
+        key = _CREATED_AT if began_empty else _KNOWN_SINCE
+        self.table.set_properties({key: str(self._known_since(metadata))})
+
+
+def what_keeps_snapshots(metadata: Metadata) -> tuple[object, ...]:
+    """Returns the parts of the metadata on which a planned expiry depends."""
+    properties = metadata.get("properties", {})
+    return (
+        metadata.get("refs", {}),
+        set(_snapshot_ids(metadata)),
+        {k: v for k, v in properties.items() if k.startswith(("history.expire.", "gc."))},
+    )
+
+
+def _snapshot_ids(metadata: Metadata) -> list[int]:
+    return [one["snapshot-id"] for one in metadata.get("snapshots", ())]
+
+
+def _snapshot_files(metadata: Metadata) -> list[str]:
+    """Returns the URLs of the snapshots' manifest lists and statistics."""
+    statistics = [*metadata.get("statistics", ()), *metadata.get("partition-statistics", ())]
+    return [
+        *(one["manifest-list"] for one in metadata.get("snapshots", ()) if "manifest-list" in one),
+        *(one["statistics-path"] for one in statistics),
+    ]
+
+
+def _name_of(url: str) -> str:
+    return url.rpartition("/")[2]

@@ -1,18 +1,26 @@
 """Upkeep of a Delta table."""
 
 import math
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import col, count, first, to_json
 
 from icefeed.engines.spark.delta.table import DeltaTable
-from icefeed.engines.spark.jvm import listed, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, listed, translated
 from icefeed.engines.spark.sql.session import SqlSession, quoted, string
+from icefeed.storage.files import SourceFile
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
 from icefeed.tables.table import Retention, Table, size_tiers
+from icefeed.tables.unused import UUID, OwnFolder, Proof, delete_unused
 
 _OPTIMIZE = "spark.databricks.delta.optimize"
 _TARGET_BYTES = 512 * 1024**2
+_DATA_NAMES = rf"part-\d{{5,}}-{UUID}[.-]c\d{{3,}}(\.\w+)?\.parquet"
+_CHANGE_NAMES = rf"(cdc|part)-\d{{5,}}-{UUID}[.-]c\d{{3,}}(\.\w+)?\.parquet"
+_VECTOR_NAMES = rf"deletion_vector_{UUID}\.bin"
 
 
 def retention_properties(retention: Retention) -> dict[str, str]:
@@ -24,7 +32,7 @@ def retention_properties(retention: Retention) -> dict[str, str]:
 
 
 class DeltaMaintenance:
-    """By OPTIMIZE and VACUUM."""
+    """Compacts by OPTIMIZE, and finds unused files by VACUUM."""
 
     def __init__(self, sql: SqlSession, table: DeltaTable) -> None:
         self.table: Table = table
@@ -51,17 +59,84 @@ class DeltaMaintenance:
                 table.refresh()
         return gone
 
-    def expire(self, retention: Retention) -> int:
-        """Delta trims its log by `retention_properties` whenever it writes a checkpoint."""
+    def expire(self, retention: Retention, spared: Collection[str]) -> int:
+        """Does nothing: Delta trims its log by the table's properties at each checkpoint."""
         return 0
 
-    def sweep(self) -> int:
+    def sweep(self, spared: Collection[str]) -> int:
+        """Deletes the table's own among the files that VACUUM finds unused.
+
+        VACUUM reads the whole log and keeps to the table's retention, but left to itself it would
+        delete everything else in the folder too.
+        """
         table = self._table
+        table.refresh()
         with translated(f"vacuum {table.name}"):
-            found = len(self._sql.own(f"VACUUM {table.sql_name} DRY RUN").collect())
-            if found:
-                self._sql.own(f"VACUUM {table.sql_name}")
-        return found
+            unused = self._sql.own(f"VACUUM {table.sql_name} DRY RUN").collect()
+            files = [file for row in unused if (file := self._describe(row.path))]
+            if not files:
+                return 0
+            home = table.folders()[0].rstrip("/")
+            others = {*spared, *self._tables_around(files)}
+            proof = Proof(table.name, home, self._own_folders(), (), self._created_micros(), others)
+            return delete_unused(files, proof, lambda url: self._system.delete(_path(url), False))
+
+    def _own_folders(self) -> list[OwnFolder]:
+        table = self._table
+        home = table.folders()[0].rstrip("/")
+        properties = table.properties()
+        metadata = table.snapshot.metadata()
+        partitionings = [
+            listed(metadata.partitionColumns()),
+            listed(metadata.physicalPartitionColumns()),
+        ]
+        prefix = ""
+        is_mapped = properties.get("delta.columnMapping.mode", "none") != "none"
+        if is_mapped or properties.get("delta.randomizeFilePrefixes", "").lower() == "true":
+            prefix = f"[A-Za-z0-9]{{{int(properties.get('delta.randomPrefixLength', 2))}}}/"
+        return [
+            OwnFolder(home, _DATA_NAMES, partitionings, prefix),
+            OwnFolder(home, _VECTOR_NAMES, prefix="[A-Za-z0-9]+/"),
+            OwnFolder(f"{home}/_change_data", _CHANGE_NAMES, partitionings, prefix),
+        ]
+
+    def _tables_around(self, files: Iterable[SourceFile]) -> list[str]:
+        """Returns the other Delta tables, below this one, in which any of these files lie."""
+        home = self._table.folders()[0].rstrip("/")
+        folders = set()
+        for file in files:
+            folder = file.url.rpartition("/")[0]
+            while folder.startswith(f"{home}/"):
+                folders.add(folder)
+                folder = folder.rpartition("/")[0]
+        return [one for one in folders if self._system.exists(_path(f"{one}/_delta_log"))]
+
+    def _created_micros(self) -> int:
+        """Returns the earliest time at which the table is known to have existed."""
+        table = self._table
+        # Files get their times from the store's clock, which may be behind the writer's.
+        millis = table._history.first_millis()
+        created = table.snapshot.metadata().createdTime()
+        if created.isDefined():
+            millis = min(millis, int(created.get()))
+        return millis * 1000
+
+    def _describe(self, url: str) -> SourceFile | None:
+        """Returns None for a folder, and for a file that is gone."""
+        try:
+            status = self._system.getFileStatus(_path(url))
+        except JAVA_ERRORS as error:
+            if "FileNotFoundException" in JavaFailure(error).classes:
+                return None
+            raise
+        if status.isDirectory():
+            return None
+        return SourceFile(url, status.getLen(), status.getModificationTime() * 1000)
+
+    @cached_property
+    def _system(self) -> Any:
+        log = self._table.snapshot.deltaLog()
+        return log.dataPath().getFileSystem(log.newDeltaHadoopConf())
 
     def _crowded(
         self, below_bytes: int, fewest: int, most: int | None
@@ -84,3 +159,7 @@ class DeltaMaintenance:
 def _is_in(partition: dict[str, str | None]) -> str:
     tests = (f"{quoted(k)} <=> {string(v) if v else 'NULL'}" for k, v in partition.items())
     return f"({' AND '.join(tests)})"
+
+
+def _path(url: str) -> Any:
+    return java("org.apache.hadoop.fs.Path")(url)

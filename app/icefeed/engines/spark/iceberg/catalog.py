@@ -12,6 +12,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from icefeed.config.settings import Destination
+from icefeed.engines.embedded import record_home
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.spark.conf import settings_of
 from icefeed.engines.spark.iceberg.direct import DirectAccess
@@ -82,7 +83,10 @@ class IcebergCatalog:
         location: str | None,
     ) -> JavaTable:
         spec = schemas.to_spec(partition_fields(partitions, with_ids(schema)))
-        if self._session.choice.embedded_database and (is_reachable(location or "")):
+        database = self._session.choice.embedded_database
+        if database:
+            record_home(database)
+        if database and is_reachable(location or ""):
             levels = ".".join(self._levels)
             with closing(
                 LocalCatalog(self._session.choice, self._session.conf, levels, False)

@@ -1,36 +1,37 @@
-"""Upkeep of an Iceberg table."""
+"""Upkeep of an Iceberg table through Iceberg's Java library."""
 
 import json
-import time
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from icefeed.engines.local.files import StoreIO, described_in, listed_in
 from icefeed.engines.spark.iceberg.table import JavaTable
-from icefeed.engines.spark.jvm import copied, iceberg, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, copied, iceberg, java, translated
 from icefeed.engines.spark.sql.session import SqlSession
-from icefeed.engines.spark.versions import limits_compaction, listing_by_prefix
-from icefeed.storage.files import canonical, is_local
-from icefeed.tables.iceberg.upkeep import (
-    expiry_cutoff,
-    is_alone,
-    may_delete,
-    own_folders,
-    target_bytes,
-)
-from icefeed.tables.staged import ORPHAN_AGE_SECONDS
-from icefeed.tables.table import Retention, Table, size_tiers
+from icefeed.engines.spark.versions import limits_compaction
+from icefeed.errors import IcefeedError
+from icefeed.storage.files import SourceFile
+from icefeed.tables.iceberg.expiry import Expiry, Metadata
+from icefeed.tables.iceberg.table import Conflict
+from icefeed.tables.iceberg.upkeep import IcebergUpkeep, target_bytes
+from icefeed.tables.table import size_tiers
 
 _NO_LIMIT = str(2**62)
-_LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
+_JACKSON = "shaded.com.fasterxml.jackson"
 
 
-class IcebergMaintenance:
-    """By Iceberg's own actions."""
+class IcebergMaintenance(IcebergUpkeep):
+    """Compacts by Iceberg's own actions.
+
+    Its actions for expiry and orphan files are not used, since they delete files of any origin.
+    """
 
     def __init__(self, sql: SqlSession, table: JavaTable) -> None:
-        self.table: Table = table
+        super().__init__(table)
         self._table = table
         self._actions = iceberg("spark.actions.SparkActions").get(sql.spark._jsparkSession)
-        self._sql = sql
 
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
         table = self._table
@@ -55,29 +56,6 @@ class IcebergMaintenance:
                 deletes.option("min-input-files", str(fewest_files)).execute()
         return max(gone, 0)
 
-    def expire(self, retention: Retention) -> int:
-        table = self._table
-        table.refresh()
-        if not may_delete(table):
-            return 0
-        with translated(f"expire snapshots of {table.name}"):
-            times = self._snapshot_times()
-            cutoff = expiry_cutoff(times, retention)
-            if not times or times[0] >= cutoff:
-                return 0
-            table.handle.expireSnapshots().expireOlderThan(cutoff).commit()
-            return len(set(times) - set(self._snapshot_times()))
-
-    def sweep(self) -> int:
-        table = self._table
-        table.refresh()
-        with translated(f"clear the orphan files of {table.name}"):
-            if not may_delete(table) or not self._is_alone():
-                return 0
-            return sum(
-                self._sweep(folder) for folder in own_folders(table) if self._has_files(folder)
-            )
-
     def _rewrite(self, below_bytes: int, target: int, fewest_files: int, most: int | None) -> Any:
         handle = self._table.handle
         action = self._actions.rewriteDataFiles(handle)
@@ -101,39 +79,104 @@ class IcebergMaintenance:
                 options["max-files-to-rewrite"] = str(sum(counts))
         return action.options(options).execute()
 
-    def _snapshot_times(self) -> list[int]:
-        metadata = self._table.handle.operations().current()
-        snapshots = json.loads(iceberg("TableMetadataParser").toJson(metadata)).get("snapshots", [])
-        return sorted(snapshot["timestamp-ms"] for snapshot in snapshots)
+    def _metadata(self) -> Metadata:
+        """Java fetches by itself the snapshots that a REST catalog has left out."""
+        with translated(f"read {self._table.name}"):
+            return _as_json(self._table._metadata)
 
-    def _has_files(self, folder: str) -> bool:
-        io = self._table.handle.io()
-        return not is_local(canonical(folder)) or bool(io.newInputFile(folder).exists())
+    def _manifests(self, snapshot_ids: Collection[int]) -> dict[str, Any]:
+        with translated(f"read {self._table.name}"):
+            io = self._table.handle.io()
+            manifests = java("java.util.HashSet")()  # Two are equal if their paths are.
+            for snapshot_id in snapshot_ids:
+                manifests.addAll(self._table._metadata.snapshot(snapshot_id).allManifests(io))
+            return {manifest.path(): manifest for manifest in copied(manifests)}
 
-    def _is_alone(self) -> bool:
-        table = self._table
-        io, metadata = table.handle.io(), table.handle.operations().current()
-        known = {metadata.metadataFileLocation(), *(e.file() for e in metadata.previousFiles())}
-        names = {location.rpartition("/")[2] for location in known}
-        listed = io.listPrefix(table.folders()[1].rstrip("/") + "/")
-        for file in copied(listed):
-            location = file.location()
-            if ".metadata.json" not in location or location.rpartition("/")[2] in names:
-                continue
-            # A commit in progress may just be writing it, or have removed it.
-            if not io.newInputFile(location).exists() or file.size() == 0:
-                continue
-            if not is_alone(
-                table, str(iceberg("TableMetadataParser").read(io, location).uuid()), location
-            ):
-                return False
-        return True
+    def _contents(self, manifests: Iterable[Any]) -> set[str]:
+        with translated(f"read {self._table.name}"):
+            reader = iceberg("ManifestFiles")
+            io = self._table.handle.io()
+            specs = self._table._metadata.specsById()
+            urls: set[str] = set()
+            for manifest in manifests:
+                if manifest.content().name() == "DELETES":
+                    files = reader.readDeleteManifest(manifest, io, specs)
+                    urls.update(file.location() for file in copied(files))
+                elif self._reads_paths_with_specs:
+                    files = reader.readPaths(manifest, io, specs)
+                    urls.update(self._in_python(files))
+                else:
+                    files = reader.readPaths(manifest, io)
+                    urls.update(self._in_python(files))
+                files.close()
+            return urls
 
-    def _sweep(self, folder: str) -> int:
-        cutoff = int((time.time() - ORPHAN_AGE_SECONDS) * 1000)
-        with self._sql.setting({_LISTING_TASKS: "8"}):  # Else one for each partition's folder.
-            action = self._actions.deleteOrphanFiles(self._table.handle)
-        if not is_local(canonical(folder)):  # On a disk, FileIO forks for each file.
-            action = listing_by_prefix(action, self._sql.spark, self._table.handle.io(), folder)
-        result = action.location(folder).olderThan(cutoff).execute()
-        return len(copied(result.orphanFileLocations()))
+    def _commit(self, expiry: Expiry) -> None:
+        base = self._table._metadata
+        with translated(f"expire snapshots of {self._table.name}"):
+            builder = iceberg("TableMetadata").buildFrom(base)
+            for name in expiry.refs:
+                builder.removeRef(name)
+            builder.removeSnapshots([base.snapshot(id_) for id_ in expiry.snapshot_ids])
+            try:
+                self._table.handle.operations().commit(base, builder.build())
+            except JAVA_ERRORS as error:
+                if "CommitFailedException" in JavaFailure(error).classes:
+                    raise Conflict from error
+                raise
+
+    def _list(self, folder: str) -> Iterable[SourceFile]:
+        if folder.startswith("file:"):  # On a disk, Hadoop starts a process for each file.
+            return listed_in(StoreIO(), folder)
+        return self._with_prefix(folder)
+
+    def _describe(self, url: str) -> SourceFile | None:
+        if url.startswith("file:"):
+            return described_in(StoreIO(), url)
+        name = url.rpartition("/")[2]  # Only a listing gives a file's time.
+        found = (replace(file, url=url) for file in self._with_prefix(url) if file.name == name)
+        return next(found, None)
+
+    def _read_metadata(self, url: str) -> Metadata:
+        with translated(f"read {url}"):
+            return _as_json(iceberg("TableMetadataParser").read(self._table.handle.io(), url))
+
+    def _delete(self, url: str) -> None:
+        with translated(f"delete {url}"):
+            self._table.handle.io().deleteFile(url)
+
+    def _with_prefix(self, prefix: str) -> list[SourceFile]:
+        """Lists through the table's own client, since Hadoop may have none for the storage."""
+        with translated(f"list {prefix}"):
+            io = self._table.handle.io()
+            if not iceberg("io.SupportsPrefixOperations")._java_lang_class.isInstance(io):
+                raise IcefeedError(f"Cannot list {prefix}: the catalog's io-impl lists no files.")
+            try:
+                found = self._in_python(io.listPrefix(prefix))
+            except JAVA_ERRORS as error:
+                if "FileNotFoundException" in JavaFailure(error).classes:
+                    return []
+                raise
+        return [SourceFile(f["location"], f["size"], f["createdAtMillis"] * 1000) for f in found]
+
+    def _in_python(self, items: Any) -> list[Any]:
+        """Returns Java's strings or plain objects in two calls, however many there are."""
+        return list(json.loads(self._mapper.writeValueAsString(copied(items))))
+
+    @cached_property
+    def _mapper(self) -> Any:
+        """A JSON writer that takes an object's private fields."""
+        return iceberg(f"{_JACKSON}.databind.ObjectMapper")().setVisibility(
+            iceberg(f"{_JACKSON}.annotation.PropertyAccessor").FIELD,
+            iceberg(f"{_JACKSON}.annotation.JsonAutoDetect$Visibility").ANY,
+        )
+
+    @cached_property
+    def _reads_paths_with_specs(self) -> bool:
+        """Whether ManifestFiles.readPaths takes the partition specs, as in newer releases."""
+        methods = iceberg("ManifestFiles")._java_lang_class.getMethods()
+        return any(m.getName() == "readPaths" and m.getParameterCount() == 3 for m in methods)
+
+
+def _as_json(metadata: Any) -> Metadata:
+    return dict(json.loads(iceberg("TableMetadataParser").toJson(metadata)))

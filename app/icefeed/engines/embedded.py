@@ -1,0 +1,206 @@
+"""Refuses an embedded catalog that is not where it was made.
+
+Iceberg names every file by its absolute path. So a copy of `catalog.db` would write into the
+original's tables, and its upkeep would delete the files that the original still uses.
+"""
+
+import os
+import shlex
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from icefeed.errors import IcefeedError, TransientError
+from icefeed.storage.files import is_local, local_path
+
+BUSY_SECONDS = 30
+
+_HOME_TABLE = "icefeed_home"
+
+
+@dataclass(frozen=True)
+class Registered:
+    """A table as the catalog lists it."""
+
+    namespace: str
+    name: str
+    metadata_url: str
+
+    @property
+    def metadata_folder(self) -> str:
+        return self.metadata_url.rpartition("/")[0]
+
+
+def check_home(database: Path, locations: Mapping[str, str]) -> bool:
+    """Raises if the catalog was copied or moved. Returns whether it has recorded its folder.
+
+    `locations` are the folders that `destination.location` gives to tables, by their names.
+    """
+    with _opened(database) as connection:
+        recorded = _recorded_home(connection)
+    if recorded:
+        as_written, real = recorded
+        if _is_home(database, as_written):
+            return True
+        # The path may have been that of a link which has since been removed.
+        if os.path.lexists(as_written) or not _is_home(database, real):
+            raise not_at_home(database.parent, as_written, bool(locations))
+    # A catalog of release 0.2.0 or before has no record, but its tables' paths tell.
+    for table in registered_in(database):
+        if moved := _moved_with(table, database, locations.get(table.name)):
+            raise not_at_home(*moved, bool(locations))
+    return recorded is not None
+
+
+def record_home(database: Path) -> None:
+    """Stores the catalog's folder in it, unless it has one."""
+    with _opened(database) as connection:
+        if _recorded_home(connection):
+            return
+        connection.execute("BEGIN IMMEDIATE")
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {_HOME_TABLE} (folder BLOB, real BLOB)")
+        if _recorded_home(connection) is None:
+            home = os.fsencode(database.parent)
+            row = (home, os.path.realpath(home))
+            connection.execute(f"INSERT INTO {_HOME_TABLE} VALUES (?, ?)", row)
+        connection.commit()
+
+
+def registered_in(database: Path) -> list[Registered]:
+    with _opened(database) as connection:
+        return _tables(connection)
+
+
+def is_same_folder(one: Path, other: Path) -> bool:
+    """Whether both paths lead to one folder, perhaps through a link or another mount."""
+    return os.path.isdir(one) and os.path.isdir(other) and os.path.samefile(one, other)
+
+
+def not_at_home(here: Path, home: Path, has_location: bool) -> IcefeedError:
+    """Returns the refusal for a folder `here`, whose tables were made in `home`."""
+    new_folders = "destination.warehouse to a new folder"
+    if has_location:
+        new_folders = "destination.warehouse and destination.location to new folders"
+    cause = (
+        f"{here} was copied or moved from {home}. Its catalog still names the original's files, "
+        "so icefeed does not use it, and has changed nothing. "
+        f"If it is a copy, set {new_folders}, where the files then load anew."
+    )
+    if os.path.lexists(home):
+        return IcefeedError(f"{cause} If it was moved, move it back.")
+    # Where a whole project has moved, one link serves for all its folders.
+    while home.name == here.name and not os.path.lexists(home.parent):
+        home = home.parent
+        here = here.parent
+    link = shlex.join(["ln", "-s", str(here), str(home)])
+    if not os.path.lexists(home.parent):
+        link = f"{shlex.join(['mkdir', '-p', str(home.parent)])} && {link}"
+    return IcefeedError(f"{cause} If it was moved, move it back, or run: {link}")
+
+
+def explained(error: sqlite3.Error, database: str | Path) -> IcefeedError | None:
+    """Returns the error to raise if SQLite's has a cause that the operator can mend."""
+    folder = Path(database).parent
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_FULL:
+            return IcefeedError(
+                f"Cannot write {database}: its disk is full. Free some space there, and run again."
+            )
+        case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
+            return IcefeedError(
+                f"Cannot use {database}: {error}. Check the free space and the permissions of "
+                f"{folder}."
+            )
+    return None
+
+
+def _is_home(database: Path, home: Path) -> bool:
+    """Whether the catalog's file lies in this folder, or is a link to the one that does."""
+    real_folder = Path(os.path.realpath(database)).parent
+    return is_same_folder(home, database.parent) or is_same_folder(home, real_folder)
+
+
+def _moved_with(
+    table: Registered, database: Path, location: str | None
+) -> tuple[Path, Path] | None:
+    """Returns the folder that is a copy and its original, if the table's path shows one."""
+    if not is_local(table.metadata_url):
+        return None
+    metadata = Path(local_path(table.metadata_url))
+    folder = metadata.parent.parent
+    if location and is_local(location):
+        wanted = Path(local_path(location))
+        if not is_same_folder(wanted, folder) and (wanted / "metadata" / metadata.name).exists():
+            return wanted, folder
+        if is_same_folder(wanted, folder):
+            return None
+    # By default a table lies at <warehouse>/<schema>/<table>, and it stays there if it is renamed.
+    for levels in sorted({1, len(table.namespace.split("."))}):
+        if levels >= len(folder.parents):
+            continue
+        home = folder.parents[levels]
+        if _is_home(database, home):
+            return None
+        twin = database.parent / metadata.parent.relative_to(home)
+        if _is_copy(twin, metadata.parent) or _lists(home / database.name, table):
+            return database.parent, home
+    return None
+
+
+def _is_copy(twin: Path, original: Path) -> bool:
+    """Whether a folder of metadata, whose files have unique names, came from the original."""
+    if not os.path.isdir(twin) or is_same_folder(twin, original):
+        return False
+    if not os.path.isdir(original):
+        return True
+    return not set(os.listdir(twin)).isdisjoint(os.listdir(original))
+
+
+def _lists(database: Path, table: Registered) -> bool:
+    """Whether another catalog's file is there, and has a table in this table's folder."""
+    if not os.path.isfile(database):
+        return False
+    return any(one.metadata_folder == table.metadata_folder for one in registered_in(database))
+
+
+def _recorded_home(connection: sqlite3.Connection) -> tuple[Path, Path] | None:
+    """Returns the folder as the config named it, and with its links resolved."""
+    if not _has_table(connection, _HOME_TABLE):
+        return None
+    rows = connection.execute(f"SELECT folder, real FROM {_HOME_TABLE}").fetchall()
+    if not rows:
+        return None
+    as_written, real = rows[0]
+    return Path(os.fsdecode(as_written)), Path(os.fsdecode(real))
+
+
+def _tables(connection: sqlite3.Connection) -> list[Registered]:
+    if not _has_table(connection, "iceberg_tables"):
+        return []
+    query = """SELECT table_namespace, table_name, metadata_location FROM iceberg_tables
+        WHERE metadata_location IS NOT NULL"""
+    return [Registered(*row) for row in connection.execute(query)]
+
+
+def _has_table(connection: sqlite3.Connection, name: str) -> bool:
+    query = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?"
+    return bool(connection.execute(query, [name]).fetchall())
+
+
+@contextmanager
+def _opened(database: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(database, BUSY_SECONDS, isolation_level=None)) as connection:
+            yield connection
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+            raise TransientError(
+                "Cannot open the catalog: another process, perhaps a frozen one, has locked "
+                "catalog.db."
+            ) from error
+        raise explained(error, database) or IcefeedError(
+            f"Cannot read {database}: {error}. Check destination.warehouse. If the file is "
+            "damaged, move it away and run `icefeed adopt CONF --tables`."
+        ) from error

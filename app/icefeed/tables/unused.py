@@ -1,0 +1,149 @@
+"""The one gate through which upkeep deletes a file in a table's folder, in either format.
+
+A file goes only if the table's whole metadata does not name it, and its name, place and age show
+that a writer of this table made it. Any other file is kept, and the log says why.
+"""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote, unquote_plus
+
+from icefeed.logs import counted, log
+from icefeed.storage.files import SourceFile, canonical, is_local, resolved
+from icefeed.tables.staged import ORPHAN_AGE_SECONDS
+
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+@dataclass(frozen=True)
+class OwnFolder:
+    """A folder of a table, and the paths that the table's writers give to files in it."""
+
+    url: str
+    names: str
+    """A regular expression for a file's name."""
+    partitionings: Collection[Sequence[str]] = ((),)
+    """The field names of each partitioning that the table has had."""
+    prefix: str = ""
+    """A regular expression for the folders that a writer may put first, such as hashed ones."""
+
+    def has_writers_path(self, url: str) -> bool:
+        """Whether a writer of the table would put a file at this canonical URL."""
+        top = _as_folder(self.url)
+        if not url.startswith(top):
+            return False
+        path = url.removeprefix(top)
+        if self._is_partitioned_path(path):
+            return True
+        prefix = re.match(self.prefix, path)
+        return prefix is not None and self._is_partitioned_path(path[prefix.end() :])
+
+    def _is_partitioned_path(self, path: str) -> bool:
+        *folders, name = path.split("/")
+        if not re.fullmatch(self.names, _without_checksum_suffix(name)):
+            return False
+        return not folders or any(
+            len(folders) == len(fields) and all(map(_is_partition_folder, folders, fields))
+            for fields in self.partitionings
+        )
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What is known about which files are a table's own, and which of them it still uses."""
+
+    table: str
+    location: str
+    folders: Sequence[OwnFolder]
+    used_names: Container[str]
+    """From the table's whole metadata. Names alone, which no other spelling of a folder defeats."""
+    since_micros: int
+    """A file that is older than this may be older than the table."""
+    spared: Collection[str]
+    """Folders that belong to something else: a source, an archive, a checkpoint, another table."""
+
+
+def delete_unused(
+    files: Iterable[SourceFile],
+    proof: Proof,
+    delete: Callable[[str], object],
+    were_committed: bool = False,
+) -> int:
+    """Deletes those of the files that the proof covers, and returns how many went.
+
+    A file that may not have been committed yet could belong to a write in progress, so it must
+    also be a day old.
+    """
+    newest_micros = (time.time() - ORPHAN_AGE_SECONDS) * 1e6
+    spared = {place: _as_folder(resolved(canonical(place))) for place in proof.spared}
+    in_spared: dict[str, int] = defaultdict(int)
+    unproven: dict[str, list[str]] = defaultdict(list)
+    deleted = 0
+    for file in files:
+        name = _without_checksum_suffix(file.name)
+        if name in proof.used_names:
+            continue
+        if not were_committed and file.modified_micros >= newest_micros:
+            continue
+        real_url = resolved(canonical(file.url))
+        if place := next((p for p, real in spared.items() if real_url.startswith(real)), None):
+            in_spared[place] += 1
+        elif reason := _doubt_about(file, real_url, proof):
+            unproven[reason].append(file.url)
+        else:
+            delete(file.url)
+            if name == file.name:
+                deleted += 1
+    for place in in_spared:
+        log.warning(
+            "Unused files of %s are not deleted, as far as they lie in %s: that folder is not "
+            "the table's alone.",
+            proof.table,
+            place,
+        )
+    for reason, urls in unproven.items():
+        log.info(
+            "Kept %s that %s does not use, such as %s: %s.",
+            counted(len(urls), "file"),
+            proof.table,
+            urls[0],
+            reason,
+        )
+    return deleted
+
+
+def _doubt_about(file: SourceFile, real_url: str, proof: Proof) -> str | None:
+    """Returns why the file may not be the table's own, or None if it is."""
+    url = canonical(file.url)
+    home = _as_folder(proof.location)
+    if not url.startswith(home):
+        return "it is outside the table's location"
+    if real_url != _as_folder(resolved(home)) + url.removeprefix(home):
+        return "it is reached through a link"
+    if not any(folder.has_writers_path(url) for folder in proof.folders):
+        return "the table's writers give no file such a name or folder"
+    since_micros = proof.since_micros
+    if not is_local(url):
+        since_micros -= since_micros % 10**6  # An object store's times are whole seconds.
+    if file.modified_micros < since_micros:
+        return "it may be older than the table"
+    return None
+
+
+def _as_folder(url: str) -> str:
+    return canonical(url).rstrip("/") + "/"
+
+
+def _is_partition_folder(folder: str, field: str) -> bool:
+    key, equals, _ = folder.partition("=")
+    return bool(equals) and field in (key, unquote(key), unquote_plus(key))
+
+
+def _without_checksum_suffix(name: str) -> str:
+    """Returns `x` for `.x.crc`, the checksum that Hadoop writes beside a local file `x`."""
+    if name.startswith(".") and name.endswith(".crc"):
+        return name[1:].removesuffix(".crc")
+    return name
