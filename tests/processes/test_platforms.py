@@ -30,7 +30,6 @@ def upserts_while_it_runs(processes, feed, env):
     assert feed.rejects("line", "code") == [(2, "sql_error")]
 
 
-@pytest.mark.long
 def test_spark_3_5_fetches_the_jars_that_fit_and_runs_the_job(processes, lone_feed):
     upserts_while_it_runs(processes, lone_feed, with_spark("3.5.10"))
     assert list(lone_feed.warehouse.glob("_checkpoints/*/ticks/offsets/0"))
