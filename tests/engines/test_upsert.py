@@ -26,11 +26,11 @@ SCHEMA = """source.schema = [
         ] }
     ] }
 ]"""
-# Every pair of settings meets in one of these.
+# Every pair of settings meets in one of these. CI takes the fullest and the default.
 RULES = [
     Rules(order_by="s.at", partial=True, deletes="hard", rising=True),
-    Rules("insert_missing"),
     Rules(),
+    Rules("insert_missing"),
     Rules(order_by="at", deletes="hard"),
     Rules(order_by="s.at", deletes="soft"),
     Rules(order_by="at", partial=True, rising=True),
@@ -63,7 +63,7 @@ def random_record(chance):
 
 @pytest.mark.parametrize(
     "rules",
-    [RULES[0], *(pytest.param(rules, marks=pytest.mark.long) for rules in RULES[1:])],
+    [*RULES[:2], *(pytest.param(rules, marks=pytest.mark.long) for rules in RULES[2:])],
     ids=lambda r: "-".join(map(str, vars(r).values())),
 )
 def test_any_cut_into_batches_gives_what_one_record_after_another_would(feed, rules, monkeypatch):
