@@ -39,6 +39,12 @@ groups:
         expr: sum by (name) (increase(icefeed_files_total{outcome="failed"}[1h])) > 0
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.name }} could not load a file." }
+      - alert: IcefeedFilesUnresolved
+        # It lasts until someone deals with them, unlike the one above.
+        expr: max by (name) (icefeed_unresolved_files) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.name }} has files that have not loaded." }
       - alert: IcefeedManyRejects
         expr: |
           sum by (name) (increase(icefeed_rows_total{outcome="rejected"}[1h]))

@@ -17,7 +17,7 @@ _RETRY_KINDS = ("s3", "sqs", "sts", "gcs", "pubsub", "azure", "table", "disk")
 _ERROR_KINDS = (
     *("unreadable", "all_rows_bad", "bad_rows", "killed_worker", "denied", "out_of_order"),
     *("bad_message", "void_batch", "query_restart", "upkeep", "outside_include", "feed_failed"),
-    *("check", "after_load", "too_few_rows", "incomplete", "min_rows"),
+    *("check", "after_load", "too_few_rows", "incomplete", "cleared", "min_rows"),
 )
 _MOST_NAMED = 10
 

@@ -45,7 +45,7 @@ def written(many, icefeed, feeds):
 def test_the_page_has_each_feed_with_its_trouble_and_text_stays_text(many, icefeed):
     page = lxml.html.fromstring(written(many, icefeed, 3).read_bytes())
     assert page.xpath("//script | //img | //@src | //@onerror") == []
-    assert page.xpath("//summary/span/text()") == ["failing", "ok", "ok"]
+    assert page.xpath("//summary/span/text()") == ["failing", "unresolved", "ok"]
     assert page.xpath("//details[@open]//h2/text()") == ["default.strict", "default.table_0"]
     assert [link[1:] for link in page.xpath("//a/@href")] == page.xpath("//details/div/@id")
     strict, dirty, _ = page.xpath("//details")

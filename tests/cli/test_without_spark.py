@@ -1,5 +1,6 @@
 import gzip
 import json
+from itertools import product
 
 import pytest
 
@@ -141,15 +142,14 @@ def test_preview_shows_the_columns_that_would_be_added_or_rescued(icefeed, lone_
         assert rows(out) == [{"id": 1, "note": None} | column]
 
 
-@pytest.mark.parametrize("command", ["reload", "undo"])
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("command", "words", "message"),
     [
-        ([], "Give either files or --rolled-back"),
-        (["a", "--rolled-back"], "Give either files or --rolled-back"),
-        ([""], "An argument is empty"),
-        (["a"], "Set destination.lineage to true"),
-        (["a", "--set", "destination.mode=upsert", "--set", "destination.keys=id"], "mode upsert"),
+        *product(["reload", "undo"], [[], ["a", "--rolled-back"]], ["Give either files or"]),
+        *product(["reload", "undo"], [[""]], ["An argument is empty"]),
+        ("reload", ["a"], "Set destination.lineage to true"),
+        ("reload", ["a", "--set=destination.mode=upsert", "--set=destination.keys=id"], "upsert"),
+        ("retry", ["--whole"], "name the delivery"),
     ],
 )
 def test_files_are_taken_back_only_when_named_and_traceable(

@@ -96,7 +96,7 @@ def test_rows_from_before_lineage_are_never_doubled(feed, caplog):
     feed.upload("old", [2])
     feed.upload("new", [3])
     assert feed.run().set_aside
-    assert "old cannot replace its rows" in caplog.text
+    assert "old is skipped: it cannot replace its rows" in caplog.text
     for command in (feed.reload, feed.undo):
         with pytest.raises(IcefeedError, match=r"/old, loaded without destination\.lineage"):
             command("*")

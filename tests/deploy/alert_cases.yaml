@@ -24,6 +24,8 @@ tests:
       - { series: 'icefeed_backlog_files{name="catching up"}', values: 90000-100x120 }
       - { series: 'icefeed_retries_total{name="faulty", kind="s3"}', values: 0+2x120 }
       - { series: 'icefeed_files_total{name="broken", outcome="failed"}', values: 0x100 1x20 }
+      - { series: 'icefeed_unresolved_files{name="stale"}', values: 0x30 1x90 }
+      - { series: 'icefeed_unresolved_files{name="mended"}', values: 1x100 0x20 }
       - { series: 'icefeed_rows_total{name="dirty", outcome="rejected"}', values: 0+5x120 }
       - { series: 'icefeed_rows_total{name="dirty", outcome="loaded"}', values: 0+100x120 }
       - { series: 'icefeed_newest_event_timestamp_seconds{name="starved"}', values: -90000x120 }
@@ -46,6 +48,7 @@ tests:
           - { labels: '{alertname="IcefeedBacklogGrowing", name="behind"}', value: 1 }
           - { labels: '{alertname="IcefeedRetrying", name="faulty"}', value: 1 }
           - { labels: '{alertname="IcefeedFilesFailed", name="broken"}', value: 1 }
+          - { labels: '{alertname="IcefeedFilesUnresolved", name="stale"}', value: 1 }
           - { labels: '{alertname="IcefeedManyRejects", name="dirty"}', value: 1 }
           - { labels: '{alertname="IcefeedNoNewFiles", name="starved"}', value: 1 }
           - { labels: '{alertname="IcefeedFileOverdue", name="overdue"}', value: 1 }

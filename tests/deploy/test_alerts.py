@@ -39,6 +39,7 @@ def exposed(name="orders"):
     feed = Supervised(Member(name, name, settings), retry, Places(), None, False, None)
     feed.job = SimpleNamespace(
         backlog=lambda: Backlog(1, 1, oldest=datetime.now(UTC)),
+        feed=SimpleNamespace(trouble=SimpleNamespace(count=0)),
         expectations=Expectations(settings, retry.events),
     )
     queue = SimpleNamespace(depth=lambda: Depth(0, 0, 0))

@@ -14,7 +14,6 @@ RELEASE = "2765793"
 BIG = 2**40
 WIDE = "source.schema = [{ name: id, type: bigint }, { name: note, type: string }%s]"
 OTHER_JOB = ("name = other", "source.schema = [{ name: id, type: int, from: other }]")
-NOT_YET = pytest.mark.xfail(reason="the fault of 0.2.0 still stands; see it with --runxfail")
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_grace")]
 
 
@@ -79,7 +78,6 @@ def test_an_append_goes_on_and_reads_old_files_from_its_archive(released):
     assert copies.items() < contents(archive).items()
 
 
-@NOT_YET
 def test_each_archived_version_of_a_name_stays_when_the_name_comes_again(released):
     feed = released("reused_name")
     copies = contents(feed.folder / "archive")
@@ -103,7 +101,6 @@ def test_rows_that_were_compacted_are_replaced_and_undone_file_by_file(released)
     assert_at_rest(feed, [4, 5, 6, 20, 100])
 
 
-@NOT_YET
 def test_two_jobs_that_loaded_one_file_keep_each_others_rows(released):
     feed = released("two_jobs")
     assert feed.ids() == [1, 101]
@@ -136,7 +133,6 @@ def test_an_old_snapshot_gives_way_only_to_a_newer_one(released):
     assert_at_rest(feed, [3, 4])
 
 
-@NOT_YET
 def test_an_old_export_that_is_touched_does_not_come_back(released):
     feed = released("exports")
     os.utime(feed.source / "day 1", (300, 300))
@@ -148,7 +144,6 @@ def test_an_old_export_that_is_touched_does_not_come_back(released):
 
 
 @pytest.mark.parametrize("story", ["half_deleted", "half_moved", "half_moved_snapshot"])
-@NOT_YET
 def test_a_delivery_that_was_cleared_in_part_keeps_the_rows_of_that_part(released, story):
     feed = released(story)
     assert set(contents(feed.source)) == {"dt=1/b", "dt=1/_SUCCESS"}
@@ -164,7 +159,6 @@ def test_a_delivery_that_was_cleared_in_part_keeps_the_rows_of_that_part(release
     assert_at_rest(feed, [1, 2, 3, 4, 5])
 
 
-@NOT_YET
 def test_a_delivery_that_was_moved_away_is_reloaded_and_takes_a_late_part(released):
     feed = released("wholly_moved")
     assert set(contents(feed.source)) == {"dt=1/_SUCCESS"}
@@ -175,6 +169,43 @@ def test_a_delivery_that_was_moved_away_is_reloaded_and_takes_a_late_part(releas
     deliver(feed, 1, c=[4])
     feed.run()
     assert_at_rest(feed, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("story", "ids", "kind", "names"),
+    [
+        ("lost_a_deleted_part", [3, 4], "dropped_rows", ["a"]),
+        ("lost_a_moved_part", [3, 4], "dropped_rows", ["a"]),
+        ("lost_versions", [3], "dropped_rows", ["export", "export"]),
+        ("went_back", [1], "dropped_rows", ["day 2"]),
+        ("lost_to_another_job", [102], "missing_rows", ["both"]),
+    ],
+)
+def test_verify_finds_the_rows_that_the_release_has_lost(released, story, ids, kind, names):
+    feed = released(story)
+    found = [(one.kind, one.path.rpartition("/")[2]) for one in feed.verify().differences]
+    assert (feed.ids(), found) == (ids, [(kind, name) for name in names])
+    if story.endswith("part"):
+        deliver(feed, 1, a=[1, 2], b=[3, 4])
+    elif story == "lost_versions":
+        for id_ in (1, 2):
+            feed.upload("export", [id_])
+            feed.run()
+        feed.api().accept_rows()
+    elif story == "went_back":
+        feed.upload("day 2 again", [2])
+    else:
+        feed.reload("both")
+    feed.run()
+    mended = {"lost_versions": [1, 2, 3], "went_back": [2], "lost_to_another_job": [2, 102]}
+    assert_at_rest(feed, mended.get(story, [1, 2, 3, 4]))
+
+
+def test_verify_finds_new_content_that_the_release_took_for_superseded(released):
+    feed = released("put_back")
+    assert [one.kind for one in feed.verify().differences] == ["not_loaded"]
+    feed.retry("export")
+    assert_at_rest(feed, [2])
 
 
 def test_an_index_cache_without_checksums_is_made_again(released, monkeypatch):

@@ -23,6 +23,7 @@ from tests.support.spark_session import shared_spark
 BIG = 2**40
 LINEAGE = "destination.lineage = true"
 DELETING = "source.after_load { action = delete, after = 0s }"
+OTHER_JOB = ("name = other", "source.schema = [{ name: id, type: int, from: other }]")
 TIMED = """source.schema = [
     { name: id, type: int }, { name: note, type: string }
     { name: t, type: int }, { name: op, type: string }
@@ -69,8 +70,7 @@ def two_jobs(feed):
     feed.set(LINEAGE, "source.file.on_overwrite = replace")
     feed.send_records("both", {"id": 1, "other": 101}, modified=100)
     feed.run()
-    other = "source.schema = [{ name: id, type: int, from: other }]"
-    feed.run("name = other", other, "source.file.include_existing = true")
+    feed.run(*OTHER_JOB, "source.file.include_existing = true")
 
 
 def deliveries(feed):
@@ -122,6 +122,43 @@ def wholly_moved(feed):
     feed.run()
 
 
+def lost_a_deleted_part(feed):
+    half_deleted(feed)
+    deliver(feed, 1, b=[3, 4])
+    feed.run()
+
+
+def lost_a_moved_part(feed):
+    half_moved_snapshot(feed)
+    deliver(feed, 1, b=[3, 4])
+    feed.run()
+
+
+def lost_versions(feed):
+    reused_name(feed)
+    feed.reload("export")
+
+
+def went_back(feed):
+    exports(feed)
+    os.utime(feed.source / "day 1", (300, 300))
+    feed.run()
+
+
+def put_back(feed):
+    feed.set("destination.mode = replace")
+    for id_, modified in ((1, 200), (2, 100)):
+        feed.upload("export", [id_], modified=modified)
+        feed.run()
+
+
+def lost_to_another_job(feed):
+    two_jobs(feed)
+    feed.send_records("both", {"id": 2, "other": 102}, modified=200)
+    feed.run()
+    feed.run(*OTHER_JOB)
+
+
 def cached(feed):
     for id_ in (1, 2, 3):
         feed.upload(str(id_), [id_])
@@ -162,6 +199,8 @@ def tell(story, root, way, spark=None):
 def on_the_local_engine(root):
     stories = [archived, reused_name, compacted, two_jobs, deliveries, snapshots, exports]
     stories += [half_deleted, half_moved, half_moved_snapshot, wholly_moved, cached]
+    stories += [lost_a_deleted_part, lost_a_moved_part, lost_versions, lost_to_another_job]
+    stories += [went_back, put_back]
     with closing(Pool(1)) as pool:  # A worker takes longer to start than a story to run.
         engine.Pool = lambda _size: SimpleNamespace(warm=pool.warm, map=pool.map, close=int)
         for story in stories:

@@ -11,13 +11,14 @@ from typing import Any, Self, TypeVar
 import pyarrow as pa
 
 from icefeed.commands.adopt import Adopted, Adopter
-from icefeed.commands.amend import Amender, check_amendable
+from icefeed.commands.amend import Amender, check_can_take_rows_back, check_usage
 from icefeed.commands.check import problems_of, try_start
 from icefeed.commands.explain import Explanation, explanations
 from icefeed.commands.init import draft
 from icefeed.commands.preview import Preview, Previewer
 from icefeed.commands.rejects import RejectKind, kinds_of
 from icefeed.commands.retry import Retrier
+from icefeed.commands.rollback import AfterRollback
 from icefeed.commands.spark_checkpoint import committed_in
 from icefeed.commands.status import Status, status_of
 from icefeed.commands.survey import Scope, Survey
@@ -227,9 +228,20 @@ class Feed(Configured):
 
         return self._ask(spark, ask)
 
-    def retry(self, *globs: str, spark: SparkSession = None, job_stopped: bool = False) -> Result:
-        """Loads rejected rows, and failed and skipped files, with this config."""
-        return self._correct(spark, job_stopped, lambda feed: Retrier(feed).retry(globs))
+    def retry(
+        self,
+        *globs: str,
+        whole: bool = False,
+        spark: SparkSession = None,
+        job_stopped: bool = False,
+    ) -> Result:
+        """Loads rejected rows, and failed and skipped files, with this config.
+
+        With `whole`, the parts that a named delivery has now replace those that were cleared.
+        """
+        if whole and not globs:
+            raise ConfigError("--whole removes rows, so name the delivery that it is for.")
+        return self._correct(spark, job_stopped, lambda feed: Retrier(feed).retry(globs, whole))
 
     def reload(
         self,
@@ -239,19 +251,28 @@ class Feed(Configured):
         job_stopped: bool = False,
     ) -> Result:
         """Replaces the rows of these files by their content, or loads what a rollback removed."""
-        check_amendable("reload", globs, rolled_back, self.settings.destination)
+        check_usage("reload", globs, rolled_back)
+        if rolled_back:
+            return self._correct(spark, job_stopped, lambda feed: AfterRollback(feed).reload())
+        check_can_take_rows_back("reload", self.settings.destination)
         return self._correct(spark, job_stopped, lambda feed: Amender(feed).reload(globs))
 
     def undo(
         self,
         *globs: str,
         rolled_back: bool = False,
+        keep_rows: bool = False,
         spark: SparkSession = None,
         job_stopped: bool = False,
     ) -> Result:
-        """Removes the rows of these files, or accepts a rollback. The rows then stay out."""
-        check_amendable("undo", globs, rolled_back, self.settings.destination)
-        return self._correct(spark, job_stopped, lambda feed: Amender(feed).undo(globs))
+        """Removes the rows of these files, or accepts a rollback. The rows then stay out.
+
+        Named files that have failed or were skipped are put aside; with `keep_rows`, only that.
+        """
+        check_usage("undo", globs, rolled_back)
+        if rolled_back:
+            return self._correct(spark, job_stopped, lambda feed: AfterRollback(feed).accept())
+        return self._correct(spark, job_stopped, lambda feed: Amender(feed).undo(globs, keep_rows))
 
     def accept_rows(self, spark: SparkSession = None, job_stopped: bool = False) -> int:
         """Has `verify` take the table's number of rows as right. Returns how far off it was."""

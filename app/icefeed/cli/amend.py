@@ -52,17 +52,31 @@ def undo(
     rolled_back: Annotated[
         bool, typer.Option("--rolled-back", help="Accept a rollback: what it removed stays out.")
     ] = False,
+    keep_rows: Annotated[
+        bool, typer.Option("--keep-rows", help="Only put aside what has failed or was skipped.")
+    ] = False,
     job_stopped: JobStopped = False,
     names: FeedNames = None,
     overrides: Overrides = None,
 ) -> None:
-    """Remove the rows of loaded files, which then stay out."""
+    """Remove the rows of loaded files, or put failed ones aside. They then stay out."""
     conf, globs = conf_and_globs(words or [], is_required=not rolled_back)
 
     def one(feed: Feed) -> None:
-        done = feed.undo(*globs, rolled_back=rolled_back, job_stopped=job_stopped)
-        print(f"Undid {counted(done.file_count, 'file')}.")
-        for file in done.files:
-            print(printable(file.path))
+        done = feed.undo(
+            *globs, rolled_back=rolled_back, keep_rows=keep_rows, job_stopped=job_stopped
+        )
+        undone = [file.path for file in done.files if file.outcome == "undone"]
+        aside = [file.path for file in done.files if file.outcome != "undone"]
+        if undone or not (aside or keep_rows):
+            _print_files("Undid", undone)
+        if aside or keep_rows:
+            _print_files("Put aside", aside)
 
     for_each(to_change(conf, overrides, names), one)
+
+
+def _print_files(verb: str, paths: list[str]) -> None:
+    print(f"{verb} {counted(len(paths), 'file')}.")
+    for path in paths:
+        print(printable(path))

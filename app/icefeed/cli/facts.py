@@ -26,6 +26,9 @@ def facts(found: Status) -> list[tuple[str, str]]:
     if failure:
         since = f"since {shown(failure.since)}: " if failure.since else ""
         said.append(("failing", since + _one_line(failure.error)))
+    if found.unresolved:
+        ways = "Mend each as said below, exclude it, or run `icefeed undo CONF FILE --keep-rows`"
+        said.append(("unresolved", f"{_unresolved(found)}. {ways}"))
     said += [("unmet", why) for why in found.unmet]
     said += [("warning", warning) for warning in found.warnings]
     if found.started:
@@ -98,9 +101,13 @@ def _line(found: Status) -> list[str]:
         sum(group.files for group in groups if group.outcome != "delivered"),
         sum(group.rows_loaded for group in groups),
         sum(group.rows_rejected for group in groups),
-        sum(group.files for group in groups if group.outcome in ("failed", "skipped", "gone")),
+        sum(group.files for group in groups if group.is_left_out),
     )
-    causes = [found.failure.error] if found.failure else found.unmet + found.warnings
+    causes = found.unmet + found.warnings
+    if found.unresolved:
+        causes.insert(0, _unresolved(found))
+    if found.failure:
+        causes = [found.failure.error]
     return [
         found.job,
         found.state,
@@ -109,6 +116,16 @@ def _line(found: Status) -> list[str]:
         _backlog(found.backlog),
         _one_line("; ".join(causes)),
     ]
+
+
+def _unresolved(found: Status) -> str:
+    path, others = found.unresolved[-1].path, found.unresolved_files - 1
+    return f"{path} and {others:,} more have not loaded" if others else f"{path} has not loaded"
+
+
+def resolved_set_aside(found: Status) -> list[Finding]:
+    """What is set aside, without what is shown as unresolved."""
+    return [finding for finding in found.set_aside if finding not in found.unresolved]
 
 
 def _backlog(backlog: Backlog | None) -> str:

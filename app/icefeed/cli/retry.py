@@ -1,5 +1,9 @@
 """`icefeed retry`"""
 
+from typing import Annotated
+
+import typer
+
 from icefeed.api import Feed, Result
 from icefeed.cli.options import (
     SET_ASIDE,
@@ -18,6 +22,12 @@ from icefeed.logs import counted
 
 def retry(
     words: SomeFiles = None,
+    whole: Annotated[
+        bool,
+        typer.Option(
+            "--whole", help="Take the parts that the named deliveries have now for all of them."
+        ),
+    ] = False,
     as_json: AsJson = False,
     job_stopped: JobStopped = False,
     names: FeedNames = None,
@@ -27,7 +37,7 @@ def retry(
     conf, globs = conf_and_globs(words or [])
 
     def one(feed: Feed) -> int:
-        done = feed.retry(*globs, job_stopped=job_stopped)
+        done = feed.retry(*globs, whole=whole, job_stopped=job_stopped)
         _print(done, as_json)
         return SET_ASIDE * done.set_aside
 

@@ -29,7 +29,10 @@ def status(
     ] = None,
     check: Annotated[
         bool,
-        typer.Option("--check", help="Exit with 1 on a failure, a warning or an unmet `expect`."),
+        typer.Option(
+            "--check",
+            help="Exit with 1 on a failure, an unresolved file, a warning or an unmet `expect`.",
+        ),
     ] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write it as a page.", dir_okay=False)
@@ -77,4 +80,5 @@ def _print(found: Status) -> None:
     print_rows(facts.outcomes(found.outcomes))
     print_rows(facts.fields(found))
     print_findings("waiting", found.waiting)
-    print_findings("last set aside", found.set_aside)
+    print_findings("unresolved", found.unresolved)
+    print_findings("last set aside", facts.resolved_set_aside(found))

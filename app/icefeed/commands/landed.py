@@ -110,6 +110,8 @@ def needed_by(survey: Survey, files: Sequence[SourceFile]) -> set[SourceFile]:
         return is_done and entry.recorded_micros <= due_micros
 
     def may_go(group: Group) -> bool:
+        if settings.source.delivery.is_of_folders and ledger.state.cleared_after_seconds is None:
+            return False  # It would take a cleared part for one that the producer has withdrawn.
         still_wanted = set(group.files)
         if group.deliveries:
             wanted = (one for one in group.deliveries if not _is_passed_over(one))

@@ -9,13 +9,14 @@ from icefeed.discovery.deliveries import Layout
 from icefeed.discovery.existing import check_adoption
 from icefeed.discovery.folder import EXCLUDED
 from icefeed.discovery.naming import Naming
+from icefeed.feed.deliveries import Asked
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.report import Result
 from icefeed.feed.screening import OUT_OF_ORDER
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import READ, Entry, superseding
-from icefeed.ledger.skips import EXISTING, SUPERSEDED, TOO_OLD, is_set_aside
+from icefeed.ledger.skips import EXISTING, PUT_ASIDE, REPEATS, SUPERSEDED, TOO_OLD, is_set_aside
 from icefeed.logs import counted, log
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
@@ -36,16 +37,17 @@ class Retrier:
         self._in_hand: set[_Identity] = set()
         self._is_last = False
 
-    def retry(self, globs: Sequence[str]) -> Result:
+    def retry(self, globs: Sequence[str], is_whole: bool = False) -> Result:
+        """With `is_whole`, the named deliveries consist of the parts that are there."""
         if layout := self._feed.source.selection.layout:
-            self._retry_deliveries(layout, globs)
+            self._retry_deliveries(layout, globs, is_whole)
         while True:
             result = self._feed.correct(lambda: self._plan(globs))
             self._tried |= self._in_hand
             if self._is_last:
                 return result
 
-    def _retry_deliveries(self, layout: Layout, globs: Sequence[str]) -> None:
+    def _retry_deliveries(self, layout: Layout, globs: Sequence[str], is_whole: bool) -> None:
         """Each is read whole. One that is named alone need not be the newest."""
         feed, names = self._feed, Naming(globs, layout.root).names
         with feed.tables.explaining(self._ledger.job):
@@ -56,9 +58,12 @@ class Retrier:
             for one in found.deliveries
             if not globs or names(one.url.rstrip("/")) or any(names(p.url) for p in one.parts)
         ]
-        is_chosen = bool(globs) and len(named) == 1
-        kept_out = [SUPERSEDED] * (not is_chosen)
-        kept_out += [EXISTING] * (not self._settings.source.file.include_existing)
+        asked = Asked("retry", is_chosen=bool(globs) and len(named) == 1, is_whole=is_whole)
+        kept_out = [] if asked.is_chosen else [SUPERSEDED, *REPEATS]
+        if not globs:
+            kept_out.append(PUT_ASIDE)
+        if not self._settings.source.file.include_existing:
+            kept_out.append(EXISTING)
         again = [
             one
             for one in named
@@ -69,7 +74,7 @@ class Retrier:
         ]
         rest = Candidates(deliveries=again) if again else None
         while rest is not None:
-            batch = feed.commit(partial(feed.deliveries.plan, rest, "retry", is_chosen))
+            batch = feed.commit(partial(feed.deliveries.plan, rest, asked))
             rest = batch.plan.rest
             feed.reported(batch)
 
@@ -82,7 +87,8 @@ class Retrier:
         if lost := len(partly) - len(stored):
             log.warning("The rejects of %s were deleted; reload reads them.", counted(lost, "file"))
         present, missed = self._present(whole)
-        choice, unread, earlier = self._screening.choose(present)
+        choice = self._screening.choose(present)
+        unread, earlier = choice.unread, choice.replaced
         files = sorted([*choice.load, *stored], key=lambda file: (file.modified_micros, file.url))
         later = {file.url for file in choice.later}
         self._is_last &= not later
@@ -104,7 +110,7 @@ class Retrier:
             "retry",
             outcomes,
             files,
-            replaces={entry.file.url for entry in earlier},
+            choice.removal,
             stored=stored,
             retried={*stored, *failed.intersection(files)},
             unordered_micros=feed.recorder.state().newest_merged_micros or 0,

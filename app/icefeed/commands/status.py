@@ -15,12 +15,14 @@ from icefeed.commands.wording import remedy
 from icefeed.discovery.finder import Backlog
 from icefeed.errors import IcefeedError
 from icefeed.feed.expectations import IS_ARRIVAL, of_last_batch, overdue, too_small
+from icefeed.feed.trouble import Trouble
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import (
     COUNTS,
     HAS_TROUBLE,
     IS_LEFT_OUT,
     READ,
+    UNREAD,
     Entry,
     arrivals,
     is_one_of,
@@ -30,13 +32,13 @@ from icefeed.ledger.entries import (
     unreplaced,
 )
 from icefeed.ledger.runs import Failure, Stop, runs_of
-from icefeed.ledger.skips import why_left_out
+from icefeed.ledger.skips import NOTHING_LEFT_OUT, why_left_out
 from icefeed.logs import counted
 from icefeed.schema.text import micros_of, moment
 from icefeed.staging.receipts import Outcome, described
 
 DAYS = 30
-STATES = ("failing", "unmet", "warning", "new", "ok")
+STATES = ("failing", "unresolved", "unmet", "warning", "new", "ok")
 """Worst first."""
 _MOST_LISTED = 20
 
@@ -52,6 +54,11 @@ class Group:
     rows_loaded: int
     rows_rejected: int
     rows_filtered: int
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether the table lacks rows of these files that may belong there."""
+        return self.outcome in UNREAD and self.reason not in NOTHING_LEFT_OUT
 
 
 @dataclass(frozen=True)
@@ -127,11 +134,15 @@ class Status:
     metadata: str | None = None
     unmet: list[str] = field(default_factory=list)
     """Of `expect`."""
+    unresolved: list[Finding] = field(default_factory=list)
+    """The latest files and deliveries that have not loaded, and that nobody has dealt with."""
+    unresolved_files: int = 0
+    """The number of all of those."""
 
     @property
     def state(self) -> str:
         """The first of STATES that holds."""
-        signs = (self.failure, self.unmet, self.warnings, not self.table, True)
+        signs = (self.failure, self.unresolved, self.unmet, self.warnings, not self.table, True)
         return next(compress(STATES, signs))
 
     @property
@@ -168,7 +179,12 @@ def _add_tables(status: Status, records: Records) -> None:
 
 def _add_files(status: Status, survey: Survey, records: Records, scope: Scope) -> None:
     entries, in_span = records.ledger.entries(), scope.spanning("recorded_at")
-    rows = entries.rows(survey.named(records, scope), with_lists=True)
+    named = survey.named(records, scope)
+    # However long ago it was recorded.
+    unresolved = Trouble(survey.settings, survey.source, records.ledger).unresolved(named)
+    status.unresolved = set_aside(unresolved[-_MOST_LISTED:])
+    status.unresolved_files = len(unresolved)
+    rows = entries.rows(named, with_lists=True)
     # Yesterday's snapshot has been replaced, and still tells what came yesterday.
     read = unreplaced(rows).filter(is_one_of("outcome", *READ))
     if newest := newest_micros(read):

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.commands.losses import Losses
 from icefeed.commands.status import Finding, Group, outcomes_of, set_aside
 from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.commands.wording import shown
 from icefeed.errors import IcefeedError
 from icefeed.feed.archive import Archive
 from icefeed.ledger.entries import IS_LEFT_OUT, UNTRACED, is_one_of, latest, present, total
+from icefeed.ledger.lineage import row_groups
 from icefeed.ledger.reader import read
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import counted
@@ -78,7 +80,8 @@ class Verifier:
 
     def _check_tables(self, records: Records) -> None:
         found, entries = self._found, records.ledger.entries()
-        rows = entries.rows(self._survey.named(records, self._scope))
+        named = self._survey.named(records, self._scope)
+        rows = entries.rows(named)
         in_scope = present(rows).filter(self._scope.spanning("modified_at"))
         found.outcomes = outcomes_of(in_scope)
         found.unverified_files = sum(
@@ -86,6 +89,7 @@ class Verifier:
         )
         found.set_aside = set_aside(entries.collected(in_scope.filter(IS_LEFT_OUT)))
         found.differences += self._of_rejects(records, in_scope)
+        found.differences += Losses(self._survey, records, named).findings()
         settings = self._survey.settings
         if records.ledger.state.archives or settings.source.after_load.action == "delete":
             self._check_cleared(records, in_scope.filter(is_one_of("outcome", Outcome.LOADED)))
@@ -142,15 +146,11 @@ class Verifier:
         rows = _with_paths(records, rows)
         paths = set(rows.filter(self._scope.spanning("modified_at"))["path"].to_pylist())
         paths -= set(rows.filter(is_older & (pc.field("rows_loaded") > 0))["path"].to_pylist())
-        jobs = read(records.tables.ledger, LEDGER_SCHEMA, ("job", "path"), {})
-        paths -= set(jobs.filter(pc.field("job") != records.ledger.job)["path"].to_pylist())
         self._found.checked.append("the number of rows of each file that loaded with lineage")
-        counts, loaded = (
-            table.row_counts(SOURCE_FILE),
-            rows.group_by("path").aggregate([("rows_loaded", "sum")]),
-        )
+        counts = table.row_counts(SOURCE_FILE) | _own_rows_of_shared_files(records, paths)
+        loaded = rows.group_by("path").aggregate([("rows_loaded", "sum")])
         for path, wanted in (row.values() for row in loaded.sort_by("path").to_pylist()):
-            if path in paths and (has := counts.get(path, 0)) != wanted:
+            if path in paths and (has := counts.get(path, 0)) not in (wanted, None):
                 yield _miscount(path, has, wanted)
 
     def _of_total(self, records: Records, rows: pa.Table) -> list[Finding]:
@@ -171,6 +171,19 @@ class Verifier:
             self._found.checked.append("that the table, which others fed too, has enough rows")
         is_wrong = has < wanted or (is_only_writer and has > wanted)
         return [_miscount(None, has, wanted)] if is_wrong else []
+
+
+def _own_rows_of_shared_files(records: Records, paths: set[str]) -> dict[str, int | None]:
+    """This job's rows of the files that other jobs have loaded too; None where that is unknown."""
+    job = records.ledger.job
+    jobs = read(records.tables.ledger, LEDGER_SCHEMA, ("job", "path"), {})
+    shared = paths.intersection(jobs.filter(pc.field("job") != job)["path"].to_pylist())
+    counts: dict[str, int | None] = dict.fromkeys(shared, 0)
+    for path, groups in row_groups(records.tables, shared).items():
+        owners = [({origin.job for origin in group.origins}, group.rows) for group in groups]
+        is_known = all(len(some) == 1 for some, _ in owners)
+        counts[path] = sum(rows for some, rows in owners if job in some) if is_known else None
+    return counts
 
 
 def _with_paths(records: Records, rows: pa.Table) -> pa.Table:

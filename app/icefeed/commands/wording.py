@@ -1,12 +1,15 @@
 """A file's state in words, with the next step."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from icefeed.commands.survey import Survey
 from icefeed.discovery.deliveries import Delivery
 from icefeed.discovery.folder import EXCLUDED, OUTSIDE
 from icefeed.discovery.listing import min_age_seconds
-from icefeed.feed.deliveries import TOO_FEW_ROWS
+from icefeed.errors import FileDeleted
+from icefeed.feed.deliveries import CLEARED, TOO_FEW_ROWS
+from icefeed.feed.feed import OpenFeed
 from icefeed.feed.screening import OUT_OF_ORDER
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.runs import runs_of
@@ -42,9 +45,21 @@ def remedy(result: FileResult) -> str | None:
     """For a file that is set aside, unless its reason already ends with one."""
     if result.outcome == Outcome.GONE:
         return "Upload it again if its rows are wanted."
-    if result.outcome == Outcome.FAILED and result.reason not in (OUT_OF_ORDER, TOO_FEW_ROWS):
+    has_its_own = result.reason in (OUT_OF_ORDER, TOO_FEW_ROWS, CLEARED)
+    if result.outcome == Outcome.FAILED and not has_its_own:
         return "Upload a corrected file, or correct the config and run `icefeed retry`."
     return None
+
+
+def as_gone(feed: OpenFeed, result: FileResult) -> FileResult:
+    """Has the result of a deleted file say where it was looked for."""
+    is_deleting, archives = feed.settings.source.after_load.action == "delete", feed.archive.folders
+    if result.reason != FileDeleted.reason or not (archives or is_deleting):
+        return result
+    error = f"it is no longer in {' or '.join(['the source', *archives])}"
+    if is_deleting:
+        error += ", as source.after_load deletes files"
+    return replace(result, error=error)
 
 
 def _of_result(result: FileResult, when: str) -> str:

@@ -207,7 +207,12 @@ class Delivery(Section):
 
     @property
     def is_of_folders(self) -> bool:
-        return bool(self.folder or self.manifest)
+        return bool(self.layout)
+
+    @property
+    def layout(self) -> str:
+        """The glob by which deliveries are found. It is empty if each is one file."""
+        return self.folder or self.manifest or ""
 
 
 class AfterLoad(Section):

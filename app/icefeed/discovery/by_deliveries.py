@@ -137,7 +137,7 @@ class ByDeliveries:
         asked = ledger.last_batch, [one.url for one in found.deliveries]
         if asked != self._last[0]:
             self._last = asked, last_rows(ledger, found.deliveries)
-        found = found.held_against(self._last[1], ledger.index)
+        found = found.held_against(self._last[1], ledger)
         self._tell(found)
         due = [one for one in found.deliveries if one.is_due]
         new = [one.row for one in due if one.last is None]

@@ -2,15 +2,15 @@
 
 import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
 from icefeed.config.settings import Delivery as DeliverySettings
 from icefeed.discovery.folder import Folder, has_hidden_name, matcher
-from icefeed.discovery.manifests import Manifests
+from icefeed.discovery.manifests import Lacking, Manifests, in_words
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.index import Index
@@ -36,6 +36,11 @@ class Delivery:
     """What the ledger last said of it."""
     is_settled: bool = False
     """Nothing has happened to it since."""
+    absent: Mapping[str, int | None] = field(default_factory=dict)
+    """Where its manifest names parts that have loaded and were cleared, with any sizes it gives."""
+    shared: Container[str] = ()
+    """The URLs that other manifests name."""
+    lacking: tuple[Lacking, ...] = ()
 
     @property
     def is_due(self) -> bool:
@@ -61,6 +66,17 @@ class Delivery:
         return SourceFile(self.url, 0, marker.modified_micros, f"{digest}-{len(self.parts)}")
 
 
+@dataclass(frozen=True)
+class _NamedByOthers:
+    """A view of the URLs that all manifests name, so that none needs a copy of them."""
+
+    times: Counter[str]
+    own: set[str]
+
+    def __contains__(self, url: object) -> bool:
+        return self.times[str(url)] > (url in self.own)
+
+
 def rank(name: str) -> list[str | int]:
     """Numbers count by their value, so that run=10 follows run=9."""
     return [int(one) if i % 2 else one for i, one in enumerate(re.split("([0-9]+)", name))]
@@ -75,9 +91,16 @@ class Found:
     strays: list[SourceFile]
     """They look like data, and are in none of them."""
 
-    def held_against(self, last: Mapping[str, Entry], index: Index) -> "Found":
+    def held_against(self, last: Mapping[str, Entry], ledger: Ledger) -> "Found":
+        """Says of each delivery whether it is due, given what the ledger last said of it."""
+        deliveries = self.deliveries
+        if ledger.state.cleared_before_micros is not None:
+            deliveries = [
+                _without_cleared(one, ledger.index) if one.url in last else one
+                for one in deliveries
+            ]
         return replace(
-            self, deliveries=[_judged(d, last.get(d.url), index) for d in self.deliveries]
+            self, deliveries=[_judged(d, last.get(d.url), ledger.index) for d in deliveries]
         )
 
 
@@ -92,6 +115,10 @@ class Layout:
         self._is_delivery = matcher([self._folder])
         self._is_marker = matcher([settings.manifest or settings.complete_when])
         self._manifests = Manifests(self.root)
+
+    def may_have(self, url: str) -> bool:
+        """Whether the source's listing comes to this delivery's folder or manifest."""
+        return self._source.may_have(url)
 
     def is_marker(self, url: str) -> bool:
         if not (self._settings.is_of_folders and self._source.may_have(url)):
@@ -114,17 +141,13 @@ class Layout:
         deliveries.sort(key=lambda one: (rank(one.name), one.url))
         if self._settings.manifest:  # What it does not name is not meant to load.
             self._manifests.keep_only(markers)
-            return Found([self._as_named(one, files, store) for one in deliveries], [])
+            return Found(_with_shared([self._as_named(d, files, store) for d in deliveries]), [])
         taken = {part for one in deliveries for part in one.parts}
         return Found(deliveries, [file for file in files.values() if file not in taken])
 
     def held_against(self, store: Store, ledger: Ledger | None) -> Found:
         found = self.find(store)
-        return (
-            found.held_against(last_rows(ledger, found.deliveries), ledger.index)
-            if ledger
-            else found
-        )
+        return found.held_against(last_rows(ledger, found.deliveries), ledger) if ledger else found
 
     def _home(self, url: str) -> str | None:
         """The folder of the delivery that the file is in."""
@@ -160,7 +183,33 @@ class Layout:
             return replace(delivery, waits_for="its manifest, which is being written")
         except BrokenFile as error:
             return replace(delivery, parts=(), waits_for=None, problem=str(error))
-        return replace(delivery, parts=parts, waits_for=lacking)
+        return replace(delivery, parts=parts, lacking=lacking, waits_for=in_words(lacking))
+
+
+def _with_shared(deliveries: list[Delivery]) -> list[Delivery]:
+    """Tells each delivery which files the other manifests name."""
+    named = [
+        {*(part.url for part in one.parts), *(url for part in one.lacking for url in part.places)}
+        for one in deliveries
+    ]
+    times = Counter(url for urls in named for url in urls)
+    return [
+        replace(one, shared=_NamedByOthers(times, own))
+        for one, own in zip(deliveries, named, strict=True)
+    ]
+
+
+def _without_cleared(delivery: Delivery, index: Index) -> Delivery:
+    """A manifest that has a new part need not wait for those that have loaded and are gone."""
+    if not (delivery.lacking and index.unrecorded(delivery.parts)):
+        return delivery
+    absent = {}
+    for one in delivery.lacking:
+        loaded = index.at_known_paths([SourceFile(url, 0, 0) for url in one.places])
+        if one.found or not loaded:
+            return delivery
+        absent[loaded[0].url] = one.size
+    return replace(delivery, waits_for=None, absent=absent)
 
 
 def last_rows(ledger: Ledger, deliveries: Iterable[Delivery]) -> dict[str, Entry]:
@@ -174,6 +223,8 @@ def _judged(delivery: Delivery, last: Entry | None, index: Index) -> Delivery:
         return delivery
     delivery, row, outcome = replace(delivery, last=last), delivery.row, last.result.outcome
     if row.modified_micros > last.file.modified_micros:
+        return delivery
+    if any(one.found for one in delivery.lacking):  # A part has another size now.
         return delivery
     if delivery.is_one_file or row.identity == last.file.identity:
         return replace(delivery, is_settled=row.identity == last.file.identity)

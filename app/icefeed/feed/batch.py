@@ -1,17 +1,16 @@
 """A batch's record in the ledger, and the state that it hands on."""
 
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import Settings
 from icefeed.ledger.entries import UNTRACED, Entry
-from icefeed.ledger.index import Choice
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.records import BatchRecord
-from icefeed.ledger.skips import MOVED, OVERWRITTEN
+from icefeed.ledger.skips import MOVED
 from icefeed.ledger.state import State
-from icefeed.logs import log
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.staging.receipts import FileResult, Outcome
 
@@ -19,10 +18,11 @@ from icefeed.staging.receipts import FileResult, Outcome
 class Recorder:
     """Knows what the ledger's entries mean under the present config."""
 
-    def __init__(self, ledger: Ledger, destination: Destination) -> None:
+    def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self.first_state = State()
         self._ledger = ledger
-        self._destination = destination
+        self._settings = settings
+        self._destination = settings.destination
         self._merged_before: int | None = None
 
     def state(self) -> State:
@@ -37,12 +37,14 @@ class Recorder:
             ),
             newest_merged_micros=self._newest_merged_micros(state),
             lineage_since_batch=since if destination.lineage else None,
+            cleared_after_seconds=self.cleared_after_seconds,
+            cleared_before_micros=self._cleared_before_micros(state),
         )
 
     def record(
-        self, action: str, rows: Sequence[FileResult], state: State | None, started: float
+        self, action: str, rows: Sequence[FileResult], state: State | None, started_micros: int
     ) -> BatchRecord:
-        ledger, state, started_micros = self._ledger, state or self.state(), int(started * 1e6)
+        ledger, state = self._ledger, state or self.state()
         if state.newest_merged_micros is not None and not self._destination.order_by:
             times = (min(r.file.modified_micros, started_micros) for r in rows if r.rows_loaded)
             state = replace(state, newest_merged_micros=max([state.newest_merged_micros, *times]))
@@ -70,20 +72,23 @@ class Recorder:
         would_mislead = self._destination.lineage and not self.is_traceable(entry)
         return replace(result, reason=UNTRACED) if would_mislead else result
 
-    def to_replace(self, choice: Choice) -> list[Entry]:
-        """What the new content supersedes. A file whose old rows cannot be found is skipped."""
-        if not choice.replacing:
-            return []
-        entries = self._ledger.entries().of_paths(file.url for file in choice.replacing)
-        stuck = {entry.file.url for entry in entries if not self.is_traceable(entry)}
-        for file in (file for file in choice.replacing if file.url in stuck):
-            log.warning(
-                "%s cannot replace its rows: they loaded without lineage, or from another path.",
-                file.url,
-            )
-            choice.load.remove(file)
-            choice.skip[file] = OVERWRITTEN
-        return [entry for entry in entries if entry.stands and entry.file.url not in stuck]
+    @property
+    def cleared_after_seconds(self) -> float | None:
+        """How soon any feed clears the parts of this one's deliveries, if one does."""
+        has_parts = self._settings.source.delivery.is_of_folders
+        return self._settings.cleared_after_seconds if has_parts else None
+
+    def _cleared_before_micros(self, state: State) -> int | None:
+        """Moves on with the clock for as long as parts are cleared, and never back."""
+        known, now = state.cleared_before_micros, time.time_ns() // 1000
+        # The config of the last batch may have been at work until just now.
+        times = {state.cleared_after_seconds, self.cleared_after_seconds}
+        if waits := [seconds for seconds in times if seconds is not None]:
+            return max(known or 0, now - int(min(waits) * 1e6))
+        has_cleared = state.archives or state.cleared.batch
+        if known is None and has_cleared and self._settings.source.delivery.is_of_folders:
+            return now  # Nothing says which files went.
+        return known
 
     def _newest_merged_micros(self, state: State) -> int | None:
         to = self._destination

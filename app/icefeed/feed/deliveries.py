@@ -1,30 +1,33 @@
 """Plans the batch of one delivery, which lands whole or leaves the table as it is."""
 
+import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries import Delivery, last_rows, rank
 from icefeed.discovery.existing import check_adoption
-from icefeed.discovery.folder import is_in
 from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
 from icefeed.feed.plan import LOAD, Outcomes, Plan
+from icefeed.feed.removal import ALL_ROWS, NO_ROWS, WITHOUT_LINEAGE, Removal, RowGate
+from icefeed.feed.revision import Revision, Revisions
 from icefeed.feed.screening import Screening
+from icefeed.feed.snapshots import OldSnapshots
 from icefeed.feed.source import Source
-from icefeed.ledger.entries import READ, Entry, superseding
+from icefeed.ledger.entries import READ, WITHDRAWN, Entry, superseding
 from icefeed.ledger.ledger import Ledger
-from icefeed.ledger.skips import EXISTING, LATE, OVERWRITTEN, REPEATS, SUPERSEDED
-from icefeed.ledger.state import Newest
+from icefeed.ledger.skips import LATE, OVERWRITTEN, SUPERSEDED, UNCHANGED
+from icefeed.ledger.state import Accepted, Newest
 from icefeed.logs import counted, log
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
 from icefeed.tables.table import Table
 
-INCOMPLETE, TOO_FEW_ROWS = "incomplete", "too_few_rows"
+INCOMPLETE, TOO_FEW_ROWS, CLEARED = "incomplete", "too_few_rows", "cleared"
 _DEFAULT_RATIO = 0.5
 _WOULD_DOUBLE = (
     "it was loaded with other parts. Set destination.mode to replace_delivery, or "
@@ -36,6 +39,31 @@ _UNTRACED = (
 )
 
 
+@dataclass(frozen=True)
+class Asked:
+    """Why deliveries are planned, and what the user has said of them."""
+
+    action: str = LOAD
+    is_chosen: bool = False
+    """The user has named one alone, so it counts as the newest."""
+    is_whole: bool = False
+    """The user vouches that the parts which are there are all that belong to it."""
+
+
+@dataclass(frozen=True)
+class _Load:
+    """What a delivery's batch reads, and what that takes the place of."""
+
+    files: list[SourceFile]
+    earlier: list[Entry]
+    removal: Removal = NO_ROWS
+    repeats: Sequence[FileResult] = ()
+    withdrawn: Sequence[Entry] = ()
+
+
+_A_LOAD = Asked()
+
+
 class DeliveryPlanner:
     """For a load and for `retry` alike."""
 
@@ -44,22 +72,24 @@ class DeliveryPlanner:
         settings: Settings,
         source: Source,
         table: Table,
+        gate: RowGate,
         ledger: Ledger,
         recorder: Recorder,
         screening: Screening,
         denials: Denials,
     ) -> None:
-        self._source_settings, self._to = source_settings, to = (
-            settings.source,
-            settings.destination,
-        )
+        self._source_settings = settings.source
+        self._to = to = settings.destination
         self._source = source
         self._table = table
+        self._gate = gate
         self._ledger = ledger
         self._recorder = recorder
         self._screening = screening
         self._denials = denials
-        self._layout = source_settings.delivery.folder or source_settings.delivery.manifest or ""
+        self._revisions = Revisions(settings, source, ledger, recorder, screening)
+        self._old = OldSnapshots(self._revisions, source.store)
+        self._layout = settings.source.delivery.layout
         is_by_time = to.mode in ("upsert", "history") and to.order_by in (
             None,
             SOURCE_MODIFIED_AT.name,
@@ -68,21 +98,23 @@ class DeliveryPlanner:
         """Whether an older delivery would undo a newer one."""
         self._removes = to.takes_snapshots or to.mode == "replace_delivery"
 
-    def plan(self, candidates: Candidates, action: str = LOAD, is_chosen: bool = False) -> Plan:
-        """One that `is_chosen` by the user counts as the newest."""
+    def plan(self, candidates: Candidates, asked: Asked = _A_LOAD) -> Plan:
+        """Records those that are not to load, if there are any. Otherwise loads one."""
         check_adoption(self._ledger)
         last = last_rows(self._ledger, candidates.deliveries)
         due = [one for one in candidates.deliveries if one.last == last.get(one.url)]
-        newest = None if is_chosen else self._newest
-        if self._is_ordered and newest and due and rank(due[0].name) < rank(newest.name):
-            now = [one for one in due if rank(one.name) < rank(newest.name)]
-            outcomes = _unread([(one, self._passed_over(one, newest)) for one in now])
-            plan, rest = Plan(action, lambda _results: outcomes), due[len(now) :]
-        elif due:
-            first = due.pop(-1 if self._to.keeps_newest else 0)
-            plan, rest = self._loading(first, action, is_chosen), due
+        if not due:
+            return Plan.recording(asked.action, [])
+        if passed_over := [] if asked.is_chosen else self._passed_over(due):
+            plan = _recording(asked, passed_over)
+            urls = {one.url for one, _ in passed_over}
+            rest = [one for one in due if one.url not in urls]
+        elif self._to.keeps_newest:
+            rest = due[:-1]
+            plan = self._loading(due[-1], asked, older=rest)
         else:
-            return Plan.recording(action, [])
+            rest = due[1:]
+            plan = self._loading(due[0], asked)
         return replace(plan, rest=Candidates(deliveries=rest) if rest else None)
 
     def of_newest(self, plan: Plan) -> Plan:
@@ -96,111 +128,156 @@ class DeliveryPlanner:
 
     @property
     def _newest(self) -> Newest | None:
-        newest = self._ledger.state.newest_delivery
-        return newest if newest and newest.layout == self._layout else None
+        return self._ledger.state.newest_in(self._layout)
 
-    def _passed_over(self, delivery: Delivery, newest: Newest) -> FileResult:
-        was_there = self._to.keeps_newest and delivery.micros < newest.landed_micros
-        return FileResult(delivery.row, Outcome.SKIPPED, SUPERSEDED if was_there else LATE)
+    def _passed_over(self, due: list[Delivery]) -> list[tuple[Delivery, FileResult]]:
+        """Those that would undo a newer delivery, each with its row for the ledger."""
+        rows = ((one, self._why_passed_over(one)) for one in due if self._is_ordered)
+        return [(one, row) for one, row in rows if row]
 
-    def _loading(self, delivery: Delivery, action: str, is_chosen: bool) -> Plan:
-        def refused(outcome: Outcome, reason: str, error: str) -> Plan:
-            outcomes = _unread([(delivery, FileResult(delivery.row, outcome, reason, error))])
-            return Plan(action, lambda _results: outcomes)
+    def _why_passed_over(self, delivery: Delivery) -> FileResult | None:
+        newest, last = self._newest, delivery.last
+        is_older = newest is not None and rank(delivery.name) < rank(newest.name)
+        if delivery.is_settled and last:  # `retry` has come across it.
+            if last.result.reason == LATE and (is_older or delivery.is_one_file):
+                return last.result
+            if is_older and self._to.keeps_newest:
+                return FileResult(delivery.row, Outcome.SKIPPED, SUPERSEDED)
+        elif self._may_be_known(delivery) and (known := self._old.as_known(delivery, newest)):
+            return known
+        return self._old.late(delivery) if is_older else None
 
-        to, uncommitted = self._to, self._source.commits.uncommitted(delivery.parts)
-        if not (files := [part for part in delivery.parts if part not in uncommitted]):
-            return refused(Outcome.FAILED, INCOMPLETE, delivery.problem or "no part is committed")
-        repeats: list[FileResult] = []
-        if to.takes_snapshots:
-            earlier = self._ledger.entries().standing()
-        else:
-            known = self._own_entries(delivery)
-            new, repeats, is_rewritten = self._news(files, known)
-            earlier = [entry for entry in known if entry.stands]
-            if self._removes and (new or is_rewritten or delivery.last):
-                is_traced = all(map(self._recorder.is_traceable, earlier))
-                if not is_traced or self._was_existing(known):
-                    return refused(Outcome.SKIPPED, OVERWRITTEN, _UNTRACED)
-                repeats = []
-            elif new and is_rewritten and self._source_settings.file.on_overwrite == "skip":
-                return refused(Outcome.SKIPPED, OVERWRITTEN, _WOULD_DOUBLE)
-            else:
-                files, again = new, {file.identity for file in new}
-                earlier = [entry for entry in earlier if entry.file.identity in again]
+    def _may_be_known(self, delivery: Delivery) -> bool:
+        return self._to.takes_snapshots and bool(delivery.last or self._screening.former_roots())
+
+    def _loading(self, delivery: Delivery, asked: Asked, older: Sequence[Delivery] = ()) -> Plan:
+        """If it lands, the `older` ones are recorded as superseded in the same batch."""
+        load = self._load_of(delivery, asked)
+        if isinstance(load, FileResult):
+            return _recording(asked, [(delivery, load)])
         before = self._ledger.state.newest_delivery
         micros = max(
             min(delivery.micros, time.time_ns() // 1000), before.micros + 1 if before else 1
         )
 
         def outcomes(results: list[FileResult]) -> Outcomes:
-            if withdrawn := self._withdrawn(delivery, results, earlier):
+            if withdrawn := self._withdrawn(delivery, results, load.earlier):
                 return withdrawn
             state, newest = self._recorder.state(), self._newest
-            if results and (is_chosen or not newest or rank(delivery.name) >= rank(newest.name)):
+            is_newest = asked.is_chosen or not newest or rank(delivery.name) >= rank(newest.name)
+            if results and is_newest:
                 rows = sum(result.rows_loaded for result in results)
-                newest = Newest(self._layout, delivery.name, rows, micros, time.time_ns() // 1000)
-            own = [] if delivery.is_one_file else [FileResult(delivery.row, Outcome.DELIVERED)]
-            recorded = [*own, *repeats, *self._in_place_of(earlier, results)]
-            return Outcomes(recorded, results, replace(state, newest_delivery=newest))
+                now, batch = time.time_ns() // 1000, self._ledger.last_batch + 1
+                newest = Newest(self._layout, delivery.name, rows, micros, now, batch)
+            if load.removal.is_whole_table:  # What others had added or deleted is gone too.
+                state = replace(state, accepted=Accepted(state.accepted.batch))
+            own = FileResult(delivery.row, Outcome.DELIVERED, None if results else UNCHANGED)
+            superseded = self._old.superseded(older) if results else []
+            recorded = [*load.repeats, *self._in_place_of(load, results), *superseded]
+            return Outcomes(
+                recorded if delivery.is_one_file else [own, *recorded],
+                [*results, *superseded],
+                replace(state, newest_delivery=newest),
+            )
 
         return Plan(
-            action,
+            asked.action,
             outcomes,
-            files,
-            removes={e.file.url for e in earlier} if to.mode == "replace_delivery" else (),
-            replaces_all=to.mode == "replace",
+            load.files,
+            load.removal,
             time_micros=micros,
-            is_snapshot=to.delete_missing,
+            is_snapshot=self._to.delete_missing,
         )
 
-    def _own_entries(self, delivery: Delivery) -> list[Entry]:
-        """Of all that was ever in it, even before the source moved or had deliveries."""
-        entries, root = self._ledger.entries(), self._source.selection.root.rstrip("/")
-        roots = [root, *self._screening.former_roots()]
-        homes = [one + delivery.url[len(root) :] for one in roots]
-        hint = delivery.url[len(root) :].encode("ascii", "replace").decode().partition("?")[0]
-        urls = entries.named(
-            [hint], lambda all_: {u for u in all_ if any(is_in(u, h) for h in homes)}
+    def _load_of(self, delivery: Delivery, asked: Asked) -> _Load | FileResult:
+        """What is to be done with the delivery, or the ledger's row that says why nothing is."""
+        uncommitted = self._source.commits.uncommitted(delivery.parts)
+        if not (parts := [part for part in delivery.parts if part not in uncommitted]):
+            problem = delivery.problem or "no part is committed"
+            return FileResult(delivery.row, Outcome.FAILED, INCOMPLETE, problem)
+        if delivery.is_one_file:
+            return self._as_snapshot(parts)
+        revision = self._revisions.of(delivery, parts)
+        if asked.is_whole and not delivery.absent:
+            revision.withdrawn += revision.cleared
+            revision.cleared = []
+        if refusal := self._lacking(delivery, revision, asked):
+            return FileResult(delivery.row, Outcome.FAILED, CLEARED, refusal)
+        if self._is_as_loaded(revision, asked):
+            return _Load([], [], repeats=revision.repeats)
+        if self._to.takes_snapshots:
+            return self._as_snapshot(parts, revision.withdrawn)
+        if self._removes:
+            return self._in_its_own_place(delivery, parts, revision)
+        if revision.new and revision.may_repeat_rows and self._skips_overwrites:
+            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, _WOULD_DOUBLE)
+        again = {part.identity for part in revision.new}
+        earlier = [entry for entry in revision.present if entry.file.identity in again]
+        return _Load(revision.new, earlier, repeats=revision.repeats)
+
+    @property
+    def _skips_overwrites(self) -> bool:
+        return self._source_settings.file.on_overwrite == "skip"
+
+    def _is_as_loaded(self, revision: Revision, asked: Asked) -> bool:
+        if self._to.takes_snapshots:
+            return revision.is_unchanged and revision.has_landed and not asked.is_chosen
+        return revision.is_unchanged
+
+    def _lacking(self, delivery: Delivery, revision: Revision, asked: Asked) -> str | None:
+        """Why it cannot load, if `after_load` may have taken parts that still belong to it."""
+        if not (cleared := {entry.file.url for entry in revision.cleared} | {*delivery.absent}):
+            return None
+        # A manifest that only adds parts leaves no doubt: the rows of the others stay.
+        loaded = {entry.file.url: entry.file.size for entry in revision.cleared}
+        are_as_loaded = all(
+            url in loaded and size in (None, loaded[url]) for url, size in delivery.absent.items()
         )
-        urls |= {one + part.url[len(root) :] for one in roots for part in delivery.parts}
-        rows = entries.as_recorded(homes)
-        urls |= entries.paths_in({e.batch for e in rows if e.result.outcome == Outcome.DELIVERED})
-        return entries.of_paths(urls)
-
-    def _news(
-        self, parts: list[SourceFile], known: list[Entry]
-    ) -> tuple[list[SourceFile], list[FileResult], bool]:
-        """The parts that the table lacks, those that only seem so, and whether any loaded part
-        has changed or left."""
-        roots = sorted(
-            [self._source.selection.root.rstrip("/"), *self._screening.former_roots()], key=len
+        if delivery.absent:
+            is_certain = are_as_loaded and not (revision.changed or self._to.takes_snapshots)
+        else:
+            is_certain = not self._removes or self._is_as_loaded(revision, asked)
+        if is_certain:
+            return None
+        why = (
+            f"it lacks {counted(len(cleared), 'part')} that had loaded, such as {min(cleared)}, "
+            "which source.after_load may have cleared away. To send it whole, put all its parts "
+            f"there and write {delivery.marker.name if delivery.marker else 'its marker'} again"
+        )
+        if delivery.absent:
+            return why
+        name = shlex.quote(delivery.name or delivery.url)
+        return (
+            f"{why}. If the parts that are there are to replace all its rows, run "
+            f"`icefeed retry CONF {name} --whole`"
         )
 
-        def below(url: str) -> str:
-            return next((url[len(root) :] for root in reversed(roots) if is_in(url, root)), url)
+    def _as_snapshot(self, parts: list[SourceFile], withdrawn: Sequence[Entry] = ()) -> _Load:
+        removal = ALL_ROWS if self._to.mode == "replace" else NO_ROWS
+        return _Load(parts, self._ledger.entries().standing(), removal, withdrawn=withdrawn)
 
-        held = {
-            below(entry.file.url): entry.file.identity
-            for entry in known
-            if entry.stands or (entry.result.reason in (*REPEATS, EXISTING) and entry.file.size)
-        }
-        unknown = [part for part in parts if held.get(below(part.url)) != part.identity]
-        repeats = self._screening.repeats(unknown)
-        new = [part for part in unknown if part not in repeats]
-        same = {below(part.url) for part in parts} - {below(part.url) for part in new}
-        return new, list(repeats.values()), bool(held.keys() - same) or self._was_existing(known)
+    def _in_its_own_place(
+        self, delivery: Delivery, parts: list[SourceFile], revision: Revision
+    ) -> _Load | FileResult:
+        earlier = [*revision.present, *revision.withdrawn]
+        proof = self._gate.prove(earlier)
+        if revision.was_existing or WITHOUT_LINEAGE in proof.doubts.values():
+            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, _UNTRACED)
+        for url, doubt in proof.doubts.items():
+            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, f"{url} {doubt}")
+        return _Load(parts, earlier, proof.removal({}), withdrawn=revision.withdrawn)
 
-    def _was_existing(self, known: list[Entry]) -> bool:
-        """Then an earlier job may have loaded it."""
-        is_left = not self._source_settings.file.include_existing
-        has_landed = any(entry.result.outcome == Outcome.DELIVERED for entry in known)
-        return is_left and not has_landed and any(e.result.reason == EXISTING for e in known)
-
-    def _in_place_of(self, earlier: list[Entry], results: list[FileResult]) -> list[FileResult]:
+    def _in_place_of(self, load: _Load, results: list[FileResult]) -> list[FileResult]:
         read = {result.file.url for result in results}
-        rows = superseding(results, earlier)
-        rows += [e.superseded(Outcome.REPLACED) for e in earlier if e.file.url not in read]
+        withdrawn = {entry.file.identity for entry in load.withdrawn}
+        rows = superseding(results, load.earlier)
+        rows += [
+            entry.superseded(
+                Outcome.REPLACED, WITHDRAWN if entry.file.identity in withdrawn else None
+            )
+            for entry in load.earlier
+            if entry.file.url not in read
+        ]
         if self._to.mode != "history":
             return rows
         # The older snapshot's rows stay, and so do its rejects.
@@ -209,6 +286,7 @@ class DeliveryPlanner:
     def _withdrawn(
         self, delivery: Delivery, results: list[FileResult], earlier: list[Entry]
     ) -> Outcomes | None:
+        """The outcomes of a delivery that was read and must stay out of the table, if it must."""
         if any(result.outcome == Outcome.GONE for result in results):
             log.info("The delivery %s changed while it was read, so it waits.", delivery.url)
             return Outcomes([], [], is_withdrawn=True)
@@ -221,14 +299,17 @@ class DeliveryPlanner:
             error = f"{which}. {failed[0].file.url}: {failed[0].error}"
             row = FileResult(delivery.row, Outcome.FAILED, INCOMPLETE, error)
         elif results and (shortfall := self._too_small(results, earlier)):
+            checksum = results[0].checksum if delivery.is_one_file else None
             row = FileResult(delivery.row, Outcome.FAILED, TOO_FEW_ROWS, shortfall)
+            row = replace(row, checksum=checksum)
         else:
             return None
         return _unread([(delivery, row)])
 
     def _too_small(self, results: list[FileResult], earlier: list[Entry]) -> str | None:
         ratio, newest = self._source_settings.delivery.min_rows_ratio, self._newest
-        ratio = _DEFAULT_RATIO * self._removes if ratio is None else ratio
+        if ratio is None:
+            ratio = _DEFAULT_RATIO if self._removes else 0
         if not ratio:
             return None
         if self._to.mode == "replace_delivery":
@@ -245,11 +326,16 @@ class DeliveryPlanner:
         )
 
 
+def _recording(asked: Asked, rows: Sequence[tuple[Delivery, FileResult]]) -> Plan:
+    outcomes = _unread(rows)
+    return Plan(asked.action, lambda _results: outcomes)
+
+
 def _unread(rows: Sequence[tuple[Delivery, FileResult]]) -> Outcomes:
-    """What the ledger says already is not recorded again."""
+    """The outcomes of deliveries that do not load. What the ledger says already is left out."""
 
     def gist(row: FileResult) -> object:
-        return row.file, row.outcome, row.error
+        return row.file, row.outcome, row.reason, row.error
 
     new = [row for one, row in rows if not (one.last and gist(one.last.result) == gist(row))]
     return Outcomes(new, [row for _, row in rows], is_withdrawn=True)

@@ -16,18 +16,21 @@ from icefeed.feed.deliveries import DeliveryPlanner
 from icefeed.feed.denials import Denials
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import columns_for, find_existing, ready_to_load
+from icefeed.feed.originals import look_at
 from icefeed.feed.partitioning import PartitionWatch
 from icefeed.feed.plan import LOAD, LoadPlanner, Outcomes, Plan
+from icefeed.feed.removal import RowGate
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.screening import Screening
 from icefeed.feed.source import Source
 from icefeed.feed.stage import Stager
+from icefeed.feed.trouble import Trouble
 from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.rejects import rejected_messages
 from icefeed.ledger.tables import Tables
 from icefeed.retry import Retry
-from icefeed.staging.receipts import FILE_FAULTS, FileResult, result_of
+from icefeed.staging.receipts import FileResult
 from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
 
@@ -67,13 +70,15 @@ class OpenFeed:
         self.ledger = Ledger(
             tables, settings.job, source.selection.source, Index.of(settings), retry
         )
-        self.recorder = Recorder(self.ledger, self.settings.destination)
-        self.screening = Screening(source, self.ledger, self.recorder)
+        self.recorder = Recorder(self.ledger, settings)
+        self.gate = RowGate(tables, settings.job, self.recorder)
+        self.screening = Screening(source, self.ledger, self.recorder, self.gate)
         denials = Denials(source.store, self.ledger, settings.source.after_load.action != "keep")
         rules = self.ledger, self.recorder, self.screening, denials
         self.planner = LoadPlanner(*rules)
-        self.deliveries = DeliveryPlanner(settings, source, tables.destination, *rules)
+        self.deliveries = DeliveryPlanner(settings, source, tables.destination, self.gate, *rules)
         self.archive = Archive(source.store, self.ledger)
+        self.trouble = Trouble(settings, source, self.ledger)
         self._stager = Stager(engine, source, tables, self.columns)
         self._partitions = PartitionWatch(tables.destination)
         self._is_ready = True
@@ -115,7 +120,7 @@ class OpenFeed:
         return self.reported(self.commit(make_plan))
 
     def reported(self, batch: BatchResult) -> Result:
-        self.reporter.files(batch.outcomes.reported)
+        self.reporter.files(batch.outcomes.reported, batch.plan.action == "reload")
         self.reporter.result.batch = batch.number or self.reporter.result.batch
         return self.reporter.result
 
@@ -141,14 +146,14 @@ class OpenFeed:
         )
 
     def _attempt(self, make_plan: Callable[[], Plan]) -> BatchResult | None:
-        started, ledger = time.time(), self.ledger
+        started, ledger = time.time_ns() // 1000, self.ledger
         ledger.catch_up()
         plan = make_plan()
         # Only now, so that a command which is refused changes nothing.
         if not self._is_ready:
             ready_to_load(self.columns, self.tables)
             self._is_ready = True
-        with self._stager.stage(plan, ledger.last_batch + 1) as staged:
+        with self._stager.stage(plan, ledger.last_batch + 1, started) as staged:
             try:
                 outcomes = plan.outcomes(staged.results)
             except IcefeedError:
@@ -163,7 +168,7 @@ class OpenFeed:
             record = self.recorder.record(plan.action, outcomes.rows, outcomes.state, started)
             if not ledger.commit(*self._stager.with_record(kept, record)):
                 return None
-        return BatchResult(record.batch, plan, outcomes, time.time() - started)
+        return BatchResult(record.batch, plan, outcomes, time.time() - started / 1e6)
 
     def _keeping(self, messages: Sequence[BadMessage]) -> Plan:
         """One comes again if the driver died between keeping it and deleting it."""
@@ -173,10 +178,8 @@ class OpenFeed:
         return replace(Plan.recording(LOAD, [], is_owed=bool(new)), messages=new)
 
     def _present(self, known: SourceFile, is_anew: bool) -> SourceFile | FileResult:
-        try:
-            found = self.source.store.describe(known.url)
-        except FILE_FAULTS as fault:
-            return result_of(known, fault)
+        if isinstance(found := look_at(known, self.source.store), FileResult):
+            return found
         # An announced file has its event's time, which gave it its place in the load order.
         is_same = found.identity == known.identity and not is_anew
         return replace(found, modified_micros=known.modified_micros) if is_same else found

@@ -7,14 +7,15 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.existing import check_adoption
 from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
+from icefeed.feed.removal import NO_ROWS, Removal
 from icefeed.feed.screening import Screening
 from icefeed.formats.stored_rejects import StoredRejects
-from icefeed.ledger.entries import READ, superseding
+from icefeed.ledger.entries import superseding
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.state import State
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import SourceFile
 
 LOAD = "load"
 
@@ -42,10 +43,7 @@ class Plan:
     outcomes: Callable[[list[FileResult]], Outcomes]
     """Given what became of `files`."""
     files: Sequence[SourceFile] = ()
-    replaces: Collection[str] = ()
-    """Paths whose rows go, if their file in `files` can be read."""
-    removes: Collection[str] = ()
-    """Paths whose rows go in any case."""
+    removal: Removal = NO_ROWS
     stored: Mapping[SourceFile, tuple[StoredRejects, ...]] = field(default_factory=dict)
     """Those of `files` of which only these rejects are to be read."""
     retried: Collection[SourceFile] = ()
@@ -55,7 +53,6 @@ class Plan:
     """To be kept as rejects, in a batch without files."""
     rest: Candidates | None = None
     """Left for the next batch."""
-    replaces_all: bool = False
     time_micros: int | None = None
     """The time of all its files, where they are one delivery."""
     is_snapshot: bool = False
@@ -69,11 +66,6 @@ class Plan:
     ) -> "Plan":
         """For a batch that reads nothing."""
         return cls(action, lambda _results: Outcomes(rows, [], state, is_owed))
-
-    def removed(self, results: Sequence[FileResult]) -> set[str]:
-        """The paths whose rows go, as the table spells them."""
-        read = {result.file.url for result in results if result.outcome in READ}
-        return set(map(storable, {*self.removes, *read.intersection(self.replaces)}))
 
 
 class LoadPlanner:
@@ -95,11 +87,11 @@ class LoadPlanner:
     def plan(self, candidates: Candidates) -> Plan:
         ledger = self._ledger
         check_adoption(ledger)
-        choice, unread, earlier = self._screening.choose(ledger.index.new_among(candidates.files))
-        unread += self._unread(candidates)
+        choice = self._screening.choose(ledger.index.new_among(candidates.files))
+        unread = choice.unread + self._unread(candidates)
         if not (choice.load or unread or candidates.backfill or self.owes_record):
             return Plan.recording(LOAD, [])
-        replaces = {entry.file.url for entry in earlier}
+        earlier = list(choice.replaced)
         if returning := {file.identity for file in ledger.index.returning(choice.load)}:
             entries = ledger.entries().of_paths(url for url, _ in returning)
             earlier += [entry for entry in entries if entry.file.identity in returning]
@@ -112,7 +104,9 @@ class LoadPlanner:
             return Outcomes(superseding(results, earlier), results, state, is_owed)
 
         rest = replace(candidates, files=choice.later, skipped={}, failures=[])
-        return Plan(LOAD, outcomes, choice.load, replaces, rest=rest if choice.later else None)
+        return Plan(
+            LOAD, outcomes, choice.load, choice.removal, rest=rest if choice.later else None
+        )
 
     def _unread(self, candidates: Candidates) -> list[FileResult]:
         """What is to be recorded without being read: each file once, and none that also loads."""

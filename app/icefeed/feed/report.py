@@ -135,9 +135,10 @@ class Reporter:
         self.result.batch = number
         self._events.messages_rejected(number, {message.id: message.reason for message in messages})
 
-    def files(self, results: Sequence[FileResult]) -> None:
+    def files(self, results: Sequence[FileResult], needs_each_version: bool = False) -> None:
         self.result.add(results, self._keeps_files)
-        self._forgive_gone(results)
+        if not needs_each_version:
+            self._forgive_gone(results)
         warnings = [_warning(result) for result in results if is_set_aside(result)]
         for warning in warnings[:_MOST_NAMED]:
             log.warning("%s", warning)

@@ -2,16 +2,25 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.folder import Folder, is_in
 from icefeed.feed.batch import Recorder
+from icefeed.feed.removal import WITHOUT_LINEAGE, Removal, RowGate
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import Entry
-from icefeed.ledger.index import Choice
 from icefeed.ledger.ledger import Ledger
-from icefeed.ledger.skips import EXISTING, MOVED, SKIPS, TOO_OLD, UNCHANGED, UNCOMMITTED
+from icefeed.ledger.skips import (
+    EXISTING,
+    LOSSES,
+    MOVED,
+    OVERWRITTEN,
+    PUT_ASIDE,
+    SKIPS,
+    UNCHANGED,
+    UNCOMMITTED,
+)
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
 
@@ -24,17 +33,31 @@ _LATE = (
 _AWAITED_SECONDS = 24 * 3600
 
 
+@dataclass(frozen=True)
+class Screened:
+    """What is to become of some files that the ledger lacks."""
+
+    load: list[SourceFile]
+    later: list[SourceFile]
+    """Their fate depends on that of a file in `load`."""
+    unread: list[FileResult]
+    """The ledger's rows for those that are not read."""
+    replaced: list[Entry]
+    """What the new content of `load` takes the place of."""
+    removal: Removal
+
+
 class Screening:
     """For a load and for `retry` alike."""
 
-    def __init__(self, source: Source, ledger: Ledger, recorder: Recorder) -> None:
+    def __init__(self, source: Source, ledger: Ledger, recorder: Recorder, gate: RowGate) -> None:
+        self._gate = gate
         self._source = source
         self._ledger = ledger
         self._recorder = recorder
         self._uncommitted: set[SourceFile] | None = None
 
-    def choose(self, files: Sequence[SourceFile]) -> tuple[Choice, list[FileResult], list[Entry]]:
-        """Also returns the ledger's rows for those not read, and the entries that are replaced."""
+    def choose(self, files: Sequence[SourceFile]) -> Screened:
         index = self._ledger.index
         reasons = self._source.left_out(files)
         waiting = [file for file, why in reasons.items() if why == UNCOMMITTED]
@@ -47,14 +70,25 @@ class Screening:
         files = [file for file in files if file not in reasons]
         repeats = self.repeats(files)
         choice = index.by_path([file for file in files if file not in repeats])
-        earlier = self._recorder.to_replace(choice)
+        successors = self._successors(choice.replacing)
+        proof = self._gate.prove(successors)
+        stuck = [file for file in choice.load if file.url in proof.doubts]
+        replaced = [entry for entry in successors if entry.file.url not in proof.doubts]
+        choice.load = [file for file in choice.load if file.url not in proof.doubts]
+        unread += [_cannot_replace(file, proof.doubts[file.url]) for file in stuck]
         newest = self._recorder.state().newest_merged_micros or 0
         late = [file for file in choice.load if file.modified_micros < newest]
         choice.load = [file for file in choice.load if file.modified_micros >= newest]
         unread += repeats.values()
         unread += [FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()]
         unread += [FileResult(file, Outcome.FAILED, OUT_OF_ORDER, _LATE) for file in late]
-        return choice, unread, earlier
+        return Screened(choice.load, choice.later, unread, replaced, proof.removal(successors))
+
+    def _successors(self, replacing: Sequence[SourceFile]) -> dict[Entry, SourceFile]:
+        """The entries whose rows this new content is to replace, each with that content."""
+        by_url = {file.url: file for file in replacing}
+        entries = self._ledger.entries().of_paths(by_url) if by_url else []
+        return {e: by_url[e.file.url] for e in entries if e.stands or e.result.reason == MOVED}
 
     def committed_since(self, most: int) -> list[SourceFile]:
         """Parts that were recorded as uncommitted. No listing or event offers them again."""
@@ -108,6 +142,7 @@ class Screening:
         if not twins:
             return {}
         entries = self._ledger.entries().of_paths(twin.url for twin in twins)
+        entries = self._ledger.entries().in_order_of_arrival(entries)
         last = {e.file.url: e for e in entries if e.stands or e.result.reason == MOVED}
         versions = {entry.file.identity: entry for entry in entries}
         repeats = {}
@@ -125,14 +160,27 @@ class Screening:
         return checksum is not None and checksum == self._source.store.checksum(file)
 
 
+def repeat_of(file: SourceFile, entry: Entry) -> FileResult:
+    """The ledger's row for a file whose content the entry stands for."""
+    if entry.file.url == file.url:
+        return FileResult(file, Outcome.SKIPPED, UNCHANGED)
+    where = f"{SKIPS[MOVED]}, as {entry.file.url}"
+    return FileResult(file, Outcome.SKIPPED, MOVED, where, checksum=entry.result.checksum)
+
+
 def _as_repeat(file: SourceFile, entry: Entry) -> FileResult | None:
     """None if the earlier entry has no rows to double, so that the file is simply read."""
     old = entry.result
-    if entry.file.url == file.url:
-        return FileResult(file, Outcome.SKIPPED, UNCHANGED)
-    if old.outcome in (Outcome.FAILED, Outcome.GONE) or old.reason == UNCOMMITTED:
-        return None
-    if old.reason in (EXISTING, TOO_OLD):
-        return FileResult(file, Outcome.SKIPPED, old.reason)
-    where = f"{SKIPS[MOVED]}, as {entry.file.url}"
-    return FileResult(file, Outcome.SKIPPED, MOVED, where, checksum=old.checksum)
+    if entry.file.url != file.url:
+        if old.outcome in (Outcome.FAILED, Outcome.GONE) or old.reason == UNCOMMITTED:
+            return None
+        if old.reason in (EXISTING, PUT_ASIDE, *LOSSES):
+            return replace(old, file=file)
+    return repeat_of(file, entry)
+
+
+def _cannot_replace(file: SourceFile, doubt: str) -> FileResult:
+    error = f"it cannot replace its rows, as it {doubt}"
+    if doubt == WITHOUT_LINEAGE:
+        error += ". Delete them yourself, and send it under another name"
+    return FileResult(file, Outcome.SKIPPED, OVERWRITTEN, error)

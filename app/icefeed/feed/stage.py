@@ -1,6 +1,5 @@
 """Reads a batch's files on the workers, and stages its rows, rejects and record."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -26,7 +25,7 @@ from icefeed.ledger.records import BatchRecord
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.schema.growth import changes, differences
-from icefeed.schema.own_columns import SOURCE_FILE, STAMPS
+from icefeed.schema.own_columns import STAMPS
 from icefeed.schema.types import Struct
 from icefeed.staging import rounds
 from icefeed.staging.layout import TableLayout
@@ -71,8 +70,7 @@ class DirectWriter:
             staging.rejects_info, [f for one in receipts for f in one.reject_files]
         )
         staged: Staged = rows
-        if paths := staging.plan.removed(results):
-            keys = pa.table({SOURCE_FILE.name: sorted(paths)})
+        if keys := staging.plan.removal.keys(results):
             staged = staging.tables.destination.stage_removal(rows, keys)
         return StagedRows(
             results, staged, {staging.tables.rejects: rejects} if rejects.files else {}
@@ -96,13 +94,16 @@ class Stager:
         """The fields that files brought: a second reading, or a second attempt, finds none."""
 
     @contextmanager
-    def stage(self, plan: Plan, batch: int) -> Iterator[StagedRows]:
-        """The engine may hold the rows until the exit, since a merge may have to be run again."""
+    def stage(self, plan: Plan, batch: int, now_micros: int) -> Iterator[StagedRows]:
+        """Stages the plan's rows, which get the batch's start as their `_loaded_at`.
+
+        The engine may hold the rows until the exit, since a merge may have to be run again.
+        """
         hooks.reach("before_staging")
-        if not (plan.files or plan.removes):
+        if not (plan.files or plan.removal.groups):
             yield self.without_rows(plan.messages, batch)
             return
-        pieces, now_micros = ranked(list(self._pieces(plan))), time.time_ns() // 1000
+        pieces = ranked(list(self._pieces(plan)))
         # By the schema that the files were read with: in another, other rows fit.
         refused: dict[Struct, list[RefusedRows]] = defaultdict(list)
         with ExitStack() as until:
@@ -111,7 +112,7 @@ class Stager:
             ):
                 until.close()
                 self._tables.destination.refresh()
-            staged.rows.replaces_all = plan.replaces_all
+            staged.rows.replaces_all = plan.removal.is_whole_table
             yield staged
 
     def with_record(

@@ -47,7 +47,10 @@ class AfterLoad:
         """One round, if any is due. Returns whether another is."""
         ledger, action = self._feed.ledger, self._settings.action
         self._feed.source.check_was_cleared(ledger)
-        if action == "keep" or ledger.is_new:
+        if ledger.is_new:
+            return False
+        self._note_new_config()
+        if action == "keep":
             return False
         if self._batch is None:
             cleared = ledger.state.cleared if ledger.state.cleared.action == action else Cleared()
@@ -115,6 +118,14 @@ class AfterLoad:
         place = archive_place(self._feed)
         if self._settings.action == "move" and place not in self._feed.ledger.state.archives:
             self._note(lambda state: replace(state, archives=(*state.archives, place)))
+        elif self._feed.settings.source.delivery.is_of_folders:
+            self._note(lambda state: state)  # It tells up to what time parts may be gone.
+
+    def _note_new_config(self) -> None:
+        """No feed clears a part of this one's deliveries before its ledger knows that one may."""
+        now = self._feed.recorder.cleared_after_seconds
+        if now is not None and now != self._feed.ledger.state.cleared_after_seconds:
+            self._note(lambda state: state)
 
     def _warn(self, url: str, why: str) -> None:
         """Says once why a file stays, however often it is tried."""

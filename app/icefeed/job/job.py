@@ -99,6 +99,8 @@ class Job:
 
         def look() -> None:
             retry.call(lambda: self.expectations.look(self.feed.ledger.entries()))
+            if self.feed.settings.metrics.port:
+                retry.call(self.feed.trouble.look)
 
         if self.expectations.are_set:  # To tell the files of this run from earlier ones.
             with self._explaining():

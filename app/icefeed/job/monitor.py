@@ -28,6 +28,7 @@ _TEXT = "text/plain; charset=utf-8"
 _GAUGES = {
     "stuck": "1 while the feed makes /healthz fail.",
     "feed_failing": "1 while one of several feeds fails and is started again.",
+    "unresolved_files": "Files and deliveries that have not loaded, and wait for someone.",
     "backlog_files": "Files found and not loaded.",
     "backlog_bytes": "Their size, where known.",
     "oldest_waiting_timestamp_seconds": "The time of the oldest of them.",
@@ -79,6 +80,8 @@ class Monitor:
             gauges["stuck"].add_metric([name], bool(self._stuck_on(feed)))
             gauges["feed_failing"].add_metric([name], feed.failing_since is not None)
             if job := feed.job:
+                if (unresolved := job.feed.trouble.count) is not None:
+                    gauges["unresolved_files"].add_metric([name], unresolved)
                 backlog = job.backlog()
                 gauges["backlog_files"].add_metric([name], backlog.files or 0)
                 gauges["backlog_bytes"].add_metric([name], backlog.bytes or 0)

@@ -4,6 +4,7 @@ Questions are asked of `rows`, which hold no text; only their answers become ent
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -15,17 +16,21 @@ import pyarrow.compute as pc
 
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.reader import LedgerReader, of_files
-from icefeed.ledger.skips import EXISTING, REPEATS, UNCOMMITTED
+from icefeed.ledger.skips import EXISTING, NOTHING_LEFT_OUT, PUT_ASIDE, REPEATS, UNCOMMITTED
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
 
 COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
 UNTRACED = "untraced"
 """Of a loaded file, some of whose rows came before lineage was on."""
+ROLLED_BACK = "rolled_back"
+"""Of an undone file, whose rows a rollback removed."""
+WITHDRAWN = "withdrawn"
+"""Of a replaced part, which is known to have left its delivery."""
 READ = (Outcome.LOADED, Outcome.EMPTY)
 
 _STANDING = (*READ, Outcome.UNDONE, Outcome.ADOPTED)
-_UNREAD = (Outcome.FAILED, Outcome.GONE, Outcome.SKIPPED)
+UNREAD = (Outcome.FAILED, Outcome.GONE, Outcome.SKIPPED)
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 _KEY = ("path_key", "version_key", "batch")
 _TIMES = ("modified_at", "recorded_at")
@@ -77,8 +82,8 @@ def is_one_of(column: str, *values: str) -> pc.Expression:
 
 
 HAS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | (pc.field("rows_rejected") > 0)
-IS_LEFT_OUT = is_one_of("outcome", *_UNREAD) & ~is_one_of("reason", *REPEATS)
-"""The file has no rows in the table, though it may hold some."""
+IS_LEFT_OUT = is_one_of("outcome", *UNREAD) & ~is_one_of("reason", *NOTHING_LEFT_OUT)
+"""The file has no rows in the table, though it may hold some that belong there."""
 
 
 class Entries:
@@ -122,9 +127,26 @@ class Entries:
     def standing(self) -> list[Entry]:
         return self.collected(latest(self.rows()).filter(is_one_of("outcome", *_STANDING)))
 
-    def paths_in(self, batches: Collection[int]) -> set[str]:
-        rows = self._reader.rows(("path", "path_key"), batch=batches).drop_null()
+    def paths_where(self, **where: Collection[Any]) -> set[str]:
+        """The URLs of the ledger's rows whose columns each hold one of these values."""
+        rows = self._reader.rows(("path", "path_key"), **where).drop_null()
         return {_url(row["path"], row["path_key"]) for row in rows.to_pylist()}
+
+    def paths_read_in(self, batches: Collection[int]) -> set[str]:
+        return self.paths_where(batch=batches, outcome=[outcome.value for outcome in READ])
+
+    def in_order_of_arrival(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Sorts versions by when a load came across them. A correction does not make one newer."""
+        urls = Counter(entry.file.url for entry in entries)
+        if max(urls.values(), default=1) == 1:
+            return sorted(entries, key=lambda entry: entry.batch)
+        rows = self.rows(urls).filter(~is_one_of("outcome", Outcome.REPLACED))
+        arrived: dict[tuple[bytes, bytes], int] = {}
+        for row in rows.select([*_KEY, "action"]).to_pylist():
+            version = row["path_key"], row["version_key"]
+            if row["action"] == "load" or version not in arrived:
+                arrived[version] = row["batch"]
+        return sorted(entries, key=lambda e: arrived[key_of(e.file.url), key_of(e.file.version)])
 
     def after(self, batch: int) -> list[Entry]:
         return self.collected(latest(self.rows(after=batch)))
@@ -143,13 +165,16 @@ class Entries:
 
     def retriable(self, urls: Iterable[str] | None, with_existing: bool) -> list[Entry]:
         """With rejects, failed or skipped. Files that were there at the start may be millions."""
-        kept_out = is_one_of("reason", *REPEATS, UNCOMMITTED, *[EXISTING] * (not with_existing))
-        is_skip = is_one_of("outcome", Outcome.SKIPPED) & ~kept_out
+        kept_out = [*REPEATS, UNCOMMITTED]
+        if not with_existing:
+            kept_out.append(EXISTING)
+        if urls is None:
+            kept_out.append(PUT_ASIDE)
+        is_skip = is_one_of("outcome", Outcome.SKIPPED) & ~is_one_of("reason", *kept_out)
         return self.collected(present(self.rows(urls)).filter(is_skip | HAS_TROUBLE))
 
     def uncommitted(self) -> list[Entry]:
-        ever = self._reader.rows(("path", "path_key"), reason=[UNCOMMITTED]).to_pylist()
-        rows = present(self.rows(_url(row["path"], row["path_key"]) for row in ever))
+        rows = present(self.rows(self.paths_where(reason=[UNCOMMITTED])))
         return self.collected(rows.filter(is_one_of("reason", UNCOMMITTED)))
 
     def last_loaded(self, count: int, batches: int) -> list[SourceFile]:
@@ -187,13 +212,12 @@ def present(rows: pa.Table) -> pa.Table:
         return pc.is_in(rows[column], pa.array(map(str, values))).to_numpy()
 
     batch, is_latest = rows["batch"].to_numpy(), _is_last_of(rows, "path_key", "version_key")
-    follows_loaded = np.roll(holds("outcome", Outcome.LOADED) & ~is_latest, 1)
-    is_read = holds("outcome", *READ, Outcome.DELIVERED) & ~(
-        holds("action", "retry") & follows_loaded
-    )
+    was_read_before = np.roll(holds("outcome", *READ, Outcome.UNDONE) & ~is_latest, 1)
+    is_read_again = holds("action", "retry", "reload") & was_read_before
+    is_read = holds("outcome", *READ, Outcome.DELIVERED) & ~is_read_again
     starts_path = np.roll(_is_last_of(rows, "path_key"), 1)
     last_read = np.maximum.reduceat(batch * is_read, np.flatnonzero(starts_path))
-    is_outdated = holds("outcome", *_UNREAD) & (batch <= last_read[np.cumsum(starts_path) - 1])
+    is_outdated = holds("outcome", *UNREAD) & (batch <= last_read[np.cumsum(starts_path) - 1])
     return rows.filter(is_latest & ~is_outdated)
 
 

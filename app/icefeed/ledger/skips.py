@@ -13,10 +13,13 @@ MOVED = "moved"
 UNCHANGED = "unchanged"
 SUPERSEDED = "superseded"
 LATE = "late"
+PUT_ASIDE = "put_aside"
 
 REPEATS = (MOVED, UNCHANGED)
 """The ledger has the same content in another entry, so nothing is left out."""
-_LOSSES = (TOO_OLD, OVERWRITTEN, HIDDEN_NAME, OUTSIDE_PATH, LATE)
+NOTHING_LEFT_OUT = (*REPEATS, SUPERSEDED)
+LOSSES = (TOO_OLD, OVERWRITTEN, HIDDEN_NAME, OUTSIDE_PATH, LATE)
+"""No table has the content, and no setting has asked for that in so many words."""
 _RETRY = "and run `icefeed retry`"
 
 SKIPS = {
@@ -33,16 +36,17 @@ SKIPS = {
     f"source.queue.include {_RETRY}",
     UNCOMMITTED: "the Spark job that wrote it has not committed it. It loads if that happens",
     MOVED: "it is recorded under the job's earlier source path",
-    UNCHANGED: "only its time has changed since it was read",
+    UNCHANGED: "its content has had its turn, and only its time has changed",
     SUPERSEDED: "a newer delivery was there when its turn came",
     LATE: "a newer delivery has landed. To load it all the same, name it in `icefeed retry`",
+    PUT_ASIDE: "`icefeed undo` has put it aside. To load it after all, name it in `icefeed retry`",
 }
 
 
 def is_set_aside(result: FileResult) -> bool:
     """Whether someone must decide what becomes of the file."""
     if result.outcome == Outcome.SKIPPED:
-        return result.reason in _LOSSES
+        return result.reason in LOSSES
     return result.outcome in (Outcome.FAILED, Outcome.GONE)
 
 

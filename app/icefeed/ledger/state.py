@@ -47,6 +47,8 @@ class Newest:
     micros: int
     """The time that its rows were given."""
     landed_micros: int
+    batch: int = 0
+    """The one in which it landed, where that was recorded."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,18 @@ class State:
     """Of the files that an upsert has merged without keeping an order in their rows."""
     newest_delivery: Newest | None = None
     cleared: Cleared = Cleared()
+    cleared_after_seconds: float | None = None
+    """How soon any feed clears the parts of this one's deliveries, if one does."""
+    cleared_before_micros: int | None = None
+    """`after_load` may have taken away any part of a delivery that was recorded by this time."""
     archives: tuple[tuple[str, str], ...] = ()
     """Each folder that files have been moved from, with the one that they went to."""
     unknown: dict[str, Any] = field(default_factory=dict)
     """What a later release has added is handed on as it is."""
+
+    def newest_in(self, layout: str) -> Newest | None:
+        newest = self.newest_delivery
+        return newest if newest and newest.layout == layout else None
 
     @classmethod
     def decode(cls, text: str) -> "State":

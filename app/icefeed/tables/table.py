@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow as pa
 from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
-from icefeed.schema.types import Field, Struct
+from icefeed.schema.types import Field, Struct, plain_arrow
 from icefeed.staging.layout import TableLayout
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
@@ -76,6 +77,16 @@ class Table(Protocol):
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         """The table as it is now, in no order. A column that it lacks is null."""
+
+    def count_by(self, columns: Sequence[Field], where: Where) -> pa.Table:
+        """Each combination of these columns' values that `scan` gives, with its number of rows."""
+        names = [column.name for column in columns]
+        none = pa.schema(plain_arrow(Struct(tuple(columns)))).empty_table()
+        pages = chain([none], self.scan(columns, where))
+        counts = pa.concat_tables(
+            page.group_by(names).aggregate([([], "count_all")]) for page in pages
+        )
+        return counts.group_by(names).aggregate([("count_all", "sum")])
 
     def marker(self, job: str) -> Marker:
         """Asks the table itself, never a cache. Raises RolledBack if its commit was undone."""

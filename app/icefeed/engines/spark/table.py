@@ -83,17 +83,26 @@ class SparkTable(Table, ABC):
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         wanted = Struct(tuple(columns))
         with translated(f"read {self.name}"):
-            rows = self.rows()
-            for name, values in where.items():
-                if isinstance(values, range):
-                    rows = rows.where(col(name).between(values.start, values.stop - 1))
-                elif len(values) <= _MOST_LITERALS:
-                    rows = rows.where(col(name).isin(list(values)))
-                else:
-                    keys = from_arrow(self._spark, pa.table({name: list(values)}))
-                    rows = rows.join(keys, name, "left_semi")
-            found = to_arrow(with_columns_of(wanted, rows).select(*wanted.by_name))
+            found = to_arrow(self._selected(wanted, where))
         yield found.cast(pa.schema(plain_arrow(wanted)))
+
+    def count_by(self, columns: Sequence[Field], where: Where) -> pa.Table:
+        wanted = Struct(tuple(columns))
+        with translated(f"read {self.name}"):
+            rows = self._selected(wanted, where)
+            return to_arrow(rows.groupBy(*wanted.by_name).agg(functions.count("*")))
+
+    def _selected(self, wanted: Struct, where: Where) -> DataFrame:
+        rows = self.rows()
+        for name, values in where.items():
+            if isinstance(values, range):
+                rows = rows.where(col(name).between(values.start, values.stop - 1))
+            elif len(values) <= _MOST_LITERALS:
+                rows = rows.where(col(name).isin(list(values)))
+            else:
+                keys = from_arrow(self._spark, pa.table({name: list(values)}))
+                rows = rows.join(keys, name, "left_semi")
+        return with_columns_of(wanted, rows).select(*wanted.by_name)
 
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
         with translated(f"read {self.name}"):

@@ -20,7 +20,6 @@ from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import from_arrow
 from icefeed.feed.fields import own_columns
 from icefeed.schema.own_columns import (
-    SOURCE_FILE,
     SOURCE_MODIFIED_AT,
     VALID_FROM,
     VALIDITY,
@@ -107,17 +106,17 @@ def by_keys(
     return {"upsert": upsert, "history": history}.get(destination.mode, insert_missing)
 
 
-def replacing(
-    sql: SqlSession, rows: DataFrame | None, table: Struct, paths: Collection[str]
-) -> Merge:
-    """Takes out the rows that came from these files, and adds `rows`."""
-    source = from_arrow(sql.spark, pa.table({_REMOVED: sorted(paths)}))
+def replacing(sql: SqlSession, rows: DataFrame | None, table: Struct, keys: pa.Table) -> Merge:
+    """Takes out the rows that equal one of `keys` in its columns, and adds `rows`."""
+    removed = {name: f"{_REMOVED}{name}" for name in keys.column_names}
+    source = from_arrow(sql.spark, keys.rename_columns(removed))
     clauses = "WHEN MATCHED THEN DELETE"
     if rows is not None:
         source = rows.unionByName(source, allowMissingColumns=True)
         insert = _insert(_as_given(table, rows.columns))
-        clauses += f" WHEN NOT MATCHED AND `new`.{_REMOVED} IS NULL THEN {insert}"
-    condition = f"`old`.{SOURCE_FILE.name} = `new`.{_REMOVED}"
+        is_row = f"`new`.{removed[keys.column_names[0]]} IS NULL"
+        clauses += f" WHEN NOT MATCHED AND {is_row} THEN {insert}"
+    condition = " AND ".join(f"`old`.{name} = `new`.{key}" for name, key in removed.items())
 
     @contextmanager
     def replace(target: str) -> Iterator[str]:

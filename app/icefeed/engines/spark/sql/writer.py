@@ -264,7 +264,7 @@ class SqlWriter:
 
     def _written(self, rows: DataFrame | None, results: Sequence[FileResult]) -> Staged:
         table, info, destination = self._table, self._staging.info, self._settings.destination
-        removed = self._staging.plan.removed(results)
+        removed = self._staging.plan.removal.keys(results)
         if rows is not None and destination.is_keyed:
             snapshot = self._snapshot(rows, results)
             merge = merges.by_keys(

@@ -1,0 +1,104 @@
+"""Finds rows that a batch removed with nothing in their place, though ledger and table agree.
+
+Release 0.2.0 could do that, and the ledger still shows where. `verify --accept` ends each finding.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from icefeed.commands.status import Finding
+from icefeed.commands.survey import Records, Survey
+from icefeed.discovery.folder import is_in
+from icefeed.feed.archive import Archive
+from icefeed.ledger.entries import READ, WITHDRAWN, Entry, is_one_of, latest
+from icefeed.ledger.skips import LATE, SUPERSEDED
+from icefeed.staging.receipts import Outcome
+
+_ACCEPT = "If the table is right as it is, run `icefeed verify CONF --accept`."
+
+
+class Losses:
+    """Looks only at batches since the last `verify --accept`."""
+
+    def __init__(self, survey: Survey, records: Records, urls: set[str] | None) -> None:
+        self._survey = survey
+        self._ledger = records.ledger
+        self._entries = records.ledger.entries()
+        self._rows = latest(self._entries.rows(urls, after=records.ledger.state.accepted.batch))
+
+    def findings(self) -> list[Finding]:
+        settings = self._survey.settings
+        found = list(self._versions_that_a_reload_dropped())
+        if settings.source.delivery.folder and not settings.source.delivery.manifest:
+            found += self._cleared_parts()
+        if settings.destination.takes_snapshots and not settings.source.delivery.is_of_folders:
+            found += self._wrong_export()
+        return found
+
+    def _versions_that_a_reload_dropped(self) -> Iterator[Finding]:
+        """New content replaces one version. Several that stood together were each wanted."""
+        is_dropped = is_one_of("outcome", Outcome.REPLACED) & is_one_of("action", "reload")
+        for entry in self._entries.collected(self._rows.filter(is_dropped)):
+            before = self._ledger.entries(entry.batch - 1).of_paths([entry.file.url])
+            loaded = [e.file.identity for e in before if e.result.outcome == Outcome.LOADED]
+            if len(loaded) > 1 and entry.file.identity in loaded:
+                yield _dropped(entry, "reloaded another version of it", "Send this version again.")
+
+    def _cleared_parts(self) -> Iterator[Finding]:
+        """Parts that a delivery lost when it was marked again, after they had been cleared."""
+        landings = self._rows.filter(is_one_of("outcome", Outcome.DELIVERED))
+        if self._survey.settings.destination.takes_snapshots:  # A newer one has made up for it.
+            loads = landings.filter(pc.field("reason").is_null())
+            landings = loads.filter(pc.field("batch") == pc.max(loads["batch"]))
+        folders = {entry.batch: entry.file.url for entry in self._entries.collected(landings)}
+        is_unexplained = is_one_of("outcome", Outcome.REPLACED) & ~is_one_of("reason", WITHDRAWN)
+        rows = self._rows.filter(is_unexplained & pc.field("batch").isin(landings["batch"]))
+        gone = [e for e in self._entries.collected(rows) if is_in(e.file.url, folders[e.batch])]
+        history = defaultdict(list)
+        for entry in self._entries.as_recorded(entry.file.url for entry in gone):
+            if entry.result.outcome in READ:
+                history[entry.file.url].append(entry)
+        for entry in gone:
+            last = history[entry.file.url][-1:]
+            if last and last[0].batch < entry.batch and self._was_cleared(last[0], entry):
+                how = "loaded its delivery again, after source.after_load had cleared it"
+                yield _dropped(entry, how, "Send the delivery again, with all its parts.")
+
+    def _was_cleared(self, loaded: Entry, replaced: Entry) -> bool:
+        after_seconds = self._survey.settings.cleared_after_seconds
+        waited_seconds = (replaced.recorded_micros - loaded.recorded_micros) / 1e6
+        if after_seconds is not None and waited_seconds >= after_seconds:
+            return not loaded.result.rows_rejected
+        return bool(Archive(self._survey.source.store, self._ledger).copies([loaded]))
+
+    def _wrong_export(self) -> Iterator[Finding]:
+        """The table holds an old export that was touched, or not what its file now holds."""
+        for entry in self._entries.collected(self._rows.filter(is_one_of("outcome", *READ))):
+            url = entry.file.url
+            versions = self._entries.in_order_of_arrival(self._entries.as_recorded([url]))
+            if versions[-1].result.reason in (SUPERSEDED, LATE):
+                detail = "other content has come at its path, with an older time"
+                yield Finding("not_loaded", url, detail, "Name it in `icefeed retry` to load that.")
+            elif entry.action == "load" and (newer := self._export_it_undid(entry)):
+                detail = f"batch {entry.batch} put an older export, {url}, back in its place"
+                remedy = f"Send it again under another name. {_ACCEPT}"
+                yield Finding("dropped_rows", newer.file.url, detail, remedy)
+
+    def _export_it_undid(self, entry: Entry) -> Entry | None:
+        """The export that it replaced, if its own content had had its turn before that one."""
+        root, before = self._survey.source.selection.root, self._ledger.entries(entry.batch - 1)
+        roots = {root, *self._ledger.state.former_sources}
+        place = entry.file.url.removeprefix(root.rstrip("/"))
+        urls = {one.rstrip("/") + place for one in roots}
+        earlier = [e for e in before.as_recorded(urls) if e.result.outcome in READ]
+        if not earlier or earlier[-1].result.checksum != entry.result.checksum:
+            return None
+        replaced = (e for e in before.standing() if e.file.url not in urls)
+        return next(replaced, None) if entry.result.checksum else None
+
+
+def _dropped(entry: Entry, how: str, remedy: str) -> Finding:
+    detail = f"its rows went when batch {entry.batch} {how}"
+    return Finding("dropped_rows", entry.file.url, detail, f"{remedy} {_ACCEPT}")

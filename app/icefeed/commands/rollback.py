@@ -1,0 +1,150 @@
+"""`reload --rolled-back` and `undo --rolled-back`: the ways on after a table was rolled back."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from icefeed.commands.wording import as_gone
+from icefeed.errors import ConfigError, IcefeedError
+from icefeed.feed.feed import OpenFeed
+from icefeed.feed.originals import originals
+from icefeed.feed.plan import Outcomes, Plan
+from icefeed.feed.removal import ALL_ROWS, WITHOUT_LINEAGE, Removal
+from icefeed.feed.report import Result
+from icefeed.ledger.entries import READ, ROLLED_BACK, Entry
+from icefeed.logs import log
+from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.tables.table import RolledBack
+
+_OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
+
+
+class AfterRollback:
+    """Either way is one batch, which settles the rollback."""
+
+    def __init__(self, feed: OpenFeed) -> None:
+        self._feed = feed
+        self._settings = feed.settings
+        self._ledger = feed.ledger
+
+    def reload(self) -> Result:
+        """Loads again what the rollback removed."""
+        return self._correct(self._loading_again)
+
+    def accept(self) -> Result:
+        """Records what the rollback removed as undone."""
+        return self._correct(self._accepting)
+
+    def _correct(self, plan: Callable[[int], Plan]) -> Result:
+        destination = self._feed.tables.destination
+        destination.accepts_rollback = True
+        try:
+            return self._feed.correct(lambda: plan(self._last_surviving_batch()))
+        finally:
+            destination.accepts_rollback = False
+
+    def _last_surviving_batch(self) -> int:
+        destination, job = self._feed.tables.destination, self._settings.job
+        destination.accepts_rollback = False
+        try:
+            destination.marker(job)
+        except RolledBack:
+            batch = destination.last_surviving_batch(job)
+        else:
+            raise IcefeedError(f"{destination.name} shows no rollback, so nothing was changed.")
+        finally:
+            destination.accepts_rollback = True
+        if batch is None:
+            raise IcefeedError(
+                f"The history of {destination.name} has expired, so it is not known which batches "
+                "the rollback removed. Undo the rollback, or give the job a new `name` and set "
+                "source.file.include_existing."
+            )
+        log.info("The rollback removed what came after batch %d.", batch)
+        return batch
+
+    def _loading_again(self, surviving: int) -> Plan:
+        to, entries = self._settings.destination, self._ledger.entries()
+        lost = [entry for entry in entries.after(surviving) if entry.stands]
+        returned = self._back_again(surviving)
+        if to.takes_snapshots and lost:
+            lost, returned = entries.standing(), []
+        loaded = [entry for entry in lost if entry.result.outcome in READ]
+        undone = [entry for entry in lost if entry.result.outcome == Outcome.UNDONE]
+        batches = {entry.file: entry.batch for entry in loaded}
+        is_snapshot = to.mode == "replace" and bool(loaded)
+        removal = ALL_ROWS if is_snapshot else self._without(returned, loaded)
+
+        def outcomes(results: list[FileResult]) -> Outcomes:
+            results = [as_gone(self._feed, result) for result in results]
+            self._check_all_were_read(results, returned)
+            rows = [replace(result, amends_batch=batches[result.file]) for result in results]
+            rows += [entry.superseded(Outcome.UNDONE) for entry in undone]
+            return Outcomes(rows, results, is_owed=True)
+
+        plan = Plan(
+            "reload",
+            outcomes,
+            list(batches),
+            removal,
+            is_snapshot=to.delete_missing,
+            copies=originals(loaded, self._feed.source.store, self._feed.archive),
+        )
+        return self._feed.deliveries.of_newest(plan)
+
+    def _without(self, returned: list[Entry], loaded: list[Entry]) -> Removal:
+        """Takes out again the rows that the removed batches had replaced or undone."""
+        if returned and not self._settings.destination.lineage:
+            raise ConfigError(
+                "The rollback brought back rows that had been replaced or undone, and removing "
+                "them needs destination.lineage. Set it to true."
+            )
+        proof = self._feed.gate.prove(returned)
+        for url, doubt in proof.doubts.items():
+            if doubt == WITHOUT_LINEAGE:
+                raise IcefeedError(
+                    f"The rollback removed a retry of {url}, whose other rows loaded without "
+                    f"lineage and would load twice. {_OTHER_WAYS}"
+                )
+            raise IcefeedError(
+                f"The rows that {url} has brought back cannot be told. {_OTHER_WAYS}"
+            )
+        return proof.removal({})
+
+    def _check_all_were_read(self, results: list[FileResult], returned: list[Entry]) -> None:
+        """A file may be gone, unless it is part of a delivery or was to replace rows."""
+        replacing = {entry.file.url for entry in returned}
+        for result in results:
+            if result.outcome in READ:
+                continue
+            if self._settings.has_deliveries:
+                why = "A delivery loads whole"
+            elif result.file.url in replacing:
+                why = "Its earlier rows would go with nothing in their place"
+            else:
+                continue
+            raise IcefeedError(
+                f"{result.file.url} cannot be read again: {result.error}. {why}, so nothing was "
+                "changed. Put the file back, or accept the rollback with "
+                "`icefeed undo CONF --rolled-back` and send it anew."
+            )
+
+    def _accepting(self, surviving: int) -> Plan:
+        later = {entry.file.identity: entry for entry in self._ledger.entries().after(surviving)}
+        rows = {
+            identity: entry.superseded(Outcome.UNDONE, ROLLED_BACK)
+            for identity, entry in later.items()
+            if entry.result.outcome in READ
+        }
+        for entry in self._back_again(surviving):
+            restored = entry.in_place_of(later[entry.file.identity])
+            rows[entry.file.identity] = self._feed.recorder.continuing(entry, restored)
+        undone = [row for row in rows.values() if row.outcome == Outcome.UNDONE]
+        return Plan("undo", lambda _: Outcomes(list(rows.values()), undone, is_owed=True))
+
+    def _back_again(self, surviving: int) -> list[Entry]:
+        """The entries that the removed batches had superseded, whose rows have returned."""
+        later = {entry.file.identity for entry in self._ledger.entries().after(surviving)}
+        before = self._ledger.entries(surviving).of_paths(url for url, _ in later)
+        return [
+            e for e in before if e.result.outcome == Outcome.LOADED and e.file.identity in later
+        ]

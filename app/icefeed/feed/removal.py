@@ -1,0 +1,112 @@
+"""The gate for removing a table's rows. Nothing else makes a `Removal`.
+
+Rows go only if the ledger shows that this job loaded them from this version of this file, and the
+same commit brings what replaces them, or the user has named them.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from icefeed.errors import IcefeedError
+from icefeed.feed.batch import Recorder
+from icefeed.ledger.entries import READ, Entry
+from icefeed.ledger.lineage import Origin, RowGroup, row_groups
+from icefeed.ledger.tables import Tables
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
+from icefeed.staging.receipts import FileResult
+from icefeed.storage.files import SourceFile
+
+WITHOUT_LINEAGE = (
+    "loaded without destination.lineage, or from another path, so its rows cannot be found"
+)
+_YOURSELF = "Delete the rows with this _source_file yourself, and run `icefeed reload` for it"
+_MIXED = f"has rows that cannot be told from another job's, or another version's. {_YOURSELF}"
+_RESTAMPED = f"has rows whose _loaded_at is not that of any of its batches. {_YOURSELF}"
+
+
+@dataclass(frozen=True)
+class Removal:
+    """The rows that a batch takes out of the table, in the commit that adds its own."""
+
+    groups: Mapping[RowGroup, frozenset[SourceFile]]
+    """Each with the files that must have been read for it to go."""
+    is_whole_table: bool = False
+
+    def keys(self, results: Sequence[FileResult]) -> pa.Table | None:
+        """The lineage of the rows that go, given what became of the batch's files."""
+        read = {result.file for result in results if result.outcome in READ}
+        for needed in self.groups.values():
+            if needed & read and (unread := needed - read):
+                raise IcefeedError(
+                    f"A version of {min(file.url for file in unread)} cannot be read again, and "
+                    "its rows cannot be told from those of another. Nothing was changed."
+                )
+        going = [group for group, needed in self.groups.items() if needed <= read]
+        if not going:
+            return None
+        paths = pa.array([group.path for group in going], pa.string())
+        times = pa.array([group.loaded_micros for group in going], pa.timestamp("us", "UTC"))
+        return pa.table({SOURCE_FILE.name: paths, LOADED_AT.name: times})
+
+
+NO_ROWS = Removal({})
+ALL_ROWS = Removal({}, is_whole_table=True)
+"""Only for a whole snapshot under `mode = replace`, where the user has asked for just that."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Which rows of the table some of the ledger's entries stand for."""
+
+    owners: Mapping[RowGroup, list[Entry]]
+    doubts: Mapping[str, str]
+    """The URLs whose rows must all stay, each with the reason, which follows the file's name."""
+
+    def removal(self, successors: Mapping[Entry, SourceFile]) -> Removal:
+        """An entry's rows go if its successor can be read.
+
+        One without a successor loses them in any case. So the user must have named it, or the
+        batch must be a delivery, which lands whole or not at all.
+        """
+        return Removal(
+            {
+                group: frozenset(successors[entry] for entry in entries if entry in successors)
+                for group, entries in self.owners.items()
+            }
+        )
+
+
+class RowGate:
+    """Looks for the rows of the ledger's entries in the table."""
+
+    def __init__(self, tables: Tables, job: str, recorder: Recorder) -> None:
+        self._tables = tables
+        self._job = job
+        self._recorder = recorder
+
+    def prove(self, entries: Collection[Entry]) -> Proof:
+        """Finds the rows of these entries, and of no other job or version."""
+        by_url = defaultdict(list)
+        for entry in entries:
+            by_url[entry.file.url].append(entry)
+        doubts = {
+            entry.file.url: WITHOUT_LINEAGE
+            for entry in entries
+            if not self._recorder.is_traceable(entry)
+        }
+        owners: dict[RowGroup, list[Entry]] = {}
+        for url, groups in row_groups(self._tables, by_url.keys() - doubts.keys()).items():
+            origins = {Origin.of(self._job, entry.file): entry for entry in by_url[url]}
+            own = [group for group in groups if not group.origins.isdisjoint(origins)]
+            expected = sum(entry.result.rows_loaded for entry in by_url[url])
+            is_short = sum(group.rows for group in own) < expected
+            if any(not group.origins.issubset(origins) for group in own):
+                doubts[url] = _MIXED
+            elif is_short and any(not group.origins for group in groups):
+                doubts[url] = _RESTAMPED
+            else:
+                owners |= {group: [origins[one] for one in group.origins] for group in own}
+        return Proof(owners, doubts)

@@ -1,0 +1,91 @@
+"""The files and deliveries that have not loaded, and that nobody has dealt with yet."""
+
+from collections.abc import Collection
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.deliveries import rank
+from icefeed.discovery.folder import EXCLUDED, OUTSIDE
+from icefeed.feed.originals import look_at
+from icefeed.feed.source import Source
+from icefeed.ledger.entries import Entry, is_one_of
+from icefeed.ledger.keys import key_of
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.skips import HIDDEN_NAME, LATE, LOSSES
+from icefeed.staging.receipts import FileResult, Outcome
+
+_IS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | is_one_of("reason", *LOSSES)
+# A newer snapshot or a rename resolves a path without a word about it in the ledger.
+_MOST_COUNTED_EACH_BATCH = 1000
+
+
+class Trouble:
+    """A path is unresolved while the last that came there has failed, or was skipped as a loss.
+
+    That ends when it loads, is excluded, is put aside, or a newer snapshot takes its place.
+    """
+
+    def __init__(self, settings: Settings, source: Source, ledger: Ledger) -> None:
+        self.count: int | None = None
+        """Of unresolved paths, as of the last `look`. For any thread."""
+        self._settings = settings
+        self._source = source
+        self._ledger = ledger
+        self._seen_batch = 0
+        self._path_keys: set[bytes] = set()
+
+    def unresolved(self, among: Collection[str] | None = None) -> list[Entry]:
+        """One entry for each such path, the oldest first."""
+        entries = self._ledger.entries()
+        urls = entries.paths_where(outcome=[Outcome.FAILED.value])
+        urls |= entries.paths_where(reason=LOSSES)
+        if among is not None:
+            urls.intersection_update(among)
+        if not urls:
+            return []
+        recorded = [e for e in entries.as_recorded(urls) if e.result.outcome != Outcome.GONE]
+        last = {entry.file.url: entry for entry in entries.in_order_of_arrival(recorded)}
+        found = (entry for entry in last.values() if self._is_unresolved(entry))
+        return sorted(found, key=lambda entry: (entry.batch, entry.file.url))
+
+    def look(self) -> None:
+        """Brings `count` up to date. It counts anew only if the new batches can have changed it."""
+        if self._seen_batch == self._ledger.last_batch:
+            return
+        if self.count is None or self._may_have_changed():
+            self._path_keys = {key_of(entry.file.url) for entry in self.unresolved()}
+            self.count = len(self._path_keys)
+        self._seen_batch = self._ledger.last_batch
+
+    def _may_have_changed(self) -> bool:
+        rows = self._ledger.entries().rows(after=self._seen_batch)
+        is_few = 0 < len(self._path_keys) <= _MOST_COUNTED_EACH_BATCH
+        is_touched = not self._path_keys.isdisjoint(rows["path_key"].to_pylist())
+        return is_few or is_touched or bool(rows.filter(_IS_TROUBLE))
+
+    def _is_unresolved(self, entry: Entry) -> bool:
+        result = entry.result
+        if result.outcome != Outcome.FAILED and result.reason not in LOSSES:
+            return False
+        if self._is_excluded(entry.file.url):
+            return False
+        if result.reason == HIDDEN_NAME:  # Once it is renamed, it loads as another file.
+            return not isinstance(look_at(entry.file, self._source.store), FileResult)
+        return not self._is_superseded(entry)
+
+    def _is_excluded(self, url: str) -> bool:
+        selection = self._source.selection
+        if selection.layout and self._settings.source.delivery.is_of_folders:
+            return not selection.layout.may_have(url)
+        return selection.skip_reason(url) in (EXCLUDED, OUTSIDE)
+
+    def _is_superseded(self, entry: Entry) -> bool:
+        delivery = self._settings.source.delivery
+        newest = self._ledger.state.newest_in(delivery.layout)
+        if newest is None or not self._settings.destination.takes_snapshots:
+            return False
+        if entry.result.reason == LATE:
+            return newest.batch > entry.batch
+        name = str(entry.file.modified_micros)
+        if delivery.is_of_folders:
+            name = entry.file.url.removeprefix(self._source.selection.root.rstrip("/")).strip("/")
+        return rank(name) < rank(newest.name)

@@ -1,0 +1,103 @@
+"""Tells which job, and which version of a file, a table's rows came from.
+
+A row names its file in `_source_file`, and its batch in `_loaded_at`: that is the batch's
+`started_at` in the ledger. Up to release 0.2.0 it was some time before the batch's `recorded_at`.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from icefeed.ledger.keys import key_of
+from icefeed.ledger.reader import read
+from icefeed.ledger.records import LEDGER_SCHEMA
+from icefeed.ledger.tables import Tables
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
+from icefeed.staging.receipts import Outcome
+from icefeed.storage.files import SourceFile, storable
+from icefeed.tables.table import Where
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A job's load of one version of a file."""
+
+    job: str
+    version_key: bytes
+
+    @classmethod
+    def of(cls, job: str, file: SourceFile) -> "Origin":
+        return cls(job, key_of(file.version))
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """The table's rows that have the same `_source_file` and `_loaded_at`."""
+
+    path: str
+    loaded_micros: int | None
+    rows: int
+    origins: frozenset[Origin]
+    """All that they may have come from. There is none if no batch of the ledger wrote them."""
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """One that has loaded a path."""
+
+    job: str
+    started_micros: int
+    recorded_micros: int
+
+
+def row_groups(tables: Tables, urls: Collection[str]) -> dict[str, list[RowGroup]]:
+    """The destination's rows that name these files, by URL."""
+    paths = {storable(url): url for url in urls}
+    if not paths:
+        return {}
+    counts: dict[str, dict[int | None, int]] = defaultdict(dict)
+    found = tables.destination.count_by([SOURCE_FILE, LOADED_AT], {SOURCE_FILE.name: paths.keys()})
+    for path, micros, rows in _tuples(found):
+        counts[path][micros] = rows
+    loads = _loads(tables, [paths[path] for path in counts])
+    return {paths[path]: list(_traced(path, counts[path], loads[path])) for path in counts}
+
+
+def _loads(tables: Tables, urls: Collection[str]) -> dict[str, dict[_Batch, set[Origin]]]:
+    """The batches of every job that have loaded each path."""
+    columns = ("path", "job", "version_key", "started_at", "recorded_at")
+    where: Where = {"path_key": {key_of(url) for url in urls}, "outcome": {Outcome.LOADED.value}}
+    loads: dict[str, dict[_Batch, set[Origin]]] = defaultdict(lambda: defaultdict(set))
+    for path, job, version_key, started, recorded in _tuples(
+        read(tables.ledger, LEDGER_SCHEMA, columns, where)
+    ):
+        loads[path][_Batch(job, started, recorded)].add(Origin(job, version_key))
+    return loads
+
+
+def _traced(
+    path: str, counts: dict[int | None, int], loads: dict[_Batch, set[Origin]]
+) -> Iterator[RowGroup]:
+    candidates = {micros: _batches_at(micros, loads) for micros in counts}
+    # All rows of a batch have one time, so a batch that is certain for one is out for the others.
+    certain = {batch for some in candidates.values() if len(some) == 1 for batch in some}
+    for micros, some in candidates.items():
+        batches = some if len(some) == 1 else some - certain
+        origins = frozenset(origin for batch in batches for origin in loads[batch])
+        yield RowGroup(path, micros, counts[micros], origins)
+
+
+def _batches_at(micros: int | None, batches: Collection[_Batch]) -> set[_Batch]:
+    if micros is None:
+        return set()
+    exact = {batch for batch in batches if batch.started_micros == micros}
+    return exact or {b for b in batches if b.started_micros <= micros <= b.recorded_micros}
+
+
+def _tuples(rows: pa.Table) -> Iterator[tuple[Any, ...]]:
+    """The table's rows, with times as microseconds."""
+    columns = (c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in rows.columns)
+    return zip(*(column.to_pylist() for column in columns), strict=True)

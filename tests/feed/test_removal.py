@@ -1,0 +1,241 @@
+"""Rows go only by their job, path and version, and only for what takes their place."""
+
+import json
+import os
+
+import pyarrow as pa
+import pytest
+
+from icefeed import IcefeedError
+from tests.support.deliveries import deliver, deliver_anew, fates, in_folders, put, waits
+
+OTHER_JOB = (
+    "name = other",
+    "source.file.include_existing = true",
+    "source.schema = [{ name: id, type: int, from: other }]",
+)
+
+
+def for_both(*ids):
+    return "".join(json.dumps({"id": id_, "other": 100 + id_}) + "\n" for id_ in ids)
+
+
+def differences(feed, *overrides):
+    return [found.kind for found in feed.api(*overrides).verify(spark=feed._given).differences]
+
+
+def archiving(feed):
+    return feed.set(f'source.after_load {{ action = move, to = "{feed.folder}/done", after = 0s }}')
+
+
+@pytest.mark.both_engines
+@pytest.mark.both_formats
+@pytest.mark.repeats_in_ci
+@pytest.mark.platform
+def test_two_jobs_that_load_one_file_into_one_table_keep_each_others_rows(feed):
+    feed.set("destination.lineage = true", "source.file.on_overwrite = replace")
+    feed.write("a", for_both(1), modified=100)
+    feed.run()
+    feed.run(*OTHER_JOB)
+    feed.write("a", for_both(2), modified=200)
+    feed.run()
+    assert feed.ids() == [2, 101]
+    feed.undo("a", overrides=OTHER_JOB)
+    assert (feed.ids(), differences(feed)) == ([2], [])
+
+
+def test_a_delivery_that_two_jobs_load_is_replaced_for_each(feed):
+    in_folders(feed, "replace_delivery")
+    deliver(feed, 1, a=for_both(1))
+    feed.run()
+    feed.run(*OTHER_JOB)
+    deliver_anew(feed, 1, b=for_both(2))
+    feed.run()
+    assert feed.ids() == [2, 101]
+    feed.run(*OTHER_JOB)
+    feed.reload("dt=1")
+    assert (feed.ids(), differences(feed), differences(feed, *OTHER_JOB)) == ([2, 102], [], [])
+
+
+def test_verify_counts_each_jobs_own_rows_of_a_shared_file(feed):
+    feed.set("destination.lineage = true").write("a", for_both(1))
+    feed.run()
+    feed.run(*OTHER_JOB)
+    feed.iceberg().delete("id = 101")
+    assert (differences(feed), differences(feed, *OTHER_JOB)) == ([], ["missing_rows"])
+
+
+def test_another_writers_rows_stay_though_they_name_the_file(feed):
+    path = feed.set("destination.lineage = true").upload("a", [1])
+    feed.run()
+    table, copy = feed.iceberg(), {"id": 9, "_source_file": f"file://{path}"}
+    table.append(pa.Table.from_pylist([copy], table.schema().as_arrow()))
+    feed.undo("a")
+    assert feed.ids() == [9]
+
+
+def test_rows_whose_time_was_changed_are_not_guessed_at_and_the_remedy_works(feed):
+    feed.set("destination.lineage = true", "source.file.on_overwrite = replace")
+    feed.upload("a", [1], modified=100)
+    feed.run()
+    table = feed.iceberg()
+    rows = [row | {"_loaded_at": None} for row in feed.rows()]
+    table.overwrite(pa.Table.from_pylist(rows, table.schema().as_arrow()))
+    with pytest.raises(IcefeedError, match="Delete the rows with this _source_file yourself"):
+        feed.reload("a")
+    feed.upload("a", [2], modified=200)
+    assert (fates(feed.run()), feed.ids()) == ([("a", "skipped", "overwritten")], [1])
+    feed.iceberg().delete("id = 1")
+    feed.reload("a")
+    assert (feed.ids(), feed.status().is_well, differences(feed)) == ([2], True, [])
+
+
+@pytest.fixture
+def daily(feed):
+    """Three versions of one name have been appended, and moved away."""
+    archiving(feed).set("destination.lineage = true", "source.file.on_overwrite = append")
+    for day in (1, 2, 3):
+        feed.upload("export", [day], modified=100 * day)
+        feed.run()
+    return feed
+
+
+@pytest.mark.both_engines
+@pytest.mark.both_formats
+def test_reload_brings_back_every_version_of_a_name(daily):
+    daily.upload("export", [4], modified=400)  # It waits, and is no correction of the others.
+    assert (daily.reload("export").rows_loaded, daily.ids()) == (3, [1, 2, 3])
+    daily.run()
+    daily.undo("export")
+    assert daily.ids() == []
+    daily.reload("export")
+    assert (daily.ids(), differences(daily)) == ([1, 2, 3, 4], [])
+
+
+def test_a_version_that_cannot_be_read_again_keeps_its_rows(daily):
+    (daily.folder / "done" / "export").unlink()
+    result = daily.reload("export")
+    assert (result.rows_loaded, result.files_set_aside, daily.ids()) == (2, 1, [1, 2, 3])
+
+
+def test_versions_that_were_reloaded_together_are_not_reloaded_in_part(daily):
+    daily.reload("export")
+    (daily.folder / "done" / "export").unlink()
+    with pytest.raises(IcefeedError, match="cannot be told from"):
+        daily.reload("export")
+    assert daily.ids() == [1, 2, 3]
+
+
+def test_where_versions_add_up_undo_and_reload_put_a_correction_in_place(feed):
+    feed.set("destination.lineage = true", "source.file.on_overwrite = append")
+    feed.upload("a", [1], modified=100)
+    feed.run()
+    feed.upload("a", [2], modified=200)
+    assert (fates(feed.reload("a")), feed.ids()) == ([("a", "gone", "overwritten")], [1])
+    feed.undo("a")
+    feed.reload("a")
+    assert (feed.ids(), feed.run().file_count, differences(feed)) == ([2], 0, [])
+
+
+def test_a_retry_of_an_older_version_does_not_make_a_touched_file_new(feed):
+    feed.set("source.file.on_overwrite = append")
+    feed.upload("a", [1, 2**40], modified=100)
+    feed.run()
+    path = feed.upload("a", [2], modified=200)
+    feed.run()
+    feed.set("source.schema = [{ name: id, type: bigint }]").retry()
+    os.utime(path, (300, 300))
+    feed.run()
+    assert feed.ids() == [1, 2, 2**40]
+
+
+def test_after_a_rollback_a_file_that_was_only_touched_loads_again(feed):
+    feed.upload("a", [1])
+    feed.run()
+    before, path = feed.version(), feed.upload("b", [2], modified=100)
+    feed.run()
+    os.utime(path, (200, 200))
+    feed.run()
+    feed.roll_back(before)
+    feed.reload()
+    assert (feed.ids(), differences(feed)) == ([1, 2], [])
+
+
+def test_rows_that_a_rollback_brought_back_stay_if_their_successor_is_gone(feed):
+    feed.set("destination.lineage = true", "source.file.on_overwrite = replace")
+    feed.upload("a", [1], modified=100)
+    feed.run()
+    before, path = feed.version(), feed.upload("a", [2], modified=200)
+    feed.run()
+    path.unlink()
+    feed.roll_back(before)
+    with pytest.raises(IcefeedError, match="would go with nothing in their place"):
+        feed.reload()
+    feed.undo()
+    assert (feed.ids(), differences(feed)) == ([1], [])
+
+
+def test_a_part_that_the_config_excludes_has_not_been_withdrawn(feed):
+    in_folders(feed, "replace_delivery")
+    deliver(feed, 1, a=[1], b=[2])
+    feed.run()
+    deliver(feed, 1, a=[10])
+    feed.set("source.file.exclude = [b]").run()
+    assert feed.ids() == [2, 10]
+
+
+def test_a_delivery_replaces_none_that_it_once_followed_as_a_snapshot(feed):
+    in_folders(feed, "replace", "destination.lineage = true")
+    for day in (1, 2):
+        deliver(feed, day, a=[day])
+        feed.run()
+    in_folders(feed, "replace_delivery")
+    for day in (1, 2):
+        deliver(feed, day, a=[10 * day])
+        feed.run()
+    assert feed.ids() == [10, 20]
+
+
+def announce(feed, folder, *names):
+    entries = [{"url": f"s3://b/out/{name}"} for name in names]
+    put(feed, f"{folder}/manifest", json.dumps({"entries": entries}))
+
+
+def test_a_part_stays_while_another_manifest_names_it(feed):
+    feed.set('source.delivery.manifest = "*/manifest"', "destination.mode = replace_delivery")
+    for id_, name in enumerate(["one/a", "two/a", "common/a"], 1):
+        put(feed, name, [id_])
+    announce(feed, "one", "one/a", "common/a")
+    announce(feed, "two", "two/a", "common/a")
+    feed.run()
+    announce(feed, "one", "one/a")
+    feed.run()
+    assert feed.ids() == [1, 2, 3]
+    announce(feed, "two", "two/a")
+    feed.run()
+    assert (feed.ids(), differences(feed)) == ([1, 2], [])
+
+
+@pytest.mark.parametrize("named", ["eu/orders/p", "orders/p"], ids=["same folders", "renamed"])
+def test_a_manifest_that_comes_first_takes_no_part_of_another_delivery(feed, named):
+    feed.set('source.delivery.manifest = "**/manifest"')
+    put(feed, "orders/p", [1])
+    announce(feed, "orders", "orders/p")
+    feed.run()
+    announce(feed, "eu/orders", named)
+    assert (feed.run().batch, len(waits(feed))) == (None, 1)
+    put(feed, "eu/orders/p", [2])
+    feed.run()
+    assert (feed.ids(), waits(feed)) == ([1, 2], [])
+
+
+def test_a_part_that_no_longer_has_its_manifests_size_is_shown_as_waiting(feed):
+    feed.set('source.delivery.manifest = "*/manifest"')
+    entries = [{"url": f"s3://b/one/{name}", "meta": {"content_length": 10}} for name in "ab"]
+    for id_, name in enumerate("ab"):
+        put(feed, f"one/{name}", [id_])
+    put(feed, "one/manifest", json.dumps({"entries": entries}))
+    feed.run()
+    put(feed, "one/b", [2, 3])
+    feed.run()
+    assert (feed.ids(), waits(feed)[0][1].endswith("has 20 of 10 bytes")) == ([0, 1], True)
