@@ -11,9 +11,10 @@ DIST ?= dist
 JARS ?= iceberg iceberg-aws delta
 KILLS ?= 12
 SEED ?= 1
+STORIES ?= 2000
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-long test-platforms test-fast chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-long test-platforms test-fast stories chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -97,6 +98,10 @@ test-platforms: java install ## Run the engine's suite on Spark 3.5, 4.0 and 4.1
 
 test-fast: install ## Run the quick tests: none of those marked slow
 	$(BIN)/pytest -q -n 2 -m 'not slow and not long'
+
+stories: install ## Tell STORIES random stories on the local engine, from the number SEED on
+	ICEFEED_STORIES=$(STORIES) ICEFEED_STORIES_SEED=$(SEED) \
+		$(BIN)/pytest -q -x -n 2 -m 'not long' tests/stories
 
 chaos: java install ## Kill drivers KILLS times in each campaign; SEED=2 varies them
 	ICEFEED_CHAOS_KILLS=$(KILLS) ICEFEED_CHAOS_SEED=$(SEED) $(BIN)/pytest -s --timeout=0 tests/chaos
