@@ -111,7 +111,7 @@ def test_pyicebergs_expiry_is_no_rollback(feed, table):
     assert (table.marker("job").batch, table.last_surviving_batch("job")) == (1, None)
 
 
-@pytest.mark.long
+@pytest.mark.parametrize("way", ["local", "spark", pytest.param("delta", marks=pytest.mark.long)])
 def test_compaction_keeps_every_value_of_every_schema(feed):
     if feed.format == "delta" and installed_spark() < "4":
         pytest.skip("Delta 3 cannot widen a column")

@@ -166,9 +166,9 @@ def test_nothing_goes_while_a_catalog_gives_only_some_snapshots(
 
 
 @pytest.mark.both_engines
-def test_statistics_go_with_their_snapshot(feed):
+def test_statistics_go_with_their_snapshot(feed, way):
     files = {}
-    ids = load(feed, 2)
+    ids = load(feed.in_way("local"), 2)
     with edited_metadata(feed) as metadata:
         for id_ in ids:
             files[id_] = feed.place() / "metadata" / f"partition-stats-{id_}-{uuid.uuid4()}.parquet"
@@ -177,6 +177,6 @@ def test_statistics_go_with_their_snapshot(feed):
             {"snapshot-id": id_, "statistics-path": f"file://{path}", "file-size-in-bytes": 0}
             for id_, path in files.items()
         ]
-    feed.maintain(KEEP_ONE)
+    feed.in_way(way).maintain(KEEP_ONE)
     assert [one.snapshot_id for one in feed.iceberg().metadata.partition_statistics] == ids[1:]
     assert [path.exists() for path in files.values()] == [False, True]

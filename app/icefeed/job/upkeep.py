@@ -3,7 +3,7 @@
 import operator
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from contextvars import copy_context
@@ -82,6 +82,7 @@ class Upkeep:
         self.destination = tables.destination
         self._deletes = tables.deletes.name if tables.deletes else None
         self._places = places
+        self._archives: set[str] | None = None
         named = settings.destination.maintenance.model_fields_set
         self._retention = replace(
             retention_of(settings.destination),
@@ -132,11 +133,13 @@ class Upkeep:
             return maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
 
         def expire() -> int:
-            return maintenance.expire(self._retention, self._spared(table, ()))
+            return maintenance.expire(self._retention, self._spared(catalog, table))
 
         def sweep() -> int:
+            if table.name == self.destination.name:
+                self._archives = None  # Another job may have begun a new one since the last sweep.
             try:
-                return maintenance.sweep(self._spared(table, self._archives(catalog)))
+                return maintenance.sweep(self._spared(catalog, table))
             except AccessDenied as denial:  # Many catalogs' keys can neither list nor delete.
                 log.warning("Unused files of %s are not deleted. %s", table.name, denial)
                 return 0
@@ -146,14 +149,16 @@ class Upkeep:
         orphans = attempt(_SWEPT, sweep) if sweeps else 0
         return Tidied(table.name, merged, expired, orphans), failures
 
-    def _spared(self, table: Table, archives: Collection[str]) -> set[str]:
+    def _spared(self, catalog: Catalog, table: Table) -> set[str]:
         """Returns the sources, archives and checkpoints that lie in the table's folders."""
+        if self._archives is None:
+            self._archives = self._read_archives(catalog)
         own = {resolved(canonical(folder)).rstrip("/") for folder in table.folders()}
         written = {resolved(place) for place in self._places.written.copy()} - own
-        others = {resolved(place) for place in (*self._places.sources.copy(), *archives)}
+        others = {resolved(place) for place in (*self._places.sources.copy(), *self._archives)}
         return {place for place in written | others if any(is_in(place, one) for one in own)}
 
-    def _archives(self, catalog: Catalog) -> set[str]:
+    def _read_archives(self, catalog: Catalog) -> set[str]:
         """Returns every folder to which a job of this table has ever moved files."""
         state, stem = state_of(catalog, self.settings.destination)
         ledger = state.find(stem + LEDGER)
