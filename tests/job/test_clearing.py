@@ -7,6 +7,7 @@ import sys
 import tarfile
 import time
 import zipfile
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -238,11 +239,16 @@ def test_an_archive_with_a_hidden_member_is_moved_but_not_deleted(feed, kind, ca
     assert (left(feed), (feed.folder / "done" / "hiding").read_bytes()) == (set(), content)
 
 
+@pytest.mark.both_engines
+@pytest.mark.both_formats
 def test_a_file_whose_rows_another_writer_deleted_stays_until_they_are_reloaded(feed, caplog):
     feed.set("destination.lineage = true").upload("a", [1, 2])
     feed.upload("b", [3])
     feed.run()
-    feed.iceberg().delete("id = 2")
+    if feed.format == "delta":
+        feed.sql("DELETE FROM {t} WHERE id = 2")
+    else:
+        feed.iceberg().delete("id = 2")
     feed.insert(9)
     clearing(feed, "delete").run()
     assert (left(feed), "`icefeed reload` brings them back" in caplog.text) == ({"a"}, True)
@@ -261,6 +267,20 @@ def test_without_lineage_all_files_stay_until_missing_rows_are_accepted(feed, ca
     feed.api().accept_rows()
     feed.run()
     assert left(feed) == set()
+
+
+def test_a_file_stays_after_a_rollback_whose_history_has_expired(feed):
+    feed.upload("a", [1])
+    feed.run()
+    before = feed.version()
+    feed.upload("b", [2])
+    feed.run()
+    after = feed.version()
+    feed.roll_back(before)
+    feed.iceberg().maintenance.expire_snapshots().by_id(after).commit()
+    with suppress(IcefeedError):  # Whether the job can still tell the rollback is no matter here.
+        clearing(feed, "delete").run()
+    assert "b" in left(feed)
 
 
 def test_a_file_stays_for_another_feed_whose_table_has_lost_its_rows(many):
@@ -393,13 +413,19 @@ def test_a_delivery_stays_whole_while_another_feed_needs_a_part(many, deleter, h
 # The source's path
 
 
-@pytest.mark.parametrize("action", ACTIONS)
-def test_a_source_that_is_one_file_waits_for_it_once_it_is_cleared(feed, action):
-    clearing(feed, action).set(f'source.file {{ path = "{feed.source}/a", on_overwrite = append }}')
+@pytest.mark.parametrize(
+    ("action", "setting", "ids"),
+    [
+        ("move", "source.file.on_overwrite = append", [1, 2]),
+        ("delete", "destination.mode = replace", [2]),
+    ],
+)
+def test_a_source_that_is_one_file_waits_for_it_once_it_is_cleared(feed, action, setting, ids):
+    clearing(feed, action).set(f'source.file.path = "{feed.source}/a"', setting)
     for id_ in (1, 2):
-        feed.upload("a", [id_], modified=1000 + id_)
+        feed.upload("a", [id_], modified=time.time())
         assert (feed.run().file_count, feed.run().file_count, left(feed)) == (1, 0, set())
-    assert (feed.ids(), feed.verify().differences, feed.status().failure) == ([1, 2], [], None)
+    assert (feed.ids(), feed.verify().differences, feed.status().failure) == (ids, [], None)
     assert (feed.api().check(connect=True), feed.explain("a").state) == ([], "loaded")
 
 

@@ -212,6 +212,22 @@ def test_a_file_that_a_writer_opens_at_the_last_moment_is_not_removed(
     assert folder.files() == []
 
 
+def test_content_that_comes_between_two_writes_during_a_removal_is_kept(
+    folder, tmp_path, at, monkeypatch
+):
+    def write_again(_path):
+        folder.put("a", b"the third")
+        return False
+
+    folder.put("a")
+    (file,) = folder.files()
+    at("before_removal", lambda: folder.put("a", b"second"))
+    monkeypatch.setattr("icefeed.storage.writers.has_writer", write_again)
+    with pytest.raises(IcefeedError, match="written twice"):
+        folder.store.remove(file)
+    assert {path.read_bytes() for path in tmp_path.iterdir()} == {b"second", b"the third"}
+
+
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is full")
 def test_a_full_temporary_folder_is_named_and_not_the_file(place):
     place.put("a")

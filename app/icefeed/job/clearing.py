@@ -13,7 +13,7 @@ from functools import cached_property
 
 from icefeed.commands.landed import Group, grouped, lacking_rows, last_entries
 from icefeed.discovery.folder import is_in
-from icefeed.errors import FileDeleted, FileGone, IcefeedError
+from icefeed.errors import BrokenFile, FileDeleted, FileGone, IcefeedError
 from icefeed.feed.archive import PARALLEL_REQUESTS
 from icefeed.feed.feed import OpenFeed
 from icefeed.formats.hidden_members import hidden_member
@@ -185,13 +185,19 @@ class Clearing:
             self._store.describe(file.url)  # It raises if another feed has just cleared the file.
             raise _Stays("its content is not what loaded")
         if self._action != "move" and file.size and self._feed.source.options.format != "binary":
+            self._check_members(file)
+
+    def _check_members(self, file: SourceFile) -> None:
+        try:
             with self._store.open(file) as stream:
                 member = hidden_member(stream)
-            if member:
-                raise _Stays(
-                    f"its hidden member {shown(member)} has not loaded. Delete the file yourself, "
-                    "or set source.after_load.action to move"
-                )
+        except BrokenFile as error:
+            raise _Stays(f"it cannot be searched for hidden members: {error}") from error
+        if member:
+            raise _Stays(
+                f"its hidden member {shown(member)} has not loaded. Delete the file yourself, or "
+                "set source.after_load.action to move"
+            )
 
     def _copy(self, entry: Entry) -> None:
         self._feed.archive.secure(entry, *archive_place(self._feed), self._check_outside_source)

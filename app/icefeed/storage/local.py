@@ -48,7 +48,7 @@ class LocalStore:
             try:
                 status = os.stat(path)
             except _VANISHED:
-                if root == self.may_lack:
+                if root == self.may_lack and os.path.isdir(os.path.dirname(path)):
                     return
                 raise no_such_path(path) from None
             start = after or ""
@@ -154,9 +154,12 @@ class LocalStore:
                 raise FileDeleted from error
             try:
                 _check_removable(aside, file)
-            except BaseException:
-                # If the name is taken, the producer has overwritten what was there.
-                _give_name(aside, path)
+            except BaseException as refusal:
+                if not _give_name(aside, path):
+                    raise IcefeedError(
+                        f"{path} was written twice while it was being removed. The content that "
+                        f"came between is in {aside}: rename that to load it."
+                    ) from refusal
                 aside.unlink(missing_ok=True)
                 raise
             aside.unlink()
