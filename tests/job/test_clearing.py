@@ -7,7 +7,7 @@ import sys
 import tarfile
 import time
 import zipfile
-from contextlib import suppress
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -83,10 +83,11 @@ def test_feeds_with_one_archive_keep_files_of_one_name_time_and_size(many):
 def test_keys_that_differ_only_in_their_slashes_each_keep_a_copy(queue_feed):
     feed = clearing(queue_feed, "move")
     feed.set("source.queue = null", f'source.file.path = "s3://{feed.bucket}/in"')
-    for id_, key in enumerate(["in/d", "in//d", "in///d"]):
+    keys = ["in/a/d", "in/a//d", *(f"in{'/' * n}d" for n in range(1, 8))]
+    for id_, key in enumerate(keys):
         feed.s3.put_object(Bucket=feed.bucket, Key=key, Body=lines_of([id_]))
     feed.run()
-    assert (left(feed), archived(feed)) == (set(), [lines_of([n]) for n in range(3)])
+    assert (left(feed), archived(feed)) == (set(), [lines_of([n]) for n in range(len(keys))])
 
 
 @pytest.mark.parametrize("name", ["a.json", "é" * 124 + ".json", "a." + "b" * 253])
@@ -273,14 +274,14 @@ def test_a_file_stays_after_a_rollback_whose_history_has_expired(feed):
     feed.upload("a", [1])
     feed.run()
     before = feed.version()
-    feed.upload("b", [2])
+    feed.upload("b", [2, 3, 4, 5])
     feed.run()
-    after = feed.version()
     feed.roll_back(before)
-    feed.iceberg().maintenance.expire_snapshots().by_id(after).commit()
-    with suppress(IcefeedError):  # Whether the job can still tell the rollback is no matter here.
-        clearing(feed, "delete").run()
-    assert "b" in left(feed)
+    for id_ in (8, 9):
+        feed.insert(id_)
+    feed.iceberg().maintenance.expire_snapshots().older_than(datetime.now(UTC)).commit()
+    clearing(feed, "delete").run()
+    assert (feed.ids(), "b" in left(feed)) == ([1, 8, 9], True)
 
 
 def test_a_file_stays_for_another_feed_whose_table_has_lost_its_rows(many):
