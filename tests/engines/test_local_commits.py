@@ -1,7 +1,10 @@
 """The local engine leaves an Iceberg table as Iceberg's specification and Java expect it."""
 
+import json
+import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -11,6 +14,7 @@ from icefeed.errors import ConfigError, NeedsSpark
 from icefeed.schema.types import INT, STRING, Field, Struct
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import StagedFiles
+from tests.support.catalogs import glue
 from tests.support.metadata import (
     add_file,
     delete_by_equality,
@@ -57,6 +61,18 @@ def test_no_commit_goes_back_in_time_with_the_clock(feed, commit, caplog):
     assert steps_back(after) == []
     assert after.current_snapshot().timestamp_ms >= before.current_snapshot().timestamp_ms
     assert "clock is" in caplog.text
+
+
+def test_no_commit_to_glue_goes_back_in_time_either(feed, moto, monkeypatch):
+    server = glue(moto)
+    feed.set(f"catalog = {json.dumps(server.options)}")
+    with monkeypatch.context() as patched:
+        ahead = SimpleNamespace(time=lambda: time.time() + 600)
+        patched.setattr("pyiceberg.table.snapshots.time", ahead)
+        load(feed, 1)
+    opened(feed).set_properties({"owner": "me"})
+    feed.reader = server.reader
+    assert (feed.properties()["owner"], steps_back(feed.iceberg())) == ("me", [])
 
 
 def test_a_commit_puts_a_log_in_order_that_java_would_refuse(feed):
@@ -147,11 +163,12 @@ def test_manifests_do_not_pile_up_where_each_batch_replaces_the_rows(feed):
         ("write.avro.compression-codec", "snappy"),
         ("write.avro.compression-codec", "uncompressed"),
         ("write.metadata.metrics.default", "TRUNCATE(4)"),
+        ("write.parquet.bloom-filter-enabled.column.ok", "true"),
         ("py-io-impl", "no.such.Module"),
     ],
 )
 def test_a_property_that_is_legal_does_not_stop_the_job(feed, key, value):
-    load(feed, 1)
+    load(feed.set("source.schema += { name: ok, type: boolean }"), 1)
     set_property(feed, key, value)
     load(feed, 2)
     feed.maintain()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent
+from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.table.update.snapshot import _FastAppendFiles
 from pyiceberg.typedef import Record
@@ -87,6 +88,12 @@ class _AppendDeletes(_FastAppendFiles):
             @property
             def _meta(self):
                 return super()._meta | {"content": "deletes"}
+
+            def _with_partition(self, format_version):
+                """pyiceberg gives `equality_ids` the type long, which Java cannot read."""
+                said = super()._with_partition(format_version).model_dump_json()
+                wrong = '"element-id":136,"element":"long"'
+                return Schema.model_validate_json(said.replace(wrong, wrong.replace("long", "int")))
 
         writer.__class__ = OfDeletes
         return writer

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from icefeed.errors import IcefeedError
-from icefeed.schema.types import Array, Field, Map, Scalar, arrow_schema, walk
+from icefeed.schema.types import BOOLEAN, Array, Field, Map, Scalar, arrow_schema, walk
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.partitioning import Partitioner, PartitionKey
 from icefeed.staging.statistics import Statistics
@@ -182,6 +182,7 @@ def _writer_options(layout: TableLayout, rows: pa.Table) -> dict[str, Any]:
     paths = [path for path in walk(layout.schema) if isinstance(path[-1].type, Scalar)]
     names = [".".join(field.name for field in path) for path in paths]
     columns = dict(zip(names, map(_parquet_path, paths), strict=True))
+    booleans = {name for name, path in zip(names, paths, strict=True) if path[-1].type == BOOLEAN}
 
     def chosen(prefix: str, default: bool) -> list[str]:
         return [name for name in columns if layout.flag(prefix + name, default)]
@@ -192,6 +193,7 @@ def _writer_options(layout: TableLayout, rows: pa.Table) -> dict[str, Any]:
             "ndv": layout.number(f"write.parquet.bloom-filter-ndv.column.{name}", _MB),
         }
         for name in chosen("write.parquet.bloom-filter-enabled.column.", False)
+        if name not in booleans  # Parquet has no bloom filter for them.
     }
     with_statistics = chosen("write.parquet.stats-enabled.column.", True)
     # As in Java's writer, which gives a dictionary up if it does not pay on the first page.
