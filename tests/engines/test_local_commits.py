@@ -122,7 +122,8 @@ def test_the_default_of_a_column_that_is_newer_than_the_rows_survives_compaction
     assert len(feed.data_files()) == 1
 
 
-def test_loading_goes_on_after_a_partition_and_its_column_are_dropped(feed):
+@pytest.mark.parametrize("old_schemas", ["kept", "expired"])
+def test_loading_goes_on_after_a_partition_and_its_column_are_dropped(feed, old_schemas):
     feed.set("destination { lineage = true, partitions = [note] }")
     for id_ in (1, 2, 3):
         feed.send_records(str(id_), {"id": id_, "note": f"n{id_}"})
@@ -131,6 +132,11 @@ def test_loading_goes_on_after_a_partition_and_its_column_are_dropped(feed):
         change.remove_field("note")
     with feed.iceberg().update_schema() as change:
         change.delete_column("note")
+    if old_schemas == "expired":
+        with edited_metadata(feed) as metadata:
+            del metadata["schemas"][:-1]
+            for snapshot in metadata["snapshots"]:
+                del snapshot["schema-id"]
     load(feed.set("source.schema = table", "destination.partitions = []"), 4, 5)
     feed.undo("2")
     feed.maintain()

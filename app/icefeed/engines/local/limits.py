@@ -54,6 +54,8 @@ class Limits:
             self._check_definition(handle)
             self._passed_definition = definition
         self.check_readable(handle)
+        if _has_deletes_in_forgotten_partitions(handle):
+            raise NeedsSpark(f"{self._name} has delete files in partitions of a dropped column")
 
     def check_readable(self, handle: Handle) -> None:
         """Raises unless the engine can tell which rows the table holds."""
@@ -78,9 +80,6 @@ class Limits:
             raise NeedsSpark(f"{self._name} has a sort order")
         if "write.py-location-provider.impl" in properties:
             raise NeedsSpark(f"{self._name} sets write.py-location-provider.impl")
-        for spec in metadata.partition_specs:
-            if schema_for(spec, metadata) is None:
-                raise NeedsSpark(f"{self._name} was partitioned by a column that no schema has")
         for folder in folders_of(metadata.location, properties):
             check_place(folder)
         check_values(properties, _COMMIT_PROPERTIES)
@@ -99,13 +98,30 @@ def _definition_of(handle: Handle) -> tuple[object, ...]:
         metadata.current_schema_id,
         metadata.default_spec_id,
         metadata.default_sort_order_id,
-        [schema.schema_id for schema in metadata.schemas],
         _without_markers(metadata.properties),
     )
 
 
 def _without_markers(properties: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in properties.items() if not key.startswith(MARKER_PREFIX)}
+
+
+def _has_deletes_in_forgotten_partitions(handle: Handle) -> bool:
+    """Whether delete files lie in partitions by a column that none of the table's schemas has.
+
+    Without the column's type, a manifest can only be written again with null for those partitions,
+    and the delete files would no longer match their data files.
+    """
+    metadata = handle.metadata
+    head = metadata.current_snapshot()
+    if head is None or (head.summary and head.summary["total-delete-files"] == "0"):
+        return False
+    specs = metadata.partition_specs
+    forgotten = {spec.spec_id for spec in specs if schema_for(spec, metadata) is None}
+    return bool(forgotten) and any(
+        manifest.content == ManifestContent.DELETES and manifest.partition_spec_id in forgotten
+        for manifest in head.manifests(handle.io)
+    )
 
 
 def _has_equality_deletes(handle: Handle) -> bool:

@@ -55,10 +55,27 @@ class _NullableSpec(PartitionSpec):
     def partition_type(self, schema: Schema) -> StructType:
         fields = []
         for field in super().partition_type(schema).fields:
-            is_void_of_dropped_column = isinstance(field.field_type, UnknownType)
-            kind = IntegerType() if is_void_of_dropped_column else field.field_type
+            is_of_dropped_column = isinstance(field.field_type, UnknownType)
+            kind = IntegerType() if is_of_dropped_column else field.field_type
             fields.append(NestedField(field.field_id, field.name, kind, required=False))
         return StructType(*fields)
+
+
+class _Writer(manifest.ManifestWriter):
+    def add_entry(self, entry: manifest.ManifestEntry) -> manifest.ManifestWriter:
+        """Writes null, as Java does, for a partition whose column no schema has any more."""
+        for position, field in enumerate(self._spec.fields):
+            if self._schema.find_column_name(field.source_id) is None:
+                entry.data_file.partition[position] = None
+        return super().add_entry(entry)
+
+
+class _WriterV1(_Writer, manifest.ManifestWriterV1):
+    pass
+
+
+class _WriterV2(_Writer, manifest.ManifestWriterV2):
+    pass
 
 
 class _Producer(_SnapshotProducer[Any]):
@@ -72,12 +89,10 @@ class _Producer(_SnapshotProducer[Any]):
 
     def new_manifest_writer(self, spec: PartitionSpec) -> manifest.ManifestWriter:
         metadata = self._transaction.table_metadata
-        schema = schema_for(spec, metadata)
-        assert schema is not None, "such a table is handed to Spark when it is opened"
-        return manifest.write_manifest(
-            metadata.format_version,
+        writer = _WriterV1 if metadata.format_version == 1 else _WriterV2
+        return writer(
             _NullableSpec(*spec.fields, spec_id=spec.spec_id),
-            schema,
+            schema_for(spec, metadata) or metadata.schema(),
             self.new_manifest_output(),
             self._snapshot_id,
             self._compression,
