@@ -7,7 +7,7 @@ import random
 import shutil
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import time_machine
@@ -188,17 +188,23 @@ class Story:
     @step(3)
     def crashes(self):
         self.send_whole(self.any_quality())
-        feed, point = self.any_feed(), self.random.choice(_FAULT_POINTS)
-        self.told.append(f"{feed} runs, and crashes if it comes to {point}")
+        self.told.append(f"{(feed := self.any_feed())} runs")
+        with self.crashing_at(self.random.choice(_FAULT_POINTS)):
+            self.feeds()[feed].run_once(self.tables.spark)
+        self.laws.check()
+        self.maybe_run()
+
+    @contextmanager
+    def crashing_at(self, point):
+        """The command may well end without having come to that point."""
         observers = len(hooks.observers)
         faults.at(point, faults.crash)
         try:
-            with suppress(faults.Crash):
-                self.feeds()[feed].run_once(self.tables.spark)
+            yield
+        except faults.Crash:
+            self.told.append(f"  and crashes {point}")
         finally:
             del hooks.observers[observers:]
-        self.laws.check()
-        self.maybe_run()
 
     @step(3)
     def retries(self):
@@ -241,7 +247,8 @@ class Story:
         feed = self.any_feed()
         more = {"destination.maintenance.max_snapshots": 1} if self.chance(0.5) else {}
         self.told.append(f"{feed} is maintained {more}")
-        self.feeds(**more)[feed].maintain(self.tables.spark)
+        with self.crashing_at(self.random.choice(["expiry_checked", None, None, None])):
+            self.feeds(**more)[feed].maintain(self.tables.spark)
         self.tables.forget()
         self.laws.tags_keep_their_rows()
         self.laws.check()
