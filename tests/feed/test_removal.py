@@ -65,6 +65,15 @@ def test_verify_counts_each_jobs_own_rows_of_a_shared_file(feed):
     assert (differences(feed), differences(feed, *OTHER_JOB)) == ([], ["missing_rows"])
 
 
+def test_another_jobs_rows_do_not_vouch_for_a_file_that_is_to_be_deleted(feed):
+    path = feed.set("destination.lineage = true").write("a", for_both(1))
+    feed.run()
+    feed.run(*OTHER_JOB)
+    feed.iceberg().delete("id = 1")
+    feed.set("source.after_load { action = delete, after = 0s }").run()
+    assert path.exists()
+
+
 def test_another_writers_rows_stay_though_they_name_the_file(feed):
     path = feed.set("destination.lineage = true").upload("a", [1])
     feed.run()

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import pyarrow.compute as pc
-
 from icefeed.commands.survey import Survey
 from icefeed.config.settings import Settings
 from icefeed.discovery.deliveries import Delivery
@@ -14,11 +12,13 @@ from icefeed.errors import NeedsSpark
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import READ, UNTRACED, Entry, latest, total
 from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.lineage import row_groups, rows_of_job
 from icefeed.ledger.skips import EXISTING, REPEATS, SUPERSEDED
+from icefeed.ledger.tables import Tables
 from icefeed.logs import counted, log
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.staging.receipts import Outcome
-from icefeed.storage.files import SourceFile, resolved, storable
+from icefeed.storage.files import SourceFile, resolved
 from icefeed.tables.table import Table
 
 # A larger table is searched for a file's rows only if it has fewer rows than it should.
@@ -97,7 +97,7 @@ def needed_by(survey: Survey, files: Sequence[SourceFile]) -> set[SourceFile]:
     after_load = settings.source.after_load
     wait_seconds = 0 if after_load.action == "keep" else after_load.after_seconds
     due_micros = (time.time() - wait_seconds) * 1e6
-    lacking = lacking_rows(settings, records.tables.destination, ledger, list(last.values()))
+    lacking = lacking_rows(settings, records.tables, ledger, list(last.values()))
     for entry, lack in list(lacking.items())[:1]:
         log.warning("%s stays for the feed %s, as %s.", entry.file.url, settings.job, lack.reason)
 
@@ -124,7 +124,7 @@ def needed_by(survey: Survey, files: Sequence[SourceFile]) -> set[SourceFile]:
 
 
 def lacking_rows(
-    settings: Settings, table: Table, ledger: Ledger, entries: Sequence[Entry]
+    settings: Settings, tables: Tables, ledger: Ledger, entries: Sequence[Entry]
 ) -> dict[Entry, Lack]:
     """Returns the entries whose rows the table is seen to lack, each with the reason.
 
@@ -134,6 +134,7 @@ def lacking_rows(
     entries = [entry for entry in entries if entry.result.rows_loaded]
     if not entries or settings.destination.is_keyed or settings.transform.sql:
         return {}
+    table = tables.destination
     table.refresh()
     now = ledger.entries().of_paths(entry.file.url for entry in entries)
     standing = [entry for entry in now if entry.stands]
@@ -144,7 +145,7 @@ def lacking_rows(
     counts = None
     traced = _traced_urls(ledger, table, standing)
     if traced and (shortfall > 0 or table.file_count() <= _MOST_DATA_FILES_SEARCHED):
-        counts = _rows_by_url(table, traced)
+        counts = _rows_by_url(tables, ledger.job, traced)
     loaded = Counter[str]()
     for entry in standing:
         loaded[entry.file.url] += entry.result.rows_loaded
@@ -152,7 +153,7 @@ def lacking_rows(
     for entry in entries:
         url = entry.file.url
         if counts is not None and url in traced:
-            if (has := counts[storable(url)]) < loaded[url]:
+            if (has := counts[url]) < loaded[url]:
                 lacking[entry] = Lack(
                     f"{table.name} has only {has:,} of its {counted(loaded[url], 'row')}. "
                     "`icefeed reload` brings them back; or delete the file yourself",
@@ -176,15 +177,19 @@ def _traced_urls(ledger: Ledger, table: Table, standing: Sequence[Entry]) -> set
     return {entry.file.url for entry in standing} - untraced
 
 
-def _rows_by_url(table: Table, urls: set[str]) -> Counter[str] | None:
-    """Returns None if this engine cannot read the table."""
-    counts = Counter[str]()
+def _rows_by_url(tables: Tables, job: str, urls: set[str]) -> Counter[str] | None:
+    """The job's own rows of each file, or all of them where it cannot be told whose they are.
+
+    Returns None if this engine cannot read the table.
+    """
     try:
-        for page in table.scan([SOURCE_FILE], {SOURCE_FILE.name: set(map(storable, urls))}):
-            for one in pc.value_counts(page[0]).to_pylist():
-                counts[one["values"]] += one["counts"]
+        found = row_groups(tables, urls)
     except NeedsSpark:
         return None
+    counts = Counter[str]()
+    for url, groups in found.items():
+        own = rows_of_job(groups, job)
+        counts[url] = sum(group.rows for group in groups) if own is None else own
     return counts
 
 

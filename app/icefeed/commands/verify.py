@@ -14,7 +14,7 @@ from icefeed.commands.wording import shown
 from icefeed.errors import IcefeedError
 from icefeed.feed.archive import Archive
 from icefeed.ledger.entries import IS_LEFT_OUT, UNTRACED, is_one_of, latest, present, total
-from icefeed.ledger.lineage import row_groups
+from icefeed.ledger.lineage import row_groups, rows_of_job
 from icefeed.ledger.reader import read
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import counted
@@ -178,12 +178,8 @@ def _own_rows_of_shared_files(records: Records, paths: set[str]) -> dict[str, in
     job = records.ledger.job
     jobs = read(records.tables.ledger, LEDGER_SCHEMA, ("job", "path"), {})
     shared = paths.intersection(jobs.filter(pc.field("job") != job)["path"].to_pylist())
-    counts: dict[str, int | None] = dict.fromkeys(shared, 0)
-    for path, groups in row_groups(records.tables, shared).items():
-        owners = [({origin.job for origin in group.origins}, group.rows) for group in groups]
-        is_known = all(len(some) == 1 for some, _ in owners)
-        counts[path] = sum(rows for some, rows in owners if job in some) if is_known else None
-    return counts
+    groups = row_groups(records.tables, shared)
+    return {path: rows_of_job(groups.get(path, ()), job) for path in shared}
 
 
 def _with_paths(records: Records, rows: pa.Table) -> pa.Table:

@@ -168,7 +168,7 @@ class Clearing:
     def _check_rows(self, candidates: list[_Candidate]) -> None:
         feed = self._feed
         entries = [entry for one in candidates for entry in one.entries]
-        lacking = lacking_rows(feed.settings, feed.tables.destination, feed.ledger, entries)
+        lacking = lacking_rows(feed.settings, feed.tables, feed.ledger, entries)
         for one in candidates:
             if entry := next((entry for entry in one.entries if entry in lacking), None):
                 self._warn(entry.file.url, lacking[entry].reason)

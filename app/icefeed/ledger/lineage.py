@@ -5,7 +5,7 @@ A row names its file in `_source_file`, and its batch in `_loaded_at`: that is t
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +64,14 @@ def row_groups(tables: Tables, urls: Collection[str]) -> dict[str, list[RowGroup
         counts[path][micros] = rows
     loads = _loads(tables, [paths[path] for path in counts])
     return {paths[path]: list(_traced(path, counts[path], loads[path])) for path in counts}
+
+
+def rows_of_job(groups: Sequence[RowGroup], job: str) -> int | None:
+    """How many of these rows the job has loaded, or None if that is not known of each."""
+    owners = [({origin.job for origin in group.origins}, group.rows) for group in groups]
+    if any(len(jobs) != 1 for jobs, _ in owners):
+        return None
+    return sum(rows for jobs, rows in owners if job in jobs)
 
 
 def _loads(tables: Tables, urls: Collection[str]) -> dict[str, dict[_Batch, set[Origin]]]:
