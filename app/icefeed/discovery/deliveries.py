@@ -16,7 +16,7 @@ from icefeed.ledger.entries import Entry
 from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
 from icefeed.staging.receipts import Outcome
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import SourceFile, resolved, storable
 from icefeed.storage.store import Store
 
 
@@ -119,6 +119,16 @@ class Layout:
     def may_have(self, url: str) -> bool:
         """Whether the source's listing comes to this delivery's folder or manifest."""
         return self._source.may_have(url)
+
+    def scope_of(self, url: str) -> str:
+        """Returns the real folder of the file's delivery, in which a file counts once.
+
+        Two deliveries may each have a link to one file, and a manifest may name any link.
+        """
+        if self._settings.manifest:
+            return "" if self.is_marker(url) else url
+        home = self._home(url)
+        return resolved(home) if home else url
 
     def is_marker(self, url: str) -> bool:
         if not (self._settings.is_of_folders and self._source.may_have(url)):

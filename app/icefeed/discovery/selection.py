@@ -1,17 +1,16 @@
 """Which files a feed takes, whether they are listed or announced."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket
-from icefeed.config.settings import Delivery, File, Queue, Settings
+from icefeed.config.settings import File, Queue, Settings
 from icefeed.discovery.deliveries import Layout
-from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in, matcher
+from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical, is_local, is_s3, resolved
-from icefeed.storage.links import folders_above
 from icefeed.storage.store import Store
 
 
@@ -60,7 +59,7 @@ class Selection:
         if settings.has_deliveries and (listed := selection.listed):
             selection.layout = Layout(listed, source.delivery)
             if source.delivery.is_of_folders:
-                listed.scope_of = partial(_delivery_scope, selection.layout, source.delivery)
+                listed.scope_of = selection.layout.scope_of
         if source.after_load.action == "tag" and not is_s3(selection.root):
             raise ConfigError("source.after_load.action: only S3 has tags. Move or delete files.")
         if source.after_load.to:
@@ -135,26 +134,6 @@ class Selection:
                     "again. Choose a folder beside it, or one whose name starts with _."
                 )
         self.places.add_written(archive)
-
-
-def _delivery_scope(layout: Layout, settings: Delivery, url: str) -> str:
-    """Returns the real folder of the file's delivery, in which a file counts once.
-
-    Two deliveries may each have a link to one file, and a manifest may name any link.
-    """
-    glob = (settings.folder or "").strip("/").removeprefix("./")
-    if settings.manifest:
-        return "" if layout.is_marker(url) else url
-    if glob == ".":
-        return ""
-    above = folders_above(url[len(layout.root) :].rpartition("/")[0])
-    home = next(filter(_matcher(glob), above), None)
-    return resolved(layout.root + home) if home else url
-
-
-@lru_cache(maxsize=64)
-def _matcher(glob: str) -> Callable[[str], bool]:
-    return matcher([glob])
 
 
 def whole_bucket(url: str, exclude: tuple[str, ...]) -> Folder:

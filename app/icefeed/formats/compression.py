@@ -42,7 +42,7 @@ DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "bzip2": bz2.BZ2Decompressor,
     "deflate": unpacking.Inflater,
 }
-_READERS: dict[str, Callable[[Any], Any]] = {
+READERS: dict[str, Callable[[Any], Any]] = {
     **{kind: partial(unpacking.Frames, new) for kind, new in DECOMPRESSORS.items()},
     "gzip": lambda source: gzip.GzipFile(fileobj=source, mode="rb"),
     "LZ4": unpacking.lz4_frames,
@@ -54,8 +54,8 @@ _DAMAGE = (
     *(gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile),
     *(tarfile.TarError, cramjam.DecompressionError),
 )
-_MOST_LAYERS = 3
-_DOCUMENT_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
+MOST_LAYERS = 3
+DOCUMENT_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
 
 
 @dataclass(frozen=True)
@@ -95,35 +95,35 @@ def members(
     kind = None if format_ == "binary" else compression_of(source.start)
     if kind is None:
         yield Member(source, name, is_whole_file=layers == 0)
-    elif layers == _MOST_LAYERS:
-        raise BrokenFile(f"it is compressed more than {_MOST_LAYERS} times over; unpack it")
+    elif layers == MOST_LAYERS:
+        raise BrokenFile(f"it is compressed more than {MOST_LAYERS} times over; unpack it")
     elif kind in ("zip", "tar"):
         for inner, opened in _of_zip(source, layers) if kind == "zip" else _of_tar(source):
             if inner is not None:
-                yield from members(_Checked(opened, kind), format_, inner, layers + 1)
+                yield from members(Checked(opened, kind), format_, inner, layers + 1)
             elif format_ == "xlsx":
                 yield Member(Peeked(opened), name, is_whole_file=True)
             else:
                 raise IsWorkbook
     else:
-        yield from members(_Checked(_READERS[kind](source), kind), format_, name, layers + 1)
+        yield from members(Checked(READERS[kind](source), kind), format_, name, layers + 1)
 
 
 def _of_zip(source: Peeked, layers: int) -> Iterator[tuple[str | None, Any]]:
     """A document is itself the one member, and has no name."""
     with seekable(source, layers == 0) as file:
-        with _translated("zip"):
+        with translated("zip"):
             archive = zipfile.ZipFile(file)
-        if _DOCUMENT_PARTS & set(archive.namelist()):
+        if DOCUMENT_PARTS & set(archive.namelist()):
             file.seek(0)
             yield None, file
             return
         for entry in archive.infolist():
-            if entry.is_dir() or _is_hidden(entry.filename):
+            if entry.is_dir() or is_hidden_member(entry.filename):
                 continue
             if entry.flag_bits & 1:
                 raise BrokenFile("the zip archive needs a password; upload it without one")
-            with _translated("zip"):
+            with translated("zip"):
                 opened = archive.open(entry)
             yield entry.filename, opened
 
@@ -142,13 +142,13 @@ class _StrictHeader(tarfile.TarInfo):
 
 
 def _of_tar(source: Any) -> Iterator[tuple[str | None, Any]]:
-    with _translated("tar"):
+    with translated("tar"):
         archive: Any = tarfile.open(fileobj=source, mode="r|", tarinfo=_StrictHeader)  # noqa: SIM115
     while True:
-        with _translated("tar"):
+        with translated("tar"):
             if (entry := archive.next()) is None:
                 break
-        if not (entry.isdir() or _is_hidden(entry.name)):
+        if not (entry.isdir() or is_hidden_member(entry.name)):
             if not entry.isfile():
                 raise BrokenFile(f"{shown(entry.name)} in it is a link; pack it with `tar -h`")
             yield entry.name, archive.extractfile(entry)
@@ -157,23 +157,23 @@ def _of_tar(source: Any) -> Iterator[tuple[str | None, Any]]:
         raise BrokenFile("it is several tar archives joined into one; upload each by itself")
 
 
-def _is_hidden(path: str) -> bool:
+def is_hidden_member(path: str) -> bool:
     *folders, name = path.split("/")
     return "__MACOSX" in folders or name.startswith(".") or name in ("_SUCCESS", "Thumbs.db")
 
 
-class _Checked:
+class Checked:
     def __init__(self, stream: Readable, kind: str) -> None:
         self._stream = stream
         self._kind = kind
 
     def read(self, size: int, /) -> bytes:
-        with _translated(self._kind):
+        with translated(self._kind):
             return self._stream.read(size)
 
 
 @contextmanager
-def _translated(kind: str) -> Iterator[None]:
+def translated(kind: str) -> Iterator[None]:
     try:
         yield
     except EOFError as error:

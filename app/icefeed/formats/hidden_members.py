@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from icefeed.formats.compression import (
-    _DOCUMENT_PARTS,
-    _MOST_LAYERS,
-    _READERS,
-    _Checked,
-    _is_hidden,
-    _translated,
+    DOCUMENT_PARTS,
+    MOST_LAYERS,
+    READERS,
+    Checked,
     compression_of,
+    is_hidden_member,
+    translated,
 )
 from icefeed.formats.streams import Peeked, seekable
 from icefeed.storage.store import Readable
@@ -24,11 +24,11 @@ def hidden_member(stream: Readable, layers: int = 0) -> str | None:
     """Returns the name of the first one, if any. Of any other file it reads only the start."""
     source = Peeked(stream)
     kind = compression_of(source.start)
-    if kind is None or layers == _MOST_LAYERS:
+    if kind is None or layers == MOST_LAYERS:
         return None
     if kind not in ("zip", "tar"):
-        return hidden_member(_Checked(_READERS[kind](source), kind), layers + 1)
-    with _translated(kind):
+        return hidden_member(Checked(READERS[kind](source), kind), layers + 1)
+    with translated(kind):
         for name, opened in _of_zip(source, layers) if kind == "zip" else _of_tar(source):
             if opened is None:
                 return name
@@ -40,18 +40,24 @@ def hidden_member(stream: Readable, layers: int = 0) -> str | None:
 def _of_zip(source: Peeked, layers: int) -> Iterator[tuple[str, Any]]:
     """Yields each member that may hold data, and opens those that a load reads."""
     with seekable(source, layers == 0) as file, zipfile.ZipFile(file) as archive:
-        if _DOCUMENT_PARTS & set(archive.namelist()):
+        if DOCUMENT_PARTS & set(archive.namelist()):
             return
         for entry in archive.infolist():
             if entry.file_size and not _is_litter(entry.filename):
-                yield entry.filename, None if _is_hidden(entry.filename) else archive.open(entry)
+                yield (
+                    entry.filename,
+                    None if is_hidden_member(entry.filename) else archive.open(entry),
+                )
 
 
 def _of_tar(source: Any) -> Iterator[tuple[str, Any]]:
     with tarfile.open(fileobj=source, mode="r|") as archive:
         for entry in archive:
             if entry.size and not _is_litter(entry.name):
-                yield entry.name, None if _is_hidden(entry.name) else archive.extractfile(entry)
+                yield (
+                    entry.name,
+                    None if is_hidden_member(entry.name) else archive.extractfile(entry),
+                )
 
 
 def _is_litter(path: str) -> bool:

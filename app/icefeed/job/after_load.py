@@ -16,8 +16,6 @@ from icefeed.ledger.state import Cleared, State
 from icefeed.logs import log
 from icefeed.staging.receipts import Outcome
 
-__all__ = ["AfterLoad", "NeededElsewhere"]
-
 # Noting how far it has come takes a batch, and going over a few files again costs less.
 NOTED_AFTER_FILES = 200
 _FILES_A_ROUND = 1000

@@ -21,7 +21,8 @@ from icefeed.feed.opening import open_tables
 from icefeed.feed.report import Reporter
 from icefeed.feed.sampling import Sampler
 from icefeed.feed.source import Source
-from icefeed.job.after_load import AfterLoad, NeededElsewhere
+from icefeed.job.after_load import AfterLoad
+from icefeed.job.clearing import NeededElsewhere
 from icefeed.job.upkeep import Background, Upkeep
 from icefeed.logs import log
 from icefeed.retry import Retry

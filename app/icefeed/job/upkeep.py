@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 
 from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
@@ -83,12 +83,7 @@ class Upkeep:
         self._deletes = tables.deletes.name if tables.deletes else None
         self._places = places
         self._archives: set[str] | None = None
-        named = settings.destination.maintenance.model_fields_set
-        self._retention = replace(
-            retention_of(settings.destination),
-            names_seconds="keep_snapshots_for_seconds" in named,
-            names_snapshots="max_snapshots" in named,
-        )
+        self._retention = retention_of(settings.destination)
 
     def each(self, catalog: Catalog) -> Iterator[Maintenance]:
         to = self.settings.destination

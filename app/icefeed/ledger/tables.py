@@ -267,7 +267,12 @@ def deletes_schema(table: Struct, destination: Destination) -> Struct:
 
 def retention_of(settings: Destination) -> Retention:
     upkeep = settings.maintenance
-    return Retention(upkeep.keep_snapshots_for_seconds, upkeep.max_snapshots)
+    return Retention(
+        upkeep.keep_snapshots_for_seconds,
+        upkeep.max_snapshots,
+        names_seconds="keep_snapshots_for_seconds" in upkeep.model_fields_set,
+        names_snapshots="max_snapshots" in upkeep.model_fields_set,
+    )
 
 
 def locations_of(settings: Destination) -> dict[str, str]:

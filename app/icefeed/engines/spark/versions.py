@@ -1,7 +1,6 @@
 """All that differs between Spark 3.5, 4.0 and 4.1, and between Iceberg 1.9 and 1.12."""
 
 import logging
-import re
 from typing import Any, cast
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from pyspark.sql.types import StructType
 
 from icefeed.engines.catalogs import CatalogChoice
 from icefeed.engines.local.client import open_client
-from icefeed.engines.spark.jvm import array, catalyst, copied, iceberg, java, nothing
+from icefeed.engines.spark.jvm import array, catalyst, iceberg, java, nothing
 from icefeed.job.platforms import supported
 
 SPARK = supported("Spark", __version__)
@@ -126,14 +125,3 @@ def iceberg_files(described: list[tuple[str, Any]]) -> list[Any]:
 
 def limits_compaction() -> bool:
     return iceberg_release() >= (1, 10)
-
-
-def listing_by_prefix(sweep: Any, spark: SparkSession, io: Any, folder: str) -> Any:
-    """Through the table's own client, since Hadoop may have none for the storage."""
-    if iceberg_release() >= (1, 10):
-        return sweep.usePrefixListing(True)
-    found = {file.location(): file.createdAtMillis() for file in copied(io.listPrefix(folder))}
-    paths = [p for p in found if not re.search(r"(^|/)[_.][^/=]*(/|$)", p.removeprefix(folder))]
-    times = pa.array(map(found.get, paths), pa.timestamp("ms")).cast(pa.timestamp("us", "UTC"))
-    files = pa.table({"file_path": pa.array(paths, pa.string()), "last_modified": times})
-    return sweep.compareToFileList(from_arrow(spark, files)._jdf)
