@@ -119,6 +119,24 @@ def test_values_stay_out_of_sparks_log_until_the_last_of_overlapping_batches_end
     assert logs_errors()
 
 
+def test_sparks_log_is_off_while_update_when_may_raise_on_hidden_values(feed, monkeypatch):
+    from icefeed.engines.spark.sql.vetter import Vetter
+
+    manager = feed.spark._jvm.org.apache.logging.log4j.LogManager
+    logs_errors = manager.getLogger("org.apache.spark.executor.Executor").isErrorEnabled
+    computed, was_logging = Vetter._computed, []
+
+    def watched(*arguments):
+        was_logging.append(logs_errors())
+        return computed(*arguments)
+
+    monkeypatch.setattr(Vetter, "_computed", watched)
+    feed.set('destination { mode = upsert, keys = [id], update_when = "int(new.note) > 0" }')
+    feed.set("destination.rejects.keep_text = false").upload("a", [1])
+    feed.run()
+    assert set(was_logging) == {False}
+
+
 def test_preview_applies_the_transform_unless_asked_for_the_records(feed, icefeed):
     feed.set(
         'transform { where = "id != 0", sql = "SELECT id, int(note) * 100 AS cents FROM batch" }'

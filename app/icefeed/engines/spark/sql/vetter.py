@@ -1,7 +1,7 @@
 """Runs the config's SQL on a batch's records, and refuses those that cannot become rows."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from datetime import tzinfo
 from functools import cached_property
 from typing import TypeVar
@@ -119,7 +119,8 @@ class Vetter:
                     SELECT {POSITION}, {enclosed(when)} AS answer FROM {view} `new`
                     JOIN {target} `old` ON {keying.same_key("`old`", "`new`")}
                     WHERE NOT {DELETES}""")
-            self._computed(answers, lambda: answers.write.format("noop").mode("append").save())
+            with nullcontext() if self._settings.keeps_text else without_quotes_in_log():
+                self._computed(answers, answers.write.format("noop").mode("append").save)
 
     @cached_property
     def _errors(self) -> SqlErrors:
