@@ -368,7 +368,6 @@ LONG = {
             setting(
                 {
                     "write.parquet.compression-codec": codec,
-                    "write.parquet.compression-level": "3",
                     "write.avro.compression-codec": codec,
                     "write.manifest.compression-codec": codec,
                 }
@@ -382,6 +381,7 @@ LONG = {
         setting(
             {
                 "write.parquet.page-version": "v2",
+                "write.parquet.compression-level": "3",
                 "write.parquet.page-row-limit": "1",
                 "write.parquet.row-group-size-bytes": "100",
                 "write.target-file-size-bytes": "1000",
@@ -395,7 +395,6 @@ LONG = {
                 },
             }
         ),
-        UPDATE,
     ),
     "metadata is compressed and pruned": case(
         setting(

@@ -7,6 +7,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg import types
 
@@ -179,6 +180,16 @@ def test_a_property_that_is_legal_does_not_stop_the_job(feed, key, value):
     load(feed, 2)
     feed.maintain()
     assert opened(feed).row_counts(Field("id", INT)) == {1: 1, 2: 1}
+
+
+def test_booleans_are_not_run_length_encoded_which_spark_cannot_read(feed):
+    feed.set("source.schema += { name: ok, type: boolean }")
+    feed.set('destination.properties { "write.parquet.page-version" = v2 }')
+    feed.send_records("a", *({"id": id_, "ok": True} for id_ in range(9)))
+    feed.run()
+    (url,) = feed.data_files()
+    column = pq.read_metadata(url.removeprefix("file://")).row_group(0).column(2)
+    assert (column.path_in_schema, "PLAIN" in column.encodings) == ("ok", True)
 
 
 def with_unknown_statistics(feed):

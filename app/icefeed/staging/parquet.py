@@ -215,7 +215,9 @@ def _writer_options(layout: TableLayout, rows: pa.Table) -> dict[str, Any]:
         "data_page_size": layout.number("write.parquet.page-size-bytes", _MB),
         "max_rows_per_page": layout.number("write.parquet.page-row-limit", 20_000),
         "dictionary_pagesize_limit": layout.number("write.parquet.dict-size-bytes", 2 * _MB),
-        "use_dictionary": [columns[name] for name in with_dictionary],
+        "use_dictionary": [columns[name] for name in with_dictionary if name not in booleans],
+        # In pages of version 2 they would be run-length encoded, which Spark cannot read.
+        "column_encoding": {columns[name]: "PLAIN" for name in booleans} or None,
         "write_statistics": [columns[name] for name in with_statistics],
         "bloom_filter_options": blooms or None,
         "store_decimal_as_integer": True,
