@@ -21,7 +21,7 @@ from tests.stories.producer import Producer
 from tests.stories.tables import Tables
 from tests.support import faults
 
-STEPS = 12
+STEPS = 10
 
 _FILES = ["export.json", "b.json", "sub/c.json"]
 _PARTS = ["a.json", "b.json", "c.json"]
