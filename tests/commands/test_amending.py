@@ -230,7 +230,7 @@ def test_a_rollback_into_expired_history_is_not_guessed_at(feed):
     feed.upload("b", [2])
     feed.run()
     feed.roll_back(first)
-    with pytest.raises(IcefeedError, match="has expired, so it is not known which batches"):
+    with pytest.raises(IcefeedError, match="has expired or the table was replaced, so it is not"):
         feed.reload()
 
 

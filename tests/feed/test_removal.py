@@ -99,6 +99,20 @@ def test_rows_whose_time_was_changed_are_not_guessed_at_and_the_remedy_works(fee
     assert (feed.ids(), feed.status().is_well, differences(feed)) == ([2], True, [])
 
 
+@pytest.mark.parametrize("has_run_since", [False, True])
+def test_rows_whose_file_was_dropped_from_the_table_are_not_doubled(feed, has_run_since):
+    feed.set("destination.lineage = true").upload("a", [1])
+    feed.run()
+    feed.iceberg().update_schema().delete_column("_source_file").commit()
+    if has_run_since:
+        feed.upload("b", [2])
+        feed.run()
+        feed.reload("b")
+    with pytest.raises(IcefeedError, match="those rows cannot be found"):
+        feed.reload("a")
+    assert (feed.ids(), differences(feed)) == ([1, 2] if has_run_since else [1], [])
+
+
 @pytest.fixture
 def daily(feed):
     """Three versions of one name have been appended, and moved away."""

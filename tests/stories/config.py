@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 # What arrives, the mode, and on_overwrite.
 _ON_EITHER_ENGINE = [
     ("files", "append", "append"),
+    ("files", "append", "append"),
     ("files", "append", "replace"),
     ("files", "append", "skip"),
     ("files", "replace", None),

@@ -55,9 +55,9 @@ class AfterRollback:
             destination.accepts_rollback = True
         if batch is None:
             raise IcefeedError(
-                f"The history of {destination.name} has expired, so it is not known which batches "
-                "the rollback removed. Undo the rollback, or give the job a new `name` and set "
-                "source.file.include_existing."
+                f"The history of {destination.name} has expired or the table was replaced, so it "
+                "is not known which batches the rollback removed. Undo the rollback, or give the "
+                "job a new `name` and set source.file.include_existing."
             )
         log.info("The rollback removed what came after batch %d.", batch)
         return batch

@@ -11,8 +11,9 @@ from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.records import BatchRecord
 from icefeed.ledger.skips import MOVED
 from icefeed.ledger.state import State
-from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
+from icefeed.schema.own_columns import SOURCE_FILE, SOURCE_MODIFIED_AT
 from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.tables.table import Table
 
 
 class Recorder:
@@ -24,12 +25,21 @@ class Recorder:
         self._settings = settings
         self._destination = settings.destination
         self._merged_before: int | None = None
+        self._column_id: int | None = None
+
+    def look_at(self, table: Table) -> None:
+        """Notes which column now names each row's file. To be called before each batch."""
+        if self._destination.lineage and self._destination.format == "iceberg":
+            column = table.info().schema.by_name.get(SOURCE_FILE.name)
+            self._column_id = column.id if column else None
 
     def state(self) -> State:
         """What the next batch hands on, unless it has more to say."""
         ledger, destination = self._ledger, self._destination
         state = self.first_state if ledger.is_new else ledger.state
-        since = state.lineage_since_batch or ledger.last_batch + 1
+        since = state.lineage_since_batch
+        if since is None or state.lineage_column_id not in (None, self._column_id):
+            since = ledger.last_batch + 1
         return replace(
             state,
             former_sources=tuple(
@@ -37,6 +47,7 @@ class Recorder:
             ),
             newest_merged_micros=self._newest_merged_micros(state),
             lineage_since_batch=since if destination.lineage else None,
+            lineage_column_id=self._column_id,
             cleared_after_seconds=self.cleared_after_seconds,
             cleared_before_micros=self._cleared_before_micros(state),
         )

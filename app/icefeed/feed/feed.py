@@ -148,10 +148,12 @@ class OpenFeed:
     def _attempt(self, make_plan: Callable[[], Plan]) -> BatchResult | None:
         started, ledger = time.time_ns() // 1000, self.ledger
         ledger.catch_up()
+        self.recorder.look_at(self.tables.destination)
         plan = make_plan()
         # Only now, so that a command which is refused changes nothing.
         if not self._is_ready:
             ready_to_load(self.columns, self.tables)
+            self.recorder.look_at(self.tables.destination)
             self._is_ready = True
         with self._stager.stage(plan, ledger.last_batch + 1, started) as staged:
             try:

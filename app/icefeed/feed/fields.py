@@ -55,7 +55,12 @@ def fields_to_load(
     bound = binder.bound(wanted, table)
     for field in own:
         column = table.by_name.get(field.name)
-        if column is None or column.type != field.type or column.required:
+        if column is None:
+            binder.problems.append(
+                f"The column {field.name} was dropped or renamed, and the config needs it. Rename "
+                "it back, or start the job again, which adds it anew."
+            )
+        elif column.type != field.type or column.required:
             binder.problems.append(
                 f"The config needs a column {field.name}, an optional {field.type}. Rename the "
                 "one that has this name."

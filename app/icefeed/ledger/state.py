@@ -75,6 +75,8 @@ class State:
     denied_in_a_row: dict[str, int] = field(default_factory=dict)
     """By bucket."""
     lineage_since_batch: int | None = None
+    lineage_column_id: int | None = None
+    """Iceberg's id of `_source_file`. A column that was dropped and added again has another."""
     accepted: Accepted = Accepted()
     former_sources: tuple[str, ...] = ()
     newest_merged_micros: int | None = None
