@@ -134,6 +134,13 @@ def test_in_an_upsert_undo_puts_aside_and_takes_no_row_back(feed):
     assert (feed.ids(), unresolved(feed)) == ([1], [])
 
 
+def test_a_loaded_object_that_is_put_back_ends_it(queue_feed):
+    for content, names in (('{"id": 1}', []), (BROKEN, ["a"]), ('{"id": 1}', [])):
+        queue_feed.write("a", content)
+        queue_feed.run()
+        assert unresolved(queue_feed) == names
+
+
 def test_a_hidden_name_is_unresolved_until_it_is_renamed(feed):
     path = feed.upload("_a", [1])
     feed.run()

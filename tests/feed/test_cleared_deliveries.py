@@ -67,6 +67,21 @@ def test_the_ledger_remembers_the_clearing_when_the_config_no_longer_has_it(feed
     assert (fates(feed.run()), feed.ids()) == ([("dt=1", "failed", "cleared")], [1, 2])
 
 
+def test_the_ledger_remembers_what_was_cleared_before_the_job_had_deliveries(feed):
+    feed.set("destination.lineage = true", DELETING)
+    deliver(feed, 1, a=[1], b=[2])
+    feed.run()
+    deliver(feed, 1, c=[3])
+    in_folders(feed, "replace_delivery", KEEPING)
+    assert (fates(feed.run()), feed.ids()) == ([("dt=1", "failed", "cleared")], [1, 2])
+
+
+def test_an_append_does_not_double_a_cleared_part_under_another_name(feed):
+    cleared(feed, "append")
+    deliver(feed, 1, again=[1])
+    assert (fates(feed.run()), feed.ids()) == ([("dt=1", "skipped", "overwritten")], [1, 2])
+
+
 def test_a_feed_knows_that_another_has_cleared_its_parts(many):
     same = 'source.file.path = "$in", source.delivery.folder = "dt=*"'
     many.set(f"feeds.a {{ {same}, destination.table = a }}")

@@ -149,15 +149,15 @@ def test_versions_that_were_reloaded_together_are_not_reloaded_in_part(daily):
     assert daily.ids() == [1, 2, 3]
 
 
-def test_where_versions_add_up_undo_and_reload_put_a_correction_in_place(feed):
+def test_where_versions_add_up_undo_makes_room_for_a_correction(feed):
     feed.set("destination.lineage = true", "source.file.on_overwrite = append")
     feed.upload("a", [1], modified=100)
     feed.run()
     feed.upload("a", [2], modified=200)
     assert (fates(feed.reload("a")), feed.ids()) == ([("a", "gone", "overwritten")], [1])
     feed.undo("a")
-    feed.reload("a")
-    assert (feed.ids(), feed.run().file_count, differences(feed)) == ([2], 0, [])
+    feed.run()
+    assert (feed.ids(), differences(feed)) == ([2], [])
 
 
 def test_a_retry_of_an_older_version_does_not_make_a_touched_file_new(feed):
@@ -172,30 +172,61 @@ def test_a_retry_of_an_older_version_does_not_make_a_touched_file_new(feed):
     assert feed.ids() == [1, 2, 2**40]
 
 
-def test_after_a_rollback_a_file_that_was_only_touched_loads_again(feed):
-    feed.upload("a", [1])
-    feed.run()
-    before, path = feed.version(), feed.upload("b", [2], modified=100)
-    feed.run()
-    os.utime(path, (200, 200))
-    feed.run()
-    feed.roll_back(before)
-    feed.reload()
-    assert (feed.ids(), differences(feed)) == ([1, 2], [])
+def test_a_wide_reload_does_not_read_what_was_put_aside(feed):
+    archiving(feed).set("destination.lineage = true")
+    for id_ in (1, 666):
+        feed.upload("a", [id_], modified=id_)
+        feed.run()
+    feed.api().undo("a", keep_rows=True)
+    assert (feed.reload("*").rows_loaded, feed.ids()) == (1, [1])
 
 
-def test_rows_that_a_rollback_brought_back_stay_if_their_successor_is_gone(feed):
+def move_source(feed):
+    feed.source = feed.source.rename(feed.folder / "moved")
+    return feed.set(f'source.file.path = "{feed.source}"')
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_new_content_under_a_new_path_replaces_only_what_was_undone(feed, has_run):
     feed.set("destination.lineage = true", "source.file.on_overwrite = replace")
+    old = feed.upload("a", [1], modified=100)
+    feed.run()
+    move_source(feed)
+    if has_run:
+        feed.run()
+    feed.upload("a", [1, 2])
+    (skipped,) = feed.run().files
+    assert (f"as file://{old}. If they" in skipped.error, feed.retry().rows_loaded) == (True, 0)
+    feed.undo(f"file://{old}")
+    feed.retry()
+    assert (feed.ids(), feed.status().is_well, differences(feed)) == ([1, 2], True, [])
+
+
+def test_a_delivery_of_the_same_name_in_another_source_replaces_only_what_was_undone(feed):
+    in_folders(feed, "replace_delivery")
+    deliver(feed, 1, a=[1])
+    feed.run()
+    deliver_anew(move_source(feed), 1, b=[2])
+    (skipped,) = feed.run().files
+    assert feed.ids() == [1]
+    feed.undo(skipped.error.partition(", as ")[2].partition(". If")[0])
+    feed.retry()
+    assert (feed.ids(), feed.status().is_well) == ([2], True)
+
+
+def test_another_file_of_the_same_time_and_size_has_not_moved_with_the_source(feed):
     feed.upload("a", [1], modified=100)
     feed.run()
-    before, path = feed.version(), feed.upload("a", [2], modified=200)
+    move_source(feed).upload("a", [2], modified=100)
     feed.run()
-    path.unlink()
-    feed.roll_back(before)
-    with pytest.raises(IcefeedError, match="would go with nothing in their place"):
-        feed.reload()
-    feed.undo()
-    assert (feed.ids(), differences(feed)) == ([1], [])
+    assert feed.ids() == [1, 2]
+
+
+def test_a_job_does_not_load_its_archive_when_the_config_has_forgotten_it(feed):
+    feed.upload("a", [1])
+    moving = f'source.after_load = {{ action: move, to: "{feed.source}/done", after: 0s }}'
+    feed.run(moving, "source.file.exclude = [done]")
+    assert (fates(feed.run()), feed.ids()) == ([("a", "skipped", "moved")], [1])
 
 
 def test_a_part_that_the_config_excludes_has_not_been_withdrawn(feed):

@@ -51,6 +51,8 @@ class Laws:
         for feed, seen in self.seen.items():
             before, seen.ids = seen.ids, self._own_ids(feed)
             seen.ever |= seen.ids
+            if self._config.takes_snapshots:
+                self.no_snapshots_are_mixed(seen)
             arrived = self._holding(seen.ids - before)
             for content in arrived:
                 seen.landed_in_step[content] = self._producer.step
@@ -71,6 +73,19 @@ class Laws:
         self.each_row_is_accounted_for(name, status)
         if verifies:
             self.verify_is_clean(name, feed, status())
+
+    def after_rollback(self, feed, is_accepted):
+        """Rows may stay out if that was asked for, or if their file is nowhere any more."""
+        seen, ids = self.seen[feed], self._own_ids(feed)
+        if is_accepted:
+            seen.left_out |= set(self._producer.contents)
+        else:
+            assert not set(self._holding(seen.ids - ids)).intersection(self._producer.present())
+        seen.ids = ids
+
+    def no_snapshots_are_mixed(self, seen):
+        contents = self._holding(seen.ids)
+        assert len({c.folder if self._config.has_folders else c for c in contents}) <= 1
 
     def no_id_is_there_twice(self, ids):
         assert [id_ for id_, times in Counter(ids).items() if times > 1] == []

@@ -298,7 +298,7 @@ class Story:
     def another_writer(self):
         what = self.random.choice(["appends", "alters", "tags", "leaves a file"])
         table, is_iceberg = self.config.tables[self.any_feed()], self.way != "delta"
-        if time.time() < self._latest_seconds:  # With such a clock, pyiceberg spoils a table.
+        if self.is_clock_behind():
             what = "leaves a file"
         self.told.append(f"another writer {what}: {table}")
         if what == "leaves a file":
@@ -312,10 +312,43 @@ class Story:
             self.tables.tag(table)
         self.laws.check()
 
+    @step(2)
+    def rolls_back(self):
+        """Another writer takes a new file's batch back, and the operator deals with that."""
+        table = self.config.tables["a"]
+        if self.way == "delta" or [*self.config.tables.values()].count(table) > 1:
+            return
+        self.run()
+        before = self.tables.head(table)
+        self.random.choice([self.resends, self.sends])()
+        self.run()
+        if self.is_clock_behind() or (after := self.tables.head(table)) == before:
+            return
+        self.told.append("another writer rolls back to before that")
+        self.tables.roll_back(table, before)
+        feed = self.feeds()["a"]
+        for command in [feed.reload, feed.undo][self.chance(0.3) :]:
+            try:
+                result = command(rolled_back=True, spark=self.tables.spark)
+            except icefeed.IcefeedError as error:
+                self.told.append(f"  refused: {error}")
+            else:
+                self.told.append(f"  {command.__name__}: {_fates(result)}")
+                self.laws.after_rollback("a", is_accepted=command == feed.undo)
+                break
+        else:
+            self.tables.roll_back(table, after)
+        self.laws.check()
+        self.maybe_run()
+
     @step(1)
     def the_clock_steps(self):
         self.shift_clock(self.random.choice([-600, -600, 2 * _DAY, 6 * _DAY]))
         self.sends()
+
+    def is_clock_behind(self):
+        """Then pyiceberg, as another writer, would spoil a table."""
+        return time.time() < self._latest_seconds
 
     def shift_clock(self, seconds):
         """Only where this process's clock is the only one: not beside Java's or moto's."""

@@ -85,6 +85,12 @@ class Tables:
             found.append(pa.Table.from_pylist([{"id": id_, "qty": 1}], found.schema().as_arrow()))
         return id_
 
+    def head(self, table):
+        return self._turned_to(table).version()
+
+    def roll_back(self, table, version):
+        self._turned_to(table).roll_back(version)
+
     def can_delete(self, table):
         """pyiceberg cannot, once a column that the table was partitioned by has been dropped."""
         return self._feed.way != "local" or table not in self._lost_a_column

@@ -10,12 +10,12 @@ from icefeed.discovery.folder import is_in
 from icefeed.discovery.naming import Naming
 from icefeed.errors import ConfigError, FileOverwritten, IcefeedError
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.originals import originals
+from icefeed.feed.originals import has_content_of
 from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.removal import WITHOUT_LINEAGE, Proof
 from icefeed.feed.report import Result
 from icefeed.ledger.entries import READ, Entry, latest, total
-from icefeed.ledger.skips import PUT_ASIDE
+from icefeed.ledger.skips import MOVED, PUT_ASIDE, ROLLED_BACK
 from icefeed.ledger.state import Accepted
 from icefeed.logs import counted, log
 from icefeed.staging.receipts import FileResult, Outcome, result_of
@@ -74,21 +74,25 @@ class Amender:
         naming = Naming(globs, self._feed.source.selection.root)
         return self._ledger.entries().named(naming.hints, naming.picked)
 
-    def _amendable(self, urls: set[str]) -> list[Entry]:
+    def _amendable(self, found: list[Entry]) -> list[Entry]:
         """A skipped file is left alone: an earlier job may have loaded it."""
-        found = self._ledger.entries().of_paths(urls)
-        if self._settings.has_deliveries:  # A part cannot load without the others.
-            return [entry for entry in found if entry.stands]
-        return [
-            e
-            for e in found
-            if e.stands or e.result.outcome == Outcome.FAILED or e.result.reason == PUT_ASIDE
-        ]
+        if not self._settings.has_deliveries:
+            return [e for e in found if e.stands or e.is_lost or e.result.outcome == Outcome.FAILED]
+        # A part cannot load without the others, nor beside the rows that it was to replace.
+        to = self._settings.destination
+        replaces = to.takes_snapshots or to.mode == "replace_delivery"
+        return [e for e in found if e.stands and not (replaces and e.result.reason == ROLLED_BACK)]
 
-    def _no_such_file(self, globs: Sequence[str]) -> IcefeedError:
+    def _no_such_file(self, globs: Sequence[str], found: list[Entry]) -> IcefeedError:
+        reasons = {entry.result.reason for entry in found}
+        advice = f"Its paths are in {self._feed.tables.ledger.name}."
+        if MOVED in reasons:
+            advice = "Give the URL that it had under the job's earlier source path."
+        if reasons & {PUT_ASIDE, ROLLED_BACK}:
+            advice = "To load it, name it in `icefeed retry`."
         return IcefeedError(
             f"The job {self._settings.job!r} has loaded no file that matches "
-            f"{' or '.join(globs)}. Its paths are in {self._feed.tables.ledger.name}."
+            f"{' or '.join(globs)}. {advice}"
         )
 
     def _proven(self, entries: Sequence[Entry]) -> Proof:
@@ -106,29 +110,32 @@ class Amender:
 
     def _reloading(self, globs: Sequence[str]) -> Plan:
         """A version that cannot be read keeps its rows and its entry."""
-        if not (entries := self._amendable(self._named(globs))):
-            raise self._no_such_file(globs)
+        recorded = self._ledger.entries().of_paths(self._named(globs))
+        if not (entries := self._amendable(recorded)):
+            raise self._no_such_file(globs, recorded)
         by_url = defaultdict(list)
         for entry in self._ledger.entries().in_order_of_arrival(entries):
             by_url[entry.file.url].append(entry)
         found, unreadable = self._feed.look_up(versions[-1].file for versions in by_url.values())
-        present = {file.url: file for file in found}
-        successors = {
-            entry: present[url]
-            for url, versions in by_url.items()
-            if url in present and self._is_corrected(versions)
-            for entry in versions
-        }
-        others = [entry for entry in entries if entry not in successors]
-        copies = originals(others, self._feed.source.store, self._feed.archive)
-        successors |= {entry: entry.file for entry in others if entry.file in copies}
-        causes = {result.file.url: result for result in unreadable}
-        missed = [
-            self._missed(entry, causes.get(entry.file.url))
-            for entry in others
-            if entry not in successors and (entry.stands or entry.file.url in causes)
-        ]
-        proof = self._proven([entry for entry in entries if entry in successors])
+        present = self._without_put_aside(found, recorded)
+        successors: dict[Entry, SourceFile] = {}
+        wanted: dict[Entry, list[Entry]] = {}
+        for url, versions in by_url.items():
+            standing = [entry for entry in versions if entry.stands]
+            if self._add_up(standing):
+                wanted |= {entry: [entry] for entry in versions}
+            elif url in present:
+                successors |= dict.fromkeys(versions, present[url])
+            else:
+                wanted[(standing or versions)[-1]] = versions
+        copies = self._feed.originals.find(list(wanted))
+        causes, missed = {result.file.url: result for result in unreadable}, []
+        for entry, versions in wanted.items():
+            if entry.file in copies:
+                successors |= dict.fromkeys(versions, entry.file)
+            elif entry.stands or entry.file.url in causes:
+                missed.append(self._missed(entry, causes.get(entry.file.url)))
+        proof = self._proven(list(successors))
 
         def outcomes(results: list[FileResult]) -> Outcomes:
             return Outcomes(_in_place_of(successors, results), results + missed)
@@ -136,22 +143,24 @@ class Amender:
         files = list(dict.fromkeys(successors.values()))
         return Plan("reload", outcomes, files, proof.removal(successors), copies=copies)
 
-    def _is_corrected(self, versions: list[Entry]) -> bool:
-        """Whether a path's present content takes the place of its entries.
-
-        Where versions add up, or belong to deliveries, each is read again as it was.
-        """
+    def _add_up(self, standing: list[Entry]) -> bool:
+        """Whether each of a path's versions is wanted as it was. Otherwise the last one counts."""
         if self._settings.has_deliveries:
-            return False
-        standing = [entry for entry in versions if entry.stands]
-        if self._settings.source.file.on_overwrite != "append" and len(standing) == 1:
             return True
-        return not standing or self._are_undone_and_gone(standing)
+        if self._settings.source.file.on_overwrite == "append":
+            return bool(standing)
+        return sum(entry.result.outcome == Outcome.LOADED for entry in standing) > 1
 
-    def _are_undone_and_gone(self, standing: list[Entry]) -> bool:
-        if any(entry.result.outcome != Outcome.UNDONE for entry in standing):
-            return False
-        return not originals(standing, self._feed.source.store, self._feed.archive)
+    def _without_put_aside(
+        self, files: list[SourceFile], recorded: list[Entry]
+    ) -> dict[str, SourceFile]:
+        """By their URLs."""
+        present, store = {file.url: file for file in files}, self._feed.source.store
+        for entry in recorded:
+            file = present.get(entry.file.url) if entry.result.reason == PUT_ASIDE else None
+            if file and has_content_of(entry, file, store):
+                del present[file.url]
+        return present
 
     def _missed(self, entry: Entry, cause: FileResult | None) -> FileResult:
         result = cause or result_of(entry.file, FileOverwritten())
@@ -159,12 +168,13 @@ class Amender:
 
     def _undoing(self, globs: Sequence[str], keeps_rows: bool) -> Plan:
         urls = self._named(globs)
-        entries, unresolved = self._amendable(urls), self._feed.trouble.unresolved(urls)
+        recorded = self._ledger.entries().of_paths(urls)
+        entries, unresolved = self._amendable(recorded), self._feed.trouble.unresolved(urls)
         loaded = [entry for entry in entries if entry.result.outcome in READ]
         aside = [entry.superseded(Outcome.SKIPPED, PUT_ASIDE) for entry in unresolved]
         if keeps_rows or (unresolved and self._came_before(loaded, unresolved)):
-            if not (entries or unresolved):
-                raise self._no_such_file(globs)
+            if not recorded:
+                raise self._no_such_file(globs, recorded)
             if loaded and not keeps_rows:
                 log.warning(
                     "Only what has not loaded is put aside. The earlier rows of %s stay; to "
@@ -172,9 +182,10 @@ class Amender:
                     loaded[0].file.url,
                 )
             return Plan("undo", lambda _: Outcomes(aside, aside))
-        check_can_take_rows_back("undo", self._settings.destination)
-        if not entries:
-            raise self._no_such_file(globs)
+        if entries or not recorded:
+            check_can_take_rows_back("undo", self._settings.destination)
+        if not (entries or any(entry.result.reason == PUT_ASIDE for entry in recorded)):
+            raise self._no_such_file(globs, recorded)
         rows = [entry.superseded(Outcome.UNDONE) for entry in loaded] + aside
         return Plan(
             "undo", lambda _: Outcomes(rows, rows), removal=self._proven(entries).removal({})

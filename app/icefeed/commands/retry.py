@@ -16,7 +16,15 @@ from icefeed.feed.report import Result
 from icefeed.feed.screening import OUT_OF_ORDER
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import READ, Entry, superseding
-from icefeed.ledger.skips import EXISTING, PUT_ASIDE, REPEATS, SUPERSEDED, TOO_OLD, is_set_aside
+from icefeed.ledger.skips import (
+    EXISTING,
+    PUT_ASIDE,
+    REPEATS,
+    ROLLED_BACK,
+    SUPERSEDED,
+    TOO_OLD,
+    is_set_aside,
+)
 from icefeed.logs import counted, log
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
@@ -61,14 +69,14 @@ class Retrier:
         asked = Asked("retry", is_chosen=bool(globs) and len(named) == 1, is_whole=is_whole)
         kept_out = [] if asked.is_chosen else [SUPERSEDED, *REPEATS]
         if not globs:
-            kept_out.append(PUT_ASIDE)
+            kept_out += [PUT_ASIDE, ROLLED_BACK]
         if not self._settings.source.file.include_existing:
             kept_out.append(EXISTING)
         again = [
             one
             for one in named
             if (last := one.last and one.last.result)
-            and last.outcome in (Outcome.FAILED, Outcome.SKIPPED)
+            and (last.outcome in (Outcome.FAILED, Outcome.SKIPPED) or last.reason == ROLLED_BACK)
             and not (one.waits_for or last.reason in kept_out)
             and (one.parts or one.problem)
         ]

@@ -6,16 +6,20 @@ from dataclasses import replace
 from icefeed.commands.wording import as_gone
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.originals import originals
 from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.removal import ALL_ROWS, WITHOUT_LINEAGE, Removal
 from icefeed.feed.report import Result
-from icefeed.ledger.entries import READ, ROLLED_BACK, Entry
+from icefeed.ledger import runs
+from icefeed.ledger.entries import READ, Entry
+from icefeed.ledger.skips import ROLLED_BACK
 from icefeed.logs import log
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.tables.table import RolledBack
 
 _OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
+_REJECTS_WENT = (
+    "rejects not kept: they went with the batch that was rolled back. Only its file has them now"
+)
 
 
 class AfterRollback:
@@ -38,9 +42,12 @@ class AfterRollback:
         destination = self._feed.tables.destination
         destination.accepts_rollback = True
         try:
-            return self._feed.correct(lambda: plan(self._last_surviving_batch()))
+            result = self._feed.correct(lambda: plan(self._last_surviving_batch()))
         finally:
             destination.accepts_rollback = False
+        # Or `status` would go on advising to take the rollback back.
+        runs.note(lambda: self._feed.tables.ledger, self._settings.job, runs.Runs.working)
+        return result
 
     def _last_surviving_batch(self) -> int:
         destination, job = self._feed.tables.destination, self._settings.job
@@ -87,13 +94,14 @@ class AfterRollback:
             list(batches),
             removal,
             is_snapshot=to.delete_missing,
-            copies=originals(loaded, self._feed.source.store, self._feed.archive),
+            copies=self._feed.originals.find(loaded),
         )
         return self._feed.deliveries.of_newest(plan)
 
     def _without(self, returned: list[Entry], loaded: list[Entry]) -> Removal:
         """Takes out again the rows that the removed batches had replaced or undone."""
-        if returned and not self._settings.destination.lineage:
+        lineage = self._settings.destination.lineage
+        if returned and self._ledger.state.lineage_since_batch and not lineage:
             raise ConfigError(
                 "The rollback brought back rows that had been replaced or undone, and removing "
                 "them needs destination.lineage. Set it to true."
@@ -102,8 +110,8 @@ class AfterRollback:
         for url, doubt in proof.doubts.items():
             if doubt == WITHOUT_LINEAGE:
                 raise IcefeedError(
-                    f"The rollback removed a retry of {url}, whose other rows loaded without "
-                    f"lineage and would load twice. {_OTHER_WAYS}"
+                    f"The rollback removed a retry or a replacement of {url}, whose earlier rows "
+                    f"loaded without lineage and would load twice. {_OTHER_WAYS}"
                 )
             raise IcefeedError(
                 f"The rows that {url} has brought back cannot be told. {_OTHER_WAYS}"
@@ -117,15 +125,16 @@ class AfterRollback:
             if result.outcome in READ:
                 continue
             if self._settings.has_deliveries:
-                why = "A delivery loads whole"
+                why, then = "A delivery loads whole", "send it anew"
             elif result.file.url in replacing:
                 why = "Its earlier rows would go with nothing in their place"
+                then = "`icefeed reload` it once it is back"
             else:
                 continue
             raise IcefeedError(
                 f"{result.file.url} cannot be read again: {result.error}. {why}, so nothing was "
                 "changed. Put the file back, or accept the rollback with "
-                "`icefeed undo CONF --rolled-back` and send it anew."
+                f"`icefeed undo CONF --rolled-back` and {then}."
             )
 
     def _accepting(self, surviving: int) -> Plan:
@@ -135,8 +144,16 @@ class AfterRollback:
             for identity, entry in later.items()
             if entry.result.outcome in READ
         }
+        rows |= {
+            identity: entry.superseded(Outcome.SKIPPED, ROLLED_BACK)
+            for identity, entry in later.items()
+            if entry.result.outcome == Outcome.DELIVERED and entry.result.reason is None
+        }
         for entry in self._back_again(surviving):
             restored = entry.in_place_of(later[entry.file.identity])
+            if restored.rows_rejected:
+                restored = replace(restored, notes=(*restored.notes, _REJECTS_WENT))
+                log.warning("%s: %s.", entry.file.url, _REJECTS_WENT)
             rows[entry.file.identity] = self._feed.recorder.continuing(entry, restored)
         undone = [row for row in rows.values() if row.outcome == Outcome.UNDONE]
         return Plan("undo", lambda _: Outcomes(list(rows.values()), undone, is_owed=True))

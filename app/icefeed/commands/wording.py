@@ -44,7 +44,7 @@ def of_delivery(delivery: Delivery) -> tuple[str, str]:
 def remedy(result: FileResult) -> str | None:
     """For a file that is set aside, unless its reason already ends with one."""
     if result.outcome == Outcome.GONE:
-        return "Upload it again if its rows are wanted."
+        return "Upload it again if its rows are wanted, and run `icefeed retry`."
     has_its_own = result.reason in (OUT_OF_ORDER, TOO_FEW_ROWS, CLEARED)
     if result.outcome == Outcome.FAILED and not has_its_own:
         return "Upload a corrected file, or correct the config and run `icefeed retry`."

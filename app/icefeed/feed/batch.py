@@ -48,7 +48,7 @@ class Recorder:
             newest_merged_micros=self._newest_merged_micros(state),
             lineage_since_batch=since if destination.lineage else None,
             lineage_column_id=self._column_id,
-            cleared_after_seconds=self.cleared_after_seconds,
+            cleared_after_seconds=self._settings.cleared_after_seconds,
             cleared_before_micros=self._cleared_before_micros(state),
         )
 
@@ -83,21 +83,17 @@ class Recorder:
         would_mislead = self._destination.lineage and not self.is_traceable(entry)
         return replace(result, reason=UNTRACED) if would_mislead else result
 
-    @property
-    def cleared_after_seconds(self) -> float | None:
-        """How soon any feed clears the parts of this one's deliveries, if one does."""
-        has_parts = self._settings.source.delivery.is_of_folders
-        return self._settings.cleared_after_seconds if has_parts else None
-
     def _cleared_before_micros(self, state: State) -> int | None:
-        """Moves on with the clock for as long as parts are cleared, and never back."""
+        """Moves on with the clock for as long as files are cleared, and never back."""
         known, now = state.cleared_before_micros, time.time_ns() // 1000
         # The config of the last batch may have been at work until just now.
-        times = {state.cleared_after_seconds, self.cleared_after_seconds}
-        if waits := [seconds for seconds in times if seconds is not None]:
+        times = {state.cleared_after_seconds, self._settings.cleared_after_seconds}
+        waits = [seconds for seconds in times if seconds is not None]
+        has_parts = self._settings.source.delivery.is_of_folders
+        # A job of single files may turn to deliveries later. Its state must not change for nothing.
+        if waits and (has_parts or len(times) > 1):
             return max(known or 0, now - int(min(waits) * 1e6))
-        has_cleared = state.archives or state.cleared.batch
-        if known is None and has_cleared and self._settings.source.delivery.is_of_folders:
+        if known is None and has_parts and (state.archives or state.cleared.batch):
             return now  # Nothing says which files went.
         return known
 

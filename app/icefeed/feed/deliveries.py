@@ -13,8 +13,8 @@ from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
 from icefeed.feed.plan import LOAD, Outcomes, Plan
 from icefeed.feed.removal import ALL_ROWS, NO_ROWS, WITHOUT_LINEAGE, Removal, RowGate
-from icefeed.feed.revision import Revision, Revisions
-from icefeed.feed.screening import Screening
+from icefeed.feed.revision import Revision, Revisions, holds_rows
+from icefeed.feed.screening import Screening, loaded_elsewhere
 from icefeed.feed.snapshots import OldSnapshots
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import READ, WITHDRAWN, Entry, superseding
@@ -260,6 +260,15 @@ class DeliveryPlanner:
         self, delivery: Delivery, parts: list[SourceFile], revision: Revision
     ) -> _Load | FileResult:
         earlier = [*revision.present, *revision.withdrawn]
+        left_behind = [
+            entry.file.url.rpartition("/")[0]
+            for entry in earlier
+            if holds_rows(entry) and self._screening.was_left_behind(entry.file.url)
+        ]
+        # Until it has been seen unchanged under the present path, it may be quite another one.
+        if left_behind and not (revision.repeats or revision.has_landed_here):
+            why = loaded_elsewhere(left_behind[0])
+            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, why)
         proof = self._gate.prove(earlier)
         if revision.was_existing or WITHOUT_LINEAGE in proof.doubts.values():
             return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, _UNTRACED)

@@ -16,7 +16,7 @@ from icefeed.feed.deliveries import DeliveryPlanner
 from icefeed.feed.denials import Denials
 from icefeed.feed.engine import Engine
 from icefeed.feed.opening import columns_for, find_existing, ready_to_load
-from icefeed.feed.originals import look_at
+from icefeed.feed.originals import Originals, look_at
 from icefeed.feed.partitioning import PartitionWatch
 from icefeed.feed.plan import LOAD, LoadPlanner, Outcomes, Plan
 from icefeed.feed.removal import RowGate
@@ -72,12 +72,13 @@ class OpenFeed:
         )
         self.recorder = Recorder(self.ledger, settings)
         self.gate = RowGate(tables, settings.job, self.recorder)
-        self.screening = Screening(source, self.ledger, self.recorder, self.gate)
+        self.screening = Screening(settings, source, self.ledger, self.recorder, self.gate)
         denials = Denials(source.store, self.ledger, settings.source.after_load.action != "keep")
         rules = self.ledger, self.recorder, self.screening, denials
         self.planner = LoadPlanner(*rules)
         self.deliveries = DeliveryPlanner(settings, source, tables.destination, self.gate, *rules)
         self.archive = Archive(source.store, self.ledger)
+        self.originals = Originals(source.store, self.archive, self.screening.moved_to)
         self.trouble = Trouble(settings, source, self.ledger)
         self._stager = Stager(engine, source, tables, self.columns)
         self._partitions = PartitionWatch(tables.destination)

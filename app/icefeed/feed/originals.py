@@ -1,6 +1,6 @@
 """Finds the very content that an entry of the ledger was read from, to read it again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from icefeed.feed.archive import PARALLEL_REQUESTS, Archive
@@ -12,9 +12,11 @@ from icefeed.storage.store import Store
 
 def has_content_of(entry: Entry, file: SourceFile, store: Store) -> bool:
     """Whether the file holds what the entry was read from, though it was touched or copied."""
-    if file.version == entry.file.version:
-        return True
     checksum = entry.result.checksum if entry.file.size == file.size else None
+    # Two local files may well have one time and size, as when an archive was unpacked.
+    is_told = file.etag or file.url == entry.file.url or checksum is None
+    if file.version == entry.file.version and is_told:
+        return True
     return checksum is not None and checksum == store.checksum(file)
 
 
@@ -26,18 +28,24 @@ def look_at(known: SourceFile, store: Store) -> SourceFile | FileResult:
         return result_of(known, fault)
 
 
-def originals(
-    entries: Sequence[Entry], store: Store, archive: Archive
-) -> dict[SourceFile, SourceFile]:
-    """Where each entry's content is now, if it is in the source or in an archive."""
+class Originals:
+    """Looks at a file's own path, at its place in a source that has moved, and in the archives."""
 
-    def in_source(entry: Entry) -> SourceFile | None:
-        present = look_at(entry.file, store)
-        if isinstance(present, SourceFile) and has_content_of(entry, present, store):
-            return present
+    def __init__(self, store: Store, archive: Archive, moved_to: Callable[[str], str]) -> None:
+        self._store = store
+        self._archive = archive
+        self._moved_to = moved_to
+
+    def find(self, entries: Sequence[Entry]) -> dict[SourceFile, SourceFile]:
+        """Where the content of each entry's file is now, for those where it is anywhere."""
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            looks = zip(entries, pool.map(self._in_source, entries), strict=True)
+            found = {entry.file: present for entry, present in looks if present}
+        return found | self._archive.copies([e for e in entries if e.file not in found])
+
+    def _in_source(self, entry: Entry) -> SourceFile | None:
+        for url in dict.fromkeys([entry.file.url, self._moved_to(entry.file.url)]):
+            present = look_at(SourceFile(url, 0, 0), self._store)
+            if isinstance(present, SourceFile) and has_content_of(entry, present, self._store):
+                return present
         return None
-
-    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        looks = zip(entries, pool.map(in_source, entries), strict=True)
-        found = {entry.file: present for entry, present in looks if present}
-    return found | archive.copies([entry for entry in entries if entry.file not in found])

@@ -11,9 +11,9 @@ from icefeed.feed.batch import Recorder
 from icefeed.feed.originals import has_content_of, look_at
 from icefeed.feed.screening import Screening, repeat_of
 from icefeed.feed.source import Source
-from icefeed.ledger.entries import READ, ROLLED_BACK, Entry, is_one_of
+from icefeed.ledger.entries import READ, Entry, is_one_of
 from icefeed.ledger.ledger import Ledger
-from icefeed.ledger.skips import EXISTING, REPEATS
+from icefeed.ledger.skips import EXISTING, REPEATS, ROLLED_BACK
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
 
@@ -36,7 +36,11 @@ class Revision:
     """The producer has taken them out of it."""
     cleared: list[Entry] = field(default_factory=list)
     """They are gone, but `after_load` may have taken them, so they may still belong to it."""
+    has_renamed_part: bool = False
+    """A new part has the content of a cleared one."""
     has_landed: bool = False
+    has_landed_here: bool = False
+    """Under the source's present path."""
     was_existing: bool = False
     """It was there before the job's first start, so an earlier job may have loaded it."""
 
@@ -52,7 +56,7 @@ class Revision:
         is_written_anew = any(
             _UUID.search(part.name) and _UUID.sub("", part.name) in cleared for part in self.new
         )
-        has_left = any(map(holds_rows, self.withdrawn))
+        has_left = self.has_renamed_part or any(map(holds_rows, self.withdrawn))
         return bool(self.changed) or has_left or is_written_anew or self.was_existing
 
 
@@ -86,6 +90,7 @@ class Revisions:
         is_left_out = not self._settings.source.file.include_existing and not landings
         revision = Revision(
             has_landed=bool(landings),
+            has_landed_here=any(row.file.url == delivery.url for row in landings),
             was_existing=is_left_out and any(e.result.reason == EXISTING for e in known),
         )
         loaded = self._by_place(known, landings)
@@ -93,7 +98,13 @@ class Revisions:
             self._add_part(revision, part, loaded.pop(self._place(part.url), []), known)
         for place, entries in loaded.items():
             self._add_missing(revision, delivery, self._root + place, entries)
+        revision.has_renamed_part = self._has_content_of_any(revision.new, revision.cleared)
         return revision
+
+    def _has_content_of_any(self, parts: list[SourceFile], entries: list[Entry]) -> bool:
+        sizes = {entry.file.size for entry in entries}
+        checksums = {entry.result.checksum for entry in entries} - {None}
+        return any(p.size in sizes and self._source.store.checksum(p) in checksums for p in parts)
 
     def recorded_at(self, url: str) -> list[Entry]:
         """What was recorded at this place, under any of the source's paths, the oldest first."""
@@ -140,7 +151,7 @@ class Revisions:
         history = self._ledger.entries().history([entry.file.url])
         times = (e.recorded_micros for e in history if e.file.identity == entry.file.identity)
         # With no time to wait, it does not matter what the clock has done since.
-        waits = self._ledger.state.cleared_after_seconds, self._recorder.cleared_after_seconds
+        waits = self._ledger.state.cleared_after_seconds, self._settings.cleared_after_seconds
         return 0 in waits or min(times) <= before
 
     def _by_place(self, known: list[Entry], landings: list[Entry]) -> dict[str, list[Entry]]:

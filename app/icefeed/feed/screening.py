@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from icefeed.config.schemes import cloud_of
+from icefeed.config.settings import Settings
 from icefeed.discovery.folder import Folder, is_in
 from icefeed.feed.batch import Recorder
+from icefeed.feed.originals import has_content_of
 from icefeed.feed.removal import WITHOUT_LINEAGE, Removal, RowGate
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import Entry
+from icefeed.ledger.index import Choice
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import (
     EXISTING,
@@ -29,6 +32,7 @@ _LATE = (
     "it is older than a file that was merged already, whose rows it could overwrite. Set "
     "destination.order_by, or upload it again if it is to win; then run `icefeed retry`"
 )
+_OWN_COPY = "it is the copy of a loaded file, which source.after_load has moved there"
 # After this, a commit is only looked for at the job's start.
 _AWAITED_SECONDS = 24 * 3600
 
@@ -50,7 +54,10 @@ class Screened:
 class Screening:
     """For a load and for `retry` alike."""
 
-    def __init__(self, source: Source, ledger: Ledger, recorder: Recorder, gate: RowGate) -> None:
+    def __init__(
+        self, settings: Settings, source: Source, ledger: Ledger, recorder: Recorder, gate: RowGate
+    ) -> None:
+        self._replaces = settings.source.file.on_overwrite == "replace"
         self._gate = gate
         self._source = source
         self._ledger = ledger
@@ -68,8 +75,11 @@ class Screening:
             FileResult(f, Outcome.SKIPPED, why) for f, why in reasons.items() if f not in known
         ]
         files = [file for file in files if file not in reasons]
-        repeats = self.repeats(files)
+        repeats = self._own_copies(files)
+        repeats |= self.repeats([file for file in files if file not in repeats])
+        repeats |= self._left_behind([file for file in files if file not in repeats])
         choice = index.by_path([file for file in files if file not in repeats])
+        self._admit_where_nothing_stands(choice)
         successors = self._successors(choice.replacing)
         proof = self._gate.prove(successors)
         stuck = [file for file in choice.load if file.url in proof.doubts]
@@ -84,11 +94,42 @@ class Screening:
         unread += [FileResult(file, Outcome.FAILED, OUT_OF_ORDER, _LATE) for file in late]
         return Screened(choice.load, choice.later, unread, replaced, proof.removal(successors))
 
+    def _own_copies(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
+        """Those in an archive that the job has filled, and that the config no longer keeps out."""
+        root = self._source.selection.root
+        archives = [to for _, to in self._ledger.state.archives if not is_in(root, to)]
+        return {
+            file: FileResult(file, Outcome.SKIPPED, MOVED, _OWN_COPY)
+            for file in files
+            if any(is_in(file.url, archive) for archive in archives)
+        }
+
+    def _left_behind(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
+        """New content that is to replace rows, which name the file's place before a move."""
+        twins = self._twins(files) if self._replaces else {}
+        by_url = {twin.url: file for twin, file in twins.items() if self.was_left_behind(twin.url)}
+        rows = {}
+        for entry in self._ledger.entries().of_paths(by_url) if by_url else []:
+            if entry.result.outcome in (Outcome.LOADED, Outcome.ADOPTED):
+                file, why = by_url[entry.file.url], loaded_elsewhere(entry.file.url)
+                rows[file] = FileResult(file, Outcome.SKIPPED, OVERWRITTEN, why)
+        return rows
+
+    def _admit_where_nothing_stands(self, choice: Choice) -> None:
+        """The index still holds a path whose rows a rollback has removed."""
+        skipped = {file.url: file for file, why in choice.skip.items() if why == OVERWRITTEN}
+        entries = self._ledger.entries().of_paths(skipped) if skipped else []
+        lost = {entry.file.url for entry in entries if entry.is_lost}
+        held = {e.file.url for e in entries if e.stands or e.result.reason == MOVED}
+        for url in sorted(lost - held):
+            del choice.skip[skipped[url]]
+            choice.load.append(skipped[url])
+
     def _successors(self, replacing: Sequence[SourceFile]) -> dict[Entry, SourceFile]:
         """The entries whose rows this new content is to replace, each with that content."""
         by_url = {file.url: file for file in replacing}
         entries = self._ledger.entries().of_paths(by_url) if by_url else []
-        return {e: by_url[e.file.url] for e in entries if e.stands or e.result.reason == MOVED}
+        return {entry: by_url[entry.file.url] for entry in entries if entry.stands}
 
     def committed_since(self, most: int) -> list[SourceFile]:
         """Parts that were recorded as uncommitted. No listing or event offers them again."""
@@ -116,6 +157,23 @@ class Screening:
         )
         return [root for root in roots if root != selection.root.rstrip("/")]
 
+    def moved_to(self, url: str) -> str:
+        """The file's place below the present path, if it was recorded under an earlier one."""
+        for former in self.former_roots():
+            if is_in(url, former):
+                return self._source.selection.root.rstrip("/") + url[len(former) :]
+        return url
+
+    def _twins(self, files: Sequence[SourceFile]) -> dict[SourceFile, SourceFile]:
+        """The files as they would be called under each earlier path, each with the real one."""
+        root = self._source.selection.root.rstrip("/")
+        return {
+            replace(file, url=former + file.url[len(root) :]): file
+            for former in self.former_roots()
+            for file in files
+            if is_in(file.url, root)
+        }
+
     def was_left_behind(self, url: str) -> bool:
         """Then the same file under the present path has an entry of its own."""
         roots = self.former_roots()
@@ -125,20 +183,12 @@ class Screening:
 
     def repeats(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
         """Those that were only touched or sent again, or have moved with the source path."""
-        index, root = self._ledger.index, self._source.selection.root.rstrip("/")
-        overwritten = {file: file for file in index.at_known_paths(files)}
-        twins = dict(overwritten)
-        for former in self.former_roots():
-            there = {
-                replace(f, url=former + f.url[len(root) :]): f
-                for f in index.unrecorded(files)
-                if is_in(f.url, root) and f not in overwritten
-            }
-            known = {
-                *index.at_known_paths(list(there)),
-                *there.keys() - index.unrecorded(list(there)),
-            }
-            twins |= {twin: there[twin] for twin in known}
+        index = self._ledger.index
+        twins = {file: file for file in index.at_known_paths(files)}
+        if self.former_roots():
+            there = self._twins([file for file in index.unrecorded(files) if file not in twins])
+            recorded = there.keys() - index.unrecorded(list(there))
+            twins |= {twin: there[twin] for twin in {*index.at_known_paths(list(there)), *recorded}}
         if not twins:
             return {}
         entries = self._ledger.entries().of_paths(twin.url for twin in twins)
@@ -148,16 +198,19 @@ class Screening:
         repeats = {}
         for twin, file in twins.items():
             entry = versions.get(twin.identity) if twin != file else None
-            if entry is None and (entry := last.get(twin.url)) and not self._is_same(file, entry):
-                del last[twin.url]  # What follows this content is new, even if it is the old again.
-                continue
-            if entry and (repeat := _as_repeat(file, entry)):
+            entry = entry or last.get(twin.url)
+            if entry and not self._is_same(file, entry):
+                # What follows this content is new, even if it is the old again.
+                last.pop(twin.url, None)
+            elif entry and (repeat := _as_repeat(file, entry)):
                 repeats[file] = repeat
         return repeats
 
     def _is_same(self, file: SourceFile, entry: Entry) -> bool:
-        checksum = entry.result.checksum if entry.file.size == file.size else None
-        return checksum is not None and checksum == self._source.store.checksum(file)
+        # `retry` offers a recorded version again, and so does a merge whose content has returned.
+        if file.identity == entry.file.identity and entry.result.checksum is None:
+            return False
+        return has_content_of(entry, file, self._source.store)
 
 
 def repeat_of(file: SourceFile, entry: Entry) -> FileResult:
@@ -177,6 +230,14 @@ def _as_repeat(file: SourceFile, entry: Entry) -> FileResult | None:
         if old.reason in (EXISTING, PUT_ASIDE, *LOSSES):
             return replace(old, file=file)
     return repeat_of(file, entry)
+
+
+def loaded_elsewhere(url: str) -> str:
+    """Why new content does not replace rows that loaded under an earlier source path."""
+    return (
+        f"its rows were loaded from another path, as {url}. If they are to go, name that in "
+        "`icefeed undo`, and run `icefeed retry`. If they are to stay, send it under another name"
+    )
 
 
 def _cannot_replace(file: SourceFile, doubt: str) -> FileResult:

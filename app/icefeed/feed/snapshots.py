@@ -7,8 +7,8 @@ from dataclasses import replace
 from icefeed.discovery.deliveries import Delivery, rank
 from icefeed.feed.originals import has_content_of
 from icefeed.feed.revision import Revisions
-from icefeed.ledger.entries import READ, ROLLED_BACK, Entry
-from icefeed.ledger.skips import EXISTING, LATE, SUPERSEDED, UNCHANGED
+from icefeed.ledger.entries import READ, Entry
+from icefeed.ledger.skips import EXISTING, LATE, ROLLED_BACK, SUPERSEDED, UNCHANGED
 from icefeed.ledger.state import Newest
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile, is_local, storable

@@ -7,19 +7,20 @@ from icefeed.discovery.deliveries import rank
 from icefeed.discovery.folder import EXCLUDED, OUTSIDE
 from icefeed.feed.originals import look_at
 from icefeed.feed.source import Source
-from icefeed.ledger.entries import Entry, is_one_of
+from icefeed.ledger.entries import IS_LOST, Entry, is_one_of
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, LATE, LOSSES
 from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.storage.files import SourceFile
 
-_IS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | is_one_of("reason", *LOSSES)
+_IS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | is_one_of("reason", *LOSSES) | IS_LOST
 # A newer snapshot or a rename resolves a path without a word about it in the ledger.
 _MOST_COUNTED_EACH_BATCH = 1000
 
 
 class Trouble:
-    """A path is unresolved while the last that came there has failed, or was skipped as a loss.
+    """A path is unresolved while the last that came there has failed, was skipped or is lost.
 
     That ends when it loads, is excluded, is put aside, or a newer snapshot takes its place.
     """
@@ -38,13 +39,18 @@ class Trouble:
         entries = self._ledger.entries()
         urls = entries.paths_where(outcome=[Outcome.FAILED.value])
         urls |= entries.paths_where(reason=LOSSES)
+        urls |= entries.paths_where(outcome=[Outcome.GONE.value], action=["reload"])
         if among is not None:
             urls.intersection_update(among)
         if not urls:
             return []
-        recorded = [e for e in entries.as_recorded(urls) if e.result.outcome != Outcome.GONE]
+        recorded = entries.as_recorded(urls)
+        loaded = {e.file.identity for e in recorded if e.result.outcome == Outcome.LOADED}
+        recorded = [e for e in recorded if e.is_lost or e.result.outcome != Outcome.GONE]
         last = {entry.file.url: entry for entry in entries.in_order_of_arrival(recorded)}
-        found = (entry for entry in last.values() if self._is_unresolved(entry))
+        found = [entry for entry in last.values() if self._is_unresolved(entry)]
+        restored = self._restored(loaded, {entry.file.url for entry in found})
+        found = [entry for entry in found if entry.file.url not in restored]
         return sorted(found, key=lambda entry: (entry.batch, entry.file.url))
 
     def look(self) -> None:
@@ -64,13 +70,19 @@ class Trouble:
 
     def _is_unresolved(self, entry: Entry) -> bool:
         result = entry.result
-        if result.outcome != Outcome.FAILED and result.reason not in LOSSES:
+        if not (result.outcome == Outcome.FAILED or result.reason in LOSSES or entry.is_lost):
             return False
         if self._is_excluded(entry.file.url):
             return False
         if result.reason == HIDDEN_NAME:  # Once it is renamed, it loads as another file.
             return not isinstance(look_at(entry.file, self._source.store), FileResult)
         return not self._is_superseded(entry)
+
+    def _restored(self, loaded: set[tuple[str, str]], urls: set[str]) -> set[str]:
+        """The paths that hold a loaded version again. No batch tells of that."""
+        known = urls.intersection(url for url, _ in loaded)
+        looks = (look_at(SourceFile(url, 0, 0), self._source.store) for url in known)
+        return {one.url for one in looks if isinstance(one, SourceFile) and one.identity in loaded}
 
     def _is_excluded(self, url: str) -> bool:
         selection = self._source.selection

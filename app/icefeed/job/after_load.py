@@ -120,8 +120,8 @@ class AfterLoad:
             self._note(lambda state: state)  # It tells up to what time parts may be gone.
 
     def _note_new_config(self) -> None:
-        """No feed clears a part of this one's deliveries before its ledger knows that one may."""
-        now = self._feed.recorder.cleared_after_seconds
+        """Has the ledger know that files may be cleared, before any part of a delivery is."""
+        now = self._feed.settings.cleared_after_seconds
         if now is not None and now != self._feed.ledger.state.cleared_after_seconds:
             self._note(lambda state: state)
 

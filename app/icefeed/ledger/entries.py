@@ -23,8 +23,6 @@ from icefeed.storage.files import SourceFile
 COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
 UNTRACED = "untraced"
 """Of a loaded file, some of whose rows came before lineage was on."""
-ROLLED_BACK = "rolled_back"
-"""Of an undone file, whose rows a rollback removed."""
 WITHDRAWN = "withdrawn"
 """Of a replaced part, which is known to have left its delivery."""
 READ = (Outcome.LOADED, Outcome.EMPTY)
@@ -58,6 +56,11 @@ class Entry:
         """Whether the table shows this version, or is meant to lack it."""
         return self.result.outcome in _STANDING
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether a rollback has removed its rows, and its file could not be read again."""
+        return self.result.outcome == Outcome.GONE and self.action == "reload"
+
     def superseded(self, outcome: Outcome, reason: str | None = None) -> FileResult:
         checksum = self.result.checksum
         return FileResult(self.file, outcome, reason, checksum=checksum, amends_batch=self.batch)
@@ -82,6 +85,7 @@ def is_one_of(column: str, *values: str) -> pc.Expression:
 
 
 HAS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | (pc.field("rows_rejected") > 0)
+IS_LOST = is_one_of("outcome", Outcome.GONE) & is_one_of("action", "reload")
 IS_LEFT_OUT = is_one_of("outcome", *UNREAD) & ~is_one_of("reason", *NOTHING_LEFT_OUT)
 """The file has no rows in the table, though it may hold some that belong there."""
 
@@ -171,7 +175,7 @@ class Entries:
         if urls is None:
             kept_out.append(PUT_ASIDE)
         is_skip = is_one_of("outcome", Outcome.SKIPPED) & ~is_one_of("reason", *kept_out)
-        return self.collected(present(self.rows(urls)).filter(is_skip | HAS_TROUBLE))
+        return self.collected(present(self.rows(urls)).filter(is_skip | HAS_TROUBLE | IS_LOST))
 
     def uncommitted(self) -> list[Entry]:
         rows = present(self.rows(self.paths_where(reason=[UNCOMMITTED])))

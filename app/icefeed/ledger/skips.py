@@ -14,6 +14,8 @@ UNCHANGED = "unchanged"
 SUPERSEDED = "superseded"
 LATE = "late"
 PUT_ASIDE = "put_aside"
+ROLLED_BACK = "rolled_back"
+"""Of an undone file, and of its delivery."""
 
 REPEATS = (MOVED, UNCHANGED)
 """The ledger has the same content in another entry, so nothing is left out."""
@@ -39,6 +41,7 @@ SKIPS = {
     UNCHANGED: "its content has had its turn, and only its time has changed",
     SUPERSEDED: "a newer delivery was there when its turn came",
     LATE: "a newer delivery has landed. To load it all the same, name it in `icefeed retry`",
+    ROLLED_BACK: "a rollback has removed its rows, and that was accepted",
     PUT_ASIDE: "`icefeed undo` has put it aside. To load it after all, name it in `icefeed retry`",
 }
 

@@ -84,7 +84,7 @@ class State:
     newest_delivery: Newest | None = None
     cleared: Cleared = Cleared()
     cleared_after_seconds: float | None = None
-    """How soon any feed clears the parts of this one's deliveries, if one does."""
+    """How soon any feed clears this one's files, if one does."""
     cleared_before_micros: int | None = None
     """`after_load` may have taken away any part of a delivery that was recorded by this time."""
     archives: tuple[tuple[str, str], ...] = ()
