@@ -98,6 +98,15 @@ def test_a_feed_knows_that_another_has_cleared_its_parts(many):
     assert many.ids("b") == [1, 2]
 
 
+def test_a_whole_new_writing_is_no_loss_to_verify_even_once_it_is_undone(feed):
+    cleared(feed, "replace_delivery")
+    deliver(feed, 1, a=[10], b=[20])
+    feed.run()
+    assert feed.ids() == [10, 20]
+    feed.undo("dt=1")
+    assert is_sound(feed)
+
+
 def test_before_its_time_to_be_cleared_a_delivery_is_replaced_as_ever(feed):
     in_folders(feed, "replace_delivery", "source.after_load { action = delete, after = 1h }")
     deliver(feed, 1, a=[1], b=[2])

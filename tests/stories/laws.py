@@ -37,6 +37,7 @@ class Laws:
         self.foreign_files = {}
         self.foreign_ids = {table: set() for table in config.tables.values()}
         self.were_deleting = False
+        self._began_with_lineage = config.lineage
         self._config = config
         self._producer = producer
         self._tables = tables
@@ -167,7 +168,7 @@ class Laws:
         config, ids = self._config, self.seen[name].ids
         table = config.tables[name]
         is_alone = [*config.tables.values()].count(table) == 1 and not self.foreign_ids[table]
-        can_count = not config.is_keyed and (config.lineage or is_alone)
+        can_count = not config.is_keyed and (self._began_with_lineage or is_alone)
         if ids and can_count and self._tables.can_delete(table):
             self._tables.delete(table, max(ids) if name == "a" else -max(ids))
             differences = feed.verify(spark=self._tables.spark).differences

@@ -3,7 +3,6 @@
 Release 0.2.0 could do that, and the ledger still shows where. `verify --accept` ends each finding.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import pyarrow.compute as pc
@@ -56,13 +55,11 @@ class Losses:
         is_unexplained = is_one_of("outcome", Outcome.REPLACED) & ~is_one_of("reason", WITHDRAWN)
         rows = self._rows.filter(is_unexplained & pc.field("batch").isin(landings["batch"]))
         gone = [e for e in self._entries.collected(rows) if is_in(e.file.url, folders[e.batch])]
-        history = defaultdict(list)
-        for entry in self._entries.as_recorded(entry.file.url for entry in gone):
-            if entry.result.outcome in READ:
-                history[entry.file.url].append(entry)
+        reads = self._entries.rows(e.file.url for e in gone).filter(is_one_of("outcome", *READ))
+        last_read = {entry.file.url: entry for entry in self._entries.collected(reads)}
         for entry in gone:
-            last = history[entry.file.url][-1:]
-            if last and last[0].batch < entry.batch and self._was_cleared(last[0], entry):
+            last = last_read.get(entry.file.url)
+            if last and last.batch < entry.batch and self._was_cleared(last, entry):
                 how = "loaded its delivery again, after source.after_load had cleared it"
                 yield _dropped(entry, how, "Send the delivery again, with all its parts.")
 
