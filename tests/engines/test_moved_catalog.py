@@ -186,6 +186,36 @@ def test_a_released_catalog_from_a_backup_is_mended_by_adopting(project):
     assert prod.ids() == [1, 2, 3]
 
 
+@pytest.mark.parametrize("missed", ["a batch", "upkeep"])
+def test_a_catalog_from_a_backup_is_refused_and_mended_by_adopting(feed, missed):
+    for id_ in (1, 2):
+        feed.upload(str(id_), [id_])
+        feed.run()
+        if id_ == 1 or missed == "upkeep":
+            backup = (feed.warehouse / "catalog.db").read_bytes()
+    if missed == "upkeep":
+        feed.maintain("destination.maintenance.max_snapshots=1")
+    (feed.warehouse / "catalog.db").write_bytes(backup)
+    feed.upload("3", [3])
+    with pytest.raises(IcefeedError, match="move this file away and run `icefeed adopt"):
+        feed.run()
+    (feed.warehouse / "catalog.db").rename(feed.folder / "away")
+    feed.api().adopt_tables()
+    assert (feed.run().file_count, feed.ids()) == (1, [1, 2, 3])
+
+
+def test_a_batch_that_only_the_destinations_folder_has_is_a_failed_commit(feed):
+    feed.upload("1", [1])
+    feed.run()
+    before = feed.iceberg().metadata_location
+    feed.upload("2", [2])
+    feed.run()
+    feed.reader().drop_table(f"default.{feed.table}")
+    feed.reader().register_table(f"default.{feed.table}", before)
+    feed.run()
+    assert feed.ids() == [1, 2]
+
+
 def test_a_damaged_catalog_is_mended_by_adopting(feed):
     feed.upload("1", [1])
     feed.run()

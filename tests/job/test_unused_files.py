@@ -139,6 +139,37 @@ def test_the_files_of_the_same_table_in_another_catalog_are_not_swept(feed, capl
     assert "also holds another history of this table" in caplog.text
 
 
+def test_versions_that_have_left_the_log_are_swept(feed):
+    feed.set('destination.properties."write.metadata.previous-versions-max" = 1')
+    feed.set('destination.properties."write.metadata.delete-after-commit.enabled" = false')
+    for id_ in (1, 2):
+        feed.upload(str(id_), [id_])
+        feed.run()
+    feed.maintain()
+    age(feed)
+    old = sorted(feed.place().glob("metadata/*.json"))[:-2]
+    feed.maintain()
+    assert {path.exists() for path in old} == {False}
+
+
+def test_one_commit_of_another_catalog_is_kept_and_the_rest_is_swept(feed):
+    feed.set('destination.properties."write.metadata.previous-versions-max" = 1')
+    feed.upload("a", [1])
+    feed.run()
+    table = feed.iceberg()
+    twin = feed.reader().register_table("default.twin", table.metadata_location)
+    twin.append(twin.scan().to_arrow())
+    for id_ in (2, 3):  # The table's own log then no longer reaches back to the fork.
+        feed.upload(str(id_), [id_])
+        feed.run()
+    feed.maintain()
+    orphan = make(data_folder(feed) / writers_name(feed))
+    age(feed)
+    feed.maintain()
+    assert twin.refresh().scan().to_arrow()["id"].to_pylist() == [1, 1]
+    assert (orphan.exists(), feed.ids()) == (False, [1, 2, 3])
+
+
 def test_nothing_is_swept_if_a_manifest_cannot_be_read(feed, monkeypatch):
     feed.upload("a", [1])
     feed.run()

@@ -13,7 +13,7 @@ from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.gcs import access as gcs
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import OWN_CATALOG, STATE_SUFFIXES, Settings
-from icefeed.engines.embedded import BUSY_SECONDS, check_home, record_home, registered_in
+from icefeed.engines.embedded import BUSY_SECONDS, check_home, record_home
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
 from icefeed.job.platforms import DELTA_EXTENSION, ICEBERG_CATALOG, ICEBERG_GCP, SQLITE, Jar, Jars
 from icefeed.ledger.tables import locations_of
@@ -40,6 +40,8 @@ class CatalogChoice:
     """Of the embedded catalog."""
     locations: Mapping[str, str] = field(default_factory=dict)
     """The folders that `destination.location` gives to the embedded catalog's tables."""
+    settings: Settings | None = field(default=None, repr=False, compare=False)
+    """Of the job for which the embedded catalog is opened."""
 
     def properties(self, conf: Mapping[str, str]) -> dict[str, str]:
         """In Iceberg's own names."""
@@ -115,7 +117,7 @@ def needed_jars(
 
 
 def check_exists(choice: CatalogChoice, creates: bool) -> None:
-    """Raises unless icefeed's own catalog is where it was made, or may be created now.
+    """Raises unless icefeed's own catalog is at home and up to date, or may be created now.
 
     Either engine calls this before it opens the catalog, whatever it is opened for.
     """
@@ -125,10 +127,8 @@ def check_exists(choice: CatalogChoice, creates: bool) -> None:
     catalog = choice.embedded_database or warehouse
     if catalog.exists():
         # Delta names its files relative to the table, so a copy of its folders is its own table.
-        if choice.embedded_database and not check_home(catalog, choice.locations):
-            _check_no_other_catalog_writes(choice, catalog)
-            if creates:
-                record_home(catalog)
+        if choice.embedded_database:
+            _check_embedded(choice, catalog, creates)
         return
     if not creates:
         raise NoCatalogYet(
@@ -143,28 +143,14 @@ def check_exists(choice: CatalogChoice, creates: bool) -> None:
         ) from error
 
 
-def _check_no_other_catalog_writes(choice: CatalogChoice, database: Path) -> None:
-    """Raises if the job's tables at `destination.location` have gone on without this catalog.
+def _check_embedded(choice: CatalogChoice, database: Path, creates: bool) -> None:
+    from icefeed.engines.local.outdated import check_up_to_date
 
-    Only that shows a copy which has no record of its folder, and whose tables lie elsewhere. A
-    crash leaves one version that the catalog lacks; a batch that lands leaves at least two.
-    """
-    if not choice.locations:
-        return
-    from icefeed.engines.local.files import StoreIO, later_versions
-
-    files = StoreIO(choice.properties({}))
-    tables = [table for table in registered_in(database) if table.name in choice.locations]
-    missed = sum(later_versions(files, table.metadata_url) for table in tables)
-    if missed > 1 and set(tables) <= set(registered_in(database)):
-        raise IcefeedError(
-            f"{database} was copied, or restored from a backup: the table in "
-            f"{tables[0].metadata_folder.rpartition('/')[0]} has later versions than it knows. "
-            "So icefeed does not use it, and has changed nothing. If it is a copy, set "
-            "destination.warehouse and destination.location to new folders, where the files then "
-            "load anew. If the original is gone, move this file away and run `icefeed adopt CONF "
-            "--tables`."
-        )
+    has_record = check_home(database, choice.locations)
+    if choice.settings:
+        check_up_to_date(database, choice.settings, choice.properties({}), has_record)
+    if creates and not has_record:
+        record_home(database)
 
 
 def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
@@ -292,6 +278,7 @@ def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
         _as_sparks(options),
         warehouse=database.parent,
         locations=locations_of(settings.destination),
+        settings=settings,
     )
 
 

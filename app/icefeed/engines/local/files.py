@@ -2,16 +2,13 @@
 
 import io
 import os
-import re
 from collections.abc import Callable, Iterator
 
 from pyiceberg.io import FileIO, InputFile, OutputFile
-from pyiceberg.serializers import FromInputFile
 
 from icefeed.clouds.stores import table_store
 from icefeed.config.schemes import cloud_of
-from icefeed.errors import AccessDenied, FileGone, IcefeedError, NeedsSpark, TransientError
-from icefeed.logs import log
+from icefeed.errors import FileGone, IcefeedError, NeedsSpark, TransientError
 from icefeed.storage.files import SourceFile, canonical, is_local, local_path
 from icefeed.storage.store import Store, put
 from icefeed.tables.iceberg.layout import check_place
@@ -55,38 +52,6 @@ def described_in(files: StoreIO, url: str) -> SourceFile | None:
         return files.store(url).describe(url)
     except FileGone:
         return None
-
-
-def later_versions(files: StoreIO, metadata_url: str) -> int:
-    """Returns by how many versions the table's folder is ahead of this metadata file.
-
-    A folder that Python cannot list counts as not ahead.
-    """
-    folder, _, name = metadata_url.rpartition("/")
-    try:
-        listed = [
-            file
-            for file in listed_in(files, f"{folder}/")
-            if file.size and _version_of(file.name) > _version_of(name)
-        ]
-    except (NeedsSpark, AccessDenied) as error:
-        log.debug("The versions in %s are unknown: %s", folder, error)
-        return 0
-
-    def uuid_in(url: str) -> object:
-        return FromInputFile.table_metadata(files.new_input(url)).table_uuid
-
-    # A renamed table may have left its versions in the same folder.
-    for file in sorted(listed, key=lambda file: _version_of(file.name), reverse=True):
-        if not described_in(files, metadata_url) or uuid_in(file.url) == uuid_in(metadata_url):
-            return _version_of(file.name) - _version_of(name)
-    return 0
-
-
-def _version_of(name: str) -> int:
-    """Returns -1 for a file that is not a table's metadata."""
-    found = re.fullmatch(r"(\d+)-.*\.metadata\.json", name)
-    return int(found[1]) if found else -1
 
 
 class _File(InputFile, OutputFile):

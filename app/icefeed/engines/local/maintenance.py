@@ -158,9 +158,14 @@ class LocalMaintenance(IcebergUpkeep):
         self._parsed = handle.metadata_location, metadata
         return metadata
 
-    def _manifests(self, snapshot_ids: Collection[int]) -> dict[str, Any]:
+    def _manifests(
+        self, snapshot_ids: Collection[int], metadata_url: str | None = None
+    ) -> dict[str, Any]:
         io = self._table.io
-        by_id = {one.snapshot_id: one for one in self._table.handle.metadata.snapshots}
+        metadata = self._table.handle.metadata
+        if metadata_url:
+            metadata = FromInputFile.table_metadata(io.new_input(metadata_url))
+        by_id = {one.snapshot_id: one for one in metadata.snapshots}
         lists = [io.new_input(by_id[snapshot_id].manifest_list) for snapshot_id in snapshot_ids]
         return {one.manifest_path: one for one in _all_of(read_manifest_list, lists)}
 

@@ -98,14 +98,24 @@ class IcebergUpkeep(ABC):
         table.refresh()
         if not may_delete(table):
             return 0
-        folders = self._own_folders(self._metadata())
-        listed = {file.url: file for folder in folders for file in self._list(folder.url)}
+        folders = {folder.url for folder in self._own_folders(self._metadata())}
+        folders.add(table.folders()[1].rstrip("/") + "/")  # Even elsewhere, it shows who writes.
+        listed = {file.url: file for folder in folders for file in self._list(folder)}
         table.refresh()  # After the listing, so that the metadata names all that is committed.
         metadata = self._metadata()
         used = self._used_names(metadata, self._manifests(_snapshot_ids(metadata)))
         unused = [file for file in listed.values() if file.name not in used]
-        if not may_delete(table) or not self._is_alone(metadata, unused):
+        others = self._versions_among(unused)
+        if not may_delete(table) or not self._is_alone(metadata, others):
             return 0
+        present = {file.name for file in listed.values()}
+        for url in self._last_versions(metadata, others):
+            log.info(
+                "Kept %s and the files that it names: it may be another catalog's commit to %s.",
+                url,
+                table.name,
+            )
+            used |= self._names_in(url, others[url], present - used)
         logs = (url.partition("/_delta_log/") for url in listed)
         delta_tables = {folder for folder, log_folder, _ in logs if log_folder}
         proof = self._proof(metadata, used, {*spared, *delta_tables}, self._known_since(metadata))
@@ -116,8 +126,13 @@ class IcebergUpkeep(ABC):
         """Returns all of the metadata as of the last refresh, or raises if it has only a part."""
 
     @abstractmethod
-    def _manifests(self, snapshot_ids: Collection[int]) -> dict[str, Any]:
-        """Returns the manifests of these snapshots by their URLs, in the form `_contents` takes."""
+    def _manifests(
+        self, snapshot_ids: Collection[int], metadata_url: str | None = None
+    ) -> dict[str, Any]:
+        """Returns the manifests of these snapshots by their URLs, in the form `_contents` takes.
+
+        The snapshots are those of the last refresh, or of the metadata file that is given.
+        """
 
     @abstractmethod
     def _contents(self, manifests: Iterable[Any]) -> set[str]:
@@ -155,7 +170,7 @@ class IcebergUpkeep(ABC):
         used = self._used_names(metadata, live)
         released = {url: manifest for url, manifest in manifests.items() if url not in live}
         urls = [*self._contents(released.values()), *released, *_snapshot_files(before)]
-        home = canonical(metadata["location"]).rstrip("/") + "/"
+        home = _home_of(metadata)
 
         def describe(url: str) -> SourceFile | None:
             # A file that `add_files` took from elsewhere stays, and may be out of the keys' reach.
@@ -172,7 +187,7 @@ class IcebergUpkeep(ABC):
         urls = [
             self._iceberg.metadata_url(),
             "version-hint.text",
-            *(entry["metadata-file"] for entry in metadata.get("metadata-log", ())),
+            *_earlier_versions(metadata),
             *_snapshot_files(metadata),
             *manifests,
             *self._contents(manifests.values()),
@@ -202,29 +217,59 @@ class IcebergUpkeep(ABC):
         home = canonical(metadata["location"]).rstrip("/")
         return [one for one in folders if f"{canonical(one.url)}/".startswith(f"{home}/")]
 
-    def _is_alone(self, metadata: Metadata, unused: Iterable[SourceFile]) -> bool:
+    def _versions_among(self, files: Iterable[SourceFile]) -> dict[str, Metadata]:
+        """Reads those of the files that are metadata in this table's folder, by their URLs."""
+        folder = canonical(self.table.folders()[1]).rstrip("/")
+        versions = {}
+        for file in files:
+            is_metadata = file.name.endswith((".metadata.json", ".metadata.json.gz"))
+            if not is_metadata or canonical(file.url) != f"{folder}/{file.name}":
+                continue
+            # A commit in progress may just be writing it, or have removed it.
+            if file.size and self._describe(file.url):
+                versions[file.url] = self._read_metadata(file.url)
+        return versions
+
+    def _last_versions(self, metadata: Metadata, others: Mapping[str, Metadata]) -> list[str]:
+        """Returns those of the table's unused versions that no other version follows.
+
+        Each is left from a commit that failed, or is current in another catalog. Nothing in the
+        folder tells which.
+        """
+        own = {url: one for url, one in others.items() if _is_same_table(one, metadata)}
+        followers = list(own.values())
+        oldest = self._oldest_version(metadata)["metadata-file"]
+        if own and self._describe(oldest):
+            followers.append(self._read_metadata(oldest))
+        followed = {_name_of(url) for one in followers for url in _earlier_versions(one)}
+        return [url for url in own if _name_of(url) not in followed]
+
+    def _names_in(self, url: str, version: Metadata, unused: Collection[str]) -> set[str]:
+        """Returns the names that a version needs, looking only into the unused files among them."""
+        snapshot_ids = [
+            one["snapshot-id"]
+            for one in version.get("snapshots", ())
+            if _name_of(one.get("manifest-list", "")) in unused
+        ]
+        manifests = self._manifests(snapshot_ids, url)
+        contents = self._contents(one for at, one in manifests.items() if _name_of(at) in unused)
+        urls = [url, *_snapshot_files(version), *manifests, *contents]
+        return set(map(_name_of, urls))
+
+    def _is_alone(self, metadata: Metadata, others: Mapping[str, Metadata]) -> bool:
         """Whether no other table writes to this one's folders, as its unused metadata would show.
 
         A renamed table stays in its folder, where a new one of its old name is then put. A table
         that is registered in two catalogs has two histories in one folder.
         """
-        folder = canonical(self.table.folders()[1]).rstrip("/")
-        versions = [
-            self._iceberg.metadata_url(),
-            *(entry["metadata-file"] for entry in metadata.get("metadata-log", ())),
-        ]
-        known = set(map(_name_of, versions))
+        known = set(map(_name_of, [self._iceberg.metadata_url(), *_earlier_versions(metadata)]))
         known_since = self._oldest_version(metadata)["timestamp-ms"]
-        for file in unused:
-            is_metadata = file.name.endswith((".metadata.json", ".metadata.json.gz"))
-            if not is_metadata or canonical(file.url) != f"{folder}/{file.name}":
-                continue
-            # A commit in progress may just be writing it, or have removed it.
-            if not file.size or self._describe(file.url) is None:
-                continue
-            other = self._read_metadata(file.url)
+        home = _home_of(metadata)
+        for url, other in others.items():
             parent = (other.get("metadata-log") or [None])[-1]
-            if other.get("table-uuid") != metadata.get("table-uuid"):
+            if not _is_same_table(other, metadata):
+                if not canonical(url).startswith(home) and _home_of(other) != home:
+                    continue  # They share only a folder that is not swept.
                 what = "another table, perhaps a renamed or dropped one"
             elif (
                 parent
@@ -238,7 +283,7 @@ class IcebergUpkeep(ABC):
                 "Unused files of %s are not deleted, because its folder also holds %s: %s.",
                 self.table.name,
                 what,
-                file.url,
+                url,
             )
             return False
         return True
@@ -283,8 +328,20 @@ def what_keeps_snapshots(metadata: Metadata) -> tuple[object, ...]:
     )
 
 
+def _home_of(metadata: Metadata) -> str:
+    return canonical(metadata["location"]).rstrip("/") + "/"
+
+
+def _is_same_table(one: Metadata, other: Metadata) -> bool:
+    return one.get("table-uuid") == other.get("table-uuid")
+
+
 def _snapshot_ids(metadata: Metadata) -> list[int]:
     return [one["snapshot-id"] for one in metadata.get("snapshots", ())]
+
+
+def _earlier_versions(metadata: Metadata) -> list[str]:
+    return [entry["metadata-file"] for entry in metadata.get("metadata-log", ())]
 
 
 def _snapshot_files(metadata: Metadata) -> list[str]:

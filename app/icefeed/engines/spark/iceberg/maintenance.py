@@ -84,12 +84,17 @@ class IcebergMaintenance(IcebergUpkeep):
         with translated(f"read {self._table.name}"):
             return _as_json(self._table._metadata)
 
-    def _manifests(self, snapshot_ids: Collection[int]) -> dict[str, Any]:
+    def _manifests(
+        self, snapshot_ids: Collection[int], metadata_url: str | None = None
+    ) -> dict[str, Any]:
         with translated(f"read {self._table.name}"):
             io = self._table.handle.io()
+            metadata = self._table._metadata
+            if metadata_url:
+                metadata = iceberg("TableMetadataParser").read(io, metadata_url)
             manifests = java("java.util.HashSet")()  # Two are equal if their paths are.
             for snapshot_id in snapshot_ids:
-                manifests.addAll(self._table._metadata.snapshot(snapshot_id).allManifests(io))
+                manifests.addAll(metadata.snapshot(snapshot_id).allManifests(io))
             return {manifest.path(): manifest for manifest in copied(manifests)}
 
     def _contents(self, manifests: Iterable[Any]) -> set[str]:
