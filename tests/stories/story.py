@@ -21,7 +21,8 @@ from tests.stories.producer import Producer
 from tests.stories.tables import Tables
 from tests.support import faults
 
-STEPS = 10
+_STEPS = 3, 10
+"""The fewest and the most, besides the runs between them."""
 
 _FILES = ["export.json", "b.json", "sub/c.json"]
 _PARTS = ["a.json", "b.json", "c.json"]
@@ -73,7 +74,8 @@ class Story:
         self.told.append(self.config.describe())
         self.send_whole()
         self.run()
-        for method in self.random.choices([*_WEIGHTS], [*_WEIGHTS.values()], k=STEPS):
+        steps = self.random.randint(*_STEPS)
+        for method in self.random.choices([*_WEIGHTS], [*_WEIGHTS.values()], k=steps):
             self.producer.step += 1
             method(self)
         self.tables.forget()
