@@ -23,7 +23,11 @@ def data_folder(feed):
 def writers_name(feed):
     if feed.format == "delta":
         return f"part-00000-{uuid.uuid4()}.c000.snappy.parquet"
-    return f"{uuid.uuid4()}.parquet"
+    return f"{uuid.uuid4()}{feed.data_files()[0][-len('-0123456789ab.parquet') :]}"
+
+
+def sparks_name():
+    return f"00000-7-{uuid.uuid4()}-0-00001.parquet"
 
 
 def make(path):
@@ -45,6 +49,8 @@ def test_the_sweep_takes_the_tables_own_orphans_and_nothing_else(feed, caplog):
     outside = feed.folder / "outside"
     foreign = {
         "another name": make(data / "note=a" / "export.parquet"),
+        "DuckDB's name": make(data / "note=a" / f"{uuid.uuid4()}.parquet"),
+        "pyiceberg's name": make(data / "note=a" / f"00000-0-{uuid.uuid4()}.parquet"),
         "another folder": make(data / "exports" / writers_name(feed)),
         "another partitioning": make(data / "day=1" / writers_name(feed)),
         "a hidden folder": make(data / "_backup" / "note=a" / writers_name(feed)),
@@ -137,6 +143,42 @@ def test_the_files_of_the_same_table_in_another_catalog_are_not_swept(feed, capl
     feed.maintain()
     assert twin.scan().to_arrow()["id"].to_pylist() == [1] * 4
     assert "also holds another history of this table" in caplog.text
+
+
+def test_what_spark_has_left_is_swept_unless_another_table_writes_there(feed):
+    feed.upload("a", [1])
+    feed.run()
+    data = data_folder(feed)
+    properties = {"write.data.path": f"file://{data}"}
+    elsewhere = f"file://{feed.folder}/other"
+    feed.reader().create_table(
+        "default.other", feed.iceberg().schema(), elsewhere, properties=properties
+    )
+    left = make(data / sparks_name())
+    age(feed)
+    feed.maintain()
+    assert left.exists()
+    feed.reader().drop_table("default.other")
+    feed.maintain()
+    assert (left.exists(), feed.ids()) == (False, [1])
+
+
+def test_two_tables_at_one_location_keep_each_others_files(feed, monkeypatch):
+    feed.set(f'destination.location = "{feed.folder}/lake"').upload("a", [1])
+    feed.run()
+    other = [
+        "destination.table=other",
+        f'destination.properties."write.metadata.path"="file://{feed.folder}/meta"',
+    ]
+    feed.run(*other)
+    feed.upload("b", [2])
+    feed.run()
+    feed.run(*other)
+    monkeypatch.setattr("icefeed.tables.unused.ORPHAN_AGE_SECONDS", 0)
+    feed.maintain()
+    feed.maintain(*other)
+    others = feed.reader().load_table("default.other").scan().to_arrow()["id"].to_pylist()
+    assert (feed.ids(), sorted(others)) == ([1, 2], [1, 2])
 
 
 def test_versions_that_have_left_the_log_are_swept(feed):

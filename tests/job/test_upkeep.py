@@ -219,7 +219,7 @@ def test_a_step_that_fails_holds_up_no_other_step_or_table(feed):
     feed.run("source.file.max_files_per_trigger=1")
     with feed.iceberg().transaction() as change:
         change.set_properties({"history.expire.max-snapshot-age-ms": "a year"})
-    orphan = feed.place() / "data" / f"{uuid.uuid4()}.parquet"
+    orphan = feed.place() / "data" / f"00000-7-{uuid.uuid4()}-0-00001.parquet"
     orphan.touch()
     age(feed)
     with pytest.raises(IcefeedError, match=f"Correct that property. So {feed.name} was not rid"):

@@ -5,6 +5,7 @@ original's tables, and its upkeep would delete the files that the original still
 """
 
 import os
+import re
 import shlex
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -71,6 +72,14 @@ def record_home(database: Path) -> None:
 def registered_in(database: Path) -> list[Registered]:
     with _opened(database) as connection:
         return _tables(connection)
+
+
+def metadata_urls_at(uri: str) -> list[str]:
+    """Returns the metadata files of a catalog's tables, or none if its URI is no SQLite file's."""
+    found = re.fullmatch(r"jdbc:sqlite:(.*?)(\?[^?/]*)?", uri)
+    if not found or not os.path.isfile(found[1]):
+        return []
+    return [table.metadata_url for table in registered_in(Path(found[1]))]
 
 
 def is_same_folder(one: Path, other: Path) -> bool:

@@ -32,6 +32,8 @@ class TableLayout:
     store: Store
     context: str = ""
     """Below hashed folders that several tables share, it tells whose a file is."""
+    tag: str = ""
+    """It ends each file's name, and tells the sweep that the file was written for this table."""
 
     def number(self, key: str, default: int) -> int:
         return int(self.properties.get(key, default))
@@ -47,4 +49,4 @@ class TableLayout:
             prefix = f"{prefix}{bits[:4]}/{bits[4:8]}/{bits[8:12]}/{bits[12:]}/{self.context}"
             if not self.flag("write.object-storage.partitioned-paths", True):
                 partition_folders = ""
-        return f"{prefix}{partition_folders}{uuid.uuid4()}{suffix}"
+        return f"{prefix}{partition_folders}{uuid.uuid4()}{self.tag}{suffix}"

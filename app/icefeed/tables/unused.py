@@ -124,7 +124,7 @@ def _doubt_about(file: SourceFile, real_url: str, proof: Proof) -> str | None:
     if real_url != _as_folder(resolved(home)) + url.removeprefix(home):
         return "it is reached through a link"
     if not any(folder.has_writers_path(url) for folder in proof.folders):
-        return "the table's writers give no file such a name or folder"
+        return "its name and folder do not show that it was written for this table"
     since_micros = proof.since_micros
     if not is_local(url):
         since_micros -= since_micros % 10**6  # An object store's times are whole seconds.

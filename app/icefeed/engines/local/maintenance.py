@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from pyiceberg.exceptions import ValidationError
 from pyiceberg.manifest import read_manifest_list
 from pyiceberg.serializers import FromInputFile
 
+from icefeed.engines.embedded import registered_in
 from icefeed.engines.local.delete_files import without_dangling_deletes
 from icefeed.engines.local.expiring import as_json, expiring
 from icefeed.engines.local.files import described_in, listed_in
@@ -193,6 +195,14 @@ class LocalMaintenance(IcebergUpkeep):
                 f"Cannot read {url}, so it is unknown whose files lie beside it. If it is no "
                 "table's metadata, move it out of that folder."
             ) from error
+
+    def _registered(self) -> Collection[str]:
+        from icefeed.engines.local.sqlite import SqliteCatalog
+
+        catalog = self._table.handle.catalog
+        if not isinstance(catalog, SqliteCatalog):
+            return []
+        return [table.metadata_url for table in registered_in(Path(catalog.file))]
 
     def _delete(self, url: str) -> None:
         self._table.io.delete(url)

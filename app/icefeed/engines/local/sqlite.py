@@ -27,7 +27,7 @@ class SqliteCatalog(SqlCatalog):
         uri = URL.create(
             "sqlite", database=file, query={"timeout": str(seconds)}
         ).render_as_string()
-        self._file = file
+        self.file = file
         self._seconds = seconds
         super().__init__(name, **{"io-impl": "HadoopFileIO", **options, "uri": uri})
         # A commit that meets a lock stays open, and its connection would read it as done.
@@ -45,7 +45,7 @@ class SqliteCatalog(SqlCatalog):
 
     def load_table(self, identifier: str | Identifier) -> Table:
         *levels, name = parts = self.identifier_to_tuple(identifier)
-        with closing(sqlite3.connect(self._file, self._seconds)) as database:
+        with closing(sqlite3.connect(self.file, self._seconds)) as database:
             found = database.execute(_LOCATION, (self.name, ".".join(levels), name)).fetchall()
         if not found:
             raise NoSuchTableError(name)
@@ -60,5 +60,5 @@ class SqliteCatalog(SqlCatalog):
     def _explain(self, context: ExceptionContext) -> None:
         """Raises icefeed's own error in place of SQLite's, if the disk is at fault."""
         error = context.original_exception
-        if isinstance(error, sqlite3.Error) and (own := explained(error, self._file)):
+        if isinstance(error, sqlite3.Error) and (own := explained(error, self.file)):
             raise own from error

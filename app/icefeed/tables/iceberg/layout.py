@@ -14,6 +14,7 @@ from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import CODECS, CODECS_WITHOUT_LEVELS
 from icefeed.storage.files import is_local
 from icefeed.storage.store import Stores
+from icefeed.tables.iceberg.table import tag_of
 from icefeed.tables.staged import TableInfo
 
 _TRANSFORMS = {"identity", "void", "year", "month", "day", "hour", "bucket", "truncate"}
@@ -46,6 +47,7 @@ def layout_of(
         data_folder.rstrip("/") + "/",
         stores(data_folder),
         "" if data_folder.startswith(location) else "/".join([*location.split("/")[-2:], ""]),
+        tag_of(location, properties),
     )
 
 

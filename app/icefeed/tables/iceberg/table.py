@@ -1,5 +1,6 @@
 """An Iceberg table whose commits carry a job's marker: all that does not depend on the library."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -148,6 +149,16 @@ def folders_of(location: str, properties: Mapping[str, str]) -> list[str]:
         properties.get(f"write.{kind}.path", f"{location.rstrip('/')}/{kind}")
         for kind in ("data", "metadata")
     ]
+
+
+def tag_of(location: str, properties: Mapping[str, str]) -> str:
+    """Returns the ending of the names that icefeed gives to a table's data files.
+
+    Two tables have one tag only if they share both location and metadata folder, where the sweep
+    finds the other's metadata.
+    """
+    places = [location.rstrip("/"), folders_of(location, properties)[1].rstrip("/")]
+    return "-" + hashlib.sha256(repr(places).encode()).hexdigest()[:12]
 
 
 def not_iceberg(name: str) -> IcefeedError:

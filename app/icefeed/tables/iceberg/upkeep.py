@@ -8,10 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from icefeed import hooks
+from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
-from icefeed.storage.files import SourceFile, canonical, is_in_table_bucket
+from icefeed.storage.files import SourceFile, canonical, is_in_table_bucket, resolved
 from icefeed.tables.iceberg.expiry import Expiry, Metadata, plan_expiry
-from icefeed.tables.iceberg.table import Conflict, IcebergTable
+from icefeed.tables.iceberg.table import Conflict, IcebergTable, folders_of, tag_of
 from icefeed.tables.table import Retention, Table, contest, tidying
 from icefeed.tables.unused import UUID, OwnFolder, Proof, delete_unused
 
@@ -23,8 +24,10 @@ _DELETES_METADATA = "write.metadata.delete-after-commit.enabled"
 _CREATED_AT = "icefeed.created-at-ms"
 _KNOWN_SINCE = "icefeed.known-since-ms"
 
-_DATA_NAMES = (
-    rf"{UUID}\.(parquet|probe)"  # icefeed
+_JAVA_NAMES = rf"\d{{5,}}-\d+-{UUID}(-\d+)+(-deletes)?\.(parquet|orc|avro|puffin)"
+# These do not tell whose a file is, so they count only for a file that the table has named.
+_WRITERS_NAMES = (
+    rf"{UUID}(-[0-9a-f]{{12}})?\.parquet"  # icefeed
     rf"|\d{{5,}}-\d+-{UUID}(-\d+)*(-deletes)?\.(parquet|orc|avro|puffin)"  # Java and pyiceberg
     rf"|\d{{8}}_\d{{6}}_\d{{5}}_\w{{5}}-{UUID}\.(parquet|orc|avro)"  # Trino and Athena
 )
@@ -98,7 +101,7 @@ class IcebergUpkeep(ABC):
         table.refresh()
         if not may_delete(table):
             return 0
-        folders = {folder.url for folder in self._own_folders(self._metadata())}
+        folders = {folder.url for folder in self._own_folders(self._metadata(), _WRITERS_NAMES)}
         folders.add(table.folders()[1].rstrip("/") + "/")  # Even elsewhere, it shows who writes.
         listed = {file.url: file for folder in folders for file in self._list(folder)}
         table.refresh()  # After the listing, so that the metadata names all that is committed.
@@ -118,7 +121,10 @@ class IcebergUpkeep(ABC):
             used |= self._names_in(url, others[url], present - used)
         logs = (url.partition("/_delta_log/") for url in listed)
         delta_tables = {folder for folder, log_folder, _ in logs if log_folder}
-        proof = self._proof(metadata, used, {*spared, *delta_tables}, self._known_since(metadata))
+        names = self._staged_names(metadata, present - used)
+        proof = self._proof(
+            metadata, names, used, {*spared, *delta_tables}, self._known_since(metadata)
+        )
         return delete_unused(unused, proof, self._delete)
 
     @abstractmethod
@@ -153,6 +159,10 @@ class IcebergUpkeep(ABC):
     def _read_metadata(self, url: str) -> Metadata: ...
 
     @abstractmethod
+    def _registered(self) -> Collection[str]:
+        """Returns the metadata files of all the catalog's tables, if it is a SQLite file."""
+
+    @abstractmethod
     def _delete(self, url: str) -> None:
         """Deletes a file. Only `delete_unused` calls this."""
 
@@ -180,7 +190,7 @@ class IcebergUpkeep(ABC):
             found = pool.map(describe, [url for url in urls if _name_of(url) not in used])
         # The table has named these files, so only a known time of creation can speak against one.
         created_millis = int(metadata["properties"].get(_CREATED_AT, 0))
-        proof = self._proof(metadata, used, spared, created_millis)
+        proof = self._proof(metadata, _WRITERS_NAMES, used, spared, created_millis)
         delete_unused(filter(None, found), proof, self._delete, were_committed=True)
 
     def _used_names(self, metadata: Metadata, manifests: Mapping[str, Any]) -> set[str]:
@@ -195,27 +205,61 @@ class IcebergUpkeep(ABC):
         return set(map(_name_of, urls))
 
     def _proof(
-        self, metadata: Metadata, used: set[str], spared: Collection[str], since_millis: int
+        self,
+        metadata: Metadata,
+        data_names: str,
+        used: set[str],
+        spared: Collection[str],
+        since_millis: int,
     ) -> Proof:
         since_micros = since_millis * 1000
         # Files get their times from the store's clock, which may be behind the writer's.
         if oldest := self._describe(self._oldest_version(metadata)["metadata-file"]):
             since_micros = min(since_micros, oldest.modified_micros)
-        folders = self._own_folders(metadata)
+        folders = self._own_folders(metadata, data_names)
         return Proof(self.table.name, metadata["location"], folders, used, since_micros, spared)
 
-    def _own_folders(self, metadata: Metadata) -> list[OwnFolder]:
+    def _own_folders(self, metadata: Metadata, data_names: str) -> list[OwnFolder]:
         """Returns the table's folders in its location. One elsewhere may be shared with others."""
         data, manifests = (folder.rstrip("/") + "/" for folder in self.table.folders())
         partitionings = [
             [field["name"] for field in spec["fields"]] for spec in metadata["partition-specs"]
         ]
         folders = [
-            OwnFolder(data, _DATA_NAMES, partitionings, _HASHED_FOLDERS),
+            OwnFolder(data, data_names, partitionings, _HASHED_FOLDERS),
             OwnFolder(manifests, _METADATA_NAMES),
         ]
         home = canonical(metadata["location"]).rstrip("/")
         return [one for one in folders if f"{canonical(one.url)}/".startswith(f"{home}/")]
+
+    def _staged_names(self, metadata: Metadata, unused: Iterable[str]) -> str:
+        """Returns a pattern for the data files that are the table's own though it never named them.
+
+        Spark, which writes some of icefeed's batches, cannot be made to put the tag in a name.
+        """
+        tag = tag_of(metadata["location"], self.table.properties())
+        tagged = rf"{UUID}{tag}\.parquet|{UUID}({tag})?\.probe"
+        has_javas = any(re.search(_JAVA_NAMES, name) for name in unused)
+        if has_javas and not self._may_share_data_folder():
+            return f"{tagged}|{_JAVA_NAMES}"
+        return tagged
+
+    def _may_share_data_folder(self) -> bool:
+        """Whether another table of the catalog writes its data in or around this one's folder."""
+        own = _real_folder(self.table.folders()[0])
+        for url in set(self._registered()) - {self._iceberg.metadata_url()}:
+            try:
+                other = self._read_metadata(url)
+            except TransientError:
+                raise
+            except (IcefeedError, NeedsSpark) as error:
+                log.info("Files that Spark has left in %s are kept: %s", own, error)
+                return True
+            folder = _real_folder(folders_of(other["location"], other.get("properties", {}))[0])
+            if folder.startswith(own) or own.startswith(folder):
+                log.info("Files that Spark has left in %s are kept: %s writes there too.", own, url)
+                return True
+        return False
 
     def _versions_among(self, files: Iterable[SourceFile]) -> dict[str, Metadata]:
         """Reads those of the files that are metadata in this table's folder, by their URLs."""
@@ -330,6 +374,10 @@ def what_keeps_snapshots(metadata: Metadata) -> tuple[object, ...]:
 
 def _home_of(metadata: Metadata) -> str:
     return canonical(metadata["location"]).rstrip("/") + "/"
+
+
+def _real_folder(url: str) -> str:
+    return resolved(canonical(url)).rstrip("/") + "/"
 
 
 def _is_same_table(one: Metadata, other: Metadata) -> bool:

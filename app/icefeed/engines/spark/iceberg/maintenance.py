@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from icefeed.engines.embedded import metadata_urls_at
 from icefeed.engines.local.files import StoreIO, described_in, listed_in
 from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, copied, iceberg, java, translated
@@ -31,6 +32,7 @@ class IcebergMaintenance(IcebergUpkeep):
     def __init__(self, sql: SqlSession, table: JavaTable) -> None:
         super().__init__(table)
         self._table = table
+        self._spark = sql.spark
         self._actions = iceberg("spark.actions.SparkActions").get(sql.spark._jsparkSession)
 
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
@@ -145,6 +147,10 @@ class IcebergMaintenance(IcebergUpkeep):
     def _read_metadata(self, url: str) -> Metadata:
         with translated(f"read {url}"):
             return _as_json(iceberg("TableMetadataParser").read(self._table.handle.io(), url))
+
+    def _registered(self) -> Collection[str]:
+        key = f"spark.sql.catalog.{self._table.name.partition('.')[0]}.uri"
+        return metadata_urls_at(self._spark.conf.get(key, "") or "")
 
     def _delete(self, url: str) -> None:
         with translated(f"delete {url}"):
