@@ -168,7 +168,7 @@ class Wiring:
             )
         check_exists(choice, creates=True)
         with closing(LocalCatalog(choice, self.conf, to.namespace, writes=False)) as catalog:
-            registered = catalog.register_all(to)
+            registered = catalog.register_all()
             find_existing(self.settings, catalog)
         return registered
 

@@ -1,6 +1,6 @@
 """The destination, its ledger and its rejects: opened together, and checked to belong together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,10 +18,10 @@ from icefeed.tables.marker import CREATED_KEY, written_by_newer
 from icefeed.tables.table import Catalog, Retention, RolledBack, Table, TableReplaced
 
 FORMAT_VERSION = 2
+DESTINATION_KEY = "icefeed.destination-uuid"
+REJECTS_KEY = "icefeed.rejects-uuid"
 
 _VERSION_KEY = "icefeed.format-version"
-_DESTINATION_KEY = "icefeed.destination-uuid"
-_REJECTS_KEY = "icefeed.rejects-uuid"
 _SCHEMAS_KEY = "icefeed.state-schemas"
 
 
@@ -130,7 +130,7 @@ def find_tables(
     rejects = state.find(stem + REJECTS)
     destination = catalog.find(settings.table)
     full_name, beside_name = catalog.full_name(settings.table), state.full_name(stem)
-    if destination and _DESTINATION_KEY in destination.properties():
+    if destination and DESTINATION_KEY in destination.properties():
         raise IcefeedError(
             f"{full_name} is the ledger, rejects or deletes of another table. Choose another "
             "destination.table."
@@ -148,7 +148,7 @@ def find_tables(
                 f"{full_name} was dropped, but {table.name} is still there. Restore the table; "
                 f"or, to load every file into a new one, {start_over}."
             )
-        if table.properties().get(_DESTINATION_KEY) != destination.uuid:
+        if table.properties().get(DESTINATION_KEY) != destination.uuid:
             raise IcefeedError(
                 f"{table.name} belongs to another table than the present {full_name}, which was "
                 f"probably dropped and made again. Restore that table; or, to start over, "
@@ -168,19 +168,24 @@ def find_tables(
             f"every file would load again. Restore the ledger; or "
             f"{state.dropping(*beside)}, set source.file.include_existing and {last_step}."
         )
-    expected = ledger.properties().get(_REJECTS_KEY) if ledger else None
+    expected = ledger.properties().get(REJECTS_KEY) if ledger else None
     if ledger and expected and (rejects is None or rejects.uuid != expected):
         raise IcefeedError(
             f"{beside_name}{REJECTS} was dropped, and with it the record of rejected rows. Restore "
             f"it; or, to go on with an empty one, run: ALTER TABLE {ledger.name} UNSET "
-            f"TBLPROPERTIES ('{_REJECTS_KEY}')."
+            f"TBLPROPERTIES ('{REJECTS_KEY}')."
         )
     return FoundTables(destination, ledger, rejects, deletes)
 
 
 def state_schemas(settings: Destination, destination: Table | None) -> list[str]:
     """All in which the tables beside it may be. The destination lists them before any is used."""
-    listed = destination.properties().get(_SCHEMAS_KEY, "") if destination else ""
+    return schemas_listed_in(settings, destination.properties() if destination else {})
+
+
+def schemas_listed_in(settings: Destination, properties: Mapping[str, str]) -> list[str]:
+    """Returns `state_schemas` for a destination that has these properties."""
+    listed = properties.get(_SCHEMAS_KEY, "")
     schemas = (settings.state_in()[0], settings.namespace, *listed.split("/"))
     return list(dict.fromkeys(filter(None, schemas)))
 
@@ -193,7 +198,7 @@ def _moved(
     for schema, suffix in product(state_schemas(settings, destination)[1:], suffixes):
         former, old_stem = state_of(catalog, settings, schema)
         table = former.find(old_stem + suffix)
-        if table is None or table.properties().get(_DESTINATION_KEY) != destination.uuid:
+        if table is None or table.properties().get(DESTINATION_KEY) != destination.uuid:
             continue
         if not moves:
             raise IcefeedError(
@@ -230,9 +235,9 @@ def complete_tables(
     _list_schemas(settings, destination)
     create = partial(create_beside, catalog, settings, destination)
     rejects = found.rejects or create(REJECTS, REJECTS_SCHEMA)
-    ledger = found.ledger or create(LEDGER, LEDGER_SCHEMA, {_REJECTS_KEY: rejects.uuid})
-    if _REJECTS_KEY not in ledger.properties():
-        ledger.set_properties({_REJECTS_KEY: rejects.uuid})
+    ledger = found.ledger or create(LEDGER, LEDGER_SCHEMA, {REJECTS_KEY: rejects.uuid})
+    if REJECTS_KEY not in ledger.properties():
+        ledger.set_properties({REJECTS_KEY: rejects.uuid})
     return Tables(destination, ledger, rejects, catalog, found.deletes)
 
 
@@ -244,7 +249,7 @@ def create_beside(
     schema: Struct,
     properties: dict[str, str] | None = None,
 ) -> Table:
-    own = {_VERSION_KEY: str(FORMAT_VERSION), _DESTINATION_KEY: destination.uuid}
+    own = {_VERSION_KEY: str(FORMAT_VERSION), DESTINATION_KEY: destination.uuid}
     properties = _new_table_properties(catalog, settings) | own | (properties or {})
     state, stem = state_of(catalog, settings)
     table = state.create(stem + suffix, schema, (), properties, _location(settings, suffix))

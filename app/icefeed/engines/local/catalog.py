@@ -4,26 +4,22 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from copy import copy
-from pathlib import Path
 from typing import Self
 
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog as Client
-from pyiceberg.serializers import FromInputFile
 
-from icefeed.config.settings import STATE_SUFFIXES, Destination
 from icefeed.engines.catalogs import CatalogChoice
-from icefeed.engines.embedded import is_same_folder, not_at_home, record_home
+from icefeed.engines.embedded import record_home
 from icefeed.engines.local.client import open_client, translated
-from icefeed.engines.local.files import StoreIO, listed_in
+from icefeed.engines.local.files import StoreIO
+from icefeed.engines.local.lost import CATALOG_KEY, LostTables
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
-from icefeed.ledger.tables import locations_of, state_schemas
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
-from icefeed.storage.files import canonical, is_local, local_path
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.layout import check_writable
 from icefeed.tables.iceberg.table import not_iceberg
@@ -91,6 +87,7 @@ class LocalCatalog:
         fields = tuple(partition_fields(partitions, schema))
         check_writable(TableInfo(schema, fields, 0, 0), properties)
         self.prepare_for(table, location)
+        claim = self._claim() if location else {}
         try:
             with translated(f"create {name}"):
                 self._client.create_table(
@@ -98,7 +95,7 @@ class LocalCatalog:
                     schemas.to_iceberg(schema),
                     location or self._home(table),
                     schemas.to_spec(fields),
-                    properties={**_JAVAS_DEFAULTS, **properties},
+                    properties={**_JAVAS_DEFAULTS, **claim, **properties},
                 )
         except exceptions.TableAlreadyExistsError:
             log.debug("Another driver has created %s.", name)
@@ -107,55 +104,53 @@ class LocalCatalog:
         return created
 
     def prepare_for(self, table: str, location: str | None) -> None:
-        """The embedded catalog is one file, which may be lost while the tables' folders remain."""
+        """Raises if the table's folder holds a table that the embedded catalog has never known.
+
+        That catalog is one file, which may be lost while the tables' folders remain.
+        """
         born = int(self._namespace().get(_BORN_KEY, 0))
-        latest = self._latest_metadata(table, location) if born and self._choice.warehouse else None
-        if latest and latest[0] < born:
-            self._check_made_there(latest[1])
-            raise IcefeedError(
-                f"{latest[1].rpartition('/metadata/')[0]} holds a table that catalog.db does not "
-                "know, so that file was probably lost. `icefeed adopt CONF --tables` registers "
-                "the job's tables again. To start over, delete their folders. If the table is "
-                "another project's, choose another destination.location."
-            )
-
-    def register_all(self, to: Destination) -> list[str]:
-        """A feed's tables that the embedded catalog lacks. One that has moved kept its folder."""
-        places, (schema, stem) = locations_of(to), to.state_in()
-        found = self._register(to.table, [places.get(to.table) or self._home(to.table)])
-        formers = list(map(to.state_in, state_schemas(to, self.find(to.table))))
-        for suffix in STATE_SUFFIXES:
-            homes = [self.in_schema(former)._home(name + suffix) for former, name in formers]
-            place = places.get(stem + suffix)
-            found += self.in_schema(schema)._register(stem + suffix, [place] if place else homes)
-        return found
-
-    def _register(self, table: str, folders: Sequence[str | None]) -> list[str]:
-        found = (self._latest_metadata(table, folder) for folder in folders)
-        if self.find(table) or not (latest := max(filter(None, found), default=None)):
-            return []
-        self._check_made_there(latest[1])
-        self._namespace()
-        with translated(f"register {self.full_name(table)}"):
-            self._client.register_table((*self._levels, table), latest[1])
-        return [self.full_name(table)]
-
-    def _check_made_there(self, metadata_url: str) -> None:
-        """Raises if the metadata lies in a copy of its table's folder, or the folder has moved."""
-        file = StoreIO(self._client.properties).new_input(metadata_url)
-        made_in = canonical(FromInputFile.table_metadata(file).location).rstrip("/")
-        found_in = canonical(metadata_url.rpartition("/metadata/")[0])
-        if made_in == found_in:
+        if not self._choice.embedded_database:
             return
-        if not (is_local(made_in) and is_local(found_in)):
-            raise IcefeedError(
-                f"{found_in} is a copy of {made_in}, whose files it still names, so it is not "
-                "registered. Set destination.location to the original."
-            )
-        here = Path(local_path(found_in))
-        home = Path(local_path(made_in))
-        if not is_same_folder(here, home):
-            raise not_at_home(here, home, bool(self._choice.locations))
+        lost = self._lost()
+        for latest in lost.latest_left(".".join(self._levels), table, location):
+            lost.check_in_no_other_catalog(latest)
+            if latest.millis < born:
+                lost.check_unclaimed(latest)
+                raise IcefeedError(
+                    f"{latest.location} holds a table that catalog.db does not know. If it is "
+                    "another project's, such as the original of this copy, choose another "
+                    "destination.location. If this job's catalog.db was lost, `icefeed adopt CONF "
+                    "--tables` registers its tables again. To start over, delete their folders."
+                )
+
+    def register_all(self) -> list[str]:
+        """Registers the job's tables that the embedded catalog lacks, once all are identified."""
+        lost = self._lost()
+        registered = []
+        for suffix, version in lost.to_register().items():
+            schema, table = lost.name_of(suffix)
+            catalog = self.in_schema(schema)
+            catalog._namespace()
+            with translated(f"register {catalog.full_name(table)}"):
+                self._client.register_table((*catalog._levels, table), version.file.url)
+            registered.append(catalog.full_name(table))
+            claim = self._claim()
+            is_of_another = version.properties.get(CATALOG_KEY) not in (None, *claim.values())
+            if is_of_another and (found := catalog.find(table)):
+                found.set_properties(claim)
+        return registered
+
+    def _lost(self) -> LostTables:
+        choice = self._choice
+        assert choice.settings
+        assert choice.embedded_database
+        files = StoreIO(self._client.properties)
+        return LostTables(choice.settings, choice.embedded_database, files)
+
+    def _claim(self) -> dict[str, str]:
+        """Returns the property by which other projects see that this catalog has a table."""
+        database = self._choice.embedded_database
+        return {CATALOG_KEY: str(database)} if database else {}
 
     def move_here(self, table: str, schema: str, old_name: str) -> None:
         self._namespace()
@@ -210,18 +205,4 @@ class LocalCatalog:
             "/".join([properties["warehouse"].rstrip("/"), *self._levels, table])
             if is_sqlite
             else None
-        )
-
-    def _latest_metadata(self, table: str, location: str | None) -> tuple[int, str] | None:
-        """When it was written, and where it is."""
-        files = StoreIO(self._client.properties)
-        home = location or self._home(table)
-        urls = (
-            file.url
-            for file in listed_in(files, f"{home}/metadata/")
-            if file.url.endswith(".metadata.json") and file.size
-        )
-        read = FromInputFile.table_metadata
-        return max(
-            ((read(files.new_input(url)).last_updated_ms, url) for url in urls), default=None
         )

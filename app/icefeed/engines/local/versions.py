@@ -30,6 +30,29 @@ class Version:
         return str(self.metadata.get("table-uuid"))
 
     @property
+    def millis(self) -> int:
+        return int(self.metadata["last-updated-ms"])
+
+    @property
+    def location(self) -> str:
+        return str(self.metadata["location"]).rstrip("/")
+
+    @property
+    def folder(self) -> str:
+        return self.file.url.rpartition("/")[0]
+
+    @property
+    def earlier_names(self) -> list[str]:
+        """The names of the versions that it follows, with its parent last."""
+        entries = self.metadata.get("metadata-log", ())
+        return [entry["metadata-file"].rpartition("/")[2] for entry in entries]
+
+    @property
+    def jobs(self) -> list[str]:
+        keys = (key for key in self.properties if key.startswith(MARKER_PREFIX))
+        return [key.removeprefix(MARKER_PREFIX) for key in keys]
+
+    @property
     def properties(self) -> dict[str, str]:
         return dict(self.metadata.get("properties", {}))
 
