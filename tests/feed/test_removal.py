@@ -2,11 +2,13 @@
 
 import json
 import os
+import time
 
 import pyarrow as pa
 import pytest
 
 from icefeed import IcefeedError
+from icefeed.feed.stage import Stager
 from tests.support.deliveries import deliver, deliver_anew, fates, in_folders, put, waits
 
 OTHER_JOB = (
@@ -57,6 +59,49 @@ def test_a_delivery_that_two_jobs_load_is_replaced_for_each(feed):
     assert (feed.ids(), differences(feed), differences(feed, *OTHER_JOB)) == ([2, 102], [], [])
 
 
+def test_rows_that_two_jobs_loaded_at_one_moment_stay_and_the_remedy_works(feed, monkeypatch):
+    """As in release 0.2.0, their time is only some instant of their batch."""
+    feed.set("destination.lineage = true").write("a", for_both(1))
+    stage, instants = Stager.stage, []
+
+    def stage_at_one_instant(stager, plan, batch, _started):
+        if not instants:
+            instants.append(None)
+            feed.run(*OTHER_JOB)
+        instants[0] = instants[0] or time.time_ns() // 1000
+        return stage(stager, plan, batch, instants[0])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Stager, "stage", stage_at_one_instant)
+        feed.run()
+    with pytest.raises(IcefeedError, match="cannot be told from another job's"):
+        feed.undo("a")
+    assert (feed.ids(), differences(feed)) == ([1, 101], [])
+    feed.iceberg().delete(f"_source_file = 'file://{feed.source}/a'")
+    feed.reload("a")
+    feed.reload("a", overrides=OTHER_JOB)
+    feed.undo("a")
+    assert feed.ids() == [101]
+
+
+@pytest.mark.parametrize("is_delivery", [False, True])
+def test_rows_without_lineage_are_replaced_by_hand_as_the_message_says(feed, is_delivery):
+    deliver(feed, 1, a=[1])
+    feed.run()
+    feed.set("destination.lineage = true")
+    if is_delivery:
+        in_folders(feed, "replace_delivery")
+    else:
+        feed.set("source.file.on_overwrite = replace")
+    deliver(feed, 1, a=[1, 2])
+    assert "Delete them yourself, and send it under another name" in feed.run().files[0].error
+    feed.iceberg().delete("id = 1")
+    (feed.source / "dt=1").rename(feed.source / "dt=1b")
+    feed.run()
+    feed.api().undo("dt=1", keep_rows=True)
+    assert (feed.ids(), feed.status().is_well) == ([1, 2], True)
+
+
 def test_verify_counts_each_jobs_own_rows_of_a_shared_file(feed):
     feed.set("destination.lineage = true").write("a", for_both(1))
     feed.run()
@@ -90,7 +135,7 @@ def test_rows_whose_time_was_changed_are_not_guessed_at_and_the_remedy_works(fee
     table = feed.iceberg()
     rows = [row | {"_loaded_at": None} for row in feed.rows()]
     table.overwrite(pa.Table.from_pylist(rows, table.schema().as_arrow()))
-    with pytest.raises(IcefeedError, match="Delete the rows with this _source_file yourself"):
+    with pytest.raises(IcefeedError, match="delete the rows with this _source_file yourself"):
         feed.reload("a")
     feed.upload("a", [2], modified=200)
     assert (fates(feed.run()), feed.ids()) == ([("a", "skipped", "overwritten")], [1])
@@ -143,10 +188,11 @@ def test_a_version_that_cannot_be_read_again_keeps_its_rows(daily):
 
 def test_versions_that_were_reloaded_together_are_not_reloaded_in_part(daily):
     daily.reload("export")
-    (daily.folder / "done" / "export").unlink()
-    with pytest.raises(IcefeedError, match="cannot be told from"):
+    away = (copy := daily.folder / "done" / "export").rename(daily.folder / "away")
+    with pytest.raises(IcefeedError, match="Put that back in the archive"):
         daily.reload("export")
-    assert daily.ids() == [1, 2, 3]
+    away.rename(copy)
+    assert (daily.reload("export").rows_loaded, daily.ids()) == (3, [1, 2, 3])
 
 
 def test_where_versions_add_up_undo_makes_room_for_a_correction(feed):

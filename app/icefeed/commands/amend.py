@@ -12,7 +12,7 @@ from icefeed.errors import ConfigError, FileOverwritten, IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.originals import has_content_of
 from icefeed.feed.plan import Outcomes, Plan
-from icefeed.feed.removal import WITHOUT_LINEAGE, Proof
+from icefeed.feed.removal import WITHOUT_LINEAGE, RowProof
 from icefeed.feed.report import Result
 from icefeed.ledger.entries import READ, Entry, latest, total
 from icefeed.ledger.skips import MOVED, PUT_ASIDE, ROLLED_BACK
@@ -95,7 +95,7 @@ class Amender:
             f"{' or '.join(globs)}. {advice}"
         )
 
-    def _proven(self, entries: Sequence[Entry]) -> Proof:
+    def _proven(self, entries: Sequence[Entry]) -> RowProof:
         """Refuses the command unless the rows of all these entries can be found."""
         proof = self._feed.gate.prove(entries)
         if old := [url for url, doubt in proof.doubts.items() if doubt == WITHOUT_LINEAGE]:

@@ -22,9 +22,16 @@ from icefeed.storage.files import SourceFile
 WITHOUT_LINEAGE = (
     "loaded without destination.lineage, or from another path, so its rows cannot be found"
 )
-_YOURSELF = "Delete the rows with this _source_file yourself, and run `icefeed reload` for it"
-_MIXED = f"has rows that cannot be told from another job's, or another version's. {_YOURSELF}"
+_YOURSELF = (
+    "If the file is still there, delete the rows with this _source_file yourself, and run "
+    "`icefeed reload` for it in each job that loads it"
+)
+_OF_SEVERAL_JOBS = f"has rows that cannot be told from another job's. {_YOURSELF}"
 _RESTAMPED = f"has rows whose _loaded_at is not that of any of its batches. {_YOURSELF}"
+_OF_SEVERAL_VERSIONS = (
+    "has rows that cannot be told from those of another version, which is not to be found. Put "
+    "that back in the archive"
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ ALL_ROWS = Removal({}, is_whole_table=True)
 
 
 @dataclass(frozen=True)
-class Proof:
+class RowProof:
     """Which rows of the table some of the ledger's entries stand for."""
 
     owners: Mapping[RowGroup, list[Entry]]
@@ -87,7 +94,7 @@ class RowGate:
         self._job = job
         self._recorder = recorder
 
-    def prove(self, entries: Collection[Entry]) -> Proof:
+    def prove(self, entries: Collection[Entry]) -> RowProof:
         """Finds the rows of these entries, and of no other job or version."""
         by_url = defaultdict(list)
         for entry in entries:
@@ -103,10 +110,13 @@ class RowGate:
             own = [group for group in groups if not group.origins.isdisjoint(origins)]
             expected = sum(entry.result.rows_loaded for entry in by_url[url])
             is_short = sum(group.rows for group in own) < expected
-            if any(not group.origins.issubset(origins) for group in own):
-                doubts[url] = _MIXED
+            others = {origin for group in own for origin in group.origins} - origins.keys()
+            if any(origin.job != self._job for origin in others):
+                doubts[url] = _OF_SEVERAL_JOBS
+            elif others:
+                doubts[url] = _OF_SEVERAL_VERSIONS
             elif is_short and any(not group.origins for group in groups):
                 doubts[url] = _RESTAMPED
             else:
                 owners |= {group: [origins[one] for one in group.origins] for group in own}
-        return Proof(owners, doubts)
+        return RowProof(owners, doubts)

@@ -168,7 +168,7 @@ class Revisions:
         return loaded
 
     def _own_entries(self, delivery: Delivery, landings: list[Entry]) -> list[Entry]:
-        """Of all that was ever in it, even before the source moved or had deliveries."""
+        """Finds the entries of all that it ever held, even before a move or before deliveries."""
         entries, homes = self._ledger.entries(), self._under_each_root([delivery.url])
         hint = self._place(delivery.url).encode("ascii", "replace").decode().partition("?")[0]
         urls = entries.named(

@@ -30,7 +30,7 @@ class OldSnapshots:
         self._store = store
 
     def superseded(self, deliveries: Sequence[Delivery]) -> list[FileResult]:
-        """For those that wait while a newer one lands. Each row has the checksum to know it by."""
+        """Gives the rows of those that wait while a newer one lands, each with its checksum."""
         rows, budget = [], _MOST_CHECKSUMMED_BYTES
         for one in reversed(deliveries):
             budget -= sum(part.size for part in one.parts)
@@ -91,7 +91,7 @@ class OldSnapshots:
         return None
 
     def _checksum(self, delivery: Delivery) -> str | None:
-        """Only local files are read for it. An object is known by its ETag."""
+        """Sums up the delivery's content. Only local files are read; objects have their ETags."""
         if delivery.is_one_file:
             return self._store.checksum(delivery.row) if is_local(delivery.url) else None
         parts = [

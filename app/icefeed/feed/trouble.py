@@ -35,7 +35,7 @@ class Trouble:
         self._path_keys: set[bytes] = set()
 
     def unresolved(self, among: Collection[str] | None = None) -> list[Entry]:
-        """One entry for each such path, the oldest first."""
+        """Returns the last entry of each unresolved path, the oldest first."""
         entries = self._ledger.entries()
         urls = entries.paths_where(outcome=[Outcome.FAILED.value])
         urls |= entries.paths_where(reason=LOSSES)

@@ -60,7 +60,7 @@ def archive_place(feed: OpenFeed) -> tuple[str, str]:
 
 
 class Clearing:
-    """One round of `after_load`."""
+    """Takes the files of one round of `after_load` through the gate."""
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class Clearing:
             self._check_in_source(file.url)
 
     def _check_in_source(self, url: str) -> None:
-        """Of a file that is itself a link, only the link is removed."""
+        """Stops a file whose real folder is not the source's. A link itself may be removed."""
         folder = self._feed.source.selection.listed
         assert folder
         if url == folder.root:

@@ -46,7 +46,7 @@ class RowGroup:
 
 @dataclass(frozen=True)
 class _Batch:
-    """One that has loaded a path."""
+    """A batch that has loaded a path, and the time that it took."""
 
     job: str
     started_micros: int
