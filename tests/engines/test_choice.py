@@ -90,7 +90,7 @@ def test_a_catalog_that_pyiceberg_would_misread_is_left_to_spark(auto, icefeed):
     assert "Spark needs Java" in icefeed("status", auto.conf)[2]
 
 
-@pytest.mark.parametrize("name", ["it's a `w` 100%20 $x", "what?#é"])
+@pytest.mark.parametrize("name", ["it's a `w` 100%20 $x", "é"])
 def test_a_warehouse_may_have_any_name(auto, name):
     auto.set(f'destination.warehouse = """{auto.folder / name}"""').run()
     assert (auto.folder / name / "catalog.db").exists()

@@ -271,3 +271,24 @@ def test_a_full_disk_under_the_catalog_is_named_and_loses_nothing(feed):
         event.remove(Engine, "begin", fill_up)
     feed.run()
     assert feed.ids() == [1]
+
+
+@pytest.mark.parametrize("name", ["a#b", "a?b"])
+def test_a_new_warehouse_that_readers_could_not_find_is_refused(feed, name):
+    feed.upload("1", [1])
+    with pytest.raises(IcefeedError, match="Set it to a folder without"):
+        feed.run(f'destination.warehouse="{feed.folder / name}"')
+    assert not (feed.folder / name).exists()
+    feed.run()
+    assert feed.ids() == [1]
+
+
+def test_such_a_warehouse_that_a_release_made_goes_on(feed, monkeypatch):
+    feed.set(f'destination.warehouse = "{feed.folder}/what?#"').upload("1", [1])
+    with monkeypatch.context() as released:
+        released.setattr("icefeed.engines.catalogs._check_fit_for_urls", lambda _: None)
+        feed.run()
+    (feed.folder / "what?#" / "catalog.db").unlink()
+    feed.api().adopt_tables()
+    feed.upload("2", [2])
+    assert (feed.run().rows_loaded, feed.verify().differences) == (1, [])

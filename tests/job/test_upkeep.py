@@ -213,6 +213,19 @@ def test_a_file_without_field_ids_is_left_out_and_holds_up_nothing(frequent, cap
 
 
 @pytest.mark.parametrize("way", ["local"])
+def test_a_file_that_is_listed_twice_is_left_out_of_compaction(feed):
+    for id_ in range(3):
+        feed.upload(str(id_), [id_])
+    feed.run("source.file.max_files_per_trigger=1")
+    table = feed.iceberg()
+    with table.transaction() as change, change.update_snapshot().fast_append() as append:
+        append.append_data_file(next(iter(table.scan().plan_files())).file)
+    ids = feed.ids()
+    tidied, *_ = feed.maintain()
+    assert (len(ids), tidied.merged_files, feed.ids()) == (4, 1, ids)
+
+
+@pytest.mark.parametrize("way", ["local"])
 def test_a_step_that_fails_holds_up_no_other_step_or_table(feed):
     for id_ in range(3):
         feed.upload(str(id_), [id_])

@@ -135,12 +135,25 @@ def check_exists(choice: CatalogChoice, creates: bool) -> None:
             f"There is no catalog at {catalog} yet. `icefeed run` creates it, and `icefeed adopt "
             "CONF --tables` restores one that was lost; otherwise check destination.warehouse."
         )
+    if choice.embedded_database and not choice.locations:
+        _check_fit_for_urls(warehouse)
     try:
         warehouse.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise IcefeedError(
             f"Cannot create {warehouse}: {error.strerror}. Check destination.warehouse."
         ) from error
+
+
+def _check_fit_for_urls(warehouse: Path) -> None:
+    """Raises for a new warehouse whose files pyiceberg could not find by their URLs."""
+    unfit = re.search(r"[#?]", str(warehouse))
+    # One that has lost its catalog must still be able to adopt its tables.
+    if unfit and not any(warehouse.rglob("*.metadata.json")):
+        raise ConfigError(
+            f"destination.warehouse: {warehouse} has a {unfit[0]!r}, at which readers such as "
+            "pyiceberg cut a file's path short. Set it to a folder without '#' or '?' in its path."
+        )
 
 
 def _check_embedded(choice: CatalogChoice, database: Path, creates: bool) -> None:

@@ -19,6 +19,7 @@ from icefeed.engines.embedded import registered_in
 from icefeed.engines.local.delete_files import without_dangling_deletes
 from icefeed.engines.local.expiring import as_json, expiring
 from icefeed.engines.local.files import described_in, listed_in
+from icefeed.engines.local.planning import listed_twice
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
@@ -45,7 +46,7 @@ class LocalMaintenance(IcebergUpkeep):
         self._table = table
         self._stop = stop
         self._left_out: dict[str, str] = {}
-        """The files that only Spark can compact, each with the reason."""
+        """The files that cannot be compacted here, each with the reason."""
         self._parsed: tuple[str, Metadata] | None = None
 
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
@@ -85,6 +86,8 @@ class LocalMaintenance(IcebergUpkeep):
         small: list[TableFile] = []
         merged: list[DataFile] = []
         partitions_merged = 0
+        self._left_out |= dict.fromkeys(listed_twice(table.handle), "the table lists it twice")
+        planned_on = table.metadata_url()
         for files in partitions:
             if partitions_merged == most_partitions:
                 break
@@ -106,7 +109,10 @@ class LocalMaintenance(IcebergUpkeep):
             table.refresh()
             live = table.files()
             # Rows that were deleted meanwhile would come back.
-            if not live.keys() >= set(small) or table.info() != info:
+            has_changed = not live.keys() >= set(small) or table.info() != info
+            if not has_changed and table.metadata_url() != planned_on:
+                has_changed = not listed_twice(table.handle).isdisjoint(one.url for one in small)
+            if has_changed:
                 # The new files are left to the sweep: a commit that was refused as a conflict may
                 # have been the SDK's second try of one that landed.
                 raise TransientError(f"Another writer has changed the files of {table.name}.")
@@ -119,9 +125,11 @@ class LocalMaintenance(IcebergUpkeep):
     def _readable(
         self, files: list[TableFile], schema: Struct
     ) -> Iterator[tuple[TableFile, Iterator[pa.RecordBatch]]]:
-        """Yields each file with its rows. It leaves out those that only Spark can read."""
+        """Yields each file with its rows. It leaves out those that cannot be compacted here."""
         for file in files:
             self._check_running()
+            if file.url in self._left_out:
+                continue
             pages = reading.rows_of(file, self._table.io.store, schema)
             try:
                 first_page = list(islice(pages, 1))

@@ -5,6 +5,7 @@ scan's bounds. The deleted rows would then come back when their data file is wri
 """
 
 import math
+from collections import Counter
 from itertools import chain
 from typing import Any
 
@@ -52,6 +53,18 @@ def planned(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
         )
         files[located] = file
     return files
+
+
+def listed_twice(handle: Handle) -> set[str]:
+    """Returns the URLs of files that `main` lists more than once, so that their rows repeat."""
+    head = handle.current_snapshot()
+    counts = Counter(
+        entry.data_file.file_path
+        for manifest in (head.manifests(handle.io) if head else [])
+        if manifest.content != ManifestContent.DELETES
+        for entry in manifest.fetch_manifest_entry(handle.io)
+    )
+    return {url for url, count in counts.items() if count > 1}
 
 
 def _comparable(file: DataFile) -> Record:
