@@ -14,6 +14,7 @@ from pyspark.sql import SparkSession
 from icefeed.config.settings import Destination
 from icefeed.engines.embedded import record_home
 from icefeed.engines.local.catalog import LocalCatalog
+from icefeed.engines.local.lost import CATALOG_KEY
 from icefeed.engines.spark.conf import settings_of
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
@@ -86,6 +87,8 @@ class IcebergCatalog:
         database = self._session.choice.embedded_database
         if database:
             record_home(database)
+        if database and location:
+            properties = {**properties, CATALOG_KEY: str(database)}
         if database and is_reachable(location or ""):
             levels = ".".join(self._levels)
             with closing(
