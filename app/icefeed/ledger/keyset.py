@@ -58,7 +58,7 @@ class Run:
         pages = -(-self.count // _PAGE_KEYS)
         self._firsts = np.zeros(pages, np.uint64)
         """The first high half of each page."""
-        self._page_checksums = np.zeros(pages, np.uint64)
+        self._page_checksums = np.zeros(pages, np.uint32)
         self._check_whole()
 
     @classmethod
@@ -121,7 +121,7 @@ class Run:
     def _checksums(self, pages: bytes) -> list[int]:
         size = self._page_bytes
         starts = range(0, len(pages), size)
-        return [xxhash.xxh3_64_intdigest(pages[start : start + size]) for start in starts]
+        return [xxhash.xxh32_intdigest(pages[start : start + size]) for start in starts]
 
 
 class KeySet:
