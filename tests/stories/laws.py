@@ -15,7 +15,7 @@ class Seen:
     """Those in its table now, as the producer knows them."""
     ever: set = field(default_factory=set)
     landed_in_step: dict = field(default_factory=dict)
-    """When each content last came into the table."""
+    """When each content was last in a table that had just changed."""
     first_seconds: dict = field(default_factory=dict)
     """The time that each content had when the feed met it. A later touch does not make it new."""
     left_out: set = field(default_factory=set)
@@ -55,7 +55,8 @@ class Laws:
             if self._config.takes_snapshots:
                 self.no_snapshots_are_mixed(seen)
             arrived = self._holding(seen.ids - before)
-            for content in arrived:
+            # A snapshot that is written again with fewer parts has landed anew.
+            for content in self._holding(seen.ids) if before != seen.ids else []:
                 seen.landed_in_step[content] = self._producer.step
                 seen.first_seconds.setdefault(content, content.seconds)
             own_command = command if command and command.feed == feed else None
