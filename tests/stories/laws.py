@@ -84,6 +84,8 @@ class Laws:
         else:
             assert not set(self._holding(seen.ids - ids)).intersection(self._producer.present())
         seen.ids = ids
+        table = self._config.tables[feed]  # Another writer's rows may have come back too.
+        self.foreign_ids[table] |= {i for i in self._tables.ids(table) if i >= FIRST_FOREIGN_ID}
 
     def no_snapshots_are_mixed(self, seen):
         contents = self._holding(seen.ids)
