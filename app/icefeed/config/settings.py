@@ -61,6 +61,7 @@ class Section(BaseModel):
 
 
 class Csv(Section):
+    dialect: Annotated[str | None, PlainValidator(one_of("postgres", "mysql"))] = None
     delimiter: Annotated[str | None, PlainValidator(values.delimiter)] = None
     columns_by: Annotated[str, PlainValidator(one_of("name", "position"))] = "name"
     quote: Annotated[str | None, PlainValidator(values.character_or_none)] = None
@@ -88,6 +89,7 @@ class Lines(Section):
     pattern: Pattern | None = None
     multiline: bool = False
     widths: tuple[PositiveInt, ...] = ()
+    widths_in: Annotated[str, PlainValidator(one_of("characters", "bytes"))] = "characters"
 
     @model_validator(mode="after")
     def _cuts_one_way(self) -> "Lines":
@@ -336,12 +338,13 @@ class Destination(Section):
     keys: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
     order_by: Name | None = None
     track: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
+    untracked: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
     delete_missing: bool = False
     partial: bool = False
     update_when: Sql | None = None
     delete_when: Sql | None = None
     soft_delete: bool = False
-    keep_deletes_for_seconds: Seconds = Field(default=7 * 24 * 3600, alias="keep_deletes_for")
+    keep_deletes_for_seconds: Seconds | None = Field(default=None, alias="keep_deletes_for")
     lineage: bool = False
     rejects: Rejects = Rejects()
     maintenance: MaintenanceSettings = MaintenanceSettings()

@@ -31,6 +31,7 @@ class FormatOptions:
     format: str
     header: bool | None = None
     by_position: bool = False
+    dialect: str | None = None
     delimiter: str | None = None
     has_queue: bool = False
     quote: str | None = None
@@ -47,6 +48,7 @@ class FormatOptions:
     pattern: str | None = None
     multiline: bool = False
     widths: tuple[int, ...] = ()
+    widths_in: str = "characters"
     sheet: str | None = None
     row_tag: str | None = None
 

@@ -71,11 +71,14 @@ def remembered(
 
 
 def forget_old(sql: SqlSession, deletes: SparkTable, destination: Destination) -> None:
-    if deletes.has_rows():
+    if destination.keep_deletes_for_seconds is not None and deletes.has_rows():
         sql.own(f"DELETE FROM {deletes.sql_name} WHERE deleted_at < {_oldest(destination)}")
 
 
 def oldest_micros(destination: Destination) -> int:
+    """The time before which deletes are forgotten: 0 if they are kept for ever."""
+    if destination.keep_deletes_for_seconds is None:
+        return 0
     return int((time.time() - destination.keep_deletes_for_seconds) * 1e6)
 
 
