@@ -126,7 +126,8 @@ def _of_delivery(survey: Survey, delivery: Delivery, history: list[Entry]) -> Ex
 
 def _of_part(survey: Survey, file: SourceFile) -> tuple[str, str] | None:
     """The state of one that has not loaded, and that in words."""
-    if (found := survey.deliveries) is None or survey.source.selection.skip_reason(file.url):
+    found = survey.deliveries
+    if found is None or survey.source.selection.skip_reason(file.url, file.size):
         return None
     for one in found.deliveries:
         if file.identity in {part.identity for part in (*one.parts, one.marker) if part}:
@@ -166,8 +167,8 @@ def _explained(
 
 
 def _why_left_out(survey: Survey, file: SourceFile) -> str | None:
-    if skip_reason := survey.source.selection.skip_reason(file.url):
-        return wording.of_skip_reason(survey, skip_reason)
+    if skip_reason := survey.source.selection.skip_reason(file.url, file.size):
+        return wording.of_skip_reason(survey, skip_reason, file)
     if survey.predates_backfill(file):
         return "It is older than source.queue.backfill.modified_after, and was not announced."
     reason = survey.source.left_out([file]).get(file) or survey.index.choose([file]).skip.get(file)

@@ -5,12 +5,13 @@ from datetime import datetime
 
 from icefeed.commands.survey import Survey
 from icefeed.discovery.deliveries import Delivery
-from icefeed.discovery.folder import EXCLUDED, OUTSIDE
+from icefeed.discovery.folder import EXCLUDED, LITTER, OUTSIDE
 from icefeed.discovery.listing import min_age_seconds
 from icefeed.errors import FileDeleted
 from icefeed.feed.deliveries import CLEARED, TOO_FEW_ROWS
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.screening import OUT_OF_ORDER
+from icefeed.formats.litter import litter_of
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.runs import runs_of
 from icefeed.ledger.skips import why_left_out
@@ -87,12 +88,15 @@ def _of_result(result: FileResult, when: str) -> str:
     return f"Adopted {when}. An earlier job read it; whether its rows arrived is unverified."
 
 
-def of_skip_reason(survey: Survey, skip_reason: str) -> str:
+def of_skip_reason(survey: Survey, skip_reason: str, file: SourceFile) -> str:
     if skip_reason == OUTSIDE:
         key = "source.file.path" if survey.source.selection.listed else "source.queue.include"
         return f"It is outside {key}."
     if skip_reason == EXCLUDED:
         return "source.file.exclude leaves it out."
+    if skip_reason == LITTER:
+        kind = litter_of(file.url.removeprefix(survey.source.selection.root), file.size)
+        return f"By its path it is {kind}, and so not data. If it is data, rename or move it."
     return (
         "It is not taken for data: it is a marker, its name starts with a dot or a folder's with "
         ". or _, or it is among the job's own files."

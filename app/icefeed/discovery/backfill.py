@@ -171,7 +171,9 @@ class Backfill:
     def _wants(self, file: SourceFile) -> bool:
         if self._settings.passes_over(file.modified_micros):
             return False
-        return not (self._folder.skip_reason(file.url) or self._selection.skip_reason(file.url))
+        if self._folder.skip_reason(file.url, file.size):
+            return False
+        return not self._selection.skip_reason(file.url, file.size)
 
 
 class BackfillLimit:

@@ -9,6 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 from icefeed.config.schemes import cloud_of
@@ -22,14 +23,14 @@ from icefeed.storage.store import Store
 _TRANSACTION = re.compile(r"part-.*?-tid-(\d+)-")
 _SINK_LOG = re.compile(r"(\d+)(\.compact)?")
 _PATH = re.compile(rb'"path":"(?:[^"]*/)?([^"/]*)"')
-_PARTITIONS = re.compile(r"(/[^/]*=[^/]*)+$")
+_PARALLEL_LOOKS = 32
 
 
 class Commits:
     def __init__(self, store: Store) -> None:
         self._store = store
-        # For each part that a stream has not committed, the last batch that was searched.
-        self._searched: dict[str, int] = {}
+        # For a stream's folder and a part that it has not committed, the last batch searched.
+        self._searched: dict[tuple[str, str], int] = {}
 
     def uncommitted(self, files: Iterable[SourceFile]) -> set[SourceFile]:
         of_databricks, of_streams = defaultdict(list), defaultdict(list)
@@ -38,19 +39,20 @@ class Commits:
             if _TRANSACTION.match(file.name):
                 of_databricks[folder].append(file)
             else:
-                of_streams[_PARTITIONS.sub("", folder)].append(file)
+                of_streams[folder].append(file)
         return {
             *(f for folder, parts in of_databricks.items() for f in self._not_added(folder, parts)),
-            *(f for folder, parts in of_streams.items() for f in self._not_logged(folder, parts)),
+            *self._not_logged_by_any(of_streams),
         }
 
     def check_not_in_a_table(self, root: str, is_listed: bool) -> None:
         """A listing itself sees a table at or below its root."""
         root = root.rstrip("/")
-        above = _PARTITIONS.sub("", root)
-        for folder in sorted(
-            {above, above.removesuffix("/data")} - ({root} if is_listed else set())
-        ):
+        levels = _levels(root)
+        folders = {*levels, levels[-1].removesuffix("/data")}
+        if is_listed:
+            folders.discard(root)
+        for folder in sorted(folders):
             for name in ("_delta_log", ".hoodie", "metadata") if folder.count("/") > 1 else ():
                 for file in self._files(f"{folder}/{name}"):
                     for table in table_at(file.url).items():
@@ -73,20 +75,37 @@ class Commits:
             if part.name in removed or (is_known and part.name not in added):
                 yield part
 
-    def _not_logged(self, folder: str, parts: list[SourceFile]) -> list[SourceFile]:
+    def _not_logged_by_any(self, by_folder: dict[str, list[SourceFile]]) -> Iterator[SourceFile]:
+        """Holds each part against the nearest stream's log, in its folder or above it."""
+        levels = list({level for folder in by_folder for level in _levels(folder)})
+        with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
+            logs = dict(zip(levels, pool.map(self._sink_log, levels), strict=True))
+        by_stream = defaultdict(list)
+        for folder, parts in by_folder.items():
+            by_stream[next((one for one in _levels(folder) if logs[one] is not None), "")] += parts
+        for stream, parts in by_stream.items():
+            if stream:
+                yield from self._not_logged(stream, logs[stream] or {}, parts)
+
+    def _sink_log(self, folder: str) -> dict[int, SourceFile] | None:
+        """Returns the files of a stream's log by batch, or None if no stream writes there."""
         files = list(self._files(f"{folder}/_spark_metadata"))
-        logs = {int(found[1]): f for f in files if (found := _SINK_LOG.fullmatch(f.name))}
         if not (files or _is_local_folder(f"{folder}/_spark_metadata")):
-            return []
+            return None
+        return {int(found[1]): f for f in files if (found := _SINK_LOG.fullmatch(f.name))}
+
+    def _not_logged(
+        self, stream: str, logs: dict[int, SourceFile], parts: list[SourceFile]
+    ) -> list[SourceFile]:
         left = {part.name for part in parts}
-        searched = min(self._searched.pop(part.url, -1) for part in parts)
+        searched = min(self._searched.pop((stream, part.url), -1) for part in parts)
         for batch in sorted((batch for batch in logs if batch > searched), reverse=True):
             for lines in streams.whole_lines(self._blocks(logs[batch])):
                 left.difference_update(unquote(name.decode()) for name in _PATH.findall(lines))
             if not left or logs[batch].name.endswith(".compact"):  # That has all earlier ones.
                 break
         parts = [part for part in parts if part.name in left]
-        self._searched |= {part.url: max(logs, default=-1) for part in parts}
+        self._searched |= {(stream, part.url): max(logs, default=-1) for part in parts}
         return parts
 
     def _files(self, folder: str) -> Iterator[SourceFile]:
@@ -105,6 +124,14 @@ class Commits:
             raise TransientError(
                 f"Cannot read {file.url}: {change}.", cloud_of(file.url) or "disk"
             ) from change
+
+
+def _levels(folder: str) -> list[str]:
+    """Returns the folder and those above it of which it may be a partition, the nearest first."""
+    levels = [folder]
+    while "=" in levels[-1].rpartition("/")[2]:
+        levels.append(levels[-1].rpartition("/")[0])
+    return levels
 
 
 def _is_local_folder(url: str) -> bool:

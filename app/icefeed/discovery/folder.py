@@ -10,6 +10,7 @@ from wcmatch import glob
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
+from icefeed.formats.litter import litter_in, litter_of
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile, canonical, local_path, resolved
 from icefeed.storage.links import Links
@@ -17,17 +18,13 @@ from icefeed.storage.store import Store
 
 OUTSIDE = "outside"
 NOT_DATA = "not_data"
+LITTER = "litter"
 EXCLUDED = "excluded"
 
 _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
 _LITERAL_PART = re.compile(r"(?:[^*?\[{\\]|\\.)*")
 # Hadoop's folder markers and unfinished copies, and the unreadable folder on a mounted volume.
 _NOT_DATA_ENDINGS = ("_$folder$", "._COPYING_", "lost+found")
-_MARKER = re.compile(
-    r"_+(success|done|ready|finished|complete|completed|failed|failure|manifest|temporary|metadata"
-    r"|common_metadata|(started|committed)_\w+)(\.(crc|json|txt|flag))?",
-    re.IGNORECASE,
-)
 _OF_A_TABLE = re.compile(
     r"/(?:(?P<Delta>_delta_log/)|(?P<Hudi>\.hoodie/)|(?P<Iceberg>metadata/[^/]+\.metadata\.json$))"
 )
@@ -56,6 +53,7 @@ class Folder:
         self._places = places or Places()
         self._real_root = resolved(self.root)
         self._has_warned_of_link = False
+        self._told_litter: set[str] = set()
         self.excluded = 0
         """In the last listing."""
         self.scope_of: Callable[[str], str] = lambda _url: ""
@@ -80,18 +78,21 @@ class Folder:
 
         def enters(folder: str) -> bool:
             tables.update(table_at(f"{folder}/"))
+            self._tell_of_litter(folder, litter_in(self._relative(folder)))
             return self.enters(folder)
 
         for file in store.list(self.root, enters, after):
             tables.update(table_at(file.url))
             if file.target and self._is_passed_over(file, links(), also):
                 continue
-            if (skip_reason := self.skip_reason(file.url)) is None:
+            if (skip_reason := self.skip_reason(file.url, file.size)) is None:
                 folders.add(file.url.rpartition("/")[0])
                 if with_hidden_names or self.takes_hidden_names or not has_hidden_name(file.url):
                     yield file
             elif also and also(file.url):
                 yield file
+            elif skip_reason == LITTER:
+                self._tell_of_litter(file.url, litter_of(self._relative(file.url), file.size))
             self.excluded += skip_reason == EXCLUDED
         for table, kind in tables.items():
             if any(is_in(folder, table) for folder in folders):
@@ -117,19 +118,23 @@ class Folder:
             around = around.rpartition("/")[0]
         return self._places.is_written(real_url, below=around)
 
-    def skip_reason(self, url: str) -> str | None:
+    def skip_reason(self, url: str, size: int | None = None) -> str | None:
         """Why this file is not to be loaded, if so."""
-        name = self._relative(url) or url.rpartition("/")[2]
+        below = self._relative(url)
+        name = below or url.rpartition("/")[2]
         if not is_in(url, self.root) or (self._matches and not self._matches(name)):
             return OUTSIDE
-        may_be_hidden = has_hidden_name(url) and self._relative(url)
+        may_be_hidden = has_hidden_name(url) and below
         if not self._may_hold_data(url.rpartition("/")[0] if may_be_hidden else url):
             return NOT_DATA
-        return EXCLUDED if self._excludes(name) else None
+        if self._excludes(name):
+            return EXCLUDED
+        return LITTER if litter_of(below, size) else None
 
     def enters(self, folder: str) -> bool:
         """Not entering is how a folder that the job may not read is left out."""
-        return self._may_hold_data(folder) and not self._excludes(self._relative(folder))
+        below = self._relative(folder)
+        return self._may_hold_data(folder) and not (self._excludes(below) or litter_in(below))
 
     def keeps_out(self, folder: str) -> bool:
         """By the config alone."""
@@ -150,6 +155,12 @@ class Folder:
     def may_have(self, url: str) -> bool:
         """Whether a listing passes this file, whatever its name."""
         return is_in(url, self.root) and self.enters(url.rpartition("/")[0])
+
+    def _tell_of_litter(self, url: str, kind: str | None) -> None:
+        """Logs the first of each kind. Names that are hidden anyway need no word."""
+        if kind and kind not in self._told_litter and self._may_hold_data(url):
+            self._told_litter.add(kind)
+            log.info("%s is passed over, with others like it: it is %s.", url, kind)
 
     def _is_data(self, url: str) -> bool:
         is_hidden = has_hidden_name(url) and not self.takes_hidden_names
@@ -211,7 +222,7 @@ def has_hidden_name(url: str) -> bool:
     """Whether Spark would pass over a file that may well be data."""
     name = url.rpartition("/")[2]
     is_hidden = name.startswith("_") and "=" not in name
-    return is_hidden and not (name.endswith(_NOT_DATA_ENDINGS) or _MARKER.fullmatch(name))
+    return is_hidden and not (name.endswith(_NOT_DATA_ENDINGS) or litter_of(name))
 
 
 def table_at(url: str) -> dict[str, str]:

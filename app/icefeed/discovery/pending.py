@@ -127,9 +127,11 @@ class PendingFiles:
         return len(arrived)
 
     def _late_skip_reason(self, one: Announcement) -> str | None:
-        """Since its message came, the key's spelling may be settled and the job's tables made."""
-        is_in_doubt = one.event.decoded_key or self._selection.places.is_written(one.file.url)
-        return self._selection.skip_reason(one.file.url) if is_in_doubt else None
+        """Since its message came, the key and the size may be settled and the job's tables made."""
+        file, selection = one.file, self._selection
+        if one.event.decoded_key or not one.event.size or selection.places.is_written(file.url):
+            return selection.skip_reason(file.url, file.size)
+        return None
 
     def _ripe(self, store: Store) -> list[Announcement]:
         """Oldest first, so that of two versions of a path the earlier is the one that loads."""

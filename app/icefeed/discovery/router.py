@@ -49,7 +49,8 @@ class Router:
         for url in urls:
             for root in accumulate(url.split("/"), "{}/{}".format):
                 for selection, taker in self._by_root.get(root, ()):
-                    if (reason := selection.skip_reason(url)) and not selection.is_marker(url):
+                    reason = selection.skip_reason(url, event.size)
+                    if reason and not selection.is_marker(url):
                         reasons.add(reason)
                     else:
                         found[taker] = None

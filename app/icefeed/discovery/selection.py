@@ -7,7 +7,7 @@ from functools import lru_cache
 from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket
 from icefeed.config.settings import File, Queue, Settings
 from icefeed.discovery.deliveries import Layout
-from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE, Folder, is_in
+from icefeed.discovery.folder import EXCLUDED, LITTER, NOT_DATA, OUTSIDE, Folder, is_in
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical, is_local, is_s3, resolved
@@ -69,20 +69,20 @@ class Selection:
     def is_marker(self, url: str) -> bool:
         return bool(self.layout and self.layout.is_marker(url))
 
-    def skip_reason(self, url: str) -> str | None:
+    def skip_reason(self, url: str, size: int | None = None) -> str | None:
         if self.listed:
-            return self.listed.skip_reason(url)
+            return self.listed.skip_reason(url, size)
         if url.endswith("/") or self.places.is_written(url):
             return NOT_DATA
-        included = {folder: folder.skip_reason(url) for folder in self._included}
+        included = {folder: folder.skip_reason(url, size) for folder in self._included}
         found = {verdict for s, verdict in included.items() if not is_any_bucket(s.root)}
-        found |= {folder.skip_reason(url) for folder in self._homes}
+        found |= {folder.skip_reason(url, size) for folder in self._homes}
         found.discard(OUTSIDE)
-        found = found or {whole_bucket(url, self._exclude).skip_reason(url)}
+        found = found or {whole_bucket(url, self._exclude).skip_reason(url, size)}
         if EXCLUDED in found:
             return EXCLUDED
         if None not in found:
-            return NOT_DATA
+            return LITTER if LITTER in found else NOT_DATA
         return OUTSIDE if set(included.values()) == {OUTSIDE} else None
 
     def as_listed(self, files: Sequence[SourceFile]) -> dict[SourceFile, list[SourceFile]]:

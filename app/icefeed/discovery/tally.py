@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 
-from icefeed.discovery.folder import EXCLUDED, NOT_DATA, OUTSIDE
+from icefeed.discovery.folder import EXCLUDED, LITTER, NOT_DATA, OUTSIDE
 from icefeed.events import Events
 from icefeed.logs import counted, log
 
@@ -18,6 +18,7 @@ _WORDS = {
     REPEATED: "for a file that is recorded already",
     EXCLUDED: "left out by source.file.exclude",
     NOT_DATA: "for a hidden name, a folder or the job's own files",
+    LITTER: "for another program's temporary or lock file",
 }
 _REPORT_EVERY_SECONDS = 60
 _LONGEST_EXAMPLE = 200

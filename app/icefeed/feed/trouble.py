@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.deliveries import rank
-from icefeed.discovery.folder import EXCLUDED, OUTSIDE
+from icefeed.discovery.folder import EXCLUDED, LITTER, OUTSIDE
 from icefeed.feed.originals import look_at
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import IS_LOST, Entry, is_one_of
@@ -72,7 +72,7 @@ class Trouble:
         result = entry.result
         if not (result.outcome == Outcome.FAILED or result.reason in LOSSES or entry.is_lost):
             return False
-        if self._is_excluded(entry.file.url):
+        if self._is_excluded(entry.file):
             return False
         if result.reason == HIDDEN_NAME:  # Once it is renamed, it loads as another file.
             return not isinstance(look_at(entry.file, self._source.store), FileResult)
@@ -84,11 +84,11 @@ class Trouble:
         looks = (look_at(SourceFile(url, 0, 0), self._source.store) for url in known)
         return {one.url for one in looks if isinstance(one, SourceFile) and one.identity in loaded}
 
-    def _is_excluded(self, url: str) -> bool:
+    def _is_excluded(self, file: SourceFile) -> bool:
         selection = self._source.selection
         if selection.layout and self._settings.source.delivery.is_of_folders:
-            return not selection.layout.may_have(url)
-        return selection.skip_reason(url) in (EXCLUDED, OUTSIDE)
+            return not selection.layout.may_have(file.url)
+        return selection.skip_reason(file.url, file.size) in (EXCLUDED, LITTER, OUTSIDE)
 
     def _is_superseded(self, entry: Entry) -> bool:
         delivery = self._settings.source.delivery
