@@ -80,7 +80,7 @@ class Commits:
         levels = list({level for folder in by_folder for level in _levels(folder)})
         with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
             logs = dict(zip(levels, pool.map(self._sink_log, levels), strict=True))
-        by_stream = defaultdict(list)
+        by_stream: dict[str, list[SourceFile]] = defaultdict(list)
         for folder, parts in by_folder.items():
             by_stream[next((one for one in _levels(folder) if logs[one] is not None), "")] += parts
         for stream, parts in by_stream.items():
