@@ -116,7 +116,7 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
         one.try_writing()
     if records is None and columns.has_source_schema:
         return Inspection(f"{table.name} exists; the transform is checked once files are sampled")
-    schema = columns.planned(table.info().schema, records)
+    schema = columns.planned(columns.schema_of(table), records)
     summary = f"{table.name} fits the config"
     if pending := list(changes(table.info().schema, schema)):
         summary += f"; the next run will {', '.join(pending)}"

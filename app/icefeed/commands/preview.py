@@ -128,7 +128,7 @@ class Previewer:
             if engine
             else Columns(settings, "the table", None, None)
         )
-        stored = table.info().schema if table else None
+        stored = columns.schema_of(table) if table else None
         sql = engine.sql if engine and settings.transform.has_sql else None
         if columns.awaits_sample:
             plan = source.plan(*columns.reading(columns.planned(stored, records), records))

@@ -46,6 +46,7 @@ _KEYS = (
     "lowercase_keys",
     "null_values",
     "round",
+    "exact",
     *RULES,
 )
 _TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
@@ -95,7 +96,10 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
     rules = tuple(filter(None, found))
     if type_ != types.NULL:
         problems += (f"{key}.{rule}: {why}" for rule, why in rule_problems(rules, type_, UTC))
-    return Field(
+    exact = option("exact", values.flag, False)
+    if "exact" in entry and not exact and type_ == types.NULL:
+        problems.append(f"{key}.exact: false needs a type. A declared type is not exact.")
+    field = Field(
         name,
         type_,
         option("required", values.flag, False),
@@ -107,6 +111,7 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
         optional=option("optional", values.flag, False),
         rules=rules,
     )
+    return types.as_exact(field) if exact else field
 
 
 def _rule(name: str, value: Any) -> Rule:

@@ -17,12 +17,13 @@ from icefeed.feed.fields import (
     with_own,
     with_validity,
 )
+from icefeed.feed.inferred import INFERRED_KEY, entries_of, inferred_properties, marked
 from icefeed.formats.plan import PythonTransform
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import grown
 from icefeed.schema.infer import decided_struct, merged_struct
-from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT, deleted_column
-from icefeed.schema.types import Field, Struct
+from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT, VALIDITY, deleted_column
+from icefeed.schema.types import NULL, Field, Struct, as_exact, folded, walk, with_each
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.marker import CREATED_KEY
 from icefeed.tables.table import Table
@@ -91,15 +92,47 @@ class Columns:
         """Their schema as far as the config, or an earlier sample or growth, has fixed it."""
         key = _RECORDS_KEY + self.settings.job
         if self._is_stored and ledger and (stored := ledger.properties().get(key)):
-            return schemas.from_json(stored)
+            schema = schemas.from_json(stored)
+            inferred_key = f"{INFERRED_KEY}.{self.settings.job}"
+            if inferred_key not in ledger.properties():  # An earlier release stored it.
+                return self._as_inferred(schema)
+            return marked(schema, entries_of(ledger.properties(), inferred_key))
         declared = self.settings.source.declared
         return declared if isinstance(declared, Struct) else None
 
     def remember(self, records: Struct, ledger: Table) -> None:
-        if self._is_stored:
-            key, text = _RECORDS_KEY + self.settings.job, schemas.to_json(records)
-            if ledger.properties().get(key) != text:
-                ledger.set_properties({key: text})
+        """Stores the records' schema in the ledger, where the table's does not tell it."""
+        if not self._is_stored:
+            return
+        job = self.settings.job
+        wanted = {
+            _RECORDS_KEY + job: schemas.to_json(records),
+            f"{INFERRED_KEY}.{job}": inferred_properties(records)[INFERRED_KEY],
+        }
+        if not wanted.items() <= ledger.properties().items():
+            ledger.set_properties(wanted)
+
+    def schema_of(self, table: Table) -> Struct:
+        """The table's schema, with `exact` on the columns whose types icefeed chose."""
+        schema = table.info().schema
+        properties = table.properties()
+        if INFERRED_KEY in properties:
+            return marked(schema, entries_of(properties, INFERRED_KEY), table)
+        source = self.settings.source
+        infers = source.declared == "infer" or (
+            source.declared != "table" and source.new_fields == "add"
+        )
+        if infers and CREATED_KEY in properties and not self.has_source_schema:
+            return self._as_inferred(schema)  # An earlier release created it.
+        return schema
+
+    def _as_inferred(self, schema: Struct) -> Struct:
+        """For a schema without a record: what the config does not type was inferred."""
+        source = self.settings.source
+        typed = source.declared if isinstance(source.declared, Struct) else source.overlay
+        own = {*VALIDITY, *(field.name for field in own_columns(self.settings))}
+        fields = (f if f.name in own else as_exact(f) for f in schema.fields)
+        return _unless_typed(Struct(tuple(fields)), typed or Struct(()))
 
     def source_schema(self, table: Struct | None, records: Struct | None) -> Struct:
         """What the files are read into, with all that the config adds."""
@@ -204,6 +237,18 @@ class Columns:
         """Only Spark can tell whether a record with a gap becomes a row; it then refuses it."""
         may_drop = self.settings.transform.has_sql or self.settings.destination.delete_when
         return _all_optional(schema) if may_drop else schema
+
+
+def _unless_typed(schema: Struct, typed: Struct) -> Struct:
+    """Returns the schema without `exact` on the fields that have a type in `typed`."""
+
+    def names(path: Iterable[Field]) -> tuple[str, ...]:
+        return tuple(folded(field.name) for field in path)
+
+    declared = {names(path) for path in walk(typed) if path[-1].type != NULL}
+    inferred = (p for p in walk(schema) if p[-1].exact and names(p) not in declared)
+    plain = with_each(schema, lambda field: replace(field, exact=False))
+    return marked(plain, (tuple(field.name for field in path) for path in inferred))
 
 
 def _all_optional(schema: Struct) -> Struct:

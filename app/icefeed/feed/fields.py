@@ -167,6 +167,5 @@ def as_wanted_by(
         if table.find(field.name)
         or not (is_reserved(field, table_format) or field.name in OF_CHANGES)
     )
-    return grown(
-        table, without_clashes(Struct(tuple(allowed)), table, taken), MOST_ADDED_COLUMNS, widens
-    )
+    addable = without_clashes(Struct(tuple(allowed)), table, taken)
+    return grown(table, addable, MOST_ADDED_COLUMNS, widens, exact=True)

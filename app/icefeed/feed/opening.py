@@ -8,6 +8,7 @@ from icefeed.config.settings import DELETES, Settings
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
+from icefeed.feed.inferred import inferred_properties, record_inferred
 from icefeed.feed.sampling import Sampler, computed_columns
 from icefeed.feed.source import Source
 from icefeed.formats.apart import end_reader
@@ -58,8 +59,10 @@ def open_tables(
             columns.learn([sampler.schema(lambda files: tried(list(map(Piece, files))))])
         schema = columns.planned(None, records)
         check_partitions(settings, schema)
-        destination = create_destination(catalog, settings.destination, schema)
-    _align(settings, destination, columns.planned(destination.info().schema, records))
+        properties = settings.destination.properties | inferred_properties(schema, records)
+        to = settings.destination.model_copy(update={"properties": properties})
+        destination = create_destination(catalog, to, schema)
+    _align(settings, destination, columns.planned(columns.schema_of(destination), records))
     tables = complete_tables(catalog, settings.destination, destination, found)
     _complete(columns, tables)
     if records:
@@ -86,7 +89,7 @@ def ready_to_load(columns: Columns, tables: Tables) -> None:
     records, destination = columns.records(tables.ledger), tables.destination
     if records is None and columns.has_source_schema:
         raise IcefeedError("The files' schema has not been inferred yet. Run the job first.")
-    _align(columns.settings, destination, columns.planned(destination.info().schema, records))
+    _align(columns.settings, destination, columns.planned(columns.schema_of(destination), records))
     _complete(columns, tables)
 
 
@@ -105,8 +108,10 @@ def grow(table: Table, schema: Struct, why: str) -> bool:
     info = table.info()
     if made := list(changes(info.schema, schema)):
         info.check_leaves_alone(schema)
+        record_inferred(table, schema)  # First, so that no crash leaves a column unrecorded.
         table.evolve(schema)
         log.info("Changed %s for %s: %s.", table.name, why, ", ".join(made))
+    record_inferred(table, schema)
     return bool(made)
 
 

@@ -157,11 +157,11 @@ class Stager:
     ) -> Staging:
         tables, columns = self._tables, self._columns
         if columns.awaits_sample and pieces:
-            trial = self._read_plan(tables.destination.info().schema)
+            trial = self._read_plan()
             columns.learn([computed_columns(self._engine.map, self._source, trial, pieces)])
             self._evolve_for_transform()
         info, rejects_info = tables.destination.info(), tables.rejects.info()
-        read_plan = self._read_plan(info.schema)
+        read_plan = self._read_plan()
         so_far = refused[Struct((*read_plan.schema.fields, *read_plan.row_schema.fields))]
         work = Work(
             read_plan,
@@ -181,7 +181,8 @@ class Stager:
             plan, batch, tables, columns, info, rejects_info, pieces, work, until, so_far
         )
 
-    def _read_plan(self, table: Struct) -> ReadPlan:
+    def _read_plan(self) -> ReadPlan:
+        table = self._columns.schema_of(self._tables.destination)
         records = self._columns.records(self._tables.ledger)
         return self._source.plan(*self._columns.reading(table, records))
 
@@ -222,7 +223,7 @@ class Stager:
     def _grew_for(self, results: Sequence[FileResult]) -> bool:
         tables, columns = self._tables, self._columns
         info = tables.destination.info()
-        schema = info.schema
+        schema = columns.schema_of(tables.destination)
         if columns.has_source_schema:
             schema = columns.source_schema(None, columns.records(tables.ledger))
         partitions = (field.name for field in info.partitions)

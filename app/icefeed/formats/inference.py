@@ -28,6 +28,7 @@ from icefeed.schema.types import (
     Field,
     Scalar,
     Struct,
+    all_exact,
     children,
     folded,
     joined,
@@ -63,7 +64,7 @@ def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     if not seen.fields:
         return None
     fields = merged_struct(seen, sample.from_paths).fields[:MOST_COLUMNS]
-    inferred.schema = without_clashes(decided_struct(Struct(fields)))
+    inferred.schema = all_exact(without_clashes(decided_struct(Struct(fields))))
     for _ in range(_MOST_TRIES):
         inferred.rejects = _rejects(sample, stores, replace(plan, schema=inferred.schema))
         causes = (r.cause for r in inferred.rejects if r.cause.code not in _OF_NO_TYPE)
@@ -174,7 +175,7 @@ def _loosened(field: Field, path: str, reasons: dict[str, str], doubts: dict[str
         if field.format:
             return replace(field, format=None)
         doubts[path] = reasons[path]
-        return replace(field, type=STRING)
+        return replace(field, type=STRING, exact=False)
     inner = [
         _loosened(c, joined(path, c.name) if isinstance(type_, Struct) else path, reasons, doubts)
         for c in children(type_)

@@ -16,6 +16,7 @@ from icefeed.schema.types import (
     Scalar,
     Struct,
     Type,
+    as_exact,
     joined,
 )
 from icefeed.schema.values import BINARY_FORMATS, ROUND
@@ -86,6 +87,9 @@ class Binder:
         for rule, problem in rule_problems(declared.rules, type_, UTC):
             self.problems.append(f"{rule} of {path!r}: {problem}")
         options = replace(declared, name=column.name, type=type_, id=column.id)
+        if declared.type == NULL:  # The config leaves the type to the table.
+            options = replace(options, exact=column.exact)
+            options = as_exact(options) if declared.exact else options
         return replace(
             options, required=column.required, demanded=declared.required, default=column.default
         )
@@ -103,10 +107,12 @@ def overlaid(found: Struct, fields: Struct) -> Struct:
             known = known or source
             if source.name != field.name and not fields.find(source.name):
                 result.pop(source.name, None)
+        exact = field.exact
         if type_ == NULL:
             type_ = known.type if known else STRING
+            exact = bool(known and known.exact)
         name = own.name if (own := found.find(field.name)) else field.name
-        result[name] = replace(field, name=name, type=type_)
+        result[name] = replace(field, name=name, type=type_, exact=exact)
     return Struct(tuple(result.values()))
 
 

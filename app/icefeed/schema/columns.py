@@ -24,6 +24,9 @@ _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
 _DATE = r"[1-8]\d{3}-\d\d-\d\d"
 _LOCAL_TIME = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _NANOS = r"(:\d\d[.,]\d{6})\d{1,3}($|\D)"
+_IDLE_NANOS = r"(:\d\d[.,]\d{6})0{1,3}($|\D)"
+_PLAIN_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d{1,2})?"
+_DIGITS_OF_A_DOUBLE = 15
 _SAFE_DIGITS = {"int": 9, "bigint": 18}
 _DAY_MICROS = 86_400_000_000
 
@@ -38,14 +41,20 @@ class Converted:
 
 
 def from_text(
-    text: pa.Array, type_: Scalar, zone: tzinfo, format_: str | None = None, path: str = ""
+    text: pa.Array,
+    type_: Scalar,
+    zone: tzinfo,
+    format_: str | None = None,
+    path: str = "",
+    exact: bool = False,
 ) -> Converted:
     arrow_type = scalar_to_arrow(type_)
-    if not format_ and _are_digits(text, _SAFE_DIGITS.get(type_.name, 0)):
+    if not format_ and _are_digits(text, _SAFE_DIGITS.get(type_.name, 0), exact):
         return Converted(text.cast(arrow_type), {})
     result = pa.nulls(len(text), arrow_type)
     is_spelled = format_ and format_ != ROUND
-    for pattern, convert in _with_format(type_, format_) if is_spelled else _shortcuts(type_, zone):
+    shortcuts = _exact_shortcuts if exact else _shortcuts
+    for pattern, convert in _with_format(type_, format_) if is_spelled else shortcuts(type_, zone):
         safe = _matching(text, pattern)
         if safe.null_count == len(text):
             continue
@@ -57,10 +66,12 @@ def from_text(
         if result.null_count == text.null_count:
             return Converted(result, {})
     left = pc.and_(text.is_valid(), result.is_null())
-    if type_.name in INSTANTS and not format_ and pc.match_substring_regex(text, _NANOS).true_count:
-        micros = from_text(
-            pc.replace_substring_regex(text, _NANOS, r"\1\2"), type_, zone, None, path
-        )
+    nanos = _IDLE_NANOS if exact else _NANOS
+    if type_.name in INSTANTS and not format_ and pc.match_substring_regex(text, nanos).true_count:
+        shorter = pc.replace_substring_regex(text, nanos, r"\1\2")
+        micros = from_text(shorter, type_, zone, None, path, exact)
+        if exact:
+            return micros
         cut = pc.match_substring_regex(text, r":\d\d[.,]\d{6}0{0,2}[1-9]")
         return replace(micros, cut=cut if cut.true_count else None)
     distinct = text.filter(left).dictionary_encode()
@@ -68,7 +79,7 @@ def from_text(
     bad_value = {}
     for index, value in enumerate(distinct.dictionary.to_pylist()):
         try:
-            values.append(parse_value(value, type_, zone, format_))
+            values.append(parse_value(value, type_, zone, format_, exact))
         except BadValue as error:
             values.append(None)
             bad_value[index] = error.of(value, path)
@@ -84,11 +95,13 @@ def from_text(
     )
 
 
-def _are_digits(text: pa.Array, most: int) -> bool:
+def _are_digits(text: pa.Array, most: int, exact: bool) -> bool:
     if not most:
         return False
     data, offsets = bytes_of(text)
     lengths = np.diff(offsets)
+    if exact and (data[offsets[:-1][lengths > 1]] == ord("0")).any():
+        return False
     lengths = lengths[text.is_valid().to_numpy(False)] if text.null_count else lengths
     fit = lengths.all() and lengths.max(initial=0) <= most
     return bool(fit and (data - np.uint8(ord("0"))).max(initial=0) < 10)
@@ -143,6 +156,55 @@ def _shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
                 (f"{_LOCAL_TIME}|{_DATE}", partial(_in_zone, zone=zone)),
             ]
     return []
+
+
+def _exact_shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
+    """The shortcuts for values that are sure to read back the same."""
+    cast = partial(pc.cast, target_type=scalar_to_arrow(type_))
+    match type_.name:
+        case "int":
+            return [(r"-?(0|[1-9]\d{0,8}|1\d{9})", cast)]
+        case "bigint":
+            return [(r"-?(0|[1-9]\d{0,17}|[1-8]\d{18})", cast)]
+        case "double":
+            return [(_PLAIN_NUMBER, exact_doubles)]
+        case "float":
+            return [(_PLAIN_NUMBER, _exact_floats)]
+        case "decimal":
+            digits = type_.precision - type_.scale
+            whole = rf"(0|[1-9]\d{{0,{digits - 1}}})" if digits else "0"
+            return [("-?" + whole + (rf"(\.\d{{1,{type_.scale}}})?" if type_.scale else ""), cast)]
+        case "boolean":
+            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|[Nn]o|t|f", _booleans)]
+    return _shortcuts(type_, zone)
+
+
+def exact_doubles(text: pa.Array) -> pa.Array:
+    """Converts plain numbers, with null for each whose double is printed with other digits."""
+    doubles = text.cast(pa.float64())
+    is_long = pc.greater(pc.binary_length(text), _DIGITS_OF_A_DOUBLE).fill_null(False)
+    if not is_long.true_count:
+        return doubles
+    written = text.filter(is_long)
+    printed = doubles.filter(is_long).cast(pa.string())
+    differs = pc.not_equal(written, printed)
+    if not differs.true_count:
+        return doubles
+    digits = [_significant(column.filter(differs)) for column in (written, printed)]
+    differs = pc.replace_with_mask(differs, differs, pc.not_equal(*digits))
+    return pc.if_else(pc.replace_with_mask(is_long, is_long, differs), None, doubles)
+
+
+def _significant(numbers: pa.Array) -> pa.Array:
+    """The digits of each number, without its sign, point, exponent and outer zeros."""
+    mantissas = pc.list_element(pc.split_pattern(pc.ascii_lower(numbers), "e"), 0)
+    return pc.ascii_trim(pc.replace_substring(mantissas, ".", ""), "-0")
+
+
+def _exact_floats(text: pa.Array) -> pa.Array:
+    doubles = exact_doubles(text)
+    floats = doubles.cast(pa.float32())
+    return pc.if_else(pc.equal(floats.cast(pa.float64()), doubles), floats, None)
 
 
 def _booleans(text: pa.Array) -> pa.Array:

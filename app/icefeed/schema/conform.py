@@ -1,7 +1,7 @@
 """The one step that every format passes: Arrow in, Arrow of the table's schema out.
 
 A value that cannot be stored without loss rejects its row. Nothing is nulled or cut to fit, but
-for nanoseconds, which no table stores.
+for nanoseconds, which no table stores, in a field that is not `exact`.
 """
 
 from collections.abc import Mapping
@@ -34,6 +34,7 @@ from icefeed.schema.types import (
     joined,
     scalar_to_arrow,
 )
+from icefeed.schema.values import HAS_NANOSECONDS, with_rebuild
 
 _BadRows = dict[int, BadRow]
 _SAFE_CASTS = {(pa.float32(), pa.float64())}
@@ -141,39 +142,37 @@ class Conformer:
                     return self._by_rows(column, field, path)
         elif not field.as_json and not pa.types.is_nested(kind):
             if (pa.types.is_timestamp(kind) or pa.types.is_date32(kind)) and type_.name in TIMES:
-                column, causes = self._storable_moments(column, type_, path)
-                array, others = self._scalars(column, type_, None, path)
+                column, causes = self._storable_moments(column, type_, field.exact, path)
+                array, others = self._scalars(column, type_, None, field.exact, path)
                 return array, others | causes
             if not is_bytes(column):
-                return self._scalars(column, type_, field.format, path)
+                return self._scalars(column, type_, field.format, field.exact, path)
             if kind == pa.binary() and type_ == BINARY:
                 return column, {}
         return self._by_rows(column, field, path)
 
     def _scalars(
-        self, column: pa.Array, type_: Scalar, format_: str | None, path: str
+        self, column: pa.Array, type_: Scalar, format_: str | None, exact: bool, path: str
     ) -> tuple[pa.Array, _BadRows]:
         if (array := self._cast(column, type_)) is not None:
             return array, {}
         if type_ == STRING:
             return as_text(column), {}
-        converted = from_text(as_text(column), type_, self._zone, format_, path)
+        converted = from_text(as_text(column), type_, self._zone, format_, path, exact)
         if converted.cut is not None:
             self.cut[path] = converted.cut
         return converted.array, converted.causes
 
     def _storable_moments(
-        self, column: pa.Array, type_: Scalar, path: str
+        self, column: pa.Array, type_: Scalar, exact: bool, path: str
     ) -> tuple[pa.Array, _BadRows]:
         if (is_far := far_moments(column)) is not None:
-            bad_value = BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
-            found = (
-                bad_value.of(text, path) for text in as_text(column.filter(is_far)).to_pylist()
-            )
-            causes = dict(zip(_positions(is_far), found, strict=True))
-            return pc.if_else(is_far, None, column), causes
+            return _refused(column, is_far, BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE), path)
         if type_.name in INSTANTS and getattr(column.type, "unit", None) == "ns":
             micros, rest = np.divmod(column.view(pa.int64()).fill_null(0).to_numpy(), 1000)
+            if rest.any() and exact:
+                too_fine = with_rebuild(BadValue(HAS_NANOSECONDS, Code.INEXACT), type_)
+                return _refused(column, pa.array(rest > 0), too_fine, path)
             if rest.any():
                 self.cut[path] = pa.array(rest > 0)
             is_null = column.is_null().to_numpy(zero_copy_only=False)
@@ -248,6 +247,14 @@ class Conformer:
             values = [with_absent(value, field.type) for value in values]
         array, causes = self._values(pa.array(values, text_type(field.type)), field.settled, path)
         return array, causes | unshaped
+
+
+def _refused(
+    column: pa.Array, where: pa.Array, bad_value: BadValue, path: str
+) -> tuple[pa.Array, _BadRows]:
+    """Returns the column with null for the marked values, and a cause for each of them."""
+    found = (bad_value.of(text, path) for text in as_text(column.filter(where)).to_pylist())
+    return pc.if_else(where, None, column), dict(zip(_positions(where), found, strict=True))
 
 
 def _filled(own: pa.Array | None, given: pa.Array) -> pa.Array:

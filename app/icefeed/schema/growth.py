@@ -20,6 +20,7 @@ from icefeed.schema.types import (
     Scalar,
     Struct,
     Type,
+    as_exact,
     children,
     folded,
     joined,
@@ -76,9 +77,16 @@ def wanted_by_types(of_file: Type, type_: Type) -> Type:
 
 
 def grown(
-    table: Struct, wanted: Struct, most_columns: float = float("inf"), widens: bool = True
+    table: Struct,
+    wanted: Struct,
+    most_columns: float = float("inf"),
+    widens: bool = True,
+    exact: bool = False,
 ) -> Struct:
-    """The table's schema with as much of `wanted` as it can take. New fields are optional."""
+    """The table's schema with as much of `wanted` as it can take.
+
+    New fields are optional. With `exact`, their types are ones that icefeed chose.
+    """
     room = most_columns - _columns(table)
 
     def grow(old: Type, new: Type) -> Type:
@@ -100,7 +108,8 @@ def grown(
             for added in decided_struct(Struct((field,)), unless_seen=None).fields:
                 if (size := _columns(Struct((added,)))) <= room:
                     room -= size
-                    fields[folded(added.name)] = Field(added.name, added.type)
+                    column = Field(added.name, added.type, exact=added.exact)
+                    fields[folded(added.name)] = as_exact(column) if exact else column
         return Struct(tuple(fields.values()))
 
     result = grow(table, wanted)

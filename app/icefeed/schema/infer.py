@@ -48,7 +48,9 @@ def infer_type(values: Iterable[Any]) -> Type:
     return _decided(_observed(values, 0), STRING) or STRING
 
 
-def observed_struct(records: Iterable[Mapping[str, Any]], depth: int = 0) -> Struct:
+def observed_struct(
+    records: Iterable[Mapping[str, Any]], names_zone: bool = False, depth: int = 0
+) -> Struct:
     """A field that never had a value has the type NULL, which any other overrules."""
     # Spark takes names that differ only in case for one column, so the first spelling stands.
     columns: dict[str, tuple[str, list[Any]]] = {}
@@ -132,7 +134,7 @@ def _observed(values: Iterable[Any], depth: int) -> Type:
     elif any(isinstance(value, Element) for value in present):
         present = list(map(Element.of, present))
     if all(isinstance(value, dict) for value in present):
-        return observed_struct(present, depth + 1)
+        return observed_struct(present, depth=depth + 1)
     if all(isinstance(value, list) for value in present):
         return array_of(_observed((item for value in present for item in value), depth + 1))
     if all(value == "NO" for value in present):  # Norway, as likely as not.

@@ -60,7 +60,7 @@ class Rescuer:
             if (text := self._shaper.shaped(value, field, path)) is None:
                 return None, None
             if self._rescues_unfit and type_ != STRING:
-                parse_value(text, type_, self._zone, field.settled.format)
+                parse_value(text, type_, self._zone, field.settled.format, field.exact)
             if self._rescues_unfit and field.rules:
                 self._check_rules(text, field, type_, path)
             return text, None

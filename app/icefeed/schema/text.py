@@ -57,6 +57,12 @@ class Cell(str):
     __slots__ = ()
 
 
+class Text(Cell):
+    """A cell that its file says is text, so that inference takes it for no number."""
+
+    __slots__ = ()
+
+
 class Blob(str):
     """Bytes, as base64."""
 

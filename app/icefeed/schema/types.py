@@ -137,6 +137,11 @@ class Field:
     """A file that lacks it is not taken to have renamed it."""
     null_values: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
+    exact: bool = False
+    """A value loads only if it reads back as the same number or time. Set where icefeed chose
+    the type, and only on a scalar."""
+    awaited: bool = False
+    """The sample had no value for it, so its type is a stand-in and it gets no column yet."""
     default: Any = dataclasses.field(default=None, compare=False)
     """The table's, for a record that lacks the field. It may be the present time."""
 
@@ -265,6 +270,17 @@ def with_each(struct: Struct, change: Callable[[Field], Field]) -> Struct:
         return change(replace(field, type=with_children(field.type, inner)))
 
     return Struct(tuple(map(changed, struct.fields)))
+
+
+def as_exact(field: Field) -> Field:
+    """Returns the field with `exact` on each scalar in it, but for text and bytes."""
+    if inner := children(field.type):
+        return replace(field, type=with_children(field.type, [as_exact(one) for one in inner]))
+    return field if field.type in (STRING, BINARY, UUID) else replace(field, exact=True)
+
+
+def all_exact(struct: Struct) -> Struct:
+    return Struct(tuple(map(as_exact, struct.fields)))
 
 
 def scalar_to_arrow(scalar: Scalar) -> pa.DataType:

@@ -15,11 +15,24 @@ import numpy as np
 
 from icefeed.schema.text import BadValue, Code, micros_of
 from icefeed.schema.times import EPOCH_NANOS, CutMoment, parse_moment
-from icefeed.schema.types import BINARY, DOUBLE, INT, TIMESTAMP_NTZ, Scalar
+from icefeed.schema.types import (
+    BINARY,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    INT,
+    NUMBERS,
+    TIMESTAMP_NTZ,
+    Scalar,
+    Type,
+)
 
 TRUE_WORDS = ("true", "t", "yes", "y", "1")
 FALSE_WORDS = ("false", "f", "no", "n", "0")
+PLAIN_TRUTH = "(?i:true|false|yes|no)|t|f"
+"""The words that say true or false and nothing else, unlike `1` and `N`."""
 BINARY_FORMATS = ("base64", "hex", "utf8")
+HAS_NANOSECONDS = "has nanoseconds, which a table cannot hold"
 ROUND = "round"
 """The format of a decimal that is to be rounded."""
 
@@ -28,6 +41,7 @@ _INTEGER = re.compile(r"[+-]?\d+", re.ASCII)
 _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?\d[\d.,]*,[\d.,]+", re.ASCII)
 _HEX = re.compile(r"(?:0x|\\x)?([0-9a-f]*)", re.ASCII | re.IGNORECASE)
+_CODE = re.compile(r"\+|-?0\d", re.ASCII)
 _WIDEST_DECIMAL = Context(prec=80)
 # From 12 digits on, a spreadsheet saves 1234567890123456 as 1.23457E+15.
 _ROUNDED_FROM_EXPONENT = 11
@@ -37,8 +51,49 @@ class Cut(int):
     """Microseconds of a time that had nanoseconds too."""
 
 
-def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = None) -> object:
-    """Dates come back as days, and times as microseconds, since 1970."""
+def parse_value(
+    text: str, type_: Scalar, zone: tzinfo, format_: str | None = None, exact: bool = False
+) -> object:
+    """Returns the value that is stored: for a date days, and for a time microseconds, since 1970.
+
+    With `exact`, a text is refused unless that value reads back as the same number or time.
+    """
+    if not exact:
+        return _converted(text, type_, zone, format_)
+    try:
+        value = _converted(text, type_, zone, format_)
+        _check_reads_back(text.strip(), value, type_, format_)
+    except BadValue as error:
+        if error.code == Code.AMBIGUOUS:
+            raise
+        raise with_rebuild(error, type_) from error
+    return value
+
+
+def with_rebuild(error: BadValue, type_: Type) -> BadValue:
+    """Adds the remedy for a value that does not fit a type that icefeed chose."""
+    remedy = "`icefeed rebuild` infers it anew, or takes the type that the config then gives"
+    return BadValue(f"{error}; icefeed chose {type_} for this field, and {remedy}", error.code)
+
+
+def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | None) -> None:
+    """Raises if `value`, which `text` converts to, says less than the text did."""
+    if isinstance(value, Cut):
+        raise BadValue(HAS_NANOSECONDS, Code.INEXACT)
+    if type_ == DATE and format_ is None:
+        if text.isdigit() or parse_moment(text, None, "a date").tzinfo:
+            raise BadValue("would not read back from a date as it is written", Code.INEXACT)
+    elif type_ == BOOLEAN and not re.fullmatch(PLAIN_TRUTH, text):
+        raise BadValue(f"would read back as {str(value).lower()}", Code.INEXACT)
+    elif type_.name in NUMBERS and _NUMBER.fullmatch(text):
+        if _CODE.match(text):
+            lost = "plus sign" if text[0] == "+" else "leading zeros"
+            raise BadValue(f"would lose its {lost}", Code.INEXACT)
+        if isinstance(value, float) and Decimal(text) not in (Decimal(repr(value)), Decimal(value)):
+            raise BadValue(f"has more digits than {type_} can hold", Code.INEXACT)
+
+
+def _converted(text: str, type_: Scalar, zone: tzinfo, format_: str | None) -> object:
     if type_.name in _TIMES:
         expected, convert = _TIMES[type_.name]
         moment = parse_moment(text.strip(), format_, expected)
@@ -55,6 +110,8 @@ def parse_value(text: str, type_: Scalar, zone: tzinfo, format_: str | None = No
 
 def parse_bytes(text: str, format_: str | None) -> bytes:
     digits = _HEX.fullmatch(text.strip())
+    if format_ is None and text.lstrip().startswith("\\x"):  # Base64 has no backslash.
+        format_ = "hex"
     if format_ is None and digits and digits[0]:
         raise BadValue("could be hex or base64; give the field a `format`", Code.AMBIGUOUS)
     try:
@@ -67,9 +124,9 @@ def parse_bytes(text: str, format_: str | None) -> bytes:
         raise BadValue(f"is not {format_ or 'base64; give the field a `format`'}") from error
 
 
-def fits(text: str, type_: Scalar, format_: str | None = None) -> bool:
+def fits(text: str, type_: Scalar, format_: str | None = None, exact: bool = False) -> bool:
     try:
-        parse_value(text, type_, UTC, format_)
+        parse_value(text, type_, UTC, format_, exact)
     except BadValue:
         return False
     return True

@@ -1,0 +1,92 @@
+"""A table's record of the columns whose types icefeed chose, and of those that have none yet.
+
+Both are table properties that hold a JSON list. A column is listed by its path, a list of names.
+Once it exists in an Iceberg table, its field id takes the place of the path, so that the record
+survives a rename.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from icefeed.errors import IcefeedError
+from icefeed.schema.types import Field, Struct, children, walk, with_children
+from icefeed.tables.table import Table
+
+INFERRED_KEY = "icefeed.inferred-columns"
+AWAITED_KEY = "icefeed.awaited-columns"
+
+Path = tuple[str, ...]
+_Entry = Path | int
+
+
+def inferred_properties(schema: Struct, records: Struct | None = None) -> dict[str, str]:
+    """The properties that a table with this schema starts with.
+
+    `records` is the schema that the sample gave, which alone has the fields without a value.
+    """
+    awaited = [_names(path) for path in walk(records or schema) if path[-1].awaited]
+    properties = {INFERRED_KEY: _encoded(_exact_paths(schema))}
+    if awaited:
+        properties[AWAITED_KEY] = _encoded(awaited)
+    return properties
+
+
+def marked(schema: Struct, entries: Iterable[_Entry], table: Table | None = None) -> Struct:
+    """Returns the schema with `exact` on each listed column. `table` is the one that has it."""
+    listed = set(entries)
+    lasting = _lasting_names(table) if table and listed else {}
+
+    def mark(field: Field, above: Path) -> Field:
+        path = (*above, field.name)
+        if inner := children(field.type):
+            type_ = with_children(field.type, [mark(child, path) for child in inner])
+            return replace(field, type=type_)
+        is_listed = path in listed or lasting.get(path) in listed
+        return replace(field, exact=True) if is_listed else field
+
+    return Struct(tuple(mark(field, ()) for field in schema.fields))
+
+
+def entries_of(properties: Mapping[str, str], key: str) -> list[Any]:
+    """What one of the two properties lists."""
+    try:
+        listed = json.loads(properties.get(key, "[]"))
+        return [entry if isinstance(entry, int) else tuple(entry) for entry in listed]
+    except (ValueError, TypeError) as error:
+        raise IcefeedError(
+            f"The table property {key} was edited and cannot be read. Restore it from the "
+            "table's previous metadata file, or remove it."
+        ) from error
+
+
+def record_inferred(table: Table, schema: Struct) -> None:
+    """Adds the exact columns of `schema` to the table's record. They need not exist yet."""
+    properties = table.properties()
+    listed = entries_of(properties, INFERRED_KEY)
+    if not listed and not _exact_paths(schema):
+        return
+    lasting = _lasting_names(table)
+    entries = [lasting.get(entry, entry) for entry in (*listed, *_exact_paths(schema))]
+    if set(entries) != set(listed):
+        table.set_properties({INFERRED_KEY: _encoded(entries)})
+
+
+def _lasting_names(table: Table) -> dict[Path, _Entry]:
+    """For each column's path, what the column is known by even after a rename."""
+    if table.metadata_url().rstrip("/").endswith("_delta_log"):
+        return {}
+    return {_names(path): path[-1].id or 0 for path in walk(table.info().schema)}
+
+
+def _exact_paths(schema: Struct) -> list[Path]:
+    return [_names(path) for path in walk(schema) if path[-1].exact]
+
+
+def _names(path: Iterable[Field]) -> Path:
+    return tuple(field.name for field in path)
+
+
+def _encoded(entries: Iterable[_Entry]) -> str:
+    return json.dumps(list(dict.fromkeys(entries)), separators=(",", ":"))
