@@ -1,12 +1,14 @@
 """A job's marker on a table: the number of its last batch there."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from icefeed.errors import IcefeedError
 
 MARKER_PREFIX = "icefeed.marker."
 CREATED_KEY = "icefeed.created"
+GENERATION_KEY = "icefeed.generation"
 _VERSION = 1
 
 
@@ -36,6 +38,14 @@ def decode_marker(text: str | None, table: str) -> Marker:
             f"A property {MARKER_PREFIX}* of {table} was edited and cannot be read. Restore it "
             "from the table's previous metadata file."
         ) from error
+
+
+def generation_suffix(properties: Mapping[str, str]) -> str:
+    """Returns the ending of the names of what is kept beside a table since its last rebuild.
+
+    The rebuild's own commit sets it, so what was kept for the old rows stops counting with them.
+    """
+    return f"_{properties[GENERATION_KEY]}" if GENERATION_KEY in properties else ""
 
 
 def written_by_newer(what: str) -> IcefeedError:
