@@ -59,6 +59,7 @@ class Source:
             source.max_bad_ratio,
             source.missing_fields,
             settings.keeps_text,
+            names_zone=source.timezone is not None,
         )
         self._path_pattern = source.file.path_pattern
         self._overlay = source.overlay
@@ -149,6 +150,7 @@ def _format_options(file: File, queue: QueueSettings | None) -> FormatOptions:
         encoding=file.encoding or csv.encoding,
         is_ragged=csv.ragged == "allow",
         records_path=tuple(records_path.removeprefix("$.").split(".")) if records_path else (),
+        exclude=file.exclude,
         **file.text.model_dump(),
         **file.xlsx.model_dump(),
         **file.xml.model_dump(),

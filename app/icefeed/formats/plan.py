@@ -51,6 +51,8 @@ class FormatOptions:
     widths_in: str = "characters"
     sheet: str | None = None
     row_tag: str | None = None
+    exclude: tuple[str, ...] = ()
+    """The config's `exclude`, for the members of an archive."""
 
     @property
     def long_delimiter(self) -> bytes:
@@ -71,6 +73,15 @@ class Policy:
     missing_fields: str = "fail"
     keeps_text: bool = True
     """Whether rejects, notes and messages may quote the file."""
+    names_zone: bool = False
+    """Whether the config names source.timezone, so that a time without a zone is an instant."""
+    awaited: frozenset[str] = frozenset()
+    """The folded, dotted names of the fields that get a column with their first value."""
+
+    @property
+    def keeps_unknown(self) -> bool:
+        """Whether the values of fields outside the schema have to be read."""
+        return self.new_fields != "ignore" or bool(self.awaited)
 
     @property
     def rescues(self) -> bool:

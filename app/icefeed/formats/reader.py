@@ -60,7 +60,7 @@ class Reader:
         self._schema = plan.read_schema
         self._transformer = Transformer(plan) if plan.transform else None
         # A reject or a rescue needs the columns outside the schema too.
-        self._parser = Parser(plan.options, self._schema, plan.policy.new_fields != "ignore")
+        self._parser = Parser(plan.options, self._schema, plan.policy.keeps_unknown)
 
     def parts(self, piece: Piece, stream: Readable, found: Findings) -> Iterator[Part]:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
