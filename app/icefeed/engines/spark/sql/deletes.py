@@ -45,29 +45,42 @@ class Keying:
 
 
 def deletes_among(
-    sql: SqlSession, rows: DataFrame, keying: Keying, destination: Destination, job: str, batch: int
+    sql: SqlSession,
+    rows: DataFrame,
+    keying: Keying,
+    destination: Destination,
+    job: str,
+    batch: int,
+    suffix: str = "",
 ) -> DataFrame:
+    """Returns the rows to remember. `suffix` ends the names of the columns `key` and `order_by`."""
     keys, order = ", ".join(keying.key_of("t")), keying.order_of("t")
     which = f"WHERE {DELETES} AND {order} IS NOT NULL GROUP BY {keys}"
     which = f"GROUP BY {keys}, {order}" if destination.mode == "history" else which
     with sql.view(rows) as view:
         return sql.own(f"""
             SELECT {string(job)} AS job, {batch:d}L AS batch, now() AS deleted_at,
-                struct({keys}) AS key,
-                struct(max({order}) AS {quoted(keying.order_name)}) AS order_by
+                struct({keys}) AS key{suffix},
+                struct(max({order}) AS {quoted(keying.order_name)}) AS order_by{suffix}
             FROM {view} t {which}""")
 
 
 def remembered(
-    deletes: SparkTable, keying: Keying, destination: Destination, job: str, batch: int
+    deletes: SparkTable,
+    keying: Keying,
+    destination: Destination,
+    job: str,
+    batch: int,
+    suffix: str = "",
 ) -> str:
     """A query for the keys and DELETED_AS_OF. The batch's own may be committed before it runs."""
-    order = quoted("order_by", keying.order_name)
+    order = quoted(f"order_by{suffix}", keying.order_name)
     own = f"job = CAST(X'{job.encode().hex()}' AS STRING) AND batch >= {batch:d}"
-    keys = ", ".join(keying.key_of("key"))
+    keys = ", ".join(keying.key_of(f"key{suffix}"))
     groups = f"{keys}, {order}" if destination.mode == "history" else keys
     return f"""SELECT {keys}, max({order}) AS {DELETED_AS_OF} FROM {deletes.sql_name}
-        WHERE deleted_at >= {_oldest(destination)} AND NOT ({own}) GROUP BY {groups}"""
+        WHERE deleted_at >= {_oldest(destination)} AND NOT ({own}) AND key{suffix} IS NOT NULL
+        GROUP BY {groups}"""
 
 
 def forget_old(sql: SqlSession, deletes: SparkTable, destination: Destination) -> None:
