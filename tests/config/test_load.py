@@ -234,6 +234,11 @@ UPSERT = "destination { mode = upsert, keys = id }\n"
         ("destination.partial = true", "destination.partial: only goes with"),
         (UPSERT + "destination.keys = nope", "'nope' is not a loaded column. Use one of: id, ts"),
         (UPSERT + "destination.order_by = ts.x", "order_by: 'ts.x' is not a loaded column"),
+        (UPSERT + "destination.untracked = ts", "untracked: only goes with destination.mode = his"),
+        (
+            "destination { mode = history, keys = id, track = ts, untracked = ts }",
+            "stands in place of destination.track",
+        ),
         (UPSERT + "destination.soft_delete = true", "needs destination.delete_when"),
         (UPSERT + "source.file.latest_first = true", "apply files in the wrong order"),
         (UPSERT + "source.file.on_overwrite = replace", "cannot take rows back in the mode upsert"),

@@ -168,6 +168,24 @@ def test_the_example(feed, monkeypatch):
     ]
 
 
-def test_a_tracked_column_must_exist(feed):
-    with pytest.raises(ConfigError, match=r"destination\.track: 'nope' is not a loaded column"):
-        with_history(feed, "destination.track = [nope]").run()
+def test_a_field_from_the_path_or_an_untracked_one_makes_no_version(feed):
+    fields = "{ name: t, type: int }, { name: aside, type: int }, { name: dt, type: int }"
+    with_history(feed, FIELDS % fields, "destination.track = [dt]")
+    for day in (1, 2):
+        snapshot(feed, day, {"id": 1, "t": day, "note": "a"})
+    feed.run()
+    assert versions(feed) == [(1, 1, 2, "a"), (1, 2, None, "a")]
+
+    feed.set("destination { track = null, untracked = [ASIDE] }")
+    snapshot(feed, 3, {"id": 1, "t": 3, "note": "a", "aside": 3}, {"id": 2, "t": 3, "note": "a"})
+    snapshot(feed, 4, {"id": 1, "t": 4, "note": "a", "aside": 4}, {"id": 2, "t": 4, "note": "b"})
+    feed.run()
+    assert versions(feed) == [(1, 1, 2, "a"), (1, 2, None, "a"), (2, 3, 4, "a"), (2, 4, None, "b")]
+    current = {(r["id"], r["dt"], r["aside"]) for r in feed.rows() if r["_valid_to"] is None}
+    assert current == {(1, 4, 4), (2, 4, None)}
+
+
+@pytest.mark.parametrize("key", ["track", "untracked"])
+def test_a_tracked_or_untracked_column_must_exist(feed, key):
+    with pytest.raises(ConfigError, match=rf"destination\.{key}: 'nope' is not a loaded column"):
+        with_history(feed, f"destination.{key} = [nope]").run()

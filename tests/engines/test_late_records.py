@@ -1,5 +1,8 @@
 """An upsert's result does not depend on when its records arrive."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 pytestmark = [pytest.mark.spark, pytest.mark.both_formats, pytest.mark.usefixtures("short_grace")]
@@ -60,6 +63,15 @@ def test_a_reject_that_was_overtaken_stays_and_says_so(ordered):
         [1, 2, 3, 5],
         {("overtaken",)},
     )
+
+
+def test_a_delete_is_remembered_for_ever_by_default(ordered, monkeypatch):
+    load(ordered.set(DELETES), "a", {"id": 1, "v": 3, "op": "D"}, {"id": 2, "v": 1})
+    in_ten_years = SimpleNamespace(time=lambda: time.time() + 3650 * 24 * 3600)
+    monkeypatch.setattr("icefeed.engines.spark.sql.deletes.time", in_ten_years)
+    ordered.maintain()
+    load(ordered, "late", {"id": 1, "v": 2}, {"id": 2, "v": 2})
+    assert ordered.by_id("v") == {2: 2}
 
 
 @pytest.mark.long

@@ -17,7 +17,7 @@ _MODES_OF = {
         ("order_by", "delete_when", "delete_missing", "keep_deletes_for"), ("upsert", "history")
     ),
     **dict.fromkeys(("partial", "update_when", "soft_delete"), ("upsert",)),
-    "track": ("history",),
+    **dict.fromkeys(("track", "untracked"), ("history",)),
 }
 _FLAGS = ("partial", "soft_delete", "delete_missing")
 
@@ -63,6 +63,8 @@ def _mode_problems(destination: dict[str, Any], file: dict[str, Any]) -> Iterato
         ):
             needed = " or ".join(modes)
             yield f"destination.{key}: only goes with destination.mode = {needed}. Change either."
+    if destination.get("track") and destination.get("untracked"):
+        yield "destination.untracked: stands in place of destination.track. Remove one of them."
     has_deletes = "delete_when" in destination or is_on(destination, "delete_missing")
     if mode == "upsert" and is_on(destination, "soft_delete") and not has_deletes:
         yield "destination.soft_delete: needs destination.delete_when, to tell what is a delete."

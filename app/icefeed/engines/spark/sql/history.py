@@ -5,6 +5,7 @@ starts and ends, the times of earlier records, and the new records. The versions
 that anew, so it makes no difference when a record comes.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from icefeed.config.settings import Settings
@@ -31,6 +32,7 @@ class History:
     target: str
     keying: Keying
     settings: Settings
+    from_path: Collection[str]
 
     def changes(self, earlier: str | None) -> str:
         """The versions that are new or other than stored. `earlier` is `remembered`."""
@@ -60,16 +62,16 @@ class History:
             FROM ({absent}) WHERE {VALID_TO} IS NULL"""
 
     def _versions(self, earlier: str | None) -> str:
-        keys, to = self._keys, self.settings.destination
-        apart = {f.name for f in (*self.keying.keys, *own_columns(self.settings))}
-        apart |= {self.keying.order[0].name} if len(self.keying.order) == 1 else set()
-        named = [field for name in to.track if (field := self.columns.find(name))]
-        tracked = _values("row", named or [f for f in self.columns.fields if f.name not in apart])
+        keys = self._keys
+        tracked = _values("row", self._tracked)
         in_time = f"OVER (PARTITION BY {keys} ORDER BY at)"
-        moments = f"""SELECT {keys}, at, max_by(row, rank) AS row
+        moments = f"""SELECT {keys}, at, max_by(row, rank) AS row, max(rank) AS rank
             FROM ({self._events(earlier)}) GROUP BY {keys}, at"""
-        marked = f"""SELECT *, NOT {tracked} <=> lag({tracked}) {in_time} AS starts,
-            row_number() {in_time} AS n FROM ({moments})"""
+        # Two stored versions stay two, though what told them apart is no longer tracked.
+        is_stored_start = f"rank = -1 AND coalesce(lag(rank) {in_time} < 0, false)"
+        marked = f"""SELECT *, row_number() {in_time} AS n,
+                NOT {tracked} <=> lag({tracked}) {in_time} OR ({is_stored_start}) AS starts
+            FROM ({moments})"""
         numbered = f"SELECT *, sum(int(starts)) {in_time} AS version FROM ({marked})"
         spans = f"""SELECT {keys}, version, min_by(at, n) AS since, max(at) AS last,
             max_by(row, n) AS row FROM ({numbered}) GROUP BY {keys}, version"""
@@ -91,7 +93,7 @@ class History:
             ) s ON {" AND ".join(f"s.k{i} = {key}" for i, key in enumerate(keying.key_of("t")))}"""
             time = f"greatest({time}, s.latest)"
         else:
-            events.append(f"SELECT {keys}, seen, -1L, row FROM {stored} WHERE {_within('seen')}")
+            events.append(f"SELECT {keys}, seen, -2L, row FROM {stored} WHERE {_within('seen')}")
         if earlier:  # A record inside a version agreed with it, and one outside was a delete.
             times = (
                 f"SELECT {self._aliased}, {DELETED_AS_OF} AS at FROM ({earlier}) t {self._of_batch}"
@@ -102,6 +104,20 @@ class History:
         return " UNION ALL ".join(
             [*events, f"SELECT {self._aliased}, {time}, {POSITION}, {row} FROM {own}"]
         )
+
+    @property
+    def _tracked(self) -> list[Field]:
+        """The columns whose change makes a version."""
+        to = self.settings.destination
+        if named := [field for name in to.track if (field := self.columns.find(name))]:
+            return named
+        apart = {field.name for field in (*self.keying.keys, *own_columns(self.settings))}
+        if len(self.keying.order) == 1:
+            apart.add(self.keying.order[0].name)
+        for name in (*to.untracked, *self.from_path):
+            if field := self.columns.find(name):
+                apart.add(field.name)
+        return [field for field in self.columns.fields if field.name not in apart]
 
     @property
     def _stored(self) -> str:

@@ -47,8 +47,12 @@ def by_keys(
     settings: Settings,
     deleted: str | None,
     snapshot: Snapshot | None,
+    from_path: Collection[str] = (),
 ) -> Merge:
-    """`rows` are in the table's types, with their position and whether they delete."""
+    """Returns the merge of `rows`, which have the table's types, a position and a delete flag.
+
+    `from_path` names the fields that the paths of their files fill.
+    """
     destination, is_debezium = settings.destination, settings.source.changes == "debezium"
     keying = Keying.of(table, destination)
     keys = [key.name for key in keying.keys]
@@ -81,7 +85,7 @@ def by_keys(
             WHEN MATCHED THEN UPDATE SET {sets}
             WHEN NOT MATCHED THEN {_insert(_as_given(table, names))}"""
         with sql.view(rows) as view, absent(target) as missing:
-            query = History(view, Struct(tuple(written)), target, keying, settings)
+            query = History(view, Struct(tuple(written)), target, keying, settings, from_path)
             changes = query.changes(deleted)
             if snapshot and missing:
                 time = f"(SELECT max({keying.order_of('t')}) FROM {view} t)"
