@@ -240,6 +240,14 @@ def test_an_archive_with_a_hidden_member_is_moved_but_not_deleted(feed, kind, ca
     assert (left(feed), (feed.folder / "done" / "hiding").read_bytes()) == (set(), content)
 
 
+@pytest.mark.parametrize("name", ["b.tmp", "_temporary/b", "b.json~"])
+def test_an_archive_stays_whose_member_was_passed_over_though_exclude_has_changed(feed, name):
+    feed.write("a", packed("zip", {"a": lines_of([1]), name: lines_of([2])}))
+    feed.run()
+    clearing(feed.set("source.file.exclude = [other]"), "delete").run()
+    assert (feed.ids(), os.listdir(feed.source)) == ([1], ["a"])
+
+
 @pytest.mark.both_engines
 @pytest.mark.both_formats
 def test_a_file_whose_rows_another_writer_deleted_stays_until_they_are_reloaded(feed, caplog):

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Findings, ReadPlan
-from icefeed.schema.infer import observed_struct
+from icefeed.schema.infer import merged_struct, observed_struct
 from icefeed.schema.names import matched
 from icefeed.schema.text import BadRow, Cell
 from icefeed.storage.files import storable
@@ -13,11 +13,15 @@ from icefeed.storage.files import storable
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def path_values(url: str, plan: ReadPlan) -> dict[str, str | None]:
-    """What the `key=value` folders below the root say, unescaped as Spark does; and the groups."""
+def path_values(url: str, plan: ReadPlan, member: str | None = None) -> dict[str, str | None]:
+    """Returns what the `key=value` folders say, unescaped as Spark does, and the pattern's groups.
+
+    The folders are those below the root, and then those of a member of the archive.
+    """
     below, pattern = storable(url.removeprefix(plan.root)).lstrip("/"), plan.path_pattern
     # Those above change files are the tool's own: its `year=2026` is not a row's `year`.
-    folders = [] if plan.options.changes else below.split("/")[:-1]
+    paths = [] if plan.options.changes else [below, storable(member or "")]
+    folders = [folder for path in paths for folder in path.split("/")[:-1]]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     values = {unquote(k): None if v in ("", _HIVE_NULL) else unquote(v) for k, v in pairs}
     if pattern is None:
@@ -30,8 +34,8 @@ def path_values(url: str, plan: ReadPlan) -> dict[str, str | None]:
 
 
 def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str | None]:
-    """By the names of the schema's fields."""
-    values = path_values(url, plan)
+    """Returns the values for the member that is being read, by the names of the schema's fields."""
+    values = path_values(url, plan, found.member)
     if not values:
         return {}
     try:
@@ -44,5 +48,6 @@ def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str |
     found.present_fields.update(constants)
     if (plan.policy.new_fields == "add" or plan.policy.awaited) and rest:
         cells = {k: v and Cell(v) for k, v in rest.items()}
-        found.wanted = observed_struct([cells], plan.policy.names_zone)
+        wanted = observed_struct([cells], plan.policy.names_zone)
+        found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
     return constants

@@ -48,7 +48,7 @@ class FormatOptions:
     pattern: str | None = None
     multiline: bool = False
     widths: tuple[int, ...] = ()
-    widths_in: str = "characters"
+    widths_in: str | None = None
     sheet: str | None = None
     row_tag: str | None = None
     exclude: tuple[str, ...] = ()
@@ -241,7 +241,11 @@ class Findings:
 
     def note(self, kind: str, detail: str) -> None:
         where = f" (in {json.dumps(self.member, ensure_ascii=False)})" if self.member else ""
-        note = f"{kind}: {detail}{where}"
+        self.note_on_file(kind, f"{detail}{where}")
+
+    def note_on_file(self, kind: str, detail: str) -> None:
+        """Adds a note that is about no single member."""
+        note = f"{kind}: {detail}"
         if len(self.notes) >= _MOST_NOTES:
             note = f"{kind}: more"
         if note not in self.notes:

@@ -10,15 +10,16 @@ from icefeed.formats.ahead import ahead
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
 from icefeed.formats.columns import compare_columns
-from icefeed.formats.compression import members
+from icefeed.formats.compression import in_member, members
 from icefeed.formats.fitting import Fitter, Part
 from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.formats.stored_rejects import StoredRejects, stored_chunks, with_text
 from icefeed.formats.transform import Transformer
-from icefeed.schema.text import shown
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
+
+_Constants = dict[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ class Reader:
         """Raises BrokenFile, perhaps after some parts. `stream` stands at the piece's offset."""
         found.file, options = piece.file, self._plan.options
         constants = path_constants(piece.file.url, self._plan, found)
-        fitter = Fitter(self._plan, constants, found)
-        for chunks in self._members(piece, stream, constants, found):
+        for chunks, from_path in self._members(piece, stream, constants, found):
+            fitter = Fitter(self._plan, from_path, found)
             # The other formats read their file again for a reject.
             is_ahead = (
                 piece.spare_cores and options.format in ("csv", "json") and not options.changes
@@ -75,28 +76,36 @@ class Reader:
             try:
                 with closing(ahead(chunks)) if is_ahead else nullcontext(chunks) as read:
                     rows = change_rows(read, options, self._schema, piece.file, found)
-                    yield from self._fitted(rows, fitter, constants, found)
+                    yield from self._fitted(rows, fitter, from_path, found)
             except BrokenFile as error:
                 if found.member is None:
                     raise
-                raise BrokenFile(f"in {shown(found.member)}, {error}") from error
+                raise in_member(found.member, error) from error
 
     def _members(
-        self, piece: Piece, stream: Readable, from_path: Collection[str], found: Findings
-    ) -> Iterator[Iterator[Chunk]]:
+        self, piece: Piece, stream: Readable, of_file: _Constants, found: Findings
+    ) -> Iterator[tuple[Iterator[Chunk], _Constants]]:
+        """Yields the chunks of each member, and the fields that its path fills."""
+        plan = self._plan
+
+        def begin(member: str | None) -> _Constants:
+            found.begin(member)
+            has_values = member and "=" in member
+            return path_constants(piece.file.url, plan, found) if has_values else of_file
+
         if piece.stored:
-            for stored in with_text(piece.stored, stream, self._plan, from_path, piece.file):
-                found.begin(stored.member)
-                if self._plan.options.changes:
+            for stored in with_text(piece.stored, stream, plan, of_file, piece.file):
+                from_path = begin(stored.member)
+                if plan.options.changes:
                     found.detect(**stored.detected or {})
-                yield stored_chunks(stored, self._parser, self._plan, from_path, found)
+                yield stored_chunks(stored, self._parser, plan, from_path, found), from_path
         elif piece.end is not None:
             lines = streams.lines_of_range(stream, piece.start, piece.end)
-            yield self._parser.json.line_chunks(lines, piece.first_line, found)
+            yield self._parser.json.line_chunks(lines, piece.first_line, found), of_file
         else:
-            for member in members(stream, self._plan.options.format):
-                found.begin(member.name)
-                yield self._parser.chunks(member, from_path, found)
+            for member in members(stream, plan.options.format, plan.options.exclude, found):
+                from_path = begin(member.name)
+                yield self._parser.chunks(member, from_path, found), from_path
 
     def _fitted(
         self, chunks: Iterator[Chunk], fitter: Fitter, from_path: Collection[str], found: Findings

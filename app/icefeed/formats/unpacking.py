@@ -1,10 +1,14 @@
 """Streams of what a compressed one holds, for the kinds that have no reader which is both
 streaming and strict."""
 
+import bz2
 import io
+import lzma
 import struct
+import sys
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import cramjam
@@ -13,8 +17,17 @@ import pyarrow as pa
 from icefeed.formats.streams import LONGEST_RECORD_BYTES, read_fully
 from icefeed.storage.store import Readable
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+LARGEST_WINDOW_BYTES = 128 * 1024**2
+"""It is zstd's own default limit, and twice what `xz -9` takes."""
 SNAPPY_START = b"\xff\x06\x00\x00sNaPpY"
 _INPUT_BYTES = 128 * 1024
+# Deflate64 may expand 30,000 times, and its library takes no limit.
+_DEFLATE64_INPUT_BYTES = 1024
 
 
 class Frames:
@@ -58,6 +71,14 @@ class Inflater:
         return unpacked
 
 
+DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "zstd": zstd.ZstdDecompressor,
+    "xz": partial(lzma.LZMADecompressor, memlimit=LARGEST_WINDOW_BYTES + 1024**2),
+    "bzip2": bz2.BZ2Decompressor,
+    "deflate": Inflater,
+}
+
+
 class Blocks:
     """A stream of what `unpack` gives, block by block."""
 
@@ -89,6 +110,20 @@ class AsFile(io.RawIOBase):
 def lz4_frames(source: Readable) -> Readable:
     stream: Readable = pa.CompressedInputStream(pa.PythonFile(AsFile(source), "r"), "lz4")
     return stream
+
+
+def deflate64(source: Readable) -> Iterator[bytes]:
+    import inflate64
+
+    inflater = inflate64.Inflater()
+    # The library never lets go of what it is given, so it gets one buffer again and again.
+    buffer = bytearray(_DEFLATE64_INPUT_BYTES)
+    while data := read_fully(source, len(buffer)):
+        if len(data) < len(buffer):
+            yield inflater.inflate(data)
+        else:
+            buffer[:] = data
+            yield inflater.inflate(buffer)
 
 
 def snappy_frames(source: Readable) -> Iterator[Any]:
@@ -134,7 +169,7 @@ def is_hadoops(start: bytes) -> bool:
 
 
 def _raw_snappy(data: bytes) -> Any:
-    if cramjam.snappy.decompress_raw_len(data) > 2 * LONGEST_RECORD_BYTES:
+    if cramjam.snappy.decompress_raw_len(data) > LONGEST_RECORD_BYTES:
         raise ValueError("a block is too large")
     return cramjam.snappy.decompress_raw(data)
 
@@ -146,7 +181,7 @@ def _number(data: bytes) -> int:
 
 
 def _exactly(source: Readable, size: int) -> bytes:
-    if size > 2 * LONGEST_RECORD_BYTES:
+    if size > LONGEST_RECORD_BYTES:
         raise ValueError("a block is too large")
     if len(data := read_fully(source, size)) < size:
         raise EOFError

@@ -16,7 +16,7 @@ from icefeed.formats.encodings import utf_8_blocks
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.schema.json_text import DEEPEST, TOO_DEEP
 from icefeed.schema.text import BadRow, Code, Content, Element, shown
-from icefeed.schema.types import folded
+from icefeed.schema.types import Struct, folded
 
 _ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _PROLOG = re.compile(
@@ -34,7 +34,7 @@ _PARSING: dict[str, Any] = {
 
 
 class XmlReader:
-    def __init__(self, options: FormatOptions) -> None:
+    def __init__(self, options: FormatOptions, schema: Struct | None = None) -> None:
         self._encoding = options.encoding
         self._tag = folded((options.row_tag or "").rpartition(":")[2])
 

@@ -17,6 +17,7 @@ from icefeed.errors import BrokenFile, FileDeleted, FileGone, IcefeedError
 from icefeed.feed.archive import PARALLEL_REQUESTS
 from icefeed.feed.feed import OpenFeed
 from icefeed.formats.hidden_members import hidden_member
+from icefeed.formats.member_rules import tells_of_unread_data
 from icefeed.ledger.entries import READ, Entry
 from icefeed.logs import counted, log
 from icefeed.schema.text import shown
@@ -185,19 +186,20 @@ class Clearing:
             self._store.describe(file.url)  # It raises if another feed has just cleared the file.
             raise _Stays("its content is not what loaded")
         if self._action != "move" and file.size and self._feed.source.options.format != "binary":
-            self._check_members(file)
+            self._check_members(entry)
 
-    def _check_members(self, file: SourceFile) -> None:
+    def _check_members(self, entry: Entry) -> None:
+        remedy = "Delete the file yourself, or set source.after_load.action to move"
         try:
-            with self._store.open(file) as stream:
-                member = hidden_member(stream)
+            with self._store.open(entry.file) as stream:
+                member = hidden_member(stream, self._feed.source.options.exclude)
         except BrokenFile as error:
             raise _Stays(f"it cannot be searched for hidden members: {error}") from error
         if member:
-            raise _Stays(
-                f"its hidden member {shown(member)} has not loaded. Delete the file yourself, or "
-                "set source.after_load.action to move"
-            )
+            raise _Stays(f"its member {shown(member)} is hidden or excluded. {remedy}")
+        # `exclude` may have been another when the file loaded.
+        if tells_of_unread_data(entry.result.notes):
+            raise _Stays(f"some of its members were passed over when it loaded. {remedy}")
 
     def _copy(self, entry: Entry) -> None:
         self._feed.archive.secure(entry, *archive_place(self._feed), self._check_outside_source)

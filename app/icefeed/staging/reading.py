@@ -22,6 +22,8 @@ from icefeed.storage.store import Stores
 # Output is held back up to this size, so that most files that fail have written nothing.
 _HELD_BYTES = 16 * 1024**2
 _REJECT_BYTES = 500
+# An archive of small members gives a part for each, whose columns cost more than their values.
+_COLUMN_BYTES = 1000
 
 
 def read_piece(
@@ -50,6 +52,7 @@ def _parts(
                 receipt.count(part)
                 held.append(part)
                 held_bytes += part.rows.get_total_buffer_size()
+                held_bytes += part.rows.num_columns * _COLUMN_BYTES
                 held_bytes += sum(len(one.record.text) + _REJECT_BYTES for one in part.rejects)
                 if held_bytes > _HELD_BYTES:
                     receipt.has_output = True

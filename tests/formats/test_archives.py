@@ -1,0 +1,222 @@
+"""An archive's members load as the same files would from a folder."""
+
+import gzip
+import io
+import lzma
+import stat
+import struct
+import tarfile
+import tracemalloc
+import zipfile
+import zlib
+
+import inflate64
+import pytest
+
+from icefeed.errors import BrokenFile
+from icefeed.formats import archives, member_rules
+from icefeed.formats.compression import members
+from icefeed.formats.unpacking import zstd
+from tests.formats.test_compression import tarred, zipped
+from tests.support.feed import lines_of
+from tests.support.reading import read, schema_of
+
+IDS = schema_of(id="int")
+MB = 1024**2
+each_archive = pytest.mark.parametrize("packed", [zipped, tarred])
+
+
+def ids(data, *exclude):
+    return read(data, IDS, "csv", exclude=exclude).column("id")
+
+
+def zip_of(method, packed, text):
+    """A zip of one member that is already compressed."""
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr("a", packed)
+    data = bytearray(out.getvalue())
+    for at in (8, data.rindex(b"PK\1\2") + 10):
+        struct.pack_into("<H4xIII", data, at, method, zlib.crc32(text), len(packed), len(text))
+    return bytes(data)
+
+
+def zipped_with(method, text):
+    if method == 9:
+        deflater = inflate64.Deflater()
+        return zip_of(9, deflater.deflate(text) + deflater.flush(), text)
+    if method in (93, 95):
+        return zip_of(method, (zstd if method == 93 else lzma).compress(text), text)
+    with zipfile.ZipFile(out := io.BytesIO(), "w", method) as archive:
+        archive.writestr("a", text)
+    return out.getvalue()
+
+
+@each_archive
+@pytest.mark.parametrize(
+    "name",
+    [
+        "out/.ipynb_checkpoints/a-checkpoint.csv",
+        "./_temporary/0/part-0.csv",
+        "beam-temp-orders-0123abcd/5f0e.csv",
+        "out/_a.csv",
+        "out/a.csv~",
+    ],
+)
+def test_what_a_folder_hides_does_not_load_and_is_noted(packed, name):
+    got = read(packed({"./out/a.csv": "id\n1\n", name: "id\n2\n", ".DS_Store": "x"}), IDS, "csv")
+    assert got.column("id") == [1]
+    assert got.found.notes[-2:] == [
+        f"hidden or temporary members, not loaded: '{name}'",
+        "members without data: '.DS_Store'",
+    ]
+
+
+@each_archive
+@pytest.mark.parametrize("pattern", ["b.csv", "*/b.*", "old", "old/", "**/b.csv"])
+def test_exclude_names_members_and_their_folders(packed, pattern):
+    got = read(packed({"a": "id\n1\n", "./old/b.csv": "id\n2\n"}), IDS, "csv", exclude=(pattern,))
+    assert got.column("id") == [1]
+    assert "excluded members: './old/b.csv'" in got.found.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("README.txt", "Dear partner\nhere it is\n"), ("a.docx", zipped({"[Content_Types].xml": ""}))],
+    ids=["text", "document"],
+)
+def test_a_member_that_is_no_data_leads_to_exclude(name, content):
+    data = zipped({"a.csv": "id\n1\n", name: content})
+    with pytest.raises(BrokenFile, match=rf"in '{name}', .* name it in source.file.exclude"):
+        ids(data)
+    assert ids(data, name) == [1]
+
+
+def test_an_archive_of_which_nothing_loads_says_so():
+    with pytest.raises(BrokenFile, match=r"only hidden or temporary members \('_out/a.csv'\)"):
+        ids(zipped({"_out/a.csv": "id\n1\n"}))
+    got = read(zipped({"a.csv": "id\n1\n"}), IDS, "csv", exclude=("*.csv",))
+    assert got.found.notes[-1].startswith("archive not loaded: source.file.exclude")
+
+
+@pytest.mark.parametrize(
+    ("log", "message", "exclude", "left"),
+    [
+        ("t/_delta_log/0.json", "a table of Delta", "t", [1]),
+        ("t/_spark_metadata/0", "which parts Spark has committed", "_spark_metadata", [1, 2]),
+        ("t/_committed_12", "which parts Spark has committed", "_committed_*", [1, 2]),
+    ],
+)
+def test_parts_that_a_log_may_have_replaced_do_not_load(log, message, exclude, left):
+    data = tarred({"a": "id\n1\n", "t/dt=1/part-0": "id\n2\n", log: "{}"})
+    with pytest.raises(BrokenFile, match=message):
+        ids(data)
+    assert ids(data, exclude) == left
+
+
+def test_a_members_folders_fill_fields():
+    inner = tarred({"b.csv": "id\n2\n"})
+    data = zipped({"dt=1/a.csv": "id\n1\n", "dt=2/shop=x%20y/in.tar": inner, "c.csv": "id\n3\n"})
+    got = read(data, schema_of(id="int", dt="int", shop="string"), "csv", name="shop=z/f")
+    assert [tuple(row.values()) for row in got.rows] == [(1, 1, "z"), (2, 2, "x y"), (3, None, "z")]
+
+
+def test_a_zips_names_are_read_as_windows_and_macos_write_them():
+    data = zipped({"to=Z##rich\\": "", "to=Z##rich\\a": "id\n1\n", "o\\.git\\b": "id\n2\n"})
+    got = read(data.replace(b"##", "ü".encode()), schema_of(id="int", to="string"), "csv")
+    assert got.rows == [{"id": 1, "to": "Zürich"}]
+
+
+def test_two_versions_of_a_member_do_not_both_load():
+    with pytest.raises(BrokenFile, match=r"holds './a' twice"):
+        ids(tarred({"a": "id\n1\n", "./a": "id\n1\n2\n"}))
+    assert ids(tarred({"x": zipped({"a": "id\n1\n"}), "y": zipped({"a": "id\n2\n"})})) == [1, 2]
+
+
+def test_joined_zips_do_not_pass_for_the_last():
+    with pytest.raises(BrokenFile, match="several archives were joined"):
+        ids(zipped({"a": "id\n1\n"}) + zipped({"b": "id\n2\n"}))
+
+
+def test_the_target_of_a_link_in_a_zip_is_no_row():
+    (link := zipfile.ZipInfo("latest")).external_attr = stat.S_IFLNK << 16
+    data = zipped({"a": "id\n1\n", link: "7"})
+    with pytest.raises(BrokenFile, match="'latest' in it is a link; name it in"):
+        ids(data)
+    assert ids(data, "latest") == [1]
+
+
+@pytest.mark.parametrize("method", [9, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, 93, 95])
+def test_each_method_of_zip_loads_and_is_checked(method):
+    data = zipped_with(method, lines_of(range(9000)).encode())
+    assert read(data, IDS, "json").column("id") == list(range(9000))
+    for at in (60, len(data) // 2, data.rindex(b"PK\1\2") + 16):
+        with pytest.raises(BrokenFile, match="the zip data is"):
+            read(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], IDS, "json")
+
+
+def test_a_member_is_not_unpacked_at_once():
+    data = zipped_with(zipfile.ZIP_BZIP2, bytes(20 * MB))
+    tracemalloc.start()
+    try:
+        next(members(io.BytesIO(data))).source.read(1000)
+        assert tracemalloc.get_traced_memory()[1] < 10 * MB
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_tar_of_the_old_style_loads():
+    data = bytearray(tarred({"a.csv": "id\n1\n"}, format=tarfile.USTAR_FORMAT))
+    data[257:512] = bytes(255)
+    data[148:156] = b"%06o\0 " % (sum(data[:148]) + 8 * 32 + sum(data[156:512]))
+    assert ids(gzip.compress(data)) == [1]
+
+
+def header(type_, content=b""):
+    entry = tarfile.TarInfo("x")
+    entry.type = type_
+    entry.size = len(content)
+    return entry.tobuf(tarfile.GNU_FORMAT) + content + bytes(-len(content) % 512)
+
+
+def global_header(number):
+    return tarfile.TarInfo.create_pax_global_header({f"k{number}": "v" * 300_000})
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: header(tarfile.GNUTYPE_LONGNAME, b"x" * 2 * MB),
+        lambda: tarred({"a": ""})[:512] + header(tarfile.XHDTYPE, b"x" * 2 * MB),
+        lambda: header(tarfile.GNUTYPE_LONGNAME) * 1500,
+        lambda: b"".join(global_header(n) + header(tarfile.DIRTYPE) for n in range(5)),
+    ],
+    ids=["name", "pax", "chain", "global"],
+)
+def test_a_long_header_of_a_tar_is_refused(start):
+    with pytest.raises(BrokenFile, match="a header in the tar archive is longer than 1 MB"):
+        ids(start() + tarred({"b": "id\n1\n"}))
+
+
+@each_archive
+@pytest.mark.parametrize(("limit", "most"), [("MOST_MEMBERS", 20), ("MOST_INDEX_BYTES", 2000)])
+def test_too_many_members_are_refused(packed, limit, most, monkeypatch):
+    for module in (archives, member_rules):
+        monkeypatch.setattr(module, limit, most)
+    files = {f"{number:0100}": "" for number in range(30)}
+    with pytest.raises(BrokenFile, match="members, or an index of over"):
+        ids(packed(files))
+    assert ids(packed({"a": "id\n" + "1\n" * 3000})) == [1] * 3000
+
+
+def test_a_large_window_is_refused_with_its_remedy():
+    data = bytearray(lzma.compress(b"id\n1\n"))
+    assert ids(bytes(data)) == [1]
+    data[16] = 36  # A dictionary of 1 GB.
+    data[20:24] = zlib.crc32(data[12:20]).to_bytes(4, "little")
+    with pytest.raises(BrokenFile, match=r"Memory usage limit.* dictionary of at most 128 MB"):
+        ids(bytes(data))
+
+
+def test_an_archive_of_another_kind_is_named():
+    with pytest.raises(BrokenFile, match="packed with 7-Zip"):
+        ids(b"7z\xbc\xaf\x27\x1c\0\4")
