@@ -78,7 +78,7 @@ class Retrier:
             if (last := one.last and one.last.result)
             and (last.outcome in (Outcome.FAILED, Outcome.SKIPPED) or last.reason == ROLLED_BACK)
             and not (one.waits_for or last.reason in kept_out)
-            and (one.parts or one.problem)
+            and (one.parts or one.problem or one.is_empty)
         ]
         rest = Candidates(deliveries=again) if again else None
         while rest is not None:

@@ -41,6 +41,10 @@ class Delivery:
     shared: Container[str] = ()
     """The URLs that other manifests name."""
     lacking: tuple[Lacking, ...] = ()
+    done_without: tuple[Lacking, ...] = ()
+    """The optional files of its manifest that are not there."""
+    is_empty: bool = False
+    """Its manifest says that it has no files."""
 
     @property
     def is_due(self) -> bool:
@@ -193,13 +197,24 @@ class Layout:
             return replace(delivery, waits_for="its manifest, which is being written")
         except BrokenFile as error:
             return replace(delivery, parts=(), waits_for=None, problem=str(error))
-        return replace(delivery, parts=parts, lacking=lacking, waits_for=in_words(lacking))
+        # As for Redshift's COPY, there must be at least one file.
+        optional = tuple(one for one in lacking if one.is_optional and parts)
+        needed = tuple(one for one in lacking if not (one.is_optional and parts))
+        return replace(
+            delivery,
+            parts=parts,
+            lacking=needed,
+            done_without=optional,
+            is_empty=not (parts or lacking),
+            waits_for=in_words(needed),
+        )
 
 
 def _with_shared(deliveries: list[Delivery]) -> list[Delivery]:
     """Tells each delivery which files the other manifests name."""
     named = [
-        {*(part.url for part in one.parts), *(url for part in one.lacking for url in part.places)}
+        {part.url for part in one.parts}
+        | {url for part in (*one.lacking, *one.done_without) for url in part.places}
         for one in deliveries
     ]
     times = Counter(url for urls in named for url in urls)
@@ -248,8 +263,10 @@ def _judged(delivery: Delivery, last: Entry | None, index: Index) -> Delivery:
         is_corrected = outcome == Outcome.FAILED and len(parts) >= had
         # A copy goes by name, and so brings `_SUCCESS` before all parts.
         is_copy = len(parts) - len(new) == had and all(p.modified_micros >= marked for p in parts)
+        are_optional = all(part.declared and part.declared.is_optional for part in new)
+        is_completed = is_copy or (are_optional and len(parts) - len(new) == had)
         # S3's times are whole seconds.
-        if is_corrected or (has_landed and (is_copy or delivery.micros == marked)):
+        if is_corrected or (has_landed and (is_completed or delivery.micros == marked)):
             return delivery
     if delivery.waits_for or not delivery.marker:
         return delivery

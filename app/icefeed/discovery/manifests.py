@@ -1,56 +1,16 @@
-"""The files that a manifest of Redshift's UNLOAD, a cost report or S3 Inventory names.
+"""Finds the files that a manifest names.
 
 A manifest is input like any other, so it can only name what the source's listing has.
 """
 
-import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from pydantic import BaseModel, Field, ValidationError
-
-from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.discovery.manifest_formats import Listed, read_manifest
 from icefeed.logs import counted
 from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import Store
-
-_MOST_BYTES = 64 * 1024**2
-_Named = dict[str, int | None]
-"""URLs, with the sizes that are given."""
-
-
-class _Meta(BaseModel):
-    content_length: int | None = None
-
-
-class _Unloaded(BaseModel):
-    url: str
-    meta: _Meta = _Meta()
-
-
-class _Inventoried(BaseModel):
-    key: str
-    size: int | None = None
-
-
-class _Manifest(BaseModel):
-    entries: list[_Unloaded] = []
-    data_files: list[str] = Field([], alias="dataFiles")
-    bucket: str = ""
-    report_keys: list[str] = Field([], alias="reportKeys")
-    destination: str = Field("", alias="destinationBucket")
-    files: list[_Inventoried] = []
-
-    def named(self) -> _Named:
-        inventory = self.destination.rpartition(":")[2]
-        return {
-            **{one.url: one.meta.content_length for one in self.entries},
-            **dict.fromkeys(self.data_files),
-            **dict.fromkeys(f"s3://{self.bucket}/{key}" for key in self.report_keys),
-            **{f"s3://{inventory}/{one.key}": one.size for one in self.files},
-        }
 
 
 @dataclass(frozen=True)
@@ -62,6 +22,8 @@ class Lacking:
     places: tuple[str, ...]
     """The URLs at which it is looked for."""
     found: SourceFile | None
+    is_optional: bool = False
+    """It is not there at all, and the manifest allows that."""
 
 
 def in_words(lacking: Sequence[Lacking]) -> str | None:
@@ -79,7 +41,7 @@ class Manifests:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._named: dict[SourceFile, _Named] = {}
+        self._named: dict[SourceFile, dict[str, Listed]] = {}
         self._folders: set[str] = set()
 
     def keep_only(self, manifests: Collection[SourceFile]) -> None:
@@ -92,17 +54,18 @@ class Manifests:
     ) -> tuple[tuple[SourceFile, ...], tuple[Lacking, ...]]:
         """Those that are there, and the others. Raises BrokenFile and FileGone."""
         if manifest not in self._named:
-            self._named[manifest] = _read(manifest, store)
+            self._named[manifest] = read_manifest(manifest, store)
         named, parts, lacking = self._named[manifest], [], []
         old_root = self._old_root(manifest, named)
         has_one_folder = len({_folder_of(url) for url in named}) == 1
-        for url, size in named.items():
+        for url, entry in named.items():
             places = self._places(url, manifest, old_root, has_one_folder)
             found = next(filter(None, map(listed.get, places)), None)
-            if found and size in (None, found.size):
-                parts.append(found)
+            if found and entry.size in (None, found.size):
+                parts.append(replace(found, declared=entry.declared) if entry.declared else found)
             else:
-                lacking.append(Lacking(url, size, places, found))
+                is_optional = bool(entry.declared and entry.declared.is_optional) and not found
+                lacking.append(Lacking(url, entry.size, places, found, is_optional))
         return tuple(dict.fromkeys(parts)), tuple(lacking)
 
     def _places(
@@ -135,20 +98,3 @@ class Manifests:
 
 def _folder_of(url: str) -> str:
     return url.rpartition("/")[0] + "/"
-
-
-def _read(manifest: SourceFile, store: Store) -> _Named:
-    cause = "it is too large"
-    if manifest.size <= _MOST_BYTES:
-        with store.open(manifest) as stream:
-            content = b"".join(streams.raw_blocks(stream))
-        try:
-            if named := _Manifest.model_validate(json.loads(content)).named():
-                return named
-            cause = "it names no file under entries, reportKeys, dataFiles or files"
-        except ValidationError as error:
-            first = error.errors()[0]
-            cause = f"{'.'.join(map(str, first['loc'])) or 'its content'} is of another kind"
-        except (ValueError, RecursionError) as error:
-            cause = f"it is not JSON ({error})"
-    raise BrokenFile(f"{manifest.url} is not a manifest that icefeed can read: {cause}")

@@ -9,6 +9,7 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries import Delivery, last_rows, rank
 from icefeed.discovery.existing import check_adoption
+from icefeed.discovery.manifests import in_words
 from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
 from icefeed.feed.plan import LOAD, Outcomes, Plan
@@ -59,6 +60,7 @@ class _Load:
     removal: Removal = NO_ROWS
     repeats: Sequence[FileResult] = ()
     withdrawn: Sequence[Entry] = ()
+    is_as_loaded: bool = False
 
 
 _A_LOAD = Asked()
@@ -160,30 +162,41 @@ class DeliveryPlanner:
             min(delivery.micros, time.time_ns() // 1000), before.micros + 1 if before else 1
         )
 
+        files = load.files
+        if delivery.is_empty and delivery.marker and self._removes and not load.is_as_loaded:
+            # A file of no bytes is never opened. With it, the batch is that of any empty snapshot.
+            files = [replace(delivery.marker, size=0)]
+
         def outcomes(results: list[FileResult]) -> Outcomes:
-            if withdrawn := self._withdrawn(delivery, results, load.earlier):
+            if delivery.is_empty:
+                results = []
+            if files and (withdrawn := self._withdrawn(delivery, results, load.earlier)):
                 return withdrawn
+            if files and (lacking := in_words(delivery.done_without)):
+                log.warning(
+                    "The delivery %s loads without %s: not mandatory.", delivery.url, lacking
+                )
             state, newest = self._recorder.state(), self._newest
             is_newest = asked.is_chosen or not newest or rank(delivery.name) >= rank(newest.name)
-            if results and is_newest:
+            if files and is_newest:
                 rows = sum(result.rows_loaded for result in results)
                 now, batch = time.time_ns() // 1000, self._ledger.last_batch + 1
                 newest = Newest(self._layout, delivery.name, rows, micros, now, batch)
             if load.removal.is_whole_table:  # What others had added or deleted is gone too.
                 state = replace(state, accepted=Accepted(state.accepted.batch))
-            own = FileResult(delivery.row, Outcome.DELIVERED, None if results else UNCHANGED)
-            superseded = self._old.superseded(older) if results else []
+            own = FileResult(delivery.row, Outcome.DELIVERED, None if files else UNCHANGED)
+            superseded = self._old.superseded(older) if files else []
             recorded = [*load.repeats, *self._in_place_of(load, results), *superseded]
             return Outcomes(
                 recorded if delivery.is_one_file else [own, *recorded],
-                [*results, *superseded],
+                [own, *superseded] if files and delivery.is_empty else [*results, *superseded],
                 replace(state, newest_delivery=newest),
             )
 
         return Plan(
             asked.action,
             outcomes,
-            load.files,
+            files,
             load.removal,
             time_micros=micros,
             is_snapshot=self._to.delete_missing,
@@ -192,7 +205,8 @@ class DeliveryPlanner:
     def _load_of(self, delivery: Delivery, asked: Asked) -> _Load | FileResult:
         """What is to be done with the delivery, or the ledger's row that says why nothing is."""
         uncommitted = self._source.commits.uncommitted(delivery.parts)
-        if not (parts := [part for part in delivery.parts if part not in uncommitted]):
+        parts = [part for part in delivery.parts if part not in uncommitted]
+        if not (parts or delivery.is_empty):
             problem = delivery.problem or "no part is committed"
             return FileResult(delivery.row, Outcome.FAILED, INCOMPLETE, problem)
         if delivery.is_one_file:
@@ -204,7 +218,7 @@ class DeliveryPlanner:
         if refusal := self._lacking(delivery, revision, asked):
             return FileResult(delivery.row, Outcome.FAILED, CLEARED, refusal)
         if self._is_as_loaded(revision, asked):
-            return _Load([], [], repeats=revision.repeats)
+            return _Load([], [], repeats=revision.repeats, is_as_loaded=True)
         if self._to.takes_snapshots:
             return self._as_snapshot(parts, revision.withdrawn)
         if self._removes:
@@ -307,7 +321,7 @@ class DeliveryPlanner:
             which = f"{len(failed):,} of {counted(len(results), 'part')} failed, so none has loaded"
             error = f"{which}. {failed[0].file.url}: {failed[0].error}"
             row = FileResult(delivery.row, Outcome.FAILED, INCOMPLETE, error)
-        elif results and (shortfall := self._too_small(results, earlier)):
+        elif shortfall := self._too_small(results, earlier):
             checksum = results[0].checksum if delivery.is_one_file else None
             row = FileResult(delivery.row, Outcome.FAILED, TOO_FEW_ROWS, shortfall)
             row = replace(row, checksum=checksum)

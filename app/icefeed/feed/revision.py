@@ -133,9 +133,11 @@ class Revisions:
         """A part that a listing lacks has been withdrawn only if nothing else explains that."""
         if url in delivery.shared:
             return
+        is_optional = any(url in one.places for one in delivery.done_without)
+        is_unnamed = bool(self._settings.source.delivery.manifest) and not is_optional
         if url in delivery.absent:
             revision.cleared += entries
-        elif self._settings.source.delivery.manifest or url in {p.url for p in delivery.parts}:
+        elif is_unnamed or url in {p.url for p in delivery.parts}:
             revision.withdrawn += entries  # The manifest says so, or the writer's own log.
         elif isinstance(look_at(SourceFile(url, 0, 0), self._source.store), SourceFile):
             return  # The config excludes it now.

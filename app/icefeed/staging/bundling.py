@@ -11,6 +11,7 @@ import xxhash
 
 from icefeed.formats import streams
 from icefeed.formats.bundles import LARGEST_FILE_BYTES, BundleReader, SmallFile, can_be_bundled
+from icefeed.formats.declared import checking_md5
 from icefeed.formats.fitting import Part
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
@@ -56,8 +57,8 @@ class Bundler:
         yield from self._flushed()
 
     def _unless_bundled(self, piece: Piece, opener: Opener) -> Read | None:
-        is_whole_file = piece.end is None and not piece.stored
-        if not (self._bundles and is_whole_file) or piece.size > LARGEST_FILE_BYTES:
+        is_ordinary = piece.end is None and not (piece.stored or piece.file.declared)
+        if not (self._bundles and is_ordinary) or piece.size > LARGEST_FILE_BYTES:
             return self._alone(piece, opener)
         try:
             content = content_of(piece, opener)
@@ -95,6 +96,9 @@ class Bundler:
         return self._transformer.all_or_none(rows) if rows and self._transformer else rows
 
     def _alone(self, piece: Piece, opener: Opener) -> Read:
+        md5 = piece.file.declared.md5 if piece.file.declared else None
+        if md5 and md5 != piece.file.etag and not piece.stored:
+            opener = partial(checking_md5, opener, md5)
         receipt, parts = read_piece(piece, opener, self._reader, self._plan, self._refusals)
         return [receipt], parts
 

@@ -31,7 +31,8 @@ class Task:
 
 def pieces_of(file: SourceFile, options: FormatOptions, store: Store) -> Iterator[Piece]:
     is_json = options.format == "json" and not (options.records_path or options.changes)
-    if not is_json or file.size <= SPLIT_BYTES or not _is_plain(file, store):
+    # A manifest's count and checksum are those of the whole file.
+    if not is_json or file.declared or file.size <= SPLIT_BYTES or not _is_plain(file, store):
         yield Piece(file)
         return
     step = math.ceil(file.size / math.ceil(file.size / SPLIT_BYTES))

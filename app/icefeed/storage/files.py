@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from icefeed.config.schemes import any_bucket, cloud_of
+from icefeed.storage.declared import Declared
 
 _BLOB_HOST = re.compile(r"^([^/@]+@[^/]+?)\.blob\.")
 _IN_ACCESS_POINT = re.compile(r"(arn:[^/]+:accesspoint/[^/]+)/?(.*)", re.DOTALL)
@@ -22,6 +23,8 @@ class SourceFile:
     """Only a hint for reading."""
     target: str | None = field(default=None, compare=False, repr=False)
     """Its real URL, if a listing came to it through a link below the listed folder."""
+    declared: Declared | None = field(default=None, compare=False, repr=False)
+    """What a manifest says of it."""
 
     @property
     def name(self) -> str:
