@@ -12,6 +12,7 @@ from icefeed.formats.binary import whole_file
 from icefeed.formats.changes import dms
 from icefeed.formats.compression import Member, compression_of
 from icefeed.formats.csv.reader import CsvReader
+from icefeed.formats.declared import DeclaredFile, declared_csv_reader
 from icefeed.formats.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
 from icefeed.formats.json.lines import JsonReader
 from icefeed.formats.json.split import HEAD_BYTES, is_document
@@ -58,6 +59,19 @@ class Parser:
     def chunks(
         self, member: Member, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
+        if found.file.declared is None or member.name is not None:
+            return self._chunks(member, from_path, found, None)
+        declared = DeclaredFile(found.file.declared, found)
+        chunks = self._chunks(member, from_path, found, declared)
+        return chunks if self._of_rows is None else declared.counted(chunks)
+
+    def _chunks(
+        self,
+        member: Member,
+        from_path: Collection[str],
+        found: Findings,
+        declared: DeclaredFile | None,
+    ) -> Iterator[Chunk]:
         format_, source = self._options.format, member.source
         if format_ == "binary":
             yield from whole_file(source, found)
@@ -82,6 +96,8 @@ class Parser:
             found.detect(op=(op := dms.op_cell(head, found.file.name, self._options, names)))
             if op == dms.OP:  # The table may have a column `op` of its own.
                 blocks = chain([next(blocks).replace(b"Op", CHANGE_OP.name.encode(), 1)], blocks)
+        elif declared:
+            blocks = declared.csv_blocks(blocks, is_sample=self._of_rows is None)
         yield from self.csv(found.detected[found.member or ""]).chunks(blocks, from_path, found)
 
     @cached_property
@@ -99,6 +115,8 @@ class Parser:
         return TextReader(options, schema)
 
     def csv(self, detected: Detected) -> CsvReader:
+        if "columns" in detected:
+            return declared_csv_reader(self._options, self._of_rows, detected, self._schema is None)
         if (op := detected.get("op")) is None:
             return self._csv
         schema = self._of_rows
