@@ -18,6 +18,7 @@ from icefeed.ledger.keys import key_of
 from icefeed.ledger.reader import LedgerReader, of_files
 from icefeed.ledger.skips import EXISTING, NOTHING_LEFT_OUT, PUT_ASIDE, REPEATS, UNCOMMITTED
 from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.storage.declared import declared_in
 from icefeed.storage.files import SourceFile
 
 COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
@@ -266,6 +267,8 @@ def _url(path: str, path_key: bytes) -> str:
 def _entry(row: dict[str, Any]) -> Entry:
     url = _url(row["path"], row["path_key"])
     file = SourceFile(url, row["size"], row["modified_at"], row["etag"], row["version_id"])
+    if declared := declared_in(row["detected"]):
+        file = replace(file, declared=declared)
     details: dict[str, Any] = {name: row[name] for name in (*COUNTS, *_TEXTS)}
     details |= {name: tuple(row[name] or ()) for name in _LISTS}
     result = FileResult(file, Outcome(row["outcome"]), row["reason"], row["error"], **details)

@@ -21,6 +21,7 @@ from icefeed.schema.types import (
     arrow_schema,
 )
 from icefeed.staging.receipts import FileResult
+from icefeed.storage.declared import with_declared
 from icefeed.storage.files import storable
 
 LEDGER_SCHEMA = Struct(
@@ -107,7 +108,7 @@ def _of_file(result: FileResult) -> dict[str, Any]:
         "unknown_fields": [storable(name) for name in result.unknown_fields],
         "missing_fields": list(result.missing_fields),
         "notes": [storable(note) for note in result.notes],
-        "detected": result.detected,
+        "detected": with_declared(result.detected, file.declared),
         "checksum": result.checksum,
         "path_key": key_of(file.url),
         "name_key": key_of(file.name),
