@@ -1,43 +1,52 @@
-"""A sheet's rows. A record's line is its row, and its text the cells as a JSON array."""
+"""Turns a workbook's rows into chunks. A record's line is its row, and its text a JSON array."""
 
 import json
-import re
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, zip_longest
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
-from icefeed.formats.cells import (
-    EMPTY_ROWS,
-    REPEATED_HEADERS,
-    Table,
-    chunk_of,
-    named_columns,
-    settled_chunks,
-)
+from icefeed.formats.cells import REPEATED_HEADERS, Table, chunk_of, named_columns, settled_chunks
 from icefeed.formats.compression import Member
 from icefeed.formats.csv.conventions import Conventions, Doubts, with_nulls
 from icefeed.formats.csv.header import Columns, Names, by_name, by_position, unnamed
-from icefeed.formats.csv.layout import find_layout
 from icefeed.formats.encodings import OLD_OFFICE
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
-from icefeed.formats.workbooks.sheets import NOT_COMPUTED, sheet_rows
+from icefeed.formats.workbooks.book import (
+    MOST_CELLS,
+    MOST_CHARACTERS,
+    Row,
+    Sheet,
+    too_large,
+    too_many_cells,
+)
+from icefeed.formats.workbooks.layout import (
+    data_rows,
+    header_cells,
+    sheet_layout,
+    top_rows,
+    without_trailer,
+)
+from icefeed.formats.workbooks.sheets import choose, chosen_sheets, opened
+from icefeed.formats.workbooks.values import USUAL_DAY_ZERO, Value, fault_of, unmarked
 from icefeed.logs import counted
 from icefeed.schema.text import BadRow, Code, Doubtful, shown
+from icefeed.schema.times import EXCEL
 from icefeed.schema.typed import float_text
 from icefeed.schema.types import DOUBLE, FLOAT, Field, Struct
 
-_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC|FIELD|ERROR)!)|Err:\d+")
-_TOP_ROWS = 1100
-_MOST_FOOTER_ROWS = 10
 _CELLS_AT_ONCE = 200_000
+_CHARACTERS_AT_ONCE = 4_000_000
+_NUMBERS = (float, int)
+_TEXT_OR_EMPTY = {str, type(None)}
+_MAY_BE_FAULT = "^(#|Err:)"
 
 
 class WorkbookReader:
@@ -48,90 +57,59 @@ class WorkbookReader:
     def chunks(
         self, member: Member, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
+        """A sheet that a glob or a position chose counts as a member, so that rejects name it."""
         if not member.source.head:
             return
         if not member.source.head.startswith((b"PK", OLD_OFFICE)):
             raise BrokenFile(
                 "it is no workbook, whatever its name; check source.file.format, or exclude it"
             )
-        with streams.seekable(member.source, member.is_whole_file) as file:
-            every = enumerate(map(_trimmed, sheet_rows(file, self._options.sheet, found)), 1)
-            rows: Iterator[tuple[int, list[Any]]] = islice(every, self._options.skip_rows, None)
-            rows = self._without_trailer(rows, found) if self._options.trailer else rows
-            first = next((row for row in rows if row[1]), None)
-            top = [first, *islice(rows, _TOP_ROWS)] if first else []
-            if (below := self._below_header(top, from_path, found)) is None:
-                return
-            columns = self._columns(found.detected[found.member or ""], from_path, found)
-            records = (Record(line, _text(cells)) for line, cells in chain(top[below:], rows))
-            step = min(_CELLS_AT_ONCE // (len(columns.names) or 1) + 1, streams.MOST_ROWS)
-            blocks = chain(
-                [list(islice(records, step))], iter(lambda: list(islice(records, step)), [])
-            )
-            table_of = partial(
-                self._table, columns, found.header, found.detected[found.member or ""]
-            )
-            yield from settled_chunks(blocks, table_of, self._conventions(columns), found)
+        with streams.seekable(member.source, member.is_whole_file) as file, opened(file) as book:
+            choice = choose(book, self._options.sheet, self._known(from_path), found)
+            of_book = dict(found.detected.get(found.member or "", {}))
+            budget = _Budget()
+            for sheet in chosen_sheets(book, choice):
+                if choice.is_by_pattern:
+                    found.begin(f"{member.name}/{sheet.name}" if member.name else sheet.name)
+                    found.detect(**of_book, within=member.name)
+                if book.day_zero != USUAL_DAY_ZERO:
+                    found.detect(days_later=(book.day_zero - USUAL_DAY_ZERO).days)
+                yield from self._of_sheet(sheet, budget, from_path, found)
 
     def again(
         self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
     ) -> Chunk:
         found.detect(**detected)
         columns = self._columns(detected, from_path, found)
-        table = self._table(columns, found.header, detected, records)
-        return chunk_of(table, self._conventions(columns), detected.get("ways", {}))
+        rows = [Row(record.line, json.loads(record.text)) for record in records]
+        table = _Tabulator(columns, self._schema, self._options, found).table(rows)
+        chunk = chunk_of(table, self._conventions(columns), detected.get("ways", {}))
+        return self._with_text_cells(chunk, columns, detected["left"])
 
-    def _without_trailer(
-        self, rows: Iterator[tuple[int, list[Any]]], found: Findings
-    ) -> Iterator[tuple[int, list[Any]]]:
-        last: deque[tuple[int, list[Any]]] = deque()
-        for row in (row for row in rows if row[1]):
-            last.append(row)
-            yield from [last.popleft()] if len(last) > _MOST_FOOTER_ROWS else ()
-        texts = [" ".join(str(cell) for cell in cells if cell is not None) for _, cells in last]
-        ends = [at for at, text in enumerate(texts) if re.match(self._options.trailer or "", text)]
-        if not ends:
-            raise BrokenFile("none of its last rows matches source.file.csv.trailer; check both")
-        found.note("trailer, not loaded", shown("\n".join(texts[ends[-1] :]), 1000))
-        yield from islice(last, ends[-1])
-
-    def _below_header(
-        self, top: list[tuple[int, list[Any]]], from_path: Collection[str], found: Findings
-    ) -> int | None:
-        """Where the rows begin. The title and the header are told as in CSV, by its own rules."""
-        known, width = self._known(from_path), max((len(cells) for _, cells in top), default=0)
-        filled = (
-            next(at for at, cell in enumerate(cells) if cell is not None)
-            for _, cells in top
-            if cells
-        )
-        # Empty columns at the left are a margin, unless the schema has fields for them.
-        left = 0 if known and width in known.widths else min(filled, default=0)
-        lines = (
-            b",".join(
-                b'"%s"' % cell.replace(b'"', b"'") if cell else b"" for cell in _names(cells[left:])
-            )
-            + b"," * (width - max(len(cells), left + 1))
-            for _, cells in top
-        )
-        head = b"\n".join(lines)[:4_000_000]
-        as_csv = replace(self._options, delimiter=",", quote='"', escape="", comment=None)
-        as_csv = replace(as_csv, skip_rows=None if as_csv.skip_rows is None else 0)
-        if not top or (layout := find_layout(head, as_csv, known)) is None:
-            return None
-        below = streams.line_count((head + b"\n")[: layout.start])
-        found.header = _text(top[below - 1][1]) if layout.header else None
+    def _of_sheet(
+        self, sheet: Sheet, budget: "_Budget", from_path: Collection[str], found: Findings
+    ) -> Iterator[Chunk]:
+        options = self._options
+        rows = budget.counted(sheet.rows())
+        if skipped := options.skip_rows:
+            rows = (row for row in rows if row.line > skipped)
+        if options.trailer:
+            rows = without_trailer(rows, options.trailer, found)
+        top = top_rows(rows)
+        tables = sheet.tables()
+        layout = sheet_layout(top, tables, options, self._known(from_path), found)
+        if layout is None:
+            return
+        found.header = _record(layout.header).text if layout.header else None
         found.settings["header"] = layout.header is not None
-        found.detect(width=width - left, left=left)
-        if layout.title:
-            title = (
-                str(cell) for _, cells in top[: below - 1] for cell in cells if cell is not None
-            )
-            found.note(
-                "title, not loaded",
-                f"{counted(len(layout.title), 'row')}, {shown(' '.join(title), 2000)}",
-            )
-        return below
+        found.detect(width=layout.width, left=layout.left)
+        columns = self._columns(found.detected[found.member or ""], from_path, found)
+        budget.width = len(columns.names)
+        rows = data_rows(chain(top[layout.start :], rows), layout, tables, found)
+        tabulator = _Tabulator(columns, self._schema, options, found)
+        blocks = _blocks(rows, len(columns.names))
+        for chunk in settled_chunks(blocks, tabulator.table, self._conventions(columns), found):
+            yield self._with_text_cells(chunk, columns, layout.left)
 
     def _known(self, from_path: Collection[str]) -> Names | None:
         return Names(self._schema, from_path) if self._schema else None
@@ -139,7 +117,7 @@ class WorkbookReader:
     def _columns(self, detected: Detected, from_path: Collection[str], found: Findings) -> Columns:
         known = self._known(from_path)
         if found.header and not (known and self._options.by_position):
-            columns = by_name(_names(json.loads(found.header)[detected["left"] :]), known)
+            columns = by_name(header_cells(json.loads(found.header)[detected["left"] :]), known)
         else:
             columns = by_position(detected["width"], known)
         found.columns = named_columns(columns.names, self._schema)
@@ -148,104 +126,203 @@ class WorkbookReader:
     def _conventions(self, columns: Columns) -> Conventions:
         return Conventions(columns.fields(self._schema), self._options, has_commas=False)
 
-    def _table(
-        self, columns: Columns, header: bytes | None, detected: Detected, block: Sequence[Record]
-    ) -> Table:
-        records, rows, refused, passed_over = [], [], [], []
-        left, width = detected["left"], len(columns.names)
-        is_by_name = header is not None and not self._options.by_position
-        for record in block:
-            cells = json.loads(record.text)
-            if not cells or record.text == header:
-                passed_over.append((REPEATED_HEADERS if cells else EMPTY_ROWS, record.line))
-            elif any(cells[:left]) or (
-                len(cells) > left + width and not (is_by_name or self._options.is_ragged)
-            ):
-                reason = f"it has a cell outside its {counted(width, 'column')}"
-                refused.append(Reject(record, BadRow(None, reason, Code.CELL_COUNT)))
+    def _with_text_cells(self, chunk: Chunk, columns: Columns, left: int) -> Chunk:
+        """Hands text cells to inference as plain strings, which it never takes for numbers."""
+        fields = columns.fields(self._schema)
+        untyped = {name: at for at, name in enumerate(columns.names, left) if name not in fields}
+
+        def values(position: int) -> dict[str, Any]:
+            row = chunk.values(position)
+            cells = json.loads(chunk.record(position).text)
+            for name, at in untyped.items():
+                if row.get(name) and type(row[name]) is not Doubtful and type(cells[at]) is str:
+                    row[name] = str(row[name])
+            return row
+
+        if not untyped:
+            return chunk
+        # Without a schema, the rows are a sample. An empty one still has its columns' names.
+        is_sample = self._schema is None and chunk.length
+        return replace(chunk, values=values, batch=None if is_sample else chunk.batch)
+
+
+class _Budget:
+    """Counts what a workbook's sheets expand to, since a few bytes can stand for very much."""
+
+    def __init__(self) -> None:
+        self._cells = 0
+        self._characters = 0
+        self.width = 0
+        """How many cells a row counts for at least."""
+
+    def counted(self, rows: Iterator[Row]) -> Iterator[Row]:
+        self.width = 0
+        for row in rows:
+            self._cells += max(len(row.cells), self.width)
+            self._characters += row.characters
+            if self._cells > MOST_CELLS:
+                raise too_many_cells(row.line)
+            if self._characters > MOST_CHARACTERS:
+                raise too_large(f"its cells have over {MOST_CHARACTERS:,} characters")
+            yield row
+
+
+def _blocks(rows: Iterable[Row], width: int) -> Iterator[list[Row]]:
+    """Cuts rows into blocks of a bounded size. There is always one, though it be empty."""
+    block: list[Row] = []
+    widest = width
+    characters = 0
+    for row in rows:
+        widest = max(widest, len(row.cells))
+        is_full = len(block) * widest > _CELLS_AT_ONCE or characters > _CHARACTERS_AT_ONCE
+        if is_full or len(block) == streams.MOST_ROWS:
+            yield block
+            block = []
+            widest = max(width, len(row.cells))
+            characters = 0
+        block.append(row)
+        characters += row.characters
+    yield block
+
+
+class _Tabulator:
+    """Turns blocks of one sheet's rows into columns of text."""
+
+    def __init__(
+        self, columns: Columns, schema: Struct | None, options: FormatOptions, found: Findings
+    ) -> None:
+        detected = found.detected[found.member or ""]
+        self._names = columns.names
+        self._fields = columns.fields(schema)
+        self._options = options
+        self._header = json.loads(found.header) if found.header else None
+        self._left: int = detected["left"]
+        self._days_later: int = detected.get("days_later", 0)
+        is_by_name = found.header is not None and not options.by_position
+        self._may_be_wider = is_by_name or options.is_ragged
+
+    def table(self, block: Sequence[Row]) -> Table:
+        rows = []
+        refused = []
+        passed_over = []
+        for row in block:
+            if row.cells == self._header:
+                passed_over.append((REPEATED_HEADERS, row.line))
+            elif cause := self._misfit(row):
+                refused.append(Reject(_record(row), cause))
             else:
-                records.append(record)
-                rows.append(cells[left:])
-        names = [*columns.names, *map(unnamed, range(width, max(map(len, rows), default=0)))]
-        fields, texts, exact = columns.fields(self._schema), {}, {}
+                rows.append(row)
+        texts = {}
+        exact = {}
         faults: Doubts = defaultdict(dict)
-        for at, name in enumerate(names):
-            cells = [row[at] if at < len(row) else None for row in rows]
-            if (
-                name == unnamed(at)
-                and name not in fields
-                and at
-                and not any(c is not None for c in cells)
-            ):
+        for name, cells in self._cells_by_column(rows):
+            field = self._fields.get(name)
+            texts[name] = pa.array([c if type(c) is str else None for c in cells], pa.string())
+            if field and field.format == EXCEL and self._days_later:
+                cells = [self._usual_serial(cell, field) for cell in cells]
+            if set(map(type, cells)) <= _TEXT_OR_EMPTY:
                 continue
-            numbers = [_number(cell, fields.get(name)) for cell in cells]
+            numbers = _numbers(cells, field)
             exact[name] = pa.array(numbers, pa.string())
-            texts[name] = pa.array(
-                [cell if type(cell) is str else None for cell in cells], pa.string()
-            )
-            for position, number in enumerate(numbers):
-                if type(number) is Doubtful:
-                    faults[position][name] = number
-        batch = with_nulls(pa.record_batch(texts), fields, self._options)
-        for name in batch.schema.names:
-            for position, text in enumerate(batch[name].to_pylist()):
-                if text and (text == NOT_COMPUTED or _ERROR.fullmatch(text)):
-                    faults[position][name] = _fault(text, _why(text), Code.ERROR_CELL)
-        return Table(batch, records.__getitem__, refused, passed_over, exact, faults)
+            if Doubtful in set(map(type, numbers)):
+                for position, number in enumerate(numbers):
+                    if type(number) is Doubtful:
+                        faults[position][name] = number
+        batch = with_nulls(pa.record_batch(texts), self._fields, self._options)
+        batch = self._checked_for_errors(batch, faults)
+        record = partial(_record_at, rows)
+        return Table(batch, record, refused, passed_over, exact=exact, faults=faults)
 
-
-def _trimmed(row: list[Any]) -> list[Any]:
-    cells = [None if cell == "" else cell for cell in row]
-    while cells and (cells[-1] is None or (type(cells[-1]) is str and cells[-1].isspace())):
-        cells.pop()
-    return cells
-
-
-def _text(cells: list[Any]) -> bytes:
-    return json.dumps(cells, ensure_ascii=False, default=_spelled).encode(errors="backslashreplace")
-
-
-def _spelled(moment: Any) -> str:
-    if not isinstance(moment, timedelta):
-        return str(moment.isoformat())
-    hours, rest = divmod(abs(moment), timedelta(hours=1))
-    return f"{'-' * (moment.days < 0)}{hours}{str(rest)[1:]}"
-
-
-def _names(cells: list[Any]) -> list[bytes | None]:
-    """A name may be wrapped over several lines."""
-    texts = (
-        cell
-        if type(cell) is str
-        else _number(cell, None) or _spelled(cell)
-        if cell is not None
-        else None
-        for cell in cells
-    )
-    return [" ".join(text.split()).encode(errors="replace") if text else None for text in texts]
-
-
-def _number(cell: Any, field: Field | None) -> str | None:
-    """A spreadsheet shows 15 digits. Those beyond are noise, which only a double keeps."""
-    if type(cell) is bool:
-        return json.dumps(cell)
-    if type(cell) not in (int, float):
+    def _misfit(self, row: Row) -> BadRow | None:
+        if row.refusal:
+            return BadRow(None, row.refusal, Code.FRAGMENT)
+        width = len(self._names)
+        is_too_wide = len(row.cells) > self._left + width and not self._may_be_wider
+        if is_too_wide or (self._left and any(c is not None for c in row.cells[: self._left])):
+            reason = f"it has a cell outside its {counted(width, 'column')}"
+            return BadRow(None, reason, Code.CELL_COUNT)
         return None
-    if field is None or field.type not in (DOUBLE, FLOAT):
-        if abs(cell) >= 2**53 or (abs(cell) >= 10**15 and not cell % 10):
-            why = "may have lost its last digits; have the cell typed as text, or use a double"
-            return _fault(f"{cell:.15G}", why, Code.INEXACT) if field else float_text(float(cell))
-        cell = cell if abs(cell) >= 10**15 else f"{cell:.15g}"
-    return float_text(float(cell))
+
+    def _cells_by_column(self, rows: list[Row]) -> Iterator[tuple[str, Sequence[Value]]]:
+        """Each column's name and cells, but for those that have neither."""
+        columns = list(zip_longest(*(row.cells for row in rows)))[self._left :]
+        columns += [(None,) * len(rows)] * (len(self._names) - len(columns))
+        for at, cells in enumerate(columns):
+            name = self._names[at] if at < len(self._names) else unnamed(at)
+            is_nameless = at and name == unnamed(at) and name not in self._fields
+            if not is_nameless or cells.count(None) < len(cells):
+                yield name, cells
+
+    def _usual_serial(self, cell: Value, field: Field) -> Value:
+        """A day's number in a workbook of 1904, as `format: excel` counts it."""
+        if type(cell) is float:
+            return cell + self._days_later
+        words = (*field.null_values, *(self._options.null_values or ()))
+        if type(cell) is str and cell not in words and cell.strip().replace(".", "").isdecimal():
+            why = "is text, so it could count days from 1900 or, as its workbook does, from 1904"
+            return _fault(cell, f"{why}; have the cell typed as a number", Code.AMBIGUOUS)
+        return cell
+
+    def _checked_for_errors(self, batch: pa.RecordBatch, faults: Doubts) -> pa.RecordBatch:
+        """Adds the errors to `faults`, or makes them null where `null_values` lists them."""
+        for at, name in enumerate(batch.schema.names):
+            if not pc.match_substring_regex(batch[name], _MAY_BE_FAULT).true_count:
+                continue
+            field = self._fields.get(name)
+            words = (*(field.null_values if field else ()), *(self._options.null_values or ()))
+            texts = batch[name].to_pylist()
+            for position, text in enumerate(texts):
+                if text and (fault := fault_of(text)):
+                    if unmarked(text) in words:
+                        texts[position] = None
+                    else:
+                        faults[position][name] = _fault(unmarked(text), *fault)
+            batch = batch.set_column(at, name, pa.array(texts, pa.string()))
+        return batch
 
 
-def _why(error: str) -> str:
-    if error == NOT_COMPUTED:
-        return "is a formula without a result; open the workbook and save it"
-    return "is an error; correct it, or add it to the field's `null_values`"
+def _record(row: Row) -> Record:
+    text = json.dumps(row.cells, ensure_ascii=False)
+    return Record(row.line, text.encode(errors="backslashreplace"))
+
+
+def _record_at(rows: list[Row], position: int) -> Record:
+    return _record(rows[position])
+
+
+def _numbers(cells: Sequence[Value], field: Field | None) -> list[str | None]:
+    """The text of each number and boolean, and None for the other cells."""
+    if field and field.type in (DOUBLE, FLOAT):
+        return [_all_digits(c) if type(c) in _NUMBERS else _other(c) for c in cells]
+    return [_shown_digits(c, field) if type(c) in _NUMBERS else _other(c) for c in cells]
+
+
+def _other(cell: Value) -> str | None:
+    if type(cell) is bool:
+        return "true" if cell else "false"
+    return cell if type(cell) is Doubtful else None
+
+
+def _all_digits(number: Any) -> str:
+    text = repr(number)
+    return text.removesuffix(".0") if 1e-4 <= abs(number) < 1e15 else float_text(float(number))
+
+
+def _shown_digits(number: Any, field: Field | None) -> str:
+    """A spreadsheet shows 15 digits. Those beyond are noise, which only a double keeps."""
+    size = abs(number)
+    if 1e-4 <= size < 1e14:
+        return f"{number:.15g}"
+    if size < 1e15:
+        return float_text(float(f"{number:.15g}"))
+    if field and (size >= 2**53 or not number % 10):
+        why = "may have lost its last digits; have the cell typed as text, or use a double"
+        return _fault(f"{number:.15G}", why, Code.INEXACT)
+    return float_text(float(number))
 
 
 def _fault(text: str, why: str, code: Code) -> Doubtful:
     cell = Doubtful(text)
-    cell.reason, cell.code = f"{shown(text)} {why}", code
+    cell.reason = f"{shown(text)} {why}"
+    cell.code = code
     return cell

@@ -1,180 +1,199 @@
-"""The cells of a workbook's one sheet that is to load.
+"""Opens a workbook, and chooses the sheets that are to load."""
 
-calamine reads an error, and a formula that was never computed, as an empty cell. So they are
-first made text in a copy of the file; and .xls, where that cannot be done, is left to xlrd.
-"""
-
-import io
 import re
-import tempfile
-import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain
 from typing import Any
-
-import xlrd
-from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from zipfile import ZipFile
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.csv.header import Names
 from icefeed.formats.encodings import OLD_OFFICE
 from icefeed.formats.plan import Findings
 from icefeed.formats.typed_files import unreadable_as
+from icefeed.formats.workbooks.book import Book, Row, Sheet
+from icefeed.formats.workbooks.layout import header_cells, top_rows
+from icefeed.formats.workbooks.ods import MANIFEST, OdsBook
+from icefeed.formats.workbooks.package import Package
+from icefeed.formats.workbooks.xlsx import XlsxBook
 from icefeed.schema.text import shown
 from icefeed.schema.types import folded
 
-NOT_COMPUTED = "#NOT COMPUTED!"
-MOST_BYTES = 256 * 1024**2
-MOST_CELLS = 10_000_000
-_Rows = Callable[[], Iterator[list[Any]]]
-_Sheet = tuple[str, bool, int, _Rows]
-"""Its name, whether it is shown, and its number of cells."""
-
-_CELL = rb"<((?:\w+:)?)c\b"
-_ERROR = re.compile(rb"""(%s[^>]*?\bt=["'])e(?=["'])""" % _CELL)
-_FORMULA_ALONE = re.compile(
-    rb"%s([^>]*)>\s*<\1f\b[^>]*?(?:/>|>[^<]*</\1f>)\s*(<\1v\s*/>|<\1v></\1v>)?\s*</\1c>" % _CELL
-)
-_TYPE = re.compile(rb"""\bt=["'](\w+)["']""")
-_FILLED_AT = re.compile(rb"""<(?:\w+:)?c\b[^>]*?\br=["']([A-Z]+)(\d+)["'][^>/]*>""")
-_ODS_NO_TEXT = re.compile(rb'office:string-value=""|calcext:value-type="error"')
-_ODS_ERROR = re.compile(rb'<table:table-cell [^>]*calcext:value-type="error"[^>]*>')
+_POSITION = re.compile(r"[1-9][0-9]{0,3}")
+_MOST_NAMED = 10
+_MOST_TITLE_ROWS = 100
+_MOST_COUNTED_CELLS = 200_000
 
 
 class SeveralSheets(BrokenFile):
     """Its arguments are their names, the largest first."""
 
     def __str__(self) -> str:
-        names = ", ".join(map(shown, self.args[:10]))
-        return f"several sheets have cells ({names}); set source.file.xlsx.sheet"
-
-
-def sheet_rows(file: Any, wanted: str | None, found: Findings) -> Iterator[list[Any]]:
-    """From the first row and the first column. An empty cell is "" or None."""
-    is_old, size = file.read(4) == OLD_OFFICE, file.seek(0, io.SEEK_END)
-    file.seek(0)
-    _check_size(size)
-    with unreadable_as("a workbook"), (_old_sheets if is_old else _sheets)(file, wanted) as sheets:
-        filled = sorted((sheet for sheet in sheets if sheet[2]), key=lambda sheet: -sheet[2])
-        chosen = filled if wanted else [sheet for sheet in filled if sheet[1]] or filled
-        if len(chosen) > 1:
-            raise SeveralSheets(*(sheet[0] for sheet in chosen))
-        for name in (sheet[0] for sheet in filled if sheet not in chosen):
-            found.note("hidden sheet, not loaded", shown(name))
-        for *_, rows in chosen:
-            yield from rows()
-
-
-def _picked(names: list[str], wanted: str | None) -> list[str]:
-    picked = [name for name in names if wanted is None or folded(name) == folded(wanted)]
-    if wanted and not picked:
-        there = ", ".join(map(shown, names[:10]))
-        raise BrokenFile(f"it has no sheet {wanted}, but {there}; check source.file.xlsx.sheet")
-    return picked
-
-
-@contextmanager
-def _sheets(file: Any, wanted: str | None) -> Iterator[list[_Sheet]]:
-    def sheet(name: str) -> _Sheet:
-        cells = book.get_sheet_by_name(name)
-        left = [None] * (cells.start or (0, 0))[1]
-        is_shown = about[name].visible == SheetVisibleEnum.Visible
         return (
-            name,
-            is_shown,
-            cells.height * cells.width,
-            lambda: (left + r for r in cells.iter_rows()),
+            f"several sheets have cells ({_listed(self.args)}); set source.file.xlsx.sheet to a "
+            'name, or to "*" for all'
         )
 
-    with tempfile.NamedTemporaryFile() as copy:
-        _with_errors_as_text(file, copy)
-        try:
-            book = CalamineWorkbook.from_path(copy.name)
-        except PasswordError as error:
-            raise BrokenFile("it needs a password; save it without one") from error
-        with book:
-            about = {
-                one.name: one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet
-            }
-            yield list(map(sheet, _picked(list(about), wanted)))
 
+@dataclass(frozen=True)
+class Choice:
+    """The sheets that are to load."""
 
-def _with_errors_as_text(file: Any, copy: Any) -> None:
-    with zipfile.ZipFile(file) as source, zipfile.ZipFile(copy, "w") as target:
-        if "xl/workbook.bin" in source.namelist():
-            raise BrokenFile("it is an .xlsb workbook; save it as .xlsx")
-        parts = [
-            p for p in source.infolist() if re.search(r"(?i)\.(xml|rels)$|^mimetype$", p.filename)
-        ]
-        _check_size(sum(part.file_size for part in parts))
-        for part in parts:
-            content = source.read(part)
-            if b"sheetData" in content:
-                _check_extent(content)
-                content = _FORMULA_ALONE.sub(_not_computed, _ERROR.sub(rb"\1str", content))
-            if b'value-type="error"' in content:
-                content = _ODS_ERROR.sub(lambda cell: _ODS_NO_TEXT.sub(b"", cell[0]), content)
-            target.writestr(part.filename, content)
-    copy.flush()
-
-
-def _not_computed(cell: re.Match[bytes]) -> bytes:
-    prefix, attributes, value = cell.groups()
-    if value and _TYPE.findall(attributes) == [b"str"]:  # Its result is empty text.
-        return cell[0]
-    shape = b'<%sc%s t="str"><%sv>%s</%sv></%sc>'
-    return shape % (
-        prefix,
-        _TYPE.sub(b"", attributes),
-        prefix,
-        NOT_COMPUTED.encode(),
-        prefix,
-        prefix,
-    )
-
-
-def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise BrokenFile(f"it has over {MOST_BYTES // 1024**2} MB, unpacked; save the sheet as CSV")
-
-
-def _check_extent(sheet: bytes) -> None:
-    """calamine takes memory for every cell between the first and the last."""
-    letters, row = set(), b"0"
-    for cell in _FILLED_AT.finditer(sheet):
-        letters.add(cell[1])
-        row = cell[2]
-    last = max(letters, key=lambda one: (len(one), one), default=b"")
-    width = sum((letter - 64) * 26**power for power, letter in enumerate(reversed(last)))
-    if width * int(row) > MOST_CELLS:
-        raise BrokenFile(
-            f"a sheet reaches to {(last + row).decode()}, which is over {MOST_CELLS:,} cells; "
-            "delete any stray cell there, or save the sheet as CSV"
-        )
+    names: list[str] | None
+    """None for the only one."""
+    is_by_pattern: bool = False
+    """Whether a glob or a position chose them, so that only the file tells their names."""
 
 
 @contextmanager
-def _old_sheets(file: Any, wanted: str | None) -> Iterator[list[_Sheet]]:
-    def value(cell: Any) -> Any:
-        if cell.ctype == xlrd.XL_CELL_DATE:
-            moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
-            return (
-                moment.time()
-                if 0 <= cell.value < 1
-                else moment
-                if cell.value % 1
-                else moment.date()
-            )
-        if cell.ctype == xlrd.XL_CELL_ERROR:
-            return xlrd.error_text_from_code.get(cell.value, "#N/A")
-        return bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value
+def opened(file: Any) -> Iterator[Book]:
+    """The workbook in a file that can seek. Any damage that shows within is a BrokenFile."""
+    is_old = file.read(len(OLD_OFFICE)) == OLD_OFFICE
+    with unreadable_as("a workbook"):
+        if is_old:
+            from icefeed.formats.workbooks.xls import XlsBook  # xlrd takes a while to import.
 
-    def sheet(name: str) -> _Sheet:
-        cells = book.sheet_by_name(name)
-        rows = (list(map(value, row)) for row in cells.get_rows())
-        return name, not cells.visibility, cells.nrows * cells.ncols, lambda: rows
+            with closing(XlsBook(file)) as book:
+                yield book
+        else:
+            with ZipFile(file) as archive:
+                package = Package(archive)
+                yield OdsBook(package) if package.has(MANIFEST) else XlsxBook(package)
 
-    content = file.read()
-    if "EncryptedPackage".encode("utf-16-le") in content:
-        raise BrokenFile("it needs a password; save it without one")
-    with xlrd.open_workbook(file_contents=content, logfile=io.StringIO(), ragged_rows=True) as book:
-        yield list(map(sheet, _picked(book.sheet_names(), wanted)))
+
+def choose(book: Book, wanted: str | None, known: Names | None, found: Findings) -> Choice:
+    """The sheets that `xlsx.sheet` asks for, or else the one with the data."""
+    if wanted is None:
+        return Choice(None if book.has_one_sheet() else _with_the_data(book, known, found))
+    tabs = [(sheet.name, sheet.is_hidden) for sheet in book.sheets()]
+    every = [name for name, _ in tabs]
+    visible = [name for name, is_hidden in tabs if not is_hidden]
+    if wanted in every:
+        return Choice([wanted])
+    if named := [name for name in every if folded(name) == folded(wanted)]:
+        return Choice(named[:1])
+    if _POSITION.fullmatch(wanted):
+        matching = visible[int(wanted) - 1 : int(wanted)]
+    else:
+        matching = [name for name in every if fnmatchcase(folded(name), folded(wanted))]
+        _note_hidden((name for name in matching if name not in visible), found)
+        matching = [name for name in matching if name in visible]
+    if not matching:
+        raise BrokenFile(
+            f"it has no sheet {wanted}, but {_listed(visible or every)}; check "
+            "source.file.xlsx.sheet"
+        )
+    return Choice(matching, is_by_pattern=True)
+
+
+def chosen_sheets(book: Book, choice: Choice) -> Iterator[Sheet]:
+    # Going on past the last of them lets the checksum of an .ods be checked.
+    for sheet in book.sheets():
+        if choice.names is None or sheet.name in choice.names:
+            yield replace(sheet, rows=partial(_readable_rows, sheet))
+
+
+def largest_of_several(file: Any) -> str | None:
+    """The sheet to propose for a workbook that does not show which one has the data."""
+    with opened(file) as book:
+        try:
+            choose(book, None, None, Findings())
+        except SeveralSheets as several:
+            return str(several.args[0])
+    return None
+
+
+def _readable_rows(sheet: Sheet) -> Iterator[Row]:
+    with unreadable_as("a workbook"):
+        yield from sheet.rows()
+
+
+@dataclass(frozen=True)
+class _Look:
+    """What the first rows of a sheet show."""
+
+    name: str
+    cells: int
+    widest: int
+    """The most values in one row."""
+    names: int
+    """The most fields that one row names."""
+    has_header: bool
+    """Whether that row names all fields, or nothing but fields."""
+    shape: tuple[type, ...]
+    """The types of the values that most rows have."""
+
+
+def _with_the_data(book: Book, known: Names | None, found: Findings) -> list[str]:
+    looks = []
+    hidden = []
+    for sheet in book.sheets():
+        if sheet.is_hidden:
+            hidden.append(sheet.name)
+        elif look := _look_at(sheet, known):
+            looks.append(look)
+    if hidden and not looks:
+        looks = [look for sheet in book.sheets() if (look := _look_at(sheet, known))]
+    else:
+        _note_hidden(hidden, found)
+    if len(looks) < 2:
+        return [look.name for look in looks]
+    best = max(looks, key=lambda look: (look.names, look.widest))
+    others = [look for look in looks if look is not best]
+    if not all(_is_beside_the_data(other, best, known) for other in others):
+        raise SeveralSheets(*(look.name for look in sorted(looks, key=lambda look: -look.cells)))
+    for other in others:
+        found.note("sheet without the columns, not loaded", shown(other.name))
+    found.detect(sheet=best.name)
+    return [best.name]
+
+
+def _is_beside_the_data(other: _Look, data: _Look, known: Names | None) -> bool:
+    """Whether a sheet is something like a "Read me", and cannot be more of the data."""
+    is_prose = other.widest == 1 and other.shape == (str,) and not other.names
+    if is_prose and data.widest > 1 and (known is None or len(known.in_file) > 1):
+        return True
+    names_few = other.names <= 1 and other.names < data.names
+    return data.has_header and names_few and other.shape != data.shape
+
+
+def _look_at(sheet: Sheet, known: Names | None) -> _Look | None:
+    rows = sheet.rows()
+    top = top_rows(rows)
+    if not top:
+        return None
+    shapes = [tuple(type(cell) for cell in row.cells if cell is not None) for row in top]
+    names = 0
+    has_header = False
+    if known:
+        header = max((header_cells(row.cells) for row in top[:_MOST_TITLE_ROWS]), key=known.count)
+        names = known.count(header)
+        has_header = known.are_all(header)
+    cells = 0
+    for row in chain(top, rows):
+        cells += len(row.cells)
+        if cells > _MOST_COUNTED_CELLS:
+            break
+    usual = Counter(reversed(shapes)).most_common(1)[0][0]
+    return _Look(sheet.name, cells, max(map(len, shapes)), names, has_header, usual)
+
+
+def _note_hidden(names: Iterable[str], found: Findings) -> None:
+    for name in names:
+        found.note("hidden sheet, not loaded", shown(name))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(shown, list(names)[:_MOST_NAMED]))
+
+
+def sheet_rows(file: Any, wanted: str | None, found: Findings) -> Iterator[Row]:
+    """The rows of the sheets that are to load."""
+    with opened(file) as book:
+        for sheet in chosen_sheets(book, choose(book, wanted, None, found)):
+            yield from sheet.rows()

@@ -1,0 +1,146 @@
+"""Which sheets of a workbook load, and which of their rows."""
+
+import io
+import zipfile
+from datetime import date
+
+import pytest
+
+from icefeed.errors import BrokenFile
+from tests.support.reading import read, schema_of
+from tests.support.workbooks import KINDS, edited, workbook
+
+SALES = schema_of(region="string", amount="int")
+HEADER = ["Region", "Amount"]
+NORTH = ["North", 5]
+SOUTH = ["South", 7]
+READ_ME = [["About this report"], ["amount", "in euros"], ["Version", 3], ["Ask", "Al"]]
+
+
+def regions(data, **options):
+    got = read(data, SALES, "xlsx", **options)
+    assert got.rejects == []
+    return got.column("region")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_read_me_beside_the_data_is_noted(kind):
+    data = workbook(READ_ME, kind, Empty=[], Sales=[["Title"], HEADER, NORTH], hidden=[HEADER])
+    got = read(data, SALES, "xlsx")
+    assert got.column("region") == ["North"]
+    assert got.found.notes[:2] == [
+        "hidden sheet, not loaded: 'hidden'",
+        "sheet without the columns, not loaded: 'First'",
+    ]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("header", [[HEADER], [], [["Region", "Sum"]]], ids=str)
+def test_a_sheet_that_may_be_more_of_the_data_is_not_left_out(kind, header):
+    data = workbook([*header, SOUTH], kind, Sales=[HEADER, NORTH, NORTH])
+    with pytest.raises(BrokenFile, match=r"\('Sales', 'First'\); set source.file.xlsx.sheet"):
+        regions(data)
+    assert regions(data, sheet="sales") == ["North", "North"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_sheets_are_chosen_by_name_glob_or_position(kind):
+    more = {
+        "hidden": [HEADER, ["Secret", 0]],
+        "Day 05": [HEADER, NORTH],
+        "Day 06": [["Title"], HEADER[::-1], SOUTH[::-1]],
+        "Day 07": [],
+        "3": [HEADER, ["Named", 3]],
+    }
+    data = workbook([HEADER, ["West", 1]], kind, **more)
+    assert regions(data, sheet="day *") == ["North", "South"]
+    assert regions(data, sheet="*") == ["West", "North", "South", "Named"]
+    assert regions(data, sheet="2") == ["North"]
+    assert regions(data, sheet="3") == ["Named"]
+    assert regions(data, sheet="hidden") == ["Secret"]
+    for missing in ("Other", "Week*", "6", "0"):
+        with pytest.raises(BrokenFile, match=r"it has no sheet .*, but 'First', 'Day 05'"):
+            regions(data, sheet=missing)
+
+
+def test_a_reject_names_its_sheet_and_archive():
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr("a.xlsx", workbook([HEADER, NORTH], Feb=[HEADER, ["South", "?"]]))
+    got = read(out.getvalue(), SALES, "xlsx", sheet="*")
+    assert (got.members, got.rejected) == (["a.xlsx/Feb"], [(2, "amount")])
+
+
+@pytest.mark.parametrize("keeps_text", ["true"])
+def test_the_rejects_of_several_sheets_are_retried(feed, keeps_text):
+    feed.set('source.file { format = xlsx, xlsx.sheet = "*" }')
+    feed.set(f"destination.rejects.keep_text = {keeps_text}")
+    first = [["id", "note"], [1, "a"], [2**32, "b"]]
+    second = [["Title"], [None, "note", "id"], [None, "c", 2**33], [None, "d", 4]]
+    feed.write("a.xlsx", workbook(first, Second=second))
+    feed.run()
+    assert sorted(feed.rejects("member", "line")) == [("First", 3), ("Second", 3)]
+    feed.set("source.schema = [{ name: id, type: bigint }, { name: note, type: string }]").retry()
+    assert feed.by_id("note") == {1: "a", 2**32: "b", 2**33: "c", 4: "d"}
+    assert feed.rejects("line") == []
+
+
+@pytest.mark.parametrize("trailer", [None, "Sum"])
+def test_the_totals_row_of_a_table_is_no_data(trailer):
+    data = workbook([HEADER, NORTH, SOUTH, ["Sum", 6]], tables=[("A1:B4", 1)])
+    got = read(data, SALES, "xlsx", trailer=trailer)
+    assert (got.column("region"), got.rejects) == (["North", "South"], [])
+    kind = "trailer, not loaded: " if trailer else "total, not loaded: row 4, "
+    assert got.found.notes == [f"{kind}'Sum 6'"]
+
+
+def test_a_table_keeps_its_rows_beside_the_totals_of_another():
+    rows = [["Rate", None, *HEADER], [1, None, *NORTH], [1, None, *SOUTH]]
+    assert regions(workbook(rows, tables=[("A1:A3", 1), ("C1:D3", 0)])) == ["North", "South"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "total"),
+    [("xlsx", "=SUM(B2:B3)"), ("xlsx", "=SUBTOTAL(9,$B$2:$B$3)"), ("ods", "=SUM([.B2:.B3])")],
+)
+def test_a_row_that_only_sums_those_above_is_no_data(kind, total):
+    data = workbook([HEADER, NORTH, SOUTH, ["Both", total], ["West", 1]], kind)
+    assert regions(data) == ["North", "South", "West"]
+
+
+def test_a_row_with_another_sum_or_a_number_of_its_own_is_data():
+    rows = [[*HEADER, "n"], NORTH, ["Running", "=SUM(C2:C2)"], ["Own", "=SUM(B2:B3)", 1]]
+    assert read(workbook(rows), SALES, "xlsx").rejected == [(3, "amount"), (4, "amount")]
+
+
+def test_what_stands_apart_below_a_table_is_no_data():
+    rows = [HEADER, NORTH, ["Appended", 1], [], ["Source: ERP"], ["Target", 90]]
+    data = workbook(rows, tables=[("A1:B2", 0)])
+    got = read(data, SALES, "xlsx")
+    assert (got.column("region"), got.rejected) == (["North", "Appended"], [(6, None)])
+    assert "text below the table, not loaded: 'Source: ERP'" in got.found.notes
+    assert read(data, SALES, "xlsx", kept=got.kept()).rejected == [(6, None)]
+
+    assert regions(data, trailer="Target") == ["North", "Appended"]
+    assert regions(workbook(rows, tables=[("A1:B6", 0)]))[-1] == "Target"
+
+
+def test_a_table_beside_or_below_the_data_does_not_hide_it():
+    rows = [HEADER, NORTH, [], HEADER, SOUTH]
+    assert regions(workbook(rows, tables=[("A4:B5", 0)])) == ["North", "South"]
+    assert regions(workbook(rows, tables=[("A1:B2", 0), ("A4:B5", 0)])) == ["North", "South"]
+    rows = [[*HEADER, None, "Rate"], [*NORTH, None, 1], [], SOUTH]
+    assert regions(workbook(rows, tables=[("D1:D2", 0)])) == ["North", "South"]
+
+
+def test_a_table_shows_the_header_to_inference(feed):
+    rows = [["Run on", date(2026, 1, 5)], ["id", "2025"], [1, 2], [2, 3]]
+    feed.set("source { schema = infer, file.format = xlsx }")
+    feed.write("a.xlsx", workbook(rows, tables=[("A2:B4", 0)]))
+    feed.run()
+    assert feed.by_id("2025") == {1: 2, 2: 3}
+
+
+def test_another_document_is_no_empty_workbook():
+    letter = edited(workbook([NORTH], "ods"), "content.xml", "office:spreadsheet", "office:text")
+    with pytest.raises(BrokenFile, match="another kind of document"):
+        regions(letter)
