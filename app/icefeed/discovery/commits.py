@@ -13,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 from icefeed.config.schemes import cloud_of
-from icefeed.discovery.folder import table_as_source, table_at
+from icefeed.discovery.folder import table_as_source
 from icefeed.errors import AccessDenied, FileGone, NoBucket, TransientError
 from icefeed.formats import streams
+from icefeed.formats.file_rules import table_at
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile, is_local, local_path
 from icefeed.storage.store import Store

@@ -9,9 +9,10 @@ from functools import cached_property
 from itertools import accumulate
 
 from icefeed.config.settings import Delivery as DeliverySettings
-from icefeed.discovery.folder import Folder, has_hidden_name, matcher
+from icefeed.discovery.folder import Folder, has_hidden_name
 from icefeed.discovery.manifests import Lacking, Manifests, in_words
 from icefeed.errors import BrokenFile, FileGone
+from icefeed.formats.file_rules import matcher
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger

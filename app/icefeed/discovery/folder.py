@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
-
-from wcmatch import glob
+from functools import cache
 
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.places import Places
 from icefeed.errors import ConfigError
+from icefeed.formats.file_rules import NOT_DATA_ENDINGS, excluder, is_hidden, matcher, table_at
 from icefeed.formats.litter import litter_in, litter_of
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile, canonical, local_path, resolved
@@ -21,13 +20,7 @@ NOT_DATA = "not_data"
 LITTER = "litter"
 EXCLUDED = "excluded"
 
-_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
 _LITERAL_PART = re.compile(r"(?:[^*?\[{\\]|\\.)*")
-# Hadoop's folder markers and unfinished copies, and the unreadable folder on a mounted volume.
-_NOT_DATA_ENDINGS = ("_$folder$", "._COPYING_", "lost+found")
-_OF_A_TABLE = re.compile(
-    r"/(?:(?P<Delta>_delta_log/)|(?P<Hudi>\.hoodie/)|(?P<Iceberg>metadata/[^/]+\.metadata\.json$))"
-)
 
 
 class Folder:
@@ -44,12 +37,7 @@ class Folder:
         """What the URLs of all its files start with, unless it is a single file."""
         # A glob that matches a folder takes everything in it, as in Spark.
         self._matches = matcher([pattern, f"{pattern}/**"]) if pattern else None
-        # A bare name matches at any depth. Tried on single names, it costs a tenth of a `**`.
-        names = [p.rstrip("/") for p in exclude if "/" not in p.rstrip("/")]
-        paths = [self._anchored(p) for p in exclude if "/" in p.rstrip("/")]
-        self._excludes_name = is_named = matcher(names)
-        self._excludes_folder = lru_cache(1024)(lambda path: any(map(is_named, path.split("/"))))
-        self._excludes_path = matcher([path + below for path in paths for below in ("", "/**")])
+        self._excludes = excluder(exclude, self._anchored)
         self._places = places or Places()
         self._real_root = resolved(self.root)
         self._has_warned_of_link = False
@@ -142,7 +130,7 @@ class Folder:
         is_beside = not (
             f"{folder}/".startswith(self.prefix) or self.prefix.startswith(f"{folder}/")
         )
-        return is_beside or any(map(_is_hidden, below.split("/"))) or self._excludes(below)
+        return is_beside or any(map(is_hidden, below.split("/"))) or self._excludes(below)
 
     def takes_in(self, folder: str) -> bool:
         """Whether the config alone would have that folder's files listed, under any spelling."""
@@ -163,8 +151,8 @@ class Folder:
             log.info("%s is passed over, with others like it: it is %s.", url, kind)
 
     def _is_data(self, url: str) -> bool:
-        is_hidden = has_hidden_name(url) and not self.takes_hidden_names
-        return not is_hidden and self.skip_reason(url) is None
+        is_skipped = has_hidden_name(url) and not self.takes_hidden_names
+        return not is_skipped and self.skip_reason(url) is None
 
     def _is_passed_over(
         self, file: SourceFile, links: Links, also: Callable[[str], bool] | None
@@ -188,12 +176,6 @@ class Folder:
                 return True
         return False
 
-    def _excludes(self, path: str) -> bool:
-        folder, _, name = path.rpartition("/")
-        return (
-            self._excludes_name(name) or self._excludes_folder(folder) or self._excludes_path(path)
-        )
-
     def _relative(self, url: str) -> str:
         return url[len(self.root) :].lstrip("/")
 
@@ -210,7 +192,7 @@ class Folder:
             f"{self._real_root}/{self._relative(url)}"
         ):
             return False
-        return not any(map(_is_hidden, self._relative(url).split("/")))
+        return not any(map(is_hidden, self._relative(url).split("/")))
 
 
 def is_in(url: str, folder: str) -> bool:
@@ -221,16 +203,8 @@ def is_in(url: str, folder: str) -> bool:
 def has_hidden_name(url: str) -> bool:
     """Whether Spark would pass over a file that may well be data."""
     name = url.rpartition("/")[2]
-    is_hidden = name.startswith("_") and "=" not in name
-    return is_hidden and not (name.endswith(_NOT_DATA_ENDINGS) or litter_of(name))
-
-
-def table_at(url: str) -> dict[str, str]:
-    """The folder and the format of the table whose metadata this is, if any."""
-    found = (
-        "_log/" in url or "hoodie/" in url or url.endswith(".metadata.json")
-    ) and _OF_A_TABLE.search(url)
-    return {url[: found.start()]: found.lastgroup or ""} if found else {}
+    is_marked = name.startswith("_") and "=" not in name
+    return is_marked and not (name.endswith(NOT_DATA_ENDINGS) or litter_of(name))
 
 
 def table_as_source(folder: str, kind: str) -> ConfigError:
@@ -238,15 +212,6 @@ def table_as_source(folder: str, kind: str) -> ConfigError:
         f"{folder} is a table of {kind}, whose files also hold deleted and rewritten rows. Read "
         "it with Spark, or name it in source.file.exclude."
     )
-
-
-def _is_hidden(name: str) -> bool:
-    hidden = name.startswith(".") or (name.startswith("_") and "=" not in name)
-    return (hidden and name not in (".", "..")) or name.endswith(_NOT_DATA_ENDINGS)
-
-
-def matcher(patterns: list[str]) -> Callable[[str], bool]:
-    return glob.compile(patterns, flags=_FLAGS).match if patterns else lambda _path: False
 
 
 def _split_glob(path: str) -> tuple[str, str]:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from icefeed.config.schemes import cloud_of, is_any_bucket
-from icefeed.discovery.folder import is_in, matcher
+from icefeed.discovery.folder import is_in
+from icefeed.formats.file_rules import matcher
 from icefeed.storage.files import canonical, storable
 
 _GLOB = re.compile(r"[*?\[{\\]")
