@@ -233,7 +233,7 @@ def test_schema_table_follows_the_tables_owner(feed):
 
 
 @pytest.mark.both_formats
-def test_an_inferred_schema_is_sampled_once_and_then_fixed(feed):
+def test_an_inferred_schema_is_sampled_once_and_then_only_gains_columns(feed):
     feed.set(*CSV, "source.schema = infer", "destination.partitions = [dt]")
     assert (feed.run().batch, feed.exists()) == (None, False)
     feed.write("dt=2026-01-05/a.csv", "id,zip,price\n1,00123,1.5\n")
@@ -241,8 +241,8 @@ def test_an_inferred_schema_is_sampled_once_and_then_fixed(feed):
     feed.write("dt=2026-01-06/b.csv", "id,zip,price,more\n2,9,2,x\nthree,9,2,x\n")
     assert feed.run().rows_rejected == 1
     assert sorted(feed.rows(), key=lambda row: row["id"]) == [
-        {"id": 1, "zip": "00123", "price": 1.5, "dt": date(2026, 1, 5)},
-        {"id": 2, "zip": "9", "price": 2.0, "dt": date(2026, 1, 6)},
+        {"id": 1, "zip": "00123", "price": 1.5, "dt": date(2026, 1, 5), "more": None},
+        {"id": 2, "zip": "9", "price": 2.0, "dt": date(2026, 1, 6), "more": "x"},
     ]
 
 

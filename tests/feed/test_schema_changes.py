@@ -20,7 +20,7 @@ def columns(feed):
 
 @pytest.mark.parametrize("format_", ["parquet", "orc", "avro"])
 def test_typed_files_that_differ_load_into_the_schema_of_the_first(feed, format_):
-    feed.set(f"source.file.format = {format_}", "source.schema = null")
+    feed.set(f"source.file.format = {format_}", "source { schema = null, new_fields = ignore }")
     feed.write("a", written([{"id": 1, "EventUid": "a"}], format_))
     feed.run()
     feed.write("b", written([{"eventuid": 7, "ID": 2.0, "more": 1}, {"ID": 2.5}], format_))

@@ -18,11 +18,16 @@ _COLUMNS = ("field", "code", "rejected_at", "batch", "path", "member", "line", "
 _SAMPLE_KEY = ("batch", "path", "member", "line")
 _LONGEST_RECORD = 1000
 
+_REBUILD = (
+    "Where the column cannot change to that type, or its type is to be inferred anew, run "
+    "`icefeed rebuild` in place of `retry`."
+)
 _MENDED_BY_CONFIG = {
     Code.BAD_VALUE: "Give the field a type or `format` that fits, or add the text to its "
-    "`null_values`.",
-    Code.OUT_OF_RANGE: "Give the field a wider type.",
-    Code.INEXACT: "Give the field a type that holds all its digits, or a decimal `round: true`.",
+    f"`null_values`. {_REBUILD}",
+    Code.OUT_OF_RANGE: f"Give the field a wider type. {_REBUILD}",
+    Code.INEXACT: "Give the field a type that holds all of the value, or a decimal `round: true`. "
+    + _REBUILD,
     Code.AMBIGUOUS: "Say how it is read, with the field's `format` or source.file.csv.decimal.",
     Code.REQUIRED: "Give the field a `from` that has a value, or stop requiring it.",
     Code.UNKNOWN_FIELD: "Add the field to the schema, or change source.new_fields.",

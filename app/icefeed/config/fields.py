@@ -1,5 +1,6 @@
 """The field list under `source.schema` and `source.fields`."""
 
+import difflib
 import re
 from collections.abc import Callable
 from datetime import UTC
@@ -11,7 +12,7 @@ from icefeed.schema import types
 from icefeed.schema.rules import RULES, rule_problems
 from icefeed.schema.times import NUMBERED, compiled
 from icefeed.schema.types import Array, Field, Map, Rule, Scalar, Struct, Type, folded
-from icefeed.schema.values import BINARY_FORMATS, ROUND
+from icefeed.schema.values import BINARY_FORMATS, DECIMAL_FORMATS, ROUND
 
 _T = TypeVar("_T")
 
@@ -31,7 +32,41 @@ _SCALARS = {
     "timestamp_ntz": types.TIMESTAMP_NTZ,
     "binary": types.BINARY,
     "json": types.STRING,
+    "text": types.STRING,
+    "smallint": types.INT,
+    "bool": types.BOOLEAN,
+    "timestamptz": types.TIMESTAMP,
 }
+_MAIN_TYPES = (
+    "string",
+    "int",
+    "bigint",
+    "float",
+    "double",
+    "decimal(p,s)",
+    "boolean",
+    "date",
+    "timestamp",
+    "timestamp_ntz",
+    "binary",
+    "json",
+    "struct",
+    "array",
+    "map",
+)
+_OF_OTHER_SYSTEMS = {
+    r"(n?var)?char(acter)?2?( varying)?|str|uuid|interval|enum|timetz|time with.*": "string",
+    r"tinyint|mediumint|int(2|4|16|32)|serial|short|byte": "int",
+    r"int(8|64)|bigserial": "bigint",
+    r"real|float(4|32)": "float",
+    r"double precision|float(8|64)": "double",
+    r"number|money|dec": "decimal(p,s)",
+    r"timestamp with( local)? time zone|timestamp_l?tz|datetimeoffset": "timestamp",
+    r"timestamp without time zone|datetime2?": "timestamp_ntz",
+    r"bytea|bytes|blob|varbinary": "binary",
+    r"variant|jsonb|object": "json",
+}
+"""For their names of types, the type that holds such values."""
 _CHILD_KEYS = {"struct": "properties", "array": "items", "list": "items", "map": "values"}
 _KEYS = (
     "name",
@@ -50,7 +85,7 @@ _KEYS = (
     *RULES,
 )
 _TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
-_DECIMAL = re.compile(r"decimal\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
+_DECIMAL = re.compile(r"(?:decimal|numeric)\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
 
 
 def parse_fields(raw: Any, key: str, problems: list[str], needs_types: bool = True) -> Struct:
@@ -132,11 +167,14 @@ def _sources(value: Any) -> tuple[str, ...]:
 
 
 def _format(value: Any, type_: Type) -> str | None:
+    if str(type_).startswith("decimal") or (type_ == types.NULL and value == "digits"):
+        return values.one_of(*DECIMAL_FORMATS)(value)
     if type_ == types.BINARY or (type_ == types.NULL and value in BINARY_FORMATS):
         return values.one_of(*BINARY_FORMATS)(value)
     if type_ not in _TIMES:
         raise ValueError(
-            "only goes with a date, a timestamp or binary. Remove it, or change the type."
+            "only goes with a date, a timestamp, a decimal or binary. Remove it, or change the "
+            "type."
         )
     if values.name(value) not in NUMBERED:
         compiled(value)
@@ -180,10 +218,16 @@ def _scalar(name: str) -> Scalar:
         precision, scale = int(decimal[1]), int(decimal[2] or 0)
         if 1 <= precision <= 38 and scale <= precision:
             return Scalar("decimal", precision, scale)
-    if name.startswith("decimal"):
+    if name.startswith(("decimal", "numeric")):
         raise ValueError("write decimal(p,s), with p from 1 to 38 and s at most p: decimal(12,2).")
-    known = (*_SCALARS, "decimal(p,s)", *_CHILD_KEYS)
-    raise ValueError(f"{name!r} is not a type. {_hint(name, known)}")
+    raise ValueError(f"{name!r} is not a type. {_type_hint(name)}")
+
+
+def _type_hint(name: str) -> str:
+    bare = re.sub(r"\s*\(.*?\)", "", name)
+    meant = [ours for theirs, ours in _OF_OTHER_SYSTEMS.items() if re.fullmatch(theirs, bare)]
+    meant += difflib.get_close_matches(bare, [*_SCALARS, "decimal", *_CHILD_KEYS], 1, cutoff=0.65)
+    return f"Did you mean {meant[0]}?" if meant else f"Use one of: {', '.join(_MAIN_TYPES)}."
 
 
 def _hint(word: str, known: tuple[str, ...]) -> str:

@@ -27,7 +27,8 @@ from icefeed.config.source_keys import (
 )
 from icefeed.errors import ConfigError, Problem
 from icefeed.logs import counted, hide_secrets, printable
-from icefeed.schema.types import Struct
+from icefeed.schema.types import Struct, paths_of
+from icefeed.schema.values import DECIMAL_FORMATS
 
 _S = TypeVar("_S", bound=Section)
 
@@ -99,12 +100,15 @@ def settings_of(
     infers |= format_ == "binary" or (format_ == "text" and not source["file"].get("text"))
     schema_problems: list[str] = []
     source["schema"] = schema = _schema(source.get("schema"), infers, schema_problems)
+    if schema == "infer":
+        source.setdefault("new_fields", "add")
     if "fields" in source:
         source["fields"] = _overlay(source["fields"], schema, schema_problems)
     if isinstance(schema, Struct) and not schema_problems:
         problems += _pattern_problems(_section(source, "file").get("path_pattern"), schema)
     problems += schema_problems
     problems += envelope_problems(source)
+    problems += _decimal_format_problems(source)
     known = schema if isinstance(schema, Struct) and not schema_problems else None
     destination = _section(raw, "destination")
     problems += set_up_deliveries(source, destination)
@@ -233,6 +237,20 @@ def _overlay(raw: Any, schema: SchemaSetting, problems: list[str]) -> Struct:
             "source.schema."
         )
     return parse_fields(raw, "source.fields", problems, needs_types=False)
+
+
+def _decimal_format_problems(source: dict[str, Any]) -> Iterator[str]:
+    """Only the reader of Debezium's events decodes a decimal."""
+    fields = source.get("fields", source["schema"])
+    if word(source, "changes") == "debezium" or not isinstance(fields, Struct):
+        return
+    for path, one in paths_of(fields):
+        is_decimal = str(one.type).startswith("decimal")
+        if one.format == "digits" or (is_decimal and one.format in DECIMAL_FORMATS):
+            yield (
+                f"source: the format of the decimal {path!r} only goes with source.changes = "
+                "debezium. Remove it."
+            )
 
 
 def _pattern_problems(raw: Any, schema: Struct) -> Iterator[str]:

@@ -89,7 +89,7 @@ class Lines(Section):
     pattern: Pattern | None = None
     multiline: bool = False
     widths: tuple[PositiveInt, ...] = ()
-    widths_in: Annotated[str, PlainValidator(one_of("characters", "bytes"))] = "characters"
+    widths_in: Annotated[str | None, PlainValidator(one_of("characters", "bytes"))] = None
 
     @model_validator(mode="after")
     def _cuts_one_way(self) -> "Lines":

@@ -1,5 +1,6 @@
 """From the files' records to the table's rows: which schema each has, and whether they fit."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import reduce
@@ -17,15 +18,17 @@ from icefeed.feed.fields import (
     with_own,
     with_validity,
 )
-from icefeed.feed.inferred import INFERRED_KEY, entries_of, inferred_properties, marked
+from icefeed.feed.inferred import INFERRED_KEY, awaited_by, entries_of, inferred_properties, marked
+from icefeed.formats.csv.header import UNNAMED
 from icefeed.formats.plan import PythonTransform
+from icefeed.schema.awaited import without_awaited
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import grown
 from icefeed.schema.infer import decided_struct, merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT, VALIDITY, deleted_column
 from icefeed.schema.types import NULL, Field, Struct, as_exact, folded, walk, with_each
 from icefeed.tables.iceberg import schemas
-from icefeed.tables.marker import CREATED_KEY
+from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.table import Table
 
 _RECORDS_KEY = "icefeed.source-schema."
@@ -57,6 +60,7 @@ class Columns:
             settings = settings.model_copy(update={"destination": destination})
         self.settings = settings
         self._name = name
+        self._table = table
         self._sql = sql
         deleted = deleted_column(settings.destination.format)  # The merge itself sets it.
         self.carried = [field.name for field in own_columns(settings) if field != deleted]
@@ -90,10 +94,10 @@ class Columns:
 
     def records(self, ledger: Table | None) -> Struct | None:
         """Their schema as far as the config, or an earlier sample or growth, has fixed it."""
-        key = _RECORDS_KEY + self.settings.job
+        key = _RECORDS_KEY + self._key_ending()
         if self._is_stored and ledger and (stored := ledger.properties().get(key)):
             schema = schemas.from_json(stored)
-            inferred_key = f"{INFERRED_KEY}.{self.settings.job}"
+            inferred_key = f"{INFERRED_KEY}.{self._key_ending()}"
             if inferred_key not in ledger.properties():  # An earlier release stored it.
                 return self._as_inferred(schema)
             return marked(schema, entries_of(ledger.properties(), inferred_key))
@@ -104,13 +108,18 @@ class Columns:
         """Stores the records' schema in the ledger, where the table's does not tell it."""
         if not self._is_stored:
             return
-        job = self.settings.job
+        ending = self._key_ending()
         wanted = {
-            _RECORDS_KEY + job: schemas.to_json(records),
-            f"{INFERRED_KEY}.{job}": inferred_properties(records)[INFERRED_KEY],
+            _RECORDS_KEY + ending: schemas.to_json(records),
+            f"{INFERRED_KEY}.{ending}": inferred_properties(records)[INFERRED_KEY],
         }
         if not wanted.items() <= ledger.properties().items():
             ledger.set_properties(wanted)
+
+    def _key_ending(self) -> str:
+        """Of the ledger's properties about the records. A rebuild of the table changes it."""
+        properties = self._table.properties() if self._table else {}
+        return self.settings.job + generation_suffix(properties)
 
     def schema_of(self, table: Table) -> Struct:
         """The table's schema, with `exact` on the columns whose types icefeed chose."""
@@ -138,7 +147,34 @@ class Columns:
         """What the files are read into, with all that the config adds."""
         schema = records if self.has_source_schema or table is None else table
         assert schema is not None
+        schema = without_awaited(schema, self._cannot_wait)
         return as_configured(self.settings, self._source_name, schema)
+
+    def awaited(self, table: Table) -> frozenset[str]:
+        """The names of the fields that get a column with their first value."""
+        infers = self.settings.source.declared == "infer" and not self.has_source_schema
+        return awaited_by(table) if infers else frozenset()
+
+    def _cannot_wait(self, field: Field) -> bool:
+        """Whether a field needs its column from the start: for its position, or for its name."""
+        settings = self.settings
+        is_by_position = settings.source.file.csv.columns_by == "position"
+        if self.has_source_schema or is_by_position or UNNAMED.fullmatch(field.name):
+            return True
+        to = settings.destination
+        texts = [
+            settings.transform.where,
+            *(check.sql for check in settings.transform.checks.values()),
+            to.update_when,
+            to.delete_when,
+            to.order_by,
+            *to.keys,
+            *to.track,
+            *to.untracked,
+            *(partition.column for partition in to.partitions),
+        ]
+        word = re.compile(rf"(?<!\w){re.escape(field.name)}(?!\w)", re.IGNORECASE)
+        return any(word.search(text) for text in texts if text)
 
     def reading(self, table: Struct | None, records: Struct | None) -> Reading:
         """For the table as it is, whose owner may have dropped a column since `planned`."""

@@ -1,12 +1,13 @@
 """How the config's fields and a table's columns come together. No table is touched here."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import reduce
 
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
 from icefeed.logs import printable
+from icefeed.schema.awaited import only_awaited
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import MOST_ADDED_COLUMNS, grown, without_clashes
 from icefeed.schema.infer import merged_struct
@@ -23,7 +24,7 @@ from icefeed.schema.own_columns import (
 )
 from icefeed.schema.rescue import RESCUED
 from icefeed.schema.reserved import is_reserved, keeper_of, respelled
-from icefeed.schema.types import NULL, Field, Struct
+from icefeed.schema.types import NULL, Field, Struct, children
 from icefeed.staging.receipts import FileResult
 
 
@@ -122,8 +123,9 @@ def with_validity(settings: Settings, table_name: str, table: Struct, given: Str
         if given.find(name) or (column := table.by_name[name]).required or column.type != order.type
     ]
     problems += [
-        f"destination.track: {name!r} is not a loaded column."
-        for name in to.track
+        f"destination.{key}: {name!r} is not a loaded column."
+        for key, names in (("track", to.track), ("untracked", to.untracked))
+        for name in names
         if not given.find(name)
     ]
     if problems:
@@ -157,10 +159,17 @@ def as_wanted_by(
     table_format: str,
     taken: Iterable[str] = (),
     widens: bool = True,
+    only: Collection[str] | None = None,
 ) -> Struct:
-    """For `new_fields = add`. A name that cannot be is left out, or any file could stop the job."""
+    """Returns the table's schema with the fields and wider types that these files ask for.
+
+    With `only`, just the awaited fields of those names are added. A name that cannot be is left
+    out, or any file could stop the job.
+    """
     wishes = dict.fromkeys(result.wanted for result in results if result.wanted)
     wanted = reduce(merged_struct, wishes, Struct(())).fields
+    if only is not None:
+        wanted = children(only_awaited(Struct(wanted), table, only))
     allowed = (
         respelled(field, table_format)
         for field in wanted

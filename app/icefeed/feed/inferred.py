@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import Any
 
 from icefeed.errors import IcefeedError
-from icefeed.schema.types import Field, Struct, children, walk, with_children
+from icefeed.schema.awaited import awaited_names
+from icefeed.schema.types import Field, Struct, children, folded, paths_of, walk, with_children
 from icefeed.tables.table import Table
 
 INFERRED_KEY = "icefeed.inferred-columns"
@@ -26,11 +27,19 @@ def inferred_properties(schema: Struct, records: Struct | None = None) -> dict[s
 
     `records` is the schema that the sample gave, which alone has the fields without a value.
     """
-    awaited = [_names(path) for path in walk(records or schema) if path[-1].awaited]
+    awaited = [(name,) for name in awaited_names(records or schema)]
     properties = {INFERRED_KEY: _encoded(_exact_paths(schema))}
     if awaited:
         properties[AWAITED_KEY] = _encoded(awaited)
     return properties
+
+
+def awaited_by(table: Table) -> frozenset[str]:
+    """The names of the fields that still wait for their first value, as readers know them."""
+    listed = frozenset(name for (name,) in entries_of(table.properties(), AWAITED_KEY))
+    if not listed:
+        return listed
+    return listed.difference(folded(path) for path, _ in paths_of(table.info().schema))
 
 
 def marked(schema: Struct, entries: Iterable[_Entry], table: Table | None = None) -> Struct:

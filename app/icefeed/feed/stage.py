@@ -18,7 +18,7 @@ from icefeed.feed.opening import grow
 from icefeed.feed.plan import Plan
 from icefeed.feed.sampling import computed_columns
 from icefeed.feed.source import Source
-from icefeed.formats.plan import ReadPlan
+from icefeed.formats.plan import Policy, ReadPlan
 from icefeed.formats.reader import Piece
 from icefeed.ledger.protocol import StagedBatch
 from icefeed.ledger.records import BatchRecord
@@ -184,12 +184,15 @@ class Stager:
     def _read_plan(self) -> ReadPlan:
         table = self._columns.schema_of(self._tables.destination)
         records = self._columns.records(self._tables.ledger)
-        return self._source.plan(*self._columns.reading(table, records))
+        plan = self._source.plan(*self._columns.reading(table, records))
+        awaited = self._columns.awaited(self._tables.destination)
+        return replace(plan, policy=replace(plan.policy, awaited=awaited))
 
     def _read(self, staging: Staging) -> StagedRows | None:
         writer, read_plan = self._writer(staging), staging.work.plan
         results = rounds.stage(pack(staging.pieces, self._engine.cores), writer, read_plan)
-        if read_plan.policy.new_fields == "add" and self._grew_for(results):
+        policy = read_plan.policy
+        if (policy.new_fields == "add" or policy.awaited) and self._grew_for(results, policy):
             return None
         if self._columns.learn(result.computed for result in results):
             self._evolve_for_transform()
@@ -220,7 +223,7 @@ class Stager:
         table, records = self._tables.destination, self._columns.records(self._tables.ledger)
         grow(table, self._columns.planned(table.info().schema, records), "transform.python")
 
-    def _grew_for(self, results: Sequence[FileResult]) -> bool:
+    def _grew_for(self, results: Sequence[FileResult], policy: Policy) -> bool:
         tables, columns = self._tables, self._columns
         info = tables.destination.info()
         schema = columns.schema_of(tables.destination)
@@ -233,6 +236,7 @@ class Stager:
             self._settings.destination.format,
             partitions,
             tables.destination.widens,
+            only=None if policy.new_fields == "add" else policy.awaited,
         )
         wanting = sorted((r for r in results if r.wanted), key=lambda r: r.file.modified_micros)
         for name in (change.name for change in differences(schema, wider) if change.old is None):

@@ -54,7 +54,7 @@ class BundleReader:
     def __init__(self, plan: ReadPlan) -> None:
         self._plan = plan
         self._schema = schema = plan.read_schema
-        self._keeps_unknown = plan.policy.new_fields != "ignore"
+        self._keeps_unknown = plan.policy.keeps_unknown
         self._json = (
             JsonReader(schema, (), self._keeps_unknown) if plan.options.format == "json" else None
         )

@@ -59,7 +59,10 @@ class Fitter:
         self._found = found
         unknown = found.unknown_fields
         has_cells = plan.options.format in CELL_FORMATS
-        self._by_columns = Conformer(plan.zone, unknown, policy.new_fields != "ignore", has_cells)
+        self._grows = policy.new_fields == "add" or bool(policy.awaited)
+        self._by_columns = Conformer(
+            plan.zone, unknown, policy.new_fields != "ignore", has_cells, policy.awaited
+        )
         self._settled = Conformer(plan.zone, unknown, refuses_unknown=False)
         self._shaper = Shaper(unknown, refuses_unknown=policy.new_fields == "reject")
         self._rescuer = Rescuer(
@@ -82,7 +85,7 @@ class Fitter:
             return self._by_rows(chunk, range(chunk.length))[0]
         causes = sorted(result.causes)
         fitting = cache(lambda: np.setdiff1d(np.arange(chunk.length), causes).tolist())
-        is_final = not self._policy.rescues and self._policy.new_fields != "add"
+        is_final = not self._policy.rescues and not self._grows
         if is_final or not (causes or chunk.refused):
             rejects = [Reject(chunk.record(p), result.causes[p]) for p in causes]
             return Part(result.rows, chunk.refused + rejects, lambda r: chunk.record(fitting()[r]))
@@ -146,9 +149,11 @@ class Fitter:
                 shaped.append(self._row(position, records[-1]))
             except BadRow as cause:
                 refused.append((position, Reject(chunk.record(position), cause)))
-        if self._policy.new_fields == "add" and records:
+        if self._grows and records:
             found = self._found
-            wanted = wanted_by_records(records, self._schema, with_new=found.own_schema is None)
+            wanted = wanted_by_records(
+                records, self._schema, found.own_schema is None, self._policy.names_zone
+            )
             found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
         return shaped, refused
 

@@ -17,12 +17,15 @@ from icefeed.formats.csv.conventions import DAY_FIRST, Conventions, Dates, Numbe
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, unnamed
 from icefeed.formats.plan import CELL_FORMATS, MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader
+from icefeed.formats.refitting import Misfits, add_misfits, misfits_among, refitted
 from icefeed.formats.sample import Sample
+from icefeed.schema.awaited import with_awaited
 from icefeed.schema.growth import without_clashes
 from icefeed.schema.infer import decided_struct, infer_type, merged_struct, observed_struct
 from icefeed.schema.text import Cell, Code, Doubtful
 from icefeed.schema.types import (
     DOUBLE,
+    NULL,
     STRING,
     TIMESTAMP,
     Field,
@@ -31,13 +34,14 @@ from icefeed.schema.types import (
     all_exact,
     children,
     folded,
-    joined,
-    with_children,
+    paths_of,
+    with_each_path,
 )
+from icefeed.schema.values import CHOSEN_TYPE
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
 
-_MOST_TRIES = 8
+_MOST_TRIES = 12
 # No other type would help.
 _OF_NO_TYPE = (Code.MISREAD, Code.ENCODING, Code.ERROR_CELL)
 
@@ -60,27 +64,38 @@ def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     if plan.options.format in CELL_FORMATS and not sample.own_schema.fields:
         seen = _of_cells(sample.records, plan, inferred)
     else:
-        seen = merged_struct(sample.own_schema, observed_struct(sample.records))
+        seen = merged_struct(
+            sample.own_schema, observed_struct(sample.records, plan.policy.names_zone)
+        )
     if not seen.fields:
         return None
-    fields = merged_struct(seen, sample.from_paths).fields[:MOST_COLUMNS]
-    inferred.schema = all_exact(without_clashes(decided_struct(Struct(fields))))
+    fields = Struct(merged_struct(seen, sample.from_paths).fields[:MOST_COLUMNS])
+    if all(field.type == NULL for field in seen.fields):  # A path alone makes no table.
+        fields = Struct(tuple(replace(field, awaited=True) for field in fields.fields))
+    else:
+        fields = Struct(children(with_awaited(fields)))
+    inferred.schema = all_exact(without_clashes(decided_struct(fields)))
+    misfits: Misfits = {}
     for _ in range(_MOST_TRIES):
         inferred.rejects = _rejects(sample, stores, replace(plan, schema=inferred.schema))
-        causes = (r.cause for r in inferred.rejects if r.cause.code not in _OF_NO_TYPE)
-        reasons = {cause.field: cause.reason for cause in causes if cause.field}
-        loosened = _loosened(Field("", inferred.schema), "", reasons, inferred.doubts).type
-        if loosened == inferred.schema or not isinstance(loosened, Struct):
+        schema = _after_trial(inferred, sample.own_schema, misfits, plan.policy.names_zone)
+        if schema == inferred.schema:
             break
-        inferred.schema = loosened
+        inferred.schema = schema
     return inferred if inferred.schema.fields else None
 
 
 def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Inferred) -> Struct:
     columns: dict[str, tuple[str, dict[str, None]]] = {}
+    with_value = set()
+    with_text = set()  # A workbook says which of its cells are text, and those are no `Cell`.
     for record in records:
         for name, cell in record.items():
-            cells = columns.setdefault(folded(name), (name, {}))[1]
+            first_spelling, cells = columns.setdefault(folded(name), (name, {}))
+            if cell:
+                with_value.add(first_spelling)
+            if type(cell) is str and cell.strip() and cell not in NULL_WORDS:
+                with_text.add(first_spelling)
             if cell and cell.strip() and type(cell) is not Doubtful:
                 cells[cell] = None
     if columns and all(map(UNNAMED.fullmatch, columns)):  # One that is empty still has its place.
@@ -90,7 +105,11 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
         name: pa.array([cell for cell in cells if cell not in NULL_WORDS], pa.string())
         for name, cells in columns.values()
     }
-    guesses = {n: Field(n, kind) for n, text in texts.items() if (kind := _may_be(text))}
+    guesses = {
+        name: Field(name, kind)
+        for name, text in texts.items()
+        if (kind := _may_be(text)) and not (kind == DOUBLE and name in with_text)
+    }
     delimiter = inferred.settings.get("csv.delimiter", ",")
     conventions = Conventions(guesses, plan.options, has_commas=delimiter == ";")
     batches = {name: pa.record_batch({name: text}) for name, text in texts.items()}
@@ -101,7 +120,8 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
         batch, doubts = conventions.applied(
             batches[name], conventions.readings(batches[name]), ways
         )
-        type_ = STRING if doubts else infer_type(map(Cell, batch[name].to_pylist()))
+        values = map(str if name in with_text else Cell, batch[name].to_pylist())
+        type_ = STRING if doubts else infer_type(values, plan.policy.names_zone)
         way, format_ = ways.get(name), None
         if name in guesses and type_ == STRING and way is None:
             reason = next((cells[name].reason for cells in doubts.values()), None)
@@ -111,7 +131,7 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
             format_ = _format_of(text.to_pylist(), way)
         elif way and type_ != STRING:
             marks[way].append(name)
-        fields.append(Field(name, type_, format=format_))
+        fields.append(Field(name, type_ if name in with_value else NULL, format=format_))
     has_commas = any(
         pc.match_substring(texts[n], ",").true_count for ns in marks.values() for n in ns
     )
@@ -168,16 +188,29 @@ def _first_rejects(
     return rejects
 
 
-def _loosened(field: Field, path: str, reasons: dict[str, str], doubts: dict[str, str]) -> Field:
-    """A field that rejects a row loses its format, and if that is not enough its type."""
-    type_ = field.type
-    if path in reasons and type_ != STRING:
-        if field.format:
-            return replace(field, format=None)
-        doubts[path] = reasons[path]
-        return replace(field, type=STRING, exact=False)
-    inner = [
-        _loosened(c, joined(path, c.name) if isinstance(type_, Struct) else path, reasons, doubts)
-        for c in children(type_)
+def _after_trial(inferred: Inferred, stated: Struct, misfits: Misfits, names_zone: bool) -> Struct:
+    """A field that rejects a row loses its format, and if that is not enough gets another type.
+
+    A type that the files state is kept, unless the table's nearest type loses some of a value.
+    `misfits` gathers what each trial has found.
+    """
+    stated_paths = {path for path, field in paths_of(stated) if field.type != NULL}
+    causes = [
+        cause
+        for cause in (reject.cause for reject in inferred.rejects)
+        if cause.field
+        and cause.code not in _OF_NO_TYPE
+        and (cause.field not in stated_paths or cause.code == Code.INEXACT)
     ]
-    return replace(field, type=with_children(type_, inner))
+    reasons = {cause.field: cause.reason.partition(CHOSEN_TYPE)[0] for cause in causes}
+    fields = dict(paths_of(inferred.schema))
+    if formatted := {path for path, field in fields.items() if field.format and path in reasons}:
+        return with_each_path(
+            inferred.schema, lambda f, path: replace(f, format=None) if path in formatted else f
+        )
+    add_misfits(misfits, misfits_among(causes, names_zone))
+    schema = refitted(inferred.schema, {p: misfits[p] for p in misfits if p in reasons}, names_zone)
+    for path, new in paths_of(schema):
+        if path in reasons and new.type == STRING and fields[path].type != STRING:
+            inferred.doubts[path] = reasons[path]
+    return schema

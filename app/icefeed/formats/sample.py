@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -48,6 +48,7 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
     candidates = [file for file in files if file.size]
     count = min(len(candidates), SAMPLED_FILES)
     sample, paths = Sample(), []
+    has_op_header = False
     for index in range(count):
         file = candidates[index * (len(candidates) - 1) // max(count - 1, 1)]
         try:
@@ -59,6 +60,7 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
             continue
         if records or found.own_schema:
             paths.append({name: value and Cell(value) for name, value in values.items()})
+        has_op_header |= found.detected.get("", {}).get("op") == "Op"
         sample.files.append(file)
         sample.records += records
         own = found.own_schema.by_name if found.own_schema else {k for r in records for k in r}
@@ -66,7 +68,12 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
         sample.own_schema = merged_struct(sample.own_schema, found.own_schema or Struct(()))
         for key, value in found.settings.items():
             sample.settings[key].add(value)
-    sample.from_paths = observed_struct(paths)
+    sample.from_paths = observed_struct(paths, plan.policy.names_zone)
+    is_in_doubt = plan.options.header is None and sample.settings.get("header") == {True, False}
+    if is_in_doubt and plan.options.changes == "dms" and not has_op_header:
+        # DMS writes a header in all files or in none, and a row of text may look like one.
+        options = replace(plan.options, header=False)
+        return take_sample(files, stores, replace(plan, options=options))
     return sample
 
 

@@ -92,7 +92,11 @@ def stored_chunks(
     yield Chunk.of_refused([one for one in stored.rejects if one.cause.code in _NO_ROW])
     rejects = [one for one in stored.rejects if one.cause.code not in _NO_ROW]
     if options.format in TYPED_FORMATS:
-        yield _of_typed([reject.record for reject in rejects])
+        chunk = _of_typed([reject.record for reject in rejects])
+        names = {name for position in range(chunk.length) for name in chunk.values(position)}
+        schema = plan.read_schema
+        found.present_fields |= {schema.field_for(n).name for n in names if schema.reads(n)}
+        yield chunk
         return
     usual = options.format if options.format in ("csv", "json") else None
     if (stored.detected or {}).get("format", usual) != options.format:  # Their text is another's.

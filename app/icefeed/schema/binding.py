@@ -19,7 +19,9 @@ from icefeed.schema.types import (
     as_exact,
     joined,
 )
-from icefeed.schema.values import BINARY_FORMATS, ROUND
+from icefeed.schema.values import BINARY_FORMATS, DECIMAL_FORMATS, DIGITS_OF_A_DOUBLE, ROUND
+
+_DIGITS = {"float": 6, "double": DIGITS_OF_A_DOUBLE}
 
 
 class Binder:
@@ -72,16 +74,16 @@ class Binder:
                 type_ = Array(self._field(our_item, their_item, path))
             case Map(_, our_value), Map(key, their_value):
                 type_ = Map(key, self._field(our_value, their_value, path))
-            case ours, theirs if ours != NULL and not _takes(theirs, ours):
+            case ours, theirs if ours != NULL and not _takes(theirs, ours, self._of_query):
                 self._note(
                     f"{path!r} is {ours} in the config but {theirs} in the table, which cannot "
                     "change to that.",
-                    "Declare the table's type, or give the field a new name and `from`.",
-                    "CAST it in transform.sql, or give it another name.",
+                    "Declare the table's type, or run `icefeed rebuild`, which loads the files "
+                    "again with the config's.",
+                    "CAST it in transform.sql, or run `icefeed rebuild`, which loads the files "
+                    "again with the query's type.",
                 )
-        formatted = {"binary"} if declared.format in BINARY_FORMATS else TIMES
-        formatted = {"decimal"} if declared.format == ROUND else formatted
-        if declared.format and str(type_).partition("(")[0] not in formatted:
+        if declared.format and str(type_).partition("(")[0] not in _types_with(declared.format):
             option = "`round`" if declared.format == ROUND else "a format"
             self.problems.append(f"{path!r} has {option}, but is {type_} in the table. Remove it.")
         for rule, problem in rule_problems(declared.rules, type_, UTC):
@@ -116,8 +118,18 @@ def overlaid(found: Struct, fields: Struct) -> Struct:
     return Struct(tuple(result.values()))
 
 
-def _takes(column: Type, declared: Type) -> bool:
-    """Then the table's type is used, and each value is checked against it."""
+def _types_with(format_: str) -> set[str]:
+    """The names of the types that a format goes with."""
+    names = set()
+    if format_ in BINARY_FORMATS:
+        names.add("binary")
+    if format_ in (ROUND, *DECIMAL_FORMATS):
+        names.add("decimal")
+    return names or TIMES
+
+
+def _takes(column: Type, declared: Type, of_query: bool) -> bool:
+    """Whether the column's type can stand in, as each value is then kept whole or rejected."""
     if not (isinstance(column, Scalar) and isinstance(declared, Scalar)):
         return False
     names = {column.name, declared.name}
@@ -125,5 +137,10 @@ def _takes(column: Type, declared: Type) -> bool:
         has_fraction = declared.name in ("float", "double") or declared.scale > 0
         if column.name in ("int", "bigint"):
             return not has_fraction
+        if column.name in _DIGITS and declared.name == "decimal":
+            # SQL makes a decimal of a mere 0.5, but a config names one to have exact fractions.
+            return declared.precision <= _DIGITS[column.name] and (of_query or not has_fraction)
+        if (column.name, declared.name) == ("float", "double"):
+            return False
         return not (column.name == declared.name and declared.scale > column.scale)
     return len(names) == 1 or names <= INSTANTS or names <= {"string", "uuid"}

@@ -17,7 +17,7 @@ from icefeed.schema.text import BadRow, BadValue
 from icefeed.schema.times import EPOCH_NANOS
 from icefeed.schema.typed import bytes_of
 from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
-from icefeed.schema.values import ROUND, TRUE_WORDS, Cut, parse_value
+from icefeed.schema.values import DIGITS_OF_A_DOUBLE, TRUE_WORDS, Cut, parse_value
 
 _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
 
@@ -26,7 +26,6 @@ _LOCAL_TIME = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _NANOS = r"(:\d\d[.,]\d{6})\d{1,3}($|\D)"
 _IDLE_NANOS = r"(:\d\d[.,]\d{6})0{1,3}($|\D)"
 _PLAIN_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d{1,2})?"
-_DIGITS_OF_A_DOUBLE = 15
 _SAFE_DIGITS = {"int": 9, "bigint": 18}
 _DAY_MICROS = 86_400_000_000
 
@@ -52,7 +51,7 @@ def from_text(
     if not format_ and _are_digits(text, _SAFE_DIGITS.get(type_.name, 0), exact):
         return Converted(text.cast(arrow_type), {})
     result = pa.nulls(len(text), arrow_type)
-    is_spelled = format_ and format_ != ROUND
+    is_spelled = format_ and type_.name != "decimal"
     shortcuts = _exact_shortcuts if exact else _shortcuts
     for pattern, convert in _with_format(type_, format_) if is_spelled else shortcuts(type_, zone):
         safe = _matching(text, pattern)
@@ -145,14 +144,14 @@ def _shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
             whole = rf"\d{{1,{digits}}}" if digits else "0"
             return [("-?" + whole + (rf"(\.\d{{1,{type_.scale}}})?" if type_.scale else ""), cast)]
         case "boolean":
-            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[01]", _booleans)]
+            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[01tf]", _booleans)]
         case "date":
             return [(_DATE, cast)]
         case "timestamp_ntz":
             return [(_LOCAL_TIME, cast)]
         case "timestamp":
             return [
-                (_LOCAL_TIME + r"(Z|[+-][01]\d:[0-5]\d)", cast),
+                (_LOCAL_TIME + r"(Z|[+-][01]\d(:[0-5]\d)?)", cast),
                 (f"{_LOCAL_TIME}|{_DATE}", partial(_in_zone, zone=zone)),
             ]
     return []
@@ -182,7 +181,7 @@ def _exact_shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
 def exact_doubles(text: pa.Array) -> pa.Array:
     """Converts plain numbers, with null for each whose double is printed with other digits."""
     doubles = text.cast(pa.float64())
-    is_long = pc.greater(pc.binary_length(text), _DIGITS_OF_A_DOUBLE).fill_null(False)
+    is_long = pc.greater(pc.binary_length(text), DIGITS_OF_A_DOUBLE).fill_null(False)
     if not is_long.true_count:
         return doubles
     written = text.filter(is_long)

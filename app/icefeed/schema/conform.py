@@ -4,7 +4,7 @@ A value that cannot be stored without loss rejects its row. Nothing is nulled or
 for nanoseconds, which no table stores, in a field that is not `exact`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 
@@ -31,6 +31,7 @@ from icefeed.schema.types import (
     Scalar,
     Struct,
     children,
+    folded,
     joined,
     scalar_to_arrow,
 )
@@ -54,15 +55,24 @@ class Conformed:
 
 class Conformer:
     def __init__(
-        self, zone: tzinfo, unknown: set[str], refuses_unknown: bool, has_cells: bool = False
+        self,
+        zone: tzinfo,
+        unknown: set[str],
+        refuses_unknown: bool,
+        has_cells: bool = False,
+        awaited: Collection[str] = (),
     ) -> None:
-        """The names of columns outside the schema are added to `unknown`."""
+        """The names of columns outside the schema are added to `unknown`.
+
+        A value in such a column is a cause if `refuses_unknown`, or if its name is `awaited`.
+        """
         self.cut: dict[str, pa.Array | None] = {}
         """The fields that lost nanoseconds, and in which rows; None inside an array or map."""
         self._zone = zone
         self._unknown = unknown
         self._refuses_unknown = refuses_unknown
         self._has_cells = has_cells
+        self._awaited = awaited
 
     def conform(
         self, batch: pa.RecordBatch, schema: Struct, given: Mapping[str, pa.Array]
@@ -96,7 +106,7 @@ class Conformer:
         causes: _BadRows = {}
         for name, column in rest.items():
             self._unknown.add(joined(path, name))
-            if self._refuses_unknown:
+            if self._refuses_unknown or folded(joined(path, name)) in self._awaited:
                 strays = dict.fromkeys(_positions(column.is_valid()), stray(joined(path, name)))
                 causes = strays | causes
         known |= {name: _filled(known.get(name), values) for name, values in given.items()}
@@ -234,7 +244,7 @@ class Conformer:
         return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), causes
 
     def _by_rows(self, column: pa.Array, field: Field, path: str) -> tuple[pa.Array, _BadRows]:
-        shaper = Shaper(self._unknown, self._refuses_unknown)
+        shaper = Shaper(self._unknown, self._refuses_unknown or bool(self._awaited))
         values, unshaped = [], {}
         for position, value in enumerate(plain_values(column)):
             try:

@@ -40,7 +40,9 @@ def can_widen(old: Type, new: Type) -> bool:
     return (old, new) in ((INT, BIGINT), (FLOAT, DOUBLE))
 
 
-def wanted_by_records(records: Iterable[dict[str, Any]], struct: Struct, with_new: bool) -> Struct:
+def wanted_by_records(
+    records: Iterable[dict[str, Any]], struct: Struct, with_new: bool, names_zone: bool
+) -> Struct:
     """The fields and wider types with which these records would fit."""
     columns, rests = defaultdict(list), []
     for record in records:
@@ -52,9 +54,10 @@ def wanted_by_records(records: Iterable[dict[str, Any]], struct: Struct, with_ne
         for name, value in values.items():
             columns[name].append(value)
     known = [
-        Field(name, _wanted(seen, struct.by_name[name], with_new)) for name, seen in columns.items()
+        Field(name, _wanted(seen, struct.by_name[name], with_new, names_zone))
+        for name, seen in columns.items()
     ]
-    new = observed_struct(rests).fields if with_new else ()
+    new = observed_struct(rests, names_zone).fields if with_new else ()
     return Struct((*known, *(field for field in new if not struct.find(field.name))))
 
 
@@ -179,10 +182,10 @@ def _columns(type_: Type) -> int:
     return sum(isinstance(path[-1].type, Scalar) for path in walk(type_))
 
 
-def _wanted(values: Sequence[Any], field: Field, with_new: bool) -> Type:
+def _wanted(values: Sequence[Any], field: Field, with_new: bool, names_zone: bool) -> Type:
     type_ = field.type
     if isinstance(type_, Scalar):
-        return _widened(values, type_)
+        return _widened(values, type_, field.exact)
     containers = []
     for value in values:
         try:
@@ -191,20 +194,20 @@ def _wanted(values: Sequence[Any], field: Field, with_new: bool) -> Type:
             continue  # Null, or of a kind that no change would help.
     match type_:
         case Struct():
-            return wanted_by_records(containers, type_, with_new)
+            return wanted_by_records(containers, type_, with_new, names_zone)
         case Array(item):
             items = [element for array in containers for element in array]
-            return Array(replace(item, type=_wanted(items, item, with_new)))
+            return Array(replace(item, type=_wanted(items, item, with_new, names_zone)))
         case Map(key, item):
             items = [element for map_ in containers for element in map_.values()]
-            return Map(key, replace(item, type=_wanted(items, item, with_new)))
+            return Map(key, replace(item, type=_wanted(items, item, with_new, names_zone)))
 
 
-def _widened(values: Sequence[Any], type_: Scalar) -> Scalar:
+def _widened(values: Sequence[Any], type_: Scalar, exact: bool) -> Scalar:
     wider = {INT: [BIGINT], FLOAT: [DOUBLE]}.get(type_, [])
     if type_.name == "decimal":
         wider = [replace(type_, precision=digits) for digits in range(type_.precision + 1, 39)]
     for text in {value for value in values if isinstance(value, str)} if wider else ():
-        if not fits(text, type_) and fits(text, wider[-1]):
-            type_ = next(candidate for candidate in wider if fits(text, candidate))
+        if not fits(text, type_, exact=exact) and fits(text, wider[-1], exact=exact):
+            type_ = next(candidate for candidate in wider if fits(text, candidate, exact=exact))
     return type_

@@ -1,10 +1,11 @@
-"""A schema from sample records: for each field, the narrowest type that all its values fit."""
+"""A schema from sample records: for each field, the narrowest type that loses nothing."""
 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from icefeed.schema.numerals import Numerals, numerals_of
 from icefeed.schema.text import Cell, Content, Element, Number
 from icefeed.schema.types import (
     BIGINT,
@@ -26,17 +27,10 @@ from icefeed.schema.types import (
     array_of,
     folded,
 )
-from icefeed.schema.values import fits
+from icefeed.schema.values import PLAIN_TRUTH, fits
 
 _WRITTEN_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|(\d\d?[ -][a-z]{3,9}[ -]|[a-z]{3,9} \d\d?, )\d{4}"
-# Narrower than what the types accept: 00123 and +4930123 are codes, and 1.0 is no integer.
-_SPELLINGS = {
-    BOOLEAN: re.compile("true|false|yes|no", re.IGNORECASE),
-    BIGINT: re.compile(r"-?(0|[1-9]\d*)"),
-    DOUBLE: re.compile(r"-?((0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d+)?|\.\d+|Infinity)|NaN"),
-    DATE: re.compile(_WRITTEN_DATE, re.IGNORECASE),
-    TIMESTAMP: re.compile(f"({_WRITTEN_DATE}).*", re.IGNORECASE),
-}
+_DATE = re.compile(_WRITTEN_DATE, re.IGNORECASE)
 _DEEPEST = 32
 # An object with more keys than this has data for keys, and is kept as JSON text.
 _MOST_NESTED_FIELDS = 500
@@ -44,20 +38,25 @@ _DIGITS = {INT: 10, BIGINT: 19}
 _LADDERS = ((INT, BIGINT, DOUBLE), (FLOAT, DOUBLE), (DATE, TIMESTAMP_NTZ, TIMESTAMP))
 
 
-def infer_type(values: Iterable[Any]) -> Type:
-    return _decided(_observed(values, 0), STRING) or STRING
+def infer_type(values: Iterable[Any], names_zone: bool = False) -> Type:
+    return _decided(_observed(values, names_zone, 0), STRING) or STRING
 
 
 def observed_struct(
     records: Iterable[Mapping[str, Any]], names_zone: bool = False, depth: int = 0
 ) -> Struct:
-    """A field that never had a value has the type NULL, which any other overrules."""
+    """Returns what the records show of their fields, for `merged_struct` and `decided_struct`.
+
+    A field that never had a value has the type NULL, which any other overrules. `names_zone`
+    tells whether the config names source.timezone.
+    """
     # Spark takes names that differ only in case for one column, so the first spelling stands.
     columns: dict[str, tuple[str, list[Any]]] = {}
     for record in records:
         for name, value in record.items():
             columns.setdefault(folded(name), (name, []))[1].append(value)
-    return Struct(tuple(Field(name, _observed(seen, depth)) for name, seen in columns.values()))
+    fields = (Field(name, _observed(seen, names_zone, depth)) for name, seen in columns.values())
+    return Struct(tuple(fields))
 
 
 def decided_struct(struct: Struct, unless_seen: Type | None = STRING) -> Struct:
@@ -89,8 +88,11 @@ def merged(first: Type, second: Type) -> Type:
             return Array(_merged_field(first.item, second.item))
         case Map(), Map():
             return Map(first.key, _merged_field(first.value, second.value))
+        case Numerals(), Numerals():
+            return first.merged(second)
         case Scalar(), Scalar():
-            return _merged_scalar(first, second)
+            both = (one.decided() if isinstance(one, Numerals) else one for one in (first, second))
+            return _merged_scalar(*both)
     return STRING
 
 
@@ -111,6 +113,8 @@ def _merged_scalar(*both: Scalar) -> Scalar:
 
 def _decided(type_: Type, unless_seen: Type | None) -> Type | None:
     match type_:
+        case Numerals():
+            return type_.decided()
         case Struct(fields) if len(fields) > _MOST_NESTED_FIELDS:
             return STRING
         case Struct():
@@ -125,7 +129,7 @@ def _decided(type_: Type, unless_seen: Type | None) -> Type | None:
     return unless_seen if type_ == NULL else type_
 
 
-def _observed(values: Iterable[Any], depth: int) -> Type:
+def _observed(values: Iterable[Any], names_zone: bool, depth: int) -> Type:
     present = [value for value in values if value is not None]
     if not present or depth > _DEEPEST:
         return STRING if present else NULL
@@ -134,17 +138,39 @@ def _observed(values: Iterable[Any], depth: int) -> Type:
     elif any(isinstance(value, Element) for value in present):
         present = list(map(Element.of, present))
     if all(isinstance(value, dict) for value in present):
-        return observed_struct(present, depth=depth + 1)
+        return observed_struct(present, names_zone, depth + 1)
     if all(isinstance(value, list) for value in present):
-        return array_of(_observed((item for value in present for item in value), depth + 1))
-    if all(value == "NO" for value in present):  # Norway, as likely as not.
+        items = (item for value in present for item in value)
+        return array_of(_observed(items, names_zone, depth + 1))
+    return _scalar(present, names_zone)
+
+
+def _scalar(values: list[Any], names_zone: bool) -> Scalar:
+    """A JSON string, like a workbook's text cell, may be a date, but is no number or boolean."""
+    if all(isinstance(value, bool) for value in values):
+        return BOOLEAN
+    if not all(isinstance(value, str | bool) for value in values):
         return STRING
-    return next((type_ for type_ in _SPELLINGS if all(_is(v, type_) for v in present)), STRING)
+    # A blank cell is null in a column of any type but string.
+    texts = {str(value).strip() for value in values if type(value) is not Cell or value.strip()}
+    if not texts or texts == {"NO"}:  # Norway, as likely as not.
+        return STRING
+    if all(isinstance(value, Cell | Number | bool) for value in values):
+        if all(re.fullmatch(PLAIN_TRUTH, text) for text in texts):
+            return BOOLEAN
+        if numerals := numerals_of(texts):
+            return numerals
+    return _time(texts, names_zone) if all(map(_DATE.match, texts)) else STRING
 
 
-def _is(value: Any, type_: Scalar) -> bool:
-    if not isinstance(value, str):
-        return isinstance(value, bool) and type_ == BOOLEAN
-    if not isinstance(value, Cell | Number) and type_ not in (DATE, TIMESTAMP):
-        return False
-    return bool(_SPELLINGS[type_].fullmatch(value.strip())) and fits(value, type_)
+def _time(texts: set[str], names_zone: bool) -> Scalar:
+    """A time without a zone is an instant only if the config says which zone it is in."""
+
+    def all_fit(type_: Scalar) -> bool:
+        return all(fits(text, type_, exact=True) for text in texts)
+
+    if all(map(_DATE.fullmatch, texts)):
+        return DATE if all_fit(DATE) else STRING
+    if not names_zone and any(fits(text, TIMESTAMP_NTZ) for text in texts):
+        return TIMESTAMP_NTZ if all_fit(TIMESTAMP_NTZ) else STRING
+    return TIMESTAMP if all_fit(TIMESTAMP) else STRING

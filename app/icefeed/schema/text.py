@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LONGEST_KEPT = 100
 _SHOWN = re.compile(r"(?<!\w)'(?:[^'\\]|\\.)*'")
 
 
@@ -53,12 +54,6 @@ class Number(str):
 
 class Cell(str):
     """Text that has no type of its own, as in CSV or a folder's name."""
-
-    __slots__ = ()
-
-
-class Text(Cell):
-    """A cell that its file says is text, so that inference takes it for no number."""
 
     __slots__ = ()
 
@@ -113,11 +108,16 @@ class BadValue(ValueError):
         self.code = code
 
     def of(self, text: str, field: str) -> "BadRow":
-        return BadRow(field, f"{shown(text)} {self}", self.code)
+        cause = BadRow(field, f"{shown(text)} {self}", self.code)
+        cause.value = text[:_LONGEST_KEPT]
+        return cause
 
 
 class BadRow(Exception):
     """Why a row is rejected. `field` is None when the fault is the whole row's."""
+
+    value: str | None = None
+    """The start of the value that did not fit its type, if that is the fault."""
 
     def __init__(self, field: str | None, reason: str, code: str) -> None:
         super().__init__(field, reason, code)

@@ -272,6 +272,28 @@ def with_each(struct: Struct, change: Callable[[Field], Field]) -> Struct:
     return Struct(tuple(map(changed, struct.fields)))
 
 
+def paths_of(type_: Type, above: str = "") -> Iterator[tuple[str, Field]]:
+    """Each field, with the dotted name that a reject has for it. Items go by their array's."""
+    for child in children(type_):
+        path = joined(above, child.name) if isinstance(type_, Struct) else above
+        yield path, child
+        yield from paths_of(child.type, path)
+
+
+def with_each_path(struct: Struct, change: Callable[[Field, str], Field]) -> Struct:
+    """With every field changed, from the top down, given its name as in `paths_of`."""
+
+    def below(type_: Type, above: str) -> list[Field]:
+        fields = []
+        for child in children(type_):
+            path = joined(above, child.name) if isinstance(type_, Struct) else above
+            new = change(child, path)
+            fields.append(replace(new, type=with_children(new.type, below(new.type, path))))
+        return fields
+
+    return Struct(tuple(below(struct, "")))
+
+
 def as_exact(field: Field) -> Field:
     """Returns the field with `exact` on each scalar in it, but for text and bytes."""
     if inner := children(field.type):

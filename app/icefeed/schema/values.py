@@ -32,7 +32,13 @@ FALSE_WORDS = ("false", "f", "no", "n", "0")
 PLAIN_TRUTH = "(?i:true|false|yes|no)|t|f"
 """The words that say true or false and nothing else, unlike `1` and `N`."""
 BINARY_FORMATS = ("base64", "hex", "utf8")
+DIGITS_OF_A_DOUBLE = 15
+"""Any number with so many digits or fewer reads back from a double as it was written."""
+CHOSEN_TYPE = "; icefeed chose"
+"""How the remedy begins in the reason of a value that an exact field refuses."""
 HAS_NANOSECONDS = "has nanoseconds, which a table cannot hold"
+DECIMAL_FORMATS = ("base64", "digits")
+"""How Debezium has written a decimal, where its events do not say."""
 ROUND = "round"
 """The format of a decimal that is to be rounded."""
 
@@ -73,19 +79,20 @@ def parse_value(
 def with_rebuild(error: BadValue, type_: Type) -> BadValue:
     """Adds the remedy for a value that does not fit a type that icefeed chose."""
     remedy = "`icefeed rebuild` infers it anew, or takes the type that the config then gives"
-    return BadValue(f"{error}; icefeed chose {type_} for this field, and {remedy}", error.code)
+    return BadValue(f"{error}{CHOSEN_TYPE} {type_} for this field, and {remedy}", error.code)
 
 
 def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | None) -> None:
     """Raises if `value`, which `text` converts to, says less than the text did."""
     if isinstance(value, Cut):
         raise BadValue(HAS_NANOSECONDS, Code.INEXACT)
-    if type_ == DATE and format_ is None:
-        if text.isdigit() or parse_moment(text, None, "a date").tzinfo:
-            raise BadValue("would not read back from a date as it is written", Code.INEXACT)
-    elif type_ == BOOLEAN and not re.fullmatch(PLAIN_TRUTH, text):
+    if type_.name in _TIMES and format_ is None and text.isdigit():
+        raise BadValue("could be a number as well as a date", Code.INEXACT)
+    if type_ == DATE and format_ is None and parse_moment(text, None, "a date").tzinfo:
+        raise BadValue("has a zone, which a date cannot hold", Code.INEXACT)
+    if type_ == BOOLEAN and not re.fullmatch(PLAIN_TRUTH, text):
         raise BadValue(f"would read back as {str(value).lower()}", Code.INEXACT)
-    elif type_.name in NUMBERS and _NUMBER.fullmatch(text):
+    if type_.name in NUMBERS and _NUMBER.fullmatch(text):
         if _CODE.match(text):
             lost = "plus sign" if text[0] == "+" else "leading zeros"
             raise BadValue(f"would lose its {lost}", Code.INEXACT)

@@ -12,7 +12,7 @@ from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.formats.reader import Piece
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.text import Code
-from icefeed.schema.types import Struct
+from icefeed.schema.types import Struct, folded
 from icefeed.staging.parquet import DataFile
 from icefeed.storage.files import SourceFile
 
@@ -153,13 +153,16 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
         )
     unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
     present = set().union(*(piece.found.present_fields for piece in pieces))
+    missing = tuple(field.name for field in plan.schema.fed if field.name not in present)
+    if first.piece.stored and not loaded:  # Records that are rejected again show no field.
+        missing = ()
     return FileResult(
         file,
         Outcome.LOADED,
         rows_loaded=loaded,
         rows_rejected=rejected,
-        unknown_fields=tuple(sorted(unknown)),
-        missing_fields=tuple(field.name for field in plan.schema.fed if field.name not in present),
+        unknown_fields=tuple(sorted(n for n in unknown if folded(n) not in plan.policy.awaited)),
+        missing_fields=missing,
         rows_rescued=sum(piece.rows_rescued for piece in pieces),
         notes=notes,
         detected=json.dumps(first.found.detected) if rejected else None,

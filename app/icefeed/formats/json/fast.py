@@ -1,12 +1,14 @@
 """Arrow's JSON parser, fenced in so that it gives the careful path's answer or none."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from icefeed.formats.json.digits import may_have_lost_digits
 from icefeed.formats.json.spellings import as_spelled_in, has_distinct_spellings, reader_of
 from icefeed.formats.json.split import brackets
 from icefeed.formats.plan import MOST_COLUMNS
@@ -55,7 +57,11 @@ class FastParser:
                 batch = self._read(text, lines)
         if batch is None or not self.is_usable or self._has_blank_row(batch):
             return None
-        return batch if _is_exact(batch.to_struct_array(), self._record) else None
+        rows = batch.to_struct_array()
+        if not _is_exact(rows, self._record):
+            return None
+        fractions = list(_exact_fractions(rows, self._record))
+        return None if fractions and may_have_lost_digits(fractions, text) else batch
 
     def _expect(self, record: Field) -> None:
         self._record = record
@@ -144,6 +150,19 @@ def _wire_type(field: Field) -> pa.DataType | None:
     if type_ in (INT, BIGINT, BOOLEAN):
         return scalar_to_arrow(type_)
     return pa.float64() if type_ in _EXACT_BELOW else pa.string()
+
+
+def _exact_fractions(column: pa.Array, field: Field) -> Iterator[pa.Array]:
+    """The columns of the exact fields that Arrow has read as doubles."""
+    match field.type:
+        case Struct():
+            for name, child in zip(column.type.names, column.flatten(), strict=True):
+                if inner := reader_of(name, field.type):
+                    yield from _exact_fractions(child, inner)
+        case Array(item):
+            yield from _exact_fractions(column.values, item)
+        case type_ if field.exact and type_ in _EXACT_BELOW:
+            yield column
 
 
 def _is_exact(column: pa.Array, field: Field) -> bool:

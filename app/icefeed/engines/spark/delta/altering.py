@@ -3,11 +3,15 @@
 import re
 from collections.abc import Iterator
 
+from pyspark.sql import types as spark
+
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.types import type_sql
 from icefeed.schema.growth import differences
 from icefeed.schema.types import TIMESTAMP_NTZ, Struct, walk
 
+_Path = tuple[str, ...]
+_PHYSICAL_NAME = "delta.columnMapping.physicalName"
 _NOT_IN_PARQUET_NAMES = re.compile(r"[ ,;{}()\n\t=]")
 
 
@@ -23,6 +27,24 @@ def needed_features(old: Struct, new: Struct) -> dict[str, str]:
     if any(change.old is not None for change in differences(old, new)):
         features["delta.enableTypeWidening"] = "true"
     return features
+
+
+def physical_paths(
+    type_: spark.DataType, names: _Path = (), physical: _Path = ()
+) -> Iterator[tuple[_Path, _Path]]:
+    """Each column's path, and the path that it has in the data files, which no rename changes."""
+    steps: list[tuple[str, str, spark.DataType]] = []
+    match type_:
+        case spark.StructType():
+            steps = [(f.name, f.metadata.get(_PHYSICAL_NAME, f.name), f.dataType) for f in type_]
+        case spark.ArrayType():
+            steps = [("element", "element", type_.elementType)]
+        case spark.MapType():
+            steps = [("key", "key", type_.keyType), ("value", "value", type_.valueType)]
+    for name, physical_name, inner in steps:
+        paths = (*names, name), (*physical, physical_name)
+        yield paths
+        yield from physical_paths(inner, *paths)
 
 
 def alterations(old: Struct, new: Struct) -> Iterator[str]:

@@ -1,0 +1,51 @@
+"""Finds the numbers in JSON text that have more digits than the doubles that Arrow made of them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.schema.columns import exact_doubles
+from icefeed.schema.values import DIGITS_OF_A_DOUBLE
+
+_TINY = r"[eE]-0*(29\d|[3-9]\d\d|[1-9]\d{3,})[\s,\]}]"
+# Whole numbers that are too long for a double never pass the fast parser, so a point counts too.
+_LONG = rf"[\d.]{{{DIGITS_OF_A_DOUBLE + 2}}}|\d{{{DIGITS_OF_A_DOUBLE + 1}}}[eE]"
+_NUMBER = r"^-?\d+(\.\d+)?([eE][+-]?0*\d{1,3})?$"
+_IS_OF_A_NUMBER = np.zeros(256, bool)
+_IS_OF_A_NUMBER[list(b"0123456789.eE+-")] = True
+
+
+def may_have_lost_digits(columns: Sequence[pa.Array], text: memoryview) -> bool:
+    """Whether a value of these columns may stand for a number of the text that it differs from.
+
+    It does not ask where a number stands. A long one elsewhere, such as an id, only counts if its
+    double is in one of the columns too.
+    """
+    whole = _cut(text, np.array([0, len(text)]))
+    if not pc.match_substring_regex(whole, f"{_LONG}|{_TINY}").true_count:
+        return False
+    if pc.match_substring_regex(whole, _TINY).true_count:  # So near 0, doubles have fewer digits.
+        return True
+    numbers = _long_numbers(text)
+    changed = numbers.filter(exact_doubles(numbers).is_null()).cast(pa.float64())
+    return bool(len(changed)) and any(pc.is_in(column, changed).true_count for column in columns)
+
+
+def _long_numbers(text: memoryview) -> pa.Array:
+    """The text starts with a brace and ends with a line feed, so each run has both its edges."""
+    is_in_run = _IS_OF_A_NUMBER.take(np.frombuffer(text, np.uint8))
+    runs = (np.flatnonzero(is_in_run[1:] != is_in_run[:-1]) + 1).reshape(-1, 2)
+    long_runs = runs[runs[:, 1] - runs[:, 0] > DIGITS_OF_A_DOUBLE]
+    if not len(long_runs):
+        return pa.array([], pa.string())
+    runs_and_gaps = _cut(text, long_runs.ravel())
+    found = runs_and_gaps.take(np.arange(0, len(runs_and_gaps), 2))
+    return found.filter(pc.match_substring_regex(found, _NUMBER)).cast(pa.string())
+
+
+def _cut(text: memoryview, offsets: np.ndarray) -> pa.Array:
+    """The parts of the text between these offsets, without a copy."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)

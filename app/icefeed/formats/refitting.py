@@ -1,0 +1,104 @@
+"""Changes inferred types for the values that the sample missed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from icefeed.errors import BrokenFile, FileDenied, FileGone
+from icefeed.formats.plan import Findings, ReadPlan
+from icefeed.formats.reader import Piece, Reader
+from icefeed.schema.infer import merged, observed_struct
+from icefeed.schema.numerals import Numerals
+from icefeed.schema.text import BadRow, Cell, Code
+from icefeed.schema.types import (
+    BIGINT,
+    DATE,
+    INT,
+    NULL,
+    NUMBERS,
+    STRING,
+    TIMES,
+    TIMESTAMP,
+    TIMESTAMP_NTZ,
+    Array,
+    Field,
+    Scalar,
+    Struct,
+    Type,
+    paths_of,
+    with_each_path,
+)
+from icefeed.storage.store import Stores
+
+Misfits = dict[str, Type]
+"""For each field that refused some values, the type that those values alone would get."""
+
+_OF_THE_TYPE = (Code.BAD_VALUE, Code.OUT_OF_RANGE, Code.INEXACT, Code.INVALID_JSON)
+
+
+def misfits_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Misfits:
+    """Reads a whole file for a trial. One that cannot be read has no say."""
+    found = Findings()
+    times = {path for path, field in paths_of(plan.schema) if str(field.type) in TIMES}
+    misfits: Misfits = {}
+    try:
+        with stores(piece.file.url).open(piece.file) as stream:
+            for part in Reader(plan).parts(piece, stream, found):
+                causes = [one.cause for one in part.rejects if one.cause.code in _OF_THE_TYPE]
+                if found.own_schema:  # One `infinity` does not overrule a type that is stated.
+                    causes = [c for c in causes if c.field not in times or c.code == Code.INEXACT]
+                add_misfits(misfits, misfits_among(causes, plan.policy.names_zone))
+    except (BrokenFile, FileGone, FileDenied):
+        return {}
+    return misfits
+
+
+def add_misfits(misfits: Misfits, more: Mapping[str, Type]) -> None:
+    for path, type_ in more.items():
+        misfits[path] = merged(misfits.get(path, NULL), type_)
+
+
+def refitted(schema: Struct, misfits: Mapping[str, Type], names_zone: bool) -> Struct:
+    """Gives each of these fields another type, which may hold its misfits too.
+
+    Types only ever move towards string, so trials that repeat this come to an end.
+    """
+
+    def refit(field: Field, path: str) -> Field:
+        if path not in misfits:
+            return field
+        # The items of an array have its name. They change first, and it only if that is no help.
+        if isinstance(field.type, Array) and field.type.item.type != STRING:
+            return field
+        return _refitted(field, misfits[path], names_zone)
+
+    return with_each_path(schema, refit)
+
+
+def _refitted(field: Field, misfit: Type, names_zone: bool) -> Field:
+    old = field.type
+    new: Type = STRING
+    if isinstance(misfit, Numerals) and isinstance(old, Scalar) and old.name in NUMBERS:
+        is_decimal = old.name == "decimal"
+        held = Numerals(
+            places=frozenset([old.scale]),
+            fit_bigint=old in (INT, BIGINT),
+            fit_double=not is_decimal,
+        )
+        new = misfit.merged(held).decided()
+    elif old == DATE and misfit == (TIMESTAMP if names_zone else TIMESTAMP_NTZ):
+        new = misfit
+    if new in (old, STRING):
+        return replace(field, type=STRING, exact=False)
+    return replace(field, type=new)
+
+
+def misfits_among(causes: Iterable[BadRow], names_zone: bool) -> Misfits:
+    values = defaultdict(set)
+    for cause in causes:
+        if cause.field:
+            values[cause.field].add(Cell(cause.value or ""))
+    return {
+        path: observed_struct(({"": one} for one in seen), names_zone).fields[0].type
+        for path, seen in values.items()
+    }

@@ -1,0 +1,58 @@
+"""Fields that a sample had no value for. They get a column, and a type, with their first value."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from icefeed.schema.types import (
+    NULL,
+    Field,
+    Struct,
+    Type,
+    children,
+    folded,
+    joined,
+    paths_of,
+    with_children,
+)
+
+
+def with_awaited(type_: Type) -> Type:
+    """Marks the members of unknown type, in each struct that has another with a known one."""
+    inner = [replace(child, type=with_awaited(child.type)) for child in children(type_)]
+    if isinstance(type_, Struct) and any(child.type != NULL for child in inner):
+        inner = [replace(child, awaited=child.type == NULL) for child in inner]
+    return with_children(type_, inner)
+
+
+def awaited_names(schema: Struct) -> list[str]:
+    """The marked fields, by the folded and dotted names that readers know them by."""
+    return [folded(path) for path, field in paths_of(schema) if field.awaited]
+
+
+def without_awaited(schema: Struct, is_needed: Callable[[Field], bool]) -> Struct:
+    """Leaves out the marked fields, but for those that must have a column from the start."""
+
+    def pruned(type_: Type) -> Type:
+        kept = [child for child in children(type_) if not child.awaited or is_needed(child)]
+        inner = (replace(f, type=pruned(f.type), awaited=False) for f in kept or children(type_))
+        return with_children(type_, list(inner))
+
+    return Struct(children(pruned(schema)))
+
+
+def only_awaited(wanted: Type, table: Type, names: Collection[str], path: str = "") -> Type:
+    """Of the fields that `wanted` would add to the table, keeps those that have these names."""
+    if type(wanted) is not type(table) or not children(table):
+        return table
+    if not isinstance(table, Struct):
+        *keys, last = children(table)
+        inner = only_awaited(children(wanted)[-1].type, last.type, names, path)
+        return with_children(table, [*keys, replace(last, type=inner)])
+    fields = []
+    for field in children(wanted):
+        name = joined(path, folded(field.name))
+        if known := table.find(field.name):
+            fields.append(replace(field, type=only_awaited(field.type, known.type, names, name)))
+        elif name in names:
+            fields.append(field)
+    return Struct(tuple(fields))
