@@ -4,10 +4,11 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.chunks import CUTTING, FRAMING, Parser
-from icefeed.formats.compression import members
+from icefeed.formats.compression import Member, members
 from icefeed.formats.csv.dialect import Dialect, with_stand_in
 from icefeed.formats.csv.header import Names, by_name, by_position
 from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout
@@ -62,23 +63,47 @@ def with_text(
     file: SourceFile,
 ) -> Iterator[StoredRejects]:
     """Finds in the file the records of which no text was kept."""
-    left = {stored.member: stored for stored in all_stored if stored.textless}
-    yield from (stored for stored in all_stored if not stored.textless)
+    left: dict[str | None, list[StoredRejects]] = {}
+    for stored in all_stored:
+        if stored.textless:
+            # A sheet counts as a member of its own, within its workbook.
+            holder = (stored.detected or {}).get("within", stored.member)
+            left.setdefault(holder, []).append(stored)
+        else:
+            yield stored
     for member in members(stream, plan.options.format) if left else ():
-        if stored := left.pop(member.name, None):
-            detected = stored.detected or {}
-            as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
-            as_then |= {key: detected[key] for key in CUTTING if key in detected}
-            parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
-            wanted, found = Counter(stored.textless), Findings(file=file)
-            rejects = [*stored.rejects, *_among(parser.chunks(member, from_path, found), wanted)]
-            if wanted.total():
-                raise BrokenFile(
-                    "its rejects are not found in it, as the config now cuts it into other "
-                    "records; use `icefeed reload`"
-                )
-            rejects.sort(key=lambda reject: reject.record.line)
-            yield replace(stored, header=found.header, rejects=rejects, textless=())
+        if group := left.pop(member.name, None):
+            yield from _found_in(member, group, plan, from_path, file)
+
+
+def _found_in(
+    member: Member,
+    group: Sequence[StoredRejects],
+    plan: ReadPlan,
+    from_path: Collection[str],
+    file: SourceFile,
+) -> Iterator[StoredRejects]:
+    """The rejects of one member, or of its sheets, with their text."""
+    detected = group[0].detected or {}
+    as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
+    as_then |= {key: detected[key] for key in CUTTING if key in detected}
+    parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
+    wanted = {stored.member: Counter(stored.textless) for stored in group}
+    rejects = {stored.member: list(stored.rejects) for stored in group}
+    headers = {}
+    found = Findings(file=file, member=member.name)
+    for name, chunks in groupby(parser.chunks(member, from_path, found), lambda _: found.member):
+        if name in wanted:
+            headers[name] = found.header
+            rejects[name] += _among(chunks, wanted[name])
+    if any(left.total() for left in wanted.values()):
+        raise BrokenFile(
+            "its rejects are not found in it, as the config now cuts it into other "
+            "records; use `icefeed reload`"
+        )
+    for stored in group:
+        in_order = sorted(rejects[stored.member], key=lambda reject: reject.record.line)
+        yield replace(stored, header=headers[stored.member], rejects=in_order, textless=())
 
 
 def stored_chunks(
