@@ -9,6 +9,7 @@ import tarfile
 import tracemalloc
 import zipfile
 import zlib
+from dataclasses import replace
 
 import inflate64
 import pytest
@@ -220,3 +221,17 @@ def test_a_large_window_is_refused_with_its_remedy():
 def test_an_archive_of_another_kind_is_named():
     with pytest.raises(BrokenFile, match="packed with 7-Zip"):
         ids(b"7z\xbc\xaf\x27\x1c\0\4")
+
+
+def test_inference_sees_the_members_that_load_and_their_folders(feed):
+    feed.write("a", zipped({"dt=5/a": '{"id":1}', "b.tmp": '{"other":1}'}))
+    feed.set("source.schema = infer").run()
+    assert feed.iceberg().scan().to_arrow().to_pylist() == [{"id": 1, "dt": 5}]
+
+
+def test_a_reject_without_text_is_not_lost_when_its_member_is_excluded():
+    data = zipped({"a": '{"id":1}', "b": '{"id":"x"}'})
+    kept = [replace(one, member="b") for one in read(data, IDS, "json").kept(with_text=False)]
+    assert read(data, schema_of(id="string"), "json", kept=kept).column("id") == ["x"]
+    with pytest.raises(BrokenFile, match="now passed over; use `icefeed reload`"):
+        read(data, IDS, "json", kept=kept, exclude=("b",))

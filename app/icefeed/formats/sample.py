@@ -11,7 +11,7 @@ from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.apart import read_apart
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
-from icefeed.formats.compression import members
+from icefeed.formats.compression import in_member, members
 from icefeed.formats.path_fields import path_values
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.schema.infer import merged_struct, observed_struct
@@ -19,7 +19,7 @@ from icefeed.schema.own_columns import OF_CHANGES
 from icefeed.schema.text import Cell
 from icefeed.schema.types import Struct, folded
 from icefeed.storage.files import SourceFile
-from icefeed.storage.store import Stores
+from icefeed.storage.store import Readable, Stores
 
 SAMPLED_FILES = 50
 SAMPLED_RECORDS = 100_000
@@ -52,14 +52,16 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
     for index in range(count):
         file = candidates[index * (len(candidates) - 1) // max(count - 1, 1)]
         try:
-            values = path_values(file.url, plan)
+            path_values(file.url, plan)
             read = partial(_sampled, file, stores, plan, SAMPLED_RECORDS // count)
-            records, found = read_apart(plan.options.format, read)
+            records, names, found = read_apart(plan.options.format, read)
         except (BrokenFile, FileGone) as error:
             sample.failures.append((file, error))
             continue
         if records or found.own_schema:
-            paths.append({name: value and Cell(value) for name, value in values.items()})
+            for member in names:
+                values = path_values(file.url, plan, member)
+                paths.append({name: value and Cell(value) for name, value in values.items()})
         has_op_header |= found.detected.get("", {}).get("op") == "Op"
         sample.files.append(file)
         sample.records += records
@@ -79,16 +81,27 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
 
 def _sampled(
     file: SourceFile, stores: Stores, plan: ReadPlan, most: int
-) -> tuple[list[dict[str, Any]], Findings]:
+) -> tuple[list[dict[str, Any]], list[str | None], Findings]:
+    """Also returns the names of the members that were read."""
     parser, found = Parser(plan.options, None, keeps_unknown=True), Findings(file=file)
+    names: list[str | None] = []
+
+    def all_chunks(stream: Readable) -> Iterator[Chunk]:
+        for member in members(stream, plan.options.format, plan.options.exclude):
+            names.append(member.name)
+            try:
+                yield from parser.chunks(member, (), found)
+            except BrokenFile as error:
+                if member.name is None:
+                    raise
+                raise in_member(member.name, error) from error
+
     with stores(file.url).open(file) as stream:
-        chunks = (
-            c for one in members(stream, plan.options.format) for c in parser.chunks(one, (), found)
-        )
+        chunks = all_chunks(stream)
         records = _first_records(change_rows(chunks, plan.options, None, file, found), most, found)
     for record, name in product(records if plan.options.changes else (), OF_CHANGES):
         record.pop(name)
-    return records, found
+    return records, names, found
 
 
 def _first_records(chunks: Iterator[Chunk], most: int, found: Findings) -> list[dict[str, Any]]:

@@ -71,9 +71,13 @@ def with_text(
             left.setdefault(holder, []).append(stored)
         else:
             yield stored
-    for member in members(stream, plan.options.format) if left else ():
+    for member in members(stream, plan.options.format, plan.options.exclude) if left else ():
         if group := left.pop(member.name, None):
             yield from _found_in(member, group, plan, from_path, file)
+    if left:
+        raise BrokenFile(
+            "its rejects are in a member that is now passed over; use `icefeed reload`"
+        )
 
 
 def _found_in(
