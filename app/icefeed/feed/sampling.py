@@ -97,7 +97,7 @@ def inferred_from_all(
         plan = replace(
             source.plan(schema), policy=Policy(missing_fields="allow", names_zone=names_zone)
         )
-        refusing = set()
+        refusing: set[str] = set()
         for found in _surviving(map_, partial(misfits_of, plan, source.stores), pieces):
             add_misfits(misfits, found)
             refusing.update(path for path in found if folded(path) not in declared)
