@@ -1,11 +1,15 @@
 """Lines, logs and fields of fixed width."""
 
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
 
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
+from icefeed.schema.text import micros_of
+from icefeed.storage.files import SourceFile
+from tests.support import reading
 from tests.support.reading import read, schema_of
 
 VALUE = schema_of(value="string")
@@ -105,3 +109,117 @@ def test_an_overlong_line_is_refused_until_it_has_line_feeds(monkeypatch, format
     assert (
         read("\n".join(lines), schema, format_, header=False, **options).column("value") == values
     )
+
+
+PLACES = schema_of(id="int", name="string", town="string")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "lines", "rows"),
+    [
+        ("cp932", "001山田  12345678\n002Bo    Rome\n", [("山田", "12345678"), ("Bo", "Rome")]),
+        ("gbk", "001王小明北京\n002Bo    Rome\n", [("王小明", "北京"), ("Bo", "Rome")]),
+        ("utf-8", "001Zoë  Oslo\n002Bo    Rome\n", [("Zoë", "Oslo"), ("Bo", "Rome")]),
+    ],
+)
+def test_lines_that_are_padded_in_bytes_are_rejected_until_the_config_says_so(
+    encoding, lines, rows
+):
+    data = lines.encode(encoding)
+    got = fixed(data, PLACES, encoding=encoding)
+    assert (got.column("id"), "text.widths_in" in got.rejects[0].cause.reason) == ([2], True)
+    options = {"encoding": encoding, "widths_in": "bytes"}
+    assert [(row["name"], row["town"]) for row in fixed(data, PLACES, **options).rows] == rows
+    assert fixed(data, PLACES, kept=got.kept(), **options).column("town") == [rows[0][1]]
+
+
+def test_trimmed_lines_that_are_padded_in_characters_load():
+    got = fixed("001Zoë   Oslo\n002RenéeSOslo\n003Amélie\n", PLACES, widths_in="characters")
+    assert got.column("name") == ["Zoë", "RenéeS", "Amélie"]
+    assert fixed("001Zoë   Oslo\n003Amélie\n", PLACES).column("name") == ["Zoë", "Amélie"]
+
+
+def test_a_line_that_is_padded_for_a_screen_is_cut_by_a_pattern():
+    line = "001山田  12345678\n"
+    assert "text.pattern" in fixed(line, PLACES).rejects[0].cause.reason
+    got = read(line, PLACES, "text", pattern=r"(?P<id>\d{3})(?P<name>\S+) *(?P<town>.{8})")
+    assert got.rows == [{"id": 1, "name": "山田", "town": "12345678"}]
+
+
+def test_widths_in_bytes_never_cut_a_character():
+    assert fixed("001Andreé Oslo\n", PLACES, widths_in="bytes").rejected == [(1, None)]
+
+
+@pytest.mark.parametrize("block_bytes", [7, 4096])
+@pytest.mark.parametrize(
+    ("schema", "above", "last", "is_cut"),
+    [
+        (ACCOUNTS, "001Ann   00001250\n", "002Cy    00045", True),
+        (ACCOUNTS, "001Ann   00001250\n", "002Cy", True),
+        (ACCOUNTS, "001Ann   00001250\n003Bo\n", "002Cy    00045", True),
+        (PLACES, "001Ann   Oslo    \n", "002Cy    Ro", True),
+        (ACCOUNTS, "", "002Cy    00045", True),
+        (ACCOUNTS, "001Ann   00001250\n", "002Cy    00004500", False),
+        (ACCOUNTS, "001Ann   1250\n", "002Cy    45", False),
+        (PLACES, "001Ann   Oslo\n", "002Cy", False),
+        (PLACES, "001Ann   Helsinki\n", "002Cy    Rome", False),
+    ],
+)
+def test_a_last_line_that_was_cut_off_is_rejected_and_a_trimmed_one_loads(
+    schema, above, last, is_cut, block_bytes, monkeypatch
+):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
+    got = fixed(above + last, schema)
+    assert (2 not in got.column("id"), len(got.rejects)) == (is_cut, is_cut)
+    assert 2 in fixed(f"{above}{last}\n", schema).column("id")
+
+
+@pytest.mark.parametrize("block_bytes", [20, 4096])
+@pytest.mark.parametrize(
+    ("format_", "line", "options"),
+    [
+        ("text", "INFO %s\n", {"pattern": PATTERN}),
+        ("text", "INFO %s\n", {"pattern": PATTERN, "multiline": True}),
+        ("json", '{"message": "%s"}\n', {}),
+    ],
+)
+def test_the_holes_that_truncation_leaves_in_a_log_are_passed_over(
+    format_, line, options, block_bytes, monkeypatch
+):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
+    hole = "\0" * 5000
+    got = read(hole + line % "a" + hole + line % "b" + hole, LOG, format_, **options)
+    assert (got.column("message"), got.rejects) == (["a", "b"], [])
+    assert got.found.notes == ["NUL bytes, not loaded: those between lines"]
+
+
+@pytest.mark.parametrize("multiline", [True, False])
+def test_a_line_that_breaks_off_in_a_hole_is_rejected_alone(multiline):
+    text = "INFO a\nINFO paid 4" + "\0" * 99 + "INFO b\n"
+    got = read(text, LOG, "text", pattern=PATTERN, multiline=multiline)
+    assert (got.column("message"), got.rejected) == (["a", "b"], [(2, None)])
+
+
+def test_a_binary_file_is_no_log_for_starting_with_zeros():
+    with pytest.raises(BrokenFile, match="it is binary"):
+        read(bytes(5000) + b"\1CD001\1\0", VALUE, "text")
+
+
+@pytest.mark.parametrize("format_", ["%b %d %Y", "%b %e %Y", "MMM d yyyy"])
+def test_a_day_may_be_padded_with_a_space(format_):
+    schema = schema_of(value={"type": "date", "format": format_})
+    days = read("Jan  5 2026\nJan 15 2026\n", schema, "text").column("value")
+    assert days == [date(2026, 1, 5), date(2026, 1, 15)]
+
+
+@pytest.mark.parametrize("format_", ["text", "csv"])
+def test_a_time_without_a_year_is_the_last_one_before_its_file_was_written(format_, monkeypatch):
+    schema = schema_of(value={"type": "timestamp_ntz", "format": "MMM d HH:mm:ss"})
+    text = "Dec 31 23:59:59\nJan  1 09:00:00\nFeb 29 00:00:00\n"
+    written = datetime(2025, 12, 31, 23, tzinfo=UTC)  # It is already January in Tokyo.
+    monkeypatch.setattr(
+        reading, "SourceFile", lambda *file: SourceFile(*file[:2], micros_of(written))
+    )
+    got = read(text, schema, format_)
+    assert list(map(str, got.column("value"))) == ["2025-12-31 23:59:59", "2026-01-01 09:00:00"]
+    assert got.rejected == [(3, "value")]

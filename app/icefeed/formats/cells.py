@@ -7,17 +7,19 @@ import pickle
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.csv.conventions import Conventions, Doubts, Readings, Ways
 from icefeed.formats.csv.header import UNNAMED
+from icefeed.formats.not_rows import SECOND_HEADER, TOTAL, is_second_header, is_total
 from icefeed.formats.plan import Chunk, Findings, Record, Reject
-from icefeed.schema.text import Cell
+from icefeed.schema.text import BadRow, Cell
 from icefeed.schema.types import STRING, Field, Struct
 
 _Block = TypeVar("_Block")
@@ -36,6 +38,25 @@ class Table:
     """Cells that had a type, which say nothing of how text is written. They are null in `batch`."""
     faults: Doubts = field(default_factory=dict)
 
+    @property
+    def texts(self) -> dict[str, pa.Array]:
+        """Each column with its typed cells among the others."""
+        columns = dict(zip(self.batch.schema.names, self.batch.columns, strict=True))
+        return columns | {n: pc.coalesce(exact, columns[n]) for n, exact in self.exact.items()}
+
+    def refusing(self, position: int, cause: BadRow) -> "Table":
+        """The table with that row among the refused."""
+        kept = np.delete(np.arange(self.batch.num_rows), position)
+        faults = self.faults.items()
+        return replace(
+            self,
+            batch=self.batch.take(kept),
+            record=lambda at: self.record(at + (at >= position)),
+            refused=[*self.refused, Reject(self.record(position), cause)],
+            exact={name: cells.take(kept) for name, cells in self.exact.items()},
+            faults={at - (at > position): cells for at, cells in faults if at != position},
+        )
+
 
 def settled_chunks(
     blocks: Iterator[_Block],
@@ -49,9 +70,15 @@ def settled_chunks(
     in_doubt: set[str] = set()
     block, held, is_first = next(blocks, None), 0, True
     ways: Ways = {}
+
+    def only_rows(block: _Block, is_first: bool, is_last: bool) -> Table:
+        has_header = is_first and found.header is not None
+        return _only_rows(table_of(block), conventions, has_header, is_first, is_last)
+
     with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY_BYTES) as spool:
         while block is not None:
-            following, table = next(blocks, None), table_of(block)
+            following = next(blocks, None)
+            table = only_rows(block, is_first, following is None)
             for kind, line in table.passed_over:
                 passed_over[kind] += 1
                 first_lines.setdefault(kind, line)
@@ -60,13 +87,13 @@ def settled_chunks(
                 conventions.observe(table.batch, readings)
             in_doubt |= {name for name, column in readings.items() if column.in_doubt.any()}
             if following and conventions.unsettled(in_doubt):
-                pickle.dump(block, spool)
+                pickle.dump((block, is_first, False), spool)
                 held += 1
             else:
                 ways = conventions.ways()
                 conventions.use(ways, in_doubt)
                 spool.seek(0)
-                for earlier in (table_of(pickle.load(spool)) for _ in range(held)):
+                for earlier in (only_rows(*pickle.load(spool)) for _ in range(held)):
                     yield chunk_of(earlier, conventions, ways)
                 held = spool.seek(0)
                 yield chunk_of(table, conventions, ways, readings)
@@ -77,6 +104,21 @@ def settled_chunks(
             found.note("decimal mark" if way in ".," else "date order", f'"{way}" in {name}')
     for kind, count in passed_over.items():
         found.note(f"{kind}, not loaded", f"{count:,}, from line {first_lines[kind]:,}")
+
+
+def _only_rows(
+    table: Table, conventions: Conventions, has_header: bool, is_first: bool, is_last: bool
+) -> Table:
+    """Refuses a second row of the header, and a total. A database writes neither."""
+    options = conventions.options
+    if options.dialect or options.changes or options.pattern:
+        return table
+    if has_header and table.batch.num_rows and is_second_header(table.texts, conventions.fields):
+        table = table.refusing(0, SECOND_HEADER)
+    may_have_total = is_last and table.batch.num_rows and options.trailer is None
+    if may_have_total and is_total(table.texts, is_whole_file=is_first):
+        table = table.refusing(table.batch.num_rows - 1, TOTAL)
+    return table
 
 
 def chunk_of(

@@ -12,6 +12,9 @@ from icefeed.formats.plan import Findings
 UTF_8 = "utf-8"
 OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 NOT_TEXT = "not UTF-8 text, nor in a configured encoding; set source.file.encoding"
+HOLE = bytes(8)
+"""So many NUL bytes in a row are where a log was truncated, or where a crash lost its end."""
+_HOLES = re.compile(HOLE + b"+")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",  # Before UTF-16's, with which it starts.
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -41,17 +44,31 @@ def is_plain_utf_8(head: bytes) -> bool:
     return is_utf_8(_MARKS.get(_mark_of(head))) and b"\0" not in head
 
 
-def utf_8_blocks(source: streams.Peeked, encoding: str | None, found: Findings) -> Iterator[bytes]:
-    """Bytes that the encoding lacks are passed on, to cost their own rows only."""
+def utf_8_blocks(
+    source: streams.Peeked,
+    encoding: str | None,
+    found: Findings,
+    has_raw_bytes: bool = False,
+    is_padded: bool = False,
+) -> Iterator[bytes]:
+    """The text in UTF-8. Bytes that the encoding lacks are passed on, to cost their own rows only.
+
+    With `has_raw_bytes`, NUL and Ctrl-Z are data, as in a database's export. With `is_padded`,
+    NUL bytes may fill a field, and stay.
+    """
     if other := typed_format_of(source.head):
         raise BrokenFile(f"it is {other}, not text; set source.file.format, or exclude it")
     if source.head.startswith(OLD_OFFICE):
         raise IsWorkbook
+    drops_holes = not (has_raw_bytes or is_padded)
     mark = _mark_of(source.head)
     blocks = streams.after(streams.raw_blocks(source), len(mark))
     encoding = _MARKS.get(mark, encoding) or UTF_8
     if is_utf_8(encoding):
-        if b"\0" in source.head.partition(b"\n")[0]:
+        head = source.head
+        if head.startswith(HOLE) and drops_holes:
+            head, blocks = streams.with_head(_without_holes(blocks, found), len(head))
+        if b"\0" in head.partition(b"\n")[0] and not has_raw_bytes:
             raise BrokenFile(
                 "it is binary, or UTF-16 without a byte order mark; check source.file.format and "
                 "source.file.encoding, or exclude it"
@@ -60,7 +77,11 @@ def utf_8_blocks(source: streams.Peeked, encoding: str | None, found: Findings) 
         found.detect(encoding=encoding)
         found.note("encoding", encoding)
         blocks = _decoded(blocks, encoding)
-    return streams.with_few_lines(streams.without_end_mark(blocks))
+    if drops_holes:
+        blocks = _without_holes(blocks, found)
+    if not has_raw_bytes:
+        blocks = streams.without_end_mark(blocks)
+    return streams.with_few_lines(blocks)
 
 
 def decoded_again(text: bytes, read_as: str, encoding: str | None) -> bytes:
@@ -72,6 +93,28 @@ def decoded_again(text: bytes, read_as: str, encoding: str | None) -> bytes:
         return original.decode(encoding).encode()
     except UnicodeError:
         return text  # It is rejected again.
+
+
+def _without_holes(blocks: Iterator[bytes], found: Findings) -> Iterator[bytes]:
+    """Drops each hole that starts a line. One inside a line is only shortened."""
+    before = b"\n"
+    held = b""
+    for block in blocks:
+        if held or b"\0" in block:
+            text = held + block
+            body = text.rstrip(b"\0")
+            held = text[len(body) :][: len(HOLE)]
+            short = _HOLES.sub(HOLE, before + body)
+            if b"\n" + HOLE in short:
+                found.note("NUL bytes, not loaded", "those between lines")
+            block = short.replace(b"\n" + HOLE, b"\n")[1:]
+        if block:
+            before = block[-1:]
+            yield block
+    if before + held == b"\n" + HOLE:
+        found.note("NUL bytes, not loaded", "those between lines")
+    elif held:
+        yield held
 
 
 def _mark_of(head: bytes) -> bytes:

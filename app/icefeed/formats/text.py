@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, chain, pairwise
+from itertools import chain
 
 import pyarrow as pa
 
@@ -21,20 +21,20 @@ from icefeed.formats.compression import Member
 from icefeed.formats.csv.conventions import Conventions, with_nulls
 from icefeed.formats.csv.header import Columns, Names, by_name, by_position, is_header
 from icefeed.formats.csv.records import without_trailer
-from icefeed.formats.encodings import NOT_TEXT, utf_8_blocks
+from icefeed.formats.encodings import HOLE, NOT_TEXT, utf_8_blocks
+from icefeed.formats.fixed_width import CUT_SHORT, Cutter, LineEnds
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
+from icefeed.formats.years import with_years
 from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import Field, Struct
 
 _RULE = re.compile(rb"[-=][-=+| ]*")
 _BLANK_END = re.compile(rb"(?<!\n)\n\s*+\Z")
+_HOLE_TEXT = HOLE.decode()
 _MULTILINE_ADVICE = "make source.file.text.pattern match the first line of each record"
 _NO_MATCH = BadRow(None, "it does not match source.file.text.pattern", Code.NO_MATCH)
-_IN_BYTES = BadRow(
-    None,
-    "it seems to be padded in bytes, and text.widths count characters; have it written in a "
-    "single-byte encoding",
-    Code.AMBIGUOUS,
+_ENDS_IN_A_HOLE = BadRow(
+    None, "it breaks off in NUL bytes, as a crash leaves a log; its rest is lost", Code.FRAGMENT
 )
 
 
@@ -43,25 +43,30 @@ class TextReader:
         self._options = options
         self._schema = schema
         self._pattern = re.compile(options.pattern) if options.pattern else None
-        self._spans = list(pairwise(accumulate(options.widths, initial=0)))
+        self._widths = options.widths
 
     def chunks(
         self, member: Member, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
         options = self._options
-        blocks = utf_8_blocks(member.source, options.encoding, found)
+        blocks = utf_8_blocks(member.source, options.encoding, found, is_padded=bool(self._widths))
+        cutter = self._cutter(found.detected.get(found.member or "", {}))
+        ends = LineEnds(cutter) if self._widths else None
         blocks = without_trailer(blocks, options.trailer, found) if options.trailer else blocks
-        lines = self._lines(blocks)
+        lines = self._lines(ends.watching(blocks) if ends else blocks)
         top = next((some for some in lines if any(one.text.strip() for one in some)), [])
         first = next((at for at, one in enumerate(top) if one.text.strip()), None)
-        if first is not None and self._is_header(top[first], from_path):
+        if first is not None and self._is_header(top[first], cutter, from_path):
             found.header, top = top[first].text, top[first + 1 :]
             top = top[1:] if top and _RULE.fullmatch(top[0].text) else top
-        found.settings |= {"header": found.header is not None} if self._spans else {}
-        names, lines = self._names(from_path, found), chain([top], lines)
+        found.settings |= {"header": found.header is not None} if self._widths else {}
+        names = self._names(cutter, from_path, found)
+        lines = chain([top], lines)
+        if ends:
+            lines = ends.marking(lines, [self._fields(names).get(name) for name in names])
         yield from settled_chunks(
             self._joined(lines) if options.multiline else lines,
-            partial(self._table, names, found.header),
+            partial(self._table, names, cutter, found, found.header, ends),
             self._conventions(names),
             found,
         )
@@ -69,9 +74,14 @@ class TextReader:
     def again(
         self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
     ) -> Chunk:
-        names = self._names(from_path, found)
-        table = self._table(names, None, records)
+        cutter = self._cutter(detected)
+        names = self._names(cutter, from_path, found)
+        table = self._table(names, cutter, found, None, None, records)
         return chunk_of(table, self._conventions(names), detected.get("ways", {}))
+
+    def _cutter(self, detected: Detected) -> Cutter:
+        encoding = detected.get("encoding") or self._options.encoding
+        return Cutter(self._widths, self._options.widths_in, encoding)
 
     def _lines(self, blocks: Iterator[bytes]) -> Iterator[list[Record]]:
         first, skipped, comment = (
@@ -81,11 +91,13 @@ class TextReader:
         )
         for block in streams.whole_lines(blocks):
             texts = block.splitlines()
-            yield [
+            records = [
                 Record(line, text)
                 for line, text in enumerate(texts, first)
                 if line > skipped and not (comment and text.startswith(comment))
             ]
+            has_holes = not self._widths and b"\0" in block
+            yield list(_cut_at_holes(records)) if has_holes else records
             first += len(texts)
 
     def _joined(self, lines: Iterator[list[Record]]) -> Iterator[list[Record]]:
@@ -111,36 +123,40 @@ class TextReader:
             yield from filter(None, [records])
         yield whole()
 
-    def _is_header(self, first: Record, from_path: Collection[str]) -> bool:
-        if self._options.header is not None or not self._spans:
+    def _is_header(self, first: Record, cutter: Cutter, from_path: Collection[str]) -> bool:
+        if self._options.header is not None or not self._widths:
             return bool(self._options.header)
-        return is_header(self._header_cells(first.text), self._known(from_path), self._options)
-
-    def _header_cells(self, line: bytes) -> list[bytes | None]:
-        text = line.decode(errors="replace")
-        return [text[start:end].strip().encode() for start, end in self._spans]
+        return is_header(cutter.names(first.text), self._known(from_path), self._options)
 
     def _known(self, from_path: Collection[str]) -> Names | None:
         return Names(self._schema, from_path) if self._schema else None
 
-    def _names(self, from_path: Collection[str], found: Findings) -> list[str]:
+    def _names(self, cutter: Cutter, from_path: Collection[str], found: Findings) -> list[str]:
         """Widths go with the schema's fields in order, unless the header names them all."""
-        known, header = self._known(from_path), found.header and self._header_cells(found.header)
-        if not self._spans:
+        known, header = self._known(from_path), found.header and cutter.names(found.header)
+        if not self._widths:
             names = list(self._pattern.groupindex) if self._pattern else ["value"]
         elif header and (not known or (known.are_all(header) and not self._options.by_position)):
             names = by_name(header, known).names
-        elif len(names := by_position(len(self._spans), known).names) != len(self._spans):
+        elif len(names := by_position(len(self._widths), known).names) != len(self._widths):
             raise BrokenFile(
-                f"source.file.text.widths has {len(self._spans)} fields and the schema "
+                f"source.file.text.widths has {len(self._widths)} fields and the schema "
                 f"{len(names)}; give each field one width"
             )
         found.columns = named_columns(names, self._schema)
-        if not (self._spans or self._pattern):
+        if not (self._widths or self._pattern):
             found.own_schema = found.columns
         return names
 
-    def _table(self, names: list[str], header: bytes | None, block: Sequence[Record]) -> Table:
+    def _table(
+        self,
+        names: list[str],
+        cutter: Cutter,
+        found: Findings,
+        header: bytes | None,
+        ends: LineEnds | None,
+        block: Sequence[Record],
+    ) -> Table:
         records, rows, refused, passed_over = [], [], [], []
         for record in block:
             if record.text == header or not record.text.strip():
@@ -149,7 +165,10 @@ class TextReader:
                 )
                 continue
             try:
-                rows.append(self._cells(record.text.decode()))
+                if ends and record.line == ends.cut_line:
+                    raise CUT_SHORT
+                text = record.text.decode()
+                rows.append(cutter.cells(text) if self._widths else self._cells(text))
                 records.append(record)
             except UnicodeDecodeError:
                 refused.append(Reject(record, BadRow(None, NOT_TEXT, Code.ENCODING)))
@@ -157,10 +176,13 @@ class TextReader:
                 refused.append(Reject(record, cause))
         columns = zip(*rows, strict=True) if rows else [()] * len(names)
         batch = pa.record_batch([pa.array(cells, pa.string()) for cells in columns], names)
-        batch = with_nulls(batch, self._fields(names), self._options)
+        fields = self._fields(names)
+        batch = with_years(with_nulls(batch, fields, self._options), fields, found)
         return Table(batch, records.__getitem__, refused, passed_over)
 
     def _cells(self, text: str) -> Sequence[str | None]:
+        if _HOLE_TEXT in text:
+            raise _ENDS_IN_A_HOLE
         if self._pattern:
             first, feed, rest = text.partition("\n")
             if not (match := self._pattern.fullmatch(first)):
@@ -170,28 +192,19 @@ class TextReader:
                 last = max(reversed(groups), key=match.end)
                 groups[last] = (groups[last] or "") + feed + rest
             return list(groups.values())
-        if not self._spans:
-            return [text]
-        cells, width = (
-            [text[start:end].strip() or None for start, end in self._spans],
-            self._spans[-1][1],
-        )
-        if text[width:].strip():
-            reason = (
-                f"it has {len(text.rstrip()):,} characters, not {width:,} (source.file.text.widths)"
-            )
-            raise BadRow(None, reason, Code.CELL_COUNT)
-        if len(text) < width == len(data := text.encode()):
-            in_bytes = [
-                data[start:end].decode(errors="replace").strip() or None
-                for start, end in self._spans
-            ]
-            if in_bytes != cells:
-                raise _IN_BYTES
-        return cells
+        return [text]
 
     def _fields(self, names: list[str]) -> dict[str, Field]:
         return Columns(names, 0).fields(self._schema)
 
     def _conventions(self, names: list[str]) -> Conventions:
         return Conventions(self._fields(names), self._options, has_commas=False)
+
+
+def _cut_at_holes(records: list[Record]) -> Iterator[Record]:
+    """Starts a new record after each hole. The one that broke off keeps the hole."""
+    for record in records:
+        *broken, last = record.text.split(HOLE)
+        yield from (Record(record.line, text + HOLE) for text in broken)
+        if last or not broken:
+            yield Record(record.line, last)

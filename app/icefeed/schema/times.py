@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 
@@ -31,7 +31,7 @@ _MONTHS = {
 }
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>\d{4})"
 _NAMED_MONTH = r"(?P<month>[a-z]{3,9})"
-_ZONE = r"(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)"
+_ZONE = r"(?P<zone>z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d(?::\d\d)?)?)"
 _CLOCK = (
     r"(?:(?:t|,?\s+|:)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
     rf"(?:\s?(?P<half>[ap]m))?\s?{_ZONE}?)?"
@@ -48,12 +48,13 @@ _SPELLINGS = [
         rf"(?:t(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?{_ZONE}?)?",
     )
 ]
+_ZONED_DAY = re.compile(r"(\d{4}-\d\d-\d\d)(?:Z|[+-](?:0\d|1[0-4]):[0-5]\d)", re.ASCII)
 _LETTERS = {
     **dict.fromkeys(("yyyy", "uuuu", "y", "%Y"), _YEAR),
     **dict.fromkeys(("yy", "uu", "%y"), r"(?P<short_year>\d\d)"),
     **dict.fromkeys(("M", "MM", "%m"), _MONTH),
     **dict.fromkeys(("MMM", "MMMM", "%b", "%B"), _NAMED_MONTH),
-    **dict.fromkeys(("d", "dd", "%d"), _DAY),
+    **dict.fromkeys(("d", "dd", "%d", "%e"), _DAY),
     **dict.fromkeys(("H", "HH", "h", "hh", "%H", "%I"), r"(?P<hour>\d\d?)"),
     **dict.fromkeys(("m", "mm", "%M"), r"(?P<minute>\d\d?)"),
     **dict.fromkeys(("s", "ss", "%S"), r"(?P<second>\d\d?)"),
@@ -68,8 +69,13 @@ _LETTERS = {
 _SPARK_TOKEN = re.compile(r"'[^']*'|([A-Za-z])\1*|.", re.DOTALL)
 _C_TOKEN = re.compile(r"%.|.", re.DOTALL)
 _EPOCH_NUMBER = re.compile(r"[+-]?\d{1,20}(\.\d{0,20})?([eE][+-]?\d\d?)?", re.ASCII)
-_FAR = re.compile(r"[+-]?infinity|(-\d+|\+?\d{5,})-\d\d-\d\d(T.*)?", re.IGNORECASE)
+_FAR = re.compile(
+    r"[+-]?infinity|(-\d+|\+?\d{5,})-\d\d-\d\d([T ].*)?|\d+-\d\d-\d\d.* BC", re.IGNORECASE
+)
 _TOO_FINE = "is finer than a nanosecond; a string field keeps it"
+_NO_YEAR = "has no year, which is taken from the file's time only in text and CSV"
+# A line may be ahead of its file's time by the writer's zone, and by a clock that is off.
+_AHEAD_OF_ITS_FILE = timedelta(days=2)
 _FIRST_SHORT_YEAR = 69  # As in POSIX.
 OUTSIDE_THE_YEARS = "is outside the years 1 to 9999"
 
@@ -78,8 +84,13 @@ class CutMoment(datetime):
     """It had nanoseconds, which a table does not store."""
 
 
-def parse_moment(text: str, format_: str | None, expected: str) -> datetime:
-    """ISO 8601 is read whatever the format, since typed files give their times that way."""
+def parse_moment(text: str, format_: str | None, expected: str, is_day: bool = False) -> datetime:
+    """Reads a time. ISO 8601 is read whatever the format, as typed files give their times that way.
+
+    With `is_day`, XML Schema's `2026-01-05+01:00` is that day, wherever it was.
+    """
+    if is_day and (zoned := _ZONED_DAY.fullmatch(text)):
+        text = zoned[1]
     if format_ in NUMBERED and _EPOCH_NUMBER.fullmatch(text):
         return _from_epoch(text, EPOCH_NANOS[format_]) if format_ != EXCEL else _from_serial(text)
     if format_ is None:
@@ -88,7 +99,7 @@ def parse_moment(text: str, format_: str | None, expected: str) -> datetime:
         spellings = _SPELLINGS[:1] if format_ in NUMBERED else [compiled(format_), _SPELLINGS[0]]
     for spelling in spellings:
         if match := spelling.fullmatch(text):
-            return _assembled({k: v for k, v in match.groupdict().items() if v is not None})
+            return _assembled(_parts(match))
     if _FAR.fullmatch(text):
         raise BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
     if format_:
@@ -96,6 +107,35 @@ def parse_moment(text: str, format_: str | None, expected: str) -> datetime:
     raise BadValue(
         f"is not {expected}; for another spelling or an epoch, give the field a `format`"
     )
+
+
+def lacks_year(format_: str | None) -> bool:
+    """Whether it is a pattern without a year, as syslog's."""
+    if not format_ or not ("%" in format_ or "M" in format_):
+        return False
+    return not compiled(format_).groupindex.keys() & {"year", "short_year"}
+
+
+def in_its_year(text: str, format_: str, written: datetime) -> str:
+    """Spells a time without a year in ISO 8601, as the last such time before `written`.
+
+    Text that is no such time comes back as it is.
+    """
+    if not (match := compiled(format_).fullmatch(text.strip())):
+        return text
+    latest = (written + _AHEAD_OF_ITS_FILE).date()
+    for year in (latest.year, latest.year - 1):
+        try:
+            moment = _assembled(_parts(match) | {"year": str(year)})
+        except BadValue:
+            continue  # February 29th is in one of the two years at most.
+        if moment.date() <= latest:
+            return moment.isoformat()
+    return text
+
+
+def _parts(match: re.Match[str]) -> dict[str, str]:
+    return {name: text for name, text in match.groupdict().items() if text is not None}
 
 
 @lru_cache(maxsize=256)
@@ -109,7 +149,11 @@ def compiled(format_: str) -> re.Pattern[str]:
             part = _LETTERS[token]
             # Without a separator, 2026111 could be either of two days.
             is_packed = r"\d" in _LETTERS.get(following, "") or (parts and r"\d" in parts[-1])
-            parts.append(part.replace(r"\d\d?", r"\d\d") if is_packed else part)
+            if is_packed:
+                part = part.replace(r"\d\d?", r"\d\d")
+            elif part == _DAY:
+                part = " ?" + part  # C pads a day with a space.
+            parts.append(part)
         elif token[0] == "%" or (token[0].isalpha() and not is_c and token != "T"):
             raise ValueError(f"{token!r} is not a pattern letter. {_HINT}")
         else:
@@ -119,8 +163,10 @@ def compiled(format_: str) -> re.Pattern[str]:
     except re.error as error:
         raise ValueError(f"repeats a letter or leaves a bracket open. {_HINT}") from error
     groups = pattern.groupindex.keys()
-    if not ({"month", "day"} <= groups and groups & {"year", "short_year"}):
-        raise ValueError(f"needs a year, a month (MM; mm is minutes) and a day. {_HINT}")
+    if not {"month", "day"} <= groups:
+        raise ValueError(f"needs a month (MM; mm is minutes) and a day. {_HINT}")
+    if not groups & {"year", "short_year", "hour"}:
+        raise ValueError(f"needs a year, unless it is the time of a line in a log. {_HINT}")
     if {"h", "hh", "%I"} & set(tokens) and "half" not in groups:
         raise ValueError("has a 12-hour clock without AM or PM. Use HH, or add a.")
     return pattern
@@ -155,6 +201,8 @@ def _assembled(parts: Mapping[str, str]) -> datetime:
     if fraction[9:].strip("0"):
         raise BadValue(_TOO_FINE, Code.INEXACT)
     month, day = _month_and_day(parts)
+    if not parts.keys() & {"year", "short_year"}:
+        raise BadValue(_NO_YEAR)
     year = int(parts.get("year") or parts["short_year"])
     if "year" not in parts:
         year += 2000 if year < _FIRST_SHORT_YEAR else 1900
@@ -162,12 +210,19 @@ def _assembled(parts: Mapping[str, str]) -> datetime:
     if half := parts.get("half"):
         hour = hour % 12 + 12 * (half.lower() == "pm") if 1 <= hour <= 12 else -1
     try:
-        zone = parse_zone(parts["zone"].upper()) if "zone" in parts else None
+        zone = _zone(parts["zone"].upper()) if "zone" in parts else None
         micros = int(fraction[:6].ljust(6, "0"))
         kind = CutMoment if fraction[6:].strip("0") else datetime
         return kind(year, month, day, hour, minute, second, micros, zone)
     except ValueError as error:
         raise BadValue("is not a real date or time") from error
+
+
+def _zone(name: str) -> tzinfo:
+    """Postgres gives a time from before the standard zones an offset with seconds."""
+    if name.count(":") == 2:
+        return datetime.strptime(name[-9:], "%z").tzinfo or UTC
+    return parse_zone(name)
 
 
 def _month_and_day(parts: Mapping[str, str]) -> tuple[int, int]:

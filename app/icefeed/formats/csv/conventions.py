@@ -9,7 +9,7 @@ import string
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import UTC
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv.header import NULL_WORDS
 from icefeed.formats.plan import FormatOptions
+from icefeed.formats.years import with_year
 from icefeed.schema.conform import Conformer
 from icefeed.schema.text import Doubtful, shown
 from icefeed.schema.typed import bytes_of, without
@@ -53,7 +54,9 @@ def with_nulls(
         words = configured or ()
         is_null = None
         # Only a string can be empty without being absent, or be the very word NULL.
-        if name in fields and (fields[name].type != STRING or fields[name].as_json):
+        # A database's export has one spelling for null, which its dialect has read.
+        is_typed = name in fields and (fields[name].type != STRING or fields[name].as_json)
+        if is_typed and not options.dialect:
             words = ("", *(NULL_WORDS if configured is None else configured))
             if _may_start_alike(text, (*words, *string.whitespace)):
                 is_null = pc.ascii_is_space(text)
@@ -230,6 +233,8 @@ class Conventions:
             kind = field.type.name if isinstance(field.type, Scalar) else None
             if kind in NUMBERS or (kind in TIMES and not field.format):
                 self._kinds[name] = Numbers if kind in NUMBERS else Dates
+        self.fields = fields
+        self.options = options
         self._decimal = options.decimal
         self._has_commas = has_commas
         self._rows: set[frozenset[_Sign]] = set()
@@ -378,6 +383,7 @@ class Conventions:
 
 
 def _fitting(text: pa.Array, field: Field) -> Any:
+    text = with_year(text, field, datetime.now(UTC))
     schema = Struct((replace(field, name="cell", sources=()),))
     conformer = Conformer(UTC, set(), refuses_unknown=False, has_cells=True)
     fits = np.ones(len(text), bool)

@@ -43,8 +43,18 @@ class Dialect:
     @cached_property
     def unfinished(self) -> re.Pattern[bytes]:
         opened = self._cell if self.escapes_everywhere else self._pad + self._opened
-        last = opened + _hex(self.escape or "\0") + b"?"
+        last = opened + hex_escape(self.escape or "\0") + b"?"
         return re.compile(rb"(?:%s%s){0,%d}%s\Z" % (self._cell, self._mark, MOST_COLUMNS, last))
+
+    @property
+    def is_export(self) -> bool:
+        """Whether it is the text of a database's export, in which each row has its line end."""
+        return False
+
+    @property
+    def line_end(self) -> bytes:
+        """One that cannot join what stands before it, as a bare LF would join a CR."""
+        return b"\r\n"
 
     @property
     def escapes_everywhere(self) -> bool:
@@ -67,16 +77,23 @@ class Dialect:
 
     def cells(self, record: bytes) -> Cells:
         """No more than it takes to see that they are too many."""
-        quote, escape, delimiter = (c.encode() for c in (self.quote, self.escape, self.delimiter))
-        is_plain = not any(mark and mark in record for mark in (quote, escape))
-        if is_plain:
+        cells = self.written_cells(record)
+        if self._is_plain(record):
+            return [cell or None for cell in cells]
+        return list(map(self._value, cells))
+
+    def written_cells(self, record: bytes) -> list[bytes]:
+        """The cells with their quotes and escapes."""
+        delimiter = self.delimiter.encode()
+        if self._is_plain(record):
             cells = record.split(delimiter, MOST_COLUMNS)
         else:
             found = islice(self._each_cell.finditer(record + delimiter), MOST_COLUMNS + 1)
             cells = [cell[1] for cell in found]
-        if self.is_padded:
-            cells = [cell.strip(b" ") for cell in cells]
-        return [cell or None for cell in cells] if is_plain else list(map(self._value, cells))
+        return [cell.strip(b" ") for cell in cells] if self.is_padded else cells
+
+    def _is_plain(self, record: bytes) -> bool:
+        return not any(mark and mark.encode() in record for mark in (self.quote, self.escape))
 
     def _value(self, cell: bytes) -> bytes | None:
         if self.quote and cell.startswith(self.quote.encode()):
@@ -100,7 +117,7 @@ class Dialect:
 
     @cached_property
     def _mark(self) -> bytes:
-        return _hex(self.delimiter)
+        return hex_escape(self.delimiter)
 
     @cached_property
     def _pad(self) -> bytes:
@@ -108,8 +125,8 @@ class Dialect:
 
     @cached_property
     def _opened(self) -> bytes:
-        quote = _hex(self.quote or '"')
-        escape = _hex(self.escape) if self.escape else b""
+        quote = hex_escape(self.quote or '"')
+        escape = hex_escape(self.escape) if self.escape else b""
         plain = rb"[^%s%s]*" % (quote, escape)
         pair = quote * 2 + (rb"|%s[\s\S]" % escape if escape else b"")
         return rb"%s%s(?:(?:%s)%s)*" % (quote, plain, pair, plain)
@@ -118,11 +135,11 @@ class Dialect:
     def _cell(self) -> bytes:
         rest = rb"[^%s\r\n]*" % self._mark
         if self.escapes_everywhere:
-            plain = rb"[^%s%s\r\n]*" % (self._mark, _hex(self.escape))
-            return rb"%s(?:(?:%s[\s\S]|\r(?!\n))%s)*" % (plain, _hex(self.escape), plain)
+            plain = rb"[^%s%s\r\n]*" % (self._mark, hex_escape(self.escape))
+            return rb"%s(?:(?:%s[\s\S]|\r(?!\n))%s)*" % (plain, hex_escape(self.escape), plain)
         if not self.quote:
             return rest
-        quote, space = _hex(self.quote), b" " * self.is_padded
+        quote, space = hex_escape(self.quote), b" " * self.is_padded
         bare = rb"[^%s%s%s\r\n]%s" % (quote, self._mark, space, rest)
         return rb"%s(?:%s%s%s|%s|)" % (self._pad, self._opened, quote, self._pad, bare)
 
@@ -132,11 +149,11 @@ class Dialect:
 
     @cached_property
     def _escaped(self) -> re.Pattern[bytes]:
-        escape = _hex(self.escape or self.quote)
+        escape = hex_escape(self.escape or self.quote)
         if self.escapes_everywhere:
             letters = bytes(_LETTERS) * (self.escape == "\\")
             return re.compile(rb"%s([\r\n\"'%s%s%s])" % (escape, self._mark, escape, letters))
-        quote, others = _hex(self.quote), (rb"'\r\n" + self._mark) * bool(self.escape)
+        quote, others = hex_escape(self.quote), (rb"'\r\n" + self._mark) * bool(self.escape)
         return re.compile(rb"%s(%s)|%s([%s%s%s])" % (quote, quote, escape, quote, escape, others))
 
 
@@ -152,7 +169,7 @@ def with_stand_in(text: bytes, delimiter: bytes) -> bytes:
     return text.replace(delimiter, STAND_IN.encode())
 
 
-def _hex(character: str) -> bytes:
+def hex_escape(character: str) -> bytes:
     return rb"\x%02x" % ord(character)
 
 

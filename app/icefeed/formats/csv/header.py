@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv.dialect import Cells
@@ -12,13 +13,15 @@ from icefeed.formats.encodings import NOT_TEXT, is_text
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions
 from icefeed.schema.infer import infer_type
 from icefeed.schema.text import Cell, shown
-from icefeed.schema.types import STRING, Field, Scalar, Struct, folded
+from icefeed.schema.times import lacks_year
+from icefeed.schema.types import BINARY, STRING, Field, Scalar, Struct, folded
 from icefeed.schema.values import fits
 
 NULL_WORDS = ("NULL", "null", "\\N")
 UNNAMED = re.compile(r"_c\d+")
 _SPACING = re.compile(r"[\s_-]+|^'|'$")
 _NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
+_PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d?){0,2}(?:T00:00:00)?")
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,47 @@ def unnamed(position: int) -> str:
 def is_all_text(cells: Cells) -> bool:
     texts = [text for text in _texts(cells) if text.strip()]
     texts = texts[1:] if texts[:1] == ["No"] else texts  # It heads a column of numbers.
-    return all(infer_type([Cell(t)]) == STRING and not _NUMBER_OR_DATE.fullmatch(t) for t in texts)
+    return not any(map(is_typed_text, texts))
+
+
+def is_typed_text(text: str) -> bool:
+    """Whether it looks like a number, a date or a boolean. A single letter may well be a name."""
+    if _NUMBER_OR_DATE.fullmatch(text):
+        return True
+    return len(text) > 1 and infer_type([Cell(text)]) != STRING
+
+
+def heads_typed_columns(cells: Cells, below: Sequence[Cells]) -> bool:
+    """Whether the row is all names, and one of them stands above nothing but typed values."""
+    if not (is_all_text(cells) or _names_periods(cells, below)):
+        return False
+    for position, name in enumerate(_texts(cells)):
+        values = _column(below, position)
+        if name.strip() and name not in NULL_WORDS and values and all(map(is_typed_text, values)):
+            return True
+    return False
+
+
+def _names_periods(cells: Cells, below: Sequence[Cells]) -> bool:
+    """Whether it is a header such as `country, 2024, 2025`: periods in order, over other values."""
+    typed = {at: text.strip() for at, text in enumerate(_texts(cells)) if is_typed_text(text)}
+    typed = {at: text for at, text in typed.items() if text}
+    if len(typed) < 2 or not all(map(_PERIOD.fullmatch, typed.values())):
+        return False
+    periods = [tuple(map(int, re.findall(r"\d+", text))) for text in typed.values()]
+    if periods not in (sorted(set(periods)), sorted(set(periods), reverse=True)):
+        return False
+    steps = {later[0] - earlier[0] for earlier, later in pairwise(periods)}
+    if len(periods) == 2 and abs(steps.pop()) > 10:
+        return False
+    values = [value for position in typed for value in _column(below, position)]
+    return 2 * sum(bool(_PERIOD.fullmatch(value)) for value in values) < len(values)
+
+
+def _column(rows: Sequence[Cells], position: int) -> list[str]:
+    """Its values, without the nulls."""
+    texts = _texts([row[position] for row in rows if position < len(row)])
+    return [text.strip() for text in texts if text.strip() and text not in NULL_WORDS]
 
 
 def by_position(width: int, names: Names | None) -> Columns:
@@ -78,11 +121,16 @@ def by_position(width: int, names: Names | None) -> Columns:
     return Columns([field.spellings[0] for field in fields], len(fields))
 
 
-def is_header(first_row: Cells, names: Names | None, options: FormatOptions) -> bool:
+def is_header(
+    first_row: Cells, names: Names | None, options: FormatOptions, below: Sequence[Cells] = ()
+) -> bool:
+    """Whether the first row names the columns. Raises if it could as well be data."""
     if options.header is not None:
         return options.header
+    if names is None and options.dialect:
+        return _heads_an_export(first_row, below, options)
     if names is None:
-        return is_all_text(first_row)
+        return is_all_text(first_row) or _names_periods(first_row, below)
     is_garbled = not all(is_text(cell or b"") for cell in first_row)
     if names.are_all(first_row) or (is_garbled and names.count(first_row)):
         return True
@@ -92,7 +140,8 @@ def is_header(first_row: Cells, names: Names | None, options: FormatOptions) -> 
             f"{start} names only some of the schema's columns; set {key} to true or false"
         )
     fields = by_position(len(first_row), names).fields(names.schema).values()
-    if looks_like_names(first_row, list(fields)):
+    has_raw_bytes = options.dialect and any(field.type == BINARY for field in fields)
+    if not has_raw_bytes and looks_like_names(first_row, list(fields)):
         raise BrokenFile(
             f"{start} neither names the schema's columns nor fits them; set {key}, and "
             "source.file.csv.skip_rows if it is a title, or source.file.csv.columns_by = position "
@@ -100,12 +149,26 @@ def is_header(first_row: Cells, names: Names | None, options: FormatOptions) -> 
         )
     # The configs of the IOMETE job cannot say this for a queue, where it takes the row for data.
     # A header of DMS's would have the table's own names.
-    if not (options.has_queue or options.changes or any(map(_is_typed, fields))):
+    # An export has none unless it was asked for.
+    is_unlikely = options.has_queue or options.changes or options.dialect
+    if not (is_unlikely or any(map(_is_typed, fields))):
         raise BrokenFile(
             f"{start} names none of the schema's columns, and with only string fields it could be "
             f"a header or data; set {key} to true or false"
         )
     return False
+
+
+def _heads_an_export(first_row: Cells, below: Sequence[Cells], options: FormatOptions) -> bool:
+    are_names = all(cell and cell[:1] not in b"\\{[" and is_text(cell) for cell in first_row)
+    if not (are_names and is_all_text(first_row)) or len(set(first_row)) < len(first_row):
+        return False
+    if heads_typed_columns(first_row, below):
+        return True
+    raise BrokenFile(
+        f"its first row ({_listed(first_row)}) could be a header or data; set "
+        f"{options.header_key} to true or false"
+    )
 
 
 def looks_like_names(cells: Cells, fields: list[Field]) -> bool:
@@ -126,6 +189,8 @@ def _is_typed(field: Field) -> bool:
 
 
 def _may_fit(cell: str, type_: Scalar, format_: str | None) -> bool:
+    if lacks_year(format_):
+        return any(map(str.isdigit, cell))
     # The file's other values may explain a number or a date that does not fit alone.
     return fits(cell, type_, format_) or bool(_NUMBER_OR_DATE.fullmatch(cell))
 

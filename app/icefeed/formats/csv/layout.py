@@ -15,12 +15,15 @@ import pyarrow as pa
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv.conventions import loadable, with_nulls
 from icefeed.formats.csv.dialect import LINE, LINE_END, STAND_IN, Cells, Dialect, dialect_for
+from icefeed.formats.csv.exported_values import with_arrays
+from icefeed.formats.csv.exports import MYSQL, POSTGRES, ExportDialect, export_dialect_for
 from icefeed.formats.csv.header import (
     NULL_WORDS,
     Columns,
     Names,
     by_name,
     by_position,
+    heads_typed_columns,
     is_all_text,
     is_header,
     looks_like_names,
@@ -37,6 +40,8 @@ _RARE_DELIMITERS = "\x01 :^~"
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"])"?[,;\t]*' + LINE_END, re.IGNORECASE)
 _SAMPLED_ROWS = 50
 _MOST_TITLE_ROWS = 1000
+# More rows that are as full as the header are a table of their own.
+_MOST_FULL_TITLE_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -71,11 +76,27 @@ def find_layout(head: bytes, options: FormatOptions, names: Names | None) -> Lay
 
 def configured(options: FormatOptions, found: Dialect) -> Dialect:
     """`found`, wherever the config is silent."""
+    if options.dialect:
+        return _of_database(options, options.dialect, found)
     quote = found.quote if options.quote is None else options.quote
     escape = found.escape if options.escape is None else options.escape
     delimiter = STAND_IN if options.long_delimiter else options.delimiter or found.delimiter[0]
     marks = (delimiter, quote, "" if escape == quote else escape)
     return dialect_for(*marks, options.comment or "", found.is_padded)
+
+
+def _of_database(options: FormatOptions, database: str, found: Dialect) -> Dialect:
+    delimiter = STAND_IN if options.long_delimiter else options.delimiter
+    comment = options.comment or ""
+    if database == POSTGRES and options.quote:  # Only the csv format of COPY has quotes.
+        escape = "" if options.escape in (None, options.quote) else options.escape
+        return dialect_for(delimiter or ",", options.quote, escape or "", comment)
+    quote = options.quote
+    if quote is None:
+        quote = found.quote if database == MYSQL and delimiter not in (None, "\t") else ""
+    escape = "\\" if options.escape is None else options.escape
+    escape = "" if escape == quote else escape
+    return export_dialect_for(delimiter or "\t", quote, escape, comment, database=database)
 
 
 def is_shown_by(layout: Layout, names: Names) -> bool:
@@ -92,13 +113,15 @@ class _Head:
         self._text = head + b"\n" * self._is_whole
         self._options = options
         self._names = names
-        sep = _SEP_LINE.match(self._text)
+        sep = None if options.dialect else _SEP_LINE.match(self._text)
         self._start = sep.end() if sep else 0
         self._given = options.delimiter or (sep[1].decode("latin-1") if sep else "")
 
     def layout(self) -> Layout | None:
         options, names = self._options, self._names
         self._skip_rows()
+        if options.dialect:
+            return self._of_export()
         dialect, rows, titles = self._under_names() or self._without_names()
         if not rows:
             if self._is_whole or (names and options.header is False):
@@ -110,12 +133,65 @@ class _Head:
         first = rows[titles]
         if not first.is_well_quoted and options.header is not False:
             raise BrokenFile(f"in its first row, {fault_of(first.text, dialect).reason}")
-        if not is_header(first.cells, names, options):
+        if not is_header(first.cells, names, options, [row.cells for row in rows[titles + 1 :]]):
             return self._for_rows(dialect, None, first.start)
         if options.quote is None and all(map(_in_single_quotes, first.cells)):
             dialect = replace(dialect, quote="'")
         layout = self._for_rows(dialect, first.text, first.end)
         return replace(layout, title=tuple(row.text for row in rows[:titles]))
+
+    def _of_export(self) -> Layout | None:
+        """An export has no title and no padding, so only its header is in question."""
+        options, names = self._options, self._names
+        if self._start >= len(self._text) - self._is_whole:
+            return None
+        dialect = self._export_dialect()
+        rows = self._first_records(dialect)
+        if not rows and options.header is not False and not self._is_whole:
+            raise BrokenFile(f"its first row does not end within 4 MB; set {options.header_key}")
+        widths = Counter(len(row.cells) for row in rows)
+        if widths.keys() == {1} and names and 1 not in names.widths:
+            marks = (mark.encode() for mark in _DELIMITERS)
+            if any(all(mark in row.text for row in rows) for mark in marks):
+                raise BrokenFile(
+                    "its rows have one cell each; set source.file.csv.delimiter, and csv.quote "
+                    "for the csv format of COPY"
+                )
+        if rows and is_header(rows[0].cells, names, options, [row.cells for row in rows[1:]]):
+            first = rows[0]
+            if names and options.by_position:
+                columns = by_position(len(first.cells), names)
+            else:
+                columns = by_name(first.cells, names)
+            return Layout(dialect, columns, len(columns.names), first.text, first.end)
+        columns = by_position(max(widths, key=widths.__getitem__, default=1), names)
+        return Layout(dialect, columns, len(columns.names), None, self._start)
+
+    def _export_dialect(self) -> Dialect:
+        """MySQL's line end and its ENCLOSED BY are the user's to choose, so the rows show them."""
+        options = self._options
+        dialect = configured(options, Dialect(quote=""))
+        if options.dialect != MYSQL:
+            return dialect
+        assert isinstance(dialect, ExportDialect)
+        by_lf = replace(dialect, ends_with_lf=True)
+        if options.quote is None and dialect.delimiter != "\t":
+            rows = self._first_records(by_lf)
+            cells = (cell for row in rows for cell in by_lf.written_cells(row.text))
+            if _are_enclosed(cells):
+                dialect = replace(dialect, quote='"')
+                by_lf = replace(by_lf, quote='"')
+        if b"\r\n" not in self._text:
+            return by_lf
+        rows = self._first_records(by_lf)
+        if all(row.text.endswith(b"\r") or not row.is_well_quoted for row in rows):
+            return dialect
+        # Under CRLF, an LF in a value has no escape, so it seems to cut its row in two.
+        by_crlf = self._first_records(dialect)
+        return dialect if _share_of_odd_rows(by_crlf) < _share_of_odd_rows(rows) else by_lf
+
+    def _first_records(self, dialect: Dialect) -> list[_Row]:
+        return list(islice(self._rows(dialect, self._start), _SAMPLED_ROWS))
 
     def _skip_rows(self) -> None:
         for _ in range(self._options.skip_rows or 0):
@@ -195,6 +271,9 @@ class _Head:
         return (0, 0, is_comma) if width < 2 else (0, count / len(rows), not is_comma, width)
 
     def _title_rows(self, rows: list[_Row]) -> int:
+        return self._rows_above_full_header(rows) or _rows_above_typed_table(rows)
+
+    def _rows_above_full_header(self, rows: list[_Row]) -> int:
         """A title is emptier than the header below it, which must be unmistakable."""
         below = [row.filled for row in rows[-_SAMPLED_ROWS:]]
         width = max(Counter(below).items(), key=lambda pair: pair[::-1], default=(0, 0))[0]
@@ -283,7 +362,8 @@ class _Head:
                 batch = pa.record_batch(
                     {name: pa.array(cells, pa.string()) for name, cells in texts}
                 )
-                can_load = loadable(with_nulls(batch, fields, self._options), fields, self._options)
+                batch = with_arrays(with_nulls(batch, fields, self._options), fields)
+                can_load = loadable(batch, fields, self._options)
                 loading.update(row.start for row in compress(fitting, can_load))
         return [row for row in rows if row.start in loading]
 
@@ -300,9 +380,50 @@ class _Head:
                 row = _Row(position, line.end(), line[1], [line[1]], is_well_quoted=False)
             else:
                 return
-            if row.filled and not is_comment:
+            if not is_comment and (row.filled or (dialect.is_export and row.text)):
                 yield row
             position = row.end
+
+
+def _rows_above_typed_table(rows: list[_Row]) -> int:
+    """Counts the rows above the first that has names over columns of numbers or dates.
+
+    They are a title if each is emptier than that row or has another number of cells, or if a blank
+    line sets them off. Numbers alone are no title.
+    """
+    for index, row in enumerate(rows):
+        below = rows[index + 1 : index + 1 + _SAMPLED_ROWS]
+        if row.filled < 2 or not heads_typed_columns(row.cells, [one.cells for one in below]):
+            continue
+        title = rows[:index]
+        if row.filled < max(one.filled for one in below):
+            continue
+        if not title:
+            return 0
+        is_set_off = title[-1].end < row.start and index <= _MOST_FULL_TITLE_ROWS
+        is_other = all(
+            one.filled < row.filled or len(one.cells) != len(row.cells) == len(below[0].cells)
+            for one in title
+        )
+        starts_with_text = is_all_text([next(filter(None, title[0].cells))])
+        return index if starts_with_text and (is_set_off or is_other) else 0
+    return 0
+
+
+def _share_of_odd_rows(rows: list[_Row]) -> float:
+    """The share of the rows that lack the usual number of cells."""
+    widths = Counter(len(row.cells) for row in rows if row.is_well_quoted)
+    return 1 - max(widths.values(), default=0) / max(len(rows), 1)
+
+
+def _are_enclosed(cells: Iterable[bytes]) -> bool:
+    """Whether some cells open a quote, and none has one without an escape in its middle."""
+    has_any = False
+    for cell in cells:
+        if b'"' in re.sub(rb"\\.", b"", cell, flags=re.DOTALL).rstrip(b"\r").strip(b'"'):
+            return False
+        has_any |= cell.startswith(b'"')
+    return has_any
 
 
 def _are_padded(lines: list[bytes | None], mark: bytes) -> bool:

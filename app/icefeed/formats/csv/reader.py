@@ -14,11 +14,14 @@ from icefeed.formats import streams
 from icefeed.formats.cells import Table, chunk_of, named_columns, settled_chunks
 from icefeed.formats.csv.conventions import Conventions, Ways, with_nulls
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
+from icefeed.formats.csv.exported_values import with_arrays
 from icefeed.formats.csv.header import UNNAMED, Names
-from icefeed.formats.csv.layout import HEAD_BYTES, Layout, find_layout, is_shown_by
-from icefeed.formats.csv.records import Block, record_blocks, without_trailer
+from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout, is_shown_by
+from icefeed.formats.csv.records import Block, record_blocks, without_blank_end, without_trailer
 from icefeed.formats.csv.table import Tabulator
+from icefeed.formats.not_rows import may_have_a_total
 from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record
+from icefeed.formats.years import with_years
 from icefeed.logs import counted
 from icefeed.schema.text import shown
 from icefeed.schema.types import Struct
@@ -45,11 +48,13 @@ class CsvReader:
         if layout := find_layout(head, self._options, self.names(frozenset(from_path))):
             self._note(layout, found)
             first_line = 1 + streams.line_count(head[: layout.start])
-            records = record_blocks(streams.after(blocks, layout.start), layout.dialect, first_line)
+            blocks = streams.after(blocks, layout.start)
+            has_blank_rows = self._has_blank_rows(layout, head)
+            if has_blank_rows and not self._options.dialect:
+                blocks = without_blank_end(blocks, found)
+            records = record_blocks(blocks, layout.dialect, first_line, has_blank_rows)
             first = next(records, None) or Block(b"", 1, layout.dialect, [])
-            table_of = partial(
-                self._table, Tabulator(layout, self._is_wanted, self._options), layout
-            )
+            table_of = partial(self._table, self._tabulator(layout), layout, found)
             chunks = settled_chunks(
                 chain([first], records), table_of, self._conventions(layout), found
             )
@@ -63,13 +68,16 @@ class CsvReader:
         """A few of a file's rows, which settle nothing. Without `ways`, nothing is presumed."""
         self._note_columns(layout, found)
         conventions = self._conventions(layout, is_unknown=ways is None)
-        table = self._table(Tabulator(layout, self._is_wanted, self._options), layout, block)
+        block = replace(block, has_blank_rows=layout.width == 1)
+        table = self._table(self._tabulator(layout), layout, found, block)
         return chunk_of(table, conventions, ways or {})
 
     def exact_batch(
         self, text: bytes, from_path: Collection[str], found: Findings
     ) -> pa.RecordBatch | None:
         """The rows below a header, if that alone decides how each of them is read."""
+        if self._options.dialect or may_have_a_total(text):
+            return None
         names = self.names(frozenset(from_path))
         try:
             layout = find_layout(text[:HEAD_BYTES], self._options, names)
@@ -85,7 +93,7 @@ class CsvReader:
         ):
             return None
         block = next(record_blocks(iter([text[layout.start :]]), layout.dialect, 2))
-        batch = Tabulator(layout, self._is_wanted, self._options).ordinary_batch(block)
+        batch = self._tabulator(layout).ordinary_batch(block)
         if batch is None or block.refused:
             return None
         self._note(layout, found)
@@ -93,7 +101,22 @@ class CsvReader:
         conventions = self._conventions(layout)
         return batch if conventions.are_plain(conventions.readings(batch)) else None
 
-    def _table(self, tabulator: Tabulator, layout: Layout, block: Block) -> Table:
+    def _has_blank_rows(self, layout: Layout, head: bytes) -> bool:
+        """Whether a blank line is a row. In a file of one column it is how a null is written."""
+        if layout.width > 1:
+            return False
+        if self._options.dialect:
+            return True
+        fields = layout.columns.fields(self._schema).values()
+        if any(field.required or field.demanded for field in fields):
+            return False
+        return b"\r\r" not in head  # Python on Windows ends each line with CR, CR and LF.
+
+    def _tabulator(self, layout: Layout) -> Tabulator:
+        fields = layout.columns.fields(self._schema)
+        return Tabulator(layout, self._is_wanted, self._options, fields)
+
+    def _table(self, tabulator: Tabulator, layout: Layout, found: Findings, block: Block) -> Table:
         table, fields = tabulator.table(block), layout.columns.fields(self._schema)
         batch = table.batch
         if self._long:  # Inside quotes, it was text.
@@ -101,14 +124,15 @@ class CsvReader:
                 pc.replace_substring(one, STAND_IN, self._long.decode()) for one in batch.columns
             )
             batch = pa.record_batch(list(texts), batch.schema)
-        batch = with_nulls(batch, fields, self._options)
+        batch = with_arrays(with_nulls(batch, fields, self._options), fields)
+        batch = with_years(batch, fields, found)
         idle = [
             name
             for position, name in enumerate(batch.schema.names)
             if name not in fields and UNNAMED.fullmatch(name) and (position or self._schema)
             if batch[name].null_count == batch.num_rows
         ]
-        return Table(batch.drop_columns(idle), table.record, table.refused, table.passed_over)
+        return replace(table, batch=batch.drop_columns(idle))
 
     def _restored(self, record: Record) -> Record:
         return Record(record.line, record.text.replace(STAND_IN.encode(), self._long))
@@ -119,7 +143,8 @@ class CsvReader:
 
     def _note(self, layout: Layout, found: Findings) -> None:
         self._note_columns(layout, found)
-        dialect, usual = layout.dialect, Dialect()
+        dialect = layout.dialect
+        usual = configured(self._options, Dialect(quote="")) if self._options.dialect else Dialect()
         dialect = replace(dialect, delimiter=self._long.decode()) if self._long else dialect
         found.settings |= {"header": layout.header is not None, "csv.delimiter": dialect.delimiter}
         for name in ("delimiter", "quote", "escape"):

@@ -7,7 +7,7 @@ and a line that breaks the rule is set aside alone.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from icefeed.errors import BrokenFile
@@ -26,8 +26,9 @@ BAD_QUOTE = BadRow(
 TOO_WIDE = BadRow(
     None, f"it has over {MOST_COLUMNS:,} columns; check source.file.csv.delimiter", Code.TOO_LARGE
 )
-# A bare LF would join a CR before it.
-_BLANK_LINE = b"\r\n"
+CUT_OFF = BadRow(
+    None, "it has no line end, so the file was cut off; upload the whole file", Code.FRAGMENT
+)
 _MOST_FOOTER_LINES = 10
 # Matching a record takes memory for each of them.
 _MOST_QUOTES = 4_200_000
@@ -42,6 +43,10 @@ class Block:
     first_line: int
     dialect: Dialect
     refused: list[Reject]
+    has_blank_rows: bool = False
+    """A blank line is a row, as in a file of one column."""
+    blanked: set[int] = field(default_factory=set)
+    """The lines that were left blank."""
 
     @cached_property
     def records(self) -> list[Record]:
@@ -52,7 +57,7 @@ class Block:
                 match = LINE.match(self.text, position)
                 if not (match and self.dialect.is_well_quoted(match[0])):
                     raise BrokenFile(f"in line {line:,}, {TOO_WIDE.reason}")
-            if match[1]:
+            if match[1] or (self.has_blank_rows and line not in self.blanked):
                 records.append(Record(line, match[1]))
             line, position = line + line_count(match[0]), match.end()
         return records
@@ -63,19 +68,29 @@ def fault_of(line: bytes, dialect: Dialect) -> BadRow:
     return TOO_WIDE if line.count(dialect.delimiter.encode()) > MOST_COLUMNS else BAD_QUOTE
 
 
-def record_blocks(blocks: Iterator[bytes], dialect: Dialect, line: int) -> Iterator[Block]:
+def record_blocks(
+    blocks: Iterator[bytes], dialect: Dialect, line: int, has_blank_rows: bool = False
+) -> Iterator[Block]:
     rest = b""
     data = next(blocks, b"")
     while data:
         following = next(blocks, b"")
         text = rest + data
-        if not following and not text.endswith(b"\n"):
-            text += b"\n"
-        # A last CR may be half of a CRLF.
-        cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if following else len(text)
-        block, used = _whole_records(text[:cut], line, dialect, more=bool(following))
+        if dialect.is_export:
+            cut = text.rfind(b"\n") + 1
+        elif following:  # A last CR may be half of a CRLF.
+            cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+        else:
+            text = text if text.endswith(b"\n") else text + b"\n"
+            cut = len(text)
+        block, used = _whole_records(
+            text[:cut], line, dialect, bool(following) or dialect.is_export
+        )
+        block.has_blank_rows = has_blank_rows
         line += line_count(text[:used])
         rest = text[used:]
+        if rest.strip(b"\r\n") and not following:
+            block.refused.append(Reject(Record(line, rest), CUT_OFF))
         if used == cut:
             streams.check_record_size(rest)
         if sum(rest.count(c.encode()) for c in {dialect.quote, dialect.escape} if c) > _MOST_QUOTES:
@@ -92,11 +107,12 @@ def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -
     comment = dialect.comment.encode()
     if not (comment and comment in text) and dialect.is_well_quoted(text):
         return Block(text, first_line, dialect, []), len(text)
-    kept, refused = [], []
+    kept, refused, blanked = [], [], set()
     position, line = 0, first_line
     while position < len(text):
         if comment and text.startswith(comment, position) and (match := LINE.match(text, position)):
-            kept.append(_BLANK_LINE)
+            kept.append(dialect.line_end)
+            blanked.add(line)
         elif match := dialect.record.match(text, position):
             kept.append(match[0])
         else:
@@ -105,11 +121,39 @@ def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -
                 break
             match = LINE.match(text, position)
             assert match, "the text ends with a line end"
-            kept.append(_BLANK_LINE)
+            kept.append(dialect.line_end)
+            blanked.add(line)
             refused.append(Reject(Record(line, match[1]), fault_of(match[1], dialect)))
         position = match.end()
         line += line_count(match[0])
-    return Block(b"".join(kept), first_line, dialect, refused), position
+    return Block(b"".join(kept), first_line, dialect, refused, blanked=blanked), position
+
+
+def without_blank_end(blocks: Iterator[bytes], found: Findings) -> Iterator[bytes]:
+    """Drops the blank lines at the end of a file of one column, unless it has blank rows above.
+
+    Postgres and spreadsheets write a null as a blank line, and editors leave some at the end.
+    """
+    held = b""
+    before = b"\n"
+    for block in blocks:
+        text = held + block
+        body = text.rstrip(b"\r\n")
+        if has_blank_line(before + body) or len(text) - len(body) > streams.BLOCK_BYTES:
+            yield text
+            yield from blocks
+            return
+        held = text[len(body) :]
+        if body:
+            before = b""
+            yield body
+    if (count := line_count(before + held) - 1) > 0:
+        found.note("blank lines at the end, not loaded", f"{count:,}")
+
+
+def has_blank_line(text: bytes) -> bool:
+    """Whether one follows the first line."""
+    return b"\n\n" in text or b"\n\r\n" in text
 
 
 def without_trailer(blocks: Iterator[bytes], pattern: str, found: Findings) -> Iterator[bytes]:

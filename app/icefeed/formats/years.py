@@ -1,0 +1,31 @@
+"""Gives times that are written without a year, as syslog's are, the year of their file."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+import pyarrow as pa
+
+from icefeed.formats.plan import Findings
+from icefeed.schema.text import moment
+from icefeed.schema.times import in_its_year, lacks_year
+from icefeed.schema.types import Field
+
+
+def with_years(
+    batch: pa.RecordBatch, fields: Mapping[str, Field], found: Findings
+) -> pa.RecordBatch:
+    for position, name in enumerate(batch.schema.names):
+        if name in fields and lacks_year(fields[name].format):
+            written = moment(found.file.modified_micros)
+            batch = batch.set_column(position, name, with_year(batch[name], fields[name], written))
+            found.note("year taken from the file's time", f"{written:%Y-%m-%d}, for {name}")
+    return batch
+
+
+def with_year(text: pa.Array, field: Field, written: datetime) -> pa.Array:
+    """Spells each time in ISO 8601, if the field's format has no year."""
+    if not (field.format and lacks_year(field.format)):
+        return text
+    distinct = text.dictionary_encode()
+    times = [in_its_year(one, field.format, written) for one in distinct.dictionary.to_pylist()]
+    return pa.array(times, pa.string()).take(distinct.indices)

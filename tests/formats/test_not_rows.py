@@ -1,0 +1,101 @@
+"""Titles, headers and totals never load as rows in silence, and rows are not taken for them."""
+
+import pytest
+
+import icefeed
+from icefeed.formats import streams
+from tests.support.reading import read, schema_of
+
+SALES = schema_of(region="string", amount="decimal(8,2)")
+
+
+def inferred(folder, text):
+    (folder / "a.csv").write_text(text)
+    config = f'source {{ file {{ format = csv, path = "{folder}" }}, schema = infer }}'
+    preview = icefeed.Feed.from_string(f"{config}\ndestination.table = t").preview()
+    return preview.rows.to_pylist(), len(preview.rejects)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (',,,\n,,"Spend in July\n",\nLine,Day,Item,\n1,14/07/2017,Pens,\n', ["1"]),
+        ("Run 7,Sample A of Monday, May 4\nnm,level\n400.0,98.7\n", ["400.0"]),
+        ("Run on,2026-01-05\n\nnm,level\n400.0,98.7\n", ["400.0"]),
+        ("nm,level\nnone,given\n1,2\n", ["none", "1"]),
+    ],
+)
+def test_by_position_a_title_is_not_taken_for_the_header(text, rows):
+    width = text.splitlines()[-1].count(",") + 1
+    schema = schema_of(**dict.fromkeys("abcd"[:width], "string"))
+    got = read(text, schema, "csv", header=True, by_position=True)
+    assert (got.column("a"), got.rejects) == (rows, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "row", "rejects"),
+    [
+        ("Sales,,\nRun on,2026-01-05,\n,,\nid,name,n\n1,a,5\n", {"id": 1, "name": "a", "n": 5}, 0),
+        ("Sales,,\nRun on,2026-01-05,\nid,name,n\n1,a,5\n", {"id": 1, "name": "a", "n": 5}, 0),
+        ("country,2024,2025\nDE,15,25\n", {"country": "DE", "2024": 15, "2025": 25}, 0),
+        ("Ann,2024,2025\nBo,2019,2023\n", {"_c0": "Ann", "_c1": 2024, "_c2": 2025}, 0),
+        ("id,weight,price\n,kg,EUR\n1,2,3\n", {"id": 1, "weight": 2, "price": 3}, 1),
+        ("item,weight\n,kg\na,2\n", {"item": "a", "weight": 2}, 1),
+        ("id,name\n--,----\n1,a\n", {"id": 1, "name": "a"}, 1),
+        ("name,a,b\nAnn,n/a,n/a\nBo,1,2\n", {"name": "Ann", "a": "n/a", "b": "n/a"}, 0),
+        ("code,name\nAB,x\n12,y\n", {"code": "AB", "name": "x"}, 0),
+        ("id,n\n1,5\n2,7\nTotal,12\n", {"id": 1, "n": 5}, 1),
+        ("t,f\n1,2\n", {"t": 1, "f": 2}, 0),
+    ],
+)
+def test_inference_begins_at_the_first_row_of_data(tmp_path, text, row, rejects):
+    rows, rejected = inferred(tmp_path, text)
+    assert (rows[0], rejected) == (row, rejects)
+
+
+def test_a_second_header_row_that_is_data_loads_into_strings():
+    text = "a,b\nlow,high\n1,2\n"
+    got = read(text, schema_of(a="int", b="int"), "csv")
+    assert "declare as strings" in got.rejects[0].cause.reason
+    assert read(text, schema_of(a="string", b="string"), "csv").column("a") == ["low", "1"]
+
+
+@pytest.mark.parametrize("block_bytes", [30, 4096])
+@pytest.mark.parametrize("total", ["Total;1.012,50", "GRAND TOTAL:;1012,5", "Summe;1012,51"])
+def test_a_total_is_rejected_until_the_trailer_says_what_it_is(total, block_bytes, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
+    text = f"region;amount\nNorth;1.005,25\nSouth;7,25\n{total}\n"
+    got = read(text, SALES, "csv")
+    assert (got.column("region"), got.rejected) == (["North", "South"], [(4, None)])
+    assert "source.file.csv.trailer" in got.rejects[0].cause.reason
+    assert read(text, SALES, "csv", kept=got.kept()).rows == []
+    named = read(text, SALES, "csv", trailer=total[:3])
+    assert (named.rows, named.rejects) == (got.rows, [])
+    assert len(read(text, SALES, "csv", trailer="").rows) == 3
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["Shell,5\nEsso,7\nTotal,9\n", "Total,1\nMen,2\nTotal,3\n", "Shell,5\nEsso,7\nSumatra,12\n"],
+)
+def test_a_row_that_only_looks_like_a_total_loads(rows):
+    assert len(read(f"region,amount\n{rows}", SALES, "csv").rows) == 3
+
+
+def test_the_count_that_a_client_prints_is_no_row():
+    got = read("name\nAnn\nBo\n(2 rows)\n", schema_of(name="string"), "csv")
+    assert (got.column("name"), got.rejected) == (["Ann", "Bo"], [(4, None)])
+
+
+def test_a_total_is_found_among_small_files_that_are_read_together(lone_feed, monkeypatch):
+    monkeypatch.chdir(lone_feed.folder)
+    lone_feed.write("a.csv", "name,id\nAnn,1\n")
+    lone_feed.write("b.csv", "name,id\nBo,2\nCy,3\nTotal,5\n")
+    lone_feed.write("c.csv", "name,id\nDi,4\n")
+    config = f"""
+        source.file {{ format = csv, path = "{lone_feed.source}" }}
+        source.schema = [{{ name: name, type: string }}, {{ name: id, type: int }}]
+        destination.table = t
+    """
+    result = icefeed.Feed.from_string(config).run_once()
+    assert (result.rows_loaded, result.rows_rejected) == (4, 1)
