@@ -51,15 +51,11 @@ def row_tag(files: Sequence[SourceFile], stores: Stores) -> str | None:
 
 def largest_sheet(files: Sequence[SourceFile], stores: Stores) -> str | None:
     """Of the first workbook that has several."""
-    from icefeed.formats.workbooks.sheets import SeveralSheets, sheet_rows
+    from icefeed.formats.workbooks.sheets import largest_of_several
 
     def largest(member: Member) -> str | None:
         with streams.seekable(member.source, member.is_whole_file) as file:
-            try:
-                next(sheet_rows(file, None, Findings()), None)
-            except SeveralSheets as several:
-                return str(several.args[0])
-        return None
+            return largest_of_several(file)
 
     return _first(largest, files[:3], stores)
 
