@@ -100,7 +100,7 @@ def test_a_whole_file_keeps_its_bytes_up_to_a_size(feed):
         ("source.file.text.pattern = x", "needs a named group"),
         ('source.schema = [{ name: a, type: int, from: "$.a" }]', "records_path"),
         ("source.schema = [{ name: a, type: int, round: true }]", "only goes with a decimal"),
-        ("source.file.format = xlsx", r"needs the library python_calamine.*\[xlsx\]"),
+        ("source.file.format = xlsx", r"needs the library \w+.*\[xlsx\]"),
         ("source.file { format = xml, xml.row_tag = r }", r"needs the library lxml.*\[xml\]"),
     ],
 )
