@@ -86,7 +86,8 @@ class Parser:
             found.detect(format=format_)
             yield from self.other.chunks(member, from_path, found)
             return
-        blocks = utf_8_blocks(source, self._options.encoding, found)
+        is_export = self._options.dialect is not None and format_ == "csv"
+        blocks = utf_8_blocks(source, self._options.encoding, found, has_raw_bytes=is_export)
         if format_ == "json":
             yield from self.json.chunks(blocks, found)
             return
@@ -107,7 +108,7 @@ class Parser:
         if options.format == "xml":
             from icefeed.formats.xml import XmlReader
 
-            return XmlReader(options)
+            return XmlReader(options, schema)
         if options.format == "xlsx":
             from icefeed.formats.workbooks.reader import WorkbookReader
 
