@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from tests.formats.test_changes import typed_events
-from tests.support.changes import PLACEHOLDER, column, event, lines, with_schema
+from tests.support.changes import PLACEHOLDER, column, event, flattened, lines, with_schema
 from tests.support.many import Many
 from tests.support.processes import ROOT
 
@@ -79,6 +79,90 @@ def test_a_value_that_debezium_leaves_out_stays_and_a_null_does_not(feed):
     feed.write("5", lines(sent("u", 2, id=1, note="which event 3 left as it was")))
     feed.run()
     assert feed.rejects("code") == [("overtaken",)]
+
+
+NOW = 1_767_600_000_000
+HOUR = 3_600_000
+
+
+def in_binlog(id_, note, pos, millis=0, op="u", file="b.000002", **added):
+    place = {"source_file": file, "source_pos": pos, "source_ts_ms": NOW + millis}
+    return flattened(id_, note, op, **place, **added)
+
+
+def test_a_table_that_has_the_orders_of_an_earlier_release_carries_on(feed):
+    following(feed, "debezium")
+    feed.send_records("a", *(flattened(id_, "stored", "ud"[id_ > 10]) for id_ in range(1, 15)))
+    feed.run()
+    # As they were stored for in_binlog(pos=500), event(time=NOW, lsn=500), and a bare event.
+    earlier = f"""CASE WHEN %(id)s <= 5 OR %(id)s IN (11, 12) THEN 'm{NOW} b.a2 c500 m{NOW}'
+        WHEN %(id)s IN (9, 10) THEN 'm{NOW} a9' ELSE 'm{NOW} c500 a5' END"""
+    feed.sql("UPDATE {t} SET _change_order = " + earlier % {"id": "id"})
+    deletes = feed.sql_name("_deletes")
+    feed.sql(f"UPDATE {deletes} SET order_by._change_order = " + earlier % {"id": "key.id"})
+
+    newer = [
+        in_binlog(1, "newer", 600, -1000),
+        in_binlog(2, "newer", 4, HOUR, file="b.000001"),  # A failover came between.
+        in_binlog(3, "newer", 600, ts_ms=NOW + 1),
+        event("u", NOW + 1, 4, id=6, note="newer"),
+        event("u", NOW, 501, id=7, note="newer"),
+        flattened(9, "newer"),
+        in_binlog(11, "newer", 600, -1000),
+        event("c", NOW + 1, 600, id=13, note="newer"),
+    ]
+    older = [
+        in_binlog(4, "older", 400, 1000),
+        in_binlog(5, "older", 400, op="d"),
+        event("u", NOW - 1, 400, id=8, note="older"),
+        in_binlog(12, "older", 400),
+        event("u", NOW, 499, id=14, note="older"),
+    ]
+    feed.send_records("t+0+0000000020", *newer, *older, modified=NOW // 1000)
+    feed.send_records("t+0+0000000010", flattened(10, "older"), modified=NOW // 1000 - 1)
+    assert feed.run().rows_rejected == 0
+    assert feed.by_id("note") == {
+        **dict.fromkeys((1, 2, 3, 6, 7, 9, 11, 13), "newer"),
+        **dict.fromkeys((4, 5, 8, 10), "stored"),
+    }
+
+
+def test_an_event_whose_order_is_in_doubt_is_rejected_and_applies_once_it_has_ts_ms(feed):
+    def sent(id_, note, millis, lsn):
+        return flattened(id_, note, ts_ms=NOW + millis, lsn=lsn, source_ts_ms=NOW + lsn)
+
+    following(feed, "debezium")
+    feed.send_records(
+        "t+0+0000000050",
+        in_binlog(1, "first", 500),
+        flattened(2, "first"),
+        sent(3, "first", 9000, 1),
+        in_binlog(4, "kept", 500, 1000),
+        in_binlog(4, PLACEHOLDER, 600),
+        flattened(5, PLACEHOLDER, source_ts_ms=NOW),
+        flattened(5, None, "d", source_ts_ms=NOW),
+    )
+    after_failover = in_binlog(1, "last", 4, HOUR, file="b.000001")
+    feed.send_records("t+0+0000000060", after_failover, sent(3, "last", 5000, 2))
+    feed.send_records("a+1+0000000000", flattened(2, "last"))
+    feed.run()
+    assert feed.by_id("note") == {1: "first", 2: "first", 3: "first", 4: "kept"}
+    assert feed.rejected_ids() == [1, 2, 3]
+    assert sum("add ts_ms" in reason for (reason,) in feed.rejects("reason")) == 2
+
+    feed.send_records("t+0+0000000070", *(sent(id_, "last", 2 * HOUR, 3) for id_ in (1, 2, 3)))
+    feed.run()
+    assert feed.by_id("note") == {1: "last", 2: "last", 3: "last", 4: "kept"}
+
+
+@pytest.mark.long
+def test_partial_keeps_the_columns_that_dms_did_not_find_in_the_log(feed):
+    fields = "{ name: id, type: int }, { name: note, type: string }, { name: n, type: int }"
+    following(feed, "dms", "source.file.format = csv", f"source.schema = [{fields}]")
+    feed.write("LOAD00000001.csv", "1,a,5\n")
+    feed.write("20260105-100000000.csv", "U,1,,6\n")
+    feed.set("destination.partial = true").run()
+    assert feed.by_id("note", "n") == {1: ("a", 6)}
 
 
 @pytest.mark.long

@@ -1,5 +1,6 @@
 """The files of DMS and Debezium as changes, seen through `preview`. No Spark is needed."""
 
+import base64
 import io
 import json
 from datetime import UTC, date, datetime
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import icefeed
-from tests.support.changes import column, event, lines, with_schema
+from tests.support.changes import PLACEHOLDER, column, event, lines, with_schema
 
 LOAD, CHANGES = "LOAD00000001", "20260105-101700123"
 ID_AND_NOTE = "source.schema = [{ name: id, type: int }, { name: note, type: string }]"
@@ -55,10 +56,53 @@ def test_dms_csv_with_and_without_the_op_cell(preview, load, schema):
 
 def test_a_first_column_of_the_tables_own_is_not_taken_for_the_op(preview):
     schema = "source.schema = [{ name: id, type: string }, { name: note, type: string }]"
-    files = {f"{LOAD}.csv": "I,one\n", f"{CHANGES}.csv": "I,D,two\nX,V,five\nU,I\nI,U,six\n"}
+    files = {f"{LOAD}.csv": "I,one\nX,ten\n", f"{CHANGES}.csv": "I,D,two\nX,V,five\nU,I\nI,U,six\n"}
     found = preview("dms", "csv", files, schema)
-    assert in_order(found) == [("I", "I", "one"), ("I", "D", "two"), ("I", "U", "six")]
+    assert in_order(found) == [
+        *[("I", "I", "one"), ("I", "X", "ten")],
+        *[("I", "D", "two"), ("I", "U", "six")],
+    ]
     assert found.rejects["code"].to_pylist() == ["bad_value", "cell_count"]
+
+
+def dms_fields(*types):
+    fields = (f"{{ name: {name}, type: {type_} }}" for name, type_ in map(str.split, types))
+    return f"source.schema = [{', '.join(fields)}]"
+
+
+@pytest.mark.parametrize(
+    ("fields", "load", "rows"),
+    [
+        (("id string", "name string"), "I,k1,Ann\nI,k2,Bo\n", [("k1", "Ann"), ("k2", "Bo")]),
+        (("id int", "name string"), "I,1,Ann\n", [(1, "Ann")]),
+        (("name string", "id int"), "I,Ann,1\n", [("Ann", 1)]),
+    ],
+)
+def test_a_load_with_op_stays_in_place_after_the_table_gained_a_column(preview, fields, load, rows):
+    schema = dms_fields(*fields, "more string")
+    found = preview("dms", "csv", {f"{LOAD}.csv": load}, schema, "source.file.csv.ragged = allow")
+    assert in_order(found) == [("I", *row, None) for row in rows]
+
+
+def test_a_column_of_the_tables_own_may_be_all_i(preview):
+    schema = dms_fields("state string", "id int", "day date")
+    found = preview("dms", "csv", {f"{LOAD}.csv": "I,1,2026-01-05\nI,2,NULL\n"}, schema)
+    assert in_order(found) == [("I", "I", 1, date(2026, 1, 5)), ("I", "I", 2, None)]
+
+
+def test_a_load_whose_first_cell_may_be_either_fails_until_it_has_a_header(preview):
+    schema = dms_fields("state string", "id string", "more string")
+    rows = "I,new,k1\nI,old,k2\n"
+    (file,) = preview("dms", "csv", {f"{LOAD}.csv": rows}, schema).files
+    assert "give the file a header, with Op or without" in file.error
+    found = preview("dms", "csv", {f"{LOAD}.csv": "Op,state,id\n" + rows}, schema)
+    assert in_order(found) == [("I", "new", "k1", None), ("I", "old", "k2", None)]
+
+
+def test_a_dms_table_of_text_only_keeps_its_first_row(preview):
+    files = {f"{LOAD}.csv": "DE,Germany\nFR,France\n", f"{CHANGES}.csv": "U,FR,Gaul\n"}
+    found = preview("dms", "csv", files, "destination.keys = [_c0]")
+    assert in_order(found) == [("I", "DE", "Germany"), ("I", "FR", "France"), ("U", "FR", "Gaul")]
 
 
 def test_a_column_without_a_name_or_a_value_keeps_its_place(preview):
@@ -182,6 +226,123 @@ def test_a_value_has_the_type_that_its_events_schema_names(preview, added, writt
     after = with_schema(event("c", 2, id=2, x=written), added)
     found = preview("debezium", "json", {"a.json": lines(before, after)})
     assert found.rows["x"].to_pylist() == [None, value]
+
+
+def test_the_members_of_a_struct_are_decoded_too(preview):
+    members = [column("day", "int32", TIME + "Date"), column("sum", "bytes", DECIMAL, scale="0")]
+    sent = event("c", 1, id=1, x={"day": 1, "sum": "1500"})
+    described = with_schema(sent, column("x", "struct") | {"fields": members})
+    found = preview("debezium", "json", {"a.json": lines(described)})
+    assert found.rows["x"].to_pylist() == [{"day": date(1970, 1, 2), "sum": -2646732}]
+
+
+AMOUNT = 'source.fields = [{ name: x, type: "decimal(12,2)" %s }]'
+
+
+@pytest.mark.parametrize("format_", ["json", "parquet"])
+def test_a_decimal_that_the_file_calls_a_string_is_no_base64(preview, format_):
+    events = [event("c", 1, 1, id=1, x="1500"), event("c", 2, 2, id=2, x="15.5")]
+    if format_ == "json":
+        content = lines(*(with_schema(one, column("x", "string")) for one in events))
+    else:
+        content = parquet(events)
+    found = preview("debezium", format_, {"a": content}, AMOUNT % "")
+    assert found.rows["x"].to_pylist() == [1500, Decimal("15.5")]
+
+
+@pytest.mark.parametrize(
+    ("field", "written", "values"),
+    [
+        (AMOUNT, "1500", {"digits": 1500, "base64": Decimal("-26467.32")}),
+        (AMOUNT, "15E3", {"digits": 15000, "base64": Decimal("-26498.01")}),
+        (
+            "source.fields = [{ name: x, type: binary %s }]",
+            "deadbeef",
+            {"hex": bytes.fromhex("deadbeef"), "base64": base64.b64decode("deadbeef")},
+        ),
+    ],
+)
+def test_text_with_two_readings_is_rejected_until_a_format_tells(preview, field, written, values):
+    files = {"a": lines(event("c", 1, id=1, x=written), event("c", 2, id=2, x=None))}
+    (reject,) = preview("debezium", "json", files, field % "").rejects.to_pylist()
+    assert (reject["code"], "`format" in reject["reason"]) == ("ambiguous", True)
+    for format_, value in values.items():
+        found = preview("debezium", "json", files, field % f", format: {format_}")
+        assert found.rows["x"].to_pylist() == [value, None]
+
+
+def test_a_decimal_has_a_format_only_in_debeziums_events(preview):
+    with pytest.raises(icefeed.ConfigError, match=r"only goes with source\.changes = debezium"):
+        preview("dms", "json", {}, AMOUNT % ", format: base64")
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "word"),
+    [
+        ("MicroTimestamp", 9223372036825200000, "infinity"),
+        ("Timestamp", -9223372036832400, "-infinity"),
+        ("NanoTimestamp", 2**63 - 1, "infinity"),
+        ("Date", -2147472692, "infinity"),
+        ("ZonedTimestamp", "-infinity", "-infinity"),
+    ],
+)
+def test_infinity_leaves_the_column_its_type_and_may_be_called_null(preview, kind, written, word):
+    added = column("x", "string" if kind == "ZonedTimestamp" else "int64", TIME + kind)
+    events = (event("c", 1, id=1, x=written), event("c", 2, id=2, x=None))
+    files = {"a": lines(*(with_schema(one, added) for one in events))}
+    found = preview("debezium", "json", files)
+    assert pa.types.is_temporal(found.rows["x"].type)
+    assert f'null_values: ["{word}"]' in found.rejects["reason"][0].as_py()
+    for null in (word, written):
+        fields = f'source.fields = [{{ name: x, null_values: ["{null}"] }}]'
+        assert preview("debezium", "json", files, fields).rows["x"].to_pylist() == [None, None]
+
+
+BYTES = PLACEHOLDER.encode()
+
+
+@pytest.mark.parametrize(
+    ("type_", "written", "read"),
+    [
+        ("string", base64.b64encode(BYTES).decode(), PLACEHOLDER),
+        ("string", BYTES.hex(), PLACEHOLDER),
+        ("binary", BYTES.hex(), BYTES),
+        ("array, items: string", ["b68a35a7-17ad-35b3-af2a-ae46edb4545a"], [PLACEHOLDER]),
+        ("array, items: string", [base64.b64encode(BYTES).decode()], [PLACEHOLDER]),
+        ("array, items: int", list(BYTES), list(BYTES)),
+    ],
+)
+def test_each_spelling_of_the_placeholder_becomes_that_of_the_merge(preview, type_, written, read):
+    fields = f"source.fields = [{{ name: x, type: {type_} }}]"
+    found = preview("debezium", "json", {"a": lines(event("u", 1, id=1, x=written))}, fields)
+    (row,) = found.rows.to_pylist()
+    assert (row["x"], row["_change_order"][-2:]) == (read, " +")
+
+
+def of_table(table, op, **row):
+    sent = event(op, 1, **row)
+    return sent | {"source": sent["source"] | {"db": "shop", "table": table}}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        of_table("customers", "c", id=2, note="b"),
+        of_table("orders_paid", "c", id=2, sum=5),
+        of_table("orders_2", "c", id=1, note="b"),
+    ],
+)
+def test_a_file_with_events_of_two_tables_fails(preview, other):
+    events = lines(of_table("orders", "c", id=1, note="a"), other)
+    (file,) = preview("debezium", "json", {"a": events}, ID_AND_NOTE).files
+    assert "events of two tables, 'shop.orders' and" in file.error
+
+
+def test_a_row_may_move_between_the_partitions_of_a_table(preview):
+    moves = [("orders_eu", "c"), ("orders_eu", "d"), ("orders_us", "c")]
+    events = lines(*(of_table(table, op, id=1, note="a") for table, op in moves))
+    found = preview("debezium", "json", {"a": events}, ID_AND_NOTE)
+    assert in_order(found) == [("I", 1, "a"), ("D", 1, "a"), ("I", 1, "a")]
 
 
 def test_an_endless_time_is_rejected(preview):

@@ -35,3 +35,9 @@ def column(name, type_, semantic=None, **parameters):
 
 def lines(*events):
     return "".join(json.dumps(one) + "\n" for one in events)
+
+
+def flattened(id_, note, op="u", **added):
+    """Returns an event as `rewrite` flattens it, with these `add.fields`."""
+    fields = {"op": op, "deleted": str(op == "d").lower()} | added
+    return {"id": id_, "note": note} | {f"__{name}": value for name, value in fields.items()}

@@ -1,7 +1,9 @@
 """What `source.changes` stands for. It works on the raw tree, before that is validated."""
 
+import re
 from typing import Any
 
+from icefeed.config import values
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
 
 
@@ -17,11 +19,19 @@ def set_up_changes(raw: dict[str, Any]) -> list[str]:
     to.setdefault("order_by", CHANGE_ORDER.name)
     deletes, own = f"{CHANGE_OP.name} = 'D'", to.get("delete_when")
     to["delete_when"] = f"{deletes} OR (\n{own}\n)" if own else deletes
-    if str(source.get("schema", "infer")).lower() == "infer":
-        source.setdefault("new_fields", "add")  # The table follows the database's.
     if is_dms:
         # A full load that is written again could not undo the changes, so someone must decide.
         file.setdefault("on_overwrite", "skip")
         if isinstance(csv := file.setdefault("csv", {}), dict):
             csv.setdefault("null_values", ["NULL"])
+        if _are_unnamed(to.get("keys")) and "queue" not in source:
+            file.setdefault("header", "false")  # Or a first row of text would be taken for one.
     return []
+
+
+def _are_unnamed(keys: Any) -> bool:
+    """Whether the keys are columns of a file without a header, such as `_c0`."""
+    listed = values.listed(keys)
+    if not (isinstance(listed, list) and listed):
+        return False
+    return all(re.fullmatch(r"_c\d+", str(key)) for key in listed)

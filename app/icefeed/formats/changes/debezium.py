@@ -1,69 +1,79 @@
-"""Debezium's events: in their envelope, with or without a schema, or flattened.
+"""Debezium's events: in their envelope, with or without a schema, or flattened."""
 
-They are ordered by the time at which the connector sent them, and then by their place in the
-database's log. That place alone would drop every change after a failover has started a new log,
-and the database's own times put a snapshot after changes that it lacks.
-"""
-
-import base64
 import re
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from icefeed.formats.changes import connect
-from icefeed.formats.plan import Chunk, Findings
+from icefeed.formats.changes.orders import FINER_PLACE, INCOMPLETE, PLACE, Orders, Origin, millis
+from icefeed.formats.changes.placeholders import is_placeholder, placeholder_for
+from icefeed.formats.changes.tables import OneTable
+from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
 from icefeed.schema.text import BadRow, Code, shown
-from icefeed.schema.types import Struct
+from icefeed.schema.types import Field, Struct
 from icefeed.storage.files import SourceFile
 
-PLACEHOLDER = "__debezium_unavailable_value"
-INCOMPLETE = " +"
-"""Ends the order of an event that has the placeholder, and so of a row that has kept a value."""
-
-_PLACEHOLDERS = (
-    *(
-        PLACEHOLDER,
-        [PLACEHOLDER],
-        {PLACEHOLDER: PLACEHOLDER},
-        f'{{"{PLACEHOLDER}":"{PLACEHOLDER}"}}',
-    ),
-    *(_IN_BASE64 := base64.b64encode(PLACEHOLDER.encode()).decode(), [_IN_BASE64]),
-    list(map(str, PLACEHOLDER.encode())),
-)
 _OPS = {"r": "I", "c": "I", "u": "U", "d": "D"}
-_PLACE = (
-    *("file", "pos", "row", "lsn", "commit_lsn", "change_lsn", "event_serial_no"),
-    *("commit_scn", "scn", "ts_ms"),
-)
 _ADDED = re.compile(
     "__(op|deleted|ts_[mun]s|(source|transaction)_\\w+|table|db|schema|name|connector|version"
-    f"|snapshot|sequence|txId|xmin|gtid|server_id|{'|'.join(_PLACE)})"
+    f"|snapshot|sequence|txId|xmin|gtid|server_id|{'|'.join(PLACE)})"
 )
+_SENT = ("ts_ms", "ts_us", "ts_ns")
+_STORED_AND_READ = ("collection", *FINER_PLACE)
 _OF_KAFKA = {"key", "value", "topic", "partition", "offset", "timestamp", "headers"}
 _NO_EVENT = (
     "it has neither Debezium's `op` nor the `__op` or `__deleted` of a flattened event; without "
     "them, use destination.mode = upsert in place of source.changes"
 )
+_REWRITE = "delete.tombstone.handling.mode = rewrite"
+_LOST_DELETE = (
+    "it is a delete that the flattening has made a tombstone, which tells too little to apply it; "
+    f"delete the row yourself, and set the connector's {_REWRITE}"
+)
+_LONE_TOMBSTONE = (
+    "it is a tombstone, and no event beside it shows whether its delete was sent too; if events "
+    f"are flattened, set the connector's {_REWRITE}, and otherwise tombstones.on.delete = false"
+)
+
+
+class Tombstone(BadRow):
+    """A record without a value. The events around it tell whether it stands for a delete."""
+
+    def __init__(self) -> None:
+        super().__init__(None, _LONE_TOMBSTONE, Code.AMBIGUOUS)
+
+
+class _Event(NamedTuple):
+    op: str
+    row: Any
+    origin: Origin
 
 
 def is_event(names: set[str]) -> bool:
-    """By the names at the top of a record."""
+    """Whether a record with these names at its top is one of Debezium's."""
     is_wrapped = names == {"schema", "payload"}
     return is_wrapped or {"op", "after", "source"} <= names or bool({"__op", "__deleted"} & names)
 
 
 class Debezium:
-    def __init__(self, file: SourceFile, schema: Struct | None, found: Findings) -> None:
-        self._file = file
+    def __init__(
+        self, file: SourceFile, schema: Struct | None, found: Findings, is_typed: bool
+    ) -> None:
+        """`is_typed` says that the file's format tells text from numbers and from bytes."""
         self._schema = schema or Struct(())
         self._found = found
+        self._is_typed = is_typed
+        self._orders = Orders(file, found.member)
+        self._one_table = OneTable()
+        self._fields: dict[str, Field | None] = {}
         self._columns: Struct | None = None
         self._last_schema: Any = None
         # The rejects of a typed file do not keep its schema, so its ledger entry does.
         self._kinds: connect.Kinds = {}
+        self._key_names: list[str] = []
+        self._sends_deletes: bool | None = None
 
     def describe(self) -> None:
         found = self._found
@@ -88,42 +98,92 @@ class Debezium:
         found.own_schema = found.own_schema and self._columns
 
     def batch(self, chunk: Chunk) -> None:
-        """Each event is looked at."""
+        """Returns None, since each event must be looked at."""
 
     def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
-        event: Any = record["value"] if "value" in record and record.keys() <= _OF_KAFKA else record
+        is_in_kafka = "value" in record and record.keys() <= _OF_KAFKA
+        kafka = record if is_in_kafka else {}
+        payload: Any = record["value"] if is_in_kafka else record
         kinds = self._kinds
-        if isinstance(event, dict) and event.keys() == {"schema", "payload"}:
-            kinds, event = self._kinds_in(event["schema"]), event["payload"]
-        if event is None:
-            return None
-        if not isinstance(event, dict):
+        if _has_schema(payload):
+            kinds = self._kinds_in(payload["schema"])
+            payload = payload["payload"]
+        if payload is None:
+            return self._of_tombstone(kafka.get("key"), line)
+        if not isinstance(payload, dict):
             raise BadRow(None, _NO_EVENT, Code.BAD_VALUE)
-        op, row, time, source = _flattened(event) or _enveloped(event)
+        op, row, origin = self._event(payload)
         if op == "m":
             return None
+        if op == "d" and row is None and kafka.get("key"):
+            row, kinds = _key_row(kafka["key"])
         if op not in _OPS or not isinstance(row, dict):
-            what = "it truncates the table" if op == "t" else f"its `op` is {shown(op)}"
-            raise BadRow(None, f"{what}, and it has no row to apply", Code.BAD_VALUE)
-        place = [_sortable(source[key]) for key in _PLACE if source.get(key) is not None]
-        if (time := time or source.get("ts_ms")) is None:
-            time, place = self._file.modified_micros // 1000, [*place, _sortable(line)]
-        values = {
-            name: connect.decoded(value, kinds.get(name), self._field(name), name)
-            for name, value in row.items()
-        }
-        order = " ".join([_sortable(time), *place])
-        order += INCOMPLETE * (op != "d" and any(value in _PLACEHOLDERS for value in row.values()))
-        return values | {CHANGE_OP.name: _OPS[op], CHANGE_ORDER.name: order}
+            raise BadRow(None, _why_no_row(op, row), Code.BAD_VALUE)
+        values, is_complete = self._values(row, kinds)
+        key = tuple([str(row[name]) for name in self._key_names if name in row])
+        self._one_table.check(origin.source, row, key, op == "d")
+        order = self._orders.of(origin, key, line, kafka)
+        values[CHANGE_OP.name] = _OPS[op]
+        values[CHANGE_ORDER.name] = order if is_complete or op == "d" else order + INCOMPLETE
+        return values
 
-    def _field(self, name: str) -> Any:
-        return self._schema.field_for(name) if self._schema.reads(name) else None
+    def tombstone_fault(self) -> BadRow | None:
+        """Returns why the tombstones so far cannot be passed over, if they cannot."""
+        if self._sends_deletes is None:
+            return Tombstone()
+        return None if self._sends_deletes else BadRow(None, _LOST_DELETE, Code.AMBIGUOUS)
+
+    def finish(self) -> None:
+        if self._sends_deletes is False:
+            detail = f"the events lack `__deleted`; set the connector's {_REWRITE}"
+            self._found.note("deletes, not loaded", detail)
+
+    def _event(self, payload: dict[str, Any]) -> _Event:
+        is_flattened = "__op" in payload or "__deleted" in payload
+        event = _flattened(payload) if is_flattened else _enveloped(payload)
+        # Only `rewrite` keeps a flattened delete, and it adds `__deleted` to every event.
+        sends_deletes = not is_flattened or "__deleted" in payload or event.op == "d"
+        self._sends_deletes = self._sends_deletes or sends_deletes
+        return event
+
+    def _of_tombstone(self, key: Any, line: int) -> dict[str, Any]:
+        """Returns the delete that a tombstone stands for, if it has a key and follows an event."""
+        order = self._orders.after_all(line)
+        row, kinds = _key_row(key)
+        if self._sends_deletes or not (order and isinstance(row, dict) and row):
+            raise Tombstone
+        return self._values(row, kinds)[0] | {CHANGE_OP.name: "D", CHANGE_ORDER.name: order}
+
+    def _values(self, row: dict[str, Any], kinds: connect.Kinds) -> tuple[dict[str, Any], bool]:
+        """Returns the row as its fields take it, and whether it is without a placeholder."""
+        values = {}
+        is_complete = True
+        unstated = connect.TYPED if self._is_typed else connect.UNSTATED
+        for name, value in row.items():
+            field = self._fields[name] if name in self._fields else self._field(name)
+            if is_placeholder(value):
+                values[name] = placeholder_for(field, value)
+                is_complete = False
+            else:
+                values[name] = connect.decoded(value, kinds.get(name, unstated), field, name)
+        return values, is_complete
+
+    def _field(self, name: str) -> Field | None:
+        field = self._schema.field_for(name) if self._schema.reads(name) else None
+        if field:
+            self._fields[name] = field
+            if field.demanded:
+                self._key_names.append(name)
+        elif len(self._fields) < MOST_COLUMNS:
+            self._fields[name] = None
+        return field
 
     def _kinds_in(self, schema: Any) -> connect.Kinds:
-        """Every event repeats it."""
+        """Returns the kinds that an event's schema states. Every event repeats that schema."""
         if schema != self._last_schema:
             columns, self._last_kinds = connect.of_json_schema(schema)
-            self._last_schema, found = schema, self._found
+            self._last_schema = schema
+            found = self._found
             own = Struct(tuple(f for f in columns.fields if not _ADDED.fullmatch(f.name)))
             if own.fields:
                 self._columns = merged_struct(found.own_schema or Struct(()), own)
@@ -131,31 +191,51 @@ class Debezium:
         return self._last_kinds if schema else {}
 
 
-_Event = tuple[str, Any, Any, Mapping[str, Any]]
-"""Its operation, its row, when it was sent, and where it came from."""
+def _has_schema(record: Any) -> bool:
+    return isinstance(record, dict) and record.keys() == {"schema", "payload"}
+
+
+def _key_row(key: Any) -> tuple[Any, connect.Kinds]:
+    """Returns the columns in the key of a record of Kafka, and their kinds."""
+    if _has_schema(key):
+        return key["payload"], connect.of_json_schema(key["schema"])[1]
+    return key, {}
 
 
 def _enveloped(event: dict[str, Any]) -> _Event:
     if not isinstance(op := event.get("op"), str) or not {"after", "before", "source"} & {*event}:
         raise BadRow(None, _NO_EVENT, Code.BAD_VALUE)
     source = event.get("source")
+    source = source if isinstance(source, dict) else {}
+    if isinstance(transaction := event.get("transaction"), dict):
+        source = source | {"total_order": transaction.get("total_order")}
     row = event.get("before" if op == "d" else "after")
-    return op, row, event.get("ts_ms"), source if isinstance(source, dict) else {}
+    return _Event(op, row, Origin(source, millis(event), op == "r"))
 
 
-def _flattened(event: dict[str, Any]) -> _Event | None:
-    if not ("__op" in event or "__deleted" in event):
-        return None
-    added = {name[2:]: value for name, value in event.items() if _ADDED.fullmatch(name)}
+def _flattened(event: dict[str, Any]) -> _Event:
+    row = {}
+    added = {}
+    for name, value in event.items():
+        if name.startswith("__") and _ADDED.fullmatch(name):
+            added[name[2:]] = value
+        else:
+            row[name] = value
     op = "d" if str(added.get("deleted")).lower() == "true" else str(added.get("op") or "u")
-    row = {name: value for name, value in event.items() if not _ADDED.fullmatch(name)}
-    time = added.pop("ts_ms", None)
-    return op, row, time, {name.removeprefix("source_"): value for name, value in added.items()}
+    source = {name: row[f"__{name}"] for name in _STORED_AND_READ if f"__{name}" in row}
+    source |= {name.removeprefix("source_"): v for name, v in added.items() if name not in _SENT}
+    is_snapshot = op == "r" or str(source.get("snapshot") or "false").lower() != "false"
+    return _Event(op, row, Origin(source, millis(added), is_snapshot))
 
 
-def _sortable(value: object) -> str:
-    """A number at its end gets a letter for its length, so that text sorts as numbers do."""
-    text = str(value)
-    if ":" in text:  # SQL Server's are hexadecimal, and all of one length.
-        return text
-    return re.sub(r"0*(\d+)$", lambda found: chr(96 + len(found[1])) + found[1], text)
+def _why_no_row(op: str, row: Any) -> str:
+    if op == "t":
+        return "it truncates the table, and it has no row to apply"
+    if op in _OPS and isinstance(row, str):
+        return "its row is text, as MongoDB's is; have ExtractNewDocumentState flatten the events"
+    if op == "d":
+        return (
+            "it is a delete without `before`; give the table a REPLICA IDENTITY, or have the sink "
+            "write Kafka's `key` and `value`"
+        )
+    return f"its `op` is {shown(op)}, and it has no row to apply"

@@ -5,19 +5,24 @@ during a load after it, with their earlier times. Changes are in the order of th
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.errors import BrokenFile
+from icefeed.formats.changes.repeated_hours import repeated_hour
 from icefeed.formats.csv.dialect import Cells, Dialect
-from icefeed.formats.csv.header import UNNAMED, Names, unnamed
+from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, Names, unnamed
 from icefeed.formats.csv.layout import configured
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
 from icefeed.schema.text import BadRow, Code, moment, shown
-from icefeed.schema.types import Struct
+from icefeed.schema.types import STRING, Field, Scalar, Struct
+from icefeed.schema.values import fits
 from icefeed.storage.files import SourceFile
 
 HEAD_BYTES = 256 * 1024
@@ -44,12 +49,50 @@ def op_cell(head: bytes, file_name: str, options: FormatOptions, names: Names | 
         return OP
     if not FULL_LOAD.match(file_name):
         return UNNAMED_OP
-    dialect, rows, at = configured(options, Dialect(first[2].decode())), list[Cells](), 0
-    while len(rows) < _SAMPLED_ROWS and (row := dialect.record.match(head + b"\n", at)) and row[1]:
-        rows.append(dialect.cells(row[1]))
+    dialect = configured(options, Dialect(first[2].decode()))
+    return UNNAMED_OP if _load_has_op(_rows(head, dialect), names) else None
+
+
+def _rows(head: bytes, dialect: Dialect) -> Iterator[Cells]:
+    text = head + b"\n"
+    at = 0
+    while (row := dialect.record.match(text, at)) and row[1]:
+        yield dialect.cells(row[1])
         at = row.end()
-    has_room = names is None or any(len(cells) - 1 in names.widths for cells in rows)
-    return UNNAMED_OP if has_room and all(cells[0] == b"I" for cells in rows) else None
+
+
+def _load_has_op(rows: Iterator[Cells], names: Names | None) -> bool:
+    """Whether a full load without a header has the operation's cell. Raises if that is in doubt."""
+    top = list(islice(rows, _SAMPLED_ROWS))
+    if not all(cells[0] == b"I" for cells in top):
+        return False
+    if names is None or any(len(cells) - 1 in names.widths for cells in top):
+        return True
+    # Either the table's own first column is all I, or it has gained columns since the load.
+    fields = names.in_file
+    if not top or any(cells[0] != b"I" for cells in rows):
+        return False
+    if len(top) > 1 and [field for field in fields if field.demanded] == fields[:1]:
+        return True  # No two rows have one key.
+    fits_with_op = _fit([cells[1:] for cells in top], fields)
+    if fits_with_op != _fit(top, fields):
+        return fits_with_op
+    raise BrokenFile(
+        "each of its rows begins with I, which may be DMS's Op or a value of the table; give the "
+        "file a header, with Op or without, as DMS does with AddColumnName"
+    )
+
+
+def _fit(rows: list[Cells], fields: list[Field]) -> bool:
+    """Whether each cell is one that the field at its position takes."""
+    for cells in rows:
+        for cell, field in zip(cells, fields, strict=False):
+            text = (cell or b"").decode(errors="replace")
+            if not text or text in NULL_WORDS or field.type == STRING:
+                continue
+            if isinstance(field.type, Scalar) and not fits(text, field.type, field.format):
+                return False
+    return True
 
 
 class Dms:
@@ -58,7 +101,13 @@ class Dms:
         self._is_load = bool(FULL_LOAD.match(file.name))
         self._is_named = named = CHANGES.match(file.name)
         modified = moment(file.modified_micros)
-        self._time = _order("".join(named.groups()) if named else f"{modified:%Y%m%d%H%M%S%f}")
+        self._time = _order(f"{modified:%Y%m%d%H%M%S%f}")
+        if named:
+            digits = "".join(named.groups())
+            if hour := repeated_hour(digits, modified):
+                self._time = f"{_order(hour)} {self._time} {_order(digits)}"
+            else:
+                self._time = _order(digits)
         self._columns: Struct | None = None
 
     def describe(self) -> None:
@@ -99,6 +148,12 @@ class Dms:
             raise BadRow(OP, f"{shown(str(op))} is none of I, U and D", Code.BAD_VALUE)
         return row | {CHANGE_OP.name: str(op), CHANGE_ORDER.name: order}
 
+    def tombstone_fault(self) -> None:
+        """Returns None, since DMS sends each delete as a record."""
+
+    def finish(self) -> None:
+        """Does nothing, since the whole file shows no more than its records."""
+
     def _streamed(
         self, record: dict[str, Any], about: dict[str, Any], line: int
     ) -> dict[str, Any] | None:
@@ -110,6 +165,8 @@ class Dms:
             raise BadRow(None, reason, Code.BAD_VALUE)
         time = "".join(re.findall(r"\d", str(about.get("timestamp") or "")))
         order = _order(time) if time else self._order_of(line)
+        if time and (number := about.get("transaction-record-id")) is not None:
+            order += f" {number!s:0>10}"  # The changes of one transaction may have one time.
         return data | {
             CHANGE_OP.name: _STREAMED[operation],
             CHANGE_ORDER.name: _FIRST if operation == "load" else order,

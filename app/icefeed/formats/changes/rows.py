@@ -5,12 +5,15 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from icefeed.formats.changes.debezium import Debezium
+from icefeed.formats.changes.debezium import Debezium, Tombstone
 from icefeed.formats.changes.dms import Dms
-from icefeed.formats.plan import Chunk, Findings, FormatOptions, Reject
+from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions, Record, Reject
 from icefeed.schema.text import BadRow
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
+
+_MOST_UNJUDGED = 10_000
+"""So many tombstones may wait for an event that shows what they mean."""
 
 
 class Tool(Protocol):
@@ -25,6 +28,12 @@ class Tool(Protocol):
     def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
         """None if it changes no row. May raise BadRow."""
 
+    def tombstone_fault(self) -> BadRow | None:
+        """Returns why the tombstones so far cannot be passed over, if they cannot."""
+
+    def finish(self) -> None:
+        """Notes what only the whole file has shown."""
+
 
 def change_rows(
     chunks: Iterator[Chunk],
@@ -33,36 +42,61 @@ def change_rows(
     file: SourceFile,
     found: Findings,
 ) -> Iterator[Chunk]:
-    """The chunks as they are, unless the files hold changes."""
+    """Yields the chunks as changes, or as they are unless the files hold changes."""
     if options.changes is None:
         yield from chunks
         return
-    tool: Tool = Dms(file, found) if options.changes == "dms" else Debezium(file, schema, found)
+    tool: Tool
+    if options.changes == "dms":
+        tool = Dms(file, found)
+    else:
+        tool = Debezium(file, schema, found, is_typed=options.format in TYPED_FORMATS)
     passed_over = 0
+    tombstones: list[Record] = []
     for chunk in chunks:
         tool.describe()
-        changes = _changes(chunk, tool)
+        changes = _changes(chunk, tool, tombstones)
         passed_over += chunk.length + len(chunk.refused) - changes.length - len(changes.refused)
         yield changes
+        fault = tool.tombstone_fault()
+        if fault is None:
+            tombstones.clear()
+        elif len(tombstones) >= _MOST_UNJUDGED:
+            passed_over -= len(tombstones)
+            yield Chunk.of_refused([Reject(record, fault) for record in tombstones])
+            tombstones.clear()
+    if tombstones and (fault := tool.tombstone_fault()):
+        passed_over -= len(tombstones)
+        yield Chunk.of_refused([Reject(record, fault) for record in tombstones])
     tool.describe()
+    tool.finish()
     if passed_over:
         found.note("tombstones and messages, which change no row", f"{passed_over:,}")
 
 
-def _changes(chunk: Chunk, tool: Tool) -> Chunk:
-    refused = [one for one in chunk.refused if one.record.text.strip() != b"null"]
+def _changes(chunk: Chunk, tool: Tool, tombstones: list[Record]) -> Chunk:
+    """Returns the chunk's changes, and adds its records without a value to `tombstones`."""
+    refused = []
+    for reject in chunk.refused:
+        if reject.record.text.strip() == b"null":
+            tombstones.append(reject.record)
+        else:
+            refused.append(reject)
 
     def row(position: int) -> Any:
         return tool.row(chunk.values(position), chunk.line(position))
 
     if (batch := tool.batch(chunk)) is not None:
         return Chunk(chunk.length, batch, chunk.record, row, refused, chunk.lines)
-    rows, positions = [], []
+    rows = []
+    positions = []
     for position in range(chunk.length):
         try:
             if (one := row(position)) is not None:
                 rows.append(one)
                 positions.append(position)
+        except Tombstone:
+            tombstones.append(chunk.record(position))
         except BadRow as cause:
             refused.append(Reject(chunk.record(position), cause))
     return Chunk.of_rows(rows, lambda index: chunk.record(positions[index]), refused)

@@ -4,6 +4,7 @@ The change says what to do with whatever row is stored, so of that row only `ord
 """
 
 from icefeed.config.settings import Settings
+from icefeed.engines.spark.sql import change_orders
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import DELETES
@@ -114,6 +115,8 @@ def _step(columns: Struct, keying: Keying, settings: Settings) -> str:
     else:
         delete = _state("r.row", time, "true", "true", "true")
     is_late = f"s.latest IS NOT NULL AND ({time} IS NULL OR {time} < s.latest)"
+    if change_orders.are_in_use(settings):
+        is_late += f" OR {change_orders.is_before_bare(time, 's.latest')}"
     return f"CASE WHEN {is_late} THEN s WHEN r.deletes THEN {delete} ELSE {update} END"
 
 

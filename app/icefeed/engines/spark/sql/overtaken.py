@@ -10,18 +10,21 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 from icefeed.config.settings import Destination, Settings
+from icefeed.engines.spark.sql import change_orders
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
 from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
 from icefeed.engines.spark.sql.transform import DELETES, columns_of
 from icefeed.engines.spark.sql.vetting import refusals
 from icefeed.engines.spark.table import Limit
-from icefeed.formats.changes.debezium import INCOMPLETE
-from icefeed.schema.own_columns import CHANGE_ORDER, SOURCE_MODIFIED_AT
+from icefeed.formats.changes.orders import INCOMPLETE
+from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct, walk
 from icefeed.staging.positions import POSITION, ROW_BITS, RefusedRows
 
 _EARLIER, _DELETED_EARLIER, _NUMBER = (f"_icefeed_{n}" for n in ("earlier", "deleted", "number"))
+_NEWEST = "_icefeed_newest"
+_OVERTAKEN = "a newer record of its key has overtaken it"
 _AGAIN = "if its values are to apply, send them again"
 
 
@@ -50,10 +53,8 @@ def overtaken(
     found = list(_of_retried(bool(deleted), keying, destination, retried)) if retried.files else []
     if destination.partial and keying.order:
         found.append(_of_partial(columns_of(rows), keying, destination))
-    if settings.source.changes == "debezium" and destination.order_by == CHANGE_ORDER.name:
-        own, stored = keying.order_of("`new`"), keying.order_of("`old`")
-        is_late = f"{own} < {stored} AND endswith({stored}, '{INCOMPLETE}') AND NOT {DELETES}"
-        found.append((is_late, "it came after a newer event, which may have left out its values"))
+    if change_orders.are_in_use(settings):
+        found += _of_events(bool(deleted), keying, retried)
     limits = [Limit(when, None, f"{why}; {_AGAIN}", Code.OVERTAKEN) for when, why in found]
     if not limits:
         return []
@@ -65,6 +66,7 @@ def overtaken(
             keying.order_of("t"),
         )
         more += f", max({order}) {above} AS {_EARLIER}"
+        more += f", max({order}) OVER (PARTITION BY {', '.join(keying.key_of('t'))}) AS {_NEWEST}"
         more += f", max(IF({DELETES}, {order}, NULL)) {above} AS {_DELETED_EARLIER}"
     with sql.view(rows) as view:
         joined = f"""(SELECT *, {more} FROM {view} t) `new`
@@ -88,8 +90,7 @@ def _of_retried(
         is_known = f"({is_stored} OR {latest} IS NOT NULL)"
         # A record that ties with it may have come after it.
         is_behind = f"{own} <= {latest} OR ({own} IS NULL AND {is_known})"
-        reason = "a newer record of its key has overtaken it"
-        yield f"{is_retried} AND ({is_behind} OR {_is_before(own, _EARLIER)})", reason
+        yield f"{is_retried} AND ({is_behind} OR {_is_before(own, _EARLIER)})", _OVERTAKEN
         if has_deleted and retried.old_rejects:
             reason = "it is older than destination.keep_deletes_for, so its key may be deleted"
             yield f"{_among(retried.old_rejects)} AND NOT {is_known}", reason
@@ -99,6 +100,22 @@ def _of_retried(
     if when := destination.update_when:
         is_kept = f"{is_stored} AND NOT {DELETES} AND {enclosed(when)} IS NOT TRUE"
         yield f"{is_retried} AND {is_kept}", "destination.update_when keeps the stored row"
+
+
+def _of_events(has_deleted: bool, keying: Keying, retried: Retried) -> Iterator[tuple[str, str]]:
+    """Yields the conditions and reasons for Debezium's events."""
+    own = keying.order_of("`new`")
+    stored = keying.order_of("`old`")
+    latest = f"coalesce({stored}, {DELETED_AS_OF})" if has_deleted else stored
+    if retried.files:
+        is_behind = change_orders.is_before_bare(own, latest, or_ties=True)
+        yield f"{_among(retried.files)} AND {is_behind}", _OVERTAKEN
+    is_late = f"({own} < {stored} OR {change_orders.is_before_bare(own, stored)})"
+    yield (
+        f"{is_late} AND endswith({stored}, '{INCOMPLETE}') AND NOT {DELETES}",
+        "it came after a newer event, which may have left out its values",
+    )
+    yield from change_orders.doubts(own, f"greatest({latest}, {_NEWEST})")
 
 
 def _of_partial(columns: Struct, keying: Keying, destination: Destination) -> tuple[str, str]:

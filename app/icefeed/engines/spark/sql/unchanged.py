@@ -2,8 +2,8 @@
 
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.types import type_sql
-from icefeed.formats.changes.debezium import PLACEHOLDER
-from icefeed.schema.types import BIGINT, BINARY, INT, STRING, Array, Field, Map, Struct
+from icefeed.formats.changes.placeholders import AS_UUID, PLACEHOLDER
+from icefeed.schema.types import BIGINT, BINARY, INT, STRING, UUID, Array, Field, Map, Struct
 
 
 def is_unchanged(row: str, field: Field) -> str | None:
@@ -17,6 +17,8 @@ def is_unchanged(row: str, field: Field) -> str | None:
         spellings = [f"X'{PLACEHOLDER.encode().hex()}'"]
     elif isinstance(type_, Array) and type_.item.type in (STRING, BINARY):
         spellings = [f"CAST(array({text}) AS {type_sql(type_)})"]
+    elif isinstance(type_, Array) and type_.item.type == UUID:
+        spellings = [f"array('{AS_UUID}')"]
     elif isinstance(type_, Array) and type_.item.type in (INT, BIGINT):
         spellings = [f"CAST(array{tuple(PLACEHOLDER.encode())} AS {type_sql(type_)})"]
     elif isinstance(type_, Map) and type_.key.type == STRING:

@@ -1,0 +1,94 @@
+"""Conditions on the orders of Debezium's events, which formats/changes/orders.py describes."""
+
+from collections.abc import Iterator
+
+from icefeed.config.settings import Settings
+from icefeed.formats.changes.orders import (
+    BY_OFFSET,
+    BY_POSITION,
+    BY_SENDING,
+    INCOMPLETE,
+    SNAPSHOT,
+    UNTIMED,
+)
+from icefeed.schema.own_columns import CHANGE_ORDER
+
+_STATEMENT_MILLIS = 60_000
+"""By so much a later change may have an earlier time, since MySQL's is its statement's start."""
+_FILE_MILLIS = 24 * 3_600_000
+"""The same for the times of files, which may come late."""
+_ADD_TS_MS = "add ts_ms to the flattening's add.fields"
+
+
+def are_in_use(settings: Settings) -> bool:
+    is_debezium = settings.source.changes == "debezium"
+    return is_debezium and settings.destination.order_by == CHANGE_ORDER.name
+
+
+def is_before_bare(own: str, stored: str, or_ties: bool = False) -> str:
+    """Returns whether an event is older than a stored order that is a bare clock.
+
+    Any whole order sorts after such a one, so the event's own clock is compared with it. Where both
+    have a place in the log and no time of the connector's, the places are.
+    """
+    bare = f"replace({stored}, '{INCOMPLETE}', '')"
+    clock = _clock(own) if or_ties else f"concat({_clock(own)}, ' ~')"
+    before = "<=" if or_ties else "<"
+    has_places = f"startswith({own}, '{BY_POSITION}') AND size(split({bare}, ' ')) > 2"
+    is_new_log = f"NOT {_is_untimed(own)} AND {_time(clock)} > {_time(bare)} + {_STATEMENT_MILLIS}"
+    by_place = f"{_after_time(clock)} {before} {_after_time(bare)} AND NOT ({is_new_log})"
+    is_before = f"IF({has_places}, {by_place}, {clock} {before} {bare})"
+    return f"coalesce(NOT contains({stored}, '|') AND {is_before}, false)"
+
+
+def doubts(own: str, newest: str) -> Iterator[tuple[str, str]]:
+    """Yields conditions, with their reasons, for an event that sorts before the newest of its key
+    although something else shows it to be later."""
+    is_late = f"{own} < {newest}"
+    are_sent = f"startswith({own}, '{BY_SENDING}') AND startswith({newest}, '{BY_SENDING}')"
+    is_further = f"{_after_time(_clock(own))} > {_after_time(_clock(newest))}"
+    yield (
+        f"{is_late} AND {are_sent} AND {is_further} AND {_made(own)} > {_made(newest)}",
+        "the connector sent it before another event of its key, which the database made earlier; "
+        "the connector's clock may have gone back",
+    )
+    times = _time(_clock(own)), _time(_clock(newest))
+    streams = [f"substring_index({order}, ' ', 2)" for order in (own, newest)]
+    are_offsets = f"startswith({own}, '{BY_OFFSET}') AND startswith({newest}, '{BY_OFFSET}')"
+    may_be_later = f"({_is_untimed(own)} OR {times[0]} >= {times[1]})"
+    yield (
+        f"{is_late} AND {are_offsets} AND {streams[0]} != {streams[1]} AND {may_be_later}",
+        f"its key has events in two partitions, whose offsets tell no order; {_ADD_TS_MS}",
+    )
+    leeway = f"""CASE WHEN {_is_untimed(own)} OR {_is_untimed(newest)} THEN {_FILE_MILLIS}
+        WHEN contains({newest}, '{SNAPSHOT}|') THEN 0 ELSE {_STATEMENT_MILLIS} END"""
+    yield (
+        f"{is_late} AND NOT ({are_sent}) AND {times[0]} > {times[1]} + {leeway}",
+        "another event of its key has an earlier time but a later place, as when a failover starts "
+        f"a new log; {_ADD_TS_MS}",
+    )
+
+
+def _clock(order: str) -> str:
+    return f"substring_index(substring_index({order}, '|', 2), '|', -1)"
+
+
+def _is_untimed(order: str) -> str:
+    return f"contains({order}, '|{UNTIMED}')"
+
+
+def _time(clock: str) -> str:
+    return _number(f"substring_index({clock}, ' ', 1)")
+
+
+def _made(order: str) -> str:
+    """Returns the database's time, which ends the clock."""
+    return _number(f"substring_index({_clock(order)}, ' ', -1)")
+
+
+def _number(word: str) -> str:
+    return f"try_cast(substring({word}, 2) AS BIGINT)"
+
+
+def _after_time(clock: str) -> str:
+    return f"substring({clock}, instr({clock}, ' '))"

@@ -1,0 +1,49 @@
+"""The placeholder that Debezium sends for a large value that an update has left as it was."""
+
+import base64
+import json
+from typing import Any
+
+from icefeed.schema.text import Blob
+from icefeed.schema.types import BINARY, STRING, UUID, Array, Field, Type
+
+PLACEHOLDER = "__debezium_unavailable_value"
+AS_UUID = "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
+"""The name-based UUID of the placeholder, which stands in an array of UUIDs."""
+
+_AS_BASE64 = base64.b64encode(PLACEHOLDER.encode()).decode()
+_WORDS = (PLACEHOLDER, _AS_BASE64, PLACEHOLDER.encode().hex(), AS_UUID)
+_ARRAYS = [*([word] for word in _WORDS), list(map(str, PLACEHOLDER.encode()))]
+_HSTORE = {PLACEHOLDER: PLACEHOLDER}
+_TEXTS = frozenset(
+    [
+        *_WORDS,
+        *(json.dumps([word]) for word in _WORDS),
+        json.dumps(_HSTORE, separators=(",", ":")),
+    ]
+)
+
+
+def is_placeholder(value: Any) -> bool:
+    if isinstance(value, str):
+        return value in _TEXTS
+    if isinstance(value, list):
+        return value in _ARRAYS
+    return isinstance(value, dict) and value == _HSTORE
+
+
+def placeholder_for(field: Field | None, written: Any) -> Any:
+    """Returns the spelling of the placeholder that the merge knows for the field's type."""
+    return written if field is None else _spelled(field.type, written)
+
+
+def _spelled(type_: Type, written: Any) -> Any:
+    if type_ == STRING:
+        return PLACEHOLDER
+    if type_ == BINARY:
+        return Blob(_AS_BASE64)
+    if type_ == UUID:
+        return AS_UUID
+    if isinstance(type_, Array) and type_.item.type in (STRING, BINARY, UUID):
+        return [_spelled(type_.item.type, written)]
+    return written
