@@ -63,6 +63,17 @@ def test_sheets_are_chosen_by_name_glob_or_position(kind):
             regions(data, sheet=missing)
 
 
+def test_a_sheet_that_goes_on_with_other_gaps_is_not_left_out():
+    data = workbook([HEADER, [None, 1], NORTH, NORTH], More=[[None, 2], [None, 3]])
+    with pytest.raises(BrokenFile, match="several sheets"):
+        regions(data)
+
+
+def test_each_sheet_with_cells_has_its_own_trailer():
+    data = workbook([HEADER, NORTH, ["End"]], Empty=[], Last=[HEADER, SOUTH, ["End"]])
+    assert regions(data, sheet="*", trailer="End") == ["North", "South"]
+
+
 def test_a_reject_names_its_sheet_and_archive():
     with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
         archive.writestr("a.xlsx", workbook([HEADER, NORTH], Feb=[HEADER, ["South", "?"]]))
@@ -70,7 +81,7 @@ def test_a_reject_names_its_sheet_and_archive():
     assert (got.members, got.rejected) == (["a.xlsx/Feb"], [(2, "amount")])
 
 
-@pytest.mark.parametrize("keeps_text", ["true"])
+@pytest.mark.parametrize("keeps_text", ["true", "false"])
 def test_the_rejects_of_several_sheets_are_retried(feed, keeps_text):
     feed.set('source.file { format = xlsx, xlsx.sheet = "*" }')
     feed.set(f"destination.rejects.keep_text = {keeps_text}")

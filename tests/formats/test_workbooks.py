@@ -165,6 +165,9 @@ def test_a_number_format_says_what_a_number_is(kind):
         (Formatted(120, "#,##0.00 USD"), "120"),
         (Formatted(120, "[Red]General"), "120"),
         (Formatted(120, "0.00E+00"), "120"),
+        (Formatted(120, "Standard"), "120"),
+        (Formatted(120, "0 hrs"), "120"),
+        (Formatted(46027, "yyyy-mm-dd 00:00:00"), "2026-01-05"),
     ]
     assert cells([cell for cell, _ in expected], "string", kind) == [text for _, text in expected]
 
@@ -174,7 +177,9 @@ def test_days_before_march_1900_are_counted_as_their_writer_does():
     assert cells(early, "date") == cells(early, "date", "ods") == early
     moment = datetime.fromisoformat("1899-07-04T10:30")
     assert cells([moment], "timestamp_ntz") == [moment]
-    assert cells([Formatted(60, "yyyy-mm-dd")], "string") == ["error_cell"]
+    no_days = [Formatted(60, "yyyy-mm-dd"), Formatted(0, "yyyy-mm-dd")]
+    assert cells(no_days, "string") == ["error_cell", "error_cell"]
+    assert cells(no_days, {"type": "date", "null_values": ["#DAY 0!"]}) == ["error_cell", None]
 
     def saved_by(program):
         version = f'<fileVersion appName="{program}"/><workbookPr'

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -22,8 +22,8 @@ from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Recor
 from icefeed.formats.workbooks.book import (
     MOST_CELLS,
     MOST_CHARACTERS,
+    DeclaredTable,
     Row,
-    Sheet,
     too_large,
     too_many_cells,
 )
@@ -74,7 +74,11 @@ class WorkbookReader:
                     found.detect(**of_book, within=member.name)
                 if book.day_zero != USUAL_DAY_ZERO:
                     found.detect(days_later=(book.day_zero - USUAL_DAY_ZERO).days)
-                yield from self._of_sheet(sheet, budget, from_path, found)
+                rows = budget.counted(sheet.rows())
+                first = list(islice(rows, 1))
+                if first or not choice.is_by_pattern:  # An empty one needs no trailer.
+                    rows = chain(first, rows)
+                    yield from self._of_sheet(rows, sheet.tables(), budget, from_path, found)
 
     def again(
         self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
@@ -87,16 +91,19 @@ class WorkbookReader:
         return self._with_text_cells(chunk, columns, detected["left"])
 
     def _of_sheet(
-        self, sheet: Sheet, budget: "_Budget", from_path: Collection[str], found: Findings
+        self,
+        rows: Iterator[Row],
+        tables: Sequence[DeclaredTable],
+        budget: "_Budget",
+        from_path: Collection[str],
+        found: Findings,
     ) -> Iterator[Chunk]:
         options = self._options
-        rows = budget.counted(sheet.rows())
         if skipped := options.skip_rows:
             rows = (row for row in rows if row.line > skipped)
         if options.trailer:
             rows = without_trailer(rows, options.trailer, found)
         top = top_rows(rows)
-        tables = sheet.tables()
         layout = sheet_layout(top, tables, options, self._known(from_path), found)
         if layout is None:
             return

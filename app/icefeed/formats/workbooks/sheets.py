@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
 from itertools import chain
 from typing import Any
 from zipfile import ZipFile
@@ -95,7 +94,7 @@ def chosen_sheets(book: Book, choice: Choice) -> Iterator[Sheet]:
     # Going on past the last of them lets the checksum of an .ods be checked.
     for sheet in book.sheets():
         if choice.names is None or sheet.name in choice.names:
-            yield replace(sheet, rows=partial(_readable_rows, sheet))
+            yield sheet
 
 
 def largest_of_several(file: Any) -> str | None:
@@ -106,11 +105,6 @@ def largest_of_several(file: Any) -> str | None:
         except SeveralSheets as several:
             return str(several.args[0])
     return None
-
-
-def _readable_rows(sheet: Sheet) -> Iterator[Row]:
-    with unreadable_as("a workbook"):
-        yield from sheet.rows()
 
 
 @dataclass(frozen=True)
@@ -127,6 +121,8 @@ class _Look:
     """Whether that row names all fields, or nothing but fields."""
     shape: tuple[type, ...]
     """The types of the values that most rows have."""
+    shapes: set[tuple[type, ...]]
+    """Those of each row below that header."""
 
 
 def _with_the_data(book: Book, known: Names | None, found: Findings) -> list[str]:
@@ -159,7 +155,7 @@ def _is_beside_the_data(other: _Look, data: _Look, known: Names | None) -> bool:
     if is_prose and data.widest > 1 and (known is None or len(known.in_file) > 1):
         return True
     names_few = other.names <= 1 and other.names < data.names
-    return data.has_header and names_few and other.shape != data.shape
+    return data.has_header and names_few and other.shape not in data.shapes | {data.shape}
 
 
 def _look_at(sheet: Sheet, known: Names | None) -> _Look | None:
@@ -170,17 +166,21 @@ def _look_at(sheet: Sheet, known: Names | None) -> _Look | None:
     shapes = [tuple(type(cell) for cell in row.cells if cell is not None) for row in top]
     names = 0
     has_header = False
+    below = 0
     if known:
-        header = max((header_cells(row.cells) for row in top[:_MOST_TITLE_ROWS]), key=known.count)
+        candidates = [header_cells(row.cells) for row in top[:_MOST_TITLE_ROWS]]
+        header = max(candidates, key=known.count)
         names = known.count(header)
         has_header = known.are_all(header)
+        below = candidates.index(header) + 1
     cells = 0
     for row in chain(top, rows):
         cells += len(row.cells)
         if cells > _MOST_COUNTED_CELLS:
             break
     usual = Counter(reversed(shapes)).most_common(1)[0][0]
-    return _Look(sheet.name, cells, max(map(len, shapes)), names, has_header, usual)
+    widest = max(map(len, shapes))
+    return _Look(sheet.name, cells, widest, names, has_header, usual, set(shapes[below:]))
 
 
 def _note_hidden(names: Iterable[str], found: Findings) -> None:

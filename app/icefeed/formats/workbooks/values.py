@@ -23,6 +23,8 @@ _KNOWN_ERROR = re.compile(
 _OTHER_ERROR = re.compile(r"#ERROR \((.*)\)!", re.DOTALL)
 _UNCLEAR_DAY = re.compile(r"#DAY (\S+)!")
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|general|e[+-]|\[(?!(?:h+|m+|s+)\])[^\]]*\]', re.IGNORECASE)
+_NOT_OF_TIME = re.compile(r"[0#?cfijklnoqruvwx]")
+_SURELY_OF_TIME = re.compile(r"yy|mmm|[hm]\W[ms]|s[.,]0|d\Wm|m\Wd")
 _MILLIS_A_DAY = 86_400_000
 _FIRST_OF_MARCH_1900 = 61
 _FAR_DAYS = (date.max - DAY_ZERO_OF_1904).days
@@ -55,8 +57,8 @@ def shown_by(format_id: int, code: str | None) -> Shows | None:
     letters = _LITERALS.sub("", code).partition(";")[0].lower()
     if "[" in letters:
         return Shows.DURATION
-    # Writers other than Excel leave a unit unquoted, as in `0.00 USD` or `0 days`.
-    if re.search(r"[0#?]", re.sub(r"s[.,]0+", "s", letters)):
+    # Writers other than Excel leave words unquoted, as in `0.00 USD` or `Standard`.
+    if _NOT_OF_TIME.search(letters) and not _SURELY_OF_TIME.search(letters):
         return None
     if "y" in letters or "d" in letters:
         return Shows.DATE
@@ -93,7 +95,7 @@ class Calendar:
         if shows == Shows.DURATION or (shows == Shows.CLOCK and days < _LONGEST_CLOCK_DAYS):
             return duration_text(span)
         if self.day_zero == USUAL_DAY_ZERO and span.days < _FIRST_OF_MARCH_1900:
-            if span.days == 0:  # It is a time without a day.
+            if span.days == 0 and days:  # It is a time without a day.
                 return duration_text(span)
             if self._is_unclear(span.days):
                 return f"#DAY {days:.15g}!"
@@ -107,9 +109,10 @@ class Calendar:
 
     def _is_unclear(self, day: int) -> bool:
         if self.early_days == EarlyDays.LIBREOFFICE:
-            return False
-        # Day 60 is Excel's 29 February 1900. Apache POI writes -1 for any day before 1900.
-        return day in (60, -1) or (day < 0 and self.early_days == EarlyDays.EXCEL)
+            return day == 0
+        # Excel shows 60 as 29 February 1900, and 0 as 0 January. Apache POI writes -1 for any day
+        # before 1900.
+        return day in (60, 0, -1) or (day < 0 and self.early_days == EarlyDays.EXCEL)
 
 
 def duration_text(span: timedelta) -> str:
@@ -136,6 +139,9 @@ def fault_of(value: str) -> tuple[str, Code] | None:
         return "is a formula without a result; open the workbook and save it", Code.ERROR_CELL
     if _KNOWN_ERROR.fullmatch(value) or _OTHER_ERROR.fullmatch(value):
         return "is an error; correct it, or add it to the field's `null_values`", Code.ERROR_CELL
+    if value == "#DAY 0!":
+        reason = "is no date, but often an empty one; add it to the field's `null_values`"
+        return reason, Code.ERROR_CELL
     if _UNCLEAR_DAY.fullmatch(value):
         reason = (
             "is a date before March 1900, where programs count days differently; have it written "

@@ -21,7 +21,8 @@ from icefeed.formats.workbooks.values import (
     shown_by,
 )
 
-MOST_XLS_BYTES = 100 * 1024**2
+MOST_XLS_BYTES = 80 * 1024**2
+"""With a number in every six bytes, a worker then stays well under 1 GB."""
 # An .xlsx with a password is a file of the old kind, with this stream in it.
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
 # The first record of a workbook, perhaps WRITEPROT, and then FILEPASS.
