@@ -9,7 +9,7 @@ _MODULES = {
     "azure": ("azure.identity", "azure.storage.blob", "azure.storage.queue"),
     "gcs": ("google.cloud.storage", "google.pubsub_v1"),
     "orc": ("pyorc",),
-    "xlsx": ("python_calamine", "xlrd"),
+    "xlsx": ("xlrd",),
     "xml": ("lxml",),
 }
 

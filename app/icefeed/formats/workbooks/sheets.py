@@ -15,7 +15,7 @@ from icefeed.formats.csv.header import Names
 from icefeed.formats.encodings import OLD_OFFICE
 from icefeed.formats.plan import Findings
 from icefeed.formats.typed_files import unreadable_as
-from icefeed.formats.workbooks.book import Book, Row, Sheet
+from icefeed.formats.workbooks.book import Book, Sheet
 from icefeed.formats.workbooks.layout import header_cells, top_rows
 from icefeed.formats.workbooks.ods import MANIFEST, OdsBook
 from icefeed.formats.workbooks.package import Package
@@ -190,10 +190,3 @@ def _note_hidden(names: Iterable[str], found: Findings) -> None:
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(shown, list(names)[:_MOST_NAMED]))
-
-
-def sheet_rows(file: Any, wanted: str | None, found: Findings) -> Iterator[Row]:
-    """The rows of the sheets that are to load."""
-    with opened(file) as book:
-        for sheet in chosen_sheets(book, choose(book, wanted, None, found)):
-            yield from sheet.rows()
