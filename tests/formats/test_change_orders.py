@@ -172,6 +172,11 @@ def test_dms_files_stay_in_order_when_the_clocks_go_back(day, files):
     assert_rising(*named, tool="dms", format_="csv")
 
 
+def test_dms_files_of_one_second_without_a_time_in_their_names_go_by_their_names():
+    files = (File(f"changes-{number}.csv", "U,1,a\nU,1,b\n") for number in (9, 10))
+    assert_rising(*files, tool="dms", format_="csv")
+
+
 def test_the_changes_of_one_transaction_in_a_dms_stream_go_by_their_number():
     about = {"record-type": "data", "operation": "update", "timestamp": "2026-01-05T10:00:00Z"}
     records = (

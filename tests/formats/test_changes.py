@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -97,6 +98,26 @@ def test_a_load_whose_first_cell_may_be_either_fails_until_it_has_a_header(previ
     assert "give the file a header, with Op or without" in file.error
     found = preview("dms", "csv", {f"{LOAD}.csv": "Op,state,id\n" + rows}, schema)
     assert in_order(found) == [("I", "new", "k1", None), ("I", "old", "k2", None)]
+
+
+def test_the_members_of_an_archive_of_dms_files_go_by_their_own_names(preview):
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr(f"t/{CHANGES}.csv", "U,1,last\n")
+        archive.writestr("t/20260105-091700999.csv", "U,2,other\nU,1,second\n")
+        archive.writestr(f"t/{LOAD}.csv", "I,1,first\n")
+    found = preview("dms", "csv", {"a.zip": out.getvalue()}, "destination.keys = [_c0]")
+    assert [note for _, _, note in in_order(found)] == ["first", "other", "second", "last"]
+
+
+def test_dms_files_that_mix_tables_fail(preview):
+    def record(table):
+        about = {"record-type": "data", "operation": "insert", "table-name": table}
+        return {"data": {"id": 1}, "metadata": about}
+
+    (file,) = preview("dms", "json", {"a": lines(record("a"), record("b"))}, ID_AND_NOTE).files
+    assert "events of two tables, 'a' and 'b'" in file.error
+    found = preview("dms", "csv", {"CDC_TXN-20260105101700.csv": "1,a\n"}, ID_AND_NOTE)
+    assert any("PreserveTransactions" in (file.error or "") for file in found.files)
 
 
 def test_a_dms_table_of_text_only_keeps_its_first_row(preview):

@@ -94,7 +94,9 @@ class Parser:
         if self._options.changes == "dms":
             head, blocks = streams.with_head(blocks, dms.HEAD_BYTES)
             names = self._csv.names(frozenset(from_path))
-            found.detect(op=(op := dms.op_cell(head, found.file.name, self._options, names)))
+            name = (member.name or found.file.name).rpartition("/")[2]
+            op = dms.op_cell(head, name, self._options, names)
+            found.detect(op=op)
             if op == dms.OP:  # The table may have a column `op` of its own.
                 blocks = chain([next(blocks).replace(b"Op", CHANGE_OP.name.encode(), 1)], blocks)
         elif declared:

@@ -14,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.changes.orders import sortable_path
 from icefeed.formats.changes.repeated_hours import repeated_hour
+from icefeed.formats.changes.tables import OneTable
 from icefeed.formats.csv.dialect import Cells, Dialect
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, Names, unnamed
 from icefeed.formats.csv.layout import configured
@@ -31,6 +33,7 @@ FULL_LOAD = re.compile(r"LOAD[0-9A-F]+\b")
 CHANGES = re.compile(r"(\d{8})-(\d{9,})\b")
 
 _FIRST = "0"
+_TRANSACTIONS = "CDC_TXN-"
 _OPS = ("I", "U", "D")
 _STREAMED = {"load": "I", "insert": "I", "update": "U", "delete": "D"}
 _FIRST_CELL = re.compile(rb'"?(Op|[IUD])"?([,;|\t])')
@@ -98,14 +101,23 @@ def _fit(rows: list[Cells], fields: list[Field]) -> bool:
 class Dms:
     def __init__(self, file: SourceFile, found: Findings) -> None:
         self._found = found
-        self._is_load = bool(FULL_LOAD.match(file.name))
-        self._is_named = named = CHANGES.match(file.name)
+        path = f"{file.url}/{found.member}" if found.member else file.url
+        name = path.rpartition("/")[2]
+        if name.startswith(_TRANSACTIONS):
+            raise BrokenFile(
+                "it mixes the changes of all tables; turn off the endpoint's PreserveTransactions"
+            )
+        self._is_load = bool(FULL_LOAD.match(name))
+        self._is_named = named = CHANGES.match(name)
         modified = moment(file.modified_micros)
-        self._time = _order(f"{modified:%Y%m%d%H%M%S%f}")
+        time = _order(f"{modified:%Y%m%d%H%M%S%f}")
+        # The + sorts before a line's number, which follows the time in earlier releases' orders.
+        self._time = f"{time} +{sortable_path(path)}"
+        self._one_table = OneTable()
         if named:
             digits = "".join(named.groups())
             if hour := repeated_hour(digits, modified):
-                self._time = f"{_order(hour)} {self._time} {_order(digits)}"
+                self._time = f"{_order(hour)} {time} {_order(digits)}"
             else:
                 self._time = _order(digits)
         self._columns: Struct | None = None
@@ -163,6 +175,8 @@ class Dms:
         if operation not in _STREAMED or not isinstance(data, dict):
             reason = f"{shown(operation)} is no change of one row; apply it to the table yourself"
             raise BadRow(None, reason, Code.BAD_VALUE)
+        table = {"schema": about.get("schema-name"), "table": about.get("table-name")}
+        self._one_table.check(table, data, (), operation == "delete")
         time = "".join(re.findall(r"\d", str(about.get("timestamp") or "")))
         order = _order(time) if time else self._order_of(line)
         if time and (number := about.get("transaction-record-id")) is not None:

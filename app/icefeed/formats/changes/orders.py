@@ -70,15 +70,14 @@ class Orders:
 
     def __init__(self, file: SourceFile, member: str | None) -> None:
         path = f"{file.url}/{member}" if member else file.url
-        folder, _, name = path.rpartition("/")
+        name = path.rpartition("/")[2]
         self._modified = sortable(file.modified_micros // 1000)
         self._offset: str | None = None
         if named := _OF_A_SINK.fullmatch(name):
             self._offset = f"{_word(named[1])} {sortable(named[2])}"
             self._file = f"{sortable(named[2])} {self._modified}"
         else:
-            numbers = map(sortable, _DIGITS.findall(folder))
-            self._file = f"{self._modified} {''.join(numbers)} {_word(name)}"
+            self._file = f"{self._modified} {sortable_path(path)}"
         self._seen: dict[Any, _Seen] = {}
         self._seen_before: dict[Any, _Seen] = {}
         self._latest = ""
@@ -181,6 +180,13 @@ def sortable(value: object) -> str:
     start = text.rstrip("0123456789")
     number = text[len(start) :]
     return start.replace("|", "_") + (_counted(number) if number else "")
+
+
+def sortable_path(path: str) -> str:
+    """Returns two words by which files of one time sort: their folders' numbers, and their name."""
+    folder, _, name = path.rpartition("/")
+    numbers = "".join(map(_counted, _DIGITS.findall(folder)))
+    return f"{numbers} {_word(name)}"
 
 
 def _position(source: Mapping[str, Any], made: Any) -> str:

@@ -52,5 +52,5 @@ class OneTable:
 def _several(first: tuple[str, ...], second: tuple[str, ...]) -> BrokenFile:
     return BrokenFile(
         f"it has events of two tables, {shown('.'.join(first))} and {shown('.'.join(second))}; "
-        "have the connector write each table to a topic and a folder of its own, or split the file"
+        "have each table written to a topic or stream and a folder of its own, or split the file"
     )
