@@ -1,12 +1,17 @@
 """What the messages of Pub/Sub and Event Grid say."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
+from google.api_core.exceptions import Aborted
 
 from icefeed.clouds.azure import notifications as of_azure
 from icefeed.clouds.gcs import notifications as of_gcs
+from icefeed.clouds.gcs.access import from_config
+from icefeed.clouds.gcs.pubsub import PubSub
 from icefeed.discovery.announcement import spellings
+from icefeed.errors import TransientError
 from tests.support.azure import HOST, encoded, event
 
 ATTRIBUTES = {
@@ -58,7 +63,7 @@ def test_event_grid_is_read_in_each_of_its_forms():
     ("name", "api", "kind"),
     [
         *(("BlobCreated", api, "created") for api in ("PutBlockList", "CopyBlob", "SftpCommit")),
-        *(("BlobCreated", api, "other") for api in ("CreateFile", "SftpCreate")),
+        *(("BlobCreated", api, "other") for api in ("CreateFile", "SftpCreate", "SftpWrite")),
         ("BlobRenamed", "RenameFile", "created"),
         ("BlobDeleted", "DeleteBlob", "removed"),
         ("BlobTierChanged", "SetBlobTier", "other"),
@@ -86,3 +91,13 @@ def test_only_a_blob_that_is_whole_is_a_file(name, api, kind):
 def test_what_is_not_understood_says_why(notification, words):
     assert notification.events == []
     assert words in notification.problem
+
+
+def test_a_pull_that_is_aborted_is_tried_again():
+    def pull(*_request, **_options):
+        raise Aborted("try again")
+
+    queue = PubSub("projects/p/subscriptions/s", from_config("http://127.0.0.1:1", {}))
+    queue._client = SimpleNamespace(pull=pull)
+    with pytest.raises(TransientError):
+        queue.receive(0, 10)

@@ -1,5 +1,6 @@
 import os
 from bisect import bisect_right, insort
+from types import SimpleNamespace
 
 import pytest
 
@@ -210,3 +211,19 @@ def test_by_name_a_late_file_that_is_young_is_not_lost_from_sight(folder, monkey
     folder.put("1/late")
     folder.put("4/0")
     assert new_names() == ["0"]
+
+
+def test_by_name_no_new_file_is_missed_where_a_slash_sorts_lowest(folder, monkeypatch):
+    def in_azures_order(_root, _enter, after=None):
+        files = (SourceFile(f"abfss://b/{key}", 1, 0, "e") for key in keys)
+        return (f for f in files if f.url.replace("/", "\0") > (after or "").replace("/", "\0"))
+
+    monkeypatch.setattr("icefeed.discovery.recent.FILES_BEFORE", 1)
+    keys = ["day/1", "day-old/1", "day-old/2", "day-old/3"]
+    settings = File.model_validate({"format": "csv", "ordered_by_name": "true"})
+    store = SimpleNamespace(list=in_azures_order)
+    listing = Listing(Folder("abfss://b/", ()), store, settings, lambda: folder.now)
+    listing.refresh(lambda _files: [])
+    keys.insert(1, "day/new")
+    listing.refresh(lambda files: [file for file in files if file.name == "new"])
+    assert [file.name for file in listing.backlog] == ["new"]

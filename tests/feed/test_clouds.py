@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from urllib.parse import parse_qs, urlsplit
 
 import grpc
 import pytest
@@ -158,6 +159,74 @@ def test_an_outage_of_pub_sub_is_ridden_out_and_a_denial_named(gcs_feed, monkeyp
     with on_log("answered 503", lambda: setattr(strict, "refusal", None)):
         feed.run()
     assert (feed.ids(), feed.status().backlog) == ([1], None)
+
+
+def test_a_pull_that_pub_sub_aborts_does_not_end_the_job(gcs_feed, monkeypatch):
+    feed, strict = gcs_feed, gcs_feed.cloud.strict
+    feed.upload("a", [1])
+    monkeypatch.setattr(strict, "refusal", grpc.StatusCode.ABORTED)
+    with on_log("aborted the call", lambda: setattr(strict, "refusal", None)):
+        feed.run()
+    assert feed.ids() == [1]
+
+
+def test_an_upload_over_sftp_loads_once_it_is_committed(azure_feed):
+    feed = azure_feed
+    for ids, api in (([1], "SftpWrite"), ([1, 2], "SftpCommit")):
+        feed.cloud.put(f"{feed.bucket}/in/a", lines_of(ids))
+        feed.send(encoded(event(feed.container, "in/a", api=api)))
+        assert not feed.run().set_aside
+    assert (feed.ids(), feed.is_done()) == ([1, 2], True)
+
+
+def test_a_copy_that_is_pending_loads_in_a_later_run_than_the_other_files(azure_feed, monkeypatch):
+    def as_pending(request, headers, body):
+        is_copy = request.method == "HEAD" and request.path.endswith("copy")
+        return (headers | {"x-ms-copy-status": "pending"} if is_copy else headers), body
+
+    feed = azure_feed
+    feed.upload("copy", [1])
+    feed.upload("whole", [2])
+    with monkeypatch.context() as patch:
+        patch.setattr(feed.cloud.gateway, "tamper", as_pending)
+        feed.run()
+    assert (feed.ids(), feed.is_done()) == ([2], False)
+    feed.run()
+    assert (feed.ids(), feed.is_done()) == ([1, 2], True)
+
+
+def test_an_append_blob_that_grows_is_unresolved_or_replaces_its_rows(azure_feed):
+    feed = azure_feed.set("destination.lineage = true")
+    blob = feed.cloud.client.get_blob_client(feed.container, "in/log")
+    blob.create_append_blob()
+    feed.send(encoded(event(feed.container, "in/log", blob_type="AppendBlob")))
+    feed.run()
+    for id_ in (1, 2):
+        blob.append_block(lines_of([id_]))
+        feed.run()
+    assert (feed.ids(), feed.status().state) == ([1], "unresolved")
+    feed.set("source.file.on_overwrite = replace").retry()
+    blob.append_block(lines_of([3]))
+    feed.run()
+    assert (feed.ids(), feed.status().is_well) == ([1, 2, 3], True)
+    blob.delete_blob()
+    assert ([one.outcome for one in feed.run().files], feed.is_done()) == (["gone"], True)
+
+
+def test_a_source_that_is_one_file_loads_where_listing_below_a_file_is_refused(
+    azure_feed, monkeypatch
+):
+    def below_a_file(request):
+        prefix = parse_qs(urlsplit(request.path).query).get("prefix", [""])[0]
+        return 409 if prefix.startswith(("in/a/", "other/")) else None
+
+    feed = azure_feed
+    feed.upload("a", [1])
+    monkeypatch.setattr(feed.cloud.gateway, "refuse", below_a_file)
+    feed.run(LISTING, f'source.file.path = "{feed.bucket}/in/a"')
+    assert feed.ids() == [1]
+    with pytest.raises(IcefeedError, match="answered 409"):
+        list(store_of(feed).list(f"{feed.bucket}/other", bool))
 
 
 def test_on_azure_two_schemes_and_an_encoded_name_are_one_file_and_a_folder_is_none(azure_feed):

@@ -20,13 +20,21 @@ HOST = "acct.dfs.core.windows.net"
 _CREDENTIAL = {"account_name": "acct", "account_key": AZURE_KEY}
 
 
-def event(container, key, name="BlobCreated", api="PutBlob", host="acct.blob.core.windows.net"):
+def event(
+    container,
+    key,
+    name="BlobCreated",
+    api="PutBlob",
+    host="acct.blob.core.windows.net",
+    blob_type="BlockBlob",
+):
     return {
         "subject": f"/blobServices/default/containers/{container}/blobs/{key}",
         "eventType": f"Microsoft.Storage.{name}",
         "eventTime": datetime.now(UTC).isoformat(),
         "data": {
             "api": api,
+            "blobType": blob_type,
             "eTag": '"0x8D4BCC2E4835CD0"',
             "contentLength": 0,
             "destinationUrl" if "Renamed" in name else "url": f"https://{host}/{container}/{key}",

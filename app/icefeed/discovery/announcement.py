@@ -8,7 +8,7 @@ from icefeed.discovery.queue import Event
 from icefeed.errors import FileDenied, FileOverwritten
 from icefeed.staging.receipts import FILE_FAULTS, FileResult, result_of
 from icefeed.storage.files import SourceFile
-from icefeed.storage.store import Store
+from icefeed.storage.store import StillCopying, Store
 
 
 @dataclass(slots=True)
@@ -21,6 +21,7 @@ class Announcement:
     is_certain: bool
     """Whether `file` is fit to be read, or has a `failure`."""
     failure: FileResult | None = None
+    is_being_copied: bool = False
 
     @classmethod
     def of(
@@ -37,11 +38,16 @@ class Announcement:
         for url in spellings(self.event):
             try:
                 found = _described(store, url, self.event)
+            except StillCopying:
+                self.is_being_copied = True
+                return
             except FILE_FAULTS as fault:
                 faults.append(fault)
                 continue
             if self.event.etag in (None, found.etag):
-                self.file = replace(found, modified_micros=self.file.modified_micros)
+                # The event of an object that grows has only the time of its beginning.
+                micros = found.modified_micros if self.event.may_grow else self.file.modified_micros
+                self.file = replace(found, modified_micros=micros)
                 break
         else:
             # Otherwise the event says enough for reading to find out what became of the file.

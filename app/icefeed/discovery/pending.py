@@ -4,6 +4,7 @@ SQS repeats and reorders messages, so duplicates are expected. A message is fini
 its files are recorded: a crash then costs a second delivery, where deleting first could lose one.
 """
 
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -17,12 +18,18 @@ from icefeed.discovery.queue import Event
 from icefeed.discovery.selection import Selection
 from icefeed.discovery.tally import REPEATED, Tally
 from icefeed.ledger.skips import TOO_OLD
+from icefeed.logs import log
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 
 # Two batches are held: the one in hand and the next.
 _FEWEST_HELD, _MOST_HELD = 100, 20_000
 _PARALLEL_LOOKS = 32
+_COPY_PAUSE_SECONDS = 30
+# No event tells that an append blob has grown. So its message is not deleted, and comes again at
+# an interval until the blob has rested for long.
+_WATCH_EVERY_SECONDS = 300
+_WATCH_FOR_SECONDS = 24 * 3600
 
 
 class PendingFiles:
@@ -103,11 +110,11 @@ class PendingFiles:
         self._waiting = [one for one in self._waiting if id(one) not in gone]
         if taken:
             self._in_hand[candidates.id] = taken
-        self._release(dropped)
+        self._finish(dropped)
         return candidates
 
     def recorded(self, candidates: Candidates) -> None:
-        self._release(self._in_hand.pop(candidates.id, []))
+        self._finish(self._in_hand.pop(candidates.id, []))
 
     def put_back(self) -> None:
         """The batch in hand will not be recorded."""
@@ -143,7 +150,47 @@ class PendingFiles:
         if unsure := [one for one in ripe if not one.is_certain]:
             with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
                 list(pool.map(lambda one: one.look_up(store), unsure))
+            self._put_off(unsure, now)
+            ripe = [one for one in self._waiting if one.ripe_at <= now]
         return sorted(ripe, key=lambda one: (one.file.modified_micros, one.file.url))
+
+    def _put_off(self, looked_up: Sequence[Announcement], now: float) -> None:
+        """Hands back the messages of files that are still being written, so that others load."""
+        put_off = set()
+        for one in looked_up:
+            age = max(now - one.file.modified_micros / 1e6, 0)
+            too_young_by = (self._settings.min_file_age_seconds or 0) - age
+            if one.is_being_copied:
+                log.warning("%s is still being copied, so it loads later.", one.file.url)
+                seconds = _COPY_PAUSE_SECONDS
+            elif one.event.may_grow and too_young_by > 0:
+                log.info("%s has grown too recently for source.file.min_file_age.", one.file.url)
+                seconds = min(math.ceil(too_young_by), _WATCH_EVERY_SECONDS)
+            else:
+                continue
+            self._release([one], seconds)
+            put_off.add(id(one))
+        self._waiting = [one for one in self._waiting if id(one) not in put_off]
+
+    def _finish(self, files: Sequence[Announcement]) -> None:
+        """Lets go of messages whose files need nothing more now."""
+        rested_micros = (time.time() - _WATCH_FOR_SECONDS) * 1e6
+        done, watched = [], []
+        for one in files:
+            if not one.event.may_grow or one.failure or one.file.modified_micros < rested_micros:
+                done.append(one)
+            elif self._settings.on_overwrite == "append":
+                log.warning(
+                    "%s is an append blob, and what is added to it will not load: with "
+                    "source.file.on_overwrite = append, its earlier rows would load again. Set "
+                    "that key to replace.",
+                    one.file.url,
+                )
+                done.append(one)
+            else:
+                watched.append(one)
+        self._release(done)
+        self._release(watched, _WATCH_EVERY_SECONDS)
 
     def _release(self, files: Sequence[Announcement], again_in_seconds: int = 0) -> None:
         with self._lock:

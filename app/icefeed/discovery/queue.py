@@ -54,6 +54,8 @@ class Event:
     decoded_key: str | None = None
     """What the key is if EventBridge encoded it after all; AWS does not say that it never does."""
     cloud: str = "s3"
+    may_grow: bool = False
+    """Whether more can be appended to the object without another event."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from heapq import nlargest
+from os.path import commonprefix
 
 from icefeed.storage.files import SourceFile
 
@@ -16,15 +17,14 @@ class Recent:
         self._root = root.rstrip("/")
         self._every_seconds = full_every_seconds
         self._full_at = 0.0
-        self._after = self._first_new = ""
+        self._after = self._start = ""
         self._last: list[str] = []
         self._before_last_folder: list[str] = []
 
     def begin(self, now: float) -> str | None:
         """The URL to list after, or None for a full listing."""
         self._last, self._before_last_folder = [], []
-        after = min(self._after, self._first_new[:-1] or self._after)
-        return after if after and now < self._full_at else None
+        return self._start if self._start and now < self._full_at else None
 
     def note(self, files: Sequence[SourceFile]) -> None:
         """In any order."""
@@ -40,4 +40,17 @@ class Recent:
             self._full_at, self._after = now + self._every_seconds, ""
         if len(self._before_last_folder) > FILES_BEFORE:
             self._after = self._before_last_folder[-1]
-        self._first_new = min((file.url for file in new), default="")
+        start = min([self._after, *(file.url[:-1] for file in new)])
+        wanted = [*self._last, *self._before_last_folder, *(file.url for file in new)]
+        self._start = _in_either_order(start, wanted)
+
+
+def _in_either_order(start: str, urls: Sequence[str]) -> str:
+    """Shortens `start` until the URLs that follow it also do so where `/` sorts lowest.
+
+    Azure's hierarchical namespace has that order: `day/a` comes before `day-old/a` there.
+    """
+    for url in urls:
+        if url > start and url.replace("/", "\0") < start.replace("/", "\0"):
+            start = commonprefix([start, url])  # noqa: RUF071 - by characters, not folders
+    return start

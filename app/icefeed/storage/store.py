@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from icefeed.errors import IcefeedError
+from icefeed.errors import IcefeedError, TransientError
 from icefeed.storage.files import SourceFile
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -17,6 +17,10 @@ NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 class FileInUse(IcefeedError):
     """A writer has the file open, so more may come."""
+
+
+class StillCopying(TransientError):
+    """The store is making this file as a copy of another, which may take days."""
 
 
 class Readable(Protocol):
@@ -40,7 +44,7 @@ class Store(Protocol):
         """The names of those right below it."""
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
-        """The file as it is now. Raises FileGone."""
+        """The file as it is now. Raises FileGone and StillCopying."""
 
     def open(self, file: SourceFile, offset: int = 0) -> AbstractContextManager[Readable]:
         """Read the very version that was found. FileGone may come as late as the exit."""

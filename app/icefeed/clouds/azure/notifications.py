@@ -3,6 +3,7 @@
 import base64
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,7 +17,7 @@ _KINDS: dict[str, Kind] = {
     "BlobRenamed": "created",
     "BlobDeleted": "removed",
 }
-_OF_AN_EMPTY_FILE = ("CreateFile", "SftpCreate")
+_OF_AN_UNFINISHED_FILE = ("CreateFile", "SftpCreate", "SftpWrite")
 _HIDDEN = re.compile(r"(^|/)[._]")
 
 
@@ -43,8 +44,8 @@ def _event(record: Any) -> Event:
                     raise NotUnderstood(
                         "a renamed folder does not announce its files; a backfill finds them"
                     )
-                is_begun = data.get("api") in _OF_AN_EMPTY_FILE
-                return checked_event(
+                is_begun = data.get("api") in _OF_AN_UNFINISHED_FILE
+                event = checked_event(
                     "azure",
                     "other" if is_begun else _KINDS.get(name, "other"),
                     name,
@@ -54,4 +55,5 @@ def _event(record: Any) -> Event:
                     record.get("eventTime") or record.get("time"),
                     unquote(key, errors="surrogateescape"),
                 )
+                return replace(event, may_grow=data.get("blobType") == "AppendBlob")
     raise NotUnderstood("it is not Event Grid's event of a blob, with a subject and data.url")

@@ -1,23 +1,25 @@
 """Blobs on Azure, with a hierarchical namespace or without. Both speak the Blob API."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from azure.core import MatchConditions
-from azure.core.exceptions import HttpResponseError
+from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 from azure.storage.blob import BlobPrefix, ContainerClient
 
 from icefeed.clouds.azure.access import AzureAccess
 from icefeed.clouds.azure.clients import client_options, code_of, connection_to, translated
 from icefeed.clouds.calls import Call
 from icefeed.clouds.ranged import RangedStore
-from icefeed.errors import FileDeleted, FileOverwritten, TransientError
+from icefeed.errors import FileDeleted, FileOverwritten
 from icefeed.schema.text import micros_of
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical
+from icefeed.storage.store import StillCopying
 
 _TO_READ = "the role Storage Blob Data Reader"
 _TO_WRITE = "the role Storage Blob Data Contributor"
@@ -56,7 +58,7 @@ class AzureStore(RangedStore):
         if _is_folder(found):
             raise FileDeleted
         if _is_unfinished(found):  # With a hierarchical namespace, a copy's start is announced.
-            raise TransientError(f"{url} is still being copied.", "azure")
+            raise StillCopying(f"{url} is still being copied.", "azure")
         return _described(url, found)
 
     def copy(self, file: SourceFile, url: str) -> bool:
@@ -95,11 +97,27 @@ class AzureStore(RangedStore):
     def _below(self, folder: str, start: str | None) -> Iterator[SourceFile]:
         bucket, prefix = bucket_and_key(folder)
         with _calling("list", folder, _TO_READ, on="bucket"):
-            for found in _container(self._access, bucket).list_blobs(
-                prefix or None, ["metadata", "copy"], start_from=start and bucket_and_key(start)[1]
-            ):
-                if not (_is_folder(found) or _is_unfinished(found)):
-                    yield _described(canonical(f"abfss://{bucket}/{found.name}"), found)
+            try:
+                for found in _container(self._access, bucket).list_blobs(
+                    prefix or None,
+                    ["metadata", "copy"],
+                    start_from=start and bucket_and_key(start)[1],
+                ):
+                    if not (_is_folder(found) or _is_unfinished(found)):
+                        yield _described(canonical(f"abfss://{bucket}/{found.name}"), found)
+            except HttpResponseError as error:
+                if error.status_code not in (400, 404, 409) or not self._leads_through_file(folder):
+                    raise
+
+    def _leads_through_file(self, folder: str) -> bool:
+        """Whether a step of the path is a file. A hierarchical namespace refuses to list it."""
+        bucket, prefix = bucket_and_key(folder)
+        for key in accumulate(prefix.split("/")[:-1], "{}/{}".format):
+            with suppress(ResourceNotFoundError):
+                blob = _container(self._access, bucket).get_blob_client(key)
+                if not _is_folder(blob.get_blob_properties()):
+                    return True
+        return False
 
     def _upload(self, draft: Path, url: str) -> None:
         with _calling("write", url, _TO_WRITE, on="bucket"), draft.open("rb") as content:

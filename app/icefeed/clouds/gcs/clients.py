@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import google.auth
-from google.api_core.exceptions import GoogleAPICallError, RetryError
+from google.api_core.exceptions import Aborted, GoogleAPICallError, RetryError
 from google.auth import exceptions
 from google.auth.credentials import AnonymousCredentials
 from google.cloud.storage.exceptions import DataCorruption
@@ -37,6 +37,8 @@ def credentials_of(access: GcsAccess) -> Any:
 def translated(call: Call, access: GcsAccess) -> Iterator[None]:
     try:
         yield
+    except Aborted as error:  # Its status is 409, but Pub/Sub's own client tries again.
+        raise call.passing("the service aborted the call") from error
     except GoogleAPICallError as error:
         said = str(error.message).split(": ", 1)[-1]  # It starts with the request.
         raise call.refused(error.code or 500, said, "bucket does not exist" in said) from error
