@@ -488,3 +488,12 @@ def test_the_example(feed, monkeypatch):
 def test_a_config_that_makes_no_sense(feed, lines, message):
     with pytest.raises(ConfigError, match=message):
         feed.set(lines).api()
+
+
+def test_status_counts_only_the_files_that_the_last_snapshot_read(feed):
+    deliver(in_folders(feed, "replace"), 1, a=[1])
+    feed.run()
+    deliver(feed, 2, a=[2])
+    deliver(feed, 3, a=[3])
+    feed.run()
+    assert (feed.ids(), feed.status().last_batch.files) == ([3], 1)

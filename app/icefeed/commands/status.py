@@ -32,7 +32,7 @@ from icefeed.ledger.entries import (
     unreplaced,
 )
 from icefeed.ledger.runs import Failure, Stop, runs_of
-from icefeed.ledger.skips import NOTHING_LEFT_OUT, why_left_out
+from icefeed.ledger.skips import NOTHING_LEFT_OUT, SUPERSEDED, why_left_out
 from icefeed.logs import counted
 from icefeed.schema.text import micros_of, moment
 from icefeed.staging.receipts import Outcome, described
@@ -257,9 +257,13 @@ def _waiting(survey: Survey, names: Callable[[str], bool]) -> list[Finding]:
 def _last_batch(records: Records) -> LastBatch | None:
     if not (number := records.ledger.entries().last_landed()):
         return None
-    columns = ("action", "recorded_at", "path_key", "rows_loaded", "rows_rejected")
+    columns = ("action", "recorded_at", "outcome", "reason", "rows_loaded", "rows_rejected")
     rows = records.ledger.reader.rows(columns, batch=[number])
-    at, files = moment(rows["recorded_at"][0].value), len(rows["path_key"].drop_null())
+    at = moment(rows["recorded_at"][0].value)
+    # A batch also has rows for a delivery as a whole, and for what its files take the place of.
+    is_other = is_one_of("outcome", Outcome.DELIVERED, Outcome.REPLACED)
+    is_other |= is_one_of("reason", SUPERSEDED)
+    files = len(rows.filter(pc.field("outcome").is_valid() & ~is_other))
     counts = total(rows, "rows_loaded"), total(rows, "rows_rejected")
     return LastBatch(number, rows["action"][0].as_py(), at, files, *counts)
 
