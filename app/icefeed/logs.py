@@ -43,6 +43,11 @@ def naming(feed: str | None) -> Iterator[None]:
         _feed.reset(before)
 
 
+def named_feed() -> str | None:
+    """Returns the name that `naming` has given this thread, if any."""
+    return _feed.get()
+
+
 def _with_feed(record: logging.LogRecord) -> bool:
     if feed := _feed.get():
         record.msg, record.args, record.feed = "%s: %s", (feed, record.getMessage()), feed

@@ -76,7 +76,7 @@ def test_a_bad_row_is_found_explained_and_retried(icefeed, loaded):
         assert re.search(line, out)
     assert re.search(r"loaded +2 +\d+ +2 +1 +0", out)
     out = icefeed("explain", feed.conf, "b")[1]
-    assert "1 row, 1 reject. `icefeed retry`" in out
+    assert f"1 row, 1 reject. `icefeed retry {feed.conf}`" in out
     assert str(2**40) in out
     status, out, _ = icefeed("verify", feed.conf)
     assert (status, out.splitlines()[-1]) == (1, "1 difference.")

@@ -96,7 +96,7 @@ def test_the_command_that_status_names_puts_new_content_aside_and_keeps_the_old_
     advice = next(s for s in icefeed("status", feed.conf)[1].splitlines() if "undo" in s)
     words = shlex.split(advice.split("`")[1])[1:]
     for files in ("1 file", "0 files"):  # To run it twice does no harm.
-        code, out, _ = icefeed(*({"CONF": feed.conf, "FILE": "a"}.get(w, w) for w in words))
+        code, out, _ = icefeed(*words)
         assert (code, out.startswith(f"Put aside {files}.")) == (0, True)
     assert (unresolved(feed), feed.ids(), feed.run().batch) == ([], [1], None)
 

@@ -156,7 +156,8 @@ def test_a_lost_catalog_is_refused_until_the_tables_are_adopted(processes, feed)
     (feed.warehouse / "catalog.db").unlink()
     feed.upload("b", [2])
     for _ in range(2):  # The first leaves an empty catalog behind.
-        assert "adopt CONF --tables" in processes.icefeed("run", feed.conf, "--once").succeed(1).log
+        log = processes.icefeed("run", feed.conf, "--once").succeed(1).log
+        assert f"adopt {feed.conf} --tables" in log
     processes.icefeed("adopt", feed.conf, "--tables").succeed()
     processes.icefeed("run", feed.conf, "--once").succeed()
     assert feed.ids() == [1, 2]

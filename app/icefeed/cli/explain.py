@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from icefeed.api import Event, Explanation, Feed, shown
+from icefeed.cli.advice import pasteable
 from icefeed.cli.options import (
     AsJson,
     FeedNames,
@@ -44,7 +45,7 @@ def explain(
 
 
 def _print(found: Explanation) -> None:
-    print(printable(found.path), printable(found.summary), sep="\n")
+    print(printable(found.path), printable(pasteable(found.summary)), sep="\n")
     if found.history:
         print()
         names = ["batch", "at", "action", "outcome", "bytes", "rows", "rejected", "notes"]
@@ -76,5 +77,5 @@ def _cells(event: Event) -> list[object]:
         event.action,
         outcome,
         *counts,
-        "; ".join(filter(None, notes)),
+        pasteable("; ".join(filter(None, notes))),
     ]

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from icefeed.api import Backlog, Finding, Group, RejectKind, Status, shown
-from icefeed.logs import counted, lasting
+from icefeed.cli.advice import pasteable
+from icefeed.logs import counted, lasting, naming
 
 Rows = list[list[str]]
 """A table, whose first row names the columns."""
@@ -27,7 +28,9 @@ def facts(found: Status) -> list[tuple[str, str]]:
         since = f"since {shown(failure.since)}: " if failure.since else ""
         said.append(("failing", since + _one_line(failure.error)))
     if found.unresolved:
-        ways = "Mend each as said below, exclude it, or run `icefeed undo CONF FILE --keep-rows`"
+        last = shlex.quote((found.unresolved[-1].path or "").rstrip("/"))
+        undo = f"`icefeed undo CONF {last} --keep-rows`"
+        ways = f"Mend each as said below, exclude it, or put it aside: {undo}"
         said.append(("unresolved", f"{_unresolved(found)}. {ways}"))
     said += [("unmet", why) for why in found.unmet]
     said += [("warning", warning) for warning in found.warnings]
@@ -56,7 +59,9 @@ def facts(found: Status) -> list[tuple[str, str]]:
     said.append(("backlog", _backlog(found.backlog) + since))
     if found.rolls_back_to:
         said.append(("rollback", f"as far back as {_ago(found.rolls_back_to)}"))
-    return said + [("metadata", url) for url in [found.metadata] if url]
+    if found.metadata:
+        said.append(("metadata", found.metadata))
+    return [(label, pasteable(text)) for label, text in said]
 
 
 def overview(feeds: list[Status]) -> Rows:
@@ -75,7 +80,10 @@ def fields(found: Status) -> Rows:
 
 
 def findings(title: str, some: list[Finding]) -> Rows:
-    rows = ([f.kind, f.path or "", ". ".join(filter(None, [f.detail, f.remedy]))] for f in some)
+    rows = (
+        [one.kind, one.path or "", pasteable(". ".join(filter(None, [one.detail, one.remedy])))]
+        for one in some
+    )
     return [[title, "file", "detail"], *rows]
 
 
@@ -108,13 +116,15 @@ def _line(found: Status) -> list[str]:
         causes.insert(0, _unresolved(found))
     if found.failure:
         causes = [found.failure.error]
+    with naming(found.job):
+        cause = pasteable(_one_line("; ".join(causes)))
     return [
         found.job,
         found.state,
         f"{_age(found.newest_file)} ago" if found.newest_file else "none",
         *(f"{count:,}" for count in counts),
         _backlog(found.backlog),
-        _one_line("; ".join(causes)),
+        cause,
     ]
 
 

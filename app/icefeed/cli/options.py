@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from icefeed.api import Feed, Feeds
+from icefeed.cli import advice
 from icefeed.cli.output import labelled
 from icefeed.config import values
 from icefeed.errors import ConfigError, IcefeedError
@@ -84,6 +85,7 @@ def read_feeds(
     names: list[str] | None,
     needs_source: bool = True,
 ) -> Feeds:
+    advice.name_config(conf)
     if conf is None:
         conf = Path(os.environ.get("ICEFEED_CONFIG") or _MOUNTED_CONFIG)
         if conf == _MOUNTED_CONFIG and not conf.exists():

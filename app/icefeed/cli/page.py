@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from icefeed.api import DAYS, STATES, RejectKind, Status, shown
 from icefeed.cli import facts
-from icefeed.logs import counted, printable, redacted
+from icefeed.logs import counted, naming, printable, redacted
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_KINDS = 20
@@ -45,7 +45,8 @@ def page(
     for at, one in enumerate(feeds):
         kinds = _kinds(rejects.get(one.job, []), conf, None if is_single else one.job)
         is_open = len(feeds) == 1 or not one.is_well or _has_set_aside(one)
-        body.append(_feed(one, at, kinds, is_open))
+        with naming(None if is_single else one.job):
+            body.append(_feed(one, at, kinds, is_open))
     return "<!doctype html>\n" + tostring(
         _tag("html", head, body, lang="en"), "unicode", method="html"
     )

@@ -18,6 +18,7 @@ from icefeed.cli.options import (
 )
 from icefeed.cli.output import print_facts, print_json, print_table
 from icefeed.cli.page import page
+from icefeed.logs import naming
 
 _MOST_SHOWN = 50
 
@@ -48,7 +49,8 @@ def status(
     found = list(feeds.status(*globs, since=start).values())
     if as_json or feeds.is_single or (names and len(found) == 1):
         for one in found:
-            (print_json if as_json else _print)(one)
+            with naming(None if feeds.is_single else one.job):
+                (print_json if as_json else _print)(one)
     else:
         columns, *rows = facts.overview(found)
         print_table(columns, rows)

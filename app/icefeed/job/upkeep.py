@@ -68,7 +68,7 @@ class FailedStep:
         if isinstance(self.error, NeedsSpark):
             return (
                 f"{self.table} was not {self.step}. That takes Spark, because {self.error}. "
-                "Run: icefeed maintain CONF --set engine=spark"
+                "Run `icefeed maintain CONF --set engine=spark`."
             )
         return f"{self.error} So {self.table} was not {self.step}."
 
