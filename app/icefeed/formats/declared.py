@@ -47,9 +47,9 @@ class DeclaredFile:
                 url_encoded=[at for at, one in enumerate(columns) if one.is_url_encoded],
                 has_header=self._has_header,
             )
-            if is_sample:
-                self._found.own_schema = Struct(tuple(Field(one.name, one.type) for one in columns))
-        return blocks if self._declared.records is None else self._counting_idle_lines(blocks)
+        if is_sample or self._declared.records is None:
+            return blocks
+        return self._counting_idle_lines(blocks)
 
     def counted(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         """Raises BrokenFile after the last chunk if the manifest gives another count."""
@@ -78,23 +78,21 @@ def declared_csv_reader(
     options: FormatOptions, schema: Struct | None, detected: dict[str, Any], keeps_unknown: bool
 ) -> CsvReader:
     """Returns the reader for a CSV file of which `DeclaredFile.csv_blocks` has taken note."""
+    named = None if schema and options.by_position else _named(detected["columns"], schema)
     if detected["has_header"]:
         if options.header is None and not options.skip_rows:
             options = replace(options, header=True)
-        return CsvReader(options, schema, keeps_unknown)
-    by_position = schema
-    if not (schema and options.by_position):
-        by_position = _in_order(detected["columns"], schema)
+        return _DeclaredReader(options, schema, keeps_unknown, named, [])
     options = replace(options, header=False)
-    return _DecodingReader(options, by_position, detected["url_encoded"])
+    return _DeclaredReader(options, named or schema, True, named, detected["url_encoded"])
 
 
-def _in_order(columns: Sequence[str], schema: Struct | None) -> Struct:
-    """Returns a field for each column, or the schema itself if it names none of them."""
+def _named(columns: Sequence[str], schema: Struct | None) -> Struct | None:
+    """Returns a field for each column, in order, or None if the schema names none of them."""
     names = Names(schema, ()) if schema else None
     spellings = [names.spelling(column) if names else None for column in columns]
     if schema and not any(spellings):
-        return schema
+        return None
     fields: dict[str, Field] = {}
     for position, (column, spelling) in enumerate(zip(columns, spellings, strict=True)):
         field = Field(column, STRING)
@@ -112,17 +110,28 @@ def _starts_with_names(head: bytes, columns: Sequence[Column]) -> bool:
     return _NOT_A_LETTER.sub("", line).lower() == _NOT_A_LETTER.sub("", names).lower()
 
 
-class _DecodingReader(CsvReader):
-    """Reads rows by position, and decodes the columns that are URL-encoded."""
+class _DeclaredReader(CsvReader):
+    """Gives the `named` columns their manifest's types, and decodes those that are URL-encoded."""
 
-    def __init__(self, options: FormatOptions, schema: Struct | None, encoded: list[int]) -> None:
-        super().__init__(options, schema, True)
+    def __init__(
+        self,
+        options: FormatOptions,
+        schema: Struct | None,
+        keeps_unknown: bool,
+        named: Struct | None,
+        encoded: list[int],
+    ) -> None:
+        super().__init__(options, schema, keeps_unknown)
+        self._named = named
         fields = schema.fed if schema else ()
         self._encoded = [fields[at].spellings[0] for at in encoded if at < len(fields)]
 
     def chunks(
         self, blocks: Iterator[bytes], from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
+        if self._named and found.file.declared:
+            pairs = zip(self._named.fields, found.file.declared.columns, strict=True)
+            found.own_schema = Struct(tuple(Field(one.name, column.type) for one, column in pairs))
         for chunk in super().chunks(blocks, from_path, found):
             for name in self._encoded:
                 found.note("URL-encoding, decoded", name)
