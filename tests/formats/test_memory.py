@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.formats.test_compression import zipped
 from tests.support.processes import ROOT
 from tests.support.writing import avro, avro_record, written
 
@@ -44,6 +45,26 @@ def deflated_zeros():
     return header + b"\x02" + length + block + b"s" * 16
 
 
+def zip_of_many(count):
+    """Its index lists one member again and again."""
+    one = zipped({"a": GOOD})
+    start, end = one.index(b"PK\1\2"), one.index(b"PK\5\6")
+    index = one[start:end] * count
+    return one[:start] + index + one[end : end + 12] + len(index).to_bytes(4, "little") + one[-6:]
+
+
+def in_root(content, attributes=b""):
+    return b"<all %s>%s</all>" % (attributes, content)
+
+
+def numbered(pattern, count):
+    return b"".join(pattern % number for number in range(count))
+
+
+ROW = b'<r id="1"/>'
+SPACES = b"".join(b' xmlns:a%d="%s"' % (number, b"u" * 2000) for number in range(30))
+DEFAULTS = b"<!DOCTYPE all [<!ATTLIST x %s>]>" % numbered(b' a%d CDATA "1"', 100)
+
 # The format, the content, and the rows and rejects that it gives, or None if it fails.
 CASES = {
     "commas": ("csv", lambda: b"id,v\n1,a\n" + b"," * (50 * MB) + b"x\n2,b\n", (2, 1)),
@@ -69,6 +90,25 @@ CASES = {
     ),
     "nulls": ("avro", endless_array, None),
     "block": ("avro", deflated_zeros, None),
+    "index of a zip": ("json", lambda: zip_of_many(3_000_000), None),
+    "index at the limit": ("json", lambda: zip_of_many(700_000), None),
+    "members": ("json", lambda: zipped({str(n): GOOD for n in range(10_000)}), (10_000, 0)),
+    "attributes": ("xml", lambda: b"<r %s/>" % numbered(b' a%d=""', 4_000_000), None),
+    "row of attributes": (
+        "xml",
+        lambda: b"<r>%s</r>" % (b"<a %s/>" % numbered(b' a%d=""', 30) * 250_000),
+        None,
+    ),
+    "row at the limit": ("xml", lambda: b'<r id="1">%s</r>' % (b"<a>1</a>" * 490_000), (1, 0)),
+    "long attribute": ("xml", lambda: b'<r v="%s"/>' % (b"a" * 60 * MB), (1, 0)),
+    "namespaces": ("xml", lambda: in_root(ROW * 30_000, SPACES), (30_000, 0)),
+    "names": ("xml", lambda: in_root(ROW + numbered(b"<a%d/>", 5_000_000)), None),
+    "defaults": ("xml", lambda: DEFAULTS + in_root(ROW + b"<x/>" * 45_000), (1, 0)),
+    "value after the rows": (
+        "xml $.total",
+        lambda: in_root(ROW * 1500 + b"<total>%s</total>" % (b"a" * 900_000)),
+        (1500, 0),
+    ),
 }
 
 

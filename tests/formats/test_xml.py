@@ -1,9 +1,14 @@
 """XML as programs and people write it."""
 
+import io
+
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import xml
+from icefeed.formats.compression import members
+from icefeed.formats.plan import Findings, FormatOptions
+from icefeed.formats.xml import XmlReader, events, likely_row_tag
+from icefeed.schema.infer import decided_struct, observed_struct
 from tests.support.reading import read, schema_of
 
 ITEMS = schema_of(id="int", name="string")
@@ -37,7 +42,7 @@ def one(inner, **types):
     ],
 )
 def test_the_same_rows_however_the_file_is_written(data, monkeypatch):
-    monkeypatch.setattr(xml, "_STEP_BYTES", 100)
+    monkeypatch.setattr(events, "STEP_BYTES", 100)
     assert items(data).rows == [{"id": 1, "name": "Zoë & Al"}, {"id": 2, "name": "<b>"}]
 
 
@@ -122,7 +127,7 @@ def test_no_entity_is_resolved(tmp_path, dtd, item, before):
         ('<all><row id="1"/></all>', "no element item, but 'row'"),
         ("id,name\n1,a\n", "no element item"),
         ('<?xml version="1.0" encoding="hex"?><all/>', "is not known"),
-        ("<item>" + "<a/>" * 600_000 + "</item>", "a row has over 500,000 elements"),
+        ("<item>" + "<a b='' c='' d=''/>" * 150_000 + "</item>", "a row has over 500,000 elements"),
     ],
     ids=range(6),
 )
@@ -135,3 +140,260 @@ def test_an_empty_root_has_no_rows_and_a_row_too_deep_costs_only_itself():
     assert items('<?xml version="1.0"?>\n<all count="0">\n</all>\n').rows == []
     got = items(f'{TWO}<item id="3">{"<a>" * 200}{"</a>" * 200}</item>')
     assert (got.column("id"), got.rejects[0].cause.code) == ([1, 2], "too_large")
+
+
+def rows(inner, row_tag="item", **types):
+    """The values of each row of a document, and the reason of each reject."""
+    got = read(inner, schema_of(**types), "xml", row_tag=row_tag)
+    return [tuple(row.values()) for row in got.rows] + [one.cause.reason for one in got.rejects]
+
+
+def of(source, type_="string"):
+    return {"type": type_, "from": source}
+
+
+def feed_of(*inner):
+    rows = "".join(f"<item>{one}</item>" for one in inner)
+    return f'<rss xmlns:m="urn:m" xmlns:dc="urn:dc" {XSI}>{rows}</rss>'
+
+
+def inferred(text):
+    options = FormatOptions("xml", row_tag="item")
+    member = next(members(io.BytesIO(text.encode())))
+    chunks = XmlReader(options).chunks(member, (), Findings())
+    return [chunk.values(at) for chunk in chunks for at in range(chunk.length)]
+
+
+NEWS = feed_of(
+    "<m:title>Only</m:title><dc:creator>Al</dc:creator>",
+    "<title>News</title><m:title>Photo</m:title>",
+    "<title>More</title>",
+)
+
+
+def test_one_name_in_two_namespaces_is_two_fields():
+    assert rows(NEWS, title="string", creator="string") == [
+        (None, "Al"),
+        ("News", None),
+        ("More", None),
+    ]
+    assert rows(NEWS, title="string", photo=of("m:title")) == [
+        (None, "Only"),
+        ("News", "Photo"),
+        ("More", None),
+    ]
+    assert rows(NEWS, title=of("m:title")) == [("Only",), ("Photo",), (None,)]
+    assert inferred(NEWS)[1] == {"title": "News", "m:title": "Photo"}
+
+
+def test_of_two_foreign_namesakes_the_field_names_one():
+    text = feed_of("<dc:title>A</dc:title><m:title>B</m:title>")
+    assert rows(text, title="string") == [
+        "title could be 'dc:title' or 'm:title'; name one in the field's `from`"
+    ]
+    assert rows(text, title=of("dc:title")) == [("A",)]
+
+
+def test_a_namesake_that_comes_late_fails_the_file_until_the_first_has_a_field(monkeypatch):
+    monkeypatch.setattr(events, "STEP_BYTES", 100)
+    text = feed_of(*["<m:title>Photo</m:title>"] * 9, "<title>News</title>")
+    with pytest.raises(BrokenFile, match="first rows have only 'm:title' for title"):
+        rows(text, title="string")
+    assert rows(text, title="string", photo=of("m:title"))[-2:] == [(None, "Photo"), ("News", None)]
+
+
+def test_an_attribute_beside_an_element_of_its_name_is_another_field():
+    text = '<all><item id="1" n="a"/><item id="2" n="b"><id>B</id></item></all>'
+    assert rows(text, id="string", n="string") == [(None, "a"), ("B", "b")]
+    assert rows(text, id="string", key=of("@id")) == [(None, "1"), ("B", "2")]
+    assert rows('<all><item id="1"/><item><id>2</id></item></all>', id="int") == [(1,), (2,)]
+    assert rows(feed_of('<v value="5">five</v>'), v="string", n=of("v.@value")) == [("five", "5")]
+    assert inferred(feed_of('<v value="5">five</v>')) == [{"v": {"value": "five", "@value": "5"}}]
+
+
+@pytest.mark.parametrize("with_text", [True, False])
+def test_a_reject_keeps_the_names_that_its_file_has_shown(with_text):
+    text = feed_of("<id>1</id><title>News</title>", "<id>x</id><m:title>Photo</m:title>")
+    kept = items(text, schema_of(id="int", title="string")).kept(with_text)
+    again = items(text, schema_of(id="string", title="string"), kept=kept)
+    assert again.rows == [{"id": "x", "title": None}]
+
+
+@pytest.mark.parametrize(
+    ("inner", "text"),
+    [
+        ("<i>E. coli</i>", "E. coli"),
+        ("<i>E.</i> <b>coli</b>", "E. coli"),
+        ("one<br/>two", "one\ntwo"),
+        ("<p>one</p><p>two</p>", "one\ntwo"),
+        ("H<sub>2</sub>O", "H2O"),
+        ("\n \xa0a\xa0\n", "\xa0a\xa0"),
+        ("<a>1</a><b>2</b>", '{"a":"1","b":"2"}'),
+        ("<gene>p53</gene>", '{"gene":"p53"}'),
+    ],
+)
+def test_markup_gives_its_text_and_fields_give_json(inner, text):
+    assert rows(feed_of(f"<v>{inner}</v>"), v="string") == [(text,)]
+
+
+def test_beside_plain_titles_any_one_child_is_markup():
+    text = feed_of("<v><gene>p53</gene></v>", "<v>plain</v>")
+    assert rows(text, v="string") == [("p53",), ("plain",)]
+    text = feed_of("<v><i>E. coli</i></v>", "<v>On <i>it</i></v>")
+    assert inferred(text) == [{"v": "E. coli"}, {"v": "On it"}]
+
+
+def test_space_that_the_file_asks_to_keep_is_kept():
+    assert rows('<item xml:space="preserve"><v>\n  a\n</v></item>', v="string") == [("\n  a\n",)]
+
+
+def test_xsi_type_is_a_field_where_it_tells_rows_apart():
+    text = f'<all {XSI}><item xsi:type="Credit" n="5"/><item xsi:type="Debit" n="5"/></all>'
+    assert rows(text, type="string", n="int") == [("Credit", 5), ("Debit", 5)]
+    assert rows(text, kind=of("xsi:type")) == [("Credit",), ("Debit",)]
+    assert inferred(text)[1] == {"type": "Debit", "n": "5"}
+    assert items(text, schema_of(n="int")).found.unknown_fields == {"type"}
+
+
+def test_xsi_type_changes_no_plain_value_or_array():
+    text = feed_of('<v xsi:type="xsd:string">1.10</v><n xsi:type="xsd:int">5</n>')
+    types = [str(field.type) for field in decided_struct(observed_struct(inferred(text))).fields]
+    assert types == ["string", "bigint"]
+    assert one('<v xsi:type="ArrayOfInt"><i>1</i><i>2</i></v>', v="array") == {"v": ["1", "2"]}
+    assert one('<v xsi:type="INT" value="1"/>', v="int") == {"v": 1}
+
+
+INVOICES = """<all shop="7"><head><day>2026-01-05</day><item id="0"/></head>
+<invoice no="A"><lines><item id="1"/><item id="2"/></lines><total cur="EUR">3</total></invoice>
+<invoice no="B"><total>0</total></invoice>
+<invoice><lines><item id="x"/></lines><total>5</total></invoice>
+<tag>a</tag><tag>b</tag></all>"""
+AROUND = {
+    "shop": of("$.shop", "int"),
+    "day": of("$.head.day"),
+    "no": of("$.invoice.no"),
+    "total": of("$.invoice.total", "int"),
+    "tags": of("$.tag", "array"),
+}
+
+
+@pytest.mark.parametrize("step", [20, 10_000])
+def test_a_row_gets_the_values_before_and_after_it_of_its_own_invoice(step, monkeypatch):
+    monkeypatch.setattr(events, "STEP_BYTES", step)
+    assert rows(INVOICES, "lines/item", id="string", **AROUND) == [
+        ("1", 7, "2026-01-05", "A", 3, ["a", "b"]),
+        ("2", 7, "2026-01-05", "A", 3, ["a", "b"]),
+        ("x", 7, "2026-01-05", None, 5, ["a", "b"]),
+    ]
+
+
+@pytest.mark.parametrize("with_text", [True, False])
+def test_a_reject_keeps_the_values_around_it(with_text):
+    options = {"format_": "xml", "row_tag": "lines/item"}
+    got = read(INVOICES, schema_of(id="int", **AROUND), **options)
+    assert got.rejected == [(4, "id")]
+    again = read(INVOICES, schema_of(id="string", **AROUND), kept=got.kept(with_text), **options)
+    assert tuple(again.rows[0].values()) == ("x", 7, "2026-01-05", None, 5, ["a", "b"])
+
+
+def test_a_reject_does_not_load_without_a_value_that_was_not_kept():
+    text = '<all shop="7"><item id="x"/></all>'
+    again = items(text, schema_of(id="string", shop=of("$.shop")), kept=items(text).kept())
+    assert again.rejects[0].cause.reason == "it was kept without $.shop; use `icefeed reload`"
+
+
+def test_what_is_outside_the_rows_and_not_loaded_is_noted():
+    got = read(INVOICES, schema_of(id="string", **AROUND), "xml", row_tag="lines/item")
+    assert got.found.notes == [
+        "values outside the rows, not loaded: '$.head.item.id', "
+        "'$.invoice where it has no row'; a field's `from` may name such a path"
+    ]
+    both = schema_of(id="string", total=of("$.invoice.total"), cur=of("$.invoice.total.cur"))
+    got = items(INVOICES, both, new_fields="reject")
+    assert got.rows[1] == {"id": "1", "total": "3", "cur": "EUR"}
+    assert "'$.shop', '$.head.day'" in items(INVOICES).found.notes[0]
+    assert items(f'<all {XSI} xsi:schemaLocation="a b">\n{TWO}\n</all>').found.notes == []
+
+
+def test_a_value_above_follows_the_rules_of_names_and_has_a_limit():
+    text = '<c xmlns:a="urn:a" xmlns:b="urn:b"><a:t>A</a:t>%s<item/></c>'
+    assert rows(text % "<t>own</t>", t=of("$.t"), a=of("$.a:t")) == [("own", "A")]
+    assert "in several namespaces" in rows(text % "<b:t>B</b:t>", t=of("$.t"))[0]
+    assert "is over 1 MB" in rows(text % f"<t>{'x' * 2**21}</t>", t=of("$.t"))[0]
+
+
+RATES = '<e><Cube><Cube time="d1"><Cube rate="1"/><Cube rate="2"/></Cube></Cube></e>'
+
+
+@pytest.mark.parametrize("path", ["Cube/Cube/Cube", "/e/cube/cube/cube"])
+def test_a_path_picks_rows_inside_a_wrapper_of_their_own_name(path):
+    assert rows(RATES, path, rate="int", day=of("$.Cube.Cube.time")) == [(1, "d1"), (2, "d1")]
+
+
+def test_rows_of_two_namespaces_are_not_mixed():
+    text = '<all xmlns:m="urn:m"><m:item id="1"/><item id="2"/><m:item id="3"/></all>'
+    with pytest.raises(BrokenFile, match="'m:item' and ':item', in two namespaces"):
+        rows(text, id="int")
+    assert (rows(text, "m:item", id="int"), rows(text, ":item", id="int")) == ([(1,), (3,)], [(2,)])
+    assert rows(text.replace('<m:item id="1"/>', ""), id="int") == [(2,)]
+    assert rows('<all><item id="1"/></all>', "x:item", id="int") == [(1,)]
+
+
+@pytest.mark.parametrize("step", range(90, 130, 3))
+def test_documents_that_were_joined_load_each_with_its_own_values(step, monkeypatch):
+    monkeypatch.setattr(events, "STEP_BYTES", step)
+    document = '\ufeff<?xml version="1.0"?>\n<!DOCTYPE o SYSTEM "o.dtd">\n<o no="%s">%s</o>'
+    inner = '<item id="x"><name><![CDATA[<?xml version="1.0"?>]]></name></item>'
+    text = "\ufeff" + "".join(document % (number, inner) for number in range(4))
+    got = rows(text, no=of("$.no", "int"), name="string")
+    assert got == [(number, '<?xml version="1.0"?>') for number in range(4)]
+    assert items(text).rejected == [(3, "id"), (5, "id"), (7, "id"), (9, "id")]
+    assert items(text, schema_of(no=of("$.no"))).found.notes == []
+
+
+def test_an_attribute_has_the_default_of_the_files_own_dtd():
+    dtd = """<!DOCTYPE o [<!-- it's <!ATTLIST item n CDATA "no"> -->
+    <!ATTLIST item id ID #REQUIRED cur (EUR|USD) "EUR" n CDATA #FIXED 'a &amp; ]>'>]>"""
+    text = f'{dtd}<o><item id="1"/><item id="2" cur="USD"/></o><?xml version="1.0"?><item id="3"/>'
+    assert rows(text, id="int", cur="string", n="string") == [
+        (1, "EUR", "a & ]>"),
+        (2, "USD", "a & ]>"),
+        (3, None, None),
+    ]
+
+
+LATIN = '<?xml version="1.0" encoding="latin-1"?><item id="1"/>'
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda: "<all>\n<item>x&nbsp;y</item></all>", r"Entity .'nbsp.' not defined, line 2"),
+        (lambda: f'<all>{TWO}<?xml version="1.0"?><all/>', "cut off"),
+        (lambda: f'<?xml version="1.0"?><all/>{LATIN}', "declares another encoding"),
+        (lambda: f"{TWO}</file>{TWO}", "not well-formed"),
+        (lambda: f"<item {' '.join(f'a{n}=~' for n in range(10_001))}/>", "10,000 attributes"),
+        (lambda: f"<item {' '.join(f'a{n}=~' for n in range(150_000))}", "10,000 attributes"),
+        (lambda: f'<all xmlns="{"u" * 3000}"/>', "a namespace is longer"),
+        (lambda: f"<all {' '.join(f'xmlns:a{n}=~' for n in range(6000))}/>", "KB of namespaces"),
+        (lambda: "<a>" * 300 + "</a>" * 300, "over 250 levels"),
+    ],
+    ids=range(9),
+)
+def test_a_file_that_is_broken_or_past_a_limit_says_why(data, message):
+    with pytest.raises(BrokenFile, match=message):
+        items(data().replace("~", '"u"'))
+
+
+@pytest.mark.parametrize(
+    ("text", "row_tag"),
+    [
+        (RATES, "Cube/Cube/Cube"),
+        ('<a><head><i n="0"/></head><body><i n="1"/><i n="2"/></body></a>', "body/i"),
+        ("<invoice><no>1</no><line><n>1</n></line></invoice>", "invoice"),
+        ("<all><order><id>1</id></order></all>", "order"),
+        ("<order><id>1</id></order><order><id>2</id></order>", "order"),
+    ],
+)
+def test_the_proposed_row_tag_picks_only_the_rows(text, row_tag):
+    assert likely_row_tag(next(members(io.BytesIO(text.encode())))) == row_tag

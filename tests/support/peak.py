@@ -1,4 +1,7 @@
-"""As a program: FORMAT FILE. Reads it as a worker does, and prints its counts and peak memory."""
+"""As a program: FORMAT FILE. Reads it as a worker does, and prints its counts and peak memory.
+
+After a space, FORMAT may have the `from` of the field `v`.
+"""
 
 import json
 import re
@@ -15,7 +18,9 @@ from tests.support.reading import schema_of
 
 if __name__ == "__main__":
     path = Path(sys.argv[2])
-    plan = ReadPlan(FormatOptions(sys.argv[1]), schema_of(id="int", v="string"), UTC, "file:///")
+    format_, _, above = sys.argv[1].partition(" ")
+    schema = schema_of(id="int", v={"type": "string", "from": above} if above else "string")
+    plan = ReadPlan(FormatOptions(format_, row_tag="r"), schema, UTC, "file:///")
     piece = Piece(SourceFile(f"file://{path}", path.stat().st_size, 0))
     receipt, parts = read_piece(piece, lambda: path.open("rb"), Reader(plan), plan)
     deque(parts, maxlen=0)

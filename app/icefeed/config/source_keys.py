@@ -45,14 +45,16 @@ def missing_source(source: dict[str, Any]) -> Iterator[str]:
 
 def envelope_problems(source: dict[str, Any]) -> Iterator[str]:
     """Once the fields are parsed."""
-    has_path = "records_path" in _section(_section(source, "file"), "json")
+    file = _section(source, "file")
+    has_path = "records_path" in _section(file, "json") or "row_tag" in _section(file, "xml")
     for key in ("schema", "fields"):
         for path in walk(fields) if isinstance(fields := source.get(key), Struct) else ():
             is_outer = any(one.startswith("$.") for one in path[-1].sources)
             if is_outer and (len(path) > 1 or not has_path):
                 yield (
                     f"source.{key}[{path[0].name}].from: `$.` fills a top-level field from the "
-                    "object around source.file.json.records_path. Set that, or remove `$.`."
+                    "object around source.file.json.records_path, or from the root of XML. Set "
+                    "that or source.file.xml.row_tag, or remove `$.`."
                 )
 
 
