@@ -114,7 +114,12 @@ def as_json(line):
 PLACES = {
     "cell": ("csv", {}, lambda texts: {"f": "id,v\n" + rows_of("ID,V\n", texts)}, lambda v: v),
     "json": ("json", {}, as_json('{"id":ID,"v":V}'), lambda v: v),
-    "nested": ("json", {}, as_json('{"id":ID,"v":{"a":[V]}}'), lambda v: v["a"][0]),
+    "nested": (
+        "json",
+        {},
+        as_json('{"id":ID,"v":{"a":[V]},"key":"1234-5678-9012-3456"}'),
+        lambda v: v["a"][0],
+    ),
     "careful": ("json", {}, as_json('{"id":ID,"v":V} '), lambda v: v),
     "xml": (
         "xml",

@@ -12,9 +12,7 @@ from icefeed.schema.values import DIGITS_OF_A_DOUBLE
 _TINY = r"[eE]-0*(29\d|[3-9]\d\d|[1-9]\d{3,})[\s,\]}]"
 # Whole numbers that are too long for a double never pass the fast parser, so a point counts too.
 _LONG = rf"[\d.]{{{DIGITS_OF_A_DOUBLE + 2}}}|\d{{{DIGITS_OF_A_DOUBLE + 1}}}[eE]"
-_NUMBER = r"^-?\d+(\.\d+)?([eE][+-]?0*\d{1,3})?$"
-_IS_OF_A_NUMBER = np.zeros(256, bool)
-_IS_OF_A_NUMBER[list(b"0123456789.eE+-")] = True
+_NUMBER = r"^-?\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 
 def may_have_lost_digits(columns: Sequence[pa.Array], text: memoryview) -> bool:
@@ -28,21 +26,31 @@ def may_have_lost_digits(columns: Sequence[pa.Array], text: memoryview) -> bool:
         return False
     if pc.match_substring_regex(whole, _TINY).true_count:  # So near 0, doubles have fewer digits.
         return True
-    numbers = _long_numbers(text)
-    changed = numbers.filter(exact_doubles(numbers).is_null()).cast(pa.float64())
+    numbers = _long_runs(text)
+    try:
+        doubles = exact_doubles(numbers)
+    except pa.ArrowInvalid:  # Some are parts of strings, such as a UUID.
+        numbers = numbers.filter(pc.match_substring_regex(numbers, _NUMBER))
+        doubles = exact_doubles(numbers)
+    changed = numbers.filter(doubles.is_null()).cast(pa.float64())
     return bool(len(changed)) and any(pc.is_in(column, changed).true_count for column in columns)
 
 
-def _long_numbers(text: memoryview) -> pa.Array:
-    """The text starts with a brace and ends with a line feed, so each run has both its edges."""
-    is_in_run = _IS_OF_A_NUMBER.take(np.frombuffer(text, np.uint8))
+def _long_runs(text: memoryview) -> pa.Array:
+    """The long runs of such characters as numbers have.
+
+    The text starts with a brace and ends with a line feed, so each run has both its edges.
+    """
+    data = np.frombuffer(text, np.uint8)
+    is_in_run = data - np.uint8(ord("-")) <= ord("9") - ord("-")  # The point lies between them.
+    is_in_run |= (data | 0x20 == ord("e")) | (data == ord("+"))
     runs = (np.flatnonzero(is_in_run[1:] != is_in_run[:-1]) + 1).reshape(-1, 2)
     long_runs = runs[runs[:, 1] - runs[:, 0] > DIGITS_OF_A_DOUBLE]
     if not len(long_runs):
         return pa.array([], pa.string())
     runs_and_gaps = _cut(text, long_runs.ravel())
     found = runs_and_gaps.take(np.arange(0, len(runs_and_gaps), 2))
-    return found.filter(pc.match_substring_regex(found, _NUMBER)).cast(pa.string())
+    return found.cast(pa.string())
 
 
 def _cut(text: memoryview, offsets: np.ndarray) -> pa.Array:
