@@ -33,6 +33,7 @@ def tuples(result):
         (r"a\tb\nc\rd\\e\bf\fg\vh", "a\tb\nc\rd\\e\bf\fg\vh"),
         (r"\101\x42\303\251\Z\xg", "ABéZxg"),
         ("end\\\\", "end\\"),
+        ("end\x1a", "end\x1a"),
     ],
 )
 def test_postgres_text_gives_each_value_back(header, written, value):
@@ -146,8 +147,8 @@ def test_mysql_without_an_escape_writes_the_word_null():
 
 def test_mysql_bytes_are_not_decoded_with_the_text():
     schema = schema_of(bit="binary", note="string", data="binary")
-    got = read(b"\1\t\xe9\t\xe9\x81\n", schema, "csv", dialect="mysql", encoding="cp1252")
-    assert tuples(got) == [(b"\1", "é", b"\xe9\x81")]
+    got = read(b"\0\t\xe9\t\xe9\x81\n", schema, "csv", dialect="mysql", encoding="cp1252")
+    assert tuples(got) == [(b"\0", "é", b"\xe9\x81")]
 
 
 ESCAPES = {
@@ -256,3 +257,9 @@ def test_a_blank_line_is_a_null_in_a_file_of_one_column(
 
 def test_blank_lines_at_the_end_are_noted():
     assert read("note\na\n\n", ONE, "csv").found.notes == ["blank lines at the end, not loaded: 1"]
+
+
+def test_a_new_column_without_a_header_does_not_fill_a_field_from_the_path():
+    schema = schema_of(_c0="int", dt="date")
+    got = read("1\t2020-02-02\n", schema, "csv", name="dt=2026-01-05/a", dialect="postgres")
+    assert (got.rows, got.rejected) == ([], [(1, None)])

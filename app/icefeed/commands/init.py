@@ -1,15 +1,16 @@
 """What `icefeed init` finds out about files for which there is no config yet."""
 
+import json
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, takewhile
 from typing import Any
 
 import chardet
 
+from icefeed.commands.init_deliveries import Arrival, arrival_of, is_a_name
 from icefeed.commands.init_text import Draft, config_text, feeds_text
 from icefeed.config.folders import literal
 from icefeed.config.settings import Settings
@@ -19,11 +20,16 @@ from icefeed.extras import require
 from icefeed.feed.source import Source
 from icefeed.formats import proposals
 from icefeed.formats.changes import debezium, dms
-from icefeed.formats.csv.header import NULL_WORDS
+from icefeed.formats.csv import recognition
+from icefeed.formats.csv.exported_values import exported_type
+from icefeed.formats.csv.exports import MYSQL
+from icefeed.formats.csv.header import NULL_WORDS, UNNAMED
+from icefeed.formats.csv.recognition import DIALECT
+from icefeed.formats.inference import Inferred
 from icefeed.formats.sample import Sample
 from icefeed.logs import counted, log, naming
 from icefeed.schema.text import Code, shown
-from icefeed.schema.types import DOUBLE, Array, Field, Scalar, Struct
+from icefeed.schema.types import BINARY, DOUBLE, STRING, Array, Field, Scalar, Struct, as_exact
 from icefeed.staging.receipts import described
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
@@ -48,10 +54,18 @@ def draft(path: str, source_of: SourceOf) -> str:
     root = source.selection.root.rstrip("/")
     files = sorted(source.selection.files(source.store), key=lambda file: file.url)
     tables = _table_folders(files, root) if source.selection.source == root else {}
-    formats = {proposals.sniff_format(some, source.stores) for some in tables.values()}
-    with suppress(*[_SeveralTables] * bool(tables)):
-        if len(formats) < 2:
+    formats = {name: proposals.sniff_format(some, source.stores) for name, some in tables.items()}
+    of_text = {name: some for name, some in tables.items() if formats[name] == "csv"}
+    exports = _export_settings(of_text, source.stores)
+    # Without a header, the columns of any two tables have the same names.
+    are_unnamed = len(tables) > 1 and any(one.get("header") is False for one in exports.values())
+    if len(set(formats.values())) < 2 and not are_unnamed:
+        try:
             found = _drafted(path, files, source_of)
+        except _SeveralTables:
+            if not tables:
+                raise
+        else:
             if found is None:
                 raise IcefeedError(
                     f"{path} holds no record to sample. Check the path and the log above."
@@ -61,16 +75,51 @@ def draft(path: str, source_of: SourceOf) -> str:
     drafts = {}
     for folder, some in tables.items():
         with naming(folder):
-            if found := _drafted(literal(f"{root}/{folder}"), some, source_of):
+            own_path = literal(f"{root}/{folder}")
+            if found := _drafted(own_path, some, source_of, exports.get(folder)):
                 drafts[folder] = found
     return feeds_text(path, drafts)
+
+
+def _export_settings(
+    tables: Mapping[str, Sequence[SourceFile]], stores: Stores
+) -> dict[str, dict[str, Any]]:
+    """For each table, what it needs if a database exported it as text.
+
+    One program is taken to have written them all, since a table without a null or an escape does
+    not show its dialect, and one that is all text does not show whether it has a header.
+    """
+    texts = {name: proposals.first_lines(files, stores) for name, files in tables.items()}
+    found = {name: recognition.export_settings(text) for name, text in texts.items()}
+    exports = [one for one in found.values() if DIALECT in one]
+    if not exports:
+        return found
+    # What only MySQL writes outweighs what both do.
+    usual = next((one for one in exports if one[DIALECT] == MYSQL), exports[0])
+    for name, text in texts.items():
+        if recognition.fits(text, usual):
+            found[name] = dict(usual)
+    headers = {
+        name: recognition.has_header(texts[name], one)
+        for name, one in found.items()
+        if DIALECT in one
+    }
+    shown_by = Counter(header for header in headers.values() if header is not None)
+    for name, header in headers.items():
+        if header is None and shown_by:
+            header = shown_by.most_common()[0][0]
+        elif header is None:
+            header = recognition.starts_with_plain_names(texts[name])
+            log.warning("The first row could be a header or data. Check `header`.")
+        found[name]["header"] = header
+    return found
 
 
 def _table_folders(files: Sequence[SourceFile], root: str) -> dict[str, list[SourceFile]]:
     """The files by the folders that may be tables: all at one depth, above any partition."""
 
     def folders(file: SourceFile) -> list[str]:
-        return list(takewhile(_is_a_name, file.url.removeprefix(root).split("/")[1:-1]))
+        return list(takewhile(is_a_name, file.url.removeprefix(root).split("/")[1:-1]))
 
     depth = min(filter(None, map(len, map(folders, files))), default=0)
     tables = defaultdict(list)
@@ -80,13 +129,28 @@ def _table_folders(files: Sequence[SourceFile], root: str) -> dict[str, list[Sou
     return tables
 
 
-def _drafted(path: str, files: Sequence[SourceFile], source_of: SourceOf) -> Draft | None:
-    """Each setting that the files turn out to need is chosen, and they are sampled again."""
+def _drafted(
+    path: str,
+    files: Sequence[SourceFile],
+    source_of: SourceOf,
+    export: dict[str, Any] | None = None,
+) -> Draft | None:
+    """Each setting that the files turn out to need is chosen, and they are sampled again.
+
+    `export` has the settings for a database's export, if other tables have had a say in them.
+    """
     source = source_of(_settings(path, {"format": "csv"}))
     chosen: dict[str, Any] = {"format": proposals.sniff_format(files, source.stores)}
-    chosen |= _needed(chosen["format"], files, source.stores)
+    if chosen["format"] == "csv":
+        chosen |= _export_settings({"": files}, source.stores)[""] if export is None else export
+    has_blobs = chosen.get(DIALECT) == MYSQL and b"\\0" in proposals.first_lines(
+        files, source.stores
+    )
+    if not has_blobs:  # They would pass for text in a code page.
+        chosen |= _needed(chosen["format"], files, source.stores)
     sample = (source := source_of(_settings(path, chosen))).sample(files)
-    if chosen["format"] == "csv" and (lines := _as_lines(sample, source, chosen.get("encoding"))):
+    may_be_lines = chosen["format"] == "csv" and DIALECT not in chosen
+    if may_be_lines and (lines := _as_lines(sample, source, chosen.get("encoding"))):
         sample = (source := source_of(_settings(path, chosen := chosen | lines))).sample(files)
     if changes := _tool_of(sample):
         sample = (source := source_of(_settings(path, chosen, changes))).sample(files)
@@ -96,6 +160,8 @@ def _drafted(path: str, files: Sequence[SourceFile], source_of: SourceOf) -> Dra
     _check_one_table(sample, source.selection.root)
     if (found := source.inferred(sample)) is None:
         return None
+    if has_blobs:
+        _make_blobs_binary(found)
     if chosen["format"] == "csv" and any(r.cause.code == Code.CELL_COUNT for r in found.rejects):
         log.warning(
             "Rows differ in length. If short ones only lack cells at the end, set csv.ragged "
@@ -105,11 +171,38 @@ def _drafted(path: str, files: Sequence[SourceFile], source_of: SourceOf) -> Dra
         rows = counted(len(found.rejects), "row")
         log.warning("This config rejects %s of the sample: %s.", rows, described(found.rejects[0]))
     found.settings |= {key: value for key, value in chosen.items() if key != "format"}
-    found.schema = Struct(
-        tuple(_exact(f, [r.get(f.name) for r in sample.records]) for f in found.schema.fields)
-    )
+    fields = []
+    for field in found.schema.fields:
+        values = [record.get(field.name) for record in sample.records]
+        field = _exact(field, values)
+        if field.awaited and UNNAMED.fullmatch(field.name):
+            field = replace(field, awaited=False)  # It holds the place of the columns after it.
+        fields.append(_as_exported(field, values) if chosen["format"] == "csv" else field)
+    found.schema = Struct(tuple(fields))
+    in_files = Struct(tuple(one for one in fields if not sample.from_paths.find(one.name)))
+    arrival = Arrival() if changes else arrival_of(source, files, in_files)
     name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
-    return Draft(name, chosen["format"], changes, found)
+    return Draft(name, chosen["format"], changes, found, arrival)
+
+
+def _make_blobs_binary(found: Inferred) -> None:
+    """MySQL writes bytes as they are, so a column that is not text holds bytes."""
+    blobs = {one.cause.field for one in found.rejects if one.cause.code == Code.ENCODING}
+    found.rejects = [one for one in found.rejects if one.cause.code != Code.ENCODING]
+    fields = found.schema.fields
+    found.schema = Struct(tuple(Field(f.name, BINARY) if f.name in blobs else f for f in fields))
+
+
+def _as_exported(field: Field, values: Sequence[Any]) -> Field:
+    """Gives a column of Postgres' bytes or arrays its type."""
+    if field.type != STRING or field.awaited:
+        return field
+    type_ = exported_type([value for value in values if value is not None])
+    return (
+        as_exact(replace(field, type=type_))
+        if type_ == BINARY or isinstance(type_, Array)
+        else field
+    )
 
 
 def _needed(format_: str, files: Sequence[SourceFile], stores: Stores) -> dict[str, Any]:
@@ -171,7 +264,9 @@ def _check_one_table(sample: Sample, root: str) -> None:
         if names:
             folders[_table_folder(file, root)] |= names
     for (first, ours), (second, theirs) in combinations(folders.items(), 2):
-        if ours - theirs and theirs - ours and 2 * len(ours & theirs) <= len(ours | theirs):
+        share_few = ours - theirs and theirs - ours and 2 * len(ours & theirs) <= len(ours | theirs)
+        differ_in_width = ours != theirs and all(map(UNNAMED.fullmatch, ours | theirs))
+        if share_few or differ_in_width:
             raise _SeveralTables(
                 f"{first} and {second} hold different columns, so they seem to be different "
                 "tables. Run `icefeed init` on each."
@@ -181,11 +276,7 @@ def _check_one_table(sample: Sample, root: str) -> None:
 def _table_folder(file: SourceFile, root: str) -> str:
     """Without those that name a partition or a date."""
     folders = file.url.removeprefix(root).strip("/").split("/")[:-1]
-    return "/".join([root.rstrip("/"), *filter(_is_a_name, folders)])
-
-
-def _is_a_name(folder: str) -> bool:
-    return "=" not in folder and not folder[:1].isdigit()
+    return "/".join([root.rstrip("/"), *filter(is_a_name, folders)])
 
 
 def _as_lines(sample: Sample, source: Source, encoding: str | None) -> dict[str, Any]:
@@ -226,6 +317,8 @@ def _settings(path: str, chosen: dict[str, Any], changes: str | None = None) -> 
     file: dict[str, Any] = {"path": path}
     for key, value in chosen.items():
         section, _, name = key.rpartition(".")
-        (file.setdefault(section, {}) if section else file)[name] = value
+        (file.setdefault(section, {}) if section else file)[name] = (
+            json.dumps(value) if isinstance(value, bool) else value
+        )
     source = {"file": file, "schema": "infer"} | ({"changes": changes} if changes else {})
     return Settings.model_validate({"source": source, "destination": {"table": "sample"}})

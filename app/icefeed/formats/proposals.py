@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -43,6 +44,11 @@ def not_utf_8(files: Sequence[SourceFile], stores: Stores) -> bytes:
     return _first(lambda one: None if is_text(text := _lines(one)) else text, files, stores) or b""
 
 
+def first_lines(files: Sequence[SourceFile], stores: Stores) -> bytes:
+    """The start of the first text file that has any, with all its control characters."""
+    return _first(partial(_lines, has_raw_bytes=True), files, stores) or b""
+
+
 def row_tag(files: Sequence[SourceFile], stores: Stores) -> str | None:
     from icefeed.formats.xml import likely_row_tag
 
@@ -75,8 +81,9 @@ def widths(files: Sequence[SourceFile], stores: Stores, encoding: str | None) ->
     return [end - start for start, end in pairwise([0, *cuts, longest])] if cuts else []
 
 
-def _lines(member: Member) -> bytes:
-    return next(streams.whole_lines(utf_8_blocks(member.source, None, Findings())), b"")
+def _lines(member: Member, has_raw_bytes: bool = False) -> bytes:
+    blocks = utf_8_blocks(member.source, None, Findings(), has_raw_bytes)
+    return next(streams.whole_lines(blocks), b"")
 
 
 def _first(

@@ -117,7 +117,10 @@ def by_position(width: int, names: Names | None) -> Columns:
     """A field that the path fills takes no position, unless the rows have room for all."""
     if names is None:
         return Columns(list(map(unnamed, range(width))), width)
-    fields = list(names.schema.fed) if width == len(names.schema.fed) else names.in_file
+    # Columns that are named after their positions were all the cells that the rows had.
+    is_numbered = any(UNNAMED.fullmatch(field.name) for field in names.in_file)
+    has_room = width == len(names.schema.fed) and not is_numbered
+    fields = list(names.schema.fed) if has_room else names.in_file
     return Columns([field.spellings[0] for field in fields], len(fields))
 
 

@@ -126,6 +126,8 @@ class CsvReader:
             batch = pa.record_batch(list(texts), batch.schema)
         batch = with_arrays(with_nulls(batch, fields, self._options), fields)
         batch = with_years(batch, fields, found)
+        if self._options.dialect:  # A database writes no column that its table lacks.
+            return replace(table, batch=batch)
         idle = [
             name
             for position, name in enumerate(batch.schema.names)

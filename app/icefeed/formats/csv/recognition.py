@@ -1,0 +1,80 @@
+"""Recognises the text exports of Postgres and MySQL, for `init`. A load never guesses this."""
+
+import re
+from typing import Any
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.csv.exports import MYSQL, POSTGRES
+from icefeed.formats.csv.layout import find_layout
+from icefeed.formats.plan import FormatOptions
+
+DIALECT = "csv.dialect"
+
+_ESCAPE = re.compile(rb"\\(.)", re.DOTALL)
+_ESCAPED = {POSTGRES: set(b"\\bfnrtvN."), MYSQL: set(b'\\0N\t\n\r"')}
+_WINDOWS_PATH = re.compile(rb"\b[A-Za-z]:\\[^\\]")
+_ZONED_TIME = rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d"
+_OF_MYSQL_ALONE = re.compile(rb"\0|0000-00-00")
+_PLAIN_NAMES = re.compile(rb"[a-z_][a-z0-9_]*(?:\t[a-z_][a-z0-9_]*)*\r?")
+
+
+def export_settings(text: bytes) -> dict[str, Any]:
+    """The settings that lines of delimited text ask for, by their keys under `source.file`."""
+    delimiter = _delimiter_of(text)
+    has_nulls = _has_cell(text, rb"\\N", delimiter)
+    escaped = {pair[0] for pair in _ESCAPE.findall(text)}
+    as_null = {"csv.null_values": ["\\N"]} if has_nulls else {}
+    if delimiter != "\t":
+        if not has_nulls or _has_cell(text, b"", delimiter):
+            return {}  # With empty cells for nulls, the mark may well be text.
+        is_mysql = escaped != {ord("N")} and escaped <= _ESCAPED[MYSQL] | {ord(delimiter)}
+        return {DIALECT: MYSQL, "csv.delimiter": delimiter} if is_mysql else as_null
+    has_escapes = bool(escaped & set(b"\\tn\t\n")) and not _WINDOWS_PATH.search(text)
+    has_truths = _has_cell(text, b"t", delimiter) and _has_cell(text, b"f", delimiter)
+    is_spelled_so = has_truths or _has_cell(text, _ZONED_TIME, delimiter)
+    # One column without a null could as well be the csv format of COPY.
+    if not (has_nulls or (b"\t" in text and (has_escapes or is_spelled_so))):
+        return {}
+    order = (MYSQL, POSTGRES) if _OF_MYSQL_ALONE.search(text) else (POSTGRES, MYSQL)
+    return next(({DIALECT: one} for one in order if escaped <= _ESCAPED[one]), as_null)
+
+
+def fits(text: bytes, settings: dict[str, Any]) -> bool:
+    """Whether the text may be an export with these settings, which other files have shown."""
+    delimiter = settings.get("csv.delimiter", "\t")
+    escaped = {pair[0] for pair in _ESCAPE.findall(text)}
+    is_escaped_so = escaped <= _ESCAPED[settings[DIALECT]] | {ord(delimiter)}
+    return is_escaped_so and _delimiter_of(text) == delimiter
+
+
+def _delimiter_of(text: bytes) -> str:
+    """The delimiter of the first line. A single column counts as separated by tabs."""
+    first = text.partition(b"\n")[0]
+    if b"\t" in first and not re.search(rb'[,;|]"|"[,;|]', first.partition(b"\t")[0]):
+        return "\t"
+    if b"\n\\N\n" in text:
+        return "\t"
+    mark = max(",;|", key=lambda mark: first.count(mark.encode()))
+    return mark if mark.encode() in first else "\t"
+
+
+def has_header(text: bytes, settings: dict[str, Any]) -> bool | None:
+    """Whether an export starts with a header. None if its rows do not show that."""
+    options = FormatOptions(
+        "csv", dialect=settings[DIALECT], delimiter=settings.get("csv.delimiter")
+    )
+    try:
+        layout = find_layout(text, options, None)
+    except BrokenFile:
+        return None
+    return layout.header is not None if layout else None
+
+
+def starts_with_plain_names(text: bytes) -> bool:
+    """Whether the first line is spelled as the names of a database's columns usually are."""
+    return bool(_PLAIN_NAMES.fullmatch(text.partition(b"\n")[0]))
+
+
+def _has_cell(text: bytes, pattern: bytes, delimiter: str) -> bool:
+    mark = re.escape(delimiter.encode())
+    return bool(re.search(rb"(?:^|%s)%s(?:%s|\r?\n)" % (mark, pattern, mark), text, re.MULTILINE))
