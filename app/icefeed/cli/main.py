@@ -11,6 +11,7 @@ import typer
 import icefeed
 from icefeed.cli import (
     adopt,
+    advice,
     amend,
     aws,
     check,
@@ -71,6 +72,7 @@ def _options(
     """Loads files that land in a bucket or a folder into Iceberg or Delta tables, exactly once."""
 
 
+@advice.in_the_log()
 def main(arguments: Sequence[str] | None = None) -> None:
     set_up_logging()
     sys.excepthook = _report_bug
@@ -85,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             log.error("%s", error)
         else:
             # Only our own indented list may span lines; a file's name may not.
-            lines = redacted(str(error)).split("\n  ")
+            lines = redacted(advice.pasteable(str(error))).split("\n  ")
             print(*map(printable, lines), sep="\n  ", file=sys.stderr)
         sys.exit(error.exit_status)
 
