@@ -56,9 +56,11 @@ def test_a_stray_cell_far_away_costs_nothing():
     xlsx = xlsx_with('<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>')
     for data in (ods, xlsx):
         count, peak = rows_and_peak(data)
-        assert count == 2
+        assert count == 1
         assert peak < 20
-        assert read(data, SCHEMA, "xlsx").rows[0] == {"id": 1, "v": "x"}
+        got = read(data, SCHEMA, "xlsx")
+        assert got.rows == [{"id": 1, "v": "x"}]
+        assert [reject.cause.code for reject in got.rejects] == ["cell_count"]
 
 
 def test_one_long_text_in_many_cells_is_not_held_many_times():

@@ -244,8 +244,10 @@ class _Tabulator:
         if row.refusal:
             return BadRow(None, row.refusal, Code.FRAGMENT)
         width = len(self._names)
-        is_too_wide = len(row.cells) > self._left + width and not self._may_be_wider
-        if is_too_wide or (self._left and any(c is not None for c in row.cells[: self._left])):
+        end = self._left + width
+        # Cells to the right of a header are remarks, but they make no row by themselves.
+        is_too_wide = len(row.cells) > end and not (self._may_be_wider and _any(row.cells[:end]))
+        if is_too_wide or (self._left and _any(row.cells[: self._left])):
             reason = f"it has a cell outside its {counted(width, 'column')}"
             return BadRow(None, reason, Code.CELL_COUNT)
         return None
@@ -286,6 +288,11 @@ class _Tabulator:
                         faults[position][name] = _fault(unmarked(text), *fault)
             batch = batch.set_column(at, name, pa.array(texts, pa.string()))
         return batch
+
+
+def _any(cells: list[Value]) -> bool:
+    """Whether any cell has a value, be it 0 or false."""
+    return cells.count(None) < len(cells)
 
 
 def _record(row: Row) -> Record:
