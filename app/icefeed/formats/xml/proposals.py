@@ -2,20 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
-from icefeed.formats.compression import Member
+from icefeed.errors import BrokenFile, FileGone
+from icefeed.formats.compression import Member, members
 from icefeed.formats.plan import Findings, FormatOptions
+from icefeed.formats.sample import SAMPLED_FILES
 from icefeed.formats.xml import events
 from icefeed.formats.xml.names import ABOVE, local_name
 from icefeed.formats.xml.reader import XmlReader
 from icefeed.formats.xml.rows import RowFinder
 from icefeed.schema.types import STRING, Field, Struct, folded
+from icefeed.storage.files import SourceFile
+from icefeed.storage.store import Stores
 
 _SAMPLED_STEPS = 32
+_T = TypeVar("_T")
 _Path = tuple[str, ...]
 
 
@@ -46,17 +52,52 @@ def likely_row_tag(member: Member) -> str | None:
     return "/" + "/".join(row)
 
 
-def paths_outside(member: Member, options: FormatOptions) -> list[str]:
+def samples_outside(
+    files: Sequence[SourceFile], stores: Stores, options: FormatOptions
+) -> list[dict[str, Any]]:
+    """Returns the values outside the rows of the first files, each under its `from`."""
+    paths: dict[str, None] = {}
+    for some in _of_each(partial(_paths_outside, options), files, stores, options):
+        paths |= dict.fromkeys(some)
+    while paths:
+        read = list(_of_each(partial(_values_outside, options, [*paths]), files, stores, options))
+        if not (unfit := {path for _, some in read for path in some}):
+            return [record for records, _ in read for record in records]
+        paths = {path: None for path in paths if path not in unfit}
+    return []
+
+
+def _of_each(
+    answer: Callable[[Member], _T],
+    files: Sequence[SourceFile],
+    stores: Stores,
+    options: FormatOptions,
+) -> Iterator[_T]:
+    size = 0
+    for file in files:
+        if size >= _SAMPLED_STEPS * events.STEP_BYTES:
+            return
+        size += file.size
+        try:
+            with stores(file.url).open(file) as stream:
+                some = islice(members(stream, options.format, options.exclude), SAMPLED_FILES)
+                yield from map(answer, some)
+        except (BrokenFile, FileGone):
+            continue  # Sampling says so.
+
+
+def _paths_outside(options: FormatOptions, member: Member) -> list[str]:
     """Returns the `from` of each value outside the rows, in the first megabytes."""
     finder = RowFinder(options.row_tag or "", (), None)
     steps = events.steps(member, options.encoding, Findings())
     for _ in finder.rows(islice(steps, _SAMPLED_STEPS)):
         pass
+    finder.stop()
     return [path for path in finder.not_loaded if path.startswith(ABOVE)]
 
 
-def values_outside(
-    member: Member, options: FormatOptions, paths: Sequence[str]
+def _values_outside(
+    options: FormatOptions, paths: Sequence[str], member: Member
 ) -> tuple[list[dict[str, Any]], set[str]]:
     """Returns what these paths give to the rows of the first megabytes, without repeats.
 
