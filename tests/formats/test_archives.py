@@ -235,3 +235,12 @@ def test_a_reject_without_text_is_not_lost_when_its_member_is_excluded():
     assert read(data, schema_of(id="string"), "json", kept=kept).column("id") == ["x"]
     with pytest.raises(BrokenFile, match="now passed over; use `icefeed reload`"):
         read(data, IDS, "json", kept=kept, exclude=("b",))
+
+
+def test_a_reject_gets_its_members_folders_again_and_stays_once_that_is_excluded():
+    data = zipped({"dt=5/b": '{"id":"x"}'})
+    kept = [replace(one, member="dt=5/b") for one in read(data, IDS, "json").kept()]
+    schema = schema_of(id="string", dt="int")
+    assert read(data, schema, "json", kept=kept).rows == [{"id": "x", "dt": 5}]
+    again = read(data, schema, "json", kept=kept, exclude=("b",))
+    assert (again.rows, again.rejected) == ([], [(1, "id")])

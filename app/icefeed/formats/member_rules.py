@@ -26,13 +26,17 @@ _excluder = lru_cache(64)(excluder)
 def why_passed_over(entry: Entry, exclude: tuple[str, ...]) -> str | None:
     """Returns the kind of note for a member that does not load."""
     path = _plain(entry.path)
-    if _excluder(exclude)(path):
+    if is_excluded(path, exclude):
         kind = EXCLUDED
     elif any(map(is_hidden, path.split("/"))) or litter_of(path, entry.size):
         kind = HIDDEN
     else:
         return None
     return JUNK if not entry.size or _is_junk(path) else kind
+
+
+def is_excluded(member: str, exclude: tuple[str, ...]) -> bool:
+    return _excluder(exclude)(_plain(member))
 
 
 def tells_of_unread_data(notes: Iterable[str]) -> bool:

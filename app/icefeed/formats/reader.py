@@ -12,6 +12,7 @@ from icefeed.formats.chunks import Parser
 from icefeed.formats.columns import compare_columns
 from icefeed.formats.compression import in_member, members
 from icefeed.formats.fitting import Fitter, Part
+from icefeed.formats.member_rules import is_excluded
 from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.formats.stored_rejects import StoredRejects, stored_chunks, with_text
@@ -96,6 +97,9 @@ class Reader:
         if piece.stored:
             for stored in with_text(piece.stored, stream, plan, of_file, piece.file):
                 from_path = begin(stored.member)
+                if stored.member and is_excluded(stored.member, plan.options.exclude):
+                    yield iter([Chunk.of_refused(list(stored.rejects))]), from_path
+                    continue
                 if plan.options.changes:
                     found.detect(**stored.detected or {})
                 yield stored_chunks(stored, self._parser, plan, from_path, found), from_path
