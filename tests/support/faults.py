@@ -91,6 +91,8 @@ def trim_log(feed, suffix):
 
 def _step(table, marker):
     is_void = marker.void
+    if table.startswith("the draft of "):
+        return "draft"
     if table.endswith("_files"):
         return "ledger"
     if table.endswith("_deletes"):

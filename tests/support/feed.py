@@ -108,6 +108,9 @@ class Feed:
     def undo(self, *globs, overrides=()):
         return self.api(*overrides).undo(*globs, rolled_back=not globs, spark=self._given)
 
+    def rebuild(self, *overrides, **options):
+        return self.api(*overrides).rebuild(**options, spark=self._given)
+
     def adopt(self, what, *overrides):
         return self.api(*overrides).adopt(what, self._given)
 

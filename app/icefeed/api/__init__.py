@@ -5,6 +5,7 @@ from icefeed.api.feeds import Feeds
 from icefeed.commands.adopt import Adopted
 from icefeed.commands.explain import Event, Explanation
 from icefeed.commands.preview import Preview
+from icefeed.commands.rebuild import Rebuilt
 from icefeed.commands.rejects import RejectKind
 from icefeed.commands.status import DAYS, STATES, Finding, Group, Status
 from icefeed.commands.verify import Verification
@@ -34,6 +35,7 @@ __all__ = [
     "IcefeedError",
     "Preview",
     "Problem",
+    "Rebuilt",
     "RejectKind",
     "Result",
     "Running",

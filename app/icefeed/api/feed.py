@@ -16,6 +16,7 @@ from icefeed.commands.check import problems_of, try_start
 from icefeed.commands.explain import Explanation, explanations
 from icefeed.commands.init import draft
 from icefeed.commands.preview import Preview, Previewer
+from icefeed.commands.rebuild import Rebuilder, Rebuilt
 from icefeed.commands.rejects import RejectKind, kinds_of
 from icefeed.commands.retry import Retrier
 from icefeed.commands.rollback import AfterRollback
@@ -273,6 +274,24 @@ class Feed(Configured):
         if rolled_back:
             return self._correct(spark, job_stopped, lambda feed: AfterRollback(feed).accept())
         return self._correct(spark, job_stopped, lambda feed: Amender(feed).undo(globs, keep_rows))
+
+    def rebuild(
+        self,
+        dry_run: bool = False,
+        whole: bool = False,
+        spark: SparkSession = None,
+        job_stopped: bool = False,
+    ) -> Rebuilt:
+        """Reads all loaded files again, and replaces rows, schema and partitioning in one commit.
+
+        With `whole`, the rows of other writers go too.
+        """
+
+        def rebuild(feed: OpenFeed) -> Rebuilt:
+            rebuilder = Rebuilder(feed, whole)
+            return rebuilder.dry_run() if dry_run else rebuilder.rebuild()
+
+        return self._correct(spark, job_stopped, rebuild)
 
     def accept_rows(self, spark: SparkSession = None, job_stopped: bool = False) -> int:
         """Has `verify` take the table's number of rows as right. Returns how far off it was."""

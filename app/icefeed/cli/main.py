@@ -19,6 +19,7 @@ from icefeed.cli import (
     init,
     maintain,
     preview,
+    rebuild,
     rejects,
     retry,
     run,
@@ -43,6 +44,7 @@ _COMMANDS = (
     adopt.adopt,
     amend.reload,
     amend.undo,
+    rebuild.rebuild,
     maintain.maintain,
 )
 

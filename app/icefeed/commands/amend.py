@@ -33,12 +33,13 @@ def check_can_take_rows_back(command: str, destination: Destination) -> None:
     if destination.is_keyed:
         raise ConfigError(
             f"{command} cannot take rows back in the mode {destination.mode}, which has changed "
-            "earlier ones. Send a correcting file, or roll the table back and use --rolled-back."
+            "earlier ones. Send a correcting file, or roll the table back and use --rolled-back. "
+            "To read all files with a corrected config, run `icefeed rebuild`."
         )
     if not destination.lineage:
         raise ConfigError(
-            f"{command} must know each row's file. Set destination.lineage to true; it then works "
-            "on the files that load from there on."
+            f"{command} must know each row's file. Set destination.lineage to true. For the files "
+            "that have loaded already, run `icefeed rebuild` then."
         )
 
 
@@ -102,7 +103,7 @@ class Amender:
             raise IcefeedError(
                 f"{counted(len(old), 'file')}, such as {old[0]}, loaded without "
                 "destination.lineage, so those rows cannot be found. Nothing was changed. Name "
-                "only later files."
+                "only later files, or run `icefeed rebuild` first."
             )
         for url, doubt in proof.doubts.items():
             raise IcefeedError(f"{url} {doubt}. Nothing was changed.")

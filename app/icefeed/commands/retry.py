@@ -44,6 +44,7 @@ class Retrier:
         self._tried: set[_Identity] = set()
         self._in_hand: set[_Identity] = set()
         self._is_last = False
+        self._takes_rejects = True
 
     def retry(self, globs: Sequence[str], is_whole: bool = False) -> Result:
         """With `is_whole`, the named deliveries consist of the parts that are there."""
@@ -54,6 +55,11 @@ class Retrier:
             self._tried |= self._in_hand
             if self._is_last:
                 return result
+
+    def retry_unread(self) -> Result:
+        """Tries the files that have failed or were skipped, and leaves the rejects alone."""
+        self._takes_rejects = False
+        return self.retry([])
 
     def _retry_deliveries(self, layout: Layout, globs: Sequence[str], is_whole: bool) -> None:
         """Each is read whole. One that is named alone need not be the newest."""
@@ -136,6 +142,8 @@ class Retrier:
             url, result = entry.file.url, entry.result
             skip_reason = selection.skip_reason(url)
             if selection.layout and result.outcome != Outcome.LOADED:
+                return False
+            if result.outcome == Outcome.LOADED and not self._takes_rejects:
                 return False
             if result.outcome == Outcome.SKIPPED:
                 is_old = result.reason == TOO_OLD and entry.file.modified_micros < oldest

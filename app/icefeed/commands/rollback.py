@@ -1,8 +1,11 @@
 """`reload --rolled-back` and `undo --rolled-back`: the ways on after a table was rolled back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
+from icefeed.commands.rebuild import Rebuilder
 from icefeed.commands.wording import as_gone
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.feed import OpenFeed
@@ -10,10 +13,12 @@ from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.removal import ALL_ROWS, WITHOUT_LINEAGE, Removal
 from icefeed.feed.report import Result
 from icefeed.ledger import runs
-from icefeed.ledger.entries import READ, Entry
+from icefeed.ledger.entries import READ, REBUILD, Entry
+from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.skips import ROLLED_BACK
 from icefeed.logs import log
 from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.tables.staged import StagedFiles
 from icefeed.tables.table import RolledBack
 
 _OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
@@ -29,6 +34,7 @@ class AfterRollback:
         self._feed = feed
         self._settings = feed.settings
         self._ledger = feed.ledger
+        self._rebuilder = Rebuilder(feed)
 
     def reload(self) -> Result:
         """Loads again what the rollback removed."""
@@ -69,7 +75,13 @@ class AfterRollback:
         log.info("The rollback removed what came after batch %d.", batch)
         return batch
 
+    def _first_lost_rebuild(self, surviving: int) -> int | None:
+        rebuilds = self._ledger.entries().batches_of(REBUILD)
+        return min((batch for batch in rebuilds if batch > surviving), default=None)
+
     def _loading_again(self, surviving: int) -> Plan:
+        if self._first_lost_rebuild(surviving):
+            return self._rebuilder.plan()
         to, entries = self._settings.destination, self._ledger.entries()
         lost = [entry for entry in entries.after(surviving) if entry.stands]
         returned = self._back_again(surviving)
@@ -156,7 +168,17 @@ class AfterRollback:
                 log.warning("%s: %s.", entry.file.url, _REJECTS_WENT)
             rows[entry.file.identity] = self._feed.recorder.continuing(entry, restored)
         undone = [row for row in rows.values() if row.outcome == Outcome.UNDONE]
-        return Plan("undo", lambda _: Outcomes(list(rows.values()), undone, is_owed=True))
+        plan = Plan("undo", lambda _: Outcomes(list(rows.values()), undone, is_owed=True))
+        if rebuild := self._first_lost_rebuild(surviving):
+            return replace(plan, stage=partial(self._old_definition, rebuild))
+        return plan
+
+    @contextmanager
+    def _old_definition(self, rebuild: int, _batch: int, _now_micros: int) -> Iterator[StagedRows]:
+        """A rollback of Iceberg leaves the rebuild's schema, which does not show the old values."""
+        table = self._feed.tables.destination
+        staged = table.stage_definition_before(rebuild) or StagedFiles(table.info(), [])
+        yield StagedRows([], staged, {})
 
     def _back_again(self, surviving: int) -> list[Entry]:
         """The entries that the removed batches had superseded, whose rows have returned."""

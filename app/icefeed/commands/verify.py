@@ -13,7 +13,8 @@ from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.commands.wording import shown
 from icefeed.errors import IcefeedError
 from icefeed.feed.archive import Archive
-from icefeed.ledger.entries import IS_LEFT_OUT, UNTRACED, is_one_of, latest, present, total
+from icefeed.ledger.entries import IS_LEFT_OUT, REBUILD, UNTRACED, is_one_of, latest, present, total
+from icefeed.ledger.keys import key_of
 from icefeed.ledger.lineage import row_groups, rows_of_job
 from icefeed.ledger.reader import read
 from icefeed.ledger.records import LEDGER_SCHEMA
@@ -120,12 +121,18 @@ class Verifier:
     def _of_rejects(self, records: Records, rows: pa.Table) -> Iterator[Finding]:
         """Only too many are a difference: rejects may be deleted."""
         kept = Counter[tuple[int, str]]()
-        columns = [REJECTS_SCHEMA.by_name[name] for name in ("batch", "path")]
+        columns = [REJECTS_SCHEMA.by_name[name] for name in ("batch", "path", "version")]
+        # A history keeps the rejects of its older snapshots, and their entries count none.
+        replaced = rows.filter(
+            is_one_of("outcome", Outcome.REPLACED) & is_one_of("action", REBUILD)
+        )
+        uncounted = set(replaced["version_key"].to_pylist())
         for page in records.tables.rejects.scan(
             columns, {"job": [records.ledger.job], "kind": ["row"]}
         ):
             for row in page.group_by(page.column_names).aggregate([([], "count_all")]).to_pylist():
-                kept[row["batch"], row["path"]] += row["count_all"]
+                if row["version"] is None or key_of(row["version"]) not in uncounted:
+                    kept[row["batch"], row["path"]] += row["count_all"]
         self._found.checked.append("that no file has more rejects than the ledger says")
         batches = pa.array({batch for batch, _ in kept}, pa.int64())
         both = _with_paths(records, rows.filter(pc.field("batch").isin(batches)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -85,6 +86,12 @@ class Columns:
     def awaits_sample(self) -> bool:
         """Only real rows show which columns a function gives."""
         return bool(self.settings.transform.python) and not self._computed.fields
+
+    def for_table(self, table: Table) -> "Columns":
+        """Returns the same columns for a draft of the table."""
+        columns = copy(self)
+        columns._table = table
+        return columns
 
     def learn(self, computed: Iterable[Struct | None]) -> bool:
         """Whether any of these columns of the function is news."""

@@ -12,6 +12,7 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.feed.columns import Columns
 from icefeed.feed.plan import Plan
 from icefeed.formats.reader import Piece
+from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.tables import Tables
 from icefeed.retry import Retry
 from icefeed.schema.types import Struct
@@ -19,21 +20,11 @@ from icefeed.staging.positions import RefusedRows
 from icefeed.staging.receipts import FileResult
 from icefeed.staging.rounds import Runner
 from icefeed.staging.worker import Work
-from icefeed.tables.staged import Staged, TableInfo
+from icefeed.tables.staged import TableInfo
 from icefeed.tables.table import Catalog, Table
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True)
-class StagedRows:
-    """A batch's rows and rejects, written but not committed."""
-
-    results: list[FileResult]
-    rows: Staged
-    beside: Mapping[Table, Staged]
-    """The rejects and the remembered deletes, if there are any."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +59,9 @@ class Sql(Protocol):
         """The table's schema with what the config's SQL adds. Raises for a mistake in that."""
 
     def forget_old_deletes(self, deletes: Table) -> None: ...
+
+    def keys_not_in(self, table: Table, other: Table) -> list[str]:
+        """Returns a few of the table's keys that the other lacks, as text."""
 
     def query(self, text: str) -> pa.Table | None:
         """A user's statement, in the feed's catalog and schema."""

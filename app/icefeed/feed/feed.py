@@ -61,6 +61,7 @@ class OpenFeed:
         retry: Retry,
     ) -> None:
         self.settings = settings = columns.settings
+        self.engine = engine
         self.columns = columns
         self.source = source
         self.tables = tables
@@ -94,6 +95,12 @@ class OpenFeed:
         columns = columns_for(settings, engine, tables.destination)
         feed = cls(engine, source, tables, columns, reporter, retry)
         feed._is_ready = False
+        return feed
+
+    def reopened(self) -> "OpenFeed":
+        """Returns the feed as a new command would find it, which adds to the same result."""
+        feed = OpenFeed.existing(self.settings, self.engine, self.source, self.retry)
+        feed.reporter = self.reporter
         return feed
 
     def load(self, candidates: Candidates, backlog: int) -> None:
@@ -152,11 +159,12 @@ class OpenFeed:
         self.recorder.look_at(self.tables.destination)
         plan = make_plan()
         # Only now, so that a command which is refused changes nothing.
-        if not self._is_ready:
+        if not (self._is_ready or plan.stage):
             ready_to_load(self.columns, self.tables)
             self.recorder.look_at(self.tables.destination)
             self._is_ready = True
-        with self._stager.stage(plan, ledger.last_batch + 1, started) as staged:
+        stage = plan.stage or partial(self._stager.stage, plan)
+        with stage(ledger.last_batch + 1, started) as staged:
             try:
                 outcomes = plan.outcomes(staged.results)
             except IcefeedError:

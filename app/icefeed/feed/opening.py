@@ -26,7 +26,7 @@ from icefeed.logs import log
 from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
 from icefeed.storage.files import is_in_table_bucket
-from icefeed.tables.marker import CREATED_KEY
+from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.table import Catalog, Table
 
@@ -97,7 +97,8 @@ def _complete(columns: Columns, tables: Tables) -> None:
     tables.migrate()
     settings = columns.settings.destination
     if tables.deletes is None and settings.remembers_keys and settings.order_by:
-        schema = deletes_schema(tables.destination.info().schema, settings)
+        suffix = generation_suffix(tables.destination.properties())
+        schema = deletes_schema(tables.destination.info().schema, settings, suffix)
         tables.deletes = create_beside(
             tables.catalog, settings, tables.destination, DELETES, schema
         )
@@ -175,10 +176,14 @@ def _is_protocol(key: str) -> bool:
     return key in ("format-version", "delta.minReaderVersion", "delta.minWriterVersion")
 
 
-def _align(settings: Settings, table: Table, schema: Struct) -> None:
-    """Set the config's properties, add its new fields, and point out other partitions."""
+def set_config_properties(settings: Settings, table: Table) -> None:
     properties = settings.destination.properties
     _set(table, {key: value for key, value in properties.items() if not _is_protocol(key)})
+
+
+def _align(settings: Settings, table: Table, schema: Struct) -> None:
+    """Set the config's properties, add its new fields, and point out other partitions."""
+    set_config_properties(settings, table)
     grow(table, schema, "the config")
     info = table.info()
     wanted = partition_fields(settings.destination.partitions, info.schema)
@@ -189,6 +194,6 @@ def _align(settings: Settings, table: Table, schema: Struct) -> None:
     if ours and ours != theirs:
         log.warning(
             "%s is not partitioned as destination.partitions says. The table's own partitioning "
-            "is used; ALTER TABLE changes it.",
+            "is used; `icefeed rebuild` changes it.",
             table.name,
         )

@@ -1,6 +1,7 @@
 """What a batch is to do. Loading, and each command that writes, only makes such plans."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
 from icefeed.discovery.candidates import Candidates
@@ -12,6 +13,7 @@ from icefeed.feed.screening import Screening
 from icefeed.formats.stored_rejects import StoredRejects
 from icefeed.ledger.entries import superseding
 from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.state import State
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.staging.rejects import BadMessage
@@ -59,6 +61,8 @@ class Plan:
     """Whether the keys that its files lack are to be deleted."""
     copies: Mapping[SourceFile, SourceFile] = field(default_factory=dict)
     """Where those of `files` are that have been moved."""
+    stage: Callable[[int, int], AbstractContextManager[StagedRows]] | None = None
+    """For a batch that replaces the table's schema: stages it, given its number and its start."""
 
     @classmethod
     def recording(

@@ -243,5 +243,5 @@ def loaded_elsewhere(url: str) -> str:
 def _cannot_replace(file: SourceFile, doubt: str) -> FileResult:
     error = f"it cannot replace its rows, as it {doubt}"
     if doubt == WITHOUT_LINEAGE:
-        error += ". Delete them yourself, and send it under another name"
+        error += ". `icefeed rebuild` loads it in their place"
     return FileResult(file, Outcome.SKIPPED, OVERWRITTEN, error)

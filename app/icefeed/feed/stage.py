@@ -12,7 +12,7 @@ import pyarrow as pa
 from icefeed import hooks
 from icefeed.errors import IcefeedError
 from icefeed.feed.columns import Columns
-from icefeed.feed.engine import Engine, StagedRows, Staging, Writer
+from icefeed.feed.engine import Engine, Staging, Writer
 from icefeed.feed.fields import as_wanted_by, own_columns
 from icefeed.feed.opening import grow
 from icefeed.feed.plan import Plan
@@ -20,7 +20,7 @@ from icefeed.feed.sampling import computed_columns
 from icefeed.feed.source import Source
 from icefeed.formats.plan import Policy, ReadPlan
 from icefeed.formats.reader import Piece
-from icefeed.ledger.protocol import StagedBatch
+from icefeed.ledger.protocol import StagedBatch, StagedRows
 from icefeed.ledger.records import BatchRecord
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log

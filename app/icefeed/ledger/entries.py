@@ -26,6 +26,8 @@ UNTRACED = "untraced"
 """Of a loaded file, some of whose rows came before lineage was on."""
 WITHDRAWN = "withdrawn"
 """Of a replaced part, which is known to have left its delivery."""
+REBUILD = "rebuild"
+"""The action of a batch that has replaced all rows, and perhaps the schema."""
 READ = (Outcome.LOADED, Outcome.EMPTY)
 
 _STANDING = (*READ, Outcome.UNDONE, Outcome.ADOPTED)
@@ -137,6 +139,11 @@ class Entries:
         rows = self._reader.rows(("path", "path_key"), **where).drop_null()
         return {_url(row["path"], row["path_key"]) for row in rows.to_pylist()}
 
+    def batches_of(self, action: str) -> set[int]:
+        """The batches with this action that have landed."""
+        batches = self._reader.rows(("batch",), action=[action])["batch"].unique().to_pylist()
+        return {batch for batch in batches if batch <= self.last and batch not in self.void}
+
     def paths_read_in(self, batches: Collection[int]) -> set[str]:
         return self.paths_where(batch=batches, outcome=[outcome.value for outcome in READ])
 
@@ -218,7 +225,7 @@ def present(rows: pa.Table) -> pa.Table:
 
     batch, is_latest = rows["batch"].to_numpy(), _is_last_of(rows, "path_key", "version_key")
     was_read_before = np.roll(holds("outcome", *READ, Outcome.UNDONE) & ~is_latest, 1)
-    is_read_again = holds("action", "retry", "reload") & was_read_before
+    is_read_again = holds("action", "retry", "reload", REBUILD) & was_read_before
     is_read = holds("outcome", *READ, Outcome.DELIVERED) & ~is_read_again
     starts_path = np.roll(_is_last_of(rows, "path_key"), 1)
     last_read = np.maximum.reduceat(batch * is_read, np.flatnonzero(starts_path))

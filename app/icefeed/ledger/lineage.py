@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from icefeed.ledger.entries import Entries, is_one_of, latest
 from icefeed.ledger.keys import key_of
-from icefeed.ledger.reader import read
+from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.ledger.tables import Tables
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
@@ -72,6 +74,19 @@ def rows_of_job(groups: Sequence[RowGroup], job: str) -> int | None:
     if any(len(jobs) != 1 for jobs, _ in owners):
         return None
     return sum(rows for jobs, rows in owners if job in jobs)
+
+
+def jobs_with_rows(tables: Tables) -> set[str]:
+    """Returns the jobs that have a file whose rows are in the table, by their ledgers."""
+    jobs = set()
+    for job in read(tables.ledger, LEDGER_SCHEMA, ("job",), {})["job"].unique().to_pylist():
+        reader = LedgerReader(tables.ledger, job)
+        last = tables.ledger.marker(job).batch
+        _, void = reader.batches(1, last)
+        rows = latest(Entries(reader, last, void).rows())
+        if rows.filter((pc.field("rows_loaded") > 0) | is_one_of("outcome", Outcome.ADOPTED)):
+            jobs.add(job)
+    return jobs
 
 
 def _loads(tables: Tables, urls: Collection[str]) -> dict[str, dict[_Batch, set[Origin]]]:

@@ -22,6 +22,7 @@ from icefeed.ledger.reader import LedgerReader
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.retry import Retry
+from icefeed.staging.receipts import FileResult
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StaleStaging
 from icefeed.tables.table import Table
@@ -30,6 +31,16 @@ from icefeed.tables.table import Table
 GRACE_SECONDS = 5.0
 _MOST_DOUBLINGS = 8
 _POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class StagedRows:
+    """A batch's rows and rejects, written but not committed."""
+
+    results: list[FileResult]
+    rows: Staged
+    beside: Mapping[Table, Staged]
+    """The rejects and the remembered deletes, if there are any."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from icefeed.formats.plan import Record, Reject
 from icefeed.formats.stored_rejects import StoredRejects
 from icefeed.ledger.entries import Entries, Entry
+from icefeed.ledger.keys import key_of
 from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.tables import Tables
 from icefeed.schema.text import BadRow, Code
@@ -18,6 +20,7 @@ from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.table import Where
 
+_PAGE_ROWS = 1000
 # Format 1 has no codes, and these kinds must not be retried as rows.
 _CODES_IN_FORMAT_1 = {
     "it continues the line before": Code.FRAGMENT,
@@ -30,12 +33,18 @@ def _of_entries(
     tables: Tables, job: str, entries: Sequence[Entry], most: int | None = None
 ) -> list[dict[str, Any]]:
     """In the order of their files."""
-    keys = {(entry.batch, storable(entry.file.url)) for entry in entries}
-    batches, paths = map(set, zip(*keys, strict=True))
+    keys = {
+        (entry.batch, storable(entry.file.url), version)
+        for entry in entries
+        for version in (entry.file.version, None)  # Up to release 0.2.0, a reject had none.
+    }
+    batches, paths, _ = map(set, zip(*keys, strict=True))
     where = {"job": [job], "batch": batches, "path": paths}
     rows = read(tables.rejects, REJECTS_SCHEMA, list(REJECTS_SCHEMA.by_name), where)
-    rows = _in_micros(rows).sort_by([("member", "ascending"), ("line", "ascending")])[:most]
-    return [row for row in rows.to_pylist() if (row["batch"], row["path"]) in keys]
+    rows = _in_micros(rows).sort_by([("member", "ascending"), ("line", "ascending")])
+    found = (row for page in rows.to_batches(_PAGE_ROWS) for row in page.to_pylist())
+    own = (row for row in found if (row["batch"], row["path"], row["version"]) in keys)
+    return list(islice(own, most))
 
 
 def _in_micros(rows: pa.Table) -> pa.Table:
@@ -69,11 +78,14 @@ def first_of(tables: Tables, job: str, entry: Entry, most: int) -> list[tuple[st
 def standing(tables: Tables, entries: Entries, columns: Sequence[str]) -> Iterator[pa.Table]:
     """In pages, without those that a crash has kept from being deleted. Times are microseconds."""
     job = entries.job
-    superseded = _superseded(tables, job, entries.last_landed()).drop_columns("job")
-    fields = [REJECTS_SCHEMA.by_name[name] for name in columns]
+    superseded = _superseded(tables, job, entries.last_landed())
+    fields = [REJECTS_SCHEMA.by_name[name] for name in dict.fromkeys([*columns, "version"])]
     for page in tables.rejects.scan(fields, {"job": [job], "batch": range(entries.last + 1)}):
         page = page.filter(~pc.field("batch").isin(pa.array(entries.void, pa.int64())))
-        yield _in_micros(page).join(superseded, ["batch", "path"], join_type="left anti")
+        for keys in superseded:
+            names = keys.drop_columns("job").column_names
+            page = page.join(keys.select(names), names, join_type="left anti")
+        yield _in_micros(page.select(columns))
 
 
 def rejected_messages(tables: Tables, job: str, last: int, message_ids: Sequence[str]) -> set[str]:
@@ -114,12 +126,30 @@ def delete_void(tables: Tables, job: str, batch: int) -> None:
 
 
 def delete_superseded(tables: Tables, job: str, batch: int) -> None:
-    if keys := _superseded(tables, job, batch):
+    for keys in _superseded(tables, job, batch):
         tables.rejects.delete(keys)
 
 
-def _superseded(tables: Tables, job: str, batch: int) -> pa.Table:
-    """The entries of the files that this batch replaced, reloaded, retried or undid."""
-    rows = LedgerReader(tables.ledger, job).rows(("job", "amends_batch", "path"), batch=[batch])
-    keys = rows.drop_null().rename_columns({"amends_batch": "batch"})
-    return keys.group_by(keys.column_names).aggregate([])
+def _superseded(tables: Tables, job: str, batch: int) -> list[pa.Table]:
+    """Returns the keys of the rejects whose entries this batch has taken the place of.
+
+    Those that name no version are matched by their path, so their keys are a table of their own.
+    """
+    columns = ("amends_batch", "path", "version_key")
+    rows = LedgerReader(tables.ledger, job).rows(columns, batch=[batch]).drop_null()
+    if not rows:
+        return []
+    versions = set(zip(*(column.to_pylist() for column in rows.columns), strict=True))
+    paths = {(amended, path) for amended, path, _ in versions}
+    where = {"job": [job], "batch": set(rows["amends_batch"].to_pylist())}
+    stored = read(tables.rejects, REJECTS_SCHEMA, ("job", "batch", "path", "version"), where)
+    stored = stored.group_by(stored.column_names).aggregate([])
+    is_superseded = [
+        (row["batch"], row["path"]) in paths
+        if row["version"] is None
+        else (row["batch"], row["path"], key_of(row["version"])) in versions
+        for row in stored.to_pylist()
+    ]
+    keys = stored.filter(pa.array(is_superseded, pa.bool_()))
+    without_version = keys.filter(pc.field("version").is_null()).drop_columns("version")
+    return [some for some in (keys.drop_null(), without_version) if some]

@@ -44,11 +44,11 @@ class Tables:
         return [self.rejects, *filter(None, [self.deletes])]
 
     def migrate(self) -> None:
-        """Format 1 lacks a few columns. The version comes last, so a crash only repeats this."""
+        """Adds the columns that an earlier release lacked. A crash only repeats this."""
         for table, schema in ((self.rejects, REJECTS_SCHEMA), (self.ledger, LEDGER_SCHEMA)):
+            if (wider := grown(present := table.info().schema, schema)) != present:
+                table.evolve(wider)
             if table.properties()[_VERSION_KEY] != str(FORMAT_VERSION):
-                if (wider := grown(present := table.info().schema, schema)) != present:
-                    table.evolve(wider)
                 table.set_properties({_VERSION_KEY: str(FORMAT_VERSION)})
                 log.info("Changed %s to format version %d.", table.name, FORMAT_VERSION)
 
@@ -257,8 +257,11 @@ def create_beside(
     return table
 
 
-def deletes_schema(table: Struct, destination: Destination) -> Struct:
-    """Of `<table>_deletes`: an upsert's keys and order, under the table's own names."""
+def deletes_schema(table: Struct, destination: Destination, suffix: str = "") -> Struct:
+    """Of `<table>_deletes`: an upsert's keys and order, under the table's own names.
+
+    `suffix` is the table's `generation_suffix`.
+    """
     keys = [field for key in destination.keys if (field := table.find(key))]
     path = table.path_to(destination.order_by or "") or ()
     order = replace(path[-1], name="_".join(field.name for field in path))
@@ -267,7 +270,7 @@ def deletes_schema(table: Struct, destination: Destination) -> Struct:
         for fields in (keys, [order])
     )
     own = (Field("job", STRING), Field("batch", BIGINT), Field("deleted_at", TIMESTAMP))
-    return Struct((*own, Field("key", key), Field("order_by", order_by)))
+    return Struct((*own, Field(f"key{suffix}", key), Field(f"order_by{suffix}", order_by)))
 
 
 def retention_of(settings: Destination) -> Retention:

@@ -33,6 +33,7 @@ REJECTS_SCHEMA = Struct(
         Field("code", STRING),
         Field("member", STRING),
         Field("record_key", BINARY),
+        Field("version", STRING),
     )
 )
 
@@ -55,6 +56,7 @@ class RejectRows:
 
     def of(self, piece: Piece, part: Part, policy: Policy) -> pa.RecordBatch:
         shared: dict[str, Any] = {"path": storable(piece.file.url), "etag": piece.file.etag}
+        shared["version"] = piece.file.version
         shared["member"] = part.member and storable(part.member)
         if piece.stored:
             shared["rejected_at"] = min(stored.rejected_micros for stored in piece.stored)

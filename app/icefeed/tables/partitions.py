@@ -17,9 +17,23 @@ def with_ids(schema: Struct) -> Struct:
     )
 
 
+def partitions_of(fields: Sequence[PartitionField], schema: Struct) -> list[Partition]:
+    """Returns a table's partitions as the config would spell them. `schema` has ids."""
+    columns = _names_by_id(schema)
+    return [
+        Partition(columns[field.source_id], field.transform, field.width)
+        for field in fields
+        if field.transform != "void"
+    ]
+
+
+def _names_by_id(schema: Struct) -> dict[int | None, str]:
+    return {path[-1].id: ".".join(field.name for field in path) for path in walk(schema)}
+
+
 def partition_fields(partitions: Sequence[Partition], schema: Struct) -> list[PartitionField]:
     """Named as Spark would name them. `schema` has ids."""
-    columns = {path[-1].id: ".".join(field.name for field in path) for path in walk(schema)}
+    columns = _names_by_id(schema)
     fields = []
     for partition in partitions:
         try:

@@ -28,6 +28,10 @@ class TableInfo:
     spec_id: int
     foreign: Mapping[str, str] = field(default_factory=dict)
     """The types of the optional columns that icefeed cannot write, which `schema` leaves out."""
+    physical_names: Mapping[tuple[str, ...], tuple[str, ...]] | None = field(
+        default=None, compare=False, kw_only=True
+    )
+    """On Delta, each column's path in the data files, which a rename keeps."""
     read_at: float = field(default_factory=time.time, compare=False)
 
     def check_leaves_alone(self, loaded: Struct | None) -> None:

@@ -15,6 +15,7 @@ from icefeed.logs import log
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Field, Struct, plain_arrow
 from icefeed.staging.layout import TableLayout
+from icefeed.tables.commits import Commit
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 
@@ -71,6 +72,9 @@ class Table(Protocol):
 
     def oldest_version_millis(self) -> int | None:
         """How far back it can be rolled."""
+
+    def commits(self) -> Iterator[Commit]:
+        """Yields the commits behind the present rows, the newest first, until they have expired."""
 
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
         """For each value of a column; or of all rows, under None."""
@@ -136,6 +140,33 @@ class Table(Protocol):
     def evolve(self, schema: Struct) -> None:
         """Adds and widens fields, by name."""
 
+    def stage_definition_before(self, batch: int) -> Staged | None:
+        """Stages the schema and partitioning that this batch's rebuild has replaced.
+
+        Returns None if a rollback brings them back by itself.
+        """
+
+
+class Draft(Protocol):
+    """A table that no catalog knows. It is filled in steps, and lands on its original at once."""
+
+    table: Table
+
+    def add(self, staged: Staged) -> None:
+        """Commits to the draft what was staged for its `table`."""
+
+    def stage_replacement(self, batch: int) -> Staged:
+        """Stages the draft's rows and definition in place of the original's.
+
+        The commit raises StaleStaging if the original has changed since the draft was started.
+        """
+
+    def stage_addition(self) -> Staged:
+        """Stages the draft's rows and new columns, to be added to the original's."""
+
+    def close(self) -> None:
+        """Deletes the draft's files, except those that have been staged for the original."""
+
 
 @dataclass(frozen=True)
 class Retention:
@@ -188,6 +219,18 @@ class Catalog(Protocol):
     ) -> Table:
         """If another driver creates it first, that table is returned."""
 
+    def draft(
+        self,
+        table: Table,
+        schema: Struct,
+        partitions: Sequence[Partition],
+        properties: Mapping[str, str],
+    ) -> Draft:
+        """Starts an empty draft of the table as last refreshed, with this definition.
+
+        `properties` are those that describe the columns, and so go and come back with them.
+        """
+
     def move_here(self, table: str, schema: str, old_name: str) -> None:
         """Renames a table of another schema, or raises with what a user does for that."""
 
@@ -198,6 +241,10 @@ class Catalog(Protocol):
         """What this table, or a new one, must set for its upkeep to work."""
 
     def maintenance(self, table: str) -> Maintenance | None: ...
+
+
+def draft_name(table_name: str) -> str:
+    return f"the draft of {table_name}"
 
 
 def not_moved(old: str, new: str, why: object) -> IcefeedError:

@@ -21,6 +21,7 @@ from icefeed.logs import log
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
 from icefeed.tables.iceberg import schemas
+from icefeed.tables.iceberg.drafts import IcebergDraft
 from icefeed.tables.iceberg.layout import check_writable
 from icefeed.tables.iceberg.table import not_iceberg
 from icefeed.tables.iceberg.upkeep import upkeep_properties
@@ -151,6 +152,16 @@ class LocalCatalog:
         """Returns the property by which other projects see that this catalog has a table."""
         database = self._choice.embedded_database
         return {CATALOG_KEY: str(database)} if database else {}
+
+    def draft(
+        self,
+        table: Table,
+        schema: Struct,
+        partitions: Sequence[Partition],
+        properties: Mapping[str, str],
+    ) -> IcebergDraft:
+        assert isinstance(table, LocalTable)
+        return IcebergDraft(table, schema, partitions, properties)
 
     def move_here(self, table: str, schema: str, old_name: str) -> None:
         self._namespace()

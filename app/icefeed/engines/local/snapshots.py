@@ -154,7 +154,7 @@ def schema_for(spec: PartitionSpec, metadata: TableMetadata) -> Schema | None:
 
 def new_snapshot(
     handle: Handle,
-    added: Sequence[DataFile],
+    added: Sequence[DataFile | manifest.DataFile],
     removed: Collection[manifest.DataFile] = (),
     summary: Mapping[str, str] | None = None,
     marking: Marking | None = None,
@@ -167,7 +167,7 @@ def new_snapshot(
     metadata = handle.metadata
     producer = (_Overwrite if removed else _Append)(handle, summary or {})
     for file in added:
-        producer.append_data_file(_described(file))
+        producer.append_data_file(_described(file) if isinstance(file, DataFile) else file)
     for gone in removed:
         producer.delete_data_file(gone)
     (addition, *_), requirements = producer._commit()
@@ -181,7 +181,7 @@ def new_snapshot(
         snapshot = snapshot.model_copy(update={"summary": replacing})
     updates: list[TableUpdate] = [
         AddSnapshotUpdate(snapshot=snapshot),
-        _moving_main(metadata, snapshot.snapshot_id),
+        moving_main(metadata, snapshot.snapshot_id),
     ]
     if marking:
         marker = marking(snapshot.snapshot_id, snapshot.sequence_number or 0)
@@ -194,7 +194,7 @@ def new_snapshot(
     return tuple(updates), (*requirements, *pins)
 
 
-def _moving_main(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpdate:
+def moving_main(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpdate:
     """The update replaces the whole branch, so it must repeat the branch's retention."""
     main = metadata.refs.get(MAIN_BRANCH)
     return SetSnapshotRefUpdate(

@@ -1,5 +1,6 @@
 """An Iceberg table through pyiceberg."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from pyiceberg.table.update import (
 
 from icefeed.engines.local.applying import TOLERATED_SKEW_MILLIS, latest_millis
 from icefeed.engines.local.client import translated
+from icefeed.engines.local.drafts import in_memory, landing
 from icefeed.engines.local.files import StoreIO
 from icefeed.engines.local.limits import Limits, parsing
 from icefeed.engines.local.planning import planned
@@ -36,10 +38,11 @@ from icefeed.staging.parquet import DataFile, TableWriter
 from icefeed.storage.files import is_in_table_bucket
 from icefeed.storage.store import Stores, put
 from icefeed.tables.iceberg import reading, schemas
+from icefeed.tables.iceberg.definitions import Json
 from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.iceberg.layout import layout_of
 from icefeed.tables.iceberg.reading import TableFile
-from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, written
+from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, written
 from icefeed.tables.partitions import with_ids
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 from icefeed.tables.table import TableReplaced, Where, contest, tidying
@@ -110,9 +113,29 @@ class LocalTable(IcebergTable):
         )
         if found is None:
             return None
-        summary = found.summary.additional_properties if found.summary else {}
+        summary = {}
+        if found.summary:
+            operation = found.summary.operation.value
+            summary = {"operation": operation, **found.summary.additional_properties}
         place = found.parent_snapshot_id, found.sequence_number or 0
         return Snapshot(found.snapshot_id, *place, summary, found.timestamp_ms)
+
+    def metadata(self) -> Json:
+        return dict(json.loads(self.handle.metadata.model_dump_json()))
+
+    def in_memory(self, metadata: Json) -> "LocalTable":
+        return LocalTable(self._parts, in_memory(self.handle, metadata))
+
+    def data_files(self) -> dict[str, manifest.DataFile]:
+        return {file.url: entry for file, entry in self.files().items()}
+
+    def manifest_urls(self) -> set[str]:
+        urls = set()
+        with translated(f"read {self.name}"):
+            for snapshot in self.handle.metadata.snapshots:
+                urls.add(snapshot.manifest_list)
+                urls.update(one.manifest_path for one in snapshot.manifests(self.io))
+        return urls
 
     def layout(self, info: TableInfo) -> TableLayout:
         """How to write the table's files. Raises NeedsSpark, as from now on does `refresh`."""
@@ -162,6 +185,9 @@ class LocalTable(IcebergTable):
         return removal
 
     def discard(self, staged: Staged) -> None:
+        if isinstance(staged, StagedDraft):
+            self.remove(list(staged.files))
+            return
         assert isinstance(staged, StagedFiles)
         rewritten = staged.rewritten.values() if isinstance(staged, StagedRemoval) else ()
         self.remove([file.url for file in chain(staged.files, *filter(None, rewritten))])
@@ -267,6 +293,9 @@ class LocalTable(IcebergTable):
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
+        if isinstance(staged, StagedDraft):
+            replaced = list(self.data_files().values()) if staged.replaces_all else []
+            return partial(self.swap, landing(self.handle, staged, replaced, summary, marking))
         added = list(staged.files) if isinstance(staged, StagedFiles) else []
         rewritten, removed = (
             self._removal(staged) if isinstance(staged, StagedRemoval) else ([], [])

@@ -22,6 +22,7 @@ from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
+from icefeed.engines.spark.sql.keys import keys_not_in
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.vetter import Refused, Vetter, refuse
 from icefeed.engines.spark.sql.writer import SqlWriter
@@ -139,6 +140,11 @@ class SparkEngine:
         table = cast(SparkTable, deletes)
         with translated(f"delete from {table.name}", may_conflict=True):
             forget_old(table.sql, table, self._settings.destination)
+
+    def keys_not_in(self, table: Table, other: Table) -> list[str]:
+        keys = self._settings.destination.keys
+        with translated(f"read {table.name}"):
+            return keys_not_in(cast(SparkTable, table), cast(SparkTable, other), keys)
 
     def query(self, text: str) -> pa.Table | None:
         spark = self.session.spark

@@ -51,6 +51,10 @@ class HadoopFolder:
         with translated(self._attempt):
             self._system.delete(java("org.apache.hadoop.fs.Path")(self._path, name), False)
 
+    def delete_tree(self, name: str) -> None:
+        with translated(self._attempt):
+            self._system.delete(java("org.apache.hadoop.fs.Path")(self._path, name), True)
+
     def touch(self, name: str) -> None:
         with translated(self._attempt):
             self._system.create(java("org.apache.hadoop.fs.Path")(self._path, name), True).close()

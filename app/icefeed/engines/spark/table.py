@@ -50,7 +50,6 @@ def folder_limit(name: str, length: str, column: str, location: str) -> Limit:
 class SparkTable(Table, ABC):
     """A table that Spark's own writer and MERGE can stage rows for."""
 
-    sql_name: str
     _spark: SparkSession
     _sql: Callable[[], SqlSession]
 
@@ -58,6 +57,10 @@ class SparkTable(Table, ABC):
     def sql(self) -> SqlSession:
         """A session in which bare names mean the tables beside this one."""
         return self._sql()
+
+    @property
+    @abstractmethod
+    def sql_name(self) -> str: ...
 
     @abstractmethod
     def rows(self, as_refreshed: bool = False) -> DataFrame: ...

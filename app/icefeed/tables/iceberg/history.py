@@ -1,8 +1,9 @@
-"""Notices a rollback. A marker is a property, so it survives one."""
+"""Reads a table's snapshots: who wrote them, and whether a rollback has undone a marker's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from icefeed.tables.commits import Commit, Effect
 from icefeed.tables.marker import Marker
 
 SUMMARY_PREFIX = "icefeed."
@@ -30,6 +31,38 @@ class Snapshot:
 
 Snapshots = Callable[[int | None], Snapshot | None]
 """By its id; for None, the head of `main`."""
+
+
+def commits(snapshots: Snapshots) -> Iterator[Commit]:
+    """Yields the head of `main` and its ancestors."""
+    snapshot = snapshots(None)
+    while snapshot:
+        summary = snapshot.summary
+        job = summary.get(f"{SUMMARY_PREFIX}job") or summary.get(ROWS_OF_JOB)
+        batch = summary.get(f"{SUMMARY_PREFIX}batch") or summary.get(ROWS_OF_BATCH)
+        # Once the parent has expired, a compaction of all files looks like a first commit.
+        is_first = snapshot.is_first and summary.get("operation") != "replace"
+        yield Commit(
+            snapshot.id,
+            snapshot.millis,
+            _effect(summary),
+            job,
+            int(batch) if batch else None,
+            is_first,
+        )
+        snapshot = snapshots(snapshot.parent_id) if snapshot.parent_id else None
+
+
+def _effect(summary: Mapping[str, str]) -> Effect:
+    operation = summary.get("operation")
+    if operation == "replace":
+        return Effect.NONE
+    if "total-records" not in summary:  # Its writer has left out the counts, which are optional.
+        return Effect.DELETES if operation == "delete" else Effect.WRITES
+    added = int(summary.get("added-records", 0))
+    if not added:
+        return Effect.NONE if operation == "append" else Effect.DELETES
+    return Effect.SHRINKS if added < int(summary.get("deleted-records", 0)) else Effect.WRITES
 
 
 def was_rolled_back(snapshots: Snapshots, marker: Marker) -> bool:

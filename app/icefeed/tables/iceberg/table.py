@@ -2,9 +2,10 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
@@ -15,10 +16,12 @@ from icefeed.logs import log
 from icefeed.schema.types import Struct
 from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import TableWriter
-from icefeed.tables.iceberg import history
+from icefeed.tables.commits import Commit
+from icefeed.tables.iceberg import definitions, history
+from icefeed.tables.iceberg.definitions import Definition, Json
 from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.marker import MARKER_PREFIX, Marker, decode_marker
-from icefeed.tables.staged import Staged, StagedFiles, TableInfo
+from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
 from icefeed.tables.table import RolledBack, Table, contest
 
 Marking = Callable[[int, int], dict[str, str]]
@@ -27,6 +30,21 @@ Marking = Callable[[int, int], dict[str, str]]
 
 class Conflict(Exception):
     """Another writer got in first, and nothing was committed."""
+
+
+@dataclass
+class StagedDraft(Staged):
+    """A draft's data files, and the definition that the table is to have with them."""
+
+    files: Mapping[str, Any]
+    """By URL, in the objects of the engine's library."""
+    definition: Definition | None
+    head_id: int | None = None
+    """Where `main` must stand if all rows are replaced."""
+
+    def check_head(self, head_id: int | None) -> None:
+        if self.replaces_all and head_id != self.head_id:
+            raise StaleStaging("another writer has committed to the table meanwhile")
 
 
 class IcebergTable(Table, ABC):
@@ -53,6 +71,22 @@ class IcebergTable(Table, ABC):
         """Files that are no part of the table."""
 
     @abstractmethod
+    def metadata(self) -> Json:
+        """The JSON of the table's metadata, as of the last refresh."""
+
+    @abstractmethod
+    def in_memory(self, metadata: Json) -> "IcebergTable":
+        """Returns a table with this metadata, whose commits reach no catalog."""
+
+    @abstractmethod
+    def data_files(self) -> dict[str, Any]:
+        """The data files of `main` by URL, in the objects of the engine's library."""
+
+    @abstractmethod
+    def manifest_urls(self) -> set[str]:
+        """The manifests and manifest lists of all snapshots."""
+
+    @abstractmethod
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
@@ -67,6 +101,23 @@ class IcebergTable(Table, ABC):
         while oldest and oldest.parent_id and (parent := self.snapshot(oldest.parent_id)):
             oldest = parent
         return oldest.millis if oldest else None
+
+    def head_id(self) -> int | None:
+        head = self.snapshot(None)
+        return head.id if head else None
+
+    def commits(self) -> Iterator[Commit]:
+        return history.commits(self.snapshot)
+
+    def stage_definition_before(self, batch: int) -> StagedDraft:
+        return StagedDraft(self.info(), {}, definitions.definition_before(self.metadata(), batch))
+
+    def release(self) -> None:
+        """Frees what the engine holds for a table that `in_memory` has returned."""
+
+    def commit_unmarked(self, staged: Staged) -> None:
+        """Commits to a table that has no other writer."""
+        self._prepare(staged, {}, lambda _snapshot_id, _sequence: {})()
 
     def try_writing(self) -> None:
         self.touch(url := f"{self.folders()[0].rstrip('/')}/{uuid4()}.probe")
@@ -118,6 +169,8 @@ class IcebergTable(Table, ABC):
                 return (found.batch, found.attempt) == (marker.batch, marker.attempt)
             if staged:
                 staged.info.check_fresh((now := self.info()).schema_id, now.spec_id)
+            if isinstance(staged, StagedDraft):
+                staged.check_head(self.head_id())
             try:
                 swap = self._prepare(staged, summary, partial(self._marking, job, marker, found))
                 with hooks.around("commit", self.name, marker):

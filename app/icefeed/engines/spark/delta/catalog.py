@@ -1,12 +1,14 @@
 """Finds and creates Delta tables: in Spark's metastore, or as folders of a warehouse."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
 from pyspark.sql import SparkSession
 
 from icefeed.engines.spark.delta.altering import needed_features
+from icefeed.engines.spark.delta.drafts import DeltaDraft, DraftFolders
 from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_properties
 from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.delta.table import DeltaTable, delta
@@ -18,7 +20,7 @@ from icefeed.errors import IcefeedError
 from icefeed.schema.partitions import Partition, source_of
 from icefeed.schema.types import Struct
 from icefeed.storage.files import for_hadoop
-from icefeed.tables.table import Retention, Table
+from icefeed.tables.table import Retention, Table, draft_name
 
 _LOG_FOLDER = "_delta_log"
 
@@ -99,6 +101,26 @@ class DeltaCatalog:
         if created is None:
             raise IcefeedError(f"{name} was dropped as it was made. Start again.")
         return created
+
+    def draft(
+        self,
+        table: Table,
+        schema: Struct,
+        partitions: Sequence[Partition],
+        properties: Mapping[str, str],
+    ) -> DeltaDraft:
+        assert isinstance(table, DeltaTable)
+        table.enable_features_for(schema)
+        folders = DraftFolders(self._spark, table)
+        folders.delete_abandoned()
+        aside = copy(self)
+        aside.sql = self.sql  # Bare names in the user's SQL keep their meaning.
+        aside._folder = folders.new()
+        aside._elsewhere = {}
+        aside._guard = None
+        draft = aside.create("draft", schema, partitions, properties, None)
+        draft.name = draft_name(table.name)
+        return DeltaDraft(table, draft, folders, aside._folder)
 
     def move_here(self, table: str, schema: str, old_name: str) -> None:
         former = self.in_schema(schema)

@@ -1,6 +1,7 @@
-"""Notices a RESTORE or REPLACE in a Delta log. Markers survive both."""
+"""Reads a Delta log: who wrote it, and any RESTORE or REPLACE, both of which markers survive."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,10 +9,12 @@ from functools import cached_property
 from typing import Any
 
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java
+from icefeed.tables.commits import Commit, Effect
 from icefeed.tables.marker import MARKER_PREFIX
 
 VOID_PREFIX = "icefeed.void."
 _BEFORE_THE_FIRST = -1
+_DATA_CHANGE = r'^\{\s*"%s"\s*:.*"dataChange"\s*:\s*true'
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,13 @@ class _Commit:
     transactions: dict[str, int]
     goes_back_to: int | None
     """The version whose rows it brought back."""
+    effect: Effect
+    millis: int
+
+    @property
+    def job(self) -> str | None:
+        markers = (id_ for id_ in self.transactions if id_.startswith(MARKER_PREFIX))
+        return next((id_.removeprefix(MARKER_PREFIX) for id_ in markers), None)
 
     def batch_of(self, job: str) -> int | None:
         is_void = VOID_PREFIX + job in self.transactions
@@ -63,6 +73,17 @@ class History:
             version = version - 1 if commit.goes_back_to is None else commit.goes_back_to
         return 0
 
+    def commits(self, version: int) -> Iterator[Commit]:
+        """Yields this version and those that it stems from. A RESTORE stands for its target."""
+        while version >= 0 and (commit := self._read(version)):
+            before = version - 1 if commit.goes_back_to is None else commit.goes_back_to
+            is_first = before == _BEFORE_THE_FIRST
+            if commit.goes_back_to is None or is_first:
+                job = commit.job
+                batch = commit.transactions[MARKER_PREFIX + job] if job else None
+                yield Commit(version, commit.millis, commit.effect, job, batch, is_first)
+            version = before
+
     def first_millis(self) -> int:
         """Of the oldest commit in the log."""
         pattern = java("org.apache.hadoop.fs.Path")(self._log.logPath(), "?" * 20 + ".json")
@@ -98,7 +119,10 @@ class History:
         about: dict[str, Any] = next(
             (action["commitInfo"] for action in actions if "commitInfo" in action), {}
         )
-        return _Commit(transactions, self._target(about, version))
+        effect = _effect(about.get("operation", ""), text)
+        return _Commit(
+            transactions, self._target(about, version), effect, about.get("timestamp", 0)
+        )
 
     def _target(self, about: dict[str, Any], version: int) -> int | None:
         operation, parameters = about.get("operation", ""), about.get("operationParameters", {})
@@ -109,6 +133,13 @@ class History:
         if (target := parameters.get("version")) is None:
             target = self._version_at(parameters.get("timestamp") or parameters["datetime"])
         return min(int(target), version - 1)
+
+
+def _effect(operation: str, text: str) -> Effect:
+    changes = {kind for kind in ("add", "remove") if re.search(_DATA_CHANGE % kind, text, re.M)}
+    if "add" in changes and operation != "DELETE":
+        return Effect.WRITES
+    return Effect.DELETES if changes else Effect.NONE
 
 
 @contextmanager

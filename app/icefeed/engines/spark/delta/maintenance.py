@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import col, count, first, to_json
 
+from icefeed.engines.spark.delta.drafts import DraftFolders
 from icefeed.engines.spark.delta.table import DeltaTable
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, listed, translated
 from icefeed.engines.spark.sql.session import SqlSession, quoted, string
@@ -71,6 +72,7 @@ class DeltaMaintenance:
         """
         table = self._table
         table.refresh()
+        DraftFolders(self._sql.spark, table).delete_abandoned()
         with translated(f"vacuum {table.name}"):
             unused = self._sql.own(f"VACUUM {table.sql_name} DRY RUN").collect()
             files = [file for row in unused if (file := self._describe(row.path))]

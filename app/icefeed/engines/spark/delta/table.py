@@ -3,7 +3,7 @@
 import json
 import uuid
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from icefeed import hooks
-from icefeed.engines.spark.delta.altering import alterations, needed_features
+from icefeed.engines.spark.delta.altering import alterations, needed_features, physical_paths
 from icefeed.engines.spark.delta.history import VOID_PREFIX, History
 from icefeed.engines.spark.delta.limits import limits_of
 from icefeed.engines.spark.delta.one_writer import Guard
@@ -35,6 +35,7 @@ from icefeed.logs import log
 from icefeed.schema.growth import differences, grown
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Field, Scalar, Struct
+from icefeed.tables.commits import Commit
 from icefeed.tables.marker import CREATED_KEY, MARKER_PREFIX, Marker
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.staged import Staged, StaleStaging, TableInfo, not_optional
@@ -86,7 +87,7 @@ class DeltaTable(SparkTable):
     ) -> None:
         """`handle` is a DeltaTableV2."""
         self.name = name
-        self.sql_name = sql_name
+        self._sql_name = sql_name
         self.accepts_rollback = False
         self._spark = spark
         self._sql = sql
@@ -95,8 +96,12 @@ class DeltaTable(SparkTable):
         self._log = handle.deltaLog()
         self._history = History(self._log, self._version_at)
         self._take(handle.update())
-        self.uuid = str(self._metadata["id"])
+        self.uuid = str(self.metadata["id"])
         self._guard = guard
+
+    @property
+    def sql_name(self) -> str:
+        return self._sql_name
 
     def refresh(self) -> None:
         with translated(f"read {self.name}"):
@@ -107,18 +112,19 @@ class DeltaTable(SparkTable):
                 snapshot = self._log.update(False, nothing(), self._entry)
             if not is_gone and not snapshot.equals(self.snapshot):
                 self._take(snapshot)
-        if is_gone or self._version < 0 or self._metadata["id"] != self.uuid:
+        if is_gone or self._version < 0 or self.metadata["id"] != self.uuid:
             raise TableReplaced(f"{self.name} was dropped while the job ran.")
 
     def properties(self) -> dict[str, str]:
         """With the protocol's features, as Spark shows them."""
         features = to_python(self.snapshot.protocol()).get("writerFeatures") or ()
         supported = {f"delta.feature.{feature}": "supported" for feature in features}
-        return supported | dict(self._metadata["configuration"])
+        return supported | dict(self.metadata["configuration"])
 
     def info(self) -> TableInfo:
         fields, foreign = [], {}
-        for column in StructType.fromJson(json.loads(self._metadata["schemaString"])):
+        columns = StructType.fromJson(json.loads(self.metadata["schemaString"]))
+        for column in columns:
             default = column.metadata.get("CURRENT_DEFAULT")
             try:
                 (field,) = from_spark(StructType([column]), True).fields
@@ -129,8 +135,14 @@ class DeltaTable(SparkTable):
             else:
                 fields.append(replace(field, default=default and self._computed(default, field)))
         schema = with_ids(_with_required_parents(Struct(tuple(fields))))
-        partitions = [Partition(column) for column in self._metadata["partitionColumns"]]
-        return TableInfo(schema, tuple(partition_fields(partitions, schema)), *self._ids(), foreign)
+        partitions = [Partition(column) for column in self.metadata["partitionColumns"]]
+        return TableInfo(
+            schema,
+            tuple(partition_fields(partitions, schema)),
+            *self._ids(),
+            foreign,
+            physical_names=dict(physical_paths(columns)),
+        )
 
     def folders(self) -> list[str]:
         return [str(self._log.dataPath().toString())]
@@ -142,6 +154,13 @@ class DeltaTable(SparkTable):
         """The log may outlast the data files of its versions."""
         with translated(f"read {self.name}"):
             return max(self._history.first_millis(), int(self.snapshot.minFileRetentionTimestamp()))
+
+    def commits(self) -> Iterator[Commit]:
+        with translated(f"read {self.name}"):
+            yield from self._history.commits(self._version)
+
+    def stage_definition_before(self, batch: int) -> None:
+        """RESTORE has brought it back."""
 
     def has_rows(self) -> bool:
         return self.file_count() > 0
@@ -166,7 +185,7 @@ class DeltaTable(SparkTable):
         if self._guard:  # Every commit, and every step of upkeep, begins here.
             self._guard.check()
         self.refresh()
-        if _EXPIRY_KEY in self._metadata["configuration"]:
+        if _EXPIRY_KEY in self.metadata["configuration"]:
             raise IcefeedError(
                 f"{self.name} sets {_EXPIRY_KEY}, which would erase the record of what was "
                 f"loaded. Run: ALTER TABLE {self.name} UNSET TBLPROPERTIES ('{_EXPIRY_KEY}')."
@@ -195,16 +214,20 @@ class DeltaTable(SparkTable):
 
     def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
         with translated(f"write to {self.name}"):
-            transaction, sql = self._begin(), self._sql()
+            transaction, sql = self.begin(self.snapshot), self._sql()
             with sql.setting(self.writing_zone()):
                 own = sql.frame(rows._jdf.queryExecution().analyzed())
                 return StagedActions(info, transaction, transaction.writeFiles(own._jdf))
 
+    def begin(self, snapshot: Any) -> Any:
+        """Starts a transaction at a snapshot that was checked. Delta examines each later commit."""
+        return self._log.startTransaction(self._entry, java("scala.Option").apply(snapshot))
+
     def writing_zone(self) -> dict[str, str]:
         """Spark spells a partition's time in the session's zone, where an hour may occur twice."""
-        fields = json.loads(self._metadata["schemaString"])["fields"]
+        fields = json.loads(self.metadata["schemaString"])["fields"]
         times = {field["name"] for field in fields if field["type"] == "timestamp"}
-        return {ZONE_KEY: "UTC"} if times.intersection(self._metadata["partitionColumns"]) else {}
+        return {ZONE_KEY: "UTC"} if times.intersection(self.metadata["partitionColumns"]) else {}
 
     def stage_merge(self, merge: Merge, info: TableInfo) -> Staged:
         return StagedMerge(info, merge)
@@ -255,24 +278,26 @@ class DeltaTable(SparkTable):
         self.refresh()
 
     def limits(self) -> list[Limit]:
-        return list(limits_of(self._metadata, self.folders()[0]))
+        return list(limits_of(self.metadata, self.folders()[0]))
 
     def warning_for(self, schema: Struct) -> str | None:
-        if not (missing := self._missing_features(schema)):
-            return None
-        return (
-            f"that sets {', '.join(missing)} on {self.name}, which shuts out readers that lack the "
-            "feature, as the deltalake package lacks type widening"
-        )
+        missing = self._missing_features(schema)
+        return self._cost_of(missing) if missing else None
+
+    def enable_features_for(self, schema: Struct) -> None:
+        """For a schema that replaces the table's along with its rows, and so widens nothing."""
+        missing = self._missing_features(schema)
+        missing.pop("delta.enableTypeWidening", None)
+        self._enable(missing)
 
     def evolve(self, schema: Struct) -> None:
         old = self.info().schema
         for change in (c for c in differences(old, schema) if c.old and not self.widens):
             raise ConfigError(
                 f"Delta 3 cannot widen {'.'.join(change.path)!r} of {self.name} to {change.new}. "
-                f"Keep it {change.old}, or give the field a new name and `from`."
+                f"Keep it {change.old}, or run `icefeed rebuild`."
             )
-        self._enable(schema)
+        self._enable(self._missing_features(schema))
         try:
             with translated(f"change the schema of {self.name}"):
                 for alteration in alterations(old, schema):
@@ -297,8 +322,13 @@ class DeltaTable(SparkTable):
             key: value for key, value in features.items() if present.get(key) not in (value, "id")
         }
 
-    def _enable(self, schema: Struct) -> None:
-        missing = self._missing_features(schema)
+    def _cost_of(self, features: Mapping[str, str]) -> str:
+        return (
+            f"that sets {', '.join(features)} on {self.name}, which shuts out readers that lack "
+            "the feature, as the deltalake package lacks type widening"
+        )
+
+    def _enable(self, missing: Mapping[str, str]) -> None:
         if missing and CREATED_KEY not in self.properties():
             pairs = ", ".join(f'"{key}" = {value}' for key, value in missing.items())
             raise ConfigError(
@@ -306,7 +336,7 @@ class DeltaTable(SparkTable):
                 f"not follow. To allow that, add to destination.properties: {pairs}."
             )
         if missing:
-            log.warning("The schema is about to change, and %s.", self.warning_for(schema))
+            log.warning("The schema is about to change, and %s.", self._cost_of(missing))
             self.set_properties(missing)
 
     def _try(self, job: str, marker: Marker, staged: Staged | None) -> JavaFailure | None:
@@ -341,7 +371,7 @@ class DeltaTable(SparkTable):
         if isinstance(staged, StagedActions):
             transaction, actions = staged.transaction, staged.actions
         else:
-            transaction, actions = self._begin(), sequence([])
+            transaction, actions = self.begin(self.snapshot), sequence([])
         # Delta then refuses the commit if this id was set since the transaction's snapshot.
         # txnVersion() would note that too, but replays the log in a Spark job.
         getattr(transaction.readTxn(), "$plus$eq")(MARKER_PREFIX + job)
@@ -359,23 +389,19 @@ class DeltaTable(SparkTable):
         operation = delta("DeltaOperations$StreamingUpdate")(mode, job, marker.batch, nothing())
         return partial(transaction.commit, actions, operation)
 
-    def _begin(self) -> Any:
-        """At the snapshot that was checked, so that Delta examines every commit after it."""
-        return self._log.startTransaction(self._entry, java("scala.Option").apply(self.snapshot))
-
     def _shows_each_commit(self) -> bool:
         """As a file, at once. On S3, DynamoDB may have it first, and so may a catalog that
         coordinates commits, which needs times in them."""
-        has_times = self._metadata["configuration"].get("delta.enableInCommitTimestamps")
+        has_times = self.metadata["configuration"].get("delta.enableInCommitTimestamps")
         return not (has_times == "true" or self.folders()[0].startswith("s3"))
 
     def _take(self, snapshot: Any) -> None:
         self.snapshot = snapshot
         self._version = int(snapshot.version())
-        self._metadata = to_python(snapshot.metadata())
+        self.metadata = to_python(snapshot.metadata())
 
     def _ids(self) -> tuple[int, int]:
-        texts = (self._metadata["schemaString"], json.dumps(self._metadata["partitionColumns"]))
+        texts = (self.metadata["schemaString"], json.dumps(self.metadata["partitionColumns"]))
         schema_id, spec_id = (zlib.crc32(text.encode()) for text in texts)
         return schema_id, spec_id
 

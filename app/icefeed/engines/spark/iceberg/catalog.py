@@ -26,6 +26,7 @@ from icefeed.errors import ConfigError, IcefeedError, TransientError
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
 from icefeed.tables.iceberg import schemas
+from icefeed.tables.iceberg.drafts import IcebergDraft
 from icefeed.tables.iceberg.layout import is_reachable
 from icefeed.tables.iceberg.table import not_iceberg
 from icefeed.tables.iceberg.upkeep import upkeep_properties
@@ -116,6 +117,16 @@ class IcebergCatalog:
         if created is None:
             raise IcefeedError(f"{self.full_name(table)} was dropped as it was made. Start again.")
         return created
+
+    def draft(
+        self,
+        table: Table,
+        schema: Struct,
+        partitions: Sequence[Partition],
+        properties: Mapping[str, str],
+    ) -> IcebergDraft:
+        assert isinstance(table, JavaTable)
+        return IcebergDraft(table, schema, partitions, properties)
 
     def move_here(self, table: str, schema: str, old_name: str) -> None:
         former = self.in_schema(schema)

@@ -4,12 +4,14 @@ They are given a table inside a transaction that is never committed. The files t
 remove there are then put into the marker's own commit. No catalog sees any of it before that.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from icefeed.engines.spark.jvm import copied, iceberg
+from icefeed.engines.spark.jvm import copied, iceberg, java
 from icefeed.staging.parquet import DataFile
+from icefeed.tables.iceberg.definitions import Definition
 from icefeed.tables.staged import Staged
 
 
@@ -76,6 +78,22 @@ class StagedChange(Staged):
     """Set for a merge, whose result is right only while `main` stands where it stood."""
     files: list[DataFile] = field(default_factory=list)
     """What workers have written beside it."""
+
+
+def redefined(metadata: Any, definition: Definition) -> Any:
+    """Returns the table's metadata with this definition, and with the changes that led to it."""
+    schema = iceberg("SchemaParser").fromJson(json.dumps(definition.schema))
+    spec = iceberg("PartitionSpecParser").fromJson(schema, json.dumps(definition.spec))
+    properties = definition.properties
+    builder = iceberg("TableMetadata").buildFrom(metadata)
+    builder.setCurrentSchema(schema, max(definition.last_column_id, metadata.lastColumnId()))
+    builder.setDefaultPartitionSpec(spec)
+    builder.setProperties({key: value for key, value in properties.items() if value is not None})
+    removed = [key for key, value in properties.items() if value is None]
+    builder.removeProperties(java("java.util.HashSet")(removed))
+    if definition.starts_history:
+        builder.removeRef("main")
+    return builder.build()
 
 
 def head_id(metadata: Any) -> int | None:

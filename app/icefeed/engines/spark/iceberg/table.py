@@ -2,9 +2,10 @@
 
 import json
 import re
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 from pyiceberg.partitioning import PartitionSpec
 from pyspark.sql import DataFrame, SparkSession
 
-from icefeed.engines.spark.iceberg.changes import Change, StagedChange, head_id
+from icefeed.engines.spark.iceberg.changes import Change, StagedChange, head_id, redefined
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
@@ -34,9 +35,10 @@ from icefeed.staging.layout import TableLayout
 from icefeed.staging.parquet import DataFile
 from icefeed.storage.files import canonical, is_in_table_bucket
 from icefeed.tables.iceberg import reading, schemas
+from icefeed.tables.iceberg.definitions import Json
 from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.iceberg.reading import TableFile
-from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, written
+from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, written
 from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
 from icefeed.tables.table import TableReplaced, Where, tidying
 
@@ -60,12 +62,15 @@ class JavaTable(IcebergTable, SparkTable):
     ) -> None:
         self._take(handle)
         super().__init__(parts, str(self._metadata.uuid()))
-        self.sql_name = quoted(*parts)
         self._spark = spark
         self._sql = sql
         self._reload = reload
         self._direct = direct
         self._is_rest = handle.operations().getClass().getSimpleName() == "RESTTableOperations"
+
+    @property
+    def sql_name(self) -> str:
+        return quoted(*self._parts)
 
     def refresh(self) -> None:
         with translated(f"read {self.name}"):
@@ -102,6 +107,29 @@ class JavaTable(IcebergTable, SparkTable):
         said = json.loads(iceberg("SnapshotParser").toJson(found))
         place = said.get("parent-snapshot-id"), said.get("sequence-number", 0)
         return Snapshot(said["snapshot-id"], *place, said.get("summary", {}), said["timestamp-ms"])
+
+    def metadata(self) -> Json:
+        return dict(json.loads(iceberg("TableMetadataParser").toJson(self._metadata)))
+
+    def in_memory(self, metadata: Json) -> "JavaTable":
+        with translated(f"start a draft of {self.name}"):
+            parsed = iceberg("TableMetadataParser").fromJson(json.dumps(metadata))
+            transaction = self._transaction_from(parsed)  # It is never committed.
+            handle = iceberg("BaseTable")(transaction.table().operations(), self.name)
+        return _Draft(self._spark, self._sql, self._parts, handle, lambda: handle, self._direct)
+
+    def data_files(self) -> dict[str, Any]:
+        with translated(f"read {self.name}"):
+            tasks = copied(self.handle.newScan().includeColumnStats().planFiles())
+            return {task.file().location(): task.file() for task in tasks}
+
+    def manifest_urls(self) -> set[str]:
+        urls = set()
+        with translated(f"read {self.name}"):
+            for snapshot in copied(self._metadata.snapshots()):
+                urls.add(snapshot.manifestListLocation())
+                urls.update(one.path() for one in copied(snapshot.allManifests(self.handle.io())))
+        return urls
 
     def rows(self, as_refreshed: bool = False) -> DataFrame:
         self._spark.catalog.refreshTable(self.sql_name)
@@ -160,6 +188,8 @@ class JavaTable(IcebergTable, SparkTable):
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, StagedChange):
             self.remove(staged.change.urls)
+        if isinstance(staged, StagedDraft):
+            self.remove(list(staged.files))
         if isinstance(staged, StagedFiles | StagedChange):
             self.remove([file.url for file in staged.files])
 
@@ -233,12 +263,14 @@ class JavaTable(IcebergTable, SparkTable):
     def can_merge_on_read(self) -> bool:
         return bool(self.handle.operations().current().formatVersion() > 1)
 
+    def _plugin(self) -> Any:
+        return self._spark._jsparkSession.sessionState().catalogManager().catalog(self._parts[0])
+
     def _change(self, attempt: str, write: Callable[[str, Any], None]) -> Change:
         """`write` is given the table twice: as a view's name, and as a plan."""
         self.refresh()
         with translated(attempt), self.sql.setting(_NO_AUDIT):
-            transaction, session = self.handle.newTransaction(), self._spark._jsparkSession
-            catalog = session.sessionState().catalogManager().catalog(self._parts[0])
+            transaction, catalog = self.handle.newTransaction(), self._plugin()
             # The transaction's own table cannot be read.
             table = iceberg("BaseTable")(transaction.table().operations(), self.name)
             as_view, as_plan = (iceberg_relation(table, catalog) for _ in range(2))
@@ -252,7 +284,10 @@ class JavaTable(IcebergTable, SparkTable):
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
         with translated(f"commit to {self.name}"):
-            transaction = self.handle.newTransaction()  # It refreshes.
+            if isinstance(staged, StagedDraft) and staged.definition:
+                transaction = self._transaction_from(redefined(self._metadata, staged.definition))
+            else:
+                transaction = self.handle.newTransaction()  # It refreshes.
             if (
                 transaction.startMetadata().metadataFileLocation()
                 != self._metadata.metadataFileLocation()
@@ -276,6 +311,11 @@ class JavaTable(IcebergTable, SparkTable):
             update.commit()
         return partial(self._swap, transaction)
 
+    def _transaction_from(self, metadata: Any) -> Any:
+        """Starts a transaction on the table, in which it has this metadata."""
+        operations = self.handle.operations()
+        return iceberg("Transactions").replaceTableTransaction(self.name, operations, metadata)
+
     def _swap(self, transaction: Any) -> None:
         """Not commitTransaction(), which on a conflict would reapply the change unchecked."""
         with translated(f"commit to {self.name}"):
@@ -291,6 +331,8 @@ class JavaTable(IcebergTable, SparkTable):
 
     def _change_of(self, staged: Staged | None) -> Change:
         """If another writer got in, a merge is run again."""
+        if isinstance(staged, StagedDraft):
+            return Change(None, list(staged.files.values()), [], [], [])
         files = staged.files if isinstance(staged, StagedFiles | StagedChange) else []
         spec = self._metadata.spec()
         ids = [field.fieldId() for field in copied(spec.fields())]
@@ -307,6 +349,27 @@ class JavaTable(IcebergTable, SparkTable):
             staged.change = again
             raise Conflict
         return replace(staged.change, added=[*staged.change.added, *added])
+
+
+class _Draft(JavaTable):
+    """A table that no catalog knows, which SQL reads through a view."""
+
+    @cached_property
+    def _view(self) -> str:
+        return f"icefeed_{uuid.uuid4().hex}"
+
+    @property
+    def sql_name(self) -> str:
+        """Names the draft as it is now, in every session."""
+        with translated(f"read {self.name}"):
+            self.rows().createOrReplaceGlobalTempView(self._view)
+        return quoted(str(self._spark.conf.get("spark.sql.globalTempDatabase")), self._view)
+
+    def rows(self, as_refreshed: bool = False) -> DataFrame:
+        return self.sql.frame(iceberg_relation(self.handle, self._plugin()))
+
+    def release(self) -> None:
+        self._spark.catalog.dropGlobalTempView(self._view)
 
 
 def _as_json(file: DataFile, partition_ids: list[int]) -> str:

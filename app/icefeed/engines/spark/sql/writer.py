@@ -25,10 +25,12 @@ from icefeed.engines.spark.tasks import spark_batches, spark_schema
 from icefeed.engines.spark.types import to_spark
 from icefeed.engines.spark.workers import task_failures
 from icefeed.errors import IcefeedError
-from icefeed.feed.engine import StagedRows, Staging
+from icefeed.feed.engine import Staging
 from icefeed.feed.opening import grow
 from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Findings
+from icefeed.ledger.entries import REBUILD
+from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.tables import deletes_schema
 from icefeed.logs import counted
 from icefeed.schema.growth import grown
@@ -45,6 +47,7 @@ from icefeed.staging.receipts import (
 )
 from icefeed.staging.tasks import Task
 from icefeed.storage.files import SourceFile
+from icefeed.tables.marker import generation_suffix
 from icefeed.tables.staged import Staged, StagedFiles
 from icefeed.tables.table import Table
 
@@ -61,6 +64,7 @@ class SqlWriter:
         self._settings = staging.columns.settings
         self._table = cast(SparkTable, staging.tables.destination)
         self._whose = self._settings.job, staging.batch
+        self._suffix = generation_suffix(self._table.properties())
         self._notes: dict[SourceFile, list[str]] = defaultdict(list)
         self._frames: list[DataFrame] = []
         self._receipts: dict[str, TaskReceipt] = {}
@@ -231,9 +235,14 @@ class SqlWriter:
         if not (table and destination.remembers_keys and destination.order_by):
             return None
         stored = self._staging.info.schema
-        grow(table, grown(table.info().schema, deletes_schema(stored, destination)), "the keys")
+        wanted = deletes_schema(stored, destination, self._suffix)
+        grow(table, grown(table.info().schema, wanted), "the keys")
+        job, batch = self._whose
+        if self._staging.plan.action == REBUILD:
+            batch += 1  # Its steps are one batch, and each must know the deletes of those before.
+        keying = Keying.of(stored, destination)
         return deletes.remembered(
-            cast(SparkTable, table), Keying.of(stored, destination), destination, *self._whose
+            cast(SparkTable, table), keying, destination, job, batch, self._suffix
         )
 
     def _staged_deletes(self, rows: DataFrame) -> dict[Table, Staged]:
@@ -246,11 +255,11 @@ class SqlWriter:
                 table.info(),
             )
             found = deletes.deletes_among(
-                table.sql, rows, keying, self._settings.destination, *self._whose
+                table.sql, rows, keying, self._settings.destination, *self._whose, self._suffix
             )
             if found.isEmpty():
                 return {}
-            found = found.to(to_spark(own.schema))
+            found = with_columns_of(own.schema, found).to(to_spark(own.schema))
         return {table: table.stage_through_spark(found, own)}
 
     def _less_filtered(self, results: list[FileResult], rows: DataFrame) -> list[FileResult]:

@@ -1,0 +1,124 @@
+"""A rebuild's draft through pyiceberg: a table in memory, and the commit that lands it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, cast
+from uuid import uuid4
+
+from pyiceberg import manifest
+from pyiceberg.catalog import Catalog
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.table import CommitTableResponse
+from pyiceberg.table import Table as Handle
+from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
+from pyiceberg.table.refs import MAIN_BRANCH
+from pyiceberg.table.update import (
+    AddPartitionSpecUpdate,
+    AddSchemaUpdate,
+    AssertCurrentSchemaId,
+    AssertDefaultSpecId,
+    AssertLastAssignedFieldId,
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    RemovePropertiesUpdate,
+    SetCurrentSchemaUpdate,
+    SetDefaultSpecUpdate,
+    SetPropertiesUpdate,
+    SetSnapshotRefUpdate,
+    TableUpdate,
+    UpdatesAndRequirements,
+    update_table_metadata,
+)
+
+from icefeed.engines.local.snapshots import moving_main, new_snapshot
+from icefeed.tables.iceberg.definitions import Definition, Json
+from icefeed.tables.iceberg.table import Marking, StagedDraft
+
+_LAST_ADDED = -1
+
+
+class _MemoryCatalog:
+    """As much of a catalog as one table needs, whose metadata is never written."""
+
+    def __init__(self, original: Handle, metadata: TableMetadata) -> None:
+        self._original = original
+        self._metadata = metadata
+        self._version = uuid4().hex
+
+    def load_table(self, *_: object) -> Handle:
+        original = self._original
+        catalog = cast(Catalog, self)
+        return Handle(original.name(), self._metadata, self._version, original.io, catalog)
+
+    def commit_table(
+        self, _table: Handle, _requirements: object, updates: tuple[TableUpdate, ...]
+    ) -> CommitTableResponse:
+        self._metadata = update_table_metadata(self._metadata, updates)
+        self._version = uuid4().hex
+        response: dict[str, Any] = {"metadata": self._metadata, "metadata-location": self._version}
+        return CommitTableResponse(**response)
+
+    def _delete_old_metadata(self, *_: object) -> None:
+        """pyiceberg calls this after each commit. There is no file to delete."""
+
+
+def in_memory(original: Handle, metadata: Json) -> Handle:
+    """Returns a table with this metadata, which reaches its files as the original does."""
+    return _MemoryCatalog(original, TableMetadataUtil.parse_obj(metadata)).load_table()
+
+
+def landing(
+    handle: Handle,
+    staged: StagedDraft,
+    replaced: Collection[manifest.DataFile],
+    summary: Mapping[str, str],
+    marking: Marking,
+) -> UpdatesAndRequirements:
+    """Returns the commit that gives the table a draft's definition and files."""
+    metadata, definition = handle.metadata, staged.definition
+    files = list(staged.files.values())
+    if definition is None:
+        return new_snapshot(handle, files, replaced, summary, marking)
+
+    redefining = tuple(_redefining(metadata, definition))
+    redefined = update_table_metadata(metadata, redefining)
+    if definition.starts_history:
+        refs = {name: ref for name, ref in redefined.refs.items() if name != MAIN_BRANCH}
+        redefined = redefined.model_copy(update={"refs": refs, "current_snapshot_id": None})
+        replaced = ()
+    future = _MemoryCatalog(handle, redefined).load_table()
+    updates, _ = new_snapshot(future, files, replaced, summary, marking)
+    adding = (
+        moving_main(metadata, one.snapshot_id) if isinstance(one, SetSnapshotRefUpdate) else one
+        for one in updates
+    )
+    requirements = (
+        AssertTableUUID(uuid=metadata.table_uuid),
+        AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=metadata.current_snapshot_id),
+        AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
+        AssertDefaultSpecId(default_spec_id=metadata.default_spec_id),
+        AssertLastAssignedFieldId(last_assigned_field_id=metadata.last_column_id),
+    )
+    return (*redefining, *adding), requirements
+
+
+def _redefining(metadata: TableMetadata, definition: Definition) -> Iterator[TableUpdate]:
+    schema = Schema.model_validate(definition.schema)
+    if metadata.schema_by_id(schema.schema_id) is None:
+        yield AddSchemaUpdate(schema=schema)
+        yield SetCurrentSchemaUpdate(schema_id=_LAST_ADDED)
+    else:
+        yield SetCurrentSchemaUpdate(schema_id=schema.schema_id)
+
+    spec = PartitionSpec.model_validate(definition.spec)
+    if spec.spec_id not in metadata.specs():
+        yield AddPartitionSpecUpdate(spec=spec)
+        yield SetDefaultSpecUpdate(spec_id=_LAST_ADDED)
+    else:
+        yield SetDefaultSpecUpdate(spec_id=spec.spec_id)
+
+    properties = definition.properties
+    if updates := {key: value for key, value in properties.items() if value is not None}:
+        yield SetPropertiesUpdate(updates=updates)
+    if removals := [k for k, v in properties.items() if v is None and k in metadata.properties]:
+        yield RemovePropertiesUpdate(removals=removals)

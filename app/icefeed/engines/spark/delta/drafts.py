@@ -1,0 +1,123 @@
+"""A rebuild's draft on Delta: a table of its own beside the original, whose rows are then copied.
+
+Delta's MERGE works only on a table that has a log on storage.
+"""
+
+import json
+import re
+import time
+import uuid
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from icefeed.engines.spark.delta.table import DeltaTable, StagedActions, delta
+from icefeed.engines.spark.frames import with_columns_of
+from icefeed.engines.spark.hadoop import HadoopFolder
+from icefeed.engines.spark.jvm import translated
+from icefeed.engines.spark.types import to_spark
+from icefeed.schema.types import Struct
+from icefeed.tables.marker import Marker
+from icefeed.tables.staged import ORPHAN_AGE_SECONDS, Staged, StagedFiles
+from icefeed.tables.table import Table, tidying
+
+_JOB = "draft"
+_OF_COLUMN_MAPPING = "delta.columnMapping."
+
+
+class DraftFolders:
+    """The folders of a table's drafts. Delta would take one inside the table for a partition."""
+
+    def __init__(self, spark: SparkSession, table: DeltaTable) -> None:
+        self._parent, _, name = table.folders()[0].rstrip("/").rpartition("/")
+        self._folder = HadoopFolder(spark, self._parent)
+        self._prefix = f"{name}-draft-{table.uuid[:8]}-"
+
+    def new(self) -> str:
+        return f"{self._parent}/{self._prefix}{int(time.time())}-{uuid.uuid4().hex[:8]}"
+
+    def delete(self, folder: str) -> None:
+        with tidying():
+            self._folder.delete_tree(folder.rpartition("/")[2])
+
+    def delete_abandoned(self) -> None:
+        """Deletes the drafts that killed rebuilds of this table have left over a day ago."""
+        for name in self._folder.names():
+            found = re.fullmatch(rf"{re.escape(self._prefix)}(\d+)-[0-9a-f]{{8}}", name)
+            if found and time.time() - int(found[1]) > ORPHAN_AGE_SECONDS:
+                self.delete(name)
+
+
+class DeltaDraft:
+    """Its replacement conflicts with every write to the original since the draft was started."""
+
+    def __init__(
+        self, original: DeltaTable, draft: DeltaTable, folders: DraftFolders, folder: str
+    ) -> None:
+        self.table: Table = draft
+        self._draft = draft
+        self._original = original
+        self._info = original.info()
+        self._snapshot = original.snapshot
+        self._metadata = original.metadata
+        self._folders = folders
+        self._folder = folder
+        self._steps = 0
+
+    def add(self, staged: Staged) -> None:
+        self._steps += 1
+        self._draft.commit(_JOB, Marker(self._steps, attempt=uuid.uuid4().hex), staged)
+        self._draft.refresh()
+
+    def stage_replacement(self, batch: int) -> Staged:
+        original, draft = self._original, self._draft
+        draft.refresh()
+        with translated(f"write to {original.name}"):
+            transaction = original.begin(self._snapshot)
+            action = json.dumps({"metaData": self._new_metadata()})
+            transaction.updateMetadata(delta("actions.Action").fromJson(action), False)
+            with original.sql.setting(draft.writing_zone()):
+                rows = original.sql.frame(draft.rows()._jdf.queryExecution().analyzed())
+                actions = transaction.writeFiles(rows._jdf)
+        return StagedActions(self._info, transaction, actions, replaces_all=True)
+
+    def stage_addition(self) -> Staged:
+        original, draft = self._original, self._draft
+        draft.refresh()
+        original.evolve(draft.info().schema)
+        info = original.info()
+        if not draft.has_rows():
+            return StagedFiles(info, [])
+        return original.stage_through_spark(with_columns_of(info.schema, draft.rows()), info)
+
+    def close(self) -> None:
+        self._folders.delete(self._folder)
+
+    def _new_metadata(self) -> dict[str, Any]:
+        draft = self._draft
+        old: dict[str, Any] = self._metadata
+        own = {
+            key: value
+            for key, value in draft.metadata["configuration"].items()
+            if not key.startswith(_OF_COLUMN_MAPPING)
+        }
+        schema = draft.info().schema
+        return old | {
+            "schemaString": json.dumps({"type": "struct", "fields": self._columns(schema)}),
+            "partitionColumns": draft.metadata["partitionColumns"],
+            "configuration": old["configuration"] | own,
+        }
+
+    def _columns(self, schema: Struct) -> list[dict[str, Any]]:
+        """A column that keeps its type keeps all else too, and any other keeps its comment."""
+        stored = {one["name"]: one for one in json.loads(self._metadata["schemaString"])["fields"]}
+        old = {field.name: field for field in to_spark(self._info.schema, keeps_required=True)}
+        columns = []
+        for field in to_spark(schema, keeps_required=True):
+            column, before = field.jsonValue(), stored.get(field.name)
+            if before and old[field.name].dataType == field.dataType:
+                column = before | {"nullable": field.nullable}
+            elif before and "comment" in before["metadata"]:
+                column["metadata"] = {"comment": before["metadata"]["comment"]}
+            columns.append(column)
+        return columns

@@ -1,0 +1,133 @@
+"""Loads a rebuild's files into drafts of the feed's tables, and stages those as one batch."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from icefeed import hooks
+from icefeed.config.settings import DELETES
+from icefeed.feed.columns import Columns
+from icefeed.feed.engine import Engine
+from icefeed.feed.inferred import AWAITED_KEY, inferred_properties
+from icefeed.feed.opening import set_config_properties
+from icefeed.feed.plan import Outcomes, Plan
+from icefeed.feed.replay import Step
+from icefeed.feed.source import Source
+from icefeed.feed.stage import Stager
+from icefeed.ledger.entries import REBUILD
+from icefeed.ledger.protocol import StagedRows
+from icefeed.ledger.tables import Tables, create_beside, deletes_schema
+from icefeed.schema.growth import grown
+from icefeed.schema.partitions import Partition
+from icefeed.schema.types import Struct
+from icefeed.staging.receipts import FileResult
+from icefeed.storage.files import SourceFile, storable
+from icefeed.tables.marker import GENERATION_KEY, generation_suffix
+from icefeed.tables.partitions import partitions_of
+from icefeed.tables.table import Draft, Table
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the present config makes of a table."""
+
+    schema: Struct
+    partitions: Sequence[Partition]
+    records: Struct | None
+    """The schema of the files' records, unless it is the table's."""
+    columns: Columns
+    """They have learnt what `transform.python` gives."""
+
+
+class Drafts:
+    """A draft each of the table, its rejects and its remembered deletes. `until` ends them."""
+
+    def __init__(
+        self, engine: Engine, source: Source, tables: Tables, shape: Shape, until: ExitStack
+    ) -> None:
+        self._tables = tables
+        self._until = until
+        self._settings = shape.columns.settings
+        properties = {
+            AWAITED_KEY: "[]",
+            **inferred_properties(shape.schema, shape.records),
+            GENERATION_KEY: uuid.uuid4().hex[:8],
+        }
+        self.destination = until.enter_context(
+            closing(
+                tables.catalog.draft(tables.destination, shape.schema, shape.partitions, properties)
+            )
+        )
+        table = self.destination.table
+        set_config_properties(self._settings, table)
+        self._beside = {tables.rejects: self._draft_beside(tables.rejects, Struct(()))}
+        self._rejects = self._beside[tables.rejects].table
+        drafted = replace(tables, destination=table, rejects=self._rejects, deletes=self._deletes())
+        columns = shape.columns.for_table(table)
+        if shape.records:
+            columns.remember(shape.records, tables.ledger)
+        self._stager = Stager(engine, source, drafted, columns)
+        self._with_rejects: set[tuple[str, str]] = set()
+
+    def load(
+        self, step: Step, copies: Mapping[SourceFile, SourceFile], batch: int, now_micros: int
+    ) -> list[FileResult]:
+        """Adds the step's rows to the drafts, and returns what became of its files."""
+        self._forget_rejects_of(step.files)
+        plan = Plan(
+            REBUILD,
+            lambda results: Outcomes(results, results),
+            step.files,
+            time_micros=step.time_micros,
+            is_snapshot=self._settings.destination.delete_missing,
+            copies={file: copies[file] for file in step.files},
+        )
+        drafts = {draft.table: draft for draft in self._beside.values()}
+        with self._stager.stage(plan, batch, now_micros) as staged:
+            # The rows first, since a merge must not find its own deletes among those remembered.
+            self.destination.add(staged.rows)
+            for table, rows in staged.beside.items():
+                drafts[table].add(rows)
+        self._with_rejects.update(r.file.identity for r in staged.results if r.rows_rejected)
+        hooks.reach("after_rebuild_step")
+        return staged.results
+
+    def staged(self, results: list[FileResult], batch: int) -> StagedRows:
+        """Stages the drafts for the tables themselves."""
+        rows = self.destination.stage_replacement(batch)
+        beside = {
+            table: draft.stage_addition()
+            for table, draft in self._beside.items()
+            if draft.table.has_rows()
+        }
+        return StagedRows(results, rows, beside)
+
+    def _forget_rejects_of(self, files: Sequence[SourceFile]) -> None:
+        """A version that is merged a second time is rejected a second time."""
+        if again := [file for file in files if file.identity in self._with_rejects]:
+            paths = [storable(file.url) for file in again]
+            self._rejects.delete(
+                pa.table({"path": paths, "version": [file.version for file in again]})
+            )
+
+    def _deletes(self) -> Table | None:
+        """The new deletes get columns of their own, since the key or its type may have changed."""
+        tables, to = self._tables, self._settings.destination
+        if not (to.remembers_keys and to.order_by):
+            return None
+        table = self.destination.table
+        schema = deletes_schema(table.info().schema, to, generation_suffix(table.properties()))
+        if tables.deletes is None:
+            tables.deletes = create_beside(tables.catalog, to, tables.destination, DELETES, schema)
+        self._beside[tables.deletes] = self._draft_beside(tables.deletes, schema)
+        return self._beside[tables.deletes].table
+
+    def _draft_beside(self, table: Table, more: Struct) -> Draft:
+        table.refresh()
+        info = table.info()
+        partitions = partitions_of(info.partitions, info.schema)
+        draft = self._tables.catalog.draft(table, grown(info.schema, more), partitions, {})
+        return self._until.enter_context(closing(draft))

@@ -1,0 +1,160 @@
+"""Finds the files that a table stands on, and the steps in which a rebuild reads them again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import pyarrow as pa
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.candidates import BatchLimit
+from icefeed.errors import IcefeedError
+from icefeed.ledger.entries import READ, REBUILD, Entry, is_one_of, latest
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.state import State
+from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.storage.files import SourceFile
+
+_LANDED = (*READ, Outcome.ADOPTED)
+_Identity = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Files that load together."""
+
+    files: list[SourceFile]
+    time_micros: int | None = None
+    """The time of all its files, where they are one delivery."""
+
+
+class Replay:
+    """The loads that have led to the table's rows, as the ledger shows them."""
+
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        to = settings.destination
+        # In these, a snapshot leaves something of the older ones.
+        self._needs_old_snapshots = to.delete_missing and (
+            to.mode == "history" or to.soft_delete or to.partial
+        )
+        entries = ledger.entries()
+        rows = entries.rows()
+        wanted = (*_LANDED, Outcome.REPLACED) if self._needs_old_snapshots else _LANDED
+        last = entries.collected(latest(rows).filter(is_one_of("outcome", *wanted)))
+        self._last = {entry.file.identity: entry for entry in last}
+        self._read_in: dict[_Identity, int] = {}
+        loads = self._loads(entries.collected(_of_interest(rows)))
+        self.loads = sorted(loads, key=lambda load: (load.batch, _load_order(load.file)))
+        """The entry of each time that a version was loaded, in that order."""
+
+    @property
+    def versions(self) -> list[Entry]:
+        """One load of each version."""
+        return list({load.file.identity: load for load in self.loads}.values())
+
+    def steps(self) -> list[Step]:
+        """Groups the files so that they give what their batches gave."""
+        if self._needs_old_snapshots or self._is_merge_of_deliveries:
+            return list(self._deliveries())
+        return list(self._in_bulk())
+
+    def rows_for(self, results: Sequence[FileResult]) -> list[FileResult]:
+        """Returns the ledger's rows, each in place of the entry that the old rejects belong to."""
+        rows = []
+        for result in {result.file.identity: result for result in results}.values():
+            identity = result.file.identity
+            last = self._last[identity]
+            row = result if last.stands else last.superseded(Outcome.REPLACED, last.result.reason)
+            rows.append(replace(row, amends_batch=self._read_in[identity]))
+        return rows
+
+    def _loads(self, recorded: list[Entry]) -> list[Entry]:
+        """A command that reads a version again does not load it a second time."""
+        loads: dict[_Identity, list[Entry]] = {}
+        for entry in recorded:
+            identity, outcome = entry.file.identity, entry.result.outcome
+            if identity not in self._last:
+                continue
+            own = loads.setdefault(identity, [])
+            self._read_in[identity] = entry.batch
+            if outcome == Outcome.UNDONE:
+                own.clear()
+            elif outcome in _LANDED and (entry.action == "load" or not own):
+                own.append(entry)
+        if self._settings.destination.is_keyed and not self._keeps_only_newest:
+            return [load for own in loads.values() for load in own]
+        return [own[-1] for own in loads.values() if own]
+
+    @property
+    def _keeps_only_newest(self) -> bool:
+        return self._settings.destination.takes_snapshots and not self._needs_old_snapshots
+
+    @property
+    def _is_merge_of_deliveries(self) -> bool:
+        return self._settings.destination.is_keyed and self._settings.has_deliveries
+
+    def _in_bulk(self) -> Iterator[Step]:
+        """A merge applies a step's files by their times, so one that came late starts a step."""
+        file_settings, is_merge = self._settings.source.file, self._settings.destination.is_keyed
+        sizes = file_settings.max_files_per_trigger, file_settings.max_bytes_per_trigger
+        limit = BatchLimit(*sizes)
+        files: dict[_Identity, SourceFile] = {}
+        previous = None
+        for file in (load.file for load in self.loads):
+            is_late = is_merge and previous and _load_order(file) < _load_order(previous)
+            if is_late or file.identity in files or not limit.admits(file.size):
+                yield Step(list(files.values()))
+                limit = BatchLimit(*sizes)
+                limit.admits(file.size)
+                files = {}
+            files[file.identity] = previous = file
+        if files:
+            yield Step(list(files.values()))
+
+    def _deliveries(self) -> Iterator[Step]:
+        times = self._delivery_times()
+        if self._keeps_only_newest and self.loads:
+            yield Step([load.file for load in self.loads], self._newest_time(times))
+            return
+        for batch, loads in groupby(self.loads, lambda load: load.batch):
+            files = [load.file for load in loads]
+            if batch in times:
+                yield Step(files, times[batch])
+            elif not self._settings.source.delivery.is_of_folders:
+                yield from (Step([file], file.modified_micros) for file in files)
+            elif self._needs_old_snapshots:
+                raise IcefeedError(
+                    f"{files[0].url} did not load as part of a snapshot, so its place among the "
+                    "snapshots is not known. Nothing was changed. Load the files into a new "
+                    "destination.table."
+                )
+            else:
+                yield Step(files)
+
+    def _newest_time(self, times: dict[int, int]) -> int:
+        last = self.loads[-1]
+        return times.get(last.batch, last.file.modified_micros)
+
+    def _delivery_times(self) -> dict[int, int]:
+        """The time that each batch of a delivery gave its rows."""
+        rows = self._ledger.reader.rows(("batch", "job_state"))
+        void = self._ledger.entries().void
+        times, before = {}, None
+        for row in rows.group_by(rows.column_names).aggregate([]).sort_by("batch").to_pylist():
+            newest = State.decode(row["job_state"]).newest_delivery
+            if row["batch"] not in void and newest and newest.micros != before:
+                times[row["batch"]] = before = newest.micros
+        return times
+
+
+def _of_interest(rows: pa.Table) -> pa.Table:
+    """A rebuild's row for an old snapshot says `replaced`, and has that snapshot's rejects."""
+    return rows.filter(
+        is_one_of("outcome", *_LANDED, Outcome.UNDONE) | is_one_of("action", REBUILD)
+    )
+
+
+def _load_order(file: SourceFile) -> tuple[int, str]:
+    return file.modified_micros, file.url
