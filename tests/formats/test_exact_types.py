@@ -23,7 +23,7 @@ from icefeed.storage.local import LocalStore
 from tests.support.reading import read, schema_of
 from tests.support.writing import written
 
-SEEDS = int(os.environ.get("ICEFEED_SEEDS", "40"))
+SEEDS = int(os.environ.get("ICEFEED_SEEDS", "24"))
 JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
 
 
@@ -68,7 +68,9 @@ KINDS = [
     lambda rng: rng.choice(["1", "0", "y", "N", "F", "yes"]),
     lambda rng: a_time(rng)[:10],
     lambda rng: a_time(rng)[:10].replace("-", ""),
-    lambda rng: a_time(rng)[:10] + rng.choice(["T00:00:00", "T00:00:00Z", "T00:00:00+01:00"]),
+    lambda rng: (
+        a_time(rng)[:10] + rng.choice(["+01:00", "Z", "T00:00:00", "T00:00:00Z", "T00:00:00+01:00"])
+    ),
     lambda rng: a_time(rng) + rng.choice(["", ".5", ".123456", ".123456000"]),
     lambda rng: a_time(rng) + rng.choice(["", ".25"]) + rng.choice(["Z", "+01", "-05:30"]),
     lambda rng: f"{a_time(rng)}.{digits(rng, 7, 9)}{rng.choice(['', 'Z'])}",

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.apart import read_apart
 from icefeed.formats.csv.conventions import DAY_FIRST, Conventions, Dates, Numbers
+from icefeed.formats.csv.exported_values import exported_type
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, unnamed
 from icefeed.formats.plan import CELL_FORMATS, MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader
@@ -122,6 +123,8 @@ def _of_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: Infer
         )
         values = map(str if name in with_text else Cell, batch[name].to_pylist())
         type_ = STRING if doubts else infer_type(values, plan.policy.names_zone)
+        if plan.options.dialect and type_ == STRING:
+            type_ = exported_type(text.to_pylist()) or STRING
         way, format_ = ways.get(name), None
         if name in guesses and type_ == STRING and way is None:
             reason = next((cells[name].reason for cells in doubts.values()), None)

@@ -103,7 +103,7 @@ def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | No
 def _converted(text: str, type_: Scalar, zone: tzinfo, format_: str | None) -> object:
     if type_.name in _TIMES:
         expected, convert = _TIMES[type_.name]
-        moment = parse_moment(text.strip(), format_, expected)
+        moment = parse_moment(text.strip(), format_, expected, is_day=type_ == DATE)
         is_cut = isinstance(moment, CutMoment)
         if format_ in EPOCH_NANOS and type_ == TIMESTAMP_NTZ:
             moment = moment.replace(tzinfo=None)
