@@ -141,6 +141,14 @@ def test_a_member_without_a_value_waits_too_but_not_a_column_that_the_config_nam
     }
 
 
+def test_without_a_header_a_column_without_a_value_keeps_its_place(feed):
+    csv_feed(feed, "source.file.header = false").write("1.csv", "1,,a\n")
+    feed.run()
+    feed.write("2.csv", "2,7,b\n")
+    feed.run()
+    assert sorted(tuple(row.values()) for row in feed.rows()) == [(1, None, "a"), (2, "7", "b")]
+
+
 def test_a_new_column_is_added_but_a_renamed_one_fails_its_file_until_the_config_says_so(feed):
     csv_feed(feed).write("1.csv", "id,phone\n1,a\n")
     feed.run()

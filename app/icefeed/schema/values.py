@@ -48,6 +48,7 @@ _NOT_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?\d[\d.,]*,[\d.,]+", re.ASCII)
 _HEX = re.compile(r"(?:0x|\\x)?([0-9a-f]*)", re.ASCII | re.IGNORECASE)
 _CODE = re.compile(r"\+|-?0\d", re.ASCII)
+_DAY_IN_A_ZONE = re.compile(r"\d{4}-\d\d-\d\d(Z|[+-]\d\d:\d\d)", re.IGNORECASE)
 _WIDEST_DECIMAL = Context(prec=80)
 # From 12 digits on, a spreadsheet saves 1234567890123456 as 1.23457E+15.
 _ROUNDED_FROM_EXPONENT = 11
@@ -78,8 +79,8 @@ def parse_value(
 
 def with_rebuild(error: BadValue, type_: Type) -> BadValue:
     """Adds the remedy for a value that does not fit a type that icefeed chose."""
-    remedy = "`icefeed rebuild` infers it anew, or takes the type that the config then gives"
-    return BadValue(f"{error}{CHOSEN_TYPE} {type_} for this field, and {remedy}", error.code)
+    remedy = "run `icefeed rebuild`, after changing the type in the config if it is written there"
+    return BadValue(f"{error}{CHOSEN_TYPE} {type_} for this field, so {remedy}", error.code)
 
 
 def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | None) -> None:
@@ -88,7 +89,7 @@ def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | No
         raise BadValue(HAS_NANOSECONDS, Code.INEXACT)
     if type_.name in _TIMES and format_ is None and text.isdigit():
         raise BadValue("could be a number as well as a date", Code.INEXACT)
-    if type_ == DATE and format_ is None and parse_moment(text, None, "a date").tzinfo:
+    if type_ == DATE and format_ is None and _has_zone(text):
         raise BadValue("has a zone, which a date cannot hold", Code.INEXACT)
     if type_ == BOOLEAN and not re.fullmatch(PLAIN_TRUTH, text):
         raise BadValue(f"would read back as {str(value).lower()}", Code.INEXACT)
@@ -98,6 +99,11 @@ def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | No
             raise BadValue(f"would lose its {lost}", Code.INEXACT)
         if isinstance(value, float) and Decimal(text) not in (Decimal(repr(value)), Decimal(value)):
             raise BadValue(f"has more digits than {type_} can hold", Code.INEXACT)
+
+
+def _has_zone(day: str) -> bool:
+    """Whether a text that is read as a date names a zone, as XML's `2026-01-31+01:00` does."""
+    return bool(_DAY_IN_A_ZONE.fullmatch(day) or parse_moment(day, None, "a date").tzinfo)
 
 
 def _converted(text: str, type_: Scalar, zone: tzinfo, format_: str | None) -> object:
