@@ -170,6 +170,7 @@ def test_a_tar_of_the_old_style_loads():
     data[257:512] = bytes(255)
     data[148:156] = b"%06o\0 " % (sum(data[:148]) + 8 * 32 + sum(data[156:512]))
     assert ids(gzip.compress(data)) == [1]
+    assert ids(header(b"V") + data) == [1]
 
 
 def header(type_, content=b""):

@@ -186,6 +186,18 @@ def test_one_name_in_two_namespaces_is_two_fields():
     assert inferred(NEWS)[1] == {"title": "News", "m:title": "Photo"}
 
 
+def test_an_element_without_a_prefix_keeps_its_name_inside_a_foreign_row():
+    text = '<dc:item xmlns="urn:x" xmlns:dc="urn:dc" xmlns:m="urn:m"><m:t>A</m:t><t>B</t></dc:item>'
+    assert inferred(text) == [{"m:t": "A", "t": "B"}]
+
+
+def test_markup_is_no_unknown_field_unless_it_has_values_of_its_own():
+    text = feed_of("<name>On <i>it</i></name>")
+    assert items(text, new_fields="reject").column("name") == ["On it"]
+    got = items(feed_of('<name>On <a href="x">it</a></name>'))
+    assert (got.column("name"), got.found.unknown_fields) == (["On it"], {"name.a"})
+
+
 def test_of_two_foreign_namesakes_the_field_names_one():
     text = feed_of("<dc:title>A</dc:title><m:title>B</m:title>")
     assert rows(text, title="string") == [

@@ -34,7 +34,7 @@ _ZIP_ZSTD = 93
 _ZIP_XZ = 95
 _HAS_PASSWORD = 0x1
 _HAS_UTF_8_NAME = 0x800
-_OLD_TAR = re.compile(rb"[^\0].{99}[ 0-7]{6,7}[ \0]", re.DOTALL)
+_OLD_TAR = re.compile(rb"[^\0].{147}[ 0-7]{6}[ 0-7\0][ \0]", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def zip_entries(archive: zipfile.ZipFile) -> Iterator[Entry]:
 
 
 def is_old_tar(start: bytes) -> bool:
-    """Whether it is a tar of Unix V7, which has no mark but its header's checksum."""
+    """Whether it is a tar without a mark, as those of Unix V7 or with a label, by its checksum."""
     if _OLD_TAR.match(start):
         with suppress(tarfile.HeaderError):
             return bool(tarfile.TarInfo.frombuf(start, "utf-8", "surrogateescape"))

@@ -30,9 +30,10 @@ class Rank(IntEnum):
 
     NO_NAMESPACE = 0
     PARENTS_NAMESPACE = 1
-    ATTRIBUTE = 2
-    FOREIGN_ELEMENT = 3
-    FOREIGN_ATTRIBUTE = 4
+    DEFAULT_NAMESPACE = 2
+    ATTRIBUTE = 3
+    FOREIGN_ELEMENT = 4
+    FOREIGN_ATTRIBUTE = 5
 
 
 def local_name(tag: str) -> str:
@@ -43,21 +44,22 @@ def namespace_of(tag: str) -> str:
     return tag.rpartition("}")[0].removeprefix("@")[1:]
 
 
-def rank_of(tag: str, parents_tag: str) -> Rank:
+def rank_of(tag: str, full_name: str, parents_tag: str) -> Rank:
     """An attribute's tag starts with `@`."""
     namespace = namespace_of(tag)
     if tag.startswith("@"):
         return Rank.FOREIGN_ATTRIBUTE if namespace else Rank.ATTRIBUTE
     if not namespace:
         return Rank.NO_NAMESPACE
-    is_own = namespace == namespace_of(parents_tag)
-    return Rank.PARENTS_NAMESPACE if is_own else Rank.FOREIGN_ELEMENT
+    if namespace == namespace_of(parents_tag):
+        return Rank.PARENTS_NAMESPACE
+    return Rank.DEFAULT_NAMESPACE if full_name == tag else Rank.FOREIGN_ELEMENT
 
 
 def element_name(element: Any, parents_tag: str) -> str:
     """Returns the full name. A foreign element without a prefix has its namespace in braces."""
     tag: str = element.tag
-    if not element.prefix and rank_of(tag, parents_tag) == Rank.FOREIGN_ELEMENT:
+    if not element.prefix and namespace_of(tag) not in ("", namespace_of(parents_tag)):
         return tag
     return f"{element.prefix or ''}:{local_name(tag)}"
 
@@ -153,7 +155,7 @@ class Place:
         self.parent = parent
         self.tag = tag
         self.full_name = full_name
-        self.rank = rank_of(tag, parent.tag if parent else "")
+        self.rank = rank_of(tag, full_name, parent.tag if parent else "")
         self.chunk = chunk
         """The one in which it was first met."""
         self.key = ""

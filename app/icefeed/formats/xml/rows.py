@@ -211,7 +211,7 @@ class RowFinder:
             own.leads = [Lead(one, folded(one.removeprefix(ABOVE))) for one in self._sources]
         for lead in parent.leads:
             full_name = element_name(element, parent.tag)
-            if further := lead.after(tag, full_name, rank_of(tag, parent.tag)):
+            if further := lead.after(tag, full_name, rank_of(tag, full_name, parent.tag)):
                 (own.leads if further.rest else own.arrived).append(further)
         own.is_taken = parent.is_taken or bool(own.arrived)
         self._open.append(own)
@@ -251,7 +251,7 @@ class RowFinder:
         full_name = attribute_name(own.element, key)
         is_taken = own.is_taken
         for lead in own.leads:
-            further = lead.after(tag, full_name, rank_of(tag, own.tag))
+            further = lead.after(tag, full_name, rank_of(tag, full_name, own.tag))
             if further and not further.rest:
                 own.gathered[lead.source].add_attribute(further, value)
                 is_taken = True

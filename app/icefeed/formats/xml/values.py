@@ -136,11 +136,11 @@ class Values:
             own = _content(element.text, keeps_space)
         elif has_text or (not is_leaf and self._is_all_markup(element, place)):
             own = _content(_all_text(element), keeps_space)
-        if own and not self._has_schema:
-            if len(element) and place.parent and not element.items() and _has_markup(element):
-                return own
-            if not members and not own[0].isalpha() and _built_in_type(element) == "string":
-                return str(own)  # Inference takes a plain string for no number.
+        if own and not is_leaf and self._is_only_text(element, place):
+            return own
+        is_inferred = own and not (self._has_schema or members)
+        if is_inferred and not str(own)[0].isalpha() and _built_in_type(element) == "string":
+            return str(own)  # Inference takes a plain string for no number.
         if not members:
             return own
         if own is not None:
@@ -157,6 +157,15 @@ class Values:
         value.text = own
         value.is_leaf = is_leaf
         return value
+
+    def _is_only_text(self, element: Any, place: Place) -> bool:
+        """Whether the text of mixed content is all that it says, so that its markup is no field."""
+        if place.parent is None or element.keys() or not _has_markup(element):
+            return False
+        if not self._has_schema:
+            return True
+        wanted = place.wanted
+        return wanted.is_text and not wanted.children and not any(e.keys() for e in element.iter())
 
     def _is_all_markup(self, element: Any, place: Place) -> bool:
         """Whether children without text around them are one text, as a title that is all italic."""
