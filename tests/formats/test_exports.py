@@ -263,3 +263,8 @@ def test_a_new_column_without_a_header_does_not_fill_a_field_from_the_path():
     schema = schema_of(_c0="int", dt="date")
     got = read("1\t2020-02-02\n", schema, "csv", name="dt=2026-01-05/a", dialect="postgres")
     assert (got.rows, got.rejected) == ([], [(1, None)])
+
+
+def test_a_databases_numbers_have_one_reading():
+    got = read("12.000\n1,234\n", schema_of(n="int"), "csv", dialect="postgres")
+    assert (got.column("n"), got.rejected) == ([12], [(2, "n")])

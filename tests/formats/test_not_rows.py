@@ -45,6 +45,10 @@ def test_by_position_a_title_is_not_taken_for_the_header(text, rows):
         ("name,a,b\nAnn,n/a,n/a\nBo,1,2\n", {"name": "Ann", "a": "n/a", "b": "n/a"}, 0),
         ("code,name\nAB,x\n12,y\n", {"code": "AB", "name": "x"}, 0),
         ("id,n\n1,5\n2,7\nTotal,12\n", {"id": 1, "n": 5}, 1),
+        ("town,2024\nBonn,1.5\nRome,2.5\n", {"town": "Bonn", "2024": 1.5}, 0),
+        ("Bonn,2024\nRome,15\nOslo,25\n", {"_c0": "Bonn", "_c1": 2024}, 0),
+        ("vote,yes,no\na,5,6\n", {"vote": "a", "yes": 5, "no": 6}, 0),
+        ("Ann,yes\nBo,no\n", {"_c0": "Ann", "_c1": True}, 0),
         ("t,f\n1,2\n", {"t": 1, "f": 2}, 0),
     ],
 )

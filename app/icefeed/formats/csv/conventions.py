@@ -231,6 +231,8 @@ class Conventions:
         self._kinds: dict[str, type[Numbers | Dates]] = {}
         for name, field in self._fields.items():
             kind = field.type.name if isinstance(field.type, Scalar) else None
+            if kind in NUMBERS and options.dialect and not options.decimal:
+                continue  # A database writes a point, and never separates thousands.
             if kind in NUMBERS or (kind in TIMES and not field.format):
                 self._kinds[name] = Numbers if kind in NUMBERS else Dates
         self.fields = fields

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -21,6 +21,8 @@ NULL_WORDS = ("NULL", "null", "\\N")
 UNNAMED = re.compile(r"_c\d+")
 _SPACING = re.compile(r"[\s_-]+|^'|'$")
 _NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
+_FRACTION = re.compile(r"-?\d{1,3}[.,]\d{1,2}")
+_TRUTHS = ("yes", "no", "true", "false")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d?){0,2}(?:T00:00:00)?")
 
 
@@ -82,7 +84,7 @@ def is_typed_text(text: str) -> bool:
 
 def heads_typed_columns(cells: Cells, below: Sequence[Cells]) -> bool:
     """Whether the row is all names, and one of them stands above nothing but typed values."""
-    if not (is_all_text(cells) or _names_periods(cells, below)):
+    if not _are_names(cells, below):
         return False
     for position, name in enumerate(_texts(cells)):
         values = _column(below, position)
@@ -91,19 +93,31 @@ def heads_typed_columns(cells: Cells, below: Sequence[Cells]) -> bool:
     return False
 
 
-def _names_periods(cells: Cells, below: Sequence[Cells]) -> bool:
-    """Whether it is a header such as `country, 2024, 2025`: periods in order, over other values."""
+def _are_names(cells: Cells, below: Sequence[Cells]) -> bool:
+    """Whether each cell is text, or looks typed and is unlike the values of its column."""
+    if is_all_text(cells):
+        return True
     typed = {at: text.strip() for at, text in enumerate(_texts(cells)) if is_typed_text(text)}
     typed = {at: text for at, text in typed.items() if text}
-    if len(typed) < 2 or not all(map(_PERIOD.fullmatch, typed.values())):
+    if all(text.lower() in _TRUTHS for text in typed.values()):  # As in `question, yes, no`.
+        values = [value for position in typed for value in _column(below, position)]
+        return bool(values) and all(map(_NUMBER_OR_DATE.fullmatch, values))
+    return _are_periods(typed, below)
+
+
+def _are_periods(typed: Mapping[int, str], below: Sequence[Cells]) -> bool:
+    """Whether these cells are as in `country, 2024, 2025`: periods in order, over other values."""
+    if not all(map(_PERIOD.fullmatch, typed.values())):
         return False
+    values = [value for position in typed for value in _column(below, position)]
+    if len(typed) == 1:  # A single year could be a count, unless the others have fractions.
+        return len(values) > 1 and all(map(_FRACTION.fullmatch, values))
     periods = [tuple(map(int, re.findall(r"\d+", text))) for text in typed.values()]
     if periods not in (sorted(set(periods)), sorted(set(periods), reverse=True)):
         return False
     steps = {later[0] - earlier[0] for earlier, later in pairwise(periods)}
     if len(periods) == 2 and abs(steps.pop()) > 10:
         return False
-    values = [value for position in typed for value in _column(below, position)]
     return 2 * sum(bool(_PERIOD.fullmatch(value)) for value in values) < len(values)
 
 
@@ -133,7 +147,7 @@ def is_header(
     if names is None and options.dialect:
         return _heads_an_export(first_row, below, options)
     if names is None:
-        return is_all_text(first_row) or _names_periods(first_row, below)
+        return _are_names(first_row, below)
     is_garbled = not all(is_text(cell or b"") for cell in first_row)
     if names.are_all(first_row) or (is_garbled and names.count(first_row)):
         return True

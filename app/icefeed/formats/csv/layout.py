@@ -195,7 +195,8 @@ class _Head:
 
     def _skip_rows(self) -> None:
         for _ in range(self._options.skip_rows or 0):
-            patterns = [LINE, *(dialect.record for dialect in self._candidates())]
+            dialects = () if self._options.dialect else self._candidates()
+            patterns = [LINE, *(dialect.record for dialect in dialects)]
             ends = [row.end() for p in patterns if (row := p.match(self._text, self._start))]
             if not (ends or self._is_whole):
                 raise BrokenFile("source.file.csv.skip_rows reaches past its first 4 MB; lower it")

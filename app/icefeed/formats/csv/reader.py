@@ -110,7 +110,8 @@ class CsvReader:
         fields = layout.columns.fields(self._schema).values()
         if any(field.required or field.demanded for field in fields):
             return False
-        return b"\r\r" not in head  # Python on Windows ends each line with CR, CR and LF.
+        # Python on Windows may end each line with CR, CR and LF.
+        return b"\r" not in head or b"\r\r" not in head
 
     def _tabulator(self, layout: Layout) -> Tabulator:
         fields = layout.columns.fields(self._schema)

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from icefeed.formats.csv.dialect import LINE, Dialect
@@ -153,7 +155,8 @@ def without_blank_end(blocks: Iterator[bytes], found: Findings) -> Iterator[byte
 
 def has_blank_line(text: bytes) -> bool:
     """Whether one follows the first line."""
-    return b"\n\n" in text or b"\n\r\n" in text
+    is_feed = np.frombuffer(text, np.uint8) == ord("\n")  # Several times as fast as a search.
+    return bool((is_feed[1:] & is_feed[:-1]).any()) or (b"\r" in text and b"\n\r\n" in text)
 
 
 def without_trailer(blocks: Iterator[bytes], pattern: str, found: Findings) -> Iterator[bytes]:
