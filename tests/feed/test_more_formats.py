@@ -59,6 +59,20 @@ def test_init_writes_a_config_that_reads_the_files(icefeed, lone_feed, kind):
     assert {key: rows[min(1, len(rows) - 1)][key] for key in row} == row
 
 
+def test_init_on_one_invoice_a_file_keeps_its_number_and_total(icefeed, lone_feed):
+    lines = "<line><no>1</no></line><line><no>2</no></line>"
+    for number in ("007", "008"):
+        text = f'<invoice no="{number}">{lines}<total cur="EUR">1.10</total></invoice>'
+        lone_feed.write(f"{number}.xml", text)
+    lone_feed.conf.write_text(icefeed("init", lone_feed.source)[1])
+    out = icefeed("preview", lone_feed.conf, "--json")[1]
+    assert [json.loads(line) for line in out.splitlines()] == [
+        {"no": line, "file_no": number, "cur": "EUR", "total": "1.10"}
+        for number in ("007", "008")
+        for line in (1, 2)
+    ]
+
+
 @pytest.mark.parametrize(
     ("settings", "content"),
     [

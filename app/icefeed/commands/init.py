@@ -28,8 +28,19 @@ from icefeed.formats.csv.recognition import DIALECT
 from icefeed.formats.inference import Inferred
 from icefeed.formats.sample import Sample
 from icefeed.logs import counted, log, naming
+from icefeed.schema.infer import decided_struct, observed_struct
 from icefeed.schema.text import Code, shown
-from icefeed.schema.types import BINARY, DOUBLE, STRING, Array, Field, Scalar, Struct, as_exact
+from icefeed.schema.types import (
+    BINARY,
+    DOUBLE,
+    STRING,
+    Array,
+    Field,
+    Scalar,
+    Struct,
+    all_exact,
+    as_exact,
+)
 from icefeed.staging.receipts import described
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
@@ -178,11 +189,22 @@ def _drafted(
         if field.awaited and UNNAMED.fullmatch(field.name):
             field = replace(field, awaited=False)  # It holds the place of the columns after it.
         fields.append(_as_exported(field, values) if chosen["format"] == "csv" else field)
+    if chosen["format"] == "xml":
+        fields += _outside_the_rows(Struct(tuple(fields)), sample, source)
     found.schema = Struct(tuple(fields))
     in_files = Struct(tuple(one for one in fields if not sample.from_paths.find(one.name)))
     arrival = Arrival() if changes else arrival_of(source, files, in_files)
     name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
     return Draft(name, chosen["format"], changes, found, arrival)
+
+
+def _outside_the_rows(taken: Struct, sample: Sample, source: Source) -> list[Field]:
+    """Returns a field for each value around the rows of XML, such as an invoice's number."""
+    from icefeed.formats.xml.proposals import named, samples_outside
+
+    records = samples_outside(sample.files, source.stores, source.options)
+    fields = all_exact(decided_struct(observed_struct(records))).fields
+    return named([_exact(f, [one.get(f.name) for one in records]) for f in fields], taken)
 
 
 def _make_blobs_binary(found: Inferred) -> None:

@@ -235,6 +235,8 @@ def _name(one: Field) -> str:
 
 def _options(one: Field, indent: str) -> str:
     options = [_type(one.type, indent)]
+    if one.sources:
+        options.append(f"from: {json.dumps(one.sources[0])}")
     if one.format:
         options.append(f"format: {json.dumps(one.format)}")
     if one.exact:
