@@ -127,13 +127,15 @@ class ReadPlan:
         def lenient(one: Field) -> Field:
             type_ = one.type if one.name in keys or one.type == BINARY or not one.fed else STRING
             format_ = one.format if type_ == one.type else None
+            # A string field would otherwise reject a database's mark for null.
+            null_values = one.null_values if one.name in keys else (*one.null_values, "\\N")
             return Field(
                 one.name,
                 type_,
                 fed=one.fed,
                 sources=one.sources,
                 format=format_,
-                null_values=one.null_values,
+                null_values=null_values,
             )
 
         schema = Struct(tuple(map(lenient, self.read_schema.fields)))
