@@ -57,7 +57,7 @@ def _print(found: Explanation) -> None:
                 f"{r.line} of {r.member}" if r.member else r.line,
                 r.field or "",
                 r.code or "",
-                r.reason,
+                pasteable(r.reason),
                 r.record[:_LONGEST_RECORD],
             ]
             for r in found.rejects

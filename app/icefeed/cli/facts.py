@@ -91,7 +91,7 @@ def sample_of(kind: RejectKind) -> str:
     sample = kind.sample
     line = None if sample.line is None else f"line {sample.line}"
     place = ", ".join(filter(None, [sample.path, sample.member, line])) or "a notification"
-    return f"{place}: {sample.reason}"
+    return f"{place}: {pasteable(sample.reason)}"
 
 
 def command_of(kind: RejectKind, conf: Path | None, feed: str | None) -> str | None:

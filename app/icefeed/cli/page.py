@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from icefeed.api import DAYS, STATES, RejectKind, Status, shown
 from icefeed.cli import facts
+from icefeed.cli.advice import pasteable
 from icefeed.logs import counted, naming, printable, redacted
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -43,9 +44,10 @@ def page(
         _overview(feeds) if len(feeds) > 1 else None,
     )
     for at, one in enumerate(feeds):
-        kinds = _kinds(rejects.get(one.job, []), conf, None if is_single else one.job)
         is_open = len(feeds) == 1 or not one.is_well or _has_set_aside(one)
-        with naming(None if is_single else one.job):
+        feed = None if is_single else one.job
+        with naming(feed):
+            kinds = _kinds(rejects.get(one.job, []), conf, feed)
             body.append(_feed(one, at, kinds, is_open))
     return "<!doctype html>\n" + tostring(
         _tag("html", head, body, lang="en"), "unicode", method="html"
@@ -96,13 +98,15 @@ def _kinds(kinds: list[RejectKind], conf: Path | None, feed: str | None) -> _Cel
     for kind in kinds[:_MOST_KINDS]:
         record, command = kind.sample.record, facts.command_of(kind, conf, feed)
         sample = _tag("div", facts.sample_of(kind), record and _tag("code", record))
-        remedy = _tag("div", kind.remedy, command and _tag("code", command))
+        remedy = _tag(
+            "div", kind.remedy and pasteable(kind.remedy), command and _tag("code", command)
+        )
         rows.append(
             [f"{kind.count:,}", kind.field, kind.code, shown(kind.first_seen), sample, remedy]
         )
     if rest := kinds[_MOST_KINDS:]:
         more = f"{counted(len(rest), 'further kind')}, which `icefeed rejects --json` lists"
-        rows.append([f"{sum(kind.count for kind in rest):,}", "", "", "", more, ""])
+        rows.append([f"{sum(kind.count for kind in rest):,}", "", "", "", pasteable(more), ""])
     return rows
 
 

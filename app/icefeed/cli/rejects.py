@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from icefeed.api import Feed, RejectKind, shown
+from icefeed.cli.advice import pasteable
 from icefeed.cli.facts import command_of, sample_of
 from icefeed.cli.options import AsJson, Conf, FeedNames, Overrides, for_each, read_feeds, time_of
 from icefeed.cli.output import print_facts, print_json
@@ -49,7 +50,7 @@ def _print(kind: RejectKind, command: str | None) -> None:
         "first seen": shown(kind.first_seen),
         "sample": sample_of(kind),
         "record": kind.sample.record,
-        "to mend": kind.remedy,
+        "to mend": kind.remedy and pasteable(kind.remedy),
         "then run": command,
     }
     print_facts([(label, text) for label, text in facts.items() if text])
