@@ -102,6 +102,20 @@ def test_reload_after_the_rollback_of_a_rebuild_rebuilds_again(payments):
     assert payments.by_id("amount") == EXACT | {3: None}
 
 
+def test_going_back_from_a_rebuild_can_be_rolled_back_too(payments):
+    before = payments.version()
+    payments.rebuild(AS_DECIMAL)
+    rebuilt = payments.version()
+    payments.roll_back(before)
+    payments.undo()
+
+    payments.roll_back(rebuilt)
+    payments.undo(overrides=[AS_DECIMAL])
+
+    assert payments.by_id("amount") == EXACT
+    assert payments.verify().differences == []
+
+
 def test_a_dry_run_names_the_changes_and_writes_nothing(payments):
     before = files_below(payments.warehouse), payments.version()
 

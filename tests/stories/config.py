@@ -1,6 +1,6 @@
 """The settings that a story draws, and the config that they make."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 # What arrives, the mode, and on_overwrite.
 _ON_EITHER_ENGINE = [
@@ -36,6 +36,8 @@ class Config:
     partitioned: bool
     is_widened: bool = False
     excluded: str | None = None
+    with_decimals: set = field(default_factory=set)
+    """The feeds whose `qty` has become a decimal, which takes a rebuild."""
 
     @property
     def takes_snapshots(self):
@@ -78,9 +80,10 @@ class Config:
 
     def _feed(self, name, place):
         """Only the feed `a` clears files away."""
+        qty = "bigint" if self.is_widened else "int"
         schema = [
             {"name": "id", "type": "bigint", "from": "id" if name == "a" else "twin"},
-            {"name": "qty", "type": "bigint" if self.is_widened else "int"},
+            {"name": "qty", "type": "decimal(20,0)" if name in self.with_decimals else qty},
         ]
         keys = {"name": name, "source.schema": schema, "destination.table": self.tables[name]}
         if name == "a" and self.after_load != "keep":

@@ -87,6 +87,17 @@ class Laws:
         table = self._config.tables[feed]  # Another writer's rows may have come back too.
         self.foreign_ids[table] |= {i for i in self._tables.ids(table) if i >= FIRST_FOREIGN_ID}
 
+    def may_refuse_to_rebuild(self, feed):
+        """Only for a file that is nowhere any more, or for rows that are or were not its own."""
+        table, producer = self._config.tables[feed], self._producer
+        kept = {*producer.place.files(producer.source).values()}
+        kept |= {*producer.place.files("done").values()}
+        lacks_a_file = any(c.data not in kept for c in self._holding(self.seen[feed].ever))
+        is_shared = [*self._config.tables.values()].count(table) > 1
+        # A copy is found only by the feed that has moved it.
+        may_be_in_anothers_archive = feed == "b" and producer.place.files("done")
+        return lacks_a_file or is_shared or may_be_in_anothers_archive or self._tables.has_appended
+
     def no_snapshots_are_mixed(self, seen):
         contents = self._holding(seen.ids)
         assert len({c.folder if self._config.has_folders else c for c in contents}) <= 1

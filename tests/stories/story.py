@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import time_machine
@@ -242,6 +243,34 @@ class Story:
             self.laws.seen[feed].left_out |= named | {c for c in contents if c.name in parts}
         self.laws.check(None if options.get("keep_rows") else Command(name, feed, named))
 
+    @step(4)
+    def rebuilds(self, feed=None, may_crash=True):
+        """With another type, other partitions or lineage, unless it does not land."""
+        config, feed = self.config, feed or self.any_feed()
+        table = config.tables[feed]
+        if [*config.tables.values()].count(table) == 1 and self.chance(0.6):
+            was_retyped = feed in config.with_decimals
+            config.with_decimals.add(feed)
+        else:
+            was_retyped = True
+        config.partitioned ^= self.chance(0.3)
+        config.lineage |= self.chance(0.3)
+        self.told.append(f"{feed} is to rebuild: {config.describe()}")
+        before = self.tables.generation(table)
+        point = self.random.choice(["after_rebuild_step", *faults.BATCH_POINTS])
+        with self.crashing_at(point if may_crash and self.chance(0.3) else None):
+            try:
+                result = self.feeds()[feed].rebuild(spark=self.tables.spark)
+            except icefeed.IcefeedError as error:
+                self.told.append(f"  refused: {error}")
+                assert self.laws.may_refuse_to_rebuild(feed)
+            else:
+                self.told.append(f"  {_fates(result)}")
+        if self.tables.generation(table) == before and not was_retyped:
+            config.with_decimals.remove(feed)
+        self.laws.check()
+        self.maybe_run()
+
     @step(2)
     def maintains(self):
         if self.chance(0.5):
@@ -316,13 +345,14 @@ class Story:
 
     @step(2)
     def rolls_back(self):
-        """Another writer takes a new file's batch back, and the operator deals with that."""
+        """Another writer takes a new file's batch or a rebuild back, and the operator deals with that."""
         table = self.config.tables["a"]
         if self.way == "delta" or [*self.config.tables.values()].count(table) > 1:
             return
         self.run()
         before = self.tables.head(table)
-        self.random.choice([self.resends, self.sends])()
+        with_decimals = set(self.config.with_decimals)
+        self.random.choice([self.resends, self.sends, partial(self.rebuilds, "a", False)])()
         self.run()
         if self.is_clock_behind() or (after := self.tables.head(table)) == before:
             return
@@ -336,6 +366,8 @@ class Story:
                 self.told.append(f"  refused: {error}")
             else:
                 self.told.append(f"  {command.__name__}: {_fates(result)}")
+                if command == feed.undo:
+                    self.config.with_decimals = with_decimals
                 self.laws.after_rollback("a", is_accepted=command == feed.undo)
                 break
         else:

@@ -26,8 +26,8 @@ class Tables:
         self.spark = None if way == "local" else spark
         self.tags = {}
         """The ids that each tag was made on, by the table and the tag."""
+        self.has_appended = False
         self._numbers = count(FIRST_FOREIGN_ID)
-        self._lost_a_column = set()
         self._read = {}
 
     def close(self):
@@ -77,6 +77,7 @@ class Tables:
 
     def append(self, table):
         """Adds a row, and returns its id."""
+        self.has_appended = True
         id_, feed = next(self._numbers), self._turned_to(table)
         if feed.format == "delta":
             feed.sql(f"INSERT INTO {{t}} (id, qty) VALUES ({id_}, 1)")
@@ -84,6 +85,10 @@ class Tables:
             found = feed.iceberg()
             found.append(pa.Table.from_pylist([{"id": id_, "qty": 1}], found.schema().as_arrow()))
         return id_
+
+    def generation(self, table):
+        """Changes with each rebuild."""
+        return self._turned_to(table).properties().get("icefeed.generation")
 
     def head(self, table):
         return self._turned_to(table).version()
@@ -93,7 +98,11 @@ class Tables:
 
     def can_delete(self, table):
         """pyiceberg cannot, once a column that the table was partitioned by has been dropped."""
-        return self._feed.way != "local" or table not in self._lost_a_column
+        if self._feed.way != "local":
+            return True
+        found = self.iceberg(table)
+        sources = {field.source_id for spec in found.specs().values() for field in spec.fields}
+        return sources <= set(found.schema().field_ids)
 
     def delete(self, table, id_):
         feed = self._turned_to(table)
@@ -112,7 +121,6 @@ class Tables:
         else:
             found.update_spec().remove_field(added[0]).commit()
             found.update_schema().delete_column(added[0]).commit()
-            self._lost_a_column.add(table)
 
     def tag(self, table):
         found, name = self.iceberg(table), f"tag{next(self._numbers)}"

@@ -1,9 +1,8 @@
 """`reload --rolled-back` and `undo --rolled-back`: the ways on after a table was rolled back."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 
 from icefeed.commands.rebuild import Rebuilder
 from icefeed.commands.wording import as_gone
@@ -18,7 +17,7 @@ from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.skips import ROLLED_BACK
 from icefeed.logs import log
 from icefeed.staging.receipts import FileResult, Outcome
-from icefeed.tables.staged import StagedFiles
+from icefeed.tables.staged import Staged
 from icefeed.tables.table import RolledBack
 
 _OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
@@ -75,12 +74,14 @@ class AfterRollback:
         log.info("The rollback removed what came after batch %d.", batch)
         return batch
 
-    def _first_lost_rebuild(self, surviving: int) -> int | None:
-        rebuilds = self._ledger.entries().batches_of(REBUILD)
-        return min((batch for batch in rebuilds if batch > surviving), default=None)
+    def _old_definition(self, surviving: int) -> Staged | None:
+        """A rollback of Iceberg leaves a rebuild's schema, which does not show the old values."""
+        table, ledger = self._feed.tables.destination, self._ledger
+        return table.stage_old_definition(ledger.job, surviving, ledger.last_batch + 1)
 
     def _loading_again(self, surviving: int) -> Plan:
-        if self._first_lost_rebuild(surviving):
+        rebuilds = self._ledger.entries().batches_of(REBUILD)
+        if max(rebuilds, default=0) > surviving or self._old_definition(surviving):
             return self._rebuilder.plan()
         to, entries = self._settings.destination, self._ledger.entries()
         lost = [entry for entry in entries.after(surviving) if entry.stands]
@@ -169,16 +170,9 @@ class AfterRollback:
             rows[entry.file.identity] = self._feed.recorder.continuing(entry, restored)
         undone = [row for row in rows.values() if row.outcome == Outcome.UNDONE]
         plan = Plan("undo", lambda _: Outcomes(list(rows.values()), undone, is_owed=True))
-        if rebuild := self._first_lost_rebuild(surviving):
-            return replace(plan, stage=partial(self._old_definition, rebuild))
+        if staged := self._old_definition(surviving):
+            return replace(plan, stage=lambda *_: nullcontext(StagedRows([], staged, {})))
         return plan
-
-    @contextmanager
-    def _old_definition(self, rebuild: int, _batch: int, _now_micros: int) -> Iterator[StagedRows]:
-        """A rollback of Iceberg leaves the rebuild's schema, which does not show the old values."""
-        table = self._feed.tables.destination
-        staged = table.stage_definition_before(rebuild) or StagedFiles(table.info(), [])
-        yield StagedRows([], staged, {})
 
     def _back_again(self, surviving: int) -> list[Entry]:
         """The entries that the removed batches had superseded, whose rows have returned."""

@@ -97,7 +97,7 @@ class Drafts:
 
     def staged(self, results: list[FileResult], batch: int) -> StagedRows:
         """Stages the drafts for the tables themselves."""
-        rows = self.destination.stage_replacement(batch)
+        rows = self.destination.stage_replacement(self._settings.job, batch)
         beside = {
             table: draft.stage_addition()
             for table, draft in self._beside.items()

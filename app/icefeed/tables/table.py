@@ -140,11 +140,9 @@ class Table(Protocol):
     def evolve(self, schema: Struct) -> None:
         """Adds and widens fields, by name."""
 
-    def stage_definition_before(self, batch: int) -> Staged | None:
-        """Stages the schema and partitioning that this batch's rebuild has replaced.
-
-        Returns None if a rollback brings them back by itself.
-        """
+    def stage_old_definition(self, job: str, surviving: int, batch: int) -> Staged | None:
+        """After a rollback to the job's `surviving` batch, stages the schema and partitioning
+        that the table had then, for `batch` to commit. Returns None if it has them already."""
 
 
 class Draft(Protocol):
@@ -155,7 +153,7 @@ class Draft(Protocol):
     def add(self, staged: Staged) -> None:
         """Commits to the draft what was staged for its `table`."""
 
-    def stage_replacement(self, batch: int) -> Staged:
+    def stage_replacement(self, job: str, batch: int) -> Staged:
         """Stages the draft's rows and definition in place of the original's.
 
         The commit raises StaleStaging if the original has changed since the draft was started.

@@ -4,6 +4,7 @@ All of it works on the JSON of the table's metadata, which Java and pyiceberg bo
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -21,7 +22,7 @@ from icefeed.tables.partitions import partition_fields
 Json = dict[str, Any]
 _Path = tuple[str, ...]
 
-_BEFORE_PREFIX = "icefeed.before-rebuild."
+_BEFORE_PREFIX = "icefeed.definition-before."
 _CHILD_IDS = ("element-id", "key-id", "value-id")
 _CHILD_TYPES = ("element", "key", "value")
 # A draft is read by nobody else, so it need not keep delete files apart from its rows.
@@ -101,21 +102,26 @@ def definition_of(draft: Json, metadata: Json) -> Definition:
 
 
 def with_way_back(
-    definition: Definition, metadata: Json, batch: int, keys: Iterable[str]
+    definition: Definition, metadata: Json, job: str, batch: int, keys: Iterable[str]
 ) -> Definition:
-    """Adds the property from which `definition_before` restores the present one, and these keys."""
+    """Adds the property from which `definition_after` restores the present one, and these keys."""
     before = {
         "schema-id": metadata["current-schema-id"],
         "spec-id": metadata["default-spec-id"],
         "properties": {key: metadata.get("properties", {}).get(key) for key in keys},
     }
-    note = {f"{_BEFORE_PREFIX}{batch}": json.dumps(before, separators=(",", ":"))}
+    note = {f"{_BEFORE_PREFIX}{batch}.{job}": json.dumps(before, separators=(",", ":"))}
     return replace(definition, properties={**definition.properties, **note})
 
 
-def definition_before(metadata: Json, batch: int) -> Definition:
-    """Returns the definition that the table had until this batch rebuilt it."""
-    before = json.loads(metadata["properties"][f"{_BEFORE_PREFIX}{batch}"])
+def definition_after(metadata: Json, job: str, batch: int) -> Definition | None:
+    """Returns the definition that this batch of the job left, if a later one has replaced it."""
+    pattern = rf"{re.escape(_BEFORE_PREFIX)}(\d+)\.{re.escape(job)}"
+    properties = metadata.get("properties", {})
+    notes = {int(m[1]): properties[key] for key in properties if (m := re.fullmatch(pattern, key))}
+    if not (later := [number for number in notes if number > batch]):
+        return None
+    before = json.loads(notes[min(later)])
     schema = _with_id(metadata["schemas"], "schema-id", before["schema-id"])
     spec = _with_id(metadata["partition-specs"], "spec-id", before["spec-id"])
     return Definition(schema, spec, metadata["last-column-id"], before["properties"])

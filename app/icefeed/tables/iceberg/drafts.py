@@ -37,11 +37,11 @@ class IcebergDraft:
         self._draft.commit_unmarked(staged)
         self._take_stock()
 
-    def stage_replacement(self, batch: int) -> StagedDraft:
+    def stage_replacement(self, job: str, batch: int) -> StagedDraft:
         definition = definitions.definition_of(self._draft.metadata(), self._metadata)
         definitions.check_other_branches(self._metadata, definition, self._original.name)
         definition = definitions.with_way_back(
-            definition, self._metadata, batch, self._restored_keys
+            definition, self._metadata, job, batch, self._restored_keys
         )
         return StagedDraft(
             self._info, self._hand_over(), definition, self._head_id, replaces_all=True

@@ -109,8 +109,13 @@ class IcebergTable(Table, ABC):
     def commits(self) -> Iterator[Commit]:
         return history.commits(self.snapshot)
 
-    def stage_definition_before(self, batch: int) -> StagedDraft:
-        return StagedDraft(self.info(), {}, definitions.definition_before(self.metadata(), batch))
+    def stage_old_definition(self, job: str, surviving: int, batch: int) -> StagedDraft | None:
+        metadata = self.metadata()
+        if (old := definitions.definition_after(metadata, job, surviving)) is None:
+            return None
+        # This commit may be rolled back in its turn.
+        old = definitions.with_way_back(old, metadata, job, batch, old.properties)
+        return StagedDraft(self.info(), {}, old)
 
     def release(self) -> None:
         """Frees what the engine holds for a table that `in_memory` has returned."""

@@ -69,7 +69,7 @@ class DeltaDraft:
         self._draft.commit(_JOB, Marker(self._steps, attempt=uuid.uuid4().hex), staged)
         self._draft.refresh()
 
-    def stage_replacement(self, batch: int) -> Staged:
+    def stage_replacement(self, job: str, batch: int) -> Staged:
         original, draft = self._original, self._draft
         draft.refresh()
         with translated(f"write to {original.name}"):

@@ -159,7 +159,7 @@ class DeltaTable(SparkTable):
         with translated(f"read {self.name}"):
             yield from self._history.commits(self._version)
 
-    def stage_definition_before(self, batch: int) -> None:
+    def stage_old_definition(self, job: str, surviving: int, batch: int) -> None:
         """RESTORE has brought it back."""
 
     def has_rows(self) -> bool:
