@@ -167,7 +167,7 @@ def test_before_the_first_run_the_questions_have_answers_and_create_nothing(icef
     assert (status, json.loads(out)["state"]) == (0, "waiting")
     assert json.loads(icefeed("status", feed.conf, "--json")[1])["backlog"]["files"] == 1
     assert icefeed("verify", feed.conf)[0] == 1
-    assert "`icefeed run` creates it" in icefeed("retry", feed.conf)[2]
+    assert f"`icefeed run {feed.conf}` creates it" in icefeed("retry", feed.conf)[2]
     assert "does not exist" in icefeed("adopt", feed.conf, feed.folder / "nowhere")[2]
     assert not feed.warehouse.exists()
 

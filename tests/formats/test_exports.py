@@ -268,3 +268,15 @@ def test_a_new_column_without_a_header_does_not_fill_a_field_from_the_path():
 def test_a_databases_numbers_have_one_reading():
     got = read("12.000\n1,234\n", schema_of(n="int"), "csv", dialect="postgres")
     assert (got.column("n"), got.rejected) == ([12], [(2, "n")])
+
+
+def test_rebuild_mends_the_rows_that_loaded_before_the_dialect_was_named(feed):
+    feed.set("source.file.format = csv", "source.schema = infer")
+    feed.write("a", "id\tnote\tok\ttags\n1\ta\\tb\tt\t{1}\n2\t\\N\tf\t{}\n3\t\tf\t{2,3}\n")
+    assert feed.run().rows_rejected == 1
+    feed.rebuild("source.file.csv.dialect=postgres")
+    assert feed.by_id("note", "ok", "tags") == {
+        1: ("a\tb", True, [1]),
+        2: (None, False, []),
+        3: ("", False, [2, 3]),
+    }

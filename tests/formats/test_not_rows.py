@@ -103,3 +103,11 @@ def test_a_total_is_found_among_small_files_that_are_read_together(lone_feed, mo
     """
     result = icefeed.Feed.from_string(config).run_once()
     assert (result.rows_loaded, result.rows_rejected) == (4, 1)
+
+
+def test_a_row_that_was_taken_for_a_total_loads_by_its_remedy(feed):
+    feed.set("source.file.format = csv", "source.schema = infer")
+    feed.write("a.csv", "name,id\nShell,1\nEsso,2\nTotal,3\n")
+    assert feed.run().rows_rejected == 1
+    feed.set('source.file.csv.trailer = ""').rebuild()
+    assert feed.by_id("name") == {1: "Shell", 2: "Esso", 3: "Total"}

@@ -223,3 +223,8 @@ def test_a_time_without_a_year_is_the_last_one_before_its_file_was_written(forma
     got = read(text, schema, format_)
     assert list(map(str, got.column("value"))) == ["2025-12-31 23:59:59", "2026-01-01 09:00:00"]
     assert got.rejected == [(3, "value")]
+
+
+def test_a_day_of_xml_schema_keeps_its_day_in_any_zone():
+    got = read("2026-01-05+01:00\n2026-01-05-11:00\n2026-01-05Z\n", schema_of(value="date"), "text")
+    assert got.column("value") == [date(2026, 1, 5)] * 3

@@ -177,11 +177,11 @@ def is_header(
 
 
 def _heads_an_export(first_row: Cells, below: Sequence[Cells], options: FormatOptions) -> bool:
+    if heads_typed_columns(first_row, below):
+        return True
     are_names = all(cell and cell[:1] not in b"\\{[" and is_text(cell) for cell in first_row)
     if not (are_names and is_all_text(first_row)) or len(set(first_row)) < len(first_row):
         return False
-    if heads_typed_columns(first_row, below):
-        return True
     raise BrokenFile(
         f"its first row ({_listed(first_row)}) could be a header or data; set "
         f"{options.header_key} to true or false"

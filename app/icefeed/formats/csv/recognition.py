@@ -1,21 +1,24 @@
-"""Recognises the text exports of Postgres and MySQL, for `init`. A load never guesses this."""
+"""Recognises the exports of Postgres and MySQL, for `init`. A load never guesses this."""
 
 import re
 from typing import Any
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.csv.dialect import Dialect
 from icefeed.formats.csv.exports import MYSQL, POSTGRES
 from icefeed.formats.csv.layout import find_layout
 from icefeed.formats.plan import FormatOptions
 
 DIALECT = "csv.dialect"
 
+_CSV_OF_COPY = {DIALECT: POSTGRES, "csv.quote": '"'}
+_NEEDLESSLY_QUOTED = rb'"[^",\r\n]+"'
 _ESCAPE = re.compile(rb"\\(.)", re.DOTALL)
 _ESCAPED = {POSTGRES: set(b"\\bfnrtvN."), MYSQL: set(b'\\0N\t\n\r"')}
 _WINDOWS_PATH = re.compile(rb"\b[A-Za-z]:\\[^\\]")
 _ZONED_TIME = rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d"
 _OF_MYSQL_ALONE = re.compile(rb"\0|0000-00-00")
-_PLAIN_NAMES = re.compile(rb"[a-z_][a-z0-9_]*(?:\t[a-z_][a-z0-9_]*)*\r?")
+_PLAIN_NAMES = re.compile(rb"[a-z_][a-z0-9_]*(?:[\t,][a-z_][a-z0-9_]*)*\r?")
 
 
 def export_settings(text: bytes) -> dict[str, Any]:
@@ -24,14 +27,15 @@ def export_settings(text: bytes) -> dict[str, Any]:
     has_nulls = _has_cell(text, rb"\\N", delimiter)
     escaped = {pair[0] for pair in _ESCAPE.findall(text)}
     as_null = {"csv.null_values": ["\\N"]} if has_nulls else {}
+    if delimiter == "," and not has_nulls and _is_csv_of_copy(text):
+        return dict(_CSV_OF_COPY) if _has_values_of_postgres(text, delimiter) else {}
     if delimiter != "\t":
         if not has_nulls or _has_cell(text, b"", delimiter):
             return {}  # With empty cells for nulls, the mark may well be text.
         is_mysql = escaped != {ord("N")} and escaped <= _ESCAPED[MYSQL] | {ord(delimiter)}
         return {DIALECT: MYSQL, "csv.delimiter": delimiter} if is_mysql else as_null
     has_escapes = bool(escaped & set(b"\\tn\t\n")) and not _WINDOWS_PATH.search(text)
-    has_truths = _has_cell(text, b"t", delimiter) and _has_cell(text, b"f", delimiter)
-    is_spelled_so = has_truths or _has_cell(text, _ZONED_TIME, delimiter)
+    is_spelled_so = _has_values_of_postgres(text, delimiter)
     # One column without a null could as well be the csv format of COPY.
     if not (has_nulls or (b"\t" in text and (has_escapes or is_spelled_so))):
         return {}
@@ -41,6 +45,10 @@ def export_settings(text: bytes) -> dict[str, Any]:
 
 def fits(text: bytes, settings: dict[str, Any]) -> bool:
     """Whether the text may be an export with these settings, which other files have shown."""
+    if settings == _CSV_OF_COPY:
+        first = text.partition(b"\n")[0]
+        is_one_column = not any(mark in first for mark in b",\t;|")
+        return (is_one_column or _delimiter_of(text) == ",") and _is_csv_of_copy(text)
     delimiter = settings.get("csv.delimiter", "\t")
     escaped = {pair[0] for pair in _ESCAPE.findall(text)}
     is_escaped_so = escaped <= _ESCAPED[settings[DIALECT]] | {ord(delimiter)}
@@ -61,7 +69,10 @@ def _delimiter_of(text: bytes) -> str:
 def has_header(text: bytes, settings: dict[str, Any]) -> bool | None:
     """Whether an export starts with a header. None if its rows do not show that."""
     options = FormatOptions(
-        "csv", dialect=settings[DIALECT], delimiter=settings.get("csv.delimiter")
+        "csv",
+        dialect=settings[DIALECT],
+        delimiter=settings.get("csv.delimiter"),
+        quote=settings.get("csv.quote"),
     )
     try:
         layout = find_layout(text, options, None)
@@ -73,6 +84,25 @@ def has_header(text: bytes, settings: dict[str, Any]) -> bool | None:
 def starts_with_plain_names(text: bytes) -> bool:
     """Whether the first line is spelled as the names of a database's columns usually are."""
     return bool(_PLAIN_NAMES.fullmatch(text.partition(b"\n")[0]))
+
+
+def _is_csv_of_copy(text: bytes) -> bool:
+    """Whether nothing speaks against it: COPY writes no title and no needless quote, and an empty
+    cell for null."""
+    if _has_cell(text, b"NULL", ",") and not _has_cell(text, b"", ","):
+        return False
+    if text.partition(b"\n")[0].endswith(b"\r") or _has_cell(text, _NEEDLESSLY_QUOTED, ","):
+        return False
+    try:
+        layout = find_layout(text, FormatOptions("csv", delimiter=","), None)
+    except BrokenFile:
+        return False
+    return layout is None or (not layout.title and layout.dialect == Dialect())
+
+
+def _has_values_of_postgres(text: bytes, delimiter: str) -> bool:
+    has_truths = _has_cell(text, b"t", delimiter) and _has_cell(text, b"f", delimiter)
+    return has_truths or _has_cell(text, _ZONED_TIME, delimiter)
 
 
 def _has_cell(text: bytes, pattern: bytes, delimiter: str) -> bool:
