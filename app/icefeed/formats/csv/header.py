@@ -88,7 +88,8 @@ def heads_typed_columns(cells: Cells, below: Sequence[Cells]) -> bool:
         return False
     for position, name in enumerate(_texts(cells)):
         values = _column(below, position)
-        if name.strip() and name not in NULL_WORDS and values and all(map(is_typed_text, values)):
+        are_typed = set(values) == {"t", "f"} or (values and all(map(is_typed_text, values)))
+        if are_typed and name.strip() not in ("", "t", "f", *NULL_WORDS):
             return True
     return False
 
