@@ -100,6 +100,7 @@ def test_a_column_without_a_value_waits_for_one_in_a_single_table(lone_feed, mon
         ('id,zip,ok\n1,"",t\n2,10037,f\n', "csv.dialect = postgres", (1, "", True)),
         (",ok\n0,t\n1,f\n", "header = true", (0, True)),
         ('id,n,ok\n1,"",t\n2,"5",f\n', "header = true", (1, None, True)),
+        ("1,a\\,b,\n2,\\N,c\n", "csv.dialect = mysql", (1, "a,b", "")),
         ("id\tpath\n1\tC:\\dir\n2\t\\N\n", "csv.null_values", (1, "C:\\dir")),
         ("id\tpath\n1\tC:\\new\n", "# If COPY", (1, "C:\\new")),
         ('id,data,tags\n1,\\x00,"{a,b}"\n', "type: binary", (1, b"\0", ["a", "b"])),

@@ -240,23 +240,24 @@ def test_an_export_with_commas_fails_until_they_are_named():
 @pytest.mark.parametrize(
     ("rows", "options", "notes"),
     [
-        ('\na\n\n""\n \n\n', {}, [None, "a", None, "", " ", None]),
-        ("a\r\n\r\nb\r\n", {}, ["a", None, "b"]),
-        ("a\nb\n\n\n", {}, ["a", "b"]),
-        ("a\r\r\nb\r\r\n", {}, ["a", "b"]),
-        ("a\n# no row\n\nb\n", {"comment": "#"}, ["a", None, "b"]),
-        ("a\n\n", {"dialect": "postgres", "quote": '"'}, ["a", None]),
+        ('\na\n""\n \n\n', {"dialect": "postgres", "quote": '"'}, [None, "a", "", " ", None]),
+        ("a\r\n\r\nb\r\n", {"null_values": ("",)}, ["a", None, "b"]),
+        ("a\n# no row\n\nb\n", {"comment": "#", "null_values": ("",)}, ["a", None, "b"]),
     ],
 )
-def test_a_blank_line_is_a_null_in_a_file_of_one_column(
+def test_a_blank_line_is_a_null_in_one_column_if_the_config_says_so(
     rows, options, notes, block_bytes, monkeypatch
 ):
     monkeypatch.setattr(streams, "BLOCK_BYTES", block_bytes)
     assert read(f"note\n{rows}", ONE, "csv", **options).column("note") == notes
 
 
-def test_blank_lines_at_the_end_are_noted():
-    assert read("note\na\n\n", ONE, "csv").found.notes == ["blank lines at the end, not loaded: 1"]
+def test_other_blank_lines_in_one_column_are_passed_over_with_a_note():
+    got = read("note\na\n\nb\n\n", ONE, "csv")
+    (note,) = got.found.notes
+    assert (got.column("note"), "csv.dialect" in note) == (["a", "b"], True)
+    assert note.endswith(", not loaded: 2, from line 3")
+    assert read("note\r\r\na\r\r\n", ONE, "csv").found.notes == []
 
 
 def test_a_new_column_without_a_header_does_not_fill_a_field_from_the_path():

@@ -49,6 +49,9 @@ def test_by_position_a_title_is_not_taken_for_the_header(text, rows):
         ("Bonn,2024\nRome,15\nOslo,25\n", {"_c0": "Bonn", "_c1": 2024}, 0),
         ("vote,yes,no\na,5,6\n", {"vote": "a", "yes": 5, "no": 6}, 0),
         ("Ann,yes\nBo,no\n", {"_c0": "Ann", "_c1": True}, 0),
+        ("name,n\na,5\nb,6\nTotal,11\n\nPrinted today,\n", {"name": "a", "n": 5}, 2),
+        ("name,x,y\n,Q1,Q2\na,1,2\n", {"name": "a", "x": 1, "y": 2}, 1),
+        ("item,1/2/26,2/2/26\na,1,2\n", {"item": "a", "1/2/26": 1, "2/2/26": 2}, 0),
         ("t,f\n1,2\n", {"t": 1, "f": 2}, 0),
     ],
 )

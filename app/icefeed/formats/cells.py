@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from icefeed.formats.csv.conventions import Conventions, Doubts, Readings, Ways
 from icefeed.formats.csv.header import UNNAMED
-from icefeed.formats.not_rows import SECOND_HEADER, TOTAL, is_second_header, is_total
+from icefeed.formats.not_rows import SECOND_HEADER, TOTAL, is_second_header, rows_of_total
 from icefeed.formats.plan import Chunk, Findings, Record, Reject
 from icefeed.schema.text import BadRow, Cell
 from icefeed.schema.types import STRING, Field, Struct
@@ -116,7 +116,7 @@ def _only_rows(
     if has_header and table.batch.num_rows and is_second_header(table.texts, conventions.fields):
         table = table.refusing(0, SECOND_HEADER)
     may_have_total = is_last and table.batch.num_rows and options.trailer is None
-    if may_have_total and is_total(table.texts, is_whole_file=is_first):
+    for _ in range(rows_of_total(table.texts, is_whole_file=is_first) if may_have_total else 0):
         table = table.refusing(table.batch.num_rows - 1, TOTAL)
     return table
 

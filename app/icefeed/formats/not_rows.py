@@ -20,8 +20,8 @@ SECOND_HEADER = BadRow(
 )
 TOTAL = BadRow(
     None,
-    "it seems to be the total of the rows above; set source.file.csv.trailer to a pattern for it. "
-    'If it is data, set that to "" and run `icefeed rebuild`',
+    "it seems to be the total of the rows above, or its footer; set source.file.csv.trailer "
+    'to a pattern for it. If it is data, set that to "" and run `icefeed rebuild`',
     Code.FRAGMENT,
 )
 
@@ -40,6 +40,7 @@ _RULE = re.compile("-{2,}")
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})", re.ASCII)
 _CURRENCY = r"^\s*[$€£¥]\s*|\s*[$€£¥]\s*$"
 _SAMPLED_ROWS = 50
+_MOST_FOOTER_ROWS = 10
 
 
 def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field]) -> bool:
@@ -53,16 +54,30 @@ def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field
     misplaced = [
         name
         for name, text in words.items()
-        if not text[-1].isdigit()
-        and not is_typed_text(text)
+        if not is_typed_text(text)
         and _holds_numbers(columns[name][1 : 1 + _SAMPLED_ROWS], fields, name)
     ]
     if len(misplaced) != 1:
         return bool(misplaced)
-    return len(words) == 1 and not next(iter(first.values()))
+    is_alone = len(words) == 1 and not next(iter(first.values()))
+    return is_alone and not words[misplaced[0]][-1].isdigit()
 
 
-def is_total(columns: Mapping[str, pa.Array], is_whole_file: bool) -> bool:
+def rows_of_total(columns: Mapping[str, pa.Array], is_whole_file: bool) -> int:
+    """Counts the last rows that are a total and the footer below it, which has one cell a row."""
+    length = len(next(iter(columns.values()), ()))
+    for count in range(1, min(length, _MOST_FOOTER_ROWS + 1) + 1):
+        end = length - count + 1
+        if _ends_with_a_total(
+            {name: cells[:end] for name, cells in columns.items()}, is_whole_file
+        ):
+            return count
+        if len(columns) < 2 or sum(cells[end - 1].is_valid for cells in columns.values()) > 1:
+            break
+    return 0
+
+
+def _ends_with_a_total(columns: Mapping[str, pa.Array], is_whole_file: bool) -> bool:
     """Whether the last row is labelled as a total, and has the sum of the others.
 
     Of a long file only the end is at hand, so there the label must be the row's only text.

@@ -22,6 +22,8 @@ UNNAMED = re.compile(r"_c\d+")
 _SPACING = re.compile(r"[\s_-]+|^'|'$")
 _NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
 _FRACTION = re.compile(r"-?\d{1,3}[.,]\d{1,2}")
+_DAY = re.compile(r"\d\d?[./-]\d\d?[./-](?:\d\d){1,2}")
+_AMOUNT = re.compile(r"-?\d+(?:[.,]\d+)?")
 _TRUTHS = ("yes", "no", "true", "false")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d?){0,2}(?:T00:00:00)?")
 
@@ -108,9 +110,11 @@ def _are_names(cells: Cells, below: Sequence[Cells]) -> bool:
 
 def _are_periods(typed: Mapping[int, str], below: Sequence[Cells]) -> bool:
     """Whether these cells are as in `country, 2024, 2025`: periods in order, over other values."""
+    values = [value for position in typed for value in _column(below, position)]
+    if len(set(typed.values())) > 1 and all(map(_DAY.fullmatch, typed.values())):
+        return bool(values) and all(map(_AMOUNT.fullmatch, values))
     if not all(map(_PERIOD.fullmatch, typed.values())):
         return False
-    values = [value for position in typed for value in _column(below, position)]
     if len(typed) == 1:  # A single year could be a count, unless the others have fractions.
         return len(values) > 1 and all(map(_FRACTION.fullmatch, values))
     periods = [tuple(map(int, re.findall(r"\d+", text))) for text in typed.values()]

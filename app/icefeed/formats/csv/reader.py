@@ -1,6 +1,7 @@
 """CSV, as columns of text under names that the schema knows."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -17,7 +18,7 @@ from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.exported_values import with_arrays
 from icefeed.formats.csv.header import UNNAMED, Names
 from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout, is_shown_by
-from icefeed.formats.csv.records import Block, record_blocks, without_blank_end, without_trailer
+from icefeed.formats.csv.records import Block, record_blocks, without_trailer
 from icefeed.formats.csv.table import Tabulator
 from icefeed.formats.not_rows import may_have_a_total
 from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record
@@ -27,6 +28,7 @@ from icefeed.schema.text import shown
 from icefeed.schema.types import Struct
 
 _LONGEST_TITLE = 2000
+_DOUBLED_END = re.compile(rb"[^\r\n]*\r\r\n")
 
 
 class CsvReader:
@@ -49,9 +51,10 @@ class CsvReader:
             self._note(layout, found)
             first_line = 1 + streams.line_count(head[: layout.start])
             blocks = streams.after(blocks, layout.start)
-            has_blank_rows = self._has_blank_rows(layout, head)
-            if has_blank_rows and not self._options.dialect:
-                blocks = without_blank_end(blocks, found)
+            # Python on Windows may end each line with CR, CR and LF.
+            has_blank_rows = layout.width == 1 and bool(
+                self._options.dialect or not _DOUBLED_END.match(head)
+            )
             records = record_blocks(blocks, layout.dialect, first_line, has_blank_rows)
             first = next(records, None) or Block(b"", 1, layout.dialect, [])
             table_of = partial(self._table, self._tabulator(layout), layout, found)
@@ -100,18 +103,6 @@ class CsvReader:
         batch = with_nulls(batch, layout.columns.fields(self._schema), self._options)
         conventions = self._conventions(layout)
         return batch if conventions.are_plain(conventions.readings(batch)) else None
-
-    def _has_blank_rows(self, layout: Layout, head: bytes) -> bool:
-        """Whether a blank line is a row. In a file of one column it is how a null is written."""
-        if layout.width > 1:
-            return False
-        if self._options.dialect:
-            return True
-        fields = layout.columns.fields(self._schema).values()
-        if any(field.required or field.demanded for field in fields):
-            return False
-        # Python on Windows may end each line with CR, CR and LF.
-        return b"\r" not in head or b"\r\r" not in head
 
     def _tabulator(self, layout: Layout) -> Tabulator:
         fields = layout.columns.fields(self._schema)

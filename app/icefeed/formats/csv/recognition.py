@@ -30,10 +30,11 @@ def export_settings(text: bytes) -> dict[str, Any]:
     if delimiter == "," and not has_nulls and _is_csv_of_copy(text):
         return dict(_CSV_OF_COPY) if _has_values_of_postgres(text, delimiter) else {}
     if delimiter != "\t":
-        if not has_nulls or _has_cell(text, b"", delimiter):
-            return {}  # With empty cells for nulls, the mark may well be text.
         is_mysql = escaped != {ord("N")} and escaped <= _ESCAPED[MYSQL] | {ord(delimiter)}
-        return {DIALECT: MYSQL, "csv.delimiter": delimiter} if is_mysql else as_null
+        if has_nulls and is_mysql:
+            return {DIALECT: MYSQL, "csv.delimiter": delimiter}
+        # Beside empty cells for nulls, the mark may well be text.
+        return as_null if has_nulls and not _has_cell(text, b"", delimiter) else {}
     has_escapes = bool(escaped & set(b"\\tn\t\n")) and not _WINDOWS_PATH.search(text)
     is_spelled_so = _has_values_of_postgres(text, delimiter)
     # One column without a null could as well be the csv format of COPY.

@@ -46,7 +46,7 @@ class Block:
     dialect: Dialect
     refused: list[Reject]
     has_blank_rows: bool = False
-    """A blank line is a row, as in a file of one column."""
+    """Blank lines count among the records, since in a file of one column they may be rows."""
     blanked: set[int] = field(default_factory=set)
     """The lines that were left blank."""
 
@@ -129,28 +129,6 @@ def _whole_records(text: bytes, first_line: int, dialect: Dialect, more: bool) -
         position = match.end()
         line += line_count(match[0])
     return Block(b"".join(kept), first_line, dialect, refused, blanked=blanked), position
-
-
-def without_blank_end(blocks: Iterator[bytes], found: Findings) -> Iterator[bytes]:
-    """Drops the blank lines at the end of a file of one column, unless it has blank rows above.
-
-    Postgres and spreadsheets write a null as a blank line, and editors leave some at the end.
-    """
-    held = b""
-    before = b"\n"
-    for block in blocks:
-        text = held + block
-        body = text.rstrip(b"\r\n")
-        if has_blank_line(before + body) or len(text) - len(body) > streams.BLOCK_BYTES:
-            yield text
-            yield from blocks
-            return
-        held = text[len(body) :]
-        if body:
-            before = b""
-            yield body
-    if (count := line_count(before + held) - 1) > 0:
-        found.note("blank lines at the end, not loaded", f"{count:,}")
 
 
 def has_blank_line(text: bytes) -> bool:

@@ -23,6 +23,7 @@ from icefeed.schema.types import BINARY, STRING, Field
 
 # Only these first cells of each row are searched for a header's names.
 _PROBED_CELLS = 2
+_BLANK_LINES = 'blank lines (nulls if csv.dialect is set, or csv.null_values has "")'
 _NULL_MARK = "\\N"
 
 
@@ -124,13 +125,17 @@ class Tabulator:
         refused = list(block.refused)
         passed_over: list[tuple[str, int]] = []
         delimiter = block.dialect.delimiter.encode()
-        keeps_empty = block.has_blank_rows or self._options.dialect
+        are_nulls = block.has_blank_rows and "" in (self._options.null_values or ())
+        keeps_empty = are_nulls or self._options.dialect
         faults: Doubts = {}
         for record in block.records:
             if record.text == END_OF_COPY and self._options.dialect:
                 continue
             if not (keeps_empty or record.text.strip(b" \t" + delimiter)):
-                passed_over += [(EMPTY_ROWS, record.line)] * (delimiter in record.text)
+                if delimiter in record.text:
+                    passed_over.append((EMPTY_ROWS, record.line))
+                elif block.has_blank_rows:
+                    passed_over.append((_BLANK_LINES, record.line))
                 continue
             cells = block.dialect.cells(record.text)
             if not self._spellings.isdisjoint(cells[:_PROBED_CELLS]) and self._is_header(record):
