@@ -84,6 +84,24 @@ def test_exact_in_a_field_list_holds_for_all_that_the_field_contains(feed):
     feed.send_records("1", {"id": "01", "zips": ["10037"]}, {"id": 2, "zips": ["01067"]})
     feed.run()
     assert feed.by_id("zips") == {1: [10037]}
+    feed.set("source.schema = [{ name: id, type: int }, { name: zips, type: array }]").rebuild()
+    assert feed.by_id("zips") == {1: ["10037"], 2: ["01067"]}
+
+
+def test_a_rebuild_keeps_what_was_rejected_and_its_table_is_exact_and_waits_again(feed):
+    csv_feed(feed, "source.new_fields = ignore")
+    feed.write("1.csv", "id,zip,amount,day\n1,10037,0.5,\n")
+    feed.run()
+    feed.write("2.csv", "id,zip,amount,day\n2,01067,17934876136.64876512,\n")
+    feed.run()
+    feed.rebuild()
+    feed.write("3.csv", "id,zip,amount,day\n3,9,1,2026-01-05\n04,9,1,\n")
+    feed.run()
+    assert feed.by_id("zip", "amount", "day") == {
+        1: ("10037", Decimal("0.5"), None),
+        2: ("01067", Decimal("17934876136.64876512"), None),
+        3: ("9", 1, date(2026, 1, 5)),
+    }
 
 
 def types_of(feed):
@@ -105,11 +123,17 @@ def test_money_keeps_every_digit_on_later_nights_too(feed):
     ("column", "declared"), [("double", '"numeric(20,8)"'), ("float", '"decimal(9,0)"')]
 )
 def test_a_declared_type_that_the_column_cannot_hold_is_refused(feed, column, declared):
-    feed.set(f"source.schema = [{{ name: amount, type: {column} }}]").run()
+    feed.set(f"source.schema = [{{ name: amount, type: {column} }}]").write("1", '{"amount": 5}')
+    feed.run()
     feed.set(f"source.schema = [{{ name: amount, type: {declared} }}]")
     assert "`icefeed rebuild`" in feed.check()
     with pytest.raises(ConfigError, match=f"but {column} in the table"):
         feed.run()
+    feed.rebuild()
+    feed.write("2", '{"amount": 123456789}')
+    feed.run()
+    assert sorted(row["amount"] for row in feed.rows()) == [5, 123456789]
+    assert types_of(feed)["amount"].startswith("decimal")
 
 
 @pytest.mark.parametrize("new_fields", ["add", "ignore", "rescue", "reject"])

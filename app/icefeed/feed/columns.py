@@ -291,7 +291,7 @@ def _unless_typed(schema: Struct, typed: Struct) -> Struct:
     declared = {names(path) for path in walk(typed) if path[-1].type != NULL}
     inferred = (p for p in walk(schema) if p[-1].exact and names(p) not in declared)
     plain = with_each(schema, lambda field: replace(field, exact=False))
-    return marked(plain, (tuple(field.name for field in path) for path in inferred))
+    return marked(plain, [tuple(field.name for field in path) for path in inferred])
 
 
 def _all_optional(schema: Struct) -> Struct:

@@ -1,12 +1,12 @@
 """A table's record of the columns whose types icefeed chose, and of those that have none yet.
 
 Both are table properties that hold a JSON list. A column is listed by its path, a list of names.
-Once it exists in an Iceberg table, its field id takes the place of the path, so that the record
-survives a rename.
+Once it exists, a name that survives a rename takes the place of the path: its field id on Iceberg,
+and its path in the data files on Delta.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,18 +42,17 @@ def awaited_by(table: Table) -> frozenset[str]:
     return listed.difference(folded(path) for path, _ in paths_of(table.info().schema))
 
 
-def marked(schema: Struct, entries: Iterable[_Entry], table: Table | None = None) -> Struct:
+def marked(schema: Struct, entries: Sequence[_Entry], table: Table | None = None) -> Struct:
     """Returns the schema with `exact` on each listed column. `table` is the one that has it."""
-    listed = set(entries)
-    lasting = _lasting_names(table) if table and listed else {}
+    lasting = _lasting_names(table) if table and entries else {}
+    listed = set(_pinned(entries, lasting))
 
     def mark(field: Field, above: Path) -> Field:
         path = (*above, field.name)
         if inner := children(field.type):
             type_ = with_children(field.type, [mark(child, path) for child in inner])
             return replace(field, type=type_)
-        is_listed = path in listed or lasting.get(path) in listed
-        return replace(field, exact=True) if is_listed else field
+        return replace(field, exact=True) if lasting.get(path, path) in listed else field
 
     return Struct(tuple(mark(field, ()) for field in schema.fields))
 
@@ -77,16 +76,26 @@ def record_inferred(table: Table, schema: Struct) -> None:
     if not listed and not _exact_paths(schema):
         return
     lasting = _lasting_names(table)
-    entries = [lasting.get(entry, entry) for entry in (*listed, *_exact_paths(schema))]
+    entries = _pinned(listed, lasting) + [lasting.get(path, path) for path in _exact_paths(schema)]
     if set(entries) != set(listed):
         table.set_properties({INFERRED_KEY: _encoded(entries)})
 
 
 def _lasting_names(table: Table) -> dict[Path, _Entry]:
     """For each column's path, what the column is known by even after a rename."""
-    if table.metadata_url().rstrip("/").endswith("_delta_log"):
-        return {}
-    return {_names(path): path[-1].id or 0 for path in walk(table.info().schema)}
+    info = table.info()
+    if info.physical_names is not None:
+        return dict(info.physical_names)
+    return {_names(path): path[-1].id or 0 for path in walk(info.schema)}
+
+
+def _pinned(entries: Iterable[_Entry], lasting: Mapping[Path, _Entry]) -> list[_Entry]:
+    """Puts the lasting name in place of each path that has one. A lasting name stays as it is."""
+    names = set(lasting.values())
+    return [
+        entry if isinstance(entry, int) or entry in names else lasting.get(entry, entry)
+        for entry in entries
+    ]
 
 
 def _exact_paths(schema: Struct) -> list[Path]:
