@@ -345,7 +345,7 @@ class Story:
 
     @step(2)
     def rolls_back(self):
-        """Another writer takes a new file's batch or a rebuild back, and the operator deals with that."""
+        """Another writer takes a batch or a rebuild back, and the operator deals with that."""
         table = self.config.tables["a"]
         if self.way == "delta" or [*self.config.tables.values()].count(table) > 1:
             return
