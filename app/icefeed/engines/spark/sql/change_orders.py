@@ -44,26 +44,29 @@ def is_before_bare(own: str, stored: str, or_ties: bool = False) -> str:
 def doubts(own: str, newest: str) -> Iterator[tuple[str, str]]:
     """Yields conditions, with their reasons, for an event that sorts before the newest of its key
     although something else shows it to be later."""
+
+    def both(pattern: str) -> list[str]:
+        return [f"regexp_extract({order}, '{pattern}', 1)" for order in (own, newest)]
+
     is_late = f"{own} < {newest}"
-    are_sent = f"startswith({own}, '{BY_SENDING}') AND startswith({newest}, '{BY_SENDING}')"
-    is_further = f"{_after_time(_clock(own))} > {_after_time(_clock(newest))}"
+    places = both(f"^{BY_SENDING}[|][^ |]+( [^|]*)")
+    made = both(f"^{BY_SENDING}[|][^|]* ([^ |]+)[|]")
     yield (
-        f"{is_late} AND {are_sent} AND {is_further} AND {_made(own)} > {_made(newest)}",
+        f"{is_late} AND {places[0]} > {places[1]} AND {made[0]} > {made[1]}",
         "the connector sent it before another event of its key, which the database made earlier; "
         "the connector's clock may have gone back",
     )
-    times = _time(_clock(own)), _time(_clock(newest))
-    streams = [f"substring_index({order}, ' ', 2)" for order in (own, newest)]
-    are_offsets = f"startswith({own}, '{BY_OFFSET}') AND startswith({newest}, '{BY_OFFSET}')"
-    may_be_later = f"({_is_untimed(own)} OR {times[0]} >= {times[1]})"
+    gap = " - ".join(f"try_cast({time} AS BIGINT)" for time in both("[|][a-z]([0-9]+)"))
+    streams = both(f"^{BY_OFFSET} ([^ ]+)")
     yield (
-        f"{is_late} AND {are_offsets} AND {streams[0]} != {streams[1]} AND {may_be_later}",
+        f"""{is_late} AND {own} > '{BY_OFFSET}' AND {newest} < '{BY_POSITION}'
+            AND {streams[0]} != {streams[1]} AND ({_is_untimed(own)} OR {gap} >= 0)""",
         f"its key has events in two partitions, whose offsets tell no order; {_ADD_TS_MS}",
     )
-    leeway = f"""CASE WHEN {_is_untimed(own)} OR {_is_untimed(newest)} THEN {_FILE_MILLIS}
+    leeway = f"""CASE WHEN {_is_untimed(f"concat({own}, {newest})")} THEN {_FILE_MILLIS}
         WHEN contains({newest}, '{SNAPSHOT}|') THEN 0 ELSE {_STATEMENT_MILLIS} END"""
     yield (
-        f"{is_late} AND NOT ({are_sent}) AND {times[0]} > {times[1]} + {leeway}",
+        f"{is_late} AND {own} < '{BY_SENDING}' AND {gap} > {leeway}",
         "another event of its key has an earlier time but a later place, as when a failover starts "
         f"a new log; {_ADD_TS_MS}",
     )
@@ -78,16 +81,7 @@ def _is_untimed(order: str) -> str:
 
 
 def _time(clock: str) -> str:
-    return _number(f"substring_index({clock}, ' ', 1)")
-
-
-def _made(order: str) -> str:
-    """Returns the database's time, which ends the clock."""
-    return _number(f"substring_index({_clock(order)}, ' ', -1)")
-
-
-def _number(word: str) -> str:
-    return f"try_cast(substring({word}, 2) AS BIGINT)"
+    return f"try_cast(substring(substring_index({clock}, ' ', 1), 2) AS BIGINT)"
 
 
 def _after_time(clock: str) -> str:

@@ -66,7 +66,8 @@ def overtaken(
             keying.order_of("t"),
         )
         more += f", max({order}) {above} AS {_EARLIER}"
-        more += f", max({order}) OVER (PARTITION BY {', '.join(keying.key_of('t'))}) AS {_NEWEST}"
+        of_all = f"OVER ({window} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
+        more += f", max({order}) {of_all} AS {_NEWEST}"
         more += f", max(IF({DELETES}, {order}, NULL)) {above} AS {_DELETED_EARLIER}"
     with sql.view(rows) as view:
         joined = f"""(SELECT *, {more} FROM {view} t) `new`
