@@ -157,6 +157,7 @@ def test_an_inferred_type_gives_way_to_the_values_that_it_rejected(feed):
     feed.send_records("2.json", {"id": 2, "zip": "01067"}, {"id": 3, "zip": 10115})
     feed.send_records("3.json", {"id": 4, "zip": "SW1A 1AA"})
     assert feed.run().set_aside
+    assert {kind.command for kind in feed.api().rejects()} == {("rebuild",)}
 
     rebuilt = feed.rebuild()
 

@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.commands.survey import Records, Scope, Survey
+from icefeed.feed.columns import Columns
 from icefeed.ledger import rejects
 from icefeed.ledger.reader import read
 from icefeed.schema.text import Code, moment
+from icefeed.schema.types import NULL, Struct, paths_of
 from icefeed.staging.rejects import REJECTS_SCHEMA
 
 _COLUMNS = ("field", "code", "rejected_at", "batch", "path", "member", "line", "reason")
@@ -19,8 +21,7 @@ _SAMPLE_KEY = ("batch", "path", "member", "line")
 _LONGEST_RECORD = 1000
 
 _REBUILD = (
-    "Where the column cannot change to that type, or its type is to be inferred anew, run "
-    "`icefeed rebuild` in place of `retry`."
+    "Where the column cannot change to that type, run `icefeed rebuild` in place of `retry`."
 )
 _MENDED_BY_CONFIG = {
     Code.BAD_VALUE: "Give the field a type or `format` that fits, or add the text to its "
@@ -41,6 +42,11 @@ _MENDED_BY_CONFIG = {
     Code.UNSTORABLE: "Loosen the table's constraint, or change the value in a transform.",
     None: "Mend the config as the reason says.",  # Format 1 has no codes.
 }
+_OF_THE_TYPE = (Code.BAD_VALUE, Code.OUT_OF_RANGE, Code.INEXACT)
+_INFERRED = (
+    "Nothing, if the value is right: icefeed chose this column's type, and will choose anew. If "
+    "the text means null, add it to the field's `null_values` and run `icefeed retry` instead."
+)
 _BEYOND_MENDING = {
     Code.OVERTAKEN: "Nothing, unless the row is wrong now. Then send a newer record of its key.",
     Code.BAD_MESSAGE: "Send the queue only the bucket's notifications.",
@@ -93,12 +99,15 @@ def kinds_of(survey: Survey, scope: Scope) -> list[RejectKind]:
             key = first["field"], first["code"]
             counts[key] = counts.get(key, 0) + count
             firsts[key] = min(firsts.get(key, first), first, key=lambda row: row["rejected_at"])
-    texts, to = _texts(records, list(firsts.values())), survey.settings.destination
+    texts = _texts(records, list(firsts.values()))
+    to = survey.settings.destination
+    inferred = _inferred_fields(survey, records) if firsts else set()
     kinds = []
     for key, row in firsts.items():
         text = texts.get(tuple(row[name] for name in _SAMPLE_KEY))
         sample = Sample(row["path"], row["member"], row["line"], row["reason"], text)
-        advice, since = _advice(row, to.lineage and to.mode == "append"), moment(row["rejected_at"])
+        advice = _advice(row, to.lineage and to.mode == "append", row["field"] in inferred)
+        since = moment(row["rejected_at"])
         kinds.append(RejectKind(row["field"], row["code"], counts[key], since, sample, *advice))
     return sorted(kinds, key=lambda kind: (-kind.count, kind.first_seen, kind.field or ""))
 
@@ -112,9 +121,25 @@ def _texts(records: Records, samples: list[dict[str, Any]]) -> dict[tuple[Any, .
     return dict(zip(keys, texts.to_pylist(), strict=True))
 
 
-def _advice(row: dict[str, Any], can_reload: bool) -> tuple[str, tuple[str, ...]]:
+def _inferred_fields(survey: Survey, records: Records) -> set[str]:
+    """The fields whose types icefeed chose, and that the config has not typed since."""
+    table, source = records.tables.destination, survey.settings.source
+    columns = Columns(survey.settings, table.name, table, None)
+    schema = columns.schema_of(table)
+    if columns.has_source_schema:
+        schema = columns.records(records.tables.ledger) or Struct(())
+    listed = source.declared if isinstance(source.declared, Struct) else source.overlay
+    typed = {path for path, field in paths_of(listed or Struct(())) if field.type != NULL}
+    return {path for path, field in paths_of(schema) if field.exact} - typed
+
+
+def _advice(
+    row: dict[str, Any], can_reload: bool, is_inferred: bool
+) -> tuple[str, tuple[str, ...]]:
     if (code := row["code"]) in _BEYOND_MENDING:
         return _BEYOND_MENDING[code], ()
+    if is_inferred and code in _OF_THE_TYPE:
+        return _INFERRED, ("rebuild",)
     if code in _MENDED_BY_CONFIG or code not in list(Code):
         return _MENDED_BY_CONFIG.get(code, _RELAX), ("retry",)
     return (_RELOAD, ("reload", row["path"])) if can_reload else (_SEND_AGAIN, ())
