@@ -43,6 +43,7 @@ def refusal(feed, *overrides, **options):
 @pytest.mark.both_formats
 @pytest.mark.both_engines
 @pytest.mark.repeats_in_ci
+@pytest.mark.platform
 def test_a_wrong_type_is_mended_in_one_commit_that_can_be_rolled_back(payments):
     rounded, before = payments.by_id("amount"), payments.version()
     payments.upload("3.json", ["bad", 3])
@@ -208,6 +209,26 @@ def test_another_transform_gives_other_columns_and_a_records_schema_of_its_own(f
     assert feed.by_id("code") == {1: "10037", 2: "01067", 3: "10115", 4: "02134"}
 
 
+def test_a_function_that_raises_on_every_row_leaves_the_table_as_it_is(feed):
+    feed.upload("a.json", [1])
+    feed.run()
+
+    with pytest.raises(IcefeedError, match="gives no row"):
+        feed.api(transform=lambda rows: rows["absent"]).rebuild()
+
+    assert feed.ids() == [1]
+
+
+@pytest.mark.both_formats
+def test_a_column_that_a_file_adds_during_the_rebuild_may_have_any_name(feed):
+    feed.send_records("a.json", {"id": 1, "Unit Price": 5})
+    feed.run()
+
+    feed.rebuild("source.new_fields = add")
+
+    assert feed.by_id("Unit Price") == {1: 5}
+
+
 def test_lineage_that_is_turned_on_late_covers_the_earlier_files(feed):
     feed.upload("a.json", [1, 2])
     feed.upload("b.json", [3])
@@ -225,6 +246,7 @@ def test_lineage_that_is_turned_on_late_covers_the_earlier_files(feed):
 
 
 @pytest.mark.with_sql
+@pytest.mark.platform
 @pytest.mark.both_engines
 @pytest.mark.both_formats
 def test_a_column_that_partitions_the_table_can_change_its_type(feed):

@@ -1,5 +1,7 @@
 """`rebuild` of an upsert or a history gives what loading the files anew would give."""
 
+import time
+
 import pytest
 
 from icefeed import IcefeedError
@@ -25,7 +27,7 @@ def rows_of(feed, *columns):
     return sorted(tuple(row[column] for column in columns) for row in feed.rows())
 
 
-@pytest.mark.repeats_in_ci
+@pytest.mark.platform
 def test_a_wrong_key_is_mended_and_deletes_are_remembered_by_the_new_one(feed):
     feed.set(FIELDS % "int", UPSERT)
     send(
@@ -123,6 +125,18 @@ def test_the_first_record_of_a_key_is_the_one_that_came_first_not_the_oldest(fee
     feed.rebuild(FIELDS % "string")
 
     assert feed.by_id("note") == {"1": "first"}
+
+
+@pytest.mark.long
+def test_a_file_that_was_dated_in_the_future_does_not_outrank_those_that_followed_it(feed):
+    feed.set(FIELDS % "int", "destination { mode = upsert, keys = [id] }")
+    for name, modified in {"first": time.time() + 3600, "second": None}.items():
+        send(feed, f"{name}.json", (1, 1, 1, name), modified=modified)
+        feed.run()
+
+    feed.rebuild(FIELDS % "string")
+
+    assert feed.by_id("note") == {"1": "second"}
 
 
 @pytest.mark.long

@@ -46,6 +46,22 @@ def test_keys_that_the_catalog_hands_out_are_renewed(either_way, catalog, gatewa
     assert any(r.method == "PUT" for r in by_python) == (feed.way != "writer")
 
 
+@pytest.mark.platform
+def test_a_rebuild_is_one_request_and_can_be_taken_back(feed, catalog):
+    feed.upload("a", [1, "x"])
+    feed.run()
+    before = feed.version()
+    catalog.requests.clear()
+
+    feed.rebuild("source.schema = [{ name: id, type: string }]", "destination.partitions = [id]")
+
+    commits = [r for r in catalog.requests if r.method == "POST" and r.path.endswith(feed.table)]
+    assert (feed.ids(), len(commits)) == (["1", "x"], 1)
+    feed.roll_back(before)
+    feed.undo()
+    assert (feed.ids(), feed.iceberg().spec().fields) == ([1], ())
+
+
 def test_weeks_of_vended_keys_do_not_pile_up_in_the_log_filter():
     keys = [uuid.uuid4().hex for _ in range(1000)]
     for key in keys:

@@ -69,7 +69,7 @@ class Rebuilder:
         feed = self._feed
         result = feed.correct(self.plan)
         if any(entry.result.outcome == Outcome.FAILED for entry in feed.trouble.unresolved()):
-            result = Retrier(feed.reopened()).retry_unread()
+            result = Retrier(feed.reopened()).retry_failed()
         return Rebuilt(**vars(result), changes=self._changes)
 
     def dry_run(self) -> Rebuilt:

@@ -20,9 +20,7 @@ _COLUMNS = ("field", "code", "rejected_at", "batch", "path", "member", "line", "
 _SAMPLE_KEY = ("batch", "path", "member", "line")
 _LONGEST_RECORD = 1000
 
-_REBUILD = (
-    "Where the column cannot change to that type, run `icefeed rebuild` in place of `retry`."
-)
+_REBUILD = "Where the column cannot change to that type, run `icefeed rebuild` in place of `retry`."
 _MENDED_BY_CONFIG = {
     Code.BAD_VALUE: "Give the field a type or `format` that fits, or add the text to its "
     f"`null_values`. {_REBUILD}",

@@ -44,7 +44,7 @@ class Retrier:
         self._tried: set[_Identity] = set()
         self._in_hand: set[_Identity] = set()
         self._is_last = False
-        self._takes_rejects = True
+        self._takes_only_failed = False
 
     def retry(self, globs: Sequence[str], is_whole: bool = False) -> Result:
         """With `is_whole`, the named deliveries consist of the parts that are there."""
@@ -56,9 +56,9 @@ class Retrier:
             if self._is_last:
                 return result
 
-    def retry_unread(self) -> Result:
-        """Tries the files that have failed or were skipped, and leaves the rejects alone."""
-        self._takes_rejects = False
+    def retry_failed(self) -> Result:
+        """Tries the files and deliveries that have failed, and neither rejects nor skipped ones."""
+        self._takes_only_failed = True
         return self.retry([])
 
     def _retry_deliveries(self, layout: Layout, globs: Sequence[str], is_whole: bool) -> None:
@@ -85,6 +85,7 @@ class Retrier:
             and (last.outcome in (Outcome.FAILED, Outcome.SKIPPED) or last.reason == ROLLED_BACK)
             and not (one.waits_for or last.reason in kept_out)
             and (one.parts or one.problem or one.is_empty)
+            and (last.outcome == Outcome.FAILED or not self._takes_only_failed)
         ]
         rest = Candidates(deliveries=again) if again else None
         while rest is not None:
@@ -143,7 +144,7 @@ class Retrier:
             skip_reason = selection.skip_reason(url)
             if selection.layout and result.outcome != Outcome.LOADED:
                 return False
-            if result.outcome == Outcome.LOADED and not self._takes_rejects:
+            if self._takes_only_failed and result.outcome != Outcome.FAILED:
                 return False
             if result.outcome == Outcome.SKIPPED:
                 is_old = result.reason == TOO_OLD and entry.file.modified_micros < oldest

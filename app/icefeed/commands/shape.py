@@ -56,6 +56,11 @@ def shape_of(
         trial = feed.source.plan(*columns.reading(kept, records))
         pieces = [Piece(copies.get(file, file)) for file in files]
         columns.learn([computed_columns(feed.engine.map, feed.source, trial, pieces)])
+    if columns.awaits_sample:
+        raise IcefeedError(
+            "transform.python gives no row for the table's files, so its columns are not known. "
+            "Nothing was changed. Try it with `icefeed preview`."
+        )
     schema = columns.planned(kept, records)
     if kept:
         schema = _in_order_of(info.schema, schema)

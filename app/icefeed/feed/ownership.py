@@ -8,7 +8,7 @@ from icefeed.errors import IcefeedError
 from icefeed.feed.batch import Recorder
 from icefeed.ledger.entries import REBUILD, Entry
 from icefeed.ledger.ledger import Ledger
-from icefeed.ledger.lineage import jobs_with_rows
+from icefeed.ledger.lineage import other_jobs_with_rows
 from icefeed.ledger.tables import Tables
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
@@ -44,7 +44,7 @@ class Ownership:
 
     def check_other_jobs(self) -> None:
         """Raises if another job has rows in the table. Its ledger would go on saying so."""
-        if jobs := sorted(jobs_with_rows(self._tables) - {self._ledger.job}):
+        if jobs := sorted(other_jobs_with_rows(self._tables, self._ledger.job)):
             raise IcefeedError(
                 f"{self._table.name} also holds rows of the job {', '.join(map(repr, jobs))}, "
                 "which a rebuild would remove. Nothing was changed. Remove them with that job's "

@@ -1,5 +1,6 @@
 """Finds the files that a table stands on, and the steps in which a rebuild reads them again."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -96,22 +97,34 @@ class Replay:
         return self._settings.destination.is_keyed and self._settings.has_deliveries
 
     def _in_bulk(self) -> Iterator[Step]:
-        """A merge applies a step's files by their times, so one that came late starts a step."""
-        file_settings, is_merge = self._settings.source.file, self._settings.destination.is_keyed
-        sizes = file_settings.max_files_per_trigger, file_settings.max_bytes_per_trigger
-        limit = BatchLimit(*sizes)
-        files: dict[_Identity, SourceFile] = {}
-        previous = None
-        for file in (load.file for load in self.loads):
-            is_late = is_merge and previous and _load_order(file) < _load_order(previous)
-            if is_late or file.identity in files or not limit.admits(file.size):
-                yield Step(list(files.values()))
-                limit = BatchLimit(*sizes)
-                limit.admits(file.size)
-                files = {}
-            files[file.identity] = previous = file
-        if files:
-            yield Step(list(files.values()))
+        """Fills each step like a batch."""
+        limits = self._settings.source.file
+        for run in self._runs():
+            files = deque(run.files)
+            while files:
+                limit = BatchLimit(limits.max_files_per_trigger, limits.max_bytes_per_trigger)
+                taken = []
+                while files and limit.admits(files[0].size):
+                    taken.append(files.popleft())
+                yield replace(run, files=taken)
+
+    def _runs(self) -> list[Step]:
+        """Splits the loads where a merge, which applies files by their times, needs that."""
+        if not self._settings.destination.is_keyed:
+            return [Step([load.file for load in self.loads])]
+        runs: list[Step] = []
+        seen: set[_Identity] = set()
+        for load in self.loads:
+            file = load.file
+            # A file that was dated in the future has the time at which it loaded.
+            micros = load.recorded_micros if file.modified_micros > load.recorded_micros else None
+            is_in_turn = bool(runs) and _load_order(runs[-1].files[-1]) < _load_order(file)
+            if not is_in_turn or file.identity in seen or micros != runs[-1].time_micros:
+                runs.append(Step([], micros))
+                seen.clear()
+            runs[-1].files.append(file)
+            seen.add(file.identity)
+        return runs
 
     def _deliveries(self) -> Iterator[Step]:
         times = self._delivery_times()

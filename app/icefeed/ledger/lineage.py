@@ -76,10 +76,11 @@ def rows_of_job(groups: Sequence[RowGroup], job: str) -> int | None:
     return sum(rows for jobs, rows in owners if job in jobs)
 
 
-def jobs_with_rows(tables: Tables) -> set[str]:
-    """Returns the jobs that have a file whose rows are in the table, by their ledgers."""
+def other_jobs_with_rows(tables: Tables, own: str) -> set[str]:
+    """Returns the other jobs that have a file whose rows are in the table, by their ledgers."""
     jobs = set()
-    for job in read(tables.ledger, LEDGER_SCHEMA, ("job",), {})["job"].unique().to_pylist():
+    recorded = read(tables.ledger, LEDGER_SCHEMA, ("job",), {})["job"].unique().to_pylist()
+    for job in set(recorded) - {own}:
         reader = LedgerReader(tables.ledger, job)
         last = tables.ledger.marker(job).batch
         _, void = reader.batches(1, last)

@@ -20,6 +20,7 @@ from icefeed.errors import IcefeedError
 from icefeed.schema.partitions import Partition, source_of
 from icefeed.schema.types import Struct
 from icefeed.storage.files import for_hadoop
+from icefeed.tables.marker import CREATED_KEY
 from icefeed.tables.table import Retention, Table, draft_name
 
 _LOG_FOLDER = "_delta_log"
@@ -118,7 +119,9 @@ class DeltaCatalog:
         aside._folder = folders.new()
         aside._elsewhere = {}
         aside._guard = None
-        draft = aside.create("draft", schema, partitions, properties, None)
+        # Whoever has created the table decides which features a new column may turn on.
+        ownership = {key: "true" for key in table.properties() if key == CREATED_KEY}
+        draft = aside.create("draft", schema, partitions, {**ownership, **properties}, None)
         draft.name = draft_name(table.name)
         return DeltaDraft(table, draft, folders, aside._folder)
 

@@ -16,13 +16,14 @@ from icefeed.engines.spark.frames import with_columns_of
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.types import to_spark
+from icefeed.errors import TransientError
 from icefeed.schema.types import Struct
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS, Staged, StagedFiles
 from icefeed.tables.table import Table, tidying
 
 _JOB = "draft"
-_OF_COLUMN_MAPPING = "delta.columnMapping."
+_ONLY_OF_THE_DRAFT = ("delta.columnMapping.", "delta.enableTypeWidening")
 
 
 class DraftFolders:
@@ -72,6 +73,8 @@ class DeltaDraft:
     def stage_replacement(self, job: str, batch: int) -> Staged:
         original, draft = self._original, self._draft
         draft.refresh()
+        if original.enable_features_for(draft.info().schema):
+            raise TransientError(f"{original.name} needed a feature, so its rebuild starts again.")
         with translated(f"write to {original.name}"):
             transaction = original.begin(self._snapshot)
             action = json.dumps({"metaData": self._new_metadata()})
@@ -99,7 +102,7 @@ class DeltaDraft:
         own = {
             key: value
             for key, value in draft.metadata["configuration"].items()
-            if not key.startswith(_OF_COLUMN_MAPPING)
+            if not key.startswith(_ONLY_OF_THE_DRAFT)
         }
         schema = draft.info().schema
         return old | {

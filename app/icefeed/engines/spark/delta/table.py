@@ -284,11 +284,15 @@ class DeltaTable(SparkTable):
         missing = self._missing_features(schema)
         return self._cost_of(missing) if missing else None
 
-    def enable_features_for(self, schema: Struct) -> None:
-        """For a schema that replaces the table's along with its rows, and so widens nothing."""
+    def enable_features_for(self, schema: Struct) -> bool:
+        """Turns on what a schema needs that replaces the table's along with its rows.
+
+        Returns whether there was anything. Such a schema widens no column.
+        """
         missing = self._missing_features(schema)
         missing.pop("delta.enableTypeWidening", None)
         self._enable(missing)
+        return bool(missing)
 
     def evolve(self, schema: Struct) -> None:
         old = self.info().schema
