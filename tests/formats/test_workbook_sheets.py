@@ -7,6 +7,9 @@ from datetime import date
 import pytest
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.compression import members
+from icefeed.formats.plan import Findings, FormatOptions
+from icefeed.formats.workbooks.reader import WorkbookReader
 from tests.support.reading import read, schema_of
 from tests.support.workbooks import KINDS, edited, workbook
 
@@ -111,11 +114,34 @@ def test_a_table_keeps_its_rows_beside_the_totals_of_another():
 
 @pytest.mark.parametrize(
     ("kind", "total"),
-    [("xlsx", "=SUM(B2:B3)"), ("xlsx", "=SUBTOTAL(9,$B$2:$B$3)"), ("ods", "=SUM([.B2:.B3])")],
+    [
+        ("xlsx", "=SUM(B2:B3)"),
+        ("xlsx", "=ROUND(SUM(B2:B3),2)"),
+        ("xlsx", "=SUBTOTAL(9,$B$2:$B$3)"),
+        ("ods", "=SUM([.B2:.B3])"),
+    ],
 )
-def test_a_row_that_only_sums_those_above_is_no_data(kind, total):
+def test_a_row_that_only_sums_those_above_is_rejected(kind, total):
     data = workbook([HEADER, NORTH, SOUTH, ["Both", total], ["West", 1]], kind)
-    assert regions(data) == ["North", "South", "West"]
+    got = read(data, SALES, "xlsx")
+    assert (got.column("region"), got.rejected) == (["North", "South", "West"], [(4, None)])
+    assert read(data, SALES, "xlsx", kept=got.kept()).rejected == [(4, None)]
+
+
+def computed(data, result):
+    return edited(data, "xl/worksheets/sheet1.xml", "<v></v>", f"<v>{result}</v>")
+
+
+def test_the_trailer_says_whether_a_sum_is_data():
+    data = computed(workbook([HEADER, NORTH, SOUTH, ["Both", "=SUM(B2:B3)"]]), 12)
+    assert regions(data, trailer="Both") == ["North", "South"]
+    assert regions(data, trailer="") == ["North", "South", "Both"]
+
+
+@pytest.mark.parametrize("count", [3, 103])
+def test_rows_that_a_formula_numbers_are_data(count):
+    rows = [[name, f"=SUBTOTAL({count},B$1:B{at})"] for at, name in enumerate("ab", 1)]
+    assert regions(computed(workbook([HEADER, *rows]), 1)) == ["a", "b"]
 
 
 def test_a_row_with_another_sum_or_a_number_of_its_own_is_data():
@@ -127,11 +153,10 @@ def test_what_stands_apart_below_a_table_is_no_data():
     rows = [HEADER, NORTH, ["Appended", 1], [], ["Source: ERP"], ["Target", 90]]
     data = workbook(rows, tables=[("A1:B2", 0)])
     got = read(data, SALES, "xlsx")
-    assert (got.column("region"), got.rejected) == (["North", "Appended"], [(6, None)])
-    assert "text below the table, not loaded: 'Source: ERP'" in got.found.notes
-    assert read(data, SALES, "xlsx", kept=got.kept()).rejected == [(6, None)]
+    assert (got.column("region"), got.rejected) == (["North", "Appended"], [(5, None), (6, None)])
+    assert read(data, SALES, "xlsx", kept=got.kept()).rejected == got.rejected
 
-    assert regions(data, trailer="Target") == ["North", "Appended"]
+    assert regions(data, trailer="Source") == ["North", "Appended"]
     assert regions(workbook(rows, tables=[("A1:B6", 0)]))[-1] == "Target"
 
 
@@ -149,6 +174,75 @@ def test_a_table_shows_the_header_to_inference(feed):
     feed.write("a.xlsx", workbook(rows, tables=[("A2:B4", 0)]))
     feed.run()
     assert feed.by_id("2025") == {1: 2, 2: 3}
+
+
+def sample(data, **options):
+    """The values of each row, as inference sees them."""
+    reader = WorkbookReader(FormatOptions("xlsx", **options), None)
+    chunks = [
+        chunk
+        for member in members(io.BytesIO(data), "xlsx", ())
+        for chunk in reader.chunks(member, (), Findings())
+    ]
+    assert not any(chunk.refused for chunk in chunks)
+    return [list(chunk.values(at).values()) for chunk in chunks for at in range(chunk.length)]
+
+
+def first_cells(data, **options):
+    return [row[0] for row in sample(data, **options)]
+
+
+@pytest.mark.parametrize("line", [2, 3, 5])
+def test_data_that_goes_on_beside_a_table_is_no_title(line):
+    rows = [[*HEADER], *([name, 1] for name in "abcdefgh")]
+    rows[line - 1] += [None, "code", "rate"]
+    rows[line] += [None, "x", 2]
+    data = workbook(rows, tables=[(f"D{line}:E{line + 1}", 0)])
+    assert first_cells(data) == list("abcdefgh")
+
+
+def test_rows_above_a_table_that_could_be_data_need_skip_rows():
+    data = workbook([HEADER, NORTH, SOUTH, ["code", "rate"], ["x", 1]], tables=[("A4:B5", 0)])
+    with pytest.raises(BrokenFile, match="skip_rows to 3 for a title, or to 0"):
+        sample(data)
+    assert first_cells(data, skip_rows=3) == ["x"]
+    assert first_cells(data, skip_rows=0) == ["North", "South", "code", "x"]
+
+
+def test_a_title_of_several_rows_above_a_wider_table_is_no_data():
+    rows = [["Report", "Sales"], ["By", "Al"], [], [*HEADER, "Note"], [*NORTH, "n"], [*SOUTH, "s"]]
+    assert first_cells(workbook(rows, tables=[("A4:C6", 0)])) == ["North", "South"]
+
+
+@pytest.mark.parametrize("above", [[], [["Title"]], [["name", "code"]]], ids=str)
+def test_a_table_that_declares_no_header_keeps_its_first_row(above):
+    cells = f"A{len(above) + 1}:B{len(above) + 3}"
+    data = workbook([*above, ["a", "x"], ["b", "y"], ["c", "z"]], tables=[(cells, 0)])
+    data = edited(data, "xl/tables/table1.xml", 'headerRowCount="1"', 'headerRowCount="0"')
+    assert first_cells(data) == ["a", "b", "c"]
+
+
+def test_a_long_column_of_text_is_not_taken_for_a_read_me():
+    addresses = [f"u{at}@example.org" for at in range(40)]
+    data = workbook([["email"], *zip(addresses)], Info=[["created", "today"], ["by", "me"]])
+    with pytest.raises(BrokenFile, match=r"set source\.file\.xlsx\.sheet"):
+        sample(data)
+    assert first_cells(data, sheet="First") == addresses
+    assert first_cells(workbook([["Ask Al"]], Sales=[HEADER, NORTH])) == ["North"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_space_in_the_last_column_is_text(kind):
+    data = workbook([["id", "v"], [1, " ", " "], [2, 5]], kind)
+    assert read(data, schema_of(id="int", v="string"), "xlsx").column("v") == [" ", "5"]
+    assert read(data, schema_of(id="int", v="int"), "xlsx").column("v") == [None, 5]
+
+
+def test_a_space_among_numbers_makes_no_string(feed):
+    feed.set("source { schema = infer, file.format = xlsx }")
+    feed.write("a.xlsx", workbook([["id", "v"], [1, " "], [2, 5]]))
+    feed.run()
+    assert feed.by_id("v") == {1: None, 2: 5}
 
 
 def test_another_document_is_no_empty_workbook():

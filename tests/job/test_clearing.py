@@ -22,6 +22,7 @@ from tests.support.deliveries import deliver, in_folders, put
 from tests.support.faults import Crash
 from tests.support.feed import lines_of
 from tests.support.processes import wait_for
+from tests.support.workbooks import workbook
 
 __all__ = ["anywhere"]
 
@@ -238,6 +239,27 @@ def test_an_archive_with_a_hidden_member_is_moved_but_not_deleted(feed, kind, ca
     assert "in/.b" in caplog.text
     clearing(feed, "move").run()
     assert (left(feed), (feed.folder / "done" / "hiding").read_bytes()) == (set(), content)
+
+
+def test_a_workbook_stays_of_which_a_sheet_or_a_total_did_not_load(feed):
+    header = ["id", "note"]
+    feed.set("source.file.format = xlsx")
+    feed.write("whole", workbook([header, [1, "a"]], Empty=[], hidden=[]))
+    feed.write("beside", workbook([header, [2, "a"]], Other=[["Ask Al"]]))
+    feed.write("hiding", workbook([header, [3, "a"]], hidden=[header, [9, "a"]]))
+    feed.write("total", workbook([header, [4, "a"], [5, "a"], ["=SUM(A2:A3)"]]))
+    clearing(feed, "delete").run()
+    assert feed.ids() == [1, 2, 3, 4, 5]
+    assert sorted(os.listdir(feed.source)) == ["beside", "hiding", "total"]
+
+
+def test_a_workbook_with_a_sheet_that_did_not_load_stays_after_a_retry(feed):
+    feed.set("source.file.format = xlsx")
+    feed.write("a", workbook([["id", "note"], [1, "a"], [2**32, "b"]], Other=[["Ask Al"]]))
+    feed.run()
+    feed.set("source.schema = [{ name: id, type: bigint }, { name: note, type: string }]").retry()
+    clearing(feed, "delete").run()
+    assert (feed.ids(), os.listdir(feed.source)) == ([1, 2**32], ["a"])
 
 
 @pytest.mark.parametrize("name", ["b.tmp", "_temporary/b", "b.json~"])

@@ -18,6 +18,7 @@ from icefeed.feed.archive import PARALLEL_REQUESTS
 from icefeed.feed.feed import OpenFeed
 from icefeed.formats.hidden_members import hidden_member
 from icefeed.formats.member_rules import tells_of_unread_data
+from icefeed.formats.workbooks.sheets import tells_of_unread_sheet
 from icefeed.ledger.entries import READ, Entry
 from icefeed.logs import counted, log
 from icefeed.schema.text import shown
@@ -200,6 +201,8 @@ class Clearing:
         # `exclude` may have been another when the file loaded.
         if tells_of_unread_data(entry.result.notes):
             raise _Stays(f"some of its members were passed over when it loaded. {remedy}")
+        if tells_of_unread_sheet(entry.result.notes):
+            raise _Stays(f"one of its sheets was passed over when it loaded. {remedy}")
 
     def _copy(self, entry: Entry) -> None:
         self._feed.archive.secure(entry, *archive_place(self._feed), self._check_outside_source)

@@ -16,9 +16,12 @@ MOST_CHARACTERS = 500_000_000
 MOST_ROW_CHARACTERS = 8_000_000
 LAST_COLUMN = 16_384
 
+# A SUBTOTAL that counts, with 2, 3, 102 or 103, is how rows are numbered.
 _SUM = re.compile(
-    r"(?:of:)?=?\+?(?:SUM\(|SUBTOTAL\(\d+[,;] ?)"
-    r"\[?\.?\$?(?P<column>[A-Z]+)\$?\d+:\.?\$?(?P=column)\$?(?P<last>\d+)\]?\)",
+    r"(?:of:)?=?\+?(?P<rounded>ROUND(?:UP|DOWN)?\()?"
+    r"(?:SUM\(|SUBTOTAL\((?!(?:10)?[23]\D)\d+[,;] ?)"
+    r"\[?\.?\$?(?P<column>[A-Z]+)\$?\d+:\.?\$?(?P=column)\$?(?P<last>\d+)\]?\)"
+    r"(?(rounded)[,;] ?-?\d+\))",
     re.IGNORECASE,
 )
 
@@ -36,7 +39,9 @@ class Row(NamedTuple):
     """From column A to the last value."""
     characters: int = 0
     """Of its text."""
-    is_total: bool = False
+    seems_a_total: bool = False
+    blanks: Sequence[Value] = ()
+    """The cells after the last value, up to the last that has only white space."""
     refusal: str | None = None
     """Why it is to be rejected, whatever its cells hold."""
 
@@ -77,15 +82,19 @@ class Book(Protocol):
 def row_of(
     line: int, cells: list[Value], characters: int, formulas: Mapping[int, str]
 ) -> Row | None:
-    """A row without the blank cells at its end, or None if all are blank."""
-    while cells and (cells[-1] is None or (type(cells[-1]) is str and cells[-1].isspace())):
+    """Returns a row with the blank cells at its end set apart, or None if all are blank."""
+    while cells and cells[-1] is None:
         cells.pop()
+    blanks = []
+    while cells and (cells[-1] is None or (type(cells[-1]) is str and cells[-1].isspace())):
+        blanks.append(cells.pop())
     if not cells:
         return None
-    return Row(line, cells, characters, bool(formulas) and _is_total(line, cells, formulas))
+    seems_a_total = bool(formulas) and _sums_rows_above(line, cells, formulas)
+    return Row(line, cells, characters, seems_a_total, blanks[::-1] if blanks else ())
 
 
-def _is_total(line: int, cells: list[Value], formulas: Mapping[int, str]) -> bool:
+def _sums_rows_above(line: int, cells: list[Value], formulas: Mapping[int, str]) -> bool:
     """Whether a formula of the row sums the cells above it, and no number was typed into it."""
     for column, formula in formulas.items():
         match = _SUM.fullmatch(formula)

@@ -23,6 +23,11 @@ _TOP_SIZE = 4_000_000
 _LONGEST_PROBED_TEXT = 1000
 _MOST_FOOTER_ROWS = 10
 _MOST_ROWS_ABOVE_A_TABLE = 20
+_SEEMS_A_TOTAL = (
+    "it seems to be a total, as its formula sums the rows above; if it ends the sheet, set "
+    'source.file.csv.trailer to a pattern for it. If it is data, set that to "" and run '
+    "`icefeed rebuild`"
+)
 
 
 @dataclass(frozen=True)
@@ -64,8 +69,11 @@ def sheet_layout(
     """Finds the header by a table that the sheet declares, or else as in CSV. None without rows."""
     if not top:
         return None
-    layout = _by_table(top, tables, options, known) or _as_in_csv(top, options, known)
-    if layout and layout.header and (title := top[: layout.start - 1]):
+    layout = None
+    if tables and options.header is not False and options.skip_rows is None:
+        layout = _by_table(top, tables, options, known)
+    layout = layout or _as_in_csv(top, options, known)
+    if title := top[: layout.start - 1 if layout.header else layout.start]:
         text = " ".join(_row_text(row) for row in title)
         found.note("title, not loaded", f"{counted(len(title), 'row')}, {shown(text, 2000)}")
     return layout
@@ -86,41 +94,99 @@ def without_trailer(rows: Iterator[Row], trailer: str, found: Findings) -> Itera
 
 
 def data_rows(
-    rows: Iterable[Row], layout: SheetLayout, tables: Sequence[DeclaredTable], found: Findings
+    rows: Iterable[Row],
+    layout: SheetLayout,
+    tables: Sequence[DeclaredTable],
+    options: FormatOptions,
+    found: Findings,
 ) -> Iterator[Row]:
-    """The rows below the header, without those that the sheet shows to be no data."""
+    """Yields the rows below the header, without the totals that a table declares.
+
+    A row that only seems to be no data gets a refusal.
+    """
     rows = _noting_gaps(rows, layout.header, found)
-    rows = _without_totals(rows, [table for table in tables if table.totals], found)
-    return _within_table(rows, layout, found) if layout.table else rows
+    if with_totals := [table for table in tables if table.totals]:
+        rows = _without_totals(rows, with_totals, found)
+    if layout.table:
+        rows = _within_table(rows, layout)
+    end = len(layout.header.cells) if layout.header else layout.left + layout.width
+    for row in rows:
+        if row.seems_a_total and not row.refusal and options.trailer != "":
+            yield row._replace(refusal=_SEEMS_A_TOTAL)
+        elif row.blanks:
+            yield row._replace(cells=[*row.cells, *row.blanks[: max(end - len(row.cells), 0)]])
+        else:
+            yield row
 
 
 def _by_table(
     top: list[Row], tables: Sequence[DeclaredTable], options: FormatOptions, known: Names | None
 ) -> SheetLayout | None:
-    """The layout that the sheet's first table gives, unless the data seems to lie elsewhere."""
-    if not tables or options.header is False or options.skip_rows is not None:
-        return None
+    """Returns the layout that the sheet's first table gives, or None if the data lies elsewhere."""
     table = tables[0]
     above = [row for row in top if row.line < table.lines.start]
-    rows = top[len(above) :]
-    if not (table.has_header and rows and rows[0].line == table.lines.start):
+    if len(above) == len(top) or top[len(above)].line != table.lines.start:
         return None
-    has_neighbour = any(other.lines.start in table.lines for other in tables[1:])
-    if has_neighbour or len(above) > _MOST_ROWS_ABOVE_A_TABLE:
+    if any(other.lines.start in table.lines for other in tables[1:]):
         return None
-    if any(_filled(row) >= max(_filled(rows[0]), 3) for row in above[-3:-1]):
-        return None  # Those are rows of their own, and no title.
+    first = top[len(above)]
+    is_alone = _columns_of(first) <= set(table.columns)
+    if not table.has_header:
+        return _without_header(top, above, options, known) if is_alone else None
     if known and not options.by_position:
-        count = known.count(header_cells(rows[0].cells))
+        count = known.count(header_cells(first.cells))
         if not count or any(known.count(header_cells(row.cells)) >= count for row in above):
             return None
-    left, width = _extent(rows[:1], known)
-    named = (at for at, cell in enumerate(rows[0].cells) if cell is not None)
-    has_all_columns = all(at in table.columns for at in named)
-    return SheetLayout(rows[0], len(above) + 1, left, width, table if has_all_columns else None)
+        has_rows_above = any(_filled(row) >= max(_filled(first), 3) for row in above[-3:-1])
+        if has_rows_above or len(above) > _MOST_ROWS_ABOVE_A_TABLE:
+            return None
+    elif above and not _is_title_of(table, above, top, options, known):
+        return None
+    left, width = _extent([first], known)
+    return SheetLayout(first, len(above) + 1, left, width, table if is_alone else None)
 
 
-def _as_in_csv(top: list[Row], options: FormatOptions, known: Names | None) -> SheetLayout | None:
+def _is_title_of(
+    table: DeclaredTable,
+    above: list[Row],
+    top: list[Row],
+    options: FormatOptions,
+    known: Names | None,
+) -> bool:
+    """Whether the rows above a table are its title, and not data that goes on beside it.
+
+    Raises if the sheet does not show which.
+    """
+    first = top[len(above)]
+    going_on = (_columns_of(above[-1]) & _columns_of(first)).difference(table.columns)
+    is_beside = bool(going_on) and above[-1].line + 1 == first.line
+    is_short = sum(_filled(row) > 1 for row in above) < 2 and len(above) <= _MOST_ROWS_ABOVE_A_TABLE
+    if is_short and not is_beside:
+        return True
+    guessed = _as_in_csv(top, options, known).start
+    if is_beside and guessed <= len(above):
+        return False
+    if not is_beside and guessed == len(above) + 1:
+        return True
+    raise BrokenFile(
+        f"the rows above its table {shown(table.name)} could be a title or data; set "
+        f"source.file.csv.skip_rows to {first.line - 1} for a title, or to 0"
+    )
+
+
+def _without_header(
+    top: list[Row], above: list[Row], options: FormatOptions, known: Names | None
+) -> SheetLayout | None:
+    """Returns the layout of a table that declares no header, unless the sheet has one after all."""
+    first = top[len(above)]
+    if options.header or (known and known.are_all(header_cells(first.cells))):
+        return None
+    if above and _as_in_csv(top, options, known).start <= len(above):
+        return None
+    return SheetLayout(None, len(above), *_extent(top[len(above) :], known))
+
+
+def _as_in_csv(top: list[Row], options: FormatOptions, known: Names | None) -> SheetLayout:
     """Writes the rows as CSV, so that the title and the header are told by the same rules."""
     left, width = _extent(top, known)
     lines = []
@@ -173,22 +239,20 @@ def _without_totals(
     rows: Iterable[Row], tables: Sequence[DeclaredTable], found: Findings
 ) -> Iterator[Row]:
     for row in rows:
-        spans = [table.columns for table in tables if row.line in table.totals] if tables else ()
-        if not (spans or row.is_total):
+        spans = [table.columns for table in tables if row.line in table.totals]
+        if not spans:
             yield row
             continue
         found.note("total, not loaded", f"row {row.line:,}, {shown(_row_text(row), 200)}")
         # A longer table may stand beside the one that ends here.
-        if spans:
-            cells = [
-                None if any(at in span for span in spans) else cell
-                for at, cell in enumerate(row.cells)
-            ]
-            if rest := row_of(row.line, cells, row.characters, {}):
-                yield rest
+        cells = [
+            None if any(at in span for span in spans) else cell for at, cell in enumerate(row.cells)
+        ]
+        if rest := row_of(row.line, cells, row.characters, {}):
+            yield rest
 
 
-def _within_table(rows: Iterable[Row], layout: SheetLayout, found: Findings) -> Iterator[Row]:
+def _within_table(rows: Iterable[Row], layout: SheetLayout) -> Iterator[Row]:
     """Sets apart what stands below the declared table.
 
     Rows that go on without a gap are data, since libraries append without extending the range. So
@@ -204,14 +268,16 @@ def _within_table(rows: Iterable[Row], layout: SheetLayout, found: Findings) -> 
         elif row.cells == layout.header.cells or row.line == next_line:
             next_line = row.line + 1
             yield row
-        elif _filled(row) == 1 and len(table.columns) > 1 and type(row.cells[-1]) is str:
-            found.note("text below the table, not loaded", shown(_row_text(row), 200))
         else:
             refusal = (
                 f"it stands apart, below the table {shown(table.name)}; extend the table over it, "
                 "or set source.file.csv.trailer to leave it out"
             )
             yield row._replace(refusal=refusal)
+
+
+def _columns_of(row: Row) -> set[int]:
+    return {at for at, cell in enumerate(row.cells) if cell is not None}
 
 
 def _filled(row: Row) -> int:

@@ -112,7 +112,7 @@ class WorkbookReader:
         found.detect(width=layout.width, left=layout.left)
         columns = self._columns(found.detected[found.member or ""], from_path, found)
         budget.width = len(columns.names)
-        rows = data_rows(chain(top[layout.start :], rows), layout, tables, found)
+        rows = data_rows(chain(top[layout.start :], rows), layout, tables, options, found)
         tabulator = _Tabulator(columns, self._schema, options, found)
         blocks = _blocks(rows, len(columns.names))
         for chunk in settled_chunks(blocks, tabulator.table, self._conventions(columns), found):
@@ -142,8 +142,9 @@ class WorkbookReader:
             row = chunk.values(position)
             cells = json.loads(chunk.record(position).text)
             for name, at in untyped.items():
-                if row.get(name) and type(row[name]) is not Doubtful and type(cells[at]) is str:
-                    row[name] = str(row[name])
+                text = row.get(name)
+                if text and text.strip() and type(text) is not Doubtful and type(cells[at]) is str:
+                    row[name] = str(text)
             return row
 
         if not untyped:

@@ -26,7 +26,11 @@ from icefeed.schema.types import folded
 _POSITION = re.compile(r"[1-9][0-9]{0,3}")
 _MOST_NAMED = 10
 _MOST_TITLE_ROWS = 100
+_MOST_LINES_OF_PROSE = 30
 _MOST_COUNTED_CELLS = 200_000
+# The kinds of note for a sheet that `xlsx.sheet` did not rule out.
+_HIDDEN = "hidden sheet, not loaded"
+_BESIDE_THE_DATA = "sheet without the columns, not loaded"
 
 
 class SeveralSheets(BrokenFile):
@@ -97,6 +101,11 @@ def chosen_sheets(book: Book, choice: Choice) -> Iterator[Sheet]:
             yield sheet
 
 
+def tells_of_unread_sheet(notes: Iterable[str]) -> bool:
+    """Whether a file's notes in the ledger name a sheet that icefeed chose to pass over."""
+    return any(note.partition(":")[0] in (_HIDDEN, _BESIDE_THE_DATA) for note in notes)
+
+
 def largest_of_several(file: Any) -> str | None:
     """The sheet to propose for a workbook that does not show which one has the data."""
     with opened(file) as book:
@@ -112,6 +121,7 @@ class _Look:
     """What the first rows of a sheet show."""
 
     name: str
+    rows: int
     cells: int
     widest: int
     """The most values in one row."""
@@ -130,7 +140,8 @@ def _with_the_data(book: Book, known: Names | None, found: Findings) -> list[str
     hidden = []
     for sheet in book.sheets():
         if sheet.is_hidden:
-            hidden.append(sheet.name)
+            if next(sheet.rows(), None):
+                hidden.append(sheet.name)
         elif look := _look_at(sheet, known):
             looks.append(look)
     if hidden and not looks:
@@ -144,7 +155,7 @@ def _with_the_data(book: Book, known: Names | None, found: Findings) -> list[str
     if not all(_is_beside_the_data(other, best, known) for other in others):
         raise SeveralSheets(*(look.name for look in sorted(looks, key=lambda look: -look.cells)))
     for other in others:
-        found.note("sheet without the columns, not loaded", shown(other.name))
+        found.note(_BESIDE_THE_DATA, shown(other.name))
     found.detect(sheet=best.name)
     return [best.name]
 
@@ -152,7 +163,10 @@ def _with_the_data(book: Book, known: Names | None, found: Findings) -> list[str
 def _is_beside_the_data(other: _Look, data: _Look, known: Names | None) -> bool:
     """Whether a sheet is something like a "Read me", and cannot be more of the data."""
     is_prose = other.widest == 1 and other.shape == (str,) and not other.names
-    if is_prose and data.widest > 1 and (known is None or len(known.in_file) > 1):
+    # Unless a header shows where the data is, a long column of text may as well be it.
+    is_short = other.rows <= _MOST_LINES_OF_PROSE and other.cells < data.cells
+    has_more_columns = data.widest > 1 and (known is None or len(known.in_file) > 1)
+    if is_prose and has_more_columns and (is_short or data.has_header):
         return True
     names_few = other.names <= 1 and other.names < data.names
     return data.has_header and names_few and other.shape not in data.shapes | {data.shape}
@@ -180,12 +194,12 @@ def _look_at(sheet: Sheet, known: Names | None) -> _Look | None:
             break
     usual = Counter(reversed(shapes)).most_common(1)[0][0]
     widest = max(map(len, shapes))
-    return _Look(sheet.name, cells, widest, names, has_header, usual, set(shapes[below:]))
+    return _Look(sheet.name, len(top), cells, widest, names, has_header, usual, set(shapes[below:]))
 
 
 def _note_hidden(names: Iterable[str], found: Findings) -> None:
     for name in names:
-        found.note("hidden sheet, not loaded", shown(name))
+        found.note(_HIDDEN, shown(name))
 
 
 def _listed(names: Iterable[str]) -> str:
