@@ -409,3 +409,57 @@ def test_a_file_that_is_broken_or_past_a_limit_says_why(data, message):
 )
 def test_the_proposed_row_tag_picks_only_the_rows(text, row_tag):
     assert likely_row_tag(next(members(io.BytesIO(text.encode())))) == row_tag
+
+
+def declaring(encoding, *names):
+    declaration = f'<?xml version="1.0" encoding="{encoding}"?>' if encoding else ""
+    return declaration + "".join(f'<item name="{name}"/>\n' for name in names)
+
+
+@pytest.mark.parametrize(
+    ("declared", "written", "configured"),
+    [
+        ("UTF-8", "utf-8", "cp1252"),
+        ("ISO-8859-2", "iso-8859-2", "cp1252"),
+        ("ISO-8859-2", "iso-8859-2", "utf-8"),
+        ("UTF-8", "cp1250", "cp1250"),
+        (None, "cp1250", "cp1250"),
+        ("ANSI-EE", "cp1250", "cp1250"),
+        ("UTF-16BE", "utf-16-be", None),
+        ("UTF-16", "utf-16-le", "cp1252"),
+        ("UTF-32", "utf-32-be", None),
+    ],
+)
+def test_the_configured_encoding_serves_only_where_the_file_cannot(declared, written, configured):
+    data = declaring(declared, "a", "Łódź").encode(written)
+    assert items(data, encoding=configured).column("name") == ["a", "Łódź"]
+
+
+@pytest.mark.parametrize("written", ["utf-8", "cp1252"])
+def test_a_late_letter_shows_whether_a_file_is_the_utf_8_that_it_declares(written):
+    names = ["a" * 1024**2] * 10 + ["Zoë"]
+    data = declaring("UTF-8", *names).encode(written)
+    assert items(data, encoding="cp1252").column("name")[-1] == "Zoë"
+
+
+def test_a_configured_encoding_hides_no_mix_of_encodings():
+    stray = declaring("UTF-8", "Zoë", "Köln", "~").encode().replace(b"~", b"\xeb")
+    with pytest.raises(BrokenFile, match="not well-formed"):
+        items(stray, encoding="cp1252")
+    joined = declaring(None, "Zoë").encode("cp1252") + declaring("UTF-8", "Zoë").encode()
+    with pytest.raises(BrokenFile, match="declares another encoding"):
+        items(joined, encoding="cp1252")
+
+
+@pytest.mark.parametrize("inner", ["10<sup>3</sup>", "12<frac>50</frac>", "1<x/>2"])
+def test_digits_around_an_element_are_no_number(inner):
+    assert one(f"<v>{inner}</v>", v="int") == "v"
+    assert one(f'<v unit="kg">{inner}</v>', v=STRUCT) == "v.value"
+    assert one("<v>5<br/></v>", v="int") == {"v": 5}
+
+
+def test_digits_around_an_element_are_inferred_as_text(feed):
+    feed.set("source { schema = infer, file { format = xml, xml.row_tag = r } }")
+    feed.write("a.xml", '<d><r id="1"><t>10<sup>3</sup></t></r><r id="2"><t>5</t></r></d>')
+    feed.run()
+    assert feed.by_id("t") == {1: "103", 2: "5"}

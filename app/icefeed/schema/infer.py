@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from icefeed.schema.numerals import Numerals, numerals_of
-from icefeed.schema.text import Cell, Content, Element, Number
+from icefeed.schema.text import Cell, Content, Element, JoinedContent, Number
 from icefeed.schema.types import (
     BIGINT,
     BOOLEAN,
@@ -150,6 +150,8 @@ def _scalar(values: list[Any], names_zone: bool) -> Scalar:
     if all(isinstance(value, bool) for value in values):
         return BOOLEAN
     if not all(isinstance(value, str | bool) for value in values):
+        return STRING
+    if any(type(value) is JoinedContent for value in values):
         return STRING
     # A blank cell is null in a column of any type but string.
     texts = {str(value).strip() for value in values if type(value) is not Cell or value.strip()}

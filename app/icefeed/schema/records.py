@@ -20,11 +20,13 @@ from icefeed.schema.text import (
     Content,
     Doubtful,
     Element,
+    JoinedContent,
     Number,
     stray,
 )
 from icefeed.schema.types import (
     BINARY,
+    STRING,
     Array,
     Field,
     Map,
@@ -148,6 +150,8 @@ def storable(text: str, path: str | None) -> str:
 def _text(value: Any, field: Field, path: str) -> str:
     if type(value) is Doubtful:
         raise BadRow(path, value.reason, value.code)
+    if type(value) is JoinedContent and field.type != STRING:
+        raise BadValue("is text with elements inside it, which only a string takes").of(value, path)
     if field.type == BINARY:
         return value if type(value) is Blob else _base64(value, field, path)
     if type(value) is Blob:

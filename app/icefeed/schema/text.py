@@ -77,6 +77,15 @@ class Content(Cell):
     __slots__ = ()
 
 
+class JoinedContent(Content):
+    """Text that was joined across an XML element's children. Only a string may take it.
+
+    The digits of `10<sup>3</sup>` are no number.
+    """
+
+    __slots__ = ()
+
+
 class Element(dict[str, Any]):
     """An XML element's attributes and children. Any text of its own is among them too."""
 
@@ -86,7 +95,7 @@ class Element(dict[str, Any]):
 
     @classmethod
     def of(cls, value: Any) -> Any:
-        return cls({cls.KEY: value}) if type(value) is Content else value
+        return cls({cls.KEY: value}) if isinstance(value, Content) else value
 
 
 class Branch(dict[str, Any]):

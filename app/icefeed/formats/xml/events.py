@@ -1,6 +1,5 @@
 """Parses a file of XML in steps. The parser never sees a DTD, so it has no entity to resolve."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +8,9 @@ from lxml import etree
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.compression import Member
-from icefeed.formats.encodings import UTF_8, utf_8_blocks
+from icefeed.formats.encodings import UTF_8
 from icefeed.formats.plan import Findings
+from icefeed.formats.xml.encoding import declared_encoding, decoded, usual_name
 from icefeed.schema.text import shown
 
 STEP_BYTES = 256 * 1024
@@ -34,7 +34,6 @@ _PARSING: dict[str, Any] = {
     "remove_pis": True,
     "huge_tree": True,
 }
-_ENCODING = re.compile(rb"""(?:\s|\xef\xbb\xbf)*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _QUOTED = rb"""(?:"[^"]*"|'[^']*')"""
 _SUBSET = rb"""\[(?:<!--.*?-->|<\?.*?\?>|%s|[^\]"'])*+\]\s*""" % _QUOTED
 _PROLOG = re.compile(
@@ -67,9 +66,8 @@ def steps(member: Member, encoding: str | None, found: Findings) -> Iterator[lis
 
     All is put inside one more element, since a file may have no root, or several.
     """
-    declared = _declared_encoding(member.source.start)
-    blocks = utf_8_blocks(member.source, encoding or declared, found)
-    feeder = _Feeder(None if encoding else declared or UTF_8)
+    blocks = decoded(member.source, encoding, found)
+    feeder = _Feeder(usual_name(encoding or UTF_8))
     try:
         rest = b""
         for block in blocks:
@@ -96,9 +94,11 @@ def steps(member: Member, encoding: str | None, found: Findings) -> Iterator[lis
 class _Feeder:
     """Gives the parser all but the prologs, a line at a time."""
 
-    def __init__(self, encoding: str | None) -> None:
-        """`encoding` is that which each document has to declare, unless the config names one."""
-        self._encoding = encoding
+    def __init__(self, undeclared: str) -> None:
+        """`undeclared` is the encoding of a document that declares none."""
+        self._undeclared = undeclared
+        self._encoding = undeclared
+        """That of the first document, in which all are read."""
         self._parser = etree.XMLPullParser(("start", "end", "start-ns"), encoding=UTF_8, **_PARSING)
         self._parser.feed(b"<file>")
         self._file = next(self._parser.read_events())[1]
@@ -134,11 +134,13 @@ class _Feeder:
 
     def _pass_prolog(self, text: bytes, position: int) -> int:
         prolog = next(_PROLOG.finditer(text, position))[0]
-        stated = None if self._is_first else _DECLARATION.match(prolog)
-        if stated and self._encoding not in (None, _declared_encoding(stated[0]) or UTF_8):
+        encoding = declared_encoding(prolog) or self._undeclared
+        if self._is_first:
+            self._encoding = encoding
+        elif _DECLARATION.match(prolog) and encoding != self._encoding:
             raise BrokenFile(
                 f"the document in line {self._line} declares another encoding than the first; "
-                "upload each by itself, or set source.file.encoding if all have one"
+                "upload each by itself"
             )
         self._is_first = False
         self._events.append(("defaults", _defaults(prolog), self._line))
@@ -178,19 +180,6 @@ class _Feeder:
             raise BrokenFile(f"it is not well-formed XML: line {line} ends what has not begun")
         self._is_in_document = kind != "end" or element.getparent() is not self._file
         return True
-
-
-def _declared_encoding(start: bytes) -> str | None:
-    """Returns None for one that needs no decoding."""
-    if not (declared := _ENCODING.match(start)):
-        return None
-    try:
-        name = codecs.lookup(declared[1].decode()).name
-        b"\0\0\0\0".decode(name)
-    except LookupError as error:
-        raise BrokenFile(f"its encoding {shown(declared[1].decode())} is not known") from error
-    # What could be read here is not UTF-16, whatever it says.
-    return None if name.startswith("utf") or name == "ascii" else name
 
 
 def _defaults(prolog: bytes) -> Defaults:

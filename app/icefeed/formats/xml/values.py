@@ -12,7 +12,7 @@ from icefeed.formats.xml.names import (
     local_name,
 )
 from icefeed.schema.json_text import DEEPEST, TOO_DEEP
-from icefeed.schema.text import BadRow, Code, Content, Element
+from icefeed.schema.text import BadRow, Code, Content, Element, JoinedContent
 from icefeed.schema.types import folded
 
 Value = Element | str | None
@@ -136,6 +136,8 @@ class Values:
             own = _content(element.text, keeps_space)
         elif has_text or (not is_leaf and self._is_all_markup(element, place)):
             own = _content(_all_text(element), keeps_space)
+            if own and sum(not piece.isspace() for piece in element.itertext()) > 1:
+                own = JoinedContent(own)
         if own and not is_leaf and self._is_only_text(element, place):
             return own
         is_inferred = own and not (self._has_schema or members)
