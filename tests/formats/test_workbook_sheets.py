@@ -209,6 +209,12 @@ def test_rows_above_a_table_that_could_be_data_need_skip_rows():
     assert first_cells(data, skip_rows=0) == ["North", "South", "code", "x"]
 
 
+def test_an_empty_row_sets_a_title_off():
+    data = workbook([["Report", "Sales"], ["Date", "Jan"], [], HEADER, NORTH, SOUTH])
+    assert first_cells(data) == ["North", "South"]
+    assert first_cells(workbook([HEADER, [], NORTH, [], SOUTH])) == ["North", "South"]
+
+
 def test_a_title_of_several_rows_above_a_wider_table_is_no_data():
     rows = [["Report", "Sales"], ["By", "Al"], [], [*HEADER, "Note"], [*NORTH, "n"], [*SOUTH, "s"]]
     assert first_cells(workbook(rows, tables=[("A4:C6", 0)])) == ["North", "South"]

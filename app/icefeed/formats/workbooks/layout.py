@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
 from icefeed.formats.cells import EMPTY_ROWS
 from icefeed.formats.csv.header import Names
 from icefeed.formats.csv.layout import find_layout
@@ -190,7 +189,11 @@ def _as_in_csv(top: list[Row], options: FormatOptions, known: Names | None) -> S
     """Writes the rows as CSV, so that the title and the header are told by the same rules."""
     left, width = _extent(top, known)
     lines = []
+    previous = top[0].line
     for row in top:
+        if row.line > previous + 1:  # An empty row may set a title off.
+            lines.append(b"")
+        previous = row.line
         cells = row.cells[left : left + width]
         quoted = [
             b'"%s"' % name[:_LONGEST_PROBED_TEXT].replace(b'"', b"'")
@@ -198,14 +201,14 @@ def _as_in_csv(top: list[Row], options: FormatOptions, known: Names | None) -> S
             else name or b""
             for cell, name in zip(cells, header_cells(cells), strict=True)
         ]
-        lines.append(b",".join(quoted + [b""] * (width - len(cells))))
+        lines.append(b",".join(quoted + [b""] * (width - len(cells))) or b'""')
     head = b"\n".join(lines)[:_TOP_SIZE]
     as_csv = replace(options, delimiter=",", quote='"', escape="", comment=None, dialect=None)
     as_csv = replace(as_csv, skip_rows=None if options.skip_rows is None else 0)
     layout = find_layout(head, as_csv, known)
     if layout is None:
         return SheetLayout(None, 0, left, width)
-    start = streams.line_count((head + b"\n")[: layout.start])
+    start = sum(map(bool, head[: layout.start].split(b"\n")))
     if layout.header:
         return SheetLayout(top[start - 1], start, left, width)
     return SheetLayout(None, 0, left, width)
