@@ -1,7 +1,9 @@
 """Tables with a row for each version of a key, and keys that a snapshot lacks."""
 
+import io
 import json
 import random
+import zipfile
 from collections import defaultdict
 from datetime import date
 from itertools import groupby, pairwise
@@ -183,6 +185,16 @@ def test_a_field_from_the_path_or_an_untracked_one_makes_no_version(feed):
     assert versions(feed) == [(1, 1, 2, "a"), (1, 2, None, "a"), (2, 3, 4, "a"), (2, 4, None, "b")]
     current = {(r["id"], r["dt"], r["aside"]) for r in feed.rows() if r["_valid_to"] is None}
     assert current == {(1, 4, 4), (2, 4, None)}
+
+
+def test_a_field_from_a_folder_in_an_archive_makes_no_version(feed):
+    with_history(feed, FIELDS % "{ name: t, type: int }, { name: dt, type: int }")
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for day, note in enumerate("aab", 1):
+            archive.writestr(f"dt={day}/part", json.dumps({"id": 1, "t": day, "note": note}))
+    feed.write("days.zip", content.getvalue())
+    feed.run()
+    assert versions(feed) == [(1, 1, 3, "a"), (1, 3, None, "b")]
 
 
 @pytest.mark.parametrize("key", ["track", "untracked"])

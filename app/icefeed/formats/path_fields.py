@@ -46,6 +46,7 @@ def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str |
         if field := plan.read_schema.find(name):
             constants.setdefault(field.name, rest.pop(name))
     found.present_fields.update(constants)
+    found.path_fields.update(constants)
     if (plan.policy.new_fields == "add" or plan.policy.awaited) and rest:
         cells = {k: v and Cell(v) for k, v in rest.items()}
         wanted = observed_struct([cells], plan.policy.names_zone)

@@ -220,6 +220,8 @@ class Findings:
     columns: Struct | None = None
     """Those that a header or a typed file names."""
     present_fields: set[str] = field(default_factory=set)
+    path_fields: set[str] = field(default_factory=set)
+    """Those that the path of the file, or of one of its members, fills."""
     unknown_fields: set[str] = field(default_factory=set)
     own_schema: Struct | None = None
     """That which a typed file carries."""

@@ -27,8 +27,6 @@ from icefeed.engines.spark.workers import task_failures
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Staging
 from icefeed.feed.opening import grow
-from icefeed.formats.path_fields import path_constants
-from icefeed.formats.plan import Findings
 from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.tables import deletes_schema
@@ -273,18 +271,17 @@ class SqlWriter:
             for r in results
         ]
 
-    def _from_path(self, results: Sequence[FileResult]) -> set[str]:
-        """Returns the fields that the paths of the loaded files fill."""
-        urls = (result.file.url for result in results if result.rows_loaded)
-        plan = self._staging.work.plan
-        return {name for url in urls for name in path_constants(url, plan, Findings())}
+    def _from_path(self) -> set[str]:
+        """Returns the fields that the paths of the loaded files, or of their members, fill."""
+        loaded = (piece for piece in self._pieces() if piece.rows_loaded)
+        return {name for piece in loaded for name in piece.found.path_fields}
 
     def _written(self, rows: DataFrame | None, results: Sequence[FileResult]) -> Staged:
         table, info, destination = self._table, self._staging.info, self._settings.destination
         removed = self._staging.plan.removal.keys(results)
         if rows is not None and destination.is_keyed:
             snapshot = self._snapshot(rows, results)
-            from_path = self._from_path(results) if destination.mode == "history" else set()
+            from_path = self._from_path() if destination.mode == "history" else set()
             merge = merges.by_keys(
                 table.sql, rows, info.schema, self._settings, self._deleted(), snapshot, from_path
             )
