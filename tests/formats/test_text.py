@@ -228,3 +228,16 @@ def test_a_time_without_a_year_is_the_last_one_before_its_file_was_written(forma
 def test_a_day_of_xml_schema_keeps_its_day_in_any_zone():
     got = read("2026-01-05+01:00\n2026-01-05-11:00\n2026-01-05Z\n", schema_of(value="date"), "text")
     assert got.column("value") == [date(2026, 1, 5)] * 3
+
+
+@pytest.mark.parametrize("format_", ["text", "csv", "json"])
+@pytest.mark.parametrize(("word", "encoding"), [("Müller", "cp1252"), ("東京都港区", "gbk")])
+def test_utf_8_is_not_garbled_by_a_configured_code_page(format_, word, encoding):
+    text = {"text": word, "csv": f"value\n{word}", "json": f'{{"value": "{word}"}}'}[format_]
+    schema = schema_of(value="string")
+    with pytest.raises(BrokenFile, match=r"source\.file\.encoding to utf-8"):
+        read(text, schema, format_, encoding=encoding)
+    assert read(text, schema, format_, encoding="utf-8").column("value") == [word]
+    for saved_as in (encoding, "utf-8-sig"):
+        got = read(text.encode(saved_as), schema, format_, encoding=encoding)
+        assert got.column("value") == [word]

@@ -15,6 +15,8 @@ NOT_TEXT = "not UTF-8 text, nor in a configured encoding; set source.file.encodi
 HOLE = bytes(8)
 """So many NUL bytes in a row are where a log was truncated, or where a crash lost its end."""
 _HOLES = re.compile(HOLE + b"+")
+# A few letters of a double-byte code page may be valid UTF-8 too.
+_LETTERS_BEYOND_CHANCE = 4
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",  # Before UTF-16's, with which it starts.
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -76,7 +78,7 @@ def utf_8_blocks(
     else:
         found.detect(encoding=encoding)
         found.note("encoding", encoding)
-        blocks = _decoded(blocks, encoding)
+        blocks = _decoded(blocks if mark else _unless_utf_8(blocks, encoding), encoding)
     if drops_holes:
         blocks = _without_holes(blocks, found)
     if not has_raw_bytes:
@@ -119,6 +121,30 @@ def _without_holes(blocks: Iterator[bytes], found: Findings) -> Iterator[bytes]:
 
 def _mark_of(head: bytes) -> bytes:
     return next(filter(head.startswith, _MARKS), b"")
+
+
+def _unless_utf_8(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """Passes the blocks on, and raises at their end if they were UTF-8 and not only ASCII."""
+    upper_half = bytes(range(128, 256))
+    is_single_byte = len(upper_half.decode(encoding, "replace")) == len(upper_half)
+    enough = 1 if is_single_byte else _LETTERS_BEYOND_CHANCE
+    decoder = codecs.getincrementaldecoder(UTF_8)()
+    letters: set[str] = set()
+    for block in blocks:
+        yield block
+        try:
+            text = decoder.decode(block)
+        except UnicodeDecodeError:
+            yield from blocks
+            return
+        if len(letters) < enough and not text.isascii():
+            letters.update(letter for letter in set(text) if not letter.isascii())
+    is_whole = not decoder.getstate()[0]
+    if is_whole and len(letters) >= enough:
+        raise BrokenFile(
+            f"it is UTF-8, so reading it as {encoding} would garble its letters; set "
+            "source.file.encoding to utf-8, or have the file saved with a byte order mark"
+        )
 
 
 def _decoded(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
