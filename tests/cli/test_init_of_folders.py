@@ -98,6 +98,10 @@ def test_a_column_without_a_value_waits_for_one_in_a_single_table(lone_feed, mon
         (b"1\t\xc3\xa9\t\\0\xff\n2\tb\t\\N\n", "csv.dialect = mysql", (1, "é", b"\0\xff")),
         ('1,"a \\"b\\""\n2,\\N\n', "csv.dialect = mysql", (1, 'a "b"')),
         ('id,zip,ok\n1,"",t\n2,10037,f\n', "csv.dialect = postgres", (1, "", True)),
+        ('1,\\N,"{1,2}"\n2,"",{}\n,,\n', "csv.dialect = postgres", (1, "\\N", [1, 2])),
+        ("1|\\\\N|x\\ny\n2||\\N\n", "csv.dialect = postgres", (1, "\\N", "x\ny")),
+        ("1||t\n2|\\N|f\n", "csv.dialect = postgres", (1, "", True)),
+        ("id|path\n1|C:\\new\n2|\\N\n", "csv.null_values", (1, "C:\\new")),
         (",ok\n0,t\n1,f\n", "header = true", (0, True)),
         ('id,n,ok\n1,"",t\n2,"5",f\n', "header = true", (1, None, True)),
         ("1,a\\,b,\n2,\\N,c\n", "csv.dialect = mysql", (1, "a,b", "")),
@@ -151,3 +155,15 @@ def test_marked_folders_are_deliveries_and_full_exports_are_not_appended_without
     assert settings.source.delivery.folder == ("dt=*" if marked else None)
     assert (word in text, word in caplog.text) == (True, True)
     assert not below or not feeds["a"].settings.has_deliveries
+
+
+def test_files_of_two_encodings_are_warned_of_and_both_load_ungarbled(feed, caplog):
+    feed.write("a.csv", "id,name\n1,Müller aus Köln\n".encode("cp1252"))
+    feed.write("b.csv", "id,name\n2,Müller\n")
+    icefeed.draft_config(str(feed.source))
+    assert "b.csv" in caplog.text
+    assert "it is UTF-8" in caplog.text
+    feed.set("source.file { format = csv, encoding = cp1252 }", "source.schema = infer").run()
+    assert feed.ids() == [1]
+    feed.set("source.file.encoding = utf-8").retry()
+    assert feed.by_id("name") == {1: "Müller aus Köln", 2: "Müller"}

@@ -17,6 +17,7 @@ _ESCAPE = re.compile(rb"\\(.)", re.DOTALL)
 _ESCAPED = {POSTGRES: set(b"\\bfnrtvN."), MYSQL: set(b'\\0N\t\n\r"')}
 _WINDOWS_PATH = re.compile(rb"\b[A-Za-z]:\\[^\\]")
 _ZONED_TIME = rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d"
+_ARRAY_OR_BYTES = rb'(?:"?\{(?:\w+(?:[.,]\w+)*,[\w.]+|\d+|NULL)\}"?|\\\\?x(?:[0-9a-f]{2})+)'
 _OF_MYSQL_ALONE = re.compile(rb"\0|0000-00-00")
 _PLAIN_NAMES = re.compile(rb"[a-z_][a-z0-9_]*(?:[\t,][a-z_][a-z0-9_]*)*\r?")
 
@@ -27,16 +28,24 @@ def export_settings(text: bytes) -> dict[str, Any]:
     has_nulls = _has_cell(text, rb"\\N", delimiter)
     escaped = {pair[0] for pair in _ESCAPE.findall(text)}
     as_null = {"csv.null_values": ["\\N"]} if has_nulls else {}
-    if delimiter == "," and not has_nulls and _is_csv_of_copy(text):
-        return dict(_CSV_OF_COPY) if _has_values_of_postgres(text, delimiter) else {}
+    is_spelled_so = _has_values_of_postgres(text, delimiter)
+    has_quotes = _has_cell(text, b'"[^"]*"', delimiter)
+    has_empty_cells = _has_cell(text, b"", delimiter)
+    # In the csv format of COPY, a null is an empty cell, and the mark is text.
+    is_mark_text = has_quotes and has_empty_cells and is_spelled_so
+    if delimiter == "," and (is_mark_text or not has_nulls) and _is_csv_of_copy(text):
+        return dict(_CSV_OF_COPY) if is_spelled_so else {}
     if delimiter != "\t":
         is_mysql = escaped != {ord("N")} and escaped <= _ESCAPED[MYSQL] | {ord(delimiter)}
         if has_nulls and is_mysql:
             return {DIALECT: MYSQL, "csv.delimiter": delimiter}
+        is_postgres = escaped <= _ESCAPED[POSTGRES] | {ord(delimiter)} and not has_quotes
+        is_shown = is_spelled_so or escaped != {ord("N")}
+        if has_nulls and is_postgres and is_shown and not _WINDOWS_PATH.search(text):
+            return {DIALECT: POSTGRES, "csv.delimiter": delimiter}
         # Beside empty cells for nulls, the mark may well be text.
-        return as_null if has_nulls and not _has_cell(text, b"", delimiter) else {}
+        return as_null if has_nulls and not has_empty_cells else {}
     has_escapes = bool(escaped & set(b"\\tn\t\n")) and not _WINDOWS_PATH.search(text)
-    is_spelled_so = _has_values_of_postgres(text, delimiter)
     # One column without a null could as well be the csv format of COPY.
     if not (has_nulls or (b"\t" in text and (has_escapes or is_spelled_so))):
         return {}
@@ -103,7 +112,9 @@ def _is_csv_of_copy(text: bytes) -> bool:
 
 def _has_values_of_postgres(text: bytes, delimiter: str) -> bool:
     has_truths = _has_cell(text, b"t", delimiter) and _has_cell(text, b"f", delimiter)
-    return has_truths or _has_cell(text, _ZONED_TIME, delimiter)
+    return has_truths or any(
+        _has_cell(text, one, delimiter) for one in (_ZONED_TIME, _ARRAY_OR_BYTES)
+    )
 
 
 def _has_cell(text: bytes, pattern: bytes, delimiter: str) -> bool:
