@@ -107,10 +107,19 @@ def test_an_unload_has_its_manifests_columns_and_types(feed, header):
     text = header + "1|10037|17934876136.64876512\n||\n2|10038|1.00000000\n"
     unload(as_csv(feed, "infer"), 1, SALES, a=(text, count(text.count("\n"))))
     feed.run()
-    assert values(feed, "id", "zip", "paid") == [
+    assert {(row["id"], row["zip"], row["paid"]) for row in feed.rows()} == {
         (1, "10037", Decimal("17934876136.64876512")),
+        (None, None, None),
         (2, "10038", 1),
-    ]
+    }
+
+
+def test_nothing_is_guessed_of_parts_whose_columns_are_declared(feed):
+    texts = {"a": "1| c |1\n2| d|1\n", "b": "|e|1\n|Total|1\n", "c": "||\n", "d": "3|'f'|1\n"}
+    parts = {name: (text, count(text.count("\n"))) for name, text in texts.items()}
+    unload(as_csv(feed, "infer"), 1, SALES, **parts)
+    feed.run()
+    assert {row["zip"] for row in feed.rows()} == {" c ", " d", "e", "Total", None, "'f'"}
 
 
 def test_a_part_with_another_count_fails_its_delivery_until_it_is_mended(feed):

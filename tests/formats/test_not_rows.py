@@ -3,6 +3,7 @@
 import pytest
 
 import icefeed
+from icefeed.errors import BrokenFile
 from icefeed.formats import streams
 from tests.support.reading import read, schema_of
 
@@ -114,3 +115,108 @@ def test_a_row_that_was_taken_for_a_total_loads_by_its_remedy(feed):
     assert feed.run().rows_rejected == 1
     feed.set('source.file.csv.trailer = ""').rebuild()
     assert feed.by_id("name") == {1: "Shell", 2: "Esso", 3: "Total"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,score\r\r\nann,absent\r\r\nbob,1\r\r\ncy,2\r\r\n",
+        "name,score\n\nann,absent\nbob,1\ncy,2\n",
+        ",score\nann,absent\nbob,1\ncy,2\n",
+    ],
+)
+@pytest.mark.parametrize("in_field", [False, True])
+def test_a_first_row_with_a_null_word_is_not_taken_for_the_header(text, in_field):
+    score = {"type": "int", "null_values": ["absent"]} if in_field else "int"
+    options = {"header": True, "by_position": True, "null_values": () if in_field else ("absent",)}
+    got = read(text, schema_of(n="string", s=score), "csv", **options)
+    assert (got.column("n"), got.rejects) == (["ann", "bob", "cy"], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,score\r\r\nann,absent\r\r\nbob,1\r\r\n",
+        "name,score\n\nann,NA\nbob,1\n",
+        "Report,Sales\nDate,Jan\n\nname,score\nann,2\nbob,1\n",
+        "Run 7,Sample A, May 4\nname,score\nann,2\nbob,1\n",
+    ],
+)
+def test_the_load_finds_the_header_that_inference_found(tmp_path, text):
+    rows, rejected = inferred(tmp_path, text)
+    assert ([row["name"] for row in rows], rejected) == (["ann", "bob"], 0)
+
+
+def test_a_row_that_is_title_or_header_waits_for_skip_rows():
+    text = "Report,Sales\n\nregion,amount\nNorth,1\n"
+    schema = schema_of(a="string", b="int")
+    options = {"header": True, "by_position": True}
+    with pytest.raises(BrokenFile, match=r"csv\.skip_rows"):
+        read(text, schema, "csv", **options)
+    assert read(text, schema, "csv", skip_rows=1, **options).column("a") == ["North"]
+    assert read(text, schema, "csv", skip_rows=0, **options).rejected == [(3, "b")]
+    assert read(text, SALES, "csv").column("region") == ["North"]
+
+
+@pytest.mark.parametrize(("format_", "options"), [("csv", {}), ("text", {"widths": (6, 1)})])
+def test_a_header_whose_names_are_not_used_is_noted(format_, options):
+    got = read("North,1\nSouth,2\n", SALES, format_, header=True, by_position=True, **options)
+    assert "header, names not used: 'North,1'" in got.found.notes
+
+
+@pytest.mark.parametrize("start", ["\f", "\f\n"])
+def test_a_form_feed_moves_no_field_and_its_page_header_is_no_row(start):
+    header = "region amount\n------ ------\n"
+    text = f"{header}North    1.50\n{start}{header}South    2.50\n{start}East     3.50\n"
+    got = read(text, schema_of(region="string", amount="string"), "text", widths=(7, 6))
+    assert (got.column("amount"), got.rejects) == (["1.50", "2.50", "3.50"], [])
+
+
+@pytest.mark.parametrize(
+    ("rows", "loaded"),
+    [
+        (b"a,1\nM\xfcller,4\nTotal,5\n", ["a"]),
+        (b"a,1\nb,2,3\nTotal sales,3\n", ["a"]),
+        (b"a,1\nb,2\nc,1O\nTotal,13\n", ["a", "b"]),
+        (b"a,0.1\nb,0.2\nTotal,0.30000000000000004\n", ["a", "b"]),
+        (b"a,1e-05\nb,0.5\nTotal,0.50001\n", ["a", "b"]),
+        (b"a,1\nb,2\nb Total,3\nGrand Total,3\n", ["a", "b", "b Total"]),
+        (b"a,1\nb,3\nTotal,4\nAverage,2\n", ["a", "b"]),
+        (b"a,1\nb,3\nAverage,2\nTotal,4\n", ["a", "b"]),
+        (b"a,1\nb,-1\nTotal,0\n", ["a", "b"]),
+        (b"Shell,1\nTotal Wine,1\n", ["Shell", "Total Wine"]),
+        (b"Good,1\nAverage,2\n", ["Good", "Average"]),
+        (b"Max,1\nTotal,1\n", ["Max"]),
+    ],
+)
+def test_totals_as_programs_write_them(rows, loaded):
+    got = read(b"region,amount\n" + rows, schema_of(region="string", amount="double"), "csv")
+    assert got.column("region") == loaded
+    assert len(got.rows) + len(got.rejects) == rows.count(b"\n")
+
+
+@pytest.mark.parametrize(
+    ("end", "options"),
+    [
+        ("Total,3", {}),
+        ("(3 rows)", {}),
+        ("Total général,3,", {}),
+        ("Total,3,\nPrinted today", {}),
+        ("EOF\nPrinted today", {"trailer": "EOF"}),
+    ],
+)
+def test_retry_loads_no_footer_that_was_rejected_for_another_reason(end, options):
+    schema = schema_of(name="string", n="int", note="string")
+    data = f"name,n,note\na,1,x\nb,2\nc,0,y\n{end}\n".encode("cp1252")
+    kept = read(data, schema, "csv").kept()
+    got = read(data, schema, "csv", kept=kept, is_ragged=True, encoding="cp1252", **options)
+    assert got.column("name") == ["b"]
+    assert len(got.rejects) == 1 + end.count("\n")
+
+
+def test_neither_rescue_nor_retry_makes_a_row_of_a_total_or_an_underline():
+    text = "region,amount\n------,---\na,1\nb,2\nTotal,3\n"
+    schema = schema_of(region="string", amount="string")
+    got = read(text, schema, "csv", bad_rows="rescue")
+    assert (got.column("region"), got.rejected) == (["a", "b"], [(2, None), (5, None)])
+    assert read(text, schema, "csv", kept=got.kept(), bad_rows="rescue").rows == []

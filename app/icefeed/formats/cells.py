@@ -17,9 +17,16 @@ import pyarrow.compute as pc
 
 from icefeed.formats.csv.conventions import Conventions, Doubts, Readings, Ways
 from icefeed.formats.csv.header import UNNAMED
-from icefeed.formats.not_rows import SECOND_HEADER, TOTAL, is_second_header, rows_of_total
+from icefeed.formats.not_rows import (
+    SECOND_HEADER,
+    TOTAL,
+    Above,
+    is_second_header,
+    may_have_other_lines,
+    rows_of_total,
+)
 from icefeed.formats.plan import Chunk, Findings, Record, Reject
-from icefeed.schema.text import BadRow, Cell
+from icefeed.schema.text import BadRow, Cell, Code
 from icefeed.schema.types import STRING, Field, Struct
 
 _Block = TypeVar("_Block")
@@ -111,14 +118,25 @@ def _only_rows(
 ) -> Table:
     """Refuses a second row of the header, and a total. A database writes neither."""
     options = conventions.options
-    if options.dialect or options.changes or options.pattern:
+    if not may_have_other_lines(options):
         return table
+    above = Above.SOME if table.refused else Above.ALL
     if has_header and table.batch.num_rows and is_second_header(table.texts, conventions.fields):
         table = table.refusing(0, SECOND_HEADER)
-    may_have_total = is_last and table.batch.num_rows and options.trailer is None
-    for _ in range(rows_of_total(table.texts, is_whole_file=is_first) if may_have_total else 0):
+    if not (is_last and table.batch.num_rows and options.trailer is None):
+        return table
+    count = rows_of_total(table.texts, above if is_first else Above.LAST)
+    if not count:
+        return table
+    for _ in range(count):
         table = table.refusing(table.batch.num_rows - 1, TOTAL)
-    return table
+    # Short lines of its footer are refused already, for a cause that `retry` could remove.
+    line = table.refused[-1].record.line
+    refused = []
+    for reject in table.refused:
+        is_footer = reject.record.line > line and reject.cause.code == Code.CELL_COUNT
+        refused.append(Reject(reject.record, TOTAL) if is_footer else reject)
+    return replace(table, refused=refused)
 
 
 def chunk_of(

@@ -47,7 +47,7 @@ class DeclaredFile:
                 url_encoded=[at for at, one in enumerate(columns) if one.is_url_encoded],
                 has_header=self._has_header,
             )
-        if is_sample or self._declared.records is None:
+        if is_sample or columns or self._declared.records is None:
             return blocks
         return self._counting_idle_lines(blocks)
 
@@ -68,7 +68,7 @@ class DeclaredFile:
             raise BrokenFile(f"it has {read}, but its manifest counts {stated:,}")
 
     def _counting_idle_lines(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        """A row of nulls is a record to the manifest, but the reader passes over it."""
+        """A row of nulls is a record to the manifest, but without columns it is passed over."""
         for lines in streams.whole_lines(blocks):
             self._idle_lines += len(_LINE_WITHOUT_A_VALUE.findall(b"\n" + lines))
             yield lines
@@ -79,6 +79,7 @@ def declared_csv_reader(
 ) -> CsvReader:
     """Returns the reader for a CSV file of which `DeclaredFile.csv_blocks` has taken note."""
     named = None if schema and options.by_position else _named(detected["columns"], schema)
+    options = replace(options, has_only_rows=True)
     if detected["has_header"]:
         if options.header is None and not options.skip_rows:
             options = replace(options, header=True)

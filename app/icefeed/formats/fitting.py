@@ -22,6 +22,8 @@ from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
 from icefeed.schema.text import BadRow, Code
 from icefeed.storage.files import storable
 
+_NEVER_RESCUED = (Code.UNKNOWN_FIELD, Code.NOT_A_ROW)
+
 
 @dataclass
 class Part:
@@ -107,7 +109,7 @@ class Fitter:
         shaped, refused = self._shaped(chunk, positions)
         rejects = []
         for position, reject in refused:
-            if self._policy.bad_rows == "rescue" and reject.cause.code != Code.UNKNOWN_FIELD:
+            if self._policy.bad_rows == "rescue" and reject.cause.code not in _NEVER_RESCUED:
                 rest = {WHOLE_RECORD_KEY: reject.record.text.decode(errors="backslashreplace")}
                 shaped.append(_Shaped(position, {}, rest, is_bad=True, unreadable=reject))
             else:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from enum import Enum, auto
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.csv.conventions import Numbers
-from icefeed.formats.csv.header import is_typed_text
+from icefeed.formats.csv.header import MISSING, is_typed_text
+from icefeed.formats.plan import FormatOptions
 from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import NUMBERS, TIMES, Field, Scalar
 
@@ -16,13 +18,13 @@ SECOND_HEADER = BadRow(
     None,
     "it seems to be a second row of the header; if it is data, declare as strings the fields in "
     "which it has words, and run `icefeed rebuild`",
-    Code.AMBIGUOUS,
+    Code.NOT_A_ROW,
 )
 TOTAL = BadRow(
     None,
     "it seems to be the total of the rows above, or its footer; set source.file.csv.trailer "
     'to a pattern for it. If it is data, set that to "" and run `icefeed rebuild`',
-    Code.FRAGMENT,
+    Code.NOT_A_ROW,
 )
 
 _TOTAL_WORDS = (
@@ -30,17 +32,36 @@ _TOTAL_WORDS = (
     "|итого|всего|合計|合计|总计"
 )
 _LABEL = re.compile(rf"(?:{_TOTAL_WORDS})(?:\W.{{0,40}})?", re.IGNORECASE)
-_BARE_LABEL = re.compile(rf"(?:{_TOTAL_WORDS}) ?:?", re.IGNORECASE)
+_BARE_LABEL = re.compile(rf"(?:{_TOTAL_WORDS}|total g[eé](?:n[eé])?ral) ?:?", re.IGNORECASE)
+_STATISTICS = "average|avg|mean|median|count|minimum|maximum|durchschnitt|mittelwert|moyenne"
+_STATISTIC = re.compile(rf"(?:{_STATISTICS}|min|max) ?:?", re.IGNORECASE)
+_SUMMARY = re.compile(rf"(?:{_STATISTICS}|{_TOTAL_WORDS}) ?:?", re.IGNORECASE)
+_SUBTOTAL = rf"(?i)(?:^|\PL)(?:{_TOTAL_WORDS}|{_STATISTICS}|zwischensumme)(?:\PL|$)"
 _ROW_COUNT = re.compile(r"\((\d+) rows?(?: affected)?\)|(\d+) rows? selected\.")
 _ANY_LABEL = f"(?i)(?:[\n,;|\t][\"' ]*(?:{_TOTAL_WORDS})|\\d rows?)[^a-z]"
-_NO_VALUE = re.compile(
-    r"\W*|n/?a|n\.a\.|nan|nil|none|null|\\N|unknown|missing|tbd|-?inf(inity)?|#.*", re.IGNORECASE
-)
+_NO_VALUE = re.compile(rf"\W*|#.*|{MISSING.pattern}", re.IGNORECASE)
 _RULE = re.compile("-{2,}")
-_PLAIN_NUMBER = re.compile(r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d\d?)?", re.ASCII)
 _CURRENCY = r"^\s*[$€£¥]\s*|\s*[$€£¥]\s*$"
 _SAMPLED_ROWS = 50
-_MOST_FOOTER_ROWS = 10
+MOST_FOOTER_ROWS = 10
+# Of a sum of floats, relative to its terms.
+_FLOAT_ERROR = Decimal("1e-6")
+
+
+class Above(Enum):
+    """Which of the rows above a total are at hand."""
+
+    ALL = auto()
+    SOME = auto()
+    """The others could not be read, or have been loaded before."""
+    LAST = auto()
+    """The file is long."""
+
+
+def may_have_other_lines(options: FormatOptions) -> bool:
+    """Whether the files may have totals and the like. A database writes none."""
+    return not (options.dialect or options.changes or options.pattern or options.has_only_rows)
 
 
 def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field]) -> bool:
@@ -63,40 +84,58 @@ def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field
     return is_alone and not words[misplaced[0]][-1].isdigit()
 
 
-def rows_of_total(columns: Mapping[str, pa.Array], is_whole_file: bool) -> int:
-    """Counts the last rows that are a total and the footer below it, which has one cell a row."""
+def rows_of_total(columns: Mapping[str, pa.Array], above: Above) -> int:
+    """Counts the last rows that are a total, with the statistics and the footer around it."""
     length = len(next(iter(columns.values()), ()))
-    for count in range(1, min(length, _MOST_FOOTER_ROWS + 1) + 1):
-        end = length - count + 1
-        if _ends_with_a_total(
-            {name: cells[:end] for name, cells in columns.items()}, is_whole_file
-        ):
-            return count
-        if len(columns) < 2 or sum(cells[end - 1].is_valid for cells in columns.values()) > 1:
+    rows = 0
+    for count in range(1, min(length, MOST_FOOTER_ROWS + 1) + 1):
+        top = {name: cells[: length - count + 1] for name, cells in columns.items()}
+        texts = list(_last_row(top).values())
+        if rows:
+            if not (texts and _SUMMARY.fullmatch(texts[0])):
+                break
+            rows = count
+        elif _ends_with_a_total(top, above):
+            rows = count
+        elif len(columns) < 2 or (len(texts) > 1 and not _STATISTIC.fullmatch(texts[0])):
             break
-    return 0
+    return rows
 
 
-def _ends_with_a_total(columns: Mapping[str, pa.Array], is_whole_file: bool) -> bool:
+def _last_row(columns: Mapping[str, pa.Array]) -> dict[str, str]:
+    """Returns the cells of the last row that are not blank."""
+    last = {name: (cells[-1].as_py() or "").strip() for name, cells in columns.items()}
+    return {name: text for name, text in last.items() if text}
+
+
+def _ends_with_a_total(columns: Mapping[str, pa.Array], above: Above) -> bool:
     """Whether the last row is labelled as a total, and has the sum of the others.
 
-    Of a long file only the end is at hand, so there the label must be the row's only text.
+    Where no sum can be checked, the label must be the row's only text.
     """
-    last = {name: (cells[-1].as_py() or "").strip() for name, cells in columns.items()}
-    filled = {name: text for name, text in last.items() if text}
+    filled = _last_row(columns)
     if len(filled) == 1 and (count := _ROW_COUNT.fullmatch("".join(filled.values()))):
         rows = len(next(iter(columns.values()))) - 1
-        return not is_whole_file or int(count[1] or count[2]) == rows
+        return above != Above.ALL or int(count[1] or count[2]) == rows
     label = next(iter(filled), None)
     if label is None or not _LABEL.fullmatch(filled[label]):
         return False
     if pc.equal(columns[label], columns[label][-1]).true_count > 1:
         return False  # One that other rows have too is a category, or a name.
+    is_bare = bool(_BARE_LABEL.fullmatch(filled[label]))
     others = [name for name in filled if name != label]
-    if is_whole_file:
-        return any(_ends_with_its_sum(columns[name]) for name in others)
-    are_numbers = all(is_typed_text(filled[name].strip("$€£¥")) for name in others)
-    return bool(others and are_numbers and _BARE_LABEL.fullmatch(filled[label]))
+    if above != Above.LAST and any(_ends_with_its_sum(columns[n], is_bare) for n in others):
+        return True
+    if not (others and all(is_typed_text(filled[name].strip("$€£¥")) for name in others)):
+        return False
+    if above == Above.SOME:
+        return True
+    if above == Above.LAST or not is_bare:
+        return is_bare
+    has_subtotals = any(
+        pc.match_substring_regex(cells[:-1], _SUBTOTAL).true_count for cells in columns.values()
+    )
+    return has_subtotals or any(_has_bad_numbers(columns[name]) for name in others)
 
 
 def may_have_a_total(text: bytes) -> bool:
@@ -115,16 +154,27 @@ def _holds_numbers(cells: pa.Array, fields: Mapping[str, Field], name: str) -> b
     return bool(values) and all(is_typed_text(v) and not v.isalpha() for v in values)
 
 
-def _ends_with_its_sum(cells: pa.Array) -> bool:
+def _has_bad_numbers(cells: pa.Array) -> bool:
+    texts = (text.strip("$€£¥ ") for text in cells.drop_null().to_pylist())
+    return not all(is_typed_text(text) or _NO_VALUE.fullmatch(text) for text in texts)
+
+
+def _ends_with_its_sum(cells: pa.Array, may_be_trivial: bool) -> bool:
+    """Whether the last number is the sum of the others. Zero, or one term, may be so by chance."""
     bare = pc.replace_substring_regex(cells, _CURRENCY, "")
     for way in Numbers.ways:
         texts = [(text or "").strip() for text in Numbers(bare).read(way).to_pylist()]
         if len(texts) < 2 or not _PLAIN_NUMBER.fullmatch(texts[-1]):
             continue
         *above, total = (Decimal(text) for text in texts if _PLAIN_NUMBER.fullmatch(text))
-        # Each value may have been rounded to the places that the total shows.
-        places = len(texts[-1].partition(".")[2])
-        slack = Decimal(len(above) + 1).scaleb(-places) / 2 if places else 0
-        if above and total and abs(sum(above) - total) <= slack:
+        is_trivial = not total or sum(map(bool, above)) < 2
+        if not above or (is_trivial and not may_be_trivial):
+            continue
+        slack = Decimal(0)
+        if places := max(-int(total.as_tuple().exponent), 0):
+            # Each value may have been rounded to the places that the total shows.
+            slack = Decimal(len(above) + 1).scaleb(-places) / 2
+            slack += sum(map(abs, above)) * _FLOAT_ERROR
+        if abs(sum(above) - total) <= slack:
             return True
     return False

@@ -43,6 +43,8 @@ class FormatOptions:
     null_values: tuple[str, ...] | None = None
     is_ragged: bool = False
     trailer: str | None = None
+    has_only_rows: bool = False
+    """A manifest declares the columns, so there is no title, padding or total to look for."""
     records_path: tuple[str, ...] = ()
     changes: str | None = None
     pattern: str | None = None

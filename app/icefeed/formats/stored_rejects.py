@@ -1,22 +1,34 @@
 """Rejected records, read again as their file was read."""
 
+import json
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+import pyarrow as pa
+
 from icefeed.errors import BrokenFile
 from icefeed.formats.chunks import CUTTING, FRAMING, Parser
 from icefeed.formats.compression import Member, members
-from icefeed.formats.csv.dialect import Dialect, with_stand_in
+from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.header import Names, by_name, by_position
 from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.csv.records import Block, fault_of
 from icefeed.formats.encodings import UTF_8, decoded_again
 from icefeed.formats.json.lines import parse_record
+from icefeed.formats.not_rows import (
+    MOST_FOOTER_ROWS,
+    TOTAL,
+    Above,
+    may_have_other_lines,
+    rows_of_total,
+)
 from icefeed.formats.plan import (
+    CELL_FORMATS,
     TYPED_FORMATS,
     Chunk,
     Detected,
@@ -33,7 +45,15 @@ from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
 
 # Such a text may well fit the schema, but it is not the row that the file meant.
-_NO_ROW = (Code.FRAGMENT, Code.MISREAD)
+_NO_ROW = (Code.FRAGMENT, Code.MISREAD, Code.NOT_A_ROW)
+# These were refused before they had cells, so nothing has looked whether they are a total.
+_WITHOUT_CELLS = (Code.CELL_COUNT, Code.ENCODING, Code.QUOTE)
+_TRAILER = BadRow(
+    None,
+    "it matches source.file.csv.trailer, which was set after its file was loaded; if it is data, "
+    "run `icefeed rebuild`",
+    Code.NOT_A_ROW,
+)
 _MARKS = ("delimiter", "quote", "escape")
 
 
@@ -138,6 +158,11 @@ def stored_chunks(
         text = with_stand_in(text, options.long_delimiter)
         rejects[index] = replace(reject, record=Record(reject.record.line, text))
         originals[rejects[index].record] = reject.record
+    is_trailer_new = options.trailer and options.trailer != (stored.detected or {}).get("trailer")
+    if is_trailer_new and options.format in CELL_FORMATS:
+        trailer = _trailer_among([reject.record for reject in rejects], options)
+        yield Chunk.of_refused([Reject(originals[record], _TRAILER) for record in trailer])
+        rejects = [reject for reject in rejects if reject.record not in trailer]
     if options.format == "json":
         chunks = parser.json.chunks_again(rejects)
     elif options.format != "csv":
@@ -150,8 +175,42 @@ def stored_chunks(
         chunks = _of_csv(
             stored, rejects, parser.csv(stored.detected or {}), options, from_path, found
         )
+    may_have_total = options.format in CELL_FORMATS and options.trailer is None
+    is_declared = "columns" in (stored.detected or {})
+    if may_have_total and may_have_other_lines(options) and not is_declared:
+        unseen = {reject.record.line for reject in rejects if reject.cause.code in _WITHOUT_CELLS}
+        chunks = (_without_total(chunk, unseen) for chunk in chunks)
     # One that is rejected again stays as its file has it.
     yield from (chunk.with_records(lambda one: originals.get(one, one)) for chunk in chunks)
+
+
+def _trailer_among(records: Sequence[Record], options: FormatOptions) -> list[Record]:
+    """Returns the last record that matches `csv.trailer`, and those of a footer below it."""
+    last = sorted(records, key=lambda record: record.line)[-1 - MOST_FOOTER_ROWS :]
+    for start in reversed(last):
+        text = start.text.decode(errors="replace")
+        if options.format == "xlsx":
+            text = " ".join(str(cell) for cell in json.loads(text) if cell is not None)
+        elif options.long_delimiter:
+            text = text.replace(STAND_IN, options.long_delimiter.decode())
+        if last[-1].line - start.line > MOST_FOOTER_ROWS:
+            break
+        if re.match(options.trailer or "", text):
+            return last[last.index(start) :]
+    return []
+
+
+def _without_total(chunk: Chunk, unseen_lines: Collection[int]) -> Chunk:
+    """Refuses a total at the chunk's end, unless its file's load has already judged that line."""
+    last = range(chunk.length)[-1 - MOST_FOOTER_ROWS :]
+    if not (last and chunk.line(last[-1]) in unseen_lines):
+        return chunk
+    rows = [chunk.values(position) for position in last]
+    columns = {name: pa.array([row[name] for row in rows], pa.string()) for name in rows[0]}
+    length = chunk.length - rows_of_total(columns, Above.SOME)
+    totals = [Reject(chunk.record(position), TOTAL) for position in range(length, chunk.length)]
+    batch = None if chunk.batch is None else chunk.batch.slice(0, length)
+    return replace(chunk, length=length, batch=batch, refused=[*chunk.refused, *totals])
 
 
 def _among(chunks: Iterator[Chunk], wanted: Counter[tuple[int, bytes]]) -> Iterator[Reject]:

@@ -19,7 +19,14 @@ from icefeed.formats.cells import (
 )
 from icefeed.formats.compression import Member
 from icefeed.formats.csv.conventions import Conventions, with_nulls
-from icefeed.formats.csv.header import Columns, Names, by_name, by_position, is_header
+from icefeed.formats.csv.header import (
+    Columns,
+    Names,
+    by_name,
+    by_position,
+    is_header,
+    note_unused_header,
+)
 from icefeed.formats.csv.records import without_trailer
 from icefeed.formats.encodings import HOLE, NOT_TEXT, utf_8_blocks
 from icefeed.formats.fixed_width import CUT_SHORT, Cutter, LineEnds
@@ -56,9 +63,14 @@ class TextReader:
         lines = self._lines(ends.watching(blocks) if ends else blocks)
         top = next((some for some in lines if any(one.text.strip() for one in some)), [])
         first = next((at for at, one in enumerate(top) if one.text.strip()), None)
+        underline = None
         if first is not None and self._is_header(top[first], cutter, from_path):
             found.header, top = top[first].text, top[first + 1 :]
-            top = top[1:] if top and _RULE.fullmatch(top[0].text) else top
+            if top and _RULE.fullmatch(top[0].text):
+                underline = top.pop(0).text
+            if self._widths:
+                note_unused_header(cutter.names(found.header), self._known(from_path), found)
+        page_top = {line.rstrip() for line in (found.header, underline) if line}
         found.settings |= {"header": found.header is not None} if self._widths else {}
         names = self._names(cutter, from_path, found)
         lines = chain([top], lines)
@@ -66,7 +78,7 @@ class TextReader:
             lines = ends.marking(lines, [self._fields(names).get(name) for name in names])
         yield from settled_chunks(
             self._joined(lines) if options.multiline else lines,
-            partial(self._table, names, cutter, found, found.header, ends),
+            partial(self._table, names, cutter, found, page_top, ends),
             self._conventions(names),
             found,
         )
@@ -76,7 +88,7 @@ class TextReader:
     ) -> Chunk:
         cutter = self._cutter(detected)
         names = self._names(cutter, from_path, found)
-        table = self._table(names, cutter, found, None, None, records)
+        table = self._table(names, cutter, found, (), None, records)
         return chunk_of(table, self._conventions(names), detected.get("ways", {}))
 
     def _cutter(self, detected: Detected) -> Cutter:
@@ -91,6 +103,8 @@ class TextReader:
         )
         for block in streams.whole_lines(blocks):
             texts = block.splitlines()
+            if self._widths and b"\f" in block:  # It starts a page, and takes no place in the line.
+                texts = [text.lstrip(b"\f") for text in texts]
             records = [
                 Record(line, text)
                 for line, text in enumerate(texts, first)
@@ -153,16 +167,15 @@ class TextReader:
         names: list[str],
         cutter: Cutter,
         found: Findings,
-        header: bytes | None,
+        page_top: Collection[bytes],
         ends: LineEnds | None,
         block: Sequence[Record],
     ) -> Table:
         records, rows, refused, passed_over = [], [], [], []
         for record in block:
-            if record.text == header or not record.text.strip():
-                passed_over.append(
-                    (REPEATED_HEADERS if record.text == header else EMPTY_ROWS, record.line)
-                )
+            trimmed = record.text.rstrip()
+            if not trimmed or trimmed in page_top:
+                passed_over.append((REPEATED_HEADERS if trimmed else EMPTY_ROWS, record.line))
                 continue
             try:
                 if ends and record.line == ends.cut_line:

@@ -35,6 +35,7 @@ class Code(StrEnum):
     QUOTE = "quote"
     INVALID_JSON = "invalid_json"
     FRAGMENT = "fragment"
+    NOT_A_ROW = "not_a_row"
     NO_ARRAY = "no_array"
     NO_MATCH = "no_match"
     ERROR_CELL = "error_cell"

@@ -10,7 +10,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.records import TOO_WIDE
 from icefeed.formats.encodings import NOT_TEXT, is_text
-from icefeed.formats.plan import MOST_COLUMNS, FormatOptions
+from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
 from icefeed.schema.infer import infer_type
 from icefeed.schema.text import Cell, shown
 from icefeed.schema.times import lacks_year
@@ -18,6 +18,11 @@ from icefeed.schema.types import BINARY, STRING, Field, Scalar, Struct, folded
 from icefeed.schema.values import fits
 
 NULL_WORDS = ("NULL", "null", "\\N")
+MISSING = re.compile(
+    r"[-?.]|n/?a|n\.a\.|nan|nil|none|null|\\N|unknown|missing|tbd|-?inf(inity)?|#N/A|#[\w/]+[!?]",
+    re.IGNORECASE,
+)
+"""What people write for a value that they lack. It loads as null only if the config says so."""
 UNNAMED = re.compile(r"_c\d+")
 _SPACING = re.compile(r"[\s_-]+|^'|'$")
 _NUMBER_OR_DATE = re.compile(r"[\s\d.,/:+-]+")
@@ -65,6 +70,12 @@ class Names:
         fields = self.fields(cells)
         named = {field.name for field in fields if field}
         return bool(named) and (all(fields) or named >= {field.name for field in self.in_file})
+
+
+def note_unused_header(cells: Cells, names: Names | None, found: Findings) -> None:
+    """Quotes a header that does not name the fields, since it may have been a row."""
+    if names and found.header and not names.are_all(cells):
+        found.note("header, names not used", shown(found.header.decode(errors="replace"), 1000))
 
 
 def unnamed(position: int) -> str:

@@ -18,6 +18,7 @@ from icefeed.formats.csv.dialect import LINE, LINE_END, STAND_IN, Cells, Dialect
 from icefeed.formats.csv.exported_values import with_arrays
 from icefeed.formats.csv.exports import MYSQL, POSTGRES, ExportDialect, export_dialect_for
 from icefeed.formats.csv.header import (
+    MISSING,
     NULL_WORDS,
     Columns,
     Names,
@@ -31,6 +32,8 @@ from icefeed.formats.csv.header import (
 from icefeed.formats.csv.records import fault_of
 from icefeed.formats.encodings import is_text
 from icefeed.formats.plan import FormatOptions
+from icefeed.schema.text import shown
+from icefeed.schema.types import STRING
 
 HEAD_BYTES = 4 * 1024**2
 _SAMPLED_BYTES = 256 * 1024
@@ -124,6 +127,8 @@ class _Head:
             return self._of_export()
         dialect, rows, titles = self._under_names() or self._without_names()
         if not rows:
+            if options.has_only_rows and self._start < len(self._text) - 1:  # They are nulls.
+                return self._for_rows(dialect, None, self._start)
             if self._is_whole or (names and options.header is False):
                 return self._for_rows(dialect, None, self._start) if not self._is_whole else None
             raise BrokenFile(
@@ -227,8 +232,7 @@ class _Head:
             for index, row in enumerate(rows):
                 count = names.count(row.cells)
                 if names.are_all(row.cells) or (options.header and count > 1):
-                    is_title = index and all(above.filled < row.filled for above in rows[:index])
-                    if is_title and count > (best[0] if best else 0):
+                    if index and _has_title_above(rows, index) and count > (best[0] if best else 0):
                         return dialect, rows, index
                     break
         return best and (best[1], [best[2]], 0)
@@ -272,7 +276,50 @@ class _Head:
         return (0, 0, is_comma) if width < 2 else (0, count / len(rows), not is_comma, width)
 
     def _title_rows(self, rows: list[_Row]) -> int:
-        return self._rows_above_full_header(rows) or _rows_above_typed_table(rows)
+        """Counts the rows above a header that is not known by its names."""
+        if self._options.has_only_rows:
+            return 0
+        count = self._rows_above_full_header(rows) or self._rows_above_typed_table(rows)
+        if not count or self._is_data(rows[count]):
+            return 0
+        first = rows[0]
+        is_as_full = len(first.cells) == len(rows[count].cells) == first.filled
+        if count == 1 and is_as_full and is_all_text(first.cells):
+            raise BrokenFile(
+                f"its first row ({shown(first.text.decode(errors='replace'))}) could be a title "
+                "or the header; set source.file.csv.skip_rows to the number of lines above the "
+                "header, be it 0"
+            )
+        return count
+
+    def _is_data(self, row: _Row) -> bool:
+        """Whether a row of words fits fields of which some take no words."""
+        fields = self._names.in_file if self._names else []
+        has_types = any(field.type != STRING for field in fields)
+        return has_types and is_all_text(row.cells) and bool(self._loading([row], None))
+
+    def _rows_above_typed_table(self, rows: list[_Row]) -> int:
+        """Counts the rows above the first that has names over columns of numbers or dates.
+
+        They are a title if each is emptier than that row or has another number of cells, or if a
+        blank line sets them off. Numbers alone are no title.
+        """
+        values = [self._without_missing(row.cells) for row in rows]
+        for index, row in enumerate(rows):
+            below = slice(index + 1, index + 1 + _SAMPLED_ROWS)
+            if row.filled < 2 or not heads_typed_columns(values[index], values[below]):
+                continue
+            if row.filled >= max(one.filled for one in rows[below]):
+                return index if index and _is_unlike_table(rows, index) else 0
+        return 0
+
+    def _without_missing(self, cells: Cells) -> Cells:
+        words = self._options.null_values or ()
+        texts = ((cell or b"").decode(errors="replace").strip() for cell in cells)
+        return [
+            None if text in words or MISSING.fullmatch(text) else cell
+            for cell, text in zip(cells, texts, strict=True)
+        ]
 
     def _rows_above_full_header(self, rows: list[_Row]) -> int:
         """A title is emptier than the header below it, which must be unmistakable."""
@@ -310,13 +357,15 @@ class _Head:
         padded = replace(dialect, is_padded=True)
         if (
             mark != b" "
+            and not options.has_only_rows
             and any(mark + b" " in row.text for row in rows)
             and (header is None or mark + b" " in header)
         ):
             lines = [header] * bool(header) + [row.text for row in loading(padded)]
             dialect = padded if _are_padded(lines[:2], mark) else dialect
         single = replace(dialect, quote="'")
-        if options.quote is None and any(b"'" in row.text for row in rows):
+        may_be_single = options.quote is None and not options.has_only_rows
+        if may_be_single and any(b"'" in row.text for row in rows):
             dialect = (
                 single if _quote_text([*loading(single), *loading(dialect)], single) else dialect
             )
@@ -381,34 +430,36 @@ class _Head:
                 row = _Row(position, line.end(), line[1], [line[1]], is_well_quoted=False)
             else:
                 return
-            if not is_comment and (row.filled or (dialect.is_export and row.text)):
+            keeps_empty = dialect.is_export or self._options.has_only_rows
+            if not is_comment and (row.filled or (keeps_empty and row.text)):
                 yield row
             position = row.end
 
 
-def _rows_above_typed_table(rows: list[_Row]) -> int:
-    """Counts the rows above the first that has names over columns of numbers or dates.
+def _has_title_above(rows: list[_Row], index: int) -> bool:
+    """Whether the rows above one that names the fields are a title."""
+    header = rows[index]
+    if all(above.filled < header.filled for above in rows[:index]):
+        return True
+    return header.filled > 1 and _is_unlike_table(rows, index)
 
-    They are a title if each is emptier than that row or has another number of cells, or if a blank
-    line sets them off. Numbers alone are no title.
-    """
-    for index, row in enumerate(rows):
-        below = rows[index + 1 : index + 1 + _SAMPLED_ROWS]
-        if row.filled < 2 or not heads_typed_columns(row.cells, [one.cells for one in below]):
-            continue
-        title = rows[:index]
-        if row.filled < max(one.filled for one in below):
-            continue
-        if not title:
-            return 0
-        is_set_off = title[-1].end < row.start and index <= _MOST_FULL_TITLE_ROWS
-        is_other = all(
-            one.filled < row.filled or len(one.cells) != len(row.cells) == len(below[0].cells)
-            for one in title
-        )
-        starts_with_text = is_all_text([next(filter(None, title[0].cells))])
-        return index if starts_with_text and (is_set_off or is_other) else 0
-    return 0
+
+def _is_unlike_table(rows: list[_Row], index: int) -> bool:
+    """Whether the rows above a header start with text, and are set off or have another shape."""
+    title = rows[:index]
+    header = rows[index]
+    below = rows[index + 1] if index + 1 < len(rows) else header
+    # Where each row is followed by a blank line, that sets nothing off.
+    is_set_off = (
+        header.start - title[-1].end > max(below.start - header.end, 0)
+        and index <= _MOST_FULL_TITLE_ROWS
+    )
+    is_other = all(
+        one.filled < header.filled or len(one.cells) != len(header.cells) == len(below.cells)
+        for one in title
+    )
+    starts_with_text = is_all_text([next(filter(None, title[0].cells), None)])
+    return starts_with_text and (is_set_off or is_other)
 
 
 def _share_of_odd_rows(rows: list[_Row]) -> float:

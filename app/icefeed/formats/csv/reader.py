@@ -16,7 +16,7 @@ from icefeed.formats.cells import Table, chunk_of, named_columns, settled_chunks
 from icefeed.formats.csv.conventions import Conventions, Ways, with_nulls
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.exported_values import with_arrays
-from icefeed.formats.csv.header import UNNAMED, Names
+from icefeed.formats.csv.header import UNNAMED, Names, note_unused_header
 from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout, is_shown_by
 from icefeed.formats.csv.records import Block, record_blocks, without_trailer
 from icefeed.formats.csv.table import Tabulator
@@ -47,8 +47,11 @@ class CsvReader:
         if self._long:
             blocks = (with_stand_in(lines, self._long) for lines in streams.whole_lines(blocks))
         head, blocks = streams.with_head(blocks, HEAD_BYTES)
-        if layout := find_layout(head, self._options, self.names(frozenset(from_path))):
+        names = self.names(frozenset(from_path))
+        if layout := find_layout(head, self._options, names):
             self._note(layout, found)
+            if self._options.by_position:
+                note_unused_header(layout.dialect.cells(layout.header or b""), names, found)
             first_line = 1 + streams.line_count(head[: layout.start])
             blocks = streams.after(blocks, layout.start)
             # Python on Windows may end each line with CR, CR and LF.

@@ -126,7 +126,7 @@ class Tabulator:
         passed_over: list[tuple[str, int]] = []
         delimiter = block.dialect.delimiter.encode()
         are_nulls = block.has_blank_rows and "" in (self._options.null_values or ())
-        keeps_empty = are_nulls or self._options.dialect
+        keeps_empty = are_nulls or self._options.dialect or self._options.has_only_rows
         faults: Doubts = {}
         for record in block.records:
             if record.text == END_OF_COPY and self._options.dialect:
