@@ -422,6 +422,7 @@ def declaring(encoding, *names):
         ("UTF-8", "utf-8", "cp1252"),
         ("ISO-8859-2", "iso-8859-2", "cp1252"),
         ("ISO-8859-2", "iso-8859-2", "utf-8"),
+        ("ISO-8859-2", "utf-8", "utf-8"),
         ("UTF-8", "cp1250", "cp1250"),
         (None, "cp1250", "cp1250"),
         ("ANSI-EE", "cp1250", "cp1250"),

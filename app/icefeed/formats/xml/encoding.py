@@ -19,7 +19,8 @@ _REPLACEMENT = "\ufffd"
 def decoded(source: streams.Peeked, configured: str | None, found: Findings) -> Iterator[bytes]:
     """Returns the file as blocks of UTF-8.
 
-    The configured encoding serves where the file declares none, or a UTF-8 that it is not.
+    The configured encoding serves where the file declares none. Where only one of the two says
+    UTF-8, the bytes show which is right.
     """
     for wide in _WIDE_ENCODINGS:
         if source.start.startswith("<".encode(wide)):
@@ -31,11 +32,11 @@ def decoded(source: streams.Peeked, configured: str | None, found: Findings) -> 
                 f"its encoding {shown(declared)} is not known; set source.file.encoding"
             )
         declared = None
-    blocks = utf_8_blocks(source, declared or configured, found)
-    has_mark = source.start.startswith(codecs.BOM_UTF8)
-    if declared == UTF_8 and configured and not (is_utf_8(configured) or has_mark):
-        return _utf_8_or_else(blocks, configured, found)
-    return blocks
+    if declared and configured and not source.start.startswith(codecs.BOM_UTF8):
+        if is_utf_8(declared) != is_utf_8(configured):
+            other = configured if is_utf_8(declared) else declared
+            return _utf_8_or_else(utf_8_blocks(source, UTF_8, found), other, found)
+    return utf_8_blocks(source, declared or configured, found)
 
 
 def declared_encoding(start: bytes) -> str | None:
@@ -78,8 +79,7 @@ def _utf_8_or_else(blocks: Iterator[bytes], encoding: str, found: Findings) -> I
                 yield text.encode()
         except UnicodeError as error:
             raise BrokenFile(
-                f"it is neither the UTF-8 that it declares nor {encoding}; check "
-                "source.file.encoding"
+                f"it is neither UTF-8 nor {encoding}; check source.file.encoding"
             ) from error
 
 
