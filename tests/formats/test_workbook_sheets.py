@@ -128,6 +128,12 @@ def test_a_row_that_only_sums_those_above_is_rejected(kind, total):
     assert read(data, SALES, "xlsx", kept=got.kept()).rejected == [(4, None)]
 
 
+def test_a_header_whose_names_are_not_used_is_quoted():
+    got = read(workbook([["Area", "Sum"], NORTH]), SALES, "xlsx", by_position=True, header=True)
+    assert got.column("region") == ["North"]
+    assert got.found.notes == ["""header, names not used: '["Area", "Sum"]'"""]
+
+
 def computed(data, result):
     return edited(data, "xl/worksheets/sheet1.xml", "<v></v>", f"<v>{result}</v>")
 

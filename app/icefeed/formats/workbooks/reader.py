@@ -16,7 +16,14 @@ from icefeed.formats import streams
 from icefeed.formats.cells import REPEATED_HEADERS, Table, chunk_of, named_columns, settled_chunks
 from icefeed.formats.compression import Member
 from icefeed.formats.csv.conventions import Conventions, Doubts, with_nulls
-from icefeed.formats.csv.header import Columns, Names, by_name, by_position, unnamed
+from icefeed.formats.csv.header import (
+    Columns,
+    Names,
+    by_name,
+    by_position,
+    note_unused_header,
+    unnamed,
+)
 from icefeed.formats.encodings import OLD_OFFICE
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.workbooks.book import (
@@ -109,6 +116,9 @@ class WorkbookReader:
             return
         found.header = _record(layout.header).text if layout.header else None
         found.settings["header"] = layout.header is not None
+        if layout.header and options.by_position:
+            names = header_cells(layout.header.cells[layout.left :])
+            note_unused_header(names, self._known(from_path), found)
         found.detect(width=layout.width, left=layout.left)
         columns = self._columns(found.detected[found.member or ""], from_path, found)
         budget.width = len(columns.names)
@@ -243,7 +253,7 @@ class _Tabulator:
 
     def _misfit(self, row: Row) -> BadRow | None:
         if row.refusal:
-            return BadRow(None, row.refusal, Code.FRAGMENT)
+            return BadRow(None, row.refusal, Code.NOT_A_ROW)
         width = len(self._names)
         end = self._left + width
         # Cells to the right of a header are remarks, but they make no row by themselves.

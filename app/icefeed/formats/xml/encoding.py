@@ -32,10 +32,10 @@ def decoded(source: streams.Peeked, configured: str | None, found: Findings) -> 
                 f"its encoding {shown(declared)} is not known; set source.file.encoding"
             )
         declared = None
-    if declared and configured and not source.start.startswith(codecs.BOM_UTF8):
-        if is_utf_8(declared) != is_utf_8(configured):
-            other = configured if is_utf_8(declared) else declared
-            return _utf_8_or_else(utf_8_blocks(source, UTF_8, found), other, found)
+    has_mark = source.start.startswith(codecs.BOM_UTF8)
+    if declared and configured and not has_mark and is_utf_8(declared) != is_utf_8(configured):
+        other = configured if is_utf_8(declared) else declared
+        return _utf_8_or_else(utf_8_blocks(source, UTF_8, found), other, found)
     return utf_8_blocks(source, declared or configured, found)
 
 
