@@ -5,7 +5,9 @@ from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyiceberg.types import DateType, StringType
 
 from icefeed import ConfigError, IcefeedError, hooks
 from tests.support import faults
@@ -180,6 +182,137 @@ def test_so_does_the_type_of_a_column_that_a_file_has_added(feed, schema):
     feed.rebuild("source.file.max_files_per_trigger = 1")
 
     assert feed.by_id("zip") == {1: "10037", 2: "01067", 3: "SW1A 1AA"}
+
+
+@pytest.mark.parametrize(
+    ("later", "values"),
+    [
+        ("bob,\ncy,6\n", {"ann": 5, "bob": None, "cy": 6}),
+        ("id,v,2026\ncy,07,1\n", {"ann": "5", "cy": "07"}),
+        ("id,zip\ncy,7\n", {"ann": 5}),
+    ],
+    ids=["no header", "a header with a number", "a renamed column"],
+)
+def test_files_are_read_under_the_names_that_the_table_has(feed, later, values):
+    feed.set("source.schema = infer", "source.file.format = csv")
+    for name, text in enumerate(["id,v\nann,5\n", later]):
+        feed.write(f"{name}.csv", text)
+        feed.run()
+
+    feed.rebuild()
+
+    assert feed.by_id("v") == values
+    assert set(feed.arrow().column_names) <= {"id", "v", "2026"}
+
+
+def test_a_config_that_reads_the_files_in_another_way_gives_other_columns_and_types(feed):
+    feed.set("source.schema = infer", "source.file { format = csv, header = false }")
+    feed.write("a.csv", "id,v\n1,5\n2,NA\n")
+    feed.run()
+
+    feed.set("source.file.header = true").rebuild()
+    assert feed.rows() == [{"id": 1, "v": "5"}, {"id": 2, "v": "NA"}]
+    feed.rebuild("source.file.csv.null_values = [NA]")
+    assert feed.by_id("v") == {1: 5, 2: None}
+
+
+def test_what_the_user_has_decided_of_an_inferred_table_stands(feed):
+    feed.set(
+        "source { schema = infer, new_fields = ignore, file.format = csv }",
+        "source.file.header = true",
+    )
+    feed.write("1.csv", "id,secret\n1,a\n")
+    feed.run()
+    with feed.iceberg().update_schema() as update:
+        update.delete_column("secret")
+        update.add_column("version", StringType())
+        update.add_column("due", DateType())
+    feed.set("source.missing_fields = allow").write("2.csv", "id,version\n2,1.10\n")
+    feed.run()
+
+    assert feed.rebuild().changes == []
+
+    assert feed.by_id("version") == {1: None, 2: "1.10"}
+
+
+def test_bytes_stay_bytes_beside_a_file_that_has_text(feed):
+    feed.set("source.schema = infer", "source.file.format = parquet")
+    for id_, value in enumerate([b"\xff\x00", "text"]):
+        pq.write_table(pa.table({"id": [id_], "v": [value]}), feed.source / f"{id_}.parquet")
+        feed.run()
+
+    feed.rebuild()
+
+    assert feed.by_id("v") == {0: b"\xff\x00", 1: b"text"}
+
+
+def test_the_type_suits_a_file_that_stops_the_job(feed):
+    feed.set("source { schema = infer, bad_rows = fail }")
+    feed.send_records("1.json", {"id": 1, "zip": 10037})
+    feed.run()
+    feed.send_records("2.json", {"id": 2, "zip": "01067"})
+    with pytest.raises(IcefeedError, match="icefeed rebuild"):
+        feed.run()
+
+    feed.rebuild()
+    feed.run()
+
+    assert feed.by_id("zip") == {1: "10037", 2: "01067"}
+
+
+def test_a_path_that_no_longer_fills_a_column_stops_the_rebuild(feed):
+    feed.set("source.schema = infer")
+    feed.upload("region=eu/a.json", [1])
+    feed.run()
+    feed.set(f'source.file.path = "{feed.source}/region=eu"')
+
+    assert "would lose 'region'" in refusal(feed)
+
+    feed.rebuild('source.file.path_pattern = "region=(?P<region>[a-z]+)"')
+    assert feed.by_id("region") == {1: "eu"}
+
+
+def test_other_content_with_the_same_time_and_size_stops_the_rebuild(feed):
+    feed.upload("a.json", [1], modified=100)
+    feed.run()
+    feed.upload("a.json", [2], modified=100)
+
+    assert "a.json" in refusal(feed)
+
+
+def test_a_reject_without_text_is_retried_from_the_archive(feed):
+    feed.set(MOVES.format(feed.folder / "done"), "destination.rejects.keep_text = false")
+    feed.upload("a.json", [1, 200])
+    feed.run()
+    feed.rebuild("source.schema = [{ name: id, type: int, max: 100 }]")
+
+    feed.retry()
+
+    assert feed.ids() == [1, 200]
+
+
+def test_exports_that_were_appended_by_mistake_give_way_to_the_newest(feed):
+    feed.upload("monday.json", [1, 2], modified=100)
+    feed.upload("tuesday.json", [1, 3], modified=200)
+    feed.run()
+
+    feed.set("destination.mode = replace").rebuild()
+
+    assert feed.ids() == [1, 3]
+    assert feed.run().file_count == 0
+    assert feed.verify().differences == []
+
+
+def test_a_snapshot_that_was_put_aside_does_not_stand_in_for_one_that_is_gone(feed):
+    feed.set("destination.mode = replace")
+    feed.upload("monday.json", [1], modified=100)
+    feed.run()
+    feed.upload("tuesday.json", ["x", "y"], modified=200)
+    feed.run()
+    feed.undo("tuesday.json")
+    (feed.source / "monday.json").unlink()
+
+    assert "monday.json" in refusal(feed, AS_TEXT)
 
 
 def test_the_types_that_a_rebuild_infers_lose_nothing_later_either(feed):

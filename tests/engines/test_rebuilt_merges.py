@@ -140,6 +140,67 @@ def test_a_file_that_was_dated_in_the_future_does_not_outrank_those_that_followe
 
 
 @pytest.mark.long
+def test_update_when_holds_back_what_it_held_back_before(feed):
+    feed.set(FIELDS % "int", "destination { mode = upsert, keys = [id] }")
+    feed.set('destination.update_when = "new.at > old.at"')
+    for number, at in enumerate([120, 110]):
+        send(feed, f"{number}.json", (1, 1, at, "a"))
+        feed.run()
+
+    feed.rebuild()
+
+    assert feed.by_id("at") == {1: 120}
+
+
+@pytest.mark.long
+def test_inference_does_not_make_text_of_the_order(feed):
+    feed.set("source.schema = infer", "destination { mode = upsert, keys = [id], order_by = at }")
+    send(feed, "1.json", (1, 1, 9, "old"), (1, 1, 10, "new"))
+    feed.run()
+    send(feed, "2.json", (2, 1, "n/a", "a"), (3, 1, 1, "b"))
+    feed.run()
+
+    with pytest.raises(IcefeedError, match="another order"):
+        feed.rebuild()
+
+    feed.rebuild('source.fields = [{ name: at, type: bigint, null_values: ["n/a"] }]')
+    assert feed.by_id("note") == {1: "new", 2: "a", 3: "b"}
+
+
+@pytest.mark.long
+def test_a_row_that_has_outlasted_the_newest_snapshot_stays(feed):
+    feed.set(FIELDS % "int", "destination { mode = upsert, keys = [id], order_by = at }")
+    feed.set("destination.delete_missing = true")
+    send(feed, "1.json", (1, 1, 5, "new"), (2, 1, 5, "kept"), (3, "?", 5, "bad"), modified=100)
+    feed.run()
+    send(feed, "2.json", (1, 1, 4, "stale"), (2, "?", 6, "bad"), modified=200)
+    feed.run()
+
+    feed.rebuild()
+
+    assert (feed.by_id("note"), feed.rejected_ids()) == ({1: "new", 2: "kept"}, [2])
+    (feed.source / "1.json").unlink()
+    with pytest.raises(IcefeedError, match='"id":2'):
+        feed.rebuild()
+
+
+@pytest.mark.long
+def test_a_history_does_without_the_first_content_of_a_corrected_snapshot_if_asked(feed):
+    feed.set(FIELDS % "int", 'source.delivery.folder = "dt=*"')
+    feed.set("destination { mode = history, keys = [id], delete_missing = true }")
+    for step, (night, note) in enumerate([(1, "a"), (2, "wrong"), (2, "b")], 1):
+        send(feed, f"dt={night}/a.json", (1, 1, 1, note), modified=100 * step)
+        feed.write(f"dt={night}/_SUCCESS", "", modified=100 * step + 1)
+        feed.run()
+
+    with pytest.raises(IcefeedError, match="--whole"):
+        feed.rebuild()
+
+    feed.rebuild(whole=True)
+    assert [note for _, note in rows_of(feed, "_valid_from", "note")] == ["a", "b"]
+
+
+@pytest.mark.long
 def test_another_writers_key_is_found_after_the_history_has_expired(feed):
     def expire():
         if feed.format == "delta":

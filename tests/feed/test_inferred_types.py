@@ -6,9 +6,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from icefeed.commands.rebuild.retyping import Retyper
 from icefeed.errors import ConfigError
 from icefeed.feed.inferred import INFERRED_KEY
-from icefeed.feed.sampling import inferred_from_all
 from icefeed.formats import sample
 from icefeed.schema.types import paths_of
 from icefeed.wiring import Wiring
@@ -226,7 +226,8 @@ def test_inference_from_all_files_fits_the_values_that_a_sample_misses(feed, mon
     settings, engine = feed.settings(), feed.engine()
     source = Wiring(settings, None, retry()).source(engine)
     files = sorted(source.selection.files(source.store), key=lambda file: file.url)
-    schema = inferred_from_all(engine.map, settings, source, files)
+    retyper = Retyper(engine, settings, source, files, {})
+    schema = retyper.fitted(retyper.sampled).schema
     assert {path: str(field.type) for path, field in paths_of(schema)} == {
         "id": "int",
         "zip": "string",

@@ -5,7 +5,7 @@ from icefeed.api.feeds import Feeds
 from icefeed.commands.adopt import Adopted
 from icefeed.commands.explain import Event, Explanation
 from icefeed.commands.preview import Preview
-from icefeed.commands.rebuild import Rebuilt
+from icefeed.commands.rebuild.command import Rebuilt
 from icefeed.commands.rejects import RejectKind
 from icefeed.commands.status import DAYS, STATES, Finding, Group, Status
 from icefeed.commands.verify import Verification

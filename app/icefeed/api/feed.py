@@ -16,7 +16,7 @@ from icefeed.commands.check import problems_of, try_start
 from icefeed.commands.explain import Explanation, explanations
 from icefeed.commands.init import draft
 from icefeed.commands.preview import Preview, Previewer
-from icefeed.commands.rebuild import Rebuilder, Rebuilt
+from icefeed.commands.rebuild.command import Rebuilder, Rebuilt
 from icefeed.commands.rejects import RejectKind, kinds_of
 from icefeed.commands.retry import Retrier
 from icefeed.commands.rollback import AfterRollback
@@ -284,7 +284,7 @@ class Feed(Configured):
     ) -> Rebuilt:
         """Reads all loaded files again, and replaces rows, schema and partitioning in one commit.
 
-        With `whole`, the rows of other writers go too.
+        With `whole`, rows that no file brings go too, such as those of other writers.
         """
 
         def rebuild(feed: OpenFeed) -> Rebuilt:

@@ -23,7 +23,10 @@ def rebuild(
         bool, typer.Option("--dry-run", help="Show what would change, and write nothing.")
     ] = False,
     whole: Annotated[
-        bool, typer.Option("--whole", help="Also remove the rows of other writers.")
+        bool,
+        typer.Option(
+            "--whole", help="Also remove rows that no file brings, such as other writers'."
+        ),
     ] = False,
     job_stopped: JobStopped = False,
     names: FeedNames = None,

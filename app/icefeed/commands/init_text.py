@@ -13,7 +13,7 @@ from icefeed.errors import IcefeedError
 from icefeed.formats.csv.recognition import DIALECT
 from icefeed.formats.inference import Inferred
 from icefeed.logs import log, printable
-from icefeed.schema.types import STRING, UUID, Array, Field, Map, Struct, Type, walk
+from icefeed.schema.types import BINARY, STRING, UUID, Array, Field, Map, Struct, Type, walk
 
 _TYPES = """\
 # The types are those that every sampled value fits. Check them before the first run.
@@ -239,7 +239,7 @@ def _options(one: Field, indent: str) -> str:
         options.append(f"from: {json.dumps(one.sources[0])}")
     if one.format:
         options.append(f"format: {json.dumps(one.format)}")
-    if one.exact:
+    if one.exact and one.type not in (STRING, BINARY, UUID):  # These lose nothing anyway.
         options.append("exact: true")
     return ", ".join(options)
 

@@ -121,12 +121,15 @@ class Retrier:
             return Outcomes(rows, [*results, *missed, *filter(is_set_aside, unread)])
 
         failed = {entry.file for entry in whole.values() if entry.result.outcome == Outcome.FAILED}
+        # Rejects without their text are read from their file, which may have been moved since.
+        textless = [partly[f] for f, groups in stored.items() if any(g.textless for g in groups)]
         plan = Plan(
             "retry",
             outcomes,
             files,
             choice.removal,
             stored=stored,
+            copies=feed.originals.find(textless),
             retried={*stored, *failed.intersection(files)},
             unordered_micros=feed.recorder.state().newest_merged_micros or 0,
         )

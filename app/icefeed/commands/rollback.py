@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 
-from icefeed.commands.rebuild import Rebuilder
+from icefeed.commands.rebuild.command import Rebuilder
 from icefeed.commands.wording import as_gone
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.feed import OpenFeed

@@ -1,24 +1,18 @@
 """What the first files tell before there is a table: their fields, and a function's columns."""
 
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from icefeed.config.settings import Settings
 from icefeed.errors import WorkerDied
 from icefeed.feed.source import Source
-from icefeed.formats.plan import Policy, ReadPlan
+from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece
-from icefeed.formats.refitting import Misfits, add_misfits, misfits_of, refitted
 from icefeed.logs import log
 from icefeed.retry import Retry
-from icefeed.schema.types import NULL, Struct, folded, paths_of
+from icefeed.schema.types import Struct
 from icefeed.staging.reading import try_transform
 from icefeed.storage.files import SourceFile
-from icefeed.storage.redirected import Redirected
-from icefeed.storage.store import Store, Stores
 
 _MOST_TRIED = 50
 
@@ -65,63 +59,6 @@ class Sampler:
     def _sample(self) -> list[SourceFile]:
         left_out = self._source.left_out(files := self._find())
         return [file for file in files if file not in left_out]
-
-
-def inferred_from_all(
-    map_: Callable[[Any, Sequence[Piece]], list[Misfits]],
-    settings: Settings,
-    source: Source,
-    files: Sequence[SourceFile],
-    copies: Mapping[SourceFile, SourceFile] | None = None,
-) -> Struct | None:
-    """Like `Source.infer`, but with types that every value of every file fits.
-
-    The workers read all the files for a trial, once more each time that a type has to change.
-    `copies` are read in place of the files that have been moved.
-    """
-    if copies:
-        source = copy(source)
-        source.stores = partial(_redirected, source.stores, copies)
-    if (schema := source.infer(files)) is None:
-        return None
-    overlay = settings.source.overlay or Struct(())
-    declared = {
-        folded(path)
-        for path, field in paths_of(overlay)
-        if field.type != NULL or field.format or field.rules
-    }
-    pieces = [Piece(file) for file in files if file.size]
-    names_zone = settings.source.timezone is not None
-    misfits: Misfits = {}
-    while True:
-        plan = replace(
-            source.plan(schema), policy=Policy(missing_fields="allow", names_zone=names_zone)
-        )
-        refusing: set[str] = set()
-        for found in _surviving(map_, partial(misfits_of, plan, source.stores), pieces):
-            add_misfits(misfits, found)
-            refusing.update(path for path in found if folded(path) not in declared)
-        now = {path: misfits[path] for path in refusing}
-        if (wider := refitted(schema, now, names_zone)) == schema:
-            return schema
-        schema = wider
-
-
-def _redirected(stores: Stores, copies: Mapping[SourceFile, SourceFile], url: str) -> Store:
-    return cast(Store, Redirected(stores(url), copies))
-
-
-def _surviving(
-    map_: Callable[[Any, Sequence[Piece]], list[Misfits]], read: Any, pieces: Sequence[Piece]
-) -> list[Misfits]:
-    """Passes over a file that ends its worker, which the load will fail."""
-    try:
-        return map_(read, pieces)
-    except WorkerDied:
-        if len(pieces) == 1:
-            return []
-    half = len(pieces) // 2
-    return _surviving(map_, read, pieces[:half]) + _surviving(map_, read, pieces[half:])
 
 
 def _has_a_type(schema: Struct) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from icefeed.errors import BrokenFile, FileDenied, FileGone
 from icefeed.formats.plan import Findings, ReadPlan
@@ -36,8 +36,17 @@ Misfits = dict[str, Type]
 _OF_THE_TYPE = (Code.BAD_VALUE, Code.OUT_OF_RANGE, Code.INEXACT, Code.INVALID_JSON)
 
 
-def misfits_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Misfits:
-    """Reads a whole file for a trial. One that cannot be read has no say."""
+@dataclass(frozen=True)
+class Trial:
+    """What a whole file has shown of a schema."""
+
+    misfits: Misfits
+    present: set[str]
+    """The top-level fields that it has."""
+
+
+def trial_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Trial:
+    """Reads a whole file. One that cannot be read has no say."""
     found = Findings()
     times = {path for path, field in paths_of(plan.schema) if str(field.type) in TIMES}
     misfits: Misfits = {}
@@ -49,8 +58,8 @@ def misfits_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Misfits:
                     causes = [c for c in causes if c.field not in times or c.code == Code.INEXACT]
                 add_misfits(misfits, misfits_among(causes, plan.policy.names_zone))
     except (BrokenFile, FileGone, FileDenied):
-        return {}
-    return misfits
+        return Trial({}, set())
+    return Trial(misfits, found.present_fields)
 
 
 def add_misfits(misfits: Misfits, more: Mapping[str, Type]) -> None:
@@ -89,7 +98,7 @@ def _refitted(field: Field, misfit: Type, names_zone: bool) -> Field:
     elif old == DATE and misfit == (TIMESTAMP if names_zone else TIMESTAMP_NTZ):
         new = misfit
     if new in (old, STRING):
-        return replace(field, type=STRING, exact=False)
+        return replace(field, type=STRING, exact=True)
     return replace(field, type=new)
 
 

@@ -295,10 +295,10 @@ def with_each_path(struct: Struct, change: Callable[[Field, str], Field]) -> Str
 
 
 def as_exact(field: Field) -> Field:
-    """Returns the field with `exact` on each scalar in it, but for text and bytes."""
+    """Returns the field with `exact` on each scalar in it."""
     if inner := children(field.type):
         return replace(field, type=with_children(field.type, [as_exact(one) for one in inner]))
-    return field if field.type in (STRING, BINARY, UUID) else replace(field, exact=True)
+    return replace(field, exact=True)
 
 
 def all_exact(struct: Struct) -> Struct:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import BatchLimit
@@ -13,6 +14,7 @@ from icefeed.errors import IcefeedError
 from icefeed.ledger.entries import READ, REBUILD, Entry, is_one_of, latest
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.state import State
+from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
 
@@ -32,19 +34,22 @@ class Step:
 class Replay:
     """The loads that have led to the table's rows, as the ledger shows them."""
 
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+    def __init__(
+        self, settings: Settings, ledger: Ledger, with_old_snapshots: bool = False
+    ) -> None:
         self._settings = settings
         self._ledger = ledger
         to = settings.destination
         # In these, a snapshot leaves something of the older ones.
         self._needs_old_snapshots = to.delete_missing and (
-            to.mode == "history" or to.soft_delete or to.partial
+            with_old_snapshots or to.mode == "history" or to.soft_delete or to.partial
         )
         entries = ledger.entries()
         rows = entries.rows()
         wanted = (*_LANDED, Outcome.REPLACED) if self._needs_old_snapshots else _LANDED
         last = entries.collected(latest(rows).filter(is_one_of("outcome", *wanted)))
         self._last = {entry.file.identity: entry for entry in last}
+        self._times = self._delivery_times() if settings.has_deliveries else {}
         self._read_in: dict[_Identity, int] = {}
         loads = self._loads(entries.collected(_of_interest(rows)))
         self.loads = sorted(loads, key=lambda load: (load.batch, _load_order(load.file)))
@@ -55,8 +60,52 @@ class Replay:
         """One load of each version."""
         return list({load.file.identity: load for load in self.loads}.values())
 
+    @property
+    def keeps_only_newest(self) -> bool:
+        """Whether the newest snapshot alone is read."""
+        return self._settings.destination.takes_snapshots and not self._needs_old_snapshots
+
+    @property
+    def may_keep_older_rows(self) -> bool:
+        """Whether an upsert may have kept a row, where the newest snapshot has another record."""
+        to = self._settings.destination
+        if not (to.delete_missing and self.keeps_only_newest):
+            return False
+        is_guarded = to.update_when or to.order_by not in (None, SOURCE_MODIFIED_AT.name)
+        return bool(is_guarded) or any(e.result.rows_rejected for e in self._last.values())
+
+    @property
+    def mixes_snapshots(self) -> bool:
+        """Whether the config wants one snapshot, and the files have loaded in another mode."""
+        if not (self.keeps_only_newest and len(self.loads) > 1):
+            return False
+        newest = self._ledger.state.newest_in(self._settings.source.delivery.layout)
+        return newest is None or len({load.batch for load in self.loads}) > 1
+
+    def are_rewritten(self, entries: Sequence[Entry]) -> bool:
+        """Whether each is a part of an old snapshot, whose folder has landed again since."""
+        if not (self._needs_old_snapshots and self._settings.source.delivery.is_of_folders):
+            return False
+        recorded = self._ledger.entries()
+        is_landing = is_one_of("outcome", Outcome.DELIVERED) & pc.field("reason").is_null()
+        landings = recorded.collected(recorded.rows().filter(is_landing))
+        last = {landing.file.url: landing.batch for landing in landings}
+        outdated = {one.batch for one in landings if one.batch < last[one.file.url]}
+        return all(entry.batch in outdated for entry in entries)
+
+    def changed_among(self, results: Sequence[FileResult]) -> list[Entry]:
+        """Finds local files whose content has changed, though their time and size have not."""
+        changed = []
+        for result in (one for one in results if one.checksum and not one.file.etag):
+            entry = self._last.get(result.file.identity)
+            if entry and entry.result.checksum not in (None, result.checksum):
+                changed.append(entry)
+        return changed
+
     def steps(self) -> list[Step]:
         """Groups the files so that they give what their batches gave."""
+        if self.keeps_only_newest and self.loads:
+            return [Step([load.file for load in self.loads], self._newest_time())]
         if self._needs_old_snapshots or self._is_merge_of_deliveries:
             return list(self._deliveries())
         return list(self._in_bulk())
@@ -82,15 +131,13 @@ class Replay:
             self._read_in[identity] = entry.batch
             if outcome == Outcome.UNDONE:
                 own.clear()
-            elif outcome in _LANDED and (entry.action == "load" or not own):
+                continue
+            is_load = entry.action == "load" or entry.batch in self._times
+            if outcome in _LANDED and (is_load or not own):
                 own.append(entry)
-        if self._settings.destination.is_keyed and not self._keeps_only_newest:
+        if self._settings.destination.is_keyed and not self.keeps_only_newest:
             return [load for own in loads.values() for load in own]
         return [own[-1] for own in loads.values() if own]
-
-    @property
-    def _keeps_only_newest(self) -> bool:
-        return self._settings.destination.takes_snapshots and not self._needs_old_snapshots
 
     @property
     def _is_merge_of_deliveries(self) -> bool:
@@ -114,23 +161,29 @@ class Replay:
             return [Step([load.file for load in self.loads])]
         runs: list[Step] = []
         seen: set[_Identity] = set()
+        # A batch's records are folded first, and only then held against the stored row.
+        is_by_batch = bool(self._settings.destination.update_when)
+        previous = None
         for load in self.loads:
             file = load.file
             # A file that was dated in the future has the time at which it loaded.
             micros = load.recorded_micros if file.modified_micros > load.recorded_micros else None
-            is_in_turn = bool(runs) and _load_order(runs[-1].files[-1]) < _load_order(file)
-            if not is_in_turn or file.identity in seen or micros != runs[-1].time_micros:
+            if (
+                previous is None
+                or _load_order(file) <= _load_order(previous.file)
+                or file.identity in seen
+                or micros != runs[-1].time_micros
+                or (is_by_batch and load.batch != previous.batch)
+            ):
                 runs.append(Step([], micros))
                 seen.clear()
             runs[-1].files.append(file)
             seen.add(file.identity)
+            previous = load
         return runs
 
     def _deliveries(self) -> Iterator[Step]:
-        times = self._delivery_times()
-        if self._keeps_only_newest and self.loads:
-            yield Step([load.file for load in self.loads], self._newest_time(times))
-            return
+        times = self._times
         for batch, loads in groupby(self.loads, lambda load: load.batch):
             files = [load.file for load in loads]
             if batch in times:
@@ -146,9 +199,9 @@ class Replay:
             else:
                 yield Step(files)
 
-    def _newest_time(self, times: dict[int, int]) -> int:
+    def _newest_time(self) -> int:
         last = self.loads[-1]
-        return times.get(last.batch, last.file.modified_micros)
+        return self._times.get(last.batch, last.file.modified_micros)
 
     def _delivery_times(self) -> dict[int, int]:
         """The time that each batch of a delivery gave its rows."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from icefeed import hooks
+from icefeed.commands.rebuild.replay import Step
 from icefeed.config.settings import DELETES
 from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
 from icefeed.feed.inferred import AWAITED_KEY, inferred_properties
 from icefeed.feed.opening import set_config_properties
 from icefeed.feed.plan import Outcomes, Plan
-from icefeed.feed.replay import Step
 from icefeed.feed.source import Source
 from icefeed.feed.stage import Stager
 from icefeed.ledger.entries import REBUILD
@@ -70,13 +70,13 @@ class Drafts:
         if shape.records:
             columns.remember(shape.records, tables.ledger)
         self._stager = Stager(engine, source, drafted, columns)
-        self._with_rejects: set[tuple[str, str]] = set()
+        self._with_rejects: list[SourceFile] = []
 
     def load(
         self, step: Step, copies: Mapping[SourceFile, SourceFile], batch: int, now_micros: int
     ) -> list[FileResult]:
         """Adds the step's rows to the drafts, and returns what became of its files."""
-        self._forget_rejects_of(step.files)
+        self._forget_rejects_before(step.files)
         plan = Plan(
             REBUILD,
             lambda results: Outcomes(results, results),
@@ -91,7 +91,7 @@ class Drafts:
             self.destination.add(staged.rows)
             for table, rows in staged.beside.items():
                 drafts[table].add(rows)
-        self._with_rejects.update(r.file.identity for r in staged.results if r.rows_rejected)
+        self._with_rejects += [result.file for result in staged.results if result.rows_rejected]
         hooks.reach("after_rebuild_step")
         return staged.results
 
@@ -105,13 +105,15 @@ class Drafts:
         }
         return StagedRows(results, rows, beside)
 
-    def _forget_rejects_of(self, files: Sequence[SourceFile]) -> None:
-        """A version that is merged a second time is rejected a second time."""
-        if again := [file for file in files if file.identity in self._with_rejects]:
-            paths = [storable(file.url) for file in again]
-            self._rejects.delete(
-                pa.table({"path": paths, "version": [file.version for file in again]})
-            )
+    def _forget_rejects_before(self, files: Sequence[SourceFile]) -> None:
+        """Drops the rejects of versions that are read again, and of snapshots that are replaced."""
+        again = {file.identity for file in files}
+        keeps_newest = self._settings.destination.keeps_newest
+        stale = {file for file in self._with_rejects if keeps_newest or file.identity in again}
+        if stale:
+            keys = [{"path": storable(file.url), "version": file.version} for file in stale]
+            self._rejects.delete(pa.Table.from_pylist(keys))
+            self._with_rejects = [file for file in self._with_rejects if file not in stale]
 
     def _deletes(self) -> Table | None:
         """The new deletes get columns of their own, since the key or its type may have changed."""

@@ -1,0 +1,115 @@
+"""Chooses anew the types that icefeed has chosen, so that every value of every file fits them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import cast
+
+from icefeed.config.settings import Settings
+from icefeed.errors import WorkerDied
+from icefeed.feed.engine import Engine
+from icefeed.feed.source import Source
+from icefeed.formats.plan import Policy
+from icefeed.formats.reader import Piece
+from icefeed.formats.refitting import Misfits, Trial, add_misfits, refitted, trial_of
+from icefeed.schema.types import BINARY, STRING, Field, Struct, paths_of, walk
+from icefeed.storage.files import SourceFile
+from icefeed.storage.redirected import Redirected
+from icefeed.storage.store import Store, Stores
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A schema whose inferred types hold all values, and what its last trial has shown."""
+
+    schema: Struct
+    present: set[str]
+    """The top-level fields that some file has."""
+
+
+class Retyper:
+    """Reads all the files on the workers, once more each time that a type has to change."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        settings: Settings,
+        source: Source,
+        files: Sequence[SourceFile],
+        copies: Mapping[SourceFile, SourceFile],
+    ) -> None:
+        """`copies` are read in place of the files that have been moved."""
+        self._engine = engine
+        self._source = copy(source)
+        self._source.stores = partial(_redirected, source.stores, copies)
+        self._files = files
+        self._names_zone = settings.source.timezone is not None
+
+    @cached_property
+    def sampled(self) -> Struct:
+        """The fields that a new table would get. Without known names, a header may be mistaken."""
+        return self._source.infer(self._files) or Struct(())
+
+    def with_sampled_types(self, schema: Struct) -> Struct:
+        """Gives each inferred field the type that the sample shows, which may be a narrower one."""
+        return _with_types_of(self.sampled, schema)
+
+    def fitted(self, schema: Struct, bind: Callable[[Struct], Struct] = lambda s: s) -> Fitted:
+        """Widens the inferred types until no file has a value that they refuse.
+
+        `bind` gives the schema the config's options, unless it has them.
+        """
+        policy = Policy(missing_fields="allow", names_zone=self._names_zone)
+        pieces = [Piece(file) for file in self._files if file.size]
+        misfits: Misfits = {}
+        while True:
+            plan = replace(self._source.plan(bind(schema)), policy=policy)
+            chosen = {path for path, field in paths_of(plan.schema) if _is_chosen(field)}
+            trials = self._surviving(partial(trial_of, plan, self._source.stores), pieces)
+            for trial in trials:
+                add_misfits(misfits, trial.misfits)
+            refusing = {path for trial in trials for path in trial.misfits} & chosen
+            wider = refitted(schema, {path: misfits[path] for path in refusing}, self._names_zone)
+            if wider == schema:
+                present = {name for trial in trials for name in trial.present}
+                return Fitted(schema, present)
+            schema = wider
+
+    def _surviving(self, read: Callable[[Piece], Trial], pieces: Sequence[Piece]) -> list[Trial]:
+        """Passes over a file that ends its worker, which the load will fail."""
+        try:
+            return self._engine.map(read, pieces) if pieces else []
+        except WorkerDied:
+            if len(pieces) == 1:
+                return []
+        half = len(pieces) // 2
+        return self._surviving(read, pieces[:half]) + self._surviving(read, pieces[half:])
+
+
+def is_inferred(field: Field) -> bool:
+    """Whether icefeed chose its type, or that of something inside it."""
+    return any(path[-1].exact for path in walk(Struct((field,))))
+
+
+def _is_chosen(field: Field) -> bool:
+    return is_inferred(field) and not (field.format or field.rules)
+
+
+def _with_types_of(sampled: Struct, schema: Struct) -> Struct:
+    fields = []
+    for field in schema.fields:
+        seen = sampled.find(field.name)
+        if seen is None or seen.awaited or not is_inferred(field):
+            fields.append(field)
+        elif isinstance(field.type, Struct) and isinstance(seen.type, Struct):
+            fields.append(replace(field, type=_with_types_of(seen.type, field.type)))
+        elif (field.type, seen.type) == (BINARY, STRING):
+            fields.append(field)  # Bytes hold any text, but a string does not hold any bytes.
+        else:
+            fields.append(replace(field, type=seen.type, exact=seen.exact))
+    return Struct(tuple(fields))
+
+
+def _redirected(stores: Stores, copies: Mapping[SourceFile, SourceFile], url: str) -> Store:
+    return cast(Store, Redirected(stores(url), copies))
