@@ -138,6 +138,7 @@ def test_a_first_row_with_a_null_word_is_not_taken_for_the_header(text, in_field
     [
         "name,score\r\r\nann,absent\r\r\nbob,1\r\r\n",
         "name,score\n\nann,NA\nbob,1\n",
+        "name,\nann,NA\nbob,1\n",
         "Report,Sales\nDate,Jan\n\nname,score\nann,2\nbob,1\n",
         "Run 7,Sample A, May 4\nname,score\nann,2\nbob,1\n",
     ],
@@ -220,3 +221,14 @@ def test_neither_rescue_nor_retry_makes_a_row_of_a_total_or_an_underline():
     got = read(text, schema, "csv", bad_rows="rescue")
     assert (got.column("region"), got.rejected) == (["a", "b"], [(2, None), (5, None)])
     assert read(text, schema, "csv", kept=got.kept(), bad_rows="rescue").rows == []
+
+
+def test_a_reject_that_a_new_trailer_matches_loads_by_its_remedy(feed):
+    feed.set("source.file.format = csv", "source.schema = infer")
+    feed.write("a.csv", "name,id,note\nAnn,1,x\nEd,2\nBo,3,x\nE\n")
+    feed.write("b.csv", "name,id,note\nCy,4,x\nEve,5\nDi,6,x\nEnd,0,x\n")
+    feed.run()
+    feed.set("source.file.csv { ragged = allow, trailer = E }").retry()
+    assert sorted(feed.ids()) == [0, 1, 2, 3, 4, 6]
+    feed.rebuild()
+    assert sorted(feed.ids()) == [1, 2, 3, 4, 5, 6]

@@ -280,7 +280,7 @@ class _Head:
         if self._options.has_only_rows:
             return 0
         count = self._rows_above_full_header(rows) or self._rows_above_typed_table(rows)
-        if not count or self._is_data(rows[count]):
+        if not count or self._is_data(rows[count], rows[count + 1 : count + 1 + _SAMPLED_ROWS]):
             return 0
         first = rows[0]
         is_as_full = len(first.cells) == len(rows[count].cells) == first.filled
@@ -292,8 +292,12 @@ class _Head:
             )
         return count
 
-    def _is_data(self, row: _Row) -> bool:
-        """Whether a row of words fits fields of which some take no words."""
+    def _is_data(self, row: _Row, below: list[_Row]) -> bool:
+        """Whether a row of words has only nulls where numbers and dates belong."""
+        values = [self._without_missing(one.cells) for one in below]
+        heads_with_nulls = heads_typed_columns(row.cells, values)
+        if heads_with_nulls and not heads_typed_columns(self._without_missing(row.cells), values):
+            return True
         fields = self._names.in_file if self._names else []
         has_types = any(field.type != STRING for field in fields)
         return has_types and is_all_text(row.cells) and bool(self._loading([row], None))
