@@ -82,7 +82,7 @@ def record_inferred(table: Table, schema: Struct) -> None:
 
 
 def _lasting_names(table: Table) -> dict[Path, _Entry]:
-    """For each column's path, what the column is known by even after a rename."""
+    """Maps each column's path to what the column is known by even after a rename."""
     info = table.info()
     if info.physical_names is not None:
         return dict(info.physical_names)

@@ -38,7 +38,7 @@ _OLD_TAR = re.compile(rb"[^\0].{147}[ 0-7]{6}[ 0-7\0][ \0]", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Entry:
+class ArchiveEntry:
     """A member that is no folder."""
 
     path: str
@@ -62,7 +62,7 @@ def is_document(archive: zipfile.ZipFile) -> bool:
     return not _DOCUMENT_PARTS.isdisjoint(archive.namelist())
 
 
-def zip_entries(archive: zipfile.ZipFile) -> Iterator[Entry]:
+def zip_entries(archive: zipfile.ZipFile) -> Iterator[ArchiveEntry]:
     # zipfile reads the last index that it finds, and passes over all that this does not list.
     if min((one.header_offset for one in archive.infolist()), default=archive.start_dir) > 0:
         raise BrokenPacking(
@@ -72,7 +72,9 @@ def zip_entries(archive: zipfile.ZipFile) -> Iterator[Entry]:
         path = _path_in_zip(one)
         if not path.endswith("/"):
             is_link = stat.S_ISLNK(one.external_attr >> 16)
-            yield Entry(path, one.file_size, None if is_link else partial(_opened, archive, one))
+            yield ArchiveEntry(
+                path, one.file_size, None if is_link else partial(_opened, archive, one)
+            )
 
 
 def is_old_tar(start: bytes) -> bool:
@@ -83,8 +85,8 @@ def is_old_tar(start: bytes) -> bool:
     return False
 
 
-def tar_entries(source: Readable) -> Iterator[Entry]:
-    """Each must be read before the next is asked for."""
+def tar_entries(source: Readable) -> Iterator[ArchiveEntry]:
+    """Yields a tar's members. Each must be read before the next is asked for."""
     metered = _Metered(source)
     archive: Any = None
     while True:
@@ -105,7 +107,7 @@ def tar_entries(source: Readable) -> Iterator[Entry]:
             raise BrokenPacking(_LONG_HEADER)
         if not entry.isdir() and entry.type != b"V":  # That is the label of the volume.
             opener = partial(_extracted, archive, entry) if entry.isfile() else None
-            yield Entry(entry.name, entry.size, opener)
+            yield ArchiveEntry(entry.name, entry.size, opener)
     # Reading to the end also has the checksum of a layer around it checked.
     if any(block.strip(b"\0") for block in raw_blocks(archive.fileobj)):
         raise BrokenPacking("it is several tar archives joined into one; upload each by itself")

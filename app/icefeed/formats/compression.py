@@ -132,7 +132,7 @@ def _members(
 
 
 def _of_archive(
-    entries: Iterator[archives.Entry],
+    entries: Iterator[archives.ArchiveEntry],
     format_: str,
     rules: MemberRules,
     outer: str | None,

@@ -36,6 +36,8 @@ _LINES_THAT_PROVE = 10
 
 
 class Cutter:
+    """Cuts a line into the fields of fixed width."""
+
     def __init__(self, widths: Sequence[int], unit: str | None, encoding: str | None) -> None:
         """Without a `unit`, it counts characters, and refuses a line that speaks against that."""
         self.spans = list(pairwise(accumulate(widths, initial=0)))
@@ -72,7 +74,7 @@ class Cutter:
         return len(self._encoded(text)) if self._unit == "bytes" else len(text)
 
     def _encoded(self, text: str) -> bytes:
-        """Without the byte order mark that some encodings put first."""
+        """Encodes the text, without the byte order mark that some encodings put first."""
         return text.encode(self._encoding, "replace").removeprefix("".encode(self._encoding))
 
     def _by_bytes(self, data: bytes, errors: str = "strict") -> list[str | None]:

@@ -28,7 +28,7 @@ def hidden_member(stream: Readable, exclude: tuple[str, ...], layers: int = 0) -
     return None
 
 
-def _of_zip(source: Peeked, layers: int) -> Iterator[archives.Entry]:
+def _of_zip(source: Peeked, layers: int) -> Iterator[archives.ArchiveEntry]:
     with seekable(source, layers == 0) as file:
         archive = archives.open_zip(file)
         if not archives.is_document(archive):

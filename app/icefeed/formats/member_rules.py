@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.archives import MOST_INDEX_BYTES, MOST_MEMBERS, TOO_MANY_MEMBERS, Entry
+from icefeed.formats.archives import MOST_INDEX_BYTES, MOST_MEMBERS, TOO_MANY_MEMBERS, ArchiveEntry
 from icefeed.formats.file_rules import excluder, is_hidden, table_at
 from icefeed.formats.litter import litter_of
 from icefeed.formats.plan import Findings
@@ -23,7 +23,7 @@ _MOST_NAMED = 5
 _excluder = lru_cache(64)(excluder)
 
 
-def why_passed_over(entry: Entry, exclude: tuple[str, ...]) -> str | None:
+def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> str | None:
     """Returns the kind of note for a member that does not load."""
     path = _plain(entry.path)
     if is_excluded(path, exclude):
@@ -55,7 +55,7 @@ class MemberRules:
         self._examples: dict[str, list[str]] = defaultdict(list)
         self._name_bytes = 0
 
-    def takes(self, entry: Entry, name: str) -> bool:
+    def takes(self, entry: ArchiveEntry, name: str) -> bool:
         """`name` is the member's path, after that of any archive that it lies in."""
         self._name_bytes += len(name)
         if (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from icefeed.commands.rebuild.drafts import Drafts, Shape
-from icefeed.commands.rebuild.files import Reading, RebuildFiles
+from icefeed.commands.rebuild.files import RebuildFiles, Rereading
 from icefeed.commands.rebuild.shape import Reshaper, changes_to
 from icefeed.commands.retry import Retrier
 from icefeed.discovery.existing import check_adoption
@@ -35,7 +35,7 @@ class Rebuilt(Result):
 
 
 class Rebuilder:
-    """With `is_whole`, the user has said that the rows which no file brings are to go."""
+    """Plans and stages a rebuild. With `is_whole`, the rows that no file brings are to go."""
 
     def __init__(self, feed: OpenFeed, is_whole: bool = False) -> None:
         self._feed = feed
@@ -76,7 +76,7 @@ class Rebuilder:
         reading, shape = self._prepared()
         return Plan(REBUILD, reading.outcomes, stage=partial(self._stage, reading, shape))
 
-    def _prepared(self) -> tuple[Reading, Shape]:
+    def _prepared(self) -> tuple[Rereading, Shape]:
         check_adoption(self._ledger)
         self._ownership.check_other_jobs()
         reading = self._files.reading()
@@ -87,7 +87,7 @@ class Rebuilder:
 
     @contextmanager
     def _stage(
-        self, reading: Reading, shape: Shape, batch: int, now_micros: int
+        self, reading: Rereading, shape: Shape, batch: int, now_micros: int
     ) -> Iterator[StagedRows]:
         feed = self._feed
         feed.tables.migrate()
@@ -114,7 +114,7 @@ class Rebuilder:
         yield staged
 
     def _check_no_kept_row_goes(
-        self, reading: Reading, results: Sequence[FileResult], draft: Table
+        self, reading: Rereading, results: Sequence[FileResult], draft: Table
     ) -> None:
         """Under `delete_missing`, a key whose record is rejected keeps its row."""
         has_rejects = any(result.rows_rejected for result in results)

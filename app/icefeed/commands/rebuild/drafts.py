@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from icefeed import hooks
-from icefeed.commands.rebuild.replay import Step
+from icefeed.commands.rebuild.replay import ReplayStep
 from icefeed.config.settings import DELETES
 from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
@@ -73,7 +73,7 @@ class Drafts:
         self._with_rejects: list[SourceFile] = []
 
     def load(
-        self, step: Step, copies: Mapping[SourceFile, SourceFile], batch: int, now_micros: int
+        self, step: ReplayStep, copies: Mapping[SourceFile, SourceFile], batch: int, now_micros: int
     ) -> list[FileResult]:
         """Adds the step's rows to the drafts, and returns what became of its files."""
         self._forget_rejects_before(step.files)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from icefeed.commands.rebuild.replay import Replay, Step
+from icefeed.commands.rebuild.replay import Replay, ReplayStep
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.folder import is_in
 from icefeed.errors import IcefeedError
@@ -22,11 +22,11 @@ _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Reading:
+class Rereading:
     """What a rebuild reads, and what it then records."""
 
     replay: Replay
-    steps: list[Step]
+    steps: list[ReplayStep]
     copies: Mapping[SourceFile, SourceFile]
     """Where each file's content is now."""
     outcomes: Callable[[list[FileResult]], Outcomes]
@@ -37,7 +37,7 @@ class Reading:
 
 
 class RebuildFiles:
-    """With `is_whole`, a history may lose the snapshots that their producer has written again."""
+    """Finds a rebuild's files. With `is_whole`, it does without snapshots that were rewritten."""
 
     def __init__(self, feed: OpenFeed, is_whole: bool) -> None:
         self._feed = feed
@@ -45,7 +45,7 @@ class RebuildFiles:
         self._ledger = feed.ledger
         self._is_whole = is_whole
 
-    def reading(self) -> Reading:
+    def reading(self) -> Rereading:
         """Returns the files that the table stands on, or those that are to replace them."""
         replay = Replay(self._settings, self._ledger)
         if replay.mixes_snapshots:
@@ -80,7 +80,7 @@ class RebuildFiles:
         if changed := replay.changed_among(results):
             raise self._gone(changed)
 
-    def _of_replay(self, replay: Replay, found: dict[SourceFile, SourceFile]) -> Reading:
+    def _of_replay(self, replay: Replay, found: dict[SourceFile, SourceFile]) -> Rereading:
         gone = [entry for entry in replay.versions if entry.file not in found]
         successors = self._successors(gone)
         # A file that had no rows, which after_load may well have deleted, is not missed.
@@ -113,7 +113,7 @@ class RebuildFiles:
             rows += superseding([result for result in results if result.file in new], replaced)
             return Outcomes(rows, results, self._state_after(steps, results), is_owed=True)
 
-        return Reading(replay, steps, copies, outcomes)
+        return Rereading(replay, steps, copies, outcomes)
 
     def _successors(self, gone: Sequence[Entry]) -> dict[SourceFile, SourceFile]:
         """The new content at their paths, where the config has that replace their rows."""
@@ -125,7 +125,9 @@ class RebuildFiles:
         by_url = {file.url: file for file in present if file in new or file.url in unresolved}
         return {entry.file: by_url[entry.file.url] for entry in gone if entry.file.url in by_url}
 
-    def _of_newest_snapshot(self, replay: Replay, may_have_loaded: bool = False) -> Reading | None:
+    def _of_newest_snapshot(
+        self, replay: Replay, may_have_loaded: bool = False
+    ) -> Rereading | None:
         """Reads the newest snapshot in the source, in place of all that the table stands on."""
         feed, layout = self._feed, self._feed.source.selection.layout
         if not (layout and replay.keeps_only_newest):
@@ -152,7 +154,7 @@ class RebuildFiles:
             return replace(landing, state=state)
 
         copies = {file: file for file in plan.files}
-        return Reading(replay, [Step(list(plan.files), plan.time_micros)], copies, outcomes)
+        return Rereading(replay, [ReplayStep(list(plan.files), plan.time_micros)], copies, outcomes)
 
     def _check_paths(self, files: Sequence[SourceFile]) -> None:
         """Raises if a folder that has filled a column is no longer below the source's path."""
@@ -196,7 +198,7 @@ class RebuildFiles:
         state = self._feed.recorder.state()
         return replace(state, accepted=Accepted(state.accepted.batch))
 
-    def _state_after(self, steps: Sequence[Step], results: Sequence[FileResult]) -> State:
+    def _state_after(self, steps: Sequence[ReplayStep], results: Sequence[FileResult]) -> State:
         """The next snapshot is measured against the rows that the newest one has now."""
         state = self._state()
         newest = state.newest_delivery

@@ -23,7 +23,7 @@ _Identity = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Step:
+class ReplayStep:
     """Files that load together."""
 
     files: list[SourceFile]
@@ -57,7 +57,7 @@ class Replay:
 
     @property
     def versions(self) -> list[Entry]:
-        """One load of each version."""
+        """Returns one load of each version."""
         return list({load.file.identity: load for load in self.loads}.values())
 
     @property
@@ -102,10 +102,10 @@ class Replay:
                 changed.append(entry)
         return changed
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ReplayStep]:
         """Groups the files so that they give what their batches gave."""
         if self.keeps_only_newest and self.loads:
-            return [Step([load.file for load in self.loads], self._newest_time())]
+            return [ReplayStep([load.file for load in self.loads], self._newest_time())]
         if self._needs_old_snapshots or self._is_merge_of_deliveries:
             return list(self._deliveries())
         return list(self._in_bulk())
@@ -143,7 +143,7 @@ class Replay:
     def _is_merge_of_deliveries(self) -> bool:
         return self._settings.destination.is_keyed and self._settings.has_deliveries
 
-    def _in_bulk(self) -> Iterator[Step]:
+    def _in_bulk(self) -> Iterator[ReplayStep]:
         """Fills each step like a batch."""
         limits = self._settings.source.file
         for run in self._runs():
@@ -155,11 +155,11 @@ class Replay:
                     taken.append(files.popleft())
                 yield replace(run, files=taken)
 
-    def _runs(self) -> list[Step]:
+    def _runs(self) -> list[ReplayStep]:
         """Splits the loads where a merge, which applies files by their times, needs that."""
         if not self._settings.destination.is_keyed:
-            return [Step([load.file for load in self.loads])]
-        runs: list[Step] = []
+            return [ReplayStep([load.file for load in self.loads])]
+        runs: list[ReplayStep] = []
         seen: set[_Identity] = set()
         # A batch's records are folded first, and only then held against the stored row.
         is_by_batch = bool(self._settings.destination.update_when)
@@ -175,21 +175,21 @@ class Replay:
                 or micros != runs[-1].time_micros
                 or (is_by_batch and load.batch != previous.batch)
             ):
-                runs.append(Step([], micros))
+                runs.append(ReplayStep([], micros))
                 seen.clear()
             runs[-1].files.append(file)
             seen.add(file.identity)
             previous = load
         return runs
 
-    def _deliveries(self) -> Iterator[Step]:
+    def _deliveries(self) -> Iterator[ReplayStep]:
         times = self._times
         for batch, loads in groupby(self.loads, lambda load: load.batch):
             files = [load.file for load in loads]
             if batch in times:
-                yield Step(files, times[batch])
+                yield ReplayStep(files, times[batch])
             elif not self._settings.source.delivery.is_of_folders:
-                yield from (Step([file], file.modified_micros) for file in files)
+                yield from (ReplayStep([file], file.modified_micros) for file in files)
             elif self._needs_old_snapshots:
                 raise IcefeedError(
                     f"{files[0].url} did not load as part of a snapshot, so its place among the "
@@ -197,7 +197,7 @@ class Replay:
                     "destination.table."
                 )
             else:
-                yield Step(files)
+                yield ReplayStep(files)
 
     def _newest_time(self) -> int:
         last = self.loads[-1]

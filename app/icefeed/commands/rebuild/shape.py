@@ -114,7 +114,7 @@ class Reshaper:
         return Struct((*self._with(self._configured, schema).fields, *waiting))
 
     def _with_new_names(self, schema: Struct) -> Struct:
-        """For a config that now reads the files in another way, as with a header or a delimiter."""
+        """Adds the sample's fields, since the config now finds other names, as with a header."""
         sampled = self._retyper.sampled
         if all(field.awaited for field in sampled.fields):
             raise IcefeedError(

@@ -38,7 +38,7 @@ _LAST_ADDED = -1
 
 
 class _MemoryCatalog:
-    """As much of a catalog as one table needs, whose metadata is never written."""
+    """Stands in for the catalog of one table, and keeps its metadata in memory."""
 
     def __init__(self, original: Handle, metadata: TableMetadata) -> None:
         self._original = original

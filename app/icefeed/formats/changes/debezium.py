@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from icefeed.formats.changes import connect
-from icefeed.formats.changes.orders import FINER_PLACE, INCOMPLETE, PLACE, Orders, Origin, millis
+from icefeed.formats.changes.orders import (
+    FINER_PLACE,
+    INCOMPLETE,
+    PLACE,
+    Orders,
+    Provenance,
+    millis,
+)
 from icefeed.formats.changes.placeholders import is_placeholder, placeholder_for
 from icefeed.formats.changes.tables import OneTable
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings
@@ -48,7 +55,7 @@ class Tombstone(BadRow):
 class _Event(NamedTuple):
     op: str
     row: Any
-    origin: Origin
+    origin: Provenance
 
 
 def is_event(names: set[str]) -> bool:
@@ -210,7 +217,7 @@ def _enveloped(event: dict[str, Any]) -> _Event:
     if isinstance(transaction := event.get("transaction"), dict):
         source = source | {"total_order": transaction.get("total_order")}
     row = event.get("before" if op == "d" else "after")
-    return _Event(op, row, Origin(source, millis(event), op == "r"))
+    return _Event(op, row, Provenance(source, millis(event), op == "r"))
 
 
 def _flattened(event: dict[str, Any]) -> _Event:
@@ -225,7 +232,7 @@ def _flattened(event: dict[str, Any]) -> _Event:
     source = {name: row[f"__{name}"] for name in _STORED_AND_READ if f"__{name}" in row}
     source |= {name.removeprefix("source_"): v for name, v in added.items() if name not in _SENT}
     is_snapshot = op == "r" or str(source.get("snapshot") or "false").lower() != "false"
-    return _Event(op, row, Origin(source, millis(added), is_snapshot))
+    return _Event(op, row, Provenance(source, millis(added), is_snapshot))
 
 
 def _why_no_row(op: str, row: Any) -> str:

@@ -50,7 +50,7 @@ _REMEMBERED_KEYS = 50_000
 _FINER_TIMES = (("ts_us", 1000), ("ts_ns", 1_000_000))
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """What an event says of where it came from."""
 
     source: Mapping[str, Any]
@@ -82,7 +82,7 @@ class Orders:
         self._seen_before: dict[Any, _Seen] = {}
         self._latest = ""
 
-    def of(self, origin: Origin, key: Any, line: int, kafka: Mapping[str, Any]) -> str:
+    def of(self, origin: Provenance, key: Any, line: int, kafka: Mapping[str, Any]) -> str:
         """Returns an event's order. `kafka` is the record around it, if that has its offset."""
         source = origin.source
         place = _words(source, PLACE)
@@ -110,7 +110,7 @@ class Orders:
         """Returns an order just after those so far, for a record that tells nothing of its own."""
         return f"{self._latest} {sortable(line)}" if self._latest else None
 
-    def _lead(self, origin: Origin, made: Any, line: int, kafka: Mapping[str, Any]) -> str:
+    def _lead(self, origin: Provenance, made: Any, line: int, kafka: Mapping[str, Any]) -> str:
         if position := _position(origin.source, made):
             return BY_POSITION + position + (SNAPSHOT if origin.is_snapshot else " .")
         if kafka.get("offset") is not None and kafka.get("partition") is not None:

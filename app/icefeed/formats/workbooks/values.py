@@ -79,7 +79,7 @@ class EarlyDays(Enum):
 
 
 @dataclass(frozen=True)
-class Calendar:
+class DateSystem:
     """A workbook's way to count days."""
 
     day_zero: date

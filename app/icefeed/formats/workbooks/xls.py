@@ -13,7 +13,7 @@ from icefeed.formats.workbooks.values import (
     DAY_ZERO_OF_1904,
     NOT_COMPUTED,
     USUAL_DAY_ZERO,
-    Calendar,
+    DateSystem,
     EarlyDays,
     Shows,
     Value,
@@ -55,7 +55,7 @@ class XlsBook:
         self.day_zero = DAY_ZERO_OF_1904 if self._book.datemode else USUAL_DAY_ZERO
         is_libreoffice = self._book.user_name == _LIBREOFFICE
         early_days = EarlyDays.LIBREOFFICE if is_libreoffice else EarlyDays.EXCEL
-        self._calendar = Calendar(self.day_zero, early_days)
+        self._calendar = DateSystem(self.day_zero, early_days)
         self._styles = [self._shown_by(style.format_key) for style in self._book.xf_list]
         # Only a formula gives empty text, and xlwt stores that as the result of every formula.
         self._empty_text = NOT_COMPUTED if _XLWT in content else None

@@ -25,7 +25,7 @@ from icefeed.formats.workbooks.values import (
     DAY_ZERO_OF_1904,
     NOT_COMPUTED,
     USUAL_DAY_ZERO,
-    Calendar,
+    DateSystem,
     EarlyDays,
     Shows,
     Value,
@@ -75,7 +75,7 @@ class XlsxBook:
         is_1904 = settings.get("workbookPr", {}).get("date1904") in _TRUE
         self.day_zero = DAY_ZERO_OF_1904 if is_1904 else USUAL_DAY_ZERO
         program = settings.get("fileVersion", {}).get("appName", "")
-        self._calendar = Calendar(self.day_zero, _EARLY_DAYS.get(program, EarlyDays.MIXED))
+        self._calendar = DateSystem(self.day_zero, _EARLY_DAYS.get(program, EarlyDays.MIXED))
         calculation = settings.get("calcPr", {})
         self._awaits_calculation = (
             calculation.get("fullCalcOnLoad") in _TRUE

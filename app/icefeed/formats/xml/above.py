@@ -14,7 +14,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 from icefeed.formats.plan import Record
 from icefeed.formats.xml.events import parsed
-from icefeed.formats.xml.names import Names, local_name
+from icefeed.formats.xml.names import ElementNames, local_name
 from icefeed.formats.xml.values import Values
 from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import folded
@@ -68,7 +68,7 @@ class Gathered:
             self.values += other.values
 
     def text(self, source: str) -> bytes:
-        """Of namesakes, it has those with the best right to the name."""
+        """Returns the value as XML. Of namesakes, it has those with the best right to the name."""
         best = min((lead.ranks for lead, _ in self.values), default=())
         chosen = [(lead, text) for lead, text in self.values if lead.ranks == best]
         start = f"<value from={quoteattr(source)}".encode()
@@ -118,7 +118,7 @@ class WaitingRows:
 
 
 def values_above(
-    text: bytes, sources: Sequence[str], names: Names, values: Values
+    text: bytes, sources: Sequence[str], names: ElementNames, values: Values
 ) -> dict[str, Any]:
     """Returns the values by their `from`. `text` is what follows the separator in a record."""
     stored = {one.get("from"): one for one in parsed(b"<values>%s</values>" % text)}

@@ -174,7 +174,7 @@ class Place:
         """Whether it has been met with only children, which may be markup."""
 
 
-class Names:
+class ElementNames:
     """Learns the places of one file."""
 
     def __init__(self, wanted: Wanted) -> None:

@@ -9,7 +9,7 @@ from icefeed.formats.compression import Member
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.xml import events
 from icefeed.formats.xml.above import SEPARATOR, WaitingRows, values_above
-from icefeed.formats.xml.names import ABOVE, Names, Wanted
+from icefeed.formats.xml.names import ABOVE, ElementNames, Wanted
 from icefeed.formats.xml.rows import Row, RowFinder
 from icefeed.formats.xml.values import Values
 from icefeed.schema.text import BadRow
@@ -34,7 +34,7 @@ class XmlReader:
         most_steps: int | None = None,
     ) -> Iterator[Chunk]:
         """With `most_steps`, only the start of the file is read."""
-        names = Names(self._wanted)
+        names = ElementNames(self._wanted)
         with ExitStack() as files:
             waiting = WaitingRows(self._sources, files) if self._sources else None
             finder = RowFinder(self._options.row_tag or "", self._sources, waiting)
@@ -52,18 +52,18 @@ class XmlReader:
     def again(
         self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
     ) -> Chunk:
-        names = Names(self._wanted)
+        names = ElementNames(self._wanted)
         names.learn(detected.get("names", []))
         return self._chunk(list(map(_parsed, records)), names)
 
-    def _chunk(self, rows: list[Row], names: Names) -> Chunk:
+    def _chunk(self, rows: list[Row], names: ElementNames) -> Chunk:
         chunk = self._converted(rows, names)
         while names.has_changed:  # A later row has shown what a name in an earlier one means.
             chunk = self._converted(rows, names)
         names.chunk += 1
         return chunk
 
-    def _converted(self, rows: list[Row], names: Names) -> Chunk:
+    def _converted(self, rows: list[Row], names: ElementNames) -> Chunk:
         names.has_changed = False
         values = Values(names, self._has_schema)
         above: dict[bytes, dict[str, Any]] = {}

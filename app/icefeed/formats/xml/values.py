@@ -5,7 +5,7 @@ from typing import Any
 from icefeed.formats.plan import MOST_COLUMNS
 from icefeed.formats.xml.events import XML_NAMESPACE
 from icefeed.formats.xml.names import (
-    Names,
+    ElementNames,
     Place,
     attribute_name,
     element_name,
@@ -71,7 +71,7 @@ _MARKUP = _BLOCKS | frozenset(
 
 
 class Values:
-    def __init__(self, names: Names, has_schema: bool) -> None:
+    def __init__(self, names: ElementNames, has_schema: bool) -> None:
         self._names = names
         self._has_schema = has_schema
 

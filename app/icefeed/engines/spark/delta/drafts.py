@@ -50,7 +50,7 @@ class DraftFolders:
 
 
 class DeltaDraft:
-    """Its replacement conflicts with every write to the original since the draft was started."""
+    """A draft on storage. Its commit conflicts with any write to the original since its start."""
 
     def __init__(
         self, original: DeltaTable, draft: DeltaTable, folders: DraftFolders, folder: str
