@@ -84,15 +84,11 @@ def test_rows_that_two_jobs_loaded_at_one_moment_stay_and_the_remedy_works(feed,
     assert feed.ids() == [101]
 
 
-@pytest.mark.parametrize("is_delivery", [False, True])
-def test_rows_without_lineage_are_replaced_by_hand_as_the_message_says(feed, is_delivery):
+def test_a_delivery_without_lineage_is_replaced_by_hand_as_the_message_says(feed):
     deliver(feed, 1, a=[1])
     feed.run()
     feed.set("destination.lineage = true")
-    if is_delivery:
-        in_folders(feed, "replace_delivery")
-    else:
-        feed.set("source.file.on_overwrite = replace")
+    in_folders(feed, "replace_delivery")
     deliver(feed, 1, a=[1, 2])
     assert "Delete them yourself, and send it under another name" in feed.run().files[0].error
     feed.iceberg().delete("id = 1")

@@ -78,8 +78,10 @@ def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     inferred.schema = all_exact(without_clashes(decided_struct(fields)))
     misfits: Misfits = {}
     for _ in range(_MOST_TRIES):
-        inferred.rejects = _rejects(sample, stores, replace(plan, schema=inferred.schema))
-        schema = _after_trial(inferred, sample.own_schema, misfits, plan.policy.names_zone)
+        rows, inferred.rejects = _trial(sample, stores, replace(plan, schema=inferred.schema))
+        # Types that the files state give way if not a single row would load with them.
+        stated = sample.own_schema if rows or plan.options.changes else Struct(())
+        schema = _after_trial(inferred, stated, misfits, plan.policy.names_zone)
         if schema == inferred.schema:
             break
         inferred.schema = schema
@@ -166,29 +168,37 @@ def _format_of(values: list[str], order: str) -> str:
     return date + ("[ h:mm[:ss] a]" if is_half_day else "[ HH:mm[:ss[.SSS]]]")
 
 
-def _rejects(sample: Sample, stores: Stores, plan: ReadPlan) -> list[Reject]:
-    """The sample is loaded for a trial, since a type is only right if the reader agrees."""
+def _trial(sample: Sample, stores: Stores, plan: ReadPlan) -> tuple[int, list[Reject]]:
+    """Loads the sample, since a type is only right if the reader agrees.
+
+    Returns the number of good rows, and the rejects.
+    """
     plan = replace(plan, policy=Policy(missing_fields="allow"), extra_fields=())
+    rows = 0
     rejects: list[Reject] = []
     for file in sample.files:
         try:
-            read = partial(_first_rejects, file, stores, plan, sample.records_each)
-            rejects += read_apart(plan.options.format, read)
+            read = partial(_first_rows, file, stores, plan, sample.records_each)
+            own_rows, own_rejects = read_apart(plan.options.format, read)
         except (BrokenFile, FileGone):
             continue  # The load records it.
-    return rejects
+        rows += own_rows
+        rejects += own_rejects
+    return rows, rejects
 
 
-def _first_rejects(
-    file: SourceFile, stores: Stores, plan: ReadPlan, most_rows: int
-) -> list[Reject]:
-    rows, rejects = 0, []
+def _first_rows(
+    file: SourceFile, stores: Stores, plan: ReadPlan, most_records: int
+) -> tuple[int, list[Reject]]:
+    rows = 0
+    rejects = []
     with stores(file.url).open(file) as stream:
         for part in Reader(plan).parts(Piece(file), stream, Findings()):
+            rows += part.rows.num_rows
             rejects += part.rejects
-            if (rows := rows + part.rows.num_rows + len(part.rejects)) >= most_rows:
+            if rows + len(rejects) >= most_records:
                 break
-    return rejects
+    return rows, rejects
 
 
 def _after_trial(inferred: Inferred, stated: Struct, misfits: Misfits, names_zone: bool) -> Struct:
