@@ -165,21 +165,24 @@ def test_partial_keeps_the_columns_that_dms_did_not_find_in_the_log(feed):
     assert feed.by_id("note", "n") == {1: ("a", 6)}
 
 
-@pytest.mark.long
 def test_a_soft_delete_keeps_the_values_that_debezium_sends_as_zeros(feed):
-    following(feed, "debezium", "destination.soft_delete = true")
+    note = "{ name: note, type: string, required: true, one_of: [a, b] }"
+    schema = f"source.schema = [{{ name: id, type: int }}, {note}]"
+    following(feed, "debezium", "destination.soft_delete = true", schema)
     feed.write(
         "1",
         lines(
             event("c", 1, id=1, note="a"),
             event("c", 1, id=2, note="b"),
             event("d", 2, id=2, note=""),
+            event("d", 4, id=3, note=""),
         ),
     )
+    assert feed.run().rows_rejected == 1
+    feed.write("2", lines(event("d", 3, id=1, note=""), event("c", 3, id=3, note="a")))
     feed.run()
-    feed.write("2", lines(event("d", 3, id=1, note="")))
-    feed.run()
-    assert feed.by_id("note", "_Deleted") == {1: ("a", True), 2: ("b", True)}
+    feed.retry()
+    assert feed.by_id("note", "_Deleted") == {1: ("a", True), 2: ("b", True), 3: ("a", True)}
 
 
 @pytest.mark.long

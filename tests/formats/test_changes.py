@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import fastavro
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -147,7 +148,7 @@ def test_dms_files_with_names_for_their_columns(preview, format_):
     assert rows == [
         {"_change_op": "I", "id": 1, "op": "a", "new": None},
         {"_change_op": "U", "id": 1, "op": "x", "new": 5},
-        {"_change_op": "D", "id": 2, "op": "y", "new": 6},
+        {"_change_op": "D", "id": 2, "op": None, "new": None},
     ]
 
 
@@ -363,7 +364,7 @@ def test_a_row_may_move_between_the_partitions_of_a_table(preview):
     moves = [("orders_eu", "c"), ("orders_eu", "d"), ("orders_us", "c")]
     events = lines(*(of_table(table, op, id=1, note="a") for table, op in moves))
     found = preview("debezium", "json", {"a": events}, ID_AND_NOTE)
-    assert in_order(found) == [("I", 1, "a"), ("D", 1, "a"), ("I", 1, "a")]
+    assert in_order(found) == [("I", 1, "a"), ("D", 1, None), ("I", 1, "a")]
 
 
 def test_an_endless_time_is_rejected(preview):
@@ -434,7 +435,7 @@ def test_flattened_debezium(preview, format_):
     ]
     text = "id,__own,__deleted,__source_ts_ms\n1,b,true,10\n1,a,false,9\n"
     content = {"csv": text, "json": lines(*rows), "parquet": parquet(rows)}[format_]
-    assert in_order(preview("debezium", format_, {"a": content})) == [("U", 1, "a"), ("D", 1, "b")]
+    assert in_order(preview("debezium", format_, {"a": content})) == [("U", 1, "a"), ("D", 1, None)]
 
 
 def test_the_folders_of_a_sink_fill_no_column(preview, tmp_path):
@@ -447,3 +448,95 @@ def test_the_folders_of_a_sink_fill_no_column(preview, tmp_path):
 def test_other_records_fail_with_the_way_on(preview):
     (file,) = preview("debezium", "json", {"a": lines({"id": 1})}, ID_AND_NOTE).files
     assert "use destination.mode = upsert" in file.error
+
+
+STRICT = """source.schema = [
+  { name: id, type: int, min: 1 }
+  { name: note, type: string, required: true, one_of: [a, b] }
+  { name: n, type: int, min: 1 }
+]"""
+
+
+def faults(found):
+    return [(reject["line"], reject["code"]) for reject in found.rejects.to_pylist()]
+
+
+@pytest.mark.parametrize("bad_rows", ["reject", "rescue"])
+@pytest.mark.parametrize("stray", ["", "X,9,a,1\n"])
+def test_a_delete_of_dms_needs_only_its_key(preview, stray, bad_rows):
+    text = "D,1,,\nD,2,z,0\nD,3,a,x\nU,4,,1\nU,5,a,1\nD,0,a,1\nD,,a,1\n" + stray
+    found = preview("dms", "csv", {f"{CHANGES}.csv": text}, STRICT, f"source.bad_rows = {bad_rows}")
+    assert [row[:4] for row in in_order(found) if row[0] == "D"] == [
+        ("D", id_, None, None) for id_ in (1, 2, 3)
+    ]
+    assert [line for line, _ in faults(found)][:3] == [4, 6, 7]
+
+
+def test_a_delete_of_debezium_needs_only_its_key_and_its_order(preview):
+    events = lines(
+        event("d", 1, key=1, note="", n=0, price="1500", at={"t": 7}, more=0),
+        event("d", 2, key=2, note="", n="", at={"t": "soon"}),
+        event("u", 3, key=3, note="", n=1, at={"t": 7}),
+    )
+    schema = """source.schema = [
+      { name: id, type: int, from: key }
+      { name: note, type: string, required: true, one_of: [a, b] }
+      { name: n, type: int, min: 1 }
+      { name: price, type: "decimal(9,2)" }
+      { name: at, type: struct, properties: [{ name: t, type: int }] }
+    ]"""
+    settings = (schema, "source.new_fields = reject", "destination.order_by = at.t")
+    found = preview("debezium", "json", {"a.json": events}, *settings)
+    assert [(row["id"], row["at"]) for row in found.rows.to_pylist()] == [(1, {"t": 7})]
+    assert faults(found) == [(2, "bad_value"), (3, "one_of")]
+
+
+def with_computed_key(rows):
+    return rows.set_column(0, "id", pc.add(rows["id"], rows["n"]))
+
+
+def test_a_transform_gets_a_deletes_values_though_they_break_rules(preview):
+    events = lines(event("d", 1, id=5, note=None, n=-2), event("u", 2, id=6, note="a", n=-2))
+    function = f'transform.python = "{__name__}:with_computed_key"'
+    found = preview("debezium", "json", {"a.json": events}, STRICT, function)
+    assert [(row["id"], row["note"]) for row in found.rows.to_pylist()] == [(3, None)]
+    assert faults(found) == [(2, "min")]
+
+
+def test_a_soft_delete_of_dms_may_lack_values_and_stores_no_bad_one(preview):
+    files = {f"{CHANGES}.csv": "D,1,,\nD,2,a,5\nD,3,z,5\n"}
+    found = preview("dms", "csv", files, STRICT, "destination.soft_delete = true")
+    assert [row[:4] for row in in_order(found)] == [("D", 1, None, None), ("D", 2, "a", 5)]
+    assert faults(found) == [(3, "one_of")]
+
+
+@pytest.mark.parametrize("format_", ["csv", "parquet"])
+def test_a_loads_own_column_op_is_no_operation(preview, format_):
+    rows = [{"id": 1, "Op": "D"}, {"id": 2, "Op": "x"}]
+    load = parquet(rows) if format_ == "parquet" else "id,Op\n1,D\n2,x\n"
+    found = preview("dms", format_, {f"{LOAD}.{format_}": load})
+    assert in_order(found) == [("I", 1, "D"), ("I", 2, "x")]
+
+
+def test_a_load_deletes_nothing_by_a_first_column_op(preview):
+    found = preview("dms", "csv", {f"{LOAD}.csv": "Op,id\nD,1\nI,2\n"})
+    assert in_order(found) == [("I", 2)]
+    assert "IncludeOpForFullLoad" in found.rejects["reason"][0].as_py()
+    found = preview("dms", "csv", {f"{LOAD}.csv": "Op,Op,id\nI,D,1\n"})
+    assert in_order(found) == [("I", "D", 1)]
+
+
+def test_the_side_files_of_kafka_connect_fail_until_they_are_excluded(preview):
+    name = "shop.orders+0+0000000000"
+    files = {
+        f"{name}.json": lines(event("c", 1, id=1, note="a")),
+        f"{name}.keys.json": '{"id": 1}\n',
+        f"{name}.headers.json": "[]\n",
+        f"{name}.keys.snappy.parquet": parquet([{"id": 1}]),
+    }
+    errors = [file.error for file in preview("debezium", "json", files).files if file.error]
+    assert len(errors) == 3
+    (advice,) = {error.partition("set ")[2] for error in errors}
+    found = preview("debezium", "json", files, advice)
+    assert in_order(found) == [("I", 1, "a")]
+    assert [file.error for file in found.files] == [None]

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -222,7 +222,12 @@ class Previewer:
         schema, extra = fields_to_load(self._settings, "the table", table)
         shown = tuple(field for field in extra if field.name == CHANGE_OP.name)
         extra = tuple(field for field in extra if field not in shown)
-        return self._source.plan(Struct(shown + schema.fields), extra)
+        fields = schema.fields
+        if self._settings.source.changes:  # A delete may have null in a required field.
+            fields = tuple(
+                replace(f, required=False, demanded=f.demanded or f.required) for f in fields
+            )
+        return self._source.plan(Struct(shown + fields), extra)
 
     def _records_schema(self, engine: Engine | None) -> Struct | None:
         """As `new_fields` leaves it; None if there is no record to infer it from."""

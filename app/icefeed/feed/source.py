@@ -14,7 +14,7 @@ from icefeed.discovery.selection import Selection
 from icefeed.errors import AccessDenied
 from icefeed.extras import require
 from icefeed.formats.inference import Inferred, infer
-from icefeed.formats.plan import FormatOptions, Policy, PythonTransform, ReadPlan
+from icefeed.formats.plan import Deletes, FormatOptions, Policy, PythonTransform, ReadPlan
 from icefeed.formats.sample import Sample, take_sample
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
@@ -52,7 +52,11 @@ class Source:
         self.open_queue = open_queue
         self.zone = zone
         self.commits = Commits(self.store)
-        self.options = replace(_format_options(source.file, source.queue), changes=source.changes)
+        self.options = replace(
+            _format_options(source.file, source.queue),
+            changes=source.changes,
+            deletes=_deletes(settings) if source.changes else None,
+        )
         self._policy = Policy(
             source.new_fields,
             source.bad_rows,
@@ -138,6 +142,15 @@ class Source:
         # A table cannot remember a format, so each file's own values will have to show it.
         schema = Struct(tuple(replace(field, format=None) for field in found.schema.fields))
         return overlaid(schema, self._overlay) if self._overlay else schema
+
+
+def _deletes(settings: Settings) -> Deletes:
+    to, transform = settings.destination, settings.transform
+    return Deletes(
+        needs=(*to.keys, to.order_by) if to.order_by else to.keys,
+        are_transformed=bool(transform.where or transform.sql or transform.python),
+        are_stored=to.soft_delete and settings.source.changes == "dms",
+    )
 
 
 def _format_options(file: File, queue: QueueSettings | None) -> FormatOptions:

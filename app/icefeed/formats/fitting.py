@@ -6,12 +6,13 @@ columns, are looked at again one by one.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from icefeed.formats.changes.deletes import ChangeConformer
 from icefeed.formats.plan import CELL_FORMATS, Chunk, Findings, ReadPlan, Record, Reject
 from icefeed.schema.conform import Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
@@ -62,10 +63,13 @@ class Fitter:
         unknown = found.unknown_fields
         has_cells = plan.options.format in CELL_FORMATS
         self._grows = policy.new_fields == "add" or bool(policy.awaited)
-        self._by_columns = Conformer(
+        conformer: Callable[..., Conformer] = Conformer
+        if plan.options.deletes:
+            conformer = partial(ChangeConformer, plan.options.deletes)
+        self._by_columns = conformer(
             plan.zone, unknown, policy.new_fields != "ignore", has_cells, policy.awaited
         )
-        self._settled = Conformer(plan.zone, unknown, refuses_unknown=False)
+        self._settled = conformer(plan.zone, unknown, refuses_unknown=False)
         self._shaper = Shaper(unknown, refuses_unknown=policy.new_fields == "reject")
         self._rescuer = Rescuer(
             self._shaper, plan.zone, policy.new_fields == "rescue", policy.bad_rows == "rescue"

@@ -25,6 +25,18 @@ Detected = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Deletes:
+    """What the config does with the values of a change that deletes."""
+
+    needs: tuple[str, ...]
+    """The names of the keys and of `order_by`."""
+    are_transformed: bool
+    """Whether a transform sees the other values. It may compute the key from them."""
+    are_stored: bool
+    """Whether the table takes the other values, as it does in a soft delete of DMS."""
+
+
+@dataclass(frozen=True)
 class FormatOptions:
     """What is None is decided for each file."""
 
@@ -47,6 +59,7 @@ class FormatOptions:
     """A manifest declares the columns, so there is no title, padding or total to look for."""
     records_path: tuple[str, ...] = ()
     changes: str | None = None
+    deletes: Deletes | None = None
     pattern: str | None = None
     multiline: bool = False
     widths: tuple[int, ...] = ()

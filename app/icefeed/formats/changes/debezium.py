@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from icefeed.formats.changes import connect
+from icefeed.formats.changes.deletes import Blanker
 from icefeed.formats.changes.orders import (
     FINER_PLACE,
     INCOMPLETE,
@@ -66,11 +67,17 @@ def is_event(names: set[str]) -> bool:
 
 class Debezium:
     def __init__(
-        self, file: SourceFile, schema: Struct | None, found: Findings, is_typed: bool
+        self,
+        file: SourceFile,
+        schema: Struct | None,
+        found: Findings,
+        blanker: Blanker,
+        is_typed: bool,
     ) -> None:
         """`is_typed` says that the file's format tells text from numbers and from bytes."""
         self._schema = schema or Struct(())
         self._found = found
+        self._blanker = blanker
         self._is_typed = is_typed
         self._orders = Orders(file, found.member)
         self._one_table = OneTable()
@@ -126,7 +133,7 @@ class Debezium:
             row, kinds = _key_row(kafka["key"])
         if op not in _OPS or not isinstance(row, dict):
             raise BadRow(None, _why_no_row(op, row), Code.BAD_VALUE)
-        values, is_complete = self._values(row, kinds)
+        values, is_complete = self._values(self._blanker.row(row) if op == "d" else row, kinds)
         key = tuple([str(row[name]) for name in self._key_names if name in row])
         self._one_table.check(origin.source, row, key, op == "d")
         order = self._orders.of(origin, key, line, kafka)

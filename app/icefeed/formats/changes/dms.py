@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.changes.deletes import Blanker
 from icefeed.formats.changes.orders import sortable_path
 from icefeed.formats.changes.repeated_hours import repeated_hour
 from icefeed.formats.changes.tables import OneTable
@@ -99,7 +100,8 @@ def _fit(rows: list[Cells], fields: list[Field]) -> bool:
 
 
 class Dms:
-    def __init__(self, file: SourceFile, found: Findings) -> None:
+    def __init__(self, file: SourceFile, found: Findings, blanker: Blanker) -> None:
+        self._blanker = blanker
         self._found = found
         path = f"{file.url}/{found.member}" if found.member else file.url
         name = path.rpartition("/")[2]
@@ -138,8 +140,10 @@ class Dms:
         if has_op := CHANGE_OP.name in batch.schema.names:
             ops = batch[CHANGE_OP.name]
             is_text = ops.type in (pa.string(), pa.large_string())
-            if not is_text or pc.is_in(ops, pa.array(_OPS, ops.type)).false_count:
+            known = ("I",) if self._is_load else _OPS
+            if not is_text or pc.is_in(ops, pa.array(known, ops.type)).false_count:
                 return None
+            batch = self._blanker.batch(batch)
         else:
             batch = batch.append_column(CHANGE_OP.name, pa.repeat("I", chunk.length))
         orders = (
@@ -156,8 +160,16 @@ class Dms:
         row = dict(zip(self._names(list(record)), record.values(), strict=True))
         order = _FIRST if self._comes_first(CHANGE_OP.name in row) else self._order_of(line)
         op = row.get(CHANGE_OP.name, "I") or ("I" if self._is_load else "")
+        if self._is_load and op != "I":
+            reason = (
+                f"{shown(str(op))} is not I, as in each row of a full load; if the table's own "
+                "first column is named Op, have DMS load it with IncludeOpForFullLoad"
+            )
+            raise BadRow(OP, reason, Code.BAD_VALUE)
         if op not in _OPS:
             raise BadRow(OP, f"{shown(str(op))} is none of I, U and D", Code.BAD_VALUE)
+        if op == "D":
+            row = self._blanker.row(row)
         return row | {CHANGE_OP.name: str(op), CHANGE_ORDER.name: order}
 
     def tombstone_fault(self) -> None:
@@ -181,6 +193,8 @@ class Dms:
         order = _order(time) if time else self._order_of(line)
         if time and (number := about.get("transaction-record-id")) is not None:
             order += f" {number!s:0>10}"  # The changes of one transaction may have one time.
+        if operation == "delete":
+            data = self._blanker.row(data)
         return data | {
             CHANGE_OP.name: _STREAMED[operation],
             CHANGE_ORDER.name: _FIRST if operation == "load" else order,
@@ -198,7 +212,11 @@ class Dms:
         if CHANGE_OP.name in names:
             return names
         if op != UNNAMED_OP:
-            return [CHANGE_OP.name if name == OP else name for name in names]
+            # A load may lack the operation, and the table may have a column of that name.
+            if OP not in (names[:1] if self._is_load else names):
+                return names
+            at = names.index(OP)
+            return [*names[:at], CHANGE_OP.name, *names[at + 1 :]]
         shifted = (unnamed(int(n[2:]) - 1) if UNNAMED.fullmatch(n) else n for n in names)
         return [CHANGE_OP.name if name == unnamed(-1) else name for name in shifted]
 

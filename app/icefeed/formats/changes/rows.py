@@ -1,11 +1,14 @@
 """From a tool's records to changes of the table's rows."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Protocol
 
 import pyarrow as pa
 
+from icefeed.errors import BrokenFile
 from icefeed.formats.changes.debezium import Debezium, Tombstone
+from icefeed.formats.changes.deletes import Blanker
 from icefeed.formats.changes.dms import Dms
 from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions, Record, Reject
 from icefeed.schema.text import BadRow
@@ -14,6 +17,7 @@ from icefeed.storage.files import SourceFile
 
 _MOST_UNJUDGED = 10_000
 """So many tombstones may wait for an event that shows what they mean."""
+_SIDE_FILE = re.compile(r"\d\.(keys|headers)\.(?:json|avro|(?:\w+\.)?parquet)(?:\.gz)?$")
 
 
 class Tool(Protocol):
@@ -46,11 +50,17 @@ def change_rows(
     if options.changes is None:
         yield from chunks
         return
+    if side := _SIDE_FILE.search(found.member or file.name):
+        raise BrokenFile(
+            f"it holds the {side[1]} that Kafka Connect's sink stores beside a file of changes; "
+            'set source.file.exclude = ["*.keys.*", "*.headers.*"]'
+        )
+    blanker = Blanker(options.deletes, schema)
     tool: Tool
     if options.changes == "dms":
-        tool = Dms(file, found)
+        tool = Dms(file, found, blanker)
     else:
-        tool = Debezium(file, schema, found, is_typed=options.format in TYPED_FORMATS)
+        tool = Debezium(file, schema, found, blanker, is_typed=options.format in TYPED_FORMATS)
     passed_over = 0
     tombstones: list[Record] = []
     for chunk in chunks:

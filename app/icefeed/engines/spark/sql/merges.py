@@ -152,6 +152,37 @@ def without_stored_values(
         return refusals(sql, joined, [Limit(is_lost, None, reason, Code.REQUIRED)])
 
 
+def soft_deletes_without_row(
+    sql: SqlSession, rows: DataFrame, table: SparkTable, settings: Settings, deleted: str | None
+) -> list[RefusedRows]:
+    """Returns the soft deletes that would insert a row with null in a NOT NULL column."""
+    schema = table.info().schema
+    keying = Keying.of(schema, settings.destination)
+    required = [
+        field.name
+        for field in schema.fields
+        if field.required and field not in keying.keys and field.name in rows.columns
+    ]
+    if not required or sql.select(rows, "1", f"WHERE {DELETES}").isEmpty():
+        return []
+    if settings.source.changes == "debezium":
+        rows = _with_bare_deletes(sql, rows, schema, keying, settings)
+    with sql.view(rows) as view:
+        changes = folded_changes(view, columns_of(rows), table.sql_name, deleted, keying, settings)
+        joined = f"""{view} t JOIN ({changes}) `new` ON {keying.same_key("t", "`new`")}
+            LEFT JOIN {table.sql_name} `old` ON {keying.same_key("t", "`old`")}"""
+        is_new = f"t.{DELETES} AND {keying.key_of('`old`')[0]} IS NULL"
+        reason = (
+            "it is a soft delete of a row that the table lacks, and a new row needs this value; "
+            "retry once the row's earlier changes have loaded"
+        )
+        limits = [
+            Limit(f"{is_new} AND {quoted('new', name)} IS NULL", name, reason, Code.REQUIRED)
+            for name in required
+        ]
+        return refusals(sql, joined, limits)
+
+
 def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition: str) -> None:
     stored = sql.spark.createDataFrame([], to_spark(table))
     with user_sql("destination.update_when"), sql.view(stored) as old, sql.view(rows) as new:
@@ -176,7 +207,7 @@ def _with_bare_deletes(
 ) -> DataFrame:
     """Beside its key, such an event may hold zeros, which must not replace the row's values."""
     kept = {field.name for field in (*keying.keys, *keying.order[:1], *own_columns(settings))}
-    bare = {field.name for field in table.fields if not field.required} - kept
+    bare = {field.name for field in table.fields} - kept
     columns = (
         f"IF({DELETES}, NULL, {quoted(name)}) AS {quoted(name)}" if name in bare else quoted(name)
         for name in rows.columns

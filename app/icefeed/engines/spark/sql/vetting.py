@@ -67,7 +67,9 @@ def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[
     """What the conform step would refuse, had the rows come from a file as they are."""
     destination = settings.destination
     keying = Keying.of(table, destination)
-    is_stored = "true" if destination.soft_delete else f"NOT {DELETES}"
+    # A change's soft delete needs values only if its row is new, which a later check finds out.
+    needs_values = destination.soft_delete and not settings.source.changes
+    is_stored = "true" if needs_values else f"NOT {DELETES}"
     for field in given.fields:
         if (column := table.find(field.name)) is None:
             continue

@@ -161,6 +161,12 @@ class SqlWriter:
                     retried,
                 )
             )
+        if self._settings.source.changes and destination.soft_delete:
+            refuse(
+                merges.soft_deletes_without_row(
+                    table.sql, rows, table, self._settings, self._deleted()
+                )
+            )
         if self._settings.source.changes == "debezium":
             refuse(
                 merges.without_stored_values(
