@@ -368,6 +368,9 @@ class _Draft(JavaTable):
     def rows(self, as_refreshed: bool = False) -> DataFrame:
         return self.sql.frame(iceberg_relation(self.handle, self._plugin()))
 
+    def delete(self, keys: pa.Table) -> None:
+        self.commit_unmarked(self.stage_merge(partial(self._deleting, keys), self.info()))
+
     def release(self) -> None:
         self._spark.catalog.dropGlobalTempView(self._view)
 
