@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 
 import pytest
 
-from icefeed import ConfigError
+from icefeed import ConfigError, IcefeedError
 from icefeed.schema.own_columns import deleted_column
 from tests.support.deliveries import fates, in_folders, put
 from tests.support.processes import ROOT
@@ -201,3 +201,22 @@ def test_a_field_from_a_folder_in_an_archive_makes_no_version(feed):
 def test_a_tracked_or_untracked_column_must_exist(feed, key):
     with pytest.raises(ConfigError, match=rf"destination\.{key}: 'nope' is not a loaded column"):
         with_history(feed, f"destination.{key} = [nope]").run()
+
+
+def test_a_late_snapshot_cannot_be_forced_into_a_history_by_its_dates(feed):
+    in_folders(feed, "history", FIELDS % "{ name: dt, type: int }")
+    feed.set("destination { keys = [id], order_by = dt, delete_missing = true }")
+    snapshot(feed, 7, {"id": 1, "note": "c"}, {"id": 3, "note": "c"})
+    feed.run()
+    snapshot(feed, 6, {"id": 1, "note": "b"}, {"id": 2, "note": "b"})
+    (late,) = feed.run().files
+    advice = "new destination.table. To do without it, run `icefeed undo CONF dt=6 --keep-rows`"
+    assert advice in late.error
+    with pytest.raises(IcefeedError, match=advice):
+        feed.retry("dt=6")
+    feed.api().undo("dt=6", keep_rows=True, spark=feed.session)
+    assert feed.status().is_well
+    assert versions(feed) == [(1, 7, None, "c"), (3, 7, None, "c")]
+    feed.set(f"destination.table = {feed.table}_anew").run()
+    rows = ((r["id"], r["_valid_from"], r["_valid_to"]) for r in feed.rows("_anew"))
+    assert sorted(rows) == [(1, 6, 7), (1, 7, None), (2, 6, 7), (3, 7, None)]

@@ -10,6 +10,7 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries import Delivery, last_rows, rank
 from icefeed.discovery.existing import check_adoption
 from icefeed.discovery.manifests import in_words
+from icefeed.errors import IcefeedError
 from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
 from icefeed.feed.plan import LOAD, Outcomes, Plan
@@ -37,6 +38,12 @@ _WOULD_DOUBLE = (
 _UNTRACED = (
     "its earlier rows came without destination.lineage, so they cannot be found. Delete them "
     "yourself, and send it under another name"
+)
+
+_HAS_NO_PLACE = (
+    "a newer snapshot has landed, and a history by destination.order_by cannot take an older one "
+    "after it. To have it in the history, load the source into a new destination.table. To do "
+    "without it, run `icefeed undo CONF {name} --keep-rows`"
 )
 
 
@@ -98,6 +105,8 @@ class DeliveryPlanner:
         )
         self._is_ordered = to.takes_snapshots or is_by_time
         """Whether an older delivery would undo a newer one."""
+        self._only_moves_on = to.mode == "history" and to.delete_missing and not is_by_time
+        """Whether an older snapshot cannot count as the newest, since its rows tell their time."""
         self._removes = to.takes_snapshots or to.mode == "replace_delivery"
 
     def plan(self, candidates: Candidates, asked: Asked = _A_LOAD) -> Plan:
@@ -107,6 +116,8 @@ class DeliveryPlanner:
         due = [one for one in candidates.deliveries if one.last == last.get(one.url)]
         if not due:
             return Plan.recording(asked.action, [])
+        if asked.is_chosen and self._only_moves_on and self._is_older(due[0]):
+            raise IcefeedError(f"{due[0].url} cannot load: {self._why_late(due[0])}.")
         if passed_over := [] if asked.is_chosen else self._passed_over(due):
             plan = _recording(asked, passed_over)
             urls = {one.url for one, _ in passed_over}
@@ -139,7 +150,7 @@ class DeliveryPlanner:
 
     def _why_passed_over(self, delivery: Delivery) -> FileResult | None:
         newest, last = self._newest, delivery.last
-        is_older = newest is not None and rank(delivery.name) < rank(newest.name)
+        is_older = self._is_older(delivery)
         if delivery.is_settled and last:  # `retry` has come across it.
             if last.result.reason == LATE and (is_older or delivery.is_one_file):
                 return last.result
@@ -147,7 +158,18 @@ class DeliveryPlanner:
                 return FileResult(delivery.row, Outcome.SKIPPED, SUPERSEDED)
         elif self._may_be_known(delivery) and (known := self._old.as_known(delivery, newest)):
             return known
-        return self._old.late(delivery) if is_older else None
+        return self._old.late(delivery, self._why_late(delivery)) if is_older else None
+
+    def _is_older(self, delivery: Delivery) -> bool:
+        newest = self._newest
+        return newest is not None and rank(delivery.name) < rank(newest.name)
+
+    def _why_late(self, delivery: Delivery) -> str | None:
+        """Returns the advice for a late delivery, where the usual one does not work."""
+        if not self._only_moves_on:
+            return None
+        name = delivery.url if delivery.is_one_file else delivery.name or delivery.url
+        return _HAS_NO_PLACE.format(name=shlex.quote(name))
 
     def _may_be_known(self, delivery: Delivery) -> bool:
         return self._to.takes_snapshots and bool(delivery.last or self._screening.former_roots())
