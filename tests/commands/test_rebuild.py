@@ -235,6 +235,47 @@ def test_what_the_user_has_decided_of_an_inferred_table_stands(feed):
     assert feed.by_id("version") == {1: None, 2: "1.10"}
 
 
+@pytest.mark.parametrize(
+    ("before", "files", "rows"),
+    [
+        ("header = auto", ["ann,x\nbob,y\n", "cy,x\n"], [("ann", "x"), ("bob", "y"), ("cy", "x")]),
+        ('header = false, csv.delimiter = "|"', ["ann,x\n"], [("ann", "x")]),
+    ],
+)
+def test_without_a_header_the_cells_get_names_by_their_positions(feed, before, files, rows):
+    feed.set("source { schema = infer, missing_fields = allow }")
+    for name, text in enumerate(files):
+        feed.write(f"{name}.csv", text)
+    feed.set(f"source.file {{ format = csv, {before} }}").run()
+
+    feed.set('source.file { header = false, csv.delimiter = "," }').rebuild()
+
+    assert sorted(tuple(row.items()) for row in feed.rows()) == [
+        (("_c0", first), ("_c1", second)) for first, second in rows
+    ]
+
+
+def test_a_type_that_the_config_no_longer_names_gives_way_to_what_it_has_changed(feed):
+    feed.set("source.schema = infer", "source.file.format = csv")
+    feed.write("a.csv", f"id,zip,amount\n1,01067,{EXACT[1]}\n")
+    feed.run("source.fields = [{ name: zip, type: int }, { name: amount, type: double }]")
+
+    feed.rebuild()
+
+    assert feed.by_id("zip", "amount") == {1: ("01067", EXACT[1])}
+
+
+def test_files_that_spell_a_type_each_in_its_own_way_leave_the_type_as_it_is(feed):
+    feed.set("source.schema = infer", "source.file.format = csv")
+    for name, text in enumerate(["id;day;v\n1;13/04/2026;1,5\n", "id,day,v\n2,04/14/2026,2.5\n"]):
+        feed.write(f"{name}.csv", text)
+        feed.run()
+
+    assert feed.rebuild().changes == []
+
+    assert feed.by_id("day", "v") == {1: (date(2026, 4, 13), 1.5), 2: (date(2026, 4, 14), 2.5)}
+
+
 def test_bytes_stay_bytes_beside_a_file_that_has_text(feed):
     feed.set("source.schema = infer", "source.file.format = parquet")
     for id_, value in enumerate([b"\xff\x00", "text"]):

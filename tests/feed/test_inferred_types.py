@@ -226,7 +226,7 @@ def test_inference_from_all_files_fits_the_values_that_a_sample_misses(feed, mon
     settings, engine = feed.settings(), feed.engine()
     source = Wiring(settings, None, retry()).source(engine)
     files = sorted(source.selection.files(source.store), key=lambda file: file.url)
-    retyper = Retyper(engine, settings, source, files, {})
+    retyper = Retyper(engine, source, files, {})
     schema = retyper.fitted(retyper.sampled).schema
     assert {path: str(field.type) for path, field in paths_of(schema)} == {
         "id": "int",

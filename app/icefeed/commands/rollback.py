@@ -17,7 +17,7 @@ from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.skips import ROLLED_BACK
 from icefeed.logs import log
 from icefeed.staging.receipts import FileResult, Outcome
-from icefeed.tables.staged import Staged
+from icefeed.tables.staged import Staged, StagedFiles
 from icefeed.tables.table import RolledBack
 
 _OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
@@ -75,13 +75,19 @@ class AfterRollback:
         return batch
 
     def _old_definition(self, surviving: int) -> Staged | None:
-        """A rollback of Iceberg leaves a rebuild's schema, which does not show the old values."""
+        """Stages the way back from a rebuild that the rollback has removed, if there is one.
+
+        A rollback of Iceberg leaves the rebuild's schema, which does not show the old values.
+        Delta's brings back the old one, which the config need not fit yet.
+        """
         table, ledger = self._feed.tables.destination, self._ledger
-        return table.stage_old_definition(ledger.job, surviving, ledger.last_batch + 1)
+        if staged := table.stage_old_definition(ledger.job, surviving, ledger.last_batch + 1):
+            return staged
+        rebuilds = ledger.entries().batches_of(REBUILD)
+        return StagedFiles(table.info(), []) if max(rebuilds, default=0) > surviving else None
 
     def _loading_again(self, surviving: int) -> Plan:
-        rebuilds = self._ledger.entries().batches_of(REBUILD)
-        if max(rebuilds, default=0) > surviving or self._old_definition(surviving):
+        if self._old_definition(surviving):
             return self._rebuilder.plan()
         to, entries = self._settings.destination, self._ledger.entries()
         lost = [entry for entry in entries.after(surviving) if entry.stands]

@@ -233,7 +233,7 @@ class Columns:
         extra = () if self.has_source_schema else (settings.source.overlay or Struct(())).fields
         unstored = Struct(tuple(field for field in extra if not table.find(field.name)))
         stored = Struct(tuple(field for field in given.fields if not unstored.find(field.name)))
-        binder = Binder(feeds_all=False, of_query=True)
+        binder = Binder(feeds_all=False, of_query=True, may_round=not self.has_source_schema)
         bound = binder.bound(stored, table)
         destination = settings.destination
         problems = list(column_problems(list(destination.keys), destination.order_by, bound))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 
 from icefeed.config.settings import File, Settings
 from icefeed.config.settings import Queue as QueueSettings
@@ -51,6 +51,8 @@ class Source:
         self._was_one_file = False
         self.open_queue = open_queue
         self.zone = zone
+        self.names_zone = source.timezone is not None or zone != UTC
+        """Whether the config, or Spark's session, says which zone the files' times are in."""
         self.commits = Commits(self.store)
         self.options = replace(
             _format_options(source.file, source.queue),
@@ -63,7 +65,7 @@ class Source:
             source.max_bad_ratio,
             source.missing_fields,
             settings.keeps_text,
-            names_zone=source.timezone is not None,
+            names_zone=self.names_zone,
         )
         self._path_pattern = source.file.path_pattern
         self._overlay = source.overlay

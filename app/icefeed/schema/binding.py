@@ -5,6 +5,8 @@ from datetime import UTC
 
 from icefeed.schema.rules import rule_problems
 from icefeed.schema.types import (
+    DOUBLE,
+    FLOAT,
     INSTANTS,
     NULL,
     NUMBERS,
@@ -27,8 +29,12 @@ _DIGITS = {"float": 6, "double": DIGITS_OF_A_DOUBLE}
 class Binder:
     """Mismatches are gathered in `problems`. `feeds_all` fills undeclared columns too."""
 
-    def __init__(self, feeds_all: bool, of_query: bool = False) -> None:
-        """With `of_query`, the fields are those that transform.sql gives."""
+    def __init__(self, feeds_all: bool, of_query: bool = False, may_round: bool = False) -> None:
+        """With `of_query`, the fields are those that transform.sql gives.
+
+        With `may_round`, a float or double column takes any number, since its owner chose it.
+        """
+        self._may_round = may_round
         self._of_query = of_query
         self.problems: list[str] = []
         self._feeds_all = feeds_all
@@ -74,7 +80,7 @@ class Binder:
                 type_ = Array(self._field(our_item, their_item, path))
             case Map(_, our_value), Map(key, their_value):
                 type_ = Map(key, self._field(our_value, their_value, path))
-            case ours, theirs if ours != NULL and not _takes(theirs, ours, self._of_query):
+            case ours, theirs if ours != NULL and not self._takes(theirs, ours):
                 self._note(
                     f"{path!r} is {ours} in the config but {theirs} in the table, which cannot "
                     "change to that.",
@@ -85,7 +91,8 @@ class Binder:
                 )
         if declared.format and str(type_).partition("(")[0] not in _types_with(declared.format):
             option = "`round`" if declared.format == ROUND else "a format"
-            self.problems.append(f"{path!r} has {option}, but is {type_} in the table. Remove it.")
+            remedy = "Remove it." if declared.type != NULL else "Remove it, or add a `type`."
+            self.problems.append(f"{path!r} has {option}, but is {type_} in the table. {remedy}")
         for rule, problem in rule_problems(declared.rules, type_, UTC):
             self.problems.append(f"{rule} of {path!r}: {problem}")
         options = replace(declared, name=column.name, type=type_, id=column.id)
@@ -95,6 +102,12 @@ class Binder:
         return replace(
             options, required=column.required, demanded=declared.required, default=column.default
         )
+
+    def _takes(self, column: Type, declared: Type) -> bool:
+        is_number = isinstance(declared, Scalar) and declared.name in NUMBERS
+        if self._may_round and is_number and column in (FLOAT, DOUBLE):
+            return True
+        return _takes(column, declared, self._of_query)
 
 
 def overlaid(found: Struct, fields: Struct) -> Struct:

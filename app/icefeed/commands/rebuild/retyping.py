@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
 
-from icefeed.config.settings import Settings
 from icefeed.errors import WorkerDied
 from icefeed.feed.engine import Engine
 from icefeed.feed.source import Source
 from icefeed.formats.plan import Policy
 from icefeed.formats.reader import Piece
 from icefeed.formats.refitting import Misfits, Trial, add_misfits, refitted, trial_of
-from icefeed.schema.types import BINARY, STRING, Field, Struct, paths_of, walk
+from icefeed.schema.types import STRING, Field, Struct, paths_of, walk
 from icefeed.storage.files import SourceFile
 from icefeed.storage.redirected import Redirected
 from icefeed.storage.store import Store, Stores
@@ -34,7 +33,6 @@ class Retyper:
     def __init__(
         self,
         engine: Engine,
-        settings: Settings,
         source: Source,
         files: Sequence[SourceFile],
         copies: Mapping[SourceFile, SourceFile],
@@ -44,7 +42,7 @@ class Retyper:
         self._source = copy(source)
         self._source.stores = partial(_redirected, source.stores, copies)
         self._files = files
-        self._names_zone = settings.source.timezone is not None
+        self._names_zone = source.names_zone
 
     @cached_property
     def sampled(self) -> Struct:
@@ -52,7 +50,10 @@ class Retyper:
         return self._source.infer(self._files) or Struct(())
 
     def with_sampled_types(self, schema: Struct) -> Struct:
-        """Gives each inferred field the type that the sample shows, which may be a narrower one."""
+        """Gives each inferred field the type that the sample shows, unless that is a mere string.
+
+        Files that each fit a type may not look alike, so only a value that fails makes a string.
+        """
         return _with_types_of(self.sampled, schema)
 
     def fitted(self, schema: Struct, bind: Callable[[Struct], Struct] = lambda s: s) -> Fitted:
@@ -100,12 +101,10 @@ def _with_types_of(sampled: Struct, schema: Struct) -> Struct:
     fields = []
     for field in schema.fields:
         seen = sampled.find(field.name)
-        if seen is None or seen.awaited or not is_inferred(field):
+        if seen is None or seen.type == STRING or not is_inferred(field):
             fields.append(field)
         elif isinstance(field.type, Struct) and isinstance(seen.type, Struct):
             fields.append(replace(field, type=_with_types_of(seen.type, field.type)))
-        elif (field.type, seen.type) == (BINARY, STRING):
-            fields.append(field)  # Bytes hold any text, but a string does not hold any bytes.
         else:
             fields.append(replace(field, type=seen.type, exact=seen.exact))
     return Struct(tuple(fields))

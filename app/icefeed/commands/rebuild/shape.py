@@ -4,19 +4,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from icefeed.commands.rebuild.drafts import Shape
-from icefeed.commands.rebuild.retyping import Retyper, is_inferred
+from icefeed.commands.rebuild.retyping import Fitted, Retyper, is_inferred
 from icefeed.errors import IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.fields import as_configured, fields_to_load
 from icefeed.feed.inferred import awaited_by
 from icefeed.feed.opening import check_partitions, columns_for
 from icefeed.feed.sampling import computed_columns
+from icefeed.formats.plan import CELL_FORMATS
 from icefeed.formats.reader import Piece
 from icefeed.schema.binding import overlaid
 from icefeed.schema.own_columns import CHANGE_ORDER, STAMPS, VALIDITY, deleted_column
 from icefeed.schema.partitions import Partition
 from icefeed.schema.rescue import RESCUED
-from icefeed.schema.types import NULL, STRING, Field, Scalar, Struct, all_exact, walk, with_each
+from icefeed.schema.types import (
+    NULL,
+    STRING,
+    Field,
+    Scalar,
+    Struct,
+    all_exact,
+    as_exact,
+    walk,
+    with_each,
+)
 from icefeed.storage.files import SourceFile
 from icefeed.tables.marker import CREATED_KEY
 from icefeed.tables.partitions import partitions_of
@@ -41,7 +52,7 @@ class Reshaper:
         self._loaded = loaded
         self._copies = copies
         self._columns = columns_for(feed.settings, feed.engine, self._table)
-        self._retyper = Retyper(feed.engine, feed.settings, feed.source, [*loaded, *others], copies)
+        self._retyper = Retyper(feed.engine, feed.source, [*loaded, *others], copies)
         self._declared = source.declared if isinstance(source.declared, Struct) else None
         self._configured = self._declared or source.overlay or Struct(())
         self._is_own = CREATED_KEY in self._table.properties()
@@ -91,27 +102,45 @@ class Reshaper:
         if self._declared and self._source.new_fields != "add":
             return self._declared
         known = self._known_fields()
-        if self._declared and all(self._declared.reads(field.name) for field in known.fields):
+        if self._declared is None:
+            return self._inferred(known)
+        if all(self._declared.reads(field.name) for field in known.fields):
             return self._declared
-        # For the trial, a declared type is not icefeed's to change, even if it is exact.
-        options = with_each(self._configured, lambda field: replace(field, exact=False))
-        fitted = self._retyper.fitted(self._with(options, self._retyper.with_sampled_types(known)))
-        if self._declared or not self._loaded:
-            return self._with(self._configured, fitted.schema)
+        fitted = self._fitted(self._retyper.with_sampled_types(known))
+        return self._with(self._configured, fitted.schema)
 
-        absent = [
-            field
-            for field in fitted.schema.fields
-            if field.name not in fitted.present
-            and is_inferred(field)
-            and not self._configured.find(field.name)
-        ]
-        schema = Struct(tuple(field for field in fitted.schema.fields if field not in absent))
+    def _inferred(self, known: Struct) -> Struct:
+        """The schema for `infer`, given the fields that the files have been read into so far."""
+        options = self._feed.source.options
+        if not self._loaded:
+            return self._with(self._configured, known)
+        if options.header is False and options.format in CELL_FORMATS:
+            # Cells go by position, so the old names tell nothing.
+            return self._with(self._configured, self._with_new_names(Struct(())))
+
+        # A type that someone else has chosen stays, unless a value does not read back from it.
+        fitted = self._fitted(all_exact(self._retyper.with_sampled_types(known)))
+        fields, absent = [], set()
+        for field in fitted.schema.fields:
+            old = known.find(field.name)
+            if old is None or self._configured.find(field.name):
+                fields.append(field)
+            elif is_inferred(old) and field.name not in fitted.present:
+                absent.add(field.name)
+            else:
+                stays = not is_inferred(old) and field == as_exact(old)
+                fields.append(old if stays else field)
+        schema = Struct(tuple(fields))
         if not fitted.present:
             return self._with(self._configured, self._with_new_names(schema))
-        awaited = awaited_by(self._table).union(field.name for field in absent)
-        waiting = (Field(name, STRING, awaited=True) for name in sorted(awaited))
+        awaited = sorted(absent | awaited_by(self._table))
+        waiting = (Field(name, STRING, awaited=True) for name in awaited)
         return Struct((*self._with(self._configured, schema).fields, *waiting))
+
+    def _fitted(self, schema: Struct) -> Fitted:
+        """Tries the schema on all files. A type that the config names does not change."""
+        options = with_each(self._configured, lambda field: replace(field, exact=False))
+        return self._retyper.fitted(self._with(options, schema))
 
     def _with_new_names(self, schema: Struct) -> Struct:
         """Adds the sample's fields, since the config now finds other names, as with a header."""
