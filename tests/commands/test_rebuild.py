@@ -105,6 +105,18 @@ def test_reload_after_the_rollback_of_a_rebuild_rebuilds_again(payments):
     assert payments.by_id("amount") == EXACT | {3: None}
 
 
+def test_a_rolled_back_rebuild_that_changed_the_type_of_a_partition_is_done_again(feed):
+    feed.set("destination.partitions = [id]").upload("a.json", [1])
+    feed.run()
+    before = feed.version()
+    feed.set('source.schema = [{ name: id, type: "decimal(9,0)" }]').rebuild()
+    feed.roll_back(before)
+
+    feed.reload()
+
+    assert feed.ids() == [Decimal(1)]
+
+
 def test_going_back_from_a_rebuild_can_be_rolled_back_too(payments):
     before = payments.version()
     payments.rebuild(AS_DECIMAL)
@@ -171,7 +183,7 @@ def test_an_inferred_type_gives_way_to_the_values_that_it_rejected(feed):
 
 
 @pytest.mark.parametrize("schema", ["[{ name: id, type: int }]", "table"])
-def test_so_does_the_type_of_a_column_that_a_file_has_added(feed, schema):
+def test_the_type_of_a_column_that_a_file_has_added_gives_way_too(feed, schema):
     feed.set("source { schema = [{ name: id, type: int }], new_fields = add }")
     feed.send_records("1.json", {"id": 1, "zip": 10037})
     feed.run()
@@ -443,7 +455,7 @@ def test_a_column_that_partitions_the_table_can_change_its_type(feed):
 
     feed.set("source.schema = [{ name: id, type: int }]", "destination.partitions = []").rebuild()
     feed.maintain("destination.maintenance.max_snapshots = 1")
-    assert [row.asDict() for row in feed.sql("SELECT * FROM {t}")] == [{"id": 1}]
+    assert [row.asDict() for row in feed.sql("SELECT * FROM {t}")] == [{"id": 1, "day": None}]
 
 
 def test_each_version_of_a_name_is_read_from_the_archive_and_keeps_its_own_rejects(feed):

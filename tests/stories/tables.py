@@ -119,7 +119,8 @@ class Tables:
             found.update_schema().add_column(name, StringType()).commit()
             found.update_spec().add_field(name, IdentityTransform(), name).commit()
         else:
-            found.update_spec().remove_field(added[0]).commit()
+            if added[0] in (field.name for field in found.spec().fields):  # Unless it was rebuilt.
+                found.update_spec().remove_field(added[0]).commit()
             found.update_schema().delete_column(added[0]).commit()
 
     def tag(self, table):

@@ -64,6 +64,10 @@ class Table(Protocol):
         """With delete files that every reader of its format knows."""
         return False
 
+    def undroppable_columns(self) -> set[str]:
+        """Returns the columns without which some readers could not open the table."""
+        return set()
+
     def folders(self) -> list[str]:
         """Where the table keeps its files."""
 

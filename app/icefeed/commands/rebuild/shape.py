@@ -72,6 +72,9 @@ class Reshaper:
         schema = columns.planned(kept, records)
         if kept:
             schema = _in_order_of(info.schema, schema)
+        needed = table.undroppable_columns()
+        left = (f for f in info.schema.fields if f.name in needed and not schema.find(f.name))
+        schema = Struct((*schema.fields, *(replace(field, required=False) for field in left)))
         self._check_order(info.schema, schema)
         check_partitions(self._settings, schema)
         partitions = list(self._settings.destination.partitions)

@@ -48,7 +48,7 @@ def draft_metadata(
 ) -> Json:
     """Returns the metadata of a table in the same place, with this definition and without rows."""
     ids = count(metadata["last-column-id"] + 1)
-    numbering = _Numbering(_partition_sources(metadata), ids)
+    numbering = _Numbering(partition_sources(metadata), ids)
     columns = numbering.struct(json.loads(schemas.to_json(schema)), _current_schema(metadata), ())
     spec = _spec(metadata, partitions, columns)
     dropped = ("schema", "partition-spec", "current-snapshot-id", "next-row-id", "encryption-keys")
@@ -91,10 +91,14 @@ def definition_of(draft: Json, metadata: Json) -> Definition:
         for key, value in _without_markers(draft).items()
         if present.get(key) != value and _ONLY_IN_A_DRAFT.get(key) != value
     }
-    new_types, old_types = _types_by_id(schema), _types_by_id(old)
-    starts_history = any(
-        source not in old_types or new_types.get(source) != old_types[source]
-        for source in _partition_sources(metadata).values()
+    # After a rollback, the table's files may be of any schema that it has had.
+    sources = set(partition_sources(metadata).values())
+    types = _types_by_id(schema)
+    starts_history = not sources <= types.keys() or any(
+        type_ != types[id_]
+        for earlier in metadata["schemas"]
+        for id_, type_ in _types_by_id(earlier).items()
+        if id_ in sources
     )
     return Definition(
         schema, _default_spec(draft), draft["last-column-id"], changed, starts_history
@@ -211,7 +215,7 @@ def _types_by_id(schema: Json) -> dict[int, object]:
     return {field["id"]: _shape(field["type"]) for _, field in _members(schema)}
 
 
-def _partition_sources(metadata: Json) -> dict[_Path, int]:
+def partition_sources(metadata: Json) -> dict[_Path, int]:
     """Returns the id of each column that the table is or was partitioned by, by its path."""
     sources = {f["source-id"] for spec in metadata["partition-specs"] for f in spec["fields"]}
     paths: dict[int, _Path] = {}

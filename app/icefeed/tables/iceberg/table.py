@@ -102,6 +102,10 @@ class IcebergTable(Table, ABC):
             oldest = parent
         return oldest.millis if oldest else None
 
+    def undroppable_columns(self) -> set[str]:
+        """Up to Iceberg 1.9, Java needs each column that the table has ever been partitioned by."""
+        return {path[0] for path in definitions.partition_sources(self.metadata())}
+
     def head_id(self) -> int | None:
         head = self.snapshot(None)
         return head.id if head else None
