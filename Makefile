@@ -14,7 +14,7 @@ SEED ?= 1
 STORIES ?= 2000
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-long test-platforms test-fast stories chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -81,13 +81,16 @@ $(FAKE_GCS):
 
 # Two at a time, and the longest first.
 test: java install ## Run the linters and all tests but the long ones
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-python lint test-spark
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-python lint test-spark test-stories
 
 test-spark: java install
 	$(BIN)/pytest -q -m 'jvm and not long'
 
 test-python: install
-	$(BIN)/pytest -q -m 'not jvm and not long'
+	$(BIN)/pytest -q -m 'not jvm and not long' --ignore tests/stories
+
+test-stories: install
+	$(BIN)/pytest -q -m 'not jvm and not long' tests/stories
 
 test-long: java install clouds ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long

@@ -79,9 +79,10 @@ def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     misfits: Misfits = {}
     for _ in range(_MOST_TRIES):
         rows, inferred.rejects = _trial(sample, stores, replace(plan, schema=inferred.schema))
-        # Types that the files state give way if not a single row would load with them.
-        stated = sample.own_schema if rows or plan.options.changes else Struct(())
-        schema = _after_trial(inferred, stated, misfits, plan.policy.names_zone)
+        schema = _after_trial(inferred, sample.own_schema, misfits, plan.policy.names_zone)
+        if schema == inferred.schema and not (rows or plan.options.changes):
+            # Types that the files state give way last, if not a single row loads with them.
+            schema = _after_trial(inferred, Struct(()), misfits, plan.policy.names_zone)
         if schema == inferred.schema:
             break
         inferred.schema = schema
