@@ -11,7 +11,7 @@ from typing import Any
 import chardet
 
 from icefeed.commands.init_deliveries import Arrival, arrival_of, is_a_name
-from icefeed.commands.init_text import Draft, config_text, feeds_text
+from icefeed.commands.init_text import FeedDraft, config_text, feeds_text
 from icefeed.config.folders import literal
 from icefeed.config.settings import Settings
 from icefeed.config.values import source_path
@@ -145,7 +145,7 @@ def _drafted(
     files: Sequence[SourceFile],
     source_of: SourceOf,
     export: dict[str, Any] | None = None,
-) -> Draft | None:
+) -> FeedDraft | None:
     """Each setting that the files turn out to need is chosen, and they are sampled again.
 
     `export` has the settings for a database's export, if other tables have had a say in them.
@@ -195,7 +195,7 @@ def _drafted(
     in_files = Struct(tuple(one for one in fields if not sample.from_paths.find(one.name)))
     arrival = Arrival() if changes else arrival_of(source, files, in_files)
     name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
-    return Draft(name, chosen["format"], changes, found, arrival)
+    return FeedDraft(name, chosen["format"], changes, found, arrival)
 
 
 def _outside_the_rows(taken: Struct, sample: Sample, source: Source) -> list[Field]:

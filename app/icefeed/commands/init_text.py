@@ -64,7 +64,7 @@ _UNSET = "null"
 
 
 @dataclass(frozen=True)
-class Draft:
+class FeedDraft:
     """What the files of one table have shown."""
 
     name: str
@@ -119,7 +119,7 @@ class Draft:
         return _MAY_BE_FULL if self.arrival.is_dated else None
 
 
-def feeds_text(path: str, drafts: Mapping[str, Draft]) -> str:
+def feeds_text(path: str, drafts: Mapping[str, FeedDraft]) -> str:
     """`drafts` are by their folders below the path. What differs from the rest is an override."""
     if not drafts:
         raise IcefeedError(f"{path} holds no record to sample. Check the path and the log above.")
@@ -148,7 +148,7 @@ def feeds_text(path: str, drafts: Mapping[str, Draft]) -> str:
     return _FEEDS.format(types=_TYPES, lines=body, lineage=_LINEAGE, production=_PRODUCTION)
 
 
-def _overrides(folder: str, draft: Draft, usual: Mapping[str, str]) -> Iterator[str]:
+def _overrides(folder: str, draft: FeedDraft, usual: Mapping[str, str]) -> Iterator[str]:
     *schemas, table = map(plain_name, folder.split("/"))
     own = "overrides." + json.dumps(".".join(filter(None, ["_".join(schemas), table])))
     settings = dict.fromkeys(usual, _UNSET) | draft.settings
@@ -174,7 +174,7 @@ def _overrides(folder: str, draft: Draft, usual: Mapping[str, str]) -> Iterator[
     yield "]"
 
 
-def config_text(path: str, draft: Draft) -> str:
+def config_text(path: str, draft: FeedDraft) -> str:
     return _TEMPLATE.format(
         types=_TYPES,
         source="\n  ".join(_source_lines(path, draft)),
@@ -183,7 +183,7 @@ def config_text(path: str, draft: Draft) -> str:
     )
 
 
-def _source_lines(path: str, draft: Draft) -> Iterator[str]:
+def _source_lines(path: str, draft: FeedDraft) -> Iterator[str]:
     yield "file {"
     yield f"  format = {draft.format}"
     yield f"  path = {json.dumps(path)}"
@@ -205,7 +205,7 @@ def _source_lines(path: str, draft: Draft) -> Iterator[str]:
     yield "]"
 
 
-def _destination_lines(draft: Draft) -> Iterator[str]:
+def _destination_lines(draft: FeedDraft) -> Iterator[str]:
     yield "schema = default"
     yield "table = " + (re.sub(r"[^a-z0-9]+", "_", draft.name.lower()).strip("_") or "files")
     if draft.changes:

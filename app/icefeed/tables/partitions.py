@@ -10,7 +10,7 @@ from icefeed.staging.layout import PartitionField
 
 
 def with_ids(schema: Struct) -> Struct:
-    """As a table would hold it: numbered, and without the config's options."""
+    """Returns the schema as a table would hold it: numbered, and without the config's options."""
     ids = count(1)
     return with_each(
         schema, lambda f: Field(f.name, f.type, f.required, next(ids), default=f.default)

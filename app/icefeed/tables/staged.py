@@ -52,7 +52,10 @@ class TableInfo:
 
 @dataclass
 class Staged:
-    """Each way of writing has its own kind, which its table knows how to commit."""
+    """Rows that are ready to commit.
+
+    Each way of writing has its own kind, which its table knows how to commit.
+    """
 
     info: TableInfo
     replaces_all: bool = field(default=False, kw_only=True)

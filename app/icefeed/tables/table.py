@@ -52,7 +52,10 @@ class Table(Protocol):
     def refresh(self) -> None: ...
 
     def properties(self) -> dict[str, str]:
-        """As of the last refresh, like `info`, `has_rows`, `file_count` and `row_counts`."""
+        """Returns the table's properties as of the last refresh.
+
+        `info`, `has_rows`, `file_count` and `row_counts` answer as of then too.
+        """
 
     def info(self) -> TableInfo: ...
 
@@ -61,7 +64,7 @@ class Table(Protocol):
     def file_count(self) -> int: ...
 
     def can_merge_on_read(self) -> bool:
-        """With delete files that every reader of its format knows."""
+        """Says whether a merge can write delete files that every reader of the format knows."""
         return False
 
     def undroppable_columns(self) -> set[str]:
@@ -81,13 +84,13 @@ class Table(Protocol):
         """Yields the commits behind the present rows, the newest first, until they have expired."""
 
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
-        """For each value of a column; or of all rows, under None."""
+        """Counts the rows for each value of a column; without one, all rows, under None."""
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         """The table as it is now, in no order. A column that it lacks is null."""
 
     def count_by(self, columns: Sequence[Field], where: Where) -> pa.Table:
-        """Each combination of these columns' values that `scan` gives, with its number of rows."""
+        """Counts the rows that `scan` gives for each combination of these columns' values."""
         names = [column.name for column in columns]
         none = pa.schema(plain_arrow(Struct(tuple(columns)))).empty_table()
         pages = chain([none], self.scan(columns, where))
@@ -111,7 +114,7 @@ class Table(Protocol):
         """How workers write its files, or None if only the engine's own writer can."""
 
     def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
-        """For the few rows that the driver itself makes."""
+        """Stages the few rows that the driver itself makes."""
 
     def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> Staged:
         """The files that `layout` was for, without the stored rows that equal one of `keys`."""
@@ -131,7 +134,7 @@ class Table(Protocol):
         """Writes an empty file where the data files go, and removes it."""
 
     def discard(self, staged: Staged) -> None:
-        """Only for rows that are known not to be committed, now or later."""
+        """Deletes staged files. Only for rows known not to be committed, now or later."""
 
     def delete(self, keys: pa.Table) -> None:
         """The rows that equal one of these in its columns. No marker moves."""
@@ -219,7 +222,7 @@ class Catalog(Protocol):
         properties: Mapping[str, str],
         location: str | None,
     ) -> Table:
-        """If another driver creates it first, that table is returned."""
+        """Creates a table. If another driver creates it first, that table is returned."""
 
     def draft(
         self,
@@ -266,7 +269,7 @@ def contest(table: Table) -> Iterator[None]:
 
 @contextmanager
 def tidying() -> Iterator[None]:
-    """For the removal of what no table refers to."""
+    """Turns a failure to remove what no table refers to into a warning."""
     try:
         yield
     except IcefeedError as error:

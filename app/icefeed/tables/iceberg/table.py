@@ -61,7 +61,7 @@ class IcebergTable(Table, ABC):
 
     @abstractmethod
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
-        """For None, the head of `main`."""
+        """Returns the snapshot with this id, or for None the head of `main`."""
 
     @abstractmethod
     def touch(self, url: str) -> None: ...

@@ -19,7 +19,7 @@ from icefeed.engines.spark.types import to_spark
 from icefeed.errors import TransientError
 from icefeed.schema.types import Struct
 from icefeed.tables.marker import Marker
-from icefeed.tables.staged import ORPHAN_AGE_SECONDS, Staged, StagedFiles
+from icefeed.tables.staged import ORPHAN_AGE_SECONDS, Staged
 from icefeed.tables.table import Table, tidying
 
 _JOB = "draft"
@@ -89,8 +89,6 @@ class DeltaDraft:
         draft.refresh()
         original.evolve(draft.info().schema)
         info = original.info()
-        if not draft.has_rows():
-            return StagedFiles(info, [])
         return original.stage_through_spark(with_columns_of(info.schema, draft.rows()), info)
 
     def close(self) -> None:
