@@ -30,7 +30,7 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@touch $@
 
 java:
-	@PYTHONPATH=app $(PYTHON) -m icefeed.job.java
+	@PYTHONPATH=app $(PYTHON) -m icefeed.engines.spark.java
 
 demo: install ## Load the samples in conf/, then show that only a new file loads
 	@PATH="$(CURDIR)/$(BIN):$$PATH" bash conf/demo.sh

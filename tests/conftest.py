@@ -142,7 +142,7 @@ def gcs_feed(new_feed, gcs, brief_polls, monkeypatch):
     from tests.support.gcs import GcsFeed
 
     monkeypatch.setattr("icefeed.clouds.gcs.pubsub._LONGEST_HIDING_SECONDS", 2)
-    monkeypatch.setattr("icefeed.discovery.inbox._LAPSE_SECONDS", 0)
+    monkeypatch.setattr("icefeed.discovery.queue.inbox._LAPSE_SECONDS", 0)
     return new_feed(GcsFeed, gcs)
 
 
@@ -235,7 +235,7 @@ def quick_restarts(monkeypatch):
 @pytest.fixture
 def brief_polls(monkeypatch):
     """moto has no false empties, so a drain need not spend three long polls on them."""
-    monkeypatch.setattr("icefeed.discovery.inbox.DRAINING_WAIT_SECONDS", 0)
+    monkeypatch.setattr("icefeed.discovery.queue.inbox.DRAINING_WAIT_SECONDS", 0)
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 import pytest
 
 from icefeed.engines.catalogs import choose_catalog, needed_jars
+from icefeed.engines.spark.platforms import ICEBERG_GCP, jars_for
 from icefeed.errors import ConfigError
-from icefeed.job.platforms import ICEBERG_GCP, jars_for
 
 ON_AZURE = "abfss://box@acct.dfs.core.windows.net/in"
 SQS = "https://sqs.eu-central-1.amazonaws.com/123456789012/q"

@@ -10,7 +10,7 @@ from icefeed.clouds.azure import notifications as of_azure
 from icefeed.clouds.gcs import notifications as of_gcs
 from icefeed.clouds.gcs.access import from_config
 from icefeed.clouds.gcs.pubsub import PubSub
-from icefeed.discovery.announcement import spellings
+from icefeed.discovery.queue.announcement import spellings
 from icefeed.errors import TransientError
 from tests.support.azure import HOST, encoded, event
 

@@ -7,7 +7,7 @@ import pytest
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.queue_url import QueueUrl
-from icefeed.discovery.leases import LONGEST_SECONDS, Leases
+from icefeed.discovery.queue.leases import LONGEST_SECONDS, Leases
 from icefeed.retry import Retry
 from tests.support.processes import wait_for
 

@@ -7,7 +7,7 @@ from botocore.retries.standard import ExponentialBackoff
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.stores import store_for
 from icefeed.errors import FileDeleted, FileDenied, TransientError
-from icefeed.staging import tasks
+from icefeed.worker import tasks
 from tests.support.feed import lines_of
 
 

@@ -9,9 +9,9 @@ import pytest
 from icefeed.clouds.azure.notifications import parse_notification
 from icefeed.config.settings import File, Queue
 from icefeed.discovery.candidates import BatchLimit
-from icefeed.discovery.pending import PendingFiles
-from icefeed.discovery.selection import Selection
-from icefeed.discovery.tally import Tally
+from icefeed.discovery.paths.selection import Selection
+from icefeed.discovery.queue.pending import PendingFiles
+from icefeed.discovery.queue.tally import Tally
 from icefeed.events import Events
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import StillCopying

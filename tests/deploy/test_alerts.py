@@ -9,12 +9,12 @@ from types import SimpleNamespace
 from prometheus_client.parser import text_string_to_metric_families
 
 from icefeed.discovery.finder import Backlog
-from icefeed.discovery.places import Places
-from icefeed.discovery.queue import Depth
+from icefeed.discovery.paths.places import Places
+from icefeed.discovery.queue.queue import Depth
 from icefeed.events import Events
 from icefeed.feed.expectations import Expectations
-from icefeed.job.monitor import Monitor
-from icefeed.job.roster import Member
+from icefeed.job.metrics_server import Monitor
+from icefeed.job.registry import Member
 from icefeed.job.supervised import Supervised
 from icefeed.retry import Retry
 from tests.support.configs import load_settings

@@ -6,10 +6,10 @@ import pytest
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.s3 import S3Store
 from icefeed.config.settings import File, Queue
-from icefeed.discovery import backfill as module
-from icefeed.discovery.backfill import LEAST_FILES, Backfill, BackfillLimit
 from icefeed.discovery.candidates import BatchLimit, Candidates
-from icefeed.discovery.selection import Selection
+from icefeed.discovery.paths.selection import Selection
+from icefeed.discovery.queue import backfill as module
+from icefeed.discovery.queue.backfill import LEAST_FILES, Backfill, BackfillLimit
 from icefeed.ledger.state import State
 from icefeed.retry import Retry
 from tests.support.faults import on_log

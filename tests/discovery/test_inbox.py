@@ -8,8 +8,8 @@ import pytest
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.queue_url import QueueUrl
-from icefeed.discovery import inbox
-from icefeed.discovery.leases import Leases
+from icefeed.discovery.queue import inbox
+from icefeed.discovery.queue.leases import Leases
 from icefeed.errors import AccessDenied, IcefeedError
 from icefeed.retry import Retry
 from tests.support import notifications as n

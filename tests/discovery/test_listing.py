@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from icefeed.config.settings import File
-from icefeed.discovery.folder import Folder
 from icefeed.discovery.listing import Listing
+from icefeed.discovery.paths.folder import Folder
 from icefeed.storage.files import SourceFile
 from icefeed.storage.local import LocalStore
 
@@ -192,7 +192,7 @@ def test_by_name_few_old_keys_are_listed_and_a_late_file_waits_for_the_full_list
 
 
 def test_by_name_a_late_file_that_is_young_is_not_lost_from_sight(folder, monkeypatch):
-    monkeypatch.setattr("icefeed.discovery.recent.FILES_BEFORE", 1)
+    monkeypatch.setattr("icefeed.discovery.listing_cursor.FILES_BEFORE", 1)
     for name in ("1/a", "2/a", "3/a", "4/a"):
         folder.put(name)
     folder.put("1/young", age=0)
@@ -218,7 +218,7 @@ def test_by_name_no_new_file_is_missed_where_a_slash_sorts_lowest(folder, monkey
         files = (SourceFile(f"abfss://b/{key}", 1, 0, "e") for key in keys)
         return (f for f in files if f.url.replace("/", "\0") > (after or "").replace("/", "\0"))
 
-    monkeypatch.setattr("icefeed.discovery.recent.FILES_BEFORE", 1)
+    monkeypatch.setattr("icefeed.discovery.listing_cursor.FILES_BEFORE", 1)
     keys = ["day/1", "day-old/1", "day-old/2", "day-old/3"]
     settings = File.model_validate({"format": "csv", "ordered_by_name": "true"})
     store = SimpleNamespace(list=in_azures_order)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from icefeed.discovery.folder import Folder
+from icefeed.discovery.paths.folder import Folder
 from icefeed.errors import ConfigError
 from icefeed.formats.litter import litter_of
 from tests.support.deliveries import deliver, in_folders, put

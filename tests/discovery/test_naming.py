@@ -1,6 +1,6 @@
 import pytest
 
-from icefeed.discovery.naming import Naming
+from icefeed.discovery.paths.globs import Naming
 
 PATHS = ["a.csv", "day=1/a.csv", "day=1/b.json", "day=2/deep/c.csv", "x[1].csv", "x1.csv"]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from icefeed.config.settings import File, Queue
-from icefeed.discovery.selection import Selection
+from icefeed.discovery.paths.selection import Selection
 
 
 def selection(file=None, **queue):

@@ -4,10 +4,10 @@ import zipfile
 import pytest
 
 from icefeed.engines.catalogs import choose_catalog, needed_jars
+from icefeed.engines.spark import jars
 from icefeed.engines.spark.delta.one_writer import allows_one_writer
+from icefeed.engines.spark.platforms import SQLITE, Jar, jars_for
 from icefeed.errors import ConfigError, IcefeedError
-from icefeed.job import jars
-from icefeed.job.platforms import SQLITE, Jar, jars_for
 from tests.support.configs import load_settings
 
 A, B, SESSION = (f"spark.sql.catalog.{name}" for name in ("a", "b", "spark_catalog"))

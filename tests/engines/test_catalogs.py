@@ -8,7 +8,7 @@ from threading import Barrier
 
 import pytest
 
-from icefeed.engines.local.client import open_client
+from icefeed.engines.iceberg.client import open_client
 from tests.support import catalogs
 
 pytestmark = [pytest.mark.both_engines, pytest.mark.usefixtures("short_grace")]

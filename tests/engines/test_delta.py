@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from icefeed.engines.spark.platforms import installed_spark
 from icefeed.errors import ConfigError, IcefeedError
-from icefeed.job.platforms import installed_spark
 from tests.support import faults
 
 pytestmark = [pytest.mark.usefixtures("short_grace"), pytest.mark.parametrize("way", ["delta"])]

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from icefeed.engines.embedded import registered_in
+from icefeed.engines.embedded.moved import registered_in
 from icefeed.errors import IcefeedError
 
 pytestmark = pytest.mark.usefixtures("short_grace")

@@ -56,7 +56,7 @@ def test_only_the_configured_authorization_is_sent(feed, catalog, setting, sent)
 def test_a_token_is_renewed_while_the_job_is_idle_and_after_a_passing_failure(
     feed, catalog, monkeypatch
 ):
-    monkeypatch.setattr("icefeed.engines.local.rest._LONGEST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr("icefeed.engines.iceberg.rest._LONGEST_PAUSE_SECONDS", 0.05)
     first = token_that_ends_in(3600)
     renewed = {"access_token": "the-second-token", "token_type": "bearer", "expires_in": 3600}
     catalog.exchange = lambda form: form["subject_token"] == first and renewed

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from icefeed.engines.spark.platforms import installed_spark
 from icefeed.errors import WorkerDied
-from icefeed.job.platforms import installed_spark
 from icefeed.schema.types import BIGINT, STRING, Field, Struct, arrow_schema
 from icefeed.storage.files import local_path
 from icefeed.tables.marker import Marker

@@ -120,7 +120,7 @@ def test_values_stay_out_of_sparks_log_until_the_last_of_overlapping_batches_end
 
 
 def test_sparks_log_is_off_while_update_when_may_raise_on_hidden_values(feed, monkeypatch):
-    from icefeed.engines.spark.sql.vetter import Vetter
+    from icefeed.engines.spark.sql.row_checks import Vetter
 
     manager = feed.spark._jvm.org.apache.logging.log4j.LogManager
     logs_errors = manager.getLogger("org.apache.spark.executor.Executor").isErrorEnabled

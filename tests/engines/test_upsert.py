@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from icefeed.errors import ConfigError
-from icefeed.staging import tasks
+from icefeed.worker import tasks
 from tests.support.merge_model import FILE_TIME, Model, Rules
 from tests.support.processes import ROOT
 

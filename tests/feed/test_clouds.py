@@ -255,7 +255,7 @@ def test_a_warehouse_on_gcs(either_way, gcs, caplog):
     feed, location = either_way, f"{gcs.new_bucket()}/lake/t"
     feed.set(f'destination.location = "{location}", gcs.endpoint = "{gcs.endpoint}"')
     options = {"gcs.service.host": gcs.endpoint, "gcs.no-auth": "true"}
-    options["py-io-impl"] = "icefeed.engines.local.files.StoreIO"
+    options["py-io-impl"] = "icefeed.engines.iceberg.file_io.StoreIO"
     uri = f"sqlite:///{feed.warehouse}/catalog.db"
     feed.reader = lambda: SqlCatalog("icefeed", uri=uri, **options)
     assert feed.check().endswith("can be written")

@@ -455,9 +455,9 @@ def test_by_default_a_marker_that_came_first_counts_once_no_more_parts_come(
     # On S3, a large part that has only just appeared has the time at which its upload began.
     for name, age in {"a": 600, "_SUCCESS": marker_age}.items():
         os.utime(feed.source / "dt=1" / name, (time.time() - age,) * 2)
-    monkeypatch.setattr("icefeed.discovery.by_deliveries._COPY_PAUSE_SECONDS", 3600)
+    monkeypatch.setattr("icefeed.discovery.deliveries.finder._COPY_PAUSE_SECONDS", 3600)
     assert bool(feed.job().next_candidates().deliveries) == is_due
-    monkeypatch.setattr("icefeed.discovery.by_deliveries._COPY_PAUSE_SECONDS", 0.2)
+    monkeypatch.setattr("icefeed.discovery.deliveries.finder._COPY_PAUSE_SECONDS", 0.2)
     feed.run()
     assert feed.ids() == [1]
 

@@ -8,10 +8,10 @@ import pytest
 
 from icefeed.commands.rebuild.retyping import Retyper
 from icefeed.errors import ConfigError
-from icefeed.feed.inferred import INFERRED_KEY
-from icefeed.formats import sample
+from icefeed.feed.schema.inferred import INFERRED_KEY
+from icefeed.formats.rows import sample
+from icefeed.job.wiring import Wiring
 from icefeed.schema.types import paths_of
-from icefeed.wiring import Wiring
 from tests.support.feed import retry
 from tests.support.writing import written
 

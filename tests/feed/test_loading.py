@@ -10,7 +10,7 @@ import pytest
 from pyspark import cloudpickle
 
 from icefeed.errors import ConfigError, IcefeedError
-from icefeed.staging import tasks
+from icefeed.worker import tasks
 from tests.support import deadly
 from tests.support.feed import lines_of
 

@@ -103,7 +103,7 @@ def test_new_content_with_an_older_time_is_shown_until_it_is_named(exports, icef
 
 
 def test_an_export_whose_content_is_unknown_is_not_taken_for_new(exports, monkeypatch):
-    monkeypatch.setattr("icefeed.feed.snapshots._MOST_CHECKSUMMED_BYTES", 0)
+    monkeypatch.setattr("icefeed.feed.deliveries.snapshots._MOST_CHECKSUMMED_BYTES", 0)
     exports.upload("monday", [1], modified=100)
     exports.upload("tuesday", [2], modified=200)
     exports.run()

@@ -8,7 +8,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from icefeed.clouds.aws.s3 import S3Store
 from icefeed.errors import ConfigError, FileDenied, FileGone, IcefeedError
-from icefeed.staging import tasks
+from icefeed.worker import tasks
 from tests.feed.test_loading import CSV, ODD_NAMES
 from tests.support.catalogs import REGION
 from tests.support.faults import on_log

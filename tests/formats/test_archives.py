@@ -15,9 +15,10 @@ import inflate64
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import archives, member_rules
-from icefeed.formats.compression import members
-from icefeed.formats.unpacking import zstd
+from icefeed.formats.archives import members as archives
+from icefeed.formats.archives import rules as member_rules
+from icefeed.formats.bytes.compression import members
+from icefeed.formats.bytes.unpacking import zstd
 from tests.formats.test_compression import tarred, zipped
 from tests.support.feed import lines_of
 from tests.support.reading import read, schema_of

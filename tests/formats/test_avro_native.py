@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import avro
+from icefeed.formats.avro import reader as avro
 from tests.support.reading import read, schema_of
 
 LONGS = st.sampled_from([0, -1, 7, 20_000, 2**31, 2**53 + 1, 1767607200000, -(2**63), 2**63 - 1])

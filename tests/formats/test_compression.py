@@ -10,7 +10,7 @@ import cramjam
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.unpacking import zstd
+from icefeed.formats.bytes.unpacking import zstd
 from tests.support.feed import lines_of
 from tests.support.reading import read, schema_of
 

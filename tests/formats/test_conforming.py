@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.fitting import Fitter
+from icefeed.formats.rows.fitting import Fitter
 from icefeed.schema.growth import changes, grown
 from tests.support.reading import read, schema_of
 from tests.support.writing import FORMATS, written

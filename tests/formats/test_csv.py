@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from icefeed.formats.csv.dialect import Dialect
 from tests.support.reading import read, schema_of
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.apart import read_apart
+from icefeed.formats.isolation import read_apart
 from tests.support import deadly
 from tests.support.reading import read, schema_of
 from tests.support.writing import avro, avro_record, written
@@ -66,7 +66,7 @@ def test_with_a_flipped_bit_a_file_gives_all_its_rows_or_fails(name):
 def test_a_file_that_ends_its_reader_fails_alone_under_infer_and_preview(
     icefeed, lone_feed, monkeypatch
 ):
-    monkeypatch.setattr("icefeed.formats.sample._sampled", deadly.sampled)
+    monkeypatch.setattr("icefeed.formats.rows.sample._sampled", deadly.sampled)
     monkeypatch.setattr("icefeed.commands.preview.read_to_spool", deadly.previewed)
     lone_feed.set("source.file.format = orc", "source.schema = infer")
     for name in ("a", "deadly", "z"):

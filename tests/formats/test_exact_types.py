@@ -11,10 +11,10 @@ from fractions import Fraction
 import pyarrow as pa
 import pytest
 
-from icefeed.formats.inference import infer
 from icefeed.formats.json import lines
 from icefeed.formats.plan import FormatOptions, Policy, ReadPlan
-from icefeed.formats.sample import take_sample
+from icefeed.formats.rows.inference import infer
+from icefeed.formats.rows.sample import take_sample
 from icefeed.schema import columns
 from icefeed.schema.text import BadValue
 from icefeed.schema.types import BIGINT, BOOLEAN, DOUBLE, FLOAT, INT, Scalar

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from tests.support.reading import read, schema_of
 
 NOTES = schema_of(id="int", note="string")

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from tests.support.reading import read, schema_of
 
 pytestmark = pytest.mark.slow

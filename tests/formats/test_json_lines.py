@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from icefeed.formats.json import lines as json_lines
 from icefeed.formats.json.fast import FastParser
 from tests.support.feed import lines_of

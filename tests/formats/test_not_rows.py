@@ -4,7 +4,7 @@ import pytest
 
 import icefeed
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from tests.support.reading import read, schema_of
 
 SALES = schema_of(region="string", amount="decimal(8,2)")

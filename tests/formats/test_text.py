@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from icefeed.schema.text import micros_of
 from icefeed.storage.files import SourceFile
 from tests.support import reading

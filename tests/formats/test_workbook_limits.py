@@ -7,8 +7,8 @@ import zipfile
 import pytest
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.bytes.compression import members
 from icefeed.formats.chunks import Parser
-from icefeed.formats.compression import members
 from icefeed.formats.plan import Findings, FormatOptions
 from tests.support.reading import read, schema_of
 from tests.support.workbooks import edited, workbook

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.compression import members
+from icefeed.formats.bytes.compression import members
 from icefeed.formats.plan import Findings, FormatOptions
 from icefeed.formats.workbooks.reader import WorkbookReader
 from tests.support.reading import read, schema_of

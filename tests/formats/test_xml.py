@@ -5,7 +5,7 @@ import io
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.compression import members
+from icefeed.formats.bytes.compression import members
 from icefeed.formats.plan import Findings, FormatOptions
 from icefeed.formats.xml import XmlReader, events, likely_row_tag
 from icefeed.schema.infer import decided_struct, observed_struct

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from icefeed import ConfigError, IcefeedError
-from icefeed.job import after_load
+from icefeed.feed.after_load import schedule as after_load
 from icefeed.storage.local import LocalStore
 from tests.support.deliveries import deliver, fates, in_folders, put, waits
 from tests.support.faults import BATCH_POINTS

@@ -339,8 +339,8 @@ def test_no_part_goes_while_another_has_rejects_or_is_not_due(feed, action):
     first, *_, last = sorted(row["recorded_at"].timestamp() for row in feed.rows("_files"))
     with pytest.MonkeyPatch.context() as patch:  # An hour on, only the first batch is due.
         clock = SimpleNamespace(time=lambda: (first + last) / 2 + 3600, monotonic=time.monotonic)
-        patch.setattr("icefeed.job.after_load.time", clock)
-        patch.setattr("icefeed.job.clearing.time", clock)
+        patch.setattr("icefeed.feed.after_load.schedule.time", clock)
+        patch.setattr("icefeed.feed.after_load.clearing.time", clock)
         feed.run("source.after_load.after=1h")
     assert left(feed) == whole
     feed.run()

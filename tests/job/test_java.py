@@ -1,7 +1,7 @@
 import pytest
 
+from icefeed.engines.spark.java import find_java
 from icefeed.errors import IcefeedError
-from icefeed.job.java import find_java
 
 
 @pytest.mark.parametrize(

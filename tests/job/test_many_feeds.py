@@ -158,7 +158,7 @@ def test_a_table_named_like_a_ledger_keeps_its_name_when_the_other_folder_comes(
 
 
 def test_folders_beyond_the_limit_displace_no_table(many, monkeypatch):
-    monkeypatch.setattr("icefeed.job.roster.MOST_TABLES", 2)
+    monkeypatch.setattr("icefeed.job.registry.MOST_TABLES", 2)
     many.folders().upload("y/1", [1])
     many.upload("z/1", [2])
     many.run()

@@ -72,8 +72,8 @@ def test_one_run_loads_the_folders_that_are_there_and_those_that_events_name(man
 def test_a_feed_that_is_down_leaves_the_room_to_the_others_and_loses_nothing(
     many, monkeypatch, caplog
 ):
-    monkeypatch.setattr("icefeed.discovery.inbox.MOST_HELD_FOR_MANY", 30)
-    monkeypatch.setattr("icefeed.discovery.inbox.LONGEST_SECONDS", 2)
+    monkeypatch.setattr("icefeed.discovery.queue.inbox.MOST_HELD_FOR_MANY", 30)
+    monkeypatch.setattr("icefeed.discovery.queue.inbox.LONGEST_SECONDS", 2)
     many.fixed("a", "b").set("source.bad_rows = fail")
     many.upload("a/0", [0, "bad"])
     for id_ in range(1, 60):

@@ -11,7 +11,7 @@ import pytest
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark
-from icefeed.job import upkeep
+from icefeed.feed import upkeep
 from tests.support.ageing import LAST_MONTH, age
 
 pytestmark = [

@@ -11,8 +11,8 @@ from icefeed.ledger import keyset
 from icefeed.ledger.index import Index
 from icefeed.ledger.records import LEDGER_SCHEMA, BatchRecord
 from icefeed.ledger.state import State
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
 
 OLD = SourceFile("s3://b/x/a", 5, 1, "etag-1")
 TOUCHED = SourceFile("s3://b/x/a", 5, 2, "etag-1")

@@ -6,8 +6,8 @@ import os
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
-from icefeed.job.jars import fetch
-from icefeed.job.platforms import installed_spark, jars_for
+from icefeed.engines.spark.jars import fetch
+from icefeed.engines.spark.platforms import installed_spark, jars_for
 from tests.support import catalogs
 from tests.support.platforms import with_spark
 

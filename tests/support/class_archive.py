@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from icefeed.job.java import find_java
+from icefeed.engines.spark.java import find_java
 from tests.support.feed import Feed
 from tests.support.processes import ROOT, Processes
 from tests.support.spark_session import shared_spark

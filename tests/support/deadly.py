@@ -4,8 +4,8 @@ import os
 import signal
 
 from icefeed.commands import preview
-from icefeed.formats import sample
-from icefeed.staging.worker import Work
+from icefeed.formats.rows import sample
+from icefeed.worker.work import Work
 
 
 class DeadlyWork(Work):

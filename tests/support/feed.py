@@ -15,8 +15,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 import icefeed
 from icefeed.feed.report import Reporter
 from icefeed.job.job import Job
+from icefeed.job.wiring import Wiring
 from icefeed.retry import Retry
-from icefeed.wiring import Wiring
 from tests.support.intake import share_of
 from tests.support.processes import ROOT
 

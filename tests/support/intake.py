@@ -7,11 +7,11 @@ from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.s3 import S3Store
 from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.settings import File, Queue
-from icefeed.discovery.by_queue import ByQueue, Share
-from icefeed.discovery.inbox import POLL_SECONDS, Inbox
-from icefeed.discovery.router import Router
-from icefeed.discovery.selection import Selection
-from icefeed.discovery.tally import Tally
+from icefeed.discovery.paths.selection import Selection
+from icefeed.discovery.queue.finder import ByQueue, Share
+from icefeed.discovery.queue.inbox import POLL_SECONDS, Inbox
+from icefeed.discovery.queue.router import Router
+from icefeed.discovery.queue.tally import Tally
 from icefeed.ledger.state import State
 from icefeed.retry import Retry
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from icefeed.formats.plan import FormatOptions, ReadPlan
 from icefeed.formats.reader import Piece, Reader
-from icefeed.staging.reading import read_piece
 from icefeed.storage.files import SourceFile
+from icefeed.worker.reading import read_piece
 from tests.support.reading import schema_of
 
 if __name__ == "__main__":

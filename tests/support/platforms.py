@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from icefeed.job.jars import fetch
-from icefeed.job.platforms import iceberg_runtime, jars_for
+from icefeed.engines.spark.jars import fetch
+from icefeed.engines.spark.platforms import iceberg_runtime, jars_for
 from tests.support.processes import ROOT
 
 ICEBERGS = {

@@ -10,7 +10,7 @@ import pyarrow as pa
 from icefeed.config.fields import parse_fields
 from icefeed.formats.plan import Findings, FormatOptions, Policy, ReadPlan
 from icefeed.formats.reader import Piece, Reader
-from icefeed.formats.stored_rejects import StoredRejects
+from icefeed.formats.rows.stored_rejects import StoredRejects
 from icefeed.schema.rescue import RESCUED
 from icefeed.schema.types import Struct, arrow_schema
 from icefeed.storage.files import SourceFile

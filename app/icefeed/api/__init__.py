@@ -14,9 +14,9 @@ from icefeed.discovery.finder import Backlog
 from icefeed.engines.spark.conf import is_submitted
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.feed.report import FileReport, Result
+from icefeed.feed.upkeep import Tidied
+from icefeed.job.running import Running
 from icefeed.job.supervisor import FeedsFailed
-from icefeed.job.upkeep import Tidied
-from icefeed.running import Running
 
 __all__ = [
     "DAYS",

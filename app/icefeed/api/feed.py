@@ -28,23 +28,23 @@ from icefeed.config import feeds
 from icefeed.config.hocon import Config, Overrides
 from icefeed.config.load import Reading
 from icefeed.config.settings import Rejects, Settings
-from icefeed.discovery.places import Places
+from icefeed.discovery.paths.places import Places
+from icefeed.engines.resources import Shared
 from icefeed.engines.spark.conf import is_submitted, submitted_conf
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.report import Result
-from icefeed.formats.transform import resolved
-from icefeed.job.roster import exactly
-from icefeed.job.shared import Shared
-from icefeed.job.upkeep import Tidied, maintain_now
+from icefeed.feed.upkeep import Tidied, maintain_now
+from icefeed.formats.rows.transform import resolved
+from icefeed.job.probing import probes_for
+from icefeed.job.registry import exactly
+from icefeed.job.running import Running
+from icefeed.job.wiring import Wiring
 from icefeed.ledger.runs import Failure
 from icefeed.logs import redacted
-from icefeed.probing import probes_for
 from icefeed.retry import GIVES_UP_SECONDS, Retry
-from icefeed.running import Running
-from icefeed.wiring import Wiring
 
 _T = TypeVar("_T")
 

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Self
 
 from icefeed.api.feed import Configured, Feed, SparkSession
 from icefeed.commands.status import Status
-from icefeed.discovery.folder import OUTSIDE
-from icefeed.discovery.places import Places
-from icefeed.discovery.selection import Selection
+from icefeed.discovery.paths.folder import OUTSIDE
+from icefeed.discovery.paths.places import Places
+from icefeed.discovery.paths.selection import Selection
+from icefeed.engines.resources import Shared
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.feed.report import Result
-from icefeed.job.roster import Member, Roster, exactly
-from icefeed.job.shared import Shared
+from icefeed.job.registry import Member, Roster, exactly
+from icefeed.job.running import Means, Running, shared_by
 from icefeed.job.supervisor import check_chosen
+from icefeed.job.wiring import Wiring
 from icefeed.ledger.runs import Failure
 from icefeed.logs import naming, redacted
 from icefeed.retry import Retry
-from icefeed.running import Means, Running, shared_by
 from icefeed.storage.files import canonical
-from icefeed.wiring import Wiring
 
 if TYPE_CHECKING:
     from icefeed.clouds.aws.provisioning.commands import AwsCommands

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from icefeed.discovery.queue import Event, Kind, Notification
+from icefeed.discovery.queue.queue import Event, Kind, Notification
 from icefeed.schema.text import micros_of
 
 _BUCKET = re.compile(r"[\w.-]{1,255}", re.ASCII)

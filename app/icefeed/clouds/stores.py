@@ -8,7 +8,7 @@ from icefeed.clouds.azure import access as azure
 from icefeed.clouds.gcs import access as gcs
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import Settings
-from icefeed.discovery.queue import Queue
+from icefeed.discovery.queue.queue import Queue
 from icefeed.extras import require
 from icefeed.storage.local import LocalStore
 from icefeed.storage.store import Store

@@ -8,20 +8,20 @@ from itertools import islice
 
 from icefeed.commands.spark_checkpoint import Committed
 from icefeed.config.settings import Settings
-from icefeed.discovery.existing import after_adoption
-from icefeed.discovery.folder import OUTSIDE
+from icefeed.discovery.paths.folder import OUTSIDE
+from icefeed.discovery.preexisting import after_adoption
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Engine
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.opening import open_tables
 from icefeed.feed.plan import Plan
 from icefeed.feed.report import Reporter
-from icefeed.feed.sampling import NothingToInfer, Sampler
+from icefeed.feed.schema.opening import open_tables
+from icefeed.feed.schema.sampling import NothingToInfer, Sampler
 from icefeed.feed.source import Source
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
-from icefeed.staging.receipts import DENIED, FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import DENIED, FileResult, Outcome
 
 FILES_A_BATCH = 100_000
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from icefeed.commands.wording import as_gone
 from icefeed.config.settings import Destination
-from icefeed.discovery.folder import is_in
-from icefeed.discovery.naming import Naming
+from icefeed.discovery.paths.folder import is_in
+from icefeed.discovery.paths.globs import Naming
 from icefeed.errors import ConfigError, FileOverwritten, IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.originals import has_content_of
@@ -18,8 +18,8 @@ from icefeed.ledger.entries import READ, Entry, latest, total
 from icefeed.ledger.skips import MOVED, PUT_ASIDE, ROLLED_BACK
 from icefeed.ledger.state import Accepted
 from icefeed.logs import counted, log
-from icefeed.staging.receipts import FileResult, Outcome, result_of
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome, result_of
 
 
 def check_usage(command: str, globs: Sequence[str], rolled_back: bool) -> None:

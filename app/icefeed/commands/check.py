@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from icefeed.commands.survey import Survey
 from icefeed.config.settings import Settings
-from icefeed.discovery.announcement import Announcement
-from icefeed.discovery.folder import Folder
-from icefeed.discovery.queue import Queue
-from icefeed.discovery.selection import Selection
+from icefeed.discovery.paths.folder import Folder
+from icefeed.discovery.paths.selection import Selection
+from icefeed.discovery.queue.announcement import Announcement
+from icefeed.discovery.queue.queue import Queue
 from icefeed.errors import AccessDenied, BrokenFile, FileGone, IcefeedError, Problem
-from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
-from icefeed.feed.opening import check_partitions, columns_for, no_table
+from icefeed.feed.schema.columns import Columns
+from icefeed.feed.schema.opening import check_partitions, columns_for, no_table
 from icefeed.feed.source import Source
 from icefeed.ledger.protocol import Committer
 from icefeed.ledger.tables import find_tables
@@ -21,8 +21,8 @@ from icefeed.logs import counted, redacted
 from icefeed.retry import Retry
 from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
-from icefeed.staging.receipts import DENIED
 from icefeed.storage.store import Store
+from icefeed.worker.receipts import DENIED
 
 Probe = Callable[[], str]
 """Says what it found, or raises with the remedy."""

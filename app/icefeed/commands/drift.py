@@ -14,7 +14,7 @@ from icefeed.ledger.entries import arrivals, is_one_of
 from icefeed.ledger.keys import key_of
 from icefeed.schema.text import moment
 from icefeed.schema.types import Struct
-from icefeed.staging.receipts import ADDED, Outcome
+from icefeed.worker.receipts import ADDED, Outcome
 
 _MOST_LISTED = 20
 

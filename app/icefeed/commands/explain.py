@@ -10,8 +10,8 @@ from itertools import islice
 from icefeed.commands import wording
 from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.config.schemes import cloud_of
-from icefeed.discovery.deliveries import Delivery
-from icefeed.discovery.naming import Naming
+from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.paths.globs import Naming
 from icefeed.errors import FileGone
 from icefeed.feed.archive import Archive
 from icefeed.ledger import rejects

@@ -25,8 +25,8 @@ from icefeed.formats.csv.exported_values import exported_type
 from icefeed.formats.csv.exports import MYSQL
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED
 from icefeed.formats.csv.recognition import DIALECT
-from icefeed.formats.inference import Inferred
-from icefeed.formats.sample import Sample
+from icefeed.formats.rows.inference import Inferred
+from icefeed.formats.rows.sample import Sample
 from icefeed.logs import counted, log, naming
 from icefeed.schema.infer import decided_struct, observed_struct
 from icefeed.schema.text import Code, shown
@@ -41,9 +41,9 @@ from icefeed.schema.types import (
     all_exact,
     as_exact,
 )
-from icefeed.staging.receipts import described
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
+from icefeed.worker.receipts import described
 
 SourceOf = Callable[[Settings], Source]
 _MONEY = re.compile("amount|amt|balance|cost|fee|price|revenue|salary|tax|total", re.IGNORECASE)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from icefeed.config.settings import Delivery
-from icefeed.discovery.deliveries import Layout, rank
+from icefeed.discovery.deliveries.grouping import Layout, rank
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.feed.source import Source
-from icefeed.formats.apart import read_apart
+from icefeed.formats.isolation import read_apart
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.schema.types import Struct

@@ -11,7 +11,7 @@ from icefeed.commands.init_deliveries import Arrival
 from icefeed.config.folders import plain_name
 from icefeed.errors import IcefeedError
 from icefeed.formats.csv.recognition import DIALECT
-from icefeed.formats.inference import Inferred
+from icefeed.formats.rows.inference import Inferred
 from icefeed.logs import log, printable
 from icefeed.schema.types import BINARY, STRING, UUID, Array, Field, Map, Struct, Type, walk
 

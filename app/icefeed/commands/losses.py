@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from icefeed.commands.status import Finding
 from icefeed.commands.survey import Records, Survey
-from icefeed.discovery.folder import is_in
+from icefeed.discovery.paths.folder import is_in
 from icefeed.feed.archive import Archive
 from icefeed.ledger.entries import READ, WITHDRAWN, Entry, is_one_of, latest
 from icefeed.ledger.skips import LATE, SUPERSEDED
-from icefeed.staging.receipts import Outcome
+from icefeed.worker.receipts import Outcome
 
 _ACCEPT = "If the table is right as it is, run `icefeed verify CONF --accept`."
 

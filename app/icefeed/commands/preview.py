@@ -13,27 +13,27 @@ from icefeed.commands.check import inspect_tables
 from icefeed.config.settings import Settings
 from icefeed.errors import BrokenFile, IcefeedError, WorkerDied
 from icefeed.events import Events
-from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
-from icefeed.feed.fields import as_configured, as_wanted_by, fields_to_load
-from icefeed.feed.opening import columns_for
 from icefeed.feed.report import FileReport, Reporter
-from icefeed.feed.sampling import computed_columns
+from icefeed.feed.schema.columns import Columns
+from icefeed.feed.schema.fields import as_configured, as_wanted_by, fields_to_load
+from icefeed.feed.schema.opening import columns_for
+from icefeed.feed.schema.sampling import computed_columns
 from icefeed.feed.source import Source
-from icefeed.formats.apart import read_apart
+from icefeed.formats.isolation import read_apart
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.ledger.skips import SKIPS, is_set_aside
 from icefeed.logs import counted, log
 from icefeed.schema.own_columns import CHANGE_OP, STAMPS
 from icefeed.schema.types import Struct, arrow_schema, plain_arrow
-from icefeed.staging.positions import POSITION, RefusedRows
-from icefeed.staging.reading import read_piece
-from icefeed.staging.receipts import FileResult, Outcome, combine, described, result_of
-from icefeed.staging.rejects import REJECTS_SCHEMA, RejectRows
-from icefeed.staging.tasks import ranked
 from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import Store
+from icefeed.worker.positions import POSITION, RefusedRows
+from icefeed.worker.reading import read_piece
+from icefeed.worker.receipts import FileResult, Outcome, combine, described, result_of
+from icefeed.worker.rejects import REJECTS_SCHEMA, RejectRows
+from icefeed.worker.tasks import ranked
 
 _MOST_REJECTS_LOGGED = 20
 _MOST_FILES_THAT_ADD = 1000

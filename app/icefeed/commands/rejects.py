@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.commands.survey import Records, Scope, Survey
-from icefeed.feed.columns import Columns
+from icefeed.feed.schema.columns import Columns
 from icefeed.ledger import rejects
 from icefeed.ledger.reader import read
 from icefeed.schema.text import Code, moment
 from icefeed.schema.types import NULL, Struct, paths_of
-from icefeed.staging.rejects import REJECTS_SCHEMA
+from icefeed.worker.rejects import REJECTS_SCHEMA
 
 _COLUMNS = ("field", "code", "rejected_at", "batch", "path", "member", "line", "reason")
 _SAMPLE_KEY = ("batch", "path", "member", "line")

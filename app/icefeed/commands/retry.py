@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries import Layout
-from icefeed.discovery.existing import check_adoption
-from icefeed.discovery.folder import EXCLUDED
-from icefeed.discovery.naming import Naming
-from icefeed.feed.deliveries import Asked
+from icefeed.discovery.deliveries.grouping import Layout
+from icefeed.discovery.paths.folder import EXCLUDED
+from icefeed.discovery.paths.globs import Naming
+from icefeed.discovery.preexisting import check_adoption
+from icefeed.feed.deliveries.planning import Asked
 from icefeed.feed.feed import OpenFeed
+from icefeed.feed.file_filter import OUT_OF_ORDER
 from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.report import Result
-from icefeed.feed.screening import OUT_OF_ORDER
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import READ, Entry, superseding
 from icefeed.ledger.skips import (
@@ -26,8 +26,8 @@ from icefeed.ledger.skips import (
     is_set_aside,
 )
 from icefeed.logs import counted, log
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
 
 # Their text passes through the driver.
 MOST_REJECTS = 200_000

@@ -16,9 +16,9 @@ from icefeed.ledger.entries import READ, REBUILD, Entry
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.skips import ROLLED_BACK
 from icefeed.logs import log
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.tables.staged import Staged, StagedFiles
 from icefeed.tables.table import RolledBack
+from icefeed.worker.receipts import FileResult, Outcome
 
 _OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
 _REJECTS_WENT = (

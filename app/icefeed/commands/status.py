@@ -35,7 +35,7 @@ from icefeed.ledger.runs import Failure, Stop, runs_of
 from icefeed.ledger.skips import NOTHING_LEFT_OUT, SUPERSEDED, why_left_out
 from icefeed.logs import counted
 from icefeed.schema.text import micros_of, moment
-from icefeed.staging.receipts import Outcome, described
+from icefeed.worker.receipts import Outcome, described
 
 DAYS = 30
 STATES = ("failing", "unresolved", "unmet", "warning", "new", "ok")

@@ -9,8 +9,8 @@ from itertools import islice
 import pyarrow.compute as pc
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.deliveries import Found
-from icefeed.discovery.naming import Naming
+from icefeed.discovery.deliveries.grouping import Found
+from icefeed.discovery.paths.globs import Naming
 from icefeed.feed.engine import Engine
 from icefeed.feed.source import Source
 from icefeed.ledger.index import Index

@@ -21,9 +21,9 @@ from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.schema.text import moment
-from icefeed.staging.receipts import Outcome
-from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.tables.marker import CREATED_KEY
+from icefeed.worker.receipts import Outcome
+from icefeed.worker.rejects import REJECTS_SCHEMA
 
 
 @dataclass

@@ -4,21 +4,21 @@ from dataclasses import replace
 from datetime import datetime
 
 from icefeed.commands.survey import Survey
-from icefeed.discovery.deliveries import Delivery
-from icefeed.discovery.folder import EXCLUDED, LITTER, OUTSIDE
+from icefeed.discovery.deliveries.grouping import Delivery
 from icefeed.discovery.listing import min_age_seconds
+from icefeed.discovery.paths.folder import EXCLUDED, LITTER, OUTSIDE
 from icefeed.errors import FileDeleted
-from icefeed.feed.deliveries import CLEARED, TOO_FEW_ROWS
+from icefeed.feed.deliveries.planning import CLEARED, TOO_FEW_ROWS
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.screening import OUT_OF_ORDER
+from icefeed.feed.file_filter import OUT_OF_ORDER
 from icefeed.formats.litter import litter_of
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.runs import runs_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.schema.text import moment
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
 
 
 def shown(time: datetime) -> str:

@@ -4,12 +4,12 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from icefeed.discovery.deliveries import Delivery
+from icefeed.discovery.deliveries.grouping import Delivery
 from icefeed.ledger.skips import EXISTING, TOO_OLD
 from icefeed.ledger.state import BackfillPosition, State
-from icefeed.staging.receipts import FileResult
-from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult
+from icefeed.worker.rejects import BadMessage
 
 Sieve = Callable[[Sequence[SourceFile]], Sequence[SourceFile]]
 

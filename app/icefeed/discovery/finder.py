@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Protocol, Self
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.existing import Existing
+from icefeed.discovery.preexisting import Existing
 from icefeed.ledger.ledger import Ledger
 from icefeed.schema.text import moment
 from icefeed.storage.files import SourceFile

@@ -8,9 +8,9 @@ from itertools import islice
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import File
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, Sieve, skip_reasons
-from icefeed.discovery.existing import Existing
-from icefeed.discovery.folder import Folder
-from icefeed.discovery.recent import Recent
+from icefeed.discovery.listing_cursor import Recent
+from icefeed.discovery.paths.folder import Folder
+from icefeed.discovery.preexisting import Existing
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING
 from icefeed.logs import counted, log

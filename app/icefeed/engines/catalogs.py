@@ -13,9 +13,16 @@ from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.gcs import access as gcs
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import OWN_CATALOG, STATE_SUFFIXES, Settings
-from icefeed.engines.embedded import BUSY_SECONDS, check_home, record_home
+from icefeed.engines.embedded.moved import BUSY_SECONDS, check_home, record_home
+from icefeed.engines.spark.platforms import (
+    DELTA_EXTENSION,
+    ICEBERG_CATALOG,
+    ICEBERG_GCP,
+    SQLITE,
+    Jar,
+    Jars,
+)
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
-from icefeed.job.platforms import DELTA_EXTENSION, ICEBERG_CATALOG, ICEBERG_GCP, SQLITE, Jar, Jars
 from icefeed.ledger.tables import locations_of
 from icefeed.storage.files import bucket_and_key, canonical, for_hadoop, is_s3, local_path
 
@@ -157,7 +164,7 @@ def _check_fit_for_urls(warehouse: Path) -> None:
 
 
 def _check_embedded(choice: CatalogChoice, database: Path, creates: bool) -> None:
-    from icefeed.engines.local.outdated import check_up_to_date
+    from icefeed.engines.embedded.outdated import check_up_to_date
 
     has_record = check_home(database, choice.locations)
     if choice.settings:

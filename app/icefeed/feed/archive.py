@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from icefeed import hooks
 from icefeed.config.schemes import cloud_of
-from icefeed.discovery.folder import is_in
+from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import FileGone, IcefeedError
 from icefeed.ledger.entries import Entry, latest
 from icefeed.ledger.keys import key_of

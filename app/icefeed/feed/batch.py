@@ -12,8 +12,8 @@ from icefeed.ledger.records import BatchRecord
 from icefeed.ledger.skips import MOVED
 from icefeed.ledger.state import State
 from icefeed.schema.own_columns import SOURCE_FILE, SOURCE_MODIFIED_AT
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.tables.table import Table
+from icefeed.worker.receipts import FileResult, Outcome
 
 
 class Recorder:

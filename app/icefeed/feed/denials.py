@@ -11,9 +11,9 @@ from dataclasses import replace
 from icefeed.errors import AccessDenied, FileGone
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.state import State
-from icefeed.staging.receipts import DENIED, FILE_FAULTS, FileResult, Outcome
 from icefeed.storage.files import SourceFile, bucket_and_key
 from icefeed.storage.store import Store
+from icefeed.worker.receipts import DENIED, FILE_FAULTS, FileResult, Outcome
 
 MOST_IN_A_ROW = 25
 

@@ -9,19 +9,19 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.feed.columns import Columns
 from icefeed.feed.plan import Plan
+from icefeed.feed.schema.columns import Columns
 from icefeed.formats.reader import Piece
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.tables import Tables
 from icefeed.retry import Retry
 from icefeed.schema.types import Struct
-from icefeed.staging.positions import RefusedRows
-from icefeed.staging.receipts import FileResult
-from icefeed.staging.rounds import Runner
-from icefeed.staging.worker import Work
 from icefeed.tables.staged import TableInfo
 from icefeed.tables.table import Catalog, Table
+from icefeed.worker.positions import RefusedRows
+from icefeed.worker.receipts import FileResult
+from icefeed.worker.rounds import Runner
+from icefeed.worker.work import Work
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")

@@ -11,17 +11,17 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.errors import IcefeedError
 from icefeed.feed.archive import Archive
 from icefeed.feed.batch import Recorder
-from icefeed.feed.columns import Columns
-from icefeed.feed.deliveries import DeliveryPlanner
+from icefeed.feed.deliveries.planning import DeliveryPlanner
 from icefeed.feed.denials import Denials
 from icefeed.feed.engine import Engine
-from icefeed.feed.opening import columns_for, find_existing, ready_to_load
+from icefeed.feed.file_filter import Screening
 from icefeed.feed.originals import Originals, look_at
-from icefeed.feed.partitioning import PartitionWatch
 from icefeed.feed.plan import LOAD, LoadPlanner, Outcomes, Plan
 from icefeed.feed.removal import RowGate
 from icefeed.feed.report import Reporter, Result
-from icefeed.feed.screening import Screening
+from icefeed.feed.schema.columns import Columns
+from icefeed.feed.schema.opening import columns_for, find_existing, ready_to_load
+from icefeed.feed.schema.partitioning import PartitionWatch
 from icefeed.feed.source import Source
 from icefeed.feed.stage import Stager
 from icefeed.feed.trouble import Trouble
@@ -30,9 +30,9 @@ from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.rejects import rejected_messages
 from icefeed.ledger.tables import Tables
 from icefeed.retry import Retry
-from icefeed.staging.receipts import FileResult
-from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult
+from icefeed.worker.rejects import BadMessage
 
 _PARALLEL_LOOKS = 32
 

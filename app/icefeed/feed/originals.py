@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from icefeed.feed.archive import PARALLEL_REQUESTS, Archive
 from icefeed.ledger.entries import Entry
-from icefeed.staging.receipts import FILE_FAULTS, FileResult, result_of
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
+from icefeed.worker.receipts import FILE_FAULTS, FileResult, result_of
 
 
 def has_content_of(entry: Entry, file: SourceFile, store: Store) -> bool:

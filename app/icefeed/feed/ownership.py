@@ -13,9 +13,9 @@ from icefeed.ledger.tables import Tables
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.schema.text import moment
-from icefeed.staging.receipts import Outcome
 from icefeed.storage.files import storable
 from icefeed.tables.commits import Commit, Effect
+from icefeed.worker.receipts import Outcome
 
 KeysLeftOut = Callable[[], list[str]]
 """Gives some of the table's keys that the rebuilt table lacks, as text."""

@@ -5,19 +5,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.existing import check_adoption
+from icefeed.discovery.preexisting import check_adoption
 from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
+from icefeed.feed.file_filter import Screening
 from icefeed.feed.removal import NO_ROWS, Removal
-from icefeed.feed.screening import Screening
-from icefeed.formats.stored_rejects import StoredRejects
+from icefeed.formats.rows.stored_rejects import StoredRejects
 from icefeed.ledger.entries import superseding
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.state import State
-from icefeed.staging.receipts import FileResult, Outcome
-from icefeed.staging.rejects import BadMessage
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
+from icefeed.worker.rejects import BadMessage
 
 LOAD = "load"
 

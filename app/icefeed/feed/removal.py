@@ -16,8 +16,8 @@ from icefeed.ledger.entries import READ, Entry
 from icefeed.ledger.lineage import Origin, RowGroup, row_groups
 from icefeed.ledger.tables import Tables
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
-from icefeed.staging.receipts import FileResult
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult
 
 WITHOUT_LINEAGE = (
     "loaded without destination.lineage, or from another path, so its rows cannot be found"

@@ -12,8 +12,8 @@ from icefeed.ledger.skips import is_set_aside, why_left_out
 from icefeed.logs import counted, log
 from icefeed.schema.growth import MOST_ADDED_COLUMNS
 from icefeed.schema.rescue import RESCUED
-from icefeed.staging.receipts import ADDED, BROKEN_CHECK, KEPT_MISSING, FileResult, Outcome
-from icefeed.staging.rejects import BadMessage
+from icefeed.worker.receipts import ADDED, BROKEN_CHECK, KEPT_MISSING, FileResult, Outcome
+from icefeed.worker.rejects import BadMessage
 
 _MOST_NAMED = 10
 _MOST_REMEMBERED = 10_000

@@ -7,15 +7,15 @@ from datetime import UTC, tzinfo
 
 from icefeed.config.settings import File, Settings
 from icefeed.config.settings import Queue as QueueSettings
-from icefeed.discovery.commits import Commits
-from icefeed.discovery.folder import Folder, has_hidden_name
-from icefeed.discovery.queue import Queue
-from icefeed.discovery.selection import Selection
+from icefeed.discovery.paths.folder import Folder, has_hidden_name
+from icefeed.discovery.paths.selection import Selection
+from icefeed.discovery.queue.queue import Queue
+from icefeed.discovery.spark_output import Commits
 from icefeed.errors import AccessDenied
 from icefeed.extras import require
-from icefeed.formats.inference import Inferred, infer
 from icefeed.formats.plan import Deletes, FormatOptions, Policy, PythonTransform, ReadPlan
-from icefeed.formats.sample import Sample, take_sample
+from icefeed.formats.rows.inference import Inferred, infer
+from icefeed.formats.rows.sample import Sample, take_sample
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
 from icefeed.logs import log

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from icefeed import hooks
 from icefeed.errors import IcefeedError
-from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine, Staging, Writer
-from icefeed.feed.fields import as_wanted_by, own_columns
-from icefeed.feed.opening import grow
 from icefeed.feed.plan import Plan
-from icefeed.feed.sampling import computed_columns
+from icefeed.feed.schema.columns import Columns
+from icefeed.feed.schema.fields import as_wanted_by, own_columns
+from icefeed.feed.schema.opening import grow
+from icefeed.feed.schema.sampling import computed_columns
 from icefeed.feed.source import Source
 from icefeed.formats.plan import Policy, ReadPlan
 from icefeed.formats.reader import Piece
@@ -27,17 +27,17 @@ from icefeed.logs import log
 from icefeed.schema.growth import changes, differences
 from icefeed.schema.own_columns import STAMPS
 from icefeed.schema.types import Struct
-from icefeed.staging import rounds
-from icefeed.staging.layout import TableLayout
-from icefeed.staging.positions import RefusedRows
-from icefeed.staging.receipts import ADDED, ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
-from icefeed.staging.rejects import BadMessage, RejectRows
-from icefeed.staging.tasks import Task, pack, pieces_of, ranked
-from icefeed.staging.worker import Work, write_files
 from icefeed.storage.files import SourceFile, is_local
 from icefeed.storage.redirected import Redirected
 from icefeed.storage.store import Store
 from icefeed.tables.staged import Staged, StagedFiles
+from icefeed.worker import rounds
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.positions import RefusedRows
+from icefeed.worker.receipts import ADDED, ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
+from icefeed.worker.rejects import BadMessage, RejectRows
+from icefeed.worker.tasks import Task, pack, pieces_of, ranked
+from icefeed.worker.work import Work, write_files
 
 
 class DirectWriter:

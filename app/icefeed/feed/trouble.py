@@ -3,16 +3,16 @@
 from collections.abc import Collection
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.deliveries import rank
-from icefeed.discovery.folder import EXCLUDED, LITTER, OUTSIDE
+from icefeed.discovery.deliveries.grouping import rank
+from icefeed.discovery.paths.folder import EXCLUDED, LITTER, OUTSIDE
 from icefeed.feed.originals import look_at
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import IS_LOST, Entry, is_one_of
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, LATE, LOSSES
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
 
 _IS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | is_one_of("reason", *LOSSES) | IS_LOST
 # A newer snapshot or a rename resolves a path without a word about it in the ledger.

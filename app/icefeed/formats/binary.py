@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.bytes.streams import LONGEST_RECORD_BYTES, read_fully
 from icefeed.formats.plan import Chunk, Findings
-from icefeed.formats.streams import LONGEST_RECORD_BYTES, read_fully
 from icefeed.formats.typed_files import Rows, note_schema, section_chunks
 from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, plain_arrow
 from icefeed.storage.files import storable

@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.columns import compare_columns
-from icefeed.formats.compression import compression_of, members
+from icefeed.formats.bytes.compression import compression_of, members
+from icefeed.formats.bytes.encodings import is_plain_utf_8, is_text, is_utf_8, typed_format_of
+from icefeed.formats.bytes.streams import MOST_ROWS, read_fully
 from icefeed.formats.csv.reader import CsvReader
-from icefeed.formats.encodings import is_plain_utf_8, is_text, is_utf_8, typed_format_of
 from icefeed.formats.json.lines import JsonReader
-from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Findings, FormatOptions, ReadPlan
-from icefeed.formats.streams import MOST_ROWS, read_fully
+from icefeed.formats.rows.columns import compare_columns
+from icefeed.formats.rows.path_fields import path_constants
 from icefeed.formats.unknown_keys import holders, holders_of_unknown
 from icefeed.schema.conform import Conformer, NeedsRows
 

@@ -7,17 +7,17 @@ from itertools import chain
 from typing import Protocol
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
 from icefeed.formats.binary import whole_file
+from icefeed.formats.bytes import streams
+from icefeed.formats.bytes.compression import Member, compression_of
+from icefeed.formats.bytes.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
 from icefeed.formats.changes import dms
-from icefeed.formats.compression import Member, compression_of
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.declared import DeclaredFile, declared_csv_reader
-from icefeed.formats.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
 from icefeed.formats.json.lines import JsonReader
 from icefeed.formats.json.split import HEAD_BYTES, is_document
 from icefeed.formats.plan import TYPED_FORMATS, Chunk, Detected, Findings, FormatOptions, Record
-from icefeed.formats.text import TextReader
+from icefeed.formats.text.reader import TextReader
 from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Readable
@@ -143,7 +143,7 @@ def _typed(format_: str, member: Member, schema: Struct | None, found: Findings)
         raise BrokenFile(f"it is {other}, not {format_}; set source.file.format, or exclude it")
     # These take a while to import.
     if format_ == "avro":
-        from icefeed.formats.avro import avro_chunks
+        from icefeed.formats.avro.reader import avro_chunks
 
         yield from avro_chunks(member.source, found)
         return

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from icefeed.formats.csv.header import Names
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.plan import Chunk, Findings, FormatOptions

@@ -27,8 +27,8 @@ from icefeed.formats.annotations import (
     spark_types,
     texts,
 )
+from icefeed.formats.bytes.streams import BLOCK_BYTES
 from icefeed.formats.plan import Chunk, Findings
-from icefeed.formats.streams import BLOCK_BYTES
 from icefeed.formats.typed_files import (
     Rows,
     check_count,

@@ -7,11 +7,11 @@ from itertools import pairwise
 from typing import TypeVar
 
 from icefeed.errors import BrokenFile, FileGone
-from icefeed.formats import streams
-from icefeed.formats.compression import Member, members
-from icefeed.formats.encodings import OLD_OFFICE, is_text, typed_format_of, utf_8_blocks
+from icefeed.formats.bytes import streams
+from icefeed.formats.bytes.compression import Member, members
+from icefeed.formats.bytes.encodings import OLD_OFFICE, is_text, typed_format_of, utf_8_blocks
 from icefeed.formats.plan import Findings
-from icefeed.formats.sample import SAMPLED_FILES
+from icefeed.formats.rows.sample import SAMPLED_FILES
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
 

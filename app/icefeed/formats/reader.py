@@ -5,18 +5,18 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
-from icefeed.formats.ahead import ahead
+from icefeed.formats.archives.rules import is_excluded
+from icefeed.formats.bytes import streams
+from icefeed.formats.bytes.compression import in_member, members
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
-from icefeed.formats.columns import compare_columns
-from icefeed.formats.compression import in_member, members
-from icefeed.formats.fitting import Fitter, Part
-from icefeed.formats.member_rules import is_excluded
-from icefeed.formats.path_fields import path_constants
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
-from icefeed.formats.stored_rejects import StoredRejects, stored_chunks, with_text
-from icefeed.formats.transform import Transformer
+from icefeed.formats.read_ahead import ahead
+from icefeed.formats.rows.columns import compare_columns
+from icefeed.formats.rows.fitting import Fitter, Part
+from icefeed.formats.rows.path_fields import path_constants
+from icefeed.formats.rows.stored_rejects import StoredRejects, stored_chunks, with_text
+from icefeed.formats.rows.transform import Transformer
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
 

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from icefeed.errors import BrokenFile, IcefeedError
+from icefeed.formats.bytes.streams import LONGEST_RECORD_BYTES, MOST_ROWS
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
-from icefeed.formats.streams import LONGEST_RECORD_BYTES, MOST_ROWS
 from icefeed.schema.json_text import DEEPEST, MOST_VALUES, json_text
 from icefeed.schema.text import BadRow, Blob, Branch, shown
 from icefeed.schema.typed import plain_values

@@ -1,1 +1,1 @@
-"""The process around a feed: its loop, upkeep, metrics and jars."""
+"""The process: its resources and engines, the registry of feeds, their supervisor and metrics."""

@@ -7,23 +7,23 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.by_deliveries import ByDeliveries
-from icefeed.discovery.by_queue import ByQueue, Share
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.existing import Existing
+from icefeed.discovery.deliveries.finder import ByDeliveries
 from icefeed.discovery.finder import Backlog, Finder
 from icefeed.discovery.listing import ByListing
+from icefeed.discovery.preexisting import Existing
+from icefeed.discovery.queue.finder import ByQueue, Share
 from icefeed.errors import IcefeedError
+from icefeed.feed.after_load.clearing import NeededElsewhere
+from icefeed.feed.after_load.schedule import AfterLoad
 from icefeed.feed.engine import Engine
 from icefeed.feed.expectations import Expectations
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.opening import open_tables
 from icefeed.feed.report import Reporter
-from icefeed.feed.sampling import Sampler
+from icefeed.feed.schema.opening import open_tables
+from icefeed.feed.schema.sampling import Sampler
 from icefeed.feed.source import Source
-from icefeed.job.after_load import AfterLoad
-from icefeed.job.clearing import NeededElsewhere
-from icefeed.job.upkeep import Background, Upkeep
+from icefeed.feed.upkeep import Background, Upkeep
 from icefeed.logs import log
 from icefeed.retry import Retry
 

@@ -6,15 +6,15 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from icefeed.commands.survey import Survey
-from icefeed.discovery.by_queue import Share
+from icefeed.discovery.queue.finder import Share
+from icefeed.engines.resources import Shared
 from icefeed.errors import IcefeedError, JvmEnded, NeedsSpark, Stopped
+from icefeed.feed.after_load.clearing import NeededElsewhere
 from icefeed.feed.engine import Engine
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.source import Source
-from icefeed.job.clearing import NeededElsewhere
 from icefeed.job.job import Job
-from icefeed.job.roster import Member, Roster
-from icefeed.job.shared import Shared
+from icefeed.job.registry import Member, Roster
 from icefeed.ledger import runs
 from icefeed.ledger.tables import find_tables
 from icefeed.logs import log, redacted

@@ -10,18 +10,18 @@ from typing import Protocol
 
 from icefeed.config.feeds import Feeds
 from icefeed.config.settings import Settings
-from icefeed.discovery.by_queue import Share
-from icefeed.discovery.inbox import Inbox
-from icefeed.discovery.queue import Queue
-from icefeed.discovery.router import Router
-from icefeed.discovery.selection import Selection
-from icefeed.discovery.tally import Tally
+from icefeed.discovery.paths.selection import Selection
+from icefeed.discovery.queue.finder import Share
+from icefeed.discovery.queue.inbox import Inbox
+from icefeed.discovery.queue.queue import Queue
+from icefeed.discovery.queue.router import Router
+from icefeed.discovery.queue.tally import Tally
 from icefeed.errors import ConfigError, IcefeedError, JvmEnded, Stopped
 from icefeed.events import Events
 from icefeed.feed.report import Result
-from icefeed.feed.sampling import NothingToInfer
-from icefeed.job.monitor import Monitor
-from icefeed.job.roster import Member, Roster, Surroundings, Template
+from icefeed.feed.schema.sampling import NothingToInfer
+from icefeed.job.metrics_server import Monitor
+from icefeed.job.registry import Member, Roster, Surroundings, Template
 from icefeed.job.supervised import Supervised
 from icefeed.logs import counted, log, naming
 from icefeed.retry import GIVES_UP_SECONDS, Retry

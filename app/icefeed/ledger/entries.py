@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.reader import LedgerReader, of_files
 from icefeed.ledger.skips import EXISTING, NOTHING_LEFT_OUT, PUT_ASIDE, REPEATS, UNCOMMITTED
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.declared import declared_in
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
 
 COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
 UNTRACED = "untraced"

@@ -14,8 +14,8 @@ from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import Keys, KeySet, Run
 from icefeed.ledger.replaced import Replaced, Rewritten
 from icefeed.ledger.skips import EXISTING, MOVED, OVERWRITTEN, SAME_NAME, UNCOMMITTED
-from icefeed.staging.receipts import DENIED, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import DENIED, Outcome
 
 # The rows of these files are in the table, or are meant to stay out of it.
 _HELD_OUTCOMES = (Outcome.LOADED, Outcome.ADOPTED, Outcome.REPLACED, Outcome.UNDONE)

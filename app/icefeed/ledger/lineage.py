@@ -18,9 +18,9 @@ from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.ledger.tables import Tables
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
-from icefeed.staging.receipts import Outcome
 from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.table import Where
+from icefeed.worker.receipts import Outcome
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,10 @@ from icefeed.ledger.reader import LedgerReader
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.retry import Retry
-from icefeed.staging.receipts import FileResult
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StaleStaging
 from icefeed.tables.table import Table
+from icefeed.worker.receipts import FileResult
 
 # Without this wait, two live drivers would mostly void each other's batches.
 GRACE_SECONDS = 5.0

@@ -20,9 +20,9 @@ from icefeed.schema.types import (
     array_of,
     arrow_schema,
 )
-from icefeed.staging.receipts import FileResult
 from icefeed.storage.declared import with_declared
 from icefeed.storage.files import storable
+from icefeed.worker.receipts import FileResult
 
 LEDGER_SCHEMA = Struct(
     (

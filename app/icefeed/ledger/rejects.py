@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.plan import Record, Reject
-from icefeed.formats.stored_rejects import StoredRejects
+from icefeed.formats.rows.stored_rejects import StoredRejects
 from icefeed.ledger.entries import Entries, Entry
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.tables import Tables
 from icefeed.schema.text import BadRow, Code
-from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.table import Where
+from icefeed.worker.rejects import REJECTS_SCHEMA
 
 _PAGE_ROWS = 1000
 # Format 1 has no codes, and these kinds must not be retried as rows.

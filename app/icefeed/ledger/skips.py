@@ -1,6 +1,6 @@
 """Why a file is recorded without being read, and the way to load it all the same."""
 
-from icefeed.staging.receipts import FileResult, Outcome
+from icefeed.worker.receipts import FileResult, Outcome
 
 EXISTING = "existing"
 TOO_OLD = "too_old"

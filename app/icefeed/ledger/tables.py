@@ -12,10 +12,10 @@ from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import log
 from icefeed.schema.growth import grown
 from icefeed.schema.types import BIGINT, STRING, TIMESTAMP, UUID, Field, Struct
-from icefeed.staging.rejects import REJECTS_SCHEMA
 from icefeed.storage.files import canonical, is_local
 from icefeed.tables.marker import CREATED_KEY, written_by_newer
 from icefeed.tables.table import Catalog, Retention, RolledBack, Table, TableReplaced
+from icefeed.worker.rejects import REJECTS_SCHEMA
 
 FORMAT_VERSION = 2
 DESTINATION_KEY = "icefeed.destination-uuid"

@@ -6,7 +6,7 @@ from itertools import count
 from icefeed.errors import ConfigError
 from icefeed.schema.partitions import Partition, source_of
 from icefeed.schema.types import Field, Struct, walk, with_each
-from icefeed.staging.layout import PartitionField
+from icefeed.worker.layout import PartitionField
 
 
 def with_ids(schema: Struct) -> Struct:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.schema.types import Struct
-from icefeed.staging.layout import PartitionField
-from icefeed.staging.parquet import DataFile
+from icefeed.worker.layout import PartitionField
+from icefeed.worker.parquet import DataFile
 
 # An orphan clean-up spares files for a day at the least.
 ORPHAN_AGE_SECONDS = 24 * 3600

@@ -14,10 +14,10 @@ from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Field, Struct, plain_arrow
-from icefeed.staging.layout import TableLayout
 from icefeed.tables.commits import Commit
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
+from icefeed.worker.layout import TableLayout
 
 _TRIES_IN_A_CONTEST = 20
 

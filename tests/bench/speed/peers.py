@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 from pyiceberg.catalog.sql import SqlCatalog
 
-from icefeed.job import jars
-from icefeed.job.platforms import SQLITE, installed_spark, jars_for
+from icefeed.engines.spark import jars
+from icefeed.engines.spark.platforms import SQLITE, installed_spark, jars_for
 from icefeed.storage.files import local_path
 from tests.bench.speed.data import Digest, connect
 from tests.support.catalogs import CATALOG

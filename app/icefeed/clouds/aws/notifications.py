@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from icefeed.clouds.notifications import NotUnderstood, checked_event, content_of, each
-from icefeed.discovery.queue import Event, Kind, Notification
+from icefeed.discovery.queue.queue import Event, Kind, Notification
 
 _CLOUDTRAIL_TEST = "CloudTrail validation message."
 _EVENTBRIDGE_KINDS: dict[str, Kind] = {"Object Created": "created", "Object Deleted": "removed"}

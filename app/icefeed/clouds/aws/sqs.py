@@ -10,7 +10,7 @@ from icefeed.clouds.aws import clients as aws
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.notifications import parse_notification
 from icefeed.config.queue_url import QueueUrl
-from icefeed.discovery.queue import Depth, EntryFailure, Message
+from icefeed.discovery.queue.queue import Depth, EntryFailure, Message
 from icefeed.errors import AccessDenied, ConfigError, IcefeedError
 
 MISSING_QUEUE_CODES = ("AWS.SimpleQueueService.NonExistentQueue", "QueueDoesNotExist")

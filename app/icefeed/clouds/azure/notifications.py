@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from icefeed.clouds.notifications import NotUnderstood, checked_event, content_of, each
-from icefeed.discovery.queue import Event, Kind, Notification
+from icefeed.discovery.queue.queue import Event, Kind, Notification
 
 _SUBJECT = re.compile(r"/blobServices/default/containers/([^/]+)/blobs/(.+)", re.DOTALL)
 _HOST = re.compile(r"https?://([^/]+)/")

@@ -16,7 +16,7 @@ from icefeed.clouds.azure.access import AzureAccess
 from icefeed.clouds.azure.clients import client_options, code_of, translated
 from icefeed.clouds.azure.notifications import parse_notification
 from icefeed.clouds.calls import Call
-from icefeed.discovery.queue import Depth, EntryFailure, Message
+from icefeed.discovery.queue.queue import Depth, EntryFailure, Message
 from icefeed.schema.text import micros_of
 
 HIDING_SECONDS = 30

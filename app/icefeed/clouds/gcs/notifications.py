@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from icefeed.clouds.notifications import NotUnderstood, checked_event, each
-from icefeed.discovery.queue import Event, Kind, Notification
+from icefeed.discovery.queue.queue import Event, Kind, Notification
 
 _KINDS: dict[str, Kind] = {"OBJECT_FINALIZE": "created", "OBJECT_DELETE": "removed"}
 _NUMBER = re.compile("[0-9]{1,19}")

@@ -18,7 +18,7 @@ from icefeed.clouds.calls import Call
 from icefeed.clouds.gcs.access import GcsAccess
 from icefeed.clouds.gcs.clients import credentials_of, translated
 from icefeed.clouds.gcs.notifications import parse_notification
-from icefeed.discovery.queue import EntryFailure, Message
+from icefeed.discovery.queue.queue import EntryFailure, Message
 from icefeed.errors import AccessDenied
 from icefeed.schema.text import micros_of
 

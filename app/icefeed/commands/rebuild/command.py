@@ -10,7 +10,7 @@ from icefeed.commands.rebuild.drafts import Drafts, Shape
 from icefeed.commands.rebuild.files import RebuildFiles, Rereading
 from icefeed.commands.rebuild.shape import Reshaper, changes_to
 from icefeed.commands.retry import Retrier
-from icefeed.discovery.existing import check_adoption
+from icefeed.discovery.preexisting import check_adoption
 from icefeed.errors import IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.ownership import Ownership
@@ -19,9 +19,9 @@ from icefeed.feed.report import Result
 from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
 from icefeed.logs import log
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.tables.staged import OLDEST_STAGING_SECONDS
 from icefeed.tables.table import Table
+from icefeed.worker.receipts import FileResult, Outcome
 
 _MOST_TRIES = 3
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 from icefeed import hooks
 from icefeed.commands.rebuild.replay import ReplayStep
 from icefeed.config.settings import DELETES
-from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Engine
-from icefeed.feed.inferred import AWAITED_KEY, inferred_properties
-from icefeed.feed.opening import set_config_properties
 from icefeed.feed.plan import Outcomes, Plan
+from icefeed.feed.schema.columns import Columns
+from icefeed.feed.schema.inferred import AWAITED_KEY, inferred_properties
+from icefeed.feed.schema.opening import set_config_properties
 from icefeed.feed.source import Source
 from icefeed.feed.stage import Stager
 from icefeed.ledger.entries import REBUILD
@@ -23,11 +23,11 @@ from icefeed.ledger.tables import Tables, create_beside, deletes_schema
 from icefeed.schema.growth import grown
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
-from icefeed.staging.receipts import FileResult
 from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.marker import GENERATION_KEY, generation_suffix
 from icefeed.tables.partitions import partitions_of
 from icefeed.tables.table import Draft, Table
+from icefeed.worker.receipts import FileResult
 
 
 @dataclass(frozen=True)

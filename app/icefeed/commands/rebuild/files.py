@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 from icefeed.commands.rebuild.replay import Replay, ReplayStep
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.folder import is_in
+from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import IcefeedError
-from icefeed.feed.deliveries import Asked
+from icefeed.feed.deliveries.planning import Asked
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Outcomes
-from icefeed.formats.path_fields import path_values
+from icefeed.formats.rows.path_fields import path_values
 from icefeed.ledger.entries import READ, REBUILD, Entry, superseding
 from icefeed.ledger.state import Accepted, State
 from icefeed.logs import counted, printable
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
 
 _MOST_NAMED = 20
 

@@ -15,8 +15,8 @@ from icefeed.ledger.entries import READ, REBUILD, Entry, is_one_of, latest
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.state import State
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
-from icefeed.staging.receipts import FileResult, Outcome
 from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
 
 _LANDED = (*READ, Outcome.ADOPTED)
 _Identity = tuple[str, str]

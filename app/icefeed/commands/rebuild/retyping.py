@@ -11,7 +11,7 @@ from icefeed.feed.engine import Engine
 from icefeed.feed.source import Source
 from icefeed.formats.plan import Policy
 from icefeed.formats.reader import Piece
-from icefeed.formats.refitting import Misfits, Trial, add_misfits, refitted, trial_of
+from icefeed.formats.rows.refitting import Misfits, Trial, add_misfits, refitted, trial_of
 from icefeed.schema.types import STRING, Field, Struct, paths_of, walk
 from icefeed.storage.files import SourceFile
 from icefeed.storage.redirected import Redirected

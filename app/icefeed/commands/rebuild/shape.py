@@ -7,10 +7,10 @@ from icefeed.commands.rebuild.drafts import Shape
 from icefeed.commands.rebuild.retyping import Fitted, Retyper, is_inferred
 from icefeed.errors import IcefeedError
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.fields import as_configured, fields_to_load
-from icefeed.feed.inferred import awaited_by
-from icefeed.feed.opening import check_partitions, columns_for
-from icefeed.feed.sampling import computed_columns
+from icefeed.feed.schema.fields import as_configured, fields_to_load
+from icefeed.feed.schema.inferred import awaited_by
+from icefeed.feed.schema.opening import check_partitions, columns_for
+from icefeed.feed.schema.sampling import computed_columns
 from icefeed.formats.plan import CELL_FORMATS
 from icefeed.formats.reader import Piece
 from icefeed.schema.binding import overlaid

@@ -10,10 +10,10 @@ from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog as Client
 
 from icefeed.engines.catalogs import CatalogChoice
-from icefeed.engines.embedded import record_home
-from icefeed.engines.local.client import open_client, translated
-from icefeed.engines.local.files import StoreIO
-from icefeed.engines.local.lost import CATALOG_KEY, LostTables
+from icefeed.engines.embedded.lost import CATALOG_KEY, LostTables
+from icefeed.engines.embedded.moved import record_home
+from icefeed.engines.iceberg.client import open_client, translated
+from icefeed.engines.iceberg.file_io import StoreIO
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError

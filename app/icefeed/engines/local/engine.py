@@ -9,17 +9,17 @@ from typing import Any, TypeVar
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import check_exists, choose_catalog, own_places
+from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.local.catalog import LocalCatalog
-from icefeed.engines.local.client import open_client
 from icefeed.engines.local.pool import Pool, usable_cores
+from icefeed.engines.resources import Shared
 from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
 from icefeed.feed.engine import Staging, Writer
-from icefeed.job.shared import Shared
 from icefeed.retry import Retry
-from icefeed.staging.warming import warm
 from icefeed.storage.files import is_s3
 from icefeed.tables.iceberg.layout import check_place
+from icefeed.worker.warming import warm
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")

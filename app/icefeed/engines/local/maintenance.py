@@ -15,17 +15,16 @@ from pyiceberg.exceptions import ValidationError
 from pyiceberg.manifest import read_manifest_list
 from pyiceberg.serializers import FromInputFile
 
-from icefeed.engines.embedded import registered_in
+from icefeed.engines.embedded.moved import registered_in
+from icefeed.engines.iceberg.file_io import described_in, listed_in
 from icefeed.engines.local.delete_files import without_dangling_deletes
 from icefeed.engines.local.expiring import as_json, expiring
-from icefeed.engines.local.files import described_in, listed_in
 from icefeed.engines.local.planning import listed_twice
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import counted, log
 from icefeed.schema.types import Struct
-from icefeed.staging.parquet import DataFile, TableWriter
 from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg import reading
 from icefeed.tables.iceberg.expiry import Expiry, Metadata
@@ -33,6 +32,7 @@ from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict
 from icefeed.tables.iceberg.upkeep import PARALLEL_READS, IcebergUpkeep, target_bytes
 from icefeed.tables.table import contest, size_tiers
+from icefeed.worker.parquet import DataFile, TableWriter
 
 _T = TypeVar("_T")
 _Source = TypeVar("_Source")
@@ -205,7 +205,7 @@ class LocalMaintenance(IcebergUpkeep):
             ) from error
 
     def _registered(self) -> Collection[str]:
-        from icefeed.engines.local.sqlite import SqliteCatalog
+        from icefeed.engines.iceberg.sqlite import SqliteCatalog
 
         catalog = self._table.handle.catalog
         if not isinstance(catalog, SqliteCatalog):

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from icefeed.workers import Worker
+from icefeed.worker_process import Worker
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")

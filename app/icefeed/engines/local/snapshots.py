@@ -30,9 +30,9 @@ from pyiceberg.transforms import VoidTransform
 from pyiceberg.typedef import EMPTY_DICT, Record
 from pyiceberg.types import IntegerType, NestedField, StructType, UnknownType
 
-from icefeed.engines.local.applying import latest_millis
-from icefeed.staging.parquet import DataFile
+from icefeed.engines.iceberg.applying import latest_millis
 from icefeed.tables.iceberg.table import Marking
+from icefeed.worker.parquet import DataFile
 
 # Every reader knows it. `write.avro.compression-codec`, which pyiceberg takes, is for data files.
 _MANIFEST_CODEC: Any = "deflate"

@@ -22,10 +22,10 @@ from pyiceberg.table.update import (
     UpdatesAndRequirements,
 )
 
-from icefeed.engines.local.applying import TOLERATED_SKEW_MILLIS, latest_millis
-from icefeed.engines.local.client import translated
+from icefeed.engines.iceberg.applying import TOLERATED_SKEW_MILLIS, latest_millis
+from icefeed.engines.iceberg.client import translated
+from icefeed.engines.iceberg.file_io import StoreIO
 from icefeed.engines.local.drafts import in_memory, landing
-from icefeed.engines.local.files import StoreIO
 from icefeed.engines.local.limits import Limits, parsing
 from icefeed.engines.local.planning import planned
 from icefeed.engines.local.snapshots import new_snapshot
@@ -33,8 +33,6 @@ from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
 from icefeed.schema.growth import differences, grown
 from icefeed.schema.types import Field, Struct, plain_arrow
-from icefeed.staging.layout import TableLayout
-from icefeed.staging.parquet import DataFile, TableWriter
 from icefeed.storage.files import is_in_table_bucket
 from icefeed.storage.store import Stores, put
 from icefeed.tables.iceberg import reading, schemas
@@ -46,6 +44,8 @@ from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, Staged
 from icefeed.tables.partitions import with_ids
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 from icefeed.tables.table import TableReplaced, Where, contest, tidying
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.parquet import DataFile, TableWriter
 
 _MOST_FILES_KEPT = 50
 

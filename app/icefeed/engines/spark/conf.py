@@ -12,8 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from icefeed.engines.spark.platforms import spark_home, supported
 from icefeed.errors import ConfigError
-from icefeed.job.platforms import spark_home, supported
 from icefeed.logs import hide_secrets
 
 _PROPERTY = re.compile(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t]*$", re.MULTILINE)

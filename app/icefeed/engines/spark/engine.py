@@ -23,22 +23,22 @@ from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.keys import keys_not_in
+from icefeed.engines.spark.sql.row_checks import Refused, Vetter, refuse
 from icefeed.engines.spark.sql.session import quoted
-from icefeed.engines.spark.sql.vetter import Refused, Vetter, refuse
 from icefeed.engines.spark.sql.writer import SqlWriter
 from icefeed.engines.spark.stream import Query
 from icefeed.engines.spark.table import SparkTable
 from icefeed.engines.spark.versions import activate, from_arrow, to_arrow
 from icefeed.engines.spark.workers import run_tasks, warming_workers
 from icefeed.errors import IcefeedError
-from icefeed.feed.columns import Columns
 from icefeed.feed.engine import Staging
+from icefeed.feed.schema.columns import Columns
 from icefeed.ledger.tables import locations_of
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
 from icefeed.schema.types import Struct
-from icefeed.staging.positions import POSITION, RefusedRows
 from icefeed.tables.table import Table
+from icefeed.worker.positions import POSITION, RefusedRows
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")

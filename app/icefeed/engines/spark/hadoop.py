@@ -5,8 +5,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from icefeed.engines.spark.jvm import java, translated
+from icefeed.engines.spark.platforms import S3A
 from icefeed.engines.spark.versions import SDK_CREDENTIALS
-from icefeed.job.platforms import S3A
 from icefeed.logs import hide_secrets
 
 _CREDENTIALS = "fs.s3a.aws.credentials.provider"

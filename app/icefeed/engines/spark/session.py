@@ -30,6 +30,7 @@ from icefeed.engines.catalogs import (
     is_local_master,
     needed_jars,
 )
+from icefeed.engines.spark import jars
 from icefeed.engines.spark.conf import (
     callers_session,
     is_submitted,
@@ -39,13 +40,9 @@ from icefeed.engines.spark.conf import (
     submitted_conf,
 )
 from icefeed.engines.spark.hadoop import add_s3_defaults, s3a_settings
+from icefeed.engines.spark.java import find_java
 from icefeed.engines.spark.jvm import cloned, iceberg, java, translated
-from icefeed.engines.spark.versions import activate, for_embedded_catalog, mistake_loggers
-from icefeed.engines.spark.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
-from icefeed.errors import IcefeedError, JvmEnded
-from icefeed.job import jars
-from icefeed.job.java import find_java
-from icefeed.job.platforms import (
+from icefeed.engines.spark.platforms import (
     DELTA_EXTENSION,
     ICEBERG_CATALOG,
     S3A,
@@ -56,8 +53,11 @@ from icefeed.job.platforms import (
     jars_for,
     supported,
 )
+from icefeed.engines.spark.versions import activate, for_embedded_catalog, mistake_loggers
+from icefeed.engines.spark.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
+from icefeed.errors import IcefeedError, JvmEnded
 from icefeed.logs import SECRET_KEYS, hide_secrets, log, logs_as_json
-from icefeed.staging.warming import warm
+from icefeed.worker.warming import warm
 
 # Only these must be known when the JVM starts. The rest stay off its command line, and out of `ps`.
 _LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")

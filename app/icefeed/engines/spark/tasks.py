@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from icefeed.errors import IcefeedError
 from icefeed.schema.types import plain_arrow
-from icefeed.staging.layout import TableLayout
-from icefeed.staging.positions import POSITION
-from icefeed.staging.receipts import TaskReceipt
-from icefeed.staging.tasks import Task
-from icefeed.staging.worker import Work
 from icefeed.storage.store import put
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.positions import POSITION
+from icefeed.worker.receipts import TaskReceipt
+from icefeed.worker.tasks import Task
+from icefeed.worker.work import Work
 
 
 def spark_schema(work: Work) -> pa.Schema:

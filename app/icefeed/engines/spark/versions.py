@@ -11,9 +11,9 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from icefeed.engines.catalogs import CatalogChoice
-from icefeed.engines.local.client import open_client
+from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.spark.jvm import array, catalyst, iceberg, java, nothing
-from icefeed.job.platforms import supported
+from icefeed.engines.spark.platforms import supported
 
 SPARK = supported("Spark", __version__)
 _IS_3 = SPARK < (4, 0)

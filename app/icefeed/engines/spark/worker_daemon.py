@@ -17,7 +17,7 @@ def main() -> None:
     from pyspark import daemon
 
     if daemon.worker_main.__module__ == "pyspark.worker":  # Not one that only plans a query.
-        from icefeed.staging.warming import warm
+        from icefeed.worker.warming import warm
 
         warm()
     gc.freeze()  # A worker collects its garbage after every task.

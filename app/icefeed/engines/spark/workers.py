@@ -17,8 +17,8 @@ import icefeed
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.errors import IcefeedError, WorkerDied
 from icefeed.logs import log
-from icefeed.staging.warming import warm
-from icefeed.workers import ALLOCATORS
+from icefeed.worker.warming import warm
+from icefeed.worker_process import ALLOCATORS
 
 DAEMON_KEY, OWN_DAEMON = "spark.python.daemon.module", "icefeed.engines.spark.worker_daemon"
 

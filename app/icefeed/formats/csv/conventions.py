@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv.header import NULL_WORDS
 from icefeed.formats.plan import FormatOptions
-from icefeed.formats.years import with_year
+from icefeed.formats.rows.years import with_year
 from icefeed.schema.conform import Conformer
 from icefeed.schema.text import Doubtful, shown
 from icefeed.schema.typed import bytes_of, without

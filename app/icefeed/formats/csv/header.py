@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.bytes.encodings import NOT_TEXT, is_text
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.records import TOO_WIDE
-from icefeed.formats.encodings import NOT_TEXT, is_text
 from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
 from icefeed.schema.infer import infer_type
 from icefeed.schema.text import Cell, shown

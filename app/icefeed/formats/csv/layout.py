@@ -13,6 +13,7 @@ from itertools import compress, islice
 import pyarrow as pa
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.bytes.encodings import is_text
 from icefeed.formats.csv.conventions import loadable, with_nulls
 from icefeed.formats.csv.dialect import LINE, LINE_END, STAND_IN, Cells, Dialect, dialect_for
 from icefeed.formats.csv.exported_values import with_arrays
@@ -30,7 +31,6 @@ from icefeed.formats.csv.header import (
     looks_like_names,
 )
 from icefeed.formats.csv.records import fault_of
-from icefeed.formats.encodings import is_text
 from icefeed.formats.plan import FormatOptions
 from icefeed.schema.text import shown
 from icefeed.schema.types import STRING

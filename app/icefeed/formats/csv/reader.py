@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
-from icefeed.formats.cells import Table, chunk_of, named_columns, settled_chunks
+from icefeed.formats.bytes import streams
 from icefeed.formats.csv.conventions import Conventions, Ways, with_nulls
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.exported_values import with_arrays
@@ -20,9 +19,10 @@ from icefeed.formats.csv.header import UNNAMED, Names, note_unused_header
 from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout, is_shown_by
 from icefeed.formats.csv.records import Block, record_blocks, without_trailer
 from icefeed.formats.csv.table import Tabulator
-from icefeed.formats.not_rows import may_have_a_total
 from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record
-from icefeed.formats.years import with_years
+from icefeed.formats.rows.cells import Table, chunk_of, named_columns, settled_chunks
+from icefeed.formats.rows.not_rows import may_have_a_total
+from icefeed.formats.rows.years import with_years
 from icefeed.logs import counted
 from icefeed.schema.text import shown
 from icefeed.schema.types import Struct

@@ -13,10 +13,10 @@ from functools import cached_property
 import numpy as np
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
+from icefeed.formats.bytes.streams import line_count
 from icefeed.formats.csv.dialect import LINE, Dialect
 from icefeed.formats.plan import MOST_COLUMNS, Findings, Record, Reject
-from icefeed.formats.streams import line_count
 from icefeed.schema.text import BadRow, Code, shown
 
 BAD_QUOTE = BadRow(

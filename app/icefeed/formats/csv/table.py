@@ -8,15 +8,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.cells import EMPTY_ROWS, REPEATED_HEADERS, Table
+from icefeed.formats.bytes.encodings import NOT_TEXT
 from icefeed.formats.csv.conventions import Doubts
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.exports import END_OF_COPY, MYSQL, ExportDialect
 from icefeed.formats.csv.header import unnamed
 from icefeed.formats.csv.layout import Layout
 from icefeed.formats.csv.records import TOO_WIDE, Block, has_blank_line
-from icefeed.formats.encodings import NOT_TEXT
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
+from icefeed.formats.rows.cells import EMPTY_ROWS, REPEATED_HEADERS, Table
 from icefeed.logs import counted
 from icefeed.schema.text import BadRow, Code, Doubtful, shown
 from icefeed.schema.types import BINARY, STRING, Field

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icefeed.formats import streams
-from icefeed.formats.encodings import NOT_TEXT
+from icefeed.formats.bytes import streams
+from icefeed.formats.bytes.encodings import NOT_TEXT
 from icefeed.formats.json.reshaping import fast_parser
 from icefeed.formats.json.split import (
     HEAD_BYTES,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from icefeed.formats.plan import Record, Reject
 from icefeed.schema.json_text import MOST_VALUES, TOO_MANY_VALUES, outside_strings
 from icefeed.schema.text import BadRow, Code

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.cells import EMPTY_ROWS
 from icefeed.formats.csv.header import Names
 from icefeed.formats.csv.layout import find_layout
 from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
+from icefeed.formats.rows.cells import EMPTY_ROWS
 from icefeed.formats.workbooks.book import DeclaredTable, Row, row_of
 from icefeed.formats.workbooks.values import Value
 from icefeed.logs import counted

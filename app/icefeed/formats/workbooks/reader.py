@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
-from icefeed.formats.cells import REPEATED_HEADERS, Table, chunk_of, named_columns, settled_chunks
-from icefeed.formats.compression import Member
+from icefeed.formats.bytes import streams
+from icefeed.formats.bytes.compression import Member
+from icefeed.formats.bytes.encodings import OLD_OFFICE
 from icefeed.formats.csv.conventions import Conventions, Doubts, with_nulls
 from icefeed.formats.csv.header import (
     Columns,
@@ -24,8 +24,14 @@ from icefeed.formats.csv.header import (
     note_unused_header,
     unnamed,
 )
-from icefeed.formats.encodings import OLD_OFFICE
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
+from icefeed.formats.rows.cells import (
+    REPEATED_HEADERS,
+    Table,
+    chunk_of,
+    named_columns,
+    settled_chunks,
+)
 from icefeed.formats.workbooks.book import (
     MOST_CELLS,
     MOST_CHARACTERS,

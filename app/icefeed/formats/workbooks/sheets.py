@@ -11,8 +11,8 @@ from typing import Any
 from zipfile import ZipFile
 
 from icefeed.errors import BrokenFile
+from icefeed.formats.bytes.encodings import OLD_OFFICE
 from icefeed.formats.csv.header import Names
-from icefeed.formats.encodings import OLD_OFFICE
 from icefeed.formats.plan import Findings
 from icefeed.formats.typed_files import unreadable_as
 from icefeed.formats.workbooks.book import Book, Sheet

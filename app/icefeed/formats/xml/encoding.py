@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
-from icefeed.formats.encodings import UTF_8, is_utf_8, utf_8_blocks
+from icefeed.formats.bytes import streams
+from icefeed.formats.bytes.encodings import UTF_8, is_utf_8, utf_8_blocks
 from icefeed.formats.plan import Findings
 from icefeed.schema.text import shown
 

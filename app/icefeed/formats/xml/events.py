@@ -7,8 +7,8 @@ from typing import Any
 from lxml import etree
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.compression import Member
-from icefeed.formats.encodings import UTF_8
+from icefeed.formats.bytes.compression import Member
+from icefeed.formats.bytes.encodings import UTF_8
 from icefeed.formats.plan import Findings
 from icefeed.formats.xml.encoding import declared_encoding, decoded, usual_name
 from icefeed.schema.text import shown

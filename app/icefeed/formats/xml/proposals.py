@@ -9,9 +9,9 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from icefeed.errors import BrokenFile, FileGone
-from icefeed.formats.compression import Member, members
+from icefeed.formats.bytes.compression import Member, members
 from icefeed.formats.plan import Findings, FormatOptions
-from icefeed.formats.sample import SAMPLED_FILES
+from icefeed.formats.rows.sample import SAMPLED_FILES
 from icefeed.formats.xml import events
 from icefeed.formats.xml.names import ABOVE, local_name
 from icefeed.formats.xml.reader import XmlReader

@@ -9,7 +9,7 @@ from typing import Any
 from lxml import etree
 
 from icefeed.errors import BrokenFile
-from icefeed.formats import streams
+from icefeed.formats.bytes import streams
 from icefeed.formats.plan import Findings, Record
 from icefeed.formats.xml import events
 from icefeed.formats.xml.above import LARGEST_VALUE_BYTES, Gathered, Lead, WaitingRows

@@ -10,12 +10,12 @@ from icefeed.config.schemes import cloud_of
 from icefeed.errors import NeedsSpark
 from icefeed.extras import lacking
 from icefeed.schema.types import DOUBLE, FLOAT, UUID, Field, Scalar, Struct, Type, children, walk
-from icefeed.staging.layout import TableLayout
-from icefeed.staging.parquet import CODECS, CODECS_WITHOUT_LEVELS
 from icefeed.storage.files import is_local
 from icefeed.storage.store import Stores
 from icefeed.tables.iceberg.table import tag_of
 from icefeed.tables.staged import TableInfo
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.parquet import CODECS, CODECS_WITHOUT_LEVELS
 
 _TRANSFORMS = {"identity", "void", "year", "month", "day", "hour", "bucket", "truncate"}
 _NEEDS_JVM = ("write.location-provider.impl", "encryption.key-id")

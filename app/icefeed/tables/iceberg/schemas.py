@@ -12,9 +12,9 @@ from pyiceberg.transforms import parse_transform
 
 from icefeed.schema import types
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type
-from icefeed.staging.layout import PartitionField
 from icefeed.tables.partitions import with_ids
 from icefeed.tables.staged import TableInfo, not_optional
+from icefeed.worker.layout import PartitionField
 
 _SCALARS: dict[Type, iceberg.IcebergType] = {
     types.STRING: iceberg.StringType(),

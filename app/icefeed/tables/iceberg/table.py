@@ -14,8 +14,6 @@ from icefeed import hooks
 from icefeed.errors import IcefeedError
 from icefeed.logs import log
 from icefeed.schema.types import Struct
-from icefeed.staging.layout import TableLayout
-from icefeed.staging.parquet import TableWriter
 from icefeed.tables.commits import Commit
 from icefeed.tables.iceberg import definitions, history
 from icefeed.tables.iceberg.definitions import Definition, Json
@@ -23,6 +21,8 @@ from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.marker import MARKER_PREFIX, Marker, decode_marker
 from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
 from icefeed.tables.table import RolledBack, Table, contest
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.parquet import TableWriter
 
 Marking = Callable[[int, int], dict[str, str]]
 """Gives the properties to set, from the id and the sequence number of the commit's snapshot."""

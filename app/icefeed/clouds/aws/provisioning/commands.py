@@ -16,8 +16,8 @@ from icefeed.config import values
 from icefeed.config.feeds import Feeds
 from icefeed.config.queue_url import QueueUrl
 from icefeed.config.settings import Settings
-from icefeed.discovery.folder import Folder
-from icefeed.discovery.selection import Selection
+from icefeed.discovery.paths.folder import Folder
+from icefeed.discovery.paths.selection import Selection
 from icefeed.errors import ConfigError
 from icefeed.storage.files import is_s3
 

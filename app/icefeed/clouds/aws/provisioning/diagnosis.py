@@ -8,8 +8,8 @@ from icefeed.clouds.aws.provisioning.rules import rules_in, service_of
 from icefeed.clouds.aws.provisioning.target import bucket_and_prefix
 from icefeed.clouds.aws.sqs import Sqs
 from icefeed.commands.check import read_announced
-from icefeed.discovery.folder import Folder
-from icefeed.discovery.selection import Selection
+from icefeed.discovery.paths.folder import Folder
+from icefeed.discovery.paths.selection import Selection
 from icefeed.errors import AccessDenied, IcefeedError
 from icefeed.logs import counted
 from icefeed.storage.store import Store

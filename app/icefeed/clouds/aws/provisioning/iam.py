@@ -7,7 +7,7 @@ from typing import Any
 
 from icefeed.config.folders import PLACEHOLDER
 from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
-from icefeed.discovery.folder import Folder
+from icefeed.discovery.paths.folder import Folder
 from icefeed.errors import ConfigError
 from icefeed.storage.files import bucket_and_key, is_directory_bucket, is_s3
 

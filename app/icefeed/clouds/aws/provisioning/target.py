@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from icefeed.clouds.aws.provisioning.cloud import Cloud
 from icefeed.clouds.aws.provisioning.rules import digest
 from icefeed.config.settings import Settings
-from icefeed.discovery.folder import Folder
+from icefeed.discovery.paths.folder import Folder
 from icefeed.errors import ConfigError
 from icefeed.storage.files import bucket_and_key
 

@@ -12,9 +12,9 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from icefeed.config.settings import Destination
-from icefeed.engines.embedded import record_home
+from icefeed.engines.embedded.lost import CATALOG_KEY
+from icefeed.engines.embedded.moved import record_home
 from icefeed.engines.local.catalog import LocalCatalog
-from icefeed.engines.local.lost import CATALOG_KEY
 from icefeed.engines.spark.conf import settings_of
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance

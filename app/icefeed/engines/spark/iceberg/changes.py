@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from icefeed.engines.spark.jvm import copied, iceberg, java
-from icefeed.staging.parquet import DataFile
 from icefeed.tables.iceberg.definitions import Definition
 from icefeed.tables.staged import Staged
+from icefeed.worker.parquet import DataFile
 
 
 @dataclass

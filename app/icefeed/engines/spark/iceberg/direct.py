@@ -14,12 +14,12 @@ from icefeed.engines.spark.tasks import write_probe
 from icefeed.engines.spark.workers import run_tasks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
-from icefeed.staging.layout import TableLayout
 from icefeed.storage.files import bucket_and_key, is_local, is_s3
 from icefeed.storage.local import LocalStore
 from icefeed.storage.store import Store
 from icefeed.tables.iceberg.layout import check_place, check_writable, layout_of
 from icefeed.tables.staged import TableInfo
+from icefeed.worker.layout import TableLayout
 
 _ONLY_HADOOP = {"assumed.role.arn", "acl.default", "security.credential.provider.path"}
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from icefeed.engines.embedded import metadata_urls_at
-from icefeed.engines.local.files import StoreIO, described_in, listed_in
+from icefeed.engines.embedded.moved import metadata_urls_at
+from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, copied, iceberg, java, translated
 from icefeed.engines.spark.sql.session import SqlSession

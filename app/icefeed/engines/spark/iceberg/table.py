@@ -31,8 +31,6 @@ from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.reserved import is_reserved
 from icefeed.schema.types import BINARY, STRING, Field, Struct, walk
-from icefeed.staging.layout import TableLayout
-from icefeed.staging.parquet import DataFile
 from icefeed.storage.files import canonical, is_in_table_bucket
 from icefeed.tables.iceberg import reading, schemas
 from icefeed.tables.iceberg.definitions import Json
@@ -41,6 +39,8 @@ from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, written
 from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
 from icefeed.tables.table import TableReplaced, Where, tidying
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.parquet import DataFile
 
 # They are read one after another, so beyond this Spark is faster.
 _MOST_FILES_TO_READ = 500

@@ -27,7 +27,7 @@ from icefeed.engines.spark.sql.origin import ORIGIN
 from icefeed.engines.spark.sql.session import SqlSession
 from icefeed.engines.spark.versions import aggregate, to_arrow
 from icefeed.schema.text import Code
-from icefeed.staging.positions import POSITION, RefusedRows
+from icefeed.worker.positions import POSITION, RefusedRows
 
 _LOG4J = "org.apache.logging.log4j"
 # They log a failed task's error, with the value in it.

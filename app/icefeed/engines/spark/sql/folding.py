@@ -10,7 +10,7 @@ from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import DELETES
 from icefeed.engines.spark.sql.unchanged import is_unchanged, with_unchanged
 from icefeed.schema.types import Struct, Type, walk
-from icefeed.staging.positions import POSITION
+from icefeed.worker.positions import POSITION
 
 CHANGE = "_icefeed_change"
 """A struct of flags. `deleted`: the last record that applied was a delete. `whole`: a null is a

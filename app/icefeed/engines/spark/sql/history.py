@@ -12,10 +12,10 @@ from icefeed.config.settings import Settings
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import DELETES
-from icefeed.feed.fields import own_columns
+from icefeed.feed.schema.fields import own_columns
 from icefeed.schema.own_columns import STAMPS, VALID_FROM, VALID_TO
 from icefeed.schema.types import Field, Map, Struct, walk
-from icefeed.staging.positions import POSITION
+from icefeed.worker.positions import POSITION
 
 VANISHES = "_icefeed_vanishes"
 """A stored version that a late record has made part of another."""

@@ -12,13 +12,13 @@ from icefeed.engines.spark.sql.deletes import Keying
 from icefeed.engines.spark.sql.folding import CHANGE, folded_changes, overlay
 from icefeed.engines.spark.sql.history import VANISHES, History
 from icefeed.engines.spark.sql.session import SqlSession, default_of, enclosed, quoted
+from icefeed.engines.spark.sql.table_checks import refusals
 from icefeed.engines.spark.sql.transform import DELETES, columns_of, user_sql
 from icefeed.engines.spark.sql.unchanged import has_unchanged, is_unchanged
-from icefeed.engines.spark.sql.vetting import refusals
 from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import from_arrow
-from icefeed.feed.fields import own_columns
+from icefeed.feed.schema.fields import own_columns
 from icefeed.schema.own_columns import (
     SOURCE_MODIFIED_AT,
     VALID_FROM,
@@ -27,7 +27,7 @@ from icefeed.schema.own_columns import (
 )
 from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct
-from icefeed.staging.positions import POSITION, RefusedRows
+from icefeed.worker.positions import POSITION, RefusedRows
 
 _REMOVED = "_icefeed_removed"
 

@@ -13,14 +13,14 @@ from icefeed.config.settings import Destination, Settings
 from icefeed.engines.spark.sql import change_orders
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
 from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
+from icefeed.engines.spark.sql.table_checks import refusals
 from icefeed.engines.spark.sql.transform import DELETES, columns_of
-from icefeed.engines.spark.sql.vetting import refusals
 from icefeed.engines.spark.table import Limit
 from icefeed.formats.changes.orders import INCOMPLETE
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct, walk
-from icefeed.staging.positions import POSITION, ROW_BITS, RefusedRows
+from icefeed.worker.positions import POSITION, ROW_BITS, RefusedRows
 
 _EARLIER, _DELETED_EARLIER, _NUMBER = (f"_icefeed_{n}" for n in ("earlier", "deleted", "number"))
 _NEWEST = "_icefeed_newest"

@@ -14,7 +14,7 @@ from icefeed.engines.spark.types import UnknownType, from_spark
 from icefeed.errors import ConfigError
 from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, folded
-from icefeed.staging.positions import POSITION
+from icefeed.worker.positions import POSITION
 
 DELETES = "_icefeed_deletes"
 BREAKS = "_icefeed_breaks"

@@ -14,28 +14,33 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from icefeed.engines.spark.frames import held, sized, with_columns_of
 from icefeed.engines.spark.jvm import translated
-from icefeed.engines.spark.sql import deletes, merges, vetting
+from icefeed.engines.spark.sql import deletes, merges
+from icefeed.engines.spark.sql import table_checks as vetting
 from icefeed.engines.spark.sql.deletes import Keying
 from icefeed.engines.spark.sql.overtaken import Retried, overtaken
+from icefeed.engines.spark.sql.row_checks import Refused, Vetter, refuse
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import BREAKS, columns_of
-from icefeed.engines.spark.sql.vetter import Refused, Vetter, refuse
 from icefeed.engines.spark.table import SparkTable
 from icefeed.engines.spark.tasks import spark_batches, spark_schema
 from icefeed.engines.spark.types import to_spark
 from icefeed.engines.spark.workers import task_failures
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Staging
-from icefeed.feed.opening import grow
+from icefeed.feed.schema.opening import grow
 from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.tables import deletes_schema
 from icefeed.logs import counted
 from icefeed.schema.growth import grown
 from icefeed.schema.text import Code
-from icefeed.staging import rounds
-from icefeed.staging.positions import POSITION, RefusedRows
-from icefeed.staging.receipts import (
+from icefeed.storage.files import SourceFile
+from icefeed.tables.marker import generation_suffix
+from icefeed.tables.staged import Staged, StagedFiles
+from icefeed.tables.table import Table
+from icefeed.worker import rounds
+from icefeed.worker.positions import POSITION, RefusedRows
+from icefeed.worker.receipts import (
     BROKEN_CHECK,
     KEPT_MISSING,
     FileResult,
@@ -43,11 +48,7 @@ from icefeed.staging.receipts import (
     PieceReceipt,
     TaskReceipt,
 )
-from icefeed.staging.tasks import Task
-from icefeed.storage.files import SourceFile
-from icefeed.tables.marker import generation_suffix
-from icefeed.tables.staged import Staged, StagedFiles
-from icefeed.tables.table import Table
+from icefeed.worker.tasks import Task
 
 # Spark takes the rows for only their share of the frame's width, the rejects' columns included.
 _SIZE_MARGIN = 8

@@ -1,0 +1,1 @@
+"""Finds the deliveries that are complete, by success files and manifests."""

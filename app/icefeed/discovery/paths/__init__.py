@@ -1,0 +1,1 @@
+"""Decides by its path whether a file belongs to a feed."""

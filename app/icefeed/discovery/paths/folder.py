@@ -1,0 +1,235 @@
+"""Which files below a source path are data."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+from icefeed.config.schemes import cloud_of
+from icefeed.discovery.paths.places import Places
+from icefeed.errors import ConfigError
+from icefeed.formats.file_rules import NOT_DATA_ENDINGS, excluder, is_hidden, matcher, table_at
+from icefeed.formats.litter import litter_in, litter_of
+from icefeed.logs import log
+from icefeed.storage.files import SourceFile, canonical, local_path, resolved
+from icefeed.storage.links import Links
+from icefeed.storage.store import Store
+
+OUTSIDE = "outside"
+NOT_DATA = "not_data"
+LITTER = "litter"
+EXCLUDED = "excluded"
+
+_LITERAL_PART = re.compile(r"(?:[^*?\[{\\]|\\.)*")
+
+
+class Folder:
+    """A path, which may end in a glob, less what `exclude` names."""
+
+    def __init__(self, path: str, exclude: Sequence[str], places: Places | None = None) -> None:
+        """What is written to `places` is never a source, even inside the path."""
+        self.source = canonical(path).rstrip("/") if cloud_of(path) else canonical(path)
+        self.path = path
+        self.takes_hidden_names = self.source.rpartition("/")[2].startswith("_")
+        self.root, pattern = _split_glob(path)
+        literal = _LITERAL_PART.match(pattern)
+        self.prefix = f"{self.root.rstrip('/')}/{_unescaped(literal[0]) if literal else ''}"
+        """What the URLs of all its files start with, unless it is a single file."""
+        # A glob that matches a folder takes everything in it, as in Spark.
+        self._matches = matcher([pattern, f"{pattern}/**"]) if pattern else None
+        self._excludes = excluder(exclude, self._anchored)
+        self._places = places or Places()
+        self._real_root = resolved(self.root)
+        self._has_warned_of_link = False
+        self._told_litter: set[str] = set()
+        self.excluded = 0
+        """In the last listing."""
+        self.scope_of: Callable[[str], str] = lambda _url: ""
+        """A file that links give several URLs is listed once for each scope that they are in."""
+
+    def files(
+        self,
+        store: Store,
+        with_hidden_names: bool = False,
+        also: Callable[[str], bool] | None = None,
+        after: str | None = None,
+    ) -> Iterator[SourceFile]:
+        """Lists the data files, and those that `also` picks. Links add no second URL of a file.
+
+        Raises at the end if some are a table's.
+        """
+        self.excluded = 0
+        self._real_root = resolved(self.root)
+        links = cache(self.links)
+        tables: dict[str, str] = {}
+        folders: set[str] = set()
+
+        def enters(folder: str) -> bool:
+            tables.update(table_at(f"{folder}/"))
+            self._tell_of_litter(folder, litter_in(self._relative(folder)))
+            return self.enters(folder)
+
+        for file in store.list(self.root, enters, after):
+            tables.update(table_at(file.url))
+            if file.target and self._is_passed_over(file, links(), also):
+                continue
+            if (skip_reason := self.skip_reason(file.url, file.size)) is None:
+                folders.add(file.url.rpartition("/")[0])
+                if with_hidden_names or self.takes_hidden_names or not has_hidden_name(file.url):
+                    yield file
+            elif also and also(file.url):
+                yield file
+            elif skip_reason == LITTER:
+                self._tell_of_litter(file.url, litter_of(self._relative(file.url), file.size))
+            self.excluded += skip_reason == EXCLUDED
+        for table, kind in tables.items():
+            if any(is_in(folder, table) for folder in folders):
+                raise table_as_source(table, kind)
+
+    def links(self) -> Links:
+        """Looks for the links in a local folder."""
+        return Links(self.root, self.enters)
+
+    def urls_of(self, real_url: str, links: Links) -> list[str]:
+        """Returns the URLs under which a listing gives the local file that really is there."""
+        if self.is_written(real_url):
+            return []
+        first: dict[str, str] = {}
+        for url in filter(self._is_data, links.urls_of(real_url)):
+            first.setdefault(self.scope_of(url), url)
+        return list(first.values())
+
+    def is_written(self, real_url: str) -> bool:
+        """Whether a local file is in a table or an archive, other than one around this folder."""
+        around = self._real_root
+        while not is_in(real_url, around):
+            around = around.rpartition("/")[0]
+        return self._places.is_written(real_url, below=around)
+
+    def skip_reason(self, url: str, size: int | None = None) -> str | None:
+        """Why this file is not to be loaded, if so."""
+        below = self._relative(url)
+        name = below or url.rpartition("/")[2]
+        if not is_in(url, self.root) or (self._matches and not self._matches(name)):
+            return OUTSIDE
+        may_be_hidden = has_hidden_name(url) and below
+        if not self._may_hold_data(url.rpartition("/")[0] if may_be_hidden else url):
+            return NOT_DATA
+        if self._excludes(name):
+            return EXCLUDED
+        return LITTER if litter_of(below, size) else None
+
+    def enters(self, folder: str) -> bool:
+        """Not entering is how a folder that the job may not read is left out."""
+        below = self._relative(folder)
+        return self._may_hold_data(folder) and not (self._excludes(below) or litter_in(below))
+
+    def keeps_out(self, folder: str) -> bool:
+        """By the config alone."""
+        below = self._relative(folder)
+        is_beside = not (
+            f"{folder}/".startswith(self.prefix) or self.prefix.startswith(f"{folder}/")
+        )
+        return is_beside or any(map(is_hidden, below.split("/"))) or self._excludes(below)
+
+    def takes_in(self, folder: str) -> bool:
+        """Whether the config alone would have that folder's files listed, under any spelling."""
+        real, real_root = resolved(folder), resolved(self.root)
+        spellings = [folder] if is_in(folder, self.root) else []
+        if is_in(real, real_root):
+            spellings.append(self.root + real[len(real_root) :])
+        return not all(map(self.keeps_out, spellings))
+
+    def may_have(self, url: str) -> bool:
+        """Whether a listing passes this file, whatever its name."""
+        return is_in(url, self.root) and self.enters(url.rpartition("/")[0])
+
+    def _tell_of_litter(self, url: str, kind: str | None) -> None:
+        """Logs the first of each kind. Names that are hidden anyway need no word."""
+        if kind and kind not in self._told_litter and self._may_hold_data(url):
+            self._told_litter.add(kind)
+            log.info("%s is passed over, with others like it: it is %s.", url, kind)
+
+    def _is_data(self, url: str) -> bool:
+        is_skipped = has_hidden_name(url) and not self.takes_hidden_names
+        return not is_skipped and self.skip_reason(url) is None
+
+    def _is_passed_over(
+        self, file: SourceFile, links: Links, also: Callable[[str], bool] | None
+    ) -> bool:
+        """Whether a link leads to what the job writes, or to what is listed under a better URL."""
+        assert file.target
+        if self.is_written(file.target):
+            if not self._has_warned_of_link and self._is_data(file.url):
+                self._has_warned_of_link = True
+                log.warning(
+                    "%s does not load, as a link leads from it into a table or an archive of this "
+                    "config. Name the link in source.file.exclude.",
+                    file.url,
+                )
+            return True
+        for url in links.urls_of(file.target):
+            if url == file.url:
+                return False
+            is_taken = also(url) if also and also(file.url) else self._is_data(url)
+            if is_taken and self.scope_of(url) == self.scope_of(file.url):
+                return True
+        return False
+
+    def _relative(self, url: str) -> str:
+        return url[len(self.root) :].lstrip("/")
+
+    def _anchored(self, pattern: str) -> str:
+        """A path starts at the root, or is a whole URL."""
+        if "://" in pattern or pattern.startswith(("/", "file:")):
+            return canonical(pattern).removeprefix(self.root).strip("/")
+        return pattern.rstrip("/")
+
+    def _may_hold_data(self, url: str) -> bool:
+        if self._places.is_written(url, below=self.root):
+            return False
+        if self._real_root != self.root and self.is_written(
+            f"{self._real_root}/{self._relative(url)}"
+        ):
+            return False
+        return not any(map(is_hidden, self._relative(url).split("/")))
+
+
+def is_in(url: str, folder: str) -> bool:
+    """Or is that very file."""
+    return url.startswith(folder) and (folder.endswith("/") or url[len(folder) :][:1] in ("", "/"))
+
+
+def has_hidden_name(url: str) -> bool:
+    """Whether Spark would pass over a file that may well be data."""
+    name = url.rpartition("/")[2]
+    is_marked = name.startswith("_") and "=" not in name
+    return is_marked and not (name.endswith(NOT_DATA_ENDINGS) or litter_of(name))
+
+
+def table_as_source(folder: str, kind: str) -> ConfigError:
+    return ConfigError(
+        f"{folder} is a table of {kind}, whose files also hold deleted and rewritten rows. Read "
+        "it with Spark, or name it in source.file.exclude."
+    )
+
+
+def _split_glob(path: str) -> tuple[str, str]:
+    """The URL to list, and the pattern below it. Local folders that exist are never patterns."""
+    url = canonical(path)
+    start, cloud = url.find("://") + 3, cloud_of(url)
+    if not cloud:
+        existing = local_path(url)
+        while not os.path.lexists(existing):
+            existing = os.path.dirname(existing)
+        start = len("file://" + existing)
+    literal = _LITERAL_PART.match(url, start)
+    cut = url.rfind("/", 0, literal.end()) if literal and literal.end() < len(url) else len(url)
+    if cut < start and cloud:
+        return url[:start], url[start:].strip("/")
+    root = url[:start] + _unescaped(url[start:cut])
+    return (root + "/" if cloud and cut < len(url) else root), url[cut:].strip("/")
+
+
+def _unescaped(literal: str) -> str:
+    return re.sub(r"\\([*?\[\]{}\\])", r"\1", literal)

@@ -1,0 +1,1 @@
+"""Guards the embedded SQLite catalog against being moved, restored or lost."""

@@ -1,0 +1,278 @@
+"""Finds in their folders the tables of a job whose embedded catalog was lost."""
+
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
+from icefeed.engines.embedded.moved import is_same_folder, not_at_home, registered_in
+from icefeed.engines.embedded.versions import Version, read_versions, version_at
+from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
+from icefeed.errors import IcefeedError
+from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, locations_of, schemas_listed_in
+from icefeed.storage.files import canonical, is_local, local_path
+from icefeed.tables.iceberg.table import folders_of
+
+CATALOG_KEY = "icefeed.catalog"
+"""The embedded catalog's file, on a table whose location does not show it."""
+
+_CHOSEN = ".adopt"
+_WHERE_ELSE = (
+    "A table that was renamed has kept its folder: set destination.location to that. If a table's "
+    "location or write.metadata.path was altered, give the present one in destination.location or "
+    "destination.properties. No table was registered."
+)
+
+
+class LostTables:
+    """Tells which metadata files hold a job's tables now. It changes nothing.
+
+    A table is named by its suffix, which is empty for the destination.
+    """
+
+    def __init__(self, settings: Settings, database: Path, files: StoreIO) -> None:
+        self._to = settings.destination
+        self._job = settings.job
+        self._database = database
+        self._files = files
+
+    def name_of(self, suffix: str) -> tuple[str, str]:
+        """Returns the table's schema and its name."""
+        if not suffix:
+            return self._to.namespace, self._to.table
+        schema, stem = self._to.state_in()
+        return schema, stem + suffix
+
+    def to_register(self) -> dict[str, Version]:
+        """Returns the present version of each table that the catalog lacks, or raises."""
+        known = self._known()
+        destinations = [known[""]] if "" in known else self._versions("")
+        schemas = {s for one in destinations for s in schemas_listed_in(self._to, one.properties)}
+        ledger = known.get(LEDGER) or self._ledger(self._versions(LEDGER, schemas), known.get(""))
+        if ledger and LEDGER not in known:
+            self.check_unclaimed(ledger)  # In a copy, that is why the destination may not be found.
+        if ledger:
+            uuid = ledger.properties.get(DESTINATION_KEY)
+            destinations = [one for one in destinations if one.uuid == uuid]
+        destination = known.get("") or self._destination(destinations)
+        if destination is None:
+            raise IcefeedError(
+                f"Found no destination of the job in {' or '.join(self._homes(''))}. {_WHERE_ELSE}"
+            )
+        found = {"": destination, LEDGER: ledger}
+        for suffix in (REJECTS, DELETES):
+            versions = _beside(destination, self._versions(suffix, schemas))
+            if suffix == REJECTS and ledger and REJECTS_KEY in ledger.properties:
+                versions = [one for one in versions if one.uuid == ledger.properties[REJECTS_KEY]]
+            found[suffix] = None if suffix in known else self._present(versions)
+        lacking = {suffix: one for suffix, one in found.items() if one and suffix not in known}
+        for version in lacking.values():
+            self.check_unclaimed(version)
+        if ledger and lacking.keys() & {"", LEDGER}:
+            self._check_in_step(destination, ledger)
+        return lacking
+
+    def latest_left(self, schema: str, table: str, location: str | None) -> Iterator[Version]:
+        """Yields the latest version in the folder of a table that is about to be created.
+
+        For the destination it also looks at the ledger, whose metadata does not lie elsewhere.
+        """
+        homes = [location or self._default_home(schema, table)]
+        if (schema, table) == self.name_of(""):
+            homes.append(self._homes(LEDGER)[0])
+        for home in homes:
+            if versions := self._read(f"{home}/metadata"):
+                yield max(versions, key=lambda version: version.millis)
+
+    def check_unclaimed(self, version: Version) -> None:
+        """Raises if the version lies in a copy of its table, or another catalog has that table."""
+        self._check_made_there(version)
+        self.check_in_no_other_catalog(version)
+
+    def check_in_no_other_catalog(self, version: Version) -> None:
+        for other in self._other_catalogs(version):
+            for table in registered_in(other):
+                if canonical(table.metadata_folder) != canonical(version.folder):
+                    continue
+                theirs = version_at(self._files, table.metadata_url)
+                if theirs and theirs.uuid == version.uuid:
+                    raise IcefeedError(
+                        f"{version.location} holds {table.namespace}.{table.name} of the catalog "
+                        f"{other}, and two catalogs would delete each other's files. If that is "
+                        "another project's, set destination.location to a new folder. If it is "
+                        f"this job's, set destination.warehouse to {other.parent}."
+                    )
+
+    def _other_catalogs(self, version: Version) -> list[Path]:
+        """Returns the catalog that the table records, and those in the usual places above it."""
+        paths = [Path(path) for path in [version.properties.get(CATALOG_KEY)] if path]
+        if is_local(version.location):
+            for folder in Path(local_path(version.location)).parents:
+                paths += [folder / self._database.name, folder / "warehouse" / self._database.name]
+        return [p for p in paths if os.path.isfile(p) and not os.path.samefile(p, self._database)]
+
+    def _check_made_there(self, version: Version) -> None:
+        """Raises if the metadata lies in a copy of its table's folder, or the folder has moved."""
+        made_in = canonical(folders_of(version.location, version.properties)[1]).rstrip("/")
+        found_in = canonical(version.folder)
+        if made_in == found_in:
+            return
+        if not (is_local(made_in) and is_local(found_in)):
+            raise IcefeedError(
+                f"{found_in} is a copy of {made_in}, whose files it still names, so it is not "
+                "registered. Set destination.location to the original."
+            )
+        here = Path(local_path(found_in))
+        home = Path(local_path(made_in))
+        if not is_same_folder(here, home):
+            raise not_at_home(here.parent, home.parent, bool(self._to.location))
+
+    def _check_in_step(self, destination: Version, ledger: Version) -> None:
+        """Raises unless the destination has the ledger's last batch, or the one before."""
+        landed = destination.batch(self._job)
+        recorded = ledger.batch(self._job)
+        if landed not in (recorded - 1, recorded):
+            raise IcefeedError(
+                f"{destination.file.url} ends at batch {landed}, but {ledger.file.url} at batch "
+                f"{recorded}, so one of them has later versions elsewhere. {_WHERE_ELSE}"
+            )
+
+    def _ledger(self, versions: list[Version], destination: Version | None) -> Version | None:
+        """Returns the job's ledger, leaving out those that only other jobs have written to."""
+        if destination:
+            return self._present(_beside(destination, versions))
+        versions = [one for one in versions if DESTINATION_KEY in one.properties]
+        used = {one.uuid for one in versions if one.jobs}
+        others = used - {one.uuid for one in versions if self._job in one.jobs}
+        own = [one for one in versions if one.uuid not in others]
+        if versions and not own:
+            jobs = sorted({job for one in versions for job in one.jobs})
+            raise IcefeedError(
+                f"The ledger in {versions[0].location} has no batch of the job {self._job!r}, only "
+                f"of {', '.join(map(repr, jobs))}. Adopt the tables with that job's config or "
+                "`name`. No table was registered."
+            )
+        return self._present(own)
+
+    def _destination(self, versions: list[Version]) -> Version | None:
+        """Returns the present version. Nothing confirms a last commit that another writer made."""
+        last = self._present(versions)
+        if last is None:
+            return None
+        parents = [one for one in versions if one.file.name in last.earlier_names[-1:]]
+        if parents and _is_changed_by_another(last, parents[0]):
+            why = "Another writer made the last change to the table, and it may have failed"
+            return self._chosen([parents[0], last], why)
+        return last
+
+    def _present(self, versions: Sequence[Version]) -> Version | None:
+        """Returns the one version that no other version of its table has overtaken."""
+        followed = {name for one in versions for name in one.earlier_names}
+        by_table = defaultdict(list)
+        for version in versions:
+            if version.file.name not in followed:
+                by_table[version.uuid].append(version)
+        last = [
+            version
+            for rivals in by_table.values()
+            for version in rivals
+            if not any(_overtakes(rival, version, self._job) for rival in rivals)
+        ]
+        if len(last) > 1:
+            what = "tables" if len(by_table) > 1 else "last versions of a table"
+            return self._chosen(last, f"The folder holds several {what}")
+        return last[0] if last else None
+
+    def _chosen(self, candidates: list[Version], why: str) -> Version:
+        """Returns the candidate that the operator has marked, or asks for that."""
+        chosen = [one for one in candidates if self._is_chosen(one, candidates)]
+        if len(chosen) == 1:
+            return chosen[0]
+        candidates = sorted(candidates, key=lambda version: version.millis)
+        listed = "; ".join(f"{one.file.url}, written at {_time_of(one)}" for one in candidates)
+        latest = candidates[-1].file.url + _CHOSEN
+        example = f"touch {shlex.quote(local_path(latest))}" if is_local(latest) else latest
+        raise IcefeedError(
+            f"{why}. So icefeed cannot tell which of these the lost catalog named, and has "
+            f"registered no table: {listed}. Mark the right one with an empty file of its name "
+            f"plus {_CHOSEN}, and run this again. For the latest: {example}"
+        )
+
+    def _is_chosen(self, version: Version, candidates: Iterable[Version]) -> bool:
+        """Whether the version has a mark that is not left from an earlier choice."""
+        mark = described_in(self._files, version.file.url + _CHOSEN)
+        newest = max(one.file.modified_micros for one in candidates)
+        return mark is not None and mark.modified_micros >= newest
+
+    def _known(self) -> dict[str, Version]:
+        """Returns the job's tables that the catalog has."""
+        urls = {(t.namespace, t.name): t.metadata_url for t in registered_in(self._database)}
+        known = {}
+        for suffix in ("", LEDGER, REJECTS, DELETES):
+            if url := urls.get(self.name_of(suffix)):
+                version = version_at(self._files, url)
+                if version is None:
+                    raise IcefeedError(
+                        f"{self._database} names {url}, which cannot be read. Restore that file; "
+                        "or move the catalog away, and run this again."
+                    )
+                known[suffix] = version
+        return known
+
+    def _versions(self, suffix: str, schemas: Iterable[str] = ()) -> list[Version]:
+        """Returns the versions in all the folders where the config lets the table be."""
+        homes = self._homes(suffix, schemas)
+        folders = {canonical(f"{home}/metadata") for home in homes}
+        versions = [version for folder in sorted(folders) for version in self._read(folder)]
+        apart = self._to.properties.get("write.metadata.path")
+        if apart and not suffix and canonical(apart).rstrip("/") not in folders:
+            own = {canonical(home) for home in homes}
+            versions += [one for one in self._read(apart) if canonical(one.location) in own]
+        return versions
+
+    def _homes(self, suffix: str, schemas: Iterable[str] = ()) -> list[str]:
+        """Returns the table's possible locations. One that has moved has kept its folder."""
+        names = [self.name_of(suffix)]
+        if suffix:
+            formers = map(self._to.state_in, (self._to.namespace, *sorted(schemas)))
+            names += [(schema, stem + suffix) for schema, stem in formers]
+        homes = [locations_of(self._to).get(names[0][1]), *(self._default_home(*n) for n in names)]
+        return list(dict.fromkeys(filter(None, homes)))
+
+    def _default_home(self, schema: str, table: str) -> str:
+        return "/".join([f"file://{self._database.parent}", *schema.split("."), table])
+
+    def _read(self, folder: str) -> list[Version]:
+        listed = listed_in(self._files, folder.rstrip("/") + "/")
+        return read_versions(self._files, (f for f in listed if f.name.endswith(".metadata.json")))
+
+
+def _beside(destination: Version, versions: Iterable[Version]) -> list[Version]:
+    return [one for one in versions if one.properties.get(DESTINATION_KEY) == destination.uuid]
+
+
+def _overtakes(one: Version, other: Version, job: str) -> bool:
+    """Whether the table went on without `other`, which is then left from a commit that failed."""
+    leads = (one.number - other.number, one.batch(job) - other.batch(job))
+    return one.millis >= other.millis and min(leads) >= 0 and max(leads) > 0
+
+
+def _is_changed_by_another(version: Version, parent: Version) -> bool:
+    """Whether a commit changed rows or columns, and is no batch of icefeed's."""
+    if any(version.batch(job) > parent.batch(job) for job in version.jobs):
+        return False
+    if version.metadata.get("current-schema-id") != parent.metadata.get("current-schema-id"):
+        return True
+    before = parent.head.get("snapshot-id")
+    is_compaction = (
+        version.head.get("summary", {}).get("operation") == "replace"
+        and version.head.get("parent-snapshot-id") == before
+    )
+    return version.head.get("snapshot-id") != before and not is_compaction
+
+
+def _time_of(version: Version) -> str:
+    return datetime.fromtimestamp(version.millis / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -1,0 +1,83 @@
+"""Refuses an embedded catalog whose tables have gone on without it, as after a restore."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from icefeed.config.settings import LEDGER, STATE_SUFFIXES, Settings
+from icefeed.engines.embedded.moved import Registered, registered_in
+from icefeed.engines.embedded.versions import Version, later_versions, number_of, version_at
+from icefeed.engines.iceberg.file_io import StoreIO, described_in
+from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark
+from icefeed.logs import log
+
+
+def check_up_to_date(
+    database: Path, settings: Settings, properties: Mapping[str, str], is_surely_home: bool
+) -> None:
+    """Raises if the folders of the job's tables prove commits that the catalog does not know.
+
+    A later version alone proves nothing, since a commit that failed leaves one too.
+    """
+    to = settings.destination
+    schema, stem = to.state_in()
+    names = {(to.namespace, to.table): ""} | {(schema, stem + s): s for s in STATE_SUFFIXES}
+    tables = {
+        names[table.namespace, table.name]: table
+        for table in registered_in(database)
+        if (table.namespace, table.name) in names
+    }
+    files = StoreIO(dict(properties))
+    try:
+        later = {key: later_versions(files, table.metadata_url) for key, table in tables.items()}
+        proof = _missed_batch(files, tables, later, settings.job)
+        proof = proof or _missed_upkeep(files, tables, later)
+    except (NeedsSpark, AccessDenied) as error:
+        log.debug("The versions in the tables' folders are unknown: %s", error)
+        return
+    # A copy that has no record of its folder shows only in this way. A crash leaves one version.
+    if not proof and to.location and not is_surely_home and _versions_ahead(tables, later) > 1:
+        proof = "the job's tables have later versions than it knows"
+    # If the catalog has changed meanwhile, those versions are a running driver's.
+    if proof and set(tables.values()) <= set(registered_in(database)):
+        raise IcefeedError(
+            f"{database} was copied, or restored from a backup: {proof}. So icefeed does not use "
+            "it, and has changed nothing. If it is a copy, set destination.warehouse and "
+            "destination.location to new folders, where the files then load anew. If it was "
+            "restored, move this file away and run `icefeed adopt CONF --tables` for each job in "
+            "it."
+        )
+
+
+def _missed_batch(
+    files: StoreIO, tables: Mapping[str, Registered], later: Mapping[str, list[Version]], job: str
+) -> str | None:
+    """Looks for a batch that the ledger lacks: none reaches the destination before the ledger."""
+    if not later.get("") or LEDGER not in tables:
+        return None
+    ledger = version_at(files, tables[LEDGER].metadata_url)
+    last = max(later[""], key=lambda version: version.batch(job))
+    if ledger and last.batch(job) > ledger.batch(job):
+        return f"it lacks batch {last.batch(job)}, which is in {last.file.url}"
+    return None
+
+
+def _missed_upkeep(
+    files: StoreIO, tables: Mapping[str, Registered], later: Mapping[str, list[Version]]
+) -> str | None:
+    """Looks for a table's current version or snapshot that later commits have deleted."""
+    for key, table in tables.items():
+        if not later[key]:
+            continue
+        known = version_at(files, table.metadata_url)
+        needed = known.head.get("manifest-list") if known else table.metadata_url
+        if needed and described_in(files, needed) is None:
+            return f"it names {needed}, which is gone, and that table has later versions"
+    return None
+
+
+def _versions_ahead(tables: Mapping[str, Registered], later: Mapping[str, list[Version]]) -> int:
+    ahead = 0
+    for key, table in tables.items():
+        known = number_of(table.metadata_url.rpartition("/")[2])
+        ahead += max((version.number - known for version in later[key]), default=0)
+    return ahead

@@ -1,0 +1,1 @@
+"""Reaches Iceberg's catalogs and files through pyiceberg, for both engines."""

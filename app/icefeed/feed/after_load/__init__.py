@@ -1,0 +1,1 @@
+"""Moves, deletes or tags source files once they have landed."""

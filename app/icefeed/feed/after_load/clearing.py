@@ -1,0 +1,286 @@
+"""The one gate through which a source file is deleted, moved or tagged.
+
+A file passes only if this very version has landed whole for every feed that takes it and, for a
+move, a distinct copy is confirmed. The parts of a delivery pass together or not at all. Each step
+is safe to repeat, so the next run finishes what a kill has left.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from icefeed.discovery.paths.folder import is_in
+from icefeed.errors import BrokenFile, FileDeleted, FileGone, IcefeedError
+from icefeed.feed.after_load.landed import Group, grouped, lacking_rows, last_entries
+from icefeed.feed.archive import PARALLEL_REQUESTS
+from icefeed.feed.feed import OpenFeed
+from icefeed.formats.archives.hidden import hidden_member
+from icefeed.formats.archives.rules import tells_of_unread_data
+from icefeed.formats.workbooks.sheets import tells_of_unread_sheet
+from icefeed.ledger.entries import READ, Entry
+from icefeed.logs import counted, log
+from icefeed.schema.text import shown
+from icefeed.storage.files import SourceFile, canonical, is_local, resolved
+from icefeed.storage.links import Links
+from icefeed.storage.store import FileInUse
+from icefeed.worker.receipts import Outcome
+
+TAG = "icefeed", "loaded"
+_VERBS = {"move": "Moved", "delete": "Deleted", "tag": "Tagged"}
+
+NeededElsewhere = Callable[[Sequence[SourceFile]], set[SourceFile]]
+"""Returns those that other feeds still need, of all that are about to be cleared."""
+
+
+class _Stays(Exception):
+    """The file must not go. The text, if any, completes "It stays, as ..."."""
+
+
+@dataclass
+class _Candidate:
+    """A group on its way through the gate."""
+
+    group: Group
+    entries: list[Entry] = field(default_factory=list)
+    """Of the files that the source still has."""
+    is_stopped: bool = False
+    is_held: bool = False
+    """What has stopped it may pass without a new batch."""
+
+    def hold(self) -> None:
+        self.is_stopped = self.is_held = True
+
+
+def archive_place(feed: OpenFeed) -> tuple[str, str]:
+    """Returns the folder that files are moved from, and the one that they go to."""
+    selection = feed.source.selection
+    is_known = len(selection.folders) == 1 and not selection.is_guessing
+    base = selection.folders[0].root if is_known else selection.root
+    return base.rstrip("/"), canonical(feed.settings.source.after_load.to or "").rstrip("/")
+
+
+class Clearing:
+    """Takes the files of one round of `after_load` through the gate."""
+
+    def __init__(
+        self,
+        feed: OpenFeed,
+        needed_elsewhere: NeededElsewhere,
+        before_clearing: Callable[[], None],
+        warn: Callable[[str, str], None],
+    ) -> None:
+        """`before_clearing` is called before any file is copied, deleted or tagged. `warn` is
+        given the URL of a file that stays, and the reason."""
+        self.errors: list[IcefeedError] = []
+        self._feed = feed
+        self._store = feed.source.store
+        self._action = feed.settings.source.after_load.action
+        self._needed_elsewhere = needed_elsewhere
+        self._before_clearing = before_clearing
+        self._warn = warn
+        self._cleared: list[Entry] = []
+
+    def clear(self, files: Sequence[SourceFile]) -> set[str]:
+        """Clears what may go of these files and deliveries, and of all that belongs with them.
+
+        Returns the URLs of those that are worth another try later.
+        """
+        candidates = [_Candidate(group) for group in self._grouped(files)]
+        self._check_landed(_going(candidates))
+        self._each(candidates, self._check_unchanged)
+        self._check_other_feeds(candidates)
+        going = len(_going(candidates))
+        if self._action != "move":
+            self._check_rows(_going(candidates))
+        self._each(candidates, self._check_content)
+        if _going(candidates):
+            self._before_clearing()
+        if self._action == "move":
+            self._each(candidates, self._copy)
+        self._check_still_settled(_going(candidates))
+        if len(_going(candidates)) < going:  # The rest may be part of another feed's delivery.
+            self._check_other_feeds(candidates)
+        self._each(candidates, self._take_away)
+        if self._cleared:
+            log.info("%s %s.", _VERBS[self._action], counted(len(self._cleared), "loaded file"))
+        return {url for one in candidates if one.is_held for url in one.group.urls}
+
+    def _grouped(self, files: Sequence[SourceFile]) -> list[Group]:
+        return grouped(self._feed.settings, self._feed.source, self._feed.ledger, files)
+
+    def _check_landed(self, candidates: list[_Candidate]) -> None:
+        """Gives each its entries, or stops it. What mends one that is stopped is a later batch."""
+        files = [file for one in candidates for file in one.group.files]
+        last = last_entries(self._feed.ledger, files) if files else {}
+        due_micros = (time.time() - self._feed.settings.source.after_load.after_seconds) * 1e6
+
+        def has_landed(entry: Entry | None) -> bool:
+            return (
+                entry is not None
+                and entry.result.outcome in (*READ, Outcome.DELIVERED)
+                and not entry.result.rows_rejected
+                and entry.recorded_micros <= due_micros
+            )
+
+        for one in candidates:
+            entries = [last.get(file.identity) for file in one.group.files]
+            if not one.group.is_settled:
+                one.hold()
+            elif all(map(has_landed, [*entries, *(d.last for d in one.group.deliveries)])):
+                one.entries = [entry for entry in entries if entry]
+            else:
+                one.is_stopped = True
+
+    def _check_unchanged(self, entry: Entry) -> None:
+        feed, file = self._feed, entry.file
+        present = self._store.describe(file.url)
+        # The same content may have been sent again, to follow what came between.
+        is_sent_again = present.modified_micros > file.modified_micros and (
+            feed.settings.has_deliveries or feed.ledger.index.unrecorded([present])
+        )
+        if present.identity != file.identity or is_sent_again:
+            raise _Stays
+        if is_local(file.url):
+            self._check_in_source(file.url)
+
+    def _check_in_source(self, url: str) -> None:
+        """Stops a file whose real folder is not the source's. A link itself may be removed."""
+        folder = self._feed.source.selection.listed
+        assert folder
+        if url == folder.root:
+            return
+        real = _with_folder_resolved(url)
+        if not is_in(real, resolved(folder.root)):
+            raise _Stays("a link leads to it, and it lies outside the source")
+        if folder.is_written(real):
+            raise _Stays("a link leads to it, and it belongs to a table or an archive")
+
+    def _check_other_feeds(self, candidates: list[_Candidate]) -> None:
+        """Asks again after each refusal, since what stays may keep the rest of a delivery."""
+        while going := _going(candidates):
+            needed = self._needed_elsewhere([entry.file for one in going for entry in one.entries])
+            if not needed:
+                return
+            for one in going:
+                if any(entry.file in needed for entry in one.entries):
+                    one.hold()
+
+    def _check_rows(self, candidates: list[_Candidate]) -> None:
+        feed = self._feed
+        entries = [entry for one in candidates for entry in one.entries]
+        lacking = lacking_rows(feed.settings, feed.tables, feed.ledger, entries)
+        for one in candidates:
+            if entry := next((entry for entry in one.entries if entry in lacking), None):
+                self._warn(entry.file.url, lacking[entry].reason)
+                one.is_stopped = True
+                one.is_held = not lacking[entry].is_certain
+
+    def _check_content(self, entry: Entry) -> None:
+        file = entry.file
+        if self._store.has_writer(file):
+            raise FileInUse
+        # A local file's version is only its time and size.
+        checksum = entry.result.checksum if is_local(file.url) else None
+        if checksum and self._store.checksum(file) != checksum:
+            self._store.describe(file.url)  # It raises if another feed has just cleared the file.
+            raise _Stays("its content is not what loaded")
+        if self._action != "move" and file.size and self._feed.source.options.format != "binary":
+            self._check_members(entry)
+
+    def _check_members(self, entry: Entry) -> None:
+        remedy = "Delete the file yourself, or set source.after_load.action to move"
+        try:
+            with self._store.open(entry.file) as stream:
+                member = hidden_member(stream, self._feed.source.options.exclude)
+        except BrokenFile as error:
+            raise _Stays(f"it cannot be searched for hidden members: {error}") from error
+        if member:
+            raise _Stays(f"its member {shown(member)} is hidden or excluded. {remedy}")
+        # `exclude` may have been another when the file loaded.
+        if tells_of_unread_data(entry.result.notes):
+            raise _Stays(f"some of its members were passed over when it loaded. {remedy}")
+        if tells_of_unread_sheet(entry.result.notes):
+            raise _Stays(f"one of its sheets was passed over when it loaded. {remedy}")
+
+    def _copy(self, entry: Entry) -> None:
+        self._feed.archive.secure(entry, *archive_place(self._feed), self._check_outside_source)
+
+    def _check_outside_source(self, url: str) -> None:
+        folder = self._feed.source.selection.listed
+        if folder and is_local(url) and folder.urls_of(_with_folder_resolved(url), self._links):
+            raise IcefeedError(
+                f"A link leads from {url} into the source, where the copy would load again. "
+                "Remove the link, or change source.after_load.to."
+            )
+
+    @cached_property
+    def _links(self) -> Links:
+        assert self._feed.source.selection.listed
+        return self._feed.source.selection.listed.links()
+
+    def _check_still_settled(self, candidates: list[_Candidate]) -> None:
+        """A producer may have begun to write a delivery again while its parts were checked."""
+        of_folders = self._feed.settings.source.delivery.is_of_folders
+        if not (of_folders and candidates):
+            return
+        now = self._grouped([file for one in candidates for file in one.group.files])
+        unchanged = {_listing_of(group) for group in now if group.is_settled}
+        for one in candidates:
+            if _listing_of(one.group) not in unchanged:
+                one.hold()
+
+    def _take_away(self, entry: Entry) -> None:
+        if self._action == "tag":
+            self._store.tag(entry.file, *TAG)
+        else:
+            self._store.remove(entry.file)
+        self._cleared.append(entry)
+
+    def _each(self, candidates: list[_Candidate], step: Callable[[Entry], None]) -> None:
+        """Takes a step for each file that is still going. One that fails stops its whole group."""
+        gone: set[Entry] = set()
+
+        def take(one: _Candidate, entry: Entry) -> None:
+            self._feed.retry.pause(0)
+            self._feed.retry.events.health.beat()
+            if one.is_stopped:
+                return
+            try:
+                step(entry)
+            except FileDeleted:
+                gone.add(entry)
+            except FileGone:
+                one.is_stopped = True
+            except _Stays as why:
+                one.is_stopped = True
+                if why.args:
+                    self._warn(entry.file.url, str(why))
+            except FileInUse:
+                one.hold()
+                self._warn(entry.file.url, "a writer has it open")
+            except IcefeedError as error:
+                one.hold()
+                self.errors.append(error)
+
+        going = _going(candidates)
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            for task in [pool.submit(take, one, entry) for one in going for entry in one.entries]:
+                task.result()
+        for one in going:
+            one.entries = [entry for entry in one.entries if entry not in gone]
+            one.is_stopped |= not one.entries
+
+
+def _going(candidates: list[_Candidate]) -> list[_Candidate]:
+    return [one for one in candidates if not one.is_stopped and one.group.files]
+
+
+def _listing_of(group: Group) -> frozenset[SourceFile | None]:
+    return frozenset([*group.files, *(one.marker for one in group.deliveries)])
+
+
+def _with_folder_resolved(url: str) -> str:
+    folder, _, name = url.rpartition("/")
+    return f"{resolved(folder + '/').rstrip('/')}/{name}"

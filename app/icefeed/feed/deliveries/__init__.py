@@ -1,0 +1,1 @@
+"""Plans the batches of deliveries, which land whole or not at all."""

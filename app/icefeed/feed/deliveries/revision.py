@@ -1,0 +1,193 @@
+"""Compares a delivery, as it is now, with what has loaded of it."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from icefeed.config.settings import Settings
+from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.paths.folder import is_in
+from icefeed.feed.batch import Recorder
+from icefeed.feed.file_filter import Screening, repeat_of
+from icefeed.feed.originals import has_content_of, look_at
+from icefeed.feed.source import Source
+from icefeed.ledger.entries import READ, Entry, is_one_of
+from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.skips import EXISTING, REPEATS, ROLLED_BACK
+from icefeed.storage.files import SourceFile
+from icefeed.worker.receipts import FileResult, Outcome
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+
+
+@dataclass
+class Revision:
+    """What has become of each part that has loaded, and which parts are new."""
+
+    new: list[SourceFile] = field(default_factory=list)
+    """The parts whose content has not loaded."""
+    repeats: list[FileResult] = field(default_factory=list)
+    """The ledger's rows for parts that were only touched, or have moved with the source."""
+    present: list[Entry] = field(default_factory=list)
+    """What has loaded under the names that its parts have now."""
+    changed: list[Entry] = field(default_factory=list)
+    """Those of `present` that other content has taken the place of."""
+    withdrawn: list[Entry] = field(default_factory=list)
+    """The producer has taken them out of it."""
+    cleared: list[Entry] = field(default_factory=list)
+    """They are gone, but `after_load` may have taken them, so they may still belong to it."""
+    has_renamed_part: bool = False
+    """A new part has the content of a cleared one."""
+    has_landed: bool = False
+    has_landed_here: bool = False
+    """Under the source's present path."""
+    was_existing: bool = False
+    """It was there before the job's first start, so an earlier job may have loaded it."""
+
+    @property
+    def is_unchanged(self) -> bool:
+        return not (self.new or any(map(holds_rows, self.withdrawn)))
+
+    @property
+    def may_repeat_rows(self) -> bool:
+        """Whether its new parts may hold rows that have loaded, under this name or another."""
+        # Spark writes part-00000 again under a name that differs only in a UUID.
+        cleared = {_UUID.sub("", entry.file.name) for entry in self.cleared}
+        is_written_anew = any(
+            _UUID.search(part.name) and _UUID.sub("", part.name) in cleared for part in self.new
+        )
+        has_left = self.has_renamed_part or any(map(holds_rows, self.withdrawn))
+        return bool(self.changed) or has_left or is_written_anew or self.was_existing
+
+
+def holds_rows(entry: Entry) -> bool:
+    return entry.result.outcome not in (Outcome.EMPTY, Outcome.UNDONE)
+
+
+class Revisions:
+    """Parts are compared by their place below the source, which may have moved since."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        source: Source,
+        ledger: Ledger,
+        recorder: Recorder,
+        screening: Screening,
+    ) -> None:
+        self._settings = settings
+        self._source = source
+        self._ledger = ledger
+        self._recorder = recorder
+        self._screening = screening
+        self._root = source.selection.root.rstrip("/")
+
+    def of(self, delivery: Delivery, parts: Collection[SourceFile]) -> Revision:
+        """`parts` are those that count: without what their writer has not committed."""
+        rows = self.recorded_at(delivery.url)
+        landings = [row for row in rows if row.result.outcome == Outcome.DELIVERED]
+        known = self._own_entries(delivery, landings)
+        is_left_out = not self._settings.source.file.include_existing and not landings
+        revision = Revision(
+            has_landed=bool(landings),
+            has_landed_here=any(row.file.url == delivery.url for row in landings),
+            was_existing=is_left_out and any(e.result.reason == EXISTING for e in known),
+        )
+        loaded = self._by_place(known, landings)
+        for part in parts:
+            self._add_part(revision, part, loaded.pop(self._place(part.url), []), known)
+        for place, entries in loaded.items():
+            self._add_missing(revision, delivery, self._root + place, entries)
+        revision.has_renamed_part = self._has_content_of_any(revision.new, revision.cleared)
+        return revision
+
+    def _has_content_of_any(self, parts: list[SourceFile], entries: list[Entry]) -> bool:
+        sizes = {entry.file.size for entry in entries}
+        checksums = {entry.result.checksum for entry in entries} - {None}
+        return any(p.size in sizes and self._source.store.checksum(p) in checksums for p in parts)
+
+    def recorded_at(self, url: str) -> list[Entry]:
+        """What was recorded at this place, under any of the source's paths, the oldest first."""
+        entries = self._ledger.entries()
+        return entries.in_order_of_arrival(entries.as_recorded(self._under_each_root([url])))
+
+    def _add_part(
+        self, revision: Revision, part: SourceFile, versions: list[Entry], known: list[Entry]
+    ) -> None:
+        revision.present += versions
+        # What a rollback has removed loads if it is sent again.
+        last = next((e for e in reversed(versions) if e.result.reason != ROLLED_BACK), None)
+        if last and has_content_of(last, part, self._source.store):
+            if self._ledger.index.unrecorded([part]):
+                revision.repeats.append(repeat_of(part, last))
+        elif not any(
+            e.file.identity == part.identity and e.result.reason == EXISTING for e in known
+        ):
+            revision.new.append(part)
+            if last and holds_rows(last):
+                revision.changed.append(last)
+
+    def _add_missing(
+        self, revision: Revision, delivery: Delivery, url: str, entries: list[Entry]
+    ) -> None:
+        """A part that a listing lacks has been withdrawn only if nothing else explains that."""
+        if url in delivery.shared:
+            return
+        is_optional = any(url in one.places for one in delivery.done_without)
+        is_unnamed = bool(self._settings.source.delivery.manifest) and not is_optional
+        if url in delivery.absent:
+            revision.cleared += entries
+        elif is_unnamed or url in {p.url for p in delivery.parts}:
+            revision.withdrawn += entries  # The manifest says so, or the writer's own log.
+        elif isinstance(look_at(SourceFile(url, 0, 0), self._source.store), SourceFile):
+            return  # The config excludes it now.
+        elif any(holds_rows(entry) and self._may_be_cleared(entry) for entry in entries):
+            revision.cleared += entries
+        else:
+            revision.withdrawn += entries
+
+    def _may_be_cleared(self, entry: Entry) -> bool:
+        if (before := self._recorder.state().cleared_before_micros) is None:
+            return False
+        # A reload records a version again, long after it may have been cleared.
+        history = self._ledger.entries().history([entry.file.url])
+        times = (e.recorded_micros for e in history if e.file.identity == entry.file.identity)
+        # With no time to wait, it does not matter what the clock has done since.
+        waits = self._ledger.state.cleared_after_seconds, self._settings.cleared_after_seconds
+        return 0 in waits or min(times) <= before
+
+    def _by_place(self, known: list[Entry], landings: list[Entry]) -> dict[str, list[Entry]]:
+        """The versions that have loaded at each place, the oldest first."""
+        entries, loaded = self._ledger.entries(), dict[str, list[Entry]]()
+        for entry in entries.in_order_of_arrival([e for e in known if e.stands]):
+            loaded.setdefault(self._place(entry.file.url), []).append(entry)
+        loads = [row.batch for row in landings if row.result.reason not in REPEATS]
+        if self._settings.destination.takes_snapshots and loads:
+            # A newer snapshot may have replaced its rows, and its content is known all the same.
+            last_load = entries.of_batches([max(loads)]).filter(is_one_of("outcome", *READ))
+            for entry in entries.collected(last_load):
+                loaded.setdefault(self._place(entry.file.url), [entry])
+        return loaded
+
+    def _own_entries(self, delivery: Delivery, landings: list[Entry]) -> list[Entry]:
+        """Finds the entries of all that it ever held, even before a move or before deliveries."""
+        entries, homes = self._ledger.entries(), self._under_each_root([delivery.url])
+        hint = self._place(delivery.url).encode("ascii", "replace").decode().partition("?")[0]
+        urls = entries.named(
+            [hint], lambda all_: {u for u in all_ if any(is_in(u, h) for h in homes)}
+        )
+        urls.update(self._under_each_root([*(p.url for p in delivery.parts), *delivery.absent]))
+        if self._settings.source.delivery.manifest:  # Its parts may be anywhere.
+            urls |= entries.paths_read_in({row.batch for row in landings})
+        return entries.of_paths(urls)
+
+    def _roots(self) -> list[str]:
+        return [self._root, *self._screening.former_roots()]
+
+    def _under_each_root(self, urls: Iterable[str]) -> list[str]:
+        roots = self._roots()
+        return [root + url[len(self._root) :] for url in urls for root in roots]
+
+    def _place(self, url: str) -> str:
+        roots = [root for root in self._roots() if is_in(url, root)]
+        return url[len(max(roots, key=len)) :] if roots else url

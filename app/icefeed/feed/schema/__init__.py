@@ -1,0 +1,1 @@
+"""Opens a feed's tables, and works out which columns they have."""

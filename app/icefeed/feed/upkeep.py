@@ -1,0 +1,297 @@
+"""Keeps the job's tables healthy: beside the running job, or now for `maintain`."""
+
+import operator
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from contextvars import copy_context
+from dataclasses import dataclass
+from itertools import chain
+
+from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
+from icefeed.discovery.paths.folder import is_in
+from icefeed.discovery.paths.places import Places
+from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark, TransientError
+from icefeed.events import Events
+from icefeed.feed.engine import Engine
+from icefeed.feed.schema.opening import find_existing, is_maintained
+from icefeed.feed.source import Source
+from icefeed.ledger.records import LEDGER_SCHEMA
+from icefeed.ledger.state import State
+from icefeed.ledger.tables import Tables, retention_of, state_of
+from icefeed.logs import counted, log
+from icefeed.retry import Retry
+from icefeed.storage.files import canonical, resolved
+from icefeed.tables.table import Catalog, Maintenance, RolledBack, Table, TableReplaced
+
+BATCHES_A_ROUND = 20
+_NEW_FILES_A_ROUND = 100
+_FEWEST_FILES = 5
+MOST_PARTITIONS = 20  # `--once` waits for each.
+_SWEEP_SECONDS = 24 * 3600
+_WATCH_SECONDS = 0.2
+_SWEPT = "swept"
+
+
+@dataclass(frozen=True)
+class Tidied:
+    """What upkeep did to one table."""
+
+    table: str
+    merged_files: int
+    snapshots: int
+    orphans: int
+
+    def __bool__(self) -> bool:
+        return bool(self.merged_files or self.snapshots or self.orphans)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.table}: {counted(self.merged_files, 'data file')} fewer, "
+            f"{counted(self.snapshots, 'snapshot')} expired, "
+            f"{counted(self.orphans, 'unused file')} deleted"
+        )
+
+
+@dataclass(frozen=True)
+class FailedStep:
+    """A step of upkeep that could not be done."""
+
+    table: str
+    step: str
+    """It completes "The table was not ..."."""
+    error: Exception
+
+    def __str__(self) -> str:
+        if isinstance(self.error, NeedsSpark):
+            return (
+                f"{self.table} was not {self.step}. That takes Spark, because {self.error}. "
+                "Run `icefeed maintain CONF --set engine=spark`."
+            )
+        return f"{self.error} So {self.table} was not {self.step}."
+
+
+class Upkeep:
+    """One round over a feed's tables."""
+
+    def __init__(self, settings: Settings, engine: Engine, tables: Tables, places: Places) -> None:
+        self.settings = settings
+        self.engine = engine
+        self.destination = tables.destination
+        self._deletes = tables.deletes.name if tables.deletes else None
+        self._places = places
+        self._archives: set[str] | None = None
+        self._retention = retention_of(settings.destination)
+
+    def each(self, catalog: Catalog) -> Iterator[Maintenance]:
+        to = self.settings.destination
+        state, stem = state_of(catalog, to)
+        suffixes = [LEDGER, REJECTS, DELETES] if self._deletes else [LEDGER, REJECTS]
+        beside = (state.maintenance(stem + suffix) for suffix in suffixes)
+        return filter(None, chain([catalog.maintenance(to.table)], beside))
+
+    def tidy(
+        self,
+        catalog: Catalog,
+        maintenance: Maintenance,
+        is_thorough: bool,
+        sweeps: bool,
+        call: Callable[[Callable[[], int]], int] = operator.call,
+    ) -> tuple[Tidied, list[FailedStep]]:
+        """Compacts, expires and sweeps one table. A step that fails does not hold up the others.
+
+        `call` runs each step, and may try it again.
+        """
+        table = maintenance.table
+        failures = []
+
+        def attempt(name: str, step: Callable[[], int]) -> int:
+            def checked() -> int:
+                table.marker(self.settings.job)  # After a rollback, expiry would take the way back.
+                return step()
+
+            try:
+                return call(checked)
+            except (RolledBack, TableReplaced):
+                raise
+            except (IcefeedError, NeedsSpark) as error:
+                failures.append(FailedStep(table.name, name, error))
+                return 0
+
+        def compact() -> int:
+            if table.name == self._deletes and self.engine.sql:
+                self.engine.sql.forget_old_deletes(table)
+            if is_thorough:
+                return maintenance.compact(2, None)
+            return maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
+
+        def expire() -> int:
+            return maintenance.expire(self._retention, self._spared(catalog, table))
+
+        def sweep() -> int:
+            if table.name == self.destination.name:
+                self._archives = None  # Another job may have begun a new one since the last sweep.
+            try:
+                return maintenance.sweep(self._spared(catalog, table))
+            except AccessDenied as denial:  # Many catalogs' keys can neither list nor delete.
+                log.warning("Unused files of %s are not deleted. %s", table.name, denial)
+                return 0
+
+        merged = attempt("compacted", compact)
+        expired = attempt("rid of old snapshots", expire)
+        orphans = attempt(_SWEPT, sweep) if sweeps else 0
+        return Tidied(table.name, merged, expired, orphans), failures
+
+    def _spared(self, catalog: Catalog, table: Table) -> set[str]:
+        """Returns the sources, archives and checkpoints that lie in the table's folders."""
+        if self._archives is None:
+            self._archives = self._read_archives(catalog)
+        own = {resolved(canonical(folder)).rstrip("/") for folder in table.folders()}
+        written = {resolved(place) for place in self._places.written.copy()} - own
+        others = {resolved(place) for place in (*self._places.sources.copy(), *self._archives)}
+        return {place for place in written | others if any(is_in(place, one) for one in own)}
+
+    def _read_archives(self, catalog: Catalog) -> set[str]:
+        """Returns every folder to which a job of this table has ever moved files."""
+        state, stem = state_of(catalog, self.settings.destination)
+        ledger = state.find(stem + LEDGER)
+        if ledger is None:
+            raise TableReplaced(f"{state.full_name(stem + LEDGER)} was dropped while the job ran.")
+        archives: set[str] = set()
+        for page in ledger.scan([LEDGER_SCHEMA.by_name["job_state"]], {}):
+            for text in page["job_state"].drop_null().unique().to_pylist():
+                archives.update(canonical(to) for _, to in State.decode(text).archives)
+        return archives
+
+
+def maintain_now(
+    settings: Settings, engine: Engine, source: Source, retry: Retry
+) -> Iterator[Tidied]:
+    """Runs a thorough round on all the job's tables, whatever `maintenance.enabled` says.
+
+    If steps fail, the others are still done, and the error comes last.
+    """
+    tables = retry.call(lambda: find_existing(settings, engine.catalog))
+    upkeep = Upkeep(settings, engine, tables, source.selection.places)
+    done = []
+    failures = []
+    with tables.explaining(settings.job):
+        for table in tables:
+            table.marker(settings.job)
+        for maintenance in upkeep.each(engine.catalog):
+            tidied, failed = upkeep.tidy(
+                engine.catalog, maintenance, is_thorough=True, sweeps=True, call=retry.call
+            )
+            done.append(tidied)
+            failures += failed
+    if failures:
+        for tidied in filter(None, done):
+            log.info("Upkeep of %s.", tidied)
+        for failure in failures:
+            if isinstance(failure.error, NeedsSpark):
+                raise failure.error  # Spark then runs the round again, if `engine` allows that.
+        raise IcefeedError(" ".join(map(str, failures))) from failures[0].error
+    yield from done
+
+
+class Background:
+    """One round at a time, in a thread. A round that fails costs nothing but space."""
+
+    def __init__(self, upkeep: Upkeep, events: Events, lock: threading.Lock) -> None:
+        """The feeds of a process share the `lock`."""
+        self._events = events
+        self._upkeep = upkeep
+        self._lock = lock
+        self._settings = upkeep.settings
+        self._engine = upkeep.engine
+        self._destination = destination = upkeep.destination
+        self._round: Future[None] | None = None
+        self._is_due = self._is_closing = False
+        self._fewest_seen = destination.file_count()
+        self._swept_at: dict[str, float] = {}
+
+    def after_batches(self, first: int, last: int) -> None:
+        """Due by the batch's number, so that a job which runs once for each batch has it too."""
+        if self._settings.destination.maintenance.enabled is False:
+            return
+        files = self._destination.file_count()
+        self._fewest_seen = min(self._fewest_seen, files)
+        self._is_due |= (first - 1) // BATCHES_A_ROUND < last // BATCHES_A_ROUND
+        self._is_due |= files - self._fewest_seen >= _NEW_FILES_A_ROUND
+        self._start_if_due()
+
+    def finish(self, stop: threading.Event) -> None:
+        """Waits for the round in hand, and for one that fell due meanwhile."""
+        while not stop.is_set() and (self._round or self._is_due):
+            if self._round is None or wait([self._round], _WATCH_SECONDS).done:
+                self._start_if_due()
+
+    def close(self) -> None:
+        self._is_closing = True
+        while self._round and not self._round.done():
+            self._engine.cancel_upkeep()
+            wait([self._round], _WATCH_SECONDS)
+
+    def _start_if_due(self) -> None:
+        if self._round and self._round.done():
+            ended, self._round = self._round, None
+            ended.result()
+        if self._is_due and self._round is None:
+            self._is_due, self._fewest_seen = False, self._destination.file_count()
+            self._round = Future()
+            threading.Thread(
+                target=copy_context().run, args=(self._run, self._round), daemon=True
+            ).start()
+
+    def _run(self, done: Future[None]) -> None:
+        try:
+            while not self._is_closing:
+                if self._lock.acquire(timeout=_WATCH_SECONDS):
+                    with ExitStack() as until:
+                        until.callback(self._lock.release)
+                        self._tidy_all()
+                    break
+        except Exception as failure:  # noqa: BLE001
+            done.set_exception(failure)  # The job's own thread raises it.
+        else:
+            done.set_result(None)
+
+    def _tidy_all(self) -> None:
+        try:
+            catalog = self._engine.upkeep_catalog()
+            tables = list(self._upkeep.each(catalog))
+        except (IcefeedError, NeedsSpark) as error:
+            self._put_off(FailedStep(self._destination.name, "opened for upkeep", error))
+            return
+        for maintenance in tables:
+            if not self._is_closing and is_maintained(self._settings, maintenance.table):
+                self._tidy(catalog, maintenance)
+
+    def _tidy(self, catalog: Catalog, maintenance: Maintenance) -> None:
+        name = maintenance.table.name
+        now = time.monotonic()
+        sweeps = now - self._swept_at.get(name, -float("inf")) > _SWEEP_SECONDS
+        try:
+            tidied, failures = self._upkeep.tidy(
+                catalog, maintenance, is_thorough=False, sweeps=sweeps, call=self._unless_closing
+            )
+        except (RolledBack, TableReplaced) as error:
+            self._put_off(FailedStep(name, "tidied", error))
+            return
+        for failure in failures:
+            self._put_off(failure)
+        if sweeps and all(failure.step != _SWEPT for failure in failures):
+            self._swept_at[name] = now
+        if tidied:
+            log.info("Upkeep of %s.", tidied)
+
+    def _unless_closing(self, step: Callable[[], int]) -> int:
+        return 0 if self._is_closing else step()
+
+    def _put_off(self, failure: FailedStep) -> None:
+        if self._is_closing or isinstance(failure.error, TransientError):
+            log.info("Upkeep is put off: %s", failure)
+        else:
+            self._events.upkeep_failed(IcefeedError(str(failure)))

@@ -1,0 +1,129 @@
+"""Decides which members of an archive load, by the rules of a folder, and notes the others."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.archives.members import (
+    MOST_INDEX_BYTES,
+    MOST_MEMBERS,
+    TOO_MANY_MEMBERS,
+    ArchiveEntry,
+)
+from icefeed.formats.file_rules import excluder, is_hidden, table_at
+from icefeed.formats.litter import litter_of
+from icefeed.formats.plan import Findings
+from icefeed.schema.text import shown
+
+# The kinds of note. Only members of the last kind are sure to hold no data.
+HIDDEN = "hidden or temporary members, not loaded"
+EXCLUDED = "excluded members"
+JUNK = "members without data"
+
+_JUNK_NAMES = (".DS_Store", "Thumbs.db", "_SUCCESS")
+_COMMIT_LOG = re.compile(r"(?:^|/)(?:_spark_metadata/|_(?:started|committed)_\d+$)")
+_MOST_NAMED = 5
+_excluder = lru_cache(64)(excluder)
+
+
+def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> str | None:
+    """Returns the kind of note for a member that does not load."""
+    path = _plain(entry.path)
+    if is_excluded(path, exclude):
+        kind = EXCLUDED
+    elif any(map(is_hidden, path.split("/"))) or litter_of(path, entry.size):
+        kind = HIDDEN
+    else:
+        return None
+    return JUNK if not entry.size or _is_junk(path) else kind
+
+
+def is_excluded(member: str, exclude: tuple[str, ...]) -> bool:
+    return _excluder(exclude)(_plain(member))
+
+
+def tells_of_unread_data(notes: Iterable[str]) -> bool:
+    """Whether a file's notes in the ledger name a member that may hold data, and did not load."""
+    return any(note.partition(":")[0] in (HIDDEN, EXCLUDED) for note in notes)
+
+
+class MemberRules:
+    """Sees all members of one file, those of archives inside it included."""
+
+    def __init__(self, exclude: tuple[str, ...]) -> None:
+        self._exclude = exclude
+        self._taken: set[str] = set()
+        self._tables: dict[str, str] = {}
+        self._counts = Counter[str]()
+        self._examples: dict[str, list[str]] = defaultdict(list)
+        self._name_bytes = 0
+
+    def takes(self, entry: ArchiveEntry, name: str) -> bool:
+        """`name` is the member's path, after that of any archive that it lies in."""
+        self._name_bytes += len(name)
+        if (
+            len(self._taken) + self._counts.total() >= MOST_MEMBERS
+            or self._name_bytes > MOST_INDEX_BYTES
+        ):
+            raise BrokenFile(TOO_MANY_MEMBERS)
+        path = f"/{_plain(name)}"
+        kind = why_passed_over(entry, self._exclude)
+        if kind != EXCLUDED:
+            self._tables |= table_at(path)
+        if kind == HIDDEN and _COMMIT_LOG.search(path):
+            raise BrokenFile(
+                f"{shown(name)} in it says which parts Spark has committed, and is read only in a "
+                "folder; unpack the archive or, if all parts count, name that in "
+                "source.file.exclude"
+            )
+        if kind:
+            self._counts[kind] += 1
+            if self._counts[kind] <= _MOST_NAMED:
+                self._examples[kind].append(name)
+            return False
+        if path in self._taken:
+            raise BrokenFile(
+                f"it holds {shown(name)} twice, perhaps as an older and a newer version; pack it "
+                "anew, with each name once"
+            )
+        self._taken.add(path)
+        return True
+
+    def finish(self, found: Findings) -> None:
+        """Notes what was passed over. Raises if the members that loaded are not the data."""
+        for path in self._taken if self._tables else ():
+            while path:
+                path = path.rpartition("/")[0]
+                if kind := self._tables.get(path):
+                    raise BrokenFile(
+                        f"it holds a table of {kind}, whose files also hold deleted and rewritten "
+                        "rows; export the rows, or name its folder in source.file.exclude"
+                    )
+        if self._counts[HIDDEN] and not self._taken and not self._counts[EXCLUDED]:
+            raise BrokenFile(
+                f"it has only hidden or temporary members ({self._listed(HIDDEN)}); pack them "
+                "under other names, or exclude it"
+            )
+        for kind in self._examples:
+            found.note_on_file(kind, self._listed(kind))
+        if self._counts[EXCLUDED] and not self._taken:
+            found.note_on_file("archive not loaded", "source.file.exclude leaves no member of it")
+
+    def _listed(self, kind: str) -> str:
+        names = ", ".join(shown(name, 200) for name in self._examples[kind])
+        more = self._counts[kind] - _MOST_NAMED
+        return f"{names} and {more:,} more" if more > 0 else names
+
+
+def _plain(path: str) -> str:
+    """Returns the path without the `./` or `/` that tar keeps."""
+    return "/".join(step for step in path.split("/") if step not in ("", "."))
+
+
+def _is_junk(path: str) -> bool:
+    """Whether it is one of the files without rows that macOS, Windows and Hadoop leave."""
+    name = path.rpartition("/")[2]
+    is_checksum = name.startswith(".") and name.endswith(".crc")
+    return name in _JUNK_NAMES or name.startswith("._") or is_checksum

@@ -1,0 +1,1 @@
+"""Turns what a reader has parsed into a table's rows, for every format alike."""

@@ -1,0 +1,308 @@
+"""Rejected records, read again as their file was read."""
+
+import json
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import pyarrow as pa
+
+from icefeed.errors import BrokenFile
+from icefeed.formats.bytes.compression import Member, members
+from icefeed.formats.bytes.encodings import UTF_8, decoded_again
+from icefeed.formats.bytes.streams import line_count
+from icefeed.formats.chunks import CUTTING, FRAMING, Parser
+from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
+from icefeed.formats.csv.header import Names, by_name, by_position
+from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout
+from icefeed.formats.csv.reader import CsvReader
+from icefeed.formats.csv.records import Block, fault_of
+from icefeed.formats.json.lines import parse_record
+from icefeed.formats.plan import (
+    CELL_FORMATS,
+    TYPED_FORMATS,
+    Chunk,
+    Detected,
+    Findings,
+    FormatOptions,
+    ReadPlan,
+    Record,
+    Reject,
+)
+from icefeed.formats.rows.not_rows import (
+    MOST_FOOTER_ROWS,
+    TOTAL,
+    Above,
+    may_have_other_lines,
+    rows_of_total,
+)
+from icefeed.formats.typed_files import unmarked
+from icefeed.schema.text import BadRow, Code
+from icefeed.storage.files import SourceFile
+from icefeed.storage.store import Readable
+
+# Such a text may well fit the schema, but it is not the row that the file meant.
+_NO_ROW = (Code.FRAGMENT, Code.MISREAD, Code.NOT_A_ROW)
+# These were refused before they had cells, so nothing has looked whether they are a total.
+_WITHOUT_CELLS = (Code.CELL_COUNT, Code.ENCODING, Code.QUOTE)
+_TRAILER = BadRow(
+    None,
+    "it matches source.file.csv.trailer, which was set after its file was loaded; if it is data, "
+    "run `icefeed rebuild`",
+    Code.NOT_A_ROW,
+)
+_MARKS = ("delimiter", "quote", "escape")
+
+
+@dataclass(frozen=True)
+class StoredRejects:
+    """The rejects of one file, or of one member of an archive."""
+
+    member: str | None
+    header: bytes | None
+    detected: Detected | None
+    """None if a ledger of format 1 recorded the file."""
+    rejects: Sequence[Reject]
+    textless: Sequence[tuple[int, bytes]] = ()
+    """The line and the key of each further reject, whose text is only in the file."""
+    rejected_micros: int = 0
+
+    @property
+    def size(self) -> int:
+        return sum(len(reject.record.text) for reject in self.rejects)
+
+
+def with_text(
+    all_stored: Sequence[StoredRejects],
+    stream: Readable,
+    plan: ReadPlan,
+    from_path: Collection[str],
+    file: SourceFile,
+) -> Iterator[StoredRejects]:
+    """Finds in the file the records of which no text was kept."""
+    left: dict[str | None, list[StoredRejects]] = {}
+    for stored in all_stored:
+        if stored.textless:
+            # A sheet counts as a member of its own, within its workbook.
+            holder = (stored.detected or {}).get("within", stored.member)
+            left.setdefault(holder, []).append(stored)
+        else:
+            yield stored
+    for member in members(stream, plan.options.format, plan.options.exclude) if left else ():
+        if group := left.pop(member.name, None):
+            yield from _found_in(member, group, plan, from_path, file)
+    if left:
+        raise BrokenFile(
+            "its rejects are in a member that is now passed over; use `icefeed reload`"
+        )
+
+
+def _found_in(
+    member: Member,
+    group: Sequence[StoredRejects],
+    plan: ReadPlan,
+    from_path: Collection[str],
+    file: SourceFile,
+) -> Iterator[StoredRejects]:
+    """The rejects of one member, or of its sheets, with their text."""
+    detected = group[0].detected or {}
+    as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
+    as_then |= {key: detected[key] for key in CUTTING if key in detected}
+    parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
+    wanted = {stored.member: Counter(stored.textless) for stored in group}
+    rejects = {stored.member: list(stored.rejects) for stored in group}
+    headers = {}
+    found = Findings(file=file, member=member.name)
+    for name, chunks in groupby(parser.chunks(member, from_path, found), lambda _: found.member):
+        if name in wanted:
+            headers[name] = found.header
+            rejects[name] += _among(chunks, wanted[name])
+    if any(left.total() for left in wanted.values()):
+        raise BrokenFile(
+            "its rejects are not found in it, as the config now cuts it into other "
+            "records; use `icefeed reload`"
+        )
+    for stored in group:
+        in_order = sorted(rejects[stored.member], key=lambda reject: reject.record.line)
+        yield replace(stored, header=headers[stored.member], rejects=in_order, textless=())
+
+
+def stored_chunks(
+    stored: StoredRejects,
+    parser: Parser,
+    plan: ReadPlan,
+    from_path: Collection[str],
+    found: Findings,
+) -> Iterator[Chunk]:
+    found.header, options = stored.header, plan.options
+    yield Chunk.of_refused([one for one in stored.rejects if one.cause.code in _NO_ROW])
+    rejects = [one for one in stored.rejects if one.cause.code not in _NO_ROW]
+    if options.format in TYPED_FORMATS:
+        chunk = _of_typed([reject.record for reject in rejects])
+        names = {name for position in range(chunk.length) for name in chunk.values(position)}
+        schema = plan.read_schema
+        found.present_fields |= {schema.field_for(n).name for n in names if schema.reads(n)}
+        yield chunk
+        return
+    usual = options.format if options.format in ("csv", "json") else None
+    if (stored.detected or {}).get("format", usual) != options.format:  # Their text is another's.
+        yield Chunk.of_refused(rejects)
+        return
+    read_as = (stored.detected or {}).get("encoding", UTF_8)
+    originals = {}
+    for index, reject in enumerate(rejects):
+        text = decoded_again(reject.record.text, read_as, options.encoding)
+        text = with_stand_in(text, options.long_delimiter)
+        rejects[index] = replace(reject, record=Record(reject.record.line, text))
+        originals[rejects[index].record] = reject.record
+    is_trailer_new = options.trailer and options.trailer != (stored.detected or {}).get("trailer")
+    if is_trailer_new and options.format in CELL_FORMATS:
+        trailer = _trailer_among([reject.record for reject in rejects], options)
+        yield Chunk.of_refused([Reject(originals[record], _TRAILER) for record in trailer])
+        rejects = [reject for reject in rejects if reject.record not in trailer]
+    if options.format == "json":
+        chunks = parser.json.chunks_again(rejects)
+    elif options.format != "csv":
+        records = [reject.record for reject in rejects]
+        chunks = iter([parser.other.again(records, stored.detected or {}, from_path, found)])
+    else:
+        stored = replace(
+            stored, header=stored.header and with_stand_in(stored.header, options.long_delimiter)
+        )
+        chunks = _of_csv(
+            stored, rejects, parser.csv(stored.detected or {}), options, from_path, found
+        )
+    may_have_total = options.format in CELL_FORMATS and options.trailer is None
+    is_declared = "columns" in (stored.detected or {})
+    if may_have_total and may_have_other_lines(options) and not is_declared:
+        unseen = {reject.record.line for reject in rejects if reject.cause.code in _WITHOUT_CELLS}
+        chunks = (_without_total(chunk, unseen) for chunk in chunks)
+    # One that is rejected again stays as its file has it.
+    yield from (chunk.with_records(lambda one: originals.get(one, one)) for chunk in chunks)
+
+
+def _trailer_among(records: Sequence[Record], options: FormatOptions) -> list[Record]:
+    """Returns the last record that matches `csv.trailer`, and those of a footer below it."""
+    last = sorted(records, key=lambda record: record.line)[-1 - MOST_FOOTER_ROWS :]
+    for start in reversed(last):
+        text = start.text.decode(errors="replace")
+        if options.format == "xlsx":
+            text = " ".join(str(cell) for cell in json.loads(text) if cell is not None)
+        elif options.long_delimiter:
+            text = text.replace(STAND_IN, options.long_delimiter.decode())
+        if last[-1].line - start.line > MOST_FOOTER_ROWS:
+            break
+        if re.match(options.trailer or "", text):
+            return last[last.index(start) :]
+    return []
+
+
+def _without_total(chunk: Chunk, unseen_lines: Collection[int]) -> Chunk:
+    """Refuses a total at the chunk's end, unless its file's load has already judged that line."""
+    last = range(chunk.length)[-1 - MOST_FOOTER_ROWS :]
+    if not (last and chunk.line(last[-1]) in unseen_lines):
+        return chunk
+    rows = [chunk.values(position) for position in last]
+    columns = {name: pa.array([row[name] for row in rows], pa.string()) for name in rows[0]}
+    length = chunk.length - rows_of_total(columns, Above.SOME)
+    totals = [Reject(chunk.record(position), TOTAL) for position in range(length, chunk.length)]
+    batch = None if chunk.batch is None else chunk.batch.slice(0, length)
+    return replace(chunk, length=length, batch=batch, refused=[*chunk.refused, *totals])
+
+
+def _among(chunks: Iterator[Chunk], wanted: Counter[tuple[int, bytes]]) -> Iterator[Reject]:
+    lines = sorted({line for line, _ in wanted})
+    unknown = BadRow(None, "it was rejected before", Code.BAD_VALUE)
+    for chunk in chunks:
+        found = list(chunk.refused)
+        if chunk.length:
+            first, last = chunk.line(0), chunk.line(chunk.length - 1)
+            position = 0
+            for line in lines[bisect_left(lines, first) : bisect_left(lines, last + 1)]:
+                position = bisect_left(range(chunk.length), line, position, key=chunk.line)
+                while position < chunk.length and chunk.line(position) == line:
+                    found.append(Reject(chunk.record(position), unknown))
+                    position += 1
+        for reject in found:
+            if wanted[key := (reject.record.line, reject.record.key)]:
+                wanted[key] -= 1
+                yield reject
+
+
+def _of_typed(records: Sequence[Record]) -> Chunk:
+    rows, parsed, refused = [], [], []
+    for record in records:
+        try:
+            rows.append(unmarked(parse_record(record.text)))
+            parsed.append(record)
+        except BadRow as cause:
+            refused.append(Reject(record, cause))
+    return Chunk.of_rows(rows, parsed.__getitem__, refused)
+
+
+def _of_csv(
+    stored: StoredRejects,
+    rejects: Sequence[Reject],
+    reader: CsvReader,
+    options: FormatOptions,
+    from_path: Collection[str],
+    found: Findings,
+) -> Iterator[Chunk]:
+    names = reader.names(frozenset(from_path))
+    if (detected := stored.detected) is None:
+        detected, rejects, unclear = _guessed(stored, rejects, options, names)
+        yield Chunk.of_refused(unclear)
+    if not rejects:
+        return
+    as_then = Dialect(**{mark: detected[mark] for mark in (*_MARKS, "is_padded")})
+    dialect = configured(options, as_then)
+    is_named = stored.header is not None and not options.by_position
+    width = detected["width"]
+    columns = (
+        by_name(dialect.cells(stored.header or b""), names)
+        if is_named
+        else by_position(width, names)
+    )
+    layout = Layout(dialect, columns, max(width, len(columns.names)), stored.header)
+    # A quote that one line leaves open must not be closed by a line from elsewhere in the file.
+    originals, line, ill_quoted = {}, 1, []
+    for record in (reject.record for reject in rejects):
+        if dialect.comment and record.text.startswith(dialect.comment.encode()):
+            continue
+        if dialect.record.fullmatch(text := record.text + b"\r\n"):
+            originals[line] = record
+            line += line_count(text)
+        else:
+            ill_quoted.append(Reject(record, fault_of(record.text, dialect)))
+    block = Block(b"".join(record.text + b"\r\n" for record in originals.values()), 1, dialect, [])
+    chunk = reader.chunk_as_before(layout, block, detected.get("ways"), found)
+    yield chunk.with_records(lambda record: originals[record.line])
+    yield Chunk.of_refused(ill_quoted)
+
+
+def _guessed(
+    stored: StoredRejects, rejects: Sequence[Reject], options: FormatOptions, names: Names | None
+) -> tuple[Detected, list[Reject], list[Reject]]:
+    """Format 1 kept no dialect. The header shows it, with the rows that were cut into the right
+    cells. Also returns the rejects that can be read by that, and those that cannot."""
+    top = [stored.header] * (stored.header is not None)
+    rows = [reject.record.text for reject in rejects if reject.cause.field]
+    options = replace(options, header=bool(top), skip_rows=0)
+    layout = find_layout(b"\n".join([*filter(None, top), *rows])[:HEAD_BYTES], options, names)
+    dialect = layout.dialect if layout else configured(options, Dialect())
+    detected = {mark: getattr(dialect, mark) for mark in (*_MARKS, "is_padded")}
+    clear, unclear = [], []
+    for reject in rejects:
+        if options.escape is None and b"\\" in reject.record.text and b'"' in reject.record.text:
+            key = "escape"
+        elif not (layout or options.delimiter):
+            key = "delimiter"
+        else:
+            clear.append(reject)
+            continue
+        reason = f"it is not recorded how its file was read; set source.file.csv.{key}"
+        unclear.append(Reject(reject.record, BadRow(reject.cause.field, reason, Code.AMBIGUOUS)))
+    return detected | {"width": layout.width if layout else 0}, clear, unclear

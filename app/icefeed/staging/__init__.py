@@ -1,1 +1,0 @@
-"""What runs on workers: tasks, receipts and the Parquet writer."""

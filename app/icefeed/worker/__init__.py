@@ -1,0 +1,1 @@
+"""What runs on workers: tasks, their receipts, and the Parquet writer."""

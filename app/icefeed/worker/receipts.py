@@ -1,0 +1,193 @@
+"""What tasks report, and how the pieces of a file add up to its outcome."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import reduce
+
+from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError
+from icefeed.formats.plan import Findings, ReadPlan, Reject
+from icefeed.formats.reader import Piece
+from icefeed.formats.rows.fitting import Part
+from icefeed.schema.infer import merged_struct
+from icefeed.schema.text import Code
+from icefeed.schema.types import Struct, folded
+from icefeed.storage.files import SourceFile
+from icefeed.worker.parquet import DataFile
+
+DENIED = "denied"
+BAD_ROWS, ALL_ROWS_BAD = "bad_rows", "all_rows_bad"
+BROKEN_CHECK, KEPT_MISSING = "rows that break the check", "missing keys are not deleted"
+"""How two notes begin, which are always worth a warning."""
+ADDED = "added to the schema: "
+"""How the note begins that names a field which the file brought."""
+FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
+
+_MOST_UNKNOWN_FIELDS = 100
+_CODES = frozenset(Code)
+
+
+class Outcome(StrEnum):
+    LOADED = "loaded"
+    EMPTY = "empty"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    GONE = "gone"
+    REPLACED = "replaced"
+    UNDONE = "undone"
+    ADOPTED = "adopted"
+    DELIVERED = "delivered"
+    """Of the row that stands for a whole delivery."""
+
+
+@dataclass(frozen=True)
+class FileResult:
+    """What became of one file: its row in the ledger."""
+
+    file: SourceFile
+    outcome: Outcome
+    reason: str | None = None
+    error: str | None = None
+    rows_loaded: int = 0
+    rows_rejected: int = 0
+    unknown_fields: tuple[str, ...] = ()
+    missing_fields: tuple[str, ...] = ()
+    rows_rescued: int = 0
+    notes: tuple[str, ...] = ()
+    wanted: Struct | None = None
+    """With `new_fields = add`: the fields and wider types that the file asks for."""
+    computed: Struct | None = None
+    """The columns of `transform.python`, where they are news."""
+    rows_filtered: int = 0
+    detected: str | None = None
+    """For `retry`, as JSON: how a file with rejects was read."""
+    checksum: str | None = None
+    """Neither a time nor an ETag alone tells new content."""
+    amends_batch: int | None = None
+    """The batch whose entry for this file is superseded."""
+
+
+@dataclass
+class PieceReceipt:
+    """What a worker found in one piece of a file."""
+
+    piece: Piece
+    found: Findings = field(default_factory=Findings)
+    rows_loaded: int = 0
+    rows_rejected: int = 0
+    rows_rescued: int = 0
+    rows_unreadable: int = 0
+    rows_overtaken: int = 0
+    rows_against_rules: int = 0
+    checksum: str | None = None
+    first_reject: str | None = None
+    failure: FileResult | None = None
+    has_output: bool = False
+
+    def count(self, part: Part) -> None:
+        self.rows_loaded += part.rows.num_rows
+        self.rows_rejected += len(part.rejects)
+        self.rows_rescued += part.rescued
+        self.rows_unreadable += len(part.unreadable)
+        bad = [reject for reject in part.rejects if reject.cause.code != Code.OVERTAKEN]
+        self.rows_overtaken += len(part.rejects) - len(bad)
+        self.rows_against_rules += sum(reject.cause.code not in _CODES for reject in bad)
+        if (bad := bad or part.unreadable) and not self.first_reject:
+            self.first_reject = described(bad[0], part.member)
+        self.limit_unknown_fields()
+
+    def limit_unknown_fields(self) -> None:
+        if len(self.found.unknown_fields) > _MOST_UNKNOWN_FIELDS:
+            self.found.unknown_fields = set(
+                sorted(self.found.unknown_fields)[:_MOST_UNKNOWN_FIELDS]
+            )
+
+
+@dataclass
+class TaskReceipt:
+    """What one task read and wrote."""
+
+    task_id: str
+    pieces: list[PieceReceipt] = field(default_factory=list)
+    row_files: list[DataFile] = field(default_factory=list)
+    reject_files: list[DataFile] = field(default_factory=list)
+    handed_bytes: int = 0
+    """The size of the rows that went to Spark."""
+    fault: IcefeedError | None = None
+    """Carried as a value: raised in a task, it would reach the driver as a stack trace."""
+
+
+def result_of(file: SourceFile, fault: IcefeedError) -> FileResult:
+    """`fault` is one of FILE_FAULTS."""
+    if isinstance(fault, FileGone):
+        return FileResult(file, Outcome.GONE, fault.reason, str(fault))
+    reason = DENIED if isinstance(fault, FileDenied) else "unreadable"
+    return FileResult(file, Outcome.FAILED, reason, str(fault).rstrip("."))
+
+
+def described(reject: Reject, member: str | None = None) -> str:
+    where = f" of {member}" if member else ""
+    where += f", field {reject.cause.field}" if reject.cause.field else ""
+    return f"line {reject.record.line}{where}: {reject.cause.reason}"
+
+
+def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
+    """`pieces` are all those of one file, in order."""
+    file, first, told = pieces[0].piece.file, pieces[0], plan.policy.told
+    failures = [piece.failure for piece in pieces if piece.failure]
+    if failures:
+        failure = min(failures, key=lambda failure: failure.outcome != Outcome.GONE)
+        return replace(failure, error=failure.error and told(failure.error))
+    notes = tuple(map(told, dict.fromkeys(note for piece in pieces for note in piece.found.notes)))
+    loaded = sum(piece.rows_loaded for piece in pieces)
+    rejected = sum(piece.rows_rejected for piece in pieces)
+    if not loaded and not rejected:
+        return FileResult(file, Outcome.EMPTY, notes=notes, checksum=first.checksum)
+    wanted = _merged([piece.found.wanted for piece in pieces])
+    computed = _merged([piece.found.computed for piece in pieces])
+    if not first.piece.stored and (too_bad := _too_bad(pieces, plan)):
+        reason, error = too_bad
+        return FileResult(
+            file, Outcome.FAILED, reason, told(error), notes=notes, wanted=wanted, computed=computed
+        )
+    unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
+    present = set().union(*(piece.found.present_fields for piece in pieces))
+    missing = tuple(field.name for field in plan.schema.fed if field.name not in present)
+    if first.piece.stored and not loaded:  # Records that are rejected again show no field.
+        missing = ()
+    return FileResult(
+        file,
+        Outcome.LOADED,
+        rows_loaded=loaded,
+        rows_rejected=rejected,
+        unknown_fields=tuple(sorted(n for n in unknown if folded(n) not in plan.policy.awaited)),
+        missing_fields=missing,
+        rows_rescued=sum(piece.rows_rescued for piece in pieces),
+        notes=notes,
+        detected=json.dumps(first.found.detected) if rejected else None,
+        checksum=first.checksum,
+        wanted=wanted,
+        computed=computed,
+    )
+
+
+def _merged(structs: list[Struct | None]) -> Struct | None:
+    return reduce(merged_struct, filter(None, structs)) if any(structs) else None
+
+
+def _too_bad(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:
+    """The reason and the error, if bad rows fail the file whole."""
+    rows = sum(piece.rows_loaded + piece.rows_rejected for piece in pieces)
+    rejected = sum(piece.rows_rejected - piece.rows_overtaken for piece in pieces)
+    bad = rejected + sum(piece.rows_rescued for piece in pieces)
+    first = next((f"; {piece.first_reject}" for piece in pieces if piece.first_reject), "")
+    # A row with one rescued value is still worth having, even as the only row of its file.
+    # One that breaks a user's rule was read well, so its file is not broken.
+    if rejected + sum(piece.rows_unreadable - piece.rows_against_rules for piece in pieces) == rows:
+        return ALL_ROWS_BAD, f"every row is bad{first}"
+    is_strict = plan.policy.bad_rows in ("skip_file", "fail")
+    if bad and (is_strict or bad / rows > plan.policy.max_bad_ratio):
+        key = "source.bad_rows" if is_strict else "source.max_bad_ratio"
+        return BAD_ROWS, f"{bad:,} of its {rows:,} rows are bad, more than {key} allows{first}"
+    return None

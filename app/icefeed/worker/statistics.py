@@ -1,0 +1,121 @@
+"""A data file's column statistics, as Iceberg's manifests hold them.
+
+They come from the Parquet footer, except for floats: a footer has no NaN count, and without one
+Spark answers `max(x)` from the bounds and misses the NaN.
+"""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from icefeed.schema.types import DOUBLE, FLOAT, Field, Scalar, Struct, walk
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.partitioning import leaf_column
+
+_PACKING = {
+    "boolean": "<?",
+    "int": "<i",
+    "date": "<i",
+    "bigint": "<q",
+    "timestamp": "<q",
+    "timestamp_ntz": "<q",
+    "float": "<f",
+    "double": "<d",
+}
+
+
+class Statistics:
+    def __init__(self, layout: TableLayout) -> None:
+        self._modes = layout.metrics_modes
+        self._leaves = [path for path in walk(layout.schema) if isinstance(path[-1].type, Scalar)]
+        self._floats = [p for p in self._leaves if p[-1].type in (FLOAT, DOUBLE) and _is_single(p)]
+        self._nan_counts: dict[int | None, int] = {path[-1].id: 0 for path in self._floats}
+        self._float_extremes: dict[int | None, list[float]] = defaultdict(list)
+
+    def add(self, rows: pa.Table) -> None:
+        for path in self._floats:
+            values = leaf_column(rows, path).drop_null().to_numpy()
+            numbers = values[~np.isnan(values)]
+            self._nan_counts[path[-1].id] += len(values) - len(numbers)
+            # Each sign by itself, since numpy takes -0.0 for 0.0 and Iceberg orders them.
+            negative = np.signbit(numbers)
+            for side in (numbers[negative], numbers[~negative]):
+                if len(side):
+                    self._float_extremes[path[-1].id] += [float(side.min()), float(side.max())]
+
+    def of(self, footer: pq.FileMetaData) -> dict[str, dict[int, Any]]:
+        maps: dict[str, dict[int, Any]] = defaultdict(dict)
+        groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+        for index, path in enumerate(self._leaves):
+            for name, value in self._of_column(path, [group.column(index) for group in groups]):
+                maps[name][path[-1].id or 0] = value
+        return dict(maps)
+
+    def _of_column(self, path: tuple[Field, ...], chunks: list[Any]) -> Iterator[tuple[str, Any]]:
+        field = path[-1]
+        mode = self._modes.get(field.id or 0, "none")
+        if mode == "none":
+            return
+        yield "column-sizes", sum(chunk.total_compressed_size for chunk in chunks)
+        if not _is_single(path) or not all(chunk.is_stats_set for chunk in chunks):
+            return
+        yield "value-counts", sum(chunk.num_values for chunk in chunks)
+        yield "null-value-counts", sum(chunk.statistics.null_count for chunk in chunks)
+        if field.id in self._nan_counts:
+            yield "nan-value-counts", self._nan_counts[field.id]
+            extremes = sorted(
+                self._float_extremes[field.id], key=lambda v: (v, math.copysign(1, v))
+            )
+        else:
+            extremes = sorted(_footer_extremes(chunks, field))
+        if extremes and mode != "counts":
+            length = int(mode[len("truncate(") : -1]) if mode.startswith("truncate") else None
+            yield "lower-bounds", _lower_bound(extremes[0], field, length)
+            if (upper := _upper_bound(extremes[-1], field, length)) is not None:
+                yield "upper-bounds", upper
+
+
+def _is_single(path: tuple[Field, ...]) -> bool:
+    """Inside a list or a map, a column has no one value for a row, and Iceberg keeps no bounds."""
+    return all(isinstance(field.type, Struct) for field in path[:-1])
+
+
+def _footer_extremes(chunks: list[Any], field: Field) -> list[Any]:
+    filled = [c.statistics for c in chunks if c.statistics.null_count < c.num_values]
+    if not all(statistics.has_min_max for statistics in filled):
+        return []  # Parquet leaves out very long values; bounds from the rest would hide rows.
+    extremes = [value for s in filled for value in (s.min_raw, s.max_raw)]
+    if str(field.type).startswith("decimal"):
+        return [int.from_bytes(v, signed=True) if isinstance(v, bytes) else v for v in extremes]
+    return extremes
+
+
+def _lower_bound(value: Any, field: Field, length: int | None) -> bytes:
+    if isinstance(value, bytes):
+        return value[:length] if str(field.type) == "binary" else value.decode()[:length].encode()
+    if packing := _PACKING.get(str(field.type)):
+        return struct.pack(packing, value)
+    return bytes(value.to_bytes((value + (value < 0)).bit_length() // 8 + 1, signed=True))
+
+
+def _upper_bound(value: Any, field: Field, length: int | None) -> bytes | None:
+    """A shortened upper bound has its last place raised, so that it still is one."""
+    if not isinstance(value, bytes) or length is None:
+        return _lower_bound(value, field, None)
+    is_text = str(field.type) != "binary"
+    places = [ord(char) for char in value.decode()] if is_text else list(value)
+    if len(places) <= length:
+        return value
+    places = places[:length]
+    while places and places[-1] == (0x10FFFF if is_text else 0xFF):
+        places.pop()
+    if not places:
+        return None
+    places[-1] = 0xE000 if places[-1] == 0xD7FF else places[-1] + 1
+    return "".join(map(chr, places)).encode() if is_text else bytes(places)

@@ -1,0 +1,11 @@
+"""What a worker can do before its first file, while it would only be waiting."""
+
+import importlib
+
+import pyarrow as pa
+
+
+def warm(*modules: str) -> None:
+    for module in ("icefeed.worker.work", *modules):
+        importlib.import_module(module)
+    pa.array([])  # Arrow imports pandas on its first conversion.
