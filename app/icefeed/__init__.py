@@ -19,7 +19,7 @@ if TYPE_CHECKING:
         Result,
         Running,
         Status,
-        Tidied,
+        UpkeepResult,
         Verification,
         draft_config,
     )
@@ -41,7 +41,7 @@ __all__ = [
     "Result",
     "Running",
     "Status",
-    "Tidied",
+    "UpkeepResult",
     "Verification",
     "draft_config",
 ]

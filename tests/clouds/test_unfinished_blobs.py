@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from icefeed.clouds.azure.notifications import parse_notification
-from icefeed.config.settings import File, Queue
+from icefeed.config.settings import FileSettings, QueueSettings
 from icefeed.discovery.candidates import BatchLimit
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.pending import PendingFiles
@@ -20,8 +20,8 @@ from tests.support.azure import encoded, event
 
 class Container:
     def __init__(self, **settings):
-        file = File.model_validate({"format": "json", **settings})
-        queue = Queue.model_validate({"URL": "https://acct.queue.core.windows.net/orders"})
+        file = FileSettings.model_validate({"format": "json", **settings})
+        queue = QueueSettings.model_validate({"URL": "https://acct.queue.core.windows.net/orders"})
         self._pending = PendingFiles(Selection(file, queue), file, Tally(Events()))
         self._ages = {}
         self.comes_again = {}

@@ -13,8 +13,8 @@ from icefeed.discovery.paths.places import Places
 from icefeed.discovery.queue.queue import Depth
 from icefeed.events import Events
 from icefeed.feed.expectations import Expectations
-from icefeed.job.metrics_server import Monitor
-from icefeed.job.registry import Member
+from icefeed.job.metrics_server import MetricsServer
+from icefeed.job.registry import FeedSpec
 from icefeed.job.supervised import Supervised
 from icefeed.retry import Retry
 from tests.support.configs import load_settings
@@ -36,7 +36,7 @@ def exposed(name="orders"):
     config |= {"source.schema": "infer", "destination.table": "t", "expect.min_rows": 1}
     config["metrics"] = {"port": (port := free_port()), "host": "127.0.0.1"}
     settings, retry = load_settings(config), Retry(events=Events(name))
-    feed = Supervised(Member(name, name, settings), retry, Places(), None, False, None)
+    feed = Supervised(FeedSpec(name, name, settings), retry, Places(), None, False, None)
     feed.job = SimpleNamespace(
         backlog=lambda: Backlog(1, 1, oldest=datetime.now(UTC)),
         feed=SimpleNamespace(trouble=SimpleNamespace(count=0)),
@@ -44,7 +44,7 @@ def exposed(name="orders"):
     )
     queue = SimpleNamespace(depth=lambda: Depth(0, 0, 0))
     inbox = SimpleNamespace(queue=queue, retry=retry, is_shared=False)
-    with closing(Monitor(settings.metrics, {name: feed}, {"q": inbox})):
+    with closing(MetricsServer(settings.metrics, {name: feed}, {"q": inbox})):
         retry.events.file_loaded(1, 1)
         retry.events.fields_seen({"new": 0})
         retry.events.trigger_ended()

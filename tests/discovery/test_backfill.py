@@ -5,7 +5,7 @@ import pytest
 
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.s3 import S3Store
-from icefeed.config.settings import File, Queue
+from icefeed.config.settings import FileSettings, QueueSettings
 from icefeed.discovery.candidates import BatchLimit, Candidates
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue import backfill as module
@@ -28,10 +28,10 @@ class Lister:
     @contextmanager
     def running(self, once=True, include=(), **options):
         backfill = {"path": f"s3://{self.bucket}/in", **options}
-        queue = Queue.model_validate({"backfill": backfill, "include": include})
+        queue = QueueSettings.model_validate({"backfill": backfill, "include": include})
         self.backfill = Backfill(
             queue.backfill,
-            Selection(File.model_validate({"format": "csv"}), queue),
+            Selection(FileSettings.model_validate({"format": "csv"}), queue),
             S3Store(AwsAccess(self.gateway.endpoint)),
             lambda files, _: {file: None for file in files if file.name not in self.recorded},
             self.state.backfill,

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from icefeed.config.settings import File
+from icefeed.config.settings import FileSettings
 from icefeed.discovery.listing import Listing
 from icefeed.discovery.paths.folder import Folder
 from icefeed.storage.files import SourceFile
@@ -31,7 +31,7 @@ class Landing:
         )
 
     def listing(self, **options):
-        settings = File.model_validate({"format": "csv", "path": str(self.path), **options})
+        settings = FileSettings.model_validate({"format": "csv", "path": str(self.path), **options})
         selection = Folder(settings.path, settings.exclude)
         return Listing(selection, LocalStore(), settings, lambda: self.now)
 
@@ -178,7 +178,7 @@ def test_by_name_few_old_keys_are_listed_and_a_late_file_waits_for_the_full_list
 
     bucket = Bucket(map(key, range(count)))
     known = set(bucket.files)
-    settings = File.model_validate({"format": "csv", "ordered_by_name": "true"})
+    settings = FileSettings.model_validate({"format": "csv", "ordered_by_name": "true"})
     listing = Listing(Folder("s3://b/", ()), bucket, settings, lambda: folder.now)
     assert (new_keys(), bucket.requests) == ([], count // 1000 + 1)
     late, behind, fresh = key(5) + "x", key(count - 900) + "x", key(count + 5000)
@@ -220,7 +220,7 @@ def test_by_name_no_new_file_is_missed_where_a_slash_sorts_lowest(folder, monkey
 
     monkeypatch.setattr("icefeed.discovery.listing_cursor.FILES_BEFORE", 1)
     keys = ["day/1", "day-old/1", "day-old/2", "day-old/3"]
-    settings = File.model_validate({"format": "csv", "ordered_by_name": "true"})
+    settings = FileSettings.model_validate({"format": "csv", "ordered_by_name": "true"})
     store = SimpleNamespace(list=in_azures_order)
     listing = Listing(Folder("abfss://b/", ()), store, settings, lambda: folder.now)
     listing.refresh(lambda _files: [])

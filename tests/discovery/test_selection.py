@@ -1,12 +1,13 @@
 import pytest
 
-from icefeed.config.settings import File, Queue
+from icefeed.config.settings import FileSettings, QueueSettings
 from icefeed.discovery.paths.selection import Selection
 
 
 def selection(file=None, **queue):
     return Selection(
-        File.model_validate({"format": "csv", **(file or {})}), Queue.model_validate(queue)
+        FileSettings.model_validate({"format": "csv", **(file or {})}),
+        QueueSettings.model_validate(queue),
     )
 
 

@@ -1,9 +1,9 @@
 """Settings, without the API."""
 
 from icefeed.config.feeds import load_feeds
-from icefeed.config.load import Reading
+from icefeed.config.load import LoadOptions
 
 
 def load_settings(config, overrides=(), **reading):
-    (settings,) = load_feeds(config, overrides, Reading(**reading)).fixed.values()
+    (settings,) = load_feeds(config, overrides, LoadOptions(**reading)).fixed.values()
     return settings

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.s3 import S3Store
 from icefeed.clouds.aws.sqs import Sqs
-from icefeed.config.settings import File, Queue
+from icefeed.config.settings import FileSettings, QueueSettings
 from icefeed.discovery.paths.selection import Selection
-from icefeed.discovery.queue.finder import ByQueue, Share
+from icefeed.discovery.queue.finder import QueueFinder, Subscription
 from icefeed.discovery.queue.inbox import POLL_SECONDS, Inbox
 from icefeed.discovery.queue.router import Router
 from icefeed.discovery.queue.tally import Tally
@@ -18,13 +18,15 @@ from icefeed.retry import Retry
 
 def share_of(selection, file, queue, retry, once=True):
     router = Router(Tally(retry.events), selection.places)
-    return Share(Inbox(router, queue, retry, once, is_shared=False), router.add(selection, file))
+    return Subscription(
+        Inbox(router, queue, retry, once, is_shared=False), router.add(selection, file)
+    )
 
 
 class Intake(contextlib.AbstractContextManager):
     def __init__(self, url, s3_endpoint=None, file=None, queue=None, once=True, give_up=60):
-        self.file = File.model_validate({"format": "json", **(file or {})})
-        queue = Queue.model_validate(
+        self.file = FileSettings.model_validate({"format": "json", **(file or {})})
+        queue = QueueSettings.model_validate(
             {"URL": url, "long_polling_wait_time_seconds": "1", **(queue or {})}
         )
         self.retry = Retry(give_up, first_pause_seconds=0.01)
@@ -40,7 +42,7 @@ class Intake(contextlib.AbstractContextManager):
             processing_time=SimpleNamespace(seconds=0),
         )
         store = S3Store(AwsAccess(s3_endpoint))
-        self._finder = ByQueue(
+        self._finder = QueueFinder(
             settings, share, self.inbox.open(lambda: sqs), selection, store, self.retry, once
         )
         self._finder._ledger = SimpleNamespace(

@@ -3,18 +3,18 @@
 from icefeed.api.feed import Feed, draft_config
 from icefeed.api.feeds import Feeds
 from icefeed.commands.adopt import Adopted
-from icefeed.commands.explain import Event, Explanation
+from icefeed.commands.explain import Explanation, FileEvent
 from icefeed.commands.preview import Preview
 from icefeed.commands.rebuild.command import Rebuilt
 from icefeed.commands.rejects import RejectKind
-from icefeed.commands.status import DAYS, STATES, Finding, Group, Status
+from icefeed.commands.status import DAYS, STATES, Finding, OutcomeGroup, Status
 from icefeed.commands.verify import Verification
 from icefeed.commands.wording import shown
 from icefeed.discovery.finder import Backlog
 from icefeed.engines.spark.conf import is_submitted
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.feed.report import FileReport, Result
-from icefeed.feed.upkeep import Tidied
+from icefeed.feed.upkeep import UpkeepResult
 from icefeed.job.running import Running
 from icefeed.job.supervisor import FeedsFailed
 
@@ -24,15 +24,15 @@ __all__ = [
     "Adopted",
     "Backlog",
     "ConfigError",
-    "Event",
     "Explanation",
     "Feed",
     "Feeds",
     "FeedsFailed",
+    "FileEvent",
     "FileReport",
     "Finding",
-    "Group",
     "IcefeedError",
+    "OutcomeGroup",
     "Preview",
     "Problem",
     "Rebuilt",
@@ -40,7 +40,7 @@ __all__ = [
     "Result",
     "Running",
     "Status",
-    "Tidied",
+    "UpkeepResult",
     "Verification",
     "draft_config",
     "is_submitted",

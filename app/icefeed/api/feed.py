@@ -26,17 +26,17 @@ from icefeed.commands.survey import Scope, Survey
 from icefeed.commands.verify import Verification, Verifier
 from icefeed.config import feeds
 from icefeed.config.hocon import Config, Overrides
-from icefeed.config.load import Reading
-from icefeed.config.settings import Rejects, Settings
+from icefeed.config.load import LoadOptions
+from icefeed.config.settings import RejectsSettings, Settings
 from icefeed.discovery.paths.places import Places
-from icefeed.engines.resources import Shared
+from icefeed.engines.resources import Resources
 from icefeed.engines.spark.conf import is_submitted, submitted_conf
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.report import Result
-from icefeed.feed.upkeep import Tidied, maintain_now
+from icefeed.feed.upkeep import UpkeepResult, maintain_now
 from icefeed.formats.rows.transform import resolved
 from icefeed.job.probing import probes_for
 from icefeed.job.registry import exactly
@@ -63,7 +63,7 @@ class Configured:
         transform: Function | None = None,
         needs_source: bool = True,
     ) -> None:
-        reading = Reading(submitted_conf() if is_submitted() else None, needs_source, transform)
+        reading = LoadOptions(submitted_conf() if is_submitted() else None, needs_source, transform)
         self._config = feeds.load_feeds(config, overrides, reading)
         self._set_up()
 
@@ -103,7 +103,7 @@ class Feed(Configured):
 
     settings: Settings
     _places: Places | None = None
-    _shared: Shared | None = None
+    _shared: Resources | None = None
 
     def _set_up(self) -> None:
         if not self._config.is_single:
@@ -112,7 +112,7 @@ class Feed(Configured):
 
     @classmethod
     def _among(
-        cls, config: feeds.Feeds, settings: Settings, places: Places, shared: Shared | None
+        cls, config: feeds.FeedsConfig, settings: Settings, places: Places, shared: Resources | None
     ) -> Self:
         feed = cls.__new__(cls)
         feed._config, feed.settings, feed._shared = config, settings, shared
@@ -162,7 +162,9 @@ class Feed(Configured):
         """
         settings = self.settings
         if records:
-            to = settings.destination.model_copy(update={"rejects": Rejects(keep_text=True)})
+            to = settings.destination.model_copy(
+                update={"rejects": RejectsSettings(keep_text=True)}
+            )
             settings = settings.model_copy(update={"destination": to})
         wiring = Wiring(settings, spark, Retry(GIVES_UP_SECONDS), False, self._places, self._shared)
         previewer = Previewer(settings, wiring.source(), [os.fspath(f) for f in files], on_rows)
@@ -322,7 +324,7 @@ class Feed(Configured):
         wiring = self._wiring(None)
         return wiring.retry.call(wiring.register_tables)
 
-    def maintain(self, spark: SparkSession = None, job_stopped: bool = False) -> list[Tidied]:
+    def maintain(self, spark: SparkSession = None, job_stopped: bool = False) -> list[UpkeepResult]:
         """Compacts the tables, expires their snapshots and deletes unused files."""
         wiring = self._wiring(spark, waits=job_stopped)
         return wiring.with_engine(

@@ -11,10 +11,10 @@ from icefeed.commands.status import Status
 from icefeed.discovery.paths.folder import OUTSIDE
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection
-from icefeed.engines.resources import Shared
+from icefeed.engines.resources import Resources
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.feed.report import Result
-from icefeed.job.registry import Member, Roster, exactly
+from icefeed.job.registry import FeedRegistry, FeedSpec, exactly
 from icefeed.job.running import Means, Running, shared_by
 from icefeed.job.supervisor import check_chosen
 from icefeed.job.wiring import Wiring
@@ -50,7 +50,7 @@ class Feeds(Configured, Mapping[str, Feed]):
     def holding(self, *paths: str) -> Self:
         """Those whose sources have all these paths, if any do; a bare name may be anywhere."""
 
-        def has(member: Member) -> bool:
+        def has(member: FeedSpec) -> bool:
             selection = Selection.of(member.settings)
             return all(selection.skip_reason(canonical(path)) != OUTSIDE for path in paths)
 
@@ -136,8 +136,8 @@ class Feeds(Configured, Mapping[str, Feed]):
         from icefeed.clouds.aws.provisioning.commands import AwsCommands
 
         config = self._config
-        members = [Member(one.job, key, one) for key, one in config.fixed.items()]
-        members += [Member(e.key, e.key, one) for e, some in config.templates for one in some]
+        members = [FeedSpec(one.job, key, one) for key, one in config.fixed.items()]
+        members += [FeedSpec(e.key, e.key, one) for e, some in config.templates for one in some]
         check_chosen(members, config, self._chosen)
         if path and not self.is_single:
             raise ConfigError("--path is for a config without `feeds`. Give each feed its path.")
@@ -152,17 +152,17 @@ class Feeds(Configured, Mapping[str, Feed]):
         return [one.job for one in config.fixed.values()] + [e.key for e, _ in config.templates]
 
     @cached_property
-    def _roster(self) -> Roster:
+    def _roster(self) -> FeedRegistry:
         with shared_by(self._config) as shared:
-            (roster := Roster(self._config, Means(None, shared))).begin()
+            (roster := FeedRegistry(self._config, Means(None, shared))).begin()
         return roster
 
     @property
-    def _members(self) -> list[Member]:
+    def _members(self) -> list[FeedSpec]:
         check_chosen(members := self._roster.members, self._config, self._chosen)
         return [member for member in members if member.is_among(self._chosen)]
 
-    def _feed(self, member: Member, shared: Shared | None) -> Feed:
+    def _feed(self, member: FeedSpec, shared: Resources | None) -> Feed:
         return Feed._among(self._config, member.settings, self._roster.places, shared)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from icefeed.api import Event, Explanation, Feed, shown
+from icefeed.api import Explanation, Feed, FileEvent, shown
 from icefeed.cli.advice import pasteable
 from icefeed.cli.options import (
     AsJson,
@@ -65,7 +65,7 @@ def _print(found: Explanation) -> None:
         print_table(["line", "field", "code", "reason", "record"], rows)
 
 
-def _cells(event: Event) -> list[object]:
+def _cells(event: FileEvent) -> list[object]:
     notes = [event.error or event.reason, *event.notes]
     notes += [f"outside the schema: {', '.join(event.unknown_fields)}"] * bool(event.unknown_fields)
     notes += [f"lacks: {', '.join(event.missing_fields)}"] * bool(event.missing_fields)

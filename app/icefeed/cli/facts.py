@@ -5,7 +5,7 @@ from dataclasses import astuple
 from datetime import UTC, datetime
 from pathlib import Path
 
-from icefeed.api import Backlog, Finding, Group, RejectKind, Status, shown
+from icefeed.api import Backlog, Finding, OutcomeGroup, RejectKind, Status, shown
 from icefeed.cli.advice import pasteable
 from icefeed.logs import counted, lasting, naming
 
@@ -69,7 +69,7 @@ def overview(feeds: list[Status]) -> Rows:
     return [[*names, "backlog", "cause"], *map(_line, feeds)]
 
 
-def outcomes(groups: list[Group]) -> Rows:
+def outcomes(groups: list[OutcomeGroup]) -> Rows:
     rows = ([g.outcome, g.reason or "", *(f"{n:,}" for n in astuple(g)[2:])] for g in groups)
     return [["outcome", "reason", "files", "bytes", "rows", "rejected", "filtered"], *rows]
 

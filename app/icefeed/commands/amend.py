@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from icefeed.commands.wording import as_gone
-from icefeed.config.settings import Destination
+from icefeed.config.settings import DestinationSettings
 from icefeed.discovery.paths.folder import is_in
 from icefeed.discovery.paths.globs import Naming
 from icefeed.errors import ConfigError, FileOverwritten, IcefeedError
@@ -29,7 +29,7 @@ def check_usage(command: str, globs: Sequence[str], rolled_back: bool) -> None:
         )
 
 
-def check_can_take_rows_back(command: str, destination: Destination) -> None:
+def check_can_take_rows_back(command: str, destination: DestinationSettings) -> None:
     if destination.is_keyed:
         raise ConfigError(
             f"{command} cannot take rows back in the mode {destination.mode}, which has changed "

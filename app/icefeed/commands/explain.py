@@ -26,7 +26,7 @@ _MOST_REJECTS = 5
 
 
 @dataclass(frozen=True)
-class Event:
+class FileEvent:
     """One batch's entry for a file."""
 
     batch: int
@@ -68,7 +68,7 @@ class Explanation:
     """An outcome of the ledger, or `waiting`, `left_out` or `not_found`."""
     summary: str
     in_source: bool = False
-    history: tuple[Event, ...] = ()
+    history: tuple[FileEvent, ...] = ()
     rejects: tuple[RejectedRow, ...] = ()
 
 
@@ -178,11 +178,11 @@ def _why_left_out(survey: Survey, file: SourceFile) -> str | None:
     return reason and f"It will be skipped: {SKIPS[reason]}."
 
 
-def _event(survey: Survey, entry: Entry) -> Event:
+def _event(survey: Survey, entry: Entry) -> FileEvent:
     assert survey.records
     entries, result = survey.records.ledger.entries(), entry.result
     verdict = "void" if entry.batch in entries.void else "landed"
-    return Event(
+    return FileEvent(
         entry.batch,
         entry.action,
         moment(entry.recorded_micros),

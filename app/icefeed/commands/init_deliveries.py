@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from icefeed.config.settings import Delivery
-from icefeed.discovery.deliveries.grouping import Layout, rank
+from icefeed.config.settings import DeliverySettings
+from icefeed.discovery.deliveries.grouping import DeliveryLayout, rank
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.feed.source import Source
 from icefeed.formats.isolation import read_apart
@@ -64,7 +64,9 @@ def _marked_folder(source: Source, paths: Sequence[Sequence[str]], most_depth: i
         keys = {path[depth].partition("=")[0] if "=" in path[depth] else "" for path in paths}
         globs.append(f"{keys.pop()}=*" if len(keys) == 1 and "" not in keys else "*")
         folder = "/".join(globs)
-        deliveries = Layout(listed, Delivery(folder=folder)).find(source.store).deliveries
+        deliveries = (
+            DeliveryLayout(listed, DeliverySettings(folder=folder)).find(source.store).deliveries
+        )
         if deliveries and all(one.marker for one in deliveries[:-1] or deliveries):
             return folder
     return None

@@ -55,7 +55,7 @@ _RELOAD = "Upload the corrected file in its place."
 
 
 @dataclass(frozen=True)
-class Sample:
+class RejectExample:
     """The first reject of its kind. A notification has no path."""
 
     path: str | None
@@ -73,7 +73,7 @@ class RejectKind:
     code: str | None
     count: int
     first_seen: datetime
-    sample: Sample
+    sample: RejectExample
     remedy: str
     command: tuple[str, ...]
     """What to run after the remedy, if anything: the command's name, then the files."""
@@ -103,7 +103,7 @@ def kinds_of(survey: Survey, scope: Scope) -> list[RejectKind]:
     kinds = []
     for key, row in firsts.items():
         text = texts.get(tuple(row[name] for name in _SAMPLE_KEY))
-        sample = Sample(row["path"], row["member"], row["line"], row["reason"], text)
+        sample = RejectExample(row["path"], row["member"], row["line"], row["reason"], text)
         advice = _advice(row, to.lineage and to.mode == "append", row["field"] in inferred)
         since = moment(row["rejected_at"])
         kinds.append(RejectKind(row["field"], row["code"], counts[key], since, sample, *advice))

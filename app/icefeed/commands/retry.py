@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import Layout
+from icefeed.discovery.deliveries.grouping import DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED
 from icefeed.discovery.paths.globs import Naming
 from icefeed.discovery.preexisting import check_adoption
@@ -40,7 +40,7 @@ class Retrier:
 
     def __init__(self, feed: OpenFeed) -> None:
         self._feed = feed
-        self._settings, self._ledger, self._screening = feed.settings, feed.ledger, feed.screening
+        self._settings, self._ledger, self._screening = feed.settings, feed.ledger, feed.file_filter
         self._tried: set[_Identity] = set()
         self._in_hand: set[_Identity] = set()
         self._is_last = False
@@ -61,7 +61,9 @@ class Retrier:
         self._takes_only_failed = True
         return self.retry([])
 
-    def _retry_deliveries(self, layout: Layout, globs: Sequence[str], is_whole: bool) -> None:
+    def _retry_deliveries(
+        self, layout: DeliveryLayout, globs: Sequence[str], is_whole: bool
+    ) -> None:
         """Each is read whole. One that is named alone need not be the newest."""
         feed, names = self._feed, Naming(globs, layout.root).names
         with feed.tables.explaining(self._ledger.job):

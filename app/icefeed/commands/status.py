@@ -44,7 +44,7 @@ _MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Group:
+class OutcomeGroup:
     """The files of one outcome and reason."""
 
     outcome: str
@@ -111,7 +111,7 @@ class Status:
     job: str
     source: str
     table: str | None = None
-    outcomes: list[Group] = field(default_factory=list)
+    outcomes: list[OutcomeGroup] = field(default_factory=list)
     last_batch: LastBatch | None = None
     batch_in_doubt: int | None = None
     last_error: LastError | None = None
@@ -207,10 +207,10 @@ def set_aside(entries: Sequence[Entry]) -> list[Finding]:
     ]
 
 
-def outcomes_of(rows: pa.Table) -> list[Group]:
+def outcomes_of(rows: pa.Table) -> list[OutcomeGroup]:
     sums = [(name, "sum") for name in ("size", *COUNTS)]
     found = rows.group_by(["outcome", "reason"]).aggregate([([], "count_all"), *sums])
-    groups = [Group(*row.values()) for row in found.to_pylist()]
+    groups = [OutcomeGroup(*row.values()) for row in found.to_pylist()]
     order = [outcome.value for outcome in Outcome]
     return sorted(groups, key=lambda group: (order.index(group.outcome), group.reason or ""))
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.commands.losses import Losses
-from icefeed.commands.status import Finding, Group, outcomes_of, set_aside
+from icefeed.commands.status import Finding, OutcomeGroup, outcomes_of, set_aside
 from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.commands.wording import shown
 from icefeed.errors import IcefeedError
@@ -34,7 +34,7 @@ class Verification:
     differences: list[Finding] = field(default_factory=list)
     set_aside: list[Finding] = field(default_factory=list)
     """Files whose rows are not in the table, for a reason that the ledger gives."""
-    outcomes: list[Group] = field(default_factory=list)
+    outcomes: list[OutcomeGroup] = field(default_factory=list)
     unverified_files: int = 0
     """Adopted from a job that did not record whether its writes succeeded."""
     checked: list[str] = field(default_factory=list)

@@ -9,7 +9,14 @@ from typing import Any
 from icefeed.config.claims import Claims
 from icefeed.config.folders import PLACEHOLDER, FolderPattern, filled, literal
 from icefeed.config.hocon import Config, Overrides, origin_of, read_hocon
-from icefeed.config.load import CARRY_SCHEMAS, Mistakes, Reading, report, settings_in, settings_of
+from icefeed.config.load import (
+    CARRY_SCHEMAS,
+    LoadOptions,
+    Mistakes,
+    report,
+    settings_in,
+    settings_of,
+)
 from icefeed.config.scanner import KeyPath
 from icefeed.config.settings import Settings
 from icefeed.config.source_keys import is_announced
@@ -19,13 +26,13 @@ _Keys = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Entry:
+class FeedEntry:
     """One of `feeds`. With a `pattern`, it stands for a feed for each folder."""
 
     key: str
     keys: _Keys
     unset: Mapping[KeyPath, str]
-    reading: Reading
+    reading: LoadOptions
     pattern: FolderPattern | None = None
     overrides: Mapping[str, _Keys] = field(default_factory=dict)
 
@@ -71,12 +78,12 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Feeds:
+class FeedsConfig:
     """What a config says, before any folder is looked at."""
 
     fixed: dict[str, Settings]
     """By their keys under `feeds`."""
-    templates: list[tuple[Entry, list[Settings]]] = field(default_factory=list)
+    templates: list[tuple[FeedEntry, list[Settings]]] = field(default_factory=list)
     """Each with its settings for no folder in particular: as they are, and with each override."""
     is_single: bool = False
     """The config has no `feeds`."""
@@ -86,23 +93,27 @@ class Feeds:
         return [*self.fixed.values(), *(one for _, some in self.templates for one in some)]
 
 
-def load_feeds(config: Config, overrides: Overrides = (), reading: Reading | None = None) -> Feeds:
+def load_feeds(
+    config: Config, overrides: Overrides = (), reading: LoadOptions | None = None
+) -> FeedsConfig:
     """Raises ConfigError, with all the mistakes."""
-    tree, reading = read_hocon(config, overrides), reading or Reading()
+    tree, reading = read_hocon(config, overrides), reading or LoadOptions()
     defaults = settings_in(tree)
     try:
         if (entries := defaults.pop("feeds", None)) is None:
             settings = settings_of(defaults, tree.unset_variables, reading)
-            return Feeds({settings.job: settings}, is_single=True)
+            return FeedsConfig({settings.job: settings}, is_single=True)
         return _many(entries, defaults, tree.unset_variables, reading)
     except Mistakes as mistakes:
         raise report(origin_of(config), mistakes.problems) from None
 
 
-def _many(entries: Any, defaults: _Keys, unset: Mapping[KeyPath, str], reading: Reading) -> Feeds:
+def _many(
+    entries: Any, defaults: _Keys, unset: Mapping[KeyPath, str], reading: LoadOptions
+) -> FeedsConfig:
     if not _is_of_objects(entries) or not any(entries.values()):
         raise Mistakes(["feeds: must name each feed: feeds { orders { source.file.path = ... } }."])
-    feeds, claims = Feeds({}), Claims()
+    feeds, claims = FeedsConfig({}), Claims()
     entries = {key: own for key, own in entries.items() if own is not None}
     problems: dict[str, list[str]] = defaultdict(list)
     for key, own in entries.items():
@@ -127,8 +138,8 @@ def _many(entries: Any, defaults: _Keys, unset: Mapping[KeyPath, str], reading: 
 
 
 def _entry(
-    key: str, own: _Keys, defaults: _Keys, unset: Mapping[KeyPath, str], reading: Reading
-) -> Entry:
+    key: str, own: _Keys, defaults: _Keys, unset: Mapping[KeyPath, str], reading: LoadOptions
+) -> FeedEntry:
     own = dict(own)
     text, overrides = own.pop("for_each_folder", None), own.pop("overrides", None) or {}
     if not _is_of_objects(overrides) or (overrides and text is None):
@@ -142,10 +153,10 @@ def _entry(
         pattern = None if text is None else FolderPattern(text, reading.folder)
     except ValueError as error:
         raise Mistakes([f"for_each_folder: {error}"]) from error
-    return Entry(key, _merged(defaults, own), unset, reading, pattern, overrides)
+    return FeedEntry(key, _merged(defaults, own), unset, reading, pattern, overrides)
 
 
-def _samples(entry: Entry, pattern: FolderPattern) -> Iterator[Settings]:
+def _samples(entry: FeedEntry, pattern: FolderPattern) -> Iterator[Settings]:
     yield (plain := entry.settings(pattern.root))
     to = plain.destination
     named = {"name": plain.name, "destination.schema": to.namespace, "destination.table": to.table}

@@ -55,7 +55,7 @@ class Mistakes(Exception):
 
 
 @dataclass(frozen=True)
-class Reading:
+class LoadOptions:
     """What counts beside a config's own keys."""
 
     submitted_conf: Mapping[str, str] | None = None
@@ -76,7 +76,7 @@ def settings_in(tree: Tree) -> dict[str, Any]:
 
 
 def settings_of(
-    keys: dict[str, Any], unset: Mapping[KeyPath, str], reading: Reading, infers: bool = False
+    keys: dict[str, Any], unset: Mapping[KeyPath, str], reading: LoadOptions, infers: bool = False
 ) -> Settings:
     """`unset` are the variables that keys lack. With `infers`, a schema need not be given."""
     raw, unset = without_nulls(keys), dict(unset)

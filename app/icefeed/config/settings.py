@@ -60,7 +60,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
-class Csv(Section):
+class CsvSettings(Section):
     dialect: Annotated[str | None, PlainValidator(one_of("postgres", "mysql"))] = None
     delimiter: Annotated[str | None, PlainValidator(values.delimiter)] = None
     columns_by: Annotated[str, PlainValidator(one_of("name", "position"))] = "name"
@@ -75,24 +75,24 @@ class Csv(Section):
     trailer: Pattern | None = None
 
     @model_validator(mode="after")
-    def _has_distinct_marks(self) -> "Csv":
+    def _has_distinct_marks(self) -> "CsvSettings":
         if any(mark and mark in (self.delimiter or "") for mark in (self.quote, self.escape)):
             raise ValueError("the delimiter cannot also be the quote or the escape. Change one.")
         return self
 
 
-class Json(Section):
+class JsonSettings(Section):
     records_path: Name | None = None
 
 
-class Lines(Section):
+class LinesSettings(Section):
     pattern: Pattern | None = None
     multiline: bool = False
     widths: tuple[PositiveInt, ...] = ()
     widths_in: Annotated[str | None, PlainValidator(one_of("characters", "bytes"))] = None
 
     @model_validator(mode="after")
-    def _cuts_one_way(self) -> "Lines":
+    def _cuts_one_way(self) -> "LinesSettings":
         if self.pattern and self.widths:
             raise ValueError("pattern and widths are two ways to cut a line. Remove either.")
         if self.pattern and not re.compile(self.pattern).groupindex:
@@ -102,15 +102,15 @@ class Lines(Section):
         return self
 
 
-class Xlsx(Section):
+class XlsxSettings(Section):
     sheet: Name | None = None
 
 
-class Xml(Section):
+class XmlSettings(Section):
     row_tag: Name | None = None
 
 
-class File(Section):
+class FileSettings(Section):
     format: Annotated[str, PlainValidator(one_of(*FORMATS))]
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
     """With a queue it limits nothing, and is kept only if it names a place on its cloud."""
@@ -128,20 +128,20 @@ class File(Section):
     include_existing: bool | None = None
     on_overwrite: Annotated[str, PlainValidator(one_of("skip", "append", "replace"))] = "skip"
     path_pattern: Pattern | None = None
-    csv: Csv = Csv()
-    json_options: Json = Field(default=Json(), alias="json")
-    text: Lines = Lines()
-    xlsx: Xlsx = Xlsx()
-    xml: Xml = Xml()
+    csv: CsvSettings = CsvSettings()
+    json_options: JsonSettings = Field(default=JsonSettings(), alias="json")
+    text: LinesSettings = LinesSettings()
+    xlsx: XlsxSettings = XlsxSettings()
+    xml: XmlSettings = XmlSettings()
 
     @model_validator(mode="after")
-    def _knows_its_rows(self) -> "File":
+    def _knows_its_rows(self) -> "FileSettings":
         if self.format == "xml" and not self.xml.row_tag:
             raise ValueError("xml.row_tag is missing. Set it to the element that is one row.")
         return self
 
     @model_validator(mode="after")
-    def _has_one_encoding(self) -> "File":
+    def _has_one_encoding(self) -> "FileSettings":
         if self.encoding and self.csv.encoding and self.encoding != self.csv.encoding:
             raise ValueError("encoding and csv.encoding are one setting. Remove csv.encoding.")
         return self
@@ -153,7 +153,7 @@ class File(Section):
         return newest_micros - self.max_file_age_seconds * 1e6
 
 
-class Backfill(Section):
+class BackfillSettings(Section):
     path: Annotated[str, PlainValidator(values.object_path)]
     interval_seconds: Annotated[float | None, PlainValidator(values.seconds_or_once)] = Field(
         24 * 3600, alias="interval"
@@ -165,7 +165,7 @@ class Backfill(Section):
         return after is not None and modified_micros <= after.timestamp() * 1e6
 
 
-class Queue(Section):
+class QueueSettings(Section):
     url: Annotated[QueueUrl | None, PlainValidator(lambda v: parse_queue_url(values.name(v)))] = (
         Field(default=None, alias="URL")
     )
@@ -178,7 +178,7 @@ class Queue(Section):
     external_id: ExternalId | None = Field(default=None, repr=False)
     header: Header = None
     include: Annotated[tuple[ObjectGlob, ...], BeforeValidator(values.listed)] = ()
-    backfill: Backfill | None = None
+    backfill: BackfillSettings | None = None
 
     def cloud(self, path: str | None = None) -> str:
         """Whose objects it announces. Where its URL leaves that open, the paths say."""
@@ -191,7 +191,7 @@ class Queue(Section):
         return (*self.include, *([self.backfill.path] if self.backfill else []))
 
     @model_validator(mode="after")
-    def _is_on_one_cloud(self) -> "Queue":
+    def _is_on_one_cloud(self) -> "QueueSettings":
         for path in self._paths:
             if cloud_of(path) not in (None, self.cloud()):
                 raise ValueError(
@@ -201,7 +201,7 @@ class Queue(Section):
         return self
 
 
-class Delivery(Section):
+class DeliverySettings(Section):
     folder: Name | None = None
     complete_when: Name = "_SUCCESS"
     manifest: Name | None = None
@@ -217,13 +217,13 @@ class Delivery(Section):
         return self.folder or self.manifest or ""
 
 
-class AfterLoad(Section):
+class AfterLoadSettings(Section):
     action: Annotated[str, PlainValidator(one_of("keep", "move", "delete", "tag"))] = "keep"
     to: Annotated[str | None, PlainValidator(values.source_path)] = None
     after_seconds: Seconds = Field(default=7 * 24 * 3600, alias="after")
 
     @model_validator(mode="after")
-    def _moves_somewhere(self) -> "AfterLoad":
+    def _moves_somewhere(self) -> "AfterLoadSettings":
         if self.action == "move" and self.to is None:
             raise ValueError("action = move needs `to`, the folder that the files go to.")
         if self.to and self.action in ("delete", "tag"):
@@ -231,16 +231,16 @@ class AfterLoad(Section):
         return self
 
 
-class Source(Section):
-    file: File
-    queue: Queue | None = None
+class SourceSettings(Section):
+    file: FileSettings
+    queue: QueueSettings | None = None
     # `load` has parsed it already, to report every mistake in a field list at once.
     declared: Annotated[SchemaSetting, PlainValidator(lambda parsed: parsed)] = Field(
         alias="schema"
     )
     changes: Annotated[str | None, PlainValidator(one_of("dms", "debezium"))] = None
-    delivery: Delivery = Delivery()
-    after_load: AfterLoad = AfterLoad()
+    delivery: DeliverySettings = DeliverySettings()
+    after_load: AfterLoadSettings = AfterLoadSettings()
     timezone: Zone | None = None
     overlay: Annotated[Struct | None, PlainValidator(lambda parsed: parsed)] = Field(
         default=None, alias="fields"
@@ -286,7 +286,7 @@ def _table_properties(properties: dict[str, str]) -> dict[str, str]:
     return properties | sizes
 
 
-class Check(Section):
+class CheckSettings(Section):
     sql: Sql
     otherwise: Annotated[str, PlainValidator(one_of("reject", "warn", "fail"))] = "reject"
 
@@ -296,7 +296,7 @@ class Check(Section):
         return {"sql": value} if isinstance(value, str) else value
 
 
-def _check_names(checks: dict[str, Check]) -> dict[str, Check]:
+def _check_names(checks: dict[str, CheckSettings]) -> dict[str, CheckSettings]:
     for name in checks:
         if not re.fullmatch(r"\w[\w-]*", name, re.ASCII) or name in list(Code):
             raise ValueError(
@@ -306,8 +306,8 @@ def _check_names(checks: dict[str, Check]) -> dict[str, Check]:
     return checks
 
 
-class Transform(Section):
-    checks: Annotated[dict[str, Check], AfterValidator(_check_names)] = {}
+class TransformSettings(Section):
+    checks: Annotated[dict[str, CheckSettings], AfterValidator(_check_names)] = {}
     where: Sql | None = None
     sql: Sql | None = None
     python: Annotated[str | Callable[..., Any] | None, PlainValidator(values.function)] = None
@@ -324,11 +324,11 @@ class MaintenanceSettings(Section):
     max_snapshots: PositiveInt = 500
 
 
-class Rejects(Section):
+class RejectsSettings(Section):
     keep_text: bool | None = None
 
 
-class Destination(Section):
+class DestinationSettings(Section):
     table: Annotated[str, PlainValidator(_table_name)]
     namespace: Identifier = Field("default", alias="schema")
     state_schema: Identifier | None = None
@@ -346,7 +346,7 @@ class Destination(Section):
     soft_delete: bool = False
     keep_deletes_for_seconds: Seconds | None = Field(default=None, alias="keep_deletes_for")
     lineage: bool = False
-    rejects: Rejects = Rejects()
+    rejects: RejectsSettings = RejectsSettings()
     maintenance: MaintenanceSettings = MaintenanceSettings()
     warehouse: Annotated[str, PlainValidator(_warehouse)] = "./warehouse"
     location: Location | None = None
@@ -388,7 +388,7 @@ class Destination(Section):
         return bool(self.delete_when) and not self.soft_delete
 
 
-class ProcessingTime(Section):
+class ProcessingTimeSettings(Section):
     interval: Number = 10
     unit_seconds: Annotated[float, PlainValidator(values.time_unit)] = Field(1, alias="unit")
 
@@ -402,7 +402,7 @@ class ProcessingTime(Section):
         return self.interval * self.unit_seconds
 
 
-class Aws(Section):
+class AwsSettings(Section):
     region: Region | None = None
     endpoint: Endpoint | None = None
     role_arn: RoleArn | None = None
@@ -412,17 +412,17 @@ class Aws(Section):
     kms_keys: Annotated[tuple[KeyArn, ...], BeforeValidator(values.listed)] = ()
 
 
-class OtherCloud(Section):
+class CloudSettings(Section):
     endpoint: Endpoint | None = None
 
 
-class Metrics(Section):
+class MetricsSettings(Section):
     port: Annotated[int, Field(gt=0, lt=2**16)] | None = None
     host: Name = "0.0.0.0"
     stuck_after_seconds: Seconds = Field(default=15 * 60, alias="stuck_after")
 
 
-class Expect(Section):
+class ExpectSettings(Section):
     file_every_seconds: Seconds | None = Field(default=None, alias="file_every")
     min_rows: PositiveInt | None = None
 
@@ -431,16 +431,16 @@ class Settings(Section):
     name: Name | None = None
     engine: Annotated[str, PlainValidator(one_of(*ENGINES))] = "auto"
     catalog: dict[str, Text] = Field({}, repr=False)
-    source: Source
-    transform: Transform = Transform()
-    destination: Destination
-    processing_time: ProcessingTime = ProcessingTime.model_validate({})
+    source: SourceSettings
+    transform: TransformSettings = TransformSettings()
+    destination: DestinationSettings
+    processing_time: ProcessingTimeSettings = ProcessingTimeSettings.model_validate({})
     checkpoint_location: Location | None = None
-    aws: Aws = Aws()
-    gcs: OtherCloud = OtherCloud()
-    azure: OtherCloud = OtherCloud()
-    expect: Expect = Expect()
-    metrics: Metrics = Metrics()
+    aws: AwsSettings = AwsSettings()
+    gcs: CloudSettings = CloudSettings()
+    azure: CloudSettings = CloudSettings()
+    expect: ExpectSettings = ExpectSettings()
+    metrics: MetricsSettings = MetricsSettings()
     spark: dict[str, Text] = Field({}, repr=False)
     _others_clear_after_seconds: tuple[float, ...] = PrivateAttr(())
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Protocol, Self
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.preexisting import Existing
+from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.ledger.ledger import Ledger
 from icefeed.schema.text import moment
 from icefeed.storage.files import SourceFile
@@ -45,7 +45,7 @@ class Finder(Protocol):
     def sample(self) -> list[SourceFile]:
         """Files to infer a schema from, before there is a ledger. They are still offered later."""
 
-    def begin(self, ledger: Ledger, existing: Existing) -> None: ...
+    def begin(self, ledger: Ledger, existing: PreexistingFiles) -> None: ...
 
     def next_candidates(self) -> Candidates:
         """What one trigger should load."""

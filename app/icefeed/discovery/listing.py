@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from icefeed.config.schemes import cloud_of
-from icefeed.config.settings import File
+from icefeed.config.settings import FileSettings
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, Sieve, skip_reasons
-from icefeed.discovery.listing_cursor import Recent
+from icefeed.discovery.listing_cursor import ListingCursor
 from icefeed.discovery.paths.folder import Folder
-from icefeed.discovery.preexisting import Existing
+from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING
 from icefeed.logs import counted, log
@@ -27,7 +27,7 @@ SETTLING_SECONDS = 2.0
 CATCH_UP_SECONDS = 300
 
 
-def min_age_seconds(settings: File, root: str) -> float:
+def min_age_seconds(settings: FileSettings, root: str) -> float:
     if settings.min_file_age_seconds is not None:
         return settings.min_file_age_seconds
     # As on a disk, a file on Azure may be seen while it is written.
@@ -41,7 +41,7 @@ class Listing:
         self,
         folder: Folder,
         store: Store,
-        settings: File,
+        settings: FileSettings,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.backlog: deque[SourceFile] = deque()
@@ -56,7 +56,9 @@ class Listing:
         self._newest = NewestFile()
         self._excluded = 0
         every_seconds = settings.full_listing_every_seconds
-        self._recent = Recent(folder.root, every_seconds) if settings.ordered_by_name else None
+        self._recent = (
+            ListingCursor(folder.root, every_seconds) if settings.ordered_by_name else None
+        )
 
     @property
     def young(self) -> list[SourceFile]:
@@ -123,10 +125,10 @@ class Listing:
         self._excluded = self._folder.excluded
 
 
-class ByListing:
+class ListingFinder:
     """The finder that lists the source for each trigger."""
 
-    def __init__(self, folder: Folder, store: Store, settings: File, retry: Retry) -> None:
+    def __init__(self, folder: Folder, store: Store, settings: FileSettings, retry: Retry) -> None:
         self._listing = Listing(folder, store, settings)
         self._source = folder.source
         self._latest_first = settings.latest_first
@@ -158,7 +160,7 @@ class ByListing:
         listing.backlog.clear()
         return files
 
-    def begin(self, ledger: Ledger, existing: Existing) -> None:
+    def begin(self, ledger: Ledger, existing: PreexistingFiles) -> None:
         self._ledger = ledger
         self._existing = existing
 

@@ -10,7 +10,7 @@ from icefeed.storage.files import SourceFile
 FILES_BEFORE = 1000
 
 
-class Recent:
+class ListingCursor:
     """The last folder whole, and some files before it. Now and then, everything."""
 
     def __init__(self, root: str, full_every_seconds: float) -> None:

@@ -31,7 +31,7 @@ def check_adoption(ledger: Ledger) -> None:
         )
 
 
-class Existing:
+class PreexistingFiles:
     """Decides on them as `include_existing` says, or refuses to guess."""
 
     def __init__(self, settings: Settings, tables: Tables, ledger: Ledger, started: float) -> None:

@@ -27,7 +27,7 @@ _PATH = re.compile(rb'"path":"(?:[^"]*/)?([^"/]*)"')
 _PARALLEL_LOOKS = 32
 
 
-class Commits:
+class SparkOutputLog:
     def __init__(self, store: Store) -> None:
         self._store = store
         # For a stream's folder and a part that it has not committed, the last batch searched.

@@ -14,7 +14,7 @@ _BATCHES_IN_SPARK = 4
 _WATCH_SECONDS = 1
 
 
-class Shared(ExitStack):
+class Resources(ExitStack):
     """Each thing is opened by the first feed that needs it, and closed with this."""
 
     def __init__(self, feeds: list[Settings] | None = None) -> None:

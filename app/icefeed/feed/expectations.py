@@ -5,7 +5,7 @@ import time
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.config.settings import Expect, Settings
+from icefeed.config.settings import ExpectSettings, Settings
 from icefeed.events import Events
 from icefeed.ledger.entries import COUNTS, READ, Entries, is_one_of, newest_micros
 from icefeed.logs import counted, lasting
@@ -50,7 +50,7 @@ class Expectations:
     """Follows a running job's ledger, for the log and the metrics."""
 
     def __init__(self, settings: Settings, events: Events) -> None:
-        self.are_set = settings.expect != Expect()
+        self.are_set = settings.expect != ExpectSettings()
         self._settings = settings
         self._events = events
         self._seen: int | None = None

@@ -14,7 +14,7 @@ from icefeed.feed.batch import Recorder
 from icefeed.feed.deliveries.planning import DeliveryPlanner
 from icefeed.feed.denials import Denials
 from icefeed.feed.engine import Engine
-from icefeed.feed.file_filter import Screening
+from icefeed.feed.file_filter import FileFilter
 from icefeed.feed.originals import Originals, look_at
 from icefeed.feed.plan import LOAD, LoadPlanner, Outcomes, Plan
 from icefeed.feed.removal import RowGate
@@ -73,13 +73,13 @@ class OpenFeed:
         )
         self.recorder = Recorder(self.ledger, settings)
         self.gate = RowGate(tables, settings.job, self.recorder)
-        self.screening = Screening(settings, source, self.ledger, self.recorder, self.gate)
+        self.file_filter = FileFilter(settings, source, self.ledger, self.recorder, self.gate)
         denials = Denials(source.store, self.ledger, settings.source.after_load.action != "keep")
-        rules = self.ledger, self.recorder, self.screening, denials
+        rules = self.ledger, self.recorder, self.file_filter, denials
         self.planner = LoadPlanner(*rules)
         self.deliveries = DeliveryPlanner(settings, source, tables.destination, self.gate, *rules)
         self.archive = Archive(source.store, self.ledger)
-        self.originals = Originals(source.store, self.archive, self.screening.moved_to)
+        self.originals = Originals(source.store, self.archive, self.file_filter.moved_to)
         self.trouble = Trouble(settings, source, self.ledger)
         self._stager = Stager(engine, source, tables, self.columns)
         self._partitions = PartitionWatch(tables.destination)

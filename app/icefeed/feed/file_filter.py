@@ -12,7 +12,7 @@ from icefeed.feed.originals import has_content_of
 from icefeed.feed.removal import WITHOUT_LINEAGE, Removal, RowGate
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import Entry
-from icefeed.ledger.index import Choice
+from icefeed.ledger.index import FileDecision
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import (
     EXISTING,
@@ -51,7 +51,7 @@ class Screened:
     removal: Removal
 
 
-class Screening:
+class FileFilter:
     """For a load and for `retry` alike."""
 
     def __init__(
@@ -115,7 +115,7 @@ class Screening:
                 rows[file] = FileResult(file, Outcome.SKIPPED, OVERWRITTEN, why)
         return rows
 
-    def _admit_where_nothing_stands(self, choice: Choice) -> None:
+    def _admit_where_nothing_stands(self, choice: FileDecision) -> None:
         """The index still holds a path whose rows a rollback has removed."""
         skipped = {file.url: file for file, why in choice.skip.items() if why == OVERWRITTEN}
         entries = self._ledger.entries().of_paths(skipped) if skipped else []

@@ -8,7 +8,7 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.preexisting import check_adoption
 from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
-from icefeed.feed.file_filter import Screening
+from icefeed.feed.file_filter import FileFilter
 from icefeed.feed.removal import NO_ROWS, Removal
 from icefeed.formats.rows.stored_rejects import StoredRejects
 from icefeed.ledger.entries import superseding
@@ -76,7 +76,7 @@ class LoadPlanner:
     """Plans the batches that load what discovery has found."""
 
     def __init__(
-        self, ledger: Ledger, recorder: Recorder, screening: Screening, denials: Denials
+        self, ledger: Ledger, recorder: Recorder, screening: FileFilter, denials: Denials
     ) -> None:
         self._ledger = ledger
         self._recorder = recorder

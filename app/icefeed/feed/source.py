@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
 
-from icefeed.config.settings import File, Settings
-from icefeed.config.settings import Queue as QueueSettings
+from icefeed.config.settings import FileSettings, QueueSettings, Settings
 from icefeed.discovery.paths.folder import Folder, has_hidden_name
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.queue import Queue
-from icefeed.discovery.spark_output import Commits
+from icefeed.discovery.spark_output import SparkOutputLog
 from icefeed.errors import AccessDenied
 from icefeed.extras import require
 from icefeed.formats.plan import Deletes, FormatOptions, Policy, PythonTransform, ReadPlan
@@ -53,7 +52,7 @@ class Source:
         self.zone = zone
         self.names_zone = source.timezone is not None or zone != UTC
         """Whether the config, or Spark's session, says which zone the files' times are in."""
-        self.commits = Commits(self.store)
+        self.commits = SparkOutputLog(self.store)
         self.options = replace(
             _format_options(source.file, source.queue),
             changes=source.changes,
@@ -155,7 +154,7 @@ def _deletes(settings: Settings) -> Deletes:
     )
 
 
-def _format_options(file: File, queue: QueueSettings | None) -> FormatOptions:
+def _format_options(file: FileSettings, queue: QueueSettings | None) -> FormatOptions:
     csv, records_path = file.csv, file.json_options.records_path
     return FormatOptions(
         file.format,

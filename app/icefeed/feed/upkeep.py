@@ -36,7 +36,7 @@ _SWEPT = "swept"
 
 
 @dataclass(frozen=True)
-class Tidied:
+class UpkeepResult:
     """What upkeep did to one table."""
 
     table: str
@@ -99,7 +99,7 @@ class Upkeep:
         is_thorough: bool,
         sweeps: bool,
         call: Callable[[Callable[[], int]], int] = operator.call,
-    ) -> tuple[Tidied, list[FailedStep]]:
+    ) -> tuple[UpkeepResult, list[FailedStep]]:
         """Compacts, expires and sweeps one table. A step that fails does not hold up the others.
 
         `call` runs each step, and may try it again.
@@ -142,7 +142,7 @@ class Upkeep:
         merged = attempt("compacted", compact)
         expired = attempt("rid of old snapshots", expire)
         orphans = attempt(_SWEPT, sweep) if sweeps else 0
-        return Tidied(table.name, merged, expired, orphans), failures
+        return UpkeepResult(table.name, merged, expired, orphans), failures
 
     def _spared(self, catalog: Catalog, table: Table) -> set[str]:
         """Returns the sources, archives and checkpoints that lie in the table's folders."""
@@ -168,7 +168,7 @@ class Upkeep:
 
 def maintain_now(
     settings: Settings, engine: Engine, source: Source, retry: Retry
-) -> Iterator[Tidied]:
+) -> Iterator[UpkeepResult]:
     """Runs a thorough round on all the job's tables, whatever `maintenance.enabled` says.
 
     If steps fail, the others are still done, and the error comes last.

@@ -9,7 +9,7 @@ from typing import Protocol
 from icefeed.errors import BrokenFile
 from icefeed.formats.binary import whole_file
 from icefeed.formats.bytes import streams
-from icefeed.formats.bytes.compression import Member, compression_of
+from icefeed.formats.bytes.compression import FileMember, compression_of
 from icefeed.formats.bytes.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
 from icefeed.formats.changes import dms
 from icefeed.formats.csv.reader import CsvReader
@@ -32,7 +32,7 @@ class FormatReader(Protocol):
     """Of text, workbooks or XML."""
 
     def chunks(
-        self, member: Member, from_path: Collection[str], found: Findings
+        self, member: FileMember, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]: ...
 
     def again(
@@ -57,7 +57,7 @@ class Parser:
         self._options = options
 
     def chunks(
-        self, member: Member, from_path: Collection[str], found: Findings
+        self, member: FileMember, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
         if found.file.declared is None or member.name is not None:
             return self._chunks(member, from_path, found, None)
@@ -67,7 +67,7 @@ class Parser:
 
     def _chunks(
         self,
-        member: Member,
+        member: FileMember,
         from_path: Collection[str],
         found: Findings,
         declared: DeclaredFile | None,
@@ -136,7 +136,9 @@ def can_be_split(stream: Readable) -> bool:
     return b"\n" in head and not is_document(head.removeprefix(b"\xef\xbb\xbf"), has_path=False)
 
 
-def _typed(format_: str, member: Member, schema: Struct | None, found: Findings) -> Iterator[Chunk]:
+def _typed(
+    format_: str, member: FileMember, schema: Struct | None, found: Findings
+) -> Iterator[Chunk]:
     """With a schema, only the columns that it reads are needed."""
     other = typed_format_of(member.source.head)
     if other not in (None, format_):

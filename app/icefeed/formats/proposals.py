@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.bytes import streams
-from icefeed.formats.bytes.compression import Member, members
+from icefeed.formats.bytes.compression import FileMember, members
 from icefeed.formats.bytes.encodings import OLD_OFFICE, is_text, typed_format_of, utf_8_blocks
 from icefeed.formats.plan import Findings
 from icefeed.formats.rows.sample import SAMPLED_FILES
@@ -26,7 +26,7 @@ _GAP = re.compile(" +")
 def sniff_format(files: Sequence[SourceFile], stores: Stores) -> str:
     """By the first file that has content."""
 
-    def format_of(member: Member) -> str | None:
+    def format_of(member: FileMember) -> str | None:
         if typed := typed_format_of(head := member.source.head):
             return typed
         if head.startswith((b"PK\3\4", OLD_OFFICE)) or _MEDIA.match(head):
@@ -59,7 +59,7 @@ def largest_sheet(files: Sequence[SourceFile], stores: Stores) -> str | None:
     """Of the first workbook that has several."""
     from icefeed.formats.workbooks.sheets import largest_of_several
 
-    def largest(member: Member) -> str | None:
+    def largest(member: FileMember) -> str | None:
         with streams.seekable(member.source, member.is_whole_file) as file:
             return largest_of_several(file)
 
@@ -81,13 +81,13 @@ def widths(files: Sequence[SourceFile], stores: Stores, encoding: str | None) ->
     return [end - start for start, end in pairwise([0, *cuts, longest])] if cuts else []
 
 
-def _lines(member: Member, has_raw_bytes: bool = False) -> bytes:
+def _lines(member: FileMember, has_raw_bytes: bool = False) -> bytes:
     blocks = utf_8_blocks(member.source, None, Findings(), has_raw_bytes)
     return next(streams.whole_lines(blocks), b"")
 
 
 def _first(
-    answer: Callable[[Member], _T | None], files: Sequence[SourceFile], stores: Stores
+    answer: Callable[[FileMember], _T | None], files: Sequence[SourceFile], stores: Stores
 ) -> _T | None:
     for file in files[:SAMPLED_FILES]:
         try:

@@ -8,11 +8,11 @@ from functools import partial
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.finder import ByDeliveries
+from icefeed.discovery.deliveries.finder import DeliveryFinder
 from icefeed.discovery.finder import Backlog, Finder
-from icefeed.discovery.listing import ByListing
-from icefeed.discovery.preexisting import Existing
-from icefeed.discovery.queue.finder import ByQueue, Share
+from icefeed.discovery.listing import ListingFinder
+from icefeed.discovery.preexisting import PreexistingFiles
+from icefeed.discovery.queue.finder import QueueFinder, Subscription
 from icefeed.errors import IcefeedError
 from icefeed.feed.after_load.clearing import NeededElsewhere
 from icefeed.feed.after_load.schedule import AfterLoad
@@ -41,7 +41,7 @@ class Job:
         reporter: Reporter,
         retry: Retry,
         once: bool,
-        share: Share | None = None,
+        share: Subscription | None = None,
         upkeep_lock: "threading.Lock | None" = None,
         needed_elsewhere: NeededElsewhere = lambda _files: set(),
     ) -> None:
@@ -61,7 +61,7 @@ class Job:
             tables, columns = retry.call(lambda: open_tables(settings, engine, source, sampler))
             self.feed = feed = OpenFeed(engine, source, tables, columns, reporter, retry)
             self._after_load = AfterLoad(feed, needed_elsewhere)
-            existing = Existing(settings, tables, feed.ledger, started)
+            existing = PreexistingFiles(settings, tables, feed.ledger, started)
             feed.recorder.first_state = existing.first_state
             self._upkeep = stack.enter_context(
                 closing(
@@ -150,18 +150,18 @@ class Job:
         feed = self.feed
         most = feed.settings.source.file.max_files_per_trigger
         if not feed.settings.has_deliveries:
-            candidates.files[:0] = feed.retry.call(lambda: feed.screening.committed_since(most))
+            candidates.files[:0] = feed.retry.call(lambda: feed.file_filter.committed_since(most))
         return candidates if candidates or feed.planner.owes_record else None
 
 
 def _finder(
-    settings: Settings, source: Source, share: Share | None, retry: Retry, once: bool
+    settings: Settings, source: Source, share: Subscription | None, retry: Retry, once: bool
 ) -> Finder:
     queue = share and share.inbox.open(source.open_queue)
     if layout := source.selection.layout:
-        return ByDeliveries(settings, layout, source.store, share, retry)
+        return DeliveryFinder(settings, layout, source.store, share, retry)
     if folder := source.selection.listed:
-        return ByListing(folder, source.store, settings.source.file, retry)
+        return ListingFinder(folder, source.store, settings.source.file, retry)
     assert share
     assert queue
-    return ByQueue(settings, share, queue, source.selection, source.store, retry, once)
+    return QueueFinder(settings, share, queue, source.selection, source.store, retry, once)

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from icefeed.config.settings import Metrics
+from icefeed.config.settings import MetricsSettings
 from icefeed.discovery.queue.inbox import Inbox
 from icefeed.errors import IcefeedError
 from icefeed.events import Events
@@ -41,11 +41,11 @@ _OF_A_QUEUE = ("icefeed_retries", "icefeed_errors")
 _Reply = tuple[HTTPStatus, str, bytes]
 
 
-class Monitor:
+class MetricsServer:
     """To be closed. It answers from before the engine starts, so that a probe finds it."""
 
     def __init__(
-        self, settings: Metrics, feeds: dict[str, Supervised], inboxes: dict[str, Inbox]
+        self, settings: MetricsSettings, feeds: dict[str, Supervised], inboxes: dict[str, Inbox]
     ) -> None:
         """Both may grow meanwhile."""
         self._limit_seconds = settings.stuck_after_seconds

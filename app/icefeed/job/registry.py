@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import Protocol
 
 from icefeed.config.claims import Claims
-from icefeed.config.feeds import Entry, Feeds
+from icefeed.config.feeds import FeedEntry, FeedsConfig
 from icefeed.config.folders import FolderPattern
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.folder import Folder, is_in
@@ -45,7 +45,7 @@ class Surroundings(Protocol):
 
 
 @dataclass(frozen=True)
-class Member:
+class FeedSpec:
     """A feed; or, with an `error`, a folder or an entry that cannot have one."""
 
     name: str
@@ -73,7 +73,7 @@ class _Clearing:
 class Template:
     """An entry with `for_each_folder`, and what it has found."""
 
-    def __init__(self, entry: Entry, settings: Settings, places: Places) -> None:
+    def __init__(self, entry: FeedEntry, settings: Settings, places: Places) -> None:
         assert entry.pattern
         self.entry = entry
         self.pattern: FolderPattern = entry.pattern
@@ -82,7 +82,7 @@ class Template:
         self.root = self.top.root.rstrip("/")
         self.is_listed = False
         self.taken: set[str] = set()
-        self.refused: dict[str, Member] = {}
+        self.refused: dict[str, FeedSpec] = {}
         """By folder; under the root, what concerns the whole entry."""
 
     def names_in(self, url: str) -> dict[str, str] | None:
@@ -99,7 +99,7 @@ class Template:
         name = settings.job if settings else self.entry.key
         if folder != self.root:  # The plain name may be another folder's.
             name += "~" + hashlib.sha256(storable(folder).encode()).hexdigest()[:6]
-        self.refused[folder] = Member(name, self.entry.key, settings or self.settings, error)
+        self.refused[folder] = FeedSpec(name, self.entry.key, settings or self.settings, error)
 
 
 class _LocalSources:
@@ -121,21 +121,21 @@ class _LocalSources:
         return list(found.values())
 
 
-class Roster:
+class FeedRegistry:
     """A feed that it has taken stays. What it has refused, it considers again at each look."""
 
     def __init__(
         self,
-        config: Feeds,
+        config: FeedsConfig,
         surroundings: Surroundings,
-        on_new: Callable[[Member], None] = lambda _member: None,
+        on_new: Callable[[FeedSpec], None] = lambda _member: None,
     ) -> None:
         self.config = config
         self.places = Places()
         self.templates = [Template(entry, all_[0], self.places) for entry, all_ in config.templates]
         self._surroundings = surroundings
         self._on_new = on_new
-        self._feeds: list[Member] = []
+        self._feeds: list[FeedSpec] = []
         self._by_root: dict[str, list[tuple[Settings, Selection]]] = {}
         self._local: list[tuple[Settings, Folder]] = []
         self._local_sources: _LocalSources | None = None
@@ -145,11 +145,11 @@ class Roster:
         self._candidates: dict[tuple[str, str], Settings] = {}
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[FeedSpec]:
         return [*self._feeds, *self.refusals]
 
     @property
-    def refusals(self) -> list[Member]:
+    def refusals(self) -> list[FeedSpec]:
         with self._lock:
             return [member for one in self.templates for member in one.refused.values()]
 
@@ -157,7 +157,7 @@ class Roster:
         for settings in () if self.config.is_single else self.config.all_settings:
             self._surroundings.note_places(settings, self.places)
         for key, settings in self.config.fixed.items():
-            self._take(Member(settings.job, key, settings), f"feeds.{key}")
+            self._take(FeedSpec(settings.job, key, settings), f"feeds.{key}")
         for template in self.templates:
             self.look(template)
             self._check_overrides(template)
@@ -268,7 +268,7 @@ class Roster:
                 template.refuse(template.root, _too_many(folder))
             else:
                 self._surroundings.note_places(settings, self.places)
-                self._take(Member(settings.job, template.entry.key, settings), folder)
+                self._take(FeedSpec(settings.job, template.entry.key, settings), folder)
                 template.taken.add(folder)
 
     def _of(self, template: Template, folder: str) -> Settings | None:
@@ -295,7 +295,7 @@ class Roster:
         found = self._surroundings.properties(settings)
         return found.get(_FOLDER_KEY + settings.job) == storable(folder)
 
-    def _take(self, member: Member, owner: str) -> None:
+    def _take(self, member: FeedSpec, owner: str) -> None:
         self._claims.take(member.settings, owner)
         selection = Selection.of(member.settings, self.places)
         times = self._others_clear_after_seconds(member.key, selection)

@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from icefeed.commands.survey import Survey
-from icefeed.config.feeds import Feeds
+from icefeed.config.feeds import FeedsConfig
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.queue import Queue
 from icefeed.engines.catalogs import choose_catalog, own_places, table_places
-from icefeed.engines.resources import Shared
+from icefeed.engines.resources import Resources
 from icefeed.errors import ConfigError
 from icefeed.feed.after_load.landed import needed_by
 from icefeed.feed.engine import Engine
@@ -35,7 +35,7 @@ _WAKES_SECONDS = 0.2
 class Means:
     """Gives a roster and a supervisor their engines and clouds."""
 
-    def __init__(self, spark: Any, shared: Shared) -> None:
+    def __init__(self, spark: Any, shared: Resources) -> None:
         self._spark = spark
         self._shared = shared
 
@@ -104,8 +104,8 @@ class Means:
         return Wiring(settings, self._spark, Retry(0), shared=self._shared)
 
 
-def shared_by(config: Feeds) -> Shared:
-    return Shared(None if config.is_single else config.all_settings)
+def shared_by(config: FeedsConfig) -> Resources:
+    return Resources(None if config.is_single else config.all_settings)
 
 
 class Running(Generic[_T]):
@@ -113,7 +113,7 @@ class Running(Generic[_T]):
 
     def __init__(
         self,
-        config: Feeds,
+        config: FeedsConfig,
         chosen: Sequence[str],
         spark: Any,
         once: bool,

@@ -6,15 +6,15 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from icefeed.commands.survey import Survey
-from icefeed.discovery.queue.finder import Share
-from icefeed.engines.resources import Shared
+from icefeed.discovery.queue.finder import Subscription
+from icefeed.engines.resources import Resources
 from icefeed.errors import IcefeedError, JvmEnded, NeedsSpark, Stopped
 from icefeed.feed.after_load.clearing import NeededElsewhere
 from icefeed.feed.engine import Engine
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.source import Source
 from icefeed.job.job import Job
-from icefeed.job.registry import Member, Roster
+from icefeed.job.registry import FeedRegistry, FeedSpec
 from icefeed.ledger import runs
 from icefeed.ledger.tables import find_tables
 from icefeed.logs import log, redacted
@@ -27,10 +27,10 @@ class Supervised:
 
     def __init__(
         self,
-        member: Member,
+        member: FeedSpec,
         retry: Retry,
-        roster: Roster,
-        share: Share | None,
+        roster: FeedRegistry,
+        share: Subscription | None,
         once: bool,
         on_batch: Callable[[Result], object] | None,
     ) -> None:
@@ -54,7 +54,7 @@ class Supervised:
         return time.monotonic() >= self._again_at
 
     def work(
-        self, engine: Engine, source: Source, shared: Shared, needed_elsewhere: NeededElsewhere
+        self, engine: Engine, source: Source, shared: Resources, needed_elsewhere: NeededElsewhere
     ) -> None:
         self.engine, settings = engine, self.settings
         self.retry.events.health.beat()

@@ -8,10 +8,10 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
-from icefeed.config.feeds import Feeds
+from icefeed.config.feeds import FeedsConfig
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.selection import Selection
-from icefeed.discovery.queue.finder import Share
+from icefeed.discovery.queue.finder import Subscription
 from icefeed.discovery.queue.inbox import Inbox
 from icefeed.discovery.queue.queue import Queue
 from icefeed.discovery.queue.router import Router
@@ -20,8 +20,8 @@ from icefeed.errors import ConfigError, IcefeedError, JvmEnded, Stopped
 from icefeed.events import Events
 from icefeed.feed.report import Result
 from icefeed.feed.schema.sampling import NothingToInfer
-from icefeed.job.metrics_server import Monitor
-from icefeed.job.registry import Member, Roster, Surroundings, Template
+from icefeed.job.metrics_server import MetricsServer
+from icefeed.job.registry import FeedRegistry, FeedSpec, Surroundings, Template
 from icefeed.job.supervised import Supervised
 from icefeed.logs import counted, log, naming
 from icefeed.retry import GIVES_UP_SECONDS, Retry
@@ -59,7 +59,7 @@ class Supervisor:
 
     def __init__(
         self,
-        config: Feeds,
+        config: FeedsConfig,
         chosen: Sequence[str],
         once: bool,
         on_batch: Callable[[Result], object] | None,
@@ -78,11 +78,11 @@ class Supervisor:
 
     def run(self, means: Means) -> None:
         self._means = means
-        self._roster = roster = Roster(self._config, means, self._admit)
+        self._roster = roster = FeedRegistry(self._config, means, self._admit)
         metrics = self._config.all_settings[0].metrics
         with ExitStack() as stack:
             if metrics.port and not self._once:  # One run may be beside the job that has the port.
-                stack.enter_context(closing(Monitor(metrics, self.feeds, self._inboxes)))
+                stack.enter_context(closing(MetricsServer(metrics, self.feeds, self._inboxes)))
             stack.callback(self._close_inboxes)
             if self._config.is_single:
                 roster.begin()
@@ -150,7 +150,7 @@ class Supervisor:
         except Empty:
             return
 
-    def _admit(self, member: Member) -> None:
+    def _admit(self, member: FeedSpec) -> None:
         """All feeds are routed, so that no message is deleted which another process is to load."""
         settings, share = member.settings, None
         is_chosen = member.is_among(self._chosen)
@@ -159,14 +159,16 @@ class Supervisor:
             inbox = self._inbox(settings, events)
             selection = Selection.of(settings, self._roster.places)
             if is_chosen:
-                share = Share(inbox, inbox.router.add(selection, settings.source.file))
+                share = Subscription(inbox, inbox.router.add(selection, settings.source.file))
             else:
                 inbox.router.add_foreign(selection)
         if is_chosen:
             self.feeds[member.name] = feed = self._supervised(member, events, share)
             self._unstarted.put(feed)
 
-    def _supervised(self, member: Member, events: Events, share: Share | None) -> Supervised:
+    def _supervised(
+        self, member: FeedSpec, events: Events, share: Subscription | None
+    ) -> Supervised:
         # One of many must not keep trying for ever, or nothing would say that it has failed.
         is_patient = self._config.is_single and not self._once
         retry = Retry(None if is_patient else GIVES_UP_SECONDS, stop=self.stop, events=events)
@@ -201,7 +203,7 @@ class Supervisor:
                 del self.feeds[name]
             return self._once and not inbox.is_drained()
         except IcefeedError as error:
-            failed = failed or self._supervised(Member(name, name, settings), Events(name), None)
+            failed = failed or self._supervised(FeedSpec(name, name, settings), Events(name), None)
             self.feeds[name] = failed
             self._failed(failed, error)
             return False
@@ -217,7 +219,7 @@ class Supervisor:
         self._refused = set(refused)
 
     def _may_be_chosen(self, template: Template) -> bool:
-        return Member("", template.entry.key, template.settings).is_among(self._chosen) or any(
+        return FeedSpec("", template.entry.key, template.settings).is_among(self._chosen) or any(
             set(word) & set("*?[") for word in self._chosen
         )
 
@@ -268,7 +270,7 @@ class Supervisor:
         log.info("Stopped.")
 
 
-def check_chosen(members: Sequence[Member], config: Feeds, words: Sequence[str]) -> None:
+def check_chosen(members: Sequence[FeedSpec], config: FeedsConfig, words: Sequence[str]) -> None:
     keys = [entry.key for entry, _ in config.templates]
     for word in words:
         if word not in keys and not any(member.is_among([word]) for member in members):

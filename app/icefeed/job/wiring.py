@@ -14,7 +14,7 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection
 from icefeed.engines.catalogs import check_exists, choose_catalog
-from icefeed.engines.resources import Shared
+from icefeed.engines.resources import Resources
 from icefeed.engines.spark.conf import (
     callers_session,
     checked_spark,
@@ -52,7 +52,7 @@ class Wiring:
         retry: Retry,
         waits: bool = True,
         places: Places | None = None,
-        shared: Shared | None = None,
+        shared: Resources | None = None,
     ) -> None:
         """`waits` for the lease of a table that takes one writer, if its holder seems dead.
 
@@ -192,7 +192,7 @@ class Wiring:
         from icefeed.engines.local.engine import LocalEngine
 
         settings, creates = self.settings, purpose in _CREATING
-        with nullcontext(self._shared) if self._shared else Shared() as shared:
+        with nullcontext(self._shared) if self._shared else Resources() as shared:
             engine = self.retry.call(
                 lambda: LocalEngine(settings, self.conf, purpose != "ask", creates, shared)
             )

@@ -22,7 +22,7 @@ _HELD_OUTCOMES = (Outcome.LOADED, Outcome.ADOPTED, Outcome.REPLACED, Outcome.UND
 
 
 @dataclass
-class Choice:
+class FileDecision:
     """What is to become of some new files."""
 
     load: list[SourceFile] = field(default_factory=list)
@@ -166,17 +166,17 @@ class Index:
         with self._lock:
             return list(compress(files, self._settled.contains(FileKeys.of(files).file)))
 
-    def choose(self, files: Sequence[SourceFile]) -> Choice:
+    def choose(self, files: Sequence[SourceFile]) -> FileDecision:
         return self.by_path(self.new_among(files))
 
-    def by_path(self, files: Sequence[SourceFile]) -> Choice:
+    def by_path(self, files: Sequence[SourceFile]) -> FileDecision:
         """What other content under their paths or names means for files that are not loaded."""
         if self._on_overwrite == "replace":  # Without its id, an old version cannot be read.
             files = [replace(file, version_id=None) for file in files]
         identities = self._identities(FileKeys.of(files))
         with self._lock:
             held = {reason: self._held.contains(keys) for reason, keys in identities.items()}
-        choice = Choice()
+        choice = FileDecision()
         taken: set[str] = set()
         for position, file in enumerate(files):
             identity = file.name if self._filename_only else file.url

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
-from icefeed.config.settings import DELETES, LEDGER, REJECTS, STATE_SUFFIXES, Destination
+from icefeed.config.settings import DELETES, LEDGER, REJECTS, STATE_SUFFIXES, DestinationSettings
 from icefeed.errors import IcefeedError
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.logs import log
@@ -108,7 +108,7 @@ class FoundTables:
 
 
 def state_of(
-    catalog: Catalog, settings: Destination, schema: str | None = None
+    catalog: Catalog, settings: DestinationSettings, schema: str | None = None
 ) -> tuple[Catalog, str]:
     """Where the tables beside the destination are, and their name without its suffix."""
     schema, stem = settings.state_in(schema)
@@ -116,7 +116,7 @@ def state_of(
 
 
 def find_tables(
-    catalog: Catalog, settings: Destination, job: str, moves: bool = False
+    catalog: Catalog, settings: DestinationSettings, job: str, moves: bool = False
 ) -> FoundTables:
     """Creates nothing. Raises if what exists does not belong together.
 
@@ -178,12 +178,12 @@ def find_tables(
     return FoundTables(destination, ledger, rejects, deletes)
 
 
-def state_schemas(settings: Destination, destination: Table | None) -> list[str]:
+def state_schemas(settings: DestinationSettings, destination: Table | None) -> list[str]:
     """All in which the tables beside it may be. The destination lists them before any is used."""
     return schemas_listed_in(settings, destination.properties() if destination else {})
 
 
-def schemas_listed_in(settings: Destination, properties: Mapping[str, str]) -> list[str]:
+def schemas_listed_in(settings: DestinationSettings, properties: Mapping[str, str]) -> list[str]:
     """Returns `state_schemas` for a destination that has these properties."""
     listed = properties.get(_SCHEMAS_KEY, "")
     schemas = (settings.state_in()[0], settings.namespace, *listed.split("/"))
@@ -191,7 +191,11 @@ def schemas_listed_in(settings: Destination, properties: Mapping[str, str]) -> l
 
 
 def _moved(
-    catalog: Catalog, settings: Destination, destination: Table, suffixes: list[str], moves: bool
+    catalog: Catalog,
+    settings: DestinationSettings,
+    destination: Table,
+    suffixes: list[str],
+    moves: bool,
 ) -> bool:
     """Each table is looked for by itself, so a move that was cut short just goes on."""
     state, stem = state_of(catalog, settings)
@@ -213,13 +217,13 @@ def _moved(
     return False
 
 
-def _list_schemas(settings: Destination, destination: Table) -> None:
+def _list_schemas(settings: DestinationSettings, destination: Table) -> None:
     schemas = sorted({*state_schemas(settings, destination)} - {settings.namespace})
     if (listed := "/".join(schemas)) != destination.properties().get(_SCHEMAS_KEY, ""):
         destination.set_properties({_SCHEMAS_KEY: listed})
 
 
-def create_destination(catalog: Catalog, settings: Destination, schema: Struct) -> Table:
+def create_destination(catalog: Catalog, settings: DestinationSettings, schema: Struct) -> Table:
     properties = _new_table_properties(catalog, settings) | settings.properties
     table = catalog.create(
         settings.table, schema, settings.partitions, properties, _location(settings, "")
@@ -229,7 +233,7 @@ def create_destination(catalog: Catalog, settings: Destination, schema: Struct) 
 
 
 def complete_tables(
-    catalog: Catalog, settings: Destination, destination: Table, found: FoundTables
+    catalog: Catalog, settings: DestinationSettings, destination: Table, found: FoundTables
 ) -> Tables:
     """Create what is missing. The ledger comes last, so a crash before it leaves no trace."""
     _list_schemas(settings, destination)
@@ -243,7 +247,7 @@ def complete_tables(
 
 def create_beside(
     catalog: Catalog,
-    settings: Destination,
+    settings: DestinationSettings,
     destination: Table,
     suffix: str,
     schema: Struct,
@@ -257,7 +261,7 @@ def create_beside(
     return table
 
 
-def deletes_schema(table: Struct, destination: Destination, suffix: str = "") -> Struct:
+def deletes_schema(table: Struct, destination: DestinationSettings, suffix: str = "") -> Struct:
     """Of `<table>_deletes`: an upsert's keys and order, under the table's own names.
 
     `suffix` is the table's `generation_suffix`.
@@ -273,7 +277,7 @@ def deletes_schema(table: Struct, destination: Destination, suffix: str = "") ->
     return Struct((*own, Field(f"key{suffix}", key), Field(f"order_by{suffix}", order_by)))
 
 
-def retention_of(settings: Destination) -> Retention:
+def retention_of(settings: DestinationSettings) -> Retention:
     upkeep = settings.maintenance
     return Retention(
         upkeep.keep_snapshots_for_seconds,
@@ -283,20 +287,20 @@ def retention_of(settings: Destination) -> Retention:
     )
 
 
-def locations_of(settings: Destination) -> dict[str, str]:
+def locations_of(settings: DestinationSettings) -> dict[str, str]:
     """Where `destination.location` puts each of the job's tables."""
     names = {"": settings.table} | {s: settings.state_in()[1] + s for s in STATE_SUFFIXES}
     places = {name: _location(settings, suffix) for suffix, name in names.items()}
     return {table: place for table, place in places.items() if place}
 
 
-def _new_table_properties(catalog: Catalog, settings: Destination) -> dict[str, str]:
+def _new_table_properties(catalog: Catalog, settings: DestinationSettings) -> dict[str, str]:
     is_maintained = settings.maintenance.enabled is not False
     upkeep = catalog.upkeep_properties(retention_of(settings), None) if is_maintained else {}
     return {CREATED_KEY: "true"} | upkeep
 
 
-def _location(settings: Destination, suffix: str) -> str | None:
+def _location(settings: DestinationSettings, suffix: str) -> str | None:
     if settings.location is None:
         return None
     location = canonical(settings.location) if is_local(settings.location) else settings.location

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from icefeed.clouds.aws.access import AwsAccess, from_s3a, s3a_options
 from icefeed.config.queue_url import is_aws
-from icefeed.config.settings import Queue, Settings
+from icefeed.config.settings import QueueSettings, Settings
 
 
 def bucket_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str) -> AwsAccess:
-    aws, queue = settings.aws, settings.source.queue or Queue()
+    aws, queue = settings.aws, settings.source.queue or QueueSettings()
     s3a = from_s3a(s3a_options(spark_conf, bucket))
     return replace(
         s3a,
@@ -24,7 +24,7 @@ def bucket_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str
 
 
 def queue_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str) -> AwsAccess:
-    aws, queue = settings.aws, settings.source.queue or Queue()
+    aws, queue = settings.aws, settings.source.queue or QueueSettings()
     s3a = from_s3a(s3a_options(spark_conf, bucket))
     endpoint = queue.endpoint or _endpoint_of(queue, AwsAccess(aws.endpoint).beside().endpoint)
     reached = endpoint or _endpoint_in_environment()
@@ -39,11 +39,11 @@ def queue_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str)
     )
 
 
-def _region_of(queue: Queue) -> str | None:
+def _region_of(queue: QueueSettings) -> str | None:
     return queue.region or (queue.url.region if queue.url else None)
 
 
-def _endpoint_of(queue: Queue, configured: str | None) -> str | None:
+def _endpoint_of(queue: QueueSettings, configured: str | None) -> str | None:
     """A URL at AWS gives way to an endpoint that stands in for AWS. Any other is the address."""
     if queue.url is None:
         return configured

@@ -162,7 +162,7 @@ class RebuildFiles:
         columns = self._feed.tables.destination.info().schema
         now = replace(self._feed.source.plan(columns), path_pattern=None)
         groups = re.compile(self._settings.source.file.path_pattern or "").groupindex
-        for root in self._feed.screening.former_roots():
+        for root in self._feed.file_filter.former_roots():
             for url in (file.url for file in files if is_in(file.url, root)):
                 lost = path_values(url, replace(now, root=root)).keys() - path_values(url, now)
                 for name in lost - groups.keys():

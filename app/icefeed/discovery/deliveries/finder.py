@@ -6,15 +6,15 @@ from itertools import takewhile
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import Delivery, Found, Layout, last_rows
+from icefeed.discovery.deliveries.grouping import Delivery, DeliveryLayout, Found, last_rows
 from icefeed.discovery.listing import (
     CATCH_UP_SECONDS,
     SETTLING_SECONDS,
     WAITS_FOR_YOUNG_FILES,
     min_age_seconds,
 )
-from icefeed.discovery.preexisting import Existing
-from icefeed.discovery.queue.finder import Share
+from icefeed.discovery.preexisting import PreexistingFiles
+from icefeed.discovery.queue.finder import Subscription
 from icefeed.discovery.queue.leases import HeldMessage
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.ledger import Ledger
@@ -29,11 +29,16 @@ _MOST_AT_ONCE = 20
 _COPY_PAUSE_SECONDS = 30.0
 
 
-class ByDeliveries:
+class DeliveryFinder:
     """Every start lists, so messages are deleted as they come: none is held while parts are due."""
 
     def __init__(
-        self, settings: Settings, layout: Layout, store: Store, share: Share | None, retry: Retry
+        self,
+        settings: Settings,
+        layout: DeliveryLayout,
+        store: Store,
+        share: Subscription | None,
+        retry: Retry,
     ) -> None:
         self._keeps_newest = settings.destination.keeps_newest
         file, delivery = settings.source.file, settings.source.delivery
@@ -78,7 +83,7 @@ class ByDeliveries:
                 break
         return [part for one in ripe[-1 if self._keeps_newest else 0 :] for part in one.parts]
 
-    def begin(self, ledger: Ledger, existing: Existing) -> None:
+    def begin(self, ledger: Ledger, existing: PreexistingFiles) -> None:
         self._ledger = ledger
         self._existing = existing
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
-from icefeed.config.settings import Delivery as DeliverySettings
+from icefeed.config.settings import DeliverySettings
 from icefeed.discovery.deliveries.manifests import Lacking, Manifests, in_words
 from icefeed.discovery.paths.folder import Folder, has_hidden_name
 from icefeed.errors import BrokenFile, FileGone
@@ -109,7 +109,7 @@ class Found:
         )
 
 
-class Layout:
+class DeliveryLayout:
     """Where the config says that deliveries are."""
 
     def __init__(self, source: Folder, settings: DeliverySettings) -> None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket
-from icefeed.config.settings import File, Queue, Settings
-from icefeed.discovery.deliveries.grouping import Layout
+from icefeed.config.settings import FileSettings, QueueSettings, Settings
+from icefeed.discovery.deliveries.grouping import DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED, LITTER, NOT_DATA, OUTSIDE, Folder, is_in
 from icefeed.discovery.paths.places import Places
 from icefeed.errors import ConfigError
@@ -17,12 +17,14 @@ from icefeed.storage.store import Store
 class Selection:
     """The folders that the config names, less what it excludes and the job's own files."""
 
-    def __init__(self, file: File, queue: Queue | None, places: Places | None = None) -> None:
+    def __init__(
+        self, file: FileSettings, queue: QueueSettings | None, places: Places | None = None
+    ) -> None:
         self.places = places = places or Places()
         path = Folder(file.path, file.exclude, None if queue else places) if file.path else None
         self.listed = None if queue else path
         """That which each trigger lists. It then has the only say."""
-        queue = queue or Queue()
+        queue = queue or QueueSettings()
         self.backfill = Folder(queue.backfill.path, file.exclude) if queue.backfill else None
         self.source = queue.url.text if queue.url else "the queue"
         # A queue has no folder to start from, so every `key=value` folder of a key fills a field.
@@ -48,7 +50,7 @@ class Selection:
         }
         """Every file that it takes is in one of these."""
         places.add_sources(*(folder.root for folder in (*named, *self._homes)))
-        self.layout: Layout | None = None
+        self.layout: DeliveryLayout | None = None
         """Set if the files come in deliveries."""
 
     @classmethod
@@ -57,7 +59,7 @@ class Selection:
         source = settings.source
         selection = cls(source.file, None if settings.has_deliveries else source.queue, places)
         if settings.has_deliveries and (listed := selection.listed):
-            selection.layout = Layout(listed, source.delivery)
+            selection.layout = DeliveryLayout(listed, source.delivery)
             if source.delivery.is_of_folders:
                 listed.scope_of = selection.layout.scope_of
         if source.after_load.action == "tag" and not is_s3(selection.root):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from icefeed.config.settings import Backfill as Settings
+from icefeed.config.settings import BackfillSettings
 from icefeed.discovery.candidates import BatchLimit, Candidates
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.threads import Threads
@@ -42,7 +42,7 @@ class Backfill:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: BackfillSettings,
         selection: Selection,
         store: Store,
         sort: Sort,

@@ -9,7 +9,7 @@ from itertools import islice
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, skip_reasons
 from icefeed.discovery.paths.selection import Selection
-from icefeed.discovery.preexisting import Existing
+from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.discovery.queue.backfill import PAGE_FILES, Backfill, BackfillLimit
 from icefeed.discovery.queue.inbox import Inbox
 from icefeed.discovery.queue.leases import HeldMessage
@@ -23,20 +23,20 @@ from icefeed.worker.rejects import BadMessage
 
 
 @dataclass(frozen=True)
-class Share:
+class Subscription:
     """A feed's part in a queue."""
 
     inbox: Inbox
     pending: PendingFiles
 
 
-class ByQueue:
+class QueueFinder:
     """The finder that reads a queue."""
 
     def __init__(
         self,
         settings: Settings,
-        share: Share,
+        share: Subscription,
         queue: Queue,
         selection: Selection,
         store: Store,
@@ -90,7 +90,7 @@ class ByQueue:
             files += islice(listed, PAGE_FILES)
         return files
 
-    def begin(self, ledger: Ledger, existing: Existing) -> None:
+    def begin(self, ledger: Ledger, existing: PreexistingFiles) -> None:
         self._ledger = ledger
         self._existing = existing
         self._retry.call(ledger.catch_up)

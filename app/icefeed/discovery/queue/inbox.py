@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from icefeed.config.settings import Queue as QueueSettings
+from icefeed.config.settings import QueueSettings
 from icefeed.discovery.queue.leases import LONGEST_SECONDS, HeldMessage, Leases
 from icefeed.discovery.queue.pending import PendingFiles
 from icefeed.discovery.queue.queue import Message, Queue

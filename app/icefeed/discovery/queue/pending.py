@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from icefeed.config.settings import File
+from icefeed.config.settings import FileSettings
 from icefeed.discovery.candidates import BatchLimit, Candidates, Sieve
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.announcement import Announcement
@@ -38,7 +38,7 @@ class PendingFiles:
     `accept`, `has_room` and `defer_arrived` are for any thread, the rest for one at a time.
     """
 
-    def __init__(self, selection: Selection, settings: File, tally: Tally) -> None:
+    def __init__(self, selection: Selection, settings: FileSettings, tally: Tally) -> None:
         self.is_down = False
         """The feed takes nothing for now."""
         self._tally = tally

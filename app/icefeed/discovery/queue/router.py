@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import accumulate
 
-from icefeed.config.settings import EXCLUDE, File
+from icefeed.config.settings import EXCLUDE, FileSettings
 from icefeed.discovery.paths.folder import NOT_DATA, OUTSIDE
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection, whole_bucket
@@ -29,7 +29,7 @@ class Router:
         self._lacks_feed = lacks_feed
         self._by_root: dict[str, list[tuple[Selection, Taker]]] = {}
 
-    def add(self, selection: Selection, file: File) -> PendingFiles:
+    def add(self, selection: Selection, file: FileSettings) -> PendingFiles:
         self.shares.append(pending := PendingFiles(selection, file, self.tally))
         self.add_foreign(selection, pending)
         return pending

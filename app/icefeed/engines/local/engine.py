@@ -12,7 +12,7 @@ from icefeed.engines.catalogs import check_exists, choose_catalog, own_places
 from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.local.pool import Pool, usable_cores
-from icefeed.engines.resources import Shared
+from icefeed.engines.resources import Resources
 from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
 from icefeed.feed.engine import Staging, Writer
@@ -36,7 +36,7 @@ class LocalEngine:
         conf: Mapping[str, str],
         writes: bool,
         creates: bool,
-        shared: Shared,
+        shared: Resources,
     ) -> None:
         choice, to = choose_catalog(settings, conf), settings.destination
         if to.format == "delta":

@@ -23,7 +23,7 @@ from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.keys import keys_not_in
-from icefeed.engines.spark.sql.row_checks import Refused, Vetter, refuse
+from icefeed.engines.spark.sql.row_checks import Refused, RowChecks, refuse
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.writer import SqlWriter
 from icefeed.engines.spark.stream import Query
@@ -134,7 +134,7 @@ class SparkEngine:
         self._context.cancelJobsWithTag(self._upkeep_tag)
 
     def planned(self, columns: Columns, records: Struct, table: Struct) -> Struct:
-        return Vetter(columns, self.catalog.sql, UTC).planned(records, table)
+        return RowChecks(columns, self.catalog.sql, UTC).planned(records, table)
 
     def forget_old_deletes(self, deletes: Table) -> None:
         table = cast(SparkTable, deletes)
@@ -164,7 +164,7 @@ class SparkEngine:
     def transformed(
         self, columns: Columns, schema: Struct, table: Struct, records: pa.Table, zone: tzinfo
     ) -> pa.Table | list[RefusedRows]:
-        vetter = Vetter(columns, self.catalog.sql, zone)
+        vetter = RowChecks(columns, self.catalog.sql, zone)
         try:
             with translated("run the config's SQL"), ExitStack() as until:
                 # Held, or the optimiser would run the SQL, and raise in planning.

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import BrokenFile, FileDeleted, FileGone, IcefeedError
-from icefeed.feed.after_load.landed import Group, grouped, lacking_rows, last_entries
+from icefeed.feed.after_load.landed import ClearingGroup, grouped, lacking_rows, last_entries
 from icefeed.feed.archive import PARALLEL_REQUESTS
 from icefeed.feed.feed import OpenFeed
 from icefeed.formats.archives.hidden import hidden_member
@@ -42,7 +42,7 @@ class _Stays(Exception):
 class _Candidate:
     """A group on its way through the gate."""
 
-    group: Group
+    group: ClearingGroup
     entries: list[Entry] = field(default_factory=list)
     """Of the files that the source still has."""
     is_stopped: bool = False
@@ -107,7 +107,7 @@ class Clearing:
             log.info("%s %s.", _VERBS[self._action], counted(len(self._cleared), "loaded file"))
         return {url for one in candidates if one.is_held for url in one.group.urls}
 
-    def _grouped(self, files: Sequence[SourceFile]) -> list[Group]:
+    def _grouped(self, files: Sequence[SourceFile]) -> list[ClearingGroup]:
         return grouped(self._feed.settings, self._feed.source, self._feed.ledger, files)
 
     def _check_landed(self, candidates: list[_Candidate]) -> None:
@@ -277,7 +277,7 @@ def _going(candidates: list[_Candidate]) -> list[_Candidate]:
     return [one for one in candidates if not one.is_stopped and one.group.files]
 
 
-def _listing_of(group: Group) -> frozenset[SourceFile | None]:
+def _listing_of(group: ClearingGroup) -> frozenset[SourceFile | None]:
     return frozenset([*group.files, *(one.marker for one in group.deliveries)])
 
 

@@ -27,7 +27,7 @@ Identity = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Group:
+class ClearingGroup:
     """Files that are cleared together or not at all: one file, or all parts of a delivery.
 
     Deliveries that share a part are one group.
@@ -61,7 +61,7 @@ class Lack:
 
 def grouped(
     settings: Settings, source: Source, ledger: Ledger, files: Sequence[SourceFile]
-) -> list[Group]:
+) -> list[ClearingGroup]:
     """Returns the groups that these files or deliveries are in, as the source has them now.
 
     Where files come in deliveries, one that no delivery names is in no group.
@@ -70,7 +70,7 @@ def grouped(
     deliveries = layout.held_against(source.store, ledger).deliveries if layout and files else []
     if not settings.source.delivery.is_of_folders:
         own = {one.url: (one,) for one in deliveries}
-        return [Group((file,), own.get(file.url, ())) for file in dict.fromkeys(files)]
+        return [ClearingGroup((file,), own.get(file.url, ())) for file in dict.fromkeys(files)]
     urls = {file.url for file in files}
     return [group for group in _joined(deliveries) if not urls.isdisjoint(group.urls)]
 
@@ -107,7 +107,7 @@ def needed_by(
         is_done = is_whole or result.reason in (EXISTING, *REPEATS)
         return is_done and entry.recorded_micros <= due_micros
 
-    def may_go(group: Group) -> bool:
+    def may_go(group: ClearingGroup) -> bool:
         if settings.source.delivery.is_of_folders and ledger.state.cleared_after_seconds is None:
             return False  # It would take a cleared part for one that the producer has withdrawn.
         still_wanted = set(group.files)
@@ -195,7 +195,7 @@ def _is_passed_over(delivery: Delivery) -> bool:
     return bool(delivery.last and delivery.last.result.reason in (EXISTING, SUPERSEDED))
 
 
-def _joined(deliveries: Sequence[Delivery]) -> list[Group]:
+def _joined(deliveries: Sequence[Delivery]) -> list[ClearingGroup]:
     """Makes one group of the deliveries that share a part, by its name or through a link."""
     has_links = any(part.target for one in deliveries for part in one.parts)
     leaders = list(range(len(deliveries)))
@@ -215,6 +215,6 @@ def _joined(deliveries: Sequence[Delivery]) -> list[Group]:
     for number, delivery in enumerate(deliveries):
         members.setdefault(leader_of(number), []).append(delivery)
     return [
-        Group(tuple(dict.fromkeys(part for one in some for part in one.parts)), tuple(some))
+        ClearingGroup(tuple(dict.fromkeys(part for one in some for part in one.parts)), tuple(some))
         for some in members.values()
     ]

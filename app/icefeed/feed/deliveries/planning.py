@@ -15,7 +15,7 @@ from icefeed.feed.batch import Recorder
 from icefeed.feed.deliveries.revision import Revision, Revisions, holds_rows
 from icefeed.feed.deliveries.snapshots import OldSnapshots
 from icefeed.feed.denials import Denials
-from icefeed.feed.file_filter import Screening, loaded_elsewhere
+from icefeed.feed.file_filter import FileFilter, loaded_elsewhere
 from icefeed.feed.plan import LOAD, Outcomes, Plan
 from icefeed.feed.removal import ALL_ROWS, NO_ROWS, WITHOUT_LINEAGE, Removal, RowGate
 from icefeed.feed.source import Source
@@ -84,7 +84,7 @@ class DeliveryPlanner:
         gate: RowGate,
         ledger: Ledger,
         recorder: Recorder,
-        screening: Screening,
+        screening: FileFilter,
         denials: Denials,
     ) -> None:
         self._source_settings = settings.source

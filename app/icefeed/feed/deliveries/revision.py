@@ -8,7 +8,7 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.deliveries.grouping import Delivery
 from icefeed.discovery.paths.folder import is_in
 from icefeed.feed.batch import Recorder
-from icefeed.feed.file_filter import Screening, repeat_of
+from icefeed.feed.file_filter import FileFilter, repeat_of
 from icefeed.feed.originals import has_content_of, look_at
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import READ, Entry, is_one_of
@@ -73,7 +73,7 @@ class Revisions:
         source: Source,
         ledger: Ledger,
         recorder: Recorder,
-        screening: Screening,
+        screening: FileFilter,
     ) -> None:
         self._settings = settings
         self._source = source

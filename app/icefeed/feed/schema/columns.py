@@ -44,7 +44,7 @@ SqlCheck = Callable[["Columns", Struct, Struct], Struct]
 """`Sql.planned`, of an engine that has it."""
 
 
-class Reading(NamedTuple):
+class ReadSchemas(NamedTuple):
     """The schemas of a read plan."""
 
     schema: Struct
@@ -189,7 +189,7 @@ class Columns:
         word = re.compile(rf"(?<!\w){re.escape(field.name)}(?!\w)", re.IGNORECASE)
         return any(word.search(text) for text in texts if text)
 
-    def reading(self, table: Struct | None, records: Struct | None) -> Reading:
+    def reading(self, table: Struct | None, records: Struct | None) -> ReadSchemas:
         """For the table as it is, whose owner may have dropped a column since `planned`."""
         settings = self.settings
         source = table
@@ -200,12 +200,14 @@ class Columns:
         bound, extra = fields_to_load(settings, self._source_name, source)
         function = settings.transform.python
         if self.is_plain and not function:
-            return Reading(bound, extra)
+            return ReadSchemas(bound, extra)
         schema = Struct((*bound.fields, *extra))
         if not function:
-            return Reading(self._for_sql(schema))
+            return ReadSchemas(self._for_sql(schema))
         result = self._for_sql(self._result_schema(table or Struct(())))
-        return Reading(_all_optional(schema), (), PythonTransform(function, result, self._computed))
+        return ReadSchemas(
+            _all_optional(schema), (), PythonTransform(function, result, self._computed)
+        )
 
     def planned(self, table: Struct | None, records: Struct | None) -> Struct:
         """The table's schema as the config needs it. Raises for any mistake in the user's SQL."""

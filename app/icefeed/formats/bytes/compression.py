@@ -42,7 +42,7 @@ MOST_LAYERS = 3
 
 
 @dataclass(frozen=True)
-class Member:
+class FileMember:
     source: Peeked
     name: str | None
     """Its path within an archive, after that of any archive that it lies in."""
@@ -79,7 +79,7 @@ def members(
     format_: str = "",
     exclude: tuple[str, ...] = (),
     found: Findings | None = None,
-) -> Iterator[Member]:
+) -> Iterator[FileMember]:
     """Yields the file itself, unpacked, or those of an archive's members that are data.
 
     Each must be read before the next is asked for. The others are noted in `found` at the end.
@@ -107,11 +107,11 @@ def in_member(name: str, error: BrokenFile) -> BrokenFile:
 
 def _members(
     stream: Readable, format_: str, rules: MemberRules, name: str | None, layers: int
-) -> Iterator[Member]:
+) -> Iterator[FileMember]:
     source = Peeked(stream)
     kind = None if format_ == "binary" else compression_of(source.start)
     if kind is None:
-        yield Member(source, name, is_whole_file=layers == 0)
+        yield FileMember(source, name, is_whole_file=layers == 0)
     elif layers == MOST_LAYERS:
         raise BrokenFile(f"it is compressed more than {MOST_LAYERS} times over; unpack it")
     elif kind == "tar":
@@ -123,7 +123,7 @@ def _members(
                 yield from _of_archive(archives.zip_entries(archive), format_, rules, name, layers)
             elif format_ == "xlsx":
                 file.seek(0)
-                yield Member(Peeked(file), name, is_whole_file=True)
+                yield FileMember(Peeked(file), name, is_whole_file=True)
             else:
                 raise in_member(name, IsWorkbook()) if name else IsWorkbook()
     elif name and kind not in _READERS:
@@ -138,7 +138,7 @@ def _of_archive(
     rules: MemberRules,
     outer: str | None,
     layers: int,
-) -> Iterator[Member]:
+) -> Iterator[FileMember]:
     for entry in entries:
         name = f"{outer}/{entry.path}" if outer else entry.path
         if not rules.takes(entry, name):

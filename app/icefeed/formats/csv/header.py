@@ -34,7 +34,7 @@ _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/]\d\d?){0,2}(?:T00:00:00)?")
 
 
 @dataclass(frozen=True)
-class Columns:
+class HeaderColumns:
     names: list[str]
     """One for each cell of a row, spelled as the schema will recognise it."""
     fewest_cells: int
@@ -143,15 +143,15 @@ def _column(rows: Sequence[Cells], position: int) -> list[str]:
     return [text.strip() for text in texts if text.strip() and text not in NULL_WORDS]
 
 
-def by_position(width: int, names: Names | None) -> Columns:
+def by_position(width: int, names: Names | None) -> HeaderColumns:
     """A field that the path fills takes no position, unless the rows have room for all."""
     if names is None:
-        return Columns(list(map(unnamed, range(width))), width)
+        return HeaderColumns(list(map(unnamed, range(width))), width)
     # Columns that are named after their positions were all the cells that the rows had.
     is_numbered = any(UNNAMED.fullmatch(field.name) for field in names.in_file)
     has_room = width == len(names.schema.fed) and not is_numbered
     fields = list(names.schema.fed) if has_room else names.in_file
-    return Columns([field.spellings[0] for field in fields], len(fields))
+    return HeaderColumns([field.spellings[0] for field in fields], len(fields))
 
 
 def is_header(
@@ -228,7 +228,7 @@ def _may_fit(cell: str, type_: Scalar, format_: str | None) -> bool:
     return fits(cell, type_, format_) or bool(_NUMBER_OR_DATE.fullmatch(cell))
 
 
-def by_name(cells: Cells, names: Names | None) -> Columns:
+def by_name(cells: Cells, names: Names | None) -> HeaderColumns:
     if len(cells) > MOST_COLUMNS:
         raise BrokenFile(TOO_WIDE.reason)
     try:
@@ -263,7 +263,7 @@ def by_name(cells: Cells, names: Names | None) -> Columns:
             "set source.file.csv.skip_rows, delimiter or columns_by = position"
         )
     fewest = max((p for p, name in enumerate(written, start=1) if name.strip()), default=1)
-    return Columns(list(found), fewest)
+    return HeaderColumns(list(found), fewest)
 
 
 def _unspaced(name: str) -> str:

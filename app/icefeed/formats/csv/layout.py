@@ -21,7 +21,7 @@ from icefeed.formats.csv.exports import MYSQL, POSTGRES, ExportDialect, export_d
 from icefeed.formats.csv.header import (
     MISSING,
     NULL_WORDS,
-    Columns,
+    HeaderColumns,
     Names,
     by_name,
     by_position,
@@ -48,9 +48,9 @@ _MOST_FULL_TITLE_ROWS = 5
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     dialect: Dialect
-    columns: Columns
+    columns: HeaderColumns
     width: int
     """How many cells a row may have. Those beyond the columns must be empty."""
     header: bytes | None
@@ -72,7 +72,7 @@ class _Row:
         return sum(bool(cell and cell.strip()) for cell in self.cells)
 
 
-def find_layout(head: bytes, options: FormatOptions, names: Names | None) -> Layout | None:
+def find_layout(head: bytes, options: FormatOptions, names: Names | None) -> CsvLayout | None:
     """None for a file without a row."""
     return _Head(head, options, names).layout()
 
@@ -102,7 +102,7 @@ def _of_database(options: FormatOptions, database: str, found: Dialect) -> Diale
     return export_dialect_for(delimiter or "\t", quote, escape, comment, database=database)
 
 
-def is_shown_by(layout: Layout, names: Names) -> bool:
+def is_shown_by(layout: CsvLayout, names: Names) -> bool:
     """Whether the header gives this delimiter and padding whatever rows follow it."""
     dialect, header = layout.dialect, layout.header or b""
     mark = dialect.delimiter.encode("latin-1")
@@ -120,7 +120,7 @@ class _Head:
         self._start = sep.end() if sep else 0
         self._given = options.delimiter or (sep[1].decode("latin-1") if sep else "")
 
-    def layout(self) -> Layout | None:
+    def layout(self) -> CsvLayout | None:
         options, names = self._options, self._names
         self._skip_rows()
         if options.dialect:
@@ -145,7 +145,7 @@ class _Head:
         layout = self._for_rows(dialect, first.text, first.end)
         return replace(layout, title=tuple(row.text for row in rows[:titles]))
 
-    def _of_export(self) -> Layout | None:
+    def _of_export(self) -> CsvLayout | None:
         """An export has no title and no padding, so only its header is in question."""
         options, names = self._options, self._names
         if self._start >= len(self._text) - self._is_whole:
@@ -168,9 +168,9 @@ class _Head:
                 columns = by_position(len(first.cells), names)
             else:
                 columns = by_name(first.cells, names)
-            return Layout(dialect, columns, len(columns.names), first.text, first.end)
+            return CsvLayout(dialect, columns, len(columns.names), first.text, first.end)
         columns = by_position(max(widths, key=widths.__getitem__, default=1), names)
-        return Layout(dialect, columns, len(columns.names), None, self._start)
+        return CsvLayout(dialect, columns, len(columns.names), None, self._start)
 
     def _export_dialect(self) -> Dialect:
         """MySQL's line end and its ENCLOSED BY are the user's to choose, so the rows show them."""
@@ -342,10 +342,10 @@ class _Head:
                 return index if fits and row.filled > 1 and is_all_text(row.cells) else 0
         return 0
 
-    def _for_rows(self, dialect: Dialect, header: bytes | None, start: int) -> Layout:
+    def _for_rows(self, dialect: Dialect, header: bytes | None, start: int) -> CsvLayout:
         options, names = self._options, self._names
 
-        def columns_in(dialect: Dialect) -> Columns | None:
+        def columns_in(dialect: Dialect) -> HeaderColumns | None:
             is_named = header is not None and not (names and options.by_position)
             return by_name(dialect.cells(header or b""), names) if is_named else None
 
@@ -391,11 +391,11 @@ class _Head:
         # may have pushed the values along.
         width = min(widths, default=len(dialect.cells(header or b"")))
         columns = columns or by_position(width, names)
-        return Layout(
+        return CsvLayout(
             dialect, columns, max(width if widths else 0, len(columns.names)), header, start
         )
 
-    def _loading(self, rows: list[_Row], columns: Columns | None) -> list[_Row]:
+    def _loading(self, rows: list[_Row], columns: HeaderColumns | None) -> list[_Row]:
         """Those that would load: under these columns, or else by position."""
         names = self._names
         rows = [r for r in rows if r.is_well_quoted and is_text(r.text)]

@@ -16,11 +16,11 @@ from icefeed.formats.csv.conventions import Conventions, Ways, with_nulls
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.exported_values import with_arrays
 from icefeed.formats.csv.header import UNNAMED, Names, note_unused_header
-from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout, is_shown_by
+from icefeed.formats.csv.layout import HEAD_BYTES, CsvLayout, configured, find_layout, is_shown_by
 from icefeed.formats.csv.records import Block, record_blocks, without_trailer
 from icefeed.formats.csv.table import Tabulator
 from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record
-from icefeed.formats.rows.cells import Table, chunk_of, named_columns, settled_chunks
+from icefeed.formats.rows.cells import TextTable, chunk_of, named_columns, settled_chunks
 from icefeed.formats.rows.not_rows import may_have_a_total
 from icefeed.formats.rows.years import with_years
 from icefeed.logs import counted
@@ -69,7 +69,7 @@ class CsvReader:
             )
 
     def chunk_as_before(
-        self, layout: Layout, block: Block, ways: Ways | None, found: Findings
+        self, layout: CsvLayout, block: Block, ways: Ways | None, found: Findings
     ) -> Chunk:
         """A few of a file's rows, which settle nothing. Without `ways`, nothing is presumed."""
         self._note_columns(layout, found)
@@ -107,11 +107,13 @@ class CsvReader:
         conventions = self._conventions(layout)
         return batch if conventions.are_plain(conventions.readings(batch)) else None
 
-    def _tabulator(self, layout: Layout) -> Tabulator:
+    def _tabulator(self, layout: CsvLayout) -> Tabulator:
         fields = layout.columns.fields(self._schema)
         return Tabulator(layout, self._is_wanted, self._options, fields)
 
-    def _table(self, tabulator: Tabulator, layout: Layout, found: Findings, block: Block) -> Table:
+    def _table(
+        self, tabulator: Tabulator, layout: CsvLayout, found: Findings, block: Block
+    ) -> TextTable:
         table, fields = tabulator.table(block), layout.columns.fields(self._schema)
         batch = table.batch
         if self._long:  # Inside quotes, it was text.
@@ -134,11 +136,11 @@ class CsvReader:
     def _restored(self, record: Record) -> Record:
         return Record(record.line, record.text.replace(STAND_IN.encode(), self._long))
 
-    def _conventions(self, layout: Layout, is_unknown: bool = False) -> Conventions:
+    def _conventions(self, layout: CsvLayout, is_unknown: bool = False) -> Conventions:
         has_commas = is_unknown or layout.dialect.delimiter == ";"
         return Conventions(layout.columns.fields(self._schema), self._options, has_commas)
 
-    def _note(self, layout: Layout, found: Findings) -> None:
+    def _note(self, layout: CsvLayout, found: Findings) -> None:
         self._note_columns(layout, found)
         dialect = layout.dialect
         usual = configured(self._options, Dialect(quote="")) if self._options.dialect else Dialect()
@@ -156,7 +158,7 @@ class CsvReader:
             text = shown(b"\n".join(layout.title).decode(errors="replace"), _LONGEST_TITLE)
             found.note("title, not loaded", f"{counted(len(layout.title), 'row')}, {text}")
 
-    def _note_columns(self, layout: Layout, found: Findings) -> None:
+    def _note_columns(self, layout: CsvLayout, found: Findings) -> None:
         names = layout.columns.names
         found.header = layout.header
         if self._long and layout.header:

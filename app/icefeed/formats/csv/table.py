@@ -13,10 +13,10 @@ from icefeed.formats.csv.conventions import Doubts
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.exports import END_OF_COPY, MYSQL, ExportDialect
 from icefeed.formats.csv.header import unnamed
-from icefeed.formats.csv.layout import Layout
+from icefeed.formats.csv.layout import CsvLayout
 from icefeed.formats.csv.records import TOO_WIDE, Block, has_blank_line
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
-from icefeed.formats.rows.cells import EMPTY_ROWS, REPEATED_HEADERS, Table
+from icefeed.formats.rows.cells import EMPTY_ROWS, REPEATED_HEADERS, TextTable
 from icefeed.logs import counted
 from icefeed.schema.text import BadRow, Code, Doubtful, shown
 from icefeed.schema.types import BINARY, STRING, Field
@@ -30,7 +30,7 @@ _NULL_MARK = "\\N"
 class Tabulator:
     def __init__(
         self,
-        layout: Layout,
+        layout: CsvLayout,
         is_wanted: Callable[[str], bool],
         options: FormatOptions,
         fields: Mapping[str, Field],
@@ -56,10 +56,10 @@ class Tabulator:
         is_text = field.type == STRING and not field.as_json
         return is_text and not is_said and _NULL_MARK not in field.null_values
 
-    def table(self, block: Block) -> Table:
+    def table(self, block: Block) -> TextTable:
         if (batch := self.ordinary_batch(block)) is None:
             return self._by_records(block)
-        return Table(batch, lambda position: block.records[position], block.refused)
+        return TextTable(batch, lambda position: block.records[position], block.refused)
 
     def ordinary_batch(self, block: Block) -> pa.RecordBatch | None:
         """None unless all the rows are alike, and ordinary."""
@@ -119,7 +119,7 @@ class Tabulator:
                 return False
         return True
 
-    def _by_records(self, block: Block) -> Table:
+    def _by_records(self, block: Block) -> TextTable:
         records: list[Record] = []
         rows: list[Cells] = []
         refused = list(block.refused)
@@ -158,7 +158,7 @@ class Tabulator:
             if self._is_wanted(name)
         }
         batch = pa.record_batch(arrays)
-        return Table(batch, records.__getitem__, refused, passed_over, faults=faults)
+        return TextTable(batch, records.__getitem__, refused, passed_over, faults=faults)
 
     def _as_hex(self, cell: bytes) -> bytes:
         """Spells the bytes that MySQL wrote as they are, before the file was decoded."""

@@ -35,7 +35,7 @@ _HELD_IN_MEMORY_BYTES = 32 * 1024**2
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     batch: pa.RecordBatch
     record: Callable[[int], Record]
     refused: list[Reject]
@@ -51,7 +51,7 @@ class Table:
         columns = dict(zip(self.batch.schema.names, self.batch.columns, strict=True))
         return columns | {n: pc.coalesce(exact, columns[n]) for n, exact in self.exact.items()}
 
-    def refusing(self, position: int, cause: BadRow) -> "Table":
+    def refusing(self, position: int, cause: BadRow) -> "TextTable":
         """The table with that row among the refused."""
         kept = np.delete(np.arange(self.batch.num_rows), position)
         faults = self.faults.items()
@@ -67,7 +67,7 @@ class Table:
 
 def settled_chunks(
     blocks: Iterator[_Block],
-    table_of: Callable[[_Block], Table],
+    table_of: Callable[[_Block], TextTable],
     conventions: Conventions,
     found: Findings,
 ) -> Iterator[Chunk]:
@@ -78,7 +78,7 @@ def settled_chunks(
     block, held, is_first = next(blocks, None), 0, True
     ways: Ways = {}
 
-    def only_rows(block: _Block, is_first: bool, is_last: bool) -> Table:
+    def only_rows(block: _Block, is_first: bool, is_last: bool) -> TextTable:
         has_header = is_first and found.header is not None
         return _only_rows(table_of(block), conventions, has_header, is_first, is_last)
 
@@ -114,8 +114,8 @@ def settled_chunks(
 
 
 def _only_rows(
-    table: Table, conventions: Conventions, has_header: bool, is_first: bool, is_last: bool
-) -> Table:
+    table: TextTable, conventions: Conventions, has_header: bool, is_first: bool, is_last: bool
+) -> TextTable:
     """Refuses a second row of the header, and a total. A database writes neither."""
     options = conventions.options
     if not may_have_other_lines(options):
@@ -140,7 +140,7 @@ def _only_rows(
 
 
 def chunk_of(
-    table: Table, conventions: Conventions, ways: Ways, readings: Readings | None = None
+    table: TextTable, conventions: Conventions, ways: Ways, readings: Readings | None = None
 ) -> Chunk:
     readings = conventions.readings(table.batch) if readings is None else readings
     batch, doubts = conventions.applied(table.batch, readings, ways)

@@ -11,13 +11,13 @@ from itertools import groupby
 import pyarrow as pa
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.bytes.compression import Member, members
+from icefeed.formats.bytes.compression import FileMember, members
 from icefeed.formats.bytes.encodings import UTF_8, decoded_again
 from icefeed.formats.bytes.streams import line_count
 from icefeed.formats.chunks import CUTTING, FRAMING, Parser
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.header import Names, by_name, by_position
-from icefeed.formats.csv.layout import HEAD_BYTES, Layout, configured, find_layout
+from icefeed.formats.csv.layout import HEAD_BYTES, CsvLayout, configured, find_layout
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.csv.records import Block, fault_of
 from icefeed.formats.json.lines import parse_record
@@ -101,7 +101,7 @@ def with_text(
 
 
 def _found_in(
-    member: Member,
+    member: FileMember,
     group: Sequence[StoredRejects],
     plan: ReadPlan,
     from_path: Collection[str],
@@ -266,7 +266,7 @@ def _of_csv(
         if is_named
         else by_position(width, names)
     )
-    layout = Layout(dialect, columns, max(width, len(columns.names)), stored.header)
+    layout = CsvLayout(dialect, columns, max(width, len(columns.names)), stored.header)
     # A quote that one line leaves open must not be closed by a line from elsewhere in the file.
     originals, line, ill_quoted = {}, 1, []
     for record in (reject.record for reject in rejects):

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
-from icefeed.formats.bytes.compression import Member
+from icefeed.formats.bytes.compression import FileMember
 from icefeed.formats.bytes.encodings import HOLE, NOT_TEXT, utf_8_blocks
 from icefeed.formats.csv.conventions import Conventions, with_nulls
 from icefeed.formats.csv.header import (
-    Columns,
+    HeaderColumns,
     Names,
     by_name,
     by_position,
@@ -25,7 +25,7 @@ from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Recor
 from icefeed.formats.rows.cells import (
     EMPTY_ROWS,
     REPEATED_HEADERS,
-    Table,
+    TextTable,
     chunk_of,
     named_columns,
     settled_chunks,
@@ -53,7 +53,7 @@ class TextReader:
         self._widths = options.widths
 
     def chunks(
-        self, member: Member, from_path: Collection[str], found: Findings
+        self, member: FileMember, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
         options = self._options
         blocks = utf_8_blocks(member.source, options.encoding, found, is_padded=bool(self._widths))
@@ -170,7 +170,7 @@ class TextReader:
         page_top: Collection[bytes],
         ends: LineEnds | None,
         block: Sequence[Record],
-    ) -> Table:
+    ) -> TextTable:
         records, rows, refused, passed_over = [], [], [], []
         for record in block:
             trimmed = record.text.rstrip()
@@ -191,7 +191,7 @@ class TextReader:
         batch = pa.record_batch([pa.array(cells, pa.string()) for cells in columns], names)
         fields = self._fields(names)
         batch = with_years(with_nulls(batch, fields, self._options), fields, found)
-        return Table(batch, records.__getitem__, refused, passed_over)
+        return TextTable(batch, records.__getitem__, refused, passed_over)
 
     def _cells(self, text: str) -> Sequence[str | None]:
         if _HOLE_TEXT in text:
@@ -208,7 +208,7 @@ class TextReader:
         return [text]
 
     def _fields(self, names: list[str]) -> dict[str, Field]:
-        return Columns(names, 0).fields(self._schema)
+        return HeaderColumns(names, 0).fields(self._schema)
 
     def _conventions(self, names: list[str]) -> Conventions:
         return Conventions(self._fields(names), self._options, has_commas=False)

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
-from icefeed.formats.bytes.compression import Member
+from icefeed.formats.bytes.compression import FileMember
 from icefeed.formats.bytes.encodings import OLD_OFFICE
 from icefeed.formats.csv.conventions import Conventions, Doubts, with_nulls
 from icefeed.formats.csv.header import (
-    Columns,
+    HeaderColumns,
     Names,
     by_name,
     by_position,
@@ -27,7 +27,7 @@ from icefeed.formats.csv.header import (
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.rows.cells import (
     REPEATED_HEADERS,
-    Table,
+    TextTable,
     chunk_of,
     named_columns,
     settled_chunks,
@@ -68,7 +68,7 @@ class WorkbookReader:
         self._schema = schema
 
     def chunks(
-        self, member: Member, from_path: Collection[str], found: Findings
+        self, member: FileMember, from_path: Collection[str], found: Findings
     ) -> Iterator[Chunk]:
         """A sheet that a glob or a position chose counts as a member, so that rejects name it."""
         if not member.source.head:
@@ -137,7 +137,9 @@ class WorkbookReader:
     def _known(self, from_path: Collection[str]) -> Names | None:
         return Names(self._schema, from_path) if self._schema else None
 
-    def _columns(self, detected: Detected, from_path: Collection[str], found: Findings) -> Columns:
+    def _columns(
+        self, detected: Detected, from_path: Collection[str], found: Findings
+    ) -> HeaderColumns:
         known = self._known(from_path)
         if found.header and not (known and self._options.by_position):
             columns = by_name(header_cells(json.loads(found.header)[detected["left"] :]), known)
@@ -146,10 +148,10 @@ class WorkbookReader:
         found.columns = named_columns(columns.names, self._schema)
         return columns
 
-    def _conventions(self, columns: Columns) -> Conventions:
+    def _conventions(self, columns: HeaderColumns) -> Conventions:
         return Conventions(columns.fields(self._schema), self._options, has_commas=False)
 
-    def _with_text_cells(self, chunk: Chunk, columns: Columns, left: int) -> Chunk:
+    def _with_text_cells(self, chunk: Chunk, columns: HeaderColumns, left: int) -> Chunk:
         """Hands text cells to inference as plain strings, which it never takes for numbers."""
         fields = columns.fields(self._schema)
         untyped = {name: at for at, name in enumerate(columns.names, left) if name not in fields}
@@ -213,7 +215,7 @@ class _Tabulator:
     """Turns blocks of one sheet's rows into columns of text."""
 
     def __init__(
-        self, columns: Columns, schema: Struct | None, options: FormatOptions, found: Findings
+        self, columns: HeaderColumns, schema: Struct | None, options: FormatOptions, found: Findings
     ) -> None:
         detected = found.detected[found.member or ""]
         self._names = columns.names
@@ -225,7 +227,7 @@ class _Tabulator:
         is_by_name = found.header is not None and not options.by_position
         self._may_be_wider = is_by_name or options.is_ragged
 
-    def table(self, block: Sequence[Row]) -> Table:
+    def table(self, block: Sequence[Row]) -> TextTable:
         rows = []
         refused = []
         passed_over = []
@@ -255,7 +257,7 @@ class _Tabulator:
         batch = with_nulls(pa.record_batch(texts), self._fields, self._options)
         batch = self._checked_for_errors(batch, faults)
         record = partial(_record_at, rows)
-        return Table(batch, record, refused, passed_over, exact=exact, faults=faults)
+        return TextTable(batch, record, refused, passed_over, exact=exact, faults=faults)
 
     def _misfit(self, row: Row) -> BadRow | None:
         if row.refusal:

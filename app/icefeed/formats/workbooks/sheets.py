@@ -44,7 +44,7 @@ class SeveralSheets(BrokenFile):
 
 
 @dataclass(frozen=True)
-class Choice:
+class SheetChoice:
     """The sheets that are to load."""
 
     names: list[str] | None
@@ -69,17 +69,17 @@ def opened(file: Any) -> Iterator[Book]:
                 yield OdsBook(package) if package.has(MANIFEST) else XlsxBook(package)
 
 
-def choose(book: Book, wanted: str | None, known: Names | None, found: Findings) -> Choice:
+def choose(book: Book, wanted: str | None, known: Names | None, found: Findings) -> SheetChoice:
     """The sheets that `xlsx.sheet` asks for, or else the one with the data."""
     if wanted is None:
-        return Choice(None if book.has_one_sheet() else _with_the_data(book, known, found))
+        return SheetChoice(None if book.has_one_sheet() else _with_the_data(book, known, found))
     tabs = [(sheet.name, sheet.is_hidden) for sheet in book.sheets()]
     every = [name for name, _ in tabs]
     visible = [name for name, is_hidden in tabs if not is_hidden]
     if wanted in every:
-        return Choice([wanted])
+        return SheetChoice([wanted])
     if named := [name for name in every if folded(name) == folded(wanted)]:
-        return Choice(named[:1])
+        return SheetChoice(named[:1])
     if _POSITION.fullmatch(wanted):
         matching = visible[int(wanted) - 1 : int(wanted)]
     else:
@@ -91,10 +91,10 @@ def choose(book: Book, wanted: str | None, known: Names | None, found: Findings)
             f"it has no sheet {wanted}, but {_listed(visible or every)}; check "
             "source.file.xlsx.sheet"
         )
-    return Choice(matching, is_by_pattern=True)
+    return SheetChoice(matching, is_by_pattern=True)
 
 
-def chosen_sheets(book: Book, choice: Choice) -> Iterator[Sheet]:
+def chosen_sheets(book: Book, choice: SheetChoice) -> Iterator[Sheet]:
     # Going on past the last of them lets the checksum of an .ods be checked.
     for sheet in book.sheets():
         if choice.names is None or sheet.name in choice.names:

@@ -7,7 +7,7 @@ from typing import Any
 from lxml import etree
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.bytes.compression import Member
+from icefeed.formats.bytes.compression import FileMember
 from icefeed.formats.bytes.encodings import UTF_8
 from icefeed.formats.plan import Findings
 from icefeed.formats.xml.encoding import declared_encoding, decoded, usual_name
@@ -61,7 +61,7 @@ def parsed(text: bytes) -> Any:
     return etree.fromstring(text, etree.XMLParser(**_PARSING))
 
 
-def steps(member: Member, encoding: str | None, found: Findings) -> Iterator[list[Event]]:
+def steps(member: FileMember, encoding: str | None, found: Findings) -> Iterator[list[Event]]:
     """Yields the events of about `STEP_BYTES` at a time.
 
     All is put inside one more element, since a file may have no root, or several.

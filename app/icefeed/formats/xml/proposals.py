@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from icefeed.errors import BrokenFile, FileGone
-from icefeed.formats.bytes.compression import Member, members
+from icefeed.formats.bytes.compression import FileMember, members
 from icefeed.formats.plan import Findings, FormatOptions
 from icefeed.formats.rows.sample import SAMPLED_FILES
 from icefeed.formats.xml import events
@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 _Path = tuple[str, ...]
 
 
-def likely_row_tag(member: Member) -> str | None:
+def likely_row_tag(member: FileMember) -> str | None:
     """Returns the outermost element that repeats near the start.
 
     If none does, it is the root if that has values of its own, and else the first element that
@@ -68,7 +68,7 @@ def samples_outside(
 
 
 def _of_each(
-    answer: Callable[[Member], _T],
+    answer: Callable[[FileMember], _T],
     files: Sequence[SourceFile],
     stores: Stores,
     options: FormatOptions,
@@ -86,7 +86,7 @@ def _of_each(
             continue  # Sampling says so.
 
 
-def _paths_outside(options: FormatOptions, member: Member) -> list[str]:
+def _paths_outside(options: FormatOptions, member: FileMember) -> list[str]:
     """Returns the `from` of each value outside the rows, in the first megabytes."""
     finder = RowFinder(options.row_tag or "", (), None)
     steps = events.steps(member, options.encoding, Findings())
@@ -97,7 +97,7 @@ def _paths_outside(options: FormatOptions, member: Member) -> list[str]:
 
 
 def _values_outside(
-    options: FormatOptions, paths: Sequence[str], member: Member
+    options: FormatOptions, paths: Sequence[str], member: FileMember
 ) -> tuple[list[dict[str, Any]], set[str]]:
     """Returns what these paths give to the rows of the first megabytes, without repeats.
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
-from icefeed.formats.bytes.compression import Member
+from icefeed.formats.bytes.compression import FileMember
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.xml import events
 from icefeed.formats.xml.above import SEPARATOR, WaitingRows, values_above
@@ -28,7 +28,7 @@ class XmlReader:
 
     def chunks(
         self,
-        member: Member,
+        member: FileMember,
         from_path: Collection[str],
         found: Findings,
         most_steps: int | None = None,

@@ -8,7 +8,7 @@ from typing import Any
 from icefeed.clouds.aws import clients as aws
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.provisioning.grants import Grants
-from icefeed.clouds.aws.provisioning.rules import Document, Rule, changed, rules_in
+from icefeed.clouds.aws.provisioning.rules import Document, NotificationRule, changed, rules_in
 from icefeed.clouds.aws.sqs import MISSING_QUEUE_CODES
 from icefeed.errors import IcefeedError, TransientError
 from icefeed.retry import Retry
@@ -80,7 +80,9 @@ class Cloud:
         reply = self._call(self._bucket_access, "s3:GetBucketNotification", bucket, Bucket=bucket)
         return {key: value for key, value in reply.items() if key != "ResponseMetadata"}
 
-    def change_rules(self, bucket: str, add: Iterable[Rule], remove: Iterable[Rule]) -> None:
+    def change_rules(
+        self, bucket: str, add: Iterable[NotificationRule], remove: Iterable[NotificationRule]
+    ) -> None:
         """S3 has no compare-and-swap here, so this reads as late as it can, and again after."""
         add, remove = list(add), list(remove)
 

@@ -13,7 +13,7 @@ from icefeed.clouds.aws.provisioning.target import Step, bucket_and_prefix, no_f
 from icefeed.clouds.aws.provisioning.teardown import teardown_steps
 from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.config import values
-from icefeed.config.feeds import Feeds
+from icefeed.config.feeds import FeedsConfig
 from icefeed.config.queue_url import QueueUrl
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.folder import Folder
@@ -27,7 +27,7 @@ class AwsCommands:
 
     def __init__(
         self,
-        config: Feeds,
+        config: FeedsConfig,
         chosen: Sequence[Settings],
         spark_conf: Mapping[str, str],
         path: str | None,

@@ -30,7 +30,7 @@ def service_of(arn: str) -> str:
 
 
 @dataclass(frozen=True)
-class Rule:
+class NotificationRule:
     id: str
     target: str
     prefix: str
@@ -38,13 +38,13 @@ class Rule:
     events: frozenset[str] = frozenset({_ALL_CREATED})
 
     @classmethod
-    def ours(cls, target: str, prefix: str) -> "Rule":
+    def ours(cls, target: str, prefix: str) -> "NotificationRule":
         return cls(f"icefeed-{digest(target, prefix)}", target, prefix)
 
     @property
     def is_ours(self) -> bool:
         """Only while it is as setup made it."""
-        return self == Rule.ours(self.target, self.prefix)
+        return self == NotificationRule.ours(self.target, self.prefix)
 
     @property
     def has_every_upload(self) -> bool:
@@ -59,7 +59,7 @@ class Rule:
         return shares_event and (prefix.startswith(self.prefix) or self.prefix.startswith(prefix))
 
 
-def rules_in(document: Document) -> list[Rule]:
+def rules_in(document: Document) -> list[NotificationRule]:
     return [
         _rule(entry, arn_key)
         for section, arn_key in _SECTIONS.values()
@@ -67,7 +67,9 @@ def rules_in(document: Document) -> list[Rule]:
     ]
 
 
-def changed(document: Document, add: Iterable[Rule], remove: Iterable[Rule]) -> dict[str, Any]:
+def changed(
+    document: Document, add: Iterable[NotificationRule], remove: Iterable[NotificationRule]
+) -> dict[str, Any]:
     """Everything else stays as it is, sections that we do not know included."""
     result, removed = dict(document), set(remove)
     for section, arn_key in _SECTIONS.values():
@@ -82,7 +84,7 @@ def changed(document: Document, add: Iterable[Rule], remove: Iterable[Rule]) -> 
     return result
 
 
-def overlap(bucket: str, prefix: str, rule: Rule) -> IcefeedError:
+def overlap(bucket: str, prefix: str, rule: NotificationRule) -> IcefeedError:
     if service_of(rule.target) == "sns" and rule.covers(prefix):
         remedy = f"Share its topic: run this again with --topic {rule.target}."
     elif rule.is_ours and service_of(rule.target) == "sqs":
@@ -102,10 +104,10 @@ def overlap(bucket: str, prefix: str, rule: Rule) -> IcefeedError:
     )
 
 
-def _rule(entry: Document, arn_key: str) -> Rule:
+def _rule(entry: Document, arn_key: str) -> NotificationRule:
     filters = entry.get("Filter", {}).get("Key", {}).get("FilterRules", ())
     values = {found["Name"].lower(): unquote_plus(found.get("Value", "")) for found in filters}
-    return Rule(
+    return NotificationRule(
         entry.get("Id", ""),
         entry[arn_key],
         values.get("prefix", ""),
@@ -114,7 +116,7 @@ def _rule(entry: Document, arn_key: str) -> Rule:
     )
 
 
-def _entry(rule: Rule, arn_key: str) -> dict[str, Any]:
+def _entry(rule: NotificationRule, arn_key: str) -> dict[str, Any]:
     # S3 compares a filter with the key as it stands in an event: form-encoded.
     prefix = {"Name": "prefix", "Value": quote_plus(rule.prefix, safe="/").replace("~", "%7E")}
     filter_ = {"Filter": {"Key": {"FilterRules": [prefix]}}} if rule.prefix else {}

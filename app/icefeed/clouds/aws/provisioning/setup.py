@@ -5,7 +5,7 @@ from functools import partial
 
 from icefeed.clouds.aws.provisioning.cloud import Cloud
 from icefeed.clouds.aws.provisioning.grants import Grants
-from icefeed.clouds.aws.provisioning.rules import Rule, overlap, rules_in
+from icefeed.clouds.aws.provisioning.rules import NotificationRule, overlap, rules_in
 from icefeed.clouds.aws.provisioning.target import Step, resource_name
 from icefeed.errors import AccessDenied, ConfigError, IcefeedError
 
@@ -58,7 +58,9 @@ class Setup:
                 f"{bucket} is in {region}, so it cannot notify {self._target}. {remedy}."
             )
 
-    def _rule_changes(self, bucket: str) -> tuple[list[Rule], list[Rule], bool]:
+    def _rule_changes(
+        self, bucket: str
+    ) -> tuple[list[NotificationRule], list[NotificationRule], bool]:
         """What to add and remove, and whether a rule that will serve is setup's own."""
         rules = rules_in(self._cloud.notifications(bucket))
         add, remove, is_ours = [], [], False
@@ -71,7 +73,7 @@ class Setup:
                 is_replaceable = rule.is_ours and rule.target in (self._target, self._queue)
                 if not (is_replaceable and rule.prefix.startswith(prefix)):
                     raise overlap(bucket, prefix, rule)
-            add.append(Rule.ours(self._target, prefix))
+            add.append(NotificationRule.ours(self._target, prefix))
             remove += in_the_way
         return add, remove, is_ours or bool(add)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from icefeed.clouds.aws.provisioning.cloud import Cloud, FoundQueue, Missing
-from icefeed.clouds.aws.provisioning.rules import Rule, rules_in, service_of
+from icefeed.clouds.aws.provisioning.rules import NotificationRule, rules_in, service_of
 from icefeed.clouds.aws.provisioning.target import Step
 from icefeed.logs import counted, log
 
@@ -76,7 +76,7 @@ def _for_queue(cloud: Cloud, queue: str, found: FoundQueue) -> Iterator[Step]:
         yield Step(f"take setup's statements out of the policy of {queue}", revoke)
 
 
-def _our_rules(cloud: Cloud, bucket: str) -> list[Rule]:
+def _our_rules(cloud: Cloud, bucket: str) -> list[NotificationRule]:
     try:
         return [rule for rule in rules_in(cloud.notifications(bucket)) if rule.is_ours]
     except Missing:  # The rules went with their bucket.

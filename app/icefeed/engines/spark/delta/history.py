@@ -41,7 +41,7 @@ class Rollback:
     version_before: int
 
 
-class History:
+class DeltaHistory:
     def __init__(self, delta_log: Any, version_at: Callable[[str], int]) -> None:
         self._log = delta_log
         self._version_at = version_at

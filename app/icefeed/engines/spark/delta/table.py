@@ -13,7 +13,7 @@ from pyspark.sql.types import StructType
 
 from icefeed import hooks
 from icefeed.engines.spark.delta.altering import alterations, needed_features, physical_paths
-from icefeed.engines.spark.delta.history import VOID_PREFIX, History
+from icefeed.engines.spark.delta.history import VOID_PREFIX, DeltaHistory
 from icefeed.engines.spark.delta.limits import limits_of
 from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.hadoop import HadoopFolder
@@ -94,7 +94,7 @@ class DeltaTable(SparkTable):
         self._reload = reload
         self._entry = handle.catalogTable()
         self._log = handle.deltaLog()
-        self._history = History(self._log, self._version_at)
+        self._history = DeltaHistory(self._log, self._version_at)
         self._take(handle.update())
         self.uuid = str(self.metadata["id"])
         self._guard = guard

@@ -11,7 +11,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import DestinationSettings
 from icefeed.engines.embedded.lost import CATALOG_KEY
 from icefeed.engines.embedded.moved import record_home
 from icefeed.engines.local.catalog import LocalCatalog
@@ -39,7 +39,7 @@ _SESSION = "spark_catalog"
 class IcebergCatalog:
     """The Iceberg tables of one schema."""
 
-    def __init__(self, session: Session, destination: Destination) -> None:
+    def __init__(self, session: Session, destination: DestinationSettings) -> None:
         self.name = name = session.choice.name
         self._spark = spark = session.spark
         self._session = session

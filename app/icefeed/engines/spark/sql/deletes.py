@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from icefeed.config.settings import Destination
+from icefeed.config.settings import DestinationSettings
 from icefeed.engines.spark.sql.session import SqlSession, quoted, string
 from icefeed.engines.spark.sql.transform import DELETES
 from icefeed.engines.spark.table import SparkTable
@@ -17,7 +17,7 @@ DELETED_AS_OF = "_icefeed_deleted_as_of"
 
 
 @dataclass(frozen=True)
-class Keying:
+class MergeKey:
     """What identifies and orders the rows, under the table's own names."""
 
     keys: Sequence[Field]
@@ -25,7 +25,7 @@ class Keying:
     """A path, or empty."""
 
     @classmethod
-    def of(cls, table: Struct, destination: Destination) -> "Keying":
+    def of(cls, table: Struct, destination: DestinationSettings) -> "MergeKey":
         keys = [field for key in destination.keys if (field := table.find(key))]
         return cls(keys, (destination.order_by and table.path_to(destination.order_by)) or ())
 
@@ -47,8 +47,8 @@ class Keying:
 def deletes_among(
     sql: SqlSession,
     rows: DataFrame,
-    keying: Keying,
-    destination: Destination,
+    keying: MergeKey,
+    destination: DestinationSettings,
     job: str,
     batch: int,
     suffix: str = "",
@@ -67,8 +67,8 @@ def deletes_among(
 
 def remembered(
     deletes: SparkTable,
-    keying: Keying,
-    destination: Destination,
+    keying: MergeKey,
+    destination: DestinationSettings,
     job: str,
     batch: int,
     suffix: str = "",
@@ -83,17 +83,17 @@ def remembered(
         GROUP BY {groups}"""
 
 
-def forget_old(sql: SqlSession, deletes: SparkTable, destination: Destination) -> None:
+def forget_old(sql: SqlSession, deletes: SparkTable, destination: DestinationSettings) -> None:
     if destination.keep_deletes_for_seconds is not None and deletes.has_rows():
         sql.own(f"DELETE FROM {deletes.sql_name} WHERE deleted_at < {_oldest(destination)}")
 
 
-def oldest_micros(destination: Destination) -> int:
+def oldest_micros(destination: DestinationSettings) -> int:
     """The time before which deletes are forgotten: 0 if they are kept for ever."""
     if destination.keep_deletes_for_seconds is None:
         return 0
     return int((time.time() - destination.keep_deletes_for_seconds) * 1e6)
 
 
-def _oldest(destination: Destination) -> str:
+def _oldest(destination: DestinationSettings) -> str:
     return f"timestamp_micros({oldest_micros(destination)})"

@@ -5,7 +5,7 @@ The change says what to do with whatever row is stored, so of that row only `ord
 
 from icefeed.config.settings import Settings
 from icefeed.engines.spark.sql import change_orders
-from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
+from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, MergeKey
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import DELETES
 from icefeed.engines.spark.sql.unchanged import is_unchanged, with_unchanged
@@ -25,7 +25,7 @@ def folded_changes(
     columns: Struct,
     target: str,
     deleted: str | None,
-    keying: Keying,
+    keying: MergeKey,
     settings: Settings,
 ) -> str:
     """A query, without the keys whose records are all late. `deleted` is `remembered`."""
@@ -67,7 +67,7 @@ def overlay(old: str, new: str, type_: Type) -> str:
     return f"IF({new} IS NULL, {old}, struct({members}))"
 
 
-def _telling(view: str, columns: Struct, keying: Keying, settings: Settings) -> str:
+def _telling(view: str, columns: Struct, keying: MergeKey, settings: Settings) -> str:
     """Only the few records of a key that leave a trace, since the fold holds them in memory.
 
     Those are the last delete, the last other record, and the last to give each value. Records that
@@ -96,7 +96,7 @@ def _telling(view: str, columns: Struct, keying: Keying, settings: Settings) -> 
     ) WHERE {_TELLS})"""
 
 
-def _step(columns: Struct, keying: Keying, settings: Settings) -> str:
+def _step(columns: Struct, keying: MergeKey, settings: Settings) -> str:
     """The state `s` after the record `r`."""
     time = keying.order_of("r.row") if keying.order else "0"
     destination, row = settings.destination, "r.row"

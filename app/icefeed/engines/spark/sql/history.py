@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from icefeed.config.settings import Settings
-from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
+from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, MergeKey
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import DELETES
 from icefeed.feed.schema.fields import own_columns
@@ -24,13 +24,13 @@ _EXACT = f"map('timestampFormat', {_TIME}Z', 'timestampNTZFormat', {_TIME}')"
 
 
 @dataclass(frozen=True)
-class History:
+class HistoryQuery:
     """The parts of one query. A row of null stands for a delete."""
 
     view: str
     columns: Struct
     target: str
-    keying: Keying
+    keying: MergeKey
     settings: Settings
     from_path: Collection[str]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from icefeed.config.settings import Destination, Settings
-from icefeed.engines.spark.sql.deletes import Keying
+from icefeed.config.settings import DestinationSettings, Settings
+from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.folding import CHANGE, folded_changes, overlay
-from icefeed.engines.spark.sql.history import VANISHES, History
+from icefeed.engines.spark.sql.history import VANISHES, HistoryQuery
 from icefeed.engines.spark.sql.session import SqlSession, default_of, enclosed, quoted
 from icefeed.engines.spark.sql.table_checks import refusals
 from icefeed.engines.spark.sql.transform import DELETES, columns_of, user_sql
@@ -33,7 +33,7 @@ _REMOVED = "_icefeed_removed"
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class SnapshotDelivery:
     """A delivery that stands for the whole table."""
 
     keys: DataFrame
@@ -46,7 +46,7 @@ def by_keys(
     table: Struct,
     settings: Settings,
     deleted: str | None,
-    snapshot: Snapshot | None,
+    snapshot: SnapshotDelivery | None,
     from_path: Collection[str] = (),
 ) -> Merge:
     """Returns the merge of `rows`, which have the table's types, a position and a delete flag.
@@ -54,7 +54,7 @@ def by_keys(
     `from_path` names the fields that the paths of their files fill.
     """
     destination, is_debezium = settings.destination, settings.source.changes == "debezium"
-    keying = Keying.of(table, destination)
+    keying = MergeKey.of(table, destination)
     keys = [key.name for key in keying.keys]
     if is_debezium and destination.soft_delete:
         rows = _with_bare_deletes(sql, rows, table, keying, settings)
@@ -85,7 +85,7 @@ def by_keys(
             WHEN MATCHED THEN UPDATE SET {sets}
             WHEN NOT MATCHED THEN {_insert(_as_given(table, names))}"""
         with sql.view(rows) as view, absent(target) as missing:
-            query = History(view, Struct(tuple(written)), target, keying, settings, from_path)
+            query = HistoryQuery(view, Struct(tuple(written)), target, keying, settings, from_path)
             changes = query.changes(deleted)
             if snapshot and missing:
                 time = f"(SELECT max({keying.order_of('t')}) FROM {view} t)"
@@ -134,7 +134,7 @@ def without_stored_values(
     sql: SqlSession, rows: DataFrame, table: SparkTable, settings: Settings, deleted: str | None
 ) -> list[RefusedRows]:
     """Debezium's events that leave a value as it was, where the table has none to leave."""
-    columns, keying = columns_of(rows), Keying.of(table.info().schema, settings.destination)
+    columns, keying = columns_of(rows), MergeKey.of(table.info().schema, settings.destination)
     is_wanting = f"{has_unchanged('t', columns)} AND NOT t.{DELETES}"
     if sql.select(rows, "1", f"WHERE {is_wanting}").isEmpty():
         return []
@@ -157,7 +157,7 @@ def soft_deletes_without_row(
 ) -> list[RefusedRows]:
     """Returns the soft deletes that would insert a row with null in a NOT NULL column."""
     schema = table.info().schema
-    keying = Keying.of(schema, settings.destination)
+    keying = MergeKey.of(schema, settings.destination)
     required = [
         field.name
         for field in schema.fields
@@ -190,7 +190,9 @@ def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition
         sql(f"SELECT 1 FROM {old} AS `old` CROSS JOIN {new} AS `new` WHERE {enclosed(condition)}")
 
 
-def _as_deletes(absent: str, columns: Struct, table: Struct, destination: Destination) -> str:
+def _as_deletes(
+    absent: str, columns: Struct, table: Struct, destination: DestinationSettings
+) -> str:
     """In the shape of `folded_changes`."""
     values = ", ".join(
         quoted(f.name) if table.find(f.name) else f"CAST(NULL AS {type_sql(f.type)})"
@@ -203,7 +205,7 @@ def _as_deletes(absent: str, columns: Struct, table: Struct, destination: Destin
 
 
 def _with_bare_deletes(
-    sql: SqlSession, rows: DataFrame, table: Struct, keying: Keying, settings: Settings
+    sql: SqlSession, rows: DataFrame, table: Struct, keying: MergeKey, settings: Settings
 ) -> DataFrame:
     """Beside its key, such an event may hold zeros, which must not replace the row's values."""
     kept = {field.name for field in (*keying.keys, *keying.order[:1], *own_columns(settings))}
@@ -219,7 +221,7 @@ def _upsert_clauses(
     table: Struct,
     written: list[Field],
     keys: list[str],
-    destination: Destination,
+    destination: DestinationSettings,
     keeps_unchanged: bool,
 ) -> str:
     deleted, whole, anew = (f"`new`.{CHANGE}.{flag}" for flag in ("deleted", "whole", "anew"))

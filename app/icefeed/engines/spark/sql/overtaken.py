@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from icefeed.config.settings import Destination, Settings
+from icefeed.config.settings import DestinationSettings, Settings
 from icefeed.engines.spark.sql import change_orders
-from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, Keying
+from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, MergeKey
 from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
 from icefeed.engines.spark.sql.table_checks import refusals
 from icefeed.engines.spark.sql.transform import DELETES, columns_of
@@ -45,7 +45,7 @@ def overtaken(
     rows: DataFrame,
     target: str,
     deleted: str | None,
-    keying: Keying,
+    keying: MergeKey,
     settings: Settings,
     retried: Retried,
 ) -> list[RefusedRows]:
@@ -78,7 +78,7 @@ def overtaken(
 
 
 def _of_retried(
-    has_deleted: bool, keying: Keying, destination: Destination, retried: Retried
+    has_deleted: bool, keying: MergeKey, destination: DestinationSettings, retried: Retried
 ) -> Iterator[tuple[str, str]]:
     is_retried, is_stored = _among(retried.files), f"{keying.key_of('`old`')[0]} IS NOT NULL"
     if destination.mode == "insert_missing":
@@ -103,7 +103,7 @@ def _of_retried(
         yield f"{is_retried} AND {is_kept}", "destination.update_when keeps the stored row"
 
 
-def _of_events(has_deleted: bool, keying: Keying, retried: Retried) -> Iterator[tuple[str, str]]:
+def _of_events(has_deleted: bool, keying: MergeKey, retried: Retried) -> Iterator[tuple[str, str]]:
     """Yields the conditions and reasons for Debezium's events."""
     own = keying.order_of("`new`")
     stored = keying.order_of("`old`")
@@ -119,7 +119,9 @@ def _of_events(has_deleted: bool, keying: Keying, retried: Retried) -> Iterator[
     yield from change_orders.doubts(own, f"greatest({latest}, {_NEWEST})")
 
 
-def _of_partial(columns: Struct, keying: Keying, destination: Destination) -> tuple[str, str]:
+def _of_partial(
+    columns: Struct, keying: MergeKey, destination: DestinationSettings
+) -> tuple[str, str]:
     own, stored = keying.order_of("`new`"), keying.order_of("`old`")
     conditions = [f"({_is_before(own, _EARLIER)} OR {_is_before(own, stored)})", f"NOT {DELETES}"]
     if destination.removes_rows:

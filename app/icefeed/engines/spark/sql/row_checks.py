@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.types import LongType
 
-from icefeed.config.settings import Check
+from icefeed.config.settings import CheckSettings
 from icefeed.engines.spark.frames import held, with_columns_of
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure
 from icefeed.engines.spark.sql import merges
 from icefeed.engines.spark.sql import table_checks as vetting
-from icefeed.engines.spark.sql.deletes import Keying
+from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.errors import SqlErrors, without_quotes_in_log
 from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, enclosed
 from icefeed.engines.spark.sql.transform import BREAKS, DELETES, Transform, columns_of
@@ -42,7 +42,7 @@ def refuse(refusals: list[RefusedRows]) -> None:
         raise Refused(refusals)
 
 
-class Vetter:
+class RowChecks:
     """Each check raises Refused for the records that fail it."""
 
     def __init__(self, columns: Columns, sql: SqlSession, zone: tzinfo) -> None:
@@ -78,7 +78,7 @@ class Vetter:
             until.enter_context(without_quotes_in_log())
         return self._computed(rows, lambda: held(rows, until))
 
-    def breaches(self, rows: DataFrame) -> list[tuple[Check, RefusedRows]]:
+    def breaches(self, rows: DataFrame) -> list[tuple[CheckSettings, RefusedRows]]:
         """The checks that some records break, in the config's order."""
         if not (checks := self._settings.transform.checks):
             return []
@@ -112,7 +112,7 @@ class Vetter:
             with self._sql.view(with_columns_of(table, rows)) as view:
                 refuse(vetting.refusals(self._sql, view, limits))
 
-    def check_update_when(self, rows: DataFrame, target: str, keying: Keying) -> None:
+    def check_update_when(self, rows: DataFrame, target: str, keying: MergeKey) -> None:
         """Inside the merge, its error could only stop the job."""
         if when := self._settings.destination.update_when:
             with self._sql.view(rows) as view:

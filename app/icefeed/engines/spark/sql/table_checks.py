@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from icefeed.config.settings import Settings
-from icefeed.engines.spark.sql.deletes import Keying
+from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.sql.transform import DELETES
 from icefeed.engines.spark.table import Limit
@@ -66,7 +66,7 @@ def in_table_types(rows: DataFrame, table: Struct) -> DataFrame:
 def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[Limit]:
     """What the conform step would refuse, had the rows come from a file as they are."""
     destination = settings.destination
-    keying = Keying.of(table, destination)
+    keying = MergeKey.of(table, destination)
     # A change's soft delete needs values only if its row is new, which a later check finds out.
     needs_values = destination.soft_delete and not settings.source.changes
     is_stored = "true" if needs_values else f"NOT {DELETES}"

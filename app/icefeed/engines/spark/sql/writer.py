@@ -16,9 +16,9 @@ from icefeed.engines.spark.frames import held, sized, with_columns_of
 from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.sql import deletes, merges
 from icefeed.engines.spark.sql import table_checks as vetting
-from icefeed.engines.spark.sql.deletes import Keying
+from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.overtaken import Retried, overtaken
-from icefeed.engines.spark.sql.row_checks import Refused, Vetter, refuse
+from icefeed.engines.spark.sql.row_checks import Refused, RowChecks, refuse
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import BREAKS, columns_of
 from icefeed.engines.spark.table import SparkTable
@@ -130,7 +130,7 @@ class SqlWriter:
         """The rows as the table takes them, or None if it had to grow. May raise Refused."""
         staging, table, destination = self._staging, self._table, self._settings.destination
         schema, stored = staging.work.plan.row_schema, staging.info.schema
-        vetter = Vetter(staging.columns, table.sql, staging.work.plan.zone)
+        vetter = RowChecks(staging.columns, table.sql, staging.work.plan.zone)
         if staging.columns.is_plain:
             rows = vetter.filled(records, schema)
         else:
@@ -142,7 +142,7 @@ class SqlWriter:
         if limits := table.limits():
             vetter.check_limits(rows, stored, limits)
         if destination.mode in ("upsert", "insert_missing"):
-            keying, pieces = Keying.of(stored, destination), staging.pieces
+            keying, pieces = MergeKey.of(stored, destination), staging.pieces
             vetter.check_update_when(rows, table.sql_name, keying)
             oldest = deletes.oldest_micros(destination)
             retried = Retried(
@@ -176,7 +176,7 @@ class SqlWriter:
             )
         return rows
 
-    def _checked(self, vetter: Vetter, rows: DataFrame) -> DataFrame:
+    def _checked(self, vetter: RowChecks, rows: DataFrame) -> DataFrame:
         breaches, pieces = vetter.breaches(rows), self._staging.pieces
         for check, some in breaches:
             if check.otherwise == "fail":
@@ -195,15 +195,19 @@ class SqlWriter:
                 self._notes[file].append(f"{BROKEN_CHECK} {some.code}: {counted(count, 'row')}")
         return rows.drop(BREAKS)
 
-    def _snapshot(self, rows: DataFrame, results: Sequence[FileResult]) -> merges.Snapshot | None:
+    def _snapshot(
+        self, rows: DataFrame, results: Sequence[FileResult]
+    ) -> merges.SnapshotDelivery | None:
         """A key whose record was rejected is not missing. If it cannot be read, none counts so."""
         staging, transform = self._staging, self._settings.transform
         if not (staging.plan.is_snapshot and (micros := staging.plan.time_micros)):
             return None
-        keys = [key.name for key in Keying.of(staging.info.schema, self._settings.destination).keys]
+        keys = [
+            key.name for key in MergeKey.of(staging.info.schema, self._settings.destination).keys
+        ]
         present = rows.select(*map(quoted, keys))
         if not (files := {result.file for result in results if result.rows_rejected}):
-            return merges.Snapshot(present, micros)
+            return merges.SnapshotDelivery(present, micros)
         if not (transform.sql or transform.python):
             plan = staging.work.plan.for_keys(keys)
             again = SqlWriter(
@@ -213,7 +217,9 @@ class SqlWriter:
             read = rounds.stage(tasks, again, plan)
             is_whole = all(r.outcome == Outcome.LOADED and not r.rows_rejected for r in read)
             if is_whole and (records := again._rows()) is not None:
-                return merges.Snapshot(present.union(records.select(*map(quoted, keys))), micros)
+                return merges.SnapshotDelivery(
+                    present.union(records.select(*map(quoted, keys))), micros
+                )
         for file in files:
             self._notes[file].append(f"{KEPT_MISSING}: a rejected record may have one of them")
         return None
@@ -245,7 +251,7 @@ class SqlWriter:
         job, batch = self._whose
         if self._staging.plan.action == REBUILD:
             batch += 1  # Its steps are one batch, and each must know the deletes of those before.
-        keying = Keying.of(stored, destination)
+        keying = MergeKey.of(stored, destination)
         return deletes.remembered(
             cast(SparkTable, table), keying, destination, job, batch, self._suffix
         )
@@ -256,7 +262,7 @@ class SqlWriter:
         table = cast(SparkTable, self._staging.tables.deletes)
         with translated(f"write to {table.name}"):
             keying, own = (
-                Keying.of(self._staging.info.schema, self._settings.destination),
+                MergeKey.of(self._staging.info.schema, self._settings.destination),
                 table.info(),
             )
             found = deletes.deletes_among(
