@@ -67,7 +67,7 @@ def zipped_with(method, text):
 def test_what_a_folder_hides_does_not_load_and_is_noted(packed, name):
     got = read(packed({"./out/a.csv": "id\n1\n", name: "id\n2\n", ".DS_Store": "x"}), IDS, "csv")
     assert got.column("id") == [1]
-    assert got.found.notes[-2:] == [
+    assert got.notes[-2:] == [
         f"hidden or temporary members, not loaded: '{name}'",
         "members without data: '.DS_Store'",
     ]
@@ -78,7 +78,7 @@ def test_what_a_folder_hides_does_not_load_and_is_noted(packed, name):
 def test_exclude_names_members_and_their_folders(packed, pattern):
     got = read(packed({"a": "id\n1\n", "./old/b.csv": "id\n2\n"}), IDS, "csv", exclude=(pattern,))
     assert got.column("id") == [1]
-    assert "excluded members: './old/b.csv'" in got.found.notes
+    assert "excluded members: './old/b.csv'" in got.notes
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_an_archive_of_which_nothing_loads_says_so():
     with pytest.raises(BrokenFile, match=r"only hidden or temporary members \('_out/a.csv'\)"):
         ids(zipped({"_out/a.csv": "id\n1\n"}))
     got = read(zipped({"a.csv": "id\n1\n"}), IDS, "csv", exclude=("*.csv",))
-    assert got.found.notes[-1].startswith("archive not loaded: source.file.exclude")
+    assert got.notes[-1].startswith("archive not loaded: source.file.exclude")
 
 
 @pytest.mark.parametrize(

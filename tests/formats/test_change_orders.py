@@ -33,7 +33,7 @@ def read(file, tool="debezium", format_="json"):
     found = Findings()
     parts = list(Reader(plan).parts(piece, io.BytesIO(data), found))
     rows = [row for part in parts for row in part.rows.to_pylist()]
-    return rows, [reject for part in parts for reject in part.rejects], found.notes
+    return rows, [reject for part in parts for reject in part.rejects], list(map(str, found.notes))
 
 
 def assert_rising(*files, **options):

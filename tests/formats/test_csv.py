@@ -77,7 +77,7 @@ def test_what_is_detected_or_passed_over_is_noted():
     text = ";;Report\nid;name\n1;Ann\n\ufeffID;Name\n;\nEND\nPage 1\n".encode("utf-16")
     result = read(text, SCHEMA, "csv", trailer="END")
     assert (result.rows, result.rejects) == (ANN, [])
-    assert sorted(result.found.notes) == [
+    assert sorted(result.notes) == [
         'delimiter: ";"',
         "encoding: utf-16-le",
         "rows that repeat the header, not loaded: 1, from line 4",

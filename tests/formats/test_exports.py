@@ -254,10 +254,10 @@ def test_a_blank_line_is_a_null_in_one_column_if_the_config_says_so(
 
 def test_other_blank_lines_in_one_column_are_passed_over_with_a_note():
     got = read("note\na\n\nb\n\n", ONE, "csv")
-    (note,) = got.found.notes
+    (note,) = got.notes
     assert (got.column("note"), "csv.dialect" in note) == (["a", "b"], True)
     assert note.endswith(", not loaded: 2, from line 3")
-    assert read("note\r\r\na\r\r\n", ONE, "csv").found.notes == []
+    assert read("note\r\r\na\r\r\n", ONE, "csv").notes == []
 
 
 def test_a_new_column_without_a_header_does_not_fill_a_field_from_the_path():

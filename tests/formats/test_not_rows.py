@@ -162,7 +162,7 @@ def test_a_row_that_is_title_or_header_waits_for_skip_rows():
 @pytest.mark.parametrize(("format_", "options"), [("csv", {}), ("text", {"widths": (6, 1)})])
 def test_a_header_whose_names_are_not_used_is_noted(format_, options):
     got = read("North,1\nSouth,2\n", SALES, format_, header=True, by_position=True, **options)
-    assert "header, names not used: 'North,1'" in got.found.notes
+    assert "header, names not used: 'North,1'" in got.notes
 
 
 @pytest.mark.parametrize("start", ["\f", "\f\n"])

@@ -28,7 +28,7 @@ def test_a_line_is_a_value_as_it_stands(end, encoding):
     lines = ['one, "two', "  NULL ", "007", "a\x0cb\u2028c"]
     got = read(end.join([*lines[:2], "", *lines[2:]]).encode(encoding), VALUE, "text")
     assert got.column("value") == lines
-    assert "rows without a value, not loaded: 1, from line 3" in got.found.notes
+    assert "rows without a value, not loaded: 1, from line 3" in got.notes
 
 
 def test_a_line_that_is_not_text_costs_only_itself_and_loads_with_its_encoding():
@@ -190,7 +190,7 @@ def test_the_holes_that_truncation_leaves_in_a_log_are_passed_over(
     hole = "\0" * 5000
     got = read(hole + line % "a" + hole + line % "b" + hole, LOG, format_, **options)
     assert (got.column("message"), got.rejects) == (["a", "b"], [])
-    assert got.found.notes == ["NUL bytes, not loaded: those between lines"]
+    assert got.notes == ["NUL bytes, not loaded: those between lines"]
 
 
 @pytest.mark.parametrize("multiline", [True, False])

@@ -86,7 +86,7 @@ def test_int96_is_an_instant_that_is_not_wrapped(wrap):
     assert load([far, NOON], "us").column("a") == wrap([far, NOON])
     result = load([NOON_NANOS, NOON_NANOS + 1], "ns")
     assert result.column("a") == wrap([NOON, NOON])
-    assert result.found.notes == ["times cut to the microsecond: a"]
+    assert result.notes == ["times cut to the microsecond: a"]
 
 
 @TYPED

@@ -31,7 +31,7 @@ def test_a_read_me_beside_the_data_is_noted(kind):
     data = workbook(READ_ME, kind, Empty=[], Sales=[["Title"], HEADER, NORTH], hidden=[HEADER])
     got = read(data, SALES, "xlsx")
     assert got.column("region") == ["North"]
-    assert got.found.notes[:2] == [
+    assert got.notes[:2] == [
         "hidden sheet, not loaded: 'hidden'",
         "sheet without the columns, not loaded: 'First'",
     ]
@@ -104,7 +104,7 @@ def test_the_totals_row_of_a_table_is_no_data(trailer):
     got = read(data, SALES, "xlsx", trailer=trailer)
     assert (got.column("region"), got.rejects) == (["North", "South"], [])
     kind = "trailer, not loaded: " if trailer else "total, not loaded: row 4, "
-    assert got.found.notes == [f"{kind}'Sum 6'"]
+    assert got.notes == [f"{kind}'Sum 6'"]
 
 
 def test_a_table_keeps_its_rows_beside_the_totals_of_another():
@@ -131,7 +131,7 @@ def test_a_row_that_only_sums_those_above_is_rejected(kind, total):
 def test_a_header_whose_names_are_not_used_is_quoted():
     got = read(workbook([["Area", "Sum"], NORTH]), SALES, "xlsx", by_position=True, header=True)
     assert got.column("region") == ["North"]
-    assert got.found.notes == ["""header, names not used: '["Area", "Sum"]'"""]
+    assert got.notes == ["""header, names not used: '["Area", "Sum"]'"""]
 
 
 def computed(data, result):

@@ -316,15 +316,15 @@ def test_a_reject_does_not_load_without_a_value_that_was_not_kept():
 
 def test_what_is_outside_the_rows_and_not_loaded_is_noted():
     got = read(INVOICES, schema_of(id="string", **AROUND), "xml", row_tag="lines/item")
-    assert got.found.notes == [
+    assert got.notes == [
         "values outside the rows, not loaded: '$.head.item.id', "
         "'$.invoice where it has no row'; a field's `from` may name such a path"
     ]
     both = schema_of(id="string", total=of("$.invoice.total"), cur=of("$.invoice.total.cur"))
     got = items(INVOICES, both, new_fields="reject")
     assert got.rows[1] == {"id": "1", "total": "3", "cur": "EUR"}
-    assert "'$.shop', '$.head.day'" in items(INVOICES).found.notes[0]
-    assert items(f'<all {XSI} xsi:schemaLocation="a b">\n{TWO}\n</all>').found.notes == []
+    assert "'$.shop', '$.head.day'" in items(INVOICES).notes[0]
+    assert items(f'<all {XSI} xsi:schemaLocation="a b">\n{TWO}\n</all>').notes == []
 
 
 def test_a_value_above_follows_the_rules_of_names_and_has_a_limit():
@@ -360,7 +360,7 @@ def test_documents_that_were_joined_load_each_with_its_own_values(step, monkeypa
     got = rows(text, no=of("$.no", "int"), name="string")
     assert got == [(number, '<?xml version="1.0"?>') for number in range(4)]
     assert items(text).rejected == [(3, "id"), (5, "id"), (7, "id"), (9, "id")]
-    assert items(text, schema_of(no=of("$.no"))).found.notes == []
+    assert items(text, schema_of(no=of("$.no"))).notes == []
 
 
 def test_an_attribute_has_the_default_of_the_files_own_dtd():

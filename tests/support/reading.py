@@ -44,6 +44,11 @@ class Read:
         return (StoredRejects(None, None, detected, [], keys),)
 
     @property
+    def notes(self):
+        """As the ledger spells them."""
+        return [str(note) for note in self.found.notes]
+
+    @property
     def rows(self):
         return self.table.to_pylist()
 

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from icefeed.commands.survey import Records
 from icefeed.config.settings import Settings
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger.entries import arrivals, is_one_of
 from icefeed.ledger.keys import key_of
 from icefeed.schema.text import moment
 from icefeed.schema.types import Struct
-from icefeed.worker.receipts import ADDED, Outcome
+from icefeed.worker.receipts import Outcome
 
 _MOST_LISTED = 20
 
@@ -49,8 +50,8 @@ def field_changes(settings: Settings, records: Records, rows: pa.Table) -> list[
         ),
         *((at, "new", name) for at, name in _first(rows["unknown_fields"], is_unread)),
         *(
-            (at, "added", note.removeprefix(ADDED))
-            for at, note in _first(rows["notes"], lambda note: note.startswith(ADDED))
+            (at, "added", Note.parse(note).detail)
+            for at, note in _first(rows["notes"], _tells_of_added_field)
         ),
     ]
     found = sorted(found, key=lambda one: (-one[0], *one[1:]))[:_MOST_LISTED]
@@ -62,6 +63,10 @@ def field_changes(settings: Settings, records: Records, rows: pa.Table) -> list[
         FieldChange(name, change, paths[row["path_key"]], moment(row["came"]))
         for row, (_, change, name) in zip(rows.to_pylist(), found, strict=True)
     ]
+
+
+def _tells_of_added_field(stored: str) -> bool:
+    return Note.parse(stored).kind == NoteKind.ADDED_FIELD
 
 
 def _missing(lists: pa.ChunkedArray) -> Iterator[tuple[int, str]]:

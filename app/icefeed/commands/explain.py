@@ -197,7 +197,7 @@ def _event(survey: Survey, entry: Entry) -> FileEvent:
         result.rows_filtered,
         result.unknown_fields,
         result.missing_fields,
-        result.notes,
+        tuple(map(str, result.notes)),
     )
 
 

@@ -11,6 +11,7 @@ from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.removal import ALL_ROWS, WITHOUT_LINEAGE, Removal
 from icefeed.feed.report import Result
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger import runs
 from icefeed.ledger.entries import READ, REBUILD, Entry
 from icefeed.ledger.protocol import StagedRows
@@ -21,8 +22,9 @@ from icefeed.tables.table import RolledBack
 from icefeed.worker.receipts import FileResult, Outcome
 
 _OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
-_REJECTS_WENT = (
-    "rejects not kept: they went with the batch that was rolled back. Only its file has them now"
+_REJECTS_WENT = Note(
+    NoteKind.REJECTS_NOT_KEPT,
+    "they went with the batch that was rolled back. Only its file has them now",
 )
 
 

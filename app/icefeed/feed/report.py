@@ -7,17 +7,17 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from icefeed.events import Events
+from icefeed.formats.notes import LOSSES, Note, NoteKind
 from icefeed.ledger.entries import READ
 from icefeed.ledger.skips import is_set_aside, why_left_out
 from icefeed.logs import counted, log
 from icefeed.schema.growth import MOST_ADDED_COLUMNS
 from icefeed.schema.rescue import RESCUED
-from icefeed.worker.receipts import ADDED, BROKEN_CHECK, KEPT_MISSING, FileResult, Outcome
+from icefeed.worker.receipts import FileResult, Outcome
 from icefeed.worker.rejects import BadMessage
 
 _MOST_NAMED = 10
 _MOST_REMEMBERED = 10_000
-_LOSSES = ("not loaded", "microsecond")
 _UNKNOWN_FATES = {
     "ignore": "ignored",
     "rescue": f"kept in {RESCUED.name}",
@@ -95,6 +95,7 @@ class Reporter:
         self._on_batch = on_batch
         self._unknown_fate = _UNKNOWN_FATES[new_fields]
         self._named_fields: set[tuple[str, str]] = set()
+        self._logged_kinds: set[str] = set()
         self._gone: set[str] = set()
 
     def batch(
@@ -114,7 +115,9 @@ class Reporter:
         if own.rows_loaded:
             missing = {name for result in results for name in result.missing_fields}
             unknown = {name for result in results for name in result.unknown_fields}
-            added = sum(note.startswith(ADDED) for result in results for note in result.notes)
+            added = sum(
+                note.kind == NoteKind.ADDED_FIELD for result in results for note in result.notes
+            )
             self._events.fields_seen({"missing": len(missing), "new": len(unknown) + added})
         self._events.batch_landed(
             f"batch {number}: {_summary(results, own)}, {seconds:.1f} s, "
@@ -154,19 +157,18 @@ class Reporter:
         )
         for result in results:
             for note in result.notes:
-                if note.startswith((BROKEN_CHECK, KEPT_MISSING)):
-                    self._events.check_broken(result.file.url, note)
-                elif note.startswith(ADDED):
-                    continue  # The change of the table has been logged.
-                elif ("", kind := note.partition(":")[0]) not in self._named_fields:
-                    self._named_fields.add(("", kind))
-                    level = logging.WARNING if kind.endswith(_LOSSES) else logging.INFO
-                    log.log(
-                        level,
-                        "%s: %s. The ledger has such notes for every file.",
-                        result.file.url,
-                        note,
-                    )
+                self._log_note(result.file.url, note)
+
+    def _log_note(self, url: str, note: Note) -> None:
+        """Logs a broken check each time, and any other kind of note once."""
+        if note.kind == NoteKind.ADDED_FIELD:
+            return  # The change of the table has been logged.
+        if note.kind in (NoteKind.BROKEN_CHECK, NoteKind.KEPT_MISSING_KEYS):
+            self._events.check_broken(url, str(note))
+        elif note.kind not in self._logged_kinds:
+            self._logged_kinds.add(note.kind)
+            level = logging.WARNING if note.kind in LOSSES else logging.INFO
+            log.log(level, "%s: %s. The ledger has such notes for every file.", url, note)
 
     def _forgive_gone(self, results: Sequence[FileResult]) -> None:
         """A file that changed as it was read is no loss once its new content has been."""

@@ -18,6 +18,7 @@ from icefeed.feed.schema.fields import as_wanted_by, own_columns
 from icefeed.feed.schema.opening import grow
 from icefeed.feed.schema.sampling import computed_columns
 from icefeed.feed.source import Source
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import Policy, ReadPlan
 from icefeed.formats.reader import Piece
 from icefeed.ledger.protocol import StagedBatch, StagedRows
@@ -34,7 +35,7 @@ from icefeed.tables.staged import Staged, StagedFiles
 from icefeed.worker import rounds
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.positions import RefusedRows
-from icefeed.worker.receipts import ADDED, ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
+from icefeed.worker.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
 from icefeed.worker.rejects import BadMessage, RejectRows
 from icefeed.worker.tasks import Task, pack, pieces_of, ranked
 from icefeed.worker.work import Work, write_files
@@ -90,7 +91,7 @@ class Stager:
         self._tables = tables
         self._columns = columns
         self._settings = columns.settings
-        self._added: dict[SourceFile, list[str]] = {}
+        self._added: dict[SourceFile, list[Note]] = {}
         """The fields that files brought: a second reading, or a second attempt, finds none."""
 
     @contextmanager
@@ -241,7 +242,7 @@ class Stager:
         wanting = sorted((r for r in results if r.wanted), key=lambda r: r.file.modified_micros)
         for name in (change.name for change in differences(schema, wider) if change.old is None):
             first = next((r for r in wanting if r.wanted and r.wanted.path_to(name)), wanting[0])
-            self._added.setdefault(first.file, []).append(ADDED + name)
+            self._added.setdefault(first.file, []).append(Note(NoteKind.ADDED_FIELD, name))
         if not columns.has_source_schema:
             return grow(tables.destination, wider, "new files")
         if made := list(changes(schema, wider)):

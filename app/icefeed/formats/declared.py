@@ -15,6 +15,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.csv.header import Names
 from icefeed.formats.csv.reader import CsvReader
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
 from icefeed.logs import counted
 from icefeed.schema.text import Cell, shown
@@ -135,7 +136,7 @@ class _DeclaredReader(CsvReader):
             found.own_schema = Struct(tuple(Field(one.name, column.type) for one, column in pairs))
         for chunk in super().chunks(blocks, from_path, found):
             for name in self._encoded:
-                found.note("URL-encoding, decoded", name)
+                found.note(NoteKind.URL_DECODED, name)
             yield self._decoded(chunk)
 
     def chunk_as_before(self, *arguments: Any, **named: Any) -> Chunk:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.schema.text import BadRow, masked
 from icefeed.schema.types import BINARY, STRING, Field, Struct, with_each
 from icefeed.storage.files import SourceFile
@@ -248,8 +249,7 @@ class Findings:
     """What was detected, by the key under `source.file` that would settle it."""
     detected: dict[str, Detected] = field(default_factory=dict)
     """By member; under "" outside an archive."""
-    notes: list[str] = field(default_factory=list)
-    """What was detected, dropped or cut, each as `kind: detail`."""
+    notes: list[Note] = field(default_factory=list)
 
     def begin(self, member: str | None) -> None:
         self.member, self.lines = member, 0
@@ -258,17 +258,17 @@ class Findings:
     def detect(self, **how: Any) -> None:
         self.detected.setdefault(self.member or "", {}).update(how)
 
-    def note(self, kind: str, detail: str) -> None:
+    def note(self, kind: NoteKind, detail: str) -> None:
         where = f" (in {json.dumps(self.member, ensure_ascii=False)})" if self.member else ""
         self.note_on_file(kind, f"{detail}{where}")
 
-    def note_on_file(self, kind: str, detail: str) -> None:
+    def note_on_file(self, kind: NoteKind, detail: str) -> None:
         """Adds a note that is about no single member."""
-        note = f"{kind}: {detail}"
+        note = Note(kind, detail)
         if len(self.notes) >= _MOST_NOTES:
-            note = f"{kind}: more"
+            note = Note(kind, "more")
         if note not in self.notes:
             self.notes.append(note)
 
     def note_cut(self, path: str) -> None:
-        self.note("times cut to the microsecond", path)
+        self.note(NoteKind.TIMES_CUT, path)

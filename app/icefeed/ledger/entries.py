@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.formats.notes import Note
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.reader import LedgerReader, of_files
 from icefeed.ledger.skips import EXISTING, NOTHING_LEFT_OUT, PUT_ASIDE, REPEATS, UNCOMMITTED
@@ -278,5 +279,6 @@ def _entry(row: dict[str, Any]) -> Entry:
         file = replace(file, declared=declared)
     details: dict[str, Any] = {name: row[name] for name in (*COUNTS, *_TEXTS)}
     details |= {name: tuple(row[name] or ()) for name in _LISTS}
+    details["notes"] = tuple(map(Note.parse, details["notes"]))
     result = FileResult(file, Outcome(row["outcome"]), row["reason"], row["error"], **details)
     return Entry(row["batch"], result, row["action"], row["recorded_at"])

@@ -107,7 +107,7 @@ def _of_file(result: FileResult) -> dict[str, Any]:
         "amends_batch": result.amends_batch,
         "unknown_fields": [storable(name) for name in result.unknown_fields],
         "missing_fields": list(result.missing_fields),
-        "notes": [storable(note) for note in result.notes],
+        "notes": [storable(str(note)) for note in result.notes],
         "detected": with_declared(result.detected, file.declared),
         "checksum": result.checksum,
         "path_key": key_of(file.url),

@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import reduce
 
 from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError
+from icefeed.formats.notes import Note
 from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.formats.reader import Piece
 from icefeed.formats.rows.fitting import Part
@@ -18,10 +19,6 @@ from icefeed.worker.parquet import DataFile
 
 DENIED = "denied"
 BAD_ROWS, ALL_ROWS_BAD = "bad_rows", "all_rows_bad"
-BROKEN_CHECK, KEPT_MISSING = "rows that break the check", "missing keys are not deleted"
-"""How two notes begin, which are always worth a warning."""
-ADDED = "added to the schema: "
-"""How the note begins that names a field which the file brought."""
 FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
 
 _MOST_UNKNOWN_FIELDS = 100
@@ -54,7 +51,7 @@ class FileResult:
     unknown_fields: tuple[str, ...] = ()
     missing_fields: tuple[str, ...] = ()
     rows_rescued: int = 0
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     wanted: Struct | None = None
     """With `new_fields = add`: the fields and wider types that the file asks for."""
     computed: Struct | None = None
@@ -139,7 +136,8 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
     if failures:
         failure = min(failures, key=lambda failure: failure.outcome != Outcome.GONE)
         return replace(failure, error=failure.error and told(failure.error))
-    notes = tuple(map(told, dict.fromkeys(note for piece in pieces for note in piece.found.notes)))
+    distinct = dict.fromkeys(note for piece in pieces for note in piece.found.notes)
+    notes = tuple(replace(note, detail=told(note.detail)) for note in distinct)
     loaded = sum(piece.rows_loaded for piece in pieces)
     rejected = sum(piece.rows_rejected for piece in pieces)
     if not loaded and not rejected:

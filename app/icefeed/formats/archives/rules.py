@@ -14,13 +14,14 @@ from icefeed.formats.archives.members import (
 )
 from icefeed.formats.file_rules import excluder, is_hidden, table_at
 from icefeed.formats.litter import litter_of
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import Findings
 from icefeed.schema.text import shown
 
-# The kinds of note. Only members of the last kind are sure to hold no data.
-HIDDEN = "hidden or temporary members, not loaded"
-EXCLUDED = "excluded members"
-JUNK = "members without data"
+# Why a member is passed over. Only JUNK is sure to hold no data.
+HIDDEN = NoteKind.HIDDEN_MEMBERS
+EXCLUDED = NoteKind.EXCLUDED_MEMBERS
+JUNK = NoteKind.JUNK_MEMBERS
 
 _JUNK_NAMES = (".DS_Store", "Thumbs.db", "_SUCCESS")
 _COMMIT_LOG = re.compile(r"(?:^|/)(?:_spark_metadata/|_(?:started|committed)_\d+$)")
@@ -28,7 +29,7 @@ _MOST_NAMED = 5
 _excluder = lru_cache(64)(excluder)
 
 
-def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> str | None:
+def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> NoteKind | None:
     """Returns the kind of note for a member that does not load."""
     path = _plain(entry.path)
     if is_excluded(path, exclude):
@@ -44,9 +45,9 @@ def is_excluded(member: str, exclude: tuple[str, ...]) -> bool:
     return _excluder(exclude)(_plain(member))
 
 
-def tells_of_unread_data(notes: Iterable[str]) -> bool:
+def tells_of_unread_data(notes: Iterable[Note]) -> bool:
     """Whether a file's notes in the ledger name a member that may hold data, and did not load."""
-    return any(note.partition(":")[0] in (HIDDEN, EXCLUDED) for note in notes)
+    return any(note.kind in (HIDDEN, EXCLUDED) for note in notes)
 
 
 class MemberRules:
@@ -56,8 +57,8 @@ class MemberRules:
         self._exclude = exclude
         self._taken: set[str] = set()
         self._tables: dict[str, str] = {}
-        self._counts = Counter[str]()
-        self._examples: dict[str, list[str]] = defaultdict(list)
+        self._counts = Counter[NoteKind]()
+        self._examples: dict[NoteKind, list[str]] = defaultdict(list)
         self._name_bytes = 0
 
     def takes(self, entry: ArchiveEntry, name: str) -> bool:
@@ -96,10 +97,10 @@ class MemberRules:
         for path in self._taken if self._tables else ():
             while path:
                 path = path.rpartition("/")[0]
-                if kind := self._tables.get(path):
+                if table_format := self._tables.get(path):
                     raise BrokenFile(
-                        f"it holds a table of {kind}, whose files also hold deleted and rewritten "
-                        "rows; export the rows, or name its folder in source.file.exclude"
+                        f"it holds a table of {table_format}, whose files also hold deleted and "
+                        "rewritten rows; export the rows, or name its folder in source.file.exclude"
                     )
         if self._counts[HIDDEN] and not self._taken and not self._counts[EXCLUDED]:
             raise BrokenFile(
@@ -109,9 +110,11 @@ class MemberRules:
         for kind in self._examples:
             found.note_on_file(kind, self._listed(kind))
         if self._counts[EXCLUDED] and not self._taken:
-            found.note_on_file("archive not loaded", "source.file.exclude leaves no member of it")
+            found.note_on_file(
+                NoteKind.ALL_MEMBERS_EXCLUDED, "source.file.exclude leaves no member of it"
+            )
 
-    def _listed(self, kind: str) -> str:
+    def _listed(self, kind: NoteKind) -> str:
         names = ", ".join(shown(name, 200) for name in self._examples[kind])
         more = self._counts[kind] - _MOST_NAMED
         return f"{names} and {more:,} more" if more > 0 else names

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.compression import IsWorkbook
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings
 
 UTF_8 = "utf-8"
@@ -77,7 +78,7 @@ def utf_8_blocks(
             )
     else:
         found.detect(encoding=encoding)
-        found.note("encoding", encoding)
+        found.note(NoteKind.ENCODING, encoding)
         blocks = _decoded(blocks if mark else _unless_utf_8(blocks, encoding), encoding)
     if drops_holes:
         blocks = _without_holes(blocks, found)
@@ -108,13 +109,13 @@ def _without_holes(blocks: Iterator[bytes], found: Findings) -> Iterator[bytes]:
             held = text[len(body) :][: len(HOLE)]
             short = _HOLES.sub(HOLE, before + body)
             if b"\n" + HOLE in short:
-                found.note("NUL bytes, not loaded", "those between lines")
+                found.note(NoteKind.NUL_BYTES, "those between lines")
             block = short.replace(b"\n" + HOLE, b"\n")[1:]
         if block:
             before = block[-1:]
             yield block
     if before + held == b"\n" + HOLE:
-        found.note("NUL bytes, not loaded", "those between lines")
+        found.note(NoteKind.NUL_BYTES, "those between lines")
     elif held:
         yield held
 

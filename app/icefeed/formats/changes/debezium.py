@@ -16,6 +16,7 @@ from icefeed.formats.changes.orders import (
 )
 from icefeed.formats.changes.placeholders import is_placeholder, placeholder_for
 from icefeed.formats.changes.tables import OneTable
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
@@ -150,7 +151,7 @@ class Debezium:
     def finish(self) -> None:
         if self._sends_deletes is False:
             detail = f"the events lack `__deleted`; set the connector's {_REWRITE}"
-            self._found.note("deletes, not loaded", detail)
+            self._found.note(NoteKind.DELETES, detail)
 
     def _event(self, payload: dict[str, Any]) -> _Event:
         is_flattened = "__op" in payload or "__deleted" in payload

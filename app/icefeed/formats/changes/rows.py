@@ -10,6 +10,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.changes.debezium import Debezium, Tombstone
 from icefeed.formats.changes.deletes import Blanker
 from icefeed.formats.changes.dms import Dms
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions, Record, Reject
 from icefeed.schema.text import BadRow
 from icefeed.schema.types import Struct
@@ -81,7 +82,7 @@ def change_rows(
     tool.describe()
     tool.finish()
     if passed_over:
-        found.note("tombstones and messages, which change no row", f"{passed_over:,}")
+        found.note(NoteKind.NO_CHANGE, f"{passed_over:,}")
 
 
 def _changes(chunk: Chunk, tool: Tool, tombstones: list[Record]) -> Chunk:

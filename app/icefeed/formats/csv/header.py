@@ -10,6 +10,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.bytes.encodings import NOT_TEXT, is_text
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.records import TOO_WIDE
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
 from icefeed.schema.infer import infer_type
 from icefeed.schema.text import Cell, shown
@@ -75,7 +76,7 @@ class Names:
 def note_unused_header(cells: Cells, names: Names | None, found: Findings) -> None:
     """Quotes a header that does not name the fields, since it may have been a row."""
     if names and found.header and not names.are_all(cells):
-        found.note("header, names not used", shown(found.header.decode(errors="replace"), 1000))
+        found.note(NoteKind.HEADER_NOT_USED, shown(found.header.decode(errors="replace"), 1000))
 
 
 def unnamed(position: int) -> str:

@@ -19,6 +19,7 @@ from icefeed.formats.csv.header import UNNAMED, Names, note_unused_header
 from icefeed.formats.csv.layout import HEAD_BYTES, CsvLayout, configured, find_layout, is_shown_by
 from icefeed.formats.csv.records import Block, record_blocks, without_trailer
 from icefeed.formats.csv.table import Tabulator
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record
 from icefeed.formats.rows.cells import TextTable, chunk_of, named_columns, settled_chunks
 from icefeed.formats.rows.not_rows import may_have_a_total
@@ -150,13 +151,13 @@ class CsvReader:
             found.detect(**{name: (mark := getattr(dialect, name))})
             if mark != getattr(usual, name) and getattr(self._options, name) is None:
                 found.settings[f"csv.{name}"] = mark
-                found.note(name, json.dumps(mark))
+                found.note(NoteKind(name), json.dumps(mark))
         found.detect(is_padded=dialect.is_padded, width=layout.width)
         if dialect.is_padded:
-            found.note("spaces, not loaded", "those around each cell")
+            found.note(NoteKind.SPACES, "those around each cell")
         if layout.title:
             text = shown(b"\n".join(layout.title).decode(errors="replace"), _LONGEST_TITLE)
-            found.note("title, not loaded", f"{counted(len(layout.title), 'row')}, {text}")
+            found.note(NoteKind.TITLE, f"{counted(len(layout.title), 'row')}, {text}")
 
     def _note_columns(self, layout: CsvLayout, found: Findings) -> None:
         names = layout.columns.names

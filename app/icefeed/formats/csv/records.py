@@ -16,6 +16,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.streams import line_count
 from icefeed.formats.csv.dialect import LINE, Dialect
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Findings, Record, Reject
 from icefeed.schema.text import BadRow, Code, shown
 
@@ -157,7 +158,7 @@ def without_trailer(blocks: Iterator[bytes], pattern: str, found: Findings) -> I
             filled = [len(_FILLED_CELL.findall(line[: 1024**2])) for line in lines]
             if max(filled[index + 1 :], default=-1) >= max(filled[:index], default=0):
                 break
-            found.note("trailer, not loaded", shown("\n".join(texts[index:]), 1000))
+            found.note(NoteKind.TRAILER, shown("\n".join(texts[index:]), 1000))
             yield from filter(None, [b"".join(lines[:index])])
             return
     raise BrokenFile(

@@ -15,15 +15,15 @@ from icefeed.formats.csv.exports import END_OF_COPY, MYSQL, ExportDialect
 from icefeed.formats.csv.header import unnamed
 from icefeed.formats.csv.layout import CsvLayout
 from icefeed.formats.csv.records import TOO_WIDE, Block, has_blank_line
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
-from icefeed.formats.rows.cells import EMPTY_ROWS, REPEATED_HEADERS, TextTable
+from icefeed.formats.rows.cells import TextTable
 from icefeed.logs import counted
 from icefeed.schema.text import BadRow, Code, Doubtful, shown
 from icefeed.schema.types import BINARY, STRING, Field
 
 # Only these first cells of each row are searched for a header's names.
 _PROBED_CELLS = 2
-_BLANK_LINES = 'blank lines (nulls if csv.dialect is set, or csv.null_values has "")'
 _NULL_MARK = "\\N"
 
 
@@ -123,7 +123,7 @@ class Tabulator:
         records: list[Record] = []
         rows: list[Cells] = []
         refused = list(block.refused)
-        passed_over: list[tuple[str, int]] = []
+        passed_over: list[tuple[NoteKind, int]] = []
         delimiter = block.dialect.delimiter.encode()
         are_nulls = block.has_blank_rows and "" in (self._options.null_values or ())
         keeps_empty = are_nulls or self._options.dialect or self._options.has_only_rows
@@ -133,13 +133,13 @@ class Tabulator:
                 continue
             if not (keeps_empty or record.text.strip(b" \t" + delimiter)):
                 if delimiter in record.text:
-                    passed_over.append((EMPTY_ROWS, record.line))
+                    passed_over.append((NoteKind.EMPTY_ROWS, record.line))
                 elif block.has_blank_rows:
-                    passed_over.append((_BLANK_LINES, record.line))
+                    passed_over.append((NoteKind.BLANK_LINES, record.line))
                 continue
             cells = block.dialect.cells(record.text)
             if not self._spellings.isdisjoint(cells[:_PROBED_CELLS]) and self._is_header(record):
-                passed_over.append((REPEATED_HEADERS, record.line))
+                passed_over.append((NoteKind.REPEATED_HEADERS, record.line))
                 continue
             for at in self._raw_bytes:
                 if (raw := _cell(cells, at)) is not None:

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from icefeed.formats.csv.conventions import Conventions, Doubts, Readings, Ways
 from icefeed.formats.csv.header import UNNAMED
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Findings, Record, Reject
 from icefeed.formats.rows.not_rows import (
     SECOND_HEADER,
@@ -30,7 +31,6 @@ from icefeed.schema.text import BadRow, Cell, Code
 from icefeed.schema.types import STRING, Field, Struct
 
 _Block = TypeVar("_Block")
-EMPTY_ROWS, REPEATED_HEADERS = "rows without a value", "rows that repeat the header"
 _HELD_IN_MEMORY_BYTES = 32 * 1024**2
 
 
@@ -39,7 +39,7 @@ class TextTable:
     batch: pa.RecordBatch
     record: Callable[[int], Record]
     refused: list[Reject]
-    passed_over: Sequence[tuple[str, int]] = ()
+    passed_over: Sequence[tuple[NoteKind, int]] = ()
     """The kind and the line of each row that is neither."""
     exact: dict[str, pa.Array] = field(default_factory=dict)
     """Cells that had a type, which say nothing of how text is written. They are null in `batch`."""
@@ -72,7 +72,7 @@ def settled_chunks(
     found: Findings,
 ) -> Iterator[Chunk]:
     """From a value in doubt on, the blocks wait until their file has shown how to read it."""
-    passed_over: Counter[str] = Counter()
+    passed_over: Counter[NoteKind] = Counter()
     first_lines: dict[str, int] = {}
     in_doubt: set[str] = set()
     block, held, is_first = next(blocks, None), 0, True
@@ -108,9 +108,10 @@ def settled_chunks(
     found.detect(ways={name: way for name, way in ways.items() if way})
     for name, way in ways.items():
         if way and conventions.is_news(name, way):
-            found.note("decimal mark" if way in ".," else "date order", f'"{way}" in {name}')
+            kind = NoteKind.DECIMAL_MARK if way in ".," else NoteKind.DATE_ORDER
+            found.note(kind, f'"{way}" in {name}')
     for kind, count in passed_over.items():
-        found.note(f"{kind}, not loaded", f"{count:,}, from line {first_lines[kind]:,}")
+        found.note(kind, f"{count:,}, from line {first_lines[kind]:,}")
 
 
 def _only_rows(

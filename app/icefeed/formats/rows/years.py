@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pyarrow as pa
 
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings
 from icefeed.schema.text import moment
 from icefeed.schema.times import in_its_year, lacks_year
@@ -18,7 +19,7 @@ def with_years(
         if name in fields and lacks_year(fields[name].format):
             written = moment(found.file.modified_micros)
             batch = batch.set_column(position, name, with_year(batch[name], fields[name], written))
-            found.note("year taken from the file's time", f"{written:%Y-%m-%d}, for {name}")
+            found.note(NoteKind.YEAR_OF_FILE, f"{written:%Y-%m-%d}, for {name}")
     return batch
 
 

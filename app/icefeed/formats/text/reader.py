@@ -21,10 +21,9 @@ from icefeed.formats.csv.header import (
     note_unused_header,
 )
 from icefeed.formats.csv.records import without_trailer
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.rows.cells import (
-    EMPTY_ROWS,
-    REPEATED_HEADERS,
     TextTable,
     chunk_of,
     named_columns,
@@ -175,7 +174,9 @@ class TextReader:
         for record in block:
             trimmed = record.text.rstrip()
             if not trimmed or trimmed in page_top:
-                passed_over.append((REPEATED_HEADERS if trimmed else EMPTY_ROWS, record.line))
+                passed_over.append(
+                    (NoteKind.REPEATED_HEADERS if trimmed else NoteKind.EMPTY_ROWS, record.line)
+                )
                 continue
             try:
                 if ends and record.line == ends.cut_line:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv.header import Names
 from icefeed.formats.csv.layout import find_layout
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
-from icefeed.formats.rows.cells import EMPTY_ROWS
 from icefeed.formats.workbooks.book import DeclaredTable, Row, row_of
 from icefeed.formats.workbooks.values import Value
 from icefeed.logs import counted
@@ -74,7 +74,7 @@ def sheet_layout(
     layout = layout or _as_in_csv(top, options, known)
     if title := top[: layout.start - 1 if layout.header else layout.start]:
         text = " ".join(_row_text(row) for row in title)
-        found.note("title, not loaded", f"{counted(len(title), 'row')}, {shown(text, 2000)}")
+        found.note(NoteKind.TITLE, f"{counted(len(title), 'row')}, {shown(text, 2000)}")
     return layout
 
 
@@ -88,7 +88,7 @@ def without_trailer(rows: Iterator[Row], trailer: str, found: Findings) -> Itera
     ends = [at for at, text in enumerate(texts) if re.match(trailer, text)]
     if not ends:
         raise BrokenFile("none of its last rows matches source.file.csv.trailer; check both")
-    found.note("trailer, not loaded", shown("\n".join(texts[ends[-1] :]), 1000))
+    found.note(NoteKind.TRAILER, shown("\n".join(texts[ends[-1] :]), 1000))
     yield from list(last)[: ends[-1]]
 
 
@@ -235,7 +235,7 @@ def _noting_gaps(rows: Iterable[Row], header: Row | None, found: Findings) -> It
         expected = row.line + 1
         yield row
     if count:
-        found.note(f"{EMPTY_ROWS}, not loaded", f"{count:,}, from line {first:,}")
+        found.note(NoteKind.EMPTY_ROWS, f"{count:,}, from line {first:,}")
 
 
 def _without_totals(
@@ -246,7 +246,7 @@ def _without_totals(
         if not spans:
             yield row
             continue
-        found.note("total, not loaded", f"row {row.line:,}, {shown(_row_text(row), 200)}")
+        found.note(NoteKind.TOTAL, f"row {row.line:,}, {shown(_row_text(row), 200)}")
         # A longer table may stand beside the one that ends here.
         cells = [
             None if any(at in span for span in spans) else cell for at, cell in enumerate(row.cells)

@@ -24,9 +24,9 @@ from icefeed.formats.csv.header import (
     note_unused_header,
     unnamed,
 )
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.rows.cells import (
-    REPEATED_HEADERS,
     TextTable,
     chunk_of,
     named_columns,
@@ -233,7 +233,7 @@ class _Tabulator:
         passed_over = []
         for row in block:
             if row.cells == self._header:
-                passed_over.append((REPEATED_HEADERS, row.line))
+                passed_over.append((NoteKind.REPEATED_HEADERS, row.line))
             elif cause := self._misfit(row):
                 refused.append(Reject(_record(row), cause))
             else:

@@ -13,6 +13,7 @@ from zipfile import ZipFile
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes.encodings import OLD_OFFICE
 from icefeed.formats.csv.header import Names
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import Findings
 from icefeed.formats.typed_files import unreadable_as
 from icefeed.formats.workbooks.book import Book, Sheet
@@ -29,8 +30,6 @@ _MOST_TITLE_ROWS = 100
 _MOST_LINES_OF_PROSE = 30
 _MOST_COUNTED_CELLS = 200_000
 # The kinds of note for a sheet that `xlsx.sheet` did not rule out.
-_HIDDEN = "hidden sheet, not loaded"
-_BESIDE_THE_DATA = "sheet without the columns, not loaded"
 
 
 class SeveralSheets(BrokenFile):
@@ -101,9 +100,9 @@ def chosen_sheets(book: Book, choice: SheetChoice) -> Iterator[Sheet]:
             yield sheet
 
 
-def tells_of_unread_sheet(notes: Iterable[str]) -> bool:
+def tells_of_unread_sheet(notes: Iterable[Note]) -> bool:
     """Whether a file's notes in the ledger name a sheet that icefeed chose to pass over."""
-    return any(note.partition(":")[0] in (_HIDDEN, _BESIDE_THE_DATA) for note in notes)
+    return any(note.kind in (NoteKind.HIDDEN_SHEET, NoteKind.OTHER_SHEET) for note in notes)
 
 
 def largest_of_several(file: Any) -> str | None:
@@ -155,7 +154,7 @@ def _with_the_data(book: Book, known: Names | None, found: Findings) -> list[str
     if not all(_is_beside_the_data(other, best, known) for other in others):
         raise SeveralSheets(*(look.name for look in sorted(looks, key=lambda look: -look.cells)))
     for other in others:
-        found.note(_BESIDE_THE_DATA, shown(other.name))
+        found.note(NoteKind.OTHER_SHEET, shown(other.name))
     found.detect(sheet=best.name)
     return [best.name]
 
@@ -199,7 +198,7 @@ def _look_at(sheet: Sheet, known: Names | None) -> _Look | None:
 
 def _note_hidden(names: Iterable[str], found: Findings) -> None:
     for name in names:
-        found.note(_HIDDEN, shown(name))
+        found.note(NoteKind.HIDDEN_SHEET, shown(name))
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from itertools import chain
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.encodings import UTF_8, is_utf_8, utf_8_blocks
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings
 from icefeed.schema.text import shown
 
@@ -73,7 +74,7 @@ def _utf_8_or_else(blocks: Iterator[bytes], encoding: str, found: Findings) -> I
             yield from rest
             return
         found.detect(encoding=encoding)
-        found.note("encoding", encoding)
+        found.note(NoteKind.ENCODING, encoding)
         try:
             for text in codecs.iterdecode(rest, encoding):
                 yield text.encode()

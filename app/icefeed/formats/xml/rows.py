@@ -10,6 +10,7 @@ from lxml import etree
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
+from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings, Record
 from icefeed.formats.xml import events
 from icefeed.formats.xml.above import LARGEST_VALUE_BYTES, Gathered, Lead, WaitingRows
@@ -30,7 +31,6 @@ from icefeed.schema.types import folded
 Row = tuple[Record, Any]
 """With its element."""
 
-NOT_LOADED = "values outside the rows, not loaded"
 _MOST_ELEMENTS = 500_000
 _MOST_DEPTH = 250
 _MOST_NAMESPACE_BYTES = 64 * 1024
@@ -175,7 +175,9 @@ class RowFinder:
         if paths:
             listed = ", ".join(shown(path, 100) for path in paths[:_MOST_NAMED])
             more = ", …" if len(paths) > _MOST_NAMED else ""
-            found.note(NOT_LOADED, f"{listed}{more}; a field's `from` may name such a path")
+            found.note(
+                NoteKind.OUTSIDE_THE_ROWS, f"{listed}{more}; a field's `from` may name such a path"
+            )
 
     def _begin(self, element: Any, declared: int, size: int) -> bool:
         """Returns whether the element is a row."""

@@ -28,6 +28,7 @@ from icefeed.engines.spark.workers import task_failures
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Staging
 from icefeed.feed.schema.opening import grow
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.tables import deletes_schema
@@ -41,8 +42,6 @@ from icefeed.tables.table import Table
 from icefeed.worker import rounds
 from icefeed.worker.positions import POSITION, RefusedRows
 from icefeed.worker.receipts import (
-    BROKEN_CHECK,
-    KEPT_MISSING,
     FileResult,
     Outcome,
     PieceReceipt,
@@ -64,7 +63,7 @@ class SqlWriter:
         self._table = cast(SparkTable, staging.tables.destination)
         self._whose = self._settings.job, staging.batch
         self._suffix = generation_suffix(self._table.properties())
-        self._notes: dict[SourceFile, list[str]] = defaultdict(list)
+        self._notes: dict[SourceFile, list[Note]] = defaultdict(list)
         self._frames: list[DataFrame] = []
         self._receipts: dict[str, TaskReceipt] = {}
 
@@ -192,7 +191,9 @@ class SqlWriter:
             for rank, count in some.by_rank().items():
                 by_file[pieces[rank].file] += count
             for file, count in by_file.items():
-                self._notes[file].append(f"{BROKEN_CHECK} {some.code}: {counted(count, 'row')}")
+                self._notes[file].append(
+                    Note(NoteKind.BROKEN_CHECK, counted(count, "row"), check=some.code)
+                )
         return rows.drop(BREAKS)
 
     def _snapshot(
@@ -221,7 +222,9 @@ class SqlWriter:
                     present.union(records.select(*map(quoted, keys))), micros
                 )
         for file in files:
-            self._notes[file].append(f"{KEPT_MISSING}: a rejected record may have one of them")
+            self._notes[file].append(
+                Note(NoteKind.KEPT_MISSING_KEYS, "a rejected record may have one of them")
+            )
         return None
 
     def _check_not_all_raise(
