@@ -39,10 +39,6 @@ class ConfigError(IcefeedError):
         self.problems = list(problems) or [Problem.of(message)]
 
 
-class NeedsSpark(IcefeedError):
-    """Python cannot do this alone. The message completes "Spark is needed, because ..."."""
-
-
 class NoCatalogYet(IcefeedError):
     """The embedded catalog is missing, and only `run` creates it."""
 
@@ -94,6 +90,13 @@ class NoBucket(IcefeedError):
 
 class JvmEnded(IcefeedError):
     """Spark's JVM is gone, or on its way out."""
+
+
+class NeedsSpark(Exception):
+    """Hands the work over to Spark. The message completes "Spark is needed, because ...".
+
+    It is no IcefeedError, so that no handler of failures can swallow it.
+    """
 
 
 class Stopped(Exception):

@@ -8,7 +8,7 @@ from functools import partial
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.errors import IcefeedError
+from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.feed.archive import Archive
 from icefeed.feed.batch import Recorder
 from icefeed.feed.deliveries.planning import DeliveryPlanner
@@ -167,7 +167,7 @@ class OpenFeed:
         with stage(ledger.last_batch + 1, started) as staged:
             try:
                 outcomes = plan.outcomes(staged.results)
-            except IcefeedError:
+            except (IcefeedError, NeedsSpark):
                 self._stager.discard(staged)
                 raise
             is_recorded = bool(outcomes.rows or outcomes.is_owed)

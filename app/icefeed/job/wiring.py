@@ -23,7 +23,7 @@ from icefeed.engines.spark.conf import (
     known_conf,
     where_configured,
 )
-from icefeed.errors import ConfigError, NeedsSpark, NoCatalogYet
+from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
 from icefeed.extras import lacking
 from icefeed.feed.engine import Engine
 from icefeed.feed.schema.opening import find_existing
@@ -108,7 +108,7 @@ class Wiring:
         opening = partial(
             open_session, given=self.session, creates=creates, keeps_running=keeps_running
         )
-        with ExitStack() as until:
+        with _without_fallback(), ExitStack() as until:
             turn = None
             if (shared := self._shared) and shared.feeds:
                 # Delta's extension can only be given at Spark's start. Iceberg can do without.
@@ -167,7 +167,10 @@ class Wiring:
                 "--tables is for the embedded catalog. Register tables in yours with its own tools."
             )
         check_exists(choice, creates=True)
-        with closing(LocalCatalog(choice, self.conf, to.namespace, writes=False)) as catalog:
+        with (
+            _without_fallback(),
+            closing(LocalCatalog(choice, self.conf, to.namespace, writes=False)) as catalog,
+        ):
             registered = catalog.register_all()
             find_existing(self.settings, catalog)
         return registered
@@ -206,6 +209,18 @@ class Wiring:
     def worker_modules(self) -> list[str]:
         cloud = self.settings.source.cloud
         return [STORE_MODULES[cloud]] if cloud and not (cloud != "s3" and lacking(cloud)) else []
+
+
+@contextmanager
+def _without_fallback() -> Iterator[None]:
+    """Turns NeedsSpark into a failure, where no other engine can take over."""
+    try:
+        yield
+    except NeedsSpark as need:
+        raise IcefeedError(
+            f"This step reads the catalog or its tables from Python, which cannot, because {need}. "
+            "Change that, or use a catalog of your own."
+        ) from need
 
 
 def bucket_of(selection: Selection) -> str:

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import TypeAdapter
 
-from icefeed.errors import IcefeedError
+from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.logs import log
 from icefeed.tables.table import Table
 
@@ -73,5 +73,5 @@ def note(find_ledger: Callable[[], Table | None], job: str, change: Callable[[Ru
     try:
         if (ledger := find_ledger()) and (new := change(old := runs_of(ledger, job))) != old:
             ledger.set_properties({_KEY + job: _JSON.dump_json(new, exclude_none=True).decode()})
-    except IcefeedError as fault:
+    except (IcefeedError, NeedsSpark) as fault:
         log.info("The job's state is not noted in its ledger: %s", fault)

@@ -58,7 +58,7 @@ class DirectAccess:
                 self._obstacles[place] = None
             except TransientError:
                 raise
-            except IcefeedError as error:
+            except (IcefeedError, NeedsSpark) as error:
                 self._obstacles[place] = str(error)
                 log.info("%s is read through Spark, which is slower: %s", table.name, error)
         return self._is_wanted and not self._obstacles[place]
