@@ -36,7 +36,13 @@ class ConfigError(IcefeedError):
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
         super().__init__(message)
-        self.problems = list(problems) or [Problem.of(message)]
+        self.problems = list(problems) or [Problem("", message)]
+
+    @classmethod
+    def at(cls, key: str, message: str) -> "ConfigError":
+        """Returns the error for one mistake in a key of the config, or in a flag."""
+        problem = Problem(key, message)
+        return cls(str(problem), [problem])
 
 
 class NoCatalogYet(IcefeedError):

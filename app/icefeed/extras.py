@@ -25,4 +25,4 @@ def lacking(extra: str) -> str | None:
 
 def require(extra: str, key: str) -> None:
     if step := lacking(extra):
-        raise ConfigError(f"{key}: {step}.")
+        raise ConfigError.at(key, f"{step}.")

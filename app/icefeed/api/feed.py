@@ -107,7 +107,7 @@ class Feed(Configured):
 
     def _set_up(self) -> None:
         if not self._config.is_single:
-            raise ConfigError("feeds: the config has several. Read it with icefeed.Feeds.")
+            raise ConfigError.at("feeds", "the config has several. Read it with icefeed.Feeds.")
         (self.settings,) = self._config.fixed.values()
 
     @classmethod

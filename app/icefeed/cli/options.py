@@ -76,7 +76,7 @@ def time_of(flag: str, text: str | None) -> datetime | None:
         try:
             return values.moment(text)
         except ValueError as error:
-            raise ConfigError(f"{flag}: {error} Or give a duration: 2h, 7d.") from error
+            raise ConfigError.at(flag, f"{error} Or give a duration: 2h, 7d.") from error
 
 
 def read_feeds(

@@ -60,7 +60,7 @@ def draft(path: str, source_of: SourceOf) -> str:
     try:
         source_path(path)
     except ValueError as error:
-        raise ConfigError(f"PATH: {error}") from error
+        raise ConfigError.at("PATH", str(error)) from error
     source = source_of(_settings(path, {"format": "csv"}))
     root = source.selection.root.rstrip("/")
     files = sorted(source.selection.files(source.store), key=lambda file: file.url)

@@ -82,9 +82,9 @@ def choose_catalog(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice
     if wanted == OWN_CATALOG or (wanted is None and not configured):
         return _embedded(settings, conf)
     problem = f"Spark has no catalog {wanted!r}" if wanted else "none of Spark's is the default"
-    raise ConfigError(
-        f"destination.catalog: {problem}. Set it to one of: "
-        f"{', '.join([*configured, OWN_CATALOG])}."
+    raise ConfigError.at(
+        "destination.catalog",
+        f"{problem}. Set it to one of: {', '.join([*configured, OWN_CATALOG])}.",
     )
 
 
@@ -157,9 +157,10 @@ def _check_fit_for_urls(warehouse: Path) -> None:
     unfit = re.search(r"[#?]", str(warehouse))
     # One that has lost its catalog must still be able to adopt its tables.
     if unfit and not any(warehouse.rglob("*.metadata.json")):
-        raise ConfigError(
-            f"destination.warehouse: {warehouse} has a {unfit[0]!r}, at which readers such as "
-            "pyiceberg cut a file's path short. Set it to a folder without '#' or '?' in its path."
+        raise ConfigError.at(
+            "destination.warehouse",
+            f"{warehouse} has a {unfit[0]!r}, at which readers such as "
+            "pyiceberg cut a file's path short. Set it to a folder without '#' or '?' in its path.",
         )
 
 
@@ -218,9 +219,10 @@ def checkpoint_root(settings: Settings, conf: Mapping[str, str]) -> str | None:
 def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
     destination = settings.destination
     if destination.catalog not in (None, OWN_CATALOG, _SESSION):
-        raise ConfigError(
-            f"destination.catalog: Delta tables are kept in {_SESSION} or in folders, not in "
-            f"{destination.catalog!r}. Remove the key."
+        raise ConfigError.at(
+            "destination.catalog",
+            f"Delta tables are kept in {_SESSION} or in folders, not in "
+            f"{destination.catalog!r}. Remove the key.",
         )
     if DELTA_EXTENSION not in conf.get(_EXTENSIONS, DELTA_EXTENSION):
         raise ConfigError(f"Delta needs its extension. Add {DELTA_EXTENSION} to {_EXTENSIONS}.")

@@ -82,7 +82,7 @@ class Wiring:
                     return work(engine)
             except NeedsSpark as need:
                 if settings.engine == "local":
-                    raise ConfigError(f"engine: {not_local(str(need))}") from None
+                    raise ConfigError.at("engine", not_local(str(need))) from None
                 why = str(need)
         log.log(level, "The engine is Spark, because %s.", why)
         with self.spark(purpose) as engine:
@@ -148,7 +148,7 @@ class Wiring:
         try:
             zone = settings.source.timezone or parse_zone(conf.get(_ZONE_KEY, "UTC"))
         except ValueError as error:
-            raise ConfigError(f"{_ZONE_KEY}: {error} Or set source.timezone.") from error
+            raise ConfigError.at(_ZONE_KEY, f"{error} Or set source.timezone.") from error
         return Source(
             settings, selection, partial(source_store, *where), partial(queue_for, *where), zone
         )

@@ -39,7 +39,7 @@ def partition_fields(partitions: Sequence[Partition], schema: Struct) -> list[Pa
         try:
             source = source_of(partition, schema)
         except ValueError as error:
-            raise ConfigError(f"destination.partitions: {error}") from error
+            raise ConfigError.at("destination.partitions", str(error)) from error
         suffix = {"identity": "", "truncate": "_trunc"}.get(
             partition.transform, f"_{partition.transform}"
         )

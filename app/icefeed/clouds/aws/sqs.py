@@ -27,9 +27,10 @@ class Sqs:
 
     def __init__(self, url: QueueUrl, access: AwsAccess) -> None:
         if url.is_placeholder:
-            raise ConfigError(
-                f"source.queue.URL: {url.text} still holds a placeholder. Put in the account's "
-                "number and the queue's name, or run `icefeed aws setup`."
+            raise ConfigError.at(
+                "source.queue.URL",
+                f"{url.text} still holds a placeholder. Put in the account's "
+                "number and the queue's name, or run `icefeed aws setup`.",
             )
         self.url = url
         self.is_fifo = url.name.endswith(".fifo")

@@ -63,7 +63,9 @@ class Selection:
             if source.delivery.is_of_folders:
                 listed.scope_of = selection.layout.scope_of
         if source.after_load.action == "tag" and not is_s3(selection.root):
-            raise ConfigError("source.after_load.action: only S3 has tags. Move or delete files.")
+            raise ConfigError.at(
+                "source.after_load.action", "only S3 has tags. Move or delete files."
+            )
         if source.after_load.to:
             selection._keep_out(canonical(source.after_load.to).rstrip("/"))
         return selection
@@ -125,15 +127,18 @@ class Selection:
     def _keep_out(self, archive: str) -> None:
         """The config itself must do so, or the moved files would load once `to` has changed."""
         if cloud_of(archive) != cloud_of(self.root):
-            raise ConfigError("source.after_load.to: must be on the source's cloud, or both local.")
+            raise ConfigError.at(
+                "source.after_load.to", "must be on the source's cloud, or both local."
+            )
         for folder in (*self.folders, *self._homes):
             holds_source = is_in(folder.root, archive) or is_in(
                 resolved(folder.root), resolved(archive)
             )
             if holds_source or folder.takes_in(archive):
-                raise ConfigError(
-                    f"source.after_load.to: overlaps {folder.path}, so the moved files would load "
-                    "again. Choose a folder beside it, or one whose name starts with _."
+                raise ConfigError.at(
+                    "source.after_load.to",
+                    f"overlaps {folder.path}, so the moved files would load "
+                    "again. Choose a folder beside it, or one whose name starts with _.",
                 )
         self.places.add_written(archive)
 

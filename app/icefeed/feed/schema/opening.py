@@ -129,7 +129,7 @@ def check_partitions(settings: Settings, schema: Struct) -> None:
     partition_fields(partitions, with_ids(schema))
     for partition in partitions if settings.destination.format == "delta" else ():
         if problem := not_for_delta(partition, schema):
-            raise ConfigError(f"destination.partitions: {problem}")
+            raise ConfigError.at("destination.partitions", problem)
 
 
 def is_maintained(settings: Settings, table: Table) -> bool:

@@ -25,12 +25,12 @@ def resolved(function: str | Function) -> Function:
     try:
         found = pkgutil.resolve_name(function) if isinstance(function, str) else function
     except (ImportError, AttributeError) as error:
-        raise ConfigError(
-            f"transform.python: {error}. Install the module, or put its folder on PYTHONPATH, on "
-            "every machine."
+        raise ConfigError.at(
+            "transform.python",
+            f"{error}. Install the module, or put its folder on PYTHONPATH, on every machine.",
         ) from error
     if not callable(found):
-        raise ConfigError(f"transform.python: {function} is not a function. Name one.")
+        raise ConfigError.at("transform.python", f"{function} is not a function. Name one.")
     return found
 
 
@@ -102,7 +102,7 @@ class Transformer:
             mistake = f"gave two columns named {twice[0]!r}. Replace the first with set_column"
         else:
             return result
-        raise ConfigError(f"transform.python: it {mistake}.")
+        raise ConfigError.at("transform.python", f"it {mistake}.")
 
     def _conformed(
         self, result: pa.RecordBatch, rows: pa.RecordBatch, found: Findings

@@ -95,7 +95,7 @@ class QueueCommands:
             try:
                 values.arn("sns", "eu-central-1:123456789012:uploads")(topic)
             except ValueError as error:
-                raise ConfigError(f"--topic: {error} Or write new.") from error
+                raise ConfigError.at("--topic", f"{error} Or write new.") from error
         if not self._folders:
             raise no_folder()
         return Setup(
@@ -132,7 +132,7 @@ def _folders(settings: Settings, path: str | None) -> list[Folder]:
             if not is_s3(values.source_path(path)):
                 raise ValueError("must be on S3: s3://bucket/prefix/.")
         except ValueError as error:
-            raise ConfigError(f"--path: {error}") from error
+            raise ConfigError.at("--path", str(error)) from error
         return [Folder(path, ())]
     if queue and settings.source.cloud != "s3":
         raise ConfigError(

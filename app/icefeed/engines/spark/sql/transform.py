@@ -94,9 +94,10 @@ class Transform:
             try:
                 plan = with_origin(result._jdf.queryExecution().analyzed(), sql.parser)
             except Untraceable as construct:
-                raise ConfigError(
-                    f"transform.sql: it {construct}, so a row could not be traced to its file. "
-                    "Select from `batch`, and join other tables to it."
+                raise ConfigError.at(
+                    "transform.sql",
+                    f"it {construct}, so a row could not be traced to its file. "
+                    "Select from `batch`, and join other tables to it.",
                 ) from None
             own = set(map(folded, passing))
             columns = _listed([name for name in result.columns if folded(name) not in own])
@@ -109,7 +110,7 @@ def columns_of(rows: DataFrame) -> Struct:
     try:
         found = from_spark(rows.schema, keeps_required=False)
     except UnknownType as error:
-        raise ConfigError(f"transform.sql: {error}") from error
+        raise ConfigError.at("transform.sql", str(error)) from error
     return Struct(
         tuple(
             field
@@ -129,15 +130,16 @@ def user_sql(key: str) -> Iterator[None]:
             if "AnalysisException" not in failure.classes:
                 raise
             mistake = failure.messages[0].strip().partition("\n")[0].partition(" SQLSTATE")[0]
-            raise ConfigError(f"{key}: {mistake.rstrip('.;')}") from error
+            raise ConfigError.at(key, f"{mistake.rstrip('.;')}") from error
 
 
 def _check_names(names: Sequence[str]) -> None:
     for name, count in Counter(map(folded, names)).items():
         if count > 1:
-            raise ConfigError(
-                f"transform.sql: it gives {count} columns named {name!r}. Rename one with AS, or "
-                "list the columns in place of *."
+            raise ConfigError.at(
+                "transform.sql",
+                f"it gives {count} columns named {name!r}. Rename one with AS, or "
+                "list the columns in place of *.",
             )
 
 
