@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from icefeed.engines.catalogs import choose_catalog
+from icefeed.engines.embedded.lost import prepare_for_new_table
 from icefeed.engines.embedded.moved import registered_in
 from icefeed.errors import IcefeedError
 
@@ -120,3 +122,13 @@ def test_renamed_tables_are_found_at_their_old_location(feed):
     refusal(feed, "renamed has kept its folder")
     feed.api(f"destination.location={place}").adopt_tables()
     assert (load(feed, 2).rows_loaded, feed.ids()) == (1, [1, 2])
+
+
+def test_either_engine_is_refused_a_new_table_in_the_folder_of_a_lost_one(feed):
+    load(feed, 1)
+    lose(feed)
+    choice = choose_catalog(feed.settings(), {})
+
+    prepare_for_new_table(choice, {}, "default", "another_table", location=None)
+    with pytest.raises(IcefeedError, match=r"holds a table that catalog\.db does not know"):
+        prepare_for_new_table(choice, {}, "default", feed.table, location=None)

@@ -2,14 +2,21 @@
 
 import os
 import shlex
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pyiceberg.catalog import Catalog as Client
+from pyiceberg.exceptions import NoSuchNamespaceError
+
 from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
-from icefeed.engines.embedded.moved import is_same_folder, not_at_home, registered_in
+from icefeed.engines.catalogs import CatalogChoice
+from icefeed.engines.embedded.moved import is_same_folder, not_at_home, record_home, registered_in
 from icefeed.engines.embedded.versions import Version, read_versions, version_at
+from icefeed.engines.iceberg.client import open_client, translated
 from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.errors import IcefeedError
 from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, locations_of, schemas_listed_in
@@ -19,12 +26,81 @@ from icefeed.tables.iceberg.table import folders_of
 CATALOG_KEY = "icefeed.catalog"
 """The embedded catalog's file, on a table whose location does not show it."""
 
+_CREATED_AT_KEY = "icefeed.created-at-ms"
+"""A namespace's property. It tells a table that the catalog has dropped from one it never knew."""
+
 _CHOSEN = ".adopt"
 _WHERE_ELSE = (
     "A table that was renamed has kept its folder: set destination.location to that. If a table's "
     "location or write.metadata.path was altered, give the present one in destination.location or "
     "destination.properties. No table was registered."
 )
+
+
+def prepare_for_new_table(
+    choice: CatalogChoice, conf: Mapping[str, str], namespace: str, table: str, location: str | None
+) -> None:
+    """Creates the namespace, and raises if the new table's folder holds a lost or foreign table.
+
+    It opens a client of its own. A caller that has one calls `prepare_with_client`.
+    """
+    with closing(open_client(choice.name, choice.properties(conf))) as client:
+        prepare_with_client(client, choice, namespace, table, location)
+
+
+def prepare_with_client(
+    client: Client, choice: CatalogChoice, namespace: str, table: str, location: str | None
+) -> None:
+    """Creates the namespace, and raises if the new table's folder holds a lost or foreign table.
+
+    Only the embedded catalog needs that check: it is one file, which may be lost while the tables'
+    folders remain. A table that was last written before the namespace was created is one that this
+    catalog has never known.
+    """
+    created_at = int(ensure_namespace(client, choice, namespace).get(_CREATED_AT_KEY, 0))
+    if not choice.embedded_database:
+        return
+    lost = lost_tables(client, choice)
+    for latest in lost.latest_left(namespace, table, location):
+        lost.check_in_no_other_catalog(latest)
+        if latest.millis < created_at:
+            lost.check_unclaimed(latest)
+            raise IcefeedError(
+                f"{latest.location} holds a table that catalog.db does not know. If it is "
+                "another project's, such as the original of this copy, choose another "
+                "destination.location. If this job's catalog.db was lost, `icefeed adopt CONF "
+                "--tables` registers its tables again. To start over, delete their folders."
+            )
+
+
+def ensure_namespace(client: Client, choice: CatalogChoice, namespace: str) -> Mapping[str, str]:
+    """Creates the namespace unless it exists, and returns its properties.
+
+    It is called before any table is created or registered. So this is where an embedded catalog
+    records its folder, and when the namespace was created.
+    """
+    levels = tuple(namespace.split("."))
+    properties = {}
+    if choice.embedded_database:
+        record_home(choice.embedded_database)
+        properties[_CREATED_AT_KEY] = str(time.time_ns() // 10**6)
+    with translated(f"create the schema {namespace}"):
+        try:
+            return client.load_namespace_properties(levels)
+        except NoSuchNamespaceError:
+            try:
+                client.create_namespace(levels, properties)
+            except Exception:  # If another driver was first, each catalog raises its own error.
+                if not client.namespace_exists(levels):
+                    raise
+        return client.load_namespace_properties(levels)
+
+
+def lost_tables(client: Client, choice: CatalogChoice) -> "LostTables":
+    """Returns the search for the job's tables. The choice must be the embedded catalog."""
+    assert choice.settings
+    assert choice.embedded_database
+    return LostTables(choice.settings, choice.embedded_database, StoreIO(client.properties))
 
 
 class LostTables:

@@ -1,7 +1,6 @@
 """Finds and creates Iceberg tables through pyiceberg."""
 
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Self
@@ -10,10 +9,13 @@ from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog as Client
 
 from icefeed.engines.catalogs import CatalogChoice
-from icefeed.engines.embedded.lost import CATALOG_KEY, LostTables
-from icefeed.engines.embedded.moved import record_home
+from icefeed.engines.embedded.lost import (
+    CATALOG_KEY,
+    ensure_namespace,
+    lost_tables,
+    prepare_with_client,
+)
 from icefeed.engines.iceberg.client import open_client, translated
-from icefeed.engines.iceberg.file_io import StoreIO
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
@@ -29,8 +31,6 @@ from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.staged import TableInfo
 from icefeed.tables.table import Retention, Table, not_moved
 
-# It tells a table that the embedded catalog has dropped from one that it never knew.
-_BORN_KEY = "icefeed.created-at-ms"
 _JAVAS_DEFAULTS = {"write.parquet.compression-codec": "zstd"}
 
 
@@ -105,33 +105,17 @@ class LocalCatalog:
         return created
 
     def prepare_for(self, table: str, location: str | None) -> None:
-        """Raises if the table's folder holds a table that the embedded catalog has never known.
-
-        That catalog is one file, which may be lost while the tables' folders remain.
-        """
-        born = int(self._namespace().get(_BORN_KEY, 0))
-        if not self._choice.embedded_database:
-            return
-        lost = self._lost()
-        for latest in lost.latest_left(".".join(self._levels), table, location):
-            lost.check_in_no_other_catalog(latest)
-            if latest.millis < born:
-                lost.check_unclaimed(latest)
-                raise IcefeedError(
-                    f"{latest.location} holds a table that catalog.db does not know. If it is "
-                    "another project's, such as the original of this copy, choose another "
-                    "destination.location. If this job's catalog.db was lost, `icefeed adopt CONF "
-                    "--tables` registers its tables again. To start over, delete their folders."
-                )
+        """Creates the namespace, and raises if the table's folder holds a lost or foreign table."""
+        prepare_with_client(self._client, self._choice, ".".join(self._levels), table, location)
 
     def register_all(self) -> list[str]:
         """Registers the job's tables that the embedded catalog lacks, once all are identified."""
-        lost = self._lost()
+        lost = lost_tables(self._client, self._choice)
         registered = []
         for suffix, version in lost.to_register().items():
             schema, table = lost.name_of(suffix)
             catalog = self.in_schema(schema)
-            catalog._namespace()
+            ensure_namespace(self._client, self._choice, schema)
             with translated(f"register {catalog.full_name(table)}"):
                 self._client.register_table((*catalog._levels, table), version.file.url)
             registered.append(catalog.full_name(table))
@@ -140,13 +124,6 @@ class LocalCatalog:
             if is_of_another and (found := catalog.find(table)):
                 found.set_properties(claim)
         return registered
-
-    def _lost(self) -> LostTables:
-        choice = self._choice
-        assert choice.settings
-        assert choice.embedded_database
-        files = StoreIO(self._client.properties)
-        return LostTables(choice.settings, choice.embedded_database, files)
 
     def _claim(self) -> dict[str, str]:
         """Returns the property by which other projects see that this catalog has a table."""
@@ -164,7 +141,7 @@ class LocalCatalog:
         return IcebergDraft(table, schema, partitions, properties)
 
     def move_here(self, table: str, schema: str, old_name: str) -> None:
-        self._namespace()
+        ensure_namespace(self._client, self._choice, ".".join(self._levels))
         old = self.in_schema(schema).full_name(old_name)
         try:
             with translated(f"rename {old}"):
@@ -190,23 +167,6 @@ class LocalCatalog:
 
     def close(self) -> None:
         self._client.close()
-
-    def _namespace(self) -> Mapping[str, str]:
-        """Its properties, once it exists."""
-        client, levels = self._client, self._levels
-        if self._choice.embedded_database:  # Each table is created or registered after this.
-            record_home(self._choice.embedded_database)
-        born = {_BORN_KEY: str(time.time_ns() // 10**6)} if self._choice.embedded_database else {}
-        with translated(f"create the schema {'.'.join(levels)}"):
-            try:
-                return client.load_namespace_properties(levels)
-            except exceptions.NoSuchNamespaceError:
-                try:
-                    client.create_namespace(levels, born)
-                except Exception:  # Each catalog has its own, if another driver was first.
-                    if not client.namespace_exists(levels):
-                        raise
-            return client.load_namespace_properties(levels)
 
     def _home(self, table: str) -> str | None:
         """Where Java's JDBC catalog puts it: pyiceberg spells a nested schema otherwise."""
