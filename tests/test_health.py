@@ -33,7 +33,9 @@ def test_a_lasting_fault_is_stuck_even_while_the_loop_turns(clock):
     events, seen = Events("job", health := Health(clock)), []
 
     def metric(name, **labels):
-        return events.registry.get_sample_value(f"icefeed_{name}", {"name": "job", **labels})
+        return events.metrics.registry.get_sample_value(
+            f"icefeed_{name}", {"name": "job", **labels}
+        )
 
     def receive():
         clock.now += 40

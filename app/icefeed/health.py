@@ -24,12 +24,13 @@ class Health:
         return self._alive_until > self._clock()
 
     def beat(self, idle_seconds: float = 0) -> None:
+        """Notes progress now, and that the feed means to be idle for so long."""
         with self._lock:
             self._alive_until = max(self._alive_until, self._clock() + max(idle_seconds, 0))
 
     @contextmanager
     def attempt(self) -> Iterator[Callable[[str], None]]:
-        """Gives the function to call with the kind of each fault. The exit ends the failing."""
+        """Tracks one call with its retries. Yields the function to call with each fault's kind."""
         key = object()
 
         def note(kind: str) -> None:
@@ -44,9 +45,10 @@ class Health:
                 self._failing.pop(key, None)
 
     def stuck_on(self, limit_seconds: float) -> str | None:
-        """Anyone may ask for it, so it names no path or value."""
+        """Returns why the feed is stuck, if it is. Anyone may ask, so it names no path or value."""
         with self._lock:
-            now, failing = self._clock(), list(self._failing.values())
+            now = self._clock()
+            failing = list(self._failing.values())
         for since, kind in failing:
             if now - since > limit_seconds:
                 return f"Failing for {now - since:.0f} s: {kind}. The log has the cause."

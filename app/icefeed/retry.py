@@ -27,16 +27,17 @@ class Retry:
     events: Events = field(default_factory=Events)
 
     def pause(self, seconds: float) -> None:
+        """Waits so long. Raises Stopped as soon as the job is asked to stop."""
         if self.stop.wait(max(seconds, 0)):
             raise Stopped
 
     def rest(self, seconds: float) -> None:
-        """A pause of the job's own loop, in which it is idle and not stuck."""
+        """Pauses the job's own loop, which meanwhile counts as idle and not as stuck."""
         self.events.health.beat(idle_seconds=seconds)
         self.pause(seconds)
 
     def call(self, action: Callable[[], T]) -> T:
-        """Call `action` until it gets past its passing faults. It must be safe to repeat."""
+        """Calls `action` until it gets past its passing faults. It must be safe to repeat."""
         with self.events.health.attempt() as note_fault:
             return self._until_done(action, note_fault)
 

@@ -9,13 +9,11 @@ from types import SimpleNamespace
 from prometheus_client.parser import text_string_to_metric_families
 
 from icefeed.discovery.finder import Backlog
-from icefeed.discovery.paths.places import Places
 from icefeed.discovery.queue.queue import Depth
 from icefeed.events import Events
 from icefeed.feed.expectations import Expectations
 from icefeed.job.metrics_server import MetricsServer
-from icefeed.job.registry import FeedSpec
-from icefeed.job.supervised import Supervised
+from icefeed.job.runner import FeedRunner
 from icefeed.retry import Retry
 from tests.support.configs import load_settings
 from tests.support.processes import ROOT, free_port, wait_for
@@ -36,15 +34,14 @@ def exposed(name="orders"):
     config |= {"source.schema": "infer", "destination.table": "t", "expect.min_rows": 1}
     config["metrics"] = {"port": (port := free_port()), "host": "127.0.0.1"}
     settings, retry = load_settings(config), Retry(events=Events(name))
-    feed = Supervised(FeedSpec(name, name, settings), retry, Places(), None, False, None)
-    feed.job = SimpleNamespace(
-        backlog=lambda: Backlog(1, 1, oldest=datetime.now(UTC)),
-        feed=SimpleNamespace(trouble=SimpleNamespace(count=0)),
-        expectations=Expectations(settings, retry.events),
-    )
+    feed = FeedRunner(settings, None, retry, once=False)
+    feed.is_open = True
+    feed.backlog = lambda: Backlog(1, 1, oldest=datetime.now(UTC))
+    feed.feed = SimpleNamespace(trouble=SimpleNamespace(count=0))
+    feed.expectations = Expectations(settings, retry.events)
     queue = SimpleNamespace(depth=lambda: Depth(0, 0, 0))
     inbox = SimpleNamespace(queue=queue, retry=retry, is_shared=False)
-    with closing(MetricsServer(settings.metrics, {name: feed}, {"q": inbox})):
+    with closing(MetricsServer(settings.metrics, retry.events.metrics, {name: feed}, {"q": inbox})):
         retry.events.file_loaded(1, 1)
         retry.events.fields_seen({"new": 0})
         retry.events.trigger_ended()

@@ -80,7 +80,9 @@ def test_what_gives_nothing_to_load_is_counted_and_deleted(strict_queue, caplog)
         assert names(*intake.drain()) == []
     assert not strict_queue.messages
     labels = {"name": "", "kind": "outside_include"}
-    assert intake.retry.events.registry.get_sample_value("icefeed_errors_total", labels) == 1
+    assert (
+        intake.retry.events.metrics.registry.get_sample_value("icefeed_errors_total", labels) == 1
+    )
     for text in (
         "1 sent as a test",
         "1 of another type (ObjectAcl:Put)",

@@ -79,7 +79,7 @@ def test_a_write_in_the_very_middle_of_a_merge_is_not_overrun(stocked, monkeypat
     fold = merges.folded_changes
     monkeypatch.setattr(merges, "folded_changes", lambda *a: f"{fold(*a)} AND hold(f.latest)")
     job = feed.set("destination { mode = upsert, keys = id, order_by = note }").job()
-    job.engine.catalog.sql.spark.udf.register("hold", hold, "boolean")
+    job.feed.engine.catalog.sql.spark.udf.register("hold", hold, "boolean")
     feed.send_records("a", {"id": 3, "note": "c"})
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(job.drain)

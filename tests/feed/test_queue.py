@@ -188,7 +188,8 @@ def test_the_backfill_loads_what_was_never_announced_after_the_fresh_events(feed
     for id_ in range(3):
         feed.upload_unannounced(f"old {id_}", [id_])
     feed.upload("z fresh", [3])
-    with closing(feed.job()) as interrupted:
+    with closing(feed):
+        interrupted = feed.job()
         wait_for(lambda: interrupted.backlog().files == 5, "the listing")
         interrupted.load(interrupted.next_candidates())
     assert feed.ledger("file") == [("old 0",), ("z fresh",)]

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import cached_property
 
 import deltalake
@@ -13,8 +13,9 @@ import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
 
 import icefeed
-from icefeed.feed.report import Reporter
-from icefeed.job.job import Job
+from icefeed.engines.resources import Resources
+from icefeed.job.registry import FeedRegistry
+from icefeed.job.runner import FeedRunner
 from icefeed.job.wiring import Wiring
 from icefeed.retry import Retry
 from tests.support.intake import share_of
@@ -135,7 +136,9 @@ class Feed:
 
     def engine(self, *overrides):
         wiring = Wiring(self.settings(*overrides), self._given, retry())
-        return self._until.enter_context((wiring.spark if self._given else wiring.local)("load"))
+        return self._until.enter_context(
+            (wiring.open_spark if self._given else wiring.open_local)("load")
+        )
 
     def job(self, *overrides):
         """One that stays open, for a test that takes its steps one by one."""
@@ -143,13 +146,14 @@ class Feed:
             Wiring(self.settings(*overrides), self._given, retry()),
             self.engine(*overrides),
         )
-        reporter = Reporter(wiring.settings.source.new_fields, wiring.retry.events)
         source, share = wiring.source(engine), None
         if queue := wiring.settings.source.queue:
             share = share_of(source.selection, wiring.settings.source.file, queue, wiring.retry)
             self._until.callback(share.inbox.close)
-        job = Job(wiring.settings, engine, source, reporter, wiring.retry, True, share)
-        return self._until.enter_context(closing(job))
+        registry = FeedRegistry(self.api(*overrides)._config, self._given, Resources())
+        job = FeedRunner(wiring.settings, registry, wiring.retry, once=True, subscription=share)
+        self._until.enter_context(job.open(engine, source))
+        return job
 
     @property
     def _given(self):
@@ -159,7 +163,9 @@ class Feed:
     def outside(self):
         """A Spark that has the feed's catalog, for what another writer does."""
         assert self.spark, "mark the test `spark` or `with_sql`"
-        return self._until.enter_context(Wiring(self.settings(), self.spark, retry()).spark("load"))
+        return self._until.enter_context(
+            Wiring(self.settings(), self.spark, retry()).open_spark("load")
+        )
 
     @property
     def session(self):

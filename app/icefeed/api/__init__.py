@@ -2,6 +2,7 @@
 
 from icefeed.api.feed import Feed, draft_config
 from icefeed.api.feeds import Feeds
+from icefeed.api.running import Running
 from icefeed.commands.adopt import Adopted
 from icefeed.commands.explain import Explanation, FileEvent
 from icefeed.commands.preview import Preview
@@ -15,7 +16,6 @@ from icefeed.engines.spark.conf import is_submitted
 from icefeed.errors import ConfigError, IcefeedError, Problem
 from icefeed.feed.report import FileReport, Result
 from icefeed.feed.upkeep import UpkeepResult
-from icefeed.job.running import Running
 from icefeed.job.supervisor import FeedsFailed
 
 __all__ = [

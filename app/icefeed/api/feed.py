@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 
+from icefeed.api.running import Running
 from icefeed.commands.adopt import Adopted, Adopter
 from icefeed.commands.amend import Amender, check_can_take_rows_back, check_usage
 from icefeed.commands.check import problems_of, try_start
@@ -40,7 +41,7 @@ from icefeed.feed.upkeep import UpkeepResult, maintain_now
 from icefeed.formats.rows.transform import resolved
 from icefeed.job.probing import probes_for
 from icefeed.job.registry import exactly
-from icefeed.job.running import Running
+from icefeed.job.supervisor import Supervisor
 from icefeed.job.wiring import Wiring
 from icefeed.ledger.runs import Failure
 from icefeed.logs import redacted
@@ -54,7 +55,7 @@ Function = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 class Configured:
-    """The ways to read a config."""
+    """The base of `Feed` and `Feeds`: the ways to read a config."""
 
     def __init__(
         self,
@@ -63,8 +64,8 @@ class Configured:
         transform: Function | None = None,
         needs_source: bool = True,
     ) -> None:
-        reading = LoadOptions(submitted_conf() if is_submitted() else None, needs_source, transform)
-        self._config = feeds.load_feeds(config, overrides, reading)
+        options = LoadOptions(submitted_conf() if is_submitted() else None, needs_source, transform)
+        self._config = feeds.load_feeds(config, overrides, options)
         self._set_up()
 
     def _set_up(self) -> None:
@@ -77,20 +78,21 @@ class Configured:
         overrides: Overrides = (),
         transform: Function | None = None,
     ) -> Self:
-        """Raises ConfigError, whose `problems` are all the mistakes."""
+        """Reads a HOCON file. Raises ConfigError, whose `problems` are all the mistakes."""
         return cls(Path(path), overrides, transform)
 
     @classmethod
     def from_string(
         cls, text: str, overrides: Overrides = (), transform: Function | None = None
     ) -> Self:
+        """Reads a config from HOCON text."""
         return cls(text, overrides, transform)
 
     @classmethod
     def from_dict(
         cls, keys: Mapping[str, Any], overrides: Overrides = (), transform: Function | None = None
     ) -> Self:
-        """Keys may be nested, or hold dots."""
+        """Reads a config from a dictionary, whose keys may be nested or hold dots."""
         return cls(keys, overrides, transform)
 
 
@@ -103,7 +105,7 @@ class Feed(Configured):
 
     settings: Settings
     _places: Places | None = None
-    _shared: Resources | None = None
+    _resources: Resources | None = None
 
     def _set_up(self) -> None:
         if not self._config.is_single:
@@ -111,11 +113,18 @@ class Feed(Configured):
         (self.settings,) = self._config.fixed.values()
 
     @classmethod
-    def _among(
-        cls, config: feeds.FeedsConfig, settings: Settings, places: Places, shared: Resources | None
+    def _from_feeds(
+        cls,
+        config: feeds.FeedsConfig,
+        settings: Settings,
+        places: Places,
+        resources: Resources | None,
     ) -> Self:
+        """Returns one feed of a config that `Feeds` has read."""
         feed = cls.__new__(cls)
-        feed._config, feed.settings, feed._shared = config, settings, shared
+        feed._config = config
+        feed.settings = settings
+        feed._resources = resources
         feed._places = None if config.is_single else places
         return feed
 
@@ -129,8 +138,11 @@ class Feed(Configured):
         spark: SparkSession = None,
         on_pass: Callable[[str, str], object] = lambda _key, _found: None,
     ) -> list[Problem]:
-        """What the config alone cannot show: whether its function imports, and with `connect`
-        whether the engine, the source, the queue and the tables can be used."""
+        """Returns the problems that reading the config cannot show.
+
+        It imports the config's function. With `connect` it also tries the engine, the source, the
+        queue and the tables, and calls `on_pass` for each that works.
+        """
         wiring = self._wiring(spark, give_up_after_seconds=0)
         try:
             if function := self.settings.transform.python:
@@ -155,30 +167,40 @@ class Feed(Configured):
         spark: SparkSession = None,
         on_rows: Callable[[pa.Table], object] | None = None,
     ) -> Preview:
-        """What a load of these files, or of the source's, would give. It writes nothing.
+        """Returns what a load of these files, or of the source's, would give. It writes nothing.
 
         `records` leaves out the transforms. `on_rows` takes the rows as they come, for more than
         fit in memory; the answer then has neither rows nor rejects.
         """
         settings = self.settings
         if records:
-            to = settings.destination.model_copy(
-                update={"rejects": RejectsSettings(keep_text=True)}
-            )
-            settings = settings.model_copy(update={"destination": to})
-        wiring = Wiring(settings, spark, Retry(GIVES_UP_SECONDS), False, self._places, self._shared)
+            rejects = RejectsSettings(keep_text=True)
+            destination = settings.destination.model_copy(update={"rejects": rejects})
+            settings = settings.model_copy(update={"destination": destination})
+        wiring = Wiring(
+            settings,
+            spark,
+            Retry(GIVES_UP_SECONDS),
+            waits_for_lease=False,
+            places=self._places,
+            resources=self._resources,
+        )
         previewer = Previewer(settings, wiring.source(), [os.fspath(f) for f in files], on_rows)
         preview = partial(previewer.preview, limit=limit, as_records=records)
         if settings.transform.has_sql and not records:
-            with wiring.for_sql() as engine:
+            with wiring.open_for_sql() as engine:
                 return preview(engine)
-        return wiring.asking(preview) if settings.source.declared == "table" else preview(None)
+        if settings.source.declared == "table":
+            return wiring.ask(preview)
+        return preview(None)
 
     def run_once(
         self, spark: SparkSession = None, on_batch: Callable[[Result], object] | None = None
     ) -> Result:
         """Loads all that is waiting. Rejected rows and failed files are in the answer."""
-        return self._running(spark, True, on_batch).run()
+        supervisor = self._supervisor(spark, once=True, on_batch=on_batch)
+        supervisor.run()
+        return self._own_result(supervisor.results())
 
     def start(
         self,
@@ -187,12 +209,12 @@ class Feed(Configured):
         once: bool = False,
     ) -> Running[Result]:
         """Loads files as they land, in a thread. `on_batch` is called once a batch has landed."""
-        return self._running(spark, once, on_batch).start()
+        return Running(self._supervisor(spark, once, on_batch), self._own_result)
 
     def status(
         self, *globs: str, since: datetime | None = None, spark: SparkSession = None
     ) -> Status:
-        """Of the files that match and were recorded since; by default, of all."""
+        """Returns what has loaded and what waits. `globs` and `since` narrow it to some files."""
 
         def ask(survey: Survey) -> Status:
             status = status_of(survey, Scope(globs, since))
@@ -209,11 +231,11 @@ class Feed(Configured):
     def rejects(
         self, since: datetime | None = None, spark: SparkSession = None
     ) -> list[RejectKind]:
-        """By field and code, the commonest first."""
+        """Returns the rejects, grouped by field and code, the commonest first."""
         return self._ask(spark, lambda survey: kinds_of(survey, Scope(since=since)))
 
     def explain(self, name: str, spark: SparkSession = None) -> list[Explanation]:
-        """One for each file that has this name, path or URL; or one that says there is none."""
+        """Tells what happened to each file that has this name, path or URL, or that none has."""
         return self._ask(spark, lambda survey: explanations(survey, name))
 
     def verify(
@@ -223,7 +245,7 @@ class Feed(Configured):
         until: datetime | None = None,
         spark: SparkSession = None,
     ) -> Verification:
-        """Holds source, ledger and table against each other, for the files modified meanwhile."""
+        """Compares source, ledger and table, for the files modified from `since` to `until`."""
 
         def ask(survey: Survey) -> Verification:
             _check_was_cleared(survey)
@@ -306,7 +328,7 @@ class Feed(Configured):
         job_stopped: bool = False,
     ) -> Adopted:
         """Records the files of a Spark file stream's checkpoint, or those from before a time."""
-        wiring = self._wiring(spark, waits=job_stopped)
+        wiring = self._wiring(spark, waits_for_lease=job_stopped)
         # First, so that a mistyped path creates nothing.
         found = (
             what
@@ -326,7 +348,7 @@ class Feed(Configured):
 
     def maintain(self, spark: SparkSession = None, job_stopped: bool = False) -> list[UpkeepResult]:
         """Compacts the tables, expires their snapshots and deletes unused files."""
-        wiring = self._wiring(spark, waits=job_stopped)
+        wiring = self._wiring(spark, waits_for_lease=job_stopped)
         return wiring.with_engine(
             "correct",
             lambda engine: list(
@@ -336,7 +358,7 @@ class Feed(Configured):
 
     def sql(self, query: str, spark: SparkSession = None) -> pa.Table | None:
         """Runs Spark SQL in the feed's catalog and schema."""
-        with self._wiring(spark).spark("ask") as engine:
+        with self._wiring(spark).open_spark("ask") as engine:
             assert engine.sql
             return engine.sql.query(query)
 
@@ -344,45 +366,55 @@ class Feed(Configured):
         self,
         spark: SparkSession,
         give_up_after_seconds: float = GIVES_UP_SECONDS,
-        waits: bool = False,
+        waits_for_lease: bool = False,
     ) -> Wiring:
         retry = Retry(give_up_after_seconds, events=Events(self.name))
-        return Wiring(self.settings, spark, retry, waits, self._places, self._shared)
+        return Wiring(
+            self.settings,
+            spark,
+            retry,
+            waits_for_lease=waits_for_lease,
+            places=self._places,
+            resources=self._resources,
+        )
 
-    def _running(
+    def _supervisor(
         self, spark: SparkSession, once: bool, on_batch: Callable[[Result], object] | None
-    ) -> Running[Result]:
-        def own(results: dict[str, Result]) -> Result:
-            return results.get(self.name) or Result(job=self.name)
+    ) -> Supervisor:
+        return Supervisor(self._config, [exactly(self.name)], spark, once=once, on_batch=on_batch)
 
-        return Running(self._config, [exactly(self.name)], spark, once, on_batch, own)
+    def _own_result(self, results: dict[str, Result]) -> Result:
+        return results.get(self.name) or Result(job=self.name)
 
     def _ask(self, spark: SparkSession, question: Callable[[Survey], _T]) -> _T:
+        """Answers a question that changes nothing, with retries."""
         wiring = self._wiring(spark)
 
         def answer(engine: Engine | None) -> _T:
             survey = Survey(self.settings, wiring.source(engine), engine, wiring.retry)
             return wiring.retry.call(partial(question, survey))
 
-        return wiring.asking(answer)
+        return wiring.ask(answer)
 
     def _correct(
         self, spark: SparkSession, job_stopped: bool, correct: Callable[[OpenFeed], _T]
     ) -> _T:
-        wiring = self._wiring(spark, waits=job_stopped)
+        """Opens the feed's existing tables for a command that writes to them."""
+        wiring = self._wiring(spark, waits_for_lease=job_stopped)
 
-        def on(engine: Engine) -> _T:
+        def correct_on(engine: Engine) -> _T:
             return correct(
                 OpenFeed.existing(self.settings, engine, wiring.source(engine), wiring.retry)
             )
 
-        return wiring.with_engine("correct", on)
+        return wiring.with_engine("correct", correct_on)
 
 
 def _check_was_cleared(survey: Survey) -> None:
+    """Raises if the source's folder is missing, unless `after_load` has emptied it."""
     survey.source.check_was_cleared(survey.records.ledger if survey.records else None)
 
 
 def draft_config(path: str) -> str:
-    """A config for the files at this path, with the schema that a sample of them shows."""
+    """Returns a config for the files at this path, with the schema that a sample of them shows."""
     return draft(path, lambda settings: Wiring(settings, None, Retry()).source())

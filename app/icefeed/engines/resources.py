@@ -1,44 +1,50 @@
-"""What the feeds of one process use together: workers, clients, Spark."""
+"""What the feeds of one process use together: workers, catalog clients and Spark."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
+from icefeed.config.feeds import FeedsConfig
 from icefeed.config.settings import Settings
 from icefeed.retry import Retry
 
 _T = TypeVar("_T")
-_BATCHES_IN_SPARK = 4
-_WATCH_SECONDS = 1
+_SPARK_SLOTS = 4
+_STOP_CHECK_SECONDS = 1
 
 
 class Resources(ExitStack):
-    """Each thing is opened by the first feed that needs it, and closed with this."""
+    """Holds what feeds share. The first feed that needs a thing opens it; closing this ends all."""
 
-    def __init__(self, feeds: list[Settings] | None = None) -> None:
-        """`feeds` are given only if there may be several."""
+    def __init__(self, many_feeds: Sequence[Settings] = ()) -> None:
         super().__init__()
-        self.feeds = feeds or []
-        self.upkeep = threading.Lock()
-        """One round at a time, which leaves the other cores to the loading."""
-        self._turns = threading.Semaphore(_BATCHES_IN_SPARK)
-        self._things: dict[Hashable, Any] = {}
+        self.many_feeds = many_feeds
+        """The settings of all entries under `feeds`. Empty for a config without that key."""
+        self.upkeep_lock = threading.Lock()
+        """Allows one round of upkeep at a time, which leaves the other cores to the loading."""
+        self._spark_slots = threading.Semaphore(_SPARK_SLOTS)
+        self._opened: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
 
+    @classmethod
+    def for_config(cls, config: FeedsConfig) -> Self:
+        return cls(() if config.is_single else config.all_settings)
+
     def get(self, key: Hashable, open_: Callable[[], AbstractContextManager[_T]]) -> _T:
+        """Returns the thing that is kept under `key`, and opens it if there is none yet."""
         with self._locks[key]:
-            if key not in self._things:
-                self._things[key] = self.enter_context(open_())
-            return cast(_T, self._things[key])
+            if key not in self._opened:
+                self._opened[key] = self.enter_context(open_())
+            return cast(_T, self._opened[key])
 
     @contextmanager
-    def turn(self, retry: Retry) -> Iterator[None]:
-        """For a batch whose rows Spark holds until it lands. Only a few fit at a time."""
-        while not self._turns.acquire(timeout=_WATCH_SECONDS):
-            retry.rest(0)
+    def spark_slot(self, retry: Retry) -> Iterator[None]:
+        """Waits until Spark has room for another batch, whose rows it holds until they land."""
+        while not self._spark_slots.acquire(timeout=_STOP_CHECK_SECONDS):
+            retry.rest(0)  # Raises if the job is to stop, and shows that it is not stuck.
         try:
             yield
         finally:
-            self._turns.release()
+            self._spark_slots.release()

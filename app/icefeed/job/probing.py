@@ -1,7 +1,6 @@
 """What `check --connect` tries for a feed: all that its first batch will need."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -23,26 +22,28 @@ from icefeed.tables.iceberg.layout import is_reachable
 
 
 def probes_for(wiring: Wiring, source: Source) -> dict[str, Probe]:
-    return {
-        "engine": partial(_engine, wiring),
-        **({} if source.selection.listed else _of_the_queue(wiring, source)),
-        "source": partial(probe_source, source),
-        "catalog": partial(_catalog, wiring),
-    }
+    """Returns the probes by their names, in the order in which they are tried."""
+    probes: dict[str, Probe] = {"engine": partial(_probe_engine, wiring)}
+    if not source.selection.listed:
+        probes |= _queue_probes(wiring, source)
+    probes["source"] = partial(probe_source, source)
+    probes["catalog"] = partial(_probe_catalog, wiring)
+    return probes
 
 
-def _engine(wiring: Wiring) -> str:
-    """Spark's own jars are checked whenever it starts."""
+def _probe_engine(wiring: Wiring) -> str:
+    """Says which engine would run, and checks Spark and Java. Jars are checked at the start."""
     if (why := wiring.why_spark(is_question=False)) is None:
         return "local, unless the table or its catalog needs Spark"
     version = checked_spark()
     if not (wiring.session or is_submitted()):
-        supported("Spark", version := installed_spark())
+        version = installed_spark()
+        supported("Spark", version)
         find_java(version)
     return f"Spark {version}, because {why}"
 
 
-def _of_the_queue(wiring: Wiring, source: Source) -> dict[str, Probe]:
+def _queue_probes(wiring: Wiring, source: Source) -> dict[str, Probe]:
     if wiring.settings.source.cloud != "s3":
         return {"queue": partial(probe_queue, source)}
     from icefeed.clouds.aws.provisioning.cloud import Cloud
@@ -50,8 +51,12 @@ def _of_the_queue(wiring: Wiring, source: Source) -> dict[str, Probe]:
     from icefeed.clouds.aws.sqs import Sqs
 
     selection = source.selection
-    where = wiring.settings, wiring.conf, bucket_of(selection)
-    cloud = Cloud(bucket_access(*where), queue_access(*where), give_up_after_seconds=0)
+    settings, conf, bucket = wiring.settings, wiring.conf, bucket_of(selection)
+    cloud = Cloud(
+        bucket_access(settings, conf, bucket),
+        queue_access(settings, conf, bucket),
+        give_up_after_seconds=0,
+    )
     queue = cast(Callable[[], Sqs], source.open_queue)
     return {
         "queue": lambda: diagnose_queue(queue(), selection, source.store),
@@ -59,30 +64,40 @@ def _of_the_queue(wiring: Wiring, source: Source) -> dict[str, Probe]:
     }
 
 
-def _catalog(wiring: Wiring) -> str:
+def _probe_catalog(wiring: Wiring) -> str:
     inspect = partial(inspect_tables, wiring.settings, writes=True)
     if wiring.settings.has_sql:
-        with wiring.for_sql() as engine:
+        with wiring.open_for_sql() as engine:
             found = inspect(engine)
     else:
-        found = wiring.asking(inspect)
-    return found.summary + ("" if found.exists else _new_location(wiring))
+        found = wiring.ask(inspect)
+    if not found.exists and _try_new_location(wiring):
+        return f"{found.summary}; {wiring.settings.destination.location} can be written"
+    return found.summary
 
 
-def _new_location(wiring: Wiring) -> str:
-    to, choice = wiring.settings.destination, choose_catalog(wiring.settings, wiring.conf)
-    properties, url = choice.properties(wiring.conf), f"{(to.location or '').rstrip('/')}/_probe"
+def _try_new_location(wiring: Wiring) -> bool:
+    """Writes and deletes a file where a new table will be. False if Python cannot try that."""
+    destination = wiring.settings.destination
+    choice = choose_catalog(wiring.settings, wiring.conf)
+    properties = choice.properties(wiring.conf)
+    url = f"{(destination.location or '').rstrip('/')}/_probe"
+    is_delta = destination.format == "delta"
     # Any other catalog may hand out keys of its own, or leave the files to Hadoop.
-    is_known = to.format == "delta" or choice.embedded_database or properties.get("type") == "glue"
-    is_direct = is_s3(url) or (cloud_of(url) and is_reachable(url) and to.format != "delta")
-    if is_direct and is_known:
-        s3a = s3a_options(choice.options | wiring.conf, bucket_and_key(url)[0])
-        with suppress(NeedsSpark):
-            is_delta = to.format == "delta"
-            store = (
-                store_for(url, writing_as_s3a(s3a)) if is_delta else table_store(url, properties)
+    uses_our_keys = is_delta or choice.embedded_database or properties.get("type") == "glue"
+    is_in_reach = is_s3(url) or (cloud_of(url) and is_reachable(url) and not is_delta)
+    if not (uses_our_keys and is_in_reach):
+        return False
+    try:
+        if is_delta:
+            bucket, _ = bucket_and_key(url)
+            store = store_for(
+                url, writing_as_s3a(s3a_options(choice.options | wiring.conf, bucket))
             )
-            put(store, url, b"")
-            store.delete(url)
-            return f"; {to.location} can be written"
-    return ""
+        else:
+            store = table_store(url, properties)
+    except NeedsSpark:
+        return False
+    put(store, url, b"")
+    store.delete(url)
+    return True

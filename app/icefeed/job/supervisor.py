@@ -1,106 +1,123 @@
-"""Runs each feed of a config in a thread, and starts again one that fails."""
+"""Runs the feeds of a config, each in a thread, and starts again one that fails."""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
-from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import Any
 
 from icefeed.config.feeds import FeedsConfig
 from icefeed.config.settings import Settings
-from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.finder import Subscription
-from icefeed.discovery.queue.inbox import Inbox
-from icefeed.discovery.queue.queue import Queue
-from icefeed.discovery.queue.router import Router
-from icefeed.discovery.queue.tally import Tally
-from icefeed.errors import ConfigError, IcefeedError, JvmEnded, Stopped
-from icefeed.events import Events
+from icefeed.engines.resources import Resources
+from icefeed.errors import IcefeedError, JvmEnded, Stopped
+from icefeed.events import Events, Metrics
 from icefeed.feed.report import Result
-from icefeed.feed.schema.sampling import NothingToInfer
 from icefeed.job.metrics_server import MetricsServer
-from icefeed.job.registry import FeedRegistry, FeedSpec, Surroundings, Template
-from icefeed.job.supervised import Supervised
+from icefeed.job.queues import Queues
+from icefeed.job.registry import FeedRegistry, FeedSpec, check_chosen
+from icefeed.job.runner import FeedRunner
+from icefeed.job.templates import FeedTemplate
+from icefeed.job.wiring import Wiring
 from icefeed.logs import counted, log, naming
 from icefeed.retry import GIVES_UP_SECONDS, Retry
 
 FIRST_PAUSE_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 300.0
-_WAKES_SECONDS = 0.2
+_TICK_SECONDS = 0.2
+_TICK_SECONDS_OF_ONE_RUN = 0.02
 _SHORTEST_LOOK_SECONDS = 1.0
 # Events announce the new folders. A listing only finds those whose events were lost.
 _LOOK_BESIDE_A_QUEUE_SECONDS = 300.0
 
 
 class FeedsFailed(IcefeedError):
-    """One run has finished the other feeds. `results` are those of all, each with its `error`."""
+    """Some feeds of one run have failed, and the others have finished.
+
+    `results` has the result of every feed. That of a failed one has an `error`.
+    """
 
     def __init__(self, results: dict[str, Result]) -> None:
-        failed = [f"\n  {name}: {one.error}" for name, one in results.items() if one.error]
+        failed = [f"\n  {name}: {result.error}" for name, result in results.items() if result.error]
         super().__init__(
             f"{len(failed):,} of {counted(len(results), 'feed')} failed:{''.join(failed)}"
         )
         self.results = results
 
 
-class Means(Surroundings, Protocol):
-    """What a supervisor needs of engines and clouds."""
-
-    def load(self, feed: Supervised) -> None:
-        """Until it fails, is stopped or, in one run, is done."""
-
-    def queue(self, settings: Settings) -> Queue: ...
-
-
 class Supervisor:
-    """A config without `feeds` runs in the caller's thread, and its failure is raised."""
+    """Runs the chosen feeds of a config until `stop` is set or, with `once`, all are done.
+
+    The feed of a config without `feeds` runs in the caller's thread, and its failure is raised.
+    """
 
     def __init__(
         self,
         config: FeedsConfig,
         chosen: Sequence[str],
+        spark: Any,
+        *,
         once: bool,
         on_batch: Callable[[Result], object] | None,
     ) -> None:
         self.stop = threading.Event()
-        self.feeds: dict[str, Supervised] = {}
+        self.runners: dict[str, FeedRunner] = {}
+        """By name. A refused folder or a failing queue has one too, which only holds its error."""
         self._config = config
         self._chosen = chosen
+        self._spark = spark
         self._once = once
         self._on_batch = on_batch
-        self._inboxes: dict[str, Inbox] = {}
-        self._unstarted: SimpleQueue[Supervised] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
+        self._metrics = Metrics()
+        self._resources = Resources.for_config(config)
+        self._registry = FeedRegistry(config, spark, self._resources)
+        self._queues = Queues(self._registry, self._metrics, self.stop, once)
+        self._admitted = 0
+        """How many of the registry's feeds have been routed and, if chosen, given a runner."""
         self._refused: set[str] = set()
+        self._reopen_queue_at: dict[str, float] = {}
+        self._threads: list[threading.Thread] = []
         self._fatal: BaseException | None = None
 
-    def run(self, means: Means) -> None:
-        self._means = means
-        self._roster = roster = FeedRegistry(self._config, means, self._admit)
+    def run(self) -> None:
         metrics = self._config.all_settings[0].metrics
-        with ExitStack() as stack:
+        with self._resources, ExitStack() as stack:
             if metrics.port and not self._once:  # One run may be beside the job that has the port.
-                stack.enter_context(closing(MetricsServer(metrics, self.feeds, self._inboxes)))
-            stack.callback(self._close_inboxes)
+                server = MetricsServer(metrics, self._metrics, self.runners, self._queues.inboxes)
+                stack.enter_context(closing(server))
+            stack.callback(self._queues.close)
             if self._config.is_single:
-                roster.begin()
-                self._load(self._unstarted.get())
+                self._run_only_feed()
             else:
-                self._run_all()
-        if self._once and any(feed.failures for feed in self.feeds.values()):
-            raise FeedsFailed({name: feed.reporter.result for name, feed in self.feeds.items()})
+                self._run_many_feeds()
 
-    def _close_inboxes(self) -> None:
-        for inbox in list(self._inboxes.values()):
-            inbox.close()
+    def results(self) -> dict[str, Result]:
+        """Returns what each feed has done so far, by its name. For any thread."""
+        return {name: runner.reporter.result for name, runner in self.runners.copy().items()}
 
-    def _run_all(self) -> None:
+    def _run_only_feed(self) -> None:
+        self._registry.begin()
+        (spec,) = self._registry.feeds
+        events = Events(spec.name, metrics=self._metrics)
+        subscription = None
+        if spec.settings.source.queue:
+            subscription = self._queues.subscribe(spec, only_feed=events)
+        # It is not started again, so a job that keeps running never gives up on a passing fault.
+        give_up_after_seconds = GIVES_UP_SECONDS if self._once else None
+        runner = self._add_runner(spec.settings, events, subscription, give_up_after_seconds)
         try:
-            self._roster.begin()
-            check_chosen(self._roster.members, self._config, self._chosen)
-            self._roster.warn_of_archives_in_sources()
+            runner.run()
+        except (Stopped, JvmEnded):
+            if not self.stop.is_set():  # A signal to the whole process group also ends the JVM.
+                raise
+            self._report_stop()
+
+    def _run_many_feeds(self) -> None:
+        registry = self._registry
+        try:
+            registry.begin()
+            check_chosen([*registry.feeds, *registry.refusals], self._config, self._chosen)
+            registry.overlaps.warn_of_archives_in_sources()
             self._watch()
         except Stopped:
             if not self.stop.is_set():
@@ -113,156 +130,161 @@ class Supervisor:
         if self._fatal:
             raise self._fatal
         if was_stopped:
-            self._stopped()
+            self._report_stop()
+        if self._once and any(runner.failures_in_a_row for runner in self.runners.values()):
+            raise FeedsFailed(self.results())
 
     def _watch(self) -> None:
-        templates = [t for t in self._roster.templates if self._may_be_chosen(t)]
+        """Starts the feeds, and then those of new folders as listings and queues find them."""
+        templates = [t for t in self._registry.templates if self._may_be_chosen(t)]
         look_at = {template: time.monotonic() + _look_seconds(template) for template in templates}
         # There may be no folder yet, and then no feed that would ask the queue.
-        awaiting = [t.settings for t in templates if t.settings.source.queue]
+        with_queue = [t.settings for t in templates if t.settings.source.queue]
         while not self.stop.is_set():
-            self._note_refusals()
-            is_awaiting = sum(map(self._awaits_folders, awaiting))
-            self._start_new()
-            if self._once and not (is_awaiting or any(t.is_alive() for t in self._threads)):
-                self._note_refusals()
-                return
-            for template in () if self._once else templates:
+            self._start_new_feeds()
+            self._record_refusals()
+            may_bring_folders = [self._keep_queue_open(settings) for settings in with_queue]
+            self._decide_on_announced_folders()
+            if self._once:
+                if not any(may_bring_folders) and not any(t.is_alive() for t in self._threads):
+                    self._record_refusals()
+                    return
+                continue
+            for template in templates:
                 if time.monotonic() >= look_at[template]:
-                    self._roster.look(template)
+                    self._registry.look(template)
                     look_at[template] = time.monotonic() + _look_seconds(template)
 
-    def _start_new(self) -> None:
-        """Waits a moment for one."""
-        try:
-            feed = self._unstarted.get(timeout=_WAKES_SECONDS / (10 if self._once else 1))
-            while True:
-                self._threads.append(
-                    threading.Thread(
-                        target=self._keep_going,
-                        args=(feed,),
-                        name=f"icefeed-{feed.name}",
-                        daemon=True,
-                    )
-                )
-                self._threads[-1].start()
-                feed = self._unstarted.get_nowait()
-        except Empty:
-            return
+    def _decide_on_announced_folders(self) -> None:
+        """Takes or refuses the folders that the queues' receivers wait on. Waits a tick for one."""
+        tick_seconds = _TICK_SECONDS_OF_ONE_RUN if self._once else _TICK_SECONDS
+        for announced in self._queues.announced_folders(tick_seconds):
+            self._registry.consider(announced.template, announced.folder)
+            self._start_new_feeds()
+            announced.decided.set()
 
-    def _admit(self, member: FeedSpec) -> None:
-        """All feeds are routed, so that no message is deleted which another process is to load."""
-        settings, share = member.settings, None
-        is_chosen = member.is_among(self._chosen)
-        events = Events(member.name)
-        if settings.source.queue:
-            inbox = self._inbox(settings, events)
-            selection = Selection.of(settings, self._roster.places)
-            if is_chosen:
-                share = Subscription(inbox, inbox.router.add(selection, settings.source.file))
-            else:
-                inbox.router.add_foreign(selection)
-        if is_chosen:
-            self.feeds[member.name] = feed = self._supervised(member, events, share)
-            self._unstarted.put(feed)
+    def _start_new_feeds(self) -> None:
+        """Starts a thread for each chosen feed that the registry has taken since the last call."""
+        new = self._registry.feeds[self._admitted :]
+        self._admitted += len(new)
+        # All are routed before any starts to receive, or a message of a later one would be deleted.
+        runners = {}
+        for spec in new:
+            has_queue = spec.settings.source.queue is not None
+            if spec.is_chosen(self._chosen):
+                subscription = self._queues.subscribe(spec, only_feed=None) if has_queue else None
+                events = Events(spec.name, metrics=self._metrics)
+                runners[spec.name] = self._add_runner(spec.settings, events, subscription)
+            elif has_queue:
+                self._queues.leave_to_others(spec)
+        for name, runner in runners.items():
+            thread = threading.Thread(
+                target=self._keep_running, args=(name, runner), name=f"icefeed-{name}", daemon=True
+            )
+            self._threads.append(thread)
+            thread.start()
 
-    def _supervised(
-        self, member: FeedSpec, events: Events, share: Subscription | None
-    ) -> Supervised:
-        # One of many must not keep trying for ever, or nothing would say that it has failed.
-        is_patient = self._config.is_single and not self._once
-        retry = Retry(None if is_patient else GIVES_UP_SECONDS, stop=self.stop, events=events)
-        return Supervised(member, retry, self._roster, share, self._once, self._on_batch)
-
-    def _inbox(self, settings: Settings, events: Events | None = None) -> Inbox:
-        queue, is_single = settings.source.queue, self._config.is_single
-        assert queue
-        assert queue.url
-        if (url := queue.url.text) not in self._inboxes:
-            events = events if events and is_single else Events(f"queue:{queue.url.name}")
-            retry = Retry(GIVES_UP_SECONDS if self._once else None, stop=self.stop, events=events)
-            templates = [
-                template
-                for template in self._roster.templates
-                if (own := template.settings.source.queue) and own.url == queue.url
-            ]
-            lacks_feed = partial(self._roster.lacks_feed, templates=templates)
-            router = Router(Tally(events), self._roster.places, lacks_feed)
-            self._inboxes.setdefault(url, Inbox(router, queue, retry, self._once, not is_single))
-        return self._inboxes[url]
-
-    def _awaits_folders(self, settings: Settings) -> bool:
-        inbox = self._inbox(settings)
-        name = inbox.retry.events.feed
-        if (failed := self.feeds.get(name)) and (self._once or not failed.is_due):
-            return False
-        try:
-            inbox.open(partial(self._means.queue, settings))
-            inbox.check()
-            if failed:
-                del self.feeds[name]
-            return self._once and not inbox.is_drained()
-        except IcefeedError as error:
-            failed = failed or self._supervised(FeedSpec(name, name, settings), Events(name), None)
-            self.feeds[name] = failed
-            self._failed(failed, error)
-            return False
-
-    def _note_refusals(self) -> None:
-        refused = {m.name: m for m in self._roster.refusals if m.is_among(self._chosen)}
-        for name in self._refused - refused.keys():
-            del self.feeds[name]
-        for name in sorted(refused.keys() - self._refused):
-            self.feeds[name] = feed = self._supervised(refused[name], Events(name), None)
-            with naming(name):
-                feed.fail(refused[name].error or IcefeedError(), None)
-        self._refused = set(refused)
-
-    def _may_be_chosen(self, template: Template) -> bool:
-        return FeedSpec("", template.entry.key, template.settings).is_among(self._chosen) or any(
-            set(word) & set("*?[") for word in self._chosen
+    def _add_runner(
+        self,
+        settings: Settings,
+        events: Events,
+        subscription: Subscription | None = None,
+        give_up_after_seconds: float | None = GIVES_UP_SECONDS,
+    ) -> FeedRunner:
+        """Adds a runner. By default it gives up in time, or nothing would say that it fails."""
+        runner = FeedRunner(
+            settings,
+            self._registry,
+            Retry(give_up_after_seconds, stop=self.stop, events=events),
+            once=self._once,
+            subscription=subscription,
+            on_batch=self._on_batch,
         )
+        self.runners[events.feed] = runner
+        return runner
 
-    def _keep_going(self, feed: Supervised) -> None:
-        with naming(feed.name):
+    def _keep_running(self, name: str, runner: FeedRunner) -> None:
+        """Runs a feed in this thread, and again after a pause each time that it fails."""
+        with naming(name):
             while True:
-                try:
-                    self._load(feed)
-                    return
-                except Stopped:
-                    return
-                except BaseException as failure:  # noqa: BLE001
-                    # A JVM cannot be started again in this process.
-                    if isinstance(failure, JvmEnded) or not isinstance(failure, Exception):
-                        self._fatal = self._fatal or failure  # `run` raises it.
-                        self.stop.set()
-                        return
-                    pause = self._failed(feed, failure)
-                finally:
-                    if feed.share:
-                        feed.share.inbox.suspend(feed.share.pending)
+                pause = self._run_until_failure(runner)
                 if pause is None or self.stop.wait(pause):
                     return
 
-    def _failed(self, feed: Supervised, failure: Exception) -> float | None:
-        """Returns how long to wait before the next try, if there is to be one."""
-        pause = min(FIRST_PAUSE_SECONDS * 2 ** min(feed.failures, 20), _LONGEST_PAUSE_SECONDS)
-        feed.fail(failure, None if self._once else pause)
-        return None if self._once else pause
-
-    def _load(self, feed: Supervised) -> None:
+    def _run_until_failure(self, runner: FeedRunner) -> float | None:
+        """Runs a feed. Returns how long to wait before the next try, if there is to be one."""
         try:
-            self._means.load(feed)
-        except NothingToInfer as nothing:
-            log.info("No record to infer a schema from yet, so no table was created.")
-            feed.reporter.result.files_set_aside += nothing.unreadable_files
-        except (Stopped, JvmEnded):
+            runner.run()
+        except Stopped:
+            return None
+        except JvmEnded as failure:
             if not self.stop.is_set():  # A signal to the whole process group also ends the JVM.
-                raise
-            if self._config.is_single:
-                self._stopped()
+                self._end_process(failure)  # A JVM cannot be started again in this process.
+        except Exception as failure:  # noqa: BLE001
+            return self._record_failure(runner, failure)
+        except BaseException as failure:  # noqa: BLE001
+            self._end_process(failure)
+        finally:
+            if runner.subscription:
+                runner.subscription.inbox.suspend(runner.subscription.pending)
+        return None
 
-    def _stopped(self) -> None:
+    def _end_process(self, failure: BaseException) -> None:
+        """Stops all feeds, and has `run` raise the first such failure."""
+        self._fatal = self._fatal or failure
+        self.stop.set()
+
+    def _record_failure(self, runner: FeedRunner, failure: Exception) -> float | None:
+        """Records a failure, and returns the pause before the next try. One run has no next try."""
+        pause = None
+        if not self._once:
+            doublings = min(runner.failures_in_a_row, 20)
+            pause = min(FIRST_PAUSE_SECONDS * 2**doublings, _LONGEST_PAUSE_SECONDS)
+        runner.record_failure(failure, pause)
+        return pause
+
+    def _keep_queue_open(self, settings: Settings) -> bool:
+        """Keeps a template's queue receiving. Returns whether one run must go on waiting for it."""
+        inbox = self._queues.inbox_for(settings)
+        events = inbox.retry.events
+        failing = self.runners.get(events.feed)
+        if failing and (self._once or time.monotonic() < self._reopen_queue_at[events.feed]):
+            return False
+        try:
+            inbox.open(lambda: Wiring(settings, self._spark, Retry(0)).source().open_queue())
+            inbox.check()
+            if failing:
+                del self.runners[events.feed]
+            return self._once and not inbox.is_drained()
+        except IcefeedError as error:
+            failing = failing or self._add_runner(settings, events)
+            pause = self._record_failure(failing, error)
+            self._reopen_queue_at[events.feed] = time.monotonic() + (pause or 0)
+            return False
+
+    def _record_refusals(self) -> None:
+        """Shows each refused folder as a failed feed, for as long as it is refused."""
+        refused = {
+            spec.name: spec for spec in self._registry.refusals if spec.is_chosen(self._chosen)
+        }
+        for name in self._refused - refused.keys():
+            del self.runners[name]
+            self._metrics.forget(name)
+        for name in sorted(refused.keys() - self._refused):
+            spec = refused[name]
+            assert spec.error
+            runner = self._add_runner(spec.settings, Events(name, metrics=self._metrics))
+            with naming(name):
+                runner.record_failure(spec.error, again_in_seconds=None)
+        self._refused = set(refused)
+
+    def _may_be_chosen(self, template: FeedTemplate) -> bool:
+        """Whether `--feed` may choose the feed of a folder that does not exist yet."""
+        has_glob = any(set(word) & set("*?[") for word in self._chosen)
+        entry = FeedSpec("", template.entry.key, template.settings)
+        return has_glob or entry.is_chosen(self._chosen)
+
+    def _report_stop(self) -> None:
         if self._once:
             raise IcefeedError(
                 "Stopped before all files were loaded. Run again to go on."
@@ -270,16 +292,8 @@ class Supervisor:
         log.info("Stopped.")
 
 
-def check_chosen(members: Sequence[FeedSpec], config: FeedsConfig, words: Sequence[str]) -> None:
-    keys = [entry.key for entry, _ in config.templates]
-    for word in words:
-        if word not in keys and not any(member.is_among([word]) for member in members):
-            known = [*keys, *(member.name for member in members)]
-            listed = ", ".join(known[:20]) + ", …" * (len(known) > 20)
-            raise ConfigError(f"There is no feed {word!r}. There are: {listed}.")
-
-
-def _look_seconds(template: Template) -> float:
+def _look_seconds(template: FeedTemplate) -> float:
+    """Returns how long to wait before a template's folders are listed again."""
     settings = template.settings
     if settings.source.queue and template.is_listed:
         return _LOOK_BESIDE_A_QUEUE_SECONDS

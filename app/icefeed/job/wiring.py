@@ -1,10 +1,13 @@
-"""Gives a feed its engine and its cloud. Each is imported only once it is chosen."""
+"""Chooses a feed's engine, and connects the feed to its cloud.
+
+An engine or a cloud's SDK is imported only once it is chosen, since each takes long to import.
+"""
 
 import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
@@ -35,151 +38,83 @@ from icefeed.storage.files import bucket_and_key
 from icefeed.storage.store import Store
 
 _T = TypeVar("_T")
-_importing = threading.Lock()
 _ZONE_KEY = "spark.sql.session.timeZone"
+# PySpark's modules import each other, so a second thread would see half of one.
+_spark_import_lock = threading.Lock()
 
 Purpose = Literal["ask", "correct", "load", "keep_loading"]
-_CREATING: tuple[Purpose, ...] = ("load", "keep_loading")
+"""What an engine is opened for: to read only, to change tables that exist, or to load."""
+_CREATES_TABLES: tuple[Purpose, ...] = ("load", "keep_loading")
 
 
 class Wiring:
-    """For one call of the API. `spark` is the session that its caller has passed."""
+    """Opens one feed's engine and source, for one call of the API."""
 
     def __init__(
         self,
         settings: Settings,
         spark: Any,
         retry: Retry,
-        waits: bool = True,
+        *,
+        waits_for_lease: bool = True,
         places: Places | None = None,
-        shared: Resources | None = None,
+        resources: Resources | None = None,
     ) -> None:
-        """`waits` for the lease of a table that takes one writer, if its holder seems dead.
+        """`spark` is the session that the API's caller has passed, if any.
 
-        One of several feeds is given the `places` of all, and what they have `shared`.
+        `waits_for_lease` is for a table that takes one writer, and whose holder seems dead. One of
+        several feeds is given the `places` of all, and the `resources` that they share.
         """
-        self.places = places or Places()
-        self._shared = shared
-        self._waits = waits
         self.settings = settings
         self.retry = retry
-        self._is_given = spark is not None
+        self.places = places or Places()
         self.session = callers_session() if spark is None else spark
+        self._session_was_passed = spark is not None
+        self._waits_for_lease = waits_for_lease
+        self._resources = resources
 
     @cached_property
     def conf(self) -> dict[str, str]:
+        """Spark's settings, as far as they are known without starting it."""
         return known_conf(self.settings.spark, self.session)
 
     def with_engine(self, purpose: Purpose, work: Callable[[Engine], _T]) -> _T:
-        """The local engine commits nothing that it cannot finish, so Spark can take over."""
-        settings, is_question = self.settings, purpose == "ask"
+        """Calls `work` with the local engine, or with Spark if something needs that.
+
+        `work` may be called twice: the local engine commits nothing that it cannot finish, so Spark
+        can take over when it raises NeedsSpark.
+        """
+        is_question = purpose == "ask"
+        is_forced_local = self.settings.engine == "local"
         level = logging.DEBUG if is_question else logging.INFO
-        if (why := self.why_spark(is_question)) is None:
+        why_spark = self.why_spark(is_question)
+        if why_spark is None:
             try:
-                with self.local(purpose) as engine:
-                    why = "`engine` says so" if settings.engine == "local" else None
-                    log.log(level, "The engine is local, because %s.", why or "nothing needs Spark")
+                with self.open_local(purpose) as engine:
+                    why_local = "`engine` says so" if is_forced_local else "nothing needs Spark"
+                    log.log(level, "The engine is local, because %s.", why_local)
                     return work(engine)
             except NeedsSpark as need:
-                if settings.engine == "local":
+                if is_forced_local:
                     raise ConfigError.at("engine", not_local(str(need))) from None
-                why = str(need)
-        log.log(level, "The engine is Spark, because %s.", why)
-        with self.spark(purpose) as engine:
+                why_spark = str(need)
+        log.log(level, "The engine is Spark, because %s.", why_spark)
+        with self.open_spark(purpose) as engine:
             return work(engine)
 
-    def asking(self, work: Callable[[Engine | None], _T]) -> _T:
-        """Before the first run there may be no catalog to open."""
+    def ask(self, question: Callable[[Engine | None], _T]) -> _T:
+        """Calls `question` with an engine that only reads, or None while there is no catalog."""
         try:
-            return self.with_engine("ask", work)
+            return self.with_engine("ask", question)
         except NoCatalogYet:
-            return work(None)
-
-    @contextmanager
-    def spark(self, purpose: Purpose) -> Iterator[Engine]:
-        with (
-            _importing
-        ):  # PySpark's modules import each other, so a second thread sees half of one.
-            checked_spark()
-            from icefeed.engines.spark.engine import SparkEngine
-            from icefeed.engines.spark.session import open_session
-
-        creates, keeps_running = purpose in _CREATING, purpose == "keep_loading"
-        opening = partial(
-            open_session, given=self.session, creates=creates, keeps_running=keeps_running
-        )
-        with _without_fallback(), ExitStack() as until:
-            turn = None
-            if (shared := self._shared) and shared.feeds:
-                # Delta's extension can only be given at Spark's start. Iceberg can do without.
-                deltas = (one for one in shared.feeds if one.destination.format == "delta")
-                first = self.settings if self.session else next(deltas, self.settings)
-                shared.get(SparkEngine, lambda: opening(first, is_for_many=True))
-                turn = partial(shared.turn, self.retry)
-            session = until.enter_context(opening(self.settings))
-            guard, to = None, self.settings.destination
-            if to.format == "delta" and purpose != "ask":
-                from icefeed.engines.spark.delta.one_writer import Guard
-
-                conf = session.choice.options | session.conf
-                guard = until.enter_context(closing(Guard(to.table, conf, self.retry, self._waits)))
-            yield SparkEngine(self.settings, session, until, guard, turn)
-
-    @contextmanager
-    def for_sql(self) -> Iterator[Engine]:
-        """If need be with a warehouse that is thrown away: only a load creates the real one."""
-        with ExitStack() as stack:
-            try:
-                engine = stack.enter_context(self.spark("ask"))
-            except NoCatalogYet:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="icefeed-"))
-                to = self.settings.destination.model_copy(update={"warehouse": folder})
-                scratch = Wiring(
-                    self.settings.model_copy(update={"destination": to}), self.session, self.retry
-                )
-                engine = stack.enter_context(scratch.spark("load"))
-            yield engine
-
-    def source(self, engine: Engine | None = None) -> Source:
-        settings, conf = self.settings, engine.conf if engine else self.conf
-        selection = Selection.of(settings, self.places)
-        self.places.add_written(*engine.own_places if engine else ())
-        where = settings, conf, bucket_of(selection)
-        try:
-            zone = settings.source.timezone or parse_zone(conf.get(_ZONE_KEY, "UTC"))
-        except ValueError as error:
-            raise ConfigError.at(_ZONE_KEY, f"{error} Or set source.timezone.") from error
-        return Source(
-            settings, selection, partial(source_store, *where), partial(queue_for, *where), zone
-        )
-
-    def store(self, url: str) -> Store:
-        """Of a place outside the source."""
-        return source_store(self.settings, self.conf, bucket_and_key(url)[0], url)
-
-    def register_tables(self) -> list[str]:
-        """In an embedded catalog that has lost them."""
-        from icefeed.engines.local.catalog import LocalCatalog
-
-        to, choice = self.settings.destination, choose_catalog(self.settings, self.conf)
-        if not choice.embedded_database:
-            raise ConfigError(
-                "--tables is for the embedded catalog. Register tables in yours with its own tools."
-            )
-        check_exists(choice, creates=True)
-        with (
-            _without_fallback(),
-            closing(LocalCatalog(choice, self.conf, to.namespace, writes=False)) as catalog,
-        ):
-            registered = catalog.register_all()
-            find_existing(self.settings, catalog)
-        return registered
+            return question(None)
 
     def why_spark(self, is_question: bool) -> str | None:
+        """Returns why Spark is needed from the start, or None if the local engine may try."""
         settings = self.settings
         if settings.engine == "local":
             return None
-        if self._is_given:
+        if self._session_was_passed:
             return "a session was passed"
         if is_submitted():
             return "spark-submit has started the job"
@@ -187,28 +122,133 @@ class Wiring:
             return hadoop_configured()
         if settings.engine == "spark":
             return "`engine` says so"
-        running = "a session is running" if self.session else None
-        return settings.need_for_spark or running or where_configured(settings.spark)
+        if settings.need_for_spark:
+            return settings.need_for_spark
+        if self.session:
+            return "a session is running"
+        return where_configured(settings.spark)
 
     @contextmanager
-    def local(self, purpose: Purpose) -> Iterator[Engine]:
+    def open_local(self, purpose: Purpose) -> Iterator[Engine]:
         from icefeed.engines.local.engine import LocalEngine
 
-        settings, creates = self.settings, purpose in _CREATING
-        with nullcontext(self._shared) if self._shared else Resources() as shared:
+        writes = purpose != "ask"
+        creates = purpose in _CREATES_TABLES
+        with ExitStack() as stack:
+            resources = self._resources or stack.enter_context(Resources())
             engine = self.retry.call(
-                lambda: LocalEngine(settings, self.conf, purpose != "ask", creates, shared)
+                lambda: LocalEngine(self.settings, self.conf, writes, creates, resources)
             )
             if creates:
                 engine.warm(*self.worker_modules)
-            if purpose != "ask":  # So that the first line of the log names the right engine.
-                self.retry.call(lambda: engine.catalog.find(settings.destination.table))
+            if writes:  # Raises NeedsSpark early, so that the log's first line names the engine.
+                self.retry.call(lambda: engine.catalog.find(self.settings.destination.table))
             yield engine
+
+    @contextmanager
+    def open_spark(self, purpose: Purpose) -> Iterator[Engine]:
+        with _spark_import_lock:
+            checked_spark()
+            from icefeed.engines.spark.engine import SparkEngine
+            from icefeed.engines.spark.session import open_session
+
+        session_for = partial(
+            open_session,
+            given=self.session,
+            creates=purpose in _CREATES_TABLES,
+            keeps_running=purpose == "keep_loading",
+        )
+        resources = self._resources
+        destination = self.settings.destination
+        with _without_fallback(), ExitStack() as stack:
+            slot = None
+            if resources and resources.many_feeds:
+                # Spark is to outlive this feed, so the process holds the first session.
+                first = self._feed_that_starts_spark(resources)
+                resources.get(SparkEngine, lambda: session_for(first, is_for_many=True))
+                slot = partial(resources.spark_slot, self.retry)
+            session = stack.enter_context(session_for(self.settings))
+            guard = None
+            if destination.format == "delta" and purpose != "ask":
+                from icefeed.engines.spark.delta.one_writer import Guard
+
+                conf = session.choice.options | session.conf
+                guard = Guard(destination.table, conf, self.retry, self._waits_for_lease)
+                stack.callback(guard.close)
+            yield SparkEngine(self.settings, session, stack, guard, slot)
+
+    @contextmanager
+    def open_for_sql(self) -> Iterator[Engine]:
+        """Opens Spark to try the config's SQL.
+
+        Only a load creates the real warehouse, so until then a temporary one stands in.
+        """
+        with ExitStack() as stack:
+            try:
+                engine = stack.enter_context(self.open_spark("ask"))
+            except NoCatalogYet:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="icefeed-"))
+                destination = self.settings.destination.model_copy(update={"warehouse": folder})
+                settings = self.settings.model_copy(update={"destination": destination})
+                scratch = Wiring(settings, self.session, self.retry)
+                engine = stack.enter_context(scratch.open_spark("load"))
+            yield engine
+
+    def source(self, engine: Engine | None = None) -> Source:
+        """Returns the feed's source. With an engine, it leaves out the places that this writes."""
+        settings = self.settings
+        conf = engine.conf if engine else self.conf
+        selection = Selection.of(settings, self.places)
+        if engine:
+            self.places.add_written(*engine.own_places)
+        try:
+            zone = settings.source.timezone or parse_zone(conf.get(_ZONE_KEY, "UTC"))
+        except ValueError as error:
+            raise ConfigError.at(_ZONE_KEY, f"{error} Or set source.timezone.") from error
+        bucket = bucket_of(selection)
+        open_store = partial(source_store, settings, conf, bucket)
+        open_queue = partial(queue_for, settings, conf, bucket)
+        return Source(settings, selection, open_store, open_queue, zone)
+
+    def store(self, url: str) -> Store:
+        """Returns the store of any URL, with the source's settings for its cloud."""
+        bucket, _ = bucket_and_key(url)
+        return source_store(self.settings, self.conf, bucket, url)
+
+    def register_tables(self) -> list[str]:
+        """Registers the job's tables in an embedded catalog that has lost them."""
+        from icefeed.engines.local.catalog import LocalCatalog
+
+        choice = choose_catalog(self.settings, self.conf)
+        if not choice.embedded_database:
+            raise ConfigError(
+                "--tables is for the embedded catalog. Register tables in yours with its own tools."
+            )
+        check_exists(choice, creates=True)
+        namespace = self.settings.destination.namespace
+        with (
+            _without_fallback(),
+            closing(LocalCatalog(choice, self.conf, namespace, writes=False)) as catalog,
+        ):
+            registered = catalog.register_all()
+            find_existing(self.settings, catalog)
+        return registered
 
     @property
     def worker_modules(self) -> list[str]:
+        """The modules of the source's cloud, which workers should import while they wait."""
         cloud = self.settings.source.cloud
-        return [STORE_MODULES[cloud]] if cloud and not (cloud != "s3" and lacking(cloud)) else []
+        if not cloud or (cloud != "s3" and lacking(cloud)):
+            return []
+        return [STORE_MODULES[cloud]]
+
+    def _feed_that_starts_spark(self, resources: Resources) -> Settings:
+        """Prefers a feed into Delta, whose extension can only be given at Spark's start."""
+        if not self.session:
+            for settings in resources.many_feeds:
+                if settings.destination.format == "delta":
+                    return settings
+        return self.settings
 
 
 @contextmanager
@@ -224,4 +264,8 @@ def _without_fallback() -> Iterator[None]:
 
 
 def bucket_of(selection: Selection) -> str:
-    return bucket_and_key(selection.folders[0].root)[0] if selection.folders else ""
+    """Returns the bucket of the first folder, or "" for a queue whose config names none."""
+    if not selection.folders:
+        return ""
+    bucket, _ = bucket_and_key(selection.folders[0].root)
+    return bucket
