@@ -97,7 +97,7 @@ class Configured:
 
 
 class Feed(Configured):
-    """One source, loaded into one table, as a config describes it.
+    """A source and the table that it is loaded into, as a config describes them.
 
     It holds nothing open between calls, so any thread may use it. With `spark`, a call runs in a
     copy of that session, which has its catalogs and functions and leaves it as it was.

@@ -36,7 +36,7 @@ _SHORTEST_INTERVAL_SECONDS = 0.1
 
 
 class FeedRunner:
-    """One feed of a running process. It keeps its totals and failures from one `run` to the next.
+    """Runs one feed of a process, and keeps its totals and failures from one `run` to the next.
 
     Only the feed's own thread changes it. The metrics server and the progress bar read it.
     """

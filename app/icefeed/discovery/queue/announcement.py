@@ -1,4 +1,4 @@
-"""From an event to the file that it means, which may take a look at the object."""
+"""Finds the file that an event means, with a look at the object if the event says too little."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,11 +13,14 @@ from icefeed.worker.receipts import FILE_FAULTS, FileResult, result_of
 
 @dataclass(slots=True)
 class Announcement:
+    """A file that a held message announces to one feed."""
+
     release: Callable[[int], None]
-    """Lets go of its message, which is to come again in so many seconds; for 0, never."""
+    """Lets go of its message, to be delivered again in so many seconds. With 0 it is deleted."""
     event: Event
     file: SourceFile
-    ripe_at: float
+    ready_at: float
+    """When the file is old enough for source.file.min_file_age."""
     is_certain: bool
     """Whether `file` is fit to be read, or has a `failure`."""
     failure: FileResult | None = None
@@ -25,19 +28,20 @@ class Announcement:
 
     @classmethod
     def of(
-        cls, release: Callable[[int], None], event: Event, micros: int, ripe_at: float
+        cls, release: Callable[[int], None], event: Event, micros: int, ready_at: float
     ) -> "Announcement":
         url = spellings(event)[0]
         file = SourceFile(url, event.size or 0, micros, event.etag, event.version_id)
         # A size of 0 is checked too, because an empty file is recorded without being read.
         is_certain = bool(event.etag and event.size and not event.decoded_key)
-        return cls(release, event, file, ripe_at, is_certain)
+        return cls(release, event, file, ready_at, is_certain)
 
     def look_up(self, store: Store) -> None:
+        """Completes `file` from the store, or sets `failure` or `is_being_copied`."""
         faults = []
         for url in spellings(self.event):
             try:
-                found = _described(store, url, self.event)
+                found = _describe(store, url, self.event)
             except StillCopying:
                 self.is_being_copied = True
                 return
@@ -50,13 +54,14 @@ class Announcement:
                 self.file = replace(found, modified_micros=micros)
                 break
         else:
-            # Otherwise the event says enough for reading to find out what became of the file.
+            # With an ETag and a size, reading is left to find out what became of the file.
             if not (self.event.etag and self.event.size):
                 self.failure = result_of(self.file, faults[0] if faults else FileOverwritten())
         self.is_certain = True
 
 
 def spellings(event: Event) -> list[str]:
+    """Returns the URLs that an event may mean, the likelier first."""
     return [
         f"{any_bucket(event.cloud)}{event.bucket}/{key}"
         for key in (event.key, event.decoded_key)
@@ -64,7 +69,7 @@ def spellings(event: Event) -> list[str]:
     ]
 
 
-def _described(store: Store, url: str, event: Event) -> SourceFile:
+def _describe(store: Store, url: str, event: Event) -> SourceFile:
     try:
         return store.describe(url, event.version_id)
     except FileDenied:

@@ -32,9 +32,9 @@ _POLL_SECONDS = 0.1
 # A stretch without a new file is worth a commit only now and then.
 _SAVE_EVERY_SECONDS = 60
 
-Sort = Callable[[Sequence[SourceFile], bool], Mapping[SourceFile, str | None]]
-"""Picks out the new files, each with the reason to skip it, if any. It is told whether this is
-the first pass."""
+PickNew = Callable[[Sequence[SourceFile], bool], Mapping[SourceFile, str | None]]
+"""Takes files and whether this is the first pass. Returns the new ones, each with the reason to
+skip it, if any."""
 
 
 class Backfill:
@@ -45,7 +45,7 @@ class Backfill:
         settings: BackfillSettings,
         selection: Selection,
         store: Store,
-        sort: Sort,
+        pick_new: PickNew,
         stored: BackfillPosition | None,
         min_age_seconds: float,
         retry: Retry,
@@ -56,10 +56,10 @@ class Backfill:
         self._folder = selection.backfill
         self._selection = selection
         self._store = store
-        self._sort = sort
+        self._pick_new = pick_new
         self._min_age_seconds = min_age_seconds
         self._once = once
-        self._saved = self._position = self._resumed(stored)
+        self._saved = self._position = self._first_position(stored)
         self._save_at = 0.0
         self._lock = threading.Lock()
         # With each file, the position from which to go on once it is recorded.
@@ -82,7 +82,7 @@ class Backfill:
         return self._has_ended and not self._ahead and self._saved == self._position
 
     def fill(self, candidates: Candidates, limit: BatchLimit) -> None:
-        """Add what fits, and the position after it."""
+        """Adds to a batch the listed files that fit it, and the position after them."""
         self._threads.check()
         with self._lock:
             position = None
@@ -101,25 +101,28 @@ class Backfill:
                 position = self._position
         if position:
             candidates.backfill = position
-            self._saved, self._save_at = position, time.monotonic() + _SAVE_EVERY_SECONDS
+            self._saved = position
+            self._save_at = time.monotonic() + _SAVE_EVERY_SECONDS
 
     def close(self) -> None:
         self._threads.stop(seconds=1)
 
     def _is_worth_saving(self) -> bool:
+        """Whether the position deserves a batch of its own, with no file in it."""
         ended_first_pass = self._position.passes > 0 and self._saved.passes == 0
         if ended_first_pass or self._has_ended:
             return True
         has_moved = self._position.after is not None or not self._position.is_listing
         return has_moved and time.monotonic() >= self._save_at
 
-    def _resumed(self, stored: BackfillPosition | None) -> BackfillPosition:
-        """Another path or date is another backfill, which starts from the top."""
+    def _first_position(self, stored: BackfillPosition | None) -> BackfillPosition:
+        """Returns where to go on. With another path or date, the listing starts from the top."""
         after = self._settings.modified_after
-        what = self._folder.source, after.isoformat() if after else None
-        if stored and (stored.path, stored.modified_after) == what:
+        path = self._folder.source
+        modified_after = after.isoformat() if after else None
+        if stored and stored.path == path and stored.modified_after == modified_after:
             return stored
-        return BackfillPosition(*what, _now())
+        return BackfillPosition(path, modified_after, _now_micros())
 
     def _run(self) -> None:
         retry, interval = self._threads.retry, self._settings.interval_seconds
@@ -127,11 +130,13 @@ class Backfill:
             if not self._position.is_listing:
                 if interval is None:
                     break
-                wait = interval - (_now() - self._position.started_micros) / 1e6
+                wait = interval - (_now_micros() - self._position.started_micros) / 1e6
                 if self._once and wait > 0:
                     break
                 retry.pause(max(min(wait, interval), _POLL_SECONDS))
-                self._position = replace(self._position, started_micros=_now(), is_listing=True)
+                self._position = replace(
+                    self._position, started_micros=_now_micros(), is_listing=True
+                )
             is_from_the_top = self._position.after is None
             self._list()
             if self._once and is_from_the_top:  # After one that was resumed, the next may be due.
@@ -139,12 +144,15 @@ class Backfill:
         self._has_ended = True
 
     def _list(self) -> None:
+        """Lists from the position to the end, and waits until all that it found is taken."""
         retry, folder = self._threads.retry, self._folder
-        self._listed, found = None, 0
+        self._listed = None
+        found = 0
         while page := retry.call(self._next_page):
-            new = self._sort([f for f in page if self._wants(f)], self._position.passes == 0)
+            new = self._pick_new([f for f in page if self._wants(f)], self._position.passes == 0)
             newest = max((file.modified_micros for file in new), default=0)
-            retry.pause(min(newest - _now(), 0) / 1e6 + self._min_age_seconds)
+            # Until the newest is old enough to load.
+            retry.pause(min(newest - _now_micros(), 0) / 1e6 + self._min_age_seconds)
             with self._lock:
                 self._ahead += ((f, new[f], replace(self._position, after=f.url)) for f in new)
                 self._position = replace(self._position, after=page[-1].url)
@@ -184,17 +192,18 @@ class BackfillLimit:
         self._scale = 1
         self._last: BatchLimit | None = None
 
-    def of(self, limit: BatchLimit) -> BatchLimit:
+    def part_of(self, limit: BatchLimit) -> BatchLimit:
+        """Returns the part of a batch's limit that the backfill may use."""
         self._last = limit.part(LEAST_FILES * self._scale, _LEAST_BYTES * self._scale)
         return self._last
 
     def adjust(self, batch_seconds: float) -> None:
-        """What fits the interval depends on the cluster, so it is found by trying."""
+        """Doubles or halves the limit by the last batch's time, which depends on the cluster."""
         if batch_seconds > self._target_seconds:
             self._scale = max(self._scale // 2, 1)
         elif batch_seconds < self._target_seconds / 2 and self._last and self._last.is_full:
             self._scale = min(self._scale * 2, _LARGEST_SCALE)
 
 
-def _now() -> int:
+def _now_micros() -> int:
     return time.time_ns() // 1000

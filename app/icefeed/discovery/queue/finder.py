@@ -24,7 +24,7 @@ from icefeed.worker.rejects import BadMessage
 
 @dataclass(frozen=True)
 class Subscription:
-    """A feed's part in a queue."""
+    """A queue's inbox, and where one feed's files wait in it."""
 
     inbox: Inbox
     pending: PendingFiles
@@ -36,7 +36,7 @@ class QueueFinder:
     def __init__(
         self,
         settings: Settings,
-        share: Subscription,
+        subscription: Subscription,
         queue: Queue,
         selection: Selection,
         store: Store,
@@ -44,8 +44,10 @@ class QueueFinder:
         once: bool,
     ) -> None:
         assert settings.source.queue
-        self._file, self._settings = settings.source.file, settings.source.queue
-        self._inbox, self._pending = share.inbox, share.pending
+        self._file = settings.source.file
+        self._settings = settings.source.queue
+        self._inbox = subscription.inbox
+        self._pending = subscription.pending
         self._selection = selection
         self._store = store
         self._retry = retry
@@ -53,6 +55,7 @@ class QueueFinder:
         self._limit = BackfillLimit(settings.processing_time.seconds)
         self._backfill: Backfill | None = None
         self._elsewhere = 0
+        """About how many messages are on the queue, and not held here."""
         self._is_fifo = queue.is_fifo
         self._batch_files = (
             queue.most_entries if queue.is_fifo else self._file.max_files_per_trigger
@@ -64,7 +67,9 @@ class QueueFinder:
     @property
     def backlog(self) -> int:
         listed = self._backfill.waiting if self._backfill else 0
-        return self._pending.waiting + self._elsewhere * (not self._inbox.is_shared) + listed
+        # What is still on a shared queue may be another feed's.
+        on_queue = 0 if self._inbox.is_shared else self._elsewhere
+        return self._pending.waiting + on_queue + listed
 
     def waiting_files(self) -> list[SourceFile]:
         listed = self._backfill.waiting_files() if self._backfill else []
@@ -90,16 +95,16 @@ class QueueFinder:
             files += islice(listed, PAGE_FILES)
         return files
 
-    def begin(self, ledger: Ledger, existing: PreexistingFiles) -> None:
+    def begin(self, ledger: Ledger, preexisting: PreexistingFiles) -> None:
         self._ledger = ledger
-        self._existing = existing
+        self._preexisting = preexisting
         self._retry.call(ledger.catch_up)
         if self._settings.backfill:
             self._backfill = Backfill(
                 self._settings.backfill,
                 self._selection,
                 self._store,
-                self._sort,
+                self._pick_new,
                 ledger.state.backfill,
                 self._file.min_file_age_seconds or 0,
                 self._retry,
@@ -121,7 +126,7 @@ class QueueFinder:
         elif self._elsewhere:
             self._elsewhere = inbox.queued_elsewhere(trust_empty_poll=True) or 0
         if self._backfill:
-            self._backfill.fill(candidates, limit if self._once else self._limit.of(limit))
+            self._backfill.fill(candidates, limit if self._once else self._limit.part_of(limit))
         return candidates
 
     def all_candidates(self) -> Iterator[Candidates]:
@@ -151,7 +156,10 @@ class QueueFinder:
         self._inbox.gather(self._pending, self._batch_files)
 
     def _with_newest(self, candidates: Candidates) -> Candidates:
-        """Moved any sooner, the mark would age out files that are only waiting their turn."""
+        """Advances the time that `max_file_age` counts from, but only once the backlog is empty.
+
+        Any sooner, it would age out files that are only waiting their turn.
+        """
         has_age_limit = self._file.max_file_age_seconds is not None
         elsewhere = self._inbox.queued_elsewhere(trust_empty_poll=not has_age_limit)
         self._elsewhere = elsewhere or 0
@@ -163,9 +171,9 @@ class QueueFinder:
     def _oldest_micros(self) -> float:
         return self._file.oldest_micros(self._ledger.state.newest_modified_micros)
 
-    def _sort(
+    def _pick_new(
         self, files: Sequence[SourceFile], is_first_pass: bool
     ) -> dict[SourceFile, str | None]:
         new = self._ledger.index.unrecorded(files)
         oldest = -math.inf if is_first_pass else self._oldest_micros()
-        return dict.fromkeys(new) | skip_reasons(new, oldest, self._existing.before_queue_start)
+        return dict.fromkeys(new) | skip_reasons(new, oldest, self._preexisting.before_queue_start)

@@ -33,7 +33,7 @@ _MOST_BAD_CHARACTERS = 16 * 1024**2
 
 
 class Inbox:
-    """For any thread. It receives nothing until it is opened, and is to be closed."""
+    """Receives a queue's messages from `open` until `close`, and routes them. For any thread."""
 
     _leases: Leases
 
@@ -60,18 +60,19 @@ class Inbox:
             ):
                 self.close()
             if self.queue is None:
-                self._start(queue := open_queue())
+                queue = open_queue()
+                self._start(queue)
                 self.queue = queue
             return self.queue
 
     @property
     def poll_seconds(self) -> float:
-        """For a feed that waits. Many of them share the polling."""
-        return POLL_SECONDS * max(len(self.router.shares) / 10, 1)
+        """How often a waiting feed looks for files. With many feeds, each looks less often."""
+        return POLL_SECONDS * max(len(self.router.subscribers) / 10, 1)
 
     @property
     def is_quiet(self) -> bool:
-        """No more is coming in for now."""
+        """Whether no more is coming in for now."""
         return self._receivers.is_idle or not self._has_room(len(self._leases) + self._most_entries)
 
     def check(self) -> None:
@@ -87,20 +88,20 @@ class Inbox:
                 yield self.bad.popleft()
 
     def gather(self, pending: PendingFiles, batch_files: int) -> None:
-        """Give a backlog a moment to come in, or the first ten messages would be a batch."""
+        """Gives a backlog a moment to come in, or the first ten messages would be a batch."""
         deadline = time.monotonic() + _GATHERING_SECONDS
         while time.monotonic() < deadline and not self.is_quiet and pending.waiting < batch_files:
             self.check()
             self.retry.pause(self.poll_seconds)
 
     def suspend(self, pending: PendingFiles) -> None:
-        """For a feed that has ended or failed. Its messages wait here while there is room."""
+        """Marks a feed as ended or failed. Its messages wait here while there is room."""
         pending.is_down = True
         if self._is_crowded:
             pending.defer_all(LONGEST_SECONDS)
 
     def queued_elsewhere(self, trust_empty_poll: bool) -> int | None:
-        """About how many messages this driver does not hold. None if that is not known."""
+        """Estimates how many messages this driver does not hold. None if that is not known."""
         if self._receivers.is_failing or (queue := self.queue) is None:
             return None
         if trust_empty_poll and self._receivers.is_idle and not queue.is_fifo:
@@ -121,7 +122,7 @@ class Inbox:
             return self._is_drained
 
     def notice_old_messages(self) -> None:
-        """A long batch is no sign that they have stopped coming."""
+        """Notes that messages from before the run are still held, however long a batch took."""
         if self._once and self._leases.holds_any_sent_before(self._started_micros):
             self._last_old_at = time.monotonic()
 
@@ -159,7 +160,7 @@ class Inbox:
 
     @property
     def _is_crowded(self) -> bool:
-        """Then a feed that is down must leave the room to the others. One run never restarts it."""
+        """Whether a feed that is down must give its messages back. One run never restarts it."""
         return self._once or (self.queue is not None and 2 * len(self._leases) > MOST_HELD_FOR_MANY)
 
     def _has_room(self, messages: int) -> bool:
@@ -167,12 +168,16 @@ class Inbox:
             return False
         if self.is_shared:
             return messages <= MOST_HELD_FOR_MANY
-        return self.router.shares[0].has_room(messages)
+        return self.router.subscribers[0].has_room(messages)
 
     def _seems_drained(self) -> bool:
-        """Neither an empty reply nor a count of 0 proves it alone. On a queue that never rests,
-        or whose messages someone else holds, it ends when no old message has come for a while."""
-        queue, leases, polls = self.queue, self._leases, self._receivers.empty_polls
+        """Whether one run may end.
+
+        Neither an empty reply nor a count of 0 proves that alone. On a queue that never rests, or
+        whose messages someone else holds, a run ends when no old message has come for a while.
+        """
+        queue, leases = self.queue, self._leases
+        polls = self._receivers.empty_polls
         assert queue
 
         def left() -> int | None:
@@ -182,7 +187,8 @@ class Inbox:
         def is_empty() -> bool:
             # Without a count, only time shows what a killed driver has left hidden.
             is_late = time.monotonic() - self._last_old_at > leases.seconds + _LAPSE_SECONDS
-            return is_late if (count := left()) is None else count == 0
+            count = left()
+            return is_late if count is None else count == 0
 
         if len(leases) > leases.deferred:
             self._polls_before_quiet = polls
@@ -203,12 +209,16 @@ class Inbox:
         return True
 
     def _accept(self, queue: Queue, leases: Leases, message: Message) -> None:
+        """Hands each event of a message to the feeds that take it."""
         if message.sent_micros < self._started_micros:
             self._last_old_at = time.monotonic()
         notification = queue.parse(message.body)
         if notification.is_test:
             self.router.tally.count(TEST)
-        parts = [(event, one) for event in notification.events for one in self.router.takers(event)]
+        parts = [
+            (event, taker) for event in notification.events for taker in self.router.takers(event)
+        ]
+        # One more part keeps the message until all have been handed out.
         held = HeldMessage(leases, message.id, len(parts) + 1)
         for event, pending in parts:
             if pending is None:

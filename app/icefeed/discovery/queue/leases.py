@@ -43,7 +43,7 @@ _Call = Callable[[Sequence[_Lease]], Mapping[int, EntryFailure]]
 
 
 class HeldMessage:
-    """It is deleted once every feed has recorded its parts of it."""
+    """A message that is deleted once every feed has recorded its parts of it."""
 
     _lock = threading.Lock()
 
@@ -54,7 +54,7 @@ class HeldMessage:
         self._again_in = 0
 
     def release(self, again_in_seconds: int = 0) -> None:
-        """Of one part: it is recorded, or else the message must come again."""
+        """Lets go of one part. With `again_in_seconds`, the message must come again."""
         with self._lock:
             self._parts -= 1
             self._again_in = max(self._again_in, again_in_seconds)
@@ -67,6 +67,8 @@ class HeldMessage:
 
 
 class Leases:
+    """Renews, deletes and gives back the held messages, in threads of its own."""
+
     def __init__(
         self,
         queue: Queue,
@@ -75,7 +77,7 @@ class Leases:
         clock: Callable[[], float] = time.monotonic,
         keeps_deferred: bool = False,
     ) -> None:
-        """With `keeps_deferred`, those stay hidden to the end, or one run would get them again."""
+        """`keeps_deferred` hides deferred messages to the end, or one run would get them again."""
         self.seconds = min(max(visibility_seconds, _SHORTEST_SECONDS), LONGEST_SECONDS)
         self._queue = queue
         self._clock = clock
@@ -91,7 +93,9 @@ class Leases:
         self.threads.start("renew", lambda: self._repeat(self._renew, min(self.seconds / 10, 1)))
         self.threads.start("delete", lambda: self._repeat(self._delete, _DELETE_POLL_SECONDS))
         if not keeps_deferred:
-            self.threads.start("defer", lambda: self._repeat(self._hand_back, _DEFER_POLL_SECONDS))
+            self.threads.start(
+                "defer", lambda: self._repeat(self._return_deferred, _DEFER_POLL_SECONDS)
+            )
 
     def __len__(self) -> int:
         return len(self._held)
@@ -101,8 +105,9 @@ class Leases:
         return len(self._deferred)
 
     def hold(self, messages: Iterable[Message]) -> list[Message]:
-        """Returns the new ones. Of one that is delivered again, only the handle is news."""
-        now, new = self._clock(), []
+        """Holds messages, and returns the new ones. One that is held already gets a new handle."""
+        now = self._clock()
+        new = []
         with self._lock:
             for message in messages:
                 if message.id not in self._held:
@@ -113,25 +118,27 @@ class Leases:
         return new
 
     def finish(self, message_id: str) -> None:
-        """All that the message announced is recorded, so it may be deleted."""
+        """Has a message deleted, since all that it announced is recorded."""
         with self._lock:
             self._done.add(message_id)
 
     def defer(self, message_id: str, seconds: int) -> None:
-        """A feed that cannot take it now needs it, so it is to come again."""
+        """Has a message come again after so long, for a feed that cannot take it now."""
         with self._lock:
             self._deferred[message_id] = seconds
 
     def holds_any_sent_before(self, micros: int) -> bool:
         with self._lock:
-            busy = (x for x in self._held.values() if x.message_id not in self._deferred)
+            busy = (
+                lease for lease in self._held.values() if lease.message_id not in self._deferred
+            )
             return any(lease.sent_micros < micros for lease in busy)
 
     def close(self) -> None:
-        """Delete what is finished and give back the rest. Nothing may be received any more."""
+        """Deletes what is finished and gives back the rest. Nothing may be received any more."""
         self.threads.stop(_CLOSING_SECONDS)
         hurry = Retry(_CLOSING_SECONDS, first_pause_seconds=0.1)
-        for step in (self._delete, self._give_back):
+        for step in (self._delete, self._return_unfinished):
             try:
                 hurry.call(step)
             except IcefeedError as error:
@@ -148,27 +155,32 @@ class Leases:
     def _delete(self) -> None:
         with self._lock:
             leases = [self._held[message_id] for message_id in self._done]
-        self._in_tens(
-            leases, "delete", lambda ten: self._queue.ack([x.handle for x in ten]), self._drop
-        )
-
-    def _hand_back(self) -> None:
-        with self._lock:
-            delays = dict(self._deferred)
-            leases = [self._held[message_id] for message_id in delays]
-        self._in_tens(
+        self._call_in_batches(
             leases,
-            "hand back",
-            lambda ten: self._queue.extend([(x.handle, delays[x.message_id]) for x in ten]),
+            "delete",
+            lambda batch: self._queue.ack([lease.handle for lease in batch]),
             self._drop,
         )
 
-    def _give_back(self) -> None:
+    def _return_deferred(self) -> None:
+        with self._lock:
+            delays = dict(self._deferred)
+            leases = [self._held[message_id] for message_id in delays]
+        self._call_in_batches(
+            leases,
+            "hand back",
+            lambda batch: self._queue.extend(
+                [(lease.handle, delays[lease.message_id]) for lease in batch]
+            ),
+            self._drop,
+        )
+
+    def _return_unfinished(self) -> None:
         leases = self._unfinished()
-        self._in_tens(
+        self._call_in_batches(
             leases,
             "give back",
-            lambda ten: self._queue.extend([(x.handle, 0) for x in ten]),
+            lambda batch: self._queue.extend([(lease.handle, 0) for lease in batch]),
             self._drop,
         )
         if leases:
@@ -185,18 +197,20 @@ class Leases:
         now = self._clock()
 
         def seconds(lease: _Lease) -> int:
-            """Longer as it ages, or a short timeout would take a call a second for every ten."""
+            """Returns the next extension, which grows with age to save calls."""
             age = int(now - lease.received_at)
             return min(max(self.seconds, age), LONGEST_SECONDS, _LAST_SECOND - age)
 
         def renewed(lease: _Lease, succeeded: bool) -> None:
             lease.renew_at = now + seconds(lease) / 2 if succeeded else math.inf
 
-        due = [x for x in self._unfinished() if x.renew_at <= now and seconds(x) > 0]
-        self._in_tens(
+        due = [
+            lease for lease in self._unfinished() if lease.renew_at <= now and seconds(lease) > 0
+        ]
+        self._call_in_batches(
             due,
             "extend",
-            lambda ten: self._queue.extend([(x.handle, seconds(x)) for x in ten]),
+            lambda batch: self._queue.extend([(lease.handle, seconds(lease)) for lease in batch]),
             renewed,
         )
 
@@ -204,31 +218,34 @@ class Leases:
         with self._lock:
             return [lease for lease in self._held.values() if lease.message_id not in self._done]
 
-    def _in_tens(
+    def _call_in_batches(
         self,
         leases: Sequence[_Lease],
         verb: str,
         call: _Call,
         settle: Callable[[_Lease, bool], None],
     ) -> None:
-        """`settle` hears of each lease for which trying again would change nothing."""
+        """Calls the queue for these leases, in parallel. Raises TransientError if some are left.
 
-        def attempt(ten: Sequence[_Lease]) -> Iterable[EntryFailure]:
-            failures = call(ten)
+        `settle` is told of each lease whose call has succeeded, or has failed for good.
+        """
+
+        def attempt(batch: Sequence[_Lease]) -> Iterable[EntryFailure]:
+            failures = call(batch)
             with self._lock:
-                for position, lease in enumerate(ten):
+                for position, lease in enumerate(batch):
                     if position not in failures or not failures[position].is_transient:
                         settle(lease, position not in failures)
             return failures.values()
 
         most = self._queue.most_entries
-        tens = [leases[at : at + most] for at in range(0, len(leases), most)]
-        failures = [failure for some in self._pools[verb].map(attempt, tens) for failure in some]
+        batches = [leases[at : at + most] for at in range(0, len(leases), most)]
+        failures = [failure for some in self._pools[verb].map(attempt, batches) for failure in some]
 
-        def news(some: list[EntryFailure]) -> str:
+        def describe(some: list[EntryFailure]) -> str:
             return f"The queue did not {verb} {counted(len(some), 'message')}: {some[0].code}."
 
         if lapsed := [failure for failure in failures if not failure.is_transient]:
-            log.warning("%s If one comes again, it is recognised.", news(lapsed))
+            log.warning("%s If one comes again, it is recognised.", describe(lapsed))
         if passing := [failure for failure in failures if failure.is_transient]:
-            raise TransientError(news(passing), self._queue.service)
+            raise TransientError(describe(passing), self._queue.service)

@@ -9,18 +9,18 @@ Kind = Literal["created", "removed", "other"]
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One delivery of a message."""
+    """A message, as the queue has delivered it once."""
 
     id: str
     handle: str
-    """Of this delivery. Deleting with an older one may succeed and delete nothing."""
+    """Names this delivery. Deleting with an older one may succeed and delete nothing."""
     body: str
     sent_micros: int
 
 
 @dataclass(frozen=True)
 class Depth:
-    """A queue's counts may lag by a minute."""
+    """How many messages a queue has. The counts may lag by a minute."""
 
     visible: int
     hidden: int
@@ -69,28 +69,32 @@ class Notification:
 
 
 class Queue(Protocol):
-    """It may repeat and reorder messages. Every call may raise TransientError."""
+    """A queue of notifications, which may repeat and reorder them.
+
+    Every call may raise TransientError.
+    """
 
     service: str
-    """Its name in the metrics."""
+    """The service's name in the metrics."""
     most_entries: int
     """How many messages one call takes."""
     is_fifo: bool
     """Whether a message that is held keeps back those behind it."""
 
     def visibility_seconds(self) -> int:
-        """For how long its owner wants a received message hidden."""
+        """Returns for how long the queue's owner wants a received message hidden."""
 
     def receive(self, wait_seconds: int, hide_seconds: int, most: int = ...) -> list[Message]:
-        """No message does not prove that the queue is empty."""
+        """Takes messages, and hides them. An empty reply does not prove that the queue is empty."""
 
     def extend(self, seconds_by_handle: Sequence[tuple[str, int]]) -> dict[int, EntryFailure]:
-        """Counted from now; 0 gives a message back. Returns the failures by position."""
+        """Hides messages for so long from now; 0 gives one back. Returns failures by position."""
 
     def ack(self, handles: Sequence[str]) -> dict[int, EntryFailure]:
-        """Deletes them. Returns the failures by position."""
+        """Deletes messages. Returns the failures by position."""
 
     def depth(self) -> Depth | None:
-        """None if the service does not count."""
+        """Returns the counts of messages, or None if the service does not count."""
 
-    def parse(self, body: str) -> Notification: ...
+    def parse(self, body: str) -> Notification:
+        """Reads a message's body. What it cannot understand becomes the `problem`."""

@@ -17,6 +17,8 @@ _REPLY_SECONDS = 3
 
 
 class Receivers:
+    """Polls a queue in one thread, which helpers join while there is a backlog."""
+
     def __init__(
         self,
         queue: Queue,
@@ -30,7 +32,7 @@ class Receivers:
         """`has_room` is told how many messages are held or asked for."""
         self.empty_polls = 0
         self.is_idle = False
-        """The last poll found nothing."""
+        """Whether the last poll found nothing."""
         self.is_failing = False
         self._queue = queue
         self._leases = leases
@@ -48,7 +50,7 @@ class Receivers:
             self.threads.start(f"receive-{number}", partial(self._help, number))
 
     def close(self) -> None:
-        """Waits out the open polls: SQS would hand a message even to one that was abandoned."""
+        """Stops, and waits out the open polls: SQS hands messages even to an abandoned one."""
         self.threads.retry.stop.set()
         self._is_busy.set()
         self.threads.stop(max(self._wait_seconds, _BRIEF_SECONDS) + _REPLY_SECONDS)
@@ -57,10 +59,14 @@ class Receivers:
         retry = self.threads.retry
         while True:
             count = retry.call(self._poll)
-            if count == 0:
+            if count is None:
+                retry.pause(_POLL_SECONDS)
+            elif count == 0:
                 self.empty_polls += 1
                 self.is_idle = True
-            retry.pause(0 if count else _POLL_SECONDS if count is None else self._pause_seconds)
+                retry.pause(self._pause_seconds)
+            else:
+                retry.pause(0)
 
     def _poll(self) -> int | None:
         # Brief while messages flow, so that the end of a backlog is noticed soon.
@@ -74,7 +80,8 @@ class Receivers:
         return count
 
     def _help(self, number: int) -> None:
-        retry, count = self.threads.retry, None
+        retry = self.threads.retry
+        count = None
         while True:
             if not retry.stop.is_set():
                 self._is_busy.wait(_BRIEF_SECONDS)
@@ -87,7 +94,7 @@ class Receivers:
                 self._set_helpers(0)
 
     def _receive(self, wait_seconds: int) -> int | None:
-        """How many came; None if there was no room to ask."""
+        """Makes one call. Returns how many messages came, or None if there was no room to ask."""
         with self._lock:
             if not self._has_room(len(self._leases) + self._asked_for + self._queue.most_entries):
                 return None

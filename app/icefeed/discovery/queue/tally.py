@@ -26,6 +26,8 @@ _PREFIX_PARTS = 5  # s3://bucket/first/second
 
 
 class Tally:
+    """Counts passed-over events by their reason, and logs them once a minute. For any thread."""
+
     def __init__(self, events: Events) -> None:
         self._events = events
         self._outside: Counter[str] = Counter()
@@ -43,15 +45,16 @@ class Tally:
             self._examples.setdefault(reason, example[:_LONGEST_EXAMPLE])
 
     def report(self, is_last: bool = False) -> None:
-        if not (self._counts or self._outside) or (
-            time.monotonic() < self._next_report and not is_last
-        ):
+        """Logs the counts since the last report, if it is time or this is the last chance."""
+        if not (self._counts or self._outside):
+            return
+        if time.monotonic() < self._next_report and not is_last:
             return
         self._next_report = time.monotonic() + _REPORT_EVERY_SECONDS
         with self._lock:
-            counts, examples = self._counts, self._examples
+            counts, self._counts = self._counts, Counter()
+            examples, self._examples = self._examples, {}
             outside, self._outside = self._outside, Counter()
-            self._counts, self._examples = Counter(), {}
         if outside:
             self._events.deleted_outside_include(outside)
         parts = [

@@ -11,6 +11,8 @@ from icefeed.retry import Retry
 
 
 class Threads:
+    """A group of background threads. `check` raises the first failure of any of them."""
+
     def __init__(self, retry: Retry) -> None:
         # A stop of its own, since it goes on working while the batch in hand finishes.
         self.retry = replace(retry, stop=threading.Event())
@@ -18,7 +20,7 @@ class Threads:
         self._failure: Exception | None = None
 
     def start(self, name: str, work: Callable[[], None]) -> None:
-        """`work` must pause through their own `retry`, which is how it is stopped."""
+        """Runs `work` in a new thread. It must pause through `self.retry`, which can stop it."""
 
         def run() -> None:
             try:
@@ -43,7 +45,7 @@ class Threads:
             raise self._failure
 
     def stop(self, seconds: float) -> None:
-        """A thread that hangs in a call for longer is left behind; it ends when the call does."""
+        """Stops the threads, and waits so long. One that hangs in a call ends when that does."""
         self.retry.stop.set()
         deadline = time.monotonic() + seconds
         for thread in self._started:
