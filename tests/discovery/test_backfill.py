@@ -129,7 +129,7 @@ def test_its_share_of_a_batch_follows_how_long_batches_take():
 
     def files_after(seconds):
         share.adjust(seconds)
-        limit = share.of(BatchLimit(10**6, 2**50))
+        limit = share.part_of(BatchLimit(10**6, 2**50))
         return sum(limit.admits(1) for _ in range(10 * LEAST_FILES)) // LEAST_FILES
 
     assert [files_after(seconds) for seconds in (1, 1, 1, 7, 11, 60, 60)] == [1, 2, 4, 4, 2, 1, 1]
