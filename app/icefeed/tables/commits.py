@@ -10,9 +10,11 @@ class Effect(Enum):
     NONE = auto()
     """It compacted files, or changed only metadata."""
     DELETES = auto()
+    """It removed rows, and wrote none."""
     SHRINKS = auto()
     """It wrote fewer rows than it removed, as a DELETE does that rewrites files."""
     WRITES = auto()
+    """It added rows, or may have."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Commit:
     """One snapshot of an Iceberg table, or one version of a Delta table."""
 
     version: int
+    """The snapshot's id, or the version's number."""
     millis: int
     effect: Effect
     job: str | None

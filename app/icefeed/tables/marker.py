@@ -7,18 +7,25 @@ from dataclasses import asdict, dataclass
 from icefeed.errors import IcefeedError
 
 MARKER_PREFIX = "icefeed.marker."
+"""Followed by a job's name, it is the key under which a table holds that job's marker."""
 CREATED_KEY = "icefeed.created"
+"""The property of a table that icefeed has created."""
 GENERATION_KEY = "icefeed.generation"
+"""The property that holds an id which each rebuild of the destination sets."""
 _VERSION = 1
 
 
 @dataclass(frozen=True)
 class Marker:
+    """What a table knows of a job's last batch. The names of the fields are stored."""
+
     batch: int = 0
     void: bool = False
+    """Whether the batch was called off, so that its rows can never land."""
     attempt: str = ""
-    """Tells a writer whose reply was lost that the commit was its own."""
+    """A random id, which tells a writer whose reply was lost that the commit was its own."""
     snapshot_id: int | None = None
+    """On Iceberg, the commit's snapshot. With its sequence number, it shows a rollback."""
     sequence_number: int = 0
 
     def encode(self) -> str:
@@ -26,6 +33,7 @@ class Marker:
 
 
 def decode_marker(text: str | None, table: str) -> Marker:
+    """Parses a marker's property, or None for a job without one. `table` is named in errors."""
     if text is None:
         return Marker()
     try:
@@ -49,6 +57,7 @@ def generation_suffix(properties: Mapping[str, str]) -> str:
 
 
 def written_by_newer(what: str) -> IcefeedError:
+    """Returns the error for something that is stored in a format which is too new."""
     return IcefeedError(
         f"{what} was written by a newer icefeed, in a format that this version does not know. "
         "Upgrade icefeed; nothing was changed."

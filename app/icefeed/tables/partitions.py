@@ -1,4 +1,4 @@
-"""The config's partitions as a table's fields."""
+"""Converts between the config's partitions and a table's partition fields, which use ids."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -7,6 +7,8 @@ from icefeed.errors import ConfigError
 from icefeed.schema.partitions import Partition, source_of
 from icefeed.schema.types import Field, Struct, walk, with_each
 from icefeed.worker.layout import PartitionField
+
+_NAME_SUFFIXES = {"identity": "", "truncate": "_trunc"}
 
 
 def with_ids(schema: Struct) -> Struct:
@@ -32,7 +34,7 @@ def _names_by_id(schema: Struct) -> dict[int | None, str]:
 
 
 def partition_fields(partitions: Sequence[Partition], schema: Struct) -> list[PartitionField]:
-    """Named as Spark would name them. `schema` has ids."""
+    """Returns a table's fields for these partitions, with Spark's names. `schema` has ids."""
     columns = _names_by_id(schema)
     fields = []
     for partition in partitions:
@@ -40,9 +42,7 @@ def partition_fields(partitions: Sequence[Partition], schema: Struct) -> list[Pa
             source = source_of(partition, schema)
         except ValueError as error:
             raise ConfigError.at("destination.partitions", str(error)) from error
-        suffix = {"identity": "", "truncate": "_trunc"}.get(
-            partition.transform, f"_{partition.transform}"
-        )
+        suffix = _NAME_SUFFIXES.get(partition.transform, f"_{partition.transform}")
         name = columns[source.id] + suffix
         fields.append(PartitionField(name, source.id or 0, partition.transform, partition.width))
     return fields

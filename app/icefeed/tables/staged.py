@@ -9,9 +9,10 @@ from icefeed.schema.types import Struct
 from icefeed.worker.layout import PartitionField
 from icefeed.worker.parquet import DataFile
 
-# An orphan clean-up spares files for a day at the least.
 ORPHAN_AGE_SECONDS = 24 * 3600
+"""Every clean-up of unused files spares those that are younger than this."""
 OLDEST_STAGING_SECONDS = 12 * 3600
+"""Staged files that are older than this are not committed, as a clean-up may soon take them."""
 
 
 class StaleStaging(Exception):
@@ -35,7 +36,10 @@ class TableInfo:
     read_at: float = field(default_factory=time.time, compare=False)
 
     def check_leaves_alone(self, loaded: Struct | None) -> None:
-        """None stands for all the table's columns."""
+        """Raises if a column that icefeed cannot write is among the `loaded` ones.
+
+        None stands for all the table's columns.
+        """
         for name, kind in self.foreign.items():
             if loaded is None or loaded.find(name):
                 raise ConfigError(
@@ -44,6 +48,10 @@ class TableInfo:
                 )
 
     def check_fresh(self, schema_id: int, spec_id: int) -> None:
+        """Raises StaleStaging unless rows staged for this definition may still be committed.
+
+        The ids are those of the table's present schema and partitioning.
+        """
         if (schema_id, spec_id) != (self.schema_id, self.spec_id):
             raise StaleStaging("the table's schema or partitioning changed meanwhile")
         if time.time() - self.read_at > OLDEST_STAGING_SECONDS:
@@ -70,6 +78,7 @@ class StagedFiles(Staged):
 
 
 def not_optional(name: str, kind: str) -> IcefeedError:
+    """Returns the error for a column that icefeed can neither write nor leave null."""
     return IcefeedError(
         f"The table's column {name!r} has the type {kind}, which icefeed cannot write, and is NOT "
         "NULL or has a default. Load a table without that column."

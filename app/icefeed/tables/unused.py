@@ -7,7 +7,7 @@ that a writer of this table made it. Any other file is kept, and the log says wh
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote, unquote_plus
 
@@ -32,16 +32,17 @@ class OwnFolder:
 
     def has_writers_path(self, url: str) -> bool:
         """Whether a writer of the table would put a file at this canonical URL."""
-        top = _as_folder(self.url)
-        if not url.startswith(top):
+        folder = _as_folder(self.url)
+        if not url.startswith(folder):
             return False
-        path = url.removeprefix(top)
+        path = url.removeprefix(folder)
         if self._is_partitioned_path(path):
             return True
         prefix = re.match(self.prefix, path)
         return prefix is not None and self._is_partitioned_path(path[prefix.end() :])
 
     def _is_partitioned_path(self, path: str) -> bool:
+        """Whether the path is a writer's file name, alone or in the folders of a partition."""
         *folders, name = path.split("/")
         if not re.fullmatch(self.names, _without_checksum_suffix(name)):
             return False
@@ -59,7 +60,10 @@ class Proof:
     location: str
     folders: Sequence[OwnFolder]
     used_names: Container[str]
-    """From the table's whole metadata. Names alone, which no other spelling of a folder defeats."""
+    """The files that the table's whole metadata names, without their folders.
+
+    A folder's URL can be spelled in several ways, which must not make a file look unused.
+    """
     since_micros: int
     """A file that is older than this may be older than the table."""
     spared: Collection[str]
@@ -79,7 +83,7 @@ def delete_unused(
     """
     newest_micros = (time.time() - ORPHAN_AGE_SECONDS) * 1e6
     spared = {place: _as_folder(resolved(canonical(place))) for place in proof.spared}
-    in_spared: dict[str, int] = defaultdict(int)
+    spared_with_files: list[str] = []
     unproven: dict[str, list[str]] = defaultdict(list)
     deleted = 0
     for file in files:
@@ -89,30 +93,36 @@ def delete_unused(
         if not were_committed and file.modified_micros >= newest_micros:
             continue
         real_url = resolved(canonical(file.url))
-        if place := next((p for p, real in spared.items() if real_url.startswith(real)), None):
-            in_spared[place] += 1
+        place = next((place for place, real in spared.items() if real_url.startswith(real)), None)
+        if place:
+            spared_with_files.append(place)
         elif reason := _doubt_about(file, real_url, proof):
             unproven[reason].append(file.url)
         else:
             delete(file.url)
-            if name == file.name:
+            if name == file.name:  # A checksum file is not counted.
                 deleted += 1
-    for place in in_spared:
+    _log_kept(proof.table, spared_with_files, unproven)
+    return deleted
+
+
+def _log_kept(table: str, spared: Iterable[str], unproven: Mapping[str, list[str]]) -> None:
+    """Logs a line for each spared folder, and one for each reason in `unproven`."""
+    for place in dict.fromkeys(spared):
         log.warning(
             "Unused files of %s are not deleted, as far as they lie in %s: that folder is not "
             "the table's alone.",
-            proof.table,
+            table,
             place,
         )
     for reason, urls in unproven.items():
         log.info(
             "Kept %s that %s does not use, such as %s: %s.",
             counted(len(urls), "file"),
-            proof.table,
+            table,
             urls[0],
             reason,
         )
-    return deleted
 
 
 def _doubt_about(file: SourceFile, real_url: str, proof: Proof) -> str | None:

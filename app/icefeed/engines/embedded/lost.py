@@ -21,7 +21,7 @@ from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.errors import IcefeedError
 from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, locations_of, schemas_listed_in
 from icefeed.storage.files import canonical, is_local, local_path
-from icefeed.tables.iceberg.table import folders_of
+from icefeed.tables.iceberg.table import data_and_metadata_folders
 
 CATALOG_KEY = "icefeed.catalog"
 """The embedded catalog's file, on a table whose location does not show it."""
@@ -192,7 +192,9 @@ class LostTables:
 
     def _check_made_there(self, version: Version) -> None:
         """Raises if the metadata lies in a copy of its table's folder, or the folder has moved."""
-        made_in = canonical(folders_of(version.location, version.properties)[1]).rstrip("/")
+        made_in = canonical(
+            data_and_metadata_folders(version.location, version.properties)[1]
+        ).rstrip("/")
         found_in = canonical(version.folder)
         if made_in == found_in:
             return

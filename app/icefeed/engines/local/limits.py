@@ -16,7 +16,7 @@ from icefeed.engines.local.snapshots import schema_for
 from icefeed.errors import NeedsSpark
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.layout import check_place, check_values, check_writable
-from icefeed.tables.iceberg.table import folders_of
+from icefeed.tables.iceberg.table import data_and_metadata_folders
 from icefeed.tables.marker import MARKER_PREFIX
 from icefeed.tables.staged import TableInfo
 
@@ -80,7 +80,7 @@ class Limits:
             raise NeedsSpark(f"{self._name} has a sort order")
         if "write.py-location-provider.impl" in properties:
             raise NeedsSpark(f"{self._name} sets write.py-location-provider.impl")
-        for folder in folders_of(metadata.location, properties):
+        for folder in data_and_metadata_folders(metadata.location, properties):
             check_place(folder)
         check_values(properties, _COMMIT_PROPERTIES)
         schema = metadata.schema()

@@ -130,7 +130,7 @@ class LocalMaintenance(IcebergUpkeep):
             self._check_running()
             if file.url in self._left_out:
                 continue
-            pages = reading.rows_of(file, self._table.io.store, schema)
+            pages = reading.read_rows(file, self._table.io.store, schema)
             try:
                 first_page = list(islice(pages, 1))
             except NeedsSpark as reason:

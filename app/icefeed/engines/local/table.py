@@ -164,7 +164,7 @@ class LocalTable(IcebergTable):
         files, schema = self.files(), self.info().schema
         if by is None:
             rows = (
-                file.record_count - len(reading.deleted(one, self.io.store))
+                file.record_count - len(reading.deleted_positions(one, self.io.store))
                 for one, file in files.items()
             )
             return {None: sum(rows)}
@@ -335,9 +335,9 @@ def without_rows(
 
     key_columns = Struct(tuple(layout.schema.by_name[name] for name in keys.column_names))
     typed_keys = keys.cast(pa.schema(plain_arrow(key_columns)))
-    if not any(len(matches(rows)) for rows in reading.rows_of(file, stores, key_columns)):
+    if not any(len(matches(rows)) for rows in reading.read_rows(file, stores, key_columns)):
         return None
     with TableWriter(layout) as writer:
-        for rows in reading.rows_of(file, stores, layout.schema):
+        for rows in reading.read_rows(file, stores, layout.schema):
             writer.write(rows.take(np.setdiff1d(np.arange(len(rows)), matches(rows))))
     return writer.files

@@ -23,6 +23,7 @@ Json = dict[str, Any]
 _Path = tuple[str, ...]
 
 _BEFORE_PREFIX = "icefeed.definition-before."
+# The keys under which a list or a map has the ids and the types of its parts.
 _CHILD_IDS = ("element-id", "key-id", "value-id")
 _CHILD_TYPES = ("element", "key", "value")
 # A draft is read by nobody else, so it need not keep delete files apart from its rows.
@@ -31,16 +32,19 @@ _ONLY_IN_A_DRAFT = {"write.merge.mode": "copy-on-write", "write.delete.mode": "c
 
 @dataclass(frozen=True)
 class Definition:
-    """What one commit is to make current."""
+    """The schema, partitioning and properties that one commit is to make current."""
 
     schema: Json
     spec: Json
     last_column_id: int
     properties: Mapping[str, str | None]
-    """Only those that change. None removes one."""
+    """The properties that change. None removes one."""
     starts_history: bool = False
-    """Whether the commit's snapshot has no parent, as after REPLACE TABLE. The old manifests cannot
-    be written again once a column that partitions them is gone or has another type."""
+    """Whether the commit's snapshot has no parent, as after REPLACE TABLE.
+
+    The old manifests cannot be written again once a column that partitions them is gone or has
+    another type.
+    """
 
 
 def draft_metadata(
@@ -73,14 +77,14 @@ def draft_metadata(
     )
 
 
-def definition_of(draft: Json, metadata: Json) -> Definition:
-    """Returns what makes the table like its draft."""
-    schema, old = _current_schema(draft), _current_schema(metadata)
-    identifiers = old.get("identifier-field-ids", [])
-    required = {field["id"] for field in schema["fields"] if field["required"]}
+def definition_from_draft(draft: Json, metadata: Json) -> Definition:
+    """Returns the definition that makes the table like its draft. Both are given as metadata."""
+    fields = _current_schema(draft)["fields"]
+    identifiers = _current_schema(metadata).get("identifier-field-ids", [])
+    required = {field["id"] for field in fields if field["required"]}
     schema = {
         "type": "struct",
-        "fields": schema["fields"],
+        "fields": fields,
         "identifier-field-ids": identifiers if required.issuperset(identifiers) else [],
     }
     schema["schema-id"] = _schema_id(metadata, schema)
@@ -91,24 +95,33 @@ def definition_of(draft: Json, metadata: Json) -> Definition:
         for key, value in _without_markers(draft).items()
         if present.get(key) != value and _ONLY_IN_A_DRAFT.get(key) != value
     }
-    # After a rollback, the table's files may be of any schema that it has had.
+    starts_history = _changes_a_partition_source(metadata, schema)
+    return Definition(
+        schema, _default_spec(draft), draft["last-column-id"], changed, starts_history
+    )
+
+
+def _changes_a_partition_source(metadata: Json, schema: Json) -> bool:
+    """Whether the schema drops or retypes a column that the table is or was partitioned by."""
     sources = set(partition_sources(metadata).values())
     types = _types_by_id(schema)
-    starts_history = not sources <= types.keys() or any(
+    # After a rollback, the table's files may be of any schema that it has had.
+    return not sources <= types.keys() or any(
         type_ != types[id_]
         for earlier in metadata["schemas"]
         for id_, type_ in _types_by_id(earlier).items()
         if id_ in sources
-    )
-    return Definition(
-        schema, _default_spec(draft), draft["last-column-id"], changed, starts_history
     )
 
 
 def with_way_back(
     definition: Definition, metadata: Json, job: str, batch: int, keys: Iterable[str]
 ) -> Definition:
-    """Adds the property from which `definition_after` restores the present one, and these keys."""
+    """Adds to the definition a property that records the one which it replaces.
+
+    After a rollback, `definition_after` restores from it the schema, the partitioning and the
+    properties with these `keys`.
+    """
     before = {
         "schema-id": metadata["current-schema-id"],
         "spec-id": metadata["default-spec-id"],
@@ -122,8 +135,12 @@ def definition_after(metadata: Json, job: str, batch: int) -> Definition | None:
     """Returns the definition that this batch of the job left, if a later one has replaced it."""
     pattern = rf"{re.escape(_BEFORE_PREFIX)}(\d+)\.{re.escape(job)}"
     properties = metadata.get("properties", {})
-    notes = {int(m[1]): properties[key] for key in properties if (m := re.fullmatch(pattern, key))}
-    if not (later := [number for number in notes if number > batch]):
+    notes = {}
+    for key, value in properties.items():
+        if match := re.fullmatch(pattern, key):
+            notes[int(match[1])] = value
+    later = [number for number in notes if number > batch]
+    if not later:
         return None
     before = json.loads(notes[min(later)])
     schema = _with_id(metadata["schemas"], "schema-id", before["schema-id"])
@@ -157,8 +174,9 @@ class _Numbering:
         self._new_ids = new_ids
 
     def struct(self, new: Json, old: Json | None, path: _Path) -> Json:
+        """Returns the `new` struct with ids. `old` is the table's struct at that path, if any."""
         before = {field["name"]: field for field in old["fields"]} if old else {}
-        fields = [self._field(one, before.get(one["name"]), path) for one in new["fields"]]
+        fields = [self._field(field, before.get(field["name"]), path) for field in new["fields"]]
         return {"type": "struct", "fields": fields}
 
     def _field(self, new: Json, old: Json | None, parent: _Path) -> Json:
@@ -168,15 +186,13 @@ class _Numbering:
             return kept | {"required": new["required"]}
         comment = {"doc": old["doc"]} if old and old.get("doc") else {}
         if old and _is_struct(old["type"]) and _is_struct(new["type"]):
-            return (
-                new
-                | comment
-                | {"id": old["id"], "type": self.struct(new["type"], old["type"], path)}
-            )
+            members = self.struct(new["type"], old["type"], path)
+            return new | comment | {"id": old["id"], "type": members}
         id_ = self._pinned.get(path) or next(self._new_ids)
         return new | comment | {"id": id_, "type": self._type(new["type"], path)}
 
     def _type(self, type_: Json | str, path: _Path) -> Json | str:
+        """Returns the type with ids for all that is nested in it."""
         if isinstance(type_, str):
             return type_
         if _is_struct(type_):
@@ -195,7 +211,9 @@ def _shape(type_: Json | str) -> object:
     if isinstance(type_, str):
         return type_.replace(" ", "")
     if _is_struct(type_):
-        return [(one["name"], one["required"], _shape(one["type"])) for one in type_["fields"]]
+        return [
+            (field["name"], field["required"], _shape(field["type"])) for field in type_["fields"]
+        ]
     return {
         key: _shape(value) if key in _CHILD_TYPES else value
         for key, value in type_.items()
@@ -247,6 +265,7 @@ def _spec(metadata: Json, partitions: Sequence[Partition], columns: Json) -> Jso
 
 
 def _partitioning(field: Json) -> tuple[int, str]:
+    """Returns what makes two partition fields the same, whatever their names and ids."""
     return field["source-id"], field["transform"]
 
 
@@ -259,6 +278,7 @@ def _last_partition_id(metadata: Json) -> int:
 
 
 def _schema_id(metadata: Json, schema: Json) -> int:
+    """Returns the id of an equal schema that the table has had, or else the next free one."""
     for known in [_current_schema(metadata), *metadata["schemas"]]:
         has_same_identifiers = (
             known.get("identifier-field-ids", []) == schema["identifier-field-ids"]

@@ -29,7 +29,7 @@ class Expiry:
 def plan_expiry(table: str, metadata: Metadata, retention: Retention) -> Expiry:
     """Returns the snapshots that neither the table's retention nor a branch or tag keeps."""
     now = time.time() * 1000
-    snapshots = {one["snapshot-id"]: one for one in metadata.get("snapshots", ())}
+    snapshots = {snapshot["snapshot-id"]: snapshot for snapshot in metadata.get("snapshots", ())}
     cutoff = _cutoff(table, metadata, retention, now)
     fewest = _setting(table, metadata, _MIN_SNAPSHOTS, 1)
     longest_ref_age = _setting(table, metadata, _MAX_REF_AGE, math.inf)
@@ -51,20 +51,31 @@ def plan_expiry(table: str, metadata: Metadata, retention: Retention) -> Expiry:
         kept.add(ref["snapshot-id"])
         if ref["type"] != "branch":
             continue
-        on_a_branch.update(one["snapshot-id"] for one in history)
-        oldest = cutoff
-        if "max-snapshot-age-ms" in ref:
-            oldest = now - ref["max-snapshot-age-ms"]
-            if retention.names_seconds or retention.names_snapshots:
-                oldest = min(oldest, cutoff)
-        for newer, one in enumerate(history):
-            if newer < ref.get("min-snapshots-to-keep", fewest) or one["timestamp-ms"] >= oldest:
-                kept.add(one["snapshot-id"])
+        on_a_branch.update(snapshot["snapshot-id"] for snapshot in history)
+        branch_cutoff = _branch_cutoff(ref, retention, cutoff, now)
+        branch_fewest = ref.get("min-snapshots-to-keep", fewest)
+        for newer_count, snapshot in enumerate(history):
+            if newer_count < branch_fewest or snapshot["timestamp-ms"] >= branch_cutoff:
+                kept.add(snapshot["snapshot-id"])
 
-    for snapshot_id, one in snapshots.items():
-        if snapshot_id not in on_a_branch and one["timestamp-ms"] >= cutoff:
+    for snapshot_id, snapshot in snapshots.items():
+        if snapshot_id not in on_a_branch and snapshot["timestamp-ms"] >= cutoff:
             kept.add(snapshot_id)
     return Expiry([snapshot_id for snapshot_id in snapshots if snapshot_id not in kept], outlived)
+
+
+def _branch_cutoff(branch: Metadata, retention: Retention, cutoff: float, now: float) -> float:
+    """Returns the time before which a branch's snapshots expire.
+
+    The branch's own age replaces the table's `cutoff`. If the config sets a limit too, the one that
+    keeps more holds.
+    """
+    if "max-snapshot-age-ms" not in branch:
+        return cutoff
+    own_cutoff: float = now - branch["max-snapshot-age-ms"]
+    if retention.names_seconds or retention.names_snapshots:
+        return min(own_cutoff, cutoff)
+    return own_cutoff
 
 
 def _cutoff(table: str, metadata: Metadata, retention: Retention, now: float) -> float:
@@ -76,7 +87,7 @@ def _cutoff(table: str, metadata: Metadata, retention: Retention, now: float) ->
     age = retention.seconds * 1000
     if not retention.names_seconds:
         age = _setting(table, metadata, _MAX_AGE, age)
-    times = sorted(one["timestamp-ms"] for one in metadata.get("snapshots", ()))
+    times = sorted(snapshot["timestamp-ms"] for snapshot in metadata.get("snapshots", ()))
     limits_count = retention.names_snapshots or not has_own_age
     if limits_count and len(times) > retention.snapshots:
         return float(max(now - age, times[-retention.snapshots]))
@@ -84,6 +95,7 @@ def _cutoff(table: str, metadata: Metadata, retention: Retention, now: float) ->
 
 
 def _setting(table: str, metadata: Metadata, key: str, default: float) -> float:
+    """Returns a property of the table that must be a whole number."""
     value = metadata.get("properties", {}).get(key)
     if value is None:
         return default

@@ -7,13 +7,15 @@ from icefeed.tables.commits import Commit, Effect
 from icefeed.tables.marker import Marker
 
 SUMMARY_PREFIX = "icefeed."
-# In format 1, Spark's rows have a snapshot before the marker's, which may be rolled back to.
-ROWS_OF_JOB, ROWS_OF_BATCH = f"{SUMMARY_PREFIX}rows-of-job", f"{SUMMARY_PREFIX}rows-of-batch"
+# In icefeed's format 1, the rows that Spark wrote have a snapshot of their own before the marker's.
+# A table may be rolled back to that one, whose summary has these keys.
+ROWS_OF_JOB = f"{SUMMARY_PREFIX}rows-of-job"
+ROWS_OF_BATCH = f"{SUMMARY_PREFIX}rows-of-batch"
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What the rules here need of one."""
+    """An Iceberg snapshot, in a form that does not depend on the engine's library."""
 
     id: int
     parent_id: int | None
@@ -23,14 +25,18 @@ class Snapshot:
 
     @property
     def is_first(self) -> bool:
-        """No parent does not prove it: pyiceberg's expiry removes the id with the parent."""
-        count = {k: self.summary.get(f"{k}-data-files", "0") for k in ("total", "added", "deleted")}
-        is_all_new = count["total"] == count["added"] and count["deleted"] == "0"
-        return self.parent_id is None and is_all_new
+        """Whether the snapshot begins a history: it has no parent, and added all its data files.
+
+        That it has no parent is no proof: pyiceberg's expiry removes the id with the parent.
+        """
+        total = self.summary.get("total-data-files", "0")
+        added = self.summary.get("added-data-files", "0")
+        deleted = self.summary.get("deleted-data-files", "0")
+        return self.parent_id is None and total == added and deleted == "0"
 
 
 Snapshots = Callable[[int | None], Snapshot | None]
-"""By its id; for None, the head of `main`."""
+"""Looks up a snapshot by its id, or for None the head of `main`. An expired one is None."""
 
 
 def commits(snapshots: Snapshots) -> Iterator[Commit]:
@@ -43,12 +49,12 @@ def commits(snapshots: Snapshots) -> Iterator[Commit]:
         # Once the parent has expired, a compaction of all files looks like a first commit.
         is_first = snapshot.is_first and summary.get("operation") != "replace"
         yield Commit(
-            snapshot.id,
-            snapshot.millis,
-            _effect(summary),
-            job,
-            int(batch) if batch else None,
-            is_first,
+            version=snapshot.id,
+            millis=snapshot.millis,
+            effect=_effect(summary),
+            job=job,
+            batch=int(batch) if batch else None,
+            is_first=is_first,
         )
         snapshot = snapshots(snapshot.parent_id) if snapshot.parent_id else None
 
@@ -66,7 +72,10 @@ def _effect(summary: Mapping[str, str]) -> Effect:
 
 
 def was_rolled_back(snapshots: Snapshots, marker: Marker) -> bool:
-    """Walk the parents of `main` down to the marker's commit. Expired history is no alarm."""
+    """Whether the marker's commit is no longer among the ancestors of `main`.
+
+    If the history has expired before it tells, the answer is no.
+    """
     if marker.snapshot_id is None:
         return False
     if (snapshot := snapshots(None)) is None:
@@ -81,17 +90,20 @@ def was_rolled_back(snapshots: Snapshots, marker: Marker) -> bool:
 
 
 def last_surviving_batch(snapshots: Snapshots, job: str, marker: Marker) -> int | None:
-    """The job's last batch whose rows `main` still holds, or None if its history does not tell."""
+    """Returns the job's last batch whose rows `main` holds, or None if history does not tell."""
     if (snapshot := snapshots(None)) is None:
         return 0
     while snapshot:
+        # A cherry-picked snapshot has the rows of the one that it was picked from.
         picked_from = snapshot.summary.get("source-snapshot-id")
-        if (source := snapshots(int(picked_from)) if picked_from else snapshot) is None:
+        source = snapshots(int(picked_from)) if picked_from else snapshot
+        if source is None:
             break
         summary = source.summary
         if summary.get(ROWS_OF_JOB) == job:
             return int(summary[ROWS_OF_BATCH])
-        if [summary.get(SUMMARY_PREFIX + key) for key in ("job", "void")] == [job, "false"]:
+        is_of_job = summary.get(f"{SUMMARY_PREFIX}job") == job
+        if is_of_job and summary.get(f"{SUMMARY_PREFIX}void") == "false":
             return int(summary[f"{SUMMARY_PREFIX}batch"])
         if snapshot.parent_id is None:
             is_known = snapshot.is_first and not _may_hold_copies(snapshots, snapshot, marker)
@@ -106,7 +118,7 @@ def _may_hold_copies(snapshots: Snapshots, first: Snapshot, marker: Marker) -> b
     `REPLACE TABLE ... AS SELECT` starts a new history, often with the rows of the old one.
     """
     marked = snapshots(marker.snapshot_id) if marker.snapshot_id else None
-    # Format version 1 has no sequence numbers.
+    # Iceberg's format version 1 has no sequence numbers.
     is_later = first.sequence_number > marker.sequence_number or (
         first.sequence_number == 0 and marked is not None and first.millis > marked.millis
     )

@@ -1,4 +1,4 @@
-"""Decides whether Python can write a table's files, and tells it how."""
+"""Decides whether Python can write a table's data files, and tells the workers how."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from icefeed.extras import lacking
 from icefeed.schema.types import DOUBLE, FLOAT, UUID, Field, Scalar, Struct, Type, children, walk
 from icefeed.storage.files import is_local
 from icefeed.storage.store import Stores
-from icefeed.tables.iceberg.table import tag_of
+from icefeed.tables.iceberg.table import file_name_tag
 from icefeed.tables.staged import TableInfo
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import CODECS, CODECS_WITHOUT_LEVELS
@@ -21,6 +21,7 @@ _TRANSFORMS = {"identity", "void", "year", "month", "day", "hour", "bucket", "tr
 _NEEDS_JVM = ("write.location-provider.impl", "encryption.key-id")
 _METRICS = "write.metadata.metrics"
 _POSITIVE = r"0*[1-9]\d{0,17}"
+# For each pattern of a property's key, the pattern of the values that the writer understands.
 _WRITER_PROPERTIES = {
     r"write\.target-file-size-bytes": _POSITIVE,
     r"write\.parquet\.((row-group|page|dict)-size-bytes|page-row-limit)": _POSITIVE,
@@ -35,9 +36,13 @@ _WRITER_PROPERTIES = {
 def layout_of(
     info: TableInfo, properties: Mapping[str, str], location: str, data_folder: str, stores: Stores
 ) -> TableLayout:
-    """Raises NeedsSpark."""
+    """Returns how workers write the table's data files. Raises NeedsSpark if they cannot."""
     check_writable(info, properties)
     check_place(data_folder)
+    # A data folder outside the table's location may be shared, so hashed paths name the table.
+    hashed_context = ""
+    if not data_folder.startswith(location):
+        hashed_context = "/".join(location.split("/")[-2:]) + "/"
     return TableLayout(
         info.schema,
         info.spec_id,
@@ -46,29 +51,32 @@ def layout_of(
         _metrics_modes(info.schema, properties),
         data_folder.rstrip("/") + "/",
         stores(data_folder),
-        "" if data_folder.startswith(location) else "/".join([*location.split("/")[-2:], ""]),
-        tag_of(location, properties),
+        hashed_context,
+        file_name_tag(location, properties),
     )
 
 
 def is_reachable(url: str) -> bool:
+    """Whether Python can read and write a table's files at this URL."""
     cloud = cloud_of(url)
     return is_local(url) or cloud == "s3" or (cloud == "gcs" and not lacking("gcs"))
 
 
 def check_place(url: str) -> None:
+    """Raises NeedsSpark unless Python can reach a table's files at this URL."""
     if not is_reachable(url):
         raise NeedsSpark("the table is not in a local folder, on S3, or on GCS with the extra gcs")
 
 
 def check_writable(info: TableInfo, properties: Mapping[str, str]) -> None:
+    """Raises NeedsSpark unless Python can write data files for a table of this definition."""
     types = {path[-1].id: path[-1].type for path in walk(info.schema)}
     if properties.get("write.format.default", "parquet").lower() != "parquet":
         raise NeedsSpark("the table's files are not Parquet")
     check_values(properties, _WRITER_PROPERTIES)
     _check_compression(properties)
-    for key in properties.keys() & _NEEDS_JVM:
-        raise NeedsSpark(f"the table sets {key}")
+    if keys := properties.keys() & _NEEDS_JVM:
+        raise NeedsSpark(f"the table sets {next(iter(keys))}")
     if UUID in types.values():
         raise NeedsSpark("the table has a uuid column")
     if Struct(()) in types.values():
@@ -99,19 +107,27 @@ def _check_compression(properties: Mapping[str, str]) -> None:
 
 
 def _metrics_modes(schema: Struct, properties: Mapping[str, str]) -> dict[int, str]:
-    """As in Java: unless the table names a default, only so many columns have statistics."""
+    """Returns which statistics each scalar column gets, by its id.
+
+    As in Java, only the first hundred or so have any, unless the table names a default.
+    """
     default = properties.get(f"{_METRICS}.default")
     most = None if default else int(properties.get(f"{_METRICS}.max-inferred-column-defaults", 100))
-    first = {field.id for field in islice(_outermost_first(schema), most)}
+    first_ids = {field.id for field in islice(_outermost_first(schema), most)}
     modes = {}
-    for path in (path for path in walk(schema) if isinstance(path[-1].type, Scalar)):
-        own = properties.get(f"{_METRICS}.column.{'.'.join(field.name for field in path)}")
-        mode = own or ((default or "truncate(16)") if path[-1].id in first else "none")
-        modes[path[-1].id or 0] = mode.lower()
+    for path in walk(schema):
+        column = path[-1]
+        if not isinstance(column.type, Scalar):
+            continue
+        mode = properties.get(f"{_METRICS}.column.{'.'.join(field.name for field in path)}")
+        if not mode and column.id in first_ids:
+            mode = default or "truncate(16)"
+        modes[column.id or 0] = (mode or "none").lower()
     return modes
 
 
 def _outermost_first(type_: Type) -> Iterator[Field]:
+    """Yields a type's own scalar fields, and then those that are nested deeper."""
     yield from (field for field in children(type_) if isinstance(field.type, Scalar))
     for field in children(type_):
         yield from _outermost_first(field.type)

@@ -1,6 +1,6 @@
 """Reads a table's Parquet files by their field ids.
 
-Not through pyiceberg, whose projection turns a null list of structs into an empty one.
+It does not use pyiceberg's reader, whose projection turns a null list of structs into an empty one.
 """
 
 import dataclasses
@@ -21,6 +21,7 @@ from icefeed.storage.store import RandomAccess, Stores
 from icefeed.tables.table import Where
 
 _PAGE_BYTES = 16 * 1024**2
+_MOST_PAGE_ROWS = 2**16
 _BUFFER_BYTES = 4 * 1024**2
 _ID = b"PARQUET:field_id"
 
@@ -48,47 +49,60 @@ def scan(
     columns: Sequence[Field],
     where: Where,
 ) -> Iterator[pa.Table]:
-    """`Table.scan`, for a table of this schema."""
-    wanted = {field.name: schema.by_name.get(field.name, field) for field in columns}
-    read = Struct(tuple((wanted | {name: schema.by_name[name] for name in where}).values()))
+    """Does what `Table.scan` promises, for these files of a table that has this schema."""
+    selected = {field.name: schema.by_name.get(field.name, field) for field in columns}
+    filtered = {name: schema.by_name[name] for name in where}
+    to_read = Struct(tuple((selected | filtered).values()))
     plain = pa.schema(plain_arrow(Struct(tuple(columns))))
     for file in files:
-        for rows in rows_of(file, stores, read, where):
+        for rows in read_rows(file, stores, to_read, where):
             for name, values in where.items():
                 rows = rows.filter(_is_among(rows[name], values))
             if rows.num_rows:
                 yield pa.table(rows).select(plain.names).cast(plain)
 
 
-def rows_of(
+def read_rows(
     file: TableFile, stores: Stores, schema: Struct, where: Where | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """Those that are not deleted. `where` only spares row groups."""
-    gone = deleted(file, stores)
+    """Yields the file's rows that are not deleted, with the columns of `schema`.
+
+    `where` only lets it skip whole row groups, so the caller must still filter the rows.
+    """
+    deleted = deleted_positions(file, stores)
     with _opened(file, stores) as parquet:
-        names = {_id_of(field): field.name for field in parquet.schema_arrow}
+        names = {_field_id(field): field.name for field in parquet.schema_arrow}
         if None in names:
             raise NeedsSpark("the table has files without field ids")
-        needed = [names[field.id] for field in schema.fields if field.id in names]
+        columns: list[str] | None = [names[f.id] for f in schema.fields if f.id in names]
+        if any("." in name for name in names.values()):
+            columns = None  # To pyarrow, a dot means a member of a struct. So all are read.
         bounds = {names.get(schema.by_name[name].id): v for name, v in (where or {}).items()}
-        end = 0
+        group_end = 0
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
-            start, end = end, end + group.num_rows
+            start = group_end
+            group_end += group.num_rows
             if not _may_hold(group, bounds):
                 continue
-            size = max(group.num_rows * _PAGE_BYTES // max(group.total_byte_size, 1), 1)
-            # To pyarrow, a dot means a member of a struct.
-            columns = None if any("." in name for name in names.values()) else needed
-            for page in parquet.iter_batches(min(size, 2**16), [number], columns, False):
-                found = _members(page.schema, page.columns, schema, page.num_rows, file)
-                rows = pa.RecordBatch.from_arrays(found, schema=arrow_schema(schema))
-                positions, start = np.arange(start, start + len(rows)), start + len(rows)
-                yield rows.filter(~np.isin(positions, gone)) if len(gone) else rows
+            pages = parquet.iter_batches(_page_rows(group), [number], columns, use_threads=False)
+            for page in pages:
+                arrays = _members(page.schema, page.columns, schema, page.num_rows, file)
+                rows = pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(schema))
+                positions = np.arange(start, start + len(rows))
+                start += len(rows)
+                yield rows.filter(~np.isin(positions, deleted)) if len(deleted) else rows
+
+
+def _page_rows(group: Any) -> int:
+    """Returns how many rows of a row group to read at a time."""
+    fitting: int = group.num_rows * _PAGE_BYTES // max(group.total_byte_size, 1)
+    return min(max(fitting, 1), _MOST_PAGE_ROWS)
 
 
 @contextmanager
 def _opened(file: TableFile, stores: Stores) -> Iterator[pq.ParquetFile]:
+    """Opens a Parquet file, and translates the errors that arise while it is read."""
     if not file.url.endswith(".parquet"):
         raise NeedsSpark("the table has files that are not Parquet")
     store = stores(file.url)
@@ -108,8 +122,8 @@ def _opened(file: TableFile, stores: Stores) -> Iterator[pq.ParquetFile]:
         raise TransientError(f"Cannot read {file.url}: upkeep has just removed it.") from error
 
 
-def deleted(file: TableFile, stores: Stores) -> Any:
-    """The positions of its deleted rows."""
+def deleted_positions(file: TableFile, stores: Stores) -> Any:
+    """Returns the sorted positions of a data file's deleted rows, as a NumPy array."""
     positions = np.zeros(0, np.int64)
     for deletes in file.deletes:
         with _opened(deletes, stores) as parquet:
@@ -119,10 +133,12 @@ def deleted(file: TableFile, stores: Stores) -> Any:
 
 
 def _may_hold(group: Any, bounds: dict[str | None, Any]) -> bool:
+    """Whether a row group may hold matching rows, by the statistics of a column with a `range`."""
     for column in map(group.column, range(group.num_columns)):
-        values, known = bounds.get(column.path_in_schema), column.statistics
-        if isinstance(values, range) and known and known.has_min_max:
-            return bool(known.min < values.stop and values.start <= known.max)
+        values = bounds.get(column.path_in_schema)
+        statistics = column.statistics
+        if isinstance(values, range) and statistics and statistics.has_min_max:
+            return bool(statistics.min < values.stop and values.start <= statistics.max)
     return True
 
 
@@ -132,18 +148,18 @@ def _is_among(column: pa.Array, values: Any) -> pa.Array:
     return pc.is_in(column, pa.array(values, column.type))
 
 
-def _id_of(field: pa.Field) -> int | None:
+def _field_id(field: pa.Field) -> int | None:
     return int(field.metadata[_ID]) if _ID in (field.metadata or ()) else None
 
 
 def _members(
     fields: Any, arrays: Sequence[pa.Array], struct: Struct, length: int, file: TableFile
 ) -> list[pa.Array]:
-    """The struct's columns as Java reads them.
+    """Returns an array for each field of the struct, as Java would read it from these arrays.
 
     A partition's value comes first, then the file's own column, then the default, and else null.
     """
-    by_id = dict(zip(map(_id_of, fields), arrays, strict=True))
+    by_id = dict(zip(map(_field_id, fields), arrays, strict=True))
     if None in by_id:
         raise NeedsSpark("the table has files without field ids")
     members = []
@@ -164,6 +180,7 @@ def _repeated(value: Any, field: Field, length: int) -> pa.Array:
 
 
 def _projected(array: pa.Array, field: Field, file: TableFile) -> pa.Array:
+    """Returns a file's column in the table's present type, matching nested fields by id."""
     kind = field.arrow.type
     mask = array.is_null()
     match field.type:

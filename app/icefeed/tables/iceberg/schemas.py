@@ -1,4 +1,4 @@
-"""Our schemas and partitions to and from pyiceberg's, whose JSON is also what Java reads."""
+"""Converts icefeed's schemas and partitions to and from pyiceberg's, whose JSON Java reads too."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -29,7 +29,7 @@ _SCALARS: dict[Type, iceberg.IcebergType] = {
     types.BINARY: iceberg.BinaryType(),
     types.UUID: iceberg.UUIDType(),
 }
-_OURS = {str(theirs): ours for ours, theirs in _SCALARS.items()}
+_SCALARS_BY_ICEBERG_NAME = {str(theirs): ours for ours, theirs in _SCALARS.items()}
 
 
 def from_json(text: str) -> Struct:
@@ -37,6 +37,7 @@ def from_json(text: str) -> Struct:
 
 
 def to_json(schema: Struct) -> str:
+    """Returns the schema in Iceberg's JSON, with its fields numbered from 1."""
     return to_iceberg(with_ids(schema)).model_dump_json()
 
 
@@ -45,22 +46,26 @@ def table_info(
     schema_id: int,
     spec: partitioning.PartitionSpec,
 ) -> TableInfo:
-    """A column may come as JSON, and be of a type that pyiceberg lacks too, such as variant."""
-    fields, foreign = [], {}
+    """Returns a table's definition, with the columns that icefeed cannot write set apart.
+
+    A column may come as JSON, and may then be of a type that pyiceberg lacks too, such as variant.
+    """
+    fields = []
+    foreign = {}
     for column in columns:
         try:
             fields.append(_field(iceberg.NestedField.model_validate(column)))
         except (ValueError, ValidationError) as error:
-            said = column if isinstance(column, dict) else json.loads(column.model_dump_json())
-            kind = said["type"] if isinstance(said["type"], str) else said["type"]["type"]
-            if said["required"] or said.get("write-default") is not None:
-                raise not_optional(said["name"], kind) from error
-            foreign[said["name"]] = kind
+            as_json = column if isinstance(column, dict) else json.loads(column.model_dump_json())
+            kind = as_json["type"] if isinstance(as_json["type"], str) else as_json["type"]["type"]
+            if as_json["required"] or as_json.get("write-default") is not None:
+                raise not_optional(as_json["name"], kind) from error
+            foreign[as_json["name"]] = kind
     return TableInfo(Struct(tuple(fields)), _from_spec(spec), schema_id, spec.spec_id, foreign)
 
 
 def initial_defaults(schema: Schema) -> dict[int | None, Any]:
-    """Each column's value in the rows that are older than it, by id, unless that is null."""
+    """Returns each column's value in the rows that are older than it, by id, unless it is null."""
     return {
         id_: field.initial_default
         for id_, field in index_by_id(schema).items()
@@ -73,6 +78,7 @@ def _from_struct(schema: Schema | iceberg.StructType) -> Struct:
 
 
 def _field(field: iceberg.NestedField) -> Field:
+    """Converts a field. Raises ValueError for a type or a default that icefeed cannot write."""
     type_: Type | None
     match kind := field.field_type:
         case iceberg.StructType():
@@ -84,16 +90,17 @@ def _field(field: iceberg.NestedField) -> Field:
         case iceberg.DecimalType():
             type_ = Scalar("decimal", kind.precision, kind.scale)
         case _:
-            type_ = _OURS.get(str(kind))
+            type_ = _SCALARS_BY_ICEBERG_NAME.get(str(kind))
     default = field.write_default
     if type_ is None or not (default is None or isinstance(type_, Scalar)):
         raise ValueError(kind)
-    default = str(default) if default and type_ == types.UUID else default
+    if default and type_ == types.UUID:
+        default = str(default)
     return Field(field.name, type_, field.required, field.field_id, default=default)
 
 
 def to_iceberg(schema: Struct) -> Schema:
-    """`schema` has ids."""
+    """Returns pyiceberg's form of a schema, whose fields must have ids."""
     fields = (
         iceberg.NestedField(f.id, f.name, iceberg_type(f.type), f.required) for f in schema.fields
     )
@@ -107,7 +114,8 @@ def iceberg_type(type_: Type) -> iceberg.IcebergType:
         case Array(item):
             return iceberg.ListType(item.id, iceberg_type(item.type), item.required)
         case Map(key, value):
-            keys, values = iceberg_type(key.type), iceberg_type(value.type)
+            keys = iceberg_type(key.type)
+            values = iceberg_type(value.type)
             return iceberg.MapType(key.id, keys, value.id, values, value.required)
         case Scalar("decimal", precision, scale):
             return iceberg.DecimalType(precision, scale)
@@ -115,6 +123,7 @@ def iceberg_type(type_: Type) -> iceberg.IcebergType:
 
 
 def to_spec(fields: Sequence[PartitionField]) -> partitioning.PartitionSpec:
+    """Returns the partition spec of a new table with these fields."""
     return partitioning.PartitionSpec(
         *(
             partitioning.PartitionField(

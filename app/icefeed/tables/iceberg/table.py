@@ -37,18 +37,22 @@ class StagedDraft(Staged):
     """A draft's data files, and the definition that the table is to have with them."""
 
     files: Mapping[str, Any]
-    """By URL, in the objects of the engine's library."""
+    """The data files by their URLs, as objects of the engine's library."""
     definition: Definition | None
     head_id: int | None = None
-    """Where `main` must stand if all rows are replaced."""
+    """The snapshot that `main` must still be at, if all rows are replaced."""
 
     def check_head(self, head_id: int | None) -> None:
+        """Raises StaleStaging if the commit would replace rows that the draft has not seen."""
         if self.replaces_all and head_id != self.head_id:
             raise StaleStaging("another writer has committed to the table meanwhile")
 
 
 class IcebergTable(Table, ABC):
-    """Each engine adds how to read the metadata, and how to swap it."""
+    """An Iceberg table that keeps the markers in its properties.
+
+    Each engine's subclass adds how to read the metadata, and how to swap it in the catalog.
+    """
 
     def __init__(self, parts: tuple[str, ...], uuid: str) -> None:
         self.name = ".".join(parts)
@@ -57,22 +61,24 @@ class IcebergTable(Table, ABC):
         self._parts = parts
 
     @abstractmethod
-    def location(self) -> str: ...
+    def location(self) -> str:
+        """Returns the URL of the table's base folder."""
 
     @abstractmethod
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
         """Returns the snapshot with this id, or for None the head of `main`."""
 
     @abstractmethod
-    def touch(self, url: str) -> None: ...
+    def touch(self, url: str) -> None:
+        """Writes an empty file with the table's own access to its storage."""
 
     @abstractmethod
     def remove(self, urls: Sequence[str]) -> None:
-        """Files that are no part of the table."""
+        """Deletes files that are no part of the table. A failure is only a warning."""
 
     @abstractmethod
     def metadata(self) -> Json:
-        """The JSON of the table's metadata, as of the last refresh."""
+        """Returns the JSON of the table's metadata, as of the last refresh."""
 
     @abstractmethod
     def in_memory(self, metadata: Json) -> "IcebergTable":
@@ -80,33 +86,40 @@ class IcebergTable(Table, ABC):
 
     @abstractmethod
     def data_files(self) -> dict[str, Any]:
-        """The data files of `main` by URL, in the objects of the engine's library."""
+        """Returns the data files of `main` by their URLs, as objects of the engine's library."""
 
     @abstractmethod
     def manifest_urls(self) -> set[str]:
-        """The manifests and manifest lists of all snapshots."""
+        """Returns the URLs of the manifests and manifest lists of all snapshots."""
 
     @abstractmethod
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
-        """A new snapshot on `main` as last refreshed, with the marker: a REST catalog compares
-        heads, not properties. Returns the call that commits both. Either may raise Conflict."""
+        """Prepares a snapshot on `main` as last refreshed, and returns the call that commits it.
+
+        That call also sets the properties that `marking` gives. There is a snapshot even without
+        rows, since a REST catalog compares heads, not properties. Both steps may raise Conflict.
+        """
 
     def folders(self) -> list[str]:
-        return folders_of(self.location(), self.properties())
+        return data_and_metadata_folders(self.location(), self.properties())
 
     def oldest_version_millis(self) -> int | None:
         oldest = self.snapshot(None)
-        while oldest and oldest.parent_id and (parent := self.snapshot(oldest.parent_id)):
+        while oldest and oldest.parent_id:
+            parent = self.snapshot(oldest.parent_id)
+            if parent is None:
+                break
             oldest = parent
         return oldest.millis if oldest else None
 
     def undroppable_columns(self) -> set[str]:
-        """Up to Iceberg 1.9, Java needs each column that the table has ever been partitioned by."""
+        """Returns each column that has ever partitioned the table: Java needs them up to 1.9."""
         return {path[0] for path in definitions.partition_sources(self.metadata())}
 
     def head_id(self) -> int | None:
+        """Returns the id of the snapshot that `main` is at, if there is one."""
         head = self.snapshot(None)
         return head.id if head else None
 
@@ -115,7 +128,8 @@ class IcebergTable(Table, ABC):
 
     def stage_old_definition(self, job: str, surviving: int, batch: int) -> StagedDraft | None:
         metadata = self.metadata()
-        if (old := definitions.definition_after(metadata, job, surviving)) is None:
+        old = definitions.definition_after(metadata, job, surviving)
+        if old is None:
             return None
         # This commit may be rolled back in its turn.
         old = definitions.with_way_back(old, metadata, job, batch, old.properties)
@@ -126,10 +140,12 @@ class IcebergTable(Table, ABC):
 
     def commit_unmarked(self, staged: Staged) -> None:
         """Commits to a table that has no other writer."""
-        self._prepare(staged, {}, lambda _snapshot_id, _sequence: {})()
+        swap = self._prepare(staged, {}, lambda _snapshot_id, _sequence: {})
+        swap()
 
     def try_writing(self) -> None:
-        self.touch(url := f"{self.folders()[0].rstrip('/')}/{uuid4()}.probe")
+        url = f"{self.folders()[0].rstrip('/')}/{uuid4()}.probe"
+        self.touch(url)
         self.remove([url])
 
     def has_rows(self) -> bool:
@@ -139,7 +155,7 @@ class IcebergTable(Table, ABC):
         return self.total("data-files") or 0
 
     def total(self, what: str) -> int | None:
-        """None if the last writer did not say."""
+        """Returns the head's `total-<what>`, or None if its writer has left that count out."""
         head = self.snapshot(None)
         total = head.summary.get(f"total-{what}") if head else "0"
         return None if total is None else int(total)
@@ -165,7 +181,7 @@ class IcebergTable(Table, ABC):
         return history.last_surviving_batch(self.snapshot, job, self._stored_marker(job))
 
     def warning_for(self, schema: Struct) -> None:
-        """Every reader of Iceberg follows its schema."""
+        """Returns no warning, since every reader of Iceberg follows a change of schema."""
 
     def commit(
         self, job: str, marker: Marker, staged: Staged | None, only_after: int | None = None
@@ -173,15 +189,17 @@ class IcebergTable(Table, ABC):
         verdict = {"job": job, "batch": str(marker.batch), "void": str(marker.void).lower()}
         summary = {history.SUMMARY_PREFIX + key: value for key, value in verdict.items()}
         for _ in contest(self):
-            found = self.marker(job)
-            if found.batch >= marker.batch or only_after not in (None, found.batch):
-                return (found.batch, found.attempt) == (marker.batch, marker.attempt)
+            stored = self.marker(job)
+            if stored.batch >= marker.batch or only_after not in (None, stored.batch):
+                # An earlier try of this very attempt may have set it.
+                return (stored.batch, stored.attempt) == (marker.batch, marker.attempt)
             if staged:
-                staged.info.check_fresh((now := self.info()).schema_id, now.spec_id)
+                present = self.info()
+                staged.info.check_fresh(present.schema_id, present.spec_id)
             if isinstance(staged, StagedDraft):
                 staged.check_head(self.head_id())
             try:
-                swap = self._prepare(staged, summary, partial(self._marking, job, marker, found))
+                swap = self._prepare(staged, summary, partial(self._marking, job, marker, stored))
                 with hooks.around("commit", self.name, marker):
                     swap()
                 break
@@ -190,6 +208,7 @@ class IcebergTable(Table, ABC):
             except IcefeedError as error:
                 if self.marker(job).batch < marker.batch:
                     raise
+                # The marker has moved, and the next round sees whose commit moved it.
                 log.warning("%s: no clear reply to a commit. %s", self.name, error)
         return True
 
@@ -197,39 +216,44 @@ class IcebergTable(Table, ABC):
         return decode_marker(self.properties().get(MARKER_PREFIX + job), self.name)
 
     def _marking(
-        self, job: str, marker: Marker, found: Marker, snapshot_id: int | None, sequence: int
+        self, job: str, marker: Marker, stored: Marker, snapshot_id: int | None, sequence: int
     ) -> dict[str, str]:
-        if marker.void and history.was_rolled_back(self.snapshot, found):
-            snapshot_id, sequence = found.snapshot_id, found.sequence_number  # Do not cover it up.
+        """Returns the property that puts `marker` in place of `stored`, tied to its snapshot."""
+        if marker.void and history.was_rolled_back(self.snapshot, stored):
+            # A void must not cover up a rollback, so it goes on naming the undone snapshot.
+            snapshot_id = stored.snapshot_id
+            sequence = stored.sequence_number
         marker = replace(marker, snapshot_id=snapshot_id, sequence_number=sequence)
         return {MARKER_PREFIX + job: marker.encode()}
 
 
-def folders_of(location: str, properties: Mapping[str, str]) -> list[str]:
-    """The folder for a table's new data files, and that for its metadata."""
+def data_and_metadata_folders(location: str, properties: Mapping[str, str]) -> list[str]:
+    """Returns the folder for a table's new data files, and that for its metadata."""
     return [
         properties.get(f"write.{kind}.path", f"{location.rstrip('/')}/{kind}")
         for kind in ("data", "metadata")
     ]
 
 
-def tag_of(location: str, properties: Mapping[str, str]) -> str:
+def file_name_tag(location: str, properties: Mapping[str, str]) -> str:
     """Returns the ending of the names that icefeed gives to a table's data files.
 
     Two tables have one tag only if they share both location and metadata folder, where the sweep
     finds the other's metadata.
     """
-    places = [location.rstrip("/"), folders_of(location, properties)[1].rstrip("/")]
+    places = [location.rstrip("/"), data_and_metadata_folders(location, properties)[1].rstrip("/")]
     return "-" + hashlib.sha256(repr(places).encode()).hexdigest()[:12]
 
 
 def not_iceberg(name: str) -> IcefeedError:
+    """Returns the error for a name that the catalog has given to something else."""
     return IcefeedError(
         f"{name} exists but is not an Iceberg table. Choose another destination.table."
     )
 
 
 def written(rows: pa.RecordBatch, info: TableInfo, layout: TableLayout) -> StagedFiles:
+    """Stages rows by writing them into data files in this process."""
     with TableWriter(layout) as writer:
         writer.write(rows)
     return StagedFiles(info, writer.files)

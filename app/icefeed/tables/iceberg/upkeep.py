@@ -12,7 +12,12 @@ from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile, canonical, is_in_table_bucket, resolved
 from icefeed.tables.iceberg.expiry import Expiry, Metadata, plan_expiry
-from icefeed.tables.iceberg.table import Conflict, IcebergTable, folders_of, tag_of
+from icefeed.tables.iceberg.table import (
+    Conflict,
+    IcebergTable,
+    data_and_metadata_folders,
+    file_name_tag,
+)
 from icefeed.tables.table import Retention, Table, contest, tidying
 from icefeed.tables.unused import UUID, OwnFolder, Proof, delete_unused
 
@@ -21,9 +26,11 @@ PARALLEL_READS = 8
 _DEFAULT_TARGET_BYTES = 512 * 1024**2
 _DELETES_METADATA = "write.metadata.delete-after-commit.enabled"
 # Iceberg does not record when a table was created, and expiry erases what shows its age.
+# So the table gets one of these: the exact time if that is still known, or else the earliest known.
 _CREATED_AT = "icefeed.created-at-ms"
 _KNOWN_SINCE = "icefeed.known-since-ms"
 
+# Patterns for the names that writers give to a table's files.
 _JAVA_NAMES = rf"\d{{5,}}-\d+-{UUID}(-\d+)+(-deletes)?\.(parquet|orc|avro|puffin)"
 # These do not tell whose a file is, so they count only for a file that the table has named.
 _WRITERS_NAMES = (
@@ -46,18 +53,23 @@ def upkeep_properties(table: Table | None) -> dict[str, str]:
     Only a table that exists shows its catalog's defaults, which stand: Nessie's other branches
     need the old files.
     """
-    if table and not may_delete(table):
+    if not table:
+        return {}
+    if not may_delete(table):
         log.info("Nothing of %s expires here: its catalog or owner sees to that.", table.name)
-    elif table and _DELETES_METADATA not in table.properties():
-        return {_DELETES_METADATA: "true"}
-    return {}
+        return {}
+    if _DELETES_METADATA in table.properties():
+        return {}
+    return {_DELETES_METADATA: "true"}
 
 
 def target_bytes(table: IcebergTable) -> int:
+    """Returns the size that the table wants its data files to have."""
     return int(table.properties().get("write.target-file-size-bytes", _DEFAULT_TARGET_BYTES))
 
 
 def may_delete(table: Table) -> bool:
+    """Whether upkeep may delete files: `gc.enabled` allows it, and S3 Tables does not own them."""
     is_allowed = table.properties().get("gc.enabled", "true").lower() == "true"
     return is_allowed and not is_in_table_bucket(table.folders()[0])
 
@@ -78,7 +90,7 @@ class IcebergUpkeep(ABC):
         for _ in contest(table):
             table.refresh()
             before = self._metadata()
-            expiry = self._to_keep(retention)
+            expiry = plan_expiry(table.name, before, retention)
             if not may_delete(table) or not (expiry.snapshot_ids or expiry.refs):
                 return 0
             # Their manifests can only be found while the table still has them.
@@ -101,30 +113,25 @@ class IcebergUpkeep(ABC):
         table.refresh()
         if not may_delete(table):
             return 0
-        folders = {folder.url for folder in self._own_folders(self._metadata(), _WRITERS_NAMES)}
-        folders.add(table.folders()[1].rstrip("/") + "/")  # Even elsewhere, it shows who writes.
-        listed = {file.url: file for folder in folders for file in self._list(folder)}
+        listed = self._list_own_folders()
         table.refresh()  # After the listing, so that the metadata names all that is committed.
         metadata = self._metadata()
         used = self._used_names(metadata, self._manifests(_snapshot_ids(metadata)))
         unused = [file for file in listed.values() if file.name not in used]
-        others = self._versions_among(unused)
-        if not may_delete(table) or not self._is_alone(metadata, others):
+        unused_versions = self._versions_among(unused)
+        if not may_delete(table) or not self._is_alone(metadata, unused_versions):
             return 0
-        present = {file.name for file in listed.values()}
-        for url in self._last_versions(metadata, others):
+        listed_names = {file.name for file in listed.values()}
+        for url in self._last_versions(metadata, unused_versions):
             log.info(
                 "Kept %s and the files that it names: it may be another catalog's commit to %s.",
                 url,
                 table.name,
             )
-            used |= self._names_in(url, others[url], present - used)
-        logs = (url.partition("/_delta_log/") for url in listed)
-        delta_tables = {folder for folder, log_folder, _ in logs if log_folder}
-        names = self._staged_names(metadata, present - used)
-        proof = self._proof(
-            metadata, names, used, {*spared, *delta_tables}, self._known_since(metadata)
-        )
+            used |= self._names_in(url, unused_versions[url], listed_names - used)
+        data_names = self._staged_names(metadata, listed_names - used)
+        spared = {*spared, *_delta_tables_among(listed)}
+        proof = self._proof(metadata, data_names, used, spared, self._known_since(metadata))
         return delete_unused(unused, proof, self._delete)
 
     @abstractmethod
@@ -149,14 +156,16 @@ class IcebergUpkeep(ABC):
         """Commits once. Raises Conflict if what keeps snapshots has changed since the refresh."""
 
     @abstractmethod
-    def _list(self, folder: str) -> Iterable[SourceFile]: ...
+    def _list(self, folder: str) -> Iterable[SourceFile]:
+        """Returns the files at any depth below a folder, which need not exist."""
 
     @abstractmethod
     def _describe(self, url: str) -> SourceFile | None:
-        """Returns None if there is no such file."""
+        """Returns the file with its size and time, or None if there is no such file."""
 
     @abstractmethod
-    def _read_metadata(self, url: str) -> Metadata: ...
+    def _read_metadata(self, url: str) -> Metadata:
+        """Reads a metadata file, which may be another table's."""
 
     @abstractmethod
     def _registered(self) -> Collection[str]:
@@ -166,34 +175,41 @@ class IcebergUpkeep(ABC):
     def _delete(self, url: str) -> None:
         """Deletes a file. Only `delete_unused` calls this."""
 
-    def _to_keep(self, retention: Retention) -> Expiry:
-        """Decides which snapshots and refs to keep, and returns the others."""
-        return plan_expiry(self.table.name, self._metadata(), retention)
+    def _list_own_folders(self) -> dict[str, SourceFile]:
+        """Returns the files that a sweep looks at, by their URLs."""
+        folders = {folder.url for folder in self._own_folders(self._metadata(), _WRITERS_NAMES)}
+        # Even outside the table's location, the metadata folder shows who else writes.
+        folders.add(self.table.folders()[1].rstrip("/") + "/")
+        return {file.url: file for folder in folders for file in self._list(folder)}
 
     def _delete_released(
         self, before: Metadata, manifests: Mapping[str, Any], spared: Collection[str]
     ) -> None:
-        """Deletes the files that only expired snapshots named. The sweep takes a crash's rest."""
+        """Deletes the files that only expired snapshots named.
+
+        `before` and `manifests` date from before the expiry. What a crash leaves is for the sweep.
+        """
         self._iceberg.refresh()
         metadata = self._metadata()
         live = self._manifests(_snapshot_ids(metadata))
         used = self._used_names(metadata, live)
         released = {url: manifest for url, manifest in manifests.items() if url not in live}
         urls = [*self._contents(released.values()), *released, *_snapshot_files(before)]
-        home = _home_of(metadata)
+        home = _location_folder(metadata)
 
         def describe(url: str) -> SourceFile | None:
             # A file that `add_files` took from elsewhere stays, and may be out of the keys' reach.
             return self._describe(url) if canonical(url).startswith(home) else SourceFile(url, 0, 0)
 
         with ThreadPoolExecutor(PARALLEL_READS) as pool:
-            found = pool.map(describe, [url for url in urls if _name_of(url) not in used])
+            files = pool.map(describe, [url for url in urls if _file_name(url) not in used])
         # The table has named these files, so only a known time of creation can speak against one.
         created_millis = int(metadata["properties"].get(_CREATED_AT, 0))
         proof = self._proof(metadata, _WRITERS_NAMES, used, spared, created_millis)
-        delete_unused(filter(None, found), proof, self._delete, were_committed=True)
+        delete_unused(filter(None, files), proof, self._delete, were_committed=True)
 
     def _used_names(self, metadata: Metadata, manifests: Mapping[str, Any]) -> set[str]:
+        """Returns the names of all files that the metadata and its manifests refer to."""
         urls = [
             self._iceberg.metadata_url(),
             "version-hint.text",
@@ -202,7 +218,7 @@ class IcebergUpkeep(ABC):
             *manifests,
             *self._contents(manifests.values()),
         ]
-        return set(map(_name_of, urls))
+        return set(map(_file_name, urls))
 
     def _proof(
         self,
@@ -212,6 +228,7 @@ class IcebergUpkeep(ABC):
         spared: Collection[str],
         since_millis: int,
     ) -> Proof:
+        """Returns what `delete_unused` needs. `data_names` is a pattern for own data files."""
         since_micros = since_millis * 1000
         # Files get their times from the store's clock, which may be behind the writer's.
         if oldest := self._describe(self._oldest_version(metadata)["metadata-file"]):
@@ -230,17 +247,17 @@ class IcebergUpkeep(ABC):
             OwnFolder(manifests, _METADATA_NAMES),
         ]
         home = canonical(metadata["location"]).rstrip("/")
-        return [one for one in folders if f"{canonical(one.url)}/".startswith(f"{home}/")]
+        return [folder for folder in folders if f"{canonical(folder.url)}/".startswith(f"{home}/")]
 
     def _staged_names(self, metadata: Metadata, unused: Iterable[str]) -> str:
         """Returns a pattern for the data files that are the table's own though it never named them.
 
         Spark, which writes some of icefeed's batches, cannot be made to put the tag in a name.
         """
-        tag = tag_of(metadata["location"], self.table.properties())
+        tag = file_name_tag(metadata["location"], self.table.properties())
         tagged = rf"{UUID}{tag}\.parquet|{UUID}({tag})?\.probe"
-        has_javas = any(re.search(_JAVA_NAMES, name) for name in unused)
-        if has_javas and not self._may_share_data_folder():
+        has_java_files = any(re.search(_JAVA_NAMES, name) for name in unused)
+        if has_java_files and not self._may_share_data_folder():
             return f"{tagged}|{_JAVA_NAMES}"
         return tagged
 
@@ -255,7 +272,9 @@ class IcebergUpkeep(ABC):
             except (IcefeedError, NeedsSpark) as error:
                 log.info("Files that Spark has left in %s are kept: %s", own, error)
                 return True
-            folder = _real_folder(folders_of(other["location"], other.get("properties", {}))[0])
+            folder = _real_folder(
+                data_and_metadata_folders(other["location"], other.get("properties", {}))[0]
+            )
             if folder.startswith(own) or own.startswith(folder):
                 log.info("Files that Spark has left in %s are kept: %s writes there too.", own, url)
                 return True
@@ -280,25 +299,29 @@ class IcebergUpkeep(ABC):
         Each is left from a commit that failed, or is current in another catalog. Nothing in the
         folder tells which.
         """
-        own = {url: one for url, one in others.items() if _is_same_table(one, metadata)}
-        followers = list(own.values())
+        versions = {url: other for url, other in others.items() if _is_same_table(other, metadata)}
+        followers = list(versions.values())
         oldest = self._oldest_version(metadata)["metadata-file"]
-        if own and self._describe(oldest):
+        if versions and self._describe(oldest):
             followers.append(self._read_metadata(oldest))
-        followed = {_name_of(url) for one in followers for url in _earlier_versions(one)}
-        return [url for url in own if _name_of(url) not in followed]
+        followed = {
+            _file_name(url) for follower in followers for url in _earlier_versions(follower)
+        }
+        return [url for url in versions if _file_name(url) not in followed]
 
     def _names_in(self, url: str, version: Metadata, unused: Collection[str]) -> set[str]:
         """Returns the names that a version needs, looking only into the unused files among them."""
         snapshot_ids = [
-            one["snapshot-id"]
-            for one in version.get("snapshots", ())
-            if _name_of(one.get("manifest-list", "")) in unused
+            snapshot["snapshot-id"]
+            for snapshot in version.get("snapshots", ())
+            if _file_name(snapshot.get("manifest-list", "")) in unused
         ]
         manifests = self._manifests(snapshot_ids, url)
-        contents = self._contents(one for at, one in manifests.items() if _name_of(at) in unused)
+        contents = self._contents(
+            manifest for path, manifest in manifests.items() if _file_name(path) in unused
+        )
         urls = [url, *_snapshot_files(version), *manifests, *contents]
-        return set(map(_name_of, urls))
+        return set(map(_file_name, urls))
 
     def _is_alone(self, metadata: Metadata, others: Mapping[str, Metadata]) -> bool:
         """Whether no other table writes to this one's folders, as its unused metadata would show.
@@ -306,19 +329,19 @@ class IcebergUpkeep(ABC):
         A renamed table stays in its folder, where a new one of its old name is then put. A table
         that is registered in two catalogs has two histories in one folder.
         """
-        known = set(map(_name_of, [self._iceberg.metadata_url(), *_earlier_versions(metadata)]))
+        known = set(map(_file_name, [self._iceberg.metadata_url(), *_earlier_versions(metadata)]))
         known_since = self._oldest_version(metadata)["timestamp-ms"]
-        home = _home_of(metadata)
+        home = _location_folder(metadata)
         for url, other in others.items():
             parent = (other.get("metadata-log") or [None])[-1]
             if not _is_same_table(other, metadata):
-                if not canonical(url).startswith(home) and _home_of(other) != home:
+                if not canonical(url).startswith(home) and _location_folder(other) != home:
                     continue  # They share only a folder that is not swept.
                 what = "another table, perhaps a renamed or dropped one"
             elif (
                 parent
                 and parent["timestamp-ms"] > known_since
-                and _name_of(parent["metadata-file"]) not in known
+                and _file_name(parent["metadata-file"]) not in known
             ):
                 what = "another history of this table, perhaps from a copy of its catalog"
             else:
@@ -345,7 +368,7 @@ class IcebergUpkeep(ABC):
         """Returns the earliest time, in milliseconds, at which the table is known to exist."""
         properties = metadata.get("properties", {})
         recorded = [int(properties[k]) for k in (_CREATED_AT, _KNOWN_SINCE) if k in properties]
-        times = [one["timestamp-ms"] for one in metadata.get("snapshots", ())]
+        times = _snapshot_times(metadata)
         return int(min([self._oldest_version(metadata)["timestamp-ms"], *recorded, *times]))
 
     def _record_age(self) -> None:
@@ -356,7 +379,7 @@ class IcebergUpkeep(ABC):
         oldest = self._oldest_version(metadata)
         # A table that was created with rows in it has files that are older than its first version.
         began_empty = _FIRST_VERSION.search(oldest["metadata-file"]) and all(
-            oldest["timestamp-ms"] < one["timestamp-ms"] for one in metadata.get("snapshots", ())
+            oldest["timestamp-ms"] < millis for millis in _snapshot_times(metadata)
         )
         key = _CREATED_AT if began_empty else _KNOWN_SINCE
         self.table.set_properties({key: str(self._known_since(metadata))})
@@ -372,7 +395,12 @@ def what_keeps_snapshots(metadata: Metadata) -> tuple[object, ...]:
     )
 
 
-def _home_of(metadata: Metadata) -> str:
+def _delta_tables_among(urls: Iterable[str]) -> set[str]:
+    """Returns the folders of the Delta tables whose logs hold any of these files."""
+    return {url.partition("/_delta_log/")[0] for url in urls if "/_delta_log/" in url}
+
+
+def _location_folder(metadata: Metadata) -> str:
     return canonical(metadata["location"]).rstrip("/") + "/"
 
 
@@ -385,7 +413,11 @@ def _is_same_table(one: Metadata, other: Metadata) -> bool:
 
 
 def _snapshot_ids(metadata: Metadata) -> list[int]:
-    return [one["snapshot-id"] for one in metadata.get("snapshots", ())]
+    return [snapshot["snapshot-id"] for snapshot in metadata.get("snapshots", ())]
+
+
+def _snapshot_times(metadata: Metadata) -> list[int]:
+    return [snapshot["timestamp-ms"] for snapshot in metadata.get("snapshots", ())]
 
 
 def _earlier_versions(metadata: Metadata) -> list[str]:
@@ -395,11 +427,12 @@ def _earlier_versions(metadata: Metadata) -> list[str]:
 def _snapshot_files(metadata: Metadata) -> list[str]:
     """Returns the URLs of the snapshots' manifest lists and statistics."""
     statistics = [*metadata.get("statistics", ()), *metadata.get("partition-statistics", ())]
+    snapshots = metadata.get("snapshots", ())
     return [
-        *(one["manifest-list"] for one in metadata.get("snapshots", ()) if "manifest-list" in one),
-        *(one["statistics-path"] for one in statistics),
+        *(snapshot["manifest-list"] for snapshot in snapshots if "manifest-list" in snapshot),
+        *(file["statistics-path"] for file in statistics),
     ]
 
 
-def _name_of(url: str) -> str:
+def _file_name(url: str) -> str:
     return url.rpartition("/")[2]
