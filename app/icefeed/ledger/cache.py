@@ -20,50 +20,60 @@ from icefeed.logs import log
 from icefeed.storage.files import cache_folder
 
 MOST_IN_MEMORY = 250_000
+"""When one set of the index has this many keys in memory, the index is spilled to disk."""
 _LAYOUT = 1
 
 
-class Saved(BaseModel):
+class SavedIndex(BaseModel):
+    """An index as of one batch, with the void batches before it."""
+
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
     batch: int
     attempt: str
-    """It tells this batch from one that took its number after a rollback of the ledger."""
+    """Tells this batch from one that took its number after a rollback of the ledger."""
     void: set[int]
     index: Spilled
 
 
 class _Sealed(BaseModel):
-    """What `index.json` holds: the JSON of a `Saved`, and its checksum."""
+    """What `index.json` holds: the JSON of a `SavedIndex`, and its checksum."""
 
     content: str
     checksum: str
 
 
-def _write(saved: Saved, file: BinaryIO) -> None:
+def _write(saved: SavedIndex, file: BinaryIO) -> None:
     content = saved.model_dump_json()
     sealed = _Sealed(content=content, checksum=xxhash.xxh3_128_hexdigest(content.encode()))
     file.write(sealed.model_dump_json().encode())
 
 
-def _read(path: Path) -> Saved:
+def _read(path: Path) -> SavedIndex:
     sealed = _Sealed.model_validate_json(path.read_bytes())
     if xxhash.xxh3_128_hexdigest(sealed.content.encode()) != sealed.checksum:
         raise DamagedIndex(path)
-    return Saved.model_validate_json(sealed.content)
+    return SavedIndex.model_validate_json(sealed.content)
 
 
 class IndexCache:
+    """Bounds an index's memory by spilling it into files, and keeps those for the next start."""
+
     def __init__(self, index: Index, ledger_uuid: str, job: str) -> None:
         self._index = index
         name = key_of(repr((_LAYOUT, ledger_uuid, job, index.kind))).hex()
         self._folder = cache_folder() / "index" / name
-        self._is_kept = True
-        self._is_behind = False
+        self._keeps_files = True
+        """If not, the index spills into temporary files, and nothing is saved."""
+        self._has_unsaved_spill = False
 
-    def load(self, last_batch: int, attempt_of: Callable[[int], str]) -> Saved | None:
-        """Fills the index, unless that has been begun."""
-        if self._index.has_entries or not (path := self._folder / "index.json").is_file():
+    def load(self, last_batch: int, attempt_of: Callable[[int], str]) -> SavedIndex | None:
+        """Fills an empty index from the cache, and returns what was saved, or None if it did not.
+
+        The cache fits the ledger only if `attempt_of` gives the saved attempt for the saved batch.
+        """
+        path = self._folder / "index.json"
+        if self._index.has_entries or not path.is_file():
             return None
         try:
             saved = _read(path)
@@ -81,24 +91,28 @@ class IndexCache:
             return None
         return saved
 
-    def bound(self, is_writer: bool) -> None:
-        """The memory of the index. Only a writer leaves files behind."""
-        self._is_kept &= is_writer
+    def spill_if_large(self, is_writer: bool) -> None:
+        """Moves the index to disk if it holds too many keys. Only a writer leaves files behind."""
+        if not is_writer:
+            self._keeps_files = False
         if self._index.in_memory >= MOST_IN_MEMORY:
             self._spill()
-            self._is_behind = True
+            self._has_unsaved_spill = True
 
     def save(self, batch: int, attempt: str, void: set[int]) -> None:
-        """The index holds all up to this batch, which has landed."""
-        if not (self._is_behind and self._is_kept):
+        """Saves the index for the next start, if it has been spilled since the last save.
+
+        The index must hold everything up to this batch, which must have landed.
+        """
+        if not (self._has_unsaved_spill and self._keeps_files):
             return
-        saved = Saved(batch=batch, attempt=attempt, void=void, index=self._spill())
+        saved = SavedIndex(batch=batch, attempt=attempt, void=void, index=self._spill())
         used = {name for runs in saved.index.runs for name, _ in runs}
-        self._is_behind = False
+        self._has_unsaved_spill = False
         try:
             with self._new_file() as draft:
                 _write(saved, draft)
-            if self._is_kept:
+            if self._keeps_files:  # Making the draft may just have failed.
                 Path(draft.name).replace(self._folder / "index.json")
                 for path in self._folder.glob("*.keys"):
                     if str(path) not in used:
@@ -116,7 +130,7 @@ class IndexCache:
             ) from error
 
     def _new_file(self) -> BinaryIO:
-        if self._is_kept:
+        if self._keeps_files:
             try:
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 return (self._folder / f"{uuid.uuid4().hex}.keys").open("x+b")
@@ -125,7 +139,7 @@ class IndexCache:
         return tempfile.TemporaryFile()
 
     def _give_up(self, error: OSError) -> None:
-        self._is_kept = False
+        self._keeps_files = False
         log.warning(
             "Each start will read the whole ledger, as its index cannot be kept: %s. Set "
             "XDG_CACHE_HOME to a folder that can be written.",

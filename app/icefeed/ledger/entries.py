@@ -1,6 +1,8 @@
-"""The entries of some files, and which of them are the latest.
+"""Answers questions about what the ledger has recorded of files.
 
-Questions are asked of `rows`, which hold no text; only their answers become entries.
+An entry is what one batch recorded of one version of a file. A ledger may have millions, so
+questions are asked of `rows`: Arrow tables that have hashes in place of paths, and no long text.
+Only the rows that answer a question are read in full and become `Entry` objects.
 """
 
 import re
@@ -16,7 +18,7 @@ import pyarrow.compute as pc
 
 from icefeed.formats.notes import Note
 from icefeed.ledger.keys import key_of
-from icefeed.ledger.reader import LedgerReader, of_files
+from icefeed.ledger.reader import LedgerReader, file_rows
 from icefeed.ledger.skips import EXISTING, NOTHING_LEFT_OUT, PUT_ASIDE, REPEATS, UNCOMMITTED
 from icefeed.storage.declared import declared_in
 from icefeed.storage.files import SourceFile
@@ -24,22 +26,24 @@ from icefeed.worker.receipts import FileResult, Outcome
 
 COUNTS = ("rows_loaded", "rows_rejected", "rows_filtered")
 UNTRACED = "untraced"
-"""Of a loaded file, some of whose rows came before lineage was on."""
+"""The reason on a loaded file, some of whose rows came before lineage was on."""
 WITHDRAWN = "withdrawn"
-"""Of a replaced part, which is known to have left its delivery."""
+"""The reason on a replaced part that is known to have left its delivery."""
 REBUILD = "rebuild"
 """The action of a batch that has replaced all rows, and perhaps the schema."""
 READ = (Outcome.LOADED, Outcome.EMPTY)
-
-_STANDING = (*READ, Outcome.UNDONE, Outcome.ADOPTED)
+"""The outcomes of a file whose rows, if it has any, have landed."""
 UNREAD = (Outcome.FAILED, Outcome.GONE, Outcome.SKIPPED)
+"""The outcomes of a file that has contributed no rows."""
+
+_CURRENT_OUTCOMES = (*READ, Outcome.UNDONE, Outcome.ADOPTED)
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 _KEY = ("path_key", "version_key", "batch")
 _TIMES = ("modified_at", "recorded_at")
-_BRIEF = (*_KEY, "outcome", "reason", "action", "size", *COUNTS, *_TIMES)
+_BRIEF_COLUMNS = (*_KEY, "outcome", "reason", "action", "size", *COUNTS, *_TIMES)
 _LISTS = ("unknown_fields", "missing_fields", "notes")
 _TEXTS = ("detected", "checksum")
-_WHOLE = (*_BRIEF, "path", "etag", "version_id", "error", *_LISTS, *_TEXTS)
+_ALL_COLUMNS = (*_BRIEF_COLUMNS, "path", "etag", "version_id", "error", *_LISTS, *_TEXTS)
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Entry:
     @property
     def stands(self) -> bool:
         """Whether the table shows this version, or is meant to lack it."""
-        return self.result.outcome in _STANDING
+        return self.result.outcome in _CURRENT_OUTCOMES
 
     @property
     def is_lost(self) -> bool:
@@ -66,36 +70,49 @@ class Entry:
         return self.result.outcome == Outcome.GONE and self.action == "reload"
 
     def superseded(self, outcome: Outcome, reason: str | None = None) -> FileResult:
+        """Returns a result that amends this entry, and gives its file another outcome."""
         checksum = self.result.checksum
         return FileResult(self.file, outcome, reason, checksum=checksum, amends_batch=self.batch)
 
     def in_place_of(self, other: "Entry") -> FileResult:
+        """Returns this entry's result, to be recorded again as an amendment of `other`."""
         return replace(self.result, amends_batch=other.batch)
 
 
 def superseding(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list[FileResult]:
-    """The ledger's rows for `results`, where each that was read takes the place of its path's."""
-    read = {r.file.url for r in results if r.outcome in READ}
-    old = {entry.file.identity: entry for entry in earlier if entry.file.url in read}
+    """Returns `results` as the ledger is to record them, given the `earlier` entries.
+
+    A file that was read takes the place of the earlier entries at its path. It amends the entry of
+    its own version, and each other version that is current gets a result that says `replaced`.
+    """
+    read_urls = {result.file.url for result in results if result.outcome in READ}
+    displaced = {entry.file.identity: entry for entry in earlier if entry.file.url in read_urls}
     rows = []
     for result in results:
-        same = old.pop(result.file.identity, None)
-        rows.append(replace(result, amends_batch=same.batch) if same else result)
-    return rows + [entry.superseded(Outcome.REPLACED) for entry in old.values() if entry.stands]
+        same_version = displaced.pop(result.file.identity, None)
+        rows.append(replace(result, amends_batch=same_version.batch) if same_version else result)
+    replaced = [entry.superseded(Outcome.REPLACED) for entry in displaced.values() if entry.stands]
+    return rows + replaced
 
 
 def is_one_of(column: str, *values: str) -> pc.Expression:
+    """Returns a filter for the rows that have one of these values in the column."""
     return pc.field(column).isin(list(map(str, values)))
 
 
 HAS_TROUBLE = is_one_of("outcome", Outcome.FAILED) | (pc.field("rows_rejected") > 0)
+"""The file has failed, or some of its rows were rejected."""
 IS_LOST = is_one_of("outcome", Outcome.GONE) & is_one_of("action", "reload")
+"""`Entry.is_lost`, as a filter for rows."""
 IS_LEFT_OUT = is_one_of("outcome", *UNREAD) & ~is_one_of("reason", *NOTHING_LEFT_OUT)
 """The file has no rows in the table, though it may hold some that belong there."""
 
 
 class Entries:
-    """Those of the batches that had landed as of `last`. Times are microseconds."""
+    """One job's entries in the batches up to `last`, without those of the `void` batches.
+
+    Where a method takes `urls`, None stands for all paths. Times are microseconds.
+    """
 
     def __init__(self, reader: LedgerReader, last: int, void: Collection[int]) -> None:
         self.job = reader.job
@@ -104,56 +121,68 @@ class Entries:
         self._reader = reader
 
     def last_landed(self) -> int:
-        """The last batch that is not void, or 0."""
-        return next((n for n in range(self.last, 0, -1) if n not in self.void), 0)
+        """Returns the last batch that is not void, or 0."""
+        return next((batch for batch in range(self.last, 0, -1) if batch not in self.void), 0)
 
     def rows(
         self, urls: Iterable[str] | None = None, after: int = 0, with_lists: bool = False
     ) -> pa.Table:
-        """By path, then version, then batch."""
+        """Returns the brief rows of the batches above `after`, sorted by path, version and batch.
+
+        This module's functions on rows need that order.
+        """
         rows = self.of_batches(range(after + 1, self.last + 1), urls, with_lists)
         return rows.sort_by([(name, "ascending") for name in _KEY])
 
     def of_batches(
         self, batches: Collection[int], urls: Iterable[str] | None = None, with_lists: bool = False
     ) -> pa.Table:
-        columns = (*_BRIEF, *_LISTS * with_lists)
-        return of_files(self._read(columns, {"batch": batches} | _at(urls)), self.void)
+        """Returns the brief rows of these batches, in no order.
+
+        `with_lists` adds the columns of unknown fields, missing fields and notes.
+        """
+        columns = (*_BRIEF_COLUMNS, *_LISTS) if with_lists else _BRIEF_COLUMNS
+        return file_rows(self._read(columns, {"batch": batches} | _where_paths(urls)), self.void)
 
     def collected(self, rows: pa.Table) -> list[Entry]:
+        """Reads these brief rows in full, and returns their entries by batch and URL."""
         where = {name: set(rows[name].to_pylist()) for name in ("batch", "path_key")}
         wanted = set(zip(*(rows[name].to_pylist() for name in _KEY), strict=True))
-        found = self._read(_WHOLE, where).to_pylist()
-        return _entries(row for row in found if tuple(row[name] for name in _KEY) in wanted)
+        full_rows = self._read(_ALL_COLUMNS, where).to_pylist()
+        return _entries(row for row in full_rows if tuple(row[name] for name in _KEY) in wanted)
 
     def of_paths(self, urls: Iterable[str]) -> list[Entry]:
+        """Returns the latest entry of each version at these paths."""
         return self.collected(latest(self.rows(urls)))
 
     def as_recorded(self, urls: Iterable[str]) -> list[Entry]:
+        """Returns the latest entry of each version at these paths that does not say `replaced`."""
         return self.collected(unreplaced(self.rows(urls)))
 
     def standing(self) -> list[Entry]:
-        return self.collected(latest(self.rows()).filter(is_one_of("outcome", *_STANDING)))
+        """Returns the latest entry of each version that the table shows, or is meant to lack."""
+        return self.collected(latest(self.rows()).filter(is_one_of("outcome", *_CURRENT_OUTCOMES)))
 
     def paths_where(self, **where: Collection[Any]) -> set[str]:
-        """The URLs of the ledger's rows whose columns each hold one of these values."""
+        """Returns the URLs in the job's rows that match, even of void or later batches."""
         rows = self._reader.rows(("path", "path_key"), **where).drop_null()
         return {_url(row["path"], row["path_key"]) for row in rows.to_pylist()}
 
     def batches_of(self, action: str) -> set[int]:
-        """The batches with this action that have landed."""
+        """Returns the batches with this action that have landed."""
         batches = self._reader.rows(("batch",), action=[action])["batch"].unique().to_pylist()
         return {batch for batch in batches if batch <= self.last and batch not in self.void}
 
     def paths_read_in(self, batches: Collection[int]) -> set[str]:
+        """Returns the URLs of the files that these batches loaded, or found empty."""
         return self.paths_where(batch=batches, outcome=[outcome.value for outcome in READ])
 
     def in_order_of_arrival(self, entries: Sequence[Entry]) -> list[Entry]:
         """Sorts versions by when a load came across them. A correction does not make one newer."""
-        urls = Counter(entry.file.url for entry in entries)
-        if max(urls.values(), default=1) == 1:
+        entries_per_url = Counter(entry.file.url for entry in entries)
+        if max(entries_per_url.values(), default=1) == 1:
             return sorted(entries, key=lambda entry: entry.batch)
-        rows = self.rows(urls).filter(~is_one_of("outcome", Outcome.REPLACED))
+        rows = self.rows(entries_per_url.keys()).filter(~is_one_of("outcome", Outcome.REPLACED))
         arrived: dict[tuple[bytes, bytes], int] = {}
         for row in rows.select([*_KEY, "action"]).to_pylist():
             version = row["path_key"], row["version_key"]
@@ -162,22 +191,31 @@ class Entries:
         return sorted(entries, key=lambda e: arrived[key_of(e.file.url), key_of(e.file.version)])
 
     def after(self, batch: int) -> list[Entry]:
+        """Returns the latest entry of each version that a later batch than this has recorded."""
         return self.collected(latest(self.rows(after=batch)))
 
     def history(self, urls: Iterable[str]) -> list[Entry]:
-        """Every entry, even of batches that are void or later than `last`."""
-        return _entries(self._read(_WHOLE, _at(urls)).to_pylist())
+        """Returns every entry of these paths, even of batches that are void or above `last`."""
+        return _entries(self._read(_ALL_COLUMNS, _where_paths(urls)).to_pylist())
 
     def named(
         self, hints: Sequence[str], picked: Callable[[Collection[str]], set[str]]
     ) -> set[str]:
-        """The paths that are picked of those that hold a hint."""
+        """Returns the recorded URLs that the function `picked` chooses.
+
+        It is offered only those that contain one of the `hints`, which is far cheaper to test.
+        """
         rows = self._reader.rows(("path", "path_key"))
-        rows = rows.filter(reduce(pc.or_, (pc.match_substring(rows["path"], h) for h in hints)))
+        has_hint = reduce(pc.or_, (pc.match_substring(rows["path"], hint) for hint in hints))
+        rows = rows.filter(has_hint)
         return picked({_url(row["path"], row["path_key"]) for row in rows.to_pylist()})
 
     def retriable(self, urls: Iterable[str] | None, with_existing: bool) -> list[Entry]:
-        """With rejects, failed or skipped. Files that were there at the start may be millions."""
+        """Returns the entries of files that have rejects, have failed, were skipped or are lost.
+
+        Files that were there at the job's start may be millions, so they need `with_existing`.
+        One that was put aside counts only if it is among `urls`.
+        """
         kept_out = [*REPEATS, UNCOMMITTED]
         if not with_existing:
             kept_out.append(EXISTING)
@@ -187,19 +225,22 @@ class Entries:
         return self.collected(present(self.rows(urls)).filter(is_skip | HAS_TROUBLE | IS_LOST))
 
     def uncommitted(self) -> list[Entry]:
+        """Returns the entries of files that still wait for the Spark job that wrote them."""
         rows = present(self.rows(self.paths_where(reason=[UNCOMMITTED])))
         return self.collected(rows.filter(is_one_of("reason", UNCOMMITTED)))
 
     def last_loaded(self, count: int, batches: int) -> list[SourceFile]:
-        """Of so many recent batches."""
+        """Returns up to `count` files that the last so many `batches` loaded, the latest first."""
         rows = self.rows(after=max(self.last - batches, 0))
         rows = rows.filter(is_one_of("outcome", Outcome.LOADED)).sort_by([("batch", "descending")])
         return [entry.file for entry in reversed(self.collected(rows[:count]))]
 
     def newest_loaded_micros(self) -> int:
+        """Returns the time of the newest file from which rows have loaded, or 0."""
         return newest_micros(self.rows().filter(pc.field("rows_loaded") > 0)) or 0
 
     def _read(self, columns: Sequence[str], where: dict[str, Any]) -> pa.Table:
+        """Reads the job's rows, with their times as microseconds."""
         rows = self._reader.rows(columns, **where)
         return rows.cast(
             pa.schema(f.with_type(pa.int64()) if f.name in _TIMES else f for f in rows.schema)
@@ -207,49 +248,61 @@ class Entries:
 
 
 def latest(rows: pa.Table) -> pa.Table:
-    """Of each version."""
+    """Returns the latest of the sorted rows for each version of each path."""
     return rows.filter(_is_last_of(rows, "path_key", "version_key"))
 
 
 def unreplaced(rows: pa.Table) -> pa.Table:
-    """The latest of each version, before anything took its place."""
+    """Returns the latest row of each version, as it was before anything replaced it."""
     return latest(rows.filter(~is_one_of("outcome", Outcome.REPLACED)))
 
 
 def present(rows: pa.Table) -> pa.Table:
-    """The latest, without what was left out where other content at its path has since been read."""
+    """Returns the latest row of each version, without the failures and skips that are outdated.
+
+    One is outdated once other content at its path has been read, in its batch or a later one.
+    """
     if not rows:
         return rows
 
     def holds(column: str, *values: str) -> Any:
         return pc.is_in(rows[column], pa.array(map(str, values))).to_numpy()
 
-    batch, is_latest = rows["batch"].to_numpy(), _is_last_of(rows, "path_key", "version_key")
+    batch = rows["batch"].to_numpy()
+    is_latest = _is_last_of(rows, "path_key", "version_key")
+
+    # A correction that reads the same version again brings no new content. Rolling an array by one
+    # gives each row the value of the row before it.
     was_read_before = np.roll(holds("outcome", *READ, Outcome.UNDONE) & ~is_latest, 1)
     is_read_again = holds("action", "retry", "reload", REBUILD) & was_read_before
-    is_read = holds("outcome", *READ, Outcome.DELIVERED) & ~is_read_again
+    is_newly_read = holds("outcome", *READ, Outcome.DELIVERED) & ~is_read_again
+
     starts_path = np.roll(_is_last_of(rows, "path_key"), 1)
-    last_read = np.maximum.reduceat(batch * is_read, np.flatnonzero(starts_path))
-    is_outdated = holds("outcome", *UNREAD) & (batch <= last_read[np.cumsum(starts_path) - 1])
+    path_of_row = np.cumsum(starts_path) - 1
+    read_in_batch = np.where(is_newly_read, batch, 0)
+    last_read_of_path = np.maximum.reduceat(read_in_batch, np.flatnonzero(starts_path))
+    is_outdated = holds("outcome", *UNREAD) & (batch <= last_read_of_path[path_of_row])
     return rows.filter(is_latest & ~is_outdated)
 
 
 def arrivals(rows: pa.Table) -> pa.ChunkedArray:
-    """The files' times, as far as those had come when they were recorded."""
+    """Returns each file's time, or the time of its recording if the file's lay in the future."""
     return pc.min_element_wise(*rows.select(_TIMES).columns)
 
 
 def newest_micros(rows: pa.Table) -> int | None:
+    """Returns the latest of the rows' `arrivals`, or None if there is no row."""
     newest: int | None = pc.max(arrivals(rows)).as_py()
     return newest
 
 
 def total(rows: pa.Table, column: str) -> int:
+    """Returns the sum of a column, which is 0 if there is no row."""
     return int(pc.sum(rows[column], min_count=0).as_py())
 
 
 def _is_last_of(rows: pa.Table, *columns: str) -> Any:
-    """For each of the sorted rows, whether the next differs in these columns."""
+    """Returns for each sorted row whether it is the last with its values in these columns."""
     is_last = np.ones(len(rows), bool)
     if len(rows) > 1:
         differs = (pc.not_equal(rows[name][:-1], rows[name][1:]) for name in columns)
@@ -257,7 +310,7 @@ def _is_last_of(rows: pa.Table, *columns: str) -> Any:
     return is_last
 
 
-def _at(urls: Iterable[str] | None) -> dict[str, Any]:
+def _where_paths(urls: Iterable[str] | None) -> dict[str, Any]:
     return {} if urls is None else {"path_key": set(map(key_of, urls))}
 
 
@@ -266,7 +319,7 @@ def _entries(rows: Iterable[dict[str, Any]]) -> list[Entry]:
 
 
 def _url(path: str, path_key: bytes) -> str:
-    """A local name that is not UTF-8 is stored spelled out."""
+    """Returns the URL for a stored path, which has escapes if a local name is not UTF-8."""
     if key_of(path) == path_key:
         return path
     return _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), path)

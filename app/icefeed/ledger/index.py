@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.config.settings import Settings
 from icefeed.ledger.keys import FileKeys
-from icefeed.ledger.keyset import Keys, KeySet, Run
-from icefeed.ledger.replaced import Replaced, Rewritten
+from icefeed.ledger.keyset import Keys, KeySet, Run, as_bytes
 from icefeed.ledger.skips import EXISTING, MOVED, OVERWRITTEN, SAME_NAME, UNCOMMITTED
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import DENIED, Outcome
@@ -27,53 +27,61 @@ class FileDecision:
 
     load: list[SourceFile] = field(default_factory=list)
     skip: dict[SourceFile, str] = field(default_factory=dict)
+    """Each file with the reason for which it is skipped."""
     later: list[SourceFile] = field(default_factory=list)
-    """Their fate depends on that of a file in `load`."""
+    """The files that wait for a later batch, as their fate depends on that of one in `load`."""
     replacing: list[SourceFile] = field(default_factory=list)
-    """Those of `load` whose path has had other content."""
+    """The files of `load` whose path has had other content."""
 
 
 @dataclass
 class Spilled:
-    """All of an index."""
+    """All that is needed to restore an index, once its keys are in files."""
 
     runs: list[list[tuple[str, str]]]
-    """Of each set: its files, each with its checksum."""
+    """For each set of keys, the path and the checksum of each of its files."""
     has_uncommitted: bool
     replaced: set[bytes]
     rewritten: dict[bytes, tuple[int, bytes]]
 
 
 class Index:
-    """The versions and paths that the ledger has, as hashes. For any thread."""
+    """The versions and paths that the ledger has, as hashes. Any thread may use it."""
 
     def __init__(self, filename_only: bool, on_overwrite: str, keeps_order: bool = False) -> None:
-        """With `keeps_order`, no file overtakes one that has to wait."""
+        """Starts empty. With `keeps_order`, as in a merge, no file overtakes one that must wait."""
         self._filename_only = filename_only
         self._on_overwrite = on_overwrite
         self._keeps_order = keeps_order
         self.has_uncommitted = False
-        self._replaced = Replaced()
-        self._rewritten = Rewritten() if keeps_order and on_overwrite == "append" else None
+        """Whether any file was ever skipped because its writer had not committed it."""
+        self._replaced = _ReplacedVersions()
+        self._rewritten = _RewrittenPaths() if keeps_order and on_overwrite == "append" else None
         self._settled = KeySet()
+        """The recorded versions that are in neither of the next two sets."""
         self._existing = KeySet()
+        """The versions that were skipped as existing or as uncommitted."""
         self._denied = KeySet()
+        """The versions that could not be read, as access was denied."""
         self._held = KeySet()
+        """The paths, and any `_identities`, of the files whose rows the table holds."""
         self._sets = self._settled, self._existing, self._denied, self._held
         self._lock = threading.Lock()  # A backfill asks from a thread of its own.
 
     @classmethod
     def of(cls, settings: Settings) -> "Index":
         file = settings.source.file
-        return cls(file.filename_only, file.on_overwrite, settings.destination.mode != "append")
+        keeps_order = settings.destination.mode != "append"
+        return cls(file.filename_only, file.on_overwrite, keeps_order)
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """What decides which keys it holds."""
+        """The settings that decide which keys it holds. A cache fits only an index of its kind."""
         return self._filename_only, self._on_overwrite, self._keeps_order
 
     @property
     def in_memory(self) -> int:
+        """The number of keys that its largest set has in memory."""
         return max(keys.in_memory for keys in self._sets)
 
     @property
@@ -81,6 +89,7 @@ class Index:
         return any(keys.in_memory or keys.runs for keys in self._sets)
 
     def spill(self, new_file: Callable[[], BinaryIO]) -> Spilled:
+        """Moves the keys from memory into files, and returns what `restore` needs."""
         with self._lock:
             for keys in self._sets:
                 keys.spill(new_file)
@@ -99,13 +108,17 @@ class Index:
         ]
         for keys, runs in zip(self._sets, opened, strict=True):
             keys.runs = runs
-        self.has_uncommitted, self._replaced.keys = spilled.has_uncommitted, spilled.replaced
+        self.has_uncommitted = spilled.has_uncommitted
+        self._replaced.keys = spilled.replaced
         if self._rewritten:
             self._rewritten.newest = spilled.rewritten
 
     def add(self, rows: pa.Table) -> None:
-        """`rows` are ledger rows of batches that landed: their batch, outcome, time and keys.
-        None may be older than those of an earlier call."""
+        """Takes in ledger rows of batches that have landed.
+
+        They need their batch, outcome, reason, time and keys. No row may be older than those of an
+        earlier call.
+        """
         # A file that was gone may come back unchanged, and must then load.
         rows = rows.filter(pc.not_equal(rows["outcome"], Outcome.GONE.value))
         keys = FileKeys.stored(rows)
@@ -115,11 +128,7 @@ class Index:
         held = _among(rows["outcome"], *_HELD_OUTCOMES) | _among(rows["reason"], MOVED)
         with self._lock:
             self.has_uncommitted |= _among(rows["reason"], UNCOMMITTED).any()
-            if self._rewritten and (loaded := _among(rows["outcome"], Outcome.LOADED)).any():
-                paths, times = keys.path[loaded], rows["modified_at"].cast(pa.int64()).to_numpy()
-                self._rewritten.update(
-                    paths, versions[loaded], times[loaded], self._held.contains(paths)
-                )
+            self._note_rewritten(rows, keys)
             if self._on_overwrite == "replace":
                 replaced = _among(rows["outcome"], Outcome.REPLACED)
                 self._replaced.update(versions, replaced, rows["batch"].to_numpy())
@@ -127,82 +136,108 @@ class Index:
             self._settled.add(versions[~existing & ~denied])
             self._existing.add(versions[existing])
             self._denied.add(versions[denied])
-            for identity in ({OVERWRITTEN: keys.path} | self._identities(keys)).values():
+            # Paths are held under any settings, for `at_known_paths`.
+            identities = {OVERWRITTEN: keys.path} | self._identities(keys)
+            for identity in identities.values():
                 self._held.add(identity[held])
 
     def unrecorded(self, files: Sequence[SourceFile]) -> list[SourceFile]:
-        """Those that a listing should offer. A denied file is tried again: access may change."""
+        """Returns the files that a listing should offer for loading.
+
+        A denied file is among them, since access may change.
+        """
         return self._in_none(files, self._settled, self._existing)
 
     def unsettled(self, files: Sequence[SourceFile]) -> list[SourceFile]:
-        """Those that a notification should offer. One that waited in the queue was loaded by no
-        earlier job, even if the backfill got there first and skipped its file as existing."""
+        """Returns the files that a notification should offer for loading.
+
+        A file that waited in the queue was loaded by no earlier job. So it is among them even if
+        the backfill got there first, and skipped it as existing.
+        """
         return self._in_none(files, self._settled)
 
     def not_denied_before(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+        """Returns the files that the ledger has not already recorded as denied."""
         return self._in_none(files, self._denied)
 
     def at_known_paths(self, files: Sequence[SourceFile]) -> list[SourceFile]:
-        """Those at whose path some version has loaded."""
+        """Returns the files at whose path some version has loaded."""
         with self._lock:
             return list(compress(files, self._held.contains(FileKeys.of(files).path)))
 
     def new_among(self, files: Sequence[SourceFile]) -> list[SourceFile]:
-        """Each once. In a merge, content that follows other content at its path may be back."""
+        """Returns the files that are new, each version once and in the order given.
+
+        In a merge, a known version is new too if it follows a new one at its path: it is back.
+        """
         distinct: dict[tuple[str, str], SourceFile] = {}
         for file in files:
             distinct.setdefault(file.identity, file)
-        new, paths, found = set(self.unsettled(list(distinct.values()))), set(), []
+        unsettled = set(self.unsettled(list(distinct.values())))
+        new_files = []
+        new_urls = set()
         for file in distinct.values():
-            if file in new or (self._rewritten and file.url in paths):
-                paths.add(file.url)
-                found.append(file)
-        return found
+            if file in unsettled or (self._rewritten and file.url in new_urls):
+                new_urls.add(file.url)
+                new_files.append(file)
+        return new_files
 
     def returning(self, files: Sequence[SourceFile]) -> list[SourceFile]:
-        """Of new files, those that a merge has loaded before."""
+        """Returns those of the new files that have come back: a merge has loaded them before."""
         if self._rewritten is None:
             return []
         with self._lock:
             return list(compress(files, self._settled.contains(FileKeys.of(files).file)))
 
     def choose(self, files: Sequence[SourceFile]) -> FileDecision:
+        """Decides what becomes of those of the files that are new."""
         return self.by_path(self.new_among(files))
 
     def by_path(self, files: Sequence[SourceFile]) -> FileDecision:
-        """What other content under their paths or names means for files that are not loaded."""
+        """Decides what becomes of new files, by what has loaded under their paths or names."""
         if self._on_overwrite == "replace":  # Without its id, an old version cannot be read.
             files = [replace(file, version_id=None) for file in files]
         identities = self._identities(FileKeys.of(files))
         with self._lock:
             held = {reason: self._held.contains(keys) for reason, keys in identities.items()}
-        choice = FileDecision()
+        decision = FileDecision()
         taken: set[str] = set()
         for position, file in enumerate(files):
             identity = file.name if self._filename_only else file.url
             reason = next((reason for reason in held if held[reason][position]), None)
             replaces = reason == OVERWRITTEN and self._on_overwrite == "replace"
             if reason and not replaces:
-                choice.skip[file] = reason
-            elif identity in taken or (self._keeps_order and choice.later):
-                choice.later.append(file)
+                decision.skip[file] = reason
+            elif identity in taken or (self._keeps_order and decision.later):
+                decision.later.append(file)
             else:
                 taken.add(identity)
-                choice.load.append(file)
-                choice.replacing += [file] * replaces
-        return choice
+                decision.load.append(file)
+                if replaces:
+                    decision.replacing.append(file)
+        return decision
+
+    def _note_rewritten(self, rows: pa.Table, keys: FileKeys) -> None:
+        """Notes a merge's paths that have loaded again. `_held` must not have these rows yet."""
+        if self._rewritten is None:
+            return
+        loaded = _among(rows["outcome"], Outcome.LOADED)
+        if loaded.any():
+            paths = keys.path[loaded]
+            micros = rows["modified_at"].cast(pa.int64()).to_numpy()[loaded]
+            self._rewritten.update(paths, keys.file[loaded], micros, self._held.contains(paths))
 
     def _in_none(self, files: Sequence[SourceFile], *sets: KeySet) -> list[SourceFile]:
+        """Returns the files whose version is in none of the sets, or has come back."""
         keys = FileKeys.of(files)
         versions = keys.file
         with self._lock:
             answers = [known.contains(versions) for known in sets]
             # Content that was replaced may come back, and is then the object's present one.
-            back = (
-                self._rewritten.are_back(keys.path, versions, files)
-                if self._rewritten
-                else self._replaced.contains(versions)
-            )
+            if self._rewritten:
+                back = self._rewritten.are_back(keys.path, versions, files)
+            else:
+                back = self._replaced.contains(versions)
         return [
             file
             for file, is_back, *found in zip(files, back, *answers, strict=True)
@@ -210,11 +245,70 @@ class Index:
         ]
 
     def _identities(self, keys: FileKeys) -> dict[str, Keys]:
-        """What makes a file one that was loaded before, by the reason given for skipping it."""
+        """Returns the keys by which a file counts as loaded before, by the reason to skip it."""
         if self._on_overwrite == "append":
             return {SAME_NAME: keys.name ^ keys.version} if self._filename_only else {}
-        return {OVERWRITTEN: keys.path} | ({SAME_NAME: keys.name} if self._filename_only else {})
+        if self._filename_only:
+            return {OVERWRITTEN: keys.path, SAME_NAME: keys.name}
+        return {OVERWRITTEN: keys.path}
+
+
+class _ReplacedVersions:
+    """Under `on_overwrite = replace`, the versions whose latest entry says `replaced`."""
+
+    def __init__(self) -> None:
+        self.keys: set[bytes] = set()
+
+    def update(self, keys: Keys, is_replaced: Any, batches: Any) -> None:
+        """Takes in entries in any order. None may be older than those of an earlier call."""
+        if not (self.keys or is_replaced.any()):
+            return
+        order = np.argsort(batches, kind="stable")
+        for key, replaced in zip(as_bytes(keys[order]), is_replaced[order].tolist(), strict=True):
+            if replaced:
+                self.keys.add(key)
+            else:
+                self.keys.discard(key)
+
+    def contains(self, keys: Keys) -> list[bool]:
+        if not self.keys:
+            return [False] * len(keys)
+        return [key in self.keys for key in as_bytes(keys)]
+
+
+class _RewrittenPaths:
+    """In a merge, the paths that have loaded in several versions, of which any may come back."""
+
+    def __init__(self) -> None:
+        self.newest: dict[bytes, tuple[int, bytes]] = {}
+        """The time and the key of each such path's newest version."""
+
+    def update(self, paths: Keys, versions: Keys, micros: Any, is_known: Sequence[bool]) -> None:
+        """Takes in loaded versions. `is_known` says of each whether its path had loaded before."""
+        _, path_of_row, counts = np.unique(paths[:, 0], return_inverse=True, return_counts=True)
+        again = np.array(is_known, bool) | (counts[path_of_row] > 1)
+        rows = zip(
+            as_bytes(paths[again]), micros[again].tolist(), as_bytes(versions[again]), strict=True
+        )
+        for path, time, version in rows:
+            if path not in self.newest or time >= self.newest[path][0]:
+                self.newest[path] = time, version
+
+    def are_back(self, paths: Keys, versions: Keys, files: Sequence[SourceFile]) -> list[bool]:
+        """Returns for each file whether it has been written over its path's newest version.
+
+        An event that is merely delivered again has its old time, and so does not count.
+        """
+        back = []
+        for path, version, file in zip(as_bytes(paths), as_bytes(versions), files, strict=True):
+            newest_micros, newest_version = self.newest.get(path, (0, version))
+            latest_micros = file.modified_micros
+            if latest_micros % 10**6 == 0:  # A listing of S3 has whole seconds.
+                latest_micros += 10**6
+            back.append(version != newest_version and latest_micros > newest_micros)
+        return back
 
 
 def _among(column: pa.ChunkedArray, *values: str) -> Any:
+    """Returns a NumPy mask of the rows that have one of these values."""
     return pc.is_in(column.cast(pa.string()), pa.array(map(str, values))).to_numpy()

@@ -14,12 +14,16 @@ _KEY_BYTES = 16
 
 
 def key_of(text: str) -> bytes:
+    """Returns the hash of a path, a name or a version, as the ledger stores it."""
     return hashlib.sha256(text.encode("utf-8", "surrogateescape")).digest()[:_KEY_BYTES]
 
 
 @dataclass(frozen=True)
 class FileKeys:
-    """For several files. XOR of two keys stands for the pair, such as a version of a path."""
+    """The hashes of several files' paths, names and versions, with a row for each file.
+
+    The XOR of two keys stands for the pair, such as a version of a path.
+    """
 
     path: Keys
     name: Keys
@@ -27,7 +31,7 @@ class FileKeys:
 
     @property
     def file(self) -> Keys:
-        """One version of one path."""
+        """The keys that each identify one version of one path."""
         return self.path ^ self.version
 
     @classmethod
@@ -40,6 +44,7 @@ class FileKeys:
 
     @classmethod
     def stored(cls, rows: pa.Table | pa.RecordBatch) -> "FileKeys":
+        """Returns the keys that these rows of the ledger hold."""
         return cls(*(_unpacked(rows[column]) for column in KEY_COLUMNS))
 
 

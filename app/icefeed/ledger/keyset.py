@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from icefeed.errors import IcefeedError
 
 Keys = NDArray[np.uint64]
-"""Two columns: the high and the low half."""
+"""An array with a row for each key, and two columns: its high and its low half."""
 
 _KEY_BYTES = 16
 _PAGE_KEYS = 256
@@ -26,7 +26,17 @@ def keys_from_bytes(data: bytes | memoryview) -> Keys:
     return np.frombuffer(data, np.uint64).reshape(-1, 2)
 
 
+def as_bytes(keys: Keys) -> list[bytes]:
+    return list(np.ascontiguousarray(keys).view("V16").ravel().tolist())
+
+
+def _between(keys: Keys, low: int, high: int) -> Keys:
+    """Returns the keys whose high halves are in this range, which includes both ends."""
+    return keys[(keys[:, 0] >= low) & (keys[:, 0] <= high)]
+
+
 def _sorted(*parts: Keys) -> Keys:
+    """Returns the keys of all the parts, sorted by their high halves."""
     keys = np.concatenate(parts)
     return keys[np.argsort(keys[:, 0], kind="stable")]
 
@@ -44,8 +54,8 @@ class DamagedIndex(IcefeedError):
 class Run:
     """A file of sorted keys that never changes.
 
-    No key is believed unchecked. Opening holds the whole file against its checksum, and notes one
-    for each page, which every later read is held against. A mismatch raises DamagedIndex.
+    No key is believed unchecked. Opening compares the whole file with its checksum, and notes one
+    for each page, with which every later read is compared. A mismatch raises DamagedIndex.
     """
 
     def __init__(self, file: BinaryIO, checksum: str) -> None:
@@ -70,8 +80,8 @@ class Run:
         for part in range(parts):
             low = (part << 64) // parts
             high = ((part + 1) << 64) // parts - 1
-            found = (keys, *(run.around(low, high) for run in runs))
-            merged = _sorted(*(one[(one[:, 0] >= low) & (one[:, 0] <= high)] for one in found))
+            sources = (keys, *(run.around(low, high) for run in runs))
+            merged = _sorted(*(_between(source, low, high) for source in sources))
             data = merged.tobytes()
             digest.update(data)
             file.write(data)
@@ -80,22 +90,26 @@ class Run:
         return cls(file, digest.hexdigest())
 
     def around(self, low: int, high: int) -> Keys:
-        """The keys of the pages that may hold these high halves."""
+        """Returns all keys of the pages that may hold high halves in this range."""
         ((first, end),) = self._spans(*np.array([[low], [high]], np.uint64))
         return keys_from_bytes(self._pages(first, end))
 
     def contains(self, keys: Keys) -> list[bool]:
-        """Whether each key is here. A match across two keys is as unlikely as one of two hashes."""
+        """Returns for each key whether it is in the file.
+
+        It searches the pages' bytes. A match that spans two keys is as unlikely as a collision.
+        """
         spans = self._spans(keys[:, 0], keys[:, 0])
-        return [key in self._pages(*at) for key, at in zip(as_bytes(keys), spans, strict=True)]
+        return [key in self._pages(*span) for key, span in zip(as_bytes(keys), spans, strict=True)]
 
     def _spans(self, lows: Keys, highs: Keys) -> list[list[int]]:
-        """For each range of high halves, its first page and the page after its last."""
+        """Returns for each range of high halves its first page and the page after its last."""
         firsts = np.maximum(np.searchsorted(self._firsts, lows) - 1, 0)
         ends = np.searchsorted(self._firsts, highs, "right")
         return list(np.column_stack([firsts, ends]).tolist())
 
     def _check_whole(self) -> None:
+        """Checks the file against its checksum, and notes each page's first key and checksum."""
         digest = xxhash.xxh3_128()
         for first in range(0, len(self._firsts), _PAGES_CHECKED_AT_ONCE):
             end = first + _PAGES_CHECKED_AT_ONCE
@@ -125,6 +139,8 @@ class Run:
 
 
 class KeySet:
+    """A set of keys that only grows. They stay in memory until `spill` moves them into runs."""
+
     def __init__(self) -> None:
         self.runs: list[Run] = []
         self._high = self._low = np.zeros(0, np.uint64)
@@ -141,8 +157,12 @@ class KeySet:
             self._low = np.insert(self._low, places, keys[:, 1])
 
     def spill(self, new_file: Callable[[], BinaryIO]) -> None:
-        """Runs of about one size are merged, so that there are few to ask."""
-        count, kept = self.in_memory, list(self.runs)
+        """Moves the keys from memory into a new run.
+
+        The latest runs of about its size are merged into it, so that there are few to ask.
+        """
+        count = self.in_memory
+        kept = list(self.runs)
         while kept and kept[-1].count <= min(2 * count, _LARGEST_RUN - count):
             count += kept.pop().count
         if count:
@@ -151,6 +171,7 @@ class KeySet:
             self._high = self._low = np.zeros(0, np.uint64)
 
     def contains(self, keys: Keys) -> Sequence[bool]:
+        """Returns for each key whether it is in the set."""
         found = np.zeros(len(keys), dtype=bool)
         places = np.searchsorted(self._high, keys[:, 0])
         pending = np.arange(len(keys))
@@ -163,7 +184,3 @@ class KeySet:
         for run in self.runs:
             found[~found] = run.contains(keys[~found])
         return list(found.tolist())
-
-
-def as_bytes(keys: Keys) -> list[bytes]:
-    return list(np.ascontiguousarray(keys).view("V16").ravel().tolist())

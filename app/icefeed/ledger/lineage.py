@@ -43,7 +43,7 @@ class RowGroup:
     loaded_micros: int | None
     rows: int
     origins: frozenset[Origin]
-    """All that they may have come from. There is none if no batch of the ledger wrote them."""
+    """Every load that they may have come from, or none if no batch of the ledger wrote them."""
 
 
 @dataclass(frozen=True)
@@ -56,20 +56,21 @@ class _Batch:
 
 
 def row_groups(tables: Tables, urls: Collection[str]) -> dict[str, list[RowGroup]]:
-    """The destination's rows that name these files, by URL."""
-    paths = {storable(url): url for url in urls}
-    if not paths:
+    """Returns the groups of the destination's rows that name these files, by URL."""
+    url_by_path = {storable(url): url for url in urls}
+    if not url_by_path:
         return {}
+    where = {SOURCE_FILE.name: url_by_path.keys()}
+    counted = tables.destination.count_by([SOURCE_FILE, LOADED_AT], where)
     counts: dict[str, dict[int | None, int]] = defaultdict(dict)
-    found = tables.destination.count_by([SOURCE_FILE, LOADED_AT], {SOURCE_FILE.name: paths.keys()})
-    for path, micros, rows in _tuples(found):
+    for path, micros, rows in _tuples(counted):
         counts[path][micros] = rows
-    loads = _loads(tables, [paths[path] for path in counts])
-    return {paths[path]: list(_traced(path, counts[path], loads[path])) for path in counts}
+    loads = _loads(tables, [url_by_path[path] for path in counts])
+    return {url_by_path[path]: list(_trace(path, counts[path], loads[path])) for path in counts}
 
 
 def rows_of_job(groups: Sequence[RowGroup], job: str) -> int | None:
-    """How many of these rows the job has loaded, or None if that is not known of each."""
+    """Returns how many of these rows the job has loaded, or None if any group's job is unknown."""
     owners = [({origin.job for origin in group.origins}, group.rows) for group in groups]
     if any(len(jobs) != 1 for jobs, _ in owners):
         return None
@@ -91,30 +92,31 @@ def other_jobs_with_rows(tables: Tables, own: str) -> set[str]:
 
 
 def _loads(tables: Tables, urls: Collection[str]) -> dict[str, dict[_Batch, set[Origin]]]:
-    """The batches of every job that have loaded each path."""
+    """Returns for each path the batches of any job that have loaded it, and the versions."""
     columns = ("path", "job", "version_key", "started_at", "recorded_at")
     where: Where = {"path_key": {key_of(url) for url in urls}, "outcome": {Outcome.LOADED.value}}
     loads: dict[str, dict[_Batch, set[Origin]]] = defaultdict(lambda: defaultdict(set))
-    for path, job, version_key, started, recorded in _tuples(
-        read(tables.ledger, LEDGER_SCHEMA, columns, where)
-    ):
+    rows = read(tables.ledger, LEDGER_SCHEMA, columns, where)
+    for path, job, version_key, started, recorded in _tuples(rows):
         loads[path][_Batch(job, started, recorded)].add(Origin(job, version_key))
     return loads
 
 
-def _traced(
+def _trace(
     path: str, counts: dict[int | None, int], loads: dict[_Batch, set[Origin]]
 ) -> Iterator[RowGroup]:
+    """Yields a group for each `_loaded_at` of a path's rows, with the loads that fit that time."""
     candidates = {micros: _batches_at(micros, loads) for micros in counts}
     # All rows of a batch have one time, so a batch that is certain for one is out for the others.
-    certain = {batch for some in candidates.values() if len(some) == 1 for batch in some}
-    for micros, some in candidates.items():
-        batches = some if len(some) == 1 else some - certain
+    certain = {batch for fitting in candidates.values() if len(fitting) == 1 for batch in fitting}
+    for micros, fitting in candidates.items():
+        batches = fitting if len(fitting) == 1 else fitting - certain
         origins = frozenset(origin for batch in batches for origin in loads[batch])
         yield RowGroup(path, micros, counts[micros], origins)
 
 
 def _batches_at(micros: int | None, batches: Collection[_Batch]) -> set[_Batch]:
+    """Returns the batches that started at this time, or else those that were running then."""
     if micros is None:
         return set()
     exact = {batch for batch in batches if batch.started_micros == micros}
@@ -122,6 +124,6 @@ def _batches_at(micros: int | None, batches: Collection[_Batch]) -> set[_Batch]:
 
 
 def _tuples(rows: pa.Table) -> Iterator[tuple[Any, ...]]:
-    """The table's rows, with times as microseconds."""
+    """Yields the table's rows as tuples, with times as microseconds."""
     columns = (c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in rows.columns)
     return zip(*(column.to_pylist() for column in columns), strict=True)

@@ -40,7 +40,7 @@ class StagedRows:
     results: list[FileResult]
     rows: Staged
     beside: Mapping[Table, Staged]
-    """The rejects and the remembered deletes, if there are any."""
+    """The rejects and the remembered deletes, if there are any, by their tables."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,11 @@ class StagedBatch:
     number: int
     attempt: str
     record: Staged
+    """The rows for the ledger."""
     beside: Mapping[Table, Staged]
-    """The rejects and the remembered deletes, if it has any."""
+    """The rejects and the remembered deletes, if there are any, by their tables."""
     rows: Staged
+    """The rows for the destination."""
 
 
 class Committer:
@@ -64,10 +66,15 @@ class Committer:
         self._retry = retry
         self._reader = LedgerReader(tables.ledger, job)
         self._cleared = 0
+        """The last void batch whose rejects this object has deleted."""
         self._voids_in_a_row = 0
 
     def commit(self, batch: StagedBatch) -> bool:
-        """Whether it landed. If not, what was staged is spent: settle, choose and stage again."""
+        """Takes steps 2 to 4, and returns whether the batch has landed.
+
+        If it has not, what was staged cannot be used again. The caller must settle, choose
+        the files and stage them anew.
+        """
         tables = self._tables
         marker = Marker(batch.number, attempt=batch.attempt)
         if not self._record(batch, marker):
@@ -89,7 +96,11 @@ class Committer:
         return False
 
     def settle(self) -> Marker:
-        """Decide the ledger's last batch if it is in doubt, and return its number and verdict."""
+        """Decides the ledger's last batch if it is in doubt, and returns the destination's marker.
+
+        It waits a while for the batch's own driver, and then voids the batch. Whoever has voided
+        it, its rejects are gone when this returns.
+        """
         while True:
             last, decided = self.markers()
             if decided.batch == last:
@@ -101,14 +112,18 @@ class Committer:
         return decided
 
     def markers(self) -> tuple[int, Marker]:
-        """The ledger's last batch and the destination's marker. This only reads."""
-        tables, job = self._tables, self._job
+        """Returns the ledger's last batch and the destination's marker. This only reads.
+
+        The ledger is at most one batch ahead, and that batch is in doubt. Anything else raises.
+        """
+        tables = self._tables
+        job = self._job
         # The ledger is read last, so only damage can put another table ahead of it.
         decided = tables.destination.marker(job)
-        beside = [(table, table.marker(job)) for table in tables.beside]
+        side_markers = [(table, table.marker(job)) for table in tables.beside]
         last = tables.ledger.marker(job).batch
         tables.check_format()
-        for table, marker in ((tables.destination, decided), *beside):
+        for table, marker in ((tables.destination, decided), *side_markers):
             if marker.batch > last:
                 raise IcefeedError(
                     f"{table.name} holds batch {marker.batch} of job {job!r}, but the ledger "
@@ -128,20 +143,26 @@ class Committer:
         return self.markers()  # Another driver moved on between the two reads.
 
     def _record(self, batch: StagedBatch, marker: Marker) -> bool:
+        """Takes step 2, and returns whether the ledger has accepted the batch."""
         try:
-            return self._commit(self._tables.ledger, marker, batch.record, batch.number - 1)
+            return self._commit(
+                self._tables.ledger, marker, batch.record, only_after=batch.number - 1
+            )
         except StaleStaging as stale:
             log.warning("Batch %d is staged again, because %s.", batch.number, stale)
             return False
 
     def _landed(self, number: int) -> bool:
+        """Whether a decided batch has landed. Once the marker has moved on, the ledger tells."""
         marker = self._tables.destination.marker(self._job)
         if marker.batch == number:
             return not marker.void
         return not self._reader.record(number + 1)["previous_void"]
 
     def _is_decided_soon(self, number: int) -> bool:
-        # A merge may well outlast the grace, and two drivers would then never land one.
+        """Waits for the batch's own driver, and returns whether the batch was decided in time."""
+        # A merge may well outlast the grace, and two drivers would then never land one. So the
+        # wait doubles with each void in a row.
         doublings = min(self._voids_in_a_row, _MOST_DOUBLINGS) if self._cleared == number - 1 else 0
         deadline = time.monotonic() + GRACE_SECONDS * 2**doublings
         while self._tables.destination.marker(self._job).batch < number:
@@ -151,19 +172,27 @@ class Committer:
         return True
 
     def _void(self, number: int, why: str) -> None:
+        """Calls the batch off, unless it has landed meanwhile."""
         self._retry.events.batch_voided(number, why)
-        self._commit(self._tables.destination, Marker(number, True, uuid.uuid4().hex), None)
+        self._commit(self._tables.destination, _void_marker(number), staged=None)
 
     def _clear_rejects(self, number: int) -> None:
-        """The marker goes first, or the batch's own driver could add rejects after the delete."""
+        """Deletes a void batch's rows from the side tables.
+
+        Their markers move first, or the batch's own driver could add rejects after the delete.
+        """
         for table in self._tables.beside:
-            self._commit(table, Marker(number, True, uuid.uuid4().hex), None)
+            self._commit(table, _void_marker(number), staged=None)
         self._retry.call(lambda: rejects.delete_void(self._tables, self._job, number))
         hooks.reach("after_delete")
         self._voids_in_a_row = self._voids_in_a_row + 1 if self._cleared == number - 1 else 1
         self._cleared = number
 
     def _commit(
-        self, table: Table, marker: Marker, staged: Staged | None, after: int | None = None
+        self, table: Table, marker: Marker, staged: Staged | None, only_after: int | None = None
     ) -> bool:
-        return self._retry.call(lambda: table.commit(self._job, marker, staged, after))
+        return self._retry.call(lambda: table.commit(self._job, marker, staged, only_after))
+
+
+def _void_marker(batch: int) -> Marker:
+    return Marker(batch, void=True, attempt=uuid.uuid4().hex)

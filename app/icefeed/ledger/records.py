@@ -74,7 +74,7 @@ class BatchRecord:
     action: str = "load"
 
     def rows(self, schema: Struct) -> pa.RecordBatch:
-        """One for each file. A batch without files still has a row, which has no path."""
+        """Returns a row for each file. A batch without files still has one, which has no path."""
         shared = {
             "job": self.job,
             "batch": self.batch,
@@ -86,11 +86,11 @@ class BatchRecord:
             "started_at": self.started_micros,
             "recorded_at": time.time_ns() // 1000,
         }
-        rows = [_of_file(result) | shared for result in self.results] or [shared]
+        rows = [_file_columns(result) | shared for result in self.results] or [shared]
         return pa.RecordBatch.from_pylist(rows, arrow_schema(schema))
 
 
-def _of_file(result: FileResult) -> dict[str, Any]:
+def _file_columns(result: FileResult) -> dict[str, Any]:
     file = result.file
     return {
         "path": storable(file.url),

@@ -20,8 +20,10 @@ from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.table import Where
 from icefeed.worker.rejects import REJECTS_SCHEMA
 
+_MemberAndHeader = tuple[str | None, bytes | None]
+
 _PAGE_ROWS = 1000
-# Format 1 has no codes, and these kinds must not be retried as rows.
+# Format 1 has no codes. These kinds must not be retried as rows, so their reasons' words tell.
 _CODES_IN_FORMAT_1 = {
     "it continues the line before": Code.FRAGMENT,
     "it has no array": Code.NO_ARRAY,
@@ -29,10 +31,10 @@ _CODES_IN_FORMAT_1 = {
 }
 
 
-def _of_entries(
+def _read_rows(
     tables: Tables, job: str, entries: Sequence[Entry], most: int | None = None
 ) -> list[dict[str, Any]]:
-    """In the order of their files."""
+    """Returns the stored rejects of these entries, sorted by archive member and line."""
     keys = {
         (entry.batch, storable(entry.file.url), version)
         for entry in entries
@@ -42,41 +44,49 @@ def _of_entries(
     where = {"job": [job], "batch": batches, "path": paths}
     rows = read(tables.rejects, REJECTS_SCHEMA, list(REJECTS_SCHEMA.by_name), where)
     rows = _in_micros(rows).sort_by([("member", "ascending"), ("line", "ascending")])
-    found = (row for page in rows.to_batches(_PAGE_ROWS) for row in page.to_pylist())
-    own = (row for row in found if (row["batch"], row["path"], row["version"]) in keys)
-    return list(islice(own, most))
+    candidates = (row for page in rows.to_batches(_PAGE_ROWS) for row in page.to_pylist())
+    matching = (row for row in candidates if (row["batch"], row["path"], row["version"]) in keys)
+    return list(islice(matching, most))
 
 
 def _in_micros(rows: pa.Table) -> pa.Table:
-    at = rows.schema.get_field_index("rejected_at")
-    return rows.set_column(at, "rejected_at", rows[at].cast(pa.int64()))
+    position = rows.schema.get_field_index("rejected_at")
+    return rows.set_column(position, "rejected_at", rows[position].cast(pa.int64()))
 
 
 def stored_for(
     tables: Tables, job: str, entries: Sequence[Entry]
 ) -> dict[SourceFile, tuple[StoredRejects, ...]]:
-    """No two of the entries may share a path."""
+    """Returns each file's rejects for a retry, in a group for each archive member and header.
+
+    A file without stored rejects is left out. No two of the entries may share a path.
+    """
     if not entries:
         return {}
-    groups: dict[str, dict[tuple[str | None, bytes | None], list[dict[str, Any]]]] = defaultdict(
-        dict
-    )
-    for row in _of_entries(tables, job, entries):
-        groups[row["path"]].setdefault((row["member"], _original(row, "header")), []).append(row)
-    return {
-        entry.file: tuple(_stored(entry, *key, rows) for key, rows in members.items())
-        for entry in entries
-        if (members := groups.get(storable(entry.file.url)))
-    }
+    by_path: dict[str, dict[_MemberAndHeader, list[dict[str, Any]]]] = defaultdict(dict)
+    for row in _read_rows(tables, job, entries):
+        member_and_header = row["member"], _original_bytes(row, "header")
+        by_path[row["path"]].setdefault(member_and_header, []).append(row)
+    stored = {}
+    for entry in entries:
+        if groups := by_path.get(storable(entry.file.url)):
+            stored[entry.file] = tuple(
+                _to_stored_rejects(entry, member, header, rows)
+                for (member, header), rows in groups.items()
+            )
+    return stored
 
 
 def first_of(tables: Tables, job: str, entry: Entry, most: int) -> list[tuple[str | None, Reject]]:
-    """Each with its archive's member."""
-    return [(row["member"], _reject(row)) for row in _of_entries(tables, job, [entry], most)]
+    """Returns up to `most` of an entry's first rejects, each after its archive member's name."""
+    return [(row["member"], _to_reject(row)) for row in _read_rows(tables, job, [entry], most)]
 
 
 def standing(tables: Tables, entries: Entries, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """In pages, without those that a crash has kept from being deleted. Times are microseconds."""
+    """Yields these columns of the job's rejects that count, in pages. Times are microseconds.
+
+    It leaves out void and superseded ones, which a crash may have kept from being deleted.
+    """
     job = entries.job
     superseded = _superseded(tables, job, entries.last_landed())
     fields = [REJECTS_SCHEMA.by_name[name] for name in dict.fromkeys([*columns, "version"])]
@@ -89,43 +99,53 @@ def standing(tables: Tables, entries: Entries, columns: Sequence[str]) -> Iterat
 
 
 def rejected_messages(tables: Tables, job: str, last: int, message_ids: Sequence[str]) -> set[str]:
-    """A batch above `last` may yet be voided, so its rejects do not count."""
+    """Returns those of the queue's messages that are recorded as rejects, up to batch `last`.
+
+    A later batch may yet be voided, so its rejects do not count.
+    """
     where: Where = {"job": [job], "batch": range(last + 1), "message_id": message_ids}
     return set(read(tables.rejects, REJECTS_SCHEMA, ["message_id"], where)[0].to_pylist())
 
 
-def _stored(
+def _to_stored_rejects(
     entry: Entry, member: str | None, header: bytes | None, rows: list[dict[str, Any]]
 ) -> StoredRejects:
     detected = entry.result.detected
+    # A reject with a `record_key` has no text, and must be found again in its file.
     return StoredRejects(
         member,
         header,
         None if detected is None else json.loads(detected).get(member or "", {}),
-        [_reject(row) for row in rows if row["record_key"] is None],
+        [_to_reject(row) for row in rows if row["record_key"] is None],
         [(row["line"], row["record_key"]) for row in rows if row["record_key"] is not None],
         min(row["rejected_at"] for row in rows),
     )
 
 
-def _reject(row: dict[str, Any]) -> Reject:
+def _to_reject(row: dict[str, Any]) -> Reject:
     reason = row["reason"]
     of_format_1 = (code for start, code in _CODES_IN_FORMAT_1.items() if reason.startswith(start))
     cause = BadRow(row["field"], reason, row["code"] or next(of_format_1, ""))
-    return Reject(Record(row["line"], _original(row, "record") or b""), cause)
+    return Reject(Record(row["line"], _original_bytes(row, "record") or b""), cause)
 
 
-def _original(row: dict[str, Any], column: str) -> bytes | None:
-    return row[f"{column}_bytes"] or (None if row[column] is None else row[column].encode())
+def _original_bytes(row: dict[str, Any], column: str) -> bytes | None:
+    """Returns a record or header as its file had it. Bytes are stored only if it is not UTF-8."""
+    exact: bytes | None = row[f"{column}_bytes"]
+    if exact:
+        return exact
+    text: str | None = row[column]
+    return None if text is None else text.encode()
 
 
 def delete_void(tables: Tables, job: str, batch: int) -> None:
-    """With the deletes that the batch remembered."""
+    """Deletes a void batch's rejects, and the deletes that it remembered."""
     for table in tables.beside:
         table.delete(pa.table({"job": [job], "batch": [batch]}))
 
 
 def delete_superseded(tables: Tables, job: str, batch: int) -> None:
+    """Deletes the rejects of the entries that this batch has amended."""
     for keys in _superseded(tables, job, batch):
         tables.rejects.delete(keys)
 
@@ -152,4 +172,4 @@ def _superseded(tables: Tables, job: str, batch: int) -> list[pa.Table]:
     ]
     keys = stored.filter(pa.array(is_superseded, pa.bool_()))
     without_version = keys.filter(pc.field("version").is_null()).drop_columns("version")
-    return [some for some in (keys.drop_null(), without_version) if some]
+    return [table for table in (keys.drop_null(), without_version) if table.num_rows]

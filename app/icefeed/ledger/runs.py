@@ -11,8 +11,8 @@ from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.logs import log
 from icefeed.tables.table import Table
 
-_KEY = "icefeed.runs."
-_LONGEST = 2000
+_KEY_PREFIX = "icefeed.runs."
+_LONGEST_ERROR = 2000
 
 
 @dataclass(frozen=True)
@@ -34,28 +34,38 @@ class Stop:
 
 @dataclass(frozen=True)
 class Runs:
-    """A `start` names a job that keeps running by its time. One run has none."""
+    """What is known of a job's present run and its last one. The names of the fields are stored.
+
+    Each method returns the record after an event. Its `start` is the time at which a driver that
+    keeps running began, and identifies that driver. A driver that runs only once has None.
+    """
 
     started: datetime | None = None
+    """The `start` of the driver that is running, or was killed."""
     last_stop: Stop | None = None
     failure: Failure | None = None
 
     def starting(self, start: datetime | None) -> Self:
+        """Notes a driver's start. An earlier one that never noted its stop counts as killed."""
         if start in (None, self.started):
             return self
         last_stop = Stop("killed", datetime.now(UTC)) if self.started else self.last_stop
         return replace(self, started=start, last_stop=last_stop)
 
     def working(self) -> Self:
+        """Notes that the feed loads without a failure."""
         return replace(self, failure=None)
 
     def stopping(self, start: datetime | None, error: str | None = None) -> Self:
-        """Another driver may have started meanwhile, and goes on."""
+        """Notes that a driver was asked to stop or, with an `error`, has failed.
+
+        If another driver has started meanwhile, that one still counts as running.
+        """
         now = datetime.now(UTC)
         ended = replace(self, started=None) if start == self.started else self
         if error is None:
             return replace(ended, last_stop=Stop("asked", now)) if start else self
-        failure = Failure(error[:_LONGEST], self.failure.since if self.failure else now)
+        failure = Failure(error[:_LONGEST_ERROR], self.failure.since if self.failure else now)
         if failure == self.failure:
             return ended  # A feed that keeps failing must not keep committing.
         return replace(ended, last_stop=Stop("failed", now, failure.error), failure=failure)
@@ -65,13 +75,24 @@ _JSON = TypeAdapter(Runs)
 
 
 def runs_of(ledger: Table, job: str) -> Runs:
-    return _JSON.validate_json(ledger.properties().get(_KEY + job, "{}"))
+    """Returns the record of the job's runs, as of the ledger's last refresh."""
+    return _JSON.validate_json(ledger.properties().get(_KEY_PREFIX + job, "{}"))
 
 
 def note(find_ledger: Callable[[], Table | None], job: str, change: Callable[[Runs], Runs]) -> None:
-    """No row depends on it, so its own failure must neither stop a job nor hide why one stops."""
+    """Applies `change` to the record of the job's runs, and stores it if it differs.
+
+    No row depends on the record. So a failure here is only logged: it must neither stop a job, nor
+    hide why one stops.
+    """
     try:
-        if (ledger := find_ledger()) and (new := change(old := runs_of(ledger, job))) != old:
-            ledger.set_properties({_KEY + job: _JSON.dump_json(new, exclude_none=True).decode()})
+        ledger = find_ledger()
+        if not ledger:
+            return
+        old = runs_of(ledger, job)
+        new = change(old)
+        if new != old:
+            text = _JSON.dump_json(new, exclude_none=True).decode()
+            ledger.set_properties({_KEY_PREFIX + job: text})
     except (IcefeedError, NeedsSpark) as fault:
         log.info("The job's state is not noted in its ledger: %s", fault)

@@ -15,13 +15,14 @@ SUPERSEDED = "superseded"
 LATE = "late"
 PUT_ASIDE = "put_aside"
 ROLLED_BACK = "rolled_back"
-"""Of an undone file, and of its delivery."""
+"""The reason on a file that was undone after a rollback, and on its delivery."""
 
 REPEATS = (MOVED, UNCHANGED)
-"""The ledger has the same content in another entry, so nothing is left out."""
+"""The reasons for which the ledger has the same content in another entry."""
 NOTHING_LEFT_OUT = (*REPEATS, SUPERSEDED)
+"""The reasons for which the table lacks nothing that belongs in it."""
 LOSSES = (TOO_OLD, OVERWRITTEN, HIDDEN_NAME, OUTSIDE_PATH, LATE)
-"""No table has the content, and no setting has asked for that in so many words."""
+"""The reasons for which no table has the content, though no setting has plainly asked for that."""
 _RETRY = "and run `icefeed retry`"
 
 SKIPS = {
@@ -44,6 +45,7 @@ SKIPS = {
     ROLLED_BACK: "a rollback has removed its rows, and that was accepted",
     PUT_ASIDE: "`icefeed undo` has put it aside. To load it after all, name it in `icefeed retry`",
 }
+"""For each reason, the words that explain it to a user."""
 
 
 def is_set_aside(result: FileResult) -> bool:
@@ -54,4 +56,5 @@ def is_set_aside(result: FileResult) -> bool:
 
 
 def why_left_out(result: FileResult) -> str:
+    """Returns the words that tell a user why a file has not loaded."""
     return result.error or SKIPS.get(result.reason or "", result.reason or "")

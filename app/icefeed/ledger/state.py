@@ -9,10 +9,11 @@ from pydantic import TypeAdapter
 
 @dataclass(frozen=True)
 class QueueStart:
-    """A job that starts on a queue lists nothing, so it notes when that was."""
+    """When a job first started on a queue. It lists nothing then, so only time tells old files."""
 
     micros: int
     had_rows: bool
+    """Whether the table had rows by then, which may have come from the older files."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,21 @@ class BackfillPosition:
     path: str
     modified_after: str | None
     started_micros: int = 0
-    """Of the pass under way, or else of the last."""
+    """When the pass that is under way began, or else the last one."""
     after: str | None = None
+    """The URL after which the listing goes on."""
     is_listing: bool = True
+    """Whether a pass is under way."""
     passes: int = 0
+    """How many passes have ended."""
 
 
 @dataclass(frozen=True)
 class Accepted:
-    """By how many rows the table differed from the ledger, as after a user's DELETE."""
+    """The difference in rows between table and ledger that `verify --accept` took as right.
+
+    A user's DELETE causes one. `batch` was the job's last batch at that time.
+    """
 
     batch: int = 0
     rows: int = 0
@@ -38,22 +45,22 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Newest:
-    """The delivery that the next is measured against."""
+    """The newest delivery that has landed, against which the next one is measured."""
 
     layout: str
-    """Names compare only while the config finds deliveries in the same way."""
+    """How the config found deliveries. Names compare only while that stays the same."""
     name: str
     rows: int
     micros: int
     """The time that its rows were given."""
     landed_micros: int
     batch: int = 0
-    """The one in which it landed, where that was recorded."""
+    """The batch in which it landed, where that was recorded."""
 
 
 @dataclass(frozen=True)
 class Cleared:
-    """How far `after_load` has come."""
+    """The batch up to which `after_load` has done this action to the source files."""
 
     action: str = "keep"
     batch: int = 0
@@ -63,24 +70,30 @@ class Cleared:
 
 @dataclass(frozen=True)
 class State:
-    """The names are stored; what has its default is left out."""
+    """What a job remembers from batch to batch, besides its files.
+
+    It is stored as JSON under the fields' names, without the fields that have their default.
+    """
 
     newest_modified_micros: int | None = None
     """The time that max_file_age counts back from."""
     existing_until_micros: int | None = None
-    """While some of the files that were there at the first start have yet to be recorded."""
+    """The time of the newest file that was there at the first start, until all are recorded."""
     queue_start: QueueStart | None = None
     backfill: BackfillPosition | None = None
     adopting: bool = False
+    """Whether `icefeed adopt` has yet to record its last file."""
     denied_in_a_row: dict[str, int] = field(default_factory=dict)
-    """By bucket."""
+    """For each bucket, how many files were denied since one has loaded."""
     lineage_since_batch: int | None = None
+    """The batch from which on every row names its file."""
     lineage_column_id: int | None = None
     """Iceberg's id of `_source_file`. A column that was dropped and added again has another."""
     accepted: Accepted = Accepted()
     former_sources: tuple[str, ...] = ()
+    """The paths or queues that the job has loaded from before."""
     newest_merged_micros: int | None = None
-    """Of the files that an upsert has merged without keeping an order in their rows."""
+    """The time of the newest file that an upsert merged without keeping an order in its rows."""
     newest_delivery: Newest | None = None
     cleared: Cleared = Cleared()
     cleared_after_seconds: float | None = None
@@ -90,9 +103,10 @@ class State:
     archives: tuple[tuple[str, str], ...] = ()
     """Each folder that files have been moved from, with the one that they went to."""
     unknown: dict[str, Any] = field(default_factory=dict)
-    """What a later release has added is handed on as it is."""
+    """The keys that a later release has added, which are handed on as they are."""
 
     def newest_in(self, layout: str) -> Newest | None:
+        """Returns the newest delivery, unless the config found deliveries in another way then."""
         newest = self.newest_delivery
         return newest if newest and newest.layout == layout else None
 
@@ -103,8 +117,9 @@ class State:
         return _ADAPTER.validate_python(stored | {"unknown": unknown})
 
     def encode(self) -> str:
-        defaults, own = asdict(State()), asdict(replace(self, unknown={}))
-        stored = {key: value for key, value in own.items() if value != defaults[key]}
+        defaults = asdict(State())
+        known = asdict(replace(self, unknown={}))
+        stored = {key: value for key, value in known.items() if value != defaults[key]}
         return json.dumps(self.unknown | stored, sort_keys=True)
 
 

@@ -1,4 +1,8 @@
-"""The destination, its ledger and its rejects: opened together, and checked to belong together."""
+"""The destination, its ledger and its rejects: opened together, and checked to belong together.
+
+The *state tables* are all that a feed keeps besides the destination: the ledger, the rejects and,
+for some merges, the remembered deletes. The *side tables* are those without the ledger.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +23,9 @@ from icefeed.worker.rejects import REJECTS_SCHEMA
 
 FORMAT_VERSION = 2
 DESTINATION_KEY = "icefeed.destination-uuid"
+"""The property by which a state table names the destination that it belongs to."""
 REJECTS_KEY = "icefeed.rejects-uuid"
+"""The property by which a ledger names its rejects table."""
 
 _VERSION_KEY = "icefeed.format-version"
 _SCHEMAS_KEY = "icefeed.state-schemas"
@@ -40,13 +46,18 @@ class Tables:
 
     @property
     def beside(self) -> list[Table]:
-        """Those whose rows of a batch are committed before the destination's decide on it."""
-        return [self.rejects, *filter(None, [self.deletes])]
+        """The rejects, and the deletes if there are any.
+
+        A batch commits to them before the destination's commit decides whether it has landed.
+        """
+        return [self.rejects, self.deletes] if self.deletes else [self.rejects]
 
     def migrate(self) -> None:
         """Adds the columns that an earlier release lacked. A crash only repeats this."""
         for table, schema in ((self.rejects, REJECTS_SCHEMA), (self.ledger, LEDGER_SCHEMA)):
-            if (wider := grown(present := table.info().schema, schema)) != present:
+            present = table.info().schema
+            wider = grown(present, schema)
+            if wider != present:
                 table.evolve(wider)
             if table.properties()[_VERSION_KEY] != str(FORMAT_VERSION):
                 table.set_properties({_VERSION_KEY: str(FORMAT_VERSION)})
@@ -56,13 +67,16 @@ class Tables:
         return [folder for table in self for folder in table.folders()]
 
     def check_format(self) -> None:
-        """As of their last refresh: a newer driver may upgrade them while this one runs."""
+        """Raises if the ledger or the rejects had an unknown format at their last refresh.
+
+        A newer driver may upgrade them while this one runs.
+        """
         for table in (self.ledger, self.rejects):
             _check_format(table)
 
     @contextmanager
     def explaining(self, job: str) -> Iterator[None]:
-        """Adds the remedy to the news that a table was dropped or rolled back."""
+        """Adds the remedy to an error that says that a table was dropped or rolled back."""
         try:
             yield
         except TableReplaced as error:
@@ -71,6 +85,7 @@ class Tables:
             raise IcefeedError(f"{error} {self.after_rollback(error, job)}") from error
 
     def after_rollback(self, error: RolledBack, job: str) -> str:
+        """Returns what the rollback of one of the tables means, and the ways to go on."""
         table = error.table
         undo = f"To undo the rollback, run: {error.undo}."
         if table is self.destination:
@@ -93,7 +108,7 @@ class Tables:
 
 @dataclass(frozen=True)
 class FoundTables:
-    """Those of them that exist."""
+    """The tables of one feed as the catalog has them, with None for each that does not exist."""
 
     destination: Table | None
     ledger: Table | None
@@ -101,7 +116,7 @@ class FoundTables:
     deletes: Table | None = None
 
     def tables(self, catalog: Catalog) -> Tables | None:
-        """None before the job's first start."""
+        """Returns the complete set, or None if a table is missing, as before the first start."""
         if not (self.destination and self.ledger and self.rejects):
             return None
         return Tables(self.destination, self.ledger, self.rejects, catalog, self.deletes)
@@ -110,96 +125,150 @@ class FoundTables:
 def state_of(
     catalog: Catalog, settings: DestinationSettings, schema: str | None = None
 ) -> tuple[Catalog, str]:
-    """Where the tables beside the destination are, and their name without its suffix."""
+    """Returns the catalog of the state tables' schema, and their name without its suffix.
+
+    With a `schema`, it answers as if `destination.state_schema` named that one.
+    """
     schema, stem = settings.state_in(schema)
-    return catalog if schema == settings.namespace else catalog.in_schema(schema), stem
+    if schema == settings.namespace:
+        return catalog, stem
+    return catalog.in_schema(schema), stem
 
 
 def find_tables(
     catalog: Catalog, settings: DestinationSettings, job: str, moves: bool = False
 ) -> FoundTables:
-    """Creates nothing. Raises if what exists does not belong together.
+    """Opens those of the feed's tables that exist, and raises if they do not belong together.
 
-    With `moves`, what an earlier `state_schema` has left elsewhere is brought over.
+    It creates nothing. With `moves`, it brings over what an earlier `state_schema` left elsewhere.
     """
+    found = _open_tables(catalog, settings)
+    destination = found.destination
+    if destination and DESTINATION_KEY in destination.properties():
+        raise IcefeedError(
+            f"{catalog.full_name(settings.table)} is the ledger, rejects or deletes of another "
+            "table. Choose another destination.table."
+        )
+    by_suffix = {LEDGER: found.ledger, REJECTS: found.rejects, DELETES: found.deletes}
+    lacking = [suffix for suffix, table in by_suffix.items() if table is None]
+    if destination and _move_one_table(catalog, settings, destination, lacking, moves):
+        return find_tables(catalog, settings, job, moves)
+    _check_same_destination(catalog, settings, found)
+    if destination and not found.ledger and (marked_jobs := destination.marked_jobs()):
+        state, stem = state_of(catalog, settings)
+        if state.find(stem + LEDGER):  # Another driver has created it meanwhile.
+            return find_tables(catalog, settings, job, moves)
+        _check_ledger_not_lost(catalog, settings, found, job, marked_jobs)
+    _check_rejects_not_lost(catalog, settings, found)
+    return found
+
+
+def _open_tables(catalog: Catalog, settings: DestinationSettings) -> FoundTables:
     state, stem = state_of(catalog, settings)
     # Against the order of creation, so that another driver's start never looks like a drop.
     deletes = state.find(stem + DELETES)
-    deletes = deletes if deletes and _VERSION_KEY in deletes.properties() else None
+    if deletes and _VERSION_KEY not in deletes.properties():
+        deletes = None  # It is a user's table that happens to have this name.
     ledger = state.find(stem + LEDGER)
     rejects = state.find(stem + REJECTS)
     destination = catalog.find(settings.table)
-    full_name, beside_name = catalog.full_name(settings.table), state.full_name(stem)
-    if destination and DESTINATION_KEY in destination.properties():
-        raise IcefeedError(
-            f"{full_name} is the ledger, rejects or deletes of another table. Choose another "
-            "destination.table."
-        )
-    found = {LEDGER: ledger, REJECTS: rejects, DELETES: deletes}
-    lacking = [suffix for suffix, table in found.items() if table is None]
-    if destination and _moved(catalog, settings, destination, lacking, moves):
-        return find_tables(catalog, settings, job, moves)
-    beside = [stem + REJECTS, *[stem + DELETES] * bool(deletes)]
-    start_over = state.dropping(stem + LEDGER, *beside)
-    for table in filter(None, (ledger, rejects, deletes)):
+    return FoundTables(destination, ledger, rejects, deletes)
+
+
+def _check_same_destination(
+    catalog: Catalog, settings: DestinationSettings, found: FoundTables
+) -> None:
+    """Raises unless each state table has a known format, and belongs to the present destination."""
+    state, stem = state_of(catalog, settings)
+    full_name = catalog.full_name(settings.table)
+    start_over = state.dropping(stem + LEDGER, *_side_table_names(stem, found))
+    for table in filter(None, (found.ledger, found.rejects, found.deletes)):
         _check_format(table)
-        if destination is None:
+        if found.destination is None:
             raise IcefeedError(
                 f"{full_name} was dropped, but {table.name} is still there. Restore the table; "
                 f"or, to load every file into a new one, {start_over}."
             )
-        if table.properties().get(DESTINATION_KEY) != destination.uuid:
+        if table.properties().get(DESTINATION_KEY) != found.destination.uuid:
             raise IcefeedError(
                 f"{table.name} belongs to another table than the present {full_name}, which was "
                 f"probably dropped and made again. Restore that table; or, to start over, "
                 f"{start_over}."
             )
-    if destination and not ledger and (jobs := destination.marked_jobs()):
-        if state.find(stem + LEDGER):
-            return find_tables(catalog, settings, job, moves)
-        if unmarking := destination.unmarking(jobs):
-            last_step = f"run: {unmarking}"
-        elif job in jobs:
-            last_step = "give the job a new `name`"
-        else:
-            return FoundTables(destination, ledger, rejects, deletes)
+
+
+def _check_ledger_not_lost(
+    catalog: Catalog,
+    settings: DestinationSettings,
+    found: FoundTables,
+    job: str,
+    marked_jobs: list[str],
+) -> None:
+    """Raises for a destination that has markers but no ledger.
+
+    Where markers cannot be removed, a job that has none may start with a new ledger.
+    """
+    assert found.destination
+    if statement := found.destination.unmarking(marked_jobs):
+        last_step = f"run: {statement}"
+    elif job in marked_jobs:
+        last_step = "give the job a new `name`"
+    else:
+        return
+    state, stem = state_of(catalog, settings)
+    drop_side_tables = state.dropping(*_side_table_names(stem, found))
+    raise IcefeedError(
+        f"{catalog.full_name(settings.table)} has been loaded before, but its ledger "
+        f"{state.full_name(stem)}{LEDGER} is gone, so every file would load again. Restore the "
+        f"ledger; or {drop_side_tables}, set source.file.include_existing and {last_step}."
+    )
+
+
+def _check_rejects_not_lost(
+    catalog: Catalog, settings: DestinationSettings, found: FoundTables
+) -> None:
+    """Raises if the rejects table that the ledger names is gone, or another has its name."""
+    if not found.ledger:
+        return
+    expected_uuid = found.ledger.properties().get(REJECTS_KEY)
+    if expected_uuid and (found.rejects is None or found.rejects.uuid != expected_uuid):
+        state, stem = state_of(catalog, settings)
         raise IcefeedError(
-            f"{full_name} has been loaded before, but its ledger {beside_name}{LEDGER} is gone, so "
-            f"every file would load again. Restore the ledger; or "
-            f"{state.dropping(*beside)}, set source.file.include_existing and {last_step}."
+            f"{state.full_name(stem)}{REJECTS} was dropped, and with it the record of rejected "
+            "rows. Restore it; or, to go on with an empty one, run: ALTER TABLE "
+            f"{found.ledger.name} UNSET TBLPROPERTIES ('{REJECTS_KEY}')."
         )
-    expected = ledger.properties().get(REJECTS_KEY) if ledger else None
-    if ledger and expected and (rejects is None or rejects.uuid != expected):
-        raise IcefeedError(
-            f"{beside_name}{REJECTS} was dropped, and with it the record of rejected rows. Restore "
-            f"it; or, to go on with an empty one, run: ALTER TABLE {ledger.name} UNSET "
-            f"TBLPROPERTIES ('{REJECTS_KEY}')."
-        )
-    return FoundTables(destination, ledger, rejects, deletes)
 
 
-def state_schemas(settings: DestinationSettings, destination: Table | None) -> list[str]:
-    """All in which the tables beside it may be. The destination lists them before any is used."""
-    return schemas_listed_in(settings, destination.properties() if destination else {})
+def _side_table_names(stem: str, found: FoundTables) -> list[str]:
+    return [stem + REJECTS, stem + DELETES] if found.deletes else [stem + REJECTS]
 
 
-def schemas_listed_in(settings: DestinationSettings, properties: Mapping[str, str]) -> list[str]:
-    """Returns `state_schemas` for a destination that has these properties."""
+def state_schemas(settings: DestinationSettings, properties: Mapping[str, str]) -> list[str]:
+    """Returns each schema in which the state tables may be, with the configured one first.
+
+    `properties` are the destination's, which lists every such schema before it is used.
+    """
     listed = properties.get(_SCHEMAS_KEY, "")
     schemas = (settings.state_in()[0], settings.namespace, *listed.split("/"))
     return list(dict.fromkeys(filter(None, schemas)))
 
 
-def _moved(
+def _move_one_table(
     catalog: Catalog,
     settings: DestinationSettings,
     destination: Table,
     suffixes: list[str],
     moves: bool,
 ) -> bool:
-    """Each table is looked for by itself, so a move that was cut short just goes on."""
+    """Moves one of these state tables here from a former schema, and returns whether it found any.
+
+    Without `moves`, it raises for such a table. Each table is looked for by itself, so a move that
+    was cut short just goes on.
+    """
     state, stem = state_of(catalog, settings)
-    for schema, suffix in product(state_schemas(settings, destination)[1:], suffixes):
+    _configured, *former_schemas = state_schemas(settings, destination.properties())
+    for schema, suffix in product(former_schemas, suffixes):
         former, old_stem = state_of(catalog, settings, schema)
         table = former.find(old_stem + suffix)
         if table is None or table.properties().get(DESTINATION_KEY) != destination.uuid:
@@ -218,8 +287,10 @@ def _moved(
 
 
 def _list_schemas(settings: DestinationSettings, destination: Table) -> None:
-    schemas = sorted({*state_schemas(settings, destination)} - {settings.namespace})
-    if (listed := "/".join(schemas)) != destination.properties().get(_SCHEMAS_KEY, ""):
+    """Adds the configured state schema to those that the destination's property lists."""
+    properties = destination.properties()
+    listed = "/".join(sorted({*state_schemas(settings, properties)} - {settings.namespace}))
+    if listed != properties.get(_SCHEMAS_KEY, ""):
         destination.set_properties({_SCHEMAS_KEY: listed})
 
 
@@ -235,7 +306,10 @@ def create_destination(catalog: Catalog, settings: DestinationSettings, schema: 
 def complete_tables(
     catalog: Catalog, settings: DestinationSettings, destination: Table, found: FoundTables
 ) -> Tables:
-    """Create what is missing. The ledger comes last, so a crash before it leaves no trace."""
+    """Creates the rejects and the ledger if they are missing, and returns all the tables.
+
+    The ledger comes last, so a crash before it leaves no trace.
+    """
     _list_schemas(settings, destination)
     create = partial(create_beside, catalog, settings, destination)
     rejects = found.rejects or create(REJECTS, REJECTS_SCHEMA)
@@ -253,8 +327,9 @@ def create_beside(
     schema: Struct,
     properties: dict[str, str] | None = None,
 ) -> Table:
-    own = {_VERSION_KEY: str(FORMAT_VERSION), DESTINATION_KEY: destination.uuid}
-    properties = _new_table_properties(catalog, settings) | own | (properties or {})
+    """Creates the state table with this suffix, marked as belonging to the destination."""
+    identity = {_VERSION_KEY: str(FORMAT_VERSION), DESTINATION_KEY: destination.uuid}
+    properties = _new_table_properties(catalog, settings) | identity | (properties or {})
     state, stem = state_of(catalog, settings)
     table = state.create(stem + suffix, schema, (), properties, _location(settings, suffix))
     _check_format(table)
@@ -262,22 +337,31 @@ def create_beside(
 
 
 def deletes_schema(table: Struct, destination: DestinationSettings, suffix: str = "") -> Struct:
-    """Of `<table>_deletes`: an upsert's keys and order, under the table's own names.
+    """Returns the schema of `<table>_deletes`: an upsert's keys and order, named as in the table.
 
     `suffix` is the table's `generation_suffix`.
     """
     keys = [field for key in destination.keys if (field := table.find(key))]
     path = table.path_to(destination.order_by or "") or ()
     order = replace(path[-1], name="_".join(field.name for field in path))
-    key, order_by = (
-        Struct(tuple(Field(f.name, STRING if f.type == UUID else f.type) for f in fields))
-        for fields in (keys, [order])
+    return Struct(
+        (
+            Field("job", STRING),
+            Field("batch", BIGINT),
+            Field("deleted_at", TIMESTAMP),
+            Field(f"key{suffix}", _optional_struct(keys)),
+            Field(f"order_by{suffix}", _optional_struct([order])),
+        )
     )
-    own = (Field("job", STRING), Field("batch", BIGINT), Field("deleted_at", TIMESTAMP))
-    return Struct((*own, Field(f"key{suffix}", key), Field(f"order_by{suffix}", order_by)))
+
+
+def _optional_struct(fields: list[Field]) -> Struct:
+    """Returns a struct of optional fields with these names and types, and text for a UUID."""
+    return Struct(tuple(Field(f.name, STRING if f.type == UUID else f.type) for f in fields))
 
 
 def retention_of(settings: DestinationSettings) -> Retention:
+    """Returns the config's limits on history, and which of them the user has set."""
     upkeep = settings.maintenance
     return Retention(
         upkeep.keep_snapshots_for_seconds,
@@ -288,8 +372,9 @@ def retention_of(settings: DestinationSettings) -> Retention:
 
 
 def locations_of(settings: DestinationSettings) -> dict[str, str]:
-    """Where `destination.location` puts each of the job's tables."""
-    names = {"": settings.table} | {s: settings.state_in()[1] + s for s in STATE_SUFFIXES}
+    """Returns the folder that `destination.location` gives to each table, by the table's name."""
+    _, stem = settings.state_in()
+    names = {"": settings.table} | {suffix: stem + suffix for suffix in STATE_SUFFIXES}
     places = {name: _location(settings, suffix) for suffix, name in names.items()}
     return {table: place for table, place in places.items() if place}
 
@@ -301,6 +386,7 @@ def _new_table_properties(catalog: Catalog, settings: DestinationSettings) -> di
 
 
 def _location(settings: DestinationSettings, suffix: str) -> str | None:
+    """Returns the configured folder of the table with this suffix, or for "" the destination's."""
     if settings.location is None:
         return None
     location = canonical(settings.location) if is_local(settings.location) else settings.location
@@ -308,6 +394,7 @@ def _location(settings: DestinationSettings, suffix: str) -> str | None:
 
 
 def _check_format(table: Table) -> None:
+    """Raises unless the table is a state table in a format that this release knows."""
     version = table.properties().get(_VERSION_KEY)
     if version is None:
         raise IcefeedError(

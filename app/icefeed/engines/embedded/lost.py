@@ -19,7 +19,7 @@ from icefeed.engines.embedded.versions import Version, read_versions, version_at
 from icefeed.engines.iceberg.client import open_client, translated
 from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.errors import IcefeedError
-from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, locations_of, schemas_listed_in
+from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, locations_of, state_schemas
 from icefeed.storage.files import canonical, is_local, local_path
 from icefeed.tables.iceberg.table import data_and_metadata_folders
 
@@ -126,7 +126,7 @@ class LostTables:
         """Returns the present version of each table that the catalog lacks, or raises."""
         known = self._known()
         destinations = [known[""]] if "" in known else self._versions("")
-        schemas = {s for one in destinations for s in schemas_listed_in(self._to, one.properties)}
+        schemas = {s for one in destinations for s in state_schemas(self._to, one.properties)}
         ledger = known.get(LEDGER) or self._ledger(self._versions(LEDGER, schemas), known.get(""))
         if ledger and LEDGER not in known:
             self.check_unclaimed(ledger)  # In a copy, that is why the destination may not be found.
