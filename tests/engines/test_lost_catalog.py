@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from icefeed.engines.catalogs import choose_catalog
+from icefeed.engines.embedded.database import registered_in
 from icefeed.engines.embedded.lost import prepare_for_new_table
-from icefeed.engines.embedded.moved import registered_in
 from icefeed.errors import IcefeedError
 
 pytestmark = pytest.mark.usefixtures("short_grace")

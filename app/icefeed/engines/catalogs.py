@@ -13,7 +13,8 @@ from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.gcs import access as gcs
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import OWN_CATALOG, STATE_SUFFIXES, Settings
-from icefeed.engines.embedded.moved import BUSY_SECONDS, check_home, record_home
+from icefeed.engines.embedded.database import BUSY_SECONDS
+from icefeed.engines.embedded.moved import check_home, record_home
 from icefeed.engines.spark.platforms import (
     DELTA_EXTENSION,
     ICEBERG_CATALOG,

@@ -14,9 +14,11 @@ from pyiceberg.exceptions import NoSuchNamespaceError
 
 from icefeed.config.settings import DELETES, LEDGER, REJECTS, Settings
 from icefeed.engines.catalogs import CatalogChoice
-from icefeed.engines.embedded.moved import is_same_folder, not_at_home, record_home, registered_in
+from icefeed.engines.embedded.database import registered_in
+from icefeed.engines.embedded.moved import is_same_folder, not_at_home, record_home
 from icefeed.engines.embedded.versions import Version, read_versions, version_at
-from icefeed.engines.iceberg.client import open_client, translated
+from icefeed.engines.iceberg.client import open_client
+from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.errors import IcefeedError
 from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, locations_of, state_schemas

@@ -8,30 +8,14 @@ import os
 import re
 import shlex
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
-from icefeed.errors import IcefeedError, TransientError
+from icefeed.engines.embedded.database import Registered, connect, has_table, registered_in
+from icefeed.errors import IcefeedError
 from icefeed.storage.files import is_local, local_path
 
-BUSY_SECONDS = 30
-
 _HOME_TABLE = "icefeed_home"
-
-
-@dataclass(frozen=True)
-class Registered:
-    """A table as the catalog lists it."""
-
-    namespace: str
-    name: str
-    metadata_url: str
-
-    @property
-    def metadata_folder(self) -> str:
-        return self.metadata_url.rpartition("/")[0]
 
 
 def check_home(database: Path, locations: Mapping[str, str]) -> bool:
@@ -39,7 +23,7 @@ def check_home(database: Path, locations: Mapping[str, str]) -> bool:
 
     `locations` are the folders that `destination.location` gives to tables, by their names.
     """
-    with _opened(database) as connection:
+    with connect(database) as connection:
         recorded = _recorded_home(connection)
     if recorded:
         as_written, real = recorded
@@ -57,7 +41,7 @@ def check_home(database: Path, locations: Mapping[str, str]) -> bool:
 
 def record_home(database: Path) -> None:
     """Stores the catalog's folder in it, unless it has one."""
-    with _opened(database) as connection:
+    with connect(database) as connection:
         if _recorded_home(connection):
             return
         connection.execute("BEGIN IMMEDIATE")
@@ -67,11 +51,6 @@ def record_home(database: Path) -> None:
             row = (home, os.path.realpath(home))
             connection.execute(f"INSERT INTO {_HOME_TABLE} VALUES (?, ?)", row)
         connection.commit()
-
-
-def registered_in(database: Path) -> list[Registered]:
-    with _opened(database) as connection:
-        return _tables(connection)
 
 
 def metadata_urls_at(uri: str) -> list[str]:
@@ -107,22 +86,6 @@ def not_at_home(here: Path, home: Path, has_location: bool) -> IcefeedError:
     if not os.path.lexists(home.parent):
         link = f"{shlex.join(['mkdir', '-p', str(home.parent)])} && {link}"
     return IcefeedError(f"{cause} If it was moved, move it back, or run: {link}")
-
-
-def explained(error: sqlite3.Error, database: str | Path) -> IcefeedError | None:
-    """Returns the error to raise if SQLite's has a cause that the operator can mend."""
-    folder = Path(database).parent
-    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
-        case sqlite3.SQLITE_FULL:
-            return IcefeedError(
-                f"Cannot write {database}: its disk is full. Free some space there, and run again."
-            )
-        case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
-            return IcefeedError(
-                f"Cannot use {database}: {error}. Check the free space and the permissions of "
-                f"{folder}."
-            )
-    return None
 
 
 def _is_home(database: Path, home: Path) -> bool:
@@ -176,40 +139,10 @@ def _lists(database: Path, table: Registered) -> bool:
 
 def _recorded_home(connection: sqlite3.Connection) -> tuple[Path, Path] | None:
     """Returns the folder as the config named it, and with its links resolved."""
-    if not _has_table(connection, _HOME_TABLE):
+    if not has_table(connection, _HOME_TABLE):
         return None
     rows = connection.execute(f"SELECT folder, real FROM {_HOME_TABLE}").fetchall()
     if not rows:
         return None
     as_written, real = rows[0]
     return Path(os.fsdecode(as_written)), Path(os.fsdecode(real))
-
-
-def _tables(connection: sqlite3.Connection) -> list[Registered]:
-    if not _has_table(connection, "iceberg_tables"):
-        return []
-    query = """SELECT table_namespace, table_name, metadata_location FROM iceberg_tables
-        WHERE metadata_location IS NOT NULL"""
-    return [Registered(*row) for row in connection.execute(query)]
-
-
-def _has_table(connection: sqlite3.Connection, name: str) -> bool:
-    query = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?"
-    return bool(connection.execute(query, [name]).fetchall())
-
-
-@contextmanager
-def _opened(database: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with closing(sqlite3.connect(database, BUSY_SECONDS, isolation_level=None)) as connection:
-            yield connection
-    except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
-            raise TransientError(
-                "Cannot open the catalog: another process, perhaps a frozen one, has locked "
-                "catalog.db."
-            ) from error
-        raise explained(error, database) or IcefeedError(
-            f"Cannot read {database}: {error}. Check destination.warehouse. If the file is "
-            "damaged, move it away and run `icefeed adopt CONF --tables`."
-        ) from error

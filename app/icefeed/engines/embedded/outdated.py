@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from icefeed.config.settings import LEDGER, STATE_SUFFIXES, Settings
-from icefeed.engines.embedded.moved import Registered, registered_in
+from icefeed.engines.embedded.database import Registered, registered_in
 from icefeed.engines.embedded.versions import Version, later_versions, number_of, version_at
 from icefeed.engines.iceberg.file_io import StoreIO, described_in
 from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark

@@ -1,21 +1,17 @@
-"""Opens a catalog with pyiceberg, by the properties that Java takes, and translates its errors."""
+"""Opens a catalog with pyiceberg, by the properties that Iceberg's Java library takes."""
 
 import re
-import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
-import requests
-from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog as Client
 from pyiceberg.io import PY_IO_IMPL, FileIO
 
 from icefeed.engines.iceberg.applying import ApplyingCatalog
 from icefeed.engines.iceberg.avro import add_snappy
-from icefeed.engines.iceberg.failures import is_transient
+from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.iceberg.file_io import StoreIO
-from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark, TransientError
+from icefeed.errors import NeedsSpark
 
 _OWN_IO = {PY_IO_IMPL: f"{StoreIO.__module__}.{StoreIO.__name__}"}
 _KINDS = {
@@ -76,36 +72,3 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
 
             return Embedded(name, file[1], int(file[2] or 3000) / 1000, options)
     raise NeedsSpark(f"the catalog {name} is of the type {kind}")
-
-
-@contextmanager
-def translated(attempt: str) -> Iterator[None]:
-    """`attempt` completes "Cannot ...". pyiceberg lets the errors of its libraries through."""
-    try:
-        yield
-    except Exception as error:
-        cause = getattr(error, "orig", error)
-        said = f"Cannot {attempt}: {str(cause).partition(chr(10))[0].rstrip('.')}."
-        if type(error).__module__.startswith("botocore"):
-            from icefeed.clouds.aws import clients
-
-            with clients.translated(attempt, "glue:GetTable, CreateTable and UpdateTable"):
-                raise
-        if getattr(cause, "sqlite_errorcode", 0) & 0xFF in (
-            sqlite3.SQLITE_BUSY,
-            sqlite3.SQLITE_LOCKED,
-        ):
-            raise TransientError(
-                f"Cannot {attempt}: another process, perhaps a frozen one, has locked catalog.db."
-            ) from error
-        if is_transient(error):
-            raise TransientError(said) from error
-        if isinstance(
-            error, exceptions.UnauthorizedError | exceptions.ForbiddenError | exceptions.OAuthError
-        ):
-            raise AccessDenied(
-                f"{said} Check the catalog's credentials, and what they may do."
-            ) from error
-        if isinstance(cause, exceptions.RESTError | requests.RequestException | sqlite3.Error):
-            raise IcefeedError(f"{said} Check the catalog's settings.") from error
-        raise

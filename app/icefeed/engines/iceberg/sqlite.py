@@ -13,7 +13,7 @@ from pyiceberg.typedef import Identifier
 from sqlalchemy import URL, NullPool, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 
-from icefeed.engines.embedded.moved import explained
+from icefeed.engines.embedded.database import explain_disk_error
 
 _LOCATION = """SELECT metadata_location FROM iceberg_tables
     WHERE catalog_name = ? AND table_namespace = ? AND table_name = ?"""
@@ -60,5 +60,5 @@ class SqliteCatalog(SqlCatalog):
     def _explain(self, context: ExceptionContext) -> None:
         """Raises icefeed's own error in place of SQLite's, if the disk is at fault."""
         error = context.original_exception
-        if isinstance(error, sqlite3.Error) and (own := explained(error, self.file)):
+        if isinstance(error, sqlite3.Error) and (own := explain_disk_error(error, self.file)):
             raise own from error

@@ -15,7 +15,8 @@ from icefeed.engines.embedded.lost import (
     lost_tables,
     prepare_with_client,
 )
-from icefeed.engines.iceberg.client import open_client, translated
+from icefeed.engines.iceberg.client import open_client
+from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.local.maintenance import LocalMaintenance
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError

@@ -15,7 +15,7 @@ from pyiceberg.exceptions import ValidationError
 from pyiceberg.manifest import read_manifest_list
 from pyiceberg.serializers import FromInputFile
 
-from icefeed.engines.embedded.moved import registered_in
+from icefeed.engines.embedded.database import registered_in
 from icefeed.engines.iceberg.file_io import described_in, listed_in
 from icefeed.engines.local.delete_files import without_dangling_deletes
 from icefeed.engines.local.expiring import as_json, expiring

@@ -23,7 +23,7 @@ from pyiceberg.table.update import (
 )
 
 from icefeed.engines.iceberg.applying import TOLERATED_SKEW_MILLIS, latest_millis
-from icefeed.engines.iceberg.client import translated
+from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.iceberg.file_io import StoreIO
 from icefeed.engines.local.drafts import in_memory, landing
 from icefeed.engines.local.limits import Limits, parsing
