@@ -1,4 +1,7 @@
-"""Which catalog the job uses, and what Spark must be given for it. No JVM is needed to decide."""
+"""Chooses the job's catalog, and says what follows: Spark's settings and jars, and the folders.
+
+Both engines use it, and it needs no JVM. `conf` is always Spark's settings, as a mapping.
+"""
 
 import hashlib
 import os
@@ -41,18 +44,20 @@ class CatalogChoice:
 
     name: str
     embedded_database: Path | None = None
+    """The SQLite file, if this is the embedded Iceberg catalog."""
     options: dict[str, str] = field(default_factory=dict, repr=False)
+    """The settings to add to Spark's, under Spark's keys."""
     delta_folder: Callable[[str], str | None] = lambda _schema: None
-    """Where the Delta tables of a schema are, if no metastore knows them."""
+    """Gives the folder of a schema's Delta tables, if no metastore knows them."""
     warehouse: Path | None = None
-    """Of the embedded catalog."""
+    """The local folder in which icefeed keeps its own catalog, or its Delta tables."""
     locations: Mapping[str, str] = field(default_factory=dict)
     """The folders that `destination.location` gives to the embedded catalog's tables."""
     settings: Settings | None = field(default=None, repr=False, compare=False)
-    """Of the job for which the embedded catalog is opened."""
+    """The settings of the job for which the embedded catalog is opened."""
 
     def properties(self, conf: Mapping[str, str]) -> dict[str, str]:
-        """In Iceberg's own names."""
+        """Returns the catalog's properties under Iceberg's own keys. `conf` overrides `options`."""
         prefix = f"{_PREFIX}{self.name}."
         return {
             k.removeprefix(prefix): v
@@ -66,10 +71,15 @@ def is_local_master(master: str) -> bool:
 
 
 def choose_catalog(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    """Returns the catalog for the job's tables. It opens and creates nothing.
+
+    For Iceberg, the config's own `catalog` comes first. Then comes the one of Spark's catalogs that
+    `destination.catalog` names, or Spark's default or only one. The embedded one comes last.
+    """
     if settings.destination.format == "delta":
         return _for_delta(settings, conf)
     if settings.catalog:
-        return CatalogChoice(OWN_CATALOG, options=_as_sparks(settings.catalog))
+        return CatalogChoice(OWN_CATALOG, options=_as_spark_conf(settings.catalog))
     names = (key.removeprefix(_PREFIX) for key in conf if key.startswith(_PREFIX))
     configured = sorted(
         name for name in names if "." not in name and conf[_PREFIX + name] != _DELTA_CATALOG
@@ -96,7 +106,10 @@ def needed_jars(
     jars: Jars,
     spark_has: Callable[[Jar], bool],
 ) -> list[Jar]:
-    """For all of Spark's catalogs, since a query may name any of them."""
+    """Returns the jars that the job needs and Spark lacks.
+
+    They cover all of Spark's catalogs, since a query may name any of them.
+    """
     options = {**choice.options, **conf}
     values = [value for key, value in options.items() if key.startswith(_PREFIX)]
     classes = " ".join([*values, options.get(_EXTENSIONS, "")])
@@ -109,7 +122,8 @@ def needed_jars(
     if any(value.startswith("jdbc:sqlite:") for value in values):
         needed.append(SQLITE)
     hadoop_places = [checkpoint_root(settings, conf) or ""]
-    hadoop_places += [location, conf.get("spark.sql.warehouse.dir", "")] if is_delta else []
+    if is_delta:
+        hadoop_places += [location, conf.get("spark.sql.warehouse.dir", "")]
     # Whoever put Iceberg on the class path chose its storage jars too, and may have no network.
     if uses_iceberg and (choice.embedded_database or not spark_has(jars.iceberg)):
         if any(map(_OWN_S3_CLIENT.search, values)):
@@ -166,17 +180,20 @@ def _check_fit_for_urls(warehouse: Path) -> None:
 
 
 def _check_embedded(choice: CatalogChoice, database: Path, creates: bool) -> None:
+    """Raises if the embedded catalog was copied, moved, or restored from a backup."""
     from icefeed.engines.embedded.outdated import check_up_to_date
 
     has_record = check_home(database, choice.locations)
     if choice.settings:
-        check_up_to_date(database, choice.settings, choice.properties({}), has_record)
+        check_up_to_date(
+            database, choice.settings, choice.properties({}), is_surely_home=has_record
+        )
     if creates and not has_record:
         record_home(database)
 
 
 def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
-    """What the job writes besides its tables, on either engine."""
+    """Returns the files and folders that the job writes besides its tables, on either engine."""
     places = [checkpoint_location(settings, choice, conf)]
     if warehouse := choice.warehouse:
         places.append(str(warehouse))
@@ -186,19 +203,39 @@ def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str
 
 
 def table_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
-    """The folders that its tables will have, if the catalog keeps to the usual layouts."""
-    to = settings.destination
-    state, stem = to.state_in()
-    names = [(to.namespace, to.table), *((state, stem + suffix) for suffix in STATE_SUFFIXES)]
-    homes = list(locations_of(to).values())
-    if to.format == "delta":
-        return homes or [f"{top}/{name}" for s, name in names if (top := choice.delta_folder(s))]
-    if not homes and (top := choice.properties(conf).get("warehouse", "").rstrip("/")):
-        homes = [f"{top}/{s}{ending}/{name}" for s, name in names for ending in ("", ".db")]
+    """Returns the folders that the job's tables will have, if the catalog has a usual layout."""
+    destination = settings.destination
+    state_schema, stem = destination.state_in()
+    names = [(destination.namespace, destination.table)]
+    names += [(state_schema, stem + suffix) for suffix in STATE_SUFFIXES]
+    homes = list(locations_of(destination).values())
+    if destination.format == "delta":
+        return homes or _delta_homes(choice, names)
+    if not homes:
+        homes = _iceberg_homes(choice.properties(conf).get("warehouse", "").rstrip("/"), names)
     return [f"{home}/{folder}" for home in homes for folder in ("data", "metadata")]
 
 
+def _delta_homes(choice: CatalogChoice, names: list[tuple[str, str]]) -> list[str]:
+    """Returns the folders of these tables, as far as no metastore chooses them."""
+    homes = []
+    for schema, table in names:
+        if folder := choice.delta_folder(schema):
+            homes.append(f"{folder}/{table}")
+    return homes
+
+
+def _iceberg_homes(warehouse: str, names: list[tuple[str, str]]) -> list[str]:
+    """Returns the possible folders of these tables. Some catalogs add `.db` to a schema's name."""
+    if not warehouse:
+        return []
+    return [
+        f"{warehouse}/{schema}{ending}/{table}" for schema, table in names for ending in ("", ".db")
+    ]
+
+
 def checkpoint_location(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> str:
+    """Returns the folder of Spark's checkpoint: the configured one, or else one for this job."""
     location = settings.checkpoint_location
     if location is None:
         root = checkpoint_root(settings, conf)
@@ -214,10 +251,12 @@ def checkpoint_location(settings: Settings, choice: CatalogChoice, conf: Mapping
 
 
 def checkpoint_root(settings: Settings, conf: Mapping[str, str]) -> str | None:
+    """Returns the place that the config or Spark names for checkpoints, if either does."""
     return settings.checkpoint_location or conf.get("spark.sql.streaming.checkpointLocation")
 
 
 def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    """Chooses for Delta: Spark's metastore, else Spark's warehouse folder, else icefeed's."""
     destination = settings.destination
     if destination.catalog not in (None, OWN_CATALOG, _SESSION):
         raise ConfigError.at(
@@ -241,9 +280,8 @@ def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
             top = (for_hadoop(root) if cloud_of(root) == "azure" else canonical(root)).rstrip("/")
             return CatalogChoice(
                 _SESSION,
-                None,
-                options,
-                lambda name: top if name == "default" else f"{top}/{name}.db",
+                options=options,
+                delta_folder=lambda schema: top if schema == "default" else f"{top}/{schema}.db",
             )
     master = conf.get("spark.master", "local")
     if not (is_local_master(master) or destination.location):
@@ -254,28 +292,28 @@ def _for_delta(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
     warehouse = Path(local_path(destination.warehouse))
     return CatalogChoice(
         _SESSION,
-        None,
-        options,
-        lambda name: f"file://{warehouse}/{name}",
-        None if destination.location else warehouse,
+        options=options,
+        delta_folder=lambda schema: f"file://{warehouse}/{schema}",
+        warehouse=None if destination.location else warehouse,
     )
 
 
 def _s3a_options(location: str) -> dict[str, str]:
-    """Hadoop does not read the SDK's variables for the endpoint."""
+    """Returns Hadoop's settings for S3's endpoint, since it does not read the SDK's variables."""
     if not is_s3(location):
         return {}
     env = os.environ
     endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
     options = {
         "endpoint": endpoint,
-        "path.style.access": endpoint and "true",
+        "path.style.access": "true" if endpoint else None,
         "endpoint.region": env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION"),
     }
     return {f"spark.hadoop.fs.s3a.{key}": value for key, value in options.items() if value}
 
 
 def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
+    """Chooses the embedded catalog: Iceberg's JDBC catalog, in a SQLite file in the warehouse."""
     master = conf.get("spark.master", "local")
     if not is_local_master(master):
         raise ConfigError(
@@ -297,36 +335,42 @@ def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
     options |= _s3_options(location, conf) | _gcs_options(location, settings.gcs.endpoint)
     return CatalogChoice(
         OWN_CATALOG,
-        database,
-        _as_sparks(options),
+        embedded_database=database,
+        options=_as_spark_conf(options),
         warehouse=database.parent,
         locations=locations_of(settings.destination),
         settings=settings,
     )
 
 
-def _as_sparks(properties: Mapping[str, str]) -> dict[str, str]:
-    own = {f"{_PREFIX}{OWN_CATALOG}.{key}": value for key, value in properties.items()}
-    return own | {_PREFIX + OWN_CATALOG: ICEBERG_CATALOG}
+def _as_spark_conf(properties: Mapping[str, str]) -> dict[str, str]:
+    """Returns Spark's settings that define icefeed's own catalog with these properties."""
+    options = {f"{_PREFIX}{OWN_CATALOG}.{key}": value for key, value in properties.items()}
+    return options | {_PREFIX + OWN_CATALOG: ICEBERG_CATALOG}
 
 
 def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
+    """Returns the embedded catalog's properties for tables on S3, from Hadoop's settings."""
     if not is_s3(location):
         return {}
-    access = from_s3a(s3a := s3a_options(conf, bucket_and_key(location)[0]))
+    bucket, _ = bucket_and_key(location)
+    s3a = s3a_options(conf, bucket)
+    access = from_s3a(s3a)
     try:
         encryption = s3a_encryption(s3a)
-    except NeedsSpark:
+    except NeedsSpark:  # Only Hadoop's own client can encrypt in this way.
         return {"io-impl": "org.apache.iceberg.hadoop.HadoopFileIO"}
     env = os.environ
     endpoint = access.endpoint or env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
     # Java's SDK reads AWS_REGION alone, and insists on a region even for another vendor's store.
     region = access.region or env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    if endpoint and not region:
+        region = "us-east-1"
     options = {
         "io-impl": _BY_SCHEME,
         "s3.endpoint": endpoint,
-        "s3.path-style-access": endpoint and "true",
-        "client.region": region or (endpoint and "us-east-1"),
+        "s3.path-style-access": "true" if endpoint else None,
+        "client.region": region,
         "s3.access-key-id": access.access_key,
         "s3.secret-access-key": access.secret_key,
         "s3.session-token": access.session_token,
@@ -335,9 +379,12 @@ def _s3_options(location: str, conf: Mapping[str, str]) -> dict[str, str]:
 
 
 def _gcs_options(location: str, endpoint: str | None) -> dict[str, str]:
+    """Returns the embedded catalog's properties for tables on GCS."""
     if cloud_of(location) != "gcs":
         return {}
-    options = {"io-impl": _BY_SCHEME} | ({"gcs.service.host": endpoint} if endpoint else {})
+    options = {"io-impl": _BY_SCHEME}
+    if endpoint:
+        options["gcs.service.host"] = endpoint
     if gcs.from_config(endpoint, {}).is_anonymous:  # Java would ask the machine for a project.
         options |= {"gcs.no-auth": "true", "gcs.project-id": "icefeed"}
     return options

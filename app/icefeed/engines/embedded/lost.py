@@ -1,4 +1,7 @@
-"""Finds in their folders the tables of a job whose embedded catalog was lost."""
+"""Finds in their folders the tables of a job whose embedded catalog was lost.
+
+It also keeps a new table out of a folder that holds such a table, or another catalog's.
+"""
 
 import os
 import shlex
@@ -26,12 +29,15 @@ from icefeed.storage.files import canonical, is_local, local_path
 from icefeed.tables.iceberg.table import data_and_metadata_folders
 
 CATALOG_KEY = "icefeed.catalog"
-"""The embedded catalog's file, on a table whose location does not show it."""
+"""The property that names the embedded catalog's file, on a table whose location does not."""
 
 _CREATED_AT_KEY = "icefeed.created-at-ms"
 """A namespace's property. It tells a table that the catalog has dropped from one it never knew."""
 
+_DESTINATION = ""
+"""The destination's suffix, beside LEDGER, REJECTS and DELETES."""
 _CHOSEN = ".adopt"
+"""An operator picks a metadata file by creating an empty file of its name with this ending."""
 _WHERE_ELSE = (
     "A table that was renamed has kept its folder: set destination.location to that. If a table's "
     "location or write.metadata.path was altered, give the present one in destination.location or "
@@ -63,7 +69,7 @@ def prepare_with_client(
     if not choice.embedded_database:
         return
     lost = lost_tables(client, choice)
-    for latest in lost.latest_left(namespace, table, location):
+    for latest in lost.latest_in_folder(namespace, table, location):
         lost.check_in_no_other_catalog(latest)
         if latest.millis < created_at:
             lost.check_unclaimed(latest)
@@ -108,58 +114,53 @@ def lost_tables(client: Client, choice: CatalogChoice) -> "LostTables":
 class LostTables:
     """Tells which metadata files hold a job's tables now. It changes nothing.
 
-    A table is named by its suffix, which is empty for the destination.
+    A table is named by its suffix, which is empty for the destination. A folder may hold versions
+    of several tables, and versions from commits that failed. Where it cannot tell, it raises.
     """
 
     def __init__(self, settings: Settings, database: Path, files: StoreIO) -> None:
-        self._to = settings.destination
+        self._settings = settings.destination
         self._job = settings.job
         self._database = database
         self._files = files
 
-    def name_of(self, suffix: str) -> tuple[str, str]:
+    def schema_and_name(self, suffix: str) -> tuple[str, str]:
         """Returns the table's schema and its name."""
-        if not suffix:
-            return self._to.namespace, self._to.table
-        schema, stem = self._to.state_in()
+        if suffix == _DESTINATION:
+            return self._settings.namespace, self._settings.table
+        schema, stem = self._settings.state_in()
         return schema, stem + suffix
 
     def to_register(self) -> dict[str, Version]:
         """Returns the present version of each table that the catalog lacks, or raises."""
         known = self._known()
-        destinations = [known[""]] if "" in known else self._versions("")
-        schemas = {s for one in destinations for s in state_schemas(self._to, one.properties)}
-        ledger = known.get(LEDGER) or self._ledger(self._versions(LEDGER, schemas), known.get(""))
-        if ledger and LEDGER not in known:
-            self.check_unclaimed(ledger)  # In a copy, that is why the destination may not be found.
-        if ledger:
-            uuid = ledger.properties.get(DESTINATION_KEY)
-            destinations = [one for one in destinations if one.uuid == uuid]
-        destination = known.get("") or self._destination(destinations)
-        if destination is None:
-            raise IcefeedError(
-                f"Found no destination of the job in {' or '.join(self._homes(''))}. {_WHERE_ELSE}"
-            )
-        found = {"": destination, LEDGER: ledger}
+        destination, ledger, schemas = self._destination_and_ledger(known)
+        present = {_DESTINATION: destination, LEDGER: ledger}
         for suffix in (REJECTS, DELETES):
-            versions = _beside(destination, self._versions(suffix, schemas))
+            versions = _belonging_to(destination, self._versions(suffix, schemas))
             if suffix == REJECTS and ledger and REJECTS_KEY in ledger.properties:
-                versions = [one for one in versions if one.uuid == ledger.properties[REJECTS_KEY]]
-            found[suffix] = None if suffix in known else self._present(versions)
-        lacking = {suffix: one for suffix, one in found.items() if one and suffix not in known}
+                rejects_uuid = ledger.properties[REJECTS_KEY]
+                versions = [version for version in versions if version.uuid == rejects_uuid]
+            if suffix not in known:
+                present[suffix] = self._present(versions)
+        lacking = {
+            suffix: version
+            for suffix, version in present.items()
+            if version and suffix not in known
+        }
         for version in lacking.values():
             self.check_unclaimed(version)
-        if ledger and lacking.keys() & {"", LEDGER}:
+        if ledger and lacking.keys() & {_DESTINATION, LEDGER}:
             self._check_in_step(destination, ledger)
         return lacking
 
-    def latest_left(self, schema: str, table: str, location: str | None) -> Iterator[Version]:
+    def latest_in_folder(self, schema: str, table: str, location: str | None) -> Iterator[Version]:
         """Yields the latest version in the folder of a table that is about to be created.
 
         For the destination it also looks at the ledger, whose metadata does not lie elsewhere.
         """
         homes = [location or self._default_home(schema, table)]
-        if (schema, table) == self.name_of(""):
+        if (schema, table) == self.schema_and_name(_DESTINATION):
             homes.append(self._homes(LEDGER)[0])
         for home in homes:
             if versions := self._read(f"{home}/metadata"):
@@ -171,6 +172,7 @@ class LostTables:
         self.check_in_no_other_catalog(version)
 
     def check_in_no_other_catalog(self, version: Version) -> None:
+        """Raises if another embedded catalog has this version's table, in the same folder."""
         for other in self._other_catalogs(version):
             for table in registered_in(other):
                 if canonical(table.metadata_folder) != canonical(version.folder):
@@ -184,9 +186,38 @@ class LostTables:
                         f"this job's, set destination.warehouse to {other.parent}."
                     )
 
+    def _destination_and_ledger(
+        self, known: Mapping[str, Version]
+    ) -> tuple[Version, Version | None, set[str]]:
+        """Returns the present destination and ledger, and the state tables' possible schemas.
+
+        The ledger is identified first, since it names the destination that it belongs to.
+        """
+        known_destination = known.get(_DESTINATION)
+        candidates = [known_destination] if known_destination else self._versions(_DESTINATION)
+        schemas = {
+            schema
+            for candidate in candidates
+            for schema in state_schemas(self._settings, candidate.properties)
+        }
+        ledger = known.get(LEDGER)
+        if ledger is None:
+            ledger = self._ledger(self._versions(LEDGER, schemas), known_destination)
+            if ledger:  # In a copy, this is why the destination may not be found.
+                self.check_unclaimed(ledger)
+        if ledger:
+            uuid = ledger.properties.get(DESTINATION_KEY)
+            candidates = [candidate for candidate in candidates if candidate.uuid == uuid]
+        destination = known_destination or self._destination(candidates)
+        if destination is None:
+            homes = " or ".join(self._homes(_DESTINATION))
+            raise IcefeedError(f"Found no destination of the job in {homes}. {_WHERE_ELSE}")
+        return destination, ledger, schemas
+
     def _other_catalogs(self, version: Version) -> list[Path]:
         """Returns the catalog that the table records, and those in the usual places above it."""
-        paths = [Path(path) for path in [version.properties.get(CATALOG_KEY)] if path]
+        recorded = version.properties.get(CATALOG_KEY)
+        paths = [Path(recorded)] if recorded else []
         if is_local(version.location):
             for folder in Path(local_path(version.location)).parents:
                 paths += [folder / self._database.name, folder / "warehouse" / self._database.name]
@@ -194,9 +225,8 @@ class LostTables:
 
     def _check_made_there(self, version: Version) -> None:
         """Raises if the metadata lies in a copy of its table's folder, or the folder has moved."""
-        made_in = canonical(
-            data_and_metadata_folders(version.location, version.properties)[1]
-        ).rstrip("/")
+        _, metadata_folder = data_and_metadata_folders(version.location, version.properties)
+        made_in = canonical(metadata_folder).rstrip("/")
         found_in = canonical(version.folder)
         if made_in == found_in:
             return
@@ -208,7 +238,7 @@ class LostTables:
         here = Path(local_path(found_in))
         home = Path(local_path(made_in))
         if not is_same_folder(here, home):
-            raise not_at_home(here.parent, home.parent, bool(self._to.location))
+            raise not_at_home(here.parent, home.parent, has_location=bool(self._settings.location))
 
     def _check_in_step(self, destination: Version, ledger: Version) -> None:
         """Raises unless the destination has the ledger's last batch, or the one before."""
@@ -223,34 +253,37 @@ class LostTables:
     def _ledger(self, versions: list[Version], destination: Version | None) -> Version | None:
         """Returns the job's ledger, leaving out those that only other jobs have written to."""
         if destination:
-            return self._present(_beside(destination, versions))
-        versions = [one for one in versions if DESTINATION_KEY in one.properties]
-        used = {one.uuid for one in versions if one.jobs}
-        others = used - {one.uuid for one in versions if self._job in one.jobs}
-        own = [one for one in versions if one.uuid not in others]
-        if versions and not own:
-            jobs = sorted({job for one in versions for job in one.jobs})
+            return self._present(_belonging_to(destination, versions))
+        versions = [version for version in versions if DESTINATION_KEY in version.properties]
+        written_to = {version.uuid for version in versions if version.jobs}
+        of_others = written_to - {version.uuid for version in versions if self._job in version.jobs}
+        candidates = [version for version in versions if version.uuid not in of_others]
+        if versions and not candidates:
+            jobs = sorted({job for version in versions for job in version.jobs})
             raise IcefeedError(
                 f"The ledger in {versions[0].location} has no batch of the job {self._job!r}, only "
                 f"of {', '.join(map(repr, jobs))}. Adopt the tables with that job's config or "
                 "`name`. No table was registered."
             )
-        return self._present(own)
+        return self._present(candidates)
 
     def _destination(self, versions: list[Version]) -> Version | None:
-        """Returns the present version. Nothing confirms a last commit that another writer made."""
+        """Returns the destination's present version.
+
+        Nothing confirms a last commit that another writer made, so the operator must then choose.
+        """
         last = self._present(versions)
         if last is None:
             return None
-        parents = [one for one in versions if one.file.name in last.earlier_names[-1:]]
-        if parents and _is_changed_by_another(last, parents[0]):
+        parent = _parent_among(versions, last)
+        if parent and _is_changed_by_another(last, parent):
             why = "Another writer made the last change to the table, and it may have failed"
-            return self._chosen([parents[0], last], why)
+            return self._chosen([parent, last], why)
         return last
 
     def _present(self, versions: Sequence[Version]) -> Version | None:
         """Returns the one version that no other version of its table has overtaken."""
-        followed = {name for one in versions for name in one.earlier_names}
+        followed = {name for version in versions for name in version.earlier_names}
         by_table = defaultdict(list)
         for version in versions:
             if version.file.name not in followed:
@@ -268,11 +301,11 @@ class LostTables:
 
     def _chosen(self, candidates: list[Version], why: str) -> Version:
         """Returns the candidate that the operator has marked, or asks for that."""
-        chosen = [one for one in candidates if self._is_chosen(one, candidates)]
+        chosen = [version for version in candidates if self._is_chosen(version, candidates)]
         if len(chosen) == 1:
             return chosen[0]
         candidates = sorted(candidates, key=lambda version: version.millis)
-        listed = "; ".join(f"{one.file.url}, written at {_time_of(one)}" for one in candidates)
+        listed = "; ".join(f"{v.file.url}, written at {_written_at(v)}" for v in candidates)
         latest = candidates[-1].file.url + _CHOSEN
         example = f"touch {shlex.quote(local_path(latest))}" if is_local(latest) else latest
         raise IcefeedError(
@@ -284,15 +317,15 @@ class LostTables:
     def _is_chosen(self, version: Version, candidates: Iterable[Version]) -> bool:
         """Whether the version has a mark that is not left from an earlier choice."""
         mark = described_in(self._files, version.file.url + _CHOSEN)
-        newest = max(one.file.modified_micros for one in candidates)
+        newest = max(candidate.file.modified_micros for candidate in candidates)
         return mark is not None and mark.modified_micros >= newest
 
     def _known(self) -> dict[str, Version]:
         """Returns the job's tables that the catalog has."""
         urls = {(t.namespace, t.name): t.metadata_url for t in registered_in(self._database)}
         known = {}
-        for suffix in ("", LEDGER, REJECTS, DELETES):
-            if url := urls.get(self.name_of(suffix)):
+        for suffix in (_DESTINATION, LEDGER, REJECTS, DELETES):
+            if url := urls.get(self.schema_and_name(suffix)):
                 version = version_at(self._files, url)
                 if version is None:
                     raise IcefeedError(
@@ -307,19 +340,21 @@ class LostTables:
         homes = self._homes(suffix, schemas)
         folders = {canonical(f"{home}/metadata") for home in homes}
         versions = [version for folder in sorted(folders) for version in self._read(folder)]
-        apart = self._to.properties.get("write.metadata.path")
-        if apart and not suffix and canonical(apart).rstrip("/") not in folders:
-            own = {canonical(home) for home in homes}
-            versions += [one for one in self._read(apart) if canonical(one.location) in own]
+        # The destination's metadata may lie elsewhere, in a folder that other tables share.
+        elsewhere = self._settings.properties.get("write.metadata.path")
+        if elsewhere and suffix == _DESTINATION and canonical(elsewhere).rstrip("/") not in folders:
+            locations = {canonical(home) for home in homes}
+            versions += [v for v in self._read(elsewhere) if canonical(v.location) in locations]
         return versions
 
     def _homes(self, suffix: str, schemas: Iterable[str] = ()) -> list[str]:
         """Returns the table's possible locations. One that has moved has kept its folder."""
-        names = [self.name_of(suffix)]
-        if suffix:
-            formers = map(self._to.state_in, (self._to.namespace, *sorted(schemas)))
-            names += [(schema, stem + suffix) for schema, stem in formers]
-        homes = [locations_of(self._to).get(names[0][1]), *(self._default_home(*n) for n in names)]
+        schema, table = self.schema_and_name(suffix)
+        homes = [locations_of(self._settings).get(table), self._default_home(schema, table)]
+        if suffix != _DESTINATION:
+            for former_schema in (self._settings.namespace, *sorted(schemas)):
+                schema, stem = self._settings.state_in(former_schema)
+                homes.append(self._default_home(schema, stem + suffix))
         return list(dict.fromkeys(filter(None, homes)))
 
     def _default_home(self, schema: str, table: str) -> str:
@@ -330,14 +365,22 @@ class LostTables:
         return read_versions(self._files, (f for f in listed if f.name.endswith(".metadata.json")))
 
 
-def _beside(destination: Version, versions: Iterable[Version]) -> list[Version]:
-    return [one for one in versions if one.properties.get(DESTINATION_KEY) == destination.uuid]
+def _belonging_to(destination: Version, versions: Iterable[Version]) -> list[Version]:
+    """Returns the versions of state tables that name this destination as theirs."""
+    return [v for v in versions if v.properties.get(DESTINATION_KEY) == destination.uuid]
 
 
-def _overtakes(one: Version, other: Version, job: str) -> bool:
-    """Whether the table went on without `other`, which is then left from a commit that failed."""
-    leads = (one.number - other.number, one.batch(job) - other.batch(job))
-    return one.millis >= other.millis and min(leads) >= 0 and max(leads) > 0
+def _parent_among(versions: Iterable[Version], child: Version) -> Version | None:
+    if not child.earlier_names:
+        return None
+    name = child.earlier_names[-1]
+    return next((version for version in versions if version.file.name == name), None)
+
+
+def _overtakes(rival: Version, version: Version, job: str) -> bool:
+    """Whether the table went on to `rival` without `version`, whose commit then has failed."""
+    leads = (rival.number - version.number, rival.batch(job) - version.batch(job))
+    return rival.millis >= version.millis and min(leads) >= 0 and max(leads) > 0
 
 
 def _is_changed_by_another(version: Version, parent: Version) -> bool:
@@ -354,5 +397,5 @@ def _is_changed_by_another(version: Version, parent: Version) -> bool:
     return version.head.get("snapshot-id") != before and not is_compaction
 
 
-def _time_of(version: Version) -> str:
+def _written_at(version: Version) -> str:
     return datetime.fromtimestamp(version.millis / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -10,12 +10,18 @@ import shlex
 import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from icefeed.engines.embedded.database import Registered, connect, has_table, registered_in
 from icefeed.errors import IcefeedError
 from icefeed.storage.files import is_local, local_path
 
 _HOME_TABLE = "icefeed_home"
+
+
+class _CopiedFolder(NamedTuple):
+    copy: Path
+    original: Path
 
 
 def check_home(database: Path, locations: Mapping[str, str]) -> bool:
@@ -31,11 +37,11 @@ def check_home(database: Path, locations: Mapping[str, str]) -> bool:
             return True
         # The path may have been that of a link which has since been removed.
         if os.path.lexists(as_written) or not _is_home(database, real):
-            raise not_at_home(database.parent, as_written, bool(locations))
+            raise not_at_home(database.parent, as_written, has_location=bool(locations))
     # A catalog of release 0.2.0 or before has no record, but its tables' paths tell.
     for table in registered_in(database):
-        if moved := _moved_with(table, database, locations.get(table.name)):
-            raise not_at_home(*moved, bool(locations))
+        if moved := _find_copy(table, database, locations.get(table.name)):
+            raise not_at_home(moved.copy, moved.original, has_location=bool(locations))
     return recorded is not None
 
 
@@ -55,10 +61,10 @@ def record_home(database: Path) -> None:
 
 def metadata_urls_at(uri: str) -> list[str]:
     """Returns the metadata files of a catalog's tables, or none if its URI is no SQLite file's."""
-    found = re.fullmatch(r"jdbc:sqlite:(.*?)(\?[^?/]*)?", uri)
-    if not found or not os.path.isfile(found[1]):
+    match = re.fullmatch(r"jdbc:sqlite:(.*?)(\?[^?/]*)?", uri)
+    if not match or not os.path.isfile(match[1]):
         return []
-    return [table.metadata_url for table in registered_in(Path(found[1]))]
+    return [table.metadata_url for table in registered_in(Path(match[1]))]
 
 
 def is_same_folder(one: Path, other: Path) -> bool:
@@ -94,9 +100,7 @@ def _is_home(database: Path, home: Path) -> bool:
     return is_same_folder(home, database.parent) or is_same_folder(home, real_folder)
 
 
-def _moved_with(
-    table: Registered, database: Path, location: str | None
-) -> tuple[Path, Path] | None:
+def _find_copy(table: Registered, database: Path, location: str | None) -> _CopiedFolder | None:
     """Returns the folder that is a copy and its original, if the table's path shows one."""
     if not is_local(table.metadata_url):
         return None
@@ -105,7 +109,7 @@ def _moved_with(
     if location and is_local(location):
         wanted = Path(local_path(location))
         if not is_same_folder(wanted, folder) and (wanted / "metadata" / metadata.name).exists():
-            return wanted, folder
+            return _CopiedFolder(copy=wanted, original=folder)
         if is_same_folder(wanted, folder):
             return None
     # By default a table lies at <warehouse>/<schema>/<table>, and it stays there if it is renamed.
@@ -116,8 +120,8 @@ def _moved_with(
         if _is_home(database, home):
             return None
         twin = database.parent / metadata.parent.relative_to(home)
-        if _is_copy(twin, metadata.parent) or _lists(home / database.name, table):
-            return database.parent, home
+        if _is_copy(twin, metadata.parent) or _has_same_table(home / database.name, table):
+            return _CopiedFolder(copy=database.parent, original=home)
     return None
 
 
@@ -130,11 +134,11 @@ def _is_copy(twin: Path, original: Path) -> bool:
     return not set(os.listdir(twin)).isdisjoint(os.listdir(original))
 
 
-def _lists(database: Path, table: Registered) -> bool:
+def _has_same_table(database: Path, table: Registered) -> bool:
     """Whether another catalog's file is there, and has a table in this table's folder."""
     if not os.path.isfile(database):
         return False
-    return any(one.metadata_folder == table.metadata_folder for one in registered_in(database))
+    return any(other.metadata_folder == table.metadata_folder for other in registered_in(database))
 
 
 def _recorded_home(connection: sqlite3.Connection) -> tuple[Path, Path] | None:

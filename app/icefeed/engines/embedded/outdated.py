@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from icefeed.config.settings import LEDGER, STATE_SUFFIXES, Settings
+from icefeed.config.settings import LEDGER, STATE_SUFFIXES, DestinationSettings, Settings
 from icefeed.engines.embedded.database import Registered, registered_in
-from icefeed.engines.embedded.versions import Version, later_versions, number_of, version_at
+from icefeed.engines.embedded.versions import Version, later_versions, version_at, version_number
 from icefeed.engines.iceberg.file_io import StoreIO, described_in
 from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark
 from icefeed.logs import log
@@ -17,25 +17,22 @@ def check_up_to_date(
     """Raises if the folders of the job's tables prove commits that the catalog does not know.
 
     A later version alone proves nothing, since a commit that failed leaves one too.
+    `is_surely_home` says that the catalog has recorded its folder, and so is known to be no copy.
     """
-    to = settings.destination
-    schema, stem = to.state_in()
-    names = {(to.namespace, to.table): ""} | {(schema, stem + s): s for s in STATE_SUFFIXES}
-    tables = {
-        names[table.namespace, table.name]: table
-        for table in registered_in(database)
-        if (table.namespace, table.name) in names
-    }
+    tables = _registered_by_suffix(database, settings.destination)
     files = StoreIO(dict(properties))
     try:
-        later = {key: later_versions(files, table.metadata_url) for key, table in tables.items()}
+        later = {
+            suffix: later_versions(files, table.metadata_url) for suffix, table in tables.items()
+        }
         proof = _missed_batch(files, tables, later, settings.job)
         proof = proof or _missed_upkeep(files, tables, later)
     except (NeedsSpark, AccessDenied) as error:
         log.debug("The versions in the tables' folders are unknown: %s", error)
         return
     # A copy that has no record of its folder shows only in this way. A crash leaves one version.
-    if not proof and to.location and not is_surely_home and _versions_ahead(tables, later) > 1:
+    may_be_a_copy = settings.destination.location and not is_surely_home
+    if not proof and may_be_a_copy and _versions_ahead(tables, later) > 1:
         proof = "the job's tables have later versions than it knows"
     # If the catalog has changed meanwhile, those versions are a running driver's.
     if proof and set(tables.values()) <= set(registered_in(database)):
@@ -48,10 +45,27 @@ def check_up_to_date(
         )
 
 
+def _registered_by_suffix(
+    database: Path, destination: DestinationSettings
+) -> dict[str, Registered]:
+    """Returns the job's tables that the catalog has. The destination's suffix is empty."""
+    schema, stem = destination.state_in()
+    suffixes = {(destination.namespace, destination.table): ""}
+    suffixes |= {(schema, stem + suffix): suffix for suffix in STATE_SUFFIXES}
+    return {
+        suffixes[table.namespace, table.name]: table
+        for table in registered_in(database)
+        if (table.namespace, table.name) in suffixes
+    }
+
+
 def _missed_batch(
     files: StoreIO, tables: Mapping[str, Registered], later: Mapping[str, list[Version]], job: str
 ) -> str | None:
-    """Looks for a batch that the ledger lacks: none reaches the destination before the ledger."""
+    """Describes a batch in the destination's folder that the catalog's ledger lacks, if any.
+
+    That is proof, since no batch reaches the destination before the ledger.
+    """
     if not later.get("") or LEDGER not in tables:
         return None
     ledger = version_at(files, tables[LEDGER].metadata_url)
@@ -64,9 +78,9 @@ def _missed_batch(
 def _missed_upkeep(
     files: StoreIO, tables: Mapping[str, Registered], later: Mapping[str, list[Version]]
 ) -> str | None:
-    """Looks for a table's current version or snapshot that later commits have deleted."""
-    for key, table in tables.items():
-        if not later[key]:
+    """Describes a current version or snapshot that later commits have deleted, if any."""
+    for suffix, table in tables.items():
+        if not later[suffix]:
             continue
         known = version_at(files, table.metadata_url)
         needed = known.head.get("manifest-list") if known else table.metadata_url
@@ -76,8 +90,9 @@ def _missed_upkeep(
 
 
 def _versions_ahead(tables: Mapping[str, Registered], later: Mapping[str, list[Version]]) -> int:
+    """Returns by how many versions the folders are ahead of the catalog, over all tables."""
     ahead = 0
-    for key, table in tables.items():
-        known = number_of(table.metadata_url.rpartition("/")[2])
-        ahead += max((version.number - known for version in later[key]), default=0)
+    for suffix, table in tables.items():
+        known = version_number(table.metadata_url.rpartition("/")[2])
+        ahead += max((version.number - known for version in later[suffix]), default=0)
     return ahead

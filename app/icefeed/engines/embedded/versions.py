@@ -16,14 +16,14 @@ from icefeed.tables.marker import MARKER_PREFIX, decode_marker
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    """One metadata file. It may stem from a commit that failed."""
+    """One metadata file of a table, with its content. It may stem from a commit that failed."""
 
     file: SourceFile
     metadata: dict[str, Any]
 
     @property
     def number(self) -> int:
-        return number_of(self.file.name)
+        return version_number(self.file.name)
 
     @property
     def uuid(self) -> str:
@@ -49,6 +49,7 @@ class Version:
 
     @property
     def jobs(self) -> list[str]:
+        """The jobs that have a marker in it."""
         keys = (key for key in self.properties if key.startswith(MARKER_PREFIX))
         return [key.removeprefix(MARKER_PREFIX) for key in keys]
 
@@ -61,21 +62,21 @@ class Version:
         """The current snapshot, which is empty if there is none."""
         current = self.metadata.get("current-snapshot-id")
         snapshots = self.metadata.get("snapshots", ())
-        return next((one for one in snapshots if one["snapshot-id"] == current), {})
+        return next((snapshot for snapshot in snapshots if snapshot["snapshot-id"] == current), {})
 
     def batch(self, job: str) -> int:
         """Returns the number of the job's last batch in this version."""
         return decode_marker(self.properties.get(MARKER_PREFIX + job), self.file.url).batch
 
 
-def number_of(name: str) -> int:
+def version_number(name: str) -> int:
     """Returns the version's number, or -1 for a file that is not a table's metadata."""
-    found = re.fullmatch(r"(\d+)-.*\.metadata\.json", name)
-    return int(found[1]) if found else -1
+    match = re.fullmatch(r"(\d+)-.*\.metadata\.json", name)
+    return int(match[1]) if match else -1
 
 
 def read_versions(files: StoreIO, listed: Iterable[SourceFile]) -> list[Version]:
-    """Leaves out a file that has just been removed, or that a crash has cut short."""
+    """Reads metadata files, leaving out any that was just removed, or that a crash cut short."""
     versions = []
     for file in listed:
         try:
@@ -92,13 +93,15 @@ def later_versions(files: StoreIO, metadata_url: str) -> list[Version]:
     """Returns the same table's versions beside this metadata file that have higher numbers."""
     folder, _, name = metadata_url.rpartition("/")
     listed = list(listed_in(files, f"{folder}/"))
-    later = read_versions(files, (one for one in listed if number_of(one.name) > number_of(name)))
+    later = read_versions(
+        files, (file for file in listed if version_number(file.name) > version_number(name))
+    )
     if later and (known := version_at(files, metadata_url)):
         # A renamed table may have left its versions in the same folder.
-        return [one for one in later if one.uuid == known.uuid]
+        return [version for version in later if version.uuid == known.uuid]
     return later
 
 
 def version_at(files: StoreIO, url: str) -> Version | None:
-    """Returns the version without its file's size and time, or None if it cannot be read."""
+    """Reads one metadata file, or returns None if it cannot. The file's size and time are 0."""
     return next(iter(read_versions(files, [SourceFile(url, 0, 0)])), None)

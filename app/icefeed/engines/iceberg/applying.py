@@ -42,7 +42,7 @@ class ApplyingCatalog(MetastoreCatalog):
 
 
 def latest_millis(metadata: TableMetadata) -> int:
-    """The latest time that the table records, which a new commit must not come before."""
+    """Returns the latest time that the table records, which a new commit must not come before."""
     return max(
         [
             metadata.last_updated_ms,
@@ -75,7 +75,7 @@ def _with_rising_times(metadata: TableMetadata) -> TableMetadata:
 
 
 def _in_order(log: list[_Entry]) -> list[_Entry]:
-    """The log as it is if Java accepts it, and else with no time before an earlier entry's."""
+    """Returns the log as it is if Java accepts it, and else with times that never go back."""
     times = [entry.timestamp_ms for entry in log]
     if all(earlier - later <= TOLERATED_SKEW_MILLIS for earlier, later in pairwise(times)):
         return log

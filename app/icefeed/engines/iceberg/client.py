@@ -19,33 +19,35 @@ _KINDS = {
     "org.apache.iceberg.aws.glue.GlueCatalog": "glue",
     "org.apache.iceberg.jdbc.JdbcCatalog": "jdbc",
 }
-# Any other might change what Java does, and pyiceberg would pass over it.
+# The catalog properties that are allowed here. Any other might change what Java does, and pyiceberg
+# would pass over it.
 _UNDERSTOOD = re.compile(
     r"type|uri|warehouse|prefix|catalog-impl|io-impl|default-namespace|clients|cache[.-].*"
     r"|jdbc\.schema-version|token|credential|scope|audience|resource|oauth2-server-uri|header\..*"
     r"|rest\.(sigv4-enabled|signing-name|signing-region)|(s3|gcs)\..*|client\.region|http-client\..*"
     r"|glue\.(id|endpoint|skip-archive|skip-name-validation)"
 )
+_SQLITE_URI = re.compile(
+    r"jdbc:sqlite:(?P<file>.*?)(?:\?[^?/]*?(?:busy_timeout=(?P<millis>\d+))?)?"
+)
+_DEFAULT_BUSY_MILLIS = 3000
 
 
 class _WithOwnFiles(ApplyingCatalog):
+    """The base of the catalogs without a server of Iceberg's: Glue and SQLite."""
+
     def _load_file_io(self, properties: Any = None, location: str | None = None) -> FileIO:
         """Reaches files through icefeed's stores, though a table's properties name another way."""
         return super()._load_file_io({**(properties or {}), **_OWN_IO}, location)
 
 
 def open_client(name: str, properties: Mapping[str, str]) -> Client:
-    """Raises NeedsSpark for a catalog that pyiceberg would not treat as Java does."""
-    implementation = properties.get("catalog-impl")
-    kind = (
-        _KINDS.get(implementation, implementation)
-        if implementation
-        else properties.get("type", "hive")
-    )
-    for key in (key for key in properties if not _UNDERSTOOD.fullmatch(key)):
-        raise NeedsSpark(f"the catalog {name} sets {key}")
-    if not properties.get("io-impl", "org.apache.iceberg.").startswith("org.apache.iceberg."):
-        raise NeedsSpark(f"the catalog {name} has an io-impl of its own")
+    """Opens pyiceberg's client for a REST, Glue or SQLite catalog, which the caller must close.
+
+    Raises NeedsSpark for a catalog that pyiceberg would not treat as Java does.
+    """
+    _check_understood(name, properties)
+    kind = _catalog_kind(properties)
     add_snappy()
     options = {**properties, **_OWN_IO}
     with translated(f"open the catalog {name}"):
@@ -60,15 +62,27 @@ def open_client(name: str, properties: Mapping[str, str]) -> Client:
                 pass
 
             return Glue(name, None, **options)
-        if kind == "jdbc" and (
-            file := re.fullmatch(
-                r"jdbc:sqlite:(.*?)(?:\?[^?/]*?(?:busy_timeout=(\d+))?)?", options.get("uri", "")
-            )
-        ):
+        sqlite_uri = _SQLITE_URI.fullmatch(options.get("uri", ""))
+        if kind == "jdbc" and sqlite_uri:
             from icefeed.engines.iceberg.sqlite import SqliteCatalog
 
             class Embedded(_WithOwnFiles, SqliteCatalog):
                 pass
 
-            return Embedded(name, file[1], int(file[2] or 3000) / 1000, options)
+            busy_seconds = int(sqlite_uri["millis"] or _DEFAULT_BUSY_MILLIS) / 1000
+            return Embedded(name, sqlite_uri["file"], busy_seconds, options)
     raise NeedsSpark(f"the catalog {name} is of the type {kind}")
+
+
+def _catalog_kind(properties: Mapping[str, str]) -> str:
+    if implementation := properties.get("catalog-impl"):
+        return _KINDS.get(implementation, implementation)
+    return properties.get("type", "hive")
+
+
+def _check_understood(name: str, properties: Mapping[str, str]) -> None:
+    for key in properties:
+        if not _UNDERSTOOD.fullmatch(key):
+            raise NeedsSpark(f"the catalog {name} sets {key}")
+    if not properties.get("io-impl", "org.apache.iceberg.").startswith("org.apache.iceberg."):
+        raise NeedsSpark(f"the catalog {name} has an io-impl of its own")

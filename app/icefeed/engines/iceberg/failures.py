@@ -14,35 +14,42 @@ _TRANSIENT_STATUSES = {408, 419, 429, 500, 502, 503, 504}
 
 @contextmanager
 def translated(attempt: str) -> Iterator[None]:
-    """`attempt` completes "Cannot ...". pyiceberg lets the errors of its libraries through."""
+    """Raises icefeed's own errors for those of pyiceberg, and of the libraries that it uses.
+
+    `attempt` completes "Cannot ...". An error that is not recognised passes through.
+    """
     try:
         yield
     except Exception as error:
-        cause = getattr(error, "orig", error)
-        said = f"Cannot {attempt}: {str(cause).partition(chr(10))[0].rstrip('.')}."
+        cause = getattr(error, "orig", error)  # SQLAlchemy wraps SQLite's errors.
+        first_line = str(cause).partition("\n")[0]
+        message = f"Cannot {attempt}: {first_line.rstrip('.')}."
         if type(error).__module__.startswith("botocore"):
             from icefeed.clouds.aws import clients
 
             with clients.translated(attempt, "glue:GetTable, CreateTable and UpdateTable"):
                 raise
-        if getattr(cause, "sqlite_errorcode", 0) & 0xFF in (
-            sqlite3.SQLITE_BUSY,
-            sqlite3.SQLITE_LOCKED,
-        ):
+        if _is_locked(cause):
             raise TransientError(
                 f"Cannot {attempt}: another process, perhaps a frozen one, has locked catalog.db."
             ) from error
         if is_transient(error):
-            raise TransientError(said) from error
+            raise TransientError(message) from error
         if isinstance(
             error, exceptions.UnauthorizedError | exceptions.ForbiddenError | exceptions.OAuthError
         ):
             raise AccessDenied(
-                f"{said} Check the catalog's credentials, and what they may do."
+                f"{message} Check the catalog's credentials, and what they may do."
             ) from error
         if isinstance(cause, exceptions.RESTError | requests.RequestException | sqlite3.Error):
-            raise IcefeedError(f"{said} Check the catalog's settings.") from error
+            raise IcefeedError(f"{message} Check the catalog's settings.") from error
         raise
+
+
+def _is_locked(error: object) -> bool:
+    """Whether SQLite has met another's lock. The low byte of its code is the kind of error."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
 def is_transient(error: Exception) -> bool:

@@ -15,9 +15,13 @@ from icefeed.tables.iceberg.layout import check_place
 
 
 class StoreIO(FileIO):
-    """pyiceberg makes one for each table that it loads, with any keys that came with it."""
+    """A FileIO that works through icefeed's stores.
+
+    pyiceberg makes one for each table that it loads, with any keys that came with that table.
+    """
 
     def store(self, url: str) -> Store:
+        """Returns the store for this URL. Raises NeedsSpark if only Java can reach it."""
         check_place(url)
         if cloud_of(url) and self.properties.get("io-impl", "").endswith("HadoopFileIO"):
             raise NeedsSpark("the catalog reaches its bucket through Hadoop")
@@ -55,7 +59,7 @@ def described_in(files: StoreIO, url: str) -> SourceFile | None:
 
 
 class _File(InputFile, OutputFile):
-    """Metadata is small, so it is read and written whole."""
+    """A file of a table's metadata. Those are small, so it is read and written whole."""
 
     def __init__(self, store: Store, location: str) -> None:
         super().__init__(location)
@@ -67,9 +71,10 @@ class _File(InputFile, OutputFile):
 
     def exists(self) -> bool:
         try:
-            return len(self) >= 0
+            len(self)
         except FileGone:
             return False
+        return True
 
     def open(self, seekable: bool = True) -> io.BytesIO:
         try:
@@ -84,8 +89,8 @@ class _File(InputFile, OutputFile):
             ) from error
 
     def create(self, overwrite: bool = False) -> io.BytesIO:
-        """Every name holds a UUID, so there is nothing to overwrite."""
-        return _Draft(self._publish)
+        """Returns a stream to write to. Every name holds a UUID, so nothing is overwritten."""
+        return _OutputBuffer(self._publish)
 
     def to_input_file(self) -> InputFile:
         return self
@@ -95,7 +100,9 @@ class _File(InputFile, OutputFile):
         self._size = len(content)
 
 
-class _Draft(io.BytesIO):
+class _OutputBuffer(io.BytesIO):
+    """Collects a file's content, and publishes it when it is closed."""
+
     def __init__(self, publish: Callable[[bytes], None]) -> None:
         super().__init__()
         self._publish = publish

@@ -26,6 +26,8 @@ _LONGEST_PAUSE_SECONDS = 24 * 3600
 
 
 class RestClient(RestCatalog):
+    """A REST client that has timeouts, renews its token, and uses icefeed's stores."""
+
     def __init__(self, name: str, **properties: str) -> None:
         self._token: RenewedToken | None = None
         super().__init__(name, **properties)
@@ -55,10 +57,11 @@ class RestClient(RestCatalog):
         return StoreIO({**self.properties, **(properties or {})})
 
     def _exchange(self, token: str, kind: str) -> TokenResponse:
-        own_url = self.url(Endpoints.get_token, prefixed=False)
+        """Asks the server for a new token in exchange for this one."""
+        default_url = self.url(Endpoints.get_token, prefixed=False)
         form = {"grant_type": _TOKEN_EXCHANGE, "subject_token": token, "subject_token_type": kind}
         reply = self._session.post(
-            self.properties.get("oauth2-server-uri", own_url),
+            self.properties.get("oauth2-server-uri", default_url),
             data=form | self._extract_optional_oauth_params(),
             headers={"Content-type": "application/x-www-form-urlencoded"},
         )
@@ -72,7 +75,7 @@ class RenewedToken(AuthManager):
     def __init__(self, token: str) -> None:
         self._token = token
         self._kind = _ACCESS_TOKEN
-        self._ends_at = _end_of(token) or time.time() + _ASSUMED_LIFE_SECONDS
+        self._ends_at = _expiry_time(token) or time.time() + _ASSUMED_LIFE_SECONDS
         self._stopped = threading.Event()
 
     def auth_header(self) -> str:
@@ -87,8 +90,11 @@ class RenewedToken(AuthManager):
         self._stopped.set()
 
     def _keep_renewing(self, exchange: Callable[[str, str], TokenResponse]) -> None:
-        """Tries when half of the remaining time is over, so that a failure leaves time for more."""
-        while not self._stopped.wait(self._half_of_the_rest()):
+        """Renews the token until it is stopped, or the server refuses.
+
+        It tries when half of the remaining time is over, so that a failure leaves time for more.
+        """
+        while not self._stopped.wait(self._seconds_until_renewal()):
             asked_at = time.time()
             try:
                 reply = exchange(self._token, self._kind)
@@ -106,17 +112,17 @@ class RenewedToken(AuthManager):
             if reply.expires_in:
                 self._ends_at = asked_at + reply.expires_in
             else:
-                self._ends_at = _end_of(self._token) or asked_at + _ASSUMED_LIFE_SECONDS
+                self._ends_at = _expiry_time(self._token) or asked_at + _ASSUMED_LIFE_SECONDS
             if self._ends_at <= time.time():
                 return
 
-    def _half_of_the_rest(self) -> float:
+    def _seconds_until_renewal(self) -> float:
         half = (self._ends_at - time.time()) / 2
         return min(max(half, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
 
-def _end_of(token: str) -> float | None:
-    """When a JSON web token ends. Any other token does not say."""
+def _expiry_time(token: str) -> float | None:
+    """Returns the time at which a JSON web token ends, or None for any other token."""
     try:
         _header, claims, _signature = token.split(".")
         return float(json.loads(base64.urlsafe_b64decode(claims + "=="))["exp"])

@@ -20,45 +20,54 @@ _LOCATION = """SELECT metadata_location FROM iceberg_tables
 
 
 class SqliteCatalog(SqlCatalog):
-    """A metadata file never changes, so one that a handle still holds is not read again."""
+    """pyiceberg's SQL catalog, made safe for several processes and quick to ask again.
 
-    def __init__(self, name: str, file: str, seconds: float, options: Mapping[str, str]) -> None:
-        """A lock is waited for so many `seconds`."""
+    A metadata file never changes, so one that a handle still holds is not read again.
+    """
+
+    def __init__(
+        self, name: str, file: str, busy_seconds: float, options: Mapping[str, str]
+    ) -> None:
+        """Opens the catalog in `file`. A request waits up to `busy_seconds` for a lock."""
         uri = URL.create(
-            "sqlite", database=file, query={"timeout": str(seconds)}
+            "sqlite", database=file, query={"timeout": str(busy_seconds)}
         ).render_as_string()
         self.file = file
-        self._seconds = seconds
+        self._busy_seconds = busy_seconds
         super().__init__(name, **{"io-impl": "HadoopFileIO", **options, "uri": uri})
         # A commit that meets a lock stays open, and its connection would read it as done.
         self.engine.dispose()
         self.engine = create_engine(uri, poolclass=NullPool)
         event.listen(self.engine, "handle_error", self._explain)
-        self._held = WeakValueDictionary[str, TableMetadata]()
+        self._metadata_in_use = WeakValueDictionary[str, TableMetadata]()
 
     def create_tables(self) -> None:
-        """Feeds and jobs start together, so one at a time looks for the tables and makes them."""
+        """Creates the catalog's own SQL tables under a lock, as feeds and jobs start together."""
         event.listen(self.engine, "handle_error", self._explain)
         with self.engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             SqlCatalogBaseTable.metadata.create_all(connection)
 
     def load_table(self, identifier: str | Identifier) -> Table:
-        *levels, name = parts = self.identifier_to_tuple(identifier)
-        with closing(sqlite3.connect(self.file, self._seconds)) as database:
-            found = database.execute(_LOCATION, (self.name, ".".join(levels), name)).fetchall()
-        if not found:
+        parts = self.identifier_to_tuple(identifier)
+        *levels, name = parts
+        with closing(sqlite3.connect(self.file, self._busy_seconds)) as database:
+            rows = database.execute(_LOCATION, (self.name, ".".join(levels), name)).fetchall()
+        if not rows:
             raise NoSuchTableError(name)
-        if (metadata := self._held.get(location := found[0][0])) is not None:
-            return Table(
-                parts, metadata, location, self._load_file_io(metadata.properties, location), self
-            )
+        location = rows[0][0]
+        metadata = self._metadata_in_use.get(location)
+        if metadata is not None:
+            file_io = self._load_file_io(metadata.properties, location)
+            return Table(parts, metadata, location, file_io, self)
         table = super().load_table(identifier)
-        self._held[table.metadata_location] = table.metadata
+        self._metadata_in_use[table.metadata_location] = table.metadata
         return table
 
     def _explain(self, context: ExceptionContext) -> None:
         """Raises icefeed's own error in place of SQLite's, if the disk is at fault."""
         error = context.original_exception
-        if isinstance(error, sqlite3.Error) and (own := explain_disk_error(error, self.file)):
-            raise own from error
+        if not isinstance(error, sqlite3.Error):
+            return
+        if explanation := explain_disk_error(error, self.file):
+            raise explanation from error

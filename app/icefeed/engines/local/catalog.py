@@ -36,7 +36,10 @@ _JAVAS_DEFAULTS = {"write.parquet.compression-codec": "zstd"}
 
 
 class LocalCatalog:
-    """Raises NeedsSpark for what it cannot open or, with `writes`, could not load."""
+    """The `Catalog` of the local engine.
+
+    It raises NeedsSpark for a table that it cannot open or, with `writes`, could not load into.
+    """
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class LocalCatalog:
         client: Client | None = None,
     ) -> None:
         self.stop_upkeep = threading.Event()
+        """Once this is set, a compaction of any of its tables gives up."""
         self._choice = choice
         self._levels = tuple(namespace.split("."))
         self._writes = writes
@@ -72,10 +76,10 @@ class LocalCatalog:
             raise NeedsSpark(
                 f"pyiceberg cannot read the metadata of {self.full_name(table)}"
             ) from error
-        found = LocalTable((self._choice.name, *self._levels, table), handle)
+        opened = LocalTable((self._choice.name, *self._levels, table), handle)
         if self._writes:
-            found.layout(found.info())
-        return found
+            opened.layout(opened.info())  # It raises NeedsSpark now, before any batch is begun.
+        return opened
 
     def create(
         self,
@@ -85,9 +89,10 @@ class LocalCatalog:
         properties: Mapping[str, str],
         location: str | None,
     ) -> LocalTable:
-        name, schema = self.full_name(table), with_ids(schema)
+        name = self.full_name(table)
+        schema = with_ids(schema)
         fields = tuple(partition_fields(partitions, schema))
-        check_writable(TableInfo(schema, fields, 0, 0), properties)
+        check_writable(TableInfo(schema, fields, schema_id=0, spec_id=0), properties)
         self.prepare_for(table, location)
         claim = self._claim() if location else {}
         try:
@@ -95,13 +100,14 @@ class LocalCatalog:
                 self._client.create_table(
                     (*self._levels, table),
                     schemas.to_iceberg(schema),
-                    location or self._home(table),
+                    location or self._default_location(table),
                     schemas.to_spec(fields),
                     properties={**_JAVAS_DEFAULTS, **claim, **properties},
                 )
         except exceptions.TableAlreadyExistsError:
             log.debug("Another driver has created %s.", name)
-        if (created := self.find(table)) is None:
+        created = self.find(table)
+        if created is None:
             raise not_iceberg(name)
         return created
 
@@ -110,11 +116,14 @@ class LocalCatalog:
         prepare_with_client(self._client, self._choice, ".".join(self._levels), table, location)
 
     def register_all(self) -> list[str]:
-        """Registers the job's tables that the embedded catalog lacks, once all are identified."""
+        """Registers the job's tables that the embedded catalog lacks, and returns their names.
+
+        It registers none unless it can identify them all.
+        """
         lost = lost_tables(self._client, self._choice)
         registered = []
         for suffix, version in lost.to_register().items():
-            schema, table = lost.name_of(suffix)
+            schema, table = lost.schema_and_name(suffix)
             catalog = self.in_schema(schema)
             ensure_namespace(self._client, self._choice, schema)
             with translated(f"register {catalog.full_name(table)}"):
@@ -122,8 +131,8 @@ class LocalCatalog:
             registered.append(catalog.full_name(table))
             claim = self._claim()
             is_of_another = version.properties.get(CATALOG_KEY) not in (None, *claim.values())
-            if is_of_another and (found := catalog.find(table)):
-                found.set_properties(claim)
+            if is_of_another and (opened := catalog.find(table)):
+                opened.set_properties(claim)
         return registered
 
     def _claim(self) -> dict[str, str]:
@@ -163,18 +172,18 @@ class LocalCatalog:
         return upkeep_properties(table)
 
     def maintenance(self, table: str) -> LocalMaintenance | None:
-        found = self.find(table)
-        return LocalMaintenance(found, self.stop_upkeep) if found else None
+        opened = self.find(table)
+        return LocalMaintenance(opened, self.stop_upkeep) if opened else None
 
     def close(self) -> None:
         self._client.close()
 
-    def _home(self, table: str) -> str | None:
-        """Where Java's JDBC catalog puts it: pyiceberg spells a nested schema otherwise."""
+    def _default_location(self, table: str) -> str | None:
+        """Returns a new table's folder in a SQLite catalog, or None to let the catalog choose.
+
+        It is where Java's JDBC catalog would put it. pyiceberg spells a nested schema otherwise.
+        """
         properties = self._client.properties
-        is_sqlite = properties.get("uri", "").startswith("sqlite")
-        return (
-            "/".join([properties["warehouse"].rstrip("/"), *self._levels, table])
-            if is_sqlite
-            else None
-        )
+        if not properties.get("uri", "").startswith("sqlite"):
+            return None
+        return "/".join([properties["warehouse"].rstrip("/"), *self._levels, table])

@@ -10,10 +10,12 @@ from pyiceberg.table.snapshots import Operation, Snapshot, Summary, UpdateMetric
 from pyiceberg.table.snapshots import update_snapshot_summaries as with_totals
 from pyiceberg.table.update import AddSnapshotUpdate, UpdatesAndRequirements
 
-from icefeed.engines.local.snapshots import _NullableSpec, new_snapshot, schema_for
+from icefeed.engines.local.snapshots import NullableSpec, new_snapshot, schema_for
 
 
 class _DeleteManifestWriter(manifest.ManifestWriterV2):
+    """Writes a manifest of delete files, where pyiceberg's writer knows only data files."""
+
     def content(self) -> ManifestContent:
         return ManifestContent.DELETES
 
@@ -31,13 +33,13 @@ def without_dangling_deletes(
         return None
     affected: dict[ManifestFile, list[ManifestEntry]] = {}
     dropped = UpdateMetrics()
-    for one in head.manifests(handle.io):
-        if one.content != ManifestContent.DELETES:
+    for listed in head.manifests(handle.io):
+        if listed.content != ManifestContent.DELETES:
             continue
-        entries = one.fetch_manifest_entry(handle.io)
+        entries = listed.fetch_manifest_entry(handle.io)
         for entry in entries:
             if entry.data_file.file_path not in needed:
-                affected[one] = entries
+                affected[listed] = entries
                 dropped.remove_file(entry.data_file)
     if not affected:
         return None
@@ -47,8 +49,10 @@ def without_dangling_deletes(
     assert isinstance(addition, AddSnapshotUpdate)
     snapshot = addition.snapshot
     manifests = [
-        _rewritten(handle, snapshot, one, affected[one], needed) if one in affected else one
-        for one in list(manifest.read_manifest_list(handle.io.new_input(snapshot.manifest_list)))
+        _rewrite_manifest(handle, snapshot, listed, affected[listed], needed)
+        if listed in affected
+        else listed
+        for listed in list(manifest.read_manifest_list(handle.io.new_input(snapshot.manifest_list)))
     ]
     with manifest.write_manifest_list(
         handle.format_version,
@@ -66,17 +70,18 @@ def without_dangling_deletes(
     return (addition, *updates), requirements
 
 
-def _rewritten(
+def _rewrite_manifest(
     handle: Handle,
     snapshot: Snapshot,
     old: ManifestFile,
     entries: list[ManifestEntry],
     needed: Container[str],
 ) -> ManifestFile:
+    """Writes a manifest again, with the delete files that are not `needed` marked as removed."""
     url = handle.location_provider().new_metadata_location(f"{uuid4()}-m0.avro")
     spec = handle.specs()[old.partition_spec_id]
     writer = _DeleteManifestWriter(
-        _NullableSpec(*spec.fields, spec_id=spec.spec_id),
+        NullableSpec(*spec.fields, spec_id=spec.spec_id),
         schema_for(spec, handle.metadata) or handle.schema(),
         handle.io.new_output(url),
         snapshot.snapshot_id,

@@ -30,11 +30,12 @@ from pyiceberg.table.update import (
     update_table_metadata,
 )
 
-from icefeed.engines.local.snapshots import moving_main, new_snapshot
+from icefeed.engines.local.snapshots import main_update, new_snapshot
 from icefeed.tables.iceberg.definitions import Definition, Json
 from icefeed.tables.iceberg.table import Marking, StagedDraft
 
 _LAST_ADDED = -1
+"""As the id in an update, it means the schema or spec that the same commit has just added."""
 
 
 class _MemoryCatalog:
@@ -67,7 +68,7 @@ def in_memory(original: Handle, metadata: Json) -> Handle:
     return _MemoryCatalog(original, TableMetadataUtil.parse_obj(metadata)).load_table()
 
 
-def landing(
+def draft_commit(
     handle: Handle,
     staged: StagedDraft,
     replaced: Collection[manifest.DataFile],
@@ -75,23 +76,26 @@ def landing(
     marking: Marking,
 ) -> UpdatesAndRequirements:
     """Returns the commit that gives the table a draft's definition and files."""
-    metadata, definition = handle.metadata, staged.definition
+    metadata = handle.metadata
+    definition = staged.definition
     files = list(staged.files.values())
     if definition is None:
         return new_snapshot(handle, files, replaced, summary, marking)
 
-    redefining = tuple(_redefining(metadata, definition))
+    redefining = tuple(_definition_updates(metadata, definition))
     redefined = update_table_metadata(metadata, redefining)
     if definition.starts_history:
         refs = {name: ref for name, ref in redefined.refs.items() if name != MAIN_BRANCH}
         redefined = redefined.model_copy(update={"refs": refs, "current_snapshot_id": None})
         replaced = ()
+    # The snapshot is written for the table as it will be, and `main` keeps its present retention.
     future = _MemoryCatalog(handle, redefined).load_table()
-    updates, _ = new_snapshot(future, files, replaced, summary, marking)
-    adding = (
-        moving_main(metadata, one.snapshot_id) if isinstance(one, SetSnapshotRefUpdate) else one
-        for one in updates
-    )
+    snapshot_updates, _ = new_snapshot(future, files, replaced, summary, marking)
+    updates = list(redefining)
+    for update in snapshot_updates:
+        if isinstance(update, SetSnapshotRefUpdate):
+            update = main_update(metadata, update.snapshot_id)
+        updates.append(update)
     requirements = (
         AssertTableUUID(uuid=metadata.table_uuid),
         AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=metadata.current_snapshot_id),
@@ -99,10 +103,11 @@ def landing(
         AssertDefaultSpecId(default_spec_id=metadata.default_spec_id),
         AssertLastAssignedFieldId(last_assigned_field_id=metadata.last_column_id),
     )
-    return (*redefining, *adding), requirements
+    return tuple(updates), requirements
 
 
-def _redefining(metadata: TableMetadata, definition: Definition) -> Iterator[TableUpdate]:
+def _definition_updates(metadata: TableMetadata, definition: Definition) -> Iterator[TableUpdate]:
+    """Yields the updates that make the definition current."""
     schema = Schema.model_validate(definition.schema)
     if metadata.schema_by_id(schema.schema_id) is None:
         yield AddSchemaUpdate(schema=schema)

@@ -26,7 +26,10 @@ _Result = TypeVar("_Result")
 
 
 class LocalEngine:
-    """Raises NeedsSpark when it meets what it cannot do, and has then committed none of it."""
+    """The `Engine` that runs tasks in worker processes, and reaches Iceberg through pyiceberg.
+
+    It raises NeedsSpark when it meets what it cannot do, and has then committed none of it.
+    """
 
     sql = None
 
@@ -36,42 +39,43 @@ class LocalEngine:
         conf: Mapping[str, str],
         writes: bool,
         creates: bool,
-        shared: Resources,
+        resources: Resources,
     ) -> None:
-        choice, to = choose_catalog(settings, conf), settings.destination
-        if to.format == "delta":
+        """Opens the catalog. `writes` if the tables will be changed, `creates` if it may be new."""
+        choice = choose_catalog(settings, conf)
+        destination = settings.destination
+        if destination.format == "delta":
             raise NeedsSpark("destination.format is delta")
-        check_place(to.location or "")
-        if (
-            writes
-            and choice.embedded_database
-            and is_s3(to.location or "")
-            and (why := hadoop_configured())
-        ):
+        location = destination.location or ""
+        check_place(location)
+        writes_to_s3 = writes and choice.embedded_database and is_s3(location)
+        if writes_to_s3 and (why := hadoop_configured()):
             raise NeedsSpark(f"{why}, which may say how to encrypt")
         check_exists(choice, creates)
         self.conf = conf
         self.own_places = own_places(settings, choice, conf)
         self.cores = usable_cores()
         properties = choice.properties(conf)
-        client = shared.get(
+        client = resources.get(
             (choice.name, *sorted(properties.items())),
             lambda: closing(open_client(choice.name, properties)),
         )
-        self._open_catalog = partial(LocalCatalog, choice, conf, to.namespace, writes, client)
+        self._open_catalog = partial(
+            LocalCatalog, choice, conf, destination.namespace, writes, client
+        )
         self.catalog = self._open_catalog()
         self._upkeep: LocalCatalog | None = None
-        self._pool = shared.get(Pool, lambda: closing(Pool(self.cores)))
-        self._in_hand: list[Future[Any]] = []
+        self._pool = resources.get(Pool, lambda: closing(Pool(self.cores)))
+        self._running_tasks: list[Future[Any]] = []
 
     def warm(self, *modules: str) -> None:
         self._pool.warm(partial(warm, *modules))
 
     def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
-        return self._pool.map(function, tasks, self._in_hand)
+        return self._pool.map(function, tasks, self._running_tasks)
 
     def progress(self) -> tuple[int, int]:
-        futures = self._in_hand.copy()
+        futures = self._running_tasks.copy()
         return sum(future.done() for future in futures), len(futures)
 
     def writer(self, staging: Staging) -> Writer:
@@ -81,10 +85,15 @@ class LocalEngine:
     def repeating(
         self, load: Callable[[Candidates], None], retry: Retry
     ) -> Iterator[Callable[[Candidates | None], None]]:
-        yield lambda candidates: None if candidates is None else load(candidates)
+        def on_trigger(candidates: Candidates | None) -> None:
+            if candidates is not None:
+                load(candidates)
+
+        yield on_trigger
 
     def upkeep_catalog(self) -> LocalCatalog:
-        self._upkeep = self._upkeep or self._open_catalog()
+        if self._upkeep is None:
+            self._upkeep = self._open_catalog()
         return self._upkeep
 
     def cancel_upkeep(self) -> None:

@@ -28,8 +28,8 @@ def as_json(metadata: TableMetadata) -> Metadata:
     return metadata.model_dump(mode="json")
 
 
-def expiring(handle: Handle, expiry: Expiry) -> UpdatesAndRequirements:
-    """Returns the change, which holds only while the refs and the retention stay as they are."""
+def expiry_commit(handle: Handle, expiry: Expiry) -> UpdatesAndRequirements:
+    """Returns the commit of an expiry. It holds only while refs and retention stay as they are."""
     metadata = handle.metadata
     updates: list[Any] = [RemoveSnapshotRefUpdate(ref_name=name) for name in expiry.refs]
     updates.append(_ExpireSnapshots(snapshot_ids=expiry.snapshot_ids))

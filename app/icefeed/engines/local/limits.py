@@ -20,6 +20,7 @@ from icefeed.tables.iceberg.table import data_and_metadata_folders
 from icefeed.tables.marker import MARKER_PREFIX
 from icefeed.tables.staged import TableInfo
 
+# For each pattern of a property's key, the pattern of the values that are understood.
 # pyiceberg fails in the middle of a commit on a value that it cannot parse.
 _COMMIT_PROPERTIES = {
     r"commit\.manifest\.(target-size-bytes|min-count-to-merge)": r"\d+",
@@ -31,7 +32,7 @@ _COMMIT_PROPERTIES = {
 
 
 @contextmanager
-def parsing(name: str) -> Iterator[None]:
+def spark_if_unparsable(name: str) -> Iterator[None]:
     """Hands a table to Spark if pyiceberg cannot parse its metadata."""
     try:
         yield
@@ -49,7 +50,7 @@ class Limits:
 
     def check_writable(self, handle: Handle) -> None:
         """Raises unless the engine can commit to the table as the handle shows it."""
-        definition = _definition_of(handle)
+        definition = _checked_parts(handle)
         if definition != self._passed_definition:
             self._check_definition(handle)
             self._passed_definition = definition
@@ -66,7 +67,8 @@ class Limits:
 
     def check_rewritable(self, info: TableInfo) -> None:
         """Raises unless a data file that is written again would keep all its columns."""
-        for column, kind in info.foreign.items():
+        if info.foreign:
+            column, kind = next(iter(info.foreign.items()))
             raise NeedsSpark(
                 f"rows are to be removed, and the column {column!r} has the type {kind}"
             )
@@ -89,8 +91,8 @@ class Limits:
         )
 
 
-def _definition_of(handle: Handle) -> tuple[object, ...]:
-    """All that `_check_definition` depends on. An ordinary commit changes none of it."""
+def _checked_parts(handle: Handle) -> tuple[object, ...]:
+    """Returns all that `_check_definition` depends on. An ordinary commit changes none of it."""
     metadata = handle.metadata
     return (
         metadata.format_version,

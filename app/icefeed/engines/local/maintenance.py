@@ -18,7 +18,7 @@ from pyiceberg.serializers import FromInputFile
 from icefeed.engines.embedded.database import registered_in
 from icefeed.engines.iceberg.file_io import described_in, listed_in
 from icefeed.engines.local.delete_files import without_dangling_deletes
-from icefeed.engines.local.expiring import as_json, expiring
+from icefeed.engines.local.expiring import as_json, expiry_commit
 from icefeed.engines.local.planning import listed_twice
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
@@ -31,6 +31,7 @@ from icefeed.tables.iceberg.expiry import Expiry, Metadata
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict
 from icefeed.tables.iceberg.upkeep import PARALLEL_READS, IcebergUpkeep, target_bytes
+from icefeed.tables.staged import TableInfo
 from icefeed.tables.table import contest, size_tiers
 from icefeed.worker.parquet import DataFile, TableWriter
 
@@ -39,7 +40,10 @@ _Source = TypeVar("_Source")
 
 
 class LocalMaintenance(IcebergUpkeep):
-    """Compacts by the rules of Iceberg's own action, so that either engine can take over."""
+    """The `Maintenance` of the local engine.
+
+    It compacts by the rules of Iceberg's own action, so that either engine can take over.
+    """
 
     def __init__(self, table: LocalTable, stop: threading.Event) -> None:
         super().__init__(table)
@@ -48,23 +52,18 @@ class LocalMaintenance(IcebergUpkeep):
         self._left_out: dict[str, str] = {}
         """The files that cannot be compacted here, each with the reason."""
         self._parsed: tuple[str, Metadata] | None = None
+        """The URL of the metadata file that was last asked for, and its JSON."""
 
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
         table = self._table
         if foreign := table.info().foreign:
             log.info("%s is not compacted, for its column %r.", table.name, next(iter(foreign)))
             return 0
-        gone = 0
+        fewer_files = 0
         for below_bytes in size_tiers(target_bytes(table)):
             table.refresh()
-            partitions: dict[object, list[TableFile]] = defaultdict(list)
-            for file, entry in table.files().items():
-                if file.size < below_bytes and file.url not in self._left_out:
-                    partitions[entry.spec_id, entry.partition].append(file)
-            crowded = [files for files in partitions.values() if len(files) >= fewest_files]
-            if crowded:
-                crowded.sort(key=len, reverse=True)
-                gone += self._merge(crowded, fewest_files, most_partitions)
+            if crowded := self._crowded_partitions(below_bytes, fewest_files):
+                fewer_files += self._merge(crowded, fewest_files, most_partitions)
         if self._left_out:
             url, reason = next(iter(self._left_out.items()))
             log.info(
@@ -75,7 +74,16 @@ class LocalMaintenance(IcebergUpkeep):
                 reason,
             )
         self._drop_dangling_deletes()
-        return max(gone, 0)
+        return max(fewer_files, 0)
+
+    def _crowded_partitions(self, below_bytes: int, fewest_files: int) -> list[list[TableFile]]:
+        """Returns the small files of each partition that has enough, the most crowded first."""
+        partitions: dict[object, list[TableFile]] = defaultdict(list)
+        for file, entry in self._table.files().items():
+            if file.size < below_bytes and file.url not in self._left_out:
+                partitions[entry.spec_id, entry.partition].append(file)
+        crowded = [files for files in partitions.values() if len(files) >= fewest_files]
+        return sorted(crowded, key=len, reverse=True)
 
     def _merge(
         self, partitions: list[list[TableFile]], fewest_files: int, most_partitions: int | None
@@ -105,22 +113,32 @@ class LocalMaintenance(IcebergUpkeep):
             partitions_merged += 1
         if not small:
             return 0
+        self._commit_merge(small, merged, info, planned_on)
+        return len(small) - len(merged)
+
+    def _commit_merge(
+        self, small: list[TableFile], merged: list[DataFile], info: TableInfo, planned_on: str
+    ) -> None:
+        """Commits the merged files in place of the small ones, unless those have changed.
+
+        `info` and the metadata file `planned_on` are the table's when the small files were read.
+        """
+        table = self._table
         for _ in contest(table):
             table.refresh()
             live = table.files()
             # Rows that were deleted meanwhile would come back.
             has_changed = not live.keys() >= set(small) or table.info() != info
             if not has_changed and table.metadata_url() != planned_on:
-                has_changed = not listed_twice(table.handle).isdisjoint(one.url for one in small)
+                has_changed = not listed_twice(table.handle).isdisjoint(file.url for file in small)
             if has_changed:
                 # The new files are left to the sweep: a commit that was refused as a conflict may
                 # have been the SDK's second try of one that landed.
                 raise TransientError(f"Another writer has changed the files of {table.name}.")
-            gone = [live[file] for file in small]
+            removed = [live[file] for file in small]
             with suppress(Conflict):
-                table.swap(new_snapshot(table.handle, merged, gone, is_compaction=True))
-                break
-        return len(small) - len(merged)
+                table.swap(new_snapshot(table.handle, merged, removed, is_compaction=True))
+                return
 
     def _readable(
         self, files: list[TableFile], schema: Struct
@@ -175,19 +193,23 @@ class LocalMaintenance(IcebergUpkeep):
         metadata = self._table.handle.metadata
         if metadata_url:
             metadata = FromInputFile.table_metadata(io.new_input(metadata_url))
-        by_id = {one.snapshot_id: one for one in metadata.snapshots}
+        by_id = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
         lists = [io.new_input(by_id[snapshot_id].manifest_list) for snapshot_id in snapshot_ids]
-        return {one.manifest_path: one for one in _all_of(read_manifest_list, lists)}
+        return {
+            manifest.manifest_path: manifest
+            for manifest in _read_in_parallel(read_manifest_list, lists)
+        }
 
     def _contents(self, manifests: Iterable[Any]) -> set[str]:
         io = self._table.io
-        return _all_of(
-            lambda one: (entry.data_file.file_path for entry in one.fetch_manifest_entry(io)),
-            manifests,
-        )
+
+        def live_urls(manifest: Any) -> Iterator[str]:
+            return (entry.data_file.file_path for entry in manifest.fetch_manifest_entry(io))
+
+        return _read_in_parallel(live_urls, manifests)
 
     def _commit(self, expiry: Expiry) -> None:
-        self._table.swap(expiring(self._table.handle, expiry))
+        self._table.swap(expiry_commit(self._table.handle, expiry))
 
     def _list(self, folder: str) -> Iterable[SourceFile]:
         return listed_in(self._table.io, folder)
@@ -216,6 +238,9 @@ class LocalMaintenance(IcebergUpkeep):
         self._table.io.delete(url)
 
 
-def _all_of(read: Callable[[_Source], Iterable[_T]], sources: Iterable[_Source]) -> set[_T]:
+def _read_in_parallel(
+    read: Callable[[_Source], Iterable[_T]], sources: Iterable[_Source]
+) -> set[_T]:
+    """Reads several sources at a time, and returns all their items."""
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
         return set(chain.from_iterable(pool.map(lambda source: list(read(source)), sources)))

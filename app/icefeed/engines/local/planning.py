@@ -9,7 +9,7 @@ from collections import Counter
 from itertools import chain
 from typing import Any
 
-from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent
+from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestFile
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table import ManifestGroupPlanner
 from pyiceberg.table import Table as Handle
@@ -21,23 +21,18 @@ from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.reading import ById, TableFile
 
 
-def planned(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
-    """The files of `main` that may hold rows within the bounds, oldest first.
+def plan_files(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
+    """Returns the files of `main` that may hold rows within the bounds, oldest first.
 
-    Each has all its position deletes, also those of rows outside the bounds.
+    Each has all its position deletes, also those of rows outside the bounds. It maps to its entry
+    in the manifest, which a commit needs in order to remove it.
     """
     head = handle.current_snapshot()
     manifests = head.manifests(handle.io) if head else []
     specs = handle.specs()
     defaults = schemas.initial_defaults(handle.schema())
 
-    deletes = DeleteFileIndex()
-    for manifest in manifests:
-        if manifest.content == ManifestContent.DELETES:
-            for entry in manifest.fetch_manifest_entry(handle.io):
-                if entry.data_file.content == DataFileContent.POSITION_DELETES:
-                    deletes.add_delete_file(entry, _comparable(entry.data_file))
-
+    deletes = _position_deletes(handle, manifests)
     of_data = [manifest for manifest in manifests if manifest.content != ManifestContent.DELETES]
     planner = ManifestGroupPlanner(handle.metadata, handle.io, bounds)
     files = {}
@@ -47,7 +42,9 @@ def planned(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
         located = TableFile(
             file.file_path,
             file.file_size_in_bytes,
-            frozenset(TableFile(one.file_path, one.file_size_in_bytes) for one in applying),
+            frozenset(
+                TableFile(delete.file_path, delete.file_size_in_bytes) for delete in applying
+            ),
             _identity_values(file, specs[file.spec_id]),
             defaults,
         )
@@ -58,22 +55,34 @@ def planned(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
 def listed_twice(handle: Handle) -> set[str]:
     """Returns the URLs of files that `main` lists more than once, so that their rows repeat."""
     head = handle.current_snapshot()
+    manifests = head.manifests(handle.io) if head else []
     counts = Counter(
         entry.data_file.file_path
-        for manifest in (head.manifests(handle.io) if head else [])
+        for manifest in manifests
         if manifest.content != ManifestContent.DELETES
         for entry in manifest.fetch_manifest_entry(handle.io)
     )
     return {url for url, count in counts.items() if count > 1}
 
 
+def _position_deletes(handle: Handle, manifests: list[ManifestFile]) -> DeleteFileIndex:
+    deletes = DeleteFileIndex()
+    for manifest in manifests:
+        if manifest.content == ManifestContent.DELETES:
+            for entry in manifest.fetch_manifest_entry(handle.io):
+                if entry.data_file.content == DataFileContent.POSITION_DELETES:
+                    deletes.add_delete_file(entry, _comparable(entry.data_file))
+    return deletes
+
+
 def _comparable(file: DataFile) -> Record:
-    """The file's partition, such that NaN equals itself, as it does in Java."""
+    """Returns the file's partition in a form in which NaN equals itself, as it does in Java."""
     values = (file.partition[position] for position in range(len(file.partition)))
     return Record(*("NaN" if isinstance(v, float) and math.isnan(v) else v for v in values))
 
 
 def _identity_values(file: DataFile, spec: PartitionSpec) -> ById:
+    """Returns the values of the file's identity partitions, by their columns' ids."""
     return {
         field.source_id: file.partition[position]
         for position, field in enumerate(spec.fields)

@@ -16,17 +16,23 @@ _Result = TypeVar("_Result")
 
 
 def usable_cores() -> int:
-    """In a container, its share: a worker for each of the host's would not fit its memory."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    """Returns how many cores this process may use.
+
+    In a container that is its share: a worker for each of the host's would not fit its memory.
+    """
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
+    if not limit.exists():
+        return cores
+    quota, period = limit.read_text().split()
     return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
 
 
 class Pool:
-    """To be closed."""
+    """Up to `size` worker processes, which all feeds of a process share. It must be closed."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -36,32 +42,38 @@ class Pool:
         self._warming: Future[None] | None = None
 
     def warm(self, function: Callable[[], None]) -> None:
-        """Only one, since there may be nothing to load."""
-        self._warming = self._warming or self._threads.submit(self._call, function)
+        """Starts a worker ahead of its first task, and has it run the function.
+
+        Only one is ever started in this way, since there may be nothing to load.
+        """
+        if self._warming is None:
+            self._warming = self._threads.submit(self._call, function)
 
     def map(
         self,
         function: Callable[[_Task], _Result],
         tasks: Sequence[_Task],
-        in_hand: list[Future[Any]],
+        running: list[Future[Any]],
     ) -> list[_Result]:
-        """Each caller queues only a few tasks at a time, so another's need not wait for them all.
+        """Runs the function on each task in a worker, and returns the results in their order.
 
-        Meanwhile they are `in_hand`.
+        Each caller queues only a few tasks at a time, so another's need not wait for them all.
+        Meanwhile the list `running` holds the tasks' futures, for a report of progress.
         """
         if len(tasks) == 1 and self._warming:
-            wait([self._warming])  # Sooner than a new one would be ready.
+            wait([self._warming])  # That worker is ready sooner than a new one would be.
 
         def run(task: _Task) -> _Result:
             return self._threads.submit(self._call, partial(function, task)).result()
 
-        few = ThreadPoolExecutor(self._size)
+        submitters = ThreadPoolExecutor(self._size)
         try:
-            in_hand += (futures := [few.submit(run, task) for task in tasks])
+            futures = [submitters.submit(run, task) for task in tasks]
+            running.extend(futures)
             wait(futures)
         finally:
-            few.shutdown(wait=False, cancel_futures=True)
-            in_hand.clear()
+            submitters.shutdown(wait=False, cancel_futures=True)
+            running.clear()
         return [future.result() for future in futures]
 
     def close(self) -> None:
@@ -70,11 +82,16 @@ class Pool:
             worker.close()
 
     def _call(self, function: Callable[[], _Result]) -> _Result:
+        """Runs the function in an idle worker, or in a new one."""
         try:
             worker = self._idle.pop()
         except IndexError:
-            self._started.append(worker := Worker())
+            worker = Worker()
+            self._started.append(worker)
         try:
             return worker.call(function)
         finally:
-            (self._idle.append if worker.close.alive else self._started.remove)(worker)
+            if worker.close.alive:  # `close` is a finalizer, which has run if the worker has died.
+                self._idle.append(worker)
+            else:
+                self._started.remove(worker)

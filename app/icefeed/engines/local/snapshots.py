@@ -1,7 +1,7 @@
 """Writes a snapshot's manifests with pyiceberg, and leaves the commit to the caller.
 
-pyiceberg's own commit would repeat the change on a newer head, without our look at the marker. This
-takes its private classes, so its version is pinned.
+pyiceberg's own commit would repeat the change on a newer head, without checking the marker again.
+This module extends its private classes, so its version is pinned.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,7 +14,13 @@ from pyiceberg.table import Table as Handle
 from pyiceberg.table import Transaction
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
-from pyiceberg.table.snapshots import Operation, Summary, UpdateMetrics, update_snapshot_summaries
+from pyiceberg.table.snapshots import (
+    Operation,
+    Snapshot,
+    Summary,
+    UpdateMetrics,
+    update_snapshot_summaries,
+)
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
     AssertCurrentSchemaId,
@@ -22,6 +28,7 @@ from pyiceberg.table.update import (
     AssertTableUUID,
     SetPropertiesUpdate,
     SetSnapshotRefUpdate,
+    TableRequirement,
     TableUpdate,
     UpdatesAndRequirements,
 )
@@ -34,19 +41,23 @@ from icefeed.engines.iceberg.applying import latest_millis
 from icefeed.tables.iceberg.table import Marking
 from icefeed.worker.parquet import DataFile
 
-# Every reader knows it. `write.avro.compression-codec`, which pyiceberg takes, is for data files.
+# Every reader knows this codec. pyiceberg would take `write.avro.compression-codec`, which is meant
+# for data files.
 _MANIFEST_CODEC: Any = "deflate"
 
 
-class _Unchanging(Transaction):
-    """The real one copies the table's whole history whenever it is asked for a property."""
+class _ReadOnlyTransaction(Transaction):
+    """A transaction that only shows the table's metadata as it is.
+
+    pyiceberg's own copies the table's whole history whenever it is asked for a property.
+    """
 
     @property
     def table_metadata(self) -> TableMetadata:
         return self._table.metadata
 
 
-class _NullableSpec(PartitionSpec):
+class NullableSpec(PartitionSpec):
     """A spec whose values may all be null, as in Java's manifests.
 
     pyiceberg makes a value required if its column is, though `void` and a null struct give null.
@@ -83,7 +94,7 @@ class _Producer(_SnapshotProducer[Any]):
 
     def __init__(self, operation: Operation, handle: Handle, summary: Mapping[str, str]) -> None:
         super().__init__(
-            operation, _Unchanging(handle), handle.io, snapshot_properties=dict(summary)
+            operation, _ReadOnlyTransaction(handle), handle.io, snapshot_properties=dict(summary)
         )
         self._compression = _MANIFEST_CODEC
 
@@ -91,7 +102,7 @@ class _Producer(_SnapshotProducer[Any]):
         metadata = self._transaction.table_metadata
         writer = _WriterV1 if metadata.format_version == 1 else _WriterV2
         return writer(
-            _NullableSpec(*spec.fields, spec_id=spec.spec_id),
+            NullableSpec(*spec.fields, spec_id=spec.spec_id),
             schema_for(spec, metadata) or metadata.schema(),
             self.new_manifest_output(),
             self._snapshot_id,
@@ -99,20 +110,22 @@ class _Producer(_SnapshotProducer[Any]):
         )
 
     def _summary(self, snapshot_properties: dict[str, str] = EMPTY_DICT) -> Summary:
-        """Without the partitions' names, which pyiceberg cannot spell beyond the year 9999."""
+        """Leaves out the partitions' names, which pyiceberg cannot spell beyond the year 9999."""
         metrics = UpdateMetrics()
         for file in self._added_data_files:
             metrics.add_file(file)
         for file in self._deleted_data_files:
             metrics.remove_file(file)
-        own = Summary(self._operation, **metrics.to_dict(), **snapshot_properties)
+        summary = Summary(self._operation, **metrics.to_dict(), **snapshot_properties)
         parent = self._transaction.table_metadata.current_snapshot()
         if parent and not parent.summary:
-            return own  # The totals are not known, and pyiceberg would count from 0.
-        return update_snapshot_summaries(own, parent.summary if parent else None)
+            return summary  # The totals are not known, and pyiceberg would count from 0.
+        return update_snapshot_summaries(summary, parent.summary if parent else None)
 
 
 class _Append(_Producer, _MergeAppendFiles):
+    """Produces a snapshot that only adds files."""
+
     def __init__(self, handle: Handle, summary: Mapping[str, str]) -> None:
         super().__init__(Operation.APPEND, handle, summary)
         # Java's default, without which each commit would list a manifest more.
@@ -121,7 +134,11 @@ class _Append(_Producer, _MergeAppendFiles):
 
 
 class _Overwrite(_Producer, _OverwriteFiles):
-    """It looks in every manifest: the filter that would spare some fails on nested partitions."""
+    """Produces a snapshot that removes files, and may add some.
+
+    It looks in every manifest: pyiceberg's filter, which would spare some, fails on nested
+    partitions.
+    """
 
     def __init__(self, handle: Handle, summary: Mapping[str, str]) -> None:
         super().__init__(Operation.OVERWRITE, handle, summary)
@@ -133,7 +150,7 @@ class _Overwrite(_Producer, _OverwriteFiles):
         return _has_live_files
 
     def _existing_manifests(self) -> list[manifest.ManifestFile]:
-        """Leaves out those that only record what an earlier snapshot removed."""
+        """Returns the manifests to keep, without those that only record an earlier removal."""
         return list(filter(_has_live_files, super()._existing_manifests()))
 
 
@@ -142,7 +159,7 @@ def _has_live_files(listed: manifest.ManifestFile) -> bool:
 
 
 def schema_for(spec: PartitionSpec, metadata: TableMetadata) -> Schema | None:
-    """The newest schema that has the spec's columns, which may since have been dropped."""
+    """Returns the newest schema that has the spec's columns, which may since have been dropped."""
     sources = {
         field.source_id for field in spec.fields if not isinstance(field.transform, VoidTransform)
     }
@@ -160,28 +177,22 @@ def new_snapshot(
     marking: Marking | None = None,
     is_compaction: bool = False,
 ) -> UpdatesAndRequirements:
-    """The updates that add a snapshot to `main`, once its manifests are written.
+    """Writes a snapshot's manifests, and returns the updates that put it on `main`.
 
     They hold only while `main`, the schema and the partitioning stay as they are.
     """
     metadata = handle.metadata
-    producer = (_Overwrite if removed else _Append)(handle, summary or {})
-    for file in added:
-        producer.append_data_file(_described(file) if isinstance(file, DataFile) else file)
-    for gone in removed:
-        producer.delete_data_file(gone)
-    (addition, *_), requirements = producer._commit()
-    assert isinstance(addition, AddSnapshotUpdate)
+    snapshot, requirements = _write_snapshot(handle, added, removed, summary or {})
     # The clock may have stepped back, or be behind that of the last writer.
-    millis = max(addition.snapshot.timestamp_ms, latest_millis(metadata) + 1)
-    snapshot = addition.snapshot.model_copy(update={"timestamp_ms": millis})
-    # Streaming readers pass over that, and stop at an overwrite.
+    millis = max(snapshot.timestamp_ms, latest_millis(metadata) + 1)
+    snapshot = snapshot.model_copy(update={"timestamp_ms": millis})
+    # Streaming readers pass over a snapshot of the kind `replace`, but stop at an overwrite.
     if is_compaction and snapshot.summary:
         replacing = Summary(Operation.REPLACE, **snapshot.summary.additional_properties)
         snapshot = snapshot.model_copy(update={"summary": replacing})
     updates: list[TableUpdate] = [
         AddSnapshotUpdate(snapshot=snapshot),
-        moving_main(metadata, snapshot.snapshot_id),
+        main_update(metadata, snapshot.snapshot_id),
     ]
     if marking:
         marker = marking(snapshot.snapshot_id, snapshot.sequence_number or 0)
@@ -194,8 +205,28 @@ def new_snapshot(
     return tuple(updates), (*requirements, *pins)
 
 
-def moving_main(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpdate:
-    """The update replaces the whole branch, so it must repeat the branch's retention."""
+def _write_snapshot(
+    handle: Handle,
+    added: Sequence[DataFile | manifest.DataFile],
+    removed: Collection[manifest.DataFile],
+    summary: Mapping[str, str],
+) -> tuple[Snapshot, tuple[TableRequirement, ...]]:
+    """Has pyiceberg write the manifests. Returns the snapshot, and what its commit requires."""
+    producer = _Overwrite(handle, summary) if removed else _Append(handle, summary)
+    for file in added:
+        producer.append_data_file(_to_iceberg_file(file) if isinstance(file, DataFile) else file)
+    for file in removed:
+        producer.delete_data_file(file)
+    (addition, *_), requirements = producer._commit()
+    assert isinstance(addition, AddSnapshotUpdate)
+    return addition.snapshot, requirements
+
+
+def main_update(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpdate:
+    """Returns the update that moves `main` to this snapshot.
+
+    It replaces the whole branch, so it must repeat the branch's retention.
+    """
     main = metadata.refs.get(MAIN_BRANCH)
     return SetSnapshotRefUpdate(
         ref_name=MAIN_BRANCH,
@@ -207,7 +238,7 @@ def moving_main(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpda
     )
 
 
-def _described(file: DataFile) -> manifest.DataFile:
+def _to_iceberg_file(file: DataFile) -> manifest.DataFile:
     statistics: dict[str, Any] = {k.replace("-", "_"): v for k, v in file.statistics.items()}
     return manifest.DataFile.from_args(
         content=manifest.DataFileContent.DATA,

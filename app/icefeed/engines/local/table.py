@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -25,9 +24,9 @@ from pyiceberg.table.update import (
 from icefeed.engines.iceberg.applying import TOLERATED_SKEW_MILLIS, latest_millis
 from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.iceberg.file_io import StoreIO
-from icefeed.engines.local.drafts import in_memory, landing
-from icefeed.engines.local.limits import Limits, parsing
-from icefeed.engines.local.planning import planned
+from icefeed.engines.local.drafts import draft_commit, in_memory
+from icefeed.engines.local.limits import Limits, spark_if_unparsable
+from icefeed.engines.local.planning import plan_files
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
@@ -47,7 +46,7 @@ from icefeed.tables.table import TableReplaced, Where, contest, tidying
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import DataFile, TableWriter
 
-_MOST_FILES_KEPT = 50
+_MOST_FILES_CACHED = 50
 
 
 @dataclass
@@ -56,20 +55,24 @@ class StagedRemoval(StagedFiles):
 
     keys: pa.Table
     rewritten: dict[TableFile, list[DataFile] | None] = field(default_factory=dict)
-    """None for a file that has no such row."""
+    """What takes the place of each file that was examined, or None if it has no such row."""
 
 
 class LocalTable(IcebergTable):
-    """It removes rows by writing their files again, so its readers need know no delete files."""
+    """The `Table` of the local engine.
+
+    It removes rows by writing their files again, so its readers need know no delete files.
+    """
 
     def __init__(self, parts: tuple[str, ...], handle: Handle) -> None:
         super().__init__(parts, str(handle.metadata.table_uuid))
         self.handle = handle
+        """pyiceberg's object for the table, as of the last refresh or commit."""
         self._limits = Limits(self.name)
         self._is_for_writing = False
         self._has_warned_of_clock = False
-        self._kept: dict[TableFile, manifest.DataFile] = {}
-        self._kept_for = ""
+        self._cached_files: dict[TableFile, manifest.DataFile] = {}
+        self._cached_for_url = ""
 
     @property
     def io(self) -> StoreIO:
@@ -81,7 +84,7 @@ class LocalTable(IcebergTable):
         With a REST catalog, this also renews the keys that it hands out.
         """
         try:
-            with parsing(self.name), translated(f"read {self.name}"):
+            with spark_if_unparsable(self.name), translated(f"read {self.name}"):
                 handle = self.handle.catalog.load_table(self.handle.name())
         except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
             handle = None
@@ -106,19 +109,23 @@ class LocalTable(IcebergTable):
 
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
         metadata = self.handle.metadata
-        found = (
-            metadata.current_snapshot()
-            if snapshot_id is None
-            else metadata.snapshot_by_id(snapshot_id)
-        )
-        if found is None:
+        if snapshot_id is None:
+            snapshot = metadata.current_snapshot()
+        else:
+            snapshot = metadata.snapshot_by_id(snapshot_id)
+        if snapshot is None:
             return None
         summary = {}
-        if found.summary:
-            operation = found.summary.operation.value
-            summary = {"operation": operation, **found.summary.additional_properties}
-        place = found.parent_snapshot_id, found.sequence_number or 0
-        return Snapshot(found.snapshot_id, *place, summary, found.timestamp_ms)
+        if snapshot.summary:
+            operation = snapshot.summary.operation.value
+            summary = {"operation": operation, **snapshot.summary.additional_properties}
+        return Snapshot(
+            id=snapshot.snapshot_id,
+            parent_id=snapshot.parent_snapshot_id,
+            sequence_number=snapshot.sequence_number or 0,
+            summary=summary,
+            millis=snapshot.timestamp_ms,
+        )
 
     def metadata(self) -> Json:
         return dict(json.loads(self.handle.metadata.model_dump_json()))
@@ -134,17 +141,20 @@ class LocalTable(IcebergTable):
         with translated(f"read {self.name}"):
             for snapshot in self.handle.metadata.snapshots:
                 urls.add(snapshot.manifest_list)
-                urls.update(one.manifest_path for one in snapshot.manifests(self.io))
+                urls.update(listed.manifest_path for listed in snapshot.manifests(self.io))
         return urls
 
     def layout(self, info: TableInfo) -> TableLayout:
-        """How to write the table's files. Raises NeedsSpark, as from now on does `refresh`."""
+        """Returns how to write the table's files, or raises NeedsSpark.
+
+        From now on `refresh` also raises it, if the table has changed so that it cannot be written.
+        """
         self._is_for_writing = True
         self._limits.check_writable(self.handle)
         return layout_of(info, self.properties(), self.location(), self.folders()[0], self.io.store)
 
     def files(self, where: Where | None = None) -> dict[TableFile, manifest.DataFile]:
-        """Those that may hold such rows, as of the last refresh."""
+        """Returns the data files that may hold matching rows, as of the last refresh."""
         bounds: Any = expressions.AlwaysTrue()
         for name, values in (where or {}).items():
             ends = (values[0], values[-1]) if isinstance(values, range) else values
@@ -152,7 +162,7 @@ class LocalTable(IcebergTable):
             bounds &= expressions.LessThanOrEqual(name, max(ends))
         with translated(f"read {self.name}"):
             self._limits.check_readable(self.handle)
-            return self._planned(bounds)
+            return self._plan_files(bounds)
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         self.refresh()
@@ -161,27 +171,27 @@ class LocalTable(IcebergTable):
         )
 
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
-        files, schema = self.files(), self.info().schema
+        files = self.files()
+        schema = self.info().schema
         if by is None:
             rows = (
-                file.record_count - len(reading.deleted_positions(one, self.io.store))
-                for one, file in files.items()
+                entry.record_count - len(reading.deleted_positions(file, self.io.store))
+                for file, entry in files.items()
             )
             return {None: sum(rows)}
         counts = Counter[Any]()
         for page in reading.scan(list(files), self.io.store, schema, [by], {}):
-            counts.update(
-                {one["values"]: one["counts"] for one in page[0].value_counts().to_pylist()}
-            )
+            groups = page[0].value_counts().to_pylist()
+            counts.update({group["values"]: group["counts"] for group in groups})
         return counts
 
     def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         return written(rows, info, self.layout(info))
 
     def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> StagedRemoval:
-        """The work is done now, so that the batch is not in doubt for long."""
+        """Writes the affected files again at once, so that the batch is not in doubt for long."""
         removal = StagedRemoval(staged.info, staged.files, keys)
-        self._removal(removal)
+        self._rewrite_files(removal)
         return removal
 
     def discard(self, staged: Staged) -> None:
@@ -189,44 +199,51 @@ class LocalTable(IcebergTable):
             self.remove(list(staged.files))
             return
         assert isinstance(staged, StagedFiles)
-        rewritten = staged.rewritten.values() if isinstance(staged, StagedRemoval) else ()
-        self.remove([file.url for file in chain(staged.files, *filter(None, rewritten))])
+        files = list(staged.files)
+        if isinstance(staged, StagedRemoval):
+            for replacements in staged.rewritten.values():
+                files += replacements or ()
+        self.remove([file.url for file in files])
 
     def touch(self, url: str) -> None:
         put(self.io.store(url), url, b"")
 
     def remove(self, urls: Sequence[str]) -> None:
         with tidying():
-            for url in (url for url in urls if not is_in_table_bucket(url)):
-                self.io.delete(url)
+            for url in urls:
+                if not is_in_table_bucket(url):
+                    self.io.delete(url)
 
     def delete(self, keys: pa.Table) -> None:
         self.refresh()
         removal = StagedRemoval(self.info(), [], keys)
         for _ in contest(self):
-            added, removed = self._removal(removal)
+            added, removed = self._rewrite_files(removal)
+            if not removed:
+                return
             with suppress(Conflict):
-                return self.swap(new_snapshot(self.handle, added, removed)) if removed else None
+                self.swap(new_snapshot(self.handle, added, removed))
+                return
             self.refresh()
-        return None
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
-        pin = AssertTableUUID(uuid=self.handle.metadata.table_uuid)
+        update = SetPropertiesUpdate(updates=dict(properties))
+        same_table = AssertTableUUID(uuid=self.handle.metadata.table_uuid)
         for _ in contest(self):
             with suppress(Conflict):
-                return self.swap(((SetPropertiesUpdate(updates=dict(properties)),), (pin,)))
+                self.swap(((update,), (same_table,)))
+                return
             self.refresh()
-        return None
 
     def evolve(self, schema: Struct) -> None:
         for _ in contest(self):
             with suppress(Conflict):
-                return self.swap(self._growing_to(schema))
+                self.swap(self._schema_commit(schema))
+                return
             self.refresh()
-        return None
 
     def swap(self, change: UpdatesAndRequirements) -> None:
-        """Once, and only if its requirements hold. Raises Conflict."""
+        """Tries once to commit the updates. Raises Conflict if their requirements do not hold."""
         self._limits.check_writable(self.handle)
         self._warn_if_clock_is_behind()
         before = self.handle.metadata_location
@@ -244,7 +261,8 @@ class LocalTable(IcebergTable):
                 raise Conflict from error
             raise
 
-    def _growing_to(self, schema: Struct) -> UpdatesAndRequirements:
+    def _schema_commit(self, schema: Struct) -> UpdatesAndRequirements:
+        """Returns the commit that adds and widens fields until the table holds this schema."""
         old = self.info().schema
         changes = differences(old, grown(old, schema))
         try:
@@ -263,7 +281,7 @@ class LocalTable(IcebergTable):
             ) from error
         pins = (
             AssertTableUUID(uuid=self.handle.metadata.table_uuid),
-            # Or a new column could take the id and values of one that came and went meanwhile.
+            # A new column must not take the id and values of one that came and went meanwhile.
             AssertLastAssignedFieldId(last_assigned_field_id=self.handle.metadata.last_column_id),
         )
         return updates, (*requirements, *pins)
@@ -279,65 +297,80 @@ class LocalTable(IcebergTable):
                 self.name,
             )
 
-    def _planned(self, bounds: Any) -> dict[TableFile, manifest.DataFile]:
-        """A start reads the ledger three times, and a small table's manifests only once."""
+    def _plan_files(self, bounds: Any) -> dict[TableFile, manifest.DataFile]:
+        """Returns the data files that may hold rows within the bounds.
+
+        A small table's files are cached for each version, as a start reads the ledger three times.
+        """
         handle = self.handle
-        if not 0 < self.file_count() <= _MOST_FILES_KEPT:
-            return planned(handle, bounds)
-        if self._kept_for != handle.metadata_location:
-            self._kept = planned(handle, expressions.AlwaysTrue())
-            self._kept_for = handle.metadata_location
+        if not 0 < self.file_count() <= _MOST_FILES_CACHED:
+            return plan_files(handle, bounds)
+        if self._cached_for_url != handle.metadata_location:
+            self._cached_files = plan_files(handle, expressions.AlwaysTrue())
+            self._cached_for_url = handle.metadata_location
         may_match = _InclusiveMetricsEvaluator(handle.schema(), bounds).eval
-        return {file: entry for file, entry in self._kept.items() if may_match(entry)}
+        return {file: entry for file, entry in self._cached_files.items() if may_match(entry)}
 
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
         if isinstance(staged, StagedDraft):
             replaced = list(self.data_files().values()) if staged.replaces_all else []
-            return partial(self.swap, landing(self.handle, staged, replaced, summary, marking))
+            return partial(self.swap, draft_commit(self.handle, staged, replaced, summary, marking))
         added = list(staged.files) if isinstance(staged, StagedFiles) else []
-        rewritten, removed = (
-            self._removal(staged) if isinstance(staged, StagedRemoval) else ([], [])
-        )
+        removed: list[manifest.DataFile] = []
+        if isinstance(staged, StagedRemoval):
+            rewritten, removed = self._rewrite_files(staged)
+            added += rewritten
         if staged and staged.replaces_all:
             removed = list(self.files().values())
-        return partial(
-            self.swap, new_snapshot(self.handle, added + rewritten, removed, summary, marking)
-        )
+        return partial(self.swap, new_snapshot(self.handle, added, removed, summary, marking))
 
-    def _removal(self, removal: StagedRemoval) -> tuple[list[DataFile], list[manifest.DataFile]]:
-        """The files to add and to remove at the present head. Each is only ever written once."""
+    def _rewrite_files(
+        self, removal: StagedRemoval
+    ) -> tuple[list[DataFile], list[manifest.DataFile]]:
+        """Writes files again without the removal's rows. Returns the files to add and to remove.
+
+        The answer holds for the present head. The removal remembers each file that was examined, so
+        a call after another writer's commit examines only the new ones.
+        """
         keys = removal.keys.drop_null()  # As in SQL, null equals nothing.
-        done = removal.rewritten
         if not keys.num_rows:
             return [], []
         self._limits.check_rewritable(removal.info)
         files = self.files({name: keys[name].to_pylist() for name in keys.column_names})
-        for file in files.keys() - done.keys():
-            done[file] = without_rows(file, keys, self.layout(removal.info), self.io.store)
-        changed = [file for file in files if done[file] is not None]
-        return [new for file in changed for new in done[file] or ()], [
-            files[file] for file in changed
-        ]
+        rewritten = removal.rewritten
+        for file in files.keys() - rewritten.keys():
+            layout = self.layout(removal.info)
+            rewritten[file] = _rewrite_without(file, keys, layout, self.io.store)
+        added: list[DataFile] = []
+        removed = []
+        for file, entry in files.items():
+            replacements = rewritten[file]
+            if replacements is not None:
+                added += replacements
+                removed.append(entry)
+        return added, removed
 
 
-def without_rows(
+def _rewrite_without(
     file: TableFile, keys: pa.Table, layout: TableLayout, stores: Stores
 ) -> list[DataFile] | None:
-    """The file written again, or None if none of its rows equals one of the keys."""
+    """Writes a file again without the rows that equal one of the keys, and returns the new files.
 
-    def matches(rows: pa.RecordBatch) -> Any:
-        numbered = (
-            pa.table(rows).select(keys.column_names).append_column("#", [np.arange(len(rows))])
-        )
-        return numbered.join(typed_keys, keys.column_names, join_type="left semi")["#"].to_numpy()
-
-    key_columns = Struct(tuple(layout.schema.by_name[name] for name in keys.column_names))
+    If it has no such row, this writes nothing and returns None.
+    """
+    names = keys.column_names
+    key_columns = Struct(tuple(layout.schema.by_name[name] for name in names))
     typed_keys = keys.cast(pa.schema(plain_arrow(key_columns)))
-    if not any(len(matches(rows)) for rows in reading.read_rows(file, stores, key_columns)):
+
+    def matching_positions(rows: pa.RecordBatch) -> Any:
+        numbered = pa.table(rows).select(names).append_column("#", [np.arange(len(rows))])
+        return numbered.join(typed_keys, names, join_type="left semi")["#"].to_numpy()
+
+    if not any(len(matching_positions(p)) for p in reading.read_rows(file, stores, key_columns)):
         return None
     with TableWriter(layout) as writer:
         for rows in reading.read_rows(file, stores, layout.schema):
-            writer.write(rows.take(np.setdiff1d(np.arange(len(rows)), matches(rows))))
+            writer.write(rows.take(np.setdiff1d(np.arange(len(rows)), matching_positions(rows))))
     return writer.files
