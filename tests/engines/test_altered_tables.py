@@ -67,7 +67,7 @@ def partitioned_by(*fields):
 
 
 def adding_files(with_ids):
-    """Their partition's value is only in their folder's name."""
+    """Returns a step that adds files whose partition's value is only in their folder's name."""
 
     def add(feed):
         metadata = {"PARQUET:field_id": "1"} if with_ids else None
@@ -427,7 +427,7 @@ LONG = {
 
 
 def value_of(kind, id_):
-    """A value of this Arrow type that depends on the row's id."""
+    """Returns a value of this Arrow type that depends on the row's id."""
     if pa.types.is_struct(kind):
         return {field.name: value_of(field.type, id_ + n) for n, field in enumerate(kind)}
     if pa.types.is_map(kind):
@@ -477,7 +477,10 @@ def read(feed):
 
 
 def found_by_their_values(feed, *rows):
-    """Spark then passes over files by their partitions, bounds and bloom filters."""
+    """Returns the ids that Spark finds when it filters on each row's values.
+
+    It then passes over files by their partitions, bounds and bloom filters.
+    """
     table = feed.session.table(feed.name)
     found = []
     for row in rows:
@@ -498,19 +501,19 @@ def run_sql(feed, text):
     "name", [*IN_CI, *(pytest.param(name, marks=pytest.mark.long) for name in LONG)]
 )
 def test_a_job_goes_on_rightly_after(feed, caplog, name):
-    told = (IN_CI | LONG)[name]
+    chosen = (IN_CI | LONG)[name]
     feed.set(
         "engine = auto",
         "source { schema = table, file { include_existing = true, on_overwrite = replace } }",
         "destination.lineage = true",
     )
-    feed.sql(f"CREATE TABLE {{t}} ({COLUMNS}) USING iceberg {told.made}")
+    feed.sql(f"CREATE TABLE {{t}} ({COLUMNS}) USING iceberg {chosen.made}")
     send(feed, "replaced", 1, 2, modified=1)
     send(feed, "kept", 5, 6)
     feed.run()
     send(feed, "undone", 3, 4)
     feed.run()
-    for statement in told.statements:
+    for statement in chosen.statements:
         if callable(statement):
             statement(feed)
         else:
@@ -536,5 +539,5 @@ def test_a_job_goes_on_rightly_after(feed, caplog, name):
     assert read(feed) == expected
     ids = [id_ for id_ in (6, 7) if id_ in expected]
     assert found_by_their_values(feed, *(expected[id_] for id_ in ids)) == ids
-    assert next(iter(on_spark), None) == told.spark_from
+    assert next(iter(on_spark), None) == chosen.spark_from
     feed.sql("INSERT INTO {t} (id) VALUES (1000)")  # Java's writer, too, accepts what was left.

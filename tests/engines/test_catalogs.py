@@ -34,7 +34,8 @@ def served(request, server, feed):
         feed.set(f"catalog = {json.dumps(server.options)}")
     else:
         feed.set(f"spark = {json.dumps(server.spark_conf('spark_catalog'))}")
-        feed.spark = feed.spark and without_deltas_catalog(feed.spark)
+        if feed.spark:
+            feed.spark = without_deltas_catalog(feed.spark)
     return kept_in(server, feed)
 
 
@@ -59,7 +60,8 @@ def test_a_late_commit_is_shut_out_and_every_mode_works(served, at):
     feed.run()
     feed.undo("a")
     feed.send_records("c", {"id": 4, "more": "y"}, {"id": 3})
-    feed.run(*["destination.mode=upsert", "destination.keys=id"] * (feed.way != "local"))
+    upsert = [] if feed.way == "local" else ["destination.mode=upsert", "destination.keys=id"]
+    feed.run(*upsert)
     feed.maintain("destination.maintenance.max_snapshots=1")
     assert (feed.by_id("more"), feed.rejected_ids()) == ({2: "x", 3: None, 4: "y"}, [])
     assert (len(feed.data_files()), len(feed.iceberg().snapshots())) == (1, 1)
@@ -67,7 +69,7 @@ def test_a_late_commit_is_shut_out_and_every_mode_works(served, at):
 
 
 def test_a_late_commit_is_shut_out_by_a_void_alone(served, at, crash_at):
-    """Nothing but the void's own commit lies between its check and the catalog."""
+    """Only the void's own commit comes between the late driver's check and its commit."""
     feed = served
     path = feed.upload("a", [1])
     at("before_rows", lambda: (crash_at("after_void", feed), path.unlink()))
@@ -87,7 +89,8 @@ def test_a_compaction_whose_reply_is_lost_keeps_its_files(feed, moto, gateway):
     def lose_the_first(request, body):
         if lost or not request.headers["X-Amz-Target"].endswith("UpdateTable"):
             return body
-        return lost.append(request)
+        lost.append(request)
+        return None
 
     gateway.edit = lose_the_first
     feed.maintain(f"catalog.glue.endpoint={gateway.endpoint}")
@@ -112,7 +115,7 @@ def test_a_real_driver_finds_its_jars_and_streams_into_spark_catalog(server, lon
 @pytest.mark.platform
 @pytest.mark.parametrize("way", ["spark"])
 class TestHive:
-    """On a metastore that is embedded from Spark's own jars, with its locks."""
+    """The same tests on a metastore that is embedded from Spark's own jars, with its locks."""
 
     @pytest.fixture
     def served(self, feed):

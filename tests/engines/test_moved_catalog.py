@@ -51,7 +51,7 @@ def copy_of(project, tmp_path):
 
 
 def as_released(feed):
-    """Releases up to 0.2.0 did not record the catalog's folder."""
+    """Removes the record of the catalog's folder, which releases up to 0.2.0 did not keep."""
     with closing(sqlite3.connect(feed.warehouse / "catalog.db")) as catalog:
         catalog.execute("DROP TABLE icefeed_home")
 

@@ -26,7 +26,9 @@ def catalog(feed, tmp_path, moto, bucket, gateway):
 def test_keys_that_the_catalog_hands_out_are_renewed(either_way, catalog, gateway, place):
     if place != "config" and os.environ.get(OWN_ICEBERG) == "3.5.10":
         pytest.skip("Iceberg 1.9's own client passes over storage-credentials")
-    feed, numbers, oldest = either_way, count(1), 1
+    feed = either_way
+    numbers = count(1)
+    oldest = 1
 
     def vend():
         keys = {"s3.access-key-id": f"KEY{next(numbers)}", "s3.secret-access-key": "secret"}
@@ -72,7 +74,8 @@ def test_weeks_of_vended_keys_do_not_pile_up_in_the_log_filter():
 @pytest.mark.platform
 @pytest.mark.parametrize("method", ["GET", "POST"])
 def test_a_load_balancers_answers_are_ridden_out(feed, catalog, method):
-    feed.set("catalog.rest.client.max-retries = 1" * (feed.way != "local"))
+    if feed.way != "local":
+        feed.set("catalog.rest.client.max-retries = 1")
     job = feed.job()
     for status in (408, 429, 502, 504):
         feed.upload(str(status), [status])
@@ -115,7 +118,8 @@ def test_a_catalog_that_keeps_old_files_is_not_overruled(feed, catalog, caplog):
 def test_a_bucket_that_allows_neither_listing_nor_deleting(
     either_way, tmp_path, moto, s3, gateway, kind
 ):
-    feed, bucket = either_way, f"b{uuid.uuid4().hex[:8]}{kind}"
+    feed = either_way
+    bucket = f"b{uuid.uuid4().hex[:8]}{kind}"
     s3.create_bucket(Bucket=bucket)
 
     def is_forbidden(request):

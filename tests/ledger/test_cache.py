@@ -18,12 +18,15 @@ def cache(monkeypatch, tmp_path):
 
 @pytest.fixture
 def batches_read(monkeypatch):
-    read, keys = [], LedgerReader.keys
-    monkeypatch.setattr(
-        LedgerReader,
-        "keys",
-        lambda self, sizes, void: read.extend(sizes) or keys(self, sizes, void),
-    )
+    """The batches whose files are read from the ledger, and so not taken from the cache."""
+    read = []
+    keys = LedgerReader.keys
+
+    def recording_keys(self, sizes, void):
+        read.extend(sizes)
+        return keys(self, sizes, void)
+
+    monkeypatch.setattr(LedgerReader, "keys", recording_keys)
     return read
 
 
@@ -85,7 +88,7 @@ def one_bit_changed(data):
 
 
 def without_its_runs(data):
-    """It is still valid JSON, of the same length."""
+    """Blanks out the list of key files. What is left is valid JSON of the same length."""
     return re.sub(rb'\[\\?"[^"]*keys[^]]*]', lambda run: b" " * len(run[0]), data)
 
 

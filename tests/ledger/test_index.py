@@ -22,11 +22,12 @@ NAMESAKE = SourceFile("s3://b/y/a", 5, 2, "etag-2")
 
 
 def fate(file, outcome=Outcome.LOADED, filename_only=False, append=False):
+    """Returns what becomes of the file, once the ledger has OLD with this outcome."""
     index = Index(filename_only, "append" if append else "skip")
     record = BatchRecord("job", 1, "", False, "", State(), 0, [FileResult(OLD, outcome)])
     index.add(pa.table(record.rows(LEDGER_SCHEMA)))
-    choice = index.choose([file, file])
-    return "load" if choice.load == [file] else choice.skip.get(file, "known")
+    decision = index.choose([file, file])
+    return "load" if decision.load == [file] else decision.skip.get(file, "known")
 
 
 @pytest.mark.parametrize(
@@ -46,8 +47,8 @@ def test_what_counts_as_the_same_file(options, fates):
 
 
 def test_a_second_version_waits_for_the_outcome_of_the_first():
-    choice = Index(False, "skip").choose([OLD, CHANGED])
-    assert (choice.load, choice.later) == ([OLD], [CHANGED])
+    decision = Index(False, "skip").choose([OLD, CHANGED])
+    assert (decision.load, decision.later) == ([OLD], [CHANGED])
 
 
 def test_no_file_overtakes_a_waiting_one_when_order_matters():

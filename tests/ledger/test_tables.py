@@ -34,6 +34,7 @@ def refusal(action, pattern):
 
 
 def follow(feed, message, verb):
+    """Runs the statement that an error's message advises."""
     statement = re.search(rf"run: ((?:{verb}) .*?[)\d])\.(?: |$)", message)[1]
     feed.sql(statement)
 
@@ -180,11 +181,13 @@ def test_a_users_table_with_the_ledgers_name_is_left_alone(feed):
 @pytest.mark.with_sql
 def test_a_newer_format_is_refused(loaded):
     marker = json.dumps(loaded.marker() | {"version": 2})
-    for table, key, value in (
-        ("{t}", f"icefeed.marker.default.{loaded.table}", marker),
+    changes = [
         ("{t}_rejects", "icefeed.format-version", "3"),
         ("{t}_files", "icefeed.format-version", "3"),
-    )[loaded.format == "delta" :]:
+    ]
+    if loaded.format != "delta":  # There, a marker is no property.
+        changes.insert(0, ("{t}", f"icefeed.marker.default.{loaded.table}", marker))
+    for table, key, value in changes:
         loaded.sql(f"ALTER TABLE {table} SET TBLPROPERTIES ('{key}' = '{value}')")
         name = table.replace("{t}", loaded.name)
         refusal(loaded.run, f"{name} was written by a newer icefeed")
