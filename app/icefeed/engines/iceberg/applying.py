@@ -15,6 +15,7 @@ from pyiceberg.table.metadata import SUPPORTED_TABLE_FORMAT_VERSION, TableMetada
 from pyiceberg.table.snapshots import MetadataLogEntry, SnapshotLogEntry
 from pyiceberg.table.update import AddSnapshotUpdate, TableRequirement, TableUpdate
 from pyiceberg.typedef import Identifier
+from typing_extensions import override
 
 TOLERATED_SKEW_MILLIS = 60_000
 """Java refuses metadata whose times go back by more than this."""
@@ -25,6 +26,7 @@ _Entry = TypeVar("_Entry", MetadataLogEntry, SnapshotLogEntry)
 class ApplyingCatalog(MetastoreCatalog):
     """A catalog whose commits leave metadata that Java accepts, whatever the clock says."""
 
+    @override
     def _update_and_stage_table(
         self,
         current_table: Table | None,

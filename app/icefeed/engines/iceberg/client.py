@@ -6,6 +6,7 @@ from typing import Any
 
 from pyiceberg.catalog import Catalog as Client
 from pyiceberg.io import PY_IO_IMPL, FileIO
+from typing_extensions import override
 
 from icefeed.engines.iceberg.applying import ApplyingCatalog
 from icefeed.engines.iceberg.avro import add_snappy
@@ -36,6 +37,7 @@ _DEFAULT_BUSY_MILLIS = 3000
 class _WithOwnFiles(ApplyingCatalog):
     """The base of the catalogs without a server of Iceberg's: Glue and SQLite."""
 
+    @override
     def _load_file_io(self, properties: Any = None, location: str | None = None) -> FileIO:
         """Reaches files through icefeed's stores, though a table's properties name another way."""
         return super()._load_file_io({**(properties or {}), **_OWN_IO}, location)

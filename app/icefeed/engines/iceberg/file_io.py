@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from pyiceberg.io import FileIO, InputFile, OutputFile
+from typing_extensions import override
 
 from icefeed.clouds.stores import table_store
 from icefeed.config.schemes import cloud_of
@@ -28,12 +29,15 @@ class StoreIO(FileIO):
         options = {k: v for k, v in self.properties.items() if isinstance(v, str)}
         return table_store(url, options)
 
+    @override
     def new_input(self, location: str) -> "_File":
         return _File(self.store(location), location)
 
+    @override
     def new_output(self, location: str) -> "_File":
         return _File(self.store(location), location)
 
+    @override
     def delete(self, location: str | InputFile | OutputFile) -> None:
         url = location if isinstance(location, str) else location.location
         self.store(url).delete(url)
@@ -66,9 +70,11 @@ class _File(InputFile, OutputFile):
         self._store = store
         self._size: int | None = None
 
+    @override
     def __len__(self) -> int:
         return self._store.describe(self.location).size if self._size is None else self._size
 
+    @override
     def exists(self) -> bool:
         try:
             len(self)
@@ -76,6 +82,7 @@ class _File(InputFile, OutputFile):
             return False
         return True
 
+    @override
     def open(self, seekable: bool = True) -> io.BytesIO:
         try:
             return io.BytesIO(self._store.read(self.location))
@@ -88,10 +95,12 @@ class _File(InputFile, OutputFile):
                 f"Cannot read {self.location}: upkeep has just removed it."
             ) from error
 
+    @override
     def create(self, overwrite: bool = False) -> io.BytesIO:
         """Returns a stream to write to. Every name holds a UUID, so nothing is overwritten."""
         return _OutputBuffer(self._publish)
 
+    @override
     def to_input_file(self) -> InputFile:
         return self
 

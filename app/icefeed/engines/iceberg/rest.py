@@ -12,6 +12,7 @@ import requests
 from pyiceberg.catalog.rest import Endpoints, RestCatalog
 from pyiceberg.catalog.rest.auth import AuthManager, NoopAuthManager
 from pyiceberg.catalog.rest.response import TokenResponse
+from typing_extensions import override
 
 from icefeed.engines.iceberg.failures import is_transient
 from icefeed.engines.iceberg.file_io import StoreIO
@@ -37,10 +38,12 @@ class RestClient(RestCatalog):
         if self._token:
             self._token.start(self._exchange)
 
+    @override
     def close(self) -> None:
         if self._token:
             self._token.stop()
 
+    @override
     def _create_legacy_oauth2_auth_manager(self, session: Any) -> AuthManager:
         """Prepares a new session, and chooses how its requests are authenticated."""
         # Without a limit, a server that goes silent would hold the job for ever.
@@ -52,6 +55,7 @@ class RestClient(RestCatalog):
             return self._token
         return NoopAuthManager()
 
+    @override
     def _load_file_io(self, properties: Any = None, location: str | None = None) -> StoreIO:
         """Reaches files through icefeed's stores, though the server names another way."""
         return StoreIO({**self.properties, **(properties or {})})
@@ -78,6 +82,7 @@ class RenewedToken(AuthManager):
         self._ends_at = _expiry_time(token) or time.time() + _ASSUMED_LIFE_SECONDS
         self._stopped = threading.Event()
 
+    @override
     def auth_header(self) -> str:
         return f"Bearer {self._token}"
 

@@ -12,6 +12,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import Identifier
 from sqlalchemy import URL, NullPool, create_engine, event
 from sqlalchemy.engine import ExceptionContext
+from typing_extensions import override
 
 from icefeed.engines.embedded.database import explain_disk_error
 
@@ -41,6 +42,7 @@ class SqliteCatalog(SqlCatalog):
         event.listen(self.engine, "handle_error", self._explain)
         self._metadata_in_use = WeakValueDictionary[str, TableMetadata]()
 
+    @override
     def create_tables(self) -> None:
         """Creates the catalog's own SQL tables under a lock, as feeds and jobs start together."""
         event.listen(self.engine, "handle_error", self._explain)
@@ -48,6 +50,7 @@ class SqliteCatalog(SqlCatalog):
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             SqlCatalogBaseTable.metadata.create_all(connection)
 
+    @override
     def load_table(self, identifier: str | Identifier) -> Table:
         parts = self.identifier_to_tuple(identifier)
         *levels, name = parts

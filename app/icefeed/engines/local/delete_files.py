@@ -9,6 +9,7 @@ from pyiceberg.table import Table as Handle
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary, UpdateMetrics
 from pyiceberg.table.snapshots import update_snapshot_summaries as with_totals
 from pyiceberg.table.update import AddSnapshotUpdate, UpdatesAndRequirements
+from typing_extensions import override
 
 from icefeed.engines.local.snapshots import NullableSpec, new_snapshot, schema_for
 
@@ -16,10 +17,12 @@ from icefeed.engines.local.snapshots import NullableSpec, new_snapshot, schema_f
 class _DeleteManifestWriter(manifest.ManifestWriterV2):
     """Writes a manifest of delete files, where pyiceberg's writer knows only data files."""
 
+    @override
     def content(self) -> ManifestContent:
         return ManifestContent.DELETES
 
     @property
+    @override
     def _meta(self) -> dict[str, str]:
         return {**super()._meta, "content": "deletes"}
 

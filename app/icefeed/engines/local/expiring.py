@@ -19,6 +19,7 @@ from pyiceberg.table.update import (
     _apply_table_update,
     _TableMetadataUpdateContext,
 )
+from typing_extensions import override
 
 from icefeed.tables.iceberg.expiry import Expiry, Metadata
 from icefeed.tables.iceberg.upkeep import what_keeps_snapshots
@@ -47,6 +48,7 @@ class _AssertSameRetention(ValidatableTableRequirement):
     type: Literal["assert-same-retention"] = "assert-same-retention"
     expected: Any
 
+    @override
     def validate(self, base_metadata: TableMetadata | None) -> None:  # type: ignore[override]
         if base_metadata is None or what_keeps_snapshots(as_json(base_metadata)) != self.expected:
             raise CommitFailedException("The table's refs or retention have changed.")

@@ -36,6 +36,7 @@ from pyiceberg.table.update.snapshot import _MergeAppendFiles, _OverwriteFiles, 
 from pyiceberg.transforms import VoidTransform
 from pyiceberg.typedef import EMPTY_DICT, Record
 from pyiceberg.types import IntegerType, NestedField, StructType, UnknownType
+from typing_extensions import override
 
 from icefeed.engines.iceberg.applying import latest_millis
 from icefeed.tables.iceberg.table import Marking
@@ -53,6 +54,7 @@ class _ReadOnlyTransaction(Transaction):
     """
 
     @property
+    @override
     def table_metadata(self) -> TableMetadata:
         return self._table.metadata
 
@@ -63,6 +65,7 @@ class NullableSpec(PartitionSpec):
     pyiceberg makes a value required if its column is, though `void` and a null struct give null.
     """
 
+    @override
     def partition_type(self, schema: Schema) -> StructType:
         fields = []
         for field in super().partition_type(schema).fields:
@@ -73,6 +76,7 @@ class NullableSpec(PartitionSpec):
 
 
 class _Writer(manifest.ManifestWriter):
+    @override
     def add_entry(self, entry: manifest.ManifestEntry) -> manifest.ManifestWriter:
         """Writes null, as Java does, for a partition whose column no schema has any more."""
         for position, field in enumerate(self._spec.fields):
@@ -98,6 +102,7 @@ class _Producer(_SnapshotProducer[Any]):
         )
         self._compression = _MANIFEST_CODEC
 
+    @override
     def new_manifest_writer(self, spec: PartitionSpec) -> manifest.ManifestWriter:
         metadata = self._transaction.table_metadata
         writer = _WriterV1 if metadata.format_version == 1 else _WriterV2
@@ -109,6 +114,7 @@ class _Producer(_SnapshotProducer[Any]):
             self._compression,
         )
 
+    @override
     def _summary(self, snapshot_properties: dict[str, str] = EMPTY_DICT) -> Summary:
         """Leaves out the partitions' names, which pyiceberg cannot spell beyond the year 9999."""
         metrics = UpdateMetrics()
@@ -143,12 +149,15 @@ class _Overwrite(_Producer, _OverwriteFiles):
     def __init__(self, handle: Handle, summary: Mapping[str, str]) -> None:
         super().__init__(Operation.OVERWRITE, handle, summary)
 
+    @override
     def _build_delete_files_partition_predicate(self) -> None:
         return None
 
+    @override
     def _build_manifest_evaluator(self, spec_id: int) -> Callable[[manifest.ManifestFile], bool]:
         return _has_live_files
 
+    @override
     def _existing_manifests(self) -> list[manifest.ManifestFile]:
         """Returns the manifests to keep, without those that only record an earlier removal."""
         return list(filter(_has_live_files, super()._existing_manifests()))
