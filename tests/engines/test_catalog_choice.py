@@ -123,7 +123,7 @@ def test_icebergs_aws_bundle_is_fetched_although_spark_has_hadoops_sdk(lone_feed
     of_hadoop = ("awssdk.services.s3.", "awssdk.transfer.", "awssdk.http.apache.", "hadoop.fs.s3a.")
 
     def spark_has(jar):
-        return any(package in jar.a_class for package in of_hadoop)
+        return any(package in jar.probe_class for package in of_hadoop)
 
     needed = needed_jars(settings, choose_catalog(settings, conf), conf, JARS, spark_has)
     assert needed == [JARS.iceberg, JARS.iceberg_aws]

@@ -17,16 +17,16 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import checkpoint_location, own_places
 from icefeed.engines.spark.delta.catalog import DeltaCatalog
 from icefeed.engines.spark.delta.one_writer import Guard
-from icefeed.engines.spark.frames import held, with_columns_of
+from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.keys import keys_not_in
-from icefeed.engines.spark.sql.row_checks import Refused, RowChecks, refuse
+from icefeed.engines.spark.sql.row_checks import Refused, RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.writer import SqlWriter
-from icefeed.engines.spark.stream import Query
+from icefeed.engines.spark.stream import LoadingQuery
 from icefeed.engines.spark.table import SparkTable
 from icefeed.engines.spark.versions import activate, from_arrow, to_arrow
 from icefeed.engines.spark.workers import run_tasks, warming_workers
@@ -120,7 +120,9 @@ class SparkEngine:
         with (
             tempfile.TemporaryDirectory(prefix="icefeed-spool-") as folder,
             closing(
-                Query(session.spark, job, checkpoint, Path(folder), load, retry, not self._turn)
+                LoadingQuery(
+                    session.spark, job, checkpoint, Path(folder), load, retry, not self._turn
+                )
             ) as query,
         ):
             yield query.trigger
@@ -164,21 +166,23 @@ class SparkEngine:
     def transformed(
         self, columns: Columns, schema: Struct, table: Struct, records: pa.Table, zone: tzinfo
     ) -> pa.Table | list[RefusedRows]:
-        vetter = RowChecks(columns, self.catalog.sql, zone)
+        row_checks = RowChecks(columns, self.catalog.sql, zone)
         try:
             with translated("run the config's SQL"), ExitStack() as until:
                 # Held, or the optimiser would run the SQL, and raise in planning.
-                frame = held(from_arrow(self.session.spark, records), until)
-                rows = vetter.transformed(frame, schema, until)
-                breaches = vetter.breaches(rows)
-                refuse([some for check, some in reversed(breaches) if check.otherwise != "warn"])
+                frame = materialize(from_arrow(self.session.spark, records), until)
+                rows = row_checks.transformed(frame, schema, until)
+                breaches = row_checks.breaches(rows)
+                raise_if_refused(
+                    [some for check, some in reversed(breaches) if check.otherwise != "warn"]
+                )
                 for _, some in breaches:
                     log.warning(
                         "%s would break the check %s.", counted(len(some), "row"), some.code
                     )
-                rows = vetter.typed(rows, table).orderBy(POSITION)
+                rows = row_checks.typed(rows, table).orderBy(POSITION)
                 names = (quoted(field.name) for field in table.fields)
-                return to_arrow(with_columns_of(table, rows).select(*names))
+                return to_arrow(with_missing_columns(table, rows).select(*names))
         except Refused as refused:
             return refused.refusals
 

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 
-from icefeed.engines.spark.sql.session import default_of
+from icefeed.engines.spark.sql.session import default_sql
 from icefeed.engines.spark.types import to_spark
-from icefeed.engines.spark.versions import frame_of, with_statistics
+from icefeed.engines.spark.versions import frame_from_plan, with_statistics
 from icefeed.schema.types import Struct, folded
 
 
-def held(frame: DataFrame, until: ExitStack) -> DataFrame:
+def materialize(frame: DataFrame, until: ExitStack) -> DataFrame:
     """Computed once. Not cache(): lost blocks must fail the batch, not come back different."""
     checkpointed = frame.localCheckpoint()
     # Freed at once, not when the JVM next collects garbage.
@@ -19,21 +19,21 @@ def held(frame: DataFrame, until: ExitStack) -> DataFrame:
     return checkpointed
 
 
-def with_columns_of(schema: Struct, frame: DataFrame) -> DataFrame:
+def with_missing_columns(schema: Struct, frame: DataFrame) -> DataFrame:
     """Those that it lacks have their default, or are null."""
     present = set(map(folded, frame.columns))
     lacking = (
-        expr(default_of(field)).cast(own.dataType).alias(field.name)
+        expr(default_sql(field)).cast(own.dataType).alias(field.name)
         for field, own in zip(schema.fields, to_spark(schema), strict=True)
         if folded(field.name) not in present
     )
     return frame.select("*", *lacking)
 
 
-def sized(checkpointed: DataFrame, size_bytes: int) -> DataFrame:
+def with_size_estimate(checkpointed: DataFrame, size_bytes: int) -> DataFrame:
     """Spark judges rows from Python by the few that went in, and would broadcast any batch."""
     session = checkpointed.sparkSession._jsparkSession
     plan = checkpointed._jdf.queryExecution().analyzed()
     # py4j cannot pass the BigInt for new statistics, so they are those of a range of that size.
     statistics = session.range(size_bytes // 8 + 1).queryExecution().analyzed().stats()
-    return frame_of(checkpointed.sparkSession, with_statistics(plan, session, statistics))
+    return frame_from_plan(checkpointed.sparkSession, with_statistics(plan, session, statistics))

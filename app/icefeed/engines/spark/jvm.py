@@ -53,22 +53,22 @@ def catalyst(name: str) -> Any:
     return java(f"org.apache.spark.sql.catalyst.{name}")
 
 
-def listed(items: Any) -> list[Any]:
+def from_seq(items: Any) -> list[Any]:
     """Of Scala's Seq."""
     return [items.apply(index) for index in range(items.size())]
 
 
-def copied(iterable: Any) -> Any:
+def java_list(iterable: Any) -> Any:
     """As a list, because py4j cannot call the iterator of a class that is not public."""
     return iceberg("relocated.com.google.common.collect.Lists").newArrayList(iterable)
 
 
-def cloned(spark: SparkSession) -> SparkSession:
+def clone_session(spark: SparkSession) -> SparkSession:
     """With its catalogs, functions and views. No later change reaches the other."""
     return SparkSession(spark.sparkContext, spark._jsparkSession.cloneSession())
 
 
-def array(kind: str, values: list[Any]) -> Any:
+def java_array(kind: str, values: list[Any]) -> Any:
     gateway: Any = SparkContext._gateway
     made = gateway.new_array(java(kind), len(values))
     for index, value in enumerate(values):
@@ -76,8 +76,8 @@ def array(kind: str, values: list[Any]) -> Any:
     return made
 
 
-def strings(values: list[str]) -> Any:
-    return array("java.lang.String", values)
+def string_array(values: list[str]) -> Any:
+    return java_array("java.lang.String", values)
 
 
 def as_dict(java_map: Any) -> dict[str, str]:
@@ -86,12 +86,12 @@ def as_dict(java_map: Any) -> dict[str, str]:
     return dict(json.loads(iceberg("util.JsonUtil").mapper().writeValueAsString(copy)))
 
 
-def sequence(items: list[Any]) -> Any:
+def to_seq(items: list[Any]) -> Any:
     """Scala's Seq."""
     return java("org.apache.spark.api.python.PythonUtils").toSeq(items)
 
 
-def nothing() -> Any:
+def scala_none() -> Any:
     """Scala's None."""
     return java("scala.Option").empty()
 
@@ -104,7 +104,7 @@ class JavaFailure:
         self.messages: list[str] = []
         self.kind = type(error).__name__
         """The innermost class."""
-        self.of_spark: Any = None
+        self.spark_error: Any = None
         """The innermost that has one of Spark's error conditions."""
         self.is_locked = self.is_denied = self._is_of_service = self._aborted_a_stage = False
         own: set[str] = set()
@@ -124,7 +124,7 @@ class JavaFailure:
     @property
     def is_transient(self) -> bool:
         """By types and codes alone: a message may quote a row, which must decide nothing."""
-        condition = self.of_spark.getErrorClass() if self.of_spark else None
+        condition = self.spark_error.getErrorClass() if self.spark_error else None
         return (
             bool(self.classes & _TRANSIENT)
             or self._is_of_service
@@ -138,11 +138,11 @@ class JavaFailure:
     @property
     def lost_an_executor(self) -> bool:
         """Any other end of a stage has the task's own exception as its cause."""
-        return self.kind == "SparkException" and self._aborted_a_stage and not self.of_spark
+        return self.kind == "SparkException" and self._aborted_a_stage and not self.spark_error
 
     def _note_codes(self, cause: Any, classes: set[str]) -> None:
         if java("org.apache.spark.SparkThrowable")._java_lang_class.isInstance(cause):
-            self.of_spark = cause if cause.getErrorClass() else self.of_spark
+            self.spark_error = cause if cause.getErrorClass() else self.spark_error
             frames = cause.getStackTrace()
             self._aborted_a_stage = len(frames) > 0 and "DAGScheduler" in frames[0].getClassName()
         if "SQLiteException" in classes:

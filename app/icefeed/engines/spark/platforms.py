@@ -19,7 +19,7 @@ _RANGES = {"Spark": ((3, 5), (4, 1)), "Iceberg": ((1, 9), (1, 12)), "Delta": ((3
 class Jar:
     coordinates: str
     sha256: str
-    a_class: str
+    probe_class: str
     """If Spark can load this class, the jar is not needed."""
 
     @property
@@ -71,8 +71,8 @@ def _hadoop_aws(version: str, sha256: str) -> Jar:
 
 
 def _sdk(version: str, sha256: str) -> Jar:
-    a_class = "software.amazon.awssdk.transfer.s3.S3TransferManager"
-    return Jar(f"software.amazon.awssdk:bundle:{version}", sha256, a_class)
+    probe_class = "software.amazon.awssdk.transfer.s3.S3TransferManager"
+    return Jar(f"software.amazon.awssdk:bundle:{version}", sha256, probe_class)
 
 
 SQLITE = Jar(

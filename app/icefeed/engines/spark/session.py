@@ -41,7 +41,7 @@ from icefeed.engines.spark.conf import (
 )
 from icefeed.engines.spark.hadoop import add_s3_defaults, s3a_settings
 from icefeed.engines.spark.java import find_java
-from icefeed.engines.spark.jvm import cloned, iceberg, java, translated
+from icefeed.engines.spark.jvm import clone_session, iceberg, java, translated
 from icefeed.engines.spark.platforms import (
     DELTA_EXTENSION,
     ICEBERG_CATALOG,
@@ -53,7 +53,7 @@ from icefeed.engines.spark.platforms import (
     jars_for,
     supported,
 )
-from icefeed.engines.spark.versions import activate, for_embedded_catalog, mistake_loggers
+from icefeed.engines.spark.versions import activate, prepare_embedded_catalog, query_error_loggers
 from icefeed.engines.spark.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
 from icefeed.errors import IcefeedError, JvmEnded
 from icefeed.logs import SECRET_KEYS, hide_secrets, log, logs_as_json
@@ -115,7 +115,7 @@ def open_session(
             site = s3a_settings(hadoop or java("org.apache.hadoop.conf.Configuration")())
             check_exists(choice := choose_catalog(settings, site | conf), creates)
             needed = needed_jars(
-                settings, choice, conf, _fitting(settings), lambda jar: _spark_has(jar.a_class)
+                settings, choice, conf, _fitting(settings), lambda jar: _spark_has(jar.probe_class)
             )
             added = _load_jars(needed, conf)
             base = given or stack.enter_context(
@@ -123,7 +123,7 @@ def open_session(
             )
             with translated("hand icefeed's code to Spark"):
                 _ship(base.sparkContext, added)
-        options = _ANSI | choice.options | for_embedded_catalog(choice)
+        options = _ANSI | choice.options | prepare_embedded_catalog(choice)
         spark = stack.enter_context(_copy_of(base, options | conf))
         try:
             yield Session(spark, choice, site | conf)
@@ -179,12 +179,12 @@ def _started(
 
 @contextmanager
 def _copy_of(base: SparkSession, conf: Mapping[str, str]) -> Iterator[SparkSession]:
-    active, spark = SparkSession._activeSession, cloned(base)
+    active, spark = SparkSession._activeSession, clone_session(base)
     own = spark._jsparkSession.sessionState().conf()
     for key, value in conf.items() - settings_of(base).items():
         own.setConfString(key, value)
     activate(spark)
-    for logger in (heard := [logger for logger in mistake_loggers() if not logger.disabled]):
+    for logger in (heard := [logger for logger in query_error_loggers() if not logger.disabled]):
         logger.disabled = True
     try:
         yield spark
@@ -294,10 +294,10 @@ def _class_loader() -> Any:
     return java("java.lang.Thread").currentThread().getContextClassLoader()
 
 
-def _spark_has(a_class: str) -> bool:
+def _spark_has(probe_class: str) -> bool:
     """Of its own, and not from an earlier feed of this process."""
-    name = a_class.replace(".", "/") + ".class"
-    return a_class not in _added and _class_loader().getResource(name) is not None
+    name = probe_class.replace(".", "/") + ".class"
+    return probe_class not in _added and _class_loader().getResource(name) is not None
 
 
 def _fitting(settings: Settings) -> Jars:
@@ -316,11 +316,11 @@ def _load_jars(needed: list[Jar], conf: dict[str, str]) -> list[Path]:
     paths = [jars.fetch(jar, conf.get("spark.jars.ivySettings")) for jar in needed]
     for path in paths:
         loader.addURL(java("java.net.URI")(path.as_uri()).toURL())
-    _added.update(jar.a_class for jar in needed)
+    _added.update(jar.probe_class for jar in needed)
     if SQLITE in needed:
         # Spark wraps the driver, so that an Iceberg on its own class path can see it too.
         registry = java("org.apache.spark.sql.execution.datasources.jdbc.DriverRegistry")
-        registry.register(SQLITE.a_class)
+        registry.register(SQLITE.probe_class)
     return paths
 
 

@@ -26,7 +26,7 @@ _STAMP_PREFIX = "icefeed-format-"
 _STAMP = f"{_STAMP_PREFIX}1"
 
 
-class Query:
+class LoadingQuery:
     """Losing its checkpoint loses nothing: the ledger decides."""
 
     def __init__(

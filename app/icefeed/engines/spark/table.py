@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.functions import col
 
-from icefeed.engines.spark.frames import with_columns_of
+from icefeed.engines.spark.frames import with_missing_columns
 from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.versions import from_arrow, to_arrow
@@ -105,7 +105,7 @@ class SparkTable(Table, ABC):
             else:
                 keys = from_arrow(self._spark, pa.table({name: list(values)}))
                 rows = rows.join(keys, name, "left_semi")
-        return with_columns_of(wanted, rows).select(*wanted.by_name)
+        return with_missing_columns(wanted, rows).select(*wanted.by_name)
 
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
         with translated(f"read {self.name}"):
@@ -122,7 +122,7 @@ class SparkTable(Table, ABC):
                 translated(f"delete from {self.name}", may_conflict=True),
                 self._deleting(keys, self.sql_name) as statement,
             ):
-                self.sql.own(statement)
+                self.sql.run_own(statement)
 
     @contextmanager
     def _deleting(self, keys: pa.Table, target: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pyspark.sql.types import StructType
 
 from icefeed.engines.catalogs import CatalogChoice
 from icefeed.engines.iceberg.client import open_client
-from icefeed.engines.spark.jvm import array, catalyst, iceberg, java, nothing
+from icefeed.engines.spark.jvm import catalyst, iceberg, java, java_array, scala_none
 from icefeed.engines.spark.platforms import supported
 
 SPARK = supported("Spark", __version__)
@@ -33,7 +33,7 @@ def activate(spark: SparkSession) -> None:
     java(f"{_CLASSIC}.SparkSession").setActiveSession(spark._jsparkSession)
 
 
-def frame_of(spark: SparkSession, plan: Any) -> DataFrame:
+def frame_from_plan(spark: SparkSession, plan: Any) -> DataFrame:
     """A command's plan is run at once."""
     return DataFrame(java(f"{_CLASSIC}.Dataset").ofRows(spark._jsparkSession, plan), spark)
 
@@ -61,7 +61,7 @@ def from_arrow(spark: SparkSession, rows: pa.Table) -> DataFrame:
     return DataFrame(utils.toDataFrame(batches, schema.json(), spark._jsparkSession), spark)
 
 
-def mistake_loggers() -> list[logging.Logger]:
+def query_error_loggers() -> list[logging.Logger]:
     """They print each mistake in SQL a second time, with a stack trace."""
     if _IS_3:
         return []
@@ -81,20 +81,20 @@ def without_ctes(plan: Any) -> Any:
 
 
 def aggregate(keys: Any, columns: Any, child: Any) -> Any:
-    return catalyst("plans.logical.Aggregate")(keys, columns, child, *[nothing()] * (not _IS_3))
+    return catalyst("plans.logical.Aggregate")(keys, columns, child, *[scala_none()] * (not _IS_3))
 
 
 def with_statistics(rdd_plan: Any, session: Any, statistics: Any) -> Any:
-    p, stream = rdd_plan, [] if _IS_3 else [nothing()]
+    p, stream = rdd_plan, [] if _IS_3 else [scala_none()]
     same = (p.output(), p.rdd(), p.outputPartitioning(), p.outputOrdering(), False, *stream)
-    return p.copy(*same, session, java("scala.Option").apply(statistics), nothing())
+    return p.copy(*same, session, java("scala.Option").apply(statistics), scala_none())
 
 
 def iceberg_release() -> tuple[int, int]:
     return supported("Iceberg", iceberg("IcebergBuild").version())
 
 
-def for_embedded_catalog(choice: CatalogChoice) -> dict[str, str]:
+def prepare_embedded_catalog(choice: CatalogChoice) -> dict[str, str]:
     """Older Icebergs look for their own tables with a query that never ends, and locks SQLite."""
     if not choice.embedded_database or iceberg_release() >= (1, 12):
         return {}
@@ -106,22 +106,22 @@ def iceberg_relation(table: Any, catalog: Any) -> Any:
     """Of a table that has no name. Spark asks the catalog for the partitions' functions."""
     wrapped = iceberg("spark.source.SparkTable")(table, *[False] * (SPARK < (4, 1)))
     relation = java("org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation")
-    return relation.create(wrapped, java("scala.Option").apply(catalog), nothing())
+    return relation.create(wrapped, java("scala.Option").apply(catalog), scala_none())
 
 
-def iceberg_files(described: list[tuple[str, Any]]) -> list[Any]:
+def parse_iceberg_files(described: list[tuple[str, Any]]) -> list[Any]:
     """Each from its JSON and its partition spec. Before 1.10, the parser is not public."""
     takes = (iceberg("shaded.com.fasterxml.jackson.databind.JsonNode"), iceberg("PartitionSpec"))
     parse = iceberg("ContentFileParser")._java_lang_class.getDeclaredMethod(
-        "fromJson", array("java.lang.Class", [kind._java_lang_class for kind in takes])
+        "fromJson", java_array("java.lang.Class", [kind._java_lang_class for kind in takes])
     )
     parse.setAccessible(True)
     mapper = iceberg("util.JsonUtil").mapper()
     return [
-        parse.invoke(None, array("java.lang.Object", [mapper.readTree(text), spec]))
+        parse.invoke(None, java_array("java.lang.Object", [mapper.readTree(text), spec]))
         for text, spec in described
     ]
 
 
-def limits_compaction() -> bool:
+def can_limit_compaction() -> bool:
     return iceberg_release() >= (1, 10)

@@ -64,12 +64,12 @@ def warming_workers(context: SparkContext, modules: Sequence[str]) -> Iterator[N
 def run_tasks(
     context: SparkContext, function: Callable[[Any], Any], tasks: Sequence[Any]
 ) -> list[Any]:
-    with task_failures():
+    with translating_task_failures():
         return context.parallelize(tasks, len(tasks)).map(function).collect()
 
 
 @contextmanager
-def task_failures() -> Iterator[None]:
+def translating_task_failures() -> Iterator[None]:
     with translated("read files on the executors"):
         try:
             yield

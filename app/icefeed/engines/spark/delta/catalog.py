@@ -13,8 +13,8 @@ from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_
 from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.delta.table import DeltaTable, delta
 from icefeed.engines.spark.hadoop import HadoopFolder
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, strings, translated
-from icefeed.engines.spark.sql.session import SqlSession, quoted, string
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, string_array, translated
+from icefeed.engines.spark.sql.session import SqlSession, quoted, string_literal
 from icefeed.engines.spark.types import to_spark
 from icefeed.errors import IcefeedError
 from icefeed.schema.partitions import Partition, source_of
@@ -84,13 +84,13 @@ class DeltaCatalog:
                 self._check_unused(place, name)
             builder.tableName(quoted(*self._parts(table)[1:]))
             if self._folder is None:
-                self.sql.own(f"CREATE DATABASE IF NOT EXISTS {quoted(self._namespace)}")
+                self.sql.run_own(f"CREATE DATABASE IF NOT EXISTS {quoted(self._namespace)}")
                 if place:
                     builder.location(place)
             kind = java("org.apache.spark.sql.types.DataType")
             builder.addColumns(kind.fromJson(to_spark(schema, keeps_required=True).json()))
             if partitions:
-                builder.partitionedBy(strings([source_of(p, schema).name for p in partitions]))
+                builder.partitionedBy(string_array([source_of(p, schema).name for p in partitions]))
             for key, value in (needed_features(Struct(()), schema) | dict(properties)).items():
                 builder.property(key, value)
             try:
@@ -133,7 +133,9 @@ class DeltaCatalog:
         else:
             found = former.find(old_name)
             assert found
-            step = f"run: CREATE TABLE {new} USING delta LOCATION {string(found.folders()[0])}"
+            step = (
+                f"run: CREATE TABLE {new} USING delta LOCATION {string_literal(found.folders()[0])}"
+            )
         raise IcefeedError(
             f"destination.state_schema has changed, and Delta cannot rename {old} into another "
             f"schema. Set the key back, or {step}."
@@ -162,13 +164,15 @@ class DeltaCatalog:
             if catalog.databaseExists(self._namespace):
                 manager = spark._jsparkSession.sessionState().catalogManager()
                 manager.setCurrentCatalog("spark_catalog")
-                manager.setCurrentNamespace(strings([self._namespace]))
+                manager.setCurrentNamespace(string_array([self._namespace]))
 
     def _register(self, folder: str, catalog: Any) -> None:
         """Spark forgets these names when it stops, so each start finds the folders anew."""
         sql = SqlSession(self._spark)
         if not catalog.databaseExists(self._namespace):
-            sql.own(f"CREATE DATABASE {quoted(self._namespace)} LOCATION {string(folder)}")
+            sql.run_own(
+                f"CREATE DATABASE {quoted(self._namespace)} LOCATION {string_literal(folder)}"
+            )
         known = set(map(str.lower, self._known(catalog)))
         for table in sorted(HadoopFolder(self._spark, folder).names() | self._elsewhere.keys()):
             place = str(self._place(table))
@@ -176,7 +180,9 @@ class DeltaCatalog:
             is_plain = table.isascii() and table.replace("_", "a").isalnum()
             if is_plain and table.lower() not in known and self._is_table(place):
                 name = quoted(self._namespace, table)
-                sql.own(f"CREATE TABLE IF NOT EXISTS {name} USING delta LOCATION {string(place)}")
+                sql.run_own(
+                    f"CREATE TABLE IF NOT EXISTS {name} USING delta LOCATION {string_literal(place)}"
+                )
 
     def _known(self, catalog: Any) -> list[str]:
         names = catalog.externalCatalog().listTables(self._namespace).mkString("/")
@@ -209,7 +215,7 @@ class DeltaCatalog:
         identifier = java("org.apache.spark.sql.connector.catalog.Identifier")
         try:
             handle = manager.catalog("spark_catalog").loadTable(
-                identifier.of(strings([namespace]), name)
+                identifier.of(string_array([namespace]), name)
             )
         except JAVA_ERRORS as error:
             absent = {"NoSuchTableException", "NoSuchNamespaceException", "NoSuchDatabaseException"}

@@ -12,7 +12,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from icefeed.engines.spark.delta.table import DeltaTable, StagedActions, delta
-from icefeed.engines.spark.frames import with_columns_of
+from icefeed.engines.spark.frames import with_missing_columns
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.types import to_spark
@@ -79,7 +79,7 @@ class DeltaDraft:
             transaction = original.begin(self._snapshot)
             action = json.dumps({"metaData": self._new_metadata()})
             transaction.updateMetadata(delta("actions.Action").fromJson(action), False)
-            with original.sql.setting(draft.writing_zone()):
+            with original.sql.setting(draft.zone_for_writing()):
                 rows = original.sql.frame(draft.rows()._jdf.queryExecution().analyzed())
                 actions = transaction.writeFiles(rows._jdf)
         return StagedActions(self._info, transaction, actions, replaces_all=True)
@@ -89,7 +89,7 @@ class DeltaDraft:
         draft.refresh()
         original.evolve(draft.info().schema)
         info = original.info()
-        return original.stage_through_spark(with_columns_of(info.schema, draft.rows()), info)
+        return original.stage_through_spark(with_missing_columns(info.schema, draft.rows()), info)
 
     def close(self) -> None:
         self._folders.delete(self._folder)

@@ -7,17 +7,17 @@ from typing import Any
 from pyspark.sql.types import ArrayType, CharType, MapType, StructType, VarcharType
 
 from icefeed.engines.spark.jvm import java
-from icefeed.engines.spark.sql.session import quoted, string
+from icefeed.engines.spark.sql.session import quoted, string_literal
 from icefeed.engines.spark.table import Limit, folder_limit
 from icefeed.engines.spark.versions import is_not_utf_8
 
 _CHECK_PREFIX = "delta.constraints."
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 # Those that take three characters in a folder's name.
-_ESCAPED = string(r"""[\p{Cntrl}"#%'*/:=?\\{\[\]^]""")
+_ESCAPED = string_literal(r"""[\p{Cntrl}"#%'*/:=?\\{\[\]^]""")
 
 
-def limits_of(metadata: dict[str, Any], location: str) -> Iterator[Limit]:
+def table_limits(metadata: dict[str, Any], location: str) -> Iterator[Limit]:
     properties, schema = metadata["configuration"], json.loads(metadata["schemaString"])
     for field in schema["fields"]:
         if declared := field["metadata"].get("__CHAR_VARCHAR_TYPE_STRING"):

@@ -10,8 +10,8 @@ from pyspark.sql.functions import col, count, first, to_json
 
 from icefeed.engines.spark.delta.drafts import DraftFolders
 from icefeed.engines.spark.delta.table import DeltaTable
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, listed, translated
-from icefeed.engines.spark.sql.session import SqlSession, quoted, string
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, from_seq, java, translated
+from icefeed.engines.spark.sql.session import SqlSession, quoted, string_literal
 from icefeed.storage.files import SourceFile
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
 from icefeed.tables.table import Retention, Table, size_tiers
@@ -54,8 +54,10 @@ class DeltaMaintenance:
                 )
                 limits = {"minFileSize": below_bytes, "maxFileSize": _TARGET_BYTES, "maxThreads": 1}
                 settings = {f"{_OPTIMIZE}.{k}": str(v) for k, v in limits.items()}
-                with self._sql.setting(settings | table.writing_zone()):
-                    done = self._sql.own(f"OPTIMIZE {table.sql_name} {where}").collect()[0].metrics
+                with self._sql.setting(settings | table.zone_for_writing()):
+                    done = (
+                        self._sql.run_own(f"OPTIMIZE {table.sql_name} {where}").collect()[0].metrics
+                    )
                 gone += done.numFilesRemoved - done.numFilesAdded
                 table.refresh()
         return gone
@@ -74,7 +76,7 @@ class DeltaMaintenance:
         table.refresh()
         DraftFolders(self._sql.spark, table).delete_abandoned()
         with translated(f"vacuum {table.name}"):
-            unused = self._sql.own(f"VACUUM {table.sql_name} DRY RUN").collect()
+            unused = self._sql.run_own(f"VACUUM {table.sql_name} DRY RUN").collect()
             files = [file for row in unused if (file := self._describe(row.path))]
             if not files:
                 return 0
@@ -89,8 +91,8 @@ class DeltaMaintenance:
         properties = table.properties()
         metadata = table.snapshot.metadata()
         partitionings = [
-            listed(metadata.partitionColumns()),
-            listed(metadata.physicalPartitionColumns()),
+            from_seq(metadata.partitionColumns()),
+            from_seq(metadata.physicalPartitionColumns()),
         ]
         prefix = ""
         is_mapped = properties.get("delta.columnMapping.mode", "none") != "none"
@@ -150,8 +152,8 @@ class DeltaMaintenance:
         crowded = counts.where(col("files") >= fewest).orderBy(col("files").desc()).limit(most or 1)
         metadata = self._table.snapshot.metadata()
         logical, physical = (
-            listed(metadata.partitionColumns()),
-            listed(metadata.physicalPartitionColumns()),
+            from_seq(metadata.partitionColumns()),
+            from_seq(metadata.physicalPartitionColumns()),
         )
         return [
             dict(zip(logical, map(row.of.get, physical), strict=True)) for row in crowded.collect()
@@ -159,7 +161,7 @@ class DeltaMaintenance:
 
 
 def _is_in(partition: dict[str, str | None]) -> str:
-    tests = (f"{quoted(k)} <=> {string(v) if v else 'NULL'}" for k, v in partition.items())
+    tests = (f"{quoted(k)} <=> {string_literal(v) if v else 'NULL'}" for k, v in partition.items())
     return f"({' AND '.join(tests)})"
 
 

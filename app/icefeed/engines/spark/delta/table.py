@@ -14,19 +14,19 @@ from pyspark.sql.types import StructType
 from icefeed import hooks
 from icefeed.engines.spark.delta.altering import alterations, needed_features, physical_paths
 from icefeed.engines.spark.delta.history import VOID_PREFIX, DeltaHistory
-from icefeed.engines.spark.delta.limits import limits_of
+from icefeed.engines.spark.delta.limits import table_limits
 from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
     JavaFailure,
+    from_seq,
     java,
-    listed,
-    nothing,
-    sequence,
+    scala_none,
+    to_seq,
     translated,
 )
-from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, enclosed, string
+from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, parenthesized, string_literal
 from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import UnknownType, from_spark, type_sql
 from icefeed.engines.spark.versions import DELTA_WIDENS, to_arrow
@@ -109,7 +109,7 @@ class DeltaTable(SparkTable):
             is_gone = self._entry.isDefined() and self._reload() is None
             snapshot = self._log.unsafeVolatileSnapshot()
             if not (self._shows_each_commit() and self._history.ends_with(snapshot)):
-                snapshot = self._log.update(False, nothing(), self._entry)
+                snapshot = self._log.update(False, scala_none(), self._entry)
             if not is_gone and not snapshot.equals(self.snapshot):
                 self._take(snapshot)
         if is_gone or self._version < 0 or self.metadata["id"] != self.uuid:
@@ -215,7 +215,7 @@ class DeltaTable(SparkTable):
     def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
         with translated(f"write to {self.name}"):
             transaction, sql = self.begin(self.snapshot), self._sql()
-            with sql.setting(self.writing_zone()):
+            with sql.setting(self.zone_for_writing()):
                 own = sql.frame(rows._jdf.queryExecution().analyzed())
                 return StagedActions(info, transaction, transaction.writeFiles(own._jdf))
 
@@ -223,7 +223,7 @@ class DeltaTable(SparkTable):
         """Starts a transaction at a snapshot that was checked. Delta examines each later commit."""
         return self._log.startTransaction(self._entry, java("scala.Option").apply(snapshot))
 
-    def writing_zone(self) -> dict[str, str]:
+    def zone_for_writing(self) -> dict[str, str]:
         """Spark spells a partition's time in the session's zone, where an hour may occur twice."""
         fields = json.loads(self.metadata["schemaString"])["fields"]
         times = {field["name"] for field in fields if field["type"] == "timestamp"}
@@ -272,13 +272,15 @@ class DeltaTable(SparkTable):
     def set_properties(self, properties: Mapping[str, str]) -> None:
         if self._guard:
             self._guard.check()
-        pairs = ", ".join(f"{string(key)} = {string(value)}" for key, value in properties.items())
+        pairs = ", ".join(
+            f"{string_literal(key)} = {string_literal(value)}" for key, value in properties.items()
+        )
         with translated(f"set properties of {self.name}"):
-            self._sql().own(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
+            self._sql().run_own(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
         self.refresh()
 
     def limits(self) -> list[Limit]:
-        return list(limits_of(self.metadata, self.folders()[0]))
+        return list(table_limits(self.metadata, self.folders()[0]))
 
     def warning_for(self, schema: Struct) -> str | None:
         missing = self._missing_features(schema)
@@ -305,7 +307,7 @@ class DeltaTable(SparkTable):
         try:
             with translated(f"change the schema of {self.name}"):
                 for alteration in alterations(old, schema):
-                    self._sql().own(f"ALTER TABLE {self.sql_name} {alteration}")
+                    self._sql().run_own(f"ALTER TABLE {self.sql_name} {alteration}")
         except IcefeedError as error:
             self.refresh()
             if grown(now := self.info().schema, schema) == now:
@@ -317,7 +319,9 @@ class DeltaTable(SparkTable):
         if not isinstance(field.type, Scalar):
             raise not_optional(field.name, str(field.type))
         with translated(f"compute the default of {field.name}"):
-            value = self.sql.own(f"SELECT CAST({enclosed(default)} AS {type_sql(field.type)})")
+            value = self.sql.run_own(
+                f"SELECT CAST({parenthesized(default)} AS {type_sql(field.type)})"
+            )
             return to_arrow(value)[0][0].as_py()
 
     def _missing_features(self, schema: Struct) -> dict[str, str]:
@@ -368,14 +372,17 @@ class DeltaTable(SparkTable):
     def _merge(self, job: str, marker: Marker, staged: StagedMerge) -> None:
         prefix = "spark.databricks.delta.write"
         ids = {f"{prefix}.txnAppId": MARKER_PREFIX + job, f"{prefix}.txnVersion": str(marker.batch)}
-        with self.sql.setting(ids | self.writing_zone()), staged.merge(self.sql_name) as statement:
+        with (
+            self.sql.setting(ids | self.zone_for_writing()),
+            staged.merge(self.sql_name) as statement,
+        ):
             self.sql(statement)
 
     def _prepared(self, job: str, marker: Marker, staged: Staged | None) -> Callable[[], None]:
         if isinstance(staged, StagedActions):
             transaction, actions = staged.transaction, staged.actions
         else:
-            transaction, actions = self.begin(self.snapshot), sequence([])
+            transaction, actions = self.begin(self.snapshot), to_seq([])
         # Delta then refuses the commit if this id was set since the transaction's snapshot.
         # txnVersion() would note that too, but replays the log in a Spark job.
         getattr(transaction.readTxn(), "$plus$eq")(MARKER_PREFIX + job)
@@ -384,13 +391,13 @@ class DeltaTable(SparkTable):
             _ATTEMPT_PREFIX: int(marker.attempt[:_ATTEMPT_DIGITS], 16),
         } | ({VOID_PREFIX: marker.batch} if marker.void else {})
         for prefix, version in versions.items():
-            transaction.updateSetTransaction(prefix + job, version, nothing())
+            transaction.updateSetTransaction(prefix + job, version, scala_none())
         mode = java("org.apache.spark.sql.streaming.OutputMode").Append()
         if staged and staged.replaces_all:  # Having read them, it conflicts with any other write.
-            stored = listed(transaction.filterFiles())
-            actions = sequence([*listed(actions), *(file.remove() for file in stored)])
+            stored = from_seq(transaction.filterFiles())
+            actions = to_seq([*from_seq(actions), *(file.remove() for file in stored)])
             mode = java("org.apache.spark.sql.streaming.OutputMode").Complete()
-        operation = delta("DeltaOperations$StreamingUpdate")(mode, job, marker.batch, nothing())
+        operation = delta("DeltaOperations$StreamingUpdate")(mode, job, marker.batch, scala_none())
         return partial(transaction.commit, actions, operation)
 
     def _shows_each_commit(self) -> bool:
@@ -416,8 +423,10 @@ class DeltaTable(SparkTable):
         return {entry["appId"]: entry["version"] for entry in to_python(found)}
 
     def _version_at(self, timestamp: str) -> int:
-        query = f"SELECT * FROM {self.sql_name} TIMESTAMP AS OF {string(timestamp)}"
-        relation = self._sql().own(query)._jdf.queryExecution().analyzed().collectLeaves().head()
+        query = f"SELECT * FROM {self.sql_name} TIMESTAMP AS OF {string_literal(timestamp)}"
+        relation = (
+            self._sql().run_own(query)._jdf.queryExecution().analyzed().collectLeaves().head()
+        )
         return int(relation.relation().location().getSnapshot().version())
 
 

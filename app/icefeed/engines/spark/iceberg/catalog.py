@@ -19,7 +19,14 @@ from icefeed.engines.spark.conf import settings_of
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
 from icefeed.engines.spark.iceberg.table import JavaTable
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, iceberg, java, strings, translated
+from icefeed.engines.spark.jvm import (
+    JAVA_ERRORS,
+    JavaFailure,
+    iceberg,
+    java,
+    string_array,
+    translated,
+)
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.session import SqlSession
 from icefeed.errors import ConfigError, IcefeedError, TransientError
@@ -157,7 +164,7 @@ class IcebergCatalog:
         with translated(f"open the catalog {self.name}"):
             manager = spark._jsparkSession.sessionState().catalogManager()
             manager.setCurrentCatalog(self.name)
-            levels = strings(self._levels)
+            levels = string_array(self._levels)
             forgets = spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
             if self.name == _SESSION and forgets and self._namespaces.namespaceExists(levels):
                 self._create_namespace(self._plugin)
@@ -178,7 +185,7 @@ class IcebergCatalog:
         return own
 
     def _create_namespace(self, plugin: Any) -> None:
-        levels = strings(self._levels)
+        levels = string_array(self._levels)
         if not plugin.namespaceExists(levels):
             try:
                 plugin.createNamespace(levels, {})
@@ -187,7 +194,7 @@ class IcebergCatalog:
                     raise
 
     def _identifier(self, table: str) -> Any:
-        return iceberg("catalog.TableIdentifier").of(strings([*self._levels, table]))
+        return iceberg("catalog.TableIdentifier").of(string_array([*self._levels, table]))
 
     def _load(self, table: str) -> Any:
         identifier = self._identifier(table)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from icefeed.engines.spark.jvm import copied, iceberg, java
+from icefeed.engines.spark.jvm import iceberg, java, java_list
 from icefeed.tables.iceberg.definitions import Definition
 from icefeed.tables.staged import Staged
 from icefeed.worker.parquet import DataFile
@@ -39,8 +39,10 @@ class Change:
             made.addedDeleteFiles,
             made.removedDeleteFiles,
         )
-        change = cls(base_id, *(list(copied(files(io))) for files in kinds))
-        manifests = [m.path() for m in copied(made.allManifests(io)) if m.snapshotId() == made_id]
+        change = cls(base_id, *(list(java_list(files(io))) for files in kinds))
+        manifests = [
+            m.path() for m in java_list(made.allManifests(io)) if m.snapshotId() == made_id
+        ]
         return change, [made.manifestListLocation(), *manifests]
 
     @property
@@ -80,7 +82,7 @@ class StagedChange(Staged):
     """What workers have written beside it."""
 
 
-def redefined(metadata: Any, definition: Definition) -> Any:
+def with_definition(metadata: Any, definition: Definition) -> Any:
     """Returns the table's metadata with this definition, and with the changes that led to it."""
     schema = iceberg("SchemaParser").fromJson(json.dumps(definition.schema))
     spec = iceberg("PartitionSpecParser").fromJson(schema, json.dumps(definition.spec))

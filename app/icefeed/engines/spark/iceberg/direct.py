@@ -9,7 +9,7 @@ from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.stores import store_for, table_store
 from icefeed.engines.catalogs import is_local_master
 from icefeed.engines.spark.hadoop import s3a_settings
-from icefeed.engines.spark.jvm import as_dict, copied, iceberg, translated
+from icefeed.engines.spark.jvm import as_dict, iceberg, java_list, translated
 from icefeed.engines.spark.tasks import write_probe
 from icefeed.engines.spark.workers import run_tasks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
@@ -106,6 +106,6 @@ class DirectAccess:
 def _vended(io: Any, url: str) -> dict[str, str]:
     """The keys that a REST catalog has handed out for the longest prefix of this URL."""
     has_any = iceberg("io.SupportsStorageCredentials")._java_lang_class.isInstance(io)
-    given = {one.prefix(): one for one in copied(io.credentials())} if has_any else {}
+    given = {one.prefix(): one for one in java_list(io.credentials())} if has_any else {}
     prefix = max(filter(url.startswith, given), key=len, default=None)
     return {} if prefix is None else as_dict(given[prefix].config())

@@ -9,9 +9,9 @@ from typing import Any
 from icefeed.engines.embedded.moved import metadata_urls_at
 from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.engines.spark.iceberg.table import JavaTable
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, copied, iceberg, java, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, iceberg, java, java_list, translated
 from icefeed.engines.spark.sql.session import SqlSession
-from icefeed.engines.spark.versions import limits_compaction
+from icefeed.engines.spark.versions import can_limit_compaction
 from icefeed.errors import IcefeedError
 from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg.expiry import Expiry, Metadata
@@ -72,10 +72,10 @@ class IcebergMaintenance(IcebergUpkeep):
         }
         # A round folds the deletes of a file that has lost a tenth of its rows; `maintain` all.
         options |= {"delete-ratio-threshold": "0.1"} if most else {"delete-file-threshold": "1"}
-        if most and limits_compaction() and self._table.file_count() > most * fewest_files:
+        if most and can_limit_compaction() and self._table.file_count() > most * fewest_files:
             planner = iceberg("actions.BinPackRewriteFilePlanner")(handle)
             planner.init(options | {"rewrite-job-order": "files-desc"})
-            if len(groups := copied(planner.plan().groups())) > most:
+            if len(groups := java_list(planner.plan().groups())) > most:
                 counts = [groups[index].inputFileNum() for index in range(most)]
                 options["min-input-files"] = str(max(counts[-1], fewest_files))
                 options["max-files-to-rewrite"] = str(sum(counts))
@@ -97,7 +97,7 @@ class IcebergMaintenance(IcebergUpkeep):
             manifests = java("java.util.HashSet")()  # Two are equal if their paths are.
             for snapshot_id in snapshot_ids:
                 manifests.addAll(metadata.snapshot(snapshot_id).allManifests(io))
-            return {manifest.path(): manifest for manifest in copied(manifests)}
+            return {manifest.path(): manifest for manifest in java_list(manifests)}
 
     def _contents(self, manifests: Iterable[Any]) -> set[str]:
         with translated(f"read {self._table.name}"):
@@ -108,7 +108,7 @@ class IcebergMaintenance(IcebergUpkeep):
             for manifest in manifests:
                 if manifest.content().name() == "DELETES":
                     files = reader.readDeleteManifest(manifest, io, specs)
-                    urls.update(file.location() for file in copied(files))
+                    urls.update(file.location() for file in java_list(files))
                 elif self._reads_paths_with_specs:
                     files = reader.readPaths(manifest, io, specs)
                     urls.update(self._in_python(files))
@@ -172,7 +172,7 @@ class IcebergMaintenance(IcebergUpkeep):
 
     def _in_python(self, items: Any) -> list[Any]:
         """Returns Java's strings or plain objects in two calls, however many there are."""
-        return list(json.loads(self._mapper.writeValueAsString(copied(items))))
+        return list(json.loads(self._mapper.writeValueAsString(java_list(items))))
 
     @cached_property
     def _mapper(self) -> Any:

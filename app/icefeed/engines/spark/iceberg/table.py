@@ -13,20 +13,20 @@ import pyarrow as pa
 from pyiceberg.partitioning import PartitionSpec
 from pyspark.sql import DataFrame, SparkSession
 
-from icefeed.engines.spark.iceberg.changes import Change, StagedChange, head_id, redefined
+from icefeed.engines.spark.iceberg.changes import Change, StagedChange, head_id, with_definition
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
     JavaFailure,
     as_dict,
-    copied,
     iceberg,
-    sequence,
+    java_list,
+    to_seq,
     translated,
 )
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.table import Limit, Merge, SparkTable, folder_limit
-from icefeed.engines.spark.versions import iceberg_files, iceberg_relation
+from icefeed.engines.spark.versions import iceberg_relation, parse_iceberg_files
 from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.reserved import is_reserved
@@ -120,15 +120,17 @@ class JavaTable(IcebergTable, SparkTable):
 
     def data_files(self) -> dict[str, Any]:
         with translated(f"read {self.name}"):
-            tasks = copied(self.handle.newScan().includeColumnStats().planFiles())
+            tasks = java_list(self.handle.newScan().includeColumnStats().planFiles())
             return {task.file().location(): task.file() for task in tasks}
 
     def manifest_urls(self) -> set[str]:
         urls = set()
         with translated(f"read {self.name}"):
-            for snapshot in copied(self._metadata.snapshots()):
+            for snapshot in java_list(self._metadata.snapshots()):
                 urls.add(snapshot.manifestListLocation())
-                urls.update(one.path() for one in copied(snapshot.allManifests(self.handle.io())))
+                urls.update(
+                    one.path() for one in java_list(snapshot.allManifests(self.handle.io()))
+                )
         return urls
 
     def rows(self, as_refreshed: bool = False) -> DataFrame:
@@ -175,8 +177,8 @@ class JavaTable(IcebergTable, SparkTable):
             with merge(target) as statement:
                 plan = self.sql.parsed(statement)
                 # Spark reads a view, but will not merge into one.
-                aliased = plan.targetTable().withNewChildren(sequence([relation]))
-                self.sql.frame(plan.withNewChildren(sequence([aliased, plan.sourceTable()])))
+                aliased = plan.targetTable().withNewChildren(to_seq([relation]))
+                self.sql.frame(plan.withNewChildren(to_seq([aliased, plan.sourceTable()])))
 
         again = partial(self._change, f"merge into {self.name}", run)
         return StagedChange(info, again(), again)
@@ -254,7 +256,7 @@ class JavaTable(IcebergTable, SparkTable):
                     ends = (values[0], values[-1]) if isinstance(values, range) else values
                     scan = scan.filter(expressions.greaterThanOrEqual(name, min(ends)))
                     scan = scan.filter(expressions.lessThanOrEqual(name, max(ends)))
-            tasks = copied(scan.planFiles())
+            tasks = java_list(scan.planFiles())
             if len(tasks) > _MOST_FILES_TO_READ or not all(t.deletes().isEmpty() for t in tasks):
                 return None
             files = [TableFile(canonical(t.file().location()), t.length()) for t in tasks]
@@ -285,7 +287,9 @@ class JavaTable(IcebergTable, SparkTable):
     ) -> Callable[[], None]:
         with translated(f"commit to {self.name}"):
             if isinstance(staged, StagedDraft) and staged.definition:
-                transaction = self._transaction_from(redefined(self._metadata, staged.definition))
+                transaction = self._transaction_from(
+                    with_definition(self._metadata, staged.definition)
+                )
             else:
                 transaction = self.handle.newTransaction()  # It refreshes.
             if (
@@ -294,7 +298,9 @@ class JavaTable(IcebergTable, SparkTable):
             ):
                 raise Conflict
             # A crash of release 0.1.0 may have left one, and S3 Tables then expires nothing.
-            for branch in filter(_SCRATCH_BRANCH.fullmatch, copied(self._metadata.refs().keySet())):
+            for branch in filter(
+                _SCRATCH_BRANCH.fullmatch, java_list(self._metadata.refs().keySet())
+            ):
                 transaction.manageSnapshots().removeBranch(branch).commit()
             update = self._change_of(staged).applied(
                 transaction, bool(staged and staged.replaces_all)
@@ -335,8 +341,8 @@ class JavaTable(IcebergTable, SparkTable):
             return Change(None, list(staged.files.values()), [], [], [])
         files = staged.files if isinstance(staged, StagedFiles | StagedChange) else []
         spec = self._metadata.spec()
-        ids = [field.fieldId() for field in copied(spec.fields())]
-        added = iceberg_files([(_as_json(file, ids), spec) for file in files])
+        ids = [field.fieldId() for field in java_list(spec.fields())]
+        added = parse_iceberg_files([(_as_json(file, ids), spec) for file in files])
         if not isinstance(staged, StagedChange):
             return Change(None, added, [], [], [])
         if staged.again and head_id(self._metadata) != staged.change.base_id:

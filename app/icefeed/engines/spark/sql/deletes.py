@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 from icefeed.config.settings import DestinationSettings
-from icefeed.engines.spark.sql.session import SqlSession, quoted, string
-from icefeed.engines.spark.sql.transform import DELETES
+from icefeed.engines.spark.sql.session import SqlSession, quoted, string_literal
+from icefeed.engines.spark.sql.transform import IS_DELETE
 from icefeed.engines.spark.table import SparkTable
 from icefeed.schema.types import Field, Struct
 
@@ -33,50 +33,50 @@ class MergeKey:
     def order_name(self) -> str:
         return "_".join(field.name for field in self.order)
 
-    def key_of(self, alias: str) -> list[str]:
+    def key_columns(self, alias: str) -> list[str]:
         return [f"{alias}.{quoted(key.name)}" for key in self.keys]
 
-    def order_of(self, alias: str) -> str:
+    def order_column(self, alias: str) -> str:
         return f"{alias}.{quoted(*(field.name for field in self.order))}"
 
     def same_key(self, left: str, right: str) -> str:
-        pairs = zip(self.key_of(left), self.key_of(right), strict=True)
+        pairs = zip(self.key_columns(left), self.key_columns(right), strict=True)
         return " AND ".join(f"{ours} = {theirs}" for ours, theirs in pairs)
 
 
-def deletes_among(
+def rows_to_remember(
     sql: SqlSession,
     rows: DataFrame,
-    keying: MergeKey,
+    merge_key: MergeKey,
     destination: DestinationSettings,
     job: str,
     batch: int,
     suffix: str = "",
 ) -> DataFrame:
     """Returns the rows to remember. `suffix` ends the names of the columns `key` and `order_by`."""
-    keys, order = ", ".join(keying.key_of("t")), keying.order_of("t")
-    which = f"WHERE {DELETES} AND {order} IS NOT NULL GROUP BY {keys}"
+    keys, order = ", ".join(merge_key.key_columns("t")), merge_key.order_column("t")
+    which = f"WHERE {IS_DELETE} AND {order} IS NOT NULL GROUP BY {keys}"
     which = f"GROUP BY {keys}, {order}" if destination.mode == "history" else which
     with sql.view(rows) as view:
-        return sql.own(f"""
-            SELECT {string(job)} AS job, {batch:d}L AS batch, now() AS deleted_at,
+        return sql.run_own(f"""
+            SELECT {string_literal(job)} AS job, {batch:d}L AS batch, now() AS deleted_at,
                 struct({keys}) AS key{suffix},
-                struct(max({order}) AS {quoted(keying.order_name)}) AS order_by{suffix}
+                struct(max({order}) AS {quoted(merge_key.order_name)}) AS order_by{suffix}
             FROM {view} t {which}""")
 
 
-def remembered(
+def remembered_query(
     deletes: SparkTable,
-    keying: MergeKey,
+    merge_key: MergeKey,
     destination: DestinationSettings,
     job: str,
     batch: int,
     suffix: str = "",
 ) -> str:
     """A query for the keys and DELETED_AS_OF. The batch's own may be committed before it runs."""
-    order = quoted(f"order_by{suffix}", keying.order_name)
+    order = quoted(f"order_by{suffix}", merge_key.order_name)
     own = f"job = CAST(X'{job.encode().hex()}' AS STRING) AND batch >= {batch:d}"
-    keys = ", ".join(keying.key_of(f"key{suffix}"))
+    keys = ", ".join(merge_key.key_columns(f"key{suffix}"))
     groups = f"{keys}, {order}" if destination.mode == "history" else keys
     return f"""SELECT {keys}, max({order}) AS {DELETED_AS_OF} FROM {deletes.sql_name}
         WHERE deleted_at >= {_oldest(destination)} AND NOT ({own}) AND key{suffix} IS NOT NULL
@@ -85,7 +85,7 @@ def remembered(
 
 def forget_old(sql: SqlSession, deletes: SparkTable, destination: DestinationSettings) -> None:
     if destination.keep_deletes_for_seconds is not None and deletes.has_rows():
-        sql.own(f"DELETE FROM {deletes.sql_name} WHERE deleted_at < {_oldest(destination)}")
+        sql.run_own(f"DELETE FROM {deletes.sql_name} WHERE deleted_at < {_oldest(destination)}")
 
 
 def oldest_micros(destination: DestinationSettings) -> int:

@@ -18,10 +18,10 @@ from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
     JavaFailure,
     catalyst,
+    from_seq,
     java,
-    listed,
-    nothing,
-    sequence,
+    scala_none,
+    to_seq,
 )
 from icefeed.engines.spark.sql.origin import ORIGIN
 from icefeed.engines.spark.sql.session import SqlSession
@@ -102,9 +102,9 @@ class SqlErrors:
                         return found
         return []
 
-    def described(self, failure: JavaFailure, may_quote: bool = True) -> str:
+    def describe(self, failure: JavaFailure, may_quote: bool = True) -> str:
         """Without the values in it, unless text may be kept."""
-        error = failure.of_spark
+        error = failure.spark_error
         if error is None or error.getErrorClass().startswith("_LEGACY"):
             return str(failure) if self._keeps_text and may_quote else failure.kind
         parameters = dict(java("java.util.HashMap")(error.getMessageParameters()))
@@ -132,7 +132,7 @@ class SqlErrors:
                     col(POSITION) == int(own[0])
                 ).collect()
             except JAVA_ERRORS as error:
-                reason = self.described(JavaFailure(error), may_quote=len(own) == 1)
+                reason = self.describe(JavaFailure(error), may_quote=len(own) == 1)
             yield RefusedRows(None, f"the SQL raised {reason}", Code.SQL_ERROR, own.tobytes())
 
     def _frame(self, plan: Any) -> DataFrame:
@@ -142,28 +142,28 @@ class SqlErrors:
 
 
 def _bottom_up(step: Any) -> Iterator[Any]:
-    for child in listed(step.children()):
+    for child in from_seq(step.children()):
         yield from _bottom_up(child)
     yield step
 
 
 def _probes(step: Any) -> Iterator[tuple[_Select, _Parts]]:
     """What the step computes from single rows, and then from groups."""
-    expressions = [e for e in listed(step.expressions()) if e.nodeName() != "AttributeReference"]
-    for child in listed(step.children()):
+    expressions = [e for e in from_seq(step.expressions()) if e.nodeName() != "AttributeReference"]
+    for child in from_seq(step.children()):
         for origin in _origins(child.output()):
             wholes = (whole for e in expressions for whole in _of_one_row(e, child.outputSet()))
             parts = [(whole, part) for whole in wholes for part in _inside_out(whole)]
             yield partial(_projected, child, origin), parts
     for origin in _origins(step.aggregateExpressions()) if step.nodeName() == "Aggregate" else ():
         results = (
-            e.child() for e in listed(step.aggregateExpressions()) if e.nodeName() == "Alias"
+            e.child() for e in from_seq(step.aggregateExpressions()) if e.nodeName() == "Alias"
         )
         yield partial(_grouped, step, origin), [(result, result) for result in results]
 
 
 def _origins(columns: Any) -> list[Any]:
-    return [column for column in listed(columns) if column.name() in (POSITION, ORIGIN)][:1]
+    return [column for column in from_seq(columns) if column.name() in (POSITION, ORIGIN)][:1]
 
 
 def _of_one_row(expression: Any, columns: Any) -> Iterator[Any]:
@@ -173,7 +173,7 @@ def _of_one_row(expression: Any, columns: Any) -> Iterator[Any]:
     if expression.references().subsetOf(columns) and _is_scalar(expression):
         yield expression
     elif not _is_a(expression, "ConditionalExpression"):  # It may spare its parts.
-        for part in listed(expression.children()):
+        for part in from_seq(expression.children()):
             yield from _of_one_row(part, columns)
 
 
@@ -182,7 +182,7 @@ def _is_scalar(expression: Any) -> bool:
         return expression.nodeName() == "AttributeReference" or _is_a(
             expression, "SubqueryExpression"
         )
-    return all(map(_is_scalar, listed(expression.children())))
+    return all(map(_is_scalar, from_seq(expression.children())))
 
 
 def _is_a(expression: Any, *kinds: str) -> bool:
@@ -193,21 +193,21 @@ def _is_a(expression: Any, *kinds: str) -> bool:
 
 def _inside_out(expression: Any) -> Iterator[Any]:
     if not _is_a(expression, "HigherOrderFunction", "SubqueryExpression"):
-        for part in listed(expression.children()):
+        for part in from_seq(expression.children()):
             yield from () if _is_a(part, "LeafExpression") else _inside_out(part)
     yield expression
 
 
 def _fails(expression: Any) -> Any:
-    never_null = catalyst("expressions.CreateArray")(sequence([expression]), False)
+    never_null = catalyst("expressions.CreateArray")(to_seq([expression]), False)
     return catalyst("expressions.IsNull")(catalyst("expressions.TryEval")(never_null))
 
 
 def _named(origin: Any, expressions: list[Any]) -> Any:
     alias, new_id = catalyst("expressions.Alias"), catalyst("expressions.NamedExpression").newExprId
-    rest = (sequence([]), nothing(), sequence([]))
+    rest = (to_seq([]), scala_none(), to_seq([]))
     aliases = (alias(e, f"e{number}", new_id(), *rest) for number, e in enumerate(expressions))
-    return sequence([origin, *aliases])
+    return to_seq([origin, *aliases])
 
 
 def _projected(child: Any, origin: Any, expressions: list[Any]) -> Any:

@@ -7,7 +7,7 @@ from icefeed.config.settings import Settings
 from icefeed.engines.spark.sql import change_orders
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, MergeKey
 from icefeed.engines.spark.sql.session import quoted
-from icefeed.engines.spark.sql.transform import DELETES
+from icefeed.engines.spark.sql.transform import IS_DELETE
 from icefeed.engines.spark.sql.unchanged import is_unchanged, with_unchanged
 from icefeed.schema.types import Struct, Type, walk
 from icefeed.worker.positions import POSITION
@@ -25,31 +25,35 @@ def folded_changes(
     columns: Struct,
     target: str,
     deleted: str | None,
-    keying: MergeKey,
+    merge_key: MergeKey,
     settings: Settings,
 ) -> str:
-    """A query, without the keys whose records are all late. `deleted` is `remembered`."""
+    """A query, without the keys whose records are all late. `deleted` is `remembered_query`."""
     names = ", ".join(quoted(field.name) for field in columns.fields)
-    record = f"named_struct('position', {POSITION}, 'deletes', {DELETES}, 'row', struct({names}))"
-    aliased = ", ".join(f"{key} AS k{index}" for index, key in enumerate(keying.key_of("t")))
-    grouped = f"GROUP BY {', '.join(keying.key_of('t'))}"
-    telling = _telling(view, columns, keying, settings)
+    record = f"named_struct('position', {POSITION}, 'deletes', {IS_DELETE}, 'row', struct({names}))"
+    aliased = ", ".join(
+        f"{key} AS k{index}" for index, key in enumerate(merge_key.key_columns("t"))
+    )
+    grouped = f"GROUP BY {', '.join(merge_key.key_columns('t'))}"
+    telling = _telling(view, columns, merge_key, settings)
     source = f"(SELECT {aliased}, collect_list({record}) AS records FROM {telling} t {grouped})"
-    using = f"USING ({', '.join(f'k{index}' for index in range(len(keying.keys)))})"
+    using = f"USING ({', '.join(f'k{index}' for index in range(len(merge_key.keys)))})"
     latest = "0"
-    if keying.order:
+    if merge_key.order:
         latest = "stored"
         source += f""" LEFT JOIN (
-            SELECT {aliased}, max({keying.order_of("t")}) AS stored, true AS is_stored
-            FROM {target} t LEFT SEMI JOIN {view} b ON {keying.same_key("t", "b")} {grouped}
+            SELECT {aliased}, max({merge_key.order_column("t")}) AS stored, true AS is_stored
+            FROM {target} t LEFT SEMI JOIN {view} b ON {merge_key.same_key("t", "b")} {grouped}
         ) {using}"""
     if deleted:
         latest = f"IF(is_stored, stored, {DELETED_AS_OF})"
         source += f" LEFT JOIN (SELECT {aliased}, {DELETED_AS_OF} FROM ({deleted}) t) {using}"
     start = _state("get(records, -1).row", latest, *["false"] * 3)
-    step, comparison = _step(columns, keying, settings), _BY_POSITION
-    if settings.source.changes and keying.order:  # An event may need the values of an earlier one.
-        a, b = keying.order_of("a.row"), keying.order_of("b.row")
+    step, comparison = _step(columns, merge_key, settings), _BY_POSITION
+    if (
+        settings.source.changes and merge_key.order
+    ):  # An event may need the values of an earlier one.
+        a, b = merge_key.order_column("a.row"), merge_key.order_column("b.row")
         comparison = f"CASE WHEN {a} < {b} THEN -1 WHEN {a} > {b} THEN 1 ELSE {comparison} END"
     fold = f"aggregate(array_sort(records, (a, b) -> {comparison}), {start}, (s, r) -> {step})"
     # Behind explode(), the optimiser cannot copy the fold into each place that uses it.
@@ -67,7 +71,7 @@ def overlay(old: str, new: str, type_: Type) -> str:
     return f"IF({new} IS NULL, {old}, struct({members}))"
 
 
-def _telling(view: str, columns: Struct, keying: MergeKey, settings: Settings) -> str:
+def _telling(view: str, columns: Struct, merge_key: MergeKey, settings: Settings) -> str:
     """Only the few records of a key that leave a trace, since the fold holds them in memory.
 
     Those are the last delete, the last other record, and the last to give each value. Records that
@@ -77,16 +81,16 @@ def _telling(view: str, columns: Struct, keying: MergeKey, settings: Settings) -
     is_patched = destination.partial or destination.soft_delete
     if is_debezium and is_patched:
         return view
-    is_update = f"{DELETES} IS NOT TRUE"
-    marks = [DELETES, is_update]
+    is_update = f"{IS_DELETE} IS NOT TRUE"
+    marks = [IS_DELETE, is_update]
     if is_patched:
         paths = (p for p in walk(columns) if all(isinstance(f.type, Struct) for f in p[:-1]))
         marks += [f"t.{quoted(*(field.name for field in path))} IS NOT NULL" for path in paths]
     if is_debezium:
         marks += [f"{is_update} AND NOT {u}" for f in columns.fields if (u := is_unchanged("t", f))]
-    key, order = f"PARTITION BY {', '.join(keying.key_of('t'))}", POSITION
-    time = keying.order_of("t") if keying.order else "0"
-    order = f"{time}, {order}" if settings.source.changes and keying.order else order
+    key, order = f"PARTITION BY {', '.join(merge_key.key_columns('t'))}", POSITION
+    time = merge_key.order_column("t") if merge_key.order else "0"
+    order = f"{time}, {order}" if settings.source.changes and merge_key.order else order
     so_far = f"OVER ({key} ORDER BY {order} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
     numbered = f"""SELECT *, count(1) {so_far} AS {_NUMBER},
         {time} <=> max({time}) {so_far} AS {_APPLIES} FROM {view} t"""
@@ -96,9 +100,9 @@ def _telling(view: str, columns: Struct, keying: MergeKey, settings: Settings) -
     ) WHERE {_TELLS})"""
 
 
-def _step(columns: Struct, keying: MergeKey, settings: Settings) -> str:
+def _step(columns: Struct, merge_key: MergeKey, settings: Settings) -> str:
     """The state `s` after the record `r`."""
-    time = keying.order_of("r.row") if keying.order else "0"
+    time = merge_key.order_column("r.row") if merge_key.order else "0"
     destination, row = settings.destination, "r.row"
     is_soft = destination.soft_delete
     if settings.source.changes == "debezium":

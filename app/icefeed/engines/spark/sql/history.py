@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from icefeed.config.settings import Settings
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, MergeKey
 from icefeed.engines.spark.sql.session import quoted
-from icefeed.engines.spark.sql.transform import DELETES
+from icefeed.engines.spark.sql.transform import IS_DELETE
 from icefeed.feed.schema.fields import own_columns
 from icefeed.schema.own_columns import STAMPS, VALID_FROM, VALID_TO
 from icefeed.schema.types import Field, Map, Struct, walk
@@ -30,23 +30,25 @@ class HistoryQuery:
     view: str
     columns: Struct
     target: str
-    keying: MergeKey
+    merge_key: MergeKey
     settings: Settings
     from_path: Collection[str]
 
     def changes(self, earlier: str | None) -> str:
-        """The versions that are new or other than stored. `earlier` is `remembered`."""
-        is_snapshot, order = self.settings.destination.delete_missing, self.keying.order[0].name
+        """The versions that are new or other than stored. `earlier` is `remembered_query`."""
+        is_snapshot, order = self.settings.destination.delete_missing, self.merge_key.order[0].name
         # A snapshot that repeats a row must not have it written again.
         idle = {field.name for field in STAMPS} - {order} | ({order} if is_snapshot else set())
         compared = [field for field in self.columns.fields if field.name not in idle]
         values = (
             f"coalesce(v.last, coalesce(v.row, s.row).{quoted(order)}) AS {quoted(order)}"
-            if field.name == order and len(self.keying.order) == 1 and not is_snapshot
+            if field.name == order and len(self.merge_key.order) == 1 and not is_snapshot
             else f"coalesce(v.row, s.row).{quoted(field.name)} AS {quoted(field.name)}"
             for field in self.columns.fields
         )
-        has_moved = "" if is_snapshot or len(self.keying.order) > 1 else "OR NOT v.last <=> s.seen"
+        has_moved = (
+            "" if is_snapshot or len(self.merge_key.order) > 1 else "OR NOT v.last <=> s.seen"
+        )
         new, old = _values("v.row", compared), _values("s.row", compared)
         return f"""
             SELECT {", ".join(values)}, IF(v.row IS NULL, s.since, v.since) AS {VALID_FROM},
@@ -80,8 +82,8 @@ class HistoryQuery:
 
     def _events(self, earlier: str | None) -> str:
         """Of several at one time, that of the highest rank counts."""
-        keys, stored, keying = self._keys, f"({self._stored}) s", self.keying
-        own, time = f"{self.view} t", keying.order_of("t")
+        keys, stored, merge_key = self._keys, f"({self._stored}) s", self.merge_key
+        own, time = f"{self.view} t", merge_key.order_column("t")
         events = [
             f"SELECT {keys}, since AS at, -1L AS rank, row FROM {stored}",
             f"SELECT {keys}, until, -3L, NULL FROM {stored} WHERE until IS NOT NULL",
@@ -89,8 +91,8 @@ class HistoryQuery:
         if self.settings.destination.delete_missing:  # What a snapshot has is current.
             own += f""" LEFT JOIN (
                 SELECT {self._aliased}, max(coalesce({VALID_TO}, {VALID_FROM})) AS latest
-                FROM {self.target} t GROUP BY {", ".join(keying.key_of("t"))}
-            ) s ON {" AND ".join(f"s.k{i} = {key}" for i, key in enumerate(keying.key_of("t")))}"""
+                FROM {self.target} t GROUP BY {", ".join(merge_key.key_columns("t"))}
+            ) s ON {" AND ".join(f"s.k{i} = {key}" for i, key in enumerate(merge_key.key_columns("t")))}"""
             time = f"greatest({time}, s.latest)"
         else:
             events.append(f"SELECT {keys}, seen, -2L, row FROM {stored} WHERE {_within('seen')}")
@@ -100,7 +102,7 @@ class HistoryQuery:
             )
             events.append(f"""SELECT m.*, -2L, s.row FROM ({times}) m
                 LEFT JOIN {stored} ON {self._same("m", "s")} AND {_within("m.at")}""")
-        row = f"IF({DELETES}, NULL, {self._row})"
+        row = f"IF({IS_DELETE}, NULL, {self._row})"
         return " UNION ALL ".join(
             [*events, f"SELECT {self._aliased}, {time}, {POSITION}, {row} FROM {own}"]
         )
@@ -111,9 +113,9 @@ class HistoryQuery:
         to = self.settings.destination
         if named := [field for name in to.track if (field := self.columns.find(name))]:
             return named
-        apart = {field.name for field in (*self.keying.keys, *own_columns(self.settings))}
-        if len(self.keying.order) == 1:
-            apart.add(self.keying.order[0].name)
+        apart = {field.name for field in (*self.merge_key.keys, *own_columns(self.settings))}
+        if len(self.merge_key.order) == 1:
+            apart.add(self.merge_key.order[0].name)
         for name in (*to.untracked, *self.from_path):
             if field := self.columns.find(name):
                 apart.add(field.name)
@@ -123,13 +125,13 @@ class HistoryQuery:
     def _stored(self) -> str:
         """Without those that ended as they began, which hold no time."""
         return f"""SELECT {self._aliased}, t.{VALID_FROM} AS since, t.{VALID_TO} AS until,
-                {self.keying.order_of("t")} AS seen, {self._row} AS row
+                {self.merge_key.order_column("t")} AS seen, {self._row} AS row
             FROM {self.target} t {self._of_batch}
             WHERE (t.{VALID_FROM} = t.{VALID_TO}) IS NOT TRUE"""
 
     @property
     def _of_batch(self) -> str:
-        return f"LEFT SEMI JOIN {self.view} b ON {self.keying.same_key('t', 'b')}"
+        return f"LEFT SEMI JOIN {self.view} b ON {self.merge_key.same_key('t', 'b')}"
 
     @property
     def _row(self) -> str:
@@ -137,14 +139,16 @@ class HistoryQuery:
 
     @property
     def _keys(self) -> str:
-        return ", ".join(f"k{index}" for index in range(len(self.keying.keys)))
+        return ", ".join(f"k{index}" for index in range(len(self.merge_key.keys)))
 
     @property
     def _aliased(self) -> str:
-        return ", ".join(f"{key} AS k{index}" for index, key in enumerate(self.keying.key_of("t")))
+        return ", ".join(
+            f"{key} AS k{index}" for index, key in enumerate(self.merge_key.key_columns("t"))
+        )
 
     def _same(self, left: str, right: str) -> str:
-        return " AND ".join(f"{left}.k{i} = {right}.k{i}" for i in range(len(self.keying.keys)))
+        return " AND ".join(f"{left}.k{i} = {right}.k{i}" for i in range(len(self.merge_key.keys)))
 
 
 def _within(time: str) -> str:

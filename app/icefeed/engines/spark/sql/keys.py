@@ -26,4 +26,4 @@ def keys_not_in(table: SparkTable, draft: SparkTable, keys: Sequence[str]) -> li
     key = f"to_json(struct({', '.join(f't.{name}' for name in names)}))"
     with table.sql.view(table.rows()) as old, table.sql.view(draft.rows()) as new:
         query = f"SELECT {key} FROM {old} t LEFT ANTI JOIN {new} d ON {same} LIMIT {_EXAMPLES}"
-        return [row[0] for row in table.sql.own(query).collect()]
+        return [row[0] for row in table.sql.run_own(query).collect()]

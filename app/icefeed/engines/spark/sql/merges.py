@@ -11,9 +11,9 @@ from icefeed.config.settings import DestinationSettings, Settings
 from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.folding import CHANGE, folded_changes, overlay
 from icefeed.engines.spark.sql.history import VANISHES, HistoryQuery
-from icefeed.engines.spark.sql.session import SqlSession, default_of, enclosed, quoted
-from icefeed.engines.spark.sql.table_checks import refusals
-from icefeed.engines.spark.sql.transform import DELETES, columns_of, user_sql
+from icefeed.engines.spark.sql.session import SqlSession, default_sql, parenthesized, quoted
+from icefeed.engines.spark.sql.table_checks import find_refusals
+from icefeed.engines.spark.sql.transform import IS_DELETE, checking_user_sql, storable_columns
 from icefeed.engines.spark.sql.unchanged import has_unchanged, is_unchanged
 from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import to_spark, type_sql
@@ -40,7 +40,7 @@ class SnapshotDelivery:
     micros: int
 
 
-def by_keys(
+def merge_by_keys(
     sql: SqlSession,
     rows: DataFrame,
     table: Struct,
@@ -54,12 +54,12 @@ def by_keys(
     `from_path` names the fields that the paths of their files fill.
     """
     destination, is_debezium = settings.destination, settings.source.changes == "debezium"
-    keying = MergeKey.of(table, destination)
-    keys = [key.name for key in keying.keys]
+    merge_key = MergeKey.of(table, destination)
+    keys = [key.name for key in merge_key.keys]
     if is_debezium and destination.soft_delete:
-        rows = _with_bare_deletes(sql, rows, table, keying, settings)
+        rows = _with_bare_deletes(sql, rows, table, merge_key, settings)
     written = [field for field in table.fields if field.name in rows.columns]
-    same = keying.same_key("`old`", "`new`")
+    same = merge_key.same_key("`old`", "`new`")
 
     @contextmanager
     def insert_missing(target: str) -> Iterator[str]:
@@ -74,7 +74,7 @@ def by_keys(
     def absent(target: str) -> Iterator[str | None]:
         """A query for the stored rows whose keys the snapshot lacks."""
         with sql.view(snapshot.keys) if snapshot else nullcontext() as present:
-            on = keying.same_key("t", "b")
+            on = merge_key.same_key("t", "b")
             yield present and f"SELECT t.* FROM {target} t LEFT ANTI JOIN {present} b ON {on}"
 
     @contextmanager
@@ -85,10 +85,12 @@ def by_keys(
             WHEN MATCHED THEN UPDATE SET {sets}
             WHEN NOT MATCHED THEN {_insert(_as_given(table, names))}"""
         with sql.view(rows) as view, absent(target) as missing:
-            query = HistoryQuery(view, Struct(tuple(written)), target, keying, settings, from_path)
+            query = HistoryQuery(
+                view, Struct(tuple(written)), target, merge_key, settings, from_path
+            )
             changes = query.changes(deleted)
             if snapshot and missing:
-                time = f"(SELECT max({keying.order_of('t')}) FROM {view} t)"
+                time = f"(SELECT max({merge_key.order_column('t')}) FROM {view} t)"
                 if destination.order_by == SOURCE_MODIFIED_AT.name:
                     time = f"timestamp_micros({snapshot.micros:d})"
                 changes += f" UNION ALL {query.closed(missing, time)}"
@@ -100,17 +102,21 @@ def by_keys(
         clauses = _upsert_clauses(table, written, keys, destination, is_debezium)
         with sql.view(rows) as view, absent(target) as missing:
             # Inside the MERGE, so that the stored rows are read in its own transaction.
-            changes = folded_changes(view, columns_of(rows), target, deleted, keying, settings)
+            changes = folded_changes(
+                view, storable_columns(rows), target, deleted, merge_key, settings
+            )
             if missing:
                 changes += (
-                    f" UNION ALL {_as_deletes(missing, columns_of(rows), table, destination)}"
+                    f" UNION ALL {_as_deletes(missing, storable_columns(rows), table, destination)}"
                 )
             yield _merge(target, f"({changes})", same, clauses)
 
     return {"upsert": upsert, "history": history}.get(destination.mode, insert_missing)
 
 
-def replacing(sql: SqlSession, rows: DataFrame | None, table: Struct, keys: pa.Table) -> Merge:
+def replacing_merge(
+    sql: SqlSession, rows: DataFrame | None, table: Struct, keys: pa.Table
+) -> Merge:
     """Takes out the rows that equal one of `keys` in its columns, and adds `rows`."""
     removed = {name: f"{_REMOVED}{name}" for name in keys.column_names}
     source = from_arrow(sql.spark, keys.rename_columns(removed))
@@ -130,26 +136,29 @@ def replacing(sql: SqlSession, rows: DataFrame | None, table: Struct, keys: pa.T
     return replace
 
 
-def without_stored_values(
+def events_without_stored_values(
     sql: SqlSession, rows: DataFrame, table: SparkTable, settings: Settings, deleted: str | None
 ) -> list[RefusedRows]:
     """Debezium's events that leave a value as it was, where the table has none to leave."""
-    columns, keying = columns_of(rows), MergeKey.of(table.info().schema, settings.destination)
-    is_wanting = f"{has_unchanged('t', columns)} AND NOT t.{DELETES}"
+    columns, merge_key = (
+        storable_columns(rows),
+        MergeKey.of(table.info().schema, settings.destination),
+    )
+    is_wanting = f"{has_unchanged('t', columns)} AND NOT t.{IS_DELETE}"
     if sql.select(rows, "1", f"WHERE {is_wanting}").isEmpty():
         return []
     with sql.view(rows) as view:
-        changes = folded_changes(view, columns, table.sql_name, deleted, keying, settings)
-        joined = f"""{view} t JOIN ({changes}) `new` ON {keying.same_key("t", "`new`")}
-            LEFT JOIN {table.sql_name} `old` ON {keying.same_key("t", "`old`")}"""
+        changes = folded_changes(view, columns, table.sql_name, deleted, merge_key, settings)
+        joined = f"""{view} t JOIN ({changes}) `new` ON {merge_key.same_key("t", "`new`")}
+            LEFT JOIN {table.sql_name} `old` ON {merge_key.same_key("t", "`old`")}"""
         is_lost = f"""{is_wanting} AND {has_unchanged("`new`", columns)}
             AND NOT `new`.{CHANGE}.deleted
-            AND (`new`.{CHANGE}.anew OR {keying.key_of("`old`")[0]} IS NULL)"""
+            AND (`new`.{CHANGE}.anew OR {merge_key.key_columns("`old`")[0]} IS NULL)"""
         reason = (
             "it leaves out an unchanged value that the table lacks; retry once the row's earlier "
             "events have loaded, or have Debezium snapshot the row"
         )
-        return refusals(sql, joined, [Limit(is_lost, None, reason, Code.REQUIRED)])
+        return find_refusals(sql, joined, [Limit(is_lost, None, reason, Code.REQUIRED)])
 
 
 def soft_deletes_without_row(
@@ -157,21 +166,23 @@ def soft_deletes_without_row(
 ) -> list[RefusedRows]:
     """Returns the soft deletes that would insert a row with null in a NOT NULL column."""
     schema = table.info().schema
-    keying = MergeKey.of(schema, settings.destination)
+    merge_key = MergeKey.of(schema, settings.destination)
     required = [
         field.name
         for field in schema.fields
-        if field.required and field not in keying.keys and field.name in rows.columns
+        if field.required and field not in merge_key.keys and field.name in rows.columns
     ]
-    if not required or sql.select(rows, "1", f"WHERE {DELETES}").isEmpty():
+    if not required or sql.select(rows, "1", f"WHERE {IS_DELETE}").isEmpty():
         return []
     if settings.source.changes == "debezium":
-        rows = _with_bare_deletes(sql, rows, schema, keying, settings)
+        rows = _with_bare_deletes(sql, rows, schema, merge_key, settings)
     with sql.view(rows) as view:
-        changes = folded_changes(view, columns_of(rows), table.sql_name, deleted, keying, settings)
-        joined = f"""{view} t JOIN ({changes}) `new` ON {keying.same_key("t", "`new`")}
-            LEFT JOIN {table.sql_name} `old` ON {keying.same_key("t", "`old`")}"""
-        is_new = f"t.{DELETES} AND {keying.key_of('`old`')[0]} IS NULL"
+        changes = folded_changes(
+            view, storable_columns(rows), table.sql_name, deleted, merge_key, settings
+        )
+        joined = f"""{view} t JOIN ({changes}) `new` ON {merge_key.same_key("t", "`new`")}
+            LEFT JOIN {table.sql_name} `old` ON {merge_key.same_key("t", "`old`")}"""
+        is_new = f"t.{IS_DELETE} AND {merge_key.key_columns('`old`')[0]} IS NULL"
         reason = (
             "it is a soft delete of a row that the table lacks, and a new row needs this value; "
             "retry once the row's earlier changes have loaded"
@@ -180,14 +191,20 @@ def soft_deletes_without_row(
             Limit(f"{is_new} AND {quoted('new', name)} IS NULL", name, reason, Code.REQUIRED)
             for name in required
         ]
-        return refusals(sql, joined, limits)
+        return find_refusals(sql, joined, limits)
 
 
 def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition: str) -> None:
     stored = sql.spark.createDataFrame([], to_spark(table))
-    with user_sql("destination.update_when"), sql.view(stored) as old, sql.view(rows) as new:
+    with (
+        checking_user_sql("destination.update_when"),
+        sql.view(stored) as old,
+        sql.view(rows) as new,
+    ):
         sql.parser.parseExpression(condition)
-        sql(f"SELECT 1 FROM {old} AS `old` CROSS JOIN {new} AS `new` WHERE {enclosed(condition)}")
+        sql(
+            f"SELECT 1 FROM {old} AS `old` CROSS JOIN {new} AS `new` WHERE {parenthesized(condition)}"
+        )
 
 
 def _as_deletes(
@@ -205,13 +222,13 @@ def _as_deletes(
 
 
 def _with_bare_deletes(
-    sql: SqlSession, rows: DataFrame, table: Struct, keying: MergeKey, settings: Settings
+    sql: SqlSession, rows: DataFrame, table: Struct, merge_key: MergeKey, settings: Settings
 ) -> DataFrame:
     """Beside its key, such an event may hold zeros, which must not replace the row's values."""
-    kept = {field.name for field in (*keying.keys, *keying.order[:1], *own_columns(settings))}
+    kept = {field.name for field in (*merge_key.keys, *merge_key.order[:1], *own_columns(settings))}
     bare = {field.name for field in table.fields} - kept
     columns = (
-        f"IF({DELETES}, NULL, {quoted(name)}) AS {quoted(name)}" if name in bare else quoted(name)
+        f"IF({IS_DELETE}, NULL, {quoted(name)}) AS {quoted(name)}" if name in bare else quoted(name)
         for name in rows.columns
     )
     return sql.select(rows, ", ".join(columns))
@@ -244,7 +261,7 @@ def _upsert_clauses(
         inserted[flag] = updated[flag] = deleted
     sets = ", ".join(f"`old`.{quoted(name)} = {value}" for name, value in updated.items())
     when = destination.update_when
-    guard = f"AND ({deleted} OR {anew} OR {enclosed(when)})" if when else ""
+    guard = f"AND ({deleted} OR {anew} OR {parenthesized(when)})" if when else ""
     return f"""
         {f"WHEN MATCHED AND {deleted} THEN DELETE" if deletes_rows else ""}
         WHEN MATCHED {guard} THEN UPDATE SET {sets}
@@ -256,7 +273,7 @@ def _as_given(table: Struct, given: Collection[str]) -> dict[str, str]:
     return {
         f.name: quoted("new", f.name)
         if f.name in given
-        else f"CAST({default_of(f)} AS {type_sql(f.type)})"
+        else f"CAST({default_sql(f)} AS {type_sql(f.type)})"
         for f in table.fields
         if f.name in given or f.default is not None
     }

@@ -6,7 +6,7 @@ select it. So it is threaded through the analysed plan, after every `*` has been
 
 from typing import Any
 
-from icefeed.engines.spark.jvm import listed, sequence
+from icefeed.engines.spark.jvm import from_seq, to_seq
 from icefeed.engines.spark.versions import aggregate, without_ctes
 
 ORIGIN = "_icefeed_origin"
@@ -40,17 +40,17 @@ class _Threader:
     def threaded(self, node: Any) -> Any:
         if _has_origin(node):
             return node
-        kind, children = node.nodeName(), listed(node.children())
+        kind, children = node.nodeName(), from_seq(node.children())
         if kind == "Join":
             return self._join(node, children)
         if not all(map(_has_origin_below, children)):
             raise Untraceable(f"has a {kind.upper()} with a part that does not read `batch`")
         if kind in _PASSING or kind == "Union":
-            return node.withNewChildren(sequence([self.threaded(child) for child in children]))
+            return node.withNewChildren(to_seq([self.threaded(child) for child in children]))
         if kind == "View":
             return self.threaded(children[0])
         if kind == "Project":
-            columns = sequence([*listed(node.projectList()), self._column])
+            columns = to_seq([*from_seq(node.projectList()), self._column])
             return node.copy(columns, self.threaded(children[0]))
         if kind == "Aggregate":
             return self._grouped(node.groupingExpressions(), node.aggregateExpressions(), node)
@@ -61,7 +61,7 @@ class _Threader:
 
     def _grouped(self, keys: Any, columns: Any, node: Any) -> Any:
         return aggregate(
-            keys, sequence([*listed(columns), self._last]), self.threaded(node.child())
+            keys, to_seq([*from_seq(columns), self._last]), self.threaded(node.child())
         )
 
     def _join(self, node: Any, sides: list[Any]) -> Any:
@@ -69,7 +69,7 @@ class _Threader:
         for side in _KEPT_SIDES.get(kind, (0, 1)):
             if _has_origin_below(sides[side]):
                 sides[side] = self.threaded(sides[side])
-                return node.withNewChildren(sequence(sides))
+                return node.withNewChildren(to_seq(sides))
         raise Untraceable(f"has a {kind} JOIN that keeps rows without a match in `batch`")
 
 
@@ -78,4 +78,4 @@ def _has_origin(node: Any) -> bool:
 
 
 def _has_origin_below(node: Any) -> bool:
-    return _has_origin(node) or any(map(_has_origin_below, listed(node.children())))
+    return _has_origin(node) or any(map(_has_origin_below, from_seq(node.children())))

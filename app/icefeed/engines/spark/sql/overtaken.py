@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame
 from icefeed.config.settings import DestinationSettings, Settings
 from icefeed.engines.spark.sql import change_orders
 from icefeed.engines.spark.sql.deletes import DELETED_AS_OF, MergeKey
-from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
-from icefeed.engines.spark.sql.table_checks import refusals
-from icefeed.engines.spark.sql.transform import DELETES, columns_of
+from icefeed.engines.spark.sql.session import SqlSession, parenthesized, quoted
+from icefeed.engines.spark.sql.table_checks import find_refusals
+from icefeed.engines.spark.sql.transform import IS_DELETE, storable_columns
 from icefeed.engines.spark.table import Limit
 from icefeed.formats.changes.orders import INCOMPLETE
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
@@ -29,7 +29,7 @@ _AGAIN = "if its values are to apply, send them again"
 
 
 @dataclass(frozen=True)
-class Retried:
+class RetriedPieces:
     """By the ranks of their pieces."""
 
     files: Collection[int]
@@ -40,51 +40,56 @@ class Retried:
     """No row without a `_source_modified_at` is newer than this."""
 
 
-def overtaken(
+def overtaken_records(
     sql: SqlSession,
     rows: DataFrame,
     target: str,
     deleted: str | None,
-    keying: MergeKey,
+    merge_key: MergeKey,
     settings: Settings,
-    retried: Retried,
+    retried: RetriedPieces,
 ) -> list[RefusedRows]:
     destination = settings.destination
-    found = list(_of_retried(bool(deleted), keying, destination, retried)) if retried.files else []
-    if destination.partial and keying.order:
-        found.append(_of_partial(columns_of(rows), keying, destination))
+    found = (
+        list(_of_retried(bool(deleted), merge_key, destination, retried)) if retried.files else []
+    )
+    if destination.partial and merge_key.order:
+        found.append(_of_partial(storable_columns(rows), merge_key, destination))
     if change_orders.are_in_use(settings):
-        found += _of_events(bool(deleted), keying, retried)
+        found += _of_events(bool(deleted), merge_key, retried)
     limits = [Limit(when, None, f"{why}; {_AGAIN}", Code.OVERTAKEN) for when, why in found]
     if not limits:
         return []
-    window = f"PARTITION BY {', '.join(keying.key_of('t'))} ORDER BY {POSITION}"
+    window = f"PARTITION BY {', '.join(merge_key.key_columns('t'))} ORDER BY {POSITION}"
     more = f"row_number() OVER ({window}) AS {_NUMBER}"
-    if keying.order:
+    if merge_key.order:
         above, order = (
             f"OVER ({window} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)",
-            keying.order_of("t"),
+            merge_key.order_column("t"),
         )
         more += f", max({order}) {above} AS {_EARLIER}"
         of_all = f"OVER ({window} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
         more += f", max({order}) {of_all} AS {_NEWEST}"
-        more += f", max(IF({DELETES}, {order}, NULL)) {above} AS {_DELETED_EARLIER}"
+        more += f", max(IF({IS_DELETE}, {order}, NULL)) {above} AS {_DELETED_EARLIER}"
     with sql.view(rows) as view:
         joined = f"""(SELECT *, {more} FROM {view} t) `new`
-            LEFT JOIN {target} `old` ON {keying.same_key("`old`", "`new`")}"""
+            LEFT JOIN {target} `old` ON {merge_key.same_key("`old`", "`new`")}"""
         if deleted:
-            joined += f" LEFT JOIN ({deleted}) gone ON {keying.same_key('gone', '`new`')}"
-        return refusals(sql, joined, limits)
+            joined += f" LEFT JOIN ({deleted}) gone ON {merge_key.same_key('gone', '`new`')}"
+        return find_refusals(sql, joined, limits)
 
 
 def _of_retried(
-    has_deleted: bool, keying: MergeKey, destination: DestinationSettings, retried: Retried
+    has_deleted: bool, merge_key: MergeKey, destination: DestinationSettings, retried: RetriedPieces
 ) -> Iterator[tuple[str, str]]:
-    is_retried, is_stored = _among(retried.files), f"{keying.key_of('`old`')[0]} IS NOT NULL"
+    is_retried, is_stored = (
+        _among(retried.files),
+        f"{merge_key.key_columns('`old`')[0]} IS NOT NULL",
+    )
     if destination.mode == "insert_missing":
         yield f"{is_retried} AND ({is_stored} OR {_NUMBER} > 1)", "its key has a row already"
-    elif keying.order:
-        own, stored = keying.order_of("`new`"), keying.order_of("`old`")
+    elif merge_key.order:
+        own, stored = merge_key.order_column("`new`"), merge_key.order_column("`old`")
         if destination.order_by == SOURCE_MODIFIED_AT.name:
             stored = f"coalesce({stored}, timestamp_micros({retried.unordered_micros:d}))"
         latest = f"IF({is_stored}, {stored}, {DELETED_AS_OF if has_deleted else 'NULL'})"
@@ -99,31 +104,33 @@ def _of_retried(
         reason = "without destination.order_by, a newer record may have overtaken it"
         yield f"{_among(retried.rejects)} AND ({is_stored} OR {destination.removes_rows})", reason
     if when := destination.update_when:
-        is_kept = f"{is_stored} AND NOT {DELETES} AND {enclosed(when)} IS NOT TRUE"
+        is_kept = f"{is_stored} AND NOT {IS_DELETE} AND {parenthesized(when)} IS NOT TRUE"
         yield f"{is_retried} AND {is_kept}", "destination.update_when keeps the stored row"
 
 
-def _of_events(has_deleted: bool, keying: MergeKey, retried: Retried) -> Iterator[tuple[str, str]]:
+def _of_events(
+    has_deleted: bool, merge_key: MergeKey, retried: RetriedPieces
+) -> Iterator[tuple[str, str]]:
     """Yields the conditions and reasons for Debezium's events."""
-    own = keying.order_of("`new`")
-    stored = keying.order_of("`old`")
+    own = merge_key.order_column("`new`")
+    stored = merge_key.order_column("`old`")
     latest = f"coalesce({stored}, {DELETED_AS_OF})" if has_deleted else stored
     if retried.files:
         is_behind = change_orders.is_before_bare(own, latest, or_ties=True)
         yield f"{_among(retried.files)} AND {is_behind}", _OVERTAKEN
     is_late = f"({own} < {stored} OR {change_orders.is_before_bare(own, stored)})"
     yield (
-        f"{is_late} AND endswith({stored}, '{INCOMPLETE}') AND NOT {DELETES}",
+        f"{is_late} AND endswith({stored}, '{INCOMPLETE}') AND NOT {IS_DELETE}",
         "it came after a newer event, which may have left out its values",
     )
     yield from change_orders.doubts(own, f"greatest({latest}, {_NEWEST})")
 
 
 def _of_partial(
-    columns: Struct, keying: MergeKey, destination: DestinationSettings
+    columns: Struct, merge_key: MergeKey, destination: DestinationSettings
 ) -> tuple[str, str]:
-    own, stored = keying.order_of("`new`"), keying.order_of("`old`")
-    conditions = [f"({_is_before(own, _EARLIER)} OR {_is_before(own, stored)})", f"NOT {DELETES}"]
+    own, stored = merge_key.order_column("`new`"), merge_key.order_column("`old`")
+    conditions = [f"({_is_before(own, _EARLIER)} OR {_is_before(own, stored)})", f"NOT {IS_DELETE}"]
     if destination.removes_rows:
         conditions.append(f"({_DELETED_EARLIER} >= {own}) IS NOT TRUE")
     if destination.order_by != SOURCE_MODIFIED_AT.name:  # Else only batching made it late.

@@ -11,14 +11,18 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import LongType
 
 from icefeed.config.settings import CheckSettings
-from icefeed.engines.spark.frames import held, with_columns_of
+from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure
-from icefeed.engines.spark.sql import merges
-from icefeed.engines.spark.sql import table_checks as vetting
+from icefeed.engines.spark.sql import merges, table_checks
 from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.errors import SqlErrors, without_quotes_in_log
-from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, enclosed
-from icefeed.engines.spark.sql.transform import BREAKS, DELETES, Transform, columns_of
+from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, parenthesized
+from icefeed.engines.spark.sql.transform import (
+    BROKEN_CHECKS,
+    IS_DELETE,
+    Transform,
+    storable_columns,
+)
 from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import to_spark
 from icefeed.engines.spark.versions import to_arrow
@@ -37,7 +41,7 @@ class Refused(Exception):
         self.refusals = refusals
 
 
-def refuse(refusals: list[RefusedRows]) -> None:
+def raise_if_refused(refusals: list[RefusedRows]) -> None:
     if refusals:
         raise Refused(refusals)
 
@@ -55,7 +59,7 @@ class RowChecks:
         """The table's schema with what the SQL adds for records of this schema."""
         none = self._sql.spark.createDataFrame([], to_spark(schema).add(POSITION, LongType()))
         rows = self.rows(none, schema)
-        wanted = self._columns.fitting(columns_of(rows), table)
+        wanted = self._columns.fitting(storable_columns(rows), table)
         if condition := self._settings.destination.update_when:
             merges.check_update_when(self._sql, rows, wanted, condition)
         return wanted
@@ -76,13 +80,13 @@ class RowChecks:
         # A joined table may change and rand() will, but every count must be of the same rows.
         if not self._settings.keeps_text:
             until.enter_context(without_quotes_in_log())
-        return self._computed(rows, lambda: held(rows, until))
+        return self._computed(rows, lambda: materialize(rows, until))
 
     def breaches(self, rows: DataFrame) -> list[tuple[CheckSettings, RefusedRows]]:
         """The checks that some records break, in the config's order."""
         if not (checks := self._settings.transform.checks):
             return []
-        broken = rows.selectExpr(POSITION, f"posexplode({BREAKS})").where("col").distinct()
+        broken = rows.selectExpr(POSITION, f"posexplode({BROKEN_CHECKS})").where("col").distinct()
         found, breaches = to_arrow(broken), []
         for index, (name, check) in enumerate(checks.items()):
             if len(positions := found.filter(pc.field("pos") == index)[POSITION]):
@@ -95,31 +99,31 @@ class RowChecks:
     def typed(self, rows: DataFrame, table: Struct) -> DataFrame:
         """In the table's types, with a time that has no zone in that of the source."""
         sql = self._sql
-        limits = list(vetting.schema_limits(columns_of(rows), table, self._settings))
+        limits = list(table_checks.schema_limits(storable_columns(rows), table, self._settings))
         with sql.view(rows) as view:
-            refuse(vetting.refusals(sql, f"{view} t", limits))
+            raise_if_refused(table_checks.find_refusals(sql, f"{view} t", limits))
         with sql.setting({ZONE_KEY: str(self._zone)}):
-            return vetting.in_table_types(rows, table)
+            return table_checks.in_table_types(rows, table)
 
     def check_limits(self, rows: DataFrame, table: Struct, limits: Sequence[Limit]) -> None:
         """Of a merge, only the values that a record has are known."""
         destination = self._settings.destination
         if destination.is_keyed:
-            rows = rows.where(f"NOT {DELETES}") if destination.removes_rows else rows
+            rows = rows.where(f"NOT {IS_DELETE}") if destination.removes_rows else rows
             is_whole = not destination.partial and all(f.name in rows.columns for f in table.fields)
             limits = [one for one in limits if one.field or is_whole]
         if limits:
-            with self._sql.view(with_columns_of(table, rows)) as view:
-                refuse(vetting.refusals(self._sql, view, limits))
+            with self._sql.view(with_missing_columns(table, rows)) as view:
+                raise_if_refused(table_checks.find_refusals(self._sql, view, limits))
 
-    def check_update_when(self, rows: DataFrame, target: str, keying: MergeKey) -> None:
+    def check_update_when(self, rows: DataFrame, target: str, merge_key: MergeKey) -> None:
         """Inside the merge, its error could only stop the job."""
         if when := self._settings.destination.update_when:
             with self._sql.view(rows) as view:
                 answers = self._sql(f"""
-                    SELECT {POSITION}, {enclosed(when)} AS answer FROM {view} `new`
-                    JOIN {target} `old` ON {keying.same_key("`old`", "`new`")}
-                    WHERE NOT {DELETES}""")
+                    SELECT {POSITION}, {parenthesized(when)} AS answer FROM {view} `new`
+                    JOIN {target} `old` ON {merge_key.same_key("`old`", "`new`")}
+                    WHERE NOT {IS_DELETE}""")
             with nullcontext() if self._settings.keeps_text else without_quotes_in_log():
                 self._computed(answers, answers.write.format("noop").mode("append").save)
 
@@ -143,11 +147,11 @@ class RowChecks:
             if (failure := JavaFailure(error)).is_transient:
                 raise
         try:
-            refuse(errors.refusals(rows))
+            raise_if_refused(errors.refusals(rows))
         except JAVA_ERRORS as error:  # The plan itself fails, or cannot be taken apart.
             if JavaFailure(error).is_transient:
                 raise
         raise IcefeedError(
-            f"The config's SQL raised {errors.described(failure)}. No single record is at fault, "
+            f"The config's SQL raised {errors.describe(failure)}. No single record is at fault, "
             "and nothing of this batch was loaded. Correct the SQL."
         )

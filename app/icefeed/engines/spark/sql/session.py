@@ -9,8 +9,8 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from icefeed.engines.spark.conf import settings_of
-from icefeed.engines.spark.jvm import cloned
-from icefeed.engines.spark.versions import activate, frame_of
+from icefeed.engines.spark.jvm import clone_session
+from icefeed.engines.spark.versions import activate, frame_from_plan
 from icefeed.schema.types import Field
 
 ZONE_KEY = "spark.sql.session.timeZone"
@@ -22,12 +22,12 @@ def quoted(*parts: str) -> str:
     return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
 
 
-def string(text: str) -> str:
-    """A literal, for a statement that is given to `SqlSession.own`."""
+def string_literal(text: str) -> str:
+    """A literal, for a statement that is given to `SqlSession.run_own`."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
-def default_of(field: Field) -> str:
+def default_sql(field: Field) -> str:
     """As text that casts to the field's type, in a form that no setting bends."""
     if (value := field.default) is None:
         return "NULL"
@@ -36,7 +36,7 @@ def default_of(field: Field) -> str:
     return f"CAST(X'{str(value).encode().hex()}' AS STRING)"
 
 
-def enclosed(expression: str) -> str:
+def parenthesized(expression: str) -> str:
     """A user's expression, which may end in a comment."""
     return f"(\n{expression}\n)"
 
@@ -49,7 +49,7 @@ class SqlSession:
     ) -> None:
         """`set_up` gives bare names their meaning, once a user's SQL needs that."""
         self._parent, self._set_up = parent, set_up
-        self.spark = cloned(parent)
+        self.spark = clone_session(parent)
         conf, own = settings_of(parent), self.spark._jsparkSession.sessionState().conf()
         # Iceberg's cache expires after the last access, so a joined table would stay stale.
         for key in (key for key in conf if _CATALOG.fullmatch(key) and "iceberg" in conf[key]):
@@ -59,7 +59,7 @@ class SqlSession:
     def __call__(self, statement: str) -> DataFrame:
         return self.spark.sql(statement)
 
-    def own(self, statement: str) -> DataFrame:
+    def run_own(self, statement: str) -> DataFrame:
         """For SQL that is all icefeed's, whose literals no setting may bend."""
         with self.setting({"spark.sql.parser.escapedStringLiterals": "false"}):
             return self(statement)
@@ -88,7 +88,7 @@ class SqlSession:
         return self.spark._jsparkSession.sessionState().sqlParser()
 
     def frame(self, plan: Any) -> DataFrame:
-        return frame_of(self.spark, plan)
+        return frame_from_plan(self.spark, plan)
 
     @contextmanager
     def view(self, frame: DataFrame, name: str | None = None) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pyspark.sql.types import StructType
 from icefeed.config.settings import Settings
 from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.session import SqlSession, quoted
-from icefeed.engines.spark.sql.transform import DELETES
+from icefeed.engines.spark.sql.transform import IS_DELETE
 from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import to_arrow
@@ -34,12 +34,12 @@ _REQUIRED = "a value is required"
 _A_UUID = "'^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$'"
 
 
-def refusals(sql: SqlSession, source: str, limits: Sequence[Limit]) -> list[RefusedRows]:
+def find_refusals(sql: SqlSession, source: str, limits: Sequence[Limit]) -> list[RefusedRows]:
     """Each row of `source` under the first limit that it breaks."""
     if not limits:
         return []
     cases = " ".join(f"WHEN {limit.condition} THEN {index}" for index, limit in enumerate(limits))
-    marked = sql.own(f"SELECT {POSITION}, CASE {cases} END AS fault FROM {source}")
+    marked = sql.run_own(f"SELECT {POSITION}, CASE {cases} END AS fault FROM {source}")
     found = to_arrow(marked.where("fault IS NOT NULL"))
     return [
         RefusedRows(limit.field, limit.reason, limit.code, positions.to_numpy().tobytes())
@@ -66,22 +66,22 @@ def in_table_types(rows: DataFrame, table: Struct) -> DataFrame:
 def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[Limit]:
     """What the conform step would refuse, had the rows come from a file as they are."""
     destination = settings.destination
-    keying = MergeKey.of(table, destination)
+    merge_key = MergeKey.of(table, destination)
     # A change's soft delete needs values only if its row is new, which a later check finds out.
     needs_values = destination.soft_delete and not settings.source.changes
-    is_stored = "true" if needs_values else f"NOT {DELETES}"
+    is_stored = "true" if needs_values else f"NOT {IS_DELETE}"
     for field in given.fields:
         if (column := table.find(field.name)) is None:
             continue
         name = quoted(field.name)
-        if column in keying.keys:
+        if column in merge_key.keys:
             yield Limit(f"{name} IS NULL", column.name, _REQUIRED, Code.REQUIRED)
         elif column.required:
             yield Limit(f"{name} IS NULL AND {is_stored}", column.name, _REQUIRED, Code.REQUIRED)
         yield from _inside(name, field.type, column.type, column.name)
-    if keying.order:
-        order, path = keying.order_of("t"), ".".join(field.name for field in keying.order)
-        if keying.order[-1].type in (FLOAT, DOUBLE):
+    if merge_key.order:
+        order, path = merge_key.order_column("t"), ".".join(field.name for field in merge_key.order)
+        if merge_key.order[-1].type in (FLOAT, DOUBLE):
             yield Limit(
                 f"isnan({order})", path, "NaN would outrank every later record", Code.BAD_VALUE
             )

@@ -9,19 +9,19 @@ from pyspark.sql import DataFrame
 from icefeed.config.settings import Settings
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.sql.origin import ORIGIN, Untraceable, with_origin
-from icefeed.engines.spark.sql.session import SqlSession, enclosed, quoted
+from icefeed.engines.spark.sql.session import SqlSession, parenthesized, quoted
 from icefeed.engines.spark.types import UnknownType, from_spark
 from icefeed.errors import ConfigError
 from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, folded
 from icefeed.worker.positions import POSITION
 
-DELETES = "_icefeed_deletes"
-BREAKS = "_icefeed_breaks"
+IS_DELETE = "_icefeed_deletes"
+BROKEN_CHECKS = "_icefeed_breaks"
 """For each check, whether the row breaks it."""
 
 # A query's * does not see these.
-_HIDDEN = (POSITION, DELETES, SOURCE_MODIFIED_AT.name, *OF_CHANGES)
+_HIDDEN = (POSITION, IS_DELETE, SOURCE_MODIFIED_AT.name, *OF_CHANGES)
 _DELETE_KEY = "destination.delete_when"
 
 
@@ -40,24 +40,24 @@ class Transform:
         """`records` have POSITION. So has the result, with DELETES, BREAKS. Raises ConfigError."""
         rows, flags = self._transformed(records), []
         for name, check in self._checks.items():
-            with user_sql(f"transform.checks.{name}"):
+            with checking_user_sql(f"transform.checks.{name}"):
                 self._sql.parser.parseExpression(check.sql)
-                self._sql.select(rows, "*", f"WHERE {enclosed(check.sql)}", "batch")
-            flags.append(f"IF({DELETES}, false, {enclosed(check.sql)} IS FALSE)")
+                self._sql.select(rows, "*", f"WHERE {parenthesized(check.sql)}", "batch")
+            flags.append(f"IF({IS_DELETE}, false, {parenthesized(check.sql)} IS FALSE)")
         if not flags:
             return rows
-        with user_sql("transform.checks"):
+        with checking_user_sql("transform.checks"):
             return self._sql.select(
-                rows, f"*, array({', '.join(flags)}) AS {BREAKS}", alias="batch"
+                rows, f"*, array({', '.join(flags)}) AS {BROKEN_CHECKS}", alias="batch"
             )
 
     def _transformed(self, records: DataFrame) -> DataFrame:
         sql = self._sql
         sql.use_bare_names()
         if self._where:
-            with user_sql("transform.where"):
+            with checking_user_sql("transform.where"):
                 sql.parser.parseExpression(self._where)
-                records = sql.select(records, "*", f"WHERE {enclosed(self._where)}", "batch")
+                records = sql.select(records, "*", f"WHERE {parenthesized(self._where)}", "batch")
         if self._query is None:
             return self._marked(records)
         try:
@@ -70,12 +70,12 @@ class Transform:
 
     def _marked(self, rows: DataFrame) -> DataFrame:
         if self._delete_when is None:
-            return self._sql.select(rows, f"*, false AS {DELETES}")
-        with user_sql(_DELETE_KEY):
+            return self._sql.select(rows, f"*, false AS {IS_DELETE}")
+        with checking_user_sql(_DELETE_KEY):
             self._sql.parser.parseExpression(self._delete_when)
             # Only as a condition is it held to be a boolean.
-            self._sql.select(rows, "*", f"WHERE {enclosed(self._delete_when)}", "batch")
-            deletes = f"{enclosed(self._delete_when)} IS TRUE AS {DELETES}"
+            self._sql.select(rows, "*", f"WHERE {parenthesized(self._delete_when)}", "batch")
+            deletes = f"{parenthesized(self._delete_when)} IS TRUE AS {IS_DELETE}"
             return self._sql.select(rows, f"*, {deletes}", alias="batch")
 
     def _queried(self, records: DataFrame, query: str) -> DataFrame:
@@ -84,11 +84,11 @@ class Transform:
         passing = list(dict.fromkeys([*hidden, *self._carried]))
         shown = _listed([name for name in records.columns if name not in hidden])
         batch = sql.select(sql.select(records, f"*, struct({_listed(passing)}) AS {ORIGIN}"), shown)
-        with user_sql("transform.sql"), sql.view(batch, "batch"):
+        with checking_user_sql("transform.sql"), sql.view(batch, "batch"):
             query = query.strip().rstrip(";")
             sql.parser.parsePlan(query)
             # `sql` would run any statement, and Iceberg's parseQuery takes any too.
-            sql.parser.parsePlan(f"WITH only_a_query AS {enclosed(query)} SELECT 1")
+            sql.parser.parsePlan(f"WITH only_a_query AS {parenthesized(query)} SELECT 1")
             result = sql(query)
             _check_names(result.columns)
             try:
@@ -105,7 +105,7 @@ class Transform:
             return sql.select(sql.frame(plan), f"{columns}, {ORIGIN}.*".lstrip(", "), traced)
 
 
-def columns_of(rows: DataFrame) -> Struct:
+def storable_columns(rows: DataFrame) -> Struct:
     """Those of a transform's result that a table could store."""
     try:
         found = from_spark(rows.schema, keeps_required=False)
@@ -115,13 +115,13 @@ def columns_of(rows: DataFrame) -> Struct:
         tuple(
             field
             for field in found.fields
-            if field.name not in (POSITION, DELETES, BREAKS, CHANGE_OP.name)
+            if field.name not in (POSITION, IS_DELETE, BROKEN_CHECKS, CHANGE_OP.name)
         )
     )
 
 
 @contextmanager
-def user_sql(key: str) -> Iterator[None]:
+def checking_user_sql(key: str) -> Iterator[None]:
     with translated(f"check {key}"):
         try:
             yield

@@ -12,19 +12,18 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.functions import col
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from icefeed.engines.spark.frames import held, sized, with_columns_of
+from icefeed.engines.spark.frames import materialize, with_missing_columns, with_size_estimate
 from icefeed.engines.spark.jvm import translated
-from icefeed.engines.spark.sql import deletes, merges
-from icefeed.engines.spark.sql import table_checks as vetting
+from icefeed.engines.spark.sql import deletes, merges, table_checks
 from icefeed.engines.spark.sql.deletes import MergeKey
-from icefeed.engines.spark.sql.overtaken import Retried, overtaken
-from icefeed.engines.spark.sql.row_checks import Refused, RowChecks, refuse
+from icefeed.engines.spark.sql.overtaken import RetriedPieces, overtaken_records
+from icefeed.engines.spark.sql.row_checks import Refused, RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
-from icefeed.engines.spark.sql.transform import BREAKS, columns_of
+from icefeed.engines.spark.sql.transform import BROKEN_CHECKS, storable_columns
 from icefeed.engines.spark.table import SparkTable
 from icefeed.engines.spark.tasks import spark_batches, spark_schema
 from icefeed.engines.spark.types import to_spark
-from icefeed.engines.spark.workers import task_failures
+from icefeed.engines.spark.workers import translating_task_failures
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Staging
 from icefeed.feed.schema.opening import grow
@@ -75,12 +74,14 @@ class SqlWriter:
                 yield from spark_batches(tasks[index], work)
 
         schema = from_arrow_schema(spark_schema(work), prefer_timestamp_ntz=True)
-        with task_failures():
+        with translating_task_failures():
             indexes = self._spark.range(0, len(tasks), 1, len(tasks))
-            frame = held(indexes.mapInArrow(read, schema), self._staging.until)  # type: ignore[arg-type]
+            frame = materialize(indexes.mapInArrow(read, schema), self._staging.until)  # type: ignore[arg-type]
             found = frame.select("receipt").where(col("receipt").isNotNull()).collect()
         receipts = [pickle.loads(row.receipt) for row in found]
-        self._frames.append(sized(frame, _SIZE_MARGIN * sum(r.handed_bytes for r in receipts)))
+        self._frames.append(
+            with_size_estimate(frame, _SIZE_MARGIN * sum(r.handed_bytes for r in receipts))
+        )
         self._receipts |= {receipt.task_id: receipt for receipt in receipts}
         return receipts
 
@@ -129,54 +130,56 @@ class SqlWriter:
         """The rows as the table takes them, or None if it had to grow. May raise Refused."""
         staging, table, destination = self._staging, self._table, self._settings.destination
         schema, stored = staging.work.plan.row_schema, staging.info.schema
-        vetter = RowChecks(staging.columns, table.sql, staging.work.plan.zone)
+        row_checks = RowChecks(staging.columns, table.sql, staging.work.plan.zone)
         if staging.columns.is_plain:
-            rows = vetter.filled(records, schema)
+            rows = row_checks.filled(records, schema)
         else:
-            rows = vetter.transformed(records, schema, staging.until)
-            rows = self._checked(vetter, rows)
-            if grow(table, staging.columns.fitting(columns_of(rows), stored), "transform.sql"):
+            rows = row_checks.transformed(records, schema, staging.until)
+            rows = self._checked(row_checks, rows)
+            if grow(
+                table, staging.columns.fitting(storable_columns(rows), stored), "transform.sql"
+            ):
                 return None
-            rows = vetter.typed(rows, stored)
+            rows = row_checks.typed(rows, stored)
         if limits := table.limits():
-            vetter.check_limits(rows, stored, limits)
+            row_checks.check_limits(rows, stored, limits)
         if destination.mode in ("upsert", "insert_missing"):
-            keying, pieces = MergeKey.of(stored, destination), staging.pieces
-            vetter.check_update_when(rows, table.sql_name, keying)
+            merge_key, pieces = MergeKey.of(stored, destination), staging.pieces
+            row_checks.check_update_when(rows, table.sql_name, merge_key)
             oldest = deletes.oldest_micros(destination)
-            retried = Retried(
+            retried = RetriedPieces(
                 [piece.rank for piece in pieces if piece.file in staging.plan.retried],
                 [piece.rank for piece in pieces if piece.stored],
                 [p.rank for p in pieces if any(one.rejected_micros < oldest for one in p.stored)],
                 staging.plan.unordered_micros,
             )
-            refuse(
-                overtaken(
+            raise_if_refused(
+                overtaken_records(
                     table.sql,
                     rows,
                     table.sql_name,
                     self._deleted(),
-                    keying,
+                    merge_key,
                     self._settings,
                     retried,
                 )
             )
         if self._settings.source.changes and destination.soft_delete:
-            refuse(
+            raise_if_refused(
                 merges.soft_deletes_without_row(
                     table.sql, rows, table, self._settings, self._deleted()
                 )
             )
         if self._settings.source.changes == "debezium":
-            refuse(
-                merges.without_stored_values(
+            raise_if_refused(
+                merges.events_without_stored_values(
                     table.sql, rows, table, self._settings, self._deleted()
                 )
             )
         return rows
 
-    def _checked(self, vetter: RowChecks, rows: DataFrame) -> DataFrame:
-        breaches, pieces = vetter.breaches(rows), self._staging.pieces
+    def _checked(self, row_checks: RowChecks, rows: DataFrame) -> DataFrame:
+        breaches, pieces = row_checks.breaches(rows), self._staging.pieces
         for check, some in breaches:
             if check.otherwise == "fail":
                 raise IcefeedError(
@@ -185,7 +188,9 @@ class SqlWriter:
                     "or change the check."
                 )
         # Of two that refuse a record, the last gives the reason.
-        refuse([some for check, some in reversed(breaches) if check.otherwise == "reject"])
+        raise_if_refused(
+            [some for check, some in reversed(breaches) if check.otherwise == "reject"]
+        )
         for _, some in breaches:
             by_file = Counter[SourceFile]()
             for rank, count in some.by_rank().items():
@@ -194,7 +199,7 @@ class SqlWriter:
                 self._notes[file].append(
                     Note(NoteKind.BROKEN_CHECK, counted(count, "row"), check=some.code)
                 )
-        return rows.drop(BREAKS)
+        return rows.drop(BROKEN_CHECKS)
 
     def _snapshot(
         self, rows: DataFrame, results: Sequence[FileResult]
@@ -254,9 +259,9 @@ class SqlWriter:
         job, batch = self._whose
         if self._staging.plan.action == REBUILD:
             batch += 1  # Its steps are one batch, and each must know the deletes of those before.
-        keying = MergeKey.of(stored, destination)
-        return deletes.remembered(
-            cast(SparkTable, table), keying, destination, job, batch, self._suffix
+        merge_key = MergeKey.of(stored, destination)
+        return deletes.remembered_query(
+            cast(SparkTable, table), merge_key, destination, job, batch, self._suffix
         )
 
     def _staged_deletes(self, rows: DataFrame) -> dict[Table, Staged]:
@@ -264,23 +269,23 @@ class SqlWriter:
             return {}
         table = cast(SparkTable, self._staging.tables.deletes)
         with translated(f"write to {table.name}"):
-            keying, own = (
+            merge_key, own = (
                 MergeKey.of(self._staging.info.schema, self._settings.destination),
                 table.info(),
             )
-            found = deletes.deletes_among(
-                table.sql, rows, keying, self._settings.destination, *self._whose, self._suffix
+            found = deletes.rows_to_remember(
+                table.sql, rows, merge_key, self._settings.destination, *self._whose, self._suffix
             )
             if found.isEmpty():
                 return {}
-            found = with_columns_of(own.schema, found).to(to_spark(own.schema))
+            found = with_missing_columns(own.schema, found).to(to_spark(own.schema))
         return {table: table.stage_through_spark(found, own)}
 
     def _less_filtered(self, results: list[FileResult], rows: DataFrame) -> list[FileResult]:
         if not self._settings.transform.has_sql:
             return results
         left = Counter[SourceFile]()
-        for rank, count in vetting.surviving_records(self._table.sql, rows).items():
+        for rank, count in table_checks.surviving_records(self._table.sql, rows).items():
             left[self._staging.pieces[rank].file] += count
         return [
             replace(r, rows_loaded=left[r.file], rows_filtered=r.rows_loaded - left[r.file])
@@ -298,14 +303,16 @@ class SqlWriter:
         if rows is not None and destination.is_keyed:
             snapshot = self._snapshot(rows, results)
             from_path = self._from_path() if destination.mode == "history" else set()
-            merge = merges.by_keys(
+            merge = merges.merge_by_keys(
                 table.sql, rows, info.schema, self._settings, self._deleted(), snapshot, from_path
             )
             return table.stage_merge(merge, info)
         if rows is not None:
             rows = rows.drop(*(name for name in rows.columns if not info.schema.find(name)))
         if removed:
-            return table.stage_merge(merges.replacing(table.sql, rows, info.schema, removed), info)
+            return table.stage_merge(
+                merges.replacing_merge(table.sql, rows, info.schema, removed), info
+            )
         if rows is None:
             return StagedFiles(info, [])
-        return table.stage_through_spark(with_columns_of(info.schema, rows), info)
+        return table.stage_through_spark(with_missing_columns(info.schema, rows), info)
