@@ -7,6 +7,7 @@ from io import BytesIO
 
 import pytest
 
+from icefeed.engines.spark.process import process_spark
 from icefeed.errors import IcefeedError
 
 pytestmark = pytest.mark.spark
@@ -106,14 +107,12 @@ def test_a_job_with_a_query_keeps_no_text_and_retries_from_the_file(feed, caplog
 
 
 def test_values_stay_out_of_sparks_log_until_the_last_of_overlapping_batches_ends(spark):
-    from icefeed.engines.spark.sql.errors import without_quotes_in_log
-
     manager = spark._jvm.org.apache.logging.log4j.LogManager
     logs_errors = manager.getLogger("org.apache.spark.executor.Executor").isErrorEnabled
     assert logs_errors()
     with ExitStack() as first, ExitStack() as second:
-        first.enter_context(without_quotes_in_log())
-        second.enter_context(without_quotes_in_log())
+        first.enter_context(process_spark.hiding_values_from_log())
+        second.enter_context(process_spark.hiding_values_from_log())
         first.close()
         assert not logs_errors()
     assert logs_errors()

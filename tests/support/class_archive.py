@@ -30,9 +30,9 @@ def share_classes(folder):
 
 
 def _rehearse(folder):
-    from icefeed.engines.spark import session as sessions
+    from icefeed.engines.spark import launch
 
-    sessions._JVM_EXIT_SECONDS = RECORDING_SECONDS  # The archive is written as the JVM ends.
+    launch._JVM_EXIT_SECONDS = RECORDING_SECONDS  # The archive is written as the JVM ends.
     with shared_spark(folder) as spark:
         for way in ("writer", "delta"):
             (folder / way).mkdir()

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+from icefeed.engines.spark.process import process_spark
 from tests.support.configs import load_settings
 
 ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
@@ -9,7 +10,6 @@ ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExte
 
 @contextmanager
 def shared_spark(folder):
-    from icefeed.engines.spark.conf import own_sessions
     from icefeed.engines.spark.session import open_session
 
     config = f"""
@@ -26,5 +26,5 @@ def shared_spark(folder):
           sql.catalog.unused = org.apache.iceberg.spark.SparkCatalog
         }}"""
     with open_session(load_settings(config), creates=True):
-        own_sessions[0].conf.unset("spark.sql.catalog.unused")
-        yield own_sessions[0]
+        process_spark.own_session.conf.unset("spark.sql.catalog.unused")
+        yield process_spark.own_session

@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from icefeed.engines.spark.platforms import spark_home, supported
+from icefeed.engines.spark.process import process_spark
 from icefeed.errors import ConfigError
 from icefeed.logs import hide_secrets
 
 _PROPERTY = re.compile(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t]*$", re.MULTILINE)
-
-own_sessions: list[Any] = []
-"""The session that icefeed has started, once for each engine that uses it. None while it starts."""
 
 
 def is_submitted() -> bool:
@@ -35,10 +33,12 @@ def submitted_conf() -> dict[str, str]:
 
 
 def callers_session() -> Any:
-    """One that runs in this process, and that icefeed has not started."""
-    # Another feed's thread may be in the middle of that import.
-    kind = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
-    return None if own_sessions or kind is None else kind._instantiatedSession
+    """Returns the session that runs in this process, unless there is none or it is icefeed's."""
+    # Another feed's thread may be in the middle of importing the module.
+    session_class = getattr(sys.modules.get("pyspark.sql"), "SparkSession", None)
+    if process_spark.has_own_session or session_class is None:
+        return None
+    return session_class._instantiatedSession
 
 
 def settings_of(session: Any) -> dict[str, str]:

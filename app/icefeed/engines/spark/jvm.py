@@ -8,7 +8,7 @@ from itertools import dropwhile
 from typing import Any
 
 from py4j.java_gateway import JavaClass
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
@@ -51,6 +51,17 @@ def iceberg(name: str) -> Any:
 
 def catalyst(name: str) -> Any:
     return java(f"org.apache.spark.sql.catalyst.{name}")
+
+
+def class_loader() -> Any:
+    return java("java.lang.Thread").currentThread().getContextClassLoader()
+
+
+def is_jvm_running() -> bool:
+    try:
+        return not java("org.apache.spark.util.ShutdownHookManager").inShutdown()
+    except (Py4JError, ConnectionError):
+        return False
 
 
 def from_seq(items: Any) -> list[Any]:

@@ -1,24 +1,20 @@
-"""Starts Spark, or joins the one that spark-submit started. The user's settings always win."""
+"""Gives a feed its Spark session: starts Spark, or joins one that runs.
 
-import atexit
+The user's settings always win over the defaults here.
+"""
+
 import logging
 import os
 import shutil
-import signal
-import subprocess
-import sys
-import threading
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkRuntimeError
-from pyspark.java_gateway import launch_gateway
+from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 import icefeed
@@ -35,34 +31,26 @@ from icefeed.engines.spark.conf import (
     callers_session,
     is_submitted,
     known_conf,
-    own_sessions,
     settings_of,
     submitted_conf,
 )
 from icefeed.engines.spark.hadoop import add_s3_defaults, s3a_settings
-from icefeed.engines.spark.java import find_java
-from icefeed.engines.spark.jvm import clone_session, iceberg, java, translated
+from icefeed.engines.spark.jvm import class_loader, iceberg, is_jvm_running, java, translated
+from icefeed.engines.spark.launch import launch_jvm
 from icefeed.engines.spark.platforms import (
     DELTA_EXTENSION,
     ICEBERG_CATALOG,
     S3A,
-    SQLITE,
-    Jar,
     Jars,
-    installed_spark,
     jars_for,
     supported,
 )
-from icefeed.engines.spark.versions import activate, prepare_embedded_catalog, query_error_loggers
+from icefeed.engines.spark.process import process_spark
+from icefeed.engines.spark.versions import prepare_embedded_catalog
 from icefeed.engines.spark.workers import DAEMON_KEY, OWN_DAEMON, worker_defaults
 from icefeed.errors import IcefeedError, JvmEnded
-from icefeed.logs import SECRET_KEYS, hide_secrets, log, logs_as_json
-from icefeed.worker.warming import warm
+from icefeed.logs import SECRET_KEYS, hide_secrets, log
 
-# Only these must be known when the JVM starts. The rest stay off its command line, and out of `ps`.
-_LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")
-_JVM_EXIT_SECONDS = 30
-_LAST_WORDS_SECONDS = 1
 _LOCAL_DEFAULTS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -74,13 +62,10 @@ _LOCAL_DEFAULTS = {
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(os.cpu_count() or 1),
     "spark.sql.session.timeZone": "UTC",
 }
-# Spark 3.5 would turn a value that does not cast into null.
+# Without this, Spark 3.5 would turn a value that does not cast into null.
 _ANSI = {"spark.sql.ansi.enabled": "true"}
-# Or the tasks of one feed's large batch would all go before another's small one.
-_FOR_MANY = {"spark.scheduler.mode": "FAIR"}
-_starting = threading.RLock()
-_added: set[str] = set()
-"""A class of each jar that icefeed has added to this JVM."""
+# Without this, the tasks of one feed's large batch would all go before another's small one.
+_FAIR_SCHEDULING = {"spark.scheduler.mode": "FAIR"}
 
 
 @dataclass(frozen=True)
@@ -101,251 +86,145 @@ def open_session(
     keeps_running: bool = False,
     is_for_many: bool = False,
 ) -> Iterator[Session]:
-    """A session of the caller's is left running, and as it was."""
+    """Yields a session for one feed, after starting Spark if none runs.
+
+    A session of the caller's, whether `given` or found in this process, is left running and as it
+    was. `creates` allows an embedded catalog to be created. `keeps_running` and `is_for_many` (for
+    many feeds) only choose the defaults of a Spark that is started here.
+    """
     with ExitStack() as stack:
-        with _starting:
-            given = given or callers_session()
-            conf = known_conf(settings.spark, given)
-            if given is None and not is_submitted():
-                check_exists(choose_catalog(settings, conf), creates)  # It need not wait for Java.
-                _launch_jvm(settings, loads_once=creates and not (keeps_running or is_for_many))
+        with process_spark.start_lock:
+            base = given or callers_session()
+            conf = known_conf(settings.spark, base)
+            if base is None and not is_submitted():
+                # A missing catalog is reported at once, without waiting for Java.
+                check_exists(choose_catalog(settings, conf), creates)
+                launch_jvm(settings, loads_once=creates and not (keeps_running or is_for_many))
                 conf = submitted_conf() | settings.spark
                 hide_secrets(conf)
-            hadoop = given and given.sparkContext._jsc.hadoopConfiguration()
-            site = s3a_settings(hadoop or java("org.apache.hadoop.conf.Configuration")())
-            check_exists(choice := choose_catalog(settings, site | conf), creates)
-            needed = needed_jars(
-                settings, choice, conf, _fitting(settings), lambda jar: _spark_has(jar.probe_class)
-            )
-            added = _load_jars(needed, conf)
-            base = given or stack.enter_context(
-                _own(settings, choice, (_FOR_MANY if is_for_many else {}) | conf, ui=keeps_running)
-            )
+            conf_with_hadoop = s3a_settings(_hadoop_conf(base)) | conf
+            choice = choose_catalog(settings, conf_with_hadoop)
+            check_exists(choice, creates)
+            added_jars = _add_missing_jars(settings, choice, conf)
+            if base is None:
+                start_conf = (_FAIR_SCHEDULING | conf) if is_for_many else conf
+                start = partial(_start_spark, settings, choice, start_conf, has_ui=keeps_running)
+                base = stack.enter_context(process_spark.sharing_own_session(start))
             with translated("hand icefeed's code to Spark"):
-                _ship(base.sparkContext, added)
-        options = _ANSI | choice.options | prepare_embedded_catalog(choice)
-        spark = stack.enter_context(_copy_of(base, options | conf))
-        try:
-            yield Session(spark, choice, site | conf)
-        except (Py4JError, ConnectionError, IcefeedError) as error:
-            if _jvm_is_running():
-                raise
-            raise JvmEnded(
-                "Spark's JVM has ended; it may have been killed or run out of memory. Nothing is "
-                "lost: start again."
-            ) from error
+                _ship_code(base.sparkContext)
+                _ship_jars(base.sparkContext, added_jars)
+        wanted = _ANSI | choice.options | prepare_embedded_catalog(choice) | conf
+        changed = dict(wanted.items() - settings_of(base).items())
+        spark = stack.enter_context(process_spark.active_copy(base, changed))
+        with _reporting_ended_jvm():
+            yield Session(spark, choice, conf_with_hadoop)
 
 
 @contextmanager
-def _own(
-    settings: Settings, choice: CatalogChoice, conf: dict[str, str], ui: bool
-) -> Iterator[SparkSession]:
-    """The feeds of one process share it, and the last one stops it."""
-    own_sessions.append(spark := own_sessions[0] if own_sessions else None)
+def _reporting_ended_jvm() -> Iterator[None]:
+    """Raises JvmEnded in place of whatever error the JVM's end has caused."""
     try:
-        own_sessions[-1] = spark = spark or _started(settings, choice, conf, ui)
-        yield spark
-    finally:
-        with _starting:
-            if len(own_sessions) == 1 and spark and _jvm_is_running():
-                spark.stop()
-            own_sessions.pop()
-
-
-def _started(
-    settings: Settings, choice: CatalogChoice, conf: dict[str, str], ui: bool
-) -> SparkSession:
-    is_local = is_local_master(conf.get("spark.master", "local"))
-    defaults = _quiet_log() | worker_defaults(conf, is_local and not is_submitted())
-    defaults["spark.redaction.regex"] = f"(?i){SECRET_KEYS}"
-    if not is_submitted():
-        defaults |= {"spark.ui.enabled": str(ui).lower()} | (_LOCAL_DEFAULTS if is_local else {})
-    builder = SparkSession.builder.config(map=dict(defaults | choice.options | conf))
-    if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
-        builder = builder.appName(f"icefeed {settings.job}")
-    on_interrupt = signal.getsignal(signal.SIGINT)
-    with translated("start Spark"):
-        spark = builder.getOrCreate()
-    if signal.getsignal(signal.SIGINT) is not on_interrupt:  # PySpark has put in its own.
-        signal.signal(signal.SIGINT, on_interrupt)
-    # Delta's faster listing calls Hadoop's client, which a jar of Spark's own cannot see in ours.
-    sees_s3a = _spark_has(S3A) or not _spark_has(DELTA_EXTENSION)
-    add_s3_defaults(spark.sparkContext._jsc.hadoopConfiguration(), lists_faster=sees_s3a)
-    # When the JVM ends first, this thread would print a stack trace beside our own message.
-    accumulators: Any = spark.sparkContext._accumulatorServer
-    accumulators.handle_error = lambda *_: log.debug("Lost the JVM.", exc_info=True)
-    return spark
-
-
-@contextmanager
-def _copy_of(base: SparkSession, conf: Mapping[str, str]) -> Iterator[SparkSession]:
-    active, spark = SparkSession._activeSession, clone_session(base)
-    own = spark._jsparkSession.sessionState().conf()
-    for key, value in conf.items() - settings_of(base).items():
-        own.setConfString(key, value)
-    activate(spark)
-    for logger in (heard := [logger for logger in query_error_loggers() if not logger.disabled]):
-        logger.disabled = True
-    try:
-        yield spark
-    finally:
-        for logger in heard:
-            logger.disabled = False
-        SparkSession._activeSession = active
-        if _jvm_is_running():
-            activate(base)
-
-
-def _jvm_is_running() -> bool:
-    try:
-        return not java("org.apache.spark.util.ShutdownHookManager").inShutdown()
-    except (Py4JError, ConnectionError):
-        return False
-
-
-def _launch_jvm(settings: Settings, loads_once: bool) -> None:
-    if SparkContext._gateway is not None:
-        return
-    supported("Spark", spark := installed_spark())
-    find_java(spark)
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    if is_local_master(settings.spark.get("spark.master", "local")):
-        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    # Unlike settings on its command line, these yield to spark-defaults.conf.
-    options = [*_java_options(settings, loads_once), os.environ.get("SPARK_SUBMIT_OPTS", "")]
-    defaults = {
-        "SPARK_DRIVER_MEMORY": os.environ.get("SPARK_DRIVER_MEMORY", "2g"),
-        "SPARK_SUBMIT_OPTS": " ".join(options),
-    }
-    launch = {"spark.ui.showConsoleProgress": "false"}
-    launch |= {key: value for key, value in settings.spark.items() if key.startswith(_LAUNCH_KEYS)}
-    try:
-        with ThreadPoolExecutor(1) as meanwhile:
-            imported = meanwhile.submit(warm)
-            with _in_environment(defaults):
-                conf = SparkConf().setAll(list(launch.items()))
-                SparkContext._ensure_initialized(gateway=_quiet_gateway(conf))
-            imported.result()
-        atexit.register(_end_own_jvm)
-    except PySparkRuntimeError as error:
-        raise IcefeedError(
-            "Spark's JVM did not start; its own message is above. Check the `spark` section."
+        yield
+    except (Py4JError, ConnectionError, IcefeedError) as error:
+        if is_jvm_running():
+            raise
+        raise JvmEnded(
+            "Spark's JVM has ended; it may have been killed or run out of memory. Nothing is "
+            "lost: start again."
         ) from error
 
 
-@contextmanager
-def _in_environment(values: dict[str, str]) -> Iterator[None]:
-    before = {key: os.environ[key] for key in values if key in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for key in values:
-            del os.environ[key]
-        os.environ.update(before)
+def _hadoop_conf(session: SparkSession | None) -> Any:
+    """Returns the session's Hadoop configuration or, without one, what Hadoop's files say."""
+    if session is None:
+        return java("org.apache.hadoop.conf.Configuration")()
+    return session.sparkContext._jsc.hadoopConfiguration()
 
 
-def _quiet_gateway(conf: SparkConf) -> Any:
-    """Spark starts Java with a flag that makes it warn, which would have cron mail every run."""
-    reading, writing = os.pipe()
-
-    def relay() -> None:
-        with open(reading, "rb") as lines:
-            for line in lines:
-                if not line.startswith(b"WARNING: Using incubator modules"):
-                    with suppress(OSError):  # The log's reader has gone; the JVM must go on.
-                        os.write(2, line)
-
-    relaying = threading.Thread(target=relay, daemon=True)
-    relaying.start()
-    atexit.register(relaying.join, _LAST_WORDS_SECONDS)
-    with open(writing, "wb") as stderr:
-        return launch_gateway(conf, {"stderr": stderr})  # type: ignore[no-untyped-call]
-
-
-def _end_own_jvm() -> None:
-    """It ends by itself when its input closes, but would outlive this process by a moment."""
-    gateway: Any = SparkContext._gateway
-    gateway.proc.stdin.close()
-    try:
-        gateway.proc.wait(_JVM_EXIT_SECONDS)
-    except subprocess.TimeoutExpired:
-        log.warning("Spark's JVM did not end within %d s, and is killed.", _JVM_EXIT_SECONDS)
-        gateway.proc.kill()
-
-
-def _java_options(settings: Settings, loads_once: bool) -> list[str]:
-    options, destination = [], settings.destination
-    folder = os.environ.get("SPARK_CONF_DIR") or os.path.join(
-        os.environ.get("SPARK_HOME", "/"), "conf"
+def _add_missing_jars(
+    settings: Settings, choice: CatalogChoice, conf: dict[str, str]
+) -> list[Path]:
+    """Fetches the jars that the feed needs and Spark lacks, adds them, and returns their paths."""
+    needed = needed_jars(
+        settings,
+        choice,
+        conf,
+        _compatible_jars(settings),
+        lambda jar: process_spark.came_with(jar.probe_class),
     )
-    if not (log.isEnabledFor(logging.DEBUG) or Path(folder, "log4j2.properties").exists()):
-        log_settings = Path(__file__).with_name("log4j2.properties").as_uri()
-        options.append(f"-Dicefeed.log={'json' if logs_as_json() else 'text'}")
-        options.append(f"-Dlog4j2.configurationFile={log_settings}")
-    is_append = (destination.format, destination.mode) == ("iceberg", "append")
-    if loads_once and is_append and destination.writer != "spark" and not settings.has_sql:
-        # The JVM will hardly see a row, and its optimising compiler would take the workers' cores.
-        options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
-    return options
+    paths = {jar: jars.fetch(jar, conf.get("spark.jars.ivySettings")) for jar in needed}
+    process_spark.add_jars(paths)
+    return list(paths.values())
 
 
-def _class_loader() -> Any:
-    return java("java.lang.Thread").currentThread().getContextClassLoader()
-
-
-def _spark_has(probe_class: str) -> bool:
-    """Of its own, and not from an earlier feed of this process."""
-    name = probe_class.replace(".", "/") + ".class"
-    return probe_class not in _added and _class_loader().getResource(name) is not None
-
-
-def _fitting(settings: Settings) -> Jars:
-    """Raises if Spark's own jars for the destination are of a version that will not do."""
+def _compatible_jars(settings: Settings) -> Jars:
+    """Returns the jars that fit this Spark. Raises if its own Iceberg or Delta is not supported."""
     is_delta = settings.destination.format == "delta"
-    if is_delta and _spark_has(DELTA_EXTENSION):
+    if is_delta and process_spark.came_with(DELTA_EXTENSION):
         supported("Delta", java("io.delta.package").VERSION())
-    has_iceberg = not is_delta and _spark_has(ICEBERG_CATALOG)
-    spark = java("org.apache.spark.package").SPARK_VERSION()
-    return jars_for(spark, iceberg("IcebergBuild").version() if has_iceberg else None)
+    has_iceberg = not is_delta and process_spark.came_with(ICEBERG_CATALOG)
+    spark_version = java("org.apache.spark.package").SPARK_VERSION()
+    return jars_for(spark_version, iceberg("IcebergBuild").version() if has_iceberg else None)
 
 
-def _load_jars(needed: list[Jar], conf: dict[str, str]) -> list[Path]:
-    """Add what Spark lacks to its running JVM, the only way that also works in spark-submit."""
-    loader = _class_loader()
-    paths = [jars.fetch(jar, conf.get("spark.jars.ivySettings")) for jar in needed]
-    for path in paths:
-        loader.addURL(java("java.net.URI")(path.as_uri()).toURL())
-    _added.update(jar.probe_class for jar in needed)
-    if SQLITE in needed:
-        # Spark wraps the driver, so that an Iceberg on its own class path can see it too.
-        registry = java("org.apache.spark.sql.execution.datasources.jdbc.DriverRegistry")
-        registry.register(SQLITE.probe_class)
-    return paths
+def _start_spark(
+    settings: Settings, choice: CatalogChoice, conf: dict[str, str], has_ui: bool
+) -> SparkSession:
+    builder = SparkSession.builder.config(map=dict(_defaults(conf, has_ui) | choice.options | conf))
+    if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
+        builder = builder.appName(f"icefeed {settings.job}")
+    with process_spark.keeping_interrupt_handler(), translated("start Spark"):
+        spark = builder.getOrCreate()
+    # Delta's faster listing calls Hadoop's client, which a jar of Spark's own cannot see in ours.
+    delta_sees_s3a = process_spark.came_with(S3A) or not process_spark.came_with(DELTA_EXTENSION)
+    add_s3_defaults(_hadoop_conf(spark), lists_faster=delta_sees_s3a)
+    # When the JVM ends first, this server's thread would print a stack trace beside our message.
+    accumulator_server: Any = spark.sparkContext._accumulatorServer
+    accumulator_server.handle_error = lambda *_: log.debug("Lost the JVM.", exc_info=True)
+    return spark
 
 
-def _quiet_log() -> dict[str, str]:
-    """Spark logs every task at INFO unless someone has said otherwise."""
+def _defaults(conf: dict[str, str], has_ui: bool) -> dict[str, str]:
+    """Returns the default settings of a Spark that icefeed starts."""
+    is_own_local_spark = is_local_master(conf.get("spark.master", "local")) and not is_submitted()
+    defaults = {}
+    if not (_is_log4j_configured() or log.isEnabledFor(logging.DEBUG)):
+        defaults["spark.log.level"] = "ERROR"  # Spark would log every task at INFO.
+    defaults |= worker_defaults(conf, is_own_local_spark)
+    defaults["spark.redaction.regex"] = f"(?i){SECRET_KEYS}"
+    if not is_submitted():
+        defaults["spark.ui.enabled"] = str(has_ui).lower()
+    if is_own_local_spark:
+        defaults |= _LOCAL_DEFAULTS
+    return defaults
+
+
+def _is_log4j_configured() -> bool:
     system = java("java.lang.System")
-    configured = (
+    return bool(
         system.getProperty("log4j2.configurationFile")
         or system.getProperty("log4j.configurationFile")
-        or _class_loader().getResource("log4j2.properties")
+        or class_loader().getResource("log4j2.properties")
     )
-    return {} if configured or log.isEnabledFor(logging.DEBUG) else {"spark.log.level": "ERROR"}
 
 
-def _ship(context: SparkContext, added_jars: list[Path]) -> None:
-    """Executors get this very code; only its dependencies must be installed there."""
-    package, archive = Path(icefeed.__file__).parent, Path(context._temp_dir, "icefeed.zip")
-    # Otherwise it came by --py-files, which ships it; or our own daemon has it already.
-    if (
-        package.is_dir()
-        and context.getConf().get(DAEMON_KEY) != OWN_DAEMON
-        and not archive.exists()
-    ):
+def _ship_code(context: SparkContext) -> None:
+    """Sends this very package to the executors, so only its dependencies are installed there."""
+    package = Path(icefeed.__file__).parent
+    if not package.is_dir():  # It came by --py-files, which ships it.
+        return
+    if context.getConf().get(DAEMON_KEY) == OWN_DAEMON:  # Our own daemon has it already.
+        return
+    archive = Path(context._temp_dir, "icefeed.zip")
+    if not archive.exists():
         shutil.make_archive(str(archive.with_suffix("")), "zip", package.parent, package.name)
         context.addPyFile(str(archive))
+
+
+def _ship_jars(context: SparkContext, paths: list[Path]) -> None:
+    """Puts the jars that were added to the driver on the executors' class path too."""
+    if is_local_master(str(context.master)):
+        return
     scheme = "local:" if os.environ.get("ICEFEED_JARS_ON_EXECUTORS") == "true" else "file:"
-    for jar in () if is_local_master(str(context.master)) else added_jars:
-        context._jsc.addJar(scheme + jar.as_uri().removeprefix("file:"))
+    for path in paths:
+        context._jsc.addJar(scheme + path.as_uri().removeprefix("file:"))

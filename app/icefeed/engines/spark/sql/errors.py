@@ -4,9 +4,7 @@ Spark ends a query at its first error, and does not say which row it was. So eac
 is run again from the bottom up, with its expressions inside Catalyst's own try and catch.
 """
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -29,58 +27,10 @@ from icefeed.engines.spark.versions import aggregate, to_arrow
 from icefeed.schema.text import Code
 from icefeed.worker.positions import POSITION, RefusedRows
 
-_LOG4J = "org.apache.logging.log4j"
-# They log a failed task's error, with the value in it.
-_QUOTING_LOGGERS = (
-    *("executor.Executor", "scheduler.TaskSetManager", "scheduler.DAGScheduler"),
-    *("storage.BlockManager", "util.Utils"),
-)
 _Select = Callable[[list[Any]], Any]
 """Gives the plan of these expressions, after the column that names each row's record."""
 _Parts = list[tuple[Any, Any]]
 """An expression that is computed, and a part of it that may be at fault."""
-
-
-class _QuotingLoggers:
-    """Keeps the loggers that quote values off for as long as any batch needs that.
-
-    Their levels belong to the JVM, which all feeds share. So the first batch to enter turns them
-    off, and the last to leave restores them.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._batches = 0
-        self._usual_levels: dict[str, Any] = {}
-
-    @contextmanager
-    def turned_off(self) -> Iterator[None]:
-        with self._lock:
-            if not self._batches:
-                self._turn_off()
-            self._batches += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._batches -= 1
-                if not self._batches:
-                    _set_levels(self._usual_levels)
-
-    def _turn_off(self) -> None:
-        names = [f"org.apache.spark.{name}" for name in _QUOTING_LOGGERS]
-        manager = java(f"{_LOG4J}.LogManager")
-        self._usual_levels = {name: manager.getLogger(name).getLevel() for name in names}
-        _set_levels(dict.fromkeys(names, java(f"{_LOG4J}.Level").OFF))
-
-
-def _set_levels(levels: dict[str, Any]) -> None:
-    configurator = java(f"{_LOG4J}.core.config.Configurator")
-    for name, level in levels.items():
-        configurator.setLevel(name, level)
-
-
-without_quotes_in_log = _QuotingLoggers().turned_off
 
 
 class SqlErrors:

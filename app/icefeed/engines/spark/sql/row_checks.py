@@ -13,9 +13,10 @@ from pyspark.sql.types import LongType
 from icefeed.config.settings import CheckSettings
 from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure
+from icefeed.engines.spark.process import process_spark
 from icefeed.engines.spark.sql import merges, table_checks
 from icefeed.engines.spark.sql.deletes import MergeKey
-from icefeed.engines.spark.sql.errors import SqlErrors, without_quotes_in_log
+from icefeed.engines.spark.sql.errors import SqlErrors
 from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, parenthesized
 from icefeed.engines.spark.sql.transform import (
     BROKEN_CHECKS,
@@ -79,7 +80,7 @@ class RowChecks:
             return rows
         # A joined table may change and rand() will, but every count must be of the same rows.
         if not self._settings.keeps_text:
-            until.enter_context(without_quotes_in_log())
+            until.enter_context(process_spark.hiding_values_from_log())
         return self._computed(rows, lambda: materialize(rows, until))
 
     def breaches(self, rows: DataFrame) -> list[tuple[CheckSettings, RefusedRows]]:
@@ -124,7 +125,11 @@ class RowChecks:
                     SELECT {POSITION}, {parenthesized(when)} AS answer FROM {view} `new`
                     JOIN {target} `old` ON {merge_key.same_key("`old`", "`new`")}
                     WHERE NOT {IS_DELETE}""")
-            with nullcontext() if self._settings.keeps_text else without_quotes_in_log():
+            with (
+                nullcontext()
+                if self._settings.keeps_text
+                else process_spark.hiding_values_from_log()
+            ):
                 self._computed(answers, answers.write.format("noop").mode("append").save)
 
     @cached_property
