@@ -1,1 +1,1 @@
-"""The engine for a cluster, with SQL, merges and Delta. Nothing else imports PySpark."""
+"""The engine that runs on Spark, and adds SQL, merges and Delta. Nothing else imports PySpark."""

@@ -1,6 +1,6 @@
 """Spark's settings, as far as they are known without starting it. This imports no PySpark.
 
-Both engines go by them, so that a job has the same catalog and time zone on either.
+Both engines follow these settings, so that a job has the same catalog and time zone on either.
 """
 
 import os
@@ -21,11 +21,12 @@ _PROPERTY = re.compile(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?[ \t]*(.*?)[ \t]*$",
 
 
 def is_submitted() -> bool:
+    """Whether spark-submit has started this process."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def submitted_conf() -> dict[str, str]:
-    """The settings of the JVM that is already there."""
+    """Returns the settings of the JVM that is already running."""
     from pyspark import SparkConf, SparkContext
 
     SparkContext._ensure_initialized()
@@ -42,12 +43,17 @@ def callers_session() -> Any:
 
 
 def settings_of(session: Any) -> dict[str, str]:
-    jvm, found = session._jvm, session._jsparkSession.conf().getAll()
-    return dict(jvm.java.util.HashMap(jvm.scala.collection.JavaConverters.mapAsJavaMap(found)))
+    """Returns all that is set in a session's configuration."""
+    jvm = session._jvm
+    scala_map = session._jsparkSession.conf().getAll()
+    return dict(jvm.java.util.HashMap(jvm.scala.collection.JavaConverters.mapAsJavaMap(scala_map)))
 
 
 def checked_spark() -> str:
-    """PySpark's version, before anything imports what another may lack."""
+    """Returns PySpark's version, or raises if it is not supported.
+
+    Call this first, since the engine's modules import names that another version may lack.
+    """
     from pyspark.version import __version__
 
     supported("Spark", __version__)
@@ -55,7 +61,10 @@ def checked_spark() -> str:
 
 
 def known_conf(section: Mapping[str, str], session: Any) -> dict[str, str]:
-    """A running Spark wins over the config's `spark` section, which wins over any file."""
+    """Returns Spark's settings, as far as they are known without starting it.
+
+    A running Spark wins over the config's `spark` section, which wins over any file.
+    """
     if session is not None:
         if not hasattr(session, "_jsparkSession"):
             raise ConfigError("A Spark Connect session cannot run icefeed. Pass a classic one.")
@@ -64,23 +73,24 @@ def known_conf(section: Mapping[str, str], session: Any) -> dict[str, str]:
     elif is_submitted():
         conf = {**section, **submitted_conf()}
     else:
-        conf = {**_of_a_launch(), **section}
+        conf = {**_launch_conf(), **section}
     hide_secrets(conf)
     return conf
 
 
 def where_configured(section: Mapping[str, str]) -> str | None:
+    """Says where the user has configured Spark or Hadoop, as a clause for the log, if anywhere."""
     if section:
         return "the config has a `spark` section"
-    if _arguments():
+    if _submit_arguments():
         return "PYSPARK_SUBMIT_ARGS is set"
-    if _of_a_launch():
+    if _launch_conf():
         return "spark-defaults.conf has settings"
     return hadoop_configured()
 
 
 def hadoop_configured() -> str | None:
-    """Only a JVM reads those files."""
+    """Names a file of Hadoop's settings, if there is one. Only a JVM reads those files."""
     folders = [_conf_folder(), Path(os.environ.get("HADOOP_CONF_DIR") or _conf_folder())]
     files = (file for folder in folders for file in folder.glob("*-site.xml"))
     return next((f"{file} has settings" for file in files), None)
@@ -90,17 +100,35 @@ def _conf_folder() -> Path:
     return Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf")
 
 
-def _arguments() -> list[str]:
-    words = shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
-    words = [word for word in words if word != "pyspark-shell"]
-    return [part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+def _submit_arguments() -> list[str]:
+    """Returns the words of PYSPARK_SUBMIT_ARGS, with each `--flag=value` split in two."""
+    arguments = []
+    for word in shlex.split(os.environ.get("PYSPARK_SUBMIT_ARGS", "")):
+        if word.startswith("--"):
+            arguments += word.split("=", 1)
+        elif word != "pyspark-shell":
+            arguments.append(word)
+    return arguments
 
 
-def _of_a_launch() -> dict[str, str]:
-    flags = list(pairwise(_arguments()))
-    file = Path(dict(flags).get("--properties-file") or _conf_folder() / "spark-defaults.conf")
-    text = file.read_text(errors="replace") if file.exists() else ""
-    lines = re.sub(r"\\\r?\n[ \t]*", "", text)
-    conf = {key: re.sub(r"\\(.)", r"\1", value) for key, value in _PROPERTY.findall(lines)}
-    conf |= dict(value.partition("=")[::2] for flag, value in flags if flag in ("--conf", "-c"))
-    return conf | ({"spark.master": master} if (master := dict(flags).get("--master")) else {})
+def _launch_conf() -> dict[str, str]:
+    """Returns what a new JVM would read from spark-defaults.conf and PYSPARK_SUBMIT_ARGS."""
+    flags = list(pairwise(_submit_arguments()))
+    last_values = dict(flags)
+    file = Path(last_values.get("--properties-file") or _conf_folder() / "spark-defaults.conf")
+    conf = _read_properties(file)
+    for flag, setting in flags:
+        if flag in ("--conf", "-c"):
+            key, _, value = setting.partition("=")
+            conf[key] = value
+    if master := last_values.get("--master"):
+        conf["spark.master"] = master
+    return conf
+
+
+def _read_properties(file: Path) -> dict[str, str]:
+    """Returns Spark's keys from a file of Java properties, which need not exist."""
+    if not file.exists():
+        return {}
+    unfolded = re.sub(r"\\\r?\n[ \t]*", "", file.read_text(errors="replace"))
+    return {key: re.sub(r"\\(.)", r"\1", value) for key, value in _PROPERTY.findall(unfolded)}

@@ -1,10 +1,11 @@
-"""What PySpark's DataFrame lacks."""
+"""Operations on a DataFrame that PySpark lacks."""
 
 from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
 
+from icefeed.engines.spark.jvm import analyzed_plan
 from icefeed.engines.spark.sql.session import default_sql
 from icefeed.engines.spark.types import to_spark
 from icefeed.engines.spark.versions import frame_from_plan, with_statistics
@@ -12,28 +13,34 @@ from icefeed.schema.types import Struct, folded
 
 
 def materialize(frame: DataFrame, until: ExitStack) -> DataFrame:
-    """Computed once. Not cache(): lost blocks must fail the batch, not come back different."""
+    """Computes a frame once, and keeps its rows on the executors until `until` closes.
+
+    This does not use cache(): lost blocks must fail the batch, not come back different.
+    """
     checkpointed = frame.localCheckpoint()
-    # Freed at once, not when the JVM next collects garbage.
-    until.callback(checkpointed._jdf.queryExecution().analyzed().rdd().unpersist, False)
+    # The rows are freed at once, not when the JVM next collects garbage.
+    until.callback(analyzed_plan(checkpointed).rdd().unpersist, False)
     return checkpointed
 
 
 def with_missing_columns(schema: Struct, frame: DataFrame) -> DataFrame:
-    """Those that it lacks have their default, or are null."""
+    """Adds the schema's columns that the frame lacks, each with its default or else null."""
     present = set(map(folded, frame.columns))
     lacking = (
-        expr(default_sql(field)).cast(own.dataType).alias(field.name)
-        for field, own in zip(schema.fields, to_spark(schema), strict=True)
+        expr(default_sql(field)).cast(spark_field.dataType).alias(field.name)
+        for field, spark_field in zip(schema.fields, to_spark(schema), strict=True)
         if folded(field.name) not in present
     )
     return frame.select("*", *lacking)
 
 
 def with_size_estimate(checkpointed: DataFrame, size_bytes: int) -> DataFrame:
-    """Spark judges rows from Python by the few that went in, and would broadcast any batch."""
+    """Tells Spark's planner how large a materialized frame is.
+
+    Spark judges rows from Python by the few that went in, and would broadcast any batch.
+    """
     session = checkpointed.sparkSession._jsparkSession
-    plan = checkpointed._jdf.queryExecution().analyzed()
+    plan = analyzed_plan(checkpointed)
     # py4j cannot pass the BigInt for new statistics, so they are those of a range of that size.
     statistics = session.range(size_bytes // 8 + 1).queryExecution().analyzed().stats()
     return frame_from_plan(checkpointed.sparkSession, with_statistics(plan, session, statistics))

@@ -25,6 +25,7 @@ def jar_folder() -> Path:
 
 
 def fetch(jar: Jar, ivy_settings: str | None = None) -> Path:
+    """Returns the jar's path in the folder of jars, after downloading it if it is not there."""
     target = jar_folder() / jar.file_name
     if target.exists():
         return target
@@ -43,30 +44,23 @@ def fetch(jar: Jar, ivy_settings: str | None = None) -> Path:
 
 
 def _download(jar: Jar, scratch: Path, ivy_settings: str | None) -> Path:
+    """Downloads a jar with the Ivy that comes with Spark, and checks it against its checksum."""
     (scratch / "settings.xml").write_text(_MAVEN_CENTRAL)
-    settings = (
-        os.path.abspath(ivy_settings.removeprefix("file://")) if ivy_settings else "settings.xml"
-    )
+    settings = "settings.xml"
+    if ivy_settings:
+        settings = os.path.abspath(ivy_settings.removeprefix("file://"))
     ivy = next(Path(spark_home(), "jars").glob("ivy-*.jar"))
-    command = [
-        find_java(installed_spark()),
-        "-jar",
-        str(ivy),
-        "-error",
-        "-settings",
-        settings,
-        "-cache",
-        "cache",
-    ]
+    command = [find_java(installed_spark()), "-jar", str(ivy)]
+    command += ["-error", "-settings", settings, "-cache", "cache"]
     command += ["-dependency", *jar.coordinates.split(":"), "-notransitive", "-confs", "default"]
     command += ["-types", "jar", "bundle", "-retrieve", "[artifact]-[revision](-[classifier]).jar"]
     answer = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
     download = scratch / jar.file_name
     if not download.exists():
-        said = " ".join((answer.stdout + answer.stderr).split())[-400:]
+        tail = " ".join((answer.stdout + answer.stderr).split())[-400:]
         raise IcefeedError(
             f"Cannot fetch {jar.coordinates} from Maven Central. Check the network, name a mirror "
-            f"in spark.jars.ivySettings, or put {jar.file_name} in {jar_folder()}. Ivy said: {said}"
+            f"in spark.jars.ivySettings, or put {jar.file_name} in {jar_folder()}. Ivy said: {tail}"
         )
     with download.open("rb") as content:
         if hashlib.file_digest(content, "sha256").hexdigest() != jar.sha256:

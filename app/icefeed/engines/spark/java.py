@@ -9,8 +9,10 @@ from pathlib import Path
 
 from icefeed.errors import IcefeedError
 
-# From 23 on, Java lacks a call that Spark's Hadoop libraries make.
-_FOR_SPARK_3, _FOR_SPARK_4 = (11, 17), (17, 21)
+# The oldest and the newest long-term release for each Spark. The release after the newest works
+# too, but from 23 on, Java lacks a call that Spark's Hadoop libraries make.
+_FOR_SPARK_3 = (11, 17)
+_FOR_SPARK_4 = (17, 21)
 _ADVICE = (
     "Install Java {} or {} (Debian, Ubuntu: `apt install openjdk-17-jre-headless`; macOS: "
     "`brew install openjdk@17`), and put it on PATH or set JAVA_HOME."
@@ -18,6 +20,7 @@ _ADVICE = (
 
 
 def find_java(spark: str = "4") -> str:
+    """Returns the path of `java`, or raises if there is none that this Spark can run on."""
     oldest, newest = _FOR_SPARK_3 if spark.startswith("3") else _FOR_SPARK_4
     advice = _ADVICE.format(oldest, newest)
     home = os.environ.get("JAVA_HOME")
@@ -28,9 +31,9 @@ def find_java(spark: str = "4") -> str:
     answer = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
     version = re.search(r'version "(?:1\.)?(\d+)', answer.stderr)
     if version is None or not oldest <= int(version[1]) <= newest + 1:
-        found = f"is Java {version[1]}" if version else "does not run"
+        problem = f"is Java {version[1]}" if version else "does not run"
         raise IcefeedError(
-            f"Spark {spark} needs Java {oldest} or {newest}, but {java} {found}. {advice}"
+            f"Spark {spark} needs Java {oldest} or {newest}, but {java} {problem}. {advice}"
         )
     return java
 

@@ -11,12 +11,13 @@ from py4j.java_gateway import JavaClass
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from icefeed.errors import AccessDenied, IcefeedError, TransientError
 
 JAVA_ERRORS = (Py4JJavaError, CapturedException)
 
+# The simple names of exceptions after which another try may succeed.
 _TRANSIENT = {
     *("CommitFailedException", "CommitStateUnknownException", "ServiceFailureException"),
     *("ServiceUnavailableException", "ConcurrentModificationException", "ThrottlingException"),
@@ -28,7 +29,8 @@ _TRANSIENT = {
     *("FetchFailedException", "SparkFileNotFoundException"),
 }
 _TRANSIENT_CONDITIONS = (
-    *("CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND", "_LEGACY_ERROR_TEMP_3007"),  # The same on Spark 3.5.
+    "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND",
+    "_LEGACY_ERROR_TEMP_3007",  # The same on Spark 3.5.
     "FAILED_READ_FILE.FILE_NOT_EXIST",
 )
 _DENIED = {"ForbiddenException", "NotAuthorizedException", "AccessDeniedException"}
@@ -40,16 +42,18 @@ _DEEPEST_CAUSE = 16
 
 
 def java(name: str) -> Any:
-    """A class by its full name, without py4j's round trip for each package on the way."""
+    """Returns a class by its full name, without py4j's round trip for each package on the way."""
     gateway: Any = SparkContext._gateway
     return JavaClass(name, gateway._gateway_client)
 
 
 def iceberg(name: str) -> Any:
+    """Returns a class of Iceberg's Java library."""
     return java(f"org.apache.iceberg.{name}")
 
 
 def catalyst(name: str) -> Any:
+    """Returns a class of Catalyst, Spark's query planner."""
     return java(f"org.apache.spark.sql.catalyst.{name}")
 
 
@@ -64,27 +68,36 @@ def is_jvm_running() -> bool:
         return False
 
 
-def from_seq(items: Any) -> list[Any]:
-    """Of Scala's Seq."""
-    return [items.apply(index) for index in range(items.size())]
-
-
-def java_list(iterable: Any) -> Any:
-    """As a list, because py4j cannot call the iterator of a class that is not public."""
-    return iceberg("relocated.com.google.common.collect.Lists").newArrayList(iterable)
+def is_instance(java_object: Any, java_class: Any) -> bool:
+    return bool(java_class._java_lang_class.isInstance(java_object))
 
 
 def clone_session(spark: SparkSession) -> SparkSession:
-    """With its catalogs, functions and views. No later change reaches the other."""
+    """Copies a session with its catalogs, functions and views. No later change is shared."""
     return SparkSession(spark.sparkContext, spark._jsparkSession.cloneSession())
 
 
-def java_array(kind: str, values: list[Any]) -> Any:
+def analyzed_plan(frame: DataFrame) -> Any:
+    """Returns a frame's logical plan, with its names resolved."""
+    return frame._jdf.queryExecution().analyzed()
+
+
+def hadoop_path(*parts: Any) -> Any:
+    """Returns Hadoop's Path for a URL, or for a parent and a name."""
+    return java("org.apache.hadoop.fs.Path")(*parts)
+
+
+def java_list(iterable: Any) -> Any:
+    """Copies a Java iterable to an ArrayList. py4j cannot call a non-public class's iterator."""
+    return iceberg("relocated.com.google.common.collect.Lists").newArrayList(iterable)
+
+
+def java_array(class_name: str, values: list[Any]) -> Any:
     gateway: Any = SparkContext._gateway
-    made = gateway.new_array(java(kind), len(values))
+    array = gateway.new_array(java(class_name), len(values))
     for index, value in enumerate(values):
-        made[index] = value
-    return made
+        array[index] = value
+    return array
 
 
 def string_array(values: list[str]) -> Any:
@@ -92,53 +105,67 @@ def string_array(values: list[str]) -> Any:
 
 
 def as_dict(java_map: Any) -> dict[str, str]:
-    """In two calls, however many entries it has."""
+    """Copies a Java map of strings to Python in two calls, however many entries it has."""
     copy = java("java.util.HashMap")(java_map)
     return dict(json.loads(iceberg("util.JsonUtil").mapper().writeValueAsString(copy)))
 
 
+def from_seq(items: Any) -> list[Any]:
+    """Returns the items of a Scala Seq."""
+    return [items.apply(index) for index in range(items.size())]
+
+
 def to_seq(items: list[Any]) -> Any:
-    """Scala's Seq."""
+    """Returns a Scala Seq of these items."""
     return java("org.apache.spark.api.python.PythonUtils").toSeq(items)
 
 
+def scala_some(value: Any) -> Any:
+    return java("scala.Option").apply(value)
+
+
 def scala_none() -> Any:
-    """Scala's None."""
     return java("scala.Option").empty()
 
 
 class JavaFailure:
-    """A Java exception and its causes."""
+    """A Java exception and its causes, read once so that Python can decide by them."""
 
     def __init__(self, error: Exception) -> None:
         self.classes: set[str] = set()
+        """The simple names of the classes of all the causes, with their superclasses."""
         self.messages: list[str] = []
-        self.kind = type(error).__name__
-        """The innermost class."""
+        """The message of each cause, the outermost first."""
+        self.innermost_class = type(error).__name__
         self.spark_error: Any = None
-        """The innermost that has one of Spark's error conditions."""
-        self.is_locked = self.is_denied = self._is_of_service = self._aborted_a_stage = False
-        own: set[str] = set()
+        """The innermost cause that has one of Spark's error conditions."""
+        self.is_locked = False
+        """Whether another process has locked the embedded catalog's database."""
+        self.is_denied = False
+        self._is_service_fault = False
+        self._aborted_a_stage = False
         cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
         while cause is not None and len(self.messages) < _DEEPEST_CAUSE:
-            kind, own = cause.getClass(), set()
-            self.kind = str(kind.getSimpleName())
-            self.messages.append(cause.getMessage() or self.kind)
-            while kind is not None:
-                own.add(kind.getSimpleName())
-                kind = kind.getSuperclass()
-            self.classes |= own
-            self._note_codes(cause, own)
+            java_class = cause.getClass()
+            self.innermost_class = str(java_class.getSimpleName())
+            self.messages.append(cause.getMessage() or self.innermost_class)
+            class_names = _with_superclasses(java_class)
+            self.classes |= class_names
+            self._note_codes(cause, class_names)
             cause = cause.getCause()
-        self.messages = self.messages or [str(error)]
+        if not self.messages:
+            self.messages = [str(error)]
 
     @property
     def is_transient(self) -> bool:
-        """By types and codes alone: a message may quote a row, which must decide nothing."""
+        """Whether another try may succeed.
+
+        Types and codes alone decide that: a message may quote a row, which must decide nothing.
+        """
         condition = self.spark_error.getErrorClass() if self.spark_error else None
         return (
             bool(self.classes & _TRANSIENT)
-            or self._is_of_service
+            or self._is_service_fault
             or self.is_locked
             or condition in _TRANSIENT_CONDITIONS
             or self.lost_an_executor
@@ -148,34 +175,46 @@ class JavaFailure:
 
     @property
     def lost_an_executor(self) -> bool:
-        """Any other end of a stage has the task's own exception as its cause."""
-        return self.kind == "SparkException" and self._aborted_a_stage and not self.spark_error
+        """Whether a stage was aborted because an executor was lost.
 
-    def _note_codes(self, cause: Any, classes: set[str]) -> None:
-        if java("org.apache.spark.SparkThrowable")._java_lang_class.isInstance(cause):
-            self.spark_error = cause if cause.getErrorClass() else self.spark_error
+        A stage that is aborted for any other reason has the task's own exception as its cause.
+        """
+        is_bare = self.innermost_class == "SparkException" and not self.spark_error
+        return is_bare and self._aborted_a_stage
+
+    def _note_codes(self, cause: Any, class_names: set[str]) -> None:
+        """Notes what one cause's error code or HTTP status tells."""
+        if is_instance(cause, java("org.apache.spark.SparkThrowable")):
+            if cause.getErrorClass():
+                self.spark_error = cause
             frames = cause.getStackTrace()
             self._aborted_a_stage = len(frames) > 0 and "DAGScheduler" in frames[0].getClassName()
-        if "SQLiteException" in classes:
-            self.is_locked |= cause.getErrorCode() & 0xFF in _SQLITE_BUSY_OR_LOCKED
-        if "AwsServiceException" in classes:
-            status, details = cause.statusCode(), cause.awsErrorDetails()
+        if "SQLiteException" in class_names:
+            primary_code = cause.getErrorCode() & 0xFF
+            self.is_locked |= primary_code in _SQLITE_BUSY_OR_LOCKED
+        if "AwsServiceException" in class_names:
+            status = cause.statusCode()
+            details = cause.awsErrorDetails()
             code = details.errorCode() if details else None
-            self._is_of_service |= status >= 500 or status == 429 or code in _TRANSIENT_AWS_CODES
+            self._is_service_fault |= status >= 500 or status == 429 or code in _TRANSIENT_AWS_CODES
             self.is_denied |= status == 403
-        if self.kind == "RESTException":
-            self._is_of_service |= bool(_TRANSIENT_REPLY.match(self.messages[-1]))
-        self.is_denied |= bool(classes & _DENIED)
+        if self.innermost_class == "RESTException":
+            self._is_service_fault |= bool(_TRANSIENT_REPLY.match(self.messages[-1]))
+        self.is_denied |= bool(class_names & _DENIED)
 
     def __str__(self) -> str:
-        ends = (self.messages[0], self.messages[-1])
-        outer, inner = (_gist(message) for message in ends)
+        outer = _gist(self.messages[0])
+        inner = _gist(self.messages[-1])
         return outer if inner in outer else f"{outer} ({inner})"
 
 
 @contextmanager
 def translated(attempt: str, may_conflict: bool = False) -> Iterator[None]:
-    """`attempt` completes "Cannot ...". Iceberg reports a conflict like any invalid request."""
+    """Turns a Java exception into an IcefeedError whose message is "Cannot <attempt>: ...".
+
+    With `may_conflict`, a ValidationException is transient: Iceberg reports a conflict with another
+    writer like any invalid request.
+    """
     try:
         yield
     except JAVA_ERRORS as error:
@@ -186,16 +225,27 @@ def translated(attempt: str, may_conflict: bool = False) -> Iterator[None]:
             ) from error
         if failure.is_transient or (may_conflict and "ValidationException" in failure.classes):
             raise TransientError(f"Cannot {attempt}: {failure}.") from error
-        raise (AccessDenied if failure.is_denied else IcefeedError)(
+        error_class = AccessDenied if failure.is_denied else IcefeedError
+        raise error_class(
             f"Cannot {attempt}: {failure}. LOG_LEVEL=DEBUG shows the full trace."
         ) from error
 
 
+def _with_superclasses(java_class: Any) -> set[str]:
+    """Returns the simple names of a class and of all that it extends."""
+    names = set()
+    while java_class is not None:
+        names.add(java_class.getSimpleName())
+        java_class = java_class.getSuperclass()
+    return names
+
+
 def _gist(message: str) -> str:
-    """The first line, or for a Python worker's traceback the last."""
+    """Returns a message's first line or, of a Python worker's traceback, the exception's text."""
     lines = message.partition("\n\tat ")[0].strip().splitlines() or [""]
     if "Traceback (most recent call last)" in message:
-        frames = (i for i, line in enumerate(lines) if line.startswith('  File "'))
-        said = dropwhile(lambda line: line.startswith(" "), lines[max(frames, default=0) :])
-        return " ".join(said).rstrip(".")
+        frames = (index for index, line in enumerate(lines) if line.startswith('  File "'))
+        from_last_frame = lines[max(frames, default=0) :]
+        exception = dropwhile(lambda line: line.startswith(" "), from_last_frame)
+        return " ".join(exception).rstrip(".")
     return lines[0].rstrip(".")

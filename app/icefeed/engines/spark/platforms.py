@@ -12,11 +12,14 @@ ICEBERG_CATALOG = "org.apache.iceberg.spark.SparkCatalog"
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 S3A = "org.apache.hadoop.fs.s3a.S3AFileSystem"
 
+# The oldest and the newest release of each.
 _RANGES = {"Spark": ((3, 5), (4, 1)), "Iceberg": ((1, 9), (1, 12)), "Delta": ((3, 3), (4, 4))}
 
 
 @dataclass(frozen=True)
 class Jar:
+    """A JVM library, by its Maven coordinates and its pinned checksum."""
+
     coordinates: str
     sha256: str
     probe_class: str
@@ -29,7 +32,7 @@ class Jar:
 
 @dataclass(frozen=True)
 class Jars:
-    """Those that fit one Spark."""
+    """The jars that fit one version of Spark."""
 
     iceberg: Jar
     iceberg_aws: Jar
@@ -38,6 +41,7 @@ class Jars:
 
     @property
     def groups(self) -> dict[str, tuple[Jar, ...]]:
+        """The jars under the names that `python -m icefeed.job.jars` takes."""
         return {
             "iceberg": (self.iceberg,),
             "iceberg-aws": (self.iceberg_aws,),
@@ -53,16 +57,16 @@ def iceberg_runtime(build: str, sha256: str) -> Jar:
 
 
 def _aws_bundle(version: str, sha256: str, client: str) -> Jar:
-    """Known by its HTTP client, since Hadoop's SDK has the rest."""
+    """Returns Iceberg's AWS bundle, known by its HTTP client: Hadoop's SDK has all the rest."""
     coordinates = f"org.apache.iceberg:iceberg-aws-bundle:{version}"
     return Jar(coordinates, sha256, f"software.amazon.awssdk.http.{client}")
 
 
-def _delta(build: str, sha256: str, of_storage: str) -> tuple[Jar, Jar]:
+def _delta(build: str, sha256: str, storage_sha256: str) -> tuple[Jar, Jar]:
     storage = f"io.delta:delta-storage:{build.partition(':')[2]}"
     return (
         Jar(f"io.delta:delta-spark_{build}", sha256, DELTA_EXTENSION),
-        Jar(storage, of_storage, "io.delta.storage.LogStore"),
+        Jar(storage, storage_sha256, "io.delta.storage.LogStore"),
     )
 
 
@@ -86,14 +90,17 @@ ICEBERG_GCP = Jar(
     "d9248fc76d94d232e153bf760631229cd3b7c6bc3b20f47d4b2caffe011a8a2f",
     "com.google.cloud.storage.Storage",
 )
-_APACHE_4, _APACHE_5 = "apache.ApacheHttpClient", "apache5.Apache5HttpClient"
+_APACHE_4 = "apache.ApacheHttpClient"
+_APACHE_5 = "apache5.Apache5HttpClient"
+# By release of Iceberg: the bundle's version and its checksum.
 _AWS_BUNDLES = {
     (1, 9): ("1.9.2", "ea5b6fec1b547e2fe936f804c737943f5ee322d038560f63a8261deb766def1b"),
     (1, 10): ("1.10.1", "86bf20892ea5b4c17688f19b075399885f6aa5303f6b2dc9f491e76ceef9633b"),
     (1, 11): ("1.11.0", "38f01da7e96850cdd05e6616d758b77b43314b712a8808e3f9a824d56976162f"),
     (1, 12): ("1.12.0", "dd7e49ffa4ac9b215bed846581991259e3aec9bb2fa08d6cec029c46cd66d957"),
 }
-# On 3.5, the last Iceberg that runs on Java 11.
+# By release of Spark: the runtime's build and its checksum. Spark 3.5 gets the last Iceberg that
+# runs on Java 11.
 _ICEBERG = {
     (3, 5): ("3.5_2.12:1.10.1", "39ea09e6c03550a300b9d9ab498949836d2d434e441da4c12a943a086e396940"),
     (4, 0): ("4.0_2.13:1.12.0", "3f50e93e8ed322ae0da0e380f1b6c27116404329c62e55f0586697b1b8378306"),
@@ -142,7 +149,10 @@ _HADOOP_AWS = {
 
 
 def jars_for(spark: str, own_iceberg: str | None = None) -> Jars:
-    """`own_iceberg` is the version that the platform has. Raises for one outside the range."""
+    """Returns the jars for this version of Spark. Raises for a version that is not supported.
+
+    `own_iceberg` is the version of Iceberg that the platform has, if any.
+    """
     release = supported("Spark", spark)
     runtime = iceberg_runtime(*_ICEBERG[release])
     iceberg = supported("Iceberg", own_iceberg or runtime.coordinates.rpartition(":")[2])
@@ -151,10 +161,13 @@ def jars_for(spark: str, own_iceberg: str | None = None) -> Jars:
 
 
 def supported(name: str, version: str) -> tuple[int, int]:
-    """Its first two numbers. A vendor's build that hides them is taken for the oldest."""
+    """Returns the first two numbers of a version of Spark, Iceberg or Delta, if it is supported.
+
+    Raises otherwise. A vendor's build that hides the numbers is taken for the oldest release.
+    """
     oldest, newest = _RANGES[name]
-    found = re.match(r"(\d+)\.(\d+)", version)
-    release = (int(found[1]), int(found[2])) if found else oldest
+    numbers = re.match(r"(\d+)\.(\d+)", version)
+    release = (int(numbers[1]), int(numbers[2])) if numbers else oldest
     if not oldest <= release <= newest:
         ranges = [f"{n} {a}.{b} to {c}.{d}" for n, ((a, b), (c, d)) in _RANGES.items()]
         raise IcefeedError(
@@ -164,14 +177,14 @@ def supported(name: str, version: str) -> tuple[int, int]:
 
 
 def spark_home() -> Path:
-    """As PySpark finds it, without the time that its import takes."""
+    """Returns Spark's folder as PySpark finds it, without the time that its import takes."""
     package = importlib.util.find_spec("pyspark")
     installed = Path(package.origin).parent if package and package.origin else Path()
     return Path(os.environ.get("SPARK_HOME") or installed)
 
 
 def installed_spark() -> str:
-    """The version of the Spark that would be started."""
+    """Returns the version of the Spark that would be started."""
     for jar in spark_home().glob("jars/spark-core_*.jar"):
         return jar.stem.split("-", 2)[2]
     raise IcefeedError(f"There is no Spark in {spark_home()}. Install pyspark, or set SPARK_HOME.")

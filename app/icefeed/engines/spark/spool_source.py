@@ -1,4 +1,6 @@
-"""The streaming source. It only passes on the descriptors that the driver has spooled.
+"""The streaming query's source, which only passes on the lines of the driver's spool files.
+
+For each trigger the driver writes a spool file, with a line for each file that is to be loaded.
 
 Spark runs it in a process that `--py-files` does not reach, so it is pickled by value and must
 import nothing of icefeed's.
@@ -21,7 +23,7 @@ _Rows = Iterator[tuple[str]]
 
 
 class SpoolReader(SimpleDataSourceStreamReader):
-    """Its offset is the name of the last spool."""
+    """Reads each new spool file as one micro-batch. An offset is the name of the last one."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -35,18 +37,19 @@ class SpoolReader(SimpleDataSourceStreamReader):
             for name in os.listdir(self._folder):
                 if name.endswith(".spool") and name != start["spool"]:
                     path = os.path.join(self._folder, name)
-                    with suppress(FileNotFoundError), open(path) as spool:  # Or just withdrawn.
+                    # The driver may just have withdrawn it.
+                    with suppress(FileNotFoundError), open(path) as spool:
                         return iter([(line,) for line in spool]), {"spool": name}
             time.sleep(_POLL_SECONDS)
         return iter([]), start
 
     def readBetweenOffsets(self, start: _Offset, end: _Offset) -> _Rows:
-        """A replay is empty: the ledger knows what became of its files, and they come again."""
+        """Replays nothing: the ledger knows what became of those files, and they come again."""
         return iter([])
 
 
 class SpoolSource(DataSource):
-    """Its option `spool` is the folder."""
+    """The data source `icefeed`. Its option `spool` names the folder of the spool files."""
 
     @classmethod
     def name(cls) -> str:

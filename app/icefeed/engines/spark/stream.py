@@ -1,4 +1,4 @@
-"""The running job: a streaming query whose every micro-batch loads one trigger's candidates."""
+"""The streaming query of a running job, in which each micro-batch loads one trigger's files."""
 
 import json
 import threading
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from pathlib import Path
+from typing import NamedTuple
 
 from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
@@ -26,62 +27,86 @@ _STAMP_PREFIX = "icefeed-format-"
 _STAMP = f"{_STAMP_PREFIX}1"
 
 
+class _Pending(NamedTuple):
+    """A trigger's candidates that no micro-batch has taken yet, and the result of loading them."""
+
+    candidates: Candidates
+    done: Future[None]
+
+
 class LoadingQuery:
-    """Losing its checkpoint loses nothing: the ledger decides."""
+    """Runs each trigger's load inside a micro-batch of a streaming query, and waits for it.
+
+    Losing the query's checkpoint loses nothing, since the ledger decides what is loaded.
+    """
 
     def __init__(
         self,
         spark: SparkSession,
         job: str,
         checkpoint: str,
-        folder: Path,
+        spool_folder: Path,
         load: Callable[[Candidates], None],
         retry: Retry,
         is_alone: bool,
     ) -> None:
-        """A source of ours takes a process, which is too much for each of several feeds."""
+        """`is_alone` says that the process has no other feed.
+
+        Only then is `spool_source` used: it takes a process, which is too much for each of several
+        feeds. Without it, a built-in source ticks, and each micro-batch waits for its files.
+        """
         self._is_alone = is_alone
-        self._has_own_source = HAS_PYTHON_SOURCES and is_alone
+        self._uses_spool_source = HAS_PYTHON_SOURCES and is_alone
         self._spark = spark
         self._job = job
         self._checkpoint = checkpoint
-        self._folder = folder
+        self._spool_folder = spool_folder
         self._load = load
         self._context = copy_context()  # It has the feed's name, for the log.
         self._retry = retry
-        self._unclaimed: dict[str, tuple[Candidates, Future[None]]] = {}
+        self._unclaimed: dict[str, _Pending] = {}
         self._query: StreamingQuery | None = None
         self._restarts = 0
-        self._has_news = threading.Event()
+        self._wake_up = threading.Event()
         self._is_closing = False
-        if self._has_own_source:
+        if self._uses_spool_source:
             from icefeed.engines.spark import spool_source
 
             cloudpickle.register_pickle_by_value(spool_source)  # type: ignore[no-untyped-call]
             spark.dataSource.register(spool_source.SpoolSource)
 
     def trigger(self, candidates: Candidates | None) -> None:
+        """Loads the candidates, if there are any, and raises what the load has raised."""
         if candidates is not None:
-            self._pass_through(candidates)
+            self._load_through_query(candidates)
         if self._is_alone:  # Of many feeds, those that stay idle need no query.
             self._keep_running()
 
-    def _pass_through(self, candidates: Candidates) -> None:
+    def _load_through_query(self, candidates: Candidates) -> None:
         done: Future[None] = Future()
-        self._unclaimed[candidates.id] = candidates, done
-        self._has_news.set()
+        self._unclaimed[candidates.id] = _Pending(candidates, done)
+        self._wake_up.set()
         while not done.done():
             # A query that fails may have passed the spool's name, so each start gets a new one.
-            spool = _spooled(candidates, self._folder)
+            spool = _write_spool(candidates, self._spool_folder)
             self._keep_running()
-            while not wait([done], _WATCH_SECONDS).done and self._is_active():
-                continue
+            self._wait_while_active(done)
             spool.unlink()
         done.result()
         self._restarts = 0
 
+    def _wait_while_active(self, done: Future[None]) -> None:
+        """Waits until the load is done or the query has ended."""
+        while True:
+            wait([done], _WATCH_SECONDS)
+            if done.done() or not self._is_active():
+                return
+
     def _keep_running(self) -> None:
-        """A query that trips over a deleted or shared checkpoint can simply start again."""
+        """Starts the query unless it is active. Raises if it keeps failing.
+
+        A query that trips over a deleted or shared checkpoint can simply start again.
+        """
         if self._is_active():
             return
         if self._query is not None:
@@ -101,15 +126,16 @@ class LoadingQuery:
 
     def close(self) -> None:
         self._is_closing = True
-        self._has_news.set()
+        self._wake_up.set()
         if self._query is not None:
             self._query.stop()
 
     def _start(self) -> StreamingQuery:
-        _stamp(self._checkpoint, self._spark)
-        stream, checkpoint = self._spark.readStream, self._checkpoint
-        if self._has_own_source:
-            source = stream.format("icefeed").option("spool", str(self._folder))
+        _claim_checkpoint(self._checkpoint, self._spark)
+        stream = self._spark.readStream
+        checkpoint = self._checkpoint
+        if self._uses_spool_source:
+            source = stream.format("icefeed").option("spool", str(self._spool_folder))
         else:  # Its offsets are of another kind, so they are kept apart.
             source = stream.format("rate-micro-batch").option("rowsPerBatch", 1)
             checkpoint += "/ticks"
@@ -120,27 +146,30 @@ class LoadingQuery:
                 .writeStream.queryName(self._job)
                 .option("checkpointLocation", checkpoint)
                 .trigger(processingTime="0 seconds")
-                .foreachBatch(self._on_batch if self._has_own_source else self._on_tick)
+                .foreachBatch(self._on_batch if self._uses_spool_source else self._on_tick)
                 .start()
             )
 
     def _on_batch(self, descriptors: DataFrame, _epoch: int) -> None:
-        for first in descriptors.collect()[:1]:
-            self._claim(json.loads(first[0])[0])
+        """Loads the candidates that a micro-batch of `spool_source` names in each of its rows."""
+        if rows := descriptors.collect():
+            candidates_id, _url = json.loads(rows[0][0])
+            self._load_once(candidates_id)
 
     def _on_tick(self, _tick: DataFrame, _epoch: int) -> None:
-        """Without a source of ours, each micro-batch waits here for its files."""
+        """Waits for candidates, in a micro-batch of the built-in source, and loads them."""
         while not (self._unclaimed or self._is_closing):
-            self._has_news.wait(_WATCH_SECONDS * 10)
-            self._has_news.clear()
-        for id_ in list(self._unclaimed):
-            self._claim(id_)
+            self._wake_up.wait(_WATCH_SECONDS * 10)
+            self._wake_up.clear()
+        for candidates_id in list(self._unclaimed):
+            self._load_once(candidates_id)
 
-    def _claim(self, id_: str) -> None:
-        """Once, so that a replay never loads beside the batch that it repeats."""
-        if (claimed := self._unclaimed.pop(id_, None)) is None:
+    def _load_once(self, candidates_id: str) -> None:
+        """Loads candidates that no micro-batch has taken, so that a replay never loads them too."""
+        pending = self._unclaimed.pop(candidates_id, None)
+        if pending is None:
             return
-        candidates, done = claimed
+        candidates, done = pending
         try:
             self._context.run(self._load, candidates)
         except Exception as failure:  # noqa: BLE001
@@ -150,16 +179,19 @@ class LoadingQuery:
             done.set_result(None)
 
 
-def _spooled(candidates: Candidates, folder: Path) -> Path:
-    """A line for each file, so that Spark's own figures count them."""
+def _write_spool(candidates: Candidates, folder: Path) -> Path:
+    """Writes a spool file with a line for each file, so that Spark's own figures count them."""
     urls = [file.url for file in candidates.to_read] or [""]
     draft = folder / uuid.uuid4().hex
     draft.write_text("\n".join(json.dumps([candidates.id, url]) for url in urls))
     return draft.rename(draft.with_suffix(".spool"))
 
 
-def _stamp(location: str, spark: SparkSession) -> None:
-    """Never write into another query's checkpoint: it is that job's only record."""
+def _claim_checkpoint(location: str, spark: SparkSession) -> None:
+    """Stamps a checkpoint folder as icefeed's, or raises if it is another query's.
+
+    Another query's checkpoint must never be written to: it is that job's only record.
+    """
     folder = HadoopFolder(spark, location)
     names = folder.names()
     if _STAMP in names:

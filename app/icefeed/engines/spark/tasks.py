@@ -1,4 +1,4 @@
-"""What runs on executors, beside the tasks that both engines have."""
+"""The functions that only Spark's executors run. Those of both engines are in `worker`."""
 
 import pickle
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,10 @@ from icefeed.worker.work import Work
 
 
 def spark_schema(work: Work) -> pa.Schema:
-    """Rows, rejects and the receipt share one frame, so each task runs once for all three."""
+    """Returns the schema of a task's output, in which a line holds a row, a reject or a receipt.
+
+    The three share one frame, so that each task runs once for all of them.
+    """
     return pa.schema(
         {
             "task": pa.string(),
@@ -30,9 +33,10 @@ def spark_schema(work: Work) -> pa.Schema:
 
 
 def spark_batches(task: Task, work: Work) -> Iterator[pa.RecordBatch]:
+    """Runs a task, and yields its output in `spark_schema`, with the pickled receipt last."""
     schema = spark_schema(work)
 
-    def tagged(kind: str, values: pa.Array, positions: Sequence[int] = ()) -> pa.RecordBatch:
+    def in_column(kind: str, values: pa.Array, positions: Sequence[int] = ()) -> pa.RecordBatch:
         columns = {field.name: pa.nulls(len(values), field.type) for field in schema}
         columns["task"] = pa.repeat(task.id, len(values))
         columns[kind] = values.cast(schema.field(kind).type)
@@ -44,14 +48,14 @@ def spark_batches(task: Task, work: Work) -> Iterator[pa.RecordBatch]:
     try:
         for kind, batch, positions in work.output(task, receipt):
             receipt.handed_bytes += batch.nbytes
-            yield tagged(kind, batch.to_struct_array(), positions)
+            yield in_column(kind, batch.to_struct_array(), positions)
     except IcefeedError as fault:
         receipt.fault = fault
-    yield tagged("receipt", pa.array([pickle.dumps(receipt)]))
+    yield in_column("receipt", pa.array([pickle.dumps(receipt)]))
 
 
 def write_probe(layout: TableLayout) -> str | IcefeedError:
-    """Write a small file where data files go, and return its URL or why that failed."""
+    """Writes a small file where data files go, and returns its URL or why that failed."""
     url = layout.new_url(suffix=".probe")
     try:
         put(layout.store, url, b"icefeed")

@@ -1,4 +1,4 @@
-"""Our types to and from Spark's."""
+"""Converts icefeed's types to and from Spark's."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ _SCALARS: dict[Any, Scalar] = {
     spark.BinaryType: types.BINARY,
 }
 _TO_SPARK = {scalar: kind for kind, scalar in _SCALARS.items()} | {types.UUID: spark.StringType}
+# Spark's types that icefeed lacks, each with the type that it is read as.
 _NEAREST: dict[Any, Scalar] = {
     spark.ByteType: types.INT,
     spark.ShortType: types.INT,
@@ -32,6 +33,8 @@ _NEAREST: dict[Any, Scalar] = {
 
 
 class UnknownType(IcefeedError):
+    """A column has one of Spark's types that icefeed cannot write."""
+
     def __init__(self, column: str, type_: spark.DataType) -> None:
         super().__init__(
             f"The column {column!r} has the type {type_.simpleString()}, which icefeed cannot "
@@ -40,6 +43,8 @@ class UnknownType(IcefeedError):
 
 
 def from_spark(schema: spark.StructType, keeps_required: bool) -> Struct:
+    """Converts a schema, or raises UnknownType. Without `keeps_required`, all is optional."""
+
     def field(name: str, type_: spark.DataType, nullable: bool, column: str) -> Field:
         return Field(name, convert(type_, column), keeps_required and not nullable)
 
@@ -62,6 +67,8 @@ def from_spark(schema: spark.StructType, keeps_required: bool) -> Struct:
 
 
 def to_spark(schema: Struct, keeps_required: bool = False) -> spark.StructType:
+    """Converts a schema. Without `keeps_required`, every field is nullable."""
+
     def nullable(field: Field) -> bool:
         return not (keeps_required and field.required)
 
@@ -83,9 +90,11 @@ def to_spark(schema: Struct, keeps_required: bool = False) -> spark.StructType:
 
 
 def type_sql(type_: Type) -> str:
+    """Returns the type as Spark's SQL spells it."""
     match type_:
         case Struct(fields):
-            return f"STRUCT<{', '.join(f'{quoted(f.name)}: {type_sql(f.type)}' for f in fields)}>"
+            members = ", ".join(f"{quoted(field.name)}: {type_sql(field.type)}" for field in fields)
+            return f"STRUCT<{members}>"
         case Array(item):
             return f"ARRAY<{type_sql(item.type)}>"
         case Map(key, value):

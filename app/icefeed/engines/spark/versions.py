@@ -12,7 +12,7 @@ from pyspark.sql.types import StructType
 
 from icefeed.engines.catalogs import CatalogChoice
 from icefeed.engines.iceberg.client import open_client
-from icefeed.engines.spark.jvm import catalyst, iceberg, java, java_array, scala_none
+from icefeed.engines.spark.jvm import catalyst, iceberg, java, java_array, scala_none, scala_some
 from icefeed.engines.spark.platforms import supported
 
 SPARK = supported("Spark", __version__)
@@ -29,19 +29,23 @@ SDK_CREDENTIALS = (
 
 
 def activate(spark: SparkSession) -> None:
-    """For this thread. Without an active session, Spark falls back on its default settings."""
+    """Makes this the JVM's active session for the calling thread.
+
+    Without an active session, Spark falls back on its default settings.
+    """
     java(f"{_CLASSIC}.SparkSession").setActiveSession(spark._jsparkSession)
 
 
 def frame_from_plan(spark: SparkSession, plan: Any) -> DataFrame:
-    """A command's plan is run at once."""
+    """Returns the frame of a logical plan. A command's plan is run at once."""
     return DataFrame(java(f"{_CLASSIC}.Dataset").ofRows(spark._jsparkSession, plan), spark)
 
 
 def to_arrow(frame: DataFrame) -> pa.Table:
     if not _IS_3:
         return frame.toArrow()
-    schema, batches = to_arrow_schema(frame.schema), cast(Any, frame)._collect_as_arrow()
+    schema = to_arrow_schema(frame.schema)
+    batches = cast(Any, frame)._collect_as_arrow()
     return pa.Table.from_batches(batches).cast(schema) if batches else schema.empty_table()
 
 
@@ -62,7 +66,7 @@ def from_arrow(spark: SparkSession, rows: pa.Table) -> DataFrame:
 
 
 def query_error_loggers() -> list[logging.Logger]:
-    """They print each mistake in SQL a second time, with a stack trace."""
+    """Returns PySpark's loggers that print each error in SQL a second time, with a stack trace."""
     if _IS_3:
         return []
     from pyspark.logger import PySparkLogger
@@ -71,23 +75,33 @@ def query_error_loggers() -> list[logging.Logger]:
 
 
 def is_not_utf_8(binary: str) -> str:
+    """Returns an SQL condition that is true where a binary value is not valid UTF-8."""
     if _IS_3:
         return f"encode(decode({binary}, 'UTF-8'), 'UTF-8') != {binary}"
     return f"NOT is_valid_utf8(CAST({binary} AS STRING))"
 
 
 def without_ctes(plan: Any) -> Any:
-    return catalyst("optimizer.InlineCTE")(True, *([] if _IS_3 else [False])).apply(plan)
+    """Returns the plan with each of its WITH queries put in where it is used."""
+    inline_cte = catalyst("optimizer.InlineCTE")
+    rule = inline_cte(True) if _IS_3 else inline_cte(True, False)
+    return rule.apply(plan)
 
 
 def aggregate(keys: Any, columns: Any, child: Any) -> Any:
-    return catalyst("plans.logical.Aggregate")(keys, columns, child, *[scala_none()] * (not _IS_3))
+    """Returns the plan that groups `child` by the keys, and computes the columns."""
+    node = catalyst("plans.logical.Aggregate")
+    if _IS_3:
+        return node(keys, columns, child)
+    return node(keys, columns, child, scala_none())
 
 
-def with_statistics(rdd_plan: Any, session: Any, statistics: Any) -> Any:
-    p, stream = rdd_plan, [] if _IS_3 else [scala_none()]
-    same = (p.output(), p.rdd(), p.outputPartitioning(), p.outputOrdering(), False, *stream)
-    return p.copy(*same, session, java("scala.Option").apply(statistics), scala_none())
+def with_statistics(plan: Any, session: Any, statistics: Any) -> Any:
+    """Returns a copy of a materialized frame's plan, a LogicalRDD, with these statistics."""
+    is_streaming = False
+    kept = [plan.output(), plan.rdd(), plan.outputPartitioning(), plan.outputOrdering()]
+    stream = [] if _IS_3 else [scala_none()]
+    return plan.copy(*kept, is_streaming, *stream, session, scala_some(statistics), scala_none())
 
 
 def iceberg_release() -> tuple[int, int]:
@@ -95,25 +109,39 @@ def iceberg_release() -> tuple[int, int]:
 
 
 def prepare_embedded_catalog(choice: CatalogChoice) -> dict[str, str]:
-    """Older Icebergs look for their own tables with a query that never ends, and locks SQLite."""
+    """Creates the embedded catalog's own tables for an older Iceberg, and returns its settings.
+
+    Before 1.12, Iceberg looks for those tables with a query that never ends, and so locks SQLite.
+    The settings tell it not to look.
+    """
     if not choice.embedded_database or iceberg_release() >= (1, 12):
         return {}
-    open_client(choice.name, choice.properties({})).close()  # It creates them.
+    open_client(choice.name, choice.properties({})).close()  # Opening creates the tables.
     return {f"spark.sql.catalog.{choice.name}.jdbc.init-catalog-tables": "false"}
 
 
 def iceberg_relation(table: Any, catalog: Any) -> Any:
-    """Of a table that has no name. Spark asks the catalog for the partitions' functions."""
-    wrapped = iceberg("spark.source.SparkTable")(table, *[False] * (SPARK < (4, 1)))
+    """Returns the plan that reads an Iceberg table which has no name.
+
+    Spark asks the catalog only for the functions that the table is partitioned by.
+    """
+    spark_table = iceberg("spark.source.SparkTable")
+    wrapped = spark_table(table, False) if SPARK < (4, 1) else spark_table(table)
     relation = java("org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation")
-    return relation.create(wrapped, java("scala.Option").apply(catalog), scala_none())
+    return relation.create(wrapped, scala_some(catalog), scala_none())
 
 
 def parse_iceberg_files(described: list[tuple[str, Any]]) -> list[Any]:
-    """Each from its JSON and its partition spec. Before 1.10, the parser is not public."""
-    takes = (iceberg("shaded.com.fasterxml.jackson.databind.JsonNode"), iceberg("PartitionSpec"))
+    """Returns Java's data files, each from its JSON and its partition spec.
+
+    The parser is called by reflection, since it is not public before Iceberg 1.10.
+    """
+    parameter_types = [
+        iceberg("shaded.com.fasterxml.jackson.databind.JsonNode")._java_lang_class,
+        iceberg("PartitionSpec")._java_lang_class,
+    ]
     parse = iceberg("ContentFileParser")._java_lang_class.getDeclaredMethod(
-        "fromJson", java_array("java.lang.Class", [kind._java_lang_class for kind in takes])
+        "fromJson", java_array("java.lang.Class", parameter_types)
     )
     parse.setAccessible(True)
     mapper = iceberg("util.JsonUtil").mapper()
@@ -124,4 +152,5 @@ def parse_iceberg_files(described: list[tuple[str, Any]]) -> list[Any]:
 
 
 def can_limit_compaction() -> bool:
+    """Whether Iceberg's compaction takes a limit on the files that it rewrites."""
     return iceberg_release() >= (1, 10)

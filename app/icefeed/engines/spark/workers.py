@@ -20,12 +20,17 @@ from icefeed.logs import log
 from icefeed.worker.warming import warm
 from icefeed.worker_process import ALLOCATORS
 
-DAEMON_KEY, OWN_DAEMON = "spark.python.daemon.module", "icefeed.engines.spark.worker_daemon"
+DAEMON_KEY = "spark.python.daemon.module"
+OWN_DAEMON = "icefeed.engines.spark.worker_daemon"
 
 _WATCH_SECONDS = 0.1
 
 
 def worker_defaults(conf: Mapping[str, str], is_own_local_spark: bool) -> dict[str, str]:
+    """Returns the default settings for Spark's Python workers.
+
+    A local Spark of icefeed's own forks them from `worker_daemon`, which starts faster.
+    """
     environment = {key: value for key, value in ALLOCATORS.items() if key not in os.environ}
     root = Path(icefeed.__file__).parents[1]
     is_same_python = os.environ.get("PYSPARK_PYTHON") == sys.executable
@@ -33,13 +38,14 @@ def worker_defaults(conf: Mapping[str, str], is_own_local_spark: bool) -> dict[s
     daemon = {}
     if is_own_local_spark and is_same_python and root.is_dir() and not is_users_choice:
         daemon = {DAEMON_KEY: OWN_DAEMON}
-        environment |= {} if str(root) in site.getsitepackages() else {"PYTHONPATH": str(root)}
+        if str(root) not in site.getsitepackages():
+            environment["PYTHONPATH"] = str(root)
     return daemon | {f"spark.executorEnv.{key}": value for key, value in environment.items()}
 
 
 @contextmanager
 def warming_workers(context: SparkContext, modules: Sequence[str]) -> Iterator[None]:
-    """They start while the driver opens the tables and looks for files."""
+    """Starts the workers in the background, while the driver opens tables and looks for files."""
     tag = f"icefeed-warming-{uuid.uuid4().hex}"
 
     def run() -> None:
@@ -64,19 +70,22 @@ def warming_workers(context: SparkContext, modules: Sequence[str]) -> Iterator[N
 def run_tasks(
     context: SparkContext, function: Callable[[Any], Any], tasks: Sequence[Any]
 ) -> list[Any]:
+    """Calls the function on the executors, in one Spark task for each of `tasks`."""
     with translating_task_failures():
         return context.parallelize(tasks, len(tasks)).map(function).collect()
 
 
 @contextmanager
 def translating_task_failures() -> Iterator[None]:
+    """Turns a task's failure into an IcefeedError, or WorkerDied if its process was lost."""
     with translated("read files on the executors"):
         try:
             yield
         except JAVA_ERRORS as error:
             failure = JavaFailure(error)
-            # A worker's socket ends with it.
-            if failure.lost_an_executor or failure.kind in ("EOFException", "SocketException"):
+            # A worker's socket closes when the worker dies.
+            lost_socket = failure.innermost_class in ("EOFException", "SocketException")
+            if failure.lost_an_executor or lost_socket:
                 raise WorkerDied(str(failure)) from error
             if "PythonException" in failure.classes and str(failure).startswith("ModuleNotFound"):
                 raise IcefeedError(
