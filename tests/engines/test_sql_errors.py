@@ -34,16 +34,15 @@ def notes(*values):
     ids=["select", "where", "in a sum", "of a sum", "join", "explode", "delete_when"],
 )
 def test_only_the_records_that_raise_are_rejected(feed, setting):
-    feed.set("destination { mode = upsert, keys = [id] }" * ("delete_when" in setting))
+    if "delete_when" in setting:
+        feed.set("destination { mode = upsert, keys = [id] }")
     feed.send_records("a", *notes("1", SECRET, "0", "2", "x", None))
     feed.run(setting)
     assert {0, 3} <= set(feed.ids()) <= {0, 3, 5}
     rejects = feed.rejects("line", "code", "reason")
     assert [reject[:2] for reject in rejects] == [(line, "sql_error") for line in (2, 3, 5)]
-    assert ("CAST_INVALID_INPUT" in rejects[0][2], "DIVIDE_BY_ZERO" in rejects[1][2]) == (
-        True,
-        True,
-    )
+    assert "CAST_INVALID_INPUT" in rejects[0][2]
+    assert "DIVIDE_BY_ZERO" in rejects[1][2]
 
 
 def test_update_when_may_raise_for_one_record(feed):
@@ -65,18 +64,22 @@ def test_an_error_that_every_record_raises_stops_the_job_whatever_its_text(feed)
         IcefeedError, match=r"On every record .*landing/a .*CAST_INVALID_INPUT"
     ) as stop:
         feed.run()
-    assert ("4111" in str(stop.value), feed.ledger("file")) == (False, [])
+    assert "4111" not in str(stop.value)
+    assert feed.ledger("file") == []
     path.unlink()
     feed.send_records("b", *notes("1"))
     feed.run()
     feed.send_records("lone", *notes(SECRET))
-    assert (feed.run().files_set_aside, feed.retry().files_set_aside, feed.ids()) == (1, 1, [0])
+    assert feed.run().files_set_aside == 1
+    assert feed.retry().files_set_aside == 1
+    assert feed.ids() == [0]
 
 
 def test_a_job_with_a_query_keeps_no_text_and_retries_from_the_file(feed, caplog, capfd):
     query = "SELECT id, sha2(note, 256) AS hash, IF(id = 3, int(note), 0) AS n FROM batch"
     feed.set("source.file.format = csv", f'transform.sql = "{query}"')
-    with zipfile.ZipFile(archive := BytesIO(), "w") as members:
+    archive = BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:
         members.writestr("one", f'"{SECRET}"\nid;note\n1;x\n{2**40};{SECRET}\n3;{SECRET}\n')
         members.writestr("two", f"id,note\n2,x\n\n\n{2**40 + 1},x\n4111{'0' * 20},x\n")
     feed.write("a", archive.getvalue())
@@ -84,9 +87,8 @@ def test_a_job_with_a_query_keeps_no_text_and_retries_from_the_file(feed, caplog
     gone = feed.write("gone", f"id,note\n4,x\n{2**40 + 2},x\n")
     feed.run()
     gone.unlink()
-    totals = feed.set(
-        "source.schema = [{ name: id, type: bigint }, { name: note, type: string }]"
-    ).retry()
+    feed.set("source.schema = [{ name: id, type: bigint }, { name: note, type: string }]")
+    totals = feed.retry()
     assert (feed.ids(), totals.files_set_aside) == ([1, 2, 4, 2**40, 2**40 + 1], 2)
     left = {
         (row["member"], row["line"], row["code"], row["record"]) for row in feed.rows("_rejects")
@@ -96,14 +98,14 @@ def test_a_job_with_a_query_keeps_no_text_and_retries_from_the_file(feed, caplog
         ("two", 6, "out_of_range", None),
         (None, 3, "out_of_range", None),
     }
-    told = [
+    outputs = [
         feed.rows("_rejects"),
         feed.rows("_files"),
         feed.explain("a"),
         caplog.text,
         capfd.readouterr(),
     ]
-    assert [text for text in map(str, told) if "card 4111" in text or "41110000" in text] == []
+    assert [text for text in map(str, outputs) if "card 4111" in text or "41110000" in text] == []
 
 
 def test_values_stay_out_of_sparks_log_until_the_last_of_overlapping_batches_ends(spark):
@@ -123,13 +125,13 @@ def test_sparks_log_is_off_while_update_when_may_raise_on_hidden_values(feed, mo
 
     manager = feed.spark._jvm.org.apache.logging.log4j.LogManager
     logs_errors = manager.getLogger("org.apache.spark.executor.Executor").isErrorEnabled
-    computed, was_logging = RowChecks._computed, []
+    compute, was_logging = RowChecks._compute, []
 
     def watched(*arguments):
         was_logging.append(logs_errors())
-        return computed(*arguments)
+        return compute(*arguments)
 
-    monkeypatch.setattr(RowChecks, "_computed", watched)
+    monkeypatch.setattr(RowChecks, "_compute", watched)
     feed.set('destination { mode = upsert, keys = [id], update_when = "int(new.note) > 0" }')
     feed.set("destination.rejects.keep_text = false").upload("a", [1])
     feed.run()
@@ -143,14 +145,12 @@ def test_preview_applies_the_transform_unless_asked_for_the_records(feed, icefee
     feed.set("destination { mode = upsert, keys = [id] }")
     feed.send_records("a", *notes("1", "2", SECRET), {"id": None, "note": "3"}, {"id": "4111"})
     status, out, log = icefeed("preview", feed.conf, "--json")
-    assert (status, list(map(json.loads, out.splitlines()))) == (
-        3,
-        [{"id": 1, "cents": 200}, {"id": 4111, "cents": None}],
-    ), log
-    assert ("line 3: the SQL raised" in log, "card" in log, "before the upsert" in log) == (
-        True,
-        False,
-        True,
-    )
+    assert status == 3, log
+    rows = list(map(json.loads, out.splitlines()))
+    assert rows == [{"id": 1, "cents": 200}, {"id": 4111, "cents": None}]
+    assert "line 3: the SQL raised" in log
+    assert "card" not in log
+    assert "before the upsert" in log
     _, out, _ = icefeed("preview", feed.conf, "--json", "--records")
-    assert (json.loads(out.splitlines()[2]), feed.exists()) == ({"id": 2, "note": SECRET}, False)
+    assert json.loads(out.splitlines()[2]) == {"id": 2, "note": SECRET}
+    assert not feed.exists()

@@ -23,7 +23,7 @@ from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.keys import keys_not_in
-from icefeed.engines.spark.sql.row_checks import Refused, RowChecks, raise_if_refused
+from icefeed.engines.spark.sql.row_checks import Breach, Refused, RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.writer import SqlWriter
 from icefeed.engines.spark.stream import LoadingQuery
@@ -42,13 +42,14 @@ from icefeed.worker.positions import POSITION, RefusedRows
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-Turn = Callable[[], AbstractContextManager[object]]
+Slot = Callable[[], AbstractContextManager[object]]
+"""Waits for one of the slots that the feeds of a process share, and holds it."""
 _POOL = "spark.scheduler.pool"
 _SUBSTITUTION = "spark.sql.variable.substitute"
 
 
 class SparkEngine:
-    """It is its own `sql`. What it starts ends with `until`."""
+    """Runs one feed's tasks and SQL on Spark. It implements both `Engine` and `Sql`."""
 
     def __init__(
         self,
@@ -56,10 +57,14 @@ class SparkEngine:
         session: Session,
         until: ExitStack,
         guard: Guard | None,
-        turn: Turn | None = None,
+        slot: Slot | None = None,
     ) -> None:
-        """Without a `guard`, it only reads. One of several feeds waits for its `turn`."""
-        self._turn = turn
+        """What the engine starts ends when `until` closes.
+
+        `guard` keeps other writers off a Delta table, and is not given if that is only read. `slot`
+        is given only to one of several feeds, which holds it while Spark has a batch's rows.
+        """
+        self._slot = slot
         self._guard = guard
         self.sql = self
         self.conf = session.conf
@@ -69,11 +74,11 @@ class SparkEngine:
         self._context = session.spark.sparkContext
         self._until = until
         self._upkeep_tag = f"icefeed-upkeep-{uuid.uuid4().hex}"
-        # This thread's jobs have them, and so have those of a query that it starts.
+        # This thread's Spark jobs get the tag and the pool, as do those of a query that it starts.
         self._tag = f"icefeed-{uuid.uuid4().hex}"
         self._context.addJobTag(self._tag)
         until.callback(self._untag)
-        if turn:
+        if slot:
             self._pool_before: Any = self._context.getLocalProperty(_POOL)
             self._context.setLocalProperty(_POOL, self._pool_before or settings.job)
 
@@ -86,7 +91,7 @@ class SparkEngine:
         return self._open_catalog()
 
     def warm(self, *modules: str) -> None:
-        if not self._turn:
+        if not self._slot:
             self._until.enter_context(warming_workers(self._context, modules))
 
     def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
@@ -95,37 +100,40 @@ class SparkEngine:
     def progress(self) -> tuple[int, int]:
         try:
             tracker = self._context.statusTracker()
-            own = set(self._context._jsc.sc().statusTracker().getJobIdsForTag(self._tag)) & {
-                *tracker.getActiveJobsIds()
-            }
-            ids = {stage for job in map(tracker.getJobInfo, own) if job for stage in job.stageIds}
-            active = ids.intersection(tracker.getActiveStageIds())
-            stages = list(filter(None, map(tracker.getStageInfo, active)))
+            tagged_ids = set(self._context._jsc.sc().statusTracker().getJobIdsForTag(self._tag))
+            jobs = map(tracker.getJobInfo, tagged_ids.intersection(tracker.getActiveJobsIds()))
+            stage_ids = {stage_id for job in jobs if job for stage_id in job.stageIds}
+            active_ids = stage_ids.intersection(tracker.getActiveStageIds())
+            stages = [stage for stage in map(tracker.getStageInfo, active_ids) if stage]
         except (Py4JError, OSError, AttributeError):
             log.debug("Spark's tasks cannot be seen; the job will say why.", exc_info=True)
             return 0, 0
-        return sum(s.numCompletedTasks for s in stages), sum(s.numTasks for s in stages)
+        completed = sum(stage.numCompletedTasks for stage in stages)
+        return completed, sum(stage.numTasks for stage in stages)
 
     def writer(self, staging: Staging) -> SqlWriter:
-        if self._turn:
-            staging.until.enter_context(self._turn())
+        if self._slot:
+            staging.until.enter_context(self._slot())
         return SqlWriter(self.session.spark, staging)
 
     @contextmanager
     def repeating(
         self, load: Callable[[Candidates], None], retry: Retry
     ) -> Iterator[Callable[[Candidates | None], None]]:
-        session, job = self.session, self._settings.job
+        session = self.session
         checkpoint = checkpoint_location(self._settings, session.choice, session.conf)
-        with (
-            tempfile.TemporaryDirectory(prefix="icefeed-spool-") as folder,
-            closing(
-                LoadingQuery(
-                    session.spark, job, checkpoint, Path(folder), load, retry, not self._turn
-                )
-            ) as query,
-        ):
-            yield query.trigger
+        with tempfile.TemporaryDirectory(prefix="icefeed-spool-") as folder:
+            query = LoadingQuery(
+                session.spark,
+                self._settings.job,
+                checkpoint,
+                spool_folder=Path(folder),
+                load=load,
+                retry=retry,
+                is_alone=not self._slot,
+            )
+            with closing(query):
+                yield query.trigger
 
     def upkeep_catalog(self) -> IcebergCatalog | DeltaCatalog:
         activate(self.session.spark)
@@ -136,7 +144,7 @@ class SparkEngine:
         self._context.cancelJobsWithTag(self._upkeep_tag)
 
     def planned(self, columns: Columns, records: Struct, table: Struct) -> Struct:
-        return RowChecks(columns, self.catalog.sql, UTC).planned(records, table)
+        return RowChecks(columns, self.catalog.sql, UTC).planned_schema(records, table)
 
     def forget_old_deletes(self, deletes: Table) -> None:
         table = cast(SparkTable, deletes)
@@ -150,18 +158,23 @@ class SparkEngine:
 
     def query(self, text: str) -> pa.Table | None:
         spark = self.session.spark
-        if (to := self._settings.destination).state_schema:  # Delta's folders need their names.
-            self.catalog.in_schema(to.state_in()[0]).use()
+        destination = self._settings.destination
+        if destination.state_schema:  # Delta tables in folders have no names until then.
+            state_schema, _ = destination.state_in()
+            self.catalog.in_schema(state_schema).use()
         self.catalog.use()
         if _SUBSTITUTION not in self.conf:  # A ${...} in a path or a value stays text.
             spark.conf.set(_SUBSTITUTION, "false")
         try:
-            names = (frame := spark.sql(text)).columns
+            frame = spark.sql(text)
+            names = frame.columns
+            if not names:
+                return None
             # Spark's Arrow refuses two columns of one name, as a join may give.
-            found = to_arrow(frame.toDF(*map(str, range(len(names))))) if names else None
+            numbered = to_arrow(frame.toDF(*map(str, range(len(names)))))
         except JAVA_ERRORS as error:
             raise IcefeedError(f"The query failed: {JavaFailure(error)}.") from error
-        return None if found is None else found.rename_columns(names)
+        return numbered.rename_columns(names)
 
     def transformed(
         self, columns: Columns, schema: Struct, table: Struct, records: pa.Table, zone: tzinfo
@@ -169,33 +182,39 @@ class SparkEngine:
         row_checks = RowChecks(columns, self.catalog.sql, zone)
         try:
             with translated("run the config's SQL"), ExitStack() as until:
-                # Held, or the optimiser would run the SQL, and raise in planning.
+                # Unless they are materialized, the optimiser runs the SQL and raises in planning.
                 frame = materialize(from_arrow(self.session.spark, records), until)
-                rows = row_checks.transformed(frame, schema, until)
-                breaches = row_checks.breaches(rows)
-                raise_if_refused(
-                    [some for check, some in reversed(breaches) if check.otherwise != "warn"]
-                )
-                for _, some in breaches:
-                    log.warning(
-                        "%s would break the check %s.", counted(len(some), "row"), some.code
-                    )
-                rows = row_checks.typed(rows, table).orderBy(POSITION)
+                rows = row_checks.run_transform(frame, schema, until)
+                _preview_checks(row_checks.breaches(rows))
+                rows = row_checks.cast_to_table(rows, table).orderBy(POSITION)
                 names = (quoted(field.name) for field in table.fields)
                 return to_arrow(with_missing_columns(table, rows).select(*names))
         except Refused as refused:
             return refused.refusals
 
     def _untag(self) -> None:
-        with suppress(Py4JError, ConnectionError):  # The session says so, if the JVM has ended.
+        with suppress(Py4JError, ConnectionError):  # `open_session` reports an ended JVM.
             self._context.removeJobTag(self._tag)
-            if self._turn:
+            if self._slot:
                 self._context.setLocalProperty(_POOL, self._pool_before)
 
     def _open_catalog(self) -> IcebergCatalog | DeltaCatalog:
-        session, to = self.session, self._settings.destination
-        if to.format == "iceberg":
-            return IcebergCatalog(session, to)
+        session = self.session
+        destination = self._settings.destination
+        if destination.format == "iceberg":
+            return IcebergCatalog(session, destination)
         return DeltaCatalog(
-            session.spark, to.namespace, session.choice.delta_folder, locations_of(to), self._guard
+            session.spark,
+            destination.namespace,
+            schema_folder=session.choice.delta_folder,
+            locations=locations_of(destination),
+            guard=self._guard,
         )
+
+
+def _preview_checks(breaches: list[Breach]) -> None:
+    """Refuses the records that a check would reject or stop the job for, and warns of the rest."""
+    # A record gets the reason of its last refusal, so the config's first check goes last.
+    raise_if_refused([rows for check, rows in reversed(breaches) if check.otherwise != "warn"])
+    for _, rows in breaches:
+        log.warning("%s would break the check %s.", counted(len(rows), "row"), rows.code)

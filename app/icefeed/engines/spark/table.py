@@ -22,16 +22,19 @@ from icefeed.tables.staged import Staged, TableInfo
 from icefeed.tables.table import Table, Where
 
 _LONGEST_LOCAL_NAME = 255
-_LONGEST_PART_OF_A_KEY = 768  # Of 1,024.
-_MOST_LITERALS = 20
+_LONGEST_PART_OF_A_KEY = 768  # An object's whole key may have 1,024 bytes.
+_MOST_LITERALS = 20  # A filter for more values is a join.
 
 Merge = Callable[[str], AbstractContextManager[str]]
-"""Gives one MERGE into the table of this SQL name, which is also the one that it reads."""
+"""Takes a table's SQL name, and yields a MERGE statement that both reads and changes that table.
+
+The views that the statement needs exist for as long as the context is open.
+"""
 
 
 @dataclass(frozen=True)
 class Limit:
-    """What a table cannot store."""
+    """A kind of row that cannot be stored, and what the rejects are to say about it."""
 
     condition: str
     """SQL that is true for such a row."""
@@ -41,7 +44,10 @@ class Limit:
 
 
 def folder_limit(name: str, length: str, column: str, location: str) -> Limit:
-    """`length` is SQL for the bytes that a partition's value takes in its folder's name."""
+    """Returns the limit for a partition's value that is too long for the name of its folder.
+
+    `name` is the partition field's. `length` is SQL for the bytes that the value takes there.
+    """
     most = _LONGEST_LOCAL_NAME if is_local(location) else _LONGEST_PART_OF_A_KEY
     reason = "it is too long to name a partition's folder; partition by a shorter value"
     return Limit(f"{length} > {most - len(quote_plus(name)) - 1}", column, reason)
@@ -55,27 +61,29 @@ class SparkTable(Table, ABC):
 
     @property
     def sql(self) -> SqlSession:
-        """A session in which bare names mean the tables beside this one."""
+        """A session in which unqualified names mean the tables of this table's schema."""
         return self._sql()
 
     @property
     @abstractmethod
-    def sql_name(self) -> str: ...
+    def sql_name(self) -> str:
+        """The table's name in SQL, quoted."""
 
     @abstractmethod
-    def rows(self, as_refreshed: bool = False) -> DataFrame: ...
+    def rows(self, as_refreshed: bool = False) -> DataFrame:
+        """Returns the table's rows as they are now or, if asked, as of the last refresh."""
 
     @abstractmethod
     def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
-        """`rows` have the table's names and types."""
+        """Stages rows with Spark's own writer. They must have the table's names and types."""
 
     @abstractmethod
     def stage_merge(self, merge: Merge, info: TableInfo) -> Staged:
-        """`merge` may be run again, until the batch is committed or discarded."""
+        """Stages a merge, which may be run again until the batch is committed or discarded."""
 
     @abstractmethod
     def limits(self) -> list[Limit]:
-        """What Spark's writer would fail on, or store as something else."""
+        """Returns the kinds of row that Spark's writer would fail on, or store as others."""
 
     def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         plain = pa.schema(plain_arrow(info.schema))
@@ -86,16 +94,16 @@ class SparkTable(Table, ABC):
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         wanted = Struct(tuple(columns))
         with translated(f"read {self.name}"):
-            found = to_arrow(self._selected(wanted, where))
-        yield found.cast(pa.schema(plain_arrow(wanted)))
+            rows = to_arrow(self._select(wanted, where))
+        yield rows.cast(pa.schema(plain_arrow(wanted)))
 
     def count_by(self, columns: Sequence[Field], where: Where) -> pa.Table:
         wanted = Struct(tuple(columns))
         with translated(f"read {self.name}"):
-            rows = self._selected(wanted, where)
+            rows = self._select(wanted, where)
             return to_arrow(rows.groupBy(*wanted.by_name).agg(functions.count("*")))
 
-    def _selected(self, wanted: Struct, where: Where) -> DataFrame:
+    def _select(self, wanted: Struct, where: Where) -> DataFrame:
         rows = self.rows()
         for name, values in where.items():
             if isinstance(values, range):
@@ -120,12 +128,13 @@ class SparkTable(Table, ABC):
         if self.has_rows():
             with (
                 translated(f"delete from {self.name}", may_conflict=True),
-                self._deleting(keys, self.sql_name) as statement,
+                self._delete_statement(keys, self.sql_name) as statement,
             ):
                 self.sql.run_own(statement)
 
     @contextmanager
-    def _deleting(self, keys: pa.Table, target: str) -> Iterator[str]:
-        same = " AND ".join(f"t.{n} = k.{n}" for n in map(quoted, keys.column_names))
+    def _delete_statement(self, keys: pa.Table, target: str) -> Iterator[str]:
+        """Yields the MERGE that deletes the rows which equal one of `keys` in its columns."""
+        same = " AND ".join(f"t.{name} = k.{name}" for name in map(quoted, keys.column_names))
         with self.sql.view(from_arrow(self.sql.spark, keys)) as view:
             yield f"MERGE INTO {target} t USING {view} k ON {same} WHEN MATCHED THEN DELETE"

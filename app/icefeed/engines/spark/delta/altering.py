@@ -16,23 +16,28 @@ _NOT_IN_PARQUET_NAMES = re.compile(r"[ ,;{}()\n\t=]")
 
 
 def needed_features(old: Struct, new: Struct) -> dict[str, str]:
-    """As table properties. Each shuts out readers that lack it, so none is set without need."""
-    fields = {path[-1].name: path[-1].type for path in walk(new)}
-    had_ntz = any(path[-1].type == TIMESTAMP_NTZ for path in walk(old))
+    """Returns the table properties that turn on the features which the new schema needs.
+
+    Each shuts out readers that lack the feature, so none is set without need.
+    """
     features = {}
-    if any(map(_NOT_IN_PARQUET_NAMES.search, fields)):
+    if any(_NOT_IN_PARQUET_NAMES.search(path[-1].name) for path in walk(new)):
         features["delta.columnMapping.mode"] = "name"
-    if old.fields and not had_ntz and any(path[-1].type == TIMESTAMP_NTZ for path in walk(new)):
+    if old.fields and not _has_timestamp_ntz(old) and _has_timestamp_ntz(new):
         features["delta.feature.timestampNtz"] = "supported"
     if any(change.old is not None for change in differences(old, new)):
         features["delta.enableTypeWidening"] = "true"
     return features
 
 
+def _has_timestamp_ntz(schema: Struct) -> bool:
+    return any(path[-1].type == TIMESTAMP_NTZ for path in walk(schema))
+
+
 def physical_paths(
     type_: spark.DataType, names: _Path = (), physical: _Path = ()
 ) -> Iterator[tuple[_Path, _Path]]:
-    """Each column's path, and the path that it has in the data files, which no rename changes."""
+    """Yields each column's path with its path in the data files, which no rename changes."""
     steps: list[tuple[str, str, spark.DataType]] = []
     match type_:
         case spark.StructType():
@@ -48,9 +53,12 @@ def physical_paths(
 
 
 def alterations(old: Struct, new: Struct) -> Iterator[str]:
-    """Each completes ALTER TABLE."""
-    found = list(differences(old, new))
-    if added := [f"{quoted(*c.path)} {type_sql(c.new)}" for c in found if c.old is None]:
-        yield f"ADD COLUMNS ({', '.join(added)})"
-    for change in (change for change in found if change.old is not None):
+    """Yields the clauses of ALTER TABLE that add and widen columns, one for each statement."""
+    changes = list(differences(old, new))
+    added = [change for change in changes if change.old is None]
+    widened = [change for change in changes if change.old is not None]
+    if added:
+        columns = ", ".join(f"{quoted(*change.path)} {type_sql(change.new)}" for change in added)
+        yield f"ADD COLUMNS ({columns})"
+    for change in widened:
         yield f"ALTER COLUMN {quoted(*change.path)} TYPE {type_sql(change.new)}"

@@ -13,7 +13,14 @@ from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_
 from icefeed.engines.spark.delta.one_writer import Guard
 from icefeed.engines.spark.delta.table import DeltaTable, delta
 from icefeed.engines.spark.hadoop import HadoopFolder
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, java, string_array, translated
+from icefeed.engines.spark.jvm import (
+    JAVA_ERRORS,
+    JavaFailure,
+    is_instance,
+    java,
+    string_array,
+    translated,
+)
 from icefeed.engines.spark.sql.session import SqlSession, quoted, string_literal
 from icefeed.engines.spark.types import to_spark
 from icefeed.errors import IcefeedError
@@ -33,17 +40,20 @@ class DeltaCatalog:
         self,
         spark: SparkSession,
         namespace: str,
-        folder_of: Callable[[str], str | None],
-        elsewhere: Mapping[str, str],
+        schema_folder: Callable[[str], str | None],
+        locations: Mapping[str, str],
         guard: Guard | None,
     ) -> None:
-        """Without a metastore, a table is in its schema's folder, or else `elsewhere`."""
+        """`schema_folder` returns where a schema's tables are, or None if a metastore knows them.
+
+        Without a metastore, a table is in that folder, unless `locations` names another for it.
+        """
         self._guard = guard
         self._spark = spark
         self._namespace = namespace
-        self._folder_of = folder_of
-        self._folder = folder_of(namespace)
-        self._elsewhere = elsewhere
+        self._schema_folder = schema_folder
+        self._folder = schema_folder(namespace)
+        self._locations = locations
 
     @cached_property
     def sql(self) -> SqlSession:
@@ -53,14 +63,14 @@ class DeltaCatalog:
         return f"{self._namespace}.{table}"
 
     def in_schema(self, schema: str) -> "DeltaCatalog":
-        return DeltaCatalog(self._spark, schema, self._folder_of, self._elsewhere, self._guard)
+        return DeltaCatalog(self._spark, schema, self._schema_folder, self._locations, self._guard)
 
     def find(self, table: str) -> DeltaTable | None:
         name = self.full_name(table)
         with translated(f"open {name}"):
             if (handle := self._load(table)) is None:
                 return None
-            sql_name = quoted(*self._parts(table))
+            sql_name = quoted(*self._name_parts(table))
             reload = partial(self._load, table)
             found = DeltaTable(
                 self._spark, lambda: self.sql, name, sql_name, handle, reload, self._guard
@@ -77,18 +87,22 @@ class DeltaCatalog:
         properties: Mapping[str, str],
         location: str | None,
     ) -> DeltaTable:
-        session, name = self.sql.spark._jsparkSession, self.full_name(table)
+        session = self.sql.spark._jsparkSession
+        name = self.full_name(table)
         with translated(f"create {name}"):
             builder = java("io.delta.tables.DeltaTable").createIfNotExists(session)
-            if place := self._place(table) or (location and for_hadoop(location)):
+            place = self._table_folder(table)
+            if not place and location:
+                place = for_hadoop(location)
+            if place:
                 self._check_unused(place, name)
-            builder.tableName(quoted(*self._parts(table)[1:]))
+            builder.tableName(quoted(*self._name_parts(table)[1:]))
             if self._folder is None:
                 self.sql.run_own(f"CREATE DATABASE IF NOT EXISTS {quoted(self._namespace)}")
                 if place:
                     builder.location(place)
-            kind = java("org.apache.spark.sql.types.DataType")
-            builder.addColumns(kind.fromJson(to_spark(schema, keeps_required=True).json()))
+            data_type = java("org.apache.spark.sql.types.DataType")
+            builder.addColumns(data_type.fromJson(to_spark(schema, keeps_required=True).json()))
             if partitions:
                 builder.partitionedBy(string_array([source_of(p, schema).name for p in partitions]))
             for key, value in (needed_features(Struct(()), schema) | dict(properties)).items():
@@ -96,7 +110,7 @@ class DeltaCatalog:
             try:
                 builder.execute()
             except JAVA_ERRORS:
-                if self._load(table) is None:
+                if self._load(table) is None:  # Otherwise another driver has created it.
                     raise
         created = self.find(table)
         if created is None:
@@ -114,28 +128,31 @@ class DeltaCatalog:
         table.enable_features_for(schema)
         folders = DraftFolders(self._spark, table)
         folders.delete_abandoned()
-        aside = copy(self)
-        aside.sql = self.sql  # Bare names in the user's SQL keep their meaning.
-        aside._folder = folders.new()
-        aside._elsewhere = {}
-        aside._guard = None
+        folder = folders.new_url()
+        drafts = copy(self)  # A catalog whose one table is the draft.
+        drafts.sql = self.sql  # Unqualified names in the user's SQL keep their meaning.
+        drafts._folder = folder
+        drafts._locations = {}
+        drafts._guard = None
         # Whoever has created the table decides which features a new column may turn on.
-        ownership = {key: "true" for key in table.properties() if key == CREATED_KEY}
-        draft = aside.create("draft", schema, partitions, {**ownership, **properties}, None)
+        if CREATED_KEY in table.properties():
+            properties = {CREATED_KEY: "true", **properties}
+        draft = drafts.create("draft", schema, partitions, properties, location=None)
         draft.name = draft_name(table.name)
-        return DeltaDraft(table, draft, folders, aside._folder)
+        return DeltaDraft(table, draft, folders, folder)
 
     def move_here(self, table: str, schema: str, old_name: str) -> None:
         former = self.in_schema(schema)
         old, new = former.full_name(old_name), self.full_name(table)
         if self._folder is not None:
-            step = f"move the folder {former._place(old_name)} to {self._place(table)}"
-        else:
-            found = former.find(old_name)
-            assert found
             step = (
-                f"run: CREATE TABLE {new} USING delta LOCATION {string_literal(found.folders()[0])}"
+                f"move the folder {former._table_folder(old_name)} to {self._table_folder(table)}"
             )
+        else:
+            old_table = former.find(old_name)
+            assert old_table
+            location = string_literal(old_table.folders()[0])
+            step = f"run: CREATE TABLE {new} USING delta LOCATION {location}"
         raise IcefeedError(
             f"destination.state_schema has changed, and Delta cannot rename {old} into another "
             f"schema. Set the key back, or {step}."
@@ -144,7 +161,7 @@ class DeltaCatalog:
     def dropping(self, *tables: str) -> str:
         if self._folder is None:
             return "drop " + " and ".join(map(self.full_name, tables))
-        return "delete " + " and ".join(str(self._place(table)) for table in tables)
+        return "delete " + " and ".join(str(self._table_folder(table)) for table in tables)
 
     def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
         return retention_properties(retention)
@@ -154,54 +171,60 @@ class DeltaCatalog:
         return DeltaMaintenance(self.sql, found) if found else None
 
     def use(self) -> None:
+        """Makes this schema the current one of the feed's session."""
         self._use_in(self._spark)
 
     def _use_in(self, spark: SparkSession) -> None:
         with translated(f"open the schema {self._namespace}"):
             catalog = spark._jsparkSession.sessionState().catalog()
             if self._folder is not None:
-                self._register(self._folder, catalog)
+                self._register_tables(self._folder, catalog)
             if catalog.databaseExists(self._namespace):
                 manager = spark._jsparkSession.sessionState().catalogManager()
                 manager.setCurrentCatalog("spark_catalog")
                 manager.setCurrentNamespace(string_array([self._namespace]))
 
-    def _register(self, folder: str, catalog: Any) -> None:
-        """Spark forgets these names when it stops, so each start finds the folders anew."""
+    def _register_tables(self, folder: str, catalog: Any) -> None:
+        """Gives each table in the schema's folder its name in Spark's own catalog.
+
+        Spark forgets these names when it stops, so each start finds the folders again.
+        """
         sql = SqlSession(self._spark)
         if not catalog.databaseExists(self._namespace):
             sql.run_own(
                 f"CREATE DATABASE {quoted(self._namespace)} LOCATION {string_literal(folder)}"
             )
-        known = set(map(str.lower, self._known(catalog)))
-        for table in sorted(HadoopFolder(self._spark, folder).names() | self._elsewhere.keys()):
-            place = str(self._place(table))
-            # Spark's own catalog takes no other names.
+        known = set(map(str.lower, self._registered_names(catalog)))
+        for table in sorted(HadoopFolder(self._spark, folder).names() | self._locations.keys()):
+            place = str(self._table_folder(table))
+            # Spark's own catalog takes only names of letters, digits and underscores.
             is_plain = table.isascii() and table.replace("_", "a").isalnum()
             if is_plain and table.lower() not in known and self._is_table(place):
                 name = quoted(self._namespace, table)
-                sql.run_own(
-                    f"CREATE TABLE IF NOT EXISTS {name} USING delta LOCATION {string_literal(place)}"
-                )
+                location = string_literal(place)
+                sql.run_own(f"CREATE TABLE IF NOT EXISTS {name} USING delta LOCATION {location}")
 
-    def _known(self, catalog: Any) -> list[str]:
+    def _registered_names(self, catalog: Any) -> list[str]:
         names = catalog.externalCatalog().listTables(self._namespace).mkString("/")
         return list(names.split("/"))
 
-    def _place(self, table: str) -> str | None:
+    def _table_folder(self, table: str) -> str | None:
+        """Returns the table's folder, or None if a metastore decides it."""
         if self._folder is None:
             return None
-        return for_hadoop(self._elsewhere.get(table) or f"{self._folder}/{table}")
+        return for_hadoop(self._locations.get(table) or f"{self._folder}/{table}")
 
-    def _parts(self, table: str) -> tuple[str, ...]:
-        place = self._place(table)
-        return ("spark_catalog", *(("delta", place) if place else (self._namespace, table)))
+    def _name_parts(self, table: str) -> tuple[str, ...]:
+        """Returns the parts of the table's name in SQL. One in a folder is named by its path."""
+        if place := self._table_folder(table):
+            return "spark_catalog", "delta", place
+        return "spark_catalog", self._namespace, table
 
     def _is_table(self, place: str) -> bool:
         return _LOG_FOLDER in HadoopFolder(self._spark, place).names()
 
     def _check_unused(self, place: str, name: str) -> None:
-        """VACUUM deletes whatever else is in a table's folder."""
+        """Raises if the folder for a new table holds other files, which VACUUM would delete."""
         names = HadoopFolder(self._spark, place).names()
         if names and _LOG_FOLDER not in names:
             raise IcefeedError(
@@ -210,7 +233,8 @@ class DeltaCatalog:
             )
 
     def _load(self, table: str) -> Any:
-        _, namespace, name = self._parts(table)
+        """Returns Java's DeltaTableV2, or None if the table does not exist."""
+        _, namespace, name = self._name_parts(table)
         manager = self._spark._jsparkSession.sessionState().catalogManager()
         identifier = java("org.apache.spark.sql.connector.catalog.Identifier")
         try:
@@ -222,7 +246,7 @@ class DeltaCatalog:
             if JavaFailure(error).classes & absent:
                 return None
             raise
-        if not delta("catalog.DeltaTableV2")._java_lang_class.isInstance(handle):
+        if not is_instance(handle, delta("catalog.DeltaTableV2")):
             raise IcefeedError(
                 f"{self.full_name(table)} exists but is not a Delta table. Choose another "
                 "destination.table."

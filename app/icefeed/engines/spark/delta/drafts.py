@@ -1,4 +1,4 @@
-"""A rebuild's draft on Delta: a table of its own beside the original, whose rows are then copied.
+"""A rebuild's draft on Delta: a table of its own next to the original, whose rows are then copied.
 
 Delta's MERGE works only on a table that has a log on storage.
 """
@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from icefeed.engines.spark.delta.table import DeltaTable, StagedActions, delta
 from icefeed.engines.spark.frames import with_missing_columns
 from icefeed.engines.spark.hadoop import HadoopFolder
-from icefeed.engines.spark.jvm import translated
+from icefeed.engines.spark.jvm import analyzed_plan, translated
 from icefeed.engines.spark.types import to_spark
 from icefeed.errors import TransientError
 from icefeed.schema.types import Struct
@@ -23,18 +23,22 @@ from icefeed.tables.staged import ORPHAN_AGE_SECONDS, Staged
 from icefeed.tables.table import Table, tidying
 
 _JOB = "draft"
-_ONLY_OF_THE_DRAFT = ("delta.columnMapping.", "delta.enableTypeWidening")
+# Properties that start like this are not copied from the draft to the original.
+_DRAFT_ONLY_PREFIXES = ("delta.columnMapping.", "delta.enableTypeWidening")
 
 
 class DraftFolders:
-    """The folders of a table's drafts. Delta would take one inside the table for a partition."""
+    """The folders of a table's drafts, which lie next to the table's own.
+
+    Delta would take a folder inside the table for a partition.
+    """
 
     def __init__(self, spark: SparkSession, table: DeltaTable) -> None:
         self._parent, _, name = table.folders()[0].rstrip("/").rpartition("/")
         self._folder = HadoopFolder(spark, self._parent)
         self._prefix = f"{name}-draft-{table.uuid[:8]}-"
 
-    def new(self) -> str:
+    def new_url(self) -> str:
         return f"{self._parent}/{self._prefix}{int(time.time())}-{uuid.uuid4().hex[:8]}"
 
     def delete(self, folder: str) -> None:
@@ -44,8 +48,8 @@ class DraftFolders:
     def delete_abandoned(self) -> None:
         """Deletes the drafts that killed rebuilds of this table have left over a day ago."""
         for name in self._folder.names():
-            found = re.fullmatch(rf"{re.escape(self._prefix)}(\d+)-[0-9a-f]{{8}}", name)
-            if found and time.time() - int(found[1]) > ORPHAN_AGE_SECONDS:
+            match = re.fullmatch(rf"{re.escape(self._prefix)}(\d+)-[0-9a-f]{{8}}", name)
+            if match and time.time() - int(match[1]) > ORPHAN_AGE_SECONDS:
                 self.delete(name)
 
 
@@ -68,25 +72,25 @@ class DeltaDraft:
     def add(self, staged: Staged) -> None:
         self._steps += 1
         self._draft.commit(_JOB, Marker(self._steps, attempt=uuid.uuid4().hex), staged)
-        self._draft.refresh()
+        self._draft.refresh()  # A commit does not, and `has_rows` answers as of the last refresh.
 
     def stage_replacement(self, job: str, batch: int) -> Staged:
         original, draft = self._original, self._draft
-        draft.refresh()
+        draft.refresh()  # This raises if the draft has been deleted as abandoned.
         if original.enable_features_for(draft.info().schema):
             raise TransientError(f"{original.name} needed a feature, so its rebuild starts again.")
         with translated(f"write to {original.name}"):
-            transaction = original.begin(self._snapshot)
+            transaction = original.start_transaction(self._snapshot)
             action = json.dumps({"metaData": self._new_metadata()})
             transaction.updateMetadata(delta("actions.Action").fromJson(action), False)
             with original.sql.setting(draft.zone_for_writing()):
-                rows = original.sql.frame(draft.rows()._jdf.queryExecution().analyzed())
+                rows = original.sql.frame(analyzed_plan(draft.rows()))
                 actions = transaction.writeFiles(rows._jdf)
         return StagedActions(self._info, transaction, actions, replaces_all=True)
 
     def stage_addition(self) -> Staged:
         original, draft = self._original, self._draft
-        draft.refresh()
+        draft.refresh()  # This raises if the draft has been deleted as abandoned.
         original.evolve(draft.info().schema)
         info = original.info()
         return original.stage_through_spark(with_missing_columns(info.schema, draft.rows()), info)
@@ -95,27 +99,33 @@ class DeltaDraft:
         self._folders.delete(self._folder)
 
     def _new_metadata(self) -> dict[str, Any]:
+        """Returns the original's metadata with the draft's schema, partitions and properties."""
         draft = self._draft
         old: dict[str, Any] = self._metadata
-        own = {
+        properties = {
             key: value
             for key, value in draft.metadata["configuration"].items()
-            if not key.startswith(_ONLY_OF_THE_DRAFT)
+            if not key.startswith(_DRAFT_ONLY_PREFIXES)
         }
         schema = draft.info().schema
         return old | {
             "schemaString": json.dumps({"type": "struct", "fields": self._columns(schema)}),
             "partitionColumns": draft.metadata["partitionColumns"],
-            "configuration": old["configuration"] | own,
+            "configuration": old["configuration"] | properties,
         }
 
     def _columns(self, schema: Struct) -> list[dict[str, Any]]:
-        """A column that keeps its type keeps all else too, and any other keeps its comment."""
-        stored = {one["name"]: one for one in json.loads(self._metadata["schemaString"])["fields"]}
+        """Returns the schema's fields in Delta's JSON.
+
+        A column that keeps its type keeps all its metadata too. Any other keeps only its comment.
+        """
+        stored_fields = json.loads(self._metadata["schemaString"])["fields"]
+        stored = {column["name"]: column for column in stored_fields}
         old = {field.name: field for field in to_spark(self._info.schema, keeps_required=True)}
         columns = []
         for field in to_spark(schema, keeps_required=True):
-            column, before = field.jsonValue(), stored.get(field.name)
+            column = field.jsonValue()
+            before = stored.get(field.name)
             if before and old[field.name].dataType == field.dataType:
                 column = before | {"nullable": field.nullable}
             elif before and "comment" in before["metadata"]:

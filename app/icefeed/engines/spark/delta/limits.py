@@ -13,25 +13,41 @@ from icefeed.engines.spark.versions import is_not_utf_8
 
 _CHECK_PREFIX = "delta.constraints."
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
-# Those that take three characters in a folder's name.
+# The characters that are escaped in a folder's name, where each takes three.
 _ESCAPED = string_literal(r"""[\p{Cntrl}"#%'*/:=?\\{\[\]^]""")
 
 
 def table_limits(metadata: dict[str, Any], location: str) -> Iterator[Limit]:
-    properties, schema = metadata["configuration"], json.loads(metadata["schemaString"])
-    for field in schema["fields"]:
+    """Yields the limits of a table, given its metadata and its folder."""
+    fields = json.loads(metadata["schemaString"])["fields"]
+    yield from _length_limits(fields)
+    yield from _constraint_limits(metadata["configuration"])
+    yield from _partition_limits(fields, metadata, location)
+
+
+def _length_limits(fields: list[dict[str, Any]]) -> Iterator[Limit]:
+    for field in fields:
         if declared := field["metadata"].get("__CHAR_VARCHAR_TYPE_STRING"):
             parsed = java("org.apache.spark.sql.types.DataType").fromDDL(declared).json()
             (column,) = StructType.fromJson({"fields": [{"name": "", "type": json.loads(parsed)}]})
             for condition in _too_long(quoted(field["name"]), column.dataType):
                 yield Limit(condition, field["name"], f"it is too long for {declared}")
-    for key in (key for key in properties if key.startswith(_CHECK_PREFIX)):
-        reason = f"it breaks the table's constraint {key.removeprefix(_CHECK_PREFIX)}"
-        yield Limit(f"({properties[key]}) IS NOT TRUE", None, reason)
-    has_random_folders = properties.get("delta.randomizeFilePrefixes") == "true" or properties.get(
-        "delta.columnMapping.mode"
-    ) in ("name", "id")
-    for field in schema["fields"]:
+
+
+def _constraint_limits(properties: dict[str, str]) -> Iterator[Limit]:
+    for key, constraint in properties.items():
+        if key.startswith(_CHECK_PREFIX):
+            reason = f"it breaks the table's constraint {key.removeprefix(_CHECK_PREFIX)}"
+            yield Limit(f"({constraint}) IS NOT TRUE", None, reason)
+
+
+def _partition_limits(
+    fields: list[dict[str, Any]], metadata: dict[str, Any], location: str
+) -> Iterator[Limit]:
+    properties = metadata["configuration"]
+    is_mapped = properties.get("delta.columnMapping.mode") in ("name", "id")
+    has_random_folders = is_mapped or properties.get("delta.randomizeFilePrefixes") == "true"
+    for field in fields:
         name, type_ = field["name"], field["type"]
         if name not in metadata["partitionColumns"] or type_ not in ("string", "binary"):
             continue
@@ -46,7 +62,7 @@ def table_limits(metadata: dict[str, Any], location: str) -> Iterator[Limit]:
 
 
 def _too_long(value: str, type_: Any, depth: int = 0) -> Iterator[str]:
-    """Conditions, for each `char` and `varchar` in a type that Spark has parsed."""
+    """Yields a condition for each `char` and `varchar` in the type: that the value is too long."""
     item = f"item{depth}"
     match type_:
         case CharType() | VarcharType():

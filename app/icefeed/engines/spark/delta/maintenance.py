@@ -10,7 +10,7 @@ from pyspark.sql.functions import col, count, first, to_json
 
 from icefeed.engines.spark.delta.drafts import DraftFolders
 from icefeed.engines.spark.delta.table import DeltaTable
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, from_seq, java, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, from_seq, hadoop_path, translated
 from icefeed.engines.spark.sql.session import SqlSession, quoted, string_literal
 from icefeed.storage.files import SourceFile
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
@@ -25,8 +25,11 @@ _VECTOR_NAMES = rf"deletion_vector_{UUID}\.bin"
 
 
 def retention_properties(retention: Retention) -> dict[str, str]:
-    """Never under a day: a slow writer whose version has left the log would commit into the gap,
-    and VACUUM would take its files."""
+    """Returns the properties that say how long Delta keeps its log and its removed files.
+
+    That is never under a day: a slow writer whose version has left the log would commit into the
+    gap, and VACUUM would take its files.
+    """
     hours = math.ceil(max(retention.seconds, ORPHAN_AGE_SECONDS) / 3600)
     keys = ("delta.logRetentionDuration", "delta.deletedFileRetentionDuration")
     return dict.fromkeys(keys, f"interval {hours} hours")
@@ -41,26 +44,35 @@ class DeltaMaintenance:
         self._sql = sql
 
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
-        table, gone = self._table, 0
+        table = self._table
         table.refresh()
+        files_saved = 0
         with translated(f"compact {table.name}"):
             for below_bytes in size_tiers(_TARGET_BYTES):
                 if table.file_count() < fewest_files:
                     break
-                if not (due := self._crowded(below_bytes, fewest_files, most_partitions)):
+                crowded = self._crowded_partitions(below_bytes, fewest_files, most_partitions)
+                if not crowded:
                     continue
-                where = (
-                    f"WHERE {' OR '.join(map(_is_in, due))}" if most_partitions and due[0] else ""
-                )
-                limits = {"minFileSize": below_bytes, "maxFileSize": _TARGET_BYTES, "maxThreads": 1}
-                settings = {f"{_OPTIMIZE}.{k}": str(v) for k, v in limits.items()}
-                with self._sql.setting(settings | table.zone_for_writing()):
-                    done = (
-                        self._sql.run_own(f"OPTIMIZE {table.sql_name} {where}").collect()[0].metrics
-                    )
-                gone += done.numFilesRemoved - done.numFilesAdded
+                is_partitioned = bool(crowded[0])
+                where = ""
+                if most_partitions and is_partitioned:
+                    where = f"WHERE {' OR '.join(map(_partition_condition, crowded))}"
+                files_saved += self._optimize(below_bytes, where)
                 table.refresh()
-        return gone
+        return files_saved
+
+    def _optimize(self, below_bytes: int, where: str) -> int:
+        """Merges the files of under this size, and returns how many fewer the table then has."""
+        table = self._table
+        settings = {
+            f"{_OPTIMIZE}.minFileSize": str(below_bytes),
+            f"{_OPTIMIZE}.maxFileSize": str(_TARGET_BYTES),
+            f"{_OPTIMIZE}.maxThreads": "1",
+        }
+        with self._sql.setting(settings | table.zone_for_writing()):
+            metrics = self._sql.run_own(f"OPTIMIZE {table.sql_name} {where}").collect()[0].metrics
+        return int(metrics.numFilesRemoved - metrics.numFilesAdded)
 
     def expire(self, retention: Retention, spared: Collection[str]) -> int:
         """Does nothing: Delta trims its log by the table's properties at each checkpoint."""
@@ -77,15 +89,19 @@ class DeltaMaintenance:
         DraftFolders(self._sql.spark, table).delete_abandoned()
         with translated(f"vacuum {table.name}"):
             unused = self._sql.run_own(f"VACUUM {table.sql_name} DRY RUN").collect()
-            files = [file for row in unused if (file := self._describe(row.path))]
+            described = (self._describe(row.path) for row in unused)
+            files = [file for file in described if file]
             if not files:
                 return 0
             home = table.folders()[0].rstrip("/")
-            others = {*spared, *self._tables_around(files)}
+            others = {*spared, *self._nested_tables(files)}
             proof = Proof(table.name, home, self._own_folders(), (), self._created_micros(), others)
-            return delete_unused(files, proof, lambda url: self._system.delete(_path(url), False))
+            return delete_unused(
+                files, proof, lambda url: self._file_system.delete(hadoop_path(url), False)
+            )
 
     def _own_folders(self) -> list[OwnFolder]:
+        """Returns where Delta puts each kind of the table's files, and how it names them."""
         table = self._table
         home = table.folders()[0].rstrip("/")
         properties = table.properties()
@@ -104,7 +120,7 @@ class DeltaMaintenance:
             OwnFolder(f"{home}/_change_data", _CHANGE_NAMES, partitionings, prefix),
         ]
 
-    def _tables_around(self, files: Iterable[SourceFile]) -> list[str]:
+    def _nested_tables(self, files: Iterable[SourceFile]) -> list[str]:
         """Returns the other Delta tables, below this one, in which any of these files lie."""
         home = self._table.folders()[0].rstrip("/")
         folders = set()
@@ -113,22 +129,26 @@ class DeltaMaintenance:
             while folder.startswith(f"{home}/"):
                 folders.add(folder)
                 folder = folder.rpartition("/")[0]
-        return [one for one in folders if self._system.exists(_path(f"{one}/_delta_log"))]
+        return [
+            folder
+            for folder in folders
+            if self._file_system.exists(hadoop_path(f"{folder}/_delta_log"))
+        ]
 
     def _created_micros(self) -> int:
         """Returns the earliest time at which the table is known to have existed."""
         table = self._table
         # Files get their times from the store's clock, which may be behind the writer's.
-        millis = table._history.first_millis()
+        millis = table._history.oldest_commit_millis()
         created = table.snapshot.metadata().createdTime()
         if created.isDefined():
             millis = min(millis, int(created.get()))
         return millis * 1000
 
     def _describe(self, url: str) -> SourceFile | None:
-        """Returns None for a folder, and for a file that is gone."""
+        """Returns a file's size and time, or None for a folder and for a file that is gone."""
         try:
-            status = self._system.getFileStatus(_path(url))
+            status = self._file_system.getFileStatus(hadoop_path(url))
         except JAVA_ERRORS as error:
             if "FileNotFoundException" in JavaFailure(error).classes:
                 return None
@@ -138,32 +158,38 @@ class DeltaMaintenance:
         return SourceFile(url, status.getLen(), status.getModificationTime() * 1000)
 
     @cached_property
-    def _system(self) -> Any:
+    def _file_system(self) -> Any:
         log = self._table.snapshot.deltaLog()
         return log.dataPath().getFileSystem(log.newDeltaHadoopConf())
 
-    def _crowded(
-        self, below_bytes: int, fewest: int, most: int | None
+    def _crowded_partitions(
+        self, below_bytes: int, fewest_files: int, most_partitions: int | None
     ) -> list[dict[str, str | None]]:
-        """The values of the partitions with the most files of under this size."""
+        """Returns the values of the partitions that have the most files of under this size.
+
+        Without `most_partitions` it returns at most one, which shows that there is work to do.
+        """
         files = DataFrame(self._table.snapshot.allFiles().toDF(), self._sql.spark)
-        groups = files.where(col("size") < below_bytes).groupBy(to_json("partitionValues"))
-        counts = groups.agg(first("partitionValues").alias("of"), count("*").alias("files"))
-        crowded = counts.where(col("files") >= fewest).orderBy(col("files").desc()).limit(most or 1)
-        metadata = self._table.snapshot.metadata()
-        logical, physical = (
-            from_seq(metadata.partitionColumns()),
-            from_seq(metadata.physicalPartitionColumns()),
+        crowded = (
+            files.where(col("size") < below_bytes)
+            .groupBy(to_json("partitionValues"))
+            .agg(first("partitionValues").alias("partition"), count("*").alias("files"))
+            .where(col("files") >= fewest_files)
+            .orderBy(col("files").desc())
+            .limit(most_partitions or 1)
         )
+        metadata = self._table.snapshot.metadata()
+        names = from_seq(metadata.partitionColumns())
+        physical_names = from_seq(metadata.physicalPartitionColumns())
         return [
-            dict(zip(logical, map(row.of.get, physical), strict=True)) for row in crowded.collect()
+            dict(zip(names, map(row.partition.get, physical_names), strict=True))
+            for row in crowded.collect()
         ]
 
 
-def _is_in(partition: dict[str, str | None]) -> str:
-    tests = (f"{quoted(k)} <=> {string_literal(v) if v else 'NULL'}" for k, v in partition.items())
+def _partition_condition(partition: dict[str, str | None]) -> str:
+    tests = (
+        f"{quoted(name)} <=> {string_literal(value) if value else 'NULL'}"
+        for name, value in partition.items()
+    )
     return f"({' AND '.join(tests)})"
-
-
-def _path(url: str) -> Any:
-    return java("org.apache.hadoop.fs.Path")(url)

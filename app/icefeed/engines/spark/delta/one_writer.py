@@ -13,17 +13,20 @@ from icefeed.retry import Retry
 from icefeed.storage.files import bucket_and_key, canonical, is_s3
 
 LEASE_NAME = "_icefeed_writer"
-"""VACUUM spares a name that starts with an underscore."""
+"""The lease's file in the table's folder. VACUUM spares a name that starts with an underscore."""
 
-_LOOKS_A_LAPSE = 30
+_POLLS_PER_LAPSE = 30
 # Within one JVM Delta keeps writers apart itself, so a process's feeds share a lease.
 _leases: dict[str, Lease] = {}
-_users = Counter[str]()
-_sharing = threading.Lock()
+_lease_users = Counter[str]()
+_leases_lock = threading.Lock()
 
 
 def allows_one_writer(folder: str, spark_conf: Mapping[str, str]) -> bool:
-    """On S3, the default log store locks only within one JVM."""
+    """Whether a Delta table in this folder is safe with only one writer at a time.
+
+    That is so on S3 with the default log store, which locks only within one JVM.
+    """
     scheme = folder.partition("://")[0].lower()
     keys = (f"spark.delta.logStore.{scheme}.impl", "spark.delta.logStore.class")
     store = next((spark_conf[key] for key in keys if key in spark_conf), "")
@@ -31,10 +34,13 @@ def allows_one_writer(folder: str, spark_conf: Mapping[str, str]) -> bool:
 
 
 class Guard:
-    """The lease in the destination's folder covers the tables beside it too."""
+    """Holds the writer's lease of a feed's destination, if that table allows only one writer.
+
+    The lease in the destination's folder covers its side tables too.
+    """
 
     def __init__(self, table: str, conf: Mapping[str, str], retry: Retry, waits: bool) -> None:
-        """With `waits`, a holder that shows no sign of life is waited out."""
+        """`waits` says whether to wait for the lease of a holder that shows no sign of life."""
         self._table = table
         self._conf = conf
         self._retry = retry
@@ -42,20 +48,27 @@ class Guard:
         self._url: str | None = None
 
     def enter(self, table: str, folder: str) -> None:
-        """For each table that is opened. Delta creates none in a folder that holds a file."""
+        """Takes the lease if this is the destination. The catalog calls it for each table it opens.
+
+        It cannot be taken sooner, since Delta creates no table in a folder that holds a file.
+        """
         if table != self._table or not allows_one_writer(folder, self._conf):
             return
         url = f"{canonical(folder).rstrip('/')}/{LEASE_NAME}"
-        with _sharing:
+        with _leases_lock:
             if self._url is None:
                 self._url = url
-                _users[url] += 1
+                _lease_users[url] += 1
                 access = writing_as_s3a(s3a_options(self._conf, bucket_and_key(url)[0]))
                 _leases.setdefault(url, Lease(url, access))
+        self._take_lease(_leases[self._url])
+
+    def _take_lease(self, own_lease: Lease) -> None:
+        """Takes the lease once its holder has let it lapse. Raises if the holder renews it."""
         first: Held | None = None
         while True:
             try:
-                _leases[self._url].hold()
+                own_lease.hold()
                 return
             except Held as held:
                 if not self._waits or (first and first.etag != held.etag):
@@ -63,10 +76,10 @@ class Guard:
                 if first is None:
                     log.info("Waiting up to a minute to see whether %s still writes.", held)
                 first = held
-            self._retry.rest(lease.LAPSE_SECONDS / _LOOKS_A_LAPSE)
+            self._retry.rest(lease.LAPSE_SECONDS / _POLLS_PER_LAPSE)
 
     def check(self) -> None:
-        """Before each commit."""
+        """Raises if another driver has taken the lease over. It is called before each commit."""
         try:
             if self._url:
                 _leases[self._url].hold()
@@ -77,11 +90,13 @@ class Guard:
             ) from None
 
     def close(self) -> None:
-        with _sharing:
-            url, self._url = self._url, None
+        """Releases the lease, unless another feed of this process still uses it."""
+        with _leases_lock:
+            url = self._url
+            self._url = None
             if url:
-                _users[url] -= 1
-                if not _users[url]:
+                _lease_users[url] -= 1
+                if not _lease_users[url]:
                     _leases.pop(url).release()
 
     def _refusal(self, held: Held) -> str:

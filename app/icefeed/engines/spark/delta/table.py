@@ -20,9 +20,11 @@ from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
     JavaFailure,
+    analyzed_plan,
     from_seq,
     java,
     scala_none,
+    scala_some,
     to_seq,
     translated,
 )
@@ -48,16 +50,18 @@ _CONFLICT = "DeltaConcurrentModificationException"
 
 
 def delta(name: str) -> Any:
+    """Returns a class of Delta's library."""
     return java(f"org.apache.spark.sql.delta.{name}")
 
 
-def to_python(scala_value: Any) -> Any:
+def _to_python(scala_value: Any) -> Any:
+    """Copies one of Delta's objects to Python, by way of JSON."""
     return json.loads(delta("util.JsonUtils").mapper().writeValueAsString(scala_value))
 
 
 @dataclass
 class StagedActions(Staged):
-    """What Spark wrote, and the open transaction that it belongs to."""
+    """The actions that add the files which Spark wrote, and their open transaction."""
 
     transaction: Any
     actions: Any
@@ -65,13 +69,13 @@ class StagedActions(Staged):
 
 @dataclass
 class StagedMerge(Staged):
-    """Delta's MERGE commits by itself, so it is only run when the batch is due."""
+    """A merge that has not run yet. Delta's MERGE commits by itself, so `commit` runs it."""
 
     merge: Merge
 
 
 class DeltaTable(SparkTable):
-    """All its rows pass through Spark."""
+    """A Delta table that the JVM has opened. All its rows pass through Spark."""
 
     widens = DELTA_WIDENS
 
@@ -85,17 +89,17 @@ class DeltaTable(SparkTable):
         reload: Callable[[], Any],
         guard: Guard | None,
     ) -> None:
-        """`handle` is a DeltaTableV2."""
+        """`handle` is a DeltaTableV2. `reload` loads it again, or returns None if it is gone."""
         self.name = name
         self._sql_name = sql_name
         self.accepts_rollback = False
         self._spark = spark
         self._sql = sql
         self._reload = reload
-        self._entry = handle.catalogTable()
+        self._catalog_entry = handle.catalogTable()
         self._log = handle.deltaLog()
         self._history = DeltaHistory(self._log, self._version_at)
-        self._take(handle.update())
+        self._set_snapshot(handle.update())
         self.uuid = str(self.metadata["id"])
         self._guard = guard
 
@@ -106,40 +110,43 @@ class DeltaTable(SparkTable):
     def refresh(self) -> None:
         with translated(f"read {self.name}"):
             # A metastore can drop a table and leave its log.
-            is_gone = self._entry.isDefined() and self._reload() is None
+            is_gone = self._catalog_entry.isDefined() and self._reload() is None
             snapshot = self._log.unsafeVolatileSnapshot()
-            if not (self._shows_each_commit() and self._history.ends_with(snapshot)):
-                snapshot = self._log.update(False, scala_none(), self._entry)
+            if not (self._has_file_for_each_commit() and self._history.ends_with(snapshot)):
+                snapshot = self._log.update(False, scala_none(), self._catalog_entry)
             if not is_gone and not snapshot.equals(self.snapshot):
-                self._take(snapshot)
+                self._set_snapshot(snapshot)
         if is_gone or self._version < 0 or self.metadata["id"] != self.uuid:
             raise TableReplaced(f"{self.name} was dropped while the job ran.")
 
     def properties(self) -> dict[str, str]:
-        """With the protocol's features, as Spark shows them."""
-        features = to_python(self.snapshot.protocol()).get("writerFeatures") or ()
+        """Returns the table's properties with its protocol's features, as Spark shows them."""
+        features = _to_python(self.snapshot.protocol()).get("writerFeatures") or ()
         supported = {f"delta.feature.{feature}": "supported" for feature in features}
         return supported | dict(self.metadata["configuration"])
 
     def info(self) -> TableInfo:
-        fields, foreign = [], {}
+        fields = []
+        foreign = {}
         columns = StructType.fromJson(json.loads(self.metadata["schemaString"]))
         for column in columns:
             default = column.metadata.get("CURRENT_DEFAULT")
             try:
-                (field,) = from_spark(StructType([column]), True).fields
+                (field,) = from_spark(StructType([column]), keeps_required=True).fields
             except UnknownType as error:
                 foreign[column.name] = column.dataType.simpleString()
                 if default or not column.nullable:
                     raise not_optional(column.name, foreign[column.name]) from error
             else:
-                fields.append(replace(field, default=default and self._computed(default, field)))
+                if default:
+                    default = self._evaluate_default(default, field)
+                fields.append(replace(field, default=default))
         schema = with_ids(_with_required_parents(Struct(tuple(fields))))
         partitions = [Partition(column) for column in self.metadata["partitionColumns"]]
         return TableInfo(
             schema,
             tuple(partition_fields(partitions, schema)),
-            *self._ids(),
+            *self._definition_ids(),
             foreign,
             physical_names=dict(physical_paths(columns)),
         )
@@ -151,32 +158,33 @@ class DeltaTable(SparkTable):
         return str(self._log.logPath().toString())
 
     def oldest_version_millis(self) -> int:
-        """The log may outlast the data files of its versions."""
+        """Returns how far back the table can be rolled. The log may outlast the data files."""
         with translated(f"read {self.name}"):
-            return max(self._history.first_millis(), int(self.snapshot.minFileRetentionTimestamp()))
+            log_start = self._history.oldest_commit_millis()
+            return max(log_start, int(self.snapshot.minFileRetentionTimestamp()))
 
     def commits(self) -> Iterator[Commit]:
         with translated(f"read {self.name}"):
             yield from self._history.commits(self._version)
 
     def stage_old_definition(self, job: str, surviving: int, batch: int) -> None:
-        """RESTORE has brought it back."""
+        """Stages nothing, since RESTORE brings back the old definition too."""
 
     def has_rows(self) -> bool:
         return self.file_count() > 0
 
     def file_count(self) -> int:
         with translated(f"read {self.name}"):
-            summary = self.snapshot.checksumOpt()
-            return int(
-                summary.get().numFiles() if summary.isDefined() else self.snapshot.numOfFiles()
-            )
+            checksum = self.snapshot.checksumOpt()
+            if checksum.isDefined():
+                return int(checksum.get().numFiles())
+            return int(self.snapshot.numOfFiles())
 
     def rows(self, as_refreshed: bool = False) -> DataFrame:
         reader = self._spark.read
-        return (reader.option("versionAsOf", self._version) if as_refreshed else reader).table(
-            self.sql_name
-        )
+        if as_refreshed:
+            reader = reader.option("versionAsOf", self._version)
+        return reader.table(self.sql_name)
 
     def layout(self, info: TableInfo) -> None:
         return None
@@ -191,14 +199,14 @@ class DeltaTable(SparkTable):
                 f"loaded. Run: ALTER TABLE {self.name} UNSET TBLPROPERTIES ('{_EXPIRY_KEY}')."
             )
         with translated(f"read {self.name}"):
-            found = self._transactions()
-            batch = found.get(MARKER_PREFIX + job, 0)
-            rollback = batch and self._history.rollback(job, self._version)
+            transactions = self._transactions()
+            batch = transactions.get(MARKER_PREFIX + job, 0)
+            rollback = self._history.find_rollback(job, self._version) if batch else None
         if rollback and not self.accepts_rollback:
             undo = f"RESTORE TABLE {self.name} TO VERSION AS OF {rollback.version_before}"
             raise RolledBack(self, rollback.batch, undo)
-        attempt = f"{found.get(_ATTEMPT_PREFIX + job, 0):0{_ATTEMPT_DIGITS}x}"
-        return Marker(batch, found.get(VOID_PREFIX + job) == batch, attempt)
+        attempt = f"{transactions.get(_ATTEMPT_PREFIX + job, 0):0{_ATTEMPT_DIGITS}x}"
+        return Marker(batch, transactions.get(VOID_PREFIX + job) == batch, attempt)
 
     def marked_jobs(self) -> list[str]:
         with translated(f"read {self.name}"):
@@ -206,7 +214,7 @@ class DeltaTable(SparkTable):
             return sorted(id_.removeprefix(MARKER_PREFIX) for id_ in ids)
 
     def unmarking(self, jobs: Sequence[str]) -> None:
-        """Delta has no statement that removes a transaction id."""
+        """Returns None, since Delta has no statement that removes a transaction id."""
 
     def last_surviving_batch(self, job: str) -> int | None:
         with translated(f"read {self.name}"):
@@ -214,17 +222,20 @@ class DeltaTable(SparkTable):
 
     def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
         with translated(f"write to {self.name}"):
-            transaction, sql = self.begin(self.snapshot), self._sql()
-            with sql.setting(self.zone_for_writing()):
-                own = sql.frame(rows._jdf.queryExecution().analyzed())
-                return StagedActions(info, transaction, transaction.writeFiles(own._jdf))
+            transaction = self.start_transaction(self.snapshot)
+            with self.sql.setting(self.zone_for_writing()):
+                frame = self.sql.frame(analyzed_plan(rows))
+                return StagedActions(info, transaction, transaction.writeFiles(frame._jdf))
 
-    def begin(self, snapshot: Any) -> Any:
+    def start_transaction(self, snapshot: Any) -> Any:
         """Starts a transaction at a snapshot that was checked. Delta examines each later commit."""
-        return self._log.startTransaction(self._entry, java("scala.Option").apply(snapshot))
+        return self._log.startTransaction(self._catalog_entry, scala_some(snapshot))
 
     def zone_for_writing(self) -> dict[str, str]:
-        """Spark spells a partition's time in the session's zone, where an hour may occur twice."""
+        """Returns the setting for writing in UTC, if the table is partitioned by a timestamp.
+
+        Spark spells a partition's time in the session's zone, where an hour may occur twice.
+        """
         fields = json.loads(self.metadata["schemaString"])["fields"]
         times = {field["name"] for field in fields if field["type"] == "timestamp"}
         return {ZONE_KEY: "UTC"} if times.intersection(self.metadata["partitionColumns"]) else {}
@@ -237,15 +248,15 @@ class DeltaTable(SparkTable):
     ) -> bool:
         failure: JavaFailure | None = None
         for _ in contest(self):
-            found = self.marker(job)
-            if found.batch >= marker.batch or only_after not in (None, found.batch):
+            stored = self.marker(job)
+            if stored.batch >= marker.batch or only_after not in (None, stored.batch):
                 break
             if failure and isinstance(staged, StagedActions):
                 raise StaleStaging("the table's properties or markers changed meanwhile")
             if staged:
-                staged.info.check_fresh(*self._ids())
+                staged.info.check_fresh(*self._definition_ids())
             try:
-                failure = self._try(job, marker, staged)
+                failure = self._try_commit(job, marker, staged)
             except TransientError as fault:
                 if not isinstance(staged, StagedMerge):
                     raise
@@ -254,8 +265,8 @@ class DeltaTable(SparkTable):
             if failure is None and not isinstance(staged, StagedMerge):
                 return True
         # Delta skips a repeated MERGE in silence, but only a batch's own driver ever runs one.
-        is_own = isinstance(staged, StagedMerge) or marker.attempt.startswith(found.attempt)
-        return (found.batch, found.void) == (marker.batch, marker.void) and is_own
+        is_own = isinstance(staged, StagedMerge) or marker.attempt.startswith(stored.attempt)
+        return (stored.batch, stored.void) == (marker.batch, marker.void) and is_own
 
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, StagedActions):
@@ -265,7 +276,8 @@ class DeltaTable(SparkTable):
                     system.delete(staged.actions.apply(index).absolutePath(self._log), False)
 
     def try_writing(self) -> None:
-        folder, name = HadoopFolder(self._spark, self.folders()[0]), f"_{uuid.uuid4()}.probe"
+        folder = HadoopFolder(self._spark, self.folders()[0])
+        name = f"_{uuid.uuid4()}.probe"
         folder.touch(name)
         folder.delete(name)
 
@@ -276,7 +288,7 @@ class DeltaTable(SparkTable):
             f"{string_literal(key)} = {string_literal(value)}" for key, value in properties.items()
         )
         with translated(f"set properties of {self.name}"):
-            self._sql().run_own(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
+            self.sql.run_own(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
         self.refresh()
 
     def limits(self) -> list[Limit]:
@@ -284,38 +296,43 @@ class DeltaTable(SparkTable):
 
     def warning_for(self, schema: Struct) -> str | None:
         missing = self._missing_features(schema)
-        return self._cost_of(missing) if missing else None
+        return self._feature_warning(missing) if missing else None
 
     def enable_features_for(self, schema: Struct) -> bool:
-        """Turns on what a schema needs that replaces the table's along with its rows.
+        """Turns on the features that a rebuild's schema needs, and returns whether any was off.
 
-        Returns whether there was anything. Such a schema widens no column.
+        A rebuild replaces the rows along with the schema, so it widens no column.
         """
         missing = self._missing_features(schema)
         missing.pop("delta.enableTypeWidening", None)
-        self._enable(missing)
+        self._enable_features(missing)
         return bool(missing)
 
     def evolve(self, schema: Struct) -> None:
         old = self.info().schema
-        for change in (c for c in differences(old, schema) if c.old and not self.widens):
-            raise ConfigError(
-                f"Delta 3 cannot widen {'.'.join(change.path)!r} of {self.name} to {change.new}. "
-                f"Keep it {change.old}, or run `icefeed rebuild`."
-            )
-        self._enable(self._missing_features(schema))
+        for change in differences(old, schema):
+            if change.old and not self.widens:
+                raise ConfigError(
+                    f"Delta 3 cannot widen {'.'.join(change.path)!r} of {self.name} to "
+                    f"{change.new}. Keep it {change.old}, or run `icefeed rebuild`."
+                )
+        self._enable_features(self._missing_features(schema))
         try:
             with translated(f"change the schema of {self.name}"):
                 for alteration in alterations(old, schema):
-                    self._sql().run_own(f"ALTER TABLE {self.sql_name} {alteration}")
+                    self.sql.run_own(f"ALTER TABLE {self.sql_name} {alteration}")
         except IcefeedError as error:
             self.refresh()
-            if grown(now := self.info().schema, schema) == now:
+            current = self.info().schema
+            if grown(current, schema) == current:
                 return  # Another writer made the same change.
-            raise error if now == old else TransientError(str(error)) from error.__cause__
+            if current == old:
+                raise
+            raise TransientError(str(error)) from error.__cause__
         self.refresh()
 
-    def _computed(self, default: str, field: Field) -> Any:
+    def _evaluate_default(self, default: str, field: Field) -> Any:
+        """Returns the value of a column's default, which Delta stores as SQL."""
         if not isinstance(field.type, Scalar):
             raise not_optional(field.name, str(field.type))
         with translated(f"compute the default of {field.name}"):
@@ -325,36 +342,41 @@ class DeltaTable(SparkTable):
             return to_arrow(value)[0][0].as_py()
 
     def _missing_features(self, schema: Struct) -> dict[str, str]:
-        present, features = self.properties(), needed_features(self.info().schema, schema)
+        """Returns the properties that the schema needs and the table lacks."""
+        present = self.properties()
+        features = needed_features(self.info().schema, schema)
+        # Column mapping by id serves as well as by name.
         return {
             key: value for key, value in features.items() if present.get(key) not in (value, "id")
         }
 
-    def _cost_of(self, features: Mapping[str, str]) -> str:
+    def _feature_warning(self, features: Mapping[str, str]) -> str:
         return (
             f"that sets {', '.join(features)} on {self.name}, which shuts out readers that lack "
             "the feature, as the deltalake package lacks type widening"
         )
 
-    def _enable(self, missing: Mapping[str, str]) -> None:
-        if missing and CREATED_KEY not in self.properties():
+    def _enable_features(self, missing: Mapping[str, str]) -> None:
+        """Turns features on, but only in a table that icefeed has created. Raises for another."""
+        if not missing:
+            return
+        if CREATED_KEY not in self.properties():
             pairs = ", ".join(f'"{key}" = {value}' for key, value in missing.items())
             raise ConfigError(
                 f"The schema of {self.name} must change in a way that older readers of Delta may "
                 f"not follow. To allow that, add to destination.properties: {pairs}."
             )
-        if missing:
-            log.warning("The schema is about to change, and %s.", self._cost_of(missing))
-            self.set_properties(missing)
+        log.warning("The schema is about to change, and %s.", self._feature_warning(missing))
+        self.set_properties(missing)
 
-    def _try(self, job: str, marker: Marker, staged: Staged | None) -> JavaFailure | None:
-        """Returns why it did not land, if another writer won or the reply is unclear."""
+    def _try_commit(self, job: str, marker: Marker, staged: Staged | None) -> JavaFailure | None:
+        """Commits once. Returns the failure if another writer won or the reply is unclear."""
         with translated(f"commit batch {marker.batch} to {self.name}"):
             write: Callable[[], None]
             if isinstance(staged, StagedMerge):
-                write = partial(self._merge, job, marker, staged)
+                write = partial(self._run_merge, job, marker, staged)
             else:
-                write = self._prepared(job, marker, staged)
+                write = self._prepare_commit(job, marker, staged)
             try:
                 with hooks.around("commit", self.name, marker):
                     write()
@@ -363,13 +385,14 @@ class DeltaTable(SparkTable):
                 if _CONFLICT not in failure.classes:
                     if self.marker(job).batch < marker.batch:
                         if staged:
-                            staged.info.check_fresh(*self._ids())
+                            staged.info.check_fresh(*self._definition_ids())
                         raise
                     log.warning("%s: no clear reply to a commit: %s.", self.name, failure)
                 return failure
         return None
 
-    def _merge(self, job: str, marker: Marker, staged: StagedMerge) -> None:
+    def _run_merge(self, job: str, marker: Marker, staged: StagedMerge) -> None:
+        """Runs the MERGE, which commits the batch's number as its transaction's version."""
         prefix = "spark.databricks.delta.write"
         ids = {f"{prefix}.txnAppId": MARKER_PREFIX + job, f"{prefix}.txnVersion": str(marker.batch)}
         with (
@@ -378,60 +401,77 @@ class DeltaTable(SparkTable):
         ):
             self.sql(statement)
 
-    def _prepared(self, job: str, marker: Marker, staged: Staged | None) -> Callable[[], None]:
+    def _prepare_commit(
+        self, job: str, marker: Marker, staged: Staged | None
+    ) -> Callable[[], None]:
+        """Returns the call that commits the staged files together with the marker."""
         if isinstance(staged, StagedActions):
-            transaction, actions = staged.transaction, staged.actions
+            transaction = staged.transaction
+            actions = staged.actions
         else:
-            transaction, actions = self.begin(self.snapshot), to_seq([])
-        # Delta then refuses the commit if this id was set since the transaction's snapshot.
+            transaction = self.start_transaction(self.snapshot)
+            actions = to_seq([])
+        # Adds the id to those that the transaction has read (`$plus$eq` is Scala's `+=`). Delta
+        # then refuses the commit if the id was set since the transaction's snapshot.
         # txnVersion() would note that too, but replays the log in a Spark job.
         getattr(transaction.readTxn(), "$plus$eq")(MARKER_PREFIX + job)
         versions = {
             MARKER_PREFIX: marker.batch,
             _ATTEMPT_PREFIX: int(marker.attempt[:_ATTEMPT_DIGITS], 16),
-        } | ({VOID_PREFIX: marker.batch} if marker.void else {})
+        }
+        if marker.void:
+            versions[VOID_PREFIX] = marker.batch
         for prefix, version in versions.items():
             transaction.updateSetTransaction(prefix + job, version, scala_none())
         mode = java("org.apache.spark.sql.streaming.OutputMode").Append()
-        if staged and staged.replaces_all:  # Having read them, it conflicts with any other write.
+        if staged and staged.replaces_all:
+            # Having read all the files, the transaction conflicts with any other write.
             stored = from_seq(transaction.filterFiles())
             actions = to_seq([*from_seq(actions), *(file.remove() for file in stored)])
             mode = java("org.apache.spark.sql.streaming.OutputMode").Complete()
         operation = delta("DeltaOperations$StreamingUpdate")(mode, job, marker.batch, scala_none())
         return partial(transaction.commit, actions, operation)
 
-    def _shows_each_commit(self) -> bool:
-        """As a file, at once. On S3, DynamoDB may have it first, and so may a catalog that
-        coordinates commits, which needs times in them."""
+    def _has_file_for_each_commit(self) -> bool:
+        """Whether each commit appears at once as a file in the log's folder.
+
+        On S3, DynamoDB may have it first. So may a catalog that coordinates commits, which needs
+        in-commit timestamps.
+        """
         has_times = self.metadata["configuration"].get("delta.enableInCommitTimestamps")
         return not (has_times == "true" or self.folders()[0].startswith("s3"))
 
-    def _take(self, snapshot: Any) -> None:
+    def _set_snapshot(self, snapshot: Any) -> None:
         self.snapshot = snapshot
         self._version = int(snapshot.version())
-        self.metadata = to_python(snapshot.metadata())
+        self.metadata = _to_python(snapshot.metadata())
 
-    def _ids(self) -> tuple[int, int]:
-        texts = (self.metadata["schemaString"], json.dumps(self.metadata["partitionColumns"]))
-        schema_id, spec_id = (zlib.crc32(text.encode()) for text in texts)
+    def _definition_ids(self) -> tuple[int, int]:
+        """Returns checksums that stand for the ids of the schema and of the partitioning."""
+        schema_id = zlib.crc32(self.metadata["schemaString"].encode())
+        spec_id = zlib.crc32(json.dumps(self.metadata["partitionColumns"]).encode())
         return schema_id, spec_id
 
     def _transactions(self) -> dict[str, int]:
-        summary = self.snapshot.checksumOpt()
-        known = summary.get().setTransactions() if summary.isDefined() else summary
-        found = known.get() if known.isDefined() else self.snapshot.setTransactions()
-        return {entry["appId"]: entry["version"] for entry in to_python(found)}
+        """Returns the version of each transaction id, from the log's checksum if it has them."""
+        checksum = self.snapshot.checksumOpt()
+        if checksum.isDefined() and checksum.get().setTransactions().isDefined():
+            entries = checksum.get().setTransactions().get()
+        else:
+            entries = self.snapshot.setTransactions()
+        return {entry["appId"]: entry["version"] for entry in _to_python(entries)}
 
     def _version_at(self, timestamp: str) -> int:
         query = f"SELECT * FROM {self.sql_name} TIMESTAMP AS OF {string_literal(timestamp)}"
-        relation = (
-            self._sql().run_own(query)._jdf.queryExecution().analyzed().collectLeaves().head()
-        )
+        relation = analyzed_plan(self.sql.run_own(query)).collectLeaves().head()
         return int(relation.relation().location().getSnapshot().version())
 
 
 def _with_required_parents(struct: Struct) -> Struct:
-    """To Delta, a NOT NULL member is null when its struct is."""
+    """Makes each struct required that has a required member.
+
+    To Delta, a NOT NULL member is null when its struct is.
+    """
     fields = []
     for field in struct.fields:
         if isinstance(field.type, Struct):

@@ -1,6 +1,6 @@
 """Finds and creates tables in one of Spark's Iceberg catalogs.
 
-All through Iceberg's API: Spark's SQL parser would expand a `${...}` in a column's name.
+It uses Iceberg's API and no SQL, since Spark's parser would expand a `${...}` in a column's name.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,7 @@ from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
     JavaFailure,
     iceberg,
+    is_instance,
     java,
     string_array,
     translated,
@@ -40,22 +41,23 @@ from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.table import Retention, Table, not_moved
 
-_SESSION = "spark_catalog"
+_SESSION_CATALOG = "spark_catalog"
 
 
 class IcebergCatalog:
     """The Iceberg tables of one schema."""
 
     def __init__(self, session: Session, destination: DestinationSettings) -> None:
-        self.name = name = session.choice.name
-        self._spark = spark = session.spark
+        name = session.choice.name
+        spark = session.spark
+        self.name = name
+        self._spark = spark
         self._session = session
-        self._direct = DirectAccess(spark.sparkContext, destination.writer != "spark")
+        self._direct = DirectAccess(spark.sparkContext, is_wanted=destination.writer != "spark")
         self._levels = destination.namespace.split(".")
         with translated(f"open the catalog {name}"):
             self._plugin = spark._jsparkSession.sessionState().catalogManager().catalog(name)
-            kind = iceberg("spark.source.HasIcebergCatalog")._java_lang_class
-            if not kind.isInstance(self._plugin):
+            if not is_instance(self._plugin, iceberg("spark.source.HasIcebergCatalog")):
                 raise ConfigError(
                     f"Spark's catalog {name} is not an Iceberg catalog. Set destination.catalog "
                     "to one that is."
@@ -95,14 +97,14 @@ class IcebergCatalog:
         database = self._session.choice.embedded_database
         if database:
             record_home(database)
-        if database and location:
-            properties = {**properties, CATALOG_KEY: str(database)}
-        if database and is_reachable(location or ""):
-            levels = ".".join(self._levels)
-            with closing(
-                LocalCatalog(self._session.choice, self._session.conf, levels, False)
-            ) as same:
-                same.prepare_for(table, location)
+            if location:
+                properties = {**properties, CATALOG_KEY: str(database)}
+            if is_reachable(location or ""):
+                levels = ".".join(self._levels)
+                with closing(
+                    LocalCatalog(self._session.choice, self._session.conf, levels, False)
+                ) as same:
+                    same.prepare_for(table, location)
         with translated(f"create {self.full_name(table)}"):
             java_schema = iceberg("SchemaParser").fromJson(schemas.to_json(schema))
             spec_json = spec.model_dump_json()
@@ -112,11 +114,11 @@ class IcebergCatalog:
                 .withProperties(dict(properties))
                 .withLocation(location)
             )
-            self._create_namespace(self._namespaces)
+            self._create_namespace(self._namespace_plugin)
             try:
                 builder.create()
             except JAVA_ERRORS as error:
-                if self._load(table) is None:
+                if self._load(table) is None:  # Otherwise another driver has created it.
                     if "AlreadyExistsException" not in JavaFailure(error).classes:
                         raise
                     raise not_iceberg(self.full_name(table)) from error
@@ -140,7 +142,7 @@ class IcebergCatalog:
         old = former.full_name(old_name)
         try:
             with translated(f"rename {old}"):
-                self._create_namespace(self._namespaces)
+                self._create_namespace(self._namespace_plugin)
                 self._catalog.renameTable(former._identifier(old_name), self._identifier(table))
         except TransientError:
             raise
@@ -158,6 +160,7 @@ class IcebergCatalog:
         return IcebergMaintenance(self.sql, found) if found else None
 
     def use(self) -> None:
+        """Makes this catalog and schema the current ones of the feed's session."""
         self._use_in(self._spark)
 
     def _use_in(self, spark: SparkSession) -> None:
@@ -165,24 +168,33 @@ class IcebergCatalog:
             manager = spark._jsparkSession.sessionState().catalogManager()
             manager.setCurrentCatalog(self.name)
             levels = string_array(self._levels)
-            forgets = spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
-            if self.name == _SESSION and forgets and self._namespaces.namespaceExists(levels):
+            # A metastore in memory starts without the schemas that Iceberg's catalog has.
+            is_in_memory = spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
+            is_forgetful = self.name == _SESSION_CATALOG and is_in_memory
+            if is_forgetful and self._namespace_plugin.namespaceExists(levels):
                 self._create_namespace(self._plugin)
             if self._plugin.namespaceExists(levels):
                 manager.setCurrentNamespace(levels)
 
     @cached_property
-    def _namespaces(self) -> Any:
-        """As `spark_catalog`, Iceberg leaves these to Spark's metastore, which may be another."""
-        if self.name != _SESSION:
+    def _namespace_plugin(self) -> Any:
+        """The plugin that keeps the schemas of Iceberg's catalog.
+
+        As `spark_catalog`, Iceberg's plugin leaves schemas to Spark's metastore, which may be
+        another catalog. So a second plugin is opened with the same options.
+        """
+        if self.name != _SESSION_CATALOG:
             return self._plugin
-        prefix, conf = f"spark.sql.catalog.{_SESSION}.", settings_of(self._spark)
-        options = {k.removeprefix(prefix): v for k, v in conf.items() if k.startswith(prefix)}
-        own = iceberg("spark.SparkCatalog")()
-        own.initialize(
-            _SESSION, java("org.apache.spark.sql.util.CaseInsensitiveStringMap")(options)
-        )
-        return own
+        prefix = f"spark.sql.catalog.{_SESSION_CATALOG}."
+        options = {
+            key.removeprefix(prefix): value
+            for key, value in settings_of(self._spark).items()
+            if key.startswith(prefix)
+        }
+        java_options = java("org.apache.spark.sql.util.CaseInsensitiveStringMap")(options)
+        plugin = iceberg("spark.SparkCatalog")()
+        plugin.initialize(_SESSION_CATALOG, java_options)
+        return plugin
 
     def _create_namespace(self, plugin: Any) -> None:
         levels = string_array(self._levels)
@@ -197,6 +209,7 @@ class IcebergCatalog:
         return iceberg("catalog.TableIdentifier").of(string_array([*self._levels, table]))
 
     def _load(self, table: str) -> Any:
+        """Loads Java's table past the catalog's cache. Returns None if there is none."""
         identifier = self._identifier(table)
         self._catalog.invalidateTable(identifier)
         try:

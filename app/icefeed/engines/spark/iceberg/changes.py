@@ -17,48 +17,58 @@ from icefeed.worker.parquet import DataFile
 
 @dataclass
 class Change:
-    """Of one snapshot, in Java's objects."""
+    """The data and delete files that one snapshot adds and removes, as Java's objects."""
 
     base_id: int | None
-    """Where `main` stood."""
-    added: list[Any]
-    removed: list[Any]
-    added_deletes: list[Any]
-    removed_deletes: list[Any]
+    """The head of `main` on which the change was made."""
+    added: list[Any] = field(default_factory=list)
+    removed: list[Any] = field(default_factory=list)
+    added_deletes: list[Any] = field(default_factory=list)
+    removed_deletes: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, transaction: Any) -> tuple["Change", list[str]]:
-        """Also returns the URLs of the snapshot's own metadata, which nothing will refer to."""
+    def made_in(cls, transaction: Any) -> tuple["Change", list[str]]:
+        """Returns what Spark has changed in a transaction, and the URLs of leftover files.
+
+        Those are the new snapshot's manifests and manifest list, which nothing will refer to.
+        """
         base_id = head_id(transaction.startMetadata())
-        if (made_id := head_id(transaction.currentMetadata())) == base_id:
-            return cls(base_id, [], [], [], []), []
-        made, io = transaction.currentMetadata().currentSnapshot(), transaction.table().io()
-        kinds = (
-            made.addedDataFiles,
-            made.removedDataFiles,
-            made.addedDeleteFiles,
-            made.removedDeleteFiles,
+        snapshot_id = head_id(transaction.currentMetadata())
+        if snapshot_id == base_id:
+            return cls(base_id), []
+        snapshot = transaction.currentMetadata().currentSnapshot()
+        io = transaction.table().io()
+        change = cls(
+            base_id,
+            added=list(java_list(snapshot.addedDataFiles(io))),
+            removed=list(java_list(snapshot.removedDataFiles(io))),
+            added_deletes=list(java_list(snapshot.addedDeleteFiles(io))),
+            removed_deletes=list(java_list(snapshot.removedDeleteFiles(io))),
         )
-        change = cls(base_id, *(list(java_list(files(io))) for files in kinds))
         manifests = [
-            m.path() for m in java_list(made.allManifests(io)) if m.snapshotId() == made_id
+            manifest.path()
+            for manifest in java_list(snapshot.allManifests(io))
+            if manifest.snapshotId() == snapshot_id
         ]
-        return change, [made.manifestListLocation(), *manifests]
+        return change, [snapshot.manifestListLocation(), *manifests]
 
     @property
-    def urls(self) -> list[str]:
+    def added_urls(self) -> list[str]:
         return [file.location() for file in (*self.added, *self.added_deletes)]
 
-    def applied(self, transaction: Any, replaces_all: bool) -> Any:
-        """An update of the transaction, yet to be committed."""
+    def as_update(self, transaction: Any, replaces_all: bool) -> Any:
+        """Returns an update of the transaction that makes this change, not yet committed."""
         if replaces_all:
             everything = iceberg("expressions.Expressions").alwaysTrue()
             update = transaction.newOverwrite().overwriteByRowFilter(everything)
             steps = [(update.addFile, self.added)]
         elif self.added_deletes:
             update = transaction.newRowDelta().validateFromSnapshot(self.base_id)
-            steps = [(update.addRows, self.added), (update.addDeletes, self.added_deletes)]
-            steps.append((update.removeDeletes, self.removed_deletes))
+            steps = [
+                (update.addRows, self.added),
+                (update.addDeletes, self.added_deletes),
+                (update.removeDeletes, self.removed_deletes),
+            ]
         elif self.removed:
             update = transaction.newOverwrite().validateFromSnapshot(self.base_id)
             steps = [(update.addFile, self.added), (update.deleteFile, self.removed)]
@@ -73,13 +83,13 @@ class Change:
 
 @dataclass
 class StagedChange(Staged):
-    """What Spark wrote."""
+    """The files that Spark's writer or MERGE has written."""
 
     change: Change
-    again: Callable[[], Change] | None = None
-    """Set for a merge, whose result is right only while `main` stands where it stood."""
+    merge_again: Callable[[], Change] | None = None
+    """Set for a merge, whose result is right only while the head of `main` has not moved."""
     files: list[DataFile] = field(default_factory=list)
-    """What workers have written beside it."""
+    """The data files that Python's workers have written for the same commit."""
 
 
 def with_definition(metadata: Any, definition: Definition) -> Any:
@@ -99,5 +109,6 @@ def with_definition(metadata: Any, definition: Definition) -> Any:
 
 
 def head_id(metadata: Any) -> int | None:
+    """Returns the id of the current snapshot in Java's table metadata, if it has one."""
     snapshot = metadata.currentSnapshot()
     return None if snapshot is None else int(snapshot.snapshotId())

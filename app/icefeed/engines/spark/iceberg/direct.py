@@ -9,7 +9,7 @@ from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.stores import store_for, table_store
 from icefeed.engines.catalogs import is_local_master
 from icefeed.engines.spark.hadoop import s3a_settings
-from icefeed.engines.spark.jvm import as_dict, iceberg, java_list, translated
+from icefeed.engines.spark.jvm import as_dict, iceberg, is_instance, java_list, translated
 from icefeed.engines.spark.tasks import write_probe
 from icefeed.engines.spark.workers import run_tasks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
@@ -21,49 +21,65 @@ from icefeed.tables.iceberg.layout import check_place, check_writable, layout_of
 from icefeed.tables.staged import TableInfo
 from icefeed.worker.layout import TableLayout
 
+# Options of S3A that Python's client cannot follow.
 _ONLY_HADOOP = {"assumed.role.arn", "acl.default", "security.credential.provider.path"}
 
 
 class DirectAccess:
-    """Python may lack the JVM's credentials, or see another disk under the same path."""
+    """Decides whether Python reads and writes a table's files itself, which is faster than Spark.
+
+    It tries each place once: Python may lack the JVM's credentials, or see another disk under the
+    same path.
+    """
 
     def __init__(self, context: SparkContext, is_wanted: bool) -> None:
         self._context = context
         self._is_wanted = is_wanted
-        self._obstacles: dict[tuple[object, ...], str | None] = {}
+        self._readable: dict[str, bool] = {}
+        """By the table's name."""
+        self._write_obstacles: dict[tuple[bool, str], str | None] = {}
+        """What the probe has found, by whether it ran on the driver and by its folder."""
         self._explained: set[str] = set()
+        """The tables of which the log has said why Spark writes them."""
 
     def store(self, table: Any, url: str) -> Store:
-        """Raises NeedsSpark."""
+        """Returns a store that reaches the URL as the table's FileIO does, or raises NeedsSpark."""
         check_place(url)
         if is_local(url):
             return LocalStore()
         io = table.handle.io()
         if io.getClass().getSimpleName() != "HadoopFileIO":
-            return table_store(url, as_dict(io.properties()) | _vended(io, url))
+            return table_store(url, as_dict(io.properties()) | _vended_credentials(io, url))
         if not is_s3(url):
             raise NeedsSpark("the catalog reaches its bucket through Hadoop")
         options = s3a_options(s3a_settings(io.getConf()), bucket_and_key(url)[0])
-        for key in options.keys() & _ONLY_HADOOP:
-            raise NeedsSpark(f"Spark sets fs.s3a.{key}")
+        if unsupported := options.keys() & _ONLY_HADOOP:
+            raise NeedsSpark(f"Spark sets fs.s3a.{next(iter(unsupported))}")
         if s3a_encryption(options) or io.getConf().get("hadoop.security.credential.provider.path"):
             raise NeedsSpark("Hadoop's settings say, or may say, how to encrypt it")
         return store_for(url, from_s3a(options))
 
     def can_read(self, table: Any, url: str) -> bool:
-        if self._is_wanted and (place := ("read", table.name)) not in self._obstacles:
+        """Whether Python can read the table's files, of which `url` is one."""
+        if not self._is_wanted:
+            return False
+        if table.name not in self._readable:
             try:
                 check_writable(table.info(), table.properties())
                 self.store(table, url).describe(url)
-                self._obstacles[place] = None
+                self._readable[table.name] = True
             except TransientError:
                 raise
             except (IcefeedError, NeedsSpark) as error:
-                self._obstacles[place] = str(error)
+                self._readable[table.name] = False
                 log.info("%s is read through Spark, which is slower: %s", table.name, error)
-        return self._is_wanted and not self._obstacles[place]
+        return self._readable[table.name]
 
     def layout(self, table: Any, info: TableInfo, on_driver: bool = False) -> TableLayout | None:
+        """Returns how Python writes the table's files, or None if Spark must write them.
+
+        They are written on the executors, unless `on_driver` is set.
+        """
         if not self._is_wanted:
             return None
         try:
@@ -74,9 +90,10 @@ class DirectAccess:
                 layout = layout_of(
                     info, table.properties(), table.location(), folder, partial(self.store, table)
                 )
-            if (place := (on_driver, folder)) not in self._obstacles:
-                self._obstacles[place] = self._probe(table, layout, on_driver)
-            if obstacle := self._obstacles[place]:
+            place = (on_driver, folder)
+            if place not in self._write_obstacles:
+                self._write_obstacles[place] = self._probe(table, layout, on_driver)
+            if obstacle := self._write_obstacles[place]:
                 raise NeedsSpark(obstacle)
         except NeedsSpark as reason:
             if table.name not in self._explained:
@@ -88,6 +105,7 @@ class DirectAccess:
         return layout
 
     def _probe(self, table: Any, layout: TableLayout, on_driver: bool) -> str | None:
+        """Writes a file from Python and looks for it from the JVM. Returns why that failed."""
         if on_driver or is_local_master(str(self._context.master)):
             url = write_probe(layout)
         else:
@@ -103,9 +121,10 @@ class DirectAccess:
         return None
 
 
-def _vended(io: Any, url: str) -> dict[str, str]:
-    """The keys that a REST catalog has handed out for the longest prefix of this URL."""
-    has_any = iceberg("io.SupportsStorageCredentials")._java_lang_class.isInstance(io)
-    given = {one.prefix(): one for one in java_list(io.credentials())} if has_any else {}
-    prefix = max(filter(url.startswith, given), key=len, default=None)
-    return {} if prefix is None else as_dict(given[prefix].config())
+def _vended_credentials(io: Any, url: str) -> dict[str, str]:
+    """Returns the keys that a REST catalog has handed out for the longest prefix of this URL."""
+    if not is_instance(io, iceberg("io.SupportsStorageCredentials")):
+        return {}
+    by_prefix = {credential.prefix(): credential for credential in java_list(io.credentials())}
+    prefix = max(filter(url.startswith, by_prefix), key=len, default=None)
+    return {} if prefix is None else as_dict(by_prefix[prefix].config())

@@ -9,13 +9,20 @@ from typing import Any
 from icefeed.engines.embedded.moved import metadata_urls_at
 from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.engines.spark.iceberg.table import JavaTable
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, iceberg, java, java_list, translated
+from icefeed.engines.spark.jvm import (
+    JAVA_ERRORS,
+    JavaFailure,
+    iceberg,
+    is_instance,
+    java,
+    java_list,
+    translated,
+)
 from icefeed.engines.spark.sql.session import SqlSession
 from icefeed.engines.spark.versions import can_limit_compaction
 from icefeed.errors import IcefeedError
 from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg.expiry import Expiry, Metadata
-from icefeed.tables.iceberg.table import Conflict
 from icefeed.tables.iceberg.upkeep import IcebergUpkeep, target_bytes
 from icefeed.tables.table import size_tiers
 
@@ -24,9 +31,9 @@ _JACKSON = "shaded.com.fasterxml.jackson"
 
 
 class IcebergMaintenance(IcebergUpkeep):
-    """Compacts by Iceberg's own actions.
+    """Compacts with Iceberg's own actions, and reads and deletes for `IcebergUpkeep`.
 
-    Its actions for expiry and orphan files are not used, since they delete files of any origin.
+    Iceberg's actions for expiry and orphan files are not used: they delete files of any origin.
     """
 
     def __init__(self, sql: SqlSession, table: JavaTable) -> None:
@@ -38,30 +45,28 @@ class IcebergMaintenance(IcebergUpkeep):
     def compact(self, fewest_files: int, most_partitions: int | None) -> int:
         table = self._table
         table.refresh()
-        before = table.file_count()
+        files_before = table.file_count()
         target = target_bytes(table)
+        files_saved = 0
+        has_rewritten = False
         with translated(f"compact {table.name}", may_conflict=True):
-            gone, has_rewritten = 0, False
             for below_bytes in size_tiers(target):
-                if before - gone < fewest_files and not table.total("delete-files"):
+                if files_before - files_saved < fewest_files and not table.total("delete-files"):
                     break
-                result = self._rewrite(below_bytes, target, fewest_files, most_partitions)
-                gone += result.rewrittenDataFilesCount() - result.addedDataFilesCount()
+                result = self._rewrite_data(below_bytes, target, fewest_files, most_partitions)
+                files_saved += result.rewrittenDataFilesCount() - result.addedDataFilesCount()
                 has_rewritten |= result.rewrittenDataFilesCount() > 0
             table.refresh()
-            # Deletion vectors, from version 3 on, go with their data file.
-            is_v2 = table.handle.operations().current().formatVersion() == 2
-            if is_v2 and table.total("position-deletes"):
-                deletes = self._actions.rewritePositionDeletes(table.handle)
-                # Also those that are left over from the files that were just rewritten.
-                deletes.option("rewrite-all", str(has_rewritten).lower())
-                deletes.option("min-input-files", str(fewest_files)).execute()
-        return max(gone, 0)
+            self._rewrite_deletes(fewest_files, rewrites_all=has_rewritten)
+        return max(files_saved, 0)
 
-    def _rewrite(self, below_bytes: int, target: int, fewest_files: int, most: int | None) -> Any:
-        handle = self._table.handle
-        action = self._actions.rewriteDataFiles(handle)
-        action = action.sort() if handle.sortOrder().isSorted() else action.binPack()
+    def _rewrite_data(
+        self, below_bytes: int, target: int, fewest_files: int, most_partitions: int | None
+    ) -> Any:
+        """Merges the data files of under `below_bytes`, and returns the action's result."""
+        table = self._table
+        action = self._actions.rewriteDataFiles(table.handle)
+        action = action.sort() if table.handle.sortOrder().isSorted() else action.binPack()
         options = {
             "min-file-size-bytes": str(below_bytes),
             "max-file-size-bytes": _NO_LIMIT,
@@ -70,19 +75,46 @@ class IcebergMaintenance(IcebergUpkeep):
             "max-file-group-size-bytes": str(target),
             "max-concurrent-file-group-rewrites": "1",
         }
-        # A round folds the deletes of a file that has lost a tenth of its rows; `maintain` all.
-        options |= {"delete-ratio-threshold": "0.1"} if most else {"delete-file-threshold": "1"}
-        if most and can_limit_compaction() and self._table.file_count() > most * fewest_files:
-            planner = iceberg("actions.BinPackRewriteFilePlanner")(handle)
-            planner.init(options | {"rewrite-job-order": "files-desc"})
-            if len(groups := java_list(planner.plan().groups())) > most:
-                counts = [groups[index].inputFileNum() for index in range(most)]
-                options["min-input-files"] = str(max(counts[-1], fewest_files))
-                options["max-files-to-rewrite"] = str(sum(counts))
+        if most_partitions:
+            # Upkeep in the background rewrites a file once a tenth of its rows are deleted.
+            options["delete-ratio-threshold"] = "0.1"
+            if can_limit_compaction() and table.file_count() > most_partitions * fewest_files:
+                options |= self._limiting_options(options, fewest_files, most_partitions)
+        else:
+            # `icefeed maintain` rewrites any file with a deleted row.
+            options["delete-file-threshold"] = "1"
         return action.options(options).execute()
 
+    def _limiting_options(
+        self, options: dict[str, str], fewest_files: int, most_groups: int
+    ) -> dict[str, str]:
+        """Returns the options that limit a rewrite to the groups with the most files."""
+        planner = iceberg("actions.BinPackRewriteFilePlanner")(self._table.handle)
+        planner.init(options | {"rewrite-job-order": "files-desc"})
+        groups = java_list(planner.plan().groups())
+        if len(groups) <= most_groups:
+            return {}
+        counts = [groups[index].inputFileNum() for index in range(most_groups)]
+        return {
+            "min-input-files": str(max(counts[-1], fewest_files)),
+            "max-files-to-rewrite": str(sum(counts)),
+        }
+
+    def _rewrite_deletes(self, fewest_files: int, rewrites_all: bool) -> None:
+        """Merges the files of position deletes.
+
+        `rewrites_all` also takes those that are left over from data files just rewritten.
+        """
+        table = self._table
+        # Deletion vectors, from version 3 on, go with their data file.
+        is_v2 = table.handle.operations().current().formatVersion() == 2
+        if is_v2 and table.total("position-deletes"):
+            action = self._actions.rewritePositionDeletes(table.handle)
+            action.option("rewrite-all", str(rewrites_all).lower())
+            action.option("min-input-files", str(fewest_files)).execute()
+
     def _metadata(self) -> Metadata:
-        """Java fetches by itself the snapshots that a REST catalog has left out."""
+        """Returns all the metadata. Java itself fetches the snapshots that a REST catalog omits."""
         with translated(f"read {self._table.name}"):
             return _as_json(self._table._metadata)
 
@@ -111,10 +143,10 @@ class IcebergMaintenance(IcebergUpkeep):
                     urls.update(file.location() for file in java_list(files))
                 elif self._reads_paths_with_specs:
                     files = reader.readPaths(manifest, io, specs)
-                    urls.update(self._in_python(files))
+                    urls.update(self._to_python(files))
                 else:
                     files = reader.readPaths(manifest, io)
-                    urls.update(self._in_python(files))
+                    urls.update(self._to_python(files))
                 files.close()
             return urls
 
@@ -125,24 +157,21 @@ class IcebergMaintenance(IcebergUpkeep):
             for name in expiry.refs:
                 builder.removeRef(name)
             builder.removeSnapshots([base.snapshot(id_) for id_ in expiry.snapshot_ids])
-            try:
-                self._table.handle.operations().commit(base, builder.build())
-            except JAVA_ERRORS as error:
-                if "CommitFailedException" in JavaFailure(error).classes:
-                    raise Conflict from error
-                raise
+            self._table.swap_metadata(base, builder.build())
 
     def _list(self, folder: str) -> Iterable[SourceFile]:
         if folder.startswith("file:"):  # On a disk, Hadoop starts a process for each file.
             return listed_in(StoreIO(), folder)
-        return self._with_prefix(folder)
+        return self._list_prefix(folder)
 
     def _describe(self, url: str) -> SourceFile | None:
         if url.startswith("file:"):
             return described_in(StoreIO(), url)
         name = url.rpartition("/")[2]  # Only a listing gives a file's time.
-        found = (replace(file, url=url) for file in self._with_prefix(url) if file.name == name)
-        return next(found, None)
+        for file in self._list_prefix(url):
+            if file.name == name:
+                return replace(file, url=url)
+        return None
 
     def _read_metadata(self, url: str) -> Metadata:
         with translated(f"read {url}"):
@@ -156,21 +185,24 @@ class IcebergMaintenance(IcebergUpkeep):
         with translated(f"delete {url}"):
             self._table.handle.io().deleteFile(url)
 
-    def _with_prefix(self, prefix: str) -> list[SourceFile]:
+    def _list_prefix(self, prefix: str) -> list[SourceFile]:
         """Lists through the table's own client, since Hadoop may have none for the storage."""
         with translated(f"list {prefix}"):
             io = self._table.handle.io()
-            if not iceberg("io.SupportsPrefixOperations")._java_lang_class.isInstance(io):
+            if not is_instance(io, iceberg("io.SupportsPrefixOperations")):
                 raise IcefeedError(f"Cannot list {prefix}: the catalog's io-impl lists no files.")
             try:
-                found = self._in_python(io.listPrefix(prefix))
+                entries = self._to_python(io.listPrefix(prefix))
             except JAVA_ERRORS as error:
                 if "FileNotFoundException" in JavaFailure(error).classes:
                     return []
                 raise
-        return [SourceFile(f["location"], f["size"], f["createdAtMillis"] * 1000) for f in found]
+        return [
+            SourceFile(entry["location"], entry["size"], entry["createdAtMillis"] * 1000)
+            for entry in entries
+        ]
 
-    def _in_python(self, items: Any) -> list[Any]:
+    def _to_python(self, items: Any) -> list[Any]:
         """Returns Java's strings or plain objects in two calls, however many there are."""
         return list(json.loads(self._mapper.writeValueAsString(java_list(items))))
 

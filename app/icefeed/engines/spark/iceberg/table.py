@@ -18,6 +18,7 @@ from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
     JavaFailure,
+    analyzed_plan,
     as_dict,
     iceberg,
     java_list,
@@ -42,14 +43,18 @@ from icefeed.tables.table import TableReplaced, Where, tidying
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import DataFile
 
-# They are read one after another, so beyond this Spark is faster.
+# Python reads files one after another, so beyond this many Spark is faster.
 _MOST_FILES_TO_READ = 500
-_NO_AUDIT = dict.fromkeys(("spark.wap.id", "spark.wap.branch"))
+# Turns off write-audit-publish, which would keep a write off `main`.
+_NO_AUDIT = {"spark.wap.id": None, "spark.wap.branch": None}
 _SCRATCH_BRANCH = re.compile(r"icefeed_[0-9a-f]{32}")
 
 
 class JavaTable(IcebergTable, SparkTable):
-    """Python reads and writes its files where `direct` allows, and Spark elsewhere."""
+    """An Iceberg table that the JVM has opened.
+
+    Python reads and writes its files where `DirectAccess` allows, and Spark elsewhere.
+    """
 
     def __init__(
         self,
@@ -60,7 +65,8 @@ class JavaTable(IcebergTable, SparkTable):
         reload: Callable[[], Any],
         direct: DirectAccess,
     ) -> None:
-        self._take(handle)
+        """`handle` is Java's table. `reload` loads it from the catalog again, or returns None."""
+        self._set_handle(handle)
         super().__init__(parts, str(self._metadata.uuid()))
         self._spark = spark
         self._sql = sql
@@ -75,10 +81,10 @@ class JavaTable(IcebergTable, SparkTable):
     def refresh(self) -> None:
         with translated(f"read {self.name}"):
             # Only a fresh load brings new keys from a catalog that hands them out.
-            current = self._reload() if self._is_rest else self._refreshed()
+            current = self._reload() if self._is_rest else self._refreshed_handle()
             if current is None or str(current.operations().current().uuid()) != self.uuid:
                 raise TableReplaced(f"{self.name} was dropped while the job ran.")
-            self._take(current)
+            self._set_handle(current)
 
     def properties(self) -> dict[str, str]:
         return as_dict(self._metadata.properties())
@@ -99,14 +105,20 @@ class JavaTable(IcebergTable, SparkTable):
 
     def snapshot(self, snapshot_id: int | None) -> Snapshot | None:
         metadata = self._metadata
-        found = (
-            metadata.currentSnapshot() if snapshot_id is None else metadata.snapshot(snapshot_id)
-        )
-        if found is None:
+        if snapshot_id is None:
+            java_snapshot = metadata.currentSnapshot()
+        else:
+            java_snapshot = metadata.snapshot(snapshot_id)
+        if java_snapshot is None:
             return None
-        said = json.loads(iceberg("SnapshotParser").toJson(found))
-        place = said.get("parent-snapshot-id"), said.get("sequence-number", 0)
-        return Snapshot(said["snapshot-id"], *place, said.get("summary", {}), said["timestamp-ms"])
+        fields = json.loads(iceberg("SnapshotParser").toJson(java_snapshot))
+        return Snapshot(
+            fields["snapshot-id"],
+            fields.get("parent-snapshot-id"),
+            fields.get("sequence-number", 0),
+            fields.get("summary", {}),
+            fields["timestamp-ms"],
+        )
 
     def metadata(self) -> Json:
         return dict(json.loads(iceberg("TableMetadataParser").toJson(self._metadata)))
@@ -128,21 +140,21 @@ class JavaTable(IcebergTable, SparkTable):
         with translated(f"read {self.name}"):
             for snapshot in java_list(self._metadata.snapshots()):
                 urls.add(snapshot.manifestListLocation())
-                urls.update(
-                    one.path() for one in java_list(snapshot.allManifests(self.handle.io()))
-                )
+                manifests = java_list(snapshot.allManifests(self.handle.io()))
+                urls.update(manifest.path() for manifest in manifests)
         return urls
 
     def rows(self, as_refreshed: bool = False) -> DataFrame:
         self._spark.catalog.refreshTable(self.sql_name)
-        if as_refreshed and (head := self.snapshot(None)):
+        if not as_refreshed:
+            return self._spark.table(self.sql_name)
+        if head := self.snapshot(None):
             return self._spark.read.option("versionAsOf", head.id).table(self.sql_name)
-        rows = self._spark.table(self.sql_name)
-        return rows.limit(0) if as_refreshed else rows
+        return self._spark.table(self.sql_name).limit(0)
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         self.refresh()
-        files = self._plain_files(where)
+        files = self._files_for_python(where)
         if files is None or (files and not self._direct.can_read(self, files[0].url)):
             return super().scan(columns, where)
         return reading.scan(
@@ -159,37 +171,38 @@ class JavaTable(IcebergTable, SparkTable):
 
     def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
         def append(target: str, _relation: Any) -> None:
-            own = self.sql.frame(rows._jdf.queryExecution().analyzed())
-            if info.foreign:
-                own = own.to(self.sql.spark.table(target).schema)
-            own.writeTo(target).append()
+            frame = self.sql.frame(analyzed_plan(rows))
+            if info.foreign:  # This adds the columns that icefeed cannot write, as nulls.
+                frame = frame.to(self.sql.spark.table(target).schema)
+            frame.writeTo(target).append()
 
-        return StagedChange(info, self._change(f"write to {self.name}", append))
+        return StagedChange(info, self._capture_change(f"write to {self.name}", append))
 
     def stage_merge(self, merge: Merge, info: TableInfo) -> StagedChange:
-        if taken := [field.name for field in info.schema.fields if is_reserved(field, "iceberg")]:
+        reserved = [field.name for field in info.schema.fields if is_reserved(field, "iceberg")]
+        if reserved:
             raise IcefeedError(
-                f"Cannot change rows of {self.name}: Spark would take its column {taken[0]!r} for "
-                "Iceberg's own of that name. Rename it with ALTER TABLE."
+                f"Cannot change rows of {self.name}: Spark would take its column {reserved[0]!r} "
+                "for Iceberg's own of that name. Rename it with ALTER TABLE."
             )
 
         def run(target: str, relation: Any) -> None:
             with merge(target) as statement:
-                plan = self.sql.parsed(statement)
-                # Spark reads a view, but will not merge into one.
+                plan = self.sql.parse(statement)
+                # Spark reads a view, but will not merge into one. So the plan takes its place.
                 aliased = plan.targetTable().withNewChildren(to_seq([relation]))
                 self.sql.frame(plan.withNewChildren(to_seq([aliased, plan.sourceTable()])))
 
-        again = partial(self._change, f"merge into {self.name}", run)
-        return StagedChange(info, again(), again)
+        run_merge = partial(self._capture_change, f"merge into {self.name}", run)
+        return StagedChange(info, run_merge(), merge_again=run_merge)
 
     def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> Staged:
-        removal = self.stage_merge(partial(self._deleting, keys), staged.info)
+        removal = self.stage_merge(partial(self._delete_statement, keys), staged.info)
         return replace(removal, files=staged.files)
 
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, StagedChange):
-            self.remove(staged.change.urls)
+            self.remove(staged.change.added_urls)
         if isinstance(staged, StagedDraft):
             self.remove(list(staged.files))
         if isinstance(staged, StagedFiles | StagedChange):
@@ -197,8 +210,9 @@ class JavaTable(IcebergTable, SparkTable):
 
     def remove(self, urls: Sequence[str]) -> None:
         with tidying(), translated(f"remove what was staged for {self.name}"):
-            for url in (url for url in urls if not is_in_table_bucket(url)):
-                self.handle.io().deleteFile(url)
+            for url in urls:
+                if not is_in_table_bucket(url):
+                    self.handle.io().deleteFile(url)
 
     def touch(self, url: str) -> None:
         with translated(f"write to {self.name}"):
@@ -206,22 +220,23 @@ class JavaTable(IcebergTable, SparkTable):
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         with translated(f"set properties of {self.name}"):
-            update = self.handle.updateProperties()
-            for key, value in properties.items():
-                update.set(key, value)
-            update.commit()
-        self._take(self.handle)
+            _apply(self.handle.updateProperties(), properties)
+        self._set_handle(self.handle)
 
     def limits(self) -> list[Limit]:
-        properties, info = self.properties(), self.info()
-        if [
-            properties.get(f"write.object-storage.{k}") for k in ("enabled", "partitioned-paths")
-        ] == ["true", "false"]:
-            return []
+        properties = self.properties()
+        info = self.info()
+        if (
+            properties.get("write.object-storage.enabled") == "true"
+            and properties.get("write.object-storage.partitioned-paths") == "false"
+        ):
+            return []  # No folder is named after a partition's value.
         paths = {path[-1].id: path for path in walk(info.schema)}
         limits = []
-        for field in (f for f in info.partitions if f.transform in ("identity", "truncate")):
-            if (path := paths.get(field.source_id)) and path[-1].type in (STRING, BINARY):
+        for field in info.partitions:
+            path = paths.get(field.source_id)
+            keeps_value = field.transform in ("identity", "truncate")
+            if keeps_value and path and path[-1].type in (STRING, BINARY):
                 names = [step.name for step in path]
                 value = f"left({quoted(*names)}, {field.width})" if field.width else quoted(*names)
                 text = value if path[-1].type == STRING else f"base64({value})"
@@ -233,9 +248,9 @@ class JavaTable(IcebergTable, SparkTable):
         with translated(f"change the schema of {self.name}"):
             wanted = iceberg("SchemaParser").fromJson(schemas.to_json(schema))
             self.handle.updateSchema().unionByNameWith(wanted).commit()
-        self._take(self.handle)
+        self._set_handle(self.handle)
 
-    def _refreshed(self) -> Any:
+    def _refreshed_handle(self) -> Any:
         try:
             self.handle.refresh()
         except JAVA_ERRORS:
@@ -243,42 +258,58 @@ class JavaTable(IcebergTable, SparkTable):
             return self._reload()
         return self.handle
 
-    def _take(self, handle: Any) -> None:
-        """Spark may refresh the handle at any time, so what was checked is held apart."""
-        self.handle, self._metadata = handle, handle.operations().current()
+    def _set_handle(self, handle: Any) -> None:
+        """Keeps a handle, and its metadata as it is now.
 
-    def _plain_files(self, where: Where) -> list[TableFile] | None:
-        """Those that may hold such rows. None unless they alone tell what the table holds."""
+        Spark may refresh the handle at any time, so the metadata that was checked is held apart.
+        """
+        self._metadata = handle.operations().current()
+        self.handle = handle
+
+    def _files_for_python(self, where: Where) -> list[TableFile] | None:
+        """Returns the data files that may hold such rows, if Python can read the rows from them.
+
+        Returns None if the files are too many, have delete files, or are not all Parquet.
+        """
         with translated(f"read {self.name}"):
-            scan, expressions = self.handle.newScan(), iceberg("expressions.Expressions")
+            scan = self.handle.newScan()
+            expressions = iceberg("expressions.Expressions")
             for name, values in where.items():
                 if all(isinstance(value, int) for value in islice(values, 1)):
                     ends = (values[0], values[-1]) if isinstance(values, range) else values
                     scan = scan.filter(expressions.greaterThanOrEqual(name, min(ends)))
                     scan = scan.filter(expressions.lessThanOrEqual(name, max(ends)))
             tasks = java_list(scan.planFiles())
-            if len(tasks) > _MOST_FILES_TO_READ or not all(t.deletes().isEmpty() for t in tasks):
+            if len(tasks) > _MOST_FILES_TO_READ:
                 return None
-            files = [TableFile(canonical(t.file().location()), t.length()) for t in tasks]
+            if not all(task.deletes().isEmpty() for task in tasks):
+                return None
+            files = [TableFile(canonical(task.file().location()), task.length()) for task in tasks]
         return files if all(file.url.endswith(".parquet") for file in files) else None
 
     def can_merge_on_read(self) -> bool:
         return bool(self.handle.operations().current().formatVersion() > 1)
 
-    def _plugin(self) -> Any:
+    def _catalog_plugin(self) -> Any:
+        """Returns Spark's plugin for the table's catalog."""
         return self._spark._jsparkSession.sessionState().catalogManager().catalog(self._parts[0])
 
-    def _change(self, attempt: str, write: Callable[[str, Any], None]) -> Change:
-        """`write` is given the table twice: as a view's name, and as a plan."""
+    def _capture_change(self, attempt: str, write: Callable[[str, Any], None]) -> Change:
+        """Lets Spark write in a transaction that is never committed, and returns what it changed.
+
+        `write` is given the table twice: as a view's name, and as a plan.
+        """
         self.refresh()
         with translated(attempt), self.sql.setting(_NO_AUDIT):
-            transaction, catalog = self.handle.newTransaction(), self._plugin()
+            transaction = self.handle.newTransaction()
+            catalog = self._catalog_plugin()
             # The transaction's own table cannot be read.
             table = iceberg("BaseTable")(transaction.table().operations(), self.name)
-            as_view, as_plan = (iceberg_relation(table, catalog) for _ in range(2))
+            as_view = iceberg_relation(table, catalog)
+            as_plan = iceberg_relation(table, catalog)
             with self.sql.view(self.sql.frame(as_view)) as view:
                 write(view, as_plan)
-            change, unused = Change.of(transaction)
+            change, unused = Change.made_in(transaction)
         self.remove(unused)
         return change
 
@@ -286,36 +317,29 @@ class JavaTable(IcebergTable, SparkTable):
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
         with translated(f"commit to {self.name}"):
-            if isinstance(staged, StagedDraft) and staged.definition:
-                transaction = self._transaction_from(
-                    with_definition(self._metadata, staged.definition)
-                )
-            else:
-                transaction = self.handle.newTransaction()  # It refreshes.
-            if (
-                transaction.startMetadata().metadataFileLocation()
-                != self._metadata.metadataFileLocation()
-            ):
-                raise Conflict
-            # A crash of release 0.1.0 may have left one, and S3 Tables then expires nothing.
-            for branch in filter(
-                _SCRATCH_BRANCH.fullmatch, java_list(self._metadata.refs().keySet())
-            ):
-                transaction.manageSnapshots().removeBranch(branch).commit()
-            update = self._change_of(staged).applied(
-                transaction, bool(staged and staged.replaces_all)
-            )
-            for key, value in summary.items():
-                update.set(key, value)
-            update.commit()
-            snapshot, update = (
-                transaction.currentMetadata().currentSnapshot(),
-                transaction.updateProperties(),
-            )
-            for key, value in marking(snapshot.snapshotId(), snapshot.sequenceNumber()).items():
-                update.set(key, value)
-            update.commit()
+            transaction = self._begin_commit(staged)
+            # A crash of release 0.1.0 may have left such a branch. S3 Tables then expires nothing.
+            for ref in java_list(self._metadata.refs().keySet()):
+                if _SCRATCH_BRANCH.fullmatch(ref):
+                    transaction.manageSnapshots().removeBranch(ref).commit()
+            replaces_all = staged is not None and staged.replaces_all
+            update = self._change_to_commit(staged).as_update(transaction, replaces_all)
+            _apply(update, summary)
+            snapshot = transaction.currentMetadata().currentSnapshot()
+            marker_properties = marking(snapshot.snapshotId(), snapshot.sequenceNumber())
+            _apply(transaction.updateProperties(), marker_properties)
         return partial(self._swap, transaction)
+
+    def _begin_commit(self, staged: Staged | None) -> Any:
+        """Starts a transaction. Raises Conflict if the table has changed since its last refresh."""
+        if isinstance(staged, StagedDraft) and staged.definition:
+            transaction = self._transaction_from(with_definition(self._metadata, staged.definition))
+        else:
+            transaction = self.handle.newTransaction()  # This refreshes the handle.
+        started_from = transaction.startMetadata().metadataFileLocation()
+        if started_from != self._metadata.metadataFileLocation():
+            raise Conflict
+        return transaction
 
     def _transaction_from(self, metadata: Any) -> Any:
         """Starts a transaction on the table, in which it has this metadata."""
@@ -323,36 +347,44 @@ class JavaTable(IcebergTable, SparkTable):
         return iceberg("Transactions").replaceTableTransaction(self.name, operations, metadata)
 
     def _swap(self, transaction: Any) -> None:
-        """Not commitTransaction(), which on a conflict would reapply the change unchecked."""
-        with translated(f"commit to {self.name}"):
-            try:
-                self.handle.operations().commit(
-                    transaction.startMetadata(), transaction.currentMetadata()
-                )
-            except JAVA_ERRORS as error:
-                if "CommitFailedException" in JavaFailure(error).classes:
-                    raise Conflict from error
-                raise
-            self._take(self.handle)
+        """Commits the transaction's metadata to the catalog, or raises Conflict.
 
-    def _change_of(self, staged: Staged | None) -> Change:
-        """If another writer got in, a merge is run again."""
+        commitTransaction() is not used, since on a conflict it would reapply the change unchecked.
+        """
+        with translated(f"commit to {self.name}"):
+            self.swap_metadata(transaction.startMetadata(), transaction.currentMetadata())
+            self._set_handle(self.handle)
+
+    def swap_metadata(self, base: Any, new: Any) -> None:
+        """Replaces the table's metadata, or raises Conflict if the catalog no longer has `base`."""
+        try:
+            self.handle.operations().commit(base, new)
+        except JAVA_ERRORS as error:
+            if "CommitFailedException" in JavaFailure(error).classes:
+                raise Conflict from error
+            raise
+
+    def _change_to_commit(self, staged: Staged | None) -> Change:
+        """Returns the files that the commit is to add and remove.
+
+        If another writer has committed since a merge ran, this merges again and raises Conflict.
+        """
         if isinstance(staged, StagedDraft):
-            return Change(None, list(staged.files.values()), [], [], [])
+            return Change(base_id=None, added=list(staged.files.values()))
         files = staged.files if isinstance(staged, StagedFiles | StagedChange) else []
         spec = self._metadata.spec()
-        ids = [field.fieldId() for field in java_list(spec.fields())]
-        added = parse_iceberg_files([(_as_json(file, ids), spec) for file in files])
+        partition_ids = [field.fieldId() for field in java_list(spec.fields())]
+        added = parse_iceberg_files([(_as_json(file, partition_ids), spec) for file in files])
         if not isinstance(staged, StagedChange):
-            return Change(None, added, [], [], [])
-        if staged.again and head_id(self._metadata) != staged.change.base_id:
+            return Change(base_id=None, added=added)
+        if staged.merge_again and head_id(self._metadata) != staged.change.base_id:
             log.info("%s changed meanwhile, so the batch is merged again.", self.name)
             try:
-                again = staged.again()
+                new_change = staged.merge_again()
             except TransientError as fault:  # It may have cost the rows that Spark held.
                 raise StaleStaging(f"of this: {str(fault).rstrip('.')}") from fault
-            self.remove(staged.change.urls)
-            staged.change = again
+            self.remove(staged.change.added_urls)
+            staged.change = new_change
             raise Conflict
         return replace(staged.change, added=[*staged.change.added, *added])
 
@@ -372,17 +404,24 @@ class _Draft(JavaTable):
         return quoted(str(self._spark.conf.get("spark.sql.globalTempDatabase")), self._view)
 
     def rows(self, as_refreshed: bool = False) -> DataFrame:
-        return self.sql.frame(iceberg_relation(self.handle, self._plugin()))
+        return self.sql.frame(iceberg_relation(self.handle, self._catalog_plugin()))
 
     def delete(self, keys: pa.Table) -> None:
-        self.commit_unmarked(self.stage_merge(partial(self._deleting, keys), self.info()))
+        self.commit_unmarked(self.stage_merge(partial(self._delete_statement, keys), self.info()))
 
     def release(self) -> None:
         self._spark.catalog.dropGlobalTempView(self._view)
 
 
+def _apply(update: Any, values: Mapping[str, str]) -> None:
+    """Sets these values on one of Iceberg's pending updates, and commits that."""
+    for key, value in values.items():
+        update.set(key, value)
+    update.commit()
+
+
 def _as_json(file: DataFile, partition_ids: list[int]) -> str:
-    """As Iceberg's ContentFileParser reads it."""
+    """Describes a data file in the JSON that Iceberg's ContentFileParser reads."""
     statistics = {
         name: {
             "keys": list(by_id),
@@ -390,7 +429,7 @@ def _as_json(file: DataFile, partition_ids: list[int]) -> str:
         }
         for name, by_id in file.statistics.items()
     }
-    described = {
+    described: dict[str, Any] = {
         "content": "DATA",
         "file-path": file.url,
         "file-format": "PARQUET",
@@ -399,6 +438,9 @@ def _as_json(file: DataFile, partition_ids: list[int]) -> str:
         "record-count": file.rows,
         "split-offsets": file.split_offsets,
         "sort-order-id": 0,
+        **statistics,
     }
     partition = dict(zip(partition_ids, file.partition.values, strict=True))
-    return json.dumps(described | statistics | ({"partition": partition} if partition else {}))
+    if partition:
+        described["partition"] = partition
+    return json.dumps(described)

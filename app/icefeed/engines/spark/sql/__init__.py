@@ -1,1 +1,1 @@
-"""Transforms and merges: the rows that pass through Spark."""
+"""The SQL that a batch's rows pass through on Spark: transforms, checks and merges."""

@@ -13,10 +13,14 @@ from icefeed.schema.types import Struct, Type, walk
 from icefeed.worker.positions import POSITION
 
 CHANGE = "_icefeed_change"
-"""A struct of flags. `deleted`: the last record that applied was a delete. `whole`: a null is a
-value, not a gap. `anew`: the stored row was deleted on the way, so nothing of it is kept."""
+"""The column of flags that describe a change.
 
-_NUMBER, _APPLIES, _TELLS = "_icefeed_number", "_icefeed_applies", "_icefeed_tells"
+`deleted`: the last record that applied was a delete.
+`whole`: a null is a value, not a gap.
+`anew`: the stored row was deleted on the way, so nothing of it is kept.
+"""
+
+_NUMBER, _APPLIES, _IS_RELEVANT = "_icefeed_number", "_icefeed_applies", "_icefeed_tells"
 _BY_POSITION = "CAST(sign(a.position - b.position) AS INT)"
 
 
@@ -28,15 +32,18 @@ def folded_changes(
     merge_key: MergeKey,
     settings: Settings,
 ) -> str:
-    """A query, without the keys whose records are all late. `deleted` is `remembered_query`."""
+    """Returns a query for each key's change: its values and CHANGE.
+
+    A key whose records are all late has none. `deleted` is from `deletes.remembered_query`.
+    """
     names = ", ".join(quoted(field.name) for field in columns.fields)
     record = f"named_struct('position', {POSITION}, 'deletes', {IS_DELETE}, 'row', struct({names}))"
     aliased = ", ".join(
         f"{key} AS k{index}" for index, key in enumerate(merge_key.key_columns("t"))
     )
     grouped = f"GROUP BY {', '.join(merge_key.key_columns('t'))}"
-    telling = _telling(view, columns, merge_key, settings)
-    source = f"(SELECT {aliased}, collect_list({record}) AS records FROM {telling} t {grouped})"
+    relevant = _relevant_records(view, columns, merge_key, settings)
+    source = f"(SELECT {aliased}, collect_list({record}) AS records FROM {relevant} t {grouped})"
     using = f"USING ({', '.join(f'k{index}' for index in range(len(merge_key.keys)))})"
     latest = "0"
     if merge_key.order:
@@ -48,8 +55,9 @@ def folded_changes(
     if deleted:
         latest = f"IF(is_stored, stored, {DELETED_AS_OF})"
         source += f" LEFT JOIN (SELECT {aliased}, {DELETED_AS_OF} FROM ({deleted}) t) {using}"
-    start = _state("get(records, -1).row", latest, *["false"] * 3)
-    step, comparison = _step(columns, merge_key, settings), _BY_POSITION
+    start = _state("get(records, -1).row", latest, deleted="false", whole="false", anew="false")
+    step = _step(columns, merge_key, settings)
+    comparison = _BY_POSITION
     if (
         settings.source.changes and merge_key.order
     ):  # An event may need the values of an earlier one.
@@ -63,7 +71,7 @@ def folded_changes(
 
 
 def overlay(old: str, new: str, type_: Type) -> str:
-    """`new` where it has a value, inside structs too."""
+    """Returns SQL that is `new` where that has a value and otherwise `old`, inside structs too."""
     if not isinstance(type_, Struct):
         return f"coalesce({new}, {old})"
     names = [(quoted(field.name), field.type) for field in type_.fields]
@@ -71,13 +79,15 @@ def overlay(old: str, new: str, type_: Type) -> str:
     return f"IF({new} IS NULL, {old}, struct({members}))"
 
 
-def _telling(view: str, columns: Struct, merge_key: MergeKey, settings: Settings) -> str:
-    """Only the few records of a key that leave a trace, since the fold holds them in memory.
+def _relevant_records(view: str, columns: Struct, merge_key: MergeKey, settings: Settings) -> str:
+    """Returns a query for the few records of each key that affect its change.
 
-    Those are the last delete, the last other record, and the last to give each value. Records that
-    apply are in order, so whatever is late for the stored row comes before them.
+    The fold holds a key's records in memory, so the others are left out. Those that count are the
+    last delete, the last other record, and the last to give each value. Records that apply are in
+    order, so whatever is late for the stored row comes before them.
     """
-    destination, is_debezium = settings.destination, settings.source.changes == "debezium"
+    destination = settings.destination
+    is_debezium = settings.source.changes == "debezium"
     is_patched = destination.partial or destination.soft_delete
     if is_debezium and is_patched:
         return view
@@ -87,23 +97,26 @@ def _telling(view: str, columns: Struct, merge_key: MergeKey, settings: Settings
         paths = (p for p in walk(columns) if all(isinstance(f.type, Struct) for f in p[:-1]))
         marks += [f"t.{quoted(*(field.name for field in path))} IS NOT NULL" for path in paths]
     if is_debezium:
-        marks += [f"{is_update} AND NOT {u}" for f in columns.fields if (u := is_unchanged("t", f))]
-    key, order = f"PARTITION BY {', '.join(merge_key.key_columns('t'))}", POSITION
+        for field in columns.fields:
+            if unchanged := is_unchanged("t", field):
+                marks.append(f"{is_update} AND NOT {unchanged}")
+    key = f"PARTITION BY {', '.join(merge_key.key_columns('t'))}"
     time = merge_key.order_column("t") if merge_key.order else "0"
-    order = f"{time}, {order}" if settings.source.changes and merge_key.order else order
+    order = f"{time}, {POSITION}" if settings.source.changes and merge_key.order else POSITION
     so_far = f"OVER ({key} ORDER BY {order} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
     numbered = f"""SELECT *, count(1) {so_far} AS {_NUMBER},
         {time} <=> max({time}) {so_far} AS {_APPLIES} FROM {view} t"""
     lasts = ", ".join(f"max(IF({mark}, {_NUMBER}, 0)) OVER ({key})" for mark in marks)
     return f"""(SELECT * FROM (
-        SELECT *, {_NUMBER} IN ({lasts}) AS {_TELLS} FROM ({numbered}) t WHERE {_APPLIES}
-    ) WHERE {_TELLS})"""
+        SELECT *, {_NUMBER} IN ({lasts}) AS {_IS_RELEVANT} FROM ({numbered}) t WHERE {_APPLIES}
+    ) WHERE {_IS_RELEVANT})"""
 
 
 def _step(columns: Struct, merge_key: MergeKey, settings: Settings) -> str:
-    """The state `s` after the record `r`."""
+    """Returns SQL for one step of the fold: the state `s` after the record `r`."""
     time = merge_key.order_column("r.row") if merge_key.order else "0"
-    destination, row = settings.destination, "r.row"
+    destination = settings.destination
+    row = "r.row"
     is_soft = destination.soft_delete
     if settings.source.changes == "debezium":
         row = with_unchanged("s.row", row, columns, "s.row IS NOT NULL AND NOT s.deleted")
@@ -111,19 +124,20 @@ def _step(columns: Struct, merge_key: MergeKey, settings: Settings) -> str:
     if not is_soft:
         patched = f"IF(s.deleted, r.row, {patched})"
     if destination.partial:
-        update = _state(patched, time, "false", "s.whole", "s.anew")
+        update = _state(patched, time, deleted="false", whole="s.whole", anew="s.anew")
     else:
-        update = _state(row, time, "false", "true", "s.anew")
+        update = _state(row, time, deleted="false", whole="true", anew="s.anew")
     if is_soft:
-        delete = _state(patched, time, "true", "s.whole", "false")
+        delete = _state(patched, time, deleted="true", whole="s.whole", anew="false")
     else:
-        delete = _state("r.row", time, "true", "true", "true")
+        delete = _state("r.row", time, deleted="true", whole="true", anew="true")
     is_late = f"s.latest IS NOT NULL AND ({time} IS NULL OR {time} < s.latest)"
     if change_orders.are_in_use(settings):
         is_late += f" OR {change_orders.is_before_bare(time, 's.latest')}"
     return f"CASE WHEN {is_late} THEN s WHEN r.deletes THEN {delete} ELSE {update} END"
 
 
-def _state(*values: str) -> str:
-    names = ("row", "latest", "deleted", "whole", "anew")
-    return f"named_struct({', '.join(f'{n!r}, {v}' for n, v in zip(names, values, strict=True))})"
+def _state(row: str, latest: str, deleted: str, whole: str, anew: str) -> str:
+    """Returns SQL for the fold's state: the row so far, its order, and the flags of CHANGE."""
+    flags = f"'deleted', {deleted}, 'whole', {whole}, 'anew', {anew}"
+    return f"named_struct('row', {row}, 'latest', {latest}, {flags})"

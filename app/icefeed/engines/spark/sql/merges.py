@@ -1,7 +1,11 @@
-"""The MERGE statements, which are the same for both formats."""
+"""The MERGE statements, which are the same for both formats.
+
+In their SQL, `old` is the stored row and `new` is the batch's. Wherever a function takes `deleted`,
+that is the query from `deletes.remembered_query`, or None if no deletes are remembered.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -34,7 +38,7 @@ _REMOVED = "_icefeed_removed"
 
 @dataclass(frozen=True)
 class SnapshotDelivery:
-    """A delivery that stands for the whole table."""
+    """The keys and the time of a delivery that stands for the whole table."""
 
     keys: DataFrame
     micros: int
@@ -53,7 +57,8 @@ def merge_by_keys(
 
     `from_path` names the fields that the paths of their files fill.
     """
-    destination, is_debezium = settings.destination, settings.source.changes == "debezium"
+    destination = settings.destination
+    is_debezium = settings.source.changes == "debezium"
     merge_key = MergeKey.of(table, destination)
     keys = [key.name for key in merge_key.keys]
     if is_debezium and destination.soft_delete:
@@ -67,15 +72,18 @@ def merge_by_keys(
         with sql.view(rows) as view:
             numbered = f"SELECT *, row_number() OVER ({window}) AS {CHANGE} FROM {view}"
             first = f"(SELECT * FROM ({numbered}) WHERE {CHANGE} = 1)"
-            insert = _insert(_as_given(table, rows.columns))
+            insert = _insert(_inserted_values(table, rows.columns))
             yield _merge(target, first, same, f"WHEN NOT MATCHED THEN {insert}")
 
     @contextmanager
     def absent(target: str) -> Iterator[str | None]:
-        """A query for the stored rows whose keys the snapshot lacks."""
-        with sql.view(snapshot.keys) if snapshot else nullcontext() as present:
+        """Yields a query for the stored rows whose keys the snapshot lacks, if there is one."""
+        if snapshot is None:
+            yield None
+            return
+        with sql.view(snapshot.keys) as present:
             on = merge_key.same_key("t", "b")
-            yield present and f"SELECT t.* FROM {target} t LEFT ANTI JOIN {present} b ON {on}"
+            yield f"SELECT t.* FROM {target} t LEFT ANTI JOIN {present} b ON {on}"
 
     @contextmanager
     def history(target: str) -> Iterator[str]:
@@ -83,7 +91,7 @@ def merge_by_keys(
         sets = ", ".join(f"`old`.{name} = `new`.{name}" for name in map(quoted, names))
         clauses = f"""WHEN MATCHED AND `new`.{VANISHES} THEN DELETE
             WHEN MATCHED THEN UPDATE SET {sets}
-            WHEN NOT MATCHED THEN {_insert(_as_given(table, names))}"""
+            WHEN NOT MATCHED THEN {_insert(_inserted_values(table, names))}"""
         with sql.view(rows) as view, absent(target) as missing:
             query = HistoryQuery(
                 view, Struct(tuple(written)), target, merge_key, settings, from_path
@@ -101,29 +109,30 @@ def merge_by_keys(
     def upsert(target: str) -> Iterator[str]:
         clauses = _upsert_clauses(table, written, keys, destination, is_debezium)
         with sql.view(rows) as view, absent(target) as missing:
-            # Inside the MERGE, so that the stored rows are read in its own transaction.
-            changes = folded_changes(
-                view, storable_columns(rows), target, deleted, merge_key, settings
-            )
+            columns = storable_columns(rows)
+            # The fold is inside the MERGE, so that the stored rows are read in its transaction.
+            changes = folded_changes(view, columns, target, deleted, merge_key, settings)
             if missing:
-                changes += (
-                    f" UNION ALL {_as_deletes(missing, storable_columns(rows), table, destination)}"
-                )
+                changes += f" UNION ALL {_as_deletes(missing, columns, table, destination)}"
             yield _merge(target, f"({changes})", same, clauses)
 
-    return {"upsert": upsert, "history": history}.get(destination.mode, insert_missing)
+    if destination.mode == "upsert":
+        return upsert
+    if destination.mode == "history":
+        return history
+    return insert_missing
 
 
 def replacing_merge(
     sql: SqlSession, rows: DataFrame | None, table: Struct, keys: pa.Table
 ) -> Merge:
-    """Takes out the rows that equal one of `keys` in its columns, and adds `rows`."""
+    """Returns the merge that deletes the rows which equal one of `keys`, and adds `rows`."""
     removed = {name: f"{_REMOVED}{name}" for name in keys.column_names}
     source = from_arrow(sql.spark, keys.rename_columns(removed))
     clauses = "WHEN MATCHED THEN DELETE"
     if rows is not None:
         source = rows.unionByName(source, allowMissingColumns=True)
-        insert = _insert(_as_given(table, rows.columns))
+        insert = _insert(_inserted_values(table, rows.columns))
         is_row = f"`new`.{removed[keys.column_names[0]]} IS NULL"
         clauses += f" WHEN NOT MATCHED AND {is_row} THEN {insert}"
     condition = " AND ".join(f"`old`.{name} = `new`.{key}" for name, key in removed.items())
@@ -139,19 +148,17 @@ def replacing_merge(
 def events_without_stored_values(
     sql: SqlSession, rows: DataFrame, table: SparkTable, settings: Settings, deleted: str | None
 ) -> list[RefusedRows]:
-    """Debezium's events that leave a value as it was, where the table has none to leave."""
-    columns, merge_key = (
-        storable_columns(rows),
-        MergeKey.of(table.info().schema, settings.destination),
-    )
-    is_wanting = f"{has_unchanged('t', columns)} AND NOT t.{IS_DELETE}"
-    if sql.select(rows, "1", f"WHERE {is_wanting}").isEmpty():
+    """Returns Debezium's events that leave a value as it was, where the table has no such value."""
+    columns = storable_columns(rows)
+    merge_key = MergeKey.of(table.info().schema, settings.destination)
+    has_placeholder = f"{has_unchanged('t', columns)} AND NOT t.{IS_DELETE}"
+    if sql.select(rows, "1", f"WHERE {has_placeholder}").isEmpty():
         return []
     with sql.view(rows) as view:
         changes = folded_changes(view, columns, table.sql_name, deleted, merge_key, settings)
         joined = f"""{view} t JOIN ({changes}) `new` ON {merge_key.same_key("t", "`new`")}
             LEFT JOIN {table.sql_name} `old` ON {merge_key.same_key("t", "`old`")}"""
-        is_lost = f"""{is_wanting} AND {has_unchanged("`new`", columns)}
+        is_lost = f"""{has_placeholder} AND {has_unchanged("`new`", columns)}
             AND NOT `new`.{CHANGE}.deleted
             AND (`new`.{CHANGE}.anew OR {merge_key.key_columns("`old`")[0]} IS NULL)"""
         reason = (
@@ -195,6 +202,7 @@ def soft_deletes_without_row(
 
 
 def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition: str) -> None:
+    """Raises ConfigError for a mistake in `update_when`, without running it."""
     stored = sql.spark.createDataFrame([], to_spark(table))
     with (
         checking_user_sql("destination.update_when"),
@@ -202,15 +210,14 @@ def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition
         sql.view(rows) as new,
     ):
         sql.parser.parseExpression(condition)
-        sql(
-            f"SELECT 1 FROM {old} AS `old` CROSS JOIN {new} AS `new` WHERE {parenthesized(condition)}"
-        )
+        pairs = f"{old} AS `old` CROSS JOIN {new} AS `new`"
+        sql(f"SELECT 1 FROM {pairs} WHERE {parenthesized(condition)}")
 
 
 def _as_deletes(
     absent: str, columns: Struct, table: Struct, destination: DestinationSettings
 ) -> str:
-    """In the shape of `folded_changes`."""
+    """Returns a query that deletes the `absent` rows, with the columns of `folded_changes`."""
     values = ", ".join(
         quoted(f.name) if table.find(f.name) else f"CAST(NULL AS {type_sql(f.type)})"
         for f in columns.fields
@@ -224,7 +231,10 @@ def _as_deletes(
 def _with_bare_deletes(
     sql: SqlSession, rows: DataFrame, table: Struct, merge_key: MergeKey, settings: Settings
 ) -> DataFrame:
-    """Beside its key, such an event may hold zeros, which must not replace the row's values."""
+    """Sets a delete's values to null, except its key, its order and icefeed's own columns.
+
+    Debezium's delete may hold zeros there, which must not replace the soft-deleted row's values.
+    """
     kept = {field.name for field in (*merge_key.keys, *merge_key.order[:1], *own_columns(settings))}
     bare = {field.name for field in table.fields} - kept
     columns = (
@@ -241,10 +251,16 @@ def _upsert_clauses(
     destination: DestinationSettings,
     keeps_unchanged: bool,
 ) -> str:
+    """Returns the WHEN clauses of an upsert, whose source is `folded_changes`.
+
+    `written` are the columns that the records have. With `keeps_unchanged`, Debezium's placeholder
+    leaves the stored value as it is.
+    """
     deleted, whole, anew = (f"`new`.{CHANGE}.{flag}" for flag in ("deleted", "whole", "anew"))
     is_soft = destination.soft_delete
     deletes_rows = destination.removes_rows or (destination.delete_missing and not is_soft)
-    inserted, updated = _as_given(table, [field.name for field in written]), {}
+    inserted = _inserted_values(table, [field.name for field in written])
+    updated = {}
     for field in table.fields:
         old, new = (quoted(side, field.name) for side in ("old", "new"))
         if field not in written:
@@ -254,7 +270,8 @@ def _upsert_clauses(
             updated[field.name] = f"IF({whole}, {new}, {overlay(old, new, field.type)})"
         else:
             updated[field.name] = new
-        if keeps_unchanged and field in written and (when := is_unchanged("`new`", field)):
+        when = is_unchanged("`new`", field) if keeps_unchanged and field in written else None
+        if when:
             updated[field.name] = f"IF({when}, {old}, {updated[field.name]})"
     if is_soft:
         flag = deleted_column(destination.format).name
@@ -262,21 +279,26 @@ def _upsert_clauses(
     sets = ", ".join(f"`old`.{quoted(name)} = {value}" for name, value in updated.items())
     when = destination.update_when
     guard = f"AND ({deleted} OR {anew} OR {parenthesized(when)})" if when else ""
+    delete_clause = ""
+    insert_guard = ""
+    if deletes_rows:
+        delete_clause = f"WHEN MATCHED AND {deleted} THEN DELETE"
+        insert_guard = f"AND NOT {deleted}"
     return f"""
-        {f"WHEN MATCHED AND {deleted} THEN DELETE" if deletes_rows else ""}
+        {delete_clause}
         WHEN MATCHED {guard} THEN UPDATE SET {sets}
-        WHEN NOT MATCHED {f"AND NOT {deleted}" if deletes_rows else ""} THEN {_insert(inserted)}"""
+        WHEN NOT MATCHED {insert_guard} THEN {_insert(inserted)}"""
 
 
-def _as_given(table: Struct, given: Collection[str]) -> dict[str, str]:
-    """And the defaults of the other columns."""
-    return {
-        f.name: quoted("new", f.name)
-        if f.name in given
-        else f"CAST({default_sql(f)} AS {type_sql(f.type)})"
-        for f in table.fields
-        if f.name in given or f.default is not None
-    }
+def _inserted_values(table: Struct, given: Collection[str]) -> dict[str, str]:
+    """Returns SQL for each column of a new row: the record's value, or else any default."""
+    values = {}
+    for field in table.fields:
+        if field.name in given:
+            values[field.name] = quoted("new", field.name)
+        elif field.default is not None:
+            values[field.name] = f"CAST({default_sql(field)} AS {type_sql(field.type)})"
+    return values
 
 
 def _insert(values: Mapping[str, str]) -> str:

@@ -1,10 +1,10 @@
 """Runs the config's SQL on a batch's records, and refuses those that cannot become rows."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from datetime import tzinfo
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
@@ -36,10 +36,17 @@ _T = TypeVar("_T")
 
 
 class Refused(Exception):
-    """The files must be read again, to reject these records with their text and line."""
+    """Some records were refused. The files must be read again, to reject them with their text."""
 
     def __init__(self, refusals: list[RefusedRows]) -> None:
         self.refusals = refusals
+
+
+class Breach(NamedTuple):
+    """A check of `transform.checks`, and the records that break it."""
+
+    check: CheckSettings
+    records: RefusedRows
 
 
 def raise_if_refused(refusals: list[RefusedRows]) -> None:
@@ -48,7 +55,7 @@ def raise_if_refused(refusals: list[RefusedRows]) -> None:
 
 
 class RowChecks:
-    """Each check raises Refused for the records that fail it."""
+    """The steps from a batch's records to its table's rows. Each may raise Refused for some."""
 
     def __init__(self, columns: Columns, sql: SqlSession, zone: tzinfo) -> None:
         self._columns = columns
@@ -56,49 +63,52 @@ class RowChecks:
         self._sql = sql
         self._zone = zone
 
-    def planned(self, schema: Struct, table: Struct) -> Struct:
-        """The table's schema with what the SQL adds for records of this schema."""
-        none = self._sql.spark.createDataFrame([], to_spark(schema).add(POSITION, LongType()))
-        rows = self.rows(none, schema)
+    def planned_schema(self, schema: Struct, table: Struct) -> Struct:
+        """Returns the table's schema with what the SQL adds for records of this schema."""
+        empty = self._sql.spark.createDataFrame([], to_spark(schema).add(POSITION, LongType()))
+        rows = self._plan_transform(empty, schema)
         wanted = self._columns.fitting(storable_columns(rows), table)
         if condition := self._settings.destination.update_when:
             merges.check_update_when(self._sql, rows, wanted, condition)
         return wanted
 
-    def rows(self, records: DataFrame, schema: Struct) -> DataFrame:
-        return Transform(self._sql, self._settings, self._columns.carried).apply(
-            self.filled(records, schema)
-        )
-
-    def filled(self, records: DataFrame, schema: Struct) -> DataFrame:
-        unfed = set(records.columns) - {POSITION, *(f.name for f in self._columns.filled(schema))}
+    def drop_unfed(self, records: DataFrame, schema: Struct) -> DataFrame:
+        """Drops the table's columns that the files do not fill, which an update must not touch."""
+        filled = {field.name for field in self._columns.filled(schema)}
+        unfed = set(records.columns) - filled - {POSITION}
         return records.drop(*unfed) if unfed else records
 
-    def transformed(self, records: DataFrame, schema: Struct, until: ExitStack) -> DataFrame:
-        rows = self.rows(records, schema)
+    def run_transform(self, records: DataFrame, schema: Struct, until: ExitStack) -> DataFrame:
+        """Runs the config's SQL once, and keeps its result until `until` closes."""
+        rows = self._plan_transform(records, schema)
         if not (self._settings.transform.has_sql or self._settings.destination.delete_when):
             return rows
-        # A joined table may change and rand() will, but every count must be of the same rows.
         if not self._settings.keeps_text:
             until.enter_context(process_spark.hiding_values_from_log())
-        return self._computed(rows, lambda: materialize(rows, until))
+        # A joined table may change and rand() will, but every count must be of the same rows.
+        return self._compute(rows, lambda: materialize(rows, until))
 
-    def breaches(self, rows: DataFrame) -> list[tuple[CheckSettings, RefusedRows]]:
-        """The checks that some records break, in the config's order."""
-        if not (checks := self._settings.transform.checks):
+    def breaches(self, rows: DataFrame) -> list[Breach]:
+        """Returns the checks that some records break, in the config's order."""
+        checks = self._settings.transform.checks
+        if not checks:
             return []
-        broken = rows.selectExpr(POSITION, f"posexplode({BROKEN_CHECKS})").where("col").distinct()
-        found, breaches = to_arrow(broken), []
+        flags = rows.selectExpr(POSITION, f"posexplode({BROKEN_CHECKS})")
+        broken = to_arrow(flags.where("col").distinct())
+        breaches = []
         for index, (name, check) in enumerate(checks.items()):
-            if len(positions := found.filter(pc.field("pos") == index)[POSITION]):
+            positions = broken.filter(pc.field("pos") == index)[POSITION]
+            if len(positions):
                 reason = f"it breaks the check {name}"
-                breaches.append(
-                    (check, RefusedRows(None, reason, name, positions.to_numpy().tobytes()))
-                )
+                records = RefusedRows(None, reason, name, positions.to_numpy().tobytes())
+                breaches.append(Breach(check, records))
         return breaches
 
-    def typed(self, rows: DataFrame, table: Struct) -> DataFrame:
-        """In the table's types, with a time that has no zone in that of the source."""
+    def cast_to_table(self, rows: DataFrame, table: Struct) -> DataFrame:
+        """Casts the rows to the table's types, and refuses those that do not fit.
+
+        A time without a zone is taken to be in the source's.
+        """
         sql = self._sql
         limits = list(table_checks.schema_limits(storable_columns(rows), table, self._settings))
         with sql.view(rows) as view:
@@ -107,56 +117,66 @@ class RowChecks:
             return table_checks.in_table_types(rows, table)
 
     def check_limits(self, rows: DataFrame, table: Struct, limits: Sequence[Limit]) -> None:
-        """Of a merge, only the values that a record has are known."""
+        """Refuses the rows that the table cannot store.
+
+        In a merge only the values that a record has are known, so a limit on the whole row is
+        checked only if the records have all columns.
+        """
         destination = self._settings.destination
         if destination.is_keyed:
-            rows = rows.where(f"NOT {IS_DELETE}") if destination.removes_rows else rows
-            is_whole = not destination.partial and all(f.name in rows.columns for f in table.fields)
-            limits = [one for one in limits if one.field or is_whole]
+            if destination.removes_rows:
+                rows = rows.where(f"NOT {IS_DELETE}")
+            has_all_columns = all(field.name in rows.columns for field in table.fields)
+            if destination.partial or not has_all_columns:
+                limits = [limit for limit in limits if limit.field]
         if limits:
             with self._sql.view(with_missing_columns(table, rows)) as view:
                 raise_if_refused(table_checks.find_refusals(self._sql, view, limits))
 
     def check_update_when(self, rows: DataFrame, target: str, merge_key: MergeKey) -> None:
-        """Inside the merge, its error could only stop the job."""
-        if when := self._settings.destination.update_when:
-            with self._sql.view(rows) as view:
-                answers = self._sql(f"""
-                    SELECT {POSITION}, {parenthesized(when)} AS answer FROM {view} `new`
-                    JOIN {target} `old` ON {merge_key.same_key("`old`", "`new`")}
-                    WHERE NOT {IS_DELETE}""")
-            with (
-                nullcontext()
-                if self._settings.keeps_text
-                else process_spark.hiding_values_from_log()
-            ):
-                self._computed(answers, answers.write.format("noop").mode("append").save)
+        """Refuses the records on which `update_when` raises.
+
+        Inside the merge, such an error could only stop the job.
+        """
+        condition = self._settings.destination.update_when
+        if not condition:
+            return
+        with self._sql.view(rows) as view:
+            answers = self._sql(f"""
+                SELECT {POSITION}, {parenthesized(condition)} AS answer FROM {view} `new`
+                JOIN {target} `old` ON {merge_key.same_key("`old`", "`new`")}
+                WHERE NOT {IS_DELETE}""")
+        with ExitStack() as until:
+            if not self._settings.keeps_text:
+                until.enter_context(process_spark.hiding_values_from_log())
+            self._compute(answers, answers.write.format("noop").mode("append").save)
+
+    def _plan_transform(self, records: DataFrame, schema: Struct) -> DataFrame:
+        transform = Transform(self._sql, self._settings, self._columns.carried)
+        return transform.apply(self.drop_unfed(records, schema))
 
     @cached_property
     def _errors(self) -> SqlErrors:
         transform, destination = self._settings.transform, self._settings.destination
-        texts: tuple[str | None, ...] = (
-            transform.where,
-            transform.sql,
-            destination.delete_when,
-            destination.update_when,
-        )
-        texts += tuple(check.sql for check in transform.checks.values())
-        return SqlErrors(self._sql, "\n".join(filter(None, texts)), self._settings.keeps_text)
+        texts = [transform.where, transform.sql, destination.delete_when, destination.update_when]
+        texts += [check.sql for check in transform.checks.values()]
+        config_sql = "\n".join(text for text in texts if text)
+        return SqlErrors(self._sql, config_sql, keeps_text=self._settings.keeps_text)
 
-    def _computed(self, rows: DataFrame, compute: Callable[[], _T]) -> _T:
-        errors = self._errors
+    def _compute(self, rows: DataFrame, action: Callable[[], _T]) -> _T:
+        """Runs an action on the rows. If the SQL raises, refuses the records that are at fault."""
         try:
-            return compute()
+            return action()
         except JAVA_ERRORS as error:
-            if (failure := JavaFailure(error)).is_transient:
+            failure = JavaFailure(error)
+            if failure.is_transient:
                 raise
         try:
-            raise_if_refused(errors.refusals(rows))
+            raise_if_refused(self._errors.find_refusals(rows))
         except JAVA_ERRORS as error:  # The plan itself fails, or cannot be taken apart.
             if JavaFailure(error).is_transient:
                 raise
         raise IcefeedError(
-            f"The config's SQL raised {errors.describe(failure)}. No single record is at fault, "
-            "and nothing of this batch was loaded. Correct the SQL."
+            f"The config's SQL raised {self._errors.describe(failure)}. No single record is at "
+            "fault, and nothing of this batch was loaded. Correct the SQL."
         )

@@ -1,4 +1,4 @@
-"""Holds a batch's rows against the table: which cannot be stored, and how many are left."""
+"""Checks a batch's rows against the table's schema, and counts the records that are left."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -31,40 +31,45 @@ from icefeed.schema.types import (
 from icefeed.worker.positions import POSITION, ROW_BITS, RefusedRows
 
 _REQUIRED = "a value is required"
-_A_UUID = "'^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$'"
+_UUID_PATTERN = "'^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$'"
 
 
 def find_refusals(sql: SqlSession, source: str, limits: Sequence[Limit]) -> list[RefusedRows]:
-    """Each row of `source` under the first limit that it breaks."""
+    """Returns the rows that break any of the limits, each under the first that it breaks.
+
+    `source` is what follows FROM in a query, and has the column POSITION.
+    """
     if not limits:
         return []
     cases = " ".join(f"WHEN {limit.condition} THEN {index}" for index, limit in enumerate(limits))
     marked = sql.run_own(f"SELECT {POSITION}, CASE {cases} END AS fault FROM {source}")
-    found = to_arrow(marked.where("fault IS NOT NULL"))
-    return [
-        RefusedRows(limit.field, limit.reason, limit.code, positions.to_numpy().tobytes())
-        for index, limit in enumerate(limits)
-        if len(positions := found.filter(pc.field("fault") == index)[POSITION])
-    ]
+    faults = to_arrow(marked.where("fault IS NOT NULL"))
+    refusals = []
+    for index, limit in enumerate(limits):
+        positions = faults.filter(pc.field("fault") == index)[POSITION]
+        if len(positions):
+            packed = positions.to_numpy().tobytes()
+            refusals.append(RefusedRows(limit.field, limit.reason, limit.code, packed))
+    return refusals
 
 
 def surviving_records(sql: SqlSession, rows: DataFrame) -> dict[int, int]:
-    """By the rank of their piece."""
+    """Counts the records that still have a row, by the rank of their piece."""
     counts = f"shiftright({POSITION}, {ROW_BITS}), count(DISTINCT {POSITION})"
     return {row[0]: row[1] for row in sql.select(rows, counts, "GROUP BY 1").collect()}
 
 
 def in_table_types(rows: DataFrame, table: Struct) -> DataFrame:
-    """And under its names, at any depth. Other columns stay as they are."""
-    fields = [
-        to_spark(Struct((column,)))[0] if (column := table.find(field.name)) else field
-        for field in rows.schema
-    ]
+    """Gives the table's columns its types and names, at any depth. Others stay as they are."""
+    fields = []
+    for field in rows.schema:
+        column = table.find(field.name)
+        fields.append(to_spark(Struct((column,)))[0] if column else field)
     return rows.to(StructType(fields))
 
 
 def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[Limit]:
-    """What the conform step would refuse, had the rows come from a file as they are."""
+    """Yields limits for what the conform step would refuse, had the rows come from a file."""
     destination = settings.destination
     merge_key = MergeKey.of(table, destination)
     # A change's soft delete needs values only if its row is new, which a later check finds out.
@@ -78,53 +83,63 @@ def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[
             yield Limit(f"{name} IS NULL", column.name, _REQUIRED, Code.REQUIRED)
         elif column.required:
             yield Limit(f"{name} IS NULL AND {is_stored}", column.name, _REQUIRED, Code.REQUIRED)
-        yield from _inside(name, field.type, column.type, column.name)
+        yield from _value_limits(name, field.type, column.type, column.name)
     if merge_key.order:
-        order, path = merge_key.order_column("t"), ".".join(field.name for field in merge_key.order)
-        if merge_key.order[-1].type in (FLOAT, DOUBLE):
-            yield Limit(
-                f"isnan({order})", path, "NaN would outrank every later record", Code.BAD_VALUE
-            )
-        # A rescued null would pass for the oldest time, and a version must begin at some time.
-        if settings.source.bad_rows == "rescue" or destination.mode == "history":
-            reason = "destination.order_by needs a value that fits"
-            yield Limit(f"{order} IS NULL", path, reason, Code.REQUIRED)
+        yield from _order_limits(merge_key, settings)
 
 
-def _inside(value: str, given: Type, stored: Type, path: str) -> Iterator[Limit]:
+def _order_limits(merge_key: MergeKey, settings: Settings) -> Iterator[Limit]:
+    """Yields limits for the values of `order_by` that cannot be ordered."""
+    order = merge_key.order_column("t")
+    path = ".".join(field.name for field in merge_key.order)
+    if merge_key.order[-1].type in (FLOAT, DOUBLE):
+        yield Limit(f"isnan({order})", path, "NaN would outrank every later record", Code.BAD_VALUE)
+    # A rescued null would pass for the oldest time, and a version must begin at some time.
+    if settings.source.bad_rows == "rescue" or settings.destination.mode == "history":
+        reason = "destination.order_by needs a value that fits"
+        yield Limit(f"{order} IS NULL", path, reason, Code.REQUIRED)
+
+
+def _value_limits(value: str, given: Type, stored: Type, path: str) -> Iterator[Limit]:
+    """Yields the limits for storing the SQL `value`, of the type `given`, as `stored`."""
     match given, stored:
         case Struct(), Struct():
             for member in given.fields:
                 if column := stored.find(member.name):
                     inner = f"{value}.{quoted(member.name)}"
-                    for limit in _member(inner, member, column, joined(path, column.name)):
+                    for limit in _member_limits(inner, member, column, joined(path, column.name)):
                         yield replace(limit, condition=f"{value} IS NOT NULL AND {limit.condition}")
         case Array(), Array():
-            item = f"item{len(value)}"
-            for limit in _member(item, given.item, stored.item, path):
+            item = f"item{len(value)}"  # Each level of nesting needs a name of its own.
+            for limit in _member_limits(item, given.item, stored.item, path):
                 yield replace(limit, condition=f"exists({value}, {item} -> {limit.condition})")
         case Map(), Map():
-            yield from _inside(f"map_keys({value})", Array(given.key), Array(stored.key), path)
-            yield from _inside(
+            yield from _value_limits(
+                f"map_keys({value})", Array(given.key), Array(stored.key), path
+            )
+            yield from _value_limits(
                 f"map_values({value})", Array(given.value), Array(stored.value), path
             )
         case Scalar(), Scalar() if given.name in NUMBERS and given != stored:
-            yield from _of_numbers(value, given, stored, path)
+            yield from _number_limits(value, given, stored, path)
         case _ if stored == UUID:
-            yield Limit(f"{value} NOT RLIKE {_A_UUID}", path, "it is not a UUID", Code.BAD_VALUE)
+            yield Limit(
+                f"{value} NOT RLIKE {_UUID_PATTERN}", path, "it is not a UUID", Code.BAD_VALUE
+            )
 
 
-def _member(value: str, given: Field, stored: Field, path: str) -> Iterator[Limit]:
+def _member_limits(value: str, given: Field, stored: Field, path: str) -> Iterator[Limit]:
     if stored.required:
         yield Limit(f"{value} IS NULL", path, _REQUIRED, Code.REQUIRED)
-    yield from _inside(value, given.type, stored.type, path)
+    yield from _value_limits(value, given.type, stored.type, path)
 
 
-def _of_numbers(value: str, given: Scalar, stored: Scalar, path: str) -> Iterator[Limit]:
+def _number_limits(value: str, given: Scalar, stored: Scalar, path: str) -> Iterator[Limit]:
+    """Yields limits for a number that the column's type would lose or change."""
     cast = f"try_cast({value} AS {type_sql(stored)})"
     is_lost = f"{value} IS NOT NULL AND {cast} IS NULL"
     is_changed = f"NOT try_cast({cast} AS {type_sql(given)}) <=> {value}"
-    if stored in (FLOAT, DOUBLE):  # They round a fraction by nature, but not an id.
+    if stored in (FLOAT, DOUBLE):  # These may round a fraction, but not a whole number like an id.
         is_lost = f"({cast} = 0 OR abs({cast}) = double('inf')) AND {is_changed}"
         as_printed = f"try_cast(string({cast}) AS {type_sql(given)})"
         is_changed += f" AND {value} % 1 = 0 AND NOT {as_printed} <=> {value}"

@@ -1,4 +1,7 @@
-"""A batch's records through `transform` and `delete_when`. Nothing is computed here."""
+"""Builds the query that takes a batch's records through `transform` and `delete_when`.
+
+Nothing is computed here, so it also serves to find mistakes in that SQL before a job starts.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pyspark.sql import DataFrame
 
 from icefeed.config.settings import Settings
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, translated
 from icefeed.engines.spark.sql.origin import ORIGIN, Untraceable, with_origin
 from icefeed.engines.spark.sql.session import SqlSession, parenthesized, quoted
 from icefeed.engines.spark.types import UnknownType, from_spark
@@ -17,8 +20,9 @@ from icefeed.schema.types import Struct, folded
 from icefeed.worker.positions import POSITION
 
 IS_DELETE = "_icefeed_deletes"
+"""The column that says whether `delete_when` is true for a record."""
 BROKEN_CHECKS = "_icefeed_breaks"
-"""For each check, whether the row breaks it."""
+"""The column that says for each check, in an array, whether the row breaks it."""
 
 # A query's * does not see these.
 _HIDDEN = (POSITION, IS_DELETE, SOURCE_MODIFIED_AT.name, *OF_CHANGES)
@@ -31,18 +35,22 @@ class Transform:
     def __init__(self, sql: SqlSession, settings: Settings, carried: Sequence[str]) -> None:
         """`carried` are icefeed's own columns, which pass whatever the query selects."""
         self._sql = sql
-        self._where, self._query = settings.transform.where, settings.transform.sql
+        self._where = settings.transform.where
+        self._query = settings.transform.sql
         self._delete_when = settings.destination.delete_when
         self._checks = settings.transform.checks
         self._carried = carried
 
     def apply(self, records: DataFrame) -> DataFrame:
-        """`records` have POSITION. So has the result, with DELETES, BREAKS. Raises ConfigError."""
-        rows, flags = self._transformed(records), []
+        """Returns the records' rows, with IS_DELETE and, if there are checks, BROKEN_CHECKS.
+
+        The records have POSITION, and so do the rows. Raises ConfigError for a mistake in the SQL.
+        """
+        rows = self._transform(records)
+        flags = []
         for name, check in self._checks.items():
             with checking_user_sql(f"transform.checks.{name}"):
-                self._sql.parser.parseExpression(check.sql)
-                self._sql.select(rows, "*", f"WHERE {parenthesized(check.sql)}", "batch")
+                self._filter(rows, check.sql)  # This raises unless it is a condition.
             flags.append(f"IF({IS_DELETE}, false, {parenthesized(check.sql)} IS FALSE)")
         if not flags:
             return rows
@@ -51,77 +59,80 @@ class Transform:
                 rows, f"*, array({', '.join(flags)}) AS {BROKEN_CHECKS}", alias="batch"
             )
 
-    def _transformed(self, records: DataFrame) -> DataFrame:
-        sql = self._sql
-        sql.use_bare_names()
+    def _transform(self, records: DataFrame) -> DataFrame:
+        self._sql.use_feeds_schema()
         if self._where:
             with checking_user_sql("transform.where"):
-                sql.parser.parseExpression(self._where)
-                records = sql.select(records, "*", f"WHERE {parenthesized(self._where)}", "batch")
+                records = self._filter(records, self._where)
         if self._query is None:
-            return self._marked(records)
+            return self._flag_deletes(records)
         try:
-            return self._marked(self._queried(records, self._query))
+            return self._flag_deletes(self._apply_query(records, self._query))
         except ConfigError:
-            # It may read a field that the query leaves out, such as the operation of a change file.
+            # `delete_when` may read a field that the query leaves out, such as the operation of a
+            # change file. Then it goes first.
             with suppress(ConfigError):
-                return self._queried(self._marked(records), self._query)
+                return self._apply_query(self._flag_deletes(records), self._query)
             raise
 
-    def _marked(self, rows: DataFrame) -> DataFrame:
+    def _filter(self, rows: DataFrame, condition: str) -> DataFrame:
+        """Applies a user's condition. It is parsed alone first, so it cannot end the WHERE."""
+        self._sql.parser.parseExpression(condition)
+        return self._sql.select(rows, "*", f"WHERE {parenthesized(condition)}", alias="batch")
+
+    def _flag_deletes(self, rows: DataFrame) -> DataFrame:
         if self._delete_when is None:
             return self._sql.select(rows, f"*, false AS {IS_DELETE}")
         with checking_user_sql(_DELETE_KEY):
-            self._sql.parser.parseExpression(self._delete_when)
-            # Only as a condition is it held to be a boolean.
-            self._sql.select(rows, "*", f"WHERE {parenthesized(self._delete_when)}", "batch")
+            self._filter(rows, self._delete_when)  # Only in a WHERE must it be a boolean.
             deletes = f"{parenthesized(self._delete_when)} IS TRUE AS {IS_DELETE}"
             return self._sql.select(rows, f"*, {deletes}", alias="batch")
 
-    def _queried(self, records: DataFrame, query: str) -> DataFrame:
+    def _apply_query(self, records: DataFrame, query: str) -> DataFrame:
+        """Runs `transform.sql` on the records as `batch`, and keeps icefeed's own columns."""
         sql = self._sql
         hidden = [name for name in _HIDDEN if name in records.columns]
         passing = list(dict.fromkeys([*hidden, *self._carried]))
-        shown = _listed([name for name in records.columns if name not in hidden])
-        batch = sql.select(sql.select(records, f"*, struct({_listed(passing)}) AS {ORIGIN}"), shown)
+        visible = [name for name in records.columns if name not in hidden]
+        with_origins = sql.select(records, f"*, struct({_column_list(passing)}) AS {ORIGIN}")
+        batch = sql.select(with_origins, _column_list(visible))
         with checking_user_sql("transform.sql"), sql.view(batch, "batch"):
             query = query.strip().rstrip(";")
             sql.parser.parsePlan(query)
-            # `sql` would run any statement, and Iceberg's parseQuery takes any too.
+            # Only a query parses inside WITH. `sql` would run any statement, and Iceberg's
+            # parseQuery takes any too.
             sql.parser.parsePlan(f"WITH only_a_query AS {parenthesized(query)} SELECT 1")
             result = sql(query)
-            _check_names(result.columns)
+            _check_unique_names(result.columns)
             try:
-                plan = with_origin(result._jdf.queryExecution().analyzed(), sql.parser)
+                plan = with_origin(analyzed_plan(result), sql.parser)
             except Untraceable as construct:
                 raise ConfigError.at(
                     "transform.sql",
                     f"it {construct}, so a row could not be traced to its file. "
                     "Select from `batch`, and join other tables to it.",
                 ) from None
-            own = set(map(folded, passing))
-            columns = _listed([name for name in result.columns if folded(name) not in own])
+            passing_names = set(map(folded, passing))
+            columns = _column_list(
+                [name for name in result.columns if folded(name) not in passing_names]
+            )
             traced = f"WHERE {ORIGIN} IS NOT NULL"  # An aggregate gives a row even for no record.
             return sql.select(sql.frame(plan), f"{columns}, {ORIGIN}.*".lstrip(", "), traced)
 
 
 def storable_columns(rows: DataFrame) -> Struct:
-    """Those of a transform's result that a table could store."""
+    """Returns the columns of a transform's result that a table could store."""
     try:
-        found = from_spark(rows.schema, keeps_required=False)
+        schema = from_spark(rows.schema, keeps_required=False)
     except UnknownType as error:
         raise ConfigError.at("transform.sql", str(error)) from error
-    return Struct(
-        tuple(
-            field
-            for field in found.fields
-            if field.name not in (POSITION, IS_DELETE, BROKEN_CHECKS, CHANGE_OP.name)
-        )
-    )
+    working_columns = (POSITION, IS_DELETE, BROKEN_CHECKS, CHANGE_OP.name)
+    return Struct(tuple(field for field in schema.fields if field.name not in working_columns))
 
 
 @contextmanager
 def checking_user_sql(key: str) -> Iterator[None]:
+    """Turns a mistake that Spark finds in a user's SQL into a ConfigError at this key."""
     with translated(f"check {key}"):
         try:
             yield
@@ -130,10 +141,10 @@ def checking_user_sql(key: str) -> Iterator[None]:
             if "AnalysisException" not in failure.classes:
                 raise
             mistake = failure.messages[0].strip().partition("\n")[0].partition(" SQLSTATE")[0]
-            raise ConfigError.at(key, f"{mistake.rstrip('.;')}") from error
+            raise ConfigError.at(key, mistake.rstrip(".;")) from error
 
 
-def _check_names(names: Sequence[str]) -> None:
+def _check_unique_names(names: Sequence[str]) -> None:
     for name, count in Counter(map(folded, names)).items():
         if count > 1:
             raise ConfigError.at(
@@ -143,5 +154,5 @@ def _check_names(names: Sequence[str]) -> None:
             )
 
 
-def _listed(names: Sequence[str]) -> str:
+def _column_list(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names))

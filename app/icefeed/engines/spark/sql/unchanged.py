@@ -1,4 +1,4 @@
-"""Debezium's placeholder for a large value that an update has left as it was."""
+"""SQL for the placeholder that Debezium sends for a large value which an update has not changed."""
 
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.types import type_sql
@@ -7,8 +7,10 @@ from icefeed.schema.types import BIGINT, BINARY, INT, STRING, UUID, Array, Field
 
 
 def is_unchanged(row: str, field: Field) -> str | None:
-    """A condition, if a column of this type can hold the placeholder."""
-    value, text, type_ = f"{row}.{quoted(field.name)}", f"'{PLACEHOLDER}'", field.type
+    """Returns a condition that the field holds the placeholder, or None if its type cannot."""
+    value = f"{row}.{quoted(field.name)}"
+    text = f"'{PLACEHOLDER}'"
+    type_ = field.type
     spellings = []
     if type_ == STRING:  # As JSON too, for a `json` field and an hstore.
         quotes = f'"{PLACEHOLDER}"'
@@ -27,15 +29,18 @@ def is_unchanged(row: str, field: Field) -> str | None:
 
 
 def has_unchanged(row: str, columns: Struct) -> str:
-    found = filter(None, (is_unchanged(row, field) for field in columns.fields))
-    return f"({' OR '.join(found) or 'false'})"
+    """Returns a condition that any of the row's columns holds the placeholder."""
+    conditions = filter(None, (is_unchanged(row, field) for field in columns.fields))
+    return f"({' OR '.join(conditions) or 'false'})"
 
 
 def with_unchanged(old: str, new: str, columns: Struct, has_old: str) -> str:
-    """The struct `new`, with the values of `old` where it has the placeholder."""
+    """Returns SQL for the struct `new`, with the values of `old` where it has the placeholder."""
     members = []
     for field in columns.fields:
-        name, when = quoted(field.name), is_unchanged(new, field)
-        value = f"IF({has_old} AND {when}, {old}.{name}, {new}.{name})" if when else f"{new}.{name}"
+        name = quoted(field.name)
+        value = f"{new}.{name}"
+        if unchanged := is_unchanged(new, field):
+            value = f"IF({has_old} AND {unchanged}, {old}.{name}, {value})"
         members.append(f"{value} AS {name}")
     return f"struct({', '.join(members)})"
