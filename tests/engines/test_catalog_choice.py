@@ -1,3 +1,5 @@
+"""Which catalog a job gets, and which jars Spark needs for it."""
+
 import hashlib
 import zipfile
 
@@ -120,10 +122,15 @@ def test_a_jar_comes_from_the_named_mirror_once_and_must_match_its_pin(tmp_path,
 
 def test_icebergs_aws_bundle_is_fetched_although_spark_has_hadoops_sdk(lone_feed):
     settings, conf = lone_feed.settings(), {A: "", f"{A}.type": "glue"}
-    of_hadoop = ("awssdk.services.s3.", "awssdk.transfer.", "awssdk.http.apache.", "hadoop.fs.s3a.")
+    hadoop_packages = (
+        "awssdk.services.s3.",
+        "awssdk.transfer.",
+        "awssdk.http.apache.",
+        "hadoop.fs.s3a.",
+    )
 
     def spark_has(jar):
-        return any(package in jar.probe_class for package in of_hadoop)
+        return any(package in jar.probe_class for package in hadoop_packages)
 
     needed = needed_jars(settings, choose_catalog(settings, conf), conf, JARS, spark_has)
     assert needed == [JARS.iceberg, JARS.iceberg_aws]
@@ -139,10 +146,10 @@ def test_icebergs_aws_bundle_is_fetched_although_spark_has_hadoops_sdk(lone_feed
     ],
 )
 def test_the_jars_fit_the_platform(spark, own_iceberg, runtime, bundle, delta):
-    found = jars_for(spark, own_iceberg)
-    assert found.iceberg.file_name == f"iceberg-spark-runtime-{runtime}.jar"
-    assert found.iceberg_aws.file_name == f"iceberg-aws-bundle-{bundle}.jar"
-    assert {jar.coordinates.rpartition(":")[2] for jar in found.delta} == {delta}
+    chosen = jars_for(spark, own_iceberg)
+    assert chosen.iceberg.file_name == f"iceberg-spark-runtime-{runtime}.jar"
+    assert chosen.iceberg_aws.file_name == f"iceberg-aws-bundle-{bundle}.jar"
+    assert {jar.coordinates.rpartition(":")[2] for jar in chosen.delta} == {delta}
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ def test_a_users_table_gains_a_feature_only_when_the_config_allows_it(feed, reco
     feed.set("source.new_fields = add").send_records("a", record)
     with pytest.raises(ConfigError, match=allowing) as raised:
         feed.run()
-    feed.set(f"destination.properties {{ {str(raised.value).rpartition(': ')[2][:-1]} }}").run()
+    advised_property = str(raised.value).rpartition(": ")[2].removesuffix(".")
+    feed.set(f"destination.properties {{ {advised_property} }}").run()
     assert feed.rows() == [record | {"note": None}]
 
 
@@ -86,7 +87,8 @@ def test_a_warehouse_may_have_any_name(feed):
     feed.run()
     feed.maintain()
     assert [path.name for path in feed.folder.glob("it*")] == [warehouse.name]
-    assert (feed.run().file_count, len(list(feed.place().glob("*.parquet")))) == (0, 1)
+    assert feed.run().file_count == 0
+    assert len(list(feed.place().glob("*.parquet"))) == 1
 
 
 def test_a_row_that_breaks_a_length_or_a_constraint_is_rejected_alone(feed):

@@ -43,7 +43,8 @@ def test_a_late_file_fails_in_any_other_table_until_it_is_sent_again_or_ordered(
     load(keyed, "new", {"id": 1, "v": 2, "note": "new"}, modified=200)
     keyed.send_records("to win", {"id": 2, "note": "won"}, modified=100)
     load(keyed, "old", {"id": 1, "v": 1, "note": "old"}, {"id": 3, "note": "old"}, modified=100)
-    assert (keyed.retry().files_set_aside, keyed.by_id("note")) == (2, {1: "new"})
+    assert keyed.retry().files_set_aside == 2
+    assert keyed.by_id("note") == {1: "new"}
     assert "destination.order_by" in keyed.explain("old").summary
     load(keyed, "to win", {"id": 2, "note": "won"})
     keyed.set("destination.order_by = v").retry()
@@ -59,10 +60,8 @@ def test_a_reject_that_was_overtaken_stays_and_says_so(ordered):
     load(ordered, "b", *later)
     assert ordered.set(FIELDS % "bigint").retry().rows_loaded == 1
     assert ordered.by_id("note") == {1: None, 3: None, 4: "rejected", 5: None}
-    assert (ordered.rejected_ids(), set(ordered.rejects("code"))) == (
-        [1, 2, 3, 5],
-        {("overtaken",)},
-    )
+    assert ordered.rejected_ids() == [1, 2, 3, 5]
+    assert set(ordered.rejects("code")) == {("overtaken",)}
 
 
 def test_a_delete_is_remembered_for_ever_by_default(ordered, monkeypatch):
@@ -79,7 +78,8 @@ def test_a_delete_is_forgotten_in_time_and_an_older_reject_then_stays(ordered):
     ordered.set(DELETES)
     load(ordered, "a", {"id": 1, "v": 1, "n": BIG}, {"id": 1, "v": 3, "op": "D"})
     ordered.set(FIELDS % "bigint", "destination.keep_deletes_for = 1ms").maintain()
-    assert (ordered.rows("_deletes"), ordered.retry().rows_loaded) == ([], 0)
+    assert ordered.rows("_deletes") == []
+    assert ordered.retry().rows_loaded == 0
     assert "keep_deletes_for" in ordered.rows("_rejects")[0]["reason"]
     load(ordered, "late", {"id": 1, "v": 2})
     assert ordered.by_id("v") == {1: 2}
@@ -125,8 +125,6 @@ def test_content_that_returns_loads_again(queue_feed, mode):
         if mode != "versions at once" or note == "open":
             feed.run()
             assert feed.by_id("note") == {1: note}
-    assert (feed.run().file_count, feed.rejected_ids(), feed.verify().differences) == (
-        0,
-        ["bad"] * 2,
-        [],
-    )
+    assert feed.run().file_count == 0
+    assert feed.rejected_ids() == ["bad"] * 2
+    assert feed.verify().differences == []

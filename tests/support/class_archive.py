@@ -1,5 +1,6 @@
-"""The classes that a driver loads, parsed and verified once for all the drivers of a test run.
+"""An archive of the Java classes that a driver loads, which makes each test's JVM start faster.
 
+They are parsed and verified once for all the drivers of a test run.
 A JVM with another class path ignores the archive, and starts as usual.
 """
 
@@ -18,6 +19,7 @@ _QUIET = "-Xlog:cds*=off"  # Its warnings would go to the drivers' standard outp
 
 
 def share_classes(folder):
+    """Records the archive in this folder, and has every later JVM of this test run use it."""
     base = subprocess.run([find_java(), "-Xshare:on", "-version"], capture_output=True, check=False)
     if base.returncode:
         return  # This Java has no archive of its own to add to.
@@ -30,6 +32,7 @@ def share_classes(folder):
 
 
 def _rehearse(folder):
+    """Loads a file into each format, so that the JVM loads the classes that a driver needs."""
     from icefeed.engines.spark import launch
 
     launch._JVM_EXIT_SECONDS = RECORDING_SECONDS  # The archive is written as the JVM ends.

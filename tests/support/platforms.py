@@ -1,4 +1,7 @@
-"""Other versions of Spark, and an Iceberg that comes with them as it does on a platform."""
+"""Runs tests on another version of Spark, with an Iceberg on its class path as on a platform.
+
+Usage: python -m tests.support.platforms SPARK_VERSION [PYTEST_ARGUMENT...]
+"""
 
 import os
 import subprocess
@@ -9,6 +12,7 @@ from icefeed.engines.spark.jars import fetch
 from icefeed.engines.spark.platforms import iceberg_runtime, jars_for
 from tests.support.processes import ROOT
 
+# By version of Spark: the build and the checksum of the Iceberg that it is tested with.
 ICEBERGS = {
     "3.5.10": (
         "3.5_2.12:1.9.2",
@@ -27,7 +31,7 @@ OWN_ICEBERG = "ICEFEED_TESTOWN_ICEBERG"
 
 
 def with_spark(version):
-    """The environment in which Python imports that PySpark. It is installed on first use."""
+    """Returns the environment in which Python imports that PySpark, after installing it once."""
     folder = ROOT / "build" / "spark" / version
     if not (folder / "pyspark").exists():
         uv = Path(sys.executable).with_name("uv")
@@ -37,7 +41,7 @@ def with_spark(version):
 
 
 def use_own_iceberg():
-    """Puts it on the class path of every Spark that this test run starts, if it is asked for."""
+    """Puts the platform's Iceberg on the class path of every Spark of this run, if asked to."""
     if spark := os.environ.get(OWN_ICEBERG):
         bundle = jars_for(spark, ICEBERGS[spark][0].partition(":")[2]).iceberg_aws
         jars = (iceberg_runtime(*ICEBERGS[spark]), bundle)

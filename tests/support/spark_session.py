@@ -10,6 +10,7 @@ ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExte
 
 @contextmanager
 def shared_spark(folder):
+    """Yields a session with the extensions of Iceberg and Delta, and no Iceberg catalog."""
     from icefeed.engines.spark.session import open_session
 
     config = f"""
@@ -19,7 +20,7 @@ def shared_spark(folder):
           master = "local[2]"
           # This JVM lives long enough for the optimising compiler.
           driver.extraJavaOptions = "-XX:TieredStopAtLevel=4"
-          # Or each job's own session would compile every query anew.
+          # Otherwise each job's own session would compile every query anew.
           sql.artifact.isolation.enabled = false
           sql.extensions = "{ICEBERG_EXTENSION},io.delta.sql.DeltaSparkSessionExtension"
           # Only so that Iceberg's jars are there when its extension loads.
