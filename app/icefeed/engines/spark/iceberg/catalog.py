@@ -4,7 +4,6 @@ It uses Iceberg's API and no SQL, since Spark's parser would expand a `${...}` i
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from copy import copy
 from functools import cached_property, partial
 from typing import Any
@@ -12,9 +11,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from icefeed.config.settings import DestinationSettings
-from icefeed.engines.embedded.lost import CATALOG_KEY
+from icefeed.engines.embedded.lost import CATALOG_KEY, prepare_for_new_table
 from icefeed.engines.embedded.moved import record_home
-from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.spark.conf import settings_of
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
@@ -100,11 +98,9 @@ class IcebergCatalog:
             if location:
                 properties = {**properties, CATALOG_KEY: str(database)}
             if is_reachable(location or ""):
-                levels = ".".join(self._levels)
-                with closing(
-                    LocalCatalog(self._session.choice, self._session.conf, levels, False)
-                ) as same:
-                    same.prepare_for(table, location)
+                session = self._session
+                namespace = ".".join(self._levels)
+                prepare_for_new_table(session.choice, session.conf, namespace, table, location)
         with translated(f"create {self.full_name(table)}"):
             java_schema = iceberg("SchemaParser").fromJson(schemas.to_json(schema))
             spec_json = spec.model_dump_json()
