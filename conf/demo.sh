@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What `make demo` runs, and with `spark` as its second argument `make demo-spark`. It works on a
+# Runs `make demo`, or `make demo-spark` if the second argument is `spark`. The script works on a
 # copy of conf/, so every run starts afresh.
 set -euo pipefail
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What `make demo-sqs` runs. AWS is played by moto, on loopback.
+# Runs `make demo-sqs`. A moto server on loopback stands in for AWS.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
