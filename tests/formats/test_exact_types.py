@@ -180,7 +180,8 @@ def test_the_shortcuts_for_exact_columns_agree_with_the_definition(type_):
             except BadValue:
                 expected.append(None)
         assert (
-            columns.from_text(pa.array(texts), type_, UTC, exact=True).array.to_pylist() == expected
+            columns.convert_column(pa.array(texts), type_, UTC, exact=True).array.to_pylist()
+            == expected
         )
 
 

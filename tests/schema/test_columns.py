@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.schema import types
-from icefeed.schema.columns import from_text
+from icefeed.schema.columns import convert_column
 from icefeed.schema.text import BadValue
 from icefeed.schema.types import Scalar, scalar_to_arrow
 from icefeed.schema.values import parse_value
@@ -19,7 +19,7 @@ BERLIN = ZoneInfo("Europe/Berlin")
 
 
 def convert(text, type_, zone=UTC):
-    found = from_text(pa.array([text, None]), type_, zone)
+    found = convert_column(pa.array([text, None]), type_, zone)
     assert found.array[1].as_py() is None
     return found.causes[0].reason if found.causes else found.array[0].as_py()
 
@@ -124,7 +124,7 @@ def test_a_time_without_a_zone_is_in_the_sources(text, utc):
     ],
 )
 def test_spellings_of_one_time(text, format_):
-    found = from_text(pa.array([text]), types.TIMESTAMP, UTC, format_)
+    found = convert_column(pa.array([text]), types.TIMESTAMP, UTC, format_)
     assert (found.array.to_pylist(), found.causes) == (
         [datetime(2026, 1, 31, 15, 4, tzinfo=UTC)],
         {},
@@ -141,7 +141,9 @@ def test_spellings_of_one_time(text, format_):
     ],
 )
 def test_a_format_is_held_to(text, format_, reason):
-    assert reason in from_text(pa.array([text]), types.TIMESTAMP, UTC, format_).causes[0].reason
+    assert (
+        reason in convert_column(pa.array([text]), types.TIMESTAMP, UTC, format_).causes[0].reason
+    )
 
 
 def test_a_time_that_the_clocks_skipped_is_refused():
@@ -178,7 +180,7 @@ def test_the_shortcuts_give_the_answers_of_the_definition(texts, zone):
             except BadValue:
                 values.append(None)
                 bad_value.add(position)
-        found = from_text(pa.array(texts, pa.string()), type_, zone)
+        found = convert_column(pa.array(texts, pa.string()), type_, zone)
         array, reasons = found.array, found.causes
         expected = pa.array(values, scalar_to_arrow(type_))
         assert array.type == expected.type

@@ -17,9 +17,9 @@ from icefeed.schema.typed import PER_DAY, simplified, since_1970, table_type
 from icefeed.schema.types import Type
 from icefeed.schema.zones import parse_zone
 
-Path = tuple[str, ...]
+ColumnPath = tuple[str, ...]
 """Through structs; a list or a map adds no step."""
-Change = Callable[[pa.Array, Path], pa.Array]
+LeafChange = Callable[[pa.Array, ColumnPath], pa.Array]
 
 _FIRST_GREGORIAN_DAY = -141_427  # 15 October 1582
 _FIRST_DAY = -719_164  # 1 January of the year 1, in the Julian calendar
@@ -75,27 +75,27 @@ class Calendar:
         return pc.replace_with_mask(column, is_old, new.take(old.indices))
 
 
-def changed(batch: pa.RecordBatch, change: Change) -> pa.RecordBatch:
+def map_leaves(batch: pa.RecordBatch, change: LeafChange) -> pa.RecordBatch:
     """With `change` applied to every column that is not nested, at any depth."""
     names = batch.schema.names
     columns = [_changed(c, (name,), change) for name, c in zip(names, batch.columns, strict=True)]
     return pa.RecordBatch.from_arrays(columns, names)
 
 
-def own_schema(schema: pa.Schema, change: Change | None) -> Type:
+def stated_type(schema: pa.Schema, change: LeafChange | None) -> Type:
     if change:
         empty = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema.names)
-        schema = changed(empty, change).schema
+        schema = map_leaves(empty, change).schema
     return table_type(pa.struct(schema))
 
 
-def leaves(fields: Any, path: Path = ()) -> Iterator[tuple[Path, pa.Field]]:
+def leaves(fields: Any, path: ColumnPath = ()) -> Iterator[tuple[ColumnPath, pa.Field]]:
     """Of a schema or a struct, in the order of Parquet's columns."""
     for field in fields:
         yield from _leaves(field, (*path, field.name))
 
 
-def annotated(column: pa.Array, annotation: str | None) -> pa.Array:
+def apply_annotation(column: pa.Array, annotation: str | None) -> pa.Array:
     """`annotation` is the name of one of Spark's types, or `period` or `duration`."""
     kind, _, detail = (annotation or "").partition(" ")
     if kind == "period":
@@ -117,8 +117,8 @@ def annotated(column: pa.Array, annotation: str | None) -> pa.Array:
     )
 
 
-def annotation_of(field: pa.Field) -> str | None:
-    metadata = texts(field.metadata)
+def field_annotation(field: pa.Field) -> str | None:
+    metadata = decoded_metadata(field.metadata)
     if getattr(field.type, "extension_name", None) == "pandas.period":
         return f"period {field.type.freq}"
     if metadata.get("ARROW:extension:name") == "pandas.period":
@@ -126,7 +126,7 @@ def annotation_of(field: pa.Field) -> str | None:
     return metadata.get("spark.sql.catalyst.type")
 
 
-def spark_types(type_: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def spark_types(type_: Any, path: ColumnPath = ()) -> Iterator[tuple[ColumnPath, str]]:
     """From the schema that Spark puts in a Parquet file, as JSON."""
     match type_:
         case {"fields": fields}:
@@ -143,7 +143,7 @@ def duration_text(data: bytes) -> str:
     return f"P{months}M{days}DT{millis // 1000}.{millis % 1000:03}S"
 
 
-def texts(metadata: Mapping[bytes, bytes] | None) -> dict[str, str]:
+def decoded_metadata(metadata: Mapping[bytes, bytes] | None) -> dict[str, str]:
     return {
         k.decode(errors="replace"): v.decode(errors="replace") for k, v in (metadata or {}).items()
     }
@@ -157,7 +157,7 @@ def _gregorian_day(day: int) -> int:
     return int(np.datetime64(f"{year:04}-03-01").astype(int)) + day_of_year // 4
 
 
-def _leaves(field: pa.Field, path: Path) -> Iterator[tuple[Path, pa.Field]]:
+def _leaves(field: pa.Field, path: ColumnPath) -> Iterator[tuple[ColumnPath, pa.Field]]:
     kind = getattr(field.type, "storage_type", field.type)
     if pa.types.is_struct(kind):
         yield from leaves(kind, path)
@@ -170,7 +170,7 @@ def _leaves(field: pa.Field, path: Path) -> Iterator[tuple[Path, pa.Field]]:
         yield path, field
 
 
-def _changed(column: pa.Array, path: Path, change: Change) -> pa.Array:
+def _changed(column: pa.Array, path: ColumnPath, change: LeafChange) -> pa.Array:
     if not pa.types.is_nested(column.type) or pa.types.is_union(column.type):
         return change(column, path)
     column = simplified(column)

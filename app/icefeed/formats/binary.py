@@ -7,7 +7,7 @@ import pyarrow as pa
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes.streams import LONGEST_RECORD_BYTES, read_fully
 from icefeed.formats.plan import Chunk, Findings
-from icefeed.formats.typed_files import Rows, note_schema, section_chunks
+from icefeed.formats.typed_files import TypedRows, note_schema, section_chunks
 from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, plain_arrow
 from icefeed.storage.files import storable
 from icefeed.storage.store import Readable
@@ -16,7 +16,7 @@ _TYPES = {"path": STRING, "modified_at": TIMESTAMP, "size": BIGINT, "content": B
 _COLUMNS = Struct(tuple(Field(*column) for column in _TYPES.items()))
 
 
-def whole_file(stream: Readable, found: Findings) -> Iterator[Chunk]:
+def whole_file_chunks(stream: Readable, found: Findings) -> Iterator[Chunk]:
     if (file := found.file).size > LONGEST_RECORD_BYTES:
         raise BrokenFile(
             f"it has over {LONGEST_RECORD_BYTES // 1024**2} MB, the most for one row; split it, or "
@@ -25,4 +25,4 @@ def whole_file(stream: Readable, found: Findings) -> Iterator[Chunk]:
     note_schema(_COLUMNS, found)
     values = storable(file.url), file.modified_micros, file.size, read_fully(stream, file.size + 1)
     batch = pa.record_batch([[value] for value in values], pa.schema(plain_arrow(_COLUMNS)))
-    yield from section_chunks(lambda _columns: iter([Rows(batch)]), None, "a file", found)
+    yield from section_chunks(lambda _columns: iter([TypedRows(batch)]), None, "a file", found)

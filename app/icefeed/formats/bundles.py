@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.bytes.compression import compression_of, members
-from icefeed.formats.bytes.encodings import is_plain_utf_8, is_text, is_utf_8, typed_format_of
+from icefeed.formats.bytes.compression import detect_compression, members
+from icefeed.formats.bytes.encodings import detect_typed_format, is_plain_utf_8, is_text, is_utf_8
 from icefeed.formats.bytes.streams import MOST_ROWS, read_fully
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.json.lines import JsonReader
@@ -116,7 +116,7 @@ class BundleReader:
             file.found.notes += shared.notes
         for path, is_cut in conformer.cut.items():
             for index in holders(pc.if_else(is_cut, True, None), owners):
-                files[index].found.note_cut(path)
+                files[index].found.note_times_cut(path)
         return result.rows.select(range(len(self._plan.schema.fields)))
 
     def _unknown_in(
@@ -142,7 +142,7 @@ class BundleReader:
 
 def _unpacked(content: bytes) -> bytes:
     """Nothing for an archive, which may hold several files, or for what turns out large."""
-    if compression_of(content) is None:
+    if detect_compression(content) is None:
         return content
     member = next(members(io.BytesIO(content)), None)
     if member is None or member.name is not None:
@@ -154,7 +154,7 @@ def _unpacked(content: bytes) -> bytes:
 def _is_plain_csv(text: bytes) -> bool:
     """Nothing in it is decided from the whole file: neither a quote, nor an escape."""
     head = text[:_HEAD_BYTES]
-    if typed_format_of(head) or not is_plain_utf_8(head) or head.startswith(codecs.BOM_UTF8):
+    if detect_typed_format(head) or not is_plain_utf_8(head) or head.startswith(codecs.BOM_UTF8):
         return False
     if (b"'" in text or b"\\" in text) and _MAY_BE_A_MARK.search(text):
         return False

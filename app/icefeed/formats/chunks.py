@@ -7,10 +7,10 @@ from itertools import chain
 from typing import Protocol
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.binary import whole_file
+from icefeed.formats.binary import whole_file_chunks
 from icefeed.formats.bytes import streams
-from icefeed.formats.bytes.compression import FileMember, compression_of
-from icefeed.formats.bytes.encodings import is_plain_utf_8, typed_format_of, utf_8_blocks
+from icefeed.formats.bytes.compression import FileMember, detect_compression
+from icefeed.formats.bytes.encodings import detect_typed_format, is_plain_utf_8, utf_8_blocks
 from icefeed.formats.changes import dms
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.declared import DeclaredFile, declared_csv_reader
@@ -22,9 +22,9 @@ from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Readable
 
-FRAMING = ("skip_rows", "comment", "trailer", "records_path")
+FRAMING_OPTIONS = ("skip_rows", "comment", "trailer", "records_path")
 """The settings that, with encoding and dialect, say where a file's records begin and end."""
-CUTTING = ("pattern", "multiline", "sheet", "row_tag")
+OTHER_FRAMING_OPTIONS = ("pattern", "multiline", "sheet", "row_tag")
 """Those of the other formats."""
 
 
@@ -74,13 +74,17 @@ class Parser:
     ) -> Iterator[Chunk]:
         format_, source = self._options.format, member.source
         if format_ == "binary":
-            yield from whole_file(source, found)
+            yield from whole_file_chunks(source, found)
             return
         if format_ in TYPED_FORMATS:
             yield from _typed(format_, member, self._schema, found) if source.head else ()
             return
         found.detect(
-            **{key: value for key in (*FRAMING, *CUTTING) if (value := getattr(self._options, key))}
+            **{
+                key: value
+                for key in (*FRAMING_OPTIONS, *OTHER_FRAMING_OPTIONS)
+                if (value := getattr(self._options, key))
+            }
         )
         if format_ not in ("csv", "json"):
             found.detect(format=format_)
@@ -131,7 +135,7 @@ class Parser:
 def can_be_split(stream: Readable) -> bool:
     """Only plain JSON Lines: in CSV a line end may lie inside quotes."""
     head = streams.read_fully(stream, HEAD_BYTES)
-    if compression_of(head) or typed_format_of(head) or not is_plain_utf_8(head[:16]):
+    if detect_compression(head) or detect_typed_format(head) or not is_plain_utf_8(head[:16]):
         return False
     return b"\n" in head and not is_document(head.removeprefix(b"\xef\xbb\xbf"), has_path=False)
 
@@ -140,7 +144,7 @@ def _typed(
     format_: str, member: FileMember, schema: Struct | None, found: Findings
 ) -> Iterator[Chunk]:
     """With a schema, only the columns that it reads are needed."""
-    other = typed_format_of(member.source.head)
+    other = detect_typed_format(member.source.head)
     if other not in (None, format_):
         raise BrokenFile(f"it is {other}, not {format_}; set source.file.format, or exclude it")
     # These take a while to import.

@@ -13,18 +13,18 @@ from icefeed.errors import BrokenFile
 from icefeed.extras import lacking
 from icefeed.formats.annotations import (
     Calendar,
-    Path,
-    annotated,
-    annotation_of,
-    changed,
+    ColumnPath,
+    apply_annotation,
+    field_annotation,
     leaves,
-    own_schema,
+    map_leaves,
+    stated_type,
 )
 from icefeed.formats.plan import Chunk, Findings
 from icefeed.formats.typed_files import (
-    Rows,
+    TypedRows,
     check_count,
-    joined_files,
+    joined_files_error,
     needed_columns,
     note_schema,
     rows_at_once,
@@ -47,24 +47,24 @@ def orc_chunks(file: Any, schema: Struct | None, found: Findings) -> Iterator[Ch
         tail = reader.stripe_statistics_length + reader.file_footer_length
         known = reader.content_length + tail + reader.file_postscript_length
         if reader.content_length and reader.file_length > known + _SLACK_BYTES:
-            raise joined_files("ORC")
+            raise joined_files_error("ORC")
         footer = _message(_message(reader.reader.serialized_file_tail())[_FOOTER][0])
         is_julian = footer[_CALENDAR] == [_JULIAN] or (
             not footer[_CALENDAR] and reader.writer == "ORC_JAVA"
         )
-        annotations = {path: annotation_of(field) for path, field in leaves(reader.schema)}
+        annotations = {path: field_annotation(field) for path, field in leaves(reader.schema)}
 
-        def as_meant(column: pa.Array, path: Path) -> pa.Array:
+        def as_meant(column: pa.Array, path: ColumnPath) -> pa.Array:
             if is_julian and (pa.types.is_date32(column.type) or _is_far(column.type)):
                 return Calendar().rebased(column)
-            return annotated(column, annotations.get(path))
+            return apply_annotation(column, annotations.get(path))
 
-        def read(step: int, stripe: int, columns: list[str] | None) -> Iterator[Rows]:
+        def read(step: int, stripe: int, columns: list[str] | None) -> Iterator[TypedRows]:
             for batch in _batches(file, reader, step, stripe, columns, found):
-                yield Rows(changed(batch, as_meant) if has_changes else batch)
+                yield TypedRows(map_leaves(batch, as_meant) if has_changes else batch)
 
         has_changes = is_julian or any(annotations.values())
-        note_schema(own_schema(reader.schema, as_meant if has_changes else None), found)
+        note_schema(stated_type(reader.schema, as_meant if has_changes else None), found)
         step, columns = rows_at_once(reader.nrows, *_decoded(footer)), needed_columns(schema, found)
         for stripe in range(reader.nstripes):
             yield from section_chunks(partial(read, step, stripe), columns, "ORC", found)
@@ -94,7 +94,7 @@ def _batches(
 
         def micros(seconds: int, nanos: int, _zone: object) -> int:
             if nanos % 1000:
-                found.note_cut("in a stripe with a far time")
+                found.note_times_cut("in a stripe with a far time")
             return seconds * 10**6 + nanos // 1000
 
         kinds = {pyorc.TypeKind.TIMESTAMP: micros, pyorc.TypeKind.DATE: int}

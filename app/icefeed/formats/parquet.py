@@ -18,21 +18,21 @@ import pyarrow.parquet as pq
 from icefeed.errors import BrokenFile
 from icefeed.formats.annotations import (
     Calendar,
-    Path,
-    annotated,
-    annotation_of,
-    changed,
+    ColumnPath,
+    apply_annotation,
+    decoded_metadata,
+    field_annotation,
     leaves,
-    own_schema,
+    map_leaves,
     spark_types,
-    texts,
+    stated_type,
 )
 from icefeed.formats.bytes.streams import BLOCK_BYTES
 from icefeed.formats.plan import Chunk, Findings
 from icefeed.formats.typed_files import (
-    Rows,
+    TypedRows,
     check_count,
-    joined_files,
+    joined_files_error,
     needed_columns,
     note_schema,
     rows_at_once,
@@ -40,7 +40,7 @@ from icefeed.formats.typed_files import (
     unreadable_as,
 )
 from icefeed.schema.text import BadRow, Code
-from icefeed.schema.typed import far_moments
+from icefeed.schema.typed import outside_storable_years
 from icefeed.schema.types import Struct, Type
 
 UNFIT_INT96 = "its int96 time is outside the years 1 to 9999"
@@ -69,26 +69,26 @@ class _Parquet:
         self.footer = footer = pq.read_metadata(file)
         self._schema = self._opened("us").schema_arrow
         self._leaves = list(leaves(self._schema))
-        metadata = texts(footer.metadata)
+        metadata = decoded_metadata(footer.metadata)
         self._calendar = Calendar.of(metadata)
         found.avro_schema = metadata.get("parquet.avro.schema")
         of_spark = dict(spark_types(json.loads(metadata.get(_SPARK_SCHEMA, "{}"))))
         self._variants = [path for path, name in of_spark.items() if name == "variant"]
         self._annotations = {p: name for p, name in of_spark.items() if name.startswith("interval")}
-        self._int96: set[Path] = set()
+        self._int96: set[ColumnPath] = set()
         for index, (path, field) in enumerate(self._leaves):
             column = footer.schema.column(index)
             if column.physical_type == "INT96":
                 self._int96.add(path)
             if annotation := (
-                "duration" if column.converted_type == "INTERVAL" else annotation_of(field)
+                "duration" if column.converted_type == "INTERVAL" else field_annotation(field)
             ):
                 self._annotations[path] = annotation
         self._has_changes = self._int96 or self._annotations or self._calendar != Calendar()
         self._check_single()
 
     def own_schema(self) -> Type:
-        return own_schema(self._schema, self._as_meant if self._has_changes else None)
+        return stated_type(self._schema, self._as_meant if self._has_changes else None)
 
     def refuse_variants(self, schema: Struct | None) -> None:
         """Arrow gives the two parts of their encoding, which suits only a struct of those."""
@@ -101,7 +101,7 @@ class _Parquet:
                     "to_json(), or declare a schema without it"
                 )
 
-    def read(self, index: int, columns: list[str] | None) -> Iterator[Rows]:
+    def read(self, index: int, columns: list[str] | None) -> Iterator[TypedRows]:
         """A few rows first: a column's size in the footer is that of its encoding."""
         group = self.footer.row_group(index)
         size = values = 0
@@ -129,7 +129,9 @@ class _Parquet:
             faults: dict[int, BadRow] = {}
             for name in int96:
                 faults |= self._int96_faults(batch[name], twin[name], name)
-            yield Rows(changed(batch, self._as_meant) if self._has_changes else batch, faults)
+            yield TypedRows(
+                map_leaves(batch, self._as_meant) if self._has_changes else batch, faults
+            )
         check_count(count, group.num_rows, f"its row group {index + 1}")
 
     def _opened(self, int96_unit: str) -> pq.ParquetFile:
@@ -142,7 +144,7 @@ class _Parquet:
             page_checksum_verification=True,
         )
 
-    def _as_meant(self, column: pa.Array, path: Path) -> pa.Array:
+    def _as_meant(self, column: pa.Array, path: ColumnPath) -> pa.Array:
         calendar, kind = self._calendar, column.type
         if path in self._int96:  # An instant, though Arrow gives it no zone.
             column = column.view(pa.timestamp(kind.unit, "UTC"))
@@ -156,17 +158,17 @@ class _Parquet:
         return (
             calendar.rebased(column)
             if is_julian
-            else annotated(column, self._annotations.get(path))
+            else apply_annotation(column, self._annotations.get(path))
         )
 
     def _int96_faults(self, coarse: pa.Array, fine: pa.Array, name: str) -> dict[int, BadRow]:
         micros, nanos = _times(coarse, fine)
         rest = nanos - micros * 1000  # Both sides wrap alike.
         is_unfit = (rest < 0) | (rest >= 1000)
-        if (is_far := far_moments(pa.array(micros, pa.timestamp("us")))) is not None:
+        if (is_far := outside_storable_years(pa.array(micros, pa.timestamp("us")))) is not None:
             is_unfit |= is_far.to_numpy(zero_copy_only=False)
         if (rest[~is_unfit]).any():
-            self._found.note_cut(name)
+            self._found.note_times_cut(name)
         if is_unfit.any() and pa.types.is_nested(coarse.type):
             raise BrokenFile(f"inside {name}, {UNFIT_INT96}; write it with TIMESTAMP_MICROS")
         return dict.fromkeys(
@@ -183,7 +185,7 @@ class _Parquet:
         for start in range(0, unused, BLOCK_BYTES):
             file.seek(start)
             if _JOINT in file.read(min(unused - start, BLOCK_BYTES) + len(_JOINT)):
-                raise joined_files("Parquet")
+                raise joined_files_error("Parquet")
 
 
 def _times(coarse: pa.Array, fine: pa.Array) -> Any:

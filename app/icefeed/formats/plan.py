@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from icefeed.formats.notes import Note, NoteKind
-from icefeed.schema.text import BadRow, masked
+from icefeed.schema.text import BadRow, mask_content
 from icefeed.schema.types import BINARY, STRING, Field, Struct, with_each
 from icefeed.storage.files import SourceFile
 
@@ -104,7 +104,7 @@ class Policy:
         return "rescue" in (self.new_fields, self.bad_rows)
 
     def told(self, message: str) -> str:
-        return message if self.keeps_text else masked(message)
+        return message if self.keeps_text else mask_content(message)
 
 
 @dataclass(frozen=True)
@@ -270,5 +270,5 @@ class Findings:
         if note not in self.notes:
             self.notes.append(note)
 
-    def note_cut(self, path: str) -> None:
+    def note_times_cut(self, path: str) -> None:
         self.note(NoteKind.TIMES_CUT, path)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.compression import FileMember, members
-from icefeed.formats.bytes.encodings import OLD_OFFICE, is_text, typed_format_of, utf_8_blocks
+from icefeed.formats.bytes.encodings import OLD_OFFICE, detect_typed_format, is_text, utf_8_blocks
 from icefeed.formats.plan import Findings
 from icefeed.formats.rows.sample import SAMPLED_FILES
 from icefeed.storage.files import SourceFile
@@ -27,7 +27,7 @@ def sniff_format(files: Sequence[SourceFile], stores: Stores) -> str:
     """By the first file that has content."""
 
     def format_of(member: FileMember) -> str | None:
-        if typed := typed_format_of(head := member.source.head):
+        if typed := detect_typed_format(head := member.source.head):
             return typed
         if head.startswith((b"PK\3\4", OLD_OFFICE)) or _MEDIA.match(head):
             return "binary" if _MEDIA.match(head) else "xlsx"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from icefeed.errors import BrokenFile
 from icefeed.formats.archives.rules import is_excluded
 from icefeed.formats.bytes import streams
-from icefeed.formats.bytes.compression import in_member, members
+from icefeed.formats.bytes.compression import error_in_member, members
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
@@ -15,7 +15,7 @@ from icefeed.formats.read_ahead import ahead
 from icefeed.formats.rows.columns import compare_columns
 from icefeed.formats.rows.fitting import Fitter, Part
 from icefeed.formats.rows.path_fields import path_constants
-from icefeed.formats.rows.stored_rejects import StoredRejects, stored_chunks, with_text
+from icefeed.formats.rows.stored_rejects import StoredRejects, recover_texts, stored_chunks
 from icefeed.formats.rows.transform import Transformer
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
@@ -81,7 +81,7 @@ class Reader:
             except BrokenFile as error:
                 if found.member is None:
                     raise
-                raise in_member(found.member, error) from error
+                raise error_in_member(found.member, error) from error
 
     def _members(
         self, piece: Piece, stream: Readable, of_file: _Constants, found: Findings
@@ -95,7 +95,7 @@ class Reader:
             return path_constants(piece.file.url, plan, found) if has_values else of_file
 
         if piece.stored:
-            for stored in with_text(piece.stored, stream, plan, of_file, piece.file):
+            for stored in recover_texts(piece.stored, stream, plan, of_file, piece.file):
                 from_path = begin(stored.member)
                 if stored.member and is_excluded(stored.member, plan.options.exclude):
                     yield iter([Chunk.of_refused(list(stored.rejects))]), from_path

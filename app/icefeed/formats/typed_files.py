@@ -18,7 +18,7 @@ from icefeed.errors import BrokenFile, IcefeedError
 from icefeed.formats.bytes.streams import LONGEST_RECORD_BYTES, MOST_ROWS
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
 from icefeed.schema.json_text import DEEPEST, MOST_VALUES, json_text
-from icefeed.schema.text import BadRow, Blob, Branch, shown
+from icefeed.schema.text import BadRow, Blob, UnionBranch, shown
 from icefeed.schema.typed import plain_values
 from icefeed.schema.types import Struct, Type, children, walk
 
@@ -31,13 +31,13 @@ _CONVERTED_ROWS = 256
 
 
 @dataclass(frozen=True)
-class Rows:
+class TypedRows:
     batch: pa.RecordBatch
     faults: dict[int, BadRow] = field(default_factory=dict)
     """Those that the format's reader cannot vouch for."""
 
 
-Read = Callable[[list[str] | None], Iterator[Rows]]
+ReadSection = Callable[[list[str] | None], Iterator[TypedRows]]
 """Reads these columns, or all, of one row group or stripe."""
 
 
@@ -53,7 +53,7 @@ def needed_columns(schema: Struct | None, found: Findings) -> list[str] | None:
 
 
 def section_chunks(
-    read: Read, columns: list[str] | None, format_: str, found: Findings
+    read: ReadSection, columns: list[str] | None, format_: str, found: Findings
 ) -> Iterator[Chunk]:
     """Of a row group or a stripe. Only a reject needs the other columns."""
     whole = _WholeRows(read, format_, found.lines + 1)
@@ -90,7 +90,7 @@ def check_count(read: int, stated: int, what: str) -> None:
         )
 
 
-def joined_files(format_: str) -> BrokenFile:
+def joined_files_error(format_: str) -> BrokenFile:
     return BrokenFile(
         f"it is damaged, or several {format_} files joined into one; upload each by itself"
     )
@@ -100,17 +100,17 @@ def row_record(line: int, row: Any) -> Record:
     return Record(line, json_text(_marked(row)).encode(errors="backslashreplace"))
 
 
-def unmarked(value: Any) -> Any:
+def untagged(value: Any) -> Any:
     """The values of a `row_record` that has been parsed."""
     match value:
         case dict() if list(value) == [_BLOB_KEY] and isinstance(value[_BLOB_KEY], str):
             return Blob(value[_BLOB_KEY])
         case dict():
-            members = {key: unmarked(member) for key, member in value.items()}
+            members = {key: untagged(member) for key, member in value.items()}
             is_branch = isinstance(members.get(_BRANCH_KEY), str)
-            return Branch(members.pop(_BRANCH_KEY), members) if is_branch else members
+            return UnionBranch(members.pop(_BRANCH_KEY), members) if is_branch else members
         case list():
-            return list(map(unmarked, value))
+            return list(map(untagged, value))
     return value
 
 
@@ -119,7 +119,7 @@ def _marked(value: Any) -> Any:
         case Blob():
             return {_BLOB_KEY: value}
         case dict():
-            name = {_BRANCH_KEY: value.name} if isinstance(value, Branch) else {}
+            name = {_BRANCH_KEY: value.name} if isinstance(value, UnionBranch) else {}
             return name | {key: _marked(member) for key, member in value.items()}
         case list():
             return list(map(_marked, value))
@@ -156,14 +156,14 @@ def unreadable_as(format_: str) -> Iterator[None]:
         ) from error
 
 
-def _joined(reads: Iterator[Rows]) -> Iterator[Rows]:
+def _joined(reads: Iterator[TypedRows]) -> Iterator[TypedRows]:
     """Several small reads make one chunk, as each costs the conform step a while."""
     faults: dict[int, BadRow] = {}
     batches: list[pa.RecordBatch] = []
     count = size = 0
     for rows in chain(reads, [None]):
         if rows and batches and rows.batch.schema != batches[0].schema:  # Of ORC's two readers.
-            yield Rows(pa.concat_batches(batches), faults)
+            yield TypedRows(pa.concat_batches(batches), faults)
             batches, faults, count, size = [], {}, 0, 0
         if rows:
             batches.append(rows.batch)
@@ -172,7 +172,7 @@ def _joined(reads: Iterator[Rows]) -> Iterator[Rows]:
         if batches and (rows is None or size >= CHUNK_BYTES or count >= MOST_ROWS):
             batch = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
             batch.validate()
-            yield Rows(batch, faults)
+            yield TypedRows(batch, faults)
             batches, faults, count, size = [], {}, 0, 0
 
 
@@ -207,11 +207,11 @@ class _Converter:
 class _WholeRows:
     """Reads all the columns, but only as far as a row is asked for."""
 
-    def __init__(self, read: Read, format_: str, first_line: int) -> None:
+    def __init__(self, read: ReadSection, format_: str, first_line: int) -> None:
         self._read = read
         self._format = format_
         self._first_line = first_line
-        self._rest: Iterator[Rows] = iter(())
+        self._rest: Iterator[TypedRows] = iter(())
         self._held: _Converter | None = None
 
     def row(self, line: int) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from icefeed.schema.types import (
 )
 
 
-def with_awaited(type_: Type) -> Type:
+def mark_awaited(type_: Type) -> Type:
     """Marks the members of unknown type, in each struct that has another with a known one."""
-    inner = [replace(child, type=with_awaited(child.type)) for child in children(type_)]
+    inner = [replace(child, type=mark_awaited(child.type)) for child in children(type_)]
     if isinstance(type_, Struct) and any(child.type != NULL for child in inner):
         inner = [replace(child, awaited=child.type == NULL) for child in inner]
     return with_children(type_, inner)

@@ -17,7 +17,7 @@ from icefeed.schema.text import BadRow, BadValue
 from icefeed.schema.times import EPOCH_NANOS
 from icefeed.schema.typed import bytes_of
 from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
-from icefeed.schema.values import DIGITS_OF_A_DOUBLE, TRUE_WORDS, Cut, parse_value
+from icefeed.schema.values import DIGITS_OF_A_DOUBLE, TRUE_WORDS, CutMicros, parse_value
 
 _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
 
@@ -39,7 +39,7 @@ class Converted:
     """Which values lost their nanoseconds, if any did."""
 
 
-def from_text(
+def convert_column(
     text: pa.Array,
     type_: Scalar,
     zone: tzinfo,
@@ -68,7 +68,7 @@ def from_text(
     nanos = _IDLE_NANOS if exact else _NANOS
     if type_.name in INSTANTS and not format_ and pc.match_substring_regex(text, nanos).true_count:
         shorter = pc.replace_substring_regex(text, nanos, r"\1\2")
-        micros = from_text(shorter, type_, zone, None, path, exact)
+        micros = convert_column(shorter, type_, zone, None, path, exact)
         if exact:
             return micros
         cut = pc.match_substring_regex(text, r":\d\d[.,]\d{6}0{0,2}[1-9]")
@@ -86,7 +86,9 @@ def from_text(
     is_unfit = parsed.is_null()
     positions = pc.indices_nonzero(left).filter(is_unfit).to_pylist()
     causes = [bad_value[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
-    is_cut = pa.array([type(value) is Cut for value in values], pa.bool_()).take(distinct.indices)
+    is_cut = pa.array([type(value) is CutMicros for value in values], pa.bool_()).take(
+        distinct.indices
+    )
     return Converted(
         pc.replace_with_mask(result, left, parsed),
         dict(zip(positions, causes, strict=True)),

@@ -12,14 +12,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.schema.columns import from_text
+from icefeed.schema.columns import convert_column
 from icefeed.schema.json_text import CHECKED_JSON
 from icefeed.schema.names import matched
-from icefeed.schema.records import ABSENT, Shaper, text_type, with_absent
-from icefeed.schema.rules import breaches
-from icefeed.schema.text import BadRow, BadValue, Cell, Code, stray
+from icefeed.schema.records import ABSENT, Shaper, mark_absent, shaped_arrow_type
+from icefeed.schema.rules import rule_breaches
+from icefeed.schema.text import BadRow, BadValue, Cell, Code, unknown_field_cause
 from icefeed.schema.times import OUTSIDE_THE_YEARS
-from icefeed.schema.typed import as_text, far_moments, is_bytes, plain_values, simplified, without
+from icefeed.schema.typed import (
+    as_text,
+    is_bytes,
+    outside_storable_years,
+    plain_values,
+    simplified,
+    without,
+)
 from icefeed.schema.types import (
     BINARY,
     INSTANTS,
@@ -35,7 +42,7 @@ from icefeed.schema.types import (
     joined,
     scalar_to_arrow,
 )
-from icefeed.schema.values import HAS_NANOSECONDS, with_rebuild
+from icefeed.schema.values import HAS_NANOSECONDS, with_rebuild_advice
 
 _BadRows = dict[int, BadRow]
 _SAFE_CASTS = {(pa.float32(), pa.float64())}
@@ -107,7 +114,9 @@ class Conformer:
         for name, column in rest.items():
             self._unknown.add(joined(path, name))
             if self._refuses_unknown or folded(joined(path, name)) in self._awaited:
-                strays = dict.fromkeys(_positions(column.is_valid()), stray(joined(path, name)))
+                strays = dict.fromkeys(
+                    _positions(column.is_valid()), unknown_field_cause(joined(path, name))
+                )
                 causes = strays | causes
         known |= {name: _filled(known.get(name), values) for name, values in given.items()}
         arrays = []
@@ -131,7 +140,7 @@ class Conformer:
         else:
             array, causes = self._values(simplified(column), field, path)
             if field.rules and isinstance(field.type, Scalar):
-                causes = breaches(array, field, self._zone, path) | causes
+                causes = rule_breaches(array, field, self._zone, path) | causes
         if is_absent is not None:
             array = pc.if_else(is_absent, pa.scalar(field.default, array.type), array)
         if (field.required or field.demanded) and array.null_count:
@@ -168,7 +177,7 @@ class Conformer:
             return array, {}
         if type_ == STRING:
             return as_text(column), {}
-        converted = from_text(as_text(column), type_, self._zone, format_, path, exact)
+        converted = convert_column(as_text(column), type_, self._zone, format_, path, exact)
         if converted.cut is not None:
             self.cut[path] = converted.cut
         return converted.array, converted.causes
@@ -176,12 +185,12 @@ class Conformer:
     def _storable_moments(
         self, column: pa.Array, type_: Scalar, exact: bool, path: str
     ) -> tuple[pa.Array, _BadRows]:
-        if (is_far := far_moments(column)) is not None:
+        if (is_far := outside_storable_years(column)) is not None:
             return _refused(column, is_far, BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE), path)
         if type_.name in INSTANTS and getattr(column.type, "unit", None) == "ns":
             micros, rest = np.divmod(column.view(pa.int64()).fill_null(0).to_numpy(), 1000)
             if rest.any() and exact:
-                too_fine = with_rebuild(BadValue(HAS_NANOSECONDS, Code.INEXACT), type_)
+                too_fine = with_rebuild_advice(BadValue(HAS_NANOSECONDS, Code.INEXACT), type_)
                 return _refused(column, pa.array(rest > 0), too_fine, path)
             if rest.any():
                 self.cut[path] = pa.array(rest > 0)
@@ -239,7 +248,7 @@ class Conformer:
         self.cut = outer | dict.fromkeys(self.cut)
         if isinstance(field.type, Map):
             twice = BadRow(path, "the map has one key twice", Code.DUPLICATE_KEY)
-            causes = dict.fromkeys(repeating_a_key(arrays[0], offsets), twice) | causes
+            causes = dict.fromkeys(rows_with_duplicate_keys(arrays[0], offsets), twice) | causes
         kind = pa.ListArray if isinstance(field.type, Array) else pa.MapArray
         return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), causes
 
@@ -254,8 +263,10 @@ class Conformer:
                 values.append(None)
                 unshaped[position] = cause.with_traceback(None)
         if Struct((field,)).reads_defaults:
-            values = [with_absent(value, field.type) for value in values]
-        array, causes = self._values(pa.array(values, text_type(field.type)), field.settled, path)
+            values = [mark_absent(value, field.type) for value in values]
+        array, causes = self._values(
+            pa.array(values, shaped_arrow_type(field.type)), field.after_shaping, path
+        )
         return array, causes | unshaped
 
 
@@ -275,7 +286,7 @@ def _filled(own: pa.Array | None, given: pa.Array) -> pa.Array:
     return pc.coalesce(own, given) if own.null_count else own
 
 
-def repeating_a_key(keys: pa.Array, offsets: np.ndarray) -> list[int]:
+def rows_with_duplicate_keys(keys: pa.Array, offsets: np.ndarray) -> list[int]:
     if pa.types.is_nested(keys.type):
         return []
     rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

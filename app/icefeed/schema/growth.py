@@ -7,7 +7,7 @@ from typing import Any
 
 from icefeed.schema.infer import decided_struct, observed_struct
 from icefeed.schema.names import matched
-from icefeed.schema.records import container
+from icefeed.schema.records import as_container
 from icefeed.schema.text import BadRow
 from icefeed.schema.types import (
     BIGINT,
@@ -189,7 +189,7 @@ def _wanted(values: Sequence[Any], field: Field, with_new: bool, names_zone: boo
     containers = []
     for value in values:
         try:
-            containers.append(container(value, type_, ""))
+            containers.append(as_container(value, type_, ""))
         except BadRow:
             continue  # Null, or of a kind that no change would help.
     match type_:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from icefeed.schema.numerals import Numerals, numerals_of
+from icefeed.schema.numerals import Numerals, measure_numerals
 from icefeed.schema.text import Cell, Content, Element, JoinedContent, Number
 from icefeed.schema.types import (
     BIGINT,
@@ -77,7 +77,7 @@ def merged_struct(first: Struct, second: Struct) -> Struct:
     return Struct(tuple(fields.values()))
 
 
-def merged(first: Type, second: Type) -> Type:
+def merged_type(first: Type, second: Type) -> Type:
     """A type that holds the values of both."""
     if first == second or NULL in (first, second):
         return second if first == NULL else first
@@ -97,7 +97,7 @@ def merged(first: Type, second: Type) -> Type:
 
 
 def _merged_field(first: Field, second: Field) -> Field:
-    return replace(first, type=merged(first.type, second.type))
+    return replace(first, type=merged_type(first.type, second.type))
 
 
 def _merged_scalar(*both: Scalar) -> Scalar:
@@ -160,7 +160,7 @@ def _scalar(values: list[Any], names_zone: bool) -> Scalar:
     if all(isinstance(value, Cell | Number | bool) for value in values):
         if all(re.fullmatch(PLAIN_TRUTH, text) for text in texts):
             return BOOLEAN
-        if numerals := numerals_of(texts):
+        if numerals := measure_numerals(texts):
             return numerals
     return _time(texts, names_zone) if all(map(_DATE.match, texts)) else STRING
 

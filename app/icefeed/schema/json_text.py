@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icefeed.schema.text import BadRow, Blob, Branch, Code, Number, shown
+from icefeed.schema.text import BadRow, Blob, Code, Number, UnionBranch, shown
 
 DEEPEST = 100
 MOST_VALUES = 1_000_000
@@ -52,7 +52,7 @@ def holds_json(value: Any) -> bool:
     return isinstance(value, str) and value.lstrip().startswith(("{", "["))
 
 
-def unpacked(value: Any) -> Any:
+def unwrap_json_blob(value: Any) -> Any:
     """The text of bytes that hold JSON, as a message's body does. Anything else stays."""
     if type(value) is Blob and holds_json(
         text := b64decode(value).decode(errors="surrogateescape")
@@ -65,7 +65,7 @@ def json_text(value: Any, lowercase_keys: bool = False) -> str:
     match value:
         case Number() if value[-1].isdigit():  # JSON has no NaN or Infinity.
             return str(value)
-        case Branch():
+        case UnionBranch():
             return json_text(value.wrapped(), lowercase_keys)
         case dict():
             pairs = _lowered(value).items() if lowercase_keys else value.items()

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from icefeed.schema.json_text import holds_json, parse_json, unpacked
-from icefeed.schema.text import BadRow, Branch, Code, Element
+from icefeed.schema.json_text import holds_json, parse_json, unwrap_json_blob
+from icefeed.schema.text import BadRow, Code, Element, UnionBranch
 from icefeed.schema.types import Field, Struct, folded, joined
 
 _Members = dict[str, Any]
@@ -17,7 +17,7 @@ def matched(record: Mapping[str, Any], struct: Struct, path: str) -> tuple[_Memb
     values: _Members = {}
     rest: _Members = {}
     plain = struct.without_sources
-    if isinstance(record, Branch) and struct.reads(record.name):
+    if isinstance(record, UnionBranch) and struct.reads(record.name):
         record = record.wrapped()
     for name, value in record.items():
         field = plain.find(name)
@@ -62,7 +62,7 @@ class _EndsEarly(Exception):
 def _at(record: Mapping[str, Any], source: str, path: str, *above: str) -> _Found | None:
     """A key may itself hold a dot, so the whole is tried before its parts."""
     head, dot, tail = source.partition(".")
-    if above and isinstance(record, Branch) and folded(record.name) == folded(head):
+    if above and isinstance(record, UnionBranch) and folded(record.name) == folded(head):
         return _at(dict(record), tail, path, *above) if dot else (list(above), dict(record))
     if (key := _key(record, source, path)) is not None:
         return [*above, key], record[key]
@@ -74,7 +74,9 @@ def _at(record: Mapping[str, Any], source: str, path: str, *above: str) -> _Foun
 
 
 def _opened(value: Any, path: str | None) -> Any:
-    return parse_json(text, path) if holds_json(text := unpacked(value)) else Element.of(value)
+    return (
+        parse_json(text, path) if holds_json(text := unwrap_json_blob(value)) else Element.of(value)
+    )
 
 
 def _key(record: Mapping[str, Any], name: str, path: str) -> str | None:

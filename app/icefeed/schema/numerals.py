@@ -67,7 +67,7 @@ class Numerals(Scalar):
         return DIGITS_OF_A_DOUBLE < digits + _DIGITS_TO_GROW <= _WIDEST_DECIMAL
 
 
-def numerals_of(texts: Iterable[str]) -> Numerals | None:
+def measure_numerals(texts: Iterable[str]) -> Numerals | None:
     """Returns None unless each text is a number, written as numbers are."""
     whole_digits = 0
     places = set()

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from icefeed.schema.json_text import holds_json, json_text, parse_json, unpacked
+from icefeed.schema.json_text import holds_json, json_text, parse_json, unwrap_json_blob
 from icefeed.schema.names import matched
 from icefeed.schema.text import (
     BadRow,
@@ -22,7 +22,7 @@ from icefeed.schema.text import (
     Element,
     JoinedContent,
     Number,
-    stray,
+    unknown_field_cause,
 )
 from icefeed.schema.types import (
     BINARY,
@@ -45,7 +45,7 @@ ABSENT = "\0icefeed: absent\0"
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-def text_type(type_: Type) -> pa.DataType:
+def shaped_arrow_type(type_: Type) -> pa.DataType:
     """The Arrow type of what a Shaper returns."""
     return plain_arrow(only_fed(type_), lambda _scalar: pa.string())
 
@@ -64,12 +64,14 @@ class Shaper:
             if type(value) is Element and (value.text or value.is_leaf) and not field.as_json:
                 return self.shaped(self._own_text(value, path), field, path)
             return _text(value, field, path)
-        value = container(value, type_, path)
+        value = as_container(value, type_, path)
         if isinstance(type_, Struct):
             return self.row(value, type_, path)
         if isinstance(type_, Array):
             return [self.shaped(element, type_.item, path) for element in value]
-        return [(storable(k, path), self.shaped(v, type_.value, path)) for k, v in value.items()]
+        return [
+            (checked_text(k, path), self.shaped(v, type_.value, path)) for k, v in value.items()
+        ]
 
     def _own_text(self, element: Element, path: str) -> Any:
         """Of one without text, `<size value="1"/>` is as good."""
@@ -94,7 +96,7 @@ class Shaper:
         for name, value in rest.items():
             self._unknown.add(joined(path, name))
             if self._refuses_unknown and value is not None:
-                raise stray(joined(path, name))
+                raise unknown_field_cause(joined(path, name))
         return values, rest
 
 
@@ -105,21 +107,21 @@ def is_null_word(value: Any, field: Field) -> bool:
     return text.strip(" ") in (word.strip(" ") for word in field.null_values)
 
 
-def with_absent(shaped: Any, type_: Type) -> Any:
+def mark_absent(shaped: Any, type_: Type) -> Any:
     match type_:
         case Struct() if shaped is not None:
-            given = {name: with_absent(v, type_.by_name[name].type) for name, v in shaped.items()}
+            given = {name: mark_absent(v, type_.by_name[name].type) for name, v in shaped.items()}
             return {field.name: ABSENT for field in type_.fed if field.default is not None} | given
         case Array(item) if shaped:
-            return [with_absent(element, item.type) for element in shaped]
+            return [mark_absent(element, item.type) for element in shaped]
         case Map(_, value) if shaped:
-            return [(key, with_absent(one, value.type)) for key, one in shaped]
+            return [(key, mark_absent(one, value.type)) for key, one in shaped]
     return shaped
 
 
-def container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
+def as_container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
     """The object or array that the value is, or holds as text."""
-    if holds_json(text := unpacked(value)):
+    if holds_json(text := unwrap_json_blob(value)):
         value = parse_json(text, path)
     elif isinstance(value, Element | Content):
         value = _items(value, type_.item.type) if isinstance(type_, Array) else Element.of(value)
@@ -140,7 +142,7 @@ def _items(value: Element | Content, item: Type) -> list[Any]:
     return [value]
 
 
-def storable(text: str, path: str | None) -> str:
+def checked_text(text: str, path: str | None) -> str:
     if not text.isascii() and _HALF_A_CHARACTER.search(text):
         reason = "the text is not UTF-8, or holds half of a surrogate pair"
         raise BadRow(path, reason, Code.ENCODING)
@@ -161,8 +163,8 @@ def _text(value: Any, field: Field, path: str) -> str:
             reason = "its bytes are not UTF-8 text; a binary field keeps them"
             raise BadRow(path, reason, Code.ENCODING) from error
     if field.as_json:
-        return storable(_as_json(value, field, path), path)
-    return storable(value if isinstance(value, str) else json_text(value), path)
+        return checked_text(_as_json(value, field, path), path)
+    return checked_text(value if isinstance(value, str) else json_text(value), path)
 
 
 def _base64(value: Any, field: Field, path: str) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from icefeed.schema.columns import from_text
-from icefeed.schema.records import Shaper, container, is_null_word, storable
-from icefeed.schema.rules import breaches
+from icefeed.schema.columns import convert_column
+from icefeed.schema.records import Shaper, as_container, checked_text, is_null_word
+from icefeed.schema.rules import rule_breaches
 from icefeed.schema.text import BadRow, BadValue, Code
 from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, joined
 from icefeed.schema.values import parse_value
@@ -60,11 +60,11 @@ class Rescuer:
             if (text := self._shaper.shaped(value, field, path)) is None:
                 return None, None
             if self._rescues_unfit and type_ != STRING:
-                parse_value(text, type_, self._zone, field.settled.format, field.exact)
+                parse_value(text, type_, self._zone, field.after_shaping.format, field.exact)
             if self._rescues_unfit and field.rules:
                 self._check_rules(text, field, type_, path)
             return text, None
-        value = container(value, type_, path)
+        value = as_container(value, type_, path)
         match type_:
             case Struct():
                 return self._struct(value, type_, path)
@@ -77,15 +77,17 @@ class Rescuer:
                 if self._rescues_unfit and key.type != STRING and isinstance(key.type, Scalar):
                     for name in value:
                         parse_value(name, key.type, self._zone)
-                split = {storable(k, path): self._value(v, item, path) for k, v in value.items()}
+                split = {
+                    checked_text(k, path): self._value(v, item, path) for k, v in value.items()
+                }
                 rest = _present({name: rest for name, (_, rest) in split.items()})
                 return [(name, kept) for name, (kept, _) in split.items()], rest
 
     def _check_rules(self, text: str, field: Field, type_: Scalar, path: str) -> None:
         column = pa.array([text], pa.string())
         if type_ != STRING:
-            column = from_text(column, type_, self._zone, field.settled.format).array
-        for cause in breaches(column, field, self._zone, path).values():
+            column = convert_column(column, type_, self._zone, field.after_shaping.format).array
+        for cause in rule_breaches(column, field, self._zone, path).values():
             raise cause
 
 

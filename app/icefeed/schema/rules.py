@@ -7,7 +7,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.schema.columns import from_text
+from icefeed.schema.columns import convert_column
 from icefeed.schema.text import BadRow, BadValue, shown
 from icefeed.schema.typed import as_text
 from icefeed.schema.types import NUMBERS, STRING, TIMES, Field, Rule, Scalar, Type
@@ -21,7 +21,7 @@ _WORDS = {
 }
 
 
-def breaches(column: pa.Array, field: Field, zone: tzinfo, path: str) -> dict[int, BadRow]:
+def rule_breaches(column: pa.Array, field: Field, zone: tzinfo, path: str) -> dict[int, BadRow]:
     """By position. The column has the field's type."""
     causes: dict[int, BadRow] = {}
     for rule in reversed(field.rules):
@@ -62,7 +62,7 @@ def _bounds(rule: Rule, type_: Scalar, zone: tzinfo) -> pa.Array:
     texts = pa.array(rule.values, pa.string())
     if type_ == STRING:
         return texts
-    converted = from_text(texts, type_, zone)
+    converted = convert_column(texts, type_, zone)
     for cause in converted.causes.values():
         raise cause
     return converted.array

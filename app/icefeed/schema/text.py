@@ -99,7 +99,7 @@ class Element(dict[str, Any]):
         return cls({cls.KEY: value}) if isinstance(value, Content) else value
 
 
-class Branch(dict[str, Any]):
+class UnionBranch(dict[str, Any]):
     """A record from a union of several kinds. Only its name tells which it is."""
 
     def __init__(self, name: str, members: dict[str, Any]) -> None:
@@ -136,7 +136,7 @@ class BadRow(Exception):
         self.code = code
 
 
-def stray(field: str) -> BadRow:
+def unknown_field_cause(field: str) -> BadRow:
     return BadRow(field, "the field is not in the schema (source.new_fields)", Code.UNKNOWN_FIELD)
 
 
@@ -145,5 +145,5 @@ def shown(text: str, longest: int = 60) -> str:
     return "'" + repr('"' + text[:longest] + "…" * (len(text) > longest))[2:]
 
 
-def masked(message: str) -> str:
+def mask_content(message: str) -> str:
     return _SHOWN.sub("[hidden]", message)

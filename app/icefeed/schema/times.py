@@ -80,11 +80,11 @@ _FIRST_SHORT_YEAR = 69  # As in POSIX.
 OUTSIDE_THE_YEARS = "is outside the years 1 to 9999"
 
 
-class CutMoment(datetime):
+class CutDatetime(datetime):
     """It had nanoseconds, which a table does not store."""
 
 
-def parse_moment(text: str, format_: str | None, expected: str, is_day: bool = False) -> datetime:
+def parse_datetime(text: str, format_: str | None, expected: str, is_day: bool = False) -> datetime:
     """Reads a time. ISO 8601 is read whatever the format, as typed files give their times that way.
 
     With `is_day`, XML Schema's `2026-01-05+01:00` is that day, wherever it was.
@@ -116,7 +116,7 @@ def lacks_year(format_: str | None) -> bool:
     return not compiled(format_).groupindex.keys() & {"year", "short_year"}
 
 
-def in_its_year(text: str, format_: str, written: datetime) -> str:
+def with_likely_year(text: str, format_: str, written: datetime) -> str:
     """Spells a time without a year in ISO 8601, as the last such time before `written`.
 
     Text that is no such time comes back as it is.
@@ -186,7 +186,7 @@ def _from_epoch(text: str, unit_nanos: int) -> datetime:
         raise BadValue(
             f"{OUTSIDE_THE_YEARS}; check the unit of the field's format", Code.OUT_OF_RANGE
         ) from error
-    return CutMoment.combine(moment.date(), moment.timetz()) if nanos % 1000 else moment
+    return CutDatetime.combine(moment.date(), moment.timetz()) if nanos % 1000 else moment
 
 
 def _from_serial(text: str) -> datetime:
@@ -212,7 +212,7 @@ def _assembled(parts: Mapping[str, str]) -> datetime:
     try:
         zone = _zone(parts["zone"].upper()) if "zone" in parts else None
         micros = int(fraction[:6].ljust(6, "0"))
-        kind = CutMoment if fraction[6:].strip("0") else datetime
+        kind = CutDatetime if fraction[6:].strip("0") else datetime
         return kind(year, month, day, hour, minute, second, micros, zone)
     except ValueError as error:
         raise BadValue("is not a real date or time") from error

@@ -99,7 +99,7 @@ def float_text(value: float) -> str:
     return str(int(value)) if value.is_integer() else f"{Decimal(repr(value)):f}"
 
 
-def moment_text(since_1970: int, unit: str, suffix: str = "") -> str:
+def time_text(since_1970: int, unit: str, suffix: str = "") -> str:
     """In any year. Databases write the largest number for infinity."""
     if abs(since_1970) >= (2**31 if unit == "D" else 2**63) - 1:
         return "infinity" if since_1970 > 0 else "-infinity"
@@ -114,7 +114,7 @@ def since_1970(column: pa.Array) -> tuple[pa.Array, str]:
     return column.view(pa.int64()), column.type.unit
 
 
-def far_moments(column: pa.Array) -> pa.Array | None:
+def outside_storable_years(column: pa.Array) -> pa.Array | None:
     """Which lie outside the years 1 to 9999, in every zone; None if none does."""
     numbers, unit = since_1970(column)
     if unit == "ns":
@@ -134,7 +134,9 @@ def _moments(column: pa.Array) -> pa.Array:
         text = pc.replace_substring(numbers.view(pa.timestamp(unit)).cast(pa.string()), " ", "T")
         text = pc.replace_substring_regex(text, _IDLE_ZEROS, r"\1")
         text = pc.binary_join_element_wise(text, suffix, "")
-    return _respelled(text, far_moments(column), numbers, lambda n: moment_text(n, unit, suffix))
+    return _respelled(
+        text, outside_storable_years(column), numbers, lambda n: time_text(n, unit, suffix)
+    )
 
 
 def _respelled(

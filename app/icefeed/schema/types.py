@@ -72,7 +72,7 @@ class Struct:
         return {
             folded(name): field
             for field in (*self.with_sources, *self.without_sources.fed)
-            for name in field.heads
+            for name in field.top_level_names
         }
 
     @cached_property
@@ -81,8 +81,8 @@ class Struct:
         return any(path[-1].default is not None for path in walk(only_fed(self)))
 
     @cached_property
-    def settled(self) -> Struct:
-        return Struct(tuple(field.settled for field in self.fields))
+    def after_shaping(self) -> Struct:
+        return Struct(tuple(field.after_shaping for field in self.fields))
 
     def reads(self, name: str) -> bool:
         return folded(name) in self.by_source
@@ -152,14 +152,14 @@ class Field:
         return self.sources if has_path else (*self.sources, self.name)
 
     @cached_property
-    def heads(self) -> tuple[str, ...]:
+    def top_level_names(self) -> tuple[str, ...]:
         """Each name that a file may have for it, or for the start of its path."""
         return (*self.spellings, *(source.partition(".")[0] for source in self.sources))
 
     @cached_property
-    def settled(self) -> Field:
+    def after_shaping(self) -> Field:
         """For values that are under the schema's names, and are JSON or base64 where asked."""
-        type_ = with_children(self.type, [child.settled for child in children(self.type)])
+        type_ = with_children(self.type, [child.after_shaping for child in children(self.type)])
         format_ = "base64" if type_ == BINARY else self.format
         return replace(self, type=type_, sources=(), as_json=False, format=format_)
 
@@ -280,7 +280,7 @@ def paths_of(type_: Type, above: str = "") -> Iterator[tuple[str, Field]]:
         yield from paths_of(child.type, path)
 
 
-def with_each_path(struct: Struct, change: Callable[[Field, str], Field]) -> Struct:
+def map_named_fields(struct: Struct, change: Callable[[Field, str], Field]) -> Struct:
     """With every field changed, from the top down, given its name as in `paths_of`."""
 
     def below(type_: Type, above: str) -> list[Field]:

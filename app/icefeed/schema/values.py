@@ -14,7 +14,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal, InvalidOperation
 import numpy as np
 
 from icefeed.schema.text import BadValue, Code, micros_of
-from icefeed.schema.times import EPOCH_NANOS, CutMoment, parse_moment
+from icefeed.schema.times import EPOCH_NANOS, CutDatetime, parse_datetime
 from icefeed.schema.types import (
     BINARY,
     BOOLEAN,
@@ -34,7 +34,7 @@ PLAIN_TRUTH = "(?i:true|false|yes|no)|t|f"
 BINARY_FORMATS = ("base64", "hex", "utf8")
 DIGITS_OF_A_DOUBLE = 15
 """Any number with so many digits or fewer reads back from a double as it was written."""
-CHOSEN_TYPE = "; icefeed chose"
+REBUILD_ADVICE_START = "; icefeed chose"
 """How the remedy begins in the reason of a value that an exact field refuses."""
 HAS_NANOSECONDS = "has nanoseconds, which a table cannot hold"
 DECIMAL_FORMATS = ("base64", "digits")
@@ -54,7 +54,7 @@ _WIDEST_DECIMAL = Context(prec=80)
 _ROUNDED_FROM_EXPONENT = 11
 
 
-class Cut(int):
+class CutMicros(int):
     """Microseconds of a time that had nanoseconds too."""
 
 
@@ -73,19 +73,21 @@ def parse_value(
     except BadValue as error:
         if error.code == Code.AMBIGUOUS:
             raise
-        raise with_rebuild(error, type_) from error
+        raise with_rebuild_advice(error, type_) from error
     return value
 
 
-def with_rebuild(error: BadValue, type_: Type) -> BadValue:
+def with_rebuild_advice(error: BadValue, type_: Type) -> BadValue:
     """Adds the remedy for a value that does not fit a type that icefeed chose."""
     remedy = "run `icefeed rebuild`, after changing the type in the config if it is written there"
-    return BadValue(f"{error}{CHOSEN_TYPE} {type_} for this field, so {remedy}", error.code)
+    return BadValue(
+        f"{error}{REBUILD_ADVICE_START} {type_} for this field, so {remedy}", error.code
+    )
 
 
 def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | None) -> None:
     """Raises if `value`, which `text` converts to, says less than the text did."""
-    if isinstance(value, Cut):
+    if isinstance(value, CutMicros):
         raise BadValue(HAS_NANOSECONDS, Code.INEXACT)
     if type_.name in _TIMES and format_ is None and text.isdigit():
         raise BadValue("could be a number as well as a date", Code.INEXACT)
@@ -103,17 +105,17 @@ def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | No
 
 def _has_zone(day: str) -> bool:
     """Whether a text that is read as a date names a zone, as XML's `2026-01-31+01:00` does."""
-    return bool(_DAY_IN_A_ZONE.fullmatch(day) or parse_moment(day, None, "a date").tzinfo)
+    return bool(_DAY_IN_A_ZONE.fullmatch(day) or parse_datetime(day, None, "a date").tzinfo)
 
 
 def _converted(text: str, type_: Scalar, zone: tzinfo, format_: str | None) -> object:
     if type_.name in _TIMES:
         expected, convert = _TIMES[type_.name]
-        moment = parse_moment(text.strip(), format_, expected, is_day=type_ == DATE)
-        is_cut = isinstance(moment, CutMoment)
+        moment = parse_datetime(text.strip(), format_, expected, is_day=type_ == DATE)
+        is_cut = isinstance(moment, CutDatetime)
         if format_ in EPOCH_NANOS and type_ == TIMESTAMP_NTZ:
             moment = moment.replace(tzinfo=None)
-        return Cut(convert(moment, zone)) if is_cut else convert(moment, zone)
+        return CutMicros(convert(moment, zone)) if is_cut else convert(moment, zone)
     if type_ == BINARY:
         return parse_bytes(text, format_)
     if format_ == ROUND:
@@ -213,7 +215,7 @@ def _boolean(text: str, _type: Scalar, _zone: tzinfo) -> bool:
 
 
 def _date(moment: datetime, _zone: tzinfo) -> int:
-    if moment.time() != time() or moment.utcoffset() or isinstance(moment, CutMoment):
+    if moment.time() != time() or moment.utcoffset() or isinstance(moment, CutDatetime):
         raise BadValue("has a time of day or a zone, which a date cannot hold", Code.INEXACT)
     return (moment.date() - date(1970, 1, 1)).days
 

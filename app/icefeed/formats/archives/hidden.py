@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from icefeed.formats.archives import members as archives
 from icefeed.formats.archives.rules import JUNK, why_passed_over
-from icefeed.formats.bytes.compression import MOST_LAYERS, compression_of, decompressed
+from icefeed.formats.bytes.compression import MOST_LAYERS, decompressed, detect_compression
 from icefeed.formats.bytes.streams import Peeked, seekable
 from icefeed.storage.store import Readable
 
@@ -12,7 +12,7 @@ from icefeed.storage.store import Readable
 def hidden_member(stream: Readable, exclude: tuple[str, ...], layers: int = 0) -> str | None:
     """Returns the name of the first one, if any. Of any other file it reads only the start."""
     source = Peeked(stream)
-    kind = compression_of(source.start)
+    kind = detect_compression(source.start)
     if kind is None or layers == MOST_LAYERS:
         return None
     if kind not in ("zip", "tar"):

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import unpacking
-from icefeed.formats.bytes.damage import BrokenPacking, Checked, translated
+from icefeed.formats.bytes.damage import BrokenPacking, CheckedStream, reporting_damage
 from icefeed.formats.bytes.streams import raw_blocks, read_fully
 from icefeed.storage.store import Readable
 
@@ -49,7 +49,7 @@ class ArchiveEntry:
 
 def open_zip(file: Any) -> zipfile.ZipFile:
     guarded: Any = _SmallReads(file)
-    with translated("zip"):
+    with reporting_damage("zip"):
         archive = zipfile.ZipFile(guarded)
     guarded.has_index = True
     if len(archive.infolist()) > MOST_MEMBERS:
@@ -92,7 +92,7 @@ def tar_entries(source: Readable) -> Iterator[ArchiveEntry]:
     while True:
         metered.end = (archive.offset if archive else 0) + _LONGEST_HEADER_BYTES
         try:
-            with translated("tar"):
+            with reporting_damage("tar"):
                 archive = archive or _open_tar(metered)
                 entry = archive.next()
         except RecursionError as error:  # Each header that extends the next is a level.
@@ -118,7 +118,7 @@ def _open_tar(source: Any) -> tarfile.TarFile:
 
 
 def _extracted(archive: Any, entry: tarfile.TarInfo) -> Readable:
-    return Checked(archive.extractfile(entry), "tar")
+    return CheckedStream(archive.extractfile(entry), "tar")
 
 
 def _path_in_zip(entry: zipfile.ZipInfo) -> str:
@@ -133,14 +133,14 @@ def _path_in_zip(entry: zipfile.ZipInfo) -> str:
 def _opened(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Readable:
     if entry.flag_bits & _HAS_PASSWORD:
         raise BrokenFile("the zip archive needs a password; upload it without one")
-    with translated("zip"):
+    with reporting_damage("zip"):
         if (unpack := _METHODS.get(entry.compress_type)) is None:
-            return Checked(archive.open(entry), "zip")
+            return CheckedStream(archive.open(entry), "zip")
         packed = copy.copy(entry)
         packed.compress_type = zipfile.ZIP_STORED
         packed.file_size = entry.compress_size
         del packed.CRC  # It is that of the unpacked bytes.
-        return Checked(_Verified(unpack(archive.open(packed)), entry), "zip")
+        return CheckedStream(_Verified(unpack(archive.open(packed)), entry), "zip")
 
 
 def _zip_lzma(packed: Readable) -> Readable:
@@ -151,18 +151,18 @@ def _zip_lzma(packed: Readable) -> Readable:
         raise lzma.LZMAError("its dictionary is too large")
     options = {"lc": bits % 9, "lp": bits // 9 % 5, "pb": bits // 45, "dict_size": window}
     filters = [{"id": lzma.FILTER_LZMA1, **options}]
-    return unpacking.Frames(
+    return unpacking.FrameStream(
         partial(lzma.LZMADecompressor, lzma.FORMAT_RAW, filters=filters), packed
     )
 
 
 # zipfile lacks these methods, or unpacks all that one read expands to at once.
 _METHODS: dict[int, Callable[[Readable], Readable]] = {
-    _ZIP_DEFLATE64: partial(unpacking.Blocks, unpacking.deflate64),
-    zipfile.ZIP_BZIP2: partial(unpacking.Frames, unpacking.DECOMPRESSORS["bzip2"]),
+    _ZIP_DEFLATE64: partial(unpacking.BlockStream, unpacking.deflate64),
+    zipfile.ZIP_BZIP2: partial(unpacking.FrameStream, unpacking.DECOMPRESSORS["bzip2"]),
     zipfile.ZIP_LZMA: _zip_lzma,
-    _ZIP_ZSTD: partial(unpacking.Frames, unpacking.DECOMPRESSORS["zstd"]),
-    _ZIP_XZ: partial(unpacking.Frames, unpacking.DECOMPRESSORS["xz"]),
+    _ZIP_ZSTD: partial(unpacking.FrameStream, unpacking.DECOMPRESSORS["zstd"]),
+    _ZIP_XZ: partial(unpacking.FrameStream, unpacking.DECOMPRESSORS["xz"]),
 }
 
 

@@ -12,7 +12,7 @@ import fastavro
 import pyarrow as pa
 import pyruhvro
 
-from icefeed.schema.conform import repeating_a_key
+from icefeed.schema.conform import rows_with_duplicate_keys
 from icefeed.schema.json_text import MOST_VALUES
 
 _END = 0x1CEFEED
@@ -34,7 +34,7 @@ _MOMENTS = {
 }
 
 
-class Unfit(Exception):
+class Unsupported(Exception):
     pass
 
 
@@ -46,7 +46,7 @@ class NativeDecoder:
         self._names = self._columns = 0
         wire, self._type = self._plain(schema)
         if not pa.types.is_struct(self._type) or isinstance(wire, list):
-            raise Unfit
+            raise Unsupported
         rows = {"name": "rows", "type": {"type": "array", "items": wire}}
         self._wire = json.dumps(self._record([rows, {"name": "end", "type": "long"}]))
         # One byte can stand for a null in every column.
@@ -62,7 +62,7 @@ class NativeDecoder:
             if counts != [n for n, _ in blocks] or set(read["end"].to_pylist()) != {_END}:
                 return None
             return pa.RecordBatch.from_struct_array(_as(read["rows"].values, self._type))
-        except (ValueError, Unfit):
+        except (ValueError, Unsupported):
             return None
 
     def _plain(self, schema: Any) -> tuple[Any, pa.DataType]:
@@ -95,13 +95,13 @@ class NativeDecoder:
                 schema
             ):
                 return self._plain(name)
-        raise Unfit
+        raise Unsupported
 
     def _remember(self, name: str, schema: Any) -> None:
         """Two namespaces may have one name, and references may multiply without end."""
         is_other = self._named.setdefault(name.rpartition(".")[2], schema) is not schema
         if is_other or self._columns > MOST_VALUES // 100:
-            raise Unfit
+            raise Unsupported
 
     def _record(self, fields: list[Any]) -> Any:
         return {"type": "record", "name": self._name(), "fields": fields}
@@ -122,8 +122,8 @@ def _as(column: pa.Array, kind: pa.DataType) -> pa.Array:
         members = [_as(column.field(at), field.type) for at, field in enumerate(kind)]
         return pa.StructArray.from_arrays(members, type=kind, mask=mask)
     if pa.types.is_map(kind):
-        if repeating_a_key(column.keys, column.offsets.to_numpy()):
-            raise Unfit
+        if rows_with_duplicate_keys(column.keys, column.offsets.to_numpy()):
+            raise Unsupported
         items = _as(column.items, kind.item_type)
         return pa.MapArray.from_arrays(column.offsets, column.keys, items, mask=mask)
     if pa.types.is_list(kind):

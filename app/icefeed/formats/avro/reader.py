@@ -29,10 +29,10 @@ from icefeed.formats.bytes.compression import DECOMPRESSORS
 from icefeed.formats.plan import Chunk, Findings, Record, Reject
 from icefeed.formats.typed_files import note_schema, row_record, unreadable_as
 from icefeed.schema import types
-from icefeed.schema.infer import merged
+from icefeed.schema.infer import merged_type
 from icefeed.schema.json_text import MOST_VALUES
-from icefeed.schema.text import BadRow, Blob, Branch, Code, Number, shown
-from icefeed.schema.typed import float_text, moment_text
+from icefeed.schema.text import BadRow, Blob, Code, Number, UnionBranch, shown
+from icefeed.schema.typed import float_text, time_text
 from icefeed.schema.types import NULL, STRING, Field, Map, Scalar, Struct, Type, array_of
 
 if TYPE_CHECKING:
@@ -97,11 +97,11 @@ def avro_chunks(source: streams.Peeked, found: Findings) -> Iterator[Chunk]:
 def _native(schema: Any) -> "NativeDecoder | None":
     if lacking("avro"):
         return None
-    from icefeed.formats.avro.native import NativeDecoder, Unfit
+    from icefeed.formats.avro.native import NativeDecoder, Unsupported
 
     try:
         return NativeDecoder(schema)
-    except Unfit:
+    except Unsupported:
         return None
 
 
@@ -245,7 +245,7 @@ class _Decoder:
             kinds = [type_ for _, type_ in branches]
             has_several = sum(isinstance(type_, Struct) for type_ in kinds) > 1
             self._has_branches |= has_several
-            type_ = STRING if has_several and not is_top else reduce(merged, [NULL, *kinds])
+            type_ = STRING if has_several and not is_top else reduce(merged_type, [NULL, *kinds])
             return [branch for branch, _ in branches], type_
         if isinstance(schema, str) and schema not in _TYPES:
             # A record that holds itself is not yet named here, and is kept as JSON text.
@@ -305,7 +305,7 @@ class _Decoder:
             case "long", "local-timestamp", _ if unit in _UNITS:
                 return types.TIMESTAMP_NTZ, partial(_moment, None, _UNITS[unit], "")
             case "int" | "long", "time", _ if unit in _UNITS:
-                return STRING, lambda n: moment_text(n, _UNITS[unit]).removeprefix("1970-01-01T")
+                return STRING, lambda n: time_text(n, _UNITS[unit]).removeprefix("1970-01-01T")
             case "int" | "long", _, _:
                 if str(schema.get("spark.sql.catalyst.type")).startswith("interval"):
                     return STRING, ("P{}M" if kind == "int" else "{}us").format
@@ -322,13 +322,13 @@ def _decimal(scale: int, data: bytes) -> Number:
 
 
 def _moment(calendar: Calendar | None, unit: str, suffix: str, value: int) -> str:
-    return moment_text(calendar.gregorian(value, unit) if calendar else value, unit, suffix)
+    return time_text(calendar.gregorian(value, unit) if calendar else value, unit, suffix)
 
 
 def _with_branches(value: Any) -> Any:
     match value:
         case tuple((name, dict(members))):
-            return Branch(name.rpartition(".")[2], _with_branches(members))
+            return UnionBranch(name.rpartition(".")[2], _with_branches(members))
         case tuple((_, inner)):
             return inner
         case dict():

@@ -13,7 +13,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.archives import members as archives
 from icefeed.formats.archives.rules import MemberRules
 from icefeed.formats.bytes import unpacking
-from icefeed.formats.bytes.damage import BrokenPacking, Checked
+from icefeed.formats.bytes.damage import BrokenPacking, CheckedStream
 from icefeed.formats.bytes.streams import START_BYTES, Peeked, seekable
 from icefeed.formats.plan import Findings
 from icefeed.schema.text import shown
@@ -31,12 +31,12 @@ _DEFLATE = re.compile(rb"x[\x01^\x9c\xda]")
 _NOT_IN_TEXT = re.compile("[\0\2-\x08\x0e-\x19\ufffd].")
 DECOMPRESSORS = unpacking.DECOMPRESSORS
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **{kind: partial(unpacking.Frames, new) for kind, new in DECOMPRESSORS.items()},
+    **{kind: partial(unpacking.FrameStream, new) for kind, new in DECOMPRESSORS.items()},
     "gzip": lambda source: gzip.GzipFile(fileobj=source, mode="rb"),
     "LZ4": unpacking.lz4_frames,
-    "Snappy": partial(unpacking.Blocks, unpacking.snappy_frames),
-    "SnappyJava": partial(unpacking.Blocks, unpacking.java_snappy),
-    "Hadoop": partial(unpacking.Blocks, unpacking.hadoop_blocks),
+    "Snappy": partial(unpacking.BlockStream, unpacking.snappy_frames),
+    "SnappyJava": partial(unpacking.BlockStream, unpacking.java_snappy),
+    "Hadoop": partial(unpacking.BlockStream, unpacking.hadoop_blocks),
 }
 MOST_LAYERS = 3
 
@@ -58,7 +58,7 @@ class IsWorkbook(BrokenFile):
         )
 
 
-def compression_of(content: bytes) -> str | None:
+def detect_compression(content: bytes) -> str | None:
     start = content[:START_BYTES]
     if archives.is_old_tar(start):
         return "tar"
@@ -71,7 +71,7 @@ def compression_of(content: bytes) -> str | None:
         with suppress(zlib.error):
             zlib.decompressobj().decompress(start)
             return "deflate"
-    return "Hadoop" if unpacking.is_hadoops(start) else None
+    return "Hadoop" if unpacking.is_hadoop_blocks(start) else None
 
 
 def members(
@@ -92,10 +92,10 @@ def members(
 def decompressed(source: Readable, kind: str) -> Readable:
     if kind not in _READERS:
         raise BrokenFile(f"it is packed with {kind}, which is not read; use zip, tar or gzip")
-    return Checked(_READERS[kind](source), kind)
+    return CheckedStream(_READERS[kind](source), kind)
 
 
-def in_member(name: str, error: BrokenFile) -> BrokenFile:
+def error_in_member(name: str, error: BrokenFile) -> BrokenFile:
     """Returns the error with the name of the member that it is about."""
     if isinstance(error, BrokenPacking):
         return BrokenFile(f"in {shown(name)}, {error}")
@@ -109,7 +109,7 @@ def _members(
     stream: Readable, format_: str, rules: MemberRules, name: str | None, layers: int
 ) -> Iterator[FileMember]:
     source = Peeked(stream)
-    kind = None if format_ == "binary" else compression_of(source.start)
+    kind = None if format_ == "binary" else detect_compression(source.start)
     if kind is None:
         yield FileMember(source, name, is_whole_file=layers == 0)
     elif layers == MOST_LAYERS:
@@ -125,9 +125,9 @@ def _members(
                 file.seek(0)
                 yield FileMember(Peeked(file), name, is_whole_file=True)
             else:
-                raise in_member(name, IsWorkbook()) if name else IsWorkbook()
+                raise error_in_member(name, IsWorkbook()) if name else IsWorkbook()
     elif name and kind not in _READERS:
-        raise in_member(name, BrokenFile(f"it is packed with {kind}, which is not read"))
+        raise error_in_member(name, BrokenFile(f"it is packed with {kind}, which is not read"))
     else:
         yield from _members(decompressed(source, kind), format_, rules, name, layers + 1)
 

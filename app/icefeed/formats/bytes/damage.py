@@ -35,7 +35,7 @@ class BrokenPacking(BrokenFile):
     """The fault is in an archive or its compression, and not in what a member says."""
 
 
-class Checked:
+class CheckedStream:
     """A stream whose damage fails the file."""
 
     def __init__(self, stream: Readable, kind: str) -> None:
@@ -43,12 +43,12 @@ class Checked:
         self._kind = kind
 
     def read(self, size: int, /) -> bytes:
-        with translated(self._kind):
+        with reporting_damage(self._kind):
             return self._stream.read(size)
 
 
 @contextmanager
-def translated(kind: str) -> Iterator[None]:
+def reporting_damage(kind: str) -> Iterator[None]:
     try:
         yield
     except EOFError as error:

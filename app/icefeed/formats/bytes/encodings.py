@@ -30,7 +30,7 @@ _OTHER_FORMATS = re.compile(
 )
 
 
-def typed_format_of(head: bytes) -> str | None:
+def detect_typed_format(head: bytes) -> str | None:
     match = _OTHER_FORMATS.match(head)
     return match.lastgroup if match else None
 
@@ -59,7 +59,7 @@ def utf_8_blocks(
     With `has_raw_bytes`, NUL and Ctrl-Z are data, as in a database's export. With `is_padded`,
     NUL bytes may fill a field, and stay.
     """
-    if other := typed_format_of(source.head):
+    if other := detect_typed_format(source.head):
         raise BrokenFile(f"it is {other}, not text; set source.file.format, or exclude it")
     if source.head.startswith(OLD_OFFICE):
         raise IsWorkbook
@@ -87,7 +87,7 @@ def utf_8_blocks(
     return streams.with_few_lines(blocks)
 
 
-def decoded_again(text: bytes, read_as: str, encoding: str | None) -> bytes:
+def redecoded(text: bytes, read_as: str, encoding: str | None) -> bytes:
     """A record that was not all text as it was read, in the encoding that is now configured."""
     if encoding is None or is_text(text):
         return text

@@ -30,7 +30,7 @@ _INPUT_BYTES = 128 * 1024
 _DEFLATE64_INPUT_BYTES = 1024
 
 
-class Frames:
+class FrameStream:
     """Python's own readers stop without a word at a later frame whose start is damaged."""
 
     def __init__(self, new_decompressor: Callable[[], Any], source: Readable) -> None:
@@ -79,7 +79,7 @@ DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 
 
-class Blocks:
+class BlockStream:
     """A stream of what `unpack` gives, block by block."""
 
     def __init__(self, unpack: Callable[[Readable], Iterator[Any]], source: Readable) -> None:
@@ -158,7 +158,7 @@ def hadoop_blocks(source: Readable) -> Iterator[Any]:
             yield block
 
 
-def is_hadoops(start: bytes) -> bool:
+def is_hadoop_blocks(start: bytes) -> bool:
     """It has no mark, but no text begins with two such sizes."""
     if len(start) < 9 or start[0] > 7 or start[4]:
         return start == bytes(4)

@@ -22,10 +22,10 @@ from icefeed.formats.plan import Chunk, Findings, Record, Reject
 from icefeed.formats.rows.not_rows import (
     SECOND_HEADER,
     TOTAL,
-    Above,
+    RowsAbove,
+    count_total_rows,
     is_second_header,
-    may_have_other_lines,
-    rows_of_total,
+    may_have_non_rows,
 )
 from icefeed.schema.text import BadRow, Cell, Code
 from icefeed.schema.types import STRING, Field, Struct
@@ -119,14 +119,14 @@ def _only_rows(
 ) -> TextTable:
     """Refuses a second row of the header, and a total. A database writes neither."""
     options = conventions.options
-    if not may_have_other_lines(options):
+    if not may_have_non_rows(options):
         return table
-    above = Above.SOME if table.refused else Above.ALL
+    above = RowsAbove.SOME if table.refused else RowsAbove.ALL
     if has_header and table.batch.num_rows and is_second_header(table.texts, conventions.fields):
         table = table.refusing(0, SECOND_HEADER)
     if not (is_last and table.batch.num_rows and options.trailer is None):
         return table
-    count = rows_of_total(table.texts, above if is_first else Above.LAST)
+    count = count_total_rows(table.texts, above if is_first else RowsAbove.LAST)
     if not count:
         return table
     for _ in range(count):

@@ -34,7 +34,7 @@ def compare_columns(plan: ReadPlan, from_path: Collection[str], found: Findings)
 
 
 def _present(columns: Struct, schema: Struct) -> set[str]:
-    return {field.name for field in schema.fed if any(map(columns.find, field.heads))}
+    return {field.name for field in schema.fed if any(map(columns.find, field.top_level_names))}
 
 
 def _renamed(

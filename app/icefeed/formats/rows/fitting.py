@@ -18,7 +18,7 @@ from icefeed.schema.conform import Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.json_text import json_text
-from icefeed.schema.records import Shaper, text_type, with_absent
+from icefeed.schema.records import Shaper, mark_absent, shaped_arrow_type
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
 from icefeed.schema.text import BadRow, Code
 from icefeed.storage.files import storable
@@ -79,7 +79,7 @@ class Fitter:
         part = self._fitted(chunk)
         for conformer in (self._by_columns, self._settled):
             while conformer.cut:
-                self._found.note_cut(conformer.cut.popitem()[0])
+                self._found.note_times_cut(conformer.cut.popitem()[0])
         return part
 
     def _fitted(self, chunk: Chunk) -> Part:
@@ -123,14 +123,14 @@ class Fitter:
         records = [row.values for row in shaped]
         if self._schema.reads_defaults:
             from_path = dict.fromkeys(self._constants)
-            records = [with_absent(from_path | record, self._schema) for record in records]
-        values = pa.array(records, text_type(self._schema))
+            records = [mark_absent(from_path | record, self._schema) for record in records]
+        values = pa.array(records, shaped_arrow_type(self._schema))
         given = self._given(len(shaped))
         if self._policy.rescues:
             rests = [row.rest and storable(json_text(row.rest)) for row in shaped]
             given[RESCUED.name] = pa.array(rests, pa.string())
         batch = pa.RecordBatch.from_struct_array(values)
-        result = self._settled.conform(batch, self._schema.settled, given)
+        result = self._settled.conform(batch, self._schema.after_shaping, given)
         for index, cause in result.causes.items():
             row = shaped[index]
             rejects.append(row.unreadable or Reject(chunk.record(row.position), cause))

@@ -20,7 +20,7 @@ from icefeed.formats.plan import CELL_FORMATS, MOST_COLUMNS, Findings, Policy, R
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.refitting import Misfits, add_misfits, misfits_among, refitted
 from icefeed.formats.rows.sample import Sample
-from icefeed.schema.awaited import with_awaited
+from icefeed.schema.awaited import mark_awaited
 from icefeed.schema.growth import without_clashes
 from icefeed.schema.infer import decided_struct, infer_type, merged_struct, observed_struct
 from icefeed.schema.text import Cell, Code, Doubtful
@@ -35,10 +35,10 @@ from icefeed.schema.types import (
     all_exact,
     children,
     folded,
+    map_named_fields,
     paths_of,
-    with_each_path,
 )
-from icefeed.schema.values import CHOSEN_TYPE
+from icefeed.schema.values import REBUILD_ADVICE_START
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
 
@@ -74,7 +74,7 @@ def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     if all(field.type == NULL for field in seen.fields):  # A path alone makes no table.
         fields = Struct(tuple(replace(field, awaited=True) for field in fields.fields))
     else:
-        fields = Struct(children(with_awaited(fields)))
+        fields = Struct(children(mark_awaited(fields)))
     inferred.schema = all_exact(without_clashes(decided_struct(fields)))
     misfits: Misfits = {}
     for _ in range(_MOST_TRIES):
@@ -216,10 +216,10 @@ def _after_trial(inferred: Inferred, stated: Struct, misfits: Misfits, names_zon
         and cause.code not in _OF_NO_TYPE
         and (cause.field not in stated_paths or cause.code == Code.INEXACT)
     ]
-    reasons = {cause.field: cause.reason.partition(CHOSEN_TYPE)[0] for cause in causes}
+    reasons = {cause.field: cause.reason.partition(REBUILD_ADVICE_START)[0] for cause in causes}
     fields = dict(paths_of(inferred.schema))
     if formatted := {path for path, field in fields.items() if field.format and path in reasons}:
-        return with_each_path(
+        return map_named_fields(
             inferred.schema, lambda f, path: replace(f, format=None) if path in formatted else f
         )
     add_misfits(misfits, misfits_among(causes, names_zone))

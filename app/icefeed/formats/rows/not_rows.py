@@ -49,7 +49,7 @@ MOST_FOOTER_ROWS = 10
 _FLOAT_ERROR = Decimal("1e-6")
 
 
-class Above(Enum):
+class RowsAbove(Enum):
     """Which of the rows above a total are at hand."""
 
     ALL = auto()
@@ -59,7 +59,7 @@ class Above(Enum):
     """The file is long."""
 
 
-def may_have_other_lines(options: FormatOptions) -> bool:
+def may_have_non_rows(options: FormatOptions) -> bool:
     """Whether the files may have totals and the like. A database writes none."""
     return not (options.dialect or options.changes or options.pattern or options.has_only_rows)
 
@@ -84,7 +84,7 @@ def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field
     return is_alone and not words[misplaced[0]][-1].isdigit()
 
 
-def rows_of_total(columns: Mapping[str, pa.Array], above: Above) -> int:
+def count_total_rows(columns: Mapping[str, pa.Array], above: RowsAbove) -> int:
     """Counts the last rows that are a total, with the statistics and the footer around it."""
     length = len(next(iter(columns.values()), ()))
     rows = 0
@@ -108,7 +108,7 @@ def _last_row(columns: Mapping[str, pa.Array]) -> dict[str, str]:
     return {name: text for name, text in last.items() if text}
 
 
-def _ends_with_a_total(columns: Mapping[str, pa.Array], above: Above) -> bool:
+def _ends_with_a_total(columns: Mapping[str, pa.Array], above: RowsAbove) -> bool:
     """Whether the last row is labelled as a total, and has the sum of the others.
 
     Where no sum can be checked, the label must be the row's only text.
@@ -116,7 +116,7 @@ def _ends_with_a_total(columns: Mapping[str, pa.Array], above: Above) -> bool:
     filled = _last_row(columns)
     if len(filled) == 1 and (count := _ROW_COUNT.fullmatch("".join(filled.values()))):
         rows = len(next(iter(columns.values()))) - 1
-        return above != Above.ALL or int(count[1] or count[2]) == rows
+        return above != RowsAbove.ALL or int(count[1] or count[2]) == rows
     label = next(iter(filled), None)
     if label is None or not _LABEL.fullmatch(filled[label]):
         return False
@@ -124,13 +124,13 @@ def _ends_with_a_total(columns: Mapping[str, pa.Array], above: Above) -> bool:
         return False  # One that other rows have too is a category, or a name.
     is_bare = bool(_BARE_LABEL.fullmatch(filled[label]))
     others = [name for name in filled if name != label]
-    if above != Above.LAST and any(_ends_with_its_sum(columns[n], is_bare) for n in others):
+    if above != RowsAbove.LAST and any(_ends_with_its_sum(columns[n], is_bare) for n in others):
         return True
     if not (others and all(is_typed_text(filled[name].strip("$€£¥")) for name in others)):
         return False
-    if above == Above.SOME:
+    if above == RowsAbove.SOME:
         return True
-    if above == Above.LAST or not is_bare:
+    if above == RowsAbove.LAST or not is_bare:
         return is_bare
     has_subtotals = any(
         pc.match_substring_regex(cells[:-1], _SUBTOTAL).true_count for cells in columns.values()

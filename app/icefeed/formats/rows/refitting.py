@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from icefeed.errors import BrokenFile, FileDenied, FileGone
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.formats.reader import Piece, Reader
-from icefeed.schema.infer import merged, observed_struct
+from icefeed.schema.infer import merged_type, observed_struct
 from icefeed.schema.numerals import Numerals
 from icefeed.schema.text import BadRow, Cell, Code
 from icefeed.schema.types import (
@@ -25,8 +25,8 @@ from icefeed.schema.types import (
     Scalar,
     Struct,
     Type,
+    map_named_fields,
     paths_of,
-    with_each_path,
 )
 from icefeed.storage.store import Stores
 
@@ -64,7 +64,7 @@ def trial_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Trial:
 
 def add_misfits(misfits: Misfits, more: Mapping[str, Type]) -> None:
     for path, type_ in more.items():
-        misfits[path] = merged(misfits.get(path, NULL), type_)
+        misfits[path] = merged_type(misfits.get(path, NULL), type_)
 
 
 def refitted(schema: Struct, misfits: Mapping[str, Type], names_zone: bool) -> Struct:
@@ -81,7 +81,7 @@ def refitted(schema: Struct, misfits: Mapping[str, Type], names_zone: bool) -> S
             return field
         return _refitted(field, misfits[path], names_zone)
 
-    return with_each_path(schema, refit)
+    return map_named_fields(schema, refit)
 
 
 def _refitted(field: Field, misfit: Type, names_zone: bool) -> Field:

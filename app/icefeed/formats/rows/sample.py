@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from icefeed.errors import BrokenFile, FileGone
-from icefeed.formats.bytes.compression import in_member, members
+from icefeed.formats.bytes.compression import error_in_member, members
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
 from icefeed.formats.isolation import read_apart
@@ -94,7 +94,7 @@ def _sampled(
             except BrokenFile as error:
                 if member.name is None:
                     raise
-                raise in_member(member.name, error) from error
+                raise error_in_member(member.name, error) from error
 
     with stores(file.url).open(file) as stream:
         chunks = all_chunks(stream)

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes.compression import FileMember, members
-from icefeed.formats.bytes.encodings import UTF_8, decoded_again
+from icefeed.formats.bytes.encodings import UTF_8, redecoded
 from icefeed.formats.bytes.streams import line_count
-from icefeed.formats.chunks import CUTTING, FRAMING, Parser
+from icefeed.formats.chunks import FRAMING_OPTIONS, OTHER_FRAMING_OPTIONS, Parser
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.header import Names, by_name, by_position
 from icefeed.formats.csv.layout import HEAD_BYTES, CsvLayout, configured, find_layout
@@ -35,11 +35,11 @@ from icefeed.formats.plan import (
 from icefeed.formats.rows.not_rows import (
     MOST_FOOTER_ROWS,
     TOTAL,
-    Above,
-    may_have_other_lines,
-    rows_of_total,
+    RowsAbove,
+    count_total_rows,
+    may_have_non_rows,
 )
-from icefeed.formats.typed_files import unmarked
+from icefeed.formats.typed_files import untagged
 from icefeed.schema.text import BadRow, Code
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
@@ -75,7 +75,7 @@ class StoredRejects:
         return sum(len(reject.record.text) for reject in self.rejects)
 
 
-def with_text(
+def recover_texts(
     all_stored: Sequence[StoredRejects],
     stream: Readable,
     plan: ReadPlan,
@@ -109,8 +109,8 @@ def _found_in(
 ) -> Iterator[StoredRejects]:
     """The rejects of one member, or of its sheets, with their text."""
     detected = group[0].detected or {}
-    as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING, "encoding")}
-    as_then |= {key: detected[key] for key in CUTTING if key in detected}
+    as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING_OPTIONS, "encoding")}
+    as_then |= {key: detected[key] for key in OTHER_FRAMING_OPTIONS if key in detected}
     parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
     wanted = {stored.member: Counter(stored.textless) for stored in group}
     rejects = {stored.member: list(stored.rejects) for stored in group}
@@ -154,7 +154,7 @@ def stored_chunks(
     read_as = (stored.detected or {}).get("encoding", UTF_8)
     originals = {}
     for index, reject in enumerate(rejects):
-        text = decoded_again(reject.record.text, read_as, options.encoding)
+        text = redecoded(reject.record.text, read_as, options.encoding)
         text = with_stand_in(text, options.long_delimiter)
         rejects[index] = replace(reject, record=Record(reject.record.line, text))
         originals[rejects[index].record] = reject.record
@@ -177,7 +177,7 @@ def stored_chunks(
         )
     may_have_total = options.format in CELL_FORMATS and options.trailer is None
     is_declared = "columns" in (stored.detected or {})
-    if may_have_total and may_have_other_lines(options) and not is_declared:
+    if may_have_total and may_have_non_rows(options) and not is_declared:
         unseen = {reject.record.line for reject in rejects if reject.cause.code in _WITHOUT_CELLS}
         chunks = (_without_total(chunk, unseen) for chunk in chunks)
     # One that is rejected again stays as its file has it.
@@ -207,7 +207,7 @@ def _without_total(chunk: Chunk, unseen_lines: Collection[int]) -> Chunk:
         return chunk
     rows = [chunk.values(position) for position in last]
     columns = {name: pa.array([row[name] for row in rows], pa.string()) for name in rows[0]}
-    length = chunk.length - rows_of_total(columns, Above.SOME)
+    length = chunk.length - count_total_rows(columns, RowsAbove.SOME)
     totals = [Reject(chunk.record(position), TOTAL) for position in range(length, chunk.length)]
     batch = None if chunk.batch is None else chunk.batch.slice(0, length)
     return replace(chunk, length=length, batch=batch, refused=[*chunk.refused, *totals])
@@ -236,7 +236,7 @@ def _of_typed(records: Sequence[Record]) -> Chunk:
     rows, parsed, refused = [], [], []
     for record in records:
         try:
-            rows.append(unmarked(parse_record(record.text)))
+            rows.append(untagged(parse_record(record.text)))
             parsed.append(record)
         except BadRow as cause:
             refused.append(Reject(record, cause))

@@ -114,5 +114,5 @@ class Transformer:
         carried = {n: rows[n] for n in rows.column_names if n in (RESCUED.name, *OF_CHANGES)}
         conformed = self._conformer.conform(result, self._transform.schema, carried)
         while self._conformer.cut:
-            found.note_cut(self._conformer.cut.popitem()[0])
+            found.note_times_cut(self._conformer.cut.popitem()[0])
         return conformed.rows, conformed.causes

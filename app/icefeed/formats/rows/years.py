@@ -8,7 +8,7 @@ import pyarrow as pa
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings
 from icefeed.schema.text import moment
-from icefeed.schema.times import in_its_year, lacks_year
+from icefeed.schema.times import lacks_year, with_likely_year
 from icefeed.schema.types import Field
 
 
@@ -28,5 +28,7 @@ def with_year(text: pa.Array, field: Field, written: datetime) -> pa.Array:
     if not (field.format and lacks_year(field.format)):
         return text
     distinct = text.dictionary_encode()
-    times = [in_its_year(one, field.format, written) for one in distinct.dictionary.to_pylist()]
+    times = [
+        with_likely_year(one, field.format, written) for one in distinct.dictionary.to_pylist()
+    ]
     return pa.array(times, pa.string()).take(distinct.indices)
