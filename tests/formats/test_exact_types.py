@@ -16,7 +16,7 @@ from icefeed.formats.plan import FormatOptions, Policy, ReadPlan
 from icefeed.formats.rows.inference import infer
 from icefeed.formats.rows.sample import take_sample
 from icefeed.schema import columns
-from icefeed.schema.text import BadValue
+from icefeed.schema.causes import BadValue
 from icefeed.schema.types import BIGINT, BOOLEAN, DOUBLE, FLOAT, INT, Scalar
 from icefeed.schema.values import parse_value
 from icefeed.storage.local import LocalStore

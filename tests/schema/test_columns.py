@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from icefeed.schema import types
+from icefeed.schema.causes import BadValue
 from icefeed.schema.columns import convert_column
-from icefeed.schema.text import BadValue
 from icefeed.schema.types import Scalar, scalar_to_arrow
 from icefeed.schema.values import parse_value
 from icefeed.schema.zones import parse_zone

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.schema.text import EPOCH
+from icefeed.schema.times import EPOCH
 from icefeed.schema.typed import PER_DAY, simplified, since_1970, table_type
 from icefeed.schema.types import Type
 from icefeed.schema.zones import parse_zone

@@ -18,7 +18,8 @@ from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
 from icefeed.logs import counted
-from icefeed.schema.text import Cell, shown
+from icefeed.schema.causes import quote_content
+from icefeed.schema.text import Cell
 from icefeed.schema.types import STRING, Field, Struct, folded
 from icefeed.storage.declared import Column, Declared
 from icefeed.storage.store import Readable
@@ -168,7 +169,7 @@ def _unquoted(text: str) -> str:
     try:
         return unquote_plus(text, errors="strict")
     except UnicodeDecodeError as error:
-        raise BrokenFile(f"its key {shown(text)} is not URL-encoded UTF-8") from error
+        raise BrokenFile(f"its key {quote_content(text)} is not URL-encoded UTF-8") from error
 
 
 @contextmanager

@@ -39,7 +39,7 @@ from icefeed.formats.typed_files import (
     section_chunks,
     unreadable_as,
 )
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.typed import outside_storable_years
 from icefeed.schema.types import Struct, Type
 
@@ -172,7 +172,7 @@ class _Parquet:
         if is_unfit.any() and pa.types.is_nested(coarse.type):
             raise BrokenFile(f"inside {name}, {UNFIT_INT96}; write it with TIMESTAMP_MICROS")
         return dict.fromkeys(
-            np.flatnonzero(is_unfit).tolist(), BadRow(name, UNFIT_INT96, Code.MISREAD)
+            np.flatnonzero(is_unfit).tolist(), BadRow(name, UNFIT_INT96, RejectCode.MISREAD)
         )
 
     def _check_single(self) -> None:

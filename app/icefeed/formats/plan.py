@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from icefeed.formats.notes import Note, NoteKind
-from icefeed.schema.text import BadRow, mask_content
+from icefeed.schema.causes import BadRow, mask_content
 from icefeed.schema.types import BINARY, STRING, Field, Struct, with_each
 from icefeed.storage.files import SourceFile
 

@@ -17,8 +17,9 @@ import pyarrow as pa
 from icefeed.errors import BrokenFile, IcefeedError
 from icefeed.formats.bytes.streams import LONGEST_RECORD_BYTES, MOST_ROWS
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
+from icefeed.schema.causes import BadRow, quote_content
 from icefeed.schema.json_text import DEEPEST, MOST_VALUES, json_text
-from icefeed.schema.text import BadRow, Blob, UnionBranch, shown
+from icefeed.schema.text import Blob, UnionBranch
 from icefeed.schema.typed import plain_values
 from icefeed.schema.types import Struct, Type, children, walk
 
@@ -135,7 +136,7 @@ def note_schema(schema: Type, found: Findings) -> None:
     for path in paths:
         names = Counter(field.name for field in children(path[-1].type if path else schema))
         for name in (name for name, count in names.items() if count > 1):
-            raise BrokenFile(f"it has two columns named {shown(name)}; rename one")
+            raise BrokenFile(f"it has two columns named {quote_content(name)}; rename one")
     found.own_schema = found.columns = schema
 
 
@@ -151,7 +152,7 @@ def unreadable_as(format_: str) -> Iterator[None]:
             raise
         cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
         raise BrokenFile(
-            f"it cannot be read as {format_} ({shown(cause, 200)}); check source.file.format, or "
+            f"it cannot be read as {format_} ({quote_content(cause, 200)}); check source.file.format, or "
             "write and upload it again"
         ) from error
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.schema.text import BadRow, BadValue
+from icefeed.schema.causes import BadRow, BadValue
 from icefeed.schema.times import EPOCH_NANOS
 from icefeed.schema.typed import bytes_of
 from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow

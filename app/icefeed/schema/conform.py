@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.schema.causes import BadRow, BadValue, RejectCode, unknown_field_cause
 from icefeed.schema.columns import convert_column
 from icefeed.schema.json_text import CHECKED_JSON
 from icefeed.schema.names import matched
 from icefeed.schema.records import ABSENT, Shaper, mark_absent, shaped_arrow_type
 from icefeed.schema.rules import rule_breaches
-from icefeed.schema.text import BadRow, BadValue, Cell, Code, unknown_field_cause
+from icefeed.schema.text import Cell
 from icefeed.schema.times import OUTSIDE_THE_YEARS
 from icefeed.schema.typed import (
     as_text,
@@ -144,7 +145,7 @@ class Conformer:
         if is_absent is not None:
             array = pc.if_else(is_absent, pa.scalar(field.default, array.type), array)
         if (field.required or field.demanded) and array.null_count:
-            missing = BadRow(path, "a value is required", Code.REQUIRED)
+            missing = BadRow(path, "a value is required", RejectCode.REQUIRED)
             causes = dict.fromkeys(_positions(array.is_null()), missing) | causes
             array = _without_nulls(array, field)
         return array, causes
@@ -186,11 +187,13 @@ class Conformer:
         self, column: pa.Array, type_: Scalar, exact: bool, path: str
     ) -> tuple[pa.Array, _BadRows]:
         if (is_far := outside_storable_years(column)) is not None:
-            return _refused(column, is_far, BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE), path)
+            return _refused(
+                column, is_far, BadValue(OUTSIDE_THE_YEARS, RejectCode.OUT_OF_RANGE), path
+            )
         if type_.name in INSTANTS and getattr(column.type, "unit", None) == "ns":
             micros, rest = np.divmod(column.view(pa.int64()).fill_null(0).to_numpy(), 1000)
             if rest.any() and exact:
-                too_fine = with_rebuild_advice(BadValue(HAS_NANOSECONDS, Code.INEXACT), type_)
+                too_fine = with_rebuild_advice(BadValue(HAS_NANOSECONDS, RejectCode.INEXACT), type_)
                 return _refused(column, pa.array(rest > 0), too_fine, path)
             if rest.any():
                 self.cut[path] = pa.array(rest > 0)
@@ -247,7 +250,7 @@ class Conformer:
                 causes.setdefault(row, found[position])
         self.cut = outer | dict.fromkeys(self.cut)
         if isinstance(field.type, Map):
-            twice = BadRow(path, "the map has one key twice", Code.DUPLICATE_KEY)
+            twice = BadRow(path, "the map has one key twice", RejectCode.DUPLICATE_KEY)
             causes = dict.fromkeys(rows_with_duplicate_keys(arrays[0], offsets), twice) | causes
         kind = pa.ListArray if isinstance(field.type, Array) else pa.MapArray
         return kind.from_arrays(offsets, *arrays, type=field.arrow.type, mask=mask), causes

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from icefeed.schema.causes import BadRow
 from icefeed.schema.infer import decided_struct, observed_struct
 from icefeed.schema.names import matched
 from icefeed.schema.records import as_container
-from icefeed.schema.text import BadRow
 from icefeed.schema.types import (
     BIGINT,
     DOUBLE,

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icefeed.schema.text import BadRow, Blob, Code, Number, UnionBranch, shown
+from icefeed.schema.causes import BadRow, RejectCode, quote_content
+from icefeed.schema.text import Blob, Number, UnionBranch
 
 DEEPEST = 100
 MOST_VALUES = 1_000_000
@@ -19,14 +20,14 @@ TOO_DEEP = f"the JSON is nested too deeply: over {DEEPEST} levels"
 
 def parse_json(text: str, field: str | None = None) -> Any:
     if len(text) > MOST_VALUES and has_too_many_values(text.encode(errors="replace")):
-        raise BadRow(field, TOO_MANY_VALUES, Code.TOO_LARGE)
+        raise BadRow(field, TOO_MANY_VALUES, RejectCode.TOO_LARGE)
     try:
         value = _DECODER.decode(text)
     except json.JSONDecodeError as error:
         reason = f"not valid JSON: {error.msg} (character {error.pos + 1})"
-        raise BadRow(field, reason, Code.INVALID_JSON) from error
+        raise BadRow(field, reason, RejectCode.INVALID_JSON) from error
     except RecursionError as error:
-        raise BadRow(field, TOO_DEEP, Code.TOO_LARGE) from error
+        raise BadRow(field, TOO_DEEP, RejectCode.TOO_LARGE) from error
     if len(text) > 2 * DEEPEST and text.count("{") + text.count("[") > DEEPEST:
         _check_depth(value, field)
     return value
@@ -93,7 +94,7 @@ def _check_depth(value: Any, field: str | None) -> None:
         ]
         if not level:
             return
-    raise BadRow(field, TOO_DEEP, Code.TOO_LARGE)
+    raise BadRow(field, TOO_DEEP, RejectCode.TOO_LARGE)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -101,8 +102,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record) < len(pairs):
         for name, value in pairs:
             if record[name] != value:
-                reason = f"the key {shown(name)} appears twice, with different values"
-                raise BadRow(None, reason, Code.DUPLICATE_KEY)
+                reason = f"the key {quote_content(name)} appears twice, with different values"
+                raise BadRow(None, reason, RejectCode.DUPLICATE_KEY)
     return record
 
 

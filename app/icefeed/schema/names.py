@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import holds_json, parse_json, unwrap_json_blob
-from icefeed.schema.text import BadRow, Code, Element, UnionBranch
+from icefeed.schema.text import Element, UnionBranch
 from icefeed.schema.types import Field, Struct, folded, joined
 
 _Members = dict[str, Any]
@@ -44,7 +45,7 @@ def _sought(record: Mapping[str, Any], field: Field, path: str) -> list[_Found]:
                 nulls.append((early.keys, None))
             else:
                 reason = f"{early.keys[-1]} is not an object, so it has no {spelling}"
-                fault = fault or BadRow(path, reason, Code.BAD_VALUE)
+                fault = fault or BadRow(path, reason, RejectCode.BAD_VALUE)
         else:
             if found:
                 return [*nulls, found]
@@ -98,4 +99,6 @@ def _without(record: _Members, keys: Sequence[str]) -> _Members:
 
 
 def _two_spellings(path: str) -> BadRow:
-    return BadRow(path, "two spellings of this name hold different values", Code.DUPLICATE_KEY)
+    return BadRow(
+        path, "two spellings of this name hold different values", RejectCode.DUPLICATE_KEY
+    )

@@ -9,21 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from icefeed.schema.causes import BadRow, BadValue, RejectCode, unknown_field_cause
 from icefeed.schema.json_text import holds_json, json_text, parse_json, unwrap_json_blob
 from icefeed.schema.names import matched
-from icefeed.schema.text import (
-    BadRow,
-    BadValue,
-    Blob,
-    Cell,
-    Code,
-    Content,
-    Doubtful,
-    Element,
-    JoinedContent,
-    Number,
-    unknown_field_cause,
-)
+from icefeed.schema.text import Blob, Cell, Content, Doubtful, Element, JoinedContent, Number
 from icefeed.schema.types import (
     BINARY,
     STRING,
@@ -145,7 +134,7 @@ def _items(value: Element | Content, item: Type) -> list[Any]:
 def checked_text(text: str, path: str | None) -> str:
     if not text.isascii() and _HALF_A_CHARACTER.search(text):
         reason = "the text is not UTF-8, or holds half of a surrogate pair"
-        raise BadRow(path, reason, Code.ENCODING)
+        raise BadRow(path, reason, RejectCode.ENCODING)
     return text
 
 
@@ -161,7 +150,7 @@ def _text(value: Any, field: Field, path: str) -> str:
             value = base64.b64decode(value).decode()
         except UnicodeDecodeError as error:
             reason = "its bytes are not UTF-8 text; a binary field keeps them"
-            raise BadRow(path, reason, Code.ENCODING) from error
+            raise BadRow(path, reason, RejectCode.ENCODING) from error
     if field.as_json:
         return checked_text(_as_json(value, field, path), path)
     return checked_text(value if isinstance(value, str) else json_text(value), path)
@@ -181,7 +170,7 @@ def _as_json(value: Any, field: Field, path: str) -> str:
         try:
             parsed = parse_json(value, path)
         except BadRow as cause:
-            if cause.code != Code.INVALID_JSON:
+            if cause.code != RejectCode.INVALID_JSON:
                 raise BadRow(path, cause.reason, cause.code) from cause
         else:
             is_word = isinstance(parsed, Number) and not parsed[-1].isdigit()

@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from icefeed.schema.causes import BadRow, BadValue, RejectCode
 from icefeed.schema.columns import convert_column
 from icefeed.schema.records import Shaper, as_container, checked_text, is_null_word
 from icefeed.schema.rules import rule_breaches
-from icefeed.schema.text import BadRow, BadValue, Code
 from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, joined
 from icefeed.schema.values import parse_value
 
@@ -49,7 +49,7 @@ class Rescuer:
                 else self._split(value, field, path)
             )
         except (BadRow, BadValue) as fault:
-            if fault.code == Code.UNKNOWN_FIELD or not self._rescues_unfit:
+            if fault.code == RejectCode.UNKNOWN_FIELD or not self._rescues_unfit:
                 raise
             self.found_unfit = True
             return None, value

@@ -7,8 +7,8 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.schema.causes import BadRow, BadValue, quote_content
 from icefeed.schema.columns import convert_column
-from icefeed.schema.text import BadRow, BadValue, shown
 from icefeed.schema.typed import as_text
 from icefeed.schema.types import NUMBERS, STRING, TIMES, Field, Rule, Scalar, Type
 
@@ -45,7 +45,10 @@ def rule_problems(rules: tuple[Rule, ...], type_: Type, zone: tzinfo) -> Iterato
         except BadRow as cause:
             yield rule.name, f"{cause.reason}."
         except pa.ArrowInvalid as error:
-            yield rule.name, f"{shown(rule.values[0])} is not a regular expression of RE2: {error}."
+            yield (
+                rule.name,
+                f"{quote_content(rule.values[0])} is not a regular expression of RE2: {error}.",
+            )
 
 
 def _holds(column: pa.Array, rule: Rule, type_: Type, zone: tzinfo) -> pa.Array:

@@ -1,50 +1,13 @@
-"""Values on their way from a file: text, marked with what kind of value it was."""
+"""The classes that mark a value from a file with the kind of value that it was there.
 
-import re
-from datetime import UTC, datetime, timedelta
-from enum import StrEnum
+Readers convert nothing: a number stays the text that the file has, so that the conform step can
+tell whether its field would lose any of it. A plain `str` is a value that its file says is a
+string, as JSON's are.
+"""
+
 from typing import Any
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LONGEST_KEPT = 100
-_SHOWN = re.compile(r"(?<!\w)'(?:[^'\\]|\\.)*'")
-
-
-def micros_of(time: datetime) -> int:
-    return (time - EPOCH) // timedelta(microseconds=1)
-
-
-def moment(micros: int) -> datetime:
-    return datetime.fromtimestamp(micros / 1e6, UTC)
-
-
-class Code(StrEnum):
-    """The kinds of reject. They are stored, and docs/ledger.md describes each."""
-
-    BAD_VALUE = "bad_value"
-    OUT_OF_RANGE = "out_of_range"
-    INEXACT = "inexact"
-    AMBIGUOUS = "ambiguous"
-    MISREAD = "misread"
-    REQUIRED = "required"
-    UNKNOWN_FIELD = "unknown_field"
-    NO_FIELDS = "no_fields"
-    DUPLICATE_KEY = "duplicate_key"
-    ENCODING = "encoding"
-    CELL_COUNT = "cell_count"
-    QUOTE = "quote"
-    INVALID_JSON = "invalid_json"
-    FRAGMENT = "fragment"
-    NOT_A_ROW = "not_a_row"
-    NO_ARRAY = "no_array"
-    NO_MATCH = "no_match"
-    ERROR_CELL = "error_cell"
-    TOO_LARGE = "too_large"
-    SQL_ERROR = "sql_error"
-    PYTHON_ERROR = "python_error"
-    UNSTORABLE = "unstorable"
-    OVERTAKEN = "overtaken"
-    BAD_MESSAGE = "bad_message"
+from icefeed.schema import causes, times
 
 
 class Number(str):
@@ -66,10 +29,13 @@ class Blob(str):
 
 
 class Doubtful(Cell):
-    """A cell that has two readings, or none, so that no field may take it."""
+    """A cell that has two readings, or none. A field that reads it rejects the row.
+
+    The reject gets its `reason` and `code`.
+    """
 
     reason: str
-    code = Code.AMBIGUOUS
+    code = causes.RejectCode.AMBIGUOUS
 
 
 class Content(Cell):
@@ -88,62 +54,35 @@ class JoinedContent(Content):
 
 
 class Element(dict[str, Any]):
-    """An XML element's attributes and children. Any text of its own is among them too."""
+    """An XML element's attributes and children. Any text of its own is among them, under `KEY`."""
 
     KEY = "value"
     text: Content | None = None
     is_leaf = False
+    """Whether it has no child elements."""
 
     @classmethod
     def of(cls, value: Any) -> Any:
+        """Wraps XML text in an element that has nothing else. Any other value is returned as is."""
         return cls({cls.KEY: value}) if isinstance(value, Content) else value
 
 
 class UnionBranch(dict[str, Any]):
-    """A record from a union of several kinds. Only its name tells which it is."""
+    """A record from an Avro union of several kinds of record. Only `name` tells which it is."""
 
     def __init__(self, name: str, members: dict[str, Any]) -> None:
         super().__init__(members)
         self.name = name
 
     def wrapped(self) -> dict[str, Any]:
+        """Returns `{name: members}`, which is how JSON text and a schema tell the kinds apart."""
         return {self.name: dict(self)}
 
 
-class BadValue(ValueError):
-    """The value cannot be stored without loss. The message completes "<value> ..."."""
-
-    def __init__(self, message: str, code: str = Code.BAD_VALUE) -> None:
-        super().__init__(message)
-        self.code = code
-
-    def of(self, text: str, field: str) -> "BadRow":
-        cause = BadRow(field, f"{shown(text)} {self}", self.code)
-        cause.value = text[:_LONGEST_KEPT]
-        return cause
-
-
-class BadRow(Exception):
-    """Why a row is rejected. `field` is None when the fault is the whole row's."""
-
-    value: str | None = None
-    """The start of the value that did not fit its type, if that is the fault."""
-
-    def __init__(self, field: str | None, reason: str, code: str) -> None:
-        super().__init__(field, reason, code)
-        self.field = field
-        self.reason = reason
-        self.code = code
-
-
-def unknown_field_cause(field: str) -> BadRow:
-    return BadRow(field, "the field is not in the schema (source.new_fields)", Code.UNKNOWN_FIELD)
-
-
-def shown(text: str, longest: int = 60) -> str:
-    """How a message quotes a file's content: in single quotes, by which `masked` finds it."""
-    return "'" + repr('"' + text[:longest] + "…" * (len(text) > longest))[2:]
-
-
-def mask_content(message: str) -> str:
-    return _SHOWN.sub("[hidden]", message)
+# Aliases, for the modules that import these names from here.
+BadRow = causes.BadRow
+BadValue = causes.BadValue
+Code = causes.RejectCode
+shown = causes.quote_content
+micros_of = times.datetime_to_micros
+moment = times.micros_to_datetime

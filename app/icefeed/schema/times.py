@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 
-from icefeed.schema.text import EPOCH, BadValue, Code
+from icefeed.schema.causes import BadValue, RejectCode
 from icefeed.schema.zones import parse_zone
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EPOCH_NANOS = {
     "epoch_days": 86_400 * 10**9,
     "epoch_seconds": 10**9,
@@ -84,6 +85,16 @@ class CutDatetime(datetime):
     """It had nanoseconds, which a table does not store."""
 
 
+def datetime_to_micros(time: datetime) -> int:
+    """Returns the microseconds from 1970 to this time, which must have a zone."""
+    return (time - EPOCH) // timedelta(microseconds=1)
+
+
+def micros_to_datetime(micros: int) -> datetime:
+    """Returns the time in UTC that is so many microseconds after the start of 1970."""
+    return datetime.fromtimestamp(micros / 1e6, UTC)
+
+
 def parse_datetime(text: str, format_: str | None, expected: str, is_day: bool = False) -> datetime:
     """Reads a time. ISO 8601 is read whatever the format, as typed files give their times that way.
 
@@ -101,7 +112,7 @@ def parse_datetime(text: str, format_: str | None, expected: str, is_day: bool =
         if match := spelling.fullmatch(text):
             return _assembled(_parts(match))
     if _FAR.fullmatch(text):
-        raise BadValue(OUTSIDE_THE_YEARS, Code.OUT_OF_RANGE)
+        raise BadValue(OUTSIDE_THE_YEARS, RejectCode.OUT_OF_RANGE)
     if format_:
         raise BadValue(f"does not match the field's format, {format_}")
     raise BadValue(
@@ -179,12 +190,12 @@ def _from_epoch(text: str, unit_nanos: int) -> datetime:
     numerator, denominator = Decimal(text).as_integer_ratio()
     nanos, rest = divmod(numerator * unit_nanos, denominator)
     if rest:
-        raise BadValue(_TOO_FINE, Code.INEXACT)
+        raise BadValue(_TOO_FINE, RejectCode.INEXACT)
     try:
         moment = EPOCH + timedelta(microseconds=nanos // 1000)
     except OverflowError as error:
         raise BadValue(
-            f"{OUTSIDE_THE_YEARS}; check the unit of the field's format", Code.OUT_OF_RANGE
+            f"{OUTSIDE_THE_YEARS}; check the unit of the field's format", RejectCode.OUT_OF_RANGE
         ) from error
     return CutDatetime.combine(moment.date(), moment.timetz()) if nanos % 1000 else moment
 
@@ -192,14 +203,16 @@ def _from_epoch(text: str, unit_nanos: int) -> datetime:
 def _from_serial(text: str) -> datetime:
     """Days in local time, exact to the millisecond. Before March 1900, spreadsheets disagree."""
     if not 61 <= (days := Decimal(text)) < 2_958_466:
-        raise BadValue("is not a spreadsheet's day from March 1900 to 9999", Code.OUT_OF_RANGE)
+        raise BadValue(
+            "is not a spreadsheet's day from March 1900 to 9999", RejectCode.OUT_OF_RANGE
+        )
     return _from_epoch(str(round((days - 25_569) * 86_400_000)), 10**6).replace(tzinfo=None)
 
 
 def _assembled(parts: Mapping[str, str]) -> datetime:
     fraction = parts.get("part", "")
     if fraction[9:].strip("0"):
-        raise BadValue(_TOO_FINE, Code.INEXACT)
+        raise BadValue(_TOO_FINE, RejectCode.INEXACT)
     month, day = _month_and_day(parts)
     if not parts.keys() & {"year", "short_year"}:
         raise BadValue(_NO_YEAR)
@@ -237,6 +250,6 @@ def _month_and_day(parts: Mapping[str, str]) -> tuple[int, int]:
         raise BadValue(
             "could have its day or its month first; give the field a `format`, "
             f"dd{mark}MM{mark}yyyy or MM{mark}dd{mark}yyyy",
-            Code.AMBIGUOUS,
+            RejectCode.AMBIGUOUS,
         )
     return low, high

@@ -13,8 +13,8 @@ from decimal import ROUND_HALF_UP, Context, Decimal, InvalidOperation
 
 import numpy as np
 
-from icefeed.schema.text import BadValue, Code, micros_of
-from icefeed.schema.times import EPOCH_NANOS, CutDatetime, parse_datetime
+from icefeed.schema.causes import BadValue, RejectCode
+from icefeed.schema.times import EPOCH_NANOS, CutDatetime, datetime_to_micros, parse_datetime
 from icefeed.schema.types import (
     BINARY,
     BOOLEAN,
@@ -71,7 +71,7 @@ def parse_value(
         value = _converted(text, type_, zone, format_)
         _check_reads_back(text.strip(), value, type_, format_)
     except BadValue as error:
-        if error.code == Code.AMBIGUOUS:
+        if error.code == RejectCode.AMBIGUOUS:
             raise
         raise with_rebuild_advice(error, type_) from error
     return value
@@ -88,19 +88,19 @@ def with_rebuild_advice(error: BadValue, type_: Type) -> BadValue:
 def _check_reads_back(text: str, value: object, type_: Scalar, format_: str | None) -> None:
     """Raises if `value`, which `text` converts to, says less than the text did."""
     if isinstance(value, CutMicros):
-        raise BadValue(HAS_NANOSECONDS, Code.INEXACT)
+        raise BadValue(HAS_NANOSECONDS, RejectCode.INEXACT)
     if type_.name in _TIMES and format_ is None and text.isdigit():
-        raise BadValue("could be a number as well as a date", Code.INEXACT)
+        raise BadValue("could be a number as well as a date", RejectCode.INEXACT)
     if type_ == DATE and format_ is None and _has_zone(text):
-        raise BadValue("has a zone, which a date cannot hold", Code.INEXACT)
+        raise BadValue("has a zone, which a date cannot hold", RejectCode.INEXACT)
     if type_ == BOOLEAN and not re.fullmatch(PLAIN_TRUTH, text):
-        raise BadValue(f"would read back as {str(value).lower()}", Code.INEXACT)
+        raise BadValue(f"would read back as {str(value).lower()}", RejectCode.INEXACT)
     if type_.name in NUMBERS and _NUMBER.fullmatch(text):
         if _CODE.match(text):
             lost = "plus sign" if text[0] == "+" else "leading zeros"
-            raise BadValue(f"would lose its {lost}", Code.INEXACT)
+            raise BadValue(f"would lose its {lost}", RejectCode.INEXACT)
         if isinstance(value, float) and Decimal(text) not in (Decimal(repr(value)), Decimal(value)):
-            raise BadValue(f"has more digits than {type_} can hold", Code.INEXACT)
+            raise BadValue(f"has more digits than {type_} can hold", RejectCode.INEXACT)
 
 
 def _has_zone(day: str) -> bool:
@@ -128,7 +128,7 @@ def parse_bytes(text: str, format_: str | None) -> bytes:
     if format_ is None and text.lstrip().startswith("\\x"):  # Base64 has no backslash.
         format_ = "hex"
     if format_ is None and digits and digits[0]:
-        raise BadValue("could be hex or base64; give the field a `format`", Code.AMBIGUOUS)
+        raise BadValue("could be hex or base64; give the field a `format`", RejectCode.AMBIGUOUS)
     try:
         if format_ == "utf8":
             return text.encode(errors="surrogateescape")
@@ -154,7 +154,7 @@ def _number(text: str) -> Decimal:
     try:
         return Decimal(text)
     except InvalidOperation as error:
-        raise BadValue("has an exponent that is out of range", Code.OUT_OF_RANGE) from error
+        raise BadValue("has an exponent that is out of range", RejectCode.OUT_OF_RANGE) from error
 
 
 def _exact_number(text: str) -> Decimal:
@@ -164,7 +164,7 @@ def _exact_number(text: str) -> Decimal:
     ):
         raise BadValue(
             "has lost its last digits, as in a spreadsheet; export it as text, or use a double",
-            Code.INEXACT,
+            RejectCode.INEXACT,
         )
     return number
 
@@ -173,9 +173,9 @@ def _integer(text: str, type_: Scalar, _zone: tzinfo) -> int:
     number = _exact_number(text)
     limit = 2**31 if type_ == INT else 2**63
     if not -limit <= number < limit:
-        raise BadValue(f"is out of range for {type_}", Code.OUT_OF_RANGE)
+        raise BadValue(f"is out of range for {type_}", RejectCode.OUT_OF_RANGE)
     if number != number.to_integral_value():
-        raise BadValue(f"has a fraction, which {type_} cannot hold", Code.INEXACT)
+        raise BadValue(f"has a fraction, which {type_} cannot hold", RejectCode.INEXACT)
     return int(number)
 
 
@@ -186,13 +186,13 @@ def _floating(text: str, type_: Scalar, _zone: tzinfo) -> float:
     with np.errstate(over="ignore"):
         nearest = np.float64(text) if type_ == DOUBLE else np.float32(float(text))
     if math.isinf(nearest) or (float(text) and not nearest):
-        raise BadValue(f"is out of range for {type_}", Code.OUT_OF_RANGE)
+        raise BadValue(f"is out of range for {type_}", RejectCode.OUT_OF_RANGE)
     # Fractions are rounded by nature, but a long id that lost its last digits is another id.
     is_whole = number == number.to_integral_value() and number.adjusted() < 38
     if is_whole or _INTEGER.fullmatch(text):
         as_written = Context(prec=len(number.as_tuple().digits)).create_decimal(float(nearest))
         if number not in (as_written, Decimal(str(nearest))):
-            raise BadValue(f"has more digits than {type_} can hold", Code.INEXACT)
+            raise BadValue(f"has more digits than {type_} can hold", RejectCode.INEXACT)
     return float(nearest)
 
 
@@ -201,10 +201,10 @@ def _decimal(text: str, type_: Scalar, _zone: tzinfo, rounds: bool = False) -> D
     if number.copy_abs() < (limit := 10 ** (type_.precision - type_.scale)):
         scaled = number.quantize(Decimal(1).scaleb(-type_.scale), ROUND_HALF_UP, _WIDEST_DECIMAL)
     if (scaled if rounds else number).copy_abs() >= limit:
-        raise BadValue(f"is out of range for {type_}", Code.OUT_OF_RANGE)
+        raise BadValue(f"is out of range for {type_}", RejectCode.OUT_OF_RANGE)
     if scaled != number and not rounds:
         reason = f"has more decimal places than {type_} can hold; `round: true` rounds it"
-        raise BadValue(reason, Code.INEXACT)
+        raise BadValue(reason, RejectCode.INEXACT)
     return scaled
 
 
@@ -216,22 +216,22 @@ def _boolean(text: str, _type: Scalar, _zone: tzinfo) -> bool:
 
 def _date(moment: datetime, _zone: tzinfo) -> int:
     if moment.time() != time() or moment.utcoffset() or isinstance(moment, CutDatetime):
-        raise BadValue("has a time of day or a zone, which a date cannot hold", Code.INEXACT)
+        raise BadValue("has a time of day or a zone, which a date cannot hold", RejectCode.INEXACT)
     return (moment.date() - date(1970, 1, 1)).days
 
 
 def _timestamp(moment: datetime, zone: tzinfo) -> int:
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)
-        if micros_of(moment) > micros_of(moment.replace(fold=1)):
+        if datetime_to_micros(moment) > datetime_to_micros(moment.replace(fold=1)):
             raise BadValue(f"does not exist in {zone}, where clocks went forward (source.timezone)")
-    return micros_of(moment)
+    return datetime_to_micros(moment)
 
 
 def _local_timestamp(moment: datetime, _zone: tzinfo) -> int:
     if moment.tzinfo is not None:
-        raise BadValue("has a zone, which timestamp_ntz cannot hold", Code.INEXACT)
-    return micros_of(moment.replace(tzinfo=UTC))
+        raise BadValue("has a zone, which timestamp_ntz cannot hold", RejectCode.INEXACT)
+    return datetime_to_micros(moment.replace(tzinfo=UTC))
 
 
 def _uuid(text: str, _type: Scalar, _zone: tzinfo) -> str:

@@ -16,7 +16,7 @@ from icefeed.formats.file_rules import excluder, is_hidden, table_at
 from icefeed.formats.litter import litter_of
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import Findings
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 
 # Why a member is passed over. Only JUNK is sure to hold no data.
 HIDDEN = NoteKind.HIDDEN_MEMBERS
@@ -75,7 +75,7 @@ class MemberRules:
             self._tables |= table_at(path)
         if kind == HIDDEN and _COMMIT_LOG.search(path):
             raise BrokenFile(
-                f"{shown(name)} in it says which parts Spark has committed, and is read only in a "
+                f"{quote_content(name)} in it says which parts Spark has committed, and is read only in a "
                 "folder; unpack the archive or, if all parts count, name that in "
                 "source.file.exclude"
             )
@@ -86,7 +86,7 @@ class MemberRules:
             return False
         if path in self._taken:
             raise BrokenFile(
-                f"it holds {shown(name)} twice, perhaps as an older and a newer version; pack it "
+                f"it holds {quote_content(name)} twice, perhaps as an older and a newer version; pack it "
                 "anew, with each name once"
             )
         self._taken.add(path)
@@ -115,7 +115,7 @@ class MemberRules:
             )
 
     def _listed(self, kind: NoteKind) -> str:
-        names = ", ".join(shown(name, 200) for name in self._examples[kind])
+        names = ", ".join(quote_content(name, 200) for name in self._examples[kind])
         more = self._counts[kind] - _MOST_NAMED
         return f"{names} and {more:,} more" if more > 0 else names
 

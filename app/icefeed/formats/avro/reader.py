@@ -29,9 +29,10 @@ from icefeed.formats.bytes.compression import DECOMPRESSORS
 from icefeed.formats.plan import Chunk, Findings, Record, Reject
 from icefeed.formats.typed_files import note_schema, row_record, unreadable_as
 from icefeed.schema import types
+from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.infer import merged_type
 from icefeed.schema.json_text import MOST_VALUES
-from icefeed.schema.text import BadRow, Blob, Code, Number, UnionBranch, shown
+from icefeed.schema.text import Blob, Number, UnionBranch
 from icefeed.schema.typed import float_text, time_text
 from icefeed.schema.types import NULL, STRING, Field, Map, Scalar, Struct, Type, array_of
 
@@ -42,7 +43,7 @@ _Block = tuple[int, bytes]
 """Its number of records, and their bytes."""
 _CHUNK_ROWS, _CHUNK_BYTES = 4096, 1024**2
 _LARGEST_BLOCK_BYTES = 2 * streams.LONGEST_RECORD_BYTES
-_NO_RECORD = BadRow(None, "it is not a record", Code.NO_FIELDS)
+_NO_RECORD = BadRow(None, "it is not a record", RejectCode.NO_FIELDS)
 _UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}
 _TYPES = {
     "null": NULL,
@@ -188,7 +189,9 @@ def _unpacked(data: bytes, codec: str) -> bytes:
             raise ValueError("a block does not have its checksum")
         return block
     if codec not in _DECOMPRESSORS:
-        raise BrokenFile(f"its codec {shown(codec)} is not one of Avro's; write it with another")
+        raise BrokenFile(
+            f"its codec {quote_content(codec)} is not one of Avro's; write it with another"
+        )
     decompressor = _DECOMPRESSORS[codec]()
     block = bytes(decompressor.decompress(data, _LARGEST_BLOCK_BYTES))
     if not decompressor.eof:

@@ -16,7 +16,7 @@ from icefeed.formats.bytes import unpacking
 from icefeed.formats.bytes.damage import BrokenPacking, CheckedStream
 from icefeed.formats.bytes.streams import START_BYTES, Peeked, seekable
 from icefeed.formats.plan import Findings
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.storage.store import Readable
 
 _MAGIC = re.compile(
@@ -98,9 +98,9 @@ def decompressed(source: Readable, kind: str) -> Readable:
 def error_in_member(name: str, error: BrokenFile) -> BrokenFile:
     """Returns the error with the name of the member that it is about."""
     if isinstance(error, BrokenPacking):
-        return BrokenFile(f"in {shown(name)}, {error}")
+        return BrokenFile(f"in {quote_content(name)}, {error}")
     return BrokenFile(
-        f"in {shown(name)}, {str(error).rstrip('.')}. If that member is not data, name it in "
+        f"in {quote_content(name)}, {str(error).rstrip('.')}. If that member is not data, name it in "
         "source.file.exclude"
     )
 
@@ -145,7 +145,7 @@ def _of_archive(
             continue
         if entry.open is None:
             raise BrokenFile(
-                f"{shown(name)} in it is a link; name it in source.file.exclude, or pack a copy of "
+                f"{quote_content(name)} in it is a link; name it in source.file.exclude, or pack a copy of "
                 "the file in its place"
             )
         yield from _members(entry.open(), format_, rules, name, layers + 1)

@@ -27,7 +27,8 @@ from icefeed.formats.rows.not_rows import (
     is_second_header,
     may_have_non_rows,
 )
-from icefeed.schema.text import BadRow, Cell, Code
+from icefeed.schema.causes import BadRow, RejectCode
+from icefeed.schema.text import Cell
 from icefeed.schema.types import STRING, Field, Struct
 
 _Block = TypeVar("_Block")
@@ -135,7 +136,7 @@ def _only_rows(
     line = table.refused[-1].record.line
     refused = []
     for reject in table.refused:
-        is_footer = reject.record.line > line and reject.cause.code == Code.CELL_COUNT
+        is_footer = reject.record.line > line and reject.cause.code == RejectCode.CELL_COUNT
         refused.append(Reject(reject.record, TOTAL) if is_footer else reject)
     return replace(table, refused=refused)
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Findings, ReadPlan
+from icefeed.schema.causes import quote_content
 from icefeed.schema.growth import wanted_by_types
 from icefeed.schema.infer import merged_struct
-from icefeed.schema.text import shown
 from icefeed.schema.types import Struct, Type, children, folded, joined
 
 _MOST_NAMED = 5
@@ -22,7 +22,7 @@ def compare_columns(plan: ReadPlan, from_path: Collection[str], found: Findings)
         assert isinstance(wanted, Struct)
         found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
     if found.own_schema and not present and policy.new_fields != "add":
-        names = shown(", ".join(field.name for field in columns.fields))
+        names = quote_content(", ".join(field.name for field in columns.fields))
         raise BrokenFile(f"none of its columns ({names}) is in the schema; correct the names")
     if policy.new_fields in ("ignore", "add") and policy.missing_fields == "fail":
         for lacking, unknown in _renamed(columns, schema, "", policy.awaited, from_path):

@@ -14,16 +14,16 @@ import pyarrow as pa
 
 from icefeed.formats.changes.deletes import ChangeConformer
 from icefeed.formats.plan import CELL_FORMATS, Chunk, Findings, ReadPlan, Record, Reject
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.conform import Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.json_text import json_text
 from icefeed.schema.records import Shaper, mark_absent, shaped_arrow_type
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
-from icefeed.schema.text import BadRow, Code
 from icefeed.storage.files import storable
 
-_NEVER_RESCUED = (Code.UNKNOWN_FIELD, Code.NOT_A_ROW)
+_NEVER_RESCUED = (RejectCode.UNKNOWN_FIELD, RejectCode.NOT_A_ROW)
 
 
 @dataclass
@@ -172,7 +172,7 @@ class Fitter:
         else:
             row = _Shaped(position, self._shaper.row(record, self._schema, ""))
         if not row.values:
-            raise BadRow(None, "the record has none of the schema's fields", Code.NO_FIELDS)
+            raise BadRow(None, "the record has none of the schema's fields", RejectCode.NO_FIELDS)
         return row
 
     def _given(self, length: int) -> dict[str, pa.Array]:

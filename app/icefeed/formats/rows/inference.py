@@ -21,9 +21,10 @@ from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.refitting import Misfits, add_misfits, misfits_among, refitted
 from icefeed.formats.rows.sample import Sample
 from icefeed.schema.awaited import mark_awaited
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.growth import without_clashes
 from icefeed.schema.infer import decided_struct, infer_type, merged_struct, observed_struct
-from icefeed.schema.text import Cell, Code, Doubtful
+from icefeed.schema.text import Cell, Doubtful
 from icefeed.schema.types import (
     DOUBLE,
     NULL,
@@ -44,7 +45,7 @@ from icefeed.storage.store import Stores
 
 _MOST_TRIES = 12
 # No other type would help.
-_OF_NO_TYPE = (Code.MISREAD, Code.ENCODING, Code.ERROR_CELL)
+_OF_NO_TYPE = (RejectCode.MISREAD, RejectCode.ENCODING, RejectCode.ERROR_CELL)
 
 
 @dataclass
@@ -214,7 +215,7 @@ def _after_trial(inferred: Inferred, stated: Struct, misfits: Misfits, names_zon
         for cause in (reject.cause for reject in inferred.rejects)
         if cause.field
         and cause.code not in _OF_NO_TYPE
-        and (cause.field not in stated_paths or cause.code == Code.INEXACT)
+        and (cause.field not in stated_paths or cause.code == RejectCode.INEXACT)
     ]
     reasons = {cause.field: cause.reason.partition(REBUILD_ADVICE_START)[0] for cause in causes}
     fields = dict(paths_of(inferred.schema))

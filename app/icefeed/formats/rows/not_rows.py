@@ -11,20 +11,20 @@ import pyarrow.compute as pc
 from icefeed.formats.csv.conventions import Numbers
 from icefeed.formats.csv.header import MISSING, is_typed_text
 from icefeed.formats.plan import FormatOptions
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.types import NUMBERS, TIMES, Field, Scalar
 
 SECOND_HEADER = BadRow(
     None,
     "it seems to be a second row of the header; if it is data, declare as strings the fields in "
     "which it has words, and run `icefeed rebuild`",
-    Code.NOT_A_ROW,
+    RejectCode.NOT_A_ROW,
 )
 TOTAL = BadRow(
     None,
     "it seems to be the total of the rows above, or its footer; set source.file.csv.trailer "
     'to a pattern for it. If it is data, set that to "" and run `icefeed rebuild`',
-    Code.NOT_A_ROW,
+    RejectCode.NOT_A_ROW,
 )
 
 _TOTAL_WORDS = (

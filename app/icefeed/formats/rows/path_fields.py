@@ -5,9 +5,10 @@ from urllib.parse import unquote
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Findings, ReadPlan
+from icefeed.schema.causes import BadRow
 from icefeed.schema.infer import merged_struct, observed_struct
 from icefeed.schema.names import matched
-from icefeed.schema.text import BadRow, Cell
+from icefeed.schema.text import Cell
 from icefeed.storage.files import storable
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

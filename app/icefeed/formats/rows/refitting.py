@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from icefeed.errors import BrokenFile, FileDenied, FileGone
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.formats.reader import Piece, Reader
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.infer import merged_type, observed_struct
 from icefeed.schema.numerals import Numerals
-from icefeed.schema.text import BadRow, Cell, Code
+from icefeed.schema.text import Cell
 from icefeed.schema.types import (
     BIGINT,
     DATE,
@@ -33,7 +34,12 @@ from icefeed.storage.store import Stores
 Misfits = dict[str, Type]
 """For each field that refused some values, the type that those values alone would get."""
 
-_OF_THE_TYPE = (Code.BAD_VALUE, Code.OUT_OF_RANGE, Code.INEXACT, Code.INVALID_JSON)
+_OF_THE_TYPE = (
+    RejectCode.BAD_VALUE,
+    RejectCode.OUT_OF_RANGE,
+    RejectCode.INEXACT,
+    RejectCode.INVALID_JSON,
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,9 @@ def trial_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Trial:
             for part in Reader(plan).parts(piece, stream, found):
                 causes = [one.cause for one in part.rejects if one.cause.code in _OF_THE_TYPE]
                 if found.own_schema:  # One `infinity` does not overrule a type that is stated.
-                    causes = [c for c in causes if c.field not in times or c.code == Code.INEXACT]
+                    causes = [
+                        c for c in causes if c.field not in times or c.code == RejectCode.INEXACT
+                    ]
                 add_misfits(misfits, misfits_among(causes, plan.policy.names_zone))
     except (BrokenFile, FileGone, FileDenied):
         return Trial({}, set())

@@ -40,19 +40,19 @@ from icefeed.formats.rows.not_rows import (
     may_have_non_rows,
 )
 from icefeed.formats.typed_files import untagged
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
 
 # Such a text may well fit the schema, but it is not the row that the file meant.
-_NO_ROW = (Code.FRAGMENT, Code.MISREAD, Code.NOT_A_ROW)
+_NO_ROW = (RejectCode.FRAGMENT, RejectCode.MISREAD, RejectCode.NOT_A_ROW)
 # These were refused before they had cells, so nothing has looked whether they are a total.
-_WITHOUT_CELLS = (Code.CELL_COUNT, Code.ENCODING, Code.QUOTE)
+_WITHOUT_CELLS = (RejectCode.CELL_COUNT, RejectCode.ENCODING, RejectCode.QUOTE)
 _TRAILER = BadRow(
     None,
     "it matches source.file.csv.trailer, which was set after its file was loaded; if it is data, "
     "run `icefeed rebuild`",
-    Code.NOT_A_ROW,
+    RejectCode.NOT_A_ROW,
 )
 _MARKS = ("delimiter", "quote", "escape")
 
@@ -215,7 +215,7 @@ def _without_total(chunk: Chunk, unseen_lines: Collection[int]) -> Chunk:
 
 def _among(chunks: Iterator[Chunk], wanted: Counter[tuple[int, bytes]]) -> Iterator[Reject]:
     lines = sorted({line for line, _ in wanted})
-    unknown = BadRow(None, "it was rejected before", Code.BAD_VALUE)
+    unknown = BadRow(None, "it was rejected before", RejectCode.BAD_VALUE)
     for chunk in chunks:
         found = list(chunk.refused)
         if chunk.length:
@@ -304,5 +304,7 @@ def _guessed(
             clear.append(reject)
             continue
         reason = f"it is not recorded how its file was read; set source.file.csv.{key}"
-        unclear.append(Reject(reject.record, BadRow(reject.cause.field, reason, Code.AMBIGUOUS)))
+        unclear.append(
+            Reject(reject.record, BadRow(reject.cause.field, reason, RejectCode.AMBIGUOUS))
+        )
     return detected | {"width": layout.width if layout else 0}, clear, unclear

@@ -10,11 +10,11 @@ import pyarrow as pa
 from icefeed.errors import ConfigError
 from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.formats.rows.fitting import Part
+from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.conform import Conformer
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import OF_CHANGES
 from icefeed.schema.rescue import RESCUED
-from icefeed.schema.text import BadRow, Code, shown
 from icefeed.schema.typed import table_type
 from icefeed.schema.types import Field, Struct, arrow_schema, folded, plain_arrow
 
@@ -52,8 +52,10 @@ class Transformer:
         kept: list[int] = []
         for rows, result in self._results(part.rows, range(part.rows.num_rows)):
             if isinstance(result, Exception):
-                reason = f"transform.python raised {type(result).__name__}: {shown(str(result))}"
-                causes = {0: BadRow(None, reason, Code.PYTHON_ERROR)}
+                reason = (
+                    f"transform.python raised {type(result).__name__}: {quote_content(str(result))}"
+                )
+                causes = {0: BadRow(None, reason, RejectCode.PYTHON_ERROR)}
             else:
                 conformed, causes = self._conformed(
                     result, part.rows[rows.start : rows.stop], found

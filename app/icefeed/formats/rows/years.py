@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings
-from icefeed.schema.text import moment
-from icefeed.schema.times import lacks_year, with_likely_year
+from icefeed.schema.times import lacks_year, micros_to_datetime, with_likely_year
 from icefeed.schema.types import Field
 
 
@@ -17,7 +16,7 @@ def with_years(
 ) -> pa.RecordBatch:
     for position, name in enumerate(batch.schema.names):
         if name in fields and lacks_year(fields[name].format):
-            written = moment(found.file.modified_micros)
+            written = micros_to_datetime(found.file.modified_micros)
             batch = batch.set_column(position, name, with_year(batch[name], fields[name], written))
             found.note(NoteKind.YEAR_OF_FILE, f"{written:%Y-%m-%d}, for {name}")
     return batch
