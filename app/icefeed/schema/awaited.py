@@ -1,4 +1,7 @@
-"""Fields that a sample had no value for. They get a column, and a type, with their first value."""
+"""Awaited fields: those for which the sample had no value, and so showed no type.
+
+Each gets a column, and a type, with its first value.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -17,7 +20,7 @@ from icefeed.schema.types import (
 
 
 def mark_awaited(type_: Type) -> Type:
-    """Marks the members of unknown type, in each struct that has another with a known one."""
+    """Marks the fields of unknown type as awaited, in each struct that also has a known one."""
     inner = [replace(child, type=mark_awaited(child.type)) for child in children(type_)]
     if isinstance(type_, Struct) and any(child.type != NULL for child in inner):
         inner = [replace(child, awaited=child.type == NULL) for child in inner]
@@ -25,27 +28,28 @@ def mark_awaited(type_: Type) -> Type:
 
 
 def awaited_names(schema: Struct) -> list[str]:
-    """The marked fields, by the folded and dotted names that readers know them by."""
+    """Returns the awaited fields, by the folded and dotted names that readers know them by."""
     return [folded(path) for path, field in paths_of(schema) if field.awaited]
 
 
 def without_awaited(schema: Struct, is_needed: Callable[[Field], bool]) -> Struct:
-    """Leaves out the marked fields, but for those that must have a column from the start."""
+    """Leaves out the awaited fields, but for those that must have a column from the start."""
 
     def pruned(type_: Type) -> Type:
         kept = [child for child in children(type_) if not child.awaited or is_needed(child)]
-        inner = (replace(f, type=pruned(f.type), awaited=False) for f in kept or children(type_))
-        return with_children(type_, list(inner))
+        if not kept:  # A struct cannot be empty.
+            kept = list(children(type_))
+        return with_children(type_, [replace(f, type=pruned(f.type), awaited=False) for f in kept])
 
     return Struct(children(pruned(schema)))
 
 
 def only_awaited(wanted: Type, table: Type, names: Collection[str], path: str = "") -> Type:
-    """Of the fields that `wanted` would add to the table, keeps those that have these names."""
+    """Returns `wanted` without the fields that it would add to the table, but for those named."""
     if type(wanted) is not type(table) or not children(table):
         return table
     if not isinstance(table, Struct):
-        *keys, last = children(table)
+        *keys, last = children(table)  # Only a map has a key.
         inner = only_awaited(children(wanted)[-1].type, last.type, names, path)
         return with_children(table, [*keys, replace(last, type=inner)])
     fields = []

@@ -1,7 +1,8 @@
-"""A column of text to a column of a type.
+"""Converts a column of text to a column of a type.
 
-Arrow's casts take spellings that we must not (0xFFFFFFFF becomes -1), so each is given only the
-values that a pattern has shown to be safe. `values` decides the rest, one at a time.
+Arrow's casts take spellings that we must not (0xFFFFFFFF becomes -1), so each cast is given only
+the values that a pattern has shown to be safe. Such a pattern and its cast are a "shortcut".
+`values.parse_value` decides the other values, one at a time.
 """
 
 from collections.abc import Callable
@@ -20,12 +21,15 @@ from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
 from icefeed.schema.values import DIGITS_OF_A_DOUBLE, TRUE_WORDS, CutMicros, parse_value
 
 _Shortcut = tuple[str, Callable[[pa.Array], pa.Array]]
+"""A pattern, and the conversion of the values that match it whole."""
 
 _DATE = r"[1-8]\d{3}-\d\d-\d\d"
 _LOCAL_TIME = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d{1,6})?"
 _NANOS = r"(:\d\d[.,]\d{6})\d{1,3}($|\D)"
-_IDLE_NANOS = r"(:\d\d[.,]\d{6})0{1,3}($|\D)"
+_ZERO_NANOS = r"(:\d\d[.,]\d{6})0{1,3}($|\D)"
+_NONZERO_NANOS = r":\d\d[.,]\d{6}0{0,2}[1-9]"
 _PLAIN_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d{1,2})?"
+# No whole number of so many digits is out of its type's range.
 _SAFE_DIGITS = {"int": 9, "bigint": 18}
 _DAY_MICROS = 86_400_000_000
 
@@ -34,9 +38,9 @@ _DAY_MICROS = 86_400_000_000
 class Converted:
     array: pa.Array
     causes: dict[int, BadRow]
-    """By position. The array is null there."""
-    cut: pa.Array | None = None
-    """Which values lost their nanoseconds, if any did."""
+    """Why values did not fit, by their position. The array is null there."""
+    is_cut: pa.Array | None = None
+    """For each value, whether it lost its nanoseconds. None if no value did."""
 
 
 def convert_column(
@@ -47,85 +51,108 @@ def convert_column(
     path: str = "",
     exact: bool = False,
 ) -> Converted:
+    """Converts each text as `parse_value` would. `path` names the field in the causes."""
     arrow_type = scalar_to_arrow(type_)
-    if not format_ and _are_digits(text, _SAFE_DIGITS.get(type_.name, 0), exact):
+    most_digits = _SAFE_DIGITS.get(type_.name)
+    if most_digits and not format_ and _are_short_digits(text, most_digits, exact):
         return Converted(text.cast(arrow_type), {})
+
     result = pa.nulls(len(text), arrow_type)
-    is_spelled = format_ and type_.name != "decimal"
-    shortcuts = _exact_shortcuts if exact else _shortcuts
-    for pattern, convert in _with_format(type_, format_) if is_spelled else shortcuts(type_, zone):
-        safe = _matching(text, pattern)
+    for pattern, convert in _choose_shortcuts(type_, zone, format_, exact):
+        safe = _only_matching(text, pattern)
         if safe.null_count == len(text):
             continue
         try:
             part = convert(safe)
         except pa.ArrowInvalid:
-            continue  # February 30th, say: the loop below finds it.
+            continue  # February 30th, say. Parsing each value finds it.
         result = part if result.null_count == len(text) else pc.coalesce(result, part)
         if result.null_count == text.null_count:
             return Converted(result, {})
-    left = pc.and_(text.is_valid(), result.is_null())
-    nanos = _IDLE_NANOS if exact else _NANOS
+
+    # Times with nanoseconds can take the shortcuts too, once those digits are dropped.
+    nanos = _ZERO_NANOS if exact else _NANOS
     if type_.name in INSTANTS and not format_ and pc.match_substring_regex(text, nanos).true_count:
         shorter = pc.replace_substring_regex(text, nanos, r"\1\2")
-        micros = convert_column(shorter, type_, zone, None, path, exact)
+        converted = convert_column(shorter, type_, zone, path=path, exact=exact)
         if exact:
-            return micros
-        cut = pc.match_substring_regex(text, r":\d\d[.,]\d{6}0{0,2}[1-9]")
-        return replace(micros, cut=cut if cut.true_count else None)
-    distinct = text.filter(left).dictionary_encode()
+            return converted
+        is_cut = pc.match_substring_regex(text, _NONZERO_NANOS)
+        return replace(converted, is_cut=is_cut if is_cut.true_count else None)
+
+    return _parse_the_rest(
+        text, result, lambda t: parse_value(t, type_, zone, format_, exact), path
+    )
+
+
+def _parse_the_rest(
+    text: pa.Array, result: pa.Array, parse: Callable[[str], object], path: str
+) -> Converted:
+    """Fills in the values that `result` still lacks. Each distinct text is parsed once."""
+    is_missing = pc.and_(text.is_valid(), result.is_null())
+    distinct = text.filter(is_missing).dictionary_encode()
     values: list[object] = []
-    bad_value = {}
+    cause_by_index = {}
     for index, value in enumerate(distinct.dictionary.to_pylist()):
         try:
-            values.append(parse_value(value, type_, zone, format_, exact))
+            values.append(parse(value))
         except BadValue as error:
             values.append(None)
-            bad_value[index] = error.of(value, path)
-    parsed = pa.array(values, arrow_type).take(distinct.indices)
-    is_unfit = parsed.is_null()
-    positions = pc.indices_nonzero(left).filter(is_unfit).to_pylist()
-    causes = [bad_value[index] for index in distinct.indices.filter(is_unfit).to_pylist()]
-    is_cut = pa.array([type(value) is CutMicros for value in values], pa.bool_()).take(
-        distinct.indices
-    )
+            cause_by_index[index] = error.of(value, path)
+    parsed = pa.array(values, result.type).take(distinct.indices)
+    is_bad = parsed.is_null()
+    positions = pc.indices_nonzero(is_missing).filter(is_bad).to_pylist()
+    causes = [cause_by_index[index] for index in distinct.indices.filter(is_bad).to_pylist()]
+    is_cut = pa.array([type(v) is CutMicros for v in values], pa.bool_()).take(distinct.indices)
     return Converted(
-        pc.replace_with_mask(result, left, parsed),
+        pc.replace_with_mask(result, is_missing, parsed),
         dict(zip(positions, causes, strict=True)),
-        pc.replace_with_mask(left, left, is_cut) if is_cut.true_count else None,
+        pc.replace_with_mask(is_missing, is_missing, is_cut) if is_cut.true_count else None,
     )
 
 
-def _are_digits(text: pa.Array, most: int, exact: bool) -> bool:
-    if not most:
-        return False
+def _are_short_digits(text: pa.Array, most_digits: int, exact: bool) -> bool:
+    """Whether each value is 1 to `most_digits` digits and, if `exact`, has no leading zero."""
     data, offsets = bytes_of(text)
     lengths = np.diff(offsets)
     if exact and (data[offsets[:-1][lengths > 1]] == ord("0")).any():
         return False
-    lengths = lengths[text.is_valid().to_numpy(False)] if text.null_count else lengths
-    fit = lengths.all() and lengths.max(initial=0) <= most
-    return bool(fit and (data - np.uint8(ord("0"))).max(initial=0) < 10)
+    if text.null_count:
+        lengths = lengths[text.is_valid().to_numpy(zero_copy_only=False)]
+    are_short = lengths.all() and lengths.max(initial=0) <= most_digits
+    return bool(are_short and (data - np.uint8(ord("0"))).max(initial=0) < 10)
 
 
-def _matching(text: pa.Array, pattern: str) -> pa.Array:
-    """Null where a value does not match. One match over all of them costs a third as much."""
+def _only_matching(text: pa.Array, pattern: str) -> pa.Array:
+    """Returns the column with null for each value that does not match the pattern whole."""
+    # One match over all the values, joined as lines, costs a third as much as one for each.
     values = text.drop_null()
     lines = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "\n")
     if pc.match_substring_regex(lines, f"^(?:{pattern})(?:\n(?:{pattern}))*$").true_count:
-        joints = np.count_nonzero(np.frombuffer(lines[0].as_buffer(), np.uint8) == ord("\n"))
-        if joints == len(values) - 1:  # No value holds a line feed of its own.
+        line_feeds = np.count_nonzero(np.frombuffer(lines[0].as_buffer(), np.uint8) == ord("\n"))
+        if line_feeds == len(values) - 1:  # No value holds a line feed of its own.
             return text
     return pc.if_else(pc.match_substring_regex(text, f"^(?:{pattern})$"), text, None)
 
 
-def _with_format(type_: Scalar, format_: str | None) -> list[_Shortcut]:
-    if not (unit := EPOCH_NANOS.get(format_ or "", 0) // 1000) or type_.name == "date":
+def _choose_shortcuts(
+    type_: Scalar, zone: tzinfo, format_: str | None, exact: bool
+) -> list[_Shortcut]:
+    # A decimal's format changes nothing for the values that a shortcut takes.
+    if format_ and type_.name != "decimal":
+        return _epoch_shortcuts(type_, format_)
+    return _exact_shortcuts(type_, zone) if exact else _shortcuts(type_, zone)
+
+
+def _epoch_shortcuts(type_: Scalar, format_: str) -> list[_Shortcut]:
+    """Returns the shortcut for a time that counts units since 1970. Other formats have none."""
+    unit_micros = EPOCH_NANOS.get(format_, 0) // 1000
+    if not unit_micros or type_.name == "date":
         return []
-    digits = 18 - len(str(unit))  # Short of the year 5138.
+    digits = 18 - len(str(unit_micros))  # Short of the year 5138.
 
     def convert(text: pa.Array) -> pa.Array:
-        return pc.multiply(text.cast(pa.int64()), unit).cast(scalar_to_arrow(type_))
+        return pc.multiply(text.cast(pa.int64()), unit_micros).cast(scalar_to_arrow(type_))
 
     return [(rf"\d{{1,{digits}}}", convert)]
 
@@ -144,9 +171,9 @@ def _shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
         case "decimal":
             digits = type_.precision - type_.scale
             whole = rf"\d{{1,{digits}}}" if digits else "0"
-            return [("-?" + whole + (rf"(\.\d{{1,{type_.scale}}})?" if type_.scale else ""), cast)]
+            return [("-?" + whole + _fraction_pattern(type_.scale), cast)]
         case "boolean":
-            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[01tf]", _booleans)]
+            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[01tf]", _to_booleans)]
         case "date":
             return [(_DATE, cast)]
         case "timestamp_ntz":
@@ -154,13 +181,13 @@ def _shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
         case "timestamp":
             return [
                 (_LOCAL_TIME + r"(Z|[+-][01]\d(:[0-5]\d)?)", cast),
-                (f"{_LOCAL_TIME}|{_DATE}", partial(_in_zone, zone=zone)),
+                (f"{_LOCAL_TIME}|{_DATE}", partial(_local_to_utc, zone=zone)),
             ]
     return []
 
 
 def _exact_shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
-    """The shortcuts for values that are sure to read back the same."""
+    """Returns the shortcuts for values that are sure to read back the same."""
     cast = partial(pc.cast, target_type=scalar_to_arrow(type_))
     match type_.name:
         case "int":
@@ -174,10 +201,14 @@ def _exact_shortcuts(type_: Scalar, zone: tzinfo) -> list[_Shortcut]:
         case "decimal":
             digits = type_.precision - type_.scale
             whole = rf"(0|[1-9]\d{{0,{digits - 1}}})" if digits else "0"
-            return [("-?" + whole + (rf"(\.\d{{1,{type_.scale}}})?" if type_.scale else ""), cast)]
+            return [("-?" + whole + _fraction_pattern(type_.scale), cast)]
         case "boolean":
-            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|[Nn]o|t|f", _booleans)]
+            return [("[Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|[Nn]o|t|f", _to_booleans)]
     return _shortcuts(type_, zone)
+
+
+def _fraction_pattern(most_places: int) -> str:
+    return rf"(\.\d{{1,{most_places}}})?" if most_places else ""
 
 
 def exact_doubles(text: pa.Array) -> pa.Array:
@@ -191,29 +222,33 @@ def exact_doubles(text: pa.Array) -> pa.Array:
     differs = pc.not_equal(written, printed)
     if not differs.true_count:
         return doubles
-    digits = [_significant(column.filter(differs)) for column in (written, printed)]
+    digits = [_significant_digits(column.filter(differs)) for column in (written, printed)]
     differs = pc.replace_with_mask(differs, differs, pc.not_equal(*digits))
     return pc.if_else(pc.replace_with_mask(is_long, is_long, differs), None, doubles)
 
 
-def _significant(numbers: pa.Array) -> pa.Array:
-    """The digits of each number, without its sign, point, exponent and outer zeros."""
+def _significant_digits(numbers: pa.Array) -> pa.Array:
+    """Returns the digits of each number, without its sign, point, exponent and outer zeros."""
     mantissas = pc.list_element(pc.split_pattern(pc.ascii_lower(numbers), "e"), 0)
     return pc.ascii_trim(pc.replace_substring(mantissas, ".", ""), "-0")
 
 
 def _exact_floats(text: pa.Array) -> pa.Array:
+    """Converts plain numbers, with null for each that a float does not hold exactly."""
     doubles = exact_doubles(text)
     floats = doubles.cast(pa.float32())
     return pc.if_else(pc.equal(floats.cast(pa.float64()), doubles), floats, None)
 
 
-def _booleans(text: pa.Array) -> pa.Array:
+def _to_booleans(text: pa.Array) -> pa.Array:
     return pc.if_else(text.is_valid(), pc.is_in(pc.ascii_lower(text), pa.array(TRUE_WORDS)), None)
 
 
-def _in_zone(text: pa.Array, zone: tzinfo) -> pa.Array:
-    """Null on days when the clocks change. Offsets are Python's, so both paths use one tzdata."""
+def _local_to_utc(text: pa.Array, zone: tzinfo) -> pa.Array:
+    """Converts times that are local to `zone`, with null on days when its clocks change.
+
+    The offsets are Python's and not Arrow's, so that `parse_value` uses the same tzdata.
+    """
     micros = text.cast(pa.timestamp("us")).cast(pa.int64())
     days, day_of_row = np.unique(micros.fill_null(0).to_numpy() // _DAY_MICROS, return_inverse=True)
     offsets = pa.array([_steady_offset(int(day), zone) for day in days], pa.int64())
@@ -221,6 +256,7 @@ def _in_zone(text: pa.Array, zone: tzinfo) -> pa.Array:
 
 
 def _steady_offset(day: int, zone: tzinfo) -> int | None:
+    """Returns the zone's offset on this day in microseconds, or None if it changes that day."""
     midnight = datetime(1970, 1, 1, tzinfo=zone) + timedelta(days=day)
     offset = midnight.utcoffset()
     if offset is None or offset != (midnight + timedelta(days=1)).replace(fold=1).utcoffset():

@@ -43,8 +43,12 @@ def can_widen(old: Type, new: Type) -> bool:
 def wanted_by_records(
     records: Iterable[dict[str, Any]], struct: Struct, with_new: bool, names_zone: bool
 ) -> Struct:
-    """The fields and wider types with which these records would fit."""
-    columns, rests = defaultdict(list), []
+    """Returns the fields and wider types with which these records would fit the struct.
+
+    Only `with_new` does the result have fields that the struct lacks.
+    """
+    columns = defaultdict(list)
+    rests = []
     for record in records:
         try:
             values, rest = matched(record, struct, "")
@@ -54,24 +58,28 @@ def wanted_by_records(
         for name, value in values.items():
             columns[name].append(value)
     known = [
-        Field(name, _wanted(seen, struct.by_name[name], with_new, names_zone))
-        for name, seen in columns.items()
+        Field(name, _wanted_type(values, struct.by_name[name], with_new, names_zone))
+        for name, values in columns.items()
     ]
     new = observed_struct(rests, names_zone).fields if with_new else ()
     return Struct((*known, *(field for field in new if not struct.find(field.name))))
 
 
-def wanted_by_types(of_file: Type, type_: Type) -> Type:
-    """A typed file's schema, less the members that a `from` reads."""
-    if not (isinstance(of_file, Struct) and isinstance(type_, Struct)):
-        if isinstance(type_, Scalar) or type(of_file) is not type(type_):
-            return of_file if can_widen(type_, of_file) else type_
-        pairs = zip(children(of_file), children(type_), strict=True)
-        return with_children(
-            of_file, [replace(a, type=wanted_by_types(a.type, b.type)) for a, b in pairs]
-        )
+def wanted_by_types(stated: Type, type_: Type) -> Type:
+    """Returns the fields and wider types that a typed file's `stated` schema asks of `type_`.
+
+    The members that a field's `from` reads are left out.
+    """
+    if not (isinstance(stated, Struct) and isinstance(type_, Struct)):
+        if isinstance(type_, Scalar) or type(stated) is not type(type_):
+            return stated if can_widen(type_, stated) else type_
+        inner = [
+            replace(stated_child, type=wanted_by_types(stated_child.type, child.type))
+            for stated_child, child in zip(children(stated), children(type_), strict=True)
+        ]
+        return with_children(stated, inner)
     fields = []
-    for field in of_file.fields:
+    for field in stated.fields:
         if known := type_.without_sources.find(field.name):
             fields.append(replace(field, type=wanted_by_types(field.type, known.type)))
         elif not type_.reads(field.name):
@@ -86,21 +94,24 @@ def grown(
     widens: bool = True,
     exact: bool = False,
 ) -> Struct:
-    """The table's schema with as much of `wanted` as it can take.
+    """Returns the table's schema with as much of `wanted` as it can take.
 
-    New fields are optional. With `exact`, their types are ones that icefeed chose.
+    New fields are optional, and are added only while the table stays within `most_columns`. With
+    `exact`, their types are ones that icefeed chose. Without `widens`, no type changes.
     """
-    room = most_columns - _columns(table)
+    room = most_columns - _count_columns(table)
 
     def grow(old: Type, new: Type) -> Type:
+        if isinstance(old, Struct) and isinstance(new, Struct):
+            return grow_struct(old, new)
+        if isinstance(old, Scalar) or type(old) is not type(new):
+            return new if widens and can_widen(old, new) else old
+        *keys, last = children(old)  # Only a map has a key, and it never changes.
+        last = replace(last, type=grow(last.type, children(new)[-1].type))
+        return with_children(old, [*keys, last])
+
+    def grow_struct(old: Struct, new: Struct) -> Struct:
         nonlocal room
-        if not (isinstance(old, Struct) and isinstance(new, Struct)):
-            if isinstance(old, Scalar) or type(old) is not type(new):
-                return new if widens and can_widen(old, new) else old
-            *keys, last = children(old)
-            return with_children(
-                old, [*keys, replace(last, type=grow(last.type, children(new)[-1].type))]
-            )
         fields = {folded(field.name): field for field in old.fields}
         if len(fields) < len(old.fields):  # Spark could not tell its columns apart either.
             return old
@@ -108,69 +119,82 @@ def grown(
             if known := fields.get(folded(field.name)):
                 fields[folded(field.name)] = replace(known, type=grow(known.type, field.type))
                 continue
-            for added in decided_struct(Struct((field,)), unless_seen=None).fields:
-                if (size := _columns(Struct((added,)))) <= room:
-                    room -= size
-                    column = Field(added.name, added.type, exact=added.exact)
-                    fields[folded(added.name)] = as_exact(column) if exact else column
+            addition = decided_struct(Struct((field,)), unless_seen=None)
+            size = _count_columns(addition)
+            if addition.fields and size <= room:
+                room -= size
+                (added,) = addition.fields
+                column = Field(added.name, added.type, exact=added.exact)
+                fields[folded(added.name)] = as_exact(column) if exact else column
         return Struct(tuple(fields.values()))
 
-    result = grow(table, wanted)
-    assert isinstance(result, Struct)
-    return result
+    return grow_struct(table, wanted)
 
 
 def without_clashes(
     wanted: Struct, table: Struct | None = None, taken: Iterable[str] = ()
 ) -> Struct:
-    """Iceberg knows a field by its dotted path, so a key `a.b` cannot stand beside a member `b`
-    of `a`. The table's fields stay, and of the others the first."""
+    """Leaves out each wanted field whose dotted name is another field's, or is `taken`.
+
+    Iceberg knows a field by its dotted name, so a key `a.b` cannot stand beside a member `b` of
+    `a`. The table's fields stay, and of the others the first.
+    """
 
     def steps(path: Sequence[Field]) -> tuple[str, ...]:
         return tuple(folded(field.name) for field in path)
 
+    # For each dotted name, the path of the one field that may have it.
     owners: dict[str, tuple[str, ...]] = dict.fromkeys(map(folded, taken), ())
     owners |= {".".join(steps(path)): steps(path) for path in walk(table or Struct(()))}
 
-    def kept(field: Field, above: tuple[Field, ...]) -> Field | None:
-        path = (*above, field)
-        if owners.setdefault(".".join(steps(path)), steps(path)) != steps(path):
-            return None
-        inner = [one for child in children(field.type) if (one := kept(child, path))]
-        needed = 1 if isinstance(field.type, Struct) else len(children(field.type))
-        return (
-            replace(field, type=with_children(field.type, inner)) if len(inner) >= needed else None
-        )
+    def kept(fields: Sequence[Field], parents: tuple[Field, ...]) -> list[Field]:
+        result = []
+        for field in fields:
+            path = (*parents, field)
+            owner = owners.setdefault(".".join(steps(path)), steps(path))
+            if owner != steps(path):
+                continue
+            inner = kept(children(field.type), path)
+            # A struct needs one member. An array or a map needs all of its parts.
+            needed = 1 if isinstance(field.type, Struct) else len(children(field.type))
+            if len(inner) >= needed:
+                result.append(replace(field, type=with_children(field.type, inner)))
+        return result
 
-    return Struct(tuple(one for field in wanted.fields if (one := kept(field, ()))))
+    return Struct(tuple(kept(wanted.fields, ())))
 
 
 @dataclass(frozen=True)
 class Difference:
+    """A field that was added, or whose type was widened."""
+
     path: tuple[str, ...]
-    """Through arrays and maps by `element` and `value`."""
+    """The names that lead to it, with `element` for an array's item and `value` for a map's."""
     name: str
+    """Its dotted name, which lacks those two."""
     old: Type | None
+    """None if it was added."""
     new: Type
 
 
 def differences(
     old: Type, new: Type, path: tuple[str, ...] = (), name: str = ""
 ) -> Iterator[Difference]:
-    """`new` has grown from `old`."""
+    """Yields what was added or widened as `old` grew into `new`."""
     if isinstance(old, Scalar) and old != new:
         yield Difference(path, name, old, new)
     before = {field.name: field for field in children(old)}
     for field in children(new):
-        where = (*path, field.name), joined(name, field.name) if isinstance(new, Struct) else name
+        field_path = (*path, field.name)
+        field_name = joined(name, field.name) if isinstance(new, Struct) else name
         if field.name in before:
-            yield from differences(before[field.name].type, field.type, *where)
+            yield from differences(before[field.name].type, field.type, field_path, field_name)
         else:
-            yield Difference(*where, None, field.type)
+            yield Difference(field_path, field_name, None, field.type)
 
 
 def changes(old: Type, new: Type) -> Iterator[str]:
-    """In words, for the log."""
+    """Yields the differences between two schemas in words, for the log."""
     for change in differences(old, new):
         if change.old is None:
             yield f"add {change.name!r} ({change.new})"
@@ -178,14 +202,15 @@ def changes(old: Type, new: Type) -> Iterator[str]:
             yield f"widen {change.name!r} from {change.old} to {change.new}"
 
 
-def _columns(type_: Type) -> int:
+def _count_columns(type_: Type) -> int:
     return sum(isinstance(path[-1].type, Scalar) for path in walk(type_))
 
 
-def _wanted(values: Sequence[Any], field: Field, with_new: bool, names_zone: bool) -> Type:
+def _wanted_type(values: Sequence[Any], field: Field, with_new: bool, names_zone: bool) -> Type:
+    """Returns the type with which these values would fit the field."""
     type_ = field.type
     if isinstance(type_, Scalar):
-        return _widened(values, type_, field.exact)
+        return _widened_to_fit(values, type_, field.exact)
     containers = []
     for value in values:
         try:
@@ -197,17 +222,20 @@ def _wanted(values: Sequence[Any], field: Field, with_new: bool, names_zone: boo
             return wanted_by_records(containers, type_, with_new, names_zone)
         case Array(item):
             items = [element for array in containers for element in array]
-            return Array(replace(item, type=_wanted(items, item, with_new, names_zone)))
+            return Array(replace(item, type=_wanted_type(items, item, with_new, names_zone)))
         case Map(key, item):
             items = [element for map_ in containers for element in map_.values()]
-            return Map(key, replace(item, type=_wanted(items, item, with_new, names_zone)))
+            return Map(key, replace(item, type=_wanted_type(items, item, with_new, names_zone)))
 
 
-def _widened(values: Sequence[Any], type_: Scalar, exact: bool) -> Scalar:
+def _widened_to_fit(values: Sequence[Any], type_: Scalar, exact: bool) -> Scalar:
+    """Returns the narrowest widening of the type that holds each value which any widening holds."""
     wider = {INT: [BIGINT], FLOAT: [DOUBLE]}.get(type_, [])
     if type_.name == "decimal":
         wider = [replace(type_, precision=digits) for digits in range(type_.precision + 1, 39)]
-    for text in {value for value in values if isinstance(value, str)} if wider else ():
+    if not wider:
+        return type_
+    for text in {value for value in values if isinstance(value, str)}:
         if not fits(text, type_, exact=exact) and fits(text, wider[-1], exact=exact):
             type_ = next(candidate for candidate in wider if fits(text, candidate, exact=exact))
     return type_

@@ -1,4 +1,8 @@
-"""A schema from sample records: for each field, the narrowest type that loses nothing."""
+"""Infers a schema from sample records: for each field, the narrowest type that loses nothing.
+
+`observed_struct` notes what some records show, `merged_struct` joins such observations, and
+`decided_struct` turns the result into types that a table can have.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -34,12 +38,14 @@ _DATE = re.compile(_WRITTEN_DATE, re.IGNORECASE)
 _DEEPEST = 32
 # An object with more keys than this has data for keys, and is kept as JSON text.
 _MOST_NESTED_FIELDS = 500
-_DIGITS = {INT: 10, BIGINT: 19}
+_INTEGER_DIGITS = {INT: 10, BIGINT: 19}
+# Each type holds the values of those before it on its ladder.
 _LADDERS = ((INT, BIGINT, DOUBLE), (FLOAT, DOUBLE), (DATE, TIMESTAMP_NTZ, TIMESTAMP))
 
 
 def infer_type(values: Iterable[Any], names_zone: bool = False) -> Type:
-    return _decided(_observed(values, names_zone, 0), STRING) or STRING
+    """Returns the narrowest type that holds all the values. See `observed_struct` for the flag."""
+    return _decided_type(_observed_type(values, names_zone, depth=0), STRING) or STRING
 
 
 def observed_struct(
@@ -55,21 +61,30 @@ def observed_struct(
     for record in records:
         for name, value in record.items():
             columns.setdefault(folded(name), (name, []))[1].append(value)
-    fields = (Field(name, _observed(seen, names_zone, depth)) for name, seen in columns.values())
+    fields = (
+        Field(name, _observed_type(values, names_zone, depth)) for name, values in columns.values()
+    )
     return Struct(tuple(fields))
 
 
 def decided_struct(struct: Struct, unless_seen: Type | None = STRING) -> Struct:
-    """What had no value becomes `unless_seen`, or is left out. So is a name that is no name."""
+    """Turns an observed struct into one that a table can have.
+
+    A field that had no value gets the type `unless_seen`, and is left out if that is None. A field
+    whose name is blank or unprintable is left out too.
+    """
     fields: dict[str, Field] = {}
     for field in struct.fields:
         name = field.name.strip()
-        if name.isprintable() and name and (type_ := _decided(field.type, unless_seen)):
+        if not (name and name.isprintable()):
+            continue
+        if type_ := _decided_type(field.type, unless_seen):
             fields.setdefault(folded(name), replace(field, name=name, type=type_))
     return Struct(tuple(fields.values()))
 
 
 def merged_struct(first: Struct, second: Struct) -> Struct:
+    """Returns a struct with the fields of both, whose types hold the values of both."""
     fields = {folded(field.name): field for field in first.fields}
     for field in second.fields:
         known = fields.setdefault(folded(field.name), field)
@@ -78,7 +93,7 @@ def merged_struct(first: Struct, second: Struct) -> Struct:
 
 
 def merged_type(first: Type, second: Type) -> Type:
-    """A type that holds the values of both."""
+    """Returns a type that holds the values of both. A string is the last resort."""
     if first == second or NULL in (first, second):
         return second if first == NULL else first
     match first, second:
@@ -91,8 +106,7 @@ def merged_type(first: Type, second: Type) -> Type:
         case Numerals(), Numerals():
             return first.merged(second)
         case Scalar(), Scalar():
-            both = (one.decided() if isinstance(one, Numerals) else one for one in (first, second))
-            return _merged_scalar(*both)
+            return _merged_scalar(_decided_scalar(first), _decided_scalar(second))
     return STRING
 
 
@@ -100,18 +114,23 @@ def _merged_field(first: Field, second: Field) -> Field:
     return replace(first, type=merged_type(first.type, second.type))
 
 
-def _merged_scalar(*both: Scalar) -> Scalar:
+def _decided_scalar(scalar: Scalar) -> Scalar:
+    return scalar.decided() if isinstance(scalar, Numerals) else scalar
+
+
+def _merged_scalar(first: Scalar, second: Scalar) -> Scalar:
+    both = (first, second)
     for ladder in _LADDERS:
         if all(type_ in ladder for type_ in both):
             return max(both, key=ladder.index)
-    if all(type_ in _DIGITS or type_.name == "decimal" for type_ in both):
-        whole = max(_DIGITS.get(type_, type_.precision - type_.scale) for type_ in both)
+    if all(type_ in _INTEGER_DIGITS or type_.name == "decimal" for type_ in both):
+        whole = max(_INTEGER_DIGITS.get(type_, type_.precision - type_.scale) for type_ in both)
         scale = max(type_.scale for type_ in both)
         return Scalar("decimal", whole + scale, scale) if whole + scale <= 38 else STRING
     return DOUBLE if all(type_ in (INT, BIGINT, FLOAT) for type_ in both) else STRING
 
 
-def _decided(type_: Type, unless_seen: Type | None) -> Type | None:
+def _decided_type(type_: Type, unless_seen: Type | None) -> Type | None:
     match type_:
         case Numerals():
             return type_.decided()
@@ -121,18 +140,20 @@ def _decided(type_: Type, unless_seen: Type | None) -> Type | None:
             struct = decided_struct(type_, unless_seen)
             return struct if struct.fields else unless_seen
         case Array(item):
-            inner = _decided(item.type, unless_seen)
-            return inner and Array(replace(item, type=inner))
+            inner = _decided_type(item.type, unless_seen)
+            return Array(replace(item, type=inner)) if inner else None
         case Map(key, value):
-            inner = _decided(value.type, unless_seen)
-            return inner and Map(key, replace(value, type=inner))
+            inner = _decided_type(value.type, unless_seen)
+            return Map(key, replace(value, type=inner)) if inner else None
     return unless_seen if type_ == NULL else type_
 
 
-def _observed(values: Iterable[Any], names_zone: bool, depth: int) -> Type:
+def _observed_type(values: Iterable[Any], names_zone: bool, depth: int) -> Type:
     present = [value for value in values if value is not None]
-    if not present or depth > _DEEPEST:
-        return STRING if present else NULL
+    if not present:
+        return NULL
+    if depth > _DEEPEST:
+        return STRING
     if any(isinstance(value, list) for value in present):  # In XML, one item makes no array.
         present = [[value] if isinstance(value, Content | Element) else value for value in present]
     elif any(isinstance(value, Element) for value in present):
@@ -141,12 +162,15 @@ def _observed(values: Iterable[Any], names_zone: bool, depth: int) -> Type:
         return observed_struct(present, names_zone, depth + 1)
     if all(isinstance(value, list) for value in present):
         items = (item for value in present for item in value)
-        return array_of(_observed(items, names_zone, depth + 1))
-    return _scalar(present, names_zone)
+        return array_of(_observed_type(items, names_zone, depth + 1))
+    return _observed_scalar(present, names_zone)
 
 
-def _scalar(values: list[Any], names_zone: bool) -> Scalar:
-    """A JSON string, like a workbook's text cell, may be a date, but is no number or boolean."""
+def _observed_scalar(values: list[Any], names_zone: bool) -> Scalar:
+    """Returns the type for values that are not all objects, nor all arrays.
+
+    A JSON string, like a workbook's text cell, may be a date, but is never a number or a boolean.
+    """
     if all(isinstance(value, bool) for value in values):
         return BOOLEAN
     if not all(isinstance(value, str | bool) for value in values):
@@ -162,11 +186,14 @@ def _scalar(values: list[Any], names_zone: bool) -> Scalar:
             return BOOLEAN
         if numerals := measure_numerals(texts):
             return numerals
-    return _time(texts, names_zone) if all(map(_DATE.match, texts)) else STRING
+    return _observed_time(texts, names_zone) if all(map(_DATE.match, texts)) else STRING
 
 
-def _time(texts: set[str], names_zone: bool) -> Scalar:
-    """A time without a zone is an instant only if the config says which zone it is in."""
+def _observed_time(texts: set[str], names_zone: bool) -> Scalar:
+    """Returns the type for texts that all start with a date.
+
+    A time without a zone is an instant only if the config says which zone it is in.
+    """
 
     def all_fit(type_: Scalar) -> bool:
         return all(fits(text, type_, exact=True) for text in texts)

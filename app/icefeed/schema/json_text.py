@@ -1,4 +1,4 @@
-"""JSON to values and back. Numbers keep their spelling, so that `conform` decides what fits."""
+"""Parses and writes JSON. Numbers keep their spelling, so that `conform` decides what fits."""
 
 import json
 from base64 import b64decode
@@ -13,12 +13,13 @@ from icefeed.schema.text import Blob, Number, UnionBranch
 DEEPEST = 100
 MOST_VALUES = 1_000_000
 CHECKED_JSON = pa.struct([("\1icefeed: json", pa.string())])
-"""Holds what `json_text` would write, so that it need not be parsed again."""
+"""The type of a column whose text is what `json_text` would write, and need not be parsed again."""
 TOO_MANY_VALUES = f"it has over {MOST_VALUES:,} values"
 TOO_DEEP = f"the JSON is nested too deeply: over {DEEPEST} levels"
 
 
 def parse_json(text: str, field: str | None = None) -> Any:
+    """Parses JSON, with a `Number` for each number. Raises BadRow, which names `field`."""
     if len(text) > MOST_VALUES and has_too_many_values(text.encode(errors="replace")):
         raise BadRow(field, TOO_MANY_VALUES, RejectCode.TOO_LARGE)
     try:
@@ -34,7 +35,10 @@ def parse_json(text: str, field: str | None = None) -> Any:
 
 
 def outside_strings(text: bytes | memoryview) -> tuple[Any, Any]:
-    """The bytes, and for each whether it lies outside the strings."""
+    """Returns the bytes of some JSON, and for each whether it lies outside the strings.
+
+    Both are NumPy arrays. Escaped quotes and backslashes are blanked out.
+    """
     data = np.frombuffer(text, np.uint8)
     if (data == ord("\\")).any():
         data = np.frombuffer(bytes(text).replace(b"\\\\", b"  ").replace(b'\\"', b"  "), np.uint8)
@@ -42,7 +46,10 @@ def outside_strings(text: bytes | memoryview) -> tuple[Any, Any]:
 
 
 def has_too_many_values(text: bytes | memoryview) -> bool:
-    """Parsed, each takes about 100 times the room of `1,`."""
+    """Whether the JSON has over MOST_VALUES values, which is found without parsing it.
+
+    Once parsed, each value takes about 100 times the room of `1,`.
+    """
     if len(text) <= MOST_VALUES:
         return False
     data, is_outside = outside_strings(text)
@@ -50,26 +57,27 @@ def has_too_many_values(text: bytes | memoryview) -> bool:
 
 
 def holds_json(value: Any) -> bool:
+    """Whether the value is text that starts as a JSON object or array does."""
     return isinstance(value, str) and value.lstrip().startswith(("{", "["))
 
 
 def unwrap_json_blob(value: Any) -> Any:
-    """The text of bytes that hold JSON, as a message's body does. Anything else stays."""
-    if type(value) is Blob and holds_json(
-        text := b64decode(value).decode(errors="surrogateescape")
-    ):
-        return text
-    return value
+    """Returns the text of a Blob that holds JSON, as a message's body does, or else the value."""
+    if type(value) is not Blob:
+        return value
+    text = b64decode(value).decode(errors="surrogateescape")
+    return text if holds_json(text) else value
 
 
 def json_text(value: Any, lowercase_keys: bool = False) -> str:
+    """Writes a record's value as compact JSON, with numbers as they were written."""
     match value:
         case Number() if value[-1].isdigit():  # JSON has no NaN or Infinity.
             return str(value)
         case UnionBranch():
             return json_text(value.wrapped(), lowercase_keys)
         case dict():
-            pairs = _lowered(value).items() if lowercase_keys else value.items()
+            pairs = _with_lowercase_keys(value).items() if lowercase_keys else value.items()
             members = [f"{json_text(k)}:{json_text(v, lowercase_keys)}" for k, v in pairs]
             return "{" + ",".join(members) + "}"
         case list():
@@ -77,11 +85,12 @@ def json_text(value: Any, lowercase_keys: bool = False) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _lowered(record: dict[str, Any]) -> dict[str, Any]:
-    return _object([(key.lower(), value) for key, value in record.items()])
+def _with_lowercase_keys(record: dict[str, Any]) -> dict[str, Any]:
+    return _object_without_conflicts([(key.lower(), value) for key, value in record.items()])
 
 
 def _check_depth(value: Any, field: str | None) -> None:
+    """Raises BadRow if the value is nested over DEEPEST levels deep."""
     level = [value]
     for _ in range(DEEPEST):
         members = (node.values() if isinstance(node, dict) else node for node in level)
@@ -97,7 +106,8 @@ def _check_depth(value: Any, field: str | None) -> None:
     raise BadRow(field, TOO_DEEP, RejectCode.TOO_LARGE)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds an object. Raises BadRow if a key is there twice, with different values."""
     record = dict(pairs)
     if len(record) < len(pairs):
         for name, value in pairs:
@@ -108,5 +118,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_int=Number, parse_float=Number, parse_constant=Number
+    object_pairs_hook=_object_without_conflicts,
+    parse_int=Number,
+    parse_float=Number,
+    parse_constant=Number,
 )

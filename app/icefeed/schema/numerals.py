@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from icefeed.schema.types import BIGINT, DOUBLE, STRING, Scalar
 from icefeed.schema.values import DIGITS_OF_A_DOUBLE, fits
 
-# Narrower than what the types accept: 00123 and +4930123 are codes.
+# This is narrower than what the types accept, because 00123 and +4930123 are codes.
 _NUMERAL = re.compile(
     r"-?(?=\.?\d)(?P<whole>0|[1-9]\d*)?(?:\.(?P<places>\d+))?(?P<exponent>[eE][+-]?\d+)?", re.ASCII
 )
@@ -22,10 +22,14 @@ _DIGITS_TO_GROW = 3
 
 @dataclass(frozen=True)
 class Numerals(Scalar):
-    """What some numbers need of a type. It stands in for one until all of them have been seen."""
+    """What the numbers of a column need of their type.
+
+    It stands in for a type until all of them have been seen. `decided` then gives the real one.
+    """
 
     name: str = "number"
     whole_digits: int = 0
+    """The most digits that a number has before its point."""
     places: frozenset[int] = frozenset()
     """Each count of digits that some number has after its point."""
     is_padded: bool = False
@@ -33,7 +37,9 @@ class Numerals(Scalar):
     is_scientific: bool = False
     """Whether some number has an exponent, or is not finite."""
     fit_bigint: bool = True
+    """Whether a bigint holds every one of the numbers."""
     fit_double: bool = True
+    """Whether every one of the numbers reads back from a double as it was written."""
 
     def merged(self, other: "Numerals") -> "Numerals":
         return Numerals(
@@ -46,7 +52,7 @@ class Numerals(Scalar):
         )
 
     def decided(self) -> Scalar:
-        """The type that holds all these numbers exactly, and is likely to hold later ones."""
+        """Returns the type that holds these numbers exactly, and is likely to hold later ones."""
         if self.fit_bigint:
             return BIGINT
         if self.fit_double and not self._will_outgrow_a_double():
@@ -60,7 +66,7 @@ class Numerals(Scalar):
         return Scalar("decimal", _WIDEST_DECIMAL, scale)
 
     def _will_outgrow_a_double(self) -> bool:
-        """Whether they come from a database's decimal that leaves a double little room."""
+        """Whether the numbers come from a database's decimal that leaves a double little room."""
         if self.is_scientific or not self.is_padded or len(self.places) > 1:
             return False
         digits = max(self.whole_digits, _FEWEST_WHOLE_DIGITS) + max(self.places)
@@ -68,7 +74,7 @@ class Numerals(Scalar):
 
 
 def measure_numerals(texts: Iterable[str]) -> Numerals | None:
-    """Returns None unless each text is a number, written as numbers are."""
+    """Returns what these numbers need of a type, or None if some text is not a plain number."""
     whole_digits = 0
     places = set()
     is_padded = is_scientific = False

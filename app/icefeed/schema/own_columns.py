@@ -8,12 +8,17 @@ LOADED_AT = Field("_loaded_at", TIMESTAMP)
 SOURCE_MODIFIED_AT = Field("_source_modified_at", TIMESTAMP)
 CHANGE_ORDER = Field("_change_order", STRING)
 CHANGE_OP = Field("_change_op", STRING)
-"""I, U or D. It is read, and not stored."""
+"""What a change does to its row: I, U or D. It is read, and not stored."""
 OF_CHANGES = (CHANGE_OP.name, CHANGE_ORDER.name)
-VALID_FROM, VALID_TO = VALIDITY = "_valid_from", "_valid_to"
-"""They have the type of `order_by`."""
+"""The names of the columns that a change file's reader adds to each row."""
+VALID_FROM = "_valid_from"
+VALID_TO = "_valid_to"
+VALIDITY = (VALID_FROM, VALID_TO)
+"""The names of a history's two columns, which have the type of `order_by`."""
 STAMPS = (SOURCE_FILE, LOADED_AT, SOURCE_MODIFIED_AT)
+"""The columns that say where a row came from, and when."""
 
 
 def deleted_column(table_format: str) -> Field:
+    """Returns the column that marks a row as deleted, as a table of this format spells it."""
     return respelled(Field("_deleted", BOOLEAN), table_format)

@@ -8,14 +8,14 @@ from itertools import combinations
 from icefeed.schema.types import TIMES, Field, Scalar, Struct, folded
 
 _CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
-_TRUNCATED = {"int", "bigint", "decimal", "string", "binary"}
+_TRUNCATABLE = {"int", "bigint", "decimal", "string", "binary"}
 _SOURCE_TYPES = {
     "year": TIMES,
     "month": TIMES,
     "day": TIMES,
     "hour": TIMES - {"date"},
-    "bucket": TIMES | _TRUNCATED | {"uuid"},
-    "truncate": _TRUNCATED,
+    "bucket": TIMES | _TRUNCATABLE | {"uuid"},
+    "truncate": _TRUNCATABLE,
 }
 _USAGE = (
     'Use a column, "year(ts)", "month(ts)", "day(ts)", "hour(ts)", "bucket(16, id)" or '
@@ -25,6 +25,8 @@ _USAGE = (
 
 @dataclass(frozen=True)
 class Partition:
+    """A partition expression. `width` is the number in `bucket(16, id)` or `truncate(4, s)`."""
+
     column: str
     transform: str = "identity"
     width: int | None = None
@@ -32,7 +34,9 @@ class Partition:
     def __str__(self) -> str:
         if self.transform == "identity":
             return self.column
-        return f"{self.transform}({f'{self.width}, ' if self.width else ''}{self.column})"
+        if self.width:
+            return f"{self.transform}({self.width}, {self.column})"
+        return f"{self.transform}({self.column})"
 
 
 def parse_partition(text: str) -> Partition:
@@ -51,7 +55,7 @@ def parse_partition(text: str) -> Partition:
 
 
 def source_of(partition: Partition, schema: Struct) -> Field:
-    """The field that the partition is computed from; ValueError if there can be none."""
+    """Returns the field that the partition is computed from. Raises ValueError if none can be."""
     path = schema.path_to(partition.column)
     if path is None:
         names = ", ".join(field.name for field in schema.fields)
@@ -68,7 +72,7 @@ def source_of(partition: Partition, schema: Struct) -> Field:
 
 
 def conflicts(partitions: Sequence[Partition]) -> Iterator[str]:
-    """Pairs that Iceberg refuses in one table."""
+    """Yields a message for each pair of partitions that Iceberg refuses in one table."""
     for first, second in combinations(partitions, 2):
         if folded(first.column) != folded(second.column):
             continue

@@ -1,4 +1,4 @@
-"""Records, one at a time, into the schema's shape with text at the leaves.
+"""Puts records, one at a time, into the schema's shape, with text at the leaves.
 
 This is the careful path of every format, and the definition of what the fast ones must give.
 """
@@ -31,28 +31,38 @@ from icefeed.schema.values import parse_bytes
 ABSENT = "\0icefeed: absent\0"
 """Stands for a field that has a default, in a record that lacks it."""
 
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def shaped_arrow_type(type_: Type) -> pa.DataType:
-    """The Arrow type of what a Shaper returns."""
+    """Returns the Arrow type of what a Shaper makes of values of this type."""
     return plain_arrow(only_fed(type_), lambda _scalar: pa.string())
 
 
 class Shaper:
+    """Gives a record's values the names and the nesting of their fields, with text for each scalar.
+
+    Converting that text is left to a `Conformer`. A value of the wrong shape raises BadRow. In each
+    method, `path` is the dotted name of the field or struct.
+    """
+
     def __init__(self, unknown: set[str], refuses_unknown: bool) -> None:
-        """The names of members outside the schema are added to `unknown`."""
+        """The names of members outside the schema are added to `unknown`.
+
+        With `refuses_unknown`, a value in such a member raises BadRow.
+        """
         self._unknown = unknown
         self._refuses_unknown = refuses_unknown
 
     def shaped(self, value: Any, field: Field, path: str) -> Any:
+        """Shapes one value. A map becomes a list of pairs."""
         if value is None or is_null_word(value, field):
             return None
         type_ = field.type
         if isinstance(type_, Scalar):
             if type(value) is Element and (value.text or value.is_leaf) and not field.as_json:
-                return self.shaped(self._own_text(value, path), field, path)
-            return _text(value, field, path)
+                return self.shaped(self._element_text(value, path), field, path)
+            return _leaf_text(value, field, path)
         value = as_container(value, type_, path)
         if isinstance(type_, Struct):
             return self.row(value, type_, path)
@@ -62,15 +72,21 @@ class Shaper:
             (checked_text(k, path), self.shaped(v, type_.value, path)) for k, v in value.items()
         ]
 
-    def _own_text(self, element: Element, path: str) -> Any:
-        """Of one without text, `<size value="1"/>` is as good."""
+    def _element_text(self, element: Element, path: str) -> Any:
+        """Returns the value of an XML element whose field is a scalar.
+
+        That is its text or, if it has nothing else, its attribute `value`, as in `<size
+        value="1"/>`. Any other attribute or child counts as outside the schema.
+        """
         if element.text is None and len(element) == 1 and element.KEY in element:
             return element[element.KEY]
-        own = element.KEY if element.text else None
-        self.members({key: one for key, one in element.items() if key != own}, Struct(()), path)
+        text_key = element.KEY if element.text else None
+        others = {key: value for key, value in element.items() if key != text_key}
+        self.members(others, Struct(()), path)
         return element.text
 
     def row(self, record: dict[str, Any], struct: Struct, path: str) -> dict[str, Any]:
+        """Shapes a record. The fields that it lacks are not in the result."""
         values, _ = self.members(record, struct, path)
         fields = struct.by_name
         return {
@@ -81,6 +97,7 @@ class Shaper:
     def members(
         self, record: dict[str, Any], struct: Struct, path: str
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns the values by their fields' names, unshaped, and the members without a field."""
         values, rest = matched(record, struct, path)
         for name, value in rest.items():
             self._unknown.add(joined(path, name))
@@ -90,13 +107,14 @@ class Shaper:
 
 
 def is_null_word(value: Any, field: Field) -> bool:
+    """Whether the value is one of the field's `null_values`, spaces aside."""
     if not (field.null_values and isinstance(value, str | bool)):
         return False
-    text = value if isinstance(value, str) else json_text(value)
-    return text.strip(" ") in (word.strip(" ") for word in field.null_values)
+    return _text_or_json(value).strip(" ") in (word.strip(" ") for word in field.null_values)
 
 
 def mark_absent(shaped: Any, type_: Type) -> Any:
+    """Puts ABSENT into a shaped value for each field that it lacks and that has a default."""
     match type_:
         case Struct() if shaped is not None:
             given = {name: mark_absent(v, type_.by_name[name].type) for name, v in shaped.items()}
@@ -104,26 +122,30 @@ def mark_absent(shaped: Any, type_: Type) -> Any:
         case Array(item) if shaped:
             return [mark_absent(element, item.type) for element in shaped]
         case Map(_, value) if shaped:
-            return [(key, mark_absent(one, value.type)) for key, one in shaped]
+            return [(key, mark_absent(item, value.type)) for key, item in shaped]
     return shaped
 
 
 def as_container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
-    """The object or array that the value is, or holds as text."""
-    if holds_json(text := unwrap_json_blob(value)):
+    """Returns the object or array that the value is, or holds as text. Else raises BadRow."""
+    text = unwrap_json_blob(value)
+    if holds_json(text):
         value = parse_json(text, path)
     elif isinstance(value, Element | Content):
-        value = _items(value, type_.item.type) if isinstance(type_, Array) else Element.of(value)
+        value = (
+            _xml_items(value, type_.item.type) if isinstance(type_, Array) else Element.of(value)
+        )
     if isinstance(value, list if isinstance(type_, Array) else dict):
         return value
     expected = "an array" if isinstance(type_, Array) else "an object"
-    raise BadValue(f"is not {expected}").of(
-        value if isinstance(value, str) else json_text(value), path
-    )
+    raise BadValue(f"is not {expected}").of(_text_or_json(value), path)
 
 
-def _items(value: Element | Content, item: Type) -> list[Any]:
-    """XML has no arrays: an element is there once or more, alone or inside a wrapper."""
+def _xml_items(value: Element | Content, item: Type) -> list[Any]:
+    """Returns the items of an array that is read from XML.
+
+    XML has no arrays: an element is there once or more, alone or inside a wrapper.
+    """
     if isinstance(value, Element) and len(value) == 1 and value.text is None:
         ((name, inner),) = value.items()
         if not (isinstance(item, Struct) and item.reads(name)):
@@ -132,19 +154,21 @@ def _items(value: Element | Content, item: Type) -> list[Any]:
 
 
 def checked_text(text: str, path: str | None) -> str:
-    if not text.isascii() and _HALF_A_CHARACTER.search(text):
+    """Returns the text as it is. Raises BadRow if it cannot be stored as UTF-8."""
+    if not text.isascii() and _SURROGATE.search(text):
         reason = "the text is not UTF-8, or holds half of a surrogate pair"
         raise BadRow(path, reason, RejectCode.ENCODING)
     return text
 
 
-def _text(value: Any, field: Field, path: str) -> str:
+def _leaf_text(value: Any, field: Field, path: str) -> str:
+    """Returns the text of a scalar field's value. For a binary field, that is base64."""
     if type(value) is Doubtful:
         raise BadRow(path, value.reason, value.code)
     if type(value) is JoinedContent and field.type != STRING:
         raise BadValue("is text with elements inside it, which only a string takes").of(value, path)
     if field.type == BINARY:
-        return value if type(value) is Blob else _base64(value, field, path)
+        return value if type(value) is Blob else _as_base64(value, field, path)
     if type(value) is Blob:
         try:
             value = base64.b64decode(value).decode()
@@ -156,8 +180,12 @@ def _text(value: Any, field: Field, path: str) -> str:
     return checked_text(value if isinstance(value, str) else json_text(value), path)
 
 
-def _base64(value: Any, field: Field, path: str) -> str:
-    text = value if isinstance(value, str) else json_text(value)
+def _text_or_json(value: Any) -> str:
+    return value if isinstance(value, str) else json_text(value)
+
+
+def _as_base64(value: Any, field: Field, path: str) -> str:
+    text = _text_or_json(value)
     try:
         return base64.b64encode(parse_bytes(text, field.format)).decode()
     except BadValue as error:
@@ -165,7 +193,11 @@ def _base64(value: Any, field: Field, path: str) -> str:
 
 
 def _as_json(value: Any, field: Field, path: str) -> str:
-    """Text that holds an object or array is taken for it; so is any JSON in a CSV cell."""
+    """Returns the JSON text for a field of type json.
+
+    Text that holds an object or array is taken for that value, and so is any JSON in a CSV cell.
+    Other text becomes a JSON string.
+    """
     if type(value) is Cell or holds_json(value):
         try:
             parsed = parse_json(value, path)
@@ -173,8 +205,9 @@ def _as_json(value: Any, field: Field, path: str) -> str:
             if cause.code != RejectCode.INVALID_JSON:
                 raise BadRow(path, cause.reason, cause.code) from cause
         else:
-            is_word = isinstance(parsed, Number) and not parsed[-1].isdigit()
-            value = value if is_word else parsed
+            is_nan_or_infinity = isinstance(parsed, Number) and not parsed[-1].isdigit()
+            if not is_nan_or_infinity:
+                value = parsed
     try:
         return json_text(value, field.lowercase_keys)
     except BadRow as cause:

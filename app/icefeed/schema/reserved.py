@@ -6,22 +6,35 @@ from icefeed.schema.types import Field, folded
 
 # A merge finds its rows by these. Spark would take a column of the table for one, in any case of
 # letters, and then change the wrong rows or none.
-_OF_MERGES = {"_file", "_pos", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number"}
+_ICEBERG_HIDDEN_COLUMNS = {
+    "_file",
+    "_pos",
+    "_spec_id",
+    "_partition",
+    "_row_id",
+    "_last_updated_sequence_number",
+}
+_ICEFEED_PREFIX = "_icefeed_"
 
 
 def is_reserved(field: Field, table_format: str) -> bool:
-    return keeper_of(field) == "icefeed" or (
-        table_format == "iceberg" and folded(field.name) in _OF_MERGES
-    )
+    """Whether a table of this format must not have a column of the field's name."""
+    name = folded(field.name)
+    if name.startswith(_ICEFEED_PREFIX):
+        return True
+    return table_format == "iceberg" and name in _ICEBERG_HIDDEN_COLUMNS
 
 
 def keeper_of(field: Field) -> str:
-    """Of a name that is reserved."""
-    return "icefeed" if folded(field.name).startswith("_icefeed_") else "Iceberg"
+    """Returns who has reserved the field's name, for a message."""
+    return "icefeed" if folded(field.name).startswith(_ICEFEED_PREFIX) else "Iceberg"
 
 
 def respelled(field: Field, table_format: str) -> Field:
-    """Spark cannot read an Iceberg table with a column `_deleted`. No merge uses that name, so
-    another case will do, and the column still answers to it in SQL and in files."""
+    """Renames `_deleted` to `_Deleted` for an Iceberg table, which Spark could not read otherwise.
+
+    No merge uses that name, so another case will do, and the column still answers to it in SQL
+    and in files.
+    """
     is_taken = table_format == "iceberg" and field.name == "_deleted"
     return replace(field, name="_Deleted") if is_taken else field

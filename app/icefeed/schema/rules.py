@@ -1,6 +1,11 @@
-"""A field's `min`, `max`, `one_of` and `matches`. Null breaks none of them."""
+"""The rules that a config may give a field, such as `min`. Null breaks none of them.
 
-from collections.abc import Iterator
+To add a rule, add an entry to `RULES`. Its name is its key in the config and the code of its
+rejects.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import tzinfo
 from functools import lru_cache
 
@@ -12,60 +17,92 @@ from icefeed.schema.columns import convert_column
 from icefeed.schema.typed import as_text
 from icefeed.schema.types import NUMBERS, STRING, TIMES, Field, Rule, Scalar, Type
 
-RULES = ("min", "max", "one_of", "matches")
-_WORDS = {
-    "min": "is below the field's min, {}",
-    "max": "is above the field's max, {}",
-    "one_of": "is not one of {}",
-    "matches": "does not match {}",
+_ORDERED_TYPES = {"string", *NUMBERS, *TIMES}
+
+
+@dataclass(frozen=True)
+class RuleKind:
+    """What a rule checks, and for which fields."""
+
+    type_names: set[str]
+    """The types of field that may have the rule."""
+    holds: Callable[[pa.Array, pa.Array], pa.Array]
+    """Takes a column and the rule's values, both of the field's type. Returns for each of the
+    column's values whether it keeps the rule, and null for null."""
+    reason: str
+    """Follows the value in the reason of a reject. `{}` stands for the rule's values."""
+    takes_list: bool = False
+    """Whether the config gives the rule a list of values, and not just one."""
+
+
+def _is_at_least(column: pa.Array, values: pa.Array) -> pa.Array:
+    return pc.greater_equal(column, values[0])
+
+
+def _is_at_most(column: pa.Array, values: pa.Array) -> pa.Array:
+    return pc.less_equal(column, values[0])
+
+
+def _is_one_of(column: pa.Array, values: pa.Array) -> pa.Array:
+    return pc.if_else(column.is_valid(), pc.is_in(column, values), None)
+
+
+def _matches(column: pa.Array, values: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(column, f"^(?:{values[0].as_py()})$")
+
+
+RULES = {
+    "min": RuleKind(_ORDERED_TYPES, _is_at_least, "is below the field's min, {}"),
+    "max": RuleKind(_ORDERED_TYPES, _is_at_most, "is above the field's max, {}"),
+    "one_of": RuleKind(
+        _ORDERED_TYPES | {"boolean", "uuid"}, _is_one_of, "is not one of {}", takes_list=True
+    ),
+    "matches": RuleKind({"string"}, _matches, "does not match {}"),
 }
 
 
 def rule_breaches(column: pa.Array, field: Field, zone: tzinfo, path: str) -> dict[int, BadRow]:
-    """By position. The column has the field's type."""
+    """Returns, by position, a cause for each value that breaks one of the field's rules.
+
+    The column has the field's type. A value that breaks several rules is blamed on the first.
+    """
     causes: dict[int, BadRow] = {}
     for rule in reversed(field.rules):
-        is_broken = pc.invert(_holds(column, rule, field.type, zone)).fill_null(False)
-        breach = BadValue(_WORDS[rule.name].format(", ".join(rule.values)[:200]), rule.name)
-        found = (breach.of(text, path) for text in as_text(column.filter(is_broken)).to_pylist())
-        causes |= zip(pc.indices_nonzero(is_broken).to_pylist(), found, strict=True)
+        kind = RULES[rule.name]
+        holds = kind.holds(column, _typed_values(rule, field.type, zone))
+        is_broken = pc.invert(holds).fill_null(False)
+        breach = BadValue(kind.reason.format(", ".join(rule.values)[:200]), rule.name)
+        positions = pc.indices_nonzero(is_broken).to_pylist()
+        texts = as_text(column.filter(is_broken)).to_pylist()
+        for position, text in zip(positions, texts, strict=True):
+            causes[position] = breach.of(text, path)
     return causes
 
 
 def rule_problems(rules: tuple[Rule, ...], type_: Type, zone: tzinfo) -> Iterator[tuple[str, str]]:
-    """Each with its rule's name."""
+    """Yields the name of each rule that a field of this type cannot have, and why."""
     for rule in rules:
-        kinds = {"string"} if rule.name == "matches" else {"string", *NUMBERS, *TIMES}
-        kinds |= {"boolean", "uuid"} if rule.name == "one_of" else set()
-        if not isinstance(type_, Scalar) or type_.name not in kinds:
+        kind = RULES[rule.name]
+        if not isinstance(type_, Scalar) or type_.name not in kind.type_names:
             yield rule.name, f"does not go with the type {type_}. Remove it."
             continue
         try:
-            _holds(_bounds(rule, type_, zone), rule, type_, zone)
+            values = _typed_values(rule, type_, zone)
+            kind.holds(values, values)  # Only using a pattern shows whether Arrow can compile it.
         except BadRow as cause:
             yield rule.name, f"{cause.reason}."
         except pa.ArrowInvalid as error:
-            yield (
-                rule.name,
-                f"{quote_content(rule.values[0])} is not a regular expression of RE2: {error}.",
-            )
-
-
-def _holds(column: pa.Array, rule: Rule, type_: Type, zone: tzinfo) -> pa.Array:
-    if rule.name == "matches":
-        return pc.match_substring_regex(column, f"^(?:{rule.values[0]})$")
-    bounds = _bounds(rule, type_, zone)
-    if rule.name == "one_of":
-        return pc.if_else(column.is_valid(), pc.is_in(column, bounds), None)
-    return (pc.greater_equal if rule.name == "min" else pc.less_equal)(column, bounds[0])
+            pattern = quote_content(rule.values[0])
+            yield rule.name, f"{pattern} is not a regular expression of RE2: {error}."
 
 
 @lru_cache(maxsize=1024)
-def _bounds(rule: Rule, type_: Scalar, zone: tzinfo) -> pa.Array:
+def _typed_values(rule: Rule, type_: Scalar, zone: tzinfo) -> pa.Array:
+    """Converts the rule's values to the field's type. Raises BadRow if one does not fit."""
     texts = pa.array(rule.values, pa.string())
     if type_ == STRING:
         return texts
     converted = convert_column(texts, type_, zone)
-    for cause in converted.causes.values():
-        raise cause
+    if converted.causes:
+        raise next(iter(converted.causes.values()))
     return converted.array

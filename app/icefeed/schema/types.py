@@ -1,4 +1,8 @@
-"""The types that a table can hold, and their Arrow forms."""
+"""The types that a table can hold, and their Arrow forms.
+
+A schema is a `Struct`. Its fields also carry the config's options for them, such as `from`,
+`format` and rules. A field's "dotted name" is its path through structs, as in `user.id`.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,8 @@ import pyarrow as pa
 
 @dataclass(frozen=True)
 class Scalar:
+    """A type that is not nested. Only a decimal has a precision and a scale."""
+
     name: str
     precision: int = 0
     scale: int = 0
@@ -41,6 +47,8 @@ class Map:
 
 @dataclass(frozen=True)
 class Struct:
+    """A schema, or the type of a nested record. Its look-ups see only the fields that are `fed`."""
+
     fields: tuple[Field, ...]
 
     def __str__(self) -> str:
@@ -48,6 +56,7 @@ class Struct:
 
     @cached_property
     def fed(self) -> tuple[Field, ...]:
+        """The fields that files fill."""
         return tuple(field for field in self.fields if field.fed)
 
     @cached_property
@@ -60,15 +69,17 @@ class Struct:
 
     @cached_property
     def with_sources(self) -> tuple[Field, ...]:
+        """The fields that have a `from` in the config."""
         return tuple(field for field in self.fed if field.sources)
 
     @cached_property
     def without_sources(self) -> Struct:
+        """A struct of the fields that a file fills only under their own names."""
         return Struct(tuple(f for f in self.fed if not f.sources)) if self.with_sources else self
 
     @cached_property
     def by_source(self) -> dict[str, Field]:
-        """By each folded name that a file may have for a field, or for the start of its path."""
+        """The fields, by each folded name that a file may have for one or for its path's start."""
         return {
             folded(name): field
             for field in (*self.with_sources, *self.without_sources.fed)
@@ -77,32 +88,42 @@ class Struct:
 
     @cached_property
     def reads_defaults(self) -> bool:
-        """Then a record that lacks a field must be told from one that has null."""
+        """Whether a field that files fill has a default, at any depth.
+
+        If so, a record that lacks the field must be told from one that has null.
+        """
         return any(path[-1].default is not None for path in walk(only_fed(self)))
 
     @cached_property
     def after_shaping(self) -> Struct:
+        """The schema of records that a `Shaper` has shaped. See `Field.after_shaping`."""
         return Struct(tuple(field.after_shaping for field in self.fields))
 
     def reads(self, name: str) -> bool:
+        """Whether some field takes its value from a file's column of this name."""
         return folded(name) in self.by_source
 
     def field_for(self, name: str) -> Field:
-        """One of those that `reads` it."""
+        """Returns one of the fields that read this column. Raises KeyError if none does."""
         return self.by_source[folded(name)]
 
     def find(self, name: str) -> Field | None:
-        """The field that a file means by `name`: an exact match, else one in another case."""
+        """Returns the field of this name: an exact match, else one in another case."""
         return self._by_spelling.get(name) or self._by_spelling.get(folded(name))
 
     def path_to(self, name: str) -> tuple[Field, ...] | None:
-        """Like `find`, but `a.b` may also mean a member of the struct `a`."""
+        """Returns the fields that lead to a dotted name, outermost first.
+
+        `a.b` is a field of that very name if there is one, else a member of the struct `a`.
+        """
         if field := self.find(name):
             return (field,)
         head, _, rest = name.partition(".")
         parent = self.find(head)
-        below = parent.type.path_to(rest) if parent and isinstance(parent.type, Struct) else None
-        return (parent, *below) if parent and below else None
+        if parent is None or not isinstance(parent.type, Struct):
+            return None
+        below = parent.type.path_to(rest)
+        return (parent, *below) if below else None
 
 
 Type = Scalar | Array | Map | Struct
@@ -111,7 +132,7 @@ _T = TypeVar("_T", bound=Type)
 
 @dataclass(frozen=True)
 class Rule:
-    """What a field's values must keep to, as the config spells it."""
+    """A rule that a field has, such as `min`, with its values as the config spells them."""
 
     name: str
     values: tuple[str, ...]
@@ -119,46 +140,55 @@ class Rule:
 
 @dataclass(frozen=True)
 class Field:
+    """A column or a nested member, with the config's options for reading it."""
+
     name: str
     type: Type
     required: bool = False
     id: int | None = None
+    """Iceberg's id of the column."""
     fed: bool = True
-    """False for a table's column that the config does not declare: it gets its default."""
+    """Whether files fill it. A table's column that the config does not declare gets its default."""
     demanded: bool = False
-    """Required by the config, though the table would take a null."""
+    """Whether the config requires a value, though the table might take a null."""
     sources: tuple[str, ...] = ()
-    """The config's `from`."""
+    """The config's `from`: other names or dotted paths under which a file may have it."""
     format: str | None = None
     as_json: bool = False
-    """A string that holds any value as JSON text."""
+    """Whether it is a string that holds any value as JSON text."""
     lowercase_keys: bool = False
     optional: bool = False
-    """A file that lacks it is not taken to have renamed it."""
+    """Whether a file may lack it without being taken to have renamed it."""
     null_values: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
     exact: bool = False
-    """A value loads only if it reads back as the same number or time. Set where icefeed chose
-    the type, and only on a scalar."""
+    """Whether a value loads only if it reads back as the same number or time. It is set where
+    icefeed chose the type, and only on a scalar."""
     awaited: bool = False
-    """The sample had no value for it, so its type is a stand-in and it gets no column yet."""
+    """Whether the sample had no value for it. Its type is then a stand-in, and it has no column."""
     default: Any = dataclasses.field(default=None, compare=False)
-    """The table's, for a record that lacks the field. It may be the present time."""
+    """The table's default, for a record that lacks the field. It may be the present time."""
 
     @cached_property
     def spellings(self) -> tuple[str, ...]:
-        """In order of preference. With a path, the field's own name means something else."""
+        """The names and paths under which a file may have this field, in order of preference.
+
+        If `from` has a path, the field's own name is not among them: it means something else.
+        """
         has_path = any("." in source for source in self.sources)
         return self.sources if has_path else (*self.sources, self.name)
 
     @cached_property
     def top_level_names(self) -> tuple[str, ...]:
-        """Each name that a file may have for it, or for the start of its path."""
+        """The names that a file may have for this field, or for the start of its path."""
         return (*self.spellings, *(source.partition(".")[0] for source in self.sources))
 
     @cached_property
     def after_shaping(self) -> Field:
-        """For values that are under the schema's names, and are JSON or base64 where asked."""
+        """The field without the options that a `Shaper` has already applied.
+
+        Shaped values are under the schema's names, and are JSON or base64 where the field asks.
+        """
         type_ = with_children(self.type, [child.after_shaping for child in children(self.type)])
         format_ = "base64" if type_ == BINARY else self.format
         return replace(self, type=type_, sources=(), as_json=False, format=format_)
@@ -167,7 +197,7 @@ class Field:
     def arrow(self) -> pa.Field:
         """The field as a data file holds it, with Iceberg's id."""
         metadata = None if self.id is None else {"PARQUET:field_id": str(self.id)}
-        arrow_type = _nested(self.type, scalar_to_arrow, lambda child: child.arrow)
+        arrow_type = _to_arrow(self.type, scalar_to_arrow, lambda child: child.arrow)
         return pa.field(self.name, arrow_type, not self.required, metadata)
 
 
@@ -183,7 +213,7 @@ TIMESTAMP_NTZ = Scalar("timestamp_ntz")
 BINARY = Scalar("binary")
 UUID = Scalar("uuid")
 NULL = Scalar("null")
-"""Not known: no value was seen, or the config leaves the type to the table."""
+"""A type that is not known: no value was seen, or the config leaves the type to the table."""
 
 NUMBERS = {"int", "bigint", "float", "double", "decimal"}
 INSTANTS = {"timestamp", "timestamp_ntz"}
@@ -205,11 +235,13 @@ _ARROW_TYPES = {
 
 
 def folded(name: str) -> str:
+    """Returns the form in which names are compared: trimmed, in lower case and in Unicode's NFC."""
     name = name.strip().lower()
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
 def joined(parent: str, name: str) -> str:
+    """Returns the dotted name of a member of `parent`, which is empty at the top level."""
     return f"{parent}.{name}" if parent else name
 
 
@@ -218,7 +250,7 @@ def array_of(item: Type) -> Array:
 
 
 def only_fed(type_: _T) -> _T:
-    """Without the fields that no file fills, at any depth."""
+    """Returns the type without the fields that no file fills, at any depth."""
 
     def pruned(field: Field) -> Field:
         return replace(field, type=only_fed(field.type))
@@ -234,6 +266,7 @@ def only_fed(type_: _T) -> _T:
 
 
 def children(type_: Type) -> tuple[Field, ...]:
+    """Returns a struct's fields, an array's item, or a map's key and value."""
     match type_:
         case Struct(fields):
             return fields
@@ -245,6 +278,7 @@ def children(type_: Type) -> tuple[Field, ...]:
 
 
 def with_children(type_: Type, fields: Sequence[Field]) -> Type:
+    """Returns a type of the same kind that has these fields in place of its `children`."""
     match type_:
         case Struct():
             return Struct(tuple(fields))
@@ -256,14 +290,14 @@ def with_children(type_: Type, fields: Sequence[Field]) -> Type:
 
 
 def walk(type_: Type, path: tuple[Field, ...] = ()) -> Iterator[tuple[Field, ...]]:
-    """The path to every field, depth first, which is the order of Parquet's columns."""
+    """Yields the path to every field, depth first, which is the order of Parquet's columns."""
     for child in children(type_):
         yield (*path, child)
         yield from walk(child.type, (*path, child))
 
 
 def with_each(struct: Struct, change: Callable[[Field], Field]) -> Struct:
-    """With every field changed, at any depth."""
+    """Returns the struct with `change` applied to every field, at any depth, innermost first."""
 
     def changed(field: Field) -> Field:
         inner = [changed(child) for child in children(field.type)]
@@ -272,32 +306,40 @@ def with_each(struct: Struct, change: Callable[[Field], Field]) -> Struct:
     return Struct(tuple(map(changed, struct.fields)))
 
 
-def paths_of(type_: Type, above: str = "") -> Iterator[tuple[str, Field]]:
-    """Each field, with the dotted name that a reject has for it. Items go by their array's."""
+def paths_of(type_: Type, parent: str = "") -> Iterator[tuple[str, Field]]:
+    """Yields every field, at any depth, with the dotted name that a reject has for it.
+
+    The items of an array or map go by the name of that array or map.
+    """
     for child in children(type_):
-        path = joined(above, child.name) if isinstance(type_, Struct) else above
+        path = joined(parent, child.name) if isinstance(type_, Struct) else parent
         yield path, child
         yield from paths_of(child.type, path)
 
 
 def map_named_fields(struct: Struct, change: Callable[[Field, str], Field]) -> Struct:
-    """With every field changed, from the top down, given its name as in `paths_of`."""
+    """Returns the struct with `change` applied to every field, outermost first.
 
-    def below(type_: Type, above: str) -> list[Field]:
+    `change` is also given the field's dotted name.
+    """
+
+    def changed_children(type_: Type, parent: str) -> list[Field]:
         fields = []
         for child in children(type_):
-            path = joined(above, child.name) if isinstance(type_, Struct) else above
+            path = joined(parent, child.name) if isinstance(type_, Struct) else parent
             new = change(child, path)
-            fields.append(replace(new, type=with_children(new.type, below(new.type, path))))
+            fields.append(
+                replace(new, type=with_children(new.type, changed_children(new.type, path)))
+            )
         return fields
 
-    return Struct(tuple(below(struct, "")))
+    return Struct(tuple(changed_children(struct, "")))
 
 
 def as_exact(field: Field) -> Field:
     """Returns the field with `exact` on each scalar in it."""
     if inner := children(field.type):
-        return replace(field, type=with_children(field.type, [as_exact(one) for one in inner]))
+        return replace(field, type=with_children(field.type, list(map(as_exact, inner))))
     return replace(field, exact=True)
 
 
@@ -318,11 +360,14 @@ def arrow_schema(struct: Struct) -> pa.Schema:
 def plain_arrow(
     type_: Type, leaf: Callable[[Scalar], pa.DataType] = scalar_to_arrow
 ) -> pa.DataType:
-    """An Arrow type of the same shape, without ids and nullable throughout."""
-    return _nested(type_, leaf, lambda child: pa.field(child.name, plain_arrow(child.type, leaf)))
+    """Returns an Arrow type of the same shape, without ids and nullable throughout.
+
+    `leaf` gives the Arrow type of each scalar.
+    """
+    return _to_arrow(type_, leaf, lambda child: pa.field(child.name, plain_arrow(child.type, leaf)))
 
 
-def _nested(
+def _to_arrow(
     type_: Type, leaf: Callable[[Scalar], pa.DataType], child: Callable[[Field], pa.Field]
 ) -> pa.DataType:
     match type_:

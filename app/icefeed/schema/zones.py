@@ -1,4 +1,4 @@
-"""Time zones, spelled as Spark's session zone may be."""
+"""Reads the name of a time zone, in the spellings that Spark takes for its session's zone."""
 
 import re
 from datetime import UTC, timedelta, timezone, tzinfo
