@@ -44,7 +44,8 @@ def written(kind, values, **options):
     fields = [{"name": "id", "type": "long"}, {"name": "v", "type": ["null", kind]}]
     rows = [{"id": id_, "v": value} for id_, value in enumerate(values)]
     schema = {"type": "record", "name": "row", "fields": fields}
-    fastavro.writer(file := io.BytesIO(), schema, rows, sync_marker=b"-" * 16, **options)
+    file = io.BytesIO()
+    fastavro.writer(file, schema, rows, sync_marker=b"-" * 16, **options)
     return file.getvalue()
 
 
@@ -56,19 +57,19 @@ def answer(data, type_):
     return repr(result.rows), [(reject.record, reject.cause.field) for reject in result.rejects]
 
 
-def check(data, type_):
-    with mock.patch.object(avro, "_native", return_value=None):
+def assert_both_decoders_agree(data, type_):
+    with mock.patch.object(avro, "_native_decoder", return_value=None):
         careful = answer(data, type_)
     assert answer(data, type_) == careful
 
 
-@pytest.mark.parametrize(("kind", "values"), KINDS, ids=lambda one: str(one)[:60])
+@pytest.mark.parametrize(("kind", "values"), KINDS, ids=lambda value: str(value)[:60])
 @settings(max_examples=8)
 @given(data=st.data())
 def test_any_column_fills_any_field_alike(kind, values, data):
     file = written(kind, data.draw(st.lists(values | st.none(), max_size=8)), sync_interval=8)
     for type_ in TYPES:
-        check(file, type_)
+        assert_both_decoders_agree(file, type_)
 
 
 @pytest.mark.parametrize("kind", ["string", "int", "boolean", {"type": "map", "values": "int"}])
@@ -77,7 +78,7 @@ def test_a_changed_byte_gives_the_same_answer(kind):
     file = written(kind, [value, None, value])
     for at in range(file.index(b"-" * 16) + 16, len(file) - 16):
         for byte in (0, 1, 2, 8, 0x61, 0x7E, 0xFF):
-            check(file[:at] + bytes([byte]) + file[at + 1 :], "string")
+            assert_both_decoders_agree(file[:at] + bytes([byte]) + file[at + 1 :], "string")
 
 
 def test_ordinary_records_are_not_decoded_one_at_a_time():

@@ -1,4 +1,4 @@
-"""ORC."""
+"""Reads ORC files, with Arrow, and with pyorc where a time is out of Arrow's range."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +12,6 @@ from pyarrow import orc
 from icefeed.errors import BrokenFile
 from icefeed.extras import lacking
 from icefeed.formats.annotations import (
-    Calendar,
     ColumnPath,
     apply_annotation,
     field_annotation,
@@ -20,6 +19,7 @@ from icefeed.formats.annotations import (
     map_leaves,
     stated_type,
 )
+from icefeed.formats.calendars import Calendar
 from icefeed.formats.plan import Chunk, Findings
 from icefeed.formats.typed_files import (
     TypedRows,
@@ -33,78 +33,106 @@ from icefeed.formats.typed_files import (
 )
 from icefeed.schema.types import Struct
 
-# The numbers of the fields in ORC's messages that Arrow does not pass on.
-_FOOTER, _STATISTICS, _CALENDAR = 2, 7, 11
-_VALUES, _STRINGS, _STRING_BYTES, _BINARIES, _BINARY_BYTES = 1, 4, 3, 8, 1
-_JULIAN = 1
+# The numbers of the fields in ORC's Protocol Buffers messages that Arrow does not pass on.
+_TAIL_FOOTER = 2
+_FOOTER_STATISTICS = 7
+_FOOTER_CALENDAR = 11
+_COLUMN_VALUES = 1
+_COLUMN_STRINGS = 4
+_COLUMN_BINARIES = 8
+_STRINGS_TOTAL_BYTES = 3
+_BINARIES_TOTAL_BYTES = 1
+
+_JULIAN_CALENDAR = 1
+# The wire types of Protocol Buffers.
+_VARINT = 0
+_FIXED_64_BITS = 1
+_LENGTH_PREFIXED = 2
 # Writers differ on whether the content includes the first bytes.
 _SLACK_BYTES = 16
 
 
-def orc_chunks(file: Any, schema: Struct | None, found: Findings) -> Iterator[Chunk]:
+def orc_chunks(file: Any, schema: Struct | None, findings: Findings) -> Iterator[Chunk]:
     with unreadable_as("ORC"):
         reader = orc.ORCFile(file)
-        tail = reader.stripe_statistics_length + reader.file_footer_length
-        known = reader.content_length + tail + reader.file_postscript_length
-        if reader.content_length and reader.file_length > known + _SLACK_BYTES:
-            raise joined_files_error("ORC")
-        footer = _message(_message(reader.reader.serialized_file_tail())[_FOOTER][0])
-        is_julian = footer[_CALENDAR] == [_JULIAN] or (
-            not footer[_CALENDAR] and reader.writer == "ORC_JAVA"
-        )
+        _check_single_file(reader)
+        tail = _parse_protobuf(reader.reader.serialized_file_tail())
+        footer = _parse_protobuf(tail[_TAIL_FOOTER][0])
+        calendar = footer[_FOOTER_CALENDAR]
+        is_julian = calendar == [_JULIAN_CALENDAR] or (not calendar and reader.writer == "ORC_JAVA")
         annotations = {path: field_annotation(field) for path, field in leaves(reader.schema)}
+        needs_converting = is_julian or any(annotations.values())
 
-        def as_meant(column: pa.Array, path: ColumnPath) -> pa.Array:
-            if is_julian and (pa.types.is_date32(column.type) or _is_far(column.type)):
+        def convert_leaf(column: pa.Array, path: ColumnPath) -> pa.Array:
+            if is_julian and (pa.types.is_date32(column.type) or _is_from_pyorc(column.type)):
                 return Calendar().rebased(column)
             return apply_annotation(column, annotations.get(path))
 
-        def read(step: int, stripe: int, columns: list[str] | None) -> Iterator[TypedRows]:
-            for batch in _batches(file, reader, step, stripe, columns, found):
-                yield TypedRows(map_leaves(batch, as_meant) if has_changes else batch)
+        def read(batch_rows: int, stripe: int, columns: list[str] | None) -> Iterator[TypedRows]:
+            for batch in _stripe_batches(file, reader, batch_rows, stripe, columns, findings):
+                yield TypedRows(map_leaves(batch, convert_leaf) if needs_converting else batch)
 
-        has_changes = is_julian or any(annotations.values())
-        note_schema(stated_type(reader.schema, as_meant if has_changes else None), found)
-        step, columns = rows_at_once(reader.nrows, *_decoded(footer)), needed_columns(schema, found)
+        note_schema(
+            stated_type(reader.schema, convert_leaf if needs_converting else None), findings
+        )
+        batch_rows = rows_at_once(reader.nrows, *_decoded_size(footer))
+        columns = needed_columns(schema, findings)
         for stripe in range(reader.nstripes):
-            yield from section_chunks(partial(read, step, stripe), columns, "ORC", found)
-        check_count(found.lines, reader.nrows, "the file")
+            yield from section_chunks(partial(read, batch_rows, stripe), columns, "ORC", findings)
+        check_count(findings.lines, reader.nrows, "the file")
 
 
-def _batches(
+def _check_single_file(reader: orc.ORCFile) -> None:
+    """Raises if the file is longer than its footer accounts for, as when two were joined."""
+    tail = reader.stripe_statistics_length + reader.file_footer_length
+    accounted_for = reader.content_length + tail + reader.file_postscript_length
+    if reader.content_length and reader.file_length > accounted_for + _SLACK_BYTES:
+        raise joined_files_error("ORC")
+
+
+def _stripe_batches(
     file: Any,
     reader: orc.ORCFile,
-    step: int,
+    batch_rows: int,
     stripe: int,
     columns: list[str] | None,
-    found: Findings,
+    findings: Findings,
 ) -> Iterator[pa.RecordBatch]:
-    """Arrow reads times as nanoseconds, which end in 2262. From such a one on, pyorc takes over."""
-    done = 0
+    """Yields the rows of one stripe.
+
+    Arrow reads times as nanoseconds, which cover only the years 1677 to 2262. From the first time
+    outside them on, pyorc takes over.
+    """
+    rows_read = 0
     try:
-        for batch in reader.iter_batches(step, [stripe], columns):
-            done += batch.num_rows
+        for batch in reader.iter_batches(batch_rows, [stripe], columns):
+            rows_read += batch.num_rows
             yield batch
     except pa.ArrowInvalid as error:
         if "nanosecond" not in str(error):
             raise
         if remedy := lacking("orc"):
             raise BrokenFile(f"a time outside the years 1677 to 2262 {remedy}") from error
-        import pyorc
-
-        def micros(seconds: int, nanos: int, _zone: object) -> int:
-            if nanos % 1000:
-                found.note_times_cut("in a stripe with a far time")
-            return seconds * 10**6 + nanos // 1000
-
-        kinds = {pyorc.TypeKind.TIMESTAMP: micros, pyorc.TypeKind.DATE: int}
-        converters = {kind: SimpleNamespace(from_orc=f, to_orc=None) for kind, f in kinds.items()}
-        options = {"struct_repr": pyorc.StructRepr.DICT, "converters": converters}
-        rows = pyorc.Reader(file, column_names=columns, **options).read_stripe(stripe)
-        rows.seek(done)
+        stripe_rows = _open_with_pyorc(file, stripe, columns, findings)
+        stripe_rows.seek(rows_read)
         schema = pa.schema(_in_micros(f) for f in reader.schema if not columns or f.name in columns)
-        while some := rows.read(step):
-            yield pa.RecordBatch.from_pylist(some, schema)
+        while rows := stripe_rows.read(batch_rows):
+            yield pa.RecordBatch.from_pylist(rows, schema)
+
+
+def _open_with_pyorc(file: Any, stripe: int, columns: list[str] | None, findings: Findings) -> Any:
+    """Returns a reader of a stripe's rows as dicts, with times in microseconds, dates in days."""
+    import pyorc
+
+    def micros(seconds: int, nanos: int, _zone: object) -> int:
+        if nanos % 1000:
+            findings.note_times_cut("in a stripe with a far time")
+        return seconds * 10**6 + nanos // 1000
+
+    kinds = {pyorc.TypeKind.TIMESTAMP: micros, pyorc.TypeKind.DATE: int}
+    converters = {kind: SimpleNamespace(from_orc=f, to_orc=None) for kind, f in kinds.items()}
+    options = {"struct_repr": pyorc.StructRepr.DICT, "converters": converters}
+    return pyorc.Reader(file, column_names=columns, **options).read_stripe(stripe)
 
 
 def _in_micros(field: pa.Field) -> pa.Field:
@@ -120,40 +148,48 @@ def _in_micros(field: pa.Field) -> pa.Field:
     return field.with_type(kind)
 
 
-def _is_far(kind: pa.DataType) -> bool:
+def _is_from_pyorc(kind: pa.DataType) -> bool:
+    """Whether it is a time in microseconds, which only pyorc gives."""
     return bool(pa.types.is_timestamp(kind) and kind.unit == "us")
 
 
-def _decoded(footer: dict[int, list[Any]]) -> tuple[int, int]:
-    """The bytes of all strings, and the number of all values."""
+def _decoded_size(footer: dict[int, list[Any]]) -> tuple[int, int]:
+    """Returns the bytes of all of a file's strings and binaries, and the number of its values."""
+    totals = ((_COLUMN_STRINGS, _STRINGS_TOTAL_BYTES), (_COLUMN_BINARIES, _BINARIES_TOTAL_BYTES))
     size = values = 0
-    for column in map(_message, footer[_STATISTICS]):
-        values += sum(column[_VALUES])
-        for kind, total in ((_STRINGS, _STRING_BYTES), (_BINARIES, _BINARY_BYTES)):
-            size += sum(zigzag // 2 for one in column[kind] for zigzag in _message(one)[total])
+    for column in map(_parse_protobuf, footer[_FOOTER_STATISTICS]):
+        values += sum(column[_COLUMN_VALUES])
+        for kind, total in totals:
+            for statistics in map(_parse_protobuf, column[kind]):
+                size += sum(zigzag // 2 for zigzag in statistics[total])
     return size, values
 
 
-def _message(data: bytes) -> dict[int, list[Any]]:
-    """The values of a Protocol Buffers message, by field."""
+def _parse_protobuf(data: bytes) -> dict[int, list[Any]]:
+    """Returns the values of a Protocol Buffers message by field: numbers, or else their bytes."""
     fields: dict[int, list[Any]] = defaultdict(list)
     position = 0
 
-    def number() -> int:
+    def read_varint() -> int:
         nonlocal position
         value = shift = 0
         while True:
-            byte, position = data[position], position + 1
-            value, shift = value | (byte & 0x7F) << shift, shift + 7
+            byte = data[position]
+            position += 1
+            value |= (byte & 0x7F) << shift
+            shift += 7
             if byte < 0x80:
                 return value
 
     while position < len(data):
-        field, kind = divmod(number(), 8)
-        if kind == 0:
-            fields[field].append(number())
+        field, wire_type = divmod(read_varint(), 8)
+        if wire_type == _VARINT:
+            fields[field].append(read_varint())
+            continue
+        if wire_type == _LENGTH_PREFIXED:
+            size = read_varint()
         else:
-            size = number() if kind == 2 else 8 if kind == 1 else 4
-            fields[field].append(data[position : position + size])
-            position += size
+            size = 8 if wire_type == _FIXED_64_BITS else 4
+        fields[field].append(data[position : position + size])
+        position += size
     return fields

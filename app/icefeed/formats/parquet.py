@@ -1,4 +1,4 @@
-"""Parquet, and the int96 times that Spark, Hive and Impala write.
+"""Reads Parquet files, with the int96 times that Spark, Hive and Impala write.
 
 Arrow gives an int96 either in nanoseconds, which wrap outside the years 1677 to 2262, or in
 microseconds, which drop digits. So such columns are read both ways and compared.
@@ -17,7 +17,6 @@ import pyarrow.parquet as pq
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.annotations import (
-    Calendar,
     ColumnPath,
     apply_annotation,
     decoded_metadata,
@@ -28,6 +27,7 @@ from icefeed.formats.annotations import (
     stated_type,
 )
 from icefeed.formats.bytes.streams import BLOCK_BYTES
+from icefeed.formats.calendars import Calendar
 from icefeed.formats.plan import Chunk, Findings
 from icefeed.formats.typed_files import (
     TypedRows,
@@ -43,55 +43,62 @@ from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.typed import outside_storable_years
 from icefeed.schema.types import Struct, Type
 
-UNFIT_INT96 = "its int96 time is outside the years 1 to 9999"
+_UNFIT_INT96 = "its int96 time is outside the years 1 to 9999"
 _SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"
-_JOINT = b"PAR1PAR1"
+_END_THEN_START = b"PAR1PAR1"
 _BUFFER_BYTES = 1024**2
 _FIRST_ROWS = 4
 
 
-def parquet_chunks(file: Any, schema: Struct | None, found: Findings) -> Iterator[Chunk]:
+def parquet_chunks(file: Any, schema: Struct | None, findings: Findings) -> Iterator[Chunk]:
     with unreadable_as("Parquet"):
-        parquet = _Parquet(file, found)
-        note_schema(parquet.own_schema(), found)
+        parquet = _ParquetReader(file, findings)
+        note_schema(parquet.row_type(), findings)
         parquet.refuse_variants(schema)
-        columns = needed_columns(schema, found)
+        columns = needed_columns(schema, findings)
         for index in range(parquet.footer.num_row_groups):
-            yield from section_chunks(partial(parquet.read, index), columns, "Parquet", found)
+            yield from section_chunks(
+                partial(parquet.read_group, index), columns, "Parquet", findings
+            )
         # Some writers leave the total at 0.
-        check_count(found.lines, parquet.footer.num_rows or found.lines, "the file")
+        check_count(findings.lines, parquet.footer.num_rows or findings.lines, "the file")
 
 
-class _Parquet:
-    def __init__(self, file: Any, found: Findings) -> None:
+class _ParquetReader:
+    def __init__(self, file: Any, findings: Findings) -> None:
         self._file = file
-        self._found = found
+        self._findings = findings
         self.footer = footer = pq.read_metadata(file)
-        self._schema = self._opened("us").schema_arrow
+        self._schema = self._open("us").schema_arrow
         self._leaves = list(leaves(self._schema))
         metadata = decoded_metadata(footer.metadata)
-        self._calendar = Calendar.of(metadata)
-        found.avro_schema = metadata.get("parquet.avro.schema")
-        of_spark = dict(spark_types(json.loads(metadata.get(_SPARK_SCHEMA, "{}"))))
-        self._variants = [path for path, name in of_spark.items() if name == "variant"]
-        self._annotations = {p: name for p, name in of_spark.items() if name.startswith("interval")}
+        self._calendar = Calendar.from_metadata(metadata)
+        findings.avro_schema = metadata.get("parquet.avro.schema")
+        spark_type_names = dict(spark_types(json.loads(metadata.get(_SPARK_SCHEMA, "{}"))))
+        self._variants = [path for path, name in spark_type_names.items() if name == "variant"]
+        self._annotations = {
+            p: name for p, name in spark_type_names.items() if name.startswith("interval")
+        }
         self._int96: set[ColumnPath] = set()
         for index, (path, field) in enumerate(self._leaves):
             column = footer.schema.column(index)
             if column.physical_type == "INT96":
                 self._int96.add(path)
-            if annotation := (
-                "duration" if column.converted_type == "INTERVAL" else field_annotation(field)
-            ):
+            is_interval = column.converted_type == "INTERVAL"
+            annotation = "duration" if is_interval else field_annotation(field)
+            if annotation:
                 self._annotations[path] = annotation
-        self._has_changes = self._int96 or self._annotations or self._calendar != Calendar()
-        self._check_single()
+        self._needs_converting = self._int96 or self._annotations or self._calendar != Calendar()
+        self._check_single_file()
 
-    def own_schema(self) -> Type:
-        return stated_type(self._schema, self._as_meant if self._has_changes else None)
+    def row_type(self) -> Type:
+        return stated_type(self._schema, self._convert_leaf if self._needs_converting else None)
 
     def refuse_variants(self, schema: Struct | None) -> None:
-        """Arrow gives the two parts of their encoding, which suits only a struct of those."""
+        """Raises BrokenFile if the schema reads a column of Spark's type variant.
+
+        Arrow gives only the two parts of a variant's encoding. A schema may read those as a struct.
+        """
         for path in self._variants:
             name = ".".join(path)
             is_raw = schema and schema.path_to(f"{name}.metadata")
@@ -101,40 +108,52 @@ class _Parquet:
                     "to_json(), or declare a schema without it"
                 )
 
-    def read(self, index: int, columns: list[str] | None) -> Iterator[TypedRows]:
-        """A few rows first: a column's size in the footer is that of its encoding."""
+    def read_group(self, index: int, columns: list[str] | None) -> Iterator[TypedRows]:
+        """Yields the rows of one row group, with these columns or all.
+
+        It reads a few rows first, and then more at a time: the footer has only a column's encoded
+        size, which may be far below its real one.
+        """
         group = self.footer.row_group(index)
-        size = values = 0
-        for place, (path, _) in enumerate(self._leaves):
-            chunk = group.column(place)
-            if self.footer.schema.column(place).max_repetition_level == 0:
-                check_count(chunk.num_values, group.num_rows, f"its column {path[0]}")
-            if columns is None or path[0] in columns:
-                size, values = size + chunk.total_uncompressed_size, values + chunk.num_values
-        most = rows_at_once(group.num_rows, size, values)
+        most_rows = self._most_rows_at_once(group, columns)
+        batch_rows = min(most_rows, _FIRST_ROWS)
         int96 = sorted({path[0] for path in self._int96 if columns is None or path[0] in columns})
         # Each reading needs a reader of its own, which holds the size of its next batch.
-        readers = [self._opened(unit) for unit in ["us", *["ns"] * bool(int96)]]
-        count, step = 0, min(most, _FIRST_ROWS)
-        twins: Any = (
-            readers[-1].iter_batches(step, [index], int96, False) if int96 else repeat(None)
-        )
-        for batch, twin in zip(
-            readers[0].iter_batches(step, [index], columns, False), twins, strict=False
-        ):
+        readers = [self._open("us")]
+        batches_in_nanos: Iterator[Any] = repeat(None)
+        if int96:
+            readers.append(self._open("ns"))
+            batches_in_nanos = readers[1].iter_batches(
+                batch_rows, [index], int96, use_threads=False
+            )
+        batches = readers[0].iter_batches(batch_rows, [index], columns, use_threads=False)
+        count = 0
+        for batch, in_nanos in zip(batches, batches_in_nanos, strict=False):
             count += batch.num_rows
-            step = min(most, 16 * step, rows_at_once(batch.num_rows, batch.get_total_buffer_size()))
+            by_size = rows_at_once(batch.num_rows, batch.get_total_buffer_size())
+            batch_rows = min(most_rows, 16 * batch_rows, by_size)
             for reader in readers:
-                reader.reader.set_batch_size(step)
+                reader.reader.set_batch_size(batch_rows)
             faults: dict[int, BadRow] = {}
             for name in int96:
-                faults |= self._int96_faults(batch[name], twin[name], name)
-            yield TypedRows(
-                map_leaves(batch, self._as_meant) if self._has_changes else batch, faults
-            )
+                faults |= self._int96_faults(batch[name], in_nanos[name], name)
+            rows = map_leaves(batch, self._convert_leaf) if self._needs_converting else batch
+            yield TypedRows(rows, faults)
         check_count(count, group.num_rows, f"its row group {index + 1}")
 
-    def _opened(self, int96_unit: str) -> pq.ParquetFile:
+    def _most_rows_at_once(self, group: pq.RowGroupMetaData, columns: list[str] | None) -> int:
+        """Returns the limit that the footer's sizes give. Raises if its counts of rows differ."""
+        size = values = 0
+        for index, (path, _) in enumerate(self._leaves):
+            chunk = group.column(index)
+            if self.footer.schema.column(index).max_repetition_level == 0:
+                check_count(chunk.num_values, group.num_rows, f"its column {path[0]}")
+            if columns is None or path[0] in columns:
+                size += chunk.total_uncompressed_size
+                values += chunk.num_values
+        return rows_at_once(group.num_rows, size, values)
+
+    def _open(self, int96_unit: str) -> pq.ParquetFile:
         return pq.ParquetFile(
             self._file,
             metadata=self.footer,
@@ -144,56 +163,69 @@ class _Parquet:
             page_checksum_verification=True,
         )
 
-    def _as_meant(self, column: pa.Array, path: ColumnPath) -> pa.Array:
-        calendar, kind = self._calendar, column.type
+    def _convert_leaf(self, column: pa.Array, path: ColumnPath) -> pa.Array:
+        """Applies the file's calendar, or else the leaf's annotation."""
+        kind = column.type
         if path in self._int96:  # An instant, though Arrow gives it no zone.
             column = column.view(pa.timestamp(kind.unit, "UTC"))
-            is_julian = calendar.int96
+            is_julian = self._calendar.int96
+        elif pa.types.is_date32(kind):
+            is_julian = self._calendar.dates
         else:
-            is_julian = (
-                calendar.dates
-                if pa.types.is_date32(kind)
-                else calendar.times and bool(getattr(kind, "tz", None))
-            )
-        return (
-            calendar.rebased(column)
-            if is_julian
-            else apply_annotation(column, self._annotations.get(path))
-        )
+            is_julian = self._calendar.times and bool(getattr(kind, "tz", None))
+        if is_julian:
+            return self._calendar.rebased(column)
+        return apply_annotation(column, self._annotations.get(path))
 
-    def _int96_faults(self, coarse: pa.Array, fine: pa.Array, name: str) -> dict[int, BadRow]:
-        micros, nanos = _times(coarse, fine)
+    def _int96_faults(
+        self, in_micros: pa.Array, in_nanos: pa.Array, name: str
+    ) -> dict[int, BadRow]:
+        """Compares a column's two readings, and returns a cause for each row with a wild time."""
+        micros, nanos = _int96_values(in_micros, in_nanos)
         rest = nanos - micros * 1000  # Both sides wrap alike.
         is_unfit = (rest < 0) | (rest >= 1000)
-        if (is_far := outside_storable_years(pa.array(micros, pa.timestamp("us")))) is not None:
+        is_far = outside_storable_years(pa.array(micros, pa.timestamp("us")))
+        if is_far is not None:
             is_unfit |= is_far.to_numpy(zero_copy_only=False)
-        if (rest[~is_unfit]).any():
-            self._found.note_times_cut(name)
-        if is_unfit.any() and pa.types.is_nested(coarse.type):
-            raise BrokenFile(f"inside {name}, {UNFIT_INT96}; write it with TIMESTAMP_MICROS")
+        if rest[~is_unfit].any():
+            self._findings.note_times_cut(name)
+        if is_unfit.any() and pa.types.is_nested(in_micros.type):
+            raise BrokenFile(f"inside {name}, {_UNFIT_INT96}; write it with TIMESTAMP_MICROS")
         return dict.fromkeys(
-            np.flatnonzero(is_unfit).tolist(), BadRow(name, UNFIT_INT96, RejectCode.MISREAD)
+            np.flatnonzero(is_unfit).tolist(), BadRow(name, _UNFIT_INT96, RejectCode.MISREAD)
         )
 
-    def _check_single(self) -> None:
-        """The footer of a file that was joined on would be taken for the first one's. What it
-        does not account for is then at least as long as that first file."""
-        footer, file = self.footer, self._file
+    def _check_single_file(self) -> None:
+        """Raises if several Parquet files were joined into this one.
+
+        The last one's footer would be taken for the first one's. What that footer does not account
+        for is then at least as long as the first file, so the seam is looked for there.
+        """
+        footer = self.footer
+        file = self._file
         groups = map(footer.row_group, range(footer.num_row_groups))
         used = sum(g.column(i).total_compressed_size for g in groups for i in range(g.num_columns))
         unused = file.seek(0, os.SEEK_END) - footer.serialized_size - used
         for start in range(0, unused, BLOCK_BYTES):
             file.seek(start)
-            if _JOINT in file.read(min(unused - start, BLOCK_BYTES) + len(_JOINT)):
+            if _END_THEN_START in file.read(
+                min(unused - start, BLOCK_BYTES) + len(_END_THEN_START)
+            ):
                 raise joined_files_error("Parquet")
 
 
-def _times(coarse: pa.Array, fine: pa.Array) -> Any:
-    """Two rows of integers: the int96 values at any depth, as each has them; 0 for null."""
-    kind = coarse.type
-    if kind == fine.type:
+def _int96_values(in_micros: pa.Array, in_nanos: pa.Array) -> Any:
+    """Returns the int96 values of a column, at any depth, from each of its two readings.
+
+    The result has two rows of integers, with 0 for null.
+    """
+    kind = in_micros.type
+    if kind == in_nanos.type:
         return np.zeros((2, 0), np.int64)
+    readings = (in_micros, in_nanos)
     if pa.types.is_timestamp(kind):
-        return np.stack([one.cast(pa.int64()).fill_null(0).to_numpy() for one in (coarse, fine)])
-    inner = [one.flatten() if pa.types.is_struct(kind) else [one.values] for one in (coarse, fine)]
-    return np.concatenate(list(map(_times, *inner)), axis=1)
+        return np.stack([times.cast(pa.int64()).fill_null(0).to_numpy() for times in readings])
+    inner = [
+        column.flatten() if pa.types.is_struct(kind) else [column.values] for column in readings
+    ]
+    return np.concatenate(list(map(_int96_values, *inner)), axis=1)

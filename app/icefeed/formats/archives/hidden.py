@@ -10,26 +10,31 @@ from icefeed.storage.store import Readable
 
 
 def hidden_member(stream: Readable, exclude: tuple[str, ...], layers: int = 0) -> str | None:
-    """Returns the name of the first one, if any. Of any other file it reads only the start."""
+    """Returns the name of the first member that holds something and is not read, if any.
+
+    Of a file that is no archive, it reads only the start.
+    """
     source = Peeked(stream)
     kind = detect_compression(source.start)
     if kind is None or layers == MOST_LAYERS:
         return None
     if kind not in ("zip", "tar"):
         return hidden_member(decompressed(source, kind), exclude, layers + 1)
-    for entry in _of_zip(source, layers) if kind == "zip" else archives.tar_entries(source):
-        why = why_passed_over(entry, exclude)
-        if why == JUNK or not entry.size:
+    entries = _zip_entries(source, layers) if kind == "zip" else archives.tar_entries(source)
+    for entry in entries:
+        note_kind = why_passed_over(entry, exclude)
+        if note_kind == JUNK or not entry.size:
             continue
-        if why or entry.open is None:
+        if note_kind or entry.open is None:
             return entry.path
         if inner := hidden_member(entry.open(), exclude, layers + 1):
             return inner
     return None
 
 
-def _of_zip(source: Peeked, layers: int) -> Iterator[archives.ArchiveEntry]:
-    with seekable(source, layers == 0) as file:
+def _zip_entries(source: Peeked, layers: int) -> Iterator[archives.ArchiveEntry]:
+    """Yields a zip's members, or none if it is an office document."""
+    with seekable(source, is_whole_file=layers == 0) as file:
         archive = archives.open_zip(file)
         if not archives.is_document(archive):
             yield from archives.zip_entries(archive)

@@ -34,6 +34,7 @@ _ZIP_ZSTD = 93
 _ZIP_XZ = 95
 _HAS_PASSWORD = 0x1
 _HAS_UTF_8_NAME = 0x800
+_TAR = re.compile(rb".{257}ustar(?:\x0000|  \x00)", re.DOTALL)
 _OLD_TAR = re.compile(rb"[^\0].{147}[ 0-7]{6}[ 0-7\0][ \0]", re.DOTALL)
 
 
@@ -44,11 +45,12 @@ class ArchiveEntry:
     path: str
     size: int
     open: Callable[[], Readable] | None
-    """None for a link or a device."""
+    """Returns a stream of its bytes. None for a link or a device."""
 
 
 def open_zip(file: Any) -> zipfile.ZipFile:
-    guarded: Any = _SmallReads(file)
+    """Reads a zip's index. Raises BrokenPacking if that is damaged or too large."""
+    guarded: Any = _IndexLimitedFile(file)
     with reporting_damage("zip"):
         archive = zipfile.ZipFile(guarded)
     guarded.has_index = True
@@ -63,22 +65,25 @@ def is_document(archive: zipfile.ZipFile) -> bool:
 
 
 def zip_entries(archive: zipfile.ZipFile) -> Iterator[ArchiveEntry]:
+    """Yields a zip's members."""
     # zipfile reads the last index that it finds, and passes over all that this does not list.
-    if min((one.header_offset for one in archive.infolist()), default=archive.start_dir) > 0:
+    if min((entry.header_offset for entry in archive.infolist()), default=archive.start_dir) > 0:
         raise BrokenPacking(
             "the zip data is cut off, or several archives were joined; upload each whole by itself"
         )
-    for one in archive.infolist():
-        path = _path_in_zip(one)
+    for entry in archive.infolist():
+        path = _path_in_zip(entry)
         if not path.endswith("/"):
-            is_link = stat.S_ISLNK(one.external_attr >> 16)
-            yield ArchiveEntry(
-                path, one.file_size, None if is_link else partial(_opened, archive, one)
-            )
+            is_link = stat.S_ISLNK(entry.external_attr >> 16)
+            opener = None if is_link else partial(_open_zip_member, archive, entry)
+            yield ArchiveEntry(path, entry.file_size, opener)
 
 
-def is_old_tar(start: bytes) -> bool:
-    """Whether it is a tar without a mark, as those of Unix V7 or with a label, by its checksum."""
+def is_tar(start: bytes) -> bool:
+    """Whether a file starts with a tar's header."""
+    if _TAR.match(start):
+        return True
+    # Those of Unix V7, and those with a label, have no mark. Their checksum tells.
     if _OLD_TAR.match(start):
         with suppress(tarfile.HeaderError):
             return bool(tarfile.TarInfo.frombuf(start, "utf-8", "surrogateescape"))
@@ -87,26 +92,26 @@ def is_old_tar(start: bytes) -> bool:
 
 def tar_entries(source: Readable) -> Iterator[ArchiveEntry]:
     """Yields a tar's members. Each must be read before the next is asked for."""
-    metered = _Metered(source)
+    limited = _LimitedStream(source)
     archive: Any = None
     while True:
-        metered.end = (archive.offset if archive else 0) + _LONGEST_HEADER_BYTES
+        limited.end = (archive.offset if archive else 0) + _LONGEST_HEADER_BYTES
         try:
             with reporting_damage("tar"):
-                archive = archive or _open_tar(metered)
+                archive = archive or _open_tar(limited)
                 entry = archive.next()
         except RecursionError as error:  # Each header that extends the next is a level.
             raise BrokenPacking(_LONG_HEADER) from error
         except IndexError as error:  # The map of a sparse member ends early.
             raise BrokenPacking("the tar data is cut off; upload the whole file again") from error
-        metered.end = None
+        limited.end = None
         if entry is None:
             break
         archive.members.clear()
         if sum(len(k) + len(v) for k, v in archive.pax_headers.items()) > _LONGEST_HEADER_BYTES:
             raise BrokenPacking(_LONG_HEADER)
         if not entry.isdir() and entry.type != b"V":  # That is the label of the volume.
-            opener = partial(_extracted, archive, entry) if entry.isfile() else None
+            opener = partial(_open_tar_member, archive, entry) if entry.isfile() else None
             yield ArchiveEntry(entry.name, entry.size, opener)
     # Reading to the end also has the checksum of a layer around it checked.
     if any(block.strip(b"\0") for block in raw_blocks(archive.fileobj)):
@@ -117,12 +122,15 @@ def _open_tar(source: Any) -> tarfile.TarFile:
     return tarfile.open(fileobj=source, mode="r|", tarinfo=_StrictHeader, encoding="utf-8")
 
 
-def _extracted(archive: Any, entry: tarfile.TarInfo) -> Readable:
+def _open_tar_member(archive: Any, entry: tarfile.TarInfo) -> Readable:
     return CheckedStream(archive.extractfile(entry), "tar")
 
 
 def _path_in_zip(entry: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without saying so, and PowerShell writes backslashes."""
+    """Returns a member's path, decoded and with forward slashes.
+
+    macOS writes UTF-8 without saying so, and PowerShell writes backslashes.
+    """
     path = entry.filename
     if not (path.isascii() or entry.flag_bits & _HAS_UTF_8_NAME):
         with suppress(UnicodeError):
@@ -130,21 +138,24 @@ def _path_in_zip(entry: zipfile.ZipInfo) -> str:
     return path.replace("\\", "/")
 
 
-def _opened(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Readable:
+def _open_zip_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Readable:
     if entry.flag_bits & _HAS_PASSWORD:
         raise BrokenFile("the zip archive needs a password; upload it without one")
     with reporting_damage("zip"):
-        if (unpack := _METHODS.get(entry.compress_type)) is None:
+        unpack = _ZIP_METHODS.get(entry.compress_type)
+        if unpack is None:
             return CheckedStream(archive.open(entry), "zip")
+        # Told that the member is stored, zipfile gives its packed bytes.
         packed = copy.copy(entry)
         packed.compress_type = zipfile.ZIP_STORED
         packed.file_size = entry.compress_size
         del packed.CRC  # It is that of the unpacked bytes.
-        return CheckedStream(_Verified(unpack(archive.open(packed)), entry), "zip")
+        return CheckedStream(_VerifiedStream(unpack(archive.open(packed)), entry), "zip")
 
 
-def _zip_lzma(packed: Readable) -> Readable:
-    if len(header := read_fully(packed, 9)) < 9:
+def _open_zip_lzma(packed: Readable) -> Readable:
+    header = read_fully(packed, 9)
+    if len(header) < 9:
         raise EOFError
     bits, window = struct.unpack("<4xBI", header)
     if window > unpacking.LARGEST_WINDOW_BYTES:
@@ -157,17 +168,17 @@ def _zip_lzma(packed: Readable) -> Readable:
 
 
 # zipfile lacks these methods, or unpacks all that one read expands to at once.
-_METHODS: dict[int, Callable[[Readable], Readable]] = {
-    _ZIP_DEFLATE64: partial(unpacking.BlockStream, unpacking.deflate64),
-    zipfile.ZIP_BZIP2: partial(unpacking.FrameStream, unpacking.DECOMPRESSORS["bzip2"]),
-    zipfile.ZIP_LZMA: _zip_lzma,
-    _ZIP_ZSTD: partial(unpacking.FrameStream, unpacking.DECOMPRESSORS["zstd"]),
-    _ZIP_XZ: partial(unpacking.FrameStream, unpacking.DECOMPRESSORS["xz"]),
+_ZIP_METHODS: dict[int, Callable[[Readable], Readable]] = {
+    _ZIP_DEFLATE64: unpacking.open_deflate64,
+    zipfile.ZIP_BZIP2: unpacking.open_bzip2,
+    zipfile.ZIP_LZMA: _open_zip_lzma,
+    _ZIP_ZSTD: unpacking.open_zstd,
+    _ZIP_XZ: unpacking.open_xz,
 }
 
 
-class _Verified:
-    """Holds a member's bytes against the size and checksum that the index has."""
+class _VerifiedStream:
+    """Checks a member's bytes against the size and checksum that the index has."""
 
     def __init__(self, stream: Readable, entry: zipfile.ZipInfo) -> None:
         self._stream = stream
@@ -178,7 +189,8 @@ class _Verified:
     def read(self, size: int, /) -> bytes:
         if not self._left:
             return b""
-        if not (data := self._stream.read(min(size, self._left))):
+        data = self._stream.read(min(size, self._left))
+        if not data:
             raise EOFError
         self._left -= len(data)
         self._checksum = zlib.crc32(data, self._checksum)
@@ -187,7 +199,7 @@ class _Verified:
         return data
 
 
-class _SmallReads:
+class _IndexLimitedFile:
     """Refuses a large index, which zipfile reads in one piece before it can count the members."""
 
     def __init__(self, file: Any) -> None:
@@ -205,7 +217,7 @@ class _SmallReads:
         return self._file.read(size)
 
 
-class _Metered:
+class _LimitedStream:
     """Refuses to read past `end`, since tarfile holds a header whole, however long it is."""
 
     def __init__(self, source: Readable) -> None:
@@ -222,7 +234,7 @@ class _Metered:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a damaged or missing header for the archive's end."""
+    """Raises for a damaged or missing header, which tarfile would take for the archive's end."""
 
     @classmethod
     def frombuf(cls, buf: Any, encoding: str, errors: str) -> Self:

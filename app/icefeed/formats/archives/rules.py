@@ -30,8 +30,8 @@ _excluder = lru_cache(64)(excluder)
 
 
 def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> NoteKind | None:
-    """Returns the kind of note for a member that does not load."""
-    path = _plain(entry.path)
+    """Returns the kind of note for a member that does not load, or None if it loads."""
+    path = _normalised(entry.path)
     if is_excluded(path, exclude):
         kind = EXCLUDED
     elif any(map(is_hidden, path.split("/"))) or litter_of(path, entry.size):
@@ -42,7 +42,7 @@ def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> NoteKind |
 
 
 def is_excluded(member: str, exclude: tuple[str, ...]) -> bool:
-    return _excluder(exclude)(_plain(member))
+    return _excluder(exclude)(_normalised(member))
 
 
 def tells_of_unread_data(notes: Iterable[Note]) -> bool:
@@ -51,32 +51,37 @@ def tells_of_unread_data(notes: Iterable[Note]) -> bool:
 
 
 class MemberRules:
-    """Sees all members of one file, those of archives inside it included."""
+    """Decides on each member of one file, those of archives inside it included."""
 
     def __init__(self, exclude: tuple[str, ...]) -> None:
         self._exclude = exclude
-        self._taken: set[str] = set()
+        self._admitted: set[str] = set()
         self._tables: dict[str, str] = {}
+        """The format of each table whose metadata has been seen, by its folder."""
         self._counts = Counter[NoteKind]()
+        """How many members were passed over, by the reason."""
         self._examples: dict[NoteKind, list[str]] = defaultdict(list)
         self._name_bytes = 0
 
-    def takes(self, entry: ArchiveEntry, name: str) -> bool:
-        """`name` is the member's path, after that of any archive that it lies in."""
+    def admit(self, entry: ArchiveEntry, name: str) -> bool:
+        """Records a member, and returns whether it loads. Raises if it fails the whole archive.
+
+        `name` is the member's path, after that of any archive that it lies in.
+        """
         self._name_bytes += len(name)
         if (
-            len(self._taken) + self._counts.total() >= MOST_MEMBERS
+            len(self._admitted) + self._counts.total() >= MOST_MEMBERS
             or self._name_bytes > MOST_INDEX_BYTES
         ):
             raise BrokenFile(TOO_MANY_MEMBERS)
-        path = f"/{_plain(name)}"
+        path = f"/{_normalised(name)}"
         kind = why_passed_over(entry, self._exclude)
         if kind != EXCLUDED:
             self._tables |= table_at(path)
         if kind == HIDDEN and _COMMIT_LOG.search(path):
             raise BrokenFile(
-                f"{quote_content(name)} in it says which parts Spark has committed, and is read only in a "
-                "folder; unpack the archive or, if all parts count, name that in "
+                f"{quote_content(name)} in it says which parts Spark has committed, and is read "
+                "only in a folder; unpack the archive or, if all parts count, name that in "
                 "source.file.exclude"
             )
         if kind:
@@ -84,17 +89,33 @@ class MemberRules:
             if self._counts[kind] <= _MOST_NAMED:
                 self._examples[kind].append(name)
             return False
-        if path in self._taken:
+        if path in self._admitted:
             raise BrokenFile(
-                f"it holds {quote_content(name)} twice, perhaps as an older and a newer version; pack it "
-                "anew, with each name once"
+                f"it holds {quote_content(name)} twice, perhaps as an older and a newer version; "
+                "pack it anew, with each name once"
             )
-        self._taken.add(path)
+        self._admitted.add(path)
         return True
 
-    def finish(self, found: Findings) -> None:
+    def finish(self, findings: Findings) -> None:
         """Notes what was passed over. Raises if the members that loaded are not the data."""
-        for path in self._taken if self._tables else ():
+        if self._tables:
+            self._refuse_files_of_tables()
+        if self._counts[HIDDEN] and not self._admitted and not self._counts[EXCLUDED]:
+            raise BrokenFile(
+                f"it has only hidden or temporary members ({self._examples_text(HIDDEN)}); pack "
+                "them under other names, or exclude it"
+            )
+        for kind in self._examples:
+            findings.note_on_file(kind, self._examples_text(kind))
+        if self._counts[EXCLUDED] and not self._admitted:
+            findings.note_on_file(
+                NoteKind.ALL_MEMBERS_EXCLUDED, "source.file.exclude leaves no member of it"
+            )
+
+    def _refuse_files_of_tables(self) -> None:
+        """Raises if a member that loaded lies in the folder of a table."""
+        for path in self._admitted:
             while path:
                 path = path.rpartition("/")[0]
                 if table_format := self._tables.get(path):
@@ -102,25 +123,14 @@ class MemberRules:
                         f"it holds a table of {table_format}, whose files also hold deleted and "
                         "rewritten rows; export the rows, or name its folder in source.file.exclude"
                     )
-        if self._counts[HIDDEN] and not self._taken and not self._counts[EXCLUDED]:
-            raise BrokenFile(
-                f"it has only hidden or temporary members ({self._listed(HIDDEN)}); pack them "
-                "under other names, or exclude it"
-            )
-        for kind in self._examples:
-            found.note_on_file(kind, self._listed(kind))
-        if self._counts[EXCLUDED] and not self._taken:
-            found.note_on_file(
-                NoteKind.ALL_MEMBERS_EXCLUDED, "source.file.exclude leaves no member of it"
-            )
 
-    def _listed(self, kind: NoteKind) -> str:
+    def _examples_text(self, kind: NoteKind) -> str:
         names = ", ".join(quote_content(name, 200) for name in self._examples[kind])
         more = self._counts[kind] - _MOST_NAMED
         return f"{names} and {more:,} more" if more > 0 else names
 
 
-def _plain(path: str) -> str:
+def _normalised(path: str) -> str:
     """Returns the path without the `./` or `/` that tar keeps."""
     return "/".join(step for step in path.split("/") if step not in ("", "."))
 

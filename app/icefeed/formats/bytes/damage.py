@@ -20,7 +20,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError
 
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     gzip.BadGzipFile,
     zlib.error,
     lzma.LZMAError,
@@ -36,7 +36,7 @@ class BrokenPacking(BrokenFile):
 
 
 class CheckedStream:
-    """A stream whose damage fails the file."""
+    """Wraps an unpacking stream, so that reading damaged data raises BrokenPacking."""
 
     def __init__(self, stream: Readable, kind: str) -> None:
         self._stream = stream
@@ -49,13 +49,14 @@ class CheckedStream:
 
 @contextmanager
 def reporting_damage(kind: str) -> Iterator[None]:
+    """Turns the errors of unpacking into BrokenPacking, whose message names this `kind` of data."""
     try:
         yield
     except EOFError as error:
         raise BrokenPacking(f"the {kind} data is cut off; upload the whole file again") from error
     except NotImplementedError as error:
         raise BrokenPacking(f"its {kind} method is not supported ({error}); use Deflate") from error
-    except (*_DAMAGE, OSError, ValueError) as error:
+    except (*_DAMAGE_ERRORS, OSError, ValueError) as error:
         # A zip's damaged index makes it seek before the start; any other errno is the disk's.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise

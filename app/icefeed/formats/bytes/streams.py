@@ -1,4 +1,4 @@
-"""A stream of bytes as blocks, and blocks cut in other places."""
+"""Reads a stream as blocks of bytes, and cuts blocks again in other places, such as line ends."""
 
 import codecs
 import re
@@ -32,12 +32,14 @@ _SPOOLED_IN_MEMORY_BYTES = 32 * 1024**2
 
 
 class Peeked:
-    """A stream whose first bytes were read to see what it is."""
+    """A stream whose first bytes were read to see what it is. `read` still starts with them."""
 
     def __init__(self, stream: Readable) -> None:
         self.stream = stream
         self.start = self._unread = read_fully(stream, START_BYTES)
+        """The first START_BYTES, by which a compression is recognised."""
         self.head = self.start[:_MAGIC_BYTES]
+        """The first few bytes, by which a format or an encoding is recognised."""
 
     def read(self, size: int, /) -> bytes:
         taken, self._unread = self._unread[:size], self._unread[size:]
@@ -45,7 +47,10 @@ class Peeked:
 
 
 def read_fully(stream: Readable, size: int) -> bytes:
-    """In steps, because a size that a damaged file gives may be more than all memory."""
+    """Reads `size` bytes, or fewer only if the stream ends.
+
+    It reads in steps, because a size that a damaged file gives may be more than all memory.
+    """
     parts = []
     while size > 0 and (part := stream.read(min(size, LONGEST_RECORD_BYTES))):
         parts.append(part)
@@ -55,7 +60,10 @@ def read_fully(stream: Readable, size: int) -> bytes:
 
 @contextmanager
 def seekable(source: Peeked, is_whole_file: bool) -> Iterator[Any]:
-    """For formats whose index is at the end. What cannot seek is copied to a temporary file."""
+    """Gives the source as a file that can seek, for formats whose index is at the end.
+
+    A stream that cannot seek is copied to a temporary file.
+    """
     stream: Any = source.stream
     if is_whole_file and hasattr(stream, "seek"):
         stream.seek(0)
@@ -74,16 +82,19 @@ def raw_blocks(stream: Readable) -> Iterator[bytes]:
 
 
 def with_head(blocks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
-    """The first `size` bytes, and all the blocks again."""
-    taken, length = [], 0
+    """Returns the first `size` bytes, and all the blocks again."""
+    taken = []
+    length = 0
     for block in blocks:
         taken.append(block)
-        if (length := length + len(block)) >= size:
+        length += len(block)
+        if length >= size:
             break
     return b"".join(taken)[:size], chain(taken, blocks)
 
 
 def after(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
+    """Yields the blocks without their first `size` bytes."""
     for block in blocks:
         if size < len(block):
             yield block[size:]
@@ -91,6 +102,7 @@ def after(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
 
 
 def with_few_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Halves each block until no part has more than MOST_ROWS lines."""
     for block in blocks:
         if len(block) > MOST_ROWS and line_count(block) > MOST_ROWS:
             middle = len(block) // 2
@@ -100,29 +112,38 @@ def with_few_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def line_count(text: bytes) -> int:
-    is_long = len(text) > 16 * 1024
-    feeds = np.count_nonzero(np.frombuffer(text, np.uint8) == 10) if is_long else text.count(b"\n")
-    return int(feeds) + (text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0)
+    """Counts the line ends: LF, CR, or both as one."""
+    if len(text) > 16 * 1024:  # NumPy is faster, but takes a while to start.
+        count = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+    else:
+        count = text.count(b"\n")
+    if b"\r" in text:
+        count += text.count(b"\r") - text.count(b"\r\n")
+    return count
 
 
 def without_end_mark(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """DOS ends a text file with Ctrl-Z."""
+    """Drops the Ctrl-Z with which DOS ends a text file."""
     held = b""
     for block in blocks:
         block = held + block
         mark = _END_MARK.search(block, max(len(block) - _LONGEST_END_MARK, 0))
-        block, held = (block[: mark.start()], mark[0]) if mark else (block, b"")
+        held = b""
+        if mark:  # It is the end only if no further block comes.
+            held = mark[0]
+            block = block[: mark.start()]
         if block:
             yield block
 
 
 def check_record_size(unfinished: bytes, advice: str = LINE_ADVICE) -> None:
+    """Raises BrokenFile if a record whose end has not yet come is already too long."""
     if len(unfinished) > LONGEST_RECORD_BYTES:
         raise BrokenFile(f"a record is longer than {LONGEST_RECORD_BYTES // 1024**2} MB; {advice}")
 
 
 def whole_lines(blocks: Iterator[bytes], advice: str = LINE_ADVICE) -> Iterator[bytes]:
-    """The same bytes, cut only after a line feed."""
+    """Yields the same bytes, cut only after a line feed. The last line gets one if it has none."""
     rest = b""
     for block in blocks:
         cut = block.rfind(b"\n") + 1
@@ -137,17 +158,21 @@ def whole_lines(blocks: Iterator[bytes], advice: str = LINE_ADVICE) -> Iterator[
 
 
 def lines_of_range(stream: Readable, start: int, end: int) -> Iterator[bytes]:
-    """The lines that begin in [start, end) of a plain JSON file, opened one byte before `start`.
+    """Yields the lines of a plain JSON file that begin in [start, end).
 
-    An indented line may continue the one before it, and so goes with that one's range.
+    The stream stands one byte before `start`. An indented line may continue the one before it, and
+    so goes with that one's range.
     """
-    position, is_within = max(start - 1, 0), start == 0
+    position = max(start - 1, 0)
+    is_within = start == 0
     for block in whole_lines(with_few_lines(without_end_mark(raw_blocks(stream))), JSON_ADVICE):
-        first = 3 * (position == start == 0 and block.startswith(codecs.BOM_UTF8))
+        first = 0
+        if position == start == 0 and block.startswith(codecs.BOM_UTF8):
+            first = len(codecs.BOM_UTF8)
         if not is_within:
-            first = _range_start(block, start - position)
+            first = _next_unindented_line(block, start - position)
             is_within = first < len(block)
-        stop = _range_start(block, end - position)
+        stop = _next_unindented_line(block, end - position)
         if first < stop:
             yield block[first:stop]
         if stop < len(block):
@@ -155,9 +180,9 @@ def lines_of_range(stream: Readable, start: int, end: int) -> Iterator[bytes]:
         position += len(block)
 
 
-def _range_start(lines: bytes, offset: int) -> int:
-    """Of the first line at or after the offset that is not indented."""
+def _next_unindented_line(lines: bytes, offset: int) -> int:
+    """Returns where the first unindented line at or after the offset starts, or else the length."""
     if offset <= 0 and lines[:1] not in b" \t\r\n":
         return 0
-    found = _UNINDENTED_LINE.search(lines, max(offset - 1, 0))
-    return found.end() if found else len(lines)
+    match = _UNINDENTED_LINE.search(lines, max(offset - 1, 0))
+    return match.end() if match else len(lines)
