@@ -108,9 +108,12 @@ def test_each_mode_keeps_or_sets_aside_what_it_says(format_, new_fields, bad_row
     assert (result.column("id"), len(result.rejects)) == (ids, len(ROWS) - len(ids))
     if "rescue" in (new_fields, bad_rows):
         bad_id = str(2**31) if format_ == "csv" else 2**31
-        bad_value = [{"id": bad_id}, {"items": [None, {"qty": 2**31}]}] * (bad_rows == "rescue")
-        unknown = [{"items": [{"sku": "a"}], "extra": "b"}] * (new_fields == "rescue")
-        assert list(filter(None, result.rescued)) == bad_value + unknown
+        expected = []
+        if bad_rows == "rescue":
+            expected += [{"id": bad_id}, {"items": [None, {"qty": 2**31}]}]
+        if new_fields == "rescue":
+            expected += [{"items": [{"sku": "a"}], "extra": "b"}]
+        assert list(filter(None, result.rescued)) == expected
 
 
 def test_a_record_that_cannot_be_parsed_is_rescued_whole_unless_a_field_is_required():
@@ -160,7 +163,7 @@ def test_a_path_pattern_fills_fields_and_a_file_that_does_not_match_fails(patter
 
 
 def column_of(*kinds):
-    """One kind of value for a whole column, as a typed file needs."""
+    """Draws a column whose values are all of one kind, as a typed file needs."""
     return st.sampled_from(kinds).flatmap(
         lambda kind: st.lists(st.none() | kind, min_size=4, max_size=4)
     )
@@ -204,7 +207,7 @@ def test_columns_and_rows_give_the_same_answers_and_every_row_is_accounted_for(
     fast = load(*options, new_fields=new_fields, bad_rows=bad_rows)
 
     def by_rows(fitter, chunk):
-        return fitter._by_rows(chunk, range(chunk.length))[0]
+        return fitter._fit_by_rows(chunk, range(chunk.length))[0]
 
     with mock.patch.object(Fitter, "fitted", by_rows):
         careful = load(*options, new_fields=new_fields, bad_rows=bad_rows)
@@ -216,7 +219,8 @@ def test_columns_and_rows_give_the_same_answers_and_every_row_is_accounted_for(
 
 @EVERY_FORMAT
 def test_a_file_with_any_byte_damaged_fails_or_loads_but_never_stops_the_job(format_):
-    whole, failures = written([ROWS[0], ROWS[3]], format_), 0
+    whole = written([ROWS[0], ROWS[3]], format_)
+    failures = 0
     dice = random.Random(0)
     for _ in range(300):
         data = bytearray(whole)

@@ -1,4 +1,4 @@
-"""A whole file as one row."""
+"""The format `binary`, which reads a whole file as one row."""
 
 from collections.abc import Iterator
 
@@ -16,13 +16,15 @@ _TYPES = {"path": STRING, "modified_at": TIMESTAMP, "size": BIGINT, "content": B
 _COLUMNS = Struct(tuple(Field(*column) for column in _TYPES.items()))
 
 
-def whole_file_chunks(stream: Readable, found: Findings) -> Iterator[Chunk]:
-    if (file := found.file).size > LONGEST_RECORD_BYTES:
+def whole_file_chunks(stream: Readable, findings: Findings) -> Iterator[Chunk]:
+    file = findings.file
+    if file.size > LONGEST_RECORD_BYTES:
         raise BrokenFile(
             f"it has over {LONGEST_RECORD_BYTES // 1024**2} MB, the most for one row; split it, or "
             "name it in source.file.exclude"
         )
-    note_schema(_COLUMNS, found)
-    values = storable(file.url), file.modified_micros, file.size, read_fully(stream, file.size + 1)
+    note_schema(_COLUMNS, findings)
+    content = read_fully(stream, file.size + 1)
+    values = (storable(file.url), file.modified_micros, file.size, content)
     batch = pa.record_batch([[value] for value in values], pa.schema(plain_arrow(_COLUMNS)))
-    yield from section_chunks(lambda _columns: iter([TypedRows(batch)]), None, "a file", found)
+    yield from section_chunks(lambda _columns: iter([TypedRows(batch)]), None, "a file", findings)

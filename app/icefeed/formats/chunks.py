@@ -1,5 +1,6 @@
-"""The choice of a reader for one member of a file."""
+"""Chooses the reader of a file's format, which parses one member of the file into chunks."""
 
+import codecs
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -25,136 +26,169 @@ from icefeed.storage.store import Readable
 FRAMING_OPTIONS = ("skip_rows", "comment", "trailer", "records_path")
 """The settings that, with encoding and dialect, say where a file's records begin and end."""
 OTHER_FRAMING_OPTIONS = ("pattern", "multiline", "sheet", "row_tag")
-"""Those of the other formats."""
+"""The settings that say the same for text, workbooks and XML."""
 
 
 class FormatReader(Protocol):
-    """Of text, workbooks or XML."""
+    """The interface of the readers of text, workbooks and XML."""
 
     def chunks(
-        self, member: FileMember, from_path: Collection[str], found: Findings
-    ) -> Iterator[Chunk]: ...
+        self, member: FileMember, from_path: Collection[str], findings: Findings
+    ) -> Iterator[Chunk]:
+        """Parses a member. `from_path` names the fields that its path fills."""
 
     def again(
-        self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
+        self,
+        records: list[Record],
+        detected: Detected,
+        from_path: Collection[str],
+        findings: Findings,
     ) -> Chunk:
-        """Rejects, read as their file was. `found` has its header."""
+        """Parses rejected records again, as their file was read. `findings` has its header."""
 
 
 class Parser:
-    def __init__(self, options: FormatOptions, schema: Struct | None, keeps_unknown: bool) -> None:
-        """Without a schema, every column is read. A parser learns from one file to the next."""
+    """Parses files of one format into chunks. Its readers learn from one file to the next.
+
+    It reads every column if it has no schema, as in sampling, or if `keeps_unknown`.
+    """
+
+    def __init__(
+        self, options: FormatOptions, schema: Struct | None, *, keeps_unknown: bool
+    ) -> None:
         if options.changes:  # Their records are not yet the table's rows.
             keeps_unknown = True
-            schema = schema and Struct(tuple(f for f in schema.fields if f.name not in OF_CHANGES))
+            if schema:
+                schema = Struct(tuple(f for f in schema.fields if f.name not in OF_CHANGES))
         is_json = options.format == "json" and not options.changes
-        self.json = JsonReader(
+        self.json_reader = JsonReader(
             schema if is_json else None, options.records_path or (), keeps_unknown
         )
-        self._csv = CsvReader(options, schema, keeps_unknown)
-        self._of_rows = schema
-        self._schema = None if keeps_unknown else schema
+        self._csv_reader = CsvReader(options, schema, keeps_unknown)
+        self._schema = schema
+        self._reads_all_columns = keeps_unknown or schema is None
         self._options = options
 
     def chunks(
-        self, member: FileMember, from_path: Collection[str], found: Findings
+        self, member: FileMember, from_path: Collection[str], findings: Findings
     ) -> Iterator[Chunk]:
-        if found.file.declared is None or member.name is not None:
-            return self._chunks(member, from_path, found, None)
-        declared = DeclaredFile(found.file.declared, found)
-        chunks = self._chunks(member, from_path, found, declared)
-        return chunks if self._of_rows is None else declared.counted(chunks)
+        """Parses a member. `from_path` names the fields that its path fills."""
+        if findings.file.declared is None or member.name is not None:
+            return self._member_chunks(member, from_path, findings, declared=None)
+        declared = DeclaredFile(findings.file.declared, findings)
+        chunks = self._member_chunks(member, from_path, findings, declared)
+        return chunks if self._schema is None else declared.counted(chunks)
 
-    def _chunks(
+    def _member_chunks(
         self,
         member: FileMember,
         from_path: Collection[str],
-        found: Findings,
+        findings: Findings,
         declared: DeclaredFile | None,
     ) -> Iterator[Chunk]:
-        format_, source = self._options.format, member.source
+        format_ = self._options.format
         if format_ == "binary":
-            yield from whole_file_chunks(source, found)
+            yield from whole_file_chunks(member.source, findings)
             return
         if format_ in TYPED_FORMATS:
-            yield from _typed(format_, member, self._schema, found) if source.head else ()
+            if member.source.head:
+                schema = None if self._reads_all_columns else self._schema
+                yield from _typed_chunks(format_, member, schema, findings)
             return
-        found.detect(
-            **{
-                key: value
-                for key in (*FRAMING_OPTIONS, *OTHER_FRAMING_OPTIONS)
-                if (value := getattr(self._options, key))
-            }
-        )
-        if format_ not in ("csv", "json"):
-            found.detect(format=format_)
-            yield from self.other.chunks(member, from_path, found)
-            return
-        is_export = self._options.dialect is not None and format_ == "csv"
-        blocks = utf_8_blocks(source, self._options.encoding, found, has_raw_bytes=is_export)
+        findings.detect(**self._framing())
         if format_ == "json":
-            yield from self.json.chunks(blocks, found)
-            return
-        if self._options.changes == "dms":
+            blocks = utf_8_blocks(member.source, self._options.encoding, findings)
+            yield from self.json_reader.chunks(blocks, findings)
+        elif format_ == "csv":
+            yield from self._csv_chunks(member, from_path, findings, declared)
+        else:
+            findings.detect(format=format_)
+            yield from self.other.chunks(member, from_path, findings)
+
+    def _framing(self) -> Detected:
+        """Returns those of the framing options that are set."""
+        keys = (*FRAMING_OPTIONS, *OTHER_FRAMING_OPTIONS)
+        values = {key: getattr(self._options, key) for key in keys}
+        return {key: value for key, value in values.items() if value}
+
+    def _csv_chunks(
+        self,
+        member: FileMember,
+        from_path: Collection[str],
+        findings: Findings,
+        declared: DeclaredFile | None,
+    ) -> Iterator[Chunk]:
+        options = self._options
+        is_export = options.dialect is not None
+        blocks = utf_8_blocks(member.source, options.encoding, findings, has_raw_bytes=is_export)
+        if options.changes == "dms":
             head, blocks = streams.with_head(blocks, dms.HEAD_BYTES)
-            names = self._csv.names(frozenset(from_path))
-            name = (member.name or found.file.name).rpartition("/")[2]
-            op = dms.op_cell(head, name, self._options, names)
-            found.detect(op=op)
+            names = self._csv_reader.names(frozenset(from_path))
+            file_name = (member.name or findings.file.name).rpartition("/")[2]
+            op = dms.op_cell(head, file_name, options, names)
+            findings.detect(op=op)
             if op == dms.OP:  # The table may have a column `op` of its own.
                 blocks = chain([next(blocks).replace(b"Op", CHANGE_OP.name.encode(), 1)], blocks)
         elif declared:
-            blocks = declared.csv_blocks(blocks, is_sample=self._of_rows is None)
-        yield from self.csv(found.detected[found.member or ""]).chunks(blocks, from_path, found)
+            blocks = declared.csv_blocks(blocks, is_sample=self._schema is None)
+        reader = self.csv_reader(findings.detected[findings.member or ""])
+        yield from reader.chunks(blocks, from_path, findings)
 
     @cached_property
     def other(self) -> FormatReader:
-        """Two of them need an extra."""
-        options, schema = self._options, self._of_rows
-        if options.format == "xml":
+        """The reader of text, workbooks or XML. Two are imported late, as they need extras."""
+        if self._options.format == "xml":
             from icefeed.formats.xml import XmlReader
 
-            return XmlReader(options, schema)
-        if options.format == "xlsx":
+            return XmlReader(self._options, self._schema)
+        if self._options.format == "xlsx":
             from icefeed.formats.workbooks.reader import WorkbookReader
 
-            return WorkbookReader(options, schema)
-        return TextReader(options, schema)
+            return WorkbookReader(self._options, self._schema)
+        return TextReader(self._options, self._schema)
 
-    def csv(self, detected: Detected) -> CsvReader:
+    def csv_reader(self, detected: Detected) -> CsvReader:
+        """Returns the reader for a CSV file: one of a manifest, one of DMS, or an ordinary one."""
         if "columns" in detected:
-            return declared_csv_reader(self._options, self._of_rows, detected, self._schema is None)
-        if (op := detected.get("op")) is None:
-            return self._csv
-        schema = self._of_rows
+            return declared_csv_reader(
+                self._options, self._schema, detected, keeps_unknown=self._reads_all_columns
+            )
+        op = detected.get("op")
+        if op is None:
+            return self._csv_reader
+        schema = self._schema
         if schema and op == dms.UNNAMED_OP:
             schema = Struct((CHANGE_OP, *schema.fields))
-        return CsvReader(replace(self._options, header=op == dms.OP), schema, True)
+        return CsvReader(replace(self._options, header=op == dms.OP), schema, keeps_unknown=True)
 
 
 def can_be_split(stream: Readable) -> bool:
-    """Only plain JSON Lines: in CSV a line end may lie inside quotes."""
+    """Whether the file can be read in ranges, which only plain JSON Lines can.
+
+    In CSV, a line end may lie inside quotes.
+    """
     head = streams.read_fully(stream, HEAD_BYTES)
     if detect_compression(head) or detect_typed_format(head) or not is_plain_utf_8(head[:16]):
         return False
-    return b"\n" in head and not is_document(head.removeprefix(b"\xef\xbb\xbf"), has_path=False)
+    return b"\n" in head and not is_document(head.removeprefix(codecs.BOM_UTF8), has_path=False)
 
 
-def _typed(
-    format_: str, member: FileMember, schema: Struct | None, found: Findings
+def _typed_chunks(
+    format_: str, member: FileMember, schema: Struct | None, findings: Findings
 ) -> Iterator[Chunk]:
-    """With a schema, only the columns that it reads are needed."""
-    other = detect_typed_format(member.source.head)
-    if other not in (None, format_):
-        raise BrokenFile(f"it is {other}, not {format_}; set source.file.format, or exclude it")
+    """Parses Parquet, ORC or Avro. With a schema, only the columns that it reads are needed."""
+    actual = detect_typed_format(member.source.head)
+    if actual not in (None, format_):
+        raise BrokenFile(f"it is {actual}, not {format_}; set source.file.format, or exclude it")
     # These take a while to import.
     if format_ == "avro":
         from icefeed.formats.avro.reader import avro_chunks
 
-        yield from avro_chunks(member.source, found)
+        yield from avro_chunks(member.source, findings)
         return
     from icefeed.formats.orc import orc_chunks
     from icefeed.formats.parquet import parquet_chunks
 
     with streams.seekable(member.source, member.is_whole_file) as file:
-        yield from (orc_chunks if format_ == "orc" else parquet_chunks)(file, schema, found)
+        read = orc_chunks if format_ == "orc" else parquet_chunks
+        yield from read(file, schema, findings)

@@ -1,4 +1,4 @@
-"""Reads a file as its manifest describes it, and holds it against its count and its checksum."""
+"""Reads a file as its manifest describes it, and checks its count of records and its checksum."""
 
 import hashlib
 import re
@@ -30,49 +30,57 @@ _LINE_WITHOUT_A_VALUE = re.compile(rb'\n[^\w\n"\x80-\xff]*(?=\n)')
 
 
 class DeclaredFile:
-    """One reading of a file that a manifest describes."""
+    """Checks a file against its manifest's entry while it is read."""
 
-    def __init__(self, declared: Declared, found: Findings) -> None:
+    def __init__(self, declared: Declared, findings: Findings) -> None:
         self._declared = declared
-        self._found = found
+        self._findings = findings
         self._has_header = False
-        self._idle_lines = 0
+        self._empty_lines = 0
 
     def csv_blocks(self, blocks: Iterator[bytes], is_sample: bool) -> Iterator[bytes]:
-        """Looks at the start of a CSV file, and notes the names of its columns if it lacks them."""
+        """Passes on a CSV file's blocks, and records how its manifest says that they are read.
+
+        That is the names of its columns, and whether the file has them as a header too.
+        """
         columns = self._declared.columns
         if columns:
             head, blocks = streams.with_head(blocks, _HEADER_MOST_BYTES)
             self._has_header = _starts_with_names(head, columns)
-            self._found.detect(
-                columns=[one.name for one in columns],
-                url_encoded=[at for at, one in enumerate(columns) if one.is_url_encoded],
+            self._findings.detect(
+                columns=[column.name for column in columns],
+                url_encoded=[at for at, column in enumerate(columns) if column.is_url_encoded],
                 has_header=self._has_header,
             )
         if is_sample or columns or self._declared.records is None:
             return blocks
-        return self._counting_idle_lines(blocks)
+        return self._counting_empty_lines(blocks)
 
     def counted(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """Raises BrokenFile after the last chunk if the manifest gives another count."""
+        """Passes on the chunks, and then raises BrokenFile if the manifest gives another count."""
         records = 0
         for chunk in chunks:
             records += chunk.length + len(chunk.refused)
             yield chunk
-        if (stated := self._declared.records) is None:
+        stated = self._declared.records
+        if stated is None:
             return
-        has_header = self._has_header or self._found.header is not None
+        has_header = self._has_header or self._findings.header is not None
         # Only a manifest with columns is surely Redshift's own. Another may not count the header.
         fewest = records + 1 if self._has_header else records
-        most = records + self._idle_lines + (1 if has_header else 0)
+        most = records + self._empty_lines + (1 if has_header else 0)
         if not fewest <= stated <= most:
             read = counted(records, "record") + (" and a header" if has_header else "")
             raise BrokenFile(f"it has {read}, but its manifest counts {stated:,}")
 
-    def _counting_idle_lines(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        """A row of nulls is a record to the manifest, but without columns it is passed over."""
+    def _counting_empty_lines(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """Passes on the blocks, and counts the lines that have no value.
+
+        Such a row of nulls is a record to the manifest. But where that names no columns, the reader
+        passes the row over.
+        """
         for lines in streams.whole_lines(blocks):
-            self._idle_lines += len(_LINE_WITHOUT_A_VALUE.findall(b"\n" + lines))
+            self._empty_lines += len(_LINE_WITHOUT_A_VALUE.findall(b"\n" + lines))
             yield lines
 
 
@@ -80,17 +88,24 @@ def declared_csv_reader(
     options: FormatOptions, schema: Struct | None, detected: dict[str, Any], keeps_unknown: bool
 ) -> CsvReader:
     """Returns the reader for a CSV file of which `DeclaredFile.csv_blocks` has taken note."""
-    named = None if schema and options.by_position else _named(detected["columns"], schema)
+    named = None
+    if not (schema and options.by_position):
+        named = _manifest_fields(detected["columns"], schema)
     options = replace(options, has_only_rows=True)
     if detected["has_header"]:
         if options.header is None and not options.skip_rows:
             options = replace(options, header=True)
-        return _DeclaredReader(options, schema, keeps_unknown, named, [])
-    options = replace(options, header=False)
-    return _DeclaredReader(options, named or schema, True, named, detected["url_encoded"])
+        return _DeclaredReader(options, schema, keeps_unknown=keeps_unknown, named=named)
+    return _DeclaredReader(
+        replace(options, header=False),
+        named or schema,
+        keeps_unknown=True,
+        named=named,
+        url_encoded=detected["url_encoded"],
+    )
 
 
-def _named(columns: Sequence[str], schema: Struct | None) -> Struct | None:
+def _manifest_fields(columns: Sequence[str], schema: Struct | None) -> Struct | None:
     """Returns a field for each column, in order, or None if the schema names none of them."""
     names = Names(schema, ()) if schema else None
     spellings = [names.spelling(column) if names else None for column in columns]
@@ -108,6 +123,7 @@ def _named(columns: Sequence[str], schema: Struct | None) -> Struct | None:
 
 
 def _starts_with_names(head: bytes, columns: Sequence[Column]) -> bool:
+    """Whether the first line has the columns' names, by its letters and digits alone."""
     line = head.partition(b"\n")[0].decode(errors="replace")
     names = "".join(column.name for column in columns)
     return _NOT_A_LETTER.sub("", line).lower() == _NOT_A_LETTER.sub("", names).lower()
@@ -120,28 +136,31 @@ class _DeclaredReader(CsvReader):
         self,
         options: FormatOptions,
         schema: Struct | None,
+        *,
         keeps_unknown: bool,
         named: Struct | None,
-        encoded: list[int],
+        url_encoded: Sequence[int] = (),
     ) -> None:
         super().__init__(options, schema, keeps_unknown)
-        self._named = named
+        self._manifest_fields = named
         fields = schema.fed if schema else ()
-        self._encoded = [fields[at].spellings[0] for at in encoded if at < len(fields)]
+        self._encoded = [fields[index].spellings[0] for index in url_encoded if index < len(fields)]
 
     def chunks(
-        self, blocks: Iterator[bytes], from_path: Collection[str], found: Findings
+        self, blocks: Iterator[bytes], from_path: Collection[str], findings: Findings
     ) -> Iterator[Chunk]:
-        if self._named and found.file.declared:
-            pairs = zip(self._named.fields, found.file.declared.columns, strict=True)
-            found.own_schema = Struct(tuple(Field(one.name, column.type) for one, column in pairs))
-        for chunk in super().chunks(blocks, from_path, found):
+        if self._manifest_fields and findings.file.declared:
+            pairs = zip(self._manifest_fields.fields, findings.file.declared.columns, strict=True)
+            findings.own_schema = Struct(
+                tuple(Field(field.name, column.type) for field, column in pairs)
+            )
+        for chunk in super().chunks(blocks, from_path, findings):
             for name in self._encoded:
-                found.note(NoteKind.URL_DECODED, name)
+                findings.note(NoteKind.URL_DECODED, name)
             yield self._decoded(chunk)
 
-    def chunk_as_before(self, *arguments: Any, **named: Any) -> Chunk:
-        return self._decoded(super().chunk_as_before(*arguments, **named))
+    def chunk_as_before(self, *args: Any, **kwargs: Any) -> Chunk:
+        return self._decoded(super().chunk_as_before(*args, **kwargs))
 
     def _decoded(self, chunk: Chunk) -> Chunk:
         if not self._encoded:
@@ -149,23 +168,24 @@ class _DeclaredReader(CsvReader):
         batch = chunk.batch
         for name in self._encoded:
             if batch is not None and name in batch.schema.names:
-                at = batch.schema.get_field_index(name)
-                batch = batch.set_column(at, name, _unquoted_column(batch[at]))
+                index = batch.schema.get_field_index(name)
+                batch = batch.set_column(index, name, _url_decoded_column(batch[index]))
 
         def values(position: int) -> dict[str, Any]:
             row = chunk.values(position)
-            return row | {n: Cell(_unquoted(row[n])) for n in self._encoded if row.get(n)}
+            filled = (name for name in self._encoded if row.get(name))
+            return row | {name: Cell(_url_decoded(row[name])) for name in filled}
 
         return replace(chunk, batch=batch, values=values)
 
 
-def _unquoted_column(column: pa.Array) -> pa.Array:
+def _url_decoded_column(column: pa.Array) -> pa.Array:
     is_encoded = pc.match_substring_regex(column, "[%+]").fill_null(False)
-    texts = [_unquoted(text) for text in column.filter(is_encoded).to_pylist()]
+    texts = [_url_decoded(text) for text in column.filter(is_encoded).to_pylist()]
     return pc.replace_with_mask(column, is_encoded, pa.array(texts, column.type))
 
 
-def _unquoted(text: str) -> str:
+def _url_decoded(text: str) -> str:
     try:
         return unquote_plus(text, errors="strict")
     except UnicodeDecodeError as error:
@@ -178,14 +198,16 @@ def checking_md5(
 ) -> Iterator[Readable]:
     """Opens a file, and raises BrokenFile at the exit if its MD5 is not the stated one."""
     with opener() as stream:
-        yield (hashed := _Hashed(stream))
-        while hashed.read(streams.BLOCK_BYTES):
+        hashing = _HashingStream(stream)
+        yield hashing
+        while hashing.read(streams.BLOCK_BYTES):  # The reader may have left some unread.
             pass
-        if (found := hashed.digest.hexdigest()) != stated:
-            raise BrokenFile(f"its MD5 is {found}, but its manifest says {stated}")
+        actual = hashing.digest.hexdigest()
+        if actual != stated:
+            raise BrokenFile(f"its MD5 is {actual}, but its manifest says {stated}")
 
 
-class _Hashed:
+class _HashingStream:
     """A file's bytes, of which the checksum is taken as they are read."""
 
     def __init__(self, stream: Readable) -> None:

@@ -8,8 +8,8 @@ from wcmatch import glob
 
 # Hadoop's folder markers and unfinished copies, and the unreadable folder on a mounted volume.
 NOT_DATA_ENDINGS = ("_$folder$", "._COPYING_", "lost+found")
-_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
-_OF_A_TABLE = re.compile(
+_GLOB_FLAGS = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.FORCEUNIX
+_TABLE_METADATA = re.compile(
     r"/(?:(?P<Delta>_delta_log/)|(?P<Hudi>\.hoodie/)|(?P<Iceberg>metadata/[^/]+\.metadata\.json$))"
 )
 
@@ -21,7 +21,8 @@ def is_hidden(name: str) -> bool:
 
 
 def matcher(patterns: list[str]) -> Callable[[str], bool]:
-    return glob.compile(patterns, flags=_FLAGS).match if patterns else lambda _path: False
+    """Returns a test of whether a path matches one of these globs."""
+    return glob.compile(patterns, flags=_GLOB_FLAGS).match if patterns else lambda _path: False
 
 
 def excluder(
@@ -32,9 +33,10 @@ def excluder(
     `anchored` makes a pattern that has a slash relative to the same place.
     """
     # A bare name matches at any depth. Tried on single names, it costs a tenth of a `**`.
-    is_named = matcher([one.rstrip("/") for one in exclude if "/" not in one.rstrip("/")])
+    names = [pattern.rstrip("/") for pattern in exclude if "/" not in pattern.rstrip("/")]
+    is_named = matcher(names)
     has_named_folder = lru_cache(1024)(lambda path: any(map(is_named, path.split("/"))))
-    paths = [anchored(one) for one in exclude if "/" in one.rstrip("/")]
+    paths = [anchored(pattern) for pattern in exclude if "/" in pattern.rstrip("/")]
     is_path = matcher([path + below for path in paths for below in ("", "/**")])
 
     def excludes(path: str) -> bool:
@@ -45,8 +47,9 @@ def excluder(
 
 
 def table_at(url: str) -> dict[str, str]:
-    """Returns the folder and the format of the table whose metadata this is, if any."""
-    found = (
-        "_log/" in url or "hoodie/" in url or url.endswith(".metadata.json")
-    ) and _OF_A_TABLE.search(url)
-    return {url[: found.start()]: found.lastgroup or ""} if found else {}
+    """Returns `{folder: format}` if the URL is of a table's metadata, and otherwise `{}`."""
+    # This is asked of every file in a listing, and few pass this cheaper test.
+    if not ("_log/" in url or "hoodie/" in url or url.endswith(".metadata.json")):
+        return {}
+    match = _TABLE_METADATA.search(url)
+    return {url[: match.start()]: match.lastgroup or ""} if match else {}

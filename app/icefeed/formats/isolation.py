@@ -11,14 +11,19 @@ from icefeed.errors import BrokenFile, WorkerDied
 from icefeed.worker_process import Worker
 
 _T = TypeVar("_T")
-_of_thread = threading.local()
+_ISOLATED_FORMATS = ("parquet", "orc", "xlsx")
+_this_thread = threading.local()
+"""Each thread keeps its worker process here between calls, as `worker`."""
 
 
 def read_apart(format_: str, read: Callable[[], _T]) -> _T:
-    """Raises BrokenFile if `read` ends the process."""
-    if format_ not in ("parquet", "orc", "xlsx"):
+    """Calls `read`, in another process if a damaged file of this format could end this one.
+
+    Raises BrokenFile if that process ends.
+    """
+    if format_ not in _ISOLATED_FORMATS:
         return read()
-    worker: Worker = vars(_of_thread).pop("worker", None) or _started()
+    worker = _take_idle_worker() or _start_worker()
     try:
         result = worker.call(read)
     except WorkerDied as death:
@@ -26,18 +31,24 @@ def read_apart(format_: str, read: Callable[[], _T]) -> _T:
             "reading it ended the process, so it is damaged or too large; write and upload it again"
         ) from death
     except Exception:
-        _of_thread.worker = worker
+        _this_thread.worker = worker
         raise
-    _of_thread.worker = worker
+    _this_thread.worker = worker
     return result
 
 
 def end_reader() -> None:
-    if worker := vars(_of_thread).pop("worker", None):
+    """Ends the process that has read for this thread, if there is one."""
+    if worker := _take_idle_worker():
         worker.close()
 
 
-def _started() -> Worker:
+def _take_idle_worker() -> Worker | None:
+    worker: Worker | None = vars(_this_thread).pop("worker", None)
+    return worker
+
+
+def _start_worker() -> Worker:
     worker = Worker()
     worker.call(int)  # No file is to blame if it cannot even start.
     return worker

@@ -1,7 +1,8 @@
-"""Knows the files that well-known programs leave beside data, in a folder or in an archive.
+"""Recognises "litter": the files that well-known programs leave beside data.
 
-They are unfinished copies, temporary shards, lock files and markers. Each pattern is as narrow as
-the program's own naming allows, so that data with a similar name still loads.
+They are unfinished copies, temporary shards, lock files and success files, in a folder or in an
+archive. Each pattern is as narrow as the program's own naming allows, so that data with a similar
+name still loads.
 """
 
 import re
@@ -52,20 +53,24 @@ _LOCK_BYTES = (162, 165)
 
 
 class _Patterns:
-    """Tries all of a table's patterns at once, as a listing asks for each of its files."""
+    """Tries all the patterns of one dict at once, since a listing asks for each of its files."""
 
     def __init__(self, by_kind: dict[str, str]) -> None:
         self._kinds = list(by_kind)
-        self._any = re.compile("|".join(f"({one})" for one in by_kind.values()), re.DOTALL)
+        self._combined = re.compile(
+            "|".join(f"({pattern})" for pattern in by_kind.values()), re.DOTALL
+        )
 
     def kind_of(self, text: str, start: int = 0) -> str | None:
-        found = self._any.fullmatch(text, start)
-        return self._kinds[found.lastindex - 1] if found and found.lastindex else None
+        match = self._combined.fullmatch(text, start)
+        return self._kinds[match.lastindex - 1] if match and match.lastindex else None
 
 
-_OF_FOLDERS = _Patterns({kind: f"(?:.*/)?(?:{one})(?:/.*)?" for kind, one in _FOLDERS.items()})
-_OF_NAMES = _Patterns(_NAMES)
-_OF_EXTENSIONS = _Patterns(_EXTENSIONS)
+_FOLDER_PATTERNS = _Patterns(
+    {kind: f"(?:.*/)?(?:{pattern})(?:/.*)?" for kind, pattern in _FOLDERS.items()}
+)
+_NAME_PATTERNS = _Patterns(_NAMES)
+_EXTENSION_PATTERNS = _Patterns(_EXTENSIONS)
 
 
 def litter_of(path: str, size: int | None = None) -> str | None:
@@ -75,18 +80,18 @@ def litter_of(path: str, size: int | None = None) -> str | None:
     `size` is given.
     """
     folder, _, name = path.rpartition("/")
-    if kind := litter_in(folder) or _OF_NAMES.kind_of(name):
+    if kind := litter_in(folder) or _NAME_PATTERNS.kind_of(name):
         return kind
     if name.startswith("~$") and size is not None and _has_size_of_lock(name, size):
         return "a lock file of Microsoft Office"
     dot = name.rfind(".")
-    return _OF_EXTENSIONS.kind_of(name, dot) if dot > 0 else None
+    return _EXTENSION_PATTERNS.kind_of(name, dot) if dot > 0 else None
 
 
 @lru_cache(1024)
 def litter_in(folder: str) -> str | None:
     """Says what every file in this folder is, or returns None if it may hold data."""
-    return _OF_FOLDERS.kind_of(folder)
+    return _FOLDER_PATTERNS.kind_of(folder)
 
 
 def _has_size_of_lock(name: str, size: int) -> bool:

@@ -81,7 +81,8 @@ class Note:
     def parse(cls, stored: str) -> "Note":
         """Reads a note from its text in the ledger."""
         kind, _, detail = stored.partition(": ")
-        if kind.startswith(prefix := f"{NoteKind.BROKEN_CHECK} "):
+        prefix = f"{NoteKind.BROKEN_CHECK} "
+        if kind.startswith(prefix):
             return cls(NoteKind.BROKEN_CHECK, detail, check=kind.removeprefix(prefix))
         return cls(kind, detail)
 

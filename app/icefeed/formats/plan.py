@@ -1,4 +1,4 @@
-"""What a reader is told, and what it hands back."""
+"""What a reader is told (`ReadPlan`), and what it hands back (`Chunk` and `Findings`)."""
 
 import hashlib
 import json
@@ -12,17 +12,19 @@ import pyarrow as pa
 
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.schema.causes import BadRow, mask_content
+from icefeed.schema.infer import merged_struct
 from icefeed.schema.types import BINARY, STRING, Field, Struct, with_each
 from icefeed.storage.files import SourceFile
 
 TYPED_FORMATS = ("parquet", "orc", "avro", "binary")
+"""The formats whose files state the types of their columns."""
 CELL_FORMATS = ("csv", "text", "xlsx")
-"""Their values are text without a type."""
+"""The formats whose values are text without a type."""
 MOST_COLUMNS = 10_000
 _MOST_NOTES = 50
 
 Detected = dict[str, Any]
-"""How a text file was read, as the ledger keeps it for `retry`."""
+"""How a text file was read, such as its delimiter. The ledger keeps this for `retry`."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Deletes:
     """What the config does with the values of a change that deletes."""
 
     needs: tuple[str, ...]
-    """The names of the keys and of `order_by`."""
+    """The fields that a delete must have: the keys and `order_by`."""
     are_transformed: bool
     """Whether a transform sees the other values. It may compute the key from them."""
     are_stored: bool
@@ -39,14 +41,19 @@ class Deletes:
 
 @dataclass(frozen=True)
 class FormatOptions:
-    """What is None is decided for each file."""
+    """The config's settings for a file's format, which docs/formats.md describes.
+
+    A setting that is None is decided for each file.
+    """
 
     format: str
     header: bool | None = None
     by_position: bool = False
+    """Whether columns fill fields in their order, whatever a header calls them."""
     dialect: str | None = None
     delimiter: str | None = None
     has_queue: bool = False
+    """Whether the source is a queue, whose config has the key `header` in another place."""
     quote: str | None = None
     escape: str | None = None
     encoding: str | None = None
@@ -55,11 +62,13 @@ class FormatOptions:
     decimal: str | None = None
     null_values: tuple[str, ...] | None = None
     is_ragged: bool = False
+    """Whether a row may have more or fewer cells than the file has columns."""
     trailer: str | None = None
     has_only_rows: bool = False
-    """A manifest declares the columns, so there is no title, padding or total to look for."""
+    """Whether a manifest declares the columns, so that no title, padding or total is looked for."""
     records_path: tuple[str, ...] = ()
     changes: str | None = None
+    """The tool that wrote the files, "dms" or "debezium", if they hold a database's changes."""
     deletes: Deletes | None = None
     pattern: str | None = None
     multiline: bool = False
@@ -72,17 +81,23 @@ class FormatOptions:
 
     @property
     def long_delimiter(self) -> bytes:
-        """Empty unless it has more than one byte."""
+        """The CSV delimiter if it has more than one byte, and otherwise empty."""
         delimiter = (self.delimiter or "").encode()
         return delimiter if len(delimiter) > 1 and self.format == "csv" else b""
 
     @property
     def header_key(self) -> str:
+        """The config's key for `header`, as a message should name it."""
         return "source.queue.header" if self.has_queue else "source.file.header"
 
 
 @dataclass(frozen=True)
 class Policy:
+    """What is done about fields and rows that do not fit the schema.
+
+    The first four settings are the config's keys of the same names under `source`.
+    """
+
     new_fields: str = "ignore"
     bad_rows: str = "reject"
     max_bad_ratio: float = 1
@@ -100,10 +115,17 @@ class Policy:
         return self.new_fields != "ignore" or bool(self.awaited)
 
     @property
+    def adds_fields(self) -> bool:
+        """Whether a file may give the table a new column."""
+        return self.new_fields == "add" or bool(self.awaited)
+
+    @property
     def rescues(self) -> bool:
+        """Whether anything may go into `_rescued_data`."""
         return "rescue" in (self.new_fields, self.bad_rows)
 
     def told(self, message: str) -> str:
+        """Returns the message, with a file's content hidden unless that may be quoted."""
         return message if self.keeps_text else mask_content(message)
 
 
@@ -112,45 +134,50 @@ class PythonTransform:
     """The user's function, and what is to become of its result."""
 
     function: str | Callable[[pa.RecordBatch], Any]
+    """The function itself, or the name by which to import it."""
     schema: Struct
-    """Which the result is conformed to."""
+    """The schema that the function's result is conformed to."""
     columns: Struct
-    """Those that it has been seen to give."""
+    """The columns that the function has given so far."""
 
 
 @dataclass(frozen=True)
 class ReadPlan:
-    """How files become rows."""
+    """Everything that a worker needs to turn a feed's files into rows."""
 
     options: FormatOptions
     schema: Struct
+    """The fields of the rows that are read, before any transform."""
     zone: tzinfo
+    """The zone of times that name none."""
     root: str
-    """Folders below this URL that are named `key=value` fill fields."""
+    """The URL below which folders that are named `key=value` fill fields."""
     policy: Policy = Policy()
     path_pattern: str | None = None
     extra_fields: tuple[Field, ...] = ()
-    """Read and checked like the others, but not stored."""
+    """Fields that are read and checked like the others, but not stored."""
     transform: PythonTransform | None = None
 
     @property
     def row_schema(self) -> Struct:
+        """The schema of the rows that a reader gives, after any Python transform."""
         return self.transform.schema if self.transform else self.schema
 
     def for_keys(self, keys: Collection[str]) -> "ReadPlan":
-        """One that refuses a record only if these fields cannot be read."""
+        """Returns a plan that rejects a record only if these fields cannot be read."""
 
-        def lenient(one: Field) -> Field:
-            type_ = one.type if one.name in keys or one.type == BINARY or not one.fed else STRING
-            format_ = one.format if type_ == one.type else None
+        def lenient(original: Field) -> Field:
+            is_key = original.name in keys
+            keeps_type = is_key or original.type == BINARY or not original.fed
+            type_ = original.type if keeps_type else STRING
             # A string field would otherwise reject a database's mark for null.
-            null_values = one.null_values if one.name in keys else (*one.null_values, "\\N")
+            null_values = original.null_values if is_key else (*original.null_values, "\\N")
             return Field(
-                one.name,
+                original.name,
                 type_,
-                fed=one.fed,
-                sources=one.sources,
-                format=format_,
+                fed=original.fed,
+                sources=original.sources,
+                format=original.format if type_ == original.type else None,
                 null_values=null_values,
             )
 
@@ -159,6 +186,7 @@ class ReadPlan:
 
     @cached_property
     def read_schema(self) -> Struct:
+        """All the fields that are read: those of `schema`, and then the extra ones."""
         schema = Struct(self.schema.fields + self.extra_fields)
         if self.options.format not in TYPED_FORMATS:
             return schema
@@ -170,17 +198,21 @@ class ReadPlan:
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """A row as its file has it, with the number of its first line."""
+
     line: int
     text: bytes
 
     @property
     def key(self) -> bytes:
-        """With the line, it finds the record in its file again."""
+        """A hash of the text. With the line, it finds the record in its file again."""
         return hashlib.sha256(self.text).digest()[:8]
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
+    """A record that does not load, and why."""
+
     record: Record
     cause: BadRow
 
@@ -194,71 +226,91 @@ class Chunk:
     """Part of a file, parsed but not yet conformed."""
 
     length: int
+    """The number of rows, not counting those in `refused`."""
     batch: pa.RecordBatch | None
-    """None for rows that can only be taken one at a time."""
+    """The rows as columns. None if they can only be taken one at a time, from `values`."""
     record: Callable[[int], Record]
-    """The original of a row. Only called for rejects, so it may be slow."""
+    """Returns the original of the row at a position. Only rejects need it, so it may be slow."""
     values: Callable[[int], dict[str, Any]]
-    """A row as a JSON record would hold it. May raise BadRow."""
+    """Returns the row at a position as a JSON record would hold it. It may raise BadRow."""
     refused: list[Reject] = field(default_factory=list)
+    """The records that the format's reader has already rejected."""
     lines: Sequence[int] = ()
-    """Of the rows, where that is known without their originals."""
+    """The line of each row, if that is known without making its original."""
 
     def line(self, position: int) -> int:
         return self.lines[position] if self.lines else self.record(position).line
 
     def with_records(self, original: Callable[[Record], Record]) -> "Chunk":
-        refused = [Reject(original(one.record), one.cause) for one in self.refused]
+        """Returns the chunk with `original` applied to the record of each row and reject."""
+        refused = [Reject(original(reject.record), reject.cause) for reject in self.refused]
         return replace(self, record=lambda at: original(self.record(at)), refused=refused)
 
     @classmethod
     def of_rows(
         cls, rows: Sequence[dict[str, Any]], record: Callable[[int], Record], refused: list[Reject]
     ) -> "Chunk":
+        """Makes a chunk of rows that are taken one at a time."""
         return cls(len(rows), None, record, rows.__getitem__, refused)
 
     @classmethod
     def of_refused(cls, refused: list[Reject]) -> "Chunk":
+        """Makes a chunk that has only rejects."""
         return cls.of_rows([], lambda position: refused[position].record, refused)
 
 
 @dataclass
 class Findings:
-    """What a reader learns about a file as it goes."""
+    """What a reader learns about a file as it goes.
+
+    An archive's members share one. `lines`, `header`, `columns` and the two schemas are then those
+    of the member that is being read.
+    """
 
     lines: int = 0
+    """How many lines have been read, or rows in a typed file."""
     file: SourceFile = field(default_factory=lambda: SourceFile("", 0, 0))
     avro_schema: str | None = None
-    """Of a typed file that was written from one."""
+    """The Avro schema that a typed file was written from, if any."""
     member: str | None = None
-    """Of an archive."""
+    """The name of the archive's member, or the workbook's sheet, that is being read."""
     header: bytes | None = None
     columns: Struct | None = None
-    """Those that a header or a typed file names."""
+    """The columns that a header or a typed file names."""
     present_fields: set[str] = field(default_factory=set)
+    """The top-level fields of the schema for which the file has a column or a value."""
     path_fields: set[str] = field(default_factory=set)
-    """Those that the path of the file, or of one of its members, fills."""
+    """The fields that the path of the file, or of one of its members, fills."""
     unknown_fields: set[str] = field(default_factory=set)
+    """The dotted names of what the file has outside the schema."""
     own_schema: Struct | None = None
-    """That which a typed file carries."""
+    """The columns with their types, if the file or its manifest states them."""
     wanted: Struct | None = None
-    """With `new_fields = add`: the fields and wider types that the file asks for."""
+    """The fields and wider types that the file asks for, if the policy adds fields."""
     computed: Struct | None = None
-    """The columns of `transform.python`, where they are news."""
+    """The columns that `transform.python` gives, if any is new or wider than the plan knows."""
     settings: dict[str, Any] = field(default_factory=dict)
     """What was detected, by the key under `source.file` that would settle it."""
     detected: dict[str, Detected] = field(default_factory=dict)
-    """By member; under "" outside an archive."""
+    """How each member was read, by its name. A file that is no archive is under ""."""
     notes: list[Note] = field(default_factory=list)
 
     def begin(self, member: str | None) -> None:
-        self.member, self.lines = member, 0
+        """Moves on to another member, and forgets what held only for the last one."""
+        self.member = member
+        self.lines = 0
         self.header = self.columns = self.own_schema = self.avro_schema = None
 
     def detect(self, **how: Any) -> None:
+        """Records how the member is read, so that `retry` can read its rejects the same way."""
         self.detected.setdefault(self.member or "", {}).update(how)
 
+    def add_wanted(self, wanted: Struct) -> None:
+        """Adds to the fields and wider types that the file asks for."""
+        self.wanted = merged_struct(self.wanted, wanted) if self.wanted else wanted
+
     def note(self, kind: NoteKind, detail: str) -> None:
+        """Adds a note, which names the member that is being read, if any."""
         where = f" (in {json.dumps(self.member, ensure_ascii=False)})" if self.member else ""
         self.note_on_file(kind, f"{detail}{where}")
 
@@ -271,4 +323,5 @@ class Findings:
             self.notes.append(note)
 
     def note_times_cut(self, path: str) -> None:
+        """Notes that times in this field have lost their nanoseconds."""
         self.note(NoteKind.TIMES_CUT, path)

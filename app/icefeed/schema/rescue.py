@@ -14,82 +14,96 @@ from icefeed.schema.values import parse_value
 
 RESCUED = Field("_rescued_data", STRING)
 WHOLE_RECORD_KEY = "_corrupt_record"
+"""The key in `_rescued_data` for the text of a record that could not be read at all."""
 
 
 class Rescuer:
-    """The rest has the record's own shape, with only what was left out."""
+    """Shapes records as a Shaper does, but moves what would reject a row into a "rest".
 
-    def __init__(self, shaper: Shaper, zone: tzinfo, unknown: bool, bad_value: bool) -> None:
-        self.found_unfit = False
-        """In the last record."""
+    The rest has the record's own shape, with only what was left out. Each method returns the shaped
+    value and its rest, which is None if nothing was left out.
+    """
+
+    def __init__(
+        self, shaper: Shaper, zone: tzinfo, *, rescues_unknown: bool, rescues_bad_values: bool
+    ) -> None:
+        self.found_bad_value = False
+        """Whether a bad value was rescued from the last record."""
         self._shaper = shaper
         self._zone = zone
-        self._rescues_unknown = unknown
-        self._rescues_unfit = bad_value
+        self._rescues_unknown = rescues_unknown
+        self._rescues_bad_values = rescues_bad_values
 
     def row(self, record: dict[str, Any], schema: Struct) -> tuple[dict[str, Any], Any]:
-        self.found_unfit = False
-        return self._struct(record, schema, "")
+        self.found_bad_value = False
+        return self._split_record(record, schema, "")
 
-    def _struct(self, record: dict[str, Any], struct: Struct, path: str) -> tuple[Any, Any]:
+    def _split_record(self, record: dict[str, Any], struct: Struct, path: str) -> tuple[Any, Any]:
         values, unknown = self._shaper.members(record, struct, path)
-        row, rest = {}, {}
+        row = {}
+        rest = {}
         for name, value in values.items():
-            row[name], rest[name] = self._value(value, struct.by_name[name], joined(path, name))
-        for name, value in unknown.items() if self._rescues_unknown else ():
-            # A member may lose its own field to a `from`, and must not hide what that one held.
-            rest[name if rest.get(name) is None else f"{name} (unused)"] = value
-        return row, _present(rest)
-
-    def _value(self, value: Any, field: Field, path: str) -> tuple[Any, Any]:
-        try:
-            return (
-                (None, None)
-                if value is None or is_null_word(value, field)
-                else self._split(value, field, path)
-            )
-        except (BadRow, BadValue) as fault:
-            if fault.code == RejectCode.UNKNOWN_FIELD or not self._rescues_unfit:
-                raise
-            self.found_unfit = True
-            return None, value
+            row[name], rest[name] = self._split(value, struct.by_name[name], joined(path, name))
+        if self._rescues_unknown:
+            for name, value in unknown.items():
+                # A member may lose its own field to a `from`, and must not hide what that one held.
+                key = name if rest.get(name) is None else f"{name} (unused)"
+                rest[key] = value
+        return row, _without_nulls(rest)
 
     def _split(self, value: Any, field: Field, path: str) -> tuple[Any, Any]:
-        type_ = field.type
-        if isinstance(type_, Scalar):
-            if (text := self._shaper.shaped(value, field, path)) is None:
+        """Splits any value. One that does not fit is all rest, if bad values are rescued."""
+        try:
+            if value is None or is_null_word(value, field):
                 return None, None
-            if self._rescues_unfit and type_ != STRING:
+            if isinstance(field.type, Scalar):
+                return self._checked_scalar(value, field, field.type, path), None
+            return self._split_nested(value, field.type, path)
+        except (BadRow, BadValue) as fault:
+            if fault.code == RejectCode.UNKNOWN_FIELD or not self._rescues_bad_values:
+                raise
+            self.found_bad_value = True
+            return None, value
+
+    def _checked_scalar(self, value: Any, field: Field, type_: Scalar, path: str) -> Any:
+        """Returns the value's text. If bad values are rescued, raises for one that is bad."""
+        text = self._shaper.shaped(value, field, path)
+        if text is not None and self._rescues_bad_values:
+            if type_ != STRING:
                 parse_value(text, type_, self._zone, field.after_shaping.format, field.exact)
-            if self._rescues_unfit and field.rules:
+            if field.rules:
                 self._check_rules(text, field, type_, path)
-            return text, None
+        return text
+
+    def _split_nested(self, value: Any, type_: Struct | Array | Map, path: str) -> tuple[Any, Any]:
         value = as_container(value, type_, path)
         match type_:
             case Struct():
-                return self._struct(value, type_, path)
+                return self._split_record(value, type_, path)
             case Array(item):
-                pairs = [self._value(element, item, path) for element in value]
+                pairs = [self._split(element, item, path) for element in value]
                 rests = [rest for _, rest in pairs]
                 has_rest = any(rest is not None for rest in rests)
-                return [kept for kept, _ in pairs], rests if has_rest else None
+                return [kept for kept, _ in pairs], (rests if has_rest else None)
             case Map(key, item):
-                if self._rescues_unfit and key.type != STRING and isinstance(key.type, Scalar):
+                if self._rescues_bad_values and key.type != STRING and isinstance(key.type, Scalar):
                     for name in value:
                         parse_value(name, key.type, self._zone)
                 split = {
-                    checked_text(k, path): self._value(v, item, path) for k, v in value.items()
+                    checked_text(name, path): self._split(element, item, path)
+                    for name, element in value.items()
                 }
-                rest = _present({name: rest for name, (_, rest) in split.items()})
+                rest = _without_nulls({name: rest for name, (_, rest) in split.items()})
                 return [(name, kept) for name, (kept, _) in split.items()], rest
 
     def _check_rules(self, text: str, field: Field, type_: Scalar, path: str) -> None:
         column = pa.array([text], pa.string())
         if type_ != STRING:
             column = convert_column(column, type_, self._zone, field.after_shaping.format).array
-        for cause in rule_breaches(column, field, self._zone, path).values():
-            raise cause
+        if causes := rule_breaches(column, field, self._zone, path):
+            raise causes[0]
 
 
-def _present(members: dict[str, Any]) -> dict[str, Any] | None:
+def _without_nulls(members: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns the members that have a value, or None if none has."""
     return {name: value for name, value in members.items() if value is not None} or None

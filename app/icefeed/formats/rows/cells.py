@@ -1,6 +1,7 @@
-"""Tables of text as chunks, once their file has shown how it writes numbers and dates.
+"""Turns tables of text into chunks, once their file has shown how it writes numbers and dates.
 
-CSV, text and workbooks differ only in how they cut their records into cells.
+CSV, text and workbooks share this. They differ only in how they cut their records into cells. A
+column's "way" is its decimal mark, or its order of day and month.
 """
 
 import pickle
@@ -37,32 +38,39 @@ _HELD_IN_MEMORY_BYTES = 32 * 1024**2
 
 @dataclass(frozen=True)
 class TextTable:
+    """One block of a file, cut into cells of text."""
+
     batch: pa.RecordBatch
     record: Callable[[int], Record]
+    """Returns the original of the row at a position."""
     refused: list[Reject]
     passed_over: Sequence[tuple[NoteKind, int]] = ()
-    """The kind and the line of each row that is neither."""
+    """The kind and the line of each row that is neither loaded nor rejected."""
     exact: dict[str, pa.Array] = field(default_factory=dict)
     """Cells that had a type, which say nothing of how text is written. They are null in `batch`."""
     faults: Doubts = field(default_factory=dict)
+    """Cells that no field may take, by row and column."""
 
     @property
     def texts(self) -> dict[str, pa.Array]:
-        """Each column with its typed cells among the others."""
+        """The columns by name, each with its typed cells among the others."""
         columns = dict(zip(self.batch.schema.names, self.batch.columns, strict=True))
         return columns | {n: pc.coalesce(exact, columns[n]) for n, exact in self.exact.items()}
 
     def refusing(self, position: int, cause: BadRow) -> "TextTable":
-        """The table with that row among the refused."""
+        """Returns the table with the row at this position moved to the refused ones."""
         kept = np.delete(np.arange(self.batch.num_rows), position)
-        faults = self.faults.items()
+        faults = {}
+        for at, cells in self.faults.items():
+            if at != position:
+                faults[at if at < position else at - 1] = cells
         return replace(
             self,
             batch=self.batch.take(kept),
-            record=lambda at: self.record(at + (at >= position)),
+            record=lambda at: self.record(at if at < position else at + 1),
             refused=[*self.refused, Reject(self.record(position), cause)],
             exact={name: cells.take(kept) for name, cells in self.exact.items()},
-            faults={at - (at > position): cells for at, cells in faults if at != position},
+            faults=faults,
         )
 
 
@@ -70,23 +78,31 @@ def settled_chunks(
     blocks: Iterator[_Block],
     table_of: Callable[[_Block], TextTable],
     conventions: Conventions,
-    found: Findings,
+    findings: Findings,
 ) -> Iterator[Chunk]:
-    """From a value in doubt on, the blocks wait until their file has shown how to read it."""
+    """Yields a chunk for each block, which `table_of` cuts into cells.
+
+    From a value with two readings on, such as `1,234`, the blocks wait in a temporary file until
+    a later value, or the file's end, has settled how to read it.
+    """
     passed_over: Counter[NoteKind] = Counter()
     first_lines: dict[str, int] = {}
     in_doubt: set[str] = set()
-    block, held, is_first = next(blocks, None), 0, True
     ways: Ways = {}
+    waiting_count = 0
+    is_first = True
+    block = next(blocks, None)
 
-    def only_rows(block: _Block, is_first: bool, is_last: bool) -> TextTable:
-        has_header = is_first and found.header is not None
-        return _only_rows(table_of(block), conventions, has_header, is_first, is_last)
+    def rows_of(block: _Block, is_first: bool, is_last: bool) -> TextTable:
+        has_header = is_first and findings.header is not None
+        return _refuse_non_rows(
+            table_of(block), conventions, has_header=has_header, is_first=is_first, is_last=is_last
+        )
 
-    with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY_BYTES) as spool:
+    with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY_BYTES) as waiting:
         while block is not None:
             following = next(blocks, None)
-            table = only_rows(block, is_first, following is None)
+            table = rows_of(block, is_first, is_last=following is None)
             for kind, line in table.passed_over:
                 passed_over[kind] += 1
                 first_lines.setdefault(kind, line)
@@ -95,28 +111,35 @@ def settled_chunks(
                 conventions.observe(table.batch, readings)
             in_doubt |= {name for name, column in readings.items() if column.in_doubt.any()}
             if following and conventions.unsettled(in_doubt):
-                pickle.dump((block, is_first, False), spool)
-                held += 1
+                pickle.dump((block, is_first), waiting)
+                waiting_count += 1
             else:
                 ways = conventions.ways()
                 conventions.use(ways, in_doubt)
-                spool.seek(0)
-                for earlier in (only_rows(*pickle.load(spool)) for _ in range(held)):
-                    yield chunk_of(earlier, conventions, ways)
-                held = spool.seek(0)
+                waiting.seek(0)
+                for _ in range(waiting_count):
+                    earlier, was_first = pickle.load(waiting)
+                    yield chunk_of(rows_of(earlier, was_first, is_last=False), conventions, ways)
+                waiting.seek(0)
+                waiting_count = 0
                 yield chunk_of(table, conventions, ways, readings)
-            block, is_first = following, False
-    found.detect(ways={name: way for name, way in ways.items() if way})
+            block = following
+            is_first = False
+    _note_ways(ways, conventions, findings)
+    for kind, count in passed_over.items():
+        findings.note(kind, f"{count:,}, from line {first_lines[kind]:,}")
+
+
+def _note_ways(ways: Ways, conventions: Conventions, findings: Findings) -> None:
+    findings.detect(ways={name: way for name, way in ways.items() if way})
     for name, way in ways.items():
         if way and conventions.is_news(name, way):
             kind = NoteKind.DECIMAL_MARK if way in ".," else NoteKind.DATE_ORDER
-            found.note(kind, f'"{way}" in {name}')
-    for kind, count in passed_over.items():
-        found.note(kind, f"{count:,}, from line {first_lines[kind]:,}")
+            findings.note(kind, f'"{way}" in {name}')
 
 
-def _only_rows(
-    table: TextTable, conventions: Conventions, has_header: bool, is_first: bool, is_last: bool
+def _refuse_non_rows(
+    table: TextTable, conventions: Conventions, *, has_header: bool, is_first: bool, is_last: bool
 ) -> TextTable:
     """Refuses a second row of the header, and a total. A database writes neither."""
     options = conventions.options
@@ -144,7 +167,12 @@ def _only_rows(
 def chunk_of(
     table: TextTable, conventions: Conventions, ways: Ways, readings: Readings | None = None
 ) -> Chunk:
-    readings = conventions.readings(table.batch) if readings is None else readings
+    """Makes a chunk of a table, with each column's numbers or dates read in its way.
+
+    `readings` are those of the table's batch, if the caller has them already.
+    """
+    if readings is None:
+        readings = conventions.readings(table.batch)
     batch, doubts = conventions.applied(table.batch, readings, ways)
     for name, exact in table.exact.items():
         at = batch.schema.get_field_index(name)
@@ -161,11 +189,8 @@ def chunk_of(
 
 
 def named_columns(names: Sequence[str], schema: Struct | None) -> Struct:
-    """One without a name only counts if the schema asks for it."""
-    return Struct(
-        tuple(
-            Field(n, STRING)
-            for n in names
-            if not UNNAMED.fullmatch(n) or (schema and schema.reads(n))
-        )
-    )
+    """Returns a file's columns as a struct. One without a name counts only if a field reads it."""
+    counted = [
+        name for name in names if not UNNAMED.fullmatch(name) or (schema and schema.reads(name))
+    ]
+    return Struct(tuple(Field(name, STRING) for name in counted))

@@ -15,9 +15,8 @@ import pyarrow as pa
 from icefeed.formats.changes.deletes import ChangeConformer
 from icefeed.formats.plan import CELL_FORMATS, Chunk, Findings, ReadPlan, Record, Reject
 from icefeed.schema.causes import BadRow, RejectCode
-from icefeed.schema.conform import Conformer, NeedsRows
+from icefeed.schema.conform import Conformed, Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
-from icefeed.schema.infer import merged_struct
 from icefeed.schema.json_text import json_text
 from icefeed.schema.records import Shaper, mark_absent, shaped_arrow_type
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
@@ -28,109 +27,129 @@ _NEVER_RESCUED = (RejectCode.UNKNOWN_FIELD, RejectCode.NOT_A_ROW)
 
 @dataclass
 class Part:
+    """What became of one chunk: its rows, in the table's schema, and its rejects."""
+
     rows: pa.RecordBatch
     rejects: list[Reject]
     record: Callable[[int], Record] | None
-    """The original of one of the rows."""
+    """Returns the original of the row at an index."""
     rescued: int = 0
-    """Rows that are loaded in spite of a bad value."""
+    """How many of the rows load in spite of a bad value."""
     unreadable: list[Reject] = field(default_factory=list)
-    """Those of them of which nothing but the text could be kept."""
+    """The rescued rows of which nothing but the text could be kept."""
     member: str | None = None
     header: bytes | None = None
     positions: Sequence[int] = ()
-    """Of the rows, in their batch's load order."""
+    """Each row's place in the order in which its batch loads."""
 
 
 @dataclass
-class _Shaped:
+class _ShapedRow:
     position: int
-    """In the chunk; past its end for a record that was refused."""
+    """Its place in the chunk. A record that the chunk had refused is past the end."""
     values: dict[str, Any]
     rest: Any = None
-    is_bad: bool = False
+    """What goes into `_rescued_data`."""
+    has_bad_value: bool = False
     unreadable: Reject | None = None
+    """The reject that it would be, if only its text is rescued."""
 
 
 class Fitter:
+    """Fits the chunks of one member of a file. `constants` are the values that its path gives."""
+
     def __init__(
-        self, plan: ReadPlan, constants: Mapping[str, str | None], found: Findings
+        self, plan: ReadPlan, constants: Mapping[str, str | None], findings: Findings
     ) -> None:
         self._schema = plan.read_schema
         self._policy = policy = plan.policy
         self._constants = constants
-        self._found = found
-        unknown = found.unknown_fields
-        has_cells = plan.options.format in CELL_FORMATS
-        self._grows = policy.new_fields == "add" or bool(policy.awaited)
-        conformer: Callable[..., Conformer] = Conformer
+        self._findings = findings
+        unknown = findings.unknown_fields
+        new_conformer: Callable[..., Conformer] = Conformer
         if plan.options.deletes:
-            conformer = partial(ChangeConformer, plan.options.deletes)
-        self._by_columns = conformer(
-            plan.zone, unknown, policy.new_fields != "ignore", has_cells, policy.awaited
+            new_conformer = partial(ChangeConformer, plan.options.deletes)
+        self._conformer = new_conformer(
+            plan.zone,
+            unknown,
+            refuses_unknown=policy.new_fields != "ignore",
+            has_cells=plan.options.format in CELL_FORMATS,
+            awaited=policy.awaited,
         )
-        self._settled = conformer(plan.zone, unknown, refuses_unknown=False)
+        self._shaped_conformer = new_conformer(plan.zone, unknown, refuses_unknown=False)
         self._shaper = Shaper(unknown, refuses_unknown=policy.new_fields == "reject")
         self._rescuer = Rescuer(
-            self._shaper, plan.zone, policy.new_fields == "rescue", policy.bad_rows == "rescue"
+            self._shaper,
+            plan.zone,
+            rescues_unknown=policy.new_fields == "rescue",
+            rescues_bad_values=policy.bad_rows == "rescue",
         )
 
     def fitted(self, chunk: Chunk) -> Part:
-        part = self._fitted(chunk)
-        for conformer in (self._by_columns, self._settled):
-            while conformer.cut:
-                self._found.note_times_cut(conformer.cut.popitem()[0])
+        part = self._fit(chunk)
+        for conformer in (self._conformer, self._shaped_conformer):
+            for path in conformer.pop_cut_fields():
+                self._findings.note_times_cut(path)
         return part
 
-    def _fitted(self, chunk: Chunk) -> Part:
-        if chunk.batch is None:
-            return self._by_rows(chunk, range(chunk.length))[0]
-        try:
-            result = self._by_columns.conform(chunk.batch, self._schema, self._given(chunk.length))
-        except NeedsRows:
-            return self._by_rows(chunk, range(chunk.length))[0]
-        causes = sorted(result.causes)
-        fitting = cache(lambda: np.setdiff1d(np.arange(chunk.length), causes).tolist())
-        is_final = not self._policy.rescues and not self._grows
-        if is_final or not (causes or chunk.refused):
-            rejects = [Reject(chunk.record(p), result.causes[p]) for p in causes]
-            return Part(result.rows, chunk.refused + rejects, lambda r: chunk.record(fitting()[r]))
-        part, redone = self._by_rows(chunk, causes)
-        order = np.argsort([*fitting(), *redone], kind="stable")
-        redone_record = part.record
-        assert redone_record
+    def _fit(self, chunk: Chunk) -> Part:
+        result = self._conform_columns(chunk)
+        if result is None:
+            part, _ = self._fit_by_rows(chunk, range(chunk.length))
+            return part
+        failed = sorted(result.causes)
+
+        @cache
+        def passed() -> Any:
+            return np.setdiff1d(np.arange(chunk.length), failed).tolist()
+
+        may_recover = self._policy.rescues or self._policy.adds_fields
+        if not (may_recover and (failed or chunk.refused)):
+            rejects = [Reject(chunk.record(at), result.causes[at]) for at in failed]
+            return Part(result.rows, chunk.refused + rejects, lambda at: chunk.record(passed()[at]))
+
+        # The rows that failed are tried again one by one, and put back in their places.
+        part, recovered = self._fit_by_rows(chunk, failed)
+        order = np.argsort([*passed(), *recovered], kind="stable")
+        recovered_record = part.record
+        assert recovered_record
 
         def record(row: int) -> Record:
-            index, count = int(order[row]), len(fitting())
-            return chunk.record(fitting()[index]) if index < count else redone_record(index - count)
+            index = int(order[row])
+            if index < len(passed()):
+                return chunk.record(passed()[index])
+            return recovered_record(index - len(passed()))
 
         part.record = record
         part.rows = pa.concat_batches([result.rows, part.rows]).take(order)
         return part
 
-    def _by_rows(self, chunk: Chunk, positions: Sequence[int]) -> tuple[Part, list[int]]:
-        """Also returns the position of each row of the part."""
-        shaped, refused = self._shaped(chunk, positions)
+    def _conform_columns(self, chunk: Chunk) -> Conformed | None:
+        """Conforms the chunk's batch. Returns None if the rows must be taken one at a time."""
+        if chunk.batch is None:
+            return None
+        given = self._constant_columns(chunk.length)
+        try:
+            return self._conformer.conform(chunk.batch, self._schema, given)
+        except NeedsRows:
+            return None
+
+    def _fit_by_rows(self, chunk: Chunk, positions: Sequence[int]) -> tuple[Part, list[int]]:
+        """Fits the rows at these positions one by one, and deals with the chunk's refused records.
+
+        Returns the part, and the position in the chunk of each of its rows.
+        """
+        shaped, refused = self._shape_rows(chunk, positions)
         rejects = []
         for position, reject in refused:
             if self._policy.bad_rows == "rescue" and reject.cause.code not in _NEVER_RESCUED:
                 rest = {WHOLE_RECORD_KEY: reject.record.text.decode(errors="backslashreplace")}
-                shaped.append(_Shaped(position, {}, rest, is_bad=True, unreadable=reject))
+                shaped.append(_ShapedRow(position, {}, rest, has_bad_value=True, unreadable=reject))
             else:
                 rejects.append(reject)
         shaped.sort(key=lambda row: row.position)
 
-        records = [row.values for row in shaped]
-        if self._schema.reads_defaults:
-            from_path = dict.fromkeys(self._constants)
-            records = [mark_absent(from_path | record, self._schema) for record in records]
-        values = pa.array(records, shaped_arrow_type(self._schema))
-        given = self._given(len(shaped))
-        if self._policy.rescues:
-            rests = [row.rest and storable(json_text(row.rest)) for row in shaped]
-            given[RESCUED.name] = pa.array(rests, pa.string())
-        batch = pa.RecordBatch.from_struct_array(values)
-        result = self._settled.conform(batch, self._schema.after_shaping, given)
+        result = self._conform_shaped(shaped)
         for index, cause in result.causes.items():
             row = shaped[index]
             rejects.append(row.unreadable or Reject(chunk.record(row.position), cause))
@@ -141,41 +160,63 @@ class Fitter:
             row = kept[index]
             return row.unreadable.record if row.unreadable else chunk.record(row.position)
 
-        part = Part(result.rows, rejects, record, sum(row.is_bad for row in kept), unreadable)
+        rescued = sum(row.has_bad_value for row in kept)
+        part = Part(result.rows, rejects, record, rescued=rescued, unreadable=unreadable)
         return part, [row.position for row in kept]
 
-    def _shaped(
+    def _conform_shaped(self, shaped: list[_ShapedRow]) -> Conformed:
+        records = [row.values for row in shaped]
+        if self._schema.reads_defaults:
+            from_path = dict.fromkeys(self._constants)
+            records = [mark_absent(from_path | record, self._schema) for record in records]
+        values = pa.array(records, shaped_arrow_type(self._schema))
+        given = self._constant_columns(len(shaped))
+        if self._policy.rescues:
+            rests = [row.rest and storable(json_text(row.rest)) for row in shaped]
+            given[RESCUED.name] = pa.array(rests, pa.string())
+        batch = pa.RecordBatch.from_struct_array(values)
+        return self._shaped_conformer.conform(batch, self._schema.after_shaping, given)
+
+    def _shape_rows(
         self, chunk: Chunk, positions: Sequence[int]
-    ) -> tuple[list[_Shaped], list[tuple[int, Reject]]]:
-        shaped, records = [], []
+    ) -> tuple[list[_ShapedRow], list[tuple[int, Reject]]]:
+        """Returns the rows that could be shaped, and the other records with their positions.
+
+        If the policy adds fields, it also notes which ones these rows ask for.
+        """
+        shaped = []
+        records = []
         refused = [(chunk.length, reject) for reject in chunk.refused]
         for position in positions:
             try:
                 records.append(chunk.values(position))
-                shaped.append(self._row(position, records[-1]))
+                shaped.append(self._shape_row(position, records[-1]))
             except BadRow as cause:
                 refused.append((position, Reject(chunk.record(position), cause)))
-        if self._grows and records:
-            found = self._found
+        if self._policy.adds_fields and records:
             wanted = wanted_by_records(
-                records, self._schema, found.own_schema is None, self._policy.names_zone
+                records,
+                self._schema,
+                with_new=self._findings.own_schema is None,  # Else its schema has named them.
+                names_zone=self._policy.names_zone,
             )
-            found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
+            self._findings.add_wanted(wanted)
         return shaped, refused
 
-    def _row(self, position: int, record: dict[str, Any]) -> _Shaped:
+    def _shape_row(self, position: int, record: dict[str, Any]) -> _ShapedRow:
         if self._policy.rescues:
             values, rest = self._rescuer.row(record, self._schema)
-            if rest and values.get(RESCUED.name):  # The record's own must not hide ours.
-                rest, values[RESCUED.name] = {RESCUED.name: values[RESCUED.name], **rest}, None
-            row = _Shaped(position, values, rest, self._rescuer.found_unfit)
+            if rest and values.get(RESCUED.name):  # The record's own must not hide this.
+                rest = {RESCUED.name: values[RESCUED.name], **rest}
+                values[RESCUED.name] = None
+            row = _ShapedRow(position, values, rest, has_bad_value=self._rescuer.found_bad_value)
         else:
-            row = _Shaped(position, self._shaper.row(record, self._schema, ""))
+            row = _ShapedRow(position, self._shaper.row(record, self._schema, ""))
         if not row.values:
             raise BadRow(None, "the record has none of the schema's fields", RejectCode.NO_FIELDS)
         return row
 
-    def _given(self, length: int) -> dict[str, pa.Array]:
+    def _constant_columns(self, length: int) -> dict[str, pa.Array]:
         return {
             name: pa.repeat(pa.scalar(text, pa.string()), length)
             for name, text in self._constants.items()

@@ -1,4 +1,4 @@
-"""Tells two kinds of line that look like rows and are none: a header's second row, and a total."""
+"""Recognises two kinds of line that look like rows and are none: a second header, and a total."""
 
 import re
 from collections.abc import Mapping
@@ -38,14 +38,14 @@ _STATISTIC = re.compile(rf"(?:{_STATISTICS}|min|max) ?:?", re.IGNORECASE)
 _SUMMARY = re.compile(rf"(?:{_STATISTICS}|{_TOTAL_WORDS}) ?:?", re.IGNORECASE)
 _SUBTOTAL = rf"(?i)(?:^|\PL)(?:{_TOTAL_WORDS}|{_STATISTICS}|zwischensumme)(?:\PL|$)"
 _ROW_COUNT = re.compile(r"\((\d+) rows?(?: affected)?\)|(\d+) rows? selected\.")
-_ANY_LABEL = f"(?i)(?:[\n,;|\t][\"' ]*(?:{_TOTAL_WORDS})|\\d rows?)[^a-z]"
+_TOTAL_OR_ROW_COUNT = f"(?i)(?:[\n,;|\t][\"' ]*(?:{_TOTAL_WORDS})|\\d rows?)[^a-z]"
 _NO_VALUE = re.compile(rf"\W*|#.*|{MISSING.pattern}", re.IGNORECASE)
-_RULE = re.compile("-{2,}")
+_UNDERLINE = re.compile("-{2,}")
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d\d?)?", re.ASCII)
 _CURRENCY = r"^\s*[$€£¥]\s*|\s*[$€£¥]\s*$"
 _SAMPLED_ROWS = 50
 MOST_FOOTER_ROWS = 10
-# Of a sum of floats, relative to its terms.
+# The error that a sum of floats may have, relative to its terms.
 _FLOAT_ERROR = Decimal("1e-6")
 
 
@@ -53,10 +53,11 @@ class RowsAbove(Enum):
     """Which of the rows above a total are at hand."""
 
     ALL = auto()
+    """Every row of the file."""
     SOME = auto()
-    """The others could not be read, or have been loaded before."""
+    """Some rows. The others could not be read, or have been loaded before."""
     LAST = auto()
-    """The file is long."""
+    """Only the rows of the last block, since the file is long."""
 
 
 def may_have_non_rows(options: FormatOptions) -> bool:
@@ -67,7 +68,7 @@ def may_have_non_rows(options: FormatOptions) -> bool:
 def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field]) -> bool:
     """Whether the first row underlines the header, or has words such as units above numbers."""
     first = {name: (cells[0].as_py() or "").strip() for name, cells in columns.items()}
-    if all(map(_RULE.fullmatch, first.values())) and "---" in "".join(first.values()):
+    if all(map(_UNDERLINE.fullmatch, first.values())) and "---" in "".join(first.values()):
         return True
     words = {name: text for name, text in first.items() if not _NO_VALUE.fullmatch(text)}
     if any(character.isdigit() for text in words.values() for character in text[:1]):
@@ -80,6 +81,7 @@ def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field
     ]
     if len(misplaced) != 1:
         return bool(misplaced)
+    # A single misplaced word counts only if it is the row's only one, and the first cell is empty.
     is_alone = len(words) == 1 and not next(iter(first.values()))
     return is_alone and not words[misplaced[0]][-1].isdigit()
 
@@ -87,19 +89,20 @@ def is_second_header(columns: Mapping[str, pa.Array], fields: Mapping[str, Field
 def count_total_rows(columns: Mapping[str, pa.Array], above: RowsAbove) -> int:
     """Counts the last rows that are a total, with the statistics and the footer around it."""
     length = len(next(iter(columns.values()), ()))
-    rows = 0
+    total_rows = 0
+    # Going up from the last row: first past a footer to the total, then over further summaries.
     for count in range(1, min(length, MOST_FOOTER_ROWS + 1) + 1):
         top = {name: cells[: length - count + 1] for name, cells in columns.items()}
         texts = list(_last_row(top).values())
-        if rows:
+        if total_rows:
             if not (texts and _SUMMARY.fullmatch(texts[0])):
                 break
-            rows = count
+            total_rows = count
         elif _ends_with_a_total(top, above):
-            rows = count
+            total_rows = count
         elif len(columns) < 2 or (len(texts) > 1 and not _STATISTIC.fullmatch(texts[0])):
             break
-    return rows
+    return total_rows
 
 
 def _last_row(columns: Mapping[str, pa.Array]) -> dict[str, str]:
@@ -114,7 +117,8 @@ def _ends_with_a_total(columns: Mapping[str, pa.Array], above: RowsAbove) -> boo
     Where no sum can be checked, the label must be the row's only text.
     """
     filled = _last_row(columns)
-    if len(filled) == 1 and (count := _ROW_COUNT.fullmatch("".join(filled.values()))):
+    count = _ROW_COUNT.fullmatch("".join(filled.values())) if len(filled) == 1 else None
+    if count:
         rows = len(next(iter(columns.values()))) - 1
         return above != RowsAbove.ALL or int(count[1] or count[2]) == rows
     label = next(iter(filled), None)
@@ -139,9 +143,12 @@ def _ends_with_a_total(columns: Mapping[str, pa.Array], above: RowsAbove) -> boo
 
 
 def may_have_a_total(text: bytes) -> bool:
-    """A quick look at lines that may be those of several files. The first is their header."""
+    """Whether a quick look finds a total's label in lines that may be those of several files.
+
+    The first line is their header, and is not looked at.
+    """
     rows = pa.array([text[max(text.find(b"\n"), 0) :]], pa.binary()).view(pa.string())
-    return bool(pc.match_substring_regex(rows, _ANY_LABEL)[0].as_py())
+    return bool(pc.match_substring_regex(rows, _TOTAL_OR_ROW_COUNT)[0].as_py())
 
 
 def _holds_numbers(cells: pa.Array, fields: Mapping[str, Field], name: str) -> bool:
@@ -171,7 +178,8 @@ def _ends_with_its_sum(cells: pa.Array, may_be_trivial: bool) -> bool:
         if not above or (is_trivial and not may_be_trivial):
             continue
         slack = Decimal(0)
-        if places := max(-int(total.as_tuple().exponent), 0):
+        places = -int(total.as_tuple().exponent)
+        if places > 0:
             # Each value may have been rounded to the places that the total shows.
             slack = Decimal(len(above) + 1).scaleb(-places) / 2
             slack += sum(map(abs, above)) * _FLOAT_ERROR

@@ -1,4 +1,4 @@
-"""The fields that a file's path fills."""
+"""Fills fields from a file's path: from its `key=value` folders, and by `path_pattern`."""
 
 import re
 from urllib.parse import unquote
@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.schema.causes import BadRow
-from icefeed.schema.infer import merged_struct, observed_struct
+from icefeed.schema.infer import observed_struct
 from icefeed.schema.names import matched
 from icefeed.schema.text import Cell
 from icefeed.storage.files import storable
@@ -19,24 +19,27 @@ def path_values(url: str, plan: ReadPlan, member: str | None = None) -> dict[str
 
     The folders are those below the root, and then those of a member of the archive.
     """
-    below, pattern = storable(url.removeprefix(plan.root)).lstrip("/"), plan.path_pattern
-    # Those above change files are the tool's own: its `year=2026` is not a row's `year`.
+    below = storable(url.removeprefix(plan.root)).lstrip("/")
+    # The folders above change files are the tool's own: its `year=2026` is not a row's `year`.
     paths = [] if plan.options.changes else [below, storable(member or "")]
     folders = [folder for path in paths for folder in path.split("/")[:-1]]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     values = {unquote(k): None if v in ("", _HIVE_NULL) else unquote(v) for k, v in pairs}
-    if pattern is None:
+    if plan.path_pattern is None:
         return values
-    # The shortest first, so that ^ may stand for the start of any of the three.
+    # The name, the path and the URL, shortest first, so that ^ may stand for the start of any.
     for text in (storable(url).rpartition("/")[2], below, storable(url)):
-        if match := re.search(pattern, text):
+        if match := re.search(plan.path_pattern, text):
             return values | {name: value or None for name, value in match.groupdict().items()}
     raise BrokenFile("its path does not match source.file.path_pattern; rename or exclude it")
 
 
-def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str | None]:
-    """Returns the values for the member that is being read, by the names of the schema's fields."""
-    values = path_values(url, plan, found.member)
+def path_constants(url: str, plan: ReadPlan, findings: Findings) -> dict[str, str | None]:
+    """Returns what the path of the member that is being read gives to the schema's fields.
+
+    It also notes those fields in `findings`, and any new ones that the path asks for.
+    """
+    values = path_values(url, plan, findings.member)
     if not values:
         return {}
     try:
@@ -46,10 +49,9 @@ def path_constants(url: str, plan: ReadPlan, found: Findings) -> dict[str, str |
     for name in list(rest):  # A group may have the name of a field that has a `from`.
         if field := plan.read_schema.find(name):
             constants.setdefault(field.name, rest.pop(name))
-    found.present_fields.update(constants)
-    found.path_fields.update(constants)
-    if (plan.policy.new_fields == "add" or plan.policy.awaited) and rest:
-        cells = {k: v and Cell(v) for k, v in rest.items()}
-        wanted = observed_struct([cells], plan.policy.names_zone)
-        found.wanted = merged_struct(found.wanted, wanted) if found.wanted else wanted
+    findings.present_fields.update(constants)
+    findings.path_fields.update(constants)
+    if plan.policy.adds_fields and rest:
+        cells = {name: value and Cell(value) for name, value in rest.items()}
+        findings.add_wanted(observed_struct([cells], plan.policy.names_zone))
     return constants

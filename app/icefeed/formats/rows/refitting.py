@@ -1,4 +1,4 @@
-"""Changes inferred types for the values that the sample missed."""
+"""Changes inferred types, so that they hold the values which the sample missed: the "misfits"."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -34,7 +34,8 @@ from icefeed.storage.store import Stores
 Misfits = dict[str, Type]
 """For each field that refused some values, the type that those values alone would get."""
 
-_OF_THE_TYPE = (
+# INVALID_JSON is among them because a struct or an array parses text that a string would keep.
+_CODES_ANOTHER_TYPE_MAY_CURE = (
     RejectCode.BAD_VALUE,
     RejectCode.OUT_OF_RANGE,
     RejectCode.INEXACT,
@@ -44,30 +45,33 @@ _OF_THE_TYPE = (
 
 @dataclass(frozen=True)
 class Trial:
-    """What a whole file has shown of a schema."""
+    """What reading a whole file by a schema has shown."""
 
     misfits: Misfits
     present: set[str]
-    """The top-level fields that it has."""
+    """The top-level fields that the file has."""
 
 
 def trial_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Trial:
-    """Reads a whole file. One that cannot be read has no say."""
-    found = Findings()
-    times = {path for path, field in paths_of(plan.schema) if str(field.type) in TIMES}
+    """Reads a whole file by the plan's schema. A file that cannot be read gives an empty trial."""
+    findings = Findings()
+    time_fields = {path for path, field in paths_of(plan.schema) if str(field.type) in TIMES}
     misfits: Misfits = {}
     try:
         with stores(piece.file.url).open(piece.file) as stream:
-            for part in Reader(plan).parts(piece, stream, found):
-                causes = [one.cause for one in part.rejects if one.cause.code in _OF_THE_TYPE]
-                if found.own_schema:  # One `infinity` does not overrule a type that is stated.
+            for part in Reader(plan).parts(piece, stream, findings):
+                causes = [reject.cause for reject in part.rejects]
+                causes = [cause for cause in causes if cause.code in _CODES_ANOTHER_TYPE_MAY_CURE]
+                if findings.own_schema:  # One `infinity` does not overrule a type that is stated.
                     causes = [
-                        c for c in causes if c.field not in times or c.code == RejectCode.INEXACT
+                        cause
+                        for cause in causes
+                        if cause.field not in time_fields or cause.code == RejectCode.INEXACT
                     ]
                 add_misfits(misfits, misfits_among(causes, plan.policy.names_zone))
     except (BrokenFile, FileGone, FileDenied):
         return Trial({}, set())
-    return Trial(misfits, found.present_fields)
+    return Trial(misfits, findings.present_fields)
 
 
 def add_misfits(misfits: Misfits, more: Mapping[str, Type]) -> None:
@@ -76,9 +80,10 @@ def add_misfits(misfits: Misfits, more: Mapping[str, Type]) -> None:
 
 
 def refitted(schema: Struct, misfits: Mapping[str, Type], names_zone: bool) -> Struct:
-    """Gives each of these fields another type, which may hold its misfits too.
+    """Returns the schema with another type for each field that has misfits.
 
-    Types only ever move towards string, so trials that repeat this come to an end.
+    The new type may hold the misfits too. Types only ever move towards string, so trials that
+    repeat this come to an end.
     """
 
     def refit(field: Field, path: str) -> Field:
@@ -87,22 +92,22 @@ def refitted(schema: Struct, misfits: Mapping[str, Type], names_zone: bool) -> S
         # The items of an array have its name. They change first, and it only if that is no help.
         if isinstance(field.type, Array) and field.type.item.type != STRING:
             return field
-        return _refitted(field, misfits[path], names_zone)
+        return _refitted_field(field, misfits[path], names_zone)
 
     return map_named_fields(schema, refit)
 
 
-def _refitted(field: Field, misfit: Type, names_zone: bool) -> Field:
+def _refitted_field(field: Field, misfit: Type, names_zone: bool) -> Field:
     old = field.type
     new: Type = STRING
     if isinstance(misfit, Numerals) and isinstance(old, Scalar) and old.name in NUMBERS:
         is_decimal = old.name == "decimal"
-        held = Numerals(
+        already_held = Numerals(
             places=frozenset([old.scale]),
             fit_bigint=old in (INT, BIGINT),
             fit_double=not is_decimal,
         )
-        new = misfit.merged(held).decided()
+        new = misfit.merged(already_held).decided()
     elif old == DATE and misfit == (TIMESTAMP if names_zone else TIMESTAMP_NTZ):
         new = misfit
     if new in (old, STRING):
@@ -111,11 +116,12 @@ def _refitted(field: Field, misfit: Type, names_zone: bool) -> Field:
 
 
 def misfits_among(causes: Iterable[BadRow], names_zone: bool) -> Misfits:
+    """Returns, for each field that these causes blame, the type of the values that it refused."""
     values = defaultdict(set)
     for cause in causes:
         if cause.field:
             values[cause.field].add(Cell(cause.value or ""))
     return {
-        path: observed_struct(({"": one} for one in seen), names_zone).fields[0].type
-        for path, seen in values.items()
+        path: observed_struct(({"": cell} for cell in cells), names_zone).fields[0].type
+        for path, cells in values.items()
     }

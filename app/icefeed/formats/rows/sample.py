@@ -1,10 +1,9 @@
-"""The first records of some files, for inference."""
+"""Samples the first records of some files, from which a schema is inferred."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 from icefeed.errors import BrokenFile, FileGone
@@ -27,49 +26,60 @@ SAMPLED_RECORDS = 100_000
 
 @dataclass
 class Sample:
+    """What the start of each of some files has shown."""
+
     files: list[SourceFile] = field(default_factory=list)
+    """The files that could be read."""
     records: list[dict[str, Any]] = field(default_factory=list)
-    """Of text files; typed ones give `own_schema` instead."""
+    """The first records of the files that state no types."""
     own_schema: Struct = field(default_factory=lambda: Struct(()))
+    """The merged schemas of the files that do."""
     names: list[set[str]] = field(default_factory=list)
-    """Of each file's columns."""
+    """For each file, the folded names of its columns."""
     from_paths: Struct = field(default_factory=lambda: Struct(()))
+    """The fields that the files' paths give."""
     settings: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
-    """What was detected, in any of the files."""
+    """Each value that was detected in any of the files, by its key under `source.file`."""
     failures: list[tuple[SourceFile, Exception]] = field(default_factory=list)
 
     @property
     def records_each(self) -> int:
+        """How many records were taken from each file, about."""
         return SAMPLED_RECORDS // max(len(self.files), 1)
+
+    def add(self, file: SourceFile, records: list[dict[str, Any]], findings: Findings) -> None:
+        self.files.append(file)
+        self.records += records
+        if findings.own_schema:
+            names = set(findings.own_schema.by_name)
+        else:
+            names = {name for record in records for name in record}
+        self.names.append(set(map(folded, names)))
+        self.own_schema = merged_struct(self.own_schema, findings.own_schema or Struct(()))
+        for key, value in findings.settings.items():
+            self.settings[key].add(value)
 
 
 def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> Sample:
-    """From files spread evenly over the list. The plan's schema plays no part."""
-    candidates = [file for file in files if file.size]
-    count = min(len(candidates), SAMPLED_FILES)
-    sample, paths = Sample(), []
+    """Samples files that are spread evenly over the list. The plan's schema plays no part."""
+    chosen = _spread_evenly([file for file in files if file.size])
+    sample = Sample()
+    paths = []
     has_op_header = False
-    for index in range(count):
-        file = candidates[index * (len(candidates) - 1) // max(count - 1, 1)]
+    for file in chosen:
         try:
-            path_values(file.url, plan)
-            read = partial(_sampled, file, stores, plan, SAMPLED_RECORDS // count)
-            records, names, found = read_apart(plan.options.format, read)
+            path_values(file.url, plan)  # It raises if the path does not match the pattern.
+            read = partial(_sampled, file, stores, plan, SAMPLED_RECORDS // len(chosen))
+            records, member_names, findings = read_apart(plan.options.format, read)
         except (BrokenFile, FileGone) as error:
             sample.failures.append((file, error))
             continue
-        if records or found.own_schema:
-            for member in names:
+        if records or findings.own_schema:
+            for member in member_names:
                 values = path_values(file.url, plan, member)
                 paths.append({name: value and Cell(value) for name, value in values.items()})
-        has_op_header |= found.detected.get("", {}).get("op") == "Op"
-        sample.files.append(file)
-        sample.records += records
-        own = found.own_schema.by_name if found.own_schema else {k for r in records for k in r}
-        sample.names.append(set(map(folded, own)))
-        sample.own_schema = merged_struct(sample.own_schema, found.own_schema or Struct(()))
-        for key, value in found.settings.items():
-            sample.settings[key].add(value)
+        has_op_header |= findings.detected.get("", {}).get("op") == "Op"
+        sample.add(file, records, findings)
     sample.from_paths = observed_struct(paths, plan.policy.names_zone)
     is_in_doubt = plan.options.header is None and sample.settings.get("header") == {True, False}
     if is_in_doubt and plan.options.changes == "dms" and not has_op_header:
@@ -79,35 +89,44 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
     return sample
 
 
+def _spread_evenly(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """Returns at most SAMPLED_FILES of the files, from the first to the last."""
+    count = min(len(files), SAMPLED_FILES)
+    return [files[index * (len(files) - 1) // max(count - 1, 1)] for index in range(count)]
+
+
 def _sampled(
     file: SourceFile, stores: Stores, plan: ReadPlan, most: int
 ) -> tuple[list[dict[str, Any]], list[str | None], Findings]:
-    """Also returns the names of the members that were read."""
-    parser, found = Parser(plan.options, None, keeps_unknown=True), Findings(file=file)
+    """Returns a file's first records, the names of the members that were read, and its findings."""
+    parser = Parser(plan.options, schema=None, keeps_unknown=True)
+    findings = Findings(file=file)
     names: list[str | None] = []
 
     def all_chunks(stream: Readable) -> Iterator[Chunk]:
         for member in members(stream, plan.options.format, plan.options.exclude):
             names.append(member.name)
             try:
-                yield from parser.chunks(member, (), found)
+                yield from parser.chunks(member, (), findings)
             except BrokenFile as error:
                 if member.name is None:
                     raise
                 raise error_in_member(member.name, error) from error
 
     with stores(file.url).open(file) as stream:
-        chunks = all_chunks(stream)
-        records = _first_records(change_rows(chunks, plan.options, None, file, found), most, found)
-    for record, name in product(records if plan.options.changes else (), OF_CHANGES):
-        record.pop(name)
-    return records, names, found
+        chunks = change_rows(all_chunks(stream), plan.options, None, file, findings)
+        records = _first_records(chunks, most, findings)
+    if plan.options.changes:
+        for record in records:
+            for name in OF_CHANGES:
+                record.pop(name)
+    return records, names, findings
 
 
-def _first_records(chunks: Iterator[Chunk], most: int, found: Findings) -> list[dict[str, Any]]:
+def _first_records(chunks: Iterator[Chunk], most: int, findings: Findings) -> list[dict[str, Any]]:
     records: list[dict[str, Any]] = []
     for chunk in chunks:
-        if found.own_schema or len(records) >= most:
+        if findings.own_schema or len(records) >= most:
             break
         if chunk.batch is None:
             records += map(chunk.values, range(min(chunk.length, most - len(records))))

@@ -1,4 +1,4 @@
-"""Rejected records, read again as their file was read."""
+"""Reads rejected records again, for `retry`, in the way that their file was read."""
 
 import json
 import re
@@ -45,7 +45,7 @@ from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable
 
 # Such a text may well fit the schema, but it is not the row that the file meant.
-_NO_ROW = (RejectCode.FRAGMENT, RejectCode.MISREAD, RejectCode.NOT_A_ROW)
+_NEVER_A_ROW = (RejectCode.FRAGMENT, RejectCode.MISREAD, RejectCode.NOT_A_ROW)
 # These were refused before they had cells, so nothing has looked whether they are a total.
 _WITHOUT_CELLS = (RejectCode.CELL_COUNT, RejectCode.ENCODING, RejectCode.QUOTE)
 _TRAILER = BadRow(
@@ -54,7 +54,7 @@ _TRAILER = BadRow(
     "run `icefeed rebuild`",
     RejectCode.NOT_A_ROW,
 )
-_MARKS = ("delimiter", "quote", "escape")
+_DIALECT_MARKS = ("delimiter", "quote", "escape")
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,12 @@ class StoredRejects:
     member: str | None
     header: bytes | None
     detected: Detected | None
-    """None if a ledger of format 1 recorded the file."""
+    """How the file was read. None if a ledger of format 1 recorded the file."""
     rejects: Sequence[Reject]
     textless: Sequence[tuple[int, bytes]] = ()
     """The line and the key of each further reject, whose text is only in the file."""
     rejected_micros: int = 0
+    """When they were rejected, in microseconds since 1970."""
 
     @property
     def size(self) -> int:
@@ -82,44 +83,51 @@ def recover_texts(
     from_path: Collection[str],
     file: SourceFile,
 ) -> Iterator[StoredRejects]:
-    """Finds in the file the records of which no text was kept."""
-    left: dict[str | None, list[StoredRejects]] = {}
+    """Yields the stored rejects, and reads from the file any whose text was not kept."""
+    by_member: dict[str | None, list[StoredRejects]] = {}
     for stored in all_stored:
         if stored.textless:
             # A sheet counts as a member of its own, within its workbook.
-            holder = (stored.detected or {}).get("within", stored.member)
-            left.setdefault(holder, []).append(stored)
+            name = (stored.detected or {}).get("within", stored.member)
+            by_member.setdefault(name, []).append(stored)
         else:
             yield stored
-    for member in members(stream, plan.options.format, plan.options.exclude) if left else ():
-        if group := left.pop(member.name, None):
-            yield from _found_in(member, group, plan, from_path, file)
-    if left:
+    if not by_member:
+        return
+    for member in members(stream, plan.options.format, plan.options.exclude):
+        group = by_member.pop(member.name, None)
+        if group:
+            yield from _recover_from_member(member, group, plan, from_path, file)
+    if by_member:
         raise BrokenFile(
             "its rejects are in a member that is now passed over; use `icefeed reload`"
         )
 
 
-def _found_in(
+def _recover_from_member(
     member: FileMember,
     group: Sequence[StoredRejects],
     plan: ReadPlan,
     from_path: Collection[str],
     file: SourceFile,
 ) -> Iterator[StoredRejects]:
-    """The rejects of one member, or of its sheets, with their text."""
+    """Yields the rejects of one member, or of its sheets, with their text."""
     detected = group[0].detected or {}
-    as_then: Detected = {key: detected.get(key) for key in (*_MARKS, *FRAMING_OPTIONS, "encoding")}
-    as_then |= {key: detected[key] for key in OTHER_FRAMING_OPTIONS if key in detected}
-    parser = Parser(replace(plan.options, **as_then), plan.read_schema, True)
+    as_first_read: Detected = {
+        key: detected.get(key) for key in (*_DIALECT_MARKS, *FRAMING_OPTIONS, "encoding")
+    }
+    as_first_read |= {key: detected[key] for key in OTHER_FRAMING_OPTIONS if key in detected}
+    parser = Parser(replace(plan.options, **as_first_read), plan.read_schema, keeps_unknown=True)
     wanted = {stored.member: Counter(stored.textless) for stored in group}
     rejects = {stored.member: list(stored.rejects) for stored in group}
     headers = {}
-    found = Findings(file=file, member=member.name)
-    for name, chunks in groupby(parser.chunks(member, from_path, found), lambda _: found.member):
+    findings = Findings(file=file, member=member.name)
+    for name, chunks in groupby(
+        parser.chunks(member, from_path, findings), lambda _: findings.member
+    ):
         if name in wanted:
-            headers[name] = found.header
-            rejects[name] += _among(chunks, wanted[name])
+            headers[name] = findings.header
+            rejects[name] += _wanted_records(chunks, wanted[name])
     if any(left.total() for left in wanted.values()):
         raise BrokenFile(
             "its rejects are not found in it, as the config now cuts it into other "
@@ -135,53 +143,84 @@ def stored_chunks(
     parser: Parser,
     plan: ReadPlan,
     from_path: Collection[str],
-    found: Findings,
+    findings: Findings,
 ) -> Iterator[Chunk]:
-    found.header, options = stored.header, plan.options
-    yield Chunk.of_refused([one for one in stored.rejects if one.cause.code in _NO_ROW])
-    rejects = [one for one in stored.rejects if one.cause.code not in _NO_ROW]
-    if options.format in TYPED_FORMATS:
-        chunk = _of_typed([reject.record for reject in rejects])
+    """Parses rejects that have their text. Those that can never be rows stay refused."""
+    findings.header = stored.header
+    yield Chunk.of_refused([r for r in stored.rejects if r.cause.code in _NEVER_A_ROW])
+    rejects = [r for r in stored.rejects if r.cause.code not in _NEVER_A_ROW]
+    if plan.options.format in TYPED_FORMATS:
+        chunk = _typed_chunk([reject.record for reject in rejects])
         names = {name for position in range(chunk.length) for name in chunk.values(position)}
         schema = plan.read_schema
-        found.present_fields |= {schema.field_for(n).name for n in names if schema.reads(n)}
+        findings.present_fields |= {schema.field_for(n).name for n in names if schema.reads(n)}
         yield chunk
-        return
-    usual = options.format if options.format in ("csv", "json") else None
-    if (stored.detected or {}).get("format", usual) != options.format:  # Their text is another's.
-        yield Chunk.of_refused(rejects)
-        return
-    read_as = (stored.detected or {}).get("encoding", UTF_8)
-    originals = {}
-    for index, reject in enumerate(rejects):
-        text = redecoded(reject.record.text, read_as, options.encoding)
-        text = with_stand_in(text, options.long_delimiter)
-        rejects[index] = replace(reject, record=Record(reject.record.line, text))
-        originals[rejects[index].record] = reject.record
-    is_trailer_new = options.trailer and options.trailer != (stored.detected or {}).get("trailer")
+    elif _was_read_as(plan.options.format, stored.detected or {}):
+        yield from _text_chunks(stored, rejects, parser, plan.options, from_path, findings)
+    else:
+        yield Chunk.of_refused(rejects)  # Their text is that of another format.
+
+
+def _was_read_as(format_: str, detected: Detected) -> bool:
+    """Whether a text file may have been read in this format. CSV and JSON are not recorded."""
+    if "format" in detected:
+        return bool(detected["format"] == format_)
+    return format_ in ("csv", "json")
+
+
+def _text_chunks(
+    stored: StoredRejects,
+    rejects: Sequence[Reject],
+    parser: Parser,
+    options: FormatOptions,
+    from_path: Collection[str],
+    findings: Findings,
+) -> Iterator[Chunk]:
+    """Parses the rejects of a file that is not typed."""
+    detected = stored.detected or {}
+    rejects, originals = _respelled_for_parsing(rejects, detected.get("encoding", UTF_8), options)
+    is_trailer_new = options.trailer and options.trailer != detected.get("trailer")
     if is_trailer_new and options.format in CELL_FORMATS:
         trailer = _trailer_among([reject.record for reject in rejects], options)
         yield Chunk.of_refused([Reject(originals[record], _TRAILER) for record in trailer])
         rejects = [reject for reject in rejects if reject.record not in trailer]
+
     if options.format == "json":
-        chunks = parser.json.chunks_again(rejects)
-    elif options.format != "csv":
-        records = [reject.record for reject in rejects]
-        chunks = iter([parser.other.again(records, stored.detected or {}, from_path, found)])
+        chunks = parser.json_reader.chunks_again(rejects)
+    elif options.format == "csv":
+        if stored.header:
+            stored = replace(stored, header=with_stand_in(stored.header, options.long_delimiter))
+        reader = parser.csv_reader(detected)
+        chunks = _csv_chunks(stored, rejects, reader, options, from_path, findings)
     else:
-        stored = replace(
-            stored, header=stored.header and with_stand_in(stored.header, options.long_delimiter)
-        )
-        chunks = _of_csv(
-            stored, rejects, parser.csv(stored.detected or {}), options, from_path, found
-        )
+        records = [reject.record for reject in rejects]
+        chunks = iter([parser.other.again(records, detected, from_path, findings)])
+
     may_have_total = options.format in CELL_FORMATS and options.trailer is None
-    is_declared = "columns" in (stored.detected or {})
+    is_declared = "columns" in detected
     if may_have_total and may_have_non_rows(options) and not is_declared:
         unseen = {reject.record.line for reject in rejects if reject.cause.code in _WITHOUT_CELLS}
         chunks = (_without_total(chunk, unseen) for chunk in chunks)
-    # One that is rejected again stays as its file has it.
-    yield from (chunk.with_records(lambda one: originals.get(one, one)) for chunk in chunks)
+    # A record that is rejected again stays as its file has it.
+    for chunk in chunks:
+        yield chunk.with_records(lambda record: originals.get(record, record))
+
+
+def _respelled_for_parsing(
+    rejects: Sequence[Reject], read_as: str, options: FormatOptions
+) -> tuple[list[Reject], dict[Record, Record]]:
+    """Applies the configured encoding to the rejects, and the stand-in for a long delimiter.
+
+    Returns them, and the original of each of their records.
+    """
+    respelled = []
+    originals = {}
+    for reject in rejects:
+        text = redecoded(reject.record.text, read_as, options.encoding)
+        record = Record(reject.record.line, with_stand_in(text, options.long_delimiter))
+        respelled.append(replace(reject, record=record))
+        originals[record] = reject.record
+    return respelled, originals
 
 
 def _trailer_among(records: Sequence[Record], options: FormatOptions) -> list[Record]:
@@ -213,27 +252,35 @@ def _without_total(chunk: Chunk, unseen_lines: Collection[int]) -> Chunk:
     return replace(chunk, length=length, batch=batch, refused=[*chunk.refused, *totals])
 
 
-def _among(chunks: Iterator[Chunk], wanted: Counter[tuple[int, bytes]]) -> Iterator[Reject]:
+def _wanted_records(
+    chunks: Iterator[Chunk], wanted: Counter[tuple[int, bytes]]
+) -> Iterator[Reject]:
+    """Yields the records with the wanted lines and keys, and counts each off in `wanted`."""
     lines = sorted({line for line, _ in wanted})
     unknown = BadRow(None, "it was rejected before", RejectCode.BAD_VALUE)
     for chunk in chunks:
-        found = list(chunk.refused)
+        candidates = list(chunk.refused)
         if chunk.length:
-            first, last = chunk.line(0), chunk.line(chunk.length - 1)
+            first = chunk.line(0)
+            last = chunk.line(chunk.length - 1)
             position = 0
             for line in lines[bisect_left(lines, first) : bisect_left(lines, last + 1)]:
                 position = bisect_left(range(chunk.length), line, position, key=chunk.line)
                 while position < chunk.length and chunk.line(position) == line:
-                    found.append(Reject(chunk.record(position), unknown))
+                    candidates.append(Reject(chunk.record(position), unknown))
                     position += 1
-        for reject in found:
-            if wanted[key := (reject.record.line, reject.record.key)]:
+        for reject in candidates:
+            key = (reject.record.line, reject.record.key)
+            if wanted[key]:
                 wanted[key] -= 1
                 yield reject
 
 
-def _of_typed(records: Sequence[Record]) -> Chunk:
-    rows, parsed, refused = [], [], []
+def _typed_chunk(records: Sequence[Record]) -> Chunk:
+    """Parses the JSON that stands for the rows of a typed file."""
+    rows = []
+    parsed = []
+    refused = []
     for record in records:
         try:
             rows.append(untagged(parse_record(record.text)))
@@ -243,58 +290,73 @@ def _of_typed(records: Sequence[Record]) -> Chunk:
     return Chunk.of_rows(rows, parsed.__getitem__, refused)
 
 
-def _of_csv(
+def _csv_chunks(
     stored: StoredRejects,
     rejects: Sequence[Reject],
     reader: CsvReader,
     options: FormatOptions,
     from_path: Collection[str],
-    found: Findings,
+    findings: Findings,
 ) -> Iterator[Chunk]:
     names = reader.names(frozenset(from_path))
-    if (detected := stored.detected) is None:
-        detected, rejects, unclear = _guessed(stored, rejects, options, names)
+    detected = stored.detected
+    if detected is None:
+        detected, rejects, unclear = _guess_detected(stored, rejects, options, names)
         yield Chunk.of_refused(unclear)
     if not rejects:
         return
-    as_then = Dialect(**{mark: detected[mark] for mark in (*_MARKS, "is_padded")})
-    dialect = configured(options, as_then)
-    is_named = stored.header is not None and not options.by_position
-    width = detected["width"]
-    columns = (
-        by_name(dialect.cells(stored.header or b""), names)
-        if is_named
-        else by_position(width, names)
-    )
-    layout = CsvLayout(dialect, columns, max(width, len(columns.names)), stored.header)
+    layout = _csv_layout(stored.header, detected, options, names)
+    dialect = layout.dialect
     # A quote that one line leaves open must not be closed by a line from elsewhere in the file.
-    originals, line, ill_quoted = {}, 1, []
+    originals = {}  # By the line at which each starts in the block that is made of them.
+    ill_quoted = []
+    line = 1
     for record in (reject.record for reject in rejects):
         if dialect.comment and record.text.startswith(dialect.comment.encode()):
             continue
-        if dialect.record.fullmatch(text := record.text + b"\r\n"):
+        text = record.text + b"\r\n"
+        if dialect.record.fullmatch(text):
             originals[line] = record
             line += line_count(text)
         else:
             ill_quoted.append(Reject(record, fault_of(record.text, dialect)))
     block = Block(b"".join(record.text + b"\r\n" for record in originals.values()), 1, dialect, [])
-    chunk = reader.chunk_as_before(layout, block, detected.get("ways"), found)
+    chunk = reader.chunk_as_before(layout, block, detected.get("ways"), findings)
     yield chunk.with_records(lambda record: originals[record.line])
     yield Chunk.of_refused(ill_quoted)
 
 
-def _guessed(
+def _csv_layout(
+    header: bytes | None, detected: Detected, options: FormatOptions, names: Names | None
+) -> CsvLayout:
+    """Returns the layout with which a CSV file was read, but for what the config sets."""
+    as_first_read = Dialect(**{mark: detected[mark] for mark in (*_DIALECT_MARKS, "is_padded")})
+    dialect = configured(options, as_first_read)
+    width = detected["width"]
+    if header is not None and not options.by_position:
+        columns = by_name(dialect.cells(header), names)
+    else:
+        columns = by_position(width, names)
+    return CsvLayout(dialect, columns, max(width, len(columns.names)), header)
+
+
+def _guess_detected(
     stored: StoredRejects, rejects: Sequence[Reject], options: FormatOptions, names: Names | None
 ) -> tuple[Detected, list[Reject], list[Reject]]:
-    """Format 1 kept no dialect. The header shows it, with the rows that were cut into the right
-    cells. Also returns the rejects that can be read by that, and those that cannot."""
-    top = [stored.header] * (stored.header is not None)
-    rows = [reject.record.text for reject in rejects if reject.cause.field]
-    options = replace(options, header=bool(top), skip_rows=0)
-    layout = find_layout(b"\n".join([*filter(None, top), *rows])[:HEAD_BYTES], options, names)
+    """Guesses how a CSV file was read, for a ledger of format 1, which kept no dialect.
+
+    The header shows it, with the rows that were cut into the right cells. Returns the guess, the
+    rejects that can be read by it, and those that cannot.
+    """
+    lines = [reject.record.text for reject in rejects if reject.cause.field]
+    if stored.header:
+        lines.insert(0, stored.header)
+    options = replace(options, header=stored.header is not None, skip_rows=0)
+    layout = find_layout(b"\n".join(lines)[:HEAD_BYTES], options, names)
     dialect = layout.dialect if layout else configured(options, Dialect())
-    detected = {mark: getattr(dialect, mark) for mark in (*_MARKS, "is_padded")}
-    clear, unclear = [], []
+    detected = {mark: getattr(dialect, mark) for mark in (*_DIALECT_MARKS, "is_padded")}
+    clear = []
+    unclear = []
     for reject in rejects:
         if options.escape is None and b"\\" in reject.record.text and b'"' in reject.record.text:
             key = "escape"

@@ -22,30 +22,35 @@ Function = Callable[[pa.RecordBatch], Any]
 
 
 def resolved(function: str | Function) -> Function:
+    """Returns the function of `transform.python`, which is imported if it is given by its name."""
     try:
-        found = pkgutil.resolve_name(function) if isinstance(function, str) else function
+        imported = pkgutil.resolve_name(function) if isinstance(function, str) else function
     except (ImportError, AttributeError) as error:
         raise ConfigError.at(
             "transform.python",
             f"{error}. Install the module, or put its folder on PYTHONPATH, on every machine.",
         ) from error
-    if not callable(found):
+    if not callable(imported):
         raise ConfigError.at("transform.python", f"{function} is not a function. Name one.")
-    return found
+    return imported
 
 
 class Transformer:
-    """The function sees the fields that files fill. Its result is conformed like a typed file."""
+    """Calls the user's function on batches of rows.
+
+    The function sees the fields that files fill. Its result is conformed like a typed file.
+    """
 
     def __init__(self, plan: ReadPlan) -> None:
         assert plan.transform
         self._transform = plan.transform
         self._function = resolved(plan.transform.function)
-        own = tuple(field for field in plan.schema.fed if field.name not in OF_CHANGES)
-        self._given = pa.schema(plain_arrow(Struct(own)))
+        fields = tuple(field for field in plan.schema.fed if field.name not in OF_CHANGES)
+        self._input_schema = pa.schema(plain_arrow(Struct(fields)))
         self._conformer = Conformer(plan.zone, set(), refuses_unknown=False)
 
-    def apply(self, part: Part, found: Findings) -> None:
+    def apply(self, part: Part, findings: Findings) -> None:
+        """Replaces the part's rows by the function's result, and adds to the part's rejects."""
         record = part.record
         assert record
         batches = [pa.RecordBatch.from_pylist([], arrow_schema(self._transform.schema))]
@@ -57,25 +62,34 @@ class Transformer:
                 )
                 causes = {0: BadRow(None, reason, RejectCode.PYTHON_ERROR)}
             else:
-                conformed, causes = self._conformed(
-                    result, part.rows[rows.start : rows.stop], found
+                conformed, causes = self._conform_result(
+                    result, part.rows[rows.start : rows.stop], findings
                 )
                 batches.append(conformed)
-            part.rejects += (Reject(record(rows[index]), why) for index, why in causes.items())
+            part.rejects += (Reject(record(rows[index]), cause) for index, cause in causes.items())
             kept += (row for index, row in enumerate(rows) if index not in causes)
-        part.rows, part.record = pa.concat_batches(batches), lambda row: record(kept[row])
+        part.rows = pa.concat_batches(batches)
+        part.record = lambda row: record(kept[row])
 
     def all_or_none(self, rows: pa.RecordBatch) -> pa.RecordBatch | None:
-        """For the rows of several files: None if any needs a reject, a note or a new column."""
-        if isinstance(result := self._call(rows), Exception):
+        """Transforms the rows of several files at once.
+
+        Returns None if any row needs a reject, a note or a new column, which belong to its file.
+        """
+        result = self._call(rows)
+        if isinstance(result, Exception):
             return None
-        conformed, causes = self._conformed(result, rows, found := Findings())
-        return None if causes or found.notes or found.computed else conformed
+        findings = Findings()
+        conformed, causes = self._conform_result(result, rows, findings)
+        return None if causes or findings.notes or findings.computed else conformed
 
     def _results(
         self, batch: pa.RecordBatch, rows: range
     ) -> Iterator[tuple[range, pa.RecordBatch | Exception]]:
-        """Halves the rows until each that raises stands alone."""
+        """Yields ranges of the rows, each with the function's result or error.
+
+        A range on which the function raises is halved until each row that raises stands alone.
+        """
         if not rows:
             return
         result = self._call(batch[rows.start : rows.stop])
@@ -86,35 +100,43 @@ class Transformer:
             yield rows, result
 
     def _call(self, rows: pa.RecordBatch) -> pa.RecordBatch | Exception:
-        given = rows.select(self._given.names).cast(self._given)
+        """Returns the function's result, or what it raised. A malformed result is a ConfigError."""
+        given = rows.select(self._input_schema.names).cast(self._input_schema)
         try:
             result = self._function(given)
         except Exception as error:  # noqa: BLE001
             return error
         if isinstance(result, pa.Table) and result.num_rows:
             result = pa.concat_batches(result.to_batches())
-        if not isinstance(result, pa.RecordBatch | pa.Table):
-            mistake = f"gave a {type(result).__name__}. Return a pyarrow.RecordBatch"
-        elif result.num_rows != rows.num_rows:
-            mistake = (
-                f"gave {result.num_rows:,} rows for {rows.num_rows:,}. Return one for each; "
-                "transform.where leaves rows out"
-            )
-        elif twice := [n for n, k in Counter(map(folded, result.column_names)).items() if k > 1]:
-            mistake = f"gave two columns named {twice[0]!r}. Replace the first with set_column"
-        else:
-            return result
-        raise ConfigError.at("transform.python", f"it {mistake}.")
+        if mistake := _mistake_in(result, rows.num_rows):
+            raise ConfigError.at("transform.python", f"it {mistake}.")
+        return result
 
-    def _conformed(
-        self, result: pa.RecordBatch, rows: pa.RecordBatch, found: Findings
+    def _conform_result(
+        self, result: pa.RecordBatch, rows: pa.RecordBatch, findings: Findings
     ) -> tuple[pa.RecordBatch, dict[int, BadRow]]:
-        known = found.computed or self._transform.columns
+        known = findings.computed or self._transform.columns
         columns = Struct(tuple(Field(f.name, table_type(f.type)) for f in result.schema))
-        if (wider := merged_struct(known, columns)) != known:
-            found.computed = wider
+        wider = merged_struct(known, columns)
+        if wider != known:
+            findings.computed = wider
         carried = {n: rows[n] for n in rows.column_names if n in (RESCUED.name, *OF_CHANGES)}
         conformed = self._conformer.conform(result, self._transform.schema, carried)
-        while self._conformer.cut:
-            found.note_times_cut(self._conformer.cut.popitem()[0])
+        for path in self._conformer.pop_cut_fields():
+            findings.note_times_cut(path)
         return conformed.rows, conformed.causes
+
+
+def _mistake_in(result: Any, row_count: int) -> str | None:
+    """Says what is wrong with the function's result for so many rows, in words that follow "it"."""
+    if not isinstance(result, pa.RecordBatch | pa.Table):
+        return f"gave a {type(result).__name__}. Return a pyarrow.RecordBatch"
+    if result.num_rows != row_count:
+        return (
+            f"gave {result.num_rows:,} rows for {row_count:,}. Return one for each; "
+            "transform.where leaves rows out"
+        )
+    for name, count in Counter(map(folded, result.column_names)).items():
+        if count > 1:
+            return f"gave two columns named {name!r}. Replace the first with set_column"
+    return None

@@ -12,22 +12,23 @@ from icefeed.schema.types import Field
 
 
 def with_years(
-    batch: pa.RecordBatch, fields: Mapping[str, Field], found: Findings
+    batch: pa.RecordBatch, fields: Mapping[str, Field], findings: Findings
 ) -> pa.RecordBatch:
+    """Applies `with_year` to each column whose field's format has no year, and notes that."""
     for position, name in enumerate(batch.schema.names):
         if name in fields and lacks_year(fields[name].format):
-            written = micros_to_datetime(found.file.modified_micros)
+            written = micros_to_datetime(findings.file.modified_micros)
             batch = batch.set_column(position, name, with_year(batch[name], fields[name], written))
-            found.note(NoteKind.YEAR_OF_FILE, f"{written:%Y-%m-%d}, for {name}")
+            findings.note(NoteKind.YEAR_OF_FILE, f"{written:%Y-%m-%d}, for {name}")
     return batch
 
 
 def with_year(text: pa.Array, field: Field, written: datetime) -> pa.Array:
-    """Spells each time in ISO 8601, if the field's format has no year."""
+    """Spells each time in ISO 8601 with its likely year, if the field's format has no year."""
     if not (field.format and lacks_year(field.format)):
         return text
     distinct = text.dictionary_encode()
     times = [
-        with_likely_year(one, field.format, written) for one in distinct.dictionary.to_pylist()
+        with_likely_year(value, field.format, written) for value in distinct.dictionary.to_pylist()
     ]
     return pa.array(times, pa.string()).take(distinct.indices)
