@@ -25,6 +25,10 @@ from tests.support.reading import read, schema_of
 
 IDS = schema_of(id="int")
 MB = 1024**2
+# The numbers of zip's methods that zipfile has no name for.
+DEFLATE64 = 9
+ZSTD = 93
+XZ = 95
 each_archive = pytest.mark.parametrize("packed", [zipped, tarred])
 
 
@@ -33,8 +37,9 @@ def ids(data, *exclude):
 
 
 def zip_of(method, packed, text):
-    """A zip of one member that is already compressed."""
-    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+    """Returns a zip of one member that is already compressed, as `packed`."""
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
         archive.writestr("a", packed)
     data = bytearray(out.getvalue())
     for at in (8, data.rindex(b"PK\1\2") + 10):
@@ -43,12 +48,13 @@ def zip_of(method, packed, text):
 
 
 def zipped_with(method, text):
-    if method == 9:
+    if method == DEFLATE64:
         deflater = inflate64.Deflater()
-        return zip_of(9, deflater.deflate(text) + deflater.flush(), text)
-    if method in (93, 95):
-        return zip_of(method, (zstd if method == 93 else lzma).compress(text), text)
-    with zipfile.ZipFile(out := io.BytesIO(), "w", method) as archive:
+        return zip_of(DEFLATE64, deflater.deflate(text) + deflater.flush(), text)
+    if method in (ZSTD, XZ):
+        return zip_of(method, (zstd if method == ZSTD else lzma).compress(text), text)
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", method) as archive:
         archive.writestr("a", text)
     return out.getvalue()
 
@@ -65,9 +71,9 @@ def zipped_with(method, text):
     ],
 )
 def test_what_a_folder_hides_does_not_load_and_is_noted(packed, name):
-    got = read(packed({"./out/a.csv": "id\n1\n", name: "id\n2\n", ".DS_Store": "x"}), IDS, "csv")
-    assert got.column("id") == [1]
-    assert got.notes[-2:] == [
+    result = read(packed({"./out/a.csv": "id\n1\n", name: "id\n2\n", ".DS_Store": "x"}), IDS, "csv")
+    assert result.column("id") == [1]
+    assert result.notes[-2:] == [
         f"hidden or temporary members, not loaded: '{name}'",
         "members without data: '.DS_Store'",
     ]
@@ -76,9 +82,11 @@ def test_what_a_folder_hides_does_not_load_and_is_noted(packed, name):
 @each_archive
 @pytest.mark.parametrize("pattern", ["b.csv", "*/b.*", "old", "old/", "**/b.csv"])
 def test_exclude_names_members_and_their_folders(packed, pattern):
-    got = read(packed({"a": "id\n1\n", "./old/b.csv": "id\n2\n"}), IDS, "csv", exclude=(pattern,))
-    assert got.column("id") == [1]
-    assert "excluded members: './old/b.csv'" in got.notes
+    result = read(
+        packed({"a": "id\n1\n", "./old/b.csv": "id\n2\n"}), IDS, "csv", exclude=(pattern,)
+    )
+    assert result.column("id") == [1]
+    assert "excluded members: './old/b.csv'" in result.notes
 
 
 @pytest.mark.parametrize(
@@ -96,8 +104,8 @@ def test_a_member_that_is_no_data_leads_to_exclude(name, content):
 def test_an_archive_of_which_nothing_loads_says_so():
     with pytest.raises(BrokenFile, match=r"only hidden or temporary members \('_out/a.csv'\)"):
         ids(zipped({"_out/a.csv": "id\n1\n"}))
-    got = read(zipped({"a.csv": "id\n1\n"}), IDS, "csv", exclude=("*.csv",))
-    assert got.notes[-1].startswith("archive not loaded: source.file.exclude")
+    result = read(zipped({"a.csv": "id\n1\n"}), IDS, "csv", exclude=("*.csv",))
+    assert result.notes[-1].startswith("archive not loaded: source.file.exclude")
 
 
 @pytest.mark.parametrize(
@@ -118,14 +126,18 @@ def test_parts_that_a_log_may_have_replaced_do_not_load(log, message, exclude, l
 def test_a_members_folders_fill_fields():
     inner = tarred({"b.csv": "id\n2\n"})
     data = zipped({"dt=1/a.csv": "id\n1\n", "dt=2/shop=x%20y/in.tar": inner, "c.csv": "id\n3\n"})
-    got = read(data, schema_of(id="int", dt="int", shop="string"), "csv", name="shop=z/f")
-    assert [tuple(row.values()) for row in got.rows] == [(1, 1, "z"), (2, 2, "x y"), (3, None, "z")]
+    result = read(data, schema_of(id="int", dt="int", shop="string"), "csv", name="shop=z/f")
+    assert [tuple(row.values()) for row in result.rows] == [
+        (1, 1, "z"),
+        (2, 2, "x y"),
+        (3, None, "z"),
+    ]
 
 
 def test_a_zips_names_are_read_as_windows_and_macos_write_them():
     data = zipped({"to=Z##rich\\": "", "to=Z##rich\\a": "id\n1\n", "o\\.git\\b": "id\n2\n"})
-    got = read(data.replace(b"##", "ü".encode()), schema_of(id="int", to="string"), "csv")
-    assert got.rows == [{"id": 1, "to": "Zürich"}]
+    result = read(data.replace(b"##", "ü".encode()), schema_of(id="int", to="string"), "csv")
+    assert result.rows == [{"id": 1, "to": "Zürich"}]
 
 
 def test_two_versions_of_a_member_do_not_both_load():
@@ -140,14 +152,15 @@ def test_joined_zips_do_not_pass_for_the_last():
 
 
 def test_the_target_of_a_link_in_a_zip_is_no_row():
-    (link := zipfile.ZipInfo("latest")).external_attr = stat.S_IFLNK << 16
+    link = zipfile.ZipInfo("latest")
+    link.external_attr = stat.S_IFLNK << 16
     data = zipped({"a": "id\n1\n", link: "7"})
     with pytest.raises(BrokenFile, match="'latest' in it is a link; name it in"):
         ids(data)
     assert ids(data, "latest") == [1]
 
 
-@pytest.mark.parametrize("method", [9, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, 93, 95])
+@pytest.mark.parametrize("method", [DEFLATE64, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, ZSTD, XZ])
 def test_each_method_of_zip_loads_and_is_checked(method):
     data = zipped_with(method, lines_of(range(9000)).encode())
     assert read(data, IDS, "json").column("id") == list(range(9000))
@@ -171,10 +184,10 @@ def test_a_tar_of_the_old_style_loads():
     data[257:512] = bytes(255)
     data[148:156] = b"%06o\0 " % (sum(data[:148]) + 8 * 32 + sum(data[156:512]))
     assert ids(gzip.compress(data)) == [1]
-    assert ids(header(b"V") + data) == [1]
+    assert ids(tar_header(b"V") + data) == [1]
 
 
-def header(type_, content=b""):
+def tar_header(type_, content=b""):
     entry = tarfile.TarInfo("x")
     entry.type = type_
     entry.size = len(content)
@@ -188,10 +201,10 @@ def global_header(number):
 @pytest.mark.parametrize(
     "start",
     [
-        lambda: header(tarfile.GNUTYPE_LONGNAME, b"x" * 2 * MB),
-        lambda: tarred({"a": ""})[:512] + header(tarfile.XHDTYPE, b"x" * 2 * MB),
-        lambda: header(tarfile.GNUTYPE_LONGNAME) * 1500,
-        lambda: b"".join(global_header(n) + header(tarfile.DIRTYPE) for n in range(5)),
+        lambda: tar_header(tarfile.GNUTYPE_LONGNAME, b"x" * 2 * MB),
+        lambda: tarred({"a": ""})[:512] + tar_header(tarfile.XHDTYPE, b"x" * 2 * MB),
+        lambda: tar_header(tarfile.GNUTYPE_LONGNAME) * 1500,
+        lambda: b"".join(global_header(n) + tar_header(tarfile.DIRTYPE) for n in range(5)),
     ],
     ids=["name", "pax", "chain", "global"],
 )
@@ -233,7 +246,7 @@ def test_inference_sees_the_members_that_load_and_their_folders(feed):
 
 def test_a_reject_without_text_is_not_lost_when_its_member_is_excluded():
     data = zipped({"a": '{"id":1}', "b": '{"id":"x"}'})
-    kept = [replace(one, member="b") for one in read(data, IDS, "json").kept(with_text=False)]
+    kept = [replace(stored, member="b") for stored in read(data, IDS, "json").kept(with_text=False)]
     assert read(data, schema_of(id="string"), "json", kept=kept).column("id") == ["x"]
     with pytest.raises(BrokenFile, match="now passed over; use `icefeed reload`"):
         read(data, IDS, "json", kept=kept, exclude=("b",))
@@ -241,7 +254,7 @@ def test_a_reject_without_text_is_not_lost_when_its_member_is_excluded():
 
 def test_a_reject_gets_its_members_folders_again_and_stays_once_that_is_excluded():
     data = zipped({"dt=5/b": '{"id":"x"}'})
-    kept = [replace(one, member="dt=5/b") for one in read(data, IDS, "json").kept()]
+    kept = [replace(stored, member="dt=5/b") for stored in read(data, IDS, "json").kept()]
     schema = schema_of(id="string", dt="int")
     assert read(data, schema, "json", kept=kept).rows == [{"id": "x", "dt": 5}]
     again = read(data, schema, "json", kept=kept, exclude=("b",))

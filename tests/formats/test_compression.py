@@ -18,13 +18,13 @@ IDS = schema_of(id="int")
 
 
 def in_blocks(compress, start=b""):
-    """Hadoop's, each of two pieces; or with a `start`, snappy-java's."""
+    """Returns a compressor into Hadoop's blocks of two pieces or, with `start`, snappy-java's."""
 
     def sized(data):
         return len(data).to_bytes(4) + bytes(data)
 
     def whole(text):
-        pieces = b"".join(sized(compress(one)) for one in (text[:5], text[5:]) if one)
+        pieces = b"".join(sized(compress(piece)) for piece in (text[:5], text[5:]) if piece)
         return (start or len(text).to_bytes(4)) + pieces
 
     return whole
@@ -43,15 +43,17 @@ CODECS = {
     "Hadoop, Snappy": in_blocks(cramjam.snappy.compress_raw),
     "Hadoop, LZ4": in_blocks(lambda text: cramjam.lz4.compress_block(text, store_size=False)),
 }
-JAVA = in_blocks(cramjam.snappy.compress_raw, b"\x82SNAPPY\0\0\0\0\1\0\0\0\1")
+JAVA_SNAPPY = in_blocks(cramjam.snappy.compress_raw, b"\x82SNAPPY\0\0\0\0\1\0\0\0\1")
 
 
 def tarred(members, **options):
-    with tarfile.open(fileobj=(out := io.BytesIO()), mode="w", **options) as archive:
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", **options) as archive:
         for name, content in members.items():
             entry = tarfile.TarInfo(name)
             content = content.encode() if isinstance(content, str) else content
-            entry.size, entry.type = len(content), b"5" if name.endswith("/") else b"0"
+            entry.size = len(content)
+            entry.type = tarfile.DIRTYPE if name.endswith("/") else tarfile.REGTYPE
             archive.addfile(entry, io.BytesIO(content))
     return out.getvalue()
 
@@ -64,7 +66,7 @@ def zipped(members):
     return data.getvalue()
 
 
-@pytest.mark.parametrize("compress", [*CODECS.values(), JAVA], ids=[*CODECS, "snappy-java"])
+@pytest.mark.parametrize("compress", [*CODECS.values(), JAVA_SNAPPY], ids=[*CODECS, "snappy-java"])
 def test_compression_is_recognised_by_content_and_may_have_several_members(compress):
     data = b"".join(
         map(compress, (b'{"id":1}\n{"id"', b"", b":2}\n", lines_of([3] * 10**5).encode()))
@@ -84,9 +86,8 @@ def test_compression_is_recognised_by_content_and_may_have_several_members(compr
 )
 def test_text_that_begins_like_a_compression_is_text(text, encoding):
     schema = schema_of(id="int", x="string")
-    assert read(text.encode(encoding or "utf-8"), schema, "csv", encoding=encoding).column(
-        "id"
-    ) == [1]
+    data = text.encode(encoding or "utf-8")
+    assert read(data, schema, "csv", encoding=encoding).column("id") == [1]
 
 
 @pytest.mark.parametrize("format_", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
@@ -105,7 +106,8 @@ def test_no_cut_or_damaged_file_passes_for_a_shorter_one(codec):
     text = lines_of(range(300)).encode()
     whole = zipped({"a": text}) if codec == "zip" else CODECS[codec](text)
     damaged = [whole[:length] for length in range(12, len(whole), 7)]
-    damaged += [whole + b"?" + whole[1:]] * (codec != "zip")
+    if codec != "zip":
+        damaged.append(whole + b"?" + whole[1:])
     codec = codec.partition(",")[0]
     for data in damaged:
         with pytest.raises(BrokenFile, match=f"the {codec} data is"):

@@ -1,4 +1,4 @@
-"""What is read of a typed file is held against what the file says."""
+"""What is read of a typed file is checked against what the file says of itself."""
 
 import io
 import json
@@ -48,7 +48,9 @@ def flipped(data, bit):
 
 @pytest.mark.parametrize("name", FILES)
 def test_with_a_flipped_bit_a_file_gives_all_its_rows_or_fails(name):
-    data, format_, failures = FILES[name], name.split()[0], 0
+    data = FILES[name]
+    format_ = name.split()[0]
+    failures = 0
     # A file starts with its first page's header, whose type says whether it has rows at all.
     bits = [*range(32, 96), *random.Random(name).sample(range(8 * len(data)), 500)]
     for bit in bits:
@@ -125,9 +127,8 @@ def test_a_list_view_may_have_a_null(kind):
 
 
 def test_a_period_of_pandas_is_not_its_ordinal():
-    pd.DataFrame({"v": pd.PeriodIndex(["2026-01", None], freq="M"), "id": [1, 2]}).to_parquet(
-        data := io.BytesIO()
-    )
+    data = io.BytesIO()
+    pd.DataFrame({"v": pd.PeriodIndex(["2026-01", None], freq="M"), "id": [1, 2]}).to_parquet(data)
     result = read(data.getvalue(), schema_of(v="string"), "parquet")
     assert (result.column("v"), str(result.found.own_schema.fields[0].type)) == (
         ["2026-01", None],
@@ -140,7 +141,7 @@ def test_a_reject_has_the_columns_that_were_not_read_and_is_found_again_without_
     rows = [{"id": 2**31 + n if n % 3000 == 7 else n, "other": f"x{n}"} for n in range(9000)]
     data = written(rows, format_)
     first = read(data, schema_of(id="int"), format_)
-    assert [json.loads(one.record.text) for one in first.rejects] == rows[7::3000]
+    assert [json.loads(reject.record.text) for reject in first.rejects] == rows[7::3000]
     assert first.found.unknown_fields == {"other"}
     wide = schema_of(id="bigint", other="string")
     assert read(data, wide, format_, kept=first.kept(with_text=False)).rows == rows[7::3000]

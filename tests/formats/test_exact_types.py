@@ -28,7 +28,7 @@ JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
 
 
 def inferred(folder, files, format_, **options):
-    """The schema of a sample of these files, which are given by their names."""
+    """Writes these files, given by their names, and returns the schema that is inferred of them."""
     for name, content in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ KINDS = [
 
 
 def says_the_same(text, stored):
-    """By Python's own parsers, with nothing of icefeed's."""
+    """Whether a stored value means what the text did, by Python's parsers and none of icefeed's."""
     match stored:
         case str():
             return stored == text
@@ -145,8 +145,8 @@ def test_what_loads_into_an_inferred_column_reads_back_the_same(tmp_path, place)
     def loaded(texts, schema):
         files = files_of(texts).items()
         reads = [read(content, schema, format_, name, **options) for name, content in files]
-        rows = {row["id"]: value_in(row["v"]) for one in reads for row in one.rows}
-        assert len(rows) + sum(len(one.rejects) for one in reads) == len(texts)
+        rows = {row["id"]: value_in(row["v"]) for result in reads for row in result.rows}
+        assert len(rows) + sum(len(result.rejects) for result in reads) == len(texts)
         for at, stored in rows.items():
             assert says_the_same(texts[at], stored), (texts[at], stored)
         return rows
@@ -161,8 +161,9 @@ def test_what_loads_into_an_inferred_column_reads_back_the_same(tmp_path, place)
         later = [kind(rng) for kind in KINDS]
         later_kinds.update(map(type, loaded(later, schema).values()))
         # Alone among values that fit, a number is not sent the careful way by its neighbours.
-        for kind in KINDS[4:9] if format_ == "json" and place != "path" else ():
-            loaded([*first, kind(rng)], schema)
+        if format_ == "json" and place != "path":
+            for kind in KINDS[4:9]:
+                loaded([*first, kind(rng)], schema)
     assert later_kinds == {str, bool, int, float, Decimal, date, datetime}
 
 

@@ -15,7 +15,8 @@ from icefeed.errors import BrokenFile
 from tests.support.reading import read, schema_of
 
 
-def values(format_, texts, bad_rows="reject", zone=UTC, **options):
+def load_values(format_, texts, bad_rows="reject", zone=UTC, **options):
+    """Returns what a field with these options makes of the texts: values, then rejects' codes."""
     if format_ == "csv":
         data = "id,v\n" + "".join(f"{at},{text}\n" for at, text in enumerate(texts))
     elif format_ == "json":
@@ -25,10 +26,11 @@ def values(format_, texts, bad_rows="reject", zone=UTC, **options):
         )
         data = "".join(f'{{"id":{at},"v":{text}}}\n' for at, text in enumerate(quoted))
     else:
-        pq.write_table(pa.table({"id": range(len(texts)), "v": texts}), out := io.BytesIO())
+        out = io.BytesIO()
+        pq.write_table(pa.table({"id": range(len(texts)), "v": texts}), out)
         data = out.getvalue()
-    got = read(data, schema_of(id="int", v=options), format_, zone=zone, bad_rows=bad_rows)
-    return [*got.column("v"), *(reject.cause.code for reject in got.rejects)]
+    result = read(data, schema_of(id="int", v=options), format_, zone=zone, bad_rows=bad_rows)
+    return [*result.column("v"), *(reject.cause.code for reject in result.rejects)]
 
 
 @pytest.mark.parametrize("bad_rows", ["reject", "rescue"])
@@ -69,17 +71,17 @@ def values(format_, texts, bad_rows="reject", zone=UTC, **options):
     ],
 )
 def test_an_option_holds_in_every_format(format_, bad_rows, options, texts, expected):
-    assert values(format_, texts, bad_rows, **options) == expected
+    assert load_values(format_, texts, bad_rows, **options) == expected
 
 
-def test_their_limits():
-    assert values("csv", ["99.995"], type="decimal(4,2)", round="true") == ["out_of_range"]
-    assert values("csv", ["59", "46027.5"], type="date", format="excel") == [
+def test_round_excel_days_and_null_values_at_their_limits():
+    assert load_values("csv", ["99.995"], type="decimal(4,2)", round="true") == ["out_of_range"]
+    assert load_values("csv", ["59", "46027.5"], type="date", format="excel") == [
         "out_of_range",
         "inexact",
     ]
-    assert values("parquet", [-999.0, 1.5], type="double", null_values="-999") == [None, 1.5]
-    local = values(
+    assert load_values("parquet", [-999.0, 1.5], type="double", null_values="-999") == [None, 1.5]
+    local = load_values(
         "csv",
         ["46027.3333333333"],
         zone=ZoneInfo("Europe/Berlin"),
@@ -93,14 +95,14 @@ def test_their_limits():
 @pytest.mark.parametrize("mark", ["||", "¦", "~|~", ", "])
 def test_a_delimiter_may_be_any_text(mark, with_text):
     text = f'id{mark}name\n1{mark}"a{mark}b"\n2{mark}c|d,\nx{mark}"e{mark}"\n'
-    got = read(text, schema_of(id="int", name="string"), "csv", delimiter=mark)
-    assert got.column("name") == [f"a{mark}b", "c|d,"]
-    assert (got.found.header.decode(), got.rejects[0].record.text.decode()) == (
+    result = read(text, schema_of(id="int", name="string"), "csv", delimiter=mark)
+    assert result.column("name") == [f"a{mark}b", "c|d,"]
+    assert (result.found.header.decode(), result.rejects[0].record.text.decode()) == (
         f"id{mark}name",
         f'x{mark}"e{mark}"',
     )
     strings = schema_of(id="string", name="string")
-    again = read(text, strings, "csv", delimiter=mark, header=True, kept=got.kept(with_text))
+    again = read(text, strings, "csv", delimiter=mark, header=True, kept=result.kept(with_text))
     assert again.rows == [{"id": "x", "name": f"e{mark}"}]
 
 
@@ -112,23 +114,23 @@ def test_a_field_from_around_the_rows_comes_along_even_into_a_reject(between, sp
         f'{{{space}"rows":[{{"id":2}}],"meta":{{"group":"b"}}}}',
         f'{{{space}"rows":[{{"id":3}}]}}',
     ]
-    outer, path = {"type": "string", "from": "$.meta.group"}, {"records_path": ("rows",)}
-    got = read(
+    outer = {"type": "string", "from": "$.meta.group"}
+    path = {"records_path": ("rows",)}
+    result = read(
         gzip.compress(between.join(wrappers).encode()), schema_of(id="int", g=outer), "json", **path
     )
-    assert got.rows == [{"id": 1, "g": "a"}, {"id": 2, "g": "b"}, {"id": 3, "g": None}]
-    assert got.found.unknown_fields == {"group"}
-    again = read("", schema_of(id="string", g=outer), "json", kept=got.kept(), **path)
+    assert result.rows == [{"id": 1, "g": "a"}, {"id": 2, "g": "b"}, {"id": 3, "g": None}]
+    assert result.found.unknown_fields == {"group"}
+    again = read("", schema_of(id="string", g=outer), "json", kept=result.kept(), **path)
     assert again.rows == [{"id": "x", "g": "a"}]
 
 
 def test_json_in_bytes_fills_a_struct_or_a_path():
-    pq.write_table(
-        pa.table({"a": [b'{"n":1}', b"\xff"], "b": [b'{"n":2}'] * 2}), out := io.BytesIO()
-    )
+    out = io.BytesIO()
+    pq.write_table(pa.table({"a": [b'{"n":1}', b"\xff"], "b": [b'{"n":2}'] * 2}), out)
     struct = {"type": "struct", "properties": [{"name": "n", "type": "int"}]}
-    got = read(out.getvalue(), schema_of(a=struct, n={"type": "int", "from": "b.n"}), "parquet")
-    assert (got.rows, got.rejected) == ([{"a": {"n": 1}, "n": 2}], [(2, "a")])
+    result = read(out.getvalue(), schema_of(a=struct, n={"type": "int", "from": "b.n"}), "parquet")
+    assert (result.rows, result.rejected) == ([{"a": {"n": 1}, "n": 2}], [(2, "a")])
 
 
 def test_orc_holds_the_end_of_time(monkeypatch):
@@ -136,13 +138,14 @@ def test_orc_holds_the_end_of_time(monkeypatch):
     columns = {
         "id": range(len(times)),
         "t": times,
-        "all": [[one] for one in times],
+        "all": [[time] for time in times],
         "other": [1] * len(times),
     }
-    orc.write_table(pa.table(columns), out := io.BytesIO())
+    out = io.BytesIO()
+    orc.write_table(pa.table(columns), out)
     schema = schema_of(id="int", t="timestamp_ntz", all={"type": "array", "items": "timestamp_ntz"})
-    got = read(out.getvalue(), schema, "orc")
-    assert (got.column("id"), got.column("t"), got.column("all")) == (
+    result = read(out.getvalue(), schema, "orc")
+    assert (result.column("id"), result.column("t"), result.column("all")) == (
         list(columns["id"]),
         times,
         columns["all"],

@@ -24,12 +24,14 @@ DAYS = {
 TEXTS = ["a", "C:\\\\tmp", "é", " b", "x,y;z", 'say "hi"', "two\nlines", "'q'", ""]
 
 
-def csv_lines(chance):
-    """A header or none, good rows in one style, and bad rows in any."""
-    delimiter, escape = chance.choice(",;\t|"), chance.choice('""\\')
-    pad, end = " " * (chance.random() < 0.2), delimiter * (chance.random() < 0.2)
-    numbers = chance.sample(NUMBERS[chance.choice(".,")], 3)
-    days = chance.sample(DAYS[chance.choice(["day", "month"])], 2)
+def csv_lines(rng):
+    """Returns a header or none, good rows in one style, and bad rows in any."""
+    delimiter = rng.choice(",;\t|")
+    escape = rng.choice('""\\')
+    pad = " " if rng.random() < 0.2 else ""
+    end = delimiter if rng.random() < 0.2 else ""
+    numbers = rng.sample(NUMBERS[rng.choice(".,")], 3)
+    days = rng.sample(DAYS[rng.choice(["day", "month"])], 2)
 
     def line(cells, delimiter=delimiter, escape=escape, pad=pad, end=end):
         def written(cell):
@@ -39,32 +41,30 @@ def csv_lines(chance):
         return ((delimiter + pad).join(map(written, cells)) + end).encode()
 
     def good(id_):
-        units = chance.choice(["1", "1.000", "1,000", "2"])
-        return line(
-            [str(id_), chance.choice(TEXTS), chance.choice(numbers), units, chance.choice(days)]
-        )
+        units = rng.choice(["1", "1.000", "1,000", "2"])
+        return line([str(id_), rng.choice(TEXTS), rng.choice(numbers), units, rng.choice(days)])
 
     def bad():
-        wild = [chance.choice(NUMBERS["."] + NUMBERS[","]) for _ in range(2)]
-        day = chance.choice([*DAYS["day"], *DAYS["month"], "99/01/2026"])
-        cells = [chance.choice(["3,4", "4000000000", "1.5"]), chance.choice(TEXTS), *wild, day]
-        return chance.choice(
+        wild = [rng.choice(NUMBERS["."] + NUMBERS[","]) for _ in range(2)]
+        day = rng.choice([*DAYS["day"], *DAYS["month"], "99/01/2026"])
+        cells = [rng.choice(["3,4", "4000000000", "1.5"]), rng.choice(TEXTS), *wild, day]
+        return rng.choice(
             [
                 line(cells),
                 line(cells, end=""),
-                line(cells, escape="\\", pad=chance.choice(["", " "])),
+                line(cells, escape="\\", pad=rng.choice(["", " "])),
                 line(cells[:2], end=""),
                 line([*cells, "", ""]),
-                line([*cells[:1], "a", "1", "1", ""], chance.choice(",;\t|")),
+                line([*cells[:1], "a", "1", "1", ""], rng.choice(",;\t|")),
                 line(cells).replace(b"a", b"\xa0"),
             ]
         )
 
-    header = [(delimiter + pad).join(SCHEMA.by_name).encode()] * (chance.random() < 0.7)
-    return header, [good(id_) for id_ in range(chance.randint(1, 6))], [bad() for _ in range(3)]
+    header = [(delimiter + pad).join(SCHEMA.by_name).encode()] if rng.random() < 0.7 else []
+    return header, [good(id_) for id_ in range(rng.randint(1, 6))], [bad() for _ in range(3)]
 
 
-def json_lines(chance):
+def json_lines(rng):
     good = ['{"id":%d}', '{"id":%d,"sum":1.5,"x":[1]}', '{"ID":"%d","day":"13/04/2026"}']
     bad = [
         "x",
@@ -78,27 +78,30 @@ def json_lines(chance):
         '{"id":"',
     ]
     bad += ['{"id":7,"child":\n  {"id":99}\n]', '{"id":1e99}', '{"text":"\xff","id":8}']
-    rows = [(chance.choice(good) % id_).encode() for id_ in range(chance.randint(2, 6))]
-    return [], rows, [chance.choice(bad).encode("latin-1") for _ in range(3)]
+    rows = [(rng.choice(good) % id_).encode() for id_ in range(rng.randint(2, 6))]
+    return [], rows, [rng.choice(bad).encode("latin-1") for _ in range(3)]
 
 
 def files(format_, seed):
-    """The file without its bad rows, and with them; and the options to read either."""
-    chance = random.Random(seed)
-    header, good, bad = (csv_lines if format_ == "csv" else json_lines)(chance)
+    """Returns a file without its bad rows, the file with them, and the options to read either."""
+    rng = random.Random(seed)
+    header, good, bad = (csv_lines if format_ == "csv" else json_lines)(rng)
     mixed = list(good)
     for row in bad:
-        mixed.insert(chance.randint(0, len(mixed)), row)
+        mixed.insert(rng.randint(0, len(mixed)), row)
     options = {"header": bool(header)} if format_ == "csv" else {}
     return *(b"\n".join([*header, *rows]) + b"\n" for rows in (good, mixed)), options
 
 
 def outcome(data, format_, **options):
+    """Returns the rows and the rejects, or the message if the file fails."""
     try:
         result = read(data, SCHEMA, format_, **options)
     except BrokenFile as error:
         return str(error)
-    return result.rows, sorted((one.record.line, one.record.text) for one in result.rejects)
+    return result.rows, sorted(
+        (reject.record.line, reject.record.text) for reject in result.rejects
+    )
 
 
 FORMATS = pytest.mark.parametrize("format_", ["csv", "json"])
@@ -109,9 +112,12 @@ def test_rows_that_are_rejected_change_no_other_row(format_):
     loaded = 0
     for seed in SEEDS:
         clean, mixed, options = files(format_, seed)
-        alone, beside = (outcome(data, format_, **options) for data in (clean, mixed))
-        assert alone == beside if isinstance(alone, str) else alone[0] == beside[0], (mixed, beside)
-        loaded += 0 if isinstance(alone, str) else len(alone[0])
+        alone, among_bad = (outcome(data, format_, **options) for data in (clean, mixed))
+        if isinstance(alone, str):
+            assert alone == among_bad, (mixed, among_bad)
+        else:
+            assert alone[0] == among_bad[0], (mixed, among_bad)
+            loaded += len(alone[0])
     assert loaded > len(SEEDS)
 
 
@@ -127,7 +133,8 @@ def test_the_size_of_a_block_changes_nothing(format_):
 def test_ranges_of_json_lines_add_up_to_the_file():
     for seed in SEEDS:
         _, mixed, _ = files("json", seed)
-        whole, cut = read(mixed, SCHEMA, "json", span=(0, len(mixed))), 1 + seed % (len(mixed) - 1)
+        whole = read(mixed, SCHEMA, "json", span=(0, len(mixed)))
+        cut = 1 + seed % (len(mixed) - 1)
         with mock.patch.object(streams, "BLOCK_BYTES", 9 + seed % 40):
             halves = [read(mixed, SCHEMA, "json", span=s) for s in ((0, cut), (cut, len(mixed)))]
         assert [row for half in halves for row in half.rows] == whole.rows, (mixed, cut)
@@ -144,12 +151,12 @@ def test_ranges_of_json_lines_add_up_to_the_file():
 def test_a_column_is_read_one_way_through_a_whole_file(name, doubtful, others):
     seen = set()
     for seed in SEEDS:
-        chance = random.Random(seed)
-        cells = chance.choices([doubtful, *others], [5, 20, 1, 1], k=20)
+        rng = random.Random(seed)
+        cells = rng.choices([doubtful, *others], [5, 20, 1, 1], k=20)
         text = "".join(f"{int(cell == doubtful)}|{cell}\n" for cell in cells)
         with mock.patch.object(streams, "BLOCK_BYTES", 9 + seed % 40):
-            found = outcome(f"id|{name}\n{text}", "csv")
-        values = set() if isinstance(found, str) else {row[name] for row in found[0] if row["id"]}
+            result = outcome(f"id|{name}\n{text}", "csv")
+        values = set() if isinstance(result, str) else {row[name] for row in result[0] if row["id"]}
         assert len(values) <= 1, cells
         seen |= values
     assert len(seen) == 2
@@ -160,7 +167,8 @@ def test_a_column_is_read_one_way_through_a_whole_file(name, doubtful, others):
 def test_retry_with_an_unchanged_config_changes_nothing(format_, with_text):
     for seed in SEEDS:
         _, mixed, options = files(format_, seed)
-        if not isinstance(first := outcome(mixed, format_, **options), str):
+        first = outcome(mixed, format_, **options)
+        if not isinstance(first, str):
             kept = read(mixed, SCHEMA, format_, **options).kept(with_text)
             assert outcome(mixed, format_, kept=kept, **options) == ([], first[1]), mixed
 

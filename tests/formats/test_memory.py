@@ -20,6 +20,7 @@ GOOD = b'{"id":1}\n'
 
 
 def repeated(rows, size, format_, small_rows=0, **options):
+    """Returns a typed file with `rows` texts of this size, which its dictionary makes small."""
     texts = pa.array(["", *(letter * size for letter in "abcde")])
     picks = np.concatenate([np.zeros(small_rows, "i4"), np.arange(rows, dtype="i4") % 5 + 1])
     if format_ == "parquet":
@@ -41,16 +42,23 @@ def deflated_zeros():
     packer = zlib.compressobj(1, wbits=-15)
     block = b"".join(packer.compress(bytes(MB)) for _ in range(1100)) + packer.flush()
     size = 2 * len(block)
-    length = bytes(size >> shift & 0x7F | 0x80 * (shift < 21) for shift in (0, 7, 14, 21))
+    # A varint of four bytes, of which all but the last have their top bit set.
+    length = bytes([*(size >> shift & 0x7F | 0x80 for shift in (0, 7, 14)), size >> 21 & 0x7F])
     return header + b"\x02" + length + block + b"s" * 16
 
 
 def zip_of_many(count):
-    """Its index lists one member again and again."""
-    one = zipped({"a": GOOD})
-    start, end = one.index(b"PK\1\2"), one.index(b"PK\5\6")
-    index = one[start:end] * count
-    return one[:start] + index + one[end : end + 12] + len(index).to_bytes(4, "little") + one[-6:]
+    """Returns a zip whose index lists one member `count` times."""
+    archive = zipped({"a": GOOD})
+    start, end = archive.index(b"PK\1\2"), archive.index(b"PK\5\6")
+    index = archive[start:end] * count
+    return (
+        archive[:start]
+        + index
+        + archive[end : end + 12]
+        + len(index).to_bytes(4, "little")
+        + archive[-6:]
+    )
 
 
 def in_root(content, attributes=b""):
@@ -115,8 +123,9 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_small_file_is_read_or_refused_in_under_a_gigabyte(name, tmp_path):
     format_, content, expected = CASES[name]
-    (path := tmp_path / "f").write_bytes(gzip.compress(content(), 1))
+    path = tmp_path / "f"
+    path.write_bytes(gzip.compress(content(), 1))
     command = [sys.executable, "-m", "tests.support.peak", format_, path]
-    found = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)
-    assert (found["counts"] and tuple(found["counts"])) == expected
-    assert found["peak"] < 1024 * MB
+    measured = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)
+    assert (measured["counts"] and tuple(measured["counts"])) == expected
+    assert measured["peak"] < 1024 * MB

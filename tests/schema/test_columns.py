@@ -19,9 +19,10 @@ BERLIN = ZoneInfo("Europe/Berlin")
 
 
 def convert(text, type_, zone=UTC):
-    found = convert_column(pa.array([text, None]), type_, zone)
-    assert found.array[1].as_py() is None
-    return found.causes[0].reason if found.causes else found.array[0].as_py()
+    """Returns the value that the text converts to, or the reason why it does not."""
+    converted = convert_column(pa.array([text, None]), type_, zone)
+    assert converted.array[1].as_py() is None
+    return converted.causes[0].reason if converted.causes else converted.array[0].as_py()
 
 
 @pytest.mark.parametrize(
@@ -124,8 +125,8 @@ def test_a_time_without_a_zone_is_in_the_sources(text, utc):
     ],
 )
 def test_spellings_of_one_time(text, format_):
-    found = convert_column(pa.array([text]), types.TIMESTAMP, UTC, format_)
-    assert (found.array.to_pylist(), found.causes) == (
+    converted = convert_column(pa.array([text]), types.TIMESTAMP, UTC, format_)
+    assert (converted.array.to_pylist(), converted.causes) == (
         [datetime(2026, 1, 31, 15, 4, tzinfo=UTC)],
         {},
     )
@@ -173,16 +174,17 @@ SCALARS += [types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ]
 )
 def test_the_shortcuts_give_the_answers_of_the_definition(texts, zone):
     for type_ in SCALARS:
-        values, bad_value = [], set()
+        values = []
+        bad_positions = set()
         for position, text in enumerate(texts):
             try:
                 values.append(None if text is None else parse_value(text, type_, zone))
             except BadValue:
                 values.append(None)
-                bad_value.add(position)
-        found = convert_column(pa.array(texts, pa.string()), type_, zone)
-        array, reasons = found.array, found.causes
+                bad_positions.add(position)
+        converted = convert_column(pa.array(texts, pa.string()), type_, zone)
+        array = converted.array
         expected = pa.array(values, scalar_to_arrow(type_))
         assert array.type == expected.type
         assert array.cast(pa.string()) == expected.cast(pa.string())
-        assert set(reasons) == bad_value
+        assert set(converted.causes) == bad_positions
