@@ -1,6 +1,5 @@
 """Expected failures. The type says what happens next."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,12 +11,6 @@ class Problem:
     key: str
     """Empty if it is about no single key."""
     message: str
-
-    @classmethod
-    def of(cls, line: str) -> "Problem":
-        """From the form in which it is printed."""
-        found = re.fullmatch(r"([^\s:]+): (.*)", line, re.DOTALL)
-        return cls(found[1], found[2]) if found else cls("", line)
 
     def __str__(self) -> str:
         return f"{self.key}: {self.message}" if self.key else self.message

@@ -62,6 +62,16 @@ def test_a_mistake_is_told_where_it_stands(text, mistake):
     assert mistake in str(error.value)
 
 
+def test_each_problem_has_the_key_under_which_it_was_written():
+    with pytest.raises(ConfigError) as error:
+        load_feeds(DEFAULTS + A + B + "destination.mode = sideways\nfeeds.b.metrics.port = 9")
+    assert [problem.key for problem in error.value.problems] == [
+        "destination.mode",
+        "feeds.b.metrics",
+    ]
+    assert error.value.problems[1].message == "is for all feeds alike. Move it out of `feeds`."
+
+
 def test_two_feeds_with_names_of_their_own_may_load_one_table():
     text = DEFAULTS + A + B + "feeds.b { name = second, destination.table = a }"
     assert [one.job for one in load_feeds(text).fixed.values()] == ["default.a", "second"]

@@ -4,7 +4,7 @@ import pytest
 
 from icefeed.config.load import _all_keys
 from icefeed.config.settings import Settings
-from icefeed.errors import ConfigError
+from icefeed.errors import ConfigError, Problem
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import plain_arrow
 from tests.support.configs import load_settings
@@ -216,6 +216,12 @@ def test_without_a_schema_only_csv_is_inferred_and_only_when_spark_says_so(load,
     assert load(LEAST, "source.file.format=orc").source.declared == "infer"
     assert load(LEAST, f"{switch}=true").source.declared == "infer"
     assert load(LEAST, submitted_conf={switch: "true"}).source.declared == "infer"
+
+
+def test_a_missing_schema_has_its_key_though_the_message_does_not_show_it(load):
+    with pytest.raises(ConfigError) as raised:
+        load(LEAST)
+    assert raised.value.problems == [Problem("source.schema", str(raised.value))]
 
 
 def test_a_key_that_others_refer_to_is_the_users_own(load):

@@ -24,7 +24,7 @@ def test_the_names_of_sql_are_types_too():
 def test_an_unknown_type_gets_a_hint_that_means_the_same(name, hint):
     problems = []
     parse_fields([{"name": "a", "type": name}], "schema", problems)
-    assert hint in problems[0]
+    assert hint in problems[0].message
 
 
 def test_bytes_that_start_with_a_backslash_and_x_are_hex():

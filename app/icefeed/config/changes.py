@@ -4,10 +4,11 @@ import re
 from typing import Any
 
 from icefeed.config import values
+from icefeed.errors import Problem
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
 
 
-def set_up_changes(raw: dict[str, Any]) -> list[str]:
+def set_up_changes(raw: dict[str, Any]) -> list[Problem]:
     """Sets the defaults, and returns the mistakes."""
     source, to = raw["source"], raw.setdefault("destination", {})
     file = source.setdefault("file", {})
@@ -15,7 +16,12 @@ def set_up_changes(raw: dict[str, Any]) -> list[str]:
         return []  # Their own validation reports it.
     is_dms = str(source["changes"]).lower() == "dms"
     if str(to.setdefault("mode", "upsert")).lower() not in ("upsert", *["history"] * is_dms):
-        return ["source.changes: applies the changes by an upsert. Remove it, or destination.mode."]
+        return [
+            Problem(
+                "source.changes",
+                "applies the changes by an upsert. Remove it, or destination.mode.",
+            )
+        ]
     to.setdefault("order_by", CHANGE_ORDER.name)
     deletes, own = f"{CHANGE_OP.name} = 'D'", to.get("delete_when")
     to["delete_when"] = f"{deletes} OR (\n{own}\n)" if own else deletes

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterator
 
 from icefeed.config.settings import STATE_SUFFIXES, Settings
+from icefeed.errors import Problem
 
-_Claim = tuple[Hashable, Hashable, str]
+_Claim = tuple[Hashable, Hashable, Problem]
 """What is claimed, for what, and the mistake if another feed has it for something else."""
 
 
@@ -14,15 +15,15 @@ class Claims:
     def __init__(self) -> None:
         self._taken: dict[Hashable, tuple[Hashable, str]] = {}
 
-    def clash(self, settings: Settings, owner: str) -> tuple[str, str] | None:
+    def clash(self, settings: Settings, owner: str) -> tuple[str, Problem] | None:
         """With whom, and the mistake."""
         for what, use, mistake in _claims(settings, owner):
             other_use, other = self._taken.get(what, (use, owner))
             if other_use != use:
-                return other, mistake.replace("{other}", other)
+                return other, Problem(mistake.key, mistake.message.replace("{other}", other))
         return None
 
-    def take(self, settings: Settings, owner: str) -> str | None:
+    def take(self, settings: Settings, owner: str) -> Problem | None:
         """Or returns the mistake."""
         if found := self.clash(settings, owner):
             return found[1]
@@ -35,8 +36,11 @@ def _claims(settings: Settings, owner: str) -> Iterator[_Claim]:
     yield (
         job.lower(),
         owner,
-        f"name: {job} is also the name of {{other}}, and the two would share one record of what "
-        "has loaded. Give either another destination.table or `name`.",
+        Problem(
+            "name",
+            f"{job} is also the name of {{other}}, and the two would share one record of what "
+            "has loaded. Give either another destination.table or `name`.",
+        ),
     )
     catalog = (to.catalog, to.warehouse, *sorted(settings.catalog.items()))
     schema, stem = to.state_in()
@@ -46,13 +50,18 @@ def _claims(settings: Settings, owner: str) -> Iterator[_Claim]:
         yield (
             (catalog, name),
             (table, schema, suffix, owner if to.takes_snapshots else None),
-            f"destination.table: {{other}} needs the name {name} too, and one of the two for a "
-            "ledger, for rejects or to replace all its rows. Change it, or give both the same "
-            "destination.state_schema.",
+            Problem(
+                "destination.table",
+                f"{{other}} needs the name {name} too, and one of the two for a "
+                "ledger, for rejects or to replace all its rows. Change it, or give both the same "
+                "destination.state_schema.",
+            ),
         )
         if to.location:
             yield (
                 ("place", to.location.rstrip("/") + suffix),
                 (table, suffix),
-                "destination.location: is also that of {other}. Give each table its own.",
+                Problem(
+                    "destination.location", "is also that of {other}. Give each table its own."
+                ),
             )

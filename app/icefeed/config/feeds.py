@@ -13,6 +13,7 @@ from icefeed.config.load import (
     CARRY_SCHEMAS,
     LoadOptions,
     Mistakes,
+    nested,
     report,
     settings_in,
     settings_of,
@@ -20,6 +21,7 @@ from icefeed.config.load import (
 from icefeed.config.scanner import KeyPath
 from icefeed.config.settings import Settings
 from icefeed.config.source_keys import is_announced
+from icefeed.errors import Problem
 
 _OF_THE_PROCESS = ("spark", "metrics")
 _Keys = dict[str, Any]
@@ -67,8 +69,12 @@ class FeedEntry:
         if settings.source.queue and not settings.source.queue.include:
             raise Mistakes(
                 [
-                    "source.file.path: must be on the queue's cloud, so that its events find this "
-                    "feed. Or set source.queue.include, or source.queue = null to list the path."
+                    Problem(
+                        "source.file.path",
+                        "must be on the queue's cloud, so that its events find "
+                        "this feed. Or set source.queue.include, or source.queue = null to list "
+                        "the path.",
+                    )
                 ]
             )
         if root := settings.checkpoint_location:  # Each feed is a query of its own.
@@ -112,10 +118,12 @@ def _many(
     entries: Any, defaults: _Keys, unset: Mapping[KeyPath, str], reading: LoadOptions
 ) -> FeedsConfig:
     if not _is_of_objects(entries) or not any(entries.values()):
-        raise Mistakes(["feeds: must name each feed: feeds { orders { source.file.path = ... } }."])
+        raise Mistakes(
+            [Problem("feeds", "must name each feed: feeds { orders { source.file.path = ... } }.")]
+        )
     feeds, claims = FeedsConfig({}), Claims()
     entries = {key: own for key, own in entries.items() if own is not None}
-    problems: dict[str, list[str]] = defaultdict(list)
+    problems: dict[Problem, list[str]] = defaultdict(list)
     for key, own in entries.items():
         lacking = {p[2:]: v for p, v in unset.items() if p[:2] == ("feeds", key)}
         lacking |= {p: v for p, v in unset.items() if p[0] != "feeds" and not _has(own, p)}
@@ -143,16 +151,18 @@ def _entry(
     own = dict(own)
     text, overrides = own.pop("for_each_folder", None), own.pop("overrides", None) or {}
     if not _is_of_objects(overrides) or (overrides and text is None):
-        raise Mistakes(["overrides: goes with for_each_folder, and has an object for each table."])
+        raise Mistakes(
+            [Problem("overrides", "goes with for_each_folder, and has an object for each table.")]
+        )
     overrides = {table: keys for table, keys in overrides.items() if keys}
     for shared in (k for k in _OF_THE_PROCESS for keys in (own, *overrides.values()) if k in keys):
-        raise Mistakes([f"{shared}: is for all feeds alike. Move it out of `feeds`."])
+        raise Mistakes([Problem(f"{shared}", "is for all feeds alike. Move it out of `feeds`.")])
     if text is not None and _has(own, ("source", "file", "path")):
-        raise Mistakes(["source.file.path: is what for_each_folder sets. Remove it."])
+        raise Mistakes([Problem("source.file.path", "is what for_each_folder sets. Remove it.")])
     try:
         pattern = None if text is None else FolderPattern(text, reading.folder)
     except ValueError as error:
-        raise Mistakes([f"for_each_folder: {error}"]) from error
+        raise Mistakes([Problem("for_each_folder", str(error))]) from error
     return FeedEntry(key, _merged(defaults, own), unset, reading, pattern, overrides)
 
 
@@ -166,17 +176,23 @@ def _samples(entry: FeedEntry, pattern: FolderPattern) -> Iterator[Settings]:
     }
     for key, text in (named | places).items():
         for name in {*PLACEHOLDER.findall(text or "")}.difference(pattern.names):
-            raise Mistakes([f"{key}: for_each_folder has no {{{name}}}. Use one of its names."])
+            raise Mistakes(
+                [Problem(key, f"for_each_folder has no {{{name}}}. Use one of its names.")]
+            )
         if key in ("name", *places) and text and not PLACEHOLDER.search(text):
-            raise Mistakes([f"{key}: would be the same for every folder. Put {{...}} in it."])
+            raise Mistakes([Problem(key, "would be the same for every folder. Put {...} in it.")])
     if not PLACEHOLDER.search(plain.job):
         example = f'"{{{pattern.names[-1]}}}"'
-        raise Mistakes([f"destination.table: is the same for every folder. Set it to {example}."])
+        raise Mistakes(
+            [Problem("destination.table", f"is the same for every folder. Set it to {example}.")]
+        )
     for table, keys in entry.overrides.items():
         try:
             yield entry.settings(pattern.root, {}, keys)
         except Mistakes as mistakes:
-            raise Mistakes([f"overrides.{table}.{one}" for one in mistakes.problems]) from None
+            raise Mistakes(
+                [Problem(f"overrides.{table}.{one.key}", one.message) for one in mistakes.problems]
+            ) from None
 
 
 def _route(file: _Keys, queue: _Keys, is_a_folder: bool) -> None:
@@ -194,12 +210,11 @@ def _route(file: _Keys, queue: _Keys, is_a_folder: bool) -> None:
             backfill["path"] = path
 
 
-def _placed(problem: str, keys: list[str], entries: _Keys, defaults: _Keys) -> list[str]:
+def _placed(problem: Problem, keys: list[str], entries: _Keys, defaults: _Keys) -> list[Problem]:
     """A mistake in a default is told once, where it stands."""
-    path = tuple(re.split(r"[:\[ ]", problem)[0].split("."))
+    path = tuple(re.split(r"[:\[ ]", problem.key)[0].split("."))
     is_inherited = _has(defaults, path) and not any(_has(entries[key], path) for key in keys)
-    joint = "." if re.match(r"\S+: ", problem) else ": "
-    return [problem] if is_inherited else [f"feeds.{key}{joint}{problem}" for key in keys]
+    return [problem] if is_inherited else [nested(problem, f"feeds.{key}") for key in keys]
 
 
 def _merged(base: Any, *later: Any) -> Any:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from icefeed.config import values
+from icefeed.errors import Problem
 from icefeed.schema import types
 from icefeed.schema.rules import RULES, rule_problems
 from icefeed.schema.times import NUMBERED, compiled
@@ -88,30 +89,37 @@ _TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
 _DECIMAL = re.compile(r"(?:decimal|numeric)\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
 
 
-def parse_fields(raw: Any, key: str, problems: list[str], needs_types: bool = True) -> Struct:
+def parse_fields(raw: Any, key: str, problems: list[Problem], needs_types: bool = True) -> Struct:
     """Every mistake is added to `problems`; the result counts only when there is none."""
     if not (isinstance(raw, list) and raw):
-        problems.append(f"{key}: must list at least one field: [{{ name: id, type: int }}].")
+        problems.append(Problem(key, "must list at least one field: [{ name: id, type: int }]."))
         return Struct(())
     fields: dict[str, Field] = {}
     for index, entry in enumerate(raw):
         name = entry.get("name") if isinstance(entry, dict) else None
         if not (isinstance(name, str) and name.strip()):
             problems.append(
-                f"{key}[{index}]: needs a name and a type: {{ name: id, type: int }}. "
-                'A field called null needs quotes: "null".'
+                Problem(
+                    f"{key}[{index}]",
+                    "needs a name and a type: { name: id, type: int }. "
+                    'A field called null needs quotes: "null".',
+                )
             )
             continue
         if folded(name) in fields:
-            problems.append(f"{key}: {name!r} is listed twice (case is ignored). Remove one.")
+            problems.append(
+                Problem(key, f"{name!r} is listed twice (case is ignored). Remove one.")
+            )
         fields[folded(name)] = _field(name, entry, f"{key}[{name}]", problems, needs_types)
     return Struct(tuple(fields.values()))
 
 
-def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool = True) -> Field:
+def _field(
+    name: str, raw: Any, key: str, problems: list[Problem], needs_types: bool = True
+) -> Field:
     entry = raw if isinstance(raw, dict) else {"type": raw}
     for extra in (option for option in entry if option not in _KEYS):
-        problems.append(f"{key}.{extra}: unknown key. {_hint(extra, _KEYS)}")
+        problems.append(Problem(f"{key}.{extra}", f"unknown key. {_hint(extra, _KEYS)}"))
     type_ = _type(entry, key, problems, needs_types)
     as_json = str(entry.get("type")).strip().lower() == "json"
 
@@ -119,21 +127,29 @@ def _field(name: str, raw: Any, key: str, problems: list[str], needs_types: bool
         try:
             return read(entry[option]) if option in entry else default
         except ValueError as error:
-            problems.append(f"{key}.{option}: {error}")
+            problems.append(Problem(f"{key}.{option}", str(error)))
             return default
 
     if "lowercase_keys" in entry and not as_json:
-        problems.append(f"{key}.lowercase_keys: only goes with type json. Names match in any case.")
+        problems.append(
+            Problem(f"{key}.lowercase_keys", "only goes with type json. Names match in any case.")
+        )
     rounds = option("round", values.flag, False)
     if rounds and not (type_ == types.NULL or str(type_).startswith("decimal")):
-        problems.append(f"{key}.round: only goes with a decimal. Remove it, or change the type.")
+        problems.append(
+            Problem(f"{key}.round", "only goes with a decimal. Remove it, or change the type.")
+        )
     found = (option(rule, partial(_rule, rule), None) for rule in RULES)
     rules = tuple(filter(None, found))
     if type_ != types.NULL:
-        problems += (f"{key}.{rule}: {why}" for rule, why in rule_problems(rules, type_, UTC))
+        problems += (
+            Problem(f"{key}.{rule}", why) for rule, why in rule_problems(rules, type_, UTC)
+        )
     exact = option("exact", values.flag, False)
     if "exact" in entry and not exact and type_ == types.NULL:
-        problems.append(f"{key}.exact: false needs a type. A declared type is not exact.")
+        problems.append(
+            Problem(f"{key}.exact", "false needs a type. A declared type is not exact.")
+        )
     field = Field(
         name,
         type_,
@@ -181,20 +197,20 @@ def _format(value: Any, type_: Type) -> str | None:
     return values.text(value)
 
 
-def _type(entry: dict[str, Any], key: str, problems: list[str], needs_types: bool) -> Type:
+def _type(entry: dict[str, Any], key: str, problems: list[Problem], needs_types: bool) -> Type:
     name = entry.get("type")
     if name is None and not needs_types:
         name = "struct" if "properties" in entry else None
         if name is None:
             return types.NULL
     if not isinstance(name, str):
-        problems.append(f"{key}.type: is missing. Add one, such as type: string.")
+        problems.append(Problem(f"{key}.type", "is missing. Add one, such as type: string."))
         return types.STRING
     name = name.strip().lower()
     child_key = _CHILD_KEYS.get(name)
     for misplaced in sorted(entry.keys() & set(_CHILD_KEYS.values()) - {child_key}):
         remedy = f"Use {child_key}." if child_key else "Remove it, or change the type."
-        problems.append(f"{key}.{misplaced}: does not go with type {name}. {remedy}")
+        problems.append(Problem(f"{key}.{misplaced}", f"does not go with type {name}. {remedy}"))
     child = f"{key}.{child_key}"
     match child_key:
         case "properties":
@@ -207,7 +223,7 @@ def _type(entry: dict[str, Any], key: str, problems: list[str], needs_types: boo
     try:
         return _scalar(name)
     except ValueError as error:
-        problems.append(f"{key}.type: {error}")
+        problems.append(Problem(f"{key}.type", str(error)))
         return types.STRING
 
 

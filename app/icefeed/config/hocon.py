@@ -52,6 +52,8 @@ def read_hocon(config: Config, overrides: Overrides = ()) -> Tree:
         with _parsing:
             parsed = ConfigFactory.parse_string(document.render(unset))
     except (ConfigException, ParseBaseException) as error:
+        if isinstance(config, Path):
+            raise ConfigError.at(str(path), _explained(error)) from error
         raise ConfigError(f"{path}: {_explained(error)}") from error
     return Tree(_plain(parsed, document) or {}, document.referenced_keys(), unset)
 

@@ -34,10 +34,11 @@ _S = TypeVar("_S", bound=Section)
 
 CARRY_SCHEMAS = ("parquet", "orc", "avro", "binary")
 _INFERENCE_SWITCH = "spark.sql.streaming.schemaInference"
-_NO_SCHEMA = (
+_NO_SCHEMA = Problem(
+    "",
     "Schema must be defined. List the fields under source.schema, or set it to `infer` (sample "
     "the files once) or `table` (use the destination's columns). `icefeed init PATH` prints a "
-    "config with the fields that it finds."
+    "config with the fields that it finds.",
 )
 _EXAMPLES = {
     "source.file.format": f"one of {', '.join(FORMATS)}",
@@ -48,9 +49,9 @@ _EXAMPLES = {
 
 
 class Mistakes(Exception):
-    """All those of one feed, each as `key: what is wrong`."""
+    """All the mistakes of one feed."""
 
-    def __init__(self, problems: list[str]) -> None:
+    def __init__(self, problems: list[Problem]) -> None:
         self.problems = problems
 
 
@@ -82,7 +83,7 @@ def settings_of(
     raw, unset = without_nulls(keys), dict(unset)
     if reading.transform:
         _section(raw, "transform")["python"] = reading.transform
-    problems: list[str] = []
+    problems: list[Problem] = []
     spark = _spark_section(raw) | dict(reading.submitted_conf or {})
     source = _section(raw, "source")
     if "queue" in source:
@@ -98,7 +99,7 @@ def settings_of(
     is_switched_on = format_ == "csv" and str(spark.get(_INFERENCE_SWITCH)).lower() == "true"
     infers |= "queue" not in source and (format_ in CARRY_SCHEMAS or is_switched_on)
     infers |= format_ == "binary" or (format_ == "text" and not source["file"].get("text"))
-    schema_problems: list[str] = []
+    schema_problems: list[Problem] = []
     source["schema"] = schema = _schema(source.get("schema"), infers, schema_problems)
     if schema == "infer":
         source.setdefault("new_fields", "add")
@@ -120,8 +121,11 @@ def settings_of(
 
     for key, variable in unset.items():
         problems.append(
-            f"{'.'.join(key)}: the environment variable {variable} is not set. Set it, or write "
-            f"${{?{variable}}} to make it optional."
+            Problem(
+                ".".join(key),
+                f"the environment variable {variable} is not set. Set it, or write "
+                f"${{?{variable}}} to make it optional.",
+            )
         )
     try:
         settings = Settings.model_validate(raw)
@@ -129,7 +133,7 @@ def settings_of(
         errors = (e for e in invalid.errors() if e["loc"] not in unset)
         raise Mistakes(problems + [_explained(error) for error in errors]) from None
     if settings.engine == "local" and (need := settings.need_for_spark):
-        problems.append(f"engine: {not_local(need)}")
+        problems.append(Problem("engine", not_local(need)))
     if problems:
         raise Mistakes(problems)
     return _anchored(settings, reading.folder)
@@ -160,12 +164,30 @@ def _anchored(settings: Settings, folder: str) -> Settings:
     return with_paths(settings, "checkpoint_location")
 
 
-def report(path: object, problems: list[str]) -> ConfigError:
-    if problems == [_NO_SCHEMA]:
-        return ConfigError(_NO_SCHEMA, [Problem("source.schema", _NO_SCHEMA)])
-    lines = "".join(f"\n  {printable(problem)}" for problem in problems)
-    found = [Problem("source.schema", p) if p == _NO_SCHEMA else Problem.of(p) for p in problems]
-    return ConfigError(f"{path} has {counted(len(problems), 'mistake')}:{lines}", found)
+def report(path: object, problems: list[Problem]) -> ConfigError:
+    for_api = [_for_api(problem) for problem in problems]
+    if len(problems) == 1 and problems[0] is _NO_SCHEMA:
+        return ConfigError(_NO_SCHEMA.message, for_api)
+    lines = "".join(f"\n  {printable(str(problem))}" for problem in problems)
+    return ConfigError(f"{path} has {counted(len(problems), 'mistake')}:{lines}", for_api)
+
+
+def nested(problem: Problem, parent: str) -> Problem:
+    """Returns the problem with its key below `parent`, such as `feeds.orders`."""
+    if _has_plain_key(problem):
+        return Problem(f"{parent}.{problem.key}", problem.message)
+    return Problem(parent, str(problem))
+
+
+def _for_api(problem: Problem) -> Problem:
+    if problem is _NO_SCHEMA:
+        return Problem("source.schema", problem.message)
+    return problem if _has_plain_key(problem) else Problem("", str(problem))
+
+
+def _has_plain_key(problem: Problem) -> bool:
+    """Whether the key is one word. Any other key is reported as the start of the message."""
+    return bool(re.fullmatch(r"[^\s:]+", problem.key))
 
 
 def not_local(need: str) -> str:
@@ -186,20 +208,24 @@ def _is_setting(key: str, tree: dict[str, Any]) -> bool:
     return value in ENGINES if key == "engine" else key in _keys(Settings)
 
 
-def _catalog_problems(raw: dict[str, Any]) -> Iterator[str]:
+def _catalog_problems(raw: dict[str, Any]) -> Iterator[Problem]:
     if not (isinstance(catalog := raw.get("catalog"), dict) and catalog):
         return
     hide_secrets({key: value for key, value in catalog.items() if isinstance(value, str)})
     catalog["type"] = kind = str(catalog.get("type")).lower()
     if kind not in ("rest", "glue"):
-        yield "catalog.type: must be rest or glue. Configure any other in the `spark` section."
+        yield Problem(
+            "catalog.type", "must be rest or glue. Configure any other in the `spark` section."
+        )
     if kind == "rest" and "uri" not in catalog:
-        yield "catalog.uri: is missing. Set it to the catalog's URL."
+        yield Problem("catalog.uri", "is missing. Set it to the catalog's URL.")
     destination = _section(raw, "destination")
     if destination.get("catalog", OWN_CATALOG) != OWN_CATALOG:
-        yield "destination.catalog: names one of Spark's, but there is a `catalog`. Remove either."
+        yield Problem(
+            "destination.catalog", "names one of Spark's, but there is a `catalog`. Remove either."
+        )
     if str(destination.get("format")).lower() == "delta":
-        yield "catalog: is for Iceberg tables. Remove it, or destination.format."
+        yield Problem("catalog", "is for Iceberg tables. Remove it, or destination.format.")
 
 
 def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
@@ -216,7 +242,7 @@ def _spark_section(raw: dict[str, Any]) -> dict[str, Any]:
     return section
 
 
-def _schema(raw: Any, infer_by_default: bool, problems: list[str]) -> SchemaSetting:
+def _schema(raw: Any, infer_by_default: bool, problems: list[Problem]) -> SchemaSetting:
     if raw is None or raw == []:
         if not infer_by_default:
             problems.append(_NO_SCHEMA)
@@ -225,21 +251,24 @@ def _schema(raw: Any, infer_by_default: bool, problems: list[str]) -> SchemaSett
         return parse_fields(raw, "source.schema", problems)
     if raw.lower() not in ("table", "infer"):
         problems.append(
-            f"source.schema: {raw!r} is not a schema. Use infer, table or a field list."
+            Problem("source.schema", f"{raw!r} is not a schema. Use infer, table or a field list.")
         )
     return "table" if raw.lower() == "table" else "infer"
 
 
-def _overlay(raw: Any, schema: SchemaSetting, problems: list[str]) -> Struct:
+def _overlay(raw: Any, schema: SchemaSetting, problems: list[Problem]) -> Struct:
     if isinstance(schema, Struct):
         problems.append(
-            "source.fields: only goes with source.schema = table or infer. Move its fields into "
-            "source.schema."
+            Problem(
+                "source.fields",
+                "only goes with source.schema = table or infer. Move its fields into "
+                "source.schema.",
+            )
         )
     return parse_fields(raw, "source.fields", problems, needs_types=False)
 
 
-def _decimal_format_problems(source: dict[str, Any]) -> Iterator[str]:
+def _decimal_format_problems(source: dict[str, Any]) -> Iterator[Problem]:
     """Only the reader of Debezium's events decodes a decimal."""
     fields = source.get("fields", source["schema"])
     if word(source, "changes") == "debezium" or not isinstance(fields, Struct):
@@ -248,37 +277,45 @@ def _decimal_format_problems(source: dict[str, Any]) -> Iterator[str]:
         is_decimal = str(one.type).startswith("decimal")
         if one.format == "digits" or (is_decimal and one.format in DECIMAL_FORMATS):
             yield (
-                f"source: the format of the decimal {path!r} only goes with source.changes = "
-                "debezium. Remove it."
+                Problem(
+                    "source",
+                    f"the format of the decimal {path!r} only goes with source.changes = "
+                    "debezium. Remove it.",
+                )
             )
 
 
-def _pattern_problems(raw: Any, schema: Struct) -> Iterator[str]:
+def _pattern_problems(raw: Any, schema: Struct) -> Iterator[Problem]:
     with suppress(ValueError):  # The key's own validation reports these.
         for group in re.compile(values.regular_expression(raw)).groupindex:
             if not (schema.find(group) or schema.reads(group)):
                 yield (
-                    f"source.file.path_pattern: the group {group!r} is no field. Add it to "
-                    "source.schema, or take away its name."
+                    Problem(
+                        "source.file.path_pattern",
+                        f"the group {group!r} is no field. Add it to "
+                        "source.schema, or take away its name.",
+                    )
                 )
 
 
-def _explained(error: ErrorDetails) -> str:
+def _explained(error: ErrorDetails) -> Problem:
     key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])[1:]
     match error["type"]:
         case "value_error":
-            return f"{key}: {error['ctx']['error']}"
+            return Problem(key, str(error["ctx"]["error"]))
         case "missing":
-            return f"{key}: is missing. Set it to {_EXAMPLES.get(key) or _EXAMPLES['sql']}."
+            return Problem(key, f"is missing. Set it to {_EXAMPLES.get(key) or _EXAMPLES['sql']}.")
         case "extra_forbidden":
-            return f"{key}: {_unknown([str(part) for part in error['loc']])}"
+            return Problem(key, _unknown([str(part) for part in error["loc"]]))
         case "tuple_type":
-            return f"{key}: must be a list: [a, b]."
+            return Problem(key, "must be a list: [a, b].")
         case "bool_parsing" | "bool_type":
-            return f"{key}: {error['input']!r} is neither true nor false."
+            return Problem(key, f"{error['input']!r} is neither true nor false.")
         case kind if kind.startswith(("int_", "float_", "greater_", "less_", "finite_")):
-            return f"{key}: {error['input']!r}{error['msg'].removeprefix('Input').split(',')[0]}."
-    return f"{key}: must be an object: {{ key: value }}."
+            return Problem(
+                key, f"{error['input']!r}{error['msg'].removeprefix('Input').split(',')[0]}."
+            )
+    return Problem(key, "must be an object: { key: value }.")
 
 
 def _keys(section: type[Section]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from icefeed.config import values
 from icefeed.config.queue_url import parse_queue_url
 from icefeed.config.scanner import KeyPath
 from icefeed.config.schemes import cloud_of
+from icefeed.errors import Problem
 from icefeed.logs import hide_secrets
 from icefeed.schema.types import Struct, walk
 
@@ -29,21 +30,26 @@ def tidy_for_queue(source: dict[str, Any], unset_variables: dict[KeyPath, str]) 
             file.pop(key, None)
 
 
-def missing_source(source: dict[str, Any]) -> Iterator[str]:
+def missing_source(source: dict[str, Any]) -> Iterator[Problem]:
     queue, file = source.get("queue"), source.get("file", {})
     if isinstance(queue, dict) and "URL" not in queue:
         yield (
-            "source.queue.URL: is missing. Add the queue's URL (`icefeed aws setup` makes one), "
-            "or remove source.queue to list source.file.path instead."
+            Problem(
+                "source.queue.URL",
+                "is missing. Add the queue's URL (`icefeed aws setup` makes one), "
+                "or remove source.queue to list source.file.path instead.",
+            )
         )
     if queue is None and isinstance(file, dict) and "path" not in file:
         yield (
-            'source.file.path: is missing. Set it to a folder, or "s3://bucket/prefix/"; or add '
-            "source.queue."
+            Problem(
+                "source.file.path",
+                'is missing. Set it to a folder, or "s3://bucket/prefix/"; or add source.queue.',
+            )
         )
 
 
-def envelope_problems(source: dict[str, Any]) -> Iterator[str]:
+def envelope_problems(source: dict[str, Any]) -> Iterator[Problem]:
     """Once the fields are parsed."""
     file = _section(source, "file")
     has_path = "records_path" in _section(file, "json") or "row_tag" in _section(file, "xml")
@@ -52,19 +58,24 @@ def envelope_problems(source: dict[str, Any]) -> Iterator[str]:
             is_outer = any(one.startswith("$.") for one in path[-1].sources)
             if is_outer and (len(path) > 1 or not has_path):
                 yield (
-                    f"source.{key}[{path[0].name}].from: `$.` fills a top-level field from the "
-                    "object around source.file.json.records_path, or from the root of XML. Set "
-                    "that or source.file.xml.row_tag, or remove `$.`."
+                    Problem(
+                        f"source.{key}[{path[0].name}].from",
+                        "`$.` fills a top-level field from the "
+                        "object around source.file.json.records_path, or from the root of XML. Set "
+                        "that or source.file.xml.row_tag, or remove `$.`.",
+                    )
                 )
 
 
-def role_problems(raw: dict[str, Any]) -> Iterator[str]:
+def role_problems(raw: dict[str, Any]) -> Iterator[Problem]:
     aws, queue = _section(raw, "aws"), _section(_section(raw, "source"), "queue")
     for name, section in {"aws": aws, "source.queue": queue}.items():
         if isinstance(external_id := section.get("external_id"), str):
             hide_secrets({"external_id": external_id})
             if "role_arn" not in aws | queue:
-                yield f"{name}.external_id: has no role to go with. Add {name}.role_arn."
+                yield Problem(
+                    f"{name}.external_id", f"has no role to go with. Add {name}.role_arn."
+                )
 
 
 def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
