@@ -56,7 +56,7 @@ def test_keys_outside_are_defaults_which_a_feed_may_change_or_unset():
         ("feeds = []", "feeds: must name each feed"),
     ],
 )
-def test_a_mistake_is_told_where_it_stands(text, mistake):
+def test_a_mistake_is_reported_under_the_key_where_it_was_written(text, mistake):
     with pytest.raises(ConfigError) as error:
         load_feeds(DEFAULTS + text)
     assert mistake in str(error.value)
@@ -74,7 +74,7 @@ def test_each_problem_has_the_key_under_which_it_was_written():
 
 def test_two_feeds_with_names_of_their_own_may_load_one_table():
     text = DEFAULTS + A + B + "feeds.b { name = second, destination.table = a }"
-    assert [one.job for one in load_feeds(text).fixed.values()] == ["default.a", "second"]
+    assert [feed.job for feed in load_feeds(text).fixed.values()] == ["default.a", "second"]
 
 
 def test_a_variable_called_feeds_stays_a_variable():

@@ -2,8 +2,7 @@ import re
 
 import pytest
 
-from icefeed.config.load import _all_keys
-from icefeed.config.settings import Settings
+from icefeed.config.settings import Settings, all_keys
 from icefeed.errors import ConfigError, Problem
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import plain_arrow
@@ -25,12 +24,12 @@ def load(tmp_path):
 
 @pytest.fixture
 def mistakes(load):
-    def of(text, *overrides):
+    def message_for(text, *overrides):
         with pytest.raises(ConfigError) as raised:
             load(text, *overrides)
         return str(raised.value)
 
-    return of
+    return message_for
 
 
 def test_an_iomete_config_is_read_unchanged(load):
@@ -263,6 +262,6 @@ def test_spark_keys_may_leave_out_their_prefix(load):
 
 def test_the_reference_has_every_key():
     page = (ROOT / "docs" / "configuration.md").read_text()
-    keys = list(_all_keys(Settings))
+    keys = list(all_keys(Settings))
     leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
     assert [key for key in leaves if f"`{key}`" not in page] == []

@@ -1,241 +1,301 @@
-"""A config as its feeds: itself, or those under `feeds`, for which the other keys are defaults."""
+"""Reads a config as its feeds.
+
+A config without `feeds` is one feed. Otherwise each entry under `feeds` is a feed, or a template
+for one feed a folder, and the keys outside `feeds` are the entries' defaults.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from icefeed.config.claims import Claims
-from icefeed.config.folders import PLACEHOLDER, FolderPattern, filled, literal
+from icefeed.config.folders import PLACEHOLDER, FolderPattern, fill_placeholders, literal
 from icefeed.config.hocon import Config, Overrides, origin_of, read_hocon
-from icefeed.config.load import (
-    CARRY_SCHEMAS,
-    LoadOptions,
-    Mistakes,
-    nested,
-    report,
-    settings_in,
-    settings_of,
-)
+from icefeed.config.load import FORMATS_WITH_SCHEMA, LoadOptions, build_settings, without_variables
+from icefeed.config.mistakes import Mistakes, config_error, nested
+from icefeed.config.raw import RawKeys, ensure_section, get_choice
 from icefeed.config.scanner import KeyPath
 from icefeed.config.settings import Settings
-from icefeed.config.source_keys import is_announced
+from icefeed.config.source_keys import may_announce
 from icefeed.errors import Problem
 
-_OF_THE_PROCESS = ("spark", "metrics")
-_Keys = dict[str, Any]
+_PROCESS_SECTIONS = ("spark", "metrics")
+"""The sections that set up the process, which no single feed may change."""
 
 
 @dataclass(frozen=True)
 class FeedEntry:
-    """One of `feeds`. With a `pattern`, it stands for a feed for each folder."""
+    """One entry under `feeds`. With a `pattern`, it is a template for one feed a folder."""
 
     key: str
-    keys: _Keys
-    unset: Mapping[KeyPath, str]
-    reading: LoadOptions
+    """Its name under `feeds`."""
+    raw: RawKeys
+    """Its own keys, merged over the defaults."""
+    unset_variables: Mapping[KeyPath, str]
+    options: LoadOptions
     pattern: FolderPattern | None = None
-    overrides: Mapping[str, _Keys] = field(default_factory=dict)
+    overrides: Mapping[str, RawKeys] = field(default_factory=dict)
+    """Further keys for some of its folders, by the name of the folder or its table."""
 
     def for_folder(self, url: str, names: dict[str, str]) -> Settings:
-        """Raises ConfigError."""
+        """Returns the settings of one folder's feed. Raises ConfigError.
+
+        `names` are what the folder's path gives for the pattern's placeholders.
+        """
         overrides = [self.overrides[key] for key in self.overriding(names)]
         try:
-            return self.settings(literal(url) + "/", names, *overrides)
+            return self.settings(literal(url) + "/", names, overrides)
         except Mistakes as mistakes:
-            raise report(f"The feed of {url}", mistakes.problems) from None
+            raise config_error(f"The feed of {url}", mistakes.problems) from None
 
     def overriding(self, names: dict[str, str]) -> list[str]:
-        """By the last of the names, by the table's, or by that with its schema's."""
-        to = filled(_section(self.keys, "destination"), names)
-        table = str(to.get("table"))
-        known = ([*names.values()][-1], table, f"{to.get('schema') or 'default'}.{table}")
-        return [key for key in self.overrides if key.lower() in map(str.lower, known)]
+        """Returns the keys under `overrides` that apply to the folder with these names.
+
+        A key may be the last of the names, the table's name, or `schema.table`, in any case.
+        """
+        destination = fill_placeholders(ensure_section(self.raw, "destination"), names)
+        table = str(destination.get("table"))
+        schema = destination.get("schema") or "default"
+        last_name = list(names.values())[-1]
+        matching = {name.lower() for name in (last_name, table, f"{schema}.{table}")}
+        return [key for key in self.overrides if key.lower() in matching]
 
     def settings(
-        self, path: str | None = None, names: dict[str, str] | None = None, *overrides: _Keys
+        self,
+        folder: str | None = None,
+        names: dict[str, str] | None = None,
+        overrides: Sequence[RawKeys] = (),
     ) -> Settings:
-        """Raises Mistakes."""
-        keys = filled(_merged(self.keys, *overrides), names or {})
-        source = _section(keys, "source")
-        file, queue = _section(source, "file"), source.get("queue")
-        if path:
-            file["path"] = path
-        if isinstance(queue, dict):
-            _route(file, queue, is_a_folder=bool(path))
-        infers = bool(path) or str(file.get("format")).lower() in CARRY_SCHEMAS
-        settings = settings_of(keys, self.unset, self.reading, infers)
+        """Returns the entry's settings, for a template those at `folder`. Raises Mistakes."""
+        raw = fill_placeholders(_merged(self.raw, *overrides), names or {})
+        source = ensure_section(raw, "source")
+        file = ensure_section(source, "file")
+        if folder:
+            file["path"] = folder
+        if isinstance(queue := source.get("queue"), dict):
+            _narrow_queue_to_path(queue, file, replaces_include=bool(folder))
+        is_schema_optional = bool(folder) or get_choice(file, "format") in FORMATS_WITH_SCHEMA
+        settings = build_settings(
+            raw, self.unset_variables, self.options, is_schema_optional=is_schema_optional
+        )
         if settings.source.queue and not settings.source.queue.include:
-            raise Mistakes(
-                [
-                    Problem(
-                        "source.file.path",
-                        "must be on the queue's cloud, so that its events find "
-                        "this feed. Or set source.queue.include, or source.queue = null to list "
-                        "the path.",
-                    )
-                ]
+            raise Mistakes.at(
+                "source.file.path",
+                "must be on the queue's cloud, so that its events find this feed. Or set "
+                "source.queue.include, or source.queue = null to list the path.",
             )
-        if root := settings.checkpoint_location:  # Each feed is a query of its own.
-            own = f"{root.rstrip('/')}/{re.sub(r'[^A-Za-z0-9_.{}-]', '_', settings.job)}"
-            settings = settings.model_copy(update={"checkpoint_location": own})
+        if root := settings.checkpoint_location:  # Each feed is a streaming query of its own.
+            checkpoint = f"{root.rstrip('/')}/{re.sub(r'[^A-Za-z0-9_.{}-]', '_', settings.job)}"
+            settings = settings.model_copy(update={"checkpoint_location": checkpoint})
         return settings
 
 
 @dataclass(frozen=True)
 class FeedsConfig:
-    """What a config says, before any folder is looked at."""
+    """All the feeds of a config, as far as they are known before any folder is listed."""
 
     fixed: dict[str, Settings]
-    """By their keys under `feeds`."""
+    """The feeds without `for_each_folder`, by key under `feeds`; a single feed, by job name."""
     templates: list[tuple[FeedEntry, list[Settings]]] = field(default_factory=list)
-    """Each with its settings for no folder in particular: as they are, and with each override."""
+    """The entries with `for_each_folder`, each with sample settings that keep the placeholders.
+
+    The first sample has no overrides. Each further one has one of them.
+    """
     is_single: bool = False
-    """The config has no `feeds`."""
+    """Whether the config has no `feeds`."""
 
     @property
     def all_settings(self) -> list[Settings]:
-        return [*self.fixed.values(), *(one for _, some in self.templates for one in some)]
+        """The settings of the fixed feeds, and then the samples of the templates."""
+        samples = [sample for _, samples in self.templates for sample in samples]
+        return [*self.fixed.values(), *samples]
 
 
 def load_feeds(
-    config: Config, overrides: Overrides = (), reading: LoadOptions | None = None
+    config: Config, overrides: Overrides = (), options: LoadOptions | None = None
 ) -> FeedsConfig:
-    """Raises ConfigError, with all the mistakes."""
-    tree, reading = read_hocon(config, overrides), reading or LoadOptions()
-    defaults = settings_in(tree)
+    """Reads and validates a config. Raises ConfigError, with all its mistakes."""
+    tree = read_hocon(config, overrides)
+    options = options or LoadOptions()
+    raw = without_variables(tree)
+    entries = raw.pop("feeds", None)
     try:
-        if (entries := defaults.pop("feeds", None)) is None:
-            settings = settings_of(defaults, tree.unset_variables, reading)
+        if entries is None:
+            settings = build_settings(raw, tree.unset_variables, options)
             return FeedsConfig({settings.job: settings}, is_single=True)
-        return _many(entries, defaults, tree.unset_variables, reading)
+        return _load_entries(entries, raw, tree.unset_variables, options)
     except Mistakes as mistakes:
-        raise report(origin_of(config), mistakes.problems) from None
+        raise config_error(origin_of(config), mistakes.problems) from None
 
 
-def _many(
-    entries: Any, defaults: _Keys, unset: Mapping[KeyPath, str], reading: LoadOptions
+def _load_entries(
+    entries: Any, defaults: RawKeys, unset_variables: Mapping[KeyPath, str], options: LoadOptions
 ) -> FeedsConfig:
-    if not _is_of_objects(entries) or not any(entries.values()):
-        raise Mistakes(
-            [Problem("feeds", "must name each feed: feeds { orders { source.file.path = ... } }.")]
+    if not _holds_only_objects(entries) or not any(entries.values()):
+        raise Mistakes.at(
+            "feeds", "must name each feed: feeds { orders { source.file.path = ... } }."
         )
-    feeds, claims = FeedsConfig({}), Claims()
-    entries = {key: own for key, own in entries.items() if own is not None}
-    problems: dict[Problem, list[str]] = defaultdict(list)
-    for key, own in entries.items():
-        lacking = {p[2:]: v for p, v in unset.items() if p[:2] == ("feeds", key)}
-        lacking |= {p: v for p, v in unset.items() if p[0] != "feeds" and not _has(own, p)}
+    feeds = FeedsConfig({})
+    claims = Claims()
+    entries_by_problem: dict[Problem, list[str]] = defaultdict(list)
+    for key, entry_keys in entries.items():
+        if entry_keys is None:
+            continue
+        unset = _unset_variables_for_entry(key, entry_keys, unset_variables)
         try:
-            entry = _entry(key, own, defaults, lacking, reading)
+            entry = _parse_entry(key, entry_keys, defaults, unset, options)
             if entry.pattern:
-                feeds.templates.append((entry, list(_samples(entry, entry.pattern))))
+                feeds.templates.append((entry, list(_sample_settings(entry, entry.pattern))))
                 continue
-            feeds.fixed[key] = settings = entry.settings()
-            if clash := claims.take(settings, f"feeds.{key}"):
+            feeds.fixed[key] = entry.settings()
+            if clash := claims.take(feeds.fixed[key], f"feeds.{key}"):
                 raise Mistakes([clash])
         except Mistakes as mistakes:
             for problem in mistakes.problems:
-                problems[problem].append(key)
-    if problems:
-        raise Mistakes(
-            [line for one in problems.items() for line in _placed(*one, entries, defaults)]
-        )
+                entries_by_problem[problem].append(key)
+    if entries_by_problem:
+        raise Mistakes(list(_where_written(entries_by_problem, entries, defaults)))
     return feeds
 
 
-def _entry(
-    key: str, own: _Keys, defaults: _Keys, unset: Mapping[KeyPath, str], reading: LoadOptions
+def _unset_variables_for_entry(
+    key: str, entry_keys: RawKeys, unset_variables: Mapping[KeyPath, str]
+) -> dict[KeyPath, str]:
+    """Returns the unset variables in an entry's own keys, and in the defaults that it keeps."""
+    in_entry = {
+        path[2:]: variable
+        for path, variable in unset_variables.items()
+        if path[:2] == ("feeds", key)
+    }
+    in_defaults = {
+        path: variable
+        for path, variable in unset_variables.items()
+        if path[0] != "feeds" and not _has_key(entry_keys, path)
+    }
+    return in_entry | in_defaults
+
+
+def _parse_entry(
+    key: str,
+    entry_keys: RawKeys,
+    defaults: RawKeys,
+    unset_variables: Mapping[KeyPath, str],
+    options: LoadOptions,
 ) -> FeedEntry:
-    own = dict(own)
-    text, overrides = own.pop("for_each_folder", None), own.pop("overrides", None) or {}
-    if not _is_of_objects(overrides) or (overrides and text is None):
-        raise Mistakes(
-            [Problem("overrides", "goes with for_each_folder, and has an object for each table.")]
+    """Takes out `for_each_folder` and `overrides`, and merges the rest over the defaults."""
+    entry_keys = dict(entry_keys)
+    pattern_text = entry_keys.pop("for_each_folder", None)
+    overrides = entry_keys.pop("overrides", None) or {}
+    if not _holds_only_objects(overrides) or (overrides and pattern_text is None):
+        raise Mistakes.at(
+            "overrides", "goes with for_each_folder, and has an object for each table."
         )
     overrides = {table: keys for table, keys in overrides.items() if keys}
-    for shared in (k for k in _OF_THE_PROCESS for keys in (own, *overrides.values()) if k in keys):
-        raise Mistakes([Problem(f"{shared}", "is for all feeds alike. Move it out of `feeds`.")])
-    if text is not None and _has(own, ("source", "file", "path")):
-        raise Mistakes([Problem("source.file.path", "is what for_each_folder sets. Remove it.")])
-    try:
-        pattern = None if text is None else FolderPattern(text, reading.folder)
-    except ValueError as error:
-        raise Mistakes([Problem("for_each_folder", str(error))]) from error
-    return FeedEntry(key, _merged(defaults, own), unset, reading, pattern, overrides)
+    for section in _PROCESS_SECTIONS:
+        if any(section in keys for keys in (entry_keys, *overrides.values())):
+            raise Mistakes.at(section, "is for all feeds alike. Move it out of `feeds`.")
+    pattern = None
+    if pattern_text is not None:
+        if _has_key(entry_keys, ("source", "file", "path")):
+            raise Mistakes.at("source.file.path", "is what for_each_folder sets. Remove it.")
+        try:
+            pattern = FolderPattern(pattern_text, options.folder)
+        except ValueError as error:
+            raise Mistakes.at("for_each_folder", str(error)) from error
+    raw = _merged(defaults, entry_keys)
+    return FeedEntry(key, raw, unset_variables, options, pattern, overrides)
 
 
-def _samples(entry: FeedEntry, pattern: FolderPattern) -> Iterator[Settings]:
-    yield (plain := entry.settings(pattern.root))
-    to = plain.destination
-    named = {"name": plain.name, "destination.schema": to.namespace, "destination.table": to.table}
-    places = {
-        "destination.location": to.location,
-        "source.after_load.to": plain.source.after_load.to,
-    }
-    for key, text in (named | places).items():
-        for name in {*PLACEHOLDER.findall(text or "")}.difference(pattern.names):
-            raise Mistakes(
-                [Problem(key, f"for_each_folder has no {{{name}}}. Use one of its names.")]
-            )
-        if key in ("name", *places) and text and not PLACEHOLDER.search(text):
-            raise Mistakes([Problem(key, "would be the same for every folder. Put {...} in it.")])
-    if not PLACEHOLDER.search(plain.job):
-        example = f'"{{{pattern.names[-1]}}}"'
-        raise Mistakes(
-            [Problem("destination.table", f"is the same for every folder. Set it to {example}.")]
-        )
+def _sample_settings(entry: FeedEntry, pattern: FolderPattern) -> Iterator[Settings]:
+    """Yields a template's settings for no folder in particular: plain, then with each override."""
+    plain = entry.settings(pattern.root)
+    _check_placeholders(plain, pattern)
+    yield plain
     for table, keys in entry.overrides.items():
         try:
-            yield entry.settings(pattern.root, {}, keys)
+            yield entry.settings(pattern.root, overrides=[keys])
         except Mistakes as mistakes:
-            raise Mistakes(
-                [Problem(f"overrides.{table}.{one.key}", one.message) for one in mistakes.problems]
-            ) from None
+            problems = [
+                Problem(f"overrides.{table}.{problem.key}", problem.message)
+                for problem in mistakes.problems
+            ]
+            raise Mistakes(problems) from None
 
 
-def _route(file: _Keys, queue: _Keys, is_a_folder: bool) -> None:
-    """A feed's path says which events it takes, and what its backfill lists."""
-    path = file.get("path")
-    if file.get("header") is not None:
+def _check_placeholders(sample: Settings, pattern: FolderPattern) -> None:
+    """Raises Mistakes for an unknown placeholder, or if all folders would share a name or place."""
+    texts = {
+        "name": sample.name,
+        "destination.schema": sample.destination.namespace,
+        "destination.table": sample.destination.table,
+        "destination.location": sample.destination.location,
+        "source.after_load.to": sample.source.after_load.to,
+    }
+    for key, text in texts.items():
+        if not text:
+            continue
+        placeholders = PLACEHOLDER.findall(text)
+        for name in placeholders:
+            if name not in pattern.names:
+                raise Mistakes.at(key, f"for_each_folder has no {{{name}}}. Use one of its names.")
+        if not placeholders and key in ("name", "destination.location", "source.after_load.to"):
+            raise Mistakes.at(key, "would be the same for every folder. Put {...} in it.")
+    if not PLACEHOLDER.search(sample.job):
+        example = f'"{{{pattern.names[-1]}}}"'
+        raise Mistakes.at(
+            "destination.table", f"is the same for every folder. Set it to {example}."
+        )
+
+
+def _narrow_queue_to_path(queue: RawKeys, file: RawKeys, *, replaces_include: bool) -> None:
+    """Makes a feed's path say which of the queue's events it takes, and what its backfill lists."""
+    if file.get("header") is not None:  # With a queue, only the queue's own key counts.
         queue.setdefault("header", file["header"])
-    if not (isinstance(path, str) and is_announced(path, queue)):
+    path = file.get("path")
+    if not (isinstance(path, str) and may_announce(queue, path)):
         return
-    if is_a_folder or not queue.get("include"):
+    if replaces_include or not queue.get("include"):
         queue["include"] = [path]
     if isinstance(backfill := queue.get("backfill"), dict):
-        wider = str(backfill.get("path") or path).rstrip("/") + "/"
-        if f"{path}/".partition("://")[2].startswith(wider.partition("://")[2]):
+        backfill_folder = str(backfill.get("path") or path).rstrip("/") + "/"
+        # Without the schemes, of which a cloud has several.
+        if f"{path}/".partition("://")[2].startswith(backfill_folder.partition("://")[2]):
             backfill["path"] = path
 
 
-def _placed(problem: Problem, keys: list[str], entries: _Keys, defaults: _Keys) -> list[Problem]:
-    """A mistake in a default is told once, where it stands."""
-    path = tuple(re.split(r"[:\[ ]", problem.key)[0].split("."))
-    is_inherited = _has(defaults, path) and not any(_has(entries[key], path) for key in keys)
-    return [problem] if is_inherited else [nested(problem, f"feeds.{key}") for key in keys]
+def _where_written(
+    entries_by_problem: Mapping[Problem, list[str]], entries: RawKeys, defaults: RawKeys
+) -> Iterator[Problem]:
+    """Yields a mistake in a default once, and any other under each entry that has it."""
+    for problem, keys in entries_by_problem.items():
+        # A key such as `source.schema[id].type` is looked up as `source.schema`.
+        path = tuple(re.split(r"[:\[ ]", problem.key)[0].split("."))
+        if _has_key(defaults, path) and not any(_has_key(entries[key], path) for key in keys):
+            yield problem
+        else:
+            yield from (nested(problem, f"feeds.{key}") for key in keys)
 
 
-def _merged(base: Any, *later: Any) -> Any:
-    """As HOCON merges: objects key by key, and all else is replaced."""
-    for over in later:
-        if isinstance(base, dict) and isinstance(over, dict):
-            over = base | {key: _merged(base.get(key), value) for key, value in over.items()}
-        base = over
+def _merged(base: Any, *layers: Any) -> Any:
+    """Merges as HOCON does: objects key by key, while any other value replaces the earlier one."""
+    for layer in layers:
+        if isinstance(base, dict) and isinstance(layer, dict):
+            base = base | {key: _merged(base.get(key), value) for key, value in layer.items()}
+        else:
+            base = layer
     return base
 
 
-def _has(keys: Any, path: KeyPath) -> bool:
-    return not path or (
-        isinstance(keys, dict) and path[0] in keys and _has(keys[path[0]], path[1:])
-    )
+def _has_key(raw: Any, path: KeyPath) -> bool:
+    for key in path:
+        if not (isinstance(raw, dict) and key in raw):
+            return False
+        raw = raw[key]
+    return True
 
 
-def _is_of_objects(value: Any) -> bool:
-    return isinstance(value, dict) and all(isinstance(v, dict | None) for v in value.values())
-
-
-def _section(parent: _Keys, key: str) -> _Keys:
-    section = parent.setdefault(key, {})
-    return section if isinstance(section, dict) else {}
+def _holds_only_objects(value: Any) -> bool:
+    """Whether this is an object whose values are all objects or null."""
+    return isinstance(value, dict) and all(isinstance(item, dict | None) for item in value.values())

@@ -1,4 +1,4 @@
-"""The field list under `source.schema` and `source.fields`."""
+"""Parses the field list under `source.schema` and `source.fields`."""
 
 import difflib
 import re
@@ -55,7 +55,7 @@ _MAIN_TYPES = (
     "array",
     "map",
 )
-_OF_OTHER_SYSTEMS = {
+_FOREIGN_TYPES = {
     r"(n?var)?char(acter)?2?( varying)?|str|uuid|interval|enum|timetz|time with.*": "string",
     r"tinyint|mediumint|int(2|4|16|32)|serial|short|byte": "int",
     r"int(8|64)|bigserial": "bigint",
@@ -67,9 +67,10 @@ _OF_OTHER_SYSTEMS = {
     r"bytea|bytes|blob|varbinary": "binary",
     r"variant|jsonb|object": "json",
 }
-"""For their names of types, the type that holds such values."""
-_CHILD_KEYS = {"struct": "properties", "array": "items", "list": "items", "map": "values"}
-_KEYS = (
+"""Patterns for other systems' type names, each with our type that holds such values."""
+_CHILD_OPTIONS = {"struct": "properties", "array": "items", "list": "items", "map": "values"}
+"""For each nested type, the option that describes what it holds."""
+_OPTIONS = (
     "name",
     "type",
     "required",
@@ -85,12 +86,18 @@ _KEYS = (
     "exact",
     *RULES,
 )
-_TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
+_TYPES_WITH_TIME_FORMAT = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ, types.NULL)
 _DECIMAL = re.compile(r"(?:decimal|numeric)\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
 
 
-def parse_fields(raw: Any, key: str, problems: list[Problem], needs_types: bool = True) -> Struct:
-    """Every mistake is added to `problems`; the result counts only when there is none."""
+def parse_fields(
+    raw: Any, key: str, problems: list[Problem], *, needs_types: bool = True
+) -> Struct:
+    """Parses the list of fields that stands under `key`.
+
+    Every mistake is added to `problems`, and the result counts only when there is none. Without
+    `needs_types`, a field may leave out its type, and then has `types.NULL`.
+    """
     if not (isinstance(raw, list) and raw):
         problems.append(Problem(key, "must list at least one field: [{ name: id, type: int }]."))
         return Struct(())
@@ -98,133 +105,155 @@ def parse_fields(raw: Any, key: str, problems: list[Problem], needs_types: bool 
     for index, entry in enumerate(raw):
         name = entry.get("name") if isinstance(entry, dict) else None
         if not (isinstance(name, str) and name.strip()):
-            problems.append(
-                Problem(
-                    f"{key}[{index}]",
-                    "needs a name and a type: { name: id, type: int }. "
-                    'A field called null needs quotes: "null".',
-                )
+            message = (
+                "needs a name and a type: { name: id, type: int }. "
+                'A field called null needs quotes: "null".'
             )
+            problems.append(Problem(f"{key}[{index}]", message))
             continue
         if folded(name) in fields:
-            problems.append(
-                Problem(key, f"{name!r} is listed twice (case is ignored). Remove one.")
-            )
-        fields[folded(name)] = _field(name, entry, f"{key}[{name}]", problems, needs_types)
+            message = f"{name!r} is listed twice (case is ignored). Remove one."
+            problems.append(Problem(key, message))
+        parser = _FieldParser(entry, f"{key}[{name}]", problems, needs_types=needs_types)
+        fields[folded(name)] = parser.parse(name)
     return Struct(tuple(fields.values()))
 
 
-def _field(
-    name: str, raw: Any, key: str, problems: list[Problem], needs_types: bool = True
-) -> Field:
-    entry = raw if isinstance(raw, dict) else {"type": raw}
-    for extra in (option for option in entry if option not in _KEYS):
-        problems.append(Problem(f"{key}.{extra}", f"unknown key. {_hint(extra, _KEYS)}"))
-    type_ = _type(entry, key, problems, needs_types)
-    as_json = str(entry.get("type")).strip().lower() == "json"
+class _FieldParser:
+    """Parses one field's options, and adds each mistake in them to `problems`."""
 
-    def option(option: str, read: Callable[[Any], _T], default: _T) -> _T:
+    def __init__(
+        self, raw: Any, key: str, problems: list[Problem], *, needs_types: bool = True
+    ) -> None:
+        """`raw` is an object of options or, for `items` and `values`, may be just a type's name."""
+        self._options = raw if isinstance(raw, dict) else {"type": raw}
+        self._key = key
+        self._problems = problems
+        self._needs_types = needs_types
+
+    def parse(self, name: str) -> Field:
+        for option in self._options:
+            if option not in _OPTIONS:
+                self._report(option, f"unknown key. {_option_hint(option)}")
+        type_ = self._type()
+        is_untyped = type_ == types.NULL
+        as_json = str(self._options.get("type")).strip().lower() == "json"
+        if "lowercase_keys" in self._options and not as_json:
+            self._report("lowercase_keys", "only goes with type json. Names match in any case.")
+        rounds = self._flag("round")
+        if rounds and not (is_untyped or str(type_).startswith("decimal")):
+            self._report("round", "only goes with a decimal. Remove it, or change the type.")
+        rules = self._rules(type_)
+        is_exact = self._flag("exact")
+        if "exact" in self._options and not is_exact and is_untyped:
+            self._report("exact", "false needs a type. A declared type is not exact.")
+        field = Field(
+            name,
+            type_,
+            required=self._flag("required"),
+            sources=self._option("from", _parse_sources, ()),
+            format=self._option("format", partial(_parse_format, type_), ROUND if rounds else None),
+            null_values=self._option("null_values", _parse_texts, ()),
+            as_json=as_json,
+            lowercase_keys=self._flag("lowercase_keys"),
+            optional=self._flag("optional"),
+            rules=rules,
+        )
+        return types.as_exact(field) if is_exact else field
+
+    def _type(self) -> Type:
+        """Returns the field's type. After a mistake it returns string, so that parsing goes on."""
+        name = self._options.get("type")
+        if name is None and not self._needs_types:
+            if "properties" not in self._options:
+                return types.NULL
+            name = "struct"
+        if not isinstance(name, str):
+            self._report("type", "is missing. Add one, such as type: string.")
+            return types.STRING
+        name = name.strip().lower()
+        child_option = _CHILD_OPTIONS.get(name)
+        for option in sorted(set(_CHILD_OPTIONS.values()) - {child_option}):
+            if option in self._options:
+                remedy = (
+                    f"Use {child_option}." if child_option else "Remove it, or change the type."
+                )
+                self._report(option, f"does not go with type {name}. {remedy}")
+        if child_option:
+            return self._nested_type(child_option)
         try:
-            return read(entry[option]) if option in entry else default
+            return _scalar(name)
         except ValueError as error:
-            problems.append(Problem(f"{key}.{option}", str(error)))
+            self._report("type", str(error))
+            return types.STRING
+
+    def _nested_type(self, child_option: str) -> Type:
+        key = f"{self._key}.{child_option}"
+        if child_option == "properties":
+            properties = self._options.get("properties")
+            return parse_fields(properties, key, self._problems, needs_types=self._needs_types)
+        child = _FieldParser(self._options.get(child_option, "string"), key, self._problems)
+        if child_option == "items":
+            return Array(child.parse("element"))
+        return Map(Field("key", types.STRING, required=True), child.parse("value"))
+
+    def _rules(self, type_: Type) -> tuple[Rule, ...]:
+        parsed = [self._option(name, partial(_parse_rule, name), None) for name in RULES]
+        rules = tuple(rule for rule in parsed if rule)
+        if type_ != types.NULL:
+            for name, message in rule_problems(rules, type_, UTC):
+                self._report(name, message)
+        return rules
+
+    def _flag(self, option: str) -> bool:
+        return self._option(option, values.flag, default=False)
+
+    def _option(self, option: str, parse: Callable[[Any], _T], default: _T) -> _T:
+        """Returns the option's parsed value, or the default if it is missing or wrong."""
+        if option not in self._options:
+            return default
+        try:
+            return parse(self._options[option])
+        except ValueError as error:
+            self._report(option, str(error))
             return default
 
-    if "lowercase_keys" in entry and not as_json:
-        problems.append(
-            Problem(f"{key}.lowercase_keys", "only goes with type json. Names match in any case.")
-        )
-    rounds = option("round", values.flag, False)
-    if rounds and not (type_ == types.NULL or str(type_).startswith("decimal")):
-        problems.append(
-            Problem(f"{key}.round", "only goes with a decimal. Remove it, or change the type.")
-        )
-    found = (option(rule, partial(_rule, rule), None) for rule in RULES)
-    rules = tuple(filter(None, found))
-    if type_ != types.NULL:
-        problems += (
-            Problem(f"{key}.{rule}", why) for rule, why in rule_problems(rules, type_, UTC)
-        )
-    exact = option("exact", values.flag, False)
-    if "exact" in entry and not exact and type_ == types.NULL:
-        problems.append(
-            Problem(f"{key}.exact", "false needs a type. A declared type is not exact.")
-        )
-    field = Field(
-        name,
-        type_,
-        option("required", values.flag, False),
-        sources=option("from", _sources, ()),
-        format=option("format", lambda value: _format(value, type_), ROUND if rounds else None),
-        null_values=option("null_values", _texts, ()),
-        as_json=as_json,
-        lowercase_keys=option("lowercase_keys", values.flag, False),
-        optional=option("optional", values.flag, False),
-        rules=rules,
-    )
-    return types.as_exact(field) if exact else field
+    def _report(self, option: str, message: str) -> None:
+        self._problems.append(Problem(f"{self._key}.{option}", message))
 
 
-def _rule(name: str, value: Any) -> Rule:
-    return Rule(name, _texts(value) if name == "one_of" else (values.text(value),))
+def _parse_rule(name: str, value: Any) -> Rule:
+    return Rule(name, _parse_texts(value) if name == "one_of" else (values.text(value),))
 
 
-def _texts(value: Any) -> tuple[str, ...]:
-    if not (isinstance(listed := values.listed(value), list) and listed):
+def _parse_texts(value: Any) -> tuple[str, ...]:
+    items = values.as_list(value)
+    if not (isinstance(items, list) and items):
         raise ValueError("must list the values: [a, b].")
-    return tuple(map(values.text, listed))
+    return tuple(map(values.text, items))
 
 
-def _sources(value: Any) -> tuple[str, ...]:
-    names = values.listed(value)
+def _parse_sources(value: Any) -> tuple[str, ...]:
+    names = values.as_list(value)
     if not isinstance(names, list):
         raise ValueError("must be a name, a dotted path or a list of them.")
     return tuple(map(values.name, names))
 
 
-def _format(value: Any, type_: Type) -> str | None:
+def _parse_format(type_: Type, value: Any) -> str | None:
+    """Checks a `format` against the type. An untyped field may have one of any kind."""
     if str(type_).startswith("decimal") or (type_ == types.NULL and value == "digits"):
         return values.one_of(*DECIMAL_FORMATS)(value)
     if type_ == types.BINARY or (type_ == types.NULL and value in BINARY_FORMATS):
         return values.one_of(*BINARY_FORMATS)(value)
-    if type_ not in _TIMES:
+    if type_ not in _TYPES_WITH_TIME_FORMAT:
         raise ValueError(
             "only goes with a date, a timestamp, a decimal or binary. Remove it, or change the "
             "type."
         )
     if values.name(value) not in NUMBERED:
-        compiled(value)
+        compiled(value)  # Raises ValueError for a wrong pattern.
     return values.text(value)
-
-
-def _type(entry: dict[str, Any], key: str, problems: list[Problem], needs_types: bool) -> Type:
-    name = entry.get("type")
-    if name is None and not needs_types:
-        name = "struct" if "properties" in entry else None
-        if name is None:
-            return types.NULL
-    if not isinstance(name, str):
-        problems.append(Problem(f"{key}.type", "is missing. Add one, such as type: string."))
-        return types.STRING
-    name = name.strip().lower()
-    child_key = _CHILD_KEYS.get(name)
-    for misplaced in sorted(entry.keys() & set(_CHILD_KEYS.values()) - {child_key}):
-        remedy = f"Use {child_key}." if child_key else "Remove it, or change the type."
-        problems.append(Problem(f"{key}.{misplaced}", f"does not go with type {name}. {remedy}"))
-    child = f"{key}.{child_key}"
-    match child_key:
-        case "properties":
-            return parse_fields(entry.get("properties"), child, problems, needs_types)
-        case "items":
-            return Array(_field("element", entry.get("items", "string"), child, problems))
-        case "values":
-            value = _field("value", entry.get("values", "string"), child, problems)
-            return Map(Field("key", types.STRING, required=True), value)
-    try:
-        return _scalar(name)
-    except ValueError as error:
-        problems.append(Problem(f"{key}.type", str(error)))
-        return types.STRING
 
 
 def _scalar(name: str) -> Scalar:
@@ -240,12 +269,17 @@ def _scalar(name: str) -> Scalar:
 
 
 def _type_hint(name: str) -> str:
-    bare = re.sub(r"\s*\(.*?\)", "", name)
-    meant = [ours for theirs, ours in _OF_OTHER_SYSTEMS.items() if re.fullmatch(theirs, bare)]
-    meant += difflib.get_close_matches(bare, [*_SCALARS, "decimal", *_CHILD_KEYS], 1, cutoff=0.65)
-    return f"Did you mean {meant[0]}?" if meant else f"Use one of: {', '.join(_MAIN_TYPES)}."
+    """Suggests our name for another system's type, or else one that is spelt alike."""
+    without_length = re.sub(r"\s*\(.*?\)", "", name)
+    for pattern, our_name in _FOREIGN_TYPES.items():
+        if re.fullmatch(pattern, without_length):
+            return f"Did you mean {our_name}?"
+    known = [*_SCALARS, "decimal", *_CHILD_OPTIONS]
+    if similar := difflib.get_close_matches(without_length, known, n=1, cutoff=0.65):
+        return f"Did you mean {similar[0]}?"
+    return f"Use one of: {', '.join(_MAIN_TYPES)}."
 
 
-def _hint(word: str, known: tuple[str, ...]) -> str:
-    close = values.nearest(word, known)
-    return f"Did you mean {close}?" if close else f"Use one of: {', '.join(known)}."
+def _option_hint(option: str) -> str:
+    similar = values.nearest(option, _OPTIONS)
+    return f"Did you mean {similar}?" if similar else f"Use one of: {', '.join(_OPTIONS)}."

@@ -1,4 +1,4 @@
-"""What a queue's URL says. boto3 itself takes neither region nor endpoint from it."""
+"""Parses a queue's URL for its cloud, region and endpoint, none of which boto3 takes from it."""
 
 import re
 from dataclasses import dataclass
@@ -19,16 +19,19 @@ _ANY_OTHER = re.compile(r"https?://[^/\s@\[]+(/[^/\s?#]+){2,}/?")
 
 
 def is_aws(url: str) -> bool:
+    """Whether the URL's host is AWS's own, and not an emulator's or another vendor's."""
     host = urlsplit(url).hostname or ""
     return any(host.endswith(f".{domain}") for domain in _AWS_DOMAINS)
 
 
 @dataclass(frozen=True)
 class QueueUrl:
+    """The address of an SQS queue, a Pub/Sub subscription or an Azure queue."""
+
     text: str
 
-    def is_for(self, cloud: str) -> bool:
-        """Whether it may announce the files of that cloud. A stand-in's URL fits two."""
+    def may_announce(self, cloud: str) -> bool:
+        """Whether the queue may announce files of that cloud. An emulator's fits S3 and Azure."""
         if _SUBSCRIPTION.fullmatch(self.text):
             return cloud == "gcs"
         if _ON_AZURE.fullmatch(self.text):
@@ -47,12 +50,12 @@ class QueueUrl:
     def region(self) -> str | None:
         if self._host == _OLDEST_HOST:
             return "us-east-1"
-        found = _REGION_IN_HOST.search(self._host)
-        return (found[1] or found[2]) if found else None
+        match = _REGION_IN_HOST.search(self._host)
+        return (match[1] or match[2]) if match else None
 
     @property
     def own_endpoint(self) -> str | None:
-        """None where the SDK's endpoint for the region serves."""
+        """The endpoint in the URL, or None where the SDK's usual one for the region serves."""
         labels = self._host.split(".")
         is_ordinary = "queue" in labels[:2] or (labels[0] == "sqs" and "api" not in labels)
         if is_aws(self.text) and is_ordinary:
@@ -62,6 +65,7 @@ class QueueUrl:
 
     @property
     def is_placeholder(self) -> bool:
+        """Whether the URL still has a blank to fill in, such as `{queue_name}`."""
         return bool(re.search(r"[{<]", self.text))
 
     @property

@@ -16,8 +16,9 @@ from typing import NoReturn
 from icefeed.errors import ConfigError
 
 KeyPath = tuple[str, ...]
+"""A dotted key, as its steps."""
 
-# Their keys hold dots, and `a.b` must not replace `a` as it would elsewhere.
+# In these sections a dot is part of a key's name, so `a.b` must not replace `a` as elsewhere.
 FLAT_SECTIONS = (("catalog",), ("spark",), ("destination", "properties"))
 
 _GAP = re.compile(r"(?:\s|(?:#|//)[^\n]*)*")
@@ -36,6 +37,8 @@ _DEEPEST_INCLUDE = 16
 
 @dataclass(frozen=True)
 class _Reference:
+    """A `${name}` or `${?name}` in the value of `key`."""
+
     name: str
     optional: bool
     key: KeyPath
@@ -51,10 +54,12 @@ class Document:
         self._keys: dict[str, str] = {}
 
     def literal(self, text: str) -> str:
+        """Keeps the text, and returns the quoted token that stands for it."""
         self._literals.append(text)
         return f'"\ue000{len(self._literals) - 1}\ue001"'
 
     def key(self, path: KeyPath) -> str:
+        """Returns the dotted key, with a token for each step that is not a plain word."""
         return ".".join(
             name
             if _PLAIN_KEY.fullmatch(name)
@@ -72,10 +77,11 @@ class Document:
         return {part.name.split(".")[0] for part in self.parts if isinstance(part, _Reference)}
 
     def render(self, unset: dict[KeyPath, str]) -> str:
-        """Environment variables that are needed but not set are added to `unset`."""
+        """Returns the text for pyhocon. Adds to `unset` each needed variable that is not set."""
         return "".join(p if isinstance(p, str) else self._resolved(p, unset) for p in self.parts)
 
     def _resolved(self, reference: _Reference, unset: dict[KeyPath, str]) -> str:
+        """Resolves an environment variable, and leaves a reference to a key for pyhocon."""
         path = tuple(reference.name.split("."))
         if path[0] not in self.top_level_keys:
             if reference.name in os.environ:
@@ -87,6 +93,7 @@ class Document:
 
 
 def scan_file(path: Path, document: Document, parent: KeyPath = (), depth: int = 0) -> None:
+    """Adds a file to the document. An included one has its `parent` key and nesting `depth`."""
     try:
         data = path.read_bytes()
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -104,7 +111,10 @@ def scan_text(
 
 
 def scan_override(setting: str, document: Document) -> None:
-    """One `--set key=value`. The value is plain text unless it opens with a quote or bracket."""
+    """Adds one `--set key=value` to the document.
+
+    The value is plain text unless it opens with a quote or bracket.
+    """
     key, equals, value = setting.partition("=")
     if not (equals and key.strip()):
         raise ConfigError("--set takes key=value, such as --set destination.table=orders.")
@@ -115,8 +125,11 @@ def scan_override(setting: str, document: Document) -> None:
     _Scanner(f"{key} = {value}", Path(f"--set {key}"), document, 0).root(())
 
 
-def _flat_from(path: KeyPath) -> int:
-    """Where the part below a flat section begins, in a feed too; 0 if there is none."""
+def _flat_start(path: KeyPath) -> int:
+    """Returns the index of the path's first step below a flat section, or 0 if it has none.
+
+    The section may be at the top, under `feeds.NAME`, or under `feeds.NAME.overrides.TABLE`.
+    """
     start = 2 if path[:1] == ("feeds",) else 0
     start += 2 if start and path[2:3] == ("overrides",) else 0
     ends = (start + len(s) for s in FLAT_SECTIONS if path[start : start + len(s)] == s)
@@ -124,10 +137,13 @@ def _flat_from(path: KeyPath) -> int:
 
 
 def _flattened(path: KeyPath) -> KeyPath:
-    return (*path[:start], ".".join(path[start:])) if (start := _flat_from(path)) else path
+    """Joins the steps below a flat section into one."""
+    return (*path[:start], ".".join(path[start:])) if (start := _flat_start(path)) else path
 
 
 class _Scanner:
+    """Scans one text by recursive descent, and appends its rewritten form to the document."""
+
     def __init__(self, text: str, origin: Path, document: Document, depth: int) -> None:
         self._text = text
         self._origin = origin
@@ -137,17 +153,21 @@ class _Scanner:
 
     def root(self, parent: KeyPath) -> None:
         self._take(_GAP)
-        if self._next() == "{":
-            self._members(parent, parent, self._opening())
+        if self._peek() == "{":
+            self._members(parent, parent, self._take_opening())
             self._take(_GAP)
-            if self._next():
+            if self._peek():
                 self._fail("there is text after the closing brace. Check the braces above it.")
         else:
             self._members(parent, parent, None)
 
     def _members(self, path: KeyPath, written_in: KeyPath, opened_at: int | None) -> None:
-        """`written_in` is the object that the output has open; it differs in flat sections."""
-        while self._more("}", opened_at):
+        """Scans the members of the object at `path`.
+
+        `written_in` is the object that the output has open, which differs in flat sections.
+        `opened_at` is the position of the opening brace, or None if the object has no braces.
+        """
+        while self._to_next_item("}", opened_at):
             if include := self._take(_INCLUDE):
                 self._include(include, path)
             else:
@@ -156,23 +176,23 @@ class _Scanner:
     def _member(self, path: KeyPath, written_in: KeyPath) -> None:
         self._document.top_level_keys.add(path[0])
         self._take(_GAP)
-        operator = next((op for op in ("+=", "=", ":") if self._next(len(op)) == op), "")
-        if not operator and self._next() != "{":
+        operator = next((op for op in ("+=", "=", ":") if self._peek(len(op)) == op), "")
+        if not operator and self._peek() != "{":
             self._fail(f"expected = or : after the key {path[-1]!r}.")
         self._at += len(operator)
         self._take(_GAP)
-        if self._next() == "{" and _flat_from(path):
-            self._members(path, written_in, self._opening())
+        if self._peek() == "{" and _flat_start(path):
+            self._members(path, written_in, self._take_opening())
             return
         key = self._document.key(_flattened(path)[len(written_in) :])
         if operator == "+=":
-            with self._between(f"{key} = ", "\n"):
+            with self._emitting_between(f"{key} = ", "\n"):
                 self._emit(_Reference(".".join(path), True, path))
-                wrap = ("", "") if self._next() == "[" else (" [", "]")
-                with self._between(*wrap):
+                wrap = ("", "") if self._peek() == "[" else (" [", "]")
+                with self._emitting_between(*wrap):
                     self._value(path)
         else:
-            with self._between(f"{key} = ", "\n"):
+            with self._emitting_between(f"{key} = ", "\n"):
                 self._value(path)
 
     def _key(self) -> list[str]:
@@ -184,7 +204,7 @@ class _Scanner:
                 names.append(bare[0])
             else:
                 self._fail("expected a key. Check the braces, and quote a value that has a comma.")
-            if self._next() != ".":
+            if self._peek() != ".":
                 return names
             self._at += 1
 
@@ -192,10 +212,10 @@ class _Scanner:
         start = self._at
         space = ""
         while not self._at_end_of_value():
-            if self._next() == "{" and (space or self._at == start):
-                with self._between(" {\n", "}"):
-                    self._members(path, path, self._opening())
-            elif self._next() == "[" and (space or self._at == start):
+            if self._peek() == "{" and (space or self._at == start):
+                with self._emitting_between(" {\n", "}"):
+                    self._members(path, path, self._take_opening())
+            elif self._peek() == "[" and (space or self._at == start):
                 self._array(path)
             else:
                 self._text_piece(path, space, first=self._at == start)
@@ -204,21 +224,22 @@ class _Scanner:
             self._fail(f'{".".join(path)} has no value. Give one, or "" for none.')
 
     def _array(self, path: KeyPath) -> None:
-        opened_at = self._opening()
-        with self._between("[\n", "]"):
-            while self._more("]", opened_at):
-                with self._between("", "\n"):
+        opened_at = self._take_opening()
+        with self._emitting_between("[\n", "]"):
+            while self._to_next_item("]", opened_at):
+                with self._emitting_between("", "\n"):
                     self._value(path)
 
     def _text_piece(self, path: KeyPath, space: str, first: bool) -> None:
+        """Scans one piece of a value: a reference, quoted text or bare text."""
         if reference := self._take(_REFERENCE):
             if space:
                 self._emit(self._document.literal(space))
             self._emit(_Reference(reference[2], bool(reference[1]), path))
         elif quoted := self._take(_QUOTED):
             self._emit(self._document.literal(space + _unquoted(quoted)))
-        elif self._next() == '"' or self._next(2) == "${":
-            self._fail(f"{self._next()}{'{' if self._next() == '$' else ''} is never closed.")
+        elif self._peek() == '"' or self._peek(2) == "${":
+            self._fail(f"{self._peek()}{'{' if self._peek() == '$' else ''} is never closed.")
         else:
             text = space + self._bare_text()
             if _SECOND_SETTING.search(text):
@@ -227,10 +248,13 @@ class _Scanner:
             self._emit("null" if is_null else self._document.literal(text))
 
     def _bare_text(self) -> str:
-        """Brackets opened inside the text keep their commas: `bucket(16, id)`, `*.{csv,gz}`."""
+        """Takes unquoted text up to the end of the value.
+
+        Brackets opened inside the text keep their commas: `bucket(16, id)`, `*.{csv,gz}`.
+        """
         start = self._at
         depth = 0
-        while (char := self._next()) not in ("", "\n", '"') and self._next(2) != "${":
+        while (char := self._peek()) not in ("", "\n", '"') and self._peek(2) != "${":
             if depth == 0 and (char in ",}]" or self._at_comment()):
                 break
             if char == "#":
@@ -253,31 +277,31 @@ class _Scanner:
         self._take(re.compile(r"[ )]*"))
         scan_file(self._origin.parent / name, self._document, path, self._depth + 1)
 
-    def _more(self, closer: str, opened_at: int | None) -> bool:
-        """Step to the next item, or past the closing bracket."""
+    def _to_next_item(self, closer: str, opened_at: int | None) -> bool:
+        """Steps to the next item, or past the closing bracket. Returns whether an item follows."""
         self._take(_GAP)
-        while self._next() == ",":
+        while self._peek() == ",":
             self._at += 1
             self._take(_GAP)
         if opened_at is None:
-            return bool(self._next())
-        if self._next() == closer:
+            return bool(self._peek())
+        if self._peek() == closer:
             self._at += 1
             return False
-        if self._next() in ("", "}", "]"):
+        if self._peek() in ("", "}", "]"):
             self._at = opened_at
-            self._fail(f"this {self._next()} is never closed. Add its {closer}.")
+            self._fail(f"this {self._peek()} is never closed. Add its {closer}.")
         return True
 
     def _at_comment(self) -> bool:
         after_gap = self._text[self._at - 1] in ' \t\n"}]'
-        return self._next(2) == "# " or (after_gap and self._next(2).startswith(("#", "//")))
+        return self._peek(2) == "# " or (after_gap and self._peek(2).startswith(("#", "//")))
 
     def _at_end_of_value(self) -> bool:
-        return self._next() in ("", "\n", ",", "}", "]") or self._at_comment()
+        return self._peek() in ("", "\n", ",", "}", "]") or self._at_comment()
 
     @contextmanager
-    def _between(self, before: str, after: str) -> Iterator[None]:
+    def _emitting_between(self, before: str, after: str) -> Iterator[None]:
         self._emit(before)
         yield
         self._emit(after)
@@ -285,14 +309,16 @@ class _Scanner:
     def _emit(self, part: str | _Reference) -> None:
         self._document.parts.append(part)
 
-    def _opening(self) -> int:
+    def _take_opening(self) -> int:
+        """Steps past an opening bracket, and returns its position."""
         self._at += 1
         return self._at - 1
 
-    def _next(self, length: int = 1) -> str:
+    def _peek(self, length: int = 1) -> str:
         return self._text[self._at : self._at + length]
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Matches at the present position, and steps past the match if there is one."""
         if match := pattern.match(self._text, self._at):
             self._at = match.end()
         return match
@@ -313,4 +339,5 @@ def _unquoted(quoted: re.Match[str]) -> str:
     text = _ESCAPE.sub(
         lambda m: chr(int(m[1][1:], 16)) if len(m[1]) > 1 else _ESCAPED.get(m[1], m[1]), quoted[2]
     )
+    # Joins the surrogate pairs that `\u` escapes spell.
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

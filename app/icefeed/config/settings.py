@@ -1,10 +1,15 @@
-"""Every key of the config, with its type and default."""
+"""Every key of the config, with its type and default.
+
+Each class is a section, and `Settings` is the top level. A field has the name of its key, unless
+an `alias` gives that. docs/configuration.md says what each key does.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, tzinfo
-from typing import Annotated, Any, Literal
+from types import UnionType
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -30,7 +35,7 @@ from icefeed.schema.zones import parse_zone
 
 Text = Annotated[str, PlainValidator(values.text)]
 Name = Annotated[str, PlainValidator(values.name)]
-Sql = Annotated[str, PlainValidator(values.filled)]
+Sql = Annotated[str, PlainValidator(values.non_empty)]
 Identifier = Annotated[str, PlainValidator(values.identifier)]
 Location = Annotated[str, PlainValidator(values.location)]
 Number = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -48,8 +53,13 @@ ObjectGlob = Annotated[str, PlainValidator(values.object_glob)]
 SchemaSetting = Struct | Literal["table", "infer"]
 FORMATS = ("csv", "json", "parquet", "orc", "avro", "text", "xlsx", "xml", "binary")
 ENGINES = ("auto", "spark", "local")
-LEDGER, REJECTS, DELETES = STATE_SUFFIXES = "_files", "_rejects", "_deletes"
+LEDGER = "_files"
+REJECTS = "_rejects"
+DELETES = "_deletes"
+STATE_SUFFIXES = (LEDGER, REJECTS, DELETES)
+"""The endings of the names of the side tables that icefeed keeps for a table."""
 EXCLUDE = ("*.filepart", "*.part", "*.tmp")
+"""The default of `source.file.exclude`."""
 KEYED_MODES = ("upsert", "insert_missing", "history")
 MODES = ("append", "replace", "replace_delivery", *KEYED_MODES)
 OWN_CATALOG = "icefeed"
@@ -57,10 +67,14 @@ OWN_CATALOG = "icefeed"
 
 
 class Section(BaseModel):
+    """An object in the config. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
 class CsvSettings(Section):
+    """The keys under `source.file.csv`."""
+
     dialect: Annotated[str | None, PlainValidator(one_of("postgres", "mysql"))] = None
     delimiter: Annotated[str | None, PlainValidator(values.delimiter)] = None
     columns_by: Annotated[str, PlainValidator(one_of("name", "position"))] = "name"
@@ -70,7 +84,7 @@ class CsvSettings(Section):
     skip_rows: NonNegativeInt | None = None
     comment: Name | None = None
     decimal: Annotated[str | None, PlainValidator(one_of(".", ","))] = None
-    null_values: Annotated[tuple[Text, ...] | None, BeforeValidator(values.listed)] = None
+    null_values: Annotated[tuple[Text, ...] | None, BeforeValidator(values.as_list)] = None
     ragged: Annotated[str, PlainValidator(one_of("reject", "allow"))] = "reject"
     trailer: Pattern | None = None
 
@@ -82,10 +96,14 @@ class CsvSettings(Section):
 
 
 class JsonSettings(Section):
+    """The keys under `source.file.json`."""
+
     records_path: Name | None = None
 
 
 class LinesSettings(Section):
+    """The keys under `source.file.text`."""
+
     pattern: Pattern | None = None
     multiline: bool = False
     widths: tuple[PositiveInt, ...] = ()
@@ -103,18 +121,24 @@ class LinesSettings(Section):
 
 
 class XlsxSettings(Section):
+    """The keys under `source.file.xlsx`."""
+
     sheet: Name | None = None
 
 
 class XmlSettings(Section):
+    """The keys under `source.file.xml`."""
+
     row_tag: Name | None = None
 
 
 class FileSettings(Section):
+    """The keys under `source.file`."""
+
     format: Annotated[str, PlainValidator(one_of(*FORMATS))]
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
-    """With a queue it limits nothing, and is kept only if it names a place on its cloud."""
-    exclude: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = EXCLUDE
+    """With a queue, the path filters no events, and is None unless it is on the queue's cloud."""
+    exclude: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = EXCLUDE
     header: Header = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
     max_files_per_trigger: PositiveInt = 10_000
@@ -147,13 +171,18 @@ class FileSettings(Section):
         return self
 
     def oldest_micros(self, newest_micros: int | None) -> float:
-        """A file from before this time is too old, once one of the newest time has been seen."""
+        """Returns the time before which a file exceeds `max_file_age`.
+
+        Age counts back from the newest file seen so far, and not from the clock.
+        """
         if newest_micros is None or self.max_file_age_seconds is None:
             return -math.inf
         return newest_micros - self.max_file_age_seconds * 1e6
 
 
 class BackfillSettings(Section):
+    """The keys under `source.queue.backfill`."""
+
     path: Annotated[str, PlainValidator(values.object_path)]
     interval_seconds: Annotated[float | None, PlainValidator(values.seconds_or_once)] = Field(
         24 * 3600, alias="interval"
@@ -161,15 +190,18 @@ class BackfillSettings(Section):
     modified_after: Annotated[datetime | None, PlainValidator(values.moment)] = None
 
     def passes_over(self, modified_micros: int) -> bool:
+        """Whether `modified_after` leaves out a file of this time."""
         after = self.modified_after
         return after is not None and modified_micros <= after.timestamp() * 1e6
 
 
 class QueueSettings(Section):
+    """The keys under `source.queue`."""
+
     url: Annotated[QueueUrl | None, PlainValidator(lambda v: parse_queue_url(values.name(v)))] = (
         Field(default=None, alias="URL")
     )
-    """Only `icefeed aws` can do without it."""
+    """None only for `icefeed aws`, which may be about to create the queue."""
     fetch_interval_seconds: Number = 0
     long_polling_wait_time_seconds: Annotated[int, Field(ge=0, le=20)] = 5
     region: Region | None = None
@@ -177,18 +209,23 @@ class QueueSettings(Section):
     role_arn: RoleArn | None = None
     external_id: ExternalId | None = Field(default=None, repr=False)
     header: Header = None
-    include: Annotated[tuple[ObjectGlob, ...], BeforeValidator(values.listed)] = ()
+    include: Annotated[tuple[ObjectGlob, ...], BeforeValidator(values.as_list)] = ()
     backfill: BackfillSettings | None = None
 
     def cloud(self, path: str | None = None) -> str:
-        """Whose objects it announces. Where its URL leaves that open, the paths say."""
-        paths = (*self._paths, path or "")
-        clouds = filter(None, (*map(cloud_of, paths), *SCHEMES))
-        return next(cloud for cloud in clouds if self.url is None or self.url.is_for(cloud))
+        """Returns the cloud whose objects the queue announces.
+
+        Where its URL leaves that open, the queue's own paths decide, and then `path`.
+        """
+        clouds_of_paths = filter(None, map(cloud_of, (*self._paths, path or "")))
+        candidates = (*clouds_of_paths, *SCHEMES)
+        return next(
+            cloud for cloud in candidates if self.url is None or self.url.may_announce(cloud)
+        )
 
     @property
     def _paths(self) -> tuple[str, ...]:
-        return (*self.include, *([self.backfill.path] if self.backfill else []))
+        return (*self.include, self.backfill.path) if self.backfill else self.include
 
     @model_validator(mode="after")
     def _is_on_one_cloud(self) -> "QueueSettings":
@@ -202,13 +239,16 @@ class QueueSettings(Section):
 
 
 class DeliverySettings(Section):
+    """The keys under `source.delivery`."""
+
     folder: Name | None = None
     complete_when: Name = "_SUCCESS"
     manifest: Name | None = None
-    min_rows_ratio: Annotated[Number, AfterValidator(values.share)] | None = None
+    min_rows_ratio: Annotated[Number, AfterValidator(values.ratio)] | None = None
 
     @property
     def is_of_folders(self) -> bool:
+        """Whether a delivery is a folder or a manifest's files, and not a single file."""
         return bool(self.layout)
 
     @property
@@ -218,6 +258,8 @@ class DeliverySettings(Section):
 
 
 class AfterLoadSettings(Section):
+    """The keys under `source.after_load`."""
+
     action: Annotated[str, PlainValidator(one_of("keep", "move", "delete", "tag"))] = "keep"
     to: Annotated[str | None, PlainValidator(values.source_path)] = None
     after_seconds: Seconds = Field(default=7 * 24 * 3600, alias="after")
@@ -232,9 +274,12 @@ class AfterLoadSettings(Section):
 
 
 class SourceSettings(Section):
+    """The keys under `source`."""
+
     file: FileSettings
     queue: QueueSettings | None = None
-    # `load` has parsed it already, to report every mistake in a field list at once.
+    # `source_keys.set_up_schema` has parsed `schema` and `fields` already, so that every mistake
+    # in a field list is reported at once.
     declared: Annotated[SchemaSetting, PlainValidator(lambda parsed: parsed)] = Field(
         alias="schema"
     )
@@ -252,11 +297,11 @@ class SourceSettings(Section):
         "reject"
     )
     missing_fields: Annotated[str, PlainValidator(one_of("fail", "allow"))] = "fail"
-    max_bad_ratio: Annotated[Number, AfterValidator(values.share)] = 1
+    max_bad_ratio: Annotated[Number, AfterValidator(values.ratio)] = 1
 
     @property
     def cloud(self) -> str | None:
-        """None for a local folder."""
+        """The cloud that holds the files, or None for a local folder."""
         return self.queue.cloud(self.file.path) if self.queue else cloud_of(self.file.path or "")
 
 
@@ -276,17 +321,24 @@ def _warehouse(value: Any) -> str:
 
 
 def _table_properties(properties: dict[str, str]) -> dict[str, str]:
-    """Iceberg reads sizes as plain numbers, and would only fail at the first write."""
+    """Turns sizes such as `512m` into numbers of bytes.
+
+    Iceberg reads only plain numbers, and would not fail until the first write.
+    """
     sizes = {}
-    for key in (key for key in properties if key.endswith("-bytes")):
+    for key, value in properties.items():
+        if not key.endswith("-bytes"):
+            continue
         try:
-            sizes[key] = str(values.size(properties[key]))
+            sizes[key] = str(values.size(value))
         except ValueError as error:
             raise ValueError(f"{key}: {error}") from error
     return properties | sizes
 
 
 class CheckSettings(Section):
+    """One check under `transform.checks`. It may be written as its condition alone."""
+
     sql: Sql
     otherwise: Annotated[str, PlainValidator(one_of("reject", "warn", "fail"))] = "reject"
 
@@ -307,6 +359,8 @@ def _check_names(checks: dict[str, CheckSettings]) -> dict[str, CheckSettings]:
 
 
 class TransformSettings(Section):
+    """The keys under `transform`."""
+
     checks: Annotated[dict[str, CheckSettings], AfterValidator(_check_names)] = {}
     where: Sql | None = None
     sql: Sql | None = None
@@ -318,27 +372,33 @@ class TransformSettings(Section):
 
 
 class MaintenanceSettings(Section):
+    """The keys under `destination.maintenance`."""
+
     enabled: bool | None = None
-    """None: for the tables that icefeed created."""
+    """If it is not set, upkeep runs only on tables that icefeed created."""
     keep_snapshots_for_seconds: Seconds = Field(default=5 * 24 * 3600, alias="keep_snapshots_for")
     max_snapshots: PositiveInt = 500
 
 
 class RejectsSettings(Section):
+    """The keys under `destination.rejects`."""
+
     keep_text: bool | None = None
 
 
 class DestinationSettings(Section):
+    """The keys under `destination`."""
+
     table: Annotated[str, PlainValidator(_table_name)]
     namespace: Identifier = Field("default", alias="schema")
     state_schema: Identifier | None = None
     catalog: Identifier | None = None
     format: Annotated[str, PlainValidator(one_of("iceberg", "delta"))] = "iceberg"
     mode: Annotated[str, PlainValidator(one_of(*MODES))] = "append"
-    keys: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
+    keys: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = ()
     order_by: Name | None = None
-    track: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
-    untracked: Annotated[tuple[Name, ...], BeforeValidator(values.listed)] = ()
+    track: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = ()
+    untracked: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = ()
     delete_missing: bool = False
     partial: bool = False
     update_when: Sql | None = None
@@ -350,22 +410,24 @@ class DestinationSettings(Section):
     maintenance: MaintenanceSettings = MaintenanceSettings()
     warehouse: Annotated[str, PlainValidator(_warehouse)] = "./warehouse"
     location: Location | None = None
-    partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.listed)] = ()
+    partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.as_list)] = ()
     properties: Annotated[dict[str, Text], AfterValidator(_table_properties)] = {}
     writer: Annotated[str, PlainValidator(one_of("direct", "spark"))] = "direct"
 
     def state_in(self, schema: str | None = None) -> tuple[str, str]:
-        """The schema of the ledger and the rejects, and how their names begin there. Tables of
-        several schemas may share it."""
+        """Returns the schema of the side tables, and the stem that their names begin with.
+
+        `schema` stands in for `state_schema`. Tables of several schemas may share one, so the stem
+        then includes the table's own schema.
+        """
         schema = schema or self.state_schema or self.namespace
-        is_plain = self.namespace in (schema, "default")
-        return (
-            schema,
-            self.table if is_plain else f"{self.namespace.replace('.', '_')}__{self.table}",
-        )
+        if self.namespace in (schema, "default"):
+            return schema, self.table
+        return schema, f"{self.namespace.replace('.', '_')}__{self.table}"
 
     @property
     def is_keyed(self) -> bool:
+        """Whether the mode merges records into the table by `keys`."""
         return self.mode in KEYED_MODES
 
     @property
@@ -385,10 +447,13 @@ class DestinationSettings(Section):
 
     @property
     def removes_rows(self) -> bool:
+        """Whether `delete_when` takes rows out of the table, and does not just flag them."""
         return bool(self.delete_when) and not self.soft_delete
 
 
 class ProcessingTimeSettings(Section):
+    """The keys under `processing_time`, which may also be written as one duration."""
+
     interval: Number = 10
     unit_seconds: Annotated[float, PlainValidator(values.time_unit)] = Field(1, alias="unit")
 
@@ -403,31 +468,41 @@ class ProcessingTimeSettings(Section):
 
 
 class AwsSettings(Section):
+    """The keys under `aws`."""
+
     region: Region | None = None
     endpoint: Endpoint | None = None
     role_arn: RoleArn | None = None
     external_id: ExternalId | None = Field(default=None, repr=False)
     requester_pays: bool = False
     anonymous: bool = False
-    kms_keys: Annotated[tuple[KeyArn, ...], BeforeValidator(values.listed)] = ()
+    kms_keys: Annotated[tuple[KeyArn, ...], BeforeValidator(values.as_list)] = ()
 
 
 class CloudSettings(Section):
+    """The keys under `gcs`, and those under `azure`."""
+
     endpoint: Endpoint | None = None
 
 
 class MetricsSettings(Section):
+    """The keys under `metrics`."""
+
     port: Annotated[int, Field(gt=0, lt=2**16)] | None = None
     host: Name = "0.0.0.0"
     stuck_after_seconds: Seconds = Field(default=15 * 60, alias="stuck_after")
 
 
 class ExpectSettings(Section):
+    """The keys under `expect`."""
+
     file_every_seconds: Seconds | None = Field(default=None, alias="file_every")
     min_rows: PositiveInt | None = None
 
 
 class Settings(Section):
+    """All the settings of one feed."""
+
     name: Name | None = None
     engine: Annotated[str, PlainValidator(one_of(*ENGINES))] = "auto"
     catalog: dict[str, Text] = Field({}, repr=False)
@@ -446,47 +521,57 @@ class Settings(Section):
 
     @property
     def keeps_text(self) -> bool:
-        """A transform may well be there to hash or drop what the files hold."""
-        keeps = self.destination.rejects.keep_text
-        return not (self.transform.sql or self.transform.python) if keeps is None else keeps
+        """Whether a reject keeps its record's text.
+
+        With a transform the default is no, since it may be there to hash or drop private values.
+        """
+        keep_text = self.destination.rejects.keep_text
+        if keep_text is None:
+            return not (self.transform.sql or self.transform.python)
+        return keep_text
 
     @property
     def has_deliveries(self) -> bool:
-        """Without `source.delivery`, each file may be one."""
+        """Whether files load as deliveries. A snapshot without `source.delivery` is one file."""
         return self.source.delivery.is_of_folders or self.destination.takes_snapshots
 
     @property
     def has_sql(self) -> bool:
-        to = self.destination
-        return bool(self.transform.has_sql or to.update_when or to.delete_when)
+        """Whether any key holds SQL."""
+        destination = self.destination
+        return bool(self.transform.has_sql or destination.update_when or destination.delete_when)
 
     @property
     def need_for_spark(self) -> str | None:
-        """What only Spark can do of this config, if anything."""
-        to = self.destination
-        needs = {
+        """Why this config needs Spark, or None if it does not."""
+        destination = self.destination
+        is_version_3 = destination.properties.get("format-version") == "3"
+        reasons = {
             "transform.sql is set": self.transform.sql,
             "transform.where is set": self.transform.where,
-            f"destination.mode is {to.mode}": to.is_keyed,
+            f"destination.mode is {destination.mode}": destination.is_keyed,
             "transform.checks is set": self.transform.checks,
-            "destination.format is delta": to.format == "delta",
-            "destination.writer is spark": to.writer == "spark",
-            "the table is to have format version 3": to.properties.get("format-version") == "3",
+            "destination.format is delta": destination.format == "delta",
+            "destination.writer is spark": destination.writer == "spark",
+            "the table is to have format version 3": is_version_3,
         }
-        return next((need for need, applies in needs.items() if applies), None)
+        return next((reason for reason, applies in reasons.items() if applies), None)
 
     @property
     def job(self) -> str:
+        """The name under which the feed's progress is recorded."""
         return self.name or f"{self.destination.namespace}.{self.destination.table}"
 
     @property
     def cleared_after_seconds(self) -> float | None:
-        """The shortest `after` of the config's feeds, this one included, whose `after_load` may
-        move, delete or tag files of this feed's source. None if no feed does."""
-        own = self.source.after_load
+        """How soon a loaded file may be moved, deleted or tagged, or None if no feed does that.
+
+        It is the shortest `after_load.after` of the feeds that clear this source, itself included.
+        """
+        after_load = self.source.after_load
         times = list(self._others_clear_after_seconds)
-        if own.action != "keep":
-            times.append(own.after_seconds)
+        if after_load.action != "keep":
+            times.append(after_load.after_seconds)
         return min(times, default=None)
 
     def cleared_by_others(self, after_seconds: Iterable[float]) -> "Settings":
@@ -494,3 +579,28 @@ class Settings(Section):
         copy = self.model_copy()
         copy._others_clear_after_seconds = tuple(after_seconds)
         return copy
+
+
+def keys_in(section: type[Section]) -> dict[str, Any]:
+    """Returns a section's config keys, each with its class if it is a section too, or None."""
+    return {
+        field.alias or name: _section_class(field.annotation)
+        for name, field in section.model_fields.items()
+    }
+
+
+def all_keys(section: type[Section], prefix: str = "") -> Iterator[str]:
+    """Yields the dotted name of every key and section below this one."""
+    for key, subsection in keys_in(section).items():
+        yield prefix + key
+        if subsection:
+            yield from all_keys(subsection, f"{prefix}{key}.")
+
+
+def _section_class(annotation: Any) -> type[Section] | None:
+    """Returns the section that a field's type names, as `QueueSettings | None` does."""
+    choices = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    for choice in choices:
+        if isinstance(choice, type) and issubclass(choice, Section):
+            return choice
+    return None

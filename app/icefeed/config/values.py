@@ -1,4 +1,8 @@
-"""How the text of a setting is read. Each ValueError says what to write instead."""
+"""Parsers for the value of a single key, each named for the kind of value that it takes.
+
+A parser returns the value, converted if need be, or raises a ValueError that says what to write
+instead. The error's text is printed after the key, as in "metrics.host: is empty".
+"""
 
 import difflib
 import re
@@ -38,29 +42,33 @@ _BUCKETS = {
         "abfss://container@account.dfs.core.windows.net",
     ),
 }
+"""For each cloud: the pattern of a bucket in a URL, what to call it, and an example."""
 _UNEXPANDED = re.compile(r"\$\{\??\w+\}")
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
+    """Returns the known word that is most like this one, if any is close."""
     by_lower_case = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return by_lower_case[matches[0]] if matches else None
 
 
 def text(value: Any) -> str:
+    """Takes any single value."""
     if not isinstance(value, str):
         raise ValueError("must be a single value, not a list, an object or null.")
     return value
 
 
-def filled(value: Any) -> str:
+def non_empty(value: Any) -> str:
     if not text(value).strip():
         raise ValueError("is empty. Give a value, or remove the key.")
     return text(value)
 
 
 def name(value: Any) -> str:
-    if variable := _UNEXPANDED.search(filled(value)):
+    """Takes text that is not empty, and in which no `${VARIABLE}` was left unexpanded."""
+    if variable := _UNEXPANDED.search(non_empty(value)):
         raise ValueError(
             f"holds {variable[0]}, which is not expanded inside quotes. "
             f'Close the quotes around it: "before/"{variable[0]}"/after".'
@@ -69,12 +77,14 @@ def name(value: Any) -> str:
 
 
 def identifier(value: Any) -> str:
+    """Takes the name of a table, schema or catalog, which goes into SQL and paths."""
     if re.search(r"[`/\\\x00-\x1f]|\$\{", name(value)):
         raise ValueError("cannot hold a slash, a backtick, ${ or a control character.")
     return text(value)
 
 
 def location(value: Any) -> str:
+    """Takes a path or a URL of any scheme, unless S3's credentials are written in it."""
     scheme, separator, rest = name(value).partition("://")
     if separator and re.match(r"[^/]*:.*@", rest) and scheme.lower().startswith("s3"):
         raise ValueError("holds credentials. Remove them, and use the AWS_* variables or a role.")
@@ -82,11 +92,12 @@ def location(value: Any) -> str:
 
 
 def source_path(value: Any) -> str:
+    """Takes a location that icefeed has a store for: local, or in a named bucket."""
     scheme, separator, rest = location(value).partition("://")
     if cloud := cloud_of(value):
-        pattern, words, example = _BUCKETS[cloud]
+        pattern, description, example = _BUCKETS[cloud]
         if not re.match(f"{pattern}(/|$)", rest):
-            raise ValueError(f"needs {words}, without wildcards: {example}/prefix/.")
+            raise ValueError(f"needs {description}, without wildcards: {example}/prefix/.")
     elif separator and scheme.lower() != "file":
         raise ValueError(
             f"{scheme}: is not supported. Use a local path, file:, s3:, s3a:, gs:, abfss: or "
@@ -108,14 +119,18 @@ def object_path(value: Any) -> str:
 
 
 def object_glob(value: Any) -> str:
-    """As in `exclude`, a bare name matches at any depth, and a path starts at the bucket."""
-    is_whole = "://" in location(value) or value.startswith(("/", "file:"))
-    if is_whole and not (cloud_of(value) and re.match(r"\w+://[^/]", value)):
+    """Takes a glob of objects: a URL on a cloud, or a relative glob.
+
+    As in `exclude`, a bare name matches at any depth, and a path starts at the bucket.
+    """
+    is_absolute = "://" in location(value) or value.startswith(("/", "file:"))
+    if is_absolute and not (cloud_of(value) and re.match(r"\w+://[^/]", value)):
         raise ValueError('must be a glob of object URLs, such as "s3://bucket/orders/**/*.csv".')
     return text(value)
 
 
 def arn(service: str, example: str) -> Callable[[Any], str]:
+    """Returns a parser for the service's ARNs of the example's kind, such as `role/`."""
     kind = example[: example.find("/") + 1].rpartition(":")[2]
 
     def check(value: Any) -> str:
@@ -139,12 +154,14 @@ def region(value: Any) -> str:
 
 
 def function(value: Any) -> Any:
+    """Takes a function itself, or its name as `module:function`."""
     if not (callable(value) or re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", text(value))):
         raise ValueError(f'{value!r} names no function. Write it as "module:function".')
     return value
 
 
 def seconds_or_once(value: Any) -> float | None:
+    """Takes a duration, or `once`, which gives None."""
     try:
         return None if text(value).lower() == "once" else seconds(value)
     except ValueError as error:
@@ -152,6 +169,7 @@ def seconds_or_once(value: Any) -> float | None:
 
 
 def moment(value: Any) -> datetime:
+    """Takes an ISO 8601 date or time, which is in UTC unless it has an offset."""
     try:
         parsed = datetime.fromisoformat(text(value))
     except ValueError as error:
@@ -161,7 +179,7 @@ def moment(value: Any) -> datetime:
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
-def share(number: float) -> float:
+def ratio(number: float) -> float:
     if number > 1:
         raise ValueError(f"{number:g} is not a share from 0 to 1. For 5%, write 0.05.")
     return number
@@ -172,6 +190,7 @@ def flag(value: Any) -> bool:
 
 
 def flag_or_auto(value: Any) -> bool | None:
+    """Takes true, false, or `auto`, which gives None."""
     try:
         return None if text(value).lower() == "auto" else flag(value)
     except ValidationError as error:
@@ -179,12 +198,14 @@ def flag_or_auto(value: Any) -> bool | None:
 
 
 def time_unit(value: Any) -> float:
+    """Takes a unit such as `minutes`, and returns its length in seconds."""
     if text(value).lower() not in _SECONDS:
         raise ValueError(f"{value!r} is not a unit of time. Use seconds or minutes.")
     return _SECONDS[value.lower()]
 
 
 def seconds(value: Any) -> float:
+    """Takes a duration such as `5m`, and returns it in seconds. Only 0 needs no unit."""
     quantity = _QUANTITY.fullmatch(text(value).strip())
     if quantity and float(quantity[1]) == 0:
         return 0
@@ -194,6 +215,7 @@ def seconds(value: Any) -> float:
 
 
 def size(value: Any) -> int:
+    """Takes a size such as `512m`, and returns it in bytes. The units are powers of 1,024."""
     quantity = _QUANTITY.fullmatch(text(value).strip())
     if not quantity or quantity[2].lower() not in _BYTES or float(quantity[1]) == 0:
         raise ValueError(f"{value!r} is not a size above 0. Write it as 512m or 10GB.")
@@ -201,13 +223,15 @@ def size(value: Any) -> int:
 
 
 def delimiter(value: Any) -> str:
-    value = "\t" if text(value).lower() in ("tab", "\\t") else value
+    if text(value).lower() in ("tab", "\\t"):
+        return "\t"
     if not text(value) or re.search('["\r\n\0]', value):
         raise ValueError('must be text in quotes, without a quote or a line end: ";", "\\t", "||".')
     return text(value)
 
 
 def character_or_none(value: Any) -> str:
+    """Takes one ASCII symbol, or `none`, which gives the empty string."""
     if text(value).lower() in ("", "none"):
         return ""
     if len(value) != 1 or not value.isascii() or value.isalnum() or value in " \r\n\0":
@@ -224,7 +248,7 @@ def encoding(value: Any) -> str:
 
 
 def regular_expression(value: Any) -> str:
-    """Java's spelling of a named group is taken too."""
+    """Takes a regular expression, and respells Java's `(?<name>` as Python's `(?P<name>`."""
     pattern = re.sub(r"(?<!\\)\(\?<(?=\w)", "(?P<", text(value))
     try:
         re.compile(pattern)
@@ -235,11 +259,14 @@ def regular_expression(value: Any) -> str:
     return pattern
 
 
-def listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """Makes a single value a list of one, and returns anything else as it is."""
     return [value] if isinstance(value, str) else value
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
+    """Returns a parser that takes one of the choices in any case, and gives it in lower case."""
+
     def choose(value: Any) -> str:
         choice = text(value).lower()
         if choice in choices:
