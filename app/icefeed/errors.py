@@ -1,4 +1,4 @@
-"""Expected failures. The type says what happens next."""
+"""The failures that icefeed expects. An error's type, never its text, decides what happens next."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ class Problem:
     """One mistake in a config, or one thing that a job could not reach."""
 
     key: str
-    """Empty if it is about no single key."""
+    """The config key or the check that it is about. It is empty if there is no single one."""
     message: str
 
     def __str__(self) -> str:
@@ -17,7 +17,7 @@ class Problem:
 
 
 class IcefeedError(Exception):
-    """Stops the command. The message names the cause and the next step."""
+    """An expected failure, which stops the command. Its message names the cause and next step."""
 
     exit_status = 1
 
@@ -28,6 +28,7 @@ class ConfigError(IcefeedError):
     exit_status = 2
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
+        """Without `problems`, the message is the one problem, and has no key."""
         super().__init__(message)
         self.problems = list(problems) or [Problem("", message)]
 
@@ -43,7 +44,7 @@ class NoCatalogYet(IcefeedError):
 
 
 class TransientError(IcefeedError):
-    """Trying again may help: the network, throttling, a conflict. Never blamed on a file."""
+    """A failure that a retry may cure, such as throttling or a conflict. No file is blamed."""
 
     def __init__(self, message: str, kind: str = "table") -> None:
         """`kind` is what failed, for the metrics: the tables, the disk, or a cloud's service."""
@@ -56,9 +57,10 @@ class BrokenFile(IcefeedError):
 
 
 class FileGone(IcefeedError):
-    """The version that was found is no longer there."""
+    """The version of a file that was listed or announced is no longer there."""
 
     reason: str
+    """The word for it in the ledger."""
 
 
 class FileDeleted(FileGone):
@@ -84,7 +86,7 @@ class FileDenied(AccessDenied):
 
 
 class NoBucket(IcefeedError):
-    """It does not exist."""
+    """The bucket or container does not exist."""
 
 
 class JvmEnded(IcefeedError):

@@ -1,4 +1,4 @@
-"""The libraries that few need."""
+"""Checks for the optional libraries, which are installed as the package's extras."""
 
 from importlib.util import find_spec
 
@@ -15,14 +15,20 @@ _MODULES = {
 
 
 def lacking(extra: str) -> str | None:
-    """What to do, if it is not installed."""
+    """Returns advice to install the extra, as "needs the library ...", or None if it is there."""
     for module in _MODULES[extra]:
-        steps = module.split(".")
-        if not all(find_spec(".".join(steps[: end + 1])) for end in range(len(steps))):
+        if not _is_installed(module):
             return f'needs the library {module}: install icefeed with `pip install ".[{extra}]"`'
     return None
 
 
 def require(extra: str, key: str) -> None:
-    if step := lacking(extra):
-        raise ConfigError.at(key, f"{step}.")
+    """Raises ConfigError unless the extra is installed. `key` is the setting that needs it."""
+    if advice := lacking(extra):
+        raise ConfigError.at(key, f"{advice}.")
+
+
+def _is_installed(module: str) -> bool:
+    """Looks for each parent package first, since `find_spec` raises if one is missing."""
+    steps = module.split(".")
+    return all(find_spec(".".join(steps[: end + 1])) for end in range(len(steps)))

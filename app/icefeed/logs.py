@@ -1,4 +1,7 @@
-"""Log set-up. Whatever is printed passes through here, so it holds no secret or control code."""
+"""The log, and helpers for text that people read.
+
+Whatever is printed passes through here, so that it holds no secret and no control character.
+"""
 
 import json
 import logging
@@ -17,6 +20,7 @@ SECRET_KEYS = (
     r"secret|password|token|credential$|access.?key|(sse|encryption)\.key|external.?id"
     r"|authorization|api.?key|account\.key|private.?key"
 )
+"""A regular expression that finds the names of settings whose values are secret."""
 _SECRET_KEY = re.compile(SECRET_KEYS, re.IGNORECASE)
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s:@]+:[^\s@]+(?=@)|(?<=password=)[^&;\s]+", re.IGNORECASE)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,18 +33,18 @@ _feed: ContextVar[str | None] = ContextVar("feed", default=None)
 
 
 def name_job(job: str) -> None:
-    """For JSON logs, which are read together with other jobs'."""
+    """Adds the job's name to each line of a JSON log, which is read together with other jobs'."""
     _labels["job"] = job
 
 
 @contextmanager
 def naming(feed: str | None) -> Iterator[None]:
-    """Meanwhile, this thread's lines begin with the name of one of several feeds."""
-    before = _feed.set(feed)
+    """Starts this thread's log lines with the feed's name, while the context lasts."""
+    token = _feed.set(feed)
     try:
         yield
     finally:
-        _feed.reset(before)
+        _feed.reset(token)
 
 
 def named_feed() -> str | None:
@@ -48,47 +52,62 @@ def named_feed() -> str | None:
     return _feed.get()
 
 
-def _with_feed(record: logging.LogRecord) -> bool:
+def _prefix_with_feed(record: logging.LogRecord) -> bool:
     if feed := _feed.get():
-        record.msg, record.args, record.feed = "%s: %s", (feed, record.getMessage()), feed
+        message = record.getMessage()
+        record.msg = "%s: %s"
+        record.args = (feed, message)
+        record.feed = feed
     return True
 
 
-log.addFilter(_with_feed)
+log.addFilter(_prefix_with_feed)
 
 
 def hide_secrets(settings: Mapping[str, str], are_vended: bool = False) -> None:
-    """From now on, mask the values of those settings whose names suggest a secret."""
-    found = {v for k, v in settings.items() if _SECRET_KEY.search(k) and len(v) >= _SHORTEST_SECRET}
+    """Has `redacted` mask the values of those settings whose names suggest a secret.
+
+    `are_vended` is for a catalog's temporary keys, of which only the latest are remembered.
+    """
+    secrets = {
+        value
+        for key, value in settings.items()
+        if _SECRET_KEY.search(key) and len(value) >= _SHORTEST_SECRET
+    }
     if are_vended:
-        _latest_vended.extend(found.difference(_latest_vended))
+        _latest_vended.extend(secrets.difference(_latest_vended))
     else:
-        _secrets.update(found)
+        _secrets.update(secrets)
 
 
 def redacted(text: str) -> str:
+    """Returns the text with `***` for each known secret, and for any password in a URL."""
     for secret in (*_secrets, *_latest_vended):
         text = text.replace(secret, "***")
     return _SECRET_IN_URL.sub("***", text)
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a file's text cannot forge a line or move a cursor."""
+    """Spells out control characters, so a file's text cannot forge a line or move a cursor."""
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def lasting(seconds: float) -> str:
-    """In the largest unit of which there are two."""
-    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
-    size, unit = next((one for one in units if seconds >= 2 * one[0]), (1, "second"))
-    return counted(int(max(seconds, 0) / size), unit)
+    """Returns a duration such as "90 minutes", in the largest unit of which there are two."""
+    for unit, unit_seconds in {"day": 86400, "hour": 3600, "minute": 60}.items():
+        if seconds >= 2 * unit_seconds:
+            return counted(int(seconds / unit_seconds), unit)
+    return counted(int(max(seconds, 0)), "second")
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns the number with its noun, such as "1 file" or "1,200 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class _Handler(logging.Handler):
+    """Writes each record to stderr as one line of text or JSON, with its secrets masked."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -115,6 +134,7 @@ def logs_as_json() -> bool:
 
 
 def set_up_logging() -> None:
+    """Sends the log to stderr, as LOG_LEVEL and LOG_FORMAT say."""
     hide_secrets(os.environ)
     level = os.environ.get("LOG_LEVEL", "INFO").upper()
     known = logging.getLevelNamesMapping()
@@ -122,7 +142,7 @@ def set_up_logging() -> None:
     log.setLevel(known.get(level, logging.INFO))
     log.propagate = False
     if not (logging.root.handlers or log.isEnabledFor(logging.DEBUG)):
-        # py4j prints a stack trace there for each failure that it also raises.
+        # py4j logs a stack trace to the root logger for each failure that it also raises.
         logging.root.addHandler(logging.NullHandler())
     if level not in known:
         log.warning("LOG_LEVEL=%s is unknown; use DEBUG, INFO, WARNING or ERROR.", level)

@@ -1,7 +1,7 @@
-"""A Python process that runs functions for this one.
+"""A child process that runs pickled functions for this one.
 
-Not multiprocessing's: that imports the caller's script again, which few notebooks and schedulers
-survive, and one death would break its whole pool.
+`multiprocessing` is not used: it imports the caller's script again, which few notebooks and
+schedulers survive, and one worker's death would break its whole pool.
 """
 
 import os
@@ -20,7 +20,8 @@ from icefeed.errors import IcefeedError, WorkerDied
 
 _T = TypeVar("_T")
 
-# Both allocators would hand each block's memory back to the kernel, and fault it in again.
+# Environment variables that make mimalloc and glibc keep freed memory. By default both would hand
+# each block's memory back to the kernel, and fault it in again for the next.
 ALLOCATORS = {
     "MIMALLOC_PURGE_DELAY": "10000",
     "MALLOC_MMAP_THRESHOLD_": str(32 * 1024**2),
@@ -29,7 +30,7 @@ ALLOCATORS = {
 
 
 class Worker:
-    """Runs one function at a time. It ends with `close`, or with this process."""
+    """A process that runs one function at a time. It ends with `close`, or with its parent."""
 
     def __init__(self) -> None:
         self._process: Any = subprocess.Popen(
@@ -40,11 +41,15 @@ class Worker:
             | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,  # Ctrl-C lets the batch in hand finish.
         )
-        self.close = weakref.finalize(self, _end, self._process)
+        self.close = weakref.finalize(self, _kill, self._process)
 
     def call(self, function: Callable[[], _T]) -> _T:
-        """Raises what it raises, or WorkerDied, after which this worker is of no more use."""
-        process, request = self._process, cloudpickle.dumps(function)
+        """Runs the function in the worker, and returns its result or raises its error.
+
+        Raises WorkerDied if the process ends, after which this worker is of no more use.
+        """
+        process = self._process
+        request = cloudpickle.dumps(function)
         try:
             pickle.dump(request, process.stdin)
             process.stdin.flush()
@@ -57,7 +62,7 @@ class Worker:
         return result  # type: ignore[no-any-return]
 
 
-def _end(process: Any) -> None:
+def _kill(process: Any) -> None:
     process.kill()
     process.wait()
     with suppress(BrokenPipeError):  # It died before it had read its task.
@@ -65,7 +70,7 @@ def _end(process: Any) -> None:
 
 
 def serve() -> None:
-    """Until its input ends, as it does with the parent."""
+    """Answers requests in the worker until stdin closes, as it does when the parent ends."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
     with suppress(EOFError, BrokenPipeError), answers:
@@ -75,6 +80,7 @@ def serve() -> None:
 
 
 def _answer(request: bytes) -> bytes:
+    """Runs a pickled function, and returns the pickled pair of its result and its error."""
     try:
         return pickle.dumps((pickle.loads(request)(), None))
     except Exception as error:  # noqa: BLE001
