@@ -1,3 +1,5 @@
+"""What a feed needs of any store, and what is special to local folders and to S3."""
+
 import errno
 import fcntl
 import os
@@ -33,6 +35,8 @@ NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv
 
 @dataclass
 class Place:
+    """A folder in a store."""
+
     root: str
     store: object
 
@@ -60,7 +64,8 @@ def place(request, tmp_path):
         root = f"s3://{request.getfixturevalue('bucket')}/in"
         return Place(root, store_for(root, AwsAccess(request.getfixturevalue("moto"))))
     cloud = request.getfixturevalue(request.param)
-    return Place(root := f"{cloud.new_bucket()}/in", store_for(root, cloud.access))
+    root = f"{cloud.new_bucket()}/in"
+    return Place(root, store_for(root, cloud.access))
 
 
 def test_names_are_taken_as_they_are(place):
@@ -97,7 +102,7 @@ def test_only_the_version_that_was_found_is_read(place):
         pass
 
 
-def test_a_listing_resumes_after_a_name_and_tells_folders(place):
+def test_a_listing_resumes_after_a_name_and_folders_are_listed(place):
     for name in ("a", "b/1", "b/c/2", "d e/3", "f"):
         place.put(name)
     rest = place.store.list(place.root, lambda _: True, after=f"{place.root}/b/1")
@@ -107,12 +112,15 @@ def test_a_listing_resumes_after_a_name_and_tells_folders(place):
 
 @pytest.mark.parametrize("size", [0, 1, 2 * 1024**2, 9 * 1024**2 + 1])
 def test_a_file_of_any_size_is_described_read_and_copied(place, size):
-    place.put("a", content := random.Random(size).randbytes(size))
-    store, (file,) = place.store, place.files()
+    content = random.Random(size).randbytes(size)
+    place.put("a", content)
+    store = place.store
+    (file,) = place.files()
     assert store.describe(file.url).identity == file.identity
     with store.open(file) as stream:
         assert b"".join(iter(lambda: stream.read(10**6), b"")) == content
-    store.copy(file, url := f"{place.root}/b")
+    url = f"{place.root}/b"
+    store.copy(file, url)
     assert store.read(url) == content
     if size:
         assert store.read(url, size // 2, size) == content[size // 2 :]
@@ -150,7 +158,8 @@ def test_a_copy_is_made_only_where_nothing_is(place, size):
 def test_of_many_copies_to_one_name_exactly_one_is_made(place):
     for number in range(8):
         place.put(str(number), str(number).encode() * 100_000)
-    files, url = place.files(), f"{place.root}/copy"
+    files = place.files()
+    url = f"{place.root}/copy"
     with ThreadPoolExecutor(8) as pool:
         made = list(pool.map(lambda file: place.store.copy(file, url), files))
     (winner,) = compress(files, made)
@@ -259,10 +268,9 @@ def test_a_read_only_folder_is_not_said_to_be_full(folder, tmp_path, monkeypatch
         put(folder.store, f"{folder.root}/a", b"data")
 
 
-def test_a_local_file_that_grows_while_it_is_read_is_gone(tmp_path):
-    place = Place(canonical(str(tmp_path)), store_for(str(tmp_path), AwsAccess()))
-    place.put("a")
-    with pytest.raises(FileGone), place.store.open(place.files()[0]):
+def test_a_local_file_that_grows_while_it_is_read_is_gone(folder, tmp_path):
+    folder.put("a")
+    with pytest.raises(FileGone), folder.store.open(folder.files()[0]):
         (tmp_path / "a").write_text("more than before")
 
 
@@ -293,7 +301,7 @@ def test_a_missing_source_is_a_clear_error(tmp_path, moto):
         assert type(raised.value) in (IcefeedError, NoBucket)
 
 
-def test_an_endpoint_that_is_down_is_a_passing_fault():
+def test_an_endpoint_that_is_down_is_a_transient_fault():
     store = store_for("s3://", AwsAccess(f"http://127.0.0.1:{free_port()}"))
     with pytest.raises(TransientError, match="Could not connect"):
         Place("s3://b/p", store).files()

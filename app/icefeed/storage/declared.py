@@ -11,6 +11,8 @@ _KEY = "/"
 
 @dataclass(frozen=True)
 class Column:
+    """A column as a manifest declares it."""
+
     name: str
     type: Scalar
     is_url_encoded: bool = False
@@ -21,12 +23,12 @@ class Declared:
     """What a manifest says of a file. Whatever it does not say is empty."""
 
     columns: tuple[Column, ...] = ()
-    """In the order of a CSV file's cells."""
+    """The columns, in the order of a CSV file's cells."""
     records: int | None = None
-    """A header counts as one, as Redshift has it."""
+    """The number of records. A header counts as one, as it does for Redshift."""
     md5: str | None = None
     is_optional: bool = False
-    """Its delivery may load without it."""
+    """Whether its delivery may load without it."""
 
 
 def with_declared(detected: str | None, declared: Declared | None) -> str | None:
@@ -38,10 +40,11 @@ def with_declared(detected: str | None, declared: Declared | None) -> str | None
 
 def declared_in(detected: str | None) -> Declared | None:
     """Returns what `with_declared` has added, if anything."""
-    kept = json.loads(detected).get(_KEY) if detected else None
-    if kept is None:
+    stored = json.loads(detected).get(_KEY) if detected else None
+    if stored is None:
         return None
     columns = tuple(
-        Column(one["name"], Scalar(**one["type"]), one["is_url_encoded"]) for one in kept["columns"]
+        Column(column["name"], Scalar(**column["type"]), column["is_url_encoded"])
+        for column in stored["columns"]
     )
-    return Declared(columns, kept["records"], kept["md5"], kept["is_optional"])
+    return Declared(columns, stored["records"], stored["md5"], stored["is_optional"])

@@ -1,4 +1,4 @@
-"""A file as it was found, and the names that make two spellings one file."""
+"""`SourceFile`, and functions on URLs that give every spelling of a location one form."""
 
 import os
 import re
@@ -14,13 +14,15 @@ _IN_ACCESS_POINT = re.compile(r"(arn:[^/]+:accesspoint/[^/]+)/?(.*)", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
+    """One version of a file, as a listing or a notification described it."""
+
     url: str
-    """Such as `s3://bucket/key` or `file:///path`, never percent-encoded."""
+    """Its canonical URL, such as `s3://bucket/key` or `file:///path`. Never percent-encoded."""
     size: int
     modified_micros: int
     etag: str | None = None
     version_id: str | None = None
-    """Only a hint for reading."""
+    """The store's id of this version. It is only a hint for reading, and no part of `version`."""
     target: str | None = field(default=None, compare=False, repr=False)
     """Its real URL, if a listing came to it through a link below the listed folder."""
     declared: Declared | None = field(default=None, compare=False, repr=False)
@@ -32,12 +34,15 @@ class SourceFile:
 
     @property
     def version(self) -> str:
-        """It changes with the content, and sometimes without: a checksum then tells."""
+        """A tag that changes whenever the content does.
+
+        It may also change while the content stays the same, which only a checksum can tell.
+        """
         return f"{self.etag or self.modified_micros}:{self.size}"
 
     @property
     def identity(self) -> tuple[str, str]:
-        """The same whether the file was listed or announced."""
+        """The URL and version, which are the same whether the file was listed or announced."""
         return self.url, self.version
 
 
@@ -50,17 +55,20 @@ def is_local(location: str) -> bool:
 
 
 def local_path(location: str) -> str:
-    if location.startswith("file:///") and location[8:9] != "/":  # As every listed file's does.
+    """Returns the absolute, normalised path of a `file:` URL or of a path."""
+    if location.startswith("file:///") and location[8:9] != "/":  # A fast path, for listed files.
         return os.path.normpath(location[7:])
     path = re.sub(r"^file:(//(localhost)?(?=/))?", "", location)
     return os.path.abspath(re.sub("^/+", "/", os.path.expanduser(path)))
 
 
 def canonical(location: str) -> str:
+    """Returns the one URL by which the ledger knows a location, however it is spelt."""
     if cloud := cloud_of(location):
         rest = location.partition("://")[2]
-        # An account on Azure has two hosts for the same files.
-        return any_bucket(cloud) + (_BLOB_HOST.sub(r"\1.dfs.", rest) if cloud == "azure" else rest)
+        if cloud == "azure":  # An account there has two hosts for the same files.
+            rest = _BLOB_HOST.sub(r"\1.dfs.", rest)
+        return any_bucket(cloud) + rest
     return "file://" + local_path(location) if is_local(location) else location
 
 
@@ -70,26 +78,34 @@ def resolved(url: str) -> str:
 
 
 def for_hadoop(location: str) -> str:
+    """Returns the location as Hadoop needs it: with `s3a:` for S3, and `file:` for a path."""
     if is_s3(location):
         return "s3a://" + location.partition("://")[2]
     return canonical(location) if is_local(location) else location
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:
-    """An access point's ARN, slash and all, stands for a bucket. So does `container@host`."""
+    """Splits an object's URL into its bucket and its key.
+
+    An access point's ARN, slash and all, stands for a bucket. So does Azure's `container@host`.
+    """
     rest = url.partition("://")[2]
-    if found := _IN_ACCESS_POINT.match(rest):
-        return found[1], found[2]
+    if match := _IN_ACCESS_POINT.match(rest):
+        return match[1], match[2]
     bucket, _, key = rest.partition("/")
     return bucket, key
 
 
 def is_directory_bucket(bucket: str) -> bool:
+    """Whether this is a directory bucket of S3 Express."""
     return bucket.endswith("--x-s3")
 
 
 def is_in_table_bucket(url: str) -> bool:
-    """S3 Tables keeps its tables tidy itself, and lets nobody list or delete their files."""
+    """Whether the URL is in a bucket of S3 Tables.
+
+    That service keeps its tables tidy itself, and lets nobody list or delete their files.
+    """
     return is_s3(url) and bucket_and_key(url)[0].endswith("--table-s3")
 
 
@@ -99,5 +115,5 @@ def cache_folder() -> Path:
 
 
 def storable(text: str) -> str:
-    """Spell out what UTF-8 cannot hold, such as a local file name in another encoding."""
+    """Spells out what UTF-8 cannot hold, such as a local file name in another encoding."""
     return text.encode("utf-8", "backslashreplace").decode()

@@ -4,55 +4,65 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 from icefeed.storage.files import local_path, resolved
 
-_Rank = tuple[int, int]
-"""How many links a way takes, and when the newest of them was made."""
+
+class _Rank(NamedTuple):
+    """Orders the routes to one file. The lowest is preferred."""
+
+    hops: int
+    """How many links the route takes."""
+    made_ns: int
+    """When the newest of those links was made."""
 
 
 class Links:
     """Where a folder and the links below it lead, as of the moment when this is made."""
 
     def __init__(self, root: str, enter: Callable[[str], bool]) -> None:
-        """`enter` says which folders a listing reads."""
+        """Walks the folder at `root`. `enter` says which folders below it a listing reads."""
         self._enter = enter
-        self._ways: dict[str, list[tuple[_Rank, str]]] = defaultdict(list)
-        self._follow(local_path(root), (0, 0), frozenset())
+        self._routes: dict[str, list[tuple[_Rank, str]]] = defaultdict(list)
+        """For each real URL, the URLs at or below the root that lead to it."""
+        self._follow(local_path(root), _Rank(0, 0), followed=frozenset())
 
     @property
     def targets(self) -> list[str]:
         """The real URLs of the folder and of all that its links lead to."""
-        return list(self._ways)
+        return list(self._routes)
 
     def urls_of(self, real_url: str) -> list[str]:
         """Returns each URL below the folder that leads to this file.
 
         The most direct comes first, and then the oldest, so a new link never takes the lead.
         """
-        found = [
+        routes = [
             (rank, url + real_url[len(target) :])
             for target in folders_above(real_url)
-            for rank, url in self._ways.get(target, ())
+            for rank, url in self._routes.get(target, ())
         ]
-        return [url for _, url in sorted(found)]
+        return [url for _, url in sorted(routes)]
 
     def _follow(self, path: str, rank: _Rank, followed: frozenset[str]) -> None:
+        """Records where the path leads, and follows the links below it, but not in a circle."""
         url = "file://" + path
         target = resolved(url)
         if target in followed or not os.path.exists(path):
             return
-        self._ways[target.rstrip("/")].append((rank, url.rstrip("/")))
-        for link, hops, made in self._links_below(path):
-            self._follow(link, (rank[0] + hops, max(rank[1], made)), followed | {target})
+        self._routes[target.rstrip("/")].append((rank, url.rstrip("/")))
+        for link, link_rank in self._links_below(path):
+            total = _Rank(rank.hops + link_rank.hops, max(rank.made_ns, link_rank.made_ns))
+            self._follow(link, total, followed | {target})
 
-    def _links_below(self, folder: str) -> Iterator[tuple[str, int, int]]:
-        """Yields each link's path, how many links its own chain has, and its time."""
+    def _links_below(self, folder: str) -> Iterator[tuple[str, _Rank]]:
+        """Yields the path and rank of each link below the folder, without following any."""
         if not (os.path.isdir(folder) and self._enter("file://" + folder)):
             return
         try:
-            with os.scandir(folder) as found:
-                entries = [e for e in found if e.is_symlink() or e.is_dir()]
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if entry.is_symlink() or entry.is_dir()]
         except OSError:  # The folder's own listing reports one that cannot be read.
             return
         for entry in entries:
@@ -60,10 +70,10 @@ class Links:
                 yield from self._links_below(entry.path)
             elif os.path.exists(entry.path):
                 try:
-                    link = entry.path, _hops(entry.path), os.lstat(entry.path).st_mtime_ns
+                    rank = _Rank(_count_hops(entry.path), os.lstat(entry.path).st_mtime_ns)
                 except FileNotFoundError:
                     continue
-                yield link
+                yield entry.path, rank
 
 
 def folders_above(url: str) -> Iterator[str]:
@@ -71,7 +81,8 @@ def folders_above(url: str) -> Iterator[str]:
     return accumulate(url.split("/"), "{}/{}".format)
 
 
-def _hops(link: str) -> int:
+def _count_hops(link: str) -> int:
+    """Returns the length of the chain of links that starts at this one."""
     hops = 0
     while os.path.islink(link):
         link = os.path.join(os.path.dirname(link), os.readlink(link).rstrip("/"))

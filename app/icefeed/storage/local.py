@@ -1,4 +1,4 @@
-"""Files in a local or mounted folder."""
+"""The store for local and mounted folders."""
 
 import errno
 import os
@@ -26,25 +26,32 @@ from icefeed.storage import writers
 from icefeed.storage.files import SourceFile, local_path
 from icefeed.storage.store import FileInUse, blaming_the_temporary_folder, remedy_for
 
-_CHECKED_BYTES = 256 * 1024
-_COPIED_BYTES = 1024**2
+_CHECKSUM_BLOCK_BYTES = 256 * 1024
+_COPY_BLOCK_BYTES = 1024**2
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK}
 _VANISHED = (FileNotFoundError, NotADirectoryError)
-_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN, errno.EHOSTDOWN}
+_TRANSIENT_ERRNOS = {
+    errno.EIO,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.EAGAIN,
+    errno.ENOTCONN,
+    errno.EHOSTDOWN,
+}
 
 
 @dataclass(frozen=True)
 class LocalStore:
-    """The store of `file:` URLs."""
+    """The `Store` of `file:` URLs."""
 
     may_lack: str | None = None
-    """The URL of a source that may be one file, and cleared away. It then lists as empty."""
+    """A root that lists as empty if it is missing: a source of one file, which may be cleared."""
 
     def list(
         self, root: str, enter: Callable[[str], bool], after: str | None = None
     ) -> Iterator[SourceFile]:
         path = local_path(root)
-        with _translated(path):
+        with _translating_errors(path):
             try:
                 status = os.stat(path)
             except _VANISHED:
@@ -54,28 +61,30 @@ class LocalStore:
             start = after or ""
 
             def enters(folder: str) -> bool:
+                """Whether `enter` wants the folder, and it may hold files past `after`."""
                 below = folder.removesuffix("/") + "/"
                 return below >= start[: len(below)] and enter(folder)
 
-            files = _walk(path, status, enters, frozenset(), None)
+            files = _walk(path, status, enters, ancestors=frozenset(), target=None)
             yield from (file for file in files if file.url > start)
 
     def folders(self, root: str) -> Iterator[str]:
-        with _translated(path := local_path(root)), os.scandir(path) as entries:
+        path = local_path(root)
+        with _translating_errors(path), os.scandir(path) as entries:
             yield from (entry.name for entry in entries if os.path.isdir(entry))
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         path = local_path(url)
-        with _translated(path):
+        with _translating_errors(path):
             try:
-                return _described(path, os.stat(path))
+                return _file_from_stat(path, os.stat(path))
             except _VANISHED as error:
                 raise FileDeleted from error
 
     @contextmanager
     def open(self, file: SourceFile, offset: int = 0) -> Iterator[BinaryIO]:
         path = local_path(file.url)
-        with _translated(path), blaming_the_temporary_folder(path):
+        with _translating_errors(path), blaming_the_temporary_folder(path):
             try:
                 stream = open(path, "rb", buffering=0)  # noqa: SIM115
             except (*_VANISHED, IsADirectoryError) as error:
@@ -90,12 +99,15 @@ class LocalStore:
                 try:
                     yield stream
                 except BrokenFile:
-                    _check_unchanged(stream, file)  # Half-written is not broken.
+                    _check_unchanged(
+                        stream, file
+                    )  # A file that is being written only looks broken.
                     raise
                 _check_unchanged(stream, file)
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
-        with _translated(path := local_path(url)):
+        path = local_path(url)
+        with _translating_errors(path):
             try:
                 with open(path, "rb") as stream:
                     stream.seek(start)
@@ -107,15 +119,16 @@ class LocalStore:
         digest = xxhash.xxh3_128()
         try:
             with self.open(file) as stream:
-                while block := stream.read(min(file.size, _CHECKED_BYTES)):
+                while block := stream.read(min(file.size, _CHECKSUM_BLOCK_BYTES)):
                     digest.update(block)
         except (FileGone, FileDenied):
             return None
         return digest.hexdigest()
 
     def draft(self, url: str) -> Path:
+        """Returns the file's own path, once its folder exists: a local file is written in place."""
         path = Path(local_path(url))
-        with _translated(str(path.parent)):
+        with _translating_errors(str(path.parent)):
             path.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(path.parent, os.W_OK):
             raise IcefeedError(
@@ -126,27 +139,33 @@ class LocalStore:
 
     def publish(self, draft: Path, url: str) -> None:
         # The catalog syncs its commit, which must not outlive the data in a power cut.
-        with _translated(str(draft)), draft.open("rb") as written:
+        with _translating_errors(str(draft)), draft.open("rb") as written:
             os.fsync(written.fileno())
 
     def delete(self, url: str) -> None:
-        with _translated(path := local_path(url)):
+        path = local_path(url)
+        with _translating_errors(path):
             Path(path).unlink(missing_ok=True)
 
     def has_writer(self, file: SourceFile) -> bool:
-        with _translated(path := local_path(file.url)):
+        path = local_path(file.url)
+        with _translating_errors(path):
             try:
                 return writers.has_writer(path)
             except _VANISHED as error:
                 raise FileDeleted from error
 
     def remove(self, file: SourceFile) -> None:
-        """No call deletes on a condition, so the file is taken out of any writer's reach first."""
+        """Deletes this very version, or else leaves the file in its place.
+
+        No system call deletes on a condition, so the file is first renamed out of any new writer's
+        reach, and checked there.
+        """
         if self.describe(file.url).version != file.version:
             raise FileOverwritten
         path = Path(local_path(file.url))
         aside = path.with_name(f".icefeed-{uuid.uuid4().hex}")
-        with _translated(str(path)):
+        with _translating_errors(str(path)):
             try:
                 hooks.reach("before_removal")
                 path.rename(aside)
@@ -155,7 +174,7 @@ class LocalStore:
             try:
                 _check_removable(aside, file)
             except BaseException as refusal:
-                if not _give_name(aside, path):
+                if not _link_unless_taken(aside, path):
                     raise IcefeedError(
                         f"{path} was written twice while it was being removed. The content that "
                         f"came between is in {aside}: rename that to load it."
@@ -165,36 +184,36 @@ class LocalStore:
             aside.unlink()
 
     def copy(self, file: SourceFile, url: str) -> bool:
+        """Writes a hidden draft, and gives it the name only if that is still free."""
         path = self.draft(url)
-        # The draft's usual name lets the next try clear up after a kill.
+        # The draft's usual name is the same each time, so the next try can clear up after a kill.
         usual = path.with_name(f".icefeed-{xxhash.xxh3_64_hexdigest(os.fsencode(path.name))}")
-        with _translated(str(path)), ExitStack() as until:
+        with _translating_errors(str(path)), ExitStack() as cleanup:
             try:
                 draft = usual
-                written = until.enter_context(draft.open("xb"))
+                written = cleanup.enter_context(draft.open("xb"))
             except FileExistsError:
                 draft = path.with_name(f".icefeed-{uuid.uuid4().hex}")
-                written = until.enter_context(draft.open("xb"))
-            until.callback(draft.unlink, missing_ok=True)
+                written = cleanup.enter_context(draft.open("xb"))
+            cleanup.callback(draft.unlink, missing_ok=True)
             self._write_copy(file, written, path)
-            is_created = _give_name(draft, path)
+            is_created = _link_unless_taken(draft, path)
             usual.unlink(missing_ok=True)  # Its writer can no longer get the name.
-            for folder in path.parents:  # Any of them may be new.
-                if os.access(folder, os.R_OK | os.W_OK):
-                    until.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                    os.fsync(descriptor)
+            _sync_folders_above(path)
         return is_created
 
     def _write_copy(self, file: SourceFile, written: BinaryIO, path: Path) -> None:
+        """Copies the content, mode and time. A failed write is reported as one to `path`."""
         with self.open(file) as original:
             mode = stat.S_IMODE(os.fstat(original.fileno()).st_mode)
-            with _translated(str(path)):
+            with _translating_errors(str(path)):
                 os.fchmod(written.fileno(), mode | 0o600)
-            while block := original.read(_COPIED_BYTES):
-                with _translated(str(path)):
+            while block := original.read(_COPY_BLOCK_BYTES):
+                with _translating_errors(str(path)):
                     written.write(block)
         written.flush()
-        os.utime(written.fileno(), ns=(file.modified_micros * 1000,) * 2)
+        modified_ns = file.modified_micros * 1000
+        os.utime(written.fileno(), ns=(modified_ns, modified_ns))
         os.fsync(written.fileno())
 
     def tag(self, file: SourceFile, key: str, value: str) -> None:
@@ -205,8 +224,8 @@ def no_such_path(path: str) -> IcefeedError:
     return IcefeedError(f"{path} does not exist. Create it, or correct the path.")
 
 
-def _described(path: str, status: os.stat_result, target: str | None = None) -> SourceFile:
-    real_url = target and "file://" + target
+def _file_from_stat(path: str, status: os.stat_result, target: str | None = None) -> SourceFile:
+    real_url = "file://" + target if target else None
     return SourceFile("file://" + path, status.st_size, status.st_mtime_ns // 1000, target=real_url)
 
 
@@ -217,25 +236,29 @@ def _walk(
     ancestors: frozenset[tuple[int, int]],
     target: str | None,
 ) -> Iterator[SourceFile]:
-    """`target` is the real path, once the walk has passed a link."""
+    """Yields the regular files at or below the path, following links.
+
+    `ancestors` are the device and inode of each folder above. `target` is the real path, once the
+    walk has passed a link.
+    """
     identity = (status.st_dev, status.st_ino)
     if stat.S_ISREG(status.st_mode):
-        yield _described(path, status, target)
+        yield _file_from_stat(path, status, target)
     elif stat.S_ISDIR(status.st_mode) and identity not in ancestors and enter("file://" + path):
         ancestors |= {identity}  # A link may lead back up.
         for child, child_status in _children(path):
             if child.is_symlink():
                 real: str | None = os.path.realpath(child.path)
             else:
-                real = target and os.path.join(target, child.name)
+                real = os.path.join(target, child.name) if target else None
             yield from _walk(child.path, child_status, enter, ancestors, real)
 
 
 def _children(folder: str) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
-    """What is moved away meanwhile, or is a link to nothing, is not there to load."""
+    """Yields a folder's entries, less those that vanish meanwhile or are links to nothing."""
     try:
-        with os.scandir(folder) as found:
-            entries = [*found]
+        with os.scandir(folder) as listing:
+            entries = list(listing)
     except _VANISHED:
         return
     for entry in entries:
@@ -251,12 +274,15 @@ def _children(folder: str) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
 def _check_removable(aside: Path, file: SourceFile) -> None:
     if writers.has_writer(str(aside)):
         raise FileInUse(f"{file.url} is open for writing.")
-    if _described("", aside.stat()).version != file.version:
+    if _file_from_stat("", aside.stat()).version != file.version:
         raise FileOverwritten
 
 
-def _give_name(old: Path, new: Path) -> bool:
-    """Gives a file the new name unless that is taken, and may leave it the old one too."""
+def _link_unless_taken(old: Path, new: Path) -> bool:
+    """Gives a file the new name unless that is taken, and returns whether it did.
+
+    The file may keep its old name too.
+    """
     try:
         try:
             os.link(old, new, follow_symlinks=False)
@@ -272,17 +298,29 @@ def _give_name(old: Path, new: Path) -> bool:
     return True
 
 
+def _sync_folders_above(path: Path) -> None:
+    """Makes the path's name durable. Any of the folders above it may be new."""
+    for folder in path.parents:
+        if os.access(folder, os.R_OK | os.W_OK):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
 def _check_unchanged(stream: BinaryIO, file: SourceFile) -> None:
-    if _described("", os.fstat(stream.fileno())).version != file.version:
+    if _file_from_stat("", os.fstat(stream.fileno())).version != file.version:
         raise FileOverwritten
 
 
 @contextmanager
-def _translated(path: str) -> Iterator[None]:
+def _translating_errors(path: str) -> Iterator[None]:
+    """Turns an OSError into one of our errors, a transient one if the fault may pass."""
     try:
         yield
     except OSError as error:
         message = f"Cannot use {error.filename or path}: {error.strerror}."
-        if error.errno in _PASSING:
+        if error.errno in _TRANSIENT_ERRNOS:
             raise TransientError(message, "disk") from error
         raise IcefeedError(f"{message} {remedy_for(error, os.path.dirname(path))}") from error

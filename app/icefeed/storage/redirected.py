@@ -10,10 +10,11 @@ from icefeed.storage.store import Readable, Store
 
 @dataclass(frozen=True)
 class Redirected:
-    """As much of a store as reading takes."""
+    """The reading methods of a `Store`, which read a moved file from its copy."""
 
     store: Store
     copies: Mapping[SourceFile, SourceFile]
+    """For each file that was moved, where it is now."""
 
     def open(self, file: SourceFile, offset: int = 0) -> AbstractContextManager[Readable]:
         return self.store.open(self.copies.get(file, file), offset)

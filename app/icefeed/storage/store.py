@@ -1,4 +1,4 @@
-"""What the job needs of a place that holds files."""
+"""The `Store` interface, which a feed needs of a place that holds files, and helpers on it."""
 
 import errno
 import io
@@ -24,44 +24,51 @@ class StillCopying(TransientError):
 
 
 class Readable(Protocol):
+    """An open file."""
+
     def read(self, size: int, /) -> bytes:
-        """Up to `size` bytes, and none only at the end."""
+        """Returns up to `size` bytes, and none only at the end."""
 
 
 class Store(Protocol):
-    """It pickles, for tasks. Every method raises TransientError when trying again may help."""
+    """A local file system or a cloud's object storage, addressed by canonical URLs.
+
+    A store must pickle, because tasks carry it to the workers. Every method raises TransientError
+    when trying again may help.
+    """
 
     def list(
         self, root: str, enter: Callable[[str], bool], after: str | None = None
     ) -> Iterator[SourceFile]:
-        """The files below `root`, or `root` itself if it is one.
+        """Yields the files below `root`, or `root` itself if it is one.
 
         `enter` says which folders are worth reading; a store without folders ignores it. Only such
         a store lists in the order of the URLs, so that `after` is a place to resume from.
         """
 
     def folders(self, root: str) -> Iterator[str]:
-        """The names of those right below it."""
+        """Yields the names of the folders right below `root`."""
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
-        """The file as it is now. Raises FileGone and StillCopying."""
+        """Returns the file as it is now, or at `version_id`. Raises FileGone and StillCopying."""
 
     def open(self, file: SourceFile, offset: int = 0) -> AbstractContextManager[Readable]:
-        """Read the very version that was found. FileGone may come as late as the exit."""
+        """Opens this very version. FileGone may be raised as late as the context's exit."""
 
     def read(self, url: str, start: int = 0, end: int | None = None) -> bytes:
-        """Of a file that never changes. Raises FileGone."""
+        """Returns a range of a file that never changes, such as a table's. Raises FileGone."""
 
     def checksum(self, file: SourceFile) -> str | None:
-        """The content's XXH3 of 128 bits, in hex. None if the file has changed."""
+        """Returns the content's 128-bit XXH3 in hex, or None if this version cannot be read."""
 
     def draft(self, url: str) -> Path:
-        """A local path to write, which `publish` then makes the file at `url`."""
+        """Returns a local path to write, which `publish` then makes the file at `url`."""
 
-    def publish(self, draft: Path, url: str) -> None: ...
+    def publish(self, draft: Path, url: str) -> None:
+        """Makes the written draft the durable file at `url`."""
 
     def delete(self, url: str) -> None:
-        """It is no error if there is no such file."""
+        """Deletes whatever is at the URL. It is no error if there is no such file."""
 
     def has_writer(self, file: SourceFile) -> bool:
         """Whether the file is open for writing, as far as the store can tell. Raises FileGone."""
@@ -77,14 +84,15 @@ class Store(Protocol):
         """
 
     def tag(self, file: SourceFile, key: str, value: str) -> None:
-        """Of this very version, which keeps its other tags. Raises FileGone."""
+        """Sets a tag on this very version, which keeps its other tags. Raises FileGone."""
 
 
 Stores = Callable[[str], Store]
-"""Gives the store of a URL."""
+"""A function that returns the store of a URL."""
 
 
 def put(store: Store, url: str, content: bytes) -> None:
+    """Writes the bytes as the file at `url`."""
     draft = store.draft(url)
     try:
         draft.write_bytes(content)
@@ -103,7 +111,10 @@ def remedy_for(error: OSError, folder: Path | str) -> str:
 
 @contextmanager
 def blaming_the_temporary_folder(url: str) -> Iterator[None]:
-    """Reading a file takes no space, so a full disk is the one that holds its temporary copy."""
+    """Reports a full disk, while the file at `url` is read, as a full temporary folder.
+
+    Reading takes no space itself, so the full disk is the one that holds a temporary copy.
+    """
     try:
         yield
     except OSError as error:
@@ -116,20 +127,22 @@ def blaming_the_temporary_folder(url: str) -> Iterator[None]:
 
 
 class RandomAccess(io.RawIOBase):
-    """A file that never changes, such as a table's, read in ranges."""
+    """A seekable stream that reads ranges of a file that never changes, such as a table's."""
 
     def __init__(self, store: Store, url: str, size: int) -> None:
         self._read = partial(store.read, url)
         self._size = size
-        self._at = 0
+        self._position = 0
 
     def readable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = (0, self._at, self._size)[whence] + offset
-        return self._at
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = origins[whence] + offset
+        return self._position
 
     def read(self, size: int = -1) -> bytes:
-        start, self._at = self._at, self._size if size < 0 else min(self._at + size, self._size)
-        return self._read(start, self._at) if start < self._at else b""
+        start = self._position
+        self._position = self._size if size < 0 else min(self._position + size, self._size)
+        return self._read(start, self._position) if start < self._position else b""

@@ -18,14 +18,17 @@ def has_writer(path: str) -> bool:
     """Whether a process has the file open for writing. Raises OSError if it cannot be opened."""
     if not hasattr(fcntl, "F_SETLEASE"):
         return False
-    answer = _refuses_a_lease(path)
-    return _is_among_open_files(os.path.realpath(path)) if answer is None else answer
+    is_refused = _refuses_a_lease(path)
+    if is_refused is None:
+        return _is_among_open_files(os.path.realpath(path))
+    return is_refused
 
 
 def _refuses_a_lease(path: str) -> bool | None:
-    """Linux refuses a read lease while any process, of any user or container, may write.
+    """Whether Linux refuses a read lease, as it does while any process may write to the file.
 
-    Returns None where that cannot be asked, as of another user's file.
+    That covers the processes of every user and container. Returns None where a lease cannot tell,
+    as for another user's file.
     """
     with open(path, "rb", buffering=0) as file:
         try:
@@ -50,7 +53,7 @@ def _is_on_the_network(device: int) -> bool:
 
 
 def _is_among_open_files(real_path: str) -> bool:
-    """Looks through the open files of the processes that this user may see."""
+    """Whether a process that this user may see has the file open for writing."""
     for process in filter(str.isdecimal, _names_in("/proc")):
         for number in _names_in(f"/proc/{process}/fd"):
             link = f"/proc/{process}/fd/{number}"
