@@ -20,13 +20,19 @@ ROLE = "arn:aws:iam::222222222222:role/reader"
 
 
 class Account:
+    """An account on moto with one bucket, and the command line to run against it."""
+
     def __init__(self, icefeed, gateway, moto, bucket, folder):
         self.s3, self.sqs, self.sns = (
             boto3.client(service, endpoint_url=moto) for service in ("s3", "sqs", "sns")
         )
-        self.icefeed, self.gateway, self.bucket, self.folder = icefeed, gateway, bucket, folder
+        self.icefeed = icefeed
+        self.gateway = gateway
+        self.bucket = bucket
+        self.folder = folder
 
     def job(self, name="orders", *lines):
+        """Writes a config with these further lines, and returns its path."""
         conf = self.folder / f"{name}.conf"
         conf.write_text(f"""
             source.file {{ format = csv, header = true, path = "s3a://{self.bucket}/in" }}
@@ -39,12 +45,13 @@ class Account:
         return conf
 
     def aws(self, command, conf, *flags, status=0):
-        found, out, err = self.icefeed("aws", command, conf, *flags)
-        assert found == status, err
+        """Runs `icefeed aws`, and returns its output or, if it is to fail, its log."""
+        exit_status, out, err = self.icefeed("aws", command, conf, *flags)
+        assert exit_status == status, err
         return out if status == 0 else err
 
     def set_up(self, conf, *flags):
-        """Pastes the printed lines, and returns the queue's URL."""
+        """Runs setup, pastes the printed lines into the config, and returns the queue's URL."""
         conf.write_text(conf.read_text() + self.aws("setup", conf, *flags))
         return load_settings(conf).source.queue.url.text
 
@@ -61,6 +68,7 @@ class Account:
         return self.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
 
     def everything(self):
+        """Returns all that setup or teardown could change."""
         queues = self.sqs.list_queues().get("QueueUrls", [])
         topics = [topic["TopicArn"] for topic in self.sns.list_topics()["Topics"]]
         policies = [self.attributes(url).get("Policy") or "{}" for url in queues]
@@ -71,6 +79,7 @@ class Account:
         return queues, topics, list(map(json.loads, policies)), subscriptions, self.rules()
 
     def pending(self, url, *keys):
+        """Uploads these keys, and returns the keys that the queue then announces."""
         for key in keys:
             self.s3.put_object(Bucket=self.bucket, Key=key, Body="id\n1\n")
         messages = self.sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10)["Messages"]
@@ -84,7 +93,8 @@ def account(icefeed, gateway, moto, bucket, tmp_path):
 
 def test_setup_makes_a_queue_and_a_rule_once_and_teardown_removes_only_those(account):
     account.put_rules(QueueConfigurations=[OTHERS_RULE])
-    before, conf = account.everything(), account.job()
+    before = account.everything()
+    conf = account.job()
     assert "Would create the queue" in account.aws("setup", conf, "--dry-run")
     assert account.everything() == before
     lines = account.aws("setup", conf)
@@ -94,7 +104,8 @@ def test_setup_makes_a_queue_and_a_rule_once_and_teardown_removes_only_those(acc
     account.aws("setup", conf)
     assert account.everything() == made
 
-    queue, attributes = load_settings(conf).source.queue, account.attributes(url)
+    queue = load_settings(conf).source.queue
+    attributes = account.attributes(url)
     assert (queue.header, queue.backfill.path) == (True, f"s3a://{account.bucket}/in")
     assert attributes["MessageRetentionPeriod"] == str(14 * 86400)
     (statement,) = json.loads(attributes["Policy"])["Statement"]
@@ -140,7 +151,9 @@ def test_an_overlap_is_explained_and_nothing_is_made(account, path):
 
 
 def test_two_jobs_share_a_prefix_through_a_topic(account):
-    before, first, second = account.everything(), account.job("first"), account.job("second")
+    before = account.everything()
+    first = account.job("first")
+    second = account.job("second")
     account.set_up(first)
     assert "--topic new" in account.aws("setup", second, status=1)
     urls = [account.set_up(conf, "--topic", "new") for conf in (first, second, second)]
@@ -161,8 +174,10 @@ def test_a_queue_and_topic_of_the_users_own_outlive_teardown_unchanged(account, 
         QueueName=account.bucket, Attributes={"Policy": json.dumps(theirs)}
     )["QueueUrl"]
     topic = account.sns.create_topic(Name=account.bucket)["TopicArn"]
-    before, conf = account.everything(), account.job("orders", f'source.queue.URL = "{url}"')
-    account.aws("setup", conf, *["--topic", topic] * through_topic)
+    before = account.everything()
+    conf = account.job("orders", f'source.queue.URL = "{url}"')
+    flags = ["--topic", topic] if through_topic else []
+    account.aws("setup", conf, *flags)
     assert account.pending(url, "in/a") == ["in/a"]
     assert len(json.loads(account.attributes(url)["Policy"])["Statement"]) == 2
     account.aws("teardown", conf)
@@ -171,7 +186,8 @@ def test_a_queue_and_topic_of_the_users_own_outlive_teardown_unchanged(account, 
 
 @pytest.mark.parametrize("flags", [[], ["--topic", "new"]])
 def test_teardown_finds_the_rule_of_a_queue_that_was_deleted_by_hand(account, flags):
-    before, conf = account.everything(), account.job()
+    before = account.everything()
+    conf = account.job()
     account.sqs.delete_queue(QueueUrl=account.set_up(conf, *flags))
     account.aws("teardown", conf)
     assert account.everything() == before
@@ -206,11 +222,13 @@ def test_setup_refuses_what_cannot_work(account, flags, status, message):
 
 
 def test_setup_waits_for_a_new_queue_and_for_its_rule_to_show(account):
-    gateway, lags = account.gateway, {"CreateQueue": 0, "NotificationConfiguration": 0}
+    gateway = account.gateway
+    lags = {"CreateQueue": 0, "NotificationConfiguration": 0}
 
     def is_lagging(after):
         made = any(after in f"{r.headers}{r.body}" for r in gateway.requests[:-1])
-        lags[after] += made
+        if made:
+            lags[after] += 1
         return made and lags[after] == 1
 
     gateway.refuse = lambda r: (
@@ -384,7 +402,9 @@ def test_preview_reads_the_included_folder_and_leaves_the_queue_alone(account):
 
 
 def test_setup_policy_and_teardown_cover_all_the_feeds_of_a_config(account):
-    before, top, other = account.everything(), f"s3://{account.bucket}", f"{account.bucket}-2"
+    before = account.everything()
+    top = f"s3://{account.bucket}"
+    other = f"{account.bucket}-2"
     account.s3.create_bucket(Bucket=other)
     conf = account.job(
         "unused",
@@ -399,8 +419,9 @@ def test_setup_policy_and_teardown_cover_all_the_feeds_of_a_config(account):
         }}""",
     )
     conf.write_text(conf.read_text() + account.aws("setup", conf))
-    made, feeds = account.everything(), load_feeds(conf)
-    (url,) = {one.source.queue.url.text for one in feeds.all_settings}
+    made = account.everything()
+    feeds = load_feeds(conf)
+    (url,) = {feed.source.queue.url.text for feed in feeds.all_settings}
     assert feeds.fixed["far"].source.queue.backfill.path == f"s3://{other}/far/"
     assert len(json.loads(account.attributes(url)["Policy"])["Statement"]) == 2
     account.aws("setup", conf)

@@ -1,4 +1,4 @@
-"""Where the queue and the bucket are sought, and as whom."""
+"""Which endpoint, region and credentials reach the queue and the bucket."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -18,7 +18,7 @@ AT_AWS = "https://sqs.eu-central-1.amazonaws.com/1/q"
 
 @pytest.fixture
 def _no_endpoint(monkeypatch):
-    """These tests only work out addresses, and make no client."""
+    """Unsets the SDK's endpoint, for tests that only work out addresses and make no client."""
     monkeypatch.delenv("AWS_ENDPOINT_URL")
 
 
@@ -86,7 +86,7 @@ def test_sparks_keys_serve_the_queue_unless_they_are_another_vendors():
     assert queue_access(settings(AT_AWS), conf, "") == AwsAccess(region="eu-central-1")
 
 
-def test_a_role_is_assumed_anew_when_its_keys_run_out(gateway, bucket):
+def test_a_role_is_assumed_again_when_its_keys_run_out(gateway, bucket):
     soon = (datetime.now(UTC) + timedelta(minutes=2)).strftime("%Y-%m-%dT%H:%M:%SZ").encode()
     store = S3Store(AwsAccess(gateway.endpoint, role_arn=ROLE, external_id="agreed"))
     gateway.edit = lambda _, body: re.sub(rb"(?<=<Expiration>)[^<]+", soon, body)

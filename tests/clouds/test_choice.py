@@ -20,7 +20,7 @@ SQS = "https://sqs.eu-central-1.amazonaws.com/123456789012/q"
         ("projects/p/subscriptions/s", "gs://lake/in", "gcs", True),
     ],
 )
-def test_the_queue_says_and_a_path_elsewhere_is_left_over(
+def test_the_queue_decides_the_cloud_and_a_path_on_another_is_dropped(
     lone_feed, url, path, cloud, is_path_kept
 ):
     source = lone_feed.settings(

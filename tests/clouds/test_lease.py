@@ -1,3 +1,5 @@
+"""The lease on S3 that keeps a Delta table to one writer."""
+
 from contextlib import suppress
 
 import pytest
@@ -19,7 +21,7 @@ def folder(bucket, monkeypatch):
 
 @pytest.fixture
 def other(folder, gateway):
-    """Another process's, which the gateway can cut off."""
+    """Another process's lease, which the gateway can cut off."""
     held = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(gateway.endpoint))
     yield held
     held.release()
@@ -27,16 +29,18 @@ def other(folder, gateway):
 
 @pytest.fixture
 def guard(moto, folder):
-    made = []
+    """A function that returns a new guard, which has taken the table's lease."""
+    guards = []
 
-    def entered(waits, endpoint=moto):
-        made.append(Guard("orders", {"spark.hadoop.fs.s3a.endpoint": endpoint}, retry(), waits))
-        made[-1].enter("orders", folder)
-        return made[-1]
+    def enter(waits, endpoint=moto):
+        guard = Guard("orders", {"spark.hadoop.fs.s3a.endpoint": endpoint}, retry(), waits)
+        guards.append(guard)
+        guard.enter("orders", folder)
+        return guard
 
-    yield entered
-    for one in made:
-        one.close()
+    yield enter
+    for guard in guards:
+        guard.close()
 
 
 @pytest.mark.parametrize("waits", [False, True])
@@ -58,13 +62,15 @@ def test_a_writer_that_is_cut_off_is_waited_out_and_then_shut_out(other, guard, 
 
 
 def test_a_driver_that_has_lost_its_lease_commits_nothing(folder, guard, gateway, moto):
-    own = guard(False, gateway.endpoint)
+    own = guard(waits=False, endpoint=gateway.endpoint)
     gateway.refuse = lambda _: "AccessDenied"
     successor = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))
 
     def takes_over():
         with suppress(Held):
-            return successor.hold() or True
+            successor.hold()
+            return True
+        return False
 
     wait_for(takes_over, "the lapse")
     gateway.refuse = lambda _: None
@@ -76,10 +82,16 @@ def test_a_driver_that_has_lost_its_lease_commits_nothing(folder, guard, gateway
 @pytest.mark.parametrize("was_used", [False, True])
 def test_of_two_that_start_at_once_only_one_gets_it(folder, other, gateway, moto, was_used):
     if was_used:
-        (earlier := Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))).hold()
+        earlier = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))
+        earlier.hold()
         earlier.release()
     rival = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))
-    gateway.refuse = lambda request: request.method == "PUT" and rival.hold()
+
+    def let_the_rival_write_first(request):
+        if request.method == "PUT":
+            rival.hold()
+
+    gateway.refuse = let_the_rival_write_first
     with pytest.raises(TransientError, match="has just changed"):
         other.hold()
     with pytest.raises(Held):

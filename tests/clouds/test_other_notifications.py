@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from google.api_core.exceptions import Aborted
 
-from icefeed.clouds.azure import notifications as of_azure
-from icefeed.clouds.gcs import notifications as of_gcs
+from icefeed.clouds.azure import notifications as azure_notifications
+from icefeed.clouds.gcs import notifications as gcs_notifications
 from icefeed.clouds.gcs.access import from_config
 from icefeed.clouds.gcs.pubsub import PubSub
 from icefeed.discovery.queue.announcement import spellings
@@ -24,11 +24,13 @@ ATTRIBUTES = {
 
 
 def from_gcs(data='{"size": "12"}', **changes):
-    return of_gcs.parse_notification(json.dumps({"attributes": ATTRIBUTES | changes, "data": data}))
+    return gcs_notifications.parse_notification(
+        json.dumps({"attributes": ATTRIBUTES | changes, "data": data})
+    )
 
 
 def from_azure(content):
-    return of_azure.parse_notification(encoded(content))
+    return azure_notifications.parse_notification(encoded(content))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_event_grid_is_read_in_each_of_its_forms():
     on_dfs = event("box", "in/a b.csv", api="FlushWithClose", host=HOST)
     for content in (one, [one], cloud_event, on_dfs | {"eventTime": one["eventTime"]}):
         for body in (encoded(content), json.dumps(content)):
-            (found,) = of_azure.parse_notification(body).events
+            (found,) = azure_notifications.parse_notification(body).events
             assert spellings(found) == [f"abfss://box@{HOST}/in/a b.csv"]
             assert (found.kind, found.micros) == ("created", 1767607200000001)
             assert (found.size, found.etag) == (None, None)
@@ -77,11 +79,14 @@ def test_only_a_blob_that_is_whole_is_a_file(name, api, kind):
 @pytest.mark.parametrize(
     ("notification", "words"),
     [
-        (of_gcs.parse_notification('{"attributes": {}, "data": "hello"}'), "lacks the attributes"),
+        (
+            gcs_notifications.parse_notification('{"attributes": {}, "data": "hello"}'),
+            "lacks the attributes",
+        ),
         (from_gcs(bucketId="a/b"), "bucket's name"),
         (from_gcs(objectId=""), "its key"),
-        (of_azure.parse_notification("hello"), "not JSON"),
-        (of_azure.parse_notification("héllo"), "not JSON"),
+        (azure_notifications.parse_notification("hello"), "not JSON"),
+        (azure_notifications.parse_notification("héllo"), "not JSON"),
         (from_azure([]), "not Event Grid's"),
         (from_azure({"subject": "x", "data": {}}), "not Event Grid's"),
         (from_azure(event("box", "in/day", "DirectoryRenamed")), "a backfill finds them"),

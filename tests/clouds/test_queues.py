@@ -1,6 +1,7 @@
 """What a feed needs of any queue."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -14,14 +15,22 @@ from tests.support.processes import wait_for
 
 @dataclass
 class Rig:
+    """A queue of one cloud, with ways to open a client, send a message and read its text."""
+
     open: object
     send: object
     text_of: object = lambda message: message.body
 
     def take(self, queue, count, hide_seconds):
-        found = []
-        wait_for(lambda: found.extend(queue.receive(1, hide_seconds)) or len(found) >= count, "all")
-        return found
+        """Receives until at least `count` messages have come, and returns them."""
+        messages = []
+
+        def receive_more():
+            messages.extend(queue.receive(1, hide_seconds))
+            return len(messages) >= count
+
+        wait_for(receive_more, "all")
+        return messages
 
 
 @pytest.fixture(
@@ -39,31 +48,41 @@ def rig(request):
     from icefeed.clouds.gcs.pubsub import PubSub
 
     cloud = request.getfixturevalue(request.param)
-    url, is_gcs = cloud.new_queue(), request.param == "gcs"
-    kind, access = (
-        (PubSub, from_config(cloud.queue_endpoint, {})) if is_gcs else (StorageQueue, cloud.access)
-    )
-    return Rig(lambda: kind(url, access), lambda body: cloud.send(url, body), cloud.text_of)
+    url = cloud.new_queue()
+    if request.param == "gcs":
+        open_queue = partial(PubSub, url, from_config(cloud.queue_endpoint, {}))
+    else:
+        open_queue = partial(StorageQueue, url, cloud.access)
+    return Rig(open_queue, partial(cloud.send, url), cloud.text_of)
 
 
 def test_a_message_comes_again_until_it_is_deleted(rig):
     queue = rig.open()
     for body in ("lapses", "given back", "deleted", "held"):
         rig.send(body)
-    handles = {rig.text_of(one): one.handle for one in rig.take(queue, 4, 2)}
+    handles = {rig.text_of(message): message.handle for message in rig.take(queue, 4, 2)}
     assert queue.extend([(handles["held"], LONGEST_SECONDS), (handles["deleted"], 1)]) == {}
     assert queue.extend([(handles["given back"], 0)]) == {}
     assert queue.ack([handles["deleted"]]) == {}
-    again = rig.take(other := rig.open(), 2, LONGEST_SECONDS)
+    other = rig.open()
+    again = rig.take(other, 2, LONGEST_SECONDS)
     assert sorted(map(rig.text_of, again + other.receive(1, 1))) == ["given back", "lapses"]
-    assert (depth := other.depth()) is None or depth.total == 3
+    depth = other.depth()
+    assert depth is None or depth.total == 3
 
 
 def test_many_are_held_beyond_their_timeout_and_only_the_unfinished_come_back(rig, caplog):
     for number in range(250):
         rig.send(str(number))
-    leases, held = Leases(queue := rig.open(), 2, Retry(20)), []
-    wait_for(lambda: held.extend(leases.hold(queue.receive(1, 2))) or len(held) == 250, "all")
+    queue = rig.open()
+    leases = Leases(queue, 2, Retry(20))
+    held = []
+
+    def hold_more():
+        held.extend(leases.hold(queue.receive(1, 2)))
+        return len(held) == 250
+
+    wait_for(hold_more, "all")
     rig.send("clock")
     other = rig.open()
     for _ in range(2):  # By its second lapse, the others' timeout is over too.
@@ -71,6 +90,9 @@ def test_many_are_held_beyond_their_timeout_and_only_the_unfinished_come_back(ri
     for message in held[3:]:
         leases.finish(message.id)
     leases.close()
-    back = {rig.text_of(one) for one in rig.take(other, 4, LONGEST_SECONDS) + other.receive(1, 1)}
+    back = {
+        rig.text_of(message)
+        for message in rig.take(other, 4, LONGEST_SECONDS) + other.receive(1, 1)
+    }
     assert back == {"clock", *map(rig.text_of, held[:3])}
     assert "did not" not in caplog.text

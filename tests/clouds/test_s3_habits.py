@@ -25,6 +25,7 @@ def store(gateway):
 
 
 def gets(gateway):
+    """Returns the requests that have read an object, which leaves out listings."""
     return [r for r in gateway.requests if r.method == "GET" and "?" not in r.path]
 
 
@@ -155,8 +156,14 @@ def test_an_archived_object_loads_once_it_is_restored(feed, put, s3, bucket):
 
 
 def test_an_access_point_is_read_by_its_arn(feed, monkeypatch):
-    point, asked = "arn:aws:s3:us-east-1:123456789012:accesspoint/lake", []
+    point = "arn:aws:s3:us-east-1:123456789012:accesspoint/lake"
+    asked = []
+
+    def note_call(_client, _operation, arguments):
+        asked.append(arguments)
+        return {}
+
     # The SDK would put its name before the endpoint's host, where nothing listens.
-    monkeypatch.setattr(BaseClient, "_make_api_call", lambda _, __, sent: asked.append(sent) or {})
+    monkeypatch.setattr(BaseClient, "_make_api_call", note_call)
     assert feed.run(f'source.file.path="s3://{point}/in/*.json"').file_count == 0
     assert ({sent["Bucket"] for sent in asked}, asked[0]["Prefix"]) == ({point}, "in/")

@@ -19,6 +19,8 @@ from tests.support.azure import encoded, event
 
 
 class Container:
+    """Stands in for a container's store, and passes its blobs' events to `PendingFiles`."""
+
     def __init__(self, **settings):
         file = FileSettings.model_validate({"format": "json", **settings})
         queue = QueueSettings.model_validate({"URL": "https://acct.queue.core.windows.net/orders"})
@@ -27,7 +29,7 @@ class Container:
         self.comes_again = {}
 
     def announce(self, name, age_seconds, blob_type="BlockBlob"):
-        """A blob without an age is still being copied."""
+        """Sends the event of a blob. One whose age is None is still being copied."""
         self._ages[name] = age_seconds
         (found,) = parse_notification(encoded(event("box", name, blob_type=blob_type))).events
         held = SimpleNamespace(release=lambda again: self.comes_again.update({name: again > 0}))

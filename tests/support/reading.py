@@ -17,7 +17,7 @@ from icefeed.storage.files import SourceFile
 
 
 def schema_of(**types):
-    """Each type is a name, or a field's options as the config would hold them."""
+    """Returns a schema with these fields. Each is a type's name, or the options of a config."""
     fields = [
         {"name": name} | (type_ if isinstance(type_, dict) else {"type": type_})
         for name, type_ in types.items()
@@ -30,13 +30,16 @@ def schema_of(**types):
 
 @dataclass
 class Read:
+    """What came of reading one file."""
+
     table: pa.Table
     rejects: list
     found: Findings
     members: list
+    """For each reject, the member of the archive that it came from."""
 
     def kept(self, with_text=True):
-        """Its rejects, as `retry` has them from the ledger and the rejects table."""
+        """Returns the rejects as `retry` has them from the ledger and the rejects table."""
         detected = json.loads(json.dumps(self.found.detected.get("", {})))
         if with_text:
             return (StoredRejects(None, self.found.header, detected, self.rejects),)
@@ -45,7 +48,7 @@ class Read:
 
     @property
     def notes(self):
-        """As the ledger spells them."""
+        """The file's notes, as the ledger spells them."""
         return [str(note) for note in self.found.notes]
 
     @property
@@ -65,7 +68,10 @@ class Read:
 
 
 def read(data, schema, format_, name="f", zone=UTC, span=(0, None), kept=(), **options):
-    """`options` are the format's, the policy's, or `path_pattern`."""
+    """Reads the text or bytes as a file of this format, and returns a `Read`.
+
+    `options` are the format's, the policy's, or `path_pattern`.
+    """
     policy = Policy(**{key: options.pop(key) for key in asdict(Policy()) if key in options})
     pattern = options.pop("path_pattern", None)
     if policy.rescues:

@@ -1,4 +1,7 @@
-"""What the parsers of notifications share. Whoever may write to a queue may write anything."""
+"""What the clouds' parsers of notifications share.
+
+Whoever may write to a queue may write anything, so every part of a message is checked.
+"""
 
 import json
 import re
@@ -21,21 +24,22 @@ _LONGEST_KEY = 1024
 
 
 class NotUnderstood(Exception):
-    pass
+    """A message, or a record in it, is no notification that we know. The text says why."""
 
 
-def content_of(body: str | bytes) -> Any:
+def parse_json(body: str | bytes) -> Any:
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise NotUnderstood("it is not JSON") from error
 
 
-def each(records: Iterable[Any], read: Callable[[Any], Event]) -> Notification:
+def parse_records(records: Iterable[Any], parse: Callable[[Any], Event]) -> Notification:
+    """Returns the events of the records that are understood, and the first problem of the rest."""
     notification = Notification()
     for number, record in enumerate(records, start=1):
         try:
-            notification.events.append(read(record))
+            notification.events.append(parse(record))
         except NotUnderstood as problem:
             notification.problem = notification.problem or f"record {number}: {problem}"
     return notification
@@ -48,32 +52,41 @@ def checked_event(
     bucket: Any,
     key: Any,
     details: dict[str, Any],
+    *,
     time: Any = None,
     decoded_key: str | None = None,
 ) -> Event:
-    """A detail that makes no sense is left out, and the object itself is asked instead."""
+    """Builds an event from a message's untrusted parts, or raises NotUnderstood.
+
+    The bucket and key must be valid. Any of the `details` (size, ETag, version) that makes no sense
+    is left out, so that the object itself is asked instead.
+    """
     is_azure = cloud == "azure"
-    if not (isinstance(bucket, str) and (_CONTAINER if is_azure else _BUCKET).fullmatch(bucket)):
+    bucket_pattern = _CONTAINER if is_azure else _BUCKET
+    if not (isinstance(bucket, str) and bucket_pattern.fullmatch(bucket)):
         raise NotUnderstood("its bucket's name cannot be one")
     is_text = isinstance(key, str) and _KEY.fullmatch(key)
     if not is_text or len(key if is_azure else key.encode()) > _LONGEST_KEY:
         raise NotUnderstood("its key is not 1 to 1,024 bytes of UTF-8 text")
+    if decoded_key == key or not _KEY.fullmatch(decoded_key or ""):
+        decoded_key = None
     size = details.get("size")
     return Event(
         kind,
         name,
         bucket,
         key,
-        size if type(size) is int and 0 <= size < 2**63 else None,
-        _token(details.get("eTag") or details.get("etag")),
-        _token(details.get("versionId") or details.get("version-id")),
-        _micros(time),
-        decoded_key if decoded_key != key and _KEY.fullmatch(decoded_key or "") else None,
-        cloud,
+        size=size if type(size) is int and 0 <= size < 2**63 else None,
+        etag=_token(details.get("eTag") or details.get("etag")),
+        version_id=_token(details.get("versionId") or details.get("version-id")),
+        micros=_micros(time),
+        decoded_key=decoded_key,
+        cloud=cloud,
     )
 
 
 def _token(value: Any) -> str | None:
+    """Returns an ETag or version id without its quotes, or None if it cannot be one."""
     bare = value.strip('"') if isinstance(value, str) else ""
     return bare if _TOKEN.fullmatch(bare) and bare != "null" else None
 

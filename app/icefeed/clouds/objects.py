@@ -1,4 +1,4 @@
-"""What the stores of all clouds share."""
+"""The base class of the stores of all clouds."""
 
 import os
 import tempfile
@@ -17,14 +17,19 @@ _MOST_REMEMBERED = 50_000
 
 @dataclass(frozen=True)
 class ObjectStore(ABC):
+    """The parts of a `Store` that are the same on every cloud."""
+
     _checksums: dict[tuple[str, str], str] = field(default_factory=dict, compare=False, init=False)
-    """Of the objects that were just read whole, so that none is fetched twice."""
+    """The checksums of objects that were just read whole, so that none is fetched twice."""
 
     @abstractmethod
     def open(self, file: SourceFile, offset: int = 0) -> AbstractContextManager[Readable]: ...
 
     def checksum(self, file: SourceFile) -> str | None:
-        """An ETag differs for the same bytes under a KMS key, or in parts of another size."""
+        """Returns the checksum that `open` has noted, and reads the object first if there is none.
+
+        The ETag will not do: it differs for the same bytes under a KMS key, or in other parts.
+        """
         if file.size and file.identity not in self._checksums:
             with suppress(FileGone, FileDenied, BrokenFile), self.open(file) as body:
                 while body.read(_BLOCK_BYTES):
@@ -32,13 +37,13 @@ class ObjectStore(ABC):
         return self._checksums.pop(file.identity, None)
 
     def _remember(self, file: SourceFile, checksum: str) -> None:
-        if len(self._checksums) >= _MOST_REMEMBERED:  # Those that nobody has asked for.
+        if len(self._checksums) >= _MOST_REMEMBERED:  # Nobody has asked for the older ones.
             for identity in list(self._checksums)[: _MOST_REMEMBERED // 2]:
                 self._checksums.pop(identity, None)
         self._checksums[file.identity] = checksum
 
     def has_writer(self, file: SourceFile) -> bool:
-        """An object that is written to gets another version, which no removal touches."""
+        """Returns False: a write gives an object another version, which no removal touches."""
         return False
 
     def draft(self, url: str) -> Path:

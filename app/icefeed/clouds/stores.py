@@ -1,4 +1,7 @@
-"""Picks the store of a URL, and a feed's queue. An SDK takes half a second to import."""
+"""Picks the store for a URL, and the queue for a feed.
+
+An SDK takes half a second to import, so each is imported only once it is needed.
+"""
 
 from collections.abc import Mapping
 
@@ -20,9 +23,11 @@ STORE_MODULES = {
     "gcs": "icefeed.clouds.gcs.store",
     "azure": "icefeed.clouds.azure.store",
 }
+"""The module of each cloud's store, for a process that imports it ahead of its first task."""
 
 
 def store_for(url: str, access: Access) -> Store:
+    """Returns the local store for a local URL, and otherwise the store of the access's cloud."""
     if not cloud_of(url):
         return LocalStore()
     if isinstance(access, gcs.GcsAccess):
@@ -41,7 +46,7 @@ def store_for(url: str, access: Access) -> Store:
 
 
 def source_store(settings: Settings, spark_conf: Mapping[str, str], bucket: str, url: str) -> Store:
-    """By the config, and Spark's settings for this bucket."""
+    """Returns a source's store, set up by the config and by Spark's settings for the bucket."""
     match cloud_of(url):
         case "gcs":
             return store_for(url, gcs.from_config(settings.gcs.endpoint, spark_conf))
@@ -51,13 +56,16 @@ def source_store(settings: Settings, spark_conf: Mapping[str, str], bucket: str,
 
 
 def table_store(url: str, properties: Mapping[str, str]) -> Store:
-    """By those of an Iceberg catalog. Raises NeedsSpark."""
+    """Returns a table's store, set up by an Iceberg catalog's properties. Raises NeedsSpark."""
     if not (cloud := cloud_of(url)):
         return LocalStore()
-    return store_for(url, (gcs if cloud == "gcs" else aws).from_iceberg(properties))
+    if cloud == "gcs":
+        return store_for(url, gcs.from_iceberg(properties))
+    return store_for(url, aws.from_iceberg(properties))
 
 
 def queue_for(settings: Settings, spark_conf: Mapping[str, str], bucket: str) -> Queue:
+    """Returns the feed's queue. On AWS, Spark's keys for the bucket may serve it too."""
     queue = settings.source.queue
     assert queue
     assert queue.url

@@ -8,7 +8,7 @@ from icefeed.config.queue_url import is_aws
 from icefeed.errors import NeedsSpark
 from icefeed.logs import hide_secrets
 
-_NEEDS_JVM = (
+_JVM_PREFIXES = (
     "client.factory",
     "client.credentials-provider",
     "s3.client-factory-impl",
@@ -30,26 +30,36 @@ class AwsAccess:
     secret_key: str | None = field(default=None, repr=False)
     session_token: str | None = field(default=None, repr=False)
     upload_arguments: tuple[tuple[str, str], ...] = ()
+    """Further arguments for each upload, such as its encryption."""
     role_arn: str | None = None
     external_id: str | None = field(default=None, repr=False)
-    pays: bool = False
-    """For a bucket whose requester pays."""
+    requester_pays: bool = False
+    """Whether to agree to the charges of a bucket whose requester pays."""
     is_anonymous: bool = False
     may_delete: bool = True
 
-    def beside(self) -> "AwsAccess":
-        """For another service: AWS has an endpoint for each, other vendors one for all."""
+    def for_other_service(self) -> "AwsAccess":
+        """Returns this access as it applies to a service other than the one it was made for.
+
+        AWS has an endpoint for each service, so that is dropped. Other vendors have one for all.
+        """
         return replace(self, endpoint=None) if is_aws(self.endpoint or "") else self
 
     def without_role(self) -> "AwsAccess":
         return replace(self, role_arn=None, external_id=None)
 
     def keys_only(self) -> "AwsAccess":
-        return AwsAccess(None, self.region, self.access_key, self.secret_key, self.session_token)
+        """Returns an access with only this one's region and keys."""
+        return AwsAccess(
+            region=self.region,
+            access_key=self.access_key,
+            secret_key=self.secret_key,
+            session_token=self.session_token,
+        )
 
 
 def s3a_options(spark_conf: Mapping[str, str], bucket: str) -> dict[str, str]:
-    """Spark's `fs.s3a.*` settings without the prefix; those for this bucket win."""
+    """Returns Spark's `fs.s3a.*` settings without the prefix. Those for this bucket win."""
     return {
         key.removeprefix(prefix): value
         for prefix in ("spark.hadoop.fs.s3a.", f"spark.hadoop.fs.s3a.bucket.{bucket}.")
@@ -59,40 +69,52 @@ def s3a_options(spark_conf: Mapping[str, str], bucket: str) -> dict[str, str]:
 
 
 def from_s3a(options: Mapping[str, str]) -> AwsAccess:
+    """Returns the access that Hadoop would use with these `s3a_options`."""
     endpoint = options.get("endpoint")
     if endpoint == "s3.amazonaws.com":  # Hadoop's way to say "any region".
         endpoint = None
     if endpoint and "://" not in endpoint:
-        plain = options.get("connection.ssl.enabled", "").lower() == "false"
-        endpoint = f"{'http' if plain else 'https'}://{endpoint}"
+        is_plain = options.get("connection.ssl.enabled", "").lower() == "false"
+        endpoint = f"{'http' if is_plain else 'https'}://{endpoint}"
     providers = options.get("aws.credentials.provider", "").strip()
-    assumes = "AssumedRoleCredentialProvider" in providers
+    assumes_role = "AssumedRoleCredentialProvider" in providers
     return AwsAccess(
-        endpoint,
-        options.get("endpoint.region"),
-        options.get("access.key"),
-        options.get("secret.key"),
-        options.get("session.token"),
-        role_arn=options.get("assumed.role.arn") if assumes else None,
-        external_id=options.get("assumed.role.external.id") if assumes else None,
-        pays=options.get("requester.pays.enabled", "").lower() == "true",
+        endpoint=endpoint,
+        region=options.get("endpoint.region"),
+        access_key=options.get("access.key"),
+        secret_key=options.get("secret.key"),
+        session_token=options.get("session.token"),
+        role_arn=options.get("assumed.role.arn") if assumes_role else None,
+        external_id=options.get("assumed.role.external.id") if assumes_role else None,
+        requester_pays=options.get("requester.pays.enabled", "").lower() == "true",
         is_anonymous="Anonymous" in providers.partition(",")[0],
     )
 
 
 def s3a_encryption(options: Mapping[str, str]) -> dict[str, str]:
-    """Under either of Hadoop's names, as Iceberg's properties. Raises NeedsSpark."""
+    """Returns Hadoop's encryption settings, under either of their names, as Iceberg's properties.
+
+    Raises NeedsSpark for a kind of encryption that only Hadoop's client can do.
+    """
     kind = options.get("encryption.algorithm") or options.get("server-side-encryption-algorithm")
     key = options.get("encryption.key") or options.get("server-side-encryption.key")
     if not kind:
         return {}
-    if (kind := kind.strip().upper()) not in _S3A_ENCRYPTIONS or "encryption.context" in options:
+    kind = kind.strip().upper()
+    if kind not in _S3A_ENCRYPTIONS or "encryption.context" in options:
         raise NeedsSpark(f"only Hadoop's client can encrypt as fs.s3a.encryption says ({kind})")
-    return {"s3.sse.type": _S3A_ENCRYPTIONS[kind]} | ({"s3.sse.key": key} if key else {})
+    properties = {"s3.sse.type": _S3A_ENCRYPTIONS[kind]}
+    if key:
+        properties["s3.sse.key"] = key
+    return properties
 
 
 def writing_as_s3a(options: Mapping[str, str]) -> AwsAccess:
-    """For an object that holds no data. The bucket may still insist on its key."""
+    """Returns Hadoop's access with its encryption, for writing an object that holds no data.
+
+    The bucket may insist on its key even for such an object. An encryption that only Hadoop can do
+    is left out.
+    """
     access = from_s3a(options)
     with suppress(NeedsSpark):
         encrypting = from_iceberg(s3a_encryption(options))
@@ -101,10 +123,13 @@ def writing_as_s3a(options: Mapping[str, str]) -> AwsAccess:
 
 
 def from_iceberg(options: Mapping[str, str]) -> AwsAccess:
-    """By the properties of a catalog, and those that it hands out with a table."""
+    """Returns the access that a catalog's properties give, with those it hands out for a table.
+
+    Raises NeedsSpark for a property that only Iceberg's Java client can honour.
+    """
     hide_secrets(options, are_vended=True)
     for key, value in options.items():
-        if key.startswith(_NEEDS_JVM) or (key in _JVM_FLAGS and value.lower() == "true"):
+        if key.startswith(_JVM_PREFIXES) or (key in _JVM_FLAGS and value.lower() == "true"):
             raise NeedsSpark(f"the catalog sets {key}")
     encryption = options.get("s3.sse.type", "none").lower()
     if encryption not in _ENCRYPTIONS:
@@ -116,11 +141,11 @@ def from_iceberg(options: Mapping[str, str]) -> AwsAccess:
         "StorageClass": options.get("s3.write.storage-class"),
     }
     return AwsAccess(
-        options.get("s3.endpoint"),
-        options.get("client.region") or options.get("s3.region"),
-        options.get("s3.access-key-id"),
-        options.get("s3.secret-access-key"),
-        options.get("s3.session-token"),
-        tuple((name, value) for name, value in arguments.items() if value),
+        endpoint=options.get("s3.endpoint"),
+        region=options.get("client.region") or options.get("s3.region"),
+        access_key=options.get("s3.access-key-id"),
+        secret_key=options.get("s3.secret-access-key"),
+        session_token=options.get("s3.session-token"),
+        upload_arguments=tuple((name, value) for name, value in arguments.items() if value),
         may_delete=options.get("s3.delete-enabled", "").lower() != "false",
     )

@@ -1,4 +1,4 @@
-"""Clients for AWS's services, and their failures as ours."""
+"""Clients for AWS's services, and our errors for their failures."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,11 +13,13 @@ from botocore.config import Config
 
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.errors import AccessDenied, IcefeedError, TransientError
+from icefeed.storage.files import bucket_and_key
 
 MOST_CONNECTIONS = 64
 
 # A request to S3 that is given up costs its whole batch. Any other costs only itself.
-_ATTEMPTS_ON_S3, _ATTEMPTS = 8, 3
+_ATTEMPTS_ON_S3 = 8
+_ATTEMPTS = 3
 _TRANSIENT_CODES = {
     *("SlowDown", "Throttling", "ThrottlingException", "Throttled", "RequestThrottled"),
     *("KmsThrottled", "KMS.ThrottlingException", "OverLimit", "RequestTimeout", "OperationAborted"),
@@ -44,6 +46,7 @@ class AwsError:
 
     code: str
     detail: str = ""
+    """What AWS said of a denial, in brackets and ready to append to a message."""
 
     @property
     def is_denial(self) -> bool:
@@ -51,28 +54,40 @@ class AwsError:
 
 
 Explain = Callable[[AwsError], IcefeedError | None]
+"""A function that returns a more specific error for a refusal, or None for the general one."""
 
 
 def client(service: str, access: AwsAccess) -> Any:
-    with _client_lock, translated(f"reach {service.upper()}", ""):
+    """Returns the cached client of the service, which threads may share."""
+    with _client_lock, translated(f"reach {service.upper()}", permission=""):
         return _client(service, access)
 
 
 def call(service: str, access: AwsAccess, operation: str, /, **arguments: Any) -> Any:
-    """By the name that the operation has in AWS's reference. Failures are not translated."""
+    """Calls an operation by its name in AWS's reference. Failures are not translated."""
     return getattr(client(service, access), xform_name(operation))(**arguments)
+
+
+def object_at(url: str) -> dict[str, str]:
+    """Returns the arguments by which a call to S3 names the object at this URL."""
+    bucket, key = bucket_and_key(url)
+    return {"Bucket": bucket, "Key": key}
 
 
 @contextmanager
 def translated(attempt: str, permission: str, explain: Explain | None = None) -> Iterator[None]:
-    """`explain` may have a better error for a refusal than the general one."""
+    """Turns the SDK's exceptions into our errors.
+
+    `attempt` completes "Cannot ...", and `permission` is what to grant after a denial. `explain`
+    may have a better error for a refusal than the general one.
+    """
     try:
         yield
     except exceptions.ClientError as error:
-        raise _from_reply(error, f"Cannot {attempt}", permission, explain) from error
+        raise _error_from_reply(error, f"Cannot {attempt}", permission, explain) from error
     except _TRANSIENT_ERRORS as error:
         message = f"Cannot {attempt}: {str(error).rstrip('.')}."
-        raise TransientError(message, _service(permission)) from error
+        raise TransientError(message, _service_name(permission)) from error
     except exceptions.BotoCoreError as error:
         raise IcefeedError(
             f"Cannot {attempt}: {str(error).rstrip('.')}. Check the AWS_* variables, or the role "
@@ -80,19 +95,23 @@ def translated(attempt: str, permission: str, explain: Explain | None = None) ->
         ) from error
 
 
-def _service(permission: str) -> str:
+def _service_name(permission: str) -> str:
+    """Returns the service to blame in the metrics, such as `s3` for `s3:GetObject`."""
     return permission.partition(":")[0] or "sts"
 
 
-def _from_reply(error: Any, attempt: str, permission: str, explain: Explain | None) -> IcefeedError:
+def _error_from_reply(
+    error: Any, attempt: str, permission: str, explain: Explain | None
+) -> IcefeedError:
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    found = error.response.get("Error", {})
-    code = found.get("Code") or str(status)
+    details = error.response.get("Error", {})
+    code = details.get("Code") or str(status)
     if code in _TRANSIENT_CODES or status >= 500 or status == 429:
-        return TransientError(f"{attempt}: the service answered {code}.", _service(permission))
+        return TransientError(f"{attempt}: the service answered {code}.", _service_name(permission))
     # Only a denial's text is passed on: that of a wrong signature quotes the session token.
-    said = str(found.get("Message") or "").rstrip(".") if code in _DENIED_CODES else ""
-    refusal = AwsError(code, f" ({said})" if said.lower() not in ("", "access denied") else "")
+    message = str(details.get("Message") or "").rstrip(".")
+    is_informative = code in _DENIED_CODES and message.lower() not in ("", "access denied")
+    refusal = AwsError(code, f" ({message})" if is_informative else "")
     if error.operation_name == "AssumeRoleWithWebIdentity":  # The SDK's own chain, under IRSA.
         return IcefeedError(
             f"{attempt}: the pod's role cannot be assumed: STS answered {code}{refusal.detail}. "
@@ -126,26 +145,25 @@ def _session(access: AwsAccess) -> Any:
 @lru_cache(maxsize=16)
 def _client(service: str, access: AwsAccess) -> Any:
     session = _session(access)
-    attempts = session.get_config_variable("max_attempts")
+    default_attempts = _ATTEMPTS_ON_S3 if service == "s3" else _ATTEMPTS
+    attempts = session.get_config_variable("max_attempts") or default_attempts
+    signing = {"signature_version": UNSIGNED} if access.is_anonymous else {}
     config = Config(
-        retries={
-            "mode": "standard",
-            "total_max_attempts": attempts or (_ATTEMPTS_ON_S3 if service == "s3" else _ATTEMPTS),
-        },
+        retries={"mode": "standard", "total_max_attempts": attempts},
         connect_timeout=10,
         max_pool_connections=MOST_CONNECTIONS,
         # Many compatible stores refuse the newer checksums, or send a whole object's with a range.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
-        **({"signature_version": UNSIGNED} if access.is_anonymous else {}),
+        **signing,
     )
     # Another vendor's server has no region, but a signature needs one.
-    needs_one = access.endpoint or service == "sts"
-    region = session.get_config_variable("region") or ("us-east-1" if needs_one else None)
-    made = session.create_client(service, region, endpoint_url=access.endpoint, config=config)
-    if access.pays:
-        made.meta.events.register("before-call.s3", _agree_to_pay)
-    return made
+    default_region = "us-east-1" if access.endpoint or service == "sts" else None
+    region = session.get_config_variable("region") or default_region
+    new_client = session.create_client(service, region, endpoint_url=access.endpoint, config=config)
+    if access.requester_pays:
+        new_client.meta.events.register("before-call.s3", _agree_to_pay)
+    return new_client
 
 
 def _agree_to_pay(params: dict[str, Any], **_: object) -> None:
@@ -153,7 +171,10 @@ def _agree_to_pay(params: dict[str, Any], **_: object) -> None:
 
 
 class _AssumedRole(credentials.CredentialProvider):  # type: ignore[misc]
-    """Each process assumes the role by itself, so no temporary key travels or goes stale."""
+    """Provides a role's credentials, and renews them when they run out.
+
+    Each process assumes the role by itself, so no temporary key travels or goes stale.
+    """
 
     METHOD = "icefeed-role"
 
@@ -178,7 +199,7 @@ def _assume_role(access: AwsAccess) -> dict[str, str]:
 
     extra = {"ExternalId": access.external_id} if access.external_id else {}
     with translated(f"assume {access.role_arn}", "sts:AssumeRole", explain):
-        granted = client("sts", access.beside().without_role()).assume_role(
+        granted = client("sts", access.for_other_service().without_role()).assume_role(
             RoleArn=access.role_arn, RoleSessionName="icefeed", **extra
         )["Credentials"]
     return {

@@ -10,41 +10,50 @@ from icefeed.config.settings import QueueSettings, Settings
 
 
 def bucket_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str) -> AwsAccess:
-    aws, queue = settings.aws, settings.source.queue or QueueSettings()
+    """Returns the access to a source's bucket. The `aws` section wins over Spark's settings."""
+    aws = settings.aws
+    queue = settings.source.queue or QueueSettings()
     s3a = from_s3a(s3a_options(spark_conf, bucket))
     return replace(
         s3a,
         endpoint=aws.endpoint or s3a.endpoint,
-        region=aws.region or s3a.region or _region_of(queue),
+        region=aws.region or s3a.region or _queue_region(queue),
         role_arn=aws.role_arn or s3a.role_arn,
         external_id=aws.external_id if aws.role_arn else s3a.external_id,
-        pays=aws.requester_pays or s3a.pays,
+        requester_pays=aws.requester_pays or s3a.requester_pays,
         is_anonymous=aws.anonymous or (s3a.is_anonymous and not aws.role_arn),
     )
 
 
 def queue_access(settings: Settings, spark_conf: Mapping[str, str], bucket: str) -> AwsAccess:
-    aws, queue = settings.aws, settings.source.queue or QueueSettings()
+    """Returns the access to the queue: by its own keys, then the `aws` section, then Spark's."""
+    aws = settings.aws
+    queue = settings.source.queue or QueueSettings()
     s3a = from_s3a(s3a_options(spark_conf, bucket))
-    endpoint = queue.endpoint or _endpoint_of(queue, AwsAccess(aws.endpoint).beside().endpoint)
-    reached = endpoint or _endpoint_in_environment()
+    shared_endpoint = AwsAccess(aws.endpoint).for_other_service().endpoint
+    endpoint = queue.endpoint or _queue_endpoint(queue, shared_endpoint)
+    effective_endpoint = endpoint or _endpoint_in_environment()
     # Keys for another vendor's store mean nothing to AWS.
-    are_foreign = s3a.beside().endpoint and (reached is None or is_aws(reached))
+    is_queue_at_aws = effective_endpoint is None or is_aws(effective_endpoint)
+    has_foreign_keys = is_queue_at_aws and s3a.for_other_service().endpoint
     return replace(
-        AwsAccess() if are_foreign else s3a.keys_only(),
+        AwsAccess() if has_foreign_keys else s3a.keys_only(),
         endpoint=endpoint,
-        region=_region_of(queue) or aws.region or s3a.region,
+        region=_queue_region(queue) or aws.region or s3a.region,
         role_arn=queue.role_arn or aws.role_arn,
         external_id=queue.external_id or aws.external_id,
     )
 
 
-def _region_of(queue: QueueSettings) -> str | None:
+def _queue_region(queue: QueueSettings) -> str | None:
     return queue.region or (queue.url.region if queue.url else None)
 
 
-def _endpoint_of(queue: QueueSettings, configured: str | None) -> str | None:
-    """A URL at AWS gives way to an endpoint that stands in for AWS. Any other is the address."""
+def _queue_endpoint(queue: QueueSettings, configured: str | None) -> str | None:
+    """Returns the endpoint for the queue's URL, or None to leave the choice to the SDK.
+
+    A URL at AWS gives way to an endpoint that stands in for AWS. Any other is itself the address.
+    """
     if queue.url is None:
         return configured
     if is_aws(queue.url.text) and (configured or _endpoint_in_environment()):

@@ -1,4 +1,4 @@
-"""One SQS queue, a call at a time."""
+"""The queue on AWS: SQS."""
 
 import time
 from collections.abc import Sequence
@@ -15,11 +15,13 @@ from icefeed.errors import AccessDenied, ConfigError, IcefeedError
 
 MISSING_QUEUE_CODES = ("AWS.SimpleQueueService.NonExistentQueue", "QueueDoesNotExist")
 
-_COUNTS = [f"ApproximateNumberOfMessages{state}" for state in ("", "NotVisible", "Delayed")]
+_DEPTH_ATTRIBUTES = [
+    f"ApproximateNumberOfMessages{state}" for state in ("", "NotVisible", "Delayed")
+]
 
 
 class Sqs:
-    """The queue of S3's notifications."""
+    """The `Queue` of S3's notifications."""
 
     service = "sqs"
     most_entries = 10
@@ -45,8 +47,8 @@ class Sqs:
         return int(self.attributes("VisibilityTimeout")["VisibilityTimeout"])
 
     def depth(self) -> Depth:
-        counts = self.attributes(*_COUNTS)
-        return Depth(*(int(counts.get(name, 0)) for name in _COUNTS))
+        counts = self.attributes(*_DEPTH_ATTRIBUTES)
+        return Depth(*(int(counts.get(name, 0)) for name in _DEPTH_ATTRIBUTES))
 
     def receive(
         self, wait_seconds: int, hide_seconds: int, most: int = most_entries
@@ -60,14 +62,17 @@ class Sqs:
                 VisibilityTimeout=hide_seconds,
                 MessageSystemAttributeNames=["SentTimestamp"],
             )
-        return [_message(found) for found in reply.get("Messages", ())]
+        return [_message(received) for received in reply.get("Messages", ())]
 
     def ack(self, handles: Sequence[str]) -> dict[int, EntryFailure]:
         entries = [{"ReceiptHandle": handle} for handle in handles]
         return self._batch("delete from", "sqs:DeleteMessage", "DeleteMessageBatch", entries)
 
     def extend(self, seconds_by_handle: Sequence[tuple[str, int]]) -> dict[int, EntryFailure]:
-        entries = [{"ReceiptHandle": h, "VisibilityTimeout": s} for h, s in seconds_by_handle]
+        entries = [
+            {"ReceiptHandle": handle, "VisibilityTimeout": seconds}
+            for handle, seconds in seconds_by_handle
+        ]
         return self._batch(
             "change the visibility of messages in",
             "sqs:ChangeMessageVisibility",
@@ -78,6 +83,7 @@ class Sqs:
     def _batch(
         self, verb: str, permission: str, operation: str, entries: Sequence[dict[str, Any]]
     ) -> dict[int, EntryFailure]:
+        """Makes one call for all the entries, and returns its failures by position."""
         numbered = [entry | {"Id": str(position)} for position, entry in enumerate(entries)]
         with self._calling(verb, permission):
             reply = self._call(operation, QueueUrl=self.url.text, Entries=numbered)
@@ -86,7 +92,10 @@ class Sqs:
             raise AccessDenied(
                 f"Cannot {verb} {self.url.text}: access is denied. Grant {permission}."
             )
-        return {int(e["Id"]): EntryFailure(e["Code"], not e["SenderFault"]) for e in failed}
+        return {
+            int(entry["Id"]): EntryFailure(entry["Code"], is_transient=not entry["SenderFault"])
+            for entry in failed
+        }
 
     def _calling(self, verb: str, permission: str) -> AbstractContextManager[None]:
         attempt = f"{verb} {self.url.text}"
@@ -107,8 +116,11 @@ class Sqs:
         return aws.translated(attempt, permission, explain)
 
 
-def _message(found: dict[str, Any]) -> Message:
-    sent_millis = found.get("Attributes", {}).get("SentTimestamp") or time.time() * 1000
+def _message(received: dict[str, Any]) -> Message:
+    sent_millis = received.get("Attributes", {}).get("SentTimestamp") or time.time() * 1000
     return Message(
-        found["MessageId"], found["ReceiptHandle"], found.get("Body", ""), int(sent_millis) * 1000
+        received["MessageId"],
+        received["ReceiptHandle"],
+        received.get("Body", ""),
+        int(sent_millis) * 1000,
     )

@@ -1,19 +1,24 @@
-"""How to reach Azure. Whatever is not set here is left to the variables and the SDK's chain."""
+"""How to reach Azure. Whatever is not set here is left to the environment and the SDK's chain."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-_KEY = re.compile(r"(?:spark\.hadoop\.)?fs\.azure\.account\.key\.(\w+)\..+")
+_ACCOUNT_KEY_SETTING = re.compile(r"(?:spark\.hadoop\.)?fs\.azure\.account\.key\.(\w+)\..+")
 
 
 @dataclass(frozen=True)
 class AzureAccess:
+    """An endpoint, and the account keys that Spark's settings give."""
+
     endpoint: str | None = None
     keys: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    """By account."""
+    """Pairs of an account's name and its key."""
 
 
 def from_config(endpoint: str | None, spark_conf: Mapping[str, str]) -> AzureAccess:
-    found = ((_KEY.fullmatch(key), value) for key, value in spark_conf.items())
-    return AzureAccess(endpoint, tuple((name[1], value) for name, value in found if name))
+    keys = []
+    for setting, value in spark_conf.items():
+        if match := _ACCOUNT_KEY_SETTING.fullmatch(setting):
+            keys.append((match[1], value))
+    return AzureAccess(endpoint, tuple(keys))

@@ -1,4 +1,4 @@
-"""What a message of Event Grid says about blobs, in its own schema or as CloudEvents."""
+"""Parses Event Grid's messages about blobs, in its own schema or as CloudEvents."""
 
 import base64
 import re
@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-from icefeed.clouds.notifications import NotUnderstood, checked_event, content_of, each
+from icefeed.clouds.notifications import NotUnderstood, checked_event, parse_json, parse_records
 from icefeed.discovery.queue.queue import Event, Kind, Notification
 
 _SUBJECT = re.compile(r"/blobServices/default/containers/([^/]+)/blobs/(.+)", re.DOTALL)
@@ -17,23 +17,25 @@ _KINDS: dict[str, Kind] = {
     "BlobRenamed": "created",
     "BlobDeleted": "removed",
 }
-_OF_AN_UNFINISHED_FILE = ("CreateFile", "SftpCreate", "SftpWrite")
+_APIS_THAT_LEAVE_A_FILE_UNFINISHED = ("CreateFile", "SftpCreate", "SftpWrite")
 _HIDDEN = re.compile(r"(^|/)[._]")
 
 
 def parse_notification(body: str) -> Notification:
+    """Parses one event or a list of them, as JSON that may be in base64."""
     text: str | bytes = body
     with suppress(ValueError):  # No JSON object is base64.
         text = base64.b64decode(body.strip(), validate=True)
     try:
-        content = content_of(text)
+        content = parse_json(text)
     except NotUnderstood as problem:
         return Notification(problem=str(problem))
-    return each(content if isinstance(content, list) and content else [content], _event)
+    records = content if isinstance(content, list) and content else [content]
+    return parse_records(records, _event)
 
 
 def _event(record: Any) -> Event:
-    """The blob itself is asked for its size and ETag: after some APIs, the event's are wrong."""
+    """Parses one record, but leaves out its size and ETag, which are wrong after some APIs."""
     match record:
         case {"subject": str(subject), "data": dict(data)}:
             name = str(record.get("eventType") or record.get("type")).rpartition(".")[2]
@@ -44,16 +46,16 @@ def _event(record: Any) -> Event:
                     raise NotUnderstood(
                         "a renamed folder does not announce its files; a backfill finds them"
                     )
-                is_begun = data.get("api") in _OF_AN_UNFINISHED_FILE
+                is_unfinished = data.get("api") in _APIS_THAT_LEAVE_A_FILE_UNFINISHED
                 event = checked_event(
                     "azure",
-                    "other" if is_begun else _KINDS.get(name, "other"),
+                    "other" if is_unfinished else _KINDS.get(name, "other"),
                     name,
                     f"{container}@{host[1].replace('.blob.', '.dfs.', 1)}",
                     key,
-                    {},
-                    record.get("eventTime") or record.get("time"),
-                    unquote(key, errors="surrogateescape"),
+                    details={},
+                    time=record.get("eventTime") or record.get("time"),
+                    decoded_key=unquote(key, errors="surrogateescape"),
                 )
                 return replace(event, may_grow=data.get("blobType") == "AppendBlob")
     raise NotUnderstood("it is not Event Grid's event of a blob, with a subject and data.url")

@@ -1,4 +1,4 @@
-"""Blobs on Azure, with a hierarchical namespace or without. Both speak the Blob API."""
+"""The store for Azure, with a hierarchical namespace or without. Both speak the Blob API."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -13,16 +13,21 @@ from azure.core.exceptions import HttpResponseError, ResourceNotFoundError
 from azure.storage.blob import BlobPrefix, ContainerClient
 
 from icefeed.clouds.azure.access import AzureAccess
-from icefeed.clouds.azure.clients import client_options, code_of, connection_to, translated
-from icefeed.clouds.calls import Call
+from icefeed.clouds.azure.clients import (
+    client_options,
+    connection_string_parts,
+    error_code,
+    translated,
+)
+from icefeed.clouds.calls import Call, Resource
 from icefeed.clouds.ranged import RangedStore
 from icefeed.errors import FileDeleted, FileOverwritten
 from icefeed.schema.text import micros_of
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical
 from icefeed.storage.store import StillCopying
 
-_TO_READ = "the role Storage Blob Data Reader"
-_TO_WRITE = "the role Storage Blob Data Contributor"
+_READER_ROLE = "the role Storage Blob Data Reader"
+_WRITER_ROLE = "the role Storage Blob Data Contributor"
 _BLOCK_BYTES = 4 * 1024**2
 
 
@@ -30,7 +35,7 @@ _BLOCK_BYTES = 4 * 1024**2
 def _container(access: AzureAccess, bucket: str) -> Any:
     container, _, host = bucket.partition("@")
     account = host.partition(".")[0]
-    endpoint = access.endpoint or connection_to(account).get("blobendpoint")
+    endpoint = access.endpoint or connection_string_parts(account).get("blobendpoint")
     return ContainerClient(
         endpoint or f"https://{host.replace('.dfs.', '.blob.', 1)}",
         container,
@@ -41,29 +46,31 @@ def _container(access: AzureAccess, bucket: str) -> Any:
 
 @dataclass(frozen=True)
 class AzureStore(RangedStore):
-    """The store of `abfss:` URLs."""
+    """The `Store` of `abfss:` URLs."""
 
     _access: AzureAccess
 
     def folders(self, root: str) -> Iterator[str]:
         bucket, prefix = bucket_and_key(root.removesuffix("/") + "/")
-        with _calling("list", root, _TO_READ, on="bucket"):
+        with _calling("list", root, _READER_ROLE, on="bucket"):
             for entry in _container(self._access, bucket).walk_blobs(prefix or None):
                 if isinstance(entry, BlobPrefix):
                     yield entry.name[len(prefix) : -1]
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
-        with _calling("read", url, _TO_READ):
-            found = self._blob(url).get_blob_properties()
-        if _is_folder(found):
+        with _calling("read", url, _READER_ROLE):
+            properties = self._blob(url).get_blob_properties()
+        if _is_folder(properties):
             raise FileDeleted
-        if _is_unfinished(found):  # With a hierarchical namespace, a copy's start is announced.
+        if _is_being_copied(
+            properties
+        ):  # With a hierarchical namespace, a copy's start is announced.
             raise StillCopying(f"{url} is still being copied.", "azure")
-        return _described(url, found)
+        return _file_from_properties(url, properties)
 
     def copy(self, file: SourceFile, url: str) -> bool:
-        """Through this process: the service's own copy can be seen before it is whole."""
-        with _calling("copy", file.url, _TO_WRITE), self.open(file) as body:
+        """Copies through this process, as the service's own copy shows before it is whole."""
+        with _calling("copy", file.url, _WRITER_ROLE), self.open(file) as body:
             original = self._blob(file.url).get_blob_properties()
             try:
                 self._blob(url).upload_blob(
@@ -75,36 +82,38 @@ class AzureStore(RangedStore):
                     encryption_scope=original.encryption_scope,
                 )
             except HttpResponseError as error:
-                if code_of(error) not in ("BlobAlreadyExists", "ConditionNotMet"):
+                if error_code(error) not in ("BlobAlreadyExists", "ConditionNotMet"):
                     raise
                 return False
         return True
 
-    def _range(self, file: SourceFile, start: int, end: int | None) -> bytes:
+    def _read_range(self, file: SourceFile, start: int, end: int | None) -> bytes:
         try:
-            with _calling("read", file.url, _TO_READ):
+            with _calling("read", file.url, _READER_ROLE):
                 download = self._blob(file.url).download_blob(
-                    start or (0 if end else None),
-                    end and end - start,
+                    offset=start if start or end else None,
+                    length=end - start if end else end,
                     decompress=False,  # Else one that is stored as gzip would come unpacked.
-                    **_only(file.etag),
+                    **_if_match(file.etag),
                 )
                 return bytes(download.readall())
         except FileOverwritten:
             self.describe(file.url)  # The condition also fails for one that was deleted.
             raise
 
-    def _below(self, folder: str, start: str | None) -> Iterator[SourceFile]:
+    def _list_below(self, folder: str, start: str | None) -> Iterator[SourceFile]:
         bucket, prefix = bucket_and_key(folder)
-        with _calling("list", folder, _TO_READ, on="bucket"):
+        start_key = bucket_and_key(start)[1] if start else None
+        with _calling("list", folder, _READER_ROLE, on="bucket"):
             try:
-                for found in _container(self._access, bucket).list_blobs(
-                    prefix or None,
-                    ["metadata", "copy"],
-                    start_from=start and bucket_and_key(start)[1],
+                container = _container(self._access, bucket)
+                for properties in container.list_blobs(
+                    prefix or None, include=["metadata", "copy"], start_from=start_key
                 ):
-                    if not (_is_folder(found) or _is_unfinished(found)):
-                        yield _described(canonical(f"abfss://{bucket}/{found.name}"), found)
+                    if not (_is_folder(properties) or _is_being_copied(properties)):
+                        yield _file_from_properties(
+                            canonical(f"abfss://{bucket}/{properties.name}"), properties
+                        )
             except HttpResponseError as error:
                 if error.status_code not in (400, 404, 409) or not self._leads_through_file(folder):
                     raise
@@ -120,34 +129,38 @@ class AzureStore(RangedStore):
         return False
 
     def _upload(self, draft: Path, url: str) -> None:
-        with _calling("write", url, _TO_WRITE, on="bucket"), draft.open("rb") as content:
+        with _calling("write", url, _WRITER_ROLE, on="bucket"), draft.open("rb") as content:
             self._blob(url).upload_blob(content, overwrite=True)
 
     def _delete(self, url: str, etag: str | None) -> None:
-        with _calling("delete", url, _TO_WRITE):
-            self._blob(url).delete_blob(**_only(etag))
+        with _calling("delete", url, _WRITER_ROLE):
+            self._blob(url).delete_blob(**_if_match(etag))
 
     def _blob(self, url: str) -> Any:
         bucket, key = bucket_and_key(url)
         return _container(self._access, bucket).get_blob_client(key)
 
 
-def _calling(*call: Any, **options: Any) -> AbstractContextManager[None]:
-    return translated(Call("azure", *call, **options))
+def _calling(
+    verb: str, url: str, role: str, on: Resource = "object"
+) -> AbstractContextManager[None]:
+    return translated(Call("azure", verb, url, role, on))
 
 
-def _only(etag: str | None) -> dict[str, Any]:
+def _if_match(etag: str | None) -> dict[str, Any]:
     return {"etag": f'"{etag}"', "match_condition": MatchConditions.IfNotModified} if etag else {}
 
 
-def _is_folder(found: Any) -> bool:
-    return any(name.lower() == "hdi_isfolder" for name in found.metadata or ())
+def _is_folder(properties: Any) -> bool:
+    return any(name.lower() == "hdi_isfolder" for name in properties.metadata or ())
 
 
-def _is_unfinished(found: Any) -> bool:
-    return bool(found.copy.status == "pending")
+def _is_being_copied(properties: Any) -> bool:
+    return bool(properties.copy.status == "pending")
 
 
-def _described(url: str, found: Any) -> SourceFile:
-    """An ETag is bare in a listing, and quoted in a header."""
-    return SourceFile(url, found.size, micros_of(found.last_modified), found.etag.strip('"'))
+def _file_from_properties(url: str, properties: Any) -> SourceFile:
+    # An ETag is bare in a listing, and quoted in a header.
+    return SourceFile(
+        url, properties.size, micros_of(properties.last_modified), properties.etag.strip('"')
+    )

@@ -16,6 +16,8 @@ _UNDERSTOOD = re.compile(r"gcs\.(service\.host|no-auth|project-id|(oauth2|channe
 
 @dataclass(frozen=True)
 class GcsAccess:
+    """An endpoint, and the credentials to use there."""
+
     endpoint: str | None = None
     is_anonymous: bool = False
     key_file: str | None = None
@@ -23,17 +25,23 @@ class GcsAccess:
 
 
 def from_config(endpoint: str | None, spark_conf: Mapping[str, str]) -> GcsAccess:
-    """No credentials are sent in the clear: such an endpoint is a stand-in."""
+    """Returns the access for a source or its queue.
+
+    An `http:` endpoint is taken for an emulator, so that no credentials are sent in the clear.
+    """
     key_file = next(filter(None, map(spark_conf.get, _KEY_FILES)), None)
-    return GcsAccess(endpoint, (endpoint or "").startswith("http:"), key_file)
+    return GcsAccess(endpoint, is_anonymous=(endpoint or "").startswith("http:"), key_file=key_file)
 
 
 def from_iceberg(options: Mapping[str, str]) -> GcsAccess:
-    """By the properties of a catalog, and those that it hands out with a table."""
+    """Returns the access that a catalog's properties give, with those it hands out for a table.
+
+    Raises NeedsSpark for a `gcs.` property that is not understood here.
+    """
     hide_secrets(options, are_vended=True)
     for key in options:
         if key.startswith("gcs.") and not _UNDERSTOOD.fullmatch(key):
             raise NeedsSpark(f"the catalog sets {key}")
     is_anonymous = options.get("gcs.no-auth", "").lower() == "true"
     token = options.get("gcs.oauth2.token")
-    return GcsAccess(options.get("gcs.service.host"), is_anonymous, token=token)
+    return GcsAccess(options.get("gcs.service.host"), is_anonymous=is_anonymous, token=token)

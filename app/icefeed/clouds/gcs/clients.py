@@ -1,4 +1,4 @@
-"""Credentials for Google's services, and their failures as ours."""
+"""Credentials for Google's services, and our errors for their failures."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,12 +18,18 @@ from icefeed.clouds.calls import Call
 from icefeed.clouds.gcs.access import GcsAccess
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-_PASSING = (RetryError, RequestException, HTTPError, DataCorruption, exceptions.TransportError)
-_REMEDY = "Set GOOGLE_APPLICATION_CREDENTIALS, or give this machine a service account."
+_TRANSIENT_ERRORS = (
+    RetryError,
+    RequestException,
+    HTTPError,
+    DataCorruption,
+    exceptions.TransportError,
+)
+_CREDENTIALS_REMEDY = "Set GOOGLE_APPLICATION_CREDENTIALS, or give this machine a service account."
 
 
 @lru_cache(maxsize=16)
-def credentials_of(access: GcsAccess) -> Any:
+def load_credentials(access: GcsAccess) -> Any:
     if access.is_anonymous:
         return AnonymousCredentials()
     if access.token:
@@ -35,16 +41,19 @@ def credentials_of(access: GcsAccess) -> Any:
 
 @contextmanager
 def translated(call: Call, access: GcsAccess) -> Iterator[None]:
+    """Turns the SDK's exceptions into our errors."""
     try:
         yield
     except Aborted as error:  # Its status is 409, but Pub/Sub's own client tries again.
-        raise call.passing("the service aborted the call") from error
+        raise call.transient_error("the service aborted the call") from error
     except GoogleAPICallError as error:
-        said = str(error.message).split(": ", 1)[-1]  # It starts with the request.
-        raise call.refused(error.code or 500, said, "bucket does not exist" in said) from error
-    except _PASSING as error:
-        raise call.passing(getattr(error, "cause", error)) from error
+        detail = str(error.message).split(": ", 1)[-1]  # It starts with the request.
+        raise call.error_for_status(
+            error.code or 500, detail, lacks_bucket="bucket does not exist" in detail
+        ) from error
+    except _TRANSIENT_ERRORS as error:
+        raise call.transient_error(getattr(error, "cause", error)) from error
     except exceptions.GoogleAuthError as error:
-        if error.retryable or access.token:  # The catalog hands out a new one.
-            raise call.passing(error) from error
-        raise call.without_credentials(error, _REMEDY) from error
+        if error.retryable or access.token:  # The catalog hands out a new token.
+            raise call.transient_error(error) from error
+        raise call.credentials_error(error, _CREDENTIALS_REMEDY) from error

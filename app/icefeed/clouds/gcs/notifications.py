@@ -1,10 +1,10 @@
-"""What a message of Pub/Sub says about an object in GCS. Its name is not encoded."""
+"""Parses Pub/Sub's messages about objects in GCS. An object's name is not encoded there."""
 
 import json
 import re
 from contextlib import suppress
 
-from icefeed.clouds.notifications import NotUnderstood, checked_event, each
+from icefeed.clouds.notifications import NotUnderstood, checked_event, parse_records
 from icefeed.discovery.queue.queue import Event, Kind, Notification
 
 _KINDS: dict[str, Kind] = {"OBJECT_FINALIZE": "created", "OBJECT_DELETE": "removed"}
@@ -12,8 +12,8 @@ _NUMBER = re.compile("[0-9]{1,19}")
 
 
 def parse_notification(body: str) -> Notification:
-    """`body` holds the message's `attributes` and its `data`."""
-    return each([json.loads(body)], _event)
+    """Parses a body that `PubSub` has made: JSON with the message's `attributes` and `data`."""
+    return parse_records([json.loads(body)], _event)
 
 
 def _event(message: object) -> Event:
@@ -22,14 +22,22 @@ def _event(message: object) -> Event:
             "attributes": {"eventType": name, "bucketId": bucket, "objectId": key} as attributes,
             "data": data,
         }:
-            generation, size = _number(attributes.get("objectGeneration")), None
-            with suppress(ValueError, LookupError, TypeError, RecursionError):  # It may be empty.
-                size = _number(json.loads(data)["size"])
-            details = {"etag": generation, "versionId": generation, "size": size and int(size)}
-            kind, time = _KINDS.get(name, "other"), attributes.get("eventTime")
-            return checked_event("gcs", kind, name, bucket, key, details, time)
+            generation = _digits(attributes.get("objectGeneration"))
+            details = {"etag": generation, "versionId": generation, "size": _size_in(data)}
+            kind = _KINDS.get(name, "other")
+            time = attributes.get("eventTime")
+            return checked_event("gcs", kind, name, bucket, key, details, time=time)
     raise NotUnderstood("it lacks the attributes eventType, bucketId or objectId of GCS")
 
 
-def _number(text: object) -> str | None:
+def _size_in(data: str) -> int | None:
+    """Returns the size that the message's payload gives. The payload may be empty."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if size := _digits(json.loads(data)["size"]):
+            return int(size)
+    return None
+
+
+def _digits(text: object) -> str | None:
+    """Returns the text if it is a number, as GCS spells its numbers, and otherwise None."""
     return text if isinstance(text, str) and _NUMBER.fullmatch(text) else None

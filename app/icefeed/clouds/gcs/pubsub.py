@@ -1,4 +1,4 @@
-"""One subscription of Pub/Sub, a call at a time."""
+"""The queue on Google Cloud: a subscription of Pub/Sub."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransp
 
 from icefeed.clouds.calls import Call
 from icefeed.clouds.gcs.access import GcsAccess
-from icefeed.clouds.gcs.clients import credentials_of, translated
+from icefeed.clouds.gcs.clients import load_credentials, translated
 from icefeed.clouds.gcs.notifications import parse_notification
 from icefeed.discovery.queue.queue import EntryFailure, Message
 from icefeed.errors import AccessDenied
@@ -28,7 +28,7 @@ _CALL_SECONDS = 30
 
 
 class PubSub:
-    """The queue of GCS's notifications."""
+    """The `Queue` of GCS's notifications."""
 
     service = "pubsub"
     most_entries = 100
@@ -46,17 +46,18 @@ class PubSub:
         return _LONGEST_HIDING_SECONDS
 
     def depth(self) -> None:
-        """Only Cloud Monitoring counts, and minutes late."""
+        """Returns None: only Cloud Monitoring counts the messages, and minutes late."""
 
     def receive(
         self, wait_seconds: int, hide_seconds: int, most: int = most_entries
     ) -> list[Message]:
         pulled = []
-        with self._calling("receive from"), suppress(DeadlineExceeded):  # So an empty pull ends.
+        # A pull that finds nothing ends with DeadlineExceeded.
+        with self._calling("receive from"), suppress(DeadlineExceeded):
             wait = max(wait_seconds, _SHORTEST_PULL_SECONDS)
             pulled = self._call("pull", wait, max_messages=most).received_messages
-        self.extend([(one.ack_id, hide_seconds) for one in pulled])
-        return [_message(one.ack_id, one.message) for one in pulled]
+        self.extend([(received.ack_id, hide_seconds) for received in pulled])
+        return [_message(received.ack_id, received.message) for received in pulled]
 
     def ack(self, handles: Sequence[str]) -> dict[int, EntryFailure]:
         return self._batch("delete from", "acknowledge", dict(enumerate(handles)))
@@ -75,11 +76,12 @@ class PubSub:
     def _batch(
         self, verb: str, method: str, handles: dict[int, str], **request: int
     ) -> dict[int, EntryFailure]:
+        """Makes one call for these handles, which come by position, as its failures do."""
         with self._calling(verb):
             try:
                 self._call(method, ack_ids=list(handles.values()), **request)
             except InvalidArgument:  # With exactly-once delivery, of a handle that has lapsed.
-                return dict.fromkeys(handles, EntryFailure("INVALID_ARGUMENT", False))
+                return dict.fromkeys(handles, EntryFailure("INVALID_ARGUMENT", is_transient=False))
         return {}
 
     def _call(self, method: str, seconds: int = _CALL_SECONDS, **request: Any) -> Any:
@@ -90,19 +92,22 @@ class PubSub:
     def _client(self) -> Any:
         access = self._access
         address = urlsplit(access.endpoint).netloc if access.endpoint else None
-        stand_in = address if access.is_anonymous else os.environ.get("PUBSUB_EMULATOR_HOST")
-        if stand_in:
-            channel = grpc.insecure_channel(stand_in)
+        emulator = address if access.is_anonymous else os.environ.get("PUBSUB_EMULATOR_HOST")
+        if emulator:
+            channel = grpc.insecure_channel(emulator)
             return SubscriberClient(transport=SubscriberGrpcTransport(channel=channel))
         options = {"api_endpoint": address}
-        return SubscriberClient(credentials=credentials_of(access), client_options=options)
+        return SubscriberClient(credentials=load_credentials(access), client_options=options)
 
     def _calling(self, verb: str) -> AbstractContextManager[None]:
-        call = Call(self.service, verb, self._subscription, "roles/pubsub.subscriber", "queue")
+        call = Call(self.service, verb, self._subscription, "roles/pubsub.subscriber", on="queue")
         return translated(call, self._access)
 
 
-def _message(handle: str, found: Any) -> Message:
-    content = {"attributes": dict(found.attributes), "data": found.data.decode(errors="replace")}
+def _message(handle: str, message: Any) -> Message:
+    content = {
+        "attributes": dict(message.attributes),
+        "data": message.data.decode(errors="replace"),
+    }
     body = json.dumps(content, sort_keys=True)
-    return Message(found.message_id, handle, body, micros_of(found.publish_time))
+    return Message(message.message_id, handle, body, micros_of(message.publish_time))

@@ -1,1 +1,5 @@
-"""`icefeed aws`, and the check of a queue."""
+"""`icefeed aws setup`, `teardown` and `policy`, and what `check --connect` tries of a queue.
+
+Start at `commands.py`. `setup.py` and `teardown.py` plan the steps, which make their calls to AWS
+through `cloud.py`.
+"""

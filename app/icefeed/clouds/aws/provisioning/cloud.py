@@ -1,4 +1,4 @@
-"""The calls that set-up makes, each with the permission that it needs."""
+"""The calls to AWS that setup and teardown make, each with the permission that it needs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,8 +7,14 @@ from typing import Any
 
 from icefeed.clouds.aws import clients as aws
 from icefeed.clouds.aws.access import AwsAccess
+from icefeed.clouds.aws.provisioning import arns
 from icefeed.clouds.aws.provisioning.grants import Grants
-from icefeed.clouds.aws.provisioning.rules import Document, NotificationRule, changed, rules_in
+from icefeed.clouds.aws.provisioning.rules import (
+    Document,
+    NotificationRule,
+    rules_in,
+    with_changed_rules,
+)
 from icefeed.clouds.aws.sqs import MISSING_QUEUE_CODES
 from icefeed.errors import IcefeedError, TransientError
 from icefeed.retry import Retry
@@ -27,9 +33,12 @@ class Missing(IcefeedError):
 
 @dataclass(frozen=True)
 class FoundQueue:
+    """A queue that exists."""
+
     url: str
     attributes: dict[str, str]
     is_ours: bool
+    """Whether it has the tag of a queue that setup created."""
 
     @property
     def grants(self) -> Grants:
@@ -38,13 +47,18 @@ class FoundQueue:
 
 @dataclass(frozen=True)
 class Subscription:
+    """A subscription to an SNS topic."""
+
     arn: str
     protocol: str
     endpoint: str
 
 
 class Cloud:
-    """Buckets are reached with one access, queues and topics with another."""
+    """Looks at and changes buckets' rules, queues and topics, and retries while AWS settles.
+
+    Buckets are reached with one access, and queues and topics with another.
+    """
 
     def __init__(
         self,
@@ -58,23 +72,26 @@ class Cloud:
 
     @cached_property
     def bucket_account(self) -> str:
-        return self._caller(self._bucket_access)[4]
+        """The account of the credentials with which buckets are reached."""
+        return arns.account(self._caller_arn(self._bucket_access))
 
     @property
     def queue_region(self) -> str:
         return str(aws.client("sqs", self._queue_access).meta.region_name)
 
     def arn(self, service: str, region: str, name: str, account: str | None = None) -> str:
-        _, partition, _, _, own_account, *_ = self._queue_caller
-        return f"arn:{partition}:{service}:{region}:{account or own_account}:{name}"
+        """Returns the ARN of a queue or topic, by default in the queue's credentials' account."""
+        partition = arns.partition(self._queue_caller)
+        account = account or arns.account(self._queue_caller)
+        return f"arn:{partition}:{service}:{region}:{account}:{name}"
 
     def bucket_arn(self, bucket: str) -> str:
-        return f"arn:{self._queue_caller[1]}:s3:::{bucket}"
+        return f"arn:{arns.partition(self._queue_caller)}:s3:::{bucket}"
 
     def bucket_region(self, bucket: str) -> str:
         reply = self._call(self._bucket_access, "s3:GetBucketLocation", bucket, Bucket=bucket)
-        found = reply.get("LocationConstraint") or "us-east-1"
-        return "eu-west-1" if found == "EU" else str(found)
+        region = reply.get("LocationConstraint") or "us-east-1"
+        return "eu-west-1" if region == "EU" else str(region)
 
     def notifications(self, bucket: str) -> Document:
         reply = self._call(self._bucket_access, "s3:GetBucketNotification", bucket, Bucket=bucket)
@@ -83,16 +100,22 @@ class Cloud:
     def change_rules(
         self, bucket: str, add: Iterable[NotificationRule], remove: Iterable[NotificationRule]
     ) -> None:
-        """S3 has no compare-and-swap here, so this reads as late as it can, and again after."""
-        add, remove = list(add), list(remove)
+        """Adds and removes notification rules, and waits until the bucket shows the change.
+
+        S3 has no compare-and-swap here, so this reads the rules as late as it can, and again after.
+        """
+        add = list(add)
+        remove = list(remove)
 
         def put() -> None:
-            self._once(
+            # A rule to add is removed first, in case an earlier try has added it.
+            document = with_changed_rules(self.notifications(bucket), add, remove=add + remove)
+            self._call_once(
                 self._bucket_access,
                 "s3:PutBucketNotification",
                 bucket,
                 Bucket=bucket,
-                NotificationConfiguration=changed(self.notifications(bucket), add, add + remove),
+                NotificationConfiguration=document,
                 ExpectedBucketOwner=self.bucket_account,
             )
 
@@ -112,12 +135,13 @@ class Cloud:
             url = self._queue_url(arn)
         except Missing:
             return None
-        found = self._on(arn, "sqs:GetQueueAttributes", QueueUrl=url, AttributeNames=["All"])
-        tags = self._on(arn, "sqs:ListQueueTags", QueueUrl=url).get("Tags", {})
-        return FoundQueue(url, found["Attributes"], _TAG["Key"] in tags)
+        reply = self._call_on(arn, "sqs:GetQueueAttributes", QueueUrl=url, AttributeNames=["All"])
+        tags = self._call_on(arn, "sqs:ListQueueTags", QueueUrl=url).get("Tags", {})
+        return FoundQueue(url, reply["Attributes"], is_ours=_TAG["Key"] in tags)
 
     def create_queue(self, arn: str) -> None:
-        if arn.split(":")[4] != self._queue_caller[4]:
+        """Creates the queue with setup's tag, and waits until it can be used."""
+        if arns.account(arn) != arns.account(self._queue_caller):
             raise IcefeedError(
                 f"{arn} does not exist, and is in another account than these credentials. Correct "
                 "source.queue.URL, or set source.queue.role_arn."
@@ -128,11 +152,13 @@ class Cloud:
             "SqsManagedSseEnabled": "true",
         }
         tags = {_TAG["Key"]: _TAG["Value"]}
-        self._on(arn, "sqs:CreateQueue", QueueName=_name(arn), Attributes=attributes, tags=tags)
+        self._call_on(
+            arn, "sqs:CreateQueue", QueueName=arns.name(arn), Attributes=attributes, tags=tags
+        )
 
         def confirm() -> None:
             try:
-                self._on(arn, "sqs:ListQueueTags", QueueUrl=self._queue_url(arn))
+                self._call_on(arn, "sqs:ListQueueTags", QueueUrl=self._queue_url(arn))
             except Missing as missing:
                 raise TransientError(f"{arn} is new, and cannot be used yet.") from missing
 
@@ -140,77 +166,92 @@ class Cloud:
 
     def set_queue_grants(self, arn: str, grants: Grants) -> None:
         url = self._queue_url(arn)
-        self._on(arn, "sqs:SetQueueAttributes", QueueUrl=url, Attributes={"Policy": grants.text})
+        self._call_on(
+            arn, "sqs:SetQueueAttributes", QueueUrl=url, Attributes={"Policy": grants.text}
+        )
 
     def delete_queue(self, arn: str) -> None:
-        self._on(arn, "sqs:DeleteQueue", QueueUrl=self._queue_url(arn))
+        self._call_on(arn, "sqs:DeleteQueue", QueueUrl=self._queue_url(arn))
 
     def topic_grants(self, arn: str) -> Grants | None:
-        """None if there is no such topic."""
+        """Returns the topic's policy, or None if there is no such topic."""
         try:
-            found = self._on(arn, "sns:GetTopicAttributes", TopicArn=arn)
+            reply = self._call_on(arn, "sns:GetTopicAttributes", TopicArn=arn)
         except Missing:
             return None
-        return Grants(found["Attributes"].get("Policy", ""))
+        return Grants(reply["Attributes"].get("Policy", ""))
 
     def is_our_topic(self, arn: str) -> bool:
-        return _TAG in self._on(arn, "sns:ListTagsForResource", ResourceArn=arn).get("Tags", ())
+        return _TAG in self._call_on(arn, "sns:ListTagsForResource", ResourceArn=arn).get(
+            "Tags", ()
+        )
 
     def create_topic(self, arn: str) -> None:
-        self._on(arn, "sns:CreateTopic", Name=_name(arn), Tags=[_TAG])
+        self._call_on(arn, "sns:CreateTopic", Name=arns.name(arn), Tags=[_TAG])
 
     def set_topic_grants(self, arn: str, grants: Grants) -> None:
         change = {"AttributeName": "Policy", "AttributeValue": grants.text}
-        self._on(arn, "sns:SetTopicAttributes", TopicArn=arn, **change)
+        self._call_on(arn, "sns:SetTopicAttributes", TopicArn=arn, **change)
 
     def delete_topic(self, arn: str) -> None:
-        self._on(arn, "sns:DeleteTopic", TopicArn=arn)
+        self._call_on(arn, "sns:DeleteTopic", TopicArn=arn)
 
     def subscriptions(self, topic: str) -> list[Subscription]:
-        """A topic that does not exist has none."""
-        found: list[Subscription] = []
+        """Returns the topic's subscriptions. A topic that does not exist has none."""
+        subscriptions: list[Subscription] = []
         page: dict[str, str] = {}
         while True:
             try:
-                reply = self._on(topic, "sns:ListSubscriptionsByTopic", TopicArn=topic, **page)
+                reply = self._call_on(topic, "sns:ListSubscriptionsByTopic", TopicArn=topic, **page)
             except Missing:
                 return []
-            found += (
-                Subscription(s["SubscriptionArn"], s["Protocol"], s["Endpoint"])
-                for s in reply.get("Subscriptions", ())
+            subscriptions += (
+                Subscription(entry["SubscriptionArn"], entry["Protocol"], entry["Endpoint"])
+                for entry in reply.get("Subscriptions", ())
             )
             if not reply.get("NextToken"):
-                return found
+                return subscriptions
             page = {"NextToken": reply["NextToken"]}
+
+    def is_subscribed(self, topic: str, queue: str) -> bool:
+        return any(subscription.endpoint == queue for subscription in self.subscriptions(topic))
 
     def subscribe(self, topic: str, queue: str) -> None:
         raw = {"RawMessageDelivery": "true"}
-        self._on(
+        self._call_on(
             topic, "sns:Subscribe", TopicArn=topic, Protocol="sqs", Endpoint=queue, Attributes=raw
         )
 
     def unsubscribe(self, topic: str, subscription: Subscription) -> None:
-        self._on(topic, "sns:Unsubscribe", SubscriptionArn=subscription.arn)
+        self._call_on(topic, "sns:Unsubscribe", SubscriptionArn=subscription.arn)
 
     @cached_property
-    def _queue_caller(self) -> list[str]:
-        return self._caller(self._queue_access)
+    def _queue_caller(self) -> str:
+        """The ARN of the identity with which queues are reached."""
+        return self._caller_arn(self._queue_access)
 
-    def _caller(self, access: AwsAccess) -> list[str]:
-        return str(self._call(access.beside(), "sts:GetCallerIdentity", "STS")["Arn"]).split(":")
+    def _caller_arn(self, access: AwsAccess) -> str:
+        reply = self._call(access.for_other_service(), "sts:GetCallerIdentity", "STS")
+        return str(reply["Arn"])
 
     def _queue_url(self, arn: str) -> str:
-        where = {"QueueName": _name(arn), "QueueOwnerAWSAccountId": arn.split(":")[4]}
-        return str(self._on(arn, "sqs:GetQueueUrl", **where)["QueueUrl"])
+        where = {"QueueName": arns.name(arn), "QueueOwnerAWSAccountId": arns.account(arn)}
+        return str(self._call_on(arn, "sqs:GetQueueUrl", **where)["QueueUrl"])
 
-    def _on(self, arn: str, action: str, /, **arguments: Any) -> Any:
-        access = self._queue_access if action.startswith("sqs") else self._queue_access.beside()
-        return self._call(replace(access, region=arn.split(":")[3]), action, arn, **arguments)
+    def _call_on(self, arn: str, action: str, /, **arguments: Any) -> Any:
+        """Makes a call about a queue or topic, in the region of its ARN."""
+        access = (
+            self._queue_access
+            if action.startswith("sqs")
+            else self._queue_access.for_other_service()
+        )
+        return self._call(replace(access, region=arns.region(arn)), action, arn, **arguments)
 
     def _call(self, access: AwsAccess, action: str, subject: str, /, **arguments: Any) -> Any:
-        return self._retry.call(lambda: self._once(access, action, subject, **arguments))
+        return self._retry.call(lambda: self._call_once(access, action, subject, **arguments))
 
-    def _once(self, access: AwsAccess, action: str, subject: str, /, **arguments: Any) -> Any:
+    def _call_once(self, access: AwsAccess, action: str, subject: str, /, **arguments: Any) -> Any:
+        """Makes one call, named by its IAM action. `subject` is what errors say it was about."""
         attempt = f"call {action} on {subject}"
         permission = action
 
@@ -230,10 +271,7 @@ class Cloud:
         if "ExpectedBucketOwner" in arguments:
             permission += " to an identity in the bucket's own account (see aws.role_arn)"
         service, _, operation = action.partition(":")
-        operation += "Configuration" * operation.endswith("BucketNotification")
+        if operation.endswith("BucketNotification"):  # Their operations have longer names.
+            operation += "Configuration"
         with aws.translated(attempt, permission, explain):
             return aws.call(service, access, operation, **arguments)
-
-
-def _name(arn: str) -> str:
-    return arn.rpartition(":")[2]

@@ -6,10 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from icefeed.clouds.aws.provisioning import arns
 from icefeed.clouds.aws.provisioning.cloud import Cloud
-from icefeed.clouds.aws.provisioning.iam import policies
+from icefeed.clouds.aws.provisioning.iam import FeedOnAws, policies
 from icefeed.clouds.aws.provisioning.setup import NEW_TOPIC, Setup
-from icefeed.clouds.aws.provisioning.target import Step, bucket_and_prefix, no_folder, queue_arn
+from icefeed.clouds.aws.provisioning.target import (
+    Step,
+    bucket_and_prefix,
+    no_folder_error,
+    queue_arn,
+)
 from icefeed.clouds.aws.provisioning.teardown import teardown_steps
 from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.config import values
@@ -23,7 +29,10 @@ from icefeed.storage.files import is_s3
 
 
 class AwsCommands:
-    """For a config's chosen feeds. Nothing changes until a step is made."""
+    """The `icefeed aws` commands for a config's chosen feeds.
+
+    They only plan: nothing changes until a step is made. `path` is the value of `--path`.
+    """
 
     def __init__(
         self,
@@ -34,40 +43,52 @@ class AwsCommands:
     ) -> None:
         self._config = config
         self._chosen = chosen
-        self._conf = spark_conf
+        self._spark_conf = spark_conf
         self._path = path
 
     def queues(self) -> list["QueueCommands"]:
-        """If no feed names a queue, all those on S3 are to have one."""
-        everyone, by_url = self._config.all_settings, defaultdict(list)
-        wanting = [one for one in everyone if one.source.queue] or [
-            one for one in everyone if _folders(one, self._path)
-        ]
-        for one in wanting or everyone:
-            by_url[one.source.queue and one.source.queue.url].append(one)
-        return [
-            QueueCommands(feeds, chosen, self._conf, self._path, self._config.is_single)
-            for feeds in by_url.values()
-            if (chosen := [one for one in feeds if one in self._chosen])
-        ]
+        """Returns the commands for each queue that a chosen feed uses, or is to use."""
+        feeds_by_url = defaultdict(list)
+        for feed in self._feeds_needing_a_queue():
+            url = feed.source.queue.url if feed.source.queue else None
+            feeds_by_url[url].append(feed)
+        queues = []
+        for feeds in feeds_by_url.values():
+            if chosen := [feed for feed in feeds if feed in self._chosen]:
+                queues.append(
+                    QueueCommands(
+                        feeds,
+                        chosen,
+                        self._spark_conf,
+                        self._path,
+                        is_single=self._config.is_single,
+                    )
+                )
+        return queues
+
+    def _feeds_needing_a_queue(self) -> list[Settings]:
+        """Returns the feeds that name a queue; failing that, those on S3; failing that, all."""
+        feeds = self._config.all_settings
+        if with_queue := [feed for feed in feeds if feed.source.queue]:
+            return with_queue
+        return [feed for feed in feeds if _folders(feed, self._path)] or feeds
 
     def policies(self) -> dict[str | None, dict[str, Any]]:
-        """By the role that needs each; under None, the job's own."""
+        """Returns the IAM policies by the role that needs each. None is the job's own identity."""
         feeds = []
         for settings in self._chosen:
             folders = _folders(settings, self._path)
             if settings.source.queue and not folders:
-                raise no_folder()
-            feeds.append(
-                (settings, folders, queue_access(*_where(settings, self._conf, folders)).region)
-            )
+                raise no_folder_error()
+            region = queue_access(settings, self._spark_conf, _first_bucket(folders)).region
+            feeds.append(FeedOnAws(settings, folders, region))
         if by_role := policies(feeds):
             return by_role
         raise ConfigError("The config names nothing on AWS, so the job needs no policy.")
 
 
 class QueueCommands:
-    """For the feeds of one queue, of which some may be `chosen`."""
+    """`setup` and `teardown` for one queue, on behalf of the `chosen` ones among its `feeds`."""
 
     def __init__(
         self,
@@ -75,19 +96,23 @@ class QueueCommands:
         chosen: Sequence[Settings],
         spark_conf: Mapping[str, str],
         path: str | None,
+        *,
         is_single: bool,
     ) -> None:
-        self._settings = first = feeds[0]
-        self._is_whole = len(chosen) == len(feeds)
+        first = feeds[0]
+        self._settings = first
+        self._are_all_chosen = len(chosen) == len(feeds)
         self._is_single = is_single
-        self._folders = [folder for one in chosen for folder in _folders(one, path)]
+        self._folders = [folder for feed in chosen for folder in _folders(feed, path)]
         self._first_folders = _folders(first, path)
-        where = _where(first, spark_conf, self._first_folders)
-        self._cloud = Cloud(bucket_access(*where), queue_access(*where))
+        bucket = _first_bucket(self._first_folders)
+        self._cloud = Cloud(
+            bucket_access(first, spark_conf, bucket), queue_access(first, spark_conf, bucket)
+        )
 
     @cached_property
     def queue(self) -> str:
-        """Its ARN."""
+        """The queue's ARN."""
         return queue_arn(self._settings, next(iter(self._first_folders), None), self._cloud)
 
     def setup_steps(self, topic: str | None) -> list[Step]:
@@ -97,36 +122,35 @@ class QueueCommands:
             except ValueError as error:
                 raise ConfigError.at("--topic", f"{error} Or write new.") from error
         if not self._folders:
-            raise no_folder()
-        return Setup(
-            self._cloud, list(map(bucket_and_prefix, self._folders)), self.queue, topic
-        ).steps()
+            raise no_folder_error()
+        prefixes = [bucket_and_prefix(folder) for folder in self._folders]
+        return Setup(self._cloud, prefixes, self.queue, topic).steps()
 
     def config_lines(self) -> list[str]:
-        """To add to the config, once the queue is there."""
-        if not (found := self._cloud.find_queue(self.queue)):
+        """Returns the lines to add to the config, or none while the queue does not exist."""
+        found = self._cloud.find_queue(self.queue)
+        if not found:
             return []
         folder = self._folders[0] if self._is_single else None
         return list(_config_lines(self._settings, folder, QueueUrl(found.url), self.queue))
 
     def teardown_steps(self) -> list[Step]:
-        if not self._is_whole:
+        if not self._are_all_chosen:
             raise ConfigError(
                 "Other feeds need that queue too. Leave out --feed, or name them all."
             )
-        return teardown_steps(
-            self._cloud, self.queue, [bucket_and_prefix(f)[0] for f in self._folders]
-        )
+        buckets = [bucket_and_prefix(folder)[0] for folder in self._folders]
+        return teardown_steps(self._cloud, self.queue, buckets)
 
 
-def _where(
-    settings: Settings, spark_conf: Mapping[str, str], folders: Sequence[Folder]
-) -> tuple[Settings, Mapping[str, str], str]:
-    return settings, spark_conf, bucket_and_prefix(folders[0])[0] if folders else ""
+def _first_bucket(folders: Sequence[Folder]) -> str:
+    return bucket_and_prefix(folders[0])[0] if folders else ""
 
 
 def _folders(settings: Settings, path: str | None) -> list[Folder]:
-    file, queue = settings.source.file, settings.source.queue
+    """Returns the feed's folders on S3, or the one that `--path` names in their place."""
+    file = settings.source.file
+    queue = settings.source.queue
     if path is not None:
         try:
             if not is_s3(values.source_path(path)):
@@ -146,12 +170,16 @@ def _folders(settings: Settings, path: str | None) -> list[Folder]:
 def _config_lines(
     settings: Settings, folder: Folder | None, url: QueueUrl, arn: str
 ) -> Iterator[str]:
-    """Without a `folder`, they are for `feeds`, each of which has its own."""
-    queue, header = settings.source.queue, settings.source.file.header
+    """Yields the `source.queue` section for the queue.
+
+    Without a `folder`, it is for a config with `feeds`, each of which has its own.
+    """
+    queue = settings.source.queue
+    header = settings.source.file.header
     yield "source.queue {"
     yield f"  URL = {json.dumps(url.text)}"
     if url.region is None:
-        yield f"  region = {arn.split(':')[3]}"
+        yield f"  region = {arns.region(arn)}"
     if folder:
         if header is not None:  # With a queue, source.file.header no longer counts.
             yield f"  header = {json.dumps(header)}"
@@ -161,9 +189,8 @@ def _config_lines(
         yield f"  include = {json.dumps(include)}"
     if not (queue and queue.backfill):
         yield "  # Loads the files that are there already, and any whose notification is lost."
-        yield (
-            f"  backfill.path = {json.dumps(folder.path)}"
-            if folder
-            else "  backfill.interval = 24h"
-        )
+        if folder:
+            yield f"  backfill.path = {json.dumps(folder.path)}"
+        else:
+            yield "  backfill.interval = 24h"
     yield "}"

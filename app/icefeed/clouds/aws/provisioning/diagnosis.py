@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
+from icefeed.clouds.aws.provisioning import arns
 from icefeed.clouds.aws.provisioning.cloud import RETENTION_SECONDS, Cloud, Missing
 from icefeed.clouds.aws.provisioning.grants import Grants
-from icefeed.clouds.aws.provisioning.rules import rules_in, service_of
+from icefeed.clouds.aws.provisioning.rules import rules_in
 from icefeed.clouds.aws.provisioning.target import bucket_and_prefix
 from icefeed.clouds.aws.sqs import Sqs
 from icefeed.commands.check import read_announced
@@ -14,11 +15,14 @@ from icefeed.errors import AccessDenied, IcefeedError
 from icefeed.logs import counted
 from icefeed.storage.store import Store
 
-_NO_MESSAGE = "icefeed-check"
+_MADE_UP_HANDLE = "icefeed-check"
 
 
 def diagnose_queue(sqs: Sqs, selection: Selection, store: Store) -> str:
-    """Raises with every permission that is missing."""
+    """Tries each call that a job makes on the queue, and returns a line on what it found.
+
+    Raises one AccessDenied that names every permission that is missing.
+    """
     denials = []
 
     def attempt(call: Callable[[], object]) -> None:
@@ -29,9 +33,9 @@ def diagnose_queue(sqs: Sqs, selection: Selection, store: Store) -> str:
 
     attributes: dict[str, str] = {}
     attempt(lambda: attributes.update(sqs.attributes("All")))
-    # Permission is checked before the handle, so one of no message is enough to try these.
-    attempt(lambda: sqs.ack([_NO_MESSAGE]))
-    attempt(lambda: sqs.extend([(_NO_MESSAGE, 0)]))
+    # Permission is checked before the handle, so a made-up handle is enough to try these.
+    attempt(lambda: sqs.ack([_MADE_UP_HANDLE]))
+    attempt(lambda: sqs.extend([(_MADE_UP_HANDLE, 0)]))
     if not attributes.get("RedrivePolicy"):
         attempt(lambda: read_announced(sqs, selection, store))
     if denials:
@@ -41,13 +45,15 @@ def diagnose_queue(sqs: Sqs, selection: Selection, store: Store) -> str:
 
 
 def diagnose_rule(sqs: Sqs, selection: Selection, cloud: Cloud) -> str:
+    """Returns a line on the rules that announce the feed's folders. Raises if one has none."""
     if not selection.folders:
         return "not checked, because the config names no bucket; source.queue.include would"
     attributes = sqs.attributes("QueueArn", "Policy")
     grants = Grants(attributes.get("Policy", ""))
     try:
         return "; ".join(
-            _rule_for(f, attributes["QueueArn"], grants, cloud) for f in selection.folders
+            _diagnose_folder(folder, attributes["QueueArn"], grants, cloud)
+            for folder in selection.folders
         )
     except Missing:
         if not selection.is_guessing:
@@ -66,22 +72,26 @@ def _notes(attributes: dict[str, str]) -> Iterator[str]:
         yield f"it drops messages after {retention / 86400:.3g} days, where 14 are possible"
 
 
-def _rule_for(folder: Folder, queue: str, grants: Grants, cloud: Cloud) -> str:
+def _diagnose_folder(folder: Folder, queue: str, grants: Grants, cloud: Cloud) -> str:
     bucket, prefix = bucket_and_prefix(folder)
     try:
         document = cloud.notifications(bucket)
-        near = [rule for rule in rules_in(document) if rule.overlaps(prefix)]
-        rules = [rule for rule in near if _reaches(rule.target, queue, cloud)]
+        overlapping = [rule for rule in rules_in(document) if rule.overlaps(prefix)]
+        rules = [rule for rule in overlapping if _reaches(rule.target, queue, cloud)]
     except AccessDenied as denial:  # The job itself needs no such permission.
         return f"not checked for {folder.prefix}: {str(denial).rstrip('.')}"
     if covering := next((rule for rule in rules if rule.covers(prefix)), None):
         return f"{covering.id!r} sends the uploads to {folder.prefix}"
     if rules:
-        parts = ", ".join(f"{r.prefix}*{r.suffix} ({', '.join(sorted(r.events))})" for r in rules)
+        parts = ", ".join(
+            f"{rule.prefix}*{rule.suffix} ({', '.join(sorted(rule.events))})" for rule in rules
+        )
         return f"only some uploads to {folder.prefix} are sent: {parts}"
     policy = grants.text
-    by_topic = ":sns:" in policy and not any(service_of(s) == "sns" for s in grants.our_sources)
-    if "EventBridgeConfiguration" in document or "events.amazonaws.com" in policy or by_topic:
+    has_our_topic = any(arns.service(source) == "sns" for source in grants.our_sources)
+    admits_other_topic = ":sns:" in policy and not has_our_topic
+    uses_eventbridge = "EventBridgeConfiguration" in document or "events.amazonaws.com" in policy
+    if uses_eventbridge or admits_other_topic:
         return f"{bucket} has none for this queue, which EventBridge or a topic may feed instead"
     raise IcefeedError(
         f"No notification rule of {bucket} sends the uploads to {folder.prefix} to {queue}. Run "
@@ -90,6 +100,7 @@ def _rule_for(folder: Folder, queue: str, grants: Grants, cloud: Cloud) -> str:
 
 
 def _reaches(target: str, queue: str, cloud: Cloud) -> bool:
-    if service_of(target) == "sns":
-        return any(found.endpoint == queue for found in cloud.subscriptions(target))
+    """Whether a rule's target is the queue, or a topic to which the queue is subscribed."""
+    if arns.service(target) == "sns":
+        return cloud.is_subscribed(target, queue)
     return target == queue

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote_plus, unquote_plus
 
+from icefeed.clouds.aws.provisioning import arns
 from icefeed.errors import IcefeedError
 
 Document = Mapping[str, Any]
+"""A bucket's notification configuration, or a part of it, as the SDK gives it."""
 
 _ALL_CREATED = "s3:ObjectCreated:*"
 _EACH_CREATED = {
@@ -19,18 +21,18 @@ _SECTIONS = {
     "sns": ("TopicConfigurations", "TopicArn"),
     "lambda": ("LambdaFunctionConfigurations", "LambdaFunctionArn"),
 }
+"""For each service that a rule may notify: its list in the document, and the key of its ARN."""
 
 
 def digest(*parts: str) -> str:
+    """Returns a short hash, for names that a later run must arrive at again."""
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
-
-
-def service_of(arn: str) -> str:
-    return arn.split(":")[2]
 
 
 @dataclass(frozen=True)
 class NotificationRule:
+    """A rule that sends the events of some keys to the ARN `target`."""
+
     id: str
     target: str
     prefix: str
@@ -39,11 +41,12 @@ class NotificationRule:
 
     @classmethod
     def ours(cls, target: str, prefix: str) -> "NotificationRule":
+        """Returns the rule that setup makes for this target and prefix."""
         return cls(f"icefeed-{digest(target, prefix)}", target, prefix)
 
     @property
     def is_ours(self) -> bool:
-        """Only while it is as setup made it."""
+        """Whether setup made the rule, and nobody has changed it since."""
         return self == NotificationRule.ours(self.target, self.prefix)
 
     @property
@@ -51,43 +54,54 @@ class NotificationRule:
         return _ALL_CREATED in self.events or self.events >= _EACH_CREATED
 
     def covers(self, prefix: str) -> bool:
+        """Whether the rule announces every upload below the prefix."""
         return prefix.startswith(self.prefix) and not self.suffix and self.has_every_upload
 
     def overlaps(self, prefix: str) -> bool:
-        """With a rule for every upload below `prefix`, which S3 would then refuse."""
+        """Whether this rule would make S3 refuse another for every upload below the prefix."""
         shares_event = any(event.startswith("s3:ObjectCreated:") for event in self.events)
         return shares_event and (prefix.startswith(self.prefix) or self.prefix.startswith(prefix))
 
 
 def rules_in(document: Document) -> list[NotificationRule]:
     return [
-        _rule(entry, arn_key)
+        _parse_rule(entry, arn_key)
         for section, arn_key in _SECTIONS.values()
         for entry in document.get(section, ())
     ]
 
 
-def changed(
+def with_changed_rules(
     document: Document, add: Iterable[NotificationRule], remove: Iterable[NotificationRule]
 ) -> dict[str, Any]:
-    """Everything else stays as it is, sections that we do not know included."""
-    result, removed = dict(document), set(remove)
+    """Returns the document with rules removed and added.
+
+    Everything else stays as it is, sections that we do not know included.
+    """
+    result = dict(document)
+    removed = set(remove)
     for section, arn_key in _SECTIONS.values():
-        entries = [e for e in document.get(section, ()) if _rule(e, arn_key) not in removed]
+        entries = [
+            entry
+            for entry in document.get(section, ())
+            if _parse_rule(entry, arn_key) not in removed
+        ]
         entries += [
-            _entry(rule, arn_key)
+            _to_entry(rule, arn_key)
             for rule in add
-            if _SECTIONS[service_of(rule.target)][0] == section
+            if _SECTIONS[arns.service(rule.target)][0] == section
         ]
         result.pop(section, None)
-        result |= {section: entries} if entries else {}
+        if entries:
+            result[section] = entries
     return result
 
 
-def overlap(bucket: str, prefix: str, rule: NotificationRule) -> IcefeedError:
-    if service_of(rule.target) == "sns" and rule.covers(prefix):
+def overlap_error(bucket: str, prefix: str, rule: NotificationRule) -> IcefeedError:
+    """Returns the error for a rule that stands in the way of one for this prefix."""
+    if arns.service(rule.target) == "sns" and rule.covers(prefix):
         remedy = f"Share its topic: run this again with --topic {rule.target}."
-    elif rule.is_ours and service_of(rule.target) == "sqs":
+    elif rule.is_ours and arns.service(rule.target) == "sqs":
         remedy = (
             "Another icefeed job made it. Run setup with --topic new for the job with the wider "
             "prefix, then with that topic's ARN for the other."
@@ -104,9 +118,11 @@ def overlap(bucket: str, prefix: str, rule: NotificationRule) -> IcefeedError:
     )
 
 
-def _rule(entry: Document, arn_key: str) -> NotificationRule:
+def _parse_rule(entry: Document, arn_key: str) -> NotificationRule:
     filters = entry.get("Filter", {}).get("Key", {}).get("FilterRules", ())
-    values = {found["Name"].lower(): unquote_plus(found.get("Value", "")) for found in filters}
+    values = {
+        filter_["Name"].lower(): unquote_plus(filter_.get("Value", "")) for filter_ in filters
+    }
     return NotificationRule(
         entry.get("Id", ""),
         entry[arn_key],
@@ -116,7 +132,7 @@ def _rule(entry: Document, arn_key: str) -> NotificationRule:
     )
 
 
-def _entry(rule: NotificationRule, arn_key: str) -> dict[str, Any]:
+def _to_entry(rule: NotificationRule, arn_key: str) -> dict[str, Any]:
     # S3 compares a filter with the key as it stands in an event: form-encoded.
     prefix = {"Name": "prefix", "Value": quote_plus(rule.prefix, safe="/").replace("~", "%7E")}
     filter_ = {"Filter": {"Key": {"FilterRules": [prefix]}}} if rule.prefix else {}
