@@ -117,7 +117,7 @@ def test_a_file_must_have_rested_even_if_its_date_is_in_the_future(folder):
     folder.put("future", age=-DAY)
     listing = folder.listing()
     assert batches(listing) == []
-    assert listing.seconds_until_ripe() == 2
+    assert listing.seconds_until_ready() == 2
     folder.now += 1
     assert batches(listing) == [["fresh"]]
     folder.now += 1

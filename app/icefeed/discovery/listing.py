@@ -19,7 +19,7 @@ from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 
 # A file that is written to without pause must not keep anyone waiting for ever.
-WAITS_FOR_YOUNG_FILES = 5
+MOST_WAITS_FOR_SETTLING = 5
 # The listing is sifted this many files at a time, so only the new ones are held.
 _SIFTED_FILES = 10_000
 SETTLING_SECONDS = 2.0
@@ -50,7 +50,7 @@ class Listing:
         self._settings = settings
         self._clock = clock
         self._min_age_seconds = min_age_seconds(settings, folder.root)
-        self._young: dict[SourceFile, float] = {}
+        self._settling: dict[SourceFile, float] = {}
         self.skipped: deque[tuple[SourceFile, str]] = deque()
         self._newest_existing: int | None = None
         self._newest = NewestFile()
@@ -61,12 +61,12 @@ class Listing:
         )
 
     @property
-    def young(self) -> list[SourceFile]:
+    def settling(self) -> list[SourceFile]:
         """Files that changed less than min_file_age ago."""
-        return list(self._young)
+        return list(self._settling)
 
-    def seconds_until_ripe(self) -> float:
-        return max(self._young.values(), default=0) - self._clock()
+    def seconds_until_ready(self) -> float:
+        return max(self._settling.values(), default=0) - self._clock()
 
     def refresh(
         self, unrecorded: Sieve, newest_micros: int | None = None, existing: Sieve | None = None
@@ -91,9 +91,9 @@ class Listing:
         self._newest_existing = max(times, default=None)
         self.skipped = deque(skipped.items())
 
-        ripe_at = {file: self._ripe_at(file, now) for file in new if file not in skipped}
-        self._young = {file: moment for file, moment in ripe_at.items() if moment > now}
-        ready = [file for file in ripe_at if file not in self._young]
+        ready_at = {file: self._ready_at(file, now) for file in new if file not in skipped}
+        self._settling = {file: moment for file, moment in ready_at.items() if moment > now}
+        ready = [file for file in ready_at if file not in self._settling]
         ready.sort(key=lambda f: (f.modified_micros, f.url), reverse=self._settings.latest_first)
         self.backlog = deque(ready)
 
@@ -115,9 +115,11 @@ class Listing:
             candidates.is_existing_done = not self.skipped
         return candidates
 
-    def _ripe_at(self, file: SourceFile, now: float) -> float:
+    def _ready_at(self, file: SourceFile, now: float) -> float:
         """A date in the future says nothing, so such a file ages from when it was first seen."""
-        return self._young.get(file, min(file.modified_micros / 1e6, now) + self._min_age_seconds)
+        return self._settling.get(
+            file, min(file.modified_micros / 1e6, now) + self._min_age_seconds
+        )
 
     def _report_excluded(self) -> None:
         if self._folder.excluded > self._excluded:
@@ -149,12 +151,12 @@ class ListingFinder:
     def sample(self) -> list[SourceFile]:
         """A sample is taken once, so it waits for files that are still being written."""
         listing = self._listing
-        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
-            self._retry.pause(listing.seconds_until_ripe())
+        for _ in range(MOST_WAITS_FOR_SETTLING + 1):
+            self._retry.pause(listing.seconds_until_ready())
             listing.refresh(list)
             if self._first_files is None:
-                self._first_files = [*listing.backlog, *listing.young]
-            if not listing.young:
+                self._first_files = [*listing.backlog, *listing.settling]
+            if not listing.settling:
                 break
         files = list(listing.backlog)
         listing.backlog.clear()
@@ -172,13 +174,13 @@ class ListingFinder:
 
     def all_candidates(self) -> Iterator[Candidates]:
         awaited: set[str] | None = None
-        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
-            self._retry.pause(self._listing.seconds_until_ripe())
+        for _ in range(MOST_WAITS_FOR_SETTLING + 1):
+            self._retry.pause(self._listing.seconds_until_ready())
             self._retry.call(self._list)
             yield self._listing.take()
             while self.backlog:
                 yield self._listing.take()
-            young = {file.url for file in self._listing.young}
+            young = {file.url for file in self._listing.settling}
             awaited = young if awaited is None else awaited & young
             if not awaited:
                 return
@@ -204,7 +206,7 @@ class ListingFinder:
             ledger.state.newest_modified_micros,
             self._existing.to_skip(self._first_files),
         )
-        waiting = len(listing.backlog) + len(listing.young)
+        waiting = len(listing.backlog) + len(listing.settling)
         if ledger.is_new and not waiting:
             log.info("%s has no file to load yet.", self._source)
         self._existing.check_first_listing(waiting)

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import unquote
 
 from icefeed.config.schemes import cloud_of
-from icefeed.discovery.paths.folder import table_as_source
+from icefeed.discovery.paths.folder import table_as_source_error
 from icefeed.errors import AccessDenied, FileGone, NoBucket, TransientError
 from icefeed.formats.bytes import streams
 from icefeed.formats.file_rules import table_at
@@ -57,7 +57,7 @@ class SparkOutputLog:
             for name in ("_delta_log", ".hoodie", "metadata") if folder.count("/") > 1 else ():
                 for file in self._files(f"{folder}/{name}"):
                     for table in table_at(file.url).items():
-                        raise table_as_source(*table)
+                        raise table_as_source_error(*table)
 
     def _not_added(self, folder: str, parts: list[SourceFile]) -> Iterator[SourceFile]:
         markers = {f.name: f for f in self._files(folder) if f.url.startswith(f"{folder}/_")}

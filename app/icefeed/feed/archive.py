@@ -39,7 +39,9 @@ class Archive:
     def folders(self) -> list[str]:
         return sorted({to for _, to in self._ledger.state.archives})
 
-    def secure(self, entry: Entry, base: str, to: str, check_place: Callable[[str], None]) -> None:
+    def ensure_copy(
+        self, entry: Entry, base: str, to: str, check_place: Callable[[str], None]
+    ) -> None:
         """Returns once `to` has a true and distinct copy of the file. It is safe to repeat.
 
         `check_place` raises for a URL that must not get a copy. Raises FileGone if the source no

@@ -30,7 +30,7 @@ class Denials:
         self._store = store
         self._ledger = ledger
 
-    def to_record(
+    def results_to_record(
         self, results: Sequence[FileResult], state: State
     ) -> tuple[list[FileResult], State]:
         """Raises if the fault is the job's. The count is kept in `state`, to outlast a restart."""

@@ -38,7 +38,7 @@ _AWAITED_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Screened:
+class FilteredFiles:
     """What is to become of some files that the ledger lacks."""
 
     load: list[SourceFile]
@@ -64,7 +64,7 @@ class FileFilter:
         self._recorder = recorder
         self._uncommitted: set[SourceFile] | None = None
 
-    def choose(self, files: Sequence[SourceFile]) -> Screened:
+    def choose(self, files: Sequence[SourceFile]) -> FilteredFiles:
         index = self._ledger.index
         reasons = self._source.left_out(files)
         waiting = [file for file, why in reasons.items() if why == UNCOMMITTED]
@@ -92,7 +92,7 @@ class FileFilter:
         unread += repeats.values()
         unread += [FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()]
         unread += [FileResult(file, Outcome.FAILED, OUT_OF_ORDER, _LATE) for file in late]
-        return Screened(choice.load, choice.later, unread, replaced, proof.removal(successors))
+        return FilteredFiles(choice.load, choice.later, unread, replaced, proof.removal(successors))
 
     def _own_copies(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
         """Those in an archive that the job has filled, and that the config no longer keeps out."""
@@ -111,7 +111,7 @@ class FileFilter:
         rows = {}
         for entry in self._ledger.entries().of_paths(by_url) if by_url else []:
             if entry.result.outcome in (Outcome.LOADED, Outcome.ADOPTED):
-                file, why = by_url[entry.file.url], loaded_elsewhere(entry.file.url)
+                file, why = by_url[entry.file.url], why_not_replaced_after_move(entry.file.url)
                 rows[file] = FileResult(file, Outcome.SKIPPED, OVERWRITTEN, why)
         return rows
 
@@ -138,7 +138,7 @@ class FileFilter:
                 self._ledger.entries().uncommitted() if self._ledger.index.has_uncommitted else []
             )
             waiting = {entry.file for entry in entries}
-        still = self._source.commits.uncommitted(waiting)
+        still = self._source.spark_output.uncommitted(waiting)
         ready = sorted(waiting - still, key=lambda file: (file.modified_micros, file.url))
         oldest_micros = (time.time() - _AWAITED_SECONDS) * 1e6
         self._uncommitted = {
@@ -213,7 +213,7 @@ class FileFilter:
         return has_content_of(entry, file, self._source.store)
 
 
-def repeat_of(file: SourceFile, entry: Entry) -> FileResult:
+def repeat_row(file: SourceFile, entry: Entry) -> FileResult:
     """The ledger's row for a file whose content the entry stands for."""
     if entry.file.url == file.url:
         return FileResult(file, Outcome.SKIPPED, UNCHANGED)
@@ -229,10 +229,10 @@ def _as_repeat(file: SourceFile, entry: Entry) -> FileResult | None:
             return None
         if old.reason in (EXISTING, PUT_ASIDE, *LOSSES):
             return replace(old, file=file)
-    return repeat_of(file, entry)
+    return repeat_row(file, entry)
 
 
-def loaded_elsewhere(url: str) -> str:
+def why_not_replaced_after_move(url: str) -> str:
     """Why new content does not replace rows that loaded under an earlier source path."""
     return (
         f"its rows were loaded from another path, as {url}. If they are to go, name that in "

@@ -76,11 +76,11 @@ class LoadPlanner:
     """Plans the batches that load what discovery has found."""
 
     def __init__(
-        self, ledger: Ledger, recorder: Recorder, screening: FileFilter, denials: Denials
+        self, ledger: Ledger, recorder: Recorder, file_filter: FileFilter, denials: Denials
     ) -> None:
         self._ledger = ledger
         self._recorder = recorder
-        self._screening = screening
+        self._file_filter = file_filter
         self._denials = denials
 
     @property
@@ -91,7 +91,7 @@ class LoadPlanner:
     def plan(self, candidates: Candidates) -> Plan:
         ledger = self._ledger
         check_adoption(ledger)
-        choice = self._screening.choose(ledger.index.new_among(candidates.files))
+        choice = self._file_filter.choose(ledger.index.new_among(candidates.files))
         unread = choice.unread + self._unread(candidates)
         if not (choice.load or unread or candidates.backfill or self.owes_record):
             return Plan.recording(LOAD, [])
@@ -103,7 +103,7 @@ class LoadPlanner:
         def outcomes(read: list[FileResult]) -> Outcomes:
             state = self._recorder.state()
             state = state if choice.later else candidates.state_after(state)
-            results, state = self._denials.to_record(read + unread, state)
+            results, state = self._denials.results_to_record(read + unread, state)
             is_owed = state != ledger.state or self.owes_record
             return Outcomes(superseding(results, earlier), results, state, is_owed)
 

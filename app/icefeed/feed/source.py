@@ -52,7 +52,7 @@ class Source:
         self.zone = zone
         self.names_zone = source.timezone is not None or zone != UTC
         """Whether the config, or Spark's session, says which zone the files' times are in."""
-        self.commits = SparkOutputLog(self.store)
+        self.spark_output = SparkOutputLog(self.store)
         self.options = replace(
             _format_options(source.file, source.queue),
             changes=source.changes,
@@ -93,16 +93,18 @@ class Source:
     def check_not_a_table(self) -> None:
         selection = self.selection
         for folder in selection.folders:
-            self.commits.check_not_in_a_table(folder.root, is_listed=folder is selection.listed)
+            self.spark_output.check_not_in_a_table(
+                folder.root, is_listed=folder is selection.listed
+            )
 
     def left_out(self, files: Sequence[SourceFile]) -> dict[SourceFile, str]:
         """Those that are not to be read, whatever the ledger holds, each with the reason."""
         selection = self.selection
-        reasons = dict.fromkeys(self.commits.uncommitted(files), UNCOMMITTED)
+        reasons = dict.fromkeys(self.spark_output.uncommitted(files), UNCOMMITTED)
         if not selection.takes_hidden_names:
             reasons |= {file: HIDDEN_NAME for file in files if has_hidden_name(file.url)}
         if selection.path:
-            beside = [file for file in files if selection.is_beside_path(file.url)]
+            beside = [file for file in files if selection.is_outside_path(file.url)]
             if beside and self._holds_anything(selection.path):
                 reasons |= dict.fromkeys(beside, OUTSIDE_PATH)
         return reasons

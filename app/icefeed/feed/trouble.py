@@ -87,7 +87,7 @@ class Trouble:
     def _is_excluded(self, file: SourceFile) -> bool:
         selection = self._source.selection
         if selection.layout and self._settings.source.delivery.is_of_folders:
-            return not selection.layout.may_have(file.url)
+            return not selection.layout.reaches(file.url)
         return selection.skip_reason(file.url, file.size) in (EXCLUDED, LITTER, OUTSIDE)
 
     def _is_superseded(self, entry: Entry) -> bool:

@@ -6,11 +6,16 @@ from itertools import takewhile
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import Delivery, DeliveryLayout, Found, last_rows
+from icefeed.discovery.deliveries.grouping import (
+    Delivery,
+    DeliveryLayout,
+    Found,
+    last_delivery_entries,
+)
 from icefeed.discovery.listing import (
     CATCH_UP_SECONDS,
+    MOST_WAITS_FOR_SETTLING,
     SETTLING_SECONDS,
-    WAITS_FOR_YOUNG_FILES,
     min_age_seconds,
 )
 from icefeed.discovery.preexisting import PreexistingFiles
@@ -49,8 +54,8 @@ class DeliveryFinder:
         self._share = share
         self._retry = retry
         self._due: list[Delivery] = []
-        self._ripe_at: dict[SourceFile, float] = {}
-        self._young: dict[SourceFile, float] = {}
+        self._ready_at: dict[SourceFile, float] = {}
+        self._settling: dict[SourceFile, float] = {}
         self._skipped: list[SourceFile] = []
         self._first_rows: list[SourceFile] | None = None
         self._last: tuple[object, dict[str, Entry]] = None, {}
@@ -72,14 +77,14 @@ class DeliveryFinder:
         return bool(self._due)
 
     def sample(self) -> list[SourceFile]:
-        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
+        for _ in range(MOST_WAITS_FOR_SETTLING + 1):
             self._is_announced()
-            self._retry.pause(self._seconds_until_ripe())
+            self._retry.pause(self._seconds_until_ready())
             complete = [one for one in self._layout.find(self._store).deliveries if one.is_due]
             if self._first_rows is None:
-                self._first_rows = [one.row for one in complete]
-            ripe = self._ripe(complete)
-            if not self._young:
+                self._first_rows = [one.as_file for one in complete]
+            ripe = self._ready(complete)
+            if not self._settling:
                 break
         return [part for one in ripe[-1 if self._keeps_newest else 0 :] for part in one.parts]
 
@@ -98,15 +103,17 @@ class DeliveryFinder:
             if self._share.inbox.bad:
                 yield self.next_candidates()
             self._retry.pause(self._share.inbox.poll_seconds)
-        for _ in range(WAITS_FOR_YOUNG_FILES + 1):
-            self._retry.pause(self._seconds_until_ripe())
+        for _ in range(MOST_WAITS_FOR_SETTLING + 1):
+            self._retry.pause(self._seconds_until_ready())
             self._retry.call(self._list)
             yield self._take()
             while self._due:
                 yield self._take()
-            if not self._young:
+            if not self._settling:
                 return
-        log.warning("Left for the next run, as it keeps changing: %s.", next(iter(self._young)).url)
+        log.warning(
+            "Left for the next run, as it keeps changing: %s.", next(iter(self._settling)).url
+        )
 
     def recorded(self, candidates: Candidates, seconds: float) -> None:
         while self._bad:
@@ -121,7 +128,7 @@ class DeliveryFinder:
             return True
         share.inbox.check()
         share.inbox.notice_old_messages()
-        return share.pending.defer_all(0) > 0 or bool(self._young)
+        return share.pending.defer_all(0) > 0 or bool(self._settling)
 
     def _take(self) -> Candidates:
         """Those that were there at the start are recorded first."""
@@ -141,42 +148,45 @@ class DeliveryFinder:
         self._retry.events.health.beat()
         asked = ledger.last_batch, [one.url for one in found.deliveries]
         if asked != self._last[0]:
-            self._last = asked, last_rows(ledger, found.deliveries)
-        found = found.held_against(self._last[1], ledger)
+            self._last = asked, last_delivery_entries(ledger, found.deliveries)
+        found = found.with_states(self._last[1], ledger)
         self._tell(found)
         due = [one for one in found.deliveries if one.is_due]
-        new = [one.row for one in due if one.last is None]
+        new = [one.as_file for one in due if one.last is None]
         skipped = set(self._existing.to_skip(self._first_rows)(new))
-        due = [one for one in due if one.row not in skipped]
+        due = [one for one in due if one.as_file not in skipped]
         self._existing.check_first_listing(sum(len(one.parts) for one in due))
-        self._due, self._skipped = self._ripe(due), list(skipped)
+        self._due, self._skipped = self._ready(due), list(skipped)
         if is_time:
             self._look_at = time.monotonic() + CATCH_UP_SECONDS
 
-    def _ripe(self, due: list[Delivery]) -> list[Delivery]:
+    def _ready(self, due: list[Delivery]) -> list[Delivery]:
         """A listing takes time, so it may show the marker of one writing and the parts of the next.
         A second one then differs. None overtakes a delivery that is still changing."""
         now = time.time()
-        steady = {one.row for one in self._layout.find(self._store).deliveries} if due else set()
-        ripe_at = self._ripe_at = {
-            one.row: self._ripe_at.get(one.row) or self._settles_at(one, now) for one in due
+        steady = (
+            {one.as_file for one in self._layout.find(self._store).deliveries} if due else set()
+        )
+        ready_at = self._ready_at = {
+            one.as_file: self._ready_at.get(one.as_file) or self._settles_at(one, now)
+            for one in due
         }
-        self._young = {row: at for row, at in ripe_at.items() if at > now or row not in steady}
-        return list(takewhile(lambda one: one.row not in self._young, due))
+        self._settling = {row: at for row, at in ready_at.items() if at > now or row not in steady}
+        return list(takewhile(lambda one: one.as_file not in self._settling, due))
 
     def _settles_at(self, delivery: Delivery, now: float) -> float:
         """A marker that is not the newest file proves nothing: a copy may be going on."""
         age = self._min_age_seconds
         if self._doubts_markers and not delivery.is_one_file:
-            lead = max(p.modified_micros for p in delivery.parts) - delivery.row.modified_micros
+            lead = max(p.modified_micros for p in delivery.parts) - delivery.as_file.modified_micros
             if lead > 0:  # On S3, a large part appears long after its time.
                 log.info("The delivery %s is newer than its marker, so it waits.", delivery.url)
                 return now + _COPY_PAUSE_SECONDS
             age = SETTLING_SECONDS if lead == 0 else age
-        return min(delivery.micros / 1e6, now) + age
+        return min(delivery.changed_micros / 1e6, now) + age
 
-    def _seconds_until_ripe(self) -> float:
-        return max(self._young.values(), default=0) - time.time()
+    def _seconds_until_ready(self) -> float:
+        return max(self._settling.values(), default=0) - time.time()
 
     def _tell(self, found: Found) -> None:
         waiting = [one for one in found.deliveries if one.waits_for and not one.is_settled]

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from icefeed.config.settings import DeliverySettings
-from icefeed.discovery.deliveries.manifests import Lacking, Manifests, in_words
+from icefeed.discovery.deliveries.manifests import Manifests, MissingFile, describe_missing
 from icefeed.discovery.paths.folder import Folder, has_hidden_name
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.file_rules import matcher
@@ -30,22 +30,27 @@ class Delivery:
     name: str
     """What says which of two is the newer."""
     parts: tuple[SourceFile, ...]
-    marker: SourceFile | None
+    success_file: SourceFile | None
     waits_for: str | None = None
     problem: str | None = None
     last: Entry | None = None
     """What the ledger last said of it."""
     is_settled: bool = False
     """Nothing has happened to it since."""
-    absent: Mapping[str, int | None] = field(default_factory=dict)
+    cleared_sizes: Mapping[str, int | None] = field(default_factory=dict)
     """Where its manifest names parts that have loaded and were cleared, with any sizes it gives."""
-    shared: Container[str] = ()
+    named_by_others: Container[str] = ()
     """The URLs that other manifests name."""
-    lacking: tuple[Lacking, ...] = ()
-    done_without: tuple[Lacking, ...] = ()
+    missing: tuple[MissingFile, ...] = ()
+    missing_optional: tuple[MissingFile, ...] = ()
     """The optional files of its manifest that are not there."""
     is_empty: bool = False
     """Its manifest says that it has no files."""
+
+    @property
+    def marker(self) -> SourceFile | None:
+        """Another name for `success_file`."""
+        return self.success_file
 
     @property
     def is_due(self) -> bool:
@@ -53,19 +58,19 @@ class Delivery:
 
     @property
     def is_one_file(self) -> bool:
-        return self.parts == (self.marker,)
+        return self.parts == (self.success_file,)
 
     @property
-    def micros(self) -> int:
+    def changed_micros(self) -> int:
         """When it last changed."""
-        return max(file.modified_micros for file in (*self.parts, self.row))
+        return max(file.modified_micros for file in (*self.parts, self.as_file))
 
     @cached_property
-    def row(self) -> SourceFile:
+    def as_file(self) -> SourceFile:
         """What stands for it in the ledger. It has the marker's time."""
         if self.is_one_file:
             return self.parts[0]
-        marker = self.marker or SourceFile("", 0, 0)
+        marker = self.success_file or SourceFile("", 0, 0)
         whole = repr([marker.modified_micros, *(file.identity for file in (marker, *self.parts))])
         digest = hashlib.sha256(storable(whole).encode()).hexdigest()[:32]
         return SourceFile(self.url, 0, marker.modified_micros, f"{digest}-{len(self.parts)}")
@@ -96,7 +101,7 @@ class Found:
     strays: list[SourceFile]
     """They look like data, and are in none of them."""
 
-    def held_against(self, last: Mapping[str, Entry], ledger: Ledger) -> "Found":
+    def with_states(self, last: Mapping[str, Entry], ledger: Ledger) -> "Found":
         """Says of each delivery whether it is due, given what the ledger last said of it."""
         deliveries = self.deliveries
         if ledger.state.cleared_before_micros is not None:
@@ -121,9 +126,9 @@ class DeliveryLayout:
         self._is_marker = matcher([settings.manifest or settings.complete_when])
         self._manifests = Manifests(self.root)
 
-    def may_have(self, url: str) -> bool:
+    def reaches(self, url: str) -> bool:
         """Whether the source's listing comes to this delivery's folder or manifest."""
-        return self._source.may_have(url)
+        return self._source.reaches(url)
 
     def scope_of(self, url: str) -> str:
         """Returns the real folder of the file's delivery, in which a file counts once.
@@ -136,7 +141,7 @@ class DeliveryLayout:
         return resolved(home) if home else url
 
     def is_marker(self, url: str) -> bool:
-        if not (self._settings.is_of_folders and self._source.may_have(url)):
+        if not (self._settings.is_of_folders and self._source.reaches(url)):
             return False
         home = self._home(url) if self._folder else self.root
         return home is not None and self._is_marker(url[len(home) :])
@@ -162,7 +167,11 @@ class DeliveryLayout:
 
     def held_against(self, store: Store, ledger: Ledger | None) -> Found:
         found = self.find(store)
-        return found.held_against(last_rows(ledger, found.deliveries), ledger) if ledger else found
+        return (
+            found.with_states(last_delivery_entries(ledger, found.deliveries), ledger)
+            if ledger
+            else found
+        )
 
     def _home(self, url: str) -> str | None:
         """The folder of the delivery that the file is in."""
@@ -190,10 +199,10 @@ class DeliveryLayout:
     def _as_named(
         self, delivery: Delivery, files: Mapping[str, SourceFile], store: Store
     ) -> Delivery:
-        if delivery.marker is None:
+        if delivery.success_file is None:
             return delivery
         try:
-            parts, lacking = self._manifests.parts(delivery.marker, files, store)
+            parts, lacking = self._manifests.parts(delivery.success_file, files, store)
         except FileGone:
             return replace(delivery, waits_for="its manifest, which is being written")
         except BrokenFile as error:
@@ -204,10 +213,10 @@ class DeliveryLayout:
         return replace(
             delivery,
             parts=parts,
-            lacking=needed,
-            done_without=optional,
+            missing=needed,
+            missing_optional=optional,
             is_empty=not (parts or lacking),
-            waits_for=in_words(needed),
+            waits_for=describe_missing(needed),
         )
 
 
@@ -215,30 +224,30 @@ def _with_shared(deliveries: list[Delivery]) -> list[Delivery]:
     """Tells each delivery which files the other manifests name."""
     named = [
         {part.url for part in one.parts}
-        | {url for part in (*one.lacking, *one.done_without) for url in part.places}
+        | {url for part in (*one.missing, *one.missing_optional) for url in part.places}
         for one in deliveries
     ]
     times = Counter(url for urls in named for url in urls)
     return [
-        replace(one, shared=_NamedByOthers(times, own))
+        replace(one, named_by_others=_NamedByOthers(times, own))
         for one, own in zip(deliveries, named, strict=True)
     ]
 
 
 def _without_cleared(delivery: Delivery, index: Index) -> Delivery:
     """A manifest that has a new part need not wait for those that have loaded and are gone."""
-    if not (delivery.lacking and index.unrecorded(delivery.parts)):
+    if not (delivery.missing and index.unrecorded(delivery.parts)):
         return delivery
     absent = {}
-    for one in delivery.lacking:
+    for one in delivery.missing:
         loaded = index.at_known_paths([SourceFile(url, 0, 0) for url in one.places])
         if one.found or not loaded:
             return delivery
         absent[loaded[0].url] = one.size
-    return replace(delivery, waits_for=None, absent=absent)
+    return replace(delivery, waits_for=None, cleared_sizes=absent)
 
 
-def last_rows(ledger: Ledger, deliveries: Iterable[Delivery]) -> dict[str, Entry]:
+def last_delivery_entries(ledger: Ledger, deliveries: Iterable[Delivery]) -> dict[str, Entry]:
     entries = ledger.entries().as_recorded(one.url for one in deliveries)
     return {entry.file.url: entry for entry in entries if entry.result.outcome != Outcome.GONE}
 
@@ -247,10 +256,10 @@ def _judged(delivery: Delivery, last: Entry | None, index: Index) -> Delivery:
     """A writer may leave the old marker in place while it writes a delivery again."""
     if last is None:
         return delivery
-    delivery, row, outcome = replace(delivery, last=last), delivery.row, last.result.outcome
+    delivery, row, outcome = replace(delivery, last=last), delivery.as_file, last.result.outcome
     if row.modified_micros > last.file.modified_micros:
         return delivery
-    if any(one.found for one in delivery.lacking):  # A part has another size now.
+    if any(one.found for one in delivery.missing):  # A part has another size now.
         return delivery
     if delivery.is_one_file or row.identity == last.file.identity:
         return replace(delivery, is_settled=row.identity == last.file.identity)
@@ -267,9 +276,9 @@ def _judged(delivery: Delivery, last: Entry | None, index: Index) -> Delivery:
         are_optional = all(part.declared and part.declared.is_optional for part in new)
         is_completed = is_copy or (are_optional and len(parts) - len(new) == had)
         # S3's times are whole seconds.
-        if is_corrected or (has_landed and (is_completed or delivery.micros == marked)):
+        if is_corrected or (has_landed and (is_completed or delivery.changed_micros == marked)):
             return delivery
-    if delivery.waits_for or not delivery.marker:
+    if delivery.waits_for or not delivery.success_file:
         return delivery
-    again = f"{delivery.marker.name} to be written again, as its parts have changed"
+    again = f"{delivery.success_file.name} to be written again, as its parts have changed"
     return replace(delivery, waits_for=again)

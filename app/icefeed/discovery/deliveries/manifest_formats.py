@@ -42,7 +42,7 @@ _INVENTORY_TYPES = {
 
 
 @dataclass(frozen=True)
-class Listed:
+class ManifestEntry:
     """A manifest's entry for one file."""
 
     size: int | None = None
@@ -107,26 +107,28 @@ class _Manifest(BaseModel):
     file_schema: str = Field("", alias="fileSchema")
     files: list[_Inventoried] = []
 
-    def listed(self) -> dict[str, Listed]:
+    def listed(self) -> dict[str, ManifestEntry]:
         return {
             **self._unloaded(),
-            **dict.fromkeys(self.data_files, Listed()),
-            **dict.fromkeys((f"s3://{self.bucket}/{key}" for key in self.report_keys), Listed()),
+            **dict.fromkeys(self.data_files, ManifestEntry()),
+            **dict.fromkeys(
+                (f"s3://{self.bucket}/{key}" for key in self.report_keys), ManifestEntry()
+            ),
             **self._inventoried(),
         }
 
-    def _unloaded(self) -> dict[str, Listed]:
+    def _unloaded(self) -> dict[str, ManifestEntry]:
         elements = self.of_redshift.elements if isinstance(self.of_redshift, _Schema) else []
         columns = tuple(element.column() for element in elements)
         return {
-            one.url: Listed(
+            one.url: ManifestEntry(
                 one.meta.content_length,
                 _if_any(Declared(columns, one.meta.record_count, is_optional=not one.mandatory)),
             )
             for one in self.entries
         }
 
-    def _inventoried(self) -> dict[str, Listed]:
+    def _inventoried(self) -> dict[str, ManifestEntry]:
         columns: tuple[Column, ...] = ()
         if self.file_schema and self.file_format.upper() == "CSV":
             columns = tuple(
@@ -137,7 +139,7 @@ class _Manifest(BaseModel):
         listed = {}
         for one in self.files:
             md5 = one.md5.lower() if _MD5.fullmatch(one.md5.lower()) else None
-            listed[f"s3://{bucket}/{one.key}"] = Listed(
+            listed[f"s3://{bucket}/{one.key}"] = ManifestEntry(
                 one.size, _if_any(Declared(columns, md5=md5))
             )
         return listed
@@ -147,7 +149,7 @@ def _if_any(declared: Declared) -> Declared | None:
     return None if declared == Declared() else declared
 
 
-def read_manifest(manifest: SourceFile, store: Store) -> dict[str, Listed]:
+def read_manifest(manifest: SourceFile, store: Store) -> dict[str, ManifestEntry]:
     """Returns the entries by the URLs as they are written. Raises BrokenFile and FileGone."""
     cause = "it is too large"
     if manifest.size <= _MOST_BYTES:
@@ -168,9 +170,9 @@ def read_manifest(manifest: SourceFile, store: Store) -> dict[str, Listed]:
     raise BrokenFile(f"{manifest.url} is not a manifest that icefeed can read: {cause}")
 
 
-def _of_dynamodb(content: bytes, bucket: str) -> dict[str, Listed]:
+def _of_dynamodb(content: bytes, bucket: str) -> dict[str, ManifestEntry]:
     lines = filter(bytes.strip, content.splitlines())
     return {
-        f"s3://{bucket}/{one.key}": Listed(declared=_if_any(Declared(records=one.items)))
+        f"s3://{bucket}/{one.key}": ManifestEntry(declared=_if_any(Declared(records=one.items)))
         for one in (_Exported.model_validate(json.loads(line)) for line in lines)
     }

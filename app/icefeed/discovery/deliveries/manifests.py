@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from icefeed.discovery.deliveries.manifest_formats import Listed, read_manifest
+from icefeed.discovery.deliveries.manifest_formats import ManifestEntry, read_manifest
 from icefeed.logs import counted
 from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import Store
 
 
 @dataclass(frozen=True)
-class Lacking:
+class MissingFile:
     """A file that a manifest names, and that is not there in the size that it gives."""
 
     name: str
@@ -26,7 +26,7 @@ class Lacking:
     """It is not there at all, and the manifest allows that."""
 
 
-def in_words(lacking: Sequence[Lacking]) -> str | None:
+def describe_missing(lacking: Sequence[MissingFile]) -> str | None:
     if not lacking:
         return None
     first = lacking[0]
@@ -41,7 +41,7 @@ class Manifests:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._named: dict[SourceFile, dict[str, Listed]] = {}
+        self._named: dict[SourceFile, dict[str, ManifestEntry]] = {}
         self._folders: set[str] = set()
 
     def keep_only(self, manifests: Collection[SourceFile]) -> None:
@@ -51,7 +51,7 @@ class Manifests:
 
     def parts(
         self, manifest: SourceFile, listed: Mapping[str, SourceFile], store: Store
-    ) -> tuple[tuple[SourceFile, ...], tuple[Lacking, ...]]:
+    ) -> tuple[tuple[SourceFile, ...], tuple[MissingFile, ...]]:
         """Those that are there, and the others. Raises BrokenFile and FileGone."""
         if manifest not in self._named:
             self._named[manifest] = read_manifest(manifest, store)
@@ -65,7 +65,7 @@ class Manifests:
                 parts.append(replace(found, declared=entry.declared) if entry.declared else found)
             else:
                 is_optional = bool(entry.declared and entry.declared.is_optional) and not found
-                lacking.append(Lacking(url, entry.size, places, found, is_optional))
+                lacking.append(MissingFile(url, entry.size, places, found, is_optional))
         return tuple(dict.fromkeys(parts)), tuple(lacking)
 
     def _places(

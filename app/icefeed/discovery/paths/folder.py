@@ -84,7 +84,7 @@ class Folder:
             self.excluded += skip_reason == EXCLUDED
         for table, kind in tables.items():
             if any(is_in(folder, table) for folder in folders):
-                raise table_as_source(table, kind)
+                raise table_as_source_error(table, kind)
 
     def links(self) -> Links:
         """Looks for the links in a local folder."""
@@ -140,7 +140,7 @@ class Folder:
             spellings.append(self.root + real[len(real_root) :])
         return not all(map(self.keeps_out, spellings))
 
-    def may_have(self, url: str) -> bool:
+    def reaches(self, url: str) -> bool:
         """Whether a listing passes this file, whatever its name."""
         return is_in(url, self.root) and self.enters(url.rpartition("/")[0])
 
@@ -207,7 +207,7 @@ def has_hidden_name(url: str) -> bool:
     return is_marked and not (name.endswith(NOT_DATA_ENDINGS) or litter_of(name))
 
 
-def table_as_source(folder: str, kind: str) -> ConfigError:
+def table_as_source_error(folder: str, kind: str) -> ConfigError:
     return ConfigError(
         f"{folder} is a table of {kind}, whose files also hold deleted and rewritten rows. Read "
         "it with Spark, or name it in source.file.exclude."

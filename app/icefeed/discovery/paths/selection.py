@@ -89,7 +89,7 @@ class Selection:
             return LITTER if LITTER in found else NOT_DATA
         return OUTSIDE if set(included.values()) == {OUTSIDE} else None
 
-    def as_listed(self, files: Sequence[SourceFile]) -> dict[SourceFile, list[SourceFile]]:
+    def under_own_urls(self, files: Sequence[SourceFile]) -> dict[SourceFile, list[SourceFile]]:
         """Returns another feed's files under this feed's own URLs, which links may make others."""
         if not (self.listed and is_local(self.root)):
             return {file: [file] for file in files}
@@ -99,7 +99,7 @@ class Selection:
             file: [replace(file, url=url) for url in urls[file] or [file.url]] for file in files
         }
 
-    def is_beside_path(self, url: str) -> bool:
+    def is_outside_path(self, url: str) -> bool:
         if self.path is None or bucket_and_key(url)[0] != bucket_and_key(self.path.root)[0]:
             return False
         return all(folder.skip_reason(url) == OUTSIDE for folder in self._homes)

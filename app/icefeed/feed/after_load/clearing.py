@@ -13,7 +13,12 @@ from functools import cached_property
 
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import BrokenFile, FileDeleted, FileGone, IcefeedError
-from icefeed.feed.after_load.landed import ClearingGroup, grouped, lacking_rows, last_entries
+from icefeed.feed.after_load.landed import (
+    ClearingGroup,
+    clearing_groups,
+    last_entries,
+    missing_rows,
+)
 from icefeed.feed.archive import PARALLEL_REQUESTS
 from icefeed.feed.feed import OpenFeed
 from icefeed.formats.archives.hidden import hidden_member
@@ -108,7 +113,7 @@ class Clearing:
         return {url for one in candidates if one.is_held for url in one.group.urls}
 
     def _grouped(self, files: Sequence[SourceFile]) -> list[ClearingGroup]:
-        return grouped(self._feed.settings, self._feed.source, self._feed.ledger, files)
+        return clearing_groups(self._feed.settings, self._feed.source, self._feed.ledger, files)
 
     def _check_landed(self, candidates: list[_Candidate]) -> None:
         """Gives each its entries, or stops it. What mends one that is stopped is a later batch."""
@@ -170,7 +175,7 @@ class Clearing:
     def _check_rows(self, candidates: list[_Candidate]) -> None:
         feed = self._feed
         entries = [entry for one in candidates for entry in one.entries]
-        lacking = lacking_rows(feed.settings, feed.tables, feed.ledger, entries)
+        lacking = missing_rows(feed.settings, feed.tables, feed.ledger, entries)
         for one in candidates:
             if entry := next((entry for entry in one.entries if entry in lacking), None):
                 self._warn(entry.file.url, lacking[entry].reason)
@@ -205,7 +210,9 @@ class Clearing:
             raise _Stays(f"one of its sheets was passed over when it loaded. {remedy}")
 
     def _copy(self, entry: Entry) -> None:
-        self._feed.archive.secure(entry, *archive_place(self._feed), self._check_outside_source)
+        self._feed.archive.ensure_copy(
+            entry, *archive_place(self._feed), self._check_outside_source
+        )
 
     def _check_outside_source(self, url: str) -> None:
         folder = self._feed.source.selection.listed
@@ -278,7 +285,7 @@ def _going(candidates: list[_Candidate]) -> list[_Candidate]:
 
 
 def _listing_of(group: ClearingGroup) -> frozenset[SourceFile | None]:
-    return frozenset([*group.files, *(one.marker for one in group.deliveries)])
+    return frozenset([*group.files, *(one.success_file for one in group.deliveries)])
 
 
 def _with_folder_resolved(url: str) -> str:

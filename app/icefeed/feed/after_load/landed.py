@@ -45,13 +45,16 @@ class ClearingGroup:
     def is_settled(self) -> bool:
         """Whether each delivery is marked, has not failed, and is as the ledger last saw it."""
         return all(
-            one.is_settled and one.marker and one.last and one.last.result.outcome != Outcome.FAILED
+            one.is_settled
+            and one.success_file
+            and one.last
+            and one.last.result.outcome != Outcome.FAILED
             for one in self.deliveries
         )
 
 
 @dataclass(frozen=True)
-class Lack:
+class MissingRows:
     """Why a file's rows cannot be taken to be in the table."""
 
     reason: str
@@ -59,7 +62,7 @@ class Lack:
     """Otherwise the rows that are missing may be other files'."""
 
 
-def grouped(
+def clearing_groups(
     settings: Settings, source: Source, ledger: Ledger, files: Sequence[SourceFile]
 ) -> list[ClearingGroup]:
     """Returns the groups that these files or deliveries are in, as the source has them now.
@@ -88,14 +91,14 @@ def needed_by(
     `files` are all that are about to be cleared. If this feed clears files too, they wait for its
     time as well.
     """
-    own = source.selection.as_listed(files)
+    own = source.selection.under_own_urls(files)
     offered = {file.identity: file for some in own.values() for file in some}
-    groups = grouped(settings, source, ledger, list(offered.values()))
+    groups = clearing_groups(settings, source, ledger, list(offered.values()))
     last = last_entries(ledger, offered.values())
     after_load = settings.source.after_load
     wait_seconds = 0 if after_load.action == "keep" else after_load.after_seconds
     due_micros = (time.time() - wait_seconds) * 1e6
-    lacking = lacking_rows(settings, tables, ledger, list(last.values()))
+    lacking = missing_rows(settings, tables, ledger, list(last.values()))
     for entry, lack in list(lacking.items())[:1]:
         log.warning("%s stays for the feed %s, as %s.", entry.file.url, settings.job, lack.reason)
 
@@ -121,9 +124,9 @@ def needed_by(
     return {file for file in files if any(one.identity not in free for one in own[file])}
 
 
-def lacking_rows(
+def missing_rows(
     settings: Settings, tables: Tables, ledger: Ledger, entries: Sequence[Entry]
-) -> dict[Entry, Lack]:
+) -> dict[Entry, MissingRows]:
     """Returns the entries whose rows the table is seen to lack, each with the reason.
 
     Without lineage, a table that is short of rows may lack those of any file. A merge or
@@ -152,13 +155,13 @@ def lacking_rows(
         url = entry.file.url
         if counts is not None and url in traced:
             if (has := counts[url]) < loaded[url]:
-                lacking[entry] = Lack(
+                lacking[entry] = MissingRows(
                     f"{table.name} has only {has:,} of its {counted(loaded[url], 'row')}. "
                     "`icefeed reload` brings them back; or delete the file yourself",
                     is_certain=True,
                 )
         elif shortfall > 0:
-            lacking[entry] = Lack(
+            lacking[entry] = MissingRows(
                 f"{table.name} has {counted(shortfall, 'row')} fewer than were loaded, which may "
                 "be this file's. If that is as it should be, run `icefeed verify --accept`",
                 is_certain=False,

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import Delivery, last_rows, rank
-from icefeed.discovery.deliveries.manifests import in_words
+from icefeed.discovery.deliveries.grouping import Delivery, last_delivery_entries, rank
+from icefeed.discovery.deliveries.manifests import describe_missing
 from icefeed.discovery.preexisting import check_adoption
 from icefeed.errors import IcefeedError
 from icefeed.feed.batch import Recorder
 from icefeed.feed.deliveries.revision import Revision, Revisions, holds_rows
 from icefeed.feed.deliveries.snapshots import OldSnapshots
 from icefeed.feed.denials import Denials
-from icefeed.feed.file_filter import FileFilter, loaded_elsewhere
+from icefeed.feed.file_filter import FileFilter, why_not_replaced_after_move
 from icefeed.feed.plan import LOAD, Outcomes, Plan
 from icefeed.feed.removal import ALL_ROWS, NO_ROWS, WITHOUT_LINEAGE, Removal, RowGate
 from icefeed.feed.source import Source
@@ -84,7 +84,7 @@ class DeliveryPlanner:
         gate: RowGate,
         ledger: Ledger,
         recorder: Recorder,
-        screening: FileFilter,
+        file_filter: FileFilter,
         denials: Denials,
     ) -> None:
         self._source_settings = settings.source
@@ -94,9 +94,9 @@ class DeliveryPlanner:
         self._gate = gate
         self._ledger = ledger
         self._recorder = recorder
-        self._screening = screening
+        self._file_filter = file_filter
         self._denials = denials
-        self._revisions = Revisions(settings, source, ledger, recorder, screening)
+        self._revisions = Revisions(settings, source, ledger, recorder, file_filter)
         self._old = OldSnapshots(self._revisions, source.store)
         self._layout = settings.source.delivery.layout
         is_by_time = to.mode in ("upsert", "history") and to.order_by in (
@@ -112,7 +112,7 @@ class DeliveryPlanner:
     def plan(self, candidates: Candidates, asked: Asked = _A_LOAD) -> Plan:
         """Records those that are not to load, if there are any. Otherwise loads one."""
         check_adoption(self._ledger)
-        last = last_rows(self._ledger, candidates.deliveries)
+        last = last_delivery_entries(self._ledger, candidates.deliveries)
         due = [one for one in candidates.deliveries if one.last == last.get(one.url)]
         if not due:
             return Plan.recording(asked.action, [])
@@ -155,7 +155,7 @@ class DeliveryPlanner:
             if last.result.reason == LATE and (is_older or delivery.is_one_file):
                 return last.result
             if is_older and self._to.keeps_newest:
-                return FileResult(delivery.row, Outcome.SKIPPED, SUPERSEDED)
+                return FileResult(delivery.as_file, Outcome.SKIPPED, SUPERSEDED)
         elif self._may_be_known(delivery) and (known := self._old.as_known(delivery, newest)):
             return known
         return self._old.late(delivery, self._why_late(delivery)) if is_older else None
@@ -172,7 +172,7 @@ class DeliveryPlanner:
         return _HAS_NO_PLACE.format(name=shlex.quote(name))
 
     def _may_be_known(self, delivery: Delivery) -> bool:
-        return self._to.takes_snapshots and bool(delivery.last or self._screening.former_roots())
+        return self._to.takes_snapshots and bool(delivery.last or self._file_filter.former_roots())
 
     def _loading(self, delivery: Delivery, asked: Asked, older: Sequence[Delivery] = ()) -> Plan:
         """If it lands, the `older` ones are recorded as superseded in the same batch."""
@@ -181,20 +181,20 @@ class DeliveryPlanner:
             return _recording(asked, [(delivery, load)])
         before = self._ledger.state.newest_delivery
         micros = max(
-            min(delivery.micros, time.time_ns() // 1000), before.micros + 1 if before else 1
+            min(delivery.changed_micros, time.time_ns() // 1000), before.micros + 1 if before else 1
         )
 
         files = load.files
-        if delivery.is_empty and delivery.marker and self._removes and not load.is_as_loaded:
+        if delivery.is_empty and delivery.success_file and self._removes and not load.is_as_loaded:
             # A file of no bytes is never opened. With it, the batch is that of any empty snapshot.
-            files = [replace(delivery.marker, size=0)]
+            files = [replace(delivery.success_file, size=0)]
 
         def outcomes(results: list[FileResult]) -> Outcomes:
             if delivery.is_empty:
                 results = []
             if files and (withdrawn := self._withdrawn(delivery, results, load.earlier)):
                 return withdrawn
-            if files and (lacking := in_words(delivery.done_without)):
+            if files and (lacking := describe_missing(delivery.missing_optional)):
                 log.warning(
                     "The delivery %s loads without %s: not mandatory.", delivery.url, lacking
                 )
@@ -206,7 +206,7 @@ class DeliveryPlanner:
                 newest = Newest(self._layout, delivery.name, rows, micros, now, batch)
             if load.removal.is_whole_table:  # What others had added or deleted is gone too.
                 state = replace(state, accepted=Accepted(state.accepted.batch))
-            own = FileResult(delivery.row, Outcome.DELIVERED, None if files else UNCHANGED)
+            own = FileResult(delivery.as_file, Outcome.DELIVERED, None if files else UNCHANGED)
             superseded = self._old.superseded(older) if files else []
             recorded = [*load.repeats, *self._in_place_of(load, results), *superseded]
             return Outcomes(
@@ -226,19 +226,19 @@ class DeliveryPlanner:
 
     def _load_of(self, delivery: Delivery, asked: Asked) -> _Load | FileResult:
         """What is to be done with the delivery, or the ledger's row that says why nothing is."""
-        uncommitted = self._source.commits.uncommitted(delivery.parts)
+        uncommitted = self._source.spark_output.uncommitted(delivery.parts)
         parts = [part for part in delivery.parts if part not in uncommitted]
         if not (parts or delivery.is_empty):
             problem = delivery.problem or "no part is committed"
-            return FileResult(delivery.row, Outcome.FAILED, INCOMPLETE, problem)
+            return FileResult(delivery.as_file, Outcome.FAILED, INCOMPLETE, problem)
         if delivery.is_one_file:
             return self._as_snapshot(parts)
-        revision = self._revisions.of(delivery, parts)
-        if asked.is_whole and not delivery.absent:
+        revision = self._revisions.compare(delivery, parts)
+        if asked.is_whole and not delivery.cleared_sizes:
             revision.withdrawn += revision.cleared
             revision.cleared = []
         if refusal := self._lacking(delivery, revision, asked):
-            return FileResult(delivery.row, Outcome.FAILED, CLEARED, refusal)
+            return FileResult(delivery.as_file, Outcome.FAILED, CLEARED, refusal)
         if self._is_as_loaded(revision, asked):
             return _Load([], [], repeats=revision.repeats, is_as_loaded=True)
         if self._to.takes_snapshots:
@@ -246,7 +246,7 @@ class DeliveryPlanner:
         if self._removes:
             return self._in_its_own_place(delivery, parts, revision)
         if revision.new and revision.may_repeat_rows and self._skips_overwrites:
-            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, _WOULD_DOUBLE)
+            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, _WOULD_DOUBLE)
         again = {part.identity for part in revision.new}
         earlier = [entry for entry in revision.present if entry.file.identity in again]
         return _Load(revision.new, earlier, repeats=revision.repeats)
@@ -262,25 +262,29 @@ class DeliveryPlanner:
 
     def _lacking(self, delivery: Delivery, revision: Revision, asked: Asked) -> str | None:
         """Why it cannot load, if `after_load` may have taken parts that still belong to it."""
-        if not (cleared := {entry.file.url for entry in revision.cleared} | {*delivery.absent}):
+        if not (
+            cleared := {entry.file.url for entry in revision.cleared} | {*delivery.cleared_sizes}
+        ):
             return None
         # A manifest that only adds parts leaves no doubt: the rows of the others stay.
         loaded = {entry.file.url: entry.file.size for entry in revision.cleared}
         are_as_loaded = all(
-            url in loaded and size in (None, loaded[url]) for url, size in delivery.absent.items()
+            url in loaded and size in (None, loaded[url])
+            for url, size in delivery.cleared_sizes.items()
         )
-        if delivery.absent:
+        if delivery.cleared_sizes:
             is_certain = are_as_loaded and not (revision.changed or self._to.takes_snapshots)
         else:
             is_certain = not self._removes or self._is_as_loaded(revision, asked)
         if is_certain:
             return None
+        success_file = delivery.success_file.name if delivery.success_file else "its marker"
         why = (
             f"it lacks {counted(len(cleared), 'part')} that had loaded, such as {min(cleared)}, "
             "which source.after_load may have cleared away. To send it whole, put all its parts "
-            f"there and write {delivery.marker.name if delivery.marker else 'its marker'} again"
+            f"there and write {success_file} again"
         )
-        if delivery.absent:
+        if delivery.cleared_sizes:
             return why
         name = shlex.quote(delivery.name or delivery.url)
         return (
@@ -299,17 +303,17 @@ class DeliveryPlanner:
         left_behind = [
             entry.file.url.rpartition("/")[0]
             for entry in earlier
-            if holds_rows(entry) and self._screening.was_left_behind(entry.file.url)
+            if holds_rows(entry) and self._file_filter.was_left_behind(entry.file.url)
         ]
         # Until it has been seen unchanged under the present path, it may be quite another one.
         if left_behind and not (revision.repeats or revision.has_landed_here):
-            why = loaded_elsewhere(left_behind[0])
-            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, why)
+            why = why_not_replaced_after_move(left_behind[0])
+            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, why)
         proof = self._gate.prove(earlier)
         if revision.was_existing or WITHOUT_LINEAGE in proof.doubts.values():
-            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, _UNTRACED)
+            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, _UNTRACED)
         for url, doubt in proof.doubts.items():
-            return FileResult(delivery.row, Outcome.SKIPPED, OVERWRITTEN, f"{url} {doubt}")
+            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, f"{url} {doubt}")
         return _Load(parts, earlier, proof.removal({}), withdrawn=revision.withdrawn)
 
     def _in_place_of(self, load: _Load, results: list[FileResult]) -> list[FileResult]:
@@ -335,17 +339,19 @@ class DeliveryPlanner:
         if any(result.outcome == Outcome.GONE for result in results):
             log.info("The delivery %s changed while it was read, so it waits.", delivery.url)
             return Outcomes([], [], is_withdrawn=True)
-        self._denials.to_record(results, self._recorder.state())  # It raises if all is denied.
+        self._denials.results_to_record(
+            results, self._recorder.state()
+        )  # It raises if all is denied.
         failed = [result for result in results if result.outcome not in READ]
         if failed and delivery.is_one_file:
             row = failed[0]
         elif failed:
             which = f"{len(failed):,} of {counted(len(results), 'part')} failed, so none has loaded"
             error = f"{which}. {failed[0].file.url}: {failed[0].error}"
-            row = FileResult(delivery.row, Outcome.FAILED, INCOMPLETE, error)
+            row = FileResult(delivery.as_file, Outcome.FAILED, INCOMPLETE, error)
         elif shortfall := self._too_small(results, earlier):
             checksum = results[0].checksum if delivery.is_one_file else None
-            row = FileResult(delivery.row, Outcome.FAILED, TOO_FEW_ROWS, shortfall)
+            row = FileResult(delivery.as_file, Outcome.FAILED, TOO_FEW_ROWS, shortfall)
             row = replace(row, checksum=checksum)
         else:
             return None

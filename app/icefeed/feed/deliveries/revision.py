@@ -8,7 +8,7 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.deliveries.grouping import Delivery
 from icefeed.discovery.paths.folder import is_in
 from icefeed.feed.batch import Recorder
-from icefeed.feed.file_filter import FileFilter, repeat_of
+from icefeed.feed.file_filter import FileFilter, repeat_row
 from icefeed.feed.originals import has_content_of, look_at
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import READ, Entry, is_one_of
@@ -73,16 +73,16 @@ class Revisions:
         source: Source,
         ledger: Ledger,
         recorder: Recorder,
-        screening: FileFilter,
+        file_filter: FileFilter,
     ) -> None:
         self._settings = settings
         self._source = source
         self._ledger = ledger
         self._recorder = recorder
-        self._screening = screening
+        self._file_filter = file_filter
         self._root = source.selection.root.rstrip("/")
 
-    def of(self, delivery: Delivery, parts: Collection[SourceFile]) -> Revision:
+    def compare(self, delivery: Delivery, parts: Collection[SourceFile]) -> Revision:
         """`parts` are those that count: without what their writer has not committed."""
         rows = self.recorded_at(delivery.url)
         landings = [row for row in rows if row.result.outcome == Outcome.DELIVERED]
@@ -119,7 +119,7 @@ class Revisions:
         last = next((e for e in reversed(versions) if e.result.reason != ROLLED_BACK), None)
         if last and has_content_of(last, part, self._source.store):
             if self._ledger.index.unrecorded([part]):
-                revision.repeats.append(repeat_of(part, last))
+                revision.repeats.append(repeat_row(part, last))
         elif not any(
             e.file.identity == part.identity and e.result.reason == EXISTING for e in known
         ):
@@ -131,11 +131,11 @@ class Revisions:
         self, revision: Revision, delivery: Delivery, url: str, entries: list[Entry]
     ) -> None:
         """A part that a listing lacks has been withdrawn only if nothing else explains that."""
-        if url in delivery.shared:
+        if url in delivery.named_by_others:
             return
-        is_optional = any(url in one.places for one in delivery.done_without)
+        is_optional = any(url in one.places for one in delivery.missing_optional)
         is_unnamed = bool(self._settings.source.delivery.manifest) and not is_optional
-        if url in delivery.absent:
+        if url in delivery.cleared_sizes:
             revision.cleared += entries
         elif is_unnamed or url in {p.url for p in delivery.parts}:
             revision.withdrawn += entries  # The manifest says so, or the writer's own log.
@@ -176,13 +176,15 @@ class Revisions:
         urls = entries.named(
             [hint], lambda all_: {u for u in all_ if any(is_in(u, h) for h in homes)}
         )
-        urls.update(self._under_each_root([*(p.url for p in delivery.parts), *delivery.absent]))
+        urls.update(
+            self._under_each_root([*(p.url for p in delivery.parts), *delivery.cleared_sizes])
+        )
         if self._settings.source.delivery.manifest:  # Its parts may be anywhere.
             urls |= entries.paths_read_in({row.batch for row in landings})
         return entries.of_paths(urls)
 
     def _roots(self) -> list[str]:
-        return [self._root, *self._screening.former_roots()]
+        return [self._root, *self._file_filter.former_roots()]
 
     def _under_each_root(self, urls: Iterable[str]) -> list[str]:
         roots = self._roots()

@@ -35,12 +35,12 @@ class OldSnapshots:
         for one in reversed(deliveries):
             budget -= sum(part.size for part in one.parts)
             checksum = self._checksum(one) if budget >= 0 else None
-            rows.append(FileResult(one.row, Outcome.SKIPPED, SUPERSEDED, checksum=checksum))
+            rows.append(FileResult(one.as_file, Outcome.SKIPPED, SUPERSEDED, checksum=checksum))
         return rows[::-1]
 
     def late(self, delivery: Delivery, error: str | None = None) -> FileResult:
         checksum = self._checksum(delivery)
-        return FileResult(delivery.row, Outcome.SKIPPED, LATE, error, checksum=checksum)
+        return FileResult(delivery.as_file, Outcome.SKIPPED, LATE, error, checksum=checksum)
 
     def as_known(self, delivery: Delivery, newest: Newest | None) -> FileResult | None:
         """The row for one whose content has had its turn. None if it is to be taken for new."""
@@ -52,18 +52,18 @@ class OldSnapshots:
             return self._as_known_file(delivery, earlier, newest)
         last = earlier[-1].result
         if last.reason == SUPERSEDED and last.checksum == self._checksum(delivery) is not None:
-            return replace(last, file=delivery.row)
-        revision = self._revisions.of(delivery, delivery.parts)
+            return replace(last, file=delivery.as_file)
+        revision = self._revisions.compare(delivery, delivery.parts)
         is_passed = newest is None or rank(delivery.name) != rank(newest.name)
         if is_passed and revision.has_landed and revision.is_unchanged:
-            return FileResult(delivery.row, Outcome.SKIPPED, UNCHANGED)
+            return FileResult(delivery.as_file, Outcome.SKIPPED, UNCHANGED)
         return None
 
     def _as_known_file(
         self, delivery: Delivery, earlier: list[Entry], newest: Newest | None
     ) -> FileResult | None:
         """A single file goes by its time, so a touch would make any old one the newest."""
-        file, last = delivery.row, earlier[-1]
+        file, last = delivery.as_file, earlier[-1]
         if (same := self._with_content_of(file, earlier)) is None:
             was_unread = last.result.reason in (SUPERSEDED, EXISTING)
             is_unknown = was_unread or last.result.outcome == Outcome.ADOPTED
@@ -93,7 +93,7 @@ class OldSnapshots:
     def _checksum(self, delivery: Delivery) -> str | None:
         """Sums up the delivery's content. Only local files are read; objects have their ETags."""
         if delivery.is_one_file:
-            return self._store.checksum(delivery.row) if is_local(delivery.url) else None
+            return self._store.checksum(delivery.as_file) if is_local(delivery.url) else None
         parts = [
             (part.name, self._store.checksum(part) if is_local(part.url) else part.version)
             for part in delivery.parts

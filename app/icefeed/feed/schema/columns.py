@@ -11,20 +11,20 @@ from icefeed.config.destination_keys import column_problems
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
 from icefeed.feed.schema.fields import (
-    admitted,
     as_configured,
-    does_not_fit,
     fields_to_load,
+    misfit_error,
     own_columns,
-    with_own,
+    with_allowed_names,
+    with_own_columns,
     with_validity,
 )
 from icefeed.feed.schema.inferred import (
     INFERRED_KEY,
     awaited_by,
-    entries_of,
     inferred_properties,
-    marked,
+    listed_columns,
+    with_exact_marks,
 )
 from icefeed.formats.csv.header import UNNAMED
 from icefeed.formats.plan import PythonTransform
@@ -113,7 +113,7 @@ class Columns:
             inferred_key = f"{INFERRED_KEY}.{self._key_ending()}"
             if inferred_key not in ledger.properties():  # An earlier release stored it.
                 return self._as_inferred(schema)
-            return marked(schema, entries_of(ledger.properties(), inferred_key))
+            return with_exact_marks(schema, listed_columns(ledger.properties(), inferred_key))
         declared = self.settings.source.declared
         return declared if isinstance(declared, Struct) else None
 
@@ -139,7 +139,7 @@ class Columns:
         schema = table.info().schema
         properties = table.properties()
         if INFERRED_KEY in properties:
-            return marked(schema, entries_of(properties, INFERRED_KEY), table)
+            return with_exact_marks(schema, listed_columns(properties, INFERRED_KEY), table)
         source = self.settings.source
         infers = source.declared == "infer" or (
             source.declared != "table" and source.new_fields == "add"
@@ -214,9 +214,9 @@ class Columns:
         settings, wanted = self.settings, table or Struct(())
         source = self.source_schema(table, records)
         if not self.has_source_schema:
-            wanted = admitted(settings, self._name, wanted, source)
+            wanted = with_allowed_names(settings, self._name, wanted, source)
         if self.awaits_sample:
-            return with_own(settings, wanted)
+            return with_own_columns(settings, wanted)
         if settings.transform.python and not settings.transform.sql:
             wanted = self._holding(self._computed, wanted)
         if self.is_plain:
@@ -246,7 +246,7 @@ class Columns:
         destination = settings.destination
         problems = list(column_problems(list(destination.keys), destination.order_by, bound))
         if problems := (binder.problems if settings.transform.sql else []) + problems:
-            raise does_not_fit(self._name, problems)
+            raise misfit_error(self._name, problems)
         return with_validity(settings, self._name, table, stored)
 
     @property
@@ -257,8 +257,8 @@ class Columns:
         """With `schema = table`, only the table's owner changes it."""
         settings = self.settings
         if self.has_source_schema:
-            wanted = with_own(settings, grown(table, self._without_own(given)))
-            table = admitted(settings, self._name, table, wanted)
+            wanted = with_own_columns(settings, grown(table, self._without_own(given)))
+            table = with_allowed_names(settings, self._name, table, wanted)
         self._check_computed(table)
         return table
 
@@ -268,7 +268,7 @@ class Columns:
         lacking = [field.name for field in fields if not table.find(field.name)]
         if lacking and not self.settings.transform.sql:
             remedy = "Add it, or leave it out of transform.python."
-            raise does_not_fit(self._name, [f"It has no column {lacking[0]!r}. {remedy}"])
+            raise misfit_error(self._name, [f"It has no column {lacking[0]!r}. {remedy}"])
 
     def _without_own(self, schema: Struct) -> Struct:
         own = {field.name for field in own_columns(self.settings)}
@@ -278,7 +278,7 @@ class Columns:
         """What the function's result is conformed to: the table's, unless a query follows."""
         settings, computed = self.settings, self._computed
         if settings.transform.sql:
-            table = with_own(settings, decided_struct(computed))
+            table = with_own_columns(settings, decided_struct(computed))
         own = {field.name for field in own_columns(settings)}
         fed = {f.name for f in table.fields if computed.find(f.name) and f.name not in own}
         fields = (*table.fields, *[CHANGE_OP] * bool(settings.source.changes))
@@ -299,7 +299,7 @@ def _unless_typed(schema: Struct, typed: Struct) -> Struct:
     declared = {names(path) for path in walk(typed) if path[-1].type != NULL}
     inferred = (p for p in walk(schema) if p[-1].exact and names(p) not in declared)
     plain = with_each(schema, lambda field: replace(field, exact=False))
-    return marked(plain, [tuple(field.name for field in path) for path in inferred])
+    return with_exact_marks(plain, [tuple(field.name for field in path) for path in inferred])
 
 
 def _all_optional(schema: Struct) -> Struct:

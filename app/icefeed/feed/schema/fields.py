@@ -34,7 +34,7 @@ def as_configured(settings: Settings, table_name: str, table: Struct) -> Struct:
     wanted = source.declared if isinstance(source.declared, Struct) else source.overlay
     # With `table`, only the table's owner changes it.
     schema = grown(table, wanted) if wanted and source.declared != "table" else table
-    schema = with_own(settings, schema)
+    schema = with_own_columns(settings, schema)
     fields_to_load(settings, table_name, schema)
     return schema
 
@@ -85,7 +85,7 @@ def fields_to_load(
         )
     )
     if binder.problems:
-        raise does_not_fit(table_name, binder.problems)
+        raise misfit_error(table_name, binder.problems)
     # After a transform, a key may be another value, or belong to a record that is left out.
     keys = (
         []
@@ -106,7 +106,7 @@ def own_columns(settings: Settings) -> tuple[Field, ...]:
     )
 
 
-def with_own(settings: Settings, schema: Struct) -> Struct:
+def with_own_columns(settings: Settings, schema: Struct) -> Struct:
     return grown(schema, Struct(own_columns(settings)))
 
 
@@ -129,11 +129,13 @@ def with_validity(settings: Settings, table_name: str, table: Struct, given: Str
         if not given.find(name)
     ]
     if problems:
-        raise does_not_fit(table_name, problems)
+        raise misfit_error(table_name, problems)
     return table
 
 
-def admitted(settings: Settings, table_name: str, table: Struct, wanted: Struct) -> Struct:
+def with_allowed_names(
+    settings: Settings, table_name: str, table: Struct, wanted: Struct
+) -> Struct:
     """`wanted`, with its new columns as the table's format lets them be named."""
     table_format = settings.destination.format
     new = {field.name for field in wanted.fields} - table.by_name.keys()
@@ -144,11 +146,11 @@ def admitted(settings: Settings, table_name: str, table: Struct, wanted: Struct)
         for field in wanted.fields
         if field.name in new and is_reserved(field, table_format)
     ]:
-        raise does_not_fit(table_name, problems)
+        raise misfit_error(table_name, problems)
     return Struct(tuple(respelled(f, table_format) if f.name in new else f for f in wanted.fields))
 
 
-def does_not_fit(table_name: str, problems: Iterable[str]) -> ConfigError:
+def misfit_error(table_name: str, problems: Iterable[str]) -> ConfigError:
     lines = "".join(f"\n  {printable(problem)}" for problem in problems)
     return ConfigError(f"The config does not fit {table_name}:{lines}")
 

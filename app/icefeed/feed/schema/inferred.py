@@ -36,13 +36,15 @@ def inferred_properties(schema: Struct, records: Struct | None = None) -> dict[s
 
 def awaited_by(table: Table) -> frozenset[str]:
     """The names of the fields that still wait for their first value, as readers know them."""
-    listed = frozenset(name for (name,) in entries_of(table.properties(), AWAITED_KEY))
+    listed = frozenset(name for (name,) in listed_columns(table.properties(), AWAITED_KEY))
     if not listed:
         return listed
     return listed.difference(folded(path) for path, _ in paths_of(table.info().schema))
 
 
-def marked(schema: Struct, entries: Sequence[_Entry], table: Table | None = None) -> Struct:
+def with_exact_marks(
+    schema: Struct, entries: Sequence[_Entry], table: Table | None = None
+) -> Struct:
     """Returns the schema with `exact` on each listed column. `table` is the one that has it."""
     lasting = _lasting_names(table) if table and entries else {}
     listed = set(_pinned(entries, lasting))
@@ -57,7 +59,7 @@ def marked(schema: Struct, entries: Sequence[_Entry], table: Table | None = None
     return Struct(tuple(mark(field, ()) for field in schema.fields))
 
 
-def entries_of(properties: Mapping[str, str], key: str) -> list[Any]:
+def listed_columns(properties: Mapping[str, str], key: str) -> list[Any]:
     """What one of the two properties lists."""
     try:
         listed = json.loads(properties.get(key, "[]"))
@@ -72,7 +74,7 @@ def entries_of(properties: Mapping[str, str], key: str) -> list[Any]:
 def record_inferred(table: Table, schema: Struct) -> None:
     """Adds the exact columns of `schema` to the table's record. They need not exist yet."""
     properties = table.properties()
-    listed = entries_of(properties, INFERRED_KEY)
+    listed = listed_columns(properties, INFERRED_KEY)
     if not listed and not _exact_paths(schema):
         return
     lasting = _lasting_names(table)
