@@ -6,12 +6,8 @@ from itertools import takewhile
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import (
-    Delivery,
-    DeliveryLayout,
-    Found,
-    last_delivery_entries,
-)
+from icefeed.discovery.deliveries.delivery import Delivery, DeliveryState, last_delivery_entries
+from icefeed.discovery.deliveries.grouping import DeliveryLayout, Found
 from icefeed.discovery.listing import (
     CATCH_UP_SECONDS,
     MOST_WAITS_FOR_SETTLING,
@@ -152,7 +148,7 @@ class DeliveryFinder:
         found = found.with_states(self._last[1], ledger)
         self._tell(found)
         due = [one for one in found.deliveries if one.is_due]
-        new = [one.as_file for one in due if one.last is None]
+        new = [one.as_file for one in due if one.state is DeliveryState.NEW]
         skipped = set(self._existing.to_skip(self._first_rows)(new))
         due = [one for one in due if one.as_file not in skipped]
         self._existing.check_first_listing(sum(len(one.parts) for one in due))
@@ -189,7 +185,7 @@ class DeliveryFinder:
         return max(self._settling.values(), default=0) - time.time()
 
     def _tell(self, found: Found) -> None:
-        waiting = [one for one in found.deliveries if one.waits_for and not one.is_settled]
+        waiting = [one for one in found.deliveries if one.is_waiting]
         for one in (one for one in waiting if one.url not in self._told):
             log.info("The delivery %s waits for %s.", one.url, one.waits_for)
         if strays := [file.url for file in found.strays if file.url not in self._told]:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.errors import NeedsSpark
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import READ, UNTRACED, Entry, latest, total
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.lineage import row_groups, rows_of_job
-from icefeed.ledger.skips import EXISTING, REPEATS, SUPERSEDED
+from icefeed.ledger.skips import EXISTING, REPEATS
 from icefeed.ledger.tables import Tables
 from icefeed.logs import counted, log
 from icefeed.schema.own_columns import SOURCE_FILE
@@ -44,13 +44,7 @@ class ClearingGroup:
     @property
     def is_settled(self) -> bool:
         """Whether each delivery is marked, has not failed, and is as the ledger last saw it."""
-        return all(
-            one.is_settled
-            and one.success_file
-            and one.last
-            and one.last.result.outcome != Outcome.FAILED
-            for one in self.deliveries
-        )
+        return all(delivery.is_at_rest for delivery in self.deliveries)
 
 
 @dataclass(frozen=True)
@@ -115,7 +109,7 @@ def needed_by(
             return False  # It would take a cleared part for one that the producer has withdrawn.
         still_wanted = set(group.files)
         if group.deliveries:
-            wanted = (one for one in group.deliveries if not _is_passed_over(one))
+            wanted = (one for one in group.deliveries if not one.was_passed_over)
             still_wanted = {part for one in wanted for part in one.parts}
         is_whole = all(file.identity in offered for file in still_wanted)
         return group.is_settled and is_whole and all(map(has_landed, still_wanted))
@@ -192,10 +186,6 @@ def _rows_by_url(tables: Tables, job: str, urls: set[str]) -> Counter[str] | Non
         own = rows_of_job(groups, job)
         counts[url] = sum(group.rows for group in groups) if own is None else own
     return counts
-
-
-def _is_passed_over(delivery: Delivery) -> bool:
-    return bool(delivery.last and delivery.last.result.reason in (EXISTING, SUPERSEDED))
 
 
 def _joined(deliveries: Sequence[Delivery]) -> list[ClearingGroup]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import Delivery, last_delivery_entries, rank
+from icefeed.discovery.deliveries.delivery import Delivery, DeliveryState, last_delivery_entries
+from icefeed.discovery.deliveries.grouping import rank
 from icefeed.discovery.deliveries.manifests import describe_missing
 from icefeed.discovery.preexisting import check_adoption
 from icefeed.errors import IcefeedError
@@ -172,7 +173,9 @@ class DeliveryPlanner:
         return _HAS_NO_PLACE.format(name=shlex.quote(name))
 
     def _may_be_known(self, delivery: Delivery) -> bool:
-        return self._to.takes_snapshots and bool(delivery.last or self._file_filter.former_roots())
+        if not self._to.takes_snapshots:
+            return False
+        return delivery.state is not DeliveryState.NEW or bool(self._file_filter.former_roots())
 
     def _loading(self, delivery: Delivery, asked: Asked, older: Sequence[Delivery] = ()) -> Plan:
         """If it lands, the `older` ones are recorded as superseded in the same batch."""

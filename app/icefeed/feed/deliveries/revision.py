@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.paths.folder import is_in
 from icefeed.feed.batch import Recorder
 from icefeed.feed.file_filter import FileFilter, repeat_row

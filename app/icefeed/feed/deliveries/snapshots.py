@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from icefeed.discovery.deliveries.grouping import Delivery, rank
+from icefeed.discovery.deliveries.delivery import Delivery
+from icefeed.discovery.deliveries.grouping import rank
 from icefeed.feed.deliveries.revision import Revisions
 from icefeed.feed.originals import has_content_of
 from icefeed.ledger.entries import READ, Entry
