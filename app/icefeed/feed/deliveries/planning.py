@@ -1,37 +1,51 @@
-"""Plans the batch of one delivery, which lands whole or leaves the table as it is."""
+"""Plans the batch of one delivery, which lands whole or leaves the table as it is.
+
+The planner picks the next delivery, passes over those that would undo a newer one, and works out
+what the batch reads and replaces. `landing.py` takes over once the parts have been read.
+"""
 
 import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries.delivery import Delivery, DeliveryState, last_delivery_entries
 from icefeed.discovery.deliveries.grouping import rank
-from icefeed.discovery.deliveries.manifests import describe_missing
 from icefeed.discovery.preexisting import check_adoption
 from icefeed.errors import IcefeedError
 from icefeed.feed.batch import Recorder
+from icefeed.feed.deliveries.landing import (
+    INCOMPLETE,
+    DeliveryLanding,
+    DeliveryLoad,
+    PlannedDelivery,
+    outcomes_without_loading,
+    replaces_rows,
+)
+from icefeed.feed.deliveries.landing import TOO_FEW_ROWS as TOO_FEW_ROWS
 from icefeed.feed.deliveries.revision import Revision, Revisions, holds_rows
 from icefeed.feed.deliveries.snapshots import OldSnapshots
 from icefeed.feed.denials import Denials
 from icefeed.feed.file_filter import FileFilter, why_not_replaced_after_move
-from icefeed.feed.plan import LOAD, Outcomes, Plan
-from icefeed.feed.removal import ALL_ROWS, NO_ROWS, WITHOUT_LINEAGE, Removal, RowGate
+from icefeed.feed.plan import LOAD, Plan
+from icefeed.feed.removal import ALL_ROWS, NO_ROWS, WITHOUT_LINEAGE, RowGate
 from icefeed.feed.source import Source
-from icefeed.ledger.entries import READ, WITHDRAWN, Entry, superseding
+from icefeed.ledger.entries import Entry
 from icefeed.ledger.ledger import Ledger
-from icefeed.ledger.skips import LATE, OVERWRITTEN, SUPERSEDED, UNCHANGED
-from icefeed.ledger.state import Accepted, Newest
-from icefeed.logs import counted, log
+from icefeed.ledger.skips import LATE, OVERWRITTEN, SUPERSEDED
+from icefeed.ledger.state import Newest
+from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.storage.files import SourceFile
 from icefeed.tables.table import Table
 from icefeed.worker.receipts import FileResult, Outcome
 
-INCOMPLETE, TOO_FEW_ROWS, CLEARED = "incomplete", "too_few_rows", "cleared"
-_DEFAULT_RATIO = 0.5
+CLEARED = "cleared"
+"""The reason why a delivery fails that has new content, but lacks parts that were cleared."""
+
 _WOULD_DOUBLE = (
     "it was loaded with other parts. Set destination.mode to replace_delivery, or "
     "source.file.on_overwrite to append, which keeps the earlier rows too, and run `icefeed retry`"
@@ -40,8 +54,7 @@ _UNTRACED = (
     "its earlier rows came without destination.lineage, so they cannot be found. Delete them "
     "yourself, and send it under another name"
 )
-
-_HAS_NO_PLACE = (
+_TOO_LATE_FOR_HISTORY = (
     "a newer snapshot has landed, and a history by destination.order_by cannot take an older one "
     "after it. To have it in the history, load the source into a new destination.table. To do "
     "without it, run `icefeed undo CONF {name} --keep-rows`"
@@ -54,28 +67,16 @@ class Asked:
 
     action: str = LOAD
     is_chosen: bool = False
-    """The user has named one alone, so it counts as the newest."""
+    """Whether the user has named one alone, so that it counts as the newest."""
     is_whole: bool = False
-    """The user vouches that the parts which are there are all that belong to it."""
+    """Whether the user vouches that the parts which are there are all that belong to it."""
 
 
-@dataclass(frozen=True)
-class _Load:
-    """What a delivery's batch reads, and what that takes the place of."""
-
-    files: list[SourceFile]
-    earlier: list[Entry]
-    removal: Removal = NO_ROWS
-    repeats: Sequence[FileResult] = ()
-    withdrawn: Sequence[Entry] = ()
-    is_as_loaded: bool = False
-
-
-_A_LOAD = Asked()
+_PLAIN_LOAD = Asked()
 
 
 class DeliveryPlanner:
-    """For a load and for `retry` alike."""
+    """Plans the batches of deliveries, for a load and for `retry` alike."""
 
     def __init__(
         self,
@@ -88,308 +89,253 @@ class DeliveryPlanner:
         file_filter: FileFilter,
         denials: Denials,
     ) -> None:
-        self._source_settings = settings.source
-        self._to = to = settings.destination
+        destination = settings.destination
+        self._destination = destination
         self._source = source
-        self._table = table
         self._gate = gate
         self._ledger = ledger
-        self._recorder = recorder
         self._file_filter = file_filter
-        self._denials = denials
         self._revisions = Revisions(settings, source, ledger, recorder, file_filter)
-        self._old = OldSnapshots(self._revisions, source.store)
-        self._layout = settings.source.delivery.layout
-        is_by_time = to.mode in ("upsert", "history") and to.order_by in (
-            None,
-            SOURCE_MODIFIED_AT.name,
+        self._old_snapshots = OldSnapshots(self._revisions, source.store)
+        self._landing = DeliveryLanding(
+            settings, table, ledger, recorder, denials, self._old_snapshots
         )
-        self._is_ordered = to.takes_snapshots or is_by_time
+        self._layout = settings.source.delivery.layout
+        self._skips_overwrites = settings.source.file.on_overwrite == "skip"
+        self._replaces_rows = replaces_rows(destination)
+        has_own_order = destination.order_by not in (None, SOURCE_MODIFIED_AT.name)
+        merges_by_file_time = destination.mode in ("upsert", "history") and not has_own_order
+        self._order_matters = destination.takes_snapshots or merges_by_file_time
         """Whether an older delivery would undo a newer one."""
-        self._only_moves_on = to.mode == "history" and to.delete_missing and not is_by_time
+        self._refuses_older = (
+            destination.mode == "history" and destination.delete_missing and has_own_order
+        )
         """Whether an older snapshot cannot count as the newest, since its rows tell their time."""
-        self._removes = to.takes_snapshots or to.mode == "replace_delivery"
 
-    def plan(self, candidates: Candidates, asked: Asked = _A_LOAD) -> Plan:
-        """Records those that are not to load, if there are any. Otherwise loads one."""
+    def plan(self, candidates: Candidates, request: Asked = _PLAIN_LOAD) -> Plan:
+        """Plans the next batch, and leaves the other deliveries in the plan's `rest`.
+
+        If some deliveries are not to load, the batch records those. Otherwise it loads one.
+        """
         check_adoption(self._ledger)
-        last = last_delivery_entries(self._ledger, candidates.deliveries)
-        due = [one for one in candidates.deliveries if one.last == last.get(one.url)]
+        due = self._still_due(candidates.deliveries)
         if not due:
-            return Plan.recording(asked.action, [])
-        if asked.is_chosen and self._only_moves_on and self._is_older(due[0]):
+            return Plan.recording(request.action, [])
+        if request.is_chosen and self._refuses_older and self._is_older(due[0]):
             raise IcefeedError(f"{due[0].url} cannot load: {self._why_late(due[0])}.")
-        if passed_over := [] if asked.is_chosen else self._passed_over(due):
-            plan = _recording(asked, passed_over)
-            urls = {one.url for one, _ in passed_over}
-            rest = [one for one in due if one.url not in urls]
-        elif self._to.keeps_newest:
+        passed_over = [] if request.is_chosen else self._passed_over(due)
+        if passed_over:
+            plan = _plan_recording(request, passed_over)
+            urls = {delivery.url for delivery, _ in passed_over}
+            rest = [delivery for delivery in due if delivery.url not in urls]
+        elif self._destination.keeps_newest:
             rest = due[:-1]
-            plan = self._loading(due[-1], asked, older=rest)
+            plan = self._plan_load(due[-1], request, older=rest)
         else:
             rest = due[1:]
-            plan = self._loading(due[0], asked)
+            plan = self._plan_load(due[0], request)
         return replace(plan, rest=Candidates(deliveries=rest) if rest else None)
 
     def of_newest(self, plan: Plan) -> Plan:
-        """For one that reads the standing snapshot again, whole or in part."""
+        """Gives the present snapshot's time to a plan that reads it again, whole or in part."""
         newest = self._ledger.state.newest_delivery
-        return (
-            replace(plan, time_micros=newest.micros)
-            if newest and self._to.takes_snapshots
-            else plan
-        )
+        if newest and self._destination.takes_snapshots:
+            return replace(plan, time_micros=newest.micros)
+        return plan
+
+    # Which delivery is next
+
+    def _still_due(self, deliveries: list[Delivery]) -> list[Delivery]:
+        """Leaves out the deliveries that a batch has recorded since their state was decided."""
+        last = last_delivery_entries(self._ledger, deliveries)
+        return [delivery for delivery in deliveries if delivery.last == last.get(delivery.url)]
 
     @property
     def _newest(self) -> Newest | None:
         return self._ledger.state.newest_in(self._layout)
 
     def _passed_over(self, due: list[Delivery]) -> list[tuple[Delivery, FileResult]]:
-        """Those that would undo a newer delivery, each with its row for the ledger."""
-        rows = ((one, self._why_passed_over(one)) for one in due if self._is_ordered)
-        return [(one, row) for one, row in rows if row]
+        """Returns the deliveries that would undo a newer one, each with its row for the ledger."""
+        if not self._order_matters:
+            return []
+        rows = ((delivery, self._row_if_passed_over(delivery)) for delivery in due)
+        return [(delivery, row) for delivery, row in rows if row]
 
-    def _why_passed_over(self, delivery: Delivery) -> FileResult | None:
-        newest, last = self._newest, delivery.last
+    def _row_if_passed_over(self, delivery: Delivery) -> FileResult | None:
         is_older = self._is_older(delivery)
-        if delivery.is_settled and last:  # `retry` has come across it.
-            if last.result.reason == LATE and (is_older or delivery.is_one_file):
-                return last.result
-            if is_older and self._to.keeps_newest:
+        if delivery.is_settled and delivery.last:  # Only a command offers a settled one.
+            if delivery.last.result.reason == LATE and (is_older or delivery.is_one_file):
+                return delivery.last.result
+            if is_older and self._destination.keeps_newest:
                 return FileResult(delivery.as_file, Outcome.SKIPPED, SUPERSEDED)
-        elif self._may_be_known(delivery) and (known := self._old.as_known(delivery, newest)):
-            return known
-        return self._old.late(delivery, self._why_late(delivery)) if is_older else None
+        elif self._may_be_known_snapshot(delivery):
+            row = self._old_snapshots.as_known(delivery, self._newest)
+            if row:
+                return row
+        if is_older:
+            return self._old_snapshots.late(delivery, self._why_late(delivery))
+        return None
 
     def _is_older(self, delivery: Delivery) -> bool:
+        """Whether a newer delivery has landed."""
         newest = self._newest
         return newest is not None and rank(delivery.name) < rank(newest.name)
 
     def _why_late(self, delivery: Delivery) -> str | None:
         """Returns the advice for a late delivery, where the usual one does not work."""
-        if not self._only_moves_on:
+        if not self._refuses_older:
             return None
         name = delivery.url if delivery.is_one_file else delivery.name or delivery.url
-        return _HAS_NO_PLACE.format(name=shlex.quote(name))
+        return _TOO_LATE_FOR_HISTORY.format(name=shlex.quote(name))
 
-    def _may_be_known(self, delivery: Delivery) -> bool:
-        if not self._to.takes_snapshots:
+    def _may_be_known_snapshot(self, delivery: Delivery) -> bool:
+        """Whether it is a snapshot that the ledger may know, under this or an earlier path."""
+        if not self._destination.takes_snapshots:
             return False
         return delivery.state is not DeliveryState.NEW or bool(self._file_filter.former_roots())
 
-    def _loading(self, delivery: Delivery, asked: Asked, older: Sequence[Delivery] = ()) -> Plan:
-        """If it lands, the `older` ones are recorded as superseded in the same batch."""
-        load = self._load_of(delivery, asked)
+    # What its batch reads and replaces
+
+    def _plan_load(
+        self, delivery: Delivery, request: Asked, older: Sequence[Delivery] = ()
+    ) -> Plan:
+        """Plans the delivery's batch. If it lands, the `older` ones are recorded as superseded."""
+        load = self._load_or_refusal(delivery, request)
         if isinstance(load, FileResult):
-            return _recording(asked, [(delivery, load)])
-        before = self._ledger.state.newest_delivery
-        micros = max(
-            min(delivery.changed_micros, time.time_ns() // 1000), before.micros + 1 if before else 1
-        )
-
-        files = load.files
-        if delivery.is_empty and delivery.success_file and self._removes and not load.is_as_loaded:
-            # A file of no bytes is never opened. With it, the batch is that of any empty snapshot.
-            files = [replace(delivery.success_file, size=0)]
-
-        def outcomes(results: list[FileResult]) -> Outcomes:
-            if delivery.is_empty:
-                results = []
-            if files and (withdrawn := self._withdrawn(delivery, results, load.earlier)):
-                return withdrawn
-            if files and (lacking := describe_missing(delivery.missing_optional)):
-                log.warning(
-                    "The delivery %s loads without %s: not mandatory.", delivery.url, lacking
-                )
-            state, newest = self._recorder.state(), self._newest
-            is_newest = asked.is_chosen or not newest or rank(delivery.name) >= rank(newest.name)
-            if files and is_newest:
-                rows = sum(result.rows_loaded for result in results)
-                now, batch = time.time_ns() // 1000, self._ledger.last_batch + 1
-                newest = Newest(self._layout, delivery.name, rows, micros, now, batch)
-            if load.removal.is_whole_table:  # What others had added or deleted is gone too.
-                state = replace(state, accepted=Accepted(state.accepted.batch))
-            own = FileResult(delivery.as_file, Outcome.DELIVERED, None if files else UNCHANGED)
-            superseded = self._old.superseded(older) if files else []
-            recorded = [*load.repeats, *self._in_place_of(load, results), *superseded]
-            return Outcomes(
-                recorded if delivery.is_one_file else [own, *recorded],
-                [own, *superseded] if files and delivery.is_empty else [*results, *superseded],
-                replace(state, newest_delivery=newest),
-            )
-
+            return _plan_recording(request, [(delivery, load)])
+        load = self._with_stand_in_if_empty(delivery, load)
+        time_micros = self._time_of_rows(delivery)
+        planned = PlannedDelivery(delivery, load, time_micros, request.is_chosen, older)
         return Plan(
-            asked.action,
-            outcomes,
-            files,
+            request.action,
+            partial(self._landing.outcomes, planned),
+            load.files,
             load.removal,
-            time_micros=micros,
-            is_snapshot=self._to.delete_missing,
+            time_micros=time_micros,
+            is_snapshot=self._destination.delete_missing,
         )
 
-    def _load_of(self, delivery: Delivery, asked: Asked) -> _Load | FileResult:
-        """What is to be done with the delivery, or the ledger's row that says why nothing is."""
+    def _time_of_rows(self, delivery: Delivery) -> int:
+        """Returns the delivery's own time, but at most now, and always after the newest one's."""
+        newest = self._ledger.state.newest_delivery
+        earliest = newest.micros + 1 if newest else 1
+        return max(min(delivery.changed_micros, time.time_ns() // 1000), earliest)
+
+    def _with_stand_in_if_empty(self, delivery: Delivery, load: DeliveryLoad) -> DeliveryLoad:
+        """Gives a file to read to a delivery without parts that is to take the place of rows.
+
+        A file of no bytes is never opened. With it, the batch is that of any empty snapshot.
+        """
+        manifest = delivery.success_file
+        if delivery.is_empty and manifest and self._replaces_rows and not load.is_as_loaded:
+            return replace(load, files=[replace(manifest, size=0)])
+        return load
+
+    def _load_or_refusal(self, delivery: Delivery, request: Asked) -> DeliveryLoad | FileResult:
+        """Returns what is to be done with the delivery, or the ledger's row on why nothing is."""
         uncommitted = self._source.spark_output.uncommitted(delivery.parts)
         parts = [part for part in delivery.parts if part not in uncommitted]
         if not (parts or delivery.is_empty):
             problem = delivery.problem or "no part is committed"
             return FileResult(delivery.as_file, Outcome.FAILED, INCOMPLETE, problem)
         if delivery.is_one_file:
-            return self._as_snapshot(parts)
+            return self._load_as_snapshot(parts)
         revision = self._revisions.compare(delivery, parts)
-        if asked.is_whole and not delivery.cleared_sizes:
+        if request.is_whole and not delivery.cleared_sizes:
             revision.withdrawn += revision.cleared
             revision.cleared = []
-        if refusal := self._lacking(delivery, revision, asked):
-            return FileResult(delivery.as_file, Outcome.FAILED, CLEARED, refusal)
-        if self._is_as_loaded(revision, asked):
-            return _Load([], [], repeats=revision.repeats, is_as_loaded=True)
-        if self._to.takes_snapshots:
-            return self._as_snapshot(parts, revision.withdrawn)
-        if self._removes:
-            return self._in_its_own_place(delivery, parts, revision)
-        if revision.new and revision.may_repeat_rows and self._skips_overwrites:
-            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, _WOULD_DOUBLE)
-        again = {part.identity for part in revision.new}
-        earlier = [entry for entry in revision.present if entry.file.identity in again]
-        return _Load(revision.new, earlier, repeats=revision.repeats)
+        if not self._can_do_without_cleared(delivery, revision, request):
+            error = _cleared_parts_error(delivery, revision)
+            return FileResult(delivery.as_file, Outcome.FAILED, CLEARED, error)
+        if self._is_as_loaded(revision, request):
+            return DeliveryLoad([], [], repeats=revision.repeats, is_as_loaded=True)
+        if self._destination.takes_snapshots:
+            return self._load_as_snapshot(parts, revision.withdrawn)
+        if self._replaces_rows:
+            return self._load_over_own_rows(delivery, parts, revision)
+        return self._load_new_parts(delivery, revision)
 
-    @property
-    def _skips_overwrites(self) -> bool:
-        return self._source_settings.file.on_overwrite == "skip"
-
-    def _is_as_loaded(self, revision: Revision, asked: Asked) -> bool:
-        if self._to.takes_snapshots:
-            return revision.is_unchanged and revision.has_landed and not asked.is_chosen
+    def _is_as_loaded(self, revision: Revision, request: Asked) -> bool:
+        """Whether the delivery brings nothing that is to be read."""
+        if self._destination.takes_snapshots:
+            return revision.is_unchanged and revision.has_landed and not request.is_chosen
         return revision.is_unchanged
 
-    def _lacking(self, delivery: Delivery, revision: Revision, asked: Asked) -> str | None:
-        """Why it cannot load, if `after_load` may have taken parts that still belong to it."""
-        if not (
-            cleared := {entry.file.url for entry in revision.cleared} | {*delivery.cleared_sizes}
-        ):
-            return None
+    def _can_do_without_cleared(
+        self, delivery: Delivery, revision: Revision, request: Asked
+    ) -> bool:
+        """Whether it loses no rows of parts that `after_load` may have taken away."""
+        if not delivery.cleared_sizes:
+            if not (revision.cleared and self._replaces_rows):
+                return True
+            return self._is_as_loaded(revision, request)
         # A manifest that only adds parts leaves no doubt: the rows of the others stay.
-        loaded = {entry.file.url: entry.file.size for entry in revision.cleared}
+        loaded_sizes = {entry.file.url: entry.file.size for entry in revision.cleared}
         are_as_loaded = all(
-            url in loaded and size in (None, loaded[url])
+            url in loaded_sizes and size in (None, loaded_sizes[url])
             for url, size in delivery.cleared_sizes.items()
         )
-        if delivery.cleared_sizes:
-            is_certain = are_as_loaded and not (revision.changed or self._to.takes_snapshots)
-        else:
-            is_certain = not self._removes or self._is_as_loaded(revision, asked)
-        if is_certain:
-            return None
-        success_file = delivery.success_file.name if delivery.success_file else "its marker"
-        why = (
-            f"it lacks {counted(len(cleared), 'part')} that had loaded, such as {min(cleared)}, "
-            "which source.after_load may have cleared away. To send it whole, put all its parts "
-            f"there and write {success_file} again"
-        )
-        if delivery.cleared_sizes:
-            return why
-        name = shlex.quote(delivery.name or delivery.url)
-        return (
-            f"{why}. If the parts that are there are to replace all its rows, run "
-            f"`icefeed retry CONF {name} --whole`"
-        )
+        return are_as_loaded and not (revision.changed or self._destination.takes_snapshots)
 
-    def _as_snapshot(self, parts: list[SourceFile], withdrawn: Sequence[Entry] = ()) -> _Load:
-        removal = ALL_ROWS if self._to.mode == "replace" else NO_ROWS
-        return _Load(parts, self._ledger.entries().standing(), removal, withdrawn=withdrawn)
+    def _load_as_snapshot(
+        self, parts: list[SourceFile], withdrawn: Sequence[Entry] = ()
+    ) -> DeliveryLoad:
+        """Reads all parts, in place of all that has loaded."""
+        removal = ALL_ROWS if self._destination.mode == "replace" else NO_ROWS
+        return DeliveryLoad(parts, self._ledger.entries().standing(), removal, withdrawn=withdrawn)
 
-    def _in_its_own_place(
+    def _load_over_own_rows(
         self, delivery: Delivery, parts: list[SourceFile], revision: Revision
-    ) -> _Load | FileResult:
+    ) -> DeliveryLoad | FileResult:
+        """Reads all parts in place of the delivery's earlier rows, if those can be found."""
         earlier = [*revision.present, *revision.withdrawn]
-        left_behind = [
+        former_folders = [
             entry.file.url.rpartition("/")[0]
             for entry in earlier
             if holds_rows(entry) and self._file_filter.was_left_behind(entry.file.url)
         ]
         # Until it has been seen unchanged under the present path, it may be quite another one.
-        if left_behind and not (revision.repeats or revision.has_landed_here):
-            why = why_not_replaced_after_move(left_behind[0])
-            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, why)
+        if former_folders and not (revision.repeats or revision.has_landed_here):
+            return _skipped_as_overwritten(delivery, why_not_replaced_after_move(former_folders[0]))
         proof = self._gate.prove(earlier)
         if revision.was_existing or WITHOUT_LINEAGE in proof.doubts.values():
-            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, _UNTRACED)
-        for url, doubt in proof.doubts.items():
-            return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, f"{url} {doubt}")
-        return _Load(parts, earlier, proof.removal({}), withdrawn=revision.withdrawn)
+            return _skipped_as_overwritten(delivery, _UNTRACED)
+        if proof.doubts:
+            url, doubt = next(iter(proof.doubts.items()))
+            return _skipped_as_overwritten(delivery, f"{url} {doubt}")
+        return DeliveryLoad(parts, earlier, proof.removal({}), withdrawn=revision.withdrawn)
 
-    def _in_place_of(self, load: _Load, results: list[FileResult]) -> list[FileResult]:
-        read = {result.file.url for result in results}
-        withdrawn = {entry.file.identity for entry in load.withdrawn}
-        rows = superseding(results, load.earlier)
-        rows += [
-            entry.superseded(
-                Outcome.REPLACED, WITHDRAWN if entry.file.identity in withdrawn else None
-            )
-            for entry in load.earlier
-            if entry.file.url not in read
-        ]
-        if self._to.mode != "history":
-            return rows
-        # The older snapshot's rows stay, and so do its rejects.
-        return [replace(r, amends_batch=None) if r.outcome == Outcome.REPLACED else r for r in rows]
-
-    def _withdrawn(
-        self, delivery: Delivery, results: list[FileResult], earlier: list[Entry]
-    ) -> Outcomes | None:
-        """The outcomes of a delivery that was read and must stay out of the table, if it must."""
-        if any(result.outcome == Outcome.GONE for result in results):
-            log.info("The delivery %s changed while it was read, so it waits.", delivery.url)
-            return Outcomes([], [], is_withdrawn=True)
-        self._denials.results_to_record(
-            results, self._recorder.state()
-        )  # It raises if all is denied.
-        failed = [result for result in results if result.outcome not in READ]
-        if failed and delivery.is_one_file:
-            row = failed[0]
-        elif failed:
-            which = f"{len(failed):,} of {counted(len(results), 'part')} failed, so none has loaded"
-            error = f"{which}. {failed[0].file.url}: {failed[0].error}"
-            row = FileResult(delivery.as_file, Outcome.FAILED, INCOMPLETE, error)
-        elif shortfall := self._too_small(results, earlier):
-            checksum = results[0].checksum if delivery.is_one_file else None
-            row = FileResult(delivery.as_file, Outcome.FAILED, TOO_FEW_ROWS, shortfall)
-            row = replace(row, checksum=checksum)
-        else:
-            return None
-        return _unread([(delivery, row)])
-
-    def _too_small(self, results: list[FileResult], earlier: list[Entry]) -> str | None:
-        ratio, newest = self._source_settings.delivery.min_rows_ratio, self._newest
-        if ratio is None:
-            ratio = _DEFAULT_RATIO if self._removes else 0
-        if not ratio:
-            return None
-        if self._to.mode == "replace_delivery":
-            before = sum(entry.result.rows_loaded for entry in earlier)
-        elif self._to.mode == "replace" or (self._to.takes_snapshots and not newest):
-            before = self._table.row_counts()[None]
-        else:
-            before = newest.rows if newest else 0
-        if (rows := sum(result.rows_loaded for result in results)) >= ratio * before:
-            return None
-        return (
-            f"it has {counted(rows, 'row')}, against {before:,} before. If that is right, run "
-            "`icefeed retry CONF --set source.delivery.min_rows_ratio=0`"
-        )
+    def _load_new_parts(self, delivery: Delivery, revision: Revision) -> DeliveryLoad | FileResult:
+        """Reads the new parts, unless they may double rows and `on_overwrite` forbids that."""
+        if revision.new and revision.may_repeat_rows and self._skips_overwrites:
+            return _skipped_as_overwritten(delivery, _WOULD_DOUBLE)
+        to_read = {part.identity for part in revision.new}
+        earlier = [entry for entry in revision.present if entry.file.identity in to_read]
+        return DeliveryLoad(revision.new, earlier, repeats=revision.repeats)
 
 
-def _recording(asked: Asked, rows: Sequence[tuple[Delivery, FileResult]]) -> Plan:
-    outcomes = _unread(rows)
-    return Plan(asked.action, lambda _results: outcomes)
+def _plan_recording(request: Asked, rows: Sequence[tuple[Delivery, FileResult]]) -> Plan:
+    """Plans a batch that reads nothing, and records why these deliveries do not load."""
+    outcomes = outcomes_without_loading(rows)
+    return Plan(request.action, lambda _results: outcomes)
 
 
-def _unread(rows: Sequence[tuple[Delivery, FileResult]]) -> Outcomes:
-    """The outcomes of deliveries that do not load. What the ledger says already is left out."""
+def _skipped_as_overwritten(delivery: Delivery, why: str) -> FileResult:
+    return FileResult(delivery.as_file, Outcome.SKIPPED, OVERWRITTEN, why)
 
-    def gist(row: FileResult) -> object:
-        return row.file, row.outcome, row.reason, row.error
 
-    new = [row for one, row in rows if not (one.last and gist(one.last.result) == gist(row))]
-    return Outcomes(new, [row for _, row in rows], is_withdrawn=True)
+def _cleared_parts_error(delivery: Delivery, revision: Revision) -> str:
+    cleared = {entry.file.url for entry in revision.cleared} | set(delivery.cleared_sizes)
+    success_file = delivery.success_file.name if delivery.success_file else "its marker"
+    error = (
+        f"it lacks {counted(len(cleared), 'part')} that had loaded, such as {min(cleared)}, "
+        "which source.after_load may have cleared away. To send it whole, put all its parts "
+        f"there and write {success_file} again"
+    )
+    if delivery.cleared_sizes:
+        return error
+    name = shlex.quote(delivery.name or delivery.url)
+    return (
+        f"{error}. If the parts that are there are to replace all its rows, run "
+        f"`icefeed retry CONF {name} --whole`"
+    )
