@@ -1,3 +1,5 @@
+"""Which files a listing finds, and in which order and batches it deals them out."""
+
 import os
 from bisect import bisect_right, insort
 from types import SimpleNamespace
@@ -14,6 +16,8 @@ DAY = 86400
 
 
 class Landing:
+    """A local folder, with a clock that the test moves."""
+
     def __init__(self, path):
         self.path = path
         self.now = 100.0 * DAY
@@ -25,15 +29,14 @@ class Landing:
         os.utime(file, (self.now - age, self.now - age))
 
     def selected(self, below="", exclude=()):
-        selection = Folder(f"{self.path}{below}", exclude)
-        return sorted(
-            f.url.removeprefix(f"file://{self.path}/") for f in selection.files(LocalStore())
-        )
+        folder = Folder(f"{self.path}{below}", exclude)
+        urls = (file.url for file in folder.files(LocalStore()))
+        return sorted(url.removeprefix(f"file://{self.path}/") for url in urls)
 
     def listing(self, **options):
         settings = FileSettings.model_validate({"format": "csv", "path": str(self.path), **options})
-        selection = Folder(settings.path, settings.exclude)
-        return Listing(selection, LocalStore(), settings, lambda: self.now)
+        folder = Folder(settings.path, settings.exclude)
+        return Listing(folder, LocalStore(), settings, lambda: self.now)
 
 
 @pytest.fixture
@@ -42,11 +45,12 @@ def folder(tmp_path):
 
 
 def batches(listing, newest_micros=None):
+    """Lists again, and returns the names of each batch's files."""
     listing.refresh(list, newest_micros)
-    return [
-        [file.name for file in candidates.files]
-        for candidates in iter(lambda: listing.take() or None, None)
-    ]
+    names = []
+    while candidates := listing.take():
+        names.append([file.name for file in candidates.files])
+    return names
 
 
 def test_hidden_names_are_not_data(folder):
@@ -181,9 +185,11 @@ def test_by_name_few_old_keys_are_listed_and_a_late_file_waits_for_the_full_list
     settings = FileSettings.model_validate({"format": "csv", "ordered_by_name": "true"})
     listing = Listing(Folder("s3://b/", ()), bucket, settings, lambda: folder.now)
     assert (new_keys(), bucket.requests) == ([], count // 1000 + 1)
-    late, behind, fresh = key(5) + "x", key(count - 900) + "x", key(count + 5000)
-    for one in (late, behind, fresh):
-        bucket.put(one)
+    late = key(5) + "x"
+    behind = key(count - 900) + "x"
+    fresh = key(count + 5000)
+    for new_key in (late, behind, fresh):
+        bucket.put(new_key)
     assert new_keys() == [behind, fresh]
     assert bucket.requests < 10
     assert (new_keys(), bucket.requests < 10) == ([], True)
@@ -191,8 +197,8 @@ def test_by_name_few_old_keys_are_listed_and_a_late_file_waits_for_the_full_list
     assert new_keys() == [late]
 
 
-def test_by_name_a_late_file_that_is_young_is_not_lost_from_sight(folder, monkeypatch):
-    monkeypatch.setattr("icefeed.discovery.listing_cursor.FILES_BEFORE", 1)
+def test_by_name_a_late_file_that_is_settling_is_not_lost_from_sight(folder, monkeypatch):
+    monkeypatch.setattr("icefeed.discovery.listing.FILES_BEFORE", 1)
     for name in ("1/a", "2/a", "3/a", "4/a"):
         folder.put(name)
     folder.put("1/young", age=0)
@@ -218,7 +224,7 @@ def test_by_name_no_new_file_is_missed_where_a_slash_sorts_lowest(folder, monkey
         files = (SourceFile(f"abfss://b/{key}", 1, 0, "e") for key in keys)
         return (f for f in files if f.url.replace("/", "\0") > (after or "").replace("/", "\0"))
 
-    monkeypatch.setattr("icefeed.discovery.listing_cursor.FILES_BEFORE", 1)
+    monkeypatch.setattr("icefeed.discovery.listing.FILES_BEFORE", 1)
     keys = ["day/1", "day-old/1", "day-old/2", "day-old/3"]
     settings = FileSettings.model_validate({"format": "csv", "ordered_by_name": "true"})
     store = SimpleNamespace(list=in_azures_order)

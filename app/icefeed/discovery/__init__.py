@@ -1,1 +1,1 @@
-"""Finds files. It yields descriptors, never rows."""
+"""Finds the source's new files. It gives their names, sizes and times, and never reads rows."""

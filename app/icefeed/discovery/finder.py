@@ -14,7 +14,7 @@ from icefeed.storage.files import SourceFile
 
 @dataclass(frozen=True)
 class Backlog:
-    """What waits to be loaded: files as far as they are known, else a queue's messages."""
+    """What waits to be loaded: files as far as they are known, or else a queue's messages."""
 
     files: int | None = None
     bytes: int | None = None
@@ -23,6 +23,7 @@ class Backlog:
 
     @classmethod
     def of(cls, known: Sequence[SourceFile], files: int) -> Self:
+        """Returns a backlog of so many `files`, with the size and age of the `known` ones."""
         # A notification need not say when its file was modified.
         micros = min((file.modified_micros for file in known if file.modified_micros), default=0)
         oldest = moment(micros) if micros else None
@@ -30,30 +31,35 @@ class Backlog:
 
 
 class Finder(Protocol):
-    """Candidates may be none. They must be recorded before the next are asked for."""
+    """Finds the files to load: by listing, from a queue, or as deliveries.
+
+    The candidates that it gives may be empty. They must be recorded before the next are asked for.
+    """
 
     @property
-    def backlog(self) -> int: ...
+    def backlog(self) -> int:
+        """The number of files that wait. Any thread may ask."""
 
     def waiting_files(self) -> list[SourceFile]:
-        """Those of the backlog that are known. Like `backlog`, for any thread to ask."""
+        """Returns the files of the backlog that are known. Any thread may ask."""
 
     @property
     def is_held_up(self) -> bool:
         """Whether its batches are small only because each must land before the next is found."""
 
     def sample(self) -> list[SourceFile]:
-        """Files to infer a schema from, before there is a ledger. They are still offered later."""
+        """Returns files to infer a schema from, before there is a ledger. They still load later."""
 
-    def begin(self, ledger: Ledger, existing: PreexistingFiles) -> None: ...
+    def begin(self, ledger: Ledger, preexisting: PreexistingFiles) -> None:
+        """Gives the finder its ledger, once the tables are open. Only `sample` works before."""
 
     def next_candidates(self) -> Candidates:
-        """What one trigger should load."""
+        """Returns what one trigger should load."""
 
     def all_candidates(self) -> Iterator[Candidates]:
-        """All that is waiting."""
+        """Yields all that is waiting, a batch at a time."""
 
     def recorded(self, candidates: Candidates, seconds: float) -> None:
-        """Their batch is known to have landed."""
+        """Tells the finder that the batch of these candidates has landed, and how long it took."""
 
     def close(self) -> None: ...

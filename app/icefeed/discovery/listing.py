@@ -3,12 +3,13 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from heapq import nlargest
 from itertools import islice
+from os.path import commonprefix
 
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import FileSettings
 from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, Sieve, skip_reasons
-from icefeed.discovery.listing_cursor import ListingCursor
 from icefeed.discovery.paths.folder import Folder
 from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.ledger.ledger import Ledger
@@ -20,22 +21,81 @@ from icefeed.storage.store import Store
 
 # A file that is written to without pause must not keep anyone waiting for ever.
 MOST_WAITS_FOR_SETTLING = 5
-# The listing is sifted this many files at a time, so only the new ones are held.
-_SIFTED_FILES = 10_000
+# How long a file must have been unchanged, by default, where a half-written one can be seen.
 SETTLING_SECONDS = 2.0
 # Every batch reads what other writers have recorded, so an idle feed need seldom ask the catalog.
 CATCH_UP_SECONDS = 300
+# How far back a listing by name starts. Writers are not in step, so a name may follow later ones.
+FILES_BEFORE = 1000
+# A listing is compared with the ledger this many files at a time, so only the new ones are held.
+_FILES_A_CHUNK = 10_000
 
 
 def min_age_seconds(settings: FileSettings, root: str) -> float:
+    """Returns how long a file must have been unchanged before it loads."""
     if settings.min_file_age_seconds is not None:
         return settings.min_file_age_seconds
     # As on a disk, a file on Azure may be seen while it is written.
     return 0 if cloud_of(root) in ("s3", "gcs") else SETTLING_SECONDS
 
 
+class ListingCursor:
+    """Says where a listing may start, for a source whose names sort by time.
+
+    A listing takes in the whole of the last folder, and `FILES_BEFORE` files before it. At an
+    interval, the source is listed in full.
+    """
+
+    def __init__(self, root: str, full_every_seconds: float) -> None:
+        self._root = root.rstrip("/")
+        self._full_every_seconds = full_every_seconds
+        self._next_full_at = 0.0
+        self._position = ""
+        """The URL that lies `FILES_BEFORE` files before the last folder."""
+        self._start = ""
+        """The URL to list after: the position, or less if earlier files are not yet recorded."""
+        self._last_urls: list[str] = []
+        self._urls_before_last_folder: list[str] = []
+
+    def begin(self, now: float) -> str | None:
+        """Begins a listing. Returns the URL to list after, or None for a full listing."""
+        self._last_urls = []
+        self._urls_before_last_folder = []
+        return self._start if self._start and now < self._next_full_at else None
+
+    def note(self, files: Sequence[SourceFile]) -> None:
+        """Takes in some of the listing's files. They may come in any order."""
+        urls = {*self._last_urls, *self._urls_before_last_folder, *(file.url for file in files)}
+        self._last_urls = nlargest(FILES_BEFORE + 1, urls)
+        folder = self._last_urls[0].rpartition("/")[0]
+        before = (url for url in urls if folder == self._root or url < f"{folder}/")
+        self._urls_before_last_folder = nlargest(FILES_BEFORE + 1, before)
+
+    def end(self, now: float, new: Sequence[SourceFile]) -> None:
+        """Sets the next listing's start, so that `new` files are listed until they are recorded."""
+        if now >= self._next_full_at:
+            self._next_full_at = now + self._full_every_seconds
+            self._position = ""
+        if len(self._urls_before_last_folder) > FILES_BEFORE:
+            self._position = self._urls_before_last_folder[-1]
+        start = min([self._position, *(file.url[:-1] for file in new)])
+        wanted = [*self._last_urls, *self._urls_before_last_folder, *(file.url for file in new)]
+        self._start = _start_for_either_order(start, wanted)
+
+
+def _start_for_either_order(start: str, urls: Sequence[str]) -> str:
+    """Shortens `start` until the URLs that follow it also do so where `/` sorts lowest.
+
+    Azure's hierarchical namespace has that order: `day/a` comes before `day-old/a` there.
+    """
+    for url in urls:
+        if url > start and url.replace("/", "\0") < start.replace("/", "\0"):
+            start = commonprefix([start, url])  # noqa: RUF071 - by characters, not folders
+    return start
+
+
 class Listing:
-    """The new files of the last listing, by whether they are ready, young or to be skipped."""
+    """The new files of the last listing, by whether they are ready, settling or to be skipped."""
 
     def __init__(
         self,
@@ -45,50 +105,49 @@ class Listing:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.backlog: deque[SourceFile] = deque()
+        """The files that are ready, in the order in which they are to load."""
+        self.skipped: deque[tuple[SourceFile, str]] = deque()
+        """The files that are to be recorded without being read, each with the reason."""
         self._folder = folder
         self._store = store
         self._settings = settings
         self._clock = clock
         self._min_age_seconds = min_age_seconds(settings, folder.root)
         self._settling: dict[SourceFile, float] = {}
-        self.skipped: deque[tuple[SourceFile, str]] = deque()
-        self._newest_existing: int | None = None
+        """The time at which each settling file will be ready."""
+        self._newest_preexisting_micros: int | None = None
         self._newest = NewestFile()
         self._excluded = 0
-        every_seconds = settings.full_listing_every_seconds
-        self._recent = (
-            ListingCursor(folder.root, every_seconds) if settings.ordered_by_name else None
-        )
+        self._cursor: ListingCursor | None = None
+        if settings.ordered_by_name:
+            self._cursor = ListingCursor(folder.root, settings.full_listing_every_seconds)
 
     @property
     def settling(self) -> list[SourceFile]:
-        """Files that changed less than min_file_age ago."""
+        """The files that changed less than `min_file_age` ago."""
         return list(self._settling)
 
     def seconds_until_ready(self) -> float:
+        """Returns the time until all settling files are ready. It is negative if they are."""
         return max(self._settling.values(), default=0) - self._clock()
 
     def refresh(
-        self, unrecorded: Sieve, newest_micros: int | None = None, existing: Sieve | None = None
+        self,
+        pick_unrecorded: Sieve,
+        newest_micros: int | None = None,
+        pick_preexisting: Sieve | None = None,
     ) -> None:
-        """List again. `existing` picks out the files that include_existing = false leaves."""
-        now, recent = self._clock(), self._recent
-        after = recent.begin(now) if recent else None
-        files = self._folder.files(self._store, with_hidden_names=True, after=after)
-        new: list[SourceFile] = []
-        while chunk := list(islice(files, _SIFTED_FILES)):
-            new += unrecorded(chunk)
-            self._newest.note(chunk, now - self._min_age_seconds)
-            if recent:
-                recent.note(chunk)
-        if recent:
-            recent.end(now, new)
-        if after is None:
-            self._report_excluded()
+        """Lists the source again, and sorts its new files into ready, settling and skipped.
 
-        skipped = skip_reasons(new, self._settings.oldest_micros(newest_micros), existing)
-        times = (file.modified_micros for file, why in skipped.items() if why == EXISTING)
-        self._newest_existing = max(times, default=None)
+        `max_file_age` counts back from `newest_micros`. `pick_preexisting` picks the files that
+        `include_existing = false` leaves out.
+        """
+        now = self._clock()
+        new = self._list_new_files(pick_unrecorded, now)
+
+        skipped = skip_reasons(new, self._settings.oldest_micros(newest_micros), pick_preexisting)
+        times = (file.modified_micros for file, reason in skipped.items() if reason == EXISTING)
+        self._newest_preexisting_micros = max(times, default=None)
         self.skipped = deque(skipped.items())
 
         ready_at = {file: self._ready_at(file, now) for file in new if file not in skipped}
@@ -98,25 +157,46 @@ class Listing:
         self.backlog = deque(ready)
 
     def take(self) -> Candidates:
-        """The next batch: at least one file, and never a wait to fill it."""
-        files: list[SourceFile] = []
+        """Takes the next batch off the backlog: at least one file, and never a wait to fill it."""
+        candidates = Candidates()
         limit = BatchLimit(
             self._settings.max_files_per_trigger, self._settings.max_bytes_per_trigger
         )
         while self.backlog and limit.admits(self.backlog[0].size):
-            files.append(self.backlog.popleft())
-        # Moved any sooner, the mark would age out files that are only waiting their turn.
-        candidates = Candidates(files, {}, None if self.backlog else self._newest.micros)
-        # Beside the files, so that the first batch says which were there at the start.
+            candidates.files.append(self.backlog.popleft())
+        # The time that `max_file_age` counts from advances only once the backlog is empty. Any
+        # sooner, it would age out files that are only waiting their turn.
+        if not self.backlog:
+            candidates.newest_micros = self._newest.micros
+        # Skipped files go along, so that the first batch says which were there at the start.
         count = min(len(self.skipped), self._settings.max_files_per_trigger)
         candidates.skipped.update(self.skipped.popleft() for _ in range(count))
-        if count and self._newest_existing is not None:
-            candidates.existing_until_micros = self._newest_existing
+        if count and self._newest_preexisting_micros is not None:
+            candidates.existing_until_micros = self._newest_preexisting_micros
             candidates.is_existing_done = not self.skipped
         return candidates
 
+    def _list_new_files(self, pick_unrecorded: Sieve, now: float) -> list[SourceFile]:
+        cursor = self._cursor
+        after = cursor.begin(now) if cursor else None
+        files = self._folder.files(self._store, with_hidden_names=True, after=after)
+        new: list[SourceFile] = []
+        while chunk := list(islice(files, _FILES_A_CHUNK)):
+            new += pick_unrecorded(chunk)
+            self._newest.note(chunk, now - self._min_age_seconds)
+            if cursor:
+                cursor.note(chunk)
+        if cursor:
+            cursor.end(now, new)
+        if after is None:
+            self._report_excluded()
+        return new
+
     def _ready_at(self, file: SourceFile, now: float) -> float:
-        """A date in the future says nothing, so such a file ages from when it was first seen."""
+        """Returns the time at which the file will have settled.
+
+        A date in the future says nothing, so such a file ages from when it was first seen.
+        """
         return self._settling.get(
             file, min(file.modified_micros / 1e6, now) + self._min_age_seconds
         )
@@ -128,7 +208,9 @@ class Listing:
 
 
 class ListingFinder:
-    """The finder that lists the source for each trigger."""
+    """The `Finder` that lists the source for each trigger."""
+
+    is_held_up = False
 
     def __init__(self, folder: Folder, store: Store, settings: FileSettings, retry: Retry) -> None:
         self._listing = Listing(folder, store, settings)
@@ -136,8 +218,8 @@ class ListingFinder:
         self._latest_first = settings.latest_first
         self._retry = retry
         self._catch_up_at = 0.0
-        # Those that were there before the wait for a sample; later ones are not `existing`.
         self._first_files: list[SourceFile] | None = None
+        """The files that were there before the wait for a sample. No later one is preexisting."""
 
     @property
     def backlog(self) -> int:
@@ -146,14 +228,12 @@ class ListingFinder:
     def waiting_files(self) -> list[SourceFile]:
         return list(self._listing.backlog.copy())
 
-    is_held_up = False
-
     def sample(self) -> list[SourceFile]:
-        """A sample is taken once, so it waits for files that are still being written."""
+        """Returns all files. A sample is taken once, so it waits for those still being written."""
         listing = self._listing
         for _ in range(MOST_WAITS_FOR_SETTLING + 1):
             self._retry.pause(listing.seconds_until_ready())
-            listing.refresh(list)
+            listing.refresh(pick_unrecorded=list)
             if self._first_files is None:
                 self._first_files = [*listing.backlog, *listing.settling]
             if not listing.settling:
@@ -162,9 +242,9 @@ class ListingFinder:
         listing.backlog.clear()
         return files
 
-    def begin(self, ledger: Ledger, existing: PreexistingFiles) -> None:
+    def begin(self, ledger: Ledger, preexisting: PreexistingFiles) -> None:
         self._ledger = ledger
-        self._existing = existing
+        self._preexisting = preexisting
 
     def next_candidates(self) -> Candidates:
         # Newest first means that a fresh file overtakes the backlog.
@@ -173,6 +253,7 @@ class ListingFinder:
         return self._listing.take()
 
     def all_candidates(self) -> Iterator[Candidates]:
+        """Yields all that is waiting. It waits only for files that were settling at the start."""
         awaited: set[str] | None = None
         for _ in range(MOST_WAITS_FOR_SETTLING + 1):
             self._retry.pause(self._listing.seconds_until_ready())
@@ -180,17 +261,18 @@ class ListingFinder:
             yield self._listing.take()
             while self.backlog:
                 yield self._listing.take()
-            young = {file.url for file in self._listing.settling}
-            awaited = young if awaited is None else awaited & young
+            settling = {file.url for file in self._listing.settling}
+            awaited = settling if awaited is None else awaited & settling
             if not awaited:
                 return
-        log.warning("Left for the next run, as they keep changing: %s.", ", ".join(sorted(young)))
+        urls = ", ".join(sorted(settling))
+        log.warning("Left for the next run, as they keep changing: %s.", urls)
 
     def recorded(self, candidates: Candidates, seconds: float) -> None:
-        """The next listing learns of it from the ledger."""
+        """Does nothing, since the next listing learns of the batch from the ledger."""
 
     def close(self) -> None:
-        """A listing holds nothing."""
+        """Does nothing, since a listing holds nothing."""
 
     def _unrecorded(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         self._retry.events.health.beat()  # A listing may take longer than a job may be silent.
@@ -204,9 +286,9 @@ class ListingFinder:
         listing.refresh(
             self._unrecorded,
             ledger.state.newest_modified_micros,
-            self._existing.to_skip(self._first_files),
+            self._preexisting.to_skip(self._first_files),
         )
         waiting = len(listing.backlog) + len(listing.settling)
         if ledger.is_new and not waiting:
             log.info("%s has no file to load yet.", self._source)
-        self._existing.check_first_listing(waiting)
+        self._preexisting.check_first_listing(waiting)

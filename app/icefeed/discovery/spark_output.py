@@ -1,7 +1,7 @@
-"""What writers of Spark's kind say of their folders: which parts they have committed, and whether
-it is a table.
+"""Reads what Spark and similar writers leave beside their output.
 
-A task that fails or is repeated leaves parts behind, whose rows other parts hold too.
+That tells which parts they have committed, and whether a folder is a table. A task that fails or is
+repeated leaves uncommitted parts behind, whose rows other parts hold too.
 """
 
 import json
@@ -21,95 +21,130 @@ from icefeed.logs import log
 from icefeed.storage.files import SourceFile, is_local, local_path
 from icefeed.storage.store import Store
 
+# Databricks names each part after its transaction.
 _TRANSACTION = re.compile(r"part-.*?-tid-(\d+)-")
+# The names of the files in a stream's `_spark_metadata`, and a part's name in one of them.
 _SINK_LOG = re.compile(r"(\d+)(\.compact)?")
 _PATH = re.compile(rb'"path":"(?:[^"]*/)?([^"/]*)"')
+_TABLE_METADATA_FOLDERS = ("_delta_log", ".hoodie", "metadata")
 _PARALLEL_LOOKS = 32
 
 
 class SparkOutputLog:
+    """Asks Databricks' commit files, and the log of a Spark stream, which parts are committed."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        # For a stream's folder and a part that it has not committed, the last batch searched.
-        self._searched: dict[tuple[str, str], int] = {}
+        self._last_searched: dict[tuple[str, str], int] = {}
+        """The last batch that was searched for an uncommitted part, by stream's folder and URL."""
 
     def uncommitted(self, files: Iterable[SourceFile]) -> set[SourceFile]:
-        of_databricks, of_streams = defaultdict(list), defaultdict(list)
-        for file in (file for file in files if file.name.startswith("part-")):
+        """Returns those of the files that are parts which their writer has not committed."""
+        databricks_parts = defaultdict(list)
+        other_parts = defaultdict(list)
+        for file in files:
+            if not file.name.startswith("part-"):
+                continue
             folder = file.url.rpartition("/")[0]
             if _TRANSACTION.match(file.name):
-                of_databricks[folder].append(file)
+                databricks_parts[folder].append(file)
             else:
-                of_streams[folder].append(file)
-        return {
-            *(f for folder, parts in of_databricks.items() for f in self._not_added(folder, parts)),
-            *self._not_logged_by_any(of_streams),
-        }
+                other_parts[folder].append(file)
+        uncommitted: set[SourceFile] = set()
+        for folder, parts in databricks_parts.items():
+            uncommitted.update(self._uncommitted_by_databricks(folder, parts))
+        uncommitted.update(self._uncommitted_by_streams(other_parts))
+        return uncommitted
 
     def check_not_in_a_table(self, root: str, is_listed: bool) -> None:
-        """A listing itself sees a table at or below its root."""
+        """Raises if the folder is a table, or a partition or the data folder of one.
+
+        If the folder `is_listed`, the listing itself sees a table at or below it.
+        """
         root = root.rstrip("/")
-        levels = _levels(root)
+        levels = _partition_levels(root)
         folders = {*levels, levels[-1].removesuffix("/data")}
         if is_listed:
             folders.discard(root)
         for folder in sorted(folders):
-            for name in ("_delta_log", ".hoodie", "metadata") if folder.count("/") > 1 else ():
-                for file in self._files(f"{folder}/{name}"):
-                    for table in table_at(file.url).items():
-                        raise table_as_source_error(*table)
+            if folder.count("/") > 1:  # Otherwise it is only a URL's scheme.
+                self._check_not_a_table(folder)
 
-    def _not_added(self, folder: str, parts: list[SourceFile]) -> Iterator[SourceFile]:
-        markers = {f.name: f for f in self._files(folder) if f.url.startswith(f"{folder}/_")}
-        added, removed = set[str](), set[str]()
-        for name in (name for name in markers if name.startswith("_committed_")):
+    def _check_not_a_table(self, folder: str) -> None:
+        for name in _TABLE_METADATA_FOLDERS:
+            for file in self._files(f"{folder}/{name}"):
+                if tables := table_at(file.url):
+                    table, kind = tables.popitem()
+                    raise table_as_source_error(table, kind)
+
+    def _uncommitted_by_databricks(
+        self, folder: str, parts: list[SourceFile]
+    ) -> Iterator[SourceFile]:
+        """Yields the parts that the folder's `_committed_` files have removed, or not added."""
+        commit_files = {f.name: f for f in self._files(folder) if f.url.startswith(f"{folder}/_")}
+        added: set[str] = set()
+        removed: set[str] = set()
+        for name, file in commit_files.items():
+            if not name.startswith("_committed_"):
+                continue
             try:
-                commit = json.loads(b"".join(self._blocks(markers[name])))
+                commit = json.loads(b"".join(self._blocks(file)))
             except ValueError:
                 continue  # It is still being written, so its parts wait.
             added.update(commit.get("added", ()))
             removed.update(commit.get("removed", ()))
         for part in parts:
             id_ = _TRANSACTION.findall(part.name)[0]
-            # Old markers are cleared away, together with the parts that they did not name.
-            is_known = markers.keys() & {f"_started_{id_}", f"_committed_{id_}"}
+            # Old commit files are cleared away, together with the parts that they did not name.
+            is_known = f"_started_{id_}" in commit_files or f"_committed_{id_}" in commit_files
             if part.name in removed or (is_known and part.name not in added):
                 yield part
 
-    def _not_logged_by_any(self, by_folder: dict[str, list[SourceFile]]) -> Iterator[SourceFile]:
-        """Holds each part against the nearest stream's log, in its folder or above it."""
-        levels = list({level for folder in by_folder for level in _levels(folder)})
+    def _uncommitted_by_streams(
+        self, by_folder: dict[str, list[SourceFile]]
+    ) -> Iterator[SourceFile]:
+        """Yields the parts that the nearest stream's log, in their folder or above it, lacks."""
+        levels = list({level for folder in by_folder for level in _partition_levels(folder)})
         with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
             logs = dict(zip(levels, pool.map(self._sink_log, levels), strict=True))
         by_stream: dict[str, list[SourceFile]] = defaultdict(list)
         for folder, parts in by_folder.items():
-            by_stream[next((one for one in _levels(folder) if logs[one] is not None), "")] += parts
+            streams_above = [
+                level for level in _partition_levels(folder) if logs[level] is not None
+            ]
+            if streams_above:
+                by_stream[streams_above[0]] += parts
         for stream, parts in by_stream.items():
-            if stream:
-                yield from self._not_logged(stream, logs[stream] or {}, parts)
+            yield from self._not_logged(stream, logs[stream] or {}, parts)
 
     def _sink_log(self, folder: str) -> dict[int, SourceFile] | None:
         """Returns the files of a stream's log by batch, or None if no stream writes there."""
         files = list(self._files(f"{folder}/_spark_metadata"))
         if not (files or _is_local_folder(f"{folder}/_spark_metadata")):
             return None
-        return {int(found[1]): f for f in files if (found := _SINK_LOG.fullmatch(f.name))}
+        by_batch = {}
+        for file in files:
+            if match := _SINK_LOG.fullmatch(file.name):
+                by_batch[int(match[1])] = file
+        return by_batch
 
     def _not_logged(
         self, stream: str, logs: dict[int, SourceFile], parts: list[SourceFile]
     ) -> list[SourceFile]:
-        left = {part.name for part in parts}
-        searched = min(self._searched.pop((stream, part.url), -1) for part in parts)
+        """Returns the parts that no batch of the log names. Each batch is searched only once."""
+        unseen = {part.name for part in parts}
+        searched = min(self._last_searched.pop((stream, part.url), -1) for part in parts)
         for batch in sorted((batch for batch in logs if batch > searched), reverse=True):
             for lines in streams.whole_lines(self._blocks(logs[batch])):
-                left.difference_update(unquote(name.decode()) for name in _PATH.findall(lines))
-            if not left or logs[batch].name.endswith(".compact"):  # That has all earlier ones.
+                unseen.difference_update(unquote(name.decode()) for name in _PATH.findall(lines))
+            if not unseen or logs[batch].name.endswith(".compact"):  # That has all earlier ones.
                 break
-        parts = [part for part in parts if part.name in left]
-        self._searched |= {(stream, part.url): max(logs, default=-1) for part in parts}
+        parts = [part for part in parts if part.name in unseen]
+        self._last_searched |= {(stream, part.url): max(logs, default=-1) for part in parts}
         return parts
 
     def _files(self, folder: str) -> Iterator[SourceFile]:
+        """Yields the files that are directly in the folder, or none if it cannot be listed."""
         if is_local(folder) and not _is_local_folder(folder):
             return
         try:
@@ -127,7 +162,7 @@ class SparkOutputLog:
             ) from change
 
 
-def _levels(folder: str) -> list[str]:
+def _partition_levels(folder: str) -> list[str]:
     """Returns the folder and those above it of which it may be a partition, the nearest first."""
     levels = [folder]
     while "=" in levels[-1].rpartition("/")[2]:

@@ -1,1 +1,1 @@
-"""Finds the deliveries that are complete, by success files and manifests."""
+"""Finds the deliveries that are due. `delivery.py` has their states, and the rules for those."""

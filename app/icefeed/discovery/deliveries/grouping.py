@@ -1,8 +1,8 @@
-"""Groups the source's files into deliveries, and says which are complete and new."""
+"""Groups the source's files into deliveries: by folder, by manifest, or each file by itself."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -23,47 +23,41 @@ from icefeed.storage.files import SourceFile, resolved
 from icefeed.storage.store import Store
 
 
-@dataclass(frozen=True)
-class _NamedByOthers:
-    """A view of the URLs that all manifests name, so that none needs a copy of them."""
-
-    times: Counter[str]
-    own: set[str]
-
-    def __contains__(self, url: object) -> bool:
-        return self.times[str(url)] > (url in self.own)
-
-
 def rank(name: str) -> list[str | int]:
-    """Numbers count by their value, so that run=10 follows run=9."""
-    return [int(one) if i % 2 else one for i, one in enumerate(re.split("([0-9]+)", name))]
+    """Returns the key by which deliveries' names sort: numbers by value, so run=10 after run=9."""
+    pieces = re.split("([0-9]+)", name)
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
 
 
 @dataclass(frozen=True)
 class Found:
-    """What one listing shows."""
+    """The deliveries that one listing of the source shows."""
 
     deliveries: list[Delivery]
-    """The oldest first."""
+    """All of them, the oldest first."""
     strays: list[SourceFile]
-    """They look like data, and are in none of them."""
+    """The files that look like data, and are in no delivery."""
 
-    def with_states(self, last: Mapping[str, Entry], ledger: Ledger) -> "Found":
+    def with_states(self, last_entries: Mapping[str, Entry], ledger: Ledger) -> "Found":
         """Returns the listing with each delivery's state, given the ledger's last entries."""
-        deliveries = [with_state(d, last.get(d.url), ledger) for d in self.deliveries]
+        deliveries = [
+            with_state(delivery, last_entries.get(delivery.url), ledger)
+            for delivery in self.deliveries
+        ]
         return replace(self, deliveries=deliveries)
 
 
 class DeliveryLayout:
-    """Where the config says that deliveries are."""
+    """Finds the deliveries where `source.delivery` says that they are."""
 
     def __init__(self, source: Folder, settings: DeliverySettings) -> None:
-        self._source = source
         self.root = source.root.rstrip("/") + "/"
+        self._source = source
         self._settings = settings
-        self._folder = (settings.folder or "").strip("/").removeprefix("./")
-        self._is_delivery = matcher([self._folder])
-        self._is_marker = matcher([settings.manifest or settings.complete_when])
+        self._folder_glob = (settings.folder or "").strip("/").removeprefix("./")
+        self._success_glob = settings.manifest or settings.complete_when
+        self._matches_folder = matcher([self._folder_glob])
+        self._matches_success_file = matcher([self._success_glob])
         self._manifests = Manifests(self.root)
 
     def reaches(self, url: str) -> bool:
@@ -77,100 +71,136 @@ class DeliveryLayout:
         """
         if self._settings.manifest:
             return "" if self.is_marker(url) else url
-        home = self._home(url)
-        return resolved(home) if home else url
+        folder = self._delivery_folder(url)
+        return resolved(folder) if folder else url
 
     def is_marker(self, url: str) -> bool:
+        """Whether the file is a delivery's success file or manifest."""
         if not (self._settings.is_of_folders and self._source.reaches(url)):
             return False
-        home = self._home(url) if self._folder else self.root
-        return home is not None and self._is_marker(url[len(home) :])
+        folder = self._delivery_folder(url) if self._folder_glob else self.root
+        return folder is not None and self._matches_success_file(url[len(folder) :])
 
     def find(self, store: Store) -> Found:
-        listed = sorted(self._source.files(store, True, self.is_marker), key=lambda file: file.url)
-        markers = {file for file in listed if self.is_marker(file.url)}
-        files = {file.url: file for file in listed if file not in markers}
-        takes_all = self._source.takes_hidden_names
-        data = [file for file in files.values() if takes_all or not has_hidden_name(file.url)]
-        if self._folder:
-            deliveries = list(self._of_folders(data, markers))
-        elif self._settings.manifest:
-            deliveries = [Delivery(m.url, m.url[len(self.root) :], (), m) for m in markers]
+        """Lists the deliveries without asking the ledger, so each is new or unfinished."""
+        listing = self._source.files(store, with_hidden_names=True, also=self.is_marker)
+        listed = sorted(listing, key=lambda file: file.url)
+        success_files = {file for file in listed if self.is_marker(file.url)}
+        files = {file.url: file for file in listed if file not in success_files}
+        deliveries = self._group(files.values(), success_files)
+        deliveries.sort(key=lambda delivery: (rank(delivery.name), delivery.url))
+        if self._settings.manifest:
+            self._manifests.keep_only(success_files)
+            deliveries = [self._with_named_parts(delivery, files, store) for delivery in deliveries]
+            deliveries = _with_named_by_others(deliveries)
+            unassigned = []  # What no manifest names is not meant to load.
         else:
-            deliveries = [Delivery(f.url, str(f.modified_micros), (f,), f) for f in data]
-        deliveries.sort(key=lambda one: (rank(one.name), one.url))
-        if self._settings.manifest:  # What it does not name is not meant to load.
-            self._manifests.keep_only(markers)
-            deliveries = _with_shared([self._as_named(d, files, store) for d in deliveries])
-            return Found(list(map(with_first_state, deliveries)), [])
-        taken = {part for one in deliveries for part in one.parts}
-        deliveries = list(map(with_first_state, deliveries))
-        return Found(deliveries, [file for file in files.values() if file not in taken])
+            parts = {part for delivery in deliveries for part in delivery.parts}
+            unassigned = [file for file in files.values() if file not in parts]
+        return Found([with_first_state(delivery) for delivery in deliveries], unassigned)
 
     def held_against(self, store: Store, ledger: Ledger | None) -> Found:
-        found = self.find(store)
-        return (
-            found.with_states(last_delivery_entries(ledger, found.deliveries), ledger)
-            if ledger
-            else found
-        )
+        """Lists the deliveries, each in the state that follows from the ledger, if there is one."""
+        listing = self.find(store)
+        if ledger is None:
+            return listing
+        return listing.with_states(last_delivery_entries(ledger, listing.deliveries), ledger)
 
-    def _home(self, url: str) -> str | None:
-        """The folder of the delivery that the file is in."""
-        if self._folder == ".":
+    def _group(self, files: Iterable[SourceFile], success_files: set[SourceFile]) -> list[Delivery]:
+        """Makes the deliveries of a listing. Their manifests are not read yet."""
+        takes_hidden_names = self._source.takes_hidden_names
+        data = [file for file in files if takes_hidden_names or not has_hidden_name(file.url)]
+        if self._folder_glob:
+            return list(self._group_by_folder(data, success_files))
+        if self._settings.manifest:
+            return [
+                Delivery(file.url, name=file.url[len(self.root) :], parts=(), success_file=file)
+                for file in success_files
+            ]
+        return [
+            Delivery(file.url, name=str(file.modified_micros), parts=(file,), success_file=file)
+            for file in data
+        ]
+
+    def _delivery_folder(self, url: str) -> str | None:
+        """Returns the folder of the delivery that the file is in, if any."""
+        if self._folder_glob == ".":
             return self.root
-        above = accumulate(url[len(self.root) :].split("/")[:-1], "{}/{}".format)
-        return next((f"{self.root}{one}/" for one in above if self._is_delivery(one)), None)
+        for path in accumulate(url[len(self.root) :].split("/")[:-1], "{}/{}".format):
+            if self._matches_folder(path):
+                return f"{self.root}{path}/"
+        return None
 
-    def _of_folders(
-        self, data: Sequence[SourceFile], markers: set[SourceFile]
-    ) -> Iterable[Delivery]:
+    def _group_by_folder(
+        self, data: Sequence[SourceFile], success_files: set[SourceFile]
+    ) -> Iterator[Delivery]:
+        """Yields a delivery for each matching folder. Its newest success file counts."""
         parts = defaultdict(list)
         for file in data:
-            parts[self._home(file.url)].append(file)
-        in_time = sorted(markers, key=lambda file: (file.modified_micros, file.url))
-        newest = {self._home(marker.url): marker for marker in in_time}
+            parts[self._delivery_folder(file.url)].append(file)
+        oldest_first = sorted(success_files, key=lambda file: (file.modified_micros, file.url))
+        newest = {self._delivery_folder(file.url): file for file in oldest_first}
         kind = "manifest" if self._settings.manifest else "marker"
-        lacking = f"its {kind} {self._settings.manifest or self._settings.complete_when}"
-        for home in filter(None, parts.keys() | newest.keys()):
-            waits_for = lacking if home not in newest else None if parts[home] else "its first part"
-            yield Delivery(
-                home, home[len(self.root) : -1], tuple(parts[home]), newest.get(home), waits_for
-            )
+        for folder in filter(None, parts.keys() | newest.keys()):
+            waits_for = None
+            if folder not in newest:
+                waits_for = f"its {kind} {self._success_glob}"
+            elif not parts[folder]:
+                waits_for = "its first part"
+            name = folder[len(self.root) : -1]
+            yield Delivery(folder, name, tuple(parts[folder]), newest.get(folder), waits_for)
 
-    def _as_named(
+    def _with_named_parts(
         self, delivery: Delivery, files: Mapping[str, SourceFile], store: Store
     ) -> Delivery:
+        """Reads the delivery's manifest, and returns it with the parts that this names."""
         if delivery.success_file is None:
             return delivery
         try:
-            parts, lacking = self._manifests.parts(delivery.success_file, files, store)
+            parts, missing = self._manifests.parts(delivery.success_file, files, store)
         except FileGone:
             return replace(delivery, waits_for="its manifest, which is being written")
         except BrokenFile as error:
             return replace(delivery, parts=(), waits_for=None, problem=str(error))
         # As for Redshift's COPY, there must be at least one file.
-        optional = tuple(one for one in lacking if one.is_optional and parts)
-        needed = tuple(one for one in lacking if not (one.is_optional and parts))
+        optional = tuple(file for file in missing if file.is_optional and parts)
+        required = tuple(file for file in missing if not (file.is_optional and parts))
         return replace(
             delivery,
             parts=parts,
-            missing=needed,
+            missing=required,
             missing_optional=optional,
-            is_empty=not (parts or lacking),
-            waits_for=describe_missing(needed),
+            is_empty=not (parts or missing),
+            waits_for=describe_missing(required),
         )
 
 
-def _with_shared(deliveries: list[Delivery]) -> list[Delivery]:
+@dataclass(frozen=True)
+class _NamedByOthers:
+    """The URLs that manifests other than one name. It is a view, so no delivery needs a copy."""
+
+    manifests_naming: Counter[str]
+    """How many manifests name each URL."""
+    own_urls: set[str]
+
+    def __contains__(self, url: object) -> bool:
+        own_count = 1 if url in self.own_urls else 0
+        return self.manifests_naming[str(url)] > own_count
+
+
+def _with_named_by_others(deliveries: list[Delivery]) -> list[Delivery]:
     """Tells each delivery which files the other manifests name."""
-    named = [
-        {part.url for part in one.parts}
-        | {url for part in (*one.missing, *one.missing_optional) for url in part.places}
-        for one in deliveries
-    ]
-    times = Counter(url for urls in named for url in urls)
+    named = [_named_urls(delivery) for delivery in deliveries]
+    manifests_naming = Counter(url for urls in named for url in urls)
     return [
-        replace(one, named_by_others=_NamedByOthers(times, own))
-        for one, own in zip(deliveries, named, strict=True)
+        replace(delivery, named_by_others=_NamedByOthers(manifests_naming, urls))
+        for delivery, urls in zip(deliveries, named, strict=True)
     ]
+
+
+def _named_urls(delivery: Delivery) -> set[str]:
+    """Returns the URLs of the delivery's parts, and those at which its missing ones may come."""
+    urls = {part.url for part in delivery.parts}
+    for missing in (*delivery.missing, *delivery.missing_optional):
+        urls.update(missing.places)
+    return urls

@@ -15,37 +15,45 @@ from icefeed.storage.files import SourceFile, canonical, local_path, resolved
 from icefeed.storage.links import Links
 from icefeed.storage.store import Store
 
-OUTSIDE = "outside"
-NOT_DATA = "not_data"
-LITTER = "litter"
-EXCLUDED = "excluded"
+# Why a file is not loaded: the values of `skip_reason`.
+OUTSIDE = "outside"  # It is not below the path, or does not match its glob.
+NOT_DATA = "not_data"  # It is hidden, or it is in a table or an archive of the config.
+LITTER = "litter"  # Another program has left it there, such as a lock file.
+EXCLUDED = "excluded"  # `source.file.exclude` names it.
 
+# The start of a glob, up to its first wildcard.
 _LITERAL_PART = re.compile(r"(?:[^*?\[{\\]|\\.)*")
 
 
 class Folder:
-    """A path, which may end in a glob, less what `exclude` names."""
+    """The data files below a path, which may end in a glob, less those that `exclude` names."""
 
     def __init__(self, path: str, exclude: Sequence[str], places: Places | None = None) -> None:
-        """What is written to `places` is never a source, even inside the path."""
-        self.source = canonical(path).rstrip("/") if cloud_of(path) else canonical(path)
+        """Takes no file from a folder that is written to in `places`, even inside the path."""
         self.path = path
+        """The path as the config spells it."""
+        self.source = canonical(path).rstrip("/") if cloud_of(path) else canonical(path)
+        """The path as a URL, with its glob. The ledger knows the source by this."""
         self.takes_hidden_names = self.source.rpartition("/")[2].startswith("_")
-        self.root, pattern = _split_glob(path)
+        """Whether the path's last step starts with `_`, and so asks for such files."""
+        root, pattern = _split_glob(path)
+        self.root = root
+        """The URL that is listed: the path up to its glob."""
         literal = _LITERAL_PART.match(pattern)
         self.prefix = f"{self.root.rstrip('/')}/{_unescaped(literal[0]) if literal else ''}"
         """What the URLs of all its files start with, unless it is a single file."""
         # A glob that matches a folder takes everything in it, as in Spark.
         self._matches = matcher([pattern, f"{pattern}/**"]) if pattern else None
-        self._excludes = excluder(exclude, self._anchored)
+        self._excludes = excluder(exclude, self._relative_pattern)
         self._places = places or Places()
         self._real_root = resolved(self.root)
         self._has_warned_of_link = False
-        self._told_litter: set[str] = set()
+        self._logged_litter: set[str] = set()
         self.excluded = 0
-        """In the last listing."""
+        """How many files `exclude` has left out of the last listing."""
         self.scope_of: Callable[[str], str] = lambda _url: ""
-        """A file that links give several URLs is listed once for each scope that they are in."""
+        """Gives a URL's scope, such as its delivery. A file that links give several URLs is listed
+        once for each scope that they are in."""
 
     def files(
         self,
@@ -56,34 +64,37 @@ class Folder:
     ) -> Iterator[SourceFile]:
         """Lists the data files, and those that `also` picks. Links add no second URL of a file.
 
-        Raises at the end if some are a table's.
+        With `after`, the listing starts after that URL. Raises at the end if some of the files
+        belong to a table.
         """
         self.excluded = 0
         self._real_root = resolved(self.root)
         links = cache(self.links)
         tables: dict[str, str] = {}
-        folders: set[str] = set()
+        data_folders: set[str] = set()
 
         def enters(folder: str) -> bool:
             tables.update(table_at(f"{folder}/"))
-            self._tell_of_litter(folder, litter_in(self._relative(folder)))
+            self._log_litter(folder, litter_in(self._relative(folder)))
             return self.enters(folder)
 
         for file in store.list(self.root, enters, after):
             tables.update(table_at(file.url))
-            if file.target and self._is_passed_over(file, links(), also):
+            if file.target and self._is_link_to_skip(file, links(), also):
                 continue
-            if (skip_reason := self.skip_reason(file.url, file.size)) is None:
-                folders.add(file.url.rpartition("/")[0])
+            skip_reason = self.skip_reason(file.url, file.size)
+            if skip_reason is None:
+                data_folders.add(file.url.rpartition("/")[0])
                 if with_hidden_names or self.takes_hidden_names or not has_hidden_name(file.url):
                     yield file
             elif also and also(file.url):
                 yield file
             elif skip_reason == LITTER:
-                self._tell_of_litter(file.url, litter_of(self._relative(file.url), file.size))
-            self.excluded += skip_reason == EXCLUDED
+                self._log_litter(file.url, litter_of(self._relative(file.url), file.size))
+            if skip_reason == EXCLUDED:
+                self.excluded += 1
         for table, kind in tables.items():
-            if any(is_in(folder, table) for folder in folders):
+            if any(is_in(folder, table) for folder in data_folders):
                 raise table_as_source_error(table, kind)
 
     def links(self) -> Links:
@@ -91,70 +102,73 @@ class Folder:
         return Links(self.root, self.enters)
 
     def urls_of(self, real_url: str, links: Links) -> list[str]:
-        """Returns the URLs under which a listing gives the local file that really is there."""
+        """Returns the URLs under which a listing gives the local file with this real URL."""
         if self.is_written(real_url):
             return []
-        first: dict[str, str] = {}
+        first_by_scope: dict[str, str] = {}
         for url in filter(self._is_data, links.urls_of(real_url)):
-            first.setdefault(self.scope_of(url), url)
-        return list(first.values())
+            first_by_scope.setdefault(self.scope_of(url), url)
+        return list(first_by_scope.values())
 
     def is_written(self, real_url: str) -> bool:
         """Whether a local file is in a table or an archive, other than one around this folder."""
-        around = self._real_root
-        while not is_in(real_url, around):
-            around = around.rpartition("/")[0]
-        return self._places.is_written(real_url, below=around)
+        common_folder = self._real_root
+        while not is_in(real_url, common_folder):
+            common_folder = common_folder.rpartition("/")[0]
+        return self._places.is_written(real_url, below=common_folder)
 
     def skip_reason(self, url: str, size: int | None = None) -> str | None:
-        """Why this file is not to be loaded, if so."""
+        """Returns why the file is not to be loaded, or None if it is data."""
         below = self._relative(url)
         name = below or url.rpartition("/")[2]
         if not is_in(url, self.root) or (self._matches and not self._matches(name)):
             return OUTSIDE
-        may_be_hidden = has_hidden_name(url) and below
-        if not self._may_hold_data(url.rpartition("/")[0] if may_be_hidden else url):
+        # A file whose own name starts with `_` may well be data, so only its folder is judged.
+        judged_url = url.rpartition("/")[0] if has_hidden_name(url) and below else url
+        if not self._may_hold_data(judged_url):
             return NOT_DATA
         if self._excludes(name):
             return EXCLUDED
         return LITTER if litter_of(below, size) else None
 
     def enters(self, folder: str) -> bool:
-        """Not entering is how a folder that the job may not read is left out."""
+        """Whether a listing goes into this folder.
+
+        Not entering is how a folder that the job may not read is left out.
+        """
         below = self._relative(folder)
         return self._may_hold_data(folder) and not (self._excludes(below) or litter_in(below))
 
-    def keeps_out(self, folder: str) -> bool:
-        """By the config alone."""
-        below = self._relative(folder)
-        is_beside = not (
-            f"{folder}/".startswith(self.prefix) or self.prefix.startswith(f"{folder}/")
-        )
-        return is_beside or any(map(is_hidden, below.split("/"))) or self._excludes(below)
-
     def takes_in(self, folder: str) -> bool:
         """Whether the config alone would have that folder's files listed, under any spelling."""
-        real, real_root = resolved(folder), resolved(self.root)
+        real_folder = resolved(folder)
+        real_root = resolved(self.root)
         spellings = [folder] if is_in(folder, self.root) else []
-        if is_in(real, real_root):
-            spellings.append(self.root + real[len(real_root) :])
-        return not all(map(self.keeps_out, spellings))
+        if is_in(real_folder, real_root):
+            spellings.append(self.root + real_folder[len(real_root) :])
+        return not all(map(self._config_keeps_out, spellings))
 
     def reaches(self, url: str) -> bool:
-        """Whether a listing passes this file, whatever its name."""
+        """Whether a listing comes to this file's folder, whatever the file's name."""
         return is_in(url, self.root) and self.enters(url.rpartition("/")[0])
 
-    def _tell_of_litter(self, url: str, kind: str | None) -> None:
-        """Logs the first of each kind. Names that are hidden anyway need no word."""
-        if kind and kind not in self._told_litter and self._may_hold_data(url):
-            self._told_litter.add(kind)
+    def _config_keeps_out(self, folder: str) -> bool:
+        """Whether the glob, a hidden name or `exclude` keeps the folder out of a listing."""
+        below = self._relative(folder)
+        fits_glob = f"{folder}/".startswith(self.prefix) or self.prefix.startswith(f"{folder}/")
+        return not fits_glob or any(map(is_hidden, below.split("/"))) or self._excludes(below)
+
+    def _log_litter(self, url: str, kind: str | None) -> None:
+        """Logs the first litter of each kind. Names that are hidden anyway need no word."""
+        if kind and kind not in self._logged_litter and self._may_hold_data(url):
+            self._logged_litter.add(kind)
             log.info("%s is passed over, with others like it: it is %s.", url, kind)
 
     def _is_data(self, url: str) -> bool:
         is_skipped = has_hidden_name(url) and not self.takes_hidden_names
         return not is_skipped and self.skip_reason(url) is None
 
-    def _is_passed_over(
+    def _is_link_to_skip(
         self, file: SourceFile, links: Links, also: Callable[[str], bool] | None
     ) -> bool:
         """Whether a link leads to what the job writes, or to what is listed under a better URL."""
@@ -179,32 +193,32 @@ class Folder:
     def _relative(self, url: str) -> str:
         return url[len(self.root) :].lstrip("/")
 
-    def _anchored(self, pattern: str) -> str:
-        """A path starts at the root, or is a whole URL."""
+    def _relative_pattern(self, pattern: str) -> str:
+        """Makes a path of `exclude` relative to the root. It starts there, or is a whole URL."""
         if "://" in pattern or pattern.startswith(("/", "file:")):
             return canonical(pattern).removeprefix(self.root).strip("/")
         return pattern.rstrip("/")
 
     def _may_hold_data(self, url: str) -> bool:
+        """Whether the URL is neither hidden nor in a table or an archive of the config."""
         if self._places.is_written(url, below=self.root):
             return False
-        if self._real_root != self.root and self.is_written(
-            f"{self._real_root}/{self._relative(url)}"
-        ):
+        is_behind_link = self._real_root != self.root
+        if is_behind_link and self.is_written(f"{self._real_root}/{self._relative(url)}"):
             return False
         return not any(map(is_hidden, self._relative(url).split("/")))
 
 
 def is_in(url: str, folder: str) -> bool:
-    """Or is that very file."""
+    """Whether the URL is below the folder, or equal to it."""
     return url.startswith(folder) and (folder.endswith("/") or url[len(folder) :][:1] in ("", "/"))
 
 
 def has_hidden_name(url: str) -> bool:
     """Whether Spark would pass over a file that may well be data."""
     name = url.rpartition("/")[2]
-    is_marked = name.startswith("_") and "=" not in name
-    return is_marked and not (name.endswith(NOT_DATA_ENDINGS) or litter_of(name))
+    starts_hidden = name.startswith("_") and "=" not in name
+    return starts_hidden and not (name.endswith(NOT_DATA_ENDINGS) or litter_of(name))
 
 
 def table_as_source_error(folder: str, kind: str) -> ConfigError:
@@ -215,20 +229,27 @@ def table_as_source_error(folder: str, kind: str) -> ConfigError:
 
 
 def _split_glob(path: str) -> tuple[str, str]:
-    """The URL to list, and the pattern below it. Local folders that exist are never patterns."""
+    """Returns the URL to list, and the pattern below it. A local folder that exists is no glob."""
     url = canonical(path)
-    start, cloud = url.find("://") + 3, cloud_of(url)
-    if not cloud:
+    cloud = cloud_of(url)
+    # A glob may begin at `start`: after the scheme, or after the part of a local path that exists.
+    if cloud:
+        start = url.find("://") + 3
+    else:
         existing = local_path(url)
         while not os.path.lexists(existing):
             existing = os.path.dirname(existing)
         start = len("file://" + existing)
     literal = _LITERAL_PART.match(url, start)
-    cut = url.rfind("/", 0, literal.end()) if literal and literal.end() < len(url) else len(url)
-    if cut < start and cloud:
+    cut = len(url)
+    if literal and literal.end() < len(url):
+        cut = url.rfind("/", 0, literal.end())
+    if cloud and cut < start:  # The bucket's name is a glob.
         return url[:start], url[start:].strip("/")
     root = url[:start] + _unescaped(url[start:cut])
-    return (root + "/" if cloud and cut < len(url) else root), url[cut:].strip("/")
+    if cloud and cut < len(url):
+        root += "/"
+    return root, url[cut:].strip("/")
 
 
 def _unescaped(literal: str) -> str:

@@ -14,54 +14,62 @@ _WILD = re.compile(r"\[.*?\]|\{.*\}|[*?/\\]")
 
 
 class Naming:
-    """A bare name matches at any depth below the source. A path starts at the source, at the
-    working directory, or is a whole URL. A folder stands for all that is in it."""
+    """Matches URLs against the globs that the user has given to a command.
+
+    A bare name matches at any depth below the source. A path starts at the source, at the working
+    directory, or is a whole URL. A folder stands for all that is in it.
+    """
 
     def __init__(self, globs: Sequence[str], root: str) -> None:
         self.hints = [_longest_literal(glob) for glob in globs]
-        """Each path that is named holds one of these."""
+        """Plain texts to search a ledger by: each path that matches holds one of them."""
         self._root = root
         self._globs = globs
         globs = [glob.rstrip("/") or "/" for glob in globs]
-        relative = [glob for glob in globs if not _is_whole(glob)]
+        relative = [glob for glob in globs if not _is_absolute(glob)]
         from_cwd = [] if cloud_of(root) else [glob for glob in relative if "/" in glob]
-        whole = [canonical(glob) for glob in (*filter(_is_whole, globs), *from_cwd)]
+        absolute = [canonical(glob) for glob in (*filter(_is_absolute, globs), *from_cwd)]
         # A name that the shell has expanded may look like a glob itself.
-        self._literal = [*whole, *(f"{root.rstrip('/')}/{glob}" for glob in relative)]
-        self._matches_url = matcher(_with_contents(whole))
-        anywhere = is_any_bucket(root)
-        self._matches_below = matcher(
-            _with_contents([f"**/{g}" if anywhere or "/" not in g else g for g in relative])
-        )
+        self._literal_urls = [*absolute, *(f"{root.rstrip('/')}/{glob}" for glob in relative)]
+        self._matches_url = matcher(_with_contents(absolute))
+        has_no_root = is_any_bucket(root)
+        below_root = [f"**/{glob}" if has_no_root or "/" not in glob else glob for glob in relative]
+        self._matches_below_root = matcher(_with_contents(below_root))
 
     def picked(self, urls: Collection[str]) -> set[str]:
-        """A word that is the very name of some of them is no glob."""
-        found: set[str] = set()
-        for word in (Naming([glob], self._root) for glob in self._globs):
-            exact = list(filter(word._is_exactly, urls)) if _GLOB.search(word._globs[0]) else []
-            found.update(exact or filter(word.names, urls))
-        return found
-
-    def _is_exactly(self, url: str) -> bool:
-        below = url[len(self._root) :].split("/") if is_in(url, self._root) else []
-        is_named = any(glob.rstrip("/") in below for glob in self._globs)
-        return is_named or any(is_in(url, place) for place in self._literal)
+        """Returns the URLs that match. A glob that is the very name of some matches only those."""
+        matching: set[str] = set()
+        for glob in self._globs:
+            single = Naming([glob], self._root)
+            literal = list(filter(single._matches_literally, urls)) if _GLOB.search(glob) else []
+            matching.update(literal or filter(single.names, urls))
+        return matching
 
     def names(self, url: str) -> bool:
-        if self._matches_url(url) or self._is_exactly(url):
+        """Whether any of the globs matches the URL, as a pattern or as plain text."""
+        if self._matches_url(url) or self._matches_literally(url):
             return True
         below = url[len(self._root) :].lstrip("/") or url.rpartition("/")[2]
-        return is_in(url, self._root) and self._matches_below(below)
+        return is_in(url, self._root) and self._matches_below_root(below)
+
+    def _matches_literally(self, url: str) -> bool:
+        """Whether a glob, taken as plain text, is the file's name or path, or a folder above it."""
+        steps = url[len(self._root) :].split("/") if is_in(url, self._root) else []
+        is_a_step = any(glob.rstrip("/") in steps for glob in self._globs)
+        return is_a_step or any(is_in(url, place) for place in self._literal_urls)
 
 
-def _is_whole(glob: str) -> bool:
+def _is_absolute(glob: str) -> bool:
     return "://" in glob or glob.startswith(("/", "~", "file:"))
 
 
 def _with_contents(globs: Sequence[str]) -> list[str]:
+    """Returns the globs, each with another that matches all that is below it."""
     return [glob + below for glob in globs for below in ("", "/**")]
 
 
 def _longest_literal(glob: str) -> str:
-    parts = _WILD.split(os.path.normpath(glob.rpartition("://")[2].removeprefix("file:")))
-    return storable(max((p for p in parts if p not in (".", "..", "~")), key=len, default=""))
+    """Returns the longest piece of the glob that has neither a wildcard nor a slash."""
+    pieces = _WILD.split(os.path.normpath(glob.rpartition("://")[2].removeprefix("file:")))
+    literals = [piece for piece in pieces if piece not in (".", "..", "~")]
+    return storable(max(literals, key=len, default=""))

@@ -4,12 +4,16 @@ from icefeed.storage.files import canonical, resolved
 
 
 class Places:
-    """URLs without a slash at the end. For any thread."""
+    """The folders that a config's feeds write to, and those that they read from.
+
+    Each is a URL without a slash at the end. Any thread may use this.
+    """
 
     def __init__(self) -> None:
         self.written: set[str] = set()
         self.sources: set[str] = set()
         self._written_by_any_name: set[str] = set()
+        """The written folders, both as they are spelled and with their links resolved."""
 
     def add_written(self, *locations: str) -> None:
         urls = [canonical(location) for location in locations]
@@ -24,8 +28,9 @@ class Places:
 
         A local place is known as the config spells it, and with its links resolved.
         """
-        at = len(below.rstrip("/"))
-        while (at := f"{url}/".find("/", at + 1)) > 0:
-            if url[:at] in self._written_by_any_name:
+        with_slash = f"{url}/"
+        end = len(below.rstrip("/"))
+        while (end := with_slash.find("/", end + 1)) > 0:
+            if url[:end] in self._written_by_any_name:
                 return True
         return False

@@ -15,104 +15,122 @@ from icefeed.storage.store import Store
 
 
 class Selection:
-    """The folders that the config names, less what it excludes and the job's own files."""
+    """A feed's files: the config's folders, less what it excludes and the job's own files.
+
+    Without a queue, `listed` alone decides. With one, any file that is announced is taken, unless
+    `source.queue.include` or the rules of the other folders leave it out.
+    """
 
     def __init__(
         self, file: FileSettings, queue: QueueSettings | None, places: Places | None = None
     ) -> None:
-        self.places = places = places or Places()
-        path = Folder(file.path, file.exclude, None if queue else places) if file.path else None
+        self.places = places or Places()
+        path = None
+        if file.path:
+            path = Folder(file.path, file.exclude, None if queue else self.places)
         self.listed = None if queue else path
-        """That which each trigger lists. It then has the only say."""
+        """The folder that each trigger lists, if there is no queue."""
         queue = queue or QueueSettings()
         self.backfill = Folder(queue.backfill.path, file.exclude) if queue.backfill else None
-        self.source = queue.url.text if queue.url else "the queue"
         # A queue has no folder to start from, so every `key=value` folder of a key fills a field.
-        self.root = anywhere = any_bucket(queue.cloud(file.path))
-        if self.listed:
-            self.source, self.root = self.listed.source, self.listed.root
+        scheme = any_bucket(queue.cloud(file.path))
+        self.root = self.listed.root if self.listed else scheme
+        """The URL that the files' paths are relative to."""
+        queue_name = queue.url.text if queue.url else "the queue"
+        self.source = self.listed.source if self.listed else queue_name
+        """The source's name, in the ledger and in the log."""
         self._exclude = file.exclude
-        self._included = [Folder(_whole(one, anywhere), file.exclude) for one in queue.include]
-        # Hidden names and `exclude` count from these, as in a listing.
-        self._homes = [folder for folder in (self.backfill, path) if folder]
+        self._included = [Folder(_as_url(glob, scheme), file.exclude) for glob in queue.include]
+        self._base_folders = [folder for folder in (self.backfill, path) if folder]
+        """The folders from which hidden names and `exclude` count, as in a listing."""
         self.path = None if queue.include or self.listed else path
-        """Unless it is a placeholder, the rest of its bucket is skipped."""
-        self.takes_hidden_names = any(
-            one.takes_hidden_names for one in [*self._included, self.listed] if one
-        )
-        named = [folder for folder in self._included if not is_any_bucket(folder.root)]
-        self.folders = named or self._homes[:1]
+        """`source.file.path`, where a queue has no `include`. Unless it is a placeholder, the rest
+        of its bucket is skipped."""
+
+        limiting = [folder for folder in (*self._included, self.listed) if folder]
+        self.takes_hidden_names = any(folder.takes_hidden_names for folder in limiting)
+        self.roots = {folder.root.rstrip("/") for folder in limiting} or {scheme.rstrip("/")}
+        """URLs such that every file that the feed takes is in one of them."""
+        in_named_bucket = [folder for folder in self._included if not is_any_bucket(folder.root)]
+        self.folders = in_named_bucket or self._base_folders[:1]
         """Where files are expected, as far as the config says."""
-        self.is_guessing = not (named or self.backfill or self.listed)
-        """Only source.file.path says so, which may be left over from an example."""
-        self.roots = {one.root.rstrip("/") for one in (*self._included, self.listed) if one} or {
-            anywhere.rstrip("/")
-        }
-        """Every file that it takes is in one of these."""
-        places.add_sources(*(folder.root for folder in (*named, *self._homes)))
+        self.is_guessing = not (in_named_bucket or self.backfill or self.listed)
+        """Whether `folders` rests only on `source.file.path`, which may be left from an example."""
         self.layout: DeliveryLayout | None = None
-        """Set if the files come in deliveries."""
+        """Where the deliveries are, if the files come in deliveries."""
+        self.places.add_sources(*(folder.root for folder in in_named_bucket + self._base_folders))
 
     @classmethod
     def of(cls, settings: Settings, places: Places | None = None) -> "Selection":
-        """Deliveries are listed, even where a queue says when."""
+        """Returns a feed's selection. Raises if `after_load` does not fit the source."""
         source = settings.source
-        selection = cls(source.file, None if settings.has_deliveries else source.queue, places)
-        if settings.has_deliveries and (listed := selection.listed):
-            selection.layout = DeliveryLayout(listed, source.delivery)
+        # Deliveries are listed, even where a queue says when.
+        queue = None if settings.has_deliveries else source.queue
+        selection = cls(source.file, queue, places)
+        if settings.has_deliveries and selection.listed:
+            selection.layout = DeliveryLayout(selection.listed, source.delivery)
             if source.delivery.is_of_folders:
-                listed.scope_of = selection.layout.scope_of
+                selection.listed.scope_of = selection.layout.scope_of
         if source.after_load.action == "tag" and not is_s3(selection.root):
             raise ConfigError.at(
                 "source.after_load.action", "only S3 has tags. Move or delete files."
             )
         if source.after_load.to:
-            selection._keep_out(canonical(source.after_load.to).rstrip("/"))
+            archive = canonical(source.after_load.to).rstrip("/")
+            selection._check_archive(archive)
+            selection.places.add_written(archive)
         return selection
 
     def is_marker(self, url: str) -> bool:
+        """Whether the file is a delivery's success file or manifest."""
         return bool(self.layout and self.layout.is_marker(url))
 
     def skip_reason(self, url: str, size: int | None = None) -> str | None:
+        """Returns why the file is not to be loaded, or None if it is this feed's data."""
         if self.listed:
             return self.listed.skip_reason(url, size)
         if url.endswith("/") or self.places.is_written(url):
             return NOT_DATA
         included = {folder: folder.skip_reason(url, size) for folder in self._included}
-        found = {verdict for s, verdict in included.items() if not is_any_bucket(s.root)}
-        found |= {folder.skip_reason(url, size) for folder in self._homes}
-        found.discard(OUTSIDE)
-        found = found or {whole_bucket(url, self._exclude).skip_reason(url, size)}
-        if EXCLUDED in found:
+        # Each folder that has the file judges it. If none has, it is judged from its bucket's top.
+        reasons = {reason for folder, reason in included.items() if not is_any_bucket(folder.root)}
+        reasons |= {folder.skip_reason(url, size) for folder in self._base_folders}
+        reasons.discard(OUTSIDE)
+        if not reasons:
+            reasons = {whole_bucket(url, self._exclude).skip_reason(url, size)}
+        if EXCLUDED in reasons:
             return EXCLUDED
-        if None not in found:
-            return LITTER if LITTER in found else NOT_DATA
+        if None not in reasons:
+            return LITTER if LITTER in reasons else NOT_DATA
         return OUTSIDE if set(included.values()) == {OUTSIDE} else None
 
     def under_own_urls(self, files: Sequence[SourceFile]) -> dict[SourceFile, list[SourceFile]]:
-        """Returns another feed's files under this feed's own URLs, which links may make others."""
+        """Maps another feed's files to what this feed lists them as, which links may change."""
         if not (self.listed and is_local(self.root)):
             return {file: [file] for file in files}
         links = self.listed.links()
-        urls = {file: self.listed.urls_of(resolved(file.url), links) for file in files}
-        return {
-            file: [replace(file, url=url) for url in urls[file] or [file.url]] for file in files
-        }
+        own_files = {}
+        for file in files:
+            urls = self.listed.urls_of(resolved(file.url), links) or [file.url]
+            own_files[file] = [replace(file, url=url) for url in urls]
+        return own_files
 
     def is_outside_path(self, url: str) -> bool:
+        """Whether the file is in the bucket of `path`, but neither in that nor in the backfill."""
         if self.path is None or bucket_and_key(url)[0] != bucket_and_key(self.path.root)[0]:
             return False
-        return all(folder.skip_reason(url) == OUTSIDE for folder in self._homes)
+        return all(folder.skip_reason(url) == OUTSIDE for folder in self._base_folders)
 
     def files(self, store: Store, with_hidden_names: bool = False) -> Iterator[SourceFile]:
-        """What is there now, for commands that must not take messages off the queue."""
+        """Lists the files that are there now, for commands that must leave the queue alone."""
         if not self.folders:
             raise ConfigError(
                 "The config names a queue, but no folder to look in. Name the files, or set "
                 "source.queue.include."
             )
         if self.layout:
-            yield from (part for one in self.layout.find(store).deliveries for part in one.parts)
+            for delivery in self.layout.find(store).deliveries:
+                yield from delivery.parts
             return
         if self.listed:
             yield from self.listed.files(store, with_hidden_names)
@@ -124,33 +142,42 @@ class Selection:
                     seen.add(file.url)
                     yield file
 
-    def _keep_out(self, archive: str) -> None:
-        """The config itself must do so, or the moved files would load once `to` has changed."""
+    def _check_archive(self, archive: str) -> None:
+        """Raises unless the archive is on the source's cloud, and apart from the source.
+
+        The config itself must keep it out, or the moved files would load once `to` has changed.
+        """
         if cloud_of(archive) != cloud_of(self.root):
             raise ConfigError.at(
                 "source.after_load.to", "must be on the source's cloud, or both local."
             )
-        for folder in (*self.folders, *self._homes):
-            holds_source = is_in(folder.root, archive) or is_in(
-                resolved(folder.root), resolved(archive)
-            )
-            if holds_source or folder.takes_in(archive):
+        for folder in (*self.folders, *self._base_folders):
+            if (
+                is_in(folder.root, archive)
+                or is_in(resolved(folder.root), resolved(archive))
+                or folder.takes_in(archive)
+            ):
                 raise ConfigError.at(
                     "source.after_load.to",
                     f"overlaps {folder.path}, so the moved files would load "
                     "again. Choose a folder beside it, or one whose name starts with _.",
                 )
-        self.places.add_written(archive)
 
 
 def whole_bucket(url: str, exclude: tuple[str, ...]) -> Folder:
-    return _whole_bucket(f"{url.partition('://')[0]}://{bucket_and_key(url)[0]}/", exclude)
+    """Returns the folder that is all of the URL's bucket."""
+    return _cached_folder(f"{url.partition('://')[0]}://{bucket_and_key(url)[0]}/", exclude)
 
 
 @lru_cache(maxsize=64)
-def _whole_bucket(root: str, exclude: tuple[str, ...]) -> Folder:
+def _cached_folder(root: str, exclude: tuple[str, ...]) -> Folder:
     return Folder(root, exclude)
 
 
-def _whole(glob: str, anywhere: str) -> str:
-    return glob if "://" in glob else f"{anywhere}*/{'' if '/' in glob else '**/'}{glob}"
+def _as_url(glob: str, scheme: str) -> str:
+    """Makes a URL of a glob of `include`. A path is in any bucket, and a bare name at any depth."""
+    if "://" in glob:
+        return glob
+    if "/" in glob:
+        return f"{scheme}*/{glob}"
+    return f"{scheme}*/**/{glob}"
