@@ -20,7 +20,7 @@ from icefeed.feed.plan import LOAD, LoadPlanner, Outcomes, Plan
 from icefeed.feed.removal import RowGate
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.schema.columns import Columns
-from icefeed.feed.schema.opening import columns_for, find_existing, ready_to_load
+from icefeed.feed.schema.opening import columns_for, find_existing, fit_tables_to_config
 from icefeed.feed.schema.partitioning import PartitionWatch
 from icefeed.feed.source import Source
 from icefeed.feed.stage import Stager
@@ -42,14 +42,18 @@ class BatchResult:
     """A plan that has been carried out."""
 
     number: int | None
-    """None if there was nothing to record."""
+    """The batch's number, or None if there was nothing to record."""
     plan: Plan
     outcomes: Outcomes
     seconds: float = 0
 
 
 class OpenFeed:
-    """One source, one table and one ledger. Others may write to the same tables meanwhile."""
+    """A feed's source, table and ledger, with the parts that plan and stage its batches.
+
+    Every write is a `Plan` that is given to `commit`. Others may write to the same tables
+    meanwhile.
+    """
 
     def __init__(
         self,
@@ -60,7 +64,8 @@ class OpenFeed:
         reporter: Reporter,
         retry: Retry,
     ) -> None:
-        self.settings = settings = columns.settings
+        settings = columns.settings
+        self.settings = settings
         self.engine = engine
         self.columns = columns
         self.source = source
@@ -74,27 +79,37 @@ class OpenFeed:
         self.recorder = Recorder(self.ledger, settings)
         self.gate = RowGate(tables, settings.job, self.recorder)
         self.file_filter = FileFilter(settings, source, self.ledger, self.recorder, self.gate)
-        denials = Denials(source.store, self.ledger, settings.source.after_load.action != "keep")
-        rules = self.ledger, self.recorder, self.file_filter, denials
-        self.planner = LoadPlanner(*rules)
-        self.deliveries = DeliveryPlanner(settings, source, tables.destination, self.gate, *rules)
+        clears_files = settings.source.after_load.action != "keep"
+        denials = Denials(source.store, self.ledger, clears_files)
+        self.planner = LoadPlanner(self.ledger, self.recorder, self.file_filter, denials)
+        self.deliveries = DeliveryPlanner(
+            settings,
+            source,
+            tables.destination,
+            self.gate,
+            self.ledger,
+            self.recorder,
+            self.file_filter,
+            denials,
+        )
         self.archive = Archive(source.store, self.ledger)
         self.originals = Originals(source.store, self.archive, self.file_filter.moved_to)
         self.trouble = Trouble(settings, source, self.ledger)
         self._stager = Stager(engine, source, tables, self.columns)
         self._partitions = PartitionWatch(tables.destination)
-        self._is_ready = True
+        self._tables_fit_config = True
+        """False for a command, until its first batch has brought the tables up to the config."""
 
     @classmethod
     def existing(
         cls, settings: Settings, engine: Engine, source: Source, retry: Retry
     ) -> "OpenFeed":
-        """For a command, which creates nothing."""
+        """Opens a feed for a command. It creates nothing, and raises if a table is missing."""
         tables = retry.call(lambda: find_existing(settings, engine.catalog))
         reporter = Reporter(settings.source.new_fields, retry.events)
         columns = columns_for(settings, engine, tables.destination)
         feed = cls(engine, source, tables, columns, reporter, retry)
-        feed._is_ready = False
+        feed._tables_fit_config = False
         return feed
 
     def reopened(self) -> "OpenFeed":
@@ -104,8 +119,10 @@ class OpenFeed:
         return feed
 
     def load(self, candidates: Candidates, backlog: int) -> None:
-        """Returns once all of them are recorded, by this driver or another."""
-        messages = candidates.bad_messages
+        """Loads the candidates, and returns once all are recorded, by this driver or another.
+
+        `backlog` is the number of other files that wait, for the log.
+        """
         planner = self.deliveries if candidates.deliveries else self.planner
         rest: Candidates | None = candidates
         while rest is not None:
@@ -120,77 +137,96 @@ class OpenFeed:
                     backlog + (len(rest.to_read) if rest else 0),
                 )
                 self._partitions.after_batch(batch.outcomes.reported)
-        if messages and (batch := self.commit(partial(self._keeping, messages))).number:
-            self.reporter.messages(batch.number, batch.plan.messages)
+        if candidates.bad_messages:
+            batch = self.commit(partial(self._plan_bad_messages, candidates.bad_messages))
+            if batch.number:
+                self.reporter.messages(batch.number, batch.plan.messages)
 
     def correct(self, make_plan: Callable[[], Plan]) -> Result:
-        """A command's batch. The result is that of all of them so far."""
+        """Commits and reports a command's batch. Returns the totals of all its batches so far."""
         return self.reported(self.commit(make_plan))
 
     def reported(self, batch: BatchResult) -> Result:
-        self.reporter.files(batch.outcomes.reported, batch.plan.action == "reload")
-        self.reporter.result.batch = batch.number or self.reporter.result.batch
+        """Reports a command's batch. Returns the totals of all its batches so far."""
+        is_reload = batch.plan.action == "reload"
+        self.reporter.files(batch.outcomes.reported, needs_each_version=is_reload)
+        if batch.number:
+            self.reporter.result.batch = batch.number
         return self.reporter.result
 
     def commit(self, make_plan: Callable[[], Plan]) -> BatchResult:
-        """A lost race spends what was staged, so `make_plan` is asked again."""
+        """Plans, stages and commits one batch. Nothing else writes a batch to the feed's tables.
+
+        A race that is lost to another driver spends what was staged, so `make_plan` is asked again.
+        """
         with self.tables.explaining(self.ledger.job):
-            while (result := self.retry.call(partial(self._attempt, make_plan))) is None:
+            while True:
+                result = self.retry.call(partial(self._attempt, make_plan))
+                if result is not None:
+                    return result
                 self.retry.pause(0)
-        return result
 
     def look_up(
-        self, known: Iterable[SourceFile], anew: Collection[SourceFile] = ()
+        self, known: Iterable[SourceFile], retimed: Collection[SourceFile] = ()
     ) -> tuple[list[SourceFile], list[FileResult]]:
-        """What is at these paths now, and what became of those that have nothing to read.
+        """Returns the files that are at these paths now, and the results of those that are not.
 
-        Those of `anew` take their present time even if their content is the same.
+        A file whose content is the same keeps its known time, unless it is among the `retimed`.
         """
         with ThreadPoolExecutor(_PARALLEL_LOOKS) as pool:
-            looks = list(pool.map(lambda file: self._present(file, file in anew), known))
+            looks = list(pool.map(lambda file: self._look_up_one(file, file in retimed), known))
         return (
             [look for look in looks if isinstance(look, SourceFile)],
             [look for look in looks if isinstance(look, FileResult)],
         )
 
     def _attempt(self, make_plan: Callable[[], Plan]) -> BatchResult | None:
-        started, ledger = time.time_ns() // 1000, self.ledger
+        """Makes one attempt at a batch. Returns None if it has lost a race."""
+        started_micros = time.time_ns() // 1000
+        ledger = self.ledger
         ledger.catch_up()
         self.recorder.look_at(self.tables.destination)
         plan = make_plan()
-        # Only now, so that a command which is refused changes nothing.
-        if not (self._is_ready or plan.stage):
-            ready_to_load(self.columns, self.tables)
+        # The tables change only after planning, so that a command which is refused changes nothing.
+        if not (self._tables_fit_config or plan.stage):
+            fit_tables_to_config(self.columns, self.tables)
             self.recorder.look_at(self.tables.destination)
-            self._is_ready = True
+            self._tables_fit_config = True
         stage = plan.stage or partial(self._stager.stage, plan)
-        with stage(ledger.last_batch + 1, started) as staged:
+        with stage(ledger.last_batch + 1, started_micros) as staged:
             try:
                 outcomes = plan.outcomes(staged.results)
             except (IcefeedError, NeedsSpark):
                 self._stager.discard(staged)
                 raise
-            is_recorded = bool(outcomes.rows or outcomes.is_owed)
-            if outcomes.is_withdrawn or not is_recorded:
+            if not (outcomes.rows or outcomes.is_owed):
                 self._stager.discard(staged)
-            if not is_recorded:
                 return BatchResult(None, plan, outcomes)
-            kept = self._stager.without_rows() if outcomes.is_withdrawn else staged
-            record = self.recorder.record(plan.action, outcomes.rows, outcomes.state, started)
-            if not ledger.commit(*self._stager.with_record(kept, record)):
+            kept = staged
+            if outcomes.is_withdrawn:
+                self._stager.discard(staged)
+                kept = self._stager.without_rows()
+            record = self.recorder.record(
+                plan.action, outcomes.rows, outcomes.state, started_micros
+            )
+            staged_batch, ledger_rows = self._stager.with_record(kept, record)
+            if not ledger.commit(staged_batch, ledger_rows):
                 return None
-        return BatchResult(record.batch, plan, outcomes, time.time() - started / 1e6)
+        return BatchResult(record.batch, plan, outcomes, time.time() - started_micros / 1e6)
 
-    def _keeping(self, messages: Sequence[BadMessage]) -> Plan:
-        """One comes again if the driver died between keeping it and deleting it."""
+    def _plan_bad_messages(self, messages: Sequence[BadMessage]) -> Plan:
+        """Plans a batch that keeps these messages as rejects, except those that are kept already.
+
+        A message comes again if the driver died between keeping it and deleting it.
+        """
         ids = [message.id for message in messages]
         kept = rejected_messages(self.tables, self.ledger.job, self.ledger.last_batch, ids)
         new = [message for message in messages if message.id not in kept]
         return replace(Plan.recording(LOAD, [], is_owed=bool(new)), messages=new)
 
-    def _present(self, known: SourceFile, is_anew: bool) -> SourceFile | FileResult:
-        if isinstance(found := look_at(known, self.source.store), FileResult):
-            return found
+    def _look_up_one(self, known: SourceFile, is_retimed: bool) -> SourceFile | FileResult:
+        present = look_at(known, self.source.store)
+        if isinstance(present, FileResult) or is_retimed or present.identity != known.identity:
+            return present
         # An announced file has its event's time, which gave it its place in the load order.
-        is_same = found.identity == known.identity and not is_anew
-        return replace(found, modified_micros=known.modified_micros) if is_same else found
+        return replace(present, modified_micros=known.modified_micros)

@@ -19,11 +19,12 @@ INFERRED_KEY = "icefeed.inferred-columns"
 AWAITED_KEY = "icefeed.awaited-columns"
 
 Path = tuple[str, ...]
-_Entry = Path | int
+_ColumnName = Path | int
+"""How a property lists a column: by a path, or by its field id."""
 
 
 def inferred_properties(schema: Struct, records: Struct | None = None) -> dict[str, str]:
-    """The properties that a table with this schema starts with.
+    """Returns the properties that a table with this schema starts with.
 
     `records` is the schema that the sample gave, which alone has the fields without a value.
     """
@@ -35,7 +36,7 @@ def inferred_properties(schema: Struct, records: Struct | None = None) -> dict[s
 
 
 def awaited_by(table: Table) -> frozenset[str]:
-    """The names of the fields that still wait for their first value, as readers know them."""
+    """Returns the names of the fields that still wait for a value, as readers know them."""
     listed = frozenset(name for (name,) in listed_columns(table.properties(), AWAITED_KEY))
     if not listed:
         return listed
@@ -43,11 +44,11 @@ def awaited_by(table: Table) -> frozenset[str]:
 
 
 def with_exact_marks(
-    schema: Struct, entries: Sequence[_Entry], table: Table | None = None
+    schema: Struct, columns: Sequence[_ColumnName], table: Table | None = None
 ) -> Struct:
-    """Returns the schema with `exact` on each listed column. `table` is the one that has it."""
-    lasting = _lasting_names(table) if table and entries else {}
-    listed = set(_pinned(entries, lasting))
+    """Returns the schema with `exact` on these columns. `table` is the one that has the schema."""
+    lasting = _lasting_names(table) if table and columns else {}
+    listed = set(_as_lasting_names(columns, lasting))
 
     def mark(field: Field, above: Path) -> Field:
         path = (*above, field.name)
@@ -60,7 +61,7 @@ def with_exact_marks(
 
 
 def listed_columns(properties: Mapping[str, str], key: str) -> list[Any]:
-    """What one of the two properties lists."""
+    """Returns the columns that one of the two properties lists."""
     try:
         listed = json.loads(properties.get(key, "[]"))
         return [entry if isinstance(entry, int) else tuple(entry) for entry in listed]
@@ -78,12 +79,13 @@ def record_inferred(table: Table, schema: Struct) -> None:
     if not listed and not _exact_paths(schema):
         return
     lasting = _lasting_names(table)
-    entries = _pinned(listed, lasting) + [lasting.get(path, path) for path in _exact_paths(schema)]
-    if set(entries) != set(listed):
-        table.set_properties({INFERRED_KEY: _encoded(entries)})
+    columns = _as_lasting_names(listed, lasting)
+    columns += [lasting.get(path, path) for path in _exact_paths(schema)]
+    if set(columns) != set(listed):
+        table.set_properties({INFERRED_KEY: _encoded(columns)})
 
 
-def _lasting_names(table: Table) -> dict[Path, _Entry]:
+def _lasting_names(table: Table) -> dict[Path, _ColumnName]:
     """Maps each column's path to what the column is known by even after a rename."""
     info = table.info()
     if info.physical_names is not None:
@@ -91,12 +93,14 @@ def _lasting_names(table: Table) -> dict[Path, _Entry]:
     return {_names(path): path[-1].id or 0 for path in walk(info.schema)}
 
 
-def _pinned(entries: Iterable[_Entry], lasting: Mapping[Path, _Entry]) -> list[_Entry]:
+def _as_lasting_names(
+    columns: Iterable[_ColumnName], lasting: Mapping[Path, _ColumnName]
+) -> list[_ColumnName]:
     """Puts the lasting name in place of each path that has one. A lasting name stays as it is."""
     names = set(lasting.values())
     return [
-        entry if isinstance(entry, int) or entry in names else lasting.get(entry, entry)
-        for entry in entries
+        column if isinstance(column, int) or column in names else lasting.get(column, column)
+        for column in columns
     ]
 
 
@@ -108,5 +112,5 @@ def _names(path: Iterable[Field]) -> Path:
     return tuple(field.name for field in path)
 
 
-def _encoded(entries: Iterable[_Entry]) -> str:
-    return json.dumps(list(dict.fromkeys(entries)), separators=(",", ":"))
+def _encoded(columns: Iterable[_ColumnName]) -> str:
+    return json.dumps(list(dict.fromkeys(columns)), separators=(",", ":"))

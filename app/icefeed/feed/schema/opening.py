@@ -1,7 +1,7 @@
-"""Opens a feed's tables, creates them on its first start, and holds the config against them."""
+"""Opens a feed's tables, creates them on its first start, and fits them to the config."""
 
 import logging
-from functools import partial
+from collections.abc import Iterable
 
 from icefeed.config.destination_keys import not_for_delta
 from icefeed.config.settings import DELETES, Settings
@@ -25,15 +25,19 @@ from icefeed.ledger.tables import (
 from icefeed.logs import log
 from icefeed.schema.growth import changes
 from icefeed.schema.types import Struct
-from icefeed.storage.files import is_in_table_bucket
+from icefeed.storage.files import SourceFile, is_in_table_bucket
 from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.table import Catalog, Table
+from icefeed.worker.layout import PartitionField
 
 _MERGE_MODE = "write.merge.mode"
+# A table does not keep these as properties, so they would be set again at every start.
+_PROTOCOL_KEYS = ("format-version", "delta.minReaderVersion", "delta.minWriterVersion")
 
 
 def columns_for(settings: Settings, engine: Engine, table: Table | None) -> Columns:
+    """Returns the feed's `Columns` on this engine. `table` is None until it has been created."""
     name = engine.catalog.full_name(settings.destination.table)
     return Columns(settings, name, table, engine.sql.planned if engine.sql else None)
 
@@ -41,73 +45,61 @@ def columns_for(settings: Settings, engine: Engine, table: Table | None) -> Colu
 def open_tables(
     settings: Settings, engine: Engine, source: Source, sampler: Sampler
 ) -> tuple[Tables, Columns]:
+    """Opens the tables of a job that starts: creates what is missing, and applies the config."""
     source.check()
-    catalog, name = engine.catalog, settings.destination.table
-    found = find_tables(catalog, settings.destination, settings.job, moves=True)
-    columns = columns_for(settings, engine, found.destination)
-    destination, records = found.destination, columns.records(found.ledger)
+    catalog = engine.catalog
+    existing = find_tables(catalog, settings.destination, settings.job, moves=True)
+    destination = existing.destination
+    columns = columns_for(settings, engine, destination)
+    records = columns.records(existing.ledger)
     if destination is None and settings.source.declared == "table":
-        raise no_table(catalog.full_name(name))
+        raise no_table(catalog.full_name(settings.destination.table))
     if records is None and (destination is None or columns.has_source_schema):
         records = sampler.schema(source.infer)
         end_reader()
     if destination is None:
         if columns.awaits_sample:
-            tried = partial(
-                computed_columns, engine.map, source, source.plan(*columns.reading(None, records))
-            )
-            columns.learn([sampler.schema(lambda files: tried(list(map(Piece, files))))])
-        schema = columns.planned(None, records)
-        check_partitions(settings, schema)
-        properties = settings.destination.properties | inferred_properties(schema, records)
-        to = settings.destination.model_copy(update={"properties": properties})
-        destination = create_destination(catalog, to, schema)
-    _align(settings, destination, columns.planned(columns.schema_of(destination), records))
-    tables = complete_tables(catalog, settings.destination, destination, found)
-    _complete(columns, tables)
+            _sample_function(engine, source, sampler, columns, records)
+        destination = _create_destination(settings, catalog, columns, records)
+    _fit_destination(settings, destination, columns, records)
+    tables = complete_tables(catalog, settings.destination, destination, existing)
+    _fit_side_tables(columns, tables)
     if records:
         columns.remember(records, tables.ledger)
-    _merge_on_read(settings, destination)
+    _turn_on_merge_on_read(settings, destination)
     for table in tables:
-        _set_up_upkeep(settings, catalog, table, table is destination)
+        _set_upkeep_properties(settings, catalog, table, is_destination=table is destination)
     return tables, columns
 
 
 def find_existing(settings: Settings, catalog: Catalog) -> Tables:
-    """For a command, which creates nothing."""
-    name = settings.destination.table
-    if (tables := find_tables(catalog, settings.destination, settings.job).tables(catalog)) is None:
+    """Returns the feed's tables for a command, or raises. It creates nothing."""
+    tables = find_tables(catalog, settings.destination, settings.job).tables(catalog)
+    if tables is None:
         raise IcefeedError(
-            f"Nothing has been loaded into {catalog.full_name(name)} yet. `icefeed run` does "
-            "that; otherwise check the destination."
+            f"Nothing has been loaded into {catalog.full_name(settings.destination.table)} yet. "
+            "`icefeed run` does that; otherwise check the destination."
         )
     return tables
 
 
-def ready_to_load(columns: Columns, tables: Tables) -> None:
-    """For a command that loads files, with the present config."""
-    records, destination = columns.records(tables.ledger), tables.destination
+def fit_tables_to_config(columns: Columns, tables: Tables) -> None:
+    """Applies the present config to tables that exist, before a command writes to them."""
+    records = columns.records(tables.ledger)
     if records is None and columns.has_source_schema:
         raise IcefeedError("The files' schema has not been inferred yet. Run the job first.")
-    _align(columns.settings, destination, columns.planned(columns.schema_of(destination), records))
-    _complete(columns, tables)
-
-
-def _complete(columns: Columns, tables: Tables) -> None:
-    tables.migrate()
-    settings = columns.settings.destination
-    if tables.deletes is None and settings.remembers_keys and settings.order_by:
-        suffix = generation_suffix(tables.destination.properties())
-        schema = deletes_schema(tables.destination.info().schema, settings, suffix)
-        tables.deletes = create_beside(
-            tables.catalog, settings, tables.destination, DELETES, schema
-        )
+    _fit_destination(columns.settings, tables.destination, columns, records)
+    _fit_side_tables(columns, tables)
 
 
 def grow(table: Table, schema: Struct, why: str) -> bool:
-    """Whether there was anything to change."""
+    """Evolves the table to this schema. Returns whether there was anything to change.
+
+    `why` completes "Changed the table for ..." in the log.
+    """
     info = table.info()
-    if made := list(changes(info.schema, schema)):
+    made = list(changes(info.schema, schema))
+    if made:
         info.check_leaves_alone(schema)
         record_inferred(table, schema)  # First, so that no crash leaves a column unrecorded.
         table.evolve(schema)
@@ -117,6 +109,7 @@ def grow(table: Table, schema: Struct, why: str) -> bool:
 
 
 def no_table(table_name: str) -> ConfigError:
+    """Returns the error for `source.schema = table` without a table."""
     return ConfigError(
         f"source.schema is `table`, but {table_name} does not exist. Create it, or set "
         "source.schema to `infer` or a field list."
@@ -124,12 +117,13 @@ def no_table(table_name: str) -> ConfigError:
 
 
 def check_partitions(settings: Settings, schema: Struct) -> None:
-    """For a schema that the config alone did not tell."""
+    """Raises if `destination.partitions` does not fit a schema that the config did not tell."""
     partitions = settings.destination.partitions
-    partition_fields(partitions, with_ids(schema))
-    for partition in partitions if settings.destination.format == "delta" else ():
-        if problem := not_for_delta(partition, schema):
-            raise ConfigError.at("destination.partitions", problem)
+    partition_fields(partitions, with_ids(schema))  # It raises for a partition that cannot be.
+    if settings.destination.format == "delta":
+        for partition in partitions:
+            if problem := not_for_delta(partition, schema):
+                raise ConfigError.at("destination.partitions", problem)
 
 
 def is_maintained(settings: Settings, table: Table) -> bool:
@@ -140,60 +134,103 @@ def is_maintained(settings: Settings, table: Table) -> bool:
     return enabled
 
 
-def _merge_on_read(settings: Settings, table: Table) -> None:
-    """Then a merge writes only its own rows. It takes upkeep to fold the deletes in."""
-    to, present = settings.destination, table.properties()
-    is_fit = to.mode in ("upsert", "history") and table.can_merge_on_read()
-    if is_fit and CREATED_KEY in present and is_maintained(settings, table):
-        wanted = {_MERGE_MODE: present.get(_MERGE_MODE, "merge-on-read")}
-        _set(table, wanted, logging.INFO if table.has_rows() else logging.DEBUG)
-
-
-def _set_up_upkeep(
-    settings: Settings, catalog: Catalog, table: Table, is_destination: bool
-) -> None:
-    """What the table's owner has set stands, unless the config names a retention."""
-    if not is_maintained(settings, table):
-        return
-    destination = settings.destination
-    is_named = "keep_snapshots_for_seconds" in destination.maintenance.model_fields_set
-    taken = {} if is_named else table.properties()
-    taken |= destination.properties if is_destination else {}
-    wanted = catalog.upkeep_properties(retention_of(destination), table)
-    if missing := {key: value for key, value in wanted.items() if key not in taken}:
-        _set(table, missing, logging.INFO if table.has_rows() else logging.DEBUG)
-
-
-def _set(table: Table, properties: dict[str, str], level: int = logging.INFO) -> None:
-    present = table.properties()
-    if changed := {key: value for key, value in properties.items() if present.get(key) != value}:
-        table.set_properties(changed)
-        log.log(level, "Set %s on %s.", ", ".join(changed), table.name)
-
-
-def _is_protocol(key: str) -> bool:
-    """These are not kept as properties, so they would be set again at every start."""
-    return key in ("format-version", "delta.minReaderVersion", "delta.minWriterVersion")
-
-
 def set_config_properties(settings: Settings, table: Table) -> None:
+    """Sets `destination.properties` on the table."""
     properties = settings.destination.properties
-    _set(table, {key: value for key, value in properties.items() if not _is_protocol(key)})
+    settable = {key: value for key, value in properties.items() if key not in _PROTOCOL_KEYS}
+    _set_properties(table, settable)
 
 
-def _align(settings: Settings, table: Table, schema: Struct) -> None:
-    """Set the config's properties, add its new fields, and point out other partitions."""
+def _sample_function(
+    engine: Engine, source: Source, sampler: Sampler, columns: Columns, records: Struct | None
+) -> None:
+    """Runs `transform.python` on the first rows, so that `columns` learns what it gives."""
+    plan = source.plan(*columns.reading(None, records))
+
+    def columns_of(files: list[SourceFile]) -> Struct | None:
+        return computed_columns(engine.map, source, plan, [Piece(file) for file in files])
+
+    columns.learn([sampler.schema(columns_of)])
+
+
+def _create_destination(
+    settings: Settings, catalog: Catalog, columns: Columns, records: Struct | None
+) -> Table:
+    schema = columns.planned(None, records)
+    check_partitions(settings, schema)
+    properties = settings.destination.properties | inferred_properties(schema, records)
+    with_properties = settings.destination.model_copy(update={"properties": properties})
+    return create_destination(catalog, with_properties, schema)
+
+
+def _fit_destination(
+    settings: Settings, table: Table, columns: Columns, records: Struct | None
+) -> None:
+    """Sets the config's properties, adds its new fields, and warns of another partitioning."""
+    schema = columns.planned(columns.schema_of(table), records)
     set_config_properties(settings, table)
     grow(table, schema, "the config")
     info = table.info()
-    wanted = partition_fields(settings.destination.partitions, info.schema)
-    ours, theirs = (
-        [(f.source_id, f.transform, f.width) for f in fields if f.transform != "void"]
-        for fields in (wanted, info.partitions)
-    )
-    if ours and ours != theirs:
+    configured = _partitioning(partition_fields(settings.destination.partitions, info.schema))
+    if configured and configured != _partitioning(info.partitions):
         log.warning(
             "%s is not partitioned as destination.partitions says. The table's own partitioning "
             "is used; `icefeed rebuild` changes it.",
             table.name,
         )
+
+
+def _partitioning(fields: Iterable[PartitionField]) -> list[object]:
+    """Returns what matters when two partitionings are compared: neither names nor void fields."""
+    return [(f.source_id, f.transform, f.width) for f in fields if f.transform != "void"]
+
+
+def _fit_side_tables(columns: Columns, tables: Tables) -> None:
+    """Brings the ledger and the rejects up to this release, and creates the deletes if needed."""
+    tables.migrate()
+    settings = columns.settings.destination
+    if tables.deletes is None and settings.remembers_keys and settings.order_by:
+        suffix = generation_suffix(tables.destination.properties())
+        schema = deletes_schema(tables.destination.info().schema, settings, suffix)
+        tables.deletes = create_beside(
+            tables.catalog, settings, tables.destination, DELETES, schema
+        )
+
+
+def _turn_on_merge_on_read(settings: Settings, table: Table) -> None:
+    """Turns on merge-on-read, but only for tables that icefeed created and compacts.
+
+    A merge then writes only its own rows, and it takes upkeep to fold the deletes in.
+    """
+    properties = table.properties()
+    can_use_it = settings.destination.mode in ("upsert", "history") and table.can_merge_on_read()
+    if can_use_it and CREATED_KEY in properties and is_maintained(settings, table):
+        wanted = {_MERGE_MODE: properties.get(_MERGE_MODE, "merge-on-read")}
+        _set_properties(table, wanted, logging.INFO if table.has_rows() else logging.DEBUG)
+
+
+def _set_upkeep_properties(
+    settings: Settings, catalog: Catalog, table: Table, is_destination: bool
+) -> None:
+    """Sets the properties that upkeep needs, on a table that the job looks after.
+
+    What the table's owner has set stays, unless the config names a retention.
+    """
+    if not is_maintained(settings, table):
+        return
+    destination = settings.destination
+    names_retention = "keep_snapshots_for_seconds" in destination.maintenance.model_fields_set
+    kept = {} if names_retention else table.properties()
+    if is_destination:
+        kept |= destination.properties
+    wanted = catalog.upkeep_properties(retention_of(destination), table)
+    if missing := {key: value for key, value in wanted.items() if key not in kept}:
+        _set_properties(table, missing, logging.INFO if table.has_rows() else logging.DEBUG)
+
+
+def _set_properties(table: Table, properties: dict[str, str], level: int = logging.INFO) -> None:
+    """Sets those of the properties that differ, and logs them at this level."""
+    present = table.properties()
+    if changed := {key: value for key, value in properties.items() if present.get(key) != value}:
+        table.set_properties(changed)
+        log.log(level, "Set %s on %s.", ", ".join(changed), table.name)

@@ -14,9 +14,10 @@ from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
 from icefeed.worker.reading import try_transform
 
-_MOST_TRIED = 50
+_MOST_PIECES_TRIED = 50
 
 _Map = Callable[[Any, Sequence[Piece]], list[tuple[Struct | None, str | None]]]
+"""`Engine.map`, as it is used here: each piece gives the function's columns, or its error."""
 
 
 class NothingToInfer(Exception):
@@ -27,7 +28,10 @@ class NothingToInfer(Exception):
 
 
 class Sampler:
-    """With `poll_seconds`, it waits until there is a record."""
+    """Gets a schema from the source's first files.
+
+    With `poll_seconds` it waits until there is a record. Without, it raises NothingToInfer.
+    """
 
     def __init__(
         self,
@@ -41,9 +45,11 @@ class Sampler:
         self._retry = retry
         self._poll_seconds = poll_seconds
 
-    def schema(self, of: Callable[[list[SourceFile]], Struct | None]) -> Struct:
+    def schema(self, infer: Callable[[list[SourceFile]], Struct | None]) -> Struct:
+        """Returns what `infer` makes of the files, once that has a field with a type."""
         files = self._sample()
-        if (schema := of(files)) and _has_a_type(schema):
+        schema = infer(files)
+        if schema and _has_a_type(schema):
             return schema
         if self._poll_seconds is None and schema:  # Such as a header alone, which is no fault.
             raise NothingToInfer(len(self._source.sample(files).failures))
@@ -52,24 +58,32 @@ class Sampler:
         log.info("Waiting for a file to infer the schema from.")
         while True:
             self._retry.rest(self._poll_seconds)
-            sampled, files = files, self._sample()
-            if files != sampled and (schema := of(files)) and _has_a_type(schema):
+            earlier_files = files
+            files = self._sample()
+            if files == earlier_files:
+                continue
+            schema = infer(files)
+            if schema and _has_a_type(schema):
                 return schema
 
     def _sample(self) -> list[SourceFile]:
-        left_out = self._source.left_out(files := self._find())
+        files = self._find()
+        left_out = self._source.left_out(files)
         return [file for file in files if file not in left_out]
 
 
 def _has_a_type(schema: Struct) -> bool:
+    """Whether the sample had a value for any field."""
     return not all(field.awaited for field in schema.fields)
 
 
 def computed_columns(
     map_: _Map, source: Source, plan: ReadPlan, pieces: Sequence[Piece]
 ) -> Struct | None:
-    """Those that `transform.python` gives for the first rows on which it does not raise."""
-    for piece in (piece for piece in pieces[:_MOST_TRIED] if piece.size):
+    """Returns the columns that `transform.python` gives for the first rows that it accepts."""
+    for piece in pieces[:_MOST_PIECES_TRIED]:
+        if not piece.size:
+            continue
         try:
             ((computed, error),) = map_(partial(try_transform, plan, source.stores), [piece])
         except WorkerDied:
