@@ -5,7 +5,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from icefeed import hooks
 from icefeed.config.schemes import cloud_of
@@ -25,10 +24,12 @@ _LOCKS = [threading.Lock() for _ in range(1024)]
 
 
 class Archive:
-    """The ledger names the folders. A copy's place in them follows from its entry.
+    """The folders to which a job's `after_load` has moved files.
 
-    A copy has the file's own path below the folder, if that is free and the ledger has a checksum
-    that tells it from other content. Otherwise its name has a mark of the job, path and version.
+    The ledger names the folders, and a copy's place in them follows from its entry. Its "plain"
+    place is the file's own path below the folder. It goes there if that is free and the ledger has
+    a checksum that tells it from other content. Otherwise it goes to its "marked" place, whose name
+    has a hash of the job, path and version.
     """
 
     def __init__(self, store: Store, ledger: Ledger) -> None:
@@ -37,30 +38,32 @@ class Archive:
 
     @property
     def folders(self) -> list[str]:
-        return sorted({to for _, to in self._ledger.state.archives})
+        return sorted({archive for _, archive in self._ledger.state.archives})
 
     def ensure_copy(
-        self, entry: Entry, base: str, to: str, check_place: Callable[[str], None]
+        self, entry: Entry, base: str, archive: str, check_place: Callable[[str], None]
     ) -> None:
-        """Returns once `to` has a true and distinct copy of the file. It is safe to repeat.
+        """Returns once the archive has a true and distinct copy of the file. It is safe to repeat.
 
-        `check_place` raises for a URL that must not get a copy. Raises FileGone if the source no
-        longer has this version.
+        The copy keeps the file's path below `base`. `check_place` raises for a URL that must not
+        get a copy. Raises FileGone if the source no longer has this version.
         """
         file = entry.file
-        plain = _plain_place(file, base, to)
+        plain = _plain_place(file, base, archive)
         places = [plain] if _is_told_by_content(entry) else []
         places.append(self._marked_place(file, plain))
         for url in places:
             check_place(url)
             with _LOCKS[hash(url) % len(_LOCKS)]:
                 is_created = False
-                if (copy := self._at(url)) is None:
+                copy = self._file_at(url)
+                if copy is None:
                     is_created = self._store.copy(file, url)
                     hooks.reach("after_copy")
-                    copy = self._at(url)
-            is_distinct = copy and (is_created or self._is_distinct(file, copy))
-            if copy and is_distinct and self._has_content(entry, copy):
+                    copy = self._file_at(url)
+            if copy is None:
+                continue
+            if (is_created or self._is_distinct(file, copy)) and self._has_content(entry, copy):
                 return
         raise IcefeedError(
             f"{places[-1]} is not a true copy of {file.url}. Move it out of the way."
@@ -71,68 +74,81 @@ class Archive:
 
         def find(entry: Entry) -> SourceFile | None:
             places = [*self._plain_places(entry), *self._marked_places(entry.file)]
-            there = filter(None, map(self._at, places))
+            copies = filter(None, map(self._file_at, places))
             if entry.result.checksum is None:  # Then the name tells the version.
-                return next((copy for copy in there if copy.size == entry.file.size), None)
-            return next((copy for copy in there if self._has_content(entry, copy)), None)
+                return next((copy for copy in copies if copy.size == entry.file.size), None)
+            return next((copy for copy in copies if self._has_content(entry, copy)), None)
 
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            found = list(pool.map(find, entries))
-        return {entry.file: copy for entry, copy in zip(entries, found, strict=True) if copy}
+            copies = list(pool.map(find, entries))
+        return {entry.file: copy for entry, copy in zip(entries, copies, strict=True) if copy}
 
     def listed(self, entries: Sequence[Entry]) -> set[SourceFile]:
         """Returns the files that have a copy, by one listing of the archive.
 
         Name and size decide, and a copy is only read where it may be another version's.
         """
-        there = {
+        archived = {
             file.url: file
             for folder in self.folders
             if cloud_of(folder) or os.path.isdir(local_path(folder))
             for file in self._store.list(folder, lambda _folder: True)
         }
-        if not (there and entries):
+        if not (archived and entries):
             return set()
         rows = latest(self._ledger.entries().rows(entry.file.url for entry in entries))
-        versions = Counter(rows["path_key"].to_pylist())
-        claims = Counter(url for entry in entries for url in set(self._plain_places(entry)))
+        versions_by_path = Counter(rows["path_key"].to_pylist())
+        entries_by_place = Counter(
+            url for entry in entries for url in set(self._plain_places(entry))
+        )
 
-        def is_its_own(entry: Entry, copy: SourceFile) -> bool:
+        def copies_of_same_size(entry: Entry, urls: list[str]) -> list[SourceFile]:
+            copies = (archived[url] for url in urls if url in archived)
+            return [copy for copy in copies if copy.size == entry.file.size]
+
+        def is_copy_of(entry: Entry, copy: SourceFile) -> bool:
             file = entry.file
-            is_reused = versions[key_of(file.url)] > 1 or claims[copy.url] > 1
+            is_contested = versions_by_path[key_of(file.url)] > 1 or entries_by_place[copy.url] > 1
             # A local copy is given the time of its original.
-            is_retimed = is_local(file.url) and copy.modified_micros != file.modified_micros
-            return self._has_content(entry, copy) if is_reused or is_retimed else True
+            has_other_time = is_local(file.url) and copy.modified_micros != file.modified_micros
+            if is_contested or has_other_time:
+                return self._has_content(entry, copy)
+            return True
 
         def has_copy(entry: Entry) -> bool:
-            def of_its_size(urls: list[str]) -> list[SourceFile]:
-                return [c for c in map(there.get, urls) if c and c.size == entry.file.size]
-
-            return bool(of_its_size(self._marked_places(entry.file))) or any(
-                is_its_own(entry, copy) for copy in of_its_size(self._plain_places(entry))
-            )
+            if copies_of_same_size(entry, self._marked_places(entry.file)):
+                return True
+            copies = copies_of_same_size(entry, self._plain_places(entry))
+            return any(is_copy_of(entry, copy) for copy in copies)
 
         return {entry.file for entry in entries if has_copy(entry)}
 
     def _plain_places(self, entry: Entry) -> list[str]:
-        archives = self._ledger.state.archives if _is_told_by_content(entry) else ()
-        return [_plain_place(entry.file, base, to) for base, to in archives]
+        """Returns the entry's plain place in each archive, if its copy can be at such a place."""
+        if not _is_told_by_content(entry):
+            return []
+        archives = self._ledger.state.archives
+        return [_plain_place(entry.file, base, archive) for base, archive in archives]
 
     def _marked_places(self, file: SourceFile) -> list[str]:
-        """Archives of 0.2.0 have marks of the version alone, which two files may share."""
-        plain = [_plain_place(file, base, to) for base, to in self._ledger.state.archives]
+        """Returns the file's marked places in each archive.
+
+        Archives of 0.2.0 have marks of the version alone, which two files may share.
+        """
+        plain = [_plain_place(file, base, archive) for base, archive in self._ledger.state.archives]
         return [
             *(self._marked_place(file, url) for url in plain),
-            *filter(_is_possible, (_with_mark(url, file.version) for url in plain)),
+            *filter(_name_fits, (_with_mark(url, file.version) for url in plain)),
         ]
 
     def _marked_place(self, file: SourceFile, plain: str) -> str:
         return _with_mark(_shortened(plain), "\n".join([self._ledger.job, *file.identity]))
 
-    def _at(self, url: str) -> SourceFile | None:
-        with suppress(FileGone):
+    def _file_at(self, url: str) -> SourceFile | None:
+        try:
             return self._store.describe(url)
-        return None
+        except FileGone:
+            return None
 
     def _is_distinct(self, file: SourceFile, copy: SourceFile) -> bool:
         """Whether what was found in the archive is more than another name of the file."""
@@ -141,15 +157,16 @@ class Archive:
             try:
                 return not (os.path.islink(path) or os.path.samefile(path, local_path(file.url)))
             except FileNotFoundError:
-                self._store.describe(file.url)
+                self._store.describe(file.url)  # It raises if it is the file that is gone.
                 return False
         if bucket_and_key(file.url)[0] == bucket_and_key(copy.url)[0]:
             return file.url != copy.url
         # One bucket may have two names, as with an access point.
-        now = self._store.describe(file.url)
-        return (now.etag, now.modified_micros) != (copy.etag, copy.modified_micros)
+        present = self._store.describe(file.url)
+        return (present.etag, present.modified_micros) != (copy.etag, copy.modified_micros)
 
     def _has_content(self, entry: Entry, copy: SourceFile) -> bool:
+        """Whether the copy holds what the entry was read from."""
         file = entry.file
         if copy.size != file.size:
             return False
@@ -163,21 +180,24 @@ class Archive:
 
 
 def _is_told_by_content(entry: Entry) -> bool:
+    """Whether the ledger can tell the entry's content from any other."""
     return entry.result.checksum is not None or not entry.file.size
 
 
-def _plain_place(file: SourceFile, base: str, to: str) -> str:
+def _plain_place(file: SourceFile, base: str, archive: str) -> str:
     below = file.url[len(base) :] if is_in(file.url, base) else file.url.partition("://")[2]
-    return f"{to}/{below.lstrip('/') or file.name}"
+    return f"{archive}/{below.lstrip('/') or file.name}"
 
 
 def _with_mark(url: str, text: str) -> str:
+    """Puts `~` and a hash of the text into the name, before its extensions."""
     folder, _, name = url.rpartition("/")
     stem, dot, extensions = name.partition(".")
     return f"{folder}/{stem}~{key_of(text).hex()[:12]}{dot}{extensions}"
 
 
-def _is_possible(url: str) -> bool:
+def _name_fits(url: str) -> bool:
+    """Whether the file's name is short enough for where it lies."""
     return not is_local(url) or len(os.fsencode(url.rpartition("/")[2])) <= _LONGEST_NAME_BYTES
 
 
@@ -186,6 +206,6 @@ def _shortened(url: str) -> str:
     folder, _, name = url.rpartition("/")
     cut = name.find(".", max(len(name) - _LONGEST_ENDING, 0))
     start, ending = (name[:cut], name[cut:]) if cut > 0 else (name, "")
-    while not _is_possible(_with_mark(f"{folder}/{start}{ending}", "")):
+    while not _name_fits(_with_mark(f"{folder}/{start}{ending}", "")):
         start = start[:-1]
     return f"{folder}/{start}{ending}"

@@ -29,18 +29,19 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Staging:
-    """One reading of a batch's files."""
+    """All that a `Writer` needs for one reading of a batch's files."""
 
     plan: Plan
     batch: int
     tables: Tables
     columns: Columns
     info: TableInfo
+    """The destination as it was when this reading began."""
     rejects_info: TableInfo
     pieces: Sequence[Piece]
     work: Work
     until: ExitStack
-    """Ends when the batch is committed or given up."""
+    """Holds what is to be cleaned up when the batch is committed or given up."""
     refused: list[RefusedRows]
     """The records that the next reading is to reject."""
 
@@ -49,27 +50,31 @@ class Writer(Runner, Protocol):
     """Runs a batch's tasks, and makes of their output what the tables can commit."""
 
     def staged(self, results: list[FileResult]) -> StagedRows | None:
-        """None if the files must be read again: the table has grown, or records were refused."""
+        """Returns the staged rows, or None if the files must be read again.
+
+        They must if the table has grown, or if records were refused.
+        """
 
 
 class Sql(Protocol):
     """What only an engine with SQL can do."""
 
     def planned(self, columns: Columns, records: Struct, table: Struct) -> Struct:
-        """The table's schema with what the config's SQL adds. Raises for a mistake in that."""
+        """Returns the table's schema with what the config's SQL adds. Raises for bad SQL."""
 
-    def forget_old_deletes(self, deletes: Table) -> None: ...
+    def forget_old_deletes(self, deletes: Table) -> None:
+        """Removes from `<table>_deletes` the keys that need no longer be remembered."""
 
     def keys_not_in(self, table: Table, other: Table) -> list[str]:
         """Returns a few of the table's keys that the other lacks, as text."""
 
     def query(self, text: str) -> pa.Table | None:
-        """A user's statement, in the feed's catalog and schema."""
+        """Runs a user's statement in the feed's catalog and schema."""
 
     def transformed(
         self, columns: Columns, schema: Struct, table: Struct, records: pa.Table, zone: tzinfo
     ) -> pa.Table | list[RefusedRows]:
-        """For a preview: the table's rows of these records, or those to reject first."""
+        """Returns the rows that these records give in a preview, or those to reject first."""
 
 
 class Engine(Protocol):
@@ -81,7 +86,7 @@ class Engine(Protocol):
 
     @property
     def own_places(self) -> list[str]:
-        """What it writes besides the tables, which is never a source."""
+        """The folders that it writes to besides the tables, which are never a source."""
 
     @property
     def cores(self) -> int: ...
@@ -96,20 +101,21 @@ class Engine(Protocol):
         """Starts workers, while the driver opens the tables and looks for files."""
 
     def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
-        """On the workers. May raise WorkerDied."""
+        """Runs the function for each task on the workers. May raise WorkerDied."""
 
     def progress(self) -> tuple[int, int]:
-        """How many of the tasks in hand have ended, and how many there are. For any thread."""
+        """Returns the numbers of ended and of all tasks in hand. Any thread may ask."""
 
     def writer(self, staging: Staging) -> Writer:
-        """For a batch that needs more than new files from the direct writer."""
+        """Returns a writer for a batch that needs more than the direct writer's new files."""
 
     def repeating(
         self, load: Callable[[Candidates], None], retry: Retry
     ) -> AbstractContextManager[Callable[[Candidates | None], None]]:
-        """For a running job. Gives the function to call at each trigger."""
+        """Gives a running job a function that hands each trigger's candidates to `load`."""
 
     def upkeep_catalog(self) -> Catalog:
-        """For the calling thread alone: it shares no handle or setting with a batch in hand."""
+        """Returns a catalog for the calling thread, which shares nothing with a batch in hand."""
 
-    def cancel_upkeep(self) -> None: ...
+    def cancel_upkeep(self) -> None:
+        """Asks the step of upkeep that is under way to stop."""

@@ -11,82 +11,103 @@ from icefeed.ledger.entries import COUNTS, READ, Entries, is_one_of, newest_micr
 from icefeed.logs import counted, lasting
 
 IS_ARRIVAL = is_one_of("outcome", *READ) & is_one_of("action", "load")
-"""A correction brings no new file."""
+"""Picks the ledger's rows of files that have arrived and loaded. A correction brings no file."""
 _MOST_NAMED = 10
 
 
 def of_last_batch(rows: pa.Table) -> pa.Table:
+    """Returns those of the ledger's rows that belong to the last batch among them."""
     return rows.filter(pc.field("batch") == pc.max(rows["batch"])) if rows else rows
 
 
 def overdue(settings: Settings, newest: int | None) -> list[str]:
-    """`newest` is the time of the newest file, in microseconds."""
-    if (every := settings.expect.file_every_seconds) is None:
+    """Returns why `expect.file_every` is not met, as one sentence, or none if it is met.
+
+    `newest` is the time of the newest loaded file, in microseconds.
+    """
+    every_seconds = settings.expect.file_every_seconds
+    if every_seconds is None:
         return []
     if newest is None:
         return ["no file has loaded yet"]
-    age = time.time() - newest / 1e6
-    return [f"the newest loaded file is {lasting(age)} old"] * (age > every)
+    age_seconds = time.time() - newest / 1e6
+    if age_seconds > every_seconds:
+        return [f"the newest loaded file is {lasting(age_seconds)} old"]
+    return []
 
 
 def too_small(settings: Settings, entries: Entries, rows: pa.Table) -> list[str]:
-    """A delivery's parts may be of any size, so they count together."""
-    if (fewest := settings.expect.min_rows) is None:
+    """Returns a sentence for each of the first few files of `rows` below `expect.min_rows`.
+
+    A delivery's parts may be of any size, so they count together.
+    """
+    min_rows = settings.expect.min_rows
+    if min_rows is None:
         return []
-    read = sum((pc.field(name) for name in COUNTS), pc.scalar(0))
+    is_too_small = sum((pc.field(name) for name in COUNTS), pc.scalar(0)) < min_rows
+    row_counts = {}
     if settings.source.delivery.is_of_folders:
         sums = rows.group_by("batch").aggregate([(name, "sum") for name in COUNTS])
-        few = sums.rename_columns(["batch", *COUNTS]).filter(read < fewest)[:_MOST_NAMED]
-        found = {
-            f"the delivery of batch {r.pop('batch')}": sum(r.values()) for r in few.to_pylist()
-        }
+        batches = sums.rename_columns(["batch", *COUNTS]).filter(is_too_small)
+        for row in batches[:_MOST_NAMED].to_pylist():
+            row_counts[f"the delivery of batch {row['batch']}"] = sum(row[name] for name in COUNTS)
     else:
-        results = (e.result for e in entries.collected(rows.filter(read < fewest)[:_MOST_NAMED]))
-        found = {r.file.url: sum(getattr(r, name) for name in COUNTS) for r in results}
-    return [f"{what} has {counted(n, 'row')}, not {fewest:,} or more" for what, n in found.items()]
+        for entry in entries.collected(rows.filter(is_too_small)[:_MOST_NAMED]):
+            row_counts[entry.file.url] = sum(getattr(entry.result, name) for name in COUNTS)
+    return [
+        f"{what} has {counted(count, 'row')}, not {min_rows:,} or more"
+        for what, count in row_counts.items()
+    ]
 
 
 class Expectations:
-    """Follows a running job's ledger, for the log and the metrics."""
+    """Follows a running job's ledger, and tells the log and the metrics what `expect` misses."""
 
     def __init__(self, settings: Settings, events: Events) -> None:
         self.are_set = settings.expect != ExpectSettings()
         self._settings = settings
         self._events = events
-        self._seen: int | None = None
-        self._began = time.time_ns() // 1000
-        self._newest: int | None = None
+        self._seen_batch: int | None = None
+        self._began_micros = time.time_ns() // 1000
+        self._newest_micros: int | None = None
         self._was_too_small = False
 
     def unmet(self) -> dict[str, bool]:
-        """For each that is set. For any thread."""
-        expect, found = self._settings.expect, {}
+        """Returns, for each expectation that is set, whether it is unmet. Any thread may ask."""
+        expect = self._settings.expect
+        unmet = {}
         if expect.file_every_seconds is not None:
-            found["file_every"] = bool(overdue(self._settings, self._newest or self._began))
+            newest_micros = self._newest_micros or self._began_micros
+            unmet["file_every"] = bool(overdue(self._settings, newest_micros))
         if expect.min_rows:
-            found["min_rows"] = self._was_too_small
-        return found
+            unmet["min_rows"] = self._was_too_small
+        return unmet
 
     def look(self, entries: Entries) -> None:
-        if entries.last == self._seen or not self.are_set:
+        """Takes in the batches since the last look. The first look warns of nothing."""
+        if entries.last == self._seen_batch or not self.are_set:
             return
-        if self._seen is None:
+        if self._seen_batch is None:
             rows = _latest_arrivals(entries)
         else:
-            rows = entries.rows(after=self._seen).filter(IS_ARRIVAL)
+            rows = entries.rows(after=self._seen_batch).filter(IS_ARRIVAL)
         if rows:
-            self._newest = max(self._newest or 0, newest_micros(rows) or 0)
+            self._newest_micros = max(self._newest_micros or 0, newest_micros(rows) or 0)
             causes = too_small(self._settings, entries, of_last_batch(rows))
             self._was_too_small = bool(causes)
-            for cause in () if self._seen is None else causes:
-                self._events.too_few_rows(cause)
-        self._seen = entries.last
+            if self._seen_batch is not None:
+                for cause in causes:
+                    self._events.too_few_rows(cause)
+        self._seen_batch = entries.last
 
 
 def _latest_arrivals(entries: Entries) -> pa.Table:
-    """Without reading all of a long ledger."""
-    after, step = entries.last, 16
+    """Returns the rows of the files that arrived last, without reading all of a long ledger."""
+    after = entries.last
+    step = 16
     while True:
-        after, step = max(after - step, 0), step * 16
-        if (rows := entries.rows(after=after).filter(IS_ARRIVAL)) or not after:
+        after = max(after - step, 0)
+        rows = entries.rows(after=after).filter(IS_ARRIVAL)
+        if rows or after == 0:
             return rows
+        step *= 16

@@ -1,7 +1,7 @@
 """Decides which of the files that the ledger lacks are read, and records the others."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from icefeed.config.schemes import cloud_of
@@ -28,12 +28,12 @@ from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult, Outcome
 
 OUT_OF_ORDER = "out_of_order"
-_LATE = (
+_OUT_OF_ORDER_ERROR = (
     "it is older than a file that was merged already, whose rows it could overwrite. Set "
     "destination.order_by, or upload it again if it is to win; then run `icefeed retry`"
 )
 _OWN_COPY = "it is the copy of a loaded file, which source.after_load has moved there"
-# After this, a commit is only looked for at the job's start.
+# Once a part is this old, its writer's commit is only looked for at the job's start.
 _AWAITED_SECONDS = 24 * 3600
 
 
@@ -42,17 +42,18 @@ class FilteredFiles:
     """What is to become of some files that the ledger lacks."""
 
     load: list[SourceFile]
+    """The files to read in this batch."""
     later: list[SourceFile]
-    """Their fate depends on that of a file in `load`."""
+    """The files for a later batch, since their fate depends on that of a file in `load`."""
     unread: list[FileResult]
     """The ledger's rows for those that are not read."""
     replaced: list[Entry]
-    """What the new content of `load` takes the place of."""
+    """The entries that the new content of `load` takes the place of."""
     removal: Removal
 
 
 class FileFilter:
-    """For a load and for `retry` alike."""
+    """Decides which new files are read and which are skipped, for a load and for `retry` alike."""
 
     def __init__(
         self, settings: Settings, source: Source, ledger: Ledger, recorder: Recorder, gate: RowGate
@@ -63,109 +64,146 @@ class FileFilter:
         self._ledger = ledger
         self._recorder = recorder
         self._uncommitted: set[SourceFile] | None = None
+        """The parts that await their writer's commit, or None until the ledger has been asked."""
 
     def choose(self, files: Sequence[SourceFile]) -> FilteredFiles:
-        index = self._ledger.index
+        """Sorts files into those that load now, those that load later and those that never do."""
         reasons = self._source.left_out(files)
-        waiting = [file for file, why in reasons.items() if why == UNCOMMITTED]
-        if self._uncommitted is not None:
-            self._uncommitted.update(waiting)
-        known = set(waiting).difference(index.unrecorded(waiting))
-        unread = [
-            FileResult(f, Outcome.SKIPPED, why) for f, why in reasons.items() if f not in known
-        ]
+        self._await_commits(reasons)
+        unread = self._left_out_rows(reasons)
         files = [file for file in files if file not in reasons]
-        repeats = self._own_copies(files)
-        repeats |= self.repeats([file for file in files if file not in repeats])
-        repeats |= self._left_behind([file for file in files if file not in repeats])
-        choice = index.by_path([file for file in files if file not in repeats])
-        self._admit_where_nothing_stands(choice)
-        successors = self._successors(choice.replacing)
+
+        known = self._own_copies(files)
+        known |= self._repeats([file for file in files if file not in known])
+        known |= self._loaded_before_move([file for file in files if file not in known])
+        decision = self._ledger.index.by_path([file for file in files if file not in known])
+        self._admit_lost_paths(decision)
+
+        successors = self._successors(decision.replacing)
         proof = self._gate.prove(successors)
-        stuck = [file for file in choice.load if file.url in proof.doubts]
         replaced = [entry for entry in successors if entry.file.url not in proof.doubts]
-        choice.load = [file for file in choice.load if file.url not in proof.doubts]
-        unread += [_cannot_replace(file, proof.doubts[file.url]) for file in stuck]
-        newest = self._recorder.state().newest_merged_micros or 0
-        late = [file for file in choice.load if file.modified_micros < newest]
-        choice.load = [file for file in choice.load if file.modified_micros >= newest]
-        unread += repeats.values()
-        unread += [FileResult(file, Outcome.SKIPPED, why) for file, why in choice.skip.items()]
-        unread += [FileResult(file, Outcome.FAILED, OUT_OF_ORDER, _LATE) for file in late]
-        return FilteredFiles(choice.load, choice.later, unread, replaced, proof.removal(successors))
+        newest_merged_micros = self._recorder.state().newest_merged_micros or 0
+        load = []
+        late = []
+        for file in decision.load:
+            if file.url in proof.doubts:
+                unread.append(_cannot_replace_row(file, proof.doubts[file.url]))
+            elif file.modified_micros < newest_merged_micros:
+                late.append(FileResult(file, Outcome.FAILED, OUT_OF_ORDER, _OUT_OF_ORDER_ERROR))
+            else:
+                load.append(file)
+
+        unread += known.values()
+        unread += [FileResult(file, Outcome.SKIPPED, why) for file, why in decision.skip.items()]
+        unread += late
+        return FilteredFiles(load, decision.later, unread, replaced, proof.removal(successors))
+
+    def committed_since(self, most: int) -> list[SourceFile]:
+        """Returns up to `most` parts that were recorded as uncommitted and are committed now.
+
+        No listing or event offers them again.
+        """
+        waiting = self._uncommitted
+        if waiting is None:
+            waiting = set()
+            if self._ledger.index.has_uncommitted:
+                waiting = {entry.file for entry in self._ledger.entries().uncommitted()}
+        uncommitted = self._source.spark_output.uncommitted(waiting)
+        committed = sorted(waiting - uncommitted, key=lambda file: (file.modified_micros, file.url))
+        oldest_micros = (time.time() - _AWAITED_SECONDS) * 1e6
+        self._uncommitted = {file for file in uncommitted if file.modified_micros > oldest_micros}
+        self._uncommitted.update(committed[most:])
+        return committed[:most]
+
+    def former_roots(self) -> list[str]:
+        """Returns the folders that the job has listed before its path changed."""
+        selection = self._source.selection
+        sources = self._recorder.state().former_sources
+        if not selection.listed:
+            return []
+        paths = [source for source in sources if cloud_of(source) or source.startswith("file:")]
+        roots = [Folder(path, exclude=()).root.rstrip("/") for path in paths]
+        return [root for root in roots if root != selection.root.rstrip("/")]
+
+    def moved_to(self, url: str) -> str:
+        """Returns the file's URL below the present path, if it is below an earlier one."""
+        for former in self.former_roots():
+            if is_in(url, former):
+                return self._source.selection.root.rstrip("/") + url[len(former) :]
+        return url
+
+    def was_left_behind(self, url: str) -> bool:
+        """Whether the URL is under an earlier path of the source, and not under the present one.
+
+        The same file under the present path has an entry of its own.
+        """
+        is_in_former_root = any(is_in(url, root) for root in self.former_roots())
+        return is_in_former_root and not is_in(url, self._source.selection.root)
+
+    def _await_commits(self, reasons: dict[SourceFile, str]) -> None:
+        if self._uncommitted is not None:
+            self._uncommitted.update(file for file, why in reasons.items() if why == UNCOMMITTED)
+
+    def _left_out_rows(self, reasons: dict[SourceFile, str]) -> list[FileResult]:
+        """Returns the rows of the files that are left out. An uncommitted one is recorded once."""
+        uncommitted = [file for file, why in reasons.items() if why == UNCOMMITTED]
+        recorded = set(uncommitted).difference(self._ledger.index.unrecorded(uncommitted))
+        return [
+            FileResult(file, Outcome.SKIPPED, why)
+            for file, why in reasons.items()
+            if file not in recorded
+        ]
 
     def _own_copies(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
-        """Those in an archive that the job has filled, and that the config no longer keeps out."""
+        """Returns the rows of files in the job's own archive, if the config has forgotten that."""
         root = self._source.selection.root
-        archives = [to for _, to in self._ledger.state.archives if not is_in(root, to)]
+        archives = [url for _, url in self._ledger.state.archives if not is_in(root, url)]
         return {
             file: FileResult(file, Outcome.SKIPPED, MOVED, _OWN_COPY)
             for file in files
             if any(is_in(file.url, archive) for archive in archives)
         }
 
-    def _left_behind(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
-        """New content that is to replace rows, which name the file's place before a move."""
-        twins = self._twins(files) if self._replaces else {}
-        by_url = {twin.url: file for twin, file in twins.items() if self.was_left_behind(twin.url)}
-        rows = {}
-        for entry in self._ledger.entries().of_paths(by_url) if by_url else []:
-            if entry.result.outcome in (Outcome.LOADED, Outcome.ADOPTED):
-                file, why = by_url[entry.file.url], why_not_replaced_after_move(entry.file.url)
-                rows[file] = FileResult(file, Outcome.SKIPPED, OVERWRITTEN, why)
-        return rows
+    def _repeats(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
+        """Returns the rows of files that were only touched or sent again, or have moved."""
+        by_known_name = self._by_known_name(files)
+        if not by_known_name:
+            return {}
+        entries = self._ledger.entries().of_paths(known.url for known in by_known_name)
+        entries = self._ledger.entries().in_order_of_arrival(entries)
+        last_by_url = {e.file.url: e for e in entries if e.stands or e.result.reason == MOVED}
+        by_version = {entry.file.identity: entry for entry in entries}
+        repeats = {}
+        for known, file in by_known_name.items():
+            entry = last_by_url.get(known.url)
+            if known != file:
+                entry = by_version.get(known.identity, entry)
+            if entry is None:
+                continue
+            if not self._has_content_of(entry, file):
+                # What follows this content is new, even if it is the old again.
+                last_by_url.pop(known.url, None)
+            elif row := _row_for_same_content(file, entry):
+                repeats[file] = row
+        return repeats
 
-    def _admit_where_nothing_stands(self, choice: FileDecision) -> None:
-        """The index still holds a path whose rows a rollback has removed."""
-        skipped = {file.url: file for file, why in choice.skip.items() if why == OVERWRITTEN}
-        entries = self._ledger.entries().of_paths(skipped) if skipped else []
-        lost = {entry.file.url for entry in entries if entry.is_lost}
-        held = {e.file.url for e in entries if e.stands or e.result.reason == MOVED}
-        for url in sorted(lost - held):
-            del choice.skip[skipped[url]]
-            choice.load.append(skipped[url])
+    def _by_known_name(self, files: Sequence[SourceFile]) -> dict[SourceFile, SourceFile]:
+        """Returns the files that the ledger may know, each by the file as the ledger names it.
 
-    def _successors(self, replacing: Sequence[SourceFile]) -> dict[Entry, SourceFile]:
-        """The entries whose rows this new content is to replace, each with that content."""
-        by_url = {file.url: file for file in replacing}
-        entries = self._ledger.entries().of_paths(by_url) if by_url else []
-        return {entry: by_url[entry.file.url] for entry in entries if entry.stands}
+        That is the file itself, or the same file under an earlier path of the source.
+        """
+        index = self._ledger.index
+        by_known_name = {file: file for file in index.at_known_paths(files)}
+        if self.former_roots():
+            unknown = [file for file in index.unrecorded(files) if file not in by_known_name]
+            by_former_name = self._by_former_name(unknown)
+            recorded = by_former_name.keys() - index.unrecorded(list(by_former_name))
+            for former in {*index.at_known_paths(list(by_former_name)), *recorded}:
+                by_known_name[former] = by_former_name[former]
+        return by_known_name
 
-    def committed_since(self, most: int) -> list[SourceFile]:
-        """Parts that were recorded as uncommitted. No listing or event offers them again."""
-        if (waiting := self._uncommitted) is None:
-            entries = (
-                self._ledger.entries().uncommitted() if self._ledger.index.has_uncommitted else []
-            )
-            waiting = {entry.file for entry in entries}
-        still = self._source.spark_output.uncommitted(waiting)
-        ready = sorted(waiting - still, key=lambda file: (file.modified_micros, file.url))
-        oldest_micros = (time.time() - _AWAITED_SECONDS) * 1e6
-        self._uncommitted = {
-            *ready[most:],
-            *(f for f in still if f.modified_micros > oldest_micros),
-        }
-        return ready[:most]
-
-    def former_roots(self) -> list[str]:
-        """The folders that the job has listed before its path changed."""
-        selection, sources = self._source.selection, self._recorder.state().former_sources
-        if not selection.listed:
-            return []
-        roots = (
-            Folder(s, ()).root.rstrip("/") for s in sources if cloud_of(s) or s.startswith("file:")
-        )
-        return [root for root in roots if root != selection.root.rstrip("/")]
-
-    def moved_to(self, url: str) -> str:
-        """The file's place below the present path, if it was recorded under an earlier one."""
-        for former in self.former_roots():
-            if is_in(url, former):
-                return self._source.selection.root.rstrip("/") + url[len(former) :]
-        return url
-
-    def _twins(self, files: Sequence[SourceFile]) -> dict[SourceFile, SourceFile]:
-        """The files as they would be called under each earlier path, each with the real one."""
+    def _by_former_name(self, files: Sequence[SourceFile]) -> dict[SourceFile, SourceFile]:
+        """Returns the files, each by what it would be called under each earlier path."""
         root = self._source.selection.root.rstrip("/")
         return {
             replace(file, url=former + file.url[len(root) :]): file
@@ -174,73 +212,83 @@ class FileFilter:
             if is_in(file.url, root)
         }
 
-    def was_left_behind(self, url: str) -> bool:
-        """Then the same file under the present path has an entry of its own."""
-        roots = self.former_roots()
-        return any(is_in(url, root) for root in roots) and not is_in(
-            url, self._source.selection.root
-        )
-
-    def repeats(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
-        """Those that were only touched or sent again, or have moved with the source path."""
-        index = self._ledger.index
-        twins = {file: file for file in index.at_known_paths(files)}
-        if self.former_roots():
-            there = self._twins([file for file in index.unrecorded(files) if file not in twins])
-            recorded = there.keys() - index.unrecorded(list(there))
-            twins |= {twin: there[twin] for twin in {*index.at_known_paths(list(there)), *recorded}}
-        if not twins:
-            return {}
-        entries = self._ledger.entries().of_paths(twin.url for twin in twins)
-        entries = self._ledger.entries().in_order_of_arrival(entries)
-        last = {e.file.url: e for e in entries if e.stands or e.result.reason == MOVED}
-        versions = {entry.file.identity: entry for entry in entries}
-        repeats = {}
-        for twin, file in twins.items():
-            entry = versions.get(twin.identity) if twin != file else None
-            entry = entry or last.get(twin.url)
-            if entry and not self._is_same(file, entry):
-                # What follows this content is new, even if it is the old again.
-                last.pop(twin.url, None)
-            elif entry and (repeat := _as_repeat(file, entry)):
-                repeats[file] = repeat
-        return repeats
-
-    def _is_same(self, file: SourceFile, entry: Entry) -> bool:
+    def _has_content_of(self, entry: Entry, file: SourceFile) -> bool:
         # `retry` offers a recorded version again, and so does a merge whose content has returned.
         if file.identity == entry.file.identity and entry.result.checksum is None:
             return False
         return has_content_of(entry, file, self._source.store)
 
+    def _loaded_before_move(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
+        """Returns the rows of files that cannot replace what loaded under an earlier path."""
+        if not self._replaces:
+            return {}
+        by_former_url = {
+            former.url: file
+            for former, file in self._by_former_name(files).items()
+            if self.was_left_behind(former.url)
+        }
+        rows = {}
+        for entry in self._entries_at(by_former_url):
+            if entry.result.outcome in (Outcome.LOADED, Outcome.ADOPTED):
+                file = by_former_url[entry.file.url]
+                why = why_not_replaced_after_move(entry.file.url)
+                rows[file] = FileResult(file, Outcome.SKIPPED, OVERWRITTEN, why)
+        return rows
+
+    def _admit_lost_paths(self, decision: FileDecision) -> None:
+        """Lets files load that were to be skipped as overwritten, if their path has no rows left.
+
+        The index still holds a path whose rows a rollback has removed.
+        """
+        skipped = {file.url: file for file, why in decision.skip.items() if why == OVERWRITTEN}
+        entries = self._entries_at(skipped)
+        lost = {entry.file.url for entry in entries if entry.is_lost}
+        held = {e.file.url for e in entries if e.stands or e.result.reason == MOVED}
+        for url in sorted(lost - held):
+            del decision.skip[skipped[url]]
+            decision.load.append(skipped[url])
+
+    def _successors(self, replacing: Sequence[SourceFile]) -> dict[Entry, SourceFile]:
+        """Returns the entries whose rows these files are to replace, each with its new file."""
+        by_url = {file.url: file for file in replacing}
+        return {entry: by_url[entry.file.url] for entry in self._entries_at(by_url) if entry.stands}
+
+    def _entries_at(self, urls: Collection[str]) -> list[Entry]:
+        """Returns the latest entry of each version at these URLs. For none, it reads nothing."""
+        return self._ledger.entries().of_paths(urls) if urls else []
+
 
 def repeat_row(file: SourceFile, entry: Entry) -> FileResult:
-    """The ledger's row for a file whose content the entry stands for."""
+    """Returns the ledger's row for a file whose content the entry stands for."""
     if entry.file.url == file.url:
         return FileResult(file, Outcome.SKIPPED, UNCHANGED)
     where = f"{SKIPS[MOVED]}, as {entry.file.url}"
     return FileResult(file, Outcome.SKIPPED, MOVED, where, checksum=entry.result.checksum)
 
 
-def _as_repeat(file: SourceFile, entry: Entry) -> FileResult | None:
-    """None if the earlier entry has no rows to double, so that the file is simply read."""
-    old = entry.result
+def _row_for_same_content(file: SourceFile, entry: Entry) -> FileResult | None:
+    """Returns the row of a file that has the entry's content, or None if it is simply to be read.
+
+    It is read if it has moved, and the entry has no rows to double.
+    """
+    earlier = entry.result
     if entry.file.url != file.url:
-        if old.outcome in (Outcome.FAILED, Outcome.GONE) or old.reason == UNCOMMITTED:
+        if earlier.outcome in (Outcome.FAILED, Outcome.GONE) or earlier.reason == UNCOMMITTED:
             return None
-        if old.reason in (EXISTING, PUT_ASIDE, *LOSSES):
-            return replace(old, file=file)
+        if earlier.reason in (EXISTING, PUT_ASIDE, *LOSSES):
+            return replace(earlier, file=file)
     return repeat_row(file, entry)
 
 
 def why_not_replaced_after_move(url: str) -> str:
-    """Why new content does not replace rows that loaded under an earlier source path."""
+    """Says why new content does not replace rows that loaded under an earlier source path."""
     return (
         f"its rows were loaded from another path, as {url}. If they are to go, name that in "
         "`icefeed undo`, and run `icefeed retry`. If they are to stay, send it under another name"
     )
 
 
-def _cannot_replace(file: SourceFile, doubt: str) -> FileResult:
+def _cannot_replace_row(file: SourceFile, doubt: str) -> FileResult:
     error = f"it cannot replace its rows, as it {doubt}"
     if doubt == WITHOUT_LINEAGE:
         error += ". `icefeed rebuild` loads it in their place"

@@ -14,14 +14,14 @@ def has_content_of(entry: Entry, file: SourceFile, store: Store) -> bool:
     """Whether the file holds what the entry was read from, though it was touched or copied."""
     checksum = entry.result.checksum if entry.file.size == file.size else None
     # Two local files may well have one time and size, as when an archive was unpacked.
-    is_told = file.etag or file.url == entry.file.url or checksum is None
-    if file.version == entry.file.version and is_told:
+    version_is_proof = file.etag or file.url == entry.file.url or checksum is None
+    if file.version == entry.file.version and version_is_proof:
         return True
     return checksum is not None and checksum == store.checksum(file)
 
 
 def look_at(known: SourceFile, store: Store) -> SourceFile | FileResult:
-    """What is at the file's path now, or why there is nothing to read."""
+    """Returns the file that is at this one's path now, or a result that says why there is none."""
     try:
         return store.describe(known.url)
     except FILE_FAULTS as fault:
@@ -29,7 +29,7 @@ def look_at(known: SourceFile, store: Store) -> SourceFile | FileResult:
 
 
 class Originals:
-    """Looks at a file's own path, at its place in a source that has moved, and in the archives."""
+    """Finds loaded content at its own path, in a source that has moved, or in the archives."""
 
     def __init__(self, store: Store, archive: Archive, moved_to: Callable[[str], str]) -> None:
         self._store = store
@@ -37,13 +37,14 @@ class Originals:
         self._moved_to = moved_to
 
     def find(self, entries: Sequence[Entry]) -> dict[SourceFile, SourceFile]:
-        """Where the content of each entry's file is now, for those where it is anywhere."""
+        """Maps each entry's file to the file that has its content now, where there is any."""
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            looks = zip(entries, pool.map(self._in_source, entries), strict=True)
-            found = {entry.file: present for entry, present in looks if present}
-        return found | self._archive.copies([e for e in entries if e.file not in found])
+            looks = zip(entries, pool.map(self._find_in_source, entries), strict=True)
+            in_source = {entry.file: present for entry, present in looks if present}
+        others = [entry for entry in entries if entry.file not in in_source]
+        return in_source | self._archive.copies(others)
 
-    def _in_source(self, entry: Entry) -> SourceFile | None:
+    def _find_in_source(self, entry: Entry) -> SourceFile | None:
         for url in dict.fromkeys([entry.file.url, self._moved_to(entry.file.url)]):
             present = look_at(SourceFile(url, 0, 0), self._store)
             if isinstance(present, SourceFile) and has_content_of(entry, present, self._store):

@@ -18,7 +18,7 @@ from icefeed.tables.commits import Commit, Effect
 from icefeed.worker.receipts import Outcome
 
 KeysLeftOut = Callable[[], list[str]]
-"""Gives some of the table's keys that the rebuilt table lacks, as text."""
+"""A function that gives some of the table's keys that the rebuilt table lacks, as text."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,13 @@ class _History:
     """What the table's commits show since this job last gave it all its rows."""
 
     foreign: list[Commit]
+    """The commits of other writers that wrote or removed rows."""
     is_whole: bool
-    """Whether none of those commits has expired."""
+    """Whether no commit since then has expired."""
 
 
 class Ownership:
-    """Looks at the table's commits and, where those have expired, at its rows."""
+    """Checks whose rows a table has: by its commits and, where those have expired, by its rows."""
 
     def __init__(
         self, settings: Settings, tables: Tables, ledger: Ledger, recorder: Recorder
@@ -64,52 +65,59 @@ class Ownership:
             )
 
     def _doubt(self, loads: Collection[Entry], keys_left_out: KeysLeftOut | None) -> str | None:
+        """Returns why the table may hold another writer's rows, or None if nothing shows that."""
         history = self._history(loads)
         if history.is_whole and not history.foreign:
             return None
-        standing = [entry for entry in self._ledger.entries().standing() if _has_rows(entry)]
-        has_lineage = self._has_lineage(standing)
-        if has_lineage and (untraced := self._untraced_rows(loads)):
+        loaded = [entry for entry in self._ledger.entries().standing() if _has_rows(entry)]
+        has_lineage = self._has_lineage(loaded)
+        if has_lineage and (untraced := self._rows_of_other_files(loads)):
             return f"it has {counted(untraced, 'row')} whose _source_file this job has not loaded"
         for commit in history.foreign:
             if commit.effect == Effect.WRITES or not has_lineage:
                 when = f"{moment(commit.millis * 1000):%Y-%m-%dT%H:%M:%SZ}"
                 return f"its version {commit.version}, of {when}, was not written by icefeed"
         if not self._settings.destination.is_keyed:
-            return self._surplus(standing)
-        if keys_left_out and not has_lineage and (keys := keys_left_out()):
+            return self._doubt_by_row_count(loaded)
+        if has_lineage or keys_left_out is None:
+            return None
+        if keys := keys_left_out():
             return f"its history has expired, and no file brings keys such as {', '.join(keys)}"
         return None
 
     def _history(self, loads: Collection[Entry]) -> _History:
-        job, foreign = self._ledger.job, []
-        restarts = self._ledger.entries().batches_of(REBUILD)
+        """Reads the table's commits back to its first, or to one that replaced all its rows."""
+        replacing_batches = self._ledger.entries().batches_of(REBUILD)
         if self._settings.destination.mode == "replace" and loads:
-            restarts.add(min(load.batch for load in loads))
-        is_whole = not self._table.has_rows()
-        for commit in () if is_whole else self._table.commits():
+            replacing_batches.add(min(load.batch for load in loads))
+        if not self._table.has_rows():
+            return _History(foreign=[], is_whole=True)
+        foreign = []
+        for commit in self._table.commits():
             if commit.job is None and commit.effect in (Effect.WRITES, Effect.SHRINKS):
                 foreign.append(commit)
-            if commit.is_first or (commit.job == job and commit.batch in restarts):
-                is_whole = True
-                break
-        return _History(foreign, is_whole)
+            replaces_all = commit.job == self._ledger.job and commit.batch in replacing_batches
+            if commit.is_first or replaces_all:
+                return _History(foreign, is_whole=True)
+        return _History(foreign, is_whole=False)
 
-    def _has_lineage(self, standing: Collection[Entry]) -> bool:
+    def _has_lineage(self, loaded: Collection[Entry]) -> bool:
+        """Whether all the rows of these entries name their file."""
         has_column = SOURCE_FILE.name in self._table.info().schema.by_name
-        return has_column and all(map(self._recorder.is_traceable, standing))
+        return has_column and all(map(self._recorder.is_traceable, loaded))
 
-    def _untraced_rows(self, loads: Collection[Entry]) -> int:
+    def _rows_of_other_files(self, loads: Collection[Entry]) -> int:
+        """Counts the table's rows whose `_source_file` is none of these loads."""
         paths = {storable(load.file.url) for load in loads}
         counts = self._table.row_counts(SOURCE_FILE)
         return sum(rows for path, rows in counts.items() if path not in paths)
 
-    def _surplus(self, standing: Collection[Entry]) -> str | None:
-        has = self._table.row_counts()[None]
-        loaded = sum(entry.result.rows_loaded for entry in standing)
-        if has <= loaded:
+    def _doubt_by_row_count(self, loaded: Collection[Entry]) -> str | None:
+        table_rows = self._table.row_counts()[None]
+        loaded_rows = sum(entry.result.rows_loaded for entry in loaded)
+        if table_rows <= loaded_rows:
             return None
-        return f"it has {counted(has, 'row')}, and this job has loaded {loaded:,}"
+        return f"it has {counted(table_rows, 'row')}, and this job has loaded {loaded_rows:,}"
 
 
 def _has_rows(entry: Entry) -> bool:

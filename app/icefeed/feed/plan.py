@@ -11,7 +11,7 @@ from icefeed.feed.denials import Denials
 from icefeed.feed.file_filter import FileFilter
 from icefeed.feed.removal import NO_ROWS, Removal
 from icefeed.formats.rows.stored_rejects import StoredRejects
-from icefeed.ledger.entries import superseding
+from icefeed.ledger.entries import Entry, superseding
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.state import State
@@ -27,23 +27,28 @@ class Outcomes:
     """What a batch records, once its files have been read."""
 
     rows: list[FileResult]
-    """For the ledger."""
+    """The rows to write to the ledger."""
     reported: list[FileResult]
+    """The results to show in the log and in the totals."""
     state: State | None = None
-    """The job's state after it, if that changes."""
+    """The job's state after the batch, if the plan changes that."""
     is_owed: bool = False
-    """Whether the batch must land even without a row."""
+    """Whether the batch must be recorded even if `rows` is empty."""
     is_withdrawn: bool = False
     """Whether what was read must stay out of the tables."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """It holds only for the ledger that it was made from."""
+    """What one batch is to read, remove and record.
+
+    A plan holds only for the ledger that it was made from, so it is made again after a lost race.
+    """
 
     action: str
+    """What the ledger calls the batch, such as `load` or `retry`."""
     outcomes: Callable[[list[FileResult]], Outcomes]
-    """Given what became of `files`."""
+    """Gives what the batch records, once it is known what became of `files`."""
     files: Sequence[SourceFile] = ()
     removal: Removal = NO_ROWS
     stored: Mapping[SourceFile, tuple[StoredRejects, ...]] = field(default_factory=dict)
@@ -51,10 +56,11 @@ class Plan:
     retried: Collection[SourceFile] = ()
     """Those of `files` whose records came before, and may have been overtaken since."""
     unordered_micros: int = 0
+    """In a retried merge, the latest time that a row without `_source_modified_at` can have."""
     messages: Sequence[BadMessage] = ()
-    """To be kept as rejects, in a batch without files."""
+    """A queue's messages that are to be kept as rejects, in a batch without files."""
     rest: Candidates | None = None
-    """Left for the next batch."""
+    """The candidates that are left for the next batch."""
     time_micros: int | None = None
     """The time of all its files, where they are one delivery."""
     is_snapshot: bool = False
@@ -62,14 +68,14 @@ class Plan:
     copies: Mapping[SourceFile, SourceFile] = field(default_factory=dict)
     """Where those of `files` are that have been moved."""
     stage: Callable[[int, int], AbstractContextManager[StagedRows]] | None = None
-    """For a batch that replaces the table's schema: stages it, given its number and its start."""
+    """Stages a batch that replaces the table's schema, given its number and its start."""
 
     @classmethod
     def recording(
         cls, action: str, rows: list[FileResult], state: State | None = None, is_owed: bool = False
     ) -> "Plan":
-        """For a batch that reads nothing."""
-        return cls(action, lambda _results: Outcomes(rows, [], state, is_owed))
+        """Returns the plan of a batch that reads nothing, and only writes to the ledger."""
+        return cls(action, lambda _results: Outcomes(rows, [], state, is_owed=is_owed))
 
 
 class LoadPlanner:
@@ -85,41 +91,50 @@ class LoadPlanner:
 
     @property
     def owes_record(self) -> bool:
-        """The first start and a void verdict are written down even when there is no file."""
+        """Whether a batch is due even without a file, for a first start or a voided batch."""
         return self._ledger.last_is_void or self._ledger.is_new
 
     def plan(self, candidates: Candidates) -> Plan:
+        """Plans the batch of these candidates. Files that must follow others are left in `rest`."""
         ledger = self._ledger
         check_adoption(ledger)
-        choice = self._file_filter.choose(ledger.index.new_among(candidates.files))
-        unread = choice.unread + self._unread(candidates)
-        if not (choice.load or unread or candidates.backfill or self.owes_record):
+        decision = self._file_filter.choose(ledger.index.new_among(candidates.files))
+        unread = decision.unread + self._unread(candidates)
+        if not (decision.load or unread or candidates.backfill or self.owes_record):
             return Plan.recording(LOAD, [])
-        earlier = list(choice.replaced)
-        if returning := {file.identity for file in ledger.index.returning(choice.load)}:
-            entries = ledger.entries().of_paths(url for url, _ in returning)
-            earlier += [entry for entry in entries if entry.file.identity in returning]
+        earlier = [*decision.replaced, *self._earlier_entries(decision.load)]
 
         def outcomes(read: list[FileResult]) -> Outcomes:
             state = self._recorder.state()
-            state = state if choice.later else candidates.state_after(state)
+            if not decision.later:
+                state = candidates.state_after(state)
             results, state = self._denials.results_to_record(read + unread, state)
             is_owed = state != ledger.state or self.owes_record
-            return Outcomes(superseding(results, earlier), results, state, is_owed)
+            return Outcomes(superseding(results, earlier), results, state, is_owed=is_owed)
 
-        rest = replace(candidates, files=choice.later, skipped={}, failures=[])
-        return Plan(
-            LOAD, outcomes, choice.load, choice.removal, rest=rest if choice.later else None
-        )
+        rest = None
+        if decision.later:
+            rest = replace(candidates, files=decision.later, skipped={}, failures=[])
+        return Plan(LOAD, outcomes, decision.load, decision.removal, rest=rest)
+
+    def _earlier_entries(self, files: Sequence[SourceFile]) -> list[Entry]:
+        """Returns the entries of the files that a merge has loaded before, and that are back."""
+        returning = {file.identity for file in self._ledger.index.returning(files)}
+        if not returning:
+            return []
+        entries = self._ledger.entries().of_paths(url for url, _ in returning)
+        return [entry for entry in entries if entry.file.identity in returning]
 
     def _unread(self, candidates: Candidates) -> list[FileResult]:
-        """What is to be recorded without being read: each file once, and none that also loads."""
+        """Returns what is recorded without being read: each file once, and none that also loads."""
         index = self._ledger.index
         failures = {result.file: result for result in candidates.failures}
         results = [failures[file] for file in index.unsettled(list(failures))]
         for file in index.unrecorded(list(candidates.skipped)):
             results.append(FileResult(file, Outcome.SKIPPED, candidates.skipped[file]))
+        if not results:
+            return []
         distinct = {result.file.identity: result for result in results}
-        for file in candidates.files if distinct else ():
+        for file in candidates.files:
             distinct.pop(file.identity, None)
         return list(distinct.values())

@@ -19,15 +19,16 @@ from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult
 
+# Why a file's rows must stay. Each text follows the file's name in a message.
 WITHOUT_LINEAGE = (
     "loaded without destination.lineage, or from another path, so its rows cannot be found"
 )
-_YOURSELF = (
+_REMEDY = (
     "If the file is still there, delete the rows with this _source_file yourself, and run "
     "`icefeed reload` for it in each job that loads it"
 )
-_OF_SEVERAL_JOBS = f"has rows that cannot be told from another job's. {_YOURSELF}"
-_RESTAMPED = f"has rows whose _loaded_at is not that of any of its batches. {_YOURSELF}"
+_OF_SEVERAL_JOBS = f"has rows that cannot be told from another job's. {_REMEDY}"
+_RESTAMPED = f"has rows whose _loaded_at is not that of any of its batches. {_REMEDY}"
 _OF_SEVERAL_VERSIONS = (
     "has rows that cannot be told from those of another version, which is not to be found. Put "
     "that back in the archive"
@@ -39,14 +40,18 @@ class Removal:
     """The rows that a batch takes out of the table, in the commit that adds its own."""
 
     groups: Mapping[RowGroup, frozenset[SourceFile]]
-    """Each with the files that must have been read for it to go."""
+    """The groups of rows, each with the files that must have been read for it to go."""
     is_whole_table: bool = False
 
     def keys(self, results: Sequence[FileResult]) -> pa.Table | None:
-        """The lineage of the rows that go, given what became of the batch's files."""
+        """Returns the lineage of the rows that go, given what became of the batch's files.
+
+        Returns None if no row goes. Raises if only some of the files that a group needs were read.
+        """
         read = {result.file for result in results if result.outcome in READ}
         for needed in self.groups.values():
-            if needed & read and (unread := needed - read):
+            unread = needed - read
+            if unread and needed & read:
                 raise IcefeedError(
                     f"A version of {min(file.url for file in unread)} cannot be read again, and "
                     "its rows cannot be told from those of another. Nothing was changed."
@@ -61,7 +66,7 @@ class Removal:
 
 NO_ROWS = Removal({})
 ALL_ROWS = Removal({}, is_whole_table=True)
-"""Only for a whole snapshot under `mode = replace`, where the user has asked for just that."""
+"""Removes every row. It is only for a whole snapshot under `mode = replace`, which asks for it."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +74,12 @@ class RowProof:
     """Which rows of the table some of the ledger's entries stand for."""
 
     owners: Mapping[RowGroup, list[Entry]]
+    """The groups of rows that may go, each with the entries that loaded it."""
     doubts: Mapping[str, str]
     """The URLs whose rows must all stay, each with the reason, which follows the file's name."""
 
     def removal(self, successors: Mapping[Entry, SourceFile]) -> Removal:
-        """An entry's rows go if its successor can be read.
+        """Returns the removal in which an entry's rows go if its successor can be read.
 
         One without a successor loses them in any case. So the user must have named it, or the
         batch must be a delivery, which lands whole or not at all.
@@ -107,10 +113,10 @@ class RowGate:
         owners: dict[RowGroup, list[Entry]] = {}
         for url, groups in row_groups(self._tables, by_url.keys() - doubts.keys()).items():
             origins = {Origin.of(self._job, entry.file): entry for entry in by_url[url]}
-            own = [group for group in groups if not group.origins.isdisjoint(origins)]
+            own_groups = [group for group in groups if not group.origins.isdisjoint(origins)]
             expected = sum(entry.result.rows_loaded for entry in by_url[url])
-            is_short = sum(group.rows for group in own) < expected
-            others = {origin for group in own for origin in group.origins} - origins.keys()
+            is_short = sum(group.rows for group in own_groups) < expected
+            others = {origin for group in own_groups for origin in group.origins} - origins.keys()
             if any(origin.job != self._job for origin in others):
                 doubts[url] = _OF_SEVERAL_JOBS
             elif others:
@@ -118,5 +124,6 @@ class RowGate:
             elif is_short and any(not group.origins for group in groups):
                 doubts[url] = _RESTAMPED
             else:
-                owners |= {group: [origins[one] for one in group.origins] for group in own}
+                for group in own_groups:
+                    owners[group] = [origins[origin] for origin in group.origins]
         return RowProof(owners, doubts)

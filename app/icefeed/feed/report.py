@@ -18,6 +18,7 @@ from icefeed.worker.rejects import BadMessage
 
 _MOST_NAMED = 10
 _MOST_REMEMBERED = 10_000
+# What becomes of a field outside the schema, for each value of `source.new_fields`.
 _UNKNOWN_FATES = {
     "ignore": "ignored",
     "rescue": f"kept in {RESCUED.name}",
@@ -48,35 +49,34 @@ class Result:
     rows_rejected: int = 0
     rows_filtered: int = 0
     files_set_aside: int = 0
-    """Failed, gone, or skipped for a reason that someone must decide on."""
+    """How many files have failed, are gone, or were skipped for a reason that needs a decision."""
     files: list[FileReport] = field(default_factory=list)
-    """A job that keeps running hands these to `on_batch`, and keeps none."""
+    """What became of each file. A job that keeps running hands these to `on_batch` instead."""
     batch: int | None = None
-    """The last that landed."""
+    """The number of the last batch that landed."""
     job: str = ""
     error: str | None = None
-    """What has failed one of several feeds."""
+    """Why this feed has failed, where it is one of several."""
 
     @property
     def set_aside(self) -> bool:
+        """Whether any row was rejected, or any file set aside."""
         return bool(self.rows_rejected or self.files_set_aside)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def add(self, results: Iterable[FileResult], keeps_files: bool = True) -> None:
-        for one in results:
+        """Adds these files to the totals and, with `keeps_files`, to `files`."""
+        for result in results:
             self.file_count += 1
-            self.rows_loaded += one.rows_loaded
-            self.rows_rejected += one.rows_rejected
-            self.rows_filtered += one.rows_filtered
-            self.files_set_aside += is_set_aside(one)
+            self.rows_loaded += result.rows_loaded
+            self.rows_rejected += result.rows_rejected
+            self.rows_filtered += result.rows_filtered
+            if is_set_aside(result):
+                self.files_set_aside += 1
             if keeps_files:
-                error = why_left_out(one) or None if one.outcome != Outcome.LOADED else None
-                counts = one.rows_loaded, one.rows_rejected, one.rows_filtered
-                self.files.append(
-                    FileReport(one.file.url, one.outcome.value, one.reason, error, *counts)
-                )
+                self.files.append(_file_report(result))
 
 
 class Reporter:
@@ -94,51 +94,52 @@ class Reporter:
         self._keeps_files = keeps_files
         self._on_batch = on_batch
         self._unknown_fate = _UNKNOWN_FATES[new_fields]
-        self._named_fields: set[tuple[str, str]] = set()
+        self._warned_fields: set[tuple[str, str]] = set()
         self._logged_kinds: set[str] = set()
-        self._gone: set[str] = set()
+        self._gone_urls: set[str] = set()
 
     def batch(
         self, number: int, results: Sequence[FileResult], seconds: float, backlog: int
     ) -> None:
+        """Reports a batch of a load: in the totals, the log and the metrics, and to `on_batch`."""
         self.files(results)
         self.result.batch = number
         if not results:
             return
-        own = Result(batch=number, job=self.result.job)
-        own.add(results, keeps_files=bool(self._on_batch))
+        totals = Result(batch=number, job=self.result.job)
+        totals.add(results, keeps_files=bool(self._on_batch))
         for result in results:
             if result.outcome == Outcome.LOADED:
                 self._events.file_loaded(result.file.size, result.file.modified_micros / 1e6)
             elif result.outcome == Outcome.FAILED:
                 self._events.file_failed(result.reason or "unreadable")
-        if own.rows_loaded:
-            missing = {name for result in results for name in result.missing_fields}
-            unknown = {name for result in results for name in result.unknown_fields}
-            added = sum(
-                note.kind == NoteKind.ADDED_FIELD for result in results for note in result.notes
-            )
-            self._events.fields_seen({"missing": len(missing), "new": len(unknown) + added})
+        if totals.rows_loaded:
+            self._events.fields_seen(_field_counts(results))
         self._events.batch_landed(
-            f"batch {number}: {_summary(results, own)}, {seconds:.1f} s, "
+            f"batch {number}: {_summary(results, totals)}, {seconds:.1f} s, "
             f"backlog {counted(backlog, 'file')}",
             Counter(result.outcome.value for result in results),
             {
-                "loaded": own.rows_loaded,
-                "rejected": own.rows_rejected,
-                "filtered": own.rows_filtered,
+                "loaded": totals.rows_loaded,
+                "rejected": totals.rows_rejected,
+                "filtered": totals.rows_filtered,
             },
             seconds,
         )
         if self._on_batch:
-            self._on_batch(own)
+            self._on_batch(totals)
 
     def messages(self, number: int, messages: Sequence[BadMessage]) -> None:
+        """Reports a batch that has kept a queue's bad messages as rejects."""
         self.result.rows_rejected += len(messages)
         self.result.batch = number
         self._events.messages_rejected(number, {message.id: message.reason for message in messages})
 
     def files(self, results: Sequence[FileResult], needs_each_version: bool = False) -> None:
+        """Adds the files to the totals, and logs their warnings and notes.
+
+        With `needs_each_version`, a version that is gone is a loss even if another one was read.
+        """
         self.result.add(results, self._keeps_files)
         if not needs_each_version:
             self._forgive_gone(results)
@@ -147,14 +148,12 @@ class Reporter:
             log.warning("%s", warning)
         if len(warnings) > _MOST_NAMED:
             log.warning("%s more are in the ledger.", f"{len(warnings) - _MOST_NAMED:,}")
-        self._fields(
-            results, lambda r: r.missing_fields, "%s lacks %s, so its rows hold null there."
-        )
-        self._fields(
-            results,
-            lambda r: r.unknown_fields,
-            f"%s has %s, outside the schema: {self._unknown_fate}.",
-        )
+        missing_warning = "%s lacks %s, so its rows hold null there."
+        for result in results:
+            self._warn_of_fields(missing_warning, result.file.url, result.missing_fields)
+        unknown_warning = f"%s has %s, outside the schema: {self._unknown_fate}."
+        for result in results:
+            self._warn_of_fields(unknown_warning, result.file.url, result.unknown_fields)
         for result in results:
             for note in result.notes:
                 self._log_note(result.file.url, note)
@@ -171,33 +170,57 @@ class Reporter:
             log.log(level, "%s: %s. The ledger has such notes for every file.", url, note)
 
     def _forgive_gone(self, results: Sequence[FileResult]) -> None:
-        """A file that changed as it was read is no loss once its new content has been."""
-        if len(self._gone) < _MOST_REMEMBERED:
-            self._gone.update(r.file.url for r in results if r.outcome == Outcome.GONE)
-        for url in self._gone.intersection(r.file.url for r in results if r.outcome in READ):
-            self._gone.remove(url)
+        """Stops counting as set aside a file that changed as it was read, once it has loaded."""
+        if len(self._gone_urls) < _MOST_REMEMBERED:
+            self._gone_urls.update(r.file.url for r in results if r.outcome == Outcome.GONE)
+        for url in self._gone_urls.intersection(r.file.url for r in results if r.outcome in READ):
+            self._gone_urls.remove(url)
             self.result.files_set_aside -= 1
 
-    def _fields(
-        self, results: Sequence[FileResult], names: Callable[[FileResult], Sequence[str]], news: str
-    ) -> None:
-        """Each field is named once; the ledger has it for every file."""
-        for result in results:
-            new = [name for name in names(result) if (news, name) not in self._named_fields]
-            if new and len(self._named_fields) < _MOST_REMEMBERED:
-                self._named_fields.update((news, name) for name in new)
-                log.warning(news, result.file.url, ", ".join(map(repr, new)))
+    def _warn_of_fields(self, warning: str, url: str, names: Sequence[str]) -> None:
+        """Logs the warning once for each field. The ledger has it for every file."""
+        new = [name for name in names if (warning, name) not in self._warned_fields]
+        if new and len(self._warned_fields) < _MOST_REMEMBERED:
+            self._warned_fields.update((warning, name) for name in new)
+            log.warning(warning, url, ", ".join(map(repr, new)))
 
 
-def _summary(results: Sequence[FileResult], own: Result) -> str:
-    notes = Counter(r.outcome.value for r in results if r.outcome != Outcome.LOADED)
-    notes.update("with rescued rows" for result in results if result.rows_rescued)
-    notes.update("lacking a field" for result in results if result.missing_fields)
-    detail = ", ".join(f"{count:,} {note}" for note, count in sorted(notes.items()))
-    files = counted(own.file_count, "file") + f" ({detail})" * bool(detail)
-    filtered = f" ({own.rows_filtered:,} more filtered out)" * bool(own.rows_filtered)
-    rows, rejects = counted(own.rows_loaded, "row"), counted(own.rows_rejected, "reject")
-    return f"{files}, {rows}{filtered}, {rejects}"
+def _file_report(result: FileResult) -> FileReport:
+    error = None
+    if result.outcome != Outcome.LOADED:
+        error = why_left_out(result) or None
+    return FileReport(
+        path=result.file.url,
+        outcome=result.outcome.value,
+        reason=result.reason,
+        error=error,
+        rows_loaded=result.rows_loaded,
+        rows_rejected=result.rows_rejected,
+        rows_filtered=result.rows_filtered,
+    )
+
+
+def _field_counts(results: Sequence[FileResult]) -> dict[str, int]:
+    """Counts the fields that a batch's files lack, and those that they bring, for the metrics."""
+    missing = {name for result in results for name in result.missing_fields}
+    unknown = {name for result in results for name in result.unknown_fields}
+    added = sum(note.kind == NoteKind.ADDED_FIELD for result in results for note in result.notes)
+    return {"missing": len(missing), "new": len(unknown) + added}
+
+
+def _summary(results: Sequence[FileResult], totals: Result) -> str:
+    """Returns a batch's counts for the log, such as "3 files (1 failed), 20 rows, 0 rejects"."""
+    remarks = Counter(r.outcome.value for r in results if r.outcome != Outcome.LOADED)
+    remarks.update("with rescued rows" for result in results if result.rows_rescued)
+    remarks.update("lacking a field" for result in results if result.missing_fields)
+    files = counted(totals.file_count, "file")
+    if remarks:
+        details = ", ".join(f"{count:,} {remark}" for remark, count in sorted(remarks.items()))
+        files += f" ({details})"
+    rows = counted(totals.rows_loaded, "row")
+    if totals.rows_filtered:
+        rows += f" ({totals.rows_filtered:,} more filtered out)"
+    return f"{files}, {rows}, {counted(totals.rows_rejected, 'reject')}"
 
 
 def _warning(result: FileResult) -> str:

@@ -26,7 +26,10 @@ from icefeed.storage.store import Stores
 
 
 class Source:
-    """It knows no cloud: that gives it `stores` and `open_queue`."""
+    """A feed's source: which files it has, the store that holds them, and how they are read.
+
+    It knows no cloud. Whoever makes it hands it the cloud's `stores` and `open_queue`.
+    """
 
     def __init__(
         self,
@@ -68,13 +71,14 @@ class Source:
         )
         self._path_pattern = source.file.path_pattern
         self._overlay = source.overlay
-        self._is_real = False
+        self._path_has_files = False
 
     def check(self) -> None:
         """Raises if the path to list is missing, cannot be listed, or is part of a table."""
         selection = self.selection
-        if listed := selection.listed or selection.backfill:
-            next(iter(self.store.list(listed.root, lambda _folder: False)), None)
+        if folder := selection.listed or selection.backfill:
+            # Asking for the first file is enough to make the store raise.
+            next(iter(self.store.list(folder.root, lambda _folder: False)), None)
         self.check_not_a_table()
 
     @property
@@ -91,6 +95,7 @@ class Source:
             raise no_such_path(local_path(self.selection.root))
 
     def check_not_a_table(self) -> None:
+        """Raises if one of the source's folders lies in a table."""
         selection = self.selection
         for folder in selection.folders:
             self.spark_output.check_not_in_a_table(
@@ -98,24 +103,28 @@ class Source:
             )
 
     def left_out(self, files: Sequence[SourceFile]) -> dict[SourceFile, str]:
-        """Those that are not to be read, whatever the ledger holds, each with the reason."""
+        """Returns the files that are not to be read, whatever the ledger holds, with the reason."""
         selection = self.selection
         reasons = dict.fromkeys(self.spark_output.uncommitted(files), UNCOMMITTED)
         if not selection.takes_hidden_names:
             reasons |= {file: HIDDEN_NAME for file in files if has_hidden_name(file.url)}
         if selection.path:
-            beside = [file for file in files if selection.is_outside_path(file.url)]
-            if beside and self._holds_anything(selection.path):
-                reasons |= dict.fromkeys(beside, OUTSIDE_PATH)
+            outside = [file for file in files if selection.is_outside_path(file.url)]
+            if outside and self._holds_any_file(selection.path):
+                reasons |= dict.fromkeys(outside, OUTSIDE_PATH)
         return reasons
 
-    def _holds_anything(self, path: Folder) -> bool:
-        """Otherwise it is a placeholder, as in the configs of the IOMETE job."""
-        try:
-            self._is_real = self._is_real or any(self.store.list(path.root, lambda _folder: True))
-        except AccessDenied as denial:
-            log.info("source.file.path is taken for a placeholder. %s", denial)
-        return self._is_real
+    def _holds_any_file(self, path: Folder) -> bool:
+        """Whether `source.file.path` holds any file, or has done so before.
+
+        IOMETE's queue configs carry a dummy path, which must not filter events.
+        """
+        if not self._path_has_files:
+            try:
+                self._path_has_files = any(self.store.list(path.root, lambda _folder: True))
+            except AccessDenied as denial:
+                log.info("source.file.path is taken for a placeholder. %s", denial)
+        return self._path_has_files
 
     def plan(
         self,
@@ -123,15 +132,24 @@ class Source:
         extra_fields: tuple[Field, ...] = (),
         transform: PythonTransform | None = None,
     ) -> ReadPlan:
-        where = (self.zone, self.selection.root)
+        """Returns what a worker needs to read the source's files into this schema."""
         return ReadPlan(
-            self.options, schema, *where, self._policy, self._path_pattern, extra_fields, transform
+            self.options,
+            schema,
+            self.zone,
+            self.selection.root,
+            self._policy,
+            self._path_pattern,
+            extra_fields,
+            transform,
         )
 
     def sample(self, files: Sequence[SourceFile]) -> Sample:
+        """Reads a sample of these files, to infer a schema from."""
         return take_sample(files, self.stores, self.plan(Struct(())))
 
     def inferred(self, sample: Sample) -> Inferred | None:
+        """Returns what the sample shows of the fields, and warns of the files that it lacks."""
         for file, error in sample.failures:
             log.warning(
                 "%s is left out of the sample: %s.", file.url, self._policy.told(str(error))
@@ -139,25 +157,31 @@ class Source:
         return infer(sample, self.stores, self.plan(Struct(())))
 
     def infer(self, files: Sequence[SourceFile]) -> Struct | None:
-        """The fields of a new table."""
-        if (found := self.inferred(self.sample(files))) is None:
+        """Returns the fields of a new table, as these files and `source.fields` give them."""
+        inferred = self.inferred(self.sample(files))
+        if inferred is None:
             return None
         # A table cannot remember a format, so each file's own values will have to show it.
-        schema = Struct(tuple(replace(field, format=None) for field in found.schema.fields))
+        schema = Struct(tuple(replace(field, format=None) for field in inferred.schema.fields))
         return overlaid(schema, self._overlay) if self._overlay else schema
 
 
 def _deletes(settings: Settings) -> Deletes:
-    to, transform = settings.destination, settings.transform
+    """Returns what the reader of change files must know to turn a delete into a record."""
+    destination, transform = settings.destination, settings.transform
+    needs = destination.keys
+    if destination.order_by:
+        needs = (*needs, destination.order_by)
     return Deletes(
-        needs=(*to.keys, to.order_by) if to.order_by else to.keys,
+        needs=needs,
         are_transformed=bool(transform.where or transform.sql or transform.python),
-        are_stored=to.soft_delete and settings.source.changes == "dms",
+        are_stored=destination.soft_delete and settings.source.changes == "dms",
     )
 
 
 def _format_options(file: FileSettings, queue: QueueSettings | None) -> FormatOptions:
-    csv, records_path = file.csv, file.json_options.records_path
+    csv = file.csv
+    records_path = file.json_options.records_path
     return FormatOptions(
         file.format,
         queue.header if queue else file.header,

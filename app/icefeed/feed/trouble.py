@@ -20,14 +20,15 @@ _MOST_COUNTED_EACH_BATCH = 1000
 
 
 class Trouble:
-    """A path is unresolved while the last that came there has failed, was skipped or is lost.
+    """Finds and counts the unresolved paths in a job's ledger.
 
+    A path is unresolved while the last file that came there has failed, was skipped or is lost.
     That ends when it loads, is excluded, is put aside, or a newer snapshot takes its place.
     """
 
     def __init__(self, settings: Settings, source: Source, ledger: Ledger) -> None:
         self.count: int | None = None
-        """Of unresolved paths, as of the last `look`. For any thread."""
+        """The number of unresolved paths, as of the last `look`. Any thread may read it."""
         self._settings = settings
         self._source = source
         self._ledger = ledger
@@ -48,13 +49,13 @@ class Trouble:
         loaded = {e.file.identity for e in recorded if e.result.outcome == Outcome.LOADED}
         recorded = [e for e in recorded if e.is_lost or e.result.outcome != Outcome.GONE]
         last = {entry.file.url: entry for entry in entries.in_order_of_arrival(recorded)}
-        found = [entry for entry in last.values() if self._is_unresolved(entry)]
-        restored = self._restored(loaded, {entry.file.url for entry in found})
-        found = [entry for entry in found if entry.file.url not in restored]
-        return sorted(found, key=lambda entry: (entry.batch, entry.file.url))
+        unresolved = [entry for entry in last.values() if self._is_unresolved(entry)]
+        restored = self._restored_urls(loaded, {entry.file.url for entry in unresolved})
+        unresolved = [entry for entry in unresolved if entry.file.url not in restored]
+        return sorted(unresolved, key=lambda entry: (entry.batch, entry.file.url))
 
     def look(self) -> None:
-        """Brings `count` up to date. It counts anew only if the new batches can have changed it."""
+        """Brings `count` up to date. It counts only if the new batches can have changed it."""
         if self._seen_batch == self._ledger.last_batch:
             return
         if self.count is None or self._may_have_changed():
@@ -63,6 +64,7 @@ class Trouble:
         self._seen_batch = self._ledger.last_batch
 
     def _may_have_changed(self) -> bool:
+        """Whether the batches since the last look may have changed the count."""
         rows = self._ledger.entries().rows(after=self._seen_batch)
         is_few = 0 < len(self._path_keys) <= _MOST_COUNTED_EACH_BATCH
         is_touched = not self._path_keys.isdisjoint(rows["path_key"].to_pylist())
@@ -78,19 +80,24 @@ class Trouble:
             return not isinstance(look_at(entry.file, self._source.store), FileResult)
         return not self._is_superseded(entry)
 
-    def _restored(self, loaded: set[tuple[str, str]], urls: set[str]) -> set[str]:
-        """The paths that hold a loaded version again. No batch tells of that."""
-        known = urls.intersection(url for url, _ in loaded)
-        looks = (look_at(SourceFile(url, 0, 0), self._source.store) for url in known)
-        return {one.url for one in looks if isinstance(one, SourceFile) and one.identity in loaded}
+    def _restored_urls(self, loaded: set[tuple[str, str]], urls: set[str]) -> set[str]:
+        """Returns the URLs that hold a loaded version again. No batch tells of that."""
+        restored = set()
+        for url in urls.intersection(url for url, _ in loaded):
+            present = look_at(SourceFile(url, 0, 0), self._source.store)
+            if isinstance(present, SourceFile) and present.identity in loaded:
+                restored.add(present.url)
+        return restored
 
     def _is_excluded(self, file: SourceFile) -> bool:
+        """Whether the present config no longer takes this file or delivery."""
         selection = self._source.selection
         if selection.layout and self._settings.source.delivery.is_of_folders:
             return not selection.layout.reaches(file.url)
         return selection.skip_reason(file.url, file.size) in (EXCLUDED, LITTER, OUTSIDE)
 
     def _is_superseded(self, entry: Entry) -> bool:
+        """Whether a newer snapshot has landed in the place of the entry's."""
         delivery = self._settings.source.delivery
         newest = self._ledger.state.newest_in(delivery.layout)
         if newest is None or not self._settings.destination.takes_snapshots:

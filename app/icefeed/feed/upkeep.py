@@ -1,11 +1,14 @@
-"""Keeps the job's tables healthy: beside the running job, or now for `maintain`."""
+"""Upkeep of a feed's tables: in the background of a running job, or at once for `maintain`.
+
+A round takes three steps for each table. It compacts small files, expires old snapshots, and sweeps
+away the files that no snapshot uses.
+"""
 
 import operator
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import chain
@@ -26,10 +29,13 @@ from icefeed.retry import Retry
 from icefeed.storage.files import canonical, resolved
 from icefeed.tables.table import Catalog, Maintenance, RolledBack, Table, TableReplaced
 
+# A background round is due after so many batches, or so many new data files.
 BATCHES_A_ROUND = 20
 _NEW_FILES_A_ROUND = 100
+# It compacts only where there are at least so many files, and only so many partitions, since
+# `--once` waits for each.
 _FEWEST_FILES = 5
-MOST_PARTITIONS = 20  # `--once` waits for each.
+MOST_PARTITIONS = 20
 _SWEEP_SECONDS = 24 * 3600
 _WATCH_SECONDS = 0.2
 _SWEPT = "swept"
@@ -41,8 +47,11 @@ class UpkeepResult:
 
     table: str
     merged_files: int
+    """How many data files fewer the table has."""
     snapshots: int
+    """How many snapshots were expired."""
     orphans: int
+    """How many unused files were deleted."""
 
     def __bool__(self) -> bool:
         return bool(self.merged_files or self.snapshots or self.orphans)
@@ -61,7 +70,7 @@ class FailedStep:
 
     table: str
     step: str
-    """It completes "The table was not ..."."""
+    """The step, in words that complete "The table was not ..."."""
     error: Exception
 
     def __str__(self) -> str:
@@ -74,23 +83,24 @@ class FailedStep:
 
 
 class Upkeep:
-    """One round over a feed's tables."""
+    """Takes the steps of upkeep on each of a feed's tables."""
 
     def __init__(self, settings: Settings, engine: Engine, tables: Tables, places: Places) -> None:
         self.settings = settings
         self.engine = engine
         self.destination = tables.destination
-        self._deletes = tables.deletes.name if tables.deletes else None
+        self._deletes_name = tables.deletes.name if tables.deletes else None
         self._places = places
         self._archives: set[str] | None = None
         self._retention = retention_of(settings.destination)
 
-    def each(self, catalog: Catalog) -> Iterator[Maintenance]:
-        to = self.settings.destination
-        state, stem = state_of(catalog, to)
-        suffixes = [LEDGER, REJECTS, DELETES] if self._deletes else [LEDGER, REJECTS]
-        beside = (state.maintenance(stem + suffix) for suffix in suffixes)
-        return filter(None, chain([catalog.maintenance(to.table)], beside))
+    def maintenances(self, catalog: Catalog) -> Iterator[Maintenance]:
+        """Yields the maintenance of the destination, and then of each of its side tables."""
+        destination = self.settings.destination
+        state, stem = state_of(catalog, destination)
+        suffixes = [LEDGER, REJECTS, DELETES] if self._deletes_name else [LEDGER, REJECTS]
+        of_side_tables = (state.maintenance(stem + suffix) for suffix in suffixes)
+        return filter(None, chain([catalog.maintenance(destination.table)], of_side_tables))
 
     def tidy(
         self,
@@ -102,14 +112,16 @@ class Upkeep:
     ) -> tuple[UpkeepResult, list[FailedStep]]:
         """Compacts, expires and sweeps one table. A step that fails does not hold up the others.
 
-        `call` runs each step, and may try it again.
+        If it `is_thorough`, it compacts all that can be. `call` runs each step, and may try it
+        again.
         """
         table = maintenance.table
         failures = []
 
         def attempt(name: str, step: Callable[[], int]) -> int:
             def checked() -> int:
-                table.marker(self.settings.job)  # After a rollback, expiry would take the way back.
+                # This raises after a rollback, since expiry would take the way back.
+                table.marker(self.settings.job)
                 return step()
 
             try:
@@ -121,7 +133,7 @@ class Upkeep:
                 return 0
 
         def compact() -> int:
-            if table.name == self._deletes and self.engine.sql:
+            if table.name == self._deletes_name and self.engine.sql:
                 self.engine.sql.forget_old_deletes(table)
             if is_thorough:
                 return maintenance.compact(2, None)
@@ -148,10 +160,10 @@ class Upkeep:
         """Returns the sources, archives and checkpoints that lie in the table's folders."""
         if self._archives is None:
             self._archives = self._read_archives(catalog)
-        own = {resolved(canonical(folder)).rstrip("/") for folder in table.folders()}
-        written = {resolved(place) for place in self._places.written.copy()} - own
-        others = {resolved(place) for place in (*self._places.sources.copy(), *self._archives)}
-        return {place for place in written | others if any(is_in(place, one) for one in own)}
+        table_folders = {resolved(canonical(folder)).rstrip("/") for folder in table.folders()}
+        places = {resolved(place) for place in self._places.written.copy()} - table_folders
+        places |= {resolved(place) for place in (*self._places.sources.copy(), *self._archives)}
+        return {place for place in places if any(is_in(place, folder) for folder in table_folders)}
 
     def _read_archives(self, catalog: Catalog) -> set[str]:
         """Returns every folder to which a job of this table has ever moved files."""
@@ -162,7 +174,7 @@ class Upkeep:
         archives: set[str] = set()
         for page in ledger.scan([LEDGER_SCHEMA.by_name["job_state"]], {}):
             for text in page["job_state"].drop_null().unique().to_pylist():
-                archives.update(canonical(to) for _, to in State.decode(text).archives)
+                archives.update(canonical(url) for _, url in State.decode(text).archives)
         return archives
 
 
@@ -175,51 +187,61 @@ def maintain_now(
     """
     tables = retry.call(lambda: find_existing(settings, engine.catalog))
     upkeep = Upkeep(settings, engine, tables, source.selection.places)
-    done = []
+    results = []
     failures = []
     with tables.explaining(settings.job):
         for table in tables:
-            table.marker(settings.job)
-        for maintenance in upkeep.each(engine.catalog):
-            tidied, failed = upkeep.tidy(
+            table.marker(settings.job)  # It raises if the table was rolled back.
+        for maintenance in upkeep.maintenances(engine.catalog):
+            result, failed = upkeep.tidy(
                 engine.catalog, maintenance, is_thorough=True, sweeps=True, call=retry.call
             )
-            done.append(tidied)
+            results.append(result)
             failures += failed
     if failures:
-        for tidied in filter(None, done):
-            log.info("Upkeep of %s.", tidied)
+        for result in filter(None, results):
+            log.info("Upkeep of %s.", result)
         for failure in failures:
             if isinstance(failure.error, NeedsSpark):
                 raise failure.error  # Spark then runs the round again, if `engine` allows that.
         raise IcefeedError(" ".join(map(str, failures))) from failures[0].error
-    yield from done
+    yield from results
 
 
 class Background:
-    """One round at a time, in a thread. A round that fails costs nothing but space."""
+    """Runs rounds of upkeep in a thread, one at a time, while the job goes on loading.
+
+    A round that fails costs nothing but space.
+    """
 
     def __init__(self, upkeep: Upkeep, events: Events, lock: threading.Lock) -> None:
-        """The feeds of a process share the `lock`."""
+        """A round holds the `lock`, which the feeds of a process share."""
         self._events = events
         self._upkeep = upkeep
         self._lock = lock
         self._settings = upkeep.settings
         self._engine = upkeep.engine
-        self._destination = destination = upkeep.destination
+        self._destination = upkeep.destination
         self._round: Future[None] | None = None
-        self._is_due = self._is_closing = False
-        self._fewest_seen = destination.file_count()
+        self._is_due = False
+        self._is_closing = False
+        self._fewest_files_seen = self._destination.file_count()
+        """The fewest data files that the table has had since the last round began."""
         self._swept_at: dict[str, float] = {}
 
     def after_batches(self, first: int, last: int) -> None:
-        """Due by the batch's number, so that a job which runs once for each batch has it too."""
+        """Starts a round if the batches from `first` to `last` have made one due.
+
+        That goes by the batch's number, so that a job which runs once for each batch has it too.
+        """
         if self._settings.destination.maintenance.enabled is False:
             return
         files = self._destination.file_count()
-        self._fewest_seen = min(self._fewest_seen, files)
-        self._is_due |= (first - 1) // BATCHES_A_ROUND < last // BATCHES_A_ROUND
-        self._is_due |= files - self._fewest_seen >= _NEW_FILES_A_ROUND
+        self._fewest_files_seen = min(self._fewest_files_seen, files)
+        has_enough_batches = (first - 1) // BATCHES_A_ROUND < last // BATCHES_A_ROUND
+        has_enough_files = files - self._fewest_files_seen >= _NEW_FILES_A_ROUND
+        if has_enough_batches or has_enough_files:
+            self._is_due = True
         self._start_if_due()
 
     def finish(self, stop: threading.Event) -> None:
@@ -229,6 +251,7 @@ class Background:
                 self._start_if_due()
 
     def close(self) -> None:
+        """Cancels the round in hand, and waits until it has ended."""
         self._is_closing = True
         while self._round and not self._round.done():
             self._engine.cancel_upkeep()
@@ -236,10 +259,12 @@ class Background:
 
     def _start_if_due(self) -> None:
         if self._round and self._round.done():
-            ended, self._round = self._round, None
-            ended.result()
+            ended = self._round
+            self._round = None
+            ended.result()  # It raises what the round has raised.
         if self._is_due and self._round is None:
-            self._is_due, self._fewest_seen = False, self._destination.file_count()
+            self._fewest_files_seen = self._destination.file_count()
+            self._is_due = False
             self._round = Future()
             threading.Thread(
                 target=copy_context().run, args=(self._run, self._round), daemon=True
@@ -249,9 +274,10 @@ class Background:
         try:
             while not self._is_closing:
                 if self._lock.acquire(timeout=_WATCH_SECONDS):
-                    with ExitStack() as until:
-                        until.callback(self._lock.release)
+                    try:
                         self._tidy_all()
+                    finally:
+                        self._lock.release()
                     break
         except Exception as failure:  # noqa: BLE001
             done.set_exception(failure)  # The job's own thread raises it.
@@ -261,11 +287,11 @@ class Background:
     def _tidy_all(self) -> None:
         try:
             catalog = self._engine.upkeep_catalog()
-            tables = list(self._upkeep.each(catalog))
+            maintenances = list(self._upkeep.maintenances(catalog))
         except (IcefeedError, NeedsSpark) as error:
             self._put_off(FailedStep(self._destination.name, "opened for upkeep", error))
             return
-        for maintenance in tables:
+        for maintenance in maintenances:
             if not self._is_closing and is_maintained(self._settings, maintenance.table):
                 self._tidy(catalog, maintenance)
 
@@ -274,7 +300,7 @@ class Background:
         now = time.monotonic()
         sweeps = now - self._swept_at.get(name, -float("inf")) > _SWEEP_SECONDS
         try:
-            tidied, failures = self._upkeep.tidy(
+            result, failures = self._upkeep.tidy(
                 catalog, maintenance, is_thorough=False, sweeps=sweeps, call=self._unless_closing
             )
         except (RolledBack, TableReplaced) as error:
@@ -284,13 +310,14 @@ class Background:
             self._put_off(failure)
         if sweeps and all(failure.step != _SWEPT for failure in failures):
             self._swept_at[name] = now
-        if tidied:
-            log.info("Upkeep of %s.", tidied)
+        if result:
+            log.info("Upkeep of %s.", result)
 
     def _unless_closing(self, step: Callable[[], int]) -> int:
         return 0 if self._is_closing else step()
 
     def _put_off(self, failure: FailedStep) -> None:
+        """Reports a step that has failed, and that a later round will try again."""
         if self._is_closing or isinstance(failure.error, TransientError):
             log.info("Upkeep is put off: %s", failure)
         else:

@@ -36,7 +36,7 @@ TAG = "icefeed", "loaded"
 _VERBS = {"move": "Moved", "delete": "Deleted", "tag": "Tagged"}
 
 NeededElsewhere = Callable[[Sequence[SourceFile]], set[SourceFile]]
-"""Returns those that other feeds still need, of all that are about to be cleared."""
+"""A function that is given all files about to be cleared, and returns those other feeds need."""
 
 
 class _Stays(Exception):
@@ -49,20 +49,23 @@ class _Candidate:
 
     group: ClearingGroup
     entries: list[Entry] = field(default_factory=list)
-    """Of the files that the source still has."""
+    """The ledger's entries for those of its files that the source still has."""
     is_stopped: bool = False
+    """Whether its files stay, for this round at least."""
     is_held: bool = False
-    """What has stopped it may pass without a new batch."""
+    """Whether it is worth another try, since what stopped it may pass without a new batch."""
 
     def hold(self) -> None:
-        self.is_stopped = self.is_held = True
+        """Stops it for now, to be tried again later."""
+        self.is_stopped = True
+        self.is_held = True
 
 
 def archive_place(feed: OpenFeed) -> tuple[str, str]:
     """Returns the folder that files are moved from, and the one that they go to."""
     selection = feed.source.selection
-    is_known = len(selection.folders) == 1 and not selection.is_guessing
-    base = selection.folders[0].root if is_known else selection.root
+    has_one_folder = len(selection.folders) == 1 and not selection.is_guessing
+    base = selection.folders[0].root if has_one_folder else selection.root
     return base.rstrip("/"), canonical(feed.settings.source.after_load.to or "").rstrip("/")
 
 
@@ -76,8 +79,11 @@ class Clearing:
         before_clearing: Callable[[], None],
         warn: Callable[[str, str], None],
     ) -> None:
-        """`before_clearing` is called before any file is copied, deleted or tagged. `warn` is
-        given the URL of a file that stays, and the reason."""
+        """Prepares one round.
+
+        `before_clearing` is called before any file is copied, deleted or tagged. `warn` is given
+        the URL of a file that stays, and the reason.
+        """
         self.errors: list[IcefeedError] = []
         self._feed = feed
         self._store = feed.source.store
@@ -92,32 +98,36 @@ class Clearing:
 
         Returns the URLs of those that are worth another try later.
         """
-        candidates = [_Candidate(group) for group in self._grouped(files)]
+        candidates = [_Candidate(group) for group in self._groups(files)]
         self._check_landed(_going(candidates))
-        self._each(candidates, self._check_unchanged)
+        self._for_each_file(candidates, self._check_unchanged)
         self._check_other_feeds(candidates)
-        going = len(_going(candidates))
+        free_of_other_feeds = len(_going(candidates))
         if self._action != "move":
             self._check_rows(_going(candidates))
-        self._each(candidates, self._check_content)
+        self._for_each_file(candidates, self._check_content)
         if _going(candidates):
             self._before_clearing()
         if self._action == "move":
-            self._each(candidates, self._copy)
-        self._check_still_settled(_going(candidates))
-        if len(_going(candidates)) < going:  # The rest may be part of another feed's delivery.
-            self._check_other_feeds(candidates)
-        self._each(candidates, self._take_away)
+            self._for_each_file(candidates, self._copy)
+        self._check_still_at_rest(_going(candidates))
+        if len(_going(candidates)) < free_of_other_feeds:
+            self._check_other_feeds(candidates)  # The rest may be part of another feed's delivery.
+        self._for_each_file(candidates, self._take_away)
         if self._cleared:
             log.info("%s %s.", _VERBS[self._action], counted(len(self._cleared), "loaded file"))
-        return {url for one in candidates if one.is_held for url in one.group.urls}
+        held = [candidate for candidate in candidates if candidate.is_held]
+        return {url for candidate in held for url in candidate.group.urls}
 
-    def _grouped(self, files: Sequence[SourceFile]) -> list[ClearingGroup]:
+    def _groups(self, files: Sequence[SourceFile]) -> list[ClearingGroup]:
         return clearing_groups(self._feed.settings, self._feed.source, self._feed.ledger, files)
 
     def _check_landed(self, candidates: list[_Candidate]) -> None:
-        """Gives each its entries, or stops it. What mends one that is stopped is a later batch."""
-        files = [file for one in candidates for file in one.group.files]
+        """Stops the groups that have not landed whole and long enough ago. The others get entries.
+
+        Such a group is not held: it takes a later batch to mend it, and that offers it again.
+        """
+        files = [file for candidate in candidates for file in candidate.group.files]
         last = last_entries(self._feed.ledger, files) if files else {}
         due_micros = (time.time() - self._feed.settings.source.after_load.after_seconds) * 1e6
 
@@ -129,16 +139,19 @@ class Clearing:
                 and entry.recorded_micros <= due_micros
             )
 
-        for one in candidates:
-            entries = [last.get(file.identity) for file in one.group.files]
-            if not one.group.is_settled:
-                one.hold()
-            elif all(map(has_landed, [*entries, *(d.last for d in one.group.deliveries)])):
-                one.entries = [entry for entry in entries if entry]
+        for candidate in candidates:
+            group = candidate.group
+            file_entries = [last.get(file.identity) for file in group.files]
+            delivery_entries = [delivery.last for delivery in group.deliveries]
+            if not group.is_at_rest:
+                candidate.hold()
+            elif all(map(has_landed, file_entries + delivery_entries)):
+                candidate.entries = [entry for entry in file_entries if entry]
             else:
-                one.is_stopped = True
+                candidate.is_stopped = True
 
     def _check_unchanged(self, entry: Entry) -> None:
+        """Stops a file that is no longer the version that loaded."""
         feed, file = self._feed, entry.file
         present = self._store.describe(file.url)
         # The same content may have been sent again, to follow what came between.
@@ -163,26 +176,33 @@ class Clearing:
             raise _Stays("a link leads to it, and it belongs to a table or an archive")
 
     def _check_other_feeds(self, candidates: list[_Candidate]) -> None:
-        """Asks again after each refusal, since what stays may keep the rest of a delivery."""
+        """Holds the groups that another feed still needs.
+
+        It asks again after each refusal, since what stays may keep the rest of a delivery.
+        """
         while going := _going(candidates):
-            needed = self._needed_elsewhere([entry.file for one in going for entry in one.entries])
+            files = [entry.file for candidate in going for entry in candidate.entries]
+            needed = self._needed_elsewhere(files)
             if not needed:
                 return
-            for one in going:
-                if any(entry.file in needed for entry in one.entries):
-                    one.hold()
+            for candidate in going:
+                if any(entry.file in needed for entry in candidate.entries):
+                    candidate.hold()
 
     def _check_rows(self, candidates: list[_Candidate]) -> None:
+        """Stops the groups that have a file whose rows the table lacks, or may lack."""
         feed = self._feed
-        entries = [entry for one in candidates for entry in one.entries]
-        lacking = missing_rows(feed.settings, feed.tables, feed.ledger, entries)
-        for one in candidates:
-            if entry := next((entry for entry in one.entries if entry in lacking), None):
-                self._warn(entry.file.url, lacking[entry].reason)
-                one.is_stopped = True
-                one.is_held = not lacking[entry].is_certain
+        entries = [entry for candidate in candidates for entry in candidate.entries]
+        missing = missing_rows(feed.settings, feed.tables, feed.ledger, entries)
+        for candidate in candidates:
+            entry = next((entry for entry in candidate.entries if entry in missing), None)
+            if entry:
+                self._warn(entry.file.url, missing[entry].reason)
+                candidate.is_stopped = True
+                candidate.is_held = not missing[entry].is_certain
 
     def _check_content(self, entry: Entry) -> None:
+        """Stops a file that is open for writing, or that holds anything which has not loaded."""
         file = entry.file
         if self._store.has_writer(file):
             raise FileInUse
@@ -195,6 +215,7 @@ class Clearing:
             self._check_members(entry)
 
     def _check_members(self, entry: Entry) -> None:
+        """Stops an archive or a workbook that has a member or a sheet which was not read."""
         remedy = "Delete the file yourself, or set source.after_load.action to move"
         try:
             with self._store.open(entry.file) as stream:
@@ -215,6 +236,7 @@ class Clearing:
         )
 
     def _check_outside_source(self, url: str) -> None:
+        """Raises if a copy at this URL would be in the source, by way of a link."""
         folder = self._feed.source.selection.listed
         if folder and is_local(url) and folder.urls_of(_with_folder_resolved(url), self._links):
             raise IcefeedError(
@@ -227,16 +249,15 @@ class Clearing:
         assert self._feed.source.selection.listed
         return self._feed.source.selection.listed.links()
 
-    def _check_still_settled(self, candidates: list[_Candidate]) -> None:
-        """A producer may have begun to write a delivery again while its parts were checked."""
-        of_folders = self._feed.settings.source.delivery.is_of_folders
-        if not (of_folders and candidates):
+    def _check_still_at_rest(self, candidates: list[_Candidate]) -> None:
+        """Holds the deliveries that a producer has begun to write again during the checks."""
+        if not (self._feed.settings.source.delivery.is_of_folders and candidates):
             return
-        now = self._grouped([file for one in candidates for file in one.group.files])
-        unchanged = {_listing_of(group) for group in now if group.is_settled}
-        for one in candidates:
-            if _listing_of(one.group) not in unchanged:
-                one.hold()
+        groups = self._groups([file for candidate in candidates for file in candidate.group.files])
+        at_rest = {_all_files(group) for group in groups if group.is_at_rest}
+        for candidate in candidates:
+            if _all_files(candidate.group) not in at_rest:
+                candidate.hold()
 
     def _take_away(self, entry: Entry) -> None:
         if self._action == "tag":
@@ -245,49 +266,60 @@ class Clearing:
             self._store.remove(entry.file)
         self._cleared.append(entry)
 
-    def _each(self, candidates: list[_Candidate], step: Callable[[Entry], None]) -> None:
+    def _for_each_file(self, candidates: list[_Candidate], step: Callable[[Entry], None]) -> None:
         """Takes a step for each file that is still going. One that fails stops its whole group."""
-        gone: set[Entry] = set()
+        deleted: set[Entry] = set()
 
-        def take(one: _Candidate, entry: Entry) -> None:
+        def take_step(candidate: _Candidate, entry: Entry) -> None:
             self._feed.retry.pause(0)
             self._feed.retry.events.health.beat()
-            if one.is_stopped:
+            if candidate.is_stopped:
                 return
             try:
                 step(entry)
             except FileDeleted:
-                gone.add(entry)
+                deleted.add(entry)
             except FileGone:
-                one.is_stopped = True
+                candidate.is_stopped = True
             except _Stays as why:
-                one.is_stopped = True
+                candidate.is_stopped = True
                 if why.args:
                     self._warn(entry.file.url, str(why))
             except FileInUse:
-                one.hold()
+                candidate.hold()
                 self._warn(entry.file.url, "a writer has it open")
             except IcefeedError as error:
-                one.hold()
+                candidate.hold()
                 self.errors.append(error)
 
         going = _going(candidates)
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            for task in [pool.submit(take, one, entry) for one in going for entry in one.entries]:
+            tasks = [
+                pool.submit(take_step, candidate, entry)
+                for candidate in going
+                for entry in candidate.entries
+            ]
+            for task in tasks:
                 task.result()
-        for one in going:
-            one.entries = [entry for entry in one.entries if entry not in gone]
-            one.is_stopped |= not one.entries
+        for candidate in going:
+            candidate.entries = [entry for entry in candidate.entries if entry not in deleted]
+            if not candidate.entries:
+                candidate.is_stopped = True
 
 
 def _going(candidates: list[_Candidate]) -> list[_Candidate]:
-    return [one for one in candidates if not one.is_stopped and one.group.files]
+    """Returns the candidates that have files, and that nothing has stopped so far."""
+    return [
+        candidate for candidate in candidates if not candidate.is_stopped and candidate.group.files
+    ]
 
 
-def _listing_of(group: ClearingGroup) -> frozenset[SourceFile | None]:
-    return frozenset([*group.files, *(one.success_file for one in group.deliveries)])
+def _all_files(group: ClearingGroup) -> frozenset[SourceFile | None]:
+    """Returns the group's files and its deliveries' success files."""
+    return frozenset([*group.files, *(delivery.success_file for delivery in group.deliveries)])
 
 
 def _with_folder_resolved(url: str) -> str:
+    """Resolves the links in a file's folder, but not the file if it is a link itself."""
     folder, _, name = url.rpartition("/")
     return f"{resolved(folder + '/').rstrip('/')}/{name}"

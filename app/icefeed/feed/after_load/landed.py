@@ -24,6 +24,7 @@ from icefeed.worker.receipts import Outcome
 _MOST_DATA_FILES_SEARCHED = 200
 
 Identity = tuple[str, str]
+"""A file's URL and version."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class ClearingGroup:
 
     @property
     def urls(self) -> set[str]:
-        """Those under which the ledger records it."""
-        return {file.url for file in self.files} | {one.url for one in self.deliveries}
+        """The URLs under which the ledger records its files and deliveries."""
+        return {file.url for file in self.files} | {delivery.url for delivery in self.deliveries}
 
     @property
-    def is_settled(self) -> bool:
-        """Whether each delivery is marked, has not failed, and is as the ledger last saw it."""
+    def is_at_rest(self) -> bool:
+        """Whether each of its deliveries is settled, has its success file and has not failed."""
         return all(delivery.is_at_rest for delivery in self.deliveries)
 
 
@@ -53,7 +54,7 @@ class MissingRows:
 
     reason: str
     is_certain: bool
-    """Otherwise the rows that are missing may be other files'."""
+    """Whether the missing rows are known to be this file's. They may be those of other files."""
 
 
 def clearing_groups(
@@ -66,15 +67,17 @@ def clearing_groups(
     layout = source.selection.layout
     deliveries = layout.held_against(source.store, ledger).deliveries if layout and files else []
     if not settings.source.delivery.is_of_folders:
-        own = {one.url: (one,) for one in deliveries}
-        return [ClearingGroup((file,), own.get(file.url, ())) for file in dict.fromkeys(files)]
+        by_url = {delivery.url: (delivery,) for delivery in deliveries}
+        return [ClearingGroup((file,), by_url.get(file.url, ())) for file in dict.fromkeys(files)]
     urls = {file.url for file in files}
-    return [group for group in _joined(deliveries) if not urls.isdisjoint(group.urls)]
+    groups = _groups_by_shared_parts(deliveries)
+    return [group for group in groups if not urls.isdisjoint(group.urls)]
 
 
 def last_entries(ledger: Ledger, files: Iterable[SourceFile]) -> dict[Identity, Entry]:
     """Returns what was last recorded of each version. An undo or a reload has the last word."""
-    return {e.file.identity: e for e in ledger.entries().as_recorded(file.url for file in files)}
+    entries = ledger.entries().as_recorded(file.url for file in files)
+    return {entry.file.identity: entry for entry in entries}
 
 
 def needed_by(
@@ -85,19 +88,22 @@ def needed_by(
     `files` are all that are about to be cleared. If this feed clears files too, they wait for its
     time as well.
     """
-    own = source.selection.under_own_urls(files)
-    offered = {file.identity: file for some in own.values() for file in some}
+    own_files = source.selection.under_own_urls(files)
+    offered = {file.identity: file for listed in own_files.values() for file in listed}
     groups = clearing_groups(settings, source, ledger, list(offered.values()))
     last = last_entries(ledger, offered.values())
     after_load = settings.source.after_load
     wait_seconds = 0 if after_load.action == "keep" else after_load.after_seconds
     due_micros = (time.time() - wait_seconds) * 1e6
-    lacking = missing_rows(settings, tables, ledger, list(last.values()))
-    for entry, lack in list(lacking.items())[:1]:
-        log.warning("%s stays for the feed %s, as %s.", entry.file.url, settings.job, lack.reason)
+    missing = missing_rows(settings, tables, ledger, list(last.values()))
+    if missing:
+        first = next(iter(missing))
+        reason = missing[first].reason
+        log.warning("%s stays for the feed %s, as %s.", first.file.url, settings.job, reason)
 
     def has_landed(file: SourceFile) -> bool:
-        if (entry := last.get(file.identity)) is None or entry in lacking:
+        entry = last.get(file.identity)
+        if entry is None or entry in missing:
             return False
         result = entry.result
         is_whole = result.outcome in (*READ, Outcome.ADOPTED) and not result.rows_rejected
@@ -107,15 +113,15 @@ def needed_by(
     def may_go(group: ClearingGroup) -> bool:
         if settings.source.delivery.is_of_folders and ledger.state.cleared_after_seconds is None:
             return False  # It would take a cleared part for one that the producer has withdrawn.
-        still_wanted = set(group.files)
+        must_land = set(group.files)
         if group.deliveries:
-            wanted = (one for one in group.deliveries if not one.was_passed_over)
-            still_wanted = {part for one in wanted for part in one.parts}
-        is_whole = all(file.identity in offered for file in still_wanted)
-        return group.is_settled and is_whole and all(map(has_landed, still_wanted))
+            wanted = [delivery for delivery in group.deliveries if not delivery.was_passed_over]
+            must_land = {part for delivery in wanted for part in delivery.parts}
+        are_all_offered = all(file.identity in offered for file in must_land)
+        return group.is_at_rest and are_all_offered and all(map(has_landed, must_land))
 
     free = {file.identity for group in groups if may_go(group) for file in group.files}
-    return {file for file in files if any(one.identity not in free for one in own[file])}
+    return {file for file in files if any(own.identity not in free for own in own_files[file])}
 
 
 def missing_rows(
@@ -131,66 +137,69 @@ def missing_rows(
         return {}
     table = tables.destination
     table.refresh()
-    now = ledger.entries().of_paths(entry.file.url for entry in entries)
-    standing = [entry for entry in now if entry.stands]
-    if not (entries := list(set(entries).intersection(standing))):
+    latest_entries = ledger.entries().of_paths(entry.file.url for entry in entries)
+    current = [entry for entry in latest_entries if entry.stands]
+    entries = list(set(entries).intersection(current))
+    if not entries:
         return {}
-    wanted = total(latest(ledger.entries().rows()), "rows_loaded") + ledger.state.accepted.rows
-    shortfall = wanted - table.row_counts()[None]
-    counts = None
-    traced = _traced_urls(ledger, table, standing)
+    expected = total(latest(ledger.entries().rows()), "rows_loaded") + ledger.state.accepted.rows
+    shortfall = expected - table.row_counts()[None]
+    in_table = None
+    traced = _traced_urls(ledger, table, current)
     if traced and (shortfall > 0 or table.file_count() <= _MOST_DATA_FILES_SEARCHED):
-        counts = _rows_by_url(tables, ledger.job, traced)
+        in_table = _rows_by_url(tables, ledger.job, traced)
     loaded = Counter[str]()
-    for entry in standing:
+    for entry in current:
         loaded[entry.file.url] += entry.result.rows_loaded
-    lacking = {}
+    missing = {}
     for entry in entries:
         url = entry.file.url
-        if counts is not None and url in traced:
-            if (has := counts[url]) < loaded[url]:
-                lacking[entry] = MissingRows(
-                    f"{table.name} has only {has:,} of its {counted(loaded[url], 'row')}. "
+        if in_table is not None and url in traced:
+            rows = in_table[url]
+            if rows < loaded[url]:
+                missing[entry] = MissingRows(
+                    f"{table.name} has only {rows:,} of its {counted(loaded[url], 'row')}. "
                     "`icefeed reload` brings them back; or delete the file yourself",
                     is_certain=True,
                 )
         elif shortfall > 0:
-            lacking[entry] = MissingRows(
+            missing[entry] = MissingRows(
                 f"{table.name} has {counted(shortfall, 'row')} fewer than were loaded, which may "
                 "be this file's. If that is as it should be, run `icefeed verify --accept`",
                 is_certain=False,
             )
-    return lacking
+    return missing
 
 
-def _traced_urls(ledger: Ledger, table: Table, standing: Sequence[Entry]) -> set[str]:
-    """The paths all of whose rows name their file."""
+def _traced_urls(ledger: Ledger, table: Table, entries: Sequence[Entry]) -> set[str]:
+    """Returns the URLs of the entries' files all of whose rows name their file."""
     since = ledger.state.lineage_since_batch
     if since is None or SOURCE_FILE.name not in table.info().schema.by_name:
         return set()
-    untraced = {e.file.url for e in standing if e.batch < since or e.result.reason == UNTRACED}
-    return {entry.file.url for entry in standing} - untraced
+    untraced = {e.file.url for e in entries if e.batch < since or e.result.reason == UNTRACED}
+    return {entry.file.url for entry in entries} - untraced
 
 
 def _rows_by_url(tables: Tables, job: str, urls: set[str]) -> Counter[str] | None:
-    """The job's own rows of each file, or all of them where it cannot be told whose they are.
+    """Counts the job's own rows of each file, or all of them where their job cannot be told.
 
     Returns None if this engine cannot read the table.
     """
     try:
-        found = row_groups(tables, urls)
+        groups_by_url = row_groups(tables, urls)
     except NeedsSpark:
         return None
     counts = Counter[str]()
-    for url, groups in found.items():
-        own = rows_of_job(groups, job)
-        counts[url] = sum(group.rows for group in groups) if own is None else own
+    for url, groups in groups_by_url.items():
+        own_rows = rows_of_job(groups, job)
+        counts[url] = sum(group.rows for group in groups) if own_rows is None else own_rows
     return counts
 
 
-def _joined(deliveries: Sequence[Delivery]) -> list[ClearingGroup]:
+def _groups_by_shared_parts(deliveries: Sequence[Delivery]) -> list[ClearingGroup]:
     """Makes one group of the deliveries that share a part, by its name or through a link."""
-    has_links = any(part.target for one in deliveries for part in one.parts)
+    has_links = any(part.target for delivery in deliveries for part in delivery.parts)
+    # A union-find: each delivery's number points towards that of its group's leader.
     leaders = list(range(len(deliveries)))
 
     def leader_of(number: int) -> int:
@@ -204,10 +213,11 @@ def _joined(deliveries: Sequence[Delivery]) -> list[ClearingGroup]:
         for part in delivery.parts:
             other = first_to_name.setdefault(resolved(part.url) if has_links else part.url, number)
             leaders[leader_of(number)] = leader_of(other)
-    members: dict[int, list[Delivery]] = {}
+    by_leader: dict[int, list[Delivery]] = {}
     for number, delivery in enumerate(deliveries):
-        members.setdefault(leader_of(number), []).append(delivery)
-    return [
-        ClearingGroup(tuple(dict.fromkeys(part for one in some for part in one.parts)), tuple(some))
-        for some in members.values()
-    ]
+        by_leader.setdefault(leader_of(number), []).append(delivery)
+    groups = []
+    for members in by_leader.values():
+        parts = dict.fromkeys(part for delivery in members for part in delivery.parts)
+        groups.append(ClearingGroup(tuple(parts), tuple(members)))
+    return groups

@@ -108,12 +108,13 @@ class DeliveryLanding:
         if delivery.is_empty:
             results = []  # The file that stood in for its parts is not recorded.
         if not load.files:
-            return self._landed(planned, results, UNCHANGED, superseded=[])
+            return self._landed(planned, results, reason=UNCHANGED, superseded=[])
         if refusal := self._refusal(delivery, results, load.earlier):
             return refusal
         if missing := describe_missing(delivery.missing_optional):
             log.warning("The delivery %s loads without %s: not mandatory.", delivery.url, missing)
-        return self._landed(planned, results, None, self._old_snapshots.superseded(planned.older))
+        superseded = self._old_snapshots.superseded_rows(planned.older)
+        return self._landed(planned, results, reason=None, superseded=superseded)
 
     @property
     def _newest(self) -> Newest | None:

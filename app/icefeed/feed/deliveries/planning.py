@@ -169,11 +169,11 @@ class DeliveryPlanner:
             if is_older and self._destination.keeps_newest:
                 return FileResult(delivery.as_file, Outcome.SKIPPED, SUPERSEDED)
         elif self._may_be_known_snapshot(delivery):
-            row = self._old_snapshots.as_known(delivery, self._newest)
+            row = self._old_snapshots.row_if_known(delivery, self._newest)
             if row:
                 return row
         if is_older:
-            return self._old_snapshots.late(delivery, self._why_late(delivery))
+            return self._old_snapshots.late_row(delivery, self._why_late(delivery))
         return None
 
     def _is_older(self, delivery: Delivery) -> bool:

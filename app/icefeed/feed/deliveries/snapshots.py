@@ -30,58 +30,68 @@ class OldSnapshots:
         self._revisions = revisions
         self._store = store
 
-    def superseded(self, deliveries: Sequence[Delivery]) -> list[FileResult]:
-        """Gives the rows of those that wait while a newer one lands, each with its checksum."""
-        rows, budget = [], _MOST_CHECKSUMMED_BYTES
-        for one in reversed(deliveries):
-            budget -= sum(part.size for part in one.parts)
-            checksum = self._checksum(one) if budget >= 0 else None
-            rows.append(FileResult(one.as_file, Outcome.SKIPPED, SUPERSEDED, checksum=checksum))
+    def superseded_rows(self, deliveries: Sequence[Delivery]) -> list[FileResult]:
+        """Returns the rows of those that wait while a newer one lands. The newest get checksums."""
+        rows = []
+        budget = _MOST_CHECKSUMMED_BYTES
+        for delivery in reversed(deliveries):
+            budget -= sum(part.size for part in delivery.parts)
+            checksum = self._checksum(delivery) if budget >= 0 else None
+            rows.append(
+                FileResult(delivery.as_file, Outcome.SKIPPED, SUPERSEDED, checksum=checksum)
+            )
         return rows[::-1]
 
-    def late(self, delivery: Delivery, error: str | None = None) -> FileResult:
+    def late_row(self, delivery: Delivery, error: str | None = None) -> FileResult:
+        """Returns the row of a delivery that has come after a newer one landed."""
         checksum = self._checksum(delivery)
         return FileResult(delivery.as_file, Outcome.SKIPPED, LATE, error, checksum=checksum)
 
-    def as_known(self, delivery: Delivery, newest: Newest | None) -> FileResult | None:
-        """The row for one whose content has had its turn. None if it is to be taken for new."""
+    def row_if_known(self, delivery: Delivery, newest: Newest | None) -> FileResult | None:
+        """Returns the row of a snapshot whose content has had its turn, or None if it is new."""
         earlier = self._revisions.recorded_at(delivery.url)
         earlier = [entry for entry in earlier if entry.result.outcome != Outcome.GONE]
         if not earlier:
             return None
         if delivery.is_one_file:
-            return self._as_known_file(delivery, earlier, newest)
+            return self._row_if_known_file(delivery, earlier, newest)
         last = earlier[-1].result
-        if last.reason == SUPERSEDED and last.checksum == self._checksum(delivery) is not None:
-            return replace(last, file=delivery.as_file)
+        if last.reason == SUPERSEDED:
+            checksum = self._checksum(delivery)
+            if checksum is not None and checksum == last.checksum:
+                return replace(last, file=delivery.as_file)
         revision = self._revisions.compare(delivery, delivery.parts)
-        is_passed = newest is None or rank(delivery.name) != rank(newest.name)
-        if is_passed and revision.has_landed and revision.is_unchanged:
+        is_newest = newest is not None and rank(delivery.name) == rank(newest.name)
+        if not is_newest and revision.has_landed and revision.is_unchanged:
             return FileResult(delivery.as_file, Outcome.SKIPPED, UNCHANGED)
         return None
 
-    def _as_known_file(
+    def _row_if_known_file(
         self, delivery: Delivery, earlier: list[Entry], newest: Newest | None
     ) -> FileResult | None:
-        """A single file goes by its time, so a touch would make any old one the newest."""
-        file, last = delivery.as_file, earlier[-1]
-        if (same := self._with_content_of(file, earlier)) is None:
-            was_unread = last.result.reason in (SUPERSEDED, EXISTING)
-            is_unknown = was_unread or last.result.outcome == Outcome.ADOPTED
-            if is_unknown and last.result.checksum is None and last.file.size == file.size:
-                return self.late(delivery, _PERHAPS_TOUCHED)
-            return None
-        old = same.result
-        if old.outcome == Outcome.FAILED:
-            is_passed = newest and rank(str(old.file.modified_micros)) < rank(newest.name)
-            if not is_passed:
-                return None
-        if old.reason == LATE and not (newest and newest.batch > same.batch):
-            return replace(old, file=file)
-        return FileResult(file, Outcome.SKIPPED, UNCHANGED, checksum=old.checksum)
+        """Does what `row_if_known` does, for a delivery that is a single file.
 
-    def _with_content_of(self, file: SourceFile, earlier: list[Entry]) -> Entry | None:
-        """Content that returns after other content has loaded at its path is new again."""
+        A single file goes by its time, so a touch would make any old one the newest.
+        """
+        file = delivery.as_file
+        same = self._entry_with_content(file, earlier)
+        if same is None:
+            if _may_have_content_of(earlier[-1], file):
+                return self.late_row(delivery, _PERHAPS_TOUCHED)
+            return None
+        if same.result.outcome == Outcome.FAILED:
+            is_overtaken = newest and rank(str(same.file.modified_micros)) < rank(newest.name)
+            if not is_overtaken:
+                return None
+        if same.result.reason == LATE and not (newest and newest.batch > same.batch):
+            return replace(same.result, file=file)
+        return FileResult(file, Outcome.SKIPPED, UNCHANGED, checksum=same.result.checksum)
+
+    def _entry_with_content(self, file: SourceFile, earlier: list[Entry]) -> Entry | None:
+        """Returns the last entry that has the file's content, if any.
+
+        Content that returns after other content has loaded at its path is new again.
+        """
         for entry in reversed(earlier):
             if entry.result.reason == ROLLED_BACK:
                 continue
@@ -92,7 +102,7 @@ class OldSnapshots:
         return None
 
     def _checksum(self, delivery: Delivery) -> str | None:
-        """Sums up the delivery's content. Only local files are read; objects have their ETags."""
+        """Returns a checksum of the content. Only local files are read; objects have ETags."""
         if delivery.is_one_file:
             return self._store.checksum(delivery.as_file) if is_local(delivery.url) else None
         parts = [
@@ -100,3 +110,10 @@ class OldSnapshots:
             for part in delivery.parts
         ]
         return hashlib.sha256(storable(repr(parts)).encode()).hexdigest()[:32]
+
+
+def _may_have_content_of(entry: Entry, file: SourceFile) -> bool:
+    """Whether the entry's file was never read, has no checksum, and has the size of this one."""
+    result = entry.result
+    was_never_read = result.reason in (SUPERSEDED, EXISTING) or result.outcome == Outcome.ADOPTED
+    return was_never_read and result.checksum is None and entry.file.size == file.size
