@@ -29,7 +29,8 @@ def test_a_link_is_followed_where_the_file_is_not_taken_under_its_own_name(feed,
 
 
 def test_a_later_link_to_a_folder_outside_loads_nothing_again(feed):
-    (outside := feed.folder / "outside").mkdir()
+    outside = feed.folder / "outside"
+    outside.mkdir()
     (outside / "a").write_text(lines_of([1]))
     (feed.source / "z").symlink_to(outside)
     os.utime(feed.source / "z", (1000, 1000), follow_symlinks=False)
@@ -42,7 +43,8 @@ def test_a_later_link_to_a_folder_outside_loads_nothing_again(feed):
 
 def test_a_source_behind_a_link_is_recorded_as_the_config_spells_it(feed):
     feed.upload("a", [1])
-    (link := feed.folder / "link").symlink_to(feed.source)
+    link = feed.folder / "link"
+    link.symlink_to(feed.source)
     feed.set(f'source.file.path = "{link}"').run()
     assert feed.ledger("path") == [(f"file://{link}/a",)]
 
@@ -50,7 +52,8 @@ def test_a_source_behind_a_link_is_recorded_as_the_config_spells_it(feed):
 @pytest.mark.parametrize("linked", ["source", "warehouse", "inside"])
 def test_the_jobs_own_tables_are_no_source_by_any_link(feed, linked):
     feed.upload("a", [1])
-    (link := feed.folder / "link").symlink_to(feed.source)
+    link = feed.folder / "link"
+    link.symlink_to(feed.source)
     if linked == "inside":
         (feed.source / "tables").symlink_to(feed.warehouse)
     else:

@@ -65,7 +65,8 @@ def test_data_with_a_similar_name_is_taken(path):
 @pytest.mark.parametrize("mode", ["listing", "queue"])
 def test_litter_does_not_load_and_is_explained(request, way, mode, caplog):
     feed = request.getfixturevalue("feed" if mode == "listing" else "queue_feed")
-    feed.set(f'source.queue.include = "s3://{feed.bucket}/in"' if mode == "queue" else "")
+    if mode == "queue":
+        feed.set(f'source.queue.include = "s3://{feed.bucket}/in"')
     feed.upload(SHARD, [1])
     feed.write("~$a.xlsx", b"\3Ann".ljust(165))
     feed.upload("~$data.json", [2])

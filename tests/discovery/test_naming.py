@@ -1,3 +1,5 @@
+"""Which files the globs of a command name."""
+
 import pytest
 
 from icefeed.discovery.paths.globs import Naming

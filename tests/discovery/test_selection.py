@@ -1,3 +1,5 @@
+"""Which announced files a feed with a queue takes."""
+
 import pytest
 
 from icefeed.config.settings import FileSettings, QueueSettings
@@ -31,15 +33,15 @@ def test_include_takes_globs_of_urls(include, inside, outside):
 
 
 def test_the_listed_path_limits_nothing_but_its_rules_carry_over():
-    found = selection({"path": "s3://b/_in", "exclude": ["old/**", "*.tmp"]})
+    selected = selection({"path": "s3://b/_in", "exclude": ["old/**", "*.tmp"]})
     keys = ["_in/a", "elsewhere/a", "_in/old/a", "_in/_temporary/a", "_other/a", "x/a.tmp"]
-    assert [found.skip_reason(f"s3://b/{key}") for key in keys] == [
+    assert [selected.skip_reason(f"s3://b/{key}") for key in keys] == [
         *(None, None, "excluded", "not_data", "not_data", "excluded")
     ]
 
 
 def test_the_jobs_own_files_are_never_a_source():
-    found = selection(include="s3://b/")
-    found.places.add_written("s3a://b/table/data/")
-    assert found.skip_reason("s3://b/table/data/1.parquet") == "not_data"
-    assert found.skip_reason("s3://b/table/database.csv") is None
+    selected = selection(include="s3://b/")
+    selected.places.add_written("s3a://b/table/data/")
+    assert selected.skip_reason("s3://b/table/data/1.parquet") == "not_data"
+    assert selected.skip_reason("s3://b/table/database.csv") is None

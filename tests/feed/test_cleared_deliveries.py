@@ -18,6 +18,7 @@ REMOVING = [
 
 
 def cleared(feed, mode, *lines):
+    """Loads the delivery dt=1, whose parts a and b `after_load` then takes away."""
     in_folders(feed, mode, DELETING, *lines)
     deliver(feed, 1, a=[1], b=[2])
     feed.run()

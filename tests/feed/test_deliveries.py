@@ -139,7 +139,8 @@ def test_if_one_part_fails_none_loads_until_it_is_corrected(feed, mode):
     assert (feed.ids(), len(waits(feed))) == ([1], 1)
     put(feed, "dt=2/b", [3])
     feed.run()
-    assert (feed.ids(), feed.rejected_ids()) == ([1] * (mode != "replace") + [2, 3], ["x"])
+    ids = [2, 3] if mode == "replace" else [1, 2, 3]
+    assert (feed.ids(), feed.rejected_ids()) == (ids, ["x"])
     assert (feed.status().set_aside, is_sound(feed)) == ([], True)
 
 
@@ -336,6 +337,7 @@ def test_reload_takes_no_part_of_a_delivery_that_is_being_written(feed):
 
 
 def redshift(*parts):
+    """Returns a manifest of Redshift. Each part is a name and a size."""
     entries = [
         {"url": f"s3://b/x/{name}", "meta": {"content_length": size}} for name, size in parts
     ]
@@ -377,7 +379,8 @@ def test_exactly_the_files_of_a_manifest_load_once_all_are_there(feed, kind, whe
 
 def test_a_manifest_names_nothing_outside_the_source_nor_a_part_of_another_size(feed):
     feed.set("source.delivery.manifest = manifest")
-    (secret := feed.folder / "secret").write_text('{"id": 1}\n')
+    secret = feed.folder / "secret"
+    secret.write_text('{"id": 1}\n')
     for url in (str(secret), f"file://{feed.source}/../secret"):
         put(feed, "manifest", json.dumps({"entries": [{"url": url}]}))
         assert (feed.run().file_count, len(waits(feed))) == (0, 1)
@@ -418,7 +421,8 @@ def test_a_part_that_is_still_being_written_is_waited_for(feed, monkeypatch):
     deliver(feed, 1, a=[1])
     deliver(feed, 2, a=[2])
     for path in feed.source.glob("dt=*/*"):
-        os.utime(path, (time.time() - 7200 * (path != feed.source / "dt=1/a"),) * 2)
+        age = 0 if path == feed.source / "dt=1/a" else 7200
+        os.utime(path, (time.time() - age,) * 2)
     assert not feed.job().next_candidates().deliveries
 
 

@@ -33,6 +33,7 @@ def as_csv(feed, schema, *lines):
 
 
 def inventory(feed, content, columns, md5=None, file_format="CSV"):
+    """Writes an S3 Inventory of one file, with its manifest."""
     if file_format == "CSV":
         content = gzip.compress(content.encode(), mtime=0)
     feed.write("data/a", content)
@@ -42,7 +43,10 @@ def inventory(feed, content, columns, md5=None, file_format="CSV"):
 
 
 def unload(feed, day, elements=(), **parts):
-    """Each part is its content, or None if it is not there, and its entry's other keys."""
+    """Writes a delivery as Redshift's UNLOAD does.
+
+    Each part is a pair: its content, or None if it is not there, and its entry's other keys.
+    """
     entries = []
     for name, (content, entry) in parts.items():
         if content is not None:
@@ -142,7 +146,8 @@ def test_a_value_that_breaks_its_line_shows_in_the_count(feed):
 def test_a_part_with_another_checksum_fails_its_delivery(feed, file_format):
     content, columns = '"1","x"\n', "Id, Note"
     if file_format == "Parquet":
-        pyarrow.parquet.write_table(pa.table({"id": [1], "note": ["x"]}), buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        pyarrow.parquet.write_table(pa.table({"id": [1], "note": ["x"]}), buffer)
         content, columns = buffer.getvalue(), "message s3.inventory { required binary note; }"
     with_manifests(feed, f"source.file.format = {file_format.lower()}")
     inventory(feed, content, columns, "0" * 32, file_format)

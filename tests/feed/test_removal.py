@@ -19,6 +19,7 @@ OTHER_JOB = (
 
 
 def for_both(*ids):
+    """Returns records that the job loads with these ids, and the other job with 100 more."""
     return "".join(json.dumps({"id": id_, "other": 100 + id_}) + "\n" for id_ in ids)
 
 
@@ -60,7 +61,7 @@ def test_a_delivery_that_two_jobs_load_is_replaced_for_each(feed):
 
 
 def test_rows_that_two_jobs_loaded_at_one_moment_stay_and_the_remedy_works(feed, monkeypatch):
-    """As in release 0.2.0, their time is only some instant of their batch."""
+    # As in release 0.2.0, the rows' time is only some instant of their batch.
     feed.set("destination.lineage = true").write("a", for_both(1))
     stage, instants = Stager.stage, []
 
@@ -118,7 +119,8 @@ def test_another_jobs_rows_do_not_vouch_for_a_file_that_is_to_be_deleted(feed):
 def test_another_writers_rows_stay_though_they_name_the_file(feed):
     path = feed.set("destination.lineage = true").upload("a", [1])
     feed.run()
-    table, copy = feed.iceberg(), {"id": 9, "_source_file": f"file://{path}"}
+    table = feed.iceberg()
+    copy = {"id": 9, "_source_file": f"file://{path}"}
     table.append(pa.Table.from_pylist([copy], table.schema().as_arrow()))
     feed.undo("a")
     assert feed.ids() == [9]
@@ -184,7 +186,8 @@ def test_a_version_that_cannot_be_read_again_keeps_its_rows(daily):
 
 def test_versions_that_were_reloaded_together_are_not_reloaded_in_part(daily):
     daily.reload("export")
-    away = (copy := daily.folder / "done" / "export").rename(daily.folder / "away")
+    copy = daily.folder / "done" / "export"
+    away = copy.rename(daily.folder / "away")
     with pytest.raises(IcefeedError, match="Put that back in the archive"):
         daily.reload("export")
     away.rename(copy)

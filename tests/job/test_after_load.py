@@ -19,13 +19,14 @@ ACTIONS = ["move", "delete"]
 
 
 def clearing(feed, action, after=0):
+    """Turns on `after_load`. A move goes to the folder `done`."""
     root = f"s3://{feed.bucket}" if isinstance(feed, QueueFeed) else feed.folder
-    to = f'to = "{root}/done", ' * (action == "move")
+    to = f'to = "{root}/done", ' if action == "move" else ""
     return feed.set(f"source.after_load {{ {to}action = {action}, after = {after} }}")
 
 
 def held(feed, folder):
-    """The content of each file that is there, even a hidden one."""
+    """Returns the content of each file in the folder, even a hidden one, by its path there."""
     if isinstance(feed, QueueFeed):
         prefix = {"landing": "in/"}.get(folder, f"{folder}/")
         found = feed.s3.list_objects_v2(Bucket=feed.bucket, Prefix=prefix).get("Contents", ())
@@ -128,7 +129,8 @@ def test_a_crash_leaves_the_file_or_its_rows(feed, point, crash_at, short_grace)
 
 def test_the_original_stays_if_its_copy_is_not_true(feed, monkeypatch):
     def spoil(_store, _file, url):
-        (path := Path(url.removeprefix("file://"))).parent.mkdir(exist_ok=True)
+        path = Path(url.removeprefix("file://"))
+        path.parent.mkdir(exist_ok=True)
         path.write_text(lines_of([7]))
 
     monkeypatch.setattr(LocalStore, "copy", spoil)
@@ -239,10 +241,14 @@ def test_a_later_run_goes_on_where_the_last_stopped(feed, monkeypatch):
     clearing(feed, "delete").upload("a", [1])
     feed.run()
     feed.upload("b", [2])
-    looked, describe = [], LocalStore.describe
-    monkeypatch.setattr(
-        LocalStore, "describe", lambda s, url: looked.append(url) or describe(s, url)
-    )
+    looked = []
+    describe = LocalStore.describe
+
+    def noting(store, url):
+        looked.append(url)
+        return describe(store, url)
+
+    monkeypatch.setattr(LocalStore, "describe", noting)
     feed.run()
     assert ({os.path.basename(url) for url in looked}, held(feed, "landing")) == ({"b"}, {})
     assert feed.run().batch is None

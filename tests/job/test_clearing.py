@@ -30,10 +30,12 @@ WIDER = "source.schema = [{ name: id, type: bigint }, { name: note, type: string
 
 
 def left(feed):
+    """Returns the paths of the files that are still in the source."""
     return set(held(feed, "landing"))
 
 
 def archived(feed):
+    """Returns the contents of the files in the archive."""
     return sorted(held(feed, "done").values())
 
 
@@ -54,12 +56,14 @@ def test_a_copy_that_another_job_makes_at_the_same_moment_is_kept(anywhere, monk
     feed = clearing(anywhere, "move")
     feed.upload("a", [1])
     store = feed.job().feed.source.store
-    copy, taken = type(store).copy, []
+    copy = type(store).copy
+    taken = []
 
     def overtaken(self, file, url):
         if not taken:
             taken.append(url)
-            (draft := self.draft(url)).write_text(lines_of([2]))
+            draft = self.draft(url)
+            draft.write_text(lines_of([2]))
             self.publish(draft, url)
         return copy(self, file, url)
 
@@ -142,7 +146,8 @@ def test_an_archive_that_overlaps_the_source_by_a_link_is_refused(feed, target):
 def test_no_copy_goes_through_a_link_in_the_archive_back_into_the_source(feed):
     clearing(feed, "move").upload("sub/a", [1])
     (feed.folder / "done").mkdir()
-    (link := feed.folder / "done" / "sub").symlink_to(feed.source / "sub")
+    link = feed.folder / "done" / "sub"
+    link.symlink_to(feed.source / "sub")
     with pytest.raises(IcefeedError, match="Remove the link"):
         feed.run()
     assert left(feed) == {"sub/a"}
@@ -153,7 +158,8 @@ def test_no_copy_goes_through_a_link_in_the_archive_back_into_the_source(feed):
 
 @pytest.mark.parametrize("action", ACTIONS)
 def test_nothing_outside_the_source_is_deleted_through_a_link(feed, action, caplog):
-    (outside := feed.folder / "outside").mkdir()
+    outside = feed.folder / "outside"
+    outside.mkdir()
     (outside / "a").write_text(lines_of([1]))
     (feed.folder / "b").write_text(lines_of([2]))
     (feed.source / "linked").symlink_to(outside)
@@ -168,7 +174,8 @@ def test_nothing_outside_the_source_is_deleted_through_a_link(feed, action, capl
 @pytest.mark.parametrize("deleter", ["direct", "linked"])
 def test_a_file_stays_for_a_feed_that_reads_it_through_a_link(many, link, deleter):
     many.upload("a", [1])
-    (link := many.feed.folder / link).parent.mkdir(exist_ok=True)
+    link = many.feed.folder / link
+    link.parent.mkdir(exist_ok=True)
     link.symlink_to(many.root / "a" if link.name == "a" else many.root)
     many.set(
         'feeds.direct { source.file.path = "$in", destination.table = direct }',
@@ -357,7 +364,8 @@ def test_no_part_goes_while_the_delivery_is_written_again(feed, change):
     elif change == "a further part":
         put(feed, "dt=1/c", [3])
     else:
-        before = (part := feed.source / "dt=1/b").stat()
+        part = feed.source / "dt=1/b"
+        before = part.stat()
         part.write_text(lines_of([7]))
         os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
     clearing(feed, "delete").run()
@@ -477,7 +485,8 @@ def test_a_path_that_was_never_a_file_must_still_exist(feed):
 @pytest.mark.parametrize("has_feeds", [False, True])
 def test_relative_paths_start_where_the_feed_was_made(feed, monkeypatch, has_feeds):
     feed.upload("t/a", [1])
-    (other := feed.folder / "other" / "landing" / "t" / "a").parent.mkdir(parents=True)
+    other = feed.folder / "other" / "landing" / "t" / "a"
+    other.parent.mkdir(parents=True)
     other.write_text(lines_of([2]))
     own = 'source.file.path = landing, source.after_load.to = "done/t", destination.table = t'
     folders = 'for_each_folder = "landing/{t}", source.after_load.to = "done/{t}"'

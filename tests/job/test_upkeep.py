@@ -63,7 +63,8 @@ def test_a_round_merges_only_the_most_crowded_partitions(frequent, monkeypatch):
     monkeypatch.setattr(upkeep, "MOST_PARTITIONS", 2)
     for module in ("local", "spark.iceberg", "spark.delta"):
         monkeypatch.setattr(f"icefeed.engines.{module}.maintenance.size_tiers", lambda _: [2**20])
-    feed, notes = frequent.set("destination.partitions = [note]"), [None, "it's a/b%20", "c", "d"]
+    feed = frequent.set("destination.partitions = [note]")
+    notes = [None, "it's a/b%20", "c", "d"]
     feed.set('source.schema += { name: "a b", type: int }')  # Delta then renames its columns.
     for name, count in enumerate([4, 4, 2]):
         feed.send_records(str(name), *({"id": name, "note": note} for note in notes[:count]))
@@ -90,7 +91,9 @@ def test_a_users_own_table_is_left_alone_unless_asked(frequent, enabled, counts)
 @pytest.mark.iceberg_only
 def test_loading_goes_on_while_a_round_is_stuck_and_after_one_fails(frequent, monkeypatch, caplog):
     kind = LocalMaintenance if frequent.way == "local" else IcebergMaintenance
-    feed, released, compact = frequent, threading.Event(), kind.compact
+    feed = frequent
+    released = threading.Event()
+    compact = kind.compact
 
     def stuck(*_):
         monkeypatch.setattr(kind, "compact", compact)
@@ -190,7 +193,7 @@ def test_a_table_that_merges_on_read_is_kept_too(frequent, version):
 
 
 def add_plain_file(feed, id_):
-    """As `add_files` does: the file has no field ids, and stays where it is."""
+    """Adds a Parquet file with `add_files`: it has no field ids, and stays where it is."""
     path = feed.folder / f"plain{id_}.parquet"
     pq.write_table(pa.table({"id": pa.array([id_], pa.int32()), "note": ["plain"]}), path)
     feed.iceberg().add_files([f"file://{path}"])
@@ -221,8 +224,8 @@ def test_a_file_that_is_listed_twice_is_left_out_of_compaction(feed):
     with table.transaction() as change, change.update_snapshot().fast_append() as append:
         append.append_data_file(next(iter(table.scan().plan_files())).file)
     ids = feed.ids()
-    tidied, *_ = feed.maintain()
-    assert (len(ids), tidied.merged_files, feed.ids()) == (4, 1, ids)
+    result, *_ = feed.maintain()
+    assert (len(ids), result.merged_files, feed.ids()) == (4, 1, ids)
 
 
 @pytest.mark.parametrize("way", ["local"])
@@ -276,7 +279,7 @@ def test_delete_files_go_with_the_data_files_that_they_applied_to(feed):
     feed.run("source.file.max_files_per_trigger=1")
     feed.sql("DELETE FROM {t} WHERE id IN (0, 2)")
     deletes = feed.iceberg().inspect.delete_files().to_pylist()
-    files = {one["partition"]["note"]: Path(one["file_path"][5:]) for one in deletes}
+    files = {row["partition"]["note"]: Path(row["file_path"][5:]) for row in deletes}
 
     feed.maintain("destination.maintenance.max_snapshots=1")
     assert feed.iceberg().current_snapshot().summary["total-position-deletes"] == "1"
