@@ -167,7 +167,7 @@ class Source:
 
 
 def _deletes(settings: Settings) -> Deletes:
-    """Returns what the reader of change files must know to turn a delete into a record."""
+    """Tells the reader of change files what the config does with the values of a delete."""
     destination, transform = settings.destination, settings.transform
     needs = destination.keys
     if destination.order_by:
