@@ -1,4 +1,4 @@
-"""Decodes a file of XML. What the file declares comes before the config."""
+"""Decodes a file of XML. Its declared encoding takes precedence over the config."""
 
 import codecs
 import re
@@ -17,7 +17,9 @@ _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _REPLACEMENT = "\ufffd"
 
 
-def decoded(source: streams.Peeked, configured: str | None, found: Findings) -> Iterator[bytes]:
+def decoded_blocks(
+    source: streams.Peeked, configured: str | None, findings: Findings
+) -> Iterator[bytes]:
     """Returns the file as blocks of UTF-8.
 
     The configured encoding serves where the file declares none. Where only one of the two says
@@ -25,7 +27,7 @@ def decoded(source: streams.Peeked, configured: str | None, found: Findings) -> 
     """
     for wide in _WIDE_ENCODINGS:
         if source.start.startswith("<".encode(wide)):
-            return utf_8_blocks(source, wide, found)
+            return utf_8_blocks(source, wide, findings)
     declared = declared_encoding(source.start)
     if declared and not _is_known(declared):
         if not configured:
@@ -33,22 +35,29 @@ def decoded(source: streams.Peeked, configured: str | None, found: Findings) -> 
                 f"its encoding {shown(declared)} is not known; set source.file.encoding"
             )
         declared = None
-    has_mark = source.start.startswith(codecs.BOM_UTF8)
-    if declared and configured and not has_mark and is_utf_8(declared) != is_utf_8(configured):
+    has_byte_order_mark = source.start.startswith(codecs.BOM_UTF8)
+    if (
+        declared
+        and configured
+        and not has_byte_order_mark
+        and is_utf_8(declared) != is_utf_8(configured)
+    ):
         other = configured if is_utf_8(declared) else declared
-        return _utf_8_or_else(utf_8_blocks(source, UTF_8, found), other, found)
-    return utf_8_blocks(source, declared or configured, found)
+        return _utf_8_or_else(utf_8_blocks(source, UTF_8, findings), other, findings)
+    return utf_8_blocks(source, declared or configured, findings)
 
 
 def declared_encoding(start: bytes) -> str | None:
     """Returns the encoding in the declaration that the text starts with, by Python's name."""
-    if not (declared := _ENCODING.match(start)):
+    match = _ENCODING.match(start)
+    if not match:
         return None
-    name = declared[1].decode()
-    return usual_name(name) if _is_known(name) else name
+    name = match[1].decode()
+    return canonical_encoding(name) if _is_known(name) else name
 
 
-def usual_name(encoding: str) -> str:
+def canonical_encoding(encoding: str) -> str:
+    """Returns Python's name for an encoding, with UTF-8 in place of ASCII and any other UTF."""
     name = codecs.lookup(encoding).name
     # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
     return UTF_8 if name.startswith("utf") or name == "ascii" else name
@@ -62,8 +71,11 @@ def _is_known(encoding: str) -> bool:
     return True
 
 
-def _utf_8_or_else(blocks: Iterator[bytes], encoding: str, found: Findings) -> Iterator[bytes]:
-    """Lets the first two blocks that are not plain ASCII decide for the rest of the file."""
+def _utf_8_or_else(blocks: Iterator[bytes], encoding: str, findings: Findings) -> Iterator[bytes]:
+    """Passes the blocks on if they are UTF-8, and else decodes them from `encoding`.
+
+    The first block that is not plain ASCII, with the one after it, decides for the whole file.
+    """
     for block in blocks:
         if block.isascii():
             yield block
@@ -73,8 +85,8 @@ def _utf_8_or_else(blocks: Iterator[bytes], encoding: str, found: Findings) -> I
         if _is_mostly_utf_8(sample):
             yield from rest
             return
-        found.detect(encoding=encoding)
-        found.note(NoteKind.ENCODING, encoding)
+        findings.detect(encoding=encoding)
+        findings.note(NoteKind.ENCODING, encoding)
         try:
             for text in codecs.iterdecode(rest, encoding):
                 yield text.encode()
@@ -85,7 +97,10 @@ def _utf_8_or_else(blocks: Iterator[bytes], encoding: str, found: Findings) -> I
 
 
 def _is_mostly_utf_8(sample: bytes) -> bool:
-    """A stray byte among UTF-8 is damage, and no reason to read the rest in another way."""
+    """Whether at least half of the characters beyond ASCII are valid UTF-8.
+
+    A stray byte among UTF-8 is damage, and no reason to read the rest in another way.
+    """
     text = sample.decode(errors="replace")
     invalid = text.count(_REPLACEMENT) - sample.count(_REPLACEMENT.encode())
     beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))

@@ -3,12 +3,12 @@
 from typing import Any
 
 from icefeed.formats.plan import MOST_COLUMNS
-from icefeed.formats.xml.events import XML_NAMESPACE
+from icefeed.formats.xml.events import XML_NAMESPACE, XSI
 from icefeed.formats.xml.names import (
     ElementNames,
     Place,
-    attribute_name,
-    element_name,
+    full_attribute_name,
+    full_element_name,
     local_name,
 )
 from icefeed.schema.json_text import DEEPEST, TOO_DEEP
@@ -17,10 +17,9 @@ from icefeed.schema.types import folded
 
 Value = Element | str | None
 
-_SCHEMA_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
-_TYPE = f"{_SCHEMA_INSTANCE}type"
+_TYPE = f"{XSI}type"
 _SPACE = f"{{{XML_NAMESPACE}}}space"
-_OF_BUILT_IN_TYPES = (
+_BUILT_IN_TYPE_NAMESPACES = (
     "http://www.w3.org/2001/XMLSchema",
     "http://schemas.xmlsoap.org/soap/encoding/",
 )
@@ -70,56 +69,65 @@ _MARKUP = _BLOCKS | frozenset(
 )
 
 
-class Values:
+class ElementConverter:
+    """Converts elements to values, and teaches `names` the places that it meets on the way."""
+
     def __init__(self, names: ElementNames, has_schema: bool) -> None:
         self._names = names
         self._has_schema = has_schema
 
     def row(self, element: Any) -> dict[str, Any]:
-        record = Element.of(self.of(element, self._names.top(element.tag))) or {}
+        """Converts a row's element to a record. Raises BadRow."""
+        record = Element.of(self.value(element, self._names.top(element.tag))) or {}
         if len(record) > MOST_COLUMNS:
             reason = f"it has over {MOST_COLUMNS:,} names; put them in a map"
             raise BadRow(None, reason, Code.TOO_LARGE)
         return record
 
-    def of(self, element: Any, place: Place, depth: int = 0, keeps_space: bool = False) -> Value:
+    def value(self, element: Any, place: Place, depth: int = 0, keeps_space: bool = False) -> Value:
+        """Converts an element to its text or, if it has attributes or children, to an `Element`."""
         if depth > DEEPEST:
             raise BadRow(None, TOO_DEEP.replace("JSON", "XML"), Code.TOO_LARGE)
         if place.doubt:
             raise BadRow(None, place.doubt, Code.AMBIGUOUS)
         attributes = element.items()
         if not (attributes or len(element)):
-            if not (text := element.text):
+            text = element.text
+            if not text:
                 return None
             if not place.has_text and text.strip():
                 self._names.see_text(place)
             return _content(text, keeps_space) if "\n" in text else Content(text)
         members: dict[str, list[Any]] = {}
-        given: dict[str, Place] = {}
+        attributes_by_key: dict[str, Place] = {}
         for name, text in attributes:
-            if name.startswith(_SCHEMA_INSTANCE) and not _is_a_field(name, element, place):
+            if name.startswith(XSI) and not _is_xsi_data(name, element, place):
                 continue
             if name == _SPACE:
                 keeps_space = text == "preserve"
-            own = place.attributes.get(name) or self._names.add(
-                place, f"@{name}", attribute_name(element, name)
-            )
-            if own.doubt:
-                raise BadRow(None, own.doubt, Code.AMBIGUOUS)
-            given[own.key] = own
-            members.setdefault(own.key, []).append(Content(text) or None)
-        has_text = bool((text := element.text) and not text.isspace())
+            attribute = place.attributes.get(name)
+            if attribute is None:
+                attribute = self._names.add(place, f"@{name}", full_attribute_name(element, name))
+            if attribute.doubt:
+                raise BadRow(None, attribute.doubt, Code.AMBIGUOUS)
+            attributes_by_key[attribute.key] = attribute
+            members.setdefault(attribute.key, []).append(Content(text) or None)
+        text = element.text
+        has_text = bool(text and not text.isspace())
         for child in element:
-            if (below := place.elements.get(child.tag)) is None:
-                below = self._names.add(place, child.tag, element_name(child, place.tag))
-            if below.key in given:
-                self._names.meet(given[below.key])
-            value = self.of(child, below, depth + 1, keeps_space)
-            members.setdefault(below.key, []).append(value)
-            has_text = has_text or bool((tail := child.tail) and not tail.isspace())
-        return self._whole(element, place, members, has_text, keeps_space)
+            child_place = place.elements.get(child.tag)
+            if child_place is None:
+                child_place = self._names.add(place, child.tag, full_element_name(child, place.tag))
+            if child_place.key in attributes_by_key:
+                self._names.keep_apart(attributes_by_key[child_place.key])
+            value = self.value(child, child_place, depth + 1, keeps_space)
+            members.setdefault(child_place.key, []).append(value)
+            if not has_text:
+                tail = child.tail
+                has_text = bool(tail and not tail.isspace())
+        return self._combined(element, place, members, has_text, keeps_space)
 
-    def _whole(
+    def _combined(
         self,
         element: Any,
         place: Place,
@@ -127,121 +135,138 @@ class Values:
         has_text: bool,
         keeps_space: bool,
     ) -> Value:
-        """Puts the element's own text beside its members."""
+        """Combines an element's own text with the values of its attributes and children."""
         if has_text and not place.has_text:
             self._names.see_text(place)
-        own = None
+        text = None
         is_leaf = not len(element)
         if is_leaf and has_text:
-            own = _content(element.text, keeps_space)
-        elif has_text or (not is_leaf and self._is_all_markup(element, place)):
-            own = _content(_all_text(element), keeps_space)
-            if own and sum(not piece.isspace() for piece in element.itertext()) > 1:
-                own = JoinedContent(own)
-        if own and not is_leaf and self._is_only_text(element, place):
-            return own
-        is_inferred = own and not (self._has_schema or members)
-        if is_inferred and not str(own)[0].isalpha() and _built_in_type(element) == "string":
-            return str(own)  # Inference takes a plain string for no number.
+            text = _content(element.text, keeps_space)
+        elif has_text or (not is_leaf and self._is_text_in_markup(element, place)):
+            text = _mixed_content(element, keeps_space)
+        if text and not is_leaf and self._is_only_text(element, place):
+            return text
         if not members:
-            return own
-        if own is not None:
-            if Element.KEY in members:
-                rival = "@" if element.get(Element.KEY) is not None else ":"
-                members[rival + Element.KEY] = members[Element.KEY]
-            members[Element.KEY] = [own]
-        for name, source in place.wanted.only_full.items():
-            # Else the field would fall back on its own name, which means something else.
+            if text and not self._has_schema and _is_declared_string(text, element):
+                return str(text)  # Inference never takes a plain string for a number.
+            return text
+        if text is not None:
+            if Element.KEY in members:  # An attribute or child of that name gets its full name.
+                prefix = "@" if element.get(Element.KEY) is not None else ":"
+                members[prefix + Element.KEY] = members[Element.KEY]
+            members[Element.KEY] = [text]
+        for name, source in place.schema.full_name_sources.items():
+            # Without a null, the field would fall back on its own name, which means something else.
             keys = set(map(folded, members))
             if name in keys and folded(source) not in keys:
                 members[source] = [None]
-        value = Element({key: some[0] if len(some) == 1 else some for key, some in members.items()})
-        value.text = own
+        value = Element(
+            {key: values[0] if len(values) == 1 else values for key, values in members.items()}
+        )
+        value.text = text
         value.is_leaf = is_leaf
         return value
 
     def _is_only_text(self, element: Any, place: Place) -> bool:
         """Whether the text of mixed content is all that it says, so that its markup is no field."""
-        if place.parent is None or element.keys() or not _has_markup(element):
+        if place.parent is None or element.keys() or not _has_only_markup(element):
             return False
         if not self._has_schema:
             return True
-        wanted = place.wanted
-        return wanted.is_text and not wanted.children and not any(e.keys() for e in element.iter())
+        schema = place.schema
+        if not schema.is_text or schema.children:
+            return False
+        return not any(inner.keys() for inner in element.iter())
 
-    def _is_all_markup(self, element: Any, place: Place) -> bool:
-        """Whether children without text around them are one text, as a title that is all italic."""
-        wanted = place.wanted
+    def _is_text_in_markup(self, element: Any, place: Place) -> bool:
+        """Whether children without text around them are one text, as in a title all in italics.
+
+        Records in the place that it lacked text, since a later row may change the answer.
+        """
+        schema = place.schema
         if place.parent is None and not place.full_name:  # It is the row.
             return False
-        if self._has_schema and not wanted.is_text:
+        if self._has_schema and not schema.is_text:
             # A column that was inferred from mixed content has `value` beside the markup.
-            return Element.KEY in wanted.children and _has_markup(element)
+            return Element.KEY in schema.children and _has_only_markup(element)
         place.lacked_text = True
         if place.has_text:
             self._names.remember(place)
         if len(element) == 1:
-            if _has_markup(element):
-                return wanted.is_text or place.has_text
-            return place.has_text and wanted.is_text and not len(element[0])
-        if wanted.is_array or not _has_markup(element):
+            if _has_only_markup(element):
+                return schema.is_text or place.has_text
+            return place.has_text and schema.is_text and not len(element[0])
+        if schema.is_array or not _has_only_markup(element):
             return False
         # `<a>1</a><b>2</b>` may as well be two fields.
         is_spaced = any(child.tail == " " for child in element)
         has_blocks = all(local_name(child.tag) in _BLOCKS for child in element)
-        return place.has_text or (wanted.is_text and (is_spaced or has_blocks))
+        return place.has_text or (schema.is_text and (is_spaced or has_blocks))
 
 
-def _is_a_field(name: str, element: Any, place: Place) -> bool:
+def _is_xsi_data(name: str, element: Any, place: Place) -> bool:
     """Whether an attribute of `xsi` says something of the data, and not just of its spelling."""
     if name != _TYPE:
         return False
-    wanted = place.wanted
-    if wanted.is_array and len({child.tag for child in element}) == 1:
-        is_wrapper = folded(local_name(element[0].tag)) not in wanted.children
+    schema = place.schema
+    if schema.is_array and len({child.tag for child in element}) == 1:
+        is_wrapper = folded(local_name(element[0].tag)) not in schema.children
         if is_wrapper and len(element.keys()) == 1:
             return False
-    if any(one == "type" or one.endswith(":type") for one in wanted.children):
+    if any(key == "type" or key.endswith(":type") for key in schema.children):
         return True
-    if wanted.is_map or (wanted.is_text and not len(element)):
+    if schema.is_map or (schema.is_text and not len(element)):
         return False
-    return _built_in_type(element) is None and element.get(f"{_SCHEMA_INSTANCE}nil") is None
+    return _built_in_type(element) is None and element.get(f"{XSI}nil") is None
+
+
+def _is_declared_string(text: str, element: Any) -> bool:
+    """Whether text that might pass for a number is a string by the element's `xsi:type`."""
+    return not text[0].isalpha() and _built_in_type(element) == "string"
 
 
 def _built_in_type(element: Any) -> str | None:
     """Returns the name in `xsi:type`, if it is a type of XML Schema itself or of SOAP."""
     prefix, _, name = element.get(_TYPE, "").strip().rpartition(":")
     namespace = element.nsmap.get(prefix or None)
-    is_built_in = namespace in _OF_BUILT_IN_TYPES if namespace else prefix in ("xs", "xsd")
+    is_built_in = namespace in _BUILT_IN_TYPE_NAMESPACES if namespace else prefix in ("xs", "xsd")
     return str(name) if is_built_in else None
 
 
-def _has_markup(element: Any) -> bool:
+def _has_only_markup(element: Any) -> bool:
     """Whether all its children have the names of markup."""
     return all(local_name(child.tag).lower() in _MARKUP for child in element)
+
+
+def _mixed_content(element: Any, keeps_space: bool) -> Content | None:
+    """Returns an element's text at any depth, as JoinedContent if it has several pieces."""
+    text = _content(_all_text(element), keeps_space)
+    if text and sum(not piece.isspace() for piece in element.itertext()) > 1:
+        return JoinedContent(text)
+    return text
 
 
 def _all_text(element: Any) -> str:
     """Returns the text at any depth, with a line feed where only a break or block parts words."""
     parts: list[str] = []
-    is_parted = False
+    needs_break = False
 
     def add(text: str | None) -> None:
-        nonlocal is_parted
+        nonlocal needs_break
         if text:
-            if is_parted and parts and not (parts[-1][-1].isspace() or text[0].isspace()):
+            if needs_break and parts and not (parts[-1][-1].isspace() or text[0].isspace()):
                 parts.append("\n")
             parts.append(text)
-            is_parted = False
+            needs_break = False
 
     def walk(parent: Any) -> None:
-        nonlocal is_parted
+        nonlocal needs_break
         add(parent.text)
         for child in parent:
             is_block = local_name(child.tag).lower() in _BLOCKS
-            is_parted |= is_block
+            needs_break |= is_block
             walk(child)
-            is_parted |= is_block
+            needs_break |= is_block
             add(child.tail)
 
     walk(element)
@@ -251,8 +276,10 @@ def _all_text(element: Any) -> str:
 def _content(text: str, keeps_space: bool) -> Content | None:
     """Returns the text without the line feeds and indentation around it."""
     if "\n" in text and not keeps_space:
-        if "\n" in text[: len(text) - len(rest := text.lstrip(_BLANKS))]:
-            text = rest
-        if "\n" in text[len(rest := text.rstrip(_BLANKS)) :]:
-            text = rest
+        stripped = text.lstrip(_BLANKS)
+        if "\n" in text[: len(text) - len(stripped)]:
+            text = stripped
+        stripped = text.rstrip(_BLANKS)
+        if "\n" in text[len(stripped) :]:
+            text = stripped
     return Content(text) or None
