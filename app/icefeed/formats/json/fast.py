@@ -1,4 +1,4 @@
-"""Arrow's JSON parser, fenced in so that it gives the careful path's answer or none."""
+"""Wraps Arrow's JSON parser, so that it gives exactly the careful path's answer, or none."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import pyarrow.json
 
 from icefeed.formats.json.digits import may_have_lost_digits
 from icefeed.formats.json.spellings import as_spelled_in, has_distinct_spellings, reader_of
-from icefeed.formats.json.split import brackets
+from icefeed.formats.json.split import find_brackets
 from icefeed.formats.plan import MOST_COLUMNS
 from icefeed.schema.json_text import DEEPEST
 from icefeed.schema.times import EPOCH_NANOS
@@ -32,29 +32,41 @@ from icefeed.schema.types import (
 
 # Arrow gives each undeclared key a column as long as its input, so keys that are really data
 # (ids, say) take memory by the square of the line count.
-_FIRST_LINES_WITH_UNKNOWN_FIELDS, _MOST_LINES, _MOST_CELLS = 512, 4096, 2_000_000
+# These bound the lines that are parsed at once when there are such keys.
+_FIRST_LINE_LIMIT = 512
+_MOST_LINES = 4096
+_MOST_CELLS = 2_000_000
 # From here up an integer may have been rounded, and only its text can tell.
 _EXACT_BELOW = {DOUBLE: 2.0**53, FLOAT: 2.0**24}
 _NUMBER = r"(-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)"
 
 
 class FastParser:
+    """Parses many lines of JSON at once, and learns from them how the files spell their keys.
+
+    `is_usable` is False for a schema, or after a file, that Arrow cannot be trusted with.
+    """
+
     def __init__(self, schema: Struct) -> None:
-        self._most_lines = _FIRST_LINES_WITH_UNKNOWN_FIELDS
-        self.is_usable = has_distinct_spellings(schema) and not schema.reads_defaults
-        # Arrow does not keep how a fraction was written.
-        fields = (path[-1] for path in walk(schema))
-        self.is_usable &= not any(f.null_values and f.type in _EXACT_BELOW for f in fields)
+        self._line_limit = _FIRST_LINE_LIMIT
+        self.is_usable = (
+            has_distinct_spellings(schema)
+            and not schema.reads_defaults
+            and not _has_null_values_for_fractions(schema)
+        )
         self._expect(Field("", schema))
 
-    def parse(self, text: memoryview, lines: int) -> pa.RecordBatch | None:
-        """The columns have the names that the file gives them."""
-        batch = self._read(text, lines)
+    def parse(self, text: memoryview, line_count: int) -> pa.RecordBatch | None:
+        """Returns a row for each line, or None if the careful path might read any differently.
+
+        The columns have the names that the file gives them.
+        """
+        batch = self._read(text, line_count)
         if batch is not None and self._expects_unknown_fields:
-            spelled = as_spelled_in(batch.to_struct_array(), self._record)
-            if spelled != self._record:
-                self._expect(spelled)
-                batch = self._read(text, lines)
+            respelled = as_spelled_in(batch.to_struct_array(), self._record)
+            if respelled != self._record:
+                self._expect(respelled)
+                batch = self._read(text, line_count)
         if batch is None or not self.is_usable or self._has_blank_row(batch):
             return None
         rows = batch.to_struct_array()
@@ -64,56 +76,72 @@ class FastParser:
         return None if fractions and may_have_lost_digits(fractions, text) else batch
 
     def _expect(self, record: Field) -> None:
+        """Sets the fields that Arrow is asked for, as the members of one struct field."""
         self._record = record
-        self._wire = pa.schema(_wire_type(record) or [])
+        self._arrow_schema = pa.schema(_arrow_type(record) or [])
         self._expects_unknown_fields = False
-        paths = (path for path in walk(only_fed(record.type)) if _is_decimal(path[-1]))
-        keys = "|".join(map(re.escape, sorted({path[-1].name for path in paths})))
-        self._decimals = keys and rf'("(?:{keys})"\s*:\s*){_NUMBER}(\s*[,}}])'
+        fields = (path[-1] for path in walk(only_fed(record.type)))
+        decimal_names = sorted({field.name for field in fields if _is_decimal(field)})
+        keys = "|".join(map(re.escape, decimal_names))
+        self._decimal_pattern = rf'("(?:{keys})"\s*:\s*){_NUMBER}(\s*[,}}])' if keys else None
 
-    def _read(self, text: memoryview, lines: int) -> pa.RecordBatch | None:
-        if self._expects_unknown_fields and (lines > self._most_lines or _is_too_deep(text)):
+    def _read(self, text: memoryview, line_count: int) -> pa.RecordBatch | None:
+        """Runs Arrow's parser. After the first key outside the schema, it infers such keys."""
+        if self._expects_unknown_fields and (line_count > self._line_limit or _is_too_deep(text)):
             return None
         try:
+            data = self._with_decimals_quoted(text)
             table = pyarrow.json.read_json(
-                pa.BufferReader(quoted := self._with_decimals_quoted(text)),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(quoted) + 1),
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
                 pyarrow.json.ParseOptions(
-                    explicit_schema=self._wire,
+                    explicit_schema=self._arrow_schema,
                     unexpected_field_behavior="infer" if self._expects_unknown_fields else "error",
                 ),
             )
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError) as error:
             if "unexpected field" in str(error) and not self._expects_unknown_fields:
                 self._expects_unknown_fields = True
-                return self._read(text, lines)
+                return self._read(text, line_count)
             return None
-        if table.num_rows != lines:
+        if table.num_rows != line_count:
             return None
         batch = table.combine_chunks().to_batches()[0]
         if self._expects_unknown_fields:
-            columns = _columns(pa.struct(batch.schema))
+            columns = _column_count(pa.struct(batch.schema))
             self.is_usable = columns <= MOST_COLUMNS
-            self._most_lines = min(_MOST_CELLS // columns, 8 * self._most_lines, _MOST_LINES)
+            self._line_limit = min(_MOST_CELLS // columns, 8 * self._line_limit, _MOST_LINES)
         return batch
 
     def _with_decimals_quoted(self, text: memoryview) -> pa.Buffer:
-        """Arrow's own reading of a decimal rounds a tiny one to 0, or crashes on it."""
+        """Puts quotes around the numbers of decimal fields, so that Arrow reads them as text.
+
+        Its own reading of a decimal rounds a tiny one to 0, or crashes on it.
+        """
         data = pa.py_buffer(text)
-        if not self._decimals:
+        if not self._decimal_pattern:
             return data
         ends = pa.py_buffer(np.array([0, len(data)], np.int32))
         whole = pa.Array.from_buffers(pa.binary(), 1, [None, ends, data])
-        return pc.replace_substring_regex(whole, self._decimals, r'\1"\2"\3')[0].as_buffer()
+        return pc.replace_substring_regex(whole, self._decimal_pattern, r'\1"\2"\3')[0].as_buffer()
 
     def _has_blank_row(self, batch: pa.RecordBatch) -> bool:
-        """Arrow cannot tell a row of nulls from one that has none of the schema's fields."""
+        """Whether some row is null in all of the schema's fields.
+
+        Arrow cannot tell such a row from one that has none of them, which is a reject.
+        """
         blank = None
-        for column in batch.columns[: len(self._wire)]:
+        for column in batch.columns[: len(self._arrow_schema)]:
             if column.null_count == 0:
                 return False
             blank = column.is_null() if blank is None else pc.and_(blank, column.is_null())
         return blank is None or bool(blank.true_count)
+
+
+def _has_null_values_for_fractions(schema: Struct) -> bool:
+    """Whether a float or a double has `null_values`. Arrow does not keep how one was written."""
+    fields = (path[-1] for path in walk(schema))
+    return any(field.null_values and field.type in _EXACT_BELOW for field in fields)
 
 
 def _is_decimal(field: Field) -> bool:
@@ -123,28 +151,34 @@ def _is_decimal(field: Field) -> bool:
 def _is_too_deep(text: memoryview) -> bool:
     data = np.frombuffer(text, np.uint8)
     opening = np.flatnonzero(data | 0x20 == ord("{"))  # It turns [ into {.
-    so_far = np.searchsorted(opening, np.flatnonzero(data == ord("\n")))
-    if np.diff(so_far, prepend=0).max() < DEEPEST:  # No line has enough brackets for it.
+    opened_by_line_end = np.searchsorted(opening, np.flatnonzero(data == ord("\n")))
+    if np.diff(opened_by_line_end, prepend=0).max() < DEEPEST:  # No line has enough brackets.
         return False
-    return bool(brackets(text)[2].max(initial=0) >= DEEPEST)
+    return bool(find_brackets(text).depths.max(initial=0) >= DEEPEST)
 
 
-def _columns(kind: pa.DataType) -> int:
-    return 1 + sum(_columns(kind.field(index).type) for index in range(kind.num_fields))
+def _column_count(type_: pa.DataType) -> int:
+    """Counts the arrays that Arrow needs for a type, nested ones included."""
+    return 1 + sum(_column_count(type_.field(index).type) for index in range(type_.num_fields))
 
 
-def _wire_type(field: Field) -> pa.DataType | None:
-    """What Arrow is asked to read. It has no maps, and takes every time for UTC."""
+def _arrow_type(field: Field) -> pa.DataType | None:
+    """Returns the type that Arrow is asked to read, or None for a field that it cannot read.
+
+    It has no maps. It takes every time for UTC, so times are read as text.
+    """
     type_ = field.type
-    if field.as_json or field.format in EPOCH_NANOS:
-        return None if field.as_json else pa.int64()
+    if field.as_json:
+        return None
+    if field.format in EPOCH_NANOS:
+        return pa.int64()
     match type_:
         case Struct():
-            wires = ((child.name, _wire_type(child)) for child in type_.fed)
-            return pa.struct([(name, wire) for name, wire in wires if wire is not None])
+            members = ((child.name, _arrow_type(child)) for child in type_.fed)
+            return pa.struct([(name, member) for name, member in members if member is not None])
         case Array(item):
-            wire = _wire_type(item)
-            return None if wire is None else pa.list_(wire)
+            item_type = _arrow_type(item)
+            return None if item_type is None else pa.list_(item_type)
         case Map():
             return None
     if type_ in (INT, BIGINT, BOOLEAN):
@@ -153,7 +187,7 @@ def _wire_type(field: Field) -> pa.DataType | None:
 
 
 def _exact_fractions(column: pa.Array, field: Field) -> Iterator[pa.Array]:
-    """The columns of the exact fields that Arrow has read as doubles."""
+    """Yields the columns of the `exact` fields that Arrow has read as doubles."""
     match field.type:
         case Struct():
             for name, child in zip(column.type.names, column.flatten(), strict=True):
@@ -166,6 +200,7 @@ def _exact_fractions(column: pa.Array, field: Field) -> Iterator[pa.Array]:
 
 
 def _is_exact(column: pa.Array, field: Field) -> bool:
+    """Whether Arrow has read every field with the type that it was asked for, and unrounded."""
     type_ = field.type
     match type_:
         case Struct():
@@ -176,7 +211,7 @@ def _is_exact(column: pa.Array, field: Field) -> bool:
                     return False
             return True
         case Array(item):
-            return _wire_type(item) is not None and _is_exact(column.values, item)
+            return _arrow_type(item) is not None and _is_exact(column.values, item)
         case Map():
             return False
     if type_ in _EXACT_BELOW:

@@ -1,9 +1,10 @@
-"""JSON. Arrow's parser takes what it can read exactly; the rest goes a record at a time."""
+"""Reads JSON. Arrow takes what it can read exactly; the rest goes a record at a time."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,8 @@ from icefeed.formats.json.split import (
     Splitter,
     is_document,
     may_hold_records,
-    no_array,
-    records_of_line,
+    no_array_cause,
+    split_line,
 )
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
 from icefeed.schema.json_text import MOST_VALUES, json_text, parse_json
@@ -26,24 +27,33 @@ from icefeed.schema.names import matched
 from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import STRING, Field, Struct
 
-# A refused run of lines is cut in this many parts, until few enough are left to read carefully.
+# A run of lines that the fast parser refuses is cut into this many parts, again and again, until
+# few enough lines are left to read them carefully.
 _FAN_OUT = 8
 _CAREFUL_LINES = 16
-PART_OF_ANOTHER = BadRow(
+_PART_OF_ANOTHER = BadRow(
     None, "it continues the line before, which is not valid JSON", Code.FRAGMENT
 )
 
-_Run = tuple[int, int, pa.RecordBatch | None]
+
+class _Run(NamedTuple):
+    """Consecutive lines of a block, with their rows if the fast parser could read them."""
+
+    start: int
+    stop: int
+    batch: pa.RecordBatch | None
 
 
-class _Lines:
+class _LineBlock:
+    """A block of whole lines, which can be taken by their index."""
+
     def __init__(
         self, block: bytes, first_line: int, originals: Sequence[Record] = (), before: bytes = b""
     ) -> None:
         """`before` is the last character above the block that is not space."""
         self._before = before
         self.originals = originals
-        """If the lines were made from records that had another layout."""
+        """The records that the lines were made from, if the file has another layout."""
         self._block = block
         self._first_line = first_line
         self._bytes = np.frombuffer(block, np.uint8)
@@ -51,18 +61,22 @@ class _Lines:
         self._starts = np.concatenate(([0], self._ends + 1))
 
     @classmethod
-    def of(cls, records: Sequence[Record]) -> "_Lines":
+    def from_records(cls, records: Sequence[Record]) -> "_LineBlock":
+        """Puts each record on a line of its own."""
         # A tab is space between values, and as invalid inside a string as the line feed was.
-        return cls(b"".join([r.text.replace(b"\n", b"\t") + b"\n" for r in records]), 0, records)
+        lines = [record.text.replace(b"\n", b"\t") + b"\n" for record in records]
+        return cls(b"".join(lines), first_line=0, originals=records)
 
     def __len__(self) -> int:
         return len(self._ends)
 
     @cached_property
-    def _braced(self) -> Any:
+    def _is_braced(self) -> Any:
+        """A mask of the lines that start with `{`, end with `}` and are not very long."""
         last = self._ends - 1
-        last -= self._bytes[last] == ord("\r")
-        is_short = np.diff(self._starts) <= MOST_VALUES  # A longer one has its values counted.
+        last -= self._bytes[last] == ord("\r")  # Step back over the CR of a CRLF.
+        # A longer line may have too many values, which only the careful path counts.
+        is_short = np.diff(self._starts) <= MOST_VALUES
         return (
             is_short
             & (self._bytes[self._starts[:-1]] == ord("{"))
@@ -70,8 +84,11 @@ class _Lines:
         )
 
     def all_braced(self, start: int, stop: int) -> bool:
-        """If so no object spans two lines, and as many rows as lines means one on each."""
-        return bool(self._braced[start:stop].all())
+        """Whether each of these lines looks like one object.
+
+        Then no object spans two lines, so as many rows as lines means one row on each.
+        """
+        return bool(self._is_braced[start:stop].all())
 
     def view(self, start: int, stop: int) -> memoryview:
         return memoryview(self._block)[self._starts[start] : self._starts[stop]]
@@ -83,130 +100,170 @@ class _Lines:
         return Record(self._first_line + index, text.removesuffix(b"\r"))
 
     def is_continuation(self, index: int) -> bool:
-        """Such a line may be a whole object, but it is another record's member and no row."""
+        """Whether a line is indented, and the line above it breaks off inside a value.
+
+        Such a line may be a whole object, but it is another record's member and no row.
+        """
         if self.originals or self._block[self._starts[index]] not in b" \t":
             return False
-        return self.last_character(index) in (b"{", b"[", b",", b":")
+        return self.last_character_above(index) in (b"{", b"[", b",", b":")
 
-    def last_character(self, index: int) -> bytes:
-        """Above this line."""
+    def last_character_above(self, index: int) -> bytes:
+        """Returns the last character above this line that is not space."""
         above = (self.record(earlier).text.rstrip() for earlier in reversed(range(index)))
         return next(filter(None, above), self._before)[-1:]
 
 
 class JsonReader:
+    """Reads `format: json`, in whichever layout each file has."""
+
     def __init__(
         self, schema: Struct | None, records_path: Sequence[str], keeps_unknown: bool
     ) -> None:
-        """Without a schema, all goes a record at a time."""
-        sources = (s for field in (schema.with_sources if schema else ()) for s in field.sources)
-        self._outer = Struct(
-            tuple(Field(s, STRING, sources=(s,)) for s in dict.fromkeys(sources) if s[:2] == "$.")
-        )
-        self._fast = fast_parser(schema, keeps_unknown) if schema else None
-        self._path = records_path
+        """The fast parser needs a schema. Without one, every record takes the careful path."""
+        self._outer_fields = _outer_fields(schema)
+        self._fast_parser = fast_parser(schema, keeps_unknown) if schema else None
+        self._records_path = records_path
 
-    def chunks(self, blocks: Iterator[bytes], found: Findings) -> Iterator[Chunk]:
+    def chunks(self, blocks: Iterator[bytes], findings: Findings) -> Iterator[Chunk]:
+        """Reads a whole file from its blocks of UTF-8."""
         head, blocks = streams.with_head(blocks, HEAD_BYTES)
-        if b"\n" not in head and b"\r" in head:  # No string can hold a bare CR.
-            head, blocks = head.replace(b"\r", b"\n"), (b.replace(b"\r", b"\n") for b in blocks)
-        if not is_document(head, bool(self._path)):
-            yield from self.line_chunks(streams.whole_lines(blocks, streams.JSON_ADVICE), 1, found)
+        if b"\n" not in head and b"\r" in head:  # CR ends the lines, as no string can hold one.
+            head = head.replace(b"\r", b"\n")
+            blocks = (block.replace(b"\r", b"\n") for block in blocks)
+        if not is_document(head, has_path=bool(self._records_path)):
+            lines = streams.whole_lines(blocks, streams.JSON_ADVICE)
+            yield from self.line_chunks(lines, first_line=1, findings=findings)
             return
-        # What stands around the rows may follow them, so each such object is then held whole.
-        splitter = Splitter(() if self._outer.fields else self._path)
+        # An outer value may follow the rows, so the object around them must then be held whole.
+        holds_wrappers = bool(self._outer_fields.fields)
+        splitter = Splitter(() if holds_wrappers else self._records_path)
         for records in chain(map(splitter.feed, blocks), [splitter.end()]):
-            yield from self._of_records(self._unwrapped(records) if self._outer.fields else records)
+            yield from self._record_chunks(self._unwrapped(records) if holds_wrappers else records)
 
     def line_chunks(
-        self, blocks: Iterator[bytes], first_line: int, found: Findings
+        self, blocks: Iterator[bytes], first_line: int, findings: Findings
     ) -> Iterator[Chunk]:
-        """`blocks` hold whole lines."""
+        """Reads JSON Lines from blocks of whole lines, which may be only a range of their file."""
         before = b""
         for block in blocks:
-            lines = _Lines(block, first_line, before=before)
-            before = lines.last_character(len(lines))
+            lines = _LineBlock(block, first_line, before=before)
+            before = lines.last_character_above(len(lines))
             first_line += len(lines)
-            found.lines += len(lines)
-            if self._path:
-                yield from self._of_records(self._unwrapped(map(lines.record, range(len(lines)))))
+            findings.lines += len(lines)
+            if self._records_path:
+                wrappers = map(lines.record, range(len(lines)))
+                yield from self._record_chunks(self._unwrapped(wrappers))
             else:
-                yield from self._of_lines(lines)
+                yield from self._block_chunks(lines)
 
     def exact_batch(self, text: bytes) -> pa.RecordBatch | None:
-        """A row for each line, if Arrow can read every one of them."""
-        lines = _Lines(text, 1)
-        return self._parsed(lines, 0, len(lines))
+        """Returns a row for each line, or None unless the fast parser can read every one."""
+        lines = _LineBlock(text, first_line=1)
+        return self._parse_fast(lines, 0, len(lines))
 
     def chunks_again(self, rejects: Sequence[Reject]) -> Iterator[Chunk]:
-        """One that lacked the array of rows is searched for it again."""
-        for lacked_array, run in groupby(rejects, lambda one: one.cause.code == Code.NO_ARRAY):
+        """Reads rejects again. One that lacked the array of rows is searched for it again."""
+        runs = groupby(rejects, lambda reject: reject.cause.code == Code.NO_ARRAY)
+        for lacked_array, run in runs:
             records = [reject.record for reject in run]
-            yield from self._of_records(
-                self._unwrapped(records) if lacked_array and self._path else records
-            )
-
-    def _unwrapped(self, lines: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
-        for line in lines:
-            if isinstance(line, Reject):
-                yield line
-            elif (found := records_of_line(line, self._path)) is None:
-                yield Reject(line, no_array(self._path))
-            elif not self._outer.fields:
-                yield from found
-            elif (each := records_of_line(line, ()) or []) != [line]:  # Several may share a line.
-                yield from self._unwrapped(each)
+            if lacked_array and self._records_path:
+                yield from self._record_chunks(self._unwrapped(records))
             else:
-                yield from self._with_outer(line, found)
+                yield from self._record_chunks(records)
 
-    def _with_outer(self, whole: Record, found: list[Record | Reject]) -> Iterator[Record | Reject]:
-        """The values go into each row's text, so that a reject has them too."""
+    def _unwrapped(self, wrappers: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
+        """Yields the rows that each object holds at `records_path`."""
+        for wrapper in wrappers:
+            if isinstance(wrapper, Reject):
+                yield wrapper
+                continue
+            rows = split_line(wrapper, self._records_path)
+            if rows is None:
+                yield Reject(wrapper, no_array_cause(self._records_path))
+                continue
+            if not self._outer_fields.fields:
+                yield from rows
+                continue
+            objects = split_line(wrapper, path=()) or []
+            if objects == [wrapper]:
+                yield from self._with_outer_values(wrapper, rows)
+            else:  # Several share the line, and each has outer values of its own.
+                yield from self._unwrapped(objects)
+
+    def _with_outer_values(
+        self, wrapper: Record, rows: list[Record | Reject]
+    ) -> Iterator[Record | Reject]:
+        """Writes the wrapper's outer values into each row's text, so that a reject has them too."""
         try:
-            values, _ = matched({"$": parse_record(whole.text)}, self._outer, "")
+            values, _ = matched({"$": parse_record(wrapper.text)}, self._outer_fields, "")
         except BadRow as cause:
-            yield Reject(whole, BadRow(None, cause.reason, Code.NO_ARRAY))
+            yield Reject(wrapper, BadRow(None, cause.reason, Code.NO_ARRAY))
             return
-        start = json_text(values).encode(errors="backslashreplace")[:-1]
-        for one in found:
-            if values and isinstance(one, Record) and one.text.startswith(b"{"):
-                comma = b"," * bool(one.text[1:-1].strip())
-                one = Record(one.line, start + comma + one.text[1:])
-            yield one
+        unclosed_values = json_text(values).encode(errors="backslashreplace")[:-1]
+        for row in rows:
+            if values and isinstance(row, Record) and row.text.startswith(b"{"):
+                comma = b"," if row.text[1:-1].strip() else b""
+                yield Record(row.line, unclosed_values + comma + row.text[1:])
+            else:
+                yield row
 
-    def _of_records(self, found: Iterable[Record | Reject]) -> Iterator[Chunk]:
-        found = iter(found)
-        while some := list(islice(found, streams.MOST_ROWS)):
-            if records := [one for one in some if isinstance(one, Record)]:
-                yield from self._of_lines(_Lines.of(records))
-            if refused := [one for one in some if isinstance(one, Reject)]:
+    def _record_chunks(self, items: Iterable[Record | Reject]) -> Iterator[Chunk]:
+        items = iter(items)
+        while group := list(islice(items, streams.MOST_ROWS)):
+            records = [item for item in group if isinstance(item, Record)]
+            refused = [item for item in group if isinstance(item, Reject)]
+            if records:
+                yield from self._block_chunks(_LineBlock.from_records(records))
+            if refused:
                 yield Chunk.of_refused(refused)
 
-    def _of_lines(self, lines: _Lines) -> Iterator[Chunk]:
-        for is_fast, group in groupby(self._runs(lines, 0, len(lines)), lambda r: bool(r[2])):
+    def _block_chunks(self, lines: _LineBlock) -> Iterator[Chunk]:
+        """Yields a chunk for each run that the fast parser read, and for the lines in between."""
+        all_runs = self._runs(lines, 0, len(lines))
+        for is_fast, group in groupby(all_runs, lambda run: run.batch is not None):
             runs = list(group)
             if is_fast:
-                yield from (_fast_chunk(lines, start, batch) for start, _, batch in runs)
+                yield from (_fast_chunk(lines, run.start, run.batch) for run in runs)
             else:
-                yield _careful_chunk(lines, runs[0][0], runs[-1][1])
+                yield _careful_chunk(lines, runs[0].start, runs[-1].stop)
 
-    def _parsed(self, lines: _Lines, start: int, stop: int) -> pa.RecordBatch | None:
-        if self._fast and self._fast.is_usable and lines.all_braced(start, stop):
-            return self._fast.parse(lines.view(start, stop), stop - start)
+    def _parse_fast(self, lines: _LineBlock, start: int, stop: int) -> pa.RecordBatch | None:
+        parser = self._fast_parser
+        if parser and parser.is_usable and lines.all_braced(start, stop):
+            return parser.parse(lines.view(start, stop), stop - start)
         return None
 
-    def _runs(self, lines: _Lines, start: int, stop: int) -> Iterator[_Run]:
-        batch = self._parsed(lines, start, stop)
-        # If three single lines are refused too, so are most, and cutting would only cost time.
-        probes = (self._parsed(lines, n, n + 1) for n in (start, (start + stop) // 2, stop - 1))
-        if batch is not None or stop - start <= _CAREFUL_LINES or not any(probes):
-            yield start, stop, batch
+    def _runs(self, lines: _LineBlock, start: int, stop: int) -> Iterator[_Run]:
+        """Cuts the lines into runs, so that the fast parser reads those around a line it cannot."""
+        batch = self._parse_fast(lines, start, stop)
+        is_short = stop - start <= _CAREFUL_LINES
+        if batch is not None or is_short or not self._is_worth_cutting(lines, start, stop):
+            yield _Run(start, stop, batch)
             return
-        step = max(-(-(stop - start) // _FAN_OUT), _CAREFUL_LINES)
-        for part in range(start, stop, step):
-            yield from self._runs(lines, part, min(part + step, stop))
+        step = max(math.ceil((stop - start) / _FAN_OUT), _CAREFUL_LINES)
+        for part_start in range(start, stop, step):
+            yield from self._runs(lines, part_start, min(part_start + step, stop))
+
+    def _is_worth_cutting(self, lines: _LineBlock, start: int, stop: int) -> bool:
+        """Whether the fast parser reads the first, the middle or the last line by itself.
+
+        If it refuses all three, it would refuse most, and cutting would only cost time.
+        """
+        probes = (start, (start + stop) // 2, stop - 1)
+        return any(self._parse_fast(lines, index, index + 1) is not None for index in probes)
+
+
+def _outer_fields(schema: Struct | None) -> Struct:
+    """Returns a field for each `from` that starts with `$.`, at the object around the rows."""
+    fields = schema.with_sources if schema else ()
+    sources = dict.fromkeys(source for field in fields for source in field.sources)
+    outer = (source for source in sources if source.startswith("$."))
+    return Struct(tuple(Field(source, STRING, sources=(source,)) for source in outer))
 
 
 def parse_record(text: bytes) -> dict[str, Any]:
+    """Parses one JSON object on the careful path. Raises BadRow."""
     try:
         value = parse_json(text.decode())
     except UnicodeDecodeError as error:
@@ -218,35 +275,42 @@ def parse_record(text: bytes) -> dict[str, Any]:
     return value
 
 
-def _fast_chunk(lines: _Lines, start: int, batch: pa.RecordBatch) -> Chunk:
+def _fast_chunk(lines: _LineBlock, start: int, batch: pa.RecordBatch) -> Chunk:
     def record(position: int) -> Record:
         return lines.record(start + position)
 
-    return Chunk(batch.num_rows, batch, record, lambda p: parse_record(record(p).text))
+    def values(position: int) -> dict[str, Any]:
+        return parse_record(record(position).text)
+
+    return Chunk(batch.num_rows, batch, record, values)
 
 
-def _careful_chunk(lines: _Lines, start: int, stop: int) -> Chunk:
-    rows, records, refused = [], [], []
+def _careful_chunk(lines: _LineBlock, start: int, stop: int) -> Chunk:
+    """Parses lines one at a time. A line that holds several objects gives a row for each."""
+    rows = []
+    records = []
+    refused = []
 
     def take(record: Record, may_split: bool) -> None:
         try:
             rows.append(parse_record(record.text))
             records.append(record)
         except BadRow as cause:
-            several = (
-                records_of_line(record, ()) if may_split and may_hold_records(record.text) else None
-            )
-            if several is None or several == [record]:
+            parts = None
+            if may_split and may_hold_records(record.text):
+                parts = split_line(record, path=())
+            if parts is None or parts == [record]:
                 refused.append(Reject(record, cause))
-            for one in several if several and several != [record] else ():
-                take(one if isinstance(one, Record) else one.record, may_split=False)
+                return
+            for part in parts:
+                take(part if isinstance(part, Record) else part.record, may_split=False)
 
     for index in range(start, stop):
         record = lines.record(index)
         if not record.text.strip():
             continue
         if lines.is_continuation(index):
-            refused.append(Reject(record, PART_OF_ANOTHER))
+            refused.append(Reject(record, _PART_OF_ANOTHER))
         else:
             take(record, may_split=not lines.originals)
     return Chunk.of_rows(rows, records.__getitem__, refused)

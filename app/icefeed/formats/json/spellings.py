@@ -19,21 +19,29 @@ def has_distinct_spellings(type_: Type) -> bool:
 
 
 def reader_of(name: str, struct: Struct) -> Field | None:
+    """Returns the field of the struct that a key of this name fills, if any."""
     return struct.without_sources.find(name) or struct.by_source.get(folded(name))
 
 
 def as_spelled_in(column: pa.Array, field: Field) -> Field:
-    """With each field renamed that has no value under its name, but a column under another."""
+    """Returns the field with its members, at any depth, named as the parsed column spells them.
+
+    A member is renamed if it has no value under its own name, but a column under another.
+    """
     if isinstance(field.type, Array) and pa.types.is_list(column.type):
         return replace(field, type=Array(as_spelled_in(column.values, field.type.item)))
     if not (isinstance(field.type, Struct) and pa.types.is_struct(column.type)):
         return field
-    found: dict[str, Field] = {}
-    for name, child in zip(column.type.names, column.flatten(), strict=True):
-        inner = reader_of(name, field.type)
-        is_absent = inner and name == inner.name and child.null_count == len(child)
-        if inner and not is_absent and inner.name not in found:
-            is_renamed = inner.sources and name != inner.name
-            sources = tuple(dict.fromkeys(inner.spellings)) if is_renamed else inner.sources
-            found[inner.name] = replace(as_spelled_in(child, inner), name=name, sources=sources)
-    return replace(field, type=Struct(tuple(found.get(f.name, f) for f in field.type.fields)))
+    respelled: dict[str, Field] = {}
+    for key, child in zip(column.type.names, column.flatten(), strict=True):
+        member = reader_of(key, field.type)
+        if member is None or member.name in respelled:
+            continue
+        if key == member.name and child.null_count == len(child):
+            continue  # Arrow gives each declared field a column, even if no line has its key.
+        sources = member.sources
+        if sources and key != member.name:
+            sources = tuple(dict.fromkeys(member.spellings))
+        respelled[member.name] = replace(as_spelled_in(child, member), name=key, sources=sources)
+    members = (respelled.get(member.name, member) for member in field.type.fields)
+    return replace(field, type=Struct(tuple(members)))
