@@ -367,6 +367,6 @@ def test_any_text_gives_the_same_answer_however_it_is_cut(body, block_bytes):
 @given(st.text('",\n\ra\\ ', max_size=10), st.sampled_from(["", "\\"]), st.booleans())
 def test_paired_quotes_are_judged_as_the_pattern_judges_them(text, escape, is_padded):
     dialect, data = Dialect(escape=escape, is_padded=is_padded), f"{text}\n".encode()
-    with mock.patch.object(Dialect, "_quotes_pair", return_value=False):
+    with mock.patch.object(Dialect, "_has_simple_quotes", return_value=False):
         expected = dialect.is_well_quoted(data)
     assert dialect.is_well_quoted(data) == expected

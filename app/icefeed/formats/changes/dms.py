@@ -73,7 +73,7 @@ def _load_has_op(rows: Iterator[Cells], names: Names | None) -> bool:
     if names is None or any(len(cells) - 1 in names.widths for cells in top):
         return True
     # Either the table's own first column is all I, or it has gained columns since the load.
-    fields = names.in_file
+    fields = names.fields_in_file
     if not top or any(cells[0] != b"I" for cells in rows):
         return False
     if len(top) > 1 and [field for field in fields if field.demanded] == fields[:1]:

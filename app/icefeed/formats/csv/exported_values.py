@@ -19,18 +19,18 @@ _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 
 
 def parse_array(text: str) -> list[Any] | None:
-    """The items of `{1,"a b",NULL}` as text, or None if it is no such array."""
+    """Returns the items of `{1,"a b",NULL}` as text, or None if the text is no such array."""
     if not text.startswith("{") or text.count(",") > MOST_VALUES:
         return None
     try:
-        items, end = _array_at(text, 0, 1)
+        items, end = _array_at(text, start=0, depth=1)
     except ValueError:
         return None
     return items if end == len(text) else None
 
 
 def with_arrays(batch: pa.RecordBatch, fields: Mapping[str, Field]) -> pa.RecordBatch:
-    """Writes Postgres' arrays as JSON in the columns of array fields. Other text stays."""
+    """Rewrites Postgres' arrays as JSON in the columns of array fields. Other text stays."""
     for position, name in enumerate(batch.schema.names):
         is_array = name in fields and isinstance(fields[name].type, Array)
         if is_array and pc.starts_with(batch[name], "{").true_count:
@@ -40,7 +40,7 @@ def with_arrays(batch: pa.RecordBatch, fields: Mapping[str, Field]) -> pa.Record
 
 
 def exported_type(cells: Sequence[str]) -> Type | None:
-    """The type that these cells have if Postgres wrote them, where it is one of the three."""
+    """Returns boolean, binary or an array type, if all the cells are Postgres' spelling of one."""
     if not cells:
         return None
     if set(cells) <= {"t", "f"}:
@@ -56,7 +56,10 @@ def exported_type(cells: Sequence[str]) -> Type | None:
 
 
 def _array_type(arrays: Sequence[list[Any]]) -> Type | None:
-    """None without an item, since `{}` is also an empty JSON object."""
+    """Infers the type of parsed arrays. Returns None if their items mix arrays and values.
+
+    Arrays without any item get no type either, since `{}` is also an empty JSON object.
+    """
     items = [item for array in arrays for item in array if item is not None]
     if items and all(isinstance(item, list) for item in items):
         inner = _array_type(items)
@@ -65,8 +68,9 @@ def _array_type(arrays: Sequence[list[Any]]) -> Type | None:
         return None
     if not all(item and item == item.strip() for item in items):
         return array_of(STRING)
-    if (own := exported_type(items)) in (BOOLEAN, BINARY):
-        return array_of(own)
+    item_type = exported_type(items)
+    if item_type in (BOOLEAN, BINARY):
+        return array_of(item_type)
     return array_of(infer_type(map(Cell, items)))
 
 
@@ -76,7 +80,10 @@ def _as_json(cell: str | None) -> str | None:
 
 
 def _array_at(text: str, start: int, depth: int) -> tuple[list[Any], int]:
-    """The array whose brace is at `start`, and where it ends. Raises ValueError."""
+    """Parses the array whose brace is at `start`, and returns its items and where it ends.
+
+    Raises ValueError if it is malformed.
+    """
     items: list[Any] = []
     position = _past_spaces(text, start + 1)
     if text.startswith("}", position):
@@ -100,9 +107,10 @@ def _array_at(text: str, start: int, depth: int) -> tuple[list[Any], int]:
 
 
 def _item(match: re.Match[str]) -> str | None:
-    if match[1] is not None:
-        return _ESCAPED.sub(r"\1", match[1])
-    return None if match[2].upper() == "NULL" else match[2]
+    quoted, unquoted = match.groups()
+    if quoted is not None:
+        return _ESCAPED.sub(r"\1", quoted)
+    return None if unquoted.upper() == "NULL" else unquoted
 
 
 def _past_spaces(text: str, position: int) -> int:

@@ -1,6 +1,7 @@
 """Recognises the exports of Postgres and MySQL, for `init`. A load never guesses this."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from icefeed.errors import BrokenFile
@@ -10,70 +11,117 @@ from icefeed.formats.csv.layout import find_layout
 from icefeed.formats.plan import FormatOptions
 
 DIALECT = "csv.dialect"
+"""The key, under `source.file`, of the setting that names the database."""
 
 _CSV_OF_COPY = {DIALECT: POSTGRES, "csv.quote": '"'}
 _NEEDLESSLY_QUOTED = rb'"[^",\r\n]+"'
 _ESCAPE = re.compile(rb"\\(.)", re.DOTALL)
-_ESCAPED = {POSTGRES: set(b"\\bfnrtvN."), MYSQL: set(b'\\0N\t\n\r"')}
+# The characters that each database writes after a backslash.
+_ESCAPED_BY = {POSTGRES: set(b"\\bfnrtvN."), MYSQL: set(b'\\0N\t\n\r"')}
 _WINDOWS_PATH = re.compile(rb"\b[A-Za-z]:\\[^\\]")
 _ZONED_TIME = rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d"
 _ARRAY_OR_BYTES = rb'(?:"?\{(?:\w+(?:[.,]\w+)*,[\w.]+|\d+|NULL)\}"?|\\\\?x(?:[0-9a-f]{2})+)'
-_OF_MYSQL_ALONE = re.compile(rb"\0|0000-00-00")
+_ONLY_MYSQL_WRITES = re.compile(rb"\0|0000-00-00")
 _PLAIN_NAMES = re.compile(rb"[a-z_][a-z0-9_]*(?:[\t,][a-z_][a-z0-9_]*)*\r?")
 
 
+@dataclass(frozen=True)
+class _Evidence:
+    """The signs of a database's export in a file's first lines."""
+
+    escaped: set[int]
+    """The characters that follow a backslash."""
+    has_null_marks: bool
+    """Whether some cell is `\\N`."""
+    has_postgres_values: bool
+
+
 def export_settings(text: bytes) -> dict[str, Any]:
-    """The settings that lines of delimited text ask for, by their keys under `source.file`."""
-    delimiter = _delimiter_of(text)
-    has_nulls = _has_cell(text, rb"\\N", delimiter)
-    escaped = {pair[0] for pair in _ESCAPE.findall(text)}
-    as_null = {"csv.null_values": ["\\N"]} if has_nulls else {}
-    is_spelled_so = _has_values_of_postgres(text, delimiter)
+    """Returns the settings that a file's first lines call for, by their keys under `source.file`.
+
+    They are empty for ordinary CSV.
+    """
+    delimiter = _first_line_delimiter(text)
+    evidence = _Evidence(
+        escaped=_escaped_characters(text),
+        has_null_marks=_has_cell(text, rb"\\N", delimiter),
+        has_postgres_values=_has_postgres_values(text, delimiter),
+    )
+    if delimiter == "\t":
+        return _settings_for_tabs(text, evidence)
+    return _settings_for_delimiter(text, delimiter, evidence)
+
+
+def _settings_for_tabs(text: bytes, evidence: _Evidence) -> dict[str, Any]:
+    has_escapes = bool(evidence.escaped & set(b"\\tn\t\n")) and not _WINDOWS_PATH.search(text)
+    # One column without a null could as well be the csv format of COPY.
+    is_table_of_export = b"\t" in text and (has_escapes or evidence.has_postgres_values)
+    if not (evidence.has_null_marks or is_table_of_export):
+        return {}
+    databases = (MYSQL, POSTGRES) if _ONLY_MYSQL_WRITES.search(text) else (POSTGRES, MYSQL)
+    for database in databases:
+        if evidence.escaped <= _ESCAPED_BY[database]:
+            return {DIALECT: database}
+    return {"csv.null_values": ["\\N"]} if evidence.has_null_marks else {}
+
+
+def _settings_for_delimiter(text: bytes, delimiter: str, evidence: _Evidence) -> dict[str, Any]:
+    """Returns the settings for text whose delimiter is not the tab that both databases prefer."""
     has_quotes = _has_cell(text, b'"[^"]*"', delimiter)
     has_empty_cells = _has_cell(text, b"", delimiter)
-    # In the csv format of COPY, a null is an empty cell, and the mark is text.
-    is_mark_text = has_quotes and has_empty_cells and is_spelled_so
-    if delimiter == "," and (is_mark_text or not has_nulls) and _is_csv_of_copy(text):
-        return dict(_CSV_OF_COPY) if is_spelled_so else {}
-    if delimiter != "\t":
-        is_mysql = escaped != {ord("N")} and escaped <= _ESCAPED[MYSQL] | {ord(delimiter)}
-        if has_nulls and is_mysql:
-            return {DIALECT: MYSQL, "csv.delimiter": delimiter}
-        is_postgres = escaped <= _ESCAPED[POSTGRES] | {ord(delimiter)} and not has_quotes
-        is_shown = is_spelled_so or escaped != {ord("N")}
-        if has_nulls and is_postgres and is_shown and not _WINDOWS_PATH.search(text):
-            return {DIALECT: POSTGRES, "csv.delimiter": delimiter}
-        # Beside empty cells for nulls, the mark may well be text.
-        return as_null if has_nulls and not has_empty_cells else {}
-    has_escapes = bool(escaped & set(b"\\tn\t\n")) and not _WINDOWS_PATH.search(text)
-    # One column without a null could as well be the csv format of COPY.
-    if not (has_nulls or (b"\t" in text and (has_escapes or is_spelled_so))):
+    # In the csv format of COPY, a null is an empty cell, and \N is text.
+    is_mark_text = has_quotes and has_empty_cells and evidence.has_postgres_values
+    may_have_null_marks = evidence.has_null_marks and not is_mark_text
+    if delimiter == "," and not may_have_null_marks and _may_be_csv_of_copy(text):
+        return dict(_CSV_OF_COPY) if evidence.has_postgres_values else {}
+    if not evidence.has_null_marks:
         return {}
-    order = (MYSQL, POSTGRES) if _OF_MYSQL_ALONE.search(text) else (POSTGRES, MYSQL)
-    return next(({DIALECT: one} for one in order if escaped <= _ESCAPED[one]), as_null)
+    has_other_escapes = evidence.escaped != {ord("N")}
+    if has_other_escapes and _has_escapes_of(MYSQL, evidence.escaped, delimiter):
+        return {DIALECT: MYSQL, "csv.delimiter": delimiter}
+    if (
+        (has_other_escapes or evidence.has_postgres_values)
+        and _has_escapes_of(POSTGRES, evidence.escaped, delimiter)
+        and not has_quotes
+        and not _WINDOWS_PATH.search(text)
+    ):
+        return {DIALECT: POSTGRES, "csv.delimiter": delimiter}
+    # In a file that has empty cells for its nulls, \N may well be text.
+    return {} if has_empty_cells else {"csv.null_values": ["\\N"]}
 
 
 def fits(text: bytes, settings: dict[str, Any]) -> bool:
     """Whether the text may be an export with these settings, which other files have shown."""
     if settings == _CSV_OF_COPY:
-        first = text.partition(b"\n")[0]
-        is_one_column = not any(mark in first for mark in b",\t;|")
-        return (is_one_column or _delimiter_of(text) == ",") and _is_csv_of_copy(text)
+        first_line = text.partition(b"\n")[0]
+        is_one_column = not any(mark in first_line for mark in b",\t;|")
+        return (is_one_column or _first_line_delimiter(text) == ",") and _may_be_csv_of_copy(text)
     delimiter = settings.get("csv.delimiter", "\t")
-    escaped = {pair[0] for pair in _ESCAPE.findall(text)}
-    is_escaped_so = escaped <= _ESCAPED[settings[DIALECT]] | {ord(delimiter)}
-    return is_escaped_so and _delimiter_of(text) == delimiter
+    return (
+        _has_escapes_of(settings[DIALECT], _escaped_characters(text), delimiter)
+        and _first_line_delimiter(text) == delimiter
+    )
 
 
-def _delimiter_of(text: bytes) -> str:
-    """The delimiter of the first line. A single column counts as separated by tabs."""
-    first = text.partition(b"\n")[0]
-    if b"\t" in first and not re.search(rb'[,;|]"|"[,;|]', first.partition(b"\t")[0]):
+def _escaped_characters(text: bytes) -> set[int]:
+    return {character[0] for character in _ESCAPE.findall(text)}
+
+
+def _has_escapes_of(database: str, escaped: set[int], delimiter: str) -> bool:
+    """Whether the database could have escaped all these characters."""
+    return escaped <= _ESCAPED_BY[database] | {ord(delimiter)}
+
+
+def _first_line_delimiter(text: bytes) -> str:
+    """Guesses the delimiter from the first line. A single column counts as separated by tabs."""
+    line = text.partition(b"\n")[0]
+    # A tab after a quoted cell of another delimiter is probably inside a value.
+    if b"\t" in line and not re.search(rb'[,;|]"|"[,;|]', line.partition(b"\t")[0]):
         return "\t"
     if b"\n\\N\n" in text:
         return "\t"
-    mark = max(",;|", key=lambda mark: first.count(mark.encode()))
-    return mark if mark.encode() in first else "\t"
+    commonest = max(",;|", key=lambda delimiter: line.count(delimiter.encode()))
+    return commonest if commonest.encode() in line else "\t"
 
 
 def has_header(text: bytes, settings: dict[str, Any]) -> bool | None:
@@ -85,7 +133,7 @@ def has_header(text: bytes, settings: dict[str, Any]) -> bool | None:
         quote=settings.get("csv.quote"),
     )
     try:
-        layout = find_layout(text, options, None)
+        layout = find_layout(text, options, names=None)
     except BrokenFile:
         return None
     return layout.header is not None if layout else None
@@ -96,27 +144,30 @@ def starts_with_plain_names(text: bytes) -> bool:
     return bool(_PLAIN_NAMES.fullmatch(text.partition(b"\n")[0]))
 
 
-def _is_csv_of_copy(text: bytes) -> bool:
-    """Whether nothing speaks against it: COPY writes no title and no needless quote, and an empty
-    cell for null."""
+def _may_be_csv_of_copy(text: bytes) -> bool:
+    """Whether nothing speaks against the csv format of Postgres' COPY.
+
+    That has no title and no needless quotes, and an empty cell for null.
+    """
     if _has_cell(text, b"NULL", ",") and not _has_cell(text, b"", ","):
         return False
     if text.partition(b"\n")[0].endswith(b"\r") or _has_cell(text, _NEEDLESSLY_QUOTED, ","):
         return False
     try:
-        layout = find_layout(text, FormatOptions("csv", delimiter=","), None)
+        layout = find_layout(text, FormatOptions("csv", delimiter=","), names=None)
     except BrokenFile:
         return False
     return layout is None or (not layout.title and layout.dialect == Dialect())
 
 
-def _has_values_of_postgres(text: bytes, delimiter: str) -> bool:
-    has_truths = _has_cell(text, b"t", delimiter) and _has_cell(text, b"f", delimiter)
-    return has_truths or any(
-        _has_cell(text, one, delimiter) for one in (_ZONED_TIME, _ARRAY_OR_BYTES)
-    )
+def _has_postgres_values(text: bytes, delimiter: str) -> bool:
+    """Whether some cells are booleans, times, arrays or bytes as Postgres spells them."""
+    if _has_cell(text, b"t", delimiter) and _has_cell(text, b"f", delimiter):
+        return True
+    return _has_cell(text, _ZONED_TIME, delimiter) or _has_cell(text, _ARRAY_OR_BYTES, delimiter)
 
 
 def _has_cell(text: bytes, pattern: bytes, delimiter: str) -> bool:
-    mark = re.escape(delimiter.encode())
-    return bool(re.search(rb"(?:^|%s)%s(?:%s|\r?\n)" % (mark, pattern, mark), text, re.MULTILINE))
+    """Whether the pattern matches some whole cell."""
+    edge = re.escape(delimiter.encode())
+    return bool(re.search(rb"(?:^|%s)%s(?:%s|\r?\n)" % (edge, pattern, edge), text, re.MULTILINE))

@@ -1,4 +1,4 @@
-"""Lines of text: whole, cut by a pattern's groups, or cut at fixed widths."""
+"""Reads lines of text: whole, cut by a pattern's groups, or cut at fixed widths."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -11,7 +11,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.compression import FileMember
 from icefeed.formats.bytes.encodings import HOLE, NOT_TEXT, utf_8_blocks
-from icefeed.formats.csv.conventions import Conventions, with_nulls
+from icefeed.formats.csv.conventions import Conventions
 from icefeed.formats.csv.header import (
     HeaderColumns,
     Names,
@@ -20,7 +20,8 @@ from icefeed.formats.csv.header import (
     is_header,
     note_unused_header,
 )
-from icefeed.formats.csv.records import without_trailer
+from icefeed.formats.csv.nulls import with_nulls
+from icefeed.formats.csv.trailer import without_trailer
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.rows.cells import (
@@ -30,11 +31,11 @@ from icefeed.formats.rows.cells import (
     settled_chunks,
 )
 from icefeed.formats.rows.years import with_years
-from icefeed.formats.text.fixed_width import CUT_SHORT, Cutter, LineEnds
+from icefeed.formats.text.fixed_width import CUT_OFF_LINE, CutOffDetector, FieldCutter
 from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import Field, Struct
 
-_RULE = re.compile(rb"[-=][-=+| ]*")
+_UNDERLINE = re.compile(rb"[-=][-=+| ]*")
 _BLANK_END = re.compile(rb"(?<!\n)\n\s*+\Z")
 _HOLE_TEXT = HOLE.decode()
 _MULTILINE_ADVICE = "make source.file.text.pattern match the first line of each record"
@@ -45,6 +46,8 @@ _ENDS_IN_A_HOLE = BadRow(
 
 
 class TextReader:
+    """Reads `format: text`, by `text.widths`, by `text.pattern`, or else as one column `value`."""
+
     def __init__(self, options: FormatOptions, schema: Struct | None) -> None:
         self._options = options
         self._schema = schema
@@ -52,135 +55,181 @@ class TextReader:
         self._widths = options.widths
 
     def chunks(
-        self, member: FileMember, from_path: Collection[str], found: Findings
+        self, member: FileMember, from_path: Collection[str], findings: Findings
     ) -> Iterator[Chunk]:
         options = self._options
-        blocks = utf_8_blocks(member.source, options.encoding, found, is_padded=bool(self._widths))
-        cutter = self._cutter(found.detected.get(found.member or "", {}))
-        ends = LineEnds(cutter) if self._widths else None
-        blocks = without_trailer(blocks, options.trailer, found) if options.trailer else blocks
-        lines = self._lines(ends.watching(blocks) if ends else blocks)
-        top = next((some for some in lines if any(one.text.strip() for one in some)), [])
-        first = next((at for at, one in enumerate(top) if one.text.strip()), None)
-        underline = None
-        if first is not None and self._is_header(top[first], cutter, from_path):
-            found.header, top = top[first].text, top[first + 1 :]
-            if top and _RULE.fullmatch(top[0].text):
-                underline = top.pop(0).text
-            if self._widths:
-                note_unused_header(cutter.names(found.header), self._known(from_path), found)
-        page_top = {line.rstrip() for line in (found.header, underline) if line}
-        found.settings |= {"header": found.header is not None} if self._widths else {}
-        names = self._names(cutter, from_path, found)
-        lines = chain([top], lines)
-        if ends:
-            lines = ends.marking(lines, [self._fields(names).get(name) for name in names])
-        yield from settled_chunks(
-            self._joined(lines) if options.multiline else lines,
-            partial(self._table, names, cutter, found, page_top, ends),
-            self._conventions(names),
-            found,
+        blocks = utf_8_blocks(
+            member.source, options.encoding, findings, is_padded=bool(self._widths)
         )
+        cutter = self._cutter(findings.detected.get(findings.member or "", {}))
+        detector = CutOffDetector(cutter) if self._widths else None
+        if options.trailer:
+            blocks = without_trailer(blocks, options.trailer, findings)
+        if detector:
+            blocks = detector.watch_bytes(blocks)
+        lines = self._lines(blocks)
+        first_block = next((block for block in lines if _has_text(block)), [])
+        first_block, header_lines = self._split_off_header(first_block, cutter, from_path, findings)
+        if self._widths:
+            findings.settings["header"] = findings.header is not None
+        names = self._name_columns(cutter, from_path, findings)
+        lines = chain([first_block], lines)
+        if detector:
+            fields = self._fields(names)
+            lines = detector.watch_lines(lines, [fields.get(name) for name in names])
+        records = self._multiline_records(lines) if options.multiline else lines
+        to_table = partial(
+            self._table,
+            names=names,
+            cutter=cutter,
+            findings=findings,
+            header_lines=header_lines,
+            detector=detector,
+        )
+        yield from settled_chunks(records, to_table, self._conventions(names), findings)
 
     def again(
-        self, records: list[Record], detected: Detected, from_path: Collection[str], found: Findings
+        self,
+        records: list[Record],
+        detected: Detected,
+        from_path: Collection[str],
+        findings: Findings,
     ) -> Chunk:
+        """Reads rejects again, as their file was read. `findings` has the file's header."""
         cutter = self._cutter(detected)
-        names = self._names(cutter, from_path, found)
-        table = self._table(names, cutter, found, (), None, records)
+        names = self._name_columns(cutter, from_path, findings)
+        table = self._table(records, names, cutter, findings)
         return chunk_of(table, self._conventions(names), detected.get("ways", {}))
 
-    def _cutter(self, detected: Detected) -> Cutter:
+    def _cutter(self, detected: Detected) -> FieldCutter:
         encoding = detected.get("encoding") or self._options.encoding
-        return Cutter(self._widths, self._options.widths_in, encoding)
+        return FieldCutter(self._widths, self._options.widths_in, encoding)
 
     def _lines(self, blocks: Iterator[bytes]) -> Iterator[list[Record]]:
-        first, skipped, comment = (
-            1,
-            self._options.skip_rows or 0,
-            (self._options.comment or "").encode(),
-        )
+        """Yields the numbered lines of each block, without skipped rows and comments."""
+        skipped = self._options.skip_rows or 0
+        comment = (self._options.comment or "").encode()
+        first_line = 1
         for block in streams.whole_lines(blocks):
             texts = block.splitlines()
-            if self._widths and b"\f" in block:  # It starts a page, and takes no place in the line.
+            if self._widths and b"\f" in block:
+                # A form feed starts a page, and takes no place in the line.
                 texts = [text.lstrip(b"\f") for text in texts]
             records = [
                 Record(line, text)
-                for line, text in enumerate(texts, first)
+                for line, text in enumerate(texts, first_line)
                 if line > skipped and not (comment and text.startswith(comment))
             ]
             has_holes = not self._widths and b"\0" in block
             yield list(_cut_at_holes(records)) if has_holes else records
-            first += len(texts)
+            first_line += len(texts)
 
-    def _joined(self, lines: Iterator[list[Record]]) -> Iterator[list[Record]]:
-        """A line that does not match continues the record above it."""
+    def _multiline_records(self, blocks: Iterator[list[Record]]) -> Iterator[list[Record]]:
+        """Joins each line that does not match the pattern to the record above it."""
         assert self._pattern
         held: list[Record] = []
-
-        def whole() -> list[Record]:
-            return (
-                [Record(held[0].line, _BLANK_END.sub(b"", b"\n".join(one.text for one in held)))]
-                if held
-                else []
-            )
-
-        for some in lines:
+        for lines in blocks:
             records: list[Record] = []
-            for one in some:
-                if self._pattern.fullmatch(one.text.decode(errors="replace")):
-                    records += whole()
-                    held.clear()
-                held.append(one)
-            streams.check_record_size(b"".join(one.text for one in held), _MULTILINE_ADVICE)
-            yield from filter(None, [records])
-        yield whole()
+            for line in lines:
+                if held and self._pattern.fullmatch(line.text.decode(errors="replace")):
+                    records.append(_joined(held))
+                    held = []
+                held.append(line)
+            streams.check_record_size(b"".join(line.text for line in held), _MULTILINE_ADVICE)
+            if records:
+                yield records
+        yield [_joined(held)] if held else []
 
-    def _is_header(self, first: Record, cutter: Cutter, from_path: Collection[str]) -> bool:
+    def _split_off_header(
+        self,
+        lines: list[Record],
+        cutter: FieldCutter,
+        from_path: Collection[str],
+        findings: Findings,
+    ) -> tuple[list[Record], set[bytes]]:
+        """Sets `findings.header` if the first lines have one, and returns the lines below it.
+
+        Also returns the header and its underline, which a report repeats on each page.
+        """
+        first = next((index for index, line in enumerate(lines) if line.text.strip()), None)
+        underline = None
+        if first is not None and self._is_header(lines[first], cutter, from_path):
+            findings.header = lines[first].text
+            lines = lines[first + 1 :]
+            if lines and _UNDERLINE.fullmatch(lines[0].text):
+                underline = lines[0].text
+                lines = lines[1:]
+            if self._widths:
+                cells = cutter.header_cells(findings.header)
+                note_unused_header(cells, self._schema_names(from_path), findings)
+        return lines, {line.rstrip() for line in (findings.header, underline) if line}
+
+    def _is_header(self, first: Record, cutter: FieldCutter, from_path: Collection[str]) -> bool:
         if self._options.header is not None or not self._widths:
             return bool(self._options.header)
-        return is_header(cutter.names(first.text), self._known(from_path), self._options)
+        cells = cutter.header_cells(first.text)
+        return is_header(cells, self._schema_names(from_path), self._options)
 
-    def _known(self, from_path: Collection[str]) -> Names | None:
+    def _schema_names(self, from_path: Collection[str]) -> Names | None:
         return Names(self._schema, from_path) if self._schema else None
 
-    def _names(self, cutter: Cutter, from_path: Collection[str], found: Findings) -> list[str]:
-        """Widths go with the schema's fields in order, unless the header names them all."""
-        known, header = self._known(from_path), found.header and cutter.names(found.header)
-        if not self._widths:
-            names = list(self._pattern.groupindex) if self._pattern else ["value"]
-        elif header and (not known or (known.are_all(header) and not self._options.by_position)):
-            names = by_name(header, known).names
-        elif len(names := by_position(len(self._widths), known).names) != len(self._widths):
+    def _name_columns(
+        self, cutter: FieldCutter, from_path: Collection[str], findings: Findings
+    ) -> list[str]:
+        """Returns the names of the file's columns, and records them in `findings`."""
+        if self._widths:
+            names = self._fixed_width_names(cutter, from_path, findings.header)
+        elif self._pattern:
+            names = list(self._pattern.groupindex)
+        else:
+            names = ["value"]
+        findings.columns = named_columns(names, self._schema)
+        if not (self._widths or self._pattern):
+            findings.own_schema = findings.columns
+        return names
+
+    def _fixed_width_names(
+        self, cutter: FieldCutter, from_path: Collection[str], header: bytes | None
+    ) -> list[str]:
+        """Names the widths after the schema's fields in order, unless the header names them all."""
+        known = self._schema_names(from_path)
+        if header:
+            cells = cutter.header_cells(header)
+            if not known or (known.match_row(cells) and not self._options.by_position):
+                return by_name(cells, known).names
+        names = by_position(len(self._widths), known).names
+        if len(names) != len(self._widths):
             raise BrokenFile(
                 f"source.file.text.widths has {len(self._widths)} fields and the schema "
                 f"{len(names)}; give each field one width"
             )
-        found.columns = named_columns(names, self._schema)
-        if not (self._widths or self._pattern):
-            found.own_schema = found.columns
         return names
 
     def _table(
         self,
-        names: list[str],
-        cutter: Cutter,
-        found: Findings,
-        page_top: Collection[bytes],
-        ends: LineEnds | None,
         block: Sequence[Record],
+        names: list[str],
+        cutter: FieldCutter,
+        findings: Findings,
+        header_lines: Collection[bytes] = (),
+        detector: CutOffDetector | None = None,
     ) -> TextTable:
-        records, rows, refused, passed_over = [], [], [], []
+        """Cuts records into columns of text, and sorts out those that are bad or are no rows."""
+        records = []
+        rows = []
+        refused = []
+        passed_over = []
         for record in block:
             trimmed = record.text.rstrip()
-            if not trimmed or trimmed in page_top:
-                passed_over.append(
-                    (NoteKind.REPEATED_HEADERS if trimmed else NoteKind.EMPTY_ROWS, record.line)
-                )
+            if not trimmed:
+                passed_over.append((NoteKind.EMPTY_ROWS, record.line))
+                continue
+            if trimmed in header_lines:
+                passed_over.append((NoteKind.REPEATED_HEADERS, record.line))
                 continue
             try:
-                if ends and record.line == ends.cut_line:
-                    raise CUT_SHORT
+                if detector and record.line == detector.cut_off_line:
+                    raise CUT_OFF_LINE
                 text = record.text.decode()
                 rows.append(cutter.cells(text) if self._widths else self._cells(text))
                 records.append(record)
@@ -191,32 +240,44 @@ class TextReader:
         columns = zip(*rows, strict=True) if rows else [()] * len(names)
         batch = pa.record_batch([pa.array(cells, pa.string()) for cells in columns], names)
         fields = self._fields(names)
-        batch = with_years(with_nulls(batch, fields, self._options), fields, found)
+        batch = with_years(with_nulls(batch, fields, self._options), fields, findings)
         return TextTable(batch, records.__getitem__, refused, passed_over)
 
     def _cells(self, text: str) -> Sequence[str | None]:
+        """Returns the pattern's groups in a record or, without a pattern, the whole record."""
         if _HOLE_TEXT in text:
             raise _ENDS_IN_A_HOLE
-        if self._pattern:
-            first, feed, rest = text.partition("\n")
-            if not (match := self._pattern.fullmatch(first)):
-                raise _NO_MATCH
-            groups = match.groupdict()
-            if feed:
-                last = max(reversed(groups), key=match.end)
-                groups[last] = (groups[last] or "") + feed + rest
-            return list(groups.values())
-        return [text]
+        if not self._pattern:
+            return [text]
+        first_line, line_feed, further_lines = text.partition("\n")
+        match = self._pattern.fullmatch(first_line)
+        if not match:
+            raise _NO_MATCH
+        groups = match.groupdict()
+        if line_feed:  # The further lines continue the group that ends last.
+            last = max(reversed(groups), key=match.end)
+            groups[last] = (groups[last] or "") + line_feed + further_lines
+        return list(groups.values())
 
     def _fields(self, names: list[str]) -> dict[str, Field]:
-        return HeaderColumns(names, 0).fields(self._schema)
+        return HeaderColumns(names, fewest_cells=0).fields(self._schema)
 
     def _conventions(self, names: list[str]) -> Conventions:
         return Conventions(self._fields(names), self._options, has_commas=False)
 
 
+def _has_text(lines: list[Record]) -> bool:
+    return any(line.text.strip() for line in lines)
+
+
+def _joined(lines: list[Record]) -> Record:
+    """Returns the lines as one record, without the blank lines at its end."""
+    text = b"\n".join(line.text for line in lines)
+    return Record(lines[0].line, _BLANK_END.sub(b"", text))
+
+
 def _cut_at_holes(records: list[Record]) -> Iterator[Record]:
-    """Starts a new record after each hole. The one that broke off keeps the hole."""
+    """Starts a new record after each run of NUL bytes. The record that broke off keeps the run."""
     for record in records:
         *broken, last = record.text.split(HOLE)
         yield from (Record(record.line, text + HOLE) for text in broken)

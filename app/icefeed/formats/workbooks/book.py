@@ -11,12 +11,14 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.workbooks.values import Value
 
 MOST_BYTES = 256 * 1024**2
+"""The largest unpacked size of one part of a workbook's archive."""
 MOST_CELLS = 20_000_000
 MOST_CHARACTERS = 500_000_000
 MOST_ROW_CHARACTERS = 8_000_000
 LAST_COLUMN = 16_384
 
-# A SUBTOTAL that counts, with 2, 3, 102 or 103, is how rows are numbered.
+# Matches a formula that sums a range within one column, perhaps rounded. It leaves out a SUBTOTAL
+# that counts (functions 2, 3, 102 and 103), because that is how rows are numbered.
 _SUM = re.compile(
     r"(?:of:)?=?\+?(?P<rounded>ROUND(?:UP|DOWN)?\()?"
     r"(?:SUM\(|SUBTOTAL\((?!(?:10)?[23]\D)\d+[,;] ?)"
@@ -36,14 +38,15 @@ class Row(NamedTuple):
 
     line: int
     cells: list[Value]
-    """From column A to the last value."""
+    """The cells from column A to the last value."""
     characters: int = 0
-    """Of its text."""
+    """The total length of its text cells."""
     seems_a_total: bool = False
-    blanks: Sequence[Value] = ()
+    """Whether one of its formulas sums the rows above."""
+    trailing_blanks: Sequence[Value] = ()
     """The cells after the last value, up to the last that has only white space."""
     refusal: str | None = None
-    """Why it is to be rejected, whatever its cells hold."""
+    """Why the row is to be rejected, whatever its cells hold."""
 
 
 @dataclass(frozen=True)
@@ -63,26 +66,31 @@ class Sheet:
     name: str
     is_hidden: bool
     rows: Callable[[], Iterator[Row]]
-    """Reads them. They can be had once, and only until the book's next sheet is asked for."""
+    """Reads the rows. It works once, and only until the book's next sheet is asked for."""
     tables: Callable[[], Sequence[DeclaredTable]] = tuple
 
 
 class Book(Protocol):
+    """An open workbook of any kind."""
+
     @property
     def day_zero(self) -> date:
-        """The day that its serial numbers count from. It is known once a sheet was handed over."""
+        """The day that its dates count from. It is known once `sheets` has yielded one."""
 
     def sheets(self) -> Iterator[Sheet]:
-        """Its worksheets, in the order of their tabs. Each call starts anew."""
+        """Yields the worksheets in the order of their tabs. Each call starts from the first."""
 
     def has_one_sheet(self) -> bool:
-        """Whether it is sure, without reading any, that no two sheets have cells."""
+        """Whether it is certain, without reading any sheet, that no two of them have cells."""
 
 
-def row_of(
+def trimmed_row(
     line: int, cells: list[Value], characters: int, formulas: Mapping[int, str]
 ) -> Row | None:
-    """Returns a row with the blank cells at its end set apart, or None if all are blank."""
+    """Returns a row with the blank cells at its end set apart, or None if all are blank.
+
+    `formulas` has the formula of each cell that has one, by its column.
+    """
     while cells and cells[-1] is None:
         cells.pop()
     blanks = []
@@ -98,14 +106,15 @@ def _sums_rows_above(line: int, cells: list[Value], formulas: Mapping[int, str])
     """Whether a formula of the row sums the cells above it, and no number was typed into it."""
     for column, formula in formulas.items():
         match = _SUM.fullmatch(formula)
-        if match and column_of(match["column"]) == column and int(match["last"]) < line:
-            return all(at in formulas for at, cell in enumerate(cells) if type(cell) is float)
+        if match and column_position(match["column"]) == column and int(match["last"]) < line:
+            numbers = (position for position, cell in enumerate(cells) if type(cell) is float)
+            return all(position in formulas for position in numbers)
     return False
 
 
 @lru_cache(maxsize=LAST_COLUMN)
-def column_of(letters: str) -> int:
-    """The position of a column, from 0 for A."""
+def column_position(letters: str) -> int:
+    """Converts a column's letters to its position, which is 0 for A."""
     number = 0
     for letter in letters.upper():
         number = 26 * number + ord(letter) - ord("A") + 1
@@ -125,5 +134,5 @@ def too_many_cells(line: int) -> BrokenFile:
     )
 
 
-def too_long(line: int) -> BrokenFile:
+def row_too_long(line: int) -> BrokenFile:
     return too_large(f"row {line:,} has over {MOST_ROW_CHARACTERS:,} characters")

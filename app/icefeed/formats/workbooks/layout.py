@@ -1,4 +1,4 @@
-"""Which rows of a sheet are data, and which are its title, header, totals or trailer."""
+"""Finds which rows of a sheet are data, and which are its title, header, totals or trailer."""
 
 import re
 from collections import deque
@@ -10,7 +10,7 @@ from icefeed.formats.csv.header import Names
 from icefeed.formats.csv.layout import find_layout
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
-from icefeed.formats.workbooks.book import DeclaredTable, Row, row_of
+from icefeed.formats.workbooks.book import DeclaredTable, Row, trimmed_row
 from icefeed.formats.workbooks.values import Value
 from icefeed.logs import counted
 from icefeed.schema.text import shown
@@ -18,7 +18,7 @@ from icefeed.schema.typed import float_text
 
 _TOP_ROWS = 1100
 _TOP_SIZE = 4_000_000
-"""In characters and cells."""
+"""The most characters and cells, counted together, in the rows that are searched for a header."""
 _LONGEST_PROBED_TEXT = 1000
 _MOST_FOOTER_ROWS = 10
 _MOST_ROWS_ABOVE_A_TABLE = 20
@@ -31,14 +31,16 @@ _SEEMS_A_TOTAL = (
 
 @dataclass(frozen=True)
 class SheetLayout:
+    """Where in a sheet the data lies."""
+
     header: Row | None
     start: int
     """How many of the top rows are title or header."""
     left: int
-    """How many empty columns make a margin."""
+    """How many empty columns make a margin at the left."""
     width: int
     table: DeclaredTable | None = None
-    """The one that the whole header belongs to."""
+    """The declared table that the whole header belongs to, if there is one."""
 
 
 def top_rows(rows: Iterator[Row]) -> list[Row]:
@@ -54,42 +56,50 @@ def top_rows(rows: Iterator[Row]) -> list[Row]:
 
 
 def header_cells(cells: Sequence[Value]) -> list[bytes | None]:
-    """A row's cells as names. One may be wrapped over several lines."""
-    return [" ".join(_shown_text(cell).split()).encode(errors="replace") or None for cell in cells]
+    """Returns a row's cells as names. One that is wrapped over several lines is joined."""
+    return [
+        " ".join(_displayed_text(cell).split()).encode(errors="replace") or None for cell in cells
+    ]
 
 
 def sheet_layout(
     top: list[Row],
     tables: Sequence[DeclaredTable],
     options: FormatOptions,
-    known: Names | None,
-    found: Findings,
+    names: Names | None,
+    findings: Findings,
 ) -> SheetLayout | None:
-    """Finds the header by a table that the sheet declares, or else as in CSV. None without rows."""
+    """Finds the header by a table that the sheet declares, or else as in CSV, and notes a title.
+
+    Returns None if the sheet has no rows.
+    """
     if not top:
         return None
     layout = None
     if tables and options.header is not False and options.skip_rows is None:
-        layout = _by_table(top, tables, options, known)
-    layout = layout or _as_in_csv(top, options, known)
-    if title := top[: layout.start - 1 if layout.header else layout.start]:
+        layout = _layout_by_table(top, tables, options, names)
+    layout = layout or _layout_as_in_csv(top, options, names)
+    title = top[: layout.start - 1] if layout.header else top[: layout.start]
+    if title:
         text = " ".join(_row_text(row) for row in title)
-        found.note(NoteKind.TITLE, f"{counted(len(title), 'row')}, {shown(text, 2000)}")
+        findings.note(NoteKind.TITLE, f"{counted(len(title), 'row')}, {shown(text, 2000)}")
     return layout
 
 
-def without_trailer(rows: Iterator[Row], trailer: str, found: Findings) -> Iterator[Row]:
-    last: deque[Row] = deque()
+def without_trailer(rows: Iterator[Row], trailer: str, findings: Findings) -> Iterator[Row]:
+    """Passes the rows on, without the trailer and those below it. Raises if there is none."""
+    last_rows: deque[Row] = deque()
     for row in rows:
-        last.append(row)
-        if len(last) > _MOST_FOOTER_ROWS:
-            yield last.popleft()
-    texts = [_row_text(row) for row in last]
-    ends = [at for at, text in enumerate(texts) if re.match(trailer, text)]
-    if not ends:
+        last_rows.append(row)
+        if len(last_rows) > _MOST_FOOTER_ROWS:
+            yield last_rows.popleft()
+    texts = [_row_text(row) for row in last_rows]
+    matching = [index for index, text in enumerate(texts) if re.match(trailer, text)]
+    if not matching:
         raise BrokenFile("none of its last rows matches source.file.csv.trailer; check both")
-    found.note(NoteKind.TRAILER, shown("\n".join(texts[ends[-1] :]), 1000))
-    yield from list(last)[: ends[-1]]
+    trailer_index = matching[-1]
+    findings.note(NoteKind.TRAILER, shown("\n".join(texts[trailer_index:]), 1000))
+    yield from list(last_rows)[:trailer_index]
 
 
 def data_rows(
@@ -97,29 +107,31 @@ def data_rows(
     layout: SheetLayout,
     tables: Sequence[DeclaredTable],
     options: FormatOptions,
-    found: Findings,
+    findings: Findings,
 ) -> Iterator[Row]:
     """Yields the rows below the header, without the totals that a table declares.
 
     A row that only seems to be no data gets a refusal.
     """
-    rows = _noting_gaps(rows, layout.header, found)
-    if with_totals := [table for table in tables if table.totals]:
-        rows = _without_totals(rows, with_totals, found)
+    rows = _noting_gaps(rows, layout.header, findings)
+    tables_with_totals = [table for table in tables if table.totals]
+    if tables_with_totals:
+        rows = _without_totals(rows, tables_with_totals, findings)
     if layout.table:
-        rows = _within_table(rows, layout)
+        rows = _refusing_rows_below_table(rows, layout)
     end = len(layout.header.cells) if layout.header else layout.left + layout.width
     for row in rows:
         if row.seems_a_total and not row.refusal and options.trailer != "":
             yield row._replace(refusal=_SEEMS_A_TOTAL)
-        elif row.blanks:
-            yield row._replace(cells=[*row.cells, *row.blanks[: max(end - len(row.cells), 0)]])
+        elif row.trailing_blanks:  # Within the columns, white space is a value.
+            blanks = row.trailing_blanks[: max(end - len(row.cells), 0)]
+            yield row._replace(cells=[*row.cells, *blanks])
         else:
             yield row
 
 
-def _by_table(
-    top: list[Row], tables: Sequence[DeclaredTable], options: FormatOptions, known: Names | None
+def _layout_by_table(
+    top: list[Row], tables: Sequence[DeclaredTable], options: FormatOptions, names: Names | None
 ) -> SheetLayout | None:
     """Returns the layout that the sheet's first table gives, or None if the data lies elsewhere."""
     table = tables[0]
@@ -129,20 +141,32 @@ def _by_table(
     if any(other.lines.start in table.lines for other in tables[1:]):
         return None
     first = top[len(above)]
-    is_alone = _columns_of(first) <= set(table.columns)
+    is_alone_in_row = _filled_columns(first) <= set(table.columns)
     if not table.has_header:
-        return _without_header(top, above, options, known) if is_alone else None
-    if known and not options.by_position:
-        count = known.count(header_cells(first.cells))
-        if not count or any(known.count(header_cells(row.cells)) >= count for row in above):
+        return _layout_without_header(top, above, options, names) if is_alone_in_row else None
+    if names and not options.by_position:
+        if not _is_header_by_names(first, above, names):
             return None
-        has_rows_above = any(_filled(row) >= max(_filled(first), 3) for row in above[-3:-1])
-        if has_rows_above or len(above) > _MOST_ROWS_ABOVE_A_TABLE:
-            return None
-    elif above and not _is_title_of(table, above, top, options, known):
+    elif above and not _is_title_of(table, above, top, options, names):
         return None
-    left, width = _extent([first], known)
-    return SheetLayout(first, len(above) + 1, left, width, table if is_alone else None)
+    left, width = _margin_and_width([first], names)
+    return SheetLayout(
+        header=first,
+        start=len(above) + 1,
+        left=left,
+        width=width,
+        table=table if is_alone_in_row else None,
+    )
+
+
+def _is_header_by_names(row: Row, above: list[Row], names: Names) -> bool:
+    """Whether a row names more fields than any above it, and those are not data themselves."""
+    count = names.count(header_cells(row.cells))
+    if not count or any(names.count(header_cells(upper.cells)) >= count for upper in above):
+        return False
+    full_count = max(_filled_count(row), 3)
+    has_data_above = any(_filled_count(upper) >= full_count for upper in above[-3:-1])
+    return not has_data_above and len(above) <= _MOST_ROWS_ABOVE_A_TABLE
 
 
 def _is_title_of(
@@ -150,22 +174,24 @@ def _is_title_of(
     above: list[Row],
     top: list[Row],
     options: FormatOptions,
-    known: Names | None,
+    names: Names | None,
 ) -> bool:
     """Whether the rows above a table are its title, and not data that goes on beside it.
 
     Raises if the sheet does not show which.
     """
     first = top[len(above)]
-    going_on = (_columns_of(above[-1]) & _columns_of(first)).difference(table.columns)
-    is_beside = bool(going_on) and above[-1].line + 1 == first.line
-    is_short = sum(_filled(row) > 1 for row in above) < 2 and len(above) <= _MOST_ROWS_ABOVE_A_TABLE
-    if is_short and not is_beside:
+    shared_columns = _filled_columns(above[-1]) & _filled_columns(first)
+    is_adjacent = above[-1].line + 1 == first.line
+    goes_on_beside = is_adjacent and bool(shared_columns.difference(table.columns))
+    wide_rows = sum(_filled_count(row) > 1 for row in above)
+    is_short = wide_rows < 2 and len(above) <= _MOST_ROWS_ABOVE_A_TABLE
+    if is_short and not goes_on_beside:
         return True
-    guessed = _as_in_csv(top, options, known).start
-    if is_beside and guessed <= len(above):
+    guessed_start = _layout_as_in_csv(top, options, names).start
+    if goes_on_beside and guessed_start <= len(above):
         return False
-    if not is_beside and guessed == len(above) + 1:
+    if not goes_on_beside and guessed_start == len(above) + 1:
         return True
     raise BrokenFile(
         f"the rows above its table {shown(table.name)} could be a title or data; set "
@@ -173,90 +199,107 @@ def _is_title_of(
     )
 
 
-def _without_header(
-    top: list[Row], above: list[Row], options: FormatOptions, known: Names | None
+def _layout_without_header(
+    top: list[Row], above: list[Row], options: FormatOptions, names: Names | None
 ) -> SheetLayout | None:
     """Returns the layout of a table that declares no header, unless the sheet has one after all."""
     first = top[len(above)]
-    if options.header or (known and known.are_all(header_cells(first.cells))):
+    if options.header or (names and names.match_row(header_cells(first.cells))):
         return None
-    if above and _as_in_csv(top, options, known).start <= len(above):
+    if above and _layout_as_in_csv(top, options, names).start <= len(above):
         return None
-    return SheetLayout(None, len(above), *_extent(top[len(above) :], known))
+    left, width = _margin_and_width(top[len(above) :], names)
+    return SheetLayout(header=None, start=len(above), left=left, width=width)
 
 
-def _as_in_csv(top: list[Row], options: FormatOptions, known: Names | None) -> SheetLayout:
-    """Writes the rows as CSV, so that the title and the header are told by the same rules."""
-    left, width = _extent(top, known)
+def _layout_as_in_csv(top: list[Row], options: FormatOptions, names: Names | None) -> SheetLayout:
+    """Finds the title and the header by the rules for CSV, to which the rows are converted."""
+    left, width = _margin_and_width(top, names)
+    head = _as_csv(top, left, width)[:_TOP_SIZE]
+    csv_options = replace(
+        options,
+        delimiter=",",
+        quote='"',
+        escape="",
+        comment=None,
+        dialect=None,
+        skip_rows=None if options.skip_rows is None else 0,  # They are skipped already.
+    )
+    layout = find_layout(head, csv_options, names)
+    if layout is None or not layout.header:
+        return SheetLayout(header=None, start=0, left=left, width=width)
+    start = sum(1 for line in head[: layout.start].split(b"\n") if line)
+    return SheetLayout(header=top[start - 1], start=start, left=left, width=width)
+
+
+def _as_csv(rows: list[Row], left: int, width: int) -> bytes:
+    """Writes each row as one line, with a blank line for each gap, which may set a title off."""
     lines = []
-    previous = top[0].line
-    for row in top:
-        if row.line > previous + 1:  # An empty row may set a title off.
+    previous_line = rows[0].line
+    for row in rows:
+        if row.line > previous_line + 1:
             lines.append(b"")
-        previous = row.line
+        previous_line = row.line
         cells = row.cells[left : left + width]
-        quoted = [
-            b'"%s"' % name[:_LONGEST_PROBED_TEXT].replace(b'"', b"'")
-            if name and type(cell) is str
-            else name or b""
-            for cell, name in zip(cells, header_cells(cells), strict=True)
-        ]
-        lines.append(b",".join(quoted + [b""] * (width - len(cells))) or b'""')
-    head = b"\n".join(lines)[:_TOP_SIZE]
-    as_csv = replace(options, delimiter=",", quote='"', escape="", comment=None, dialect=None)
-    as_csv = replace(as_csv, skip_rows=None if options.skip_rows is None else 0)
-    layout = find_layout(head, as_csv, known)
-    if layout is None:
-        return SheetLayout(None, 0, left, width)
-    start = sum(map(bool, head[: layout.start].split(b"\n")))
-    if layout.header:
-        return SheetLayout(top[start - 1], start, left, width)
-    return SheetLayout(None, 0, left, width)
+        texts = []
+        for cell, text in zip(cells, header_cells(cells), strict=True):
+            if text and type(cell) is str:
+                text = b'"%s"' % text[:_LONGEST_PROBED_TEXT].replace(b'"', b"'")
+            texts.append(text or b"")
+        texts += [b""] * (width - len(cells))
+        lines.append(b",".join(texts) or b'""')
+    return b"\n".join(lines)
 
 
-def _extent(rows: list[Row], known: Names | None) -> tuple[int, int]:
-    """The margin and the width of these rows. A stray cell past the limit has no say."""
+def _margin_and_width(rows: list[Row], names: Names | None) -> tuple[int, int]:
+    """Counts the empty columns left of these rows, and the columns that the rows span.
+
+    A row with a stray cell beyond MOST_COLUMNS has no say in the width.
+    """
     ends = [len(row.cells) for row in rows]
     end = max((end for end in ends if end <= MOST_COLUMNS), default=max(ends))
-    if known and end in known.widths:  # The schema has fields for any empty columns at the left.
+    if names and end in names.widths:  # The schema has fields for any empty columns at the left.
         return 0, end
-    left = min(next(at for at, cell in enumerate(row.cells) if cell is not None) for row in rows)
+    left = min(_first_filled_column(row) for row in rows)
     return left, end - left
 
 
-def _noting_gaps(rows: Iterable[Row], header: Row | None, found: Findings) -> Iterator[Row]:
-    expected = header.line + 1 if header else None
-    count = 0
-    first = 0
+def _noting_gaps(rows: Iterable[Row], header: Row | None, findings: Findings) -> Iterator[Row]:
+    """Passes the rows on, and at their end notes how many empty ones lay between them."""
+    expected_line = header.line + 1 if header else None
+    empty_count = 0
+    first_empty_line = 0
     for row in rows:
-        if expected and row.line > expected:
-            count += row.line - expected
-            first = first or expected
-        expected = row.line + 1
+        if expected_line and row.line > expected_line:
+            empty_count += row.line - expected_line
+            first_empty_line = first_empty_line or expected_line
+        expected_line = row.line + 1
         yield row
-    if count:
-        found.note(NoteKind.EMPTY_ROWS, f"{count:,}, from line {first:,}")
+    if empty_count:
+        findings.note(NoteKind.EMPTY_ROWS, f"{empty_count:,}, from line {first_empty_line:,}")
 
 
 def _without_totals(
-    rows: Iterable[Row], tables: Sequence[DeclaredTable], found: Findings
+    rows: Iterable[Row], tables: Sequence[DeclaredTable], findings: Findings
 ) -> Iterator[Row]:
+    """Drops the cells of the tables' totals rows, and notes them."""
     for row in rows:
         spans = [table.columns for table in tables if row.line in table.totals]
         if not spans:
             yield row
             continue
-        found.note(NoteKind.TOTAL, f"row {row.line:,}, {shown(_row_text(row), 200)}")
+        findings.note(NoteKind.TOTAL, f"row {row.line:,}, {shown(_row_text(row), 200)}")
         # A longer table may stand beside the one that ends here.
         cells = [
-            None if any(at in span for span in spans) else cell for at, cell in enumerate(row.cells)
+            None if any(column in span for span in spans) else cell
+            for column, cell in enumerate(row.cells)
         ]
-        if rest := row_of(row.line, cells, row.characters, {}):
+        if rest := trimmed_row(row.line, cells, row.characters, formulas={}):
             yield rest
 
 
-def _within_table(rows: Iterable[Row], layout: SheetLayout) -> Iterator[Row]:
-    """Sets apart what stands below the declared table.
+def _refusing_rows_below_table(rows: Iterable[Row], layout: SheetLayout) -> Iterator[Row]:
+    """Gives a refusal to the rows that stand apart below the declared table.
 
     Rows that go on without a gap are data, since libraries append without extending the range. So
     are those under a repeat of the header.
@@ -279,19 +322,24 @@ def _within_table(rows: Iterable[Row], layout: SheetLayout) -> Iterator[Row]:
             yield row._replace(refusal=refusal)
 
 
-def _columns_of(row: Row) -> set[int]:
-    return {at for at, cell in enumerate(row.cells) if cell is not None}
+def _filled_columns(row: Row) -> set[int]:
+    return {column for column, cell in enumerate(row.cells) if cell is not None}
 
 
-def _filled(row: Row) -> int:
+def _first_filled_column(row: Row) -> int:
+    return next(column for column, cell in enumerate(row.cells) if cell is not None)
+
+
+def _filled_count(row: Row) -> int:
     return len(row.cells) - row.cells.count(None)
 
 
 def _row_text(row: Row) -> str:
-    return " ".join(_shown_text(cell) for cell in row.cells if cell is not None)
+    return " ".join(_displayed_text(cell) for cell in row.cells if cell is not None)
 
 
-def _shown_text(cell: Value) -> str:
+def _displayed_text(cell: Value) -> str:
+    """Returns a cell as a spreadsheet displays it: a number has 15 digits at most."""
     if type(cell) is float:
         return float_text(float(f"{cell:.15g}"))
     if type(cell) is bool:

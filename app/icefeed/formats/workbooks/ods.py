@@ -16,9 +16,9 @@ from icefeed.formats.workbooks.book import (
     NeedsPassword,
     Row,
     Sheet,
-    row_of,
-    too_long,
+    row_too_long,
     too_many_cells,
+    trimmed_row,
 )
 from icefeed.formats.workbooks.package import Package, local_name
 from icefeed.formats.workbooks.values import (
@@ -38,10 +38,10 @@ _TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _TYPE = f"{_OFFICE}value-type"
 _NUMBER = f"{_OFFICE}value"
 _DATE = f"{_OFFICE}date-value"
-_ROWS = f"{_TABLE}number-rows-repeated"
+_ROW_REPEATS = f"{_TABLE}number-rows-repeated"
 _STRING = f"{_OFFICE}string-value"
 _FORMULA = f"{_TABLE}formula"
-_COLUMNS = f"{_TABLE}number-columns-repeated"
+_COLUMN_REPEATS = f"{_TABLE}number-columns-repeated"
 _LIBREOFFICE_TYPE = (
     "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 )
@@ -53,6 +53,8 @@ _DURATION = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+
 
 
 class OdsBook:
+    """A `Book` in an .ods file."""
+
     def __init__(self, package: Package) -> None:
         if any(b"encryption-data" in block for block in package.blocks(MANIFEST)):
             raise NeedsPassword
@@ -60,7 +62,7 @@ class OdsBook:
         self.day_zero = USUAL_DAY_ZERO
 
     def has_one_sheet(self) -> bool:
-        """Counts end tags in the bytes, which is many times as fast as parsing them."""
+        """Whether the bytes have one end tag of a table. Searching is far faster than parsing."""
         ends = 0
         rest = b""
         for block in self._package.blocks(_CONTENT):
@@ -70,17 +72,20 @@ class OdsBook:
 
     def sheets(self) -> Iterator[Sheet]:
         hidden_styles: set[str | None] = set()
-        for _, group in groupby(self._by_sheet(hidden_styles), key=itemgetter(0)):
+        for _, group in groupby(self._sheet_elements(hidden_styles), key=itemgetter(0)):
             elements = map(itemgetter(1), group)
             table = next(elements)
             is_hidden = table.get(f"{_TABLE}style-name") in hidden_styles
             yield Sheet(table.get(f"{_TABLE}name", ""), is_hidden, partial(_rows, elements))
 
-    def _by_sheet(self, hidden_styles: set[str | None]) -> Iterator[tuple[int, Element]]:
-        """Each sheet's start and rows, with its number. Takes note of what comes before them."""
+    def _sheet_elements(self, hidden_styles: set[str | None]) -> Iterator[tuple[int, Element]]:
+        """Yields each sheet's start tag and then its rows, each with the number of its sheet.
+
+        On the way it sets `day_zero` and fills `hidden_styles`, which are declared before them.
+        """
         number = 0
         is_spreadsheet = False
-        # The last two hold tables that are no sheets.
+        # The last two are taken whole in order to skip them: they hold tables that are no sheets.
         whole = ("table-row", "style", "null-date", "shapes", "dde-link")
         for element in self._package.elements(_CONTENT, whole, starts=("spreadsheet", "table")):
             name = local_name(element)
@@ -105,7 +110,7 @@ class OdsBook:
 def _rows(elements: Iterator[Element]) -> Iterator[Row]:
     line = 1
     for element in elements:
-        repeats = _count(element.get(_ROWS))
+        repeats = _repeat_count(element.get(_ROW_REPEATS))
         if row := _row(line, element):
             if repeats * len(row.cells) > MOST_CELLS:
                 raise too_many_cells(line + repeats - 1)
@@ -121,7 +126,7 @@ def _row(line: int, element: Element) -> Row | None:
     characters = 0
     column = 0
     for cell in element:
-        repeats = _count(cell.get(_COLUMNS))
+        repeats = _repeat_count(cell.get(_COLUMN_REPEATS))
         value = _value(cell, line)
         if value is not None:
             if column + repeats > LAST_COLUMN:
@@ -129,17 +134,17 @@ def _row(line: int, element: Element) -> Row | None:
             if type(value) is str:
                 characters += len(value) * repeats
                 if characters > MOST_ROW_CHARACTERS:
-                    raise too_long(line)
+                    raise row_too_long(line)
             if formula := cell.get(_FORMULA):
                 formulas[column] = formula
             if column > len(cells):
                 cells += [None] * (column - len(cells))
             cells += [value] * repeats
         column += repeats
-    return row_of(line, cells, characters, formulas)
+    return trimmed_row(line, cells, characters, formulas)
 
 
-def _count(attribute: str | None) -> int:
+def _repeat_count(attribute: str | None) -> int:
     return 1 if attribute is None else max(int(attribute), 1)
 
 
@@ -148,7 +153,7 @@ def _value(cell: Element, line: int) -> Value:
     if kind in ("float", "percentage", "currency") and (number := cell.get(_NUMBER)):
         return float(number)
     if kind == "date" and (day := cell.get(_DATE)):
-        return _moment(day)
+        return _date_text(day)
     if kind == "time" and (span := cell.get(f"{_OFFICE}time-value")):
         return _duration(span)
     if kind == "boolean" and (truth := cell.get(f"{_OFFICE}boolean-value")):
@@ -162,36 +167,37 @@ def _value(cell: Element, line: int) -> Value:
 
 
 def _text(cell: Element, line: int) -> str | None:
-    """The paragraphs of a cell as lines, without its comment. None if it has no paragraph."""
+    """Returns a cell's paragraphs as lines, without its comment, or None if it has none."""
     if len(cell) == 1 and cell[0].tag in _PARAGRAPHS and not len(cell[0]):
         return cell[0].text or ""
     lines = []
     length = 0
     for paragraph in (child for child in cell if child.tag in _PARAGRAPHS):
         pieces = []
-        for piece in _pieces(paragraph):
+        for piece in _text_pieces(paragraph):
             pieces.append(piece)
             length += len(piece)
             if length > MOST_ROW_CHARACTERS:
-                raise too_long(line)
+                raise row_too_long(line)
         lines.append("".join(pieces))
     return "\n".join(lines) if lines else None
 
 
-def _pieces(element: Element) -> Iterator[str]:
+def _text_pieces(element: Element) -> Iterator[str]:
+    """Yields the text in an element, with the white space that its children stand for."""
     yield element.text or ""
     for child in element:
         if child.tag == f"{_TEXT}s":
-            yield " " * min(_count(child.get(f"{_TEXT}c")), MOST_ROW_CHARACTERS + 1)
+            yield " " * min(_repeat_count(child.get(f"{_TEXT}c")), MOST_ROW_CHARACTERS + 1)
         elif child.tag in _CHARACTERS:
             yield _CHARACTERS[child.tag]
         elif child.tag.startswith(_TEXT):
-            yield from _pieces(child)
+            yield from _text_pieces(child)
         yield child.tail or ""
 
 
-def _moment(text: str) -> str:
-    """A date, or a date and time, spelled as in the other kinds of workbook."""
+def _date_text(text: str) -> str:
+    """Returns a date, or a date and time, spelled as in the other kinds of workbook."""
     if "T" not in text:
         return text
     try:
@@ -201,6 +207,7 @@ def _moment(text: str) -> str:
 
 
 def _duration(text: str) -> str:
+    """Respells an ISO duration, such as `PT08H30M`, as `08:30:00`. Other text stays."""
     match = _DURATION.fullmatch(text)
     if not match:
         return text

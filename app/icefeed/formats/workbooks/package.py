@@ -1,4 +1,4 @@
-"""The XML parts of an .xlsx or .ods file, streamed an element at a time."""
+"""Streams the XML parts of an .xlsx or .ods file, an element at a time."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -15,7 +15,8 @@ _BLOCK_BYTES = 256 * 1024
 _LONGEST_ELEMENT_BYTES = 32 * 1024**2
 _MOST_NODES_IN_ELEMENT = 500_000
 _DOCTYPE = re.compile(rb"[^<]*+(?:<[?!](?!DOCTYPE)[^<]*+)*+<!DOCTYPE[^<>]*\[")
-_ANNOUNCED = "announced"
+# The attribute that we set on an element whose start has been yielded.
+_WAS_YIELDED = "announced"
 
 
 def local_name(element: Element) -> str:
@@ -23,17 +24,17 @@ def local_name(element: Element) -> str:
 
 
 class Package:
-    """A zip archive of parts, whose names are the same in any case and with either slash."""
+    """A workbook's zip archive. The names of its parts match in any case, with either slash."""
 
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
-        self._parts = {_key(part.filename): part for part in archive.infolist()}
+        self._parts = {_part_key(part.filename): part for part in archive.infolist()}
 
     def has(self, name: str) -> bool:
-        return _key(name) in self._parts
+        return _part_key(name) in self._parts
 
     def blocks(self, name: str) -> Iterator[bytes]:
-        part = self._parts.get(_key(name))
+        part = self._parts.get(_part_key(name))
         if part is None:
             raise BrokenFile(f"it lacks its part {shown(name)}; write and upload it again")
         if part.file_size > MOST_BYTES:
@@ -45,7 +46,7 @@ class Package:
     def elements(
         self, name: str, whole: Collection[str], starts: Collection[str] = ()
     ) -> Iterator[Element]:
-        """The elements of a part that have these local names, in order and at any depth.
+        """Yields the elements of a part that have these local names, in order and at any depth.
 
         Those in `whole` come with all their content. Those in `starts` come before their content,
         and only their attributes may be used. Memory holds no more than one of them and a block.
@@ -53,19 +54,20 @@ class Package:
         builder = TreeBuilder()
         document = builder.start("document", {})
         parser = XMLParser(target=builder)
-        harvest = _Harvest(whole, starts)
+        taker = _ElementTaker(whole, starts)
+        # How much has been parsed since an element was last finished.
         held_bytes = 0
         held_nodes = 0
         for number, block in enumerate(self.blocks(name)):
             if number == 0 and _DOCTYPE.match(block):
                 raise BrokenFile(f"its part {shown(name)} has a DTD; open the workbook and save it")
-            finished = harvest.finished
+            finished_before = taker.finished
             # Expat scans an unfinished tag anew at each step, which is slow for a very long one.
             step = len(block) if held_bytes else _STEP_BYTES
             for start in range(0, len(block), step):
                 parser.feed(block[start : start + step])
-                yield from harvest.below(document, is_open=True)
-            if harvest.finished > finished:
+                yield from taker.take_from(document, is_open=True)
+            if taker.finished > finished_before:
                 held_bytes = 0
                 held_nodes = 0
                 continue
@@ -74,10 +76,10 @@ class Package:
             if held_bytes > _LONGEST_ELEMENT_BYTES or held_nodes > _MOST_NODES_IN_ELEMENT:
                 raise too_large(f"a row or a text in its part {shown(name)} is too large")
         parser.close()
-        yield from harvest.below(document, is_open=False)
+        yield from taker.take_from(document, is_open=False)
 
 
-class _Harvest:
+class _ElementTaker:
     """Takes the finished elements out of a tree that is still being parsed."""
 
     def __init__(self, whole: Collection[str], starts: Collection[str]) -> None:
@@ -85,7 +87,8 @@ class _Harvest:
         self._starts = starts
         self.finished = 0
 
-    def below(self, parent: Element, is_open: bool) -> Iterator[Element]:
+    def take_from(self, parent: Element, is_open: bool) -> Iterator[Element]:
+        """Yields the wanted elements below `parent`, and removes all finished ones from it."""
         children = parent[:]
         # The parser may still be adding to the last child of an open element.
         unfinished = children[-1] if is_open and children else None
@@ -98,11 +101,11 @@ class _Harvest:
                 if child is not unfinished:
                     yield child
                 continue
-            if name in self._starts and not child.get(_ANNOUNCED):
-                child.set(_ANNOUNCED, "yes")
+            if name in self._starts and not child.get(_WAS_YIELDED):
+                child.set(_WAS_YIELDED, "yes")
                 yield child
-            yield from self.below(child, is_open=child is unfinished)
+            yield from self.take_from(child, is_open=child is unfinished)
 
 
-def _key(name: str) -> str:
+def _part_key(name: str) -> str:
     return name.replace("\\", "/").lstrip("/").lower()

@@ -29,16 +29,18 @@ _MOST_NAMED = 10
 _MOST_TITLE_ROWS = 100
 _MOST_LINES_OF_PROSE = 30
 _MOST_COUNTED_CELLS = 200_000
-# The kinds of note for a sheet that `xlsx.sheet` did not rule out.
+
+_Shape = tuple[type, ...]
+"""The types of a row's values, in order."""
 
 
 class SeveralSheets(BrokenFile):
-    """Its arguments are their names, the largest first."""
+    """More than one sheet could hold the data. The arguments are their names, the largest first."""
 
     def __str__(self) -> str:
         return (
-            f"several sheets have cells ({_listed(self.args)}); set source.file.xlsx.sheet to a "
-            'name, or to "*" for all'
+            f"several sheets have cells ({_names_for_message(self.args)}); set "
+            'source.file.xlsx.sheet to a name, or to "*" for all'
         )
 
 
@@ -47,14 +49,14 @@ class SheetChoice:
     """The sheets that are to load."""
 
     names: list[str] | None
-    """None for the only one."""
+    """Their names, or None if the workbook has only one sheet."""
     is_by_pattern: bool = False
     """Whether a glob or a position chose them, so that only the file tells their names."""
 
 
 @contextmanager
-def opened(file: Any) -> Iterator[Book]:
-    """The workbook in a file that can seek. Any damage that shows within is a BrokenFile."""
+def open_book(file: Any) -> Iterator[Book]:
+    """Opens the workbook in a seekable file. Damage that shows in the block raises BrokenFile."""
     is_old = file.read(len(OLD_OFFICE)) == OLD_OFFICE
     with unreadable_as("a workbook"):
         if is_old:
@@ -68,26 +70,35 @@ def opened(file: Any) -> Iterator[Book]:
                 yield OdsBook(package) if package.has(MANIFEST) else XlsxBook(package)
 
 
-def choose(book: Book, wanted: str | None, known: Names | None, found: Findings) -> SheetChoice:
-    """The sheets that `xlsx.sheet` asks for, or else the one with the data."""
+def choose_sheets(
+    book: Book, wanted: str | None, schema_names: Names | None, findings: Findings
+) -> SheetChoice:
+    """Chooses the sheets that `xlsx.sheet` asks for, or else the one with the data.
+
+    `wanted` is tried as a name, as a name in any case, and then as a position or a glob. The last
+    two leave out hidden sheets.
+    """
     if wanted is None:
-        return SheetChoice(None if book.has_one_sheet() else _with_the_data(book, known, found))
+        if book.has_one_sheet():
+            return SheetChoice(names=None)
+        return SheetChoice(_find_data_sheet(book, schema_names, findings))
     tabs = [(sheet.name, sheet.is_hidden) for sheet in book.sheets()]
-    every = [name for name, _ in tabs]
+    all_names = [name for name, _ in tabs]
     visible = [name for name, is_hidden in tabs if not is_hidden]
-    if wanted in every:
+    if wanted in all_names:
         return SheetChoice([wanted])
-    if named := [name for name in every if folded(name) == folded(wanted)]:
-        return SheetChoice(named[:1])
+    for name in all_names:
+        if folded(name) == folded(wanted):
+            return SheetChoice([name])
     if _POSITION.fullmatch(wanted):
         matching = visible[int(wanted) - 1 : int(wanted)]
     else:
-        matching = [name for name in every if fnmatchcase(folded(name), folded(wanted))]
-        _note_hidden((name for name in matching if name not in visible), found)
+        matching = [name for name in all_names if fnmatchcase(folded(name), folded(wanted))]
+        _note_hidden((name for name in matching if name not in visible), findings)
         matching = [name for name in matching if name in visible]
     if not matching:
         raise BrokenFile(
-            f"it has no sheet {wanted}, but {_listed(visible or every)}; check "
+            f"it has no sheet {wanted}, but {_names_for_message(visible or all_names)}; check "
             "source.file.xlsx.sheet"
         )
     return SheetChoice(matching, is_by_pattern=True)
@@ -106,100 +117,118 @@ def tells_of_unread_sheet(notes: Iterable[Note]) -> bool:
 
 
 def largest_of_several(file: Any) -> str | None:
-    """The sheet to propose for a workbook that does not show which one has the data."""
-    with opened(file) as book:
+    """Returns the sheet that `init` proposes if a workbook does not show which has the data."""
+    with open_book(file) as book:
         try:
-            choose(book, None, None, Findings())
+            choose_sheets(book, wanted=None, schema_names=None, findings=Findings())
         except SeveralSheets as several:
             return str(several.args[0])
     return None
 
 
 @dataclass(frozen=True)
-class _Look:
+class _SheetSummary:
     """What the first rows of a sheet show."""
 
     name: str
-    rows: int
-    cells: int
+    row_count: int
+    cell_count: int
     widest: int
     """The most values in one row."""
-    names: int
-    """The most fields that one row names."""
+    named_fields: int
+    """The most fields of the schema that one row names."""
     has_header: bool
     """Whether that row names all fields, or nothing but fields."""
-    shape: tuple[type, ...]
-    """The types of the values that most rows have."""
-    shapes: set[tuple[type, ...]]
-    """Those of each row below that header."""
+    usual_shape: _Shape
+    shapes: set[_Shape]
+    """The shapes of all the rows below that one."""
 
 
-def _with_the_data(book: Book, known: Names | None, found: Findings) -> list[str]:
-    looks = []
+def _find_data_sheet(book: Book, schema_names: Names | None, findings: Findings) -> list[str]:
+    """Returns the name of the sheet with the data, in a list that is empty if no sheet has cells.
+
+    Hidden sheets count only if all the others are empty. Raises SeveralSheets if it is unclear.
+    """
+    summaries = []
     hidden = []
     for sheet in book.sheets():
         if sheet.is_hidden:
             if next(sheet.rows(), None):
                 hidden.append(sheet.name)
-        elif look := _look_at(sheet, known):
-            looks.append(look)
-    if hidden and not looks:
-        looks = [look for sheet in book.sheets() if (look := _look_at(sheet, known))]
+        elif summary := _summarize(sheet, schema_names):
+            summaries.append(summary)
+    if hidden and not summaries:
+        for sheet in book.sheets():
+            if summary := _summarize(sheet, schema_names):
+                summaries.append(summary)
     else:
-        _note_hidden(hidden, found)
-    if len(looks) < 2:
-        return [look.name for look in looks]
-    best = max(looks, key=lambda look: (look.names, look.widest))
-    others = [look for look in looks if look is not best]
-    if not all(_is_beside_the_data(other, best, known) for other in others):
-        raise SeveralSheets(*(look.name for look in sorted(looks, key=lambda look: -look.cells)))
+        _note_hidden(hidden, findings)
+    if len(summaries) < 2:
+        return [summary.name for summary in summaries]
+    best = max(summaries, key=lambda summary: (summary.named_fields, summary.widest))
+    others = [summary for summary in summaries if summary is not best]
+    if not all(_is_side_sheet(other, best, schema_names) for other in others):
+        by_size = sorted(summaries, key=lambda summary: -summary.cell_count)
+        raise SeveralSheets(*(summary.name for summary in by_size))
     for other in others:
-        found.note(NoteKind.OTHER_SHEET, shown(other.name))
-    found.detect(sheet=best.name)
+        findings.note(NoteKind.OTHER_SHEET, shown(other.name))
+    findings.detect(sheet=best.name)
     return [best.name]
 
 
-def _is_beside_the_data(other: _Look, data: _Look, known: Names | None) -> bool:
+def _is_side_sheet(other: _SheetSummary, data: _SheetSummary, schema_names: Names | None) -> bool:
     """Whether a sheet is something like a "Read me", and cannot be more of the data."""
-    is_prose = other.widest == 1 and other.shape == (str,) and not other.names
+    is_prose = other.widest == 1 and other.usual_shape == (str,) and not other.named_fields
     # Unless a header shows where the data is, a long column of text may as well be it.
-    is_short = other.rows <= _MOST_LINES_OF_PROSE and other.cells < data.cells
-    has_more_columns = data.widest > 1 and (known is None or len(known.in_file) > 1)
+    is_short = other.row_count <= _MOST_LINES_OF_PROSE and other.cell_count < data.cell_count
+    may_have_several_fields = schema_names is None or len(schema_names.fields_in_file) > 1
+    has_more_columns = data.widest > 1 and may_have_several_fields
     if is_prose and has_more_columns and (is_short or data.has_header):
         return True
-    names_few = other.names <= 1 and other.names < data.names
-    return data.has_header and names_few and other.shape not in data.shapes | {data.shape}
+    names_few_fields = other.named_fields <= 1 and other.named_fields < data.named_fields
+    has_other_shape = other.usual_shape not in data.shapes | {data.usual_shape}
+    return data.has_header and names_few_fields and has_other_shape
 
 
-def _look_at(sheet: Sheet, known: Names | None) -> _Look | None:
+def _summarize(sheet: Sheet, schema_names: Names | None) -> _SheetSummary | None:
+    """Reads the start of a sheet. Returns None if it has no rows."""
     rows = sheet.rows()
     top = top_rows(rows)
     if not top:
         return None
     shapes = [tuple(type(cell) for cell in row.cells if cell is not None) for row in top]
-    names = 0
+    named_fields = 0
     has_header = False
-    below = 0
-    if known:
+    first_data_row = 0
+    if schema_names:
         candidates = [header_cells(row.cells) for row in top[:_MOST_TITLE_ROWS]]
-        header = max(candidates, key=known.count)
-        names = known.count(header)
-        has_header = known.are_all(header)
-        below = candidates.index(header) + 1
-    cells = 0
+        header = max(candidates, key=schema_names.count)
+        named_fields = schema_names.count(header)
+        has_header = schema_names.match_row(header)
+        first_data_row = candidates.index(header) + 1
+    cell_count = 0
     for row in chain(top, rows):
-        cells += len(row.cells)
-        if cells > _MOST_COUNTED_CELLS:
+        cell_count += len(row.cells)
+        if cell_count > _MOST_COUNTED_CELLS:
             break
-    usual = Counter(reversed(shapes)).most_common(1)[0][0]
-    widest = max(map(len, shapes))
-    return _Look(sheet.name, len(top), cells, widest, names, has_header, usual, set(shapes[below:]))
+    # On a tie the later row wins, since the first may be a header.
+    usual_shape, _ = Counter(reversed(shapes)).most_common(1)[0]
+    return _SheetSummary(
+        name=sheet.name,
+        row_count=len(top),
+        cell_count=cell_count,
+        widest=max(map(len, shapes)),
+        named_fields=named_fields,
+        has_header=has_header,
+        usual_shape=usual_shape,
+        shapes=set(shapes[first_data_row:]),
+    )
 
 
-def _note_hidden(names: Iterable[str], found: Findings) -> None:
+def _note_hidden(names: Iterable[str], findings: Findings) -> None:
     for name in names:
-        found.note(NoteKind.HIDDEN_SHEET, shown(name))
+        findings.note(NoteKind.HIDDEN_SHEET, shown(name))
 
 
-def _listed(names: Iterable[str]) -> str:
+def _names_for_message(names: Iterable[str]) -> str:
     return ", ".join(map(shown, list(names)[:_MOST_NAMED]))

@@ -1,4 +1,4 @@
-"""A cell's value, spelled the same way whichever kind of workbook holds it.
+"""Spells a cell's value in one way, whichever kind of workbook holds it.
 
 A value is None, text, a float or a boolean. Dates, times and errors are text, so that a row can be
 stored as JSON when it is rejected.
@@ -14,27 +14,30 @@ from icefeed.schema.text import Code
 Value = str | float | bool | None
 
 NOT_COMPUTED = "#NOT COMPUTED!"
+"""Our own error value, for a formula whose result was never stored."""
 USUAL_DAY_ZERO = date(1899, 12, 30)
 DAY_ZERO_OF_1904 = date(1904, 1, 1)
 
 _KNOWN_ERROR = re.compile(
     r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC|FIELD|ERROR)!)|Err:\d+"
 )
+# Two more error values of our own, which `error_value` and `DateSystem.value` write.
 _OTHER_ERROR = re.compile(r"#ERROR \((.*)\)!", re.DOTALL)
 _UNCLEAR_DAY = re.compile(r"#DAY (\S+)!")
+# The parts of a number format that say nothing about time, unlike `[h]`, `[m]` and `[s]`.
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|general|e[+-]|\[(?!(?:h+|m+|s+)\])[^\]]*\]', re.IGNORECASE)
-_NOT_OF_TIME = re.compile(r"[0#?cfijklnoqruvwx]")
-_SURELY_OF_TIME = re.compile(r"yy|mmm|[hm]\W[ms]|s[.,]0|d\Wm|m\Wd")
+_NON_TIME_LETTER = re.compile(r"[0#?cfijklnoqruvwx]")
+_SURELY_A_TIME = re.compile(r"yy|mmm|[hm]\W[ms]|s[.,]0|d\Wm|m\Wd")
 _MILLIS_A_DAY = 86_400_000
 _FIRST_OF_MARCH_1900 = 61
-_FAR_DAYS = (date.max - DAY_ZERO_OF_1904).days
+_DAYS_VALID_IN_EITHER_SYSTEM = (date.max - DAY_ZERO_OF_1904).days
 _MOST_DAYS = date.max.toordinal()
 # With a format that shows only the clock, a larger number is taken for a date and time.
 _LONGEST_CLOCK_DAYS = 3660
 
 
-class Shows(Enum):
-    """What a number format makes of a number."""
+class TimeFormat(Enum):
+    """What a cell's number format shows, where that is not a number."""
 
     DATE = auto()
     CLOCK = auto()
@@ -44,27 +47,27 @@ class Shows(Enum):
 _BUILT_IN_DATES = (*range(14, 18), 22, *range(27, 32), 36, *range(50, 59), *range(71, 75), 77, 81)
 _BUILT_IN_CLOCKS = (*range(18, 22), *range(32, 36), 45, 47, 75, 76, 78, 80)
 _BUILT_IN = (
-    dict.fromkeys(_BUILT_IN_DATES, Shows.DATE)
-    | dict.fromkeys(_BUILT_IN_CLOCKS, Shows.CLOCK)
-    | dict.fromkeys((46, 79), Shows.DURATION)
+    dict.fromkeys(_BUILT_IN_DATES, TimeFormat.DATE)
+    | dict.fromkeys(_BUILT_IN_CLOCKS, TimeFormat.CLOCK)
+    | dict.fromkeys((46, 79), TimeFormat.DURATION)
 )
 
 
-def shown_by(format_id: int, code: str | None) -> Shows | None:
-    """What a number format shows, or None for a plain number. A built-in one has no code."""
+def time_format_of(format_id: int, code: str | None) -> TimeFormat | None:
+    """Returns what a number format shows, or None for a number. A built-in format has no code."""
     if not code:
         return _BUILT_IN.get(format_id)
     letters = _LITERALS.sub("", code).partition(";")[0].lower()
     if "[" in letters:
-        return Shows.DURATION
+        return TimeFormat.DURATION
     # Writers other than Excel leave words unquoted, as in `0.00 USD` or `Standard`.
-    if _NOT_OF_TIME.search(letters) and not _SURELY_OF_TIME.search(letters):
+    if _NON_TIME_LETTER.search(letters) and not _SURELY_A_TIME.search(letters):
         return None
     if "y" in letters or "d" in letters:
-        return Shows.DATE
+        return TimeFormat.DATE
     if "h" in letters or "s" in letters:
-        return Shows.CLOCK
-    return Shows.DATE if "m" in letters else None
+        return TimeFormat.CLOCK
+    return TimeFormat.DATE if "m" in letters else None
 
 
 class EarlyDays(Enum):
@@ -80,19 +83,24 @@ class EarlyDays(Enum):
 
 @dataclass(frozen=True)
 class DateSystem:
-    """A workbook's way to count days."""
+    """A workbook's way of counting days."""
 
     day_zero: date
     early_days: EarlyDays
 
-    def value(self, days: float, shows: Shows) -> Value:
-        """The date, time or duration that a number stands for. One that can be none stays."""
+    def value(self, days: float, time_format: TimeFormat) -> Value:
+        """Returns the date, time or duration that a number stands for, or else the number."""
         if not abs(days) < _MOST_DAYS:
             return days
-        if shows is Shows.DATE and days.is_integer() and _FIRST_OF_MARCH_1900 <= days < _FAR_DAYS:
+        if (  # A shortcut for the usual case.
+            time_format is TimeFormat.DATE
+            and days.is_integer()
+            and _FIRST_OF_MARCH_1900 <= days < _DAYS_VALID_IN_EITHER_SYSTEM
+        ):
             return date.fromordinal(self.day_zero.toordinal() + int(days)).isoformat()
         span = timedelta(milliseconds=round(days * _MILLIS_A_DAY))
-        if shows == Shows.DURATION or (shows == Shows.CLOCK and days < _LONGEST_CLOCK_DAYS):
+        is_clock = time_format == TimeFormat.CLOCK and days < _LONGEST_CLOCK_DAYS
+        if is_clock or time_format == TimeFormat.DURATION:
             return duration_text(span)
         if self.day_zero == USUAL_DAY_ZERO and span.days < _FIRST_OF_MARCH_1900:
             if span.days == 0 and days:  # It is a time without a day.
@@ -108,6 +116,7 @@ class DateSystem:
         return moment.isoformat() if days % 1 else moment.date().isoformat()
 
     def _is_unclear(self, day: int) -> bool:
+        """Whether the number of a day before March 1900 stands for no certain date."""
         if self.early_days == EarlyDays.LIBREOFFICE:
             return day == 0
         # Excel shows 60 as 29 February 1900, and 0 as 0 January. Apache POI writes -1 for any day
@@ -116,25 +125,31 @@ class DateSystem:
 
 
 def duration_text(span: timedelta) -> str:
-    """A duration or a time of day as `08:30:00`, `36:00:00` or `-06:00:00`."""
+    """Spells a duration or a time of day as `08:30:00`, `36:00:00` or `-06:00:00`."""
     hours, rest = divmod(abs(span), timedelta(hours=1))
     sign = "-" if span < timedelta() else ""
     return f"{sign}{hours:02}{str(rest).removeprefix('0')}"
 
 
 def error_value(text: str) -> str:
-    """An error cell's value. Newer and translated errors are marked, so as not to pass for text."""
+    """Returns an error cell's value.
+
+    Newer and translated errors get a mark, so that they do not pass for text.
+    """
     return text if _KNOWN_ERROR.fullmatch(text) else f"#ERROR ({text})!"
 
 
-def unmarked(value: str) -> str:
-    """A value's text as the spreadsheet shows it."""
+def without_error_mark(value: str) -> str:
+    """Returns a value as the spreadsheet shows it, without the mark that `error_value` adds."""
     error = _OTHER_ERROR.fullmatch(value)
     return error[1] if error else value
 
 
-def fault_of(value: str) -> tuple[str, Code] | None:
-    """Why a cell with this value cannot load, if it cannot. The reason follows the value."""
+def cell_error(value: str) -> tuple[str, Code] | None:
+    """Returns why a cell with this value cannot load, or None if it can.
+
+    The reason is worded to follow the value in a message.
+    """
     if value == NOT_COMPUTED:
         return "is a formula without a result; open the workbook and save it", Code.ERROR_CELL
     if _KNOWN_ERROR.fullmatch(value) or _OTHER_ERROR.fullmatch(value):

@@ -8,21 +8,22 @@ from typing import Any
 
 import xlrd
 
-from icefeed.formats.workbooks.book import NeedsPassword, Row, Sheet, row_of, too_large
+from icefeed.formats.workbooks.book import NeedsPassword, Row, Sheet, too_large, trimmed_row
 from icefeed.formats.workbooks.values import (
     DAY_ZERO_OF_1904,
     NOT_COMPUTED,
     USUAL_DAY_ZERO,
     DateSystem,
     EarlyDays,
-    Shows,
+    TimeFormat,
     Value,
     error_value,
-    shown_by,
+    time_format_of,
 )
 
 MOST_XLS_BYTES = 80 * 1024**2
-"""With a number in every six bytes, a worker then stays well under 1 GB."""
+"""The largest file to read. Even with a number in every six bytes, a worker stays well under
+1 GB."""
 # An .xlsx with a password is a file of the old kind, with this stream in it.
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
 # The first record of a workbook, perhaps WRITEPROT, and then FILEPASS.
@@ -35,6 +36,8 @@ _XLWT = b"\x5c\x00\x70\x00None    "
 
 
 class XlsBook:
+    """A `Book` in an .xls file."""
+
     def __init__(self, file: Any) -> None:
         if file.seek(0, io.SEEK_END) > MOST_XLS_BYTES:
             raise too_large(f"it is an .xls or has a password, with over {MOST_XLS_BYTES >> 20} MB")
@@ -55,8 +58,8 @@ class XlsBook:
         self.day_zero = DAY_ZERO_OF_1904 if self._book.datemode else USUAL_DAY_ZERO
         is_libreoffice = self._book.user_name == _LIBREOFFICE
         early_days = EarlyDays.LIBREOFFICE if is_libreoffice else EarlyDays.EXCEL
-        self._calendar = DateSystem(self.day_zero, early_days)
-        self._styles = [self._shown_by(style.format_key) for style in self._book.xf_list]
+        self._date_system = DateSystem(self.day_zero, early_days)
+        self._time_formats = [self._time_format(style.format_key) for style in self._book.xf_list]
         # Only a formula gives empty text, and xlwt stores that as the result of every formula.
         self._empty_text = NOT_COMPUTED if _XLWT in content else None
 
@@ -74,9 +77,9 @@ class XlsBook:
             is_hidden = bool(self._book._sheet_visibility[index])
             yield Sheet(name, is_hidden, partial(self._rows, index))
 
-    def _shown_by(self, format_id: int) -> Shows | None:
-        known = self._book.format_map.get(format_id)
-        return shown_by(format_id, known.format_str if known else None)
+    def _time_format(self, format_id: int) -> TimeFormat | None:
+        declared = self._book.format_map.get(format_id)
+        return time_format_of(format_id, declared.format_str if declared else None)
 
     def _unload_all_but(self, kept: int | None) -> None:
         for index in range(self._book.nsheets):
@@ -87,16 +90,16 @@ class XlsBook:
     def _rows(self, index: int) -> Iterator[Row]:
         self._unload_all_but(index)
         sheet = self._book.sheet_by_index(index)
-        for at in range(sheet.nrows):
+        for row_index in range(sheet.nrows):
             cells: list[Value] = []
             characters = 0
-            for column, kind in enumerate(sheet.row_types(at)):
-                value = sheet.cell_value(at, column)
+            for column, kind in enumerate(sheet.row_types(row_index)):
+                value = sheet.cell_value(row_index, column)
                 if kind == xlrd.XL_CELL_TEXT:
                     characters += len(value)
                     value = value or self._empty_text
                 elif kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
-                    value = self._number(float(value), sheet.cell_xf_index(at, column))
+                    value = self._number(float(value), sheet.cell_xf_index(row_index, column))
                 elif kind == xlrd.XL_CELL_BOOLEAN:
                     value = bool(value)
                 elif kind == xlrd.XL_CELL_ERROR:
@@ -104,9 +107,9 @@ class XlsBook:
                 else:
                     value = None
                 cells.append(value)
-            if row := row_of(at + 1, cells, characters, {}):
+            if row := trimmed_row(row_index + 1, cells, characters, formulas={}):
                 yield row
 
     def _number(self, number: float, style: int) -> Value:
-        shows = self._styles[style] if style < len(self._styles) else None
-        return self._calendar.value(number, shows) if shows else number
+        time_format = self._time_formats[style] if style < len(self._time_formats) else None
+        return self._date_system.value(number, time_format) if time_format else number

@@ -16,9 +16,9 @@ from icefeed.formats.workbooks.book import (
     DeclaredTable,
     Row,
     Sheet,
-    column_of,
-    row_of,
-    too_long,
+    column_position,
+    row_too_long,
+    trimmed_row,
 )
 from icefeed.formats.workbooks.package import Package, local_name
 from icefeed.formats.workbooks.values import (
@@ -27,10 +27,10 @@ from icefeed.formats.workbooks.values import (
     USUAL_DAY_ZERO,
     DateSystem,
     EarlyDays,
-    Shows,
+    TimeFormat,
     Value,
     error_value,
-    shown_by,
+    time_format_of,
 )
 
 _DIGITS = "0123456789"
@@ -42,32 +42,34 @@ _EARLY_DAYS = {"xl": EarlyDays.EXCEL, "Calc": EarlyDays.LIBREOFFICE}
 _RELATED_KINDS = ("officeDocument", "worksheet", "sharedStrings", "styles", "table")
 
 
-class _Related(NamedTuple):
+class _RelatedPart(NamedTuple):
+    """A part of the archive that another refers to."""
+
     kind: str
     part: str
 
 
+class _Tab(NamedTuple):
+    name: str
+    is_hidden: bool
+    part: str
+
+
+class _CellRange(NamedTuple):
+    lines: range
+    columns: range
+
+
 class XlsxBook:
+    """A `Book` in an .xlsx or .xlsm file."""
+
     def __init__(self, package: Package) -> None:
         self._package = package
-        main = self._parts_of("", "officeDocument") or ["xl/workbook.xml"]
-        self._main = main[0]
+        main_parts = self._parts_of_kind("", "officeDocument")
+        self._main = main_parts[0] if main_parts else "xl/workbook.xml"
         if self._main.endswith(".bin"):
             raise BrokenFile("it is an .xlsb workbook; save it as .xlsx")
-        self._tabs: list[tuple[str, bool, str]] = []
-        settings: dict[str, dict[str, str]] = {}
-        related = self._related(self._main)
-        wanted = ("sheet", "fileVersion", "workbookPr", "calcPr")
-        for element in package.elements(self._main, wanted, starts=("workbook",)):
-            if local_name(element) != "sheet":
-                # An extension at the end has a `workbookPr` of its own.
-                settings.setdefault(local_name(element), element.attrib)
-                continue
-            link = next((value for key, value in element.items() if key.endswith("}id")), "")
-            if link in related:  # A chart has a tab too.
-                is_hidden = element.get("state", "visible") != "visible"
-                name = _unescaped(element.get("name", ""))
-                self._tabs.append((name, is_hidden, related[link].part))
+        self._tabs, settings = self._read_main_part()
         if "workbook" not in settings:
             raise BrokenFile("it is another kind of document than a workbook; exclude it")
         if not self._tabs:
@@ -75,7 +77,7 @@ class XlsxBook:
         is_1904 = settings.get("workbookPr", {}).get("date1904") in _TRUE
         self.day_zero = DAY_ZERO_OF_1904 if is_1904 else USUAL_DAY_ZERO
         program = settings.get("fileVersion", {}).get("appName", "")
-        self._calendar = DateSystem(self.day_zero, _EARLY_DAYS.get(program, EarlyDays.MIXED))
+        self._date_system = DateSystem(self.day_zero, _EARLY_DAYS.get(program, EarlyDays.MIXED))
         calculation = settings.get("calcPr", {})
         self._awaits_calculation = (
             calculation.get("fullCalcOnLoad") in _TRUE
@@ -89,8 +91,26 @@ class XlsxBook:
         for name, is_hidden, part in self._tabs:
             yield Sheet(name, is_hidden, partial(self._rows, part), partial(self._tables, part))
 
-    def _related(self, part: str) -> dict[str, _Related]:
-        """The parts that a part refers to, by the ids that it uses."""
+    def _read_main_part(self) -> tuple[list[_Tab], dict[str, dict[str, str]]]:
+        """Returns the worksheets' tabs, and the attributes of the elements that hold settings."""
+        tabs = []
+        settings: dict[str, dict[str, str]] = {}
+        related = self._related_parts(self._main)
+        wanted = ("sheet", "fileVersion", "workbookPr", "calcPr")
+        for element in self._package.elements(self._main, wanted, starts=("workbook",)):
+            if local_name(element) != "sheet":
+                # The first counts, since an extension at the end has a `workbookPr` of its own.
+                settings.setdefault(local_name(element), element.attrib)
+                continue
+            link = next((value for key, value in element.items() if key.endswith("}id")), "")
+            if link in related:  # A chart has a tab too, but is not among the related parts.
+                is_hidden = element.get("state", "visible") != "visible"
+                name = _unescaped(element.get("name", ""))
+                tabs.append(_Tab(name, is_hidden, related[link].part))
+        return tabs, settings
+
+    def _related_parts(self, part: str) -> dict[str, _RelatedPart]:
+        """Returns the parts that a part refers to, by the ids that it uses for them."""
         folder, name = posixpath.split(part)
         links = posixpath.join(folder, "_rels", f"{name}.rels")
         if not self._package.has(links):
@@ -100,24 +120,28 @@ class XlsxBook:
             kind = link.get("Type", "").rpartition("/")[2]
             if kind in _RELATED_KINDS:
                 target = posixpath.join(folder, link.get("Target", "").replace("\\", "/"))
-                related[link.get("Id", "")] = _Related(kind, posixpath.normpath(target))
+                related[link.get("Id", "")] = _RelatedPart(kind, posixpath.normpath(target))
         return related
 
-    def _parts_of(self, part: str, kind: str) -> list[str]:
-        related = self._related(part).values()
-        return [one.part for one in related if one.kind == kind and self._package.has(one.part)]
+    def _parts_of_kind(self, part: str, kind: str) -> list[str]:
+        """Returns the parts of this kind that a part refers to, and that exist."""
+        return [
+            related.part
+            for related in self._related_parts(part).values()
+            if related.kind == kind and self._package.has(related.part)
+        ]
 
     def _shared_elements(
         self, kind: str, whole: tuple[str, ...], starts: tuple[str, ...] = ()
     ) -> Iterator[Element]:
-        """The elements of the part with the strings or the styles, which a workbook may lack."""
+        """Yields the elements of the part with the strings or the styles, if there is one."""
         usual = posixpath.join(posixpath.dirname(self._main), f"{kind}.xml")
-        part = next(iter(self._parts_of(self._main, kind)), usual)
+        part = next(iter(self._parts_of_kind(self._main, kind)), usual)
         if self._package.has(part):
             yield from self._package.elements(part, whole, starts)
 
     @cached_property
-    def _strings(self) -> tuple[bytearray, "array[int]"]:
+    def _shared_strings(self) -> tuple[bytearray, "array[int]"]:
         """All shared strings in one buffer, and their bounds. A list would take thrice as much."""
         text = bytearray()
         bounds = array("I", [0])
@@ -127,10 +151,10 @@ class XlsxBook:
         return text, bounds
 
     @cached_property
-    def _time_styles(self) -> dict[str | None, Shows]:
-        """The styles that show a date or a time, by the attribute `s` of their cells."""
+    def _time_formats(self) -> dict[str | None, TimeFormat]:
+        """What each style that is for dates or times shows, by its cells' attribute `s`."""
         codes: dict[int, str | None] = {}
-        styles: dict[str | None, Shows] = {}
+        styles: dict[str | None, TimeFormat] = {}
         section = ""
         count = 0
         sections = ("numFmts", "cellStyleXfs", "cellXfs", "dxfs")
@@ -141,16 +165,16 @@ class XlsxBook:
             elif section == "numFmts":
                 codes[format_id] = element.get("formatCode")
             elif section == "cellXfs":
-                if shows := shown_by(format_id, codes.get(format_id)):
-                    styles[str(count)] = shows
+                if time_format := time_format_of(format_id, codes.get(format_id)):
+                    styles[str(count)] = time_format
                 count += 1
         return styles
 
     def _tables(self, part: str) -> list[DeclaredTable]:
         tables = []
-        for table_part in self._parts_of(part, "table"):
+        for table_part in self._parts_of_kind(part, "table"):
             table = next(self._package.elements(table_part, (), starts=("table",)))
-            lines, columns = _range_of(table.get("ref", ""))
+            lines, columns = _parse_range(table.get("ref", ""))
             totals = range(lines.stop - int(table.get("totalsRowCount", 0)), lines.stop)
             has_header = table.get("headerRowCount") != "0"
             name = table.get("displayName", "")
@@ -158,61 +182,65 @@ class XlsxBook:
         return sorted(tables, key=lambda table: table.lines.start)
 
     def _rows(self, part: str) -> Iterator[Row]:
-        results = _Results(self._awaits_calculation, partial(self._columns_with_results, part))
+        results = _MissingResults(
+            self._awaits_calculation, partial(self._columns_with_results, part)
+        )
         line = 0
         for element in self._package.elements(part, ("row",)):
             line = int(element.get("r") or line + 1)
             if row := self._row(line, element, results):
                 yield row
 
-    def _row(self, line: int, element: Element, results: "_Results") -> Row | None:
-        space = element.tag.removesuffix("row")
-        value_tag = f"{space}v"
-        formula_tag = f"{space}f"
-        time_styles = self._time_styles
+    def _row(self, line: int, element: Element, results: "_MissingResults") -> Row | None:
+        namespace = element.tag.removesuffix("row")
+        value_tag = f"{namespace}v"
+        formula_tag = f"{namespace}f"
+        time_formats = self._time_formats
         cells: list[Value] = []
         formulas: dict[int, str] = {}
         characters = 0
-        for column, cell in _placed(element):
+        for column, cell in _cells_with_columns(element):
             kind = cell.get("t", "n")
             text = cell.findtext(value_tag)
             value: Value
             if kind == "n" and text:
                 value = _number(text)
-                shows = time_styles.get(cell.get("s"))
-                if shows and type(value) is float:
-                    value = self._calendar.value(value, shows)
+                time_format = time_formats.get(cell.get("s"))
+                if time_format and type(value) is float:
+                    value = self._date_system.value(value, time_format)
             elif kind == "s" and text:
                 value = self._shared_string(int(text))
             else:
-                value = self._other_value(kind, text, cell.find(f"{space}is"))
+                value = self._other_value(kind, text, cell.find(f"{namespace}is"))
             formula = cell.find(formula_tag)
             if formula is not None:
                 formulas[column] = formula.text or ""
-                if results.is_missing(column, kind, text, formula) and kind != "inlineStr":
+                is_missing = results.check_formula(column, kind, text, formula)
+                if is_missing and kind != "inlineStr":
                     value = NOT_COMPUTED
-            elif results.missing_ranges and results.covers(line, column):
+            elif results.array_ranges and results.covers(line, column):
                 value = NOT_COMPUTED
             if value is None:
                 continue
             if type(value) is str:
                 characters += len(value)
                 if characters > MOST_ROW_CHARACTERS:
-                    raise too_long(line)
+                    raise row_too_long(line)
             if column == len(cells):
                 cells.append(value)
             else:
                 cells += [None] * (column + 1 - len(cells))
                 cells[column] = value
-        return row_of(line, cells, characters, formulas)
+        return trimmed_row(line, cells, characters, formulas)
 
     def _shared_string(self, index: int) -> str | None:
-        strings, bounds = self._strings
+        strings, bounds = self._shared_strings
         if not 0 <= index < len(bounds) - 1:
             raise ValueError(f"a cell refers to text number {index}, which is missing")
         return strings[bounds[index] : bounds[index + 1]].decode() or None
 
     def _other_value(self, kind: str, text: str | None, inline: Element | None) -> Value:
+        """Returns the value of a cell that holds neither a number nor a shared string."""
         if inline is not None:
             return _rich_text(inline) or None
         if not text:
@@ -226,57 +254,61 @@ class XlsxBook:
         return _unescaped(text)
 
     def _columns_with_results(self, part: str) -> set[int]:
-        """The columns of a sheet in which some formula has another result than 0."""
+        """Returns the columns of a sheet in which some formula has a result other than 0."""
         columns = set()
         for row in self._package.elements(part, ("row",)):
-            space = row.tag.removesuffix("row")
-            for column, cell in _placed(row):
-                has_formula = cell.find(f"{space}f") is not None
-                if has_formula and cell.findtext(f"{space}v") not in (None, "", "0"):
+            namespace = row.tag.removesuffix("row")
+            for column, cell in _cells_with_columns(row):
+                has_formula = cell.find(f"{namespace}f") is not None
+                if has_formula and cell.findtext(f"{namespace}v") not in (None, "", "0"):
                     columns.add(column)
         return columns
 
 
-class _Results:
-    """Tells the formulas of a sheet that were never computed.
+class _MissingResults:
+    """Recognises the formulas of a sheet that were never computed.
 
     openpyxl stores no result. XlsxWriter stores 0, unless it is given one, and marks the workbook
     to be calculated when it is opened. There a 0 is believed only in a column with other results.
     """
 
-    def __init__(self, awaits_calculation: bool, with_results: Callable[[], set[int]]) -> None:
+    def __init__(
+        self, awaits_calculation: bool, columns_with_results: Callable[[], set[int]]
+    ) -> None:
         self._awaits_calculation = awaits_calculation
-        self._with_results = cache(with_results)
-        self.missing_ranges: list[tuple[range, range]] = []
-        """The lines and columns that array formulas without a result would fill."""
+        self._columns_with_results = cache(columns_with_results)
+        self.array_ranges: list[_CellRange] = []
+        """The cells that array formulas without a result would fill."""
 
-    def is_missing(self, column: int, kind: str, text: str | None, formula: Element) -> bool:
+    def check_formula(self, column: int, kind: str, text: str | None, formula: Element) -> bool:
+        """Returns whether a formula lacks its result. If an array's does, remembers its range."""
         if text == "0" and kind == "n":
-            is_missing = self._awaits_calculation and column not in self._with_results()
+            is_missing = self._awaits_calculation and column not in self._columns_with_results()
         else:
             is_missing = text is None or (not text and kind != "str")
         if is_missing and formula.get("t") == "array" and ":" in formula.get("ref", ""):
-            self.missing_ranges.append(_range_of(formula.get("ref", "")))
+            self.array_ranges.append(_parse_range(formula.get("ref", "")))
         return is_missing
 
     def covers(self, line: int, column: int) -> bool:
-        self.missing_ranges = [one for one in self.missing_ranges if line < one[0].stop]
-        return any(line in lines and column in columns for lines, columns in self.missing_ranges)
+        """Whether such an array formula would fill this cell. Forgets the ranges above the line."""
+        self.array_ranges = [cells for cells in self.array_ranges if line < cells.lines.stop]
+        return any(line in cells.lines and column in cells.columns for cells in self.array_ranges)
 
 
-def _placed(row: Element) -> Iterator[tuple[int, Element]]:
-    """A row's cells with their columns. A cell that names no place follows the one before it."""
+def _cells_with_columns(row: Element) -> Iterator[tuple[int, Element]]:
+    """Yields a row's cells with their columns. One that names none follows the one before it."""
     column = -1
     for cell in row:
         place = cell.get("r")
-        column = column_of(place.rstrip(_DIGITS)) if place else column + 1
+        column = column_position(place.rstrip(_DIGITS)) if place else column + 1
         if column > LAST_COLUMN:
             raise ValueError("a row has more cells than a sheet has columns")
         yield column, cell
 
 
 def _number(text: str) -> Value:
-    """A cell's number, or its text where a writer has left out that it is text."""
+    """Returns a cell's number, or its text where a writer has left out that it is text."""
     try:
         return float(text)
     except ValueError:
@@ -284,7 +316,7 @@ def _number(text: str) -> Value:
 
 
 def _iso_value(text: str) -> str:
-    """A date or time that is stored as text, spelled like one that is stored as a number."""
+    """Spells a date or time that is stored as text like one that is stored as a number."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -294,19 +326,19 @@ def _iso_value(text: str) -> str:
 
 
 def _rich_text(item: Element) -> str:
-    """The text of a string and its runs, without the phonetic guide."""
+    """Returns the text of a string and its runs, without the phonetic guide."""
     text = ""
     for child in item:
         name = local_name(child)
         if name == "t":
-            text += _spaced(child)
+            text += _trimmed_text(child)
         elif name == "r":
-            text += "".join(_spaced(part) for part in child if local_name(part) == "t")
+            text += "".join(_trimmed_text(part) for part in child if local_name(part) == "t")
     return _unescaped(text)
 
 
-def _spaced(element: Element) -> str:
-    """An element's text. As in Excel, space around it counts only where that is declared."""
+def _trimmed_text(element: Element) -> str:
+    """Returns an element's text. As in Excel, space around it counts only if that is declared."""
     text = element.text or ""
     return text if element.get(_XML_SPACE) == "preserve" else text.strip(" \t\r\n")
 
@@ -322,10 +354,12 @@ def _unescaped(text: str) -> str:
         return text
 
 
-def _range_of(reference: str) -> tuple[range, range]:
-    """The lines and the columns of a range such as A1:B4."""
+def _parse_range(reference: str) -> _CellRange:
+    """Parses a reference such as A1:B4, or A1."""
     match = _RANGE.fullmatch(reference)
     if not match:
         raise ValueError(f"{reference[:40]} is no range of cells")
-    lines = range(int(match[2]), int(match[4] or match[2]) + 1)
-    return lines, range(column_of(match[1]), column_of(match[3] or match[1]) + 1)
+    left, top, right, bottom = match.groups()
+    lines = range(int(top), int(bottom or top) + 1)
+    columns = range(column_position(left), column_position(right or left) + 1)
+    return _CellRange(lines, columns)

@@ -1,0 +1,56 @@
+"""Turns the cells that spell a null into nulls."""
+
+import string
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.formats.csv.header import NULL_WORDS
+from icefeed.formats.plan import FormatOptions
+from icefeed.schema.typed import bytes_of, without
+from icefeed.schema.types import STRING, Field
+
+
+def with_nulls(
+    batch: pa.RecordBatch, fields: Mapping[str, Field], options: FormatOptions
+) -> pa.RecordBatch:
+    """Returns the batch with null for each cell that the config or its field's type makes one."""
+    columns: dict[str, pa.Array] = {}
+    for name, text in zip(batch.schema.names, batch.columns, strict=True):
+        field = fields.get(name)
+        is_null = _null_mask(text, field, options)
+        if is_null is not None and is_null.true_count:
+            text = pc.if_else(is_null, None, text)
+        if field and field.null_values:
+            text = without(text, field.null_values)
+        columns[name] = text
+    return pa.record_batch(columns)
+
+
+def _null_mask(text: pa.Array, field: Field | None, options: FormatOptions) -> pa.Array | None:
+    """Returns which cells spell a null, or None if it is clear that none does."""
+    configured = options.null_values
+    # Only a string can be empty without being absent, or be the very word NULL.
+    # A database's export has one spelling for null, which its dialect has read.
+    is_typed = field is not None and (field.type != STRING or field.as_json)
+    if not is_typed or options.dialect:
+        return pc.is_in(text, pa.array(configured)) if configured else None
+    words = ("", *(NULL_WORDS if configured is None else configured))
+    if not _may_hold_any(text, (*words, *string.whitespace)):
+        return None
+    return pc.or_kleene(pc.is_in(text, pa.array(words)), pc.ascii_is_space(text))
+
+
+def _may_hold_any(text: pa.Array, words: Iterable[str]) -> bool:
+    """Whether some cell is null or empty, or has the same first byte as one of the words.
+
+    This quick test spares most columns a look at each value.
+    """
+    data, offsets = bytes_of(text)
+    if text.null_count or not np.diff(offsets).all():
+        return True
+    starts_a_word = np.zeros(256, bool)
+    starts_a_word[[word.encode()[0] for word in words if word]] = True
+    return bool(starts_a_word[data[offsets[:-1]]].any())
