@@ -1,4 +1,8 @@
-"""Values as Kafka Connect encodes them: days for a date, and bytes for a decimal."""
+"""Decodes the values that Kafka Connect encodes, such as days for a date and bytes for a decimal.
+
+How a column is encoded is called its kind. An event's schema states it. Without one, the type of
+the column's field must imply it.
+"""
 
 import base64
 import json
@@ -14,27 +18,30 @@ from icefeed.schema.text import BadRow, BadValue, Blob, Cell, Code, Number
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type, array_of
 
 Kind = str | dict[str, Any]
-"""The last word of the name of a column's type, with a decimal's scale; or its members' kinds."""
+"""The last word of the name of a column's type, such as `MicroTimestamp`. A decimal's has its scale
+too, as in `Decimal 2`. A struct has the kinds of its members, and an array that of its items."""
 Kinds = dict[str, Kind]
+"""The kind of each column, by name."""
 
 UNSTATED = "Unstated"
 """The kind of a value without a schema, so that its field's type must tell how to decode it."""
-TYPED = "Typed"
-"""The same in a file that can hold bytes, so that its text is no base64."""
+UNSTATED_IN_TYPED_FILE = "Typed"
+"""Like UNSTATED, but in a file that can hold bytes, so that its text is never base64."""
 
 _PLAIN_KIND = "Plain"
+"""The kind of a value that needs no decoding."""
 _DECIMAL = "Decimal"
-_VARIABLE = "VariableScaleDecimal"
+_VARIABLE_DECIMAL = "VariableScaleDecimal"
 _BYTES = "Bytes"
-_MOMENTS = {"Date": "D", "Timestamp": "ms", "MicroTimestamp": "us", "NanoTimestamp": "ns"}
-_PLACES = {"Time": 3, "MicroTime": 6, "NanoTime": 9}
-_TYPES = {
-    **dict.fromkeys(_MOMENTS, types.TIMESTAMP_NTZ),
-    **dict.fromkeys([*_PLACES, _VARIABLE], types.STRING),
+_EPOCH_UNITS = {"Date": "D", "Timestamp": "ms", "MicroTimestamp": "us", "NanoTimestamp": "ns"}
+_TIME_OF_DAY_PLACES = {"Time": 3, "MicroTime": 6, "NanoTime": 9}
+_TYPES_BY_KIND = {
+    **dict.fromkeys(_EPOCH_UNITS, types.TIMESTAMP_NTZ),
+    **dict.fromkeys([*_TIME_OF_DAY_PLACES, _VARIABLE_DECIMAL], types.STRING),
     "Date": types.DATE,
     "ZonedTimestamp": types.TIMESTAMP,
 }
-_PLAIN = {
+_PRIMITIVE_TYPES = {
     **dict.fromkeys(("int8", "int16", "int32"), types.INT),
     **dict.fromkeys(("float", "float32"), types.FLOAT),
     **dict.fromkeys(("double", "float64"), types.DOUBLE),
@@ -42,88 +49,107 @@ _PLAIN = {
     "boolean": types.BOOLEAN,
     "bytes": types.BINARY,
 }
-_KNOWN = re.compile(r"(?:io\.debezium\.(?:time|data)|org\.apache\.kafka\.connect\.data)\.(\w+)")
-_WHOLE = re.compile(r"-?\d{1,19}")
-_NUMBER = re.compile(r"\+?\d+(?:[eE]\+?\d+)?|Infinity")
-"""The numbers that have only characters of base64."""
+_LOGICAL_TYPE_NAME = re.compile(
+    r"(?:io\.debezium\.(?:time|data)|org\.apache\.kafka\.connect\.data)\.(\w+)"
+)
+_INTEGER = re.compile(r"-?\d{1,19}")
+_NUMBER_LIKE_BASE64 = re.compile(r"\+?\d+(?:[eE]\+?\d+)?|Infinity")
+"""Matches the numbers that have only characters of base64."""
 _INFINITIES = {
     **dict.fromkeys(("9223372036825200000", "9223372036825200", str(2**63 - 1)), "infinity"),
     **dict.fromkeys(("-9223372036832400000", "-9223372036832400", str(-(2**63))), "-infinity"),
     "infinity": "infinity",
     "-infinity": "-infinity",
 }
-"""PostgreSQL's endless times, in microseconds, milliseconds and nanoseconds, and with a zone."""
-_ENDLESS_DAYS = {"-2147472692": "infinity", "-2147472691": "-infinity"}
+"""PostgreSQL's infinite times, in microseconds, milliseconds and nanoseconds, and with a zone."""
+_INFINITE_DAYS = {"-2147472692": "infinity", "-2147472691": "-infinity"}
 _TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ)
+_LONGEST_DECIMAL_BYTES = 1000
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/][A-Za-z0-9+/=]|==)")
 
 
-def type_of(kind: Kind | None, plain: Type) -> Type:
-    if isinstance(plain, Array):
-        return array_of(type_of(kind, plain.item.type))
-    return _TYPES.get(kind, plain) if isinstance(kind, str) else plain
+def column_type(kind: Kind | None, encoded: Type) -> Type:
+    """Returns the type that a column has once it is decoded, given the type in its file."""
+    if isinstance(encoded, Array):
+        return array_of(column_type(kind, encoded.item.type))
+    return _TYPES_BY_KIND.get(kind, encoded) if isinstance(kind, str) else encoded
 
 
-def of_json_schema(schema: Any) -> tuple[Struct, Kinds]:
-    """The columns of an event's row. May raise BadRow."""
+def parse_json_schema(schema: Any) -> tuple[Struct, Kinds]:
+    """Returns the columns of the row in an event's `schema`, and their kinds. May raise BadRow."""
     try:
         members = {member["field"]: member for member in schema["fields"]} if schema else {}
         if "op" in members and "after" in members:
             members = {member["field"]: member for member in members["after"]["fields"]}
-        columns = Struct(tuple(Field(name, _type(member)) for name, member in members.items()))
-        return columns, {name: _kind(member) for name, member in members.items()}
+        columns = Struct(
+            tuple(Field(name, _stated_type(member)) for name, member in members.items())
+        )
+        return columns, {name: _stated_kind(member) for name, member in members.items()}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise BadRow(None, "its `schema` is not one of Kafka Connect", Code.BAD_VALUE) from error
 
 
 def kinds_in_avro(text: str) -> Kinds:
-    """Only those that Avro has no type for. The row's record is spelled out at its first use."""
+    """Returns the kinds that a file's Avro schema states, where Avro has no logical type."""
+    columns = _avro_members(json.loads(text))
+    kafka_value = _avro_members(columns.get("value", {}))
+    if "op" in kafka_value:
+        columns = kafka_value
+    if "op" in columns and "after" in columns:
+        # The row's record is spelled out only at its first use, which may be either of these.
+        columns = _avro_members(columns.get("before", {})) | _avro_members(columns["after"])
+    kinds: Kinds = {}
+    for name, avro_type in columns.items():
+        if "logicalType" in avro_type:
+            continue
+        if match := _LOGICAL_TYPE_NAME.fullmatch(avro_type.get("connect.name") or ""):
+            kinds[name] = match[1]
+    return kinds
 
-    def meant(type_: Any) -> Any:
-        type_ = next((t for t in type_ if t != "null"), "") if isinstance(type_, list) else type_
-        if isinstance(type_, dict) and "items" in type_:
-            return meant(type_["items"])
-        return type_ if isinstance(type_, dict) else {"connect.name": str(type_)}
 
-    def members(record: Any) -> dict[str, Any]:
-        return {field["name"]: meant(field["type"]) for field in record.get("fields", ())}
+def _avro_members(record: Any) -> dict[str, Any]:
+    return {field["name"]: _avro_value_type(field["type"]) for field in record.get("fields", ())}
 
-    row = members(json.loads(text))
-    row = members(row["value"]) if "op" in members(row.get("value", {})) else row
-    if "op" in row and "after" in row:
-        row = members(row.get("before", {})) | members(row["after"])
-    names = {name: one.get("connect.name") for name, one in row.items() if "logicalType" not in one}
-    return {name: found[1] for name, one in names.items() if (found := _KNOWN.fullmatch(one or ""))}
+
+def _avro_value_type(avro_type: Any) -> Any:
+    """Returns an Avro type as a dict, without any union with null or array around it."""
+    if isinstance(avro_type, list):
+        avro_type = next((branch for branch in avro_type if branch != "null"), "")
+    if not isinstance(avro_type, dict):
+        return {"connect.name": str(avro_type)}
+    return _avro_value_type(avro_type["items"]) if "items" in avro_type else avro_type
 
 
 def decoded(value: Any, kind: Kind, field: Field | None, name: str) -> Any:
-    """Returns the value as the text that a field takes. May raise BadRow."""
+    """Returns a value as the text that its field takes. May raise BadRow for the column `name`."""
     if value is None or kind == _PLAIN_KIND:
         return value
     if isinstance(value, list):
-        item = field.type.item if field and isinstance(field.type, Array) else None
-        return [decoded(one, kind, item, name) for one in value]
+        item_field = field.type.item if field and isinstance(field.type, Array) else None
+        return [decoded(item, kind, item_field, name) for item in value]
     if isinstance(kind, dict):
-        return _members(value, kind, field, name)
-    if kind in (UNSTATED, TYPED):
-        kind = _implied(value, field, name, kind == TYPED) if field else _PLAIN_KIND
+        return _decoded_members(value, kind, field, name)
+    if kind in (UNSTATED, UNSTATED_IN_TYPED_FILE):
+        if field is None:
+            return value
+        kind = _implied_kind(value, field, name, is_typed=kind == UNSTATED_IN_TYPED_FILE)
     kind, _, scale = kind.partition(" ")
-    if kind == _VARIABLE and isinstance(value, dict):
-        return _decimal(value.get("value"), value.get("scale"), name)
+    if kind == _VARIABLE_DECIMAL and isinstance(value, dict):
+        return _decoded_decimal(value.get("value"), value.get("scale"), name)
     if kind == _DECIMAL and not isinstance(value, Number):  # JSON may be told to write numbers.
-        return _decimal(value, scale, name)
+        return _decoded_decimal(value, scale, name)
     if not isinstance(value, str):
         return value
     if kind == _BYTES:
-        return Blob(base64.b64encode(_bytes(value, name)).decode())
-    if kind in _MOMENTS or kind == "ZonedTimestamp":
-        return _moment(value, kind, field, name)
-    if kind in _PLACES and _is_long(value):
-        return _time_of_day(int(value), _PLACES[kind])
+        return Blob(base64.b64encode(_decoded_bytes(value, name)).decode())
+    if kind in _EPOCH_UNITS or kind == "ZonedTimestamp":
+        return _decoded_moment(value, kind, field, name)
+    if kind in _TIME_OF_DAY_PLACES and _is_long(value):
+        return _time_of_day(int(value), _TIME_OF_DAY_PLACES[kind])
     return value
 
 
-def _members(value: Any, kinds: Kinds, field: Field | None, name: str) -> Any:
+def _decoded_members(value: Any, kinds: Kinds, field: Field | None, name: str) -> Any:
     if not isinstance(value, dict):
         return value
     struct = field.type if field and isinstance(field.type, Struct) else Struct(())
@@ -133,17 +159,21 @@ def _members(value: Any, kinds: Kinds, field: Field | None, name: str) -> Any:
     }
 
 
-def _moment(value: str, kind: str, field: Field | None, name: str) -> str | None:
+def _decoded_moment(value: str, kind: str, field: Field | None, name: str) -> str | None:
+    """Returns a date or a timestamp as ISO text, or None if the field's `null_values` list it."""
     text = value
-    if kind in _MOMENTS and _is_long(value):
-        text = str(np.array(int(value)).astype(f"datetime64[{_MOMENTS[kind]}]"))
-    word = (_ENDLESS_DAYS if kind == "Date" else _INFINITIES).get(value)
-    if field and field.null_values and {value, text, word} & {*field.null_values}:
+    if kind in _EPOCH_UNITS and _is_long(value):
+        text = str(np.array(int(value)).astype(f"datetime64[{_EPOCH_UNITS[kind]}]"))
+    infinity = (_INFINITE_DAYS if kind == "Date" else _INFINITIES).get(value)
+    if field and field.null_values and not {value, text, infinity}.isdisjoint(field.null_values):
         return None
-    if word and field and field.type in _TIMES:
-        why = f'is a time that no column can hold; null_values: ["{word}"] on the field loads null'
-        raise BadValue(why, Code.OUT_OF_RANGE).of(word, name)
-    return word or text
+    if infinity and field and field.type in _TIMES:
+        why = (
+            f'is a time that no column can hold; null_values: ["{infinity}"] on the field loads '
+            "null"
+        )
+        raise BadValue(why, Code.OUT_OF_RANGE).of(infinity, name)
+    return infinity or text
 
 
 def _time_of_day(count: int, places: int) -> str:
@@ -156,19 +186,19 @@ def _time_of_day(count: int, places: int) -> str:
 
 
 def _is_long(text: str) -> bool:
-    return bool(_WHOLE.fullmatch(text)) and abs(int(text)) < 2**63
+    return bool(_INTEGER.fullmatch(text)) and abs(int(text)) < 2**63
 
 
-def _implied(value: Any, field: Field, name: str, is_typed: bool) -> str:
-    """Returns the kind that the field's type and format tell. Raises if it could be two."""
+def _implied_kind(value: Any, field: Field, name: str, is_typed: bool) -> str:
+    """Returns the kind that the field's type and format imply. Raises if it could be two."""
     type_ = field.type
     if not isinstance(type_, Scalar):
         return _PLAIN_KIND
     if isinstance(value, dict):
         is_number = value.keys() == {"scale", "value"} and not field.as_json
-        return _VARIABLE if is_number else _PLAIN_KIND
+        return _VARIABLE_DECIMAL if is_number else _PLAIN_KIND
     if type_.name == "decimal":
-        return _of_decimal(value, field, type_, name, is_typed)
+        return _implied_decimal_kind(value, field, type_, name, is_typed)
     if type_ == types.DATE and not field.format and isinstance(value, Number | Cell):
         return "Date"
     if type_ in _TIMES and isinstance(value, str) and value in _INFINITIES:
@@ -176,14 +206,17 @@ def _implied(value: Any, field: Field, name: str, is_typed: bool) -> str:
     return _PLAIN_KIND
 
 
-def _of_decimal(value: Any, field: Field, type_: Scalar, name: str, is_typed: bool) -> str:
+def _implied_decimal_kind(
+    value: Any, field: Field, type_: Scalar, name: str, is_typed: bool
+) -> str:
+    """Tells a decimal in base64 from one in digits. Raises if the text could be either."""
     if type(value) not in (str, Cell) or value in field.null_values:
         return _PLAIN_KIND
     if field.format == "base64":
         return f"{_DECIMAL} {type_.scale}"
     if field.format or is_typed or type(value) is Cell or not _BASE64.fullmatch(value):
         return _PLAIN_KIND
-    if _NUMBER.fullmatch(value):
+    if _NUMBER_LIKE_BASE64.fullmatch(value):
         why = (
             "may be a number or base64; give the field `format: digits` if the connector's "
             "decimal.handling.mode is string, and otherwise `format: base64`"
@@ -192,47 +225,56 @@ def _of_decimal(value: Any, field: Field, type_: Scalar, name: str, is_typed: bo
     return f"{_DECIMAL} {type_.scale}"
 
 
-def _decimal(value: Any, scale: Any, name: str) -> Number:
-    if not re.fullmatch(r"-?\d{1,4}", str(scale)) or len(data := _bytes(value, name)) > 1000:
-        raise BadRow(name, "it is no decimal of Kafka Connect", Code.BAD_VALUE)
-    return Number(f"{Decimal(f'{int.from_bytes(data, signed=True)}e{-int(scale)}'):f}")
+def _decoded_decimal(value: Any, scale: Any, name: str) -> Number:
+    """Decodes a decimal from the base64 of its unscaled integer."""
+    if re.fullmatch(r"-?\d{1,4}", str(scale)):
+        data = _decoded_bytes(value, name)
+        if len(data) <= _LONGEST_DECIMAL_BYTES:
+            unscaled = int.from_bytes(data, signed=True)
+            number = Decimal(f"{unscaled}e{-int(scale)}")
+            return Number(f"{number:f}")
+    raise BadRow(name, "it is no decimal of Kafka Connect", Code.BAD_VALUE)
 
 
-def _bytes(value: Any, name: str) -> bytes:
+def _decoded_bytes(value: Any, name: str) -> bytes:
     if not (isinstance(value, str) and (not value or _BASE64.fullmatch(value))):
         raise BadValue("is not base64").of(str(value), name)
     return base64.b64decode(value)
 
 
-def _kind(schema: Any) -> Kind:
+def _stated_kind(schema: Any) -> Kind:
     if schema["type"] == "array":
-        return _kind(schema["items"])
-    kind = _named_kind(schema)
-    if schema["type"] == "struct" and kind != _VARIABLE:
-        return {member["field"]: _kind(member) for member in schema["fields"]}
+        return _stated_kind(schema["items"])
+    kind = _kind_by_name(schema)
+    if schema["type"] == "struct" and kind != _VARIABLE_DECIMAL:
+        return {member["field"]: _stated_kind(member) for member in schema["fields"]}
     return kind
 
 
-def _named_kind(schema: Any) -> str:
-    kind = found[1] if (found := _KNOWN.fullmatch(schema.get("name") or "")) else _PLAIN_KIND
+def _kind_by_name(schema: Any) -> str:
+    match = _LOGICAL_TYPE_NAME.fullmatch(schema.get("name") or "")
+    kind = match[1] if match else _PLAIN_KIND
     if kind == _DECIMAL:
         return f"{kind} {schema['parameters']['scale']}"
     return _BYTES if schema["type"] == "bytes" else kind
 
 
-def _type(schema: Any) -> Type:
+def _stated_type(schema: Any) -> Type:
     if schema["type"] == "array":
-        return array_of(_type(schema["items"]))
-    kind, _, scale = _named_kind(schema).partition(" ")
+        return array_of(_stated_type(schema["items"]))
+    kind, _, scale = _kind_by_name(schema).partition(" ")
     if kind == _DECIMAL:
         digits = int(schema["parameters"].get("connect.decimal.precision", 38))
-        fits = 0 <= int(scale) <= digits <= 38 and digits
+        fits = 0 <= int(scale) <= digits <= 38 and digits > 0
         return Scalar("decimal", digits, int(scale)) if fits else types.STRING
-    if kind in _TYPES:
-        return _TYPES[kind]
+    if kind in _TYPES_BY_KIND:
+        return _TYPES_BY_KIND[kind]
     if schema["type"] == "struct":
-        return Struct(tuple(Field(one["field"], _type(one)) for one in schema["fields"]))
+        members = schema["fields"]
+        return Struct(tuple(Field(member["field"], _stated_type(member)) for member in members))
     if schema["type"] == "map":
         key = Field("key", types.STRING, required=True)
-        return Map(key, replace(key, name="value", type=_type(schema["values"]), required=False))
-    return _PLAIN.get(schema["type"], types.STRING)
+        return Map(
+            key, replace(key, name="value", type=_stated_type(schema["values"]), required=False)
+        )
+    return _PRIMITIVE_TYPES.get(schema["type"], types.STRING)

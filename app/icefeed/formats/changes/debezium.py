@@ -1,21 +1,21 @@
-"""Debezium's events: in their envelope, with or without a schema, or flattened."""
+"""Reads Debezium's events: in their envelope, with or without a schema, or flattened."""
 
 import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from icefeed.formats.changes import connect
-from icefeed.formats.changes.deletes import Blanker
+from icefeed.formats.changes.deletes import DeleteBlanker
 from icefeed.formats.changes.orders import (
     FINER_PLACE,
     INCOMPLETE,
     PLACE,
-    Orders,
+    EventOrders,
     Provenance,
-    millis,
+    time_in_millis,
 )
 from icefeed.formats.changes.placeholders import is_placeholder, placeholder_for
-from icefeed.formats.changes.tables import OneTable
+from icefeed.formats.changes.tables import SingleTableCheck
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings
 from icefeed.schema.infer import merged_struct
@@ -25,13 +25,14 @@ from icefeed.schema.types import Field, Struct
 from icefeed.storage.files import SourceFile
 
 _OPS = {"r": "I", "c": "I", "u": "U", "d": "D"}
-_ADDED = re.compile(
+_ADDED_BY_FLATTENING = re.compile(
     "__(op|deleted|ts_[mun]s|(source|transaction)_\\w+|table|db|schema|name|connector|version"
     f"|snapshot|sequence|txId|xmin|gtid|server_id|{'|'.join(PLACE)})"
 )
-_SENT = ("ts_ms", "ts_us", "ts_ns")
+_SENT_TIMES = ("ts_ms", "ts_us", "ts_ns")
+# Flattening may add these too, after `__`. They stay in the row, but count as its source too.
 _STORED_AND_READ = ("collection", *FINER_PLACE)
-_OF_KAFKA = {"key", "value", "topic", "partition", "offset", "timestamp", "headers"}
+_KAFKA_RECORD_KEYS = {"key", "value", "topic", "partition", "offset", "timestamp", "headers"}
 _NO_EVENT = (
     "it has neither Debezium's `op` nor the `__op` or `__deleted` of a flattened event; without "
     "them, use destination.mode = upsert in place of source.changes"
@@ -55,9 +56,12 @@ class Tombstone(BadRow):
 
 
 class _Event(NamedTuple):
+    """The parts of an event, whether it came in its envelope or flattened."""
+
     op: str
+    """Debezium's letter: one of `_OPS`, `t` for a truncation, or `m` for a message."""
     row: Any
-    origin: Provenance
+    provenance: Provenance
 
 
 def is_event(names: set[str]) -> bool:
@@ -66,80 +70,81 @@ def is_event(names: set[str]) -> bool:
     return is_wrapped or {"op", "after", "source"} <= names or bool({"__op", "__deleted"} & names)
 
 
-class Debezium:
+class DebeziumDecoder:
+    """The `ChangeDecoder` for one file of Debezium's events."""
+
     def __init__(
         self,
         file: SourceFile,
         schema: Struct | None,
-        found: Findings,
-        blanker: Blanker,
+        findings: Findings,
+        blanker: DeleteBlanker,
         is_typed: bool,
     ) -> None:
         """`is_typed` says that the file's format tells text from numbers and from bytes."""
         self._schema = schema or Struct(())
-        self._found = found
+        self._findings = findings
         self._blanker = blanker
         self._is_typed = is_typed
-        self._orders = Orders(file, found.member)
-        self._one_table = OneTable()
+        self._orders = EventOrders(file, findings.member)
+        self._table_check = SingleTableCheck()
         self._fields: dict[str, Field | None] = {}
         self._columns: Struct | None = None
         self._last_schema: Any = None
-        # The rejects of a typed file do not keep its schema, so its ledger entry does.
-        self._kinds: connect.Kinds = {}
+        self._last_kinds: connect.Kinds = {}
+        # The kinds in an Avro schema. Rejects do not keep that schema, so the ledger keeps these.
+        self._file_kinds: connect.Kinds = {}
         self._key_names: list[str] = []
+        # Whether the connector sends deletes as events. None until an event has shown it.
         self._sends_deletes: bool | None = None
 
-    def describe(self) -> None:
-        found = self._found
-        if not self._kinds:
-            self._kinds = found.detected.get(found.member or "", {}).get("kinds", {})
-        if found.columns is None or found.columns is self._columns:
+    def update_columns(self) -> None:
+        findings = self._findings
+        if not self._file_kinds:
+            self._file_kinds = findings.detected.get(findings.member or "", {}).get("kinds", {})
+        if findings.columns is None or findings.columns is self._columns:
             return
-        columns = found.columns
-        for step in ("value", "after"):
-            is_step = columns.find("op") if step == "after" else {*columns.by_name} <= _OF_KAFKA
-            if is_step and (inner := columns.find(step)) and isinstance(inner.type, Struct):
-                columns = inner.type
-        if found.avro_schema:
-            self._kinds = connect.kinds_in_avro(found.avro_schema)
-            found.detect(kinds=self._kinds)
-        fields = (
-            replace(f, type=connect.type_of(self._kinds.get(f.name), f.type), required=False)
-            for f in columns.fields
-            if not _ADDED.fullmatch(f.name)
-        )
-        found.columns = self._columns = Struct(tuple(fields))
-        found.own_schema = found.own_schema and self._columns
+        if findings.avro_schema:
+            self._file_kinds = connect.kinds_in_avro(findings.avro_schema)
+            findings.detect(kinds=self._file_kinds)
+        fields = []
+        for field in _row_columns(findings.columns).fields:
+            type_ = connect.column_type(self._file_kinds.get(field.name), field.type)
+            fields.append(replace(field, type=type_, required=False))
+        self._columns = Struct(tuple(fields))
+        findings.columns = self._columns
+        if findings.own_schema:
+            findings.own_schema = self._columns
 
     def batch(self, chunk: Chunk) -> None:
         """Returns None, since each event must be looked at."""
 
     def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
-        is_in_kafka = "value" in record and record.keys() <= _OF_KAFKA
+        is_in_kafka = "value" in record and record.keys() <= _KAFKA_RECORD_KEYS
         kafka = record if is_in_kafka else {}
         payload: Any = record["value"] if is_in_kafka else record
-        kinds = self._kinds
+        kinds = self._file_kinds
         if _has_schema(payload):
-            kinds = self._kinds_in(payload["schema"])
+            kinds = self._adopt_schema(payload["schema"])
             payload = payload["payload"]
         if payload is None:
-            return self._of_tombstone(kafka.get("key"), line)
+            return self._delete_for_tombstone(kafka.get("key"), line)
         if not isinstance(payload, dict):
             raise BadRow(None, _NO_EVENT, Code.BAD_VALUE)
-        op, row, origin = self._event(payload)
+        op, row, provenance = self._parse_event(payload)
         if op == "m":
             return None
         if op == "d" and row is None and kafka.get("key"):
             row, kinds = _key_row(kafka["key"])
         if op not in _OPS or not isinstance(row, dict):
-            raise BadRow(None, _why_no_row(op, row), Code.BAD_VALUE)
-        values, is_complete = self._values(self._blanker.row(row) if op == "d" else row, kinds)
+            raise BadRow(None, _no_row_reason(op, row), Code.BAD_VALUE)
+        is_delete = op == "d"
+        values, is_complete = self._decoded_row(self._blanker.row(row) if is_delete else row, kinds)
         key = tuple([str(row[name]) for name in self._key_names if name in row])
-        self._one_table.check(origin.source, row, key, op == "d")
-        order = self._orders.of(origin, key, line, kafka)
+        self._table_check.check(provenance.source, row, key, is_delete=is_delete)
+        order = self._orders.next_order(provenance, key, line, kafka)
         values[CHANGE_OP.name] = _OPS[op]
-        values[CHANGE_ORDER.name] = order if is_complete or op == "d" else order + INCOMPLETE
+        values[CHANGE_ORDER.name] = order if is_complete or is_delete else order + INCOMPLETE
         return values
 
     def tombstone_fault(self) -> BadRow | None:
@@ -151,31 +156,35 @@ class Debezium:
     def finish(self) -> None:
         if self._sends_deletes is False:
             detail = f"the events lack `__deleted`; set the connector's {_REWRITE}"
-            self._found.note(NoteKind.DELETES, detail)
+            self._findings.note(NoteKind.DELETES, detail)
 
-    def _event(self, payload: dict[str, Any]) -> _Event:
+    def _parse_event(self, payload: dict[str, Any]) -> _Event:
+        """Takes an event apart, and learns from it whether the connector sends deletes."""
         is_flattened = "__op" in payload or "__deleted" in payload
-        event = _flattened(payload) if is_flattened else _enveloped(payload)
+        event = _parse_flattened(payload) if is_flattened else _parse_envelope(payload)
         # Only `rewrite` keeps a flattened delete, and it adds `__deleted` to every event.
         sends_deletes = not is_flattened or "__deleted" in payload or event.op == "d"
         self._sends_deletes = self._sends_deletes or sends_deletes
         return event
 
-    def _of_tombstone(self, key: Any, line: int) -> dict[str, Any]:
+    def _delete_for_tombstone(self, key: Any, line: int) -> dict[str, Any]:
         """Returns the delete that a tombstone stands for, if it has a key and follows an event."""
-        order = self._orders.after_all(line)
+        order = self._orders.order_after_all(line)
         row, kinds = _key_row(key)
         if self._sends_deletes or not (order and isinstance(row, dict) and row):
             raise Tombstone
-        return self._values(row, kinds)[0] | {CHANGE_OP.name: "D", CHANGE_ORDER.name: order}
+        values, _ = self._decoded_row(row, kinds)
+        return values | {CHANGE_OP.name: "D", CHANGE_ORDER.name: order}
 
-    def _values(self, row: dict[str, Any], kinds: connect.Kinds) -> tuple[dict[str, Any], bool]:
-        """Returns the row as its fields take it, and whether it is without a placeholder."""
+    def _decoded_row(
+        self, row: dict[str, Any], kinds: connect.Kinds
+    ) -> tuple[dict[str, Any], bool]:
+        """Returns the row as its fields take it, and whether it is free of placeholders."""
         values = {}
         is_complete = True
-        unstated = connect.TYPED if self._is_typed else connect.UNSTATED
+        unstated = connect.UNSTATED_IN_TYPED_FILE if self._is_typed else connect.UNSTATED
         for name, value in row.items():
-            field = self._fields[name] if name in self._fields else self._field(name)
+            field = self._fields[name] if name in self._fields else self._look_up_field(name)
             if is_placeholder(value):
                 values[name] = placeholder_for(field, value)
                 is_complete = False
@@ -183,7 +192,8 @@ class Debezium:
                 values[name] = connect.decoded(value, kinds.get(name, unstated), field, name)
         return values, is_complete
 
-    def _field(self, name: str) -> Field | None:
+    def _look_up_field(self, name: str) -> Field | None:
+        """Finds a column's field, remembers it, and adds the name to the key's if it is one."""
         field = self._schema.field_for(name) if self._schema.reads(name) else None
         if field:
             self._fields[name] = field
@@ -193,17 +203,39 @@ class Debezium:
             self._fields[name] = None
         return field
 
-    def _kinds_in(self, schema: Any) -> connect.Kinds:
-        """Returns the kinds that an event's schema states. Every event repeats that schema."""
+    def _adopt_schema(self, schema: Any) -> connect.Kinds:
+        """Adds the columns of an event's schema to the file's, and returns their kinds.
+
+        Every event repeats its schema, so it is only parsed when it changes.
+        """
         if schema != self._last_schema:
-            columns, self._last_kinds = connect.of_json_schema(schema)
+            columns, self._last_kinds = connect.parse_json_schema(schema)
             self._last_schema = schema
-            found = self._found
-            own = Struct(tuple(f for f in columns.fields if not _ADDED.fullmatch(f.name)))
-            if own.fields:
-                self._columns = merged_struct(found.own_schema or Struct(()), own)
-                found.own_schema = found.columns = self._columns
+            columns = _without_added_columns(columns)
+            if columns.fields:
+                self._columns = merged_struct(self._findings.own_schema or Struct(()), columns)
+                self._findings.columns = self._columns
+                self._findings.own_schema = self._columns
         return self._last_kinds if schema else {}
+
+
+def _row_columns(columns: Struct) -> Struct:
+    """Returns the table's columns among a file's, which may be Kafka's record or the envelope."""
+    if set(columns.by_name) <= _KAFKA_RECORD_KEYS:
+        columns = _struct_in(columns, "value") or columns
+    if columns.find("op"):
+        columns = _struct_in(columns, "after") or columns
+    return _without_added_columns(columns)
+
+
+def _struct_in(columns: Struct, name: str) -> Struct | None:
+    field = columns.find(name)
+    return field.type if field and isinstance(field.type, Struct) else None
+
+
+def _without_added_columns(columns: Struct) -> Struct:
+    kept = (field for field in columns.fields if not _ADDED_BY_FLATTENING.fullmatch(field.name))
+    return Struct(tuple(kept))
 
 
 def _has_schema(record: Any) -> bool:
@@ -213,37 +245,43 @@ def _has_schema(record: Any) -> bool:
 def _key_row(key: Any) -> tuple[Any, connect.Kinds]:
     """Returns the columns in the key of a record of Kafka, and their kinds."""
     if _has_schema(key):
-        return key["payload"], connect.of_json_schema(key["schema"])[1]
+        _, kinds = connect.parse_json_schema(key["schema"])
+        return key["payload"], kinds
     return key, {}
 
 
-def _enveloped(event: dict[str, Any]) -> _Event:
-    if not isinstance(op := event.get("op"), str) or not {"after", "before", "source"} & {*event}:
+def _parse_envelope(event: dict[str, Any]) -> _Event:
+    op = event.get("op")
+    if not isinstance(op, str) or event.keys().isdisjoint(("after", "before", "source")):
         raise BadRow(None, _NO_EVENT, Code.BAD_VALUE)
     source = event.get("source")
-    source = source if isinstance(source, dict) else {}
-    if isinstance(transaction := event.get("transaction"), dict):
+    if not isinstance(source, dict):
+        source = {}
+    transaction = event.get("transaction")
+    if isinstance(transaction, dict):
         source = source | {"total_order": transaction.get("total_order")}
     row = event.get("before" if op == "d" else "after")
-    return _Event(op, row, Provenance(source, millis(event), op == "r"))
+    return _Event(op, row, Provenance(source, time_in_millis(event), is_snapshot=op == "r"))
 
 
-def _flattened(event: dict[str, Any]) -> _Event:
+def _parse_flattened(event: dict[str, Any]) -> _Event:
     row = {}
     added = {}
     for name, value in event.items():
-        if name.startswith("__") and _ADDED.fullmatch(name):
+        if name.startswith("__") and _ADDED_BY_FLATTENING.fullmatch(name):
             added[name[2:]] = value
         else:
             row[name] = value
     op = "d" if str(added.get("deleted")).lower() == "true" else str(added.get("op") or "u")
     source = {name: row[f"__{name}"] for name in _STORED_AND_READ if f"__{name}" in row}
-    source |= {name.removeprefix("source_"): v for name, v in added.items() if name not in _SENT}
+    for name, value in added.items():
+        if name not in _SENT_TIMES:
+            source[name.removeprefix("source_")] = value
     is_snapshot = op == "r" or str(source.get("snapshot") or "false").lower() != "false"
-    return _Event(op, row, Provenance(source, millis(added), is_snapshot))
+    return _Event(op, row, Provenance(source, time_in_millis(added), is_snapshot))
 
 
-def _why_no_row(op: str, row: Any) -> str:
+def _no_row_reason(op: str, row: Any) -> str:
     if op == "t":
         return "it truncates the table, and it has no row to apply"
     if op in _OPS and isinstance(row, str):

@@ -1,6 +1,6 @@
-"""Reads a change that deletes for its key and its order, so that no other value rejects it.
+"""Reads only the key and the order of a delete, so that none of its other values rejects it.
 
-Beside the key, DMS may write nulls, and Debezium writes fillers such as "" and 0.
+In the other columns, DMS may write nulls, and Debezium writes fillers such as "" and 0.
 """
 
 from collections.abc import Mapping
@@ -17,26 +17,29 @@ from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES
 from icefeed.schema.types import Field, Struct, with_each
 
 
-class Blanker:
+class DeleteBlanker:
     """Puts null in place of the values that a delete does not need."""
 
     def __init__(self, deletes: Deletes | None, schema: Struct | None) -> None:
-        self._needed: Struct | None = None
+        self._needed: Struct | None = None  # None if a delete keeps all its values.
         if deletes and schema and not (deletes.are_transformed or deletes.are_stored):
             self._needed = _needed_fields(deletes, schema)
 
     def row(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Takes the values of one delete."""
+        """Blanks the values of one delete."""
         return {name: value if self._keeps(name) else None for name, value in row.items()}
 
     def batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Takes changes of any kind."""
-        if self._needed is None or not (is_delete := _are_deletes(batch)).any():
+        """Blanks the deletes in a batch of changes of any kind."""
+        if self._needed is None:
             return batch
-        others = pa.array(np.arange(batch.num_rows), mask=is_delete)
+        is_delete = _are_deletes(batch)
+        if not is_delete.any():
+            return batch
+        positions_or_null = pa.array(np.arange(batch.num_rows), mask=is_delete)
         names = batch.schema.names
         columns = [
-            column if self._keeps(name) else column.take(others)
+            column if self._keeps(name) else column.take(positions_or_null)
             for name, column in zip(names, batch.columns, strict=True)
         ]
         return pa.RecordBatch.from_arrays(columns, names)
@@ -46,7 +49,10 @@ class Blanker:
 
 
 class ChangeConformer(Conformer):
-    """Holds a delete to `required` and to the fields' rules only in its key and its order."""
+    """A conformer that applies `required` and the fields' rules only to a delete's key and order.
+
+    Where a delete's other values are stored, their rules apply too.
+    """
 
     def __init__(self, deletes: Deletes, *args: Any, **kwargs: Any) -> None:
         """The other arguments are those of a Conformer."""
@@ -62,22 +68,26 @@ class ChangeConformer(Conformer):
         is_delete = _are_deletes(batch)
         if not is_delete[list(strict.causes)].any():
             return strict
-        lenient = super().conform(batch, self._lenient(schema), given)
-        of_others = {at: cause for at, cause in strict.causes.items() if not is_delete[at]}
-        causes = lenient.causes | of_others
-        keep = [at not in causes for at in range(batch.num_rows) if at not in lenient.causes]
+        lenient = super().conform(batch, self._lenient_schema(schema), given)
+        causes = lenient.causes | {
+            position: cause for position, cause in strict.causes.items() if not is_delete[position]
+        }
+        passed = (position for position in range(batch.num_rows) if position not in lenient.causes)
+        keep = [position not in causes for position in passed]
         return Conformed(lenient.rows.filter(pa.array(keep, pa.bool_())), causes)
 
-    def _lenient(self, schema: Struct) -> Struct:
+    def _lenient_schema(self, schema: Struct) -> Struct:
         def excused(field: Field) -> Field:
             rules = field.rules if self._deletes.are_stored else ()
             return replace(field, demanded=False, rules=rules)
 
         needed = _needed_fields(self._deletes, schema).by_name
-        return Struct(tuple(needed.get(f.name, f) for f in with_each(schema, excused).fields))
+        excused_fields = with_each(schema, excused).fields
+        return Struct(tuple(needed.get(field.name, field) for field in excused_fields))
 
 
 def _needed_fields(deletes: Deletes, schema: Struct) -> Struct:
+    """Returns the top-level fields that hold the keys and `order_by`."""
     paths = filter(None, map(schema.path_to, deletes.needs))
     return Struct(tuple({path[0].name: path[0] for path in paths}.values()))
 

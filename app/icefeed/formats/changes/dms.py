@@ -1,4 +1,4 @@
-"""AWS DMS: its files on S3, and its records for Kinesis and Kafka.
+"""Reads the files that AWS DMS writes to S3, and its records for Kinesis and Kafka.
 
 A full load is older than any change, whenever its file comes: DMS writes the changes that it meets
 during a load after it, with their earlier times. Changes are in the order of their files' names.
@@ -7,6 +7,7 @@ during a load after it, with their earlier times. Changes are in the order of th
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -14,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.changes.deletes import Blanker
+from icefeed.formats.changes.deletes import DeleteBlanker
 from icefeed.formats.changes.orders import sortable_path
 from icefeed.formats.changes.repeated_hours import repeated_hour
-from icefeed.formats.changes.tables import OneTable
+from icefeed.formats.changes.tables import SingleTableCheck
 from icefeed.formats.csv.dialect import Cells, Dialect
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, Names, unnamed
 from icefeed.formats.csv.layout import configured
@@ -29,26 +30,35 @@ from icefeed.schema.values import fits
 from icefeed.storage.files import SourceFile
 
 HEAD_BYTES = 256 * 1024
-OP, UNNAMED_OP = "Op", unnamed(0)
+OP = "Op"
+"""The name of the operation's column in a file with a header."""
+UNNAMED_OP = unnamed(0)
+"""Its name in a CSV file without one."""
 FULL_LOAD = re.compile(r"LOAD[0-9A-F]+\b")
-CHANGES = re.compile(r"(\d{8})-(\d{9,})\b")
+"""Matches the name of a file of a full load."""
 
-_FIRST = "0"
-_TRANSACTIONS = "CDC_TXN-"
+# The name of a file of changes is its date and time.
+_CHANGE_FILE = re.compile(r"(\d{8})-(\d{9,})\b")
+_FULL_LOAD_ORDER = "0"  # It sorts before every time.
+_TRANSACTION_FILE_PREFIX = "CDC_TXN-"
 _OPS = ("I", "U", "D")
-_STREAMED = {"load": "I", "insert": "I", "update": "U", "delete": "D"}
+_STREAMED_OPS = {"load": "I", "insert": "I", "update": "U", "delete": "D"}
 _FIRST_CELL = re.compile(rb'"?(Op|[IUD])"?([,;|\t])')
 _SAMPLED_ROWS = 50
 
 
 def op_cell(head: bytes, file_name: str, options: FormatOptions, names: Names | None) -> str | None:
-    """The name of a CSV file's first column, if that is the operation."""
-    marks = re.escape((options.delimiter or "").encode())
-    start = re.compile(rb'"?(Op|[IUD])"?(%s)' % marks) if marks else _FIRST_CELL
-    if not (first := start.match(head)):
+    """Returns OP or UNNAMED_OP if a CSV file's first column is the operation, and else None."""
+    delimiter = re.escape((options.delimiter or "").encode())
+    op_pattern = re.compile(rb'"?(Op|[IUD])"?(%s)' % delimiter) if delimiter else _FIRST_CELL
+    first = op_pattern.match(head)
+    if not first:
+        if not _CHANGE_FILE.match(file_name):
+            return None
         # A damaged first row must not make a full load of a file of changes.
-        lines = head.split(b"\n")[1:_SAMPLED_ROWS] if CHANGES.match(file_name) else []
-        return UNNAMED_OP if 2 * sum(bool(start.match(one)) for one in lines) > len(lines) else None
+        lines = head.split(b"\n")[1:_SAMPLED_ROWS]
+        lines_with_op = sum(1 for line in lines if op_pattern.match(line))
+        return UNNAMED_OP if lines_with_op > len(lines) / 2 else None
     if first[1] == OP.encode():
         return OP
     if not FULL_LOAD.match(file_name):
@@ -58,11 +68,15 @@ def op_cell(head: bytes, file_name: str, options: FormatOptions, names: Names | 
 
 
 def _rows(head: bytes, dialect: Dialect) -> Iterator[Cells]:
+    """Yields the cells of each row, up to the first that is blank or malformed."""
     text = head + b"\n"
-    at = 0
-    while (row := dialect.record.match(text, at)) and row[1]:
-        yield dialect.cells(row[1])
-        at = row.end()
+    position = 0
+    while True:
+        record = dialect.record.match(text, position)
+        if not (record and record[1]):
+            return
+        yield dialect.cells(record[1])
+        position = record.end()
 
 
 def _load_has_op(rows: Iterator[Cells], names: Names | None) -> bool:
@@ -76,10 +90,11 @@ def _load_has_op(rows: Iterator[Cells], names: Names | None) -> bool:
     fields = names.fields_in_file
     if not top or any(cells[0] != b"I" for cells in rows):
         return False
-    if len(top) > 1 and [field for field in fields if field.demanded] == fields[:1]:
-        return True  # No two rows have one key.
-    fits_with_op = _fit([cells[1:] for cells in top], fields)
-    if fits_with_op != _fit(top, fields):
+    is_first_field_the_key = [field for field in fields if field.demanded] == fields[:1]
+    if len(top) > 1 and is_first_field_the_key:
+        return True  # No two rows have the same key, so the I cannot be that.
+    fits_with_op = _all_fit([cells[1:] for cells in top], fields)
+    if fits_with_op != _all_fit(top, fields):
         return fits_with_op
     raise BrokenFile(
         "each of its rows begins with I, which may be DMS's Op or a value of the table; give the "
@@ -87,7 +102,7 @@ def _load_has_op(rows: Iterator[Cells], names: Names | None) -> bool:
     )
 
 
-def _fit(rows: list[Cells], fields: list[Field]) -> bool:
+def _all_fit(rows: list[Cells], fields: list[Field]) -> bool:
     """Whether each cell is one that the field at its position takes."""
     for cells in rows:
         for cell, field in zip(cells, fields, strict=False):
@@ -99,67 +114,70 @@ def _fit(rows: list[Cells], fields: list[Field]) -> bool:
     return True
 
 
-class Dms:
-    def __init__(self, file: SourceFile, found: Findings, blanker: Blanker) -> None:
+class DmsDecoder:
+    """The `ChangeDecoder` for one file of DMS."""
+
+    def __init__(self, file: SourceFile, findings: Findings, blanker: DeleteBlanker) -> None:
         self._blanker = blanker
-        self._found = found
-        path = f"{file.url}/{found.member}" if found.member else file.url
+        self._findings = findings
+        path = f"{file.url}/{findings.member}" if findings.member else file.url
         name = path.rpartition("/")[2]
-        if name.startswith(_TRANSACTIONS):
+        if name.startswith(_TRANSACTION_FILE_PREFIX):
             raise BrokenFile(
                 "it mixes the changes of all tables; turn off the endpoint's PreserveTransactions"
             )
         self._is_load = bool(FULL_LOAD.match(name))
-        self._is_named = named = CHANGES.match(name)
-        modified = moment(file.modified_micros)
-        time = _order(f"{modified:%Y%m%d%H%M%S%f}")
-        # The + sorts before a line's number, which follows the time in earlier releases' orders.
-        self._time = f"{time} +{sortable_path(path)}"
-        self._one_table = OneTable()
-        if named:
-            digits = "".join(named.groups())
-            if hour := repeated_hour(digits, modified):
-                self._time = f"{_order(hour)} {time} {_order(digits)}"
-            else:
-                self._time = _order(digits)
+        self._is_change_file = bool(_CHANGE_FILE.match(name))
+        self._file_order = _file_order(path, moment(file.modified_micros))
+        self._table_check = SingleTableCheck()
         self._columns: Struct | None = None
 
-    def describe(self) -> None:
-        found = self._found
-        if found.columns and found.columns is not self._columns:
-            names = self._names([field.name for field in found.columns.fields])
-            pairs = zip(found.columns.fields, names, strict=True)
-            own = Struct(tuple(replace(f, name=n) for f, n in pairs if n != CHANGE_OP.name))
-            found.columns = self._columns = own
-            found.own_schema = found.own_schema and own
+    def update_columns(self) -> None:
+        findings = self._findings
+        if findings.columns is None or findings.columns is self._columns:
+            return
+        names = self._table_names([field.name for field in findings.columns.fields])
+        fields = (
+            replace(field, name=name)
+            for field, name in zip(findings.columns.fields, names, strict=True)
+            if name != CHANGE_OP.name
+        )
+        self._columns = Struct(tuple(fields))
+        findings.columns = self._columns
+        if findings.own_schema:
+            findings.own_schema = self._columns
 
     def batch(self, chunk: Chunk) -> pa.RecordBatch | None:
         if chunk.batch is None:
             return None
-        batch = chunk.batch.rename_columns(self._names(chunk.batch.schema.names))
-        if has_op := CHANGE_OP.name in batch.schema.names:
+        batch = chunk.batch.rename_columns(self._table_names(chunk.batch.schema.names))
+        has_op = CHANGE_OP.name in batch.schema.names
+        if has_op:
             ops = batch[CHANGE_OP.name]
             is_text = ops.type in (pa.string(), pa.large_string())
-            known = ("I",) if self._is_load else _OPS
-            if not is_text or pc.is_in(ops, pa.array(known, ops.type)).false_count:
+            allowed = ("I",) if self._is_load else _OPS
+            if not is_text or pc.is_in(ops, pa.array(allowed, ops.type)).false_count:
                 return None
             batch = self._blanker.batch(batch)
         else:
             batch = batch.append_column(CHANGE_OP.name, pa.repeat("I", chunk.length))
-        orders = (
-            pa.repeat(_FIRST, chunk.length)
-            if self._comes_first(has_op)
-            else pa.array(map(self._order_of, map(chunk.line, range(chunk.length))), pa.string())
-        )
+        if self._is_full_load(has_op):
+            orders = pa.repeat(_FULL_LOAD_ORDER, chunk.length)
+        else:
+            lines = map(chunk.line, range(chunk.length))
+            orders = pa.array(map(self._line_order, lines), pa.string())
         return batch.append_column(CHANGE_ORDER.name, orders)
 
     def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
-        about = record.get("metadata")
-        if isinstance(about, dict) and "record-type" in about:
-            return self._streamed(record, about, line)
-        row = dict(zip(self._names(list(record)), record.values(), strict=True))
-        order = _FIRST if self._comes_first(CHANGE_OP.name in row) else self._order_of(line)
-        op = row.get(CHANGE_OP.name, "I") or ("I" if self._is_load else "")
+        metadata = record.get("metadata")
+        if isinstance(metadata, dict) and "record-type" in metadata:
+            return self._streamed_row(record, metadata, line)
+        row = dict(zip(self._table_names(list(record)), record.values(), strict=True))
+        has_op = CHANGE_OP.name in row
+        order = _FULL_LOAD_ORDER if self._is_full_load(has_op) else self._line_order(line)
+        op = row[CHANGE_OP.name] if has_op else "I"
+        if not op:
+            op = "I" if self._is_load else ""
         if self._is_load and op != "I":
             reason = (
                 f"{shown(str(op))} is not I, as in each row of a full load; if the table's own "
@@ -178,48 +196,77 @@ class Dms:
     def finish(self) -> None:
         """Does nothing, since the whole file shows no more than its records."""
 
-    def _streamed(
-        self, record: dict[str, Any], about: dict[str, Any], line: int
+    def _streamed_row(
+        self, record: dict[str, Any], metadata: dict[str, Any], line: int
     ) -> dict[str, Any] | None:
-        operation, data = str(about.get("operation")), record.get("data")
-        if about["record-type"] == "control" and operation not in ("truncate-table", "drop-table"):
+        """Decodes a record for Kinesis or Kafka. Returns None for one that changes no row."""
+        operation = str(metadata.get("operation"))
+        data = record.get("data")
+        if metadata["record-type"] == "control" and operation not in (
+            "truncate-table",
+            "drop-table",
+        ):
             return None
-        if operation not in _STREAMED or not isinstance(data, dict):
+        if operation not in _STREAMED_OPS or not isinstance(data, dict):
             reason = f"{shown(operation)} is no change of one row; apply it to the table yourself"
             raise BadRow(None, reason, Code.BAD_VALUE)
-        table = {"schema": about.get("schema-name"), "table": about.get("table-name")}
-        self._one_table.check(table, data, (), operation == "delete")
-        time = "".join(re.findall(r"\d", str(about.get("timestamp") or "")))
-        order = _order(time) if time else self._order_of(line)
-        if time and (number := about.get("transaction-record-id")) is not None:
+        table = {"schema": metadata.get("schema-name"), "table": metadata.get("table-name")}
+        self._table_check.check(table, data, key=(), is_delete=operation == "delete")
+        time = "".join(re.findall(r"\d", str(metadata.get("timestamp") or "")))
+        order = _time_order(time) if time else self._line_order(line)
+        number = metadata.get("transaction-record-id")
+        if time and number is not None:
             order += f" {number!s:0>10}"  # The changes of one transaction may have one time.
         if operation == "delete":
             data = self._blanker.row(data)
         return data | {
-            CHANGE_OP.name: _STREAMED[operation],
-            CHANGE_ORDER.name: _FIRST if operation == "load" else order,
+            CHANGE_OP.name: _STREAMED_OPS[operation],
+            CHANGE_ORDER.name: _FULL_LOAD_ORDER if operation == "load" else order,
         }
 
-    def _comes_first(self, has_op: bool) -> bool:
-        return self._is_load or not (has_op or self._is_named)
+    def _is_full_load(self, has_op: bool) -> bool:
+        """Whether the file is named as a load, or has neither operations nor a name for changes."""
+        return self._is_load or not (has_op or self._is_change_file)
 
-    def _order_of(self, line: int) -> str:
-        return f"{self._time} {line:010d}"
+    def _line_order(self, line: int) -> str:
+        return f"{self._file_order} {line:010d}"
 
-    def _names(self, names: list[str]) -> list[str]:
-        """The table's, which do not count the operation's cell."""
-        op = self._found.detected.get(self._found.member or "", {}).get("op")
+    def _table_names(self, names: list[str]) -> list[str]:
+        """Renames a file's columns: the operation's to CHANGE_OP, the others as the table's."""
         if CHANGE_OP.name in names:
             return names
-        if op != UNNAMED_OP:
-            # A load may lack the operation, and the table may have a column of that name.
-            if OP not in (names[:1] if self._is_load else names):
-                return names
-            at = names.index(OP)
-            return [*names[:at], CHANGE_OP.name, *names[at + 1 :]]
-        shifted = (unnamed(int(n[2:]) - 1) if UNNAMED.fullmatch(n) else n for n in names)
-        return [CHANGE_OP.name if name == unnamed(-1) else name for name in shifted]
+        op = self._findings.detected.get(self._findings.member or "", {}).get("op")
+        if op == UNNAMED_OP:
+            return list(map(_shifted_name, names))
+        # A load may lack the operation, and the table may have a column of that name.
+        possible_ops = names[:1] if self._is_load else names
+        if OP not in possible_ops:
+            return names
+        position = names.index(OP)
+        return [*names[:position], CHANGE_OP.name, *names[position + 1 :]]
 
 
-def _order(digits: str) -> str:
+def _shifted_name(name: str) -> str:
+    """Renumbers a column such as `_c1`, since the table's positions do not count the operation."""
+    if not UNNAMED.fullmatch(name):
+        return name
+    position = int(name.removeprefix("_c"))
+    return unnamed(position - 1) if position else CHANGE_OP.name
+
+
+def _file_order(path: str, modified: datetime) -> str:
+    """Returns how the orders of a file's changes start: with the time in its name, or its own."""
+    own_time = _time_order(f"{modified:%Y%m%d%H%M%S%f}")
+    time_in_name = _CHANGE_FILE.match(path.rpartition("/")[2])
+    if not time_in_name:
+        # The + sorts before a line's number, which follows the time in earlier releases' orders.
+        return f"{own_time} +{sortable_path(path)}"
+    digits = "".join(time_in_name.groups())
+    if hour := repeated_hour(digits, modified):
+        return f"{_time_order(hour)} {own_time} {_time_order(digits)}"
+    return _time_order(digits)
+
+
+def _time_order(digits: str) -> str:
+    """Spells the digits of a date and time as `20260105-101700.123000`."""
     return f"{digits[:8]}-{digits[8:14]}.{digits[14:20]:0<6}"

@@ -1,4 +1,7 @@
-"""The placeholder that Debezium sends for a large value that an update has left as it was."""
+"""Recognises what Debezium sends in place of a large value that an update has not changed.
+
+It spells this placeholder differently for each type of column.
+"""
 
 import base64
 import json
@@ -34,10 +37,10 @@ def is_placeholder(value: Any) -> bool:
 
 def placeholder_for(field: Field | None, written: Any) -> Any:
     """Returns the spelling of the placeholder that the merge knows for the field's type."""
-    return written if field is None else _spelled(field.type, written)
+    return written if field is None else _spelled_for_type(field.type, written)
 
 
-def _spelled(type_: Type, written: Any) -> Any:
+def _spelled_for_type(type_: Type, written: Any) -> Any:
     if type_ == STRING:
         return PLACEHOLDER
     if type_ == BINARY:
@@ -45,5 +48,5 @@ def _spelled(type_: Type, written: Any) -> Any:
     if type_ == UUID:
         return AS_UUID
     if isinstance(type_, Array) and type_.item.type in (STRING, BINARY, UUID):
-        return [_spelled(type_.item.type, written)]
+        return [_spelled_for_type(type_.item.type, written)]
     return written

@@ -1,4 +1,4 @@
-"""From a tool's records to changes of the table's rows."""
+"""Turns the records that DMS or Debezium wrote into changes of the table's rows."""
 
 import re
 from collections.abc import Iterator
@@ -7,31 +7,31 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.changes.debezium import Debezium, Tombstone
-from icefeed.formats.changes.deletes import Blanker
-from icefeed.formats.changes.dms import Dms
+from icefeed.formats.changes.debezium import DebeziumDecoder, Tombstone
+from icefeed.formats.changes.deletes import DeleteBlanker
+from icefeed.formats.changes.dms import DmsDecoder
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions, Record, Reject
 from icefeed.schema.text import BadRow
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
 
-_MOST_UNJUDGED = 10_000
-"""So many tombstones may wait for an event that shows what they mean."""
+_MOST_WAITING_TOMBSTONES = 10_000
+"""How many tombstones (records without a value) may wait for an event that explains them."""
 _SIDE_FILE = re.compile(r"\d\.(keys|headers)\.(?:json|avro|(?:\w+\.)?parquet)(?:\.gz)?$")
 
 
-class Tool(Protocol):
-    """Reads the records of one file."""
+class ChangeDecoder(Protocol):
+    """Turns the records of one file into the table's rows, with CHANGE_OP and CHANGE_ORDER."""
 
-    def describe(self) -> None:
-        """Makes the columns that the file was found to have those of the table."""
+    def update_columns(self) -> None:
+        """Replaces the file's columns, in its findings, by the table's columns among them."""
 
     def batch(self, chunk: Chunk) -> pa.RecordBatch | None:
-        """All the chunk's rows at once, if none needs a look of its own."""
+        """Decodes a whole chunk at once. Returns None if its records must go through `row`."""
 
     def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
-        """None if it changes no row. May raise BadRow."""
+        """Decodes one record. Returns None if it changes no row. May raise BadRow."""
 
     def tombstone_fault(self) -> BadRow | None:
         """Returns why the tombstones so far cannot be passed over, if they cannot."""
@@ -45,47 +45,54 @@ def change_rows(
     options: FormatOptions,
     schema: Struct | None,
     file: SourceFile,
-    found: Findings,
+    findings: Findings,
 ) -> Iterator[Chunk]:
-    """Yields the chunks as changes, or as they are unless the files hold changes."""
+    """Yields a file's chunks as changes or, without `source.changes`, as they are."""
     if options.changes is None:
         yield from chunks
         return
-    if side := _SIDE_FILE.search(found.member or file.name):
-        raise BrokenFile(
-            f"it holds the {side[1]} that Kafka Connect's sink stores beside a file of changes; "
-            'set source.file.exclude = ["*.keys.*", "*.headers.*"]'
-        )
-    blanker = Blanker(options.deletes, schema)
-    tool: Tool
-    if options.changes == "dms":
-        tool = Dms(file, found, blanker)
-    else:
-        tool = Debezium(file, schema, found, blanker, is_typed=options.format in TYPED_FORMATS)
+    decoder = _decoder_for(options, schema, file, findings)
     passed_over = 0
     tombstones: list[Record] = []
     for chunk in chunks:
-        tool.describe()
-        changes = _changes(chunk, tool, tombstones)
+        decoder.update_columns()
+        changes = _decoded_chunk(chunk, decoder, tombstones)
         passed_over += chunk.length + len(chunk.refused) - changes.length - len(changes.refused)
         yield changes
-        fault = tool.tombstone_fault()
+        fault = decoder.tombstone_fault()
         if fault is None:
             tombstones.clear()
-        elif len(tombstones) >= _MOST_UNJUDGED:
+        elif len(tombstones) >= _MOST_WAITING_TOMBSTONES:
             passed_over -= len(tombstones)
             yield Chunk.of_refused([Reject(record, fault) for record in tombstones])
             tombstones.clear()
-    if tombstones and (fault := tool.tombstone_fault()):
+    if tombstones and (fault := decoder.tombstone_fault()):
         passed_over -= len(tombstones)
         yield Chunk.of_refused([Reject(record, fault) for record in tombstones])
-    tool.describe()
-    tool.finish()
+    decoder.update_columns()
+    decoder.finish()
     if passed_over:
-        found.note(NoteKind.NO_CHANGE, f"{passed_over:,}")
+        findings.note(NoteKind.NO_CHANGE, f"{passed_over:,}")
 
 
-def _changes(chunk: Chunk, tool: Tool, tombstones: list[Record]) -> Chunk:
+def _decoder_for(
+    options: FormatOptions, schema: Struct | None, file: SourceFile, findings: Findings
+) -> ChangeDecoder:
+    """Returns a decoder for the file. Raises if its name shows that it holds no changes."""
+    if side_file := _SIDE_FILE.search(findings.member or file.name):
+        raise BrokenFile(
+            f"it holds the {side_file[1]} that Kafka Connect's sink stores beside a file of "
+            'changes; set source.file.exclude = ["*.keys.*", "*.headers.*"]'
+        )
+    blanker = DeleteBlanker(options.deletes, schema)
+    if options.changes == "dms":
+        return DmsDecoder(file, findings, blanker)
+    return DebeziumDecoder(
+        file, schema, findings, blanker, is_typed=options.format in TYPED_FORMATS
+    )
+
+
+def _decoded_chunk(chunk: Chunk, decoder: ChangeDecoder, tombstones: list[Record]) -> Chunk:
     """Returns the chunk's changes, and adds its records without a value to `tombstones`."""
     refused = []
     for reject in chunk.refused:
@@ -95,16 +102,18 @@ def _changes(chunk: Chunk, tool: Tool, tombstones: list[Record]) -> Chunk:
             refused.append(reject)
 
     def row(position: int) -> Any:
-        return tool.row(chunk.values(position), chunk.line(position))
+        return decoder.row(chunk.values(position), chunk.line(position))
 
-    if (batch := tool.batch(chunk)) is not None:
+    batch = decoder.batch(chunk)
+    if batch is not None:
         return Chunk(chunk.length, batch, chunk.record, row, refused, chunk.lines)
     rows = []
     positions = []
     for position in range(chunk.length):
         try:
-            if (one := row(position)) is not None:
-                rows.append(one)
+            change = row(position)
+            if change is not None:
+                rows.append(change)
                 positions.append(position)
         except Tombstone:
             tombstones.append(chunk.record(position))

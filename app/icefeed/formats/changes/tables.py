@@ -1,4 +1,4 @@
-"""Holds the events of one file to being those of one table."""
+"""Checks that the events of one file all belong to one table."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -7,12 +7,15 @@ from typing import Any
 from icefeed.errors import BrokenFile
 from icefeed.schema.text import shown
 
-_NAMES = ("db", "schema", "table", "collection")
+_NAME_PARTS = ("db", "schema", "table", "collection")
 _FIRST_WORD = re.compile(r"[^\W\d_]+")
 _REMEMBERED_KEYS = 100_000
 
+_Table = tuple[str, ...]
+"""The parts of a table's full name."""
 
-class OneTable:
+
+class SingleTableCheck:
     """Fails a file whose events are of several tables.
 
     The partitions or shards of one table pass: their names begin with the same word, they have
@@ -20,36 +23,41 @@ class OneTable:
     """
 
     def __init__(self) -> None:
-        self._tables: set[tuple[str, ...]] = set()
-        self._last: tuple[str, ...] = ()
+        self._tables: set[_Table] = set()
+        self._last_table: _Table = ()
         self._last_columns: Collection[str] = ()
-        self._owners: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._table_by_key: dict[tuple[str, ...], _Table] = {}
 
     def check(
-        self, source: Mapping[str, Any], row: dict[str, Any], key: tuple[str, ...], deletes: bool
+        self, source: Mapping[str, Any], row: dict[str, Any], key: tuple[str, ...], is_delete: bool
     ) -> None:
-        """Raises BrokenFile. The key is empty where the reader does not know it."""
-        table = tuple([str(part) for name in _NAMES if (part := source.get(name))])
+        """Raises BrokenFile if an event is of another table. An unknown key is empty."""
+        table = tuple([str(source[part]) for part in _NAME_PARTS if source.get(part)])
         if not table:
             return
-        if self._last and table not in self._tables and not self._is_like_last(table, row):
-            raise _several(self._last, table)
+        if self._last_table and table not in self._tables and not self._is_like_last(table, row):
+            raise _two_tables_error(self._last_table, table)
         self._tables.add(table)
-        self._last = table
+        self._last_table = table
         self._last_columns = row.keys()
-        owner = self._owners.pop(key, table)
+        owner = self._table_by_key.pop(key, table)
         if owner != table:
-            raise _several(owner, table)
-        if key and not deletes and len(self._owners) < _REMEMBERED_KEYS:
-            self._owners[key] = table
+            raise _two_tables_error(owner, table)
+        if key and not is_delete and len(self._table_by_key) < _REMEMBERED_KEYS:
+            self._table_by_key[key] = table
 
-    def _is_like_last(self, table: tuple[str, ...], row: dict[str, Any]) -> bool:
-        words = [_FIRST_WORD.findall(one[-1].lower())[:1] for one in (table, self._last)]
+    def _is_like_last(self, table: _Table, row: dict[str, Any]) -> bool:
+        """Whether the table could be a shard of the last one, by its name and its columns."""
         fewer, more = sorted((set(row), set(self._last_columns)), key=len)
-        return words[0] == words[1] and fewer <= more
+        return _first_word(table) == _first_word(self._last_table) and fewer <= more
 
 
-def _several(first: tuple[str, ...], second: tuple[str, ...]) -> BrokenFile:
+def _first_word(table: _Table) -> str | None:
+    word = _FIRST_WORD.search(table[-1].lower())
+    return word[0] if word else None
+
+
+def _two_tables_error(first: _Table, second: _Table) -> BrokenFile:
     return BrokenFile(
         f"it has events of two tables, {shown('.'.join(first))} and {shown('.'.join(second))}; "
         "have each table written to a topic or stream and a folder of its own, or split the file"
