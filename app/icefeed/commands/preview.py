@@ -1,7 +1,7 @@
 """A load without a table: the same readers, conform step and transforms, without workers."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,8 @@ from icefeed.commands.check import inspect_tables
 from icefeed.config.settings import Settings
 from icefeed.errors import BrokenFile, IcefeedError, WorkerDied
 from icefeed.events import Events
-from icefeed.feed.engine import Engine
+from icefeed.feed.engine import Engine, Sql
+from icefeed.feed.read_loop import ReadLoop
 from icefeed.feed.report import FileReport, Reporter
 from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.fields import as_configured, as_wanted_by, fields_to_load
@@ -68,6 +69,119 @@ class _Read:
                 yield from pa.ipc.open_stream(stream)
 
 
+@dataclass(frozen=True)
+class _SpoolingReader:
+    """Reads files without workers, and spools their rows to a temporary folder."""
+
+    source: Source
+    folder: Path
+    keeps_rejects: bool
+
+    def read(
+        self,
+        piece: Piece,
+        plan: ReadPlan,
+        refusals: Sequence[RefusedRows] = (),
+        limit: int | None = None,
+    ) -> _Read:
+        """Reads the whole file, and spools at most `limit` rows over the last file of its rank."""
+        spool = self.folder / str(piece.rank)
+        store = self.source.stores(piece.file.url)
+        read = partial(
+            read_to_spool, piece, plan, store, refusals, limit, spool, self.keeps_rejects
+        )
+        try:
+            return read_apart(plan.options.format, read)
+        except BrokenFile as death:
+            return _Read(result_of(piece.file, death), [], [], spool)
+
+
+class _NewFieldsLoop(ReadLoop[Struct]):
+    """The read loop that finds what `new_fields = add` makes of a schema. It keeps no rows.
+
+    It runs before any row is shown, since rows that have been streamed cannot get a new column.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        reader: _SpoolingReader,
+        files: Sequence[SourceFile],
+        schema: Struct,
+    ) -> None:
+        super().__init__(Columns(settings, "the table", None, None))
+        self._settings = settings
+        self._reader = reader
+        self._files = files
+        self._schema = schema
+
+    def _plan_pass(self) -> ReadPlan:
+        return _plan_for_records(self._settings, self._reader.source, self._schema)
+
+    def _read(self, plan: ReadPlan, refusals: list[RefusedRows]) -> list[FileResult]:
+        return [self._reader.read(Piece(file), plan, limit=0).result for file in self._files]
+
+    def _add_fields(self, results: Sequence[FileResult], only: Collection[str] | None) -> bool:
+        before = self._schema
+        self._schema = as_wanted_by(results, before, self._settings.destination.format, only=only)
+        return self._schema != before
+
+    def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> Struct:
+        return self._schema
+
+
+class _TransformLoop(ReadLoop[pa.Table]):
+    """The read loop that gives the table's rows for a group of files, and alters no table."""
+
+    # These belong to the pass in hand.
+    reads: list[_Read]
+    _table_schema: Struct
+    _plan: ReadPlan
+
+    def __init__(
+        self,
+        columns: Columns,
+        sql: Sql | None,
+        reader: _SpoolingReader,
+        files: Sequence[SourceFile],
+        stored_schema: Struct | None,
+        records: Struct,
+    ) -> None:
+        """`stored_schema` is the table's, if that exists. `records` is what files are read into."""
+        super().__init__(columns)
+        self._sql = sql
+        self._reader = reader
+        self._pieces = ranked([Piece(file) for file in files])
+        self._stored_schema = stored_schema
+        self._records = records
+
+    def _plan_pass(self) -> ReadPlan:
+        self._table_schema = self._columns.planned(self._stored_schema, self._records)
+        schemas = self._columns.reading(self._table_schema, self._records)
+        self._plan = self._reader.source.plan(*schemas)
+        return self._plan
+
+    def _read(self, plan: ReadPlan, refusals: list[RefusedRows]) -> list[FileResult]:
+        self.reads = [self._reader.read(piece, plan, refusals) for piece in self._pieces]
+        return [read.result for read in self.reads]
+
+    def _add_fields(self, results: Sequence[FileResult], only: Collection[str] | None) -> bool:
+        return False  # _NewFieldsLoop has fixed the records' schema for all groups.
+
+    def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> pa.Table | None:
+        rows = _table([batch for read in self.reads for batch in read.batches()], self._plan)
+        if not self._sql or self._columns.awaits_sample:
+            return rows
+        zone = self._reader.source.zone
+        transformed = self._sql.transformed(
+            self._columns, self._plan.row_schema, self._table_schema, rows, zone
+        )
+        if isinstance(transformed, list):
+            refusals.extend(transformed)
+            return None
+        return transformed
+
+
 class Previewer:
     """With `on_rows`, the rows go there file by file, and neither they nor the rejects are kept."""
 
@@ -94,13 +208,13 @@ class Previewer:
     def preview(self, engine: Engine | None, limit: int | None, as_records: bool) -> Preview:
         """`engine` is needed for the config's SQL, and for `schema = table`."""
         with tempfile.TemporaryDirectory(prefix="icefeed-") as folder:
-            self._folder = Path(folder)
-            if records := self._records_schema(engine):
+            reader = _SpoolingReader(self._source, Path(folder), keeps_rejects=self._keeps)
+            if records := self._records_schema(engine, reader):
                 transform = self._settings.transform
                 if as_records or not (transform.has_sql or transform.python):
-                    self._show_records(records, limit)
+                    self._show_records(reader, records, limit)
                 else:
-                    self._show_transformed(engine, records, limit)
+                    self._show_transformed(engine, reader, records, limit)
         result, is_unreadable = (
             self._reporter.result,
             not records and any(f.size for f in self._files),
@@ -109,18 +223,20 @@ class Previewer:
         rejects = pa.Table.from_batches(self._rejects).select(_REJECT_COLUMNS)
         return Preview(rows, rejects, result.files, is_unreadable or result.set_aside)
 
-    def _show_records(self, records: Struct, limit: int | None) -> None:
-        plan = self._plan(records)
+    def _show_records(self, reader: _SpoolingReader, records: Struct, limit: int | None) -> None:
+        plan = _plan_for_records(self._settings, self._source, records)
         self._on_rows(_shown(_table([], plan)))
         for file in self._files:
-            self._report(read := self._read(Piece(file), plan, limit=limit))
+            self._report(read := reader.read(Piece(file), plan, limit=limit))
             for batch in read.batches():
                 self._on_rows(_shown(_table([batch], plan)))
                 limit = None if limit is None else limit - batch.num_rows
             if limit == 0:
                 return
 
-    def _show_transformed(self, engine: Engine | None, records: Struct, limit: int | None) -> None:
+    def _show_transformed(
+        self, engine: Engine | None, reader: _SpoolingReader, records: Struct, limit: int | None
+    ) -> None:
         settings, source = self._settings, self._source
         table = engine.catalog.find(settings.destination.table) if engine else None
         columns = (
@@ -136,20 +252,9 @@ class Previewer:
                 [computed_columns(self._map, source, plan, list(map(Piece, self._files)))]
             )
         for files in self._groups(one_by_one=limit is not None or not sql):
-            pieces, refused = ranked(list(map(Piece, files))), list[RefusedRows]()
-            while True:
-                schema = columns.planned(stored, records)
-                plan = source.plan(*columns.reading(schema, records))
-                reads = [self._read(piece, plan, refused) for piece in pieces]
-                if columns.learn(read.result.computed for read in reads):
-                    continue
-                rows = _table([batch for read in reads for batch in read.batches()], plan)
-                if sql and not columns.awaits_sample:
-                    rows = sql.transformed(columns, plan.row_schema, schema, rows, source.zone)
-                if not isinstance(rows, list):
-                    break
-                refused += rows
-            for read in reads:
+            loop = _TransformLoop(columns, sql, reader, files, stored, records)
+            rows = loop.run()
+            for read in loop.reads:
                 self._report(read)
             self._on_rows(rows := _shown(rows)[:limit])
             if (limit := None if limit is None else limit - rows.num_rows) == 0:
@@ -170,22 +275,6 @@ class Previewer:
             return [read_apart(self._source.options.format, partial(function, p)) for p in pieces]
         except BrokenFile as death:
             raise WorkerDied from death
-
-    def _read(
-        self,
-        piece: Piece,
-        plan: ReadPlan,
-        refused: Sequence[RefusedRows] = (),
-        limit: int | None = None,
-    ) -> _Read:
-        spool, store = self._folder / str(piece.rank), self._source.stores(piece.file.url)
-        try:
-            return read_apart(
-                plan.options.format,
-                partial(read_to_spool, piece, plan, store, refused, limit, spool, self._keeps),
-            )
-        except BrokenFile as death:
-            return _Read(result_of(piece.file, death), [], [], spool)
 
     def _report(self, read: _Read) -> None:
         result = read.result
@@ -218,18 +307,7 @@ class Previewer:
             return found
         raise IcefeedError(f"There is no file at {url}. Check the name.")
 
-    def _plan(self, table: Struct) -> ReadPlan:
-        schema, extra = fields_to_load(self._settings, "the table", table)
-        shown = tuple(field for field in extra if field.name == CHANGE_OP.name)
-        extra = tuple(field for field in extra if field not in shown)
-        fields = schema.fields
-        if self._settings.source.changes:  # A delete may have null in a required field.
-            fields = tuple(
-                replace(f, required=False, demanded=f.demanded or f.required) for f in fields
-            )
-        return self._source.plan(Struct(shown + fields), extra)
-
-    def _records_schema(self, engine: Engine | None) -> Struct | None:
+    def _records_schema(self, engine: Engine | None, reader: _SpoolingReader) -> Struct | None:
         """As `new_fields` leaves it; None if there is no record to infer it from."""
         settings, declared = self._settings, self._settings.source.declared
         if declared == "table":
@@ -239,12 +317,25 @@ class Previewer:
         if table is None:
             return None
         table = as_configured(settings, "the table", table)
-        files = self._files[:_MOST_FILES_THAT_ADD] if settings.source.new_fields == "add" else []
-        while True:
-            tried = (self._read(Piece(file), self._plan(table), limit=0).result for file in files)
-            if (wider := as_wanted_by(tried, table, settings.destination.format)) == table:
-                return table
-            table = wider
+        if settings.source.new_fields != "add":
+            return table
+        return _NewFieldsLoop(settings, reader, self._files[:_MOST_FILES_THAT_ADD], table).run()
+
+
+def _plan_for_records(settings: Settings, source: Source, table: Struct) -> ReadPlan:
+    """Returns the plan that reads records as they are before any transform.
+
+    A change's operation is shown as the first column, though a table does not store it.
+    """
+    schema, unstored = fields_to_load(settings, "the table", table)
+    operation = tuple(field for field in unstored if field.name == CHANGE_OP.name)
+    unstored = tuple(field for field in unstored if field not in operation)
+    fields = schema.fields
+    if settings.source.changes:  # A delete may have null in a required field.
+        fields = tuple(
+            replace(f, required=False, demanded=f.demanded or f.required) for f in fields
+        )
+    return source.plan(Struct(operation + fields), unstored)
 
 
 def _table(batches: list[pa.RecordBatch], plan: ReadPlan) -> pa.Table:

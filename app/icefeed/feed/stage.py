@@ -1,9 +1,8 @@
 """Reads a batch's files on the workers, and stages its rows, rejects and record."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -13,13 +12,14 @@ from icefeed import hooks
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Engine, Staging, Writer
 from icefeed.feed.plan import Plan
+from icefeed.feed.read_loop import ReadLoop
 from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.fields import as_wanted_by, own_columns
 from icefeed.feed.schema.opening import grow
 from icefeed.feed.schema.sampling import computed_columns
 from icefeed.feed.source import Source
 from icefeed.formats.notes import Note, NoteKind
-from icefeed.formats.plan import Policy, ReadPlan
+from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece
 from icefeed.ledger.protocol import StagedBatch, StagedRows
 from icefeed.ledger.records import BatchRecord
@@ -31,7 +31,7 @@ from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile, is_local
 from icefeed.storage.redirected import Redirected
 from icefeed.storage.store import Store
-from icefeed.tables.staged import Staged, StagedFiles
+from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 from icefeed.worker import rounds
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.positions import RefusedRows
@@ -91,7 +91,7 @@ class Stager:
         self._tables = tables
         self._columns = columns
         self._settings = columns.settings
-        self._added: dict[SourceFile, list[Note]] = {}
+        self._added_field_notes: dict[SourceFile, list[Note]] = {}
         """The fields that files brought: a second reading, or a second attempt, finds none."""
 
     @contextmanager
@@ -104,15 +104,16 @@ class Stager:
         if not (plan.files or plan.removal.groups):
             yield self.without_rows(plan.messages, batch)
             return
-        pieces = ranked(list(self._pieces(plan)))
-        # By the schema that the files were read with: in another, other rows fit.
-        refused: dict[Struct, list[RefusedRows]] = defaultdict(list)
         with ExitStack() as until:
-            while not (
-                staged := self._read(self._staging(plan, batch, pieces, now_micros, refused, until))
-            ):
-                until.close()
-                self._tables.destination.refresh()
+            loop = _BatchLoop(
+                self._engine,
+                self._source,
+                self._tables,
+                self._columns,
+                _Batch(plan, batch, now_micros, until),
+                self._added_field_notes,
+            )
+            staged = loop.run()
             staged.rows.replaces_all = plan.removal.is_whole_table
             yield staged
 
@@ -136,51 +137,120 @@ class Stager:
             beside[rejects] = rejects.stage(rows, info)
         return StagedRows([], StagedFiles(self._tables.destination.info(), []), beside)
 
-    def _store(self, plan: Plan) -> Store:
-        store = self._source.store
-        return cast(Store, Redirected(store, plan.copies)) if plan.copies else store
 
-    def _pieces(self, plan: Plan) -> Iterator[Piece]:
+@dataclass(frozen=True)
+class _Batch:
+    """The batch that is being staged."""
+
+    plan: Plan
+    number: int
+    started_micros: int
+    until: ExitStack
+    """Holds what a pass has staged, until the pass is discarded or the batch ends."""
+
+
+class _BatchLoop(ReadLoop[StagedRows]):
+    """The read loop of a load: it reads on the workers, alters the table, and stages the rows."""
+
+    # These belong to the pass in hand.
+    _info: TableInfo
+    _rejects_info: TableInfo
+    _writer: Writer
+
+    def __init__(
+        self,
+        engine: Engine,
+        source: Source,
+        tables: Tables,
+        columns: Columns,
+        batch: _Batch,
+        added_field_notes: dict[SourceFile, list[Note]],
+    ) -> None:
+        super().__init__(columns)
+        self._engine = engine
+        self._source = source
+        self._tables = tables
+        self._settings = columns.settings
+        self._batch = batch
+        self._added_field_notes = added_field_notes
+        self._store = source.store
+        if batch.plan.copies:
+            self._store = cast(Store, Redirected(source.store, batch.plan.copies))
+        self._pieces = ranked(list(self._split_files()))
+
+    def _plan_pass(self) -> ReadPlan:
+        if self._columns.awaits_sample and self._pieces:
+            trial = self._read_plan()
+            computed = computed_columns(self._engine.map, self._source, trial, self._pieces)
+            self._columns.learn([computed])
+            self._add_computed_columns()
+        self._info = self._tables.destination.info()
+        self._rejects_info = self._tables.rejects.info()
+        return self._read_plan()
+
+    def _read(self, plan: ReadPlan, refusals: list[RefusedRows]) -> list[FileResult]:
+        staging = Staging(
+            self._batch.plan,
+            self._batch.number,
+            self._tables,
+            self._columns,
+            self._info,
+            self._rejects_info,
+            self._pieces,
+            self._work(plan, refusals),
+            self._batch.until,
+            refusals,
+        )
+        self._writer = self._choose_writer(staging)
+        return rounds.stage(pack(self._pieces, self._engine.cores), self._writer, plan)
+
+    def _add_fields(self, results: Sequence[FileResult], only: Collection[str] | None) -> bool:
+        tables = self._tables
+        columns = self._columns
+        info = tables.destination.info()
+        schema = columns.schema_of(tables.destination)
+        if columns.has_source_schema:
+            schema = columns.source_schema(None, columns.records(tables.ledger))
+        partition_names = (field.name for field in info.partitions)
+        wider = as_wanted_by(
+            results,
+            schema,
+            self._settings.destination.format,
+            partition_names,
+            tables.destination.widens,
+            only=only,
+        )
+        self._note_added_fields(results, schema, wider)
+        if not columns.has_source_schema:
+            return grow(tables.destination, wider, "new files")
+        schema_changes = list(changes(schema, wider))
+        if schema_changes:
+            columns.remember(wider, tables.ledger)
+            log.info("Changed the records' schema for new files: %s.", ", ".join(schema_changes))
+        return bool(schema_changes)
+
+    def _add_computed_columns(self) -> None:
+        table = self._tables.destination
+        records = self._columns.records(self._tables.ledger)
+        grow(table, self._columns.planned(table.info().schema, records), "transform.python")
+
+    def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> StagedRows | None:
+        if self._settings.source.bad_rows == "fail":
+            _fail_on_bad_rows(results)
+        # The writer appends to `refusals` through its Staging. It may also grow the table for SQL.
+        return self._writer.staged(self._with_added_field_notes(results))
+
+    def _discard_pass(self) -> None:
+        self._batch.until.close()
+        self._tables.destination.refresh()
+
+    def _split_files(self) -> Iterator[Piece]:
+        plan = self._batch.plan
         for file in plan.files:
             if plan.stored and file in plan.stored:
                 yield Piece(file, stored=plan.stored[file])
             else:
-                yield from pieces_of(file, self._source.options, self._store(plan))
-
-    def _staging(
-        self,
-        plan: Plan,
-        batch: int,
-        pieces: list[Piece],
-        now_micros: int,
-        refused: dict[Struct, list[RefusedRows]],
-        until: ExitStack,
-    ) -> Staging:
-        tables, columns = self._tables, self._columns
-        if columns.awaits_sample and pieces:
-            trial = self._read_plan()
-            columns.learn([computed_columns(self._engine.map, self._source, trial, pieces)])
-            self._evolve_for_transform()
-        info, rejects_info = tables.destination.info(), tables.rejects.info()
-        read_plan = self._read_plan()
-        so_far = refused[Struct((*read_plan.schema.fields, *read_plan.row_schema.fields))]
-        work = Work(
-            read_plan,
-            self._store(plan),
-            RejectRows(rejects_info.schema, self._settings.job, batch),
-            tuple(column for column in own_columns(self._settings) if column in STAMPS),
-            now_micros,
-            tuple(so_far),
-            # A second download pays only where the same content again would double rows,
-            # or where a copy is to be checked.
-            self._settings.source.file.on_overwrite == "append"
-            or self._settings.source.after_load.action == "move"
-            or is_local(self._source.selection.root),
-            plan.time_micros,
-        )
-        return Staging(
-            plan, batch, tables, columns, info, rejects_info, pieces, work, until, so_far
-        )
+                yield from pieces_of(file, self._source.options, self._store)
 
     def _read_plan(self) -> ReadPlan:
         table = self._columns.schema_of(self._tables.destination)
@@ -189,69 +259,54 @@ class Stager:
         awaited = self._columns.awaited(self._tables.destination)
         return replace(plan, policy=replace(plan.policy, awaited=awaited))
 
-    def _read(self, staging: Staging) -> StagedRows | None:
-        writer, read_plan = self._writer(staging), staging.work.plan
-        results = rounds.stage(pack(staging.pieces, self._engine.cores), writer, read_plan)
-        policy = read_plan.policy
-        if (policy.new_fields == "add" or policy.awaited) and self._grew_for(results, policy):
-            return None
-        if self._columns.learn(result.computed for result in results):
-            self._evolve_for_transform()
-            return None
-        if read_plan.policy.bad_rows == "fail":
-            _refuse_bad_rows(results)
-        added = self._added = {
-            r.file: self._added[r.file] for r in results if r.file in self._added
-        }
-        return writer.staged(
-            [
-                replace(r, notes=(*r.notes, *added[r.file])) if r.file in added else r
-                for r in results
-            ]
+    def _work(self, plan: ReadPlan, refusals: Sequence[RefusedRows]) -> Work:
+        settings = self._settings
+        # A second download pays only where the same content again would double rows,
+        # or where a copy is to be checked.
+        checks_large_files = (
+            settings.source.file.on_overwrite == "append"
+            or settings.source.after_load.action == "move"
+            or is_local(self._source.selection.root)
+        )
+        return Work(
+            plan,
+            self._store,
+            RejectRows(self._rejects_info.schema, settings.job, self._batch.number),
+            stamps=tuple(column for column in own_columns(settings) if column in STAMPS),
+            now_micros=self._batch.started_micros,
+            refusals=tuple(refusals),
+            checks_large_files=checks_large_files,
+            time_micros=self._batch.plan.time_micros,
         )
 
-    def _writer(self, staging: Staging) -> Writer:
-        tables = self._tables
-        if (
-            self._columns.is_plain
-            and (rows := tables.destination.layout(staging.info))
-            and (rejects := tables.rejects.layout(staging.rejects_info))
-        ):
-            return DirectWriter(self._engine, staging, rows, rejects)
+    def _choose_writer(self, staging: Staging) -> Writer:
+        """Returns the direct writer if each record is simply a new row and both tables allow it."""
+        if self._columns.is_plain and (rows := self._tables.destination.layout(staging.info)):
+            rejects = self._tables.rejects.layout(staging.rejects_info)
+            if rejects:
+                return DirectWriter(self._engine, staging, rows, rejects)
         return self._engine.writer(staging)
 
-    def _evolve_for_transform(self) -> None:
-        table, records = self._tables.destination, self._columns.records(self._tables.ledger)
-        grow(table, self._columns.planned(table.info().schema, records), "transform.python")
+    def _note_added_fields(self, results: Sequence[FileResult], old: Struct, new: Struct) -> None:
+        """Notes each added field on the oldest file that has it."""
+        asking = sorted((r for r in results if r.wanted), key=lambda r: r.file.modified_micros)
+        added_names = (change.name for change in differences(old, new) if change.old is None)
+        for name in added_names:
+            first = next((r for r in asking if r.wanted and r.wanted.path_to(name)), asking[0])
+            note = Note(NoteKind.ADDED_FIELD, name)
+            self._added_field_notes.setdefault(first.file, []).append(note)
 
-    def _grew_for(self, results: Sequence[FileResult], policy: Policy) -> bool:
-        tables, columns = self._tables, self._columns
-        info = tables.destination.info()
-        schema = columns.schema_of(tables.destination)
-        if columns.has_source_schema:
-            schema = columns.source_schema(None, columns.records(tables.ledger))
-        partitions = (field.name for field in info.partitions)
-        wider = as_wanted_by(
-            results,
-            schema,
-            self._settings.destination.format,
-            partitions,
-            tables.destination.widens,
-            only=None if policy.new_fields == "add" else policy.awaited,
-        )
-        wanting = sorted((r for r in results if r.wanted), key=lambda r: r.file.modified_micros)
-        for name in (change.name for change in differences(schema, wider) if change.old is None):
-            first = next((r for r in wanting if r.wanted and r.wanted.path_to(name)), wanting[0])
-            self._added.setdefault(first.file, []).append(Note(NoteKind.ADDED_FIELD, name))
-        if not columns.has_source_schema:
-            return grow(tables.destination, wider, "new files")
-        if made := list(changes(schema, wider)):
-            columns.remember(wider, tables.ledger)
-            log.info("Changed the records' schema for new files: %s.", ", ".join(made))
-        return bool(made)
+    def _with_added_field_notes(self, results: list[FileResult]) -> list[FileResult]:
+        """Gives each result its file's notes, and forgets those of files in other batches."""
+        notes = self._added_field_notes
+        for file in notes.keys() - {result.file for result in results}:
+            del notes[file]
+        return [
+            replace(r, notes=(*r.notes, *notes[r.file])) if r.file in notes else r for r in results
+        ]
 
 
-def _refuse_bad_rows(results: Sequence[FileResult]) -> None:
+def _fail_on_bad_rows(results: Sequence[FileResult]) -> None:
     for result in results:
         if result.reason in (BAD_ROWS, ALL_ROWS_BAD):
             raise IcefeedError(
