@@ -19,7 +19,7 @@ from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
 from icefeed.schema.rescue import RESCUED
 from icefeed.schema.types import Struct
 from icefeed.storage.local import LocalStore
-from icefeed.worker.receipts import TaskReceipt, combine
+from icefeed.worker.receipts import TaskReceipt, combine_pieces
 from icefeed.worker.rejects import REJECTS_SCHEMA, RejectRows
 from icefeed.worker.tasks import Task
 from icefeed.worker.work import Work
@@ -62,7 +62,7 @@ def staged(folder, pieces, options=JSON, **policy):
             rows += zip(positions, batch.to_pylist(), strict=True)
         else:
             rejects += batch.select(["path", "line", "record"]).to_pylist()
-    return rows, rejects, [combine([piece], plan) for piece in receipt.pieces]
+    return rows, rejects, [combine_pieces([piece], plan) for piece in receipt.pieces]
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ class InProcess:
         pieces = [
             piece
             for file in files
-            for piece in tasks.pieces_of(file, self.plan.options, LocalStore())
+            for piece in tasks.split_file(file, self.plan.options, LocalStore())
         ]
         packed = [tasks.Task(tuple(pieces[i : i + 3])) for i in range(0, len(pieces), 3)]
         return {result.file.name: result for result in rounds.stage(packed, self, self.plan)}

@@ -43,7 +43,7 @@ from icefeed.schema.types import (
 )
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
-from icefeed.worker.receipts import described
+from icefeed.worker.receipts import describe_reject
 
 SourceOf = Callable[[Settings], Source]
 _MONEY = re.compile("amount|amt|balance|cost|fee|price|revenue|salary|tax|total", re.IGNORECASE)
@@ -180,7 +180,9 @@ def _drafted(
         )
     if found.rejects:
         rows = counted(len(found.rejects), "row")
-        log.warning("This config rejects %s of the sample: %s.", rows, described(found.rejects[0]))
+        log.warning(
+            "This config rejects %s of the sample: %s.", rows, describe_reject(found.rejects[0])
+        )
     found.settings |= {key: value for key, value in chosen.items() if key != "format"}
     fields = []
     for field in found.schema.fields:

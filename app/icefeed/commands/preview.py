@@ -1,4 +1,7 @@
-"""A load without a table: the same readers, conform step and transforms, without workers."""
+"""`preview`: shows what a load would put in the table, and writes nothing.
+
+It uses a load's readers, conform step, transforms and read loop, without its workers.
+"""
 
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -32,14 +35,15 @@ from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import Store
 from icefeed.worker.positions import POSITION, RefusedRows
 from icefeed.worker.reading import read_piece
-from icefeed.worker.receipts import FileResult, Outcome, combine, described, result_of
+from icefeed.worker.receipts import FileResult, Outcome, combine_pieces, describe_reject, result_of
 from icefeed.worker.rejects import REJECTS_SCHEMA, RejectRows
-from icefeed.worker.tasks import ranked
+from icefeed.worker.tasks import rank_pieces
 
 _MOST_REJECTS_LOGGED = 20
-_MOST_FILES_THAT_ADD = 1000
-_MOST_BYTES_FOR_SQL = 64 * 1024**2  # They pass through this process.
+_MOST_FILES_SEARCHED_FOR_FIELDS = 1000
+_MOST_BYTES_FOR_SQL = 64 * 1024**2  # The rows of such a group pass through this process.
 _REJECT_COLUMNS = ("path", "member", "line", "field", "code", "reason", "record")
+_REJECT_ROWS = RejectRows(REJECTS_SCHEMA, job="", batch=0)
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,16 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class _Read:
-    """What one file gives. Its rows wait in `spool`, since it may yet fail at its very end."""
+class _SpooledFile:
+    """A file that has been read. Its rows wait on disk, since it may yet fail at its very end."""
 
     result: FileResult
-    first_rejects: list[str]
+    rejects_to_log: list[str]
     rejects: list[pa.RecordBatch]
     spool: Path
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """With their positions."""
+        """Yields the rows with their positions, or nothing if the file would not load."""
         if self.result.outcome == Outcome.LOADED:
             with pa.OSFile(str(self.spool)) as stream:
                 yield from pa.ipc.open_stream(stream)
@@ -83,8 +87,11 @@ class _SpoolingReader:
         plan: ReadPlan,
         refusals: Sequence[RefusedRows] = (),
         limit: int | None = None,
-    ) -> _Read:
-        """Reads the whole file, and spools at most `limit` rows over the last file of its rank."""
+    ) -> _SpooledFile:
+        """Reads the whole file, and spools at most `limit` of its rows.
+
+        They take the place of any rows that were spooled for a piece of the same rank.
+        """
         spool = self.folder / str(piece.rank)
         store = self.source.stores(piece.file.url)
         read = partial(
@@ -93,7 +100,8 @@ class _SpoolingReader:
         try:
             return read_apart(plan.options.format, read)
         except BrokenFile as death:
-            return _Read(result_of(piece.file, death), [], [], spool)
+            failure = result_of(piece.file, death)
+            return _SpooledFile(failure, rejects_to_log=[], rejects=[], spool=spool)
 
 
 class _NewFieldsLoop(ReadLoop[Struct]):
@@ -134,7 +142,7 @@ class _TransformLoop(ReadLoop[pa.Table]):
     """The read loop that gives the table's rows for a group of files, and alters no table."""
 
     # These belong to the pass in hand.
-    reads: list[_Read]
+    spooled_files: list[_SpooledFile]
     _table_schema: Struct
     _plan: ReadPlan
 
@@ -151,7 +159,7 @@ class _TransformLoop(ReadLoop[pa.Table]):
         super().__init__(columns)
         self._sql = sql
         self._reader = reader
-        self._pieces = ranked([Piece(file) for file in files])
+        self._pieces = rank_pieces([Piece(file) for file in files])
         self._stored_schema = stored_schema
         self._records = records
 
@@ -162,14 +170,15 @@ class _TransformLoop(ReadLoop[pa.Table]):
         return self._plan
 
     def _read(self, plan: ReadPlan, refusals: list[RefusedRows]) -> list[FileResult]:
-        self.reads = [self._reader.read(piece, plan, refusals) for piece in self._pieces]
-        return [read.result for read in self.reads]
+        self.spooled_files = [self._reader.read(piece, plan, refusals) for piece in self._pieces]
+        return [spooled.result for spooled in self.spooled_files]
 
     def _add_fields(self, results: Sequence[FileResult], only: Collection[str] | None) -> bool:
         return False  # _NewFieldsLoop has fixed the records' schema for all groups.
 
     def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> pa.Table | None:
-        rows = _table([batch for read in self.reads for batch in read.batches()], self._plan)
+        batches = [batch for spooled in self.spooled_files for batch in spooled.batches()]
+        rows = _to_table(batches, self._plan)
         if not self._sql or self._columns.awaits_sample:
             return rows
         zone = self._reader.source.zone
@@ -183,7 +192,10 @@ class _TransformLoop(ReadLoop[pa.Table]):
 
 
 class Previewer:
-    """With `on_rows`, the rows go there file by file, and neither they nor the rejects are kept."""
+    """Previews the named files, or else all the source's.
+
+    With `on_rows`, the rows go there file by file, and neither they nor the rejects are kept.
+    """
 
     def __init__(
         self,
@@ -196,97 +208,135 @@ class Previewer:
         self._source = source
         self._reporter = Reporter(settings.source.new_fields, Events())
         self._rows: list[pa.Table] = []
-        self._rejects = [RejectRows(REJECTS_SCHEMA, "", 0).of_messages([])]
-        self._keeps = on_rows is None
+        # An empty batch gives the table of rejects its columns.
+        self._rejects = [_REJECT_ROWS.for_messages([])]
+        self._keeps_rejects = on_rows is None
         self._on_rows = on_rows or self._rows.append
-        self._files = (
-            [file for path in paths for file in self._named(path)] if paths else self._listed()
-        )
+        if paths:
+            self._files = [file for path in paths for file in self._files_at(path)]
+        else:
+            self._files = self._list_source()
         if not self._files:
             log.info("%s has no file to load.", source.selection.source)
 
     def preview(self, engine: Engine | None, limit: int | None, as_records: bool) -> Preview:
-        """`engine` is needed for the config's SQL, and for `schema = table`."""
+        """Reads the files until it has `limit` rows. With `as_records`, no transform runs.
+
+        `engine` is needed for the config's SQL, and for `schema = table`.
+        """
         with tempfile.TemporaryDirectory(prefix="icefeed-") as folder:
-            reader = _SpoolingReader(self._source, Path(folder), keeps_rejects=self._keeps)
-            if records := self._records_schema(engine, reader):
+            reader = _SpoolingReader(self._source, Path(folder), self._keeps_rejects)
+            records = self._records_schema(engine, reader)
+            if records:
                 transform = self._settings.transform
                 if as_records or not (transform.has_sql or transform.python):
                     self._show_records(reader, records, limit)
                 else:
                     self._show_transformed(engine, reader, records, limit)
-        result, is_unreadable = (
-            self._reporter.result,
-            not records and any(f.size for f in self._files),
-        )
+        result = self._reporter.result
+        is_unreadable = not records and any(file.size for file in self._files)
         rows = pa.concat_tables(self._rows or [pa.table({})], promote_options="permissive")
         rejects = pa.Table.from_batches(self._rejects).select(_REJECT_COLUMNS)
-        return Preview(rows, rejects, result.files, is_unreadable or result.set_aside)
+        return Preview(rows, rejects, result.files, set_aside=is_unreadable or result.set_aside)
+
+    def _records_schema(self, engine: Engine | None, reader: _SpoolingReader) -> Struct | None:
+        """Returns the schema that files are read into, with the fields that `new_fields` adds.
+
+        Returns None if there is no record to infer it from.
+        """
+        settings = self._settings
+        declared = settings.source.declared
+        if declared == "table":
+            schema = inspect_tables(settings, engine).schema
+        elif isinstance(declared, Struct):
+            schema = declared
+        else:
+            schema = self._source.infer(self._files)
+        if schema is None:
+            return None
+        schema = as_configured(settings, "the table", schema)
+        if settings.source.new_fields != "add":
+            return schema
+        files = self._files[:_MOST_FILES_SEARCHED_FOR_FIELDS]
+        return _NewFieldsLoop(settings, reader, files, schema).run()
 
     def _show_records(self, reader: _SpoolingReader, records: Struct, limit: int | None) -> None:
+        """Shows the untransformed records. One pass will do, since no later step refuses any."""
         plan = _plan_for_records(self._settings, self._source, records)
-        self._on_rows(_shown(_table([], plan)))
+        self._on_rows(_without_hidden_columns(_to_table([], plan)))  # The columns, if no row comes.
         for file in self._files:
-            self._report(read := reader.read(Piece(file), plan, limit=limit))
-            for batch in read.batches():
-                self._on_rows(_shown(_table([batch], plan)))
-                limit = None if limit is None else limit - batch.num_rows
+            spooled = reader.read(Piece(file), plan, limit=limit)
+            self._report(spooled)
+            for batch in spooled.batches():
+                self._on_rows(_without_hidden_columns(_to_table([batch], plan)))
+                if limit is not None:
+                    limit -= batch.num_rows
             if limit == 0:
                 return
 
     def _show_transformed(
         self, engine: Engine | None, reader: _SpoolingReader, records: Struct, limit: int | None
     ) -> None:
-        settings, source = self._settings, self._source
-        table = engine.catalog.find(settings.destination.table) if engine else None
-        columns = (
-            columns_for(settings, engine, table)
-            if engine
-            else Columns(settings, "the table", None, None)
-        )
-        stored = columns.schema_of(table) if table else None
+        settings = self._settings
+        if engine:
+            table = engine.catalog.find(settings.destination.table)
+            columns = columns_for(settings, engine, table)
+        else:
+            table = None
+            columns = Columns(settings, "the table", None, None)
+        stored_schema = columns.schema_of(table) if table else None
         sql = engine.sql if engine and settings.transform.has_sql else None
         if columns.awaits_sample:
-            plan = source.plan(*columns.reading(columns.planned(stored, records), records))
-            columns.learn(
-                [computed_columns(self._map, source, plan, list(map(Piece, self._files)))]
-            )
-        for files in self._groups(one_by_one=limit is not None or not sql):
-            loop = _TransformLoop(columns, sql, reader, files, stored, records)
-            rows = loop.run()
-            for read in loop.reads:
-                self._report(read)
-            self._on_rows(rows := _shown(rows)[:limit])
-            if (limit := None if limit is None else limit - rows.num_rows) == 0:
+            schemas = columns.reading(columns.planned(stored_schema, records), records)
+            trial = self._source.plan(*schemas)
+            pieces = [Piece(file) for file in self._files]
+            columns.learn([computed_columns(self._map, self._source, trial, pieces)])
+        for files in self._file_groups(one_by_one=limit is not None or not sql):
+            loop = _TransformLoop(columns, sql, reader, files, stored_schema, records)
+            rows = _without_hidden_columns(loop.run())[:limit]
+            for spooled in loop.spooled_files:
+                self._report(spooled)
+            self._on_rows(rows)
+            if limit is not None:
+                limit -= rows.num_rows
+            if limit == 0:
                 return
 
-    def _groups(self, one_by_one: bool) -> Iterator[list[SourceFile]]:
+    def _file_groups(self, one_by_one: bool) -> Iterator[list[SourceFile]]:
+        """Yields the files in the groups that are transformed together."""
         group: list[SourceFile] = []
         size = 0
         for file in self._files:
             group.append(file)
-            if one_by_one or (size := size + file.size) >= _MOST_BYTES_FOR_SQL:
+            size += file.size
+            if one_by_one or size >= _MOST_BYTES_FOR_SQL:
                 yield group
-                group, size = [], 0
-        yield from filter(None, [group])
+                group = []
+                size = 0
+        if group:
+            yield group
 
     def _map(self, function: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:
+        """Does what `Engine.map` does, without workers."""
         try:
             return [read_apart(self._source.options.format, partial(function, p)) for p in pieces]
         except BrokenFile as death:
             raise WorkerDied from death
 
-    def _report(self, read: _Read) -> None:
-        result = read.result
+    def _report(self, spooled: _SpooledFile) -> None:
+        """Adds a file to the totals, keeps its rejects, and logs the first of them."""
+        result = spooled.result
         self._reporter.files([result])
         if result.outcome == Outcome.LOADED:
-            self._rejects += read.rejects
-            for reject in read.first_rejects:
+            self._rejects += spooled.rejects
+            for reject in spooled.rejects_to_log:
                 log.warning("%s, %s.", result.file.url, reject)
-        if (more := result.rows_rejected - len(read.first_rejects)) > 0:
-            log.warning("%s has %s.", result.file.url, counted(more, "more rejected row"))
+        unlogged = result.rows_rejected - len(spooled.rejects_to_log)
+        if unlogged > 0:
+            log.warning("%s has %s.", result.file.url, counted(unlogged, "more rejected row"))
 
-    def _listed(self) -> list[SourceFile]:
+    def _list_source(self) -> list[SourceFile]:
+        """Returns the files that a load would read, oldest first, and reports the others."""
         source = self._source
         source.selection.places.add_written(self._settings.destination.warehouse)
         source.check_not_a_table()
@@ -294,32 +344,20 @@ class Previewer:
         left_out = source.left_out(files)
         skipped = [FileResult(file, Outcome.SKIPPED, why) for file, why in left_out.items()]
         self._reporter.files(skipped)
-        for result in (result for result in skipped if not is_set_aside(result)):
-            log.info("%s is left out: %s.", result.file.url, SKIPS[result.reason or ""])
-        data = (file for file in files if file not in left_out)
-        return sorted(data, key=lambda file: (file.modified_micros, file.url))
+        for result in skipped:
+            if not is_set_aside(result):  # The reporter has warned of those that are.
+                log.info("%s is left out: %s.", result.file.url, SKIPS[result.reason or ""])
+        to_read = (file for file in files if file not in left_out)
+        return sorted(to_read, key=lambda file: (file.modified_micros, file.url))
 
-    def _named(self, path: str) -> list[SourceFile]:
-        """Taken as written, never as a glob: the shell has expanded those."""
+    def _files_at(self, path: str) -> list[SourceFile]:
+        """Returns the file at the path, or those below it. The shell has expanded any glob."""
         url = canonical(path)
-        files = self._source.stores(url).list(url, lambda _folder: True)
-        if found := sorted(files, key=lambda file: file.url):
-            return found
-        raise IcefeedError(f"There is no file at {url}. Check the name.")
-
-    def _records_schema(self, engine: Engine | None, reader: _SpoolingReader) -> Struct | None:
-        """As `new_fields` leaves it; None if there is no record to infer it from."""
-        settings, declared = self._settings, self._settings.source.declared
-        if declared == "table":
-            table = inspect_tables(settings, engine).schema
-        else:
-            table = declared if isinstance(declared, Struct) else self._source.infer(self._files)
-        if table is None:
-            return None
-        table = as_configured(settings, "the table", table)
-        if settings.source.new_fields != "add":
-            return table
-        return _NewFieldsLoop(settings, reader, self._files[:_MOST_FILES_THAT_ADD], table).run()
+        listed = self._source.stores(url).list(url, lambda _folder: True)
+        files = sorted(listed, key=lambda file: file.url)
+        if not files:
+            raise IcefeedError(f"There is no file at {url}. Check the name.")
+        return files
 
 
 def _plan_for_records(settings: Settings, source: Source, table: Struct) -> ReadPlan:
@@ -338,13 +376,13 @@ def _plan_for_records(settings: Settings, source: Source, table: Struct) -> Read
     return source.plan(Struct(operation + fields), unstored)
 
 
-def _table(batches: list[pa.RecordBatch], plan: ReadPlan) -> pa.Table:
+def _to_table(batches: list[pa.RecordBatch], plan: ReadPlan) -> pa.Table:
     schema = pa.schema(plain_arrow(plan.row_schema)).append(pa.field(POSITION, pa.int64()))
     return pa.Table.from_batches((batch.cast(schema) for batch in batches), schema)
 
 
-def _shown(rows: pa.Table) -> pa.Table:
-    """Only a load fills the stamps."""
+def _without_hidden_columns(rows: pa.Table) -> pa.Table:
+    """Drops the rows' positions, and the stamps such as `_loaded_at`, which only a load fills."""
     hidden = {POSITION, *(stamp.name for stamp in STAMPS)}
     return rows.drop_columns([name for name in rows.column_names if name in hidden])
 
@@ -353,22 +391,25 @@ def read_to_spool(
     piece: Piece,
     plan: ReadPlan,
     store: Store,
-    refused: Sequence[RefusedRows],
+    refusals: Sequence[RefusedRows],
     limit: int | None,
     spool: Path,
     keeps_rejects: bool,
-) -> _Read:
-    first: list[str] = []
+) -> _SpooledFile:
+    """Reads a whole file, and writes up to `limit` rows to `spool`. May run in another process."""
+    rejects_to_log: list[str] = []
     rejects = []
-    receipt, parts = read_piece(piece, partial(store.open, piece.file), Reader(plan), plan, refused)
+    opener = partial(store.open, piece.file)
+    receipt, parts = read_piece(piece, opener, Reader(plan), plan, refusals)
     schema = arrow_schema(plan.row_schema).append(pa.field(POSITION, pa.int64()))
     with pa.OSFile(str(spool), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
         for part in parts:
             rows = part.rows.append_column(POSITION, pa.array(part.positions, pa.int64()))[:limit]
             writer.write(rows)
-            limit = None if limit is None else limit - rows.num_rows
-            shown = part.rejects[: _MOST_REJECTS_LOGGED - len(first)]
-            first += (plan.policy.told(described(one, part.member)) for one in shown)
+            if limit is not None:
+                limit -= rows.num_rows
+            for reject in part.rejects[: _MOST_REJECTS_LOGGED - len(rejects_to_log)]:
+                rejects_to_log.append(plan.policy.told(describe_reject(reject, part.member)))
             if keeps_rejects:
-                rejects.append(RejectRows(REJECTS_SCHEMA, "", 0).of(piece, part, plan.policy))
-    return _Read(combine([receipt], plan), first, rejects, spool)
+                rejects.append(_REJECT_ROWS.for_part(piece, part, plan.policy))
+    return _SpooledFile(combine_pieces([receipt], plan), rejects_to_log, rejects, spool)

@@ -35,7 +35,7 @@ from icefeed.ledger.runs import Failure, Stop, runs_of
 from icefeed.ledger.skips import NOTHING_LEFT_OUT, SUPERSEDED, why_left_out
 from icefeed.logs import counted
 from icefeed.schema.text import micros_of, moment
-from icefeed.worker.receipts import Outcome, described
+from icefeed.worker.receipts import Outcome, describe_reject
 
 DAYS = 30
 STATES = ("failing", "unresolved", "unmet", "warning", "new", "ok")
@@ -283,6 +283,6 @@ def _rejects_in_words(records: Records, entry: Entry) -> str:
     return "; ".join(
         [
             counted(entry.result.rows_rejected, "reject"),
-            *(described(one, member) for member, one in first),
+            *(describe_reject(one, member) for member, one in first),
         ]
     )

@@ -1,4 +1,4 @@
-"""Reads a batch's files on the workers, and stages its rows, rejects and record."""
+"""Reads a batch's files on the workers, and stages its rows, its rejects and its ledger rows."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -37,12 +37,12 @@ from icefeed.worker.layout import TableLayout
 from icefeed.worker.positions import RefusedRows
 from icefeed.worker.receipts import ALL_ROWS_BAD, BAD_ROWS, FileResult, TaskReceipt
 from icefeed.worker.rejects import BadMessage, RejectRows
-from icefeed.worker.tasks import Task, pack, pieces_of, ranked
+from icefeed.worker.tasks import Task, pack, rank_pieces, split_file
 from icefeed.worker.work import Work, write_files
 
 
 class DirectWriter:
-    """Workers write the tables' files themselves, and no row passes through the driver."""
+    """Has the workers write the tables' files themselves, so no row passes through the driver."""
 
     def __init__(
         self, engine: Engine, staging: Staging, rows: TableLayout, rejects: TableLayout
@@ -65,17 +65,19 @@ class DirectWriter:
         staging.tables.rejects.discard(StagedFiles(staging.rejects_info, receipt.reject_files))
 
     def staged(self, results: list[FileResult]) -> StagedRows:
-        staging, receipts, self._receipts = self._staging, self._receipts.values(), {}
-        rows = StagedFiles(staging.info, [file for one in receipts for file in one.row_files])
-        rejects = StagedFiles(
-            staging.rejects_info, [f for one in receipts for f in one.reject_files]
-        )
-        staged: Staged = rows
-        if keys := staging.plan.removal.keys(results):
-            staged = staging.tables.destination.stage_removal(rows, keys)
-        return StagedRows(
-            results, staged, {staging.tables.rejects: rejects} if rejects.files else {}
-        )
+        """Hands the written files over to the batch, so that `until` no longer deletes them."""
+        staging = self._staging
+        receipts = self._receipts.values()
+        self._receipts = {}
+        row_files = [file for receipt in receipts for file in receipt.row_files]
+        reject_files = [file for receipt in receipts for file in receipt.reject_files]
+        new_rows = StagedFiles(staging.info, row_files)
+        rejects = StagedFiles(staging.rejects_info, reject_files)
+        rows: Staged = new_rows
+        if removed_keys := staging.plan.removal.keys(results):
+            rows = staging.tables.destination.stage_removal(new_rows, removed_keys)
+        side_tables = {staging.tables.rejects: rejects} if reject_files else {}
+        return StagedRows(results, rows, side_tables)
 
     def _drop_all(self) -> None:
         for receipt in list(self._receipts.values()):
@@ -83,7 +85,7 @@ class DirectWriter:
 
 
 class Stager:
-    """Reads the files again until the schemas fit them."""
+    """Stages a feed's batches: it writes all that a batch is to commit, and commits none of it."""
 
     def __init__(self, engine: Engine, source: Source, tables: Tables, columns: Columns) -> None:
         self._engine = engine
@@ -92,13 +94,13 @@ class Stager:
         self._columns = columns
         self._settings = columns.settings
         self._added_field_notes: dict[SourceFile, list[Note]] = {}
-        """The fields that files brought: a second reading, or a second attempt, finds none."""
+        """Says which file brought each new field. A second pass or attempt finds none new."""
 
     @contextmanager
     def stage(self, plan: Plan, batch: int, now_micros: int) -> Iterator[StagedRows]:
         """Stages the plan's rows, which get the batch's start as their `_loaded_at`.
 
-        The engine may hold the rows until the exit, since a merge may have to be run again.
+        The engine may hold the rows until the context ends, since a merge may have to run again.
         """
         hooks.reach("before_staging")
         if not (plan.files or plan.removal.groups):
@@ -120,22 +122,29 @@ class Stager:
     def with_record(
         self, staged: StagedRows, record: BatchRecord
     ) -> tuple[StagedBatch, pa.RecordBatch]:
+        """Stages the batch's ledger rows. Returns the whole staged batch, and those rows."""
         ledger = self._tables.ledger
-        rows = record.rows((info := ledger.info()).schema)
-        own = ledger.stage(rows, info)
-        return StagedBatch(record.batch, record.attempt, own, staged.beside, staged.rows), rows
+        info = ledger.info()
+        ledger_rows = record.rows(info.schema)
+        staged_record = ledger.stage(ledger_rows, info)
+        batch = StagedBatch(record.batch, record.attempt, staged_record, staged.beside, staged.rows)
+        return batch, ledger_rows
 
     def discard(self, staged: StagedRows) -> None:
+        """Deletes the files that were staged for a batch which will not commit them."""
         self._tables.destination.discard(staged.rows)
         for table, rows in staged.beside.items():
             table.discard(rows)
 
     def without_rows(self, messages: Sequence[BadMessage] = (), batch: int = 0) -> StagedRows:
-        rejects, job, beside = self._tables.rejects, self._settings.job, {}
+        """Stages a batch that adds no rows to the table. Any `messages` become its rejects."""
+        rejects = self._tables.rejects
+        side_tables = {}
         if messages:
-            rows = RejectRows((info := rejects.info()).schema, job, batch).of_messages(messages)
-            beside[rejects] = rejects.stage(rows, info)
-        return StagedRows([], StagedFiles(self._tables.destination.info(), []), beside)
+            info = rejects.info()
+            rows = RejectRows(info.schema, self._settings.job, batch).for_messages(messages)
+            side_tables[rejects] = rejects.stage(rows, info)
+        return StagedRows([], StagedFiles(self._tables.destination.info(), []), side_tables)
 
 
 @dataclass(frozen=True)
@@ -176,7 +185,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         self._store = source.store
         if batch.plan.copies:
             self._store = cast(Store, Redirected(source.store, batch.plan.copies))
-        self._pieces = ranked(list(self._split_files()))
+        self._pieces = rank_pieces(list(self._split_files()))
 
     def _plan_pass(self) -> ReadPlan:
         if self._columns.awaits_sample and self._pieces:
@@ -250,7 +259,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
             if plan.stored and file in plan.stored:
                 yield Piece(file, stored=plan.stored[file])
             else:
-                yield from pieces_of(file, self._source.options, self._store)
+                yield from split_file(file, self._source.options, self._store)
 
     def _read_plan(self) -> ReadPlan:
         table = self._columns.schema_of(self._tables.destination)

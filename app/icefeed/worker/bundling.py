@@ -1,12 +1,13 @@
 """Reads a task's pieces in order: runs of small files together, and the rest one by one."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
-import pyarrow as pa
 import xxhash
 
 from icefeed.formats.bundles import LARGEST_FILE_BYTES, BundleReader, SmallFile, can_be_bundled
@@ -17,92 +18,117 @@ from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.fitting import Part
 from icefeed.formats.rows.transform import Transformer
 from icefeed.storage.store import Store
-from icefeed.worker.fetching import Opener, content_of, prefetching
+from icefeed.worker.fetching import Opener, prefetching, read_content
 from icefeed.worker.positions import ROW_BITS, RefusedRows
 from icefeed.worker.reading import read_piece
 from icefeed.worker.receipts import FILE_FAULTS, PieceReceipt, result_of
 
-Read = tuple[list[PieceReceipt], Iterator[Part]]
-"""Several receipts share a single part without rejects, which has their rows in order."""
-
-# A bundle that is refused is cut in this many parts, until the file to blame stands alone.
+# A bundle that cannot be read as one is cut into this many, until the file to blame is alone.
 _FAN_OUT = 8
 
 
+class PieceOutput(NamedTuple):
+    """What one piece gives, or a bundle of small files.
+
+    A bundle has a receipt for each file, and a single part without rejects, with the rows in order.
+    """
+
+    receipts: list[PieceReceipt]
+    parts: Iterator[Part]
+
+
 @dataclass(frozen=True)
-class _Waiting:
+class _WaitingFile:
+    """A small file that has been fetched, and waits to be parsed with its neighbours."""
+
     piece: Piece
     content: bytes
     file: SmallFile
 
 
 class Bundler:
+    """Reads pieces, and parses neighbouring small files in one go, which costs less than each."""
+
     def __init__(self, plan: ReadPlan, refusals: Sequence[RefusedRows]) -> None:
         self._plan = plan
         self._refusals = refusals
         self._reader = Reader(plan)
-        is_allowed = can_be_bundled(plan.options) and not refusals
-        self._bundles = BundleReader(plan) if is_allowed else None
+        may_bundle = can_be_bundled(plan.options) and not refusals
+        self._bundle_reader = BundleReader(plan) if may_bundle else None
         self._transformer = Transformer(plan) if plan.transform else None
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[_WaitingFile] = []
         self._waiting_bytes = 0
 
-    def read(self, pieces: Sequence[Piece], store: Store) -> Iterator[Read]:
+    def read(self, pieces: Sequence[Piece], store: Store) -> Iterator[PieceOutput]:
         for piece, opener in prefetching(pieces, store):
-            alone = self._unless_bundled(piece, opener)
-            if alone or self._waiting_bytes >= streams.BLOCK_BYTES:
-                yield from self._flushed()
-            if alone:
-                yield alone
-        yield from self._flushed()
+            output = self._read_or_add_to_bundle(piece, opener)
+            if output or self._waiting_bytes >= streams.BLOCK_BYTES:
+                yield from self._flush()
+            if output:
+                yield output
+        yield from self._flush()
 
-    def _unless_bundled(self, piece: Piece, opener: Opener) -> Read | None:
+    def _read_or_add_to_bundle(self, piece: Piece, opener: Opener) -> PieceOutput | None:
+        """Returns the piece's own output, or None if it has joined the waiting files."""
         is_ordinary = piece.end is None and not (piece.stored or piece.file.declared)
-        if not (self._bundles and is_ordinary) or piece.size > LARGEST_FILE_BYTES:
-            return self._alone(piece, opener)
+        if not (self._bundle_reader and is_ordinary) or piece.size > LARGEST_FILE_BYTES:
+            return self._read_alone(piece, opener)
         try:
-            content = content_of(piece, opener)
+            content = read_content(piece, opener)
         except FILE_FAULTS as fault:
-            return [PieceReceipt(piece, failure=result_of(piece.file, fault))], iter(())
-        if (file := self._bundles.small_file(piece.file.url, content)) is None:
-            return self._alone(piece, partial(io.BytesIO, content))
-        self._waiting.append(_Waiting(piece, content, file))
+            receipt = PieceReceipt(piece, failure=result_of(piece.file, fault))
+            return PieceOutput([receipt], iter(()))
+        file = self._bundle_reader.small_file(piece.file.url, content)
+        if file is None:
+            return self._read_alone(piece, partial(io.BytesIO, content))
+        self._waiting.append(_WaitingFile(piece, content, file))
         self._waiting_bytes += len(file.text)
         return None
 
-    def _flushed(self) -> Iterator[Read]:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        return self._together(waiting)
+    def _flush(self) -> Iterator[PieceOutput]:
+        bundle = self._waiting
+        self._waiting = []
+        self._waiting_bytes = 0
+        return self._read_bundle(bundle)
 
-    def _together(self, run: list[_Waiting]) -> Iterator[Read]:
-        if len(run) < 2 or not self._bundles:
-            yield from (self._alone(one.piece, partial(io.BytesIO, one.content)) for one in run)
-        elif (rows := self._rows(self._bundles, run)) is None:
-            step = -(-len(run) // _FAN_OUT)
-            for start in range(0, len(run), step):
-                yield from self._together(run[start : start + step])
-        else:
-            receipts = [
-                PieceReceipt(one.piece, one.file.found, one.file.lines, has_output=True)
-                for one in run
-            ]
-            for receipt, one in zip(receipts, run, strict=True):
-                receipt.checksum = xxhash.xxh3_128_hexdigest(one.content)
-                receipt.limit_unknown_fields()
-            yield receipts, iter([Part(rows, [], None, positions=_positions(run))])
+    def _read_bundle(self, bundle: list[_WaitingFile]) -> Iterator[PieceOutput]:
+        """Reads the files as one. If any needs a reading of its own, tries smaller bundles."""
+        if len(bundle) < 2 or not self._bundle_reader:
+            for waiting in bundle:
+                yield self._read_alone(waiting.piece, partial(io.BytesIO, waiting.content))
+            return
+        rows = self._bundle_reader.rows([waiting.file for waiting in bundle])
+        if rows and self._transformer:
+            rows = self._transformer.all_or_none(rows)
+        if rows is None:
+            step = math.ceil(len(bundle) / _FAN_OUT)
+            for start in range(0, len(bundle), step):
+                yield from self._read_bundle(bundle[start : start + step])
+            return
+        receipts = [_bundled_receipt(waiting) for waiting in bundle]
+        yield PieceOutput(receipts, iter([Part(rows, [], None, positions=_positions(bundle))]))
 
-    def _rows(self, bundles: BundleReader, run: list[_Waiting]) -> pa.RecordBatch | None:
-        rows = bundles.rows([one.file for one in run])
-        return self._transformer.all_or_none(rows) if rows and self._transformer else rows
-
-    def _alone(self, piece: Piece, opener: Opener) -> Read:
+    def _read_alone(self, piece: Piece, opener: Opener) -> PieceOutput:
         md5 = piece.file.declared.md5 if piece.file.declared else None
         if md5 and md5 != piece.file.etag and not piece.stored:
             opener = partial(checking_md5, opener, md5)
         receipt, parts = read_piece(piece, opener, self._reader, self._plan, self._refusals)
-        return [receipt], parts
+        return PieceOutput([receipt], parts)
 
 
-def _positions(run: list[_Waiting]) -> list[int]:
-    firsts = ((one.piece.rank << ROW_BITS, one.file.lines) for one in run)
-    return list(chain.from_iterable(range(first, first + lines) for first, lines in firsts))
+def _bundled_receipt(waiting: _WaitingFile) -> PieceReceipt:
+    receipt = PieceReceipt(
+        waiting.piece,
+        waiting.file.found,
+        rows_loaded=waiting.file.lines,
+        checksum=xxhash.xxh3_128_hexdigest(waiting.content),
+        has_output=True,
+    )
+    receipt.limit_unknown_fields()
+    return receipt
+
+
+def _positions(bundle: list[_WaitingFile]) -> list[int]:
+    """Returns the positions that the rows would have if each file were read alone."""
+    spans = ((waiting.piece.rank << ROW_BITS, waiting.file.lines) for waiting in bundle)
+    return list(chain.from_iterable(range(first, first + lines) for first, lines in spans))

@@ -19,27 +19,31 @@ _LARGEST_PREFETCHED_BYTES = 4 * 1024**2
 
 
 def prefetching(pieces: Sequence[Piece], store: Store) -> Iterator[tuple[Piece, Opener]]:
-    def fetch(piece: Piece) -> AbstractContextManager[Readable]:
-        return io.BytesIO(content_of(piece, partial(store.open, piece.file)))
+    """Yields each piece with the function that opens it, while threads fetch the next objects."""
 
-    ahead: deque[tuple[Piece, Opener]] = deque()
+    def fetch(piece: Piece) -> AbstractContextManager[Readable]:
+        return io.BytesIO(read_content(piece, partial(store.open, piece.file)))
+
+    upcoming: deque[tuple[Piece, Opener]] = deque()
     with ThreadPoolExecutor(_PREFETCHED_FILES) as pool:
         for piece in pieces:
             if not piece.reads_file:
-                ahead.append((piece, io.BytesIO))
-            elif (
-                cloud_of(piece.file.url)
-                and piece.end is None
-                and piece.size <= _LARGEST_PREFETCHED_BYTES
-            ):
-                ahead.append((piece, pool.submit(fetch, piece).result))
+                upcoming.append((piece, io.BytesIO))
+            elif _is_small_object(piece):
+                upcoming.append((piece, pool.submit(fetch, piece).result))
             else:
-                ahead.append((piece, partial(store.open, piece.file, piece.offset)))
-            if len(ahead) > _PREFETCHED_FILES:
-                yield ahead.popleft()
-        yield from ahead
+                upcoming.append((piece, partial(store.open, piece.file, piece.offset)))
+            if len(upcoming) > _PREFETCHED_FILES:
+                yield upcoming.popleft()
+        yield from upcoming
 
 
-def content_of(whole_file: Piece, opener: Opener) -> bytes:
+def _is_small_object(piece: Piece) -> bool:
+    is_whole_object = bool(cloud_of(piece.file.url)) and piece.end is None
+    return is_whole_object and piece.size <= _LARGEST_PREFETCHED_BYTES
+
+
+def read_content(whole_file: Piece, opener: Opener) -> bytes:
+    """Returns a file's bytes. It asks for one more than its size, so as to read to the very end."""
     with opener() as stream:
         return read_fully(stream, whole_file.size + 1)

@@ -1,4 +1,4 @@
-"""All that an executor must know to write a table's data files."""
+"""What a worker must know to write a table's data files."""
 
 import secrets
 import uuid
@@ -31,22 +31,22 @@ class TableLayout:
     data_prefix: str
     store: Store
     context: str = ""
-    """Below hashed folders that several tables share, it tells whose a file is."""
+    """The part of a path that names the table, below hashed folders that several tables share."""
     tag: str = ""
-    """It ends each file's name, and tells the sweep that the file was written for this table."""
+    """The ending of each file's name, which tells the sweep that it was written for this table."""
 
-    def number(self, key: str, default: int) -> int:
+    def int_property(self, key: str, default: int) -> int:
         return int(self.properties.get(key, default))
 
-    def flag(self, key: str, default: bool) -> bool:
+    def bool_property(self, key: str, default: bool) -> bool:
         return self.properties.get(key, str(default)).lower() == "true"
 
     def new_url(self, partition_folders: str = "", suffix: str = ".parquet") -> str:
-        """A name that no other attempt can have."""
+        """Returns the URL for a new data file, which no other attempt can have."""
         prefix = self.data_prefix
-        if self.flag("write.object-storage.enabled", False):
+        if self.bool_property("write.object-storage.enabled", default=False):
             bits = f"{secrets.randbits(20):020b}"
             prefix = f"{prefix}{bits[:4]}/{bits[4:8]}/{bits[8:12]}/{bits[12:]}/{self.context}"
-            if not self.flag("write.object-storage.partitioned-paths", True):
+            if not self.bool_property("write.object-storage.partitioned-paths", default=True):
                 partition_folders = ""
         return f"{prefix}{partition_folders}{uuid.uuid4()}{self.tag}{suffix}"

@@ -40,10 +40,12 @@ class DataFile:
     rows: int
     split_offsets: list[int]
     statistics: dict[str, dict[int, Any]]
-    """By Iceberg's name for each, then by field id."""
+    """The column statistics, by Iceberg's name for each kind and then by field id."""
 
 
 class _OpenFile:
+    """A data file that is being written to a local draft, and is published when it is finished."""
+
     def __init__(self, layout: TableLayout, key: PartitionKey, first_rows: pa.Table) -> None:
         self._layout = layout
         self._key = key
@@ -81,7 +83,7 @@ class _OpenFile:
             size,
             footer.num_rows,
             [c.dictionary_page_offset or c.data_page_offset for c in first_columns],
-            self._statistics.of(footer),
+            self._statistics.summarize(footer),
         )
 
     def abandon(self) -> None:
@@ -90,21 +92,26 @@ class _OpenFile:
 
 @dataclass
 class _Buffer:
+    """The rows of one partition that wait to become a row group."""
+
     batches: list[pa.RecordBatch] = field(default_factory=list)
     size: int = 0
 
 
 class TableWriter:
-    """Use as a context manager; `files` is complete once it has closed."""
+    """Writes rows into a table's data files, split by partition and by size.
+
+    Use it as a context manager. `files` is complete once it has closed.
+    """
 
     def __init__(self, layout: TableLayout) -> None:
         self.files: list[DataFile] = []
         self._layout = layout
         self._partitioner = Partitioner(layout)
-        self._target_bytes = layout.number("write.target-file-size-bytes", 512 * _MB)
+        self._target_bytes = layout.int_property("write.target-file-size-bytes", 512 * _MB)
         # Measured before encoding, so a row group comes out no larger than the table asks.
         self._row_group_bytes = min(
-            layout.number("write.parquet.row-group-size-bytes", 128 * _MB), self._target_bytes
+            layout.int_property("write.parquet.row-group-size-bytes", 128 * _MB), self._target_bytes
         )
         self._buffers: dict[PartitionKey, _Buffer] = {}
         self._buffered_bytes = 0
@@ -146,18 +153,20 @@ class TableWriter:
         self._buffered_bytes += size
 
     def _flush(self, key: PartitionKey) -> None:
+        """Writes a partition's buffered rows as row groups, and finishes each file that is full."""
         if not (buffer := self._buffers.pop(key, None)):
             return
         self._buffered_bytes -= buffer.size
         rows = pa.Table.from_batches(buffer.batches)
         step = max(rows.num_rows * self._row_group_bytes // max(buffer.size, 1), 1)
         for start in range(0, rows.num_rows, step):
-            file = self._file(key, rows)
+            file = self._open_file(key, rows)
             file.write_row_group(rows.slice(start, step))
             if file.size >= self._target_bytes:
                 self._finish(key)
 
-    def _file(self, key: PartitionKey, rows: pa.Table) -> _OpenFile:
+    def _open_file(self, key: PartitionKey, rows: pa.Table) -> _OpenFile:
+        """Returns the partition's open file. A new one chooses its encodings by `rows`."""
         if key not in self._open:
             if len(self._open) >= _MOST_OPEN_FILES:
                 self._finish(next(iter(self._open)))
@@ -176,69 +185,73 @@ class TableWriter:
 
 
 def _writer_options(layout: TableLayout, rows: pa.Table) -> dict[str, Any]:
+    """Translates the table's write properties into Arrow's options. `rows` serve as a sample."""
     properties = layout.properties
     codec = CODECS[properties.get("write.parquet.compression-codec", "gzip").lower()]
     level = properties.get("write.parquet.compression-level")
     paths = [path for path in walk(layout.schema) if isinstance(path[-1].type, Scalar)]
     names = [".".join(field.name for field in path) for path in paths]
-    columns = dict(zip(names, map(_parquet_path, paths), strict=True))
+    parquet_paths = dict(zip(names, map(_parquet_path, paths), strict=True))
     booleans = {name for name, path in zip(names, paths, strict=True) if path[-1].type == BOOLEAN}
 
-    def chosen(prefix: str, default: bool) -> list[str]:
-        return [name for name in columns if layout.flag(prefix + name, default)]
+    def columns_with(prefix: str, default: bool) -> list[str]:
+        return [name for name in parquet_paths if layout.bool_property(prefix + name, default)]
 
-    blooms = {
-        columns[name]: {
+    bloom_filters = {
+        parquet_paths[name]: {
             "fpp": float(properties.get(f"write.parquet.bloom-filter-fpp.column.{name}", 0.01)),
-            "ndv": layout.number(f"write.parquet.bloom-filter-ndv.column.{name}", _MB),
+            "ndv": layout.int_property(f"write.parquet.bloom-filter-ndv.column.{name}", _MB),
         }
-        for name in chosen("write.parquet.bloom-filter-enabled.column.", False)
+        for name in columns_with("write.parquet.bloom-filter-enabled.column.", default=False)
         if name not in booleans  # Parquet has no bloom filter for them.
     }
-    with_statistics = chosen("write.parquet.stats-enabled.column.", True)
+    with_statistics = columns_with("write.parquet.stats-enabled.column.", default=True)
     # As in Java's writer, which gives a dictionary up if it does not pay on the first page.
     sample = rows[:_SAMPLED_VALUES].combine_chunks().to_batches()[0].to_struct_array()
-    is_allowed = layout.flag("parquet.enable.dictionary", True)
+    allows_dictionary = layout.bool_property("parquet.enable.dictionary", default=True)
     with_dictionary = [
         name
-        for name, values in zip(names, _leaves(sample), strict=True)
-        if layout.flag(
-            f"write.parquet.dict-encoding-enabled.column.{name}", is_allowed and _repeat(values)
+        for name, values in zip(names, _leaf_arrays(sample), strict=True)
+        if layout.bool_property(
+            f"write.parquet.dict-encoding-enabled.column.{name}",
+            allows_dictionary and _values_repeat(values),
         )
     ]
+    page_version = "2.0" if properties.get("write.parquet.page-version") == "v2" else "1.0"
     return {
         "compression": codec,
         "compression_level": int(level) if level and codec not in CODECS_WITHOUT_LEVELS else None,
-        "data_page_version": "2.0"
-        if properties.get("write.parquet.page-version") == "v2"
-        else "1.0",
-        "data_page_size": layout.number("write.parquet.page-size-bytes", _MB),
-        "max_rows_per_page": layout.number("write.parquet.page-row-limit", 20_000),
-        "dictionary_pagesize_limit": layout.number("write.parquet.dict-size-bytes", 2 * _MB),
-        "use_dictionary": [columns[name] for name in with_dictionary if name not in booleans],
+        "data_page_version": page_version,
+        "data_page_size": layout.int_property("write.parquet.page-size-bytes", _MB),
+        "max_rows_per_page": layout.int_property("write.parquet.page-row-limit", 20_000),
+        "dictionary_pagesize_limit": layout.int_property("write.parquet.dict-size-bytes", 2 * _MB),
+        "use_dictionary": [parquet_paths[name] for name in with_dictionary if name not in booleans],
         # In pages of version 2 they would be run-length encoded, which Spark cannot read.
-        "column_encoding": {columns[name]: "PLAIN" for name in booleans} or None,
-        "write_statistics": [columns[name] for name in with_statistics],
-        "bloom_filter_options": blooms or None,
+        "column_encoding": {parquet_paths[name]: "PLAIN" for name in booleans} or None,
+        "write_statistics": [parquet_paths[name] for name in with_statistics],
+        "bloom_filter_options": bloom_filters or None,
         "store_decimal_as_integer": True,
         "store_schema": False,
     }
 
 
-def _leaves(array: pa.Array) -> Iterator[pa.Array]:
+def _leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
+    """Yields the values of each scalar column inside the array, in the schema's order."""
     if pa.types.is_struct(array.type):
         for member in array.flatten():
-            yield from _leaves(member)
+            yield from _leaf_arrays(member)
     elif pa.types.is_nested(array.type):
-        yield from _leaves(array.values[:_SAMPLED_VALUES])
+        yield from _leaf_arrays(array.values[:_SAMPLED_VALUES])
     else:
         yield array
 
 
-def _repeat(values: pa.Array) -> bool:
+def _values_repeat(values: pa.Array) -> bool:
+    """Whether the average value comes at least twice, so that a dictionary pays."""
     return bool(2 * pc.count_distinct(values).as_py() <= len(values) - values.null_count)
 
 
 def _parquet_path(path: tuple[Field, ...]) -> str:
+    """Returns a column's dotted name in Parquet, which has an extra level in each list and map."""
     wrappers = {Array: ".list", Map: ".key_value"}
     return ".".join(field.name + wrappers.get(type(field.type), "") for field in path)

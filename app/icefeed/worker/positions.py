@@ -1,6 +1,7 @@
-"""A row's place in its batch's load order: the rank of its piece, then its number there.
+"""Gives each row a position in its batch: the rank of its piece, then its number in that piece.
 
-It also lets a task reject, with its original text, a record that only Spark could find wanting.
+Positions give the load order. They also let a later step, such as the config's SQL, refuse a row:
+the next reading finds the record at that position, and rejects it with its original text.
 """
 
 from collections.abc import Sequence
@@ -14,21 +15,24 @@ from icefeed.schema.text import BadRow
 
 POSITION = "_icefeed_position"
 ROW_BITS = 36
+"""How many of a position's low bits hold the row's number. The others hold the piece's rank."""
 
 
 @dataclass(frozen=True)
 class RefusedRows:
+    """Rows that a step after the reading has refused, all for the same reason."""
+
     field: str | None
     reason: str
     code: str
     positions: bytes
-    """Packed, as there may be millions."""
+    """The rows' positions, packed as int64 since there may be millions."""
 
     def __len__(self) -> int:
         return len(self.positions) // 8
 
     def by_rank(self) -> dict[int, int]:
-        """How many of them each piece has."""
+        """Returns how many of the rows each piece has, by the piece's rank."""
         ranks, counts = np.unique(
             np.frombuffer(self.positions, np.int64) >> ROW_BITS, return_counts=True
         )
@@ -36,18 +40,25 @@ class RefusedRows:
 
 
 class Numberer:
+    """Numbers the rows of one piece as it is read, and turns the refused ones into rejects."""
+
     def __init__(self, rank: int, refusals: Sequence[RefusedRows]) -> None:
         self._next = rank << ROW_BITS
         self._causes: dict[int, BadRow] = {}
         for refusal in refusals:
             positions = np.frombuffer(refusal.positions, np.int64)
-            own = positions[positions >> ROW_BITS == rank].tolist()
-            self._causes |= dict.fromkeys(own, BadRow(refusal.field, refusal.reason, refusal.code))
+            in_piece = positions[positions >> ROW_BITS == rank].tolist()
+            cause = BadRow(refusal.field, refusal.reason, refusal.code)
+            self._causes |= dict.fromkeys(in_piece, cause)
 
     def number(self, part: Part) -> None:
-        """Refused rows keep their numbers, so a second reading gives the others the same."""
+        """Sets the part's positions, and moves its refused rows to its rejects.
+
+        Refused rows use up their numbers, so a second reading gives the other rows the same ones.
+        """
         positions = range(self._next, self._next + part.rows.num_rows)
-        self._next, part.positions = positions.stop, positions
+        self._next = positions.stop
+        part.positions = positions
         if not self._causes:
             return
         assert part.record

@@ -1,4 +1,4 @@
-"""Reads pieces of files, turning a file's own faults into its receipt."""
+"""Reads a piece of a file. A fault of the file goes into the receipt, and is not raised."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,14 @@ from icefeed.worker.receipts import (
     FILE_FAULTS,
     Outcome,
     PieceReceipt,
-    combine,
-    described,
+    combine_pieces,
+    describe_reject,
     result_of,
 )
 
 # Output is held back up to this size, so that most files that fail have written nothing.
 _HELD_BYTES = 16 * 1024**2
+# What a reject costs in memory, besides its text.
 _REJECT_BYTES = 500
 # An archive of small members gives a part for each, whose columns cost more than their values.
 _COLUMN_BYTES = 1000
@@ -33,12 +34,15 @@ def read_piece(
     plan: ReadPlan,
     refusals: Sequence[RefusedRows] = (),
 ) -> tuple[PieceReceipt, Iterator[Part]]:
-    """The receipt is complete once the parts are used up. If it failed, they must be dropped."""
+    """Returns the piece's receipt, and an iterator that reads its rows and rejects in parts.
+
+    The receipt is complete once the parts are used up. If it has failed, they must be dropped.
+    """
     receipt = PieceReceipt(piece)
-    return receipt, _parts(reader, opener, receipt, plan, Numberer(piece.rank, refusals))
+    return receipt, _read_parts(reader, opener, receipt, plan, Numberer(piece.rank, refusals))
 
 
-def _parts(
+def _read_parts(
     reader: Reader, opener: Opener, receipt: PieceReceipt, plan: ReadPlan, numberer: Numberer
 ) -> Iterator[Part]:
     piece = receipt.piece
@@ -51,9 +55,7 @@ def _parts(
                 part.record = None  # A part that is held must not keep its text alive.
                 receipt.count(part)
                 held.append(part)
-                held_bytes += part.rows.get_total_buffer_size()
-                held_bytes += part.rows.num_columns * _COLUMN_BYTES
-                held_bytes += sum(len(one.record.text) + _REJECT_BYTES for one in part.rejects)
+                held_bytes += _bytes_in_memory(part)
                 if held_bytes > _HELD_BYTES:
                     receipt.has_output = True
                     yield from held
@@ -64,14 +66,24 @@ def _parts(
         error.add_note(f"while reading {piece.file.url!r}")
         raise
     else:
-        if piece.end is not None or combine([receipt], plan).outcome == Outcome.LOADED:
+        # Of a file in several pieces, only the driver can tell whether it loads.
+        if piece.end is not None or combine_pieces([receipt], plan).outcome == Outcome.LOADED:
             receipt.has_output = True
             yield from held
 
 
+def _bytes_in_memory(part: Part) -> int:
+    rows: int = part.rows.get_total_buffer_size() + part.rows.num_columns * _COLUMN_BYTES
+    return rows + sum(len(reject.record.text) + _REJECT_BYTES for reject in part.rejects)
+
+
 def try_transform(plan: ReadPlan, stores: Stores, piece: Piece) -> tuple[Struct | None, str | None]:
-    """The function's columns, as soon as a row shows them; or why none does."""
-    found, why = Findings(), None
+    """Runs `transform.python` on a piece until a row shows which columns the function gives.
+
+    Returns those columns, if any row has shown them, and the first error that it met.
+    """
+    findings = Findings()
+    error = None
     try:
         opened = (
             stores(piece.file.url).open(piece.file, piece.offset)
@@ -79,10 +91,11 @@ def try_transform(plan: ReadPlan, stores: Stores, piece: Piece) -> tuple[Struct 
             else io.BytesIO()
         )
         with opened as stream:
-            for part in Reader(plan).parts(piece, stream, found):
-                if found.computed:
+            for part in Reader(plan).parts(piece, stream, findings):
+                if findings.computed:
                     break
-                why = why or next(map(described, part.rejects), None)
+                if part.rejects and not error:
+                    error = describe_reject(part.rejects[0])
     except FILE_FAULTS as fault:
-        why = str(fault)
-    return found.computed, why
+        error = str(fault)
+    return findings.computed, error

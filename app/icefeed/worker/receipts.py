@@ -17,15 +17,22 @@ from icefeed.schema.types import Struct, folded
 from icefeed.storage.files import SourceFile
 from icefeed.worker.parquet import DataFile
 
+# Reasons for which a file fails, as the ledger stores them.
 DENIED = "denied"
-BAD_ROWS, ALL_ROWS_BAD = "bad_rows", "all_rows_bad"
+BAD_ROWS = "bad_rows"
+ALL_ROWS_BAD = "all_rows_bad"
+
 FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
+"""The errors that set one file aside, and do not stop the job."""
 
 _MOST_UNKNOWN_FIELDS = 100
-_CODES = frozenset(Code)
+# A reject with any other code has broken a rule of the user's, and has that rule's name.
+_BUILT_IN_CODES = frozenset(Code)
 
 
 class Outcome(StrEnum):
+    """What the ledger says became of a file."""
+
     LOADED = "loaded"
     EMPTY = "empty"
     FAILED = "failed"
@@ -35,7 +42,7 @@ class Outcome(StrEnum):
     UNDONE = "undone"
     ADOPTED = "adopted"
     DELIVERED = "delivered"
-    """Of the row that stands for a whole delivery."""
+    """The outcome of the ledger's row for a whole delivery."""
 
 
 @dataclass(frozen=True)
@@ -53,14 +60,14 @@ class FileResult:
     rows_rescued: int = 0
     notes: tuple[Note, ...] = ()
     wanted: Struct | None = None
-    """With `new_fields = add`: the fields and wider types that the file asks for."""
+    """The fields and wider types that the file asks for, under `new_fields = add`."""
     computed: Struct | None = None
-    """The columns of `transform.python`, where they are news."""
+    """The columns that `transform.python` gave, if any is new to the read plan."""
     rows_filtered: int = 0
     detected: str | None = None
-    """For `retry`, as JSON: how a file with rejects was read."""
+    """How a file with rejects was read, as JSON, so that `retry` reads them the same way."""
     checksum: str | None = None
-    """Neither a time nor an ETag alone tells new content."""
+    """The hash of the content, since a new time or ETag alone does not prove that it is new."""
     amends_batch: int | None = None
     """The batch whose entry for this file is superseded."""
 
@@ -75,23 +82,29 @@ class PieceReceipt:
     rows_rejected: int = 0
     rows_rescued: int = 0
     rows_unreadable: int = 0
+    """Rescued rows of which nothing but the text could be kept."""
     rows_overtaken: int = 0
+    """Rejects whose key has had a newer record since. They do not count as bad rows."""
     rows_against_rules: int = 0
+    """Rejects that were read well, and break a rule of the user's."""
     checksum: str | None = None
     first_reject: str | None = None
     failure: FileResult | None = None
     has_output: bool = False
+    """Whether its rows were handed to a writer, and so must be dropped if its file fails."""
 
     def count(self, part: Part) -> None:
+        """Adds a part's rows and rejects to the totals."""
         self.rows_loaded += part.rows.num_rows
         self.rows_rejected += len(part.rejects)
         self.rows_rescued += part.rescued
         self.rows_unreadable += len(part.unreadable)
         bad = [reject for reject in part.rejects if reject.cause.code != Code.OVERTAKEN]
         self.rows_overtaken += len(part.rejects) - len(bad)
-        self.rows_against_rules += sum(reject.cause.code not in _CODES for reject in bad)
-        if (bad := bad or part.unreadable) and not self.first_reject:
-            self.first_reject = described(bad[0], part.member)
+        self.rows_against_rules += sum(reject.cause.code not in _BUILT_IN_CODES for reject in bad)
+        examples = bad or part.unreadable
+        if examples and not self.first_reject:
+            self.first_reject = describe_reject(examples[0], part.member)
         self.limit_unknown_fields()
 
     def limit_unknown_fields(self) -> None:
@@ -112,42 +125,55 @@ class TaskReceipt:
     handed_bytes: int = 0
     """The size of the rows that went to Spark."""
     fault: IcefeedError | None = None
-    """Carried as a value: raised in a task, it would reach the driver as a stack trace."""
+    """The error that stopped the task. Raised there, it would reach the driver as a stack trace."""
 
 
 def result_of(file: SourceFile, fault: IcefeedError) -> FileResult:
-    """`fault` is one of FILE_FAULTS."""
+    """Returns the result of a file that could not be read. `fault` is one of FILE_FAULTS."""
     if isinstance(fault, FileGone):
         return FileResult(file, Outcome.GONE, fault.reason, str(fault))
     reason = DENIED if isinstance(fault, FileDenied) else "unreadable"
     return FileResult(file, Outcome.FAILED, reason, str(fault).rstrip("."))
 
 
-def described(reject: Reject, member: str | None = None) -> str:
-    where = f" of {member}" if member else ""
-    where += f", field {reject.cause.field}" if reject.cause.field else ""
-    return f"line {reject.record.line}{where}: {reject.cause.reason}"
+def describe_reject(reject: Reject, member: str | None = None) -> str:
+    """Returns where the reject is and why it was rejected. `member` is its file in an archive."""
+    place = f"line {reject.record.line}"
+    if member:
+        place += f" of {member}"
+    if reject.cause.field:
+        place += f", field {reject.cause.field}"
+    return f"{place}: {reject.cause.reason}"
 
 
-def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
-    """`pieces` are all those of one file, in order."""
-    file, first, told = pieces[0].piece.file, pieces[0], plan.policy.told
+def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
+    """Returns a file's result, given the receipts of all its pieces in order."""
+    first = pieces[0]
+    file = first.piece.file
+    redact = plan.policy.told
     failures = [piece.failure for piece in pieces if piece.failure]
     if failures:
-        failure = min(failures, key=lambda failure: failure.outcome != Outcome.GONE)
-        return replace(failure, error=failure.error and told(failure.error))
-    distinct = dict.fromkeys(note for piece in pieces for note in piece.found.notes)
-    notes = tuple(replace(note, detail=told(note.detail)) for note in distinct)
+        failure = next((f for f in failures if f.outcome == Outcome.GONE), failures[0])
+        return replace(failure, error=redact(failure.error)) if failure.error else failure
+    distinct_notes = dict.fromkeys(note for piece in pieces for note in piece.found.notes)
+    notes = tuple(replace(note, detail=redact(note.detail)) for note in distinct_notes)
     loaded = sum(piece.rows_loaded for piece in pieces)
     rejected = sum(piece.rows_rejected for piece in pieces)
     if not loaded and not rejected:
         return FileResult(file, Outcome.EMPTY, notes=notes, checksum=first.checksum)
     wanted = _merged([piece.found.wanted for piece in pieces])
     computed = _merged([piece.found.computed for piece in pieces])
-    if not first.piece.stored and (too_bad := _too_bad(pieces, plan)):
+    # Rejects that are retried never fail their file.
+    if not first.piece.stored and (too_bad := _bad_rows_failure(pieces, plan)):
         reason, error = too_bad
         return FileResult(
-            file, Outcome.FAILED, reason, told(error), notes=notes, wanted=wanted, computed=computed
+            file,
+            Outcome.FAILED,
+            reason,
+            redact(error),
+            notes=notes,
+            wanted=wanted,
+            computed=computed,
         )
     unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
     present = set().union(*(piece.found.present_fields for piece in pieces))
@@ -171,21 +197,22 @@ def combine(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult:
 
 
 def _merged(structs: list[Struct | None]) -> Struct | None:
-    return reduce(merged_struct, filter(None, structs)) if any(structs) else None
+    present = [struct for struct in structs if struct]
+    return reduce(merged_struct, present) if present else None
 
 
-def _too_bad(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:
-    """The reason and the error, if bad rows fail the file whole."""
+def _bad_rows_failure(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:
+    """Returns the reason and the error if bad rows fail the whole file, and otherwise None."""
     rows = sum(piece.rows_loaded + piece.rows_rejected for piece in pieces)
     rejected = sum(piece.rows_rejected - piece.rows_overtaken for piece in pieces)
     bad = rejected + sum(piece.rows_rescued for piece in pieces)
-    first = next((f"; {piece.first_reject}" for piece in pieces if piece.first_reject), "")
+    example = next((f"; {piece.first_reject}" for piece in pieces if piece.first_reject), "")
     # A row with one rescued value is still worth having, even as the only row of its file.
     # One that breaks a user's rule was read well, so its file is not broken.
     if rejected + sum(piece.rows_unreadable - piece.rows_against_rules for piece in pieces) == rows:
-        return ALL_ROWS_BAD, f"every row is bad{first}"
+        return ALL_ROWS_BAD, f"every row is bad{example}"
     is_strict = plan.policy.bad_rows in ("skip_file", "fail")
     if bad and (is_strict or bad / rows > plan.policy.max_bad_ratio):
         key = "source.bad_rows" if is_strict else "source.max_bad_ratio"
-        return BAD_ROWS, f"{bad:,} of its {rows:,} rows are bad, more than {key} allows{first}"
+        return BAD_ROWS, f"{bad:,} of its {rows:,} rows are bad, more than {key} allows{example}"
     return None

@@ -40,7 +40,7 @@ REJECTS_SCHEMA = Struct(
 
 @dataclass(frozen=True)
 class BadMessage:
-    """A notification that is not understood."""
+    """A notification from the queue that icefeed cannot parse. It is kept as a reject."""
 
     id: str
     body: str
@@ -49,54 +49,69 @@ class BadMessage:
 
 @dataclass(frozen=True)
 class RejectRows:
+    """Builds one batch's rows for the table of rejects."""
+
     schema: Struct
-    """The table's own, which has the field ids."""
+    """The schema of that table, which has the field ids."""
     job: str
     batch: int
 
-    def of(self, piece: Piece, part: Part, policy: Policy) -> pa.RecordBatch:
-        shared: dict[str, Any] = {"path": storable(piece.file.url), "etag": piece.file.etag}
-        shared["version"] = piece.file.version
-        shared["member"] = part.member and storable(part.member)
-        if piece.stored:
-            shared["rejected_at"] = min(stored.rejected_micros for stored in piece.stored)
-        # What format 1 rejected could not be found in its file again, and has its text already.
+    def for_part(self, piece: Piece, part: Part, policy: Policy) -> pa.RecordBatch:
+        """Returns a row for each of the part's rejects."""
+        common: dict[str, Any] = {
+            "path": storable(piece.file.url),
+            "etag": piece.file.etag,
+            "version": piece.file.version,
+            "member": part.member and storable(part.member),
+        }
+        if piece.stored:  # A record that is rejected again keeps its first time.
+            common["rejected_at"] = min(stored.rejected_micros for stored in piece.stored)
+        # A reject that the ledger's format 1 stored could not be found in its file again, and has
+        # its text in the table already.
         has_text = policy.keeps_text or any(stored.detected is None for stored in piece.stored)
-        shared |= _original("header", part.header) if has_text else {}
+        if has_text:
+            common |= _text_columns("header", part.header)
+        rows = []
+        for reject in part.rejects:
+            row = {
+                "line": reject.record.line,
+                "field": reject.cause.field and storable(reject.cause.field),
+                "code": reject.cause.code,
+                "reason": storable(policy.told(reject.cause.reason)),
+                **common,
+            }
+            if has_text:
+                row |= _text_columns("record", reject.record.text)
+            else:
+                row["record_key"] = reject.record.key
+            rows.append(row)
+        return self._to_arrow("row", rows)
+
+    def for_messages(self, messages: Sequence[BadMessage]) -> pa.RecordBatch:
         rows = [
             {
-                "line": one.record.line,
-                "field": one.cause.field and storable(one.cause.field),
-                "code": one.cause.code,
-                "reason": storable(policy.told(one.cause.reason)),
-                **(
-                    _original("record", one.record.text)
-                    if has_text
-                    else {"record_key": one.record.key}
-                ),
-                **shared,
+                "message_id": message.id,
+                "record": storable(message.body),
+                "reason": storable(message.reason),
+                "code": Code.BAD_MESSAGE,
             }
-            for one in part.rejects
+            for message in messages
         ]
-        return self._batch("row", rows)
+        return self._to_arrow("message", rows)
 
-    def of_messages(self, messages: Sequence[BadMessage]) -> pa.RecordBatch:
-        rows = [
-            {"message_id": m.id, "record": storable(m.body), "reason": storable(m.reason)}
-            for m in messages
-        ]
-        return self._batch("message", [row | {"code": Code.BAD_MESSAGE} for row in rows])
-
-    def _batch(self, kind: str, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+    def _to_arrow(self, kind: str, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
         now = time.time_ns() // 1000
-        shared = {"job": self.job, "batch": self.batch, "kind": kind, "rejected_at": now}
+        defaults = {"job": self.job, "batch": self.batch, "kind": kind, "rejected_at": now}
         return pa.RecordBatch.from_pylist(
-            [{**shared, **row} for row in rows], arrow_schema(self.schema)
+            [{**defaults, **row} for row in rows], arrow_schema(self.schema)
         )
 
 
-def _original(column: str, data: bytes | None) -> dict[str, str | bytes | None]:
-    """Text that is not UTF-8 is shown as well as it can be, and kept exactly beside that."""
+def _text_columns(column: str, data: bytes | None) -> dict[str, str | bytes | None]:
+    """Returns the columns that hold a record's or a header's original text.
+
+    Text that is not UTF-8 is decoded as well as it can be, and kept exactly in `<column>_bytes`.
+    """
     try:
         return {column: None if data is None else data.decode()}
     except UnicodeDecodeError as error:

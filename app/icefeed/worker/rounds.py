@@ -1,4 +1,8 @@
-"""Runs tasks until what is staged holds whole, good files and nothing else."""
+"""Runs tasks in rounds, until what is staged holds whole, good files and nothing else.
+
+A task's output is kept or dropped whole. So if one of its files fails after rows were written,
+the task runs again without that file.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,55 +15,65 @@ from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile
-from icefeed.worker.receipts import FileResult, Outcome, PieceReceipt, TaskReceipt, combine
+from icefeed.worker.receipts import FileResult, Outcome, PieceReceipt, TaskReceipt, combine_pieces
 from icefeed.worker.tasks import Task
 
 _DEATHS_TO_BLAME = 3
 
 
 class Runner(Protocol):
-    def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
-        """Stage the tasks' output and keep it until it is dropped. May raise WorkerDied."""
+    """Runs tasks on an engine's workers, and holds their output."""
 
-    def drop(self, receipt: TaskReceipt) -> None: ...
+    def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
+        """Stages the tasks' output and keeps it until it is dropped. May raise WorkerDied."""
+
+    def drop(self, receipt: TaskReceipt) -> None:
+        """Takes one task's output out of what is staged."""
 
 
 def stage(tasks: Sequence[Task], runner: Runner, plan: ReadPlan) -> list[FileResult]:
+    """Returns each file's result, once the runner holds the rows of only the files that load."""
     kept: list[TaskReceipt] = []
     failed: dict[SourceFile, FileResult] = {}
     results: dict[SourceFile, FileResult] = {}
     while tasks:
-        receipts = kept + _surviving(tasks, runner)
-        files = _by_file(receipts)
-        results = {file: combine(pieces, plan) for file, pieces in files.items()}
-        failed = {
+        receipts = kept + _run_despite_deaths(tasks, runner)
+        pieces_by_file = _pieces_by_file(receipts)
+        results = {file: combine_pieces(pieces, plan) for file, pieces in pieces_by_file.items()}
+        failed_now = {
             file: result
             for file, result in results.items()
             if result.outcome in (Outcome.FAILED, Outcome.GONE)
-        } | failed
-        numbered = {old: new for pieces in files.values() for old, new in _numbered(pieces)}
-        kept, redone = [], []
+        }
+        failed = failed_now | failed
+        numbered: dict[Piece, Piece] = {}
+        for pieces in pieces_by_file.values():
+            numbered |= _with_first_lines(pieces)
+        kept = []
+        next_round = []
         for receipt in receipts:
-            if all(_stands(piece, failed, numbered) for piece in receipt.pieces):
+            if all(_can_keep_output(piece, failed, numbered) for piece in receipt.pieces):
                 kept.append(receipt)
                 continue
             runner.drop(receipt)
             good = tuple(numbered[p.piece] for p in receipt.pieces if p.piece.file not in failed)
-            redone += [Task(good)] if good else []
-        tasks = redone
+            if good:
+                next_round.append(Task(good))
+        tasks = next_round
     return list((results | failed).values())
 
 
-def _stands(
+def _can_keep_output(
     receipt: PieceReceipt, failed: dict[SourceFile, FileResult], numbered: dict[Piece, Piece]
 ) -> bool:
+    """Whether a piece has written no rows of a failed file, and no rejects with wrong lines."""
     if receipt.piece.file in failed:
         return not receipt.has_output
     # A piece learns its first line from those before it, too late for its own rejects.
     return not receipt.rows_rejected or numbered[receipt.piece] == receipt.piece
 
 
-def _by_file(receipts: list[TaskReceipt]) -> dict[SourceFile, list[PieceReceipt]]:
+def _pieces_by_file(receipts: list[TaskReceipt]) -> dict[SourceFile, list[PieceReceipt]]:
     files = defaultdict(list)
     for receipt in receipts:
         for piece in receipt.pieces:
@@ -67,16 +81,19 @@ def _by_file(receipts: list[TaskReceipt]) -> dict[SourceFile, list[PieceReceipt]
     return {file: sorted(pieces, key=lambda p: p.piece.start) for file, pieces in files.items()}
 
 
-def _numbered(receipts: list[PieceReceipt]) -> list[tuple[Piece, Piece]]:
+def _with_first_lines(receipts: list[PieceReceipt]) -> dict[Piece, Piece]:
+    """Maps each piece of a file to a copy that knows on which line of the file it starts."""
     first_lines = accumulate((receipt.found.lines for receipt in receipts), initial=1)
-    return [
-        (receipt.piece, replace(receipt.piece, first_line=line))
+    return {
+        receipt.piece: replace(receipt.piece, first_line=line)
         for receipt, line in zip(receipts, first_lines, strict=False)
-    ]
+    }
 
 
-def _surviving(tasks: Sequence[Task], runner: Runner, deaths: int = 0) -> list[TaskReceipt]:
-    """Run the tasks; if a worker dies, halve them until the piece that kills it stands alone."""
+def _run_despite_deaths(
+    tasks: Sequence[Task], runner: Runner, deaths: int = 0
+) -> list[TaskReceipt]:
+    """Runs the tasks. If a worker dies, halves them until the piece that kills it is alone."""
     try:
         receipts = runner.run(tasks)
     except WorkerDied:
@@ -93,13 +110,14 @@ def _surviving(tasks: Sequence[Task], runner: Runner, deaths: int = 0) -> list[T
     elif len(pieces) > 1:
         halves = [[Task(pieces[: len(pieces) // 2])], [Task(pieces[len(pieces) // 2 :])]]
     elif deaths + 1 < _DEATHS_TO_BLAME:
-        return _surviving([Task(pieces)], runner, deaths + 1)
+        return _run_despite_deaths([Task(pieces)], runner, deaths + 1)
     else:
-        return [_blamed(tasks[0], runner)]
-    return [receipt for half in halves for receipt in _surviving(half, runner)]
+        return [_blame_file(tasks[0], runner)]
+    return [receipt for half in halves for receipt in _run_despite_deaths(half, runner)]
 
 
-def _blamed(task: Task, runner: Runner) -> TaskReceipt:
+def _blame_file(task: Task, runner: Runner) -> TaskReceipt:
+    """Fails the file of a task that keeps killing its worker. Raises if an empty task does too."""
     try:
         runner.run([Task(())])
     except WorkerDied as death:

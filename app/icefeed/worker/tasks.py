@@ -25,48 +25,59 @@ _OBJECT_OPEN_BYTES = 256 * 1024
 
 @dataclass(frozen=True)
 class Task:
+    """The pieces that one worker reads in a row. Their output is kept or dropped together."""
+
     pieces: tuple[Piece, ...]
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
-def pieces_of(file: SourceFile, options: FormatOptions, store: Store) -> Iterator[Piece]:
+def split_file(file: SourceFile, options: FormatOptions, store: Store) -> Iterator[Piece]:
+    """Yields a large, plain JSON Lines file in pieces of equal size, and any other file whole."""
     is_json = options.format == "json" and not (options.records_path or options.changes)
     # A manifest's count and checksum are those of the whole file.
-    if not is_json or file.declared or file.size <= SPLIT_BYTES or not _is_plain(file, store):
+    if not is_json or file.declared or file.size <= SPLIT_BYTES or not _is_splittable(file, store):
         yield Piece(file)
         return
-    step = math.ceil(file.size / math.ceil(file.size / SPLIT_BYTES))
+    piece_count = math.ceil(file.size / SPLIT_BYTES)
+    step = math.ceil(file.size / piece_count)
     for start in range(0, file.size, step):
         yield Piece(file, start, min(start + step, file.size))
 
 
-def ranked(pieces: Sequence[Piece]) -> list[Piece]:
-    """In load order: by the file's time, then its path."""
+def rank_pieces(pieces: Sequence[Piece]) -> list[Piece]:
+    """Sorts the pieces into load order, by their file's time and path, and sets their `rank`."""
     order = sorted(pieces, key=lambda p: (p.file.modified_micros, p.file.url, p.start))
     return [replace(piece, rank=rank) for rank, piece in enumerate(order)]
 
 
 def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:
+    """Cuts the pieces, in their order, into tasks of about equal weight that keep all cores busy.
+
+    A large piece is told how many cores would be idle while it is read, so that it can use them.
+    """
     if not pieces:
         return []
     total = sum(map(_weight, pieces))
     waves = math.ceil(total / (cores * _LARGEST_TASK_BYTES))
-    count = max(min(waves * cores, total // _SMALLEST_TASK_BYTES), 1)
+    task_count = max(min(waves * cores, total // _SMALLEST_TASK_BYTES), 1)
     groups: dict[int, list[Piece]] = {}
-    before = 0
+    weight_before = 0
     for piece in pieces:
-        spare = round(_weight(piece) * cores / total) - 1 if piece.size > SPLIT_BYTES else 0
-        group = groups.setdefault((before + _weight(piece) // 2) * count // total, [])
-        group.append(replace(piece, spare_cores=spare) if spare > 0 else piece)
-        before += _weight(piece)
+        weight = _weight(piece)
+        spare_cores = round(weight * cores / total) - 1 if piece.size > SPLIT_BYTES else 0
+        # A piece goes to the task in whose share of the total its middle lies.
+        group = groups.setdefault((weight_before + weight // 2) * task_count // total, [])
+        group.append(replace(piece, spare_cores=spare_cores) if spare_cores > 0 else piece)
+        weight_before += weight
     return [Task(tuple(group)) for group in groups.values()]
 
 
 def _weight(piece: Piece) -> int:
+    """Returns what it costs to open and read the piece, in bytes."""
     return piece.size + (_OBJECT_OPEN_BYTES if cloud_of(piece.file.url) else _LOCAL_OPEN_BYTES)
 
 
-def _is_plain(file: SourceFile, store: Store) -> bool:
+def _is_splittable(file: SourceFile, store: Store) -> bool:
     try:
         with store.open(file) as stream:
             return can_be_split(stream)

@@ -2,7 +2,6 @@
 
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,14 +12,14 @@ _MOST_WRITERS = 3  # Each holds a row group.
 
 
 class ThreadedWriter(AbstractContextManager["ThreadedWriter"]):
-    """Like a TableWriter."""
+    """Does what a TableWriter does, by handing each batch of rows to an idle one of several."""
 
     def __init__(self, layout: TableLayout, cores: int) -> None:
         self.files: list[DataFile] = []
         self._idle = [TableWriter(layout) for _ in range(min(cores, _MOST_WRITERS))]
-        self._all = list(self._idle)
+        self._writers = list(self._idle)
         self._busy: dict[Future[None], TableWriter] = {}
-        self._threads = ThreadPoolExecutor(len(self._all))
+        self._threads = ThreadPoolExecutor(len(self._writers))
 
     def write(self, rows: pa.RecordBatch) -> None:
         if not self._idle:
@@ -30,15 +29,16 @@ class ThreadedWriter(AbstractContextManager["ThreadedWriter"]):
         writer = self._idle.pop()
         self._busy[self._threads.submit(writer.write, rows)] = writer
 
-    def __exit__(self, *failure: Any) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         try:
-            with ExitStack() as until:
-                for writer in self._all:
-                    until.enter_context(writer)
+            # An error that is raised inside the writers' contexts has them abandon their files.
+            with ExitStack() as contexts:
+                for writer in self._writers:
+                    contexts.enter_context(writer)
                 self._threads.shutdown()
-                if failure[1]:
-                    raise failure[1]
+                if error:
+                    raise error
                 for done in self._busy:
                     done.result()
         finally:
-            self.files += (file for writer in self._all for file in writer.files)
+            self.files += (file for writer in self._writers for file in writer.files)

@@ -1,4 +1,4 @@
-"""What a worker can do before its first file, while it would only be waiting."""
+"""Has a worker do its slow imports before its first file, while it would only be waiting."""
 
 import importlib
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +22,15 @@ from icefeed.worker.rejects import RejectRows
 from icefeed.worker.tasks import Task
 from icefeed.worker.threaded import ThreadedWriter
 
-Output = tuple[str, pa.RecordBatch, Sequence[int]]
-"""Tagged "rows", with their positions, or "rejects"."""
+
+class Output(NamedTuple):
+    """Some of a task's rows, or some of its rejects."""
+
+    kind: str
+    """Either "rows" or "rejects"."""
+    batch: pa.RecordBatch
+    positions: Sequence[int] = ()
+    """The position of each row. Rejects have none."""
 
 
 @dataclass(frozen=True)
@@ -33,35 +41,40 @@ class Work:
     store: Store
     rejects: RejectRows
     stamps: tuple[Field, ...] = ()
-    """Those of icefeed's own columns that tell of the row's file."""
+    """The columns of icefeed's own that say which file a row came from, and when."""
     now_micros: int = 0
     refusals: tuple[RefusedRows, ...] = ()
     checks_large_files: bool = True
-    """Whether one that is read in pieces is read once more, for its checksum."""
+    """Whether a file that is read in pieces is read once more, for its checksum."""
     time_micros: int | None = None
-    """That of a delivery, which counts for all its files."""
+    """The time of the delivery, if the batch is one. It counts in place of each file's own."""
 
     def output(self, task: Task, receipt: TaskReceipt) -> Iterator[Output]:
-        """`receipt` is filled in on the way."""
+        """Reads the task's pieces, yields their rows and rejects, and fills in `receipt`."""
         for receipts, parts in Bundler(self.plan, self.refusals).read(task.pieces, self.store):
             receipt.pieces += receipts
             for part in parts:
-                yield "rows", self._stamped(part.rows, receipts), part.positions
+                yield Output("rows", self._with_stamps(part.rows, receipts), part.positions)
                 if part.rejects:
-                    yield "rejects", self.rejects.of(receipts[0].piece, part, self.plan.policy), ()
-            for read in receipts:
-                piece = read.piece
-                is_worth_it = piece.end is None or self.checks_large_files
-                if is_worth_it and not (
-                    read.checksum or read.failure or piece.start or piece.stored
-                ):
-                    read.checksum = self.store.checksum(piece.file)
+                    rejects = self.rejects.for_part(receipts[0].piece, part, self.plan.policy)
+                    yield Output("rejects", rejects)
+            for piece_receipt in receipts:
+                if self._needs_checksum(piece_receipt):
+                    piece_receipt.checksum = self.store.checksum(piece_receipt.piece.file)
 
-    def _stamped(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
+    def _needs_checksum(self, receipt: PieceReceipt) -> bool:
+        """Whether to ask the store for the file's checksum, which its first piece carries."""
+        piece = receipt.piece
+        if receipt.checksum or receipt.failure or piece.start or piece.stored:
+            return False
+        return piece.end is None or self.checks_large_files
+
+    def _with_stamps(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
+        """Fills the stamp columns. With several receipts, the rows are those of each in turn."""
         if not self.stamps:
             return rows
         counts = [r.rows_loaded for r in receipts] if len(receipts) > 1 else [len(rows)]
-        owners = np.repeat(np.arange(len(receipts)), counts)
+        file_of_row = np.repeat(np.arange(len(receipts)), counts)
         files = [receipt.piece.file for receipt in receipts]
         stamps: dict[Field, list[str] | list[int]] = {
             SOURCE_FILE: [storable(file.url) for file in files],
@@ -72,20 +85,24 @@ class Work:
             ],
         }
         for column in self.stamps:
-            index, values = rows.schema.get_field_index(column.name), stamps[column]
+            index = rows.schema.get_field_index(column.name)
             field = rows.schema.field(index)
-            rows = rows.set_column(index, field, pa.array(values, field.type).take(owners))
+            values = pa.array(stamps[column], field.type).take(file_of_row)
+            rows = rows.set_column(index, field, values)
         return rows
 
 
 def write_files(task: Task, work: Work, rows: TableLayout, rejects: TableLayout) -> TaskReceipt:
+    """Runs a task on a worker, and writes its rows and rejects as data files of the two tables."""
     receipt = TaskReceipt(task.id)
-    spare = max((piece.spare_cores for piece in task.pieces), default=0)
+    spare_cores = max((piece.spare_cores for piece in task.pieces), default=0)
     writers: dict[str, TableWriter | ThreadedWriter] = {
-        "rows": ThreadedWriter(rows, 1 + spare) if spare else TableWriter(rows),
+        "rows": ThreadedWriter(rows, 1 + spare_cores) if spare_cores else TableWriter(rows),
         "rejects": TableWriter(rejects),
     }
-    receipt.row_files, receipt.reject_files = writers["rows"].files, writers["rejects"].files
+    # The writers go on filling these lists, so even a task that fails reports its files.
+    receipt.row_files = writers["rows"].files
+    receipt.reject_files = writers["rejects"].files
     try:
         with writers["rows"], writers["rejects"]:
             for kind, batch, _ in work.output(task, receipt):
