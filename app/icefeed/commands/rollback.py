@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from icefeed.commands.rebuild.command import Rebuilder
-from icefeed.commands.wording import as_gone
+from icefeed.commands.wording import with_places_searched
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Outcomes, Plan
@@ -103,7 +103,7 @@ class AfterRollback:
         removal = ALL_ROWS if is_snapshot else self._without(returned, loaded)
 
         def outcomes(results: list[FileResult]) -> Outcomes:
-            results = [as_gone(self._feed, result) for result in results]
+            results = [with_places_searched(self._feed, result) for result in results]
             self._check_all_were_read(results, returned)
             rows = [replace(result, amends_batch=batches[result.file]) for result in results]
             rows += [entry.superseded(Outcome.UNDONE) for entry in undone]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,11 +13,14 @@ from icefeed.commands.survey import Records, Scope, Survey
 from icefeed.commands.wording import shown
 from icefeed.errors import IcefeedError
 from icefeed.feed.archive import Archive
+from icefeed.feed.feed import OpenFeed
+from icefeed.feed.plan import Plan
 from icefeed.ledger.entries import IS_LEFT_OUT, REBUILD, UNTRACED, is_one_of, latest, present, total
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.lineage import row_groups, rows_of_job
 from icefeed.ledger.reader import read
 from icefeed.ledger.records import LEDGER_SCHEMA
+from icefeed.ledger.state import Accepted
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.schema.text import moment
@@ -178,6 +181,23 @@ class Verifier:
             self._found.checked.append("that the table, which others fed too, has enough rows")
         is_wrong = has < wanted or (is_only_writer and has > wanted)
         return [_miscount(None, has, wanted)] if is_wrong else []
+
+
+def accept_row_count(feed: OpenFeed) -> int:
+    """Records by how many rows the table differs from the ledger, and returns that number.
+
+    This is `verify --accept`, for a difference that is intended, as after a user's DELETE.
+    """
+    ledger = feed.ledger
+
+    def plan() -> Plan:
+        loaded = total(latest(ledger.entries().rows()), "rows_loaded")
+        difference = feed.tables.destination.row_counts()[None] - loaded
+        state = replace(feed.recorder.state(), accepted=Accepted(ledger.last_batch, difference))
+        return Plan.recording("accept", [], state, is_owed=True)
+
+    feed.commit(plan)
+    return ledger.state.accepted.rows
 
 
 def _own_rows_of_shared_files(records: Records, paths: set[str]) -> dict[str, int | None]:

@@ -52,7 +52,7 @@ def remedy(result: FileResult) -> str | None:
     return None
 
 
-def as_gone(feed: OpenFeed, result: FileResult) -> FileResult:
+def with_places_searched(feed: OpenFeed, result: FileResult) -> FileResult:
     """Has the result of a deleted file say where it was looked for."""
     is_deleting, archives = feed.settings.source.after_load.action == "delete", feed.archive.folders
     if result.reason != FileDeleted.reason or not (archives or is_deleting):
