@@ -52,14 +52,14 @@ def test_without_lineage_the_total_shows_a_rollback_or_a_delete(feed):
 def test_a_batch_that_lands_meanwhile_is_no_difference(feed, monkeypatch):
     feed.upload("a", [1])
     feed.run()
-    look = Survey.look
+    look = Survey.refresh
 
     def look_and_be_overtaken(survey):
         look(survey)
         feed.upload(f"b{feed.ids()[-1]}", [feed.ids()[-1] + 1, "bad"])
         feed.run()
 
-    monkeypatch.setattr(Survey, "look", look_and_be_overtaken)
+    monkeypatch.setattr(Survey, "refresh", look_and_be_overtaken)
     assert feed.verify().differences == []
     assert feed.ids() == [1, 2, 3]
 

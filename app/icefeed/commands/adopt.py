@@ -36,11 +36,11 @@ class Adopted:
 
     files: int
     known_files: int
-    """Those that the ledger had already."""
+    """How many more the ledger had already."""
 
 
 class Adopter:
-    """It creates the tables if need be, as the job's first start would."""
+    """Records files as adopted. It creates the tables if need be, as a first start would."""
 
     def __init__(self, settings: Settings, engine: Engine, source: Source, retry: Retry) -> None:
         self._settings = settings
@@ -49,20 +49,24 @@ class Adopter:
         self._retry = retry
 
     def adopt(self, what: datetime | Committed) -> Adopted:
-        return self._before(what) if isinstance(what, datetime) else self._committed(what)
+        """Adopts the files that were modified before a time, or those of a Spark checkpoint."""
+        if isinstance(what, datetime):
+            return self._adopt_before(what)
+        return self._adopt_committed(what)
 
-    def _before(self, moment: datetime) -> Adopted:
-        feed, files = self._open(), self._retry.call(self._listed)
+    def _adopt_before(self, moment: datetime) -> Adopted:
+        feed = self._open_feed()
+        files = self._retry.call(self._list_source)
         return _record(feed, [f for f in files if f.modified_micros < moment.timestamp() * 1e6])
 
-    def _committed(self, committed: Committed) -> Adopted:
+    def _adopt_committed(self, committed: Committed) -> Adopted:
         selection = self._source.selection
-        as_read = [
+        read_by_spark = [
             SourceFile(url, 0, micros)
             for url, micros in committed.modified_micros.items()
             if selection.skip_reason(url) != OUTSIDE
         ]
-        if committed.modified_micros and not as_read:
+        if committed.modified_micros and not read_by_spark:
             raise IcefeedError(
                 f"None of the checkpoint's files, such as {next(iter(committed.modified_micros))}, "
                 f"is in {selection.source}. Nothing was changed. Check both paths."
@@ -73,55 +77,65 @@ class Adopter:
                 "their rows, let it finish that batch and adopt again before this job starts.",
                 counted(committed.unfinished, "file"),
             )
-        feed = self._open()
-        present = self._retry.call(lambda: self._present(feed, as_read))
-        return _record(feed, [_as_adopted(file, present.get(file.url)) for file in as_read])
+        feed = self._open_feed()
+        present = self._retry.call(lambda: self._present_by_url(feed, read_by_spark))
+        return _record(
+            feed, [_version_to_adopt(file, present.get(file.url)) for file in read_by_spark]
+        )
 
-    def _open(self) -> OpenFeed:
+    def _open_feed(self) -> OpenFeed:
         settings, engine, source, retry = self._settings, self._engine, self._source, self._retry
 
         def sample() -> list[SourceFile]:
             return list(islice(source.selection.files(source.store), _SAMPLED_FILES))
 
-        sampler = Sampler(source, sample, retry, None)
+        sampler = Sampler(source, sample, retry, poll_seconds=None)
         try:
-            opened = retry.call(lambda: open_tables(settings, engine, source, sampler))
+            tables, columns = retry.call(lambda: open_tables(settings, engine, source, sampler))
         except NothingToInfer:
             raise IcefeedError(
                 "There is neither a table nor a record to infer one from. Check the destination."
             ) from None
-        return OpenFeed(
-            engine, source, *opened, Reporter(settings.source.new_fields, retry.events), retry
-        )
+        reporter = Reporter(settings.source.new_fields, retry.events)
+        return OpenFeed(engine, source, tables, columns, reporter, retry)
 
-    def _listed(self) -> list[SourceFile]:
+    def _list_source(self) -> list[SourceFile]:
         return list(self._source.selection.files(self._source.store))
 
-    def _present(self, feed: OpenFeed, files: list[SourceFile]) -> dict[str, SourceFile]:
+    def _present_by_url(self, feed: OpenFeed, files: list[SourceFile]) -> dict[str, SourceFile]:
+        """Returns what the source holds now, at least at the paths of these files."""
         if self._source.selection.listed:
-            return {file.url: file for file in self._listed()}
-        found, missed = feed.look_up(files)  # A queue's config need not name their folders.
-        for result in (result for result in missed if result.reason == DENIED):
-            raise IcefeedError(f"{result.error}. Nothing was adopted.")
-        return {file.url: file for file in found}
+            return {file.url: file for file in self._list_source()}
+        present, failures = feed.look_up(files)  # A queue's config need not name their folders.
+        for failure in failures:
+            if failure.reason == DENIED:
+                raise IcefeedError(f"{failure.error}. Nothing was adopted.")
+        return {file.url: file for file in present}
 
 
 def _record(feed: OpenFeed, files: Sequence[SourceFile]) -> Adopted:
+    """Records the files in batches. Even without a file, one batch says that adoption is done."""
+
     def plan(start: int) -> Plan:
-        new = feed.ledger.index.unsettled(files[start : start + FILES_A_BATCH])
-        state = after_adoption(feed.recorder.state(), start + FILES_A_BATCH >= len(files))
-        is_news = feed.ledger.is_new or state != feed.ledger.state
-        return Plan.recording(
-            "adopt", [FileResult(f, Outcome.ADOPTED) for f in new], state, is_news
-        )
+        end = start + FILES_A_BATCH
+        new = feed.ledger.index.unsettled(files[start:end])
+        state = after_adoption(feed.recorder.state(), is_finished=end >= len(files))
+        must_record = feed.ledger.is_new or state != feed.ledger.state
+        rows = [FileResult(file, Outcome.ADOPTED) for file in new]
+        return Plan.recording("adopt", rows, state, must_record)
 
-    starts = range(0, len(files) or 1, FILES_A_BATCH)
-    adopted = sum(len(feed.commit(partial(plan, start)).outcomes.rows) for start in starts)
-    return Adopted(adopted, len(files) - adopted)
+    adopted = 0
+    for start in range(0, max(len(files), 1), FILES_A_BATCH):
+        batch = feed.commit(partial(plan, start))
+        adopted += len(batch.outcomes.rows)
+    return Adopted(adopted, known_files=len(files) - adopted)
 
 
-def _as_adopted(as_read: SourceFile, present: SourceFile | None) -> SourceFile:
-    """Of a file that has changed or gone since, the path is held: new content is an overwrite."""
-    if present and present.modified_micros <= as_read.modified_micros + _SAME_TIME_MICROS:
+def _version_to_adopt(read_by_spark: SourceFile, present: SourceFile | None) -> SourceFile:
+    """Returns the file that is there now, unless it has changed or gone since Spark read it.
+
+    In that case the ledger only holds its path, so that new content there counts as an overwrite.
+    """
+    if present and present.modified_micros <= read_by_spark.modified_micros + _SAME_TIME_MICROS:
         return present
-    return as_read
+    return read_by_spark

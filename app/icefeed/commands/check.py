@@ -1,4 +1,4 @@
-"""What `check --connect` tries. It leaves nothing behind."""
+"""`check --connect`: tries the source, the queue and the tables, and leaves nothing behind."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,7 +16,7 @@ from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.opening import check_partitions, columns_for, no_table
 from icefeed.feed.source import Source
 from icefeed.ledger.protocol import Committer
-from icefeed.ledger.tables import find_tables
+from icefeed.ledger.tables import Tables, find_tables
 from icefeed.logs import counted, redacted
 from icefeed.retry import Retry
 from icefeed.schema.growth import changes
@@ -25,7 +25,7 @@ from icefeed.storage.store import Store
 from icefeed.worker.receipts import DENIED
 
 Probe = Callable[[], str]
-"""Says what it found, or raises with the remedy."""
+"""One check. It returns what it found, or raises an error that names the remedy."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,18 @@ class Inspection:
 
     summary: str
     schema: Struct | None = None
-    """As the next run would leave it; None while there is no table."""
+    """The table's schema as the next run would leave it, or None if that is not known yet."""
     exists: bool = True
 
 
 def problems_of(
     probes: Mapping[str, Probe], on_pass: Callable[[str, str], object]
 ) -> list[Problem]:
+    """Runs the probes in order and returns the failures. `on_pass` is told of each success."""
     problems: dict[str, Problem] = {}
     for name, probe in probes.items():
         if name == "rule" and "queue" in problems:
-            continue
+            continue  # The bucket's rule cannot be checked without the queue.
         try:
             on_pass(name, redacted(probe()))
         except IcefeedError as error:
@@ -53,18 +54,20 @@ def problems_of(
 
 
 def probe_source(source: Source) -> str:
+    """Lists each of the source's folders, and reads a byte from one file in it."""
     selection = source.selection
     folders = {f.source: f for f in (*selection.folders, selection.backfill) if f}
     try:
-        found = [_folder(source, folder) for folder in folders.values()]
+        summaries = [_probe_folder(source, folder) for folder in folders.values()]
     except IcefeedError as error:
         if not selection.is_guessing:
             raise
         return f"not checked, because source.file.path may be only a placeholder: {error}"
-    return "; ".join(found) or "not checked, because the config names no folder"
+    return "; ".join(summaries) or "not checked, because the config names no folder"
 
 
 def probe_queue(source: Source) -> str:
+    """Tries the queue, and the file that its next message announces."""
     queue = source.open_queue()
     queue.visibility_seconds()
     read_announced(queue, source.selection, source.store)
@@ -74,23 +77,26 @@ def probe_queue(source: Source) -> str:
 
 
 def read_announced(queue: Queue, selection: Selection, store: Store) -> None:
-    """The file of one message, which stays in the queue."""
+    """Reads a byte of the file that one message announces. The message stays in the queue."""
     messages = queue.receive(1, 0, most=1)
     events = [event for message in messages for event in queue.parse(message.body).events]
-    for event in [event for event in events if event.kind == "created"][:1]:
-        one = Announcement.of(lambda _seconds: None, event, 0, 0)
-        if selection.skip_reason(one.file.url):
-            return
-        one.look_up(store)
-        if one.failure and one.failure.reason == DENIED:
-            raise AccessDenied(f"{one.failure.error}.")
-        if not one.failure and one.file.size:
-            # Those two are the file's own affair, and the job would record them.
-            with suppress(FileGone, BrokenFile), store.open(one.file) as stream:
-                stream.read(1)
+    created = next((event for event in events if event.kind == "created"), None)
+    if created is None:
+        return
+    announcement = Announcement.of(lambda _seconds: None, created, 0, 0)
+    if selection.skip_reason(announcement.file.url):
+        return
+    announcement.look_up(store)
+    failure = announcement.failure
+    if failure and failure.reason == DENIED:
+        raise AccessDenied(f"{failure.error}.")
+    if not failure and announcement.file.size:
+        # These two errors are faults of the file alone, and the job would record them.
+        with suppress(FileGone, BrokenFile), store.open(announcement.file) as stream:
+            stream.read(1)
 
 
-def _folder(source: Source, folder: Folder) -> str:
+def _probe_folder(source: Source, folder: Folder) -> str:
     file = next((f for f in folder.files(source.store) if f.size), None)
     if file is None:
         return f"{folder.source} can be listed, and has no file to load yet"
@@ -100,20 +106,26 @@ def _folder(source: Source, folder: Folder) -> str:
 
 
 def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = False) -> Inspection:
-    """Without an engine, there is no catalog yet."""
-    to = settings.destination
+    """Says what the next run would do to the table. Raises if the config does not fit it.
+
+    `engine` is None if there is no catalog yet. With `writes`, it tries writing to each table.
+    """
+    destination = settings.destination
     if engine is None:
-        return _absent(settings, f"{to.namespace}.{to.table}")
+        return _inspection_without_table(settings, f"{destination.namespace}.{destination.table}")
     catalog = engine.catalog
-    found = find_tables(catalog, to, settings.job)
-    table, columns = found.destination, columns_for(settings, engine, found.destination)
-    records = columns.records(found.ledger)
+    existing = find_tables(catalog, destination, settings.job)
+    table = existing.destination
+    columns = columns_for(settings, engine, table)
+    records = columns.records(existing.ledger)
     if table is None:
         if records:
             check_partitions(settings, columns.planned(None, records))
-        return _absent(settings, catalog.full_name(to.table))
-    for one in filter(None, (table, found.ledger, found.rejects, found.deletes)) if writes else ():
-        one.try_writing()
+        return _inspection_without_table(settings, catalog.full_name(destination.table))
+    if writes:
+        for each_table in (table, existing.ledger, existing.rejects, existing.deletes):
+            if each_table:
+                each_table.try_writing()
     if records is None and columns.has_source_schema:
         return Inspection(f"{table.name} exists; the transform is checked once files are sampled")
     schema = columns.planned(columns.schema_of(table), records)
@@ -122,38 +134,42 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
         summary += f"; the next run will {', '.join(pending)}"
     if warning := table.warning_for(schema):
         summary += f"; {warning}"
-    if tables := found.tables(catalog):
-        with tables.explaining(settings.job):
-            last, decided = Committer(tables, settings.job, Retry()).markers()
-        if last > decided.batch:
-            summary += (
-                f"; batch {last} is in doubt: it is being committed, or the next run voids it"
-            )
-        elif last:
-            summary += f"; its last batch is {last}"
+    tables = existing.tables(catalog)
+    if tables and (last_batch := _describe_last_batch(tables, settings.job)):
+        summary += f"; {last_batch}"
     return Inspection(summary, schema)
 
 
+def _describe_last_batch(tables: Tables, job: str) -> str | None:
+    with tables.explaining(job):
+        last, decided = Committer(tables, job, Retry()).markers()
+    if last > decided.batch:
+        return f"batch {last} is in doubt: it is being committed, or the next run voids it"
+    return f"its last batch is {last}" if last else None
+
+
 def try_start(survey: Survey) -> None:
-    """Raises what would fail a feed before it can note that in a ledger."""
-    settings, source, engine = survey.settings, survey.source, survey.engine
+    """Raises the error that would fail the feed before it has a ledger to note that in."""
+    settings = survey.settings
+    source = survey.source
     source.check()
     if survey.records or settings.transform.sql or settings.transform.python:
         return
-    to = settings.destination
-    table = engine.catalog.find(to.table) if engine else None
-    columns = Columns(settings, name := f"{to.namespace}.{to.table}", table, None)
+    destination = settings.destination
+    name = f"{destination.namespace}.{destination.table}"
+    table = survey.engine.catalog.find(destination.table) if survey.engine else None
+    columns = Columns(settings, name, table, None)
     if table:
         columns.planned(table.info().schema, columns.records(None))
-    elif settings.source.declared == "table":
+        return
+    if settings.source.declared == "table":
         raise no_table(name)
-    elif records := columns.records(None) or source.infer(
-        list(source.selection.files(source.store))
-    ):
+    records = columns.records(None) or source.infer(list(source.selection.files(source.store)))
+    if records:
         check_partitions(settings, columns.planned(None, records))
 
 
-def _absent(settings: Settings, name: str) -> Inspection:
+def _inspection_without_table(settings: Settings, name: str) -> Inspection:
     if settings.source.declared == "table":
         raise no_table(name)
     return Inspection(f"{name} does not exist yet; the first run creates it", exists=False)

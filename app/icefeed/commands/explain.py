@@ -1,4 +1,4 @@
-"""What happened to one file, or why nothing has."""
+"""`explain`: says what happened to one file, or why nothing has."""
 
 import os
 import time
@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 
 from icefeed.commands import wording
-from icefeed.commands.survey import Records, Scope, Survey
+from icefeed.commands.survey import Scope, StoredJob, Survey
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.deliveries.grouping import Delivery
 from icefeed.discovery.paths.globs import Naming
@@ -21,7 +21,7 @@ from icefeed.logs import log
 from icefeed.schema.text import moment
 from icefeed.storage.files import SourceFile, canonical, is_local, local_path
 
-MOST_FILES = 20
+_MOST_FILES = 20
 _MOST_REJECTS = 5
 
 
@@ -33,7 +33,7 @@ class FileEvent:
     action: str
     recorded_at: datetime
     verdict: str
-    """Of the batch: `landed`, `void` or `in_doubt`."""
+    """What became of the batch: `landed`, `void` or `in_doubt`."""
     outcome: str
     reason: str | None
     error: str | None
@@ -73,102 +73,140 @@ class Explanation:
 
 
 def explanations(survey: Survey, name: str) -> list[Explanation]:
-    """One for each file that has this name, up to MOST_FILES."""
-    scope, histories = Scope([name]), dict[str, list[Entry]]()
-    if records := survey.records:
-        for entry in records.ledger.entries().history(survey.named(records, scope) or ()):
-            histories.setdefault(entry.file.url, []).append(entry)
-    present = survey.retry.call(lambda: _in_source(survey, name, list(histories)))
-    names, found = survey.names(scope), survey.deliveries
-    whole = {
-        one.url: one
-        for one in (found.deliveries if found else ())
-        if not one.is_one_file and names(one.url.rstrip("/"))
-    }
-    urls = sorted({*histories, *present, *whole}, key=lambda url: (url not in whole, url))
+    """Explains each delivery and file that has this name, up to _MOST_FILES of them."""
+    scope = Scope([name])
+    histories = _histories(survey, scope)
+    present = survey.retry.call(lambda: _find_in_source(survey, name, list(histories)))
+    deliveries = _named_deliveries(survey, scope)
+    urls = sorted({*histories, *present, *deliveries}, key=lambda url: (url not in deliveries, url))
     for warning in survey.rollbacks:
         log.warning("%s", warning)
-    if len(urls) > MOST_FILES:
-        log.warning("More than %d files match. `icefeed status` counts them all.", MOST_FILES)
-    answers = [
-        _of_delivery(survey, whole[url], histories.get(url, []))
-        if url in whole
-        else _explained(survey, url, present.get(url), histories.get(url, []))
-        for url in urls[:MOST_FILES]
-    ]
-    return answers or [Explanation(name, "not_found", wording.not_found(survey))]
+    if len(urls) > _MOST_FILES:
+        log.warning("More than %d files match. `icefeed status` counts them all.", _MOST_FILES)
+    answers = []
+    for url in urls[:_MOST_FILES]:
+        history = histories.get(url, [])
+        if url in deliveries:
+            answers.append(_explain_delivery(survey, deliveries[url], history))
+        else:
+            answers.append(_explain_file(survey, url, present.get(url), history))
+    return answers or [Explanation(name, "not_found", wording.describe_not_found(survey))]
 
 
-def _in_source(survey: Survey, name: str, recorded: list[str]) -> dict[str, SourceFile]:
-    """Even files that the job leaves out, since that may be the answer."""
-    store, selection = survey.source.store, survey.source.selection
-    roots = survey.folders()
-    is_whole = "://" in name or name.startswith(("/", "~", "file:"))
-    guesses = [canonical(name)] if is_whole or not cloud_of(selection.root) else []
-    guesses += [] if is_whole else [f"{root.rstrip('/')}/{name}" for root in roots]
-    found = {}
-    for url in dict.fromkeys([*guesses, *sorted(recorded)[: MOST_FILES + 1]]):
+def _histories(survey: Survey, scope: Scope) -> dict[str, list[Entry]]:
+    """Returns every entry of the named files by URL, even those of batches that did not land."""
+    histories: dict[str, list[Entry]] = {}
+    if stored := survey.records:
+        for entry in stored.ledger.entries().history(survey.recorded_urls(stored, scope) or ()):
+            histories.setdefault(entry.file.url, []).append(entry)
+    return histories
+
+
+def _named_deliveries(survey: Survey, scope: Scope) -> dict[str, Delivery]:
+    """Returns the named deliveries by URL, but for single files, which are explained as files."""
+    is_named = survey.url_filter(scope)
+    if not (listing := survey.deliveries):
+        return {}
+    return {
+        delivery.url: delivery
+        for delivery in listing.deliveries
+        if not delivery.is_one_file and is_named(delivery.url.rstrip("/"))
+    }
+
+
+def _find_in_source(survey: Survey, name: str, recorded: list[str]) -> dict[str, SourceFile]:
+    """Finds the files of this name, even those that the job leaves out, as that may be the answer.
+
+    It looks at the likely and the `recorded` URLs first, and lists the source only if none exists.
+    """
+    store = survey.source.store
+    source_root = survey.source.selection.root
+    candidates = [*_likely_urls(survey, name), *sorted(recorded)[: _MOST_FILES + 1]]
+    files = {}
+    for url in dict.fromkeys(candidates):
         is_folder = is_local(url) and os.path.isdir(local_path(url))
-        if cloud_of(url) == cloud_of(selection.root) and not (is_folder or url.endswith("/")):
+        if cloud_of(url) == cloud_of(source_root) and not (is_folder or url.endswith("/")):
             with suppress(FileGone):  # It was only a guess, or the ledger will say what it was.
-                found[url] = store.describe(url)
-    if found:
-        return found
-    names = Naming([name], selection.root).names
+                files[url] = store.describe(url)
+    if files:
+        return files
+    is_named = Naming([name], source_root).names
+    roots = survey.source_folders()
     listed = (file for root in roots for file in store.list(root, lambda _folder: True))
-    return {f.url: f for f in islice((f for f in listed if names(f.url)), MOST_FILES + 1)}
+    named = (file for file in listed if is_named(file.url))
+    return {file.url: file for file in islice(named, _MOST_FILES + 1)}
 
 
-def _of_delivery(survey: Survey, delivery: Delivery, history: list[Entry]) -> Explanation:
+def _likely_urls(survey: Survey, name: str) -> list[str]:
+    """Returns what the name means as a URL, below the working directory, or below the source."""
+    if "://" in name or name.startswith(("/", "~", "file:")):
+        return [canonical(name)]
+    below_source = [f"{root.rstrip('/')}/{name}" for root in survey.source_folders()]
+    if cloud_of(survey.source.selection.root):
+        return below_source
+    return [canonical(name), *below_source]
+
+
+def _explain_delivery(survey: Survey, delivery: Delivery, history: list[Entry]) -> Explanation:
     events = tuple(_event(survey, entry) for entry in history)
-    return Explanation(delivery.url, *wording.of_delivery(delivery), True, events)
+    state, summary = wording.describe_delivery(delivery)
+    return Explanation(delivery.url, state, summary, in_source=True, history=events)
 
 
-def _of_part(survey: Survey, file: SourceFile) -> tuple[str, str] | None:
-    """The state of one that has not loaded, and that in words."""
-    found = survey.deliveries
-    if found is None or survey.source.selection.skip_reason(file.url, file.size):
-        return None
-    for one in found.deliveries:
-        if file.identity in {part.identity for part in (*one.parts, one.marker) if part}:
-            state, text = wording.of_delivery(one)
-            return (
-                state,
-                text if one.is_one_file else f"It belongs to the delivery {one.url}. {text}",
-            )
-    return "left_out", "No delivery has it. See source.delivery."
-
-
-def _explained(
+def _explain_file(
     survey: Survey, url: str, present: SourceFile | None, history: list[Entry]
 ) -> Explanation:
+    """Explains the version that is `present` in the source, or else the last that was recorded."""
     events = tuple(_event(survey, entry) for entry in history)
     landed = [e for e, event in zip(history, events, strict=True) if event.verdict == "landed"]
     if present:
         is_recorded = not survey.index.not_denied_before(survey.index.unrecorded([present]))
         landed = [e for e in landed if is_recorded and e.file.identity == present.identity]
     if landed and survey.records:
-        # A batch that replaces one version also loads another, which is the one to tell of.
+        # A batch that replaces one version also loads another, which is the one to explain.
         last = max(landed, key=lambda entry: (entry.batch, entry.result.outcome != "replaced"))
         archive = Archive(survey.source.store, survey.records.ledger)
         copy = None if present else archive.copies([last]).get(last.file)
-        summary = wording.of_entry(last, present is not None, copy)
-        rows = _rejects(survey.records, last)
-        return Explanation(url, last.result.outcome.value, summary, bool(present), events, rows)
+        return Explanation(
+            url,
+            last.result.outcome.value,
+            wording.describe_entry(last, in_source=bool(present), copy=copy),
+            in_source=bool(present),
+            history=events,
+            rejects=_first_rejects(survey.records, last),
+        )
     if present is None:
-        return Explanation(url, "not_found", wording.not_found(survey), False, events)
-    if of_part := _of_part(survey, present):
-        return Explanation(url, *of_part, True, events)
-    if why := _why_left_out(survey, present):
-        return Explanation(url, "left_out", why, True, events)
-    is_in_hand = any(event.verdict == "in_doubt" for event in events)
-    age = time.time() - present.modified_micros / 1e6
-    return Explanation(url, "waiting", wording.waiting(survey, age, is_in_hand), True, events)
+        return Explanation(url, "not_found", wording.describe_not_found(survey), history=events)
+    is_in_doubt = any(event.verdict == "in_doubt" for event in events)
+    state, summary = _describe_unrecorded(survey, present, is_in_doubt)
+    return Explanation(url, state, summary, in_source=True, history=events)
+
+
+def _describe_unrecorded(survey: Survey, file: SourceFile, is_in_doubt: bool) -> tuple[str, str]:
+    """Returns the state and summary of a file in the source that no landed batch has."""
+    listing = survey.deliveries
+    if listing is not None and not survey.source.selection.skip_reason(file.url, file.size):
+        return _describe_part(file, listing.deliveries)
+    if why := _why_left_out(survey, file):
+        return "left_out", why
+    age_seconds = time.time() - file.modified_micros / 1e6
+    return "waiting", wording.describe_waiting(survey, age_seconds, is_in_doubt)
+
+
+def _describe_part(file: SourceFile, deliveries: list[Delivery]) -> tuple[str, str]:
+    """Returns the state and summary of the file's delivery, or says that it is in none."""
+    for delivery in deliveries:
+        if file.identity in {part.identity for part in (*delivery.parts, delivery.marker) if part}:
+            state, summary = wording.describe_delivery(delivery)
+            if not delivery.is_one_file:
+                summary = f"It belongs to the delivery {delivery.url}. {summary}"
+            return state, summary
+    return "left_out", "No delivery has it. See source.delivery."
 
 
 def _why_left_out(survey: Survey, file: SourceFile) -> str | None:
     if skip_reason := survey.source.selection.skip_reason(file.url, file.size):
-        return wording.of_skip_reason(survey, skip_reason, file)
+        return wording.describe_skip_reason(survey, skip_reason, file)
     if survey.predates_backfill(file):
         return "It is older than source.queue.backfill.modified_after, and was not announced."
     reason = survey.source.left_out([file]).get(file) or survey.index.choose([file]).skip.get(file)
@@ -180,40 +218,45 @@ def _why_left_out(survey: Survey, file: SourceFile) -> str | None:
 
 def _event(survey: Survey, entry: Entry) -> FileEvent:
     assert survey.records
-    entries, result = survey.records.ledger.entries(), entry.result
-    verdict = "void" if entry.batch in entries.void else "landed"
+    entries = survey.records.ledger.entries()
+    if entry.batch > entries.last:
+        verdict = "in_doubt"
+    elif entry.batch in entries.void:
+        verdict = "void"
+    else:
+        verdict = "landed"
+    result = entry.result
     return FileEvent(
-        entry.batch,
-        entry.action,
-        moment(entry.recorded_micros),
-        "in_doubt" if entry.batch > entries.last else verdict,
-        result.outcome.value,
-        result.reason,
-        result.error,
-        entry.file.size,
-        entry.file.etag,
-        result.rows_loaded,
-        result.rows_rejected,
-        result.rows_filtered,
-        result.unknown_fields,
-        result.missing_fields,
-        tuple(map(str, result.notes)),
+        batch=entry.batch,
+        action=entry.action,
+        recorded_at=moment(entry.recorded_micros),
+        verdict=verdict,
+        outcome=result.outcome.value,
+        reason=result.reason,
+        error=result.error,
+        size=entry.file.size,
+        etag=entry.file.etag,
+        rows_loaded=result.rows_loaded,
+        rows_rejected=result.rows_rejected,
+        rows_filtered=result.rows_filtered,
+        unknown_fields=result.unknown_fields,
+        missing_fields=result.missing_fields,
+        notes=tuple(map(str, result.notes)),
     )
 
 
-def _rejects(records: Records, entry: Entry) -> tuple[RejectedRow, ...]:
+def _first_rejects(stored: StoredJob, entry: Entry) -> tuple[RejectedRow, ...]:
     if not entry.result.rows_rejected:
         return ()
+    first = rejects.first_of(stored.tables, stored.ledger.job, entry, _MOST_REJECTS)
     return tuple(
         RejectedRow(
-            one.record.line,
-            one.cause.field,
-            one.cause.reason,
-            one.record.text.decode(errors="replace"),
-            one.cause.code or None,
-            member,
+            line=reject.record.line,
+            field=reject.cause.field,
+            reason=reject.cause.reason,
+            record=reject.record.text.decode(errors="replace"),
+            code=reject.cause.code or None,
+            member=member,
         )
-        for member, one in rejects.first_of(
-            records.tables, records.ledger.job, entry, _MOST_REJECTS
-        )
+        for member, reject in first
     )

@@ -1,6 +1,7 @@
-"""Finds rows that a batch removed with nothing in their place, though ledger and table agree.
+"""Finds, for `verify`, rows that a batch removed with nothing in their place.
 
-Release 0.2.0 could do that, and the ledger still shows where. `verify --accept` ends each finding.
+Release 0.2.0 could do that. Ledger and table then agree, but the ledger's history still shows
+where it happened. `verify --accept` ends each finding.
 """
 
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 import pyarrow.compute as pc
 
 from icefeed.commands.status import Finding
-from icefeed.commands.survey import Records, Survey
+from icefeed.commands.survey import StoredJob, Survey
 from icefeed.discovery.paths.folder import is_in
 from icefeed.feed.archive import Archive
 from icefeed.ledger.entries import READ, WITHDRAWN, Entry, is_one_of, latest
@@ -19,76 +20,88 @@ _ACCEPT = "If the table is right as it is, run `icefeed verify CONF --accept`."
 
 
 class Losses:
-    """Looks only at batches since the last `verify --accept`."""
+    """Searches the batches since the last `verify --accept`, for these URLs or for all."""
 
-    def __init__(self, survey: Survey, records: Records, urls: set[str] | None) -> None:
+    def __init__(self, survey: Survey, stored: StoredJob, urls: set[str] | None) -> None:
         self._survey = survey
-        self._ledger = records.ledger
-        self._entries = records.ledger.entries()
-        self._rows = latest(self._entries.rows(urls, after=records.ledger.state.accepted.batch))
+        self._ledger = stored.ledger
+        self._entries = stored.ledger.entries()
+        self._rows = latest(self._entries.rows(urls, after=stored.ledger.state.accepted.batch))
 
     def findings(self) -> list[Finding]:
         settings = self._survey.settings
-        found = list(self._versions_that_a_reload_dropped())
+        findings = list(self._versions_that_a_reload_dropped())
         if settings.source.delivery.folder and not settings.source.delivery.manifest:
-            found += self._cleared_parts()
+            findings += self._cleared_parts()
         if settings.destination.takes_snapshots and not settings.source.delivery.is_of_folders:
-            found += self._wrong_export()
-        return found
+            findings += self._wrong_exports()
+        return findings
 
     def _versions_that_a_reload_dropped(self) -> Iterator[Finding]:
-        """New content replaces one version. Several that stood together were each wanted."""
+        """Finds versions that a reload replaced, though they were loaded beside others.
+
+        New content replaces a single version. Several that had loaded together were each wanted.
+        """
         is_dropped = is_one_of("outcome", Outcome.REPLACED) & is_one_of("action", "reload")
         for entry in self._entries.collected(self._rows.filter(is_dropped)):
             before = self._ledger.entries(entry.batch - 1).of_paths([entry.file.url])
             loaded = [e.file.identity for e in before if e.result.outcome == Outcome.LOADED]
             if len(loaded) > 1 and entry.file.identity in loaded:
-                yield _dropped(entry, "reloaded another version of it", "Send this version again.")
+                yield _dropped_rows(
+                    entry, "reloaded another version of it", "Send this version again."
+                )
 
     def _cleared_parts(self) -> Iterator[Finding]:
-        """Parts that a delivery lost when it was marked again, after they had been cleared."""
+        """Finds parts that were cleared, and lost their rows when their delivery came again."""
         landings = self._rows.filter(is_one_of("outcome", Outcome.DELIVERED))
-        if self._survey.settings.destination.takes_snapshots:  # A newer one has made up for it.
+        if self._survey.settings.destination.takes_snapshots:
+            # Only the newest snapshot counts, as it has made up for what older ones lost.
             loads = landings.filter(pc.field("reason").is_null())
             landings = loads.filter(pc.field("batch") == pc.max(loads["batch"]))
         folders = {entry.batch: entry.file.url for entry in self._entries.collected(landings)}
         is_unexplained = is_one_of("outcome", Outcome.REPLACED) & ~is_one_of("reason", WITHDRAWN)
         rows = self._rows.filter(is_unexplained & pc.field("batch").isin(landings["batch"]))
-        gone = [e for e in self._entries.collected(rows) if is_in(e.file.url, folders[e.batch])]
-        reads = self._entries.rows(e.file.url for e in gone).filter(is_one_of("outcome", *READ))
+        replaced_parts = [
+            e for e in self._entries.collected(rows) if is_in(e.file.url, folders[e.batch])
+        ]
+        reads = self._entries.rows(e.file.url for e in replaced_parts).filter(
+            is_one_of("outcome", *READ)
+        )
         last_read = {entry.file.url: entry for entry in self._entries.collected(reads)}
-        for entry in gone:
+        for entry in replaced_parts:
             last = last_read.get(entry.file.url)
             if last and last.batch < entry.batch and self._was_cleared(last, entry):
                 how = "loaded its delivery again, after source.after_load had cleared it"
-                yield _dropped(entry, how, "Send the delivery again, with all its parts.")
+                yield _dropped_rows(entry, how, "Send the delivery again, with all its parts.")
 
     def _was_cleared(self, loaded: Entry, replaced: Entry) -> bool:
+        """Whether `after_load` had deleted or moved the loaded file by the time it was replaced."""
         after_seconds = self._survey.settings.cleared_after_seconds
         waited_seconds = (replaced.recorded_micros - loaded.recorded_micros) / 1e6
         if after_seconds is not None and waited_seconds >= after_seconds:
             return not loaded.result.rows_rejected
         return bool(Archive(self._survey.source.store, self._ledger).copies([loaded]))
 
-    def _wrong_export(self) -> Iterator[Finding]:
-        """The table holds an old export that was touched, or not what its file now holds."""
+    def _wrong_exports(self) -> Iterator[Finding]:
+        """Finds where the table holds an old export that was touched, or an outdated version."""
         for entry in self._entries.collected(self._rows.filter(is_one_of("outcome", *READ))):
             url = entry.file.url
             versions = self._entries.in_order_of_arrival(self._entries.as_recorded([url]))
             if versions[-1].result.reason in (SUPERSEDED, LATE):
                 detail = "other content has come at its path, with an older time"
                 yield Finding("not_loaded", url, detail, "Name it in `icefeed retry` to load that.")
-            elif entry.action == "load" and (newer := self._export_it_undid(entry)):
+            elif entry.action == "load" and (newer := self._newer_export_replaced_by(entry)):
                 detail = f"batch {entry.batch} put an older export, {url}, back in its place"
                 remedy = f"Send it again under another name. {_ACCEPT}"
                 yield Finding("dropped_rows", newer.file.url, detail, remedy)
 
-    def _export_it_undid(self, entry: Entry) -> Entry | None:
-        """The export that it replaced, if its own content had had its turn before that one."""
-        root, before = self._survey.source.selection.root, self._ledger.entries(entry.batch - 1)
+    def _newer_export_replaced_by(self, entry: Entry) -> Entry | None:
+        """Returns the export that this entry replaced, if the entry's content had loaded before."""
+        root = self._survey.source.selection.root
+        before = self._ledger.entries(entry.batch - 1)
         roots = {root, *self._ledger.state.former_sources}
-        place = entry.file.url.removeprefix(root.rstrip("/"))
-        urls = {one.rstrip("/") + place for one in roots}
+        below_root = entry.file.url.removeprefix(root.rstrip("/"))
+        urls = {each_root.rstrip("/") + below_root for each_root in roots}
         earlier = [e for e in before.as_recorded(urls) if e.result.outcome in READ]
         if not earlier or earlier[-1].result.checksum != entry.result.checksum:
             return None
@@ -96,6 +109,6 @@ class Losses:
         return next(replaced, None) if entry.result.checksum else None
 
 
-def _dropped(entry: Entry, how: str, remedy: str) -> Finding:
+def _dropped_rows(entry: Entry, how: str, remedy: str) -> Finding:
     detail = f"its rows went when batch {entry.batch} {how}"
     return Finding("dropped_rows", entry.file.url, detail, f"{remedy} {_ACCEPT}")

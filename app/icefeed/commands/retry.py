@@ -1,11 +1,11 @@
-"""`retry`: failed and skipped files are read whole, and of other files the rejected rows."""
+"""`retry`: reads failed and skipped files whole, and of other files only the rejected rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import DeliveryLayout
+from icefeed.discovery.deliveries.grouping import Delivery, DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED
 from icefeed.discovery.paths.globs import Naming
 from icefeed.discovery.preexisting import check_adoption
@@ -29,31 +29,41 @@ from icefeed.logs import counted, log
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult, Outcome
 
-# Their text passes through the driver.
+# The most rejects in one batch. Their text passes through the driver.
 MOST_REJECTS = 200_000
 
 _Identity = tuple[str, str]
 
 
 class Retrier:
-    """A retried row loads in the very commit that supersedes its reject, so never twice."""
+    """Retries what was set aside, in as many batches as that takes.
+
+    A retried row loads in the very commit that supersedes its reject, so it never loads twice.
+    """
 
     def __init__(self, feed: OpenFeed) -> None:
         self._feed = feed
-        self._settings, self._ledger, self._screening = feed.settings, feed.ledger, feed.file_filter
+        self._settings = feed.settings
+        self._ledger = feed.ledger
+        self._file_filter = feed.file_filter
         self._tried: set[_Identity] = set()
-        self._in_hand: set[_Identity] = set()
-        self._is_last = False
+        """The versions that this command's earlier batches have tried."""
+        self._planned: set[_Identity] = set()
+        """The versions of the latest plan. They count as tried once that is committed."""
+        self._is_last_batch = False
         self._takes_only_failed = False
 
     def retry(self, globs: Sequence[str], is_whole: bool = False) -> Result:
-        """With `is_whole`, the named deliveries consist of the parts that are there."""
+        """Retries the files that match, or all if there is no glob.
+
+        With `is_whole`, the named deliveries consist of the parts that are there.
+        """
         if layout := self._feed.source.selection.layout:
             self._retry_deliveries(layout, globs, is_whole)
         while True:
             result = self._feed.correct(lambda: self._plan(globs))
-            self._tried |= self._in_hand
-            if self._is_last:
+            self._tried |= self._planned
+            if self._is_last_batch:
                 return result
 
     def retry_failed(self) -> Result:
@@ -64,72 +74,87 @@ class Retrier:
     def _retry_deliveries(
         self, layout: DeliveryLayout, globs: Sequence[str], is_whole: bool
     ) -> None:
-        """Each is read whole. One that is named alone need not be the newest."""
-        feed, names = self._feed, Naming(globs, layout.root).names
+        """Loads deliveries again, each whole. One that is named alone need not be the newest."""
+        feed = self._feed
+        is_named = Naming(globs, layout.root).names
         with feed.tables.explaining(self._ledger.job):
             feed.retry.call(self._ledger.catch_up)
-        found = feed.retry.call(lambda: layout.held_against(feed.source.store, self._ledger))
+        listing = feed.retry.call(lambda: layout.held_against(feed.source.store, self._ledger))
         named = [
-            one
-            for one in found.deliveries
-            if not globs or names(one.url.rstrip("/")) or any(names(p.url) for p in one.parts)
+            delivery
+            for delivery in listing.deliveries
+            if not globs
+            or is_named(delivery.url.rstrip("/"))
+            or any(is_named(part.url) for part in delivery.parts)
         ]
         asked = Asked("retry", is_chosen=bool(globs) and len(named) == 1, is_whole=is_whole)
-        kept_out = [] if asked.is_chosen else [SUPERSEDED, *REPEATS]
+        reasons_to_leave = [] if asked.is_chosen else [SUPERSEDED, *REPEATS]
         if not globs:
-            kept_out += [PUT_ASIDE, ROLLED_BACK]
+            reasons_to_leave += [PUT_ASIDE, ROLLED_BACK]
         if not self._settings.source.file.include_existing:
-            kept_out.append(EXISTING)
-        again = [
-            one
-            for one in named
-            if (last := one.last and one.last.result)
-            and (last.outcome in (Outcome.FAILED, Outcome.SKIPPED) or last.reason == ROLLED_BACK)
-            and not (one.waits_for or last.reason in kept_out)
-            and (one.parts or one.problem or one.is_empty)
-            and (last.outcome == Outcome.FAILED or not self._takes_only_failed)
-        ]
-        rest = Candidates(deliveries=again) if again else None
+            reasons_to_leave.append(EXISTING)
+        retried = [d for d in named if self._should_retry_delivery(d, reasons_to_leave)]
+        rest = Candidates(deliveries=retried) if retried else None
         while rest is not None:
             batch = feed.commit(partial(feed.deliveries.plan, rest, asked))
             rest = batch.plan.rest
             feed.reported(batch)
 
+    def _should_retry_delivery(self, delivery: Delivery, reasons_to_leave: list[str]) -> bool:
+        if not delivery.last or delivery.waits_for:
+            return False
+        last = delivery.last.result
+        if last.reason in reasons_to_leave:
+            return False
+        if self._takes_only_failed and last.outcome != Outcome.FAILED:
+            return False
+        is_out = last.outcome in (Outcome.FAILED, Outcome.SKIPPED) or last.reason == ROLLED_BACK
+        return is_out and bool(delivery.parts or delivery.problem or delivery.is_empty)
+
     def _plan(self, globs: Sequence[str]) -> Plan:
+        """Plans the next batch, and notes what it tries and whether another must follow."""
         check_adoption(self._ledger)
-        feed, entries = self._feed, self._next_entries(globs)
+        feed = self._feed
+        entries = self._next_entries(globs)
+        # A file that has not loaded is read whole. Of one that has, only the rejects are read.
         whole = {e.file.url: e for e in entries if e.result.outcome != Outcome.LOADED}
-        partly = {e.file: e for e in entries if e.file.url not in whole}
-        stored = rejects.stored_for(feed.tables, self._ledger.job, list(partly.values()))
-        if lost := len(partly) - len(stored):
+        with_rejects = {e.file: e for e in entries if e.file.url not in whole}
+        stored = rejects.stored_for(feed.tables, self._ledger.job, list(with_rejects.values()))
+        if lost := len(with_rejects) - len(stored):
             log.warning("The rejects of %s were deleted; reload reads them.", counted(lost, "file"))
-        present, missed = self._present(whole)
-        choice = self._screening.choose(present)
-        unread, earlier = choice.unread, choice.replaced
-        files = sorted([*choice.load, *stored], key=lambda file: (file.modified_micros, file.url))
-        later = {file.url for file in choice.later}
-        self._is_last &= not later
-        self._in_hand = {entry.file.identity for entry in entries if entry.file.url not in later}
-        self._in_hand |= {file.identity for file in choice.load}
+        present, unreadable = self._look_up_whole_files(whole)
+        decision = self._file_filter.choose(present)
+        files = sorted([*decision.load, *stored], key=lambda file: (file.modified_micros, file.url))
+
+        postponed = {file.url for file in decision.later}
+        if postponed:
+            self._is_last_batch = False
+        self._planned = {e.file.identity for e in entries if e.file.url not in postponed}
+        self._planned |= {file.identity for file in decision.load}
 
         def outcomes(results: list[FileResult]) -> Outcomes:
-            read = [r for r in results if r.file not in stored and r.outcome != Outcome.GONE]
-            read += [row for row in unread if not _is_as_before(row, whole[row.file.url])]
-            parts = [r for r in results if r.file in stored and r.outcome in READ]
+            of_files = [r for r in results if r.file not in stored and r.outcome != Outcome.GONE]
+            of_files += [r for r in decision.unread if not _repeats_entry(r, whole[r.file.url])]
+            of_rejects = [r for r in results if r.file in stored and r.outcome in READ]
             rows = [
-                *(_in_place_of(row, whole[row.file.url]) for row in superseding(read, earlier)),
-                *(self._added_to(partly[result.file], result) for result in parts),
+                _amending(row, whole[row.file.url])
+                for row in superseding(of_files, decision.replaced)
             ]
-            return Outcomes(rows, [*results, *missed, *filter(is_set_aside, unread)])
+            rows += [self._with_retried_rejects(with_rejects[r.file], r) for r in of_rejects]
+            return Outcomes(rows, [*results, *unreadable, *filter(is_set_aside, decision.unread)])
 
         failed = {entry.file for entry in whole.values() if entry.result.outcome == Outcome.FAILED}
         # Rejects without their text are read from their file, which may have been moved since.
-        textless = [partly[f] for f, groups in stored.items() if any(g.textless for g in groups)]
+        textless = [
+            with_rejects[file]
+            for file, groups in stored.items()
+            if any(group.textless for group in groups)
+        ]
         plan = Plan(
             "retry",
             outcomes,
             files,
-            choice.removal,
+            decision.removal,
             stored=stored,
             copies=feed.originals.find(textless),
             retried={*stored, *failed.intersection(files)},
@@ -138,44 +163,66 @@ class Retrier:
         return feed.deliveries.of_newest(plan)
 
     def _next_entries(self, globs: Sequence[str]) -> list[Entry]:
-        """One version of each path, and no more than a batch should hold."""
-        entries, selection = self._ledger.entries(), self._feed.source.selection
-        naming, limits = Naming(globs, selection.root), self._settings.source.file
-        named = entries.named(naming.hints, naming.picked) if globs else None
-        oldest = limits.oldest_micros(self._ledger.state.newest_modified_micros)
-
-        def is_wanted(entry: Entry) -> bool:
-            url, result = entry.file.url, entry.result
-            skip_reason = selection.skip_reason(url)
-            if selection.layout and result.outcome != Outcome.LOADED:
-                return False
-            if self._takes_only_failed and result.outcome != Outcome.FAILED:
-                return False
-            if result.outcome == Outcome.SKIPPED:
-                is_old = result.reason == TOO_OLD and entry.file.modified_micros < oldest
-                return not (skip_reason or is_old)
-            is_elsewhere = result.outcome == Outcome.FAILED and self._screening.was_left_behind(url)
-            return skip_reason != EXCLUDED and not is_elsewhere
-
-        found = entries.retriable(named, with_existing=bool(limits.include_existing))
-        waiting = [e for e in found if e.file.identity not in self._tried and is_wanted(e)]
-        waiting.sort(key=lambda entry: (entry.file.modified_micros, entry.file.url))
+        """Returns the next batch's entries: one version of each path, within a batch's limits."""
+        limits = self._settings.source.file
+        waiting = self._waiting_entries(globs)
         chosen: dict[str, Entry] = {}
-        rows = size = 0
+        reject_count = 0
+        size = 0
         for entry in waiting:
-            rows += entry.result.rows_rejected
-            size += 0 if entry.result.rows_rejected else entry.file.size
-            is_over = rows > MOST_REJECTS or size > limits.max_bytes_per_trigger
-            if chosen and (is_over or len(chosen) >= limits.max_files_per_trigger):
+            if entry.result.rows_rejected:
+                reject_count += entry.result.rows_rejected
+            else:
+                size += entry.file.size
+            is_too_much = reject_count > MOST_REJECTS or size > limits.max_bytes_per_trigger
+            if chosen and (is_too_much or len(chosen) >= limits.max_files_per_trigger):
                 break
             chosen.setdefault(entry.file.url, entry)
-        self._is_last = len(chosen) == len(waiting)
+        self._is_last_batch = len(chosen) == len(waiting)
         return list(chosen.values())
 
-    def _present(self, whole: Mapping[str, Entry]) -> tuple[list[SourceFile], list[FileResult]]:
-        """Of a file that was corrected, the new content loads, unless the job has seen to it."""
+    def _waiting_entries(self, globs: Sequence[str]) -> list[Entry]:
+        """Returns the entries that are still to be retried, in load order."""
+        entries = self._ledger.entries()
+        file_settings = self._settings.source.file
+        naming = Naming(globs, self._feed.source.selection.root)
+        urls = entries.named(naming.hints, naming.picked) if globs else None
+        oldest_micros = file_settings.oldest_micros(self._ledger.state.newest_modified_micros)
+        retriable = entries.retriable(urls, with_existing=bool(file_settings.include_existing))
+        waiting = [
+            entry
+            for entry in retriable
+            if entry.file.identity not in self._tried and self._should_retry(entry, oldest_micros)
+        ]
+        return sorted(waiting, key=lambda entry: (entry.file.modified_micros, entry.file.url))
+
+    def _should_retry(self, entry: Entry, oldest_micros: float) -> bool:
+        """Whether the present config wants the file. `oldest_micros` comes from `max_file_age`."""
+        selection = self._feed.source.selection
+        url = entry.file.url
+        result = entry.result
+        skip_reason = selection.skip_reason(url)
+        if selection.layout and result.outcome != Outcome.LOADED:
+            return False  # It loads with its delivery, or not at all.
+        if self._takes_only_failed and result.outcome != Outcome.FAILED:
+            return False
+        if result.outcome == Outcome.SKIPPED:
+            is_still_too_old = (
+                result.reason == TOO_OLD and entry.file.modified_micros < oldest_micros
+            )
+            return not (skip_reason or is_still_too_old)
+        is_elsewhere = result.outcome == Outcome.FAILED and self._file_filter.was_left_behind(url)
+        return skip_reason != EXCLUDED and not is_elsewhere
+
+    def _look_up_whole_files(
+        self, whole: Mapping[str, Entry]
+    ) -> tuple[list[SourceFile], list[FileResult]]:
+        """Returns the files to read for these entries, and why any failed one cannot be read.
+
+        Where a file has been corrected, the new content is read, unless the job has seen to it.
+        """
         late = {entry.file for entry in whole.values() if entry.result.reason == OUT_OF_ORDER}
-        present, missed = self._feed.look_up((entry.file for entry in whole.values()), late)
+        present, unreadable = self._feed.look_up((entry.file for entry in whole.values()), late)
         new = set(self._ledger.index.unsettled(present))
         files = [
             file
@@ -183,13 +230,13 @@ class Retrier:
             if file.identity not in self._tried
             and (file in new or file.identity == whole[file.url].file.identity)
         ]
-        return files, [
-            one for one in missed if whole[one.file.url].result.outcome == Outcome.FAILED
-        ]
+        failures = [r for r in unreadable if whole[r.file.url].result.outcome == Outcome.FAILED]
+        return files, failures
 
-    def _added_to(self, entry: Entry, retried: FileResult) -> FileResult:
+    def _with_retried_rejects(self, entry: Entry, retried: FileResult) -> FileResult:
+        """Returns the ledger's row for a whole file, given what became of its retried rejects."""
         old = entry.result
-        whole = replace(
+        combined = replace(
             old,
             rows_loaded=old.rows_loaded + retried.rows_loaded,
             rows_filtered=old.rows_filtered + retried.rows_filtered,
@@ -197,14 +244,16 @@ class Retrier:
             notes=tuple(dict.fromkeys((*old.notes, *retried.notes))),
             amends_batch=entry.batch,
         )
-        return self._feed.recorder.continuing(entry, whole)
+        return self._feed.recorder.continuing(entry, combined)
 
 
-def _is_as_before(row: FileResult, entry: Entry) -> bool:
+def _repeats_entry(row: FileResult, entry: Entry) -> bool:
+    """Whether the row gives the same version the same reason, so that it need not be recorded."""
     return (row.file.identity, row.reason) == (entry.file.identity, entry.result.reason)
 
 
-def _in_place_of(row: FileResult, entry: Entry) -> FileResult:
-    return (
-        replace(row, amends_batch=entry.batch) if row.file.identity == entry.file.identity else row
-    )
+def _amending(row: FileResult, entry: Entry) -> FileResult:
+    """Has the row supersede the entry, if both are about the same version."""
+    if row.file.identity == entry.file.identity:
+        return replace(row, amends_batch=entry.batch)
+    return row

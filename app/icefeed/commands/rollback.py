@@ -1,4 +1,7 @@
-"""`reload --rolled-back` and `undo --rolled-back`: the ways on after a table was rolled back."""
+"""`reload --rolled-back` and `undo --rolled-back`: how a job goes on after a table's rollback.
+
+The "surviving" batch is the job's last one that the table still has.
+"""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -22,14 +25,14 @@ from icefeed.tables.table import RolledBack
 from icefeed.worker.receipts import FileResult, Outcome
 
 _OTHER_WAYS = "Undo the rollback, or accept it with `icefeed undo CONF --rolled-back`."
-_REJECTS_WENT = Note(
+_REJECTS_LOST = Note(
     NoteKind.REJECTS_NOT_KEPT,
     "they went with the batch that was rolled back. Only its file has them now",
 )
 
 
 class AfterRollback:
-    """Either way is one batch, which settles the rollback."""
+    """Settles a rollback in one batch, which either loads again what it removed or accepts it."""
 
     def __init__(self, feed: OpenFeed) -> None:
         self._feed = feed
@@ -39,25 +42,28 @@ class AfterRollback:
 
     def reload(self) -> Result:
         """Loads again what the rollback removed."""
-        return self._correct(self._loading_again)
+        return self._correct(self._plan_reload)
 
     def accept(self) -> Result:
         """Records what the rollback removed as undone."""
-        return self._correct(self._accepting)
+        return self._correct(self._plan_accept)
 
     def _correct(self, plan: Callable[[int], Plan]) -> Result:
+        """Commits the plan for the surviving batch, letting the table pass as rolled back."""
         destination = self._feed.tables.destination
         destination.accepts_rollback = True
         try:
             result = self._feed.correct(lambda: plan(self._last_surviving_batch()))
         finally:
             destination.accepts_rollback = False
-        # Or `status` would go on advising to take the rollback back.
+        # Clears the recorded failure. Otherwise `status` would still advise undoing the rollback.
         runs.note(lambda: self._feed.tables.ledger, self._settings.job, runs.Runs.working)
         return result
 
     def _last_surviving_batch(self) -> int:
-        destination, job = self._feed.tables.destination, self._settings.job
+        """Returns the surviving batch. Raises if there was no rollback, or the history is gone."""
+        destination = self._feed.tables.destination
+        job = self._settings.job
         destination.accepts_rollback = False
         try:
             destination.marker(job)
@@ -76,31 +82,37 @@ class AfterRollback:
         log.info("The rollback removed what came after batch %d.", batch)
         return batch
 
-    def _old_definition(self, surviving: int) -> Staged | None:
-        """Stages the way back from a rebuild that the rollback has removed, if there is one.
+    def _removed_a_redefinition(self, surviving: int) -> bool:
+        """Whether the rollback removed a batch that replaced the schema, such as a rebuild."""
+        if self._stage_old_definition(surviving):
+            return True
+        return max(self._ledger.entries().batches_of(REBUILD), default=0) > surviving
 
-        A rollback of Iceberg leaves the rebuild's schema, which does not show the old values.
-        Delta's brings back the old one, which the config need not fit yet.
+    def _stage_old_definition(self, surviving: int) -> Staged | None:
+        """Stages the schema and partitioning of the surviving batch, unless the table has them.
+
+        A rollback of Iceberg leaves a rebuild's schema, which does not show the old values.
         """
-        table, ledger = self._feed.tables.destination, self._ledger
-        if staged := table.stage_old_definition(ledger.job, surviving, ledger.last_batch + 1):
-            return staged
-        rebuilds = ledger.entries().batches_of(REBUILD)
-        return StagedFiles(table.info(), []) if max(rebuilds, default=0) > surviving else None
+        ledger = self._ledger
+        table = self._feed.tables.destination
+        return table.stage_old_definition(ledger.job, surviving, ledger.last_batch + 1)
 
-    def _loading_again(self, surviving: int) -> Plan:
-        if self._old_definition(surviving):
+    def _plan_reload(self, surviving: int) -> Plan:
+        if self._removed_a_redefinition(surviving):
             return self._rebuilder.plan()
-        to, entries = self._settings.destination, self._ledger.entries()
+        destination = self._settings.destination
+        entries = self._ledger.entries()
         lost = [entry for entry in entries.after(surviving) if entry.stands]
-        returned = self._back_again(surviving)
-        if to.takes_snapshots and lost:
-            lost, returned = entries.standing(), []
+        returned = self._returned_entries(surviving)
+        if destination.takes_snapshots and lost:
+            # A snapshot loads whole, and takes the place of any rows that have returned.
+            lost = entries.standing()
+            returned = []
         loaded = [entry for entry in lost if entry.result.outcome in READ]
         undone = [entry for entry in lost if entry.result.outcome == Outcome.UNDONE]
         batches = {entry.file: entry.batch for entry in loaded}
-        is_snapshot = to.mode == "replace" and bool(loaded)
-        removal = ALL_ROWS if is_snapshot else self._without(returned, loaded)
+        replaces_table = destination.mode == "replace" and bool(loaded)
+        removal = ALL_ROWS if replaces_table else self._removal_of_returned(returned)
 
         def outcomes(results: list[FileResult]) -> Outcomes:
             results = [with_places_searched(self._feed, result) for result in results]
@@ -114,13 +126,13 @@ class AfterRollback:
             outcomes,
             list(batches),
             removal,
-            is_snapshot=to.delete_missing,
+            is_snapshot=destination.delete_missing,
             copies=self._feed.originals.find(loaded),
         )
         return self._feed.deliveries.of_newest(plan)
 
-    def _without(self, returned: list[Entry], loaded: list[Entry]) -> Removal:
-        """Takes out again the rows that the removed batches had replaced or undone."""
+    def _removal_of_returned(self, returned: list[Entry]) -> Removal:
+        """Returns the removal of the rows that the rolled-back batches had replaced or undone."""
         lineage = self._settings.destination.lineage
         if returned and self._ledger.state.lineage_since_batch and not lineage:
             raise ConfigError(
@@ -128,7 +140,8 @@ class AfterRollback:
                 "them needs destination.lineage. Set it to true."
             )
         proof = self._feed.gate.prove(returned)
-        for url, doubt in proof.doubts.items():
+        if proof.doubts:
+            url, doubt = next(iter(proof.doubts.items()))
             if doubt == WITHOUT_LINEAGE:
                 raise IcefeedError(
                     f"The rollback removed a retry or a replacement of {url}, whose earlier rows "
@@ -140,13 +153,14 @@ class AfterRollback:
         return proof.removal({})
 
     def _check_all_were_read(self, results: list[FileResult], returned: list[Entry]) -> None:
-        """A file may be gone, unless it is part of a delivery or was to replace rows."""
+        """Raises if a file could not be read that is part of a delivery, or was to replace rows."""
         replacing = {entry.file.url for entry in returned}
         for result in results:
             if result.outcome in READ:
                 continue
             if self._settings.has_deliveries:
-                why, then = "A delivery loads whole", "send it anew"
+                why = "A delivery loads whole"
+                then = "send it anew"
             elif result.file.url in replacing:
                 why = "Its earlier rows would go with nothing in their place"
                 then = "`icefeed reload` it once it is back"
@@ -158,34 +172,38 @@ class AfterRollback:
                 f"`icefeed undo CONF --rolled-back` and {then}."
             )
 
-    def _accepting(self, surviving: int) -> Plan:
-        later = {entry.file.identity: entry for entry in self._ledger.entries().after(surviving)}
+    def _plan_accept(self, surviving: int) -> Plan:
+        removed = {entry.file.identity: entry for entry in self._ledger.entries().after(surviving)}
         rows = {
             identity: entry.superseded(Outcome.UNDONE, ROLLED_BACK)
-            for identity, entry in later.items()
+            for identity, entry in removed.items()
             if entry.result.outcome in READ
         }
         rows |= {
             identity: entry.superseded(Outcome.SKIPPED, ROLLED_BACK)
-            for identity, entry in later.items()
+            for identity, entry in removed.items()
             if entry.result.outcome == Outcome.DELIVERED and entry.result.reason is None
         }
-        for entry in self._back_again(surviving):
-            restored = entry.in_place_of(later[entry.file.identity])
+        for entry in self._returned_entries(surviving):
+            restored = entry.in_place_of(removed[entry.file.identity])
             if restored.rows_rejected:
-                restored = replace(restored, notes=(*restored.notes, _REJECTS_WENT))
-                log.warning("%s: %s.", entry.file.url, _REJECTS_WENT)
+                restored = replace(restored, notes=(*restored.notes, _REJECTS_LOST))
+                log.warning("%s: %s.", entry.file.url, _REJECTS_LOST)
             rows[entry.file.identity] = self._feed.recorder.continuing(entry, restored)
         undone = [row for row in rows.values() if row.outcome == Outcome.UNDONE]
         plan = Plan("undo", lambda _: Outcomes(list(rows.values()), undone, is_owed=True))
-        if staged := self._old_definition(surviving):
-            return replace(plan, stage=lambda *_: nullcontext(StagedRows([], staged, {})))
-        return plan
+        if not self._removed_a_redefinition(surviving):
+            return plan
+        # Delta's rollback has brought back the old schema itself, which the config need not fit
+        # yet. A plan that does its own staging is not held against the config.
+        table = self._feed.tables.destination
+        staged = self._stage_old_definition(surviving) or StagedFiles(table.info(), [])
+        return replace(plan, stage=lambda *_: nullcontext(StagedRows([], staged, {})))
 
-    def _back_again(self, surviving: int) -> list[Entry]:
-        """The entries that the removed batches had superseded, whose rows have returned."""
-        later = {entry.file.identity for entry in self._ledger.entries().after(surviving)}
-        before = self._ledger.entries(surviving).of_paths(url for url, _ in later)
+    def _returned_entries(self, surviving: int) -> list[Entry]:
+        """Returns the entries that the removed batches had superseded, whose rows are back."""
+        removed = {entry.file.identity for entry in self._ledger.entries().after(surviving)}
+        before = self._ledger.entries(surviving).of_paths(url for url, _ in removed)
         return [
-            e for e in before if e.result.outcome == Outcome.LOADED and e.file.identity in later
+            e for e in before if e.result.outcome == Outcome.LOADED and e.file.identity in removed
         ]

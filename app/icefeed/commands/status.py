@@ -1,16 +1,24 @@
-"""What a job has done, and what waits for it."""
+"""`status`: what a job has done, and what waits for it.
+
+To show something new:
+
+1. Give `Status`, or one of its parts, a field, and fill it in this module. `--json` and the Python
+   API then have it.
+2. Give it a line or a column in `cli/status_text.py`, from which both the terminal and the page of
+   `--html` take their text.
+3. Describe it in docs/commands.md.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
-from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.commands.drift import FieldChange, field_changes
-from icefeed.commands.survey import Records, Scope, Survey
+from icefeed.commands.survey import Scope, StoredJob, Survey
 from icefeed.commands.wording import remedy
 from icefeed.discovery.finder import Backlog
 from icefeed.errors import IcefeedError
@@ -38,8 +46,9 @@ from icefeed.schema.text import micros_of, moment
 from icefeed.worker.receipts import Outcome, describe_reject
 
 DAYS = 30
+"""How many days back `Status.days` goes."""
 STATES = ("failing", "unresolved", "unmet", "warning", "new", "ok")
-"""Worst first."""
+"""The values of `Status.state`, the worst first."""
 _MOST_LISTED = 20
 
 
@@ -63,7 +72,7 @@ class OutcomeGroup:
 
 @dataclass(frozen=True)
 class LastBatch:
-    """The last that landed."""
+    """The last batch that landed."""
 
     number: int
     action: str
@@ -85,13 +94,13 @@ class LastError:
 
 @dataclass(frozen=True)
 class Finding:
-    """A file that was left out, or a difference."""
+    """A file that was left out or waits, or a difference that `verify` found."""
 
     kind: str
     path: str | None
     detail: str
     remedy: str | None = None
-    """Where the detail does not end with one."""
+    """The next step, unless `detail` ends with one."""
 
 
 @dataclass(frozen=True)
@@ -124,93 +133,136 @@ class Status:
     failure: Failure | None = None
     """What keeps the feed from loading."""
     started: datetime | None = None
-    """Of a job that keeps running, if no stop has been recorded since."""
+    """When a job that keeps running was started, if no stop has been recorded since."""
     last_stop: Stop | None = None
     newest_file: datetime | None = None
     fields: list[FieldChange] = field(default_factory=list)
     days: list[Day] = field(default_factory=list)
-    """Those of the last DAYS that had files."""
+    """The days that had files, among the last DAYS."""
     rolls_back_to: datetime | None = None
+    """How far back the table can be rolled."""
     metadata: str | None = None
+    """The URL that a reader without the catalog opens."""
     unmet: list[str] = field(default_factory=list)
-    """Of `expect`."""
+    """The expectations of the config's `expect` that do not hold."""
     unresolved: list[Finding] = field(default_factory=list)
     """The latest files and deliveries that have not loaded, and that nobody has dealt with."""
     unresolved_files: int = 0
-    """The number of all of those."""
+    """How many are unresolved in all, since `unresolved` lists only the latest."""
 
     @property
     def state(self) -> str:
-        """The first of STATES that holds."""
-        signs = (self.failure, self.unresolved, self.unmet, self.warnings, not self.table, True)
-        return next(compress(STATES, signs))
+        """The worst of STATES that holds."""
+        if self.failure:
+            return "failing"
+        if self.unresolved:
+            return "unresolved"
+        if self.unmet:
+            return "unmet"
+        if self.warnings:
+            return "warning"
+        return "ok" if self.table else "new"
 
     @property
     def is_well(self) -> bool:
+        """Whether `status --check` passes."""
         return self.state in ("ok", "new")
 
 
 def status_of(survey: Survey, scope: Scope) -> Status:
-    """`scope` is about when a file was recorded. The backlog has no such time."""
+    """Returns the status of the files in `scope`.
+
+    The scope's times are about when a file was recorded, so they do not narrow the backlog.
+    """
     status = Status(survey.settings.job, survey.source.selection.source)
     status.warnings += survey.rollbacks
     try:
         status.backlog = _backlog(survey, Scope(scope.globs))
-        status.waiting = _waiting(survey, survey.names(scope))
+        status.waiting = _waiting(survey, survey.url_filter(scope))
     except IcefeedError as error:
         status.warnings.append(f"The backlog is not known. {error}")
-    if records := survey.records:
-        _add_tables(status, records)
+    if stored := survey.records:
+        _add_table_facts(status, stored)
         status.batch_in_doubt = survey.batch_in_doubt
-        _add_files(status, survey, records, scope)
-    newest = micros_of(status.newest_file) if status.newest_file else None
-    status.unmet += [f"expect.file_every: {why}" for why in overdue(survey.settings, newest)]
+        _add_file_facts(status, survey, stored, scope)
+    newest_file_micros = micros_of(status.newest_file) if status.newest_file else None
+    status.unmet += [
+        f"expect.file_every: {why}" for why in overdue(survey.settings, newest_file_micros)
+    ]
     return status
 
 
-def _add_tables(status: Status, records: Records) -> None:
-    table, runs = records.tables.destination, runs_of(records.tables.ledger, status.job)
-    status.table, status.metadata = table.name, table.metadata_url()
+def _add_table_facts(status: Status, stored: StoredJob) -> None:
+    """Fills in what does not depend on the scope: the table, the job's runs and its last batch."""
+    table = stored.tables.destination
+    runs = runs_of(stored.tables.ledger, status.job)
+    status.table = table.name
+    status.metadata = table.metadata_url()
     if millis := table.oldest_version_millis():
         status.rolls_back_to = moment(millis * 1000)
-    status.failure, status.started, status.last_stop = runs.failure, runs.started, runs.last_stop
-    status.last_batch = _last_batch(records)
+    status.failure = runs.failure
+    status.started = runs.started
+    status.last_stop = runs.last_stop
+    status.last_batch = _last_batch(stored)
 
 
-def _add_files(status: Status, survey: Survey, records: Records, scope: Scope) -> None:
-    entries, in_span = records.ledger.entries(), scope.spanning("recorded_at")
-    named = survey.named(records, scope)
-    # However long ago it was recorded.
-    unresolved = Trouble(survey.settings, survey.source, records.ledger).unresolved(named)
-    status.unresolved = set_aside(unresolved[-_MOST_LISTED:])
+def _add_file_facts(status: Status, survey: Survey, stored: StoredJob, scope: Scope) -> None:
+    """Fills in what the ledger says of the files in the scope."""
+    settings = survey.settings
+    entries = stored.ledger.entries()
+    in_time_span = scope.time_filter("recorded_at")
+    urls = survey.recorded_urls(stored, scope)
+
+    # An unresolved file counts however long ago it was recorded.
+    unresolved = Trouble(settings, survey.source, stored.ledger).unresolved(urls)
+    status.unresolved = set_aside_findings(unresolved[-_MOST_LISTED:])
     status.unresolved_files = len(unresolved)
-    rows = entries.rows(named, with_lists=True)
+
+    rows = entries.rows(urls, with_lists=True)
     # Yesterday's snapshot has been replaced, and still tells what came yesterday.
     read = unreplaced(rows).filter(is_one_of("outcome", *READ))
     if newest := newest_micros(read):
         status.newest_file = moment(newest)
-    status.fields = field_changes(survey.settings, records, read)
-    status.days = _days(read.filter(in_span))
-    arrived = rows.filter(IS_ARRIVAL & in_span)
-    short = too_small(survey.settings, entries, arrived if scope.since else of_last_batch(arrived))
-    status.unmet = [f"expect.min_rows: {why}" for why in short]
-    rows = present(rows).filter(in_span)
-    status.outcomes, status.last_error = outcomes_of(rows), _last_error(records, rows)
-    latest = entries.collected(_of_last_batches(rows.filter(IS_LEFT_OUT), _MOST_LISTED))
-    status.set_aside = set_aside(sorted(latest, key=lambda entry: -entry.batch)[:_MOST_LISTED])
+    status.fields = field_changes(settings, stored, read)
+    status.days = _days(read.filter(in_time_span))
+
+    arrived = rows.filter(IS_ARRIVAL & in_time_span)
+    if not scope.since:
+        arrived = of_last_batch(arrived)
+    status.unmet = [f"expect.min_rows: {why}" for why in too_small(settings, entries, arrived)]
+
+    current = present(rows).filter(in_time_span)
+    status.outcomes = outcome_groups(current)
+    status.last_error = _last_error(stored, current)
+    left_out = entries.collected(_rows_of_last_batches(current.filter(IS_LEFT_OUT), _MOST_LISTED))
+    latest = sorted(left_out, key=lambda entry: -entry.batch)[:_MOST_LISTED]
+    status.set_aside = set_aside_findings(latest)
 
 
-def set_aside(entries: Sequence[Entry]) -> list[Finding]:
+def set_aside_findings(entries: Sequence[Entry]) -> list[Finding]:
+    """Says why each entry's file was left out and what to do, the oldest first."""
     return [
         Finding(e.result.outcome.value, e.file.url, why_left_out(e.result), remedy(e.result))
         for e in sorted(entries, key=lambda entry: (entry.batch, entry.file.url))
     ]
 
 
-def outcomes_of(rows: pa.Table) -> list[OutcomeGroup]:
+def outcome_groups(rows: pa.Table) -> list[OutcomeGroup]:
+    """Adds up the ledger's rows by outcome and reason."""
     sums = [(name, "sum") for name in ("size", *COUNTS)]
-    found = rows.group_by(["outcome", "reason"]).aggregate([([], "count_all"), *sums])
-    groups = [OutcomeGroup(*row.values()) for row in found.to_pylist()]
+    totals = rows.group_by(["outcome", "reason"]).aggregate([([], "count_all"), *sums])
+    groups = [
+        OutcomeGroup(
+            outcome=row["outcome"],
+            reason=row["reason"],
+            files=row["count_all"],
+            bytes=row["size_sum"],
+            rows_loaded=row["rows_loaded_sum"],
+            rows_rejected=row["rows_rejected_sum"],
+            rows_filtered=row["rows_filtered_sum"],
+        )
+        for row in totals.to_pylist()
+    ]
     order = [outcome.value for outcome in Outcome]
     return sorted(groups, key=lambda group: (order.index(group.outcome), group.reason or ""))
 
@@ -219,12 +271,15 @@ def _days(rows: pa.Table) -> list[Day]:
     rows = rows.append_column("day", arrivals(rows).cast(pa.timestamp("us")).cast(pa.date32()))
     recent = rows.filter(pc.field("day") > datetime.now(UTC).date() - timedelta(DAYS))
     sums = [([], "count_all"), ("rows_loaded", "sum"), ("rows_rejected", "sum")]
-    found = recent.group_by("day").aggregate(sums).sort_by("day")
-    return [Day(*row.values()) for row in found.to_pylist()]
+    totals = recent.group_by("day").aggregate(sums).sort_by("day")
+    return [
+        Day(row["day"], row["count_all"], row["rows_loaded_sum"], row["rows_rejected_sum"])
+        for row in totals.to_pylist()
+    ]
 
 
-def _of_last_batches(rows: pa.Table, count: int) -> pa.Table:
-    """As many as it takes to have so many rows."""
+def _rows_of_last_batches(rows: pa.Table, count: int) -> pa.Table:
+    """Returns the rows of as many of the last batches as it takes to have `count` rows."""
     batches = np.sort(rows["batch"].to_numpy())[-count:]
     return rows.filter(pc.field("batch") >= int(batches[0])) if rows else rows
 
@@ -233,56 +288,59 @@ def _backlog(survey: Survey, scope: Scope) -> Backlog | None:
     if not survey.source.selection.listed:
         depth = survey.source.open_queue().depth()
         return Backlog(messages=depth.total) if depth else None
-    files = survey.unrecorded(scope)
+    files = survey.unrecorded_files(scope)
     return Backlog.of(files, len(files))
 
 
-def _waiting(survey: Survey, names: Callable[[str], bool]) -> list[Finding]:
-    if (found := survey.deliveries) is None:
+def _waiting(survey: Survey, is_named: Callable[[str], bool]) -> list[Finding]:
+    """Returns the deliveries that are not complete, and the files that are in none."""
+    listing = survey.deliveries
+    if listing is None:
         return []
-    return [
-        *(
-            Finding("delivery", one.url, f"it waits for {one.waits_for}")
-            for one in found.deliveries
-            if one.waits_for and not one.is_settled and names(one.url.rstrip("/"))
-        ),
-        *(
-            Finding("file", file.url, "it is in no delivery")
-            for file in survey.index.unrecorded(found.strays)[:_MOST_LISTED]
-            if names(file.url)
-        ),
+    incomplete = [
+        Finding("delivery", delivery.url, f"it waits for {delivery.waits_for}")
+        for delivery in listing.deliveries
+        if delivery.waits_for and not delivery.is_settled and is_named(delivery.url.rstrip("/"))
     ]
+    unassigned = [
+        Finding("file", file.url, "it is in no delivery")
+        for file in survey.index.unrecorded(listing.strays)[:_MOST_LISTED]
+        if is_named(file.url)
+    ]
+    return incomplete + unassigned
 
 
-def _last_batch(records: Records) -> LastBatch | None:
-    if not (number := records.ledger.entries().last_landed()):
+def _last_batch(stored: StoredJob) -> LastBatch | None:
+    number = stored.ledger.entries().last_landed()
+    if not number:
         return None
     columns = ("action", "recorded_at", "outcome", "reason", "rows_loaded", "rows_rejected")
-    rows = records.ledger.reader.rows(columns, batch=[number])
-    at = moment(rows["recorded_at"][0].value)
+    rows = stored.ledger.reader.rows(columns, batch=[number])
     # A batch also has rows for a delivery as a whole, and for what its files take the place of.
-    is_other = is_one_of("outcome", Outcome.DELIVERED, Outcome.REPLACED)
-    is_other |= is_one_of("reason", SUPERSEDED)
-    files = len(rows.filter(pc.field("outcome").is_valid() & ~is_other))
-    counts = total(rows, "rows_loaded"), total(rows, "rows_rejected")
-    return LastBatch(number, rows["action"][0].as_py(), at, files, *counts)
+    is_not_its_file = is_one_of("outcome", Outcome.DELIVERED, Outcome.REPLACED)
+    is_not_its_file |= is_one_of("reason", SUPERSEDED)
+    return LastBatch(
+        number,
+        action=rows["action"][0].as_py(),
+        recorded_at=moment(rows["recorded_at"][0].value),
+        files=len(rows.filter(pc.field("outcome").is_valid() & ~is_not_its_file)),
+        rows_loaded=total(rows, "rows_loaded"),
+        rows_rejected=total(rows, "rows_rejected"),
+    )
 
 
-def _last_error(records: Records, rows: pa.Table) -> LastError | None:
-    """The latest file that failed or has rejects, and still does."""
-    newest = records.ledger.entries().collected(_of_last_batches(rows.filter(HAS_TROUBLE), 1))
+def _last_error(stored: StoredJob, rows: pa.Table) -> LastError | None:
+    """Returns the latest file that failed or has rejects, and has not been mended since."""
+    newest = stored.ledger.entries().collected(_rows_of_last_batches(rows.filter(HAS_TROUBLE), 1))
     if not newest:
         return None
-    entry = max(newest, key=lambda one: (bool(one.result.error), one.file.modified_micros))
-    error = entry.result.error or _rejects_in_words(records, entry)
+    entry = max(newest, key=lambda e: (bool(e.result.error), e.file.modified_micros))
+    error = entry.result.error or _describe_rejects(stored, entry)
     return LastError(entry.file.url, entry.batch, moment(entry.recorded_micros), error)
 
 
-def _rejects_in_words(records: Records, entry: Entry) -> str:
-    first = rejects.first_of(records.tables, records.ledger.job, entry, 1)
-    return "; ".join(
-        [
-            counted(entry.result.rows_rejected, "reject"),
-            *(describe_reject(one, member) for member, one in first),
-        ]
-    )
+def _describe_rejects(stored: StoredJob, entry: Entry) -> str:
+    """Says how many rejects the entry's file has, and describes the first."""
+    first = rejects.first_of(stored.tables, stored.ledger.job, entry, 1)
+    examples = [describe_reject(reject, member) for member, reject in first]
+    return "; ".join([counted(entry.result.rows_rejected, "reject"), *examples])

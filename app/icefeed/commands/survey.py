@@ -1,4 +1,4 @@
-"""A job's tables and source as they stand, read beside a job that may be running."""
+"""A read-only view of a job's tables and source, which is safe while the job is running."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ from icefeed.schema.text import moment
 from icefeed.storage.files import SourceFile
 from icefeed.tables.table import Catalog, RolledBack
 
-_SIFTED_FILES = 10_000
+_FILES_PER_LOOKUP = 10_000
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Which files a question is about."""
+    """Which files a question is about: those that match a glob, from `since` up to `until`."""
 
     globs: Sequence[str] = ()
     since: datetime | None = None
@@ -34,28 +34,35 @@ class Scope:
 
     @property
     def is_whole(self) -> bool:
+        """Whether it takes in every file."""
         return not (self.globs or self.since or self.until)
 
-    def spans(self, micros: int) -> bool:
+    def includes_time(self, micros: int) -> bool:
         time = moment(micros)
-        return (self.since or time) <= time and (self.until is None or time < self.until)
+        if self.since and time < self.since:
+            return False
+        return self.until is None or time < self.until
 
-    def spanning(self, column: str) -> pc.Expression:
-        micros, within = pc.field(column), pc.scalar(True)
-        within &= micros >= _micros(self.since) if self.since else True
-        return within & (micros < _micros(self.until)) if self.until else within
+    def time_filter(self, column: str) -> pc.Expression:
+        """Returns the filter for rows whose `column`, in microseconds, is in the time span."""
+        condition = pc.scalar(True)
+        if self.since:
+            condition &= pc.field(column) >= _micros(self.since)
+        if self.until:
+            condition &= pc.field(column) < _micros(self.until)
+        return condition
 
 
 @dataclass(frozen=True)
-class Records:
-    """What a job that has started has stored."""
+class StoredJob:
+    """The tables and the ledger of a job that has started at least once."""
 
     tables: Tables
     ledger: Ledger
 
 
 class Survey:
-    """What `status`, `explain` and `verify` ask their questions of. It writes nothing."""
+    """A job's source and stored state, for `status`, `rejects`, `explain` and `verify`."""
 
     def __init__(
         self, settings: Settings, source: Source, engine: Engine | None, retry: Retry
@@ -65,84 +72,93 @@ class Survey:
         self.engine = engine
         self.retry = retry
         self.index = Index.of(settings)
-        self.records: Records | None = None
-        """None before the job's first start."""
+        self.records: StoredJob | None = None
+        """The job's tables and ledger, or None before its first start."""
         self.batch_in_doubt: int | None = None
         self.rollbacks: list[str] = []
+        """A message, with the next step, for each table that has been rolled back."""
         if engine:
-            retry.call(lambda: self._open(engine.catalog))
-        self.look()
+            retry.call(lambda: self._open_tables(engine.catalog))
+        self.refresh()
 
-    def look(self) -> None:
-        """Take in the batches that have landed since."""
-        if records := self.records:
-            with records.tables.explaining(self.settings.job):
-                self.batch_in_doubt = self.retry.call(records.ledger.look)
+    def refresh(self) -> None:
+        """Takes in the batches that have landed since the last call."""
+        if stored := self.records:
+            with stored.tables.explaining(self.settings.job):
+                self.batch_in_doubt = self.retry.call(stored.ledger.look)
 
     @cached_property
     def deliveries(self) -> Found | None:
-        layout, ledger = self.source.selection.layout, self.records.ledger if self.records else None
-        return layout.held_against(self.source.store, ledger) if layout else None
+        """The source's deliveries and their states, or None if the feed loads single files."""
+        layout = self.source.selection.layout
+        if not layout:
+            return None
+        ledger = self.records.ledger if self.records else None
+        return layout.held_against(self.source.store, ledger)
 
-    def folders(self) -> list[str]:
-        """Where files are expected. A queue's config may name none."""
+    def source_folders(self) -> list[str]:
+        """Returns the folders in which files are expected. A queue's config may name none."""
         return [folder.root for folder in self.source.selection.folders]
 
-    def names(self, scope: Scope) -> Callable[[str], bool]:
-        return self._naming(scope).names if scope.globs else lambda _url: True
+    def url_filter(self, scope: Scope) -> Callable[[str], bool]:
+        """Returns the test of whether a URL matches the scope's globs."""
+        if not scope.globs:
+            return lambda _url: True
+        return self._naming(scope).names
 
-    def named(self, records: Records, scope: Scope) -> set[str] | None:
-        """By the scope's globs alone; None for all paths."""
+    def recorded_urls(self, stored: StoredJob, scope: Scope) -> set[str] | None:
+        """Returns the ledger's URLs that match the scope's globs, or None to stand for all."""
         if not scope.globs:
             return None
         naming = self._naming(scope)
-        return records.ledger.entries().named(naming.hints, naming.picked)
+        return stored.ledger.entries().named(naming.hints, naming.picked)
 
     def predates_backfill(self, file: SourceFile) -> bool:
+        """Whether the queue's backfill passes over the file, as older than `modified_after`."""
         queue = self.settings.source.queue
         return bool(queue and queue.backfill and queue.backfill.passes_over(file.modified_micros))
 
-    def unrecorded(self, scope: Scope) -> list[SourceFile]:
-        """The source's files that the ledger lacks."""
-        names = self.names(scope)
-        if found := self.deliveries:
-            parts = (part for one in found.deliveries if not one.is_settled for part in one.parts)
-            waiting = self.index.unrecorded([*parts, *found.strays])
-            return [
-                file for file in waiting if names(file.url) and scope.spans(file.modified_micros)
-            ]
+    def unrecorded_files(self, scope: Scope) -> list[SourceFile]:
+        """Returns the source's files that the ledger lacks, by the scope's globs and times."""
+        is_named = self.url_filter(scope)
+
+        def is_in_scope(file: SourceFile) -> bool:
+            return is_named(file.url) and scope.includes_time(file.modified_micros)
+
+        if listing := self.deliveries:
+            unsettled = (delivery for delivery in listing.deliveries if not delivery.is_settled)
+            parts = (part for delivery in unsettled for part in delivery.parts)
+            return list(filter(is_in_scope, self.index.unrecorded([*parts, *listing.strays])))
         files = (
             file
             for file in self.source.selection.files(self.source.store, with_hidden_names=True)
-            if names(file.url)
-            and scope.spans(file.modified_micros)
-            and not self.predates_backfill(file)
+            if is_in_scope(file) and not self.predates_backfill(file)
         )
         new: list[SourceFile] = []
-        while chunk := list(islice(files, _SIFTED_FILES)):
+        while chunk := list(islice(files, _FILES_PER_LOOKUP)):
             new += self.index.unrecorded(chunk)
-        self.look()  # The job may have loaded some during the listing.
+        self.refresh()  # The job may have loaded some during the listing.
         return self.index.not_denied_before(self.index.unrecorded(new))
 
     def _naming(self, scope: Scope) -> Naming:
         return Naming(scope.globs, self.source.selection.root)
 
-    def _open(self, catalog: Catalog) -> None:
+    def _open_tables(self, catalog: Catalog) -> None:
         settings = self.settings
-        found = find_tables(catalog, settings.destination, settings.job)
-        if (tables := found.tables(catalog)) is None:
+        tables = find_tables(catalog, settings.destination, settings.job).tables(catalog)
+        if tables is None:
             return
         self.source.selection.places.add_written(*tables.folders())
         self.rollbacks = []
-        # A rollback stops the job, which is just when someone asks.
+        # A rollback stops the job, and that is just when someone asks. So it must not stop this.
         for table in (tables.destination, *tables.beside):
             try:
                 table.marker(settings.job)
             except RolledBack as error:
                 self.rollbacks.append(f"{error} {tables.after_rollback(error, settings.job)}")
                 table.accepts_rollback = True
-        name = self.source.selection.source
-        self.records = Records(tables, Ledger(tables, settings.job, name, self.index, self.retry))
+        ledger = Ledger(tables, settings.job, self.source.selection.source, self.index, self.retry)
+        self.records = StoredJob(tables, ledger)
 
 
 def _micros(time: datetime) -> int:

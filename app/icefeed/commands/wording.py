@@ -1,4 +1,4 @@
-"""A file's state in words, with the next step."""
+"""The sentences that say what state a file is in, and what the next step is."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -22,39 +22,42 @@ from icefeed.worker.receipts import FileResult, Outcome
 
 
 def shown(time: datetime) -> str:
+    """Returns a time in UTC as the commands print it, such as 2026-01-05T09:30:00Z."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def of_entry(entry: Entry, in_source: bool = True, copy: SourceFile | None = None) -> str:
+def describe_entry(entry: Entry, in_source: bool = True, copy: SourceFile | None = None) -> str:
+    """Says what a batch did with a file. `copy` is the file in an archive, if it was moved."""
     when = f"in batch {entry.batch}, at {shown(moment(entry.recorded_micros))}"
-    text = _of_result(entry.result, when)
+    text = _describe_result(entry.result, when)
     if in_source:
         return text
-    return (
-        f"{text} It was moved to {copy.url}." if copy else f"{text} It is no longer in the source."
-    )
+    if copy:
+        return f"{text} It was moved to {copy.url}."
+    return f"{text} It is no longer in the source."
 
 
-def of_delivery(delivery: Delivery) -> tuple[str, str]:
-    """Its state, and that in words."""
+def describe_delivery(delivery: Delivery) -> tuple[str, str]:
+    """Returns the delivery's state, and a sentence that explains it."""
     if delivery.is_settled and (last := delivery.last):
-        return last.result.outcome.value, of_entry(last)
+        return last.result.outcome.value, describe_entry(last)
     return "waiting", f"It waits for {delivery.waits_for or 'its turn'}."
 
 
 def remedy(result: FileResult) -> str | None:
-    """For a file that is set aside, unless its reason already ends with one."""
+    """Returns the next step for a file that is set aside, unless its error ends with one."""
     if result.outcome == Outcome.GONE:
         return "Upload it again if its rows are wanted, and run `icefeed retry`."
-    has_its_own = result.reason in (OUT_OF_ORDER, TOO_FEW_ROWS, CLEARED)
-    if result.outcome == Outcome.FAILED and not has_its_own:
+    error_has_remedy = result.reason in (OUT_OF_ORDER, TOO_FEW_ROWS, CLEARED)
+    if result.outcome == Outcome.FAILED and not error_has_remedy:
         return "Upload a corrected file, or correct the config and run `icefeed retry`."
     return None
 
 
 def with_places_searched(feed: OpenFeed, result: FileResult) -> FileResult:
-    """Has the result of a deleted file say where it was looked for."""
-    is_deleting, archives = feed.settings.source.after_load.action == "delete", feed.archive.folders
+    """Has the error of a file that was deleted say where it was looked for."""
+    is_deleting = feed.settings.source.after_load.action == "delete"
+    archives = feed.archive.folders
     if result.reason != FileDeleted.reason or not (archives or is_deleting):
         return result
     error = f"it is no longer in {' or '.join(['the source', *archives])}"
@@ -63,13 +66,16 @@ def with_places_searched(feed: OpenFeed, result: FileResult) -> FileResult:
     return replace(result, error=error)
 
 
-def _of_result(result: FileResult, when: str) -> str:
+def _describe_result(result: FileResult, when: str) -> str:
     match result.outcome:
         case Outcome.LOADED:
             counts = [counted(result.rows_loaded, "row")]
-            counts += [f"{result.rows_filtered:,} filtered out"] * bool(result.rows_filtered)
-            counts += [counted(result.rows_rejected, "reject")] * bool(result.rows_rejected)
-            advice = " `icefeed retry` tries the rejects again." * bool(result.rows_rejected)
+            advice = ""
+            if result.rows_filtered:
+                counts.append(f"{result.rows_filtered:,} filtered out")
+            if result.rows_rejected:
+                counts.append(counted(result.rows_rejected, "reject"))
+                advice = " `icefeed retry` tries the rejects again."
             return f"Loaded {when}: {', '.join(counts)}.{advice}"
         case Outcome.EMPTY:
             return f"Read {when}, and found to have no rows."
@@ -88,7 +94,8 @@ def _of_result(result: FileResult, when: str) -> str:
     return f"Adopted {when}. An earlier job read it; whether its rows arrived is unverified."
 
 
-def of_skip_reason(survey: Survey, skip_reason: str, file: SourceFile) -> str:
+def describe_skip_reason(survey: Survey, skip_reason: str, file: SourceFile) -> str:
+    """Says why the source's selection passes over the file."""
     if skip_reason == OUTSIDE:
         key = "source.file.path" if survey.source.selection.listed else "source.queue.include"
         return f"It is outside {key}."
@@ -103,13 +110,14 @@ def of_skip_reason(survey: Survey, skip_reason: str, file: SourceFile) -> str:
     )
 
 
-def waiting(survey: Survey, age_seconds: float, is_in_hand: bool) -> str:
+def describe_waiting(survey: Survey, age_seconds: float, is_in_doubt: bool) -> str:
+    """Says what a file waits for. `is_in_doubt` is about the batch that has it, if any does."""
     source = survey.settings.source
-    if survey.records and (
-        known := runs_of(survey.records.tables.ledger, survey.settings.job).failure
-    ):
-        return f"It waits because the job is failing: {known.error}"
-    if is_in_hand:
+    if survey.records:
+        failure = runs_of(survey.records.tables.ledger, survey.settings.job).failure
+        if failure:
+            return f"It waits because the job is failing: {failure.error}"
+    if is_in_doubt:
         return "Its batch is being committed. If the job has stopped, its next start loads it anew."
     if 0 <= age_seconds < min_age_seconds(source.file, survey.source.selection.root):
         return "It has changed too recently for source.file.min_file_age, and loads after that."
@@ -118,13 +126,13 @@ def waiting(survey: Survey, age_seconds: float, is_in_hand: bool) -> str:
     if source.queue is None:
         return "It waits for its turn. `icefeed status` shows the backlog and the last batch."
     if source.queue.backfill:
-        remedy = "If none was sent, the next backfill loads it."
+        advice = "If none was sent, the next backfill loads it."
     else:
-        remedy = "If none was sent, upload it again or set source.queue.backfill.path."
-    return f"No notification of it has been recorded; one may wait in the queue. {remedy}"
+        advice = "If none was sent, upload it again or set source.queue.backfill.path."
+    return f"No notification of it has been recorded; one may wait in the queue. {advice}"
 
 
-def not_found(survey: Survey) -> str:
-    if folders := survey.folders():
+def describe_not_found(survey: Survey) -> str:
+    if folders := survey.source_folders():
         return f"It is not in {' or '.join(folders)}, and no batch that landed has it."
     return "No batch that landed has it. Give its whole URL to have it looked for in its bucket."
