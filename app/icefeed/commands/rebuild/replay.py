@@ -1,4 +1,4 @@
-"""Finds the files that a table stands on, and the steps in which a rebuild reads them again."""
+"""Finds the files that a table was loaded from, and the steps in which a rebuild reads them."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,7 @@ from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult, Outcome
 
 _LANDED = (*READ, Outcome.ADOPTED)
+_VERSION_KEY = ["path_key", "version_key"]
 _Identity = tuple[str, str]
 
 
@@ -28,7 +29,7 @@ class ReplayStep:
 
     files: list[SourceFile]
     time_micros: int | None = None
-    """The time of all its files, where they are one delivery."""
+    """The time that its rows get, if that is not each file's own, as in a delivery."""
 
 
 class Replay:
@@ -37,27 +38,34 @@ class Replay:
     def __init__(
         self, settings: Settings, ledger: Ledger, with_old_snapshots: bool = False
     ) -> None:
+        """`with_old_snapshots` replays all snapshots of an upsert, even if the newest may do."""
         self._settings = settings
         self._ledger = ledger
-        to = settings.destination
-        # In these, a snapshot leaves something of the older ones.
-        self._needs_old_snapshots = to.delete_missing and (
-            with_old_snapshots or to.mode == "history" or to.soft_delete or to.partial
+        destination = settings.destination
+        # With these settings, a snapshot leaves something of the older ones in the table.
+        keeps_traces = (
+            destination.mode == "history" or destination.soft_delete or destination.partial
         )
-        entries = ledger.entries()
-        rows = entries.rows()
-        wanted = (*_LANDED, Outcome.REPLACED) if self._needs_old_snapshots else _LANDED
-        last = entries.collected(latest(rows).filter(is_one_of("outcome", *wanted)))
-        self._last = {entry.file.identity: entry for entry in last}
-        self._times = self._delivery_times() if settings.has_deliveries else {}
-        self._read_in: dict[_Identity, int] = {}
-        loads = self._loads(entries.collected(_of_interest(rows)))
+        self._needs_old_snapshots = destination.delete_missing and (
+            with_old_snapshots or keeps_traces
+        )
+        self._time_by_batch = self._delivery_times() if settings.has_deliveries else {}
+
+        history = self._history()
+        self._last_entries = {entry.file.identity: entry for entry in history}
+        # A rebuild's entry for an old snapshot says `replaced`, but it has that snapshot's rejects.
+        history = [
+            e for e in history if e.result.outcome != Outcome.REPLACED or e.action == REBUILD
+        ]
+        self._last_read_in = {entry.file.identity: entry.batch for entry in history}
+        """The batch to which each version's rejects belong."""
+        loads = self._loads(history)
         self.loads = sorted(loads, key=lambda load: (load.batch, _load_order(load.file)))
         """The entry of each time that a version was loaded, in that order."""
 
     @property
     def versions(self) -> list[Entry]:
-        """Returns one load of each version."""
+        """One load of each version."""
         return list({load.file.identity: load for load in self.loads}.values())
 
     @property
@@ -68,11 +76,14 @@ class Replay:
     @property
     def may_keep_older_rows(self) -> bool:
         """Whether an upsert may have kept a row, where the newest snapshot has another record."""
-        to = self._settings.destination
-        if not (to.delete_missing and self.keeps_only_newest):
+        destination = self._settings.destination
+        if not (destination.delete_missing and self.keeps_only_newest):
             return False
-        is_guarded = to.update_when or to.order_by not in (None, SOURCE_MODIFIED_AT.name)
-        return bool(is_guarded) or any(e.result.rows_rejected for e in self._last.values())
+        is_guarded = destination.update_when or destination.order_by not in (
+            None,
+            SOURCE_MODIFIED_AT.name,
+        )
+        return bool(is_guarded) or any(e.result.rows_rejected for e in self._last_entries.values())
 
     @property
     def mixes_snapshots(self) -> bool:
@@ -83,70 +94,89 @@ class Replay:
         return newest is None or len({load.batch for load in self.loads}) > 1
 
     def are_rewritten(self, entries: Sequence[Entry]) -> bool:
-        """Whether each is a part of an old snapshot, whose folder has landed again since."""
+        """Whether each entry is a part of an old snapshot whose folder has landed again since."""
         if not (self._needs_old_snapshots and self._settings.source.delivery.is_of_folders):
             return False
         recorded = self._ledger.entries()
         is_landing = is_one_of("outcome", Outcome.DELIVERED) & pc.field("reason").is_null()
         landings = recorded.collected(recorded.rows().filter(is_landing))
-        last = {landing.file.url: landing.batch for landing in landings}
-        outdated = {one.batch for one in landings if one.batch < last[one.file.url]}
+        last_batch = {landing.file.url: landing.batch for landing in landings}
+        outdated = {
+            delivery.batch
+            for delivery in landings
+            if delivery.batch < last_batch[delivery.file.url]
+        }
         return all(entry.batch in outdated for entry in entries)
 
     def changed_among(self, results: Sequence[FileResult]) -> list[Entry]:
         """Finds local files whose content has changed, though their time and size have not."""
         changed = []
-        for result in (one for one in results if one.checksum and not one.file.etag):
-            entry = self._last.get(result.file.identity)
+        for result in results:
+            if result.file.etag or not result.checksum:
+                continue
+            entry = self._last_entries.get(result.file.identity)
             if entry and entry.result.checksum not in (None, result.checksum):
                 changed.append(entry)
         return changed
 
     def steps(self) -> list[ReplayStep]:
-        """Groups the files so that they give what their batches gave."""
+        """Groups the files into steps that give the same rows as their batches gave."""
         if self.keeps_only_newest and self.loads:
             return [ReplayStep([load.file for load in self.loads], self._newest_time())]
         if self._needs_old_snapshots or self._is_merge_of_deliveries:
-            return list(self._deliveries())
-        return list(self._in_bulk())
+            return list(self._delivery_steps())
+        return list(self._bulk_steps())
 
     def rows_for(self, results: Sequence[FileResult]) -> list[FileResult]:
         """Returns the ledger's rows, each in place of the entry that the old rejects belong to."""
         rows = []
         for result in {result.file.identity: result for result in results}.values():
             identity = result.file.identity
-            last = self._last[identity]
+            last = self._last_entries[identity]
+            # An old snapshot stays replaced.
             row = result if last.stands else last.superseded(Outcome.REPLACED, last.result.reason)
-            rows.append(replace(row, amends_batch=self._read_in[identity]))
+            rows.append(replace(row, amends_batch=self._last_read_in[identity]))
         return rows
 
-    def _loads(self, recorded: list[Entry]) -> list[Entry]:
-        """A command that reads a version again does not load it a second time."""
-        loads: dict[_Identity, list[Entry]] = {}
-        for entry in recorded:
-            identity, outcome = entry.file.identity, entry.result.outcome
-            if identity not in self._last:
-                continue
-            own = loads.setdefault(identity, [])
-            self._read_in[identity] = entry.batch
+    def _history(self) -> list[Entry]:
+        """Returns the entries of the versions that the table has rows from, oldest first.
+
+        They are those that loaded, undid or rebuilt a version, and in any case its last one.
+        """
+        entries = self._ledger.entries()
+        rows = entries.rows()
+        in_table = (*_LANDED, Outcome.REPLACED) if self._needs_old_snapshots else _LANDED
+        last_rows = latest(rows).filter(is_one_of("outcome", *in_table))
+        is_step = is_one_of("outcome", *_LANDED, Outcome.UNDONE) | is_one_of("action", REBUILD)
+        their_rows = rows.filter(is_step).join(last_rows, _VERSION_KEY, join_type="left semi")
+        return entries.collected(pa.concat_tables([their_rows, last_rows]))
+
+    def _loads(self, history: list[Entry]) -> list[Entry]:
+        """Returns the entries that count as loads: each for a merge, and otherwise the last.
+
+        A command that reads a version again does not load it a second time.
+        """
+        loads_by_version: dict[_Identity, list[Entry]] = {}
+        for entry in history:
+            loads = loads_by_version.setdefault(entry.file.identity, [])
+            outcome = entry.result.outcome
+            is_load = entry.action == "load" or entry.batch in self._time_by_batch
             if outcome == Outcome.UNDONE:
-                own.clear()
-                continue
-            is_load = entry.action == "load" or entry.batch in self._times
-            if outcome in _LANDED and (is_load or not own):
-                own.append(entry)
+                loads.clear()
+            elif outcome in _LANDED and (is_load or not loads):
+                loads.append(entry)
         if self._settings.destination.is_keyed and not self.keeps_only_newest:
-            return [load for own in loads.values() for load in own]
-        return [own[-1] for own in loads.values() if own]
+            return [load for loads in loads_by_version.values() for load in loads]
+        return [loads[-1] for loads in loads_by_version.values() if loads]
 
     @property
     def _is_merge_of_deliveries(self) -> bool:
         return self._settings.destination.is_keyed and self._settings.has_deliveries
 
-    def _in_bulk(self) -> Iterator[ReplayStep]:
-        """Fills each step like a batch."""
+    def _bulk_steps(self) -> Iterator[ReplayStep]:
+        """Fills each step with as many files as a batch may have."""
         limits = self._settings.source.file
-        for run in self._runs():
+        for run in self._ordered_runs():
             files = deque(run.files)
             while files:
                 limit = BatchLimit(limits.max_files_per_trigger, limits.max_bytes_per_trigger)
@@ -155,8 +185,11 @@ class Replay:
                     taken.append(files.popleft())
                 yield replace(run, files=taken)
 
-    def _runs(self) -> list[ReplayStep]:
-        """Splits the loads where a merge, which applies files by their times, needs that."""
+    def _ordered_runs(self) -> list[ReplayStep]:
+        """Splits the loads into runs, in each of which a merge applies the files in their order.
+
+        A merge goes by the files' times, so a file that loaded out of order starts a new run.
+        """
         if not self._settings.destination.is_keyed:
             return [ReplayStep([load.file for load in self.loads])]
         runs: list[ReplayStep] = []
@@ -182,8 +215,9 @@ class Replay:
             previous = load
         return runs
 
-    def _deliveries(self) -> Iterator[ReplayStep]:
-        times = self._times
+    def _delivery_steps(self) -> Iterator[ReplayStep]:
+        """Yields a step for each delivery, with the time that it had."""
+        times = self._time_by_batch
         for batch, loads in groupby(self.loads, lambda load: load.batch):
             files = [load.file for load in loads]
             if batch in times:
@@ -201,25 +235,20 @@ class Replay:
 
     def _newest_time(self) -> int:
         last = self.loads[-1]
-        return self._times.get(last.batch, last.file.modified_micros)
+        return self._time_by_batch.get(last.batch, last.file.modified_micros)
 
     def _delivery_times(self) -> dict[int, int]:
-        """The time that each batch of a delivery gave its rows."""
+        """Returns, for each batch that loaded a delivery, the time that it gave its rows."""
         rows = self._ledger.reader.rows(("batch", "job_state"))
         void = self._ledger.entries().void
-        times, before = {}, None
+        times = {}
+        previous_micros = None
         for row in rows.group_by(rows.column_names).aggregate([]).sort_by("batch").to_pylist():
             newest = State.decode(row["job_state"]).newest_delivery
-            if row["batch"] not in void and newest and newest.micros != before:
-                times[row["batch"]] = before = newest.micros
+            if row["batch"] not in void and newest and newest.micros != previous_micros:
+                times[row["batch"]] = newest.micros
+                previous_micros = newest.micros
         return times
-
-
-def _of_interest(rows: pa.Table) -> pa.Table:
-    """A rebuild's row for an old snapshot says `replaced`, and has that snapshot's rejects."""
-    return rows.filter(
-        is_one_of("outcome", *_LANDED, Outcome.UNDONE) | is_one_of("action", REBUILD)
-    )
 
 
 def _load_order(file: SourceFile) -> tuple[int, str]:
