@@ -1,4 +1,4 @@
-"""`rebuild`: one batch that replaces a table's rows, schema and partitioning from its files."""
+"""Plans and stages a rebuild: one batch that replaces a table's rows, schema and partitioning."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from icefeed.commands.rebuild.drafts import Drafts, Shape
-from icefeed.commands.rebuild.files import RebuildFiles, Rereading
-from icefeed.commands.rebuild.shape import Reshaper, changes_to
+from icefeed.commands.rebuild.files import RebuildFiles, RebuildInput
+from icefeed.commands.rebuild.shape import Reshaper, describe_changes
 from icefeed.commands.retry import Retrier
 from icefeed.discovery.preexisting import check_adoption
 from icefeed.errors import IcefeedError
@@ -31,11 +31,11 @@ class Rebuilt(Result):
     """What a rebuild did. After a dry run it has only `file_count` and `changes`."""
 
     changes: list[str] = field(default_factory=list)
-    """To the schema and the partitioning, in words."""
+    """The changes to the schema and the partitioning, in words."""
 
 
 class Rebuilder:
-    """Plans and stages a rebuild. With `is_whole`, the rows that no file brings are to go."""
+    """Plans and stages a rebuild. With `is_whole`, it also removes rows that no file brings."""
 
     def __init__(self, feed: OpenFeed, is_whole: bool = False) -> None:
         self._feed = feed
@@ -61,64 +61,69 @@ class Rebuilder:
         with feed.tables.explaining(self._ledger.job):
             feed.retry.call(self._ledger.look)
         feed.recorder.look_at(feed.tables.destination)
-        reading, shape = feed.retry.call(self._prepared)
-        changes = changes_to(feed.tables.destination.info(), shape.schema, shape.partitions)
-        return Rebuilt(len(reading.files), job=self._ledger.job, changes=changes)
+        inputs, shape = feed.retry.call(self._prepare)
+        changes = describe_changes(feed.tables.destination.info(), shape.schema, shape.partitions)
+        return Rebuilt(len(inputs.files), job=self._ledger.job, changes=changes)
 
     def plan(self) -> Plan:
-        """Is asked again whenever another writer's commit has spent what was staged."""
+        """Returns the rebuild's plan. It is called again if another writer's commit came first."""
         if self._tries == _MOST_TRIES:
             raise IcefeedError(
                 f"{self._feed.tables.destination.name} or its ledger changed during each of "
                 f"{_MOST_TRIES} tries to rebuild it. Nothing was changed. Stop the job and the "
                 "table's other writers, and run `icefeed rebuild` again."
             )
-        reading, shape = self._prepared()
-        return Plan(REBUILD, reading.outcomes, stage=partial(self._stage, reading, shape))
+        inputs, shape = self._prepare()
+        return Plan(REBUILD, inputs.outcomes, stage=partial(self._stage, inputs, shape))
 
-    def _prepared(self) -> tuple[Rereading, Shape]:
+    def _prepare(self) -> tuple[RebuildInput, Shape]:
+        """Finds the files and the new shape. Raises if a rebuild would lose others' rows."""
         check_adoption(self._ledger)
         self._ownership.check_other_jobs()
-        reading = self._files.reading()
+        inputs = self._files.find()
         if not self._is_whole:
-            self._ownership.check_other_writers(reading.replay.loads)
-        reshaper = Reshaper(self._feed, reading.files, self._files.held_up(), reading.copies)
-        return reading, reshaper.shape()
+            self._ownership.check_other_writers(inputs.replay.loads)
+        reshaper = Reshaper(self._feed, inputs.files, self._files.not_yet_loaded(), inputs.copies)
+        return inputs, reshaper.shape()
 
     @contextmanager
     def _stage(
-        self, reading: Rereading, shape: Shape, batch: int, now_micros: int
+        self, inputs: RebuildInput, shape: Shape, batch: int, now_micros: int
     ) -> Iterator[StagedRows]:
+        """Loads the files into drafts, step by step, and stages the drafts as one batch."""
         feed = self._feed
         feed.tables.migrate()
         before = feed.tables.destination.info()
         with ExitStack() as until:
             drafts = Drafts(feed.engine, feed.source, feed.tables, shape, until)
             results: list[FileResult] = []
-            for number, step in enumerate(reading.steps, 1):
-                read = drafts.load(step, reading.copies, batch, now_micros)
-                self._files.check_read(reading.replay, read)
+            for number, step in enumerate(inputs.steps, 1):
+                step_results = drafts.load(step, inputs.copies, batch, now_micros)
+                self._files.check_read(inputs.replay, step_results)
                 _check_in_time(now_micros)
-                results += read
-                if len(reading.steps) > 1:
-                    log.info("Rebuilding: step %d of %d is done.", number, len(reading.steps))
-            table = drafts.destination.table
+                results += step_results
+                if len(inputs.steps) > 1:
+                    log.info("Rebuilding: step %d of %d is done.", number, len(inputs.steps))
+            draft = drafts.destination.table
             if not self._is_whole:
-                keys_left_out = partial(self._keys_not_in, table)
-                self._ownership.check_other_writers(reading.replay.loads, keys_left_out)
-                self._check_no_kept_row_goes(reading, results, table)
-            feed.recorder.look_at(table)
-            self._changes = changes_to(before, table.info().schema, shape.partitions)
+                keys_left_out = partial(self._keys_not_in, draft)
+                self._ownership.check_other_writers(inputs.replay.loads, keys_left_out)
+                self._check_rejected_keys_keep_rows(inputs, results, draft)
+            feed.recorder.look_at(draft)
+            self._changes = describe_changes(before, draft.info().schema, shape.partitions)
             staged = drafts.staged(results, batch)
         self._tries += 1
         yield staged
 
-    def _check_no_kept_row_goes(
-        self, reading: Rereading, results: Sequence[FileResult], draft: Table
+    def _check_rejected_keys_keep_rows(
+        self, inputs: RebuildInput, results: Sequence[FileResult], draft: Table
     ) -> None:
-        """Under `delete_missing`, a key whose record is rejected keeps its row."""
+        """Raises if keys may lose their rows only because their newest records are rejected.
+
+        Under `delete_missing`, a load lets such a key keep its row.
+        """
         has_rejects = any(result.rows_rejected for result in results)
-        is_at_risk = self._settings.destination.delete_missing and reading.replay.keeps_only_newest
+        is_at_risk = self._settings.destination.delete_missing and inputs.replay.keeps_only_newest
         if is_at_risk and has_rejects and (keys := self._keys_not_in(draft)):
             raise IcefeedError(
                 f"The newest snapshot has rejects, and keys such as {', '.join(keys)} would lose "
@@ -127,6 +132,7 @@ class Rebuilder:
             )
 
     def _keys_not_in(self, draft: Table) -> list[str]:
+        """Returns a few of the table's keys that the draft lacks."""
         assert self._feed.engine.sql
         return self._feed.engine.sql.keys_not_in(self._feed.tables.destination, draft)
 

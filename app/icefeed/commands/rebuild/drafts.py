@@ -32,18 +32,18 @@ from icefeed.worker.receipts import FileResult
 
 @dataclass(frozen=True)
 class Shape:
-    """What the present config makes of a table."""
+    """The schema and partitioning that the present config gives a table."""
 
     schema: Struct
     partitions: Sequence[Partition]
     records: Struct | None
     """The schema of the files' records, unless it is the table's."""
     columns: Columns
-    """They have learnt what `transform.python` gives."""
+    """The feed's columns, including those that `transform.python` has been seen to give."""
 
 
 class Drafts:
-    """A draft each of the table, its rejects and its remembered deletes. `until` ends them."""
+    """Drafts of the table, its rejects and its remembered deletes. They are closed with `until`."""
 
     def __init__(
         self, engine: Engine, source: Source, tables: Tables, shape: Shape, until: ExitStack
@@ -56,16 +56,14 @@ class Drafts:
             **inferred_properties(shape.schema, shape.records),
             GENERATION_KEY: uuid.uuid4().hex[:8],
         }
-        self.destination = until.enter_context(
-            closing(
-                tables.catalog.draft(tables.destination, shape.schema, shape.partitions, properties)
-            )
-        )
+        draft = tables.catalog.draft(tables.destination, shape.schema, shape.partitions, properties)
+        self.destination = until.enter_context(closing(draft))
         table = self.destination.table
         set_config_properties(self._settings, table)
-        self._beside = {tables.rejects: self._draft_beside(tables.rejects, Struct(()))}
-        self._rejects = self._beside[tables.rejects].table
-        drafted = replace(tables, destination=table, rejects=self._rejects, deletes=self._deletes())
+        self._side_drafts = {tables.rejects: self._draft_side_table(tables.rejects, Struct(()))}
+        self._rejects = self._side_drafts[tables.rejects].table
+        deletes = self._draft_deletes()
+        drafted = replace(tables, destination=table, rejects=self._rejects, deletes=deletes)
         columns = shape.columns.for_table(table)
         if shape.records:
             columns.remember(shape.records, tables.ledger)
@@ -76,7 +74,7 @@ class Drafts:
         self, step: ReplayStep, copies: Mapping[SourceFile, SourceFile], batch: int, now_micros: int
     ) -> list[FileResult]:
         """Adds the step's rows to the drafts, and returns what became of its files."""
-        self._forget_rejects_before(step.files)
+        self._drop_stale_rejects(step.files)
         plan = Plan(
             REBUILD,
             lambda results: Outcomes(results, results),
@@ -85,7 +83,7 @@ class Drafts:
             is_snapshot=self._settings.destination.delete_missing,
             copies={file: copies[file] for file in step.files},
         )
-        drafts = {draft.table: draft for draft in self._beside.values()}
+        drafts = {draft.table: draft for draft in self._side_drafts.values()}
         with self._stager.stage(plan, batch, now_micros) as staged:
             # The rows first, since a merge must not find its own deletes among those remembered.
             self.destination.add(staged.rows)
@@ -96,16 +94,16 @@ class Drafts:
         return staged.results
 
     def staged(self, results: list[FileResult], batch: int) -> StagedRows:
-        """Stages the drafts for the tables themselves."""
+        """Stages what the drafts hold, as one batch for the real tables."""
         rows = self.destination.stage_replacement(self._settings.job, batch)
-        beside = {
+        side_tables = {
             table: draft.stage_addition()
-            for table, draft in self._beside.items()
+            for table, draft in self._side_drafts.items()
             if draft.table.has_rows()
         }
-        return StagedRows(results, rows, beside)
+        return StagedRows(results, rows, side_tables)
 
-    def _forget_rejects_before(self, files: Sequence[SourceFile]) -> None:
+    def _drop_stale_rejects(self, files: Sequence[SourceFile]) -> None:
         """Drops the rejects of versions that are read again, and of snapshots that are replaced."""
         again = {file.identity for file in files}
         keeps_newest = self._settings.destination.keeps_newest
@@ -115,21 +113,29 @@ class Drafts:
             self._rejects.delete(pa.Table.from_pylist(keys))
             self._with_rejects = [file for file in self._with_rejects if file not in stale]
 
-    def _deletes(self) -> Table | None:
-        """The new deletes get columns of their own, since the key or its type may have changed."""
-        tables, to = self._tables, self._settings.destination
-        if not (to.remembers_keys and to.order_by):
+    def _draft_deletes(self) -> Table | None:
+        """Starts the draft of the remembered deletes, if the mode has any, and returns its table.
+
+        The new deletes get columns of their own, since the key or its type may have changed.
+        """
+        tables = self._tables
+        destination = self._settings.destination
+        if not (destination.remembers_keys and destination.order_by):
             return None
         table = self.destination.table
-        schema = deletes_schema(table.info().schema, to, generation_suffix(table.properties()))
+        schema = deletes_schema(
+            table.info().schema, destination, generation_suffix(table.properties())
+        )
         if tables.deletes is None:
-            tables.deletes = create_beside(tables.catalog, to, tables.destination, DELETES, schema)
-        self._beside[tables.deletes] = self._draft_beside(tables.deletes, schema)
-        return self._beside[tables.deletes].table
+            tables.deletes = create_beside(
+                tables.catalog, destination, tables.destination, DELETES, schema
+            )
+        self._side_drafts[tables.deletes] = self._draft_side_table(tables.deletes, schema)
+        return self._side_drafts[tables.deletes].table
 
-    def _draft_beside(self, table: Table, more: Struct) -> Draft:
+    def _draft_side_table(self, table: Table, new_columns: Struct) -> Draft:
         table.refresh()
         info = table.info()
         partitions = partitions_of(info.partitions, info.schema)
-        draft = self._tables.catalog.draft(table, grown(info.schema, more), partitions, {})
+        draft = self._tables.catalog.draft(table, grown(info.schema, new_columns), partitions, {})
         return self._until.enter_context(closing(draft))

@@ -1,4 +1,4 @@
-"""Finds the content that a rebuild reads, or refuses because some is not to be had."""
+"""Finds the content that a rebuild reads, or refuses the rebuild because some of it is gone."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from icefeed.commands.rebuild.replay import Replay, ReplayStep
 from icefeed.discovery.candidates import Candidates
+from icefeed.discovery.deliveries.grouping import Delivery
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import IcefeedError
 from icefeed.feed.deliveries.planning import Asked
@@ -22,7 +23,7 @@ _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Rereading:
+class RebuildInput:
     """What a rebuild reads, and what it then records."""
 
     replay: Replay
@@ -33,6 +34,7 @@ class Rereading:
 
     @property
     def files(self) -> list[SourceFile]:
+        """Each version once, though it may be in several steps."""
         return list({file.identity: file for step in self.steps for file in step.files}.values())
 
 
@@ -45,65 +47,71 @@ class RebuildFiles:
         self._ledger = feed.ledger
         self._is_whole = is_whole
 
-    def reading(self) -> Rereading:
-        """Returns the files that the table stands on, or those that are to replace them."""
+    def find(self) -> RebuildInput:
+        """Returns the files that the table was loaded from, or those that are to replace them."""
         replay = Replay(self._settings, self._ledger)
         if replay.mixes_snapshots:
-            if newest := self._of_newest_snapshot(replay, may_have_loaded=True):
+            if newest := self._newest_snapshot_input(replay, may_have_loaded=True):
                 return newest
             raise IcefeedError(
                 "The table's files did not load as one snapshot, and the source has no complete "
                 "one to take their place. Nothing was changed. Send a snapshot first."
             )
         if replay.may_keep_older_rows:
-            longer = Replay(self._settings, self._ledger, with_old_snapshots=True)
-            found = self._feed.originals.find(longer.versions)
-            if len(found) == len(longer.versions):
-                return self._of_replay(longer, found)
-        found = self._feed.originals.find(replay.versions)
-        if len(found) < len(replay.versions) and (newest := self._of_newest_snapshot(replay)):
+            full_replay = Replay(self._settings, self._ledger, with_old_snapshots=True)
+            copies = self._feed.originals.find(full_replay.versions)
+            if len(copies) == len(full_replay.versions):
+                return self._replay_input(full_replay, copies)
+        copies = self._feed.originals.find(replay.versions)
+        if len(copies) < len(replay.versions) and (newest := self._newest_snapshot_input(replay)):
             return newest
-        return self._of_replay(replay, found)
+        return self._replay_input(replay, copies)
 
-    def held_up(self) -> list[SourceFile]:
+    def not_yet_loaded(self) -> list[SourceFile]:
         """Returns the files that a wrong type may have kept from loading."""
-        return [*self._failed(), *self._stopping()]
+        return [*self._failed_files(), *self._files_stopping_the_job()]
 
     def check_read(self, replay: Replay, results: Sequence[FileResult]) -> None:
         """Raises unless each file could be read, and had the content that had loaded."""
         if unread := [result for result in results if result.outcome not in READ]:
-            lines = _listed([f"{result.file.url}: {result.error}" for result in unread])
+            lines = _indented_list([f"{result.file.url}: {result.error}" for result in unread])
             raise IcefeedError(
                 f"{counted(len(unread), 'file')} that had loaded cannot be read with the present "
                 f"config, so nothing was changed. Try it on one with `icefeed preview`.{lines}"
             )
         if changed := replay.changed_among(results):
-            raise self._gone(changed)
+            raise self._gone_error(changed)
 
-    def _of_replay(self, replay: Replay, found: dict[SourceFile, SourceFile]) -> Rereading:
-        gone = [entry for entry in replay.versions if entry.file not in found]
+    def _replay_input(
+        self, replay: Replay, originals: dict[SourceFile, SourceFile]
+    ) -> RebuildInput:
+        """Returns the input that repeats the replay's loads. `originals` says where files are now.
+
+        Raises if content is gone that the rebuild cannot do without.
+        """
+        gone = [entry for entry in replay.versions if entry.file not in originals]
         successors = self._successors(gone)
         # A file that had no rows, which after_load may well have deleted, is not missed.
         gone = [e for e in gone if e.file not in successors and e.result.outcome != Outcome.EMPTY]
         if gone and not replay.are_rewritten(gone):
-            raise self._gone(gone)
+            raise self._gone_error(gone)
         if gone and not self._is_whole:
             raise IcefeedError(
                 "A snapshot was written again after it had loaded, so its first content is gone. "
                 "Nothing was changed. With --whole, the table is rebuilt without that content."
-                + _listed([entry.file.url for entry in gone])
+                + _indented_list([entry.file.url for entry in gone])
             )
 
-        places = {file.identity: place for file, place in found.items()}
-        places |= {file.identity: file for file in successors.values()}
+        copy_by_identity = {file.identity: copy for file, copy in originals.items()}
+        copy_by_identity |= {file.identity: file for file in successors.values()}
         left_out = {entry.file.identity for entry in gone}
         steps = []
         for step in replay.steps():
             files = (successors.get(file, file) for file in step.files)
-            present = [file for file in files if file.identity in places]
+            present = [file for file in files if file.identity in copy_by_identity]
             if present and left_out.isdisjoint(file.identity for file in step.files):
                 steps.append(replace(step, files=present))
-        copies = {file: places[file.identity] for step in steps for file in step.files}
+        copies = {file: copy_by_identity[file.identity] for step in steps for file in step.files}
         self._check_paths(list(copies))
         replaced = self._ledger.entries().of_paths(file.url for file in successors)
 
@@ -113,10 +121,10 @@ class RebuildFiles:
             rows += superseding([result for result in results if result.file in new], replaced)
             return Outcomes(rows, results, self._state_after(steps, results), is_owed=True)
 
-        return Rereading(replay, steps, copies, outcomes)
+        return RebuildInput(replay, steps, copies, outcomes)
 
     def _successors(self, gone: Sequence[Entry]) -> dict[SourceFile, SourceFile]:
-        """The new content at their paths, where the config has that replace their rows."""
+        """Maps versions that are gone to the new content at their paths, if that replaces them."""
         if self._settings.source.file.on_overwrite != "replace" or self._settings.has_deliveries:
             return {}
         present, _ = self._feed.look_up(entry.file for entry in gone)
@@ -125,23 +133,32 @@ class RebuildFiles:
         by_url = {file.url: file for file in present if file in new or file.url in unresolved}
         return {entry.file: by_url[entry.file.url] for entry in gone if entry.file.url in by_url}
 
-    def _of_newest_snapshot(
+    def _newest_snapshot_input(
         self, replay: Replay, may_have_loaded: bool = False
-    ) -> Rereading | None:
-        """Reads the newest snapshot in the source, in place of all that the table stands on."""
-        feed, layout = self._feed, self._feed.source.selection.layout
+    ) -> RebuildInput | None:
+        """Returns the source's newest snapshot as the whole input, if there is one to read.
+
+        A snapshot that has loaded already is taken only with `may_have_loaded`.
+        """
+        feed = self._feed
+        layout = feed.source.selection.layout
         if not (layout and replay.keeps_only_newest):
             return None
-        taken = (Outcome.FAILED, *READ, Outcome.DELIVERED) if may_have_loaded else (Outcome.FAILED,)
-        ready = [
-            one
-            for one in layout.held_against(feed.source.store, self._ledger).deliveries
-            if one.parts
-            and not one.waits_for
-            and (not one.is_settled or (one.last and one.last.result.outcome in taken))
-        ]
+        usable_outcomes = [Outcome.FAILED]
+        if may_have_loaded:
+            usable_outcomes += [*READ, Outcome.DELIVERED]
+
+        def is_usable(delivery: Delivery) -> bool:
+            if not delivery.parts or delivery.waits_for:
+                return False
+            if not delivery.is_settled:
+                return True
+            return delivery.last is not None and delivery.last.result.outcome in usable_outcomes
+
+        listing = layout.held_against(feed.source.store, self._ledger)
+        usable = list(filter(is_usable, listing.deliveries))
         asked = Asked(REBUILD, is_chosen=may_have_loaded)
-        plan = feed.deliveries.plan(Candidates(deliveries=ready[-1:]), asked)
+        plan = feed.deliveries.plan(Candidates(deliveries=usable[-1:]), asked)
         if not plan.files:
             return None
 
@@ -149,23 +166,24 @@ class RebuildFiles:
             landing = plan.outcomes(results)
             if landing.is_withdrawn or landing.state is None:
                 why = "; ".join(str(result.error) for result in landing.reported)
-                raise IcefeedError(f"{ready[-1].url} cannot load: {why}. Nothing was changed.")
+                raise IcefeedError(f"{usable[-1].url} cannot load: {why}. Nothing was changed.")
             state = replace(self._state(), newest_delivery=landing.state.newest_delivery)
             return replace(landing, state=state)
 
-        copies = {file: file for file in plan.files}
-        return Rereading(replay, [ReplayStep(list(plan.files), plan.time_micros)], copies, outcomes)
+        step = ReplayStep(list(plan.files), plan.time_micros)
+        return RebuildInput(replay, [step], {file: file for file in plan.files}, outcomes)
 
     def _check_paths(self, files: Sequence[SourceFile]) -> None:
         """Raises if a folder that has filled a column is no longer below the source's path."""
         declared = self._settings.source.declared
         columns = self._feed.tables.destination.info().schema
-        now = replace(self._feed.source.plan(columns), path_pattern=None)
-        groups = re.compile(self._settings.source.file.path_pattern or "").groupindex
+        plan = replace(self._feed.source.plan(columns), path_pattern=None)
+        pattern_fields = re.compile(self._settings.source.file.path_pattern or "").groupindex
         for root in self._feed.file_filter.former_roots():
             for url in (file.url for file in files if is_in(file.url, root)):
-                lost = path_values(url, replace(now, root=root)).keys() - path_values(url, now)
-                for name in lost - groups.keys():
+                filled_before = path_values(url, replace(plan, root=root)).keys()
+                lost = filled_before - path_values(url, plan)
+                for name in lost - pattern_fields.keys():
                     if columns.find(name) and (isinstance(declared, str) or declared.reads(name)):
                         raise IcefeedError(
                             f"The rows of {url} would lose {name!r}, whose folder is no longer "
@@ -173,20 +191,26 @@ class RebuildFiles:
                             "fill that field with source.file.path_pattern."
                         )
 
-    def _failed(self) -> list[SourceFile]:
-        """What is at the paths of the failed files now, and the parts of failed deliveries."""
-        feed, layout = self._feed, self._feed.source.selection.layout
+    def _failed_files(self) -> list[SourceFile]:
+        """Returns what is at the paths of the failed files, or the parts of failed deliveries."""
+        feed = self._feed
+        layout = feed.source.selection.layout
         unresolved = feed.trouble.unresolved()
         failed = [entry.file for entry in unresolved if entry.result.outcome == Outcome.FAILED]
         if not (failed and layout):
-            return feed.look_up(failed)[0]
+            present, _ = feed.look_up(failed)
+            return present
         urls = {file.url for file in failed}
-        found = layout.held_against(feed.source.store, self._ledger).deliveries
-        return [part for one in found if one.url in urls for part in one.parts]
+        deliveries = layout.held_against(feed.source.store, self._ledger).deliveries
+        return [part for delivery in deliveries if delivery.url in urls for part in delivery.parts]
 
-    def _stopping(self) -> list[SourceFile]:
-        """The next batch's files, if a bad row among them stops the job before it is recorded."""
-        source, settings = self._feed.source, self._settings.source
+    def _files_stopping_the_job(self) -> list[SourceFile]:
+        """Returns the next batch's files under `bad_rows = fail`.
+
+        A bad row among them stops the job before the ledger has them.
+        """
+        source = self._feed.source
+        settings = self._settings.source
         if settings.bad_rows != "fail" or not source.selection.folders:
             return []
         waiting = self._ledger.index.unrecorded(list(source.selection.files(source.store)))
@@ -194,12 +218,15 @@ class RebuildFiles:
         return waiting[: settings.file.max_files_per_trigger]
 
     def _state(self) -> State:
-        """The job's state, less a difference in rows that was accepted, and is now gone."""
+        """Returns the job's state without any accepted difference in rows, which a rebuild ends."""
         state = self._feed.recorder.state()
         return replace(state, accepted=Accepted(state.accepted.batch))
 
     def _state_after(self, steps: Sequence[ReplayStep], results: Sequence[FileResult]) -> State:
-        """The next snapshot is measured against the rows that the newest one has now."""
+        """Returns the state to record, with the number of rows that the newest snapshot has now.
+
+        The next snapshot is measured against that number.
+        """
         state = self._state()
         newest = state.newest_delivery
         if not (newest and steps and self._settings.destination.takes_snapshots):
@@ -208,19 +235,19 @@ class RebuildFiles:
         rows = sum(last[file].rows_loaded for file in steps[-1].files)
         return replace(state, newest_delivery=replace(newest, rows=rows))
 
-    def _gone(self, entries: Sequence[Entry]) -> IcefeedError:
+    def _gone_error(self, entries: Sequence[Entry]) -> IcefeedError:
         places = " or ".join(["the source", *self._feed.archive.folders])
-        ways = "Put them back"
+        remedies = "Put them back"
         if self._settings.destination.lineage and not self._settings.destination.is_keyed:
-            ways += ", remove their rows with `icefeed undo`"
+            remedies += ", remove their rows with `icefeed undo`"
         return IcefeedError(
             f"The table stands on {counted(len(entries), 'file')} whose content is no longer in "
-            f"{places}, so nothing was changed. {ways}, or load what there is into a new "
-            f"destination.table.{_listed([entry.file.url for entry in entries])}"
+            f"{places}, so nothing was changed. {remedies}, or load what there is into a new "
+            f"destination.table.{_indented_list([entry.file.url for entry in entries])}"
         )
 
 
-def _listed(lines: list[str]) -> str:
+def _indented_list(lines: list[str]) -> str:
     if len(lines) > _MOST_NAMED:
         lines = [*lines[:_MOST_NAMED], f"and {len(lines) - _MOST_NAMED:,} more"]
     return "".join(f"\n  {printable(line)}" for line in lines)

@@ -1,4 +1,4 @@
-"""Chooses anew the types that icefeed has chosen, so that every value of every file fits them."""
+"""Infers again the types that icefeed has chosen, so that every value of every file fits them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -28,7 +28,7 @@ class Fitted:
 
 
 class Retyper:
-    """Reads all the files on the workers, once more each time that a type has to change."""
+    """Finds types that fit all files. It reads them again each time that a type has to change."""
 
     def __init__(
         self,
@@ -46,7 +46,10 @@ class Retyper:
 
     @cached_property
     def sampled(self) -> Struct:
-        """The fields that a new table would get. Without known names, a header may be mistaken."""
+        """The fields that a new table would get.
+
+        Without known names, a header may be mistaken for a row, or a row for a header.
+        """
         return self._source.infer(self._files) or Struct(())
 
     def with_sampled_types(self, schema: Struct) -> Struct:
@@ -59,45 +62,48 @@ class Retyper:
     def fitted(self, schema: Struct, bind: Callable[[Struct], Struct] = lambda s: s) -> Fitted:
         """Widens the inferred types until no file has a value that they refuse.
 
-        `bind` gives the schema the config's options, unless it has them.
+        `bind` adds the config's options to a schema that lacks them.
         """
         policy = Policy(missing_fields="allow", names_zone=self._names_zone)
         pieces = [Piece(file) for file in self._files if file.size]
         misfits: Misfits = {}
         while True:
             plan = replace(self._source.plan(bind(schema)), policy=policy)
-            chosen = {path for path, field in paths_of(plan.schema) if _is_chosen(field)}
-            trials = self._surviving(partial(trial_of, plan, self._source.stores), pieces)
+            retypable = {path for path, field in paths_of(plan.schema) if _may_be_retyped(field)}
+            trials = self._run_trials(partial(trial_of, plan, self._source.stores), pieces)
             for trial in trials:
                 add_misfits(misfits, trial.misfits)
-            refusing = {path for trial in trials for path in trial.misfits} & chosen
-            wider = refitted(schema, {path: misfits[path] for path in refusing}, self._names_zone)
+            misfit_paths = {path for trial in trials for path in trial.misfits} & retypable
+            wider = refitted(
+                schema, {path: misfits[path] for path in misfit_paths}, self._names_zone
+            )
             if wider == schema:
                 present = {name for trial in trials for name in trial.present}
                 return Fitted(schema, present)
             schema = wider
 
-    def _surviving(self, read: Callable[[Piece], Trial], pieces: Sequence[Piece]) -> list[Trial]:
-        """Passes over a file that ends its worker, which the load will fail."""
+    def _run_trials(self, read: Callable[[Piece], Trial], pieces: Sequence[Piece]) -> list[Trial]:
+        """Reads the pieces on the workers. It skips any that kills one, which the load fails."""
         try:
             return self._engine.map(read, pieces) if pieces else []
         except WorkerDied:
             if len(pieces) == 1:
                 return []
         half = len(pieces) // 2
-        return self._surviving(read, pieces[:half]) + self._surviving(read, pieces[half:])
+        return self._run_trials(read, pieces[:half]) + self._run_trials(read, pieces[half:])
 
 
 def is_inferred(field: Field) -> bool:
-    """Whether icefeed chose its type, or that of something inside it."""
+    """Whether icefeed chose the field's type, or that of something inside it."""
     return any(path[-1].exact for path in walk(Struct((field,))))
 
 
-def _is_chosen(field: Field) -> bool:
+def _may_be_retyped(field: Field) -> bool:
     return is_inferred(field) and not (field.format or field.rules)
 
 
 def _with_types_of(sampled: Struct, schema: Struct) -> Struct:
+    """Gives the inferred fields of `schema` the types in `sampled`, other than string."""
     fields = []
     for field in schema.fields:
         seen = sampled.find(field.name)
@@ -111,4 +117,5 @@ def _with_types_of(sampled: Struct, schema: Struct) -> Struct:
 
 
 def _redirected(stores: Stores, copies: Mapping[SourceFile, SourceFile], url: str) -> Store:
+    """Returns the URL's store, which reads `copies` in place of the files that were moved."""
     return cast(Store, Redirected(stores(url), copies))

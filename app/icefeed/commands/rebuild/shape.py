@@ -1,4 +1,4 @@
-"""The schema and partitioning that a rebuild gives a table, and how they differ from its own."""
+"""Chooses the schema and partitioning that a rebuild gives a table, and describes the changes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ from icefeed.tables.staged import TableInfo
 
 
 class Reshaper:
-    """Keeps the names that the files have loaded under, and chooses the inferred types anew."""
+    """Keeps the names that the files have loaded under, and infers the types again."""
 
     def __init__(
         self,
@@ -47,7 +47,8 @@ class Reshaper:
         """The types must also suit the `others`, which a wrong type may have kept from loading."""
         self._feed = feed
         self._settings = feed.settings
-        self._source = source = feed.settings.source
+        source = feed.settings.source
+        self._source_settings = source
         self._table = feed.tables.destination
         self._loaded = loaded
         self._copies = copies
@@ -55,75 +56,89 @@ class Reshaper:
         self._retyper = Retyper(feed.engine, feed.source, [*loaded, *others], copies)
         self._declared = source.declared if isinstance(source.declared, Struct) else None
         self._configured = self._declared or source.overlay or Struct(())
-        self._is_own = CREATED_KEY in self._table.properties()
+        self._is_created_by_icefeed = CREATED_KEY in self._table.properties()
 
     def shape(self) -> Shape:
-        """Returns what a new table would get. Another owner's keeps what the config leaves open."""
-        table, columns = self._table, self._columns
+        """Returns the shape that a new table would get.
+
+        A table that someone else has created keeps whatever the config leaves open.
+        """
+        table = self._table
+        columns = self._columns
         info = table.info()
-        for name, kind in info.foreign.items():
+        if info.foreign:
+            name, kind = next(iter(info.foreign.items()))
             raise IcefeedError(
                 f"The column {name!r} of {table.name} has the type {kind}, which icefeed cannot "
                 "write, so it cannot be rebuilt. Load the files into a new destination.table."
             )
         kept = self._kept_columns()
-        records = self._records() if kept is None or columns.has_source_schema else self._declared
+        records = self._declared
+        if kept is None or columns.has_source_schema:
+            records = self._records_schema()
         self._learn_computed(kept, records)
         schema = columns.planned(kept, records)
         if kept:
             schema = _in_order_of(info.schema, schema)
-        needed = table.undroppable_columns()
-        left = (f for f in info.schema.fields if f.name in needed and not schema.find(f.name))
-        schema = Struct((*schema.fields, *(replace(field, required=False) for field in left)))
-        self._check_order(info.schema, schema)
+        undroppable = table.undroppable_columns()
+        leftover = (
+            f for f in info.schema.fields if f.name in undroppable and not schema.find(f.name)
+        )
+        schema = Struct((*schema.fields, *(replace(field, required=False) for field in leftover)))
+        self._check_order_column(info.schema, schema)
         check_partitions(self._settings, schema)
         partitions = list(self._settings.destination.partitions)
-        if not (partitions or self._is_own):
+        if not (partitions or self._is_created_by_icefeed):
             partitions = partitions_of(info.partitions, info.schema)
         return Shape(schema, partitions, records, columns)
 
     def _kept_columns(self) -> Struct | None:
-        """The columns of a table whose owner decides on them, or None if the config does."""
-        if self._is_own and self._source.declared != "table":
+        """Returns the table's columns if its owner decides on them, or None if the config does."""
+        if self._is_created_by_icefeed and self._source_settings.declared != "table":
             return None
         schema = self._columns.schema_of(self._table)
         if self._columns.has_source_schema:
             return schema
-        if self._source.declared != "table":
+        if self._source_settings.declared != "table":
             typed = Struct(tuple(f for f in self._configured.fields if f.type != NULL))
             schema = Struct(tuple(f for f in schema.fields if not typed.find(f.name)))
         if not any(map(is_inferred, schema.fields)) or self._settings.transform.python:
             return schema
-        return self._retyper.fitted(self._retyper.with_sampled_types(schema), self._bound).schema
+        sampled = self._retyper.with_sampled_types(schema)
+        return self._retyper.fitted(sampled, self._bind_config).schema
 
-    def _bound(self, table: Struct) -> Struct:
-        settings, name = self._settings, self._table.name
-        return fields_to_load(settings, name, as_configured(settings, name, table))[0]
+    def _bind_config(self, table: Struct) -> Struct:
+        """Returns the table's schema with the config's fields and options, as a load reads it."""
+        name = self._table.name
+        configured = as_configured(self._settings, name, table)
+        schema, _unstored = fields_to_load(self._settings, name, configured)
+        return schema
 
-    def _records(self) -> Struct:
-        """The schema that the files are read into."""
-        if self._declared and self._source.new_fields != "add":
+    def _records_schema(self) -> Struct:
+        """Returns the schema that the files are read into."""
+        if self._declared and self._source_settings.new_fields != "add":
             return self._declared
         known = self._known_fields()
         if self._declared is None:
-            return self._inferred(known)
+            return self._inferred_schema(known)
         if all(self._declared.reads(field.name) for field in known.fields):
             return self._declared
-        fitted = self._fitted(self._retyper.with_sampled_types(known))
-        return self._with(self._configured, fitted.schema)
+        fitted = self._fit_to_files(self._retyper.with_sampled_types(known))
+        return self._with_configured(self._configured, fitted.schema)
 
-    def _inferred(self, known: Struct) -> Struct:
-        """The schema for `infer`, given the fields that the files have been read into so far."""
+    def _inferred_schema(self, known: Struct) -> Struct:
+        """Returns the schema for `infer`, given the fields that files were read into so far."""
         options = self._feed.source.options
         if not self._loaded:
-            return self._with(self._configured, known)
+            return self._with_configured(self._configured, known)
         if options.header is False and options.format in CELL_FORMATS:
             # Cells go by position, so the old names tell nothing.
-            return self._with(self._configured, self._with_new_names(Struct(())))
+            return self._with_configured(self._configured, self._with_new_names(Struct(())))
 
         # A type that someone else has chosen stays, unless a value does not read back from it.
-        fitted = self._fitted(all_exact(self._retyper.with_sampled_types(known)))
-        fields, absent = [], set()
+        fitted = self._fit_to_files(all_exact(self._retyper.with_sampled_types(known)))
+        fields = []
+        absent = set()
         for field in fitted.schema.fields:
             old = known.find(field.name)
             if old is None or self._configured.find(field.name):
@@ -131,19 +146,19 @@ class Reshaper:
             elif is_inferred(old) and field.name not in fitted.present:
                 absent.add(field.name)
             else:
-                stays = not is_inferred(old) and field == as_exact(old)
-                fields.append(old if stays else field)
+                keeps_old_type = not is_inferred(old) and field == as_exact(old)
+                fields.append(old if keeps_old_type else field)
         schema = Struct(tuple(fields))
         if not fitted.present:
-            return self._with(self._configured, self._with_new_names(schema))
+            return self._with_configured(self._configured, self._with_new_names(schema))
         awaited = sorted(absent | awaited_by(self._table))
         waiting = (Field(name, STRING, awaited=True) for name in awaited)
-        return Struct((*self._with(self._configured, schema).fields, *waiting))
+        return Struct((*self._with_configured(self._configured, schema).fields, *waiting))
 
-    def _fitted(self, schema: Struct) -> Fitted:
-        """Tries the schema on all files. A type that the config names does not change."""
+    def _fit_to_files(self, schema: Struct) -> Fitted:
+        """Widens the schema's types until all files fit. A type that the config names stays."""
         options = with_each(self._configured, lambda field: replace(field, exact=False))
-        return self._retyper.fitted(self._with(options, schema))
+        return self._retyper.fitted(self._with_configured(options, schema))
 
     def _with_new_names(self, schema: Struct) -> Struct:
         """Adds the sample's fields, since the config now finds other names, as with a header."""
@@ -157,30 +172,34 @@ class Reshaper:
         return self._retyper.fitted(Struct((*schema.fields, *new))).schema
 
     def _known_fields(self) -> Struct:
-        """The fields that the files have been read into so far."""
+        """Returns the fields that the files have been read into so far, without icefeed's own."""
         schema = self._columns.schema_of(self._table)
         if self._columns.has_source_schema:
             schema = self._columns.records(self._feed.tables.ledger) or schema
-        own = (*STAMPS, RESCUED, CHANGE_ORDER, deleted_column(self._settings.destination.format))
-        names = {*VALIDITY, *(field.name for field in own)}
-        fields = tuple(field for field in schema.fields if field.name not in names)
+        deleted = deleted_column(self._settings.destination.format)
+        own_fields = (*STAMPS, RESCUED, CHANGE_ORDER, deleted)
+        own_names = {*VALIDITY, *(field.name for field in own_fields)}
+        fields = tuple(field for field in schema.fields if field.name not in own_names)
         known = with_each(Struct(fields), lambda field: replace(field, id=None, required=False))
-        if self._source.declared == "infer" and not any(map(is_inferred, known.fields)):
+        if self._source_settings.declared == "infer" and not any(map(is_inferred, known.fields)):
             return all_exact(known)  # An earlier config has declared or computed them.
         return known
 
-    def _with(self, configured: Struct, schema: Struct) -> Struct:
+    def _with_configured(self, configured: Struct, schema: Struct) -> Struct:
         """Lays the config's fields over the schema. A field list comes first, in its order."""
         schema = overlaid(schema, configured)
         return _in_order_of(self._declared, schema) if self._declared else schema
 
-    def _check_order(self, old: Struct, new: Struct) -> None:
+    def _check_order_column(self, old: Struct, new: Struct) -> None:
         """Raises if inference has made text of the column that orders a merge."""
         name = self._settings.destination.order_by or ""
-        before, after = old.path_to(name), new.path_to(name)
+        before = old.path_to(name)
+        after = new.path_to(name)
         configured = self._configured.path_to(name)
         is_declared = configured is not None and configured[-1].type != NULL
-        if before and after and not is_declared and before[-1].type != after[-1].type == STRING:
+        if is_declared or not (before and after):
+            return
+        if before[-1].type != STRING and after[-1].type == STRING:
             raise IcefeedError(
                 f"Some values of {name!r} are no {before[-1].type}, and as text it would put "
                 "records in another order. Nothing was changed. Give the field a type in "
@@ -188,7 +207,9 @@ class Reshaper:
             )
 
     def _learn_computed(self, kept: Struct | None, records: Struct | None) -> None:
-        columns, feed = self._columns, self._feed
+        """Tries `transform.python` on the files to learn its columns. Raises if it gives no row."""
+        columns = self._columns
+        feed = self._feed
         if columns.awaits_sample:
             trial = feed.source.plan(*columns.reading(kept, records))
             pieces = [Piece(self._copies[file]) for file in self._loaded]
@@ -200,21 +221,25 @@ class Reshaper:
             )
 
 
-def changes_to(old: TableInfo, schema: Struct, partitions: Sequence[Partition]) -> list[str]:
+def describe_changes(old: TableInfo, schema: Struct, partitions: Sequence[Partition]) -> list[str]:
     """Says in words what the rebuild changes."""
-    before, after = _types_by_name(old.schema), _types_by_name(schema)
+    before = _types_by_name(old.schema)
+    after = _types_by_name(schema)
     changes = [f"drop {name} ({type_})" for name, type_ in before.items() if name not in after]
     for name, type_ in after.items():
         if name not in before:
             changes.append(f"add {name} ({type_})")
         elif before[name] != type_:
             changes.append(f"change {name} from {before[name]} to {type_}")
-    if (was := _spelled(partitions_of(old.partitions, old.schema))) != _spelled(partitions):
-        changes.append(f"partition by {_spelled(partitions)}, in place of {was}")
+    old_partitions = _describe_partitions(partitions_of(old.partitions, old.schema))
+    new_partitions = _describe_partitions(partitions)
+    if old_partitions != new_partitions:
+        changes.append(f"partition by {new_partitions}, in place of {old_partitions}")
     return changes
 
 
 def _in_order_of(old: Struct, new: Struct) -> Struct:
+    """Sorts the fields of `new` as they are in `old`. Those that it lacks come last."""
     places = {field.name.lower(): place for place, field in enumerate(old.fields)}
     return Struct(tuple(sorted(new.fields, key=lambda f: places.get(f.name.lower(), len(places)))))
 
@@ -224,5 +249,5 @@ def _types_by_name(schema: Struct) -> dict[str, str]:
     return {".".join(field.name for field in path): str(path[-1].type) for path in leaves}
 
 
-def _spelled(partitions: Sequence[Partition]) -> str:
+def _describe_partitions(partitions: Sequence[Partition]) -> str:
     return ", ".join(map(str, partitions)).lower() or "nothing"
