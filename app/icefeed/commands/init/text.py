@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from icefeed.commands.init_deliveries import Arrival
+from icefeed.commands.init.arrival import Arrival
 from icefeed.config.folders import plain_name
 from icefeed.errors import IcefeedError
 from icefeed.formats.csv.recognition import DIALECT

@@ -10,8 +10,8 @@ from typing import Any
 
 import chardet
 
-from icefeed.commands.init_deliveries import Arrival, arrival_of, is_a_name
-from icefeed.commands.init_text import FeedDraft, config_text, feeds_text
+from icefeed.commands.init.arrival import Arrival, arrival_of, is_a_name
+from icefeed.commands.init.text import FeedDraft, config_text, feeds_text
 from icefeed.config.folders import literal
 from icefeed.config.settings import Settings
 from icefeed.config.values import source_path
