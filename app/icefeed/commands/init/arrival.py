@@ -1,4 +1,4 @@
-"""What `icefeed init` finds out about how files arrive: in marked folders, and as full exports."""
+"""Finds out how files arrive: whether in folders marked with `_SUCCESS`, or as full exports."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ _FEWEST_REPEATED_ROWS = 2
 
 @dataclass(frozen=True)
 class Arrival:
+    """What the files' folders and rows show about how they are delivered."""
+
     folder: str | None = None
     """The glob of the folders that are marked with `_SUCCESS`."""
     is_dated: bool = False
@@ -30,32 +32,39 @@ class Arrival:
     """Whether the newest folder or file has most of the rows of the one before it."""
 
 
-def arrival_of(source: Source, files: Sequence[SourceFile], in_files: Struct) -> Arrival:
-    """`in_files` are the fields that the files themselves hold, without those of their paths."""
+def find_arrival(source: Source, files: Sequence[SourceFile], in_files: Struct) -> Arrival:
+    """Looks at the files' folders, and compares the rows of the two newest folders or files.
+
+    `in_files` are the fields that the files themselves hold, without those of their paths.
+    """
     root = source.selection.root.rstrip("/")
-    steps = {file: file.url.removeprefix(root).split("/")[1:-1] for file in files}
-    depth = min(map(_dated_depth, steps.values()), default=0)
-    folder = _marked_folder(source, list(steps.values()), depth)
-    depth = folder.count("/") + 1 if folder else depth
+    folders_of = {file: file.url.removeprefix(root).split("/")[1:-1] for file in files}
+    depth = min(map(_dated_depth, folders_of.values()), default=0)
+    glob = _delivery_glob(source, list(folders_of.values()), depth)
+    if glob:
+        depth = glob.count("/") + 1
     groups = defaultdict(list)
     for file in files:
         if file.size:
-            groups["/".join(steps[file][:depth]) or file.url].append(file)
+            groups["/".join(folders_of[file][:depth]) or file.url].append(file)
     newest = [groups[name][0] for name in sorted(groups, key=rank)[-2:]]
-    return Arrival(folder, depth > 0, len(newest) == 2 and _repeats(source, in_files, *newest))
+    repeats_rows = len(newest) == 2 and _repeats_rows(source, in_files, *newest)
+    return Arrival(glob, is_dated=depth > 0, repeats_rows=repeats_rows)
 
 
-def is_a_name(folder: str) -> bool:
-    """Whether it may name a table, since it names neither a partition nor a date."""
+def may_name_a_table(folder: str) -> bool:
+    """Whether the folder's name is neither that of a partition nor a date."""
     return "=" not in folder and not folder[:1].isdigit()
 
 
-def _dated_depth(steps: Sequence[str]) -> int:
-    return next((at for at, step in enumerate(steps) if is_a_name(step)), len(steps))
+def _dated_depth(folders: Sequence[str]) -> int:
+    """Counts how many of a path's first folders name a partition or a date."""
+    named = (depth for depth, folder in enumerate(folders) if may_name_a_table(folder))
+    return next(named, len(folders))
 
 
-def _marked_folder(source: Source, paths: Sequence[Sequence[str]], most_depth: int) -> str | None:
-    """The glob of the folders that all have `_SUCCESS`, though the newest may still lack it."""
+def _delivery_glob(source: Source, paths: Sequence[Sequence[str]], most_depth: int) -> str | None:
+    """Returns the glob of the folders that all have `_SUCCESS`, though the newest may lack it."""
     listed = source.selection.listed
     if listed is None or listed.source != listed.root.rstrip("/"):
         return None
@@ -64,15 +73,16 @@ def _marked_folder(source: Source, paths: Sequence[Sequence[str]], most_depth: i
         keys = {path[depth].partition("=")[0] if "=" in path[depth] else "" for path in paths}
         globs.append(f"{keys.pop()}=*" if len(keys) == 1 and "" not in keys else "*")
         folder = "/".join(globs)
-        deliveries = (
-            DeliveryLayout(listed, DeliverySettings(folder=folder)).find(source.store).deliveries
-        )
-        if deliveries and all(one.marker for one in deliveries[:-1] or deliveries):
+        layout = DeliveryLayout(listed, DeliverySettings(folder=folder))
+        deliveries = layout.find(source.store).deliveries
+        must_be_marked = deliveries[:-1] or deliveries
+        if deliveries and all(delivery.marker for delivery in must_be_marked):
             return folder
     return None
 
 
-def _repeats(source: Source, fields: Struct, older: SourceFile, newer: SourceFile) -> bool:
+def _repeats_rows(source: Source, fields: Struct, older: SourceFile, newer: SourceFile) -> bool:
+    """Whether at least half of the older file's first rows are among the newer one's."""
     if not fields.fields:
         return False
     plan = source.plan(fields)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from icefeed.commands.init.arrival import Arrival
@@ -15,10 +15,10 @@ from icefeed.formats.rows.inference import Inferred
 from icefeed.logs import log, printable
 from icefeed.schema.types import BINARY, STRING, UUID, Array, Field, Map, Struct, Type, walk
 
-_TYPES = """\
+_TYPES_COMMENT = """\
 # The types are those that every sampled value fits. Check them before the first run.
 # With `exact`, a later value that its type would change, such as 007 in a bigint, is rejected."""
-_TEMPLATE = """\
+_ONE_FEED_TEMPLATE = """\
 {types}
 source {{
   {source}
@@ -29,7 +29,7 @@ destination {{
 }}
 
 {production}"""
-_FEEDS = """\
+_FEEDS_TEMPLATE = """\
 # Each folder becomes a table, new folders too. New columns are added, with inferred types.
 {types}
 destination.state_schema = icefeed_state
@@ -70,26 +70,32 @@ class FeedDraft:
     name: str
     format: str
     changes: str | None
-    found: Inferred
-    arrival: Arrival = field(default_factory=Arrival)
+    inferred: Inferred
+    arrival: Arrival
 
     @property
     def key(self) -> str | None:
-        """Only where its name says so: a wrong one would merge rows that differ."""
-        names = ("id", f"{self.name}_id", f"{self.name.lower().removesuffix('s')}_id")
-        return next((_name(f) for f in map(self.found.schema.find, names) if f), None)
+        """The primary key, if a field's name says so. A wrong one would merge rows that differ."""
+        for name in ("id", f"{self.name}_id", f"{self.name.lower().removesuffix('s')}_id"):
+            if key_field := self.inferred.schema.find(name):
+                return _field_name(key_field)
+        return None
 
     @property
     def columns(self) -> str:
-        return printable(", ".join(map(_name, self.found.schema.fields)))
+        """The names of the fields, for a comment."""
+        return printable(", ".join(map(_field_name, self.inferred.schema.fields)))
 
     @property
     def file_settings(self) -> dict[str, str]:
-        return {key: _value(key, value) for key, value in sorted(self.found.settings.items())}
+        """The text of each setting below `source.file`, but for the format and the path."""
+        return {
+            key: _setting_text(key, value) for key, value in sorted(self.inferred.settings.items())
+        }
 
     @property
     def settings(self) -> dict[str, str]:
-        """Those that tables may have in common, by their whole keys."""
+        """The text of the settings that several tables may have in common, by their whole keys."""
         settings = {"source.file.format": self.format}
         if self.changes:
             settings["source.changes"] = self.changes
@@ -101,17 +107,18 @@ class FeedDraft:
 
     @property
     def has_types(self) -> bool:
-        return not all(one.awaited for one in self.found.schema.fields)
+        return not all(field.awaited for field in self.inferred.schema.fields)
 
     @property
     def may_be_an_export(self) -> bool:
-        settings = self.found.settings
+        """Whether the files have tabs between cells, and no sign of a database's dialect."""
+        settings = self.inferred.settings
         is_explained = DIALECT in settings or "csv.null_values" in settings
         return settings.get("csv.delimiter") == "\t" and not is_explained
 
     @property
     def mode_comment(self) -> str | None:
-        """What is to be checked about the mode."""
+        """The comment that says what to check about `destination.mode`, if anything."""
         if self.arrival.folder:
             return _IS_FULL if self.arrival.repeats_rows else _EACH_IS_ADDED
         if self.arrival.repeats_rows:
@@ -119,64 +126,79 @@ class FeedDraft:
         return _MAY_BE_FULL if self.arrival.is_dated else None
 
 
+def no_record_to_sample(path: str) -> IcefeedError:
+    return IcefeedError(f"{path} holds no record to sample. Check the path and the log above.")
+
+
 def feeds_text(path: str, drafts: Mapping[str, FeedDraft]) -> str:
-    """`drafts` are by their folders below the path. What differs from the rest is an override."""
+    """Returns the config for a folder of tables. `drafts` are by their folders below the path.
+
+    The settings that most tables have are written once, and what differs is an override.
+    """
     if not drafts:
-        raise IcefeedError(f"{path} holds no record to sample. Check the path and the log above.")
+        raise no_record_to_sample(path)
     depth = next(iter(drafts)).count("/")
-    above = [f"{{db{level or ''}}}" for level in range(depth)]
-    pattern = "/".join([path.rstrip("/"), *above, "{table}/"])
-    usual = dict(
-        Counter(tuple(one.settings.items()) for one in drafts.values()).most_common()[0][0]
-    )
+    schema_placeholders = [f"{{db{level or ''}}}" for level in range(depth)]
+    pattern = "/".join([path.rstrip("/"), *schema_placeholders, "{table}/"])
+    tables_by_settings = Counter(tuple(draft.settings.items()) for draft in drafts.values())
+    usual = dict(tables_by_settings.most_common()[0][0])
     lines = [f"for_each_folder = {json.dumps(pattern)}"]
-    if any(one.may_be_an_export for one in drafts.values()):
+    if any(draft.may_be_an_export for draft in drafts.values()):
         lines.append(f"# {_MAY_BE_AN_EXPORT}")
     lines += [f"{key} = {value}" for key, value in usual.items()]
-    comments = {one.mode_comment for one in drafts.values()}
+    comments = {draft.mode_comment for draft in drafts.values()}
     for comment in (_EACH_IS_ADDED, _MAY_BE_FULL):
         if comment in comments:
             lines.append(f"# {comment}")
             log.warning("%s", comment)
-    schema = json.dumps("_".join(above)) if above else "default"
+    schema = json.dumps("_".join(schema_placeholders)) if schema_placeholders else "default"
     lines.append(f'destination {{ schema = {schema}, table = "{{table}}" }}')
     if "source.changes" in usual:
         lines.append("destination.keys = [id]  # Check that it is each table's primary key.")
-    for folder, one in drafts.items():
-        lines += ["", *_overrides(folder, one, usual)]
+    for folder, draft in drafts.items():
+        lines += ["", *_override_lines(folder, draft, usual)]
     body = "\n  ".join(lines).replace("\n  \n", "\n\n")
-    return _FEEDS.format(types=_TYPES, lines=body, lineage=_LINEAGE, production=_PRODUCTION)
+    return _FEEDS_TEMPLATE.format(
+        types=_TYPES_COMMENT, lines=body, lineage=_LINEAGE, production=_PRODUCTION
+    )
 
 
-def _overrides(folder: str, draft: FeedDraft, usual: Mapping[str, str]) -> Iterator[str]:
+def _override_lines(folder: str, draft: FeedDraft, usual: Mapping[str, str]) -> Iterator[str]:
+    """Yields one table's fields, and its settings that differ from the `usual` ones."""
     *schemas, table = map(plain_name, folder.split("/"))
-    own = "overrides." + json.dumps(".".join(filter(None, ["_".join(schemas), table])))
+    prefix = "overrides." + json.dumps(".".join(filter(None, ["_".join(schemas), table])))
     settings = dict.fromkeys(usual, _UNSET) | draft.settings
     if draft.arrival.repeats_rows:
         log.warning("%s: %s", folder, draft.mode_comment)
         yield f"# {draft.mode_comment}"
         if draft.arrival.folder:
             settings["destination.mode"] = "replace"
-    yield from (f"{own}.{key} = {text}" for key, text in settings.items() if text != usual.get(key))
+    yield from (
+        f"{prefix}.{key} = {text}" for key, text in settings.items() if text != usual.get(key)
+    )
     if draft.changes and not draft.key:
         log.warning("%s will fail until its destination.keys are set: see the config.", folder)
-        yield f"# {own}.destination.keys = []  # {_NO_KEY}{draft.columns}"
-    key = (draft.key or "id") if draft.changes else None
-    if key != ("id" if "source.changes" in usual else None):
-        yield f"{own}.destination.keys = {f'[{key}]' if key else _UNSET}"
-    # What a config cannot spell is left to inference.
-    fields = Struct(tuple(one for one in draft.found.schema.fields if _can_be_spelled(one)))
-    if all(one.awaited for one in fields.fields):
+        yield f"# {prefix}.destination.keys = []  # {_NO_KEY}{draft.columns}"
+    keys = f"[{draft.key or 'id'}]" if draft.changes else _UNSET
+    usual_keys = "[id]" if "source.changes" in usual else _UNSET
+    if keys != usual_keys:
+        yield f"{prefix}.destination.keys = {keys}"
+    # A type that a config cannot express is left to inference.
+    fields = Struct(
+        tuple(field for field in draft.inferred.schema.fields if _can_be_written(field))
+    )
+    if all(field.awaited for field in fields.fields):
         yield f"# {printable(folder)} gets its types with its first rows."
         return
-    yield f"{own}.source.fields = ["
-    yield from _field_lines(fields, "  ", draft.found.doubts)
+    yield f"{prefix}.source.fields = ["
+    yield from _field_lines(fields, "  ", draft.inferred.doubts)
     yield "]"
 
 
 def config_text(path: str, draft: FeedDraft) -> str:
-    return _TEMPLATE.format(
-        types=_TYPES,
+    """Returns the config for a single table."""
+    return _ONE_FEED_TEMPLATE.format(
+        types=_TYPES_COMMENT,
         source="\n  ".join(_source_lines(path, draft)),
         destination="\n  ".join(_destination_lines(draft)),
         production=_PRODUCTION,
@@ -198,10 +220,10 @@ def _source_lines(path: str, draft: FeedDraft) -> Iterator[str]:
     if not draft.has_types:
         yield "schema = infer  # No column has a value yet."
         return
-    if any(path[-1].awaited for path in walk(draft.found.schema)):
+    if any(path[-1].awaited for path in walk(draft.inferred.schema)):
         yield "new_fields = add  # So a column without a value is added with its first one."
     yield "schema = ["
-    yield from _field_lines(draft.found.schema, "  ", draft.found.doubts)
+    yield from _field_lines(draft.inferred.schema, "  ", draft.inferred.doubts)
     yield "]"
 
 
@@ -219,48 +241,51 @@ def _destination_lines(draft: FeedDraft) -> Iterator[str]:
 
 
 def _field_lines(struct: Struct, indent: str, doubts: Mapping[str, str]) -> Iterator[str]:
-    for one in struct.fields:
-        if one.awaited:
-            yield f"{indent}# {printable(_name(one))} has no value yet."
+    """Yields the lines of a field list. `doubts` says why a field was left as a string."""
+    for field in struct.fields:
+        if field.awaited:
+            yield f"{indent}# {printable(_field_name(field))} has no value yet."
             continue
-        if one.name in doubts:
-            yield f"{indent}# Left as a string: {printable(doubts[one.name])}"
-        yield from f"{indent}{{ name: {_name(one)}, {_options(one, indent)} }}".split("\n")
+        if field.name in doubts:
+            yield f"{indent}# Left as a string: {printable(doubts[field.name])}"
+        text = f"{indent}{{ name: {_field_name(field)}, {_field_options(field, indent)} }}"
+        yield from text.split("\n")
 
 
-def _name(one: Field) -> str:
-    is_plain = re.fullmatch(r"[A-Za-z_]\w*", one.name, re.ASCII) and one.name != "null"
-    return one.name if is_plain else json.dumps(one.name, ensure_ascii=False)
+def _field_name(field: Field) -> str:
+    """Returns the field's name, in quotes where HOCON needs them."""
+    is_plain = re.fullmatch(r"[A-Za-z_]\w*", field.name, re.ASCII) and field.name != "null"
+    return field.name if is_plain else json.dumps(field.name, ensure_ascii=False)
 
 
-def _options(one: Field, indent: str) -> str:
-    options = [_type(one.type, indent)]
-    if one.sources:
-        options.append(f"from: {json.dumps(one.sources[0])}")
-    if one.format:
-        options.append(f"format: {json.dumps(one.format)}")
-    if one.exact and one.type not in (STRING, BINARY, UUID):  # These lose nothing anyway.
+def _field_options(field: Field, indent: str) -> str:
+    options = [_type_text(field.type, indent)]
+    if field.sources:
+        options.append(f"from: {json.dumps(field.sources[0])}")
+    if field.format:
+        options.append(f"format: {json.dumps(field.format)}")
+    if field.exact and field.type not in (STRING, BINARY, UUID):  # These lose nothing anyway.
         options.append("exact: true")
     return ", ".join(options)
 
 
-def _type(type_: Type, indent: str) -> str:
+def _type_text(type_: Type, indent: str) -> str:
     match type_:
         case Struct():
             lines = "\n".join(_field_lines(type_, indent + "  ", {}))
             return f"type: struct, properties: [\n{lines}\n{indent}]"
         case Array(item):
-            return f"type: array, items: {{ {_options(item, indent)} }}"
+            return f"type: array, items: {{ {_field_options(item, indent)} }}"
         case Map(_, item):
-            return f"type: map, values: {{ {_options(item, indent)} }}"
+            return f"type: map, values: {{ {_field_options(item, indent)} }}"
     return f"type: {STRING if type_ == UUID else type_}"
 
 
-def _can_be_spelled(one: Field) -> bool:
-    """A config's maps have strings for keys."""
-    types = (path[-1].type for path in walk(Struct((one,))))
+def _can_be_written(field: Field) -> bool:
+    """Whether a config can express the field's type. Its maps have only strings for keys."""
+    types = (path[-1].type for path in walk(Struct((field,))))
     return not any(isinstance(type_, Map) and type_.key.type != STRING for type_ in types)
 
 
-def _value(key: str, value: Any) -> str:
+def _setting_text(key: str, value: Any) -> str:
     return str(value) if key == DIALECT else json.dumps(value)
