@@ -11,9 +11,9 @@ from icefeed.cli.options import (
     FeedNames,
     JobStopped,
     Overrides,
-    for_each,
-    time_of,
-    to_change,
+    parse_time,
+    read_feeds_to_change,
+    run_for_each_feed,
 )
 from icefeed.cli.output import print_json
 from icefeed.errors import ConfigError
@@ -43,30 +43,30 @@ def adopt(
     """Record the files that an earlier job loaded, so that they never load again."""
     conf = list(words or ())
     checkpoint = conf.pop() if conf and before is None and not tables else None
-    ways = sum(map(bool, (checkpoint, before, tables)))
-    if len(conf) > 1 or ways != 1 or Path(checkpoint or "").is_file():
+    given = [choice for choice in (checkpoint, before, tables) if choice]
+    if len(conf) > 1 or len(given) != 1 or Path(checkpoint or "").is_file():
         raise ConfigError(
             "Give either a checkpoint, --before or --tables: icefeed adopt CONF "
             "s3://bucket/checkpoint."
         )
-    what = checkpoint or time_of("--before", before)
+    checkpoint_or_time = checkpoint or parse_time("--before", before)
 
-    def register(feed: Feed) -> None:
-        found = feed.adopt_tables()
+    def adopt_tables(feed: Feed) -> None:
+        registered = feed.adopt_tables()
         if as_json:
-            print_json({"tables": found})
+            print_json({"tables": registered})
         else:
-            print(printable(f"Registered {', '.join(found) or 'no table'}."))
+            print(printable(f"Registered {', '.join(registered) or 'no table'}."))
 
-    def record(feed: Feed) -> None:
-        assert what
-        adopted = feed.adopt(what, job_stopped=job_stopped)
+    def adopt_files(feed: Feed) -> None:
+        assert checkpoint_or_time
+        adopted = feed.adopt(checkpoint_or_time, job_stopped=job_stopped)
         if as_json:
             print_json(adopted)
             return
-        known = f" {adopted.known_files:,} more had been recorded." * bool(adopted.known_files)
+        known = f" {adopted.known_files:,} more had been recorded." if adopted.known_files else ""
         files = counted(adopted.files, "file")
         print(f"Adopted {files}, as unverified.{known} All others will load.")
 
-    feeds = to_change(Path(conf[0]) if conf else None, overrides, names)
-    for_each(feeds, record if what else register, as_json)
+    feeds = read_feeds_to_change(Path(conf[0]) if conf else None, overrides, names)
+    run_for_each_feed(feeds, adopt_files if checkpoint_or_time else adopt_tables, as_json)

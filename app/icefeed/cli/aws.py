@@ -35,7 +35,8 @@ def setup(
 ) -> None:
     """Create the queue and the bucket's rule, and print the lines to add to the config."""
     for aws in read_feeds(conf, overrides, names, needs_source=False).aws(path).queues():
-        _carry_out(steps := aws.setup_steps(topic), dry_run, "All is in place already.")
+        steps = aws.setup_steps(topic)
+        _carry_out(steps, dry_run, if_none="All is in place already.")
         if not dry_run and (lines := aws.config_lines()):
             if steps:
                 log.info("S3 may take five minutes to apply a rule. Add this to the config:")
@@ -54,7 +55,7 @@ def teardown(
     """Remove what setup made for this job, and nothing else."""
     for aws in read_feeds(conf, overrides, names, needs_source=False).aws(path).queues():
         steps = aws.teardown_steps()
-        _carry_out(steps, dry_run, f"Nothing that setup made for {aws.queue} is left.")
+        _carry_out(steps, dry_run, if_none=f"Nothing that setup made for {aws.queue} is left.")
 
 
 @app.command()
@@ -70,16 +71,17 @@ def policy(
     by_role = read_feeds(conf, overrides, names, needs_source=False).aws(path).policies()
     (role, document), *others = by_role.items()
     print(json.dumps(document, indent=2))
-    log.info("That is for %s. The catalog's own needs come on top.", _holder(role))
+    log.info("That is for %s. The catalog's own needs come on top.", _describe_role(role))
     for role, document in others:
-        log.info("And for %s: %s", _holder(role), json.dumps(document))
+        log.info("And for %s: %s", _describe_role(role), json.dumps(document))
 
 
-def _holder(role: str | None) -> str:
+def _describe_role(role: str | None) -> str:
     return f"the role {role}" if role else "the job's own identity"
 
 
 def _carry_out(steps: Sequence[Any], dry_run: bool, if_none: str) -> None:
+    """Makes each step, or only prints it. `if_none` is logged if there is no step."""
     if not steps:
         log.info("%s", if_none)
     for step in steps:

@@ -23,21 +23,20 @@ def check(
     """Report every mistake in the config."""
     passed: dict[str, str] = {}
 
-    def on_pass(key: str, found: str) -> None:
-        passed[key] = found
+    def on_pass(key: str, summary: str) -> None:
+        passed[key] = summary
         if not as_json:
-            print(printable(f"{key}: {found}"), flush=True)
+            print(printable(f"{key}: {summary}"), flush=True)
 
     problems: list[Problem] = []
     try:
         feeds = read_feeds(conf, overrides, names)
         if problems := feeds.check():
             raise ConfigError("\n  ".join(map(str, problems)), problems)
-        on_pass(
-            "config",
-            f"no mistakes ({'job' if feeds.is_single else 'feeds'} {', '.join(feeds.entries)})",
-        )
-        problems = feeds.check(connect, on_pass=on_pass) if connect else []
+        noun = "job" if feeds.is_single else "feeds"
+        on_pass("config", f"no mistakes ({noun} {', '.join(feeds.entries)})")
+        if connect:
+            problems = feeds.check(connect, on_pass=on_pass)
     except ConfigError as error:
         problems = error.problems
         raise
@@ -45,4 +44,6 @@ def check(
         if as_json:
             print(json.dumps({"passed": passed, "problems": list(map(asdict, problems))}))
     if problems:
-        raise IcefeedError("The job could not run:" + "".join(f"\n  {one}" for one in problems))
+        raise IcefeedError(
+            "The job could not run:" + "".join(f"\n  {problem}" for problem in problems)
+        )

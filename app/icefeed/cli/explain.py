@@ -10,9 +10,9 @@ from icefeed.cli.options import (
     AsJson,
     FeedNames,
     Overrides,
-    conf_and_globs,
-    for_each,
     read_feeds,
+    run_for_each_feed,
+    split_conf_and_globs,
 )
 from icefeed.cli.output import print_json, print_table
 from icefeed.errors import ConfigError
@@ -31,44 +31,51 @@ def explain(
     overrides: Overrides = None,
 ) -> None:
     """Say what happened to a file, when and why, or why it has not been picked up."""
-    conf, files = conf_and_globs(words, is_required=True)
+    conf, files = split_conf_and_globs(words, needs_glob=True)
     if len(files) != 1:
         raise ConfigError("Name one file: icefeed explain CONF 2026-01-05/orders.csv.")
 
-    def one(feed: Feed) -> None:
+    def explain_in_feed(feed: Feed) -> None:
         for position, explanation in enumerate(feed.explain(files[0])):
-            if position and not as_json:
+            if as_json:
+                print_json(explanation)
+                continue
+            if position:
                 print()
-            (print_json if as_json else _print)(explanation)
+            _print_explanation(explanation)
 
-    for_each(read_feeds(conf, overrides, names).holding(files[0]), one, as_json)
+    run_for_each_feed(
+        read_feeds(conf, overrides, names).holding(files[0]), explain_in_feed, as_json
+    )
 
 
-def _print(found: Explanation) -> None:
-    print(printable(found.path), printable(pasteable(found.summary)), sep="\n")
-    if found.history:
+def _print_explanation(explanation: Explanation) -> None:
+    print(printable(explanation.path), printable(pasteable(explanation.summary)), sep="\n")
+    if explanation.history:
         print()
         names = ["batch", "at", "action", "outcome", "bytes", "rows", "rejected", "notes"]
-        print_table(names, map(_cells, found.history))
-    if found.rejects:
+        print_table(names, map(_history_row, explanation.history))
+    if explanation.rejects:
         print()
         rows = (
             [
-                f"{r.line} of {r.member}" if r.member else r.line,
-                r.field or "",
-                r.code or "",
-                pasteable(r.reason),
-                r.record[:_LONGEST_RECORD],
+                f"{reject.line} of {reject.member}" if reject.member else reject.line,
+                reject.field or "",
+                reject.code or "",
+                pasteable(reject.reason),
+                reject.record[:_LONGEST_RECORD],
             ]
-            for r in found.rejects
+            for reject in explanation.rejects
         )
         print_table(["line", "field", "code", "reason", "record"], rows)
 
 
-def _cells(event: FileEvent) -> list[object]:
+def _history_row(event: FileEvent) -> list[object]:
     notes = [event.error or event.reason, *event.notes]
-    notes += [f"outside the schema: {', '.join(event.unknown_fields)}"] * bool(event.unknown_fields)
-    notes += [f"lacks: {', '.join(event.missing_fields)}"] * bool(event.missing_fields)
+    if event.unknown_fields:
+        notes.append(f"outside the schema: {', '.join(event.unknown_fields)}")
+    if event.missing_fields:
+        notes.append(f"lacks: {', '.join(event.missing_fields)}")
     outcome = {"void": "batch voided", "in_doubt": "in doubt"}.get(event.verdict, event.outcome)
     counts = (f"{n:,}" for n in (event.size, event.rows_loaded, event.rows_rejected))
     return [

@@ -1,4 +1,4 @@
-"""The `icefeed` command, and its twin under spark-submit."""
+"""The entry points: the `icefeed` command, and the same under spark-submit."""
 
 import io
 import sys
@@ -12,7 +12,6 @@ import icefeed
 from icefeed.cli import (
     adopt,
     advice,
-    amend,
     aws,
     check,
     explain,
@@ -21,10 +20,12 @@ from icefeed.cli import (
     preview,
     rebuild,
     rejects,
+    reload,
     retry,
     run,
     sql,
     status,
+    undo,
     verify,
 )
 from icefeed.errors import IcefeedError
@@ -42,8 +43,8 @@ _COMMANDS = (
     verify.verify,
     retry.retry,
     adopt.adopt,
-    amend.reload,
-    amend.undo,
+    reload.reload,
+    undo.undo,
     rebuild.rebuild,
     maintain.maintain,
 )
@@ -74,8 +75,9 @@ def _options(
     """Loads files that land in a bucket or a folder into Iceberg or Delta tables, exactly once."""
 
 
-@advice.in_the_log()
+@advice.completing_in_log()
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs one command line. An IcefeedError ends it with its message and exit status."""
     set_up_logging()
     sys.excepthook = _report_bug
     # Rows may hold any character, whatever the locale.
@@ -95,7 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _report_bug(_kind: object, error: BaseException, _trace: object) -> None:
-    """Python's own report would print whatever a file put in the message."""
+    """Prints an unexpected error. Python's own report would print whatever a file put in it."""
     if logs_as_json():
         log.critical("An unexpected error.", exc_info=error)
     else:
@@ -104,6 +106,6 @@ def _report_bug(_kind: object, error: BaseException, _trace: object) -> None:
 
 
 def submitted(arguments: list[str]) -> None:
-    """Under spark-submit the command may be left out, and is then `run`."""
+    """Runs a command line under spark-submit, where the command may be left out for `run`."""
     known = {command.__name__ for command in _COMMANDS} | {"aws", "--help", "--version"}
     main(arguments if arguments and arguments[0] in known else ["run", *arguments])

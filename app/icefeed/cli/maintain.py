@@ -6,8 +6,8 @@ from icefeed.cli.options import (
     FeedNames,
     JobStopped,
     Overrides,
-    for_each,
-    to_change,
+    read_feeds_to_change,
+    run_for_each_feed,
 )
 from icefeed.logs import printable
 
@@ -20,8 +20,8 @@ def maintain(
 ) -> None:
     """Compact the tables, expire their snapshots and delete unused files, now."""
 
-    def one(feed: Feed) -> None:
-        for tidied in feed.maintain(job_stopped=job_stopped):
-            print(printable(str(tidied)))
+    def maintain_feed(feed: Feed) -> None:
+        for upkeep_result in feed.maintain(job_stopped=job_stopped):
+            print(printable(str(upkeep_result)))
 
-    for_each(to_change(conf, overrides, names), one)
+    run_for_each_feed(read_feeds_to_change(conf, overrides, names), maintain_feed)

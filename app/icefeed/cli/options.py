@@ -1,4 +1,4 @@
-"""What every command that takes a config shares."""
+"""The arguments that commands share, the reading of their config, and the loop over its feeds."""
 
 import os
 from collections.abc import Callable
@@ -11,13 +11,15 @@ import typer
 
 from icefeed.api import Feed, Feeds
 from icefeed.cli import advice
-from icefeed.cli.output import labelled
+from icefeed.cli.output import json_labelled
 from icefeed.config import values
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.logs import log, printable
 
-SET_ASIDE = 3
+EXIT_SET_ASIDE = 3
+"""The exit status of a command that worked, but set rows or files aside."""
 _MOUNTED_CONFIG = Path("/etc/configs/application.conf")
+_CONF_SUFFIXES = (".conf", ".hocon")
 
 Conf = Annotated[
     Path | None,
@@ -47,27 +49,38 @@ JobStopped = Annotated[
         help="For Delta on S3, which allows one writer: wait for a killed job's lease to lapse.",
     ),
 ]
-GLOB_HELP = "A file's name, a path below the source, or a URL; each may be a glob."
-_CONF_SUFFIXES = (".conf", ".hocon")
-SomeFiles = Annotated[
+_GLOB_HELP = "A file's name, a path below the source, or a URL; each may be a glob."
+ConfAndOptionalGlobs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[CONF] [GLOB]...", help=GLOB_HELP, show_default=False),
+    typer.Argument(metavar="[CONF] [GLOB]...", help=_GLOB_HELP, show_default=False),
+]
+ConfAndGlobs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[CONF] GLOB...", help=_GLOB_HELP, show_default=False),
 ]
 
 
-def conf_and_globs(words: list[str], is_required: bool = False) -> tuple[Path | None, list[str]]:
-    """Where a config is mounted, a single word may as well be a glob."""
+def split_conf_and_globs(
+    words: list[str], needs_glob: bool = False
+) -> tuple[Path | None, list[str]]:
+    """Splits the arguments into the config's path, or None for the default one, and the globs.
+
+    The first word is the config, but a single word that is not named like one may be a glob: if
+    the command needs a glob, or if there is a default config and the word is not a file.
+    """
     if "" in words:
         raise ConfigError("An argument is empty. Check the variables in the command.")
+    if not words:
+        return None, []
     has_default = bool(os.environ.get("ICEFEED_CONFIG")) or _MOUNTED_CONFIG.exists()
-    is_alone = len(words) == 1 and not words[0].endswith(_CONF_SUFFIXES)
-    if is_alone and (is_required or (has_default and not os.path.isfile(words[0]))):
+    may_be_glob = len(words) == 1 and not words[0].endswith(_CONF_SUFFIXES)
+    if may_be_glob and (needs_glob or (has_default and not os.path.isfile(words[0]))):
         return None, words
-    return (Path(words[0]) if words else None), words[1:]
+    return Path(words[0]), words[1:]
 
 
-def time_of(flag: str, text: str | None) -> datetime | None:
-    """A duration counts back from now."""
+def parse_time(flag: str, text: str | None) -> datetime | None:
+    """Parses the value of a flag: a time, or a duration that counts back from now."""
     if text is None:
         return None
     try:
@@ -85,7 +98,8 @@ def read_feeds(
     names: list[str] | None,
     needs_source: bool = True,
 ) -> Feeds:
-    advice.name_config(conf)
+    """Reads the config, or the default one, and returns the feeds that `--feed` selects."""
+    advice.remember_config(conf)
     if conf is None:
         conf = Path(os.environ.get("ICEFEED_CONFIG") or _MOUNTED_CONFIG)
         if conf == _MOUNTED_CONFIG and not conf.exists():
@@ -96,8 +110,10 @@ def read_feeds(
     return Feeds(conf, overrides or (), needs_source=needs_source).select(*names or ())
 
 
-def to_change(conf: Path | None, overrides: list[str] | None, names: list[str] | None) -> Feeds:
-    """A command that writes is never for all feeds by an oversight."""
+def read_feeds_to_change(
+    conf: Path | None, overrides: list[str] | None, names: list[str] | None
+) -> Feeds:
+    """Like `read_feeds`, for a command that writes, which must not take all feeds by oversight."""
     feeds = read_feeds(conf, overrides, names)
     if not names and len(feeds) > 1:
         raise ConfigError(
@@ -107,18 +123,23 @@ def to_change(conf: Path | None, overrides: list[str] | None, names: list[str] |
     return feeds
 
 
-def for_each(feeds: Feeds, command: Callable[[Feed], int | None], as_json: bool = False) -> None:
-    """Exits with the gravest status that `command` returns. One failure stops no other feed."""
+def run_for_each_feed(
+    feeds: Feeds, command: Callable[[Feed], int | None], as_json: bool = False
+) -> None:
+    """Runs the command for each feed, and exits. One feed's failure stops no other.
+
+    The exit status is the gravest of those that `command` returns: the lowest other than 0.
+    """
     statuses = {0}
     for name, why in feeds.refused.items():
         log.error("%s: %s", name, why)
         statuses.add(1)
-    with closing(feeds.each()) as each:
-        for feed in each:
+    with closing(feeds.each()) as selected:
+        for feed in selected:
             if not (feeds.is_single or as_json):
                 print(printable(f"== {feed.name}"), flush=True)
             try:
-                with labelled(None if feeds.is_single else feed.name):
+                with json_labelled(None if feeds.is_single else feed.name):
                     statuses.add(command(feed) or 0)
             except IcefeedError as error:
                 if feeds.is_single:

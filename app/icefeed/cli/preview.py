@@ -6,13 +6,13 @@ import typer
 
 from icefeed.api import Feed
 from icefeed.cli.options import (
-    SET_ASIDE,
+    EXIT_SET_ASIDE,
     AsJson,
     Conf,
     FeedNames,
     Overrides,
-    for_each,
     read_feeds,
+    run_for_each_feed,
 )
 from icefeed.cli.output import plain_rows, print_json_rows, print_table
 from icefeed.logs import log
@@ -41,14 +41,18 @@ def preview(
     if limit is None and not as_json:
         limit = _ROWS_IN_A_TABLE
 
-    def one(feed: Feed) -> int:
-        if (to := feed.settings.destination).is_keyed:
-            log.info("These are the rows before the %s, which merges those of one key.", to.mode)
-        found = feed.preview(
-            paths or (), limit, as_records, on_rows=print_json_rows if as_json else None
-        )
-        if found.rows.column_names:
-            print_table(found.rows.column_names, plain_rows(found.rows))
-        return SET_ASIDE * found.set_aside
+    def preview_feed(feed: Feed) -> int:
+        destination = feed.settings.destination
+        if destination.is_keyed:
+            log.info(
+                "These are the rows before the %s, which merges those of one key.", destination.mode
+            )
+        on_rows = print_json_rows if as_json else None
+        result = feed.preview(paths or (), limit, as_records, on_rows=on_rows)
+        if result.rows.column_names:
+            print_table(result.rows.column_names, plain_rows(result.rows))
+        return EXIT_SET_ASIDE if result.set_aside else 0
 
-    for_each(read_feeds(conf, overrides, names).holding(*paths or ()), one, as_json)
+    run_for_each_feed(
+        read_feeds(conf, overrides, names).holding(*paths or ()), preview_feed, as_json
+    )

@@ -12,6 +12,8 @@ from icefeed.api import Running
 
 
 class _Bar(Progress):
+    """A bar that asks the running job how far it is each time that it is drawn."""
+
     def __init__(self, running: Running[Any]) -> None:
         self._running = running
         text = TextColumn("{task.description}")
@@ -27,9 +29,13 @@ class _Bar(Progress):
         self.add_task("looking for files", total=None)
 
     def get_renderables(self) -> Iterable[RenderableType]:
-        so_far, (read, left) = self._running.results.values(), self._running.progress()
-        if self.task_ids and (total := sum(one.file_count for one in so_far) + read + left):
-            rows = sum(one.rows_loaded for one in so_far)
+        results = self._running.results.values()
+        read, left = self._running.progress()
+        if not self.task_ids:  # Rich draws once while the bar is being constructed.
+            return super().get_renderables()
+        total = sum(result.file_count for result in results) + read + left
+        if total:
+            rows = sum(result.rows_loaded for result in results)
             text = f"{total - left:,} of {total:,} files, {rows:,} rows loaded"
             self.update(self.task_ids[0], total=total, completed=total - left, description=text)
         return super().get_renderables()

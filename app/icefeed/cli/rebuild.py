@@ -6,13 +6,13 @@ import typer
 
 from icefeed.api import Feed
 from icefeed.cli.options import (
-    SET_ASIDE,
+    EXIT_SET_ASIDE,
     Conf,
     FeedNames,
     JobStopped,
     Overrides,
-    for_each,
-    to_change,
+    read_feeds_to_change,
+    run_for_each_feed,
 )
 from icefeed.logs import counted, printable
 
@@ -34,18 +34,19 @@ def rebuild(
 ) -> None:
     """Read all loaded files again, and replace the table's rows, schema and partitioning."""
 
-    def one(feed: Feed) -> int:
-        done = feed.rebuild(dry_run=dry_run, whole=whole, job_stopped=job_stopped)
-        files = counted(done.file_count - done.files_set_aside, "file")
+    def rebuild_feed(feed: Feed) -> int:
+        result = feed.rebuild(dry_run=dry_run, whole=whole, job_stopped=job_stopped)
+        files = counted(result.file_count - result.files_set_aside, "file")
         if dry_run:
             print(f"Would rebuild the table from {files}.")
         else:
-            rows, rejects = counted(done.rows_loaded, "row"), counted(done.rows_rejected, "reject")
+            rows = counted(result.rows_loaded, "row")
+            rejects = counted(result.rows_rejected, "reject")
             print(f"Rebuilt the table from {files}: {rows}, {rejects}.")
-        for change in done.changes:
+        for change in result.changes:
             print(f"  {printable(change)}")
-        if done.files_set_aside:
-            print(f"{counted(done.files_set_aside, 'file')} failed again; the log says why.")
-        return SET_ASIDE if done.set_aside else 0
+        if result.files_set_aside:
+            print(f"{counted(result.files_set_aside, 'file')} failed again; the log says why.")
+        return EXIT_SET_ASIDE if result.set_aside else 0
 
-    for_each(to_change(conf, overrides, names), one)
+    run_for_each_feed(read_feeds_to_change(conf, overrides, names), rebuild_feed)

@@ -6,22 +6,22 @@ import typer
 
 from icefeed.api import Feed, Result
 from icefeed.cli.options import (
-    SET_ASIDE,
+    EXIT_SET_ASIDE,
     AsJson,
+    ConfAndOptionalGlobs,
     FeedNames,
     JobStopped,
     Overrides,
-    SomeFiles,
-    conf_and_globs,
-    for_each,
-    to_change,
+    read_feeds_to_change,
+    run_for_each_feed,
+    split_conf_and_globs,
 )
 from icefeed.cli.output import print_json
 from icefeed.logs import counted
 
 
 def retry(
-    words: SomeFiles = None,
+    words: ConfAndOptionalGlobs = None,
     whole: Annotated[
         bool,
         typer.Option(
@@ -34,29 +34,31 @@ def retry(
     overrides: Overrides = None,
 ) -> None:
     """Load rejected rows, and failed and skipped files, with the present config."""
-    conf, globs = conf_and_globs(words or [])
+    conf, globs = split_conf_and_globs(words or [])
 
-    def one(feed: Feed) -> int:
-        done = feed.retry(*globs, whole=whole, job_stopped=job_stopped)
-        _print(done, as_json)
-        return SET_ASIDE * done.set_aside
+    def retry_feed(feed: Feed) -> int:
+        result = feed.retry(*globs, whole=whole, job_stopped=job_stopped)
+        _print_result(result, as_json)
+        return EXIT_SET_ASIDE if result.set_aside else 0
 
-    for_each(to_change(conf, overrides, names), one, as_json)
+    run_for_each_feed(read_feeds_to_change(conf, overrides, names), retry_feed, as_json)
 
 
-def _print(done: Result, as_json: bool) -> None:
+def _print_result(result: Result, as_json: bool) -> None:
     if as_json:
-        rows = {
-            "rows": done.rows_loaded,
-            "rejects": done.rows_rejected,
-            "filtered": done.rows_filtered,
+        counts = {
+            "files": result.file_count,
+            "rows": result.rows_loaded,
+            "rejects": result.rows_rejected,
+            "filtered": result.rows_filtered,
+            "files_set_aside": result.files_set_aside,
         }
-        print_json({"files": done.file_count, **rows, "files_set_aside": done.files_set_aside})
-    elif done.file_count:
+        print_json(counts)
+    elif result.file_count:
         print(
-            f"Retried {counted(done.file_count, 'file')}: {counted(done.rows_loaded, 'row')} "
-            f"loaded. Still set aside: {counted(done.rows_rejected, 'reject')}, "
-            f"{counted(done.files_set_aside, 'file')}."
+            f"Retried {counted(result.file_count, 'file')}: {counted(result.rows_loaded, 'row')} "
+            f"loaded. Still set aside: {counted(result.rows_rejected, 'reject')}, "
+            f"{counted(result.files_set_aside, 'file')}."
         )
     else:
         print("No file or rejected row is there to retry.")

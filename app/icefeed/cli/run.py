@@ -1,13 +1,13 @@
 """`icefeed run`"""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
-from icefeed.api import FeedsFailed, Result
+from icefeed.api import Feeds, FeedsFailed, Result
 from icefeed.cli.options import (
-    SET_ASIDE,
+    EXIT_SET_ASIDE,
     Conf,
     FeedNames,
     Overrides,
@@ -38,30 +38,40 @@ def run(
     if feeds.is_single:
         name_job(*feeds)
     try:
-        with nullcontext() if once else pid_file(), feeds.start(once=once) as running:
-            stop_with_spark_submit(running.stop)
-            with stop_on_signals(running.stop), progress_bar(running) if once else nullcontext():
-                results = list(running.wait().values())
+        results = _run_until_stopped(feeds, once)
     except FeedsFailed as failed:
         _report(list(failed.results.values()), as_json)
         raise
-    if once and _report(results, as_json):
-        raise typer.Exit(SET_ASIDE)
+    if once:
+        _report(results, as_json)
+        if any(result.set_aside for result in results):
+            raise typer.Exit(EXIT_SET_ASIDE)
 
 
-def _report(results: list[Result], as_json: bool) -> bool:
-    """Returns whether anything was set aside."""
+def _run_until_stopped(feeds: Feeds, once: bool) -> list[Result]:
+    with ExitStack() as contexts:
+        if not once:
+            contexts.enter_context(pid_file())
+        running = contexts.enter_context(feeds.start(once=once))
+        stop_with_spark_submit(running.stop)
+        contexts.enter_context(stop_on_signals(running.stop))
+        if once:
+            contexts.enter_context(progress_bar(running))
+        return list(running.wait().values())
+
+
+def _report(results: list[Result], as_json: bool) -> None:
     log.info(
         "Done: %s, %s, %s.",
-        counted(sum(done.file_count for done in results), "new file"),
-        counted(sum(done.rows_loaded for done in results), "row"),
-        counted(sum(done.rows_rejected for done in results), "reject"),
+        counted(sum(result.file_count for result in results), "new file"),
+        counted(sum(result.rows_loaded for result in results), "row"),
+        counted(sum(result.rows_rejected for result in results), "reject"),
     )
-    for done in results if as_json else ():
-        print_json(done)
-    if jobs := [done.job for done in results if done.set_aside and done.batch]:
+    if as_json:
+        for result in results:
+            print_json(result)
+    if jobs := [result.job for result in results if result.set_aside and result.batch]:
         log.warning(
             "Rows or files of %s were set aside. `icefeed status` and `icefeed rejects` say why.",
             ", ".join(jobs),
         )
-    return any(done.set_aside for done in results)

@@ -22,10 +22,13 @@ def sql(
     if len(conf) > 1 or os.path.isfile(query):
         raise ConfigError('Give one query, in quotes: icefeed sql CONF "SELECT * FROM orders".')
     feeds = read_feeds(Path(conf[0]) if conf else None, overrides, names)
-    if (first := next(iter(feeds.values()), None)) is None:
+    first = next(iter(feeds.values()), None)
+    if first is None:
         raise IcefeedError("The config has no feed yet, so there is no catalog to ask.")
     rows = first.sql(query)
-    if rows is not None and as_json:
+    if rows is None:
+        return
+    if as_json:
         print_json_rows(rows)
-    elif rows is not None:
+    else:
         print_table(rows.column_names, plain_rows(rows))

@@ -1,30 +1,34 @@
-"""`icefeed status`"""
+"""`icefeed status`
 
+`commands/status.py` finds the values, `status_text.py` has the lines and columns that show them,
+and `status_page.py` lays those out for `--html`.
+"""
+
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from icefeed.api import Finding, IcefeedError, Status
-from icefeed.cli import facts
+from icefeed.api import Feeds, IcefeedError, Status
+from icefeed.cli import status_text
 from icefeed.cli.options import (
     AsJson,
+    ConfAndOptionalGlobs,
     FeedNames,
     Overrides,
-    SomeFiles,
-    conf_and_globs,
+    parse_time,
     read_feeds,
-    time_of,
+    split_conf_and_globs,
 )
-from icefeed.cli.output import print_facts, print_json, print_table
-from icefeed.cli.page import page
+from icefeed.cli.output import print_facts, print_json, print_rows, print_table
+from icefeed.cli.status_page import render_page
+from icefeed.cli.status_text import print_findings
 from icefeed.logs import naming
-
-_MOST_SHOWN = 50
 
 
 def status(
-    words: SomeFiles = None,
+    words: ConfAndOptionalGlobs = None,
     since: Annotated[
         str | None, typer.Option(metavar="T", help="Only files recorded since: 2h, or a time.")
     ] = None,
@@ -43,44 +47,41 @@ def status(
     overrides: Overrides = None,
 ) -> None:
     """Show whether the job works, what it has loaded, and what waits or is set aside."""
-    conf, globs = conf_and_globs(words or [])
-    start = time_of("--since", since)
+    conf, globs = split_conf_and_globs(words or [])
+    start = parse_time("--since", since)
     feeds = read_feeds(conf, overrides, names)
-    found = list(feeds.status(*globs, since=start).values())
-    if as_json or feeds.is_single or (names and len(found) == 1):
-        for one in found:
-            with naming(None if feeds.is_single else one.job):
-                (print_json if as_json else _print)(one)
+    statuses = list(feeds.status(*globs, since=start).values())
+    if as_json:
+        for feed_status in statuses:
+            print_json(feed_status)
+    elif feeds.is_single or (names and len(statuses) == 1):
+        for feed_status in statuses:
+            with naming(None if feeds.is_single else feed_status.job):
+                _print_in_full(feed_status)
     else:
-        columns, *rows = facts.overview(found)
-        print_table(columns, rows)
+        headings, *rows = status_text.overview_table(statuses)
+        print_table(headings, rows)
     if html:
-        asked = {one.job for one in found if one.table}
-        kinds = {feed.name: feed.rejects(start) for feed in feeds.each() if feed.name in asked}
-        try:
-            html.write_text(page(found, kinds, conf, feeds.is_single), encoding="utf-8")
-        except OSError as error:
-            raise IcefeedError(f"Cannot write {html}: {error.strerror}. Choose another.") from error
-    raise typer.Exit(int(check and not all(one.is_well for one in found)))
+        _write_page(html, feeds, statuses, conf, start)
+    are_all_well = all(feed_status.is_well for feed_status in statuses)
+    raise typer.Exit(1 if check and not are_all_well else 0)
 
 
-def print_rows(table: facts.Rows) -> None:
-    """Nothing, if there are none."""
-    if rows := table[1:]:
-        print()
-        print_table(table[0], rows)
+def _print_in_full(feed_status: Status) -> None:
+    print_facts(status_text.facts(feed_status))
+    print_rows(status_text.outcomes_table(feed_status.outcomes))
+    print_rows(status_text.field_changes_table(feed_status))
+    print_findings("waiting", feed_status.waiting)
+    print_findings("unresolved", feed_status.unresolved)
+    print_findings("last set aside", status_text.resolved_set_aside(feed_status))
 
 
-def print_findings(title: str, findings: list[Finding]) -> None:
-    print_rows(facts.findings(title, findings[:_MOST_SHOWN]))
-    if len(findings) > _MOST_SHOWN:
-        print(f"And {len(findings) - _MOST_SHOWN:,} more, which --json lists.")
-
-
-def _print(found: Status) -> None:
-    print_facts(facts.facts(found))
-    print_rows(facts.outcomes(found.outcomes))
-    print_rows(facts.fields(found))
-    print_findings("waiting", found.waiting)
-    print_findings("unresolved", found.unresolved)
-    print_findings("last set aside", facts.resolved_set_aside(found))
+def _write_page(
+    path: Path, feeds: Feeds, statuses: list[Status], conf: Path | None, since: datetime | None
+) -> None:
+    with_table = {feed_status.job for feed_status in statuses if feed_status.table}
+    rejects = {feed.name: feed.rejects(since) for feed in feeds.each() if feed.name in with_table}
+    try:
+        path.write_text(render_page(statuses, rejects, conf, feeds.is_single), encoding="utf-8")
+    except OSError as error:
+        raise IcefeedError(f"Cannot write {path}: {error.strerror}. Choose another.") from error

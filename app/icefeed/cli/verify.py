@@ -5,27 +5,26 @@ from typing import Annotated
 import typer
 
 from icefeed.api import Feed, Verification
-from icefeed.cli.facts import outcomes
 from icefeed.cli.options import (
     AsJson,
+    ConfAndOptionalGlobs,
     FeedNames,
     JobStopped,
     Overrides,
-    SomeFiles,
-    conf_and_globs,
-    for_each,
+    parse_time,
     read_feeds,
-    time_of,
-    to_change,
+    read_feeds_to_change,
+    run_for_each_feed,
+    split_conf_and_globs,
 )
-from icefeed.cli.output import print_facts, print_json
-from icefeed.cli.status import print_findings, print_rows
+from icefeed.cli.output import print_facts, print_json, print_rows
+from icefeed.cli.status_text import outcomes_table, print_findings
 from icefeed.errors import ConfigError
 from icefeed.logs import counted, log
 
 
 def verify(
-    words: SomeFiles = None,
+    words: ConfAndOptionalGlobs = None,
     since: Annotated[
         str | None, typer.Option(metavar="T", help="Only files modified since: 2h, or a time.")
     ] = None,
@@ -46,12 +45,13 @@ def verify(
     overrides: Overrides = None,
 ) -> None:
     """Compare source, ledger and table. Exits with 1 if they differ."""
-    conf, globs = conf_and_globs(words or [])
-    start, end = time_of("--since", since), time_of("--until", until)
+    conf, globs = split_conf_and_globs(words or [])
+    start = parse_time("--since", since)
+    end = parse_time("--until", until)
     if accept and (globs or start or end):
         raise ConfigError("--accept is about the whole table. Name no files or times.")
 
-    def one(feed: Feed) -> int:
+    def verify_feed(feed: Feed) -> int:
         if accept:
             rows = feed.accept_rows(job_stopped=job_stopped)
             log.info(
@@ -59,26 +59,28 @@ def verify(
                 counted(abs(rows), "row"),
                 "more" if rows > 0 else "fewer",
             )
-        found = feed.verify(*globs, since=start, until=end)
-        (print_json if as_json else _print)(found)
-        return int(bool(found.differences))
+        verification = feed.verify(*globs, since=start, until=end)
+        if as_json:
+            print_json(verification)
+        else:
+            _print_verification(verification)
+        return 1 if verification.differences else 0
 
-    for_each((to_change if accept else read_feeds)(conf, overrides, names), one, as_json)
+    read = read_feeds_to_change if accept else read_feeds
+    run_for_each_feed(read(conf, overrides, names), verify_feed, as_json)
 
 
-def _print(found: Verification) -> None:
-    facts = [("checked", what) for what in found.checked]
-    facts += [("not checked", what) for what in found.not_checked]
-    if found.unverified_files:
-        facts.append(
-            ("unverified", f"{counted(found.unverified_files, 'file')} that an earlier job read")
-        )
+def _print_verification(verification: Verification) -> None:
+    facts = [("checked", what) for what in verification.checked]
+    facts += [("not checked", what) for what in verification.not_checked]
+    if verification.unverified_files:
+        files = counted(verification.unverified_files, "file")
+        facts.append(("unverified", f"{files} that an earlier job read"))
     print_facts(facts)
-    print_rows(outcomes(found.outcomes))
-    print_findings("set aside", found.set_aside)
-    print_findings("difference", found.differences)
-    print(
-        f"\n{counted(len(found.differences), 'difference')}."
-        if found.differences
-        else "\nNo differences."
-    )
+    print_rows(outcomes_table(verification.outcomes))
+    print_findings("set aside", verification.set_aside)
+    print_findings("difference", verification.differences)
+    if verification.differences:
+        print(f"\n{counted(len(verification.differences), 'difference')}.")
+    else:
+        print("\nNo differences.")

@@ -34,7 +34,7 @@ class RebuildInput:
 
     @property
     def files(self) -> list[SourceFile]:
-        """Each version once, though it may be in several steps."""
+        """The files of all steps, with each version once."""
         return list({file.identity: file for step in self.steps for file in step.files}.values())
 
 

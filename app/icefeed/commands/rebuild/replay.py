@@ -65,7 +65,7 @@ class Replay:
 
     @property
     def versions(self) -> list[Entry]:
-        """One load of each version."""
+        """The last load of each version."""
         return list({load.file.identity: load for load in self.loads}.values())
 
     @property
