@@ -10,7 +10,7 @@ from itertools import islice
 from icefeed.commands import wording
 from icefeed.commands.survey import Scope, StoredJob, Survey
 from icefeed.config.schemes import cloud_of
-from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.paths.globs import Naming
 from icefeed.errors import FileGone
 from icefeed.feed.archive import Archive
@@ -196,7 +196,8 @@ def _describe_unrecorded(survey: Survey, file: SourceFile, is_in_doubt: bool) ->
 def _describe_part(file: SourceFile, deliveries: list[Delivery]) -> tuple[str, str]:
     """Returns the state and summary of the file's delivery, or says that it is in none."""
     for delivery in deliveries:
-        if file.identity in {part.identity for part in (*delivery.parts, delivery.marker) if part}:
+        members = (*delivery.parts, delivery.success_file)
+        if file.identity in {member.identity for member in members if member}:
             state, summary = wording.describe_delivery(delivery)
             if not delivery.is_one_file:
                 summary = f"It belongs to the delivery {delivery.url}. {summary}"

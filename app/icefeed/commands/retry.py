@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import Delivery, DeliveryLayout
+from icefeed.discovery.deliveries.delivery import Delivery
+from icefeed.discovery.deliveries.grouping import DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED
 from icefeed.discovery.paths.globs import Naming
 from icefeed.discovery.preexisting import check_adoption

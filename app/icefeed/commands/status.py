@@ -300,7 +300,7 @@ def _waiting(survey: Survey, is_named: Callable[[str], bool]) -> list[Finding]:
     incomplete = [
         Finding("delivery", delivery.url, f"it waits for {delivery.waits_for}")
         for delivery in listing.deliveries
-        if delivery.waits_for and not delivery.is_settled and is_named(delivery.url.rstrip("/"))
+        if delivery.is_waiting and is_named(delivery.url.rstrip("/"))
     ]
     unassigned = [
         Finding("file", file.url, "it is in no delivery")

@@ -4,11 +4,12 @@ from dataclasses import replace
 from datetime import datetime
 
 from icefeed.commands.survey import Survey
-from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.listing import min_age_seconds
 from icefeed.discovery.paths.folder import EXCLUDED, LITTER, OUTSIDE
 from icefeed.errors import FileDeleted
-from icefeed.feed.deliveries.planning import CLEARED, TOO_FEW_ROWS
+from icefeed.feed.deliveries.landing import TOO_FEW_ROWS
+from icefeed.feed.deliveries.planning import CLEARED
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.file_filter import OUT_OF_ORDER
 from icefeed.formats.litter import litter_of

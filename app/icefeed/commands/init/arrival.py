@@ -76,7 +76,7 @@ def _delivery_glob(source: Source, paths: Sequence[Sequence[str]], most_depth: i
         layout = DeliveryLayout(listed, DeliverySettings(folder=folder))
         deliveries = layout.find(source.store).deliveries
         must_be_marked = deliveries[:-1] or deliveries
-        if deliveries and all(delivery.marker for delivery in must_be_marked):
+        if deliveries and all(delivery.success_file for delivery in must_be_marked):
             return folder
     return None
 

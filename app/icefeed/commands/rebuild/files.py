@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from icefeed.commands.rebuild.replay import Replay, ReplayStep
 from icefeed.discovery.candidates import Candidates
-from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import IcefeedError
 from icefeed.feed.deliveries.planning import Asked
