@@ -7,7 +7,7 @@ import pytest
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
-from icefeed.schema.text import micros_of
+from icefeed.schema.times import datetime_to_micros
 from icefeed.storage.files import SourceFile
 from tests.support import reading
 from tests.support.reading import read, schema_of
@@ -218,7 +218,7 @@ def test_a_time_without_a_year_is_the_last_one_before_its_file_was_written(forma
     text = "Dec 31 23:59:59\nJan  1 09:00:00\nFeb 29 00:00:00\n"
     written = datetime(2025, 12, 31, 23, tzinfo=UTC)  # It is already January in Tokyo.
     monkeypatch.setattr(
-        reading, "SourceFile", lambda *file: SourceFile(*file[:2], micros_of(written))
+        reading, "SourceFile", lambda *file: SourceFile(*file[:2], datetime_to_micros(written))
     )
     got = read(text, schema, format_)
     assert list(map(str, got.column("value"))) == ["2025-12-31 23:59:59", "2026-01-01 09:00:00"]

@@ -12,19 +12,21 @@ import pyarrow as pa
 
 from icefeed.api.running import Running
 from icefeed.commands.adopt import Adopted, Adopter
-from icefeed.commands.amend import Amender, check_can_take_rows_back, check_usage
 from icefeed.commands.check import problems_of, try_start
 from icefeed.commands.explain import Explanation, explanations
-from icefeed.commands.init import draft
+from icefeed.commands.init.command import draft
+from icefeed.commands.named_files import check_can_take_rows_back, check_usage
 from icefeed.commands.preview import Preview, Previewer
 from icefeed.commands.rebuild.command import Rebuilder, Rebuilt
 from icefeed.commands.rejects import RejectKind, kinds_of
+from icefeed.commands.reload import Reloader
 from icefeed.commands.retry import Retrier
 from icefeed.commands.rollback import AfterRollback
 from icefeed.commands.spark_checkpoint import committed_in
 from icefeed.commands.status import Status, status_of
 from icefeed.commands.survey import Scope, Survey
-from icefeed.commands.verify import Verification, Verifier
+from icefeed.commands.undo import Undoer
+from icefeed.commands.verify import Verification, Verifier, accept_row_count
 from icefeed.config import feeds
 from icefeed.config.hocon import Config, Overrides
 from icefeed.config.load import LoadOptions
@@ -280,7 +282,7 @@ class Feed(Configured):
         if rolled_back:
             return self._correct(spark, job_stopped, lambda feed: AfterRollback(feed).reload())
         check_can_take_rows_back("reload", self.settings.destination)
-        return self._correct(spark, job_stopped, lambda feed: Amender(feed).reload(globs))
+        return self._correct(spark, job_stopped, lambda feed: Reloader(feed).reload(globs))
 
     def undo(
         self,
@@ -297,7 +299,7 @@ class Feed(Configured):
         check_usage("undo", globs, rolled_back)
         if rolled_back:
             return self._correct(spark, job_stopped, lambda feed: AfterRollback(feed).accept())
-        return self._correct(spark, job_stopped, lambda feed: Amender(feed).undo(globs, keep_rows))
+        return self._correct(spark, job_stopped, lambda feed: Undoer(feed).undo(globs, keep_rows))
 
     def rebuild(
         self,
@@ -319,7 +321,7 @@ class Feed(Configured):
 
     def accept_rows(self, spark: SparkSession = None, job_stopped: bool = False) -> int:
         """Has `verify` take the table's number of rows as right. Returns how far off it was."""
-        return self._correct(spark, job_stopped, lambda feed: Amender(feed).accept_rows())
+        return self._correct(spark, job_stopped, accept_row_count)
 
     def adopt(
         self,

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from icefeed.discovery.queue.queue import Event, Kind, Notification
-from icefeed.schema.text import micros_of
+from icefeed.schema.times import datetime_to_micros
 
 _BUCKET = re.compile(r"[\w.-]{1,255}", re.ASCII)
 # The host gets the job's credentials, so it must be Azure's own.
@@ -96,4 +96,4 @@ def _micros(time: Any) -> int | None:
         moment = datetime.fromisoformat(time)
     except (TypeError, ValueError):
         return None
-    return micros_of(moment.replace(tzinfo=moment.tzinfo or UTC))
+    return datetime_to_micros(moment.replace(tzinfo=moment.tzinfo or UTC))

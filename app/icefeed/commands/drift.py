@@ -14,7 +14,7 @@ from icefeed.config.settings import Settings
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger.entries import arrivals, is_one_of
 from icefeed.ledger.keys import key_of
-from icefeed.schema.text import moment
+from icefeed.schema.times import micros_to_datetime
 from icefeed.schema.types import Struct
 from icefeed.worker.receipts import Outcome
 
@@ -55,7 +55,9 @@ def field_changes(settings: Settings, stored: StoredJob, rows: pa.Table) -> list
     rows = rows.take([change.file_index for change in changes])
     paths = {key_of(e.file.url): e.file.url for e in stored.ledger.entries().collected(rows)}
     return [
-        FieldChange(change.field, change.change, paths[row["path_key"]], moment(row["arrived"]))
+        FieldChange(
+            change.field, change.change, paths[row["path_key"]], micros_to_datetime(row["arrived"])
+        )
         for row, change in zip(rows.to_pylist(), changes, strict=True)
     ]
 

@@ -18,7 +18,7 @@ from icefeed.ledger import rejects
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.skips import SKIPS, TOO_OLD
 from icefeed.logs import log
-from icefeed.schema.text import moment
+from icefeed.schema.times import micros_to_datetime
 from icefeed.storage.files import SourceFile, canonical, is_local, local_path
 
 _MOST_FILES = 20
@@ -230,7 +230,7 @@ def _event(survey: Survey, entry: Entry) -> FileEvent:
     return FileEvent(
         batch=entry.batch,
         action=entry.action,
-        recorded_at=moment(entry.recorded_micros),
+        recorded_at=micros_to_datetime(entry.recorded_micros),
         verdict=verdict,
         outcome=result.outcome.value,
         reason=result.reason,

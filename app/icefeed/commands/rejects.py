@@ -13,7 +13,8 @@ from icefeed.commands.survey import Scope, StoredJob, Survey
 from icefeed.feed.schema.columns import Columns
 from icefeed.ledger import rejects
 from icefeed.ledger.reader import read
-from icefeed.schema.text import Code, moment
+from icefeed.schema.causes import RejectCode
+from icefeed.schema.times import micros_to_datetime
 from icefeed.schema.types import NULL, Struct, paths_of
 from icefeed.worker.rejects import REJECTS_SCHEMA
 
@@ -26,34 +27,34 @@ _OR_REBUILD = (
 )
 # The remedy by code, for rejects that `retry` loads once the config is changed.
 _CONFIG_REMEDIES = {
-    Code.BAD_VALUE: "Give the field a type or `format` that fits, or add the text to its "
+    RejectCode.BAD_VALUE: "Give the field a type or `format` that fits, or add the text to its "
     f"`null_values`. {_OR_REBUILD}",
-    Code.OUT_OF_RANGE: f"Give the field a wider type. {_OR_REBUILD}",
-    Code.INEXACT: "Give the field a type that holds all of the value, or a decimal `round: true`. "
+    RejectCode.OUT_OF_RANGE: f"Give the field a wider type. {_OR_REBUILD}",
+    RejectCode.INEXACT: "Give the field a type that holds all of the value, or a decimal `round: true`. "
     + _OR_REBUILD,
-    Code.AMBIGUOUS: "Say how it is read, with the field's `format` or source.file.csv.decimal.",
-    Code.REQUIRED: "Give the field a `from` that has a value, or stop requiring it.",
-    Code.UNKNOWN_FIELD: "Add the field to the schema, or change source.new_fields.",
-    Code.NO_FIELDS: "Name the records' fields in the schema, or set source.file.json.records_path.",
-    Code.ENCODING: "Set source.file.encoding.",
-    Code.CELL_COUNT: "If the rows are meant to differ, set source.file.csv.ragged = allow.",
-    Code.NO_MATCH: "Widen source.file.text.pattern.",
-    Code.ERROR_CELL: "Add the error to the field's `null_values`.",
-    Code.SQL_ERROR: "Let the SQL take such rows, as with try_cast.",
-    Code.PYTHON_ERROR: "Let the function take such rows.",
-    Code.UNSTORABLE: "Loosen the table's constraint, or change the value in a transform.",
+    RejectCode.AMBIGUOUS: "Say how it is read, with the field's `format` or source.file.csv.decimal.",
+    RejectCode.REQUIRED: "Give the field a `from` that has a value, or stop requiring it.",
+    RejectCode.UNKNOWN_FIELD: "Add the field to the schema, or change source.new_fields.",
+    RejectCode.NO_FIELDS: "Name the records' fields in the schema, or set source.file.json.records_path.",
+    RejectCode.ENCODING: "Set source.file.encoding.",
+    RejectCode.CELL_COUNT: "If the rows are meant to differ, set source.file.csv.ragged = allow.",
+    RejectCode.NO_MATCH: "Widen source.file.text.pattern.",
+    RejectCode.ERROR_CELL: "Add the error to the field's `null_values`.",
+    RejectCode.SQL_ERROR: "Let the SQL take such rows, as with try_cast.",
+    RejectCode.PYTHON_ERROR: "Let the function take such rows.",
+    RejectCode.UNSTORABLE: "Loosen the table's constraint, or change the value in a transform.",
     None: "Mend the config as the reason says.",  # The ledger's format 1 has no codes.
 }
 # With these codes, the value may be right and the column's type wrong.
-_WRONG_TYPE_CODES = (Code.BAD_VALUE, Code.OUT_OF_RANGE, Code.INEXACT)
+_WRONG_TYPE_CODES = (RejectCode.BAD_VALUE, RejectCode.OUT_OF_RANGE, RejectCode.INEXACT)
 _REBUILD_INFERRED = (
     "Nothing, if the value is right: icefeed chose this column's type, and will choose anew. If "
     "the text means null, add it to the field's `null_values` and run `icefeed retry` instead."
 )
 # No change of the config, and no command, loads these.
 _REMEDIES_WITHOUT_COMMAND = {
-    Code.OVERTAKEN: "Nothing, unless the row is wrong now. Then send a newer record of its key.",
-    Code.BAD_MESSAGE: "Send the queue only the bucket's notifications.",
+    RejectCode.OVERTAKEN: "Nothing, unless the row is wrong now. Then send a newer record of its key.",
+    RejectCode.BAD_MESSAGE: "Send the queue only the bucket's notifications.",
 }
 _RELAX_RULE = "Correct the rule, if it is too strict."
 _SEND_AGAIN = "Have these records corrected, and sent in a new file."
@@ -111,7 +112,7 @@ def kinds_of(survey: Survey, scope: Scope) -> list[RejectKind]:
             field=row["field"],
             code=row["code"],
             count=counts[key],
-            first_seen=moment(row["rejected_at"]),
+            first_seen=micros_to_datetime(row["rejected_at"]),
             sample=RejectExample(row["path"], row["member"], row["line"], row["reason"], text),
             remedy=advice.remedy,
             command=advice.command,
@@ -177,7 +178,7 @@ def _advice(reject: _Row, can_reload: bool, is_inferred: bool) -> _Advice:
         return _Advice(_REBUILD_INFERRED, ("rebuild",))
     if code in _CONFIG_REMEDIES:
         return _Advice(_CONFIG_REMEDIES[code], ("retry",))
-    if code not in list(Code):  # It is the name of one of the user's rules.
+    if code not in list(RejectCode):  # It is the name of one of the user's rules.
         return _Advice(_RELAX_RULE, ("retry",))
     if can_reload:
         return _Advice(_RELOAD, ("reload", reject["path"]))

@@ -42,7 +42,7 @@ from icefeed.ledger.entries import (
 from icefeed.ledger.runs import Failure, Stop, runs_of
 from icefeed.ledger.skips import NOTHING_LEFT_OUT, SUPERSEDED, why_left_out
 from icefeed.logs import counted
-from icefeed.schema.text import micros_of, moment
+from icefeed.schema.times import datetime_to_micros, micros_to_datetime
 from icefeed.worker.receipts import Outcome, describe_reject
 
 DAYS = 30
@@ -185,7 +185,7 @@ def status_of(survey: Survey, scope: Scope) -> Status:
         _add_table_facts(status, stored)
         status.batch_in_doubt = survey.batch_in_doubt
         _add_file_facts(status, survey, stored, scope)
-    newest_file_micros = micros_of(status.newest_file) if status.newest_file else None
+    newest_file_micros = datetime_to_micros(status.newest_file) if status.newest_file else None
     status.unmet += [
         f"expect.file_every: {why}" for why in overdue(survey.settings, newest_file_micros)
     ]
@@ -199,7 +199,7 @@ def _add_table_facts(status: Status, stored: StoredJob) -> None:
     status.table = table.name
     status.metadata = table.metadata_url()
     if millis := table.oldest_version_millis():
-        status.rolls_back_to = moment(millis * 1000)
+        status.rolls_back_to = micros_to_datetime(millis * 1000)
     status.failure = runs.failure
     status.started = runs.started
     status.last_stop = runs.last_stop
@@ -222,7 +222,7 @@ def _add_file_facts(status: Status, survey: Survey, stored: StoredJob, scope: Sc
     # Yesterday's snapshot has been replaced, and still tells what came yesterday.
     read = unreplaced(rows).filter(is_one_of("outcome", *READ))
     if newest := newest_micros(read):
-        status.newest_file = moment(newest)
+        status.newest_file = micros_to_datetime(newest)
     status.fields = field_changes(settings, stored, read)
     status.days = _days(read.filter(in_time_span))
 
@@ -322,7 +322,7 @@ def _last_batch(stored: StoredJob) -> LastBatch | None:
     return LastBatch(
         number,
         action=rows["action"][0].as_py(),
-        recorded_at=moment(rows["recorded_at"][0].value),
+        recorded_at=micros_to_datetime(rows["recorded_at"][0].value),
         files=len(rows.filter(pc.field("outcome").is_valid() & ~is_not_its_file)),
         rows_loaded=total(rows, "rows_loaded"),
         rows_rejected=total(rows, "rows_rejected"),
@@ -336,7 +336,7 @@ def _last_error(stored: StoredJob, rows: pa.Table) -> LastError | None:
         return None
     entry = max(newest, key=lambda e: (bool(e.result.error), e.file.modified_micros))
     error = entry.result.error or _describe_rejects(stored, entry)
-    return LastError(entry.file.url, entry.batch, moment(entry.recorded_micros), error)
+    return LastError(entry.file.url, entry.batch, micros_to_datetime(entry.recorded_micros), error)
 
 
 def _describe_rejects(stored: StoredJob, entry: Entry) -> str:

@@ -17,7 +17,7 @@ from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.tables import Tables, find_tables
 from icefeed.retry import Retry
-from icefeed.schema.text import moment
+from icefeed.schema.times import micros_to_datetime
 from icefeed.storage.files import SourceFile
 from icefeed.tables.table import Catalog, RolledBack
 
@@ -38,7 +38,7 @@ class Scope:
         return not (self.globs or self.since or self.until)
 
     def includes_time(self, micros: int) -> bool:
-        time = moment(micros)
+        time = micros_to_datetime(micros)
         if self.since and time < self.since:
             return False
         return self.until is None or time < self.until

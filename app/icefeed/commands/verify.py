@@ -23,7 +23,7 @@ from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.ledger.state import Accepted
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
-from icefeed.schema.text import moment
+from icefeed.schema.times import micros_to_datetime
 from icefeed.tables.marker import CREATED_KEY
 from icefeed.worker.receipts import Outcome
 from icefeed.worker.rejects import REJECTS_SCHEMA
@@ -80,7 +80,11 @@ class Verifier:
             return
         report.checked.append("that the ledger has each file of the source")
         report.differences += (
-            Finding("not_loaded", f.url, f"in the source since {shown(moment(f.modified_micros))}")
+            Finding(
+                "not_loaded",
+                f.url,
+                f"in the source since {shown(micros_to_datetime(f.modified_micros))}",
+            )
             for f in sorted(files, key=lambda file: (file.modified_micros, file.url))
         )
 

@@ -17,7 +17,7 @@ from icefeed.ledger.entries import Entry
 from icefeed.ledger.runs import runs_of
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
-from icefeed.schema.text import moment
+from icefeed.schema.times import micros_to_datetime
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult, Outcome
 
@@ -29,7 +29,7 @@ def shown(time: datetime) -> str:
 
 def describe_entry(entry: Entry, in_source: bool = True, copy: SourceFile | None = None) -> str:
     """Says what a batch did with a file. `copy` is the file in an archive, if it was moved."""
-    when = f"in batch {entry.batch}, at {shown(moment(entry.recorded_micros))}"
+    when = f"in batch {entry.batch}, at {shown(micros_to_datetime(entry.recorded_micros))}"
     text = _describe_result(entry.result, when)
     if in_source:
         return text

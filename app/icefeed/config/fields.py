@@ -223,7 +223,7 @@ class _FieldParser:
 
 
 def _parse_rule(name: str, value: Any) -> Rule:
-    return Rule(name, _parse_texts(value) if name == "one_of" else (values.text(value),))
+    return Rule(name, _parse_texts(value) if RULES[name].takes_list else (values.text(value),))
 
 
 def _parse_texts(value: Any) -> tuple[str, ...]:

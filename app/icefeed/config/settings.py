@@ -28,8 +28,8 @@ from icefeed.config import values
 from icefeed.config.queue_url import QueueUrl, parse_queue_url
 from icefeed.config.schemes import SCHEMES, any_bucket, cloud_of
 from icefeed.config.values import one_of
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.partitions import Partition, parse_partition
-from icefeed.schema.text import Code
 from icefeed.schema.types import Struct
 from icefeed.schema.zones import parse_zone
 
@@ -350,7 +350,7 @@ class CheckSettings(Section):
 
 def _check_names(checks: dict[str, CheckSettings]) -> dict[str, CheckSettings]:
     for name in checks:
-        if not re.fullmatch(r"\w[\w-]*", name, re.ASCII) or name in list(Code):
+        if not re.fullmatch(r"\w[\w-]*", name, re.ASCII) or name in list(RejectCode):
             raise ValueError(
                 f"{name!r} cannot be a reject's code. Use letters, digits and _, and none of "
                 "icefeed's own codes."

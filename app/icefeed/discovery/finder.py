@@ -8,7 +8,7 @@ from typing import Protocol, Self
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.ledger.ledger import Ledger
-from icefeed.schema.text import moment
+from icefeed.schema.times import micros_to_datetime
 from icefeed.storage.files import SourceFile
 
 
@@ -26,7 +26,7 @@ class Backlog:
         """Returns a backlog of so many `files`, with the size and age of the `known` ones."""
         # A notification need not say when its file was modified.
         micros = min((file.modified_micros for file in known if file.modified_micros), default=0)
-        oldest = moment(micros) if micros else None
+        oldest = micros_to_datetime(micros) if micros else None
         return cls(files, sum(file.size for file in known), oldest=oldest)
 
 

@@ -12,7 +12,7 @@ from icefeed.ledger.lineage import other_jobs_with_rows
 from icefeed.ledger.tables import Tables
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
-from icefeed.schema.text import moment
+from icefeed.schema.times import micros_to_datetime
 from icefeed.storage.files import storable
 from icefeed.tables.commits import Commit, Effect
 from icefeed.worker.receipts import Outcome
@@ -75,7 +75,7 @@ class Ownership:
             return f"it has {counted(untraced, 'row')} whose _source_file this job has not loaded"
         for commit in history.foreign:
             if commit.effect == Effect.WRITES or not has_lineage:
-                when = f"{moment(commit.millis * 1000):%Y-%m-%dT%H:%M:%SZ}"
+                when = f"{micros_to_datetime(commit.millis * 1000):%Y-%m-%dT%H:%M:%SZ}"
                 return f"its version {commit.version}, of {when}, was not written by icefeed"
         if not self._settings.destination.is_keyed:
             return self._doubt_by_row_count(loaded)

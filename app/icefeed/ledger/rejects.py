@@ -15,7 +15,7 @@ from icefeed.ledger.entries import Entries, Entry
 from icefeed.ledger.keys import key_of
 from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.tables import Tables
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.storage.files import SourceFile, storable
 from icefeed.tables.table import Where
 from icefeed.worker.rejects import REJECTS_SCHEMA
@@ -25,9 +25,9 @@ _MemberAndHeader = tuple[str | None, bytes | None]
 _PAGE_ROWS = 1000
 # Format 1 has no codes. These kinds must not be retried as rows, so their reasons' words tell.
 _CODES_IN_FORMAT_1 = {
-    "it continues the line before": Code.FRAGMENT,
-    "it has no array": Code.NO_ARRAY,
-    "its int96 time": Code.MISREAD,
+    "it continues the line before": RejectCode.FRAGMENT,
+    "it has no array": RejectCode.NO_ARRAY,
+    "its int96 time": RejectCode.MISREAD,
 }
 
 

@@ -7,7 +7,7 @@ string, as JSON's are.
 
 from typing import Any
 
-from icefeed.schema import causes, times
+from icefeed.schema.causes import RejectCode
 
 
 class Number(str):
@@ -35,7 +35,7 @@ class Doubtful(Cell):
     """
 
     reason: str
-    code = causes.RejectCode.AMBIGUOUS
+    code = RejectCode.AMBIGUOUS
 
 
 class Content(Cell):
@@ -77,12 +77,3 @@ class UnionBranch(dict[str, Any]):
     def wrapped(self) -> dict[str, Any]:
         """Returns `{name: members}`, which is how JSON text and a schema tell the kinds apart."""
         return {self.name: dict(self)}
-
-
-# Aliases, for the modules that import these names from here.
-BadRow = causes.BadRow
-BadValue = causes.BadValue
-Code = causes.RejectCode
-shown = causes.quote_content
-micros_of = times.datetime_to_micros
-moment = times.micros_to_datetime

@@ -11,7 +11,7 @@ import numpy as np
 
 from icefeed.formats.plan import Reject
 from icefeed.formats.rows.fitting import Part
-from icefeed.schema.text import BadRow
+from icefeed.schema.causes import BadRow
 
 POSITION = "_icefeed_position"
 ROW_BITS = 36

@@ -11,8 +11,8 @@ from icefeed.formats.notes import Note
 from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.formats.reader import Piece
 from icefeed.formats.rows.fitting import Part
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.infer import merged_struct
-from icefeed.schema.text import Code
 from icefeed.schema.types import Struct, folded
 from icefeed.storage.files import SourceFile
 from icefeed.worker.parquet import DataFile
@@ -27,7 +27,7 @@ FILE_FAULTS = (BrokenFile, FileGone, FileDenied)
 
 _MOST_UNKNOWN_FIELDS = 100
 # A reject with any other code has broken a rule of the user's, and has that rule's name.
-_BUILT_IN_CODES = frozenset(Code)
+_BUILT_IN_CODES = frozenset(RejectCode)
 
 
 class Outcome(StrEnum):
@@ -99,7 +99,7 @@ class PieceReceipt:
         self.rows_rejected += len(part.rejects)
         self.rows_rescued += part.rescued
         self.rows_unreadable += len(part.unreadable)
-        bad = [reject for reject in part.rejects if reject.cause.code != Code.OVERTAKEN]
+        bad = [reject for reject in part.rejects if reject.cause.code != RejectCode.OVERTAKEN]
         self.rows_overtaken += len(part.rejects) - len(bad)
         self.rows_against_rules += sum(reject.cause.code not in _BUILT_IN_CODES for reject in bad)
         examples = bad or part.unreadable

@@ -10,7 +10,7 @@ import pyarrow as pa
 from icefeed.formats.plan import Policy
 from icefeed.formats.reader import Piece
 from icefeed.formats.rows.fitting import Part
-from icefeed.schema.text import Code
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, arrow_schema
 from icefeed.storage.files import storable
 
@@ -93,7 +93,7 @@ class RejectRows:
                 "message_id": message.id,
                 "record": storable(message.body),
                 "reason": storable(message.reason),
-                "code": Code.BAD_MESSAGE,
+                "code": RejectCode.BAD_MESSAGE,
             }
             for message in messages
         ]

@@ -26,7 +26,7 @@ from icefeed.errors import (
     NoBucket,
     TransientError,
 )
-from icefeed.schema.text import micros_of
+from icefeed.schema.times import datetime_to_micros
 from icefeed.storage.files import SourceFile, bucket_and_key, is_directory_bucket
 from icefeed.storage.store import blaming_the_temporary_folder
 
@@ -326,4 +326,6 @@ def _file_from_listing(bucket: str, entry: dict[str, Any]) -> SourceFile:
 
 
 def _file_from_reply(url: str, size: int, reply: dict[str, Any]) -> SourceFile:
-    return SourceFile(url, size, micros_of(reply["LastModified"]), reply["ETag"].strip('"'))
+    return SourceFile(
+        url, size, datetime_to_micros(reply["LastModified"]), reply["ETag"].strip('"')
+    )

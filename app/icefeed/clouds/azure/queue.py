@@ -17,7 +17,7 @@ from icefeed.clouds.azure.clients import client_options, error_code, translated
 from icefeed.clouds.azure.notifications import parse_notification
 from icefeed.clouds.calls import Call
 from icefeed.discovery.queue.queue import Depth, EntryFailure, Message
-from icefeed.schema.text import micros_of
+from icefeed.schema.times import datetime_to_micros
 
 HIDING_SECONDS = 30
 
@@ -75,7 +75,12 @@ class StorageQueue:
             hidden_until = time.monotonic() + hide_seconds
             self._held[message.id] = _HeldMessage(message.pop_receipt, hidden_until)
         return [
-            Message(message.id, message.id, message.content or "", micros_of(message.inserted_on))
+            Message(
+                message.id,
+                message.id,
+                message.content or "",
+                datetime_to_micros(message.inserted_on),
+            )
             for message in received
         ]
 

@@ -22,7 +22,7 @@ from icefeed.clouds.azure.clients import (
 from icefeed.clouds.calls import Call, Resource
 from icefeed.clouds.ranged import RangedStore
 from icefeed.errors import FileDeleted, FileOverwritten
-from icefeed.schema.text import micros_of
+from icefeed.schema.times import datetime_to_micros
 from icefeed.storage.files import SourceFile, bucket_and_key, canonical
 from icefeed.storage.store import StillCopying
 
@@ -162,5 +162,8 @@ def _is_being_copied(properties: Any) -> bool:
 def _file_from_properties(url: str, properties: Any) -> SourceFile:
     # An ETag is bare in a listing, and quoted in a header.
     return SourceFile(
-        url, properties.size, micros_of(properties.last_modified), properties.etag.strip('"')
+        url,
+        properties.size,
+        datetime_to_micros(properties.last_modified),
+        properties.etag.strip('"'),
     )

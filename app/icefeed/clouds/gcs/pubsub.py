@@ -20,7 +20,7 @@ from icefeed.clouds.gcs.clients import load_credentials, translated
 from icefeed.clouds.gcs.notifications import parse_notification
 from icefeed.discovery.queue.queue import EntryFailure, Message
 from icefeed.errors import AccessDenied
-from icefeed.schema.text import micros_of
+from icefeed.schema.times import datetime_to_micros
 
 _LONGEST_HIDING_SECONDS = 30
 _SHORTEST_PULL_SECONDS = 2
@@ -110,4 +110,4 @@ def _message(handle: str, message: Any) -> Message:
         "data": message.data.decode(errors="replace"),
     }
     body = json.dumps(content, sort_keys=True)
-    return Message(message.message_id, handle, body, micros_of(message.publish_time))
+    return Message(message.message_id, handle, body, datetime_to_micros(message.publish_time))

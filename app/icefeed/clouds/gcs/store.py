@@ -18,7 +18,7 @@ from icefeed.clouds.gcs.access import GcsAccess
 from icefeed.clouds.gcs.clients import load_credentials, translated
 from icefeed.clouds.ranged import RangedStore
 from icefeed.errors import FileGone, FileOverwritten
-from icefeed.schema.text import micros_of
+from icefeed.schema.times import datetime_to_micros
 from icefeed.storage.files import SourceFile, bucket_and_key
 
 RETRY = DEFAULT_RETRY.with_timeout(20)
@@ -138,4 +138,6 @@ def _rewrite_if_absent(original: Any, copy: Any) -> None:
 
 def _file_from_blob(url: str, blob: Any) -> SourceFile:
     # Not `updated`, which also moves when the metadata or the storage class changes.
-    return SourceFile(url, blob.size or 0, micros_of(blob.time_created), str(blob.generation))
+    return SourceFile(
+        url, blob.size or 0, datetime_to_micros(blob.time_created), str(blob.generation)
+    )

@@ -6,7 +6,3 @@
 - `arrival.py` finds whether the files come in marked folders, or as full exports.
 - `text.py` writes the config.
 """
-
-from icefeed.commands.init.command import draft
-
-__all__ = ["draft"]

@@ -22,7 +22,7 @@ from icefeed.formats.csv.recognition import DIALECT
 from icefeed.formats.rows.inference import Inferred
 from icefeed.formats.rows.sample import Sample
 from icefeed.logs import counted, log, naming
-from icefeed.schema.text import Code
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.types import (
     Struct,
 )
@@ -161,7 +161,7 @@ def _sample(
 
 def _warn_of_rejects(inferred: Inferred, format_: str) -> None:
     rejects = inferred.rejects
-    if format_ == "csv" and any(reject.cause.code == Code.CELL_COUNT for reject in rejects):
+    if format_ == "csv" and any(reject.cause.code == RejectCode.CELL_COUNT for reject in rejects):
         log.warning(
             "Rows differ in length. If short ones only lack cells at the end, set csv.ragged "
             "= allow; if the last is a trailer, set csv.trailer."

@@ -10,8 +10,8 @@ from icefeed.formats.csv.exported_values import exported_type
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED
 from icefeed.formats.rows.inference import Inferred
 from icefeed.formats.rows.sample import Sample
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.infer import decided_struct, observed_struct
-from icefeed.schema.text import Code
 from icefeed.schema.types import (
     BINARY,
     DOUBLE,
@@ -46,8 +46,8 @@ def refined_fields(schema: Struct, sample: Sample, format_: str) -> list[Field]:
 
 def make_blobs_binary(inferred: Inferred) -> None:
     """Makes binary each column that is not valid text, since MySQL writes bytes as they are."""
-    blobs = {r.cause.field for r in inferred.rejects if r.cause.code == Code.ENCODING}
-    inferred.rejects = [r for r in inferred.rejects if r.cause.code != Code.ENCODING]
+    blobs = {r.cause.field for r in inferred.rejects if r.cause.code == RejectCode.ENCODING}
+    inferred.rejects = [r for r in inferred.rejects if r.cause.code != RejectCode.ENCODING]
     fields = inferred.schema.fields
     inferred.schema = Struct(tuple(Field(f.name, BINARY) if f.name in blobs else f for f in fields))
 

@@ -16,7 +16,7 @@ from icefeed.formats.csv.exports import MYSQL
 from icefeed.formats.csv.recognition import DIALECT
 from icefeed.formats.rows.sample import Sample
 from icefeed.logs import log
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
 
@@ -75,7 +75,9 @@ def format_settings(format_: str, files: Sequence[SourceFile], stores: Stores) -
     if format_ == "xml":
         return {"xml.row_tag": proposals.row_tag(files, stores) or "row"}
     if format_ == "xlsx" and (sheet := proposals.largest_sheet(files, stores)):
-        log.warning("Several sheets have cells. This config loads the largest, %s.", shown(sheet))
+        log.warning(
+            "Several sheets have cells. This config loads the largest, %s.", quote_content(sheet)
+        )
         return {"xlsx.sheet": sheet}
     return {}
 
@@ -93,7 +95,7 @@ def _encoding_settings(text: bytes) -> dict[str, str]:
     log.warning(
         "The text is not UTF-8, and looks like %s. Is this right? %s If not, change `encoding`.",
         encoding,
-        shown(" ".join(dict.fromkeys(examples.values())), 400),
+        quote_content(" ".join(dict.fromkeys(examples.values())), 400),
     )
     return {"encoding": encoding}
 

@@ -130,11 +130,6 @@ class Delivery:
         return self.last is not None and self.last.result.reason in (EXISTING, SUPERSEDED)
 
     @property
-    def marker(self) -> SourceFile | None:
-        """Another name for `success_file`."""
-        return self.success_file
-
-    @property
     def is_one_file(self) -> bool:
         return self.parts == (self.success_file,)
 

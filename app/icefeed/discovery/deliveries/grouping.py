@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from icefeed.config.settings import DeliverySettings
-from icefeed.discovery.deliveries.delivery import Delivery as Delivery
 from icefeed.discovery.deliveries.delivery import (
+    Delivery,
     last_delivery_entries,
     with_first_state,
     with_state,

@@ -1,5 +1,7 @@
 """Reads the embedded catalog's SQLite file directly, without Iceberg's libraries."""
 
+import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -33,6 +35,14 @@ def registered_in(database: Path) -> list[Registered]:
         if not has_table(connection, "iceberg_tables"):
             return []
         return [Registered(*row) for row in connection.execute(query)]
+
+
+def metadata_urls_at(uri: str) -> list[str]:
+    """Returns the metadata files of a catalog's tables, or none if its URI is no SQLite file's."""
+    match = re.fullmatch(r"jdbc:sqlite:(.*?)(\?[^?/]*)?", uri)
+    if not match or not os.path.isfile(match[1]):
+        return []
+    return [table.metadata_url for table in registered_in(Path(match[1]))]
 
 
 def has_table(connection: sqlite3.Connection, name: str) -> bool:

@@ -5,7 +5,6 @@ original's tables, and its upkeep would delete the files that the original still
 """
 
 import os
-import re
 import shlex
 import sqlite3
 from collections.abc import Mapping
@@ -57,14 +56,6 @@ def record_home(database: Path) -> None:
             row = (home, os.path.realpath(home))
             connection.execute(f"INSERT INTO {_HOME_TABLE} VALUES (?, ?)", row)
         connection.commit()
-
-
-def metadata_urls_at(uri: str) -> list[str]:
-    """Returns the metadata files of a catalog's tables, or none if its URI is no SQLite file's."""
-    match = re.fullmatch(r"jdbc:sqlite:(.*?)(\?[^?/]*)?", uri)
-    if not match or not os.path.isfile(match[1]):
-        return []
-    return [table.metadata_url for table in registered_in(Path(match[1]))]
 
 
 def is_same_folder(one: Path, other: Path) -> bool:

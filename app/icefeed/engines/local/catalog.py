@@ -93,7 +93,7 @@ class LocalCatalog:
         schema = with_ids(schema)
         fields = tuple(partition_fields(partitions, schema))
         check_writable(TableInfo(schema, fields, schema_id=0, spec_id=0), properties)
-        self.prepare_for(table, location)
+        prepare_with_client(self._client, self._choice, ".".join(self._levels), table, location)
         claim = self._claim() if location else {}
         try:
             with translated(f"create {name}"):
@@ -110,10 +110,6 @@ class LocalCatalog:
         if created is None:
             raise not_iceberg(name)
         return created
-
-    def prepare_for(self, table: str, location: str | None) -> None:
-        """Creates the namespace, and raises if the table's folder holds a lost or foreign table."""
-        prepare_with_client(self._client, self._choice, ".".join(self._levels), table, location)
 
     def register_all(self) -> list[str]:
         """Registers the job's tables that the embedded catalog lacks, and returns their names.

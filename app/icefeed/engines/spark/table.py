@@ -15,7 +15,7 @@ from icefeed.engines.spark.frames import with_missing_columns
 from icefeed.engines.spark.jvm import translated
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.versions import from_arrow, to_arrow
-from icefeed.schema.text import Code
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.types import Field, Struct, plain_arrow
 from icefeed.storage.files import is_local
 from icefeed.tables.staged import Staged, TableInfo
@@ -40,7 +40,7 @@ class Limit:
     """SQL that is true for such a row."""
     field: str | None
     reason: str
-    code: str = Code.UNSTORABLE
+    code: str = RejectCode.UNSTORABLE
 
 
 def folder_limit(name: str, length: str, column: str, location: str) -> Limit:

@@ -26,7 +26,7 @@ from icefeed.formats.archives.rules import tells_of_unread_data
 from icefeed.formats.workbooks.sheets import tells_of_unread_sheet
 from icefeed.ledger.entries import READ, Entry
 from icefeed.logs import counted, log
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.storage.files import SourceFile, canonical, is_local, resolved
 from icefeed.storage.links import Links
 from icefeed.storage.store import FileInUse
@@ -223,7 +223,7 @@ class Clearing:
         except BrokenFile as error:
             raise _Stays(f"it cannot be searched for hidden members: {error}") from error
         if member:
-            raise _Stays(f"its member {shown(member)} is hidden or excluded. {remedy}")
+            raise _Stays(f"its member {quote_content(member)} is hidden or excluded. {remedy}")
         # `exclude` may have been another when the file loaded.
         if tells_of_unread_data(entry.result.notes):
             raise _Stays(f"some of its members were passed over when it loaded. {remedy}")

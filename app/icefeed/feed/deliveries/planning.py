@@ -25,7 +25,6 @@ from icefeed.feed.deliveries.landing import (
     outcomes_without_loading,
     replaces_rows,
 )
-from icefeed.feed.deliveries.landing import TOO_FEW_ROWS as TOO_FEW_ROWS
 from icefeed.feed.deliveries.revision import Revision, Revisions, holds_rows
 from icefeed.feed.deliveries.snapshots import OldSnapshots
 from icefeed.feed.denials import Denials

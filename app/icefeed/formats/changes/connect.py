@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from icefeed.schema import types
-from icefeed.schema.text import BadRow, BadValue, Blob, Cell, Code, Number
+from icefeed.schema.causes import BadRow, BadValue, RejectCode
+from icefeed.schema.text import Blob, Cell, Number
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type, array_of
 
 Kind = str | dict[str, Any]
@@ -86,7 +87,9 @@ def parse_json_schema(schema: Any) -> tuple[Struct, Kinds]:
         )
         return columns, {name: _stated_kind(member) for name, member in members.items()}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise BadRow(None, "its `schema` is not one of Kafka Connect", Code.BAD_VALUE) from error
+        raise BadRow(
+            None, "its `schema` is not one of Kafka Connect", RejectCode.BAD_VALUE
+        ) from error
 
 
 def kinds_in_avro(text: str) -> Kinds:
@@ -172,7 +175,7 @@ def _decoded_moment(value: str, kind: str, field: Field | None, name: str) -> st
             f'is a time that no column can hold; null_values: ["{infinity}"] on the field loads '
             "null"
         )
-        raise BadValue(why, Code.OUT_OF_RANGE).of(infinity, name)
+        raise BadValue(why, RejectCode.OUT_OF_RANGE).of(infinity, name)
     return infinity or text
 
 
@@ -221,7 +224,7 @@ def _implied_decimal_kind(
             "may be a number or base64; give the field `format: digits` if the connector's "
             "decimal.handling.mode is string, and otherwise `format: base64`"
         )
-        raise BadValue(why, Code.AMBIGUOUS).of(value, name)
+        raise BadValue(why, RejectCode.AMBIGUOUS).of(value, name)
     return f"{_DECIMAL} {type_.scale}"
 
 
@@ -233,7 +236,7 @@ def _decoded_decimal(value: Any, scale: Any, name: str) -> Number:
             unscaled = int.from_bytes(data, signed=True)
             number = Decimal(f"{unscaled}e{-int(scale)}")
             return Number(f"{number:f}")
-    raise BadRow(name, "it is no decimal of Kafka Connect", Code.BAD_VALUE)
+    raise BadRow(name, "it is no decimal of Kafka Connect", RejectCode.BAD_VALUE)
 
 
 def _decoded_bytes(value: Any, name: str) -> bytes:

@@ -18,9 +18,9 @@ from icefeed.formats.changes.placeholders import is_placeholder, placeholder_for
 from icefeed.formats.changes.tables import SingleTableCheck
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings
+from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
-from icefeed.schema.text import BadRow, Code, shown
 from icefeed.schema.types import Field, Struct
 from icefeed.storage.files import SourceFile
 
@@ -52,7 +52,7 @@ class Tombstone(BadRow):
     """A record without a value. The events around it tell whether it stands for a delete."""
 
     def __init__(self) -> None:
-        super().__init__(None, _LONE_TOMBSTONE, Code.AMBIGUOUS)
+        super().__init__(None, _LONE_TOMBSTONE, RejectCode.AMBIGUOUS)
 
 
 class _Event(NamedTuple):
@@ -130,14 +130,14 @@ class DebeziumDecoder:
         if payload is None:
             return self._delete_for_tombstone(kafka.get("key"), line)
         if not isinstance(payload, dict):
-            raise BadRow(None, _NO_EVENT, Code.BAD_VALUE)
+            raise BadRow(None, _NO_EVENT, RejectCode.BAD_VALUE)
         op, row, provenance = self._parse_event(payload)
         if op == "m":
             return None
         if op == "d" and row is None and kafka.get("key"):
             row, kinds = _key_row(kafka["key"])
         if op not in _OPS or not isinstance(row, dict):
-            raise BadRow(None, _no_row_reason(op, row), Code.BAD_VALUE)
+            raise BadRow(None, _no_row_reason(op, row), RejectCode.BAD_VALUE)
         is_delete = op == "d"
         values, is_complete = self._decoded_row(self._blanker.row(row) if is_delete else row, kinds)
         key = tuple([str(row[name]) for name in self._key_names if name in row])
@@ -151,7 +151,7 @@ class DebeziumDecoder:
         """Returns why the tombstones so far cannot be passed over, if they cannot."""
         if self._sends_deletes is None:
             return Tombstone()
-        return None if self._sends_deletes else BadRow(None, _LOST_DELETE, Code.AMBIGUOUS)
+        return None if self._sends_deletes else BadRow(None, _LOST_DELETE, RejectCode.AMBIGUOUS)
 
     def finish(self) -> None:
         if self._sends_deletes is False:
@@ -253,7 +253,7 @@ def _key_row(key: Any) -> tuple[Any, connect.Kinds]:
 def _parse_envelope(event: dict[str, Any]) -> _Event:
     op = event.get("op")
     if not isinstance(op, str) or event.keys().isdisjoint(("after", "before", "source")):
-        raise BadRow(None, _NO_EVENT, Code.BAD_VALUE)
+        raise BadRow(None, _NO_EVENT, RejectCode.BAD_VALUE)
     source = event.get("source")
     if not isinstance(source, dict):
         source = {}
@@ -291,4 +291,4 @@ def _no_row_reason(op: str, row: Any) -> str:
             "it is a delete without `before`; give the table a REPLICA IDENTITY, or have the sink "
             "write Kafka's `key` and `value`"
         )
-    return f"its `op` is {shown(op)}, and it has no row to apply"
+    return f"its `op` is {quote_content(op)}, and it has no row to apply"

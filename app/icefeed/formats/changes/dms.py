@@ -23,8 +23,9 @@ from icefeed.formats.csv.dialect import Cells, Dialect
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, Names, unnamed
 from icefeed.formats.csv.layout import configured
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
+from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
-from icefeed.schema.text import BadRow, Code, moment, shown
+from icefeed.schema.times import micros_to_datetime
 from icefeed.schema.types import STRING, Field, Scalar, Struct
 from icefeed.schema.values import fits
 from icefeed.storage.files import SourceFile
@@ -128,7 +129,7 @@ class DmsDecoder:
             )
         self._is_load = bool(FULL_LOAD.match(name))
         self._is_change_file = bool(_CHANGE_FILE.match(name))
-        self._file_order = _file_order(path, moment(file.modified_micros))
+        self._file_order = _file_order(path, micros_to_datetime(file.modified_micros))
         self._table_check = SingleTableCheck()
         self._columns: Struct | None = None
 
@@ -180,12 +181,14 @@ class DmsDecoder:
             op = "I" if self._is_load else ""
         if self._is_load and op != "I":
             reason = (
-                f"{shown(str(op))} is not I, as in each row of a full load; if the table's own "
+                f"{quote_content(str(op))} is not I, as in each row of a full load; if the table's own "
                 "first column is named Op, have DMS load it with IncludeOpForFullLoad"
             )
-            raise BadRow(OP, reason, Code.BAD_VALUE)
+            raise BadRow(OP, reason, RejectCode.BAD_VALUE)
         if op not in _OPS:
-            raise BadRow(OP, f"{shown(str(op))} is none of I, U and D", Code.BAD_VALUE)
+            raise BadRow(
+                OP, f"{quote_content(str(op))} is none of I, U and D", RejectCode.BAD_VALUE
+            )
         if op == "D":
             row = self._blanker.row(row)
         return row | {CHANGE_OP.name: str(op), CHANGE_ORDER.name: order}
@@ -208,8 +211,8 @@ class DmsDecoder:
         ):
             return None
         if operation not in _STREAMED_OPS or not isinstance(data, dict):
-            reason = f"{shown(operation)} is no change of one row; apply it to the table yourself"
-            raise BadRow(None, reason, Code.BAD_VALUE)
+            reason = f"{quote_content(operation)} is no change of one row; apply it to the table yourself"
+            raise BadRow(None, reason, RejectCode.BAD_VALUE)
         table = {"schema": metadata.get("schema-name"), "table": metadata.get("table-name")}
         self._table_check.check(table, data, key=(), is_delete=operation == "delete")
         time = "".join(re.findall(r"\d", str(metadata.get("timestamp") or "")))

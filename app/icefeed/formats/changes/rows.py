@@ -12,7 +12,7 @@ from icefeed.formats.changes.deletes import DeleteBlanker
 from icefeed.formats.changes.dms import DmsDecoder
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions, Record, Reject
-from icefeed.schema.text import BadRow
+from icefeed.schema.causes import BadRow
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
 

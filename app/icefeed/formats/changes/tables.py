@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from icefeed.errors import BrokenFile
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 
 _NAME_PARTS = ("db", "schema", "table", "collection")
 _FIRST_WORD = re.compile(r"[^\W\d_]+")
@@ -59,6 +59,6 @@ def _first_word(table: _Table) -> str | None:
 
 def _two_tables_error(first: _Table, second: _Table) -> BrokenFile:
     return BrokenFile(
-        f"it has events of two tables, {shown('.'.join(first))} and {shown('.'.join(second))}; "
+        f"it has events of two tables, {quote_content('.'.join(first))} and {quote_content('.'.join(second))}; "
         "have each table written to a topic or stream and a folder of its own, or split the file"
     )

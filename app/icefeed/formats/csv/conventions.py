@@ -16,14 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.csv.readings import DAY_FIRST as DAY_FIRST
-from icefeed.formats.csv.readings import DOUBT, OTHER_WAY, Mask, to_mask
-from icefeed.formats.csv.readings import Dates as Dates
-from icefeed.formats.csv.readings import Numbers as Numbers
+from icefeed.formats.csv.readings import DOUBT, OTHER_WAY, Dates, Mask, Numbers, to_mask
 from icefeed.formats.plan import FormatOptions
 from icefeed.formats.rows.years import with_year
+from icefeed.schema.causes import quote_content
 from icefeed.schema.conform import Conformer
-from icefeed.schema.text import Doubtful, shown
+from icefeed.schema.text import Doubtful
 from icefeed.schema.types import NUMBERS, TIMES, Field, Scalar, Struct
 
 Doubts = dict[int, dict[str, Doubtful]]
@@ -192,7 +190,7 @@ class Conventions:
             refused, reason = self._refused_cells(name, column, way)
             for position in np.flatnonzero(refused).tolist():
                 cell = Doubtful(column.text[position].as_py().strip())
-                cell.reason = f"{shown(cell)} {reason}"
+                cell.reason = f"{quote_content(cell)} {reason}"
                 doubts[position][name] = cell
             batch = batch.set_column(batch.schema.get_field_index(name), name, column.read(way))
         return batch, doubts

@@ -15,8 +15,9 @@ from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.records import TOO_WIDE
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
+from icefeed.schema.causes import quote_content
 from icefeed.schema.infer import infer_type
-from icefeed.schema.text import Cell, shown
+from icefeed.schema.text import Cell
 from icefeed.schema.times import lacks_year
 from icefeed.schema.types import BINARY, STRING, Field, Scalar, Struct, folded
 from icefeed.schema.values import fits
@@ -97,7 +98,7 @@ def note_unused_header(cells: Cells, names: Names | None, findings: Findings) ->
     """Notes the text of a header that does not name the fields, since it may have been a row."""
     if names and findings.header and not names.match_row(cells):
         findings.note(
-            NoteKind.HEADER_NOT_USED, shown(findings.header.decode(errors="replace"), 1000)
+            NoteKind.HEADER_NOT_USED, quote_content(findings.header.decode(errors="replace"), 1000)
         )
 
 
@@ -317,7 +318,7 @@ def _column_names(written: list[str], names: Names | None) -> list[str]:
         if spelling and (spelling == name or folded(spelling) not in all_written or names is None):
             if names and spelling in chosen:
                 raise BrokenFile(
-                    f"its header names {shown(spelling)} twice; rename one, or set "
+                    f"its header names {quote_content(spelling)} twice; rename one, or set "
                     "source.file.csv.columns_by = position"
                 )
             name = spelling
@@ -337,4 +338,4 @@ def _texts(cells: Cells) -> list[str]:
 
 
 def _row_for_message(cells: Cells) -> str:
-    return shown(", ".join(_texts(cells)))
+    return quote_content(", ".join(_texts(cells)))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from icefeed.errors import BrokenFile
 from icefeed.formats.csv.dialect import LINE, LINE_END, STAND_IN, Dialect, cached_dialect
 from icefeed.formats.csv.exports import MYSQL, POSTGRES, ExportDialect, cached_export_dialect
-from icefeed.formats.csv.head import HEAD_BYTES as HEAD_BYTES
 from icefeed.formats.csv.head import SAMPLED_BYTES, Body, Head, SampledRow
 from icefeed.formats.csv.header import HeaderColumns, Names, by_name, by_position, is_header
 from icefeed.formats.csv.quoting import is_in_single_quotes, refine_dialect, refine_mysql_dialect

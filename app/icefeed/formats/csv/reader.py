@@ -28,7 +28,7 @@ from icefeed.formats.rows.cells import TextTable, chunk_of, named_columns, settl
 from icefeed.formats.rows.not_rows import may_have_a_total
 from icefeed.formats.rows.years import with_years
 from icefeed.logs import counted
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.schema.types import Struct
 
 _LONGEST_TITLE = 2000
@@ -194,7 +194,7 @@ class CsvReader:
         if dialect.is_padded:
             findings.note(NoteKind.SPACES, "those around each cell")
         if layout.title:
-            text = shown(b"\n".join(layout.title).decode(errors="replace"), _LONGEST_TITLE)
+            text = quote_content(b"\n".join(layout.title).decode(errors="replace"), _LONGEST_TITLE)
             findings.note(NoteKind.TITLE, f"{counted(len(layout.title), 'row')}, {text}")
 
     def _note_columns(self, layout: CsvLayout, findings: Findings) -> None:

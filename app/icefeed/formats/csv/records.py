@@ -16,19 +16,21 @@ from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.streams import line_count
 from icefeed.formats.csv.dialect import LINE, Dialect
 from icefeed.formats.plan import MOST_COLUMNS, Record, Reject
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 
 BAD_QUOTE = BadRow(
     None,
     "a quote is not closed, or text follows it; inside quotes, write a quote twice, or set "
     "source.file.csv.escape or quote",
-    Code.QUOTE,
+    RejectCode.QUOTE,
 )
 TOO_WIDE = BadRow(
-    None, f"it has over {MOST_COLUMNS:,} columns; check source.file.csv.delimiter", Code.TOO_LARGE
+    None,
+    f"it has over {MOST_COLUMNS:,} columns; check source.file.csv.delimiter",
+    RejectCode.TOO_LARGE,
 )
 CUT_OFF = BadRow(
-    None, "it has no line end, so the file was cut off; upload the whole file", Code.FRAGMENT
+    None, "it has no line end, so the file was cut off; upload the whole file", RejectCode.FRAGMENT
 )
 # Matching a record takes memory for each quote in it.
 _MOST_QUOTES = 4_200_000

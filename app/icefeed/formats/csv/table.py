@@ -22,7 +22,8 @@ from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
 from icefeed.formats.rows.cells import TextTable
 from icefeed.logs import counted
-from icefeed.schema.text import BadRow, Code, Doubtful, shown
+from icefeed.schema.causes import BadRow, RejectCode, quote_content
+from icefeed.schema.text import Doubtful
 from icefeed.schema.types import BINARY, STRING, Field
 
 # Only these first cells of each row are searched for a header's names.
@@ -202,7 +203,7 @@ class Tabulator:
         if len(shared_names) > max(len(names) / 2, 1) and not self._options.by_position:
             raise BrokenFile(
                 f"line {record.line:,} is a second header, with other columns "
-                f"({shown(record.text.decode(errors='replace'))}); upload its parts as two files, "
+                f"({quote_content(record.text.decode(errors='replace'))}); upload its parts as two files, "
                 "or set source.file.csv.columns_by = position if that line is data"
             )
         return False
@@ -218,7 +219,7 @@ class Tabulator:
             reason = (
                 f"the row has {counted(len(cells), 'cell')}, not {width} (source.file.csv.ragged)"
             )
-            return BadRow(None, reason, Code.CELL_COUNT)
+            return BadRow(None, reason, RejectCode.CELL_COUNT)
         # ASCII is text, unless it is an export's: Postgres may spell any byte by its number.
         if record.text.isascii() and not (self._options.dialect and b"\\" in record.text):
             return None
@@ -227,7 +228,7 @@ class Tabulator:
                 if cell and self._is_wanted(name):
                     cell.decode()
             except UnicodeDecodeError:
-                return BadRow(name, NOT_TEXT, Code.ENCODING)
+                return BadRow(name, NOT_TEXT, RejectCode.ENCODING)
         return None
 
     def _column_names(self, width: int) -> list[str]:

@@ -11,7 +11,7 @@ from icefeed.formats.csv.header import (
     heads_typed_columns,
     is_all_text,
 )
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.schema.types import STRING, Field
 
 # If more rows than this are as full as the header, they are a table of their own.
@@ -43,7 +43,7 @@ def count_title_rows(head: Head, rows: list[SampledRow]) -> int:
     is_as_full_as_header = len(first.cells) == len(header.cells) == first.filled
     if count == 1 and is_as_full_as_header and is_all_text(first.cells):
         raise BrokenFile(
-            f"its first row ({shown(first.text.decode(errors='replace'))}) could be a title "
+            f"its first row ({quote_content(first.text.decode(errors='replace'))}) could be a title "
             "or the header; set source.file.csv.skip_rows to the number of lines above the "
             "header, be it 0"
         )

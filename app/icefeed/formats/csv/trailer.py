@@ -7,7 +7,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 
 _MOST_FOOTER_LINES = 10
 # Enough for the footer, the trailer and a row above it, if each line ends with both CR and LF.
@@ -35,10 +35,10 @@ def without_trailer(blocks: Iterator[bytes], pattern: str, findings: Findings) -
     if index is None:
         last_line = texts[-1] if texts else ""
         raise BrokenFile(
-            f"its last line ({shown(last_line)}) does not match source.file.csv.trailer, so "
+            f"its last line ({quote_content(last_line)}) does not match source.file.csv.trailer, so "
             "it is incomplete; upload the whole file"
         )
-    findings.note(NoteKind.TRAILER, shown("\n".join(texts[index:]), 1000))
+    findings.note(NoteKind.TRAILER, quote_content("\n".join(texts[index:]), 1000))
     if index:
         yield b"".join(lines[:index])
 

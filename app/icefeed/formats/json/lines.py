@@ -22,9 +22,9 @@ from icefeed.formats.json.split import (
     split_line,
 )
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import MOST_VALUES, json_text, parse_json
 from icefeed.schema.names import matched
-from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import STRING, Field, Struct
 
 # A run of lines that the fast parser refuses is cut into this many parts, again and again, until
@@ -32,7 +32,7 @@ from icefeed.schema.types import STRING, Field, Struct
 _FAN_OUT = 8
 _CAREFUL_LINES = 16
 _PART_OF_ANOTHER = BadRow(
-    None, "it continues the line before, which is not valid JSON", Code.FRAGMENT
+    None, "it continues the line before, which is not valid JSON", RejectCode.FRAGMENT
 )
 
 
@@ -164,7 +164,7 @@ class JsonReader:
 
     def chunks_again(self, rejects: Sequence[Reject]) -> Iterator[Chunk]:
         """Reads rejects again. One that lacked the array of rows is searched for it again."""
-        runs = groupby(rejects, lambda reject: reject.cause.code == Code.NO_ARRAY)
+        runs = groupby(rejects, lambda reject: reject.cause.code == RejectCode.NO_ARRAY)
         for lacked_array, run in runs:
             records = [reject.record for reject in run]
             if lacked_array and self._records_path:
@@ -198,7 +198,7 @@ class JsonReader:
         try:
             values, _ = matched({"$": parse_record(wrapper.text)}, self._outer_fields, "")
         except BadRow as cause:
-            yield Reject(wrapper, BadRow(None, cause.reason, Code.NO_ARRAY))
+            yield Reject(wrapper, BadRow(None, cause.reason, RejectCode.NO_ARRAY))
             return
         unclosed_values = json_text(values).encode(errors="backslashreplace")[:-1]
         for row in rows:
@@ -267,11 +267,13 @@ def parse_record(text: bytes) -> dict[str, Any]:
     try:
         value = parse_json(text.decode())
     except UnicodeDecodeError as error:
-        raise BadRow(None, f"at byte {error.start + 1}, {NOT_TEXT}", Code.ENCODING) from error
+        raise BadRow(None, f"at byte {error.start + 1}, {NOT_TEXT}", RejectCode.ENCODING) from error
     if not isinstance(value, dict):
         raise BadRow(*NOT_AN_OBJECT.args)
     if len(value) > MOST_COLUMNS:
-        raise BadRow(None, f"it has over {MOST_COLUMNS:,} keys; put them in a map", Code.TOO_LARGE)
+        raise BadRow(
+            None, f"it has over {MOST_COLUMNS:,} keys; put them in a map", RejectCode.TOO_LARGE
+        )
     return value
 
 

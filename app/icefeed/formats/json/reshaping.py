@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from icefeed.formats.json.fast import FastParser
+from icefeed.schema.causes import BadRow
 from icefeed.schema.json_text import CHECKED_JSON, json_text, outside_strings, parse_json
-from icefeed.schema.text import BadRow
 from icefeed.schema.types import BIGINT, BINARY, Field, Map, Scalar, Struct, folded
 
 _DEEPEST_CUT_OUT = 8

@@ -13,12 +13,12 @@ import numpy as np
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.plan import Record, Reject
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import MOST_VALUES, TOO_MANY_VALUES, outside_strings
-from icefeed.schema.text import BadRow, Code
 from icefeed.schema.types import folded
 
 HEAD_BYTES = 4 * 1024**2
-NOT_AN_OBJECT = BadRow(None, "it is not a JSON object", Code.INVALID_JSON)
+NOT_AN_OBJECT = BadRow(None, "it is not a JSON object", RejectCode.INVALID_JSON)
 
 _SEPARATORS = b" \t\r\n,\x1e"
 _KEY = re.compile(rb'("(?:[^"\\]|\\.)*")\s*:\s*\Z')
@@ -65,7 +65,7 @@ class _Wrapper(NamedTuple):
 
 def no_array_cause(path: Sequence[str]) -> BadRow:
     reason = f"it has no array of objects at {'.'.join(path)} (source.file.json.records_path)"
-    return BadRow(None, reason, Code.NO_ARRAY)
+    return BadRow(None, reason, RejectCode.NO_ARRAY)
 
 
 def is_document(head: bytes, has_path: bool) -> bool:

@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile, FileGone
-from icefeed.formats.csv.conventions import DAY_FIRST, Conventions, Dates, Numbers
+from icefeed.formats.csv.conventions import Conventions
 from icefeed.formats.csv.exported_values import exported_type
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, unnamed
+from icefeed.formats.csv.readings import DAY_FIRST, Dates, Numbers
 from icefeed.formats.isolation import read_apart
 from icefeed.formats.plan import CELL_FORMATS, MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader

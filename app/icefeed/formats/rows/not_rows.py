@@ -8,8 +8,8 @@ from enum import Enum, auto
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.formats.csv.conventions import Numbers
 from icefeed.formats.csv.header import MISSING, is_typed_text
+from icefeed.formats.csv.readings import Numbers
 from icefeed.formats.plan import FormatOptions
 from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.types import NUMBERS, TIMES, Field, Scalar

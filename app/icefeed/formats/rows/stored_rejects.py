@@ -16,8 +16,9 @@ from icefeed.formats.bytes.encodings import UTF_8, redecoded
 from icefeed.formats.bytes.streams import line_count
 from icefeed.formats.chunks import FRAMING_OPTIONS, OTHER_FRAMING_OPTIONS, Parser
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
+from icefeed.formats.csv.head import HEAD_BYTES
 from icefeed.formats.csv.header import Names, by_name, by_position
-from icefeed.formats.csv.layout import HEAD_BYTES, CsvLayout, configured, find_layout
+from icefeed.formats.csv.layout import CsvLayout, configured, find_layout
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.csv.records import Block, fault_of
 from icefeed.formats.json.lines import parse_record

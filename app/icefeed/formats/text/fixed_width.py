@@ -6,30 +6,30 @@ from itertools import accumulate, pairwise
 
 from icefeed.formats.bytes.encodings import UTF_8, is_utf_8
 from icefeed.formats.plan import Record
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.types import STRING, Field
 
 CUT_OFF_LINE = BadRow(
     None,
     "it is short and has no line end, so the file seems to be cut off; upload the whole file, "
     "with a line end after its last line",
-    Code.FRAGMENT,
+    RejectCode.FRAGMENT,
 )
 _PADDED_IN_BYTES = BadRow(
     None,
     "it seems to be padded in bytes; set source.file.text.widths_in to bytes or characters",
-    Code.AMBIGUOUS,
+    RejectCode.AMBIGUOUS,
 )
 _PADDED_FOR_A_SCREEN = BadRow(
     None,
     "it seems to be padded for a screen, where some characters take two places; cut it with "
     "source.file.text.pattern, or set text.widths_in to characters",
-    Code.AMBIGUOUS,
+    RejectCode.AMBIGUOUS,
 )
 _SPLITS_A_CHARACTER = BadRow(
     None,
     "a field ends inside a character; check source.file.text.widths and widths_in",
-    Code.ENCODING,
+    RejectCode.ENCODING,
 )
 # If this many lines all fill the last field, its values are taken never to be shorter.
 _LINES_THAT_PROVE = 10
@@ -89,7 +89,7 @@ class FieldCutter:
         if length > self.width:
             unit = self._unit or "characters"
             reason = f"it has {length:,} {unit}, not {self.width:,} (source.file.text.widths)"
-            raise BadRow(None, reason, Code.CELL_COUNT)
+            raise BadRow(None, reason, RejectCode.CELL_COUNT)
 
     def _check_is_in_characters(self, text: str, cells: list[str | None]) -> None:
         """Raises if a short line may be padded in another unit, which gives it other values."""

@@ -32,16 +32,18 @@ from icefeed.formats.rows.cells import (
 )
 from icefeed.formats.rows.years import with_years
 from icefeed.formats.text.fixed_width import CUT_OFF_LINE, CutOffDetector, FieldCutter
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.types import Field, Struct
 
 _UNDERLINE = re.compile(rb"[-=][-=+| ]*")
 _BLANK_END = re.compile(rb"(?<!\n)\n\s*+\Z")
 _HOLE_TEXT = HOLE.decode()
 _MULTILINE_ADVICE = "make source.file.text.pattern match the first line of each record"
-_NO_MATCH = BadRow(None, "it does not match source.file.text.pattern", Code.NO_MATCH)
+_NO_MATCH = BadRow(None, "it does not match source.file.text.pattern", RejectCode.NO_MATCH)
 _ENDS_IN_A_HOLE = BadRow(
-    None, "it breaks off in NUL bytes, as a crash leaves a log; its rest is lost", Code.FRAGMENT
+    None,
+    "it breaks off in NUL bytes, as a crash leaves a log; its rest is lost",
+    RejectCode.FRAGMENT,
 )
 
 
@@ -234,7 +236,7 @@ class TextReader:
                 rows.append(cutter.cells(text) if self._widths else self._cells(text))
                 records.append(record)
             except UnicodeDecodeError:
-                refused.append(Reject(record, BadRow(None, NOT_TEXT, Code.ENCODING)))
+                refused.append(Reject(record, BadRow(None, NOT_TEXT, RejectCode.ENCODING)))
             except BadRow as cause:
                 refused.append(Reject(record, cause))
         columns = zip(*rows, strict=True) if rows else [()] * len(names)

@@ -13,7 +13,7 @@ from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
 from icefeed.formats.workbooks.book import DeclaredTable, Row, trimmed_row
 from icefeed.formats.workbooks.values import Value
 from icefeed.logs import counted
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.schema.typed import float_text
 
 _TOP_ROWS = 1100
@@ -82,7 +82,7 @@ def sheet_layout(
     title = top[: layout.start - 1] if layout.header else top[: layout.start]
     if title:
         text = " ".join(_row_text(row) for row in title)
-        findings.note(NoteKind.TITLE, f"{counted(len(title), 'row')}, {shown(text, 2000)}")
+        findings.note(NoteKind.TITLE, f"{counted(len(title), 'row')}, {quote_content(text, 2000)}")
     return layout
 
 
@@ -98,7 +98,7 @@ def without_trailer(rows: Iterator[Row], trailer: str, findings: Findings) -> It
     if not matching:
         raise BrokenFile("none of its last rows matches source.file.csv.trailer; check both")
     trailer_index = matching[-1]
-    findings.note(NoteKind.TRAILER, shown("\n".join(texts[trailer_index:]), 1000))
+    findings.note(NoteKind.TRAILER, quote_content("\n".join(texts[trailer_index:]), 1000))
     yield from list(last_rows)[:trailer_index]
 
 
@@ -194,7 +194,7 @@ def _is_title_of(
     if not goes_on_beside and guessed_start == len(above) + 1:
         return True
     raise BrokenFile(
-        f"the rows above its table {shown(table.name)} could be a title or data; set "
+        f"the rows above its table {quote_content(table.name)} could be a title or data; set "
         f"source.file.csv.skip_rows to {first.line - 1} for a title, or to 0"
     )
 
@@ -288,7 +288,7 @@ def _without_totals(
         if not spans:
             yield row
             continue
-        findings.note(NoteKind.TOTAL, f"row {row.line:,}, {shown(_row_text(row), 200)}")
+        findings.note(NoteKind.TOTAL, f"row {row.line:,}, {quote_content(_row_text(row), 200)}")
         # A longer table may stand beside the one that ends here.
         cells = [
             None if any(column in span for span in spans) else cell
@@ -316,7 +316,7 @@ def _refusing_rows_below_table(rows: Iterable[Row], layout: SheetLayout) -> Iter
             yield row
         else:
             refusal = (
-                f"it stands apart, below the table {shown(table.name)}; extend the table over it, "
+                f"it stands apart, below the table {quote_content(table.name)}; extend the table over it, "
                 "or set source.file.csv.trailer to leave it out"
             )
             yield row._replace(refusal=refusal)

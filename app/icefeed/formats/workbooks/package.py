@@ -7,7 +7,7 @@ from zipfile import ZipFile
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.workbooks.book import MOST_BYTES, too_large
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 
 # Small, so that elements are gone before the garbage collector would look at them.
 _STEP_BYTES = 4 * 1024
@@ -36,9 +36,11 @@ class Package:
     def blocks(self, name: str) -> Iterator[bytes]:
         part = self._parts.get(_part_key(name))
         if part is None:
-            raise BrokenFile(f"it lacks its part {shown(name)}; write and upload it again")
+            raise BrokenFile(f"it lacks its part {quote_content(name)}; write and upload it again")
         if part.file_size > MOST_BYTES:
-            raise too_large(f"its part {shown(name)} has over {MOST_BYTES >> 20} MB, unpacked")
+            raise too_large(
+                f"its part {quote_content(name)} has over {MOST_BYTES >> 20} MB, unpacked"
+            )
         with self._archive.open(part) as stream:
             while block := stream.read(_BLOCK_BYTES):
                 yield block
@@ -60,7 +62,9 @@ class Package:
         held_nodes = 0
         for number, block in enumerate(self.blocks(name)):
             if number == 0 and _DOCTYPE.match(block):
-                raise BrokenFile(f"its part {shown(name)} has a DTD; open the workbook and save it")
+                raise BrokenFile(
+                    f"its part {quote_content(name)} has a DTD; open the workbook and save it"
+                )
             finished_before = taker.finished
             # Expat scans an unfinished tag anew at each step, which is slow for a very long one.
             step = len(block) if held_bytes else _STEP_BYTES
@@ -74,7 +78,7 @@ class Package:
             held_bytes += len(block)
             held_nodes += block.count(b"<") + block.count(b"=")
             if held_bytes > _LONGEST_ELEMENT_BYTES or held_nodes > _MOST_NODES_IN_ELEMENT:
-                raise too_large(f"a row or a text in its part {shown(name)} is too large")
+                raise too_large(f"a row or a text in its part {quote_content(name)} is too large")
         parser.close()
         yield from taker.take_from(document, is_open=False)
 

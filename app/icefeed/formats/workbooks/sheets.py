@@ -21,7 +21,7 @@ from icefeed.formats.workbooks.layout import header_cells, top_rows
 from icefeed.formats.workbooks.ods import MANIFEST, OdsBook
 from icefeed.formats.workbooks.package import Package
 from icefeed.formats.workbooks.xlsx import XlsxBook
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.schema.types import folded
 
 _POSITION = re.compile(r"[1-9][0-9]{0,3}")
@@ -171,7 +171,7 @@ def _find_data_sheet(book: Book, schema_names: Names | None, findings: Findings)
         by_size = sorted(summaries, key=lambda summary: -summary.cell_count)
         raise SeveralSheets(*(summary.name for summary in by_size))
     for other in others:
-        findings.note(NoteKind.OTHER_SHEET, shown(other.name))
+        findings.note(NoteKind.OTHER_SHEET, quote_content(other.name))
     findings.detect(sheet=best.name)
     return [best.name]
 
@@ -227,8 +227,8 @@ def _summarize(sheet: Sheet, schema_names: Names | None) -> _SheetSummary | None
 
 def _note_hidden(names: Iterable[str], findings: Findings) -> None:
     for name in names:
-        findings.note(NoteKind.HIDDEN_SHEET, shown(name))
+        findings.note(NoteKind.HIDDEN_SHEET, quote_content(name))
 
 
 def _names_for_message(names: Iterable[str]) -> str:
-    return ", ".join(map(shown, list(names)[:_MOST_NAMED]))
+    return ", ".join(map(quote_content, list(names)[:_MOST_NAMED]))

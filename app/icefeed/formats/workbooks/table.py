@@ -18,7 +18,8 @@ from icefeed.formats.rows.cells import TextTable
 from icefeed.formats.workbooks.book import Row
 from icefeed.formats.workbooks.values import Value, cell_error, without_error_mark
 from icefeed.logs import counted
-from icefeed.schema.text import BadRow, Code, Doubtful, shown
+from icefeed.schema.causes import BadRow, RejectCode, quote_content
+from icefeed.schema.text import Doubtful
 from icefeed.schema.times import EXCEL
 from icefeed.schema.typed import float_text
 from icefeed.schema.types import DOUBLE, FLOAT, Field, Struct
@@ -89,7 +90,7 @@ class SheetTabulator:
 
     def _reject_cause(self, row: Row) -> BadRow | None:
         if row.refusal:
-            return BadRow(None, row.refusal, Code.NOT_A_ROW)
+            return BadRow(None, row.refusal, RejectCode.NOT_A_ROW)
         width = len(self._names)
         end = self._left + width
         # Cells to the right of a header are remarks, but they make no row by themselves.
@@ -98,7 +99,7 @@ class SheetTabulator:
         )
         if is_too_wide or (self._left and _has_value(row.cells[: self._left])):
             reason = f"it has a cell outside its {counted(width, 'column')}"
-            return BadRow(None, reason, Code.CELL_COUNT)
+            return BadRow(None, reason, RejectCode.CELL_COUNT)
         return None
 
     def _cells_by_column(self, rows: list[Row]) -> Iterator[tuple[str, Sequence[Value]]]:
@@ -122,7 +123,7 @@ class SheetTabulator:
             and cell.strip().replace(".", "").isdecimal()
         ):
             why = "is text, so it could count days from 1900 or, as its workbook does, from 1904"
-            return _doubtful(cell, f"{why}; have the cell typed as a number", Code.AMBIGUOUS)
+            return _doubtful(cell, f"{why}; have the cell typed as a number", RejectCode.AMBIGUOUS)
         return cell
 
     def _resolve_errors(self, batch: pa.RecordBatch, faults: Doubts) -> pa.RecordBatch:
@@ -197,12 +198,12 @@ def _displayed_digits(number: Any, field: Field | None) -> str:
         return float_text(float(f"{number:.15g}"))
     if field and (size >= 2**53 or not number % 10):
         why = "may have lost its last digits; have the cell typed as text, or use a double"
-        return _doubtful(f"{number:.15G}", why, Code.INEXACT)
+        return _doubtful(f"{number:.15G}", why, RejectCode.INEXACT)
     return float_text(float(number))
 
 
-def _doubtful(text: str, why: str, code: Code) -> Doubtful:
+def _doubtful(text: str, why: str, code: RejectCode) -> Doubtful:
     cell = Doubtful(text)
-    cell.reason = f"{shown(text)} {why}"
+    cell.reason = f"{quote_content(text)} {why}"
     cell.code = code
     return cell

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from enum import Enum, auto
 
-from icefeed.schema.text import Code
+from icefeed.schema.causes import RejectCode
 
 Value = str | float | bool | None
 
@@ -145,22 +145,25 @@ def without_error_mark(value: str) -> str:
     return error[1] if error else value
 
 
-def cell_error(value: str) -> tuple[str, Code] | None:
+def cell_error(value: str) -> tuple[str, RejectCode] | None:
     """Returns why a cell with this value cannot load, or None if it can.
 
     The reason is worded to follow the value in a message.
     """
     if value == NOT_COMPUTED:
-        return "is a formula without a result; open the workbook and save it", Code.ERROR_CELL
+        return "is a formula without a result; open the workbook and save it", RejectCode.ERROR_CELL
     if _KNOWN_ERROR.fullmatch(value) or _OTHER_ERROR.fullmatch(value):
-        return "is an error; correct it, or add it to the field's `null_values`", Code.ERROR_CELL
+        return (
+            "is an error; correct it, or add it to the field's `null_values`",
+            RejectCode.ERROR_CELL,
+        )
     if value == "#DAY 0!":
         reason = "is no date, but often an empty one; add it to the field's `null_values`"
-        return reason, Code.ERROR_CELL
+        return reason, RejectCode.ERROR_CELL
     if _UNCLEAR_DAY.fullmatch(value):
         reason = (
             "is a date before March 1900, where programs count days differently; have it written "
             "as text, such as 1890-05-01"
         )
-        return reason, Code.ERROR_CELL
+        return reason, RejectCode.ERROR_CELL
     return None

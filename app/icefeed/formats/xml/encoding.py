@@ -10,7 +10,7 @@ from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.encodings import UTF_8, is_utf_8, utf_8_blocks
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 
 _ENCODING = re.compile(rb"""(?:\s|\xef\xbb\xbf)*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
@@ -32,7 +32,7 @@ def decoded_blocks(
     if declared and not _is_known(declared):
         if not configured:
             raise BrokenFile(
-                f"its encoding {shown(declared)} is not known; set source.file.encoding"
+                f"its encoding {quote_content(declared)} is not known; set source.file.encoding"
             )
         declared = None
     has_byte_order_mark = source.start.startswith(codecs.BOM_UTF8)

@@ -11,7 +11,7 @@ from icefeed.formats.bytes.compression import FileMember
 from icefeed.formats.bytes.encodings import UTF_8
 from icefeed.formats.plan import Findings
 from icefeed.formats.xml.encoding import canonical_encoding, declared_encoding, decoded_blocks
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 
 STEP_BYTES = 256 * 1024
 MOST_ATTRIBUTES = 10_000
@@ -92,7 +92,7 @@ def event_steps(
         yield feeder.take_events()
     except etree.XMLSyntaxError as error:
         raise BrokenFile(
-            f"it is cut off, or not well-formed XML ({shown(error.msg, 200)}); correct it, or "
+            f"it is cut off, or not well-formed XML ({quote_content(error.msg, 200)}); correct it, or "
             "check source.file.encoding. Entities of a DTD are never resolved"
         ) from error
 
@@ -227,7 +227,7 @@ def apply_defaults(element: Any, defaults: Defaults) -> int:
                 element.set(key, value)
             except ValueError as error:
                 raise BrokenFile(
-                    f"its DTD names the attribute {shown(name)}; correct it"
+                    f"its DTD names the attribute {quote_content(name)}; correct it"
                 ) from error
             added += len(value) + _ATTRIBUTE_OVERHEAD_BYTES
     return added

@@ -13,7 +13,7 @@ from typing import Any
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.xml.events import XML_NAMESPACE
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.schema.types import Array, Field, Map, Struct, folded
 
 FROM_ROOT = "$."
@@ -212,7 +212,7 @@ class ElementNames:
         namesakes.append(place)
         if len(namesakes) > _MOST_NAMESAKES:
             raise BrokenFile(
-                f"it has {shown(local)} in over {_MOST_NAMESAKES} namespaces; write data as values"
+                f"it has {quote_content(local)} in over {_MOST_NAMESAKES} namespaces; write data as values"
             )
         self._assign_keys(parent, local)
         return place
@@ -293,7 +293,7 @@ def _owners_of_local_name(
     owners = [place for place in claimants if place.rank == best_rank]
     if len({namespace_of(place.tag) for place in owners}) > 1:
         if local in parent_schema.children and local not in parent_schema.full_name_sources:
-            names = " or ".join(shown(place.full_name) for place in owners)
+            names = " or ".join(quote_content(place.full_name) for place in owners)
             return [], f"{local} could be {names}; name one in the field's `from`"
         return [], None
     if best_rank < Rank.ATTRIBUTE:
@@ -317,6 +317,6 @@ def _path_to(place: Place | None) -> list[list[str]]:
 
 def _renamed_too_late(place: Place, local: str) -> BrokenFile:
     return BrokenFile(
-        f"its first rows have only {shown(place.full_name)} for {local}, and a later one has "
+        f"its first rows have only {quote_content(place.full_name)} for {local}, and a later one has "
         "something else of that name; give the first a field with that full name in `from`"
     )

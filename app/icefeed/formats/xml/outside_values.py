@@ -17,7 +17,7 @@ from icefeed.formats.plan import Record
 from icefeed.formats.xml.events import parse_element
 from icefeed.formats.xml.names import ElementNames, local_name
 from icefeed.formats.xml.values import ElementConverter
-from icefeed.schema.text import BadRow, Code
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.types import folded
 
 LARGEST_VALUE_BYTES = 1024**2
@@ -155,13 +155,13 @@ def _check_holder(holder: Any, source: str) -> None:
     """Raises if a record lacks a source's `<value>` element, or that has a fault."""
     if holder is None:
         reason = f"it was kept without {source}; use `icefeed reload`"
-        raise BadRow(source, reason, Code.NO_ARRAY)
+        raise BadRow(source, reason, RejectCode.NO_ARRAY)
     if holder.get("fault") == "too_large":
         reason = "it is over 1 MB, or holds rows; name a value inside it in `from`"
-        raise BadRow(source, reason, Code.TOO_LARGE)
+        raise BadRow(source, reason, RejectCode.TOO_LARGE)
     if holder.get("fault"):
         reason = "it is there in several namespaces; give `from` the prefix of one"
-        raise BadRow(source, reason, Code.AMBIGUOUS)
+        raise BadRow(source, reason, RejectCode.AMBIGUOUS)
 
 
 def _drop_attributes_with_fields(element: Any, source: str, folded_sources: set[str]) -> None:

@@ -12,7 +12,7 @@ from icefeed.formats.xml.names import FROM_ROOT, ElementNames, SchemaNode
 from icefeed.formats.xml.outside_values import SEPARATOR, WaitingRows, read_outside_values
 from icefeed.formats.xml.rows import RowElement, RowFinder
 from icefeed.formats.xml.values import ElementConverter
-from icefeed.schema.text import BadRow
+from icefeed.schema.causes import BadRow
 from icefeed.schema.types import Struct
 
 

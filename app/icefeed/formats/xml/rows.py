@@ -19,7 +19,7 @@ from icefeed.formats.xml.names import (
 )
 from icefeed.formats.xml.outside_values import WaitingRows
 from icefeed.formats.xml.surroundings import Surroundings
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.schema.types import folded
 
 RowElement = tuple[Record, Any]
@@ -151,7 +151,7 @@ class RowFinder:
         if names and not self._has_rows:
             raise BrokenFile(
                 f"it has no element {self._row_tag}, but "
-                f"{shown(', '.join(names), 200)}; check source.file.xml.row_tag"
+                f"{quote_content(', '.join(names), 200)}; check source.file.xml.row_tag"
             )
         self.surroundings.note_not_loaded(findings)
 
@@ -208,8 +208,8 @@ class RowFinder:
             return False
         name = local_name(element.tag)
         raise BrokenFile(
-            f"it has {shown(f'{first_prefix}:{name}')} and "
-            f"{shown((element.prefix or '') + ':' + name)}, in two namespaces; set "
+            f"it has {quote_content(f'{first_prefix}:{name}')} and "
+            f"{quote_content((element.prefix or '') + ':' + name)}, in two namespaces; set "
             "source.file.xml.row_tag to one of them"
         )
 

@@ -30,7 +30,7 @@ from icefeed.formats.xml.outside_values import (
     PathMatch,
     WaitingRows,
 )
-from icefeed.schema.text import shown
+from icefeed.schema.causes import quote_content
 from icefeed.schema.types import folded
 
 _MOST_DEPTH = 250
@@ -183,7 +183,7 @@ class Surroundings:
         lacking_rows = self._paths_without_rows & (self._paths_with_rows or {"$"})
         paths += [f"{path} where it has no row" for path in sorted(lacking_rows)]
         if paths:
-            listed = ", ".join(shown(path, 100) for path in paths[:_MOST_NAMED])
+            listed = ", ".join(quote_content(path, 100) for path in paths[:_MOST_NAMED])
             more = ", …" if len(paths) > _MOST_NAMED else ""
             findings.note(
                 NoteKind.OUTSIDE_THE_ROWS, f"{listed}{more}; a field's `from` may name such a path"

@@ -11,8 +11,9 @@ from icefeed.formats.xml.names import (
     full_element_name,
     local_name,
 )
+from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import DEEPEST, TOO_DEEP
-from icefeed.schema.text import BadRow, Code, Content, Element, JoinedContent
+from icefeed.schema.text import Content, Element, JoinedContent
 from icefeed.schema.types import folded
 
 Value = Element | str | None
@@ -81,15 +82,15 @@ class ElementConverter:
         record = Element.of(self.value(element, self._names.top(element.tag))) or {}
         if len(record) > MOST_COLUMNS:
             reason = f"it has over {MOST_COLUMNS:,} names; put them in a map"
-            raise BadRow(None, reason, Code.TOO_LARGE)
+            raise BadRow(None, reason, RejectCode.TOO_LARGE)
         return record
 
     def value(self, element: Any, place: Place, depth: int = 0, keeps_space: bool = False) -> Value:
         """Converts an element to its text or, if it has attributes or children, to an `Element`."""
         if depth > DEEPEST:
-            raise BadRow(None, TOO_DEEP.replace("JSON", "XML"), Code.TOO_LARGE)
+            raise BadRow(None, TOO_DEEP.replace("JSON", "XML"), RejectCode.TOO_LARGE)
         if place.doubt:
-            raise BadRow(None, place.doubt, Code.AMBIGUOUS)
+            raise BadRow(None, place.doubt, RejectCode.AMBIGUOUS)
         attributes = element.items()
         if not (attributes or len(element)):
             text = element.text
@@ -109,7 +110,7 @@ class ElementConverter:
             if attribute is None:
                 attribute = self._names.add(place, f"@{name}", full_attribute_name(element, name))
             if attribute.doubt:
-                raise BadRow(None, attribute.doubt, Code.AMBIGUOUS)
+                raise BadRow(None, attribute.doubt, RejectCode.AMBIGUOUS)
             attributes_by_key[attribute.key] = attribute
             members.setdefault(attribute.key, []).append(Content(text) or None)
         text = element.text

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from icefeed.engines.embedded.moved import metadata_urls_at
+from icefeed.engines.embedded.database import metadata_urls_at
 from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
 from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import (

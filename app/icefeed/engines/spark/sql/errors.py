@@ -25,7 +25,7 @@ from icefeed.engines.spark.jvm import (
 from icefeed.engines.spark.sql.origin import ORIGIN
 from icefeed.engines.spark.sql.session import SqlSession
 from icefeed.engines.spark.versions import aggregate, to_arrow
-from icefeed.schema.text import Code
+from icefeed.schema.causes import RejectCode
 from icefeed.worker.positions import POSITION, RefusedRows
 
 # The endings of the parameters of Spark's messages that never hold a row's value: a type, a
@@ -102,7 +102,9 @@ class SqlErrors:
                 unguarded.where(col(POSITION) == int(positions[0])).collect()
             except JAVA_ERRORS as error:
                 reason = self.describe(JavaFailure(error), may_quote=len(positions) == 1)
-            yield RefusedRows(None, f"the SQL raised {reason}", Code.SQL_ERROR, positions.tobytes())
+            yield RefusedRows(
+                None, f"the SQL raised {reason}", RejectCode.SQL_ERROR, positions.tobytes()
+            )
 
     def _frame(self, plan: Any) -> DataFrame:
         """Returns the frame of a `_Select`'s plan, with POSITION as its first column."""

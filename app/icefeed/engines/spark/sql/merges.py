@@ -23,13 +23,13 @@ from icefeed.engines.spark.table import Limit, Merge, SparkTable
 from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import from_arrow
 from icefeed.feed.schema.fields import own_columns
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.own_columns import (
     SOURCE_MODIFIED_AT,
     VALID_FROM,
     VALIDITY,
     deleted_column,
 )
-from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct
 from icefeed.worker.positions import POSITION, RefusedRows
 
@@ -165,7 +165,7 @@ def events_without_stored_values(
             "it leaves out an unchanged value that the table lacks; retry once the row's earlier "
             "events have loaded, or have Debezium snapshot the row"
         )
-        return find_refusals(sql, joined, [Limit(is_lost, None, reason, Code.REQUIRED)])
+        return find_refusals(sql, joined, [Limit(is_lost, None, reason, RejectCode.REQUIRED)])
 
 
 def soft_deletes_without_row(
@@ -195,7 +195,7 @@ def soft_deletes_without_row(
             "retry once the row's earlier changes have loaded"
         )
         limits = [
-            Limit(f"{is_new} AND {quoted('new', name)} IS NULL", name, reason, Code.REQUIRED)
+            Limit(f"{is_new} AND {quoted('new', name)} IS NULL", name, reason, RejectCode.REQUIRED)
             for name in required
         ]
         return find_refusals(sql, joined, limits)

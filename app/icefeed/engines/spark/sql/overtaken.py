@@ -17,8 +17,8 @@ from icefeed.engines.spark.sql.table_checks import find_refusals
 from icefeed.engines.spark.sql.transform import IS_DELETE, storable_columns
 from icefeed.engines.spark.table import Limit
 from icefeed.formats.changes.orders import INCOMPLETE
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
-from icefeed.schema.text import Code
 from icefeed.schema.types import Field, Struct, walk
 from icefeed.worker.positions import POSITION, ROW_BITS, RefusedRows
 
@@ -63,7 +63,7 @@ def overtaken_records(
         cases.append(_partial_case(storable_columns(rows), merge_key, destination))
     if change_orders.are_in_use(settings):
         cases += _event_cases(bool(deleted), merge_key, retried)
-    limits = [Limit(when, None, f"{why}; {_ADVICE}", Code.OVERTAKEN) for when, why in cases]
+    limits = [Limit(when, None, f"{why}; {_ADVICE}", RejectCode.OVERTAKEN) for when, why in cases]
     if not limits:
         return []
     window = f"PARTITION BY {', '.join(merge_key.key_columns('t'))} ORDER BY {POSITION}"

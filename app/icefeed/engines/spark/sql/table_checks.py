@@ -14,7 +14,7 @@ from icefeed.engines.spark.sql.transform import IS_DELETE
 from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import to_arrow
-from icefeed.schema.text import Code
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.types import (
     DOUBLE,
     FLOAT,
@@ -80,9 +80,11 @@ def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[
             continue
         name = quoted(field.name)
         if column in merge_key.keys:
-            yield Limit(f"{name} IS NULL", column.name, _REQUIRED, Code.REQUIRED)
+            yield Limit(f"{name} IS NULL", column.name, _REQUIRED, RejectCode.REQUIRED)
         elif column.required:
-            yield Limit(f"{name} IS NULL AND {is_stored}", column.name, _REQUIRED, Code.REQUIRED)
+            yield Limit(
+                f"{name} IS NULL AND {is_stored}", column.name, _REQUIRED, RejectCode.REQUIRED
+            )
         yield from _value_limits(name, field.type, column.type, column.name)
     if merge_key.order:
         yield from _order_limits(merge_key, settings)
@@ -93,11 +95,13 @@ def _order_limits(merge_key: MergeKey, settings: Settings) -> Iterator[Limit]:
     order = merge_key.order_column("t")
     path = ".".join(field.name for field in merge_key.order)
     if merge_key.order[-1].type in (FLOAT, DOUBLE):
-        yield Limit(f"isnan({order})", path, "NaN would outrank every later record", Code.BAD_VALUE)
+        yield Limit(
+            f"isnan({order})", path, "NaN would outrank every later record", RejectCode.BAD_VALUE
+        )
     # A rescued null would pass for the oldest time, and a version must begin at some time.
     if settings.source.bad_rows == "rescue" or settings.destination.mode == "history":
         reason = "destination.order_by needs a value that fits"
-        yield Limit(f"{order} IS NULL", path, reason, Code.REQUIRED)
+        yield Limit(f"{order} IS NULL", path, reason, RejectCode.REQUIRED)
 
 
 def _value_limits(value: str, given: Type, stored: Type, path: str) -> Iterator[Limit]:
@@ -124,13 +128,13 @@ def _value_limits(value: str, given: Type, stored: Type, path: str) -> Iterator[
             yield from _number_limits(value, given, stored, path)
         case _ if stored == UUID:
             yield Limit(
-                f"{value} NOT RLIKE {_UUID_PATTERN}", path, "it is not a UUID", Code.BAD_VALUE
+                f"{value} NOT RLIKE {_UUID_PATTERN}", path, "it is not a UUID", RejectCode.BAD_VALUE
             )
 
 
 def _member_limits(value: str, given: Field, stored: Field, path: str) -> Iterator[Limit]:
     if stored.required:
-        yield Limit(f"{value} IS NULL", path, _REQUIRED, Code.REQUIRED)
+        yield Limit(f"{value} IS NULL", path, _REQUIRED, RejectCode.REQUIRED)
     yield from _value_limits(value, given.type, stored.type, path)
 
 
@@ -144,11 +148,14 @@ def _number_limits(value: str, given: Scalar, stored: Scalar, path: str) -> Iter
         as_printed = f"try_cast(string({cast}) AS {type_sql(given)})"
         is_changed += f" AND {value} % 1 = 0 AND NOT {as_printed} <=> {value}"
     yield Limit(
-        is_lost, path, f"the transform's value is out of range for {stored}", Code.OUT_OF_RANGE
+        is_lost,
+        path,
+        f"the transform's value is out of range for {stored}",
+        RejectCode.OUT_OF_RANGE,
     )
     yield Limit(
         is_changed,
         path,
         f"the transform's value has more digits than {stored} can hold",
-        Code.INEXACT,
+        RejectCode.INEXACT,
     )

@@ -32,8 +32,8 @@ from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.tables import deletes_schema
 from icefeed.logs import counted
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.growth import grown
-from icefeed.schema.text import Code
 from icefeed.storage.files import SourceFile
 from icefeed.tables.marker import generation_suffix
 from icefeed.tables.staged import Staged, StagedFiles
@@ -245,7 +245,7 @@ class SqlWriter:
         if self._staging.plan.retried or (record_count == 1 and self._table.has_rows()):
             return
         for refusal in refusals:
-            if refusal.code == Code.SQL_ERROR and len(refusal) == record_count:
+            if refusal.code == RejectCode.SQL_ERROR and len(refusal) == record_count:
                 first = next(result.file.url for result in results if result.rows_loaded)
                 raise IcefeedError(
                     f"On every record of the batch, from {first} on, {refusal.reason}. Nothing "
