@@ -12,7 +12,7 @@ from icefeed import hooks
 from icefeed.cli.main import main
 from icefeed.engines.local.pool import Pool
 from icefeed.logs import log
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 from tests.support import faults
 from tests.support.class_archive import share_classes
 from tests.support.feed import Feed
@@ -74,7 +74,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport():
     """A log may hold a file name that is not UTF-8, which xdist cannot pass on."""
     report = yield
-    report.sections = [(name, storable(text)) for name, text in report.sections]
+    report.sections = [(name, escape_surrogates(text)) for name, text in report.sections]
     return report
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import icefeed
-from icefeed.engines.spark.conf import settings_of
+from icefeed.engines.spark.conf import session_conf
 from tests.support.processes import ROOT
 
 
@@ -123,13 +123,13 @@ def test_the_callers_session_lends_its_catalog_and_functions_and_is_left_as_it_w
         spark.conf.set(key, value)
     spark.udf.register("twice", lambda id_: 2 * id_, "int")
     spark.range(1).selectExpr("'known' AS note").createOrReplaceTempView("notes")
-    before = settings_of(spark)
+    before = session_conf(spark)
     feed.upload("a", [1])
     feed.api("transform.sql=SELECT twice(id) AS id, n.note FROM batch, notes n").run_once(spark)
     assert [tuple(row) for row in spark.table(f"mine.default.{feed.table}").collect()] == [
         (2, "known")
     ]
-    assert (settings_of(spark), feed.warehouse.exists()) == (before, False)
+    assert (session_conf(spark), feed.warehouse.exists()) == (before, False)
     assert not spark.catalog.tableExists("batch")
 
 

@@ -14,7 +14,7 @@ _MODULES = {
 }
 
 
-def lacking(extra: str) -> str | None:
+def install_advice(extra: str) -> str | None:
     """Returns advice to install the extra, as "needs the library ...", or None if it is there."""
     for module in _MODULES[extra]:
         if not _is_installed(module):
@@ -24,7 +24,7 @@ def lacking(extra: str) -> str | None:
 
 def require(extra: str, key: str) -> None:
     """Raises ConfigError unless the extra is installed. `key` is the setting that needs it."""
-    if advice := lacking(extra):
+    if advice := install_advice(extra):
         raise ConfigError.at(key, f"{advice}.")
 
 

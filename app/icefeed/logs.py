@@ -38,7 +38,7 @@ def name_job(job: str) -> None:
 
 
 @contextmanager
-def naming(feed: str | None) -> Iterator[None]:
+def log_prefix(feed: str | None) -> Iterator[None]:
     """Starts this thread's log lines with the feed's name, while the context lasts."""
     token = _feed.set(feed)
     try:
@@ -48,7 +48,7 @@ def naming(feed: str | None) -> Iterator[None]:
 
 
 def named_feed() -> str | None:
-    """Returns the name that `naming` has given this thread, if any."""
+    """Returns the name that `log_prefix` has given this thread, if any."""
     return _feed.get()
 
 
@@ -92,7 +92,7 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
-def lasting(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Returns a duration such as "90 minutes", in the largest unit of which there are two."""
     for unit, unit_seconds in {"day": 86400, "hour": 3600, "minute": 60}.items():
         if seconds >= 2 * unit_seconds:

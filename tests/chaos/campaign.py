@@ -11,7 +11,7 @@ from itertools import cycle
 
 import psutil
 
-from icefeed.engines.spark.jvm import translated
+from icefeed.engines.spark.jvm import translating_errors
 from icefeed.retry import Retry
 from tests.chaos.driver import COMMITTED, LOST, REFUSED, SHARE_OF_FAULTS
 from tests.chaos.uploader import Deliverer, Uploader
@@ -177,7 +177,9 @@ class Campaign:
 
     def _tidy(self, _driver):
         def tidy():
-            with translated("tidy up", may_conflict=True):  # It may lose a race with the driver.
+            with translating_errors(
+                "tidy up", may_conflict=True
+            ):  # It may lose a race with the driver.
                 faults.compact_and_expire(self._feed)
 
         Retry(give_up_after_seconds=120).call(tidy)

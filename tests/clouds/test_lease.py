@@ -6,8 +6,8 @@ import pytest
 
 from icefeed.clouds.aws import lease
 from icefeed.clouds.aws.access import AwsAccess
-from icefeed.clouds.aws.lease import Held, Lease
-from icefeed.engines.spark.delta.one_writer import LEASE_NAME, Guard
+from icefeed.clouds.aws.lease import Lease, LeaseHeld
+from icefeed.engines.spark.delta.one_writer import LEASE_NAME, WriterGuard
 from icefeed.errors import ConfigError, IcefeedError, TransientError
 from tests.support.feed import retry
 from tests.support.processes import wait_for
@@ -33,9 +33,9 @@ def guard(moto, folder):
     guards = []
 
     def enter(waits, endpoint=moto):
-        guard = Guard("orders", {"spark.hadoop.fs.s3a.endpoint": endpoint}, retry(), waits)
+        guard = WriterGuard("orders", {"spark.hadoop.fs.s3a.endpoint": endpoint}, retry(), waits)
         guards.append(guard)
-        guard.enter("orders", folder)
+        guard.on_table_opened("orders", folder)
         return guard
 
     yield enter
@@ -57,7 +57,7 @@ def test_a_writer_that_is_cut_off_is_waited_out_and_then_shut_out(other, guard, 
     gateway.refuse = lambda _: "AccessDenied"
     guard(waits=True)
     gateway.refuse = lambda _: None
-    with pytest.raises(Held):
+    with pytest.raises(LeaseHeld):
         other.hold()
 
 
@@ -67,7 +67,7 @@ def test_a_driver_that_has_lost_its_lease_commits_nothing(folder, guard, gateway
     successor = Lease(f"{folder}/{LEASE_NAME}", AwsAccess(moto))
 
     def takes_over():
-        with suppress(Held):
+        with suppress(LeaseHeld):
             successor.hold()
             return True
         return False
@@ -94,7 +94,7 @@ def test_of_two_that_start_at_once_only_one_gets_it(folder, other, gateway, moto
     gateway.refuse = let_the_rival_write_first
     with pytest.raises(TransientError, match="has just changed"):
         other.hold()
-    with pytest.raises(Held):
+    with pytest.raises(LeaseHeld):
         other.hold()
     rival.release()
 
@@ -112,5 +112,5 @@ def test_the_feeds_of_one_process_share_it(other, guard):
     first, second = guard(waits=False), guard(waits=False)
     first.close()
     second.check()
-    with pytest.raises(Held):
+    with pytest.raises(LeaseHeld):
         other.hold()

@@ -4,7 +4,7 @@ import pytest
 
 from icefeed.discovery.paths.folder import Folder
 from icefeed.errors import ConfigError
-from icefeed.formats.litter import litter_of
+from icefeed.formats.litter import describe_litter
 from tests.support.deliveries import deliver, in_folders, put
 from tests.support.feed import lines_of
 
@@ -36,7 +36,7 @@ SHARD = "beam-temp-orders-5f0e11ee8c9a0242ac120002aabbccdd/5f0e.orders.json"
     ],
 )
 def test_litter_is_known_by_its_path(path, program):
-    assert program in litter_of(path, 165)
+    assert program in describe_litter(path, 165)
     assert Folder("gs://b/", ()).skip_reason(f"gs://b/{path}", 165) in ("litter", "not_data")
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from icefeed.engines.spark.platforms import installed_spark
+from icefeed.engines.spark.platforms import installed_spark_version
 from icefeed.errors import ConfigError, IcefeedError
 from tests.support import faults
 
@@ -114,5 +114,5 @@ def test_widening_says_beforehand_which_readers_it_shuts_out(feed, caplog):
 def test_a_value_that_needs_a_wider_column_never_stops_the_job(feed):
     feed.set("source.new_fields = add").upload("a", [1, 2**40])
     feed.run()
-    expected = ([1], [2**40]) if installed_spark() < "4" else ([1, 2**40], [])
+    expected = ([1], [2**40]) if installed_spark_version() < "4" else ([1, 2**40], [])
     assert (feed.ids(), feed.rejected_ids()) == expected

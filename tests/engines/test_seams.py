@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from icefeed.engines.spark.platforms import installed_spark
+from icefeed.engines.spark.platforms import installed_spark_version
 from icefeed.errors import WorkerDied
 from icefeed.schema.types import BIGINT, STRING, Field, Struct, arrow_schema
 from icefeed.storage.files import local_path
@@ -113,7 +113,7 @@ def test_pyicebergs_expiry_is_no_rollback(feed, table):
 
 @pytest.mark.parametrize("way", ["local", "spark", pytest.param("delta", marks=pytest.mark.long)])
 def test_compaction_keeps_every_value_of_every_schema(feed):
-    if feed.format == "delta" and installed_spark() < "4":
+    if feed.format == "delta" and installed_spark_version() < "4":
         pytest.skip("Delta 3 cannot widen a column")
     tags = "{ name: tags, type: array, items: { type: struct, properties: [%s] } }"
     pairs = (

@@ -11,7 +11,7 @@ from icefeed.errors import ConfigError
 from icefeed.feed.schema.inferred import INFERRED_KEY
 from icefeed.formats.rows import sample
 from icefeed.job.wiring import Wiring
-from icefeed.schema.types import paths_of
+from icefeed.schema.types import named_fields
 from tests.support.feed import retry
 from tests.support.writing import written
 
@@ -227,8 +227,8 @@ def test_inference_from_all_files_fits_the_values_that_a_sample_misses(feed, mon
     source = Wiring(settings, None, retry()).source(engine)
     files = sorted(source.selection.files(source.store), key=lambda file: file.url)
     retyper = Retyper(engine, source, files, {})
-    schema = retyper.fitted(retyper.sampled).schema
-    assert {path: str(field.type) for path, field in paths_of(schema)} == {
+    schema = retyper.widen_to_fit(retyper.sampled).schema
+    assert {path: str(field.type) for path, field in named_fields(schema)} == {
         "id": "int",
         "zip": "string",
         "n": "double",

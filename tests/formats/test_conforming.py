@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.rows.fitting import Fitter
-from icefeed.schema.growth import changes, grown
+from icefeed.schema.growth import describe_changes, grown
 from tests.support.reading import read, schema_of
 from tests.support.writing import FORMATS, written
 
@@ -127,7 +127,7 @@ def test_a_record_that_cannot_be_parsed_is_rescued_whole_unless_a_field_is_requi
 @EVERY_FORMAT
 def test_add_asks_for_the_columns_and_widths_with_which_all_rows_fit(format_):
     wider = grown(ORDERS, load(ROWS, ORDERS, format_, new_fields="add").found.wanted)
-    assert sorted(changes(ORDERS, wider)) == [
+    assert sorted(describe_changes(ORDERS, wider)) == [
         "add 'extra' (string)",
         "add 'items.sku' (string)",
         "widen 'id' from int to bigint",
@@ -139,13 +139,15 @@ def test_add_asks_for_the_columns_and_widths_with_which_all_rows_fit(format_):
 
 def test_text_in_a_typed_file_widens_a_column_too():
     wanted = load([{"id": str(2**31)}], ORDERS, "parquet", new_fields="add").found.wanted
-    assert list(changes(ORDERS, grown(ORDERS, wanted))) == ["widen 'id' from int to bigint"]
+    assert list(describe_changes(ORDERS, grown(ORDERS, wanted))) == [
+        "widen 'id' from int to bigint"
+    ]
 
 
 def test_growth_stops_at_its_limit_and_skips_what_has_no_value_or_name():
     text = '{"id": 1, "none": null, "empty": [], "": 1, "a": 1, "b": {"c": 1, "d": 2}, "e": 1}'
     wanted = read(text, ORDERS, "json", new_fields="add").found.wanted
-    assert list(changes(ORDERS, grown(ORDERS, wanted, 5))) == [
+    assert list(describe_changes(ORDERS, grown(ORDERS, wanted, 5))) == [
         "add 'a' (bigint)",
         "add 'e' (bigint)",
     ]

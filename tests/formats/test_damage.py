@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.isolation import read_apart
+from icefeed.formats.isolation import read_isolated
 from tests.support import deadly
 from tests.support.reading import read, schema_of
 from tests.support.writing import avro, avro_record, written
@@ -55,7 +55,7 @@ def test_with_a_flipped_bit_a_file_gives_all_its_rows_or_fails(name):
     bits = [*range(32, 96), *random.Random(name).sample(range(8 * len(data)), 500)]
     for bit in bits:
         try:
-            result = read_apart(format_, partial(read, flipped(data, bit), SCHEMA, format_))
+            result = read_isolated(format_, partial(read, flipped(data, bit), SCHEMA, format_))
         except BrokenFile:
             failures += 1
             continue
@@ -68,7 +68,7 @@ def test_with_a_flipped_bit_a_file_gives_all_its_rows_or_fails(name):
 def test_a_file_that_ends_its_reader_fails_alone_under_infer_and_preview(
     icefeed, lone_feed, monkeypatch
 ):
-    monkeypatch.setattr("icefeed.formats.rows.sample._sampled", deadly.sampled)
+    monkeypatch.setattr("icefeed.formats.rows.sample._sample_file", deadly.sampled)
     monkeypatch.setattr("icefeed.commands.preview.read_to_spool", deadly.previewed)
     lone_feed.set("source.file.format = orc", "source.schema = infer")
     for name in ("a", "deadly", "z"):
@@ -130,7 +130,7 @@ def test_a_period_of_pandas_is_not_its_ordinal():
     data = io.BytesIO()
     pd.DataFrame({"v": pd.PeriodIndex(["2026-01", None], freq="M"), "id": [1, 2]}).to_parquet(data)
     result = read(data.getvalue(), schema_of(v="string"), "parquet")
-    assert (result.column("v"), str(result.found.own_schema.fields[0].type)) == (
+    assert (result.column("v"), str(result.found.stated_schema.fields[0].type)) == (
         ["2026-01", None],
         "string",
     )

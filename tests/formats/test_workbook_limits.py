@@ -39,7 +39,7 @@ def ods_row(cells, repeats=1):
 def rows_and_peak(data):
     """How many rows a workbook has, and the most MB that Python held while they were read."""
     parser = Parser(FormatOptions("xlsx"), SCHEMA, keeps_unknown=False)
-    assert parser.other  # Its imports do not count.
+    assert parser.format_reader  # Its imports do not count.
     member = next(every := members(io.BytesIO(data), "xlsx"))
     tracemalloc.start()
     try:

@@ -15,7 +15,7 @@ import pytest
 import icefeed
 from icefeed import ConfigError, IcefeedError
 from icefeed.feed.archive import Archive
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.storage.local import LocalStore
 from tests.job.test_after_load import ACTIONS, anywhere, clearing, held
 from tests.support.deliveries import deliver, in_folders, put
@@ -42,7 +42,7 @@ def archived(feed):
 def archive_and_entries(feed):
     opened = feed.job().feed
     opened.ledger.catch_up()
-    return Archive(opened.source.store, opened.ledger), opened.ledger.entries().standing()
+    return Archive(opened.source.store, opened.ledger), opened.ledger.entries().current_versions()
 
 
 def send_manifest(feed, name, *parts):
@@ -117,7 +117,7 @@ def test_a_copy_under_the_name_that_the_last_release_gave_it_is_found(feed):
         feed.run()
     archive, entries = archive_and_entries(feed)
     (marked,) = (feed.folder / "done").glob("a~*")
-    old = marked.rename(marked.with_name(f"a~{key_of(entries[1].file.version).hex()[:12]}.json"))
+    old = marked.rename(marked.with_name(f"a~{hash_key(entries[1].file.version).hex()[:12]}.json"))
     assert archive.copies(entries)[entries[1].file].name == old.name
     assert archive.listed(entries) == {entry.file for entry in entries}
 

@@ -7,7 +7,7 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from icefeed.engines.spark.jars import fetch
-from icefeed.engines.spark.platforms import installed_spark, jars_for
+from icefeed.engines.spark.platforms import installed_spark_version, jars_for
 from tests.support import catalogs
 from tests.support.platforms import with_spark
 
@@ -48,7 +48,7 @@ def test_a_running_job_starts_again_from_its_checkpoint(processes, lone_feed):
 
 @pytest.mark.long
 def test_glue_works_on_a_spark_that_has_only_hadoops_sdk(processes, lone_feed, moto):
-    server, jars = catalogs.glue(moto), jars_for(installed_spark()).hadoop_aws
+    server, jars = catalogs.glue(moto), jars_for(installed_spark_version()).hadoop_aws
     feed, feed.reader = lone_feed, server.reader
     feed.set("engine = spark", f"catalog = {json.dumps(server.options)}").upload("a", [1])
     env = {"SPARK_DIST_CLASSPATH": os.pathsep.join(str(fetch(jar)) for jar in jars)}

@@ -27,7 +27,7 @@ from icefeed.errors import (
     TransientError,
 )
 from icefeed.storage.files import SourceFile, canonical
-from icefeed.storage.store import FileInUse, put
+from icefeed.storage.store import FileInUse, write_file
 from tests.support.processes import free_port
 
 NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv", "%41?#.csv"]
@@ -265,7 +265,7 @@ def test_a_read_only_folder_is_not_said_to_be_full(folder, tmp_path, monkeypatch
     if os.geteuid() == 0:  # Root may write anywhere.
         monkeypatch.setattr(os, "access", lambda _path, _mode: False)
     with pytest.raises(IcefeedError, match=f"{tmp_path}: it is read-only"):
-        put(folder.store, f"{folder.root}/a", b"data")
+        write_file(folder.store, f"{folder.root}/a", b"data")
 
 
 def test_a_local_file_that_grows_while_it_is_read_is_gone(folder, tmp_path):

@@ -16,7 +16,7 @@ class DeadlyWork(Work):
 
 
 def sampled(file, *rest):
-    return _unless_deadly(file) or sample._sampled(file, *rest)
+    return _unless_deadly(file) or sample._sample_file(file, *rest)
 
 
 def previewed(piece, *rest):

@@ -10,7 +10,7 @@ from icefeed.commands.rebuild.command import Rebuilt
 from icefeed.commands.rejects import RejectKind
 from icefeed.commands.status import DAYS, STATES, Finding, OutcomeGroup, Status
 from icefeed.commands.verify import Verification
-from icefeed.commands.wording import shown
+from icefeed.commands.wording import format_time
 from icefeed.discovery.finder import Backlog
 from icefeed.engines.spark.conf import is_submitted
 from icefeed.errors import ConfigError, IcefeedError, Problem
@@ -43,6 +43,6 @@ __all__ = [
     "UpkeepResult",
     "Verification",
     "draft_config",
+    "format_time",
     "is_submitted",
-    "shown",
 ]

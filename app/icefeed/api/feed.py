@@ -12,18 +12,18 @@ import pyarrow as pa
 
 from icefeed.api.running import Running
 from icefeed.commands.adopt import Adopted, Adopter
-from icefeed.commands.check import problems_of, try_start
-from icefeed.commands.explain import Explanation, explanations
+from icefeed.commands.check import run_probes, try_start
+from icefeed.commands.explain import Explanation, explain_files
 from icefeed.commands.init.command import draft
 from icefeed.commands.named_files import check_can_take_rows_back, check_usage
 from icefeed.commands.preview import Preview, Previewer
 from icefeed.commands.rebuild.command import Rebuilder, Rebuilt
-from icefeed.commands.rejects import RejectKind, kinds_of
+from icefeed.commands.rejects import RejectKind, reject_kinds
 from icefeed.commands.reload import Reloader
 from icefeed.commands.retry import Retrier
 from icefeed.commands.rollback import AfterRollback
-from icefeed.commands.spark_checkpoint import committed_in
-from icefeed.commands.status import Status, status_of
+from icefeed.commands.spark_checkpoint import read_checkpoint
+from icefeed.commands.status import Status, job_status
 from icefeed.commands.survey import Scope, Survey
 from icefeed.commands.undo import Undoer
 from icefeed.commands.verify import Verification, Verifier, accept_row_count
@@ -40,7 +40,7 @@ from icefeed.feed.engine import Engine
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.report import Result
 from icefeed.feed.upkeep import UpkeepResult, maintain_now
-from icefeed.formats.rows.transform import resolved
+from icefeed.formats.rows.transform import import_function
 from icefeed.job.probing import probes_for
 from icefeed.job.registry import exactly
 from icefeed.job.supervisor import Supervisor
@@ -148,7 +148,7 @@ class Feed(Configured):
         wiring = self._wiring(spark, give_up_after_seconds=0)
         try:
             if function := self.settings.transform.python:
-                resolved(function)
+                import_function(function)
             source = wiring.source()
         except ConfigError as error:
             return error.problems
@@ -159,7 +159,7 @@ class Feed(Configured):
                 self._ask(spark, _check_was_cleared)
             except IcefeedError as error:
                 return [Problem("source", redacted(str(error)))]
-        return problems_of(probes_for(wiring, source), on_pass)
+        return run_probes(probes_for(wiring, source), on_pass)
 
     def preview(
         self,
@@ -219,7 +219,7 @@ class Feed(Configured):
         """Returns what has loaded and what waits. `globs` and `since` narrow it to some files."""
 
         def ask(survey: Survey) -> Status:
-            status = status_of(survey, Scope(globs, since))
+            status = job_status(survey, Scope(globs, since))
             try:
                 if not status.failure:
                     _check_was_cleared(survey)
@@ -234,11 +234,11 @@ class Feed(Configured):
         self, since: datetime | None = None, spark: SparkSession = None
     ) -> list[RejectKind]:
         """Returns the rejects, grouped by field and code, the commonest first."""
-        return self._ask(spark, lambda survey: kinds_of(survey, Scope(since=since)))
+        return self._ask(spark, lambda survey: reject_kinds(survey, Scope(since=since)))
 
     def explain(self, name: str, spark: SparkSession = None) -> list[Explanation]:
         """Tells what happened to each file that has this name, path or URL, or that none has."""
-        return self._ask(spark, lambda survey: explanations(survey, name))
+        return self._ask(spark, lambda survey: explain_files(survey, name))
 
     def verify(
         self,
@@ -335,7 +335,7 @@ class Feed(Configured):
         found = (
             what
             if isinstance(what, datetime)
-            else wiring.retry.call(lambda: committed_in(os.fspath(what), wiring.store))
+            else wiring.retry.call(lambda: read_checkpoint(os.fspath(what), wiring.store))
         )
 
         def adopt(engine: Engine) -> Adopted:
@@ -414,7 +414,7 @@ class Feed(Configured):
 
 def _check_was_cleared(survey: Survey) -> None:
     """Raises if the source's folder is missing, unless `after_load` has emptied it."""
-    survey.source.check_was_cleared(survey.records.ledger if survey.records else None)
+    survey.source.check_was_cleared(survey.stored.ledger if survey.stored else None)
 
 
 def draft_config(path: str) -> str:

@@ -19,7 +19,7 @@ from icefeed.job.registry import FeedRegistry, FeedSpec, check_chosen, exactly
 from icefeed.job.supervisor import Supervisor
 from icefeed.job.wiring import Wiring
 from icefeed.ledger.runs import Failure
-from icefeed.logs import naming, redacted
+from icefeed.logs import log_prefix, redacted
 from icefeed.retry import Retry
 from icefeed.storage.files import canonical
 
@@ -81,7 +81,7 @@ class Feeds(Configured, Mapping[str, Feed]):
             for spec in self._specs:
                 if spec.error:
                     continue
-                with naming(None if self.is_single else spec.name):
+                with log_prefix(None if self.is_single else spec.name):
                     yield self._feed(spec, resources)
 
     def check(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from icefeed.api import Explanation, Feed, FileEvent, shown
+from icefeed.api import Explanation, Feed, FileEvent, format_time
 from icefeed.cli.advice import pasteable
 from icefeed.cli.options import (
     AsJson,
@@ -80,7 +80,7 @@ def _history_row(event: FileEvent) -> list[object]:
     counts = (f"{n:,}" for n in (event.size, event.rows_loaded, event.rows_rejected))
     return [
         event.batch,
-        shown(event.recorded_at),
+        format_time(event.recorded_at),
         event.action,
         outcome,
         *counts,

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from icefeed.api import Feed, RejectKind, shown
+from icefeed.api import Feed, RejectKind, format_time
 from icefeed.cli.advice import pasteable
 from icefeed.cli.options import (
     AsJson,
@@ -85,7 +85,7 @@ def _print_kind(kind: RejectKind, command: str | None) -> None:
     what = " in the field ".join(filter(None, [kind.code or "without a code", kind.field]))
     facts = {
         counted(kind.count, "reject"): what,
-        "first seen": shown(kind.first_seen),
+        "first seen": format_time(kind.first_seen),
         "sample": describe_sample(kind),
         "record": kind.sample.record,
         "to mend": kind.remedy and pasteable(kind.remedy),

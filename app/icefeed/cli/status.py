@@ -24,7 +24,7 @@ from icefeed.cli.options import (
 from icefeed.cli.output import print_facts, print_json, print_rows, print_table
 from icefeed.cli.status_page import render_page
 from icefeed.cli.status_text import print_findings
-from icefeed.logs import naming
+from icefeed.logs import log_prefix
 
 
 def status(
@@ -56,7 +56,7 @@ def status(
             print_json(feed_status)
     elif feeds.is_single or (names and len(statuses) == 1):
         for feed_status in statuses:
-            with naming(None if feeds.is_single else feed_status.job):
+            with log_prefix(None if feeds.is_single else feed_status.job):
                 _print_in_full(feed_status)
     else:
         headings, *rows = status_text.overview_table(statuses)

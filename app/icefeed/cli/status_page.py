@@ -6,11 +6,11 @@ from importlib.resources import files
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from icefeed.api import DAYS, STATES, RejectKind, Status, shown
+from icefeed.api import DAYS, STATES, RejectKind, Status, format_time
 from icefeed.cli import status_text
 from icefeed.cli.advice import pasteable
 from icefeed.cli.rejects import describe_sample, mending_command
-from icefeed.logs import counted, naming, printable, redacted
+from icefeed.logs import counted, log_prefix, printable, redacted
 
 _CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_KINDS = 20
@@ -38,13 +38,13 @@ def render_page(
     body = _tag(
         "body",
         _tag("h1", title),
-        _tag("p", f"{verdict}As of {shown(datetime.now(UTC))}.", class_="quiet"),
+        _tag("p", f"{verdict}As of {format_time(datetime.now(UTC))}.", class_="quiet"),
         _overview(statuses) if has_several else None,
     )
     for index, status in enumerate(statuses):
         is_open = not has_several or not status.is_well or _has_recent_error(status)
         feed = None if is_single else status.job
-        with naming(feed):
+        with log_prefix(feed):
             reject_rows = _reject_rows(rejects.get(status.job, []), conf, feed)
             body.append(_feed_section(status, index, reject_rows, is_open))
     html = _tag("html", _head(title), body, lang="en")
@@ -115,7 +115,7 @@ def _reject_rows(kinds: list[RejectKind], conf: Path | None, feed: str | None) -
         sample = _tag("div", describe_sample(kind), _code(kind.sample.record))
         remedy = _tag("div", pasteable(kind.remedy), _code(mending_command(kind, conf, feed)))
         rows.append(
-            [f"{kind.count:,}", kind.field, kind.code, shown(kind.first_seen), sample, remedy]
+            [f"{kind.count:,}", kind.field, kind.code, format_time(kind.first_seen), sample, remedy]
         )
     if rest := kinds[_MOST_KINDS:]:
         more = f"{counted(len(rest), 'further kind')}, which `icefeed rejects --json` lists"

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from icefeed.api import Backlog, Finding, OutcomeGroup, Status, shown
+from icefeed.api import Backlog, Finding, OutcomeGroup, Status, format_time
 from icefeed.cli.advice import pasteable
 from icefeed.cli.output import Rows, print_rows
-from icefeed.logs import counted, lasting, naming
+from icefeed.logs import counted, format_duration, log_prefix
 
 _Item = TypeVar("_Item")
 
@@ -68,7 +68,7 @@ def facts(status: Status) -> list[tuple[str, str]]:
 
 def _trouble_facts(status: Status) -> Iterator[tuple[str, str]]:
     if failure := status.failure:
-        since = f"since {shown(failure.since)}: " if failure.since else ""
+        since = f"since {format_time(failure.since)}: " if failure.since else ""
         yield "failing", since + _one_line(failure.error)
     if status.unresolved:
         last = shlex.quote((status.unresolved[-1].path or "").rstrip("/"))
@@ -87,7 +87,7 @@ def _run_facts(status: Status) -> Iterator[tuple[str, str]]:
     stop = status.last_stop
     # A stop is left out if the line "failing" already has its error.
     if stop and not (status.failure and status.failure.error == stop.error):
-        text = _STOP_TEXTS[stop.cause].format(at=shown(stop.at), error=stop.error)
+        text = _STOP_TEXTS[stop.cause].format(at=format_time(stop.at), error=stop.error)
         yield "last stop", _one_line(text)
 
 
@@ -96,14 +96,14 @@ def _progress_facts(status: Status) -> Iterator[tuple[str, str]]:
         files = counted(batch.files, "file")
         rows = counted(batch.rows_loaded, "row")
         rejects = counted(batch.rows_rejected, "reject")
-        which = f"{batch.number} ({batch.action}) at {shown(batch.recorded_at)}"
+        which = f"{batch.number} ({batch.action}) at {format_time(batch.recorded_at)}"
         yield "last batch", f"{which}: {files}, {rows}, {rejects}"
     else:
         yield "last batch", "none"
     if number := status.batch_in_doubt:
         yield "in doubt", f"batch {number}: it is being committed, or the next start voids it"
     if error := status.last_error:
-        yield "last error", f"{shown(error.recorded_at)} {error.path}: {error.error}"
+        yield "last error", f"{format_time(error.recorded_at)} {error.path}: {error.error}"
     if status.newest_file:
         yield "newest file", _time_and_age(status.newest_file)
     backlog = _describe_backlog(status.backlog)
@@ -122,7 +122,10 @@ def outcomes_table(groups: list[OutcomeGroup]) -> Rows:
 
 
 def field_changes_table(status: Status) -> Rows:
-    rows = ([f.field, _FIELD_CHANGE_TEXTS[f.change], shown(f.since), f.path] for f in status.fields)
+    rows = (
+        [f.field, _FIELD_CHANGE_TEXTS[f.change], format_time(f.since), f.path]
+        for f in status.fields
+    )
     return [["field", "is", "since", "file"], *rows]
 
 
@@ -166,7 +169,7 @@ def _cause_of_trouble(status: Status) -> str:
         causes = status.unmet + status.warnings
         if status.unresolved:
             causes.insert(0, _describe_unresolved(status))
-    with naming(status.job):
+    with log_prefix(status.job):
         return pasteable(_one_line("; ".join(causes)))
 
 
@@ -185,11 +188,11 @@ def _describe_backlog(backlog: Backlog | None) -> str:
 
 
 def _age(time: datetime) -> str:
-    return lasting((datetime.now(UTC) - time).total_seconds())
+    return format_duration((datetime.now(UTC) - time).total_seconds())
 
 
 def _time_and_age(time: datetime) -> str:
-    return f"{shown(time)} ({_age(time)} ago)"
+    return f"{format_time(time)} ({_age(time)} ago)"
 
 
 def _one_line(error: str) -> str:

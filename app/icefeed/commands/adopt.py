@@ -9,7 +9,7 @@ from itertools import islice
 from icefeed.commands.spark_checkpoint import Committed
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.folder import OUTSIDE
-from icefeed.discovery.preexisting import after_adoption
+from icefeed.discovery.preexisting import state_after_adoption
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Engine
 from icefeed.feed.feed import OpenFeed
@@ -119,7 +119,7 @@ def _record(feed: OpenFeed, files: Sequence[SourceFile]) -> Adopted:
     def plan(start: int) -> Plan:
         end = start + FILES_A_BATCH
         new = feed.ledger.index.unsettled(files[start:end])
-        state = after_adoption(feed.recorder.state(), is_finished=end >= len(files))
+        state = state_after_adoption(feed.recorder.state(), is_finished=end >= len(files))
         must_record = feed.ledger.is_new or state != feed.ledger.state
         rows = [FileResult(file, Outcome.ADOPTED) for file in new]
         return Plan.recording("adopt", rows, state, must_record)

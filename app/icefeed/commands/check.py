@@ -13,13 +13,13 @@ from icefeed.discovery.queue.queue import Queue
 from icefeed.errors import AccessDenied, BrokenFile, FileGone, IcefeedError, Problem
 from icefeed.feed.engine import Engine
 from icefeed.feed.schema.columns import Columns
-from icefeed.feed.schema.opening import check_partitions, columns_for, no_table
+from icefeed.feed.schema.opening import check_partitions, columns_for, no_table_error
 from icefeed.feed.source import Source
 from icefeed.ledger.protocol import Committer
 from icefeed.ledger.tables import Tables, find_tables
 from icefeed.logs import counted, redacted
 from icefeed.retry import Retry
-from icefeed.schema.growth import changes
+from icefeed.schema.growth import describe_changes
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Store
 from icefeed.worker.receipts import DENIED
@@ -38,9 +38,7 @@ class Inspection:
     exists: bool = True
 
 
-def problems_of(
-    probes: Mapping[str, Probe], on_pass: Callable[[str, str], object]
-) -> list[Problem]:
+def run_probes(probes: Mapping[str, Probe], on_pass: Callable[[str, str], object]) -> list[Problem]:
     """Runs the probes in order and returns the failures. `on_pass` is told of each success."""
     problems: dict[str, Problem] = {}
     for name, probe in probes.items():
@@ -120,19 +118,19 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
     records = columns.records(existing.ledger)
     if table is None:
         if records:
-            check_partitions(settings, columns.planned(None, records))
+            check_partitions(settings, columns.planned_schema(None, records))
         return _inspection_without_table(settings, catalog.full_name(destination.table))
     if writes:
         for each_table in (table, existing.ledger, existing.rejects, existing.deletes):
             if each_table:
-                each_table.try_writing()
+                each_table.check_can_write()
     if records is None and columns.has_source_schema:
         return Inspection(f"{table.name} exists; the transform is checked once files are sampled")
-    schema = columns.planned(columns.schema_of(table), records)
+    schema = columns.planned_schema(columns.schema_of(table), records)
     summary = f"{table.name} fits the config"
-    if pending := list(changes(table.info().schema, schema)):
+    if pending := list(describe_changes(table.info().schema, schema)):
         summary += f"; the next run will {', '.join(pending)}"
-    if warning := table.warning_for(schema):
+    if warning := table.evolution_warning(schema):
         summary += f"; {warning}"
     tables = existing.tables(catalog)
     if tables and (last_batch := _describe_last_batch(tables, settings.job)):
@@ -141,7 +139,7 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
 
 
 def _describe_last_batch(tables: Tables, job: str) -> str | None:
-    with tables.explaining(job):
+    with tables.explaining_errors(job):
         last, decided = Committer(tables, job, Retry()).markers()
     if last > decided.batch:
         return f"batch {last} is in doubt: it is being committed, or the next run voids it"
@@ -153,23 +151,23 @@ def try_start(survey: Survey) -> None:
     settings = survey.settings
     source = survey.source
     source.check()
-    if survey.records or settings.transform.sql or settings.transform.python:
+    if survey.stored or settings.transform.sql or settings.transform.python:
         return
     destination = settings.destination
     name = f"{destination.namespace}.{destination.table}"
     table = survey.engine.catalog.find(destination.table) if survey.engine else None
     columns = Columns(settings, name, table, None)
     if table:
-        columns.planned(table.info().schema, columns.records(None))
+        columns.planned_schema(table.info().schema, columns.records(None))
         return
     if settings.source.declared == "table":
-        raise no_table(name)
+        raise no_table_error(name)
     records = columns.records(None) or source.infer(list(source.selection.files(source.store)))
     if records:
-        check_partitions(settings, columns.planned(None, records))
+        check_partitions(settings, columns.planned_schema(None, records))
 
 
 def _inspection_without_table(settings: Settings, name: str) -> Inspection:
     if settings.source.declared == "table":
-        raise no_table(name)
+        raise no_table_error(name)
     return Inspection(f"{name} does not exist yet; the first run creates it", exists=False)

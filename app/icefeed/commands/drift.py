@@ -13,7 +13,7 @@ from icefeed.commands.survey import StoredJob
 from icefeed.config.settings import Settings
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger.entries import arrivals, is_one_of
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.schema.times import micros_to_datetime
 from icefeed.schema.types import Struct
 from icefeed.worker.receipts import Outcome
@@ -53,7 +53,7 @@ def field_changes(settings: Settings, stored: StoredJob, rows: pa.Table) -> list
     if not changes:
         return []
     rows = rows.take([change.file_index for change in changes])
-    paths = {key_of(e.file.url): e.file.url for e in stored.ledger.entries().collected(rows)}
+    paths = {hash_key(e.file.url): e.file.url for e in stored.ledger.entries().to_entries(rows)}
     return [
         FieldChange(
             change.field, change.change, paths[row["path_key"]], micros_to_datetime(row["arrived"])

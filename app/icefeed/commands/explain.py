@@ -11,7 +11,7 @@ from icefeed.commands import wording
 from icefeed.commands.survey import Scope, StoredJob, Survey
 from icefeed.config.schemes import cloud_of
 from icefeed.discovery.deliveries.delivery import Delivery
-from icefeed.discovery.paths.globs import Naming
+from icefeed.discovery.paths.globs import GlobMatcher
 from icefeed.errors import FileGone
 from icefeed.feed.archive import Archive
 from icefeed.ledger import rejects
@@ -72,7 +72,7 @@ class Explanation:
     rejects: tuple[RejectedRow, ...] = ()
 
 
-def explanations(survey: Survey, name: str) -> list[Explanation]:
+def explain_files(survey: Survey, name: str) -> list[Explanation]:
     """Explains each delivery and file that has this name, up to _MOST_FILES of them."""
     scope = Scope([name])
     histories = _histories(survey, scope)
@@ -96,7 +96,7 @@ def explanations(survey: Survey, name: str) -> list[Explanation]:
 def _histories(survey: Survey, scope: Scope) -> dict[str, list[Entry]]:
     """Returns every entry of the named files by URL, even those of batches that did not land."""
     histories: dict[str, list[Entry]] = {}
-    if stored := survey.records:
+    if stored := survey.stored:
         for entry in stored.ledger.entries().history(survey.recorded_urls(stored, scope) or ()):
             histories.setdefault(entry.file.url, []).append(entry)
     return histories
@@ -130,7 +130,7 @@ def _find_in_source(survey: Survey, name: str, recorded: list[str]) -> dict[str,
                 files[url] = store.describe(url)
     if files:
         return files
-    is_named = Naming([name], source_root).names
+    is_named = GlobMatcher([name], source_root).matches
     roots = survey.source_folders()
     listed = (file for root in roots for file in store.list(root, lambda _folder: True))
     named = (file for file in listed if is_named(file.url))
@@ -162,10 +162,10 @@ def _explain_file(
     if present:
         is_recorded = not survey.index.not_denied_before(survey.index.unrecorded([present]))
         landed = [e for e in landed if is_recorded and e.file.identity == present.identity]
-    if landed and survey.records:
+    if landed and survey.stored:
         # A batch that replaces one version also loads another, which is the one to explain.
         last = max(landed, key=lambda entry: (entry.batch, entry.result.outcome != "replaced"))
-        archive = Archive(survey.source.store, survey.records.ledger)
+        archive = Archive(survey.source.store, survey.stored.ledger)
         copy = None if present else archive.copies([last]).get(last.file)
         return Explanation(
             url,
@@ -173,7 +173,7 @@ def _explain_file(
             wording.describe_entry(last, in_source=bool(present), copy=copy),
             in_source=bool(present),
             history=events,
-            rejects=_first_rejects(survey.records, last),
+            rejects=_first_rejects(survey.stored, last),
         )
     if present is None:
         return Explanation(url, "not_found", wording.describe_not_found(survey), history=events)
@@ -211,15 +211,15 @@ def _why_left_out(survey: Survey, file: SourceFile) -> str | None:
     if survey.predates_backfill(file):
         return "It is older than source.queue.backfill.modified_after, and was not announced."
     reason = survey.source.left_out([file]).get(file) or survey.index.choose([file]).skip.get(file)
-    newest = survey.records.ledger.state.newest_modified_micros if survey.records else None
+    newest = survey.stored.ledger.state.newest_modified_micros if survey.stored else None
     if file.modified_micros < survey.settings.source.file.oldest_micros(newest):
         reason = TOO_OLD
     return reason and f"It will be skipped: {SKIPS[reason]}."
 
 
 def _event(survey: Survey, entry: Entry) -> FileEvent:
-    assert survey.records
-    entries = survey.records.ledger.entries()
+    assert survey.stored
+    entries = survey.stored.ledger.entries()
     if entry.batch > entries.last:
         verdict = "in_doubt"
     elif entry.batch in entries.void:
@@ -249,7 +249,7 @@ def _event(survey: Survey, entry: Entry) -> FileEvent:
 def _first_rejects(stored: StoredJob, entry: Entry) -> tuple[RejectedRow, ...]:
     if not entry.result.rows_rejected:
         return ()
-    first = rejects.first_of(stored.tables, stored.ledger.job, entry, _MOST_REJECTS)
+    first = rejects.first_rejects(stored.tables, stored.ledger.job, entry, _MOST_REJECTS)
     return tuple(
         RejectedRow(
             line=reject.record.line,

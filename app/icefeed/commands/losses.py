@@ -33,7 +33,7 @@ class Losses:
         findings = list(self._versions_that_a_reload_dropped())
         if settings.source.delivery.folder and not settings.source.delivery.manifest:
             findings += self._cleared_parts()
-        if settings.destination.takes_snapshots and not settings.source.delivery.is_of_folders:
+        if settings.destination.takes_snapshots and not settings.source.delivery.has_folders:
             findings += self._wrong_exports()
         return findings
 
@@ -43,8 +43,8 @@ class Losses:
         New content replaces a single version. Several that had loaded together were each wanted.
         """
         is_dropped = is_one_of("outcome", Outcome.REPLACED) & is_one_of("action", "reload")
-        for entry in self._entries.collected(self._rows.filter(is_dropped)):
-            before = self._ledger.entries(entry.batch - 1).of_paths([entry.file.url])
+        for entry in self._entries.to_entries(self._rows.filter(is_dropped)):
+            before = self._ledger.entries(entry.batch - 1).latest_at([entry.file.url])
             loaded = [e.file.identity for e in before if e.result.outcome == Outcome.LOADED]
             if len(loaded) > 1 and entry.file.identity in loaded:
                 yield _dropped_rows(
@@ -58,16 +58,16 @@ class Losses:
             # Only the newest snapshot counts, as it has made up for what older ones lost.
             loads = landings.filter(pc.field("reason").is_null())
             landings = loads.filter(pc.field("batch") == pc.max(loads["batch"]))
-        folders = {entry.batch: entry.file.url for entry in self._entries.collected(landings)}
+        folders = {entry.batch: entry.file.url for entry in self._entries.to_entries(landings)}
         is_unexplained = is_one_of("outcome", Outcome.REPLACED) & ~is_one_of("reason", WITHDRAWN)
         rows = self._rows.filter(is_unexplained & pc.field("batch").isin(landings["batch"]))
         replaced_parts = [
-            e for e in self._entries.collected(rows) if is_in(e.file.url, folders[e.batch])
+            e for e in self._entries.to_entries(rows) if is_in(e.file.url, folders[e.batch])
         ]
         reads = self._entries.rows(e.file.url for e in replaced_parts).filter(
             is_one_of("outcome", *READ)
         )
-        last_read = {entry.file.url: entry for entry in self._entries.collected(reads)}
+        last_read = {entry.file.url: entry for entry in self._entries.to_entries(reads)}
         for entry in replaced_parts:
             last = last_read.get(entry.file.url)
             if last and last.batch < entry.batch and self._was_cleared(last, entry):
@@ -84,9 +84,9 @@ class Losses:
 
     def _wrong_exports(self) -> Iterator[Finding]:
         """Finds where the table holds an old export that was touched, or an outdated version."""
-        for entry in self._entries.collected(self._rows.filter(is_one_of("outcome", *READ))):
+        for entry in self._entries.to_entries(self._rows.filter(is_one_of("outcome", *READ))):
             url = entry.file.url
-            versions = self._entries.in_order_of_arrival(self._entries.as_recorded([url]))
+            versions = self._entries.in_order_of_arrival(self._entries.unreplaced_at([url]))
             if versions[-1].result.reason in (SUPERSEDED, LATE):
                 detail = "other content has come at its path, with an older time"
                 yield Finding("not_loaded", url, detail, "Name it in `icefeed retry` to load that.")
@@ -102,10 +102,10 @@ class Losses:
         roots = {root, *self._ledger.state.former_sources}
         below_root = entry.file.url.removeprefix(root.rstrip("/"))
         urls = {each_root.rstrip("/") + below_root for each_root in roots}
-        earlier = [e for e in before.as_recorded(urls) if e.result.outcome in READ]
+        earlier = [e for e in before.unreplaced_at(urls) if e.result.outcome in READ]
         if not earlier or earlier[-1].result.checksum != entry.result.checksum:
             return None
-        replaced = (e for e in before.standing() if e.file.url not in urls)
+        replaced = (e for e in before.current_versions() if e.file.url not in urls)
         return next(replaced, None) if entry.result.checksum else None
 
 

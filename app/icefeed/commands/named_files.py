@@ -6,7 +6,7 @@ Either command is one batch, however many files it takes, so it happens whole or
 from collections.abc import Sequence
 
 from icefeed.config.settings import DestinationSettings
-from icefeed.discovery.paths.globs import Naming
+from icefeed.discovery.paths.globs import GlobMatcher
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.removal import WITHOUT_LINEAGE, RowProof
@@ -45,9 +45,9 @@ class NamedFiles:
     def __init__(self, feed: OpenFeed, globs: Sequence[str]) -> None:
         self._feed = feed
         self._globs = globs
-        naming = Naming(globs, feed.source.selection.root)
-        self.urls = feed.ledger.entries().named(naming.hints, naming.picked)
-        self.recorded = feed.ledger.entries().of_paths(self.urls)
+        matcher = GlobMatcher(globs, feed.source.selection.root)
+        self.urls = feed.ledger.entries().matching_urls(matcher.hints, matcher.select_matching)
+        self.recorded = feed.ledger.entries().latest_at(self.urls)
         """The latest entry of each version of the files."""
         self.amendable = [entry for entry in self.recorded if self._is_amendable(entry)]
         """The entries that a command may reload or undo."""
@@ -70,11 +70,11 @@ class NamedFiles:
         settings = self._feed.settings
         if not settings.has_deliveries:
             # A skipped file is left alone, since an earlier job may have loaded it.
-            return entry.stands or entry.is_lost or entry.result.outcome == Outcome.FAILED
+            return entry.is_current or entry.is_lost or entry.result.outcome == Outcome.FAILED
         # A part cannot load without the others, nor beside the rows that it was to replace.
         destination = settings.destination
         replaces_rows = destination.takes_snapshots or destination.mode == "replace_delivery"
-        return entry.stands and not (replaces_rows and entry.result.reason == ROLLED_BACK)
+        return entry.is_current and not (replaces_rows and entry.result.reason == ROLLED_BACK)
 
 
 def prove_rows(feed: OpenFeed, entries: Sequence[Entry]) -> RowProof:

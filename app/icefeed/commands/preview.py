@@ -20,11 +20,11 @@ from icefeed.feed.engine import Engine, Sql
 from icefeed.feed.read_loop import ReadLoop
 from icefeed.feed.report import FileReport, Reporter
 from icefeed.feed.schema.columns import Columns
-from icefeed.feed.schema.fields import as_configured, as_wanted_by, fields_to_load
+from icefeed.feed.schema.fields import fields_to_load, grown_for_files, with_configured_fields
 from icefeed.feed.schema.opening import columns_for
 from icefeed.feed.schema.sampling import computed_columns
 from icefeed.feed.source import Source
-from icefeed.formats.isolation import read_apart
+from icefeed.formats.isolation import read_isolated
 from icefeed.formats.plan import ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.ledger.skips import SKIPS, is_set_aside
@@ -35,7 +35,13 @@ from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import Store
 from icefeed.worker.positions import POSITION, RefusedRows
 from icefeed.worker.reading import read_piece
-from icefeed.worker.receipts import FileResult, Outcome, combine_pieces, describe_reject, result_of
+from icefeed.worker.receipts import (
+    FileResult,
+    Outcome,
+    combine_pieces,
+    describe_reject,
+    unreadable_result,
+)
 from icefeed.worker.rejects import REJECTS_SCHEMA, RejectRows
 from icefeed.worker.tasks import rank_pieces
 
@@ -98,9 +104,9 @@ class _SpoolingReader:
             read_to_spool, piece, plan, store, refusals, limit, spool, self.keeps_rejects
         )
         try:
-            return read_apart(plan.options.format, read)
+            return read_isolated(plan.options.format, read)
         except BrokenFile as death:
-            failure = result_of(piece.file, death)
+            failure = unreadable_result(piece.file, death)
             return _SpooledFile(failure, rejects_to_log=[], rejects=[], spool=spool)
 
 
@@ -131,7 +137,9 @@ class _NewFieldsLoop(ReadLoop[Struct]):
 
     def _add_fields(self, results: Sequence[FileResult], only: Collection[str] | None) -> bool:
         before = self._schema
-        self._schema = as_wanted_by(results, before, self._settings.destination.format, only=only)
+        self._schema = grown_for_files(
+            results, before, self._settings.destination.format, only=only
+        )
         return self._schema != before
 
     def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> Struct:
@@ -164,7 +172,7 @@ class _TransformLoop(ReadLoop[pa.Table]):
         self._records = records
 
     def _plan_pass(self) -> ReadPlan:
-        self._table_schema = self._columns.planned(self._stored_schema, self._records)
+        self._table_schema = self._columns.planned_schema(self._stored_schema, self._records)
         schemas = self._columns.reading(self._table_schema, self._records)
         self._plan = self._reader.source.plan(*schemas)
         return self._plan
@@ -254,7 +262,7 @@ class Previewer:
             schema = self._source.infer(self._files)
         if schema is None:
             return None
-        schema = as_configured(settings, "the table", schema)
+        schema = with_configured_fields(settings, "the table", schema)
         if settings.source.new_fields != "add":
             return schema
         files = self._files[:_MOST_FILES_SEARCHED_FOR_FIELDS]
@@ -287,7 +295,7 @@ class Previewer:
         stored_schema = columns.schema_of(table) if table else None
         sql = engine.sql if engine and settings.transform.has_sql else None
         if columns.awaits_sample:
-            schemas = columns.reading(columns.planned(stored_schema, records), records)
+            schemas = columns.reading(columns.planned_schema(stored_schema, records), records)
             trial = self._source.plan(*schemas)
             pieces = [Piece(file) for file in self._files]
             columns.learn([computed_columns(self._map, self._source, trial, pieces)])
@@ -319,7 +327,9 @@ class Previewer:
     def _map(self, function: Callable[[Piece], Any], pieces: Sequence[Piece]) -> list[Any]:
         """Does what `Engine.map` does, without workers."""
         try:
-            return [read_apart(self._source.options.format, partial(function, p)) for p in pieces]
+            return [
+                read_isolated(self._source.options.format, partial(function, p)) for p in pieces
+            ]
         except BrokenFile as death:
             raise WorkerDied from death
 
@@ -409,7 +419,7 @@ def read_to_spool(
             if limit is not None:
                 limit -= rows.num_rows
             for reject in part.rejects[: _MOST_REJECTS_LOGGED - len(rejects_to_log)]:
-                rejects_to_log.append(plan.policy.told(describe_reject(reject, part.member)))
+                rejects_to_log.append(plan.policy.redact(describe_reject(reject, part.member)))
             if keeps_rejects:
                 rejects.append(_REJECT_ROWS.for_part(piece, part, plan.policy))
     return _SpooledFile(combine_pieces([receipt], plan), rejects_to_log, rejects, spool)

@@ -15,7 +15,7 @@ from icefeed.ledger import rejects
 from icefeed.ledger.reader import read
 from icefeed.schema.causes import RejectCode
 from icefeed.schema.times import micros_to_datetime
-from icefeed.schema.types import NULL, Struct, paths_of
+from icefeed.schema.types import NULL, Struct, named_fields
 from icefeed.worker.rejects import REJECTS_SCHEMA
 
 _COLUMNS = ("field", "code", "rejected_at", "batch", "path", "member", "line", "reason")
@@ -30,12 +30,14 @@ _CONFIG_REMEDIES = {
     RejectCode.BAD_VALUE: "Give the field a type or `format` that fits, or add the text to its "
     f"`null_values`. {_OR_REBUILD}",
     RejectCode.OUT_OF_RANGE: f"Give the field a wider type. {_OR_REBUILD}",
-    RejectCode.INEXACT: "Give the field a type that holds all of the value, or a decimal `round: true`. "
-    + _OR_REBUILD,
-    RejectCode.AMBIGUOUS: "Say how it is read, with the field's `format` or source.file.csv.decimal.",
+    RejectCode.INEXACT: "Give the field a type that holds all of the value, or a decimal "
+    f"`round: true`. {_OR_REBUILD}",
+    RejectCode.AMBIGUOUS: "Say how it is read, with the field's `format` or "
+    "source.file.csv.decimal.",
     RejectCode.REQUIRED: "Give the field a `from` that has a value, or stop requiring it.",
     RejectCode.UNKNOWN_FIELD: "Add the field to the schema, or change source.new_fields.",
-    RejectCode.NO_FIELDS: "Name the records' fields in the schema, or set source.file.json.records_path.",
+    RejectCode.NO_FIELDS: "Name the records' fields in the schema, or set "
+    "source.file.json.records_path.",
     RejectCode.ENCODING: "Set source.file.encoding.",
     RejectCode.CELL_COUNT: "If the rows are meant to differ, set source.file.csv.ragged = allow.",
     RejectCode.NO_MATCH: "Widen source.file.text.pattern.",
@@ -53,7 +55,8 @@ _REBUILD_INFERRED = (
 )
 # No change of the config, and no command, loads these.
 _REMEDIES_WITHOUT_COMMAND = {
-    RejectCode.OVERTAKEN: "Nothing, unless the row is wrong now. Then send a newer record of its key.",
+    RejectCode.OVERTAKEN: "Nothing, unless the row is wrong now. Then send a newer record of "
+    "its key.",
     RejectCode.BAD_MESSAGE: "Send the queue only the bucket's notifications.",
 }
 _RELAX_RULE = "Correct the rule, if it is too strict."
@@ -95,9 +98,9 @@ _FieldAndCode = tuple[str | None, str | None]
 _Row = dict[str, Any]
 
 
-def kinds_of(survey: Survey, scope: Scope) -> list[RejectKind]:
+def reject_kinds(survey: Survey, scope: Scope) -> list[RejectKind]:
     """Returns the kinds of the rejects that are still set aside, the commonest first."""
-    if not (stored := survey.records):
+    if not (stored := survey.stored):
         return []
     counts, samples = _count_by_kind(stored, scope)
     texts = _record_texts(stored, list(samples.values()))
@@ -130,7 +133,7 @@ def _count_by_kind(
     """
     counts = Counter[_FieldAndCode]()
     earliest: dict[_FieldAndCode, _Row] = {}
-    for page in rejects.standing(stored.tables, stored.ledger.entries(), _COLUMNS):
+    for page in rejects.scan_current(stored.tables, stored.ledger.entries(), _COLUMNS):
         page = page.filter(scope.time_filter("rejected_at"))
         page = page.sort_by([(name, "ascending") for name in ("rejected_at", "line")])
         numbered = page.append_column("index", pa.array(np.arange(len(page))))
@@ -165,8 +168,8 @@ def _inferred_fields(survey: Survey, stored: StoredJob) -> set[str]:
     if columns.has_source_schema:
         schema = columns.records(stored.tables.ledger) or Struct(())
     configured = source.declared if isinstance(source.declared, Struct) else source.overlay
-    typed = {path for path, field in paths_of(configured or Struct(())) if field.type != NULL}
-    return {path for path, field in paths_of(schema) if field.exact} - typed
+    typed = {path for path, field in named_fields(configured or Struct(())) if field.type != NULL}
+    return {path for path, field in named_fields(schema) if field.exact} - typed
 
 
 def _advice(reject: _Row, can_reload: bool, is_inferred: bool) -> _Advice:

@@ -14,7 +14,7 @@ from icefeed.feed.report import Result
 from icefeed.ledger.entries import READ, Entry
 from icefeed.ledger.skips import PUT_ASIDE
 from icefeed.storage.files import SourceFile
-from icefeed.worker.receipts import FileResult, Outcome, result_of
+from icefeed.worker.receipts import FileResult, Outcome, unreadable_result
 
 
 class Reloader:
@@ -43,7 +43,7 @@ class Reloader:
         # The entries whose original content is needed, each with the versions that it replaces.
         originals: dict[Entry, list[Entry]] = {}
         for url, versions in versions_by_url.items():
-            current = [entry for entry in versions if entry.stands]
+            current = [entry for entry in versions if entry.is_current]
             if self._keeps_each_version(current):
                 originals |= {entry: [entry] for entry in versions}
             elif url in present:
@@ -57,7 +57,7 @@ class Reloader:
         for entry, versions in originals.items():
             if entry.file in copies:
                 successors |= dict.fromkeys(versions, entry.file)
-            elif entry.stands or entry.file.url in failures:
+            elif entry.is_current or entry.file.url in failures:
                 not_found.append(self._not_found(entry, failures.get(entry.file.url)))
         proof = prove_rows(feed, list(successors))
 
@@ -90,7 +90,7 @@ class Reloader:
 
     def _not_found(self, entry: Entry, failure: FileResult | None) -> FileResult:
         """Returns the result for a version whose content is nowhere to be read."""
-        result = failure or result_of(entry.file, FileOverwritten())
+        result = failure or unreadable_result(entry.file, FileOverwritten())
         return with_places_searched(self._feed, replace(result, file=entry.file))
 
 
@@ -105,6 +105,6 @@ def _ledger_rows(
             continue
         if file.identity == entry.file.identity:
             read[file.identity] = replace(read[file.identity], amends_batch=entry.batch)
-        elif entry.stands:
-            replaced.append(entry.superseded(Outcome.REPLACED))
+        elif entry.is_current:
+            replaced.append(entry.amended_to(Outcome.REPLACED))
     return [*read.values(), *replaced]

@@ -8,15 +8,15 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.deliveries.grouping import DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED
-from icefeed.discovery.paths.globs import Naming
+from icefeed.discovery.paths.globs import GlobMatcher
 from icefeed.discovery.preexisting import check_adoption
-from icefeed.feed.deliveries.planning import Asked
+from icefeed.feed.deliveries.planning import DeliveryRequest
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.file_filter import OUT_OF_ORDER
 from icefeed.feed.plan import Outcomes, Plan
 from icefeed.feed.report import Result
 from icefeed.ledger import rejects
-from icefeed.ledger.entries import READ, Entry, superseding
+from icefeed.ledger.entries import READ, Entry, with_amendments
 from icefeed.ledger.skips import (
     EXISTING,
     PUT_ASIDE,
@@ -77,10 +77,10 @@ class Retrier:
     ) -> None:
         """Loads deliveries again, each whole. One that is named alone need not be the newest."""
         feed = self._feed
-        is_named = Naming(globs, layout.root).names
-        with feed.tables.explaining(self._ledger.job):
+        is_named = GlobMatcher(globs, layout.root).matches
+        with feed.tables.explaining_errors(self._ledger.job):
             feed.retry.call(self._ledger.catch_up)
-        listing = feed.retry.call(lambda: layout.held_against(feed.source.store, self._ledger))
+        listing = feed.retry.call(lambda: layout.find_with_states(feed.source.store, self._ledger))
         named = [
             delivery
             for delivery in listing.deliveries
@@ -88,7 +88,9 @@ class Retrier:
             or is_named(delivery.url.rstrip("/"))
             or any(is_named(part.url) for part in delivery.parts)
         ]
-        asked = Asked("retry", is_chosen=bool(globs) and len(named) == 1, is_whole=is_whole)
+        asked = DeliveryRequest(
+            "retry", is_chosen=bool(globs) and len(named) == 1, is_whole=is_whole
+        )
         reasons_to_leave = [] if asked.is_chosen else [SUPERSEDED, *REPEATS]
         if not globs:
             reasons_to_leave += [PUT_ASIDE, ROLLED_BACK]
@@ -120,7 +122,7 @@ class Retrier:
         # A file that has not loaded is read whole. Of one that has, only the rejects are read.
         whole = {e.file.url: e for e in entries if e.result.outcome != Outcome.LOADED}
         with_rejects = {e.file: e for e in entries if e.file.url not in whole}
-        stored = rejects.stored_for(feed.tables, self._ledger.job, list(with_rejects.values()))
+        stored = rejects.read_for_retry(feed.tables, self._ledger.job, list(with_rejects.values()))
         if lost := len(with_rejects) - len(stored):
             log.warning("The rejects of %s were deleted; reload reads them.", counted(lost, "file"))
         present, unreadable = self._look_up_whole_files(whole)
@@ -139,7 +141,7 @@ class Retrier:
             of_rejects = [r for r in results if r.file in stored and r.outcome in READ]
             rows = [
                 _amending(row, whole[row.file.url])
-                for row in superseding(of_files, decision.replaced)
+                for row in with_amendments(of_files, decision.replaced)
             ]
             rows += [self._with_retried_rejects(with_rejects[r.file], r) for r in of_rejects]
             return Outcomes(rows, [*results, *unreadable, *filter(is_set_aside, decision.unread)])
@@ -161,7 +163,7 @@ class Retrier:
             retried={*stored, *failed.intersection(files)},
             unordered_micros=feed.recorder.state().newest_merged_micros or 0,
         )
-        return feed.deliveries.of_newest(plan)
+        return feed.deliveries.with_snapshot_time(plan)
 
     def _next_entries(self, globs: Sequence[str]) -> list[Entry]:
         """Returns the next batch's entries: one version of each path, within a batch's limits."""
@@ -186,8 +188,8 @@ class Retrier:
         """Returns the entries that are still to be retried, in load order."""
         entries = self._ledger.entries()
         file_settings = self._settings.source.file
-        naming = Naming(globs, self._feed.source.selection.root)
-        urls = entries.named(naming.hints, naming.picked) if globs else None
+        matcher = GlobMatcher(globs, self._feed.source.selection.root)
+        urls = entries.matching_urls(matcher.hints, matcher.select_matching) if globs else None
         oldest_micros = file_settings.oldest_micros(self._ledger.state.newest_modified_micros)
         retriable = entries.retriable(urls, with_existing=bool(file_settings.include_existing))
         waiting = [
@@ -245,7 +247,7 @@ class Retrier:
             notes=tuple(dict.fromkeys((*old.notes, *retried.notes))),
             amends_batch=entry.batch,
         )
-        return self._feed.recorder.continuing(entry, combined)
+        return self._feed.recorder.with_lineage_of(entry, combined)
 
 
 def _repeats_entry(row: FileResult, entry: Entry) -> bool:

@@ -57,7 +57,7 @@ class AfterRollback:
         finally:
             destination.accepts_rollback = False
         # Clears the recorded failure. Otherwise `status` would still advise undoing the rollback.
-        runs.note(lambda: self._feed.tables.ledger, self._settings.job, runs.Runs.working)
+        runs.update_runs(lambda: self._feed.tables.ledger, self._settings.job, runs.Runs.working)
         return result
 
     def _last_surviving_batch(self) -> int:
@@ -86,7 +86,7 @@ class AfterRollback:
         """Whether the rollback removed a batch that replaced the schema, such as a rebuild."""
         if self._stage_old_definition(surviving):
             return True
-        return max(self._ledger.entries().batches_of(REBUILD), default=0) > surviving
+        return max(self._ledger.entries().batches_with_action(REBUILD), default=0) > surviving
 
     def _stage_old_definition(self, surviving: int) -> Staged | None:
         """Stages the schema and partitioning of the surviving batch, unless the table has them.
@@ -102,11 +102,11 @@ class AfterRollback:
             return self._rebuilder.plan()
         destination = self._settings.destination
         entries = self._ledger.entries()
-        lost = [entry for entry in entries.after(surviving) if entry.stands]
+        lost = [entry for entry in entries.after(surviving) if entry.is_current]
         returned = self._returned_entries(surviving)
         if destination.takes_snapshots and lost:
             # A snapshot loads whole, and takes the place of any rows that have returned.
-            lost = entries.standing()
+            lost = entries.current_versions()
             returned = []
         loaded = [entry for entry in lost if entry.result.outcome in READ]
         undone = [entry for entry in lost if entry.result.outcome == Outcome.UNDONE]
@@ -118,8 +118,8 @@ class AfterRollback:
             results = [with_places_searched(self._feed, result) for result in results]
             self._check_all_were_read(results, returned)
             rows = [replace(result, amends_batch=batches[result.file]) for result in results]
-            rows += [entry.superseded(Outcome.UNDONE) for entry in undone]
-            return Outcomes(rows, results, is_owed=True)
+            rows += [entry.amended_to(Outcome.UNDONE) for entry in undone]
+            return Outcomes(rows, results, must_record=True)
 
         plan = Plan(
             "reload",
@@ -129,7 +129,7 @@ class AfterRollback:
             is_snapshot=destination.delete_missing,
             copies=self._feed.originals.find(loaded),
         )
-        return self._feed.deliveries.of_newest(plan)
+        return self._feed.deliveries.with_snapshot_time(plan)
 
     def _removal_of_returned(self, returned: list[Entry]) -> Removal:
         """Returns the removal of the rows that the rolled-back batches had replaced or undone."""
@@ -175,23 +175,23 @@ class AfterRollback:
     def _plan_accept(self, surviving: int) -> Plan:
         removed = {entry.file.identity: entry for entry in self._ledger.entries().after(surviving)}
         rows = {
-            identity: entry.superseded(Outcome.UNDONE, ROLLED_BACK)
+            identity: entry.amended_to(Outcome.UNDONE, ROLLED_BACK)
             for identity, entry in removed.items()
             if entry.result.outcome in READ
         }
         rows |= {
-            identity: entry.superseded(Outcome.SKIPPED, ROLLED_BACK)
+            identity: entry.amended_to(Outcome.SKIPPED, ROLLED_BACK)
             for identity, entry in removed.items()
             if entry.result.outcome == Outcome.DELIVERED and entry.result.reason is None
         }
         for entry in self._returned_entries(surviving):
-            restored = entry.in_place_of(removed[entry.file.identity])
+            restored = entry.amending(removed[entry.file.identity])
             if restored.rows_rejected:
                 restored = replace(restored, notes=(*restored.notes, _REJECTS_LOST))
                 log.warning("%s: %s.", entry.file.url, _REJECTS_LOST)
-            rows[entry.file.identity] = self._feed.recorder.continuing(entry, restored)
+            rows[entry.file.identity] = self._feed.recorder.with_lineage_of(entry, restored)
         undone = [row for row in rows.values() if row.outcome == Outcome.UNDONE]
-        plan = Plan("undo", lambda _: Outcomes(list(rows.values()), undone, is_owed=True))
+        plan = Plan("undo", lambda _: Outcomes(list(rows.values()), undone, must_record=True))
         if not self._removed_a_redefinition(surviving):
             return plan
         # Delta's rollback has brought back the old schema itself, which the config need not fit
@@ -203,7 +203,7 @@ class AfterRollback:
     def _returned_entries(self, surviving: int) -> list[Entry]:
         """Returns the entries that the removed batches had superseded, whose rows are back."""
         removed = {entry.file.identity for entry in self._ledger.entries().after(surviving)}
-        before = self._ledger.entries(surviving).of_paths(url for url, _ in removed)
+        before = self._ledger.entries(surviving).latest_at(url for url, _ in removed)
         return [
             e for e in before if e.result.outcome == Outcome.LOADED and e.file.identity in removed
         ]

@@ -30,7 +30,7 @@ class Committed:
     """How many more files Spark had begun on."""
 
 
-def committed_in(location: str, stores: Stores) -> Committed:
+def read_checkpoint(location: str, stores: Stores) -> Committed:
     """Returns the files that the checkpoint at this location shows as loaded."""
     if not (cloud_of(location) or is_local(location)):
         raise ConfigError(

@@ -22,7 +22,12 @@ from icefeed.commands.survey import Scope, StoredJob, Survey
 from icefeed.commands.wording import remedy
 from icefeed.discovery.finder import Backlog
 from icefeed.errors import IcefeedError
-from icefeed.feed.expectations import IS_ARRIVAL, of_last_batch, overdue, too_small
+from icefeed.feed.expectations import (
+    IS_ARRIVAL,
+    last_batch_rows,
+    overdue_reasons,
+    too_small_reasons,
+)
 from icefeed.feed.trouble import Trouble
 from icefeed.ledger import rejects
 from icefeed.ledger.entries import (
@@ -35,11 +40,11 @@ from icefeed.ledger.entries import (
     arrivals,
     is_one_of,
     newest_micros,
-    present,
     total,
     unreplaced,
+    without_outdated,
 )
-from icefeed.ledger.runs import Failure, Stop, runs_of
+from icefeed.ledger.runs import Failure, Stop, read_runs
 from icefeed.ledger.skips import NOTHING_LEFT_OUT, SUPERSEDED, why_left_out
 from icefeed.logs import counted
 from icefeed.schema.times import datetime_to_micros, micros_to_datetime
@@ -169,7 +174,7 @@ class Status:
         return self.state in ("ok", "new")
 
 
-def status_of(survey: Survey, scope: Scope) -> Status:
+def job_status(survey: Survey, scope: Scope) -> Status:
     """Returns the status of the files in `scope`.
 
     The scope's times are about when a file was recorded, so they do not narrow the backlog.
@@ -181,13 +186,13 @@ def status_of(survey: Survey, scope: Scope) -> Status:
         status.waiting = _waiting(survey, survey.url_filter(scope))
     except IcefeedError as error:
         status.warnings.append(f"The backlog is not known. {error}")
-    if stored := survey.records:
+    if stored := survey.stored:
         _add_table_facts(status, stored)
         status.batch_in_doubt = survey.batch_in_doubt
         _add_file_facts(status, survey, stored, scope)
     newest_file_micros = datetime_to_micros(status.newest_file) if status.newest_file else None
     status.unmet += [
-        f"expect.file_every: {why}" for why in overdue(survey.settings, newest_file_micros)
+        f"expect.file_every: {why}" for why in overdue_reasons(survey.settings, newest_file_micros)
     ]
     return status
 
@@ -195,7 +200,7 @@ def status_of(survey: Survey, scope: Scope) -> Status:
 def _add_table_facts(status: Status, stored: StoredJob) -> None:
     """Fills in what does not depend on the scope: the table, the job's runs and its last batch."""
     table = stored.tables.destination
-    runs = runs_of(stored.tables.ledger, status.job)
+    runs = read_runs(stored.tables.ledger, status.job)
     status.table = table.name
     status.metadata = table.metadata_url()
     if millis := table.oldest_version_millis():
@@ -228,13 +233,15 @@ def _add_file_facts(status: Status, survey: Survey, stored: StoredJob, scope: Sc
 
     arrived = rows.filter(IS_ARRIVAL & in_time_span)
     if not scope.since:
-        arrived = of_last_batch(arrived)
-    status.unmet = [f"expect.min_rows: {why}" for why in too_small(settings, entries, arrived)]
+        arrived = last_batch_rows(arrived)
+    status.unmet = [
+        f"expect.min_rows: {why}" for why in too_small_reasons(settings, entries, arrived)
+    ]
 
-    current = present(rows).filter(in_time_span)
+    current = without_outdated(rows).filter(in_time_span)
     status.outcomes = outcome_groups(current)
     status.last_error = _last_error(stored, current)
-    left_out = entries.collected(_rows_of_last_batches(current.filter(IS_LEFT_OUT), _MOST_LISTED))
+    left_out = entries.to_entries(_rows_of_last_batches(current.filter(IS_LEFT_OUT), _MOST_LISTED))
     latest = sorted(left_out, key=lambda entry: -entry.batch)[:_MOST_LISTED]
     status.set_aside = set_aside_findings(latest)
 
@@ -304,7 +311,7 @@ def _waiting(survey: Survey, is_named: Callable[[str], bool]) -> list[Finding]:
     ]
     unassigned = [
         Finding("file", file.url, "it is in no delivery")
-        for file in survey.index.unrecorded(listing.strays)[:_MOST_LISTED]
+        for file in survey.index.unrecorded(listing.unassigned)[:_MOST_LISTED]
         if is_named(file.url)
     ]
     return incomplete + unassigned
@@ -331,7 +338,7 @@ def _last_batch(stored: StoredJob) -> LastBatch | None:
 
 def _last_error(stored: StoredJob, rows: pa.Table) -> LastError | None:
     """Returns the latest file that failed or has rejects, and has not been mended since."""
-    newest = stored.ledger.entries().collected(_rows_of_last_batches(rows.filter(HAS_TROUBLE), 1))
+    newest = stored.ledger.entries().to_entries(_rows_of_last_batches(rows.filter(HAS_TROUBLE), 1))
     if not newest:
         return None
     entry = max(newest, key=lambda e: (bool(e.result.error), e.file.modified_micros))
@@ -341,6 +348,6 @@ def _last_error(stored: StoredJob, rows: pa.Table) -> LastError | None:
 
 def _describe_rejects(stored: StoredJob, entry: Entry) -> str:
     """Says how many rejects the entry's file has, and describes the first."""
-    first = rejects.first_of(stored.tables, stored.ledger.job, entry, 1)
+    first = rejects.first_rejects(stored.tables, stored.ledger.job, entry, 1)
     examples = [describe_reject(reject, member) for member, reject in first]
     return "; ".join([counted(entry.result.rows_rejected, "reject"), *examples])

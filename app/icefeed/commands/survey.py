@@ -9,8 +9,8 @@ from itertools import islice
 import pyarrow.compute as pc
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.deliveries.grouping import Found
-from icefeed.discovery.paths.globs import Naming
+from icefeed.discovery.deliveries.grouping import DeliveryListing
+from icefeed.discovery.paths.globs import GlobMatcher
 from icefeed.feed.engine import Engine
 from icefeed.feed.source import Source
 from icefeed.ledger.index import Index
@@ -72,7 +72,7 @@ class Survey:
         self.engine = engine
         self.retry = retry
         self.index = Index.of(settings)
-        self.records: StoredJob | None = None
+        self.stored: StoredJob | None = None
         """The job's tables and ledger, or None before its first start."""
         self.batch_in_doubt: int | None = None
         self.rollbacks: list[str] = []
@@ -83,18 +83,18 @@ class Survey:
 
     def refresh(self) -> None:
         """Takes in the batches that have landed since the last call."""
-        if stored := self.records:
-            with stored.tables.explaining(self.settings.job):
-                self.batch_in_doubt = self.retry.call(stored.ledger.look)
+        if stored := self.stored:
+            with stored.tables.explaining_errors(self.settings.job):
+                self.batch_in_doubt = self.retry.call(stored.ledger.catch_up_read_only)
 
     @cached_property
-    def deliveries(self) -> Found | None:
+    def deliveries(self) -> DeliveryListing | None:
         """The source's deliveries and their states, or None if the feed loads single files."""
         layout = self.source.selection.layout
         if not layout:
             return None
-        ledger = self.records.ledger if self.records else None
-        return layout.held_against(self.source.store, ledger)
+        ledger = self.stored.ledger if self.stored else None
+        return layout.find_with_states(self.source.store, ledger)
 
     def source_folders(self) -> list[str]:
         """Returns the folders in which files are expected. A queue's config may name none."""
@@ -104,19 +104,19 @@ class Survey:
         """Returns the test of whether a URL matches the scope's globs."""
         if not scope.globs:
             return lambda _url: True
-        return self._naming(scope).names
+        return self._matcher(scope).matches
 
     def recorded_urls(self, stored: StoredJob, scope: Scope) -> set[str] | None:
         """Returns the ledger's URLs that match the scope's globs, or None to stand for all."""
         if not scope.globs:
             return None
-        naming = self._naming(scope)
-        return stored.ledger.entries().named(naming.hints, naming.picked)
+        matcher = self._matcher(scope)
+        return stored.ledger.entries().matching_urls(matcher.hints, matcher.select_matching)
 
     def predates_backfill(self, file: SourceFile) -> bool:
         """Whether the queue's backfill passes over the file, as older than `modified_after`."""
         queue = self.settings.source.queue
-        return bool(queue and queue.backfill and queue.backfill.passes_over(file.modified_micros))
+        return bool(queue and queue.backfill and queue.backfill.is_too_old(file.modified_micros))
 
     def unrecorded_files(self, scope: Scope) -> list[SourceFile]:
         """Returns the source's files that the ledger lacks, by the scope's globs and times."""
@@ -128,7 +128,7 @@ class Survey:
         if listing := self.deliveries:
             unsettled = (delivery for delivery in listing.deliveries if not delivery.is_settled)
             parts = (part for delivery in unsettled for part in delivery.parts)
-            return list(filter(is_in_scope, self.index.unrecorded([*parts, *listing.strays])))
+            return list(filter(is_in_scope, self.index.unrecorded([*parts, *listing.unassigned])))
         files = (
             file
             for file in self.source.selection.files(self.source.store, with_hidden_names=True)
@@ -140,8 +140,8 @@ class Survey:
         self.refresh()  # The job may have loaded some during the listing.
         return self.index.not_denied_before(self.index.unrecorded(new))
 
-    def _naming(self, scope: Scope) -> Naming:
-        return Naming(scope.globs, self.source.selection.root)
+    def _matcher(self, scope: Scope) -> GlobMatcher:
+        return GlobMatcher(scope.globs, self.source.selection.root)
 
     def _open_tables(self, catalog: Catalog) -> None:
         settings = self.settings
@@ -151,14 +151,14 @@ class Survey:
         self.source.selection.places.add_written(*tables.folders())
         self.rollbacks = []
         # A rollback stops the job, and that is just when someone asks. So it must not stop this.
-        for table in (tables.destination, *tables.beside):
+        for table in (tables.destination, *tables.side_tables):
             try:
                 table.marker(settings.job)
             except RolledBack as error:
                 self.rollbacks.append(f"{error} {tables.after_rollback(error, settings.job)}")
                 table.accepts_rollback = True
         ledger = Ledger(tables, settings.job, self.source.selection.source, self.index, self.retry)
-        self.records = StoredJob(tables, ledger)
+        self.stored = StoredJob(tables, ledger)
 
 
 def _micros(time: datetime) -> int:

@@ -30,7 +30,7 @@ class Undoer:
         named = NamedFiles(self._feed, globs)
         unresolved = self._feed.trouble.unresolved(named.urls)
         loaded = [entry for entry in named.amendable if entry.result.outcome in READ]
-        put_aside = [entry.superseded(Outcome.SKIPPED, PUT_ASIDE) for entry in unresolved]
+        put_aside = [entry.amended_to(Outcome.SKIPPED, PUT_ASIDE) for entry in unresolved]
 
         if keeps_rows or (unresolved and self._are_earlier_versions(loaded, unresolved)):
             if not named.recorded:
@@ -48,14 +48,14 @@ class Undoer:
         was_put_aside = any(entry.result.reason == PUT_ASIDE for entry in named.recorded)
         if not (named.amendable or was_put_aside):
             raise named.no_such_file()
-        rows = [entry.superseded(Outcome.UNDONE) for entry in loaded] + put_aside
+        rows = [entry.amended_to(Outcome.UNDONE) for entry in loaded] + put_aside
         removal = prove_rows(self._feed, named.amendable).removal({})
         return Plan("undo", lambda _: Outcomes(rows, rows), removal=removal)
 
     def _are_earlier_versions(self, loaded: list[Entry], unresolved: list[Entry]) -> bool:
         """Whether each loaded entry is an earlier version of an unresolved file or delivery."""
         urls = {entry.file.url for entry in unresolved}
-        if not self._feed.settings.source.delivery.is_of_folders:
+        if not self._feed.settings.source.delivery.has_folders:
             return all(entry.file.url in urls for entry in loaded)
         folders = {url.rpartition("/")[0] for url in urls}
         return all(any(is_in(entry.file.url, folder) for folder in folders) for entry in loaded)

@@ -10,17 +10,25 @@ import pyarrow.compute as pc
 from icefeed.commands.losses import Losses
 from icefeed.commands.status import Finding, OutcomeGroup, outcome_groups, set_aside_findings
 from icefeed.commands.survey import Scope, StoredJob, Survey
-from icefeed.commands.wording import shown
+from icefeed.commands.wording import format_time
 from icefeed.errors import IcefeedError
 from icefeed.feed.archive import Archive
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Plan
-from icefeed.ledger.entries import IS_LEFT_OUT, REBUILD, UNTRACED, is_one_of, latest, present, total
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.entries import (
+    IS_LEFT_OUT,
+    REBUILD,
+    UNTRACED,
+    is_one_of,
+    latest,
+    total,
+    without_outdated,
+)
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.lineage import row_groups, rows_of_job
 from icefeed.ledger.reader import read
 from icefeed.ledger.records import LEDGER_SCHEMA
-from icefeed.ledger.state import Accepted
+from icefeed.ledger.state import AcceptedDifference
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.schema.times import micros_to_datetime
@@ -56,7 +64,7 @@ class Verifier:
         report = self._report
         report.differences += (Finding("rolled_back", None, r) for r in self._survey.rollbacks)
         self._check_source()
-        if stored := self._survey.records:
+        if stored := self._survey.stored:
             self._check_tables(stored)
         else:
             report.not_checked.append("the tables, which the job has not created yet")
@@ -83,7 +91,7 @@ class Verifier:
             Finding(
                 "not_loaded",
                 f.url,
-                f"in the source since {shown(micros_to_datetime(f.modified_micros))}",
+                f"in the source since {format_time(micros_to_datetime(f.modified_micros))}",
             )
             for f in sorted(files, key=lambda file: (file.modified_micros, file.url))
         )
@@ -94,12 +102,12 @@ class Verifier:
         entries = stored.ledger.entries()
         urls = self._survey.recorded_urls(stored, self._scope)
         rows = entries.rows(urls)
-        in_scope = present(rows).filter(self._scope.time_filter("modified_at"))
+        in_scope = without_outdated(rows).filter(self._scope.time_filter("modified_at"))
         report.outcomes = outcome_groups(in_scope)
         report.unverified_files = sum(
             group.files for group in report.outcomes if group.outcome == Outcome.ADOPTED
         )
-        report.set_aside = set_aside_findings(entries.collected(in_scope.filter(IS_LEFT_OUT)))
+        report.set_aside = set_aside_findings(entries.to_entries(in_scope.filter(IS_LEFT_OUT)))
         report.differences += self._compare_rejects(stored, in_scope)
         report.differences += Losses(self._survey, stored, urls).findings()
         if stored.ledger.state.archives or settings.source.after_load.action == "delete":
@@ -126,7 +134,7 @@ class Verifier:
             return
         in_source = {file.url for file in source.selection.files(source.store)}
         cleared = [
-            e for e in stored.ledger.entries().collected(rows) if e.file.url not in in_source
+            e for e in stored.ledger.entries().to_entries(rows) if e.file.url not in in_source
         ]
         archive = Archive(source.store, stored.ledger)
         moved = archive.listed(cleared)
@@ -206,8 +214,10 @@ def accept_row_count(feed: OpenFeed) -> int:
     def plan() -> Plan:
         loaded = total(latest(ledger.entries().rows()), "rows_loaded")
         difference = feed.tables.destination.row_counts()[None] - loaded
-        state = replace(feed.recorder.state(), accepted=Accepted(ledger.last_batch, difference))
-        return Plan.recording("accept", [], state, is_owed=True)
+        state = replace(
+            feed.recorder.state(), accepted=AcceptedDifference(ledger.last_batch, difference)
+        )
+        return Plan.recording("accept", [], state, must_record=True)
 
     feed.commit(plan)
     return ledger.state.accepted.rows
@@ -222,7 +232,7 @@ def _count_rejects(stored: StoredJob, ledger_rows: pa.Table) -> Counter[tuple[in
     counts = Counter[tuple[int, str]]()
     for page in stored.tables.rejects.scan(columns, {"job": [stored.ledger.job], "kind": ["row"]}):
         for row in page.group_by(page.column_names).aggregate([([], "count_all")]).to_pylist():
-            if row["version"] is None or key_of(row["version"]) not in uncounted:
+            if row["version"] is None or hash_key(row["version"]) not in uncounted:
                 counts[row["batch"], row["path"]] += row["count_all"]
     return counts
 

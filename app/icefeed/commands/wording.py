@@ -12,9 +12,9 @@ from icefeed.feed.deliveries.landing import TOO_FEW_ROWS
 from icefeed.feed.deliveries.planning import CLEARED
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.file_filter import OUT_OF_ORDER
-from icefeed.formats.litter import litter_of
+from icefeed.formats.litter import describe_litter
 from icefeed.ledger.entries import Entry
-from icefeed.ledger.runs import runs_of
+from icefeed.ledger.runs import read_runs
 from icefeed.ledger.skips import why_left_out
 from icefeed.logs import counted
 from icefeed.schema.times import micros_to_datetime
@@ -22,14 +22,14 @@ from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult, Outcome
 
 
-def shown(time: datetime) -> str:
+def format_time(time: datetime) -> str:
     """Returns a time in UTC as the commands print it, such as 2026-01-05T09:30:00Z."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def describe_entry(entry: Entry, in_source: bool = True, copy: SourceFile | None = None) -> str:
     """Says what a batch did with a file. `copy` is the file in an archive, if it was moved."""
-    when = f"in batch {entry.batch}, at {shown(micros_to_datetime(entry.recorded_micros))}"
+    when = f"in batch {entry.batch}, at {format_time(micros_to_datetime(entry.recorded_micros))}"
     text = _describe_result(entry.result, when)
     if in_source:
         return text
@@ -103,7 +103,7 @@ def describe_skip_reason(survey: Survey, skip_reason: str, file: SourceFile) -> 
     if skip_reason == EXCLUDED:
         return "source.file.exclude leaves it out."
     if skip_reason == LITTER:
-        kind = litter_of(file.url.removeprefix(survey.source.selection.root), file.size)
+        kind = describe_litter(file.url.removeprefix(survey.source.selection.root), file.size)
         return f"By its path it is {kind}, and so not data. If it is data, rename or move it."
     return (
         "It is not taken for data: it is a marker, its name starts with a dot or a folder's with "
@@ -114,15 +114,15 @@ def describe_skip_reason(survey: Survey, skip_reason: str, file: SourceFile) -> 
 def describe_waiting(survey: Survey, age_seconds: float, is_in_doubt: bool) -> str:
     """Says what a file waits for. `is_in_doubt` is about the batch that has it, if any does."""
     source = survey.settings.source
-    if survey.records:
-        failure = runs_of(survey.records.tables.ledger, survey.settings.job).failure
+    if survey.stored:
+        failure = read_runs(survey.stored.tables.ledger, survey.settings.job).failure
         if failure:
             return f"It waits because the job is failing: {failure.error}"
     if is_in_doubt:
         return "Its batch is being committed. If the job has stopped, its next start loads it anew."
     if 0 <= age_seconds < min_age_seconds(source.file, survey.source.selection.root):
         return "It has changed too recently for source.file.min_file_age, and loads after that."
-    if not (survey.records and survey.records.ledger.last_batch):
+    if not (survey.stored and survey.stored.ledger.last_batch):
         return "It waits for the job's first batch. `icefeed run` starts the job."
     if source.queue is None:
         return "It waits for its turn. `icefeed status` shows the backlog and the last batch."

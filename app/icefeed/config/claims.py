@@ -68,7 +68,7 @@ def _claims(settings: Settings, owner: str) -> Iterator[_Claim]:
         "of what has loaded. Give either another destination.table or `name`.",
     )
     catalog = (destination.catalog, destination.warehouse, *sorted(settings.catalog.items()))
-    state_schema, stem = destination.state_in()
+    state_schema, stem = destination.state_schema_and_stem()
     table = f"{destination.namespace}.{destination.table}".lower()
     names_by_suffix = {"": table}
     for suffix in STATE_SUFFIXES:

@@ -9,7 +9,7 @@ from icefeed.config.raw import RawKeys, get_choice, is_on
 from icefeed.config.settings import KEYED_MODES, MODES
 from icefeed.errors import Problem
 from icefeed.schema.own_columns import CHANGE_ORDER, LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
-from icefeed.schema.partitions import Partition, conflicts, parse_partition, source_of
+from icefeed.schema.partitions import Partition, conflicts, parse_partition, partition_source
 from icefeed.schema.types import Scalar, Struct
 
 _MODES_BY_KEY = {
@@ -52,7 +52,7 @@ def destination_problems(
         )
 
 
-def column_problems(keys: list[str], order_by: str | None, schema: Struct) -> Iterator[str]:
+def column_problem_lines(keys: list[str], order_by: str | None, schema: Struct) -> Iterator[str]:
     """Returns a line of text for each of `keys` and `order_by` that is no plain column."""
     return map(str, _key_and_order_problems(keys, order_by, schema))
 
@@ -140,16 +140,16 @@ def _partition_messages(
 ) -> Iterator[str]:
     yield from conflicts(partitions)
     for partition in partitions:
-        if is_delta and (message := not_for_delta(partition, schema)):
+        if is_delta and (message := why_not_for_delta(partition, schema)):
             yield message
         elif schema:
             try:
-                source_of(partition, schema)
+                partition_source(partition, schema)
             except ValueError as error:
                 yield str(error)
 
 
-def not_for_delta(partition: Partition, schema: Struct | None) -> str | None:
+def why_not_for_delta(partition: Partition, schema: Struct | None) -> str | None:
     """Returns why Delta cannot have this partition, or None if it can."""
     is_nested = schema and len(schema.path_to(partition.column) or ()) > 1
     if partition.transform == "identity" and not is_nested:

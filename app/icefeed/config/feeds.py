@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from icefeed.config.claims import Claims
-from icefeed.config.folders import PLACEHOLDER, FolderPattern, fill_placeholders, literal
+from icefeed.config.folders import PLACEHOLDER, FolderPattern, escape_glob, fill_placeholders
 from icefeed.config.hocon import Config, Overrides, origin_of, read_hocon
 from icefeed.config.load import FORMATS_WITH_SCHEMA, LoadOptions, build_settings, without_variables
 from icefeed.config.mistakes import Mistakes, config_error, nested
@@ -44,13 +44,13 @@ class FeedEntry:
 
         `names` are what the folder's path gives for the pattern's placeholders.
         """
-        overrides = [self.overrides[key] for key in self.overriding(names)]
+        overrides = [self.overrides[key] for key in self.matching_overrides(names)]
         try:
-            return self.settings(literal(url) + "/", names, overrides)
+            return self.settings(escape_glob(url) + "/", names, overrides)
         except Mistakes as mistakes:
             raise config_error(f"The feed of {url}", mistakes.problems) from None
 
-    def overriding(self, names: dict[str, str]) -> list[str]:
+    def matching_overrides(self, names: dict[str, str]) -> list[str]:
         """Returns the keys under `overrides` that apply to the folder with these names.
 
         A key may be the last of the names, the table's name, or `schema.table`, in any case.

@@ -11,8 +11,8 @@ from icefeed.config import values
 from icefeed.errors import Problem
 from icefeed.schema import types
 from icefeed.schema.rules import RULES, rule_problems
-from icefeed.schema.times import NUMBERED, compiled
-from icefeed.schema.types import Array, Field, Map, Rule, Scalar, Struct, Type, folded
+from icefeed.schema.times import NUMERIC_TIME_FORMATS, compile_time_format
+from icefeed.schema.types import Array, Field, Map, Rule, Scalar, Struct, Type, fold_name
 from icefeed.schema.values import BINARY_FORMATS, DECIMAL_FORMATS, ROUND
 
 _T = TypeVar("_T")
@@ -111,11 +111,11 @@ def parse_fields(
             )
             problems.append(Problem(f"{key}[{index}]", message))
             continue
-        if folded(name) in fields:
+        if fold_name(name) in fields:
             message = f"{name!r} is listed twice (case is ignored). Remove one."
             problems.append(Problem(key, message))
         parser = _FieldParser(entry, f"{key}[{name}]", problems, needs_types=needs_types)
-        fields[folded(name)] = parser.parse(name)
+        fields[fold_name(name)] = parser.parse(name)
     return Struct(tuple(fields.values()))
 
 
@@ -251,8 +251,8 @@ def _parse_format(type_: Type, value: Any) -> str | None:
             "only goes with a date, a timestamp, a decimal or binary. Remove it, or change the "
             "type."
         )
-    if values.name(value) not in NUMBERED:
-        compiled(value)  # Raises ValueError for a wrong pattern.
+    if values.name(value) not in NUMERIC_TIME_FORMATS:
+        compile_time_format(value)  # Raises ValueError for a wrong pattern.
     return values.text(value)
 
 

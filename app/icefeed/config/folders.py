@@ -66,7 +66,7 @@ def fill_placeholders(value: Any, names: dict[str, str]) -> Any:
     return value
 
 
-def literal(url: str) -> str:
+def escape_glob(url: str) -> str:
     """Returns the glob that matches only this URL."""
     return re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", url)
 

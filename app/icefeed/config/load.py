@@ -101,14 +101,14 @@ def build_settings(
             from_pydantic(error) for error in invalid.errors() if error["loc"] not in unset
         ]
         raise Mistakes(problems) from None
-    if settings.engine == "local" and (reason := settings.need_for_spark):
-        problems.append(Problem("engine", not_local(reason)))
+    if settings.engine == "local" and (reason := settings.reason_for_spark):
+        problems.append(Problem("engine", not_local_message(reason)))
     if problems:
         raise Mistakes(problems)
     return _with_absolute_paths(settings, options.folder)
 
 
-def not_local(reason: str) -> str:
+def not_local_message(reason: str) -> str:
     """Returns the message for `engine = local` where something needs Spark."""
     return f"is local, but Spark is needed, because {reason}. Change that, or set engine = auto."
 

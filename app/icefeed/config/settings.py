@@ -58,7 +58,7 @@ REJECTS = "_rejects"
 DELETES = "_deletes"
 STATE_SUFFIXES = (LEDGER, REJECTS, DELETES)
 """The endings of the names of the side tables that icefeed keeps for a table."""
-EXCLUDE = ("*.filepart", "*.part", "*.tmp")
+DEFAULT_EXCLUDE = ("*.filepart", "*.part", "*.tmp")
 """The default of `source.file.exclude`."""
 KEYED_MODES = ("upsert", "insert_missing", "history")
 MODES = ("append", "replace", "replace_delivery", *KEYED_MODES)
@@ -138,7 +138,7 @@ class FileSettings(Section):
     format: Annotated[str, PlainValidator(one_of(*FORMATS))]
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
     """With a queue, the path filters no events, and is None unless it is on the queue's cloud."""
-    exclude: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = EXCLUDE
+    exclude: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = DEFAULT_EXCLUDE
     header: Header = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
     max_files_per_trigger: PositiveInt = 10_000
@@ -189,7 +189,7 @@ class BackfillSettings(Section):
     )
     modified_after: Annotated[datetime | None, PlainValidator(values.moment)] = None
 
-    def passes_over(self, modified_micros: int) -> bool:
+    def is_too_old(self, modified_micros: int) -> bool:
         """Whether `modified_after` leaves out a file of this time."""
         after = self.modified_after
         return after is not None and modified_micros <= after.timestamp() * 1e6
@@ -247,7 +247,7 @@ class DeliverySettings(Section):
     min_rows_ratio: Annotated[Number, AfterValidator(values.ratio)] | None = None
 
     @property
-    def is_of_folders(self) -> bool:
+    def has_folders(self) -> bool:
         """Whether a delivery is a folder or a manifest's files, and not a single file."""
         return bool(self.layout)
 
@@ -414,7 +414,7 @@ class DestinationSettings(Section):
     properties: Annotated[dict[str, Text], AfterValidator(_table_properties)] = {}
     writer: Annotated[str, PlainValidator(one_of("direct", "spark"))] = "direct"
 
-    def state_in(self, schema: str | None = None) -> tuple[str, str]:
+    def state_schema_and_stem(self, schema: str | None = None) -> tuple[str, str]:
         """Returns the schema of the side tables, and the stem that their names begin with.
 
         `schema` stands in for `state_schema`. Tables of several schemas may share one, so the stem
@@ -533,7 +533,7 @@ class Settings(Section):
     @property
     def has_deliveries(self) -> bool:
         """Whether files load as deliveries. A snapshot without `source.delivery` is one file."""
-        return self.source.delivery.is_of_folders or self.destination.takes_snapshots
+        return self.source.delivery.has_folders or self.destination.takes_snapshots
 
     @property
     def has_sql(self) -> bool:
@@ -542,7 +542,7 @@ class Settings(Section):
         return bool(self.transform.has_sql or destination.update_when or destination.delete_when)
 
     @property
-    def need_for_spark(self) -> str | None:
+    def reason_for_spark(self) -> str | None:
         """Why this config needs Spark, or None if it does not."""
         destination = self.destination
         is_version_3 = destination.properties.get("format-version") == "3"

@@ -15,7 +15,7 @@ from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import SchemaSetting
 from icefeed.errors import Problem
 from icefeed.logs import hide_secrets
-from icefeed.schema.types import Struct, paths_of, walk
+from icefeed.schema.types import Struct, named_fields, walk
 from icefeed.schema.values import DECIMAL_FORMATS
 
 _QUEUE_ALIASES = {"url": "URL", "log_polling_wait_time_seconds": "long_polling_wait_time_seconds"}
@@ -162,7 +162,7 @@ def decimal_format_problems(source: RawKeys) -> Iterator[Problem]:
     fields = source.get("fields", source["schema"])
     if get_choice(source, "changes") == "debezium" or not isinstance(fields, Struct):
         return
-    for path, field in paths_of(fields):
+    for path, field in named_fields(fields):
         is_decimal = str(field.type).startswith("decimal")
         if field.format == "digits" or (is_decimal and field.format in DECIMAL_FORMATS):
             yield Problem(

@@ -4,14 +4,14 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from icefeed.discovery.deliveries.grouping import Delivery
+from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.ledger.skips import EXISTING, TOO_OLD
 from icefeed.ledger.state import BackfillPosition, State
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult
 from icefeed.worker.rejects import BadMessage
 
-Sieve = Callable[[Sequence[SourceFile]], Sequence[SourceFile]]
+FilePicker = Callable[[Sequence[SourceFile]], Sequence[SourceFile]]
 """A function that returns some of the files that it is given."""
 
 
@@ -79,7 +79,7 @@ class NewestFile:
 
 
 def skip_reasons(
-    new: Sequence[SourceFile], oldest_micros: float, pick_preexisting: Sieve | None
+    new: Sequence[SourceFile], oldest_micros: float, pick_preexisting: FilePicker | None
 ) -> dict[SourceFile, str]:
     """Returns the new files of a listing or a backfill that are not to be read, with the reason."""
     reasons = {file: TOO_OLD for file in new if file.modified_micros < oldest_micros}

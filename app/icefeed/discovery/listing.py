@@ -9,7 +9,13 @@ from os.path import commonprefix
 
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import FileSettings
-from icefeed.discovery.candidates import BatchLimit, Candidates, NewestFile, Sieve, skip_reasons
+from icefeed.discovery.candidates import (
+    BatchLimit,
+    Candidates,
+    FilePicker,
+    NewestFile,
+    skip_reasons,
+)
 from icefeed.discovery.paths.folder import Folder
 from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.ledger.ledger import Ledger
@@ -133,9 +139,9 @@ class Listing:
 
     def refresh(
         self,
-        pick_unrecorded: Sieve,
+        pick_unrecorded: FilePicker,
         newest_micros: int | None = None,
-        pick_preexisting: Sieve | None = None,
+        pick_preexisting: FilePicker | None = None,
     ) -> None:
         """Lists the source again, and sorts its new files into ready, settling and skipped.
 
@@ -176,7 +182,7 @@ class Listing:
             candidates.is_existing_done = not self.skipped
         return candidates
 
-    def _list_new_files(self, pick_unrecorded: Sieve, now: float) -> list[SourceFile]:
+    def _list_new_files(self, pick_unrecorded: FilePicker, now: float) -> list[SourceFile]:
         cursor = self._cursor
         after = cursor.begin(now) if cursor else None
         files = self._folder.files(self._store, with_hidden_names=True, after=after)
@@ -286,7 +292,7 @@ class ListingFinder:
         listing.refresh(
             self._unrecorded,
             ledger.state.newest_modified_micros,
-            self._preexisting.to_skip(self._first_files),
+            self._preexisting.skip_picker(self._first_files),
         )
         waiting = len(listing.backlog) + len(listing.settling)
         if ledger.is_new and not waiting:

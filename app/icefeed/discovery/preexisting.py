@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import Settings
-from icefeed.discovery.candidates import Sieve
+from icefeed.discovery.candidates import FilePicker
 from icefeed.errors import ConfigError, TransientError
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import KeySet
@@ -17,7 +17,7 @@ from icefeed.logs import counted
 from icefeed.storage.files import SourceFile
 
 
-def after_adoption(state: State, is_finished: bool) -> State:
+def state_after_adoption(state: State, is_finished: bool) -> State:
     """Returns the state after a batch of `icefeed adopt`.
 
     Once it is known what the earlier job loaded, all other files are to load.
@@ -53,7 +53,7 @@ class PreexistingFiles:
         self.first_state = State(queue_start=start if settings.source.queue else None)
         """The state that the job's first batch starts from."""
 
-    def to_skip(self, first_files: Sequence[SourceFile] | None = None) -> Sieve:
+    def skip_picker(self, first_files: Sequence[SourceFile] | None = None) -> FilePicker:
         """Returns a function that picks, of a listing's new files, those to skip as preexisting.
 
         `first_files` are those of an earlier listing in this very start.
@@ -89,7 +89,7 @@ class PreexistingFiles:
             )
         return []
 
-    def _picker_of_first_files(self, first_files: Sequence[SourceFile] | None) -> Sieve:
+    def _picker_of_first_files(self, first_files: Sequence[SourceFile] | None) -> FilePicker:
         """Returns a function that picks the files that were there at the very first start.
 
         That start counts even if it got no further than a batch that was voided.

@@ -27,7 +27,7 @@ from icefeed.engines.spark.platforms import (
     Jars,
 )
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
-from icefeed.ledger.tables import locations_of
+from icefeed.ledger.tables import configured_locations
 from icefeed.storage.files import bucket_and_key, canonical, for_hadoop, is_s3, local_path
 
 _PREFIX = "spark.sql.catalog."
@@ -138,7 +138,7 @@ def needed_jars(
     return [jar for jar in needed if not spark_has(jar)]
 
 
-def check_exists(choice: CatalogChoice, creates: bool) -> None:
+def check_own_catalog(choice: CatalogChoice, creates: bool) -> None:
     """Raises unless icefeed's own catalog is at home and up to date, or may be created now.
 
     Either engine calls this before it opens the catalog, whatever it is opened for.
@@ -205,10 +205,10 @@ def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str
 def table_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
     """Returns the folders that the job's tables will have, if the catalog has a usual layout."""
     destination = settings.destination
-    state_schema, stem = destination.state_in()
+    state_schema, stem = destination.state_schema_and_stem()
     names = [(destination.namespace, destination.table)]
     names += [(state_schema, stem + suffix) for suffix in STATE_SUFFIXES]
-    homes = list(locations_of(destination).values())
+    homes = list(configured_locations(destination).values())
     if destination.format == "delta":
         return homes or _delta_homes(choice, names)
     if not homes:
@@ -338,7 +338,7 @@ def _embedded(settings: Settings, conf: Mapping[str, str]) -> CatalogChoice:
         embedded_database=database,
         options=_as_spark_conf(options),
         warehouse=database.parent,
-        locations=locations_of(settings.destination),
+        locations=configured_locations(settings.destination),
         settings=settings,
     )
 

@@ -11,7 +11,7 @@ from icefeed.config.schemes import cloud_of
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import FileGone, IcefeedError
 from icefeed.ledger.entries import Entry, latest
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.ledger import Ledger
 from icefeed.storage.files import SourceFile, bucket_and_key, is_local, local_path
 from icefeed.storage.store import Store
@@ -108,7 +108,9 @@ class Archive:
 
         def is_copy_of(entry: Entry, copy: SourceFile) -> bool:
             file = entry.file
-            is_contested = versions_by_path[key_of(file.url)] > 1 or entries_by_place[copy.url] > 1
+            is_contested = (
+                versions_by_path[hash_key(file.url)] > 1 or entries_by_place[copy.url] > 1
+            )
             # A local copy is given the time of its original.
             has_other_time = is_local(file.url) and copy.modified_micros != file.modified_micros
             if is_contested or has_other_time:
@@ -193,7 +195,7 @@ def _with_mark(url: str, text: str) -> str:
     """Puts `~` and a hash of the text into the name, before its extensions."""
     folder, _, name = url.rpartition("/")
     stem, dot, extensions = name.partition(".")
-    return f"{folder}/{stem}~{key_of(text).hex()[:12]}{dot}{extensions}"
+    return f"{folder}/{stem}~{hash_key(text).hex()[:12]}{dot}{extensions}"
 
 
 def _name_fits(url: str) -> bool:

@@ -40,7 +40,7 @@ class Staging:
     rejects_info: TableInfo
     pieces: Sequence[Piece]
     work: Work
-    until: ExitStack
+    cleanup: ExitStack
     """Holds what is to be cleaned up when the batch is committed or given up."""
     refused: list[RefusedRows]
     """The records that the next reading is to reject."""
@@ -59,7 +59,7 @@ class Writer(Runner, Protocol):
 class Sql(Protocol):
     """What only an engine with SQL can do."""
 
-    def planned(self, columns: Columns, records: Struct, table: Struct) -> Struct:
+    def planned_schema(self, columns: Columns, records: Struct, table: Struct) -> Struct:
         """Returns the table's schema with what the config's SQL adds. Raises for bad SQL."""
 
     def forget_old_deletes(self, deletes: Table) -> None:
@@ -109,7 +109,7 @@ class Engine(Protocol):
     def writer(self, staging: Staging) -> Writer:
         """Returns a writer for a batch that needs more than the direct writer's new files."""
 
-    def repeating(
+    def triggering(
         self, load: Callable[[Candidates], None], retry: Retry
     ) -> AbstractContextManager[Callable[[Candidates | None], None]]:
         """Gives a running job a function that hands each trigger's candidates to `load`."""

@@ -8,19 +8,19 @@ import pyarrow.compute as pc
 from icefeed.config.settings import ExpectSettings, Settings
 from icefeed.events import Events
 from icefeed.ledger.entries import COUNTS, READ, Entries, is_one_of, newest_micros
-from icefeed.logs import counted, lasting
+from icefeed.logs import counted, format_duration
 
 IS_ARRIVAL = is_one_of("outcome", *READ) & is_one_of("action", "load")
 """Picks the ledger's rows of files that have arrived and loaded. A correction brings no file."""
 _MOST_NAMED = 10
 
 
-def of_last_batch(rows: pa.Table) -> pa.Table:
+def last_batch_rows(rows: pa.Table) -> pa.Table:
     """Returns those of the ledger's rows that belong to the last batch among them."""
     return rows.filter(pc.field("batch") == pc.max(rows["batch"])) if rows else rows
 
 
-def overdue(settings: Settings, newest: int | None) -> list[str]:
+def overdue_reasons(settings: Settings, newest: int | None) -> list[str]:
     """Returns why `expect.file_every` is not met, as one sentence, or none if it is met.
 
     `newest` is the time of the newest loaded file, in microseconds.
@@ -32,11 +32,11 @@ def overdue(settings: Settings, newest: int | None) -> list[str]:
         return ["no file has loaded yet"]
     age_seconds = time.time() - newest / 1e6
     if age_seconds > every_seconds:
-        return [f"the newest loaded file is {lasting(age_seconds)} old"]
+        return [f"the newest loaded file is {format_duration(age_seconds)} old"]
     return []
 
 
-def too_small(settings: Settings, entries: Entries, rows: pa.Table) -> list[str]:
+def too_small_reasons(settings: Settings, entries: Entries, rows: pa.Table) -> list[str]:
     """Returns a sentence for each of the first few files of `rows` below `expect.min_rows`.
 
     A delivery's parts may be of any size, so they count together.
@@ -46,13 +46,13 @@ def too_small(settings: Settings, entries: Entries, rows: pa.Table) -> list[str]
         return []
     is_too_small = sum((pc.field(name) for name in COUNTS), pc.scalar(0)) < min_rows
     row_counts = {}
-    if settings.source.delivery.is_of_folders:
+    if settings.source.delivery.has_folders:
         sums = rows.group_by("batch").aggregate([(name, "sum") for name in COUNTS])
         batches = sums.rename_columns(["batch", *COUNTS]).filter(is_too_small)
         for row in batches[:_MOST_NAMED].to_pylist():
             row_counts[f"the delivery of batch {row['batch']}"] = sum(row[name] for name in COUNTS)
     else:
-        for entry in entries.collected(rows.filter(is_too_small)[:_MOST_NAMED]):
+        for entry in entries.to_entries(rows.filter(is_too_small)[:_MOST_NAMED]):
             row_counts[entry.file.url] = sum(getattr(entry.result, name) for name in COUNTS)
     return [
         f"{what} has {counted(count, 'row')}, not {min_rows:,} or more"
@@ -78,7 +78,7 @@ class Expectations:
         unmet = {}
         if expect.file_every_seconds is not None:
             newest_micros = self._newest_micros or self._began_micros
-            unmet["file_every"] = bool(overdue(self._settings, newest_micros))
+            unmet["file_every"] = bool(overdue_reasons(self._settings, newest_micros))
         if expect.min_rows:
             unmet["min_rows"] = self._was_too_small
         return unmet
@@ -93,7 +93,7 @@ class Expectations:
             rows = entries.rows(after=self._seen_batch).filter(IS_ARRIVAL)
         if rows:
             self._newest_micros = max(self._newest_micros or 0, newest_micros(rows) or 0)
-            causes = too_small(self._settings, entries, of_last_batch(rows))
+            causes = too_small_reasons(self._settings, entries, last_batch_rows(rows))
             self._was_too_small = bool(causes)
             if self._seen_batch is not None:
                 for cause in causes:

@@ -10,13 +10,13 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.feed.archive import Archive
-from icefeed.feed.batch import Recorder
 from icefeed.feed.deliveries.planning import DeliveryPlanner
 from icefeed.feed.denials import Denials
 from icefeed.feed.engine import Engine
 from icefeed.feed.file_filter import FileFilter
 from icefeed.feed.originals import Originals, look_at
 from icefeed.feed.plan import LOAD, LoadPlanner, Outcomes, Plan
+from icefeed.feed.recorder import Recorder
 from icefeed.feed.removal import RowGate
 from icefeed.feed.report import Reporter, Result
 from icefeed.feed.schema.columns import Columns
@@ -159,7 +159,7 @@ class OpenFeed:
 
         A race that is lost to another driver spends what was staged, so `make_plan` is asked again.
         """
-        with self.tables.explaining(self.ledger.job):
+        with self.tables.explaining_errors(self.ledger.job):
             while True:
                 result = self.retry.call(partial(self._attempt, make_plan))
                 if result is not None:
@@ -185,12 +185,12 @@ class OpenFeed:
         started_micros = time.time_ns() // 1000
         ledger = self.ledger
         ledger.catch_up()
-        self.recorder.look_at(self.tables.destination)
+        self.recorder.note_lineage_column(self.tables.destination)
         plan = make_plan()
         # The tables change only after planning, so that a command which is refused changes nothing.
         if not (self._tables_fit_config or plan.stage):
             fit_tables_to_config(self.columns, self.tables)
-            self.recorder.look_at(self.tables.destination)
+            self.recorder.note_lineage_column(self.tables.destination)
             self._tables_fit_config = True
         stage = plan.stage or partial(self._stager.stage, plan)
         with stage(ledger.last_batch + 1, started_micros) as staged:
@@ -199,17 +199,17 @@ class OpenFeed:
             except (IcefeedError, NeedsSpark):
                 self._stager.discard(staged)
                 raise
-            if not (outcomes.rows or outcomes.is_owed):
+            if not (outcomes.rows or outcomes.must_record):
                 self._stager.discard(staged)
                 return BatchResult(None, plan, outcomes)
             kept = staged
-            if outcomes.is_withdrawn:
+            if outcomes.discards_rows:
                 self._stager.discard(staged)
-                kept = self._stager.without_rows()
+                kept = self._stager.stage_without_rows()
             record = self.recorder.record(
                 plan.action, outcomes.rows, outcomes.state, started_micros
             )
-            staged_batch, ledger_rows = self._stager.with_record(kept, record)
+            staged_batch, ledger_rows = self._stager.stage_record(kept, record)
             if not ledger.commit(staged_batch, ledger_rows):
                 return None
         return BatchResult(record.batch, plan, outcomes, time.time() - started_micros / 1e6)
@@ -222,7 +222,7 @@ class OpenFeed:
         ids = [message.id for message in messages]
         kept = rejected_messages(self.tables, self.ledger.job, self.ledger.last_batch, ids)
         new = [message for message in messages if message.id not in kept]
-        return replace(Plan.recording(LOAD, [], is_owed=bool(new)), messages=new)
+        return replace(Plan.recording(LOAD, [], must_record=bool(new)), messages=new)
 
     def _look_up_one(self, known: SourceFile, is_retimed: bool) -> SourceFile | FileResult:
         present = look_at(known, self.source.store)

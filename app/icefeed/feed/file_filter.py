@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.folder import Folder, is_in
-from icefeed.feed.batch import Recorder
 from icefeed.feed.originals import has_content_of
+from icefeed.feed.recorder import Recorder
 from icefeed.feed.removal import WITHOUT_LINEAGE, Removal, RowGate
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import Entry
@@ -98,7 +98,7 @@ class FileFilter:
         unread += late
         return FilteredFiles(load, decision.later, unread, replaced, proof.removal(successors))
 
-    def committed_since(self, most: int) -> list[SourceFile]:
+    def newly_committed(self, most: int) -> list[SourceFile]:
         """Returns up to `most` parts that were recorded as uncommitted and are committed now.
 
         No listing or event offers them again.
@@ -169,9 +169,9 @@ class FileFilter:
         by_known_name = self._by_known_name(files)
         if not by_known_name:
             return {}
-        entries = self._ledger.entries().of_paths(known.url for known in by_known_name)
+        entries = self._ledger.entries().latest_at(known.url for known in by_known_name)
         entries = self._ledger.entries().in_order_of_arrival(entries)
-        last_by_url = {e.file.url: e for e in entries if e.stands or e.result.reason == MOVED}
+        last_by_url = {e.file.url: e for e in entries if e.is_current or e.result.reason == MOVED}
         by_version = {entry.file.identity: entry for entry in entries}
         repeats = {}
         for known, file in by_known_name.items():
@@ -243,7 +243,7 @@ class FileFilter:
         skipped = {file.url: file for file, why in decision.skip.items() if why == OVERWRITTEN}
         entries = self._entries_at(skipped)
         lost = {entry.file.url for entry in entries if entry.is_lost}
-        held = {e.file.url for e in entries if e.stands or e.result.reason == MOVED}
+        held = {e.file.url for e in entries if e.is_current or e.result.reason == MOVED}
         for url in sorted(lost - held):
             del decision.skip[skipped[url]]
             decision.load.append(skipped[url])
@@ -251,11 +251,13 @@ class FileFilter:
     def _successors(self, replacing: Sequence[SourceFile]) -> dict[Entry, SourceFile]:
         """Returns the entries whose rows these files are to replace, each with its new file."""
         by_url = {file.url: file for file in replacing}
-        return {entry: by_url[entry.file.url] for entry in self._entries_at(by_url) if entry.stands}
+        return {
+            entry: by_url[entry.file.url] for entry in self._entries_at(by_url) if entry.is_current
+        }
 
     def _entries_at(self, urls: Collection[str]) -> list[Entry]:
         """Returns the latest entry of each version at these URLs. For none, it reads nothing."""
-        return self._ledger.entries().of_paths(urls) if urls else []
+        return self._ledger.entries().latest_at(urls) if urls else []
 
 
 def repeat_row(file: SourceFile, entry: Entry) -> FileResult:

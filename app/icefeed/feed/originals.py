@@ -7,7 +7,7 @@ from icefeed.feed.archive import PARALLEL_REQUESTS, Archive
 from icefeed.ledger.entries import Entry
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
-from icefeed.worker.receipts import FILE_FAULTS, FileResult, result_of
+from icefeed.worker.receipts import FILE_FAULTS, FileResult, unreadable_result
 
 
 def has_content_of(entry: Entry, file: SourceFile, store: Store) -> bool:
@@ -25,7 +25,7 @@ def look_at(known: SourceFile, store: Store) -> SourceFile | FileResult:
     try:
         return store.describe(known.url)
     except FILE_FAULTS as fault:
-        return result_of(known, fault)
+        return unreadable_result(known, fault)
 
 
 class Originals:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from icefeed.config.settings import Settings
 from icefeed.errors import IcefeedError
-from icefeed.feed.batch import Recorder
+from icefeed.feed.recorder import Recorder
 from icefeed.ledger.entries import REBUILD, Entry
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.lineage import other_jobs_with_rows
@@ -13,7 +13,7 @@ from icefeed.ledger.tables import Tables
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_FILE
 from icefeed.schema.times import micros_to_datetime
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 from icefeed.tables.commits import Commit, Effect
 from icefeed.worker.receipts import Outcome
 
@@ -69,7 +69,7 @@ class Ownership:
         history = self._history(loads)
         if history.is_whole and not history.foreign:
             return None
-        loaded = [entry for entry in self._ledger.entries().standing() if _has_rows(entry)]
+        loaded = [entry for entry in self._ledger.entries().current_versions() if _has_rows(entry)]
         has_lineage = self._has_lineage(loaded)
         if has_lineage and (untraced := self._rows_of_other_files(loads)):
             return f"it has {counted(untraced, 'row')} whose _source_file this job has not loaded"
@@ -87,7 +87,7 @@ class Ownership:
 
     def _history(self, loads: Collection[Entry]) -> _History:
         """Reads the table's commits back to its first, or to one that replaced all its rows."""
-        replacing_batches = self._ledger.entries().batches_of(REBUILD)
+        replacing_batches = self._ledger.entries().batches_with_action(REBUILD)
         if self._settings.destination.mode == "replace" and loads:
             replacing_batches.add(min(load.batch for load in loads))
         if not self._table.has_rows():
@@ -108,7 +108,7 @@ class Ownership:
 
     def _rows_of_other_files(self, loads: Collection[Entry]) -> int:
         """Counts the table's rows whose `_source_file` is none of these loads."""
-        paths = {storable(load.file.url) for load in loads}
+        paths = {escape_surrogates(load.file.url) for load in loads}
         counts = self._table.row_counts(SOURCE_FILE)
         return sum(rows for path, rows in counts.items() if path not in paths)
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.preexisting import check_adoption
-from icefeed.feed.batch import Recorder
 from icefeed.feed.denials import Denials
 from icefeed.feed.file_filter import FileFilter
+from icefeed.feed.recorder import Recorder
 from icefeed.feed.removal import NO_ROWS, Removal
 from icefeed.formats.rows.stored_rejects import StoredRejects
-from icefeed.ledger.entries import Entry, superseding
+from icefeed.ledger.entries import Entry, with_amendments
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.state import State
@@ -32,9 +32,9 @@ class Outcomes:
     """The results to show in the log and in the totals."""
     state: State | None = None
     """The job's state after the batch, if the plan changes that."""
-    is_owed: bool = False
+    must_record: bool = False
     """Whether the batch must be recorded even if `rows` is empty."""
-    is_withdrawn: bool = False
+    discards_rows: bool = False
     """Whether what was read must stay out of the tables."""
 
 
@@ -72,10 +72,14 @@ class Plan:
 
     @classmethod
     def recording(
-        cls, action: str, rows: list[FileResult], state: State | None = None, is_owed: bool = False
+        cls,
+        action: str,
+        rows: list[FileResult],
+        state: State | None = None,
+        must_record: bool = False,
     ) -> "Plan":
         """Returns the plan of a batch that reads nothing, and only writes to the ledger."""
-        return cls(action, lambda _results: Outcomes(rows, [], state, is_owed=is_owed))
+        return cls(action, lambda _results: Outcomes(rows, [], state, must_record=must_record))
 
 
 class LoadPlanner:
@@ -90,7 +94,7 @@ class LoadPlanner:
         self._denials = denials
 
     @property
-    def owes_record(self) -> bool:
+    def must_record(self) -> bool:
         """Whether a batch is due even without a file, for a first start or a voided batch."""
         return self._ledger.last_is_void or self._ledger.is_new
 
@@ -100,7 +104,7 @@ class LoadPlanner:
         check_adoption(ledger)
         decision = self._file_filter.choose(ledger.index.new_among(candidates.files))
         unread = decision.unread + self._unread(candidates)
-        if not (decision.load or unread or candidates.backfill or self.owes_record):
+        if not (decision.load or unread or candidates.backfill or self.must_record):
             return Plan.recording(LOAD, [])
         earlier = [*decision.replaced, *self._earlier_entries(decision.load)]
 
@@ -109,8 +113,10 @@ class LoadPlanner:
             if not decision.later:
                 state = candidates.state_after(state)
             results, state = self._denials.results_to_record(read + unread, state)
-            is_owed = state != ledger.state or self.owes_record
-            return Outcomes(superseding(results, earlier), results, state, is_owed=is_owed)
+            must_record = state != ledger.state or self.must_record
+            return Outcomes(
+                with_amendments(results, earlier), results, state, must_record=must_record
+            )
 
         rest = None
         if decision.later:
@@ -122,7 +128,7 @@ class LoadPlanner:
         returning = {file.identity for file in self._ledger.index.returning(files)}
         if not returning:
             return []
-        entries = self._ledger.entries().of_paths(url for url, _ in returning)
+        entries = self._ledger.entries().latest_at(url for url, _ in returning)
         return [entry for entry in entries if entry.file.identity in returning]
 
     def _unread(self, candidates: Candidates) -> list[FileResult]:

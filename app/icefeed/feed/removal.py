@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from icefeed.errors import IcefeedError
-from icefeed.feed.batch import Recorder
+from icefeed.feed.recorder import Recorder
 from icefeed.ledger.entries import READ, Entry
 from icefeed.ledger.lineage import Origin, RowGroup, row_groups
 from icefeed.ledger.tables import Tables

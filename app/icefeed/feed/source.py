@@ -18,7 +18,7 @@ from icefeed.formats.rows.sample import Sample, take_sample
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
 from icefeed.logs import log
-from icefeed.schema.binding import overlaid
+from icefeed.schema.binding import apply_overlay
 from icefeed.schema.types import Field, Struct
 from icefeed.storage.files import SourceFile, is_local, local_path
 from icefeed.storage.local import LocalStore, no_such_path
@@ -152,7 +152,7 @@ class Source:
         """Returns what the sample shows of the fields, and warns of the files that it lacks."""
         for file, error in sample.failures:
             log.warning(
-                "%s is left out of the sample: %s.", file.url, self._policy.told(str(error))
+                "%s is left out of the sample: %s.", file.url, self._policy.redact(str(error))
             )
         return infer(sample, self.stores, self.plan(Struct(())))
 
@@ -163,7 +163,7 @@ class Source:
             return None
         # A table cannot remember a format, so each file's own values will have to show it.
         schema = Struct(tuple(replace(field, format=None) for field in inferred.schema.fields))
-        return overlaid(schema, self._overlay) if self._overlay else schema
+        return apply_overlay(schema, self._overlay) if self._overlay else schema
 
 
 def _deletes(settings: Settings) -> Deletes:

@@ -14,7 +14,7 @@ from icefeed.feed.engine import Engine, Staging, Writer
 from icefeed.feed.plan import Plan
 from icefeed.feed.read_loop import ReadLoop
 from icefeed.feed.schema.columns import Columns
-from icefeed.feed.schema.fields import as_wanted_by, own_columns
+from icefeed.feed.schema.fields import grown_for_files, own_columns
 from icefeed.feed.schema.opening import grow
 from icefeed.feed.schema.sampling import computed_columns
 from icefeed.feed.source import Source
@@ -25,11 +25,11 @@ from icefeed.ledger.protocol import StagedBatch, StagedRows
 from icefeed.ledger.records import BatchRecord
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
-from icefeed.schema.growth import changes, differences
+from icefeed.schema.growth import describe_changes, differences
 from icefeed.schema.own_columns import STAMPS
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile, is_local
-from icefeed.storage.redirected import Redirected
+from icefeed.storage.redirected import RedirectedStore
 from icefeed.storage.store import Store
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 from icefeed.worker import rounds
@@ -51,7 +51,7 @@ class DirectWriter:
         self._staging = staging
         self._write = partial(write_files, work=staging.work, rows=rows, rejects=rejects)
         self._receipts: dict[str, TaskReceipt] = {}
-        staging.until.callback(self._drop_all)
+        staging.cleanup.callback(self._drop_all)
 
     def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
         receipts = self._engine.map(self._write, tasks)
@@ -65,7 +65,7 @@ class DirectWriter:
         staging.tables.rejects.discard(StagedFiles(staging.rejects_info, receipt.reject_files))
 
     def staged(self, results: list[FileResult]) -> StagedRows:
-        """Hands the written files over to the batch, so that `until` no longer deletes them."""
+        """Hands the written files over to the batch, so that `cleanup` no longer deletes them."""
         staging = self._staging
         receipts = self._receipts.values()
         self._receipts = {}
@@ -104,22 +104,22 @@ class Stager:
         """
         hooks.reach("before_staging")
         if not (plan.files or plan.removal.groups):
-            yield self.without_rows(plan.messages, batch)
+            yield self.stage_without_rows(plan.messages, batch)
             return
-        with ExitStack() as until:
+        with ExitStack() as cleanup:
             loop = _BatchLoop(
                 self._engine,
                 self._source,
                 self._tables,
                 self._columns,
-                _Batch(plan, batch, now_micros, until),
+                _Batch(plan, batch, now_micros, cleanup),
                 self._added_field_notes,
             )
             staged = loop.run()
             staged.rows.replaces_all = plan.removal.is_whole_table
             yield staged
 
-    def with_record(
+    def stage_record(
         self, staged: StagedRows, record: BatchRecord
     ) -> tuple[StagedBatch, pa.RecordBatch]:
         """Stages the batch's ledger rows. Returns the whole staged batch, and those rows."""
@@ -127,16 +127,18 @@ class Stager:
         info = ledger.info()
         ledger_rows = record.rows(info.schema)
         staged_record = ledger.stage(ledger_rows, info)
-        batch = StagedBatch(record.batch, record.attempt, staged_record, staged.beside, staged.rows)
+        batch = StagedBatch(
+            record.batch, record.attempt, staged_record, staged.side_tables, staged.rows
+        )
         return batch, ledger_rows
 
     def discard(self, staged: StagedRows) -> None:
         """Deletes the files that were staged for a batch which will not commit them."""
         self._tables.destination.discard(staged.rows)
-        for table, rows in staged.beside.items():
+        for table, rows in staged.side_tables.items():
             table.discard(rows)
 
-    def without_rows(self, messages: Sequence[BadMessage] = (), batch: int = 0) -> StagedRows:
+    def stage_without_rows(self, messages: Sequence[BadMessage] = (), batch: int = 0) -> StagedRows:
         """Stages a batch that adds no rows to the table. Any `messages` become its rejects."""
         rejects = self._tables.rejects
         side_tables = {}
@@ -154,7 +156,7 @@ class _Batch:
     plan: Plan
     number: int
     started_micros: int
-    until: ExitStack
+    cleanup: ExitStack
     """Holds what a pass has staged, until the pass is discarded or the batch ends."""
 
 
@@ -184,7 +186,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         self._added_field_notes = added_field_notes
         self._store = source.store
         if batch.plan.copies:
-            self._store = cast(Store, Redirected(source.store, batch.plan.copies))
+            self._store = cast(Store, RedirectedStore(source.store, batch.plan.copies))
         self._pieces = rank_pieces(list(self._split_files()))
 
     def _plan_pass(self) -> ReadPlan:
@@ -207,7 +209,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
             self._rejects_info,
             self._pieces,
             self._work(plan, refusals),
-            self._batch.until,
+            self._batch.cleanup,
             refusals,
         )
         self._writer = self._choose_writer(staging)
@@ -221,7 +223,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         if columns.has_source_schema:
             schema = columns.source_schema(None, columns.records(tables.ledger))
         partition_names = (field.name for field in info.partitions)
-        wider = as_wanted_by(
+        wider = grown_for_files(
             results,
             schema,
             self._settings.destination.format,
@@ -232,7 +234,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         self._note_added_fields(results, schema, wider)
         if not columns.has_source_schema:
             return grow(tables.destination, wider, "new files")
-        schema_changes = list(changes(schema, wider))
+        schema_changes = list(describe_changes(schema, wider))
         if schema_changes:
             columns.remember(wider, tables.ledger)
             log.info("Changed the records' schema for new files: %s.", ", ".join(schema_changes))
@@ -241,7 +243,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
     def _add_computed_columns(self) -> None:
         table = self._tables.destination
         records = self._columns.records(self._tables.ledger)
-        grow(table, self._columns.planned(table.info().schema, records), "transform.python")
+        grow(table, self._columns.planned_schema(table.info().schema, records), "transform.python")
 
     def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> StagedRows | None:
         if self._settings.source.bad_rows == "fail":
@@ -250,7 +252,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         return self._writer.staged(self._with_added_field_notes(results))
 
     def _discard_pass(self) -> None:
-        self._batch.until.close()
+        self._batch.cleanup.close()
         self._tables.destination.refresh()
 
     def _split_files(self) -> Iterator[Piece]:

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.deliveries.grouping import rank
+from icefeed.discovery.deliveries.grouping import natural_order
 from icefeed.discovery.paths.folder import EXCLUDED, LITTER, OUTSIDE
 from icefeed.feed.originals import look_at
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import IS_LOST, Entry, is_one_of
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, LATE, LOSSES
 from icefeed.storage.files import SourceFile
@@ -45,7 +45,7 @@ class Trouble:
             urls.intersection_update(among)
         if not urls:
             return []
-        recorded = entries.as_recorded(urls)
+        recorded = entries.unreplaced_at(urls)
         loaded = {e.file.identity for e in recorded if e.result.outcome == Outcome.LOADED}
         recorded = [e for e in recorded if e.is_lost or e.result.outcome != Outcome.GONE]
         last = {entry.file.url: entry for entry in entries.in_order_of_arrival(recorded)}
@@ -59,7 +59,7 @@ class Trouble:
         if self._seen_batch == self._ledger.last_batch:
             return
         if self.count is None or self._may_have_changed():
-            self._path_keys = {key_of(entry.file.url) for entry in self.unresolved()}
+            self._path_keys = {hash_key(entry.file.url) for entry in self.unresolved()}
             self.count = len(self._path_keys)
         self._seen_batch = self._ledger.last_batch
 
@@ -92,7 +92,7 @@ class Trouble:
     def _is_excluded(self, file: SourceFile) -> bool:
         """Whether the present config no longer takes this file or delivery."""
         selection = self._source.selection
-        if selection.layout and self._settings.source.delivery.is_of_folders:
+        if selection.layout and self._settings.source.delivery.has_folders:
             return not selection.layout.reaches(file.url)
         return selection.skip_reason(file.url, file.size) in (EXCLUDED, LITTER, OUTSIDE)
 
@@ -105,6 +105,6 @@ class Trouble:
         if entry.result.reason == LATE:
             return newest.batch > entry.batch
         name = str(entry.file.modified_micros)
-        if delivery.is_of_folders:
+        if delivery.has_folders:
             name = entry.file.url.removeprefix(self._source.selection.root.rstrip("/")).strip("/")
-        return rank(name) < rank(newest.name)
+        return natural_order(name) < natural_order(newest.name)

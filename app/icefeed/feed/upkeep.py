@@ -23,10 +23,10 @@ from icefeed.feed.schema.opening import find_existing, is_maintained
 from icefeed.feed.source import Source
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.ledger.state import State
-from icefeed.ledger.tables import Tables, retention_of, state_of
+from icefeed.ledger.tables import Tables, configured_retention, locate_state_tables
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
-from icefeed.storage.files import canonical, resolved
+from icefeed.storage.files import canonical, resolve_links
 from icefeed.tables.table import Catalog, Maintenance, RolledBack, Table, TableReplaced
 
 # A background round is due after so many batches, or so many new data files.
@@ -92,12 +92,12 @@ class Upkeep:
         self._deletes_name = tables.deletes.name if tables.deletes else None
         self._places = places
         self._archives: set[str] | None = None
-        self._retention = retention_of(settings.destination)
+        self._retention = configured_retention(settings.destination)
 
     def maintenances(self, catalog: Catalog) -> Iterator[Maintenance]:
         """Yields the maintenance of the destination, and then of each of its side tables."""
         destination = self.settings.destination
-        state, stem = state_of(catalog, destination)
+        state, stem = locate_state_tables(catalog, destination)
         suffixes = [LEDGER, REJECTS, DELETES] if self._deletes_name else [LEDGER, REJECTS]
         of_side_tables = (state.maintenance(stem + suffix) for suffix in suffixes)
         return filter(None, chain([catalog.maintenance(destination.table)], of_side_tables))
@@ -160,14 +160,16 @@ class Upkeep:
         """Returns the sources, archives and checkpoints that lie in the table's folders."""
         if self._archives is None:
             self._archives = self._read_archives(catalog)
-        table_folders = {resolved(canonical(folder)).rstrip("/") for folder in table.folders()}
-        places = {resolved(place) for place in self._places.written.copy()} - table_folders
-        places |= {resolved(place) for place in (*self._places.sources.copy(), *self._archives)}
+        table_folders = {resolve_links(canonical(folder)).rstrip("/") for folder in table.folders()}
+        places = {resolve_links(place) for place in self._places.written.copy()} - table_folders
+        places |= {
+            resolve_links(place) for place in (*self._places.sources.copy(), *self._archives)
+        }
         return {place for place in places if any(is_in(place, folder) for folder in table_folders)}
 
     def _read_archives(self, catalog: Catalog) -> set[str]:
         """Returns every folder to which a job of this table has ever moved files."""
-        state, stem = state_of(catalog, self.settings.destination)
+        state, stem = locate_state_tables(catalog, self.settings.destination)
         ledger = state.find(stem + LEDGER)
         if ledger is None:
             raise TableReplaced(f"{state.full_name(stem + LEDGER)} was dropped while the job ran.")
@@ -189,7 +191,7 @@ def maintain_now(
     upkeep = Upkeep(settings, engine, tables, source.selection.places)
     results = []
     failures = []
-    with tables.explaining(settings.job):
+    with tables.explaining_errors(settings.job):
         for table in tables:
             table.marker(settings.job)  # It raises if the table was rolled back.
         for maintenance in upkeep.maintenances(engine.catalog):
@@ -208,7 +210,7 @@ def maintain_now(
     yield from results
 
 
-class Background:
+class BackgroundUpkeep:
     """Runs rounds of upkeep in a thread, one at a time, while the job goes on loading.
 
     A round that fails costs nothing but space.

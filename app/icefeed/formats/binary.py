@@ -9,7 +9,7 @@ from icefeed.formats.bytes.streams import LONGEST_RECORD_BYTES, read_fully
 from icefeed.formats.plan import Chunk, Findings
 from icefeed.formats.typed_files import TypedRows, note_schema, section_chunks
 from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, plain_arrow
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 from icefeed.storage.store import Readable
 
 _TYPES = {"path": STRING, "modified_at": TIMESTAMP, "size": BIGINT, "content": BINARY}
@@ -25,6 +25,6 @@ def whole_file_chunks(stream: Readable, findings: Findings) -> Iterator[Chunk]:
         )
     note_schema(_COLUMNS, findings)
     content = read_fully(stream, file.size + 1)
-    values = (storable(file.url), file.modified_micros, file.size, content)
+    values = (escape_surrogates(file.url), file.modified_micros, file.size, content)
     batch = pa.record_batch([[value] for value in values], pa.schema(plain_arrow(_COLUMNS)))
     yield from section_chunks(lambda _columns: iter([TypedRows(batch)]), None, "a file", findings)

@@ -19,12 +19,12 @@ from icefeed.formats.bytes.encodings import detect_typed_format, is_plain_utf_8,
 from icefeed.formats.bytes.streams import MOST_ROWS, read_fully
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.json.lines import JsonReader
-from icefeed.formats.json.spellings import reader_of
+from icefeed.formats.json.spellings import field_for_key
 from icefeed.formats.plan import Findings, FormatOptions, ReadPlan
 from icefeed.formats.rows.columns import compare_columns
 from icefeed.formats.rows.path_fields import path_constants
 from icefeed.schema.conform import Conformer, NeedsRows
-from icefeed.schema.types import Array, Struct, Type, joined
+from icefeed.schema.types import Array, Struct, Type, dotted_name
 
 LARGEST_FILE_BYTES = 256 * 1024
 
@@ -46,7 +46,7 @@ class SmallFile:
     lines: int
     constants: dict[str, str | None]
     """The values that its path gives to fields."""
-    found: Findings
+    findings: Findings
 
 
 def can_be_bundled(options: FormatOptions) -> bool:
@@ -135,14 +135,14 @@ class BundleReader:
 
         for path, indexes in files_by_unknown.items():
             for index in indexes:
-                files[index].found.unknown_fields.add(path)
+                files[index].findings.unknown_fields.add(path)
         self._note_present_fields(files, result.rows, owners)
         for file in files:
-            file.found.present_fields |= shared.present_fields
-            file.found.notes += shared.notes
+            file.findings.present_fields |= shared.present_fields
+            file.findings.notes += shared.notes
         for path, is_cut in conformer.cut_times.items():
             for index in _files_with_a_value(pc.if_else(is_cut, True, None), owners):
-                files[index].found.note_times_cut(path)
+                files[index].findings.note_times_cut(path)
         return result.rows.select(range(len(self._plan.schema.fields)))
 
     def _note_present_fields(
@@ -151,7 +151,7 @@ class BundleReader:
         for field, column in zip(self._schema.fields, rows.columns, strict=True):
             if field.fed:
                 for index in _files_with_a_value(column, owners):
-                    files[index].found.present_fields.add(field.name)
+                    files[index].findings.present_fields.add(field.name)
 
     def _files_by_unknown_field(
         self,
@@ -207,10 +207,12 @@ def _unknown_columns(
         yield from _unknown_columns(column.flatten(), type_.item.type, path, owners)
     elif isinstance(type_, Struct) and pa.types.is_struct(column.type):
         for key, child in zip(column.type.names, column.flatten(), strict=True):
-            if field := reader_of(key, type_):
-                yield from _unknown_columns(child, field.type, joined(path, field.name), owners)
+            if field := field_for_key(key, type_):
+                yield from _unknown_columns(
+                    child, field.type, dotted_name(path, field.name), owners
+                )
             else:
-                yield joined(path, key), key, _files_with_a_value(child, owners)
+                yield dotted_name(path, key), key, _files_with_a_value(child, owners)
 
 
 def _decompressed(content: bytes) -> bytes:

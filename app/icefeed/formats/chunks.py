@@ -19,7 +19,7 @@ from icefeed.formats.json.lines import JsonReader
 from icefeed.formats.json.split import HEAD_BYTES, is_document
 from icefeed.formats.plan import TYPED_FORMATS, Chunk, Detected, Findings, FormatOptions, Record
 from icefeed.formats.text.reader import TextReader
-from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES
+from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES, CHANGE_OP
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Readable
 
@@ -37,7 +37,7 @@ class FormatReader(Protocol):
     ) -> Iterator[Chunk]:
         """Parses a member. `from_path` names the fields that its path fills."""
 
-    def again(
+    def parse_rejects(
         self,
         records: list[Record],
         detected: Detected,
@@ -59,7 +59,9 @@ class Parser:
         if options.changes:  # Their records are not yet the table's rows.
             keeps_unknown = True
             if schema:
-                schema = Struct(tuple(f for f in schema.fields if f.name not in OF_CHANGES))
+                schema = Struct(
+                    tuple(f for f in schema.fields if f.name not in CHANGE_COLUMN_NAMES)
+                )
         is_json = options.format == "json" and not options.changes
         self.json_reader = JsonReader(
             schema if is_json else None, options.records_path or (), keeps_unknown
@@ -103,7 +105,7 @@ class Parser:
             yield from self._csv_chunks(member, from_path, findings, declared)
         else:
             findings.detect(format=format_)
-            yield from self.other.chunks(member, from_path, findings)
+            yield from self.format_reader.chunks(member, from_path, findings)
 
     def _framing(self) -> Detected:
         """Returns those of the framing options that are set."""
@@ -125,7 +127,7 @@ class Parser:
             head, blocks = streams.with_head(blocks, dms.HEAD_BYTES)
             names = self._csv_reader.names(frozenset(from_path))
             file_name = (member.name or findings.file.name).rpartition("/")[2]
-            op = dms.op_cell(head, file_name, options, names)
+            op = dms.op_column_name(head, file_name, options, names)
             findings.detect(op=op)
             if op == dms.OP:  # The table may have a column `op` of its own.
                 blocks = chain([next(blocks).replace(b"Op", CHANGE_OP.name.encode(), 1)], blocks)
@@ -135,7 +137,7 @@ class Parser:
         yield from reader.chunks(blocks, from_path, findings)
 
     @cached_property
-    def other(self) -> FormatReader:
+    def format_reader(self) -> FormatReader:
         """The reader of text, workbooks or XML. Two are imported late, as they need extras."""
         if self._options.format == "xml":
             from icefeed.formats.xml import XmlReader

@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
-from icefeed.formats.csv.header import Names
+from icefeed.formats.csv.header import SchemaNames
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
 from icefeed.logs import counted
 from icefeed.schema.causes import quote_content
 from icefeed.schema.text import Cell
-from icefeed.schema.types import STRING, Field, Struct, folded
+from icefeed.schema.types import STRING, Field, Struct, fold_name
 from icefeed.storage.declared import Column, Declared
 from icefeed.storage.store import Readable
 
@@ -107,18 +107,18 @@ def declared_csv_reader(
 
 def _manifest_fields(columns: Sequence[str], schema: Struct | None) -> Struct | None:
     """Returns a field for each column, in order, or None if the schema names none of them."""
-    names = Names(schema, ()) if schema else None
+    names = SchemaNames(schema, ()) if schema else None
     spellings = [names.spelling(column) if names else None for column in columns]
     if schema and not any(spellings):
         return None
     fields: dict[str, Field] = {}
     for position, (column, spelling) in enumerate(zip(columns, spellings, strict=True)):
         field = Field(column, STRING)
-        if folded(spelling or column) in fields:
+        if fold_name(spelling or column) in fields:
             field = Field(f"{column}_{position}", STRING)
         elif schema and spelling:
             field = replace(schema.field_for(spelling), name=spelling, sources=())
-        fields[folded(field.name)] = field
+        fields[fold_name(field.name)] = field
     return Struct(tuple(fields.values()))
 
 
@@ -151,7 +151,7 @@ class _DeclaredReader(CsvReader):
     ) -> Iterator[Chunk]:
         if self._manifest_fields and findings.file.declared:
             pairs = zip(self._manifest_fields.fields, findings.file.declared.columns, strict=True)
-            findings.own_schema = Struct(
+            findings.stated_schema = Struct(
                 tuple(Field(field.name, column.type) for field, column in pairs)
             )
         for chunk in super().chunks(blocks, from_path, findings):
@@ -159,8 +159,8 @@ class _DeclaredReader(CsvReader):
                 findings.note(NoteKind.URL_DECODED, name)
             yield self._decoded(chunk)
 
-    def chunk_as_before(self, *args: Any, **kwargs: Any) -> Chunk:
-        return self._decoded(super().chunk_as_before(*args, **kwargs))
+    def parse_rejects(self, *args: Any, **kwargs: Any) -> Chunk:
+        return self._decoded(super().parse_rejects(*args, **kwargs))
 
     def _decoded(self, chunk: Chunk) -> Chunk:
         if not self._encoded:

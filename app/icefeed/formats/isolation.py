@@ -16,7 +16,7 @@ _this_thread = threading.local()
 """Each thread keeps its worker process here between calls, as `worker`."""
 
 
-def read_apart(format_: str, read: Callable[[], _T]) -> _T:
+def read_isolated(format_: str, read: Callable[[], _T]) -> _T:
     """Calls `read`, in another process if a damaged file of this format could end this one.
 
     Raises BrokenFile if that process ends.
@@ -37,7 +37,7 @@ def read_apart(format_: str, read: Callable[[], _T]) -> _T:
     return result
 
 
-def end_reader() -> None:
+def close_isolated_reader() -> None:
     """Ends the process that has read for this thread, if there is one."""
     if worker := _take_idle_worker():
         worker.close()

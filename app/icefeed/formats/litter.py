@@ -73,14 +73,14 @@ _NAME_PATTERNS = _Patterns(_NAMES)
 _EXTENSION_PATTERNS = _Patterns(_EXTENSIONS)
 
 
-def litter_of(path: str, size: int | None = None) -> str | None:
+def describe_litter(path: str, size: int | None = None) -> str | None:
     """Says what a file is, in words that follow "it is", or returns None if it may be data.
 
     `path` starts at the source's folder or the archive's top. Office's lock file is known only if
     `size` is given.
     """
     folder, _, name = path.rpartition("/")
-    if kind := litter_in(folder) or _NAME_PATTERNS.kind_of(name):
+    if kind := describe_litter_folder(folder) or _NAME_PATTERNS.kind_of(name):
         return kind
     if name.startswith("~$") and size is not None and _has_size_of_lock(name, size):
         return "a lock file of Microsoft Office"
@@ -89,7 +89,7 @@ def litter_of(path: str, size: int | None = None) -> str | None:
 
 
 @lru_cache(1024)
-def litter_in(folder: str) -> str | None:
+def describe_litter_folder(folder: str) -> str | None:
     """Says what every file in this folder is, or returns None if it may hold data."""
     return _FOLDER_PATTERNS.kind_of(folder)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import orc
 
 from icefeed.errors import BrokenFile
-from icefeed.extras import lacking
+from icefeed.extras import install_advice
 from icefeed.formats.annotations import (
     ColumnPath,
     apply_annotation,
@@ -111,7 +111,7 @@ def _stripe_batches(
     except pa.ArrowInvalid as error:
         if "nanosecond" not in str(error):
             raise
-        if remedy := lacking("orc"):
+        if remedy := install_advice("orc"):
             raise BrokenFile(f"a time outside the years 1677 to 2262 {remedy}") from error
         stripe_rows = _open_with_pyorc(file, stripe, columns, findings)
         stripe_rows.seek(rows_read)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.schema.causes import BadRow, mask_content
 from icefeed.schema.infer import merged_struct
-from icefeed.schema.types import BINARY, STRING, Field, Struct, with_each
+from icefeed.schema.types import BINARY, STRING, Field, Struct, map_fields
 from icefeed.storage.files import SourceFile
 
 TYPED_FORMATS = ("parquet", "orc", "avro", "binary")
@@ -124,7 +124,7 @@ class Policy:
         """Whether anything may go into `_rescued_data`."""
         return "rescue" in (self.new_fields, self.bad_rows)
 
-    def told(self, message: str) -> str:
+    def redact(self, message: str) -> str:
         """Returns the message, with a file's content hidden unless that may be quoted."""
         return message if self.keeps_text else mask_content(message)
 
@@ -191,7 +191,7 @@ class ReadPlan:
         if self.options.format not in TYPED_FORMATS:
             return schema
         # A file that can hold bytes has no need to spell them, so its text is just text.
-        return with_each(
+        return map_fields(
             schema, lambda f: replace(f, format=f.format or "utf8") if f.type == BINARY else f
         )
 
@@ -247,16 +247,16 @@ class Chunk:
         return replace(self, record=lambda at: original(self.record(at)), refused=refused)
 
     @classmethod
-    def of_rows(
+    def from_rows(
         cls, rows: Sequence[dict[str, Any]], record: Callable[[int], Record], refused: list[Reject]
     ) -> "Chunk":
         """Makes a chunk of rows that are taken one at a time."""
         return cls(len(rows), None, record, rows.__getitem__, refused)
 
     @classmethod
-    def of_refused(cls, refused: list[Reject]) -> "Chunk":
+    def from_rejects(cls, refused: list[Reject]) -> "Chunk":
         """Makes a chunk that has only rejects."""
-        return cls.of_rows([], lambda position: refused[position].record, refused)
+        return cls.from_rows([], lambda position: refused[position].record, refused)
 
 
 @dataclass
@@ -283,7 +283,7 @@ class Findings:
     """The fields that the path of the file, or of one of its members, fills."""
     unknown_fields: set[str] = field(default_factory=set)
     """The dotted names of what the file has outside the schema."""
-    own_schema: Struct | None = None
+    stated_schema: Struct | None = None
     """The columns with their types, if the file or its manifest states them."""
     wanted: Struct | None = None
     """The fields and wider types that the file asks for, if the policy adds fields."""
@@ -295,11 +295,11 @@ class Findings:
     """How each member was read, by its name. A file that is no archive is under ""."""
     notes: list[Note] = field(default_factory=list)
 
-    def begin(self, member: str | None) -> None:
+    def begin_member(self, member: str | None) -> None:
         """Moves on to another member, and forgets what held only for the last one."""
         self.member = member
         self.lines = 0
-        self.header = self.columns = self.own_schema = self.avro_schema = None
+        self.header = self.columns = self.stated_schema = self.avro_schema = None
 
     def detect(self, **how: Any) -> None:
         """Records how the member is read, so that `retry` can read its rejects the same way."""

@@ -46,7 +46,7 @@ def _sniff_member(member: FileMember) -> str | None:
     return "xml" if _XML_START.match(text) else "csv"
 
 
-def not_utf_8(files: Sequence[SourceFile], stores: Stores) -> bytes:
+def first_non_utf_8_lines(files: Sequence[SourceFile], stores: Stores) -> bytes:
     """Returns the start of the first text file that is not UTF-8 there, or nothing."""
 
     def lines_unless_utf_8(member: FileMember) -> bytes | None:
@@ -61,25 +61,25 @@ def first_lines(files: Sequence[SourceFile], stores: Stores) -> bytes:
     return _first_answer(partial(_leading_lines, has_raw_bytes=True), files, stores) or b""
 
 
-def row_tag(files: Sequence[SourceFile], stores: Stores) -> str | None:
+def propose_row_tag(files: Sequence[SourceFile], stores: Stores) -> str | None:
     """Returns the element that seems to hold the rows, in the first XML file that shows one."""
     from icefeed.formats.xml import likely_row_tag
 
     return _first_answer(likely_row_tag, files, stores)
 
 
-def largest_sheet(files: Sequence[SourceFile], stores: Stores) -> str | None:
+def propose_sheet(files: Sequence[SourceFile], stores: Stores) -> str | None:
     """Returns the name of the largest sheet of the first workbook that has several."""
-    from icefeed.formats.workbooks.sheets import largest_of_several
+    from icefeed.formats.workbooks.sheets import sheet_to_propose
 
     def largest(member: FileMember) -> str | None:
         with streams.seekable(member.source, member.is_whole_file) as file:
-            return largest_of_several(file)
+            return sheet_to_propose(file)
 
     return _first_answer(largest, files[:3], stores)
 
 
-def widths(files: Sequence[SourceFile], stores: Stores, encoding: str | None) -> list[int]:
+def propose_widths(files: Sequence[SourceFile], stores: Stores, encoding: str | None) -> list[int]:
     """Returns the widths of the fields, if the first file seems to have fixed ones.
 
     It seems so if all its first lines have spaces in the same places, and somewhere more than one.

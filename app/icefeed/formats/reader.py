@@ -100,7 +100,7 @@ class Reader:
         plan = self._plan
 
         def begin(member: str | None) -> _Constants:
-            findings.begin(member)
+            findings.begin_member(member)
             if member and "=" in member:
                 return path_constants(piece.file.url, plan, findings)
             return file_constants
@@ -109,7 +109,7 @@ class Reader:
             for stored in recover_texts(piece.stored, stream, plan, file_constants, piece.file):
                 from_path = begin(stored.member)
                 if stored.member and is_excluded(stored.member, plan.options.exclude):
-                    yield iter([Chunk.of_refused(list(stored.rejects))]), from_path
+                    yield iter([Chunk.from_rejects(list(stored.rejects))]), from_path
                     continue
                 if plan.options.changes:
                     findings.detect(**stored.detected or {})

@@ -50,7 +50,7 @@ def needed_columns(schema: Struct | None, findings: Findings) -> list[str] | Non
 
     The columns that are left out are noted as unknown.
     """
-    names = [column.name for column in children(findings.own_schema or Struct(()))]
+    names = [column.name for column in children(findings.stated_schema or Struct(()))]
     needed = [name for name in names if schema is None or schema.reads(name)]
     # To both libraries, a dot means a member of a struct.
     if len(needed) in (0, len(names)) or any("." in name for name in names):
@@ -156,7 +156,7 @@ def note_schema(schema: Type, findings: Findings) -> None:
         for name, count in names.items():
             if count > 1:
                 raise BrokenFile(f"it has two columns named {quote_content(name)}; rename one")
-    findings.own_schema = findings.columns = schema
+    findings.stated_schema = findings.columns = schema
 
 
 @contextmanager

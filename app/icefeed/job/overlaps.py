@@ -13,7 +13,7 @@ from icefeed.discovery.paths.folder import Folder, is_in
 from icefeed.discovery.paths.selection import Selection
 from icefeed.job.templates import FeedTemplate
 from icefeed.logs import log
-from icefeed.storage.files import canonical, is_local, resolved
+from icefeed.storage.files import canonical, is_local, resolve_links
 from icefeed.storage.links import Links, folders_above
 
 # Looking for links in the sources takes at most this share of the time.
@@ -85,7 +85,7 @@ class SourceOverlaps:
         if self._awaits_a_feed(url, link_index):
             return None
         if link_index:
-            readers = link_index.readers_of(resolved(url))
+            readers = link_index.readers_of(resolve_links(url))
         else:
             readers = [
                 settings
@@ -100,7 +100,7 @@ class SourceOverlaps:
         others = [folder for folder in self._cleared_folders if folder.entry_key != entry_key]
         if not others:
             return []
-        roots = {resolved(root) for root in selection.roots}
+        roots = {resolve_links(root) for root in selection.roots}
         if selection.listed and is_local(selection.root):
             roots.update(selection.listed.links().targets)
         return [
@@ -115,15 +115,15 @@ class SourceOverlaps:
         mover_by_archive = {}
         for settings, selection in self._feeds:
             for folder in selection.folders:
-                sources[resolved(folder.root).rstrip("/")][settings.job] = folder
+                sources[resolve_links(folder.root).rstrip("/")][settings.job] = folder
             if archive := settings.source.after_load.to:
                 mover_by_archive[canonical(archive).rstrip("/")] = settings.job
         for template in self._templates:
-            sources[resolved(template.root)][template.entry.key] = template.top
+            sources[resolve_links(template.root)][template.entry.key] = template.top
         for archive, mover in mover_by_archive.items():
-            for root in [*folders_above(resolved(archive))][:-1]:
+            for root in [*folders_above(resolve_links(archive))][:-1]:
                 for name, folder in sources[root].items():
-                    if folder.takes_in(archive):
+                    if folder.would_list(archive):
                         log.warning(
                             "The feed %s loads nothing from %s, since %s moves its files there. "
                             "Name that folder in source.file.exclude; to load it, give it a feed "
@@ -135,7 +135,7 @@ class SourceOverlaps:
 
     def _awaits_a_feed(self, url: str, link_index: _LinkIndex | None) -> bool:
         """Whether the file is in a folder that a template means and has not taken."""
-        real_url = resolved(url)
+        real_url = resolve_links(url)
         for template in self._templates:
             links = link_index.links_by_top.get(template.top) if link_index else None
             urls = links.urls_of(real_url) if links else [url]
@@ -157,7 +157,7 @@ class SourceOverlaps:
         for entry, variants in self._config.templates:
             entries += [(entry.key, settings) for settings in variants]
         return [
-            _ClearedFolder(key, resolved(root), settings.source.after_load.after_seconds)
+            _ClearedFolder(key, resolve_links(root), settings.source.after_load.after_seconds)
             for key, settings in entries
             if settings.source.after_load.action != "keep"
             for root in Selection.of(settings).roots

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import cast
 
-from icefeed.clouds.aws.access import s3a_options, writing_as_s3a
+from icefeed.clouds.aws.access import from_s3a_with_encryption, s3a_options
 from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.clouds.stores import store_for, table_store
 from icefeed.commands.check import Probe, inspect_tables, probe_queue, probe_source
 from icefeed.config.schemes import cloud_of
 from icefeed.engines.catalogs import choose_catalog
-from icefeed.engines.spark.conf import checked_spark, is_submitted
+from icefeed.engines.spark.conf import check_pyspark_version, is_submitted
 from icefeed.engines.spark.java import find_java
-from icefeed.engines.spark.platforms import installed_spark, supported
+from icefeed.engines.spark.platforms import installed_spark_version, supported_release
 from icefeed.errors import NeedsSpark
 from icefeed.feed.source import Source
 from icefeed.job.wiring import Wiring, bucket_of
 from icefeed.storage.files import bucket_and_key, is_s3
-from icefeed.storage.store import put
+from icefeed.storage.store import write_file
 from icefeed.tables.iceberg.layout import is_reachable
 
 
@@ -35,10 +35,10 @@ def _probe_engine(wiring: Wiring) -> str:
     """Says which engine would run, and checks Spark and Java. Jars are checked at the start."""
     if (why := wiring.why_spark(is_question=False)) is None:
         return "local, unless the table or its catalog needs Spark"
-    version = checked_spark()
+    version = check_pyspark_version()
     if not (wiring.session or is_submitted()):
-        version = installed_spark()
-        supported("Spark", version)
+        version = installed_spark_version()
+        supported_release("Spark", version)
         find_java(version)
     return f"Spark {version}, because {why}"
 
@@ -92,12 +92,12 @@ def _try_new_location(wiring: Wiring) -> bool:
         if is_delta:
             bucket, _ = bucket_and_key(url)
             store = store_for(
-                url, writing_as_s3a(s3a_options(choice.options | wiring.conf, bucket))
+                url, from_s3a_with_encryption(s3a_options(choice.options | wiring.conf, bucket))
             )
         else:
             store = table_store(url, properties)
     except NeedsSpark:
         return False
-    put(store, url, b"")
+    write_file(store, url, b"")
     store.delete(url)
     return True

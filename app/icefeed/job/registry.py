@@ -18,13 +18,13 @@ from icefeed.discovery.paths.selection import Selection
 from icefeed.engines.catalogs import choose_catalog, own_places, table_places
 from icefeed.engines.resources import Resources
 from icefeed.errors import ConfigError, IcefeedError
-from icefeed.feed.after_load.landed import needed_by
+from icefeed.feed.after_load.landed import files_still_needed
 from icefeed.feed.engine import Engine
 from icefeed.job.overlaps import SourceOverlaps
 from icefeed.job.templates import FeedTemplate
 from icefeed.job.wiring import Wiring
 from icefeed.retry import Retry
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import SourceFile, escape_surrogates
 
 MOST_TABLES = 1000
 _MOST_NAMED = 20
@@ -224,7 +224,7 @@ class FeedRegistry:
         key = template.entry.key
         name = settings.job if settings else key
         if folder != template.root:  # The plain name may be another folder's.
-            name += "~" + hashlib.sha256(storable(folder).encode()).hexdigest()[:6]
+            name += "~" + hashlib.sha256(escape_surrogates(folder).encode()).hexdigest()[:6]
         self._refusals[template][folder] = FeedSpec(name, key, settings or template.settings, error)
 
     def _note_places(self, settings: Settings) -> None:
@@ -273,10 +273,10 @@ def _needed_by_feed(
     wiring: Wiring, files: list[SourceFile], engine: Engine | None
 ) -> set[SourceFile]:
     survey = Survey(wiring.settings, wiring.source(engine), engine, wiring.retry)
-    records = survey.records
+    records = survey.stored
     if records is None or survey.rollbacks:
         return set(files)
-    return needed_by(survey.settings, survey.source, records.tables, records.ledger, files)
+    return files_still_needed(survey.settings, survey.source, records.tables, records.ledger, files)
 
 
 def _collision(folder: str, other: str, settings: Settings) -> ConfigError:

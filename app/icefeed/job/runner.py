@@ -23,8 +23,8 @@ from icefeed.feed.report import Reporter, Result
 from icefeed.feed.schema.opening import open_tables
 from icefeed.feed.schema.sampling import NothingToInfer, Sampler
 from icefeed.feed.source import Source
-from icefeed.feed.upkeep import Background, Upkeep
-from icefeed.formats.rows.transform import resolved
+from icefeed.feed.upkeep import BackgroundUpkeep, Upkeep
+from icefeed.formats.rows.transform import import_function
 from icefeed.job.registry import FeedRegistry
 from icefeed.ledger import runs
 from icefeed.ledger.tables import find_tables
@@ -46,7 +46,7 @@ class FeedRunner:
     expectations: Expectations
     _finder: Finder
     _after_load: AfterLoad
-    _upkeep: Background
+    _upkeep: BackgroundUpkeep
 
     def __init__(
         self,
@@ -77,7 +77,9 @@ class FeedRunner:
         """Loads until the feed fails, is stopped or, with `once`, has nothing left."""
         wiring = self._registry.wiring(self.settings, self.retry)
         if function := self.settings.transform.python:
-            resolved(function)  # A function that cannot be imported fails before any engine starts.
+            import_function(
+                function
+            )  # A function that cannot be imported fails before any engine starts.
         if not wiring.worker_modules:  # So does a mistyped local path.
             self.retry.call(wiring.source().check)
 
@@ -109,7 +111,9 @@ class FeedRunner:
             preexisting = PreexistingFiles(settings, tables, feed.ledger, started)
             feed.recorder.first_state = preexisting.first_state
             upkeep = Upkeep(settings, engine, tables, source.selection.places)
-            self._upkeep = Background(upkeep, retry.events, self._registry.resources.upkeep_lock)
+            self._upkeep = BackgroundUpkeep(
+                upkeep, retry.events, self._registry.resources.upkeep_lock
+            )
             stack.callback(self._upkeep.close)
 
             log.info(
@@ -118,7 +122,7 @@ class FeedRunner:
                 feed.ledger.source,
                 tables.destination.name,
             )
-            with tables.explaining(settings.job):
+            with tables.explaining_errors(settings.job):
                 self._finder.begin(feed.ledger, preexisting)
             self.is_open = True
             try:
@@ -128,7 +132,7 @@ class FeedRunner:
 
     def drain(self) -> None:
         """Loads all that is waiting, without a pause between batches."""
-        with self.feed.tables.explaining(self.settings.job):
+        with self.feed.tables.explaining_errors(self.settings.job):
             for found in self._finder.all_candidates():
                 candidates = self._worth_a_batch(found)
                 if candidates is not None:
@@ -143,7 +147,7 @@ class FeedRunner:
 
     def next_candidates(self) -> Candidates | None:
         """Returns what the next trigger should load, if anything."""
-        with self.feed.tables.explaining(self.settings.job):
+        with self.feed.tables.explaining_errors(self.settings.job):
             return self._worth_a_batch(self._finder.next_candidates())
 
     def load(self, candidates: Candidates) -> None:
@@ -192,7 +196,7 @@ class FeedRunner:
         try:
             with self._noting_why_it_stops(engine):
                 if source.is_missing:  # Before any table is made for a mistyped path.
-                    records = Survey(self.settings, source, engine, self.retry).records
+                    records = Survey(self.settings, source, engine, self.retry).stored
                     source.check_was_cleared(records.ledger if records else None)
                 with self.open(engine, source):
                     if not self.failures_in_a_row:
@@ -208,10 +212,10 @@ class FeedRunner:
     def _keep_loading(self, engine: Engine) -> None:
         """Runs a trigger at each interval. A request to stop lets the batch in hand finish."""
         if self.expectations.are_set:  # To tell the files of this run from earlier ones.
-            with self.feed.tables.explaining(self.settings.job):
+            with self.feed.tables.explaining_errors(self.settings.job):
                 self.feed.ledger.catch_up()
             self._look_for_trouble()
-        with engine.repeating(self.load, self.retry) as trigger:
+        with engine.triggering(self.load, self.retry) as trigger:
             while True:
                 began = time.monotonic()
                 trigger(self.next_candidates())
@@ -239,9 +243,9 @@ class FeedRunner:
         """Adds skipped parts that their writer has since committed. None if nothing is to do."""
         if not self.settings.has_deliveries:
             most = self.settings.source.file.max_files_per_trigger
-            committed = self.retry.call(lambda: self.feed.file_filter.committed_since(most))
+            committed = self.retry.call(lambda: self.feed.file_filter.newly_committed(most))
             candidates.files[:0] = committed
-        if candidates or self.feed.planner.owes_record:
+        if candidates or self.feed.planner.must_record:
             return candidates
         return None
 
@@ -263,7 +267,7 @@ class FeedRunner:
 
     def _note_run(self, change: Callable[[runs.Runs], runs.Runs]) -> None:
         """Changes what the ledger says of the job's runs, which `status` shows."""
-        runs.note(lambda: self.feed.tables.ledger, self.settings.job, change)
+        runs.update_runs(lambda: self.feed.tables.ledger, self.settings.job, change)
 
     @contextmanager
     def _noting_why_it_stops(self, engine: Engine) -> Iterator[None]:
@@ -274,7 +278,9 @@ class FeedRunner:
             return find_tables(engine.catalog, self.settings.destination, job).ledger
 
         def note_stop(error: str | None) -> None:
-            runs.note(find_ledger, job, lambda known: known.stopping(self._started_at, error))
+            runs.update_runs(
+                find_ledger, job, lambda known: known.stopping(self._started_at, error)
+            )
 
         try:
             yield

@@ -19,7 +19,7 @@ from icefeed.job.registry import FeedRegistry, FeedSpec, check_chosen
 from icefeed.job.runner import FeedRunner
 from icefeed.job.templates import FeedTemplate
 from icefeed.job.wiring import Wiring
-from icefeed.logs import counted, log, naming
+from icefeed.logs import counted, log, log_prefix
 from icefeed.retry import GIVES_UP_SECONDS, Retry
 
 FIRST_PAUSE_SECONDS = 2.0
@@ -205,7 +205,7 @@ class Supervisor:
 
     def _keep_running(self, name: str, runner: FeedRunner) -> None:
         """Runs a feed in this thread, and again after a pause each time that it fails."""
-        with naming(name):
+        with log_prefix(name):
             while True:
                 pause = self._run_until_failure(runner)
                 if pause is None or self.stop.wait(pause):
@@ -274,7 +274,7 @@ class Supervisor:
             spec = refused[name]
             assert spec.error
             runner = self._add_runner(spec.settings, Events(name, metrics=self._metrics))
-            with naming(name):
+            with log_prefix(name):
                 runner.record_failure(spec.error, again_in_seconds=None)
         self._refused = set(refused)
 

@@ -9,7 +9,7 @@ from icefeed.discovery.paths.folder import Folder, is_in
 from icefeed.discovery.paths.places import Places
 from icefeed.errors import ConfigError
 from icefeed.logs import log
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 from icefeed.storage.store import Store
 
 _FOLDER_KEY = "icefeed.folder."
@@ -55,7 +55,7 @@ class FeedTemplate:
     def has_loaded(self, folder: str, table_properties: dict[str, str]) -> bool:
         """Whether a table with these properties was created by this folder's feed."""
         key = _FOLDER_KEY + self.settings_for(folder).job
-        return table_properties.get(key) == storable(folder)
+        return table_properties.get(key) == escape_surrogates(folder)
 
     def warn_of_unused_overrides(self) -> None:
         """Warns of overrides that match no folder. A typo would leave a table the wrong keys."""
@@ -64,7 +64,7 @@ class FeedTemplate:
         used: set[str] = set()
         for folder in self.taken:
             if names := self._names_in(folder):
-                used.update(self.entry.overriding(names))
+                used.update(self.entry.matching_overrides(names))
         for key in sorted(self.entry.overrides.keys() - used):
             log.warning(
                 "feeds.%s.overrides.%s is for none of the folders so far.", self.entry.key, key
@@ -90,7 +90,7 @@ class FeedTemplate:
             )
         settings = self.entry.for_folder(folder, names)
         # The table records its folder, for `has_loaded`.
-        record = {_FOLDER_KEY + settings.job: storable(folder)}
+        record = {_FOLDER_KEY + settings.job: escape_surrogates(folder)}
         properties = settings.destination.properties | record
         destination = settings.destination.model_copy(update={"properties": properties})
         return settings.model_copy(update={"destination": destination})

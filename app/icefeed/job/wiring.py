@@ -12,22 +12,22 @@ from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 from icefeed.clouds.stores import STORE_MODULES, queue_for, source_store
-from icefeed.config.load import not_local
+from icefeed.config.load import not_local_message
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection
-from icefeed.engines.catalogs import check_exists, choose_catalog
+from icefeed.engines.catalogs import check_own_catalog, choose_catalog
 from icefeed.engines.resources import Resources
 from icefeed.engines.spark.conf import (
     callers_session,
-    checked_spark,
+    check_pyspark_version,
     hadoop_configured,
     is_submitted,
     known_conf,
     where_configured,
 )
 from icefeed.errors import ConfigError, IcefeedError, NeedsSpark, NoCatalogYet
-from icefeed.extras import lacking
+from icefeed.extras import install_advice
 from icefeed.feed.engine import Engine
 from icefeed.feed.schema.opening import find_existing
 from icefeed.feed.source import Source
@@ -96,7 +96,7 @@ class Wiring:
                     return work(engine)
             except NeedsSpark as need:
                 if is_forced_local:
-                    raise ConfigError.at("engine", not_local(str(need))) from None
+                    raise ConfigError.at("engine", not_local_message(str(need))) from None
                 why_spark = str(need)
         log.log(level, "The engine is Spark, because %s.", why_spark)
         with self.open_spark(purpose) as engine:
@@ -122,8 +122,8 @@ class Wiring:
             return hadoop_configured()
         if settings.engine == "spark":
             return "`engine` says so"
-        if settings.need_for_spark:
-            return settings.need_for_spark
+        if settings.reason_for_spark:
+            return settings.reason_for_spark
         if self.session:
             return "a session is running"
         return where_configured(settings.spark)
@@ -148,7 +148,7 @@ class Wiring:
     @contextmanager
     def open_spark(self, purpose: Purpose) -> Iterator[Engine]:
         with _spark_import_lock:
-            checked_spark()
+            check_pyspark_version()
             from icefeed.engines.spark.engine import SparkEngine
             from icefeed.engines.spark.session import open_session
 
@@ -170,10 +170,10 @@ class Wiring:
             session = stack.enter_context(session_for(self.settings))
             guard = None
             if destination.format == "delta" and purpose != "ask":
-                from icefeed.engines.spark.delta.one_writer import Guard
+                from icefeed.engines.spark.delta.one_writer import WriterGuard
 
                 conf = session.choice.options | session.conf
-                guard = Guard(destination.table, conf, self.retry, self._waits_for_lease)
+                guard = WriterGuard(destination.table, conf, self.retry, self._waits_for_lease)
                 stack.callback(guard.close)
             yield SparkEngine(self.settings, session, stack, guard, slot)
 
@@ -224,7 +224,7 @@ class Wiring:
             raise ConfigError(
                 "--tables is for the embedded catalog. Register tables in yours with its own tools."
             )
-        check_exists(choice, creates=True)
+        check_own_catalog(choice, creates=True)
         namespace = self.settings.destination.namespace
         with (
             _without_fallback(),
@@ -238,7 +238,7 @@ class Wiring:
     def worker_modules(self) -> list[str]:
         """The modules of the source's cloud, which workers should import while they wait."""
         cloud = self.settings.source.cloud
-        if not cloud or (cloud != "s3" and lacking(cloud)):
+        if not cloud or (cloud != "s3" and install_advice(cloud)):
             return []
         return [STORE_MODULES[cloud]]
 

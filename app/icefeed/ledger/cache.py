@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from icefeed.errors import IcefeedError
 from icefeed.ledger.index import Index, Spilled
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.keyset import DamagedIndex
 from icefeed.logs import log
 from icefeed.storage.files import cache_folder
@@ -61,7 +61,7 @@ class IndexCache:
 
     def __init__(self, index: Index, ledger_uuid: str, job: str) -> None:
         self._index = index
-        name = key_of(repr((_LAYOUT, ledger_uuid, job, index.kind))).hex()
+        name = hash_key(repr((_LAYOUT, ledger_uuid, job, index.kind))).hex()
         self._folder = cache_folder() / "index" / name
         self._keeps_files = True
         """If not, the index spills into temporary files, and nothing is saved."""

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.notes import Note
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.reader import LedgerReader, file_rows
 from icefeed.ledger.skips import EXISTING, NOTHING_LEFT_OUT, PUT_ASIDE, REPEATS, UNCOMMITTED
 from icefeed.storage.declared import declared_in
@@ -60,7 +60,7 @@ class Entry:
         return self.result.file
 
     @property
-    def stands(self) -> bool:
+    def is_current(self) -> bool:
         """Whether the table shows this version, or is meant to lack it."""
         return self.result.outcome in _CURRENT_OUTCOMES
 
@@ -69,17 +69,17 @@ class Entry:
         """Whether a rollback has removed its rows, and its file could not be read again."""
         return self.result.outcome == Outcome.GONE and self.action == "reload"
 
-    def superseded(self, outcome: Outcome, reason: str | None = None) -> FileResult:
+    def amended_to(self, outcome: Outcome, reason: str | None = None) -> FileResult:
         """Returns a result that amends this entry, and gives its file another outcome."""
         checksum = self.result.checksum
         return FileResult(self.file, outcome, reason, checksum=checksum, amends_batch=self.batch)
 
-    def in_place_of(self, other: "Entry") -> FileResult:
+    def amending(self, other: "Entry") -> FileResult:
         """Returns this entry's result, to be recorded again as an amendment of `other`."""
         return replace(self.result, amends_batch=other.batch)
 
 
-def superseding(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list[FileResult]:
+def with_amendments(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list[FileResult]:
     """Returns `results` as the ledger is to record them, given the `earlier` entries.
 
     A file that was read takes the place of the earlier entries at its path. It amends the entry of
@@ -91,7 +91,9 @@ def superseding(results: Sequence[FileResult], earlier: Sequence[Entry]) -> list
     for result in results:
         same_version = displaced.pop(result.file.identity, None)
         rows.append(replace(result, amends_batch=same_version.batch) if same_version else result)
-    replaced = [entry.superseded(Outcome.REPLACED) for entry in displaced.values() if entry.stands]
+    replaced = [
+        entry.amended_to(Outcome.REPLACED) for entry in displaced.values() if entry.is_current
+    ]
     return rows + replaced
 
 
@@ -131,10 +133,10 @@ class Entries:
 
         This module's functions on rows need that order.
         """
-        rows = self.of_batches(range(after + 1, self.last + 1), urls, with_lists)
+        rows = self.rows_in_batches(range(after + 1, self.last + 1), urls, with_lists)
         return rows.sort_by([(name, "ascending") for name in _KEY])
 
-    def of_batches(
+    def rows_in_batches(
         self, batches: Collection[int], urls: Iterable[str] | None = None, with_lists: bool = False
     ) -> pa.Table:
         """Returns the brief rows of these batches, in no order.
@@ -144,31 +146,31 @@ class Entries:
         columns = (*_BRIEF_COLUMNS, *_LISTS) if with_lists else _BRIEF_COLUMNS
         return file_rows(self._read(columns, {"batch": batches} | _where_paths(urls)), self.void)
 
-    def collected(self, rows: pa.Table) -> list[Entry]:
+    def to_entries(self, rows: pa.Table) -> list[Entry]:
         """Reads these brief rows in full, and returns their entries by batch and URL."""
         where = {name: set(rows[name].to_pylist()) for name in ("batch", "path_key")}
         wanted = set(zip(*(rows[name].to_pylist() for name in _KEY), strict=True))
         full_rows = self._read(_ALL_COLUMNS, where).to_pylist()
         return _entries(row for row in full_rows if tuple(row[name] for name in _KEY) in wanted)
 
-    def of_paths(self, urls: Iterable[str]) -> list[Entry]:
+    def latest_at(self, urls: Iterable[str]) -> list[Entry]:
         """Returns the latest entry of each version at these paths."""
-        return self.collected(latest(self.rows(urls)))
+        return self.to_entries(latest(self.rows(urls)))
 
-    def as_recorded(self, urls: Iterable[str]) -> list[Entry]:
+    def unreplaced_at(self, urls: Iterable[str]) -> list[Entry]:
         """Returns the latest entry of each version at these paths that does not say `replaced`."""
-        return self.collected(unreplaced(self.rows(urls)))
+        return self.to_entries(unreplaced(self.rows(urls)))
 
-    def standing(self) -> list[Entry]:
+    def current_versions(self) -> list[Entry]:
         """Returns the latest entry of each version that the table shows, or is meant to lack."""
-        return self.collected(latest(self.rows()).filter(is_one_of("outcome", *_CURRENT_OUTCOMES)))
+        return self.to_entries(latest(self.rows()).filter(is_one_of("outcome", *_CURRENT_OUTCOMES)))
 
     def paths_where(self, **where: Collection[Any]) -> set[str]:
         """Returns the URLs in the job's rows that match, even of void or later batches."""
         rows = self._reader.rows(("path", "path_key"), **where).drop_null()
         return {_url(row["path"], row["path_key"]) for row in rows.to_pylist()}
 
-    def batches_of(self, action: str) -> set[int]:
+    def batches_with_action(self, action: str) -> set[int]:
         """Returns the batches with this action that have landed."""
         batches = self._reader.rows(("batch",), action=[action])["batch"].unique().to_pylist()
         return {batch for batch in batches if batch <= self.last and batch not in self.void}
@@ -188,27 +190,29 @@ class Entries:
             version = row["path_key"], row["version_key"]
             if row["action"] == "load" or version not in arrived:
                 arrived[version] = row["batch"]
-        return sorted(entries, key=lambda e: arrived[key_of(e.file.url), key_of(e.file.version)])
+        return sorted(
+            entries, key=lambda e: arrived[hash_key(e.file.url), hash_key(e.file.version)]
+        )
 
     def after(self, batch: int) -> list[Entry]:
         """Returns the latest entry of each version that a later batch than this has recorded."""
-        return self.collected(latest(self.rows(after=batch)))
+        return self.to_entries(latest(self.rows(after=batch)))
 
     def history(self, urls: Iterable[str]) -> list[Entry]:
         """Returns every entry of these paths, even of batches that are void or above `last`."""
         return _entries(self._read(_ALL_COLUMNS, _where_paths(urls)).to_pylist())
 
-    def named(
-        self, hints: Sequence[str], picked: Callable[[Collection[str]], set[str]]
+    def matching_urls(
+        self, hints: Sequence[str], select: Callable[[Collection[str]], set[str]]
     ) -> set[str]:
-        """Returns the recorded URLs that the function `picked` chooses.
+        """Returns the recorded URLs that the function `select` chooses.
 
         It is offered only those that contain one of the `hints`, which is far cheaper to test.
         """
         rows = self._reader.rows(("path", "path_key"))
         has_hint = reduce(pc.or_, (pc.match_substring(rows["path"], hint) for hint in hints))
         rows = rows.filter(has_hint)
-        return picked({_url(row["path"], row["path_key"]) for row in rows.to_pylist()})
+        return select({_url(row["path"], row["path_key"]) for row in rows.to_pylist()})
 
     def retriable(self, urls: Iterable[str] | None, with_existing: bool) -> list[Entry]:
         """Returns the entries of files that have rejects, have failed, were skipped or are lost.
@@ -222,18 +226,20 @@ class Entries:
         if urls is None:
             kept_out.append(PUT_ASIDE)
         is_skip = is_one_of("outcome", Outcome.SKIPPED) & ~is_one_of("reason", *kept_out)
-        return self.collected(present(self.rows(urls)).filter(is_skip | HAS_TROUBLE | IS_LOST))
+        return self.to_entries(
+            without_outdated(self.rows(urls)).filter(is_skip | HAS_TROUBLE | IS_LOST)
+        )
 
     def uncommitted(self) -> list[Entry]:
         """Returns the entries of files that still wait for the Spark job that wrote them."""
-        rows = present(self.rows(self.paths_where(reason=[UNCOMMITTED])))
-        return self.collected(rows.filter(is_one_of("reason", UNCOMMITTED)))
+        rows = without_outdated(self.rows(self.paths_where(reason=[UNCOMMITTED])))
+        return self.to_entries(rows.filter(is_one_of("reason", UNCOMMITTED)))
 
     def last_loaded(self, count: int, batches: int) -> list[SourceFile]:
         """Returns up to `count` files that the last so many `batches` loaded, the latest first."""
         rows = self.rows(after=max(self.last - batches, 0))
         rows = rows.filter(is_one_of("outcome", Outcome.LOADED)).sort_by([("batch", "descending")])
-        return [entry.file for entry in reversed(self.collected(rows[:count]))]
+        return [entry.file for entry in reversed(self.to_entries(rows[:count]))]
 
     def newest_loaded_micros(self) -> int:
         """Returns the time of the newest file from which rows have loaded, or 0."""
@@ -257,7 +263,7 @@ def unreplaced(rows: pa.Table) -> pa.Table:
     return latest(rows.filter(~is_one_of("outcome", Outcome.REPLACED)))
 
 
-def present(rows: pa.Table) -> pa.Table:
+def without_outdated(rows: pa.Table) -> pa.Table:
     """Returns the latest row of each version, without the failures and skips that are outdated.
 
     One is outdated once other content at its path has been read, in its batch or a later one.
@@ -311,7 +317,7 @@ def _is_last_of(rows: pa.Table, *columns: str) -> Any:
 
 
 def _where_paths(urls: Iterable[str] | None) -> dict[str, Any]:
-    return {} if urls is None else {"path_key": set(map(key_of, urls))}
+    return {} if urls is None else {"path_key": set(map(hash_key, urls))}
 
 
 def _entries(rows: Iterable[dict[str, Any]]) -> list[Entry]:
@@ -320,7 +326,7 @@ def _entries(rows: Iterable[dict[str, Any]]) -> list[Entry]:
 
 def _url(path: str, path_key: bytes) -> str:
     """Returns the URL for a stored path, which has escapes if a local name is not UTF-8."""
-    if key_of(path) == path_key:
+    if hash_key(path) == path_key:
         return path
     return _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), path)
 

@@ -13,7 +13,7 @@ KEY_COLUMNS = ("path_key", "name_key", "version_key")
 _KEY_BYTES = 16
 
 
-def key_of(text: str) -> bytes:
+def hash_key(text: str) -> bytes:
     """Returns the hash of a path, a name or a version, as the ledger stores it."""
     return hashlib.sha256(text.encode("utf-8", "surrogateescape")).digest()[:_KEY_BYTES]
 
@@ -49,7 +49,7 @@ class FileKeys:
 
 
 def _hashed(texts: Iterable[str]) -> Keys:
-    return keys_from_bytes(b"".join(map(key_of, texts)))
+    return keys_from_bytes(b"".join(map(hash_key, texts)))
 
 
 def _unpacked(column: pa.Array | pa.ChunkedArray) -> Keys:

@@ -17,7 +17,7 @@ from icefeed.ledger.state import State
 from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.retry import Retry
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 from icefeed.tables.marker import Marker
 
 
@@ -34,7 +34,7 @@ class Ledger:
         self.is_new = True
         """Whether no batch has landed yet."""
         self.state = State()
-        self.source = storable(source)
+        self.source = escape_surrogates(source)
         """The path or queue that this driver loads from."""
         self.last_source = self.source
         """The path or queue of the last batch that has landed."""
@@ -53,7 +53,7 @@ class Ledger:
         self._take_in(self._committer.settle(), is_writer=True)
         self._is_starting = False
 
-    def look(self) -> int | None:
+    def catch_up_read_only(self) -> int | None:
         """Takes in what has landed, and writes nothing. Returns the batch in doubt, if any."""
         last, decided = self._committer.markers()
         self._take_in(decided, is_writer=False)

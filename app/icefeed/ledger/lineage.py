@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.ledger.entries import Entries, is_one_of, latest
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.records import LEDGER_SCHEMA
 from icefeed.ledger.tables import Tables
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import SourceFile, escape_surrogates
 from icefeed.tables.table import Where
 from icefeed.worker.receipts import Outcome
 
@@ -32,7 +32,7 @@ class Origin:
 
     @classmethod
     def of(cls, job: str, file: SourceFile) -> "Origin":
-        return cls(job, key_of(file.version))
+        return cls(job, hash_key(file.version))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _Batch:
 
 def row_groups(tables: Tables, urls: Collection[str]) -> dict[str, list[RowGroup]]:
     """Returns the groups of the destination's rows that name these files, by URL."""
-    url_by_path = {storable(url): url for url in urls}
+    url_by_path = {escape_surrogates(url): url for url in urls}
     if not url_by_path:
         return {}
     where = {SOURCE_FILE.name: url_by_path.keys()}
@@ -94,7 +94,7 @@ def other_jobs_with_rows(tables: Tables, own: str) -> set[str]:
 def _loads(tables: Tables, urls: Collection[str]) -> dict[str, dict[_Batch, set[Origin]]]:
     """Returns for each path the batches of any job that have loaded it, and the versions."""
     columns = ("path", "job", "version_key", "started_at", "recorded_at")
-    where: Where = {"path_key": {key_of(url) for url in urls}, "outcome": {Outcome.LOADED.value}}
+    where: Where = {"path_key": {hash_key(url) for url in urls}, "outcome": {Outcome.LOADED.value}}
     loads: dict[str, dict[_Batch, set[Origin]]] = defaultdict(lambda: defaultdict(set))
     rows = read(tables.ledger, LEDGER_SCHEMA, columns, where)
     for path, job, version_key, started, recorded in _tuples(rows):

@@ -39,7 +39,7 @@ class StagedRows:
 
     results: list[FileResult]
     rows: Staged
-    beside: Mapping[Table, Staged]
+    side_tables: Mapping[Table, Staged]
     """The rejects and the remembered deletes, if there are any, by their tables."""
 
 
@@ -51,7 +51,7 @@ class StagedBatch:
     attempt: str
     record: Staged
     """The rows for the ledger."""
-    beside: Mapping[Table, Staged]
+    side_tables: Mapping[Table, Staged]
     """The rejects and the remembered deletes, if there are any, by their tables."""
     rows: Staged
     """The rows for the destination."""
@@ -78,12 +78,12 @@ class Committer:
         tables = self._tables
         marker = Marker(batch.number, attempt=batch.attempt)
         if not self._record(batch, marker):
-            for table, staged in batch.beside.items():
+            for table, staged in batch.side_tables.items():
                 table.discard(staged)
             tables.destination.discard(batch.rows)
             return False
         try:
-            for table, staged in batch.beside.items():
+            for table, staged in batch.side_tables.items():
                 # Refused only once the batch is void, which the next step then finds out.
                 self._commit(table, marker, staged)
             if self._commit(tables.destination, marker, batch.rows):
@@ -120,7 +120,7 @@ class Committer:
         job = self._job
         # The ledger is read last, so only damage can put another table ahead of it.
         decided = tables.destination.marker(job)
-        side_markers = [(table, table.marker(job)) for table in tables.beside]
+        side_markers = [(table, table.marker(job)) for table in tables.side_tables]
         last = tables.ledger.marker(job).batch
         tables.check_format()
         for table, marker in ((tables.destination, decided), *side_markers):
@@ -181,7 +181,7 @@ class Committer:
 
         Their markers move first, or the batch's own driver could add rejects after the delete.
         """
-        for table in self._tables.beside:
+        for table in self._tables.side_tables:
             self._commit(table, _void_marker(number), staged=None)
         self._retry.call(lambda: rejects.delete_void(self._tables, self._job, number))
         hooks.reach("after_delete")

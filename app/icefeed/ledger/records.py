@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.state import State
 from icefeed.schema.types import (
     BIGINT,
@@ -21,7 +21,7 @@ from icefeed.schema.types import (
     arrow_schema,
 )
 from icefeed.storage.declared import with_declared
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 from icefeed.worker.receipts import FileResult
 
 LEDGER_SCHEMA = Struct(
@@ -80,7 +80,7 @@ class BatchRecord:
             "batch": self.batch,
             "action": self.action,
             "previous_void": self.previous_void,
-            "source": storable(self.source),
+            "source": escape_surrogates(self.source),
             "job_state": self.state.encode(),
             "attempt": self.attempt,
             "started_at": self.started_micros,
@@ -93,24 +93,24 @@ class BatchRecord:
 def _file_columns(result: FileResult) -> dict[str, Any]:
     file = result.file
     return {
-        "path": storable(file.url),
+        "path": escape_surrogates(file.url),
         "etag": file.etag,
         "size": file.size,
         "modified_at": file.modified_micros,
         "version_id": file.version_id,
         "outcome": result.outcome.value,
         "reason": result.reason,
-        "error": result.error and storable(result.error),
+        "error": result.error and escape_surrogates(result.error),
         "rows_loaded": result.rows_loaded,
         "rows_rejected": result.rows_rejected,
         "rows_filtered": result.rows_filtered,
         "amends_batch": result.amends_batch,
-        "unknown_fields": [storable(name) for name in result.unknown_fields],
+        "unknown_fields": [escape_surrogates(name) for name in result.unknown_fields],
         "missing_fields": list(result.missing_fields),
-        "notes": [storable(str(note)) for note in result.notes],
+        "notes": [escape_surrogates(str(note)) for note in result.notes],
         "detected": with_declared(result.detected, file.declared),
         "checksum": result.checksum,
-        "path_key": key_of(file.url),
-        "name_key": key_of(file.name),
-        "version_key": key_of(file.version),
+        "path_key": hash_key(file.url),
+        "name_key": hash_key(file.name),
+        "version_key": hash_key(file.version),
     }

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from icefeed.formats.plan import Record, Reject
 from icefeed.formats.rows.stored_rejects import StoredRejects
 from icefeed.ledger.entries import Entries, Entry
-from icefeed.ledger.keys import key_of
+from icefeed.ledger.keys import hash_key
 from icefeed.ledger.reader import LedgerReader, read
 from icefeed.ledger.tables import Tables
 from icefeed.schema.causes import BadRow, RejectCode
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import SourceFile, escape_surrogates
 from icefeed.tables.table import Where
 from icefeed.worker.rejects import REJECTS_SCHEMA
 
@@ -36,7 +36,7 @@ def _read_rows(
 ) -> list[dict[str, Any]]:
     """Returns the stored rejects of these entries, sorted by archive member and line."""
     keys = {
-        (entry.batch, storable(entry.file.url), version)
+        (entry.batch, escape_surrogates(entry.file.url), version)
         for entry in entries
         for version in (entry.file.version, None)  # Up to release 0.2.0, a reject had none.
     }
@@ -54,7 +54,7 @@ def _in_micros(rows: pa.Table) -> pa.Table:
     return rows.set_column(position, "rejected_at", rows[position].cast(pa.int64()))
 
 
-def stored_for(
+def read_for_retry(
     tables: Tables, job: str, entries: Sequence[Entry]
 ) -> dict[SourceFile, tuple[StoredRejects, ...]]:
     """Returns each file's rejects for a retry, in a group for each archive member and header.
@@ -69,7 +69,7 @@ def stored_for(
         by_path[row["path"]].setdefault(member_and_header, []).append(row)
     stored = {}
     for entry in entries:
-        if groups := by_path.get(storable(entry.file.url)):
+        if groups := by_path.get(escape_surrogates(entry.file.url)):
             stored[entry.file] = tuple(
                 _to_stored_rejects(entry, member, header, rows)
                 for (member, header), rows in groups.items()
@@ -77,12 +77,14 @@ def stored_for(
     return stored
 
 
-def first_of(tables: Tables, job: str, entry: Entry, most: int) -> list[tuple[str | None, Reject]]:
+def first_rejects(
+    tables: Tables, job: str, entry: Entry, most: int
+) -> list[tuple[str | None, Reject]]:
     """Returns up to `most` of an entry's first rejects, each after its archive member's name."""
     return [(row["member"], _to_reject(row)) for row in _read_rows(tables, job, [entry], most)]
 
 
-def standing(tables: Tables, entries: Entries, columns: Sequence[str]) -> Iterator[pa.Table]:
+def scan_current(tables: Tables, entries: Entries, columns: Sequence[str]) -> Iterator[pa.Table]:
     """Yields these columns of the job's rejects that count, in pages. Times are microseconds.
 
     It leaves out void and superseded ones, which a crash may have kept from being deleted.
@@ -140,7 +142,7 @@ def _original_bytes(row: dict[str, Any], column: str) -> bytes | None:
 
 def delete_void(tables: Tables, job: str, batch: int) -> None:
     """Deletes a void batch's rejects, and the deletes that it remembered."""
-    for table in tables.beside:
+    for table in tables.side_tables:
         table.delete(pa.table({"job": [job], "batch": [batch]}))
 
 
@@ -167,7 +169,7 @@ def _superseded(tables: Tables, job: str, batch: int) -> list[pa.Table]:
     is_superseded = [
         (row["batch"], row["path"]) in paths
         if row["version"] is None
-        else (row["batch"], row["path"], key_of(row["version"])) in versions
+        else (row["batch"], row["path"], hash_key(row["version"])) in versions
         for row in stored.to_pylist()
     ]
     keys = stored.filter(pa.array(is_superseded, pa.bool_()))

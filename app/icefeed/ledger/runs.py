@@ -74,12 +74,14 @@ class Runs:
 _JSON = TypeAdapter(Runs)
 
 
-def runs_of(ledger: Table, job: str) -> Runs:
+def read_runs(ledger: Table, job: str) -> Runs:
     """Returns the record of the job's runs, as of the ledger's last refresh."""
     return _JSON.validate_json(ledger.properties().get(_KEY_PREFIX + job, "{}"))
 
 
-def note(find_ledger: Callable[[], Table | None], job: str, change: Callable[[Runs], Runs]) -> None:
+def update_runs(
+    find_ledger: Callable[[], Table | None], job: str, change: Callable[[Runs], Runs]
+) -> None:
     """Applies `change` to the record of the job's runs, and stores it if it differs.
 
     No row depends on the record. So a failure here is only logged: it must neither stop a job, nor
@@ -89,7 +91,7 @@ def note(find_ledger: Callable[[], Table | None], job: str, change: Callable[[Ru
         ledger = find_ledger()
         if not ledger:
             return
-        old = runs_of(ledger, job)
+        old = read_runs(ledger, job)
         new = change(old)
         if new != old:
             text = _JSON.dump_json(new, exclude_none=True).decode()

@@ -33,7 +33,7 @@ class BackfillPosition:
 
 
 @dataclass(frozen=True)
-class Accepted:
+class AcceptedDifference:
     """The difference in rows between table and ledger that `verify --accept` took as right.
 
     A user's DELETE causes one. `batch` was the job's last batch at that time.
@@ -44,7 +44,7 @@ class Accepted:
 
 
 @dataclass(frozen=True)
-class Newest:
+class NewestDelivery:
     """The newest delivery that has landed, against which the next one is measured."""
 
     layout: str
@@ -59,7 +59,7 @@ class Newest:
 
 
 @dataclass(frozen=True)
-class Cleared:
+class ClearingPosition:
     """The batch up to which `after_load` has done this action to the source files."""
 
     action: str = "keep"
@@ -89,13 +89,13 @@ class State:
     """The batch from which on every row names its file."""
     lineage_column_id: int | None = None
     """Iceberg's id of `_source_file`. A column that was dropped and added again has another."""
-    accepted: Accepted = Accepted()
+    accepted: AcceptedDifference = AcceptedDifference()
     former_sources: tuple[str, ...] = ()
     """The paths or queues that the job has loaded from before."""
     newest_merged_micros: int | None = None
     """The time of the newest file that an upsert merged without keeping an order in its rows."""
-    newest_delivery: Newest | None = None
-    cleared: Cleared = Cleared()
+    newest_delivery: NewestDelivery | None = None
+    cleared: ClearingPosition = ClearingPosition()
     cleared_after_seconds: float | None = None
     """How soon any feed clears this one's files, if one does."""
     cleared_before_micros: int | None = None
@@ -105,7 +105,7 @@ class State:
     unknown: dict[str, Any] = field(default_factory=dict)
     """The keys that a later release has added, which are handed on as they are."""
 
-    def newest_in(self, layout: str) -> Newest | None:
+    def newest_in(self, layout: str) -> NewestDelivery | None:
         """Returns the newest delivery, unless the config found deliveries in another way then."""
         newest = self.newest_delivery
         return newest if newest and newest.layout == layout else None

@@ -17,7 +17,7 @@ from icefeed.logs import log
 from icefeed.schema.growth import grown
 from icefeed.schema.types import BIGINT, STRING, TIMESTAMP, UUID, Field, Struct
 from icefeed.storage.files import canonical, is_local
-from icefeed.tables.marker import CREATED_KEY, written_by_newer
+from icefeed.tables.marker import CREATED_KEY, newer_format_error
 from icefeed.tables.table import Catalog, Retention, RolledBack, Table, TableReplaced
 from icefeed.worker.rejects import REJECTS_SCHEMA
 
@@ -42,10 +42,10 @@ class Tables:
     deletes: Table | None = None
 
     def __iter__(self) -> Iterator[Table]:
-        return iter((self.destination, self.ledger, *self.beside))
+        return iter((self.destination, self.ledger, *self.side_tables))
 
     @property
-    def beside(self) -> list[Table]:
+    def side_tables(self) -> list[Table]:
         """The rejects, and the deletes if there are any.
 
         A batch commits to them before the destination's commit decides whether it has landed.
@@ -75,7 +75,7 @@ class Tables:
             _check_format(table)
 
     @contextmanager
-    def explaining(self, job: str) -> Iterator[None]:
+    def explaining_errors(self, job: str) -> Iterator[None]:
         """Adds the remedy to an error that says that a table was dropped or rolled back."""
         try:
             yield
@@ -94,8 +94,8 @@ class Tables:
                 "`icefeed reload CONF --rolled-back`, which loads their files again, or `icefeed "
                 "undo CONF --rolled-back`, which leaves them out."
             )
-        if table in self.beside:
-            unmarking = table.unmarking([job])
+        if table in self.side_tables:
+            unmarking = table.unmark_statement([job])
             go_on = f" To go on without them, run: {unmarking}." if unmarking else ""
             what = "Rejected rows" if table is self.rejects else "Deletes"
             return f"{what} are missing from it. {undo}{go_on}"
@@ -122,14 +122,14 @@ class FoundTables:
         return Tables(self.destination, self.ledger, self.rejects, catalog, self.deletes)
 
 
-def state_of(
+def locate_state_tables(
     catalog: Catalog, settings: DestinationSettings, schema: str | None = None
 ) -> tuple[Catalog, str]:
     """Returns the catalog of the state tables' schema, and their name without its suffix.
 
     With a `schema`, it answers as if `destination.state_schema` named that one.
     """
-    schema, stem = settings.state_in(schema)
+    schema, stem = settings.state_schema_and_stem(schema)
     if schema == settings.namespace:
         return catalog, stem
     return catalog.in_schema(schema), stem
@@ -155,7 +155,7 @@ def find_tables(
         return find_tables(catalog, settings, job, moves)
     _check_same_destination(catalog, settings, found)
     if destination and not found.ledger and (marked_jobs := destination.marked_jobs()):
-        state, stem = state_of(catalog, settings)
+        state, stem = locate_state_tables(catalog, settings)
         if state.find(stem + LEDGER):  # Another driver has created it meanwhile.
             return find_tables(catalog, settings, job, moves)
         _check_ledger_not_lost(catalog, settings, found, job, marked_jobs)
@@ -164,7 +164,7 @@ def find_tables(
 
 
 def _open_tables(catalog: Catalog, settings: DestinationSettings) -> FoundTables:
-    state, stem = state_of(catalog, settings)
+    state, stem = locate_state_tables(catalog, settings)
     # Against the order of creation, so that another driver's start never looks like a drop.
     deletes = state.find(stem + DELETES)
     if deletes and _VERSION_KEY not in deletes.properties():
@@ -179,9 +179,9 @@ def _check_same_destination(
     catalog: Catalog, settings: DestinationSettings, found: FoundTables
 ) -> None:
     """Raises unless each state table has a known format, and belongs to the present destination."""
-    state, stem = state_of(catalog, settings)
+    state, stem = locate_state_tables(catalog, settings)
     full_name = catalog.full_name(settings.table)
-    start_over = state.dropping(stem + LEDGER, *_side_table_names(stem, found))
+    start_over = state.drop_instruction(stem + LEDGER, *_side_table_names(stem, found))
     for table in filter(None, (found.ledger, found.rejects, found.deletes)):
         _check_format(table)
         if found.destination is None:
@@ -209,14 +209,14 @@ def _check_ledger_not_lost(
     Where markers cannot be removed, a job that has none may start with a new ledger.
     """
     assert found.destination
-    if statement := found.destination.unmarking(marked_jobs):
+    if statement := found.destination.unmark_statement(marked_jobs):
         last_step = f"run: {statement}"
     elif job in marked_jobs:
         last_step = "give the job a new `name`"
     else:
         return
-    state, stem = state_of(catalog, settings)
-    drop_side_tables = state.dropping(*_side_table_names(stem, found))
+    state, stem = locate_state_tables(catalog, settings)
+    drop_side_tables = state.drop_instruction(*_side_table_names(stem, found))
     raise IcefeedError(
         f"{catalog.full_name(settings.table)} has been loaded before, but its ledger "
         f"{state.full_name(stem)}{LEDGER} is gone, so every file would load again. Restore the "
@@ -232,7 +232,7 @@ def _check_rejects_not_lost(
         return
     expected_uuid = found.ledger.properties().get(REJECTS_KEY)
     if expected_uuid and (found.rejects is None or found.rejects.uuid != expected_uuid):
-        state, stem = state_of(catalog, settings)
+        state, stem = locate_state_tables(catalog, settings)
         raise IcefeedError(
             f"{state.full_name(stem)}{REJECTS} was dropped, and with it the record of rejected "
             "rows. Restore it; or, to go on with an empty one, run: ALTER TABLE "
@@ -250,7 +250,7 @@ def state_schemas(settings: DestinationSettings, properties: Mapping[str, str]) 
     `properties` are the destination's, which lists every such schema before it is used.
     """
     listed = properties.get(_SCHEMAS_KEY, "")
-    schemas = (settings.state_in()[0], settings.namespace, *listed.split("/"))
+    schemas = (settings.state_schema_and_stem()[0], settings.namespace, *listed.split("/"))
     return list(dict.fromkeys(filter(None, schemas)))
 
 
@@ -266,10 +266,10 @@ def _move_one_table(
     Without `moves`, it raises for such a table. Each table is looked for by itself, so a move that
     was cut short just goes on.
     """
-    state, stem = state_of(catalog, settings)
+    state, stem = locate_state_tables(catalog, settings)
     _configured, *former_schemas = state_schemas(settings, destination.properties())
     for schema, suffix in product(former_schemas, suffixes):
-        former, old_stem = state_of(catalog, settings, schema)
+        former, old_stem = locate_state_tables(catalog, settings, schema)
         table = former.find(old_stem + suffix)
         if table is None or table.properties().get(DESTINATION_KEY) != destination.uuid:
             continue
@@ -311,7 +311,7 @@ def complete_tables(
     The ledger comes last, so a crash before it leaves no trace.
     """
     _list_schemas(settings, destination)
-    create = partial(create_beside, catalog, settings, destination)
+    create = partial(create_state_table, catalog, settings, destination)
     rejects = found.rejects or create(REJECTS, REJECTS_SCHEMA)
     ledger = found.ledger or create(LEDGER, LEDGER_SCHEMA, {REJECTS_KEY: rejects.uuid})
     if REJECTS_KEY not in ledger.properties():
@@ -319,7 +319,7 @@ def complete_tables(
     return Tables(destination, ledger, rejects, catalog, found.deletes)
 
 
-def create_beside(
+def create_state_table(
     catalog: Catalog,
     settings: DestinationSettings,
     destination: Table,
@@ -330,7 +330,7 @@ def create_beside(
     """Creates the state table with this suffix, marked as belonging to the destination."""
     identity = {_VERSION_KEY: str(FORMAT_VERSION), DESTINATION_KEY: destination.uuid}
     properties = _new_table_properties(catalog, settings) | identity | (properties or {})
-    state, stem = state_of(catalog, settings)
+    state, stem = locate_state_tables(catalog, settings)
     table = state.create(stem + suffix, schema, (), properties, _location(settings, suffix))
     _check_format(table)
     return table
@@ -360,7 +360,7 @@ def _optional_struct(fields: list[Field]) -> Struct:
     return Struct(tuple(Field(f.name, STRING if f.type == UUID else f.type) for f in fields))
 
 
-def retention_of(settings: DestinationSettings) -> Retention:
+def configured_retention(settings: DestinationSettings) -> Retention:
     """Returns the config's limits on history, and which of them the user has set."""
     upkeep = settings.maintenance
     return Retention(
@@ -371,9 +371,9 @@ def retention_of(settings: DestinationSettings) -> Retention:
     )
 
 
-def locations_of(settings: DestinationSettings) -> dict[str, str]:
+def configured_locations(settings: DestinationSettings) -> dict[str, str]:
     """Returns the folder that `destination.location` gives to each table, by the table's name."""
-    _, stem = settings.state_in()
+    _, stem = settings.state_schema_and_stem()
     names = {"": settings.table} | {suffix: stem + suffix for suffix in STATE_SUFFIXES}
     places = {name: _location(settings, suffix) for suffix, name in names.items()}
     return {table: place for table, place in places.items() if place}
@@ -381,7 +381,9 @@ def locations_of(settings: DestinationSettings) -> dict[str, str]:
 
 def _new_table_properties(catalog: Catalog, settings: DestinationSettings) -> dict[str, str]:
     is_maintained = settings.maintenance.enabled is not False
-    upkeep = catalog.upkeep_properties(retention_of(settings), None) if is_maintained else {}
+    upkeep = (
+        catalog.upkeep_properties(configured_retention(settings), None) if is_maintained else {}
+    )
     return {CREATED_KEY: "true"} | upkeep
 
 
@@ -402,4 +404,4 @@ def _check_format(table: Table) -> None:
             "it, or choose another destination.table."
         )
     if version not in map(str, range(1, FORMAT_VERSION + 1)):
-        raise written_by_newer(table.name)
+        raise newer_format_error(table.name)

@@ -12,9 +12,9 @@ from icefeed.schema.types import (
     Struct,
     Type,
     children,
-    folded,
-    joined,
-    paths_of,
+    dotted_name,
+    fold_name,
+    named_fields,
     with_children,
 )
 
@@ -29,7 +29,7 @@ def mark_awaited(type_: Type) -> Type:
 
 def awaited_names(schema: Struct) -> list[str]:
     """Returns the awaited fields, by the folded and dotted names that readers know them by."""
-    return [folded(path) for path, field in paths_of(schema) if field.awaited]
+    return [fold_name(path) for path, field in named_fields(schema) if field.awaited]
 
 
 def without_awaited(schema: Struct, is_needed: Callable[[Field], bool]) -> Struct:
@@ -54,7 +54,7 @@ def only_awaited(wanted: Type, table: Type, names: Collection[str], path: str = 
         return with_children(table, [*keys, replace(last, type=inner)])
     fields = []
     for field in children(wanted):
-        name = joined(path, folded(field.name))
+        name = dotted_name(path, fold_name(field.name))
         if known := table.find(field.name):
             fields.append(replace(field, type=only_awaited(field.type, known.type, names, name)))
         elif name in names:

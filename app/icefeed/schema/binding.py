@@ -19,7 +19,7 @@ from icefeed.schema.types import (
     Struct,
     Type,
     as_exact,
-    joined,
+    dotted_name,
 )
 from icefeed.schema.values import BINARY_FORMATS, DECIMAL_FORMATS, DIGITS_OF_A_DOUBLE, ROUND
 
@@ -42,7 +42,7 @@ class Binder:
         self._may_round = may_round
         """Whether a float or double column takes any number, since the table's owner chose it."""
 
-    def bound(self, declared: Struct, table: Struct, path: str = "") -> Struct:
+    def bind(self, declared: Struct, table: Struct, path: str = "") -> Struct:
         """Returns the table's schema with the declared fields' options on its columns."""
         declared_by_column: dict[str, Field] = {}
         for field in declared.fields:
@@ -50,14 +50,14 @@ class Binder:
                 declared_by_column[column.name] = field
             else:
                 self._add_problem(
-                    f"The table has no column {joined(path, field.name)!r}.",
+                    f"The table has no column {dotted_name(path, field.name)!r}.",
                     "Give the field a type and start the job again, which adds it; or remove it "
                     "from the config.",
                     "Add it to the table, or leave it out of transform.sql; a NULL needs a CAST.",
                 )
         fields = []
         for column in table.fields:
-            name = joined(path, column.name)
+            name = dotted_name(path, column.name)
             if column.name in declared_by_column:
                 fields.append(self._bind_field(declared_by_column[column.name], column, name))
                 continue
@@ -79,7 +79,7 @@ class Binder:
         type_: Type = column.type
         match declared.type, column.type:
             case Struct() as declared_struct, Struct() as column_struct:
-                type_ = self.bound(declared_struct, column_struct, path)
+                type_ = self.bind(declared_struct, column_struct, path)
             case Array(declared_item), Array(column_item):
                 type_ = Array(self._bind_field(declared_item, column_item, path))
             case Map(_, declared_value), Map(key, column_value):
@@ -156,7 +156,7 @@ def _types_taking_format(format_: str) -> set[str]:
     return names or TIMES
 
 
-def overlaid(inferred: Struct, overlay: Struct) -> Struct:
+def apply_overlay(inferred: Struct, overlay: Struct) -> Struct:
     """Returns a new table's schema: the inferred fields, with those of `source.fields` over them.
 
     A field with a `from` replaces the inferred fields that it reads. A field without a type takes
@@ -167,7 +167,7 @@ def overlaid(inferred: Struct, overlay: Struct) -> Struct:
         namesake = inferred.find(field.name)
         type_ = field.type
         if namesake and isinstance(namesake.type, Struct) and isinstance(type_, Struct):
-            type_ = overlaid(namesake.type, type_)
+            type_ = apply_overlay(namesake.type, type_)
         sampled = namesake
         for source in filter(None, map(inferred.find, field.sources)):
             sampled = sampled or source

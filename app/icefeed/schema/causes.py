@@ -46,7 +46,7 @@ class BadValue(ValueError):
         super().__init__(message)
         self.code = code
 
-    def of(self, text: str, field: str) -> "BadRow":
+    def as_bad_row(self, text: str, field: str) -> "BadRow":
         """Returns the cause for rejecting the row in which `field` has this text."""
         cause = BadRow(field, f"{quote_content(text)} {self}", self.code)
         cause.value = text[:_LONGEST_KEPT_VALUE]

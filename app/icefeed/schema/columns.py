@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from icefeed.schema.causes import BadRow, BadValue
 from icefeed.schema.times import EPOCH_NANOS
-from icefeed.schema.typed import bytes_of
+from icefeed.schema.typed import text_buffers
 from icefeed.schema.types import INSTANTS, Scalar, scalar_to_arrow
 from icefeed.schema.values import DIGITS_OF_A_DOUBLE, TRUE_WORDS, CutMicros, parse_value
 
@@ -98,7 +98,7 @@ def _parse_the_rest(
             values.append(parse(value))
         except BadValue as error:
             values.append(None)
-            cause_by_index[index] = error.of(value, path)
+            cause_by_index[index] = error.as_bad_row(value, path)
     parsed = pa.array(values, result.type).take(distinct.indices)
     is_bad = parsed.is_null()
     positions = pc.indices_nonzero(is_missing).filter(is_bad).to_pylist()
@@ -113,7 +113,7 @@ def _parse_the_rest(
 
 def _are_short_digits(text: pa.Array, most_digits: int, exact: bool) -> bool:
     """Whether each value is 1 to `most_digits` digits and, if `exact`, has no leading zero."""
-    data, offsets = bytes_of(text)
+    data, offsets = text_buffers(text)
     lengths = np.diff(offsets)
     if exact and (data[offsets[:-1][lengths > 1]] == ord("0")).any():
         return False

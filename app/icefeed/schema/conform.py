@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from icefeed.schema.causes import BadRow, BadValue, RejectCode, unknown_field_cause
 from icefeed.schema.columns import convert_column
 from icefeed.schema.json_text import CHECKED_JSON
-from icefeed.schema.names import matched
+from icefeed.schema.names import match_members
 from icefeed.schema.records import ABSENT, Shaper, mark_absent, shaped_arrow_type
 from icefeed.schema.rules import rule_breaches
 from icefeed.schema.text import Cell
@@ -23,10 +23,10 @@ from icefeed.schema.times import OUTSIDE_THE_YEARS
 from icefeed.schema.typed import (
     as_text,
     is_bytes,
+    nulling_words,
     outside_storable_years,
     plain_values,
     simplified,
-    without,
 )
 from icefeed.schema.types import (
     BINARY,
@@ -39,8 +39,8 @@ from icefeed.schema.types import (
     Scalar,
     Struct,
     children,
-    folded,
-    joined,
+    dotted_name,
+    fold_name,
     scalar_to_arrow,
 )
 from icefeed.schema.values import HAS_NANOSECONDS, with_rebuild_advice
@@ -131,7 +131,7 @@ class Conformer:
         if any("." in source and source not in columns for source in sources):
             raise NeedsRows  # A path into a nested value is followed record by record.
         try:
-            known, rest = matched(columns, struct, path)
+            known, rest = match_members(columns, struct, path)
         except BadRow as two_spellings:
             raise NeedsRows from two_spellings
         causes = self._check_unknown(rest, path)
@@ -141,7 +141,7 @@ class Conformer:
             column = known.get(field.name)
             if column is None:
                 column = pa.nulls(length) if field.default is None else pa.repeat(ABSENT, length)
-            array, field_causes = self._conform_field(column, field, joined(path, field.name))
+            array, field_causes = self._conform_field(column, field, dotted_name(path, field.name))
             arrays.append(array)
             causes = field_causes | causes
         return arrays, causes
@@ -150,9 +150,9 @@ class Conformer:
         """Notes columns outside the schema, and refuses their values where that is asked for."""
         causes: _Causes = {}
         for name, column in columns.items():
-            dotted = joined(path, name)
+            dotted = dotted_name(path, name)
             self._unknown.add(dotted)
-            if self._refuses_unknown or folded(dotted) in self._awaited:
+            if self._refuses_unknown or fold_name(dotted) in self._awaited:
                 with_value = _positions(column.is_valid())
                 causes = dict.fromkeys(with_value, unknown_field_cause(dotted)) | causes
         return causes
@@ -165,7 +165,7 @@ class Conformer:
             is_absent = pc.equal(column, ABSENT).fill_null(False)
             column = pc.if_else(is_absent, None, column)
         if field.null_values:
-            column = without(column, field.null_values)
+            column = nulling_words(column, field.null_values)
         if column.null_count == len(column):
             array = _all_nulls(field, len(column))
         else:
@@ -326,7 +326,9 @@ def _refuse_where(
     column: pa.Array, where: pa.Array, bad_value: BadValue, path: str
 ) -> tuple[pa.Array, _Causes]:
     """Returns the column with null for the marked values, and a cause for each of them."""
-    causes = (bad_value.of(text, path) for text in as_text(column.filter(where)).to_pylist())
+    causes = (
+        bad_value.as_bad_row(text, path) for text in as_text(column.filter(where)).to_pylist()
+    )
     return pc.if_else(where, None, column), dict(zip(_positions(where), causes, strict=True))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from icefeed.schema.causes import BadRow
 from icefeed.schema.infer import decided_struct, observed_struct
-from icefeed.schema.names import matched
+from icefeed.schema.names import match_members
 from icefeed.schema.records import as_container
 from icefeed.schema.types import (
     BIGINT,
@@ -22,8 +22,8 @@ from icefeed.schema.types import (
     Type,
     as_exact,
     children,
-    folded,
-    joined,
+    dotted_name,
+    fold_name,
     walk,
     with_children,
 )
@@ -51,7 +51,7 @@ def wanted_by_records(
     rests = []
     for record in records:
         try:
-            values, rest = matched(record, struct, "")
+            values, rest = match_members(record, struct, "")
         except BadRow:
             continue  # It is rejected, and no column would help.
         rests.append(rest)
@@ -112,12 +112,12 @@ def grown(
 
     def grow_struct(old: Struct, new: Struct) -> Struct:
         nonlocal room
-        fields = {folded(field.name): field for field in old.fields}
+        fields = {fold_name(field.name): field for field in old.fields}
         if len(fields) < len(old.fields):  # Spark could not tell its columns apart either.
             return old
         for field in new.fields:
-            if known := fields.get(folded(field.name)):
-                fields[folded(field.name)] = replace(known, type=grow(known.type, field.type))
+            if known := fields.get(fold_name(field.name)):
+                fields[fold_name(field.name)] = replace(known, type=grow(known.type, field.type))
                 continue
             addition = decided_struct(Struct((field,)), unless_seen=None)
             size = _count_columns(addition)
@@ -125,7 +125,7 @@ def grown(
                 room -= size
                 (added,) = addition.fields
                 column = Field(added.name, added.type, exact=added.exact)
-                fields[folded(added.name)] = as_exact(column) if exact else column
+                fields[fold_name(added.name)] = as_exact(column) if exact else column
         return Struct(tuple(fields.values()))
 
     return grow_struct(table, wanted)
@@ -141,10 +141,10 @@ def without_clashes(
     """
 
     def steps(path: Sequence[Field]) -> tuple[str, ...]:
-        return tuple(folded(field.name) for field in path)
+        return tuple(fold_name(field.name) for field in path)
 
     # For each dotted name, the path of the one field that may have it.
-    owners: dict[str, tuple[str, ...]] = dict.fromkeys(map(folded, taken), ())
+    owners: dict[str, tuple[str, ...]] = dict.fromkeys(map(fold_name, taken), ())
     owners |= {".".join(steps(path)): steps(path) for path in walk(table or Struct(()))}
 
     def kept(fields: Sequence[Field], parents: tuple[Field, ...]) -> list[Field]:
@@ -186,14 +186,14 @@ def differences(
     before = {field.name: field for field in children(old)}
     for field in children(new):
         field_path = (*path, field.name)
-        field_name = joined(name, field.name) if isinstance(new, Struct) else name
+        field_name = dotted_name(name, field.name) if isinstance(new, Struct) else name
         if field.name in before:
             yield from differences(before[field.name].type, field.type, field_path, field_name)
         else:
             yield Difference(field_path, field_name, None, field.type)
 
 
-def changes(old: Type, new: Type) -> Iterator[str]:
+def describe_changes(old: Type, new: Type) -> Iterator[str]:
     """Yields the differences between two schemas in words, for the log."""
     for change in differences(old, new):
         if change.old is None:

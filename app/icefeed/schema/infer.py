@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from icefeed.schema.numerals import Numerals, measure_numerals
-from icefeed.schema.text import Cell, Content, Element, JoinedContent, Number
+from icefeed.schema.text import Cell, JoinedXmlText, Number, XmlElement, XmlText
 from icefeed.schema.types import (
     BIGINT,
     BOOLEAN,
@@ -29,7 +29,7 @@ from icefeed.schema.types import (
     Struct,
     Type,
     array_of,
-    folded,
+    fold_name,
 )
 from icefeed.schema.values import PLAIN_TRUTH, fits
 
@@ -60,7 +60,7 @@ def observed_struct(
     columns: dict[str, tuple[str, list[Any]]] = {}
     for record in records:
         for name, value in record.items():
-            columns.setdefault(folded(name), (name, []))[1].append(value)
+            columns.setdefault(fold_name(name), (name, []))[1].append(value)
     fields = (
         Field(name, _observed_type(values, names_zone, depth)) for name, values in columns.values()
     )
@@ -79,16 +79,16 @@ def decided_struct(struct: Struct, unless_seen: Type | None = STRING) -> Struct:
         if not (name and name.isprintable()):
             continue
         if type_ := _decided_type(field.type, unless_seen):
-            fields.setdefault(folded(name), replace(field, name=name, type=type_))
+            fields.setdefault(fold_name(name), replace(field, name=name, type=type_))
     return Struct(tuple(fields.values()))
 
 
 def merged_struct(first: Struct, second: Struct) -> Struct:
     """Returns a struct with the fields of both, whose types hold the values of both."""
-    fields = {folded(field.name): field for field in first.fields}
+    fields = {fold_name(field.name): field for field in first.fields}
     for field in second.fields:
-        known = fields.setdefault(folded(field.name), field)
-        fields[folded(field.name)] = _merged_field(known, field)
+        known = fields.setdefault(fold_name(field.name), field)
+        fields[fold_name(field.name)] = _merged_field(known, field)
     return Struct(tuple(fields.values()))
 
 
@@ -155,9 +155,11 @@ def _observed_type(values: Iterable[Any], names_zone: bool, depth: int) -> Type:
     if depth > _DEEPEST:
         return STRING
     if any(isinstance(value, list) for value in present):  # In XML, one item makes no array.
-        present = [[value] if isinstance(value, Content | Element) else value for value in present]
-    elif any(isinstance(value, Element) for value in present):
-        present = list(map(Element.of, present))
+        present = [
+            [value] if isinstance(value, XmlText | XmlElement) else value for value in present
+        ]
+    elif any(isinstance(value, XmlElement) for value in present):
+        present = list(map(XmlElement.wrap_text, present))
     if all(isinstance(value, dict) for value in present):
         return observed_struct(present, names_zone, depth + 1)
     if all(isinstance(value, list) for value in present):
@@ -175,7 +177,7 @@ def _observed_scalar(values: list[Any], names_zone: bool) -> Scalar:
         return BOOLEAN
     if not all(isinstance(value, str | bool) for value in values):
         return STRING
-    if any(type(value) is JoinedContent for value in values):
+    if any(type(value) is JoinedXmlText for value in values):
         return STRING
     # A blank cell is null in a column of any type but string.
     texts = {str(value).strip() for value in values if type(value) is not Cell or value.strip()}

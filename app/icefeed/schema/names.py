@@ -5,8 +5,8 @@ from typing import Any
 
 from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import holds_json, parse_json, unwrap_json_blob
-from icefeed.schema.text import Element, UnionBranch
-from icefeed.schema.types import Field, Struct, folded, joined
+from icefeed.schema.text import UnionBranch, XmlElement
+from icefeed.schema.types import Field, Struct, dotted_name, fold_name
 
 _Members = dict[str, Any]
 _Found = tuple[list[str], Any]
@@ -21,7 +21,9 @@ class _PathEndsEarly(Exception):
         self.value = value
 
 
-def matched(record: Mapping[str, Any], struct: Struct, path: str) -> tuple[_Members, _Members]:
+def match_members(
+    record: Mapping[str, Any], struct: Struct, path: str
+) -> tuple[_Members, _Members]:
     """Returns the record's values by their fields' names, and the members that no field takes.
 
     Names match in any case, but an exact match wins. Raises BadRow if two spellings of a name hold
@@ -39,9 +41,9 @@ def matched(record: Mapping[str, Any], struct: Struct, path: str) -> tuple[_Memb
         elif values.get(field.name) is None:
             values[field.name] = value
         elif value is not None and values[field.name] != value:
-            raise _two_spellings_cause(joined(path, field.name))
+            raise _two_spellings_cause(dotted_name(path, field.name))
     for field in struct.with_sources:
-        for keys, value in _find_sources(record, field, joined(path, field.name)):
+        for keys, value in _find_sources(record, field, dotted_name(path, field.name)):
             values[field.name] = value
             rest = _without_member(rest, keys)
     return values, rest
@@ -78,7 +80,7 @@ def _look_up(record: Mapping[str, Any], source: str, path: str, *outer_keys: str
     A key may itself hold a dot, so the whole path is tried as a key before its parts are.
     """
     head, dot, tail = source.partition(".")
-    if outer_keys and isinstance(record, UnionBranch) and folded(record.name) == folded(head):
+    if outer_keys and isinstance(record, UnionBranch) and fold_name(record.name) == fold_name(head):
         if dot:
             return _look_up(dict(record), tail, path, *outer_keys)
         return list(outer_keys), dict(record)
@@ -97,14 +99,14 @@ def _look_up(record: Mapping[str, Any], source: str, path: str, *outer_keys: str
 def _as_nested(value: Any, path: str | None) -> Any:
     """Parses text or bytes that hold JSON, and wraps XML text, so that a path can go into them."""
     text = unwrap_json_blob(value)
-    return parse_json(text, path) if holds_json(text) else Element.of(value)
+    return parse_json(text, path) if holds_json(text) else XmlElement.wrap_text(value)
 
 
 def _find_key(record: Mapping[str, Any], name: str, path: str) -> str | None:
     """Returns the record's spelling of a name: an exact match, else one in another case."""
     if name in record:
         return name
-    keys = [key for key in record if folded(key) == folded(name)]
+    keys = [key for key in record if fold_name(key) == fold_name(name)]
     if any(record[key] != record[keys[0]] for key in keys[1:]):
         raise _two_spellings_cause(path)
     return keys[0] if keys else None

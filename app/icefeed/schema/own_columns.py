@@ -1,6 +1,6 @@
 """Columns that icefeed fills itself, when the config asks for them."""
 
-from icefeed.schema.reserved import respelled
+from icefeed.schema.reserved import with_readable_name
 from icefeed.schema.types import BOOLEAN, STRING, TIMESTAMP, Field
 
 SOURCE_FILE = Field("_source_file", STRING)
@@ -9,7 +9,7 @@ SOURCE_MODIFIED_AT = Field("_source_modified_at", TIMESTAMP)
 CHANGE_ORDER = Field("_change_order", STRING)
 CHANGE_OP = Field("_change_op", STRING)
 """What a change does to its row: I, U or D. It is read, and not stored."""
-OF_CHANGES = (CHANGE_OP.name, CHANGE_ORDER.name)
+CHANGE_COLUMN_NAMES = (CHANGE_OP.name, CHANGE_ORDER.name)
 """The names of the columns that a change file's reader adds to each row."""
 VALID_FROM = "_valid_from"
 VALID_TO = "_valid_to"
@@ -21,4 +21,4 @@ STAMPS = (SOURCE_FILE, LOADED_AT, SOURCE_MODIFIED_AT)
 
 def deleted_column(table_format: str) -> Field:
     """Returns the column that marks a row as deleted, as a table of this format spells it."""
-    return respelled(Field("_deleted", BOOLEAN), table_format)
+    return with_readable_name(Field("_deleted", BOOLEAN), table_format)

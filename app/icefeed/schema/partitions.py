@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from icefeed.schema.types import TIMES, Field, Scalar, Struct, folded
+from icefeed.schema.types import TIMES, Field, Scalar, Struct, fold_name
 
 _CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
 _TRUNCATABLE = {"int", "bigint", "decimal", "string", "binary"}
@@ -54,7 +54,7 @@ def parse_partition(text: str) -> Partition:
     raise ValueError(f"{text!r} is not a partition. {_USAGE}")
 
 
-def source_of(partition: Partition, schema: Struct) -> Field:
+def partition_source(partition: Partition, schema: Struct) -> Field:
     """Returns the field that the partition is computed from. Raises ValueError if none can be."""
     path = schema.path_to(partition.column)
     if path is None:
@@ -74,7 +74,7 @@ def source_of(partition: Partition, schema: Struct) -> Field:
 def conflicts(partitions: Sequence[Partition]) -> Iterator[str]:
     """Yields a message for each pair of partitions that Iceberg refuses in one table."""
     for first, second in combinations(partitions, 2):
-        if folded(first.column) != folded(second.column):
+        if fold_name(first.column) != fold_name(second.column):
             continue
         if first.transform == second.transform:
             yield f"{second} is listed twice. Remove one."

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from icefeed.schema.causes import BadRow, BadValue, RejectCode, unknown_field_cause
 from icefeed.schema.json_text import holds_json, json_text, parse_json, unwrap_json_blob
-from icefeed.schema.names import matched
-from icefeed.schema.text import Blob, Cell, Content, Doubtful, Element, JoinedContent, Number
+from icefeed.schema.names import match_members
+from icefeed.schema.text import Blob, Cell, DoubtfulCell, JoinedXmlText, Number, XmlElement, XmlText
 from icefeed.schema.types import (
     BINARY,
     STRING,
@@ -22,7 +22,7 @@ from icefeed.schema.types import (
     Scalar,
     Struct,
     Type,
-    joined,
+    dotted_name,
     only_fed,
     plain_arrow,
 )
@@ -60,7 +60,7 @@ class Shaper:
             return None
         type_ = field.type
         if isinstance(type_, Scalar):
-            if type(value) is Element and (value.text or value.is_leaf) and not field.as_json:
+            if type(value) is XmlElement and (value.text or value.is_leaf) and not field.as_json:
                 return self.shaped(self._element_text(value, path), field, path)
             return _leaf_text(value, field, path)
         value = as_container(value, type_, path)
@@ -72,7 +72,7 @@ class Shaper:
             (checked_text(k, path), self.shaped(v, type_.value, path)) for k, v in value.items()
         ]
 
-    def _element_text(self, element: Element, path: str) -> Any:
+    def _element_text(self, element: XmlElement, path: str) -> Any:
         """Returns the value of an XML element whose field is a scalar.
 
         That is its text or, if it has nothing else, its attribute `value`, as in `<size
@@ -90,7 +90,7 @@ class Shaper:
         values, _ = self.members(record, struct, path)
         fields = struct.by_name
         return {
-            name: self.shaped(value, fields[name], joined(path, name))
+            name: self.shaped(value, fields[name], dotted_name(path, name))
             for name, value in values.items()
         }
 
@@ -98,11 +98,11 @@ class Shaper:
         self, record: dict[str, Any], struct: Struct, path: str
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the values by their fields' names, unshaped, and the members without a field."""
-        values, rest = matched(record, struct, path)
+        values, rest = match_members(record, struct, path)
         for name, value in rest.items():
-            self._unknown.add(joined(path, name))
+            self._unknown.add(dotted_name(path, name))
             if self._refuses_unknown and value is not None:
-                raise unknown_field_cause(joined(path, name))
+                raise unknown_field_cause(dotted_name(path, name))
         return values, rest
 
 
@@ -131,22 +131,24 @@ def as_container(value: Any, type_: Struct | Array | Map, path: str) -> Any:
     text = unwrap_json_blob(value)
     if holds_json(text):
         value = parse_json(text, path)
-    elif isinstance(value, Element | Content):
+    elif isinstance(value, XmlElement | XmlText):
         value = (
-            _xml_items(value, type_.item.type) if isinstance(type_, Array) else Element.of(value)
+            _xml_items(value, type_.item.type)
+            if isinstance(type_, Array)
+            else XmlElement.wrap_text(value)
         )
     if isinstance(value, list if isinstance(type_, Array) else dict):
         return value
     expected = "an array" if isinstance(type_, Array) else "an object"
-    raise BadValue(f"is not {expected}").of(_text_or_json(value), path)
+    raise BadValue(f"is not {expected}").as_bad_row(_text_or_json(value), path)
 
 
-def _xml_items(value: Element | Content, item: Type) -> list[Any]:
+def _xml_items(value: XmlElement | XmlText, item: Type) -> list[Any]:
     """Returns the items of an array that is read from XML.
 
     XML has no arrays: an element is there once or more, alone or inside a wrapper.
     """
-    if isinstance(value, Element) and len(value) == 1 and value.text is None:
+    if isinstance(value, XmlElement) and len(value) == 1 and value.text is None:
         ((name, inner),) = value.items()
         if not (isinstance(item, Struct) and item.reads(name)):
             return inner if isinstance(inner, list) else [inner]
@@ -163,10 +165,12 @@ def checked_text(text: str, path: str | None) -> str:
 
 def _leaf_text(value: Any, field: Field, path: str) -> str:
     """Returns the text of a scalar field's value. For a binary field, that is base64."""
-    if type(value) is Doubtful:
+    if type(value) is DoubtfulCell:
         raise BadRow(path, value.reason, value.code)
-    if type(value) is JoinedContent and field.type != STRING:
-        raise BadValue("is text with elements inside it, which only a string takes").of(value, path)
+    if type(value) is JoinedXmlText and field.type != STRING:
+        raise BadValue("is text with elements inside it, which only a string takes").as_bad_row(
+            value, path
+        )
     if field.type == BINARY:
         return value if type(value) is Blob else _as_base64(value, field, path)
     if type(value) is Blob:
@@ -189,7 +193,7 @@ def _as_base64(value: Any, field: Field, path: str) -> str:
     try:
         return base64.b64encode(parse_bytes(text, field.format)).decode()
     except BadValue as error:
-        raise error.of(text, path) from error
+        raise error.as_bad_row(text, path) from error
 
 
 def _as_json(value: Any, field: Field, path: str) -> str:

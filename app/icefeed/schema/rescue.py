@@ -9,7 +9,7 @@ from icefeed.schema.causes import BadRow, BadValue, RejectCode
 from icefeed.schema.columns import convert_column
 from icefeed.schema.records import Shaper, as_container, checked_text, is_null_word
 from icefeed.schema.rules import rule_breaches
-from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, joined
+from icefeed.schema.types import STRING, Array, Field, Map, Scalar, Struct, dotted_name
 from icefeed.schema.values import parse_value
 
 RESCUED = Field("_rescued_data", STRING)
@@ -43,7 +43,9 @@ class Rescuer:
         row = {}
         rest = {}
         for name, value in values.items():
-            row[name], rest[name] = self._split(value, struct.by_name[name], joined(path, name))
+            row[name], rest[name] = self._split(
+                value, struct.by_name[name], dotted_name(path, name)
+            )
         if self._rescues_unknown:
             for name, value in unknown.items():
                 # A member may lose its own field to a `from`, and must not hide what that one held.

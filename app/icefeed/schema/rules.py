@@ -75,7 +75,7 @@ def rule_breaches(column: pa.Array, field: Field, zone: tzinfo, path: str) -> di
         positions = pc.indices_nonzero(is_broken).to_pylist()
         texts = as_text(column.filter(is_broken)).to_pylist()
         for position, text in zip(positions, texts, strict=True):
-            causes[position] = breach.of(text, path)
+            causes[position] = breach.as_bad_row(text, path)
     return causes
 
 

@@ -28,7 +28,7 @@ class Blob(str):
     __slots__ = ()
 
 
-class Doubtful(Cell):
+class DoubtfulCell(Cell):
     """A cell that has two readings, or none. A field that reads it rejects the row.
 
     The reject gets its `reason` and `code`.
@@ -38,13 +38,13 @@ class Doubtful(Cell):
     code = RejectCode.AMBIGUOUS
 
 
-class Content(Cell):
+class XmlText(Cell):
     """The text of an XML element or attribute. Where an array is wanted, it is the one item."""
 
     __slots__ = ()
 
 
-class JoinedContent(Content):
+class JoinedXmlText(XmlText):
     """Text that was joined across an XML element's children. Only a string may take it.
 
     The digits of `10<sup>3</sup>` are no number.
@@ -53,18 +53,18 @@ class JoinedContent(Content):
     __slots__ = ()
 
 
-class Element(dict[str, Any]):
+class XmlElement(dict[str, Any]):
     """An XML element's attributes and children. Any text of its own is among them, under `KEY`."""
 
     KEY = "value"
-    text: Content | None = None
+    text: XmlText | None = None
     is_leaf = False
     """Whether it has no child elements."""
 
     @classmethod
-    def of(cls, value: Any) -> Any:
+    def wrap_text(cls, value: Any) -> Any:
         """Wraps XML text in an element that has nothing else. Any other value is returned as is."""
-        return cls({cls.KEY: value}) if isinstance(value, Content) else value
+        return cls({cls.KEY: value}) if isinstance(value, XmlText) else value
 
 
 class UnionBranch(dict[str, Any]):

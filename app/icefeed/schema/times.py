@@ -22,7 +22,7 @@ EPOCH_NANOS = {
 }
 """The formats that count from 1970, with the nanoseconds in each one's unit."""
 EXCEL = "excel"
-NUMBERED = (*EPOCH_NANOS, EXCEL)
+NUMERIC_TIME_FORMATS = (*EPOCH_NANOS, EXCEL)
 """The formats in which a time is a number."""
 
 _MONTH_NAMES = (
@@ -80,7 +80,7 @@ _EPOCH_NUMBER = re.compile(r"[+-]?\d{1,20}(\.\d{0,20})?([eE][+-]?\d\d?)?", re.AS
 _OUTSIDE_THE_YEARS_SPELLING = re.compile(
     r"[+-]?infinity|(-\d+|\+?\d{5,})-\d\d-\d\d([T ].*)?|\d+-\d\d-\d\d.* BC", re.IGNORECASE
 )
-_FORMAT_HINT = f'Write it as "dd/MM/yyyy HH:mm:ss", or use {", ".join(NUMBERED)}.'
+_FORMAT_HINT = f'Write it as "dd/MM/yyyy HH:mm:ss", or use {", ".join(NUMERIC_TIME_FORMATS)}.'
 _TOO_FINE = "is finer than a nanosecond; a string field keeps it"
 _NO_YEAR = "has no year, which is taken from the file's time only in text and CSV"
 # A line may be ahead of its file's time by the writer's zone, and by a clock that is off.
@@ -115,16 +115,16 @@ def parse_datetime(text: str, format_: str | None, expected: str, is_day: bool =
     """
     if is_day and (zoned := _ZONED_DAY.fullmatch(text)):
         text = zoned[1]
-    if format_ in NUMBERED and _EPOCH_NUMBER.fullmatch(text):
+    if format_ in NUMERIC_TIME_FORMATS and _EPOCH_NUMBER.fullmatch(text):
         if format_ == EXCEL:
             return _from_spreadsheet_day(text)
         return _from_epoch(text, EPOCH_NANOS[format_])
     if format_ is None:
         spellings = _SPELLINGS
-    elif format_ in NUMBERED:
+    elif format_ in NUMERIC_TIME_FORMATS:
         spellings = [_YEAR_FIRST]
     else:
-        spellings = [compiled(format_), _YEAR_FIRST]
+        spellings = [compile_time_format(format_), _YEAR_FIRST]
     for spelling in spellings:
         if match := spelling.fullmatch(text):
             return _build_datetime(_matched_parts(match))
@@ -141,7 +141,7 @@ def lacks_year(format_: str | None) -> bool:
     """Whether the format is a pattern without a year, as syslog's is."""
     if not format_ or not ("%" in format_ or "M" in format_):
         return False
-    return not compiled(format_).groupindex.keys() & {"year", "short_year"}
+    return not compile_time_format(format_).groupindex.keys() & {"year", "short_year"}
 
 
 def with_likely_year(text: str, format_: str, written: datetime) -> str:
@@ -149,7 +149,7 @@ def with_likely_year(text: str, format_: str, written: datetime) -> str:
 
     Text that is no such time comes back as it is.
     """
-    if not (match := compiled(format_).fullmatch(text.strip())):
+    if not (match := compile_time_format(format_).fullmatch(text.strip())):
         return text
     latest = (written + _AHEAD_OF_ITS_FILE).date()
     for year in (latest.year, latest.year - 1):
@@ -167,7 +167,7 @@ def _matched_parts(match: re.Match[str]) -> dict[str, str]:
 
 
 @lru_cache(maxsize=256)
-def compiled(format_: str) -> re.Pattern[str]:
+def compile_time_format(format_: str) -> re.Pattern[str]:
     """Turns a format of Spark's pattern letters, or of strftime's, into a regular expression.
 
     Raises ValueError with the remedy.

@@ -60,7 +60,7 @@ def simplified(column: pa.Array) -> pa.Array:
     return column.cast(pa.float32()) if pa.types.is_float16(kind) else column
 
 
-def bytes_of(text: pa.Array) -> tuple[Any, Any]:
+def text_buffers(text: pa.Array) -> tuple[Any, Any]:
     """Returns the bytes of all of a text column's values, and the offsets between the values.
 
     Both are NumPy arrays. A null may have bytes too.
@@ -77,7 +77,7 @@ def is_bytes(column: pa.Array) -> bool:
 
     Neither Parquet's reader nor ORC's checks the text that it gives.
     """
-    if pa.types.is_string(column.type) and bytes_of(column)[0].max(initial=0) >= 0x80:
+    if pa.types.is_string(column.type) and text_buffers(column)[0].max(initial=0) >= 0x80:
         try:
             column.validate(full=True)
         except pa.ArrowInvalid:
@@ -107,7 +107,7 @@ def as_text(column: pa.Array) -> pa.Array:
     return text
 
 
-def without(column: pa.Array, words: Sequence[str]) -> pa.Array:
+def nulling_words(column: pa.Array, words: Sequence[str]) -> pa.Array:
     """Returns the column with null for each value that is written as one of these, spaces aside."""
     column = simplified(column)
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type) or is_bytes(column):

@@ -61,7 +61,7 @@ class Struct:
 
     @cached_property
     def _by_spelling(self) -> dict[str, Field]:
-        return {folded(field.name): field for field in self.fed} | {f.name: f for f in self.fed}
+        return {fold_name(field.name): field for field in self.fed} | {f.name: f for f in self.fed}
 
     @cached_property
     def by_name(self) -> dict[str, Field]:
@@ -81,7 +81,7 @@ class Struct:
     def by_source(self) -> dict[str, Field]:
         """The fields, by each folded name that a file may have for one or for its path's start."""
         return {
-            folded(name): field
+            fold_name(name): field
             for field in (*self.with_sources, *self.without_sources.fed)
             for name in field.top_level_names
         }
@@ -101,15 +101,15 @@ class Struct:
 
     def reads(self, name: str) -> bool:
         """Whether some field takes its value from a file's column of this name."""
-        return folded(name) in self.by_source
+        return fold_name(name) in self.by_source
 
     def field_for(self, name: str) -> Field:
         """Returns one of the fields that read this column. Raises KeyError if none does."""
-        return self.by_source[folded(name)]
+        return self.by_source[fold_name(name)]
 
     def find(self, name: str) -> Field | None:
         """Returns the field of this name: an exact match, else one in another case."""
-        return self._by_spelling.get(name) or self._by_spelling.get(folded(name))
+        return self._by_spelling.get(name) or self._by_spelling.get(fold_name(name))
 
     def path_to(self, name: str) -> tuple[Field, ...] | None:
         """Returns the fields that lead to a dotted name, outermost first.
@@ -234,13 +234,13 @@ _ARROW_TYPES = {
 }
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """Returns the form in which names are compared: trimmed, in lower case and in Unicode's NFC."""
     name = name.strip().lower()
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
-def joined(parent: str, name: str) -> str:
+def dotted_name(parent: str, name: str) -> str:
     """Returns the dotted name of a member of `parent`, which is empty at the top level."""
     return f"{parent}.{name}" if parent else name
 
@@ -296,7 +296,7 @@ def walk(type_: Type, path: tuple[Field, ...] = ()) -> Iterator[tuple[Field, ...
         yield from walk(child.type, (*path, child))
 
 
-def with_each(struct: Struct, change: Callable[[Field], Field]) -> Struct:
+def map_fields(struct: Struct, change: Callable[[Field], Field]) -> Struct:
     """Returns the struct with `change` applied to every field, at any depth, innermost first."""
 
     def changed(field: Field) -> Field:
@@ -306,15 +306,15 @@ def with_each(struct: Struct, change: Callable[[Field], Field]) -> Struct:
     return Struct(tuple(map(changed, struct.fields)))
 
 
-def paths_of(type_: Type, parent: str = "") -> Iterator[tuple[str, Field]]:
+def named_fields(type_: Type, parent: str = "") -> Iterator[tuple[str, Field]]:
     """Yields every field, at any depth, with the dotted name that a reject has for it.
 
     The items of an array or map go by the name of that array or map.
     """
     for child in children(type_):
-        path = joined(parent, child.name) if isinstance(type_, Struct) else parent
+        path = dotted_name(parent, child.name) if isinstance(type_, Struct) else parent
         yield path, child
-        yield from paths_of(child.type, path)
+        yield from named_fields(child.type, path)
 
 
 def map_named_fields(struct: Struct, change: Callable[[Field, str], Field]) -> Struct:
@@ -326,7 +326,7 @@ def map_named_fields(struct: Struct, change: Callable[[Field, str], Field]) -> S
     def changed_children(type_: Type, parent: str) -> list[Field]:
         fields = []
         for child in children(type_):
-            path = joined(parent, child.name) if isinstance(type_, Struct) else parent
+            path = dotted_name(parent, child.name) if isinstance(type_, Struct) else parent
             new = change(child, path)
             fields.append(
                 replace(new, type=with_children(new.type, changed_children(new.type, path)))

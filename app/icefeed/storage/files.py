@@ -72,7 +72,7 @@ def canonical(location: str) -> str:
     return "file://" + local_path(location) if is_local(location) else location
 
 
-def resolved(url: str) -> str:
+def resolve_links(url: str) -> str:
     """Returns a local URL with its links resolved, and any other URL as it is."""
     return "file://" + os.path.realpath(local_path(url)) if is_local(url) else url
 
@@ -114,6 +114,6 @@ def cache_folder() -> Path:
     return Path(home, "icefeed").absolute()
 
 
-def storable(text: str) -> str:
+def escape_surrogates(text: str) -> str:
     """Spells out what UTF-8 cannot hold, such as a local file name in another encoding."""
     return text.encode("utf-8", "backslashreplace").decode()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from icefeed.storage.files import local_path, resolved
+from icefeed.storage.files import local_path, resolve_links
 
 
 class _Rank(NamedTuple):
@@ -48,7 +48,7 @@ class Links:
     def _follow(self, path: str, rank: _Rank, followed: frozenset[str]) -> None:
         """Records where the path leads, and follows the links below it, but not in a circle."""
         url = "file://" + path
-        target = resolved(url)
+        target = resolve_links(url)
         if target in followed or not os.path.exists(path):
             return
         self._routes[target.rstrip("/")].append((rank, url.rstrip("/")))

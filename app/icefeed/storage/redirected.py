@@ -9,7 +9,7 @@ from icefeed.storage.store import Readable, Store
 
 
 @dataclass(frozen=True)
-class Redirected:
+class RedirectedStore:
     """The reading methods of a `Store`, which read a moved file from its copy."""
 
     store: Store

@@ -91,7 +91,7 @@ Stores = Callable[[str], Store]
 """A function that returns the store of a URL."""
 
 
-def put(store: Store, url: str, content: bytes) -> None:
+def write_file(store: Store, url: str, content: bytes) -> None:
     """Writes the bytes as the file at `url`."""
     draft = store.draft(url)
     try:

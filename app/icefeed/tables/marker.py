@@ -39,7 +39,7 @@ def decode_marker(text: str | None, table: str) -> Marker:
     try:
         fields = json.loads(text)
         if fields.pop("version") > _VERSION:
-            raise written_by_newer(f"A marker on {table}")
+            raise newer_format_error(f"A marker on {table}")
         return Marker(**{name: fields[name] for name in Marker.__dataclass_fields__})
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise IcefeedError(
@@ -56,7 +56,7 @@ def generation_suffix(properties: Mapping[str, str]) -> str:
     return f"_{properties[GENERATION_KEY]}" if GENERATION_KEY in properties else ""
 
 
-def written_by_newer(what: str) -> IcefeedError:
+def newer_format_error(what: str) -> IcefeedError:
     """Returns the error for something that is stored in a format which is too new."""
     return IcefeedError(
         f"{what} was written by a newer icefeed, in a format that this version does not know. "

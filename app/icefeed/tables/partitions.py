@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import count
 
 from icefeed.errors import ConfigError
-from icefeed.schema.partitions import Partition, source_of
-from icefeed.schema.types import Field, Struct, walk, with_each
+from icefeed.schema.partitions import Partition, partition_source
+from icefeed.schema.types import Field, Struct, map_fields, walk
 from icefeed.worker.layout import PartitionField
 
 _NAME_SUFFIXES = {"identity": "", "truncate": "_trunc"}
@@ -14,12 +14,12 @@ _NAME_SUFFIXES = {"identity": "", "truncate": "_trunc"}
 def with_ids(schema: Struct) -> Struct:
     """Returns the schema as a table would hold it: numbered, and without the config's options."""
     ids = count(1)
-    return with_each(
+    return map_fields(
         schema, lambda f: Field(f.name, f.type, f.required, next(ids), default=f.default)
     )
 
 
-def partitions_of(fields: Sequence[PartitionField], schema: Struct) -> list[Partition]:
+def to_partitions(fields: Sequence[PartitionField], schema: Struct) -> list[Partition]:
     """Returns a table's partitions as the config would spell them. `schema` has ids."""
     columns = _names_by_id(schema)
     return [
@@ -39,7 +39,7 @@ def partition_fields(partitions: Sequence[Partition], schema: Struct) -> list[Pa
     fields = []
     for partition in partitions:
         try:
-            source = source_of(partition, schema)
+            source = partition_source(partition, schema)
         except ValueError as error:
             raise ConfigError.at("destination.partitions", str(error)) from error
         suffix = _NAME_SUFFIXES.get(partition.transform, f"_{partition.transform}")

@@ -35,7 +35,7 @@ class TableInfo:
     """On Delta, each column's path in the data files, which a rename keeps."""
     read_at: float = field(default_factory=time.time, compare=False)
 
-    def check_leaves_alone(self, loaded: Struct | None) -> None:
+    def check_no_foreign_column(self, loaded: Struct | None) -> None:
         """Raises if a column that icefeed cannot write is among the `loaded` ones.
 
         None stands for all the table's columns.
@@ -77,7 +77,7 @@ class StagedFiles(Staged):
     files: list[DataFile]
 
 
-def not_optional(name: str, kind: str) -> IcefeedError:
+def unwritable_column_error(name: str, kind: str) -> IcefeedError:
     """Returns the error for a column that icefeed can neither write nor leave null."""
     return IcefeedError(
         f"The table's column {name!r} has the type {kind}, which icefeed cannot write, and is NOT "

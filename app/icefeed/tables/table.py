@@ -138,7 +138,7 @@ class Table(Protocol):
     def marked_jobs(self) -> list[str]:
         """Returns the sorted names of the jobs that have a marker, as of the last refresh."""
 
-    def unmarking(self, jobs: Sequence[str]) -> str | None:
+    def unmark_statement(self, jobs: Sequence[str]) -> str | None:
         """Returns the SQL with which a user removes these jobs' markers, if the format has any."""
 
     def last_surviving_batch(self, job: str) -> int | None:
@@ -176,7 +176,7 @@ class Table(Protocol):
         returns True while the table still holds this attempt's marker.
         """
 
-    def try_writing(self) -> None:
+    def check_can_write(self) -> None:
         """Writes an empty file where the data files go, and removes it. Raises if it cannot."""
 
     def discard(self, staged: Staged) -> None:
@@ -194,7 +194,7 @@ class Table(Protocol):
     def set_properties(self, properties: Mapping[str, str]) -> None:
         """Sets these properties, and commits at once. The others stay as they are."""
 
-    def warning_for(self, schema: Struct) -> str | None:
+    def evolution_warning(self, schema: Struct) -> str | None:
         """Returns what evolving to this schema would cost the table's readers, if anything."""
 
     def evolve(self, schema: Struct) -> None:
@@ -326,7 +326,7 @@ class Catalog(Protocol):
         A catalog that cannot do so raises an error that tells the user how to move it.
         """
 
-    def dropping(self, *tables: str) -> str:
+    def drop_instruction(self, *tables: str) -> str:
         """Returns the words that tell a user how to be rid of these tables. It drops nothing."""
 
     def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
@@ -343,7 +343,7 @@ def draft_name(table_name: str) -> str:
     return f"the draft of {table_name}"
 
 
-def not_moved(old: str, new: str, why: object) -> IcefeedError:
+def not_moved_error(old: str, new: str, why: object) -> IcefeedError:
     """Returns the error for a table that the catalog has failed to move to another schema."""
     return IcefeedError(
         f"destination.state_schema has changed, and {old} must move. {why} Set the key back, or "
@@ -351,7 +351,7 @@ def not_moved(old: str, new: str, why: object) -> IcefeedError:
     )
 
 
-def contest(table: Table) -> Iterator[None]:
+def commit_attempts(table: Table) -> Iterator[None]:
     """Yields once for each attempt at a commit that other writers may beat, with pauses between.
 
     The caller leaves the loop when its commit is decided. After the last attempt this raises
@@ -364,7 +364,7 @@ def contest(table: Table) -> Iterator[None]:
 
 
 @contextmanager
-def tidying() -> Iterator[None]:
+def best_effort_cleanup() -> Iterator[None]:
     """Turns a failure to remove what no table refers to into a warning."""
     try:
         yield

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote, unquote_plus
 
 from icefeed.logs import counted, log
-from icefeed.storage.files import SourceFile, canonical, is_local, resolved
+from icefeed.storage.files import SourceFile, canonical, is_local, resolve_links
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -82,7 +82,7 @@ def delete_unused(
     also be a day old.
     """
     newest_micros = (time.time() - ORPHAN_AGE_SECONDS) * 1e6
-    spared = {place: _as_folder(resolved(canonical(place))) for place in proof.spared}
+    spared = {place: _as_folder(resolve_links(canonical(place))) for place in proof.spared}
     spared_with_files: list[str] = []
     unproven: dict[str, list[str]] = defaultdict(list)
     deleted = 0
@@ -92,7 +92,7 @@ def delete_unused(
             continue
         if not were_committed and file.modified_micros >= newest_micros:
             continue
-        real_url = resolved(canonical(file.url))
+        real_url = resolve_links(canonical(file.url))
         place = next((place for place, real in spared.items() if real_url.startswith(real)), None)
         if place:
             spared_with_files.append(place)
@@ -131,7 +131,7 @@ def _doubt_about(file: SourceFile, real_url: str, proof: Proof) -> str | None:
     home = _as_folder(proof.location)
     if not url.startswith(home):
         return "it is outside the table's location"
-    if real_url != _as_folder(resolved(home)) + url.removeprefix(home):
+    if real_url != _as_folder(resolve_links(home)) + url.removeprefix(home):
         return "it is reached through a link"
     if not any(folder.has_writers_path(url) for folder in proof.folders):
         return "its name and folder do not show that it was written for this table"

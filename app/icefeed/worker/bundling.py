@@ -21,7 +21,7 @@ from icefeed.storage.store import Store
 from icefeed.worker.fetching import Opener, prefetching, read_content
 from icefeed.worker.positions import ROW_BITS, RefusedRows
 from icefeed.worker.reading import read_piece
-from icefeed.worker.receipts import FILE_FAULTS, PieceReceipt, result_of
+from icefeed.worker.receipts import FILE_FAULTS, PieceReceipt, unreadable_result
 
 # A bundle that cannot be read as one is cut into this many, until the file to blame is alone.
 _FAN_OUT = 8
@@ -76,7 +76,7 @@ class Bundler:
         try:
             content = read_content(piece, opener)
         except FILE_FAULTS as fault:
-            receipt = PieceReceipt(piece, failure=result_of(piece.file, fault))
+            receipt = PieceReceipt(piece, failure=unreadable_result(piece.file, fault))
             return PieceOutput([receipt], iter(()))
         file = self._bundle_reader.small_file(piece.file.url, content)
         if file is None:
@@ -119,7 +119,7 @@ class Bundler:
 def _bundled_receipt(waiting: _WaitingFile) -> PieceReceipt:
     receipt = PieceReceipt(
         waiting.piece,
-        waiting.file.found,
+        waiting.file.findings,
         rows_loaded=waiting.file.lines,
         checksum=xxhash.xxh3_128_hexdigest(waiting.content),
         has_output=True,

@@ -16,7 +16,7 @@ from icefeed.worker.receipts import (
     PieceReceipt,
     combine_pieces,
     describe_reject,
-    result_of,
+    unreadable_result,
 )
 
 # Output is held back up to this size, so that most files that fail have written nothing.
@@ -50,7 +50,7 @@ def _read_parts(
     held_bytes = 0
     try:
         with opener() as stream:
-            for part in reader.parts(piece, stream, receipt.found):
+            for part in reader.parts(piece, stream, receipt.findings):
                 numberer.number(part)
                 part.record = None  # A part that is held must not keep its text alive.
                 receipt.count(part)
@@ -61,7 +61,7 @@ def _read_parts(
                     yield from held
                     held = []
     except FILE_FAULTS as fault:
-        receipt.failure = result_of(piece.file, fault)
+        receipt.failure = unreadable_result(piece.file, fault)
     except Exception as error:
         error.add_note(f"while reading {piece.file.url!r}")
         raise

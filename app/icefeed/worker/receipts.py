@@ -13,7 +13,7 @@ from icefeed.formats.reader import Piece
 from icefeed.formats.rows.fitting import Part
 from icefeed.schema.causes import RejectCode
 from icefeed.schema.infer import merged_struct
-from icefeed.schema.types import Struct, folded
+from icefeed.schema.types import Struct, fold_name
 from icefeed.storage.files import SourceFile
 from icefeed.worker.parquet import DataFile
 
@@ -77,7 +77,7 @@ class PieceReceipt:
     """What a worker found in one piece of a file."""
 
     piece: Piece
-    found: Findings = field(default_factory=Findings)
+    findings: Findings = field(default_factory=Findings)
     rows_loaded: int = 0
     rows_rejected: int = 0
     rows_rescued: int = 0
@@ -108,9 +108,9 @@ class PieceReceipt:
         self.limit_unknown_fields()
 
     def limit_unknown_fields(self) -> None:
-        if len(self.found.unknown_fields) > _MOST_UNKNOWN_FIELDS:
-            self.found.unknown_fields = set(
-                sorted(self.found.unknown_fields)[:_MOST_UNKNOWN_FIELDS]
+        if len(self.findings.unknown_fields) > _MOST_UNKNOWN_FIELDS:
+            self.findings.unknown_fields = set(
+                sorted(self.findings.unknown_fields)[:_MOST_UNKNOWN_FIELDS]
             )
 
 
@@ -128,7 +128,7 @@ class TaskReceipt:
     """The error that stopped the task. Raised there, it would reach the driver as a stack trace."""
 
 
-def result_of(file: SourceFile, fault: IcefeedError) -> FileResult:
+def unreadable_result(file: SourceFile, fault: IcefeedError) -> FileResult:
     """Returns the result of a file that could not be read. `fault` is one of FILE_FAULTS."""
     if isinstance(fault, FileGone):
         return FileResult(file, Outcome.GONE, fault.reason, str(fault))
@@ -150,19 +150,19 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
     """Returns a file's result, given the receipts of all its pieces in order."""
     first = pieces[0]
     file = first.piece.file
-    redact = plan.policy.told
+    redact = plan.policy.redact
     failures = [piece.failure for piece in pieces if piece.failure]
     if failures:
         failure = next((f for f in failures if f.outcome == Outcome.GONE), failures[0])
         return replace(failure, error=redact(failure.error)) if failure.error else failure
-    distinct_notes = dict.fromkeys(note for piece in pieces for note in piece.found.notes)
+    distinct_notes = dict.fromkeys(note for piece in pieces for note in piece.findings.notes)
     notes = tuple(replace(note, detail=redact(note.detail)) for note in distinct_notes)
     loaded = sum(piece.rows_loaded for piece in pieces)
     rejected = sum(piece.rows_rejected for piece in pieces)
     if not loaded and not rejected:
         return FileResult(file, Outcome.EMPTY, notes=notes, checksum=first.checksum)
-    wanted = _merged([piece.found.wanted for piece in pieces])
-    computed = _merged([piece.found.computed for piece in pieces])
+    wanted = _merged([piece.findings.wanted for piece in pieces])
+    computed = _merged([piece.findings.computed for piece in pieces])
     # Rejects that are retried never fail their file.
     if not first.piece.stored and (too_bad := _bad_rows_failure(pieces, plan)):
         reason, error = too_bad
@@ -175,8 +175,8 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
             wanted=wanted,
             computed=computed,
         )
-    unknown = set().union(*(piece.found.unknown_fields for piece in pieces))
-    present = set().union(*(piece.found.present_fields for piece in pieces))
+    unknown = set().union(*(piece.findings.unknown_fields for piece in pieces))
+    present = set().union(*(piece.findings.present_fields for piece in pieces))
     missing = tuple(field.name for field in plan.schema.fed if field.name not in present)
     if first.piece.stored and not loaded:  # Records that are rejected again show no field.
         missing = ()
@@ -185,11 +185,11 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
         Outcome.LOADED,
         rows_loaded=loaded,
         rows_rejected=rejected,
-        unknown_fields=tuple(sorted(n for n in unknown if folded(n) not in plan.policy.awaited)),
+        unknown_fields=tuple(sorted(n for n in unknown if fold_name(n) not in plan.policy.awaited)),
         missing_fields=missing,
         rows_rescued=sum(piece.rows_rescued for piece in pieces),
         notes=notes,
-        detected=json.dumps(first.found.detected) if rejected else None,
+        detected=json.dumps(first.findings.detected) if rejected else None,
         checksum=first.checksum,
         wanted=wanted,
         computed=computed,

@@ -12,7 +12,7 @@ from icefeed.formats.reader import Piece
 from icefeed.formats.rows.fitting import Part
 from icefeed.schema.causes import RejectCode
 from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, arrow_schema
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 
 REJECTS_SCHEMA = Struct(
     (
@@ -59,10 +59,10 @@ class RejectRows:
     def for_part(self, piece: Piece, part: Part, policy: Policy) -> pa.RecordBatch:
         """Returns a row for each of the part's rejects."""
         common: dict[str, Any] = {
-            "path": storable(piece.file.url),
+            "path": escape_surrogates(piece.file.url),
             "etag": piece.file.etag,
             "version": piece.file.version,
-            "member": part.member and storable(part.member),
+            "member": part.member and escape_surrogates(part.member),
         }
         if piece.stored:  # A record that is rejected again keeps its first time.
             common["rejected_at"] = min(stored.rejected_micros for stored in piece.stored)
@@ -75,9 +75,9 @@ class RejectRows:
         for reject in part.rejects:
             row = {
                 "line": reject.record.line,
-                "field": reject.cause.field and storable(reject.cause.field),
+                "field": reject.cause.field and escape_surrogates(reject.cause.field),
                 "code": reject.cause.code,
-                "reason": storable(policy.told(reject.cause.reason)),
+                "reason": escape_surrogates(policy.redact(reject.cause.reason)),
                 **common,
             }
             if has_text:
@@ -91,8 +91,8 @@ class RejectRows:
         rows = [
             {
                 "message_id": message.id,
-                "record": storable(message.body),
-                "reason": storable(message.reason),
+                "record": escape_surrogates(message.body),
+                "reason": escape_surrogates(message.reason),
                 "code": RejectCode.BAD_MESSAGE,
             }
             for message in messages

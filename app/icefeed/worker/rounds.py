@@ -83,7 +83,7 @@ def _pieces_by_file(receipts: list[TaskReceipt]) -> dict[SourceFile, list[PieceR
 
 def _with_first_lines(receipts: list[PieceReceipt]) -> dict[Piece, Piece]:
     """Maps each piece of a file to a copy that knows on which line of the file it starts."""
-    first_lines = accumulate((receipt.found.lines for receipt in receipts), initial=1)
+    first_lines = accumulate((receipt.findings.lines for receipt in receipts), initial=1)
     return {
         receipt.piece: replace(receipt.piece, first_line=line)
         for receipt, line in zip(receipts, first_lines, strict=False)

@@ -11,7 +11,7 @@ from icefeed.errors import IcefeedError
 from icefeed.formats.plan import ReadPlan
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Field
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 from icefeed.storage.store import Store
 from icefeed.worker.bundling import Bundler
 from icefeed.worker.layout import TableLayout
@@ -77,7 +77,7 @@ class Work:
         file_of_row = np.repeat(np.arange(len(receipts)), counts)
         files = [receipt.piece.file for receipt in receipts]
         stamps: dict[Field, list[str] | list[int]] = {
-            SOURCE_FILE: [storable(file.url) for file in files],
+            SOURCE_FILE: [escape_surrogates(file.url) for file in files],
             LOADED_AT: [self.now_micros] * len(files),
             # A file dated in the future must not outrank all that follow it.
             SOURCE_MODIFIED_AT: [

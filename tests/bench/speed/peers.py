@@ -14,7 +14,7 @@ import psutil
 from pyiceberg.catalog.sql import SqlCatalog
 
 from icefeed.engines.spark import jars
-from icefeed.engines.spark.platforms import SQLITE, installed_spark, jars_for
+from icefeed.engines.spark.platforms import SQLITE, installed_spark_version, jars_for
 from icefeed.storage.files import local_path
 from tests.bench.speed.data import Digest, connect
 from tests.support.catalogs import CATALOG
@@ -163,7 +163,7 @@ class PlainJob(SparkPeer):
 
     def _arguments(self, once):
         self.warehouse.mkdir(exist_ok=True)
-        fitting = jars_for(installed_spark())
+        fitting = jars_for(installed_spark_version())
         needed = (fitting.iceberg, SQLITE, *(fitting.hadoop_aws if self._endpoint else ()))
         catalog = "spark.sql.catalog.icefeed"
         spark = {

@@ -109,7 +109,7 @@ def s3a_encryption(options: Mapping[str, str]) -> dict[str, str]:
     return properties
 
 
-def writing_as_s3a(options: Mapping[str, str]) -> AwsAccess:
+def from_s3a_with_encryption(options: Mapping[str, str]) -> AwsAccess:
     """Returns Hadoop's access with its encryption, for writing an object that holds no data.
 
     The bucket may insist on its key even for such an object. An encryption that only Hadoop can do

@@ -59,7 +59,7 @@ Explain = Callable[[AwsError], IcefeedError | None]
 
 def client(service: str, access: AwsAccess) -> Any:
     """Returns the cached client of the service, which threads may share."""
-    with _client_lock, translated(f"reach {service.upper()}", permission=""):
+    with _client_lock, translating_errors(f"reach {service.upper()}", permission=""):
         return _client(service, access)
 
 
@@ -75,7 +75,9 @@ def object_at(url: str) -> dict[str, str]:
 
 
 @contextmanager
-def translated(attempt: str, permission: str, explain: Explain | None = None) -> Iterator[None]:
+def translating_errors(
+    attempt: str, permission: str, explain: Explain | None = None
+) -> Iterator[None]:
     """Turns the SDK's exceptions into our errors.
 
     `attempt` completes "Cannot ...", and `permission` is what to grant after a denial. `explain`
@@ -198,7 +200,7 @@ def _assume_role(access: AwsAccess) -> dict[str, str]:
         )
 
     extra = {"ExternalId": access.external_id} if access.external_id else {}
-    with translated(f"assume {access.role_arn}", "sts:AssumeRole", explain):
+    with translating_errors(f"assume {access.role_arn}", "sts:AssumeRole", explain):
         granted = client("sts", access.for_other_service().without_role()).assume_role(
             RoleArn=access.role_arn, RoleSessionName="icefeed", **extra
         )["Credentials"]

@@ -22,7 +22,7 @@ _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 _PERMISSIONS = "s3:GetObject, PutObject and ListBucket, to Python's keys too (see the AWS page)"
 
 
-class Held(IcefeedError):
+class LeaseHeld(IcefeedError):
     """Another process holds the lease. The error's text names that process."""
 
     def __init__(self, holder: str, etag: str) -> None:
@@ -56,7 +56,7 @@ class Lease:
     def hold(self) -> None:
         """Takes the lease, or makes sure that this process has it for a good while yet.
 
-        Raises Held if another process has it.
+        Raises LeaseHeld if another process has it.
         """
         with self._lock:
             if time.time() - self._renewed_at > LAPSE_SECONDS / 3:
@@ -100,7 +100,7 @@ class Lease:
             is_fresh = (now - reply["LastModified"]).total_seconds() <= LAPSE_SECONDS
             if current.get("id") not in (None, self._holder["id"]) and is_fresh:
                 self._renewed_at = 0
-                raise Held(current["holder"], reply["ETag"])
+                raise LeaseHeld(current["holder"], reply["ETag"])
         body = json.dumps(content | {"renewal": uuid.uuid4().hex})
         self._call("PutObject", Body=body, **condition, **dict(self._access.upload_arguments))
         self._renewed_at = began
@@ -112,7 +112,7 @@ class Lease:
             has_lost_race = refusal.code in (*_LOST_RACE, "NoSuchKey")
             return TransientError(f"{self._url} has just changed.", "s3") if has_lost_race else None
 
-        with aws.translated(f"use the lease {self._url}", _PERMISSIONS, explain):
+        with aws.translating_errors(f"use the lease {self._url}", _PERMISSIONS, explain):
             reply = aws.call("s3", self._access, operation, **aws.object_at(self._url), **arguments)
             if "Body" in reply:  # Read here, where a broken connection is translated too.
                 reply["Body"] = reply["Body"].read()

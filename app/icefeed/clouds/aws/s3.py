@@ -273,7 +273,7 @@ def _on_bucket(attempt: str, permission: str) -> AbstractContextManager[None]:
         is_missing = refusal.code == "NoSuchBucket"
         return NoBucket(f"Cannot {attempt}: {_NO_BUCKET}") if is_missing else None
 
-    return aws.translated(attempt, permission, explain)
+    return aws.translating_errors(attempt, permission, explain)
 
 
 def _changing(attempt: str, permission: str) -> AbstractContextManager[None]:
@@ -284,7 +284,7 @@ def _changing(attempt: str, permission: str) -> AbstractContextManager[None]:
             return FileOverwritten()
         return FileDeleted() if refusal.code in ("NoSuchKey", "NoSuchVersion", "404") else None
 
-    return aws.translated(attempt, permission, explain)
+    return aws.translating_errors(attempt, permission, explain)
 
 
 def _reading(url: str, version_id: str | None = None) -> AbstractContextManager[None]:
@@ -312,7 +312,7 @@ def _reading(url: str, version_id: str | None = None) -> AbstractContextManager[
                 cause = f"S3 answered {code}. Check the credentials, region and encryption key."
         return FileDenied(f"Cannot read {url}: {cause}")
 
-    return aws.translated(f"read {url}", permission, explain)
+    return aws.translating_errors(f"read {url}", permission, explain)
 
 
 def _whole_size(reply: dict[str, Any], default: int = 0) -> int:

@@ -113,7 +113,7 @@ class Sqs:
                 )
             return None
 
-        return aws.translated(attempt, permission, explain)
+        return aws.translating_errors(attempt, permission, explain)
 
 
 def _message(received: dict[str, Any]) -> Message:

@@ -65,7 +65,7 @@ def _identity() -> Any:
 
 
 @contextmanager
-def translated(call: Call) -> Iterator[None]:
+def translating_errors(call: Call) -> Iterator[None]:
     """Turns the SDK's exceptions into our errors."""
     try:
         yield

@@ -13,7 +13,7 @@ from azure.core.exceptions import HttpResponseError
 from azure.storage.queue import QueueClient
 
 from icefeed.clouds.azure.access import AzureAccess
-from icefeed.clouds.azure.clients import client_options, error_code, translated
+from icefeed.clouds.azure.clients import client_options, error_code, translating_errors
 from icefeed.clouds.azure.notifications import parse_notification
 from icefeed.clouds.calls import Call
 from icefeed.discovery.queue.queue import Depth, EntryFailure, Message
@@ -129,4 +129,4 @@ class StorageQueue:
         return QueueClient(service, name, **client_options(self._access, account))
 
     def _calling(self, verb: str) -> AbstractContextManager[None]:
-        return translated(Call(self.service, verb, self._url, _ROLE, on="queue"))
+        return translating_errors(Call(self.service, verb, self._url, _ROLE, on="queue"))

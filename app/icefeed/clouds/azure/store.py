@@ -17,7 +17,7 @@ from icefeed.clouds.azure.clients import (
     client_options,
     connection_string_parts,
     error_code,
-    translated,
+    translating_errors,
 )
 from icefeed.clouds.calls import Call, Resource
 from icefeed.clouds.ranged import RangedStore
@@ -144,7 +144,7 @@ class AzureStore(RangedStore):
 def _calling(
     verb: str, url: str, role: str, on: Resource = "object"
 ) -> AbstractContextManager[None]:
-    return translated(Call("azure", verb, url, role, on))
+    return translating_errors(Call("azure", verb, url, role, on))
 
 
 def _if_match(etag: str | None) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def load_credentials(access: GcsAccess) -> Any:
 
 
 @contextmanager
-def translated(call: Call, access: GcsAccess) -> Iterator[None]:
+def translating_errors(call: Call, access: GcsAccess) -> Iterator[None]:
     """Turns the SDK's exceptions into our errors."""
     try:
         yield

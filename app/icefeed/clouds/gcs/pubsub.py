@@ -16,7 +16,7 @@ from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransp
 
 from icefeed.clouds.calls import Call
 from icefeed.clouds.gcs.access import GcsAccess
-from icefeed.clouds.gcs.clients import load_credentials, translated
+from icefeed.clouds.gcs.clients import load_credentials, translating_errors
 from icefeed.clouds.gcs.notifications import parse_notification
 from icefeed.discovery.queue.queue import EntryFailure, Message
 from icefeed.errors import AccessDenied
@@ -101,7 +101,7 @@ class PubSub:
 
     def _calling(self, verb: str) -> AbstractContextManager[None]:
         call = Call(self.service, verb, self._subscription, "roles/pubsub.subscriber", on="queue")
-        return translated(call, self._access)
+        return translating_errors(call, self._access)
 
 
 def _message(handle: str, message: Any) -> Message:

@@ -15,7 +15,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 
 from icefeed.clouds.calls import Call, Resource, pooled
 from icefeed.clouds.gcs.access import GcsAccess
-from icefeed.clouds.gcs.clients import load_credentials, translated
+from icefeed.clouds.gcs.clients import load_credentials, translating_errors
 from icefeed.clouds.ranged import RangedStore
 from icefeed.errors import FileGone, FileOverwritten
 from icefeed.schema.times import datetime_to_micros
@@ -123,7 +123,7 @@ class GcsStore(RangedStore):
     def _calling(
         self, verb: str, url: str, role: str, on: Resource = "object"
     ) -> AbstractContextManager[None]:
-        return translated(Call("gcs", verb, url, role, on), self._access)
+        return translating_errors(Call("gcs", verb, url, role, on), self._access)
 
 
 def _rewrite_if_absent(original: Any, copy: Any) -> None:

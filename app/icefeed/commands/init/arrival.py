@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from icefeed.config.settings import DeliverySettings
-from icefeed.discovery.deliveries.grouping import DeliveryLayout, rank
+from icefeed.discovery.deliveries.grouping import DeliveryLayout, natural_order
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.feed.source import Source
-from icefeed.formats.isolation import read_apart
+from icefeed.formats.isolation import read_isolated
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.schema.types import Struct
@@ -47,7 +47,7 @@ def find_arrival(source: Source, files: Sequence[SourceFile], in_files: Struct) 
     for file in files:
         if file.size:
             groups["/".join(folders_of[file][:depth]) or file.url].append(file)
-    newest = [groups[name][0] for name in sorted(groups, key=rank)[-2:]]
+    newest = [groups[name][0] for name in sorted(groups, key=natural_order)[-2:]]
     repeats_rows = len(newest) == 2 and _repeats_rows(source, in_files, *newest)
     return Arrival(glob, is_dated=depth > 0, repeats_rows=repeats_rows)
 
@@ -88,7 +88,7 @@ def _repeats_rows(source: Source, fields: Struct, older: SourceFile, newer: Sour
     plan = source.plan(fields)
     try:
         before, after = (
-            read_apart(plan.options.format, partial(_first_rows, file, source.stores, plan))
+            read_isolated(plan.options.format, partial(_first_rows, file, source.stores, plan))
             for file in (older, newer)
         )
     except (BrokenFile, FileGone):

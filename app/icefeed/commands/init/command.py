@@ -11,17 +11,17 @@ from icefeed.commands.init.arrival import Arrival, find_arrival, may_name_a_tabl
 from icefeed.commands.init.fields import fields_outside_xml_rows, make_blobs_binary, refined_fields
 from icefeed.commands.init.file_settings import FileKeys
 from icefeed.commands.init.text import FeedDraft, config_text, feeds_text, no_record_to_sample
-from icefeed.config.folders import literal
+from icefeed.config.folders import escape_glob
 from icefeed.config.settings import Settings
 from icefeed.config.values import source_path
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.source import Source
 from icefeed.formats import proposals
 from icefeed.formats.csv.header import UNNAMED
-from icefeed.formats.csv.recognition import DIALECT
+from icefeed.formats.csv.recognition import DIALECT_KEY
 from icefeed.formats.rows.inference import Inferred
 from icefeed.formats.rows.sample import Sample
-from icefeed.logs import counted, log, naming
+from icefeed.logs import counted, log, log_prefix
 from icefeed.schema.causes import RejectCode
 from icefeed.schema.types import (
     Struct,
@@ -74,8 +74,8 @@ def draft(path: str, open_source: OpenSource) -> str:
                 return config_text(path, feed)
     feeds = {}
     for folder, table_files in tables.items():
-        with naming(folder):
-            table_path = literal(f"{root}/{folder}")
+        with log_prefix(folder):
+            table_path = escape_glob(f"{root}/{folder}")
             if feed := _draft_feed(table_path, table_files, open_source, exports.get(folder)):
                 feeds[folder] = feed
     return feeds_text(path, feeds)
@@ -147,7 +147,7 @@ def _sample(
         return _Sampled(source.sample(files), source, keys, changes)
 
     sampled = sample_with(file_keys)
-    if file_keys["format"] == "csv" and DIALECT not in file_keys:
+    if file_keys["format"] == "csv" and DIALECT_KEY not in file_keys:
         encoding = file_keys.get("encoding")
         if text_keys := file_settings.text_settings(sampled.sample, sampled.source, encoding):
             file_keys = file_keys | text_keys

@@ -54,12 +54,12 @@ def make_blobs_binary(inferred: Inferred) -> None:
 
 def fields_outside_xml_rows(taken: Struct, sample: Sample, source: Source) -> list[Field]:
     """Returns a field for each value around the rows of XML, such as an invoice's number."""
-    from icefeed.formats.xml.proposals import named, samples_outside
+    from icefeed.formats.xml.proposals import sample_outside_values, with_short_names
 
-    records = samples_outside(sample.files, source.stores, source.options)
+    records = sample_outside_values(sample.files, source.stores, source.options)
     fields = all_exact(decided_struct(observed_struct(records))).fields
     refined = [_with_money_as_decimal(f, [r.get(f.name) for r in records]) for f in fields]
-    return named(refined, taken)
+    return with_short_names(refined, taken)
 
 
 def _with_exported_type(field: Field, values: Sequence[Any]) -> Field:

@@ -13,7 +13,7 @@ from icefeed.formats import proposals
 from icefeed.formats.changes import debezium, dms
 from icefeed.formats.csv import recognition
 from icefeed.formats.csv.exports import MYSQL
-from icefeed.formats.csv.recognition import DIALECT
+from icefeed.formats.csv.recognition import DIALECT_KEY
 from icefeed.formats.rows.sample import Sample
 from icefeed.logs import log
 from icefeed.schema.causes import quote_content
@@ -37,18 +37,18 @@ def export_settings(
     """
     texts = {name: proposals.first_lines(files, stores) for name, files in tables.items()}
     by_table = {name: recognition.export_settings(text) for name, text in texts.items()}
-    exports = [settings for settings in by_table.values() if DIALECT in settings]
+    exports = [settings for settings in by_table.values() if DIALECT_KEY in settings]
     if not exports:
         return by_table
     # What only MySQL writes outweighs what both it and Postgres do.
-    usual = next((settings for settings in exports if settings[DIALECT] == MYSQL), exports[0])
+    usual = next((settings for settings in exports if settings[DIALECT_KEY] == MYSQL), exports[0])
     for name, text in texts.items():
-        if recognition.fits(text, usual):
+        if recognition.may_be_export_with(text, usual):
             by_table[name] = dict(usual)
     headers = {
         name: recognition.has_header(texts[name], settings)
         for name, settings in by_table.items()
-        if DIALECT in settings
+        if DIALECT_KEY in settings
     }
     votes = Counter(header for header in headers.values() if header is not None)
     for name, header in headers.items():
@@ -63,18 +63,18 @@ def export_settings(
 
 def has_mysql_blobs(chosen: FileKeys, files: Sequence[SourceFile], stores: Stores) -> bool:
     """Whether the files are MySQL's export of a table with binary columns."""
-    return chosen.get(DIALECT) == MYSQL and b"\\0" in proposals.first_lines(files, stores)
+    return chosen.get(DIALECT_KEY) == MYSQL and b"\\0" in proposals.first_lines(files, stores)
 
 
 def format_settings(format_: str, files: Sequence[SourceFile], stores: Stores) -> FileKeys:
     """Returns what the format needs before a sample can be read: an encoding, row tag or sheet."""
     if format_ in ("csv", "json"):
-        return _encoding_settings(proposals.not_utf_8(files, stores))
+        return _encoding_settings(proposals.first_non_utf_8_lines(files, stores))
     if format_ in ("xml", "xlsx"):
         require(format_, "PATH")
     if format_ == "xml":
-        return {"xml.row_tag": proposals.row_tag(files, stores) or "row"}
-    if format_ == "xlsx" and (sheet := proposals.largest_sheet(files, stores)):
+        return {"xml.row_tag": proposals.propose_row_tag(files, stores) or "row"}
+    if format_ == "xlsx" and (sheet := proposals.propose_sheet(files, stores)):
         log.warning(
             "Several sheets have cells. This config loads the largest, %s.", quote_content(sheet)
         )
@@ -111,7 +111,7 @@ def text_settings(sample: Sample, source: Source, encoding: str | None) -> FileK
     if width <= 3 and _are_mostly_log_lines(rows):
         log.warning("These are the lines of a log. To cut them into fields, add text.pattern.")
         return {"format": "text"}
-    if width == 1 and (widths := proposals.widths(sample.files, source.stores, encoding)):
+    if width == 1 and (widths := proposals.propose_widths(sample.files, source.stores, encoding)):
         log.warning("The widths are where the first lines all have spaces. Check them.")
         return {"format": "text", "text.widths": widths}
     return {}

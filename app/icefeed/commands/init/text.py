@@ -10,7 +10,7 @@ from typing import Any
 from icefeed.commands.init.arrival import Arrival
 from icefeed.config.folders import plain_name
 from icefeed.errors import IcefeedError
-from icefeed.formats.csv.recognition import DIALECT
+from icefeed.formats.csv.recognition import DIALECT_KEY
 from icefeed.formats.rows.inference import Inferred
 from icefeed.logs import log, printable
 from icefeed.schema.types import BINARY, STRING, UUID, Array, Field, Map, Struct, Type, walk
@@ -113,7 +113,7 @@ class FeedDraft:
     def may_be_an_export(self) -> bool:
         """Whether the files have tabs between cells, and no sign of a database's dialect."""
         settings = self.inferred.settings
-        is_explained = DIALECT in settings or "csv.null_values" in settings
+        is_explained = DIALECT_KEY in settings or "csv.null_values" in settings
         return settings.get("csv.delimiter") == "\t" and not is_explained
 
     @property
@@ -288,4 +288,4 @@ def _can_be_written(field: Field) -> bool:
 
 
 def _setting_text(key: str, value: Any) -> str:
-    return str(value) if key == DIALECT else json.dumps(value)
+    return str(value) if key == DIALECT_KEY else json.dumps(value)

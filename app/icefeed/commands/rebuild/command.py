@@ -58,9 +58,9 @@ class Rebuilder:
     def dry_run(self) -> Rebuilt:
         """Says what would change, or why nothing can. It writes nothing."""
         feed = self._feed
-        with feed.tables.explaining(self._ledger.job):
-            feed.retry.call(self._ledger.look)
-        feed.recorder.look_at(feed.tables.destination)
+        with feed.tables.explaining_errors(self._ledger.job):
+            feed.retry.call(self._ledger.catch_up_read_only)
+        feed.recorder.note_lineage_column(feed.tables.destination)
         inputs, shape = feed.retry.call(self._prepare)
         changes = describe_changes(feed.tables.destination.info(), shape.schema, shape.partitions)
         return Rebuilt(len(inputs.files), job=self._ledger.job, changes=changes)
@@ -109,7 +109,7 @@ class Rebuilder:
                 keys_left_out = partial(self._keys_not_in, draft)
                 self._ownership.check_other_writers(inputs.replay.loads, keys_left_out)
                 self._check_rejected_keys_keep_rows(inputs, results, draft)
-            feed.recorder.look_at(draft)
+            feed.recorder.note_lineage_column(draft)
             self._changes = describe_changes(before, draft.info().schema, shape.partitions)
             staged = drafts.staged(results, batch)
         self._tries += 1

@@ -19,13 +19,13 @@ from icefeed.feed.source import Source
 from icefeed.feed.stage import Stager
 from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
-from icefeed.ledger.tables import Tables, create_beside, deletes_schema
+from icefeed.ledger.tables import Tables, create_state_table, deletes_schema
 from icefeed.schema.growth import grown
 from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Struct
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import SourceFile, escape_surrogates
 from icefeed.tables.marker import GENERATION_KEY, generation_suffix
-from icefeed.tables.partitions import partitions_of
+from icefeed.tables.partitions import to_partitions
 from icefeed.tables.table import Draft, Table
 from icefeed.worker.receipts import FileResult
 
@@ -87,7 +87,7 @@ class Drafts:
         with self._stager.stage(plan, batch, now_micros) as staged:
             # The rows first, since a merge must not find its own deletes among those remembered.
             self.destination.add(staged.rows)
-            for table, rows in staged.beside.items():
+            for table, rows in staged.side_tables.items():
                 drafts[table].add(rows)
         self._with_rejects += [result.file for result in staged.results if result.rows_rejected]
         hooks.reach("after_rebuild_step")
@@ -109,7 +109,9 @@ class Drafts:
         keeps_newest = self._settings.destination.keeps_newest
         stale = {file for file in self._with_rejects if keeps_newest or file.identity in again}
         if stale:
-            keys = [{"path": storable(file.url), "version": file.version} for file in stale]
+            keys = [
+                {"path": escape_surrogates(file.url), "version": file.version} for file in stale
+            ]
             self._rejects.delete(pa.Table.from_pylist(keys))
             self._with_rejects = [file for file in self._with_rejects if file not in stale]
 
@@ -127,7 +129,7 @@ class Drafts:
             table.info().schema, destination, generation_suffix(table.properties())
         )
         if tables.deletes is None:
-            tables.deletes = create_beside(
+            tables.deletes = create_state_table(
                 tables.catalog, destination, tables.destination, DELETES, schema
             )
         self._side_drafts[tables.deletes] = self._draft_side_table(tables.deletes, schema)
@@ -136,6 +138,6 @@ class Drafts:
     def _draft_side_table(self, table: Table, new_columns: Struct) -> Draft:
         table.refresh()
         info = table.info()
-        partitions = partitions_of(info.partitions, info.schema)
+        partitions = to_partitions(info.partitions, info.schema)
         draft = self._tables.catalog.draft(table, grown(info.schema, new_columns), partitions, {})
         return self._until.enter_context(closing(draft))

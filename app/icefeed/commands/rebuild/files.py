@@ -9,12 +9,12 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import IcefeedError
-from icefeed.feed.deliveries.planning import Asked
+from icefeed.feed.deliveries.planning import DeliveryRequest
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Outcomes
 from icefeed.formats.rows.path_fields import path_values
-from icefeed.ledger.entries import READ, REBUILD, Entry, superseding
-from icefeed.ledger.state import Accepted, State
+from icefeed.ledger.entries import READ, REBUILD, Entry, with_amendments
+from icefeed.ledger.state import AcceptedDifference, State
 from icefeed.logs import counted, printable
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult, Outcome
@@ -113,13 +113,13 @@ class RebuildFiles:
                 steps.append(replace(step, files=present))
         copies = {file: copy_by_identity[file.identity] for step in steps for file in step.files}
         self._check_paths(list(copies))
-        replaced = self._ledger.entries().of_paths(file.url for file in successors)
+        replaced = self._ledger.entries().latest_at(file.url for file in successors)
 
         def outcomes(results: list[FileResult]) -> Outcomes:
             new = set(successors.values())
             rows = replay.rows_for([result for result in results if result.file not in new])
-            rows += superseding([result for result in results if result.file in new], replaced)
-            return Outcomes(rows, results, self._state_after(steps, results), is_owed=True)
+            rows += with_amendments([result for result in results if result.file in new], replaced)
+            return Outcomes(rows, results, self._state_after(steps, results), must_record=True)
 
         return RebuildInput(replay, steps, copies, outcomes)
 
@@ -155,16 +155,16 @@ class RebuildFiles:
                 return True
             return delivery.last is not None and delivery.last.result.outcome in usable_outcomes
 
-        listing = layout.held_against(feed.source.store, self._ledger)
+        listing = layout.find_with_states(feed.source.store, self._ledger)
         usable = list(filter(is_usable, listing.deliveries))
-        asked = Asked(REBUILD, is_chosen=may_have_loaded)
+        asked = DeliveryRequest(REBUILD, is_chosen=may_have_loaded)
         plan = feed.deliveries.plan(Candidates(deliveries=usable[-1:]), asked)
         if not plan.files:
             return None
 
         def outcomes(results: list[FileResult]) -> Outcomes:
             landing = plan.outcomes(results)
-            if landing.is_withdrawn or landing.state is None:
+            if landing.discards_rows or landing.state is None:
                 why = "; ".join(str(result.error) for result in landing.reported)
                 raise IcefeedError(f"{usable[-1].url} cannot load: {why}. Nothing was changed.")
             state = replace(self._state(), newest_delivery=landing.state.newest_delivery)
@@ -201,7 +201,7 @@ class RebuildFiles:
             present, _ = feed.look_up(failed)
             return present
         urls = {file.url for file in failed}
-        deliveries = layout.held_against(feed.source.store, self._ledger).deliveries
+        deliveries = layout.find_with_states(feed.source.store, self._ledger).deliveries
         return [part for delivery in deliveries if delivery.url in urls for part in delivery.parts]
 
     def _files_stopping_the_job(self) -> list[SourceFile]:
@@ -220,7 +220,7 @@ class RebuildFiles:
     def _state(self) -> State:
         """Returns the job's state without any accepted difference in rows, which a rebuild ends."""
         state = self._feed.recorder.state()
-        return replace(state, accepted=Accepted(state.accepted.batch))
+        return replace(state, accepted=AcceptedDifference(state.accepted.batch))
 
     def _state_after(self, steps: Sequence[ReplayStep], results: Sequence[FileResult]) -> State:
         """Returns the state to record, with the number of rows that the newest snapshot has now.

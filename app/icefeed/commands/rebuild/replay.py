@@ -95,11 +95,11 @@ class Replay:
 
     def are_rewritten(self, entries: Sequence[Entry]) -> bool:
         """Whether each entry is a part of an old snapshot whose folder has landed again since."""
-        if not (self._needs_old_snapshots and self._settings.source.delivery.is_of_folders):
+        if not (self._needs_old_snapshots and self._settings.source.delivery.has_folders):
             return False
         recorded = self._ledger.entries()
         is_landing = is_one_of("outcome", Outcome.DELIVERED) & pc.field("reason").is_null()
-        landings = recorded.collected(recorded.rows().filter(is_landing))
+        landings = recorded.to_entries(recorded.rows().filter(is_landing))
         last_batch = {landing.file.url: landing.batch for landing in landings}
         outdated = {
             delivery.batch
@@ -134,7 +134,9 @@ class Replay:
             identity = result.file.identity
             last = self._last_entries[identity]
             # An old snapshot stays replaced.
-            row = result if last.stands else last.superseded(Outcome.REPLACED, last.result.reason)
+            row = (
+                result if last.is_current else last.amended_to(Outcome.REPLACED, last.result.reason)
+            )
             rows.append(replace(row, amends_batch=self._last_read_in[identity]))
         return rows
 
@@ -149,7 +151,7 @@ class Replay:
         last_rows = latest(rows).filter(is_one_of("outcome", *in_table))
         is_step = is_one_of("outcome", *_LANDED, Outcome.UNDONE) | is_one_of("action", REBUILD)
         their_rows = rows.filter(is_step).join(last_rows, _VERSION_KEY, join_type="left semi")
-        return entries.collected(pa.concat_tables([their_rows, last_rows]))
+        return entries.to_entries(pa.concat_tables([their_rows, last_rows]))
 
     def _loads(self, history: list[Entry]) -> list[Entry]:
         """Returns the entries that count as loads: each for a merge, and otherwise the last.
@@ -222,7 +224,7 @@ class Replay:
             files = [load.file for load in loads]
             if batch in times:
                 yield ReplayStep(files, times[batch])
-            elif not self._settings.source.delivery.is_of_folders:
+            elif not self._settings.source.delivery.has_folders:
                 yield from (ReplayStep([file], file.modified_micros) for file in files)
             elif self._needs_old_snapshots:
                 raise IcefeedError(

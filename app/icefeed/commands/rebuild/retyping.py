@@ -11,10 +11,10 @@ from icefeed.feed.engine import Engine
 from icefeed.feed.source import Source
 from icefeed.formats.plan import Policy
 from icefeed.formats.reader import Piece
-from icefeed.formats.rows.refitting import Misfits, Trial, add_misfits, refitted, trial_of
-from icefeed.schema.types import STRING, Field, Struct, paths_of, walk
+from icefeed.formats.rows.refitting import Misfits, Trial, add_misfits, refitted, try_schema
+from icefeed.schema.types import STRING, Field, Struct, named_fields, walk
 from icefeed.storage.files import SourceFile
-from icefeed.storage.redirected import Redirected
+from icefeed.storage.redirected import RedirectedStore
 from icefeed.storage.store import Store, Stores
 
 
@@ -59,7 +59,9 @@ class Retyper:
         """
         return _with_types_of(self.sampled, schema)
 
-    def fitted(self, schema: Struct, bind: Callable[[Struct], Struct] = lambda s: s) -> Fitted:
+    def widen_to_fit(
+        self, schema: Struct, bind: Callable[[Struct], Struct] = lambda s: s
+    ) -> Fitted:
         """Widens the inferred types until no file has a value that they refuse.
 
         `bind` adds the config's options to a schema that lacks them.
@@ -69,8 +71,10 @@ class Retyper:
         misfits: Misfits = {}
         while True:
             plan = replace(self._source.plan(bind(schema)), policy=policy)
-            retypable = {path for path, field in paths_of(plan.schema) if _may_be_retyped(field)}
-            trials = self._run_trials(partial(trial_of, plan, self._source.stores), pieces)
+            retypable = {
+                path for path, field in named_fields(plan.schema) if _may_be_retyped(field)
+            }
+            trials = self._run_trials(partial(try_schema, plan, self._source.stores), pieces)
             for trial in trials:
                 add_misfits(misfits, trial.misfits)
             misfit_paths = {path for trial in trials for path in trial.misfits} & retypable
@@ -118,4 +122,4 @@ def _with_types_of(sampled: Struct, schema: Struct) -> Struct:
 
 def _redirected(stores: Stores, copies: Mapping[SourceFile, SourceFile], url: str) -> Store:
     """Returns the URL's store, which reads `copies` in place of the files that were moved."""
-    return cast(Store, Redirected(stores(url), copies))
+    return cast(Store, RedirectedStore(stores(url), copies))

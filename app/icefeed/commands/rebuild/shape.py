@@ -7,13 +7,13 @@ from icefeed.commands.rebuild.drafts import Shape
 from icefeed.commands.rebuild.retyping import Fitted, Retyper, is_inferred
 from icefeed.errors import IcefeedError
 from icefeed.feed.feed import OpenFeed
-from icefeed.feed.schema.fields import as_configured, fields_to_load
-from icefeed.feed.schema.inferred import awaited_by
+from icefeed.feed.schema.fields import fields_to_load, with_configured_fields
+from icefeed.feed.schema.inferred import awaited_columns
 from icefeed.feed.schema.opening import check_partitions, columns_for
 from icefeed.feed.schema.sampling import computed_columns
 from icefeed.formats.plan import CELL_FORMATS
 from icefeed.formats.reader import Piece
-from icefeed.schema.binding import overlaid
+from icefeed.schema.binding import apply_overlay
 from icefeed.schema.own_columns import CHANGE_ORDER, STAMPS, VALIDITY, deleted_column
 from icefeed.schema.partitions import Partition
 from icefeed.schema.rescue import RESCUED
@@ -25,12 +25,12 @@ from icefeed.schema.types import (
     Struct,
     all_exact,
     as_exact,
+    map_fields,
     walk,
-    with_each,
 )
 from icefeed.storage.files import SourceFile
 from icefeed.tables.marker import CREATED_KEY
-from icefeed.tables.partitions import partitions_of
+from icefeed.tables.partitions import to_partitions
 from icefeed.tables.staged import TableInfo
 
 
@@ -77,7 +77,7 @@ class Reshaper:
         if kept is None or columns.has_source_schema:
             records = self._records_schema()
         self._learn_computed(kept, records)
-        schema = columns.planned(kept, records)
+        schema = columns.planned_schema(kept, records)
         if kept:
             schema = _in_order_of(info.schema, schema)
         undroppable = table.undroppable_columns()
@@ -89,7 +89,7 @@ class Reshaper:
         check_partitions(self._settings, schema)
         partitions = list(self._settings.destination.partitions)
         if not (partitions or self._is_created_by_icefeed):
-            partitions = partitions_of(info.partitions, info.schema)
+            partitions = to_partitions(info.partitions, info.schema)
         return Shape(schema, partitions, records, columns)
 
     def _kept_columns(self) -> Struct | None:
@@ -105,12 +105,12 @@ class Reshaper:
         if not any(map(is_inferred, schema.fields)) or self._settings.transform.python:
             return schema
         sampled = self._retyper.with_sampled_types(schema)
-        return self._retyper.fitted(sampled, self._bind_config).schema
+        return self._retyper.widen_to_fit(sampled, self._bind_config).schema
 
     def _bind_config(self, table: Struct) -> Struct:
         """Returns the table's schema with the config's fields and options, as a load reads it."""
         name = self._table.name
-        configured = as_configured(self._settings, name, table)
+        configured = with_configured_fields(self._settings, name, table)
         schema, _unstored = fields_to_load(self._settings, name, configured)
         return schema
 
@@ -151,14 +151,14 @@ class Reshaper:
         schema = Struct(tuple(fields))
         if not fitted.present:
             return self._with_configured(self._configured, self._with_new_names(schema))
-        awaited = sorted(absent | awaited_by(self._table))
+        awaited = sorted(absent | awaited_columns(self._table))
         waiting = (Field(name, STRING, awaited=True) for name in awaited)
         return Struct((*self._with_configured(self._configured, schema).fields, *waiting))
 
     def _fit_to_files(self, schema: Struct) -> Fitted:
         """Widens the schema's types until all files fit. A type that the config names stays."""
-        options = with_each(self._configured, lambda field: replace(field, exact=False))
-        return self._retyper.fitted(self._with_configured(options, schema))
+        options = map_fields(self._configured, lambda field: replace(field, exact=False))
+        return self._retyper.widen_to_fit(self._with_configured(options, schema))
 
     def _with_new_names(self, schema: Struct) -> Struct:
         """Adds the sample's fields, since the config now finds other names, as with a header."""
@@ -169,7 +169,7 @@ class Reshaper:
                 "schema from. Nothing was changed. Check the config with `icefeed preview`."
             )
         new = (field for field in sampled.fields if not schema.find(field.name))
-        return self._retyper.fitted(Struct((*schema.fields, *new))).schema
+        return self._retyper.widen_to_fit(Struct((*schema.fields, *new))).schema
 
     def _known_fields(self) -> Struct:
         """Returns the fields that the files have been read into so far, without icefeed's own."""
@@ -180,14 +180,14 @@ class Reshaper:
         own_fields = (*STAMPS, RESCUED, CHANGE_ORDER, deleted)
         own_names = {*VALIDITY, *(field.name for field in own_fields)}
         fields = tuple(field for field in schema.fields if field.name not in own_names)
-        known = with_each(Struct(fields), lambda field: replace(field, id=None, required=False))
+        known = map_fields(Struct(fields), lambda field: replace(field, id=None, required=False))
         if self._source_settings.declared == "infer" and not any(map(is_inferred, known.fields)):
             return all_exact(known)  # An earlier config has declared or computed them.
         return known
 
     def _with_configured(self, configured: Struct, schema: Struct) -> Struct:
         """Lays the config's fields over the schema. A field list comes first, in its order."""
-        schema = overlaid(schema, configured)
+        schema = apply_overlay(schema, configured)
         return _in_order_of(self._declared, schema) if self._declared else schema
 
     def _check_order_column(self, old: Struct, new: Struct) -> None:
@@ -231,7 +231,7 @@ def describe_changes(old: TableInfo, schema: Struct, partitions: Sequence[Partit
             changes.append(f"add {name} ({type_})")
         elif before[name] != type_:
             changes.append(f"change {name} from {before[name]} to {type_}")
-    old_partitions = _describe_partitions(partitions_of(old.partitions, old.schema))
+    old_partitions = _describe_partitions(to_partitions(old.partitions, old.schema))
     new_partitions = _describe_partitions(partitions)
     if old_partitions != new_partitions:
         changes.append(f"partition by {new_partitions}, in place of {old_partitions}")

@@ -38,7 +38,7 @@ from icefeed.ledger.entries import Entry
 from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import EXISTING, SUPERSEDED
-from icefeed.storage.files import SourceFile, storable
+from icefeed.storage.files import SourceFile, escape_surrogates
 from icefeed.worker.receipts import Outcome
 
 
@@ -150,13 +150,13 @@ class Delivery:
         success_file = self.success_file or SourceFile("", 0, 0)
         identities = [file.identity for file in (success_file, *self.parts)]
         text = repr([success_file.modified_micros, *identities])
-        digest = hashlib.sha256(storable(text).encode()).hexdigest()[:32]
+        digest = hashlib.sha256(escape_surrogates(text).encode()).hexdigest()[:32]
         return SourceFile(self.url, 0, success_file.modified_micros, f"{digest}-{len(self.parts)}")
 
 
 def last_delivery_entries(ledger: Ledger, deliveries: Iterable[Delivery]) -> dict[str, Entry]:
     """Returns the ledger's last entry for each of the deliveries that it knows, by URL."""
-    entries = ledger.entries().as_recorded(delivery.url for delivery in deliveries)
+    entries = ledger.entries().unreplaced_at(delivery.url for delivery in deliveries)
     return {entry.file.url: entry for entry in entries if entry.result.outcome != Outcome.GONE}
 
 

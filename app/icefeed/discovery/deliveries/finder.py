@@ -7,7 +7,7 @@ from itertools import takewhile
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries.delivery import Delivery, DeliveryState, last_delivery_entries
-from icefeed.discovery.deliveries.grouping import DeliveryLayout, Found
+from icefeed.discovery.deliveries.grouping import DeliveryLayout, DeliveryListing
 from icefeed.discovery.listing import (
     CATCH_UP_SECONDS,
     MOST_WAITS_FOR_SETTLING,
@@ -174,7 +174,7 @@ class DeliveryFinder:
         self._log_waiting(listing)
         due = [delivery for delivery in listing.deliveries if delivery.is_due]
         new = [delivery.as_file for delivery in due if delivery.state is DeliveryState.NEW]
-        pick_preexisting = self._preexisting.to_skip(self._first_deliveries)
+        pick_preexisting = self._preexisting.skip_picker(self._first_deliveries)
         skipped = set(pick_preexisting(new))
         due = [delivery for delivery in due if delivery.as_file not in skipped]
         self._preexisting.check_first_listing(sum(len(delivery.parts) for delivery in due))
@@ -234,13 +234,13 @@ class DeliveryFinder:
     def _seconds_until_ready(self) -> float:
         return max(self._settling.values(), default=0) - time.time()
 
-    def _log_waiting(self, listing: Found) -> None:
+    def _log_waiting(self, listing: DeliveryListing) -> None:
         """Logs the deliveries that have begun to wait, and new files that are in no delivery."""
         waiting = [delivery for delivery in listing.deliveries if delivery.is_waiting]
         for delivery in waiting:
             if delivery.url not in self._logged_urls:
                 log.info("The delivery %s waits for %s.", delivery.url, delivery.waits_for)
-        unassigned = [file.url for file in listing.strays]
+        unassigned = [file.url for file in listing.unassigned]
         if new := [url for url in unassigned if url not in self._logged_urls]:
             log.warning("No delivery has %s, such as %s.", counted(len(new), "file"), new[0])
         self._logged_urls = {*(delivery.url for delivery in waiting), *unassigned}

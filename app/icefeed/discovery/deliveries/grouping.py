@@ -19,26 +19,26 @@ from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.file_rules import matcher
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.ledger import Ledger
-from icefeed.storage.files import SourceFile, resolved
+from icefeed.storage.files import SourceFile, resolve_links
 from icefeed.storage.store import Store
 
 
-def rank(name: str) -> list[str | int]:
+def natural_order(name: str) -> list[str | int]:
     """Returns the key by which deliveries' names sort: numbers by value, so run=10 after run=9."""
     pieces = re.split("([0-9]+)", name)
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
 
 
 @dataclass(frozen=True)
-class Found:
+class DeliveryListing:
     """The deliveries that one listing of the source shows."""
 
     deliveries: list[Delivery]
     """All of them, the oldest first."""
-    strays: list[SourceFile]
+    unassigned: list[SourceFile]
     """The files that look like data, and are in no delivery."""
 
-    def with_states(self, last_entries: Mapping[str, Entry], ledger: Ledger) -> "Found":
+    def with_states(self, last_entries: Mapping[str, Entry], ledger: Ledger) -> "DeliveryListing":
         """Returns the listing with each delivery's state, given the ledger's last entries."""
         deliveries = [
             with_state(delivery, last_entries.get(delivery.url), ledger)
@@ -70,25 +70,25 @@ class DeliveryLayout:
         Two deliveries may each have a link to one file, and a manifest may name any link.
         """
         if self._settings.manifest:
-            return "" if self.is_marker(url) else url
+            return "" if self.is_success_file(url) else url
         folder = self._delivery_folder(url)
-        return resolved(folder) if folder else url
+        return resolve_links(folder) if folder else url
 
-    def is_marker(self, url: str) -> bool:
+    def is_success_file(self, url: str) -> bool:
         """Whether the file is a delivery's success file or manifest."""
-        if not (self._settings.is_of_folders and self._source.reaches(url)):
+        if not (self._settings.has_folders and self._source.reaches(url)):
             return False
         folder = self._delivery_folder(url) if self._folder_glob else self.root
         return folder is not None and self._matches_success_file(url[len(folder) :])
 
-    def find(self, store: Store) -> Found:
+    def find(self, store: Store) -> DeliveryListing:
         """Lists the deliveries without asking the ledger, so each is new or unfinished."""
-        listing = self._source.files(store, with_hidden_names=True, also=self.is_marker)
+        listing = self._source.files(store, with_hidden_names=True, also=self.is_success_file)
         listed = sorted(listing, key=lambda file: file.url)
-        success_files = {file for file in listed if self.is_marker(file.url)}
+        success_files = {file for file in listed if self.is_success_file(file.url)}
         files = {file.url: file for file in listed if file not in success_files}
         deliveries = self._group(files.values(), success_files)
-        deliveries.sort(key=lambda delivery: (rank(delivery.name), delivery.url))
+        deliveries.sort(key=lambda delivery: (natural_order(delivery.name), delivery.url))
         if self._settings.manifest:
             self._manifests.keep_only(success_files)
             deliveries = [self._with_named_parts(delivery, files, store) for delivery in deliveries]
@@ -97,9 +97,9 @@ class DeliveryLayout:
         else:
             parts = {part for delivery in deliveries for part in delivery.parts}
             unassigned = [file for file in files.values() if file not in parts]
-        return Found([with_first_state(delivery) for delivery in deliveries], unassigned)
+        return DeliveryListing([with_first_state(delivery) for delivery in deliveries], unassigned)
 
-    def held_against(self, store: Store, ledger: Ledger | None) -> Found:
+    def find_with_states(self, store: Store, ledger: Ledger | None) -> DeliveryListing:
         """Lists the deliveries, each in the state that follows from the ledger, if there is one."""
         listing = self.find(store)
         if ledger is None:

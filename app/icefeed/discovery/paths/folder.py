@@ -9,9 +9,9 @@ from icefeed.config.schemes import cloud_of
 from icefeed.discovery.paths.places import Places
 from icefeed.errors import ConfigError
 from icefeed.formats.file_rules import NOT_DATA_ENDINGS, excluder, is_hidden, matcher, table_at
-from icefeed.formats.litter import litter_in, litter_of
+from icefeed.formats.litter import describe_litter, describe_litter_folder
 from icefeed.logs import log
-from icefeed.storage.files import SourceFile, canonical, local_path, resolved
+from icefeed.storage.files import SourceFile, canonical, local_path, resolve_links
 from icefeed.storage.links import Links
 from icefeed.storage.store import Store
 
@@ -46,7 +46,7 @@ class Folder:
         self._matches = matcher([pattern, f"{pattern}/**"]) if pattern else None
         self._excludes = excluder(exclude, self._relative_pattern)
         self._places = places or Places()
-        self._real_root = resolved(self.root)
+        self._real_root = resolve_links(self.root)
         self._has_warned_of_link = False
         self._logged_litter: set[str] = set()
         self.excluded = 0
@@ -68,14 +68,14 @@ class Folder:
         belong to a table.
         """
         self.excluded = 0
-        self._real_root = resolved(self.root)
+        self._real_root = resolve_links(self.root)
         links = cache(self.links)
         tables: dict[str, str] = {}
         data_folders: set[str] = set()
 
         def enters(folder: str) -> bool:
             tables.update(table_at(f"{folder}/"))
-            self._log_litter(folder, litter_in(self._relative(folder)))
+            self._log_litter(folder, describe_litter_folder(self._relative(folder)))
             return self.enters(folder)
 
         for file in store.list(self.root, enters, after):
@@ -90,7 +90,7 @@ class Folder:
             elif also and also(file.url):
                 yield file
             elif skip_reason == LITTER:
-                self._log_litter(file.url, litter_of(self._relative(file.url), file.size))
+                self._log_litter(file.url, describe_litter(self._relative(file.url), file.size))
             if skip_reason == EXCLUDED:
                 self.excluded += 1
         for table, kind in tables.items():
@@ -129,7 +129,7 @@ class Folder:
             return NOT_DATA
         if self._excludes(name):
             return EXCLUDED
-        return LITTER if litter_of(below, size) else None
+        return LITTER if describe_litter(below, size) else None
 
     def enters(self, folder: str) -> bool:
         """Whether a listing goes into this folder.
@@ -137,12 +137,14 @@ class Folder:
         Not entering is how a folder that the job may not read is left out.
         """
         below = self._relative(folder)
-        return self._may_hold_data(folder) and not (self._excludes(below) or litter_in(below))
+        return self._may_hold_data(folder) and not (
+            self._excludes(below) or describe_litter_folder(below)
+        )
 
-    def takes_in(self, folder: str) -> bool:
+    def would_list(self, folder: str) -> bool:
         """Whether the config alone would have that folder's files listed, under any spelling."""
-        real_folder = resolved(folder)
-        real_root = resolved(self.root)
+        real_folder = resolve_links(folder)
+        real_root = resolve_links(self.root)
         spellings = [folder] if is_in(folder, self.root) else []
         if is_in(real_folder, real_root):
             spellings.append(self.root + real_folder[len(real_root) :])
@@ -218,7 +220,7 @@ def has_hidden_name(url: str) -> bool:
     """Whether Spark would pass over a file that may well be data."""
     name = url.rpartition("/")[2]
     starts_hidden = name.startswith("_") and "=" not in name
-    return starts_hidden and not (name.endswith(NOT_DATA_ENDINGS) or litter_of(name))
+    return starts_hidden and not (name.endswith(NOT_DATA_ENDINGS) or describe_litter(name))
 
 
 def table_as_source_error(folder: str, kind: str) -> ConfigError:

@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from icefeed.config.schemes import cloud_of, is_any_bucket
 from icefeed.discovery.paths.folder import is_in
 from icefeed.formats.file_rules import matcher
-from icefeed.storage.files import canonical, storable
+from icefeed.storage.files import canonical, escape_surrogates
 
 _GLOB = re.compile(r"[*?\[{\\]")
 _WILD = re.compile(r"\[.*?\]|\{.*\}|[*?/\\]")
 
 
-class Naming:
+class GlobMatcher:
     """Matches URLs against the globs that the user has given to a command.
 
     A bare name matches at any depth below the source. A path starts at the source, at the working
@@ -36,16 +36,16 @@ class Naming:
         below_root = [f"**/{glob}" if has_no_root or "/" not in glob else glob for glob in relative]
         self._matches_below_root = matcher(_with_contents(below_root))
 
-    def picked(self, urls: Collection[str]) -> set[str]:
+    def select_matching(self, urls: Collection[str]) -> set[str]:
         """Returns the URLs that match. A glob that is the very name of some matches only those."""
         matching: set[str] = set()
         for glob in self._globs:
-            single = Naming([glob], self._root)
+            single = GlobMatcher([glob], self._root)
             literal = list(filter(single._matches_literally, urls)) if _GLOB.search(glob) else []
-            matching.update(literal or filter(single.names, urls))
+            matching.update(literal or filter(single.matches, urls))
         return matching
 
-    def names(self, url: str) -> bool:
+    def matches(self, url: str) -> bool:
         """Whether any of the globs matches the URL, as a pattern or as plain text."""
         if self._matches_url(url) or self._matches_literally(url):
             return True
@@ -72,4 +72,4 @@ def _longest_literal(glob: str) -> str:
     """Returns the longest piece of the glob that has neither a wildcard nor a slash."""
     pieces = _WILD.split(os.path.normpath(glob.rpartition("://")[2].removeprefix("file:")))
     literals = [piece for piece in pieces if piece not in (".", "..", "~")]
-    return storable(max(literals, key=len, default=""))
+    return escape_surrogates(max(literals, key=len, default=""))

@@ -1,6 +1,6 @@
 """Where the feeds of a config write and read, so that none takes another's files for its own."""
 
-from icefeed.storage.files import canonical, resolved
+from icefeed.storage.files import canonical, resolve_links
 
 
 class Places:
@@ -18,7 +18,9 @@ class Places:
     def add_written(self, *locations: str) -> None:
         urls = [canonical(location) for location in locations]
         self.written.update([url.rstrip("/") for url in urls])
-        self._written_by_any_name.update([url.rstrip("/") for url in (*urls, *map(resolved, urls))])
+        self._written_by_any_name.update(
+            [url.rstrip("/") for url in (*urls, *map(resolve_links, urls))]
+        )
 
     def add_sources(self, *locations: str) -> None:
         self.sources.update([canonical(location).rstrip("/") for location in locations])

@@ -10,7 +10,14 @@ from icefeed.discovery.deliveries.grouping import DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED, LITTER, NOT_DATA, OUTSIDE, Folder, is_in
 from icefeed.discovery.paths.places import Places
 from icefeed.errors import ConfigError
-from icefeed.storage.files import SourceFile, bucket_and_key, canonical, is_local, is_s3, resolved
+from icefeed.storage.files import (
+    SourceFile,
+    bucket_and_key,
+    canonical,
+    is_local,
+    is_s3,
+    resolve_links,
+)
 from icefeed.storage.store import Store
 
 
@@ -69,7 +76,7 @@ class Selection:
         selection = cls(source.file, queue, places)
         if settings.has_deliveries and selection.listed:
             selection.layout = DeliveryLayout(selection.listed, source.delivery)
-            if source.delivery.is_of_folders:
+            if source.delivery.has_folders:
                 selection.listed.scope_of = selection.layout.scope_of
         if source.after_load.action == "tag" and not is_s3(selection.root):
             raise ConfigError.at(
@@ -81,9 +88,9 @@ class Selection:
             selection.places.add_written(archive)
         return selection
 
-    def is_marker(self, url: str) -> bool:
+    def is_success_file(self, url: str) -> bool:
         """Whether the file is a delivery's success file or manifest."""
-        return bool(self.layout and self.layout.is_marker(url))
+        return bool(self.layout and self.layout.is_success_file(url))
 
     def skip_reason(self, url: str, size: int | None = None) -> str | None:
         """Returns why the file is not to be loaded, or None if it is this feed's data."""
@@ -111,7 +118,7 @@ class Selection:
         links = self.listed.links()
         own_files = {}
         for file in files:
-            urls = self.listed.urls_of(resolved(file.url), links) or [file.url]
+            urls = self.listed.urls_of(resolve_links(file.url), links) or [file.url]
             own_files[file] = [replace(file, url=url) for url in urls]
         return own_files
 
@@ -154,8 +161,8 @@ class Selection:
         for folder in (*self.folders, *self._base_folders):
             if (
                 is_in(folder.root, archive)
-                or is_in(resolved(folder.root), resolved(archive))
-                or folder.takes_in(archive)
+                or is_in(resolve_links(folder.root), resolve_links(archive))
+                or folder.would_list(archive)
             ):
                 raise ConfigError.at(
                     "source.after_load.to",

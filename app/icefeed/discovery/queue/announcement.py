@@ -8,7 +8,7 @@ from icefeed.discovery.queue.queue import Event
 from icefeed.errors import FileDenied, FileOverwritten
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import StillCopying, Store
-from icefeed.worker.receipts import FILE_FAULTS, FileResult, result_of
+from icefeed.worker.receipts import FILE_FAULTS, FileResult, unreadable_result
 
 
 @dataclass(slots=True)
@@ -56,7 +56,9 @@ class Announcement:
         else:
             # With an ETag and a size, reading is left to find out what became of the file.
             if not (self.event.etag and self.event.size):
-                self.failure = result_of(self.file, faults[0] if faults else FileOverwritten())
+                self.failure = unreadable_result(
+                    self.file, faults[0] if faults else FileOverwritten()
+                )
         self.is_certain = True
 
 

@@ -177,7 +177,7 @@ class Backfill:
         return page
 
     def _wants(self, file: SourceFile) -> bool:
-        if self._settings.passes_over(file.modified_micros):
+        if self._settings.is_too_old(file.modified_micros):
             return False
         if self._folder.skip_reason(file.url, file.size):
             return False

@@ -15,7 +15,7 @@ from icefeed.discovery.queue.receivers import Receivers
 from icefeed.discovery.queue.router import Router
 from icefeed.discovery.queue.tally import TEST
 from icefeed.errors import TransientError
-from icefeed.logs import counted, log, naming
+from icefeed.logs import counted, log, log_prefix
 from icefeed.retry import Retry
 from icefeed.worker.rejects import BadMessage
 
@@ -54,7 +54,7 @@ class Inbox:
 
     def open(self, open_queue: Callable[[], Queue]) -> Queue:
         """Starts to receive, or starts again after a failure."""
-        with self._lock, naming(self._name):
+        with self._lock, log_prefix(self._name):
             if self.queue and (
                 self._leases.threads.has_failed or self._receivers.threads.has_failed
             ):
@@ -79,7 +79,7 @@ class Inbox:
         """Raises what has stopped the receiving or deleting."""
         self._receivers.threads.check()
         self._leases.threads.check()
-        with naming(self._name):
+        with log_prefix(self._name):
             self.router.tally.report()
 
     def take_bad(self) -> Iterator[tuple[BadMessage, HeldMessage]]:
@@ -117,7 +117,7 @@ class Inbox:
 
     def is_drained(self) -> bool:
         """Whether all that was there at the start is done. To be asked again and again."""
-        with self._lock, naming(self._name):
+        with self._lock, log_prefix(self._name):
             self._is_drained = (self._is_drained and self.is_shared) or self._seems_drained()
             return self._is_drained
 
@@ -127,7 +127,7 @@ class Inbox:
             self._last_old_at = time.monotonic()
 
     def close(self) -> None:
-        with self._lock, naming(self._name):
+        with self._lock, log_prefix(self._name):
             if self.queue:
                 self._receivers.close()
                 self._leases.close()

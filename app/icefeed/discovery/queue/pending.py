@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from icefeed.config.settings import FileSettings
-from icefeed.discovery.candidates import BatchLimit, Candidates, Sieve
+from icefeed.discovery.candidates import BatchLimit, Candidates, FilePicker
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.announcement import Announcement
 from icefeed.discovery.queue.leases import HeldMessage
@@ -81,7 +81,7 @@ class PendingFiles:
         return [announced.file for announced in self._ready(store) if not announced.failure]
 
     def take(
-        self, store: Store, limit: BatchLimit, unsettled: Sieve, oldest_micros: float
+        self, store: Store, limit: BatchLimit, unsettled: FilePicker, oldest_micros: float
     ) -> Candidates:
         """Takes the files of the next batch. If it raises TransientError, it has taken none."""
         ready = self._ready(store)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import accumulate
 
-from icefeed.config.settings import EXCLUDE, FileSettings
+from icefeed.config.settings import DEFAULT_EXCLUDE, FileSettings
 from icefeed.discovery.paths.folder import NOT_DATA, OUTSIDE
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection, whole_bucket
@@ -58,7 +58,7 @@ class Router:
             for root in accumulate(url.split("/"), "{}/{}".format):
                 for selection, taker in self._by_root.get(root, ()):
                     reason = selection.skip_reason(url, event.size)
-                    if reason and not selection.is_marker(url):
+                    if reason and not selection.is_success_file(url):
                         reasons.add(reason)
                     else:
                         found[taker] = None
@@ -71,4 +71,4 @@ class Router:
     def _reason_outside_all_feeds(self, url: str) -> str:
         if url.endswith("/") or self._places.is_written(url):
             return NOT_DATA
-        return whole_bucket(url, EXCLUDE).skip_reason(url) or OUTSIDE
+        return whole_bucket(url, DEFAULT_EXCLUDE).skip_reason(url) or OUTSIDE

@@ -22,9 +22,9 @@ from icefeed.engines.embedded.moved import is_same_folder, not_at_home, record_h
 from icefeed.engines.embedded.versions import Version, read_versions, version_at
 from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.iceberg.failures import translated
-from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
+from icefeed.engines.iceberg.file_io import StoreIO, describe_file, list_files
 from icefeed.errors import IcefeedError
-from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, locations_of, state_schemas
+from icefeed.ledger.tables import DESTINATION_KEY, REJECTS_KEY, configured_locations, state_schemas
 from icefeed.storage.files import canonical, is_local, local_path
 from icefeed.tables.iceberg.table import data_and_metadata_folders
 
@@ -128,7 +128,7 @@ class LostTables:
         """Returns the table's schema and its name."""
         if suffix == _DESTINATION:
             return self._settings.namespace, self._settings.table
-        schema, stem = self._settings.state_in()
+        schema, stem = self._settings.state_schema_and_stem()
         return schema, stem + suffix
 
     def to_register(self) -> dict[str, Version]:
@@ -316,7 +316,7 @@ class LostTables:
 
     def _is_chosen(self, version: Version, candidates: Iterable[Version]) -> bool:
         """Whether the version has a mark that is not left from an earlier choice."""
-        mark = described_in(self._files, version.file.url + _CHOSEN)
+        mark = describe_file(self._files, version.file.url + _CHOSEN)
         newest = max(candidate.file.modified_micros for candidate in candidates)
         return mark is not None and mark.modified_micros >= newest
 
@@ -350,10 +350,10 @@ class LostTables:
     def _homes(self, suffix: str, schemas: Iterable[str] = ()) -> list[str]:
         """Returns the table's possible locations. One that has moved has kept its folder."""
         schema, table = self.schema_and_name(suffix)
-        homes = [locations_of(self._settings).get(table), self._default_home(schema, table)]
+        homes = [configured_locations(self._settings).get(table), self._default_home(schema, table)]
         if suffix != _DESTINATION:
             for former_schema in (self._settings.namespace, *sorted(schemas)):
-                schema, stem = self._settings.state_in(former_schema)
+                schema, stem = self._settings.state_schema_and_stem(former_schema)
                 homes.append(self._default_home(schema, stem + suffix))
         return list(dict.fromkeys(filter(None, homes)))
 
@@ -361,7 +361,7 @@ class LostTables:
         return "/".join([f"file://{self._database.parent}", *schema.split("."), table])
 
     def _read(self, folder: str) -> list[Version]:
-        listed = listed_in(self._files, folder.rstrip("/") + "/")
+        listed = list_files(self._files, folder.rstrip("/") + "/")
         return read_versions(self._files, (f for f in listed if f.name.endswith(".metadata.json")))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from icefeed.config.settings import LEDGER, STATE_SUFFIXES, DestinationSettings, Settings
 from icefeed.engines.embedded.database import Registered, registered_in
 from icefeed.engines.embedded.versions import Version, later_versions, version_at, version_number
-from icefeed.engines.iceberg.file_io import StoreIO, described_in
+from icefeed.engines.iceberg.file_io import StoreIO, describe_file
 from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark
 from icefeed.logs import log
 
@@ -49,7 +49,7 @@ def _registered_by_suffix(
     database: Path, destination: DestinationSettings
 ) -> dict[str, Registered]:
     """Returns the job's tables that the catalog has. The destination's suffix is empty."""
-    schema, stem = destination.state_in()
+    schema, stem = destination.state_schema_and_stem()
     suffixes = {(destination.namespace, destination.table): ""}
     suffixes |= {(schema, stem + suffix): suffix for suffix in STATE_SUFFIXES}
     return {
@@ -84,7 +84,7 @@ def _missed_upkeep(
             continue
         known = version_at(files, table.metadata_url)
         needed = known.head.get("manifest-list") if known else table.metadata_url
-        if needed and described_in(files, needed) is None:
+        if needed and describe_file(files, needed) is None:
             return f"it names {needed}, which is gone, and that table has later versions"
     return None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from icefeed.engines.iceberg.file_io import StoreIO, listed_in
+from icefeed.engines.iceberg.file_io import StoreIO, list_files
 from icefeed.errors import FileGone
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile
@@ -92,7 +92,7 @@ def read_versions(files: StoreIO, listed: Iterable[SourceFile]) -> list[Version]
 def later_versions(files: StoreIO, metadata_url: str) -> list[Version]:
     """Returns the same table's versions beside this metadata file that have higher numbers."""
     folder, _, name = metadata_url.rpartition("/")
-    listed = list(listed_in(files, f"{folder}/"))
+    listed = list(list_files(files, f"{folder}/"))
     later = read_versions(
         files, (file for file in listed if version_number(file.name) > version_number(name))
     )

@@ -27,7 +27,7 @@ def translated(attempt: str) -> Iterator[None]:
         if type(error).__module__.startswith("botocore"):
             from icefeed.clouds.aws import clients
 
-            with clients.translated(attempt, "glue:GetTable, CreateTable and UpdateTable"):
+            with clients.translating_errors(attempt, "glue:GetTable, CreateTable and UpdateTable"):
                 raise
         if _is_locked(cause):
             raise TransientError(

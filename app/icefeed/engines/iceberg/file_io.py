@@ -11,7 +11,7 @@ from icefeed.clouds.stores import table_store
 from icefeed.config.schemes import cloud_of
 from icefeed.errors import FileGone, IcefeedError, NeedsSpark, TransientError
 from icefeed.storage.files import SourceFile, canonical, is_local, local_path
-from icefeed.storage.store import Store, put
+from icefeed.storage.store import Store, write_file
 from icefeed.tables.iceberg.layout import check_place
 
 
@@ -43,7 +43,7 @@ class StoreIO(FileIO):
         self.store(url).delete(url)
 
 
-def listed_in(files: StoreIO, folder: str) -> Iterator[SourceFile]:
+def list_files(files: StoreIO, folder: str) -> Iterator[SourceFile]:
     """Yields the files below a folder, which need not exist. It enters no linked folder below."""
     root = canonical(folder)
 
@@ -54,7 +54,7 @@ def listed_in(files: StoreIO, folder: str) -> Iterator[SourceFile]:
         yield from files.store(folder).list(root, enters)
 
 
-def described_in(files: StoreIO, url: str) -> SourceFile | None:
+def describe_file(files: StoreIO, url: str) -> SourceFile | None:
     """Returns the file at this URL, or None if there is none."""
     try:
         return files.store(url).describe(url)
@@ -105,7 +105,7 @@ class _File(InputFile, OutputFile):
         return self
 
     def _publish(self, content: bytes) -> None:
-        put(self._store, self.location, content)
+        write_file(self._store, self.location, content)
         self._size = len(content)
 
 

@@ -26,11 +26,11 @@ from icefeed.schema.types import Struct
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.drafts import IcebergDraft
 from icefeed.tables.iceberg.layout import check_writable
-from icefeed.tables.iceberg.table import not_iceberg
+from icefeed.tables.iceberg.table import not_iceberg_error
 from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.staged import TableInfo
-from icefeed.tables.table import Retention, Table, not_moved
+from icefeed.tables.table import Retention, Table, not_moved_error
 
 _JAVAS_DEFAULTS = {"write.parquet.compression-codec": "zstd"}
 
@@ -69,7 +69,7 @@ class LocalCatalog:
             with translated(f"open {self.full_name(table)}"):
                 handle = self._client.load_table((*self._levels, table))
         except (exceptions.NoSuchIcebergTableError, exceptions.NoSuchPropertyException) as error:
-            raise not_iceberg(self.full_name(table)) from error
+            raise not_iceberg_error(self.full_name(table)) from error
         except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
             return None
         except (exceptions.ValidationError, ValueError) as error:
@@ -108,7 +108,7 @@ class LocalCatalog:
             log.debug("Another driver has created %s.", name)
         created = self.find(table)
         if created is None:
-            raise not_iceberg(name)
+            raise not_iceberg_error(name)
         return created
 
     def register_all(self) -> list[str]:
@@ -159,9 +159,9 @@ class LocalCatalog:
             exceptions.NoSuchTableError,
             exceptions.TableAlreadyExistsError,
         ) as error:
-            raise not_moved(old, self.full_name(table), error) from error
+            raise not_moved_error(old, self.full_name(table), error) from error
 
-    def dropping(self, *tables: str) -> str:
+    def drop_instruction(self, *tables: str) -> str:
         return "drop " + " and ".join(map(self.full_name, tables))
 
     def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
-from icefeed.engines.catalogs import check_exists, choose_catalog, own_places
+from icefeed.engines.catalogs import check_own_catalog, choose_catalog, own_places
 from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.local.pool import Pool, usable_cores
@@ -51,7 +51,7 @@ class LocalEngine:
         writes_to_s3 = writes and choice.embedded_database and is_s3(location)
         if writes_to_s3 and (why := hadoop_configured()):
             raise NeedsSpark(f"{why}, which may say how to encrypt")
-        check_exists(choice, creates)
+        check_own_catalog(choice, creates)
         self.conf = conf
         self.own_places = own_places(settings, choice, conf)
         self.cores = usable_cores()
@@ -82,7 +82,7 @@ class LocalEngine:
         raise NeedsSpark("the batch's rows must pass through SQL")
 
     @contextmanager
-    def repeating(
+    def triggering(
         self, load: Callable[[Candidates], None], retry: Retry
     ) -> Iterator[Callable[[Candidates | None], None]]:
         def on_trigger(candidates: Candidates | None) -> None:

@@ -16,7 +16,7 @@ from pyiceberg.manifest import read_manifest_list
 from pyiceberg.serializers import FromInputFile
 
 from icefeed.engines.embedded.database import registered_in
-from icefeed.engines.iceberg.file_io import described_in, listed_in
+from icefeed.engines.iceberg.file_io import describe_file, list_files
 from icefeed.engines.local.delete_files import without_dangling_deletes
 from icefeed.engines.local.expiring import as_json, expiry_commit
 from icefeed.engines.local.planning import listed_twice
@@ -32,7 +32,7 @@ from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict
 from icefeed.tables.iceberg.upkeep import PARALLEL_READS, IcebergUpkeep, target_bytes
 from icefeed.tables.staged import TableInfo
-from icefeed.tables.table import contest, size_tiers
+from icefeed.tables.table import commit_attempts, size_tiers
 from icefeed.worker.parquet import DataFile, TableWriter
 
 _T = TypeVar("_T")
@@ -124,7 +124,7 @@ class LocalMaintenance(IcebergUpkeep):
         `info` and the metadata file `planned_on` are the table's when the small files were read.
         """
         table = self._table
-        for _ in contest(table):
+        for _ in commit_attempts(table):
             table.refresh()
             live = table.files()
             # Rows that were deleted meanwhile would come back.
@@ -163,7 +163,7 @@ class LocalMaintenance(IcebergUpkeep):
     def _drop_dangling_deletes(self) -> None:
         """Removes delete files whose data files are gone: some readers refuse a table with any."""
         table = self._table
-        for _ in contest(table):
+        for _ in commit_attempts(table):
             table.refresh()
             if not table.total("delete-files"):
                 return
@@ -212,10 +212,10 @@ class LocalMaintenance(IcebergUpkeep):
         self._table.swap(expiry_commit(self._table.handle, expiry))
 
     def _list(self, folder: str) -> Iterable[SourceFile]:
-        return listed_in(self._table.io, folder)
+        return list_files(self._table.io, folder)
 
     def _describe(self, url: str) -> SourceFile | None:
-        return described_in(self._table.io, url)
+        return describe_file(self._table.io, url)
 
     def _read_metadata(self, url: str) -> Metadata:
         try:

@@ -33,16 +33,16 @@ from icefeed.logs import log
 from icefeed.schema.growth import differences, grown
 from icefeed.schema.types import Field, Struct, plain_arrow
 from icefeed.storage.files import is_in_table_bucket
-from icefeed.storage.store import Stores, put
+from icefeed.storage.store import Stores, write_file
 from icefeed.tables.iceberg import reading, schemas
 from icefeed.tables.iceberg.definitions import Json
 from icefeed.tables.iceberg.history import Snapshot
-from icefeed.tables.iceberg.layout import layout_of
+from icefeed.tables.iceberg.layout import build_layout
 from icefeed.tables.iceberg.reading import TableFile
-from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, written
+from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, write_rows
 from icefeed.tables.partitions import with_ids
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
-from icefeed.tables.table import TableReplaced, Where, contest, tidying
+from icefeed.tables.table import TableReplaced, Where, best_effort_cleanup, commit_attempts
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import DataFile, TableWriter
 
@@ -151,7 +151,9 @@ class LocalTable(IcebergTable):
         """
         self._is_for_writing = True
         self._limits.check_writable(self.handle)
-        return layout_of(info, self.properties(), self.location(), self.folders()[0], self.io.store)
+        return build_layout(
+            info, self.properties(), self.location(), self.folders()[0], self.io.store
+        )
 
     def files(self, where: Where | None = None) -> dict[TableFile, manifest.DataFile]:
         """Returns the data files that may hold matching rows, as of the last refresh."""
@@ -186,7 +188,7 @@ class LocalTable(IcebergTable):
         return counts
 
     def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
-        return written(rows, info, self.layout(info))
+        return write_rows(rows, info, self.layout(info))
 
     def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> StagedRemoval:
         """Writes the affected files again at once, so that the batch is not in doubt for long."""
@@ -206,10 +208,10 @@ class LocalTable(IcebergTable):
         self.remove([file.url for file in files])
 
     def touch(self, url: str) -> None:
-        put(self.io.store(url), url, b"")
+        write_file(self.io.store(url), url, b"")
 
     def remove(self, urls: Sequence[str]) -> None:
-        with tidying():
+        with best_effort_cleanup():
             for url in urls:
                 if not is_in_table_bucket(url):
                     self.io.delete(url)
@@ -217,7 +219,7 @@ class LocalTable(IcebergTable):
     def delete(self, keys: pa.Table) -> None:
         self.refresh()
         removal = StagedRemoval(self.info(), [], keys)
-        for _ in contest(self):
+        for _ in commit_attempts(self):
             added, removed = self._rewrite_files(removal)
             if not removed:
                 return
@@ -229,14 +231,14 @@ class LocalTable(IcebergTable):
     def set_properties(self, properties: Mapping[str, str]) -> None:
         update = SetPropertiesUpdate(updates=dict(properties))
         same_table = AssertTableUUID(uuid=self.handle.metadata.table_uuid)
-        for _ in contest(self):
+        for _ in commit_attempts(self):
             with suppress(Conflict):
                 self.swap(((update,), (same_table,)))
                 return
             self.refresh()
 
     def evolve(self, schema: Struct) -> None:
-        for _ in contest(self):
+        for _ in commit_attempts(self):
             with suppress(Conflict):
                 self.swap(self._schema_commit(schema))
                 return

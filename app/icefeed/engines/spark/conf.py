@@ -12,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from icefeed.engines.spark.platforms import spark_home, supported
+from icefeed.engines.spark.platforms import spark_home, supported_release
 from icefeed.engines.spark.process import process_spark
 from icefeed.errors import ConfigError
 from icefeed.logs import hide_secrets
@@ -42,21 +42,21 @@ def callers_session() -> Any:
     return session_class._instantiatedSession
 
 
-def settings_of(session: Any) -> dict[str, str]:
+def session_conf(session: Any) -> dict[str, str]:
     """Returns all that is set in a session's configuration."""
     jvm = session._jvm
     scala_map = session._jsparkSession.conf().getAll()
     return dict(jvm.java.util.HashMap(jvm.scala.collection.JavaConverters.mapAsJavaMap(scala_map)))
 
 
-def checked_spark() -> str:
+def check_pyspark_version() -> str:
     """Returns PySpark's version, or raises if it is not supported.
 
     Call this first, since the engine's modules import names that another version may lack.
     """
     from pyspark.version import __version__
 
-    supported("Spark", __version__)
+    supported_release("Spark", __version__)
     return __version__
 
 
@@ -69,7 +69,7 @@ def known_conf(section: Mapping[str, str], session: Any) -> dict[str, str]:
         if not hasattr(session, "_jsparkSession"):
             raise ConfigError("A Spark Connect session cannot run icefeed. Pass a classic one.")
         current = {"spark.sql.defaultCatalog": session.catalog.currentCatalog()}
-        conf = {"spark.sql.extensions": "", **section, **settings_of(session), **current}
+        conf = {"spark.sql.extensions": "", **section, **session_conf(session), **current}
     elif is_submitted():
         conf = {**section, **submitted_conf()}
     else:

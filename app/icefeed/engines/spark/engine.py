@@ -16,10 +16,10 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import checkpoint_location, own_places
 from icefeed.engines.spark.delta.catalog import DeltaCatalog
-from icefeed.engines.spark.delta.one_writer import Guard
+from icefeed.engines.spark.delta.one_writer import WriterGuard
 from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_errors
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.keys import keys_not_in
@@ -33,7 +33,7 @@ from icefeed.engines.spark.workers import run_tasks, warming_workers
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Staging
 from icefeed.feed.schema.columns import Columns
-from icefeed.ledger.tables import locations_of
+from icefeed.ledger.tables import configured_locations
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
 from icefeed.schema.types import Struct
@@ -56,7 +56,7 @@ class SparkEngine:
         settings: Settings,
         session: Session,
         until: ExitStack,
-        guard: Guard | None,
+        guard: WriterGuard | None,
         slot: Slot | None = None,
     ) -> None:
         """What the engine starts ends when `until` closes.
@@ -113,11 +113,11 @@ class SparkEngine:
 
     def writer(self, staging: Staging) -> SqlWriter:
         if self._slot:
-            staging.until.enter_context(self._slot())
+            staging.cleanup.enter_context(self._slot())
         return SqlWriter(self.session.spark, staging)
 
     @contextmanager
-    def repeating(
+    def triggering(
         self, load: Callable[[Candidates], None], retry: Retry
     ) -> Iterator[Callable[[Candidates | None], None]]:
         session = self.session
@@ -143,24 +143,24 @@ class SparkEngine:
     def cancel_upkeep(self) -> None:
         self._context.cancelJobsWithTag(self._upkeep_tag)
 
-    def planned(self, columns: Columns, records: Struct, table: Struct) -> Struct:
+    def planned_schema(self, columns: Columns, records: Struct, table: Struct) -> Struct:
         return RowChecks(columns, self.catalog.sql, UTC).planned_schema(records, table)
 
     def forget_old_deletes(self, deletes: Table) -> None:
         table = cast(SparkTable, deletes)
-        with translated(f"delete from {table.name}", may_conflict=True):
+        with translating_errors(f"delete from {table.name}", may_conflict=True):
             forget_old(table.sql, table, self._settings.destination)
 
     def keys_not_in(self, table: Table, other: Table) -> list[str]:
         keys = self._settings.destination.keys
-        with translated(f"read {table.name}"):
+        with translating_errors(f"read {table.name}"):
             return keys_not_in(cast(SparkTable, table), cast(SparkTable, other), keys)
 
     def query(self, text: str) -> pa.Table | None:
         spark = self.session.spark
         destination = self._settings.destination
         if destination.state_schema:  # Delta tables in folders have no names until then.
-            state_schema, _ = destination.state_in()
+            state_schema, _ = destination.state_schema_and_stem()
             self.catalog.in_schema(state_schema).use()
         self.catalog.use()
         if _SUBSTITUTION not in self.conf:  # A ${...} in a path or a value stays text.
@@ -181,7 +181,7 @@ class SparkEngine:
     ) -> pa.Table | list[RefusedRows]:
         row_checks = RowChecks(columns, self.catalog.sql, zone)
         try:
-            with translated("run the config's SQL"), ExitStack() as until:
+            with translating_errors("run the config's SQL"), ExitStack() as until:
                 # Unless they are materialized, the optimiser runs the SQL and raises in planning.
                 frame = materialize(from_arrow(self.session.spark, records), until)
                 rows = row_checks.run_transform(frame, schema, until)
@@ -207,7 +207,7 @@ class SparkEngine:
             session.spark,
             destination.namespace,
             schema_folder=session.choice.delta_folder,
-            locations=locations_of(destination),
+            locations=configured_locations(destination),
             guard=self._guard,
         )
 

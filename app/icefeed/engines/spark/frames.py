@@ -9,7 +9,7 @@ from icefeed.engines.spark.jvm import analyzed_plan
 from icefeed.engines.spark.sql.session import default_sql
 from icefeed.engines.spark.types import to_spark
 from icefeed.engines.spark.versions import frame_from_plan, with_statistics
-from icefeed.schema.types import Struct, folded
+from icefeed.schema.types import Struct, fold_name
 
 
 def materialize(frame: DataFrame, until: ExitStack) -> DataFrame:
@@ -25,11 +25,11 @@ def materialize(frame: DataFrame, until: ExitStack) -> DataFrame:
 
 def with_missing_columns(schema: Struct, frame: DataFrame) -> DataFrame:
     """Adds the schema's columns that the frame lacks, each with its default or else null."""
-    present = set(map(folded, frame.columns))
+    present = set(map(fold_name, frame.columns))
     lacking = (
         expr(default_sql(field)).cast(spark_field.dataType).alias(field.name)
         for field, spark_field in zip(schema.fields, to_spark(schema), strict=True)
-        if folded(field.name) not in present
+        if fold_name(field.name) not in present
     )
     return frame.select("*", *lacking)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from icefeed.engines.spark.jvm import hadoop_path, translated
+from icefeed.engines.spark.jvm import hadoop_path, translating_errors
 from icefeed.engines.spark.platforms import S3A
 from icefeed.engines.spark.versions import SDK_CREDENTIALS
 from icefeed.logs import hide_secrets
@@ -46,24 +46,24 @@ class HadoopFolder:
 
     def __init__(self, spark: SparkSession, location: str) -> None:
         self._attempt = f"use the folder {location}"
-        with translated(self._attempt):
+        with translating_errors(self._attempt):
             self._path = hadoop_path(location)
             self._system = self._path.getFileSystem(spark.sparkContext._jsc.hadoopConfiguration())
 
     def names(self) -> set[str]:
-        with translated(self._attempt):
+        with translating_errors(self._attempt):
             if not self._system.exists(self._path):
                 return set()
             return {status.getPath().getName() for status in self._system.listStatus(self._path)}
 
     def delete(self, name: str) -> None:
-        with translated(self._attempt):
+        with translating_errors(self._attempt):
             self._system.delete(hadoop_path(self._path, name), False)
 
     def delete_tree(self, name: str) -> None:
-        with translated(self._attempt):
+        with translating_errors(self._attempt):
             self._system.delete(hadoop_path(self._path, name), True)
 
     def touch(self, name: str) -> None:
-        with translated(self._attempt):
+        with translating_errors(self._attempt):
             self._system.create(hadoop_path(self._path, name), True).close()

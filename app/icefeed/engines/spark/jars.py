@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from icefeed.engines.spark.java import find_java
-from icefeed.engines.spark.platforms import Jar, installed_spark, spark_home
+from icefeed.engines.spark.platforms import Jar, installed_spark_version, spark_home
 from icefeed.errors import IcefeedError
 from icefeed.logs import log
 from icefeed.storage.files import cache_folder
@@ -50,7 +50,7 @@ def _download(jar: Jar, scratch: Path, ivy_settings: str | None) -> Path:
     if ivy_settings:
         settings = os.path.abspath(ivy_settings.removeprefix("file://"))
     ivy = next(Path(spark_home(), "jars").glob("ivy-*.jar"))
-    command = [find_java(installed_spark()), "-jar", str(ivy)]
+    command = [find_java(installed_spark_version()), "-jar", str(ivy)]
     command += ["-error", "-settings", settings, "-cache", "cache"]
     command += ["-dependency", *jar.coordinates.split(":"), "-notransitive", "-confs", "default"]
     command += ["-types", "jar", "bundle", "-retrieve", "[artifact]-[revision](-[classifier]).jar"]

@@ -209,7 +209,7 @@ class JavaFailure:
 
 
 @contextmanager
-def translated(attempt: str, may_conflict: bool = False) -> Iterator[None]:
+def translating_errors(attempt: str, may_conflict: bool = False) -> Iterator[None]:
     """Turns a Java exception into an IcefeedError whose message is "Cannot <attempt>: ...".
 
     With `may_conflict`, a ValidationException is transient: Iceberg reports a conflict with another

@@ -18,7 +18,7 @@ from pyspark.java_gateway import launch_gateway
 from icefeed.config.settings import Settings
 from icefeed.engines.catalogs import is_local_master
 from icefeed.engines.spark.java import find_java
-from icefeed.engines.spark.platforms import installed_spark, supported
+from icefeed.engines.spark.platforms import installed_spark_version, supported_release
 from icefeed.engines.spark.process import process_spark
 from icefeed.errors import IcefeedError
 from icefeed.logs import log, logs_as_json
@@ -37,8 +37,8 @@ def launch_jvm(settings: Settings, loads_once: bool) -> None:
     """
     if SparkContext._gateway is not None:
         return
-    spark_version = installed_spark()
-    supported("Spark", spark_version)
+    spark_version = installed_spark_version()
+    supported_release("Spark", spark_version)
     find_java(spark_version)
 
     defaults = {"PYSPARK_PYTHON": sys.executable}

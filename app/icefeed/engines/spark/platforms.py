@@ -153,14 +153,14 @@ def jars_for(spark: str, own_iceberg: str | None = None) -> Jars:
 
     `own_iceberg` is the version of Iceberg that the platform has, if any.
     """
-    release = supported("Spark", spark)
+    release = supported_release("Spark", spark)
     runtime = iceberg_runtime(*_ICEBERG[release])
-    iceberg = supported("Iceberg", own_iceberg or runtime.coordinates.rpartition(":")[2])
+    iceberg = supported_release("Iceberg", own_iceberg or runtime.coordinates.rpartition(":")[2])
     bundle = _aws_bundle(*_AWS_BUNDLES[iceberg], _APACHE_5 if iceberg >= (1, 12) else _APACHE_4)
     return Jars(runtime, bundle, _DELTA[release], _HADOOP_AWS[release])
 
 
-def supported(name: str, version: str) -> tuple[int, int]:
+def supported_release(name: str, version: str) -> tuple[int, int]:
     """Returns the first two numbers of a version of Spark, Iceberg or Delta, if it is supported.
 
     Raises otherwise. A vendor's build that hides the numbers is taken for the oldest release.
@@ -183,7 +183,7 @@ def spark_home() -> Path:
     return Path(os.environ.get("SPARK_HOME") or installed)
 
 
-def installed_spark() -> str:
+def installed_spark_version() -> str:
     """Returns the version of the Spark that would be started."""
     for jar in spark_home().glob("jars/spark-core_*.jar"):
         return jar.stem.split("-", 2)[2]

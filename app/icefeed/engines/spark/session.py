@@ -21,7 +21,7 @@ import icefeed
 from icefeed.config.settings import Settings
 from icefeed.engines.catalogs import (
     CatalogChoice,
-    check_exists,
+    check_own_catalog,
     choose_catalog,
     is_local_master,
     needed_jars,
@@ -31,11 +31,17 @@ from icefeed.engines.spark.conf import (
     callers_session,
     is_submitted,
     known_conf,
-    settings_of,
+    session_conf,
     submitted_conf,
 )
 from icefeed.engines.spark.hadoop import add_s3_defaults, s3a_settings
-from icefeed.engines.spark.jvm import class_loader, iceberg, is_jvm_running, java, translated
+from icefeed.engines.spark.jvm import (
+    class_loader,
+    iceberg,
+    is_jvm_running,
+    java,
+    translating_errors,
+)
 from icefeed.engines.spark.launch import launch_jvm
 from icefeed.engines.spark.platforms import (
     DELTA_EXTENSION,
@@ -43,7 +49,7 @@ from icefeed.engines.spark.platforms import (
     S3A,
     Jars,
     jars_for,
-    supported,
+    supported_release,
 )
 from icefeed.engines.spark.process import process_spark
 from icefeed.engines.spark.versions import prepare_embedded_catalog
@@ -98,23 +104,23 @@ def open_session(
             conf = known_conf(settings.spark, base)
             if base is None and not is_submitted():
                 # A missing catalog is reported at once, without waiting for Java.
-                check_exists(choose_catalog(settings, conf), creates)
+                check_own_catalog(choose_catalog(settings, conf), creates)
                 launch_jvm(settings, loads_once=creates and not (keeps_running or is_for_many))
                 conf = submitted_conf() | settings.spark
                 hide_secrets(conf)
             conf_with_hadoop = s3a_settings(_hadoop_conf(base)) | conf
             choice = choose_catalog(settings, conf_with_hadoop)
-            check_exists(choice, creates)
+            check_own_catalog(choice, creates)
             added_jars = _add_missing_jars(settings, choice, conf)
             if base is None:
                 start_conf = (_FAIR_SCHEDULING | conf) if is_for_many else conf
                 start = partial(_start_spark, settings, choice, start_conf, has_ui=keeps_running)
                 base = stack.enter_context(process_spark.sharing_own_session(start))
-            with translated("hand icefeed's code to Spark"):
+            with translating_errors("hand icefeed's code to Spark"):
                 _ship_code(base.sparkContext)
                 _ship_jars(base.sparkContext, added_jars)
         wanted = _ANSI | choice.options | prepare_embedded_catalog(choice) | conf
-        changed = dict(wanted.items() - settings_of(base).items())
+        changed = dict(wanted.items() - session_conf(base).items())
         spark = stack.enter_context(process_spark.active_copy(base, changed))
         with _reporting_ended_jvm():
             yield Session(spark, choice, conf_with_hadoop)
@@ -161,7 +167,7 @@ def _compatible_jars(settings: Settings) -> Jars:
     """Returns the jars that fit this Spark. Raises if its own Iceberg or Delta is not supported."""
     is_delta = settings.destination.format == "delta"
     if is_delta and process_spark.came_with(DELTA_EXTENSION):
-        supported("Delta", java("io.delta.package").VERSION())
+        supported_release("Delta", java("io.delta.package").VERSION())
     has_iceberg = not is_delta and process_spark.came_with(ICEBERG_CATALOG)
     spark_version = java("org.apache.spark.package").SPARK_VERSION()
     return jars_for(spark_version, iceberg("IcebergBuild").version() if has_iceberg else None)
@@ -173,7 +179,7 @@ def _start_spark(
     builder = SparkSession.builder.config(map=dict(_defaults(conf, has_ui) | choice.options | conf))
     if conf.get("spark.app.name", "pyspark-shell") == "pyspark-shell":
         builder = builder.appName(f"icefeed {settings.job}")
-    with process_spark.keeping_interrupt_handler(), translated("start Spark"):
+    with process_spark.keeping_interrupt_handler(), translating_errors("start Spark"):
         spark = builder.getOrCreate()
     # Delta's faster listing calls Hadoop's client, which a jar of Spark's own cannot see in ours.
     delta_sees_s3a = process_spark.came_with(S3A) or not process_spark.came_with(DELTA_EXTENSION)

@@ -15,11 +15,11 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.spark.hadoop import HadoopFolder
-from icefeed.engines.spark.jvm import JavaFailure, translated
+from icefeed.engines.spark.jvm import JavaFailure, translating_errors
 from icefeed.engines.spark.versions import HAS_PYTHON_SOURCES
 from icefeed.errors import IcefeedError
 from icefeed.retry import Retry
-from icefeed.tables.marker import written_by_newer
+from icefeed.tables.marker import newer_format_error
 
 _WATCH_SECONDS = 0.5
 _RESTARTS_IN_A_ROW = 3
@@ -139,7 +139,9 @@ class LoadingQuery:
         else:  # Its offsets are of another kind, so they are kept apart.
             source = stream.format("rate-micro-batch").option("rowsPerBatch", 1)
             checkpoint += "/ticks"
-        with translated(f"start the streaming query (deleting {self._checkpoint} loses nothing)"):
+        with translating_errors(
+            f"start the streaming query (deleting {self._checkpoint} loses nothing)"
+        ):
             # The driver keeps the interval. A second timer here would only add to the delay.
             return (
                 source.load()
@@ -197,7 +199,7 @@ def _claim_checkpoint(location: str, spark: SparkSession) -> None:
     if _STAMP in names:
         return
     if any(name.startswith(_STAMP_PREFIX) for name in names):
-        raise written_by_newer(f"The checkpoint {location}")
+        raise newer_format_error(f"The checkpoint {location}")
     if "offsets" in names:
         raise IcefeedError(
             f"{location} is the checkpoint of another streaming job. Set checkpoint_location to a "

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.functions import col
 
 from icefeed.engines.spark.frames import with_missing_columns
-from icefeed.engines.spark.jvm import translated
+from icefeed.engines.spark.jvm import translating_errors
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.versions import from_arrow, to_arrow
 from icefeed.schema.causes import RejectCode
@@ -87,19 +87,19 @@ class SparkTable(Table, ABC):
 
     def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         plain = pa.schema(plain_arrow(info.schema))
-        with translated(f"write to {self.name}"):
+        with translating_errors(f"write to {self.name}"):
             frame = from_arrow(self._spark, pa.table(rows).cast(plain))
         return self.stage_through_spark(frame.coalesce(1), info)
 
     def scan(self, columns: Sequence[Field], where: Where) -> Iterator[pa.Table]:
         wanted = Struct(tuple(columns))
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             rows = to_arrow(self._select(wanted, where))
         yield rows.cast(pa.schema(plain_arrow(wanted)))
 
     def count_by(self, columns: Sequence[Field], where: Where) -> pa.Table:
         wanted = Struct(tuple(columns))
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             rows = self._select(wanted, where)
             return to_arrow(rows.groupBy(*wanted.by_name).agg(functions.count("*")))
 
@@ -116,7 +116,7 @@ class SparkTable(Table, ABC):
         return with_missing_columns(wanted, rows).select(*wanted.by_name)
 
     def row_counts(self, by: Field | None = None) -> dict[Any, int]:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             rows = self.rows(as_refreshed=True)
             if by is None:
                 return {None: rows.count()}
@@ -127,7 +127,7 @@ class SparkTable(Table, ABC):
         self.refresh()
         if self.has_rows():
             with (
-                translated(f"delete from {self.name}", may_conflict=True),
+                translating_errors(f"delete from {self.name}", may_conflict=True),
                 self._delete_statement(keys, self.sql_name) as statement,
             ):
                 self.sql.run_own(statement)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from icefeed.errors import IcefeedError
 from icefeed.schema.types import plain_arrow
-from icefeed.storage.store import put
+from icefeed.storage.store import write_file
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.positions import POSITION
 from icefeed.worker.receipts import TaskReceipt
@@ -58,7 +58,7 @@ def write_probe(layout: TableLayout) -> str | IcefeedError:
     """Writes a small file where data files go, and returns its URL or why that failed."""
     url = layout.new_url(suffix=".probe")
     try:
-        put(layout.store, url, b"icefeed")
+        write_file(layout.store, url, b"icefeed")
     except IcefeedError as error:
         return error
     return url

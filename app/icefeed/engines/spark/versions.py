@@ -13,9 +13,9 @@ from pyspark.sql.types import StructType
 from icefeed.engines.catalogs import CatalogChoice
 from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.spark.jvm import catalyst, iceberg, java, java_array, scala_none, scala_some
-from icefeed.engines.spark.platforms import supported
+from icefeed.engines.spark.platforms import supported_release
 
-SPARK = supported("Spark", __version__)
+SPARK = supported_release("Spark", __version__)
 _IS_3 = SPARK < (4, 0)
 _CLASSIC = "org.apache.spark.sql" + ("" if _IS_3 else ".classic")
 
@@ -105,7 +105,7 @@ def with_statistics(plan: Any, session: Any, statistics: Any) -> Any:
 
 
 def iceberg_release() -> tuple[int, int]:
-    return supported("Iceberg", iceberg("IcebergBuild").version())
+    return supported_release("Iceberg", iceberg("IcebergBuild").version())
 
 
 def prepare_embedded_catalog(choice: CatalogChoice) -> dict[str, str]:

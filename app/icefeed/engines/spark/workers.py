@@ -14,7 +14,7 @@ from py4j.protocol import Py4JError
 from pyspark import SparkContext
 
 import icefeed
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_errors
 from icefeed.errors import IcefeedError, WorkerDied
 from icefeed.logs import log
 from icefeed.worker.warming import warm
@@ -78,7 +78,7 @@ def run_tasks(
 @contextmanager
 def translating_task_failures() -> Iterator[None]:
     """Turns a task's failure into an IcefeedError, or WorkerDied if its process was lost."""
-    with translated("read files on the executors"):
+    with translating_errors("read files on the executors"):
         try:
             yield
         except JAVA_ERRORS as error:

@@ -21,13 +21,13 @@ from icefeed.feed.after_load.landed import (
 )
 from icefeed.feed.archive import PARALLEL_REQUESTS
 from icefeed.feed.feed import OpenFeed
-from icefeed.formats.archives.hidden import hidden_member
-from icefeed.formats.archives.rules import tells_of_unread_data
-from icefeed.formats.workbooks.sheets import tells_of_unread_sheet
+from icefeed.formats.archives.hidden import first_unread_member
+from icefeed.formats.archives.rules import has_unread_members
+from icefeed.formats.workbooks.sheets import has_unread_sheet
 from icefeed.ledger.entries import READ, Entry
 from icefeed.logs import counted, log
 from icefeed.schema.causes import quote_content
-from icefeed.storage.files import SourceFile, canonical, is_local, resolved
+from icefeed.storage.files import SourceFile, canonical, is_local, resolve_links
 from icefeed.storage.links import Links
 from icefeed.storage.store import FileInUse
 from icefeed.worker.receipts import Outcome
@@ -170,7 +170,7 @@ class Clearing:
         if url == folder.root:
             return
         real = _with_folder_resolved(url)
-        if not is_in(real, resolved(folder.root)):
+        if not is_in(real, resolve_links(folder.root)):
             raise _Stays("a link leads to it, and it lies outside the source")
         if folder.is_written(real):
             raise _Stays("a link leads to it, and it belongs to a table or an archive")
@@ -219,15 +219,15 @@ class Clearing:
         remedy = "Delete the file yourself, or set source.after_load.action to move"
         try:
             with self._store.open(entry.file) as stream:
-                member = hidden_member(stream, self._feed.source.options.exclude)
+                member = first_unread_member(stream, self._feed.source.options.exclude)
         except BrokenFile as error:
             raise _Stays(f"it cannot be searched for hidden members: {error}") from error
         if member:
             raise _Stays(f"its member {quote_content(member)} is hidden or excluded. {remedy}")
         # `exclude` may have been another when the file loaded.
-        if tells_of_unread_data(entry.result.notes):
+        if has_unread_members(entry.result.notes):
             raise _Stays(f"some of its members were passed over when it loaded. {remedy}")
-        if tells_of_unread_sheet(entry.result.notes):
+        if has_unread_sheet(entry.result.notes):
             raise _Stays(f"one of its sheets was passed over when it loaded. {remedy}")
 
     def _copy(self, entry: Entry) -> None:
@@ -251,7 +251,7 @@ class Clearing:
 
     def _check_still_at_rest(self, candidates: list[_Candidate]) -> None:
         """Holds the deliveries that a producer has begun to write again during the checks."""
-        if not (self._feed.settings.source.delivery.is_of_folders and candidates):
+        if not (self._feed.settings.source.delivery.has_folders and candidates):
             return
         groups = self._groups([file for candidate in candidates for file in candidate.group.files])
         at_rest = {_all_files(group) for group in groups if group.is_at_rest}
@@ -322,4 +322,4 @@ def _all_files(group: ClearingGroup) -> frozenset[SourceFile | None]:
 def _with_folder_resolved(url: str) -> str:
     """Resolves the links in a file's folder, but not the file if it is a link itself."""
     folder, _, name = url.rpartition("/")
-    return f"{resolved(folder + '/').rstrip('/')}/{name}"
+    return f"{resolve_links(folder + '/').rstrip('/')}/{name}"

@@ -16,7 +16,7 @@ from icefeed.ledger.skips import EXISTING, REPEATS
 from icefeed.ledger.tables import Tables
 from icefeed.logs import counted, log
 from icefeed.schema.own_columns import SOURCE_FILE
-from icefeed.storage.files import SourceFile, resolved
+from icefeed.storage.files import SourceFile, resolve_links
 from icefeed.tables.table import Table
 from icefeed.worker.receipts import Outcome
 
@@ -65,8 +65,10 @@ def clearing_groups(
     Where files come in deliveries, one that no delivery names is in no group.
     """
     layout = source.selection.layout
-    deliveries = layout.held_against(source.store, ledger).deliveries if layout and files else []
-    if not settings.source.delivery.is_of_folders:
+    deliveries = (
+        layout.find_with_states(source.store, ledger).deliveries if layout and files else []
+    )
+    if not settings.source.delivery.has_folders:
         by_url = {delivery.url: (delivery,) for delivery in deliveries}
         return [ClearingGroup((file,), by_url.get(file.url, ())) for file in dict.fromkeys(files)]
     urls = {file.url for file in files}
@@ -76,11 +78,11 @@ def clearing_groups(
 
 def last_entries(ledger: Ledger, files: Iterable[SourceFile]) -> dict[Identity, Entry]:
     """Returns what was last recorded of each version. An undo or a reload has the last word."""
-    entries = ledger.entries().as_recorded(file.url for file in files)
+    entries = ledger.entries().unreplaced_at(file.url for file in files)
     return {entry.file.identity: entry for entry in entries}
 
 
-def needed_by(
+def files_still_needed(
     settings: Settings, source: Source, tables: Tables, ledger: Ledger, files: Sequence[SourceFile]
 ) -> set[SourceFile]:
     """Returns those of another feed's files that this feed still needs.
@@ -111,7 +113,7 @@ def needed_by(
         return is_done and entry.recorded_micros <= due_micros
 
     def may_go(group: ClearingGroup) -> bool:
-        if settings.source.delivery.is_of_folders and ledger.state.cleared_after_seconds is None:
+        if settings.source.delivery.has_folders and ledger.state.cleared_after_seconds is None:
             return False  # It would take a cleared part for one that the producer has withdrawn.
         must_land = set(group.files)
         if group.deliveries:
@@ -137,8 +139,8 @@ def missing_rows(
         return {}
     table = tables.destination
     table.refresh()
-    latest_entries = ledger.entries().of_paths(entry.file.url for entry in entries)
-    current = [entry for entry in latest_entries if entry.stands]
+    latest_entries = ledger.entries().latest_at(entry.file.url for entry in entries)
+    current = [entry for entry in latest_entries if entry.is_current]
     entries = list(set(entries).intersection(current))
     if not entries:
         return {}
@@ -211,7 +213,9 @@ def _groups_by_shared_parts(deliveries: Sequence[Delivery]) -> list[ClearingGrou
     first_to_name: dict[str, int] = {}
     for number, delivery in enumerate(deliveries):
         for part in delivery.parts:
-            other = first_to_name.setdefault(resolved(part.url) if has_links else part.url, number)
+            other = first_to_name.setdefault(
+                resolve_links(part.url) if has_links else part.url, number
+            )
             leaders[leader_of(number)] = leader_of(other)
     by_leader: dict[int, list[Delivery]] = {}
     for number, delivery in enumerate(deliveries):

@@ -12,7 +12,7 @@ from icefeed.feed.after_load.clearing import Clearing, NeededElsewhere, archive_
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Plan
 from icefeed.ledger.entries import READ, Entry, is_one_of
-from icefeed.ledger.state import Cleared, State
+from icefeed.ledger.state import ClearingPosition, State
 from icefeed.logs import log
 from icefeed.worker.receipts import Outcome
 
@@ -58,7 +58,11 @@ class AfterLoad:
         if action == "keep":
             return False
         if self._last_offered is None:
-            progress = ledger.state.cleared if ledger.state.cleared.action == action else Cleared()
+            progress = (
+                ledger.state.cleared
+                if ledger.state.cleared.action == action
+                else ClearingPosition()
+            )
             self._last_offered = progress.batch
             self._held = set(progress.held)
         before = self._last_offered
@@ -67,7 +71,7 @@ class AfterLoad:
         has_new = before < ledger.last_batch and time.time() >= self._next_due_at
         if not (retried or (has_new and len(self._held) < _MOST_HELD_BATCHES)):
             return False
-        with feed.tables.explaining(ledger.job):
+        with feed.tables.explaining_errors(ledger.job):
             feed.retry.call(ledger.catch_up)  # It raises after a rollback.
             last = feed.retry.call(partial(self._last_due_batch, before))
             self._clear({*retried, *range(before + 1, last + 1)})
@@ -122,12 +126,12 @@ class AfterLoad:
         entries = feed.ledger.entries()
         is_whole = is_one_of("outcome", *READ, Outcome.DELIVERED) & (pc.field("rows_rejected") == 0)
         landed = feed.retry.call(
-            lambda: entries.collected(entries.of_batches(batches).filter(is_whole))
+            lambda: entries.to_entries(entries.rows_in_batches(batches).filter(is_whole))
         )
 
         def is_taken(entry: Entry) -> bool:
             if entry.result.outcome == Outcome.DELIVERED:
-                return feed.settings.source.delivery.is_of_folders  # The config may have changed.
+                return feed.settings.source.delivery.has_folders  # The config may have changed.
             return not feed.source.selection.skip_reason(entry.file.url)
 
         return list(filter(is_taken, landed))
@@ -137,7 +141,7 @@ class AfterLoad:
         place = archive_place(self._feed)
         if self._settings.action == "move" and place not in self._feed.ledger.state.archives:
             self._commit_state(lambda state: replace(state, archives=(*state.archives, place)))
-        elif self._feed.settings.source.delivery.is_of_folders:
+        elif self._feed.settings.source.delivery.has_folders:
             # Each batch's state tells up to what time parts may be gone.
             self._commit_state(lambda state: state)
 
@@ -149,7 +153,7 @@ class AfterLoad:
 
     def _note_progress(self, last_batch: int) -> None:
         """Notes in the ledger how far clearing has come, so that the next run starts there."""
-        progress = Cleared(self._settings.action, last_batch, tuple(sorted(self._held)))
+        progress = ClearingPosition(self._settings.action, last_batch, tuple(sorted(self._held)))
         self._commit_state(lambda state: replace(state, cleared=progress))
         self._unnoted_files = 0
 
@@ -165,5 +169,5 @@ class AfterLoad:
         """Commits a batch without files, which stores the job's present state with this change."""
         recorder = self._feed.recorder
         self._feed.commit(
-            lambda: Plan.recording("after_load", [], change(recorder.state()), is_owed=True)
+            lambda: Plan.recording("after_load", [], change(recorder.state()), must_record=True)
         )

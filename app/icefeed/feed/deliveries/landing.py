@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 from icefeed.config.settings import DestinationSettings, Settings
 from icefeed.discovery.deliveries.delivery import Delivery
-from icefeed.discovery.deliveries.grouping import rank
+from icefeed.discovery.deliveries.grouping import natural_order
 from icefeed.discovery.deliveries.manifests import describe_missing
-from icefeed.feed.batch import Recorder
 from icefeed.feed.deliveries.snapshots import OldSnapshots
 from icefeed.feed.denials import Denials
 from icefeed.feed.plan import Outcomes
+from icefeed.feed.recorder import Recorder
 from icefeed.feed.removal import NO_ROWS, Removal
-from icefeed.ledger.entries import READ, WITHDRAWN, Entry, superseding
+from icefeed.ledger.entries import READ, WITHDRAWN, Entry, with_amendments
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import UNCHANGED
-from icefeed.ledger.state import Accepted, Newest, State
+from icefeed.ledger.state import AcceptedDifference, NewestDelivery, State
 from icefeed.logs import counted, log
 from icefeed.storage.files import SourceFile
 from icefeed.tables.table import Table
@@ -79,7 +79,7 @@ def outcomes_without_loading(rows: Sequence[tuple[Delivery, FileResult]]) -> Out
         for delivery, row in rows
         if not delivery.last or gist(delivery.last.result) != gist(row)
     ]
-    return Outcomes(new_rows, reported=[row for _, row in rows], is_withdrawn=True)
+    return Outcomes(new_rows, reported=[row for _, row in rows], discards_rows=True)
 
 
 class DeliveryLanding:
@@ -117,7 +117,7 @@ class DeliveryLanding:
         return self._landed(planned, results, reason=None, superseded=superseded)
 
     @property
-    def _newest(self) -> Newest | None:
+    def _newest(self) -> NewestDelivery | None:
         return self._ledger.state.newest_in(self._delivery_settings.layout)
 
     def _landed(
@@ -141,9 +141,11 @@ class DeliveryLanding:
         state = self._recorder.state()
         newest = self._newest
         name = planned.delivery.name
-        is_newest = planned.is_chosen or not newest or rank(name) >= rank(newest.name)
+        is_newest = (
+            planned.is_chosen or not newest or natural_order(name) >= natural_order(newest.name)
+        )
         if planned.load.files and is_newest:
-            newest = Newest(
+            newest = NewestDelivery(
                 layout=self._delivery_settings.layout,
                 name=name,
                 rows=sum(result.rows_loaded for result in results),
@@ -152,18 +154,18 @@ class DeliveryLanding:
                 batch=self._ledger.last_batch + 1,
             )
         if planned.load.removal.is_whole_table:  # What others had added or deleted is gone too.
-            state = replace(state, accepted=Accepted(state.accepted.batch))
+            state = replace(state, accepted=AcceptedDifference(state.accepted.batch))
         return replace(state, newest_delivery=newest)
 
     def _rows_of_parts(self, load: DeliveryLoad, results: list[FileResult]) -> list[FileResult]:
         """Returns the ledger's rows for the parts that were read, and for those they replace."""
         read_urls = {result.file.url for result in results}
         withdrawn = {entry.file.identity for entry in load.withdrawn}
-        rows = superseding(results, load.earlier)
+        rows = with_amendments(results, load.earlier)
         for entry in load.earlier:
             if entry.file.url not in read_urls:
                 reason = WITHDRAWN if entry.file.identity in withdrawn else None
-                rows.append(entry.superseded(Outcome.REPLACED, reason))
+                rows.append(entry.amended_to(Outcome.REPLACED, reason))
         if self._destination.mode != "history":
             return rows
         # The older snapshot's rows stay, and so do its rejects.
@@ -178,7 +180,7 @@ class DeliveryLanding:
         """Returns the outcomes of a delivery that must stay out of the table, or else None."""
         if any(result.outcome == Outcome.GONE for result in results):
             log.info("The delivery %s changed while it was read, so it waits.", delivery.url)
-            return Outcomes([], [], is_withdrawn=True)
+            return Outcomes([], [], discards_rows=True)
         # This raises if the job may read nothing at all.
         self._denials.results_to_record(results, self._recorder.state())
         if failed := [result for result in results if result.outcome not in READ]:

@@ -13,10 +13,9 @@ from functools import partial
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries.delivery import Delivery, DeliveryState, last_delivery_entries
-from icefeed.discovery.deliveries.grouping import rank
+from icefeed.discovery.deliveries.grouping import natural_order
 from icefeed.discovery.preexisting import check_adoption
 from icefeed.errors import IcefeedError
-from icefeed.feed.batch import Recorder
 from icefeed.feed.deliveries.landing import (
     INCOMPLETE,
     DeliveryLanding,
@@ -30,12 +29,13 @@ from icefeed.feed.deliveries.snapshots import OldSnapshots
 from icefeed.feed.denials import Denials
 from icefeed.feed.file_filter import FileFilter, why_not_replaced_after_move
 from icefeed.feed.plan import LOAD, Plan
+from icefeed.feed.recorder import Recorder
 from icefeed.feed.removal import ALL_ROWS, NO_ROWS, WITHOUT_LINEAGE, RowGate
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import LATE, OVERWRITTEN, SUPERSEDED
-from icefeed.ledger.state import Newest
+from icefeed.ledger.state import NewestDelivery
 from icefeed.logs import counted
 from icefeed.schema.own_columns import SOURCE_MODIFIED_AT
 from icefeed.storage.files import SourceFile
@@ -61,7 +61,7 @@ _TOO_LATE_FOR_HISTORY = (
 
 
 @dataclass(frozen=True)
-class Asked:
+class DeliveryRequest:
     """Why deliveries are planned, and what the user has said of them."""
 
     action: str = LOAD
@@ -71,7 +71,7 @@ class Asked:
     """Whether the user vouches that the parts which are there are all that belong to it."""
 
 
-_PLAIN_LOAD = Asked()
+_PLAIN_LOAD = DeliveryRequest()
 
 
 class DeliveryPlanner:
@@ -111,7 +111,7 @@ class DeliveryPlanner:
         )
         """Whether an older snapshot cannot count as the newest, since its rows tell their time."""
 
-    def plan(self, candidates: Candidates, request: Asked = _PLAIN_LOAD) -> Plan:
+    def plan(self, candidates: Candidates, request: DeliveryRequest = _PLAIN_LOAD) -> Plan:
         """Plans the next batch, and leaves the other deliveries in the plan's `rest`.
 
         If some deliveries are not to load, the batch records those. Otherwise it loads one.
@@ -135,7 +135,7 @@ class DeliveryPlanner:
             plan = self._plan_load(due[0], request)
         return replace(plan, rest=Candidates(deliveries=rest) if rest else None)
 
-    def of_newest(self, plan: Plan) -> Plan:
+    def with_snapshot_time(self, plan: Plan) -> Plan:
         """Gives the present snapshot's time to a plan that reads it again, whole or in part."""
         newest = self._ledger.state.newest_delivery
         if newest and self._destination.takes_snapshots:
@@ -150,7 +150,7 @@ class DeliveryPlanner:
         return [delivery for delivery in deliveries if delivery.last == last.get(delivery.url)]
 
     @property
-    def _newest(self) -> Newest | None:
+    def _newest(self) -> NewestDelivery | None:
         return self._ledger.state.newest_in(self._layout)
 
     def _passed_over(self, due: list[Delivery]) -> list[tuple[Delivery, FileResult]]:
@@ -178,7 +178,7 @@ class DeliveryPlanner:
     def _is_older(self, delivery: Delivery) -> bool:
         """Whether a newer delivery has landed."""
         newest = self._newest
-        return newest is not None and rank(delivery.name) < rank(newest.name)
+        return newest is not None and natural_order(delivery.name) < natural_order(newest.name)
 
     def _why_late(self, delivery: Delivery) -> str | None:
         """Returns the advice for a late delivery, where the usual one does not work."""
@@ -196,7 +196,7 @@ class DeliveryPlanner:
     # What its batch reads and replaces
 
     def _plan_load(
-        self, delivery: Delivery, request: Asked, older: Sequence[Delivery] = ()
+        self, delivery: Delivery, request: DeliveryRequest, older: Sequence[Delivery] = ()
     ) -> Plan:
         """Plans the delivery's batch. If it lands, the `older` ones are recorded as superseded."""
         load = self._load_or_refusal(delivery, request)
@@ -230,7 +230,9 @@ class DeliveryPlanner:
             return replace(load, files=[replace(manifest, size=0)])
         return load
 
-    def _load_or_refusal(self, delivery: Delivery, request: Asked) -> DeliveryLoad | FileResult:
+    def _load_or_refusal(
+        self, delivery: Delivery, request: DeliveryRequest
+    ) -> DeliveryLoad | FileResult:
         """Returns what is to be done with the delivery, or the ledger's row on why nothing is."""
         uncommitted = self._source.spark_output.uncommitted(delivery.parts)
         parts = [part for part in delivery.parts if part not in uncommitted]
@@ -254,14 +256,14 @@ class DeliveryPlanner:
             return self._load_over_own_rows(delivery, parts, revision)
         return self._load_new_parts(delivery, revision)
 
-    def _is_as_loaded(self, revision: Revision, request: Asked) -> bool:
+    def _is_as_loaded(self, revision: Revision, request: DeliveryRequest) -> bool:
         """Whether the delivery brings nothing that is to be read."""
         if self._destination.takes_snapshots:
             return revision.is_unchanged and revision.has_landed and not request.is_chosen
         return revision.is_unchanged
 
     def _can_do_without_cleared(
-        self, delivery: Delivery, revision: Revision, request: Asked
+        self, delivery: Delivery, revision: Revision, request: DeliveryRequest
     ) -> bool:
         """Whether it loses no rows of parts that `after_load` may have taken away."""
         if not delivery.cleared_sizes:
@@ -281,7 +283,9 @@ class DeliveryPlanner:
     ) -> DeliveryLoad:
         """Reads all parts, in place of all that has loaded."""
         removal = ALL_ROWS if self._destination.mode == "replace" else NO_ROWS
-        return DeliveryLoad(parts, self._ledger.entries().standing(), removal, withdrawn=withdrawn)
+        return DeliveryLoad(
+            parts, self._ledger.entries().current_versions(), removal, withdrawn=withdrawn
+        )
 
     def _load_over_own_rows(
         self, delivery: Delivery, parts: list[SourceFile], revision: Revision
@@ -313,7 +317,7 @@ class DeliveryPlanner:
         return DeliveryLoad(revision.new, earlier, repeats=revision.repeats)
 
 
-def _plan_recording(request: Asked, rows: Sequence[tuple[Delivery, FileResult]]) -> Plan:
+def _plan_recording(request: DeliveryRequest, rows: Sequence[tuple[Delivery, FileResult]]) -> Plan:
     """Plans a batch that reads nothing, and records why these deliveries do not load."""
     outcomes = outcomes_without_loading(rows)
     return Plan(request.action, lambda _results: outcomes)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from icefeed.config.settings import Settings
 from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.paths.folder import is_in
-from icefeed.feed.batch import Recorder
 from icefeed.feed.file_filter import FileFilter, repeat_row
 from icefeed.feed.originals import has_content_of, look_at
+from icefeed.feed.recorder import Recorder
 from icefeed.feed.source import Source
 from icefeed.ledger.entries import READ, Entry, is_one_of
 from icefeed.ledger.ledger import Ledger
@@ -115,7 +115,7 @@ class Revisions:
     def recorded_at(self, url: str) -> list[Entry]:
         """Returns the entries at this place, under any of the source's paths, the oldest first."""
         entries = self._ledger.entries()
-        return entries.in_order_of_arrival(entries.as_recorded(self._under_each_root([url])))
+        return entries.in_order_of_arrival(entries.unreplaced_at(self._under_each_root([url])))
 
     def _has_content_of_any(self, parts: list[SourceFile], entries: list[Entry]) -> bool:
         sizes = {entry.file.size for entry in entries}
@@ -178,13 +178,13 @@ class Revisions:
         """Returns the versions that have loaded at each place, the oldest first."""
         entries = self._ledger.entries()
         loaded: dict[str, list[Entry]] = {}
-        for entry in entries.in_order_of_arrival([e for e in known if e.stands]):
+        for entry in entries.in_order_of_arrival([e for e in known if e.is_current]):
             loaded.setdefault(self._place(entry.file.url), []).append(entry)
         batches = [entry.batch for entry in landings if entry.result.reason not in REPEATS]
         if self._settings.destination.takes_snapshots and batches:
             # A newer snapshot may have replaced its rows, and its content is known all the same.
-            last_load = entries.of_batches([max(batches)]).filter(is_one_of("outcome", *READ))
-            for entry in entries.collected(last_load):
+            last_load = entries.rows_in_batches([max(batches)]).filter(is_one_of("outcome", *READ))
+            for entry in entries.to_entries(last_load):
                 loaded.setdefault(self._place(entry.file.url), [entry])
         return loaded
 
@@ -198,12 +198,12 @@ class Revisions:
 
         # The ledger may spell a name that is not ASCII in another way, so the search ends there.
         hint = self._place(delivery.url).encode("ascii", "replace").decode().partition("?")[0]
-        urls = entries.named([hint], in_its_folders)
+        urls = entries.matching_urls([hint], in_its_folders)
         urls.update(self._under_each_root(part.url for part in delivery.parts))
         urls.update(self._under_each_root(delivery.cleared_sizes))
         if self._settings.source.delivery.manifest:  # Its parts may be anywhere.
             urls |= entries.paths_read_in({entry.batch for entry in landings})
-        return entries.of_paths(urls)
+        return entries.latest_at(urls)
 
     def _roots(self) -> list[str]:
         return [self._root, *self._file_filter.former_roots()]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from icefeed.discovery.deliveries.delivery import Delivery
-from icefeed.discovery.deliveries.grouping import rank
+from icefeed.discovery.deliveries.grouping import natural_order
 from icefeed.feed.deliveries.revision import Revisions
 from icefeed.feed.originals import has_content_of
 from icefeed.ledger.entries import READ, Entry
 from icefeed.ledger.skips import EXISTING, LATE, ROLLED_BACK, SUPERSEDED, UNCHANGED
-from icefeed.ledger.state import Newest
-from icefeed.storage.files import SourceFile, is_local, storable
+from icefeed.ledger.state import NewestDelivery
+from icefeed.storage.files import SourceFile, escape_surrogates, is_local
 from icefeed.storage.store import Store
 from icefeed.worker.receipts import FileResult, Outcome
 
@@ -47,7 +47,7 @@ class OldSnapshots:
         checksum = self._checksum(delivery)
         return FileResult(delivery.as_file, Outcome.SKIPPED, LATE, error, checksum=checksum)
 
-    def row_if_known(self, delivery: Delivery, newest: Newest | None) -> FileResult | None:
+    def row_if_known(self, delivery: Delivery, newest: NewestDelivery | None) -> FileResult | None:
         """Returns the row of a snapshot whose content has had its turn, or None if it is new."""
         earlier = self._revisions.recorded_at(delivery.url)
         earlier = [entry for entry in earlier if entry.result.outcome != Outcome.GONE]
@@ -61,13 +61,15 @@ class OldSnapshots:
             if checksum is not None and checksum == last.checksum:
                 return replace(last, file=delivery.as_file)
         revision = self._revisions.compare(delivery, delivery.parts)
-        is_newest = newest is not None and rank(delivery.name) == rank(newest.name)
+        is_newest = newest is not None and natural_order(delivery.name) == natural_order(
+            newest.name
+        )
         if not is_newest and revision.has_landed and revision.is_unchanged:
             return FileResult(delivery.as_file, Outcome.SKIPPED, UNCHANGED)
         return None
 
     def _row_if_known_file(
-        self, delivery: Delivery, earlier: list[Entry], newest: Newest | None
+        self, delivery: Delivery, earlier: list[Entry], newest: NewestDelivery | None
     ) -> FileResult | None:
         """Does what `row_if_known` does, for a delivery that is a single file.
 
@@ -80,7 +82,9 @@ class OldSnapshots:
                 return self.late_row(delivery, _PERHAPS_TOUCHED)
             return None
         if same.result.outcome == Outcome.FAILED:
-            is_overtaken = newest and rank(str(same.file.modified_micros)) < rank(newest.name)
+            is_overtaken = newest and natural_order(str(same.file.modified_micros)) < natural_order(
+                newest.name
+            )
             if not is_overtaken:
                 return None
         if same.result.reason == LATE and not (newest and newest.batch > same.batch):
@@ -109,7 +113,7 @@ class OldSnapshots:
             (part.name, self._store.checksum(part) if is_local(part.url) else part.version)
             for part in delivery.parts
         ]
-        return hashlib.sha256(storable(repr(parts)).encode()).hexdigest()[:32]
+        return hashlib.sha256(escape_surrogates(repr(parts)).encode()).hexdigest()[:32]
 
 
 def _may_have_content_of(entry: Entry, file: SourceFile) -> bool:

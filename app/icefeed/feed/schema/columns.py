@@ -12,21 +12,21 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-from icefeed.config.destination_keys import column_problems
+from icefeed.config.destination_keys import column_problem_lines
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
 from icefeed.feed.schema.fields import (
-    as_configured,
     fields_to_load,
     misfit_error,
     own_columns,
     with_allowed_names,
+    with_configured_fields,
     with_own_columns,
     with_validity,
 )
 from icefeed.feed.schema.inferred import (
     INFERRED_KEY,
-    awaited_by,
+    awaited_columns,
     inferred_properties,
     listed_columns,
     with_exact_marks,
@@ -38,7 +38,7 @@ from icefeed.schema.binding import Binder
 from icefeed.schema.growth import grown
 from icefeed.schema.infer import decided_struct, merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT, VALIDITY, deleted_column
-from icefeed.schema.types import NULL, Field, Struct, as_exact, folded, walk, with_each
+from icefeed.schema.types import NULL, Field, Struct, as_exact, fold_name, map_fields, walk
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.table import Table
@@ -46,7 +46,7 @@ from icefeed.tables.table import Table
 _RECORDS_KEY = "icefeed.source-schema."
 
 SqlCheck = Callable[["Columns", Struct, Struct], Struct]
-"""The type of `Sql.planned`, which only an engine with SQL has."""
+"""The type of `Sql.planned_schema`, which only an engine with SQL has."""
 
 
 class ReadSchemas(NamedTuple):
@@ -89,7 +89,7 @@ class Columns:
         """The columns that `transform.python` has been seen to give."""
         if table and not self.has_source_schema:
             declared = source.declared if isinstance(source.declared, Struct) else None
-            table.info().check_leaves_alone(None if source.new_fields == "add" else declared)
+            table.info().check_no_foreign_column(None if source.new_fields == "add" else declared)
 
     @property
     def awaits_sample(self) -> bool:
@@ -165,12 +165,12 @@ class Columns:
         schema = records if self.has_source_schema or table is None else table
         assert schema is not None
         schema = without_awaited(schema, self._cannot_wait)
-        return as_configured(self.settings, self._source_name, schema)
+        return with_configured_fields(self.settings, self._source_name, schema)
 
     def awaited(self, table: Table) -> frozenset[str]:
         """Returns the names of the fields that get a column with their first value."""
         infers = self.settings.source.declared == "infer" and not self.has_source_schema
-        return awaited_by(table) if infers else frozenset()
+        return awaited_columns(table) if infers else frozenset()
 
     def _cannot_wait(self, field: Field) -> bool:
         """Whether a field needs its column from the start: for its position, or for its name."""
@@ -196,7 +196,8 @@ class Columns:
     def reading(self, table: Struct | None, records: Struct | None) -> ReadSchemas:
         """Returns the schemas to read files with. Raises if the config does not fit the table.
 
-        They are for the table as it is, whose owner may have dropped a column since `planned`.
+        They are for the table as it is, whose owner may have dropped a column since
+        `planned_schema`.
         """
         settings = self.settings
         source = table
@@ -215,7 +216,7 @@ class Columns:
         transform = PythonTransform(function, result, self._computed)
         return ReadSchemas(_all_optional(schema), transform=transform)
 
-    def planned(self, table: Struct | None, records: Struct | None) -> Struct:
+    def planned_schema(self, table: Struct | None, records: Struct | None) -> Struct:
         """Returns the table's schema as the config needs it. Raises for a mistake in its SQL."""
         settings = self.settings
         wanted = table or Struct(())
@@ -237,7 +238,7 @@ class Columns:
                 )
         if self._sql and settings.has_sql:
             return self._sql(self, schema, wanted)
-        return self.fitting(Struct(tuple(self.filled(schema))), wanted)
+        return self.schema_for_rows(Struct(tuple(self.filled(schema))), wanted)
 
     def filled(self, schema: Struct) -> list[Field]:
         """Returns the fields that records fill. An update must leave the other columns alone."""
@@ -247,7 +248,7 @@ class Columns:
             if field.fed or field.name in self.carried
         ]
 
-    def fitting(self, given: Struct, table: Struct) -> Struct:
+    def schema_for_rows(self, given: Struct, table: Struct) -> Struct:
         """Returns the table's schema with what rows of `given` add. Raises if they cannot fit."""
         settings = self.settings
         if settings.transform.sql and self.has_source_schema:
@@ -256,9 +257,9 @@ class Columns:
         unstored = Struct(tuple(field for field in extra if not table.find(field.name)))
         stored = Struct(tuple(field for field in given.fields if not unstored.find(field.name)))
         binder = Binder(feeds_all=False, of_query=True, may_round=not self.has_source_schema)
-        bound = binder.bound(stored, table)
+        bound = binder.bind(stored, table)
         destination = settings.destination
-        problems = list(column_problems(list(destination.keys), destination.order_by, bound))
+        problems = list(column_problem_lines(list(destination.keys), destination.order_by, bound))
         if settings.transform.sql:
             problems = binder.problems + problems
         if problems:
@@ -333,7 +334,7 @@ def _without_marks_on(schema: Struct, typed: Struct) -> Struct:
     """Returns the schema without `exact` on the fields that have a type in `typed`."""
 
     def folded_names(path: Iterable[Field]) -> tuple[str, ...]:
-        return tuple(folded(field.name) for field in path)
+        return tuple(fold_name(field.name) for field in path)
 
     declared = {folded_names(path) for path in walk(typed) if path[-1].type != NULL}
     inferred = [
@@ -341,7 +342,7 @@ def _without_marks_on(schema: Struct, typed: Struct) -> Struct:
         for path in walk(schema)
         if path[-1].exact and folded_names(path) not in declared
     ]
-    unmarked = with_each(schema, lambda field: replace(field, exact=False))
+    unmarked = map_fields(schema, lambda field: replace(field, exact=False))
     return with_exact_marks(unmarked, inferred)
 
 

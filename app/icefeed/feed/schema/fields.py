@@ -12,10 +12,10 @@ from icefeed.schema.binding import Binder
 from icefeed.schema.growth import MOST_ADDED_COLUMNS, grown, without_clashes
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import (
+    CHANGE_COLUMN_NAMES,
     CHANGE_OP,
     CHANGE_ORDER,
     LOADED_AT,
-    OF_CHANGES,
     SOURCE_FILE,
     SOURCE_MODIFIED_AT,
     STAMPS,
@@ -23,12 +23,12 @@ from icefeed.schema.own_columns import (
     deleted_column,
 )
 from icefeed.schema.rescue import RESCUED
-from icefeed.schema.reserved import is_reserved, keeper_of, respelled
+from icefeed.schema.reserved import is_reserved, reserved_by, with_readable_name
 from icefeed.schema.types import NULL, Field, Struct, children
 from icefeed.worker.receipts import FileResult
 
 
-def as_configured(settings: Settings, table_name: str, table: Struct) -> Struct:
+def with_configured_fields(settings: Settings, table_name: str, table: Struct) -> Struct:
     """Returns the table's schema with what the config adds or widens. Raises if it cannot fit."""
     source = settings.source
     wanted = source.declared if isinstance(source.declared, Struct) else source.overlay
@@ -54,7 +54,7 @@ def fields_to_load(
     if not declared:
         unstored = tuple(f for f in fields if f.type != NULL and not table.find(f.name))
     binder = Binder(feeds_all=declared is None or source.new_fields == "add")
-    bound = binder.bound(Struct(tuple(f for f in fields if f not in unstored)), table)
+    bound = binder.bind(Struct(tuple(f for f in fields if f not in unstored)), table)
     problems = [*binder.problems, *_own_column_problems(settings, table)]
     if problems:
         raise misfit_error(table_name, problems)
@@ -170,7 +170,7 @@ def with_allowed_names(
     table_format = settings.destination.format
     new = {field.name for field in wanted.fields} - table.by_name.keys()
     problems = [
-        f"{keeper_of(field)} keeps the name {field.name!r} for itself. Give the field another, "
+        f"{reserved_by(field)} keeps the name {field.name!r} for itself. Give the field another, "
         f'with `from: "{field.name}"` in source.schema or source.fields, or with AS in '
         "transform.sql."
         for field in wanted.fields
@@ -178,7 +178,9 @@ def with_allowed_names(
     ]
     if problems:
         raise misfit_error(table_name, problems)
-    return Struct(tuple(respelled(f, table_format) if f.name in new else f for f in wanted.fields))
+    return Struct(
+        tuple(with_readable_name(f, table_format) if f.name in new else f for f in wanted.fields)
+    )
 
 
 def misfit_error(table_name: str, problems: Iterable[str]) -> ConfigError:
@@ -187,7 +189,7 @@ def misfit_error(table_name: str, problems: Iterable[str]) -> ConfigError:
     return ConfigError(f"The config does not fit {table_name}:{lines}")
 
 
-def as_wanted_by(
+def grown_for_files(
     results: Iterable[FileResult],
     table: Struct,
     table_format: str,
@@ -205,10 +207,10 @@ def as_wanted_by(
     if only is not None:
         wanted = children(only_awaited(Struct(wanted), table, only))
     allowed = (
-        respelled(field, table_format)
+        with_readable_name(field, table_format)
         for field in wanted
         if table.find(field.name)
-        or not (is_reserved(field, table_format) or field.name in OF_CHANGES)
+        or not (is_reserved(field, table_format) or field.name in CHANGE_COLUMN_NAMES)
     )
     addable = without_clashes(Struct(tuple(allowed)), table, taken)
     return grown(table, addable, MOST_ADDED_COLUMNS, widens, exact=True)

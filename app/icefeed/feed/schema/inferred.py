@@ -12,7 +12,15 @@ from typing import Any
 
 from icefeed.errors import IcefeedError
 from icefeed.schema.awaited import awaited_names
-from icefeed.schema.types import Field, Struct, children, folded, paths_of, walk, with_children
+from icefeed.schema.types import (
+    Field,
+    Struct,
+    children,
+    fold_name,
+    named_fields,
+    walk,
+    with_children,
+)
 from icefeed.tables.table import Table
 
 INFERRED_KEY = "icefeed.inferred-columns"
@@ -35,12 +43,12 @@ def inferred_properties(schema: Struct, records: Struct | None = None) -> dict[s
     return properties
 
 
-def awaited_by(table: Table) -> frozenset[str]:
+def awaited_columns(table: Table) -> frozenset[str]:
     """Returns the names of the fields that still wait for a value, as readers know them."""
     listed = frozenset(name for (name,) in listed_columns(table.properties(), AWAITED_KEY))
     if not listed:
         return listed
-    return listed.difference(folded(path) for path, _ in paths_of(table.info().schema))
+    return listed.difference(fold_name(path) for path, _ in named_fields(table.info().schema))
 
 
 def with_exact_marks(

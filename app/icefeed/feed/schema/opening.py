@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from icefeed.config.destination_keys import not_for_delta
+from icefeed.config.destination_keys import why_not_for_delta
 from icefeed.config.settings import DELETES, Settings
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.engine import Engine
@@ -11,19 +11,19 @@ from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.inferred import inferred_properties, record_inferred
 from icefeed.feed.schema.sampling import Sampler, computed_columns
 from icefeed.feed.source import Source
-from icefeed.formats.isolation import end_reader
+from icefeed.formats.isolation import close_isolated_reader
 from icefeed.formats.reader import Piece
 from icefeed.ledger.tables import (
     Tables,
     complete_tables,
-    create_beside,
+    configured_retention,
     create_destination,
+    create_state_table,
     deletes_schema,
     find_tables,
-    retention_of,
 )
 from icefeed.logs import log
-from icefeed.schema.growth import changes
+from icefeed.schema.growth import describe_changes
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile, is_in_table_bucket
 from icefeed.tables.marker import CREATED_KEY, generation_suffix
@@ -39,7 +39,7 @@ _PROTOCOL_KEYS = ("format-version", "delta.minReaderVersion", "delta.minWriterVe
 def columns_for(settings: Settings, engine: Engine, table: Table | None) -> Columns:
     """Returns the feed's `Columns` on this engine. `table` is None until it has been created."""
     name = engine.catalog.full_name(settings.destination.table)
-    return Columns(settings, name, table, engine.sql.planned if engine.sql else None)
+    return Columns(settings, name, table, engine.sql.planned_schema if engine.sql else None)
 
 
 def open_tables(
@@ -53,10 +53,10 @@ def open_tables(
     columns = columns_for(settings, engine, destination)
     records = columns.records(existing.ledger)
     if destination is None and settings.source.declared == "table":
-        raise no_table(catalog.full_name(settings.destination.table))
+        raise no_table_error(catalog.full_name(settings.destination.table))
     if records is None and (destination is None or columns.has_source_schema):
         records = sampler.schema(source.infer)
-        end_reader()
+        close_isolated_reader()
     if destination is None:
         if columns.awaits_sample:
             _sample_function(engine, source, sampler, columns, records)
@@ -98,9 +98,9 @@ def grow(table: Table, schema: Struct, why: str) -> bool:
     `why` completes "Changed the table for ..." in the log.
     """
     info = table.info()
-    made = list(changes(info.schema, schema))
+    made = list(describe_changes(info.schema, schema))
     if made:
-        info.check_leaves_alone(schema)
+        info.check_no_foreign_column(schema)
         record_inferred(table, schema)  # First, so that no crash leaves a column unrecorded.
         table.evolve(schema)
         log.info("Changed %s for %s: %s.", table.name, why, ", ".join(made))
@@ -108,7 +108,7 @@ def grow(table: Table, schema: Struct, why: str) -> bool:
     return bool(made)
 
 
-def no_table(table_name: str) -> ConfigError:
+def no_table_error(table_name: str) -> ConfigError:
     """Returns the error for `source.schema = table` without a table."""
     return ConfigError(
         f"source.schema is `table`, but {table_name} does not exist. Create it, or set "
@@ -122,7 +122,7 @@ def check_partitions(settings: Settings, schema: Struct) -> None:
     partition_fields(partitions, with_ids(schema))  # It raises for a partition that cannot be.
     if settings.destination.format == "delta":
         for partition in partitions:
-            if problem := not_for_delta(partition, schema):
+            if problem := why_not_for_delta(partition, schema):
                 raise ConfigError.at("destination.partitions", problem)
 
 
@@ -156,7 +156,7 @@ def _sample_function(
 def _create_destination(
     settings: Settings, catalog: Catalog, columns: Columns, records: Struct | None
 ) -> Table:
-    schema = columns.planned(None, records)
+    schema = columns.planned_schema(None, records)
     check_partitions(settings, schema)
     properties = settings.destination.properties | inferred_properties(schema, records)
     with_properties = settings.destination.model_copy(update={"properties": properties})
@@ -167,7 +167,7 @@ def _fit_destination(
     settings: Settings, table: Table, columns: Columns, records: Struct | None
 ) -> None:
     """Sets the config's properties, adds its new fields, and warns of another partitioning."""
-    schema = columns.planned(columns.schema_of(table), records)
+    schema = columns.planned_schema(columns.schema_of(table), records)
     set_config_properties(settings, table)
     grow(table, schema, "the config")
     info = table.info()
@@ -192,7 +192,7 @@ def _fit_side_tables(columns: Columns, tables: Tables) -> None:
     if tables.deletes is None and settings.remembers_keys and settings.order_by:
         suffix = generation_suffix(tables.destination.properties())
         schema = deletes_schema(tables.destination.info().schema, settings, suffix)
-        tables.deletes = create_beside(
+        tables.deletes = create_state_table(
             tables.catalog, settings, tables.destination, DELETES, schema
         )
 
@@ -223,7 +223,7 @@ def _set_upkeep_properties(
     kept = {} if names_retention else table.properties()
     if is_destination:
         kept |= destination.properties
-    wanted = catalog.upkeep_properties(retention_of(destination), table)
+    wanted = catalog.upkeep_properties(configured_retention(destination), table)
     if missing := {key: value for key, value in wanted.items() if key not in kept}:
         _set_properties(table, missing, logging.INFO if table.has_rows() else logging.DEBUG)
 

@@ -92,6 +92,6 @@ def computed_columns(
             return computed
         if error:
             log.warning(
-                "%s is left out of the sample: %s.", piece.file.url, plan.policy.told(error)
+                "%s is left out of the sample: %s.", piece.file.url, plan.policy.redact(error)
             )
     return None

@@ -13,7 +13,7 @@ from icefeed.formats.archives.members import (
     ArchiveEntry,
 )
 from icefeed.formats.file_rules import excluder, is_hidden, table_at
-from icefeed.formats.litter import litter_of
+from icefeed.formats.litter import describe_litter
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import Findings
 from icefeed.schema.causes import quote_content
@@ -34,7 +34,7 @@ def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> NoteKind |
     path = _normalised(entry.path)
     if is_excluded(path, exclude):
         kind = EXCLUDED
-    elif any(map(is_hidden, path.split("/"))) or litter_of(path, entry.size):
+    elif any(map(is_hidden, path.split("/"))) or describe_litter(path, entry.size):
         kind = HIDDEN
     else:
         return None
@@ -45,7 +45,7 @@ def is_excluded(member: str, exclude: tuple[str, ...]) -> bool:
     return _excluder(exclude)(_normalised(member))
 
 
-def tells_of_unread_data(notes: Iterable[Note]) -> bool:
+def has_unread_members(notes: Iterable[Note]) -> bool:
     """Whether a file's notes in the ledger name a member that may hold data, and did not load."""
     return any(note.kind in (HIDDEN, EXCLUDED) for note in notes)
 

@@ -22,7 +22,7 @@ import pyarrow as pa
 from fastavro.read import HEADER_SCHEMA, LOGICAL_READERS
 
 from icefeed.errors import BrokenFile
-from icefeed.extras import lacking
+from icefeed.extras import install_advice
 from icefeed.formats.annotations import duration_text
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.unpacking import DECOMPRESSORS
@@ -76,7 +76,7 @@ LOGICAL_READERS.update(
 )
 
 
-def avro_chunks(source: streams.Peeked, findings: Findings) -> Iterator[Chunk]:
+def avro_chunks(source: streams.PeekedStream, findings: Findings) -> Iterator[Chunk]:
     with unreadable_as("Avro"):
         stream: Any = _FullReads(source)
         header: Any = fastavro.schemaless_reader(stream, HEADER_SCHEMA)
@@ -101,7 +101,7 @@ def avro_chunks(source: streams.Peeked, findings: Findings) -> Iterator[Chunk]:
 
 
 def _native_decoder(schema: Any) -> "NativeDecoder | None":
-    if lacking("avro"):
+    if install_advice("avro"):
         return None
     from icefeed.formats.avro.native import NativeDecoder, Unsupported
 
@@ -178,7 +178,7 @@ class _FullReads:
     fastavro takes a short read for the end of the file.
     """
 
-    def __init__(self, source: streams.Peeked) -> None:
+    def __init__(self, source: streams.PeekedStream) -> None:
         self._source = source
         self._next_byte = source.read(1)
 

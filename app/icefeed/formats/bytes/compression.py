@@ -15,7 +15,7 @@ from icefeed.formats.archives import members as archives
 from icefeed.formats.archives.rules import MemberRules
 from icefeed.formats.bytes import unpacking
 from icefeed.formats.bytes.damage import BrokenPacking, CheckedStream
-from icefeed.formats.bytes.streams import START_BYTES, Peeked, seekable
+from icefeed.formats.bytes.streams import START_BYTES, PeekedStream, seekable
 from icefeed.formats.plan import Findings
 from icefeed.schema.causes import quote_content
 from icefeed.storage.store import Readable
@@ -81,7 +81,7 @@ _PACKINGS = {
 class FileMember:
     """The unpacked bytes of one member of an archive, or of a file that is no archive."""
 
-    source: Peeked
+    source: PeekedStream
     name: str | None
     """Its path within an archive, after that of any archive that it lies in. None outside one."""
     is_whole_file: bool
@@ -143,7 +143,7 @@ def _unpack(
     stream: Readable, format_: str, rules: MemberRules, name: str | None, layers: int
 ) -> Iterator[FileMember]:
     """Yields the members of a stream that lies inside `layers` compressions and archives."""
-    source = Peeked(stream)
+    source = PeekedStream(stream)
     kind = None if format_ == "binary" else detect_compression(source.start)
     if kind is None:
         yield FileMember(source, name, is_whole_file=layers == 0)
@@ -160,7 +160,7 @@ def _unpack(
                 )
             elif format_ == "xlsx":
                 file.seek(0)
-                yield FileMember(Peeked(file), name, is_whole_file=True)
+                yield FileMember(PeekedStream(file), name, is_whole_file=True)
             elif name:
                 raise error_in_member(name, IsWorkbook())
             else:

@@ -53,7 +53,7 @@ def is_plain_utf_8(head: bytes) -> bool:
 
 
 def utf_8_blocks(
-    source: streams.Peeked,
+    source: streams.PeekedStream,
     encoding: str | None,
     findings: Findings,
     *,
@@ -72,7 +72,7 @@ def utf_8_blocks(
         raise IsWorkbook
     drops_holes = not (has_raw_bytes or is_padded)
     mark = _byte_order_mark(source.head)
-    blocks = streams.after(streams.raw_blocks(source), len(mark))
+    blocks = streams.skip_bytes(streams.raw_blocks(source), len(mark))
     encoding = _BYTE_ORDER_MARKS.get(mark, encoding) or UTF_8
     if is_utf_8(encoding):
         head = source.head

@@ -31,7 +31,7 @@ _UNINDENTED_LINE = re.compile(rb"\n(?![ \t\r\n]|\Z)")
 _SPOOLED_IN_MEMORY_BYTES = 32 * 1024**2
 
 
-class Peeked:
+class PeekedStream:
     """A stream whose first bytes were read to see what it is. `read` still starts with them."""
 
     def __init__(self, stream: Readable) -> None:
@@ -59,7 +59,7 @@ def read_fully(stream: Readable, size: int) -> bytes:
 
 
 @contextmanager
-def seekable(source: Peeked, is_whole_file: bool) -> Iterator[Any]:
+def seekable(source: PeekedStream, is_whole_file: bool) -> Iterator[Any]:
     """Gives the source as a file that can seek, for formats whose index is at the end.
 
     A stream that cannot seek is copied to a temporary file.
@@ -93,7 +93,7 @@ def with_head(blocks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes
     return b"".join(taken)[:size], chain(taken, blocks)
 
 
-def after(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
+def skip_bytes(blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
     """Yields the blocks without their first `size` bytes."""
     for block in blocks:
         if size < len(block):

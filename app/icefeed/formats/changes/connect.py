@@ -175,7 +175,7 @@ def _decoded_moment(value: str, kind: str, field: Field | None, name: str) -> st
             f'is a time that no column can hold; null_values: ["{infinity}"] on the field loads '
             "null"
         )
-        raise BadValue(why, RejectCode.OUT_OF_RANGE).of(infinity, name)
+        raise BadValue(why, RejectCode.OUT_OF_RANGE).as_bad_row(infinity, name)
     return infinity or text
 
 
@@ -224,7 +224,7 @@ def _implied_decimal_kind(
             "may be a number or base64; give the field `format: digits` if the connector's "
             "decimal.handling.mode is string, and otherwise `format: base64`"
         )
-        raise BadValue(why, RejectCode.AMBIGUOUS).of(value, name)
+        raise BadValue(why, RejectCode.AMBIGUOUS).as_bad_row(value, name)
     return f"{_DECIMAL} {type_.scale}"
 
 
@@ -241,7 +241,7 @@ def _decoded_decimal(value: Any, scale: Any, name: str) -> Number:
 
 def _decoded_bytes(value: Any, name: str) -> bytes:
     if not (isinstance(value, str) and (not value or _BASE64.fullmatch(value))):
-        raise BadValue("is not base64").of(str(value), name)
+        raise BadValue("is not base64").as_bad_row(str(value), name)
     return base64.b64decode(value)
 
 

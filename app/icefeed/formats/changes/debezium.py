@@ -113,8 +113,8 @@ class DebeziumDecoder:
             fields.append(replace(field, type=type_, required=False))
         self._columns = Struct(tuple(fields))
         findings.columns = self._columns
-        if findings.own_schema:
-            findings.own_schema = self._columns
+        if findings.stated_schema:
+            findings.stated_schema = self._columns
 
     def batch(self, chunk: Chunk) -> None:
         """Returns None, since each event must be looked at."""
@@ -213,9 +213,9 @@ class DebeziumDecoder:
             self._last_schema = schema
             columns = _without_added_columns(columns)
             if columns.fields:
-                self._columns = merged_struct(self._findings.own_schema or Struct(()), columns)
+                self._columns = merged_struct(self._findings.stated_schema or Struct(()), columns)
                 self._findings.columns = self._columns
-                self._findings.own_schema = self._columns
+                self._findings.stated_schema = self._columns
         return self._last_kinds if schema else {}
 
 

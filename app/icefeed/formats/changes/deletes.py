@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from icefeed.formats.plan import Deletes
 from icefeed.schema.conform import Conformed, Conformer
-from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES
-from icefeed.schema.types import Field, Struct, with_each
+from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES, CHANGE_OP
+from icefeed.schema.types import Field, Struct, map_fields
 
 
 class DeleteBlanker:
@@ -45,7 +45,7 @@ class DeleteBlanker:
         return pa.RecordBatch.from_arrays(columns, names)
 
     def _keeps(self, name: str) -> bool:
-        return self._needed is None or name in OF_CHANGES or self._needed.reads(name)
+        return self._needed is None or name in CHANGE_COLUMN_NAMES or self._needed.reads(name)
 
 
 class ChangeConformer(Conformer):
@@ -82,7 +82,7 @@ class ChangeConformer(Conformer):
             return replace(field, demanded=False, rules=rules)
 
         needed = _needed_fields(self._deletes, schema).by_name
-        excused_fields = with_each(schema, excused).fields
+        excused_fields = map_fields(schema, excused).fields
         return Struct(tuple(needed.get(field.name, field) for field in excused_fields))
 
 

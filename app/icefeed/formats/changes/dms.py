@@ -20,8 +20,8 @@ from icefeed.formats.changes.orders import sortable_path
 from icefeed.formats.changes.repeated_hours import repeated_hour
 from icefeed.formats.changes.tables import SingleTableCheck
 from icefeed.formats.csv.dialect import Cells, Dialect
-from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, Names, unnamed
-from icefeed.formats.csv.layout import configured
+from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, SchemaNames, positional_name
+from icefeed.formats.csv.layout import configured_dialect
 from icefeed.formats.plan import Chunk, Findings, FormatOptions
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
@@ -33,7 +33,7 @@ from icefeed.storage.files import SourceFile
 HEAD_BYTES = 256 * 1024
 OP = "Op"
 """The name of the operation's column in a file with a header."""
-UNNAMED_OP = unnamed(0)
+UNNAMED_OP = positional_name(0)
 """Its name in a CSV file without one."""
 FULL_LOAD = re.compile(r"LOAD[0-9A-F]+\b")
 """Matches the name of a file of a full load."""
@@ -48,7 +48,9 @@ _FIRST_CELL = re.compile(rb'"?(Op|[IUD])"?([,;|\t])')
 _SAMPLED_ROWS = 50
 
 
-def op_cell(head: bytes, file_name: str, options: FormatOptions, names: Names | None) -> str | None:
+def op_column_name(
+    head: bytes, file_name: str, options: FormatOptions, names: SchemaNames | None
+) -> str | None:
     """Returns OP or UNNAMED_OP if a CSV file's first column is the operation, and else None."""
     delimiter = re.escape((options.delimiter or "").encode())
     op_pattern = re.compile(rb'"?(Op|[IUD])"?(%s)' % delimiter) if delimiter else _FIRST_CELL
@@ -64,7 +66,7 @@ def op_cell(head: bytes, file_name: str, options: FormatOptions, names: Names | 
         return OP
     if not FULL_LOAD.match(file_name):
         return UNNAMED_OP
-    dialect = configured(options, Dialect(first[2].decode()))
+    dialect = configured_dialect(options, Dialect(first[2].decode()))
     return UNNAMED_OP if _load_has_op(_rows(head, dialect), names) else None
 
 
@@ -80,7 +82,7 @@ def _rows(head: bytes, dialect: Dialect) -> Iterator[Cells]:
         position = record.end()
 
 
-def _load_has_op(rows: Iterator[Cells], names: Names | None) -> bool:
+def _load_has_op(rows: Iterator[Cells], names: SchemaNames | None) -> bool:
     """Whether a full load without a header has the operation's cell. Raises if that is in doubt."""
     top = list(islice(rows, _SAMPLED_ROWS))
     if not all(cells[0] == b"I" for cells in top):
@@ -145,8 +147,8 @@ class DmsDecoder:
         )
         self._columns = Struct(tuple(fields))
         findings.columns = self._columns
-        if findings.own_schema:
-            findings.own_schema = self._columns
+        if findings.stated_schema:
+            findings.stated_schema = self._columns
 
     def batch(self, chunk: Chunk) -> pa.RecordBatch | None:
         if chunk.batch is None:
@@ -181,8 +183,9 @@ class DmsDecoder:
             op = "I" if self._is_load else ""
         if self._is_load and op != "I":
             reason = (
-                f"{quote_content(str(op))} is not I, as in each row of a full load; if the table's own "
-                "first column is named Op, have DMS load it with IncludeOpForFullLoad"
+                f"{quote_content(str(op))} is not I, as in each row of a full load; if the "
+                "table's own first column is named Op, have DMS load it with "
+                "IncludeOpForFullLoad"
             )
             raise BadRow(OP, reason, RejectCode.BAD_VALUE)
         if op not in _OPS:
@@ -211,7 +214,10 @@ class DmsDecoder:
         ):
             return None
         if operation not in _STREAMED_OPS or not isinstance(data, dict):
-            reason = f"{quote_content(operation)} is no change of one row; apply it to the table yourself"
+            reason = (
+                f"{quote_content(operation)} is no change of one row; "
+                "apply it to the table yourself"
+            )
             raise BadRow(None, reason, RejectCode.BAD_VALUE)
         table = {"schema": metadata.get("schema-name"), "table": metadata.get("table-name")}
         self._table_check.check(table, data, key=(), is_delete=operation == "delete")
@@ -254,7 +260,7 @@ def _shifted_name(name: str) -> str:
     if not UNNAMED.fullmatch(name):
         return name
     position = int(name.removeprefix("_c"))
-    return unnamed(position - 1) if position else CHANGE_OP.name
+    return positional_name(position - 1) if position else CHANGE_OP.name
 
 
 def _file_order(path: str, modified: datetime) -> str:

@@ -64,11 +64,11 @@ def change_rows(
             tombstones.clear()
         elif len(tombstones) >= _MOST_WAITING_TOMBSTONES:
             passed_over -= len(tombstones)
-            yield Chunk.of_refused([Reject(record, fault) for record in tombstones])
+            yield Chunk.from_rejects([Reject(record, fault) for record in tombstones])
             tombstones.clear()
     if tombstones and (fault := decoder.tombstone_fault()):
         passed_over -= len(tombstones)
-        yield Chunk.of_refused([Reject(record, fault) for record in tombstones])
+        yield Chunk.from_rejects([Reject(record, fault) for record in tombstones])
     decoder.update_columns()
     decoder.finish()
     if passed_over:
@@ -119,4 +119,4 @@ def _decoded_chunk(chunk: Chunk, decoder: ChangeDecoder, tombstones: list[Record
             tombstones.append(chunk.record(position))
         except BadRow as cause:
             refused.append(Reject(chunk.record(position), cause))
-    return Chunk.of_rows(rows, lambda index: chunk.record(positions[index]), refused)
+    return Chunk.from_rows(rows, lambda index: chunk.record(positions[index]), refused)

@@ -59,6 +59,7 @@ def _first_word(table: _Table) -> str | None:
 
 def _two_tables_error(first: _Table, second: _Table) -> BrokenFile:
     return BrokenFile(
-        f"it has events of two tables, {quote_content('.'.join(first))} and {quote_content('.'.join(second))}; "
+        f"it has events of two tables, {quote_content('.'.join(first))} and "
+        f"{quote_content('.'.join(second))}; "
         "have each table written to a topic or stream and a folder of its own, or split the file"
     )

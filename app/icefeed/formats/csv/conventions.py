@@ -16,19 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.csv.readings import DOUBT, OTHER_WAY, Dates, Mask, Numbers, to_mask
+from icefeed.formats.csv.readings import DOUBT, OTHER_WAY, DateColumn, Mask, NumberColumn, to_mask
 from icefeed.formats.plan import FormatOptions
 from icefeed.formats.rows.years import with_year
 from icefeed.schema.causes import quote_content
 from icefeed.schema.conform import Conformer
-from icefeed.schema.text import Doubtful
+from icefeed.schema.text import DoubtfulCell
 from icefeed.schema.types import NUMBERS, TIMES, Field, Scalar, Struct
 
-Doubts = dict[int, dict[str, Doubtful]]
+Doubts = dict[int, dict[str, DoubtfulCell]]
 """The cells that cannot be read for certain, by their row's position and their column's name."""
 Ways = dict[str, str | None]
 """The decimal mark, or the order of day and month, of each column. None if nothing shows it."""
-Readings = dict[str, Numbers | Dates]
+Readings = dict[str, NumberColumn | DateColumn]
 """The columns of a batch that may be read in two ways, by name."""
 
 # The weight of evidence that proves a way. One row has it all, unless another of its cells is in
@@ -71,7 +71,7 @@ def loadable_mask(
 class Conventions:
     """Gathers the evidence of one file's rows, and rewrites their numbers and dates by it.
 
-    A caller shows each batch to `observe`, asks for the `ways` once no column is `unsettled` or
+    A caller shows each batch to `observe`, calls `choose_ways` once no column is `unsettled` or
     the file has ended, and then has each batch rewritten in those ways.
     """
 
@@ -90,7 +90,7 @@ class Conventions:
         self._whole_cell_fields = {
             name: field for name, field in fields.items() if not _may_read_inside(field, name)
         }
-        self._kinds: dict[str, type[Numbers | Dates]] = {}
+        self._kinds: dict[str, type[NumberColumn | DateColumn]] = {}
         for name, field in self._whole_cell_fields.items():
             if kind := _column_kind(field, options):
                 self._kinds[name] = kind
@@ -140,7 +140,7 @@ class Conventions:
             if all(self._is_unproven(name, way) for way in self._kinds[name].ways)
         }
 
-    def ways(self) -> Ways:
+    def choose_ways(self) -> Ways:
         """Chooses each column's way from the rows observed so far.
 
         A row that would be rejected under the chosen ways has no say, so the choice is repeated
@@ -159,7 +159,7 @@ class Conventions:
         self._contradicted = {name for name in shown_ways if len(shown_ways[name]) > 1}
         return ways
 
-    def use(self, ways: Ways, in_doubt: Iterable[str]) -> None:
+    def commit_to(self, ways: Ways, in_doubt: Iterable[str]) -> None:
         """Records that the columns with values in doubt are about to be read in these ways.
 
         Raises if such a column shows both ways, or has already been read in another.
@@ -174,13 +174,13 @@ class Conventions:
                     "the field's `format`"
                 )
 
-    def is_news(self, name: str, way: str) -> bool:
+    def deserves_note(self, name: str, way: str) -> bool:
         """Whether a column's way deserves a note, because a person might have read it otherwise."""
         if self._evidence[name, DOUBT]:
             return way != "." or not self._presumes_point(name)
         return bool(self._evidence[name, ","])
 
-    def applied(
+    def rewrite(
         self, batch: pa.RecordBatch, readings: Readings, ways: Ways
     ) -> tuple[pa.RecordBatch, Doubts]:
         """Returns the batch in the spelling that `conform` reads, and the cells left in doubt."""
@@ -189,7 +189,7 @@ class Conventions:
             way = self._configured_way(name) or ways.get(name)
             refused, reason = self._refused_cells(name, column, way)
             for position in np.flatnonzero(refused).tolist():
-                cell = Doubtful(column.text[position].as_py().strip())
+                cell = DoubtfulCell(column.text[position].as_py().strip())
                 cell.reason = f"{quote_content(cell)} {reason}"
                 doubts[position][name] = cell
             batch = batch.set_column(batch.schema.get_field_index(name), name, column.read(way))
@@ -212,7 +212,7 @@ class Conventions:
             can_load &= _fitting_cells(batch[name], fields[name])
         return _Trial(can_load, readings, fitting)
 
-    def _ways_to_try(self, name: str, column: Numbers | Dates) -> list[str | None]:
+    def _ways_to_try(self, name: str, column: NumberColumn | DateColumn) -> list[str | None]:
         if way := self._configured_way(name):
             return [way]
         return [None, *column.ways] if column.in_doubt.any() else [None]
@@ -252,7 +252,7 @@ class Conventions:
             self._evidence[clue.column, clue.shows] += weight
 
     def _refused_cells(
-        self, name: str, column: Numbers | Dates, way: str | None
+        self, name: str, column: NumberColumn | DateColumn, way: str | None
     ) -> tuple[Mask, str]:
         """Returns the numbers that cannot be read in this way, and the reason.
 
@@ -260,7 +260,7 @@ class Conventions:
         """
         if way and self._configured_way(name):
             return column.showing(OTHER_WAY[way]), f'does not fit source.file.csv.decimal = "{way}"'
-        if way is not None or isinstance(column, Dates):
+        if way is not None or isinstance(column, DateColumn):
             return np.zeros(len(column.text), bool), ""
         refused = column.in_doubt
         if refused.any() and self._presumes_point(name):
@@ -278,7 +278,7 @@ class Conventions:
 
     def _configured_way(self, name: str) -> str | None:
         """Returns `csv.decimal` for a column of numbers. The config sets no way for dates here."""
-        return self._decimal if self._kinds[name] is Numbers else None
+        return self._decimal if self._kinds[name] is NumberColumn else None
 
     def _is_unproven(self, name: str, way: str) -> bool:
         return not self._configured_way(name) and self._evidence[name, way] < _PROOF
@@ -294,13 +294,13 @@ def _may_read_inside(field: Field, column_name: str) -> bool:
     return any("." in source for source in field.sources if source != column_name)
 
 
-def _column_kind(field: Field, options: FormatOptions) -> type[Numbers | Dates] | None:
+def _column_kind(field: Field, options: FormatOptions) -> type[NumberColumn | DateColumn] | None:
     """Returns the class for a field's column, or None if that can only be read in one way."""
     type_name = field.type.name if isinstance(field.type, Scalar) else None
     if type_name in NUMBERS:
         # A database writes a point, and never separates thousands.
-        return None if options.dialect and not options.decimal else Numbers
-    return Dates if type_name in TIMES and not field.format else None
+        return None if options.dialect and not options.decimal else NumberColumn
+    return DateColumn if type_name in TIMES and not field.format else None
 
 
 def _ways_shown_by(rows: Iterable[_RowClues]) -> dict[str, set[str]]:

@@ -11,7 +11,12 @@ from icefeed.formats.bytes.encodings import is_text
 from icefeed.formats.csv.conventions import loadable_mask
 from icefeed.formats.csv.dialect import LINE, Cells, Dialect
 from icefeed.formats.csv.exported_values import with_arrays
-from icefeed.formats.csv.header import HeaderColumns, Names, by_name, by_position
+from icefeed.formats.csv.header import (
+    HeaderColumns,
+    SchemaNames,
+    columns_by_name,
+    columns_by_position,
+)
 from icefeed.formats.csv.nulls import with_nulls
 from icefeed.formats.plan import FormatOptions
 
@@ -41,7 +46,7 @@ class SampledRow:
 class Head:
     """The first HEAD_BYTES of a file, with the config and the schema that it is read under."""
 
-    def __init__(self, text: bytes, options: FormatOptions, names: Names | None) -> None:
+    def __init__(self, text: bytes, options: FormatOptions, names: SchemaNames | None) -> None:
         self.size = len(text)
         self.is_whole_file = len(text) < HEAD_BYTES
         # The file's last line may lack its line end.
@@ -104,7 +109,7 @@ class Head:
             return [row for row in rows if len(row.cells) == usual_width]
         loadable_starts: set[int] = set()
         for width in widths:
-            row_columns = columns or by_position(width, self.names)
+            row_columns = columns or columns_by_position(width, self.names)
             if width >= row_columns.fewest_cells:
                 as_wide = [row for row in rows if len(row.cells) == width]
                 loadable_starts.update(row.start for row in self._fitting(as_wide, row_columns))
@@ -140,7 +145,7 @@ class Body:
         names = self.head.names
         if self.header is None or (names and self.head.options.by_position):
             return None
-        return by_name(dialect.cells(self.header), names)
+        return columns_by_name(dialect.cells(self.header), names)
 
     def sample(self, dialect: Dialect, containing: bytes = b"") -> list[SampledRow]:
         """Returns the first rows that contain these bytes, and do not repeat the header."""

@@ -19,12 +19,12 @@ from icefeed.schema.causes import quote_content
 from icefeed.schema.infer import infer_type
 from icefeed.schema.text import Cell
 from icefeed.schema.times import lacks_year
-from icefeed.schema.types import BINARY, STRING, Field, Scalar, Struct, folded
+from icefeed.schema.types import BINARY, STRING, Field, Scalar, Struct, fold_name
 from icefeed.schema.values import fits
 
 NULL_WORDS = ("NULL", "null", "\\N")
 """The words that mean null in any field but a string, unless `csv.null_values` is set."""
-MISSING = re.compile(
+MISSING_VALUE = re.compile(
     r"[-?.]|n/?a|n\.a\.|nan|nil|none|null|\\N|unknown|missing|tbd|-?inf(inity)?|#N/A|#[\w/]+[!?]",
     re.IGNORECASE,
 )
@@ -58,7 +58,7 @@ class HeaderColumns:
         return {name: schema.field_for(name) for name in self.names if schema.reads(name)}
 
 
-class Names:
+class SchemaNames:
     """Matches a header's cells to a schema's fields, in any spelling: `Order ID` is order_id."""
 
     def __init__(self, schema: Struct, from_path: Collection[str]) -> None:
@@ -94,7 +94,7 @@ class Names:
         return all(fields) or named >= {field.name for field in self.fields_in_file}
 
 
-def note_unused_header(cells: Cells, names: Names | None, findings: Findings) -> None:
+def note_unused_header(cells: Cells, names: SchemaNames | None, findings: Findings) -> None:
     """Notes the text of a header that does not name the fields, since it may have been a row."""
     if names and findings.header and not names.match_row(cells):
         findings.note(
@@ -102,7 +102,7 @@ def note_unused_header(cells: Cells, names: Names | None, findings: Findings) ->
         )
 
 
-def unnamed(position: int) -> str:
+def positional_name(position: int) -> str:
     """Returns the name for a column that has none: `_c0` for the first."""
     return f"_c{position}"
 
@@ -182,14 +182,14 @@ def _column_values(rows: Sequence[Cells], position: int) -> list[str]:
     return [text.strip() for text in texts if text.strip() and text not in NULL_WORDS]
 
 
-def by_position(width: int, names: Names | None) -> HeaderColumns:
+def columns_by_position(width: int, names: SchemaNames | None) -> HeaderColumns:
     """Names the columns after the schema's fields, in order, for rows of `width` cells.
 
     A field that the path fills takes no position, unless the rows have room for all fields.
     Without a schema, the columns are named after their positions.
     """
     if names is None:
-        return HeaderColumns(list(map(unnamed, range(width))), width)
+        return HeaderColumns(list(map(positional_name, range(width))), width)
     # Fields such as `_c0` were inferred from all the cells, so none is left for a path's field.
     is_numbered = any(UNNAMED.fullmatch(field.name) for field in names.fields_in_file)
     has_room = width == len(names.schema.fed) and not is_numbered
@@ -198,7 +198,7 @@ def by_position(width: int, names: Names | None) -> HeaderColumns:
 
 
 def is_header(
-    first_row: Cells, names: Names | None, options: FormatOptions, below: Sequence[Cells] = ()
+    first_row: Cells, names: SchemaNames | None, options: FormatOptions, below: Sequence[Cells] = ()
 ) -> bool:
     """Whether the first row names the columns. Raises if it could as well be data."""
     if options.header is not None:
@@ -214,7 +214,7 @@ def is_header(
     return False
 
 
-def _check_is_data(first_row: Cells, names: Names, options: FormatOptions) -> None:
+def _check_is_data(first_row: Cells, names: SchemaNames, options: FormatOptions) -> None:
     """Raises unless a first row that is not clearly the header is clearly data."""
     subject = f"its first row ({_row_for_message(first_row)})"
     key = options.header_key
@@ -222,7 +222,7 @@ def _check_is_data(first_row: Cells, names: Names, options: FormatOptions) -> No
         raise BrokenFile(
             f"{subject} names only some of the schema's columns; set {key} to true or false"
         )
-    fields = by_position(len(first_row), names).fields(names.schema).values()
+    fields = columns_by_position(len(first_row), names).fields(names.schema).values()
     has_raw_bytes = options.dialect and any(field.type == BINARY for field in fields)
     if not has_raw_bytes and fits_no_typed_field(first_row, list(fields)):
         raise BrokenFile(
@@ -282,7 +282,7 @@ def _may_fit(cell: str, type_: Scalar, format_: str | None) -> bool:
     return fits(cell, type_, format_) or bool(_NUMBER_OR_DATE.fullmatch(cell))
 
 
-def by_name(cells: Cells, names: Names | None) -> HeaderColumns:
+def columns_by_name(cells: Cells, names: SchemaNames | None) -> HeaderColumns:
     """Names the columns after a header. Raises if that names none of the schema's fields."""
     if len(cells) > MOST_COLUMNS:
         raise BrokenFile(TOO_WIDE.reason)
@@ -300,22 +300,24 @@ def by_name(cells: Cells, names: Names | None) -> HeaderColumns:
     return HeaderColumns(column_names, fewest_cells=max(named_counts, default=1))
 
 
-def _column_names(written: list[str], names: Names | None) -> list[str]:
+def _column_names(written: list[str], names: SchemaNames | None) -> list[str]:
     """Gives each cell of a header a name of its own, in the schema's spelling if there is one."""
-    all_written = set(map(folded, written))
+    all_written = set(map(fold_name, written))
     written_before: set[str] = set()
     chosen: dict[str, None] = {}  # An ordered set.
     for position, name in enumerate(written):
-        is_repeat = folded(name) in written_before
-        written_before.add(folded(name))
+        is_repeat = fold_name(name) in written_before
+        written_before.add(fold_name(name))
         if not name.strip():
-            name = unnamed(position)
+            name = positional_name(position)
         elif is_repeat and (names is None or names.schema.reads(f"{name}_{position}")):
             # Inference names a repeated column like this, since it may hold different values.
             name += f"_{position}"
         spelling = names.spelling(name) if names else " ".join(name.split())
         # A loose match gives way to a cell that has the schema's own spelling.
-        if spelling and (spelling == name or folded(spelling) not in all_written or names is None):
+        if spelling and (
+            spelling == name or fold_name(spelling) not in all_written or names is None
+        ):
             if names and spelling in chosen:
                 raise BrokenFile(
                     f"its header names {quote_content(spelling)} twice; rename one, or set "
@@ -330,7 +332,7 @@ def _column_names(written: list[str], names: Names | None) -> list[str]:
 
 def _unspaced(name: str) -> str:
     """Folds a name, and drops its spaces, underscores, hyphens and enclosing single quotes."""
-    return _SPACING.sub("", folded(name))
+    return _SPACING.sub("", fold_name(name))
 
 
 def _texts(cells: Cells) -> list[str]:

@@ -13,9 +13,15 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.csv.dialect import LINE, LINE_END, STAND_IN, Dialect, cached_dialect
 from icefeed.formats.csv.exports import MYSQL, POSTGRES, ExportDialect, cached_export_dialect
 from icefeed.formats.csv.head import SAMPLED_BYTES, Body, Head, SampledRow
-from icefeed.formats.csv.header import HeaderColumns, Names, by_name, by_position, is_header
+from icefeed.formats.csv.header import (
+    HeaderColumns,
+    SchemaNames,
+    columns_by_name,
+    columns_by_position,
+    is_header,
+)
 from icefeed.formats.csv.quoting import is_in_single_quotes, refine_dialect, refine_mysql_dialect
-from icefeed.formats.csv.records import fault_of
+from icefeed.formats.csv.records import unreadable_line_cause
 from icefeed.formats.csv.titles import count_title_rows, has_title_above
 from icefeed.formats.plan import FormatOptions
 
@@ -41,12 +47,12 @@ class CsvLayout:
     """The rows above the header, which are not loaded."""
 
 
-def find_layout(head: bytes, options: FormatOptions, names: Names | None) -> CsvLayout | None:
+def find_layout(head: bytes, options: FormatOptions, names: SchemaNames | None) -> CsvLayout | None:
     """Returns the layout of the file that starts with `head`, or None if it has no row."""
     return _LayoutFinder(Head(head, options, names)).layout()
 
 
-def is_decided_by_header(layout: CsvLayout, names: Names) -> bool:
+def is_decided_by_header(layout: CsvLayout, names: SchemaNames) -> bool:
     """Whether the header gives this delimiter and padding, whatever rows follow it."""
     header = layout.header or b""
     delimiter = layout.dialect.delimiter.encode("latin-1")
@@ -58,7 +64,7 @@ def is_decided_by_header(layout: CsvLayout, names: Names) -> bool:
     )
 
 
-def configured(options: FormatOptions, detected: Dialect) -> Dialect:
+def configured_dialect(options: FormatOptions, detected: Dialect) -> Dialect:
     """Returns the dialect that the config sets, with the detected one wherever it is silent."""
     if options.dialect:
         return _configured_export_dialect(options, options.dialect, detected)
@@ -122,7 +128,9 @@ class _LayoutFinder:
         title = top.rows[: top.title_rows]
         first, *below = top.rows[top.title_rows :]
         if not first.is_well_quoted and options.header is not False:
-            raise BrokenFile(f"in its first row, {fault_of(first.text, dialect).reason}")
+            raise BrokenFile(
+                f"in its first row, {unreadable_line_cause(first.text, dialect).reason}"
+            )
         if not is_header(first.cells, self._names, options, [row.cells for row in below]):
             return self._layout_from_rows(dialect, header=None, start=first.start)
         if options.quote is None and all(map(is_in_single_quotes, first.cells)):
@@ -146,7 +154,7 @@ class _LayoutFinder:
         """Yields a dialect for the given delimiter, or else for the comma and any that occur."""
         for delimiter in self._given_delimiter or delimiters:
             if self._given_delimiter or delimiter == "," or self._occurs(delimiter):
-                yield configured(self._options, Dialect(delimiter))
+                yield configured_dialect(self._options, Dialect(delimiter))
 
     def _occurs(self, delimiter: str) -> bool:
         end = self._start + SAMPLED_BYTES
@@ -179,7 +187,7 @@ class _LayoutFinder:
             return best
         return self._top_with_title(names, count_to_beat=best_count) or best
 
-    def _top_with_title(self, names: Names, count_to_beat: int) -> _TableTop | None:
+    def _top_with_title(self, names: SchemaNames, count_to_beat: int) -> _TableTop | None:
         """Finds a header below a title that names more than `count_to_beat` fields."""
         for dialect in self._candidate_dialects():
             rows = self._head.top_rows(dialect, self._start)
@@ -244,7 +252,7 @@ class _LayoutFinder:
     def _layout_from_rows(self, dialect: Dialect, header: bytes | None, start: int) -> CsvLayout:
         """Completes the layout from the data rows, which show their quoting and their width."""
         body = Body(self._head, header, start)
-        dialect = configured(self._options, refine_dialect(body, dialect))
+        dialect = configured_dialect(self._options, refine_dialect(body, dialect))
         columns = body.named_columns(dialect)
         widths = {len(row.cells) for row in body.sample(dialect)}
         is_width_open = columns is None or max(widths, default=0) > len(columns.names)
@@ -254,7 +262,7 @@ class _LayoutFinder:
         # Empty cells at the end are only harmless if every row has them. Otherwise a stray
         # delimiter may have pushed the values along.
         narrowest = min(widths, default=len(dialect.cells(header or b"")))
-        columns = columns or by_position(narrowest, self._names)
+        columns = columns or columns_by_position(narrowest, self._names)
         width = max(narrowest, len(columns.names)) if widths else len(columns.names)
         return CsvLayout(dialect, columns, width, header, start)
 
@@ -264,7 +272,7 @@ class _LayoutFinder:
         names = self._names
         if self._start >= self._head.size:
             return None
-        dialect = configured(options, Dialect(quote=""))
+        dialect = configured_dialect(options, Dialect(quote=""))
         if options.dialect == MYSQL:
             assert isinstance(dialect, ExportDialect)
             dialect = refine_mysql_dialect(self._head, dialect, self._start)
@@ -277,12 +285,12 @@ class _LayoutFinder:
         if rows and is_header(rows[0].cells, names, options, [row.cells for row in rows[1:]]):
             header = rows[0]
             if names and options.by_position:
-                columns = by_position(len(header.cells), names)
+                columns = columns_by_position(len(header.cells), names)
             else:
-                columns = by_name(header.cells, names)
+                columns = columns_by_name(header.cells, names)
             return CsvLayout(dialect, columns, len(columns.names), header.text, start=header.end)
         usual_width = max(widths, key=widths.__getitem__, default=1)
-        columns = by_position(usual_width, names)
+        columns = columns_by_position(usual_width, names)
         return CsvLayout(dialect, columns, len(columns.names), header=None, start=self._start)
 
 

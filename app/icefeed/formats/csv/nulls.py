@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from icefeed.formats.csv.header import NULL_WORDS
 from icefeed.formats.plan import FormatOptions
-from icefeed.schema.typed import bytes_of, without
+from icefeed.schema.typed import nulling_words, text_buffers
 from icefeed.schema.types import STRING, Field
 
 
@@ -24,7 +24,7 @@ def with_nulls(
         if is_null is not None and is_null.true_count:
             text = pc.if_else(is_null, None, text)
         if field and field.null_values:
-            text = without(text, field.null_values)
+            text = nulling_words(text, field.null_values)
         columns[name] = text
     return pa.record_batch(columns)
 
@@ -48,7 +48,7 @@ def _may_hold_any(text: pa.Array, words: Iterable[str]) -> bool:
 
     This quick test spares most columns a look at each value.
     """
-    data, offsets = bytes_of(text)
+    data, offsets = text_buffers(text)
     if text.null_count or not np.diff(offsets).all():
         return True
     starts_a_word = np.zeros(256, bool)

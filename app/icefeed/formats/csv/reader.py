@@ -16,15 +16,20 @@ from icefeed.formats.csv.conventions import Conventions, Ways
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.exported_values import with_arrays
 from icefeed.formats.csv.head import HEAD_BYTES
-from icefeed.formats.csv.header import UNNAMED, Names, note_unused_header
-from icefeed.formats.csv.layout import CsvLayout, configured, find_layout, is_decided_by_header
+from icefeed.formats.csv.header import UNNAMED, SchemaNames, note_unused_header
+from icefeed.formats.csv.layout import (
+    CsvLayout,
+    configured_dialect,
+    find_layout,
+    is_decided_by_header,
+)
 from icefeed.formats.csv.nulls import with_nulls
-from icefeed.formats.csv.records import Block, record_blocks
+from icefeed.formats.csv.records import RecordBlock, record_blocks
 from icefeed.formats.csv.table import Tabulator
 from icefeed.formats.csv.trailer import without_trailer
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record
-from icefeed.formats.rows.cells import TextTable, chunk_of, named_columns, settled_chunks
+from icefeed.formats.rows.cells import TextTable, named_columns, settled_chunks, table_to_chunk
 from icefeed.formats.rows.not_rows import may_have_a_total
 from icefeed.formats.rows.years import with_years
 from icefeed.logs import counted
@@ -46,7 +51,7 @@ class CsvReader:
         self._schema = schema
         self._keeps_unknown = keeps_unknown or schema is None
         # Returns the schema's names, given a frozenset of the fields that a file's path fills.
-        self.names = lru_cache(lambda from_path: Names(schema, from_path) if schema else None)
+        self.names = lru_cache(lambda from_path: SchemaNames(schema, from_path) if schema else None)
 
     def chunks(
         self, blocks: Iterator[bytes], from_path: Collection[str], findings: Findings
@@ -73,8 +78,8 @@ class CsvReader:
                 chunk = chunk.with_records(self._with_original_delimiter)
             yield chunk
 
-    def chunk_as_before(
-        self, layout: CsvLayout, block: Block, ways: Ways | None, findings: Findings
+    def parse_rejects(
+        self, layout: CsvLayout, block: RecordBlock, ways: Ways | None, findings: Findings
     ) -> Chunk:
         """Reads a file's rejects again, in the layout and the ways that its load found.
 
@@ -84,7 +89,7 @@ class CsvReader:
         conventions = self._conventions(layout, presumes_nothing=ways is None)
         block = replace(block, has_blank_rows=layout.width == 1)
         table = self._table(self._tabulator(layout), layout, findings, block)
-        return chunk_of(table, conventions, ways or {})
+        return table_to_chunk(table, conventions, ways or {})
 
     def exact_batch(
         self, text: bytes, from_path: Collection[str], findings: Findings
@@ -121,18 +126,20 @@ class CsvReader:
 
     def _record_blocks(
         self, head: bytes, blocks: Iterator[bytes], layout: CsvLayout
-    ) -> Iterator[Block]:
+    ) -> Iterator[RecordBlock]:
         """Returns the blocks of the data rows. A file without any gets one empty block."""
         has_blank_rows = layout.width == 1 and bool(
             self._options.dialect or not _DOUBLED_LINE_END.match(head)
         )
         records = record_blocks(
-            streams.after(blocks, layout.start),
+            streams.skip_bytes(blocks, layout.start),
             layout.dialect,
             first_line=1 + streams.line_count(head[: layout.start]),
             has_blank_rows=has_blank_rows,
         )
-        first = next(records, None) or Block(b"", first_line=1, dialect=layout.dialect, refused=[])
+        first = next(records, None) or RecordBlock(
+            b"", first_line=1, dialect=layout.dialect, refused=[]
+        )
         return chain([first], records)
 
     def _tabulator(self, layout: CsvLayout) -> Tabulator:
@@ -140,7 +147,7 @@ class CsvReader:
         return Tabulator(layout, self._is_wanted, self._options, fields)
 
     def _table(
-        self, tabulator: Tabulator, layout: CsvLayout, findings: Findings, block: Block
+        self, tabulator: Tabulator, layout: CsvLayout, findings: Findings, block: RecordBlock
     ) -> TextTable:
         """Splits a block into columns, and respells their nulls, arrays and yearless times."""
         table = tabulator.table(block)
@@ -177,7 +184,11 @@ class CsvReader:
         """Records how the file is read, and notes what is unusual in it or is left out."""
         self._note_columns(layout, findings)
         dialect = layout.dialect
-        usual = configured(self._options, Dialect(quote="")) if self._options.dialect else Dialect()
+        usual = (
+            configured_dialect(self._options, Dialect(quote=""))
+            if self._options.dialect
+            else Dialect()
+        )
         if self._long_delimiter:
             dialect = replace(dialect, delimiter=self._long_delimiter.decode())
         findings.settings |= {

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.schema.typed import bytes_of
+from icefeed.schema.typed import text_buffers
 
 DAY_FIRST = "dd/MM"
 MONTH_FIRST = "MM/dd"
@@ -29,7 +29,7 @@ _MINUS = "\N{MINUS SIGN}"
 _DATE = r"^\s*(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<year>\d{4})(?P<rest>(?:[^\d].*)?)$"
 
 
-class Numbers:
+class NumberColumn:
     """A column of numbers as text, and the decimal marks with which each cell can be read."""
 
     ways = (".", ",")
@@ -111,7 +111,7 @@ class Numbers:
 
     @cached_property
     def _bytes(self) -> tuple[Any, Any]:
-        return bytes_of(self.text)
+        return text_buffers(self.text)
 
     @cached_property
     def _row_of_each_point(self) -> Any:
@@ -124,10 +124,11 @@ class Numbers:
         return np.searchsorted(offsets, points, "right") - 1
 
 
-class Dates:
+class DateColumn:
     """A column of dates as text, and the orders of day and month in which each can be read.
 
-    It has the same attributes as `Numbers`. It is plain if no cell starts with a day or a month.
+    It has the same attributes as `NumberColumn`. It is plain if no cell starts with a day or a
+    month.
     """
 
     ways = (DAY_FIRST, MONTH_FIRST)
@@ -178,7 +179,7 @@ def to_mask(flags: pa.Array) -> Mask:
 
 def _all_start_with_a_year(text: pa.Array) -> bool:
     """Whether every cell that is not empty starts with three digits."""
-    data, offsets = bytes_of(text)
+    data, offsets = text_buffers(text)
     lengths = np.diff(offsets)
     is_filled = lengths > 0
     if (lengths[is_filled] < 3).any():

@@ -10,10 +10,10 @@ from icefeed.formats.csv.exports import MYSQL, POSTGRES
 from icefeed.formats.csv.layout import find_layout
 from icefeed.formats.plan import FormatOptions
 
-DIALECT = "csv.dialect"
+DIALECT_KEY = "csv.dialect"
 """The key, under `source.file`, of the setting that names the database."""
 
-_CSV_OF_COPY = {DIALECT: POSTGRES, "csv.quote": '"'}
+_CSV_OF_COPY = {DIALECT_KEY: POSTGRES, "csv.quote": '"'}
 _NEEDLESSLY_QUOTED = rb'"[^",\r\n]+"'
 _ESCAPE = re.compile(rb"\\(.)", re.DOTALL)
 # The characters that each database writes after a backslash.
@@ -61,7 +61,7 @@ def _settings_for_tabs(text: bytes, evidence: _Evidence) -> dict[str, Any]:
     databases = (MYSQL, POSTGRES) if _ONLY_MYSQL_WRITES.search(text) else (POSTGRES, MYSQL)
     for database in databases:
         if evidence.escaped <= _ESCAPED_BY[database]:
-            return {DIALECT: database}
+            return {DIALECT_KEY: database}
     return {"csv.null_values": ["\\N"]} if evidence.has_null_marks else {}
 
 
@@ -78,19 +78,19 @@ def _settings_for_delimiter(text: bytes, delimiter: str, evidence: _Evidence) ->
         return {}
     has_other_escapes = evidence.escaped != {ord("N")}
     if has_other_escapes and _has_escapes_of(MYSQL, evidence.escaped, delimiter):
-        return {DIALECT: MYSQL, "csv.delimiter": delimiter}
+        return {DIALECT_KEY: MYSQL, "csv.delimiter": delimiter}
     if (
         (has_other_escapes or evidence.has_postgres_values)
         and _has_escapes_of(POSTGRES, evidence.escaped, delimiter)
         and not has_quotes
         and not _WINDOWS_PATH.search(text)
     ):
-        return {DIALECT: POSTGRES, "csv.delimiter": delimiter}
+        return {DIALECT_KEY: POSTGRES, "csv.delimiter": delimiter}
     # In a file that has empty cells for its nulls, \N may well be text.
     return {} if has_empty_cells else {"csv.null_values": ["\\N"]}
 
 
-def fits(text: bytes, settings: dict[str, Any]) -> bool:
+def may_be_export_with(text: bytes, settings: dict[str, Any]) -> bool:
     """Whether the text may be an export with these settings, which other files have shown."""
     if settings == _CSV_OF_COPY:
         first_line = text.partition(b"\n")[0]
@@ -98,7 +98,7 @@ def fits(text: bytes, settings: dict[str, Any]) -> bool:
         return (is_one_column or _first_line_delimiter(text) == ",") and _may_be_csv_of_copy(text)
     delimiter = settings.get("csv.delimiter", "\t")
     return (
-        _has_escapes_of(settings[DIALECT], _escaped_characters(text), delimiter)
+        _has_escapes_of(settings[DIALECT_KEY], _escaped_characters(text), delimiter)
         and _first_line_delimiter(text) == delimiter
     )
 
@@ -128,7 +128,7 @@ def has_header(text: bytes, settings: dict[str, Any]) -> bool | None:
     """Whether an export starts with a header. None if its rows do not show that."""
     options = FormatOptions(
         "csv",
-        dialect=settings[DIALECT],
+        dialect=settings[DIALECT_KEY],
         delimiter=settings.get("csv.delimiter"),
         quote=settings.get("csv.quote"),
     )

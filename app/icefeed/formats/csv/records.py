@@ -37,7 +37,7 @@ _MOST_QUOTES = 4_200_000
 
 
 @dataclass
-class Block:
+class RecordBlock:
     """A run of whole, well-quoted records.
 
     A comment, or a line that was set aside, is replaced by a blank line, which keeps the line
@@ -72,14 +72,14 @@ class Block:
         return records
 
 
-def fault_of(line: bytes, dialect: Dialect) -> BadRow:
+def unreadable_line_cause(line: bytes, dialect: Dialect) -> BadRow:
     """Returns why no record could be read at this line: too many cells, or a bad quote."""
     return TOO_WIDE if line.count(dialect.delimiter.encode()) > MOST_COLUMNS else BAD_QUOTE
 
 
 def record_blocks(
     blocks: Iterator[bytes], dialect: Dialect, first_line: int, has_blank_rows: bool = False
-) -> Iterator[Block]:
+) -> Iterator[RecordBlock]:
     """Cuts blocks of bytes again, so that each ends where a record does."""
     line = first_line
     leftover = b""
@@ -120,14 +120,14 @@ def _check_quote_count(unfinished: bytes, line: int, dialect: Dialect) -> None:
 
 def _whole_records(
     text: bytes, first_line: int, dialect: Dialect, may_continue: bool
-) -> tuple[Block, int]:
+) -> tuple[RecordBlock, int]:
     """Returns the block of the records in whole lines of text, and how many bytes it used.
 
     With `may_continue`, a record whose quote is still open is left for the next call.
     """
     comment = dialect.comment.encode()
     if not (comment and comment in text) and dialect.is_well_quoted(text):
-        return Block(text, first_line, dialect, refused=[]), len(text)
+        return RecordBlock(text, first_line, dialect, refused=[]), len(text)
     kept = []
     refused = []
     blanked_lines = set()
@@ -148,10 +148,10 @@ def _whole_records(
             assert match, "the text ends with a line end"
             kept.append(dialect.line_end)
             blanked_lines.add(line)
-            refused.append(Reject(Record(line, match[1]), fault_of(match[1], dialect)))
+            refused.append(Reject(Record(line, match[1]), unreadable_line_cause(match[1], dialect)))
         position = match.end()
         line += line_count(match[0])
-    block = Block(b"".join(kept), first_line, dialect, refused, blanked_lines=blanked_lines)
+    block = RecordBlock(b"".join(kept), first_line, dialect, refused, blanked_lines=blanked_lines)
     return block, position
 
 

@@ -15,15 +15,15 @@ from icefeed.formats.bytes.encodings import NOT_TEXT
 from icefeed.formats.csv.conventions import Doubts
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.exports import END_OF_COPY, MYSQL, ExportDialect
-from icefeed.formats.csv.header import unnamed
+from icefeed.formats.csv.header import positional_name
 from icefeed.formats.csv.layout import CsvLayout
-from icefeed.formats.csv.records import TOO_WIDE, Block, has_blank_line
+from icefeed.formats.csv.records import TOO_WIDE, RecordBlock, has_blank_line
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, FormatOptions, Record, Reject
 from icefeed.formats.rows.cells import TextTable
 from icefeed.logs import counted
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
-from icefeed.schema.text import Doubtful
+from icefeed.schema.text import DoubtfulCell
 from icefeed.schema.types import BINARY, STRING, Field
 
 # Only these first cells of each row are searched for a header's names.
@@ -72,13 +72,13 @@ class Tabulator:
         is_text = field.type == STRING and not field.as_json
         return is_text and not is_configured and _NULL_MARK not in field.null_values
 
-    def table(self, block: Block) -> TextTable:
+    def table(self, block: RecordBlock) -> TextTable:
         batch = self.ordinary_batch(block)
         if batch is None:
             return self._table_by_records(block)
         return TextTable(batch, lambda position: block.records[position], block.refused)
 
-    def ordinary_batch(self, block: Block) -> pa.RecordBatch | None:
+    def ordinary_batch(self, block: RecordBlock) -> pa.RecordBatch | None:
         """Parses the block with Arrow, or returns None if any row needs a closer look."""
         dialect = block.dialect
         if self._raw_byte_positions or not dialect.suits_arrow(block.text):
@@ -116,7 +116,7 @@ class Tabulator:
             for column in batch.columns[:_PROBED_CELLS]
         )
 
-    def _table_by_records(self, block: Block) -> TextTable:
+    def _table_by_records(self, block: RecordBlock) -> TextTable:
         """Splits each record by itself, and sorts out those that are bad or are no rows."""
         records: list[Record] = []
         rows: list[Cells] = []
@@ -169,14 +169,14 @@ class Tabulator:
             cell = cell.decode(errors="surrogateescape").encode(encoding, "surrogateescape")
         return b"\\x" + cell.hex().encode()
 
-    def _doubtful_null_marks(self, record: Record, cells: Cells) -> dict[str, Doubtful]:
+    def _doubtful_null_marks(self, record: Record, cells: Cells) -> dict[str, DoubtfulCell]:
         """Returns a doubt for each string field in which the row has `\\N` without quotes."""
         dialect = self._layout.dialect
         raw_cells = dialect.raw_cells(record.text)
         keys = "source.file.csv.dialect"
         if dialect.delimiter != "\t" and len(cells) > 1:
             keys += " and csv.delimiter"
-        mark = Doubtful(_NULL_MARK)
+        mark = DoubtfulCell(_NULL_MARK)
         mark.reason = (
             f"\\N could be null or text; for a database's text export set {keys} and run "
             "`icefeed rebuild`, since other rows may have escapes. Else set "
@@ -203,8 +203,8 @@ class Tabulator:
         if len(shared_names) > max(len(names) / 2, 1) and not self._options.by_position:
             raise BrokenFile(
                 f"line {record.line:,} is a second header, with other columns "
-                f"({quote_content(record.text.decode(errors='replace'))}); upload its parts as two files, "
-                "or set source.file.csv.columns_by = position if that line is data"
+                f"({quote_content(record.text.decode(errors='replace'))}); upload its parts as "
+                "two files, or set source.file.csv.columns_by = position if that line is data"
             )
         return False
 
@@ -233,7 +233,7 @@ class Tabulator:
 
     def _column_names(self, width: int) -> list[str]:
         names = self._layout.columns.names
-        return [*names[:width], *map(unnamed, range(len(names), width))]
+        return [*names[:width], *map(positional_name, range(len(names), width))]
 
 
 def _spellings(header: Cells) -> set[bytes]:
@@ -242,7 +242,9 @@ def _spellings(header: Cells) -> set[bytes]:
     return names | {codecs.BOM_UTF8 + name for name in names}
 
 
-def _parse_with_arrow(block: Block, names: list[str], included: list[str]) -> pa.RecordBatch | None:
+def _parse_with_arrow(
+    block: RecordBlock, names: list[str], included: list[str]
+) -> pa.RecordBatch | None:
     """Returns the included columns, or None if some row has another width or is not text."""
     dialect = block.dialect
     try:

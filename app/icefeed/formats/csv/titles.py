@@ -6,7 +6,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.csv.dialect import Cells
 from icefeed.formats.csv.head import SAMPLED_ROWS, Head, SampledRow
 from icefeed.formats.csv.header import (
-    MISSING,
+    MISSING_VALUE,
     fits_no_typed_field,
     heads_typed_columns,
     is_all_text,
@@ -43,8 +43,8 @@ def count_title_rows(head: Head, rows: list[SampledRow]) -> int:
     is_as_full_as_header = len(first.cells) == len(header.cells) == first.filled
     if count == 1 and is_as_full_as_header and is_all_text(first.cells):
         raise BrokenFile(
-            f"its first row ({quote_content(first.text.decode(errors='replace'))}) could be a title "
-            "or the header; set source.file.csv.skip_rows to the number of lines above the "
+            f"its first row ({quote_content(first.text.decode(errors='replace'))}) could be a "
+            "title or the header; set source.file.csv.skip_rows to the number of lines above the "
             "header, be it 0"
         )
     return count
@@ -128,7 +128,7 @@ def _without_missing(head: Head, cells: Cells) -> Cells:
     null_words = head.options.null_values or ()
     texts = ((cell or b"").decode(errors="replace").strip() for cell in cells)
     return [
-        None if text in null_words or MISSING.fullmatch(text) else cell
+        None if text in null_words or MISSING_VALUE.fullmatch(text) else cell
         for cell, text in zip(cells, texts, strict=True)
     ]
 

@@ -35,8 +35,8 @@ def without_trailer(blocks: Iterator[bytes], pattern: str, findings: Findings) -
     if index is None:
         last_line = texts[-1] if texts else ""
         raise BrokenFile(
-            f"its last line ({quote_content(last_line)}) does not match source.file.csv.trailer, so "
-            "it is incomplete; upload the whole file"
+            f"its last line ({quote_content(last_line)}) does not match source.file.csv.trailer, "
+            "so it is incomplete; upload the whole file"
         )
     findings.note(NoteKind.TRAILER, quote_content("\n".join(texts[index:]), 1000))
     if index:

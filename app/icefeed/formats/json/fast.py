@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from icefeed.formats.json.digits import may_have_lost_digits
-from icefeed.formats.json.spellings import as_spelled_in, has_distinct_spellings, reader_of
+from icefeed.formats.json.spellings import as_spelled_in, field_for_key, has_distinct_spellings
 from icefeed.formats.json.split import find_brackets
 from icefeed.formats.plan import MOST_COLUMNS
 from icefeed.schema.json_text import DEEPEST
@@ -191,7 +191,7 @@ def _exact_fractions(column: pa.Array, field: Field) -> Iterator[pa.Array]:
     match field.type:
         case Struct():
             for name, child in zip(column.type.names, column.flatten(), strict=True):
-                if inner := reader_of(name, field.type):
+                if inner := field_for_key(name, field.type):
                     yield from _exact_fractions(child, inner)
         case Array(item):
             yield from _exact_fractions(column.values, item)
@@ -205,7 +205,7 @@ def _is_exact(column: pa.Array, field: Field) -> bool:
     match type_:
         case Struct():
             for name, child in zip(column.type.names, column.flatten(), strict=True):
-                inner = reader_of(name, type_)
+                inner = field_for_key(name, type_)
                 # Another spelling, or a map, was read with a type that Arrow guessed.
                 if inner and (inner.name != name or not _is_exact(child, inner)):
                     return False

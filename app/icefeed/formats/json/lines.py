@@ -24,7 +24,7 @@ from icefeed.formats.json.split import (
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
 from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import MOST_VALUES, json_text, parse_json
-from icefeed.schema.names import matched
+from icefeed.schema.names import match_members
 from icefeed.schema.types import STRING, Field, Struct
 
 # A run of lines that the fast parser refuses is cut into this many parts, again and again, until
@@ -162,7 +162,7 @@ class JsonReader:
         lines = _LineBlock(text, first_line=1)
         return self._parse_fast(lines, 0, len(lines))
 
-    def chunks_again(self, rejects: Sequence[Reject]) -> Iterator[Chunk]:
+    def parse_rejects(self, rejects: Sequence[Reject]) -> Iterator[Chunk]:
         """Reads rejects again. One that lacked the array of rows is searched for it again."""
         runs = groupby(rejects, lambda reject: reject.cause.code == RejectCode.NO_ARRAY)
         for lacked_array, run in runs:
@@ -196,7 +196,7 @@ class JsonReader:
     ) -> Iterator[Record | Reject]:
         """Writes the wrapper's outer values into each row's text, so that a reject has them too."""
         try:
-            values, _ = matched({"$": parse_record(wrapper.text)}, self._outer_fields, "")
+            values, _ = match_members({"$": parse_record(wrapper.text)}, self._outer_fields, "")
         except BadRow as cause:
             yield Reject(wrapper, BadRow(None, cause.reason, RejectCode.NO_ARRAY))
             return
@@ -216,7 +216,7 @@ class JsonReader:
             if records:
                 yield from self._block_chunks(_LineBlock.from_records(records))
             if refused:
-                yield Chunk.of_refused(refused)
+                yield Chunk.from_rejects(refused)
 
     def _block_chunks(self, lines: _LineBlock) -> Iterator[Chunk]:
         """Yields a chunk for each run that the fast parser read, and for the lines in between."""
@@ -315,4 +315,4 @@ def _careful_chunk(lines: _LineBlock, start: int, stop: int) -> Chunk:
             refused.append(Reject(record, _PART_OF_ANOTHER))
         else:
             take(record, may_split=not lines.originals)
-    return Chunk.of_rows(rows, records.__getitem__, refused)
+    return Chunk.from_rows(rows, records.__getitem__, refused)

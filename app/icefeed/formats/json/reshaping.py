@@ -17,7 +17,7 @@ import pyarrow as pa
 from icefeed.formats.json.fast import FastParser
 from icefeed.schema.causes import BadRow
 from icefeed.schema.json_text import CHECKED_JSON, json_text, outside_strings, parse_json
-from icefeed.schema.types import BIGINT, BINARY, Field, Map, Scalar, Struct, folded
+from icefeed.schema.types import BIGINT, BINARY, Field, Map, Scalar, Struct, fold_name
 
 _DEEPEST_CUT_OUT = 8
 _PLACEHOLDER = 10**17 + secrets.randbelow(10**17)
@@ -174,7 +174,7 @@ def _file_schema(fields: tuple[Field, ...]) -> Struct | None:
         if struct is None:
             return None
         top_fields.append(Field(key, struct))
-    names = [name for field in top_fields for name in set(map(folded, field.spellings))]
+    names = [name for field in top_fields for name in set(map(fold_name, field.spellings))]
     return Struct(tuple(top_fields)) if len(set(names)) == len(names) else None
 
 

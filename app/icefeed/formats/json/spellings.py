@@ -4,23 +4,23 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from icefeed.schema.types import Array, Field, Struct, Type, children, folded, only_fed
+from icefeed.schema.types import Array, Field, Struct, Type, children, fold_name, only_fed
 
 
 def has_distinct_spellings(type_: Type) -> bool:
     """Whether a key fills one field at most, and directly. A `from` may break either."""
     type_ = only_fed(type_)
     if isinstance(type_, Struct) and type_.with_sources:
-        names = [name for field in type_.fields for name in set(map(folded, field.spellings))]
+        names = [name for field in type_.fields for name in set(map(fold_name, field.spellings))]
         has_path = any("." in source for field in type_.fields for source in field.sources)
         if has_path or len(set(names)) < len(names):
             return False
     return all(has_distinct_spellings(child.type) for child in children(type_))
 
 
-def reader_of(name: str, struct: Struct) -> Field | None:
+def field_for_key(name: str, struct: Struct) -> Field | None:
     """Returns the field of the struct that a key of this name fills, if any."""
-    return struct.without_sources.find(name) or struct.by_source.get(folded(name))
+    return struct.without_sources.find(name) or struct.by_source.get(fold_name(name))
 
 
 def as_spelled_in(column: pa.Array, field: Field) -> Field:
@@ -34,7 +34,7 @@ def as_spelled_in(column: pa.Array, field: Field) -> Field:
         return field
     respelled: dict[str, Field] = {}
     for key, child in zip(column.type.names, column.flatten(), strict=True):
-        member = reader_of(key, field.type)
+        member = field_for_key(key, field.type)
         if member is None or member.name in respelled:
             continue
         if key == member.name and child.null_count == len(child):

@@ -15,7 +15,7 @@ from icefeed.formats.bytes import streams
 from icefeed.formats.plan import Record, Reject
 from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import MOST_VALUES, TOO_MANY_VALUES, outside_strings
-from icefeed.schema.types import folded
+from icefeed.schema.types import fold_name
 
 HEAD_BYTES = 4 * 1024**2
 NOT_AN_OBJECT = BadRow(None, "it is not a JSON object", RejectCode.INVALID_JSON)
@@ -134,7 +134,7 @@ class Splitter:
     """
 
     def __init__(self, path: Sequence[str], first_line: int = 1) -> None:
-        self._path = [folded(step) for step in path]
+        self._path = [fold_name(step) for step in path]
         self._no_array_cause = no_array_cause(path)
         # A path may start inside a top array. No bracket deeper than a record's own is looked at.
         self._record_depth = len(path) + 2 if path else 1
@@ -255,7 +255,7 @@ class Splitter:
     def _key_before(self, position: int) -> str | None:
         match = _KEY.search(self._text, max(self._done, position - _LONGEST_KEY_BYTES), position)
         try:
-            return folded(json.loads(match[1])) if match else None
+            return fold_name(json.loads(match[1])) if match else None
         except ValueError:
             return None
 

@@ -114,15 +114,17 @@ def settled_chunks(
                 pickle.dump((block, is_first), waiting)
                 waiting_count += 1
             else:
-                ways = conventions.ways()
-                conventions.use(ways, in_doubt)
+                ways = conventions.choose_ways()
+                conventions.commit_to(ways, in_doubt)
                 waiting.seek(0)
                 for _ in range(waiting_count):
                     earlier, was_first = pickle.load(waiting)
-                    yield chunk_of(rows_of(earlier, was_first, is_last=False), conventions, ways)
+                    yield table_to_chunk(
+                        rows_of(earlier, was_first, is_last=False), conventions, ways
+                    )
                 waiting.seek(0)
                 waiting_count = 0
-                yield chunk_of(table, conventions, ways, readings)
+                yield table_to_chunk(table, conventions, ways, readings)
             block = following
             is_first = False
     _note_ways(ways, conventions, findings)
@@ -133,7 +135,7 @@ def settled_chunks(
 def _note_ways(ways: Ways, conventions: Conventions, findings: Findings) -> None:
     findings.detect(ways={name: way for name, way in ways.items() if way})
     for name, way in ways.items():
-        if way and conventions.is_news(name, way):
+        if way and conventions.deserves_note(name, way):
             kind = NoteKind.DECIMAL_MARK if way in ".," else NoteKind.DATE_ORDER
             findings.note(kind, f'"{way}" in {name}')
 
@@ -164,7 +166,7 @@ def _refuse_non_rows(
     return replace(table, refused=refused)
 
 
-def chunk_of(
+def table_to_chunk(
     table: TextTable, conventions: Conventions, ways: Ways, readings: Readings | None = None
 ) -> Chunk:
     """Makes a chunk of a table, with each column's numbers or dates read in its way.
@@ -173,7 +175,7 @@ def chunk_of(
     """
     if readings is None:
         readings = conventions.readings(table.batch)
-    batch, doubts = conventions.applied(table.batch, readings, ways)
+    batch, doubts = conventions.rewrite(table.batch, readings, ways)
     for name, exact in table.exact.items():
         at = batch.schema.get_field_index(name)
         batch = batch.set_column(at, name, pc.coalesce(exact, batch[at]))

@@ -6,7 +6,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.schema.causes import quote_content
 from icefeed.schema.growth import wanted_by_types
-from icefeed.schema.types import Struct, Type, children, folded, joined
+from icefeed.schema.types import Struct, Type, children, dotted_name, fold_name
 
 _MOST_NAMED = 5
 
@@ -22,11 +22,11 @@ def compare_columns(plan: ReadPlan, from_path: Collection[str], findings: Findin
     columns = findings.columns or Struct(())
     present = _fields_with_a_column(columns, schema)
     findings.present_fields |= present
-    if findings.own_schema and policy.adds_fields:
-        wanted = wanted_by_types(findings.own_schema, schema)
+    if findings.stated_schema and policy.adds_fields:
+        wanted = wanted_by_types(findings.stated_schema, schema)
         assert isinstance(wanted, Struct)
         findings.add_wanted(wanted)
-    if findings.own_schema and not present and policy.new_fields != "add":
+    if findings.stated_schema and not present and policy.new_fields != "add":
         names = quote_content(", ".join(field.name for field in columns.fields))
         raise BrokenFile(f"none of its columns ({names}) is in the schema; correct the names")
     if policy.new_fields in ("ignore", "add") and policy.missing_fields == "fail":
@@ -55,14 +55,18 @@ def _possible_renames(
             )
         return
     filled = _fields_with_a_column(columns, type_) | set(from_path)
-    lacking = [joined(path, f.name) for f in type_.fed if f.name not in filled and not f.optional]
-    unknown = [joined(path, f.name) for f in columns.fields if not type_.reads(f.name)]
-    unknown = [name for name in unknown if folded(name) not in awaited]
+    lacking = [
+        dotted_name(path, f.name) for f in type_.fed if f.name not in filled and not f.optional
+    ]
+    unknown = [dotted_name(path, f.name) for f in columns.fields if not type_.reads(f.name)]
+    unknown = [name for name in unknown if fold_name(name) not in awaited]
     if lacking and unknown:
         yield lacking, unknown
     for column in columns.fields:
         if field := type_.without_sources.find(column.name):
-            yield from _possible_renames(column.type, field.type, joined(path, field.name), awaited)
+            yield from _possible_renames(
+                column.type, field.type, dotted_name(path, field.name), awaited
+            )
 
 
 def _names_text(names: list[str]) -> str:

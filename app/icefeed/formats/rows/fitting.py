@@ -20,7 +20,7 @@ from icefeed.schema.growth import wanted_by_records
 from icefeed.schema.json_text import json_text
 from icefeed.schema.records import Shaper, mark_absent, shaped_arrow_type
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 
 _NEVER_RESCUED = (RejectCode.UNKNOWN_FIELD, RejectCode.NOT_A_ROW)
 
@@ -172,7 +172,7 @@ class Fitter:
         values = pa.array(records, shaped_arrow_type(self._schema))
         given = self._constant_columns(len(shaped))
         if self._policy.rescues:
-            rests = [row.rest and storable(json_text(row.rest)) for row in shaped]
+            rests = [row.rest and escape_surrogates(json_text(row.rest)) for row in shaped]
             given[RESCUED.name] = pa.array(rests, pa.string())
         batch = pa.RecordBatch.from_struct_array(values)
         return self._shaped_conformer.conform(batch, self._schema.after_shaping, given)
@@ -197,7 +197,7 @@ class Fitter:
             wanted = wanted_by_records(
                 records,
                 self._schema,
-                with_new=self._findings.own_schema is None,  # Else its schema has named them.
+                with_new=self._findings.stated_schema is None,  # Else its schema has named them.
                 names_zone=self._policy.names_zone,
             )
             self._findings.add_wanted(wanted)

@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.csv.conventions import Conventions
 from icefeed.formats.csv.exported_values import exported_type
-from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, unnamed
-from icefeed.formats.csv.readings import DAY_FIRST, Dates, Numbers
-from icefeed.formats.isolation import read_apart
+from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, positional_name
+from icefeed.formats.csv.readings import DAY_FIRST, DateColumn, NumberColumn
+from icefeed.formats.isolation import read_isolated
 from icefeed.formats.plan import CELL_FORMATS, MOST_COLUMNS, Findings, Policy, ReadPlan, Reject
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.refitting import Misfits, add_misfits, misfits_among, refitted
@@ -28,7 +28,7 @@ from icefeed.schema.awaited import mark_awaited
 from icefeed.schema.causes import RejectCode
 from icefeed.schema.growth import without_clashes
 from icefeed.schema.infer import decided_struct, infer_type, merged_struct, observed_struct
-from icefeed.schema.text import Cell, Doubtful
+from icefeed.schema.text import Cell, DoubtfulCell
 from icefeed.schema.types import (
     DOUBLE,
     NULL,
@@ -40,9 +40,9 @@ from icefeed.schema.types import (
     Type,
     all_exact,
     children,
-    folded,
+    fold_name,
     map_named_fields,
-    paths_of,
+    named_fields,
 )
 from icefeed.schema.values import REBUILD_ADVICE_START
 from icefeed.storage.files import SourceFile
@@ -69,18 +69,18 @@ def infer(sample: Sample, stores: Stores, plan: ReadPlan) -> Inferred | None:
     """Infers the sample's schema. Returns None if the sample holds no record."""
     settings = {key: next(iter(seen)) for key, seen in sample.settings.items() if len(seen) == 1}
     inferred = Inferred(Struct(()), settings)
-    if plan.options.format in CELL_FORMATS and not sample.own_schema.fields:
+    if plan.options.format in CELL_FORMATS and not sample.stated_schema.fields:
         observed = _observe_cells(sample.records, plan, inferred)
     else:
         of_records = observed_struct(sample.records, plan.policy.names_zone)
-        observed = merged_struct(sample.own_schema, of_records)
+        observed = merged_struct(sample.stated_schema, of_records)
     if not observed.fields:
         return None
     inferred.schema = _first_schema(observed, sample.from_paths)
     misfits: Misfits = {}
     for _ in range(_MOST_TRIES):
         rows, inferred.rejects = _load_sample(sample, stores, replace(plan, schema=inferred.schema))
-        schema = _revised_schema(inferred, sample.own_schema, misfits, plan.policy.names_zone)
+        schema = _revised_schema(inferred, sample.stated_schema, misfits, plan.policy.names_zone)
         if schema == inferred.schema and not (rows or plan.options.changes):
             # Types that the files state give way last, if not a single row loads with them.
             schema = _revised_schema(inferred, Struct(()), misfits, plan.policy.names_zone)
@@ -125,7 +125,7 @@ def _sampled_columns(records: Sequence[dict[str, Any]]) -> list[_SampledColumn]:
     columns: dict[str, _SampledColumn] = {}
     for record in records:
         for name, cell in record.items():
-            key = folded(name)
+            key = fold_name(name)
             column = columns.get(key)
             if column is None:
                 column = columns[key] = _SampledColumn(name)
@@ -136,10 +136,10 @@ def _sampled_columns(records: Sequence[dict[str, Any]]) -> list[_SampledColumn]:
                 continue
             if type(cell) is str and cell not in NULL_WORDS:
                 column.has_text_cell = True
-            if type(cell) is not Doubtful:
+            if type(cell) is not DoubtfulCell:
                 column.cells[cell] = None
     if columns and all(map(UNNAMED.fullmatch, columns)):  # One that is empty still has its place.
-        names = map(unnamed, range(1 + max(int(name[2:]) for name in columns)))
+        names = map(positional_name, range(1 + max(int(name[2:]) for name in columns)))
         return [columns.get(name) or _SampledColumn(name) for name in names]
     return list(columns.values())
 
@@ -156,14 +156,14 @@ def _observe_cells(records: Sequence[dict[str, Any]], plan: ReadPlan, inferred: 
     for column in columns:
         if column.name in guesses:
             conventions.observe(column.batch, conventions.readings(column.batch))
-    ways = conventions.ways()
+    ways = conventions.choose_ways()
 
     fields = []
     decimal_marks = set()
     has_commas = False
     for column in columns:
         name = column.name
-        batch, doubts = conventions.applied(column.batch, conventions.readings(column.batch), ways)
+        batch, doubts = conventions.rewrite(column.batch, conventions.readings(column.batch), ways)
         type_ = _cell_type(column, batch[name], plan, has_doubts=bool(doubts))
         way = ways.get(name)
         format_ = None
@@ -210,9 +210,9 @@ def _two_way_type(text: pa.Array) -> Scalar | None:
     """
     if not len(text):
         return None
-    if np.logical_or(*Dates(text).fits.values()).all():
+    if np.logical_or(*DateColumn(text).fits.values()).all():
         return TIMESTAMP
-    fits = Numbers(text).fits
+    fits = NumberColumn(text).fits
     has_comma = pc.match_substring(text, ",").true_count
     is_grouped = pc.match_substring_regex(text, r"\d[^\d.eE+-]\d|\..*\.").true_count
     is_number = any(fit.all() for fit in fits.values())
@@ -241,7 +241,7 @@ def _load_sample(sample: Sample, stores: Stores, plan: ReadPlan) -> tuple[int, l
     for file in sample.files:
         try:
             read = partial(_load_start_of_file, file, stores, plan, sample.records_each)
-            file_rows, file_rejects = read_apart(plan.options.format, read)
+            file_rows, file_rejects = read_isolated(plan.options.format, read)
         except (BrokenFile, FileGone):
             continue  # The load records it.
         rows += file_rows
@@ -273,7 +273,7 @@ def _revised_schema(
     `stated` by the files is kept, unless the table's nearest type loses some of a value. `misfits`
     gathers what each trial has found.
     """
-    stated_paths = {path for path, field in paths_of(stated) if field.type != NULL}
+    stated_paths = {path for path, field in named_fields(stated) if field.type != NULL}
     causes = [
         cause
         for cause in (reject.cause for reject in inferred.rejects)
@@ -282,7 +282,7 @@ def _revised_schema(
         and (cause.field not in stated_paths or cause.code == RejectCode.INEXACT)
     ]
     reasons = {cause.field: cause.reason.partition(REBUILD_ADVICE_START)[0] for cause in causes}
-    fields = dict(paths_of(inferred.schema))
+    fields = dict(named_fields(inferred.schema))
     formatted = {path for path, field in fields.items() if field.format and path in reasons}
     if formatted:
         return map_named_fields(
@@ -291,7 +291,7 @@ def _revised_schema(
     add_misfits(misfits, misfits_among(causes, names_zone))
     latest = {path: type_ for path, type_ in misfits.items() if path in reasons}
     schema = refitted(inferred.schema, latest, names_zone)
-    for path, new in paths_of(schema):
+    for path, new in named_fields(schema):
         if path in reasons and new.type == STRING and fields[path].type != STRING:
             inferred.doubts[path] = reasons[path]
     return schema

@@ -8,8 +8,8 @@ from enum import Enum, auto
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.formats.csv.header import MISSING, is_typed_text
-from icefeed.formats.csv.readings import Numbers
+from icefeed.formats.csv.header import MISSING_VALUE, is_typed_text
+from icefeed.formats.csv.readings import NumberColumn
 from icefeed.formats.plan import FormatOptions
 from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.types import NUMBERS, TIMES, Field, Scalar
@@ -39,7 +39,7 @@ _SUMMARY = re.compile(rf"(?:{_STATISTICS}|{_TOTAL_WORDS}) ?:?", re.IGNORECASE)
 _SUBTOTAL = rf"(?i)(?:^|\PL)(?:{_TOTAL_WORDS}|{_STATISTICS}|zwischensumme)(?:\PL|$)"
 _ROW_COUNT = re.compile(r"\((\d+) rows?(?: affected)?\)|(\d+) rows? selected\.")
 _TOTAL_OR_ROW_COUNT = f"(?i)(?:[\n,;|\t][\"' ]*(?:{_TOTAL_WORDS})|\\d rows?)[^a-z]"
-_NO_VALUE = re.compile(rf"\W*|#.*|{MISSING.pattern}", re.IGNORECASE)
+_NO_VALUE = re.compile(rf"\W*|#.*|{MISSING_VALUE.pattern}", re.IGNORECASE)
 _UNDERLINE = re.compile("-{2,}")
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d\d?)?", re.ASCII)
 _CURRENCY = r"^\s*[$€£¥]\s*|\s*[$€£¥]\s*$"
@@ -169,8 +169,8 @@ def _has_bad_numbers(cells: pa.Array) -> bool:
 def _ends_with_its_sum(cells: pa.Array, may_be_trivial: bool) -> bool:
     """Whether the last number is the sum of the others. Zero, or one term, may be so by chance."""
     bare = pc.replace_substring_regex(cells, _CURRENCY, "")
-    for way in Numbers.ways:
-        texts = [(text or "").strip() for text in Numbers(bare).read(way).to_pylist()]
+    for way in NumberColumn.ways:
+        texts = [(text or "").strip() for text in NumberColumn(bare).read(way).to_pylist()]
         if len(texts) < 2 or not _PLAIN_NUMBER.fullmatch(texts[-1]):
             continue
         *above, total = (Decimal(text) for text in texts if _PLAIN_NUMBER.fullmatch(text))

@@ -7,9 +7,9 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.schema.causes import BadRow
 from icefeed.schema.infer import observed_struct
-from icefeed.schema.names import matched
+from icefeed.schema.names import match_members
 from icefeed.schema.text import Cell
-from icefeed.storage.files import storable
+from icefeed.storage.files import escape_surrogates
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -19,16 +19,16 @@ def path_values(url: str, plan: ReadPlan, member: str | None = None) -> dict[str
 
     The folders are those below the root, and then those of a member of the archive.
     """
-    below = storable(url.removeprefix(plan.root)).lstrip("/")
+    below = escape_surrogates(url.removeprefix(plan.root)).lstrip("/")
     # The folders above change files are the tool's own: its `year=2026` is not a row's `year`.
-    paths = [] if plan.options.changes else [below, storable(member or "")]
+    paths = [] if plan.options.changes else [below, escape_surrogates(member or "")]
     folders = [folder for path in paths for folder in path.split("/")[:-1]]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     values = {unquote(k): None if v in ("", _HIVE_NULL) else unquote(v) for k, v in pairs}
     if plan.path_pattern is None:
         return values
     # The name, the path and the URL, shortest first, so that ^ may stand for the start of any.
-    for text in (storable(url).rpartition("/")[2], below, storable(url)):
+    for text in (escape_surrogates(url).rpartition("/")[2], below, escape_surrogates(url)):
         if match := re.search(plan.path_pattern, text):
             return values | {name: value or None for name, value in match.groupdict().items()}
     raise BrokenFile("its path does not match source.file.path_pattern; rename or exclude it")
@@ -43,7 +43,7 @@ def path_constants(url: str, plan: ReadPlan, findings: Findings) -> dict[str, st
     if not values:
         return {}
     try:
-        constants, rest = matched(values, plan.read_schema, "")
+        constants, rest = match_members(values, plan.read_schema, "")
     except BadRow as cause:
         raise BrokenFile(f"in its path, for {cause.field}, {cause.reason}") from cause
     for name in list(rest):  # A group may have the name of a field that has a `from`.

@@ -27,7 +27,7 @@ from icefeed.schema.types import (
     Struct,
     Type,
     map_named_fields,
-    paths_of,
+    named_fields,
 )
 from icefeed.storage.store import Stores
 
@@ -52,17 +52,19 @@ class Trial:
     """The top-level fields that the file has."""
 
 
-def trial_of(plan: ReadPlan, stores: Stores, piece: Piece) -> Trial:
+def try_schema(plan: ReadPlan, stores: Stores, piece: Piece) -> Trial:
     """Reads a whole file by the plan's schema. A file that cannot be read gives an empty trial."""
     findings = Findings()
-    time_fields = {path for path, field in paths_of(plan.schema) if str(field.type) in TIMES}
+    time_fields = {path for path, field in named_fields(plan.schema) if str(field.type) in TIMES}
     misfits: Misfits = {}
     try:
         with stores(piece.file.url).open(piece.file) as stream:
             for part in Reader(plan).parts(piece, stream, findings):
                 causes = [reject.cause for reject in part.rejects]
                 causes = [cause for cause in causes if cause.code in _CODES_ANOTHER_TYPE_MAY_CURE]
-                if findings.own_schema:  # One `infinity` does not overrule a type that is stated.
+                if (
+                    findings.stated_schema
+                ):  # One `infinity` does not overrule a type that is stated.
                     causes = [
                         cause
                         for cause in causes

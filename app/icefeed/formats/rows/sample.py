@@ -10,13 +10,13 @@ from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.bytes.compression import error_in_member, members
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
-from icefeed.formats.isolation import read_apart
+from icefeed.formats.isolation import read_isolated
 from icefeed.formats.plan import Chunk, Findings, ReadPlan
 from icefeed.formats.rows.path_fields import path_values
 from icefeed.schema.infer import merged_struct, observed_struct
-from icefeed.schema.own_columns import OF_CHANGES
+from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES
 from icefeed.schema.text import Cell
-from icefeed.schema.types import Struct, folded
+from icefeed.schema.types import Struct, fold_name
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Readable, Stores
 
@@ -32,7 +32,7 @@ class Sample:
     """The files that could be read."""
     records: list[dict[str, Any]] = field(default_factory=list)
     """The first records of the files that state no types."""
-    own_schema: Struct = field(default_factory=lambda: Struct(()))
+    stated_schema: Struct = field(default_factory=lambda: Struct(()))
     """The merged schemas of the files that do."""
     names: list[set[str]] = field(default_factory=list)
     """For each file, the folded names of its columns."""
@@ -50,12 +50,12 @@ class Sample:
     def add(self, file: SourceFile, records: list[dict[str, Any]], findings: Findings) -> None:
         self.files.append(file)
         self.records += records
-        if findings.own_schema:
-            names = set(findings.own_schema.by_name)
+        if findings.stated_schema:
+            names = set(findings.stated_schema.by_name)
         else:
             names = {name for record in records for name in record}
-        self.names.append(set(map(folded, names)))
-        self.own_schema = merged_struct(self.own_schema, findings.own_schema or Struct(()))
+        self.names.append(set(map(fold_name, names)))
+        self.stated_schema = merged_struct(self.stated_schema, findings.stated_schema or Struct(()))
         for key, value in findings.settings.items():
             self.settings[key].add(value)
 
@@ -69,12 +69,12 @@ def take_sample(files: Sequence[SourceFile], stores: Stores, plan: ReadPlan) -> 
     for file in chosen:
         try:
             path_values(file.url, plan)  # It raises if the path does not match the pattern.
-            read = partial(_sampled, file, stores, plan, SAMPLED_RECORDS // len(chosen))
-            records, member_names, findings = read_apart(plan.options.format, read)
+            read = partial(_sample_file, file, stores, plan, SAMPLED_RECORDS // len(chosen))
+            records, member_names, findings = read_isolated(plan.options.format, read)
         except (BrokenFile, FileGone) as error:
             sample.failures.append((file, error))
             continue
-        if records or findings.own_schema:
+        if records or findings.stated_schema:
             for member in member_names:
                 values = path_values(file.url, plan, member)
                 paths.append({name: value and Cell(value) for name, value in values.items()})
@@ -95,7 +95,7 @@ def _spread_evenly(files: Sequence[SourceFile]) -> list[SourceFile]:
     return [files[index * (len(files) - 1) // max(count - 1, 1)] for index in range(count)]
 
 
-def _sampled(
+def _sample_file(
     file: SourceFile, stores: Stores, plan: ReadPlan, most: int
 ) -> tuple[list[dict[str, Any]], list[str | None], Findings]:
     """Returns a file's first records, the names of the members that were read, and its findings."""
@@ -118,7 +118,7 @@ def _sampled(
         records = _first_records(chunks, most, findings)
     if plan.options.changes:
         for record in records:
-            for name in OF_CHANGES:
+            for name in CHANGE_COLUMN_NAMES:
                 record.pop(name)
     return records, names, findings
 
@@ -126,7 +126,7 @@ def _sampled(
 def _first_records(chunks: Iterator[Chunk], most: int, findings: Findings) -> list[dict[str, Any]]:
     records: list[dict[str, Any]] = []
     for chunk in chunks:
-        if findings.own_schema or len(records) >= most:
+        if findings.stated_schema or len(records) >= most:
             break
         if chunk.batch is None:
             records += map(chunk.values, range(min(chunk.length, most - len(records))))

@@ -17,10 +17,10 @@ from icefeed.formats.bytes.streams import line_count
 from icefeed.formats.chunks import FRAMING_OPTIONS, OTHER_FRAMING_OPTIONS, Parser
 from icefeed.formats.csv.dialect import STAND_IN, Dialect, with_stand_in
 from icefeed.formats.csv.head import HEAD_BYTES
-from icefeed.formats.csv.header import Names, by_name, by_position
-from icefeed.formats.csv.layout import CsvLayout, configured, find_layout
+from icefeed.formats.csv.header import SchemaNames, columns_by_name, columns_by_position
+from icefeed.formats.csv.layout import CsvLayout, configured_dialect, find_layout
 from icefeed.formats.csv.reader import CsvReader
-from icefeed.formats.csv.records import Block, fault_of
+from icefeed.formats.csv.records import RecordBlock, unreadable_line_cause
 from icefeed.formats.json.lines import parse_record
 from icefeed.formats.plan import (
     CELL_FORMATS,
@@ -148,7 +148,7 @@ def stored_chunks(
 ) -> Iterator[Chunk]:
     """Parses rejects that have their text. Those that can never be rows stay refused."""
     findings.header = stored.header
-    yield Chunk.of_refused([r for r in stored.rejects if r.cause.code in _NEVER_A_ROW])
+    yield Chunk.from_rejects([r for r in stored.rejects if r.cause.code in _NEVER_A_ROW])
     rejects = [r for r in stored.rejects if r.cause.code not in _NEVER_A_ROW]
     if plan.options.format in TYPED_FORMATS:
         chunk = _typed_chunk([reject.record for reject in rejects])
@@ -159,7 +159,7 @@ def stored_chunks(
     elif _was_read_as(plan.options.format, stored.detected or {}):
         yield from _text_chunks(stored, rejects, parser, plan.options, from_path, findings)
     else:
-        yield Chunk.of_refused(rejects)  # Their text is that of another format.
+        yield Chunk.from_rejects(rejects)  # Their text is that of another format.
 
 
 def _was_read_as(format_: str, detected: Detected) -> bool:
@@ -183,11 +183,11 @@ def _text_chunks(
     is_trailer_new = options.trailer and options.trailer != detected.get("trailer")
     if is_trailer_new and options.format in CELL_FORMATS:
         trailer = _trailer_among([reject.record for reject in rejects], options)
-        yield Chunk.of_refused([Reject(originals[record], _TRAILER) for record in trailer])
+        yield Chunk.from_rejects([Reject(originals[record], _TRAILER) for record in trailer])
         rejects = [reject for reject in rejects if reject.record not in trailer]
 
     if options.format == "json":
-        chunks = parser.json_reader.chunks_again(rejects)
+        chunks = parser.json_reader.parse_rejects(rejects)
     elif options.format == "csv":
         if stored.header:
             stored = replace(stored, header=with_stand_in(stored.header, options.long_delimiter))
@@ -195,7 +195,7 @@ def _text_chunks(
         chunks = _csv_chunks(stored, rejects, reader, options, from_path, findings)
     else:
         records = [reject.record for reject in rejects]
-        chunks = iter([parser.other.again(records, detected, from_path, findings)])
+        chunks = iter([parser.format_reader.parse_rejects(records, detected, from_path, findings)])
 
     may_have_total = options.format in CELL_FORMATS and options.trailer is None
     is_declared = "columns" in detected
@@ -288,7 +288,7 @@ def _typed_chunk(records: Sequence[Record]) -> Chunk:
             parsed.append(record)
         except BadRow as cause:
             refused.append(Reject(record, cause))
-    return Chunk.of_rows(rows, parsed.__getitem__, refused)
+    return Chunk.from_rows(rows, parsed.__getitem__, refused)
 
 
 def _csv_chunks(
@@ -303,7 +303,7 @@ def _csv_chunks(
     detected = stored.detected
     if detected is None:
         detected, rejects, unclear = _guess_detected(stored, rejects, options, names)
-        yield Chunk.of_refused(unclear)
+        yield Chunk.from_rejects(unclear)
     if not rejects:
         return
     layout = _csv_layout(stored.header, detected, options, names)
@@ -320,29 +320,34 @@ def _csv_chunks(
             originals[line] = record
             line += line_count(text)
         else:
-            ill_quoted.append(Reject(record, fault_of(record.text, dialect)))
-    block = Block(b"".join(record.text + b"\r\n" for record in originals.values()), 1, dialect, [])
-    chunk = reader.chunk_as_before(layout, block, detected.get("ways"), findings)
+            ill_quoted.append(Reject(record, unreadable_line_cause(record.text, dialect)))
+    block = RecordBlock(
+        b"".join(record.text + b"\r\n" for record in originals.values()), 1, dialect, []
+    )
+    chunk = reader.parse_rejects(layout, block, detected.get("ways"), findings)
     yield chunk.with_records(lambda record: originals[record.line])
-    yield Chunk.of_refused(ill_quoted)
+    yield Chunk.from_rejects(ill_quoted)
 
 
 def _csv_layout(
-    header: bytes | None, detected: Detected, options: FormatOptions, names: Names | None
+    header: bytes | None, detected: Detected, options: FormatOptions, names: SchemaNames | None
 ) -> CsvLayout:
     """Returns the layout with which a CSV file was read, but for what the config sets."""
     as_first_read = Dialect(**{mark: detected[mark] for mark in (*_DIALECT_MARKS, "is_padded")})
-    dialect = configured(options, as_first_read)
+    dialect = configured_dialect(options, as_first_read)
     width = detected["width"]
     if header is not None and not options.by_position:
-        columns = by_name(dialect.cells(header), names)
+        columns = columns_by_name(dialect.cells(header), names)
     else:
-        columns = by_position(width, names)
+        columns = columns_by_position(width, names)
     return CsvLayout(dialect, columns, max(width, len(columns.names)), header)
 
 
 def _guess_detected(
-    stored: StoredRejects, rejects: Sequence[Reject], options: FormatOptions, names: Names | None
+    stored: StoredRejects,
+    rejects: Sequence[Reject],
+    options: FormatOptions,
+    names: SchemaNames | None,
 ) -> tuple[Detected, list[Reject], list[Reject]]:
     """Guesses how a CSV file was read, for a ledger of format 1, which kept no dialect.
 
@@ -354,7 +359,7 @@ def _guess_detected(
         lines.insert(0, stored.header)
     options = replace(options, header=stored.header is not None, skip_rows=0)
     layout = find_layout(b"\n".join(lines)[:HEAD_BYTES], options, names)
-    dialect = layout.dialect if layout else configured(options, Dialect())
+    dialect = layout.dialect if layout else configured_dialect(options, Dialect())
     detected = {mark: getattr(dialect, mark) for mark in (*_DIALECT_MARKS, "is_padded")}
     clear = []
     unclear = []

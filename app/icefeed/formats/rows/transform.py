@@ -13,15 +13,15 @@ from icefeed.formats.rows.fitting import Part
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.conform import Conformer
 from icefeed.schema.infer import merged_struct
-from icefeed.schema.own_columns import OF_CHANGES
+from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES
 from icefeed.schema.rescue import RESCUED
 from icefeed.schema.typed import table_type
-from icefeed.schema.types import Field, Struct, arrow_schema, folded, plain_arrow
+from icefeed.schema.types import Field, Struct, arrow_schema, fold_name, plain_arrow
 
 Function = Callable[[pa.RecordBatch], Any]
 
 
-def resolved(function: str | Function) -> Function:
+def import_function(function: str | Function) -> Function:
     """Returns the function of `transform.python`, which is imported if it is given by its name."""
     try:
         imported = pkgutil.resolve_name(function) if isinstance(function, str) else function
@@ -44,8 +44,8 @@ class Transformer:
     def __init__(self, plan: ReadPlan) -> None:
         assert plan.transform
         self._transform = plan.transform
-        self._function = resolved(plan.transform.function)
-        fields = tuple(field for field in plan.schema.fed if field.name not in OF_CHANGES)
+        self._function = import_function(plan.transform.function)
+        fields = tuple(field for field in plan.schema.fed if field.name not in CHANGE_COLUMN_NAMES)
         self._input_schema = pa.schema(plain_arrow(Struct(fields)))
         self._conformer = Conformer(plan.zone, set(), refuses_unknown=False)
 
@@ -120,7 +120,9 @@ class Transformer:
         wider = merged_struct(known, columns)
         if wider != known:
             findings.computed = wider
-        carried = {n: rows[n] for n in rows.column_names if n in (RESCUED.name, *OF_CHANGES)}
+        carried = {
+            n: rows[n] for n in rows.column_names if n in (RESCUED.name, *CHANGE_COLUMN_NAMES)
+        }
         conformed = self._conformer.conform(result, self._transform.schema, carried)
         for path in self._conformer.pop_cut_fields():
             findings.note_times_cut(path)
@@ -136,7 +138,7 @@ def _mistake_in(result: Any, row_count: int) -> str | None:
             f"gave {result.num_rows:,} rows for {row_count:,}. Return one for each; "
             "transform.where leaves rows out"
         )
-    for name, count in Counter(map(folded, result.column_names)).items():
+    for name, count in Counter(map(fold_name, result.column_names)).items():
         if count > 1:
             return f"gave two columns named {name!r}. Replace the first with set_column"
     return None

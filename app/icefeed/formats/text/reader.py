@@ -14,9 +14,9 @@ from icefeed.formats.bytes.encodings import HOLE, NOT_TEXT, utf_8_blocks
 from icefeed.formats.csv.conventions import Conventions
 from icefeed.formats.csv.header import (
     HeaderColumns,
-    Names,
-    by_name,
-    by_position,
+    SchemaNames,
+    columns_by_name,
+    columns_by_position,
     is_header,
     note_unused_header,
 )
@@ -26,9 +26,9 @@ from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record, Reject
 from icefeed.formats.rows.cells import (
     TextTable,
-    chunk_of,
     named_columns,
     settled_chunks,
+    table_to_chunk,
 )
 from icefeed.formats.rows.years import with_years
 from icefeed.formats.text.fixed_width import CUT_OFF_LINE, CutOffDetector, FieldCutter
@@ -90,7 +90,7 @@ class TextReader:
         )
         yield from settled_chunks(records, to_table, self._conventions(names), findings)
 
-    def again(
+    def parse_rejects(
         self,
         records: list[Record],
         detected: Detected,
@@ -101,7 +101,7 @@ class TextReader:
         cutter = self._cutter(detected)
         names = self._name_columns(cutter, from_path, findings)
         table = self._table(records, names, cutter, findings)
-        return chunk_of(table, self._conventions(names), detected.get("ways", {}))
+        return table_to_chunk(table, self._conventions(names), detected.get("ways", {}))
 
     def _cutter(self, detected: Detected) -> FieldCutter:
         encoding = detected.get("encoding") or self._options.encoding
@@ -172,8 +172,8 @@ class TextReader:
         cells = cutter.header_cells(first.text)
         return is_header(cells, self._schema_names(from_path), self._options)
 
-    def _schema_names(self, from_path: Collection[str]) -> Names | None:
-        return Names(self._schema, from_path) if self._schema else None
+    def _schema_names(self, from_path: Collection[str]) -> SchemaNames | None:
+        return SchemaNames(self._schema, from_path) if self._schema else None
 
     def _name_columns(
         self, cutter: FieldCutter, from_path: Collection[str], findings: Findings
@@ -187,7 +187,7 @@ class TextReader:
             names = ["value"]
         findings.columns = named_columns(names, self._schema)
         if not (self._widths or self._pattern):
-            findings.own_schema = findings.columns
+            findings.stated_schema = findings.columns
         return names
 
     def _fixed_width_names(
@@ -198,8 +198,8 @@ class TextReader:
         if header:
             cells = cutter.header_cells(header)
             if not known or (known.match_row(cells) and not self._options.by_position):
-                return by_name(cells, known).names
-        names = by_position(len(self._widths), known).names
+                return columns_by_name(cells, known).names
+        names = columns_by_position(len(self._widths), known).names
         if len(names) != len(self._widths):
             raise BrokenFile(
                 f"source.file.text.widths has {len(self._widths)} fields and the schema "

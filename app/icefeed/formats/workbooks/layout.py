@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.csv.header import Names
+from icefeed.formats.csv.header import SchemaNames
 from icefeed.formats.csv.layout import find_layout
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import MOST_COLUMNS, Findings, FormatOptions
@@ -66,7 +66,7 @@ def sheet_layout(
     top: list[Row],
     tables: Sequence[DeclaredTable],
     options: FormatOptions,
-    names: Names | None,
+    names: SchemaNames | None,
     findings: Findings,
 ) -> SheetLayout | None:
     """Finds the header by a table that the sheet declares, or else as in CSV, and notes a title.
@@ -131,7 +131,10 @@ def data_rows(
 
 
 def _layout_by_table(
-    top: list[Row], tables: Sequence[DeclaredTable], options: FormatOptions, names: Names | None
+    top: list[Row],
+    tables: Sequence[DeclaredTable],
+    options: FormatOptions,
+    names: SchemaNames | None,
 ) -> SheetLayout | None:
     """Returns the layout that the sheet's first table gives, or None if the data lies elsewhere."""
     table = tables[0]
@@ -159,7 +162,7 @@ def _layout_by_table(
     )
 
 
-def _is_header_by_names(row: Row, above: list[Row], names: Names) -> bool:
+def _is_header_by_names(row: Row, above: list[Row], names: SchemaNames) -> bool:
     """Whether a row names more fields than any above it, and those are not data themselves."""
     count = names.count(header_cells(row.cells))
     if not count or any(names.count(header_cells(upper.cells)) >= count for upper in above):
@@ -174,7 +177,7 @@ def _is_title_of(
     above: list[Row],
     top: list[Row],
     options: FormatOptions,
-    names: Names | None,
+    names: SchemaNames | None,
 ) -> bool:
     """Whether the rows above a table are its title, and not data that goes on beside it.
 
@@ -200,7 +203,7 @@ def _is_title_of(
 
 
 def _layout_without_header(
-    top: list[Row], above: list[Row], options: FormatOptions, names: Names | None
+    top: list[Row], above: list[Row], options: FormatOptions, names: SchemaNames | None
 ) -> SheetLayout | None:
     """Returns the layout of a table that declares no header, unless the sheet has one after all."""
     first = top[len(above)]
@@ -212,7 +215,9 @@ def _layout_without_header(
     return SheetLayout(header=None, start=len(above), left=left, width=width)
 
 
-def _layout_as_in_csv(top: list[Row], options: FormatOptions, names: Names | None) -> SheetLayout:
+def _layout_as_in_csv(
+    top: list[Row], options: FormatOptions, names: SchemaNames | None
+) -> SheetLayout:
     """Finds the title and the header by the rules for CSV, to which the rows are converted."""
     left, width = _margin_and_width(top, names)
     head = _as_csv(top, left, width)[:_TOP_SIZE]
@@ -251,7 +256,7 @@ def _as_csv(rows: list[Row], left: int, width: int) -> bytes:
     return b"\n".join(lines)
 
 
-def _margin_and_width(rows: list[Row], names: Names | None) -> tuple[int, int]:
+def _margin_and_width(rows: list[Row], names: SchemaNames | None) -> tuple[int, int]:
     """Counts the empty columns left of these rows, and the columns that the rows span.
 
     A row with a stray cell beyond MOST_COLUMNS has no say in the width.
@@ -316,8 +321,8 @@ def _refusing_rows_below_table(rows: Iterable[Row], layout: SheetLayout) -> Iter
             yield row
         else:
             refusal = (
-                f"it stands apart, below the table {quote_content(table.name)}; extend the table over it, "
-                "or set source.file.csv.trailer to leave it out"
+                f"it stands apart, below the table {quote_content(table.name)}; extend the table "
+                "over it, or set source.file.csv.trailer to leave it out"
             )
             yield row._replace(refusal=refusal)
 

@@ -16,16 +16,16 @@ from icefeed.formats.bytes.encodings import OLD_OFFICE
 from icefeed.formats.csv.conventions import Conventions
 from icefeed.formats.csv.header import (
     HeaderColumns,
-    Names,
-    by_name,
-    by_position,
+    SchemaNames,
+    columns_by_name,
+    columns_by_position,
     note_unused_header,
 )
 from icefeed.formats.plan import Chunk, Detected, Findings, FormatOptions, Record
 from icefeed.formats.rows.cells import (
-    chunk_of,
     named_columns,
     settled_chunks,
+    table_to_chunk,
 )
 from icefeed.formats.workbooks.book import (
     MOST_CELLS,
@@ -45,7 +45,7 @@ from icefeed.formats.workbooks.layout import (
 from icefeed.formats.workbooks.sheets import choose_sheets, chosen_sheets, open_book
 from icefeed.formats.workbooks.table import SheetTabulator, row_record
 from icefeed.formats.workbooks.values import USUAL_DAY_ZERO
-from icefeed.schema.text import Doubtful
+from icefeed.schema.text import DoubtfulCell
 from icefeed.schema.types import Struct
 
 _CELLS_AT_ONCE = 200_000
@@ -80,7 +80,9 @@ class WorkbookReader:
             limit = _SizeLimit()
             for sheet in chosen_sheets(book, choice):
                 if choice.is_by_pattern:
-                    findings.begin(f"{member.name}/{sheet.name}" if member.name else sheet.name)
+                    findings.begin_member(
+                        f"{member.name}/{sheet.name}" if member.name else sheet.name
+                    )
                     findings.detect(**detected_for_book, within=member.name)
                 if book.day_zero != USUAL_DAY_ZERO:
                     findings.detect(days_later=(book.day_zero - USUAL_DAY_ZERO).days)
@@ -92,7 +94,7 @@ class WorkbookReader:
                     continue  # An empty sheet among several needs no trailer.
                 yield from self._sheet_chunks(rows, sheet.tables(), limit, from_path, findings)
 
-    def again(
+    def parse_rejects(
         self,
         records: list[Record],
         detected: Detected,
@@ -104,7 +106,7 @@ class WorkbookReader:
         columns = self._name_columns(detected, from_path, findings)
         rows = [Row(record.line, json.loads(record.text)) for record in records]
         table = SheetTabulator(columns, self._schema, self._options, findings).table(rows)
-        chunk = chunk_of(table, self._conventions(columns), detected.get("ways", {}))
+        chunk = table_to_chunk(table, self._conventions(columns), detected.get("ways", {}))
         return self._with_text_cells(chunk, columns, detected["left"])
 
     def _sheet_chunks(
@@ -138,8 +140,8 @@ class WorkbookReader:
         for chunk in settled_chunks(blocks, tabulator.table, self._conventions(columns), findings):
             yield self._with_text_cells(chunk, columns, layout.left)
 
-    def _schema_names(self, from_path: Collection[str]) -> Names | None:
-        return Names(self._schema, from_path) if self._schema else None
+    def _schema_names(self, from_path: Collection[str]) -> SchemaNames | None:
+        return SchemaNames(self._schema, from_path) if self._schema else None
 
     def _name_columns(
         self, detected: Detected, from_path: Collection[str], findings: Findings
@@ -148,9 +150,9 @@ class WorkbookReader:
         names = self._schema_names(from_path)
         if findings.header and not (names and self._options.by_position):
             header = json.loads(findings.header)[detected["left"] :]
-            columns = by_name(header_cells(header), names)
+            columns = columns_by_name(header_cells(header), names)
         else:
-            columns = by_position(detected["width"], names)
+            columns = columns_by_position(detected["width"], names)
         findings.columns = named_columns(columns.names, self._schema)
         return columns
 
@@ -171,7 +173,7 @@ class WorkbookReader:
             cells = json.loads(chunk.record(position).text)
             for name, column in untyped_columns.items():
                 text = row.get(name)
-                is_readable = text and text.strip() and type(text) is not Doubtful
+                is_readable = text and text.strip() and type(text) is not DoubtfulCell
                 if is_readable and type(cells[column]) is str:
                     row[name] = str(text)
             return row

@@ -12,7 +12,7 @@ from zipfile import ZipFile
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes.encodings import OLD_OFFICE
-from icefeed.formats.csv.header import Names
+from icefeed.formats.csv.header import SchemaNames
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import Findings
 from icefeed.formats.typed_files import unreadable_as
@@ -22,7 +22,7 @@ from icefeed.formats.workbooks.ods import MANIFEST, OdsBook
 from icefeed.formats.workbooks.package import Package
 from icefeed.formats.workbooks.xlsx import XlsxBook
 from icefeed.schema.causes import quote_content
-from icefeed.schema.types import folded
+from icefeed.schema.types import fold_name
 
 _POSITION = re.compile(r"[1-9][0-9]{0,3}")
 _MOST_NAMED = 10
@@ -71,7 +71,7 @@ def open_book(file: Any) -> Iterator[Book]:
 
 
 def choose_sheets(
-    book: Book, wanted: str | None, schema_names: Names | None, findings: Findings
+    book: Book, wanted: str | None, schema_names: SchemaNames | None, findings: Findings
 ) -> SheetChoice:
     """Chooses the sheets that `xlsx.sheet` asks for, or else the one with the data.
 
@@ -88,12 +88,12 @@ def choose_sheets(
     if wanted in all_names:
         return SheetChoice([wanted])
     for name in all_names:
-        if folded(name) == folded(wanted):
+        if fold_name(name) == fold_name(wanted):
             return SheetChoice([name])
     if _POSITION.fullmatch(wanted):
         matching = visible[int(wanted) - 1 : int(wanted)]
     else:
-        matching = [name for name in all_names if fnmatchcase(folded(name), folded(wanted))]
+        matching = [name for name in all_names if fnmatchcase(fold_name(name), fold_name(wanted))]
         _note_hidden((name for name in matching if name not in visible), findings)
         matching = [name for name in matching if name in visible]
     if not matching:
@@ -111,12 +111,12 @@ def chosen_sheets(book: Book, choice: SheetChoice) -> Iterator[Sheet]:
             yield sheet
 
 
-def tells_of_unread_sheet(notes: Iterable[Note]) -> bool:
+def has_unread_sheet(notes: Iterable[Note]) -> bool:
     """Whether a file's notes in the ledger name a sheet that icefeed chose to pass over."""
     return any(note.kind in (NoteKind.HIDDEN_SHEET, NoteKind.OTHER_SHEET) for note in notes)
 
 
-def largest_of_several(file: Any) -> str | None:
+def sheet_to_propose(file: Any) -> str | None:
     """Returns the sheet that `init` proposes if a workbook does not show which has the data."""
     with open_book(file) as book:
         try:
@@ -144,7 +144,7 @@ class _SheetSummary:
     """The shapes of all the rows below that one."""
 
 
-def _find_data_sheet(book: Book, schema_names: Names | None, findings: Findings) -> list[str]:
+def _find_data_sheet(book: Book, schema_names: SchemaNames | None, findings: Findings) -> list[str]:
     """Returns the name of the sheet with the data, in a list that is empty if no sheet has cells.
 
     Hidden sheets count only if all the others are empty. Raises SeveralSheets if it is unclear.
@@ -176,7 +176,9 @@ def _find_data_sheet(book: Book, schema_names: Names | None, findings: Findings)
     return [best.name]
 
 
-def _is_side_sheet(other: _SheetSummary, data: _SheetSummary, schema_names: Names | None) -> bool:
+def _is_side_sheet(
+    other: _SheetSummary, data: _SheetSummary, schema_names: SchemaNames | None
+) -> bool:
     """Whether a sheet is something like a "Read me", and cannot be more of the data."""
     is_prose = other.widest == 1 and other.usual_shape == (str,) and not other.named_fields
     # Unless a header shows where the data is, a long column of text may as well be it.
@@ -190,7 +192,7 @@ def _is_side_sheet(other: _SheetSummary, data: _SheetSummary, schema_names: Name
     return data.has_header and names_few_fields and has_other_shape
 
 
-def _summarize(sheet: Sheet, schema_names: Names | None) -> _SheetSummary | None:
+def _summarize(sheet: Sheet, schema_names: SchemaNames | None) -> _SheetSummary | None:
     """Reads the start of a sheet. Returns None if it has no rows."""
     rows = sheet.rows()
     top = top_rows(rows)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.csv.conventions import Doubts
-from icefeed.formats.csv.header import HeaderColumns, unnamed
+from icefeed.formats.csv.header import HeaderColumns, positional_name
 from icefeed.formats.csv.nulls import with_nulls
 from icefeed.formats.notes import NoteKind
 from icefeed.formats.plan import Findings, FormatOptions, Record, Reject
@@ -19,7 +19,7 @@ from icefeed.formats.workbooks.book import Row
 from icefeed.formats.workbooks.values import Value, cell_error, without_error_mark
 from icefeed.logs import counted
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
-from icefeed.schema.text import Doubtful
+from icefeed.schema.text import DoubtfulCell
 from icefeed.schema.times import EXCEL
 from icefeed.schema.typed import float_text
 from icefeed.schema.types import DOUBLE, FLOAT, Field, Struct
@@ -76,9 +76,9 @@ class SheetTabulator:
                 continue
             typed_texts = _typed_cells_as_text(cells, field)
             exact[name] = pa.array(typed_texts, pa.string())
-            if Doubtful in set(map(type, typed_texts)):
+            if DoubtfulCell in set(map(type, typed_texts)):
                 for position, text in enumerate(typed_texts):
-                    if type(text) is Doubtful:
+                    if type(text) is DoubtfulCell:
                         faults[position][name] = text
         batch = with_nulls(pa.record_batch(texts), self._fields, self._options)
         batch = self._resolve_errors(batch, faults)
@@ -108,8 +108,10 @@ class SheetTabulator:
         empty_column = (None,) * len(rows)
         columns += [empty_column] * (len(self._names) - len(columns))
         for position, cells in enumerate(columns):
-            name = self._names[position] if position < len(self._names) else unnamed(position)
-            is_nameless = name == unnamed(position) and name not in self._fields
+            name = (
+                self._names[position] if position < len(self._names) else positional_name(position)
+            )
+            is_nameless = name == positional_name(position) and name not in self._fields
             if position == 0 or not is_nameless or _has_value(cells):
                 yield name, cells
 
@@ -177,7 +179,7 @@ def _non_number_text(cell: Value) -> str | None:
     """Returns the text of a boolean, a doubtful cell as it is, and None for any other."""
     if type(cell) is bool:
         return "true" if cell else "false"
-    return cell if type(cell) is Doubtful else None
+    return cell if type(cell) is DoubtfulCell else None
 
 
 def _all_digits(number: Any) -> str:
@@ -202,8 +204,8 @@ def _displayed_digits(number: Any, field: Field | None) -> str:
     return float_text(float(number))
 
 
-def _doubtful(text: str, why: str, code: RejectCode) -> Doubtful:
-    cell = Doubtful(text)
+def _doubtful(text: str, why: str, code: RejectCode) -> DoubtfulCell:
+    cell = DoubtfulCell(text)
     cell.reason = f"{quote_content(text)} {why}"
     cell.code = code
     return cell

@@ -18,7 +18,7 @@ _REPLACEMENT = "\ufffd"
 
 
 def decoded_blocks(
-    source: streams.Peeked, configured: str | None, findings: Findings
+    source: streams.PeekedStream, configured: str | None, findings: Findings
 ) -> Iterator[bytes]:
     """Returns the file as blocks of UTF-8.
 

@@ -92,8 +92,8 @@ def event_steps(
         yield feeder.take_events()
     except etree.XMLSyntaxError as error:
         raise BrokenFile(
-            f"it is cut off, or not well-formed XML ({quote_content(error.msg, 200)}); correct it, or "
-            "check source.file.encoding. Entities of a DTD are never resolved"
+            f"it is cut off, or not well-formed XML ({quote_content(error.msg, 200)}); "
+            "correct it, or check source.file.encoding. Entities of a DTD are never resolved"
         ) from error
 
 

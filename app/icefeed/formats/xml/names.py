@@ -14,7 +14,7 @@ from typing import Any
 from icefeed.errors import BrokenFile
 from icefeed.formats.xml.events import XML_NAMESPACE
 from icefeed.schema.causes import quote_content
-from icefeed.schema.types import Array, Field, Map, Struct, folded
+from icefeed.schema.types import Array, Field, Map, Struct, fold_name
 
 FROM_ROOT = "$."
 """The start of a `from` that is a path from the root element, to a value outside the rows."""
@@ -97,7 +97,7 @@ class SchemaNode:
         return node
 
     def child(self, name: str) -> "SchemaNode":
-        return self.children.get(folded(name)) or self.any_child or _NOT_IN_SCHEMA
+        return self.children.get(fold_name(name)) or self.any_child or _NOT_IN_SCHEMA
 
     def _add(self, target: Field) -> None:
         """Records that the element fills this field."""
@@ -119,16 +119,16 @@ class SchemaNode:
                 self.is_text = not target.as_json
 
     def _add_member(self, member: Field) -> None:
-        for spelling in map(folded, member.spellings):
+        for spelling in map(fold_name, member.spellings):
             self.children.setdefault(spelling, SchemaNode())._add(member)
             if "." in spelling and not spelling.startswith(FROM_ROOT):
                 below = self
                 for step in spelling.split("."):
                     below = below.children.setdefault(step, SchemaNode())
                 below._add(member)
-        name = folded(member.name)
+        name = fold_name(member.name)
         source = member.sources[-1] if member.sources else ""
-        if folded(source).endswith((f":{name}", f"@{name}")) and "." not in source:
+        if fold_name(source).endswith((f":{name}", f"@{name}")) and "." not in source:
             self.full_name_sources[name] = source
 
 
@@ -207,12 +207,13 @@ class ElementNames:
         place = self._new(parent, tag, full_name)
         siblings = parent.attributes if tag.startswith("@") else parent.elements
         siblings[tag.removeprefix("@")] = place
-        local = folded(local_name(tag))
+        local = fold_name(local_name(tag))
         namesakes = parent.namesakes.setdefault(local, [])
         namesakes.append(place)
         if len(namesakes) > _MOST_NAMESAKES:
             raise BrokenFile(
-                f"it has {quote_content(local)} in over {_MOST_NAMESAKES} namespaces; write data as values"
+                f"it has {quote_content(local)} in over {_MOST_NAMESAKES} namespaces; "
+                "write data as values"
             )
         self._assign_keys(parent, local)
         return place
@@ -222,7 +223,7 @@ class ElementNames:
         if not attribute.met_with_element:
             assert attribute.parent
             attribute.met_with_element = True
-            self._assign_keys(attribute.parent, folded(local_name(attribute.tag)))
+            self._assign_keys(attribute.parent, fold_name(local_name(attribute.tag)))
 
     def see_text(self, place: Place) -> None:
         """Learns that a place has text, so that mere markup in its earlier rows is text too."""
@@ -263,7 +264,7 @@ class ElementNames:
         namesakes = parent.namesakes[local]
         asked_for = parent.schema.children
         # One that the schema asks for by its full name makes no claim to the local one.
-        claimants = [place for place in namesakes if folded(place.full_name) not in asked_for]
+        claimants = [place for place in namesakes if fold_name(place.full_name) not in asked_for]
         owners, doubt = _owners_of_local_name(claimants, local, parent.schema)
         for place in namesakes:
             key = local_name(place.tag) if place in owners else place.full_name
@@ -317,6 +318,6 @@ def _path_to(place: Place | None) -> list[list[str]]:
 
 def _renamed_too_late(place: Place, local: str) -> BrokenFile:
     return BrokenFile(
-        f"its first rows have only {quote_content(place.full_name)} for {local}, and a later one has "
-        "something else of that name; give the first a field with that full name in `from`"
+        f"its first rows have only {quote_content(place.full_name)} for {local}, and a later "
+        "one has something else of that name; give the first a field with that full name in `from`"
     )

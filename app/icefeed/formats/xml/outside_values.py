@@ -18,7 +18,7 @@ from icefeed.formats.xml.events import parse_element
 from icefeed.formats.xml.names import ElementNames, local_name
 from icefeed.formats.xml.values import ElementConverter
 from icefeed.schema.causes import BadRow, RejectCode
-from icefeed.schema.types import folded
+from icefeed.schema.types import fold_name
 
 LARGEST_VALUE_BYTES = 1024**2
 SEPARATOR = b"\n<!-- above the row -->\n"
@@ -42,7 +42,7 @@ class PathMatch(NamedTuple):
 
     def advanced(self, tag: str, full_name: str, rank: int) -> "PathMatch | None":
         """Returns the match one step further, or None if this element or attribute is not next."""
-        for name in (folded(full_name), folded(local_name(tag))):
+        for name in (fold_name(full_name), fold_name(local_name(tag))):
             if self.rest == name or self.rest.startswith(f"{name}."):
                 rest = self.rest[len(name) + 1 :]
                 return PathMatch(self.source, rest, (*self.ranks, rank), (*self.tags, tag))
@@ -83,7 +83,7 @@ class GatheredValues:
             return start + b' fault="too_large"/>'
         best_ranks = min((match.ranks for match, _ in self.values), default=())
         chosen = [(match, text) for match, text in self.values if match.ranks == best_ranks]
-        if len({tuple(map(folded, match.tags)) for match, _ in chosen}) > 1:
+        if len({tuple(map(fold_name, match.tags)) for match, _ in chosen}) > 1:
             return start + b' fault="ambiguous"/>'
         return b"%s>%s</value>" % (start, b"".join(text for _, text in chosen))
 
@@ -137,7 +137,7 @@ def read_outside_values(
     holders = {
         holder.get("from"): holder for holder in parse_element(b"<values>%s</values>" % text)
     }
-    folded_sources = set(map(folded, sources))
+    folded_sources = set(map(fold_name, sources))
     values_by_source = {}
     for source in sources:
         holder: Any = holders.get(source)
@@ -167,7 +167,7 @@ def _check_holder(holder: Any, source: str) -> None:
 def _drop_attributes_with_fields(element: Any, source: str, folded_sources: set[str]) -> None:
     """Removes the attributes that other sources take, so that they are no unknown fields."""
     for key in list(element.attrib):
-        spellings = (folded(f"{source}.{key}"), folded(f"{source}.@{key}"))
+        spellings = (fold_name(f"{source}.{key}"), fold_name(f"{source}.@{key}"))
         if not folded_sources.isdisjoint(spellings):
             del element.attrib[key]
 

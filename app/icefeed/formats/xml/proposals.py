@@ -16,7 +16,7 @@ from icefeed.formats.xml import events
 from icefeed.formats.xml.names import FROM_ROOT, local_name
 from icefeed.formats.xml.reader import XmlReader
 from icefeed.formats.xml.rows import RowFinder
-from icefeed.schema.types import STRING, Field, Struct, folded
+from icefeed.schema.types import STRING, Field, Struct, fold_name
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
 
@@ -62,7 +62,7 @@ def _could_be_only_row(element: Any, is_root: bool) -> bool:
     return len(element) > 0 and not any(len(child) for child in element)
 
 
-def samples_outside(
+def sample_outside_values(
     files: Sequence[SourceFile], stores: Stores, options: FormatOptions
 ) -> list[dict[str, Any]]:
     """Returns the values outside the rows of the first files, each under its `from`."""
@@ -133,20 +133,20 @@ def _values_outside(
     return records, unfit
 
 
-def named(fields: Sequence[Field], taken: Struct) -> list[Field]:
+def with_short_names(fields: Sequence[Field], taken: Struct) -> list[Field]:
     """Renames fields from their paths to the shortest end of each that is free.
 
     The path becomes the field's `from`. `taken` holds the fields whose names are in use.
     """
-    used = {folded(field.name) for field in taken.fields}
-    last_steps = Counter(folded(_candidate_names(field.name)[0]) for field in fields)
+    used = {fold_name(field.name) for field in taken.fields}
+    last_steps = Counter(fold_name(_candidate_names(field.name)[0]) for field in fields)
     result = []
     for field in fields:
         short, *longer = _candidate_names(field.name)
-        names = [*longer, short] if last_steps[folded(short)] > 1 else [short, *longer]
+        names = [*longer, short] if last_steps[fold_name(short)] > 1 else [short, *longer]
         names += (f"file_{names[-1]}{number or ''}" for number in range(len(used) + 1))
-        name = next(name for name in names if folded(name) not in used)
-        used.add(folded(name))
+        name = next(name for name in names if fold_name(name) not in used)
+        used.add(fold_name(name))
         result.append(replace(field, name=name, sources=(field.name,)))
     return result
 

@@ -52,7 +52,7 @@ class XmlReader:
         if snapshot := names.snapshot():
             findings.detect(names=snapshot)
 
-    def again(
+    def parse_rejects(
         self,
         records: list[Record],
         detected: Detected,
@@ -92,7 +92,7 @@ class XmlReader:
             else:
                 converted.append(row)
                 records.append(record)
-        return Chunk.of_rows(converted, records.__getitem__, refused)
+        return Chunk.from_rows(converted, records.__getitem__, refused)
 
 
 def _parsed(record: Record) -> RowElement:

@@ -20,7 +20,7 @@ from icefeed.formats.xml.names import (
 from icefeed.formats.xml.outside_values import WaitingRows
 from icefeed.formats.xml.surroundings import Surroundings
 from icefeed.schema.causes import quote_content
-from icefeed.schema.types import folded
+from icefeed.schema.types import fold_name
 
 RowElement = tuple[Record, Any]
 """A row's record, and its parsed element."""
@@ -40,7 +40,7 @@ class _TagStep(NamedTuple):
 
     def matches(self, element: Any) -> bool:
         """Whether the element is this step. A prefix counts only where the file declares it."""
-        if folded(local_name(element.tag)) != folded(self.name):
+        if fold_name(local_name(element.tag)) != fold_name(self.name):
             return False
         if self.colon and not self.prefix:
             return element.prefix is None
@@ -64,7 +64,7 @@ class RowFinder:
         self._tag_steps = [
             _TagStep(*step.strip().rpartition(":")) for step in row_tag.strip("/").split("/")
         ]
-        self._row_name = folded(self._tag_steps[-1].name)
+        self._row_name = fold_name(self._tag_steps[-1].name)
         self._has_rows = False
         self._names: set[str] = set()
         self._checked_name_count = 0
@@ -168,7 +168,7 @@ class RowFinder:
                 self.surroundings.see_text(parent, tail)
         tag = element.tag
         is_row = tag == parent.last_row_tag or (
-            folded(local_name(tag)) == self._row_name
+            fold_name(local_name(tag)) == self._row_name
             and self._has_row_path(element)
             and self._has_row_namespace(element)
         )

@@ -31,7 +31,7 @@ from icefeed.formats.xml.outside_values import (
     WaitingRows,
 )
 from icefeed.schema.causes import quote_content
-from icefeed.schema.types import folded
+from icefeed.schema.types import fold_name
 
 _MOST_DEPTH = 250
 _MOST_NAMESPACE_BYTES = 64 * 1024
@@ -193,7 +193,7 @@ class Surroundings:
         """Finds the sources whose paths pass through a new element, or end at it."""
         if not parent.path:  # It is a document's root, where every path starts.
             opened.partial_matches = [
-                PathMatch(source, rest=folded(source.removeprefix(FROM_ROOT)))
+                PathMatch(source, rest=fold_name(source.removeprefix(FROM_ROOT)))
                 for source in self._sources
             ]
         for parent_match in parent.partial_matches:

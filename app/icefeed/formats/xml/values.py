@@ -13,10 +13,10 @@ from icefeed.formats.xml.names import (
 )
 from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.json_text import DEEPEST, TOO_DEEP
-from icefeed.schema.text import Content, Element, JoinedContent
-from icefeed.schema.types import folded
+from icefeed.schema.text import JoinedXmlText, XmlElement, XmlText
+from icefeed.schema.types import fold_name
 
-Value = Element | str | None
+Value = XmlElement | str | None
 
 _TYPE = f"{XSI}type"
 _SPACE = f"{{{XML_NAMESPACE}}}space"
@@ -79,14 +79,14 @@ class ElementConverter:
 
     def row(self, element: Any) -> dict[str, Any]:
         """Converts a row's element to a record. Raises BadRow."""
-        record = Element.of(self.value(element, self._names.top(element.tag))) or {}
+        record = XmlElement.wrap_text(self.value(element, self._names.top(element.tag))) or {}
         if len(record) > MOST_COLUMNS:
             reason = f"it has over {MOST_COLUMNS:,} names; put them in a map"
             raise BadRow(None, reason, RejectCode.TOO_LARGE)
         return record
 
     def value(self, element: Any, place: Place, depth: int = 0, keeps_space: bool = False) -> Value:
-        """Converts an element to its text or, if it has attributes or children, to an `Element`."""
+        """Returns an element's text or, if it has attributes or children, an `XmlElement`."""
         if depth > DEEPEST:
             raise BadRow(None, TOO_DEEP.replace("JSON", "XML"), RejectCode.TOO_LARGE)
         if place.doubt:
@@ -98,7 +98,7 @@ class ElementConverter:
                 return None
             if not place.has_text and text.strip():
                 self._names.see_text(place)
-            return _content(text, keeps_space) if "\n" in text else Content(text)
+            return _content(text, keeps_space) if "\n" in text else XmlText(text)
         members: dict[str, list[Any]] = {}
         attributes_by_key: dict[str, Place] = {}
         for name, text in attributes:
@@ -112,7 +112,7 @@ class ElementConverter:
             if attribute.doubt:
                 raise BadRow(None, attribute.doubt, RejectCode.AMBIGUOUS)
             attributes_by_key[attribute.key] = attribute
-            members.setdefault(attribute.key, []).append(Content(text) or None)
+            members.setdefault(attribute.key, []).append(XmlText(text) or None)
         text = element.text
         has_text = bool(text and not text.isspace())
         for child in element:
@@ -152,16 +152,16 @@ class ElementConverter:
                 return str(text)  # Inference never takes a plain string for a number.
             return text
         if text is not None:
-            if Element.KEY in members:  # An attribute or child of that name gets its full name.
-                prefix = "@" if element.get(Element.KEY) is not None else ":"
-                members[prefix + Element.KEY] = members[Element.KEY]
-            members[Element.KEY] = [text]
+            if XmlElement.KEY in members:  # An attribute or child of that name gets its full name.
+                prefix = "@" if element.get(XmlElement.KEY) is not None else ":"
+                members[prefix + XmlElement.KEY] = members[XmlElement.KEY]
+            members[XmlElement.KEY] = [text]
         for name, source in place.schema.full_name_sources.items():
             # Without a null, the field would fall back on its own name, which means something else.
-            keys = set(map(folded, members))
-            if name in keys and folded(source) not in keys:
+            keys = set(map(fold_name, members))
+            if name in keys and fold_name(source) not in keys:
                 members[source] = [None]
-        value = Element(
+        value = XmlElement(
             {key: values[0] if len(values) == 1 else values for key, values in members.items()}
         )
         value.text = text
@@ -189,7 +189,7 @@ class ElementConverter:
             return False
         if self._has_schema and not schema.is_text:
             # A column that was inferred from mixed content has `value` beside the markup.
-            return Element.KEY in schema.children and _has_only_markup(element)
+            return XmlElement.KEY in schema.children and _has_only_markup(element)
         place.lacked_text = True
         if place.has_text:
             self._names.remember(place)
@@ -211,7 +211,7 @@ def _is_xsi_data(name: str, element: Any, place: Place) -> bool:
         return False
     schema = place.schema
     if schema.is_array and len({child.tag for child in element}) == 1:
-        is_wrapper = folded(local_name(element[0].tag)) not in schema.children
+        is_wrapper = fold_name(local_name(element[0].tag)) not in schema.children
         if is_wrapper and len(element.keys()) == 1:
             return False
     if any(key == "type" or key.endswith(":type") for key in schema.children):
@@ -239,11 +239,11 @@ def _has_only_markup(element: Any) -> bool:
     return all(local_name(child.tag).lower() in _MARKUP for child in element)
 
 
-def _mixed_content(element: Any, keeps_space: bool) -> Content | None:
-    """Returns an element's text at any depth, as JoinedContent if it has several pieces."""
+def _mixed_content(element: Any, keeps_space: bool) -> XmlText | None:
+    """Returns an element's text at any depth, as JoinedXmlText if it has several pieces."""
     text = _content(_all_text(element), keeps_space)
     if text and sum(not piece.isspace() for piece in element.itertext()) > 1:
-        return JoinedContent(text)
+        return JoinedXmlText(text)
     return text
 
 
@@ -274,7 +274,7 @@ def _all_text(element: Any) -> str:
     return "".join(parts)
 
 
-def _content(text: str, keeps_space: bool) -> Content | None:
+def _content(text: str, keeps_space: bool) -> XmlText | None:
     """Returns the text without the line feeds and indentation around it."""
     if "\n" in text and not keeps_space:
         stripped = text.lstrip(_BLANKS)
@@ -283,4 +283,4 @@ def _content(text: str, keeps_space: bool) -> Content | None:
         stripped = text.rstrip(_BLANKS)
         if "\n" in text[len(stripped) :]:
             text = stripped
-    return Content(text) or None
+    return XmlText(text) or None

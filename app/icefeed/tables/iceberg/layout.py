@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from icefeed.config.schemes import cloud_of
 from icefeed.errors import NeedsSpark
-from icefeed.extras import lacking
+from icefeed.extras import install_advice
 from icefeed.schema.types import DOUBLE, FLOAT, UUID, Field, Scalar, Struct, Type, children, walk
 from icefeed.storage.files import is_local
 from icefeed.storage.store import Stores
@@ -33,7 +33,7 @@ _WRITER_PROPERTIES = {
 }
 
 
-def layout_of(
+def build_layout(
     info: TableInfo, properties: Mapping[str, str], location: str, data_folder: str, stores: Stores
 ) -> TableLayout:
     """Returns how workers write the table's data files. Raises NeedsSpark if they cannot."""
@@ -59,7 +59,7 @@ def layout_of(
 def is_reachable(url: str) -> bool:
     """Whether Python can read and write a table's files at this URL."""
     cloud = cloud_of(url)
-    return is_local(url) or cloud == "s3" or (cloud == "gcs" and not lacking("gcs"))
+    return is_local(url) or cloud == "s3" or (cloud == "gcs" and not install_advice("gcs"))
 
 
 def check_place(url: str) -> None:

@@ -13,7 +13,7 @@ from pyiceberg.transforms import parse_transform
 from icefeed.schema import types
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type
 from icefeed.tables.partitions import with_ids
-from icefeed.tables.staged import TableInfo, not_optional
+from icefeed.tables.staged import TableInfo, unwritable_column_error
 from icefeed.worker.layout import PartitionField
 
 _SCALARS: dict[Type, iceberg.IcebergType] = {
@@ -59,7 +59,7 @@ def table_info(
             as_json = column if isinstance(column, dict) else json.loads(column.model_dump_json())
             kind = as_json["type"] if isinstance(as_json["type"], str) else as_json["type"]["type"]
             if as_json["required"] or as_json.get("write-default") is not None:
-                raise not_optional(as_json["name"], kind) from error
+                raise unwritable_column_error(as_json["name"], kind) from error
             foreign[as_json["name"]] = kind
     return TableInfo(Struct(tuple(fields)), _from_spec(spec), schema_id, spec.spec_id, foreign)
 

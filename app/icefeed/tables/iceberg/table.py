@@ -20,7 +20,7 @@ from icefeed.tables.iceberg.definitions import Definition, Json
 from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.marker import MARKER_PREFIX, Marker, decode_marker
 from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
-from icefeed.tables.table import RolledBack, Table, contest
+from icefeed.tables.table import RolledBack, Table, commit_attempts
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import TableWriter
 
@@ -143,7 +143,7 @@ class IcebergTable(Table, ABC):
         swap = self._prepare(staged, {}, lambda _snapshot_id, _sequence: {})
         swap()
 
-    def try_writing(self) -> None:
+    def check_can_write(self) -> None:
         url = f"{self.folders()[0].rstrip('/')}/{uuid4()}.probe"
         self.touch(url)
         self.remove([url])
@@ -173,14 +173,14 @@ class IcebergTable(Table, ABC):
         keys = (key for key in self.properties() if key.startswith(MARKER_PREFIX))
         return sorted(key.removeprefix(MARKER_PREFIX) for key in keys)
 
-    def unmarking(self, jobs: Sequence[str]) -> str:
+    def unmark_statement(self, jobs: Sequence[str]) -> str:
         keys = ", ".join(repr(MARKER_PREFIX + job) for job in jobs)
         return f"ALTER TABLE {self.name} UNSET TBLPROPERTIES ({keys})"
 
     def last_surviving_batch(self, job: str) -> int | None:
         return history.last_surviving_batch(self.snapshot, job, self._stored_marker(job))
 
-    def warning_for(self, schema: Struct) -> None:
+    def evolution_warning(self, schema: Struct) -> None:
         """Returns no warning, since every reader of Iceberg follows a change of schema."""
 
     def commit(
@@ -188,7 +188,7 @@ class IcebergTable(Table, ABC):
     ) -> bool:
         verdict = {"job": job, "batch": str(marker.batch), "void": str(marker.void).lower()}
         summary = {history.SUMMARY_PREFIX + key: value for key, value in verdict.items()}
-        for _ in contest(self):
+        for _ in commit_attempts(self):
             stored = self.marker(job)
             if stored.batch >= marker.batch or only_after not in (None, stored.batch):
                 # An earlier try of this very attempt may have set it.
@@ -245,14 +245,14 @@ def file_name_tag(location: str, properties: Mapping[str, str]) -> str:
     return "-" + hashlib.sha256(repr(places).encode()).hexdigest()[:12]
 
 
-def not_iceberg(name: str) -> IcefeedError:
+def not_iceberg_error(name: str) -> IcefeedError:
     """Returns the error for a name that the catalog has given to something else."""
     return IcefeedError(
         f"{name} exists but is not an Iceberg table. Choose another destination.table."
     )
 
 
-def written(rows: pa.RecordBatch, info: TableInfo, layout: TableLayout) -> StagedFiles:
+def write_rows(rows: pa.RecordBatch, info: TableInfo, layout: TableLayout) -> StagedFiles:
     """Stages rows by writing them into data files in this process."""
     with TableWriter(layout) as writer:
         writer.write(rows)

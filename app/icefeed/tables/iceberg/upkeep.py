@@ -10,7 +10,7 @@ from typing import Any
 from icefeed import hooks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
-from icefeed.storage.files import SourceFile, canonical, is_in_table_bucket, resolved
+from icefeed.storage.files import SourceFile, canonical, is_in_table_bucket, resolve_links
 from icefeed.tables.iceberg.expiry import Expiry, Metadata, plan_expiry
 from icefeed.tables.iceberg.table import (
     Conflict,
@@ -18,7 +18,7 @@ from icefeed.tables.iceberg.table import (
     data_and_metadata_folders,
     file_name_tag,
 )
-from icefeed.tables.table import Retention, Table, contest, tidying
+from icefeed.tables.table import Retention, Table, best_effort_cleanup, commit_attempts
 from icefeed.tables.unused import UUID, OwnFolder, Proof, delete_unused
 
 PARALLEL_READS = 8
@@ -87,7 +87,7 @@ class IcebergUpkeep(ABC):
         if not may_delete(table):
             return 0
         self._record_age()
-        for _ in contest(table):
+        for _ in commit_attempts(table):
             table.refresh()
             before = self._metadata()
             expiry = plan_expiry(table.name, before, retention)
@@ -104,7 +104,7 @@ class IcebergUpkeep(ABC):
                 hooks.reach("expiry_checked")
                 self._commit(expiry)
                 break
-        with tidying():
+        with best_effort_cleanup():
             self._delete_released(before, manifests, spared)
         return len(expiry.snapshot_ids)
 
@@ -405,7 +405,7 @@ def _location_folder(metadata: Metadata) -> str:
 
 
 def _real_folder(url: str) -> str:
-    return resolved(canonical(url)).rstrip("/") + "/"
+    return resolve_links(canonical(url)).rstrip("/") + "/"
 
 
 def _is_same_table(one: Metadata, other: Metadata) -> bool:

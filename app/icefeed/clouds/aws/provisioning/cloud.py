@@ -46,7 +46,7 @@ class FoundQueue:
 
 
 @dataclass(frozen=True)
-class Subscription:
+class TopicSubscription:
     """A subscription to an SNS topic."""
 
     arn: str
@@ -196,9 +196,9 @@ class Cloud:
     def delete_topic(self, arn: str) -> None:
         self._call_on(arn, "sns:DeleteTopic", TopicArn=arn)
 
-    def subscriptions(self, topic: str) -> list[Subscription]:
+    def subscriptions(self, topic: str) -> list[TopicSubscription]:
         """Returns the topic's subscriptions. A topic that does not exist has none."""
-        subscriptions: list[Subscription] = []
+        subscriptions: list[TopicSubscription] = []
         page: dict[str, str] = {}
         while True:
             try:
@@ -206,7 +206,7 @@ class Cloud:
             except Missing:
                 return []
             subscriptions += (
-                Subscription(entry["SubscriptionArn"], entry["Protocol"], entry["Endpoint"])
+                TopicSubscription(entry["SubscriptionArn"], entry["Protocol"], entry["Endpoint"])
                 for entry in reply.get("Subscriptions", ())
             )
             if not reply.get("NextToken"):
@@ -222,7 +222,7 @@ class Cloud:
             topic, "sns:Subscribe", TopicArn=topic, Protocol="sqs", Endpoint=queue, Attributes=raw
         )
 
-    def unsubscribe(self, topic: str, subscription: Subscription) -> None:
+    def unsubscribe(self, topic: str, subscription: TopicSubscription) -> None:
         self._call_on(topic, "sns:Unsubscribe", SubscriptionArn=subscription.arn)
 
     @cached_property
@@ -273,5 +273,5 @@ class Cloud:
         service, _, operation = action.partition(":")
         if operation.endswith("BucketNotification"):  # Their operations have longer names.
             operation += "Configuration"
-        with aws.translated(attempt, permission, explain):
+        with aws.translating_errors(attempt, permission, explain):
             return aws.call(service, access, operation, **arguments)

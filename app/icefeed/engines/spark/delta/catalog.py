@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 from icefeed.engines.spark.delta.altering import needed_features
 from icefeed.engines.spark.delta.drafts import DeltaDraft, DraftFolders
 from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_properties
-from icefeed.engines.spark.delta.one_writer import Guard
+from icefeed.engines.spark.delta.one_writer import WriterGuard
 from icefeed.engines.spark.delta.table import DeltaTable, delta
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import (
@@ -19,12 +19,12 @@ from icefeed.engines.spark.jvm import (
     is_instance,
     java,
     string_array,
-    translated,
+    translating_errors,
 )
 from icefeed.engines.spark.sql.session import SqlSession, quoted, string_literal
 from icefeed.engines.spark.types import to_spark
 from icefeed.errors import IcefeedError
-from icefeed.schema.partitions import Partition, source_of
+from icefeed.schema.partitions import Partition, partition_source
 from icefeed.schema.types import Struct
 from icefeed.storage.files import for_hadoop
 from icefeed.tables.marker import CREATED_KEY
@@ -42,7 +42,7 @@ class DeltaCatalog:
         namespace: str,
         schema_folder: Callable[[str], str | None],
         locations: Mapping[str, str],
-        guard: Guard | None,
+        guard: WriterGuard | None,
     ) -> None:
         """`schema_folder` returns where a schema's tables are, or None if a metastore knows them.
 
@@ -67,7 +67,7 @@ class DeltaCatalog:
 
     def find(self, table: str) -> DeltaTable | None:
         name = self.full_name(table)
-        with translated(f"open {name}"):
+        with translating_errors(f"open {name}"):
             if (handle := self._load(table)) is None:
                 return None
             sql_name = quoted(*self._name_parts(table))
@@ -76,7 +76,7 @@ class DeltaCatalog:
                 self._spark, lambda: self.sql, name, sql_name, handle, reload, self._guard
             )
         if self._guard:
-            self._guard.enter(table, found.folders()[0])
+            self._guard.on_table_opened(table, found.folders()[0])
         return found
 
     def create(
@@ -89,7 +89,7 @@ class DeltaCatalog:
     ) -> DeltaTable:
         session = self.sql.spark._jsparkSession
         name = self.full_name(table)
-        with translated(f"create {name}"):
+        with translating_errors(f"create {name}"):
             builder = java("io.delta.tables.DeltaTable").createIfNotExists(session)
             place = self._table_folder(table)
             if not place and location:
@@ -104,7 +104,9 @@ class DeltaCatalog:
             data_type = java("org.apache.spark.sql.types.DataType")
             builder.addColumns(data_type.fromJson(to_spark(schema, keeps_required=True).json()))
             if partitions:
-                builder.partitionedBy(string_array([source_of(p, schema).name for p in partitions]))
+                builder.partitionedBy(
+                    string_array([partition_source(p, schema).name for p in partitions])
+                )
             for key, value in (needed_features(Struct(()), schema) | dict(properties)).items():
                 builder.property(key, value)
             try:
@@ -158,7 +160,7 @@ class DeltaCatalog:
             f"schema. Set the key back, or {step}."
         )
 
-    def dropping(self, *tables: str) -> str:
+    def drop_instruction(self, *tables: str) -> str:
         if self._folder is None:
             return "drop " + " and ".join(map(self.full_name, tables))
         return "delete " + " and ".join(str(self._table_folder(table)) for table in tables)
@@ -175,7 +177,7 @@ class DeltaCatalog:
         self._use_in(self._spark)
 
     def _use_in(self, spark: SparkSession) -> None:
-        with translated(f"open the schema {self._namespace}"):
+        with translating_errors(f"open the schema {self._namespace}"):
             catalog = spark._jsparkSession.sessionState().catalog()
             if self._folder is not None:
                 self._register_tables(self._folder, catalog)

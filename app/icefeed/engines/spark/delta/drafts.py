@@ -14,13 +14,13 @@ from pyspark.sql import SparkSession
 from icefeed.engines.spark.delta.table import DeltaTable, StagedActions, delta
 from icefeed.engines.spark.frames import with_missing_columns
 from icefeed.engines.spark.hadoop import HadoopFolder
-from icefeed.engines.spark.jvm import analyzed_plan, translated
+from icefeed.engines.spark.jvm import analyzed_plan, translating_errors
 from icefeed.engines.spark.types import to_spark
 from icefeed.errors import TransientError
 from icefeed.schema.types import Struct
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS, Staged
-from icefeed.tables.table import Table, tidying
+from icefeed.tables.table import Table, best_effort_cleanup
 
 _JOB = "draft"
 # Properties that start like this are not copied from the draft to the original.
@@ -42,7 +42,7 @@ class DraftFolders:
         return f"{self._parent}/{self._prefix}{int(time.time())}-{uuid.uuid4().hex[:8]}"
 
     def delete(self, folder: str) -> None:
-        with tidying():
+        with best_effort_cleanup():
             self._folder.delete_tree(folder.rpartition("/")[2])
 
     def delete_abandoned(self) -> None:
@@ -79,7 +79,7 @@ class DeltaDraft:
         draft.refresh()  # This raises if the draft has been deleted as abandoned.
         if original.enable_features_for(draft.info().schema):
             raise TransientError(f"{original.name} needed a feature, so its rebuild starts again.")
-        with translated(f"write to {original.name}"):
+        with translating_errors(f"write to {original.name}"):
             transaction = original.start_transaction(self._snapshot)
             action = json.dumps({"metaData": self._new_metadata()})
             transaction.updateMetadata(delta("actions.Action").fromJson(action), False)

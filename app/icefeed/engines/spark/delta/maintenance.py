@@ -10,7 +10,13 @@ from pyspark.sql.functions import col, count, first, to_json
 
 from icefeed.engines.spark.delta.drafts import DraftFolders
 from icefeed.engines.spark.delta.table import DeltaTable
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, from_seq, hadoop_path, translated
+from icefeed.engines.spark.jvm import (
+    JAVA_ERRORS,
+    JavaFailure,
+    from_seq,
+    hadoop_path,
+    translating_errors,
+)
 from icefeed.engines.spark.sql.session import SqlSession, quoted, string_literal
 from icefeed.storage.files import SourceFile
 from icefeed.tables.staged import ORPHAN_AGE_SECONDS
@@ -47,7 +53,7 @@ class DeltaMaintenance:
         table = self._table
         table.refresh()
         files_saved = 0
-        with translated(f"compact {table.name}"):
+        with translating_errors(f"compact {table.name}"):
             for below_bytes in size_tiers(_TARGET_BYTES):
                 if table.file_count() < fewest_files:
                     break
@@ -87,7 +93,7 @@ class DeltaMaintenance:
         table = self._table
         table.refresh()
         DraftFolders(self._sql.spark, table).delete_abandoned()
-        with translated(f"vacuum {table.name}"):
+        with translating_errors(f"vacuum {table.name}"):
             unused = self._sql.run_own(f"VACUUM {table.sql_name} DRY RUN").collect()
             described = (self._describe(row.path) for row in unused)
             files = [file for file in described if file]

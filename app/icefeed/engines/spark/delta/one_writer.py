@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from icefeed.clouds.aws import lease
-from icefeed.clouds.aws.access import s3a_options, writing_as_s3a
-from icefeed.clouds.aws.lease import Held, Lease
+from icefeed.clouds.aws.access import from_s3a_with_encryption, s3a_options
+from icefeed.clouds.aws.lease import Lease, LeaseHeld
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.logs import log
 from icefeed.retry import Retry
@@ -33,7 +33,7 @@ def allows_one_writer(folder: str, spark_conf: Mapping[str, str]) -> bool:
     return is_s3(folder) and (not store or store.endswith("S3SingleDriverLogStore"))
 
 
-class Guard:
+class WriterGuard:
     """Holds the writer's lease of a feed's destination, if that table allows only one writer.
 
     The lease in the destination's folder covers its side tables too.
@@ -47,7 +47,7 @@ class Guard:
         self._waits = waits
         self._url: str | None = None
 
-    def enter(self, table: str, folder: str) -> None:
+    def on_table_opened(self, table: str, folder: str) -> None:
         """Takes the lease if this is the destination. The catalog calls it for each table it opens.
 
         It cannot be taken sooner, since Delta creates no table in a folder that holds a file.
@@ -59,18 +59,18 @@ class Guard:
             if self._url is None:
                 self._url = url
                 _lease_users[url] += 1
-                access = writing_as_s3a(s3a_options(self._conf, bucket_and_key(url)[0]))
+                access = from_s3a_with_encryption(s3a_options(self._conf, bucket_and_key(url)[0]))
                 _leases.setdefault(url, Lease(url, access))
         self._take_lease(_leases[self._url])
 
     def _take_lease(self, own_lease: Lease) -> None:
         """Takes the lease once its holder has let it lapse. Raises if the holder renews it."""
-        first: Held | None = None
+        first: LeaseHeld | None = None
         while True:
             try:
                 own_lease.hold()
                 return
-            except Held as held:
+            except LeaseHeld as held:
                 if not self._waits or (first and first.etag != held.etag):
                     raise ConfigError(self._refusal(held)) from None
                 if first is None:
@@ -83,7 +83,7 @@ class Guard:
         try:
             if self._url:
                 _leases[self._url].hold()
-        except Held as held:
+        except LeaseHeld as held:
             raise IcefeedError(
                 f"While this driver was frozen or cut off, {held} has taken over {self._table}. "
                 "Nothing is lost. Run only one of the two."
@@ -99,7 +99,7 @@ class Guard:
                 if not _lease_users[url]:
                     _leases.pop(url).release()
 
-    def _refusal(self, held: Held) -> str:
+    def _refusal(self, held: LeaseHeld) -> str:
         killed = "" if self._waits else " If it was killed, wait a minute or add --job-stopped."
         return (
             f"{self._table} is a Delta table on S3, where two writers can overwrite each other's "

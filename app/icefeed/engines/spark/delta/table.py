@@ -15,7 +15,7 @@ from icefeed import hooks
 from icefeed.engines.spark.delta.altering import alterations, needed_features, physical_paths
 from icefeed.engines.spark.delta.history import VOID_PREFIX, DeltaHistory
 from icefeed.engines.spark.delta.limits import table_limits
-from icefeed.engines.spark.delta.one_writer import Guard
+from icefeed.engines.spark.delta.one_writer import WriterGuard
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
@@ -26,7 +26,7 @@ from icefeed.engines.spark.jvm import (
     scala_none,
     scala_some,
     to_seq,
-    translated,
+    translating_errors,
 )
 from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, parenthesized, string_literal
 from icefeed.engines.spark.table import Limit, Merge, SparkTable
@@ -40,8 +40,8 @@ from icefeed.schema.types import Field, Scalar, Struct
 from icefeed.tables.commits import Commit
 from icefeed.tables.marker import CREATED_KEY, MARKER_PREFIX, Marker
 from icefeed.tables.partitions import partition_fields, with_ids
-from icefeed.tables.staged import Staged, StaleStaging, TableInfo, not_optional
-from icefeed.tables.table import RolledBack, TableReplaced, contest, tidying
+from icefeed.tables.staged import Staged, StaleStaging, TableInfo, unwritable_column_error
+from icefeed.tables.table import RolledBack, TableReplaced, best_effort_cleanup, commit_attempts
 
 _ATTEMPT_PREFIX = "icefeed.attempt."
 _ATTEMPT_DIGITS = 15  # As many as a transaction's version can hold.
@@ -87,7 +87,7 @@ class DeltaTable(SparkTable):
         sql_name: str,
         handle: Any,
         reload: Callable[[], Any],
-        guard: Guard | None,
+        guard: WriterGuard | None,
     ) -> None:
         """`handle` is a DeltaTableV2. `reload` loads it again, or returns None if it is gone."""
         self.name = name
@@ -108,7 +108,7 @@ class DeltaTable(SparkTable):
         return self._sql_name
 
     def refresh(self) -> None:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             # A metastore can drop a table and leave its log.
             is_gone = self._catalog_entry.isDefined() and self._reload() is None
             snapshot = self._log.unsafeVolatileSnapshot()
@@ -136,7 +136,7 @@ class DeltaTable(SparkTable):
             except UnknownType as error:
                 foreign[column.name] = column.dataType.simpleString()
                 if default or not column.nullable:
-                    raise not_optional(column.name, foreign[column.name]) from error
+                    raise unwritable_column_error(column.name, foreign[column.name]) from error
             else:
                 if default:
                     default = self._evaluate_default(default, field)
@@ -159,12 +159,12 @@ class DeltaTable(SparkTable):
 
     def oldest_version_millis(self) -> int:
         """Returns how far back the table can be rolled. The log may outlast the data files."""
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             log_start = self._history.oldest_commit_millis()
             return max(log_start, int(self.snapshot.minFileRetentionTimestamp()))
 
     def commits(self) -> Iterator[Commit]:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             yield from self._history.commits(self._version)
 
     def stage_old_definition(self, job: str, surviving: int, batch: int) -> None:
@@ -174,7 +174,7 @@ class DeltaTable(SparkTable):
         return self.file_count() > 0
 
     def file_count(self) -> int:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             checksum = self.snapshot.checksumOpt()
             if checksum.isDefined():
                 return int(checksum.get().numFiles())
@@ -198,7 +198,7 @@ class DeltaTable(SparkTable):
                 f"{self.name} sets {_EXPIRY_KEY}, which would erase the record of what was "
                 f"loaded. Run: ALTER TABLE {self.name} UNSET TBLPROPERTIES ('{_EXPIRY_KEY}')."
             )
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             transactions = self._transactions()
             batch = transactions.get(MARKER_PREFIX + job, 0)
             rollback = self._history.find_rollback(job, self._version) if batch else None
@@ -209,19 +209,19 @@ class DeltaTable(SparkTable):
         return Marker(batch, transactions.get(VOID_PREFIX + job) == batch, attempt)
 
     def marked_jobs(self) -> list[str]:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             ids = (id_ for id_ in self._transactions() if id_.startswith(MARKER_PREFIX))
             return sorted(id_.removeprefix(MARKER_PREFIX) for id_ in ids)
 
-    def unmarking(self, jobs: Sequence[str]) -> None:
+    def unmark_statement(self, jobs: Sequence[str]) -> None:
         """Returns None, since Delta has no statement that removes a transaction id."""
 
     def last_surviving_batch(self, job: str) -> int | None:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             return self._history.last_surviving_batch(job, self._version)
 
     def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
-        with translated(f"write to {self.name}"):
+        with translating_errors(f"write to {self.name}"):
             transaction = self.start_transaction(self.snapshot)
             with self.sql.setting(self.zone_for_writing()):
                 frame = self.sql.frame(analyzed_plan(rows))
@@ -247,7 +247,7 @@ class DeltaTable(SparkTable):
         self, job: str, marker: Marker, staged: Staged | None, only_after: int | None = None
     ) -> bool:
         failure: JavaFailure | None = None
-        for _ in contest(self):
+        for _ in commit_attempts(self):
             stored = self.marker(job)
             if stored.batch >= marker.batch or only_after not in (None, stored.batch):
                 break
@@ -270,12 +270,15 @@ class DeltaTable(SparkTable):
 
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, StagedActions):
-            with tidying(), translated(f"remove what was staged for {self.name}"):
+            with (
+                best_effort_cleanup(),
+                translating_errors(f"remove what was staged for {self.name}"),
+            ):
                 system = self._log.dataPath().getFileSystem(self._log.newDeltaHadoopConf())
                 for index in range(staged.actions.size()):
                     system.delete(staged.actions.apply(index).absolutePath(self._log), False)
 
-    def try_writing(self) -> None:
+    def check_can_write(self) -> None:
         folder = HadoopFolder(self._spark, self.folders()[0])
         name = f"_{uuid.uuid4()}.probe"
         folder.touch(name)
@@ -287,14 +290,14 @@ class DeltaTable(SparkTable):
         pairs = ", ".join(
             f"{string_literal(key)} = {string_literal(value)}" for key, value in properties.items()
         )
-        with translated(f"set properties of {self.name}"):
+        with translating_errors(f"set properties of {self.name}"):
             self.sql.run_own(f"ALTER TABLE {self.sql_name} SET TBLPROPERTIES ({pairs})")
         self.refresh()
 
     def limits(self) -> list[Limit]:
         return list(table_limits(self.metadata, self.folders()[0]))
 
-    def warning_for(self, schema: Struct) -> str | None:
+    def evolution_warning(self, schema: Struct) -> str | None:
         missing = self._missing_features(schema)
         return self._feature_warning(missing) if missing else None
 
@@ -318,7 +321,7 @@ class DeltaTable(SparkTable):
                 )
         self._enable_features(self._missing_features(schema))
         try:
-            with translated(f"change the schema of {self.name}"):
+            with translating_errors(f"change the schema of {self.name}"):
                 for alteration in alterations(old, schema):
                     self.sql.run_own(f"ALTER TABLE {self.sql_name} {alteration}")
         except IcefeedError as error:
@@ -334,8 +337,8 @@ class DeltaTable(SparkTable):
     def _evaluate_default(self, default: str, field: Field) -> Any:
         """Returns the value of a column's default, which Delta stores as SQL."""
         if not isinstance(field.type, Scalar):
-            raise not_optional(field.name, str(field.type))
-        with translated(f"compute the default of {field.name}"):
+            raise unwritable_column_error(field.name, str(field.type))
+        with translating_errors(f"compute the default of {field.name}"):
             value = self.sql.run_own(
                 f"SELECT CAST({parenthesized(default)} AS {type_sql(field.type)})"
             )
@@ -371,7 +374,7 @@ class DeltaTable(SparkTable):
 
     def _try_commit(self, job: str, marker: Marker, staged: Staged | None) -> JavaFailure | None:
         """Commits once. Returns the failure if another writer won or the reply is unclear."""
-        with translated(f"commit batch {marker.batch} to {self.name}"):
+        with translating_errors(f"commit batch {marker.batch} to {self.name}"):
             write: Callable[[], None]
             if isinstance(staged, StagedMerge):
                 write = partial(self._run_merge, job, marker, staged)

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from icefeed.config.settings import DestinationSettings
 from icefeed.engines.embedded.lost import CATALOG_KEY, prepare_for_new_table
 from icefeed.engines.embedded.moved import record_home
-from icefeed.engines.spark.conf import settings_of
+from icefeed.engines.spark.conf import session_conf
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.iceberg.maintenance import IcebergMaintenance
 from icefeed.engines.spark.iceberg.table import JavaTable
@@ -24,7 +24,7 @@ from icefeed.engines.spark.jvm import (
     is_instance,
     java,
     string_array,
-    translated,
+    translating_errors,
 )
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.session import SqlSession
@@ -34,10 +34,10 @@ from icefeed.schema.types import Struct
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.drafts import IcebergDraft
 from icefeed.tables.iceberg.layout import is_reachable
-from icefeed.tables.iceberg.table import not_iceberg
+from icefeed.tables.iceberg.table import not_iceberg_error
 from icefeed.tables.iceberg.upkeep import upkeep_properties
 from icefeed.tables.partitions import partition_fields, with_ids
-from icefeed.tables.table import Retention, Table, not_moved
+from icefeed.tables.table import Retention, Table, not_moved_error
 
 _SESSION_CATALOG = "spark_catalog"
 
@@ -53,7 +53,7 @@ class IcebergCatalog:
         self._session = session
         self._direct = DirectAccess(spark.sparkContext, is_wanted=destination.writer != "spark")
         self._levels = destination.namespace.split(".")
-        with translated(f"open the catalog {name}"):
+        with translating_errors(f"open the catalog {name}"):
             self._plugin = spark._jsparkSession.sessionState().catalogManager().catalog(name)
             if not is_instance(self._plugin, iceberg("spark.source.HasIcebergCatalog")):
                 raise ConfigError(
@@ -75,7 +75,7 @@ class IcebergCatalog:
         return other
 
     def find(self, table: str) -> JavaTable | None:
-        with translated(f"open {self.full_name(table)}"):
+        with translating_errors(f"open {self.full_name(table)}"):
             handle = self._load(table)
             if handle is None:
                 return None
@@ -101,7 +101,7 @@ class IcebergCatalog:
                 session = self._session
                 namespace = ".".join(self._levels)
                 prepare_for_new_table(session.choice, session.conf, namespace, table, location)
-        with translated(f"create {self.full_name(table)}"):
+        with translating_errors(f"create {self.full_name(table)}"):
             java_schema = iceberg("SchemaParser").fromJson(schemas.to_json(schema))
             spec_json = spec.model_dump_json()
             builder = (
@@ -117,7 +117,7 @@ class IcebergCatalog:
                 if self._load(table) is None:  # Otherwise another driver has created it.
                     if "AlreadyExistsException" not in JavaFailure(error).classes:
                         raise
-                    raise not_iceberg(self.full_name(table)) from error
+                    raise not_iceberg_error(self.full_name(table)) from error
         created = self.find(table)
         if created is None:
             raise IcefeedError(f"{self.full_name(table)} was dropped as it was made. Start again.")
@@ -137,15 +137,15 @@ class IcebergCatalog:
         former = self.in_schema(schema)
         old = former.full_name(old_name)
         try:
-            with translated(f"rename {old}"):
+            with translating_errors(f"rename {old}"):
                 self._create_namespace(self._namespace_plugin)
                 self._catalog.renameTable(former._identifier(old_name), self._identifier(table))
         except TransientError:
             raise
         except IcefeedError as error:
-            raise not_moved(old, self.full_name(table), error) from error
+            raise not_moved_error(old, self.full_name(table), error) from error
 
-    def dropping(self, *tables: str) -> str:
+    def drop_instruction(self, *tables: str) -> str:
         return "drop " + " and ".join(map(self.full_name, tables))
 
     def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
@@ -160,7 +160,7 @@ class IcebergCatalog:
         self._use_in(self._spark)
 
     def _use_in(self, spark: SparkSession) -> None:
-        with translated(f"open the catalog {self.name}"):
+        with translating_errors(f"open the catalog {self.name}"):
             manager = spark._jsparkSession.sessionState().catalogManager()
             manager.setCurrentCatalog(self.name)
             levels = string_array(self._levels)
@@ -184,7 +184,7 @@ class IcebergCatalog:
         prefix = f"spark.sql.catalog.{_SESSION_CATALOG}."
         options = {
             key.removeprefix(prefix): value
-            for key, value in settings_of(self._spark).items()
+            for key, value in session_conf(self._spark).items()
             if key.startswith(prefix)
         }
         java_options = java("org.apache.spark.sql.util.CaseInsensitiveStringMap")(options)

@@ -9,7 +9,7 @@ from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.stores import store_for, table_store
 from icefeed.engines.catalogs import is_local_master
 from icefeed.engines.spark.hadoop import s3a_settings
-from icefeed.engines.spark.jvm import as_dict, iceberg, is_instance, java_list, translated
+from icefeed.engines.spark.jvm import as_dict, iceberg, is_instance, java_list, translating_errors
 from icefeed.engines.spark.tasks import write_probe
 from icefeed.engines.spark.workers import run_tasks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
@@ -17,7 +17,7 @@ from icefeed.logs import log
 from icefeed.storage.files import bucket_and_key, is_local, is_s3
 from icefeed.storage.local import LocalStore
 from icefeed.storage.store import Store
-from icefeed.tables.iceberg.layout import check_place, check_writable, layout_of
+from icefeed.tables.iceberg.layout import build_layout, check_place, check_writable
 from icefeed.tables.staged import TableInfo
 from icefeed.worker.layout import TableLayout
 
@@ -83,11 +83,11 @@ class DirectAccess:
         if not self._is_wanted:
             return None
         try:
-            with translated(f"read {table.name}"):
+            with translating_errors(f"read {table.name}"):
                 if table.handle.sortOrder().isSorted():
                     raise NeedsSpark("it has a sort order")
                 folder = table.folders()[0]
-                layout = layout_of(
+                layout = build_layout(
                     info, table.properties(), table.location(), folder, partial(self.store, table)
                 )
             place = (on_driver, folder)
@@ -114,7 +114,7 @@ class DirectAccess:
             raise url
         if isinstance(url, IcefeedError):
             return f"Python cannot write there: {str(url).rstrip('.')}"
-        with translated(f"look into the folder of {table.name}"):
+        with translating_errors(f"look into the folder of {table.name}"):
             if not table.handle.io().newInputFile(url).exists():
                 return "Spark does not see what Python writes there"
         table.remove([url])

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from icefeed.engines.embedded.database import metadata_urls_at
-from icefeed.engines.iceberg.file_io import StoreIO, described_in, listed_in
+from icefeed.engines.iceberg.file_io import StoreIO, describe_file, list_files
 from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
@@ -16,7 +16,7 @@ from icefeed.engines.spark.jvm import (
     is_instance,
     java,
     java_list,
-    translated,
+    translating_errors,
 )
 from icefeed.engines.spark.sql.session import SqlSession
 from icefeed.engines.spark.versions import can_limit_compaction
@@ -49,7 +49,7 @@ class IcebergMaintenance(IcebergUpkeep):
         target = target_bytes(table)
         files_saved = 0
         has_rewritten = False
-        with translated(f"compact {table.name}", may_conflict=True):
+        with translating_errors(f"compact {table.name}", may_conflict=True):
             for below_bytes in size_tiers(target):
                 if files_before - files_saved < fewest_files and not table.total("delete-files"):
                     break
@@ -115,13 +115,13 @@ class IcebergMaintenance(IcebergUpkeep):
 
     def _metadata(self) -> Metadata:
         """Returns all the metadata. Java itself fetches the snapshots that a REST catalog omits."""
-        with translated(f"read {self._table.name}"):
+        with translating_errors(f"read {self._table.name}"):
             return _as_json(self._table._metadata)
 
     def _manifests(
         self, snapshot_ids: Collection[int], metadata_url: str | None = None
     ) -> dict[str, Any]:
-        with translated(f"read {self._table.name}"):
+        with translating_errors(f"read {self._table.name}"):
             io = self._table.handle.io()
             metadata = self._table._metadata
             if metadata_url:
@@ -132,7 +132,7 @@ class IcebergMaintenance(IcebergUpkeep):
             return {manifest.path(): manifest for manifest in java_list(manifests)}
 
     def _contents(self, manifests: Iterable[Any]) -> set[str]:
-        with translated(f"read {self._table.name}"):
+        with translating_errors(f"read {self._table.name}"):
             reader = iceberg("ManifestFiles")
             io = self._table.handle.io()
             specs = self._table._metadata.specsById()
@@ -152,7 +152,7 @@ class IcebergMaintenance(IcebergUpkeep):
 
     def _commit(self, expiry: Expiry) -> None:
         base = self._table._metadata
-        with translated(f"expire snapshots of {self._table.name}"):
+        with translating_errors(f"expire snapshots of {self._table.name}"):
             builder = iceberg("TableMetadata").buildFrom(base)
             for name in expiry.refs:
                 builder.removeRef(name)
@@ -161,12 +161,12 @@ class IcebergMaintenance(IcebergUpkeep):
 
     def _list(self, folder: str) -> Iterable[SourceFile]:
         if folder.startswith("file:"):  # On a disk, Hadoop starts a process for each file.
-            return listed_in(StoreIO(), folder)
+            return list_files(StoreIO(), folder)
         return self._list_prefix(folder)
 
     def _describe(self, url: str) -> SourceFile | None:
         if url.startswith("file:"):
-            return described_in(StoreIO(), url)
+            return describe_file(StoreIO(), url)
         name = url.rpartition("/")[2]  # Only a listing gives a file's time.
         for file in self._list_prefix(url):
             if file.name == name:
@@ -174,7 +174,7 @@ class IcebergMaintenance(IcebergUpkeep):
         return None
 
     def _read_metadata(self, url: str) -> Metadata:
-        with translated(f"read {url}"):
+        with translating_errors(f"read {url}"):
             return _as_json(iceberg("TableMetadataParser").read(self._table.handle.io(), url))
 
     def _registered(self) -> Collection[str]:
@@ -182,12 +182,12 @@ class IcebergMaintenance(IcebergUpkeep):
         return metadata_urls_at(self._spark.conf.get(key, "") or "")
 
     def _delete(self, url: str) -> None:
-        with translated(f"delete {url}"):
+        with translating_errors(f"delete {url}"):
             self._table.handle.io().deleteFile(url)
 
     def _list_prefix(self, prefix: str) -> list[SourceFile]:
         """Lists through the table's own client, since Hadoop may have none for the storage."""
-        with translated(f"list {prefix}"):
+        with translating_errors(f"list {prefix}"):
             io = self._table.handle.io()
             if not is_instance(io, iceberg("io.SupportsPrefixOperations")):
                 raise IcefeedError(f"Cannot list {prefix}: the catalog's io-impl lists no files.")

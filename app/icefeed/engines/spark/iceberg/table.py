@@ -23,7 +23,7 @@ from icefeed.engines.spark.jvm import (
     iceberg,
     java_list,
     to_seq,
-    translated,
+    translating_errors,
 )
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.table import Limit, Merge, SparkTable, folder_limit
@@ -37,9 +37,9 @@ from icefeed.tables.iceberg import reading, schemas
 from icefeed.tables.iceberg.definitions import Json
 from icefeed.tables.iceberg.history import Snapshot
 from icefeed.tables.iceberg.reading import TableFile
-from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, written
+from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, write_rows
 from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
-from icefeed.tables.table import TableReplaced, Where, tidying
+from icefeed.tables.table import TableReplaced, Where, best_effort_cleanup
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import DataFile
 
@@ -79,7 +79,7 @@ class JavaTable(IcebergTable, SparkTable):
         return quoted(*self._parts)
 
     def refresh(self) -> None:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             # Only a fresh load brings new keys from a catalog that hands them out.
             current = self._reload() if self._is_rest else self._refreshed_handle()
             if current is None or str(current.operations().current().uuid()) != self.uuid:
@@ -124,20 +124,20 @@ class JavaTable(IcebergTable, SparkTable):
         return dict(json.loads(iceberg("TableMetadataParser").toJson(self._metadata)))
 
     def in_memory(self, metadata: Json) -> "JavaTable":
-        with translated(f"start a draft of {self.name}"):
+        with translating_errors(f"start a draft of {self.name}"):
             parsed = iceberg("TableMetadataParser").fromJson(json.dumps(metadata))
             transaction = self._transaction_from(parsed)  # It is never committed.
             handle = iceberg("BaseTable")(transaction.table().operations(), self.name)
         return _Draft(self._spark, self._sql, self._parts, handle, lambda: handle, self._direct)
 
     def data_files(self) -> dict[str, Any]:
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             tasks = java_list(self.handle.newScan().includeColumnStats().planFiles())
             return {task.file().location(): task.file() for task in tasks}
 
     def manifest_urls(self) -> set[str]:
         urls = set()
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             for snapshot in java_list(self._metadata.snapshots()):
                 urls.add(snapshot.manifestListLocation())
                 manifests = java_list(snapshot.allManifests(self.handle.io()))
@@ -166,7 +166,7 @@ class JavaTable(IcebergTable, SparkTable):
 
     def stage(self, rows: pa.RecordBatch, info: TableInfo) -> Staged:
         if layout := self._direct.layout(self, info, on_driver=True):
-            return written(rows, info, layout)
+            return write_rows(rows, info, layout)
         return super().stage(rows, info)
 
     def stage_through_spark(self, rows: DataFrame, info: TableInfo) -> Staged:
@@ -209,17 +209,17 @@ class JavaTable(IcebergTable, SparkTable):
             self.remove([file.url for file in staged.files])
 
     def remove(self, urls: Sequence[str]) -> None:
-        with tidying(), translated(f"remove what was staged for {self.name}"):
+        with best_effort_cleanup(), translating_errors(f"remove what was staged for {self.name}"):
             for url in urls:
                 if not is_in_table_bucket(url):
                     self.handle.io().deleteFile(url)
 
     def touch(self, url: str) -> None:
-        with translated(f"write to {self.name}"):
+        with translating_errors(f"write to {self.name}"):
             self.handle.io().newOutputFile(url).createOrOverwrite().close()
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
-        with translated(f"set properties of {self.name}"):
+        with translating_errors(f"set properties of {self.name}"):
             _apply(self.handle.updateProperties(), properties)
         self._set_handle(self.handle)
 
@@ -245,7 +245,7 @@ class JavaTable(IcebergTable, SparkTable):
         return limits
 
     def evolve(self, schema: Struct) -> None:
-        with translated(f"change the schema of {self.name}"):
+        with translating_errors(f"change the schema of {self.name}"):
             wanted = iceberg("SchemaParser").fromJson(schemas.to_json(schema))
             self.handle.updateSchema().unionByNameWith(wanted).commit()
         self._set_handle(self.handle)
@@ -271,7 +271,7 @@ class JavaTable(IcebergTable, SparkTable):
 
         Returns None if the files are too many, have delete files, or are not all Parquet.
         """
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             scan = self.handle.newScan()
             expressions = iceberg("expressions.Expressions")
             for name, values in where.items():
@@ -300,7 +300,7 @@ class JavaTable(IcebergTable, SparkTable):
         `write` is given the table twice: as a view's name, and as a plan.
         """
         self.refresh()
-        with translated(attempt), self.sql.setting(_NO_AUDIT):
+        with translating_errors(attempt), self.sql.setting(_NO_AUDIT):
             transaction = self.handle.newTransaction()
             catalog = self._catalog_plugin()
             # The transaction's own table cannot be read.
@@ -316,7 +316,7 @@ class JavaTable(IcebergTable, SparkTable):
     def _prepare(
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
-        with translated(f"commit to {self.name}"):
+        with translating_errors(f"commit to {self.name}"):
             transaction = self._begin_commit(staged)
             # A crash of release 0.1.0 may have left such a branch. S3 Tables then expires nothing.
             for ref in java_list(self._metadata.refs().keySet()):
@@ -351,7 +351,7 @@ class JavaTable(IcebergTable, SparkTable):
 
         commitTransaction() is not used, since on a conflict it would reapply the change unchecked.
         """
-        with translated(f"commit to {self.name}"):
+        with translating_errors(f"commit to {self.name}"):
             self.swap_metadata(transaction.startMetadata(), transaction.currentMetadata())
             self._set_handle(self.handle)
 
@@ -399,7 +399,7 @@ class _Draft(JavaTable):
     @property
     def sql_name(self) -> str:
         """Names the draft as it is now, in every session."""
-        with translated(f"read {self.name}"):
+        with translating_errors(f"read {self.name}"):
             self.rows().createOrReplaceGlobalTempView(self._view)
         return quoted(str(self._spark.conf.get("spark.sql.globalTempDatabase")), self._view)
 

@@ -67,7 +67,7 @@ class RowChecks:
         """Returns the table's schema with what the SQL adds for records of this schema."""
         empty = self._sql.spark.createDataFrame([], to_spark(schema).add(POSITION, LongType()))
         rows = self._plan_transform(empty, schema)
-        wanted = self._columns.fitting(storable_columns(rows), table)
+        wanted = self._columns.schema_for_rows(storable_columns(rows), table)
         if condition := self._settings.destination.update_when:
             merges.check_update_when(self._sql, rows, wanted, condition)
         return wanted

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from icefeed.engines.spark.conf import settings_of
+from icefeed.engines.spark.conf import session_conf
 from icefeed.engines.spark.jvm import analyzed_plan, clone_session
 from icefeed.engines.spark.versions import activate, frame_from_plan
 from icefeed.schema.types import Field
@@ -53,7 +53,7 @@ class SqlSession:
         self.spark = clone_session(parent)
         java_conf = self.spark._jsparkSession.sessionState().conf()
         # Iceberg's cache expires after the last access, so a joined table would stay stale.
-        for key, value in settings_of(parent).items():
+        for key, value in session_conf(parent).items():
             if _CATALOG.fullmatch(key) and "iceberg" in value:
                 java_conf.setConfString(f"{key}.cache-enabled", "false")
         java_conf.setConfString("spark.sql.variable.substitute", "false")

@@ -26,7 +26,7 @@ from icefeed.schema.types import (
     Scalar,
     Struct,
     Type,
-    joined,
+    dotted_name,
 )
 from icefeed.worker.positions import POSITION, ROW_BITS, RefusedRows
 
@@ -111,7 +111,9 @@ def _value_limits(value: str, given: Type, stored: Type, path: str) -> Iterator[
             for member in given.fields:
                 if column := stored.find(member.name):
                     inner = f"{value}.{quoted(member.name)}"
-                    for limit in _member_limits(inner, member, column, joined(path, column.name)):
+                    for limit in _member_limits(
+                        inner, member, column, dotted_name(path, column.name)
+                    ):
                         yield replace(limit, condition=f"{value} IS NOT NULL AND {limit.condition}")
         case Array(), Array():
             item = f"item{len(value)}"  # Each level of nesting needs a name of its own.

@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from pyspark.sql import DataFrame
 
 from icefeed.config.settings import Settings
-from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, translated
+from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, translating_errors
 from icefeed.engines.spark.sql.origin import ORIGIN, Untraceable, with_origin
 from icefeed.engines.spark.sql.session import SqlSession, parenthesized, quoted
 from icefeed.engines.spark.types import UnknownType, from_spark
 from icefeed.errors import ConfigError
-from icefeed.schema.own_columns import CHANGE_OP, OF_CHANGES, SOURCE_MODIFIED_AT
-from icefeed.schema.types import Struct, folded
+from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES, CHANGE_OP, SOURCE_MODIFIED_AT
+from icefeed.schema.types import Struct, fold_name
 from icefeed.worker.positions import POSITION
 
 IS_DELETE = "_icefeed_deletes"
@@ -25,7 +25,7 @@ BROKEN_CHECKS = "_icefeed_breaks"
 """The column that says for each check, in an array, whether the row breaks it."""
 
 # A query's * does not see these.
-_HIDDEN = (POSITION, IS_DELETE, SOURCE_MODIFIED_AT.name, *OF_CHANGES)
+_HIDDEN = (POSITION, IS_DELETE, SOURCE_MODIFIED_AT.name, *CHANGE_COLUMN_NAMES)
 _DELETE_KEY = "destination.delete_when"
 
 
@@ -112,9 +112,9 @@ class Transform:
                     f"it {construct}, so a row could not be traced to its file. "
                     "Select from `batch`, and join other tables to it.",
                 ) from None
-            passing_names = set(map(folded, passing))
+            passing_names = set(map(fold_name, passing))
             columns = _column_list(
-                [name for name in result.columns if folded(name) not in passing_names]
+                [name for name in result.columns if fold_name(name) not in passing_names]
             )
             traced = f"WHERE {ORIGIN} IS NOT NULL"  # An aggregate gives a row even for no record.
             return sql.select(sql.frame(plan), f"{columns}, {ORIGIN}.*".lstrip(", "), traced)
@@ -133,7 +133,7 @@ def storable_columns(rows: DataFrame) -> Struct:
 @contextmanager
 def checking_user_sql(key: str) -> Iterator[None]:
     """Turns a mistake that Spark finds in a user's SQL into a ConfigError at this key."""
-    with translated(f"check {key}"):
+    with translating_errors(f"check {key}"):
         try:
             yield
         except JAVA_ERRORS as error:
@@ -145,7 +145,7 @@ def checking_user_sql(key: str) -> Iterator[None]:
 
 
 def _check_unique_names(names: Sequence[str]) -> None:
-    for name, count in Counter(map(folded, names)).items():
+    for name, count in Counter(map(fold_name, names)).items():
         if count > 1:
             raise ConfigError.at(
                 "transform.sql",

@@ -13,7 +13,7 @@ from pyspark.sql.functions import col
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from icefeed.engines.spark.frames import materialize, with_missing_columns, with_size_estimate
-from icefeed.engines.spark.jvm import translated
+from icefeed.engines.spark.jvm import translating_errors
 from icefeed.engines.spark.sql import deletes, merges, table_checks
 from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.overtaken import RetriedPieces, overtaken_records
@@ -76,7 +76,7 @@ class SqlWriter:
         with translating_task_failures():
             indexes = self._spark.range(len(tasks), numPartitions=len(tasks))
             output = indexes.mapInArrow(read, schema)  # type: ignore[arg-type]
-            frame = materialize(output, self._staging.until)
+            frame = materialize(output, self._staging.cleanup)
             pickled = frame.select("receipt").where(col("receipt").isNotNull()).collect()
         receipts = [pickle.loads(row.receipt) for row in pickled]
         size_bytes = _SIZE_MARGIN * sum(receipt.handed_bytes for receipt in receipts)
@@ -93,7 +93,7 @@ class SqlWriter:
         rows = self._records()
         if rows is not None:
             try:
-                with translated("run the config's SQL"):
+                with translating_errors("run the config's SQL"):
                     rows = self._to_table_rows(rows)
                     if rows is None:
                         return None
@@ -148,10 +148,10 @@ class SqlWriter:
         if staging.columns.is_plain:
             rows = row_checks.drop_unfed(records, record_schema)
         else:
-            rows = row_checks.run_transform(records, record_schema, staging.until)
+            rows = row_checks.run_transform(records, record_schema, staging.cleanup)
             self._handle_breaches(row_checks.breaches(rows))
             rows = rows.drop(BROKEN_CHECKS)
-            wanted = staging.columns.fitting(storable_columns(rows), table_schema)
+            wanted = staging.columns.schema_for_rows(storable_columns(rows), table_schema)
             has_grown = grow(table, wanted, "transform.sql")
             if has_grown:
                 return None
@@ -294,7 +294,7 @@ class SqlWriter:
         if not self._remembered_deletes():
             return {}
         table = cast(SparkTable, self._staging.tables.deletes)
-        with translated(f"write to {table.name}"):
+        with translating_errors(f"write to {table.name}"):
             info = table.info()
             new_rows = deletes.rows_to_remember(
                 table.sql,
@@ -342,7 +342,7 @@ class SqlWriter:
     def _path_fields(self) -> set[str]:
         """Returns the fields that the paths of the loaded files, or of their members, fill."""
         loaded = (piece for piece in self._pieces() if piece.rows_loaded)
-        return {name for piece in loaded for name in piece.found.path_fields}
+        return {name for piece in loaded for name in piece.findings.path_fields}
 
     def _snapshot_delivery(
         self, rows: DataFrame, results: Sequence[FileResult]

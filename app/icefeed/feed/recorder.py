@@ -28,7 +28,7 @@ class Recorder:
         self._newest_loaded_micros: int | None = None
         self._lineage_column_id: int | None = None
 
-    def look_at(self, table: Table) -> None:
+    def note_lineage_column(self, table: Table) -> None:
         """Notes which column now names each row's file. To be called before each batch."""
         if self._destination.lineage and self._destination.format == "iceberg":
             column = table.info().schema.by_name.get(SOURCE_FILE.name)
@@ -77,7 +77,7 @@ class Recorder:
             return since is not None and entry.batch >= since and entry.result.reason != UNTRACED
         return entry.result.outcome != Outcome.ADOPTED and entry.result.reason != MOVED
 
-    def continuing(self, entry: Entry, result: FileResult) -> FileResult:
+    def with_lineage_of(self, entry: Entry, result: FileResult) -> FileResult:
         """Marks a result as untraced if it also stands for an entry whose rows lack lineage.
 
         The later batch would otherwise suggest that all the file's rows can be found.
@@ -105,7 +105,7 @@ class Recorder:
         # The config of the last batch may have been at work until just now.
         last_wait, present_wait = state.cleared_after_seconds, self._settings.cleared_after_seconds
         waits = [seconds for seconds in (last_wait, present_wait) if seconds is not None]
-        has_parts = self._settings.source.delivery.is_of_folders
+        has_parts = self._settings.source.delivery.has_folders
         # A job of single files may turn to deliveries later. Its state must not change for nothing.
         if waits and (has_parts or last_wait != present_wait):
             return max(known or 0, now - int(min(waits) * 1e6))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from icefeed.discovery.paths.globs import Naming
+from icefeed.discovery.paths.globs import GlobMatcher
 
 PATHS = ["a.csv", "day=1/a.csv", "day=1/b.json", "day=2/deep/c.csv", "x[1].csv", "x1.csv"]
 
@@ -27,14 +27,14 @@ PATHS = ["a.csv", "day=1/a.csv", "day=1/b.json", "day=2/deep/c.csv", "x[1].csv",
     ],
 )
 def test_what_a_glob_names(root, glob, named):
-    naming = Naming([glob.replace("{root}", root)], root)
+    matcher = GlobMatcher([glob.replace("{root}", root)], root)
     urls = [f"{root}/{path}" for path in PATHS]
-    assert [index for index, url in enumerate(urls) if naming.names(url)] == named
-    assert all(naming.hints[0] in urls[index] for index in named)
+    assert [index for index, url in enumerate(urls) if matcher.matches(url)] == named
+    assert all(matcher.hints[0] in urls[index] for index in named)
 
 
 def test_a_local_path_may_start_at_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     root = f"file://{tmp_path}/landing"
-    naming = Naming(["./landing/a"], root)
-    assert (naming.names(f"{root}/a"), naming.names(f"{root}/more/a")) == (True, False)
+    matcher = GlobMatcher(["./landing/a"], root)
+    assert (matcher.matches(f"{root}/a"), matcher.matches(f"{root}/more/a")) == (True, False)
