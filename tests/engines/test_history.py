@@ -4,15 +4,15 @@ import io
 import json
 import random
 import zipfile
-from collections import defaultdict
 from datetime import date
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import pytest
 
 from icefeed import ConfigError, IcefeedError
 from icefeed.schema.own_columns import deleted_column
 from tests.support.deliveries import fates, in_folders, put
+from tests.support.merge_model import modelled_history
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.spark
@@ -36,17 +36,6 @@ def versions(feed):
     return sorted(rows, key=lambda row: row[:2])
 
 
-def modelled(records):
-    """Of two records at one time, the later to arrive counts."""
-    states = defaultdict(dict)
-    for record in records:
-        states[record["id"]][record["t"]] = () if record.get("op") == "D" else (record["note"],)
-    for id_, by_time in sorted(states.items()):
-        starts = [next(times) for _, times in groupby(sorted(by_time), by_time.get)]
-        for start, end in pairwise([*starts, None]):
-            yield from ((id_, start, end, note) for note in by_time[start])
-
-
 @pytest.mark.both_formats
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
 def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed, seed):
@@ -64,7 +53,7 @@ def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed, 
         feed.send_records(f"{start}", *records[start:end])
         sent += records[start:end]
         feed.run()
-        assert versions(feed) == list(modelled(sent))
+        assert versions(feed) == list(modelled_history(sent))
     newest = {record["id"]: record for record in sorted(records, key=lambda record: record["t"])}
     current = {row["id"]: row["aside"] for row in feed.rows() if row["_valid_to"] is None}
     assert current == {id_: one["aside"] for id_, one in newest.items() if one["op"] != "D"}
@@ -87,7 +76,7 @@ def test_a_key_that_a_snapshot_lacks_is_closed_or_deleted_and_may_return(feed, m
             continue
         feed.run()
         assert (
-            versions(feed) == list(modelled(sent))
+            versions(feed) == list(modelled_history(sent))
             if mode == "history"
             else feed.by_id("note") == notes
         )

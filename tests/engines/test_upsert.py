@@ -11,7 +11,7 @@ import pytest
 
 from icefeed.errors import ConfigError
 from icefeed.worker import tasks
-from tests.support.merge_model import FILE_TIME, Model, Rules
+from tests.support.merge_model import FILE_TIME, Model, Rules, random_record
 from tests.support.processes import ROOT
 
 pytestmark = [pytest.mark.spark, pytest.mark.both_formats]
@@ -40,25 +40,6 @@ RULES = [
 if os.environ.get("ICEFEED_ALL_MERGES"):
     choices = ([None, "at", "s.at"], [False, True], [None, "hard", "soft"], [False, True])
     RULES = [Rules("upsert", *settings) for settings in itertools.product(*choices)]
-
-
-def random_record(chance):
-    def maybe(value):
-        return None if chance.random() < 0.25 else value
-
-    def number():
-        return maybe(chance.randrange(4))  # Few values, so that ties are common.
-
-    deep = maybe({"x": number(), "y": number()})
-    return {
-        "id": chance.randrange(150),
-        "part": chance.choice("ab"),
-        "op": chance.choice("IUUD"),
-        "at": number(),
-        "n": number(),
-        "tags": maybe([number()]),
-        "s": maybe({"at": number(), "deep": deep}),
-    }
 
 
 @pytest.mark.parametrize(

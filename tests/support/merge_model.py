@@ -1,6 +1,8 @@
-"""What upserts must come to: each record applied in turn to a plain dictionary."""
+"""What merges must come to: each record applied in turn to a plain dictionary."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 
 FILE_TIME = "_source_modified_at"
 
@@ -107,6 +109,36 @@ class Model:
         times = (self.deleted_as_of.get(_key(delete)), _at(delete, self.order_by))
         if self.rules.deletes == "hard" and (known := [t for t in times if t is not None]):
             self.deleted_as_of[_key(delete)] = max(known)
+
+
+def random_record(chance):
+    def maybe(value):
+        return None if chance.random() < 0.25 else value
+
+    def number():
+        return maybe(chance.randrange(4))  # Few values, so that ties are common.
+
+    deep = maybe({"x": number(), "y": number()})
+    return {
+        "id": chance.randrange(150),
+        "part": chance.choice("ab"),
+        "op": chance.choice("IUUD"),
+        "at": number(),
+        "n": number(),
+        "tags": maybe([number()]),
+        "s": maybe({"at": number(), "deep": deep}),
+    }
+
+
+def modelled_history(records):
+    """Yields each version's id, start, end and note. Of two at one time, the later counts."""
+    states = defaultdict(dict)
+    for record in records:
+        states[record["id"]][record["t"]] = () if record.get("op") == "D" else (record["note"],)
+    for id_, by_time in sorted(states.items()):
+        starts = [next(times) for _, times in groupby(sorted(by_time), by_time.get)]
+        for start, end in pairwise([*starts, None]):
+            yield from ((id_, start, end, note) for note in by_time[start])
 
 
 def _key(record):

@@ -27,6 +27,13 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 
+class Refused(Exception):
+    """Some records were refused. The files must be read again, to reject them with their text."""
+
+    def __init__(self, refusals: list[RefusedRows]) -> None:
+        self.refusals = refusals
+
+
 @dataclass(frozen=True)
 class Staging:
     """All that a `Writer` needs for one reading of a batch's files."""

@@ -294,6 +294,8 @@ class Findings:
     detected: dict[str, Detected] = field(default_factory=dict)
     """How each member was read, by its name. A file that is no archive is under ""."""
     notes: list[Note] = field(default_factory=list)
+    truncated_at: str | None = None
+    """The order of the last event in a change file that truncates its table."""
 
     def begin_member(self, member: str | None) -> None:
         """Moves on to another member, and forgets what held only for the last one."""

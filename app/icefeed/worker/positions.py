@@ -14,6 +14,8 @@ from icefeed.formats.rows.fitting import Part
 from icefeed.schema.causes import BadRow
 
 POSITION = "_icefeed_position"
+IS_DELETE = "_icefeed_deletes"
+"""The column of a merge's records that says whether a record deletes its row."""
 ROW_BITS = 36
 """How many of a position's low bits hold the row's number. The others hold the piece's rank."""
 

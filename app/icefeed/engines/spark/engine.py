@@ -23,7 +23,7 @@ from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_erro
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.keys import keys_not_in
-from icefeed.engines.spark.sql.row_checks import Breach, Refused, RowChecks, raise_if_refused
+from icefeed.engines.spark.sql.row_checks import Breach, RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.writer import SqlWriter
 from icefeed.engines.spark.stream import LoadingQuery
@@ -31,7 +31,7 @@ from icefeed.engines.spark.table import SparkTable
 from icefeed.engines.spark.versions import activate, from_arrow, to_arrow
 from icefeed.engines.spark.workers import run_tasks, warming_workers
 from icefeed.errors import IcefeedError
-from icefeed.feed.engine import Staging
+from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.schema.columns import Columns
 from icefeed.ledger.tables import configured_locations
 from icefeed.logs import counted, log

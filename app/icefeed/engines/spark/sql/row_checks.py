@@ -28,18 +28,12 @@ from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import to_spark
 from icefeed.engines.spark.versions import to_arrow
 from icefeed.errors import IcefeedError
+from icefeed.feed.engine import Refused
 from icefeed.feed.schema.columns import Columns
 from icefeed.schema.types import Struct
 from icefeed.worker.positions import POSITION, RefusedRows
 
 _T = TypeVar("_T")
-
-
-class Refused(Exception):
-    """Some records were refused. The files must be read again, to reject them with their text."""
-
-    def __init__(self, refusals: list[RefusedRows]) -> None:
-        self.refusals = refusals
 
 
 class Breach(NamedTuple):

@@ -17,10 +17,9 @@ from icefeed.engines.spark.types import UnknownType, from_spark
 from icefeed.errors import ConfigError
 from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES, CHANGE_OP, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, fold_name
+from icefeed.worker.positions import IS_DELETE as IS_DELETE
 from icefeed.worker.positions import POSITION
 
-IS_DELETE = "_icefeed_deletes"
-"""The column that says whether `delete_when` is true for a record."""
 BROKEN_CHECKS = "_icefeed_breaks"
 """The column that says for each check, in an array, whether the row breaks it."""
 

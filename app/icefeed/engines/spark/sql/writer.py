@@ -17,7 +17,7 @@ from icefeed.engines.spark.jvm import translating_errors
 from icefeed.engines.spark.sql import deletes, merges, table_checks
 from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.overtaken import RetriedPieces, overtaken_records
-from icefeed.engines.spark.sql.row_checks import Breach, Refused, RowChecks, raise_if_refused
+from icefeed.engines.spark.sql.row_checks import Breach, RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import BROKEN_CHECKS, storable_columns
 from icefeed.engines.spark.table import Merge, SparkTable
@@ -25,7 +25,7 @@ from icefeed.engines.spark.tasks import spark_batches, spark_schema
 from icefeed.engines.spark.types import to_spark
 from icefeed.engines.spark.workers import translating_task_failures
 from icefeed.errors import IcefeedError
-from icefeed.feed.engine import Staging
+from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.schema.opening import grow
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger.entries import REBUILD

@@ -1,0 +1,256 @@
+"""Stages a batch that is merged by keys: the steps, in their order, for both engines.
+
+`merge/` has the rules, and an engine's `Merger` runs them on its workers.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.config.settings import DestinationSettings
+from icefeed.feed.engine import Staging
+from icefeed.feed.schema.fields import own_columns
+from icefeed.feed.schema.opening import grow
+from icefeed.formats.notes import Note, NoteKind
+from icefeed.ledger.entries import REBUILD
+from icefeed.ledger.protocol import StagedRows
+from icefeed.ledger.tables import deletes_schema
+from icefeed.merge.remembered import KIND, TRUNCATION, RememberedRows
+from icefeed.merge.rules import MergeRules, Retried
+from icefeed.schema.growth import grown
+from icefeed.schema.own_columns import deleted_column
+from icefeed.schema.types import Struct
+from icefeed.storage.files import SourceFile
+from icefeed.tables.marker import generation_suffix
+from icefeed.tables.staged import Staged
+from icefeed.tables.table import Table
+from icefeed.worker import rounds
+from icefeed.worker.receipts import FileResult, Outcome, PieceReceipt
+from icefeed.worker.tasks import Task
+from icefeed.worker.work import Work
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """`<table>_deletes`, and how one batch reads and writes it."""
+
+    table: Table
+    rows: RememberedRows
+
+
+class Merger(Protocol):
+    """An engine's hold on the records of one batch, none of which passes through the driver."""
+
+    def newest_order(self, rules: MergeRules) -> pa.Scalar | None:
+        """Returns the records' highest value of `order_by`, if there is any."""
+
+    def key_reader(self, work: Work) -> rounds.Runner:
+        """Returns a runner for a reading of keys alone. Its output becomes the `kept_keys`."""
+
+    def stage_change(self, rules: MergeRules, remembered: Remembered | None) -> Staged:
+        """Brings each key's rows together, runs `merge` on them, and stages the change.
+
+        It raises Refused if `merge` refuses records, and has then staged nothing. A change holds
+        only for the version of the table that it read, so its commit merges again on a newer one.
+        If records are refused only then, the commit raises StaleStaging.
+        """
+
+    def stage_remembered(self, rules: MergeRules, remembered: Remembered) -> Staged | None:
+        """Stages the rows for `keys_to_remember`, and that of the batch's truncation, if any."""
+
+
+def needs_merge(staging: Staging, pieces: Sequence[PieceReceipt]) -> bool:
+    """Whether the batch may change the table. Even without records, it may remove every key."""
+    if any(piece.rows_loaded or piece.findings.truncated_at for piece in pieces):
+        return True
+    return bool(staging.pieces) and staging.plan.is_snapshot
+
+
+def stage_merge(
+    staging: Staging,
+    merger: Merger,
+    columns: Collection[str],
+    results: list[FileResult],
+    pieces: Sequence[PieceReceipt],
+) -> StagedRows:
+    """Stages the merge of the records that `merger` holds, without their rejects.
+
+    `columns` are the records' names, and `pieces` the receipts of the files that load. It raises
+    Refused if some records must be rejected first.
+    """
+    rules = _rules(staging, columns, pieces)
+    remembered = _open_remembered(staging, rules)
+    if remembered:
+        rules = _with_truncation(rules, remembered)
+    if staging.plan.is_snapshot and staging.plan.time_micros:
+        # A key whose record was rejected is not missing.
+        with_rejects = {result.file for result in results if result.rows_rejected}
+        if not with_rejects or _keep_keys_of(with_rejects, staging, merger, rules):
+            closing_time = _closing_time(staging.plan.time_micros, merger, rules)
+            rules = replace(rules, deletes_missing=True, closing_time=closing_time)
+        else:
+            note = Note(NoteKind.KEPT_MISSING_KEYS, "a rejected record may have one of them")
+            results = [
+                replace(r, notes=(*r.notes, note)) if r.file in with_rejects else r for r in results
+            ]
+
+    rows = merger.stage_change(rules, remembered)
+    side_tables = {}
+    if remembered and (staged := merger.stage_remembered(rules, remembered)):
+        side_tables[remembered.table] = staged
+    return StagedRows(results, rows, side_tables)
+
+
+def forget_old_deletes(deletes: Table, destination: DestinationSettings) -> None:
+    """Deletes the remembered keys that are older than `keep_deletes_for`."""
+    if destination.keep_deletes_for_seconds is None or not deletes.has_rows():
+        return
+    deleted_at = deletes.info().schema.by_name["deleted_at"]
+    times = deletes.count_by([deleted_at], {}).select([deleted_at.name])  # One for each batch.
+    oldest = pa.scalar(_oldest_micros(destination), times[0].type)
+    old_times = times.filter(pc.field(deleted_at.name) < oldest)
+    if len(old_times):
+        deletes.delete(old_times)
+
+
+def _rules(
+    staging: Staging, columns: Collection[str], pieces: Sequence[PieceReceipt]
+) -> MergeRules:
+    settings = staging.columns.settings
+    destination = settings.destination
+    table = staging.info.schema
+    order = table.path_to(destination.order_by) if destination.order_by else None
+    truncations = [piece.findings.truncated_at for piece in pieces if piece.findings.truncated_at]
+    rules = MergeRules(
+        mode=destination.mode,
+        table=table,
+        written=[field.name for field in table.fields if field.name in columns],
+        keys=_names_in(table, destination.keys),
+        order=[field.name for field in order or ()],
+        is_partial=destination.partial,
+        removes_rows=destination.removes_rows,
+        deleted_flag=deleted_column(destination.format).name if destination.soft_delete else None,
+        has_update_when=bool(destination.update_when),
+        changes=settings.source.changes,
+        own_columns=[field.name for field in own_columns(settings)],
+        takes_snapshots=destination.delete_missing,
+        truncated_at=max(truncations, default=None),
+        is_truncating=bool(truncations),
+        retried=_retried(staging),
+    )
+    if destination.mode == "history":
+        return replace(rules, tracked=_tracked(rules, destination, pieces))
+    return rules
+
+
+def _tracked(
+    rules: MergeRules, destination: DestinationSettings, pieces: Sequence[PieceReceipt]
+) -> list[str]:
+    """Returns the columns whose change makes a version."""
+    named = [name for name in _names_in(rules.table, destination.track) if name in rules.written]
+    if named:
+        return named
+    from_path = {
+        name for piece in pieces if piece.rows_loaded for name in piece.findings.path_fields
+    }
+    untracked = {*rules.keys, *rules.own_columns}
+    untracked.update(_names_in(rules.table, [*destination.untracked, *from_path]))
+    if len(rules.order) == 1:
+        untracked.add(rules.order[0])
+    return [name for name in rules.written if name not in untracked]
+
+
+def _names_in(table: Struct, names: Collection[str]) -> list[str]:
+    """Returns those of the config's names that are columns, as the table spells them."""
+    return [field.name for name in names if (field := table.find(name))]
+
+
+def _retried(staging: Staging) -> Retried:
+    oldest = _oldest_micros(staging.columns.settings.destination)
+    pieces = staging.pieces
+    return Retried(
+        files=[piece.rank for piece in pieces if piece.file in staging.plan.retried],
+        rejects=[piece.rank for piece in pieces if piece.stored],
+        old_rejects=[
+            piece.rank
+            for piece in pieces
+            if any(rejects.rejected_micros < oldest for rejects in piece.stored)
+        ],
+        unordered_micros=staging.plan.unordered_micros,
+    )
+
+
+def _open_remembered(staging: Staging, rules: MergeRules) -> Remembered | None:
+    """Returns `<table>_deletes` with the columns that this merge needs, if it has a use for it."""
+    table = staging.tables.deletes
+    settings = staging.columns.settings
+    destination = settings.destination
+    if not (table and destination.remembers_keys and destination.order_by):
+        return None
+    suffix = generation_suffix(staging.tables.destination.properties())
+    wanted = deletes_schema(rules.table, destination, suffix)
+    if rules.is_truncating:
+        wanted = Struct((*wanted.fields, KIND))
+    table.refresh()
+    grow(table, grown(table.info().schema, wanted), "the keys")
+    # A rebuild's steps are one batch, and each must know the deletes of those before.
+    first_unseen_batch = staging.batch + 1 if staging.plan.action == REBUILD else staging.batch
+    rows = RememberedRows(
+        schema=table.info().schema,
+        key_column=f"key{suffix}",
+        order_column=f"order_by{suffix}",
+        order_member="_".join(rules.order),
+        job=settings.job,
+        batch=staging.batch,
+        now_micros=staging.work.now_micros,
+        first_unseen_batch=first_unseen_batch,
+        oldest_micros=_oldest_micros(destination),
+    )
+    return Remembered(table, rows)
+
+
+def _with_truncation(rules: MergeRules, remembered: Remembered) -> MergeRules:
+    """Returns the rules with the last truncation of an earlier batch, unless this has a later."""
+    rows = remembered.rows
+    if not (rules.is_ordered_by_events and rows.schema.find(KIND.name)):
+        return rules
+    pages = remembered.table.scan(rows.columns_to_read.fields, {KIND.name: [TRUNCATION]})
+    orders = (order for page in pages for order in rows.orders_in(rows.without_own(page)))
+    last = max((order.as_py() for order in orders if order.is_valid), default=None)
+    if last is None or (rules.truncated_at is not None and rules.truncated_at > last):
+        return rules
+    return replace(rules, truncated_at=last, is_truncating=False)
+
+
+def _keep_keys_of(
+    files: Collection[SourceFile], staging: Staging, merger: Merger, rules: MergeRules
+) -> bool:
+    """Reads these files again for their keys alone. Returns whether every key could be read."""
+    transform = staging.columns.settings.transform
+    if transform.sql or transform.python:  # It may compute the keys.
+        return False
+    plan = staging.work.plan.for_keys(list(rules.keys))
+    reader = merger.key_reader(replace(staging.work, plan=plan, refusals=()))
+    tasks = [Task((piece,)) for piece in staging.pieces if piece.file in files]
+    results = rounds.stage(tasks, reader, plan)
+    return all(result.outcome == Outcome.LOADED and not result.rows_rejected for result in results)
+
+
+def _closing_time(delivery_micros: int, merger: Merger, rules: MergeRules) -> pa.Scalar | None:
+    """Returns when a history's versions end, if a snapshot lacks their keys."""
+    if rules.mode != "history":
+        return None
+    if rules.is_ordered_by_file_time:
+        return pa.scalar(delivery_micros, pa.timestamp("us", "UTC"))
+    return merger.newest_order(rules)
+
+
+def _oldest_micros(destination: DestinationSettings) -> int:
+    """Returns the time before which deletes are forgotten: 0 if they are kept for ever."""
+    if destination.keep_deletes_for_seconds is None:
+        return 0
+    return int((time.time() - destination.keep_deletes_for_seconds) * 1e6)

@@ -1,0 +1,40 @@
+"""Finds the placeholder that Debezium sends for a large value which an update has not changed."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icefeed.formats.changes.placeholders import AS_UUID, PLACEHOLDER
+from icefeed.merge.arrays import Flags, same_values, to_flags
+
+_AS_JSON = f'"{PLACEHOLDER}"'
+# A `json` field and an hstore hold it as JSON.
+_TEXTS = [PLACEHOLDER, _AS_JSON, f"[{_AS_JSON}]", f"{{{_AS_JSON}:{_AS_JSON}}}"]
+_BYTES = PLACEHOLDER.encode()
+_LISTS_BY_ITEM_TYPE: dict[pa.DataType, list[object]] = {
+    pa.string(): [[PLACEHOLDER], [AS_UUID]],
+    pa.binary(): [[_BYTES]],
+    pa.int32(): [list(_BYTES)],
+    pa.int64(): [list(_BYTES)],
+}
+
+
+def are_placeholders(values: pa.Array) -> Flags:
+    """Flags the values that are the placeholder, in the spelling of their type."""
+    type_ = values.type
+    if type_ == pa.string():
+        return to_flags(pc.is_in(values, pa.array(_TEXTS)))
+    if type_ == pa.binary():
+        return to_flags(pc.equal(values, _BYTES))
+    if pa.types.is_map(type_) and type_.key_type == pa.string():
+        found = np.zeros(len(values), bool)
+        entries = values.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
+        is_key = to_flags(pc.equal(entries.flatten().field(0), PLACEHOLDER))
+        lengths = pc.list_value_length(entries).fill_null(0).to_numpy()
+        found[np.repeat(np.arange(len(values)), lengths)[is_key]] = True
+        return found
+    found = np.zeros(len(values), bool)
+    if pa.types.is_list(type_):
+        for spelling in _LISTS_BY_ITEM_TYPE.get(type_.value_type, ()):
+            found |= same_values(values, pa.repeat(pa.scalar(spelling, type_), len(values)))
+    return found
