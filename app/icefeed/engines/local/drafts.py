@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, cast
 from uuid import uuid4
 
-from pyiceberg import manifest
 from pyiceberg.catalog import Catalog
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
@@ -71,11 +70,14 @@ def in_memory(original: Handle, metadata: Json) -> Handle:
 def draft_commit(
     handle: Handle,
     staged: StagedDraft,
-    replaced: Collection[manifest.DataFile],
+    replaced: Collection[str],
     summary: Mapping[str, str],
     marking: Marking,
 ) -> UpdatesAndRequirements:
-    """Returns the commit that gives the table a draft's definition and files."""
+    """Returns the commit that gives the table a draft's definition and files.
+
+    `replaced` are the URLs of the data files that it removes.
+    """
     metadata = handle.metadata
     definition = staged.definition
     files = list(staged.files.values())

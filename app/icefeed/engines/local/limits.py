@@ -12,6 +12,7 @@ from pyiceberg.manifest import DataFileContent, ManifestContent
 from pyiceberg.table import Table as Handle
 from pyiceberg.table.metadata import SUPPORTED_TABLE_FORMAT_VERSION
 
+from icefeed.engines.local.manifests import live_manifests
 from icefeed.engines.local.snapshots import schema_for
 from icefeed.errors import NeedsSpark
 from icefeed.tables.iceberg import schemas
@@ -55,7 +56,7 @@ class Limits:
             self._check_definition(handle)
             self._passed_definition = definition
         self.check_readable(handle)
-        if _has_deletes_in_forgotten_partitions(handle):
+        if _has_forgotten_partitions(handle, ManifestContent.DELETES):
             raise NeedsSpark(f"{self._name} has delete files in partitions of a dropped column")
 
     def check_readable(self, handle: Handle) -> None:
@@ -108,21 +109,23 @@ def _without_markers(properties: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in properties.items() if not key.startswith(MARKER_PREFIX)}
 
 
-def _has_deletes_in_forgotten_partitions(handle: Handle) -> bool:
-    """Whether delete files lie in partitions by a column that none of the table's schemas has.
+def can_take_delete_files(handle: Handle) -> bool:
+    """Whether each of the table's data files can be given a position delete file."""
+    is_version_2 = handle.metadata.format_version == 2
+    return is_version_2 and not _has_forgotten_partitions(handle, ManifestContent.DATA)
 
-    Without the column's type, a manifest can only be written again with null for those partitions,
-    and the delete files would no longer match their data files.
+
+def _has_forgotten_partitions(handle: Handle, content: ManifestContent) -> bool:
+    """Whether such files lie in partitions by a column that none of the table's schemas has.
+
+    Without the column's type, a manifest can only be written with null for those partitions, and
+    delete files would no longer match their data files.
     """
     metadata = handle.metadata
-    head = metadata.current_snapshot()
-    if head is None or (head.summary and head.summary["total-delete-files"] == "0"):
-        return False
     specs = metadata.partition_specs
     forgotten = {spec.spec_id for spec in specs if schema_for(spec, metadata) is None}
     return bool(forgotten) and any(
-        manifest.content == ManifestContent.DELETES and manifest.partition_spec_id in forgotten
-        for manifest in head.manifests(handle.io)
+        manifest.partition_spec_id in forgotten for manifest in live_manifests(handle, content)
     )
 
 

@@ -17,9 +17,8 @@ from pyiceberg.serializers import FromInputFile
 
 from icefeed.engines.embedded.database import registered_in
 from icefeed.engines.iceberg.file_io import describe_file, list_files
-from icefeed.engines.local.delete_files import without_dangling_deletes
 from icefeed.engines.local.expiring import as_json, expiry_commit
-from icefeed.engines.local.planning import listed_twice
+from icefeed.engines.local.planning import listed_twice, position_deletes
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
@@ -135,7 +134,7 @@ class LocalMaintenance(IcebergUpkeep):
                 # The new files are left to the sweep: a commit that was refused as a conflict may
                 # have been the SDK's second try of one that landed.
                 raise TransientError(f"Another writer has changed the files of {table.name}.")
-            removed = [live[file] for file in small]
+            removed = [file.url for file in small]
             with suppress(Conflict):
                 table.swap(new_snapshot(table.handle, merged, removed, is_compaction=True))
                 return
@@ -168,9 +167,12 @@ class LocalMaintenance(IcebergUpkeep):
             if not table.total("delete-files"):
                 return
             needed = {deletes.url for file in table.files() for deletes in file.deletes}
+            dangling = {
+                entry.data_file.file_path for entry in position_deletes(table.handle)
+            } - needed
             with suppress(Conflict):
-                if change := without_dangling_deletes(table.handle, needed):
-                    table.swap(change)
+                if dangling:
+                    table.swap(new_snapshot(table.handle, [], dangling, is_compaction=True))
                 return
 
     def _metadata(self) -> Metadata:

@@ -9,7 +9,7 @@ from collections import Counter
 from itertools import chain
 from typing import Any
 
-from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestFile
+from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestEntry
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table import ManifestGroupPlanner
 from pyiceberg.table import Table as Handle
@@ -17,6 +17,7 @@ from pyiceberg.table.delete_file_index import DeleteFileIndex
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.typedef import Record
 
+from icefeed.engines.local.manifests import live_entries, live_manifests, only_data_file
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.reading import ById, TableFile
 
@@ -27,13 +28,13 @@ def plan_files(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
     Each has all its position deletes, also those of rows outside the bounds. It maps to its entry
     in the manifest, which a commit needs in order to remove it.
     """
-    head = handle.current_snapshot()
-    manifests = head.manifests(handle.io) if head else []
     specs = handle.specs()
     defaults = schemas.initial_defaults(handle.schema())
 
-    deletes = _position_deletes(handle, manifests)
-    of_data = [manifest for manifest in manifests if manifest.content != ManifestContent.DELETES]
+    deletes = DeleteFileIndex()
+    for entry in position_deletes(handle):
+        deletes.add_delete_file(entry, _comparable(entry.data_file))
+    of_data = live_manifests(handle, ManifestContent.DATA)
     planner = ManifestGroupPlanner(handle.metadata, handle.io, bounds)
     files = {}
     for entry in reversed(list(chain.from_iterable(planner.plan_manifest_entries(of_data)))):
@@ -42,11 +43,10 @@ def plan_files(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
         located = TableFile(
             file.file_path,
             file.file_size_in_bytes,
-            frozenset(
-                TableFile(delete.file_path, delete.file_size_in_bytes) for delete in applying
-            ),
+            frozenset(map(_delete_file, applying)),
             _identity_values(file, specs[file.spec_id]),
             defaults,
+            file.record_count,
         )
         files[located] = file
     return files
@@ -54,25 +54,27 @@ def plan_files(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
 
 def listed_twice(handle: Handle) -> set[str]:
     """Returns the URLs of files that `main` lists more than once, so that their rows repeat."""
-    head = handle.current_snapshot()
-    manifests = head.manifests(handle.io) if head else []
     counts = Counter(
         entry.data_file.file_path
-        for manifest in manifests
-        if manifest.content != ManifestContent.DELETES
-        for entry in manifest.fetch_manifest_entry(handle.io)
+        for manifest in live_manifests(handle, ManifestContent.DATA)
+        for entry in live_entries(handle, manifest)
     )
     return {url for url, count in counts.items() if count > 1}
 
 
-def _position_deletes(handle: Handle, manifests: list[ManifestFile]) -> DeleteFileIndex:
-    deletes = DeleteFileIndex()
-    for manifest in manifests:
-        if manifest.content == ManifestContent.DELETES:
-            for entry in manifest.fetch_manifest_entry(handle.io):
-                if entry.data_file.content == DataFileContent.POSITION_DELETES:
-                    deletes.add_delete_file(entry, _comparable(entry.data_file))
-    return deletes
+def position_deletes(handle: Handle) -> list[ManifestEntry]:
+    """Returns the entries of the position delete files of `main`."""
+    return [
+        entry
+        for manifest in live_manifests(handle, ManifestContent.DELETES)
+        for entry in live_entries(handle, manifest)
+        if entry.data_file.content == DataFileContent.POSITION_DELETES
+    ]
+
+
+def _delete_file(file: DataFile) -> TableFile:
+    is_shared = only_data_file(file) is None
+    return TableFile(file.file_path, file.file_size_in_bytes, is_shared=is_shared)
 
 
 def _comparable(file: DataFile) -> Record:

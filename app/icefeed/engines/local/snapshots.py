@@ -4,10 +4,12 @@ pyiceberg's own commit would repeat the change on a newer head, without checking
 This module extends its private classes, so its version is pinned.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from pyiceberg import manifest
+from pyiceberg.manifest import ManifestContent, ManifestEntry, ManifestEntryStatus, ManifestFile
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema, index_by_id
 from pyiceberg.table import Table as Handle
@@ -32,13 +34,14 @@ from pyiceberg.table.update import (
     TableUpdate,
     UpdatesAndRequirements,
 )
-from pyiceberg.table.update.snapshot import _MergeAppendFiles, _OverwriteFiles, _SnapshotProducer
+from pyiceberg.table.update.snapshot import _ManifestMergeManager, _MergeAppendFiles
 from pyiceberg.transforms import VoidTransform
 from pyiceberg.typedef import EMPTY_DICT, Record
 from pyiceberg.types import IntegerType, NestedField, StructType, UnknownType
 from typing_extensions import override
 
 from icefeed.engines.iceberg.applying import latest_millis
+from icefeed.engines.local.manifests import live_entries, live_manifests, only_data_file
 from icefeed.tables.iceberg.table import Marking
 from icefeed.worker.parquet import DataFile
 
@@ -93,21 +96,57 @@ class _WriterV2(_Writer, manifest.ManifestWriterV2):
     pass
 
 
-class _Producer(_SnapshotProducer[Any]):
-    """Writes manifests and summaries as Java does, where pyiceberg's way differs."""
-
-    def __init__(self, operation: Operation, handle: Handle, summary: Mapping[str, str]) -> None:
-        super().__init__(
-            operation, _ReadOnlyTransaction(handle), handle.io, snapshot_properties=dict(summary)
-        )
-        self._compression = _MANIFEST_CODEC
+class _DeletesWriter(_WriterV2):
+    """Writes a manifest of delete files, where pyiceberg's writer knows only data files."""
 
     @override
-    def new_manifest_writer(self, spec: PartitionSpec) -> manifest.ManifestWriter:
-        metadata = self._transaction.table_metadata
-        writer = _WriterV1 if metadata.format_version == 1 else _WriterV2
+    def content(self) -> ManifestContent:
+        return ManifestContent.DELETES
+
+    @property
+    @override
+    def _meta(self) -> dict[str, str]:
+        return {**super()._meta, "content": "deletes"}
+
+
+class _Producer(_MergeAppendFiles):
+    """Produces a snapshot that adds and removes data files and delete files, as Java does.
+
+    pyiceberg's own producers know no delete files, and their search for the manifests of a removed
+    file fails on nested partitions.
+    """
+
+    def __init__(
+        self,
+        handle: Handle,
+        added: Sequence[manifest.DataFile],
+        removed_urls: Collection[str],
+        summary: Mapping[str, str],
+    ) -> None:
+        transaction = _ReadOnlyTransaction(handle)
+        super().__init__(
+            Operation.APPEND, transaction, handle.io, snapshot_properties=dict(summary)
+        )
+        # Java's default, without which each commit would list a manifest more.
+        merges = handle.properties.get("commit.manifest-merge.enabled", "true")
+        self._merge_enabled = merges.lower() == "true"
+        self._compression = _MANIFEST_CODEC
+        self._handle = handle
+        self._added = added
+        self._removed_urls = set(removed_urls)
+        self._removed: list[manifest.DataFile] = []
+
+    def writer(self, content: ManifestContent, spec_id: int) -> manifest.ManifestWriter:
+        """Returns the writer of a new manifest."""
+        metadata = self._handle.metadata
+        spec = self.spec(spec_id)
+        writer: type[_WriterV1 | _WriterV2] = _WriterV2
+        if content == ManifestContent.DELETES:
+            writer = _DeletesWriter
+        elif metadata.format_version == 1:
+            writer = _WriterV1
         return writer(
-            NullableSpec(*spec.fields, spec_id=spec.spec_id),
+            NullableSpec(*spec.fields, spec_id=spec_id),
             schema_for(spec, metadata) or metadata.schema(),
             self.new_manifest_output(),
             self._snapshot_id,
@@ -115,56 +154,112 @@ class _Producer(_SnapshotProducer[Any]):
         )
 
     @override
+    def _manifests(self) -> list[ManifestFile]:
+        """Writes the manifests. The delete files of a data file that is removed go with it."""
+        of_data = self._kept(
+            ManifestContent.DATA, lambda file: file.file_path in self._removed_urls
+        )
+        keeps_data = any(kept.has_added_files() or kept.has_existing_files() for kept in of_data)
+
+        def is_dead(deletes: manifest.DataFile) -> bool:
+            urls = (deletes.file_path, only_data_file(deletes))
+            return not (keeps_data and self._removed_urls.isdisjoint(urls))
+
+        of_deletes = self._kept(ManifestContent.DELETES, is_dead)
+        missing = self._removed_urls - {file.file_path for file in self._removed}
+        assert not missing, f"The head has no files {missing} to remove."
+        merger = _ManifestMerger(
+            self._target_size_bytes, self._min_count_to_merge, self._merge_enabled, self
+        )
+        return [
+            *merger.merge_manifests(self._new(ManifestContent.DATA) + of_data),
+            *merger.merge_manifests(self._new(ManifestContent.DELETES) + of_deletes),
+        ]
+
+    def _new(self, content: ManifestContent) -> list[ManifestFile]:
+        """Writes a manifest of the added data files, or delete files, for each partition spec."""
+        by_spec = defaultdict(list)
+        for file in self._added:
+            if _is_data(file) == (content == ManifestContent.DATA):
+                # The files of a draft are written for the spec that the table is about to have.
+                spec_id = self._handle.metadata.default_spec_id if _is_data(file) else file.spec_id
+                by_spec[spec_id].append(file)
+        manifests = []
+        for spec_id, files in by_spec.items():
+            with self.writer(content, spec_id) as writer:
+                for file in files:
+                    writer.add(ManifestEntry.from_args(data_file=file))
+            manifests.append(writer.to_manifest_file())
+        return manifests
+
+    def _kept(
+        self, content: ManifestContent, is_removed: Callable[[manifest.DataFile], bool]
+    ) -> list[ManifestFile]:
+        """Returns the head's manifests, and writes those again that list a file to be removed."""
+        manifests = live_manifests(self._handle, content)
+        if not self._removed_urls:
+            return manifests
+        return [self._without(listed, is_removed) for listed in manifests]
+
+    def _without(
+        self, listed: ManifestFile, is_removed: Callable[[manifest.DataFile], bool]
+    ) -> ManifestFile:
+        entries = live_entries(self._handle, listed)
+        if not any(is_removed(entry.data_file) for entry in entries):
+            return listed
+        with self.writer(listed.content, listed.partition_spec_id) as writer:
+            for entry in entries:
+                if is_removed(entry.data_file):
+                    writer.delete(entry)
+                    self._removed.append(entry.data_file)
+                else:
+                    writer.existing(entry)
+        return writer.to_manifest_file()
+
+    @override
     def _summary(self, snapshot_properties: dict[str, str] = EMPTY_DICT) -> Summary:
-        """Leaves out the partitions' names, which pyiceberg cannot spell beyond the year 9999."""
+        """Counts what `_manifests` has added and removed.
+
+        It leaves out the partitions' names, which pyiceberg cannot spell beyond the year 9999.
+        """
         metrics = UpdateMetrics()
-        for file in self._added_data_files:
+        for file in self._added:
             metrics.add_file(file)
-        for file in self._deleted_data_files:
+        for file in self._removed:
             metrics.remove_file(file)
-        summary = Summary(self._operation, **metrics.to_dict(), **snapshot_properties)
-        parent = self._transaction.table_metadata.current_snapshot()
+        operation = Operation.APPEND
+        if self._removed or metrics.added_delete_files:
+            operation = Operation.OVERWRITE if metrics.added_data_files else Operation.DELETE
+        summary = Summary(operation, **metrics.to_dict(), **snapshot_properties)
+        parent = self._handle.current_snapshot()
         if parent and not parent.summary:
             return summary  # The totals are not known, and pyiceberg would count from 0.
         return update_snapshot_summaries(summary, parent.summary if parent else None)
 
 
-class _Append(_Producer, _MergeAppendFiles):
-    """Produces a snapshot that only adds files."""
+class _ManifestMerger(_ManifestMergeManager[Any]):
+    """Merges the manifests of data files or those of delete files, once there are many."""
 
-    def __init__(self, handle: Handle, summary: Mapping[str, str]) -> None:
-        super().__init__(Operation.APPEND, handle, summary)
-        # Java's default, without which each commit would list a manifest more.
-        merges = handle.properties.get("commit.manifest-merge.enabled", "true")
-        self._merge_enabled = merges.lower() == "true"
-
-
-class _Overwrite(_Producer, _OverwriteFiles):
-    """Produces a snapshot that removes files, and may add some.
-
-    It looks in every manifest: pyiceberg's filter, which would spare some, fails on nested
-    partitions.
-    """
-
-    def __init__(self, handle: Handle, summary: Mapping[str, str]) -> None:
-        super().__init__(Operation.OVERWRITE, handle, summary)
+    _snapshot_producer: _Producer
 
     @override
-    def _build_delete_files_partition_predicate(self) -> None:
-        return None
+    def _create_manifest(self, spec_id: int, manifest_bin: list[ManifestFile]) -> ManifestFile:
+        producer = self._snapshot_producer
+        with producer.writer(manifest_bin[0].content, spec_id) as writer:
+            for listed in manifest_bin:
+                for entry in producer.fetch_manifest_entry(listed, discard_deleted=False):
+                    if entry.snapshot_id != producer.snapshot_id:
+                        if entry.status != ManifestEntryStatus.DELETED:
+                            writer.existing(entry)
+                    elif entry.status == ManifestEntryStatus.DELETED:
+                        writer.delete(entry)
+                    else:
+                        writer.add(entry)
+        return writer.to_manifest_file()
 
-    @override
-    def _build_manifest_evaluator(self, spec_id: int) -> Callable[[manifest.ManifestFile], bool]:
-        return _has_live_files
 
-    @override
-    def _existing_manifests(self) -> list[manifest.ManifestFile]:
-        """Returns the manifests to keep, without those that only record an earlier removal."""
-        return list(filter(_has_live_files, super()._existing_manifests()))
-
-
-def _has_live_files(listed: manifest.ManifestFile) -> bool:
-    return listed.has_added_files() or listed.has_existing_files()
+def _is_data(file: manifest.DataFile) -> bool:
+    return file.content == manifest.DataFileContent.DATA
 
 
 def schema_for(spec: PartitionSpec, metadata: TableMetadata) -> Schema | None:
@@ -181,7 +276,7 @@ def schema_for(spec: PartitionSpec, metadata: TableMetadata) -> Schema | None:
 def new_snapshot(
     handle: Handle,
     added: Sequence[DataFile | manifest.DataFile],
-    removed: Collection[manifest.DataFile] = (),
+    removed_urls: Collection[str] = (),
     summary: Mapping[str, str] | None = None,
     marking: Marking | None = None,
     is_compaction: bool = False,
@@ -191,7 +286,7 @@ def new_snapshot(
     They hold only while `main`, the schema and the partitioning stay as they are.
     """
     metadata = handle.metadata
-    snapshot, requirements = _write_snapshot(handle, added, removed, summary or {})
+    snapshot, requirements = _write_snapshot(handle, added, removed_urls, summary or {})
     # The clock may have stepped back, or be behind that of the last writer.
     millis = max(snapshot.timestamp_ms, latest_millis(metadata) + 1)
     snapshot = snapshot.model_copy(update={"timestamp_ms": millis})
@@ -217,16 +312,12 @@ def new_snapshot(
 def _write_snapshot(
     handle: Handle,
     added: Sequence[DataFile | manifest.DataFile],
-    removed: Collection[manifest.DataFile],
+    removed_urls: Collection[str],
     summary: Mapping[str, str],
 ) -> tuple[Snapshot, tuple[TableRequirement, ...]]:
     """Has pyiceberg write the manifests. Returns the snapshot, and what its commit requires."""
-    producer = _Overwrite(handle, summary) if removed else _Append(handle, summary)
-    for file in added:
-        producer.append_data_file(_to_iceberg_file(file) if isinstance(file, DataFile) else file)
-    for file in removed:
-        producer.delete_data_file(file)
-    (addition, *_), requirements = producer._commit()
+    files = [_to_iceberg_file(file) if isinstance(file, DataFile) else file for file in added]
+    (addition, *_), requirements = _Producer(handle, files, removed_urls, summary)._commit()
     assert isinstance(addition, AddSnapshotUpdate)
     return addition.snapshot, requirements
 
@@ -247,16 +338,29 @@ def main_update(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpda
     )
 
 
+def position_delete_file(written: DataFile, data_file: manifest.DataFile) -> manifest.DataFile:
+    """Describes a delete file for a manifest. It takes its data file's spec and partition."""
+    file = _described(written, manifest.DataFileContent.POSITION_DELETES, data_file.partition, None)
+    file.spec_id = data_file.spec_id
+    return file
+
+
 def _to_iceberg_file(file: DataFile) -> manifest.DataFile:
+    return _described(file, manifest.DataFileContent.DATA, Record(*file.partition.stored), 0)
+
+
+def _described(
+    file: DataFile, content: manifest.DataFileContent, partition: Record, sort_order_id: int | None
+) -> manifest.DataFile:
     statistics: dict[str, Any] = {k.replace("-", "_"): v for k, v in file.statistics.items()}
     return manifest.DataFile.from_args(
-        content=manifest.DataFileContent.DATA,
+        content=content,
         file_path=file.url,
         file_format=manifest.FileFormat.PARQUET,
-        partition=Record(*file.partition.stored),
+        partition=partition,
         record_count=file.rows,
         file_size_in_bytes=file.size,
         split_offsets=file.split_offsets,
-        sort_order_id=0,
+        sort_order_id=sort_order_id,
         **statistics,
     )

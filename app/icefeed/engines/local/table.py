@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
 import pyarrow as pa
 from pyiceberg import exceptions, expressions, manifest
 from pyiceberg.expressions.visitors import _InclusiveMetricsEvaluator
@@ -24,14 +23,16 @@ from pyiceberg.table.update import (
 from icefeed.engines.iceberg.applying import TOLERATED_SKEW_MILLIS, latest_millis
 from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.iceberg.file_io import StoreIO
+from icefeed.engines.local.changes import LocalChange, RemovedRows, RowRemover, StagedChange
 from icefeed.engines.local.drafts import draft_commit, in_memory
-from icefeed.engines.local.limits import Limits, spark_if_unparsable
+from icefeed.engines.local.limits import Limits, can_take_delete_files, spark_if_unparsable
 from icefeed.engines.local.planning import plan_files
-from icefeed.engines.local.snapshots import new_snapshot
+from icefeed.engines.local.snapshots import new_snapshot, position_delete_file
+from icefeed.engines.local.stores import TableStores
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
 from icefeed.schema.growth import differences, grown
-from icefeed.schema.types import Field, Struct, plain_arrow
+from icefeed.schema.types import Field, Struct
 from icefeed.storage.files import is_in_table_bucket
 from icefeed.storage.store import Stores, write_file
 from icefeed.tables.iceberg import reading, schemas
@@ -44,7 +45,7 @@ from icefeed.tables.partitions import with_ids
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 from icefeed.tables.table import TableReplaced, Where, best_effort_cleanup, commit_attempts
 from icefeed.worker.layout import TableLayout
-from icefeed.worker.parquet import DataFile, TableWriter
+from icefeed.worker.parquet import DataFile
 
 _MOST_FILES_CACHED = 50
 
@@ -54,15 +55,12 @@ class StagedRemoval(StagedFiles):
     """New files, and the table's own written again without the rows that equal one of `keys`."""
 
     keys: pa.Table
-    rewritten: dict[TableFile, list[DataFile] | None] = field(default_factory=dict)
-    """What takes the place of each file that was examined, or None if it has no such row."""
+    examined: dict[TableFile, RemovedRows | None] = field(default_factory=dict)
+    """What was written for each file that was examined, or None if it has no such row."""
 
 
 class LocalTable(IcebergTable):
-    """The `Table` of the local engine.
-
-    It removes rows by writing their files again, so its readers need know no delete files.
-    """
+    """The `Table` of the local engine."""
 
     def __init__(self, parts: tuple[str, ...], handle: Handle) -> None:
         super().__init__(parts, str(handle.metadata.table_uuid))
@@ -77,6 +75,11 @@ class LocalTable(IcebergTable):
     @property
     def io(self) -> StoreIO:
         return cast(StoreIO, self.handle.io)
+
+    @property
+    def stores(self) -> Stores:
+        """Gives the stores of the table's files. It pickles, so tasks can carry it."""
+        return TableStores({k: v for k, v in self.io.properties.items() if isinstance(v, str)})
 
     def refresh(self) -> None:
         """Reads the table's metadata again, and raises NeedsSpark if it has come to need that.
@@ -144,6 +147,9 @@ class LocalTable(IcebergTable):
                 urls.update(listed.manifest_path for listed in snapshot.manifests(self.io))
         return urls
 
+    def can_merge_on_read(self) -> bool:
+        return self.handle.metadata.format_version > 1
+
     def layout(self, info: TableInfo) -> TableLayout:
         """Returns how to write the table's files, or raises NeedsSpark.
 
@@ -196,16 +202,35 @@ class LocalTable(IcebergTable):
         self._rewrite_files(removal)
         return removal
 
+    def row_remover(self, info: TableInfo) -> RowRemover:
+        """Returns what removes rows for a merge. Raises NeedsSpark if rows would lose columns."""
+        self._limits.check_rewritable(info)
+        merges_on_read = self.properties().get("write.merge.mode", "").lower() == "merge-on-read"
+        with translated(f"read {self.name}"):
+            writes_delete_files = merges_on_read and can_take_delete_files(self.handle)
+        return RowRemover(self.layout(info), self.stores, writes_delete_files)
+
+    def stage_change(
+        self, info: TableInfo, change: LocalChange, merge_again: Callable[[], LocalChange]
+    ) -> StagedChange:
+        """Stages a change. If the head has moved, its commit has `merge_again` make another.
+
+        The table is refreshed before that call, and the outdated change's files are deleted.
+        """
+        return StagedChange(info, change, merge_again)
+
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, StagedDraft):
             self.remove(list(staged.files))
-            return
-        assert isinstance(staged, StagedFiles)
-        files = list(staged.files)
-        if isinstance(staged, StagedRemoval):
-            for replacements in staged.rewritten.values():
-                files += replacements or ()
-        self.remove([file.url for file in files])
+        elif isinstance(staged, StagedChange):
+            self.remove(list(staged.change.written_urls()) if staged.change else [])
+        else:
+            assert isinstance(staged, StagedFiles)
+            files = list(staged.files)
+            if isinstance(staged, StagedRemoval):
+                for removed in filter(None, staged.examined.values()):
+                    files += removed.replacements
+            self.remove([file.url for file in files])
 
     def touch(self, url: str) -> None:
         write_file(self.io.store(url), url, b"")
@@ -220,7 +245,7 @@ class LocalTable(IcebergTable):
         self.refresh()
         removal = StagedRemoval(self.info(), [], keys)
         for _ in commit_attempts(self):
-            added, removed = self._rewrite_files(removal)
+            added, removed = self._files_to_commit(self._rewrite_files(removal))
             if not removed:
                 return
             with suppress(Conflict):
@@ -317,62 +342,67 @@ class LocalTable(IcebergTable):
         self, staged: Staged | None, summary: Mapping[str, str], marking: Marking
     ) -> Callable[[], None]:
         if isinstance(staged, StagedDraft):
-            replaced = list(self.data_files().values()) if staged.replaces_all else []
+            replaced = list(self.data_files()) if staged.replaces_all else []
             return partial(self.swap, draft_commit(self.handle, staged, replaced, summary, marking))
-        added = list(staged.files) if isinstance(staged, StagedFiles) else []
-        removed: list[manifest.DataFile] = []
+        files: list[DataFile] = []
+        removals: list[RemovedRows] = []
+        if isinstance(staged, StagedFiles):
+            files = staged.files
         if isinstance(staged, StagedRemoval):
-            rewritten, removed = self._rewrite_files(staged)
-            added += rewritten
+            removals = self._rewrite_files(staged)
+        if isinstance(staged, StagedChange):
+            change = self._change_on_head(staged)
+            files = change.files
+            removals = change.removals
         if staged and staged.replaces_all:
-            removed = list(self.files().values())
-        return partial(self.swap, new_snapshot(self.handle, added, removed, summary, marking))
+            removals = [RemovedRows(file) for file in self.files()]
+        added, removed = self._files_to_commit(removals)
+        updates = new_snapshot(self.handle, [*files, *added], removed, summary, marking)
+        return partial(self.swap, updates)
 
-    def _rewrite_files(
-        self, removal: StagedRemoval
-    ) -> tuple[list[DataFile], list[manifest.DataFile]]:
-        """Writes files again without the removal's rows. Returns the files to add and to remove.
+    def _change_on_head(self, staged: StagedChange) -> LocalChange:
+        """Returns the change for the present head, and merges again if it was made on another."""
+        if staged.change and staged.change.head_id == self.head_id():
+            return staged.change
+        self.discard(staged)
+        staged.change = None
+        checked_version = self.metadata_url()
+        staged.change = staged.merge_again()
+        # The merge may have refreshed the table, past the version whose marker was checked.
+        if self.metadata_url() != checked_version or staged.change.head_id != self.head_id():
+            raise Conflict
+        return staged.change
+
+    def _files_to_commit(
+        self, removals: Sequence[RemovedRows]
+    ) -> tuple[list[DataFile | manifest.DataFile], list[str]]:
+        """Returns the files that a commit adds for these removals, and the URLs that it removes."""
+        urls = {removal.file.url for removal in removals}
+        assert len(urls) == len(removals), "A data file has two removals."
+        has_delete_files = any(removal.delete_files for removal in removals)
+        entries = self.data_files() if has_delete_files else {}
+        added: list[DataFile | manifest.DataFile] = []
+        removed = []
+        for removal in removals:
+            added += removal.replacements
+            for written in removal.delete_files:
+                added.append(position_delete_file(written, entries[removal.file.url]))
+            removed += removal.removed_urls()
+        return added, removed
+
+    def _rewrite_files(self, removal: StagedRemoval) -> list[RemovedRows]:
+        """Writes files again without the removal's rows, so readers need know no delete files.
 
         The answer holds for the present head. The removal remembers each file that was examined, so
         a call after another writer's commit examines only the new ones.
         """
         keys = removal.keys.drop_null()  # As in SQL, null equals nothing.
         if not keys.num_rows:
-            return [], []
+            return []
         self._limits.check_rewritable(removal.info)
         files = self.files({name: keys[name].to_pylist() for name in keys.column_names})
-        rewritten = removal.rewritten
-        for file in files.keys() - rewritten.keys():
-            layout = self.layout(removal.info)
-            rewritten[file] = _rewrite_without(file, keys, layout, self.io.store)
-        added: list[DataFile] = []
-        removed = []
-        for file, entry in files.items():
-            replacements = rewritten[file]
-            if replacements is not None:
-                added += replacements
-                removed.append(entry)
-        return added, removed
-
-
-def _rewrite_without(
-    file: TableFile, keys: pa.Table, layout: TableLayout, stores: Stores
-) -> list[DataFile] | None:
-    """Writes a file again without the rows that equal one of the keys, and returns the new files.
-
-    If it has no such row, this writes nothing and returns None.
-    """
-    names = keys.column_names
-    key_columns = Struct(tuple(layout.schema.by_name[name] for name in names))
-    typed_keys = keys.cast(pa.schema(plain_arrow(key_columns)))
-
-    def matching_positions(rows: pa.RecordBatch) -> Any:
-        numbered = pa.table(rows).select(names).append_column("#", [np.arange(len(rows))])
-        return numbered.join(typed_keys, names, join_type="left semi")["#"].to_numpy()
-
-    if not any(len(matching_positions(p)) for p in reading.read_rows(file, stores, key_columns)):
-        return None
-    with TableWriter(layout) as writer:
-        for rows in reading.read_rows(file, stores, layout.schema):
-            writer.write(rows.take(np.setdiff1d(np.arange(len(rows)), matching_positions(rows))))
-    return writer.files
+        if unexamined := [file for file in files if file not in removal.examined]:
+            remover = RowRemover(self.layout(removal.info), self.stores, writes_delete_files=False)
+            for file in unexamined:
+                removal.examined[file] = remover.remove_matching(keys, file)
+        return [removed for file in files if (removed := removal.examined[file])]

@@ -34,7 +34,7 @@ _KNOWN_SINCE = "icefeed.known-since-ms"
 _JAVA_NAMES = rf"\d{{5,}}-\d+-{UUID}(-\d+)+(-deletes)?\.(parquet|orc|avro|puffin)"
 # These do not tell whose a file is, so they count only for a file that the table has named.
 _WRITERS_NAMES = (
-    rf"{UUID}(-[0-9a-f]{{12}})?\.parquet"  # icefeed
+    rf"{UUID}(-[0-9a-f]{{12}})?(-deletes)?\.parquet"  # icefeed
     rf"|\d{{5,}}-\d+-{UUID}(-\d+)*(-deletes)?\.(parquet|orc|avro|puffin)"  # Java and pyiceberg
     rf"|\d{{8}}_\d{{6}}_\d{{5}}_\w{{5}}-{UUID}\.(parquet|orc|avro)"  # Trino and Athena
 )
@@ -255,7 +255,7 @@ class IcebergUpkeep(ABC):
         Spark, which writes some of icefeed's batches, cannot be made to put the tag in a name.
         """
         tag = file_name_tag(metadata["location"], self.table.properties())
-        tagged = rf"{UUID}{tag}\.parquet|{UUID}({tag})?\.probe"
+        tagged = rf"{UUID}{tag}(-deletes)?\.parquet|{UUID}({tag})?\.probe"
         has_java_files = any(re.search(_JAVA_NAMES, name) for name in unused)
         if has_java_files and not self._may_share_data_folder():
             return f"{tagged}|{_JAVA_NAMES}"
