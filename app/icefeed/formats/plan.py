@@ -31,12 +31,19 @@ Detected = dict[str, Any]
 class Deletes:
     """What the config does with the values of a change that deletes."""
 
-    needs: tuple[str, ...]
-    """The fields that a delete must have: the keys and `order_by`."""
+    keys: tuple[str, ...]
+    order_by: str | None
+    are_soft: bool
+    """Whether a delete only flags its row."""
     are_transformed: bool
     """Whether a transform sees the other values. It may compute the key from them."""
     are_stored: bool
     """Whether the table takes the other values, as it does in a soft delete of DMS."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The fields that a delete must have: the keys and `order_by`."""
+        return (*self.keys, self.order_by) if self.order_by else self.keys
 
 
 @dataclass(frozen=True)

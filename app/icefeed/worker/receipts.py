@@ -159,7 +159,7 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
     notes = tuple(replace(note, detail=redact(note.detail)) for note in distinct_notes)
     loaded = sum(piece.rows_loaded for piece in pieces)
     rejected = sum(piece.rows_rejected for piece in pieces)
-    if not loaded and not rejected:
+    if not (loaded or rejected or _truncations(pieces)):
         return FileResult(file, Outcome.EMPTY, notes=notes, checksum=first.checksum)
     wanted = _merged([piece.findings.wanted for piece in pieces])
     computed = _merged([piece.findings.computed for piece in pieces])
@@ -178,7 +178,8 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
     unknown = set().union(*(piece.findings.unknown_fields for piece in pieces))
     present = set().union(*(piece.findings.present_fields for piece in pieces))
     missing = tuple(field.name for field in plan.schema.fed if field.name not in present)
-    if first.piece.stored and not loaded:  # Records that are rejected again show no field.
+    # Neither records that are rejected again nor a truncation show any field.
+    if not loaded and (first.piece.stored or not rejected):
         missing = ()
     return FileResult(
         file,
@@ -196,6 +197,11 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
     )
 
 
+def _truncations(pieces: Sequence[PieceReceipt]) -> int:
+    """Counts the pieces that truncate the table. Such an event loads, though it has no row."""
+    return sum(piece.findings.truncated_at is not None for piece in pieces)
+
+
 def _merged(structs: list[Struct | None]) -> Struct | None:
     present = [struct for struct in structs if struct]
     return reduce(merged_struct, present) if present else None
@@ -204,6 +210,7 @@ def _merged(structs: list[Struct | None]) -> Struct | None:
 def _bad_rows_failure(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:
     """Returns the reason and the error if bad rows fail the whole file, and otherwise None."""
     rows = sum(piece.rows_loaded + piece.rows_rejected for piece in pieces)
+    rows += _truncations(pieces)
     rejected = sum(piece.rows_rejected - piece.rows_overtaken for piece in pieces)
     bad = rejected + sum(piece.rows_rescued for piece in pieces)
     example = next((f"; {piece.first_reject}" for piece in pieces if piece.first_reject), "")
