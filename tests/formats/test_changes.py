@@ -196,9 +196,7 @@ def test_debezium_events_are_ordered_by_their_sending_and_then_the_log(preview, 
         ("U", 1, "third"),
         ("D", 1, None),
     ]
-    assert found.rejects.select(["line", "reason"]).to_pylist() == [
-        {"line": 7, "reason": "it truncates the table, and it has no row to apply"}
-    ]
+    assert not found.rejects
 
 
 naive = datetime.fromisoformat

@@ -20,6 +20,7 @@ class NoteKind(StrEnum):
     EXCLUDED_MEMBERS = "excluded members"
     JUNK_MEMBERS = "members without data"
     NO_CHANGE = "tombstones and messages, which change no row"
+    BEFORE_IMAGES = "before-image columns, read only for a changed key"
 
     # What the file has and the table lacks.
     TITLE = "title, not loaded"
@@ -39,6 +40,7 @@ class NoteKind(StrEnum):
     TIMES_CUT = "times cut to the microsecond"
 
     # What happened at the table.
+    TRUNCATION = "truncation, which removes all older rows"
     ADDED_FIELD = "added to the schema"
     BROKEN_CHECK = "rows that break the check"
     KEPT_MISSING_KEYS = "missing keys are not deleted"

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from icefeed.formats.changes import connect
 from icefeed.formats.changes.deletes import DeleteBlanker
+from icefeed.formats.changes.key_changes import KeyColumns
 from icefeed.formats.changes.orders import (
+    EVERY_KEY,
     FINER_PLACE,
     INCOMPLETE,
     PLACE,
@@ -17,11 +19,11 @@ from icefeed.formats.changes.orders import (
 from icefeed.formats.changes.placeholders import is_placeholder, placeholder_for
 from icefeed.formats.changes.tables import SingleTableCheck
 from icefeed.formats.notes import NoteKind
-from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings
+from icefeed.formats.plan import MOST_COLUMNS, Chunk, Deletes, Findings
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
-from icefeed.schema.types import Field, Struct
+from icefeed.schema.types import Field, Struct, fold_name
 from icefeed.storage.files import SourceFile
 
 _OPS = {"r": "I", "c": "I", "u": "U", "d": "D"}
@@ -55,6 +57,13 @@ class Tombstone(BadRow):
         super().__init__(None, _LONE_TOMBSTONE, RejectCode.AMBIGUOUS)
 
 
+class Truncation(Exception):
+    """An event that removes every row which is older than its order."""
+
+    def __init__(self, order: str) -> None:
+        self.order = order
+
+
 class _Event(NamedTuple):
     """The parts of an event, whether it came in its envelope or flattened."""
 
@@ -62,6 +71,8 @@ class _Event(NamedTuple):
     """Debezium's letter: one of `_OPS`, `t` for a truncation, or `m` for a message."""
     row: Any
     provenance: Provenance
+    before: Any = None
+    """The row as it was, if the event is an update and has it."""
 
 
 def is_event(names: set[str]) -> bool:
@@ -78,13 +89,15 @@ class DebeziumDecoder:
         file: SourceFile,
         schema: Struct | None,
         findings: Findings,
-        blanker: DeleteBlanker,
+        deletes: Deletes | None,
         is_typed: bool,
     ) -> None:
         """`is_typed` says that the file's format tells text from numbers and from bytes."""
         self._schema = schema or Struct(())
         self._findings = findings
-        self._blanker = blanker
+        self._deletes = deletes
+        self._blanker = DeleteBlanker(deletes, schema)
+        self._key_columns = KeyColumns(deletes, schema)
         self._is_typed = is_typed
         self._orders = EventOrders(file, findings.member)
         self._table_check = SingleTableCheck()
@@ -94,14 +107,13 @@ class DebeziumDecoder:
         self._last_kinds: connect.Kinds = {}
         # The kinds in an Avro schema. Rejects do not keep that schema, so the ledger keeps these.
         self._file_kinds: connect.Kinds = {}
-        self._key_names: list[str] = []
         # Whether the connector sends deletes as events. None until an event has shown it.
         self._sends_deletes: bool | None = None
 
     def update_columns(self) -> None:
         findings = self._findings
         if not self._file_kinds:
-            self._file_kinds = findings.detected.get(findings.member or "", {}).get("kinds", {})
+            self._file_kinds = self._detected("kinds") or {}
         if findings.columns is None or findings.columns is self._columns:
             return
         if findings.avro_schema:
@@ -116,10 +128,10 @@ class DebeziumDecoder:
         if findings.stated_schema:
             findings.stated_schema = self._columns
 
-    def batch(self, chunk: Chunk) -> None:
+    def whole_chunk(self, chunk: Chunk) -> None:
         """Returns None, since each event must be looked at."""
 
-    def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
+    def rows(self, record: dict[str, Any], line: int) -> list[dict[str, Any]]:
         is_in_kafka = "value" in record and record.keys() <= _KAFKA_RECORD_KEYS
         kafka = record if is_in_kafka else {}
         payload: Any = record["value"] if is_in_kafka else record
@@ -128,24 +140,40 @@ class DebeziumDecoder:
             kinds = self._adopt_schema(payload["schema"])
             payload = payload["payload"]
         if payload is None:
-            return self._delete_for_tombstone(kafka.get("key"), line)
+            return [self._delete_for_tombstone(kafka.get("key"), line)]
         if not isinstance(payload, dict):
             raise BadRow(None, _NO_EVENT, RejectCode.BAD_VALUE)
-        op, row, provenance = self._parse_event(payload)
+        op, row, provenance, before = self._parse_event(payload)
         if op == "m":
-            return None
+            return []
+        if op == "t":
+            self._table_check.check(provenance.source, {}, key=(), is_delete=True)
+            raise Truncation(self._orders.next_order(provenance, EVERY_KEY, line, kafka))
         if op == "d" and row is None and kafka.get("key"):
             row, kinds = _key_row(kafka["key"])
         if op not in _OPS or not isinstance(row, dict):
             raise BadRow(None, _no_row_reason(op, row), RejectCode.BAD_VALUE)
-        is_delete = op == "d"
-        values, is_complete = self._decoded_row(self._blanker.row(row) if is_delete else row, kinds)
-        key = tuple([str(row[name]) for name in self._key_names if name in row])
-        self._table_check.check(provenance.source, row, key, is_delete=is_delete)
-        order = self._orders.next_order(provenance, key, line, kafka)
-        values[CHANGE_OP.name] = _OPS[op]
-        values[CHANGE_ORDER.name] = order if is_complete or is_delete else order + INCOMPLETE
-        return values
+        old_row = self._key_columns.implied_delete(before, row)
+        if old_row is None:
+            return [self._change(_Event(op, row, provenance), kinds, line, kafka)]
+        events = [_Event("d", old_row, provenance), _Event(op, _filled(row, before), provenance)]
+        return [self._change(event, kinds, line, kafka) for event in events]
+
+    def truncation_fault(self) -> BadRow | None:
+        if self._table_check.has_shards:
+            self._findings.detect(has_shards=True)  # `retry` sees the truncation alone.
+        if self._deletes and self._deletes.are_soft:
+            why = "destination.soft_delete keeps every row; flag the older rows yourself"
+        elif self._deletes and fold_name(self._deletes.order_by or "") != CHANGE_ORDER.name:
+            why = (
+                "it has no value of destination.order_by to tell which rows are older; "
+                "delete them yourself"
+            )
+        elif self._detected("has_shards"):
+            why = "it is of only one of the file's partitions or shards; delete its rows yourself"
+        else:
+            return None
+        return BadRow(None, f"it truncates the table, but {why}", RejectCode.BAD_VALUE)
 
     def tombstone_fault(self) -> BadRow | None:
         """Returns why the tombstones so far cannot be passed over, if they cannot."""
@@ -157,6 +185,24 @@ class DebeziumDecoder:
         if self._sends_deletes is False:
             detail = f"the events lack `__deleted`; set the connector's {_REWRITE}"
             self._findings.note(NoteKind.DELETES, detail)
+
+    def _detected(self, key: str) -> Any:
+        """Returns what this reading of the file has recorded, or the one that rejected a record."""
+        return self._findings.detected.get(self._findings.member or "", {}).get(key)
+
+    def _change(
+        self, event: _Event, kinds: connect.Kinds, line: int, kafka: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Returns the row of an insert, an update or a delete."""
+        op, row, provenance, _ = event
+        is_delete = op == "d"
+        values, is_complete = self._decoded_row(self._blanker.row(row) if is_delete else row, kinds)
+        key = tuple([str(row[name]) for name in self._key_columns.among(row)])
+        self._table_check.check(provenance.source, row, key, is_delete=is_delete)
+        order = self._orders.next_order(provenance, key, line, kafka)
+        values[CHANGE_OP.name] = _OPS[op]
+        values[CHANGE_ORDER.name] = order if is_complete or is_delete else order + INCOMPLETE
+        return values
 
     def _parse_event(self, payload: dict[str, Any]) -> _Event:
         """Takes an event apart, and learns from it whether the connector sends deletes."""
@@ -193,14 +239,10 @@ class DebeziumDecoder:
         return values, is_complete
 
     def _look_up_field(self, name: str) -> Field | None:
-        """Finds a column's field, remembers it, and adds the name to the key's if it is one."""
+        """Finds a column's field, and remembers it."""
         field = self._schema.field_for(name) if self._schema.reads(name) else None
-        if field:
+        if field or len(self._fields) < MOST_COLUMNS:
             self._fields[name] = field
-            if field.demanded:
-                self._key_names.append(name)
-        elif len(self._fields) < MOST_COLUMNS:
-            self._fields[name] = None
         return field
 
     def _adopt_schema(self, schema: Any) -> connect.Kinds:
@@ -261,7 +303,17 @@ def _parse_envelope(event: dict[str, Any]) -> _Event:
     if isinstance(transaction, dict):
         source = source | {"total_order": transaction.get("total_order")}
     row = event.get("before" if op == "d" else "after")
-    return _Event(op, row, Provenance(source, time_in_millis(event), is_snapshot=op == "r"))
+    provenance = Provenance(source, time_in_millis(event), is_snapshot=op == "r")
+    return _Event(op, row, provenance, before=event.get("before") if op == "u" else None)
+
+
+def _filled(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    """Fills a row's placeholders from the row as it was, since a new key has no stored values."""
+    known = {name: value for name, value in before.items() if value is not None}
+    return {
+        name: known.get(name, value) if is_placeholder(value) else value
+        for name, value in row.items()
+    }
 
 
 def _parse_flattened(event: dict[str, Any]) -> _Event:
@@ -282,8 +334,6 @@ def _parse_flattened(event: dict[str, Any]) -> _Event:
 
 
 def _no_row_reason(op: str, row: Any) -> str:
-    if op == "t":
-        return "it truncates the table, and it has no row to apply"
     if op in _OPS and isinstance(row, str):
         return "its row is text, as MongoDB's is; have ExtractNewDocumentState flatten the events"
     if op == "d":

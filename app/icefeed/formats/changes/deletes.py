@@ -3,7 +3,7 @@
 In the other columns, DMS may write nulls, and Debezium writes fillers such as "" and 0.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ class DeleteBlanker:
     def __init__(self, deletes: Deletes | None, schema: Struct | None) -> None:
         self._needed: Struct | None = None  # None if a delete keeps all its values.
         if deletes and schema and not (deletes.are_transformed or deletes.are_stored):
-            self._needed = _needed_fields(deletes, schema)
+            self._needed = top_level_fields(deletes.needs, schema)
 
     def row(self, row: dict[str, Any]) -> dict[str, Any]:
         """Blanks the values of one delete."""
@@ -81,14 +81,14 @@ class ChangeConformer(Conformer):
             rules = field.rules if self._deletes.are_stored else ()
             return replace(field, demanded=False, rules=rules)
 
-        needed = _needed_fields(self._deletes, schema).by_name
+        needed = top_level_fields(self._deletes.needs, schema).by_name
         excused_fields = map_fields(schema, excused).fields
         return Struct(tuple(needed.get(field.name, field) for field in excused_fields))
 
 
-def _needed_fields(deletes: Deletes, schema: Struct) -> Struct:
-    """Returns the top-level fields that hold the keys and `order_by`."""
-    paths = filter(None, map(schema.path_to, deletes.needs))
+def top_level_fields(dotted_names: Collection[str], schema: Struct) -> Struct:
+    """Returns the top-level fields that hold these fields, such as the keys and `order_by`."""
+    paths = filter(None, map(schema.path_to, dotted_names))
     return Struct(tuple({path[0].name: path[0] for path in paths}.values()))
 
 

@@ -5,7 +5,7 @@ during a load after it, with their earlier times. Changes are in the order of th
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
@@ -16,13 +16,15 @@ import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.changes.deletes import DeleteBlanker
+from icefeed.formats.changes.key_changes import KeyColumns
 from icefeed.formats.changes.orders import sortable_path
 from icefeed.formats.changes.repeated_hours import repeated_hour
 from icefeed.formats.changes.tables import SingleTableCheck
 from icefeed.formats.csv.dialect import Cells, Dialect
 from icefeed.formats.csv.header import NULL_WORDS, UNNAMED, SchemaNames, positional_name
 from icefeed.formats.csv.layout import configured_dialect
-from icefeed.formats.plan import Chunk, Findings, FormatOptions
+from icefeed.formats.notes import NoteKind
+from icefeed.formats.plan import Chunk, Deletes, Findings, FormatOptions
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
 from icefeed.schema.times import micros_to_datetime
@@ -46,6 +48,7 @@ _OPS = ("I", "U", "D")
 _STREAMED_OPS = {"load": "I", "insert": "I", "update": "U", "delete": "D"}
 _FIRST_CELL = re.compile(rb'"?(Op|[IUD])"?([,;|\t])')
 _SAMPLED_ROWS = 50
+_BEFORE_IMAGE_PREFIX = "BI_"
 
 
 def op_column_name(
@@ -120,8 +123,13 @@ def _all_fit(rows: list[Cells], fields: list[Field]) -> bool:
 class DmsDecoder:
     """The `ChangeDecoder` for one file of DMS."""
 
-    def __init__(self, file: SourceFile, findings: Findings, blanker: DeleteBlanker) -> None:
-        self._blanker = blanker
+    def __init__(
+        self, file: SourceFile, schema: Struct | None, findings: Findings, deletes: Deletes | None
+    ) -> None:
+        self._schema = schema or Struct(())
+        self._blanker = DeleteBlanker(deletes, schema)
+        self._key_columns = KeyColumns(deletes, schema)
+        self._unstored_images: set[str] = set()
         self._findings = findings
         path = f"{file.url}/{findings.member}" if findings.member else file.url
         name = path.rpartition("/")[2]
@@ -140,17 +148,18 @@ class DmsDecoder:
         if findings.columns is None or findings.columns is self._columns:
             return
         names = self._table_names([field.name for field in findings.columns.fields])
+        left_out = {CHANGE_OP.name, *self._images_to_drop(names)}
         fields = (
             replace(field, name=name)
             for field, name in zip(findings.columns.fields, names, strict=True)
-            if name != CHANGE_OP.name
+            if name not in left_out
         )
         self._columns = Struct(tuple(fields))
         findings.columns = self._columns
         if findings.stated_schema:
             findings.stated_schema = self._columns
 
-    def batch(self, chunk: Chunk) -> pa.RecordBatch | None:
+    def whole_chunk(self, chunk: Chunk) -> Chunk | None:
         if chunk.batch is None:
             return None
         batch = chunk.batch.rename_columns(self._table_names(chunk.batch.schema.names))
@@ -161,6 +170,8 @@ class DmsDecoder:
             allowed = ("I",) if self._is_load else _OPS
             if not is_text or pc.is_in(ops, pa.array(allowed, ops.type)).false_count:
                 return None
+            if self._may_change_a_key(batch):
+                return None
             batch = self._blanker.batch(batch)
         else:
             batch = batch.append_column(CHANGE_OP.name, pa.repeat("I", chunk.length))
@@ -169,12 +180,17 @@ class DmsDecoder:
         else:
             lines = map(chunk.line, range(chunk.length))
             orders = pa.array(map(self._line_order, lines), pa.string())
-        return batch.append_column(CHANGE_ORDER.name, orders)
+        batch = batch.drop_columns(self._images_to_drop(batch.schema.names))
 
-    def row(self, record: dict[str, Any], line: int) -> dict[str, Any] | None:
+        def values(position: int) -> dict[str, Any]:
+            return self.rows(chunk.values(position), chunk.line(position))[-1]
+
+        return replace(chunk, batch=batch.append_column(CHANGE_ORDER.name, orders), values=values)
+
+    def rows(self, record: dict[str, Any], line: int) -> list[dict[str, Any]]:
         metadata = record.get("metadata")
         if isinstance(metadata, dict) and "record-type" in metadata:
-            return self._streamed_row(record, metadata, line)
+            return self._streamed_rows(record, metadata, line)
         row = dict(zip(self._table_names(list(record)), record.values(), strict=True))
         has_op = CHANGE_OP.name in row
         order = _FULL_LOAD_ORDER if self._is_full_load(has_op) else self._line_order(line)
@@ -192,27 +208,66 @@ class DmsDecoder:
             raise BadRow(
                 OP, f"{quote_content(str(op))} is none of I, U and D", RejectCode.BAD_VALUE
             )
-        if op == "D":
-            row = self._blanker.row(row)
-        return row | {CHANGE_OP.name: str(op), CHANGE_ORDER.name: order}
+        return self._changes(str(op), row, order)
+
+    def truncation_fault(self) -> None:
+        """Returns None, since `rows` reports no truncations."""
 
     def tombstone_fault(self) -> None:
         """Returns None, since DMS sends each delete as a record."""
 
     def finish(self) -> None:
-        """Does nothing, since the whole file shows no more than its records."""
+        if self._unstored_images:
+            self._findings.note(NoteKind.BEFORE_IMAGES, f"{len(self._unstored_images):,}")
 
-    def _streamed_row(
+    def _changes(
+        self, op: str, row: dict[str, Any], order: str, before: Any = None
+    ) -> list[dict[str, Any]]:
+        """Returns a record's row, after the delete that it implies if it changes the key."""
+        if images := _before_images(row):
+            # In CSV, an image that DMS does not have is an empty cell.
+            in_columns = {name: row[image] for image, name in images.items()}
+            before = before or {name: None if v == "" else v for name, v in in_columns.items()}
+            left_out = self._images_to_drop(row)
+            row = {name: value for name, value in row.items() if name not in left_out}
+        changes = [(op, row)]
+        if op == "U" and (old_row := self._key_columns.implied_delete(before, row)):
+            changes.insert(0, ("D", old_row))
+        return [
+            (self._blanker.row(values) if letter == "D" else values)
+            | {CHANGE_OP.name: letter, CHANGE_ORDER.name: order}
+            for letter, values in changes
+        ]
+
+    def _images_to_drop(self, names: Collection[str]) -> list[str]:
+        """Returns the before-image columns that no field asks for, and counts them for the note."""
+        images = [image for image in _before_images(names) if not self._schema.reads(image)]
+        self._unstored_images.update(images)
+        return images
+
+    def _may_change_a_key(self, batch: pa.RecordBatch) -> bool:
+        """Whether some update has a before-image of its key that may differ from the key."""
+        images = {name: image for image, name in _before_images(batch.schema.names).items()}
+        for name in self._key_columns.among(images):
+            updates = batch.select([name, images[name]]).filter(
+                pc.equal(batch[CHANGE_OP.name], "U")
+            )
+            new, old = updates.filter(updates[images[name]].is_valid()).columns
+            if not new.equals(old):
+                return True
+        return False
+
+    def _streamed_rows(
         self, record: dict[str, Any], metadata: dict[str, Any], line: int
-    ) -> dict[str, Any] | None:
-        """Decodes a record for Kinesis or Kafka. Returns None for one that changes no row."""
+    ) -> list[dict[str, Any]]:
+        """Decodes a record for Kinesis or Kafka."""
         operation = str(metadata.get("operation"))
         data = record.get("data")
         if metadata["record-type"] == "control" and operation not in (
             "truncate-table",
             "drop-table",
         ):
-            return None
+            return []
         if operation not in _STREAMED_OPS or not isinstance(data, dict):
             reason = (
                 f"{quote_content(operation)} is no change of one row; "
@@ -226,12 +281,9 @@ class DmsDecoder:
         number = metadata.get("transaction-record-id")
         if time and number is not None:
             order += f" {number!s:0>10}"  # The changes of one transaction may have one time.
-        if operation == "delete":
-            data = self._blanker.row(data)
-        return data | {
-            CHANGE_OP.name: _STREAMED_OPS[operation],
-            CHANGE_ORDER.name: _FULL_LOAD_ORDER if operation == "load" else order,
-        }
+        if operation == "load":
+            order = _FULL_LOAD_ORDER
+        return self._changes(_STREAMED_OPS[operation], data, order, record.get("before-image"))
 
     def _is_full_load(self, has_op: bool) -> bool:
         """Whether the file is named as a load, or has neither operations nor a name for changes."""
@@ -253,6 +305,13 @@ class DmsDecoder:
             return names
         position = names.index(OP)
         return [*names[:position], CHANGE_OP.name, *names[position + 1 :]]
+
+
+def _before_images(names: Collection[str]) -> dict[str, str]:
+    """Maps each column such as `BI_id` to the column whose earlier value it holds."""
+    prefixed = (name for name in names if name.startswith(_BEFORE_IMAGE_PREFIX))
+    columns = {image: image.removeprefix(_BEFORE_IMAGE_PREFIX) for image in prefixed}
+    return {image: name for image, name in columns.items() if name in names}
 
 
 def _shifted_name(name: str) -> str:

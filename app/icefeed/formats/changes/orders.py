@@ -16,7 +16,7 @@ The clock is a time, the place in the log and the database's time. The ties sett
 place within a transaction, the offset or else the file, and the line.
 
 Orders are stored in tables, which also hold those of earlier releases that consist of a clock
-alone. engines/spark/sql/change_orders.py takes orders apart.
+alone. merge/event_orders.py takes orders apart.
 """
 
 import re
@@ -35,6 +35,8 @@ SNAPSHOT = " -"
 """Marks a snapshot's row. It sorts before a change at the same time or place."""
 UNTIMED = " ?"
 """Marks an event without a time, whose clock is its file's."""
+EVERY_KEY = object()
+"""Stands for the key of a truncation, which follows and precedes the events of any key."""
 
 PLACE = (
     *("file", "pos", "row"),  # MySQL and MariaDB
@@ -92,6 +94,8 @@ class EventOrders:
         # Two generations of keys, so that the older can be forgotten at once.
         self._seen: dict[Any, _LastEvent] = {}
         self._seen_before: dict[Any, _LastEvent] = {}
+        self._newest: _LastEvent | None = None
+        self._truncation: _LastEvent | None = None
         self._latest = ""
 
     def next_order(
@@ -172,7 +176,7 @@ class EventOrders:
             return db_time
         if is_snapshot:
             db_time -= db_time % 1000
-        if db_time % 1000 == 0:
+        if db_time % 1000 == 0 or key is EVERY_KEY:
             last = self._last_event(key)
             if last:
                 db_time = max(db_time, last.time)
@@ -180,9 +184,18 @@ class EventOrders:
         return db_time
 
     def _last_event(self, key: Any) -> _LastEvent | None:
-        return self._seen.get(key) or self._seen_before.get(key)
+        if key is EVERY_KEY:
+            return self._newest
+        return self._seen.get(key) or self._seen_before.get(key) or self._truncation
 
     def _remember(self, key: Any, seen: _LastEvent) -> None:
+        if self._newest is None or seen.time >= self._newest.time:
+            self._newest = seen
+        if key is EVERY_KEY:
+            self._truncation = seen
+            self._seen = {}
+            self._seen_before = {}
+            return
         if len(self._seen) >= _REMEMBERED_KEYS:
             self._seen_before = self._seen
             self._seen = {}

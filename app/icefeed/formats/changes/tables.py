@@ -28,6 +28,11 @@ class SingleTableCheck:
         self._last_columns: Collection[str] = ()
         self._table_by_key: dict[tuple[str, ...], _Table] = {}
 
+    @property
+    def has_shards(self) -> bool:
+        """Whether the events so far are of several partitions or shards."""
+        return len(self._tables) > 1
+
     def check(
         self, source: Mapping[str, Any], row: dict[str, Any], key: tuple[str, ...], is_delete: bool
     ) -> None:
