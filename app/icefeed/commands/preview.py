@@ -34,7 +34,7 @@ from icefeed.schema.types import Struct, arrow_schema, plain_arrow
 from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import Store
 from icefeed.worker.positions import POSITION, RefusedRows
-from icefeed.worker.reading import read_piece
+from icefeed.worker.reading import RowSteps, read_piece
 from icefeed.worker.receipts import (
     FileResult,
     Outcome,
@@ -410,7 +410,7 @@ def read_to_spool(
     rejects_to_log: list[str] = []
     rejects = []
     opener = partial(store.open, piece.file)
-    receipt, parts = read_piece(piece, opener, Reader(plan), plan, refusals)
+    receipt, parts = read_piece(piece, opener, Reader(plan), plan, RowSteps(refusals))
     schema = arrow_schema(plan.row_schema).append(pa.field(POSITION, pa.int64()))
     with pa.OSFile(str(spool), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
         for part in parts:

@@ -6,7 +6,7 @@ from typing import Any
 from icefeed.config import values
 from icefeed.config.raw import RawKeys
 from icefeed.errors import Problem
-from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
+from icefeed.schema.own_columns import CHANGE_ORDER
 
 
 def set_up_changes(raw: RawKeys) -> list[Problem]:
@@ -23,10 +23,6 @@ def set_up_changes(raw: RawKeys) -> list[Problem]:
         message = "applies the changes by an upsert. Remove it, or destination.mode."
         return [Problem("source.changes", message)]
     destination.setdefault("order_by", CHANGE_ORDER.name)
-    delete_when = f"{CHANGE_OP.name} = 'D'"
-    if users_condition := destination.get("delete_when"):
-        delete_when += f" OR (\n{users_condition}\n)"
-    destination["delete_when"] = delete_when
     if is_dms:
         # A full load that is written again could not undo the changes, so someone must decide.
         file.setdefault("on_overwrite", "skip")

@@ -29,7 +29,7 @@ _FLAGS = ("partial", "soft_delete", "delete_missing")
 
 
 def destination_problems(
-    destination: RawKeys, file: RawKeys, schema: Struct | None
+    destination: RawKeys, file: RawKeys, schema: Struct | None, *, has_changes: bool
 ) -> Iterator[Problem]:
     """Yields the mistakes in the partitions, the mode and the columns that a merge names.
 
@@ -42,7 +42,7 @@ def destination_problems(
     for message in _partition_messages(partitions, schema, is_delta=is_delta):
         yield Problem("destination.partitions", message)
     mode = get_choice(destination, "mode") or "append"
-    yield from _mode_problems(destination, mode)
+    yield from _mode_problems(destination, mode, has_changes=has_changes)
     yield from _file_problems(file, destination, mode)
     keys = values.as_list(destination.get("keys", []))
     order_by = destination.get("order_by")
@@ -72,7 +72,7 @@ def _key_and_order_problems(
             yield Problem(key, f"{name!r} is of type {field.type}. Name a plain value.")
 
 
-def _mode_problems(destination: RawKeys, mode: str) -> Iterator[Problem]:
+def _mode_problems(destination: RawKeys, mode: str, *, has_changes: bool) -> Iterator[Problem]:
     """Yields the keys that the mode needs and lacks, or that do not go with it."""
     if mode in KEYED_MODES and not destination.get("keys"):
         yield Problem(
@@ -84,7 +84,9 @@ def _mode_problems(destination: RawKeys, mode: str) -> Iterator[Problem]:
         yield Problem(
             "destination.untracked", "stands in place of destination.track. Remove one of them."
         )
-    has_deletes = "delete_when" in destination or is_on(destination, "delete_missing")
+    has_deletes = (
+        has_changes or "delete_when" in destination or is_on(destination, "delete_missing")
+    )
     if mode == "upsert" and is_on(destination, "soft_delete") and not has_deletes:
         yield Problem(
             "destination.soft_delete", "needs destination.delete_when, to tell what is a delete."

@@ -156,7 +156,8 @@ def _apply_rules(
         file.setdefault("on_overwrite", "append")
     may_change_columns = {"sql", "python"} & ensure_section(raw, "transform").keys()
     table_schema = None if may_change_columns else listed_schema
-    problems += destination_problems(destination, file, table_schema)
+    has_changes = "changes" in source
+    problems += destination_problems(destination, file, table_schema, has_changes=has_changes)
     return problems
 
 

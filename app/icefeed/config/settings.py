@@ -413,6 +413,7 @@ class DestinationSettings(Section):
     partitions: Annotated[tuple[PartitionText, ...], BeforeValidator(values.as_list)] = ()
     properties: Annotated[dict[str, Text], AfterValidator(_table_properties)] = {}
     writer: Annotated[str, PlainValidator(one_of("direct", "spark"))] = "direct"
+    _takes_changes: bool = PrivateAttr(False)
 
     def state_schema_and_stem(self, schema: str | None = None) -> tuple[str, str]:
         """Returns the schema of the side tables, and the stem that their names begin with.
@@ -446,9 +447,14 @@ class DestinationSettings(Section):
         return not self.delete_missing if self.mode == "history" else self.removes_rows
 
     @property
+    def has_deletes(self) -> bool:
+        """Whether a record may be a delete: by `delete_when`, or as one of `source.changes`."""
+        return bool(self.delete_when) or self._takes_changes
+
+    @property
     def removes_rows(self) -> bool:
-        """Whether `delete_when` takes rows out of the table, and does not just flag them."""
-        return bool(self.delete_when) and not self.soft_delete
+        """Whether a delete takes its row out of the table, and does not just flag it."""
+        return self.has_deletes and not self.soft_delete
 
 
 class ProcessingTimeSettings(Section):
@@ -519,6 +525,11 @@ class Settings(Section):
     spark: dict[str, Text] = Field({}, repr=False)
     _others_clear_after_seconds: tuple[float, ...] = PrivateAttr(())
 
+    @model_validator(mode="after")
+    def _tell_destination_of_changes(self) -> "Settings":
+        self.destination._takes_changes = self.source.changes is not None
+        return self
+
     @property
     def keeps_text(self) -> bool:
         """Whether a reject keeps its record's text.
@@ -542,15 +553,25 @@ class Settings(Section):
         return bool(self.transform.has_sql or destination.update_when or destination.delete_when)
 
     @property
+    def reason_for_sql(self) -> str | None:
+        """Why the records need Spark's SQL to become rows, as far as the config alone tells."""
+        reasons = {
+            "transform.sql is set": self.transform.sql,
+            "transform.where is set": self.transform.where,
+            "transform.checks is set": self.transform.checks,
+            "destination.delete_when is set": self.destination.delete_when,
+        }
+        return next((reason for reason, applies in reasons.items() if applies), None)
+
+    @property
     def reason_for_spark(self) -> str | None:
         """Why this config needs Spark, or None if it does not."""
         destination = self.destination
         is_version_3 = destination.properties.get("format-version") == "3"
+        if self.reason_for_sql:
+            return self.reason_for_sql
         reasons = {
-            "transform.sql is set": self.transform.sql,
-            "transform.where is set": self.transform.where,
-            f"destination.mode is {destination.mode}": destination.is_keyed,
-            "transform.checks is set": self.transform.checks,
+            "destination.update_when is set": destination.update_when,
             "destination.format is delta": destination.format == "delta",
             "destination.writer is spark": destination.writer == "spark",
             "the table is to have format version 3": is_version_3,

@@ -234,7 +234,7 @@ def _keep_keys_of(
     if transform.sql or transform.python:  # It may compute the keys.
         return False
     plan = staging.work.plan.for_keys(list(rules.keys))
-    reader = merger.key_reader(replace(staging.work, plan=plan, refusals=()))
+    reader = merger.key_reader(replace(staging.work, plan=plan, refusals=(), conditions=None))
     tasks = [Task((piece,)) for piece in staging.pieces if piece.file in files]
     results = rounds.stage(tasks, reader, plan)
     return all(result.outcome == Outcome.LOADED and not result.rows_rejected for result in results)

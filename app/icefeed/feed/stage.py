@@ -1,6 +1,6 @@
 """Reads a batch's files on the workers, and stages its rows, its rejects and its ledger rows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -246,6 +246,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         grow(table, self._columns.planned_schema(table.info().schema, records), "transform.python")
 
     def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> StagedRows | None:
+        _fail_on_broken_check(results, self._settings.transform.checks)
         if self._settings.source.bad_rows == "fail":
             _fail_on_bad_rows(results)
         # The writer appends to `refusals` through its Staging. It may also grow the table for SQL.
@@ -288,11 +289,13 @@ class _BatchLoop(ReadLoop[StagedRows]):
             refusals=tuple(refusals),
             checks_large_files=checks_large_files,
             time_micros=self._batch.plan.time_micros,
+            conditions=self._columns.conditions(plan.row_schema, self._info.schema),
         )
 
     def _choose_writer(self, staging: Staging) -> Writer:
         """Returns the direct writer if each record is simply a new row and both tables allow it."""
-        if self._columns.is_plain and (rows := self._tables.destination.layout(staging.info)):
+        only_appends = staging.work.conditions and not self._settings.destination.is_keyed
+        if only_appends and (rows := self._tables.destination.layout(staging.info)):
             rejects = self._tables.rejects.layout(staging.rejects_info)
             if rejects:
                 return DirectWriter(self._engine, staging, rows, rejects)
@@ -315,6 +318,18 @@ class _BatchLoop(ReadLoop[StagedRows]):
         return [
             replace(r, notes=(*r.notes, *notes[r.file])) if r.file in notes else r for r in results
         ]
+
+
+def _fail_on_broken_check(results: Sequence[FileResult], checks: Iterable[str]) -> None:
+    """Stops the job for the first check with `otherwise = fail` that a row breaks."""
+    for name in checks:
+        files = [result.file for result in results if result.stopping_check == name]
+        if files:
+            first = min(files, key=lambda file: (file.modified_micros, file.url))
+            raise IcefeedError(
+                f"{first.url} stops the job: a row breaks the check {name}. Nothing of this batch "
+                "was loaded. Correct or exclude the file, or change the check."
+            )
 
 
 def _fail_on_bad_rows(results: Sequence[FileResult]) -> None:

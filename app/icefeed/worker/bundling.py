@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, compress, pairwise
 from typing import NamedTuple
 
+import pyarrow as pa
 import xxhash
 
 from icefeed.formats.bundles import LARGEST_FILE_BYTES, BundleReader, SmallFile, can_be_bundled
@@ -19,8 +20,8 @@ from icefeed.formats.rows.fitting import Part
 from icefeed.formats.rows.transform import Transformer
 from icefeed.storage.store import Store
 from icefeed.worker.fetching import Opener, prefetching, read_content
-from icefeed.worker.positions import ROW_BITS, RefusedRows
-from icefeed.worker.reading import read_piece
+from icefeed.worker.positions import ROW_BITS
+from icefeed.worker.reading import RowSteps, read_piece
 from icefeed.worker.receipts import FILE_FAULTS, PieceReceipt, unreadable_result
 
 # A bundle that cannot be read as one is cut into this many, until the file to blame is alone.
@@ -49,11 +50,11 @@ class _WaitingFile:
 class Bundler:
     """Reads pieces, and parses neighbouring small files in one go, which costs less than each."""
 
-    def __init__(self, plan: ReadPlan, refusals: Sequence[RefusedRows]) -> None:
+    def __init__(self, plan: ReadPlan, steps: RowSteps) -> None:
         self._plan = plan
-        self._refusals = refusals
+        self._steps = steps
         self._reader = Reader(plan)
-        may_bundle = can_be_bundled(plan.options) and not refusals
+        may_bundle = can_be_bundled(plan.options) and not steps.refusals
         self._bundle_reader = BundleReader(plan) if may_bundle else None
         self._transformer = Transformer(plan) if plan.transform else None
         self._waiting: list[_WaitingFile] = []
@@ -100,19 +101,41 @@ class Bundler:
         rows = self._bundle_reader.rows([waiting.file for waiting in bundle])
         if rows and self._transformer:
             rows = self._transformer.all_or_none(rows)
-        if rows is None:
-            step = math.ceil(len(bundle) / _FAN_OUT)
-            for start in range(0, len(bundle), step):
-                yield from self._read_bundle(bundle[start : start + step])
+        output = None if rows is None else self._bundle_output(bundle, rows)
+        if output:
+            yield output
             return
+        step = math.ceil(len(bundle) / _FAN_OUT)
+        for start in range(0, len(bundle), step):
+            yield from self._read_bundle(bundle[start : start + step])
+
+    def _bundle_output(
+        self, bundle: list[_WaitingFile], rows: pa.RecordBatch
+    ) -> PieceOutput | None:
+        """Stamps a bundle's rows and applies the conditions. Returns None if any is rejected."""
         receipts = [_bundled_receipt(waiting) for waiting in bundle]
-        yield PieceOutput(receipts, iter([Part(rows, [], None, positions=_positions(bundle))]))
+        counts = [waiting.file.lines for waiting in bundle]
+        positions = _positions(bundle)
+        if stamper := self._steps.stamper:
+            rows = stamper.stamp(rows, [waiting.piece.file for waiting in bundle], counts)
+        if conditions := self._steps.conditions:
+            verdict = conditions.judge(rows)
+            if verdict.causes:
+                return None
+            for receipt, span in zip(
+                receipts, pairwise(accumulate(counts, initial=0)), strict=True
+            ):
+                verdict.count(receipt, slice(*span))
+                receipt.rows_loaded -= receipt.rows_filtered
+            rows = conditions.rows(rows, verdict)
+            positions = list(compress(positions, verdict.is_kept.tolist()))
+        return PieceOutput(receipts, iter([Part(rows, [], None, positions=positions)]))
 
     def _read_alone(self, piece: Piece, opener: Opener) -> PieceOutput:
         md5 = piece.file.declared.md5 if piece.file.declared else None
         if md5 and md5 != piece.file.etag and not piece.stored:
             opener = partial(checking_md5, opener, md5)
-        receipt, parts = read_piece(piece, opener, self._reader, self._plan, self._refusals)
+        receipt, parts = read_piece(piece, opener, self._reader, self._plan, self._steps)
         return PieceOutput([receipt], parts)
 
 

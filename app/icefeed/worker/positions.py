@@ -4,10 +4,12 @@ Positions give the load order. They also let a later step, such as the config's 
 the next reading finds the record at that position, and rejects it with its original text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from icefeed.formats.plan import Reject
 from icefeed.formats.rows.fitting import Part
@@ -63,9 +65,24 @@ class Numberer:
         part.positions = positions
         if not self._causes:
             return
-        assert part.record
-        causes = list(map(self._causes.get, positions))
-        refused = [Reject(part.record(row), why) for row, why in enumerate(causes) if why]
-        part.rejects = sorted(part.rejects + refused, key=lambda reject: reject.record.line)
-        part.rows = part.rows.filter(np.array([why is None for why in causes], bool))
-        part.positions = [position for position in positions if position not in self._causes]
+        causes = {row: why for row, why in enumerate(map(self._causes.get, positions)) if why}
+        is_kept = np.ones(len(positions), bool)
+        is_kept[list(causes)] = False
+        leave_out(part, is_kept, causes)
+        part.rows = part.rows.filter(is_kept)
+
+
+def leave_out(part: Part, is_kept: NDArray[np.bool_], causes: Mapping[int, BadRow]) -> None:
+    """Has a part's positions and originals follow its kept rows, and rejects those with a cause.
+
+    It is left to the caller to filter the rows themselves.
+    """
+    if is_kept.all():
+        return
+    record = part.record
+    assert record
+    rejects = [Reject(record(row), causes[row]) for row in sorted(causes)]
+    part.rejects = sorted(part.rejects + rejects, key=lambda reject: reject.record.line)
+    part.positions = list(compress(part.positions, is_kept.tolist()))
+    kept = np.flatnonzero(is_kept)
+    part.record = lambda row: record(int(kept[row]))

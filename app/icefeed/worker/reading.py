@@ -2,14 +2,16 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.fitting import Part
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Stores
+from icefeed.worker.conditions import RowConditions
 from icefeed.worker.fetching import Opener
-from icefeed.worker.positions import Numberer, RefusedRows
+from icefeed.worker.positions import Numberer, RefusedRows, leave_out
 from icefeed.worker.receipts import (
     FILE_FAULTS,
     Outcome,
@@ -18,6 +20,7 @@ from icefeed.worker.receipts import (
     describe_reject,
     unreadable_result,
 )
+from icefeed.worker.stamps import Stamper
 
 # Output is held back up to this size, so that most files that fail have written nothing.
 _HELD_BYTES = 16 * 1024**2
@@ -27,31 +30,47 @@ _REJECT_BYTES = 500
 _COLUMN_BYTES = 1000
 
 
+class RowSteps(NamedTuple):
+    """What is done to a reader's records before they are handed on, in this order."""
+
+    refusals: Sequence[RefusedRows] = ()
+    stamper: Stamper | None = None
+    conditions: RowConditions | None = None
+
+
+_NO_STEPS = RowSteps()
+
+
 def read_piece(
     piece: Piece,
     opener: Opener,
     reader: Reader,
     plan: ReadPlan,
-    refusals: Sequence[RefusedRows] = (),
+    steps: RowSteps = _NO_STEPS,
 ) -> tuple[PieceReceipt, Iterator[Part]]:
     """Returns the piece's receipt, and an iterator that reads its rows and rejects in parts.
 
     The receipt is complete once the parts are used up. If it has failed, they must be dropped.
     """
     receipt = PieceReceipt(piece)
-    return receipt, _read_parts(reader, opener, receipt, plan, Numberer(piece.rank, refusals))
+    return receipt, _read_parts(reader, opener, receipt, plan, steps)
 
 
 def _read_parts(
-    reader: Reader, opener: Opener, receipt: PieceReceipt, plan: ReadPlan, numberer: Numberer
+    reader: Reader, opener: Opener, receipt: PieceReceipt, plan: ReadPlan, steps: RowSteps
 ) -> Iterator[Part]:
     piece = receipt.piece
+    numberer = Numberer(piece.rank, steps.refusals)
     held: list[Part] = []
     held_bytes = 0
     try:
         with opener() as stream:
             for part in reader.parts(piece, stream, receipt.findings):
                 numberer.number(part)
+                if steps.stamper:
+                    part.rows = steps.stamper.stamp(part.rows, [piece.file], [len(part.rows)])
+                if steps.conditions:
+                    _apply_conditions(steps.conditions, part, receipt)
                 part.record = None  # A part that is held must not keep its text alive.
                 receipt.count(part)
                 held.append(part)
@@ -70,6 +89,14 @@ def _read_parts(
         if piece.end is not None or combine_pieces([receipt], plan).outcome == Outcome.LOADED:
             receipt.has_output = True
             yield from held
+
+
+def _apply_conditions(conditions: RowConditions, part: Part, receipt: PieceReceipt) -> None:
+    verdict = conditions.judge(part.rows)
+    verdict.count(receipt)
+    receipt.refused_codes.update(cause.code for cause in verdict.causes.values())
+    leave_out(part, verdict.is_kept, verdict.causes)
+    part.rows = conditions.rows(part.rows, verdict)
 
 
 def _bytes_in_memory(part: Part) -> int:

@@ -1,16 +1,18 @@
 """What tasks report, and how the pieces of a file add up to its outcome."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import reduce
 
 from icefeed.errors import BrokenFile, FileDenied, FileGone, IcefeedError
-from icefeed.formats.notes import Note
+from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.formats.reader import Piece
 from icefeed.formats.rows.fitting import Part
+from icefeed.logs import counted
 from icefeed.schema.causes import RejectCode
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.types import Struct, fold_name
@@ -70,6 +72,8 @@ class FileResult:
     """The hash of the content, since a new time or ETag alone does not prove that it is new."""
     amends_batch: int | None = None
     """The batch whose entry for this file is superseded."""
+    stopping_check: str | None = None
+    """The first check with `otherwise = fail` that a row breaks. Such a result is never stored."""
 
 
 @dataclass
@@ -87,6 +91,14 @@ class PieceReceipt:
     """Rejects whose key has had a newer record since. They do not count as bad rows."""
     rows_against_rules: int = 0
     """Rejects that were read well, and break a rule of the user's."""
+    rows_filtered: int = 0
+    """The records that `transform.where` has left out."""
+    refused_codes: Counter[str] = field(default_factory=Counter)
+    """How many of the rejects were read well and then broke a check or a limit, by their code."""
+    warnings: Counter[str] = field(default_factory=Counter)
+    """How many rows break each check that only warns, in the config's order."""
+    stops: Counter[str] = field(default_factory=Counter)
+    """The same for the checks that stop the job."""
     checksum: str | None = None
     first_reject: str | None = None
     failure: FileResult | None = None
@@ -106,6 +118,17 @@ class PieceReceipt:
         if examples and not self.first_reject:
             self.first_reject = describe_reject(examples[0], part.member)
         self.limit_unknown_fields()
+
+    def as_read(self) -> "PieceReceipt":
+        """Returns the counts as they were before any check or limit rejected a row."""
+        refused = self.refused_codes.total()
+        by_checks = sum(n for code, n in self.refused_codes.items() if code not in _BUILT_IN_CODES)
+        return replace(
+            self,
+            rows_loaded=self.rows_loaded + refused,
+            rows_rejected=self.rows_rejected - refused,
+            rows_against_rules=self.rows_against_rules - by_checks,
+        )
 
     def limit_unknown_fields(self) -> None:
         if len(self.findings.unknown_fields) > _MOST_UNKNOWN_FIELDS:
@@ -159,7 +182,8 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
     notes = tuple(replace(note, detail=redact(note.detail)) for note in distinct_notes)
     loaded = sum(piece.rows_loaded for piece in pieces)
     rejected = sum(piece.rows_rejected for piece in pieces)
-    if not (loaded or rejected or _truncations(pieces)):
+    filtered = sum(piece.rows_filtered for piece in pieces)
+    if not (loaded or rejected or filtered or _truncations(pieces)):
         return FileResult(file, Outcome.EMPTY, notes=notes, checksum=first.checksum)
     wanted = _merged([piece.findings.wanted for piece in pieces])
     computed = _merged([piece.findings.computed for piece in pieces])
@@ -174,13 +198,18 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
             notes=notes,
             wanted=wanted,
             computed=computed,
+            stopping_check=_stopping_check(pieces, plan),
         )
     unknown = set().union(*(piece.findings.unknown_fields for piece in pieces))
     present = set().union(*(piece.findings.present_fields for piece in pieces))
     missing = tuple(field.name for field in plan.schema.fed if field.name not in present)
     # Neither records that are rejected again nor a truncation show any field.
-    if not loaded and (first.piece.stored or not rejected):
+    if not (loaded or filtered) and (first.piece.stored or not rejected):
         missing = ()
+    notes += tuple(
+        Note(NoteKind.BROKEN_CHECK, counted(count, "row"), check=name)
+        for name, count in _totals([piece.warnings for piece in pieces]).items()
+    )
     return FileResult(
         file,
         Outcome.LOADED,
@@ -194,12 +223,30 @@ def combine_pieces(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> FileResult
         checksum=first.checksum,
         wanted=wanted,
         computed=computed,
+        rows_filtered=filtered,
+        stopping_check=_stopping_check(pieces, plan),
     )
 
 
 def _truncations(pieces: Sequence[PieceReceipt]) -> int:
     """Counts the pieces that truncate the table. Such an event loads, though it has no row."""
     return sum(piece.findings.truncated_at is not None for piece in pieces)
+
+
+def _totals(counts: Sequence[Counter[str]]) -> dict[str, int]:
+    """Adds up the pieces' counts of broken checks. It keeps their order, and leaves out zeros."""
+    totals = Counter[str]()
+    for count in counts:
+        totals.update(count)
+    return {name: total for name, total in totals.items() if total}
+
+
+def _stopping_check(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> str | None:
+    """Returns the first broken check that stops the job, unless the file fails as it is read."""
+    name = next(iter(_totals([piece.stops for piece in pieces])), None)
+    if name is None or pieces[0].piece.stored:
+        return name
+    return None if _bad_rows_failure([piece.as_read() for piece in pieces], plan) else name
 
 
 def _merged(structs: list[Struct | None]) -> Struct | None:
@@ -209,7 +256,7 @@ def _merged(structs: list[Struct | None]) -> Struct | None:
 
 def _bad_rows_failure(pieces: Sequence[PieceReceipt], plan: ReadPlan) -> tuple[str, str] | None:
     """Returns the reason and the error if bad rows fail the whole file, and otherwise None."""
-    rows = sum(piece.rows_loaded + piece.rows_rejected for piece in pieces)
+    rows = sum(piece.rows_loaded + piece.rows_filtered + piece.rows_rejected for piece in pieces)
     rows += _truncations(pieces)
     rejected = sum(piece.rows_rejected - piece.rows_overtaken for piece in pieces)
     bad = rejected + sum(piece.rows_rescued for piece in pieces)

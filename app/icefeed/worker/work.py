@@ -4,21 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from icefeed.errors import IcefeedError
 from icefeed.formats.plan import ReadPlan
-from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, SOURCE_MODIFIED_AT
-from icefeed.schema.types import Field
-from icefeed.storage.files import escape_surrogates
+from icefeed.schema.types import Field, plain_arrow
 from icefeed.storage.store import Store
 from icefeed.worker.bundling import Bundler
+from icefeed.worker.conditions import RowConditions
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import TableWriter
 from icefeed.worker.positions import RefusedRows
+from icefeed.worker.reading import RowSteps
 from icefeed.worker.receipts import PieceReceipt, TaskReceipt
 from icefeed.worker.rejects import RejectRows
+from icefeed.worker.stamps import Stamper
 from icefeed.worker.tasks import Task
 from icefeed.worker.threaded import ThreadedWriter
 
@@ -48,13 +48,24 @@ class Work:
     """Whether a file that is read in pieces is read once more, for its checksum."""
     time_micros: int | None = None
     """The time of the delivery, if the batch is one. It counts in place of each file's own."""
+    conditions: RowConditions | None = None
+    """What makes rows of the records. It is None if Spark's SQL is to do that."""
+
+    @property
+    def output_schema(self) -> pa.Schema:
+        """The plain Arrow schema of the rows in `output`."""
+        if self.conditions:
+            return self.conditions.output_schema
+        return pa.schema(plain_arrow(self.plan.row_schema))
 
     def output(self, task: Task, receipt: TaskReceipt) -> Iterator[Output]:
         """Reads the task's pieces, yields their rows and rejects, and fills in `receipt`."""
-        for receipts, parts in Bundler(self.plan, self.refusals).read(task.pieces, self.store):
+        stamper = Stamper(self.stamps, self.now_micros, self.time_micros)
+        bundler = Bundler(self.plan, RowSteps(self.refusals, stamper, self.conditions))
+        for receipts, parts in bundler.read(task.pieces, self.store):
             receipt.pieces += receipts
             for part in parts:
-                yield Output("rows", self._with_stamps(part.rows, receipts), part.positions)
+                yield Output("rows", part.rows, part.positions)
                 if part.rejects:
                     rejects = self.rejects.for_part(receipts[0].piece, part, self.plan.policy)
                     yield Output("rejects", rejects)
@@ -68,28 +79,6 @@ class Work:
         if receipt.checksum or receipt.failure or piece.start or piece.stored:
             return False
         return piece.end is None or self.checks_large_files
-
-    def _with_stamps(self, rows: pa.RecordBatch, receipts: list[PieceReceipt]) -> pa.RecordBatch:
-        """Fills the stamp columns. With several receipts, the rows are those of each in turn."""
-        if not self.stamps:
-            return rows
-        counts = [r.rows_loaded for r in receipts] if len(receipts) > 1 else [len(rows)]
-        file_of_row = np.repeat(np.arange(len(receipts)), counts)
-        files = [receipt.piece.file for receipt in receipts]
-        stamps: dict[Field, list[str] | list[int]] = {
-            SOURCE_FILE: [escape_surrogates(file.url) for file in files],
-            LOADED_AT: [self.now_micros] * len(files),
-            # A file dated in the future must not outrank all that follow it.
-            SOURCE_MODIFIED_AT: [
-                self.time_micros or min(file.modified_micros, self.now_micros) for file in files
-            ],
-        }
-        for column in self.stamps:
-            index = rows.schema.get_field_index(column.name)
-            field = rows.schema.field(index)
-            values = pa.array(stamps[column], field.type).take(file_of_row)
-            rows = rows.set_column(index, field, values)
-        return rows
 
 
 def write_files(task: Task, work: Work, rows: TableLayout, rejects: TableLayout) -> TaskReceipt:

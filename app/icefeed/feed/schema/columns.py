@@ -12,6 +12,9 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from icefeed.conditions.expressions import Column, Comparison, Constant
 from icefeed.config.destination_keys import column_problem_lines
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError
@@ -31,8 +34,10 @@ from icefeed.feed.schema.inferred import (
     listed_columns,
     with_exact_marks,
 )
+from icefeed.feed.schema.limits import row_limits
 from icefeed.formats.csv.header import UNNAMED
 from icefeed.formats.plan import PythonTransform
+from icefeed.merge.change import UpdateWhen
 from icefeed.schema.awaited import without_awaited
 from icefeed.schema.binding import Binder
 from icefeed.schema.growth import grown
@@ -42,6 +47,7 @@ from icefeed.schema.types import NULL, Field, Struct, as_exact, fold_name, map_f
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.table import Table
+from icefeed.worker.conditions import BATCH, RowConditions
 
 _RECORDS_KEY = "icefeed.source-schema."
 
@@ -240,6 +246,34 @@ class Columns:
             return self._sql(self, schema, wanted)
         return self.schema_for_rows(Struct(tuple(self.filled(schema))), wanted)
 
+    def reason_for_sql(self, schema: Struct) -> str | None:
+        """Returns why records of this `row_schema` need Spark's SQL to become rows, if they do."""
+        return self.settings.reason_for_sql
+
+    def conditions(self, schema: Struct, table: Struct) -> RowConditions | None:
+        """Returns what makes rows of records of this `row_schema`, or None if that takes SQL."""
+        if self.reason_for_sql(schema):
+            return None
+        is_keyed = self.settings.destination.is_keyed
+        if is_keyed:
+            given = output = Struct(tuple(self.filled(schema)))
+        else:
+            given = Struct(tuple(field for field in schema.fields if table.find(field.name)))
+            output = Struct(
+                tuple(replace(f, required=table.by_name[f.name].required) for f in given.fields)
+            )
+        delete_when = None
+        if self.settings.source.changes:
+            delete_when = Comparison(
+                "=", Column(BATCH, (CHANGE_OP.name,)), Constant(pa.scalar("D"))
+            )
+        limits = tuple(row_limits(self.settings, given, table))
+        return RowConditions(output, is_keyed, delete_when=delete_when, limits=limits)
+
+    def update_when(self, record_schema: Struct, table: Struct) -> UpdateWhen | None:
+        """Returns `update_when` for the workers, or None if there is none or it needs Spark."""
+        return None
+
     def filled(self, schema: Struct) -> list[Field]:
         """Returns the fields that records fill. An update must leave the other columns alone."""
         return [
@@ -312,7 +346,7 @@ class Columns:
 
         Only Spark can then tell whether a record with a gap becomes a row, and it refuses that.
         """
-        may_drop = self.settings.transform.has_sql or self.settings.destination.delete_when
+        may_drop = self.settings.transform.has_sql or self.settings.destination.has_deletes
         return _all_optional(schema) if may_drop else schema
 
 
