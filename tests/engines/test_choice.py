@@ -30,11 +30,38 @@ def test_a_plain_append_and_every_question_need_no_java(auto, icefeed):
     assert (status, "fits the config" in out, "Spark needs Java" in log) == (1, True, True)
 
 
+def test_simple_conditions_need_no_java_to_check_preview_or_load(auto, icefeed):
+    auto.set('transform { where = "id > 1", checks.low { sql = "id < 3", otherwise = fail } }')
+    auto.upload("b", [2])
+    assert icefeed("check", auto.conf, "--connect")[0] == 0
+    too_high = auto.upload("c", [3])
+    preview = auto.api().preview()
+    assert (preview.rows["id"].to_pylist(), preview.rejects["code"].to_pylist()) == ([2], ["low"])
+    too_high.unlink()
+    status, _, log = icefeed("run", auto.conf, "--once")
+    assert (status, "The engine is local" in log, auto.ids()) == (0, True, [2])
+
+
+@pytest.mark.parametrize("command", [["preview"], ["check", "--connect"]])
+def test_a_condition_that_only_seems_simple_is_tried_on_spark(auto, icefeed, command):
+    _, out, log = icefeed(command[0], auto.set('transform.where = "id = note"').conf, *command[1:])
+    assert "Spark needs Java" in out + log
+
+
 @pytest.mark.parametrize(
     ("setting", "why"),
     [
-        ('transform.where = "id > 0"', "transform.where is set"),
-        ("destination { mode = upsert, keys = id }", "destination.mode is upsert"),
+        ('transform.sql = "SELECT * FROM batch"', "transform.sql is set"),
+        ('transform.where = "abs(id) > 0"', "transform.where calls abs()"),
+        ('transform.checks.odd = "id % 2 = 1"', "transform.checks.odd has '%'"),
+        (
+            'transform.where = "id = note"',
+            "transform.where compares id (int) with note (string)",
+        ),
+        (
+            'destination { mode = upsert, keys = id, update_when = "new.id > old.note" }',
+            "destination.update_when compares new.id (int) with old.note (string)",
+        ),
         ("destination.format = delta", "destination.format is delta"),
         ("destination.properties.format-version = 3", "the table is to have format version 3"),
         ("destination.properties.write.format.default = orc", "the table's files are not Parquet"),

@@ -84,26 +84,29 @@ def test_a_rule_that_makes_no_sense(feed, options, message):
         with_field(feed, options).api()
 
 
-@pytest.mark.spark
+@pytest.mark.both_engines
 @pytest.mark.both_formats
 def test_a_row_that_breaks_a_check_is_kept_under_its_name_until_the_rule_changes(feed, caplog):
     with_field(feed, "type: int").set(
         """transform.checks {
           positive = "v >= 0"
-          even = "v % 2 = 0"
+          known = "v IN (2, 100)"
           small { sql = "v < 100", otherwise = warn }
         }"""
     )
     send_values(feed, 2, -1, 3, None, 100)
     assert sorted(feed.api().preview(spark=feed.spark).rejects["code"].to_pylist()) == [
-        "even",
+        "known",
         "positive",
     ]
     feed.run()
-    assert (feed.ids(), feed.rejects("line", "code")) == ([0, 3, 4], [(2, "positive"), (3, "even")])
+    assert (feed.ids(), feed.rejects("line", "code")) == (
+        [0, 3, 4],
+        [(2, "positive"), (3, "known")],
+    )
     assert feed.ledger("notes") == [(["rows that break the check small: 1 row"],)]
     assert "has loaded, but: rows that break the check small" in caplog.text
-    feed.set("transform.checks.even = null").retry()
+    feed.set("transform.checks.known = null").retry()
     assert (feed.ids(), feed.rejects("code")) == ([0, 2, 3, 4], [("positive",)])
 
 
@@ -120,9 +123,9 @@ def test_a_check_sees_the_transforms_columns_and_may_stop_the_job(feed):
     assert feed.ids() == []
 
 
-@pytest.mark.spark
+@pytest.mark.both_engines
 def test_a_delete_passes_every_check(feed):
-    feed.set('transform.checks.named = "note IS NOT NULL AND length(note) > 1"')
+    feed.set("transform.checks.named = \"note IS NOT NULL AND note LIKE '__%'\"")
     feed.set("destination { mode = upsert, keys = [id], delete_when = \"note = 'D'\" }")
     feed.send_records(
         "a", {"id": 1, "note": "one"}, {"id": 2, "note": "two"}, {"id": 2, "note": "x"}

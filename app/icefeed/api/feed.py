@@ -187,14 +187,16 @@ class Feed(Configured):
             places=self._places,
             resources=self._resources,
         )
-        previewer = Previewer(settings, wiring.source(), [os.fspath(f) for f in files], on_rows)
+        paths = [os.fspath(file) for file in files]
+        previewer = Previewer(settings, wiring.source(), wiring.conf, paths, on_rows)
         preview = partial(previewer.preview, limit=limit, as_records=records)
+
+        def without_sql() -> Preview:
+            return wiring.ask(preview) if settings.source.declared == "table" else preview(None)
+
         if settings.transform.has_sql and not records:
-            with wiring.open_for_sql() as engine:
-                return preview(engine)
-        if settings.source.declared == "table":
-            return wiring.ask(preview)
-        return preview(None)
+            return wiring.with_sql_if_needed(settings.reason_for_any_sql, without_sql, preview)
+        return without_sql()
 
     def run_once(
         self, spark: SparkSession = None, on_batch: Callable[[Result], object] | None = None

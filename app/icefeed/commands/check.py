@@ -13,7 +13,12 @@ from icefeed.discovery.queue.queue import Queue
 from icefeed.errors import AccessDenied, BrokenFile, FileGone, IcefeedError, Problem
 from icefeed.feed.engine import Engine
 from icefeed.feed.schema.columns import Columns
-from icefeed.feed.schema.opening import check_partitions, columns_for, no_table_error
+from icefeed.feed.schema.opening import (
+    check_partitions,
+    columns_for,
+    columns_without_spark,
+    no_table_error,
+)
 from icefeed.feed.source import Source
 from icefeed.ledger.protocol import Committer
 from icefeed.ledger.tables import Tables, find_tables
@@ -110,7 +115,11 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
     """
     destination = settings.destination
     if engine is None:
-        return _inspection_without_table(settings, f"{destination.namespace}.{destination.table}")
+        name = f"{destination.namespace}.{destination.table}"
+        if settings.has_sql and isinstance(settings.source.declared, Struct):
+            columns = columns_without_spark(settings, settings.spark, name, None)
+            check_partitions(settings, columns.planned_schema(None, settings.source.declared))
+        return _inspection_without_table(settings, name)
     catalog = engine.catalog
     existing = find_tables(catalog, destination, settings.job)
     table = existing.destination

@@ -4,7 +4,8 @@ It uses a load's readers, conform step, transforms and read loop, without its wo
 """
 
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,8 +21,13 @@ from icefeed.feed.engine import Engine, Sql
 from icefeed.feed.read_loop import ReadLoop
 from icefeed.feed.report import FileReport, Reporter
 from icefeed.feed.schema.columns import Columns
-from icefeed.feed.schema.fields import fields_to_load, grown_for_files, with_configured_fields
-from icefeed.feed.schema.opening import columns_for
+from icefeed.feed.schema.fields import (
+    fields_to_load,
+    grown_for_files,
+    own_columns,
+    with_configured_fields,
+)
+from icefeed.feed.schema.opening import columns_for, columns_without_spark
 from icefeed.feed.schema.sampling import computed_columns
 from icefeed.feed.source import Source
 from icefeed.formats.isolation import read_isolated
@@ -33,8 +39,9 @@ from icefeed.schema.own_columns import CHANGE_OP, STAMPS
 from icefeed.schema.types import Struct, arrow_schema, plain_arrow
 from icefeed.storage.files import SourceFile, canonical
 from icefeed.storage.store import Store
+from icefeed.worker.conditions import RowConditions
 from icefeed.worker.positions import POSITION, RefusedRows
-from icefeed.worker.reading import RowSteps, read_piece
+from icefeed.worker.reading import NO_STEPS, RowSteps, read_piece
 from icefeed.worker.receipts import (
     FileResult,
     Outcome,
@@ -43,6 +50,7 @@ from icefeed.worker.receipts import (
     unreadable_result,
 )
 from icefeed.worker.rejects import REJECTS_SCHEMA, RejectRows
+from icefeed.worker.stamps import Stamper
 from icefeed.worker.tasks import rank_pieces
 
 _MOST_REJECTS_LOGGED = 20
@@ -91,7 +99,7 @@ class _SpoolingReader:
         self,
         piece: Piece,
         plan: ReadPlan,
-        refusals: Sequence[RefusedRows] = (),
+        steps: RowSteps = NO_STEPS,
         limit: int | None = None,
     ) -> _SpooledFile:
         """Reads the whole file, and spools at most `limit` of its rows.
@@ -100,9 +108,7 @@ class _SpoolingReader:
         """
         spool = self.folder / str(piece.rank)
         store = self.source.stores(piece.file.url)
-        read = partial(
-            read_to_spool, piece, plan, store, refusals, limit, spool, self.keeps_rejects
-        )
+        read = partial(read_to_spool, piece, plan, store, steps, limit, spool, self.keeps_rejects)
         try:
             return read_isolated(plan.options.format, read)
         except BrokenFile as death:
@@ -153,6 +159,7 @@ class _TransformLoop(ReadLoop[pa.Table]):
     spooled_files: list[_SpooledFile]
     _table_schema: Struct
     _plan: ReadPlan
+    _conditions: RowConditions | None
 
     def __init__(
         self,
@@ -175,10 +182,14 @@ class _TransformLoop(ReadLoop[pa.Table]):
         self._table_schema = self._columns.planned_schema(self._stored_schema, self._records)
         schemas = self._columns.reading(self._table_schema, self._records)
         self._plan = self._reader.source.plan(*schemas)
+        self._conditions = _preview_conditions(self._columns, self._plan, self._table_schema)
         return self._plan
 
     def _read(self, plan: ReadPlan, refusals: list[RefusedRows]) -> list[FileResult]:
-        self.spooled_files = [self._reader.read(piece, plan, refusals) for piece in self._pieces]
+        stamps = tuple(field for field in own_columns(self._columns.settings) if field in STAMPS)
+        stamper = Stamper(stamps, now_micros=time.time_ns() // 1000, time_micros=None)
+        steps = RowSteps(refusals, stamper, self._conditions)
+        self.spooled_files = [self._reader.read(piece, plan, steps) for piece in self._pieces]
         return [spooled.result for spooled in self.spooled_files]
 
     def _add_fields(self, results: Sequence[FileResult], only: Collection[str] | None) -> bool:
@@ -186,7 +197,9 @@ class _TransformLoop(ReadLoop[pa.Table]):
 
     def _finish(self, results: list[FileResult], refusals: list[RefusedRows]) -> pa.Table | None:
         batches = [batch for spooled in self.spooled_files for batch in spooled.batches()]
-        rows = _to_table(batches, self._plan)
+        if self._conditions:
+            return _to_table(batches, self._conditions.columns)
+        rows = _to_table(batches, self._plan.row_schema)
         if not self._sql or self._columns.awaits_sample:
             return rows
         zone = self._reader.source.zone
@@ -200,7 +213,7 @@ class _TransformLoop(ReadLoop[pa.Table]):
 
 
 class Previewer:
-    """Previews the named files, or else all the source's.
+    """Previews the named files, or else all the source's. `conf` has Spark's settings.
 
     With `on_rows`, the rows go there file by file, and neither they nor the rejects are kept.
     """
@@ -209,11 +222,13 @@ class Previewer:
         self,
         settings: Settings,
         source: Source,
+        conf: Mapping[str, str],
         paths: Sequence[str],
         on_rows: Callable[[pa.Table], object] | None,
     ) -> None:
         self._settings = settings
         self._source = source
+        self._conf = conf
         self._reporter = Reporter(settings.source.new_fields, Events())
         self._rows: list[pa.Table] = []
         # An empty batch gives the table of rejects its columns.
@@ -230,7 +245,8 @@ class Previewer:
     def preview(self, engine: Engine | None, limit: int | None, as_records: bool) -> Preview:
         """Reads the files until it has `limit` rows. With `as_records`, no transform runs.
 
-        `engine` is needed for the config's SQL, and for `schema = table`.
+        `engine` is needed for `schema = table`, and for SQL other than simple conditions. Without
+        Spark, it raises NeedsSpark for a condition that its columns' types keep from being simple.
         """
         with tempfile.TemporaryDirectory(prefix="icefeed-") as folder:
             reader = _SpoolingReader(self._source, Path(folder), self._keeps_rejects)
@@ -271,12 +287,12 @@ class Previewer:
     def _show_records(self, reader: _SpoolingReader, records: Struct, limit: int | None) -> None:
         """Shows the untransformed records. One pass will do, since no later step refuses any."""
         plan = _plan_for_records(self._settings, self._source, records)
-        self._on_rows(_without_hidden_columns(_to_table([], plan)))  # The columns, if no row comes.
+        self._on_rows(_without_hidden_columns(_to_table([], plan.row_schema)))  # If no row comes.
         for file in self._files:
             spooled = reader.read(Piece(file), plan, limit=limit)
             self._report(spooled)
             for batch in spooled.batches():
-                self._on_rows(_without_hidden_columns(_to_table([batch], plan)))
+                self._on_rows(_without_hidden_columns(_to_table([batch], plan.row_schema)))
                 if limit is not None:
                     limit -= batch.num_rows
             if limit == 0:
@@ -289,6 +305,9 @@ class Previewer:
         if engine:
             table = engine.catalog.find(settings.destination.table)
             columns = columns_for(settings, engine, table)
+        elif settings.transform.has_sql:
+            table = None
+            columns = columns_without_spark(settings, self._conf, "the table", None)
         else:
             table = None
             columns = Columns(settings, "the table", None, None)
@@ -386,8 +405,26 @@ def _plan_for_records(settings: Settings, source: Source, table: Struct) -> Read
     return source.plan(Struct(operation + fields), unstored)
 
 
-def _to_table(batches: list[pa.RecordBatch], plan: ReadPlan) -> pa.Table:
-    schema = pa.schema(plain_arrow(plan.row_schema)).append(pa.field(POSITION, pa.int64()))
+def _preview_conditions(columns: Columns, plan: ReadPlan, table: Struct) -> RowConditions | None:
+    """Returns the conditions of `transform`, if it has any and they need no Spark.
+
+    They give the table's columns in any mode, and reject a record that would stop the job.
+    """
+    if not columns.settings.transform.has_sql:
+        return None
+    conditions = columns.conditions(plan.row_schema, table)
+    if conditions is None:
+        return None
+    checks = tuple(
+        replace(check, otherwise="reject") if check.otherwise == "fail" else check
+        for check in conditions.checks
+    )
+    stored = Struct(tuple(field for field in plan.row_schema.fields if table.find(field.name)))
+    return replace(conditions, columns=stored, is_keyed=False, checks=checks)
+
+
+def _to_table(batches: list[pa.RecordBatch], columns: Struct) -> pa.Table:
+    schema = pa.schema(plain_arrow(columns)).append(pa.field(POSITION, pa.int64()))
     return pa.Table.from_batches((batch.cast(schema) for batch in batches), schema)
 
 
@@ -401,7 +438,7 @@ def read_to_spool(
     piece: Piece,
     plan: ReadPlan,
     store: Store,
-    refusals: Sequence[RefusedRows],
+    steps: RowSteps,
     limit: int | None,
     spool: Path,
     keeps_rejects: bool,
@@ -410,8 +447,9 @@ def read_to_spool(
     rejects_to_log: list[str] = []
     rejects = []
     opener = partial(store.open, piece.file)
-    receipt, parts = read_piece(piece, opener, Reader(plan), plan, RowSteps(refusals))
-    schema = arrow_schema(plan.row_schema).append(pa.field(POSITION, pa.int64()))
+    receipt, parts = read_piece(piece, opener, Reader(plan), plan, steps)
+    columns = steps.conditions.columns if steps.conditions else plan.row_schema
+    schema = arrow_schema(columns).append(pa.field(POSITION, pa.int64()))
     with pa.OSFile(str(spool), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
         for part in parts:
             rows = part.rows.append_column(POSITION, pa.array(part.positions, pa.int64()))[:limit]

@@ -24,6 +24,7 @@ from pydantic import (
     model_validator,
 )
 
+from icefeed.conditions.syntax import NotSimple
 from icefeed.config import values
 from icefeed.config.queue_url import QueueUrl, parse_queue_url
 from icefeed.config.schemes import SCHEMES, any_bucket, cloud_of
@@ -553,25 +554,40 @@ class Settings(Section):
         return bool(self.transform.has_sql or destination.update_when or destination.delete_when)
 
     @property
+    def record_conditions(self) -> dict[str, str]:
+        """The conditions on a single record, by their keys."""
+        texts = {
+            "transform.where": self.transform.where,
+            "destination.delete_when": self.destination.delete_when,
+        }
+        for name, check in self.transform.checks.items():
+            texts[f"transform.checks.{name}"] = check.sql
+        return {key: text for key, text in texts.items() if text}
+
+    @property
     def reason_for_sql(self) -> str | None:
         """Why the records need Spark's SQL to become rows, as far as the config alone tells."""
-        reasons = {
-            "transform.sql is set": self.transform.sql,
-            "transform.where is set": self.transform.where,
-            "transform.checks is set": self.transform.checks,
-            "destination.delete_when is set": self.destination.delete_when,
-        }
-        return next((reason for reason, applies in reasons.items() if applies), None)
+        if self.transform.sql:
+            return "transform.sql is set"
+        reasons = (_why_not_simple(key, text) for key, text in self.record_conditions.items())
+        return next(filter(None, reasons), None)
+
+    @property
+    def reason_for_any_sql(self) -> str | None:
+        """The same for all the config's SQL, which includes `update_when`."""
+        update_when = self.destination.update_when
+        if self.reason_for_sql or not update_when:
+            return self.reason_for_sql
+        return _why_not_simple("destination.update_when", update_when)
 
     @property
     def reason_for_spark(self) -> str | None:
         """Why this config needs Spark, or None if it does not."""
         destination = self.destination
         is_version_3 = destination.properties.get("format-version") == "3"
-        if self.reason_for_sql:
-            return self.reason_for_sql
+        if reason := self.reason_for_any_sql:
+            return reason
         reasons = {
-            "destination.update_when is set": destination.update_when,
             "destination.format is delta": destination.format == "delta",
             "destination.writer is spark": destination.writer == "spark",
             "the table is to have format version 3": is_version_3,
@@ -600,6 +616,16 @@ class Settings(Section):
         copy = self.model_copy()
         copy._others_clear_after_seconds = tuple(after_seconds)
         return copy
+
+
+def _why_not_simple(key: str, condition: str) -> str | None:
+    from icefeed.conditions.parser import parse  # It imports sqlglot, which is slow.
+
+    try:
+        parse(condition)
+    except NotSimple as why:
+        return f"{key} {why}"
+    return None
 
 
 def keys_in(section: type[Section]) -> dict[str, Any]:

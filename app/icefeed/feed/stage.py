@@ -9,7 +9,7 @@ from typing import cast
 import pyarrow as pa
 
 from icefeed import hooks
-from icefeed.errors import IcefeedError
+from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.feed.engine import Engine, Staging, Writer
 from icefeed.feed.plan import Plan
 from icefeed.feed.read_loop import ReadLoop
@@ -197,7 +197,10 @@ class _BatchLoop(ReadLoop[StagedRows]):
             self._add_computed_columns()
         self._info = self._tables.destination.info()
         self._rejects_info = self._tables.rejects.info()
-        return self._read_plan()
+        plan = self._read_plan()
+        if not self._engine.sql and (reason := self._columns.reason_for_sql(plan.row_schema)):
+            raise NeedsSpark(reason)  # A column has got another type since the job started.
+        return plan
 
     def _read(self, plan: ReadPlan, refusals: list[RefusedRows]) -> list[FileResult]:
         staging = Staging(

@@ -67,8 +67,8 @@ def _queue_probes(wiring: Wiring, source: Source) -> dict[str, Probe]:
 def _probe_catalog(wiring: Wiring) -> str:
     inspect = partial(inspect_tables, wiring.settings, writes=True)
     if wiring.settings.has_sql:
-        with wiring.open_for_sql() as engine:
-            found = inspect(engine)
+        reason = wiring.settings.reason_for_any_sql
+        found = wiring.with_sql_if_needed(reason, lambda: wiring.ask(inspect), inspect)
     else:
         found = wiring.ask(inspect)
     if not found.exists and _try_new_location(wiring):

@@ -109,6 +109,23 @@ class Wiring:
         except NoCatalogYet:
             return question(None)
 
+    def with_sql_if_needed(
+        self, reason: str | None, without_spark: Callable[[], _T], work: Callable[[Engine], _T]
+    ) -> _T:
+        """Tries the config's conditions without Spark, and calls `work` with it if they need it.
+
+        `reason` is why they do, if the config alone tells. A running Spark is always used.
+        """
+        if reason is None and not (self.session or is_submitted()):
+            try:
+                return without_spark()
+            except NeedsSpark as need:
+                reason = str(need)
+        if reason:
+            log.debug("Spark tries the config's SQL, because %s.", reason)
+        with self.open_for_sql() as engine:
+            return work(engine)
+
     def why_spark(self, is_question: bool) -> str | None:
         """Returns why Spark is needed from the start, or None if the local engine may try."""
         settings = self.settings

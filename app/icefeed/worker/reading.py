@@ -38,7 +38,7 @@ class RowSteps(NamedTuple):
     conditions: RowConditions | None = None
 
 
-_NO_STEPS = RowSteps()
+NO_STEPS = RowSteps()
 
 
 def read_piece(
@@ -46,7 +46,7 @@ def read_piece(
     opener: Opener,
     reader: Reader,
     plan: ReadPlan,
-    steps: RowSteps = _NO_STEPS,
+    steps: RowSteps = NO_STEPS,
 ) -> tuple[PieceReceipt, Iterator[Part]]:
     """Returns the piece's receipt, and an iterator that reads its rows and rejects in parts.
 

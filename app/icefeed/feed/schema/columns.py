@@ -12,12 +12,11 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
-import pyarrow as pa
-
-from icefeed.conditions.expressions import Column, Comparison, Constant
+from icefeed.conditions.session import SessionSettings
 from icefeed.config.destination_keys import column_problem_lines
 from icefeed.config.settings import Settings
-from icefeed.errors import ConfigError
+from icefeed.errors import ConfigError, NeedsSpark
+from icefeed.feed.schema.conditions import appended_columns, compile_update_when, record_conditions
 from icefeed.feed.schema.fields import (
     fields_to_load,
     misfit_error,
@@ -37,6 +36,7 @@ from icefeed.feed.schema.inferred import (
 from icefeed.feed.schema.limits import row_limits
 from icefeed.formats.csv.header import UNNAMED
 from icefeed.formats.plan import PythonTransform
+from icefeed.logs import log
 from icefeed.merge.change import UpdateWhen
 from icefeed.schema.awaited import without_awaited
 from icefeed.schema.binding import Binder
@@ -47,7 +47,7 @@ from icefeed.schema.types import NULL, Field, Struct, as_exact, fold_name, map_f
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.table import Table
-from icefeed.worker.conditions import BATCH, RowConditions
+from icefeed.worker.conditions import RowConditions
 
 _RECORDS_KEY = "icefeed.source-schema."
 
@@ -68,8 +68,14 @@ class Columns:
     """Works out the schemas of a feed's records and of its table, and checks that they fit."""
 
     def __init__(
-        self, settings: Settings, name: str, table: Table | None, sql: SqlCheck | None
+        self,
+        settings: Settings,
+        name: str,
+        table: Table | None,
+        sql: SqlCheck | None,
+        session: SessionSettings | None = None,
     ) -> None:
+        """`sql` checks the SQL that only Spark can run. Without it, that goes unchecked."""
         settings = _with_default_order(settings, table)
         source, transform = settings.source, settings.transform
         self.settings = settings
@@ -77,6 +83,8 @@ class Columns:
         self._name = name
         self._table = table
         self._sql = sql
+        self._session = session or SessionSettings()
+        self._logged_reason: str | None = None
         deleted = deleted_column(settings.destination.format)  # The merge itself sets it.
         self.carried = [field.name for field in own_columns(settings) if field != deleted]
         """The names of those of icefeed's own columns that pass through any transform."""
@@ -242,37 +250,71 @@ class Columns:
                 raise ConfigError(
                     f"The name {field.name!r} is icefeed's own. Rename it with `from`."
                 )
-        if self._sql and settings.has_sql:
-            return self._sql(self, schema, wanted)
+        reason = self.reason_for_any_sql(schema, wanted)
+        if reason and self._sql:
+            planned = self._sql(self, schema, wanted)
+            self._log_reason(reason)
+            return planned
         return self.schema_for_rows(Struct(tuple(self.filled(schema))), wanted)
 
+    def _log_reason(self, reason: str) -> None:
+        """Says once which condition Spark runs. That it runs `transform.sql` needs no saying."""
+        if reason != self._logged_reason and not self.settings.transform.sql:
+            log.info("Spark runs the config's SQL, because %s.", reason)
+        self._logged_reason = reason
+
     def reason_for_sql(self, schema: Struct) -> str | None:
-        """Returns why records of this `row_schema` need Spark's SQL to become rows, if they do."""
-        return self.settings.reason_for_sql
+        """Returns why records of this `row_schema` need Spark's SQL to become rows, if they do.
+
+        Raises ConfigError for a mistake in a simple condition.
+        """
+        try:
+            self._record_conditions(schema)
+        except NeedsSpark as need:
+            return str(need)
+        return None
+
+    def reason_for_any_sql(self, schema: Struct, table: Struct) -> str | None:
+        """Does the same for all the config's SQL, which includes `update_when`."""
+        if reason := self.reason_for_sql(schema):
+            return reason
+        try:
+            self._compile_update_when(schema, table)
+        except NeedsSpark as need:
+            return str(need)
+        return None
 
     def conditions(self, schema: Struct, table: Struct) -> RowConditions | None:
         """Returns what makes rows of records of this `row_schema`, or None if that takes SQL."""
         if self.reason_for_sql(schema):
             return None
-        is_keyed = self.settings.destination.is_keyed
-        if is_keyed:
-            given = output = Struct(tuple(self.filled(schema)))
+        conditions = self._record_conditions(schema)
+        if conditions.is_keyed:
+            columns = given = conditions.columns
         else:
-            given = Struct(tuple(field for field in schema.fields if table.find(field.name)))
-            output = Struct(
-                tuple(replace(f, required=table.by_name[f.name].required) for f in given.fields)
-            )
-        delete_when = None
-        if self.settings.source.changes:
-            delete_when = Comparison(
-                "=", Column(BATCH, (CHANGE_OP.name,)), Constant(pa.scalar("D"))
-            )
+            columns, given = appended_columns(schema, table), schema
         limits = tuple(row_limits(self.settings, given, table))
-        return RowConditions(output, is_keyed, delete_when=delete_when, limits=limits)
+        return replace(conditions, columns=columns, limits=limits)
 
     def update_when(self, record_schema: Struct, table: Struct) -> UpdateWhen | None:
         """Returns `update_when` for the workers, or None if there is none or it needs Spark."""
-        return None
+        try:
+            return self._compile_update_when(record_schema, table)
+        except NeedsSpark:
+            return None
+
+    def _record_conditions(self, schema: Struct) -> RowConditions:
+        records = Struct(tuple(self.filled(schema)))
+        if self.awaits_sample and not self.settings.reason_for_sql:
+            # The first row brings the function's columns, and is then read again.
+            return RowConditions(records, self.settings.destination.is_keyed)
+        return record_conditions(self.settings, self._session, records)
+
+    def _compile_update_when(self, schema: Struct, table: Struct) -> UpdateWhen | None:
+        text = self.settings.destination.update_when
+        if not text:
+            return None
+        return compile_update_when(text, self._session, Struct(tuple(self.filled(schema))), table)
 
     def filled(self, schema: Struct) -> list[Field]:
         """Returns the fields that records fill. An update must leave the other columns alone."""

@@ -1,11 +1,12 @@
 """Opens a feed's tables, creates them on its first start, and fits them to the config."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from icefeed.conditions.session import SessionSettings
 from icefeed.config.destination_keys import why_not_for_delta
 from icefeed.config.settings import DELETES, Settings
-from icefeed.errors import ConfigError, IcefeedError
+from icefeed.errors import ConfigError, IcefeedError, NeedsSpark
 from icefeed.feed.engine import Engine
 from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.inferred import inferred_properties, record_inferred
@@ -39,7 +40,23 @@ _PROTOCOL_KEYS = ("format-version", "delta.minReaderVersion", "delta.minWriterVe
 def columns_for(settings: Settings, engine: Engine, table: Table | None) -> Columns:
     """Returns the feed's `Columns` on this engine. `table` is None until it has been created."""
     name = engine.catalog.full_name(settings.destination.table)
-    return Columns(settings, name, table, engine.sql.planned_schema if engine.sql else None)
+    if not engine.sql:
+        return columns_without_spark(settings, engine.conf, name, table)
+    session = SessionSettings.of(engine.conf, is_on_spark=True)
+    return Columns(settings, name, table, engine.sql.planned_schema, session)
+
+
+def columns_without_spark(
+    settings: Settings, conf: Mapping[str, str], name: str, table: Table | None
+) -> Columns:
+    """Returns `Columns` that raise NeedsSpark for a condition which only seemed to be simple."""
+
+    def hand_over(columns: Columns, records: Struct, table: Struct) -> Struct:
+        raise NeedsSpark(columns.reason_for_any_sql(records, table))
+
+    # A config that is known to need Spark comes here only for a question, which runs no SQL.
+    sql = None if settings.reason_for_any_sql else hand_over
+    return Columns(settings, name, table, sql, SessionSettings.of(conf, is_on_spark=False))
 
 
 def open_tables(
