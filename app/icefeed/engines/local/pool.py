@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -9,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from icefeed.errors import WorkerDied
+from icefeed.worker.warming import warm
 from icefeed.worker_process import Worker
 
 _Task = TypeVar("_Task")
@@ -39,15 +42,22 @@ class Pool:
         self._threads = ThreadPoolExecutor(size, "icefeed-worker")
         self._started: list[Worker] = []
         self._idle: deque[Worker] = deque()
-        self._warming: Future[None] | None = None
+        self._starters = ThreadPoolExecutor(size, "icefeed-starter")
+        self._warming: Callable[[], None] = warm
+        self._starting_workers = 0
+        self._waiting_calls = 0
+        self._changed = threading.Condition()
+        """Guards the workers and the counts, and tells when a worker has become idle."""
 
     def warm(self, function: Callable[[], None]) -> None:
-        """Starts a worker ahead of its first task, and has it run the function.
+        """Starts a worker ahead of its first task. Each new worker first runs the function.
 
         Only one is ever started in this way, since there may be nothing to load.
         """
-        if self._warming is None:
-            self._warming = self._threads.submit(self._call, function)
+        with self._changed:
+            self._warming = function
+            if not self._started:
+                self._start_worker()
 
     def map(
         self,
@@ -60,8 +70,6 @@ class Pool:
         Each caller queues only a few tasks at a time, so another's need not wait for them all.
         Meanwhile the list `running` holds the tasks' futures, for a report of progress.
         """
-        if len(tasks) == 1 and self._warming:
-            wait([self._warming])  # That worker is ready sooner than a new one would be.
 
         def run(task: _Task) -> _Result:
             return self._threads.submit(self._call, partial(function, task)).result()
@@ -78,20 +86,53 @@ class Pool:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for worker in self._started:
+        self._starters.shutdown(wait=False)
+        for worker in list(self._started):
             worker.close()
 
     def _call(self, function: Callable[[], _Result]) -> _Result:
-        """Runs the function in an idle worker, or in a new one."""
+        worker = self._take_worker()
         try:
-            worker = self._idle.pop()
-        except IndexError:
-            worker = Worker()
-            self._started.append(worker)
-        try:
+            if not worker.close.alive:  # `close` is a finalizer, which has run if it has died.
+                raise WorkerDied("it ended as it started")
             return worker.call(function)
         finally:
-            if worker.close.alive:  # `close` is a finalizer, which has run if the worker has died.
+            with self._changed:
+                if worker.close.alive:
+                    self._idle.append(worker)
+                    self._changed.notify()
+                else:
+                    self._started.remove(worker)
+
+    def _take_worker(self) -> Worker:
+        """Returns an idle worker. If there is none, it starts one, and takes the first to be ready.
+
+        A start takes longer than many a task, so a busy worker is often free again before that.
+        """
+        with self._changed:
+            self._waiting_calls += 1
+            try:
+                while not self._idle:
+                    if self._starting_workers < self._waiting_calls:
+                        self._start_worker()
+                    self._changed.wait()
+                return self._idle.pop()
+            finally:
+                self._waiting_calls -= 1
+
+    def _start_worker(self) -> None:
+        """Starts a worker, which becomes idle once it is warm. The caller holds the lock."""
+        worker = Worker()
+        self._started.append(worker)
+        self._starters.submit(self._warm_up, worker)
+        self._starting_workers += 1
+
+    def _warm_up(self, worker: Worker) -> None:
+        """Whatever fails here fails again in the worker's first task, which reports it."""
+        try:
+            worker.call(self._warming)
+        finally:
+            with self._changed:
+                self._starting_workers -= 1
                 self._idle.append(worker)
-            else:
-                self._started.remove(worker)
+                self._changed.notify()
