@@ -72,9 +72,6 @@ class Sql(Protocol):
     def forget_old_deletes(self, deletes: Table) -> None:
         """Removes from `<table>_deletes` the keys that need no longer be remembered."""
 
-    def keys_not_in(self, table: Table, other: Table) -> list[str]:
-        """Returns a few of the table's keys that the other lacks, as text."""
-
     def query(self, text: str) -> pa.Table | None:
         """Runs a user's statement in the feed's catalog and schema."""
 
@@ -115,6 +112,9 @@ class Engine(Protocol):
 
     def writer(self, staging: Staging) -> Writer:
         """Returns a writer for a batch that needs more than the direct writer's new files."""
+
+    def keys_not_in(self, table: Table, other: Table) -> list[str]:
+        """Returns a few of the table's keys that the other lacks, as text."""
 
     def triggering(
         self, load: Callable[[Candidates], None], retry: Retry

@@ -1,4 +1,4 @@
-"""The local engine: appends to Iceberg from one machine."""
+"""The local engine: appends to Iceberg and merges into it, from one machine."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -11,7 +11,12 @@ from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import check_own_catalog, choose_catalog, own_places
 from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.local.catalog import LocalCatalog
+from icefeed.engines.local.merging import changing, records
+from icefeed.engines.local.merging.lost_keys import keys_not_in
+from icefeed.engines.local.merging.merger import explaining_deaths
+from icefeed.engines.local.merging.writer import MergeWriter
 from icefeed.engines.local.pool import Pool, usable_cores
+from icefeed.engines.local.table import LocalTable
 from icefeed.engines.resources import Resources
 from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
@@ -19,6 +24,7 @@ from icefeed.feed.engine import Staging, Writer
 from icefeed.retry import Retry
 from icefeed.storage.files import is_s3
 from icefeed.tables.iceberg.layout import check_place
+from icefeed.tables.table import Table
 from icefeed.worker.warming import warm
 
 _Task = TypeVar("_Task")
@@ -52,6 +58,7 @@ class LocalEngine:
         if writes_to_s3 and (why := hadoop_configured()):
             raise NeedsSpark(f"{why}, which may say how to encrypt")
         check_own_catalog(choice, creates)
+        self._destination = destination
         self.conf = conf
         self.own_places = own_places(settings, choice, conf)
         self.cores = usable_cores()
@@ -69,6 +76,8 @@ class LocalEngine:
         self._running_tasks: list[Future[Any]] = []
 
     def warm(self, *modules: str) -> None:
+        if self._destination.is_keyed:
+            modules = (*modules, changing.__name__, records.__name__)
         self._pool.warm(partial(warm, *modules))
 
     def map(self, function: Callable[[_Task], _Result], tasks: Sequence[_Task]) -> list[_Result]:
@@ -79,7 +88,17 @@ class LocalEngine:
         return sum(future.done() for future in futures), len(futures)
 
     def writer(self, staging: Staging) -> Writer:
-        raise NeedsSpark("the batch's rows must pass through SQL")
+        if reason := staging.columns.reason_for_sql(staging.work.plan.row_schema):
+            raise NeedsSpark(reason)
+        if not self._destination.is_keyed:
+            raise NeedsSpark("the batch's rows must pass through Spark's writer")
+        return MergeWriter(self, staging)
+
+    def keys_not_in(self, table: Table, other: Table) -> list[str]:
+        assert isinstance(table, LocalTable)
+        assert isinstance(other, LocalTable)
+        with explaining_deaths():
+            return keys_not_in(self, table, other, self._destination.keys)
 
     @contextmanager
     def triggering(

@@ -1,0 +1,120 @@
+"""What workers do to make a change: merge a range of keys, and write what comes of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from icefeed.engines.local.changes import RemovedRows, RowRemover
+from icefeed.engines.local.merging.scanning import FILE_NUMBER, PLACE_SCHEMA, ROW_NUMBER
+from icefeed.engines.local.merging.spool import Selection, Spool, SpoolWriter
+from icefeed.merge.apply import keys_to_remember, merge
+from icefeed.merge.change import KeyRows, UpdateWhen
+from icefeed.merge.remembered import RememberedRows
+from icefeed.merge.rules import MergeRules
+from icefeed.schema.types import Array, Field, Map, Struct, arrow_schema
+from icefeed.tables.iceberg.reading import TableFile
+from icefeed.worker.layout import TableLayout
+from icefeed.worker.parquet import DataFile, TableWriter
+from icefeed.worker.positions import RefusedRows
+
+
+class RangeRows(NamedTuple):
+    """The `KeyRows` of one range of keys, as they lie on disk."""
+
+    records: Selection
+    stored: Selection
+    remembered: Selection
+    kept_keys: Selection
+
+
+@dataclass
+class MergeReceipt:
+    """What one task of a merge has written. It is of no use if records are refused."""
+
+    files: list[DataFile] = field(default_factory=list)
+    removed: Spool = field(default_factory=lambda: Spool(PLACE_SCHEMA))
+    """The places of the stored rows that go."""
+    changed_files: set[int] = field(default_factory=set)
+    """The numbers of the data files that hold those rows."""
+    refusals: list[RefusedRows] = field(default_factory=list)
+
+
+def merge_ranges(
+    rules: MergeRules,
+    update_when: UpdateWhen | None,
+    layout: TableLayout,
+    folder: Path,
+    ranges: Sequence[RangeRows],
+) -> MergeReceipt:
+    """Merges the ranges one after another, and writes their new rows into the same data files."""
+    receipt = MergeReceipt()
+    writer = TableWriter(layout)
+    removed = SpoolWriter(folder, PLACE_SCHEMA, [FILE_NUMBER])
+
+    def merge_range(rows: RangeRows) -> None:
+        given = KeyRows(*(selection.read() for selection in rows))
+        change = merge(rules, given, update_when)
+        receipt.refusals += change.refusals
+        if receipt.refusals:
+            return
+        for places in given.stored.select(PLACE_SCHEMA.names).take(change.removed).to_batches():
+            removed.write(places)
+            receipt.changed_files.update(places[FILE_NUMBER].unique().to_pylist())
+        _write(writer, change.rows_with_copies(), layout.schema)
+
+    with writer:
+        for rows in ranges:
+            merge_range(rows)
+    receipt.files = writer.files
+    receipt.removed = removed.finish()
+    return receipt
+
+
+def remove_rows(remover: RowRemover, task: tuple[TableFile, Selection]) -> RemovedRows:
+    """Writes what removes the rows at the selected places, which are all in this data file."""
+    file, places = task
+    return remover.remove(file, places.read()[ROW_NUMBER].to_numpy())
+
+
+def write_remembered(
+    rules: MergeRules, remembered: RememberedRows, layout: TableLayout, records: Selection
+) -> list[DataFile]:
+    """Writes what `<table>_deletes` is to keep of these records."""
+    rows = pa.Table.from_batches(records.batches(), records.schema)
+    return write_plain_rows(remembered.from_keys(keys_to_remember(rules, rows)), layout)
+
+
+def write_plain_rows(rows: pa.Table, layout: TableLayout) -> list[DataFile]:
+    """Writes rows that have the types of `plain_arrow` as data files of the table."""
+    with TableWriter(layout) as writer:
+        _write(writer, rows, layout.schema)
+    return writer.files
+
+
+def _write(writer: TableWriter, rows: pa.Table, schema: Struct) -> None:
+    for batch in rows.to_batches():
+        arrays = [_as_stored(batch[column.name], column) for column in schema.fields]
+        writer.write(pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(schema)))
+
+
+def _as_stored(values: pa.Array, column: Field) -> pa.Array:
+    """Gives the members of nested values their field ids and NOT NULL.
+
+    A cast would refuse a struct that is null, and has a member that is NOT NULL.
+    """
+    kind = column.arrow.type
+    match column.type:
+        case Struct(fields):
+            members = [_as_stored(values.field(n), member) for n, member in enumerate(fields)]
+            return pa.StructArray.from_arrays(members, type=kind, mask=values.is_null())
+        case Array(item):
+            items = _as_stored(values.values, item)
+            return pa.ListArray.from_arrays(values.offsets, items, kind, mask=values.is_null())
+        case Map(key, value):
+            keys = _as_stored(values.keys, key)
+            items = _as_stored(values.items, value)
+            return pa.MapArray.from_arrays(values.offsets, keys, items, kind, mask=values.is_null())
+    return values
