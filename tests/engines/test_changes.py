@@ -9,7 +9,7 @@ from tests.support.changes import PLACEHOLDER, column, event, flattened, lines, 
 from tests.support.many import Many
 from tests.support.processes import ROOT
 
-pytestmark = pytest.mark.spark
+pytestmark = pytest.mark.both_engines
 
 
 def following(feed, tool, *settings):
@@ -51,6 +51,7 @@ def test_dms_files_may_come_in_any_order_and_a_reject_finds_its_place(feed):
 
 
 @pytest.mark.both_formats
+@pytest.mark.repeats_in_ci
 def test_a_value_that_debezium_leaves_out_stays_and_a_null_does_not(feed):
     def sent(op, time, **row):
         tags = column("tags", "array") | {"items": {"type": "string"}}
@@ -90,6 +91,7 @@ def in_binlog(id_, note, pos, millis=0, op="u", file="b.000002", **added):
     return flattened(id_, note, op, **place, **added)
 
 
+@pytest.mark.with_sql
 def test_a_table_that_has_the_orders_of_an_earlier_release_carries_on(feed):
     following(feed, "debezium")
     feed.send_records("a", *(flattened(id_, "stored", "ud"[id_ > 10]) for id_ in range(1, 15)))
@@ -155,7 +157,6 @@ def test_an_event_whose_order_is_in_doubt_is_rejected_and_applies_once_it_has_ts
     assert feed.by_id("note") == {1: "last", 2: "last", 3: "last", 4: "kept"}
 
 
-@pytest.mark.long
 def test_partial_keeps_the_columns_that_dms_did_not_find_in_the_log(feed):
     fields = "{ name: id, type: int }, { name: note, type: string }, { name: n, type: int }"
     following(feed, "dms", "source.file.format = csv", f"source.schema = [{fields}]")
@@ -185,18 +186,28 @@ def test_a_soft_delete_keeps_the_values_that_debezium_sends_as_zeros(feed):
     assert feed.by_id("note", "_Deleted") == {1: ("a", True), 2: ("b", True), 3: ("a", True)}
 
 
+@pytest.mark.parametrize(
+    "setting",
+    ['transform.python = "copy:copy"', "destination.order_by = note", "source.new_fields = add"],
+)
+def test_no_setting_loses_the_deletes_or_stores_the_op(feed, setting):
+    check_deletes_apply_and_op_is_not_stored(feed, setting)
+
+
+@pytest.mark.spark
 @pytest.mark.long
 @pytest.mark.parametrize(
     "setting",
     [
         'transform.sql = "SELECT * FROM batch"',
-        'transform.python = "copy:copy"',
         'transform { python = "copy:copy", sql = "SELECT id, note FROM batch" }',
-        "destination.order_by = note",
-        "source.new_fields = add",
     ],
 )
-def test_no_setting_loses_the_deletes_or_stores_the_op(feed, setting):
+def test_no_query_loses_the_deletes_or_stores_the_op(feed, setting):
+    check_deletes_apply_and_op_is_not_stored(feed, setting)
+
+
+def check_deletes_apply_and_op_is_not_stored(feed, setting):
     following(feed, "dms", setting)
     feed.send_records("LOAD1", {"id": 1, "note": "a"}, {"id": 2, "note": "a"}, {"id": "x"})
     feed.send_records(
@@ -207,7 +218,6 @@ def test_no_setting_loses_the_deletes_or_stores_the_op(feed, setting):
     assert set(feed.arrow().column_names) - {"_change_order"} == {"id", "note"}
 
 
-@pytest.mark.long
 def test_a_reject_of_a_typed_file_is_decoded_as_its_file_was(feed):
     following(feed, "debezium", "source { file.format = avro, schema = infer }")
     feed.set('source.fields = [{ name: day, type: string }, { name: id, type: "decimal(1,0)" }]')

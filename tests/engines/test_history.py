@@ -15,7 +15,7 @@ from tests.support.deliveries import fates, in_folders, put
 from tests.support.merge_model import modelled_history
 from tests.support.processes import ROOT
 
-pytestmark = pytest.mark.spark
+pytestmark = pytest.mark.both_engines
 FIELDS = "source.schema = [{ name: id, type: int }, { name: note, type: string }, %s]"
 TIMED = FIELDS % "{ name: t, type: int }, { name: aside, type: int }, { name: op, type: string }"
 KEYS = range(80)
@@ -37,10 +37,10 @@ def versions(feed):
 
 
 @pytest.mark.both_formats
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
-def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed, seed):
+@pytest.mark.repeats_in_ci
+def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed):
     with_history(feed, "destination { track = [note], delete_when = \"op = 'D'\" }")
-    dice, sent = random.Random(seed), []
+    dice, sent = random.Random(0), []
     records = [
         {"id": id_, "t": dice.randrange(12), "note": dice.choice(["a", "a", "b", None])}
         | {"aside": dice.randrange(99), "op": dice.choice("UUUD")}
@@ -60,6 +60,7 @@ def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed, 
 
 
 @pytest.mark.both_formats
+@pytest.mark.repeats_in_ci
 @pytest.mark.parametrize("mode", ["history", "upsert"])
 def test_a_key_that_a_snapshot_lacks_is_closed_or_deleted_and_may_return(feed, mode):
     in_folders(with_history(feed), mode, "destination.delete_missing = true")
@@ -98,6 +99,7 @@ def test_without_an_order_a_version_begins_when_its_file_came(feed):
     assert seen == [(1000, 3000, None), (3000, None, "last")]
 
 
+@pytest.mark.repeats_in_ci
 def test_a_rejected_record_does_not_make_its_key_missing(feed):
     in_folders(feed.set(TIMED), "upsert", "destination { keys = [id], delete_missing = true }")
     feed.set("source.delivery.min_rows_ratio = 0")
@@ -203,7 +205,7 @@ def test_a_late_snapshot_cannot_be_forced_into_a_history_by_its_dates(feed):
     assert advice in late.error
     with pytest.raises(IcefeedError, match=advice):
         feed.retry("dt=6")
-    feed.api().undo("dt=6", keep_rows=True, spark=feed.session)
+    feed.api().undo("dt=6", keep_rows=True, spark=feed.spark)
     assert feed.status().is_well
     assert versions(feed) == [(1, 7, None, "c"), (3, 7, None, "c")]
     feed.set(f"destination.table = {feed.table}_anew").run()

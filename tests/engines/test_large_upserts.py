@@ -25,7 +25,8 @@ def stored_bytes(feed):
     return sum(path.stat().st_size for path in feed.warehouse.rglob("*") if path.is_file())
 
 
-@pytest.mark.spark
+@pytest.mark.both_engines
+@pytest.mark.repeats_in_ci
 @pytest.mark.parametrize("rows", [150_000, pytest.param(5_000_000, marks=pytest.mark.long)])
 def test_a_hundred_rows_write_under_a_megabyte_and_upkeep_folds_the_deletes(feed, rows):
     def changed():
@@ -48,7 +49,7 @@ def test_a_hundred_rows_write_under_a_megabyte_and_upkeep_folds_the_deletes(feed
     assert (len(feed.iceberg().inspect.delete_files()), changed()) == (0, ids)
 
 
-@pytest.mark.spark
+@pytest.mark.both_engines
 @pytest.mark.parametrize("setting", ["write.merge.mode = copy-on-write", "format-version = 1"])
 def test_a_table_that_is_to_have_no_delete_files_gets_none(feed, setting):
     feed.set(UPSERT, f"destination.properties {{ {setting} }}")
@@ -60,8 +61,12 @@ def test_a_table_that_is_to_have_no_delete_files_gets_none(feed, setting):
 
 @pytest.mark.long
 @pytest.mark.jvm
+@pytest.mark.parametrize("engine", ["local", "spark"])
 @pytest.mark.parametrize("partial", ["false", "true"])
-def test_a_million_records_of_one_key_load_in_the_default_memory(lone_feed, processes, partial):
+def test_a_million_records_of_one_key_load_in_the_default_memory(
+    lone_feed, processes, engine, partial
+):
+    lone_feed.set(f"engine = {engine}")
     notes = noise(1_000_000)
     send(
         lone_feed.set(UPSERT, f"destination.partial = {partial}"), "a", np.zeros(len(notes)), notes

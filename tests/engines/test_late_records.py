@@ -5,7 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-pytestmark = [pytest.mark.spark, pytest.mark.both_formats, pytest.mark.usefixtures("short_grace")]
+pytestmark = [
+    pytest.mark.both_engines,
+    pytest.mark.both_formats,
+    pytest.mark.usefixtures("short_grace"),
+]
 BIG = 2**40
 FIELDS = """source.schema = [
     { name: id, type: int }, { name: v, type: int }, { name: op, type: string }
@@ -30,14 +34,22 @@ def load(feed, name, *records, modified=None):
 
 
 def test_a_late_file_loses_to_a_newer_one_in_a_table_that_icefeed_made(keyed):
-    keyed.set(DELETES, 'transform.sql = "SELECT *, to_json(struct(*)) AS seen FROM batch"')
+    keyed.set(DELETES)
     load(keyed, "new", {"id": 1, "note": "new"}, {"id": 2, "op": "D"}, modified=200)
     load(keyed, "old", *({"id": id_, "note": "old"} for id_ in (1, 2, 3)), modified=100)
     assert keyed.by_id("note") == {1: "new", 3: "old"}
-    assert keyed.by_id("seen")[3] == '{"id":3,"note":"old"}'
+
+
+@pytest.mark.spark
+def test_a_query_does_not_see_the_file_time_by_which_a_late_file_loses(keyed):
+    keyed.set(DELETES, 'transform.sql = "SELECT *, to_json(struct(*)) AS seen FROM batch"')
+    load(keyed, "new", {"id": 1, "note": "new"}, {"id": 2, "op": "D"}, modified=200)
+    load(keyed, "old", *({"id": id_, "note": "old"} for id_ in (1, 2, 3)), modified=100)
+    assert keyed.by_id("seen") == {1: '{"id":1,"note":"new"}', 3: '{"id":3,"note":"old"}'}
 
 
 @pytest.mark.long
+@pytest.mark.with_sql
 def test_a_late_file_fails_in_any_other_table_until_it_is_sent_again_or_ordered(keyed):
     keyed.sql("CREATE TABLE {t} (id INT, v INT, op STRING, note STRING, n INT) USING {format}")
     load(keyed, "new", {"id": 1, "v": 2, "note": "new"}, modified=200)
@@ -51,6 +63,7 @@ def test_a_late_file_fails_in_any_other_table_until_it_is_sent_again_or_ordered(
     assert keyed.by_id("note") == {1: "new", 2: "won", 3: "old"}
 
 
+@pytest.mark.repeats_in_ci
 def test_a_reject_that_was_overtaken_stays_and_says_so(ordered):
     ordered.set(DELETES, "destination.partial = true")
     rejected = [{"id": id_, "v": 5, "note": "rejected", "n": BIG} for id_ in range(1, 6)]
@@ -67,13 +80,12 @@ def test_a_reject_that_was_overtaken_stays_and_says_so(ordered):
 def test_a_delete_is_remembered_for_ever_by_default(ordered, monkeypatch):
     load(ordered.set(DELETES), "a", {"id": 1, "v": 3, "op": "D"}, {"id": 2, "v": 1})
     in_ten_years = SimpleNamespace(time=lambda: time.time() + 3650 * 24 * 3600)
-    monkeypatch.setattr("icefeed.engines.spark.sql.deletes.time", in_ten_years)
+    monkeypatch.setattr("icefeed.feed.merging.time", in_ten_years)
     ordered.maintain()
     load(ordered, "late", {"id": 1, "v": 2}, {"id": 2, "v": 2})
     assert ordered.by_id("v") == {2: 2}
 
 
-@pytest.mark.long
 def test_a_delete_is_forgotten_in_time_and_an_older_reject_then_stays(ordered):
     ordered.set(DELETES)
     load(ordered, "a", {"id": 1, "v": 1, "n": BIG}, {"id": 1, "v": 3, "op": "D"})

@@ -7,7 +7,7 @@ import pytest
 from icefeed import IcefeedError
 from tests.support import faults
 
-pytestmark = [pytest.mark.spark, pytest.mark.both_formats]
+pytestmark = [pytest.mark.both_engines, pytest.mark.both_formats]
 
 FIELDS = """source.schema = [
     { name: id, type: %s }, { name: shop, type: int }, { name: at, type: int }
@@ -28,6 +28,7 @@ def rows_of(feed, *columns):
 
 
 @pytest.mark.platform
+@pytest.mark.repeats_in_ci
 def test_a_wrong_key_is_mended_and_deletes_are_remembered_by_the_new_one(feed):
     feed.set(FIELDS % "int", UPSERT)
     send(
@@ -48,7 +49,6 @@ def test_a_wrong_key_is_mended_and_deletes_are_remembered_by_the_new_one(feed):
     assert feed.rows("_rejects") == []
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("undoing", ["a crash", "a rollback"])
 def test_the_old_deletes_hold_if_the_rebuild_does_not_stand(feed, undoing):
     feed.set(FIELDS % "int", UPSERT)
@@ -70,7 +70,6 @@ def test_the_old_deletes_hold_if_the_rebuild_does_not_stand(feed, undoing):
     assert feed.ids() == [1, 3]
 
 
-@pytest.mark.long
 def test_a_history_of_snapshots_gets_the_same_versions_and_keeps_its_rejects(feed):
     feed.set(FIELDS % "int", 'source.delivery.folder = "dt=*"')
     feed.set("destination { mode = history, keys = [id], delete_missing = true }")
@@ -99,7 +98,6 @@ def test_a_history_of_snapshots_gets_the_same_versions_and_keeps_its_rejects(fee
         feed.rebuild()
 
 
-@pytest.mark.long
 def test_keys_that_older_snapshots_left_as_deleted_stay(feed):
     feed.set(FIELDS % "int")
     feed.set(
@@ -115,7 +113,6 @@ def test_keys_that_older_snapshots_left_as_deleted_stay(feed):
     assert rows_of(feed, "id", flag) == [("1", True), ("2", False)]
 
 
-@pytest.mark.long
 def test_the_first_record_of_a_key_is_the_one_that_came_first_not_the_oldest(feed):
     feed.set(FIELDS % "int", "destination { mode = insert_missing, keys = [id] }")
     for name, modified in {"first": 200, "second": 100}.items():
@@ -127,7 +124,6 @@ def test_the_first_record_of_a_key_is_the_one_that_came_first_not_the_oldest(fee
     assert feed.by_id("note") == {"1": "first"}
 
 
-@pytest.mark.long
 def test_a_file_that_was_dated_in_the_future_does_not_outrank_those_that_followed_it(feed):
     feed.set(FIELDS % "int", "destination { mode = upsert, keys = [id] }")
     for name, modified in {"first": time.time() + 3600, "second": None}.items():
@@ -139,7 +135,6 @@ def test_a_file_that_was_dated_in_the_future_does_not_outrank_those_that_followe
     assert feed.by_id("note") == {"1": "second"}
 
 
-@pytest.mark.long
 def test_update_when_holds_back_what_it_held_back_before(feed):
     feed.set(FIELDS % "int", "destination { mode = upsert, keys = [id] }")
     feed.set('destination.update_when = "new.at > old.at"')
@@ -152,7 +147,6 @@ def test_update_when_holds_back_what_it_held_back_before(feed):
     assert feed.by_id("at") == {1: 120}
 
 
-@pytest.mark.long
 def test_inference_does_not_make_text_of_the_order(feed):
     feed.set("source.schema = infer", "destination { mode = upsert, keys = [id], order_by = at }")
     send(feed, "1.json", (1, 1, 9, "old"), (1, 1, 10, "new"))
@@ -167,7 +161,6 @@ def test_inference_does_not_make_text_of_the_order(feed):
     assert feed.by_id("note") == {1: "new", 2: "a", 3: "b"}
 
 
-@pytest.mark.long
 def test_a_row_that_has_outlasted_the_newest_snapshot_stays(feed):
     feed.set(FIELDS % "int", "destination { mode = upsert, keys = [id], order_by = at }")
     feed.set("destination.delete_missing = true")
@@ -184,7 +177,6 @@ def test_a_row_that_has_outlasted_the_newest_snapshot_stays(feed):
         feed.rebuild()
 
 
-@pytest.mark.long
 def test_a_history_does_without_the_first_content_of_a_corrected_snapshot_if_asked(feed):
     feed.set(FIELDS % "int", 'source.delivery.folder = "dt=*"')
     feed.set("destination { mode = history, keys = [id], delete_missing = true }")
@@ -200,7 +192,6 @@ def test_a_history_does_without_the_first_content_of_a_corrected_snapshot_if_ask
     assert [note for _, note in rows_of(feed, "_valid_from", "note")] == ["a", "b"]
 
 
-@pytest.mark.long
 def test_another_writers_key_is_found_after_the_history_has_expired(feed):
     def expire():
         if feed.format == "delta":
@@ -214,7 +205,7 @@ def test_another_writers_key_is_found_after_the_history_has_expired(feed):
         feed.run()
     expire()
     feed.rebuild()
-    feed.sql("INSERT INTO {t} (id, shop, at, note) VALUES (100, 1, 1, 'by hand')")
+    feed.insert(100)
     send(feed, "3.json", (3, 1, 1, "a"))
     feed.run()
     expire()
@@ -224,6 +215,7 @@ def test_another_writers_key_is_found_after_the_history_has_expired(feed):
     assert feed.ids() == [1, 2, 3, 100]
 
 
+@pytest.mark.spark
 @pytest.mark.long
 def test_another_query_gives_other_columns(feed):
     feed.set('transform.sql = "SELECT id, upper(note) AS loud FROM batch"')

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import random
 import re
 from datetime import UTC, datetime
@@ -14,7 +13,7 @@ from icefeed.worker import tasks
 from tests.support.merge_model import FILE_TIME, Model, Rules, random_record
 from tests.support.processes import ROOT
 
-pytestmark = [pytest.mark.spark, pytest.mark.both_formats]
+pytestmark = [pytest.mark.both_engines, pytest.mark.both_formats]
 
 SCHEMA = """source.schema = [
     { name: id, type: int }, { name: part, type: string }, { name: op, type: string }
@@ -26,32 +25,20 @@ SCHEMA = """source.schema = [
         ] }
     ] }
 ]"""
-# Every pair of settings meets in one of these. CI takes the fullest and the default.
-RULES = [
-    Rules(order_by="s.at", partial=True, deletes="hard", rising=True),
-    Rules(),
-    Rules("insert_missing"),
-    Rules(order_by="at", deletes="hard"),
-    Rules(order_by="s.at", deletes="soft"),
-    Rules(order_by="at", partial=True, rising=True),
-    Rules(partial=True, deletes="soft", rising=True),
-    Rules(deletes="hard", rising=True),
-]
-if os.environ.get("ICEFEED_ALL_MERGES"):
-    choices = ([None, "at", "s.at"], [False, True], [None, "hard", "soft"], [False, True])
-    RULES = [Rules("upsert", *settings) for settings in itertools.product(*choices)]
+# tests/merge/ holds every combination against the model. These are the fullest and the default.
+RULES = {
+    "fullest": Rules(order_by="s.at", partial=True, deletes="hard", rising=True),
+    "default": Rules(),
+}
 
 
-@pytest.mark.parametrize(
-    "rules",
-    [*RULES[:2], *(pytest.param(rules, marks=pytest.mark.long) for rules in RULES[2:])],
-    ids=lambda r: "-".join(map(str, vars(r).values())),
-)
+@pytest.mark.repeats_in_ci
+@pytest.mark.parametrize("rules", RULES.values(), ids=RULES)
 def test_any_cut_into_batches_gives_what_one_record_after_another_would(feed, rules, monkeypatch):
     """Each of the 300 keys is a story of about five records. Files come late, and rejects last."""
     monkeypatch.setattr(tasks, "SPLIT_BYTES", 9000)
     monkeypatch.setattr(tasks, "_SMALLEST_TASK_BYTES", 1)
-    chance = random.Random(f"{rules} {feed.format} {os.environ.get('ICEFEED_ALL_MERGES')}")
+    chance = random.Random(f"{rules} {feed.format}")
     records = [random_record(chance) | {"no": no} for no in range(1500)]
     rejected = set(chance.sample(range(len(records)), 200))
     ends = sorted(chance.sample(range(10, len(records), 10), 8))
@@ -104,6 +91,7 @@ def test_a_null_key_is_a_reject(keyed, transform):
     assert '{"note":  "y"}' in [row["record"] for row in keyed.rows("_rejects")]
 
 
+@pytest.mark.with_sql
 def test_insert_missing_lets_a_users_edit_survive_a_file_that_is_sent_again(feed):
     feed.set("destination { mode = insert_missing, keys = id }")
     feed.send_records("a", {"id": 1, "note": "first"}, {"id": 1, "note": "second"})
@@ -114,6 +102,7 @@ def test_insert_missing_lets_a_users_edit_survive_a_file_that_is_sent_again(feed
     assert feed.by_id("note") == {1: "first, edited", 2: "new"}
 
 
+@pytest.mark.spark
 @pytest.mark.platform
 def test_an_update_leaves_the_users_own_columns_and_a_delete_needs_only_its_key(keyed):
     keyed.sql("CREATE TABLE {t} (id INT, note STRING NOT NULL, own STRING) USING {format}")
@@ -152,6 +141,7 @@ def test_names_stay_text_in_a_merge_and_the_table_grows(feed):
     ]
 
 
+@pytest.mark.spark
 @pytest.mark.iceberg_only
 @pytest.mark.parametrize(
     ("setting", "message"),
@@ -169,6 +159,7 @@ def test_a_mistake_is_reported_at_the_start(keyed, setting, message):
     assert not keyed.exists()
 
 
+@pytest.mark.spark
 @pytest.mark.platform
 def test_the_change_file_example_loads(feed, monkeypatch):
     monkeypatch.chdir(ROOT)
@@ -188,7 +179,6 @@ def rows_of_the_docs():
     ]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(("keys", "records", "after"), rows_of_the_docs())
 def test_each_key_does_what_the_docs_show(feed, keys, records, after):
     def record(text):
@@ -231,6 +221,7 @@ def test_a_crash_applies_each_change_once(keyed, crash_at, point):
 
 
 @pytest.mark.platform
+@pytest.mark.repeats_in_ci
 @pytest.mark.usefixtures("short_grace")
 def test_a_merge_that_was_only_asleep_does_not_overwrite_later_ones(keyed, at):
     keyed.send_records("a", {"id": 1, "note": "old"}, modified=1)

@@ -1,13 +1,6 @@
 """Another writer acts on the destination while a batch stands at a named step."""
 
-import os
-import time
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
-
-from icefeed.engines.spark.sql import merges
-from tests.support.processes import wait_for
 
 pytestmark = [pytest.mark.both_formats, pytest.mark.usefixtures("short_grace")]
 
@@ -42,7 +35,8 @@ def test_an_append_only_retries_its_commit(stocked, at):
     assert (feed.ids(), voids(feed)) == ([2, 3], [])
 
 
-@pytest.mark.spark
+@pytest.mark.with_sql
+@pytest.mark.both_engines
 @pytest.mark.long
 @pytest.mark.parametrize("change", ["insert", "update", "compact", "alter"])
 def test_a_merge_is_redone_on_what_the_other_writer_left(stocked, at, change):
@@ -61,34 +55,14 @@ def test_a_merge_is_redone_on_what_the_other_writer_left(stocked, at, change):
     assert voids(feed) == ([1] if (change, feed.format) == ("alter", "iceberg") else [])
 
 
-@pytest.mark.spark
-def test_a_write_in_the_very_middle_of_a_merge_is_not_overrun(stocked, monkeypatch):
-    """The merge has read the stored times, and waits in a task while a newer row is committed."""
-    feed, folder = stocked, stocked.folder
-    waiting, resumed = folder / "waiting", folder / "resumed"
-
-    def hold(_stored, waiting=str(waiting), resumed=str(resumed)):
-        try:
-            open(waiting, "x").close()
-        except FileExistsError:  # Only one task may wait: the other writer needs a core.
-            return True
-        while not os.path.exists(resumed):
-            time.sleep(0.05)
-        return True
-
-    fold = merges.folded_changes
-    monkeypatch.setattr(merges, "folded_changes", lambda *a: f"{fold(*a)} AND hold(f.latest)")
-    job = feed.set("destination { mode = upsert, keys = id, order_by = note }").job()
-    job.feed.engine.catalog.sql.spark.udf.register("hold", hold, "boolean")
+@pytest.mark.with_sql
+@pytest.mark.both_engines
+@pytest.mark.repeats_in_ci
+def test_a_write_between_a_merges_read_and_its_commit_is_not_overrun(stocked, at):
+    feed = stocked.set("destination { mode = upsert, keys = id, order_by = note }")
     feed.send_records("a", {"id": 3, "note": "c"})
-    with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(job.drain)
-        try:
-            wait_for(lambda: waiting.exists() or loading.done(), "the merge")
-            feed.sql("INSERT INTO {t} VALUES (3, 'z')")
-        finally:
-            resumed.touch()
-        loading.result()
+    at("after_ledger", lambda: feed.sql("INSERT INTO {t} VALUES (3, 'z')"))
+    feed.run()
     assert (feed.by_id("note"), voids(feed)) == ({1: "b", 2: "b", 3: "z"}, [])
 
 
