@@ -34,7 +34,7 @@ def are_placeholders(values: pa.Array) -> Flags:
         found[np.repeat(np.arange(len(values)), lengths)[is_key]] = True
         return found
     found = np.zeros(len(values), bool)
-    if pa.types.is_list(type_):
+    if pa.types.is_list(type_) and len(values):  # Arrow cannot repeat a list zero times.
         for spelling in _LISTS_BY_ITEM_TYPE.get(type_.value_type, ()):
             found |= same_values(values, pa.repeat(pa.scalar(spelling, type_), len(values)))
     return found
