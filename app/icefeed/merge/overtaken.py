@@ -92,13 +92,17 @@ def _late_and_partial(timeline: Timeline) -> tuple[Flags, str]:
     rules, ranks = timeline.rules, timeline.ranks
     stored_ranks = at(timeline.stored_ranks, timeline.stored_rows, default=0)
     is_lost = (ranks < np.maximum(timeline.earlier_ranks, stored_ranks)) & ~timeline.deletes
+    stored_rows = timeline.stored_rows
     if rules.removes_rows:  # A delete that followed it would have removed its values anyway.
         deleted_ranks = max_before(timeline.keys, np.where(timeline.deletes, ranks, 0))
         is_lost &= (ranks == 0) | (deleted_ranks < ranks)
+        # Once the batch has removed the stored row, its values stand in for nothing.
+        removals = (timeline.applies & timeline.deletes).astype(np.int64)
+        stored_rows = np.where(max_before(timeline.keys, removals) > 0, NONE, stored_rows)
     if is_lost.any() and not rules.is_ordered_by_file_time:  # That is late only by batching.
         fills_a_gap = np.zeros(len(ranks), bool)
         for name in rules.written:
-            stored = take(column(timeline.stored, name), timeline.stored_rows)
+            stored = take(column(timeline.stored, name), stored_rows)
             fills_a_gap |= _fills_a_gap(column(timeline.records, name), stored)
         is_lost &= fills_a_gap
     return is_lost, "it came after a newer record, which may lack its values"
