@@ -79,7 +79,7 @@ def test_a_value_that_debezium_leaves_out_stays_and_a_null_does_not(feed):
     assert feed.by_id("note", "tags", "day") == wanted | {4: ("early", None, None)}
     feed.write("5", lines(sent("u", 2, id=1, note="which event 3 left as it was")))
     feed.run()
-    assert feed.rejects("code") == [("overtaken",)]
+    assert (feed.by_id("note")[1], feed.rejects("code")) == ("which event 3 left as it was", [])
 
 
 NOW = 1_767_600_000_000
