@@ -13,6 +13,7 @@ from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.compression import FileMember, detect_compression
 from icefeed.formats.bytes.encodings import detect_typed_format, is_plain_utf_8, utf_8_blocks
 from icefeed.formats.changes import dms
+from icefeed.formats.changes.bulk import EventParser
 from icefeed.formats.csv.reader import CsvReader
 from icefeed.formats.declared import DeclaredFile, declared_csv_reader
 from icefeed.formats.json.lines import JsonReader
@@ -63,8 +64,9 @@ class Parser:
                     tuple(f for f in schema.fields if f.name not in CHANGE_COLUMN_NAMES)
                 )
         is_json = options.format == "json" and not options.changes
+        events = EventParser(schema, options.deletes) if options.changes == "debezium" else None
         self.json_reader = JsonReader(
-            schema if is_json else None, options.records_path or (), keeps_unknown
+            schema if is_json else None, options.records_path or (), keeps_unknown, events
         )
         self._csv_reader = CsvReader(options, schema, keeps_unknown)
         self._schema = schema

@@ -32,15 +32,16 @@ UNSTATED_IN_TYPED_FILE = "Typed"
 _PLAIN_KIND = "Plain"
 """The kind of a value that needs no decoding."""
 _DECIMAL = "Decimal"
-_VARIABLE_DECIMAL = "VariableScaleDecimal"
-_BYTES = "Bytes"
-_EPOCH_UNITS = {"Date": "D", "Timestamp": "ms", "MicroTimestamp": "us", "NanoTimestamp": "ns"}
+VARIABLE_DECIMAL = "VariableScaleDecimal"
+BYTES = "Bytes"
+ZONED_TIMESTAMP = "ZonedTimestamp"
+EPOCH_UNITS = {"Date": "D", "Timestamp": "ms", "MicroTimestamp": "us", "NanoTimestamp": "ns"}
 _TIME_OF_DAY_PLACES = {"Time": 3, "MicroTime": 6, "NanoTime": 9}
 _TYPES_BY_KIND = {
-    **dict.fromkeys(_EPOCH_UNITS, types.TIMESTAMP_NTZ),
-    **dict.fromkeys([*_TIME_OF_DAY_PLACES, _VARIABLE_DECIMAL], types.STRING),
+    **dict.fromkeys(EPOCH_UNITS, types.TIMESTAMP_NTZ),
+    **dict.fromkeys([*_TIME_OF_DAY_PLACES, VARIABLE_DECIMAL], types.STRING),
     "Date": types.DATE,
-    "ZonedTimestamp": types.TIMESTAMP,
+    ZONED_TIMESTAMP: types.TIMESTAMP,
 }
 _PRIMITIVE_TYPES = {
     **dict.fromkeys(("int8", "int16", "int32"), types.INT),
@@ -64,9 +65,10 @@ _INFINITIES = {
 }
 """PostgreSQL's infinite times, in microseconds, milliseconds and nanoseconds, and with a zone."""
 _INFINITE_DAYS = {"-2147472692": "infinity", "-2147472691": "-infinity"}
+INFINITE_TEXTS = (*_INFINITIES, *_INFINITE_DAYS)
 _TIMES = (types.DATE, types.TIMESTAMP, types.TIMESTAMP_NTZ)
 _LONGEST_DECIMAL_BYTES = 1000
-_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/][A-Za-z0-9+/=]|==)")
+BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/][A-Za-z0-9+/=]|==)")
 
 
 def column_type(kind: Kind | None, encoded: Type) -> Type:
@@ -74,6 +76,11 @@ def column_type(kind: Kind | None, encoded: Type) -> Type:
     if isinstance(encoded, Array):
         return array_of(column_type(kind, encoded.item.type))
     return _TYPES_BY_KIND.get(kind, encoded) if isinstance(kind, str) else encoded
+
+
+def is_encoded(kind: Kind) -> bool:
+    """Whether `decoded` may change a value of this stated kind."""
+    return isinstance(kind, dict) or kind.partition(" ")[0] in (*_TYPES_BY_KIND, _DECIMAL, BYTES)
 
 
 def parse_json_schema(schema: Any) -> tuple[Struct, Kinds]:
@@ -85,7 +92,7 @@ def parse_json_schema(schema: Any) -> tuple[Struct, Kinds]:
         columns = Struct(
             tuple(Field(name, _stated_type(member)) for name, member in members.items())
         )
-        return columns, {name: _stated_kind(member) for name, member in members.items()}
+        return columns, {name: stated_kind(member) for name, member in members.items()}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise BadRow(
             None, "its `schema` is not one of Kafka Connect", RejectCode.BAD_VALUE
@@ -137,15 +144,15 @@ def decoded(value: Any, kind: Kind, field: Field | None, name: str) -> Any:
             return value
         kind = _implied_kind(value, field, name, is_typed=kind == UNSTATED_IN_TYPED_FILE)
     kind, _, scale = kind.partition(" ")
-    if kind == _VARIABLE_DECIMAL and isinstance(value, dict):
+    if kind == VARIABLE_DECIMAL and isinstance(value, dict):
         return _decoded_decimal(value.get("value"), value.get("scale"), name)
     if kind == _DECIMAL and not isinstance(value, Number):  # JSON may be told to write numbers.
         return _decoded_decimal(value, scale, name)
     if not isinstance(value, str):
         return value
-    if kind == _BYTES:
+    if kind == BYTES:
         return Blob(base64.b64encode(_decoded_bytes(value, name)).decode())
-    if kind in _EPOCH_UNITS or kind == "ZonedTimestamp":
+    if kind in EPOCH_UNITS or kind == ZONED_TIMESTAMP:
         return _decoded_moment(value, kind, field, name)
     if kind in _TIME_OF_DAY_PLACES and _is_long(value):
         return _time_of_day(int(value), _TIME_OF_DAY_PLACES[kind])
@@ -165,8 +172,8 @@ def _decoded_members(value: Any, kinds: Kinds, field: Field | None, name: str) -
 def _decoded_moment(value: str, kind: str, field: Field | None, name: str) -> str | None:
     """Returns a date or a timestamp as ISO text, or None if the field's `null_values` list it."""
     text = value
-    if kind in _EPOCH_UNITS and _is_long(value):
-        text = str(np.array(int(value)).astype(f"datetime64[{_EPOCH_UNITS[kind]}]"))
+    if kind in EPOCH_UNITS and _is_long(value):
+        text = str(np.array(int(value)).astype(f"datetime64[{EPOCH_UNITS[kind]}]"))
     infinity = (_INFINITE_DAYS if kind == "Date" else _INFINITIES).get(value)
     if field and field.null_values and not {value, text, infinity}.isdisjoint(field.null_values):
         return None
@@ -199,13 +206,13 @@ def _implied_kind(value: Any, field: Field, name: str, is_typed: bool) -> str:
         return _PLAIN_KIND
     if isinstance(value, dict):
         is_number = value.keys() == {"scale", "value"} and not field.as_json
-        return _VARIABLE_DECIMAL if is_number else _PLAIN_KIND
+        return VARIABLE_DECIMAL if is_number else _PLAIN_KIND
     if type_.name == "decimal":
         return _implied_decimal_kind(value, field, type_, name, is_typed)
     if type_ == types.DATE and not field.format and isinstance(value, Number | Cell):
         return "Date"
     if type_ in _TIMES and isinstance(value, str) and value in _INFINITIES:
-        return "ZonedTimestamp"
+        return ZONED_TIMESTAMP
     return _PLAIN_KIND
 
 
@@ -217,7 +224,7 @@ def _implied_decimal_kind(
         return _PLAIN_KIND
     if field.format == "base64":
         return f"{_DECIMAL} {type_.scale}"
-    if field.format or is_typed or type(value) is Cell or not _BASE64.fullmatch(value):
+    if field.format or is_typed or type(value) is Cell or not BASE64.fullmatch(value):
         return _PLAIN_KIND
     if _NUMBER_LIKE_BASE64.fullmatch(value):
         why = (
@@ -240,17 +247,18 @@ def _decoded_decimal(value: Any, scale: Any, name: str) -> Number:
 
 
 def _decoded_bytes(value: Any, name: str) -> bytes:
-    if not (isinstance(value, str) and (not value or _BASE64.fullmatch(value))):
+    if not (isinstance(value, str) and (not value or BASE64.fullmatch(value))):
         raise BadValue("is not base64").as_bad_row(str(value), name)
     return base64.b64decode(value)
 
 
-def _stated_kind(schema: Any) -> Kind:
+def stated_kind(schema: Any) -> Kind:
+    """Returns the kind of a member of an event's `schema`."""
     if schema["type"] == "array":
-        return _stated_kind(schema["items"])
+        return stated_kind(schema["items"])
     kind = _kind_by_name(schema)
-    if schema["type"] == "struct" and kind != _VARIABLE_DECIMAL:
-        return {member["field"]: _stated_kind(member) for member in schema["fields"]}
+    if schema["type"] == "struct" and kind != VARIABLE_DECIMAL:
+        return {member["field"]: stated_kind(member) for member in schema["fields"]}
     return kind
 
 
@@ -259,7 +267,7 @@ def _kind_by_name(schema: Any) -> str:
     kind = match[1] if match else _PLAIN_KIND
     if kind == _DECIMAL:
         return f"{kind} {schema['parameters']['scale']}"
-    return _BYTES if schema["type"] == "bytes" else kind
+    return BYTES if schema["type"] == "bytes" else kind
 
 
 def _stated_type(schema: Any) -> Type:

@@ -4,7 +4,11 @@ import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from icefeed.formats.changes import connect
+from icefeed.formats.changes.bulk import OPS, Events
 from icefeed.formats.changes.deletes import DeleteBlanker
 from icefeed.formats.changes.key_changes import KeyColumns
 from icefeed.formats.changes.orders import (
@@ -19,14 +23,13 @@ from icefeed.formats.changes.orders import (
 from icefeed.formats.changes.placeholders import is_placeholder, placeholder_for
 from icefeed.formats.changes.tables import SingleTableCheck
 from icefeed.formats.notes import NoteKind
-from icefeed.formats.plan import MOST_COLUMNS, Chunk, Deletes, Findings
+from icefeed.formats.plan import MOST_COLUMNS, TYPED_FORMATS, Chunk, Findings, FormatOptions
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, CHANGE_ORDER
 from icefeed.schema.types import Field, Struct, fold_name
 from icefeed.storage.files import SourceFile
 
-_OPS = {"r": "I", "c": "I", "u": "U", "d": "D"}
 _ADDED_BY_FLATTENING = re.compile(
     "__(op|deleted|ts_[mun]s|(source|transaction)_\\w+|table|db|schema|name|connector|version"
     f"|snapshot|sequence|txId|xmin|gtid|server_id|{'|'.join(PLACE)})"
@@ -68,7 +71,7 @@ class _Event(NamedTuple):
     """The parts of an event, whether it came in its envelope or flattened."""
 
     op: str
-    """Debezium's letter: one of `_OPS`, `t` for a truncation, or `m` for a message."""
+    """Debezium's letter: one of `OPS`, `t` for a truncation, or `m` for a message."""
     row: Any
     provenance: Provenance
     before: Any = None
@@ -89,16 +92,16 @@ class DebeziumDecoder:
         file: SourceFile,
         schema: Struct | None,
         findings: Findings,
-        deletes: Deletes | None,
-        is_typed: bool,
+        options: FormatOptions,
     ) -> None:
-        """`is_typed` says that the file's format tells text from numbers and from bytes."""
+        deletes = options.deletes
         self._schema = schema or Struct(())
         self._findings = findings
         self._deletes = deletes
         self._blanker = DeleteBlanker(deletes, schema)
         self._key_columns = KeyColumns(deletes, schema)
-        self._is_typed = is_typed
+        self._is_json = options.format == "json"
+        self._is_typed = options.format in TYPED_FORMATS  # These tell text from numbers and bytes.
         self._orders = EventOrders(file, findings.member)
         self._table_check = SingleTableCheck()
         self._fields: dict[str, Field | None] = {}
@@ -128,8 +131,33 @@ class DebeziumDecoder:
         if findings.stated_schema:
             findings.stated_schema = self._columns
 
-    def whole_chunk(self, chunk: Chunk) -> None:
-        """Returns None, since each event must be looked at."""
+    def whole_chunk(self, chunk: Chunk) -> Chunk | None:
+        """Gives their orders to the events that `EventParser` has read. Others go one by one."""
+        if chunk.batch is None or not self._is_json:
+            return None
+        events = Events(*chunk.batch.columns)
+        first = chunk.values(0)
+        kinds = self._adopt_schema(first["schema"])
+        _, first_row, provenance, _ = self._parse_event(first["payload"])
+        rows = pa.RecordBatch.from_struct_array(events.row)
+        keys = _as_tuples(events.key)
+        are_deletes = pc.equal(rows[CHANGE_OP.name], "D").to_numpy(zero_copy_only=False).tolist()
+        self._table_check.check_all(
+            provenance.source, first_row, zip(keys, are_deletes, strict=True)
+        )
+        lines = pa.array(map(chunk.line, range(chunk.length)), pa.int64())
+        orders = self._orders.next_orders(
+            events.source, events.sent, events.is_snapshot, keys, lines
+        )
+        endings = pc.if_else(events.has_placeholder, INCOMPLETE, "")
+        orders = pc.binary_join_element_wise(orders, endings, "")
+
+        def values(position: int) -> dict[str, Any]:
+            op, row, _, _ = _parse_envelope(chunk.values(position)["payload"])
+            decoded, _ = self._decoded_row(self._blanker.row(row) if op == "d" else row, kinds)
+            return decoded | {CHANGE_OP.name: OPS[op], CHANGE_ORDER.name: orders[position].as_py()}
+
+        return replace(chunk, batch=rows.append_column(CHANGE_ORDER.name, orders), values=values)
 
     def rows(self, record: dict[str, Any], line: int) -> list[dict[str, Any]]:
         is_in_kafka = "value" in record and record.keys() <= _KAFKA_RECORD_KEYS
@@ -151,7 +179,7 @@ class DebeziumDecoder:
             raise Truncation(self._orders.next_order(provenance, EVERY_KEY, line, kafka))
         if op == "d" and row is None and kafka.get("key"):
             row, kinds = _key_row(kafka["key"])
-        if op not in _OPS or not isinstance(row, dict):
+        if op not in OPS or not isinstance(row, dict):
             raise BadRow(None, _no_row_reason(op, row), RejectCode.BAD_VALUE)
         old_row = self._key_columns.implied_delete(before, row)
         if old_row is None:
@@ -200,7 +228,7 @@ class DebeziumDecoder:
         key = tuple([str(row[name]) for name in self._key_columns.among(row)])
         self._table_check.check(provenance.source, row, key, is_delete=is_delete)
         order = self._orders.next_order(provenance, key, line, kafka)
-        values[CHANGE_OP.name] = _OPS[op]
+        values[CHANGE_OP.name] = OPS[op]
         values[CHANGE_ORDER.name] = order if is_complete or is_delete else order + INCOMPLETE
         return values
 
@@ -259,6 +287,11 @@ class DebeziumDecoder:
                 self._findings.columns = self._columns
                 self._findings.stated_schema = self._columns
         return self._last_kinds if schema else {}
+
+
+def _as_tuples(struct: pa.StructArray) -> list[tuple[str, ...]]:
+    columns = [column.to_numpy(zero_copy_only=False) for column in struct.flatten()]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(struct)
 
 
 def _row_columns(columns: Struct) -> Struct:
@@ -334,7 +367,7 @@ def _parse_flattened(event: dict[str, Any]) -> _Event:
 
 
 def _no_row_reason(op: str, row: Any) -> str:
-    if op in _OPS and isinstance(row, str):
+    if op in OPS and isinstance(row, str):
         return "its row is text, as MongoDB's is; have ExtractNewDocumentState flatten the events"
     if op == "d":
         return (

@@ -20,8 +20,11 @@ alone. merge/event_orders.py takes orders apart.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from icefeed.storage.files import SourceFile
 
@@ -55,6 +58,7 @@ _SINK_FILE_NAME = re.compile(r"(.+[+#]\d+)[+#](\d+)(?:\..*)?")
 _DIGITS = re.compile(r"\d+")
 _REMEMBERED_KEYS = 50_000
 _BEFORE_A = ord("a") - 1
+_LENGTH_LETTERS = pa.array([chr(_BEFORE_A + length) for length in range(20)])
 _FINER_TIMES = (("ts_us", 1000), ("ts_ns", 1_000_000))
 
 
@@ -128,6 +132,39 @@ class EventOrders:
         order = f"{lead}|{clock}|{ties}"
         self._latest = max(self._latest, order)
         return order
+
+    def next_orders(
+        self,
+        source: pa.StructArray,
+        sent: pa.Array,
+        is_snapshot: pa.Array,
+        keys: Sequence[Any],
+        lines: pa.Array,
+    ) -> pa.Array:
+        """Does as `next_order` for many events, which have both times and no offset in Kafka."""
+        places = _sortable_columns(source, PLACE)
+        db_times = pc.struct_field(source, "ts_ms")
+        sent_times = map(
+            self._monotonic_sent_time,
+            sent.to_numpy().tolist(),
+            keys,
+            places.to_numpy(zero_copy_only=False),
+            db_times.to_numpy().tolist(),
+            is_snapshot.to_numpy(zero_copy_only=False).tolist(),
+        )
+        clock = _joined(
+            _sortable_column(pa.array(list(sent_times), pa.int64())),
+            pc.if_else(is_snapshot, SNAPSHOT, ""),
+            places,
+            " ",
+            _sortable_column(db_times),
+        )
+        ties = _joined(
+            _sortable_columns(source, FINER_PLACE), f" {self._file_order} ", _sortable_column(lines)
+        )
+        orders = _joined(f"{BY_SENDING}|", clock, "|", ties)
+        self._latest = max(self._latest, pc.max(orders).as_py())
+        return orders
 
     def order_after_all(self, line: int) -> str | None:
         """Returns an order just after those so far, for a record that tells nothing of its own."""
@@ -256,6 +293,27 @@ def _sortable_fields(source: Mapping[str, Any], names: tuple[str, ...]) -> str:
         if value is not None:
             words += f" {sortable(value)}"
     return words
+
+
+def _sortable_columns(source: pa.StructArray, names: tuple[str, ...]) -> pa.Array:
+    """Does as `_sortable_fields` for many events."""
+    columns = (pc.struct_field(source, name) for name in names if name in source.type.names)
+    words = (_joined(" ", _sortable_column(column)).fill_null("") for column in columns)
+    return _joined(pa.repeat("", len(source)), *words)
+
+
+def _sortable_column(column: pa.Array) -> pa.Array:
+    """Does as `sortable` for a column of text, or of whole numbers that are not negative."""
+    if column.type == pa.string():
+        encoded = column.dictionary_encode()
+        words = pa.array(map(sortable, encoded.dictionary.to_pylist()), pa.string())
+        return words.take(encoded.indices)
+    digits = column.cast(pa.string())
+    return _joined(_LENGTH_LETTERS.take(pc.binary_length(digits)), digits)
+
+
+def _joined(*texts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*texts, "")
 
 
 def _sortable_name(name: str) -> str:

@@ -14,14 +14,14 @@ PLACEHOLDER = "__debezium_unavailable_value"
 AS_UUID = "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
 """The name-based UUID of the placeholder, which stands in an array of UUIDs."""
 
-_AS_BASE64 = base64.b64encode(PLACEHOLDER.encode()).decode()
-_WORDS = (PLACEHOLDER, _AS_BASE64, PLACEHOLDER.encode().hex(), AS_UUID)
-_ARRAYS = [*([word] for word in _WORDS), list(map(str, PLACEHOLDER.encode()))]
+AS_BASE64 = base64.b64encode(PLACEHOLDER.encode()).decode()
+PLACEHOLDER_WORDS = (PLACEHOLDER, AS_BASE64, PLACEHOLDER.encode().hex(), AS_UUID)
+_ARRAYS = [*([word] for word in PLACEHOLDER_WORDS), list(map(str, PLACEHOLDER.encode()))]
 _HSTORE = {PLACEHOLDER: PLACEHOLDER}
-_TEXTS = frozenset(
+PLACEHOLDER_TEXTS = frozenset(
     [
-        *_WORDS,
-        *(json.dumps([word]) for word in _WORDS),
+        *PLACEHOLDER_WORDS,
+        *(json.dumps([word]) for word in PLACEHOLDER_WORDS),
         json.dumps(_HSTORE, separators=(",", ":")),
     ]
 )
@@ -29,7 +29,7 @@ _TEXTS = frozenset(
 
 def is_placeholder(value: Any) -> bool:
     if isinstance(value, str):
-        return value in _TEXTS
+        return value in PLACEHOLDER_TEXTS
     if isinstance(value, list):
         return value in _ARRAYS
     return isinstance(value, dict) and value == _HSTORE
@@ -44,7 +44,7 @@ def _spelled_for_type(type_: Type, written: Any) -> Any:
     if type_ == STRING:
         return PLACEHOLDER
     if type_ == BINARY:
-        return Blob(_AS_BASE64)
+        return Blob(AS_BASE64)
     if type_ == UUID:
         return AS_UUID
     if isinstance(type_, Array) and type_.item.type in (STRING, BINARY, UUID):

@@ -10,7 +10,7 @@ from icefeed.formats.changes.debezium import DebeziumDecoder, Tombstone, Truncat
 from icefeed.formats.changes.dms import DmsDecoder
 from icefeed.formats.changes.key_changes import ImpliedDelete
 from icefeed.formats.notes import NoteKind
-from icefeed.formats.plan import TYPED_FORMATS, Chunk, Findings, FormatOptions, Record, Reject
+from icefeed.formats.plan import Chunk, Findings, FormatOptions, Record, Reject
 from icefeed.schema.causes import BadRow
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
@@ -111,8 +111,7 @@ def _decoder_for(
         )
     if options.changes == "dms":
         return DmsDecoder(file, schema, findings, options.deletes)
-    is_typed = options.format in TYPED_FORMATS
-    return DebeziumDecoder(file, schema, findings, options.deletes, is_typed)
+    return DebeziumDecoder(file, schema, findings, options)
 
 
 def _decoded_chunk(chunk: Chunk, decoder: ChangeDecoder, rowless: _RowlessRecords) -> Chunk:

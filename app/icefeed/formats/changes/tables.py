@@ -1,13 +1,13 @@
 """Checks that the events of one file all belong to one table."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from icefeed.errors import BrokenFile
 from icefeed.schema.causes import quote_content
 
-_NAME_PARTS = ("db", "schema", "table", "collection")
+NAME_PARTS = ("db", "schema", "table", "collection")
 _FIRST_WORD = re.compile(r"[^\W\d_]+")
 _REMEMBERED_KEYS = 100_000
 
@@ -37,7 +37,16 @@ class SingleTableCheck:
         self, source: Mapping[str, Any], row: dict[str, Any], key: tuple[str, ...], is_delete: bool
     ) -> None:
         """Raises BrokenFile if an event is of another table. An unknown key is empty."""
-        table = tuple([str(source[part]) for part in _NAME_PARTS if source.get(part)])
+        self.check_all(source, row, [(key, is_delete)])
+
+    def check_all(
+        self,
+        source: Mapping[str, Any],
+        row: dict[str, Any],
+        events: Iterable[tuple[tuple[str, ...], bool]],
+    ) -> None:
+        """Checks events that name the same table. Each is given as its key, and if it deletes."""
+        table = tuple([str(source[part]) for part in NAME_PARTS if source.get(part)])
         if not table:
             return
         if self._last_table and table not in self._tables and not self._is_like_last(table, row):
@@ -45,11 +54,12 @@ class SingleTableCheck:
         self._tables.add(table)
         self._last_table = table
         self._last_columns = row.keys()
-        owner = self._table_by_key.pop(key, table)
-        if owner != table:
-            raise _two_tables_error(owner, table)
-        if key and not is_delete and len(self._table_by_key) < _REMEMBERED_KEYS:
-            self._table_by_key[key] = table
+        for key, is_delete in events:
+            owner = self._table_by_key.pop(key, table)
+            if owner != table:
+                raise _two_tables_error(owner, table)
+            if key and not is_delete and len(self._table_by_key) < _REMEMBERED_KEYS:
+                self._table_by_key[key] = table
 
     def _is_like_last(self, table: _Table, row: dict[str, Any]) -> bool:
         """Whether the table could be a shard of the last one, by its name and its columns."""

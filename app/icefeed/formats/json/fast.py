@@ -47,7 +47,9 @@ class FastParser:
     `is_usable` is False for a schema, or after a file, that Arrow cannot be trusted with.
     """
 
-    def __init__(self, schema: Struct) -> None:
+    def __init__(self, schema: Struct, infers_unknown: bool = True) -> None:
+        """Without `infers_unknown`, it reads no lines that have a key outside the schema."""
+        self._infers_unknown = infers_unknown
         self._line_limit = _FIRST_LINE_LIMIT
         self.is_usable = (
             has_distinct_spellings(schema)
@@ -100,7 +102,8 @@ class FastParser:
                 ),
             )
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError) as error:
-            if "unexpected field" in str(error) and not self._expects_unknown_fields:
+            may_infer = self._infers_unknown and not self._expects_unknown_fields
+            if "unexpected field" in str(error) and may_infer:
                 self._expects_unknown_fields = True
                 return self._read(text, line_count)
             return None

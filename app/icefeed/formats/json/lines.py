@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,16 @@ _CAREFUL_LINES = 16
 _PART_OF_ANOTHER = BadRow(
     None, "it continues the line before, which is not valid JSON", RejectCode.FRAGMENT
 )
+
+
+class EventLineParser(Protocol):
+    """A fast parser for a stream of events, which passes over the lines that are just `null`."""
+
+    @property
+    def is_usable(self) -> bool: ...
+
+    def parse(self, text: memoryview, line_count: int) -> pa.RecordBatch | None:
+        """Returns a row for each of the `line_count` other lines, or None if any is in doubt."""
 
 
 class _Run(NamedTuple):
@@ -90,6 +100,10 @@ class _LineBlock:
         """
         return bool(self._is_braced[start:stop].all())
 
+    def unbraced(self, start: int, stop: int) -> list[int]:
+        """Returns the indexes of those of these lines that do not look like one object."""
+        return list((np.flatnonzero(~self._is_braced[start:stop]) + start).tolist())
+
     def view(self, start: int, stop: int) -> memoryview:
         return memoryview(self._block)[self._starts[start] : self._starts[stop]]
 
@@ -98,6 +112,10 @@ class _LineBlock:
             return self.originals[index]
         text = self._block[self._starts[index] : self._ends[index]]
         return Record(self._first_line + index, text.removesuffix(b"\r"))
+
+    def line_numbers(self, indexes: np.ndarray) -> Sequence[int]:
+        """Returns the numbers of these lines in their file, unless only the originals have them."""
+        return () if self.originals else (indexes + self._first_line).tolist()
 
     def is_continuation(self, index: int) -> bool:
         """Whether a line is indented, and the line above it breaks off inside a value.
@@ -118,11 +136,16 @@ class JsonReader:
     """Reads `format: json`, in whichever layout each file has."""
 
     def __init__(
-        self, schema: Struct | None, records_path: Sequence[str], keeps_unknown: bool
+        self,
+        schema: Struct | None,
+        records_path: Sequence[str],
+        keeps_unknown: bool,
+        event_parser: EventLineParser | None = None,
     ) -> None:
-        """The fast parser needs a schema. Without one, every record takes the careful path."""
+        """Without a schema or an `event_parser`, every record takes the careful path."""
         self._outer_fields = _outer_fields(schema)
         self._fast_parser = fast_parser(schema, keeps_unknown) if schema else None
+        self._event_parser = event_parser
         self._records_path = records_path
 
     def chunks(self, blocks: Iterator[bytes], findings: Findings) -> Iterator[Chunk]:
@@ -224,7 +247,7 @@ class JsonReader:
         for is_fast, group in groupby(all_runs, lambda run: run.batch is not None):
             runs = list(group)
             if is_fast:
-                yield from (_fast_chunk(lines, run.start, run.batch) for run in runs)
+                yield from (_fast_chunk(lines, run) for run in runs)
             else:
                 yield _careful_chunk(lines, runs[0].start, runs[-1].stop)
 
@@ -232,6 +255,10 @@ class JsonReader:
         parser = self._fast_parser
         if parser and parser.is_usable and lines.all_braced(start, stop):
             return parser.parse(lines.view(start, stop), stop - start)
+        if self._event_parser and self._event_parser.is_usable:
+            others = lines.unbraced(start, stop)
+            if all(lines.record(index).text == b"null" for index in others):
+                return self._event_parser.parse(lines.view(start, stop), stop - start - len(others))
         return None
 
     def _runs(self, lines: _LineBlock, start: int, stop: int) -> Iterator[_Run]:
@@ -277,14 +304,18 @@ def parse_record(text: bytes) -> dict[str, Any]:
     return value
 
 
-def _fast_chunk(lines: _LineBlock, start: int, batch: pa.RecordBatch) -> Chunk:
+def _fast_chunk(lines: _LineBlock, run: _Run) -> Chunk:
+    nulls = lines.unbraced(run.start, run.stop)
+    indexes = np.delete(np.arange(run.start, run.stop), [index - run.start for index in nulls])
+
     def record(position: int) -> Record:
-        return lines.record(start + position)
+        return lines.record(int(indexes[position]))
 
     def values(position: int) -> dict[str, Any]:
         return parse_record(record(position).text)
 
-    return Chunk(batch.num_rows, batch, record, values)
+    refused = [Reject(lines.record(index), NOT_AN_OBJECT) for index in nulls]
+    return Chunk(len(indexes), run.batch, record, values, refused, lines.line_numbers(indexes))
 
 
 def _careful_chunk(lines: _LineBlock, start: int, stop: int) -> Chunk:
