@@ -1,0 +1,70 @@
+"""A replica equals its database: after truncations and changed keys, in any order of the files."""
+
+import json
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from tests.support.changes import PLACEHOLDER, event, lines, with_schema
+from tests.support.replicas import in_order, load_shuffled, table_rows
+
+CORPUS = Path(os.environ.get("ICEFEED_CORPUS", "")) / "debezium-postgres"
+KEYS = {"customers": "id", "documents": "id", "lines": "order_id, line", "sessions": "id"}
+
+
+def following(feed, *settings):
+    return feed.set("source.changes = debezium", "destination.keys = [id]", *settings)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.environ.get("ICEFEED_CORPUS"), reason="ICEFEED_CORPUS is not set")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("table", KEYS)
+def test_each_table_of_the_corpus_equals_its_database(feed, table, seed):
+    following(feed, "source.schema = null", f"destination.keys = [{KEYS[table]}]")
+    files = sorted((CORPUS / "events" / table).iterdir())
+    events = [line for file in files for line in file.read_bytes().splitlines(keepends=True)]
+    load_shuffled(feed, events, random.Random(seed))
+    expected = (CORPUS / "expected" / f"{table}.jsonl").read_bytes().splitlines()
+    assert table_rows(feed) == in_order(map(json.loads, expected))
+
+
+@pytest.mark.both_engines
+def test_a_truncation_alone_loads_first_holds_back_older_files_and_is_rebuilt(feed):
+    following(feed, "source.schema = null")
+    feed.write("b.json", lines(with_schema(event("t", 5, 5))))
+    assert [file.outcome for file in feed.run().files] == ["loaded"]
+    feed.write("a.json", lines(with_schema(event("c", 1, 1, id=1, note="older"))))
+    feed.write("c.json", lines(with_schema(event("c", 6, 6, id=2, note="newer"))))
+    feed.run()
+    assert feed.ids() == [2]
+    feed.write("d.json", lines(with_schema(event("t", 7, 7))))
+    feed.run()
+    assert feed.ids() == []
+    feed.write("e.json", lines(with_schema(event("c", 8, 8, id=3, note="newest"))))
+    feed.run()
+    feed.rebuild()
+    assert feed.ids() == [3]
+    assert feed.status().is_well
+
+
+def test_a_rejected_truncation_applies_in_a_retry(feed):
+    following(feed)
+    feed.write("a.json", lines(*(event("c", n, n, id=n) for n in (1, 3)), event("t", 2, 2)))
+    feed.run("destination.soft_delete = true")
+    assert (feed.ids(), len(feed.rejects())) == ([1, 3], 1)
+    feed.retry()
+    assert (feed.ids(), len(feed.rejects())) == ([3], 0)
+
+
+@pytest.mark.both_engines
+def test_an_update_of_the_key_moves_the_row_with_its_large_value(feed):
+    following(feed)
+    feed.write("a.json", lines(event("c", 1, 1, id=1, note="long")))
+    feed.run()
+    move = event("u", 2, 2, id=2, note=PLACEHOLDER) | {"before": {"id": 1, "note": "long"}}
+    feed.write("b.json", lines(move))
+    feed.run()
+    assert feed.by_id("note") == {2: "long"}
