@@ -83,8 +83,8 @@ def write_remembered(
     rules: MergeRules, remembered: RememberedRows, layout: TableLayout, records: Selection
 ) -> list[DataFile]:
     """Writes what `<table>_deletes` is to keep of these records."""
-    rows = pa.Table.from_batches(records.batches(), records.schema)
-    return write_plain_rows(remembered.from_keys(keys_to_remember(rules, rows)), layout)
+    keys = keys_to_remember(rules, records.read())
+    return write_plain_rows(remembered.from_keys(keys), layout)
 
 
 def write_plain_rows(rows: pa.Table, layout: TableLayout) -> list[DataFile]:

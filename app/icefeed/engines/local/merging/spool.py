@@ -4,7 +4,7 @@ import math
 import random
 import uuid
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -59,12 +59,16 @@ class KeyRange:
         return self.high is None or run.first < self.high
 
     def rows_in(self, run: Run) -> pa.RecordBatch:
+        """Returns a copy of the run's rows in this range.
+
+        The system maps far more of a file than is used, so only one is to be mapped at a time.
+        """
         rows = run.read()
         key_of = partial(key_at, key_columns(rows, run.keys))
         places = range(len(rows))
         start = 0 if self.low is None else bisect_left(places, self.low, key=key_of)
         stop = len(rows) if self.high is None else bisect_left(places, self.high, key=key_of)
-        return rows[start:stop]
+        return pa.concat_batches([rows[:0], rows[start:stop]])
 
 
 @dataclass(frozen=True)
@@ -75,11 +79,9 @@ class Selection:
     runs: Sequence[Run]
     key_range: KeyRange
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        return map(self.key_range.rows_in, self.runs)
-
     def read(self) -> pa.Table:
-        return pa.Table.from_batches(self.batches(), self.schema).combine_chunks()
+        batches = map(self.key_range.rows_in, self.runs)
+        return pa.Table.from_batches(batches, self.schema).combine_chunks()
 
 
 @dataclass(frozen=True)
