@@ -139,3 +139,17 @@ def test_a_mistake_is_reported_at_the_start_and_nothing_is_created(feed, setting
     with pytest.raises(ConfigError, match=message):
         feed.run(setting)
     assert not feed.exists()
+
+
+def test_conditions_wait_for_the_first_row_of_a_python_function(feed):
+    def unchanged(rows):
+        return rows
+
+    feed.set('destination { mode = upsert, keys = id, update_when = "new.note > old.note" }')
+    feed.set('transform.where = "id > 0"').send_records("a", {"id": 1, "note": "b"})
+    feed.api(transform=unchanged).run_once(feed.spark)
+    feed.upload("b", ["x"])
+    feed.api(transform=unchanged).run_once(feed.spark)
+    feed.send_records("c", {"id": 0}, {"id": 1, "note": "a"})
+    feed.api(transform=unchanged).run_once(feed.spark)
+    assert feed.by_id("note") == {1: "b"}

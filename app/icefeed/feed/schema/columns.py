@@ -303,10 +303,17 @@ class Columns:
         except NeedsSpark:
             return None
 
+    @property
+    def _has_no_columns_yet(self) -> bool:
+        """Whether conditions must wait for the columns of `transform.python`.
+
+        No row escapes them meanwhile: the first one brings those columns, and is then read again.
+        """
+        return self.awaits_sample and not self.settings.reason_for_sql
+
     def _record_conditions(self, schema: Struct) -> RowConditions:
         records = Struct(tuple(self.filled(schema)))
-        if self.awaits_sample and not self.settings.reason_for_sql:
-            # The first row brings the function's columns, and is then read again.
+        if self._has_no_columns_yet:
             return RowConditions(records, self.settings.destination.is_keyed)
         return record_conditions(self.settings, self._session, records)
 
@@ -314,6 +321,8 @@ class Columns:
         text = self.settings.destination.update_when
         if not text:
             return None
+        if self._has_no_columns_yet:
+            text = "true"
         return compile_update_when(text, self._session, Struct(tuple(self.filled(schema))), table)
 
     def filled(self, schema: Struct) -> list[Field]:
