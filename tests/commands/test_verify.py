@@ -64,7 +64,7 @@ def test_a_batch_that_lands_meanwhile_is_no_difference(feed, monkeypatch):
     assert feed.ids() == [1, 2, 3]
 
 
-@pytest.mark.spark
+@pytest.mark.both_engines
 def test_other_jobs_rows_and_filtered_ones_are_no_difference(feed):
     feed.set("destination.lineage = true", 'transform.where = "id > 1"').upload("a", [1, 2])
     feed.run()

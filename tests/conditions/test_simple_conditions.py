@@ -93,6 +93,7 @@ def test_a_time_without_a_zone_is_in_the_sessions():
         ("i IN (SELECT 1)", "has SELECT"),
         ("i BETWEEN 1 2", "form"),
         ("i NOT NULL", "form"),
+        ("i NOT IS NULL", "form"),
         ("i >", "form"),
         ("b b", "form"),
         ("-- nothing", "form"),

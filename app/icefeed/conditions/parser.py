@@ -5,6 +5,7 @@ sqlglot takes long to import, so import this module only where there is a condit
 
 from collections import Counter
 from functools import cache
+from itertools import pairwise
 
 from sqlglot import exp
 from sqlglot.dialects.spark import Spark
@@ -50,6 +51,8 @@ class _TreeReader:
 
     def check_is_all_read(self) -> None:
         """Raises if sqlglot has let pass what Spark would not, such as `a IN (1,)`."""
+        if ("not", "is") in pairwise(self._outline.words):
+            raise NotSimple(_OTHER_FORM)
         written = Counter(self._outline.words)
         written["is"] -= written["distinct"]  # IS DISTINCT FROM is read as `<=>` is.
         for word in ("and", "is", "(", ")", ",", *self._outline.operands):
