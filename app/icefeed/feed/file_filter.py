@@ -11,6 +11,7 @@ from icefeed.feed.originals import has_content_of
 from icefeed.feed.recorder import Recorder
 from icefeed.feed.removal import WITHOUT_LINEAGE, Removal, RowGate
 from icefeed.feed.source import Source
+from icefeed.formats.changes.dms import FULL_LOAD
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.index import FileDecision
 from icefeed.ledger.ledger import Ledger
@@ -31,6 +32,10 @@ OUT_OF_ORDER = "out_of_order"
 _OUT_OF_ORDER_ERROR = (
     "it is older than a file that was merged already, whose rows it could overwrite. Set "
     "destination.order_by, or upload it again if it is to win; then run `icefeed retry`"
+)
+_NEW_FULL_LOAD = (
+    "DMS has written the full load again. Once all its parts are there, run `icefeed rebuild`, "
+    "which makes the table of the new load and the changes after it"
 )
 _OWN_COPY = "it is the copy of a loaded file, which source.after_load has moved there"
 # Once a part is this old, its writer's commit is only looked for at the job's start.
@@ -59,6 +64,7 @@ class FileFilter:
         self, settings: Settings, source: Source, ledger: Ledger, recorder: Recorder, gate: RowGate
     ) -> None:
         self._replaces = settings.source.file.on_overwrite == "replace"
+        self._settings = settings
         self._gate = gate
         self._source = source
         self._ledger = ledger
@@ -94,7 +100,7 @@ class FileFilter:
                 load.append(file)
 
         unread += known.values()
-        unread += [FileResult(file, Outcome.SKIPPED, why) for file, why in decision.skip.items()]
+        unread += [self._skipped_row(file, why) for file, why in decision.skip.items()]
         unread += late
         return FilteredFiles(load, decision.later, unread, replaced, proof.removal(successors))
 
@@ -139,6 +145,10 @@ class FileFilter:
         """
         is_in_former_root = any(is_in(url, root) for root in self.former_roots())
         return is_in_former_root and not is_in(url, self._source.selection.root)
+
+    def _skipped_row(self, file: SourceFile, reason: str) -> FileResult:
+        is_new_load = reason == OVERWRITTEN and is_part_of_full_load(file, self._settings)
+        return FileResult(file, Outcome.SKIPPED, reason, _NEW_FULL_LOAD if is_new_load else None)
 
     def _await_commits(self, reasons: dict[SourceFile, str]) -> None:
         if self._uncommitted is not None:
@@ -258,6 +268,15 @@ class FileFilter:
     def _entries_at(self, urls: Collection[str]) -> list[Entry]:
         """Returns the latest entry of each version at these URLs. For none, it reads nothing."""
         return self._ledger.entries().latest_at(urls) if urls else []
+
+
+def is_part_of_full_load(file: SourceFile, settings: Settings) -> bool:
+    """Whether the file is part of a load by DMS, which a rebuild can exchange for a newer one.
+
+    It cannot in a history, which would lose its earlier versions.
+    """
+    is_replica = settings.source.changes == "dms" and settings.destination.mode == "upsert"
+    return is_replica and not settings.has_deliveries and bool(FULL_LOAD.match(file.name))
 
 
 def repeat_row(file: SourceFile, entry: Entry) -> FileResult:

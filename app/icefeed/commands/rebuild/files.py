@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from icefeed.commands.rebuild.full_loads import find_new_full_load
 from icefeed.commands.rebuild.replay import Replay, ReplayStep
 from icefeed.discovery.candidates import Candidates
 from icefeed.discovery.deliveries.delivery import Delivery
@@ -14,8 +15,9 @@ from icefeed.feed.feed import OpenFeed
 from icefeed.feed.plan import Outcomes
 from icefeed.formats.rows.path_fields import path_values
 from icefeed.ledger.entries import READ, REBUILD, Entry, with_amendments
+from icefeed.ledger.skips import SUPERSEDED
 from icefeed.ledger.state import AcceptedDifference, State
-from icefeed.logs import counted, printable
+from icefeed.logs import counted, log, printable
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult, Outcome
 
@@ -89,7 +91,12 @@ class RebuildFiles:
 
         Raises if content is gone that the rebuild cannot do without.
         """
-        gone = [entry for entry in replay.versions if entry.file not in originals]
+        full_load = find_new_full_load(self._feed, replay.versions)
+        obsolete = {entry.file for entry in full_load.obsolete}
+        if obsolete:
+            log.info("DMS's new full load takes the place of %s.", counted(len(obsolete), "file"))
+        originals = {file: copy for file, copy in originals.items() if file not in obsolete}
+        gone = [e for e in replay.versions if e.file not in originals and e.file not in obsolete]
         successors = self._successors(gone)
         # A file that had no rows, which after_load may well have deleted, is not missed.
         gone = [e for e in gone if e.file not in successors and e.result.outcome != Outcome.EMPTY]
@@ -103,9 +110,10 @@ class RebuildFiles:
             )
 
         copy_by_identity = {file.identity: copy for file, copy in originals.items()}
-        copy_by_identity |= {file.identity: file for file in successors.values()}
+        new = {*successors.values(), *full_load.parts}
+        copy_by_identity |= {file.identity: file for file in new}
         left_out = {entry.file.identity for entry in gone}
-        steps = []
+        steps = [ReplayStep(list(full_load.parts))] if full_load.parts else []
         for step in replay.steps():
             files = (successors.get(file, file) for file in step.files)
             present = [file for file in files if file.identity in copy_by_identity]
@@ -113,12 +121,14 @@ class RebuildFiles:
                 steps.append(replace(step, files=present))
         copies = {file: copy_by_identity[file.identity] for step in steps for file in step.files}
         self._check_paths(list(copies))
-        replaced = self._ledger.entries().latest_at(file.url for file in successors)
+        replaced = self._ledger.entries().latest_at(file.url for file in new)
+        only_obsolete = {file.url for file in obsolete} - {file.url for file in copies}
+        superseded = [e for e in self._ledger.entries().latest_at(only_obsolete) if e.is_current]
 
         def outcomes(results: list[FileResult]) -> Outcomes:
-            new = set(successors.values())
             rows = replay.rows_for([result for result in results if result.file not in new])
             rows += with_amendments([result for result in results if result.file in new], replaced)
+            rows += [entry.amended_to(Outcome.REPLACED, SUPERSEDED) for entry in superseded]
             return Outcomes(rows, results, self._state_after(steps, results), must_record=True)
 
         return RebuildInput(replay, steps, copies, outcomes)
