@@ -109,6 +109,7 @@ KEYS = {
     "boolean": [True, False],
     "double": [-1.5, float("inf"), 2.5, 1e-300],
     "decimal(30,2)": [Decimal("-1.50"), Decimal("0.00"), Decimal("1" * 25)],
+    "decimal(9,2)": [Decimal("-1.50"), Decimal("0.07"), Decimal("12.00")],
     "date": [date(1, 1, 1), date(1969, 12, 31), date(9999, 12, 31)],
     "timestamp": [datetime(1960, 1, 1, tzinfo=UTC), datetime(2026, 1, 1, 0, 0, 0, 1, tzinfo=UTC)],
 }
@@ -117,7 +118,10 @@ KEYS = {
 @pytest.mark.usefixtures("many_tasks")
 @pytest.mark.parametrize("kind", KEYS)
 def test_a_key_of_any_type_finds_its_row(feed, monkeypatch, kind):
+    """Each row is a row group of its own, so wrong statistics would hide it."""
     monkeypatch.setattr(spool, "_LARGEST_RANGE_WEIGHT", 50)
+    monkeypatch.setattr(scanner, "_ROWS_PER_SHARE", 1)
+    feed.set("destination.properties { write.parquet.row-group-size-bytes = 1 }")
     fields = f'{{ name: id, type: "{kind}" }}, {{ name: n, type: int }}, {{ name: v, type: int }}'
     feed.set(f"source {{ file.format = parquet, schema = [{fields}] }}")
     job = feed.set("destination { mode = upsert, keys = [id, n] }").job()
