@@ -14,7 +14,7 @@ SEED ?= 1
 STORIES ?= 2000
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-queue bench-feeds bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-merges bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -125,6 +125,9 @@ $(DLT): $(INSTALLED)
 
 bench: java install seaweedfs $(DLT) ## Measure speed against a plain Spark job, DuckDB and dlt; ONLY=json picks
 	$(BIN)/python -m tests.bench.speed $(ONLY)
+
+bench-merges: java install ## Measure merges against Spark's MERGE, pyiceberg and delta-rs; ONLY=upsert picks
+	$(BIN)/python -m tests.bench.merges $(ONLY)
 
 bench-queue: install ## Measure how fast a queue is taken in
 	$(BIN)/python -m tests.bench.queue_intake

@@ -5,15 +5,12 @@ import gzip
 import os
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 
-from tests.bench.memory import WORKERS, peak_bytes
+from tests.bench.memory import peak_of_workers_mb
 from tests.support.feed import Feed
 from tests.support.processes import Processes
 
@@ -47,16 +44,6 @@ def write(path, make_block, ending):
             blocks += 4
         file.write(ending)
     return blocks * BLOCK_ROWS
-
-
-def peak_of_workers_mb(driver):
-    peak = 0
-    while driver.is_running():
-        with suppress(psutil.NoSuchProcess):
-            family = psutil.Process(driver.pid).children(recursive=True)
-            peak = max(peak, peak_bytes(family, *WORKERS))
-        time.sleep(0.2)
-    return peak // 10**6
 
 
 def main():

@@ -83,8 +83,9 @@ class Digest:
     hashes: int
 
     @classmethod
-    def of(cls, query):
-        return cls(*connect().execute(f"SELECT count(*), sum(hash(t)) FROM ({query}) t").fetchone())
+    def of(cls, query, connection=None):
+        totals = f"SELECT count(*), sum(hash(t)) FROM ({query}) t"
+        return cls(*(connection or connect()).execute(totals).fetchone())
 
     @classmethod
     def of_parquet(cls, paths):
@@ -130,6 +131,9 @@ class Data:
 
     def events(self):
         return self._generated("events", "json", _EVENT, 40, 52_000)
+
+    def some_events(self, count, rows):
+        return self._generated(f"events-{count}-of-{rows}", "json", _EVENT, count, rows)
 
     def orders(self):
         return self._generated("orders", "csv", _ORDER, 80, 100_000)

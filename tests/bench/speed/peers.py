@@ -29,11 +29,11 @@ _TYPES = {"varchar": "string", "integer": "int", "timestamp with time zone": "ti
 class SparkPeer(AbstractContextManager):
     """One job with a warehouse of its own. Without `path`, files are landed one set at a time."""
 
-    def __init__(self, files, path=None, by_day=False, endpoint=None):
+    def __init__(self, files, path=None, by_day=False, endpoint=None, folder=None):
         self.files = files
-        self.folder = Path(tempfile.mkdtemp(prefix="icefeed-bench-"))
+        self.folder = folder or Path(tempfile.mkdtemp(prefix="icefeed-bench-"))
         self.landing = self.folder / "landing"
-        self.landing.mkdir()
+        self.landing.mkdir(exist_ok=True)
         self.warehouse = self.folder / "warehouse"
         self._database = self.warehouse / "catalog.db"
         self._path = path or self.landing
@@ -121,6 +121,11 @@ class Icefeed(SparkPeer):
     queue_url = None
 
     def _arguments(self, once):
+        self.conf = self.folder / "job.conf"
+        self.conf.write_text(json.dumps(self._settings()))
+        return "icefeed", "run", self.conf, *["--once"] * once
+
+    def _settings(self):
         source = {
             "file": {"format": self.files.format, "min_file_age": 0}
             | ({} if self.queue_url else {"path": str(self._path)}),
@@ -129,16 +134,13 @@ class Icefeed(SparkPeer):
                 for field in _fields(self.files.columns.items())
             ],
         } | ({"queue": {"URL": self.queue_url}} if self.queue_url else {})
-        settings = {
+        return {
             "engine": self.engine,
             "source": source,
             "destination": {"table": "events", "warehouse": str(self.warehouse)}
             | ({"partitions": ["day(event_time)"]} if self._by_day else {}),
             "processing_time": {"interval": 0},
         } | ({"aws": {"endpoint": self._endpoint}} if self._endpoint else {})
-        self.conf = self.folder / "job.conf"
-        self.conf.write_text(json.dumps(settings))
-        return "icefeed", "run", self.conf, *["--once"] * once
 
 
 class LocalIcefeed(Icefeed):
@@ -160,6 +162,7 @@ class LocalIcefeed(Icefeed):
 
 class PlainJob(SparkPeer):
     name = "plain job"
+    module = "tests.bench.speed.plain_job"
 
     def _arguments(self, once):
         self.warehouse.mkdir(exist_ok=True)
@@ -202,7 +205,7 @@ class PlainJob(SparkPeer):
             "checkpoint": str(self.folder / "checkpoint"),
             "trigger": {"availableNow": True} if once else {"processingTime": "0 seconds"},
         }
-        return "tests.bench.speed.plain_job", json.dumps(job)
+        return self.module, json.dumps(job)
 
 
 def dlt_seconds(files):

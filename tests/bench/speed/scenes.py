@@ -12,6 +12,7 @@ from tests.bench.memory import peak_bytes
 from tests.bench.speed import runs, slow_s3
 from tests.bench.speed.large_ledger import fill_ledger
 from tests.bench.speed.peers import Icefeed, LocalIcefeed, PlainJob, dlt_seconds, duckdb_seconds
+from tests.bench.targets import at_least, at_most
 from tests.support import notifications
 from tests.support.strict_queue import StrictQueue
 
@@ -50,7 +51,7 @@ class Scenes:
     def parquet(self):
         local, ours, plain = self._cold(self._data.parquet(), LocalIcefeed, Icefeed, PlainJob)
         for name, own in {"local": local, "on Spark": ours}.items():
-            _at_most(f"{name}, to the plain job", own.whole_seconds / plain.whole_seconds, 1)
+            at_most(f"{name}, to the plain job", own.whole_seconds / plain.whole_seconds, 1)
 
     def shapes(self):
         data = self._data
@@ -69,15 +70,15 @@ class Scenes:
     def large(self):
         for make in (self._data.one_large, self._data.large_csv, self._data.large_parquet):
             (ours,) = self._cold(make(), LocalIcefeed)
-            _at_least("share of the cores that is busy", ours.busy_cores / psutil.cpu_count(), 0.85)
+            at_least("share of the cores that is busy", ours.busy_cores / psutil.cpu_count(), 0.85)
 
     def tenfold(self):
         clean, ours = self._clean(), self._against_clean(self._data.tenfold(), 11)
-        _at_most("a worker's peak memory", ours.worker_megabytes / clean.worker_megabytes, 1.1)
+        at_most("a worker's peak memory", ours.worker_megabytes / clean.worker_megabytes, 1.1)
 
     def one(self):
         local, ours, plain = self._cold(self._data.small(1), LocalIcefeed, Icefeed, PlainJob)
-        _at_most("whole process to the plain job's", ours.whole_seconds / plain.whole_seconds, 1)
+        at_most("whole process to the plain job's", ours.whole_seconds / plain.whole_seconds, 1)
         seconds = {
             "one file": local.whole_seconds,
             "nothing new": self._again(1, "Done: 0 new files", "run", "--once"),
@@ -86,7 +87,7 @@ class Scenes:
             ),
         }
         for what, own in seconds.items():
-            _at_most(f"local, {what} ({own:.1f} s), to that", own / plain.whole_seconds, 0.33)
+            at_most(f"local, {what} ({own:.1f} s), to that", own / plain.whole_seconds, 0.33)
 
     def s3(self):
         files, seconds = self._data.small(2000), []
@@ -99,9 +100,9 @@ class Scenes:
                 each = {kind: count / self._repeats for kind, count in proxy.requests.items()}
                 print(f"  requests a run: {each}")
                 if peer is Icefeed:
-                    _at_most("GETs a file", each["GET"] / len(files.paths), 1)
-                    _at_most("HEADs", each.get("HEAD", 0), 0)
-        _at_least("speed-up", seconds[1] / seconds[0], 15)
+                    at_most("GETs a file", each["GET"] / len(files.paths), 1)
+                    at_most("HEADs", each.get("HEAD", 0), 0)
+        at_least("speed-up", seconds[1] / seconds[0], 15)
 
     def latency(self):
         files = self._data.small(_WARMING_FILES + _TIMED_FILES)
@@ -111,7 +112,7 @@ class Scenes:
         with LocalIcefeed(files) as peer:
             peer.start(once=False)
             local = _settled(runs.one_by_one(peer, peer.land_one, files.paths))
-        _at_most(f"local engine ({local:.2f} s), to the plain job's", local / plain, 1)
+        at_most(f"local engine ({local:.2f} s), to the plain job's", local / plain, 1)
         with (
             slow_s3.s3_server() as (endpoint, client),
             StrictQueue() as queue,
@@ -127,12 +128,12 @@ class Scenes:
             peer.start(once=False)
             ours = _settled(runs.one_by_one(peer, announce, files.paths))
         print(f"  landed to visible: icefeed by SQS {ours:.2f} s, plain job {plain:.2f} s")
-        _at_most("to the plain job's", ours / plain, 3)
+        at_most("to the plain job's", ours / plain, 3)
 
     def ledger(self):
         small, large = map(self._with_ledger, LEDGER_FILES)
         for what, one, other in zip(("a batch", "a restart", "memory"), small, large, strict=True):
-            _at_most(f"{what}, with ten times the files", other / one, 1.2)
+            at_most(f"{what}, with ten times the files", other / one, 1.2)
 
     def _again(self, count, expected, *command):
         """A command's time once so many files have loaded, and are still in the source."""
@@ -171,17 +172,17 @@ class Scenes:
 
     def _against_peers(self, files, speed_up, to_duckdb, **options):
         local, ours, plain = self._cold(files, LocalIcefeed, Icefeed, PlainJob, **options)
-        _at_least("local, whole process", plain.whole_seconds / local.whole_seconds, speed_up)
+        at_least("local, whole process", plain.whole_seconds / local.whole_seconds, speed_up)
         print(f"  on Spark, whole process: {plain.whole_seconds / ours.whole_seconds:.2f}")
         duckdb = median(duckdb_seconds(files) for _ in range(self._repeats))
         for peer in (LocalIcefeed, Icefeed) if to_duckdb else ():
             seconds = runs.running(peer(files, **options), self._repeats)
             what = f"{peer.name}, running ({seconds:.1f} s), to DuckDB ({duckdb:.1f} s)"
-            _at_most(what, seconds / duckdb, to_duckdb)
+            at_most(what, seconds / duckdb, to_duckdb)
 
     def _against_clean(self, files, target):
         clean, (ours,) = self._clean(), self._cold(files, LocalIcefeed)
-        _at_most("to the clean time", ours.seconds / clean.seconds, target)
+        at_most("to the clean time", ours.seconds / clean.seconds, target)
         return ours
 
     def _cold(self, files, *peers, **options):
@@ -204,11 +205,3 @@ class Scenes:
 
 def _settled(seconds):
     return median(seconds[_WARMING_FILES:])
-
-
-def _at_least(what, value, target):
-    print(f"  {what}: {value:.2f}; at least {target}: {'met' if value >= target else 'MISSED'}")
-
-
-def _at_most(what, value, target):
-    print(f"  {what}: {value:.2f}; at most {target}: {'met' if value <= target else 'MISSED'}")
