@@ -282,7 +282,7 @@ def test_delete_files_go_with_the_data_files_that_they_applied_to(feed):
     files = {row["partition"]["note"]: Path(row["file_path"][5:]) for row in deletes}
 
     feed.maintain("destination.maintenance.max_snapshots=1")
-    assert feed.iceberg().current_snapshot().summary["total-position-deletes"] == "1"
-    assert {note: file.exists() for note, file in files.items()} == {"a": False, "b": True}
+    assert feed.iceberg().current_snapshot().summary["total-position-deletes"] == "0"
+    assert {note: file.exists() for note, file in files.items()} == {"a": False, "b": False}
     feed.session.catalog.refreshTable(feed.name)
     assert sorted(row.id for row in feed.sql("SELECT id FROM {t}")) == feed.ids() == [1, 3, 10, 11]

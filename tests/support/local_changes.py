@@ -19,6 +19,13 @@ def opened(feed):
     return feed.engine().catalog.find(feed.table)
 
 
+def loaded(feed, *settings, ids=range(6)):
+    """Loads one file of rows with the note "old", and returns the table."""
+    feed.set(*settings).send_records("a", *notes("old", *ids))
+    feed.run()
+    return opened(feed)
+
+
 def stage(table, rows=(), without=()):
     """Stages these rows in place of those with their ids, and the removal of some more ids."""
     info = table.info()
@@ -73,3 +80,7 @@ def check_totals(feed):
         "total-files-size": sum(file.file_size_in_bytes for file in files),
     }
     assert {key: int(head.summary[key]) for key in totals} == totals
+
+
+def written_files(feed):
+    return {f"file://{path}" for path in feed.place().rglob("*.parquet")}

@@ -52,7 +52,11 @@ def add_file(feed, columns, partition=(), content=DataFileContent.DATA, **more):
     """Commits a Parquet file that has only these of the table's columns."""
     table = feed.iceberg()
     fields = [table.schema().as_arrow().field(name) for name in columns]
-    rows = pa.table(columns, pa.schema(fields))
+    _commit_file(feed, pa.table(columns, pa.schema(fields)), partition, content, **more)
+
+
+def _commit_file(feed, rows, partition, content, **more):
+    table = feed.iceberg()
     path = feed.folder / f"{uuid.uuid4()}.parquet"
     pq.write_table(rows, path)
     file = DataFile.from_args(
@@ -69,6 +73,14 @@ def add_file(feed, columns, partition=(), content=DataFileContent.DATA, **more):
         producer = _FastAppendFiles if is_data else _AppendDeletes
         operation = Operation.APPEND if is_data else Operation.DELETE
         producer(operation, change, table.io).append_data_file(file).commit()
+    return file.file_path
+
+
+def delete_by_position(feed, positions):
+    """Commits one delete file with a position for each data file's URL, and returns its own."""
+    urls = sorted(positions)
+    rows = pa.table({"file_path": urls, "pos": [positions[url] for url in urls]})
+    return _commit_file(feed, rows, (), DataFileContent.POSITION_DELETES)
 
 
 def delete_by_equality(feed, *ids):

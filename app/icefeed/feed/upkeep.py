@@ -19,6 +19,7 @@ from icefeed.discovery.paths.places import Places
 from icefeed.errors import AccessDenied, IcefeedError, NeedsSpark, TransientError
 from icefeed.events import Events
 from icefeed.feed.engine import Engine
+from icefeed.feed.merging import forget_old_deletes
 from icefeed.feed.schema.opening import find_existing, is_maintained
 from icefeed.feed.source import Source
 from icefeed.ledger.records import LEDGER_SCHEMA
@@ -38,6 +39,9 @@ _FEWEST_FILES = 5
 MOST_PARTITIONS = 20
 _SWEEP_SECONDS = 24 * 3600
 _WATCH_SECONDS = 0.2
+# If a job's merges have overtaken a compaction, it waits so long at most for the next round.
+_LONGEST_WAIT_SECONDS = 10
+_COMPACTED = "compacted"
 _SWEPT = "swept"
 
 
@@ -133,8 +137,8 @@ class Upkeep:
                 return 0
 
         def compact() -> int:
-            if table.name == self._deletes_name and self.engine.sql:
-                self.engine.sql.forget_old_deletes(table)
+            if table.name == self._deletes_name:
+                forget_old_deletes(table, self.settings.destination)
             if is_thorough:
                 return maintenance.compact(2, None)
             return maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
@@ -151,7 +155,7 @@ class Upkeep:
                 log.warning("Unused files of %s are not deleted. %s", table.name, denial)
                 return 0
 
-        merged = attempt("compacted", compact)
+        merged = attempt(_COMPACTED, compact)
         expired = attempt("rid of old snapshots", expire)
         orphans = attempt(_SWEPT, sweep) if sweeps else 0
         return UpkeepResult(table.name, merged, expired, orphans), failures
@@ -227,6 +231,8 @@ class BackgroundUpkeep:
         self._round: Future[None] | None = None
         self._is_due = False
         self._is_closing = False
+        self._was_overtaken = False
+        """Whether the last round had to put off compacting a destination that is merged into."""
         self._fewest_files_seen = self._destination.file_count()
         """The fewest data files that the table has had since the last round began."""
         self._swept_at: dict[str, float] = {}
@@ -235,6 +241,7 @@ class BackgroundUpkeep:
         """Starts a round if the batches from `first` to `last` have made one due.
 
         That goes by the batch's number, so that a job which runs once for each batch has it too.
+        After a round that merges have overtaken, this waits a while, so that the new one can end.
         """
         if self._settings.destination.maintenance.enabled is False:
             return
@@ -244,7 +251,10 @@ class BackgroundUpkeep:
         has_enough_files = files - self._fewest_files_seen >= _NEW_FILES_A_ROUND
         if has_enough_batches or has_enough_files:
             self._is_due = True
+        earlier_round = self._round
         self._start_if_due()
+        if self._was_overtaken and self._round and self._round is not earlier_round:
+            wait([self._round], _LONGEST_WAIT_SECONDS)
 
     def finish(self, stop: threading.Event) -> None:
         """Waits for the round in hand, and for one that fell due meanwhile."""
@@ -310,6 +320,11 @@ class BackgroundUpkeep:
             return
         for failure in failures:
             self._put_off(failure)
+        if name == self._destination.name and self._settings.destination.is_keyed:
+            self._was_overtaken = any(
+                failure.step == _COMPACTED and isinstance(failure.error, TransientError)
+                for failure in failures
+            )
         if sweeps and all(failure.step != _SWEPT for failure in failures):
             self._swept_at[name] = now
         if result:

@@ -262,6 +262,9 @@ class Maintenance(Protocol):
         A partition is merged if it has at least `fewest_files` small files. `most_partitions`
         limits the work for each of the `size_tiers`, and favours the partitions with the most
         files. None means no limit.
+
+        On Iceberg, a file is also written again once delete files have removed a tenth of its rows
+        or, if there is no limit, any.
         """
 
     def expire(self, retention: Retention, spared: Collection[str]) -> int:

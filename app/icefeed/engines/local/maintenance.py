@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from pyiceberg.serializers import FromInputFile
 
 from icefeed.engines.embedded.database import registered_in
 from icefeed.engines.iceberg.file_io import describe_file, list_files
+from icefeed.engines.local.compaction import Rewrite, commit_rewrites
 from icefeed.engines.local.expiring import as_json, expiry_commit
 from icefeed.engines.local.planning import listed_twice, position_deletes
 from icefeed.engines.local.snapshots import new_snapshot
@@ -30,9 +32,8 @@ from icefeed.tables.iceberg.expiry import Expiry, Metadata
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict
 from icefeed.tables.iceberg.upkeep import PARALLEL_READS, IcebergUpkeep, target_bytes
-from icefeed.tables.staged import TableInfo
 from icefeed.tables.table import commit_attempts, size_tiers
-from icefeed.worker.parquet import DataFile, TableWriter
+from icefeed.worker.parquet import TableWriter
 
 _T = TypeVar("_T")
 _Source = TypeVar("_Source")
@@ -60,9 +61,10 @@ class LocalMaintenance(IcebergUpkeep):
             return 0
         fewer_files = 0
         for below_bytes in size_tiers(target_bytes(table)):
-            table.refresh()
-            if crowded := self._crowded_partitions(below_bytes, fewest_files):
-                fewer_files += self._merge(crowded, fewest_files, most_partitions)
+            is_small = partial(_is_smaller, below_bytes)
+            fewer_files += self._rewrite(is_small, fewest_files, most_partitions)
+        is_worn = _has_lost_a_tenth if most_partitions else _has_delete_files
+        fewer_files += self._rewrite(is_worn, 1, most_partitions)
         if self._left_out:
             url, reason = next(iter(self._left_out.items()))
             log.info(
@@ -75,69 +77,45 @@ class LocalMaintenance(IcebergUpkeep):
         self._drop_dangling_deletes()
         return max(fewer_files, 0)
 
-    def _crowded_partitions(self, below_bytes: int, fewest_files: int) -> list[list[TableFile]]:
-        """Returns the small files of each partition that has enough, the most crowded first."""
-        partitions: dict[object, list[TableFile]] = defaultdict(list)
-        for file, entry in self._table.files().items():
-            if file.size < below_bytes and file.url not in self._left_out:
-                partitions[entry.spec_id, entry.partition].append(file)
-        crowded = [files for files in partitions.values() if len(files) >= fewest_files]
-        return sorted(crowded, key=len, reverse=True)
-
-    def _merge(
-        self, partitions: list[list[TableFile]], fewest_files: int, most_partitions: int | None
+    def _rewrite(
+        self, is_due: Callable[[TableFile], bool], fewest_files: int, most_partitions: int | None
     ) -> int:
-        """Merges each partition's files in one commit, and returns how many fewer there are."""
+        """Merges each partition's due files in one commit, and returns how many fewer there are."""
         table = self._table
+        table.refresh()
+        partitions = self._crowded_partitions(is_due, fewest_files)
+        if not partitions:
+            return 0
         info = table.info()
-        small: list[TableFile] = []
-        merged: list[DataFile] = []
-        partitions_merged = 0
         self._left_out |= dict.fromkeys(listed_twice(table.handle), "the table lists it twice")
-        planned_on = table.metadata_url()
+        rewrites: list[Rewrite] = []
         for files in partitions:
-            if partitions_merged == most_partitions:
+            if len(rewrites) == most_partitions:
                 break
             readable = self._readable(files, info.schema)
             first_files = list(islice(readable, fewest_files))
             if len(first_files) < fewest_files:
                 continue
+            old = {}
             with TableWriter(table.layout(info)) as writer:
                 for file, pages in chain(first_files, readable):
-                    small.append(file)
+                    old[file] = reading.deleted_positions(file, table.stores)
                     for rows in pages:
                         self._check_running()
                         writer.write(rows)
-            merged += writer.files
-            partitions_merged += 1
-        if not small:
-            return 0
-        self._commit_merge(small, merged, info, planned_on)
-        return len(small) - len(merged)
+            rewrites.append(Rewrite(old, writer.files))
+        return commit_rewrites(table, rewrites, info) if rewrites else 0
 
-    def _commit_merge(
-        self, small: list[TableFile], merged: list[DataFile], info: TableInfo, planned_on: str
-    ) -> None:
-        """Commits the merged files in place of the small ones, unless those have changed.
-
-        `info` and the metadata file `planned_on` are the table's when the small files were read.
-        """
-        table = self._table
-        for _ in commit_attempts(table):
-            table.refresh()
-            live = table.files()
-            # Rows that were deleted meanwhile would come back.
-            has_changed = not live.keys() >= set(small) or table.info() != info
-            if not has_changed and table.metadata_url() != planned_on:
-                has_changed = not listed_twice(table.handle).isdisjoint(file.url for file in small)
-            if has_changed:
-                # The new files are left to the sweep: a commit that was refused as a conflict may
-                # have been the SDK's second try of one that landed.
-                raise TransientError(f"Another writer has changed the files of {table.name}.")
-            removed = [file.url for file in small]
-            with suppress(Conflict):
-                table.swap(new_snapshot(table.handle, merged, removed, is_compaction=True))
-                return
+    def _crowded_partitions(
+        self, is_due: Callable[[TableFile], bool], fewest_files: int
+    ) -> list[list[TableFile]]:
+        """Returns the due files of each partition that has enough, the most crowded first."""
+        partitions: dict[object, list[TableFile]] = defaultdict(list)
+        for file, entry in self._table.files().items():
+            if is_due(file) and file.url not in self._left_out:
+                partitions[entry.spec_id, entry.partition].append(file)
+        crowded = [files for files in partitions.values() if len(files) >= fewest_files]
+        return sorted(crowded, key=len, reverse=True)
 
     def _readable(
         self, files: list[TableFile], schema: Struct
@@ -238,6 +216,20 @@ class LocalMaintenance(IcebergUpkeep):
 
     def _delete(self, url: str) -> None:
         self._table.io.delete(url)
+
+
+def _is_smaller(below_bytes: int, file: TableFile) -> bool:
+    return file.size < below_bytes
+
+
+def _has_delete_files(file: TableFile) -> bool:
+    return bool(file.deletes)
+
+
+def _has_lost_a_tenth(file: TableFile) -> bool:
+    """Whether a tenth of the file's rows are deleted. Like Java, it skips shared deletes."""
+    deleted = sum(deletes.rows or 0 for deletes in file.deletes if not deletes.is_shared)
+    return deleted > 0 and 10 * deleted >= (file.rows or 0)
 
 
 def _read_in_parallel(

@@ -74,7 +74,9 @@ def position_deletes(handle: Handle) -> list[ManifestEntry]:
 
 def _delete_file(file: DataFile) -> TableFile:
     is_shared = only_data_file(file) is None
-    return TableFile(file.file_path, file.file_size_in_bytes, is_shared=is_shared)
+    return TableFile(
+        file.file_path, file.file_size_in_bytes, rows=file.record_count, is_shared=is_shared
+    )
 
 
 def _comparable(file: DataFile) -> Record:

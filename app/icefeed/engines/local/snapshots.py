@@ -316,7 +316,7 @@ def _write_snapshot(
     summary: Mapping[str, str],
 ) -> tuple[Snapshot, tuple[TableRequirement, ...]]:
     """Has pyiceberg write the manifests. Returns the snapshot, and what its commit requires."""
-    files = [_to_iceberg_file(file) if isinstance(file, DataFile) else file for file in added]
+    files = [to_iceberg_file(file) if isinstance(file, DataFile) else file for file in added]
     (addition, *_), requirements = _Producer(handle, files, removed_urls, summary)._commit()
     assert isinstance(addition, AddSnapshotUpdate)
     return addition.snapshot, requirements
@@ -338,15 +338,19 @@ def main_update(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpda
     )
 
 
-def position_delete_file(written: DataFile, data_file: manifest.DataFile) -> manifest.DataFile:
+def to_iceberg_file(file: DataFile) -> manifest.DataFile:
+    """Describes a data file for a manifest."""
+    described = _described(file, manifest.DataFileContent.DATA, Record(*file.partition.stored), 0)
+    described.spec_id = file.spec_id
+    return described
+
+
+def position_delete_file(file: DataFile, data_file: manifest.DataFile) -> manifest.DataFile:
     """Describes a delete file for a manifest. It takes its data file's spec and partition."""
-    file = _described(written, manifest.DataFileContent.POSITION_DELETES, data_file.partition, None)
-    file.spec_id = data_file.spec_id
-    return file
-
-
-def _to_iceberg_file(file: DataFile) -> manifest.DataFile:
-    return _described(file, manifest.DataFileContent.DATA, Record(*file.partition.stored), 0)
+    content = manifest.DataFileContent.POSITION_DELETES
+    described = _described(file, content, data_file.partition, sort_order_id=None)
+    described.spec_id = data_file.spec_id
+    return described
 
 
 def _described(
