@@ -139,3 +139,54 @@ def test_a_crash_in_a_compaction_changes_no_row(feed, crash_at, point):
     crash_at(point, feed, feed.maintain)
     feed.maintain()
     assert feed.by_id("note") == dict.fromkeys(range(6), "old") | {1: "new"}
+
+
+@pytest.mark.parametrize("mode", [MERGE_ON_READ, COPY_ON_WRITE], ids=["read", "write"])
+def test_a_job_that_merges_without_pause_gets_its_files_compacted(feed, at, monkeypatch, mode):
+    monkeypatch.setattr(upkeep, "BATCHES_A_ROUND", 5)
+    table = loaded(feed, mode)
+    background = feed.job("destination.mode=upsert", "destination.keys=id")._upkeep
+    merged = threading.Semaphore(0)
+
+    def let_a_merge_overtake(point, *_):
+        """Each compaction takes longer than a merge, unless the job waits for it."""
+        if point == "compaction_written":
+            while merged.acquire(blocking=False):
+                continue
+            for _ in range(2):  # The first may have been committed already.
+                merged.acquire(timeout=0.5)
+
+    hooks.observers.append(let_a_merge_overtake)
+    for batch in range(1, 41):
+        upsert(table, notes(str(batch), 0, 100 + batch))
+        merged.release()
+        background.after_batches(batch, batch)
+        operations = [s.summary.operation.value for s in table.handle.snapshots()]
+        if "replace" in operations:
+            break
+    background.close()
+    assert "replace" in operations
+    assert feed.ids() == [*range(6), *range(101, 101 + batch)]
+
+
+def test_upkeep_forgets_old_deletes_and_compacts_the_others(feed):
+    feed.set(
+        "source.schema += { name: version, type: int }",
+        """destination { mode = upsert, keys = id, order_by = version, keep_deletes_for = 2d
+            delete_when = "note = 'gone'" }""",
+    ).run()
+    deletes = feed.engine().catalog.find(f"{feed.table}_deletes")
+    info = deletes.info()
+    for days in range(4):
+        deleted_at = datetime.now(UTC) - timedelta(days=days, hours=1)
+        row = {"job": "a", "batch": days, "deleted_at": deleted_at, "key": {"id": days}}
+        rows = pa.RecordBatch.from_pylist([row], arrow_schema(info.schema))
+        commit(deletes, deletes.stage(rows, info))
+    feed.maintain()
+    assert sorted(row["key"]["id"] for row in feed.rows("_deletes")) == [0, 1]
+    assert len(feed.data_files("_deletes")) == 1
+
+
+def test_a_table_that_is_created_for_merges_merges_on_read(feed):
+    feed.set("destination { mode = upsert, keys = id }").run()
+    assert feed.properties()["write.merge.mode"] == "merge-on-read"

@@ -1,7 +1,14 @@
-"""Reads the manifests of a table's `main`."""
+"""Reads the manifests of a table's `main`.
 
-from collections.abc import Sequence
+Each merge needs them all, and pyiceberg takes milliseconds to open one, however small. A manifest
+never changes, so the small ones are kept in memory.
+"""
 
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
     DataFile,
     DataFileContent,
@@ -11,6 +18,12 @@ from pyiceberg.manifest import (
 )
 from pyiceberg.table import Table as Handle
 from pyiceberg.table.delete_file_index import _referenced_data_file_path
+from pyiceberg.utils.concurrent import ExecutorFactory
+
+_LARGEST_KEPT_BYTES = 32 * 1024
+_MOST_KEPT = 256
+
+Entries = Sequence[ManifestEntry]
 
 
 def live_manifests(handle: Handle, content: ManifestContent) -> list[ManifestFile]:
@@ -23,9 +36,28 @@ def live_manifests(handle: Handle, content: ManifestContent) -> list[ManifestFil
     ]
 
 
-def live_entries(handle: Handle, listed: ManifestFile) -> Sequence[ManifestEntry]:
-    """Returns the entries of the files that a manifest adds or keeps."""
-    return listed.fetch_manifest_entry(handle.io)
+def live_entries(handle: Handle, manifests: Iterable[ManifestFile]) -> Iterator[Entries]:
+    """Yields for each manifest the entries of the files that it adds or keeps."""
+
+    def read(listed: ManifestFile) -> Entries:
+        if listed.manifest_length > _LARGEST_KEPT_BYTES:
+            return listed.fetch_manifest_entry(handle.io)
+        return _read_and_keep(_Readable(listed, handle.io))
+
+    return ExecutorFactory.get_or_create().map(read, manifests)
+
+
+@dataclass(frozen=True)
+class _Readable:
+    """A manifest with the means to read it, which may differ for each version of its table."""
+
+    listed: ManifestFile
+    io: FileIO = field(compare=False)
+
+
+@lru_cache(_MOST_KEPT)
+def _read_and_keep(manifest: _Readable) -> Entries:
+    return manifest.listed.fetch_manifest_entry(manifest.io)
 
 
 def only_data_file(file: DataFile) -> str | None:

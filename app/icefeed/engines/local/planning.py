@@ -9,6 +9,7 @@ from collections import Counter
 from itertools import chain
 from typing import Any
 
+from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.manifest import DataFile, DataFileContent, ManifestContent, ManifestEntry
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table import ManifestGroupPlanner
@@ -34,10 +35,14 @@ def plan_files(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
     deletes = DeleteFileIndex()
     for entry in position_deletes(handle):
         deletes.add_delete_file(entry, _comparable(entry.data_file))
-    of_data = live_manifests(handle, ManifestContent.DATA)
-    planner = ManifestGroupPlanner(handle.metadata, handle.io, bounds)
+    manifests = live_manifests(handle, ManifestContent.DATA)
+    if bounds == AlwaysTrue():
+        entries = live_entries(handle, manifests)
+    else:
+        planner = ManifestGroupPlanner(handle.metadata, handle.io, bounds)
+        entries = planner.plan_manifest_entries(manifests)
     files = {}
-    for entry in reversed(list(chain.from_iterable(planner.plan_manifest_entries(of_data)))):
+    for entry in reversed(list(chain.from_iterable(entries))):
         file = entry.data_file
         applying = deletes.for_data_file(entry.sequence_number or 0, file, _comparable(file))
         located = TableFile(
@@ -54,20 +59,17 @@ def plan_files(handle: Handle, bounds: Any) -> dict[TableFile, DataFile]:
 
 def listed_twice(handle: Handle) -> set[str]:
     """Returns the URLs of files that `main` lists more than once, so that their rows repeat."""
-    counts = Counter(
-        entry.data_file.file_path
-        for manifest in live_manifests(handle, ManifestContent.DATA)
-        for entry in live_entries(handle, manifest)
-    )
+    entries = live_entries(handle, live_manifests(handle, ManifestContent.DATA))
+    counts = Counter(entry.data_file.file_path for entry in chain.from_iterable(entries))
     return {url for url, count in counts.items() if count > 1}
 
 
 def position_deletes(handle: Handle) -> list[ManifestEntry]:
     """Returns the entries of the position delete files of `main`."""
+    entries = live_entries(handle, live_manifests(handle, ManifestContent.DELETES))
     return [
         entry
-        for manifest in live_manifests(handle, ManifestContent.DELETES)
-        for entry in live_entries(handle, manifest)
+        for entry in chain.from_iterable(entries)
         if entry.data_file.content == DataFileContent.POSITION_DELETES
     ]
 

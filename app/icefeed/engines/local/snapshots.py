@@ -41,7 +41,7 @@ from pyiceberg.types import IntegerType, NestedField, StructType, UnknownType
 from typing_extensions import override
 
 from icefeed.engines.iceberg.applying import latest_millis
-from icefeed.engines.local.manifests import live_entries, live_manifests, only_data_file
+from icefeed.engines.local.manifests import Entries, live_entries, live_manifests, only_data_file
 from icefeed.tables.iceberg.table import Marking
 from icefeed.worker.parquet import DataFile
 
@@ -199,12 +199,15 @@ class _Producer(_MergeAppendFiles):
         manifests = live_manifests(self._handle, content)
         if not self._removed_urls:
             return manifests
-        return [self._without(listed, is_removed) for listed in manifests]
+        with_entries = zip(manifests, live_entries(self._handle, manifests), strict=True)
+        return [self._without(listed, entries, is_removed) for listed, entries in with_entries]
 
     def _without(
-        self, listed: ManifestFile, is_removed: Callable[[manifest.DataFile], bool]
+        self,
+        listed: ManifestFile,
+        entries: Entries,
+        is_removed: Callable[[manifest.DataFile], bool],
     ) -> ManifestFile:
-        entries = live_entries(self._handle, listed)
         if not any(is_removed(entry.data_file) for entry in entries):
             return listed
         with self.writer(listed.content, listed.partition_spec_id) as writer:
