@@ -1,15 +1,22 @@
 """The local engine's upkeep folds position deletes in, whoever merges meanwhile."""
 
 import random
+import threading
+from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
 import pytest
 
+from icefeed import hooks
 from icefeed.errors import TransientError
+from icefeed.feed import upkeep
+from icefeed.schema.types import arrow_schema
 from tests.support.ageing import age
 from tests.support.local_changes import (
     COPY_ON_WRITE,
     MERGE_ON_READ,
     check_totals,
+    commit,
     delete_files,
     loaded,
     notes,
