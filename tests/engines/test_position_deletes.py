@@ -10,10 +10,12 @@ import pyarrow as pa
 import pytest
 from pyiceberg.transforms import IdentityTransform
 
+from icefeed.engines.local.table import LocalTable
 from icefeed.errors import TransientError
 from icefeed.storage.local import LocalStore
 from icefeed.tables.iceberg import reading
 from icefeed.tables.marker import Marker
+from icefeed.tables.staged import StagedFiles
 from tests.support import faults
 from tests.support.local_changes import (
     COPY_ON_WRITE,
@@ -274,3 +276,14 @@ def test_bounds_of_row_groups_have_the_columns_type(feed, kind, values):
     (group,) = reading.row_group_bounds(file, table.stores, table.info().schema.fields)
     assert [end.as_py() for end in group.bounds["x"]] == values
     assert "note" not in group.bounds
+
+
+def test_workers_can_write_the_files_of_a_removal(feed, monkeypatch):
+    table = loaded(feed, MERGE_ON_READ)
+    upsert(table, without=[0])
+    table = LocalTable(tuple(feed.name.split(".")), table.handle, feed.engine().map)
+    with monkeypatch.context() as driver:
+        driver.delattr(reading, "read_with_positions")
+        removal = table.stage_removal(StagedFiles(table.info(), []), pa.table({"id": [1, 2]}))
+    assert commit(table, removal)
+    assert (feed.ids(), delete_files(feed)) == ([3, 4, 5], [])

@@ -18,7 +18,7 @@ from icefeed.engines.embedded.lost import (
 from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.local.maintenance import LocalMaintenance
-from icefeed.engines.local.table import LocalTable
+from icefeed.engines.local.table import LocalTable, RunTasks
 from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import log
 from icefeed.schema.partitions import Partition
@@ -48,12 +48,14 @@ class LocalCatalog:
         namespace: str,
         writes: bool,
         client: Client | None = None,
+        run_tasks: RunTasks = map,
     ) -> None:
         self.stop_upkeep = threading.Event()
         """Once this is set, a compaction of any of its tables gives up."""
         self._choice = choice
         self._levels = tuple(namespace.split("."))
         self._writes = writes
+        self._run_tasks = run_tasks
         self._client = client or open_client(choice.name, choice.properties(conf))
 
     def full_name(self, table: str) -> str:
@@ -76,7 +78,7 @@ class LocalCatalog:
             raise NeedsSpark(
                 f"pyiceberg cannot read the metadata of {self.full_name(table)}"
             ) from error
-        opened = LocalTable((self._choice.name, *self._levels, table), handle)
+        opened = LocalTable((self._choice.name, *self._levels, table), handle, self._run_tasks)
         if self._writes:
             opened.layout(opened.info())  # It raises NeedsSpark now, before any batch is begun.
         return opened

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,6 +49,9 @@ from icefeed.worker.parquet import DataFile
 
 _MOST_FILES_CACHED = 50
 
+RunTasks = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""Runs a function on each task, and gives the results in their order, as `map` does."""
+
 
 @dataclass
 class StagedRemoval(StagedFiles):
@@ -62,10 +65,12 @@ class StagedRemoval(StagedFiles):
 class LocalTable(IcebergTable):
     """The `Table` of the local engine."""
 
-    def __init__(self, parts: tuple[str, ...], handle: Handle) -> None:
+    def __init__(self, parts: tuple[str, ...], handle: Handle, run_tasks: RunTasks = map) -> None:
+        """`run_tasks` writes the files of a batch's removal again."""
         super().__init__(parts, str(handle.metadata.table_uuid))
         self.handle = handle
         """pyiceberg's object for the table, as of the last refresh or commit."""
+        self._run_tasks = run_tasks
         self._limits = Limits(self.name)
         self._is_for_writing = False
         self._has_warned_of_clock = False
@@ -134,7 +139,7 @@ class LocalTable(IcebergTable):
         return dict(json.loads(self.handle.metadata.model_dump_json()))
 
     def in_memory(self, metadata: Json) -> "LocalTable":
-        return LocalTable(self._parts, in_memory(self.handle, metadata))
+        return LocalTable(self._parts, in_memory(self.handle, metadata), self._run_tasks)
 
     def data_files(self) -> dict[str, manifest.DataFile]:
         return {file.url: entry for file, entry in self.files().items()}
@@ -199,7 +204,7 @@ class LocalTable(IcebergTable):
     def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> StagedRemoval:
         """Writes the affected files again at once, so that the batch is not in doubt for long."""
         removal = StagedRemoval(staged.info, staged.files, keys)
-        self._rewrite_files(removal)
+        self._rewrite_files(removal, self._run_tasks)
         return removal
 
     def row_remover(self, info: TableInfo) -> RowRemover:
@@ -245,7 +250,7 @@ class LocalTable(IcebergTable):
         self.refresh()
         removal = StagedRemoval(self.info(), [], keys)
         for _ in commit_attempts(self):
-            added, removed = self._files_to_commit(self._rewrite_files(removal))
+            added, removed = self._files_to_commit(self._rewrite_files(removal, map))
             if not removed:
                 return
             with suppress(Conflict):
@@ -349,7 +354,7 @@ class LocalTable(IcebergTable):
         if isinstance(staged, StagedFiles):
             files = staged.files
         if isinstance(staged, StagedRemoval):
-            removals = self._rewrite_files(staged)
+            removals = self._rewrite_files(staged, self._run_tasks)
         if isinstance(staged, StagedChange):
             change = self._change_on_head(staged)
             files = change.files
@@ -390,7 +395,7 @@ class LocalTable(IcebergTable):
             removed += removal.removed_urls()
         return added, removed
 
-    def _rewrite_files(self, removal: StagedRemoval) -> list[RemovedRows]:
+    def _rewrite_files(self, removal: StagedRemoval, run_tasks: RunTasks) -> list[RemovedRows]:
         """Writes files again without the removal's rows, so readers need know no delete files.
 
         The answer holds for the present head. The removal remembers each file that was examined, so
@@ -403,6 +408,6 @@ class LocalTable(IcebergTable):
         files = self.files({name: keys[name].to_pylist() for name in keys.column_names})
         if unexamined := [file for file in files if file not in removal.examined]:
             remover = RowRemover(self.layout(removal.info), self.stores, writes_delete_files=False)
-            for file in unexamined:
-                removal.examined[file] = remover.remove_matching(keys, file)
+            results = run_tasks(partial(remover.remove_matching, keys), unexamined)
+            removal.examined.update(zip(unexamined, results, strict=True))
         return [removed for file in files if (removed := removal.examined[file])]
