@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from icefeed.config.settings import Settings
 from icefeed.ledger.keys import FileKeys
 from icefeed.ledger.keyset import Keys, KeySet, Run, as_bytes
-from icefeed.ledger.skips import EXISTING, MOVED, OVERWRITTEN, SAME_NAME, UNCOMMITTED
+from icefeed.ledger.skips import EXISTING, MOVED, OVERWRITTEN, SAME_NAME, UNCHANGED, UNCOMMITTED
 from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import DENIED, Outcome
 
@@ -222,10 +222,15 @@ class Index:
         if self._rewritten is None:
             return
         loaded = _among(rows["outcome"], Outcome.LOADED)
+        micros = rows["modified_at"].cast(pa.int64()).fill_null(0).to_numpy()
         if loaded.any():
             paths = keys.path[loaded]
-            micros = rows["modified_at"].cast(pa.int64()).to_numpy()[loaded]
-            self._rewritten.update(paths, keys.file[loaded], micros, self._held.contains(paths))
+            is_known = self._held.contains(paths)
+            self._rewritten.update(paths, keys.file[loaded], micros[loaded], is_known)
+        # A version that has had its turn without loading must not seem to be back ever after.
+        passed = _among(rows["outcome"], Outcome.EMPTY, Outcome.FAILED)
+        passed = passed | _among(rows["reason"], UNCHANGED)
+        self._rewritten.advance(keys.path[passed], keys.file[passed], micros[passed])
 
     def _in_none(self, files: Sequence[SourceFile], *sets: KeySet) -> list[SourceFile]:
         """Returns the files whose version is in none of the sets, or has come back."""
@@ -292,6 +297,13 @@ class _RewrittenPaths:
         )
         for path, time, version in rows:
             if path not in self.newest or time >= self.newest[path][0]:
+                self.newest[path] = time, version
+
+    def advance(self, paths: Keys, versions: Keys, micros: Any) -> None:
+        """Takes in versions that have not loaded. They count only at a path that is rewritten."""
+        rows = zip(as_bytes(paths), micros.tolist(), as_bytes(versions), strict=True)
+        for path, time, version in rows:
+            if path in self.newest and time >= self.newest[path][0]:
                 self.newest[path] = time, version
 
     def are_back(self, paths: Keys, versions: Keys, files: Sequence[SourceFile]) -> list[bool]:
