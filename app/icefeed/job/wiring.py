@@ -17,11 +17,11 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection
 from icefeed.engines.catalogs import check_own_catalog, choose_catalog
+from icefeed.engines.installation import hadoop_configured
 from icefeed.engines.resources import Resources
 from icefeed.engines.spark.conf import (
     callers_session,
     check_pyspark_version,
-    hadoop_configured,
     is_submitted,
     known_conf,
     where_configured,

@@ -10,10 +10,10 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import check_own_catalog, choose_catalog, own_places
 from icefeed.engines.iceberg.client import open_client
+from icefeed.engines.installation import hadoop_configured
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.local.pool import Pool, usable_cores
 from icefeed.engines.resources import Resources
-from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
 from icefeed.feed.engine import Staging, Writer
 from icefeed.retry import Retry

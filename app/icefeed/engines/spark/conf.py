@@ -12,7 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from icefeed.engines.spark.platforms import spark_home, supported_release
+from icefeed.engines.installation import hadoop_configured, spark_conf_folder
+from icefeed.engines.spark.platforms import supported_release
 from icefeed.engines.spark.process import process_spark
 from icefeed.errors import ConfigError
 from icefeed.logs import hide_secrets
@@ -89,17 +90,6 @@ def where_configured(section: Mapping[str, str]) -> str | None:
     return hadoop_configured()
 
 
-def hadoop_configured() -> str | None:
-    """Names a file of Hadoop's settings, if there is one. Only a JVM reads those files."""
-    folders = [_conf_folder(), Path(os.environ.get("HADOOP_CONF_DIR") or _conf_folder())]
-    files = (file for folder in folders for file in folder.glob("*-site.xml"))
-    return next((f"{file} has settings" for file in files), None)
-
-
-def _conf_folder() -> Path:
-    return Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf")
-
-
 def _submit_arguments() -> list[str]:
     """Returns the words of PYSPARK_SUBMIT_ARGS, with each `--flag=value` split in two."""
     arguments = []
@@ -115,7 +105,7 @@ def _launch_conf() -> dict[str, str]:
     """Returns what a new JVM would read from spark-defaults.conf and PYSPARK_SUBMIT_ARGS."""
     flags = list(pairwise(_submit_arguments()))
     last_values = dict(flags)
-    file = Path(last_values.get("--properties-file") or _conf_folder() / "spark-defaults.conf")
+    file = Path(last_values.get("--properties-file") or spark_conf_folder() / "spark-defaults.conf")
     conf = _read_properties(file)
     for flag, setting in flags:
         if flag in ("--conf", "-c"):

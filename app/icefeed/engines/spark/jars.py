@@ -7,8 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from icefeed.engines.installation import spark_home
 from icefeed.engines.spark.java import find_java
-from icefeed.engines.spark.platforms import Jar, installed_spark_version, spark_home
+from icefeed.engines.spark.platforms import Jar, installed_spark_version
 from icefeed.errors import IcefeedError
 from icefeed.logs import log
 from icefeed.storage.files import cache_folder

@@ -1,11 +1,9 @@
 """The versions of Spark, Iceberg and Delta that icefeed runs on, and the jars that fit each."""
 
-import importlib.util
-import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
+from icefeed.engines.installation import spark_home
 from icefeed.errors import IcefeedError
 
 ICEBERG_CATALOG = "org.apache.iceberg.spark.SparkCatalog"
@@ -174,13 +172,6 @@ def supported_release(name: str, version: str) -> tuple[int, int]:
             f"This is {name} {version}, but icefeed runs on {', '.join(ranges)}. Use one of those."
         )
     return release
-
-
-def spark_home() -> Path:
-    """Returns Spark's folder as PySpark finds it, without the time that its import takes."""
-    package = importlib.util.find_spec("pyspark")
-    installed = Path(package.origin).parent if package and package.origin else Path()
-    return Path(os.environ.get("SPARK_HOME") or installed)
 
 
 def installed_spark_version() -> str:
