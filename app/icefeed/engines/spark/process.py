@@ -6,6 +6,7 @@ that a feed makes to those goes through `process_spark`.
 A job on the local engine imports this module too, so PySpark is imported only inside methods.
 """
 
+import logging
 import os
 import signal
 import threading
@@ -40,6 +41,8 @@ class ProcessSpark:
         self._levels_lock = threading.Lock()
         self._batches_hiding_values = 0
         self._usual_levels: dict[str, Any] = {}
+        self._sessions_hiding_errors = 0
+        self._silenced_loggers: list[logging.Logger] = []
 
     @property
     def has_own_session(self) -> bool:
@@ -52,8 +55,6 @@ class ProcessSpark:
 
         Enter this while holding `start_lock`.
         """
-        from icefeed.engines.spark.jvm import is_jvm_running
-
         self._session_users += 1
         try:
             if self.own_session is None:
@@ -61,11 +62,21 @@ class ProcessSpark:
             yield self.own_session
         finally:
             with self.start_lock:
-                if self._session_users == 1:
-                    if self.own_session is not None and is_jvm_running():
-                        self.own_session.stop()
-                    self.own_session = None
-                self._session_users -= 1
+                try:
+                    if self._session_users == 1:
+                        self._stop_own_session()
+                finally:
+                    self._session_users -= 1
+
+    def _stop_own_session(self) -> None:
+        """Stops the session, and forgets it even if that fails, so that no later feed gets it."""
+        from icefeed.engines.spark.jvm import is_jvm_running
+
+        try:
+            if self.own_session is not None and is_jvm_running():
+                self.own_session.stop()
+        finally:
+            self.own_session = None
 
     @contextmanager
     def keeping_interrupt_handler(self) -> Iterator[None]:
@@ -84,7 +95,7 @@ class ProcessSpark:
         from pyspark.sql import SparkSession
 
         from icefeed.engines.spark.jvm import clone_session, is_jvm_running
-        from icefeed.engines.spark.versions import activate, query_error_loggers
+        from icefeed.engines.spark.versions import activate
 
         active_before = SparkSession._activeSession
         copy = clone_session(base)
@@ -92,17 +103,37 @@ class ProcessSpark:
         for key, value in conf.items():
             java_conf.setConfString(key, value)
         activate(copy)
-        silenced = [logger for logger in query_error_loggers() if not logger.disabled]
-        for logger in silenced:
-            logger.disabled = True
         try:
-            yield copy
+            with self._hiding_query_errors():
+                yield copy
         finally:
-            for logger in silenced:
-                logger.disabled = False
             SparkSession._activeSession = active_before
             if is_jvm_running():
                 activate(base)
+
+    @contextmanager
+    def _hiding_query_errors(self) -> Iterator[None]:
+        """Keeps PySpark's loggers of errors in SQL off, since those errors may quote values.
+
+        The first session to enter turns them off, and the last to leave turns them back on.
+        """
+        from icefeed.engines.spark.versions import query_error_loggers
+
+        with self._levels_lock:
+            if not self._sessions_hiding_errors:
+                loggers = query_error_loggers()
+                self._silenced_loggers = [logger for logger in loggers if not logger.disabled]
+                for logger in self._silenced_loggers:
+                    logger.disabled = True
+            self._sessions_hiding_errors += 1
+        try:
+            yield
+        finally:
+            with self._levels_lock:
+                self._sessions_hiding_errors -= 1
+                if not self._sessions_hiding_errors:
+                    for logger in self._silenced_loggers:
+                        logger.disabled = False
 
     def came_with(self, class_name: str) -> bool:
         """Whether Spark has this class of its own, and not from a jar that a feed has added."""
