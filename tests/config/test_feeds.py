@@ -72,6 +72,15 @@ def test_each_problem_has_the_key_under_which_it_was_written():
     assert error.value.problems[1].message == "is for all feeds alike. Move it out of `feeds`."
 
 
+@pytest.mark.parametrize("parent", ["", "feeds.a."])
+def test_a_key_with_a_space_is_reported_where_it_was_written(parent):
+    schema = f'{parent}source.schema = [{{ name: "Order Date", type: dat }}]'
+    with pytest.raises(ConfigError) as error:
+        load_feeds(DEFAULTS + A + B + schema)
+    keys = [problem.key for problem in error.value.problems]
+    assert keys == [f"{parent}source.schema[Order Date].type"]
+
+
 def test_two_feeds_with_names_of_their_own_may_load_one_table():
     text = DEFAULTS + A + B + "feeds.b { name = second, destination.table = a }"
     assert [feed.job for feed in load_feeds(text).fixed.values()] == ["default.a", "second"]

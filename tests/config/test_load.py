@@ -223,6 +223,13 @@ def test_a_missing_schema_has_its_key_though_the_message_does_not_show_it(load):
     assert raised.value.problems == [Problem("source.schema", str(raised.value))]
 
 
+@pytest.mark.parametrize("name", ["Order Date", "dc:date"])
+def test_a_key_with_a_space_or_a_colon_is_the_problems_key(load, name):
+    with pytest.raises(ConfigError) as raised:
+        load(LEAST + f'source.schema = [{{ name: "{name}", type: dat }}]')
+    assert [problem.key for problem in raised.value.problems] == [f"source.schema[{name}].type"]
+
+
 def test_a_key_that_others_refer_to_is_the_users_own(load):
     settings = load("bucket = b\n" + BASE + 'source.file.path = "s3://"${bucket}/in')
     assert settings.source.file.path == "s3://b/in"

@@ -271,7 +271,7 @@ def _where_written(
     """Yields a mistake in a default once, and any other under each entry that has it."""
     for problem, keys in entries_by_problem.items():
         # A key such as `source.schema[id].type` is looked up as `source.schema`.
-        path = tuple(re.split(r"[:\[ ]", problem.key)[0].split("."))
+        path = tuple(problem.key.partition("[")[0].split("."))
         if _has_key(defaults, path) and not any(_has_key(entries[key], path) for key in keys):
             yield problem
         else:

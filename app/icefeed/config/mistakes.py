@@ -1,7 +1,5 @@
 """Words a config's mistakes: pydantic's errors, unknown keys, and the error that lists them all."""
 
-import re
-
 from pydantic_core import ErrorDetails
 
 from icefeed.config import values
@@ -49,20 +47,14 @@ def config_error(config_name: object, problems: list[Problem]) -> ConfigError:
 
 def nested(problem: Problem, parent: str) -> Problem:
     """Returns the problem with its key below `parent`, such as `feeds.orders`."""
-    if _has_plain_key(problem):
-        return Problem(f"{parent}.{problem.key}", problem.message)
-    return Problem(parent, str(problem))
+    key = f"{parent}.{problem.key}" if problem.key else parent
+    return Problem(key, problem.message)
 
 
 def _for_api(problem: Problem) -> Problem:
     if problem is NO_SCHEMA:
         return Problem("source.schema", problem.message)
-    return problem if _has_plain_key(problem) else Problem("", str(problem))
-
-
-def _has_plain_key(problem: Problem) -> bool:
-    """Whether the key is one word. Any other key is reported as the start of the message."""
-    return bool(re.fullmatch(r"[^\s:]+", problem.key))
+    return problem
 
 
 def from_pydantic(error: ErrorDetails) -> Problem:
