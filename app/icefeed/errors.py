@@ -28,7 +28,7 @@ class ConfigError(IcefeedError):
     exit_status = 2
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
-        """Without `problems`, the message is the one problem, and has no key."""
+        """Makes the message the one problem, with no key, unless `problems` are given."""
         super().__init__(message)
         self.problems = list(problems) or [Problem("", message)]
 

@@ -33,7 +33,9 @@ def main():
         bad_ids = [f"bad {number:04}" for number in range(0, BATCHES, 10)]
         for number in range(BATCHES):
             ids = [*range(number * ROWS, (number + 1) * ROWS)]
-            feed.upload(f"{number:04}", ids + [bad_ids[number // 10]] * (number % 10 == 0))
+            if number % 10 == 0:
+                ids.append(bad_ids[number // 10])
+            feed.upload(f"{number:04}", ids)
         log = processes.icefeed("run", feed.conf, "--once").succeed(3, seconds=None).log
 
         assert (feed.ids(), feed.rejected_ids()) == ([*range(BATCHES * ROWS)], bad_ids)

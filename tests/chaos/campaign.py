@@ -43,8 +43,10 @@ class Campaign:
             self._fail_s3,
             self._tidy,
         ]
-        mishaps += [self._lose_checkpoint] * (self._feed.way != "local")
-        mishaps += [self._fail_sqs] * self._has_queue
+        if self._feed.way != "local":
+            mishaps.append(self._lose_checkpoint)
+        if self._has_queue:
+            mishaps.append(self._fail_sqs)
         turns = cycle(self._dice.sample(mishaps, len(mishaps)))
         with self.uploader:
             while self.tally["kills"] < kills:

@@ -79,10 +79,12 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
             feed.set(f'catalog.glue.endpoint = "{before_catalog.endpoint}"')
             campaign.unsettle_catalog(before_catalog)
         campaign.run(KILLS or 3, mishaps_a_driver=1 if KILLS else 2)
-    feed.set(f'catalog.glue.endpoint = "{moto}"' * (catalog == "glue"))
+    if catalog == "glue":
+        feed.set(f'catalog.glue.endpoint = "{moto}"')
 
     drain = ("--set", "source.file.max_files_per_trigger=10000", "--once")
-    drain += ("--set", "source.queue.backfill.interval=0") * (mode == "queue")
+    if mode == "queue":
+        drain += ("--set", "source.queue.backfill.interval=0")
     last = processes.icefeed("run", many or feed.conf, *drain)
     assert last.wait() in (0, 3), last.log
     batches = {(row["batch"], row["previous_void"]) for row in feed.rows("_files")}

@@ -64,8 +64,10 @@ class Uploader:
             ["sent", "dropped", "repeated", "delayed"], [7, self._drops, 1, 1]
         )[0]
         self._tally[f"notifications {fate}"] += 1
-        self._feed.send(*[message] * (fate in ("sent", "repeated")))
-        self._held += [message] * (fate in ("repeated", "delayed"))
+        if fate in ("sent", "repeated"):
+            self._feed.send(message)
+        if fate in ("repeated", "delayed"):
+            self._held.append(message)
         if len(self._held) > 5:
             self._feed.send(self._held.pop(self._dice.randrange(len(self._held))))
 

@@ -71,7 +71,7 @@ def test_forty_feeds_fit_a_wide_and_a_narrow_browser(many, icefeed, processes, t
         *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
         *("--disable-background-networking", "--disable-component-update"),
         *("--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files"),
-        *["--no-sandbox"] * (os.geteuid() == 0),
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
         *(f"--user-data-dir={tmp_path}/profile", "--dump-dom", frames.as_uri()),
         env={"TMPDIR": tempfile.gettempdir()},  # The test's own is too long for a socket.
     )

@@ -208,7 +208,7 @@ def test_a_folder_fills_only_what_the_record_lacks(preview, format_):
 )
 def test_a_table_is_refused_as_a_source(preview, lone_feed, marker, path, kind):
     files = {f"t/{name}": '{"n":1}' for name in (marker, "dt=1/a", "data/a")} | {"b": '{"n":2}'}
-    below = [f'path = "{lone_feed.source}/t{path}"'] * bool(path)
+    below = [f'path = "{lone_feed.source}/t{path}"'] if path else []
     assert preview("json", files, *below, n="int") == (2, [])
     assert f"is a table of {kind}" in preview.log
     assert preview("json", files, f'path = "{lone_feed.source}"', "exclude = t", n="int") == (

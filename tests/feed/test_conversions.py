@@ -133,7 +133,8 @@ def test_a_querys_result_is_held_to_the_same(feed):
 )
 def test_a_partitions_value_is_stored_as_it_is_or_rejected(either_way, mode):
     feed = either_way.set(f"destination {{ partitions = [note], mode = {mode} }}")
-    feed.set("destination.keys = [id, note]" * (mode == "upsert"))
+    if mode == "upsert":
+        feed.set("destination.keys = [id, note]")
     values = ["a/b c%20", "null", "東京", "", "__HIVE_DEFAULT_PARTITION__", "東" * 90, "x" * 300]
     feed.send_records("a", *({"id": id_, "note": note} for id_, note in enumerate(values)))
     feed.run()
@@ -149,7 +150,7 @@ def test_an_hour_that_occurs_twice_stays_two_partitions(feed, mode):
     feed.set("source.schema = [{ name: id, type: int }, { name: at, type: timestamp }]")
     feed.set(
         f"destination {{ partitions = [at], mode = {mode} }}",
-        "destination.keys = id" * (mode == "upsert"),
+        "destination.keys = id" if mode == "upsert" else "",
     )
     times = {hour: datetime(2026, 10, 25, hour, 30, tzinfo=UTC) for hour in (0, 1)}
     feed.spark.conf.set("spark.sql.session.timeZone", "Europe/Berlin")

@@ -78,7 +78,8 @@ def test_a_field_that_a_record_lacks_gets_its_default_and_a_null_stays(
 def test_a_column_that_a_query_leaves_out_gets_its_default(with_defaults, mode):
     feed = with_defaults.set('transform.sql = "SELECT id FROM batch"')
     feed.upload("a", [1])
-    feed.run(*["destination.mode=upsert", "destination.keys=id"] * (mode == "upsert"))
+    overrides = ["destination.mode=upsert", "destination.keys=id"] if mode == "upsert" else []
+    feed.run(*overrides)
     assert feed.by_id(*DEFAULTS) == {1: VALUES}
 
 

@@ -202,7 +202,7 @@ def test_an_existing_table_is_appended_to_by_name_in_its_own_types(either_way):
     ]
     rejects = sorted((row["line"], row["field"]) for row in feed.rows("_rejects"))
     others = [(3, "amount"), (4, "s.b"), (5, "ID"), (6, "ID")]
-    assert rejects == [(2, "s")] * (not takes_null_struct) + others
+    assert rejects == (others if takes_null_struct else [(2, "s"), *others])
 
 
 @pytest.mark.with_sql

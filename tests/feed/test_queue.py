@@ -209,7 +209,9 @@ def test_a_job_that_took_over_a_table_must_say_what_to_do_with_old_files(feed, k
     let_a_second_pass()
     feed.run()
     feed.upload_unannounced("lost", [3])
-    listing = [f"{key}=s3://{feed.bucket}/in"] + ["source.queue=null"] * ("file" in key)
+    listing = [f"{key}=s3://{feed.bucket}/in"]
+    if "file" in key:
+        listing.append("source.queue=null")
     with pytest.raises(ConfigError, match="include_existing"):
         feed.run(*listing)
     feed.run(*listing, "source.file.include_existing=false")

@@ -99,7 +99,7 @@ def test_a_file_with_too_many_bad_rows_fails_whole(feed, setting, ids):
     feed.upload("b", [2, 3, 4, "x"])
     feed.upload("c", [5, "y"])
     feed.run()
-    assert (feed.ids(), feed.rejected_ids()) == (ids, ["x"] * (len(ids) > 1))
+    assert (feed.ids(), feed.rejected_ids()) == (ids, ["x"] if len(ids) > 1 else [])
     assert "1 of its 2 rows are bad" in dict(feed.ledger("file", "error"))["c"]
 
 

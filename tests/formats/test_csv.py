@@ -270,8 +270,8 @@ def test_a_point_is_a_decimal_point_where_nothing_speaks_against_it():
 def test_a_date_with_two_readings_is_settled_by_the_file_or_refused(other, month, monkeypatch):
     monkeypatch.setattr(streams, "BLOCK_BYTES", 9)
     result = read(f"day\n03/04/2026\n{other}\n", PRICES, "csv")
-    assert [day.month for day in result.column("day")] == [month, 4][month is None :]
-    assert result.rejected == [(2, "day")] * (month is None)
+    assert [day.month for day in result.column("day")] == ([4] if month is None else [month, 4])
+    assert result.rejected == ([(2, "day")] if month is None else [])
 
 
 def test_a_nested_column_is_read_from_json_text():

@@ -21,10 +21,14 @@ class Rules:
             "keys = [id, part]",
             f"partial = {str(self.partial).lower()}",
         ]
-        lines += [f"order_by = {self.order_by}"] * bool(self.order_by)
-        lines += ["delete_when = \"op = 'D'\""] * bool(self.deletes)
-        lines += ["soft_delete = true"] * (self.deletes == "soft")
-        lines += ['update_when = "new.n >= old.n"'] * self.rising
+        if self.order_by:
+            lines.append(f"order_by = {self.order_by}")
+        if self.deletes:
+            lines.append("delete_when = \"op = 'D'\"")
+        if self.deletes == "soft":
+            lines.append("soft_delete = true")
+        if self.rising:
+            lines.append('update_when = "new.n >= old.n"')
         return "destination {\n" + "\n".join(lines) + "\n}"
 
 

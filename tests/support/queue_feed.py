@@ -64,5 +64,6 @@ class QueueFeed(Feed):
             "Events": ["s3:ObjectCreated:*", "s3:ObjectRemoved:*"],
         }
         self.s3.put_bucket_notification_configuration(
-            Bucket=self.bucket, NotificationConfiguration={"QueueConfigurations": [rule] * is_on}
+            Bucket=self.bucket,
+            NotificationConfiguration={"QueueConfigurations": [rule] if is_on else []},
         )

@@ -30,7 +30,7 @@ class Setup:
     def __init__(
         self, cloud: Cloud, folders: Sequence[tuple[str, str]], queue: str, topic: str | None
     ) -> None:
-        """Each of `folders` is a bucket and a prefix. `queue` and `topic` are ARNs."""
+        """Takes each of `folders` as a bucket and a prefix, and `queue` and `topic` as ARNs."""
         self._cloud = cloud
         self._queue = queue
         self._prefixes: dict[str, list[str]] = {}

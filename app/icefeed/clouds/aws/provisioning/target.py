@@ -16,7 +16,7 @@ _LONGEST_STEM = 50
 
 @dataclass(frozen=True)
 class Step:
-    """One change. All are planned before the first is made, so a refusal changes nothing."""
+    """A planned change. All are planned before the first is made, so a refusal changes nothing."""
 
     description: str
     make: Callable[[], None]
