@@ -46,7 +46,7 @@ class Intake(contextlib.AbstractContextManager):
             settings, share, self.inbox.open(lambda: sqs), selection, store, self.retry, once
         )
         self._finder._ledger = SimpleNamespace(
-            index=SimpleNamespace(unsettled=self._unknown), state=State()
+            index=SimpleNamespace(new_if_announced=self._unknown), state=State()
         )
         self.take, self.gather = self._finder.next_candidates, self._finder._gather
 

@@ -118,7 +118,7 @@ def _record(feed: OpenFeed, files: Sequence[SourceFile]) -> Adopted:
 
     def plan(start: int) -> Plan:
         end = start + FILES_A_BATCH
-        new = feed.ledger.index.unsettled(files[start:end])
+        new = feed.ledger.index.new_if_announced(files[start:end])
         state = state_after_adoption(feed.recorder.state(), is_finished=end >= len(files))
         must_record = feed.ledger.is_new or state != feed.ledger.state
         rows = [FileResult(file, Outcome.ADOPTED) for file in new]

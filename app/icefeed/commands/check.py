@@ -95,6 +95,7 @@ def read_announced(queue: Queue, selection: Selection, store: Store) -> None:
 
 
 def _probe_folder(source: Source, folder: Folder) -> str:
+    """Lists the folder, reads one byte of a file, and says what has worked."""
     file = next((f for f in folder.files(source.store) if f.size), None)
     if file is None:
         return f"{folder.source} can be listed, and has no file to load yet"

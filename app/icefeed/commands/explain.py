@@ -160,7 +160,7 @@ def _explain_file(
     events = tuple(_event(survey, entry) for entry in history)
     landed = [e for e, event in zip(history, events, strict=True) if event.verdict == "landed"]
     if present:
-        is_recorded = not survey.index.not_denied_before(survey.index.unrecorded([present]))
+        is_recorded = not survey.index.not_denied_before(survey.index.new_if_listed([present]))
         landed = [e for e in landed if is_recorded and e.file.identity == present.identity]
     if landed and survey.stored:
         # A batch that replaces one version also loads another, which is the one to explain.

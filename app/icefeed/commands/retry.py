@@ -226,7 +226,7 @@ class Retrier:
         """
         late = {entry.file for entry in whole.values() if entry.result.reason == OUT_OF_ORDER}
         present, unreadable = self._feed.look_up((entry.file for entry in whole.values()), late)
-        new = set(self._ledger.index.unsettled(present))
+        new = set(self._ledger.index.new_if_announced(present))
         files = [
             file
             for file in present

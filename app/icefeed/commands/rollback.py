@@ -198,7 +198,7 @@ class AfterRollback:
         # yet. A plan that does its own staging is not held against the config.
         table = self._feed.tables.destination
         staged = self._stage_old_definition(surviving) or StagedFiles(table.info(), [])
-        return replace(plan, stage=lambda *_: nullcontext(StagedRows([], staged, {})))
+        return replace(plan, custom_staging=lambda *_: nullcontext(StagedRows([], staged, {})))
 
     def _returned_entries(self, surviving: int) -> list[Entry]:
         """Returns the entries that the removed batches had superseded, whose rows are back."""

@@ -6,7 +6,8 @@ To show something new:
    API then have it.
 2. Give it a line or a column in `cli/status_text.py`, from which both the terminal and the page of
    `--html` take their text.
-3. Describe it in docs/commands.md.
+3. Describe it in docs/commands.md. The long tests of the docs, with ICEFEED_WRITE_DOCS=1, update
+   the output that the pages show.
 """
 
 from collections.abc import Callable, Sequence
@@ -311,7 +312,7 @@ def _waiting(survey: Survey, is_named: Callable[[str], bool]) -> list[Finding]:
     ]
     unassigned = [
         Finding("file", file.url, "it is in no delivery")
-        for file in survey.index.unrecorded(listing.unassigned)[:_MOST_LISTED]
+        for file in survey.index.new_if_listed(listing.unassigned)[:_MOST_LISTED]
         if is_named(file.url)
     ]
     return incomplete + unassigned

@@ -128,7 +128,9 @@ class Survey:
         if listing := self.deliveries:
             unsettled = (delivery for delivery in listing.deliveries if not delivery.is_settled)
             parts = (part for delivery in unsettled for part in delivery.parts)
-            return list(filter(is_in_scope, self.index.unrecorded([*parts, *listing.unassigned])))
+            return list(
+                filter(is_in_scope, self.index.new_if_listed([*parts, *listing.unassigned]))
+            )
         files = (
             file
             for file in self.source.selection.files(self.source.store, with_hidden_names=True)
@@ -136,9 +138,9 @@ class Survey:
         )
         new: list[SourceFile] = []
         while chunk := list(islice(files, _FILES_PER_LOOKUP)):
-            new += self.index.unrecorded(chunk)
+            new += self.index.new_if_listed(chunk)
         self.refresh()  # The job may have loaded some during the listing.
-        return self.index.not_denied_before(self.index.unrecorded(new))
+        return self.index.not_denied_before(self.index.new_if_listed(new))
 
     def _matcher(self, scope: Scope) -> GlobMatcher:
         return GlobMatcher(scope.globs, self.source.selection.root)

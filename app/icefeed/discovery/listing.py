@@ -139,7 +139,7 @@ class Listing:
 
     def refresh(
         self,
-        pick_unrecorded: FilePicker,
+        pick_new_among: FilePicker,
         newest_micros: int | None = None,
         pick_preexisting: FilePicker | None = None,
     ) -> None:
@@ -149,7 +149,7 @@ class Listing:
         `include_existing = false` leaves out.
         """
         now = self._clock()
-        new = self._list_new_files(pick_unrecorded, now)
+        new = self._list_new_files(pick_new_among, now)
 
         skipped = skip_reasons(new, self._settings.oldest_micros(newest_micros), pick_preexisting)
         times = (file.modified_micros for file, reason in skipped.items() if reason == EXISTING)
@@ -182,13 +182,13 @@ class Listing:
             candidates.is_existing_done = not self.skipped
         return candidates
 
-    def _list_new_files(self, pick_unrecorded: FilePicker, now: float) -> list[SourceFile]:
+    def _list_new_files(self, pick_new_among: FilePicker, now: float) -> list[SourceFile]:
         cursor = self._cursor
         after = cursor.begin(now) if cursor else None
         files = self._folder.files(self._store, with_hidden_names=True, after=after)
         new: list[SourceFile] = []
         while chunk := list(islice(files, _FILES_A_CHUNK)):
-            new += pick_unrecorded(chunk)
+            new += pick_new_among(chunk)
             self._newest.note(chunk, now - self._min_age_seconds)
             if cursor:
                 cursor.note(chunk)
@@ -239,7 +239,7 @@ class ListingFinder:
         listing = self._listing
         for _ in range(MOST_WAITS_FOR_SETTLING + 1):
             self._retry.pause(listing.seconds_until_ready())
-            listing.refresh(pick_unrecorded=list)
+            listing.refresh(pick_new_among=list)
             if self._first_files is None:
                 self._first_files = [*listing.backlog, *listing.settling]
             if not listing.settling:
@@ -255,7 +255,7 @@ class ListingFinder:
     def next_candidates(self) -> Candidates:
         # Newest first means that a fresh file overtakes the backlog.
         if not self.backlog or self._latest_first:
-            self._retry.call(self._list)
+            self._retry.call(self._catch_up_and_list)
         return self._listing.take()
 
     def all_candidates(self) -> Iterator[Candidates]:
@@ -263,7 +263,7 @@ class ListingFinder:
         awaited: set[str] | None = None
         for _ in range(MOST_WAITS_FOR_SETTLING + 1):
             self._retry.pause(self._listing.seconds_until_ready())
-            self._retry.call(self._list)
+            self._retry.call(self._catch_up_and_list)
             yield self._listing.take()
             while self.backlog:
                 yield self._listing.take()
@@ -280,17 +280,17 @@ class ListingFinder:
     def close(self) -> None:
         """Does nothing, since a listing holds nothing."""
 
-    def _unrecorded(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+    def _new_among(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         self._retry.events.health.beat()  # A listing may take longer than a job may be silent.
-        return self._ledger.index.unrecorded(files)
+        return self._ledger.index.new_if_listed(files)
 
-    def _list(self) -> None:
+    def _catch_up_and_list(self) -> None:
         ledger, listing = self._ledger, self._listing
         if ledger.is_new or time.monotonic() >= self._catch_up_at:
             ledger.catch_up()
             self._catch_up_at = time.monotonic() + CATCH_UP_SECONDS
         listing.refresh(
-            self._unrecorded,
+            self._new_among,
             ledger.state.newest_modified_micros,
             self._preexisting.skip_picker(self._first_files),
         )

@@ -27,6 +27,7 @@ from icefeed.feed.stage import Stager
 from icefeed.feed.trouble import Trouble
 from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
+from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.rejects import rejected_messages
 from icefeed.ledger.tables import Tables
 from icefeed.retry import Retry
@@ -188,30 +189,33 @@ class OpenFeed:
         self.recorder.note_lineage_column(self.tables.destination)
         plan = make_plan()
         # The tables change only after planning, so that a command which is refused changes nothing.
-        if not (self._tables_fit_config or plan.stage):
+        if not (self._tables_fit_config or plan.custom_staging):
             fit_tables_to_config(self.columns, self.tables)
             self.recorder.note_lineage_column(self.tables.destination)
             self._tables_fit_config = True
-        stage = plan.stage or partial(self._stager.stage, plan)
+        stage = plan.custom_staging or partial(self._stager.stage, plan)
         with stage(ledger.last_batch + 1, started_micros) as staged:
-            try:
-                outcomes = plan.outcomes(staged.results)
-            except (IcefeedError, NeedsSpark):
-                self._stager.discard(staged)
-                raise
-            if not (outcomes.rows or outcomes.must_record):
-                self._stager.discard(staged)
-                return BatchResult(None, plan, outcomes)
-            kept = staged
-            if outcomes.discards_rows:
-                self._stager.discard(staged)
-                kept = self._stager.stage_without_rows()
-            record = self.recorder.record(
-                plan.action, outcomes.rows, outcomes.state, started_micros
-            )
-            staged_batch, ledger_rows = self._stager.stage_record(kept, record)
-            if not ledger.commit(staged_batch, ledger_rows):
-                return None
+            return self._record_and_commit(plan, staged, started_micros)
+
+    def _record_and_commit(
+        self, plan: Plan, staged: StagedRows, started_micros: int
+    ) -> BatchResult | None:
+        """Commits what is staged with its rows in the ledger. Returns None if it loses a race."""
+        try:
+            outcomes = plan.outcomes(staged.results)
+        except (IcefeedError, NeedsSpark):
+            self._stager.discard(staged)
+            raise
+        if not (outcomes.rows or outcomes.must_record):
+            self._stager.discard(staged)
+            return BatchResult(None, plan, outcomes)
+        if outcomes.discards_rows:
+            self._stager.discard(staged)
+            staged = self._stager.stage_without_rows()
+        record = self.recorder.record(plan.action, outcomes.rows, outcomes.state, started_micros)
+        batch, ledger_rows = self._stager.stage_record(staged, record)
+        if not self.ledger.commit(batch, ledger_rows):
+            return None
         return BatchResult(record.batch, plan, outcomes, time.time() - started_micros / 1e6)
 
     def _plan_bad_messages(self, messages: Sequence[BadMessage]) -> Plan:

@@ -147,7 +147,7 @@ class FileFilter:
     def _left_out_rows(self, reasons: dict[SourceFile, str]) -> list[FileResult]:
         """Returns the rows of the files that are left out. An uncommitted one is recorded once."""
         uncommitted = [file for file, why in reasons.items() if why == UNCOMMITTED]
-        recorded = set(uncommitted).difference(self._ledger.index.unrecorded(uncommitted))
+        recorded = set(uncommitted).difference(self._ledger.index.new_if_listed(uncommitted))
         return [
             FileResult(file, Outcome.SKIPPED, why)
             for file, why in reasons.items()
@@ -195,9 +195,9 @@ class FileFilter:
         index = self._ledger.index
         by_known_name = {file: file for file in index.at_known_paths(files)}
         if self.former_roots():
-            unknown = [file for file in index.unrecorded(files) if file not in by_known_name]
+            unknown = [file for file in index.new_if_listed(files) if file not in by_known_name]
             by_former_name = self._by_former_name(unknown)
-            recorded = by_former_name.keys() - index.unrecorded(list(by_former_name))
+            recorded = by_former_name.keys() - index.new_if_listed(list(by_former_name))
             for former in {*index.at_known_paths(list(by_former_name)), *recorded}:
                 by_known_name[former] = by_former_name[former]
         return by_known_name

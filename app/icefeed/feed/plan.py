@@ -67,8 +67,8 @@ class Plan:
     """Whether the keys that its files lack are to be deleted."""
     copies: Mapping[SourceFile, SourceFile] = field(default_factory=dict)
     """Where those of `files` are that have been moved."""
-    stage: Callable[[int, int], AbstractContextManager[StagedRows]] | None = None
-    """Stages a batch that replaces the table's schema, given its number and its start."""
+    custom_staging: Callable[[int, int], AbstractContextManager[StagedRows]] | None = None
+    """Takes the stager's place, given the batch's number and start, if it replaces the schema."""
 
     @classmethod
     def recording(
@@ -135,8 +135,8 @@ class LoadPlanner:
         """Returns what is recorded without being read: each file once, and none that also loads."""
         index = self._ledger.index
         failures = {result.file: result for result in candidates.failures}
-        results = [failures[file] for file in index.unsettled(list(failures))]
-        for file in index.unrecorded(list(candidates.skipped)):
+        results = [failures[file] for file in index.new_if_announced(list(failures))]
+        for file in index.new_if_listed(list(candidates.skipped)):
             results.append(FileResult(file, Outcome.SKIPPED, candidates.skipped[file]))
         if not results:
             return []

@@ -71,7 +71,7 @@ class MetricsServer:
             ) from error
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
         self._every(_LOOK_AT_TASKS_SECONDS, self._look_at_tasks)
-        self._every(_LOOK_AT_QUEUES_SECONDS, self._look_at_queues)
+        self._every(_LOOK_AT_QUEUES_SECONDS, self._refresh_due_depths)
 
     def collect(self) -> Iterable[Metric]:
         """Returns the counters and the present gauges. prometheus_client calls this."""
@@ -160,8 +160,8 @@ class MetricsServer:
                 self._progress[name] = progress
                 health.beat()
 
-    def _look_at_queues(self) -> None:
-        """Asks each open queue for its depth, as soon as it opens and then at an interval."""
+    def _refresh_due_depths(self) -> None:
+        """Asks for the depth of each open queue whose last answer is old, or that has none."""
         for inbox in self._inboxes.copy().values():
             name = inbox.retry.events.feed
             queue = inbox.queue

@@ -80,7 +80,7 @@ class FeedRunner:
             import_function(
                 function
             )  # A function that cannot be imported fails before any engine starts.
-        if not wiring.worker_modules:  # So does a mistyped local path.
+        if not self.settings.source.cloud:  # A local path is checked at once, as that is cheap.
             self.retry.call(wiring.source().check)
 
         def run_on(engine: Engine) -> None:

@@ -141,14 +141,14 @@ class Index:
             for identity in identities.values():
                 self._held.add(identity[held])
 
-    def unrecorded(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+    def new_if_listed(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         """Returns the files that a listing should offer for loading.
 
         A denied file is among them, since access may change.
         """
         return self._in_none(files, self._settled, self._existing)
 
-    def unsettled(self, files: Sequence[SourceFile]) -> list[SourceFile]:
+    def new_if_announced(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         """Returns the files that a notification should offer for loading.
 
         A file that waited in the queue was loaded by no earlier job. So it is among them even if
@@ -173,11 +173,11 @@ class Index:
         distinct: dict[tuple[str, str], SourceFile] = {}
         for file in files:
             distinct.setdefault(file.identity, file)
-        unsettled = set(self.unsettled(list(distinct.values())))
+        unknown = set(self.new_if_announced(list(distinct.values())))
         new_files = []
         new_urls = set()
         for file in distinct.values():
-            if file in unsettled or (self._rewritten and file.url in new_urls):
+            if file in unknown or (self._rewritten and file.url in new_urls):
                 new_urls.add(file.url)
                 new_files.append(file)
         return new_files

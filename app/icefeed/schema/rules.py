@@ -1,7 +1,7 @@
 """The rules that a config may give a field, such as `min`. Null breaks none of them.
 
 To add a rule, add an entry to `RULES`. Its name is its key in the config and the code of its
-rejects.
+rejects. Its values have the field's own type, as a bound or a pattern does.
 """
 
 from collections.abc import Callable, Iterator

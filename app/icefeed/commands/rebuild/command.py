@@ -74,7 +74,7 @@ class Rebuilder:
                 "table's other writers, and run `icefeed rebuild` again."
             )
         inputs, shape = self._prepare()
-        return Plan(REBUILD, inputs.outcomes, stage=partial(self._stage, inputs, shape))
+        return Plan(REBUILD, inputs.outcomes, custom_staging=partial(self._stage, inputs, shape))
 
     def _prepare(self) -> tuple[RebuildInput, Shape]:
         """Finds the files and the new shape. Raises if a rebuild would lose others' rows."""

@@ -129,7 +129,7 @@ class RebuildFiles:
             return {}
         present, _ = self._feed.look_up(entry.file for entry in gone)
         unresolved = {entry.file.url for entry in self._feed.trouble.unresolved()}
-        new = set(self._ledger.index.unsettled(present))
+        new = set(self._ledger.index.new_if_announced(present))
         by_url = {file.url: file for file in present if file in new or file.url in unresolved}
         return {entry.file: by_url[entry.file.url] for entry in gone if entry.file.url in by_url}
 
@@ -213,7 +213,7 @@ class RebuildFiles:
         settings = self._settings.source
         if settings.bad_rows != "fail" or not source.selection.folders:
             return []
-        waiting = self._ledger.index.unrecorded(list(source.selection.files(source.store)))
+        waiting = self._ledger.index.new_if_listed(list(source.selection.files(source.store)))
         waiting.sort(key=lambda file: file.modified_micros, reverse=settings.file.latest_first)
         return waiting[: settings.file.max_files_per_trigger]
 

@@ -182,7 +182,7 @@ def with_state(delivery: Delivery, last: Entry | None, ledger: Ledger) -> Delive
 
 def _without_cleared_parts(delivery: Delivery, index: Index) -> Delivery:
     """Ends the wait of a manifest that has a new part, if all that it lacks has loaded before."""
-    if not (delivery.missing and index.unrecorded(delivery.parts)):
+    if not (delivery.missing and index.new_if_listed(delivery.parts)):
         return delivery
     cleared_sizes = {}
     for missing in delivery.missing:
@@ -223,7 +223,7 @@ def _state_since_failure(last: Entry, delivery: Delivery) -> DeliveryState:
 
 def _state_since_landing(last: Entry, delivery: Delivery, index: Index) -> DeliveryState:
     """Returns the state of a landed delivery whose files differ, with no newer success file."""
-    new_parts = index.unrecorded(delivery.parts)
+    new_parts = index.new_if_listed(delivery.parts)
     if not new_parts:
         return DeliveryState.CLEARED
     if not _has_same_success_time(last, delivery):

@@ -113,11 +113,11 @@ class QueueFinder:
         self._gather()
 
     def next_candidates(self) -> Candidates:
-        inbox, file, unsettled = self._inbox, self._file, self._ledger.index.unsettled
+        inbox, file, pick_new = self._inbox, self._file, self._ledger.index.new_if_announced
         inbox.check()
         limit = BatchLimit(file.max_files_per_trigger, file.max_bytes_per_trigger)
         candidates = self._retry.call(
-            lambda: self._pending.take(self._store, limit, unsettled, self._oldest_micros())
+            lambda: self._pending.take(self._store, limit, pick_new, self._oldest_micros())
         )
         self._bad += inbox.take_bad()
         candidates.bad_messages += (message for message, _ in self._bad)
@@ -174,6 +174,6 @@ class QueueFinder:
     def _pick_new(
         self, files: Sequence[SourceFile], is_first_pass: bool
     ) -> dict[SourceFile, str | None]:
-        new = self._ledger.index.unrecorded(files)
+        new = self._ledger.index.new_if_listed(files)
         oldest = -math.inf if is_first_pass else self._oldest_micros()
         return dict.fromkeys(new) | skip_reasons(new, oldest, self._preexisting.before_queue_start)

@@ -81,11 +81,11 @@ class PendingFiles:
         return [announced.file for announced in self._ready(store) if not announced.failure]
 
     def take(
-        self, store: Store, limit: BatchLimit, unsettled: FilePicker, oldest_micros: float
+        self, store: Store, limit: BatchLimit, pick_new: FilePicker, oldest_micros: float
     ) -> Candidates:
         """Takes the files of the next batch. If it raises TransientError, it has taken none."""
         ready = self._ready(store)
-        new = set(unsettled([announced.file for announced in ready]))
+        new = set(pick_new([announced.file for announced in ready]))
         candidates = Candidates()
         taken = []
         dropped = []

@@ -156,7 +156,7 @@ class Clearing:
         present = self._store.describe(file.url)
         # The same content may have been sent again, to follow what came between.
         is_sent_again = present.modified_micros > file.modified_micros and (
-            feed.settings.has_deliveries or feed.ledger.index.unrecorded([present])
+            feed.settings.has_deliveries or feed.ledger.index.new_if_listed([present])
         )
         if present.identity != file.identity or is_sent_again:
             raise _Stays

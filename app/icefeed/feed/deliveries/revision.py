@@ -131,7 +131,7 @@ class Revisions:
         # What a rollback has removed loads if it is sent again.
         last = next((e for e in reversed(versions) if e.result.reason != ROLLED_BACK), None)
         if last and has_content_of(last, part, self._source.store):
-            if self._ledger.index.unrecorded([part]):
+            if self._ledger.index.new_if_listed([part]):
                 revision.repeats.append(repeat_row(part, last))
             return
         if any(e.file.identity == part.identity and e.result.reason == EXISTING for e in known):
