@@ -10,6 +10,7 @@ from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import check_own_catalog, choose_catalog, own_places
 from icefeed.engines.iceberg.client import open_client
+from icefeed.engines.installation import hadoop_configured
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.local.merging import changing, records
 from icefeed.engines.local.merging.lost_keys import keys_not_in
@@ -18,7 +19,6 @@ from icefeed.engines.local.merging.writer import MergeWriter
 from icefeed.engines.local.pool import Pool, usable_cores
 from icefeed.engines.local.table import LocalTable
 from icefeed.engines.resources import Resources
-from icefeed.engines.spark.conf import hadoop_configured
 from icefeed.errors import NeedsSpark
 from icefeed.feed.engine import Staging, Writer
 from icefeed.retry import Retry
