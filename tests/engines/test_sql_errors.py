@@ -121,17 +121,17 @@ def test_values_stay_out_of_sparks_log_until_the_last_of_overlapping_batches_end
 
 
 def test_sparks_log_is_off_while_update_when_may_raise_on_hidden_values(feed, monkeypatch):
-    from icefeed.engines.spark.sql.row_checks import RowChecks
+    from icefeed.engines.spark.sql import row_checks
 
     manager = feed.spark._jvm.org.apache.logging.log4j.LogManager
     logs_errors = manager.getLogger("org.apache.spark.executor.Executor").isErrorEnabled
-    compute, was_logging = RowChecks._compute, []
+    compute, was_logging = row_checks.materialize, []
 
     def watched(*arguments):
         was_logging.append(logs_errors())
         return compute(*arguments)
 
-    monkeypatch.setattr(RowChecks, "_compute", watched)
+    monkeypatch.setattr(row_checks, "materialize", watched)
     feed.set('destination { mode = upsert, keys = [id], update_when = "int(new.note) > 0" }')
     feed.set("destination.rejects.keep_text = false").upload("a", [1])
     feed.run()

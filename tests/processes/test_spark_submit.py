@@ -54,7 +54,7 @@ def test_an_iomete_config_streams_with_the_users_catalog_and_settings(processes,
 
 
 @pytest.mark.long
-def test_a_standalone_cluster_loads_both_ways_and_refuses_the_embedded_catalog(
+def test_a_standalone_cluster_appends_and_merges_and_refuses_the_embedded_catalog(
     processes, lone_feed
 ):
     feed = lone_feed
@@ -107,6 +107,17 @@ def test_a_standalone_cluster_loads_both_ways_and_refuses_the_embedded_catalog(
     driver.wait_for_log("1 row, 1 reject")
     assert (feed.ids(), feed.rejected_ids()) == (list(range(201)), ["bad"])
     driver.kill()
+
+    # Both executors merge, and Spark's SQL decides which updates apply.
+    feed.send_records("updates", *({"id": id_, "note": "new"} for id_ in range(100, 201)))
+    merging = ["mode=upsert", "keys=id", "update_when=old.id % 2 = 0"]
+    flags = [part for setting in merging for part in ("--set", f"destination.{setting}")]
+    unjoined = conf | {"spark.sql.adaptive.enabled": "false", "spark.sql.shuffle.partitions": "4"}
+    submit(
+        processes, master, unjoined, "run", feed.conf, "--once", *flags, cwd=feed.folder
+    ).succeed()
+    updated = sorted(id_ for id_, note in feed.by_id("note").items() if note == "new")
+    assert (feed.ids(), updated) == (list(range(201)), list(range(100, 201, 2)))
 
     # What `make dist` builds is enough for a Python that has no package at all.
     dist = feed.folder / "dist"

@@ -21,7 +21,6 @@ from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_errors
 from icefeed.engines.spark.session import Session
-from icefeed.engines.spark.sql.deletes import forget_old
 from icefeed.engines.spark.sql.keys import keys_not_in
 from icefeed.engines.spark.sql.row_checks import Breach, RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
@@ -32,6 +31,7 @@ from icefeed.engines.spark.versions import activate, from_arrow, to_arrow
 from icefeed.engines.spark.workers import run_tasks, warming_workers
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Refused, Staging
+from icefeed.feed.merging import forget_old_deletes
 from icefeed.feed.schema.columns import Columns
 from icefeed.ledger.tables import configured_locations
 from icefeed.logs import counted, log
@@ -147,9 +147,7 @@ class SparkEngine:
         return RowChecks(columns, self.catalog.sql, UTC).planned_schema(records, table)
 
     def forget_old_deletes(self, deletes: Table) -> None:
-        table = cast(SparkTable, deletes)
-        with translating_errors(f"delete from {table.name}", may_conflict=True):
-            forget_old(table.sql, table, self._settings.destination)
+        forget_old_deletes(deletes, self._settings.destination)
 
     def keys_not_in(self, table: Table, other: Table) -> list[str]:
         keys = self._settings.destination.keys

@@ -1,9 +1,12 @@
 """Operations on a DataFrame that PySpark lacks."""
 
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import expr
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from icefeed.engines.spark.jvm import analyzed_plan
 from icefeed.engines.spark.sql.session import default_sql
@@ -12,12 +15,23 @@ from icefeed.engines.spark.versions import frame_from_plan, with_statistics
 from icefeed.schema.types import Struct, fold_name
 
 
-def materialize(frame: DataFrame, until: ExitStack) -> DataFrame:
+def map_arrow(
+    frame: DataFrame,
+    function: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]],
+    schema: pa.Schema,
+) -> DataFrame:
+    """Passes each partition's batches through a function, whose results have this schema."""
+    result_type = from_arrow_schema(schema, prefer_timestamp_ntz=True)
+    return frame.mapInArrow(function, result_type)  # type: ignore[arg-type]
+
+
+def materialize(frame: DataFrame, until: ExitStack, at_once: bool = True) -> DataFrame:
     """Computes a frame once, and keeps its rows on the executors until `until` closes.
 
-    This does not use cache(): lost blocks must fail the batch, not come back different.
+    This does not use cache(): lost blocks must fail the batch, not come back different. Without
+    `at_once`, the frame's first action computes it, which saves a job.
     """
-    checkpointed = frame.localCheckpoint()
+    checkpointed = frame.localCheckpoint(eager=at_once)
     # The rows are freed at once, not when the JVM next collects garbage.
     until.callback(analyzed_plan(checkpointed).rdd().unpersist, False)
     return checkpointed

@@ -24,7 +24,7 @@ def spark_schema(work: Work) -> pa.Schema:
     return pa.schema(
         {
             "task": pa.string(),
-            "rows": plain_arrow(work.plan.row_schema),
+            "rows": pa.struct(work.output_schema),
             POSITION: pa.int64(),
             "rejects": plain_arrow(work.rejects.schema),
             "receipt": pa.binary(),

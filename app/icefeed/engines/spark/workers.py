@@ -15,7 +15,7 @@ from pyspark import SparkContext
 
 import icefeed
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_errors
-from icefeed.errors import IcefeedError, WorkerDied
+from icefeed.errors import IcefeedError, TransientError, WorkerDied
 from icefeed.logs import log
 from icefeed.worker.warming import warm
 from icefeed.worker_process import ALLOCATORS
@@ -83,9 +83,7 @@ def translating_task_failures() -> Iterator[None]:
             yield
         except JAVA_ERRORS as error:
             failure = JavaFailure(error)
-            # A worker's socket closes when the worker dies.
-            lost_socket = failure.innermost_class in ("EOFException", "SocketException")
-            if failure.lost_an_executor or lost_socket:
+            if _is_death(failure):
                 raise WorkerDied(str(failure)) from error
             if "PythonException" in failure.classes and str(failure).startswith("ModuleNotFound"):
                 raise IcefeedError(
@@ -93,3 +91,21 @@ def translating_task_failures() -> Iterator[None]:
                     "PYSPARK_PYTHON at a Python that has icefeed."
                 ) from error
             raise
+
+
+@contextmanager
+def retrying_dead_workers() -> Iterator[None]:
+    """Turns a lost worker into a TransientError, for tasks in which no one file is to blame."""
+    try:
+        yield
+    except JAVA_ERRORS as error:
+        failure = JavaFailure(error)
+        if _is_death(failure) and not failure.is_transient:
+            raise TransientError(f"A Python worker died in a merge: {failure}.") from error
+        raise
+
+
+def _is_death(failure: JavaFailure) -> bool:
+    """Whether a task has lost its process. A worker's socket closes when the worker dies."""
+    lost_socket = failure.innermost_class in ("EOFException", "SocketException")
+    return failure.lost_an_executor or lost_socket

@@ -78,6 +78,7 @@ class DeltaTable(SparkTable):
     """A Delta table that the JVM has opened. All its rows pass through Spark."""
 
     widens = DELTA_WIDENS
+    merges_at_commit = True
 
     def __init__(
         self,

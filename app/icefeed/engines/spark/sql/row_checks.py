@@ -1,10 +1,10 @@
 """Runs the config's SQL on a batch's records, and refuses those that cannot become rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import tzinfo
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
@@ -14,14 +14,13 @@ from icefeed.config.settings import CheckSettings
 from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure
 from icefeed.engines.spark.process import process_spark
-from icefeed.engines.spark.sql import merges, table_checks
-from icefeed.engines.spark.sql.deletes import MergeKey
+from icefeed.engines.spark.sql import table_checks
 from icefeed.engines.spark.sql.errors import SqlErrors
-from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession, parenthesized
+from icefeed.engines.spark.sql.session import ZONE_KEY, SqlSession
 from icefeed.engines.spark.sql.transform import (
     BROKEN_CHECKS,
-    IS_DELETE,
     Transform,
+    check_update_when,
     storable_columns,
 )
 from icefeed.engines.spark.table import Limit
@@ -31,9 +30,7 @@ from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Refused
 from icefeed.feed.schema.columns import Columns
 from icefeed.schema.types import Struct
-from icefeed.worker.positions import POSITION, RefusedRows
-
-_T = TypeVar("_T")
+from icefeed.worker.positions import IS_DELETE, POSITION, RefusedRows
 
 
 class Breach(NamedTuple):
@@ -63,7 +60,7 @@ class RowChecks:
         rows = self._plan_transform(empty, schema)
         wanted = self._columns.schema_for_rows(storable_columns(rows), table)
         if condition := self._settings.destination.update_when:
-            merges.check_update_when(self._sql, rows, wanted, condition)
+            check_update_when(self._sql, rows, wanted, condition)
         return wanted
 
     def drop_unfed(self, records: DataFrame, schema: Struct) -> DataFrame:
@@ -77,10 +74,8 @@ class RowChecks:
         rows = self._plan_transform(records, schema)
         if not (self._settings.transform.has_sql or self._settings.destination.delete_when):
             return rows
-        if not self._settings.keeps_text:
-            until.enter_context(process_spark.hiding_values_from_log())
         # A joined table may change and rand() will, but every count must be of the same rows.
-        return self._compute(rows, lambda: materialize(rows, until))
+        return self.compute(rows, until)
 
     def breaches(self, rows: DataFrame) -> list[Breach]:
         """Returns the checks that some records break, in the config's order."""
@@ -127,40 +122,12 @@ class RowChecks:
             with self._sql.view(with_missing_columns(table, rows)) as view:
                 raise_if_refused(table_checks.find_refusals(self._sql, view, limits))
 
-    def check_update_when(self, rows: DataFrame, target: str, merge_key: MergeKey) -> None:
-        """Refuses the records on which `update_when` raises.
-
-        Inside the merge, such an error could only stop the job.
-        """
-        condition = self._settings.destination.update_when
-        if not condition:
-            return
-        with self._sql.view(rows) as view:
-            answers = self._sql(f"""
-                SELECT {POSITION}, {parenthesized(condition)} AS answer FROM {view} `new`
-                JOIN {target} `old` ON {merge_key.same_key("`old`", "`new`")}
-                WHERE NOT {IS_DELETE}""")
-        with ExitStack() as until:
-            if not self._settings.keeps_text:
-                until.enter_context(process_spark.hiding_values_from_log())
-            self._compute(answers, answers.write.format("noop").mode("append").save)
-
-    def _plan_transform(self, records: DataFrame, schema: Struct) -> DataFrame:
-        transform = Transform(self._sql, self._settings, self._columns.carried)
-        return transform.apply(self.drop_unfed(records, schema))
-
-    @cached_property
-    def _errors(self) -> SqlErrors:
-        transform, destination = self._settings.transform, self._settings.destination
-        texts = [transform.where, transform.sql, destination.delete_when, destination.update_when]
-        texts += [check.sql for check in transform.checks.values()]
-        config_sql = "\n".join(text for text in texts if text)
-        return SqlErrors(self._sql, config_sql, keeps_text=self._settings.keeps_text)
-
-    def _compute(self, rows: DataFrame, action: Callable[[], _T]) -> _T:
-        """Runs an action on the rows. If the SQL raises, refuses the records that are at fault."""
+    def compute(self, rows: DataFrame, until: ExitStack) -> DataFrame:
+        """Materializes a frame with the config's SQL. If that raises, refuses those at fault."""
+        if not self._settings.keeps_text:
+            until.enter_context(process_spark.hiding_values_from_log())
         try:
-            return action()
+            return materialize(rows, until)
         except JAVA_ERRORS as error:
             failure = JavaFailure(error)
             if failure.is_transient:
@@ -174,3 +141,15 @@ class RowChecks:
             f"The config's SQL raised {self._errors.describe(failure)}. No single record is at "
             "fault, and nothing of this batch was loaded. Correct the SQL."
         )
+
+    def _plan_transform(self, records: DataFrame, schema: Struct) -> DataFrame:
+        transform = Transform(self._sql, self._settings, self._columns.carried)
+        return transform.apply(self.drop_unfed(records, schema))
+
+    @cached_property
+    def _errors(self) -> SqlErrors:
+        transform, destination = self._settings.transform, self._settings.destination
+        texts = [transform.where, transform.sql, destination.delete_when, destination.update_when]
+        texts += [check.sql for check in transform.checks.values()]
+        config_sql = "\n".join(text for text in texts if text)
+        return SqlErrors(self._sql, config_sql, keeps_text=self._settings.keeps_text)

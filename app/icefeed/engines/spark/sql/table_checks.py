@@ -8,9 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from icefeed.config.settings import Settings
-from icefeed.engines.spark.sql.deletes import MergeKey
 from icefeed.engines.spark.sql.session import SqlSession, quoted
-from icefeed.engines.spark.sql.transform import IS_DELETE
 from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import to_spark, type_sql
 from icefeed.engines.spark.versions import to_arrow
@@ -28,7 +26,7 @@ from icefeed.schema.types import (
     Type,
     dotted_name,
 )
-from icefeed.worker.positions import POSITION, ROW_BITS, RefusedRows
+from icefeed.worker.positions import IS_DELETE, POSITION, ROW_BITS, RefusedRows
 
 _REQUIRED = "a value is required"
 _UUID_PATTERN = "'^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$'"
@@ -71,7 +69,7 @@ def in_table_types(rows: DataFrame, table: Struct) -> DataFrame:
 def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[Limit]:
     """Yields limits for what the conform step would refuse, had the rows come from a file."""
     destination = settings.destination
-    merge_key = MergeKey.of(table, destination)
+    keys = [table.find(key) for key in destination.keys]
     # A change's soft delete needs values only if its row is new, which a later check finds out.
     needs_values = destination.soft_delete and not settings.source.changes
     is_stored = "true" if needs_values else f"NOT {IS_DELETE}"
@@ -79,22 +77,23 @@ def schema_limits(given: Struct, table: Struct, settings: Settings) -> Iterator[
         if (column := table.find(field.name)) is None:
             continue
         name = quoted(field.name)
-        if column in merge_key.keys:
+        if column in keys:
             yield Limit(f"{name} IS NULL", column.name, _REQUIRED, RejectCode.REQUIRED)
         elif column.required:
             yield Limit(
                 f"{name} IS NULL AND {is_stored}", column.name, _REQUIRED, RejectCode.REQUIRED
             )
         yield from _value_limits(name, field.type, column.type, column.name)
-    if merge_key.order:
-        yield from _order_limits(merge_key, settings)
+    if destination.order_by and (order := table.path_to(destination.order_by)):
+        yield from _order_limits(order, settings)
 
 
-def _order_limits(merge_key: MergeKey, settings: Settings) -> Iterator[Limit]:
-    """Yields limits for the values of `order_by` that cannot be ordered."""
-    order = merge_key.order_column("t")
-    path = ".".join(field.name for field in merge_key.order)
-    if merge_key.order[-1].type in (FLOAT, DOUBLE):
+def _order_limits(fields: Sequence[Field], settings: Settings) -> Iterator[Limit]:
+    """Yields limits for the values of `order_by` that cannot be ordered, given its path."""
+    names = [field.name for field in fields]
+    order = quoted("t", *names)
+    path = ".".join(names)
+    if fields[-1].type in (FLOAT, DOUBLE):
         yield Limit(
             f"isnan({order})", path, "NaN would outrank every later record", RejectCode.BAD_VALUE
         )

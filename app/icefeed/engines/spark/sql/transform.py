@@ -13,12 +13,11 @@ from icefeed.config.settings import Settings
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, translating_errors
 from icefeed.engines.spark.sql.origin import ORIGIN, Untraceable, with_origin
 from icefeed.engines.spark.sql.session import SqlSession, parenthesized, quoted
-from icefeed.engines.spark.types import UnknownType, from_spark
+from icefeed.engines.spark.types import UnknownType, from_spark, to_spark
 from icefeed.errors import ConfigError
 from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES, CHANGE_OP, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, fold_name
-from icefeed.worker.positions import IS_DELETE as IS_DELETE
-from icefeed.worker.positions import POSITION
+from icefeed.worker.positions import IS_DELETE, POSITION
 
 BROKEN_CHECKS = "_icefeed_breaks"
 """The column that says for each check, in an array, whether the row breaks it."""
@@ -37,6 +36,7 @@ class Transform:
         self._where = settings.transform.where
         self._query = settings.transform.sql
         self._delete_when = settings.destination.delete_when
+        self._reads_changes = bool(settings.source.changes)
         self._checks = settings.transform.checks
         self._carried = carried
 
@@ -80,12 +80,13 @@ class Transform:
         return self._sql.select(rows, "*", f"WHERE {parenthesized(condition)}", alias="batch")
 
     def _flag_deletes(self, rows: DataFrame) -> DataFrame:
-        if self._delete_when is None:
-            return self._sql.select(rows, f"*, false AS {IS_DELETE}")
+        """Adds IS_DELETE, which is true for a delete of `source.changes` or of `delete_when`."""
+        deletes = f"{CHANGE_OP.name} = 'D'" if self._reads_changes else "false"
         with checking_user_sql(_DELETE_KEY):
-            self._filter(rows, self._delete_when)  # Only in a WHERE must it be a boolean.
-            deletes = f"{parenthesized(self._delete_when)} IS TRUE AS {IS_DELETE}"
-            return self._sql.select(rows, f"*, {deletes}", alias="batch")
+            if self._delete_when:
+                self._filter(rows, self._delete_when)  # Only in a WHERE must it be a boolean.
+                deletes += f" OR {parenthesized(self._delete_when)}"
+            return self._sql.select(rows, f"*, ({deletes}) IS TRUE AS {IS_DELETE}", alias="batch")
 
     def _apply_query(self, records: DataFrame, query: str) -> DataFrame:
         """Runs `transform.sql` on the records as `batch`, and keeps icefeed's own columns."""
@@ -127,6 +128,19 @@ def storable_columns(rows: DataFrame) -> Struct:
         raise ConfigError.at("transform.sql", str(error)) from error
     working_columns = (POSITION, IS_DELETE, BROKEN_CHECKS, CHANGE_OP.name)
     return Struct(tuple(field for field in schema.fields if field.name not in working_columns))
+
+
+def check_update_when(sql: SqlSession, rows: DataFrame, table: Struct, condition: str) -> None:
+    """Raises ConfigError for a mistake in `update_when`, without running it."""
+    stored = sql.spark.createDataFrame([], to_spark(table))
+    with (
+        checking_user_sql("destination.update_when"),
+        sql.view(stored) as old,
+        sql.view(rows) as new,
+    ):
+        sql.parser.parseExpression(condition)
+        pairs = f"{old} AS `old` CROSS JOIN {new} AS `new`"
+        sql(f"SELECT 1 FROM {pairs} WHERE {parenthesized(condition)}")
 
 
 @contextmanager

@@ -1,51 +1,34 @@
 """Stages a batch whose rows pass through Spark: for SQL, a merge, or Spark's own writer."""
 
-import pickle
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import cast
 
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.functions import col
-from pyspark.sql.pandas.types import from_arrow_schema
 
-from icefeed.engines.spark.frames import materialize, with_missing_columns, with_size_estimate
+from icefeed.engines.spark.frames import with_missing_columns
 from icefeed.engines.spark.jvm import translating_errors
-from icefeed.engines.spark.sql import deletes, merges, table_checks
-from icefeed.engines.spark.sql.deletes import MergeKey
-from icefeed.engines.spark.sql.overtaken import RetriedPieces, overtaken_records
+from icefeed.engines.spark.merging.merger import SparkMerger
+from icefeed.engines.spark.reading import FrameReader
+from icefeed.engines.spark.sql import table_checks
+from icefeed.engines.spark.sql.replacing import replacing_merge
 from icefeed.engines.spark.sql.row_checks import Breach, RowChecks, raise_if_refused
-from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.transform import BROKEN_CHECKS, storable_columns
-from icefeed.engines.spark.table import Merge, SparkTable
-from icefeed.engines.spark.tasks import spark_batches, spark_schema
-from icefeed.engines.spark.types import to_spark
-from icefeed.engines.spark.workers import translating_task_failures
+from icefeed.engines.spark.table import SparkTable
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Refused, Staging
+from icefeed.feed.merging import needs_merge, stage_merge
 from icefeed.feed.schema.opening import grow
 from icefeed.formats.notes import Note, NoteKind
-from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
-from icefeed.ledger.tables import deletes_schema
 from icefeed.logs import counted
 from icefeed.schema.causes import RejectCode
-from icefeed.schema.growth import grown
 from icefeed.storage.files import SourceFile
-from icefeed.tables.marker import generation_suffix
 from icefeed.tables.staged import Staged, StagedFiles
-from icefeed.tables.table import Table
-from icefeed.worker import rounds
-from icefeed.worker.positions import POSITION, RefusedRows
+from icefeed.worker.positions import RefusedRows
 from icefeed.worker.receipts import FileResult, Outcome, PieceReceipt, TaskReceipt
 from icefeed.worker.tasks import Task
-
-# Spark estimates the rows' size as their share of the frame's width, which includes the rejects'
-# columns. So the frame's size is overstated by this factor.
-_SIZE_MARGIN = 8
 
 
 class SqlWriter:
@@ -55,85 +38,60 @@ class SqlWriter:
     """
 
     def __init__(self, spark: SparkSession, staging: Staging) -> None:
-        self._spark = spark
         self._staging = staging
         self._settings = staging.columns.settings
         self._table = cast(SparkTable, staging.tables.destination)
-        self._suffix = generation_suffix(self._table.properties())
+        self._reader = FrameReader(spark, staging.work, staging.cleanup)
+        self._row_checks = RowChecks(staging.columns, self._table.sql, staging.work.plan.zone)
         self._notes: dict[SourceFile, list[Note]] = defaultdict(list)
-        self._frames: list[DataFrame] = []
-        self._receipts: dict[str, TaskReceipt] = {}
 
     def run(self, tasks: Sequence[Task]) -> list[TaskReceipt]:
-        work = self._staging.work
-
-        def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for batch in batches:
-                for index in batch["id"].to_pylist():
-                    yield from spark_batches(tasks[index], work)
-
-        schema = from_arrow_schema(spark_schema(work), prefer_timestamp_ntz=True)
-        with translating_task_failures():
-            indexes = self._spark.range(len(tasks), numPartitions=len(tasks))
-            output = indexes.mapInArrow(read, schema)  # type: ignore[arg-type]
-            frame = materialize(output, self._staging.cleanup)
-            pickled = frame.select("receipt").where(col("receipt").isNotNull()).collect()
-        receipts = [pickle.loads(row.receipt) for row in pickled]
-        size_bytes = _SIZE_MARGIN * sum(receipt.handed_bytes for receipt in receipts)
-        self._frames.append(with_size_estimate(frame, size_bytes))
-        self._receipts |= {receipt.task_id: receipt for receipt in receipts}
-        return receipts
+        return self._reader.run(tasks)
 
     def drop(self, receipt: TaskReceipt) -> None:
-        self._receipts.pop(receipt.task_id, None)
+        self._reader.drop(receipt)
 
     def staged(self, results: list[FileResult]) -> StagedRows | None:
         staging = self._staging
-        side_tables: dict[Table, Staged] = {}
-        rows = self._records()
-        if rows is not None:
-            try:
-                with translating_errors("run the config's SQL"):
-                    rows = self._to_table_rows(rows)
-                    if rows is None:
-                        return None
-                    results = self._count_filtered(results, rows)
-            except Refused as refused:
-                self._raise_if_all_fail(refused.refusals, results)
-                staging.refused.extend(refused.refusals)
+        loading = {r.file for r in results if r.outcome in (Outcome.LOADED, Outcome.EMPTY)}
+        pieces = [piece for piece in self._reader.pieces() if piece.piece.file in loading]
+        try:
+            staged = self._stage_records(results, pieces)
+        except Refused as refused:
+            self._raise_if_all_fail(refused.refusals, results)
+            staging.refused.extend(refused.refusals)
+            return None
+        if staged is None or not any(piece.rows_rejected for piece in pieces):
+            return staged
+        table = cast(SparkTable, staging.tables.rejects)
+        rejects = table.stage_through_spark(self._reader.rejects(), staging.rejects_info)
+        return replace(staged, side_tables={**staged.side_tables, table: rejects})
+
+    def _stage_records(
+        self, results: list[FileResult], pieces: Sequence[PieceReceipt]
+    ) -> StagedRows | None:
+        """Stages all but the rejects, or returns None if the table had to grow. May raise Refused.
+
+        `pieces` are the receipts of the files that load.
+        """
+        staging = self._staging
+        is_keyed = self._settings.destination.is_keyed
+        has_records = any(piece.rows_loaded for piece in pieces)
+        if not (needs_merge(staging, pieces) if is_keyed else has_records):
+            return StagedRows(results, self._stage_append(None, results), {})
+        with translating_errors("run the config's SQL"):
+            rows = self._to_table_rows(self._reader.records())
+            if rows is None:
                 return None
-            side_tables |= self._stage_deletes(rows)
-        staged = self._stage_rows(rows, results)
+            results = self._count_filtered(results, rows)
         results = [
             replace(result, notes=(*result.notes, *self._notes[result.file])) for result in results
         ]
-        rejects = self._rejects()
-        if rejects is not None:
-            table = cast(SparkTable, staging.tables.rejects)
-            side_tables[table] = table.stage_through_spark(rejects, staging.rejects_info)
-        return StagedRows(results, staged, side_tables)
-
-    def _records(self) -> DataFrame | None:
-        """Returns the records that the tasks have read, with their positions, or None for none."""
-        has_records = any(piece.rows_loaded for piece in self._pieces())
-        # Even an empty snapshot is merged, since it deletes every key.
-        if has_records or (self._frames and self._staging.plan.is_snapshot):
-            return self._output("rows").select("rows.*", POSITION)
-        return None
-
-    def _rejects(self) -> DataFrame | None:
-        if any(piece.rows_rejected for piece in self._pieces()):
-            return self._output("rejects").select("rejects.*")
-        return None
-
-    def _pieces(self) -> list[PieceReceipt]:
-        pieces = (piece for receipt in self._receipts.values() for piece in receipt.pieces)
-        return [piece for piece in pieces if piece.has_output]
-
-    def _output(self, column: str) -> DataFrame:
-        """Returns the lines that fill this column, from the tasks that have not been dropped."""
-        frame = reduce(lambda left, right: left.union(right), self._frames)
-        return frame.where(col(column).isNotNull() & col("task").isin(*self._receipts))
+        if not is_keyed:
+            return StagedRows(results, self._stage_append(rows, results), {})
+        with translating_errors(f"merge into {self._table.name}"):
+            merger = SparkMerger(staging, rows, self._reader, self._row_checks)
+            return stage_merge(staging, merger, rows.columns, results, pieces)
 
     def _to_table_rows(self, records: DataFrame) -> DataFrame | None:
         """Returns the rows as the table takes them, or None if its schema had to grow for them.
@@ -141,32 +99,25 @@ class SqlWriter:
         Raises Refused for the records that cannot become rows.
         """
         staging = self._staging
-        table = self._table
+        row_checks = self._row_checks
         record_schema = staging.work.plan.row_schema
         table_schema = staging.info.schema
-        row_checks = RowChecks(staging.columns, table.sql, staging.work.plan.zone)
-        if staging.columns.is_plain:
-            rows = row_checks.drop_unfed(records, record_schema)
-        else:
+        if staging.work.conditions is None:
             rows = row_checks.run_transform(records, record_schema, staging.cleanup)
             self._handle_breaches(row_checks.breaches(rows))
             rows = rows.drop(BROKEN_CHECKS)
             wanted = staging.columns.schema_for_rows(storable_columns(rows), table_schema)
-            has_grown = grow(table, wanted, "transform.sql")
+            has_grown = grow(self._table, wanted, "transform.sql")
             if has_grown:
                 return None
             rows = row_checks.cast_to_table(rows, table_schema)
-        if limits := table.limits():
+        elif self._settings.destination.is_keyed:
+            rows = records
+        else:
+            rows = row_checks.drop_unfed(records, record_schema)
+        if limits := self._table.limits():
             row_checks.check_limits(rows, table_schema, limits)
-        if self._settings.destination.mode in ("upsert", "insert_missing"):
-            row_checks.check_update_when(rows, table.sql_name, self._merge_key)
-            self._refuse_overtaken(rows)
-        self._refuse_changes_without_row(rows)
         return rows
-
-    @property
-    def _merge_key(self) -> MergeKey:
-        return MergeKey.of(self._staging.info.schema, self._settings.destination)
 
     def _handle_breaches(self, breaches: list[Breach]) -> None:
         """Stops the job, refuses the records or notes their number, as each broken check asks."""
@@ -195,44 +146,6 @@ class SqlWriter:
             counts[self._staging.pieces[rank].file] += count
         return counts
 
-    def _refuse_overtaken(self, rows: DataFrame) -> None:
-        """Refuses the records that the merge would drop, although their values are nowhere else."""
-        table = self._table
-        plan = self._staging.plan
-        pieces = self._staging.pieces
-        oldest = deletes.oldest_micros(self._settings.destination)
-        retried = RetriedPieces(
-            files=[piece.rank for piece in pieces if piece.file in plan.retried],
-            rejects=[piece.rank for piece in pieces if piece.stored],
-            old_rejects=[
-                piece.rank
-                for piece in pieces
-                if any(rejects.rejected_micros < oldest for rejects in piece.stored)
-            ],
-            unordered_micros=plan.unordered_micros,
-        )
-        deleted = self._remembered_deletes()
-        raise_if_refused(
-            overtaken_records(
-                table.sql, rows, table.sql_name, deleted, self._merge_key, self._settings, retried
-            )
-        )
-
-    def _refuse_changes_without_row(self, rows: DataFrame) -> None:
-        """Refuses the change events that need values of a row which the table lacks."""
-        table = self._table
-        settings = self._settings
-        if settings.source.changes and settings.destination.soft_delete:
-            deleted = self._remembered_deletes()
-            raise_if_refused(
-                merges.soft_deletes_without_row(table.sql, rows, table, settings, deleted)
-            )
-        if settings.source.changes == "debezium":
-            deleted = self._remembered_deletes()
-            raise_if_refused(
-                merges.events_without_stored_values(table.sql, rows, table, settings, deleted)
-            )
-
     def _raise_if_all_fail(
         self, refusals: Sequence[RefusedRows], results: Sequence[FileResult]
     ) -> None:
@@ -254,7 +167,7 @@ class SqlWriter:
 
     def _count_filtered(self, results: list[FileResult], rows: DataFrame) -> list[FileResult]:
         """Returns the results with the records that the SQL has left out counted as filtered."""
-        if not self._settings.transform.has_sql:
+        if self._staging.work.conditions or not self._settings.transform.has_sql:
             return results
         left = self._by_file(table_checks.surviving_records(self._table.sql, rows))
         return [
@@ -266,120 +179,14 @@ class SqlWriter:
             for result in results
         ]
 
-    def _remembered_deletes(self) -> str | None:
-        """Returns the query for the remembered deletes, if the merge has any use for them.
-
-        Their table first gets the columns that the keys need.
-        """
-        table = self._staging.tables.deletes
-        destination = self._settings.destination
-        if not (table and destination.remembers_keys and destination.order_by):
-            return None
-        wanted = deletes_schema(self._staging.info.schema, destination, self._suffix)
-        grow(table, grown(table.info().schema, wanted), "the keys")
-        batch = self._staging.batch
-        if self._staging.plan.action == REBUILD:
-            batch += 1  # Its steps are one batch, and each must know the deletes of those before.
-        return deletes.remembered_query(
-            cast(SparkTable, table),
-            self._merge_key,
-            destination,
-            job=self._settings.job,
-            batch=batch,
-            suffix=self._suffix,
-        )
-
-    def _stage_deletes(self, rows: DataFrame) -> dict[Table, Staged]:
-        """Stages what `<table>_deletes` is to remember of these rows, if anything."""
-        if not self._remembered_deletes():
-            return {}
-        table = cast(SparkTable, self._staging.tables.deletes)
-        with translating_errors(f"write to {table.name}"):
-            info = table.info()
-            new_rows = deletes.rows_to_remember(
-                table.sql,
-                rows,
-                self._merge_key,
-                self._settings.destination,
-                job=self._settings.job,
-                batch=self._staging.batch,
-                suffix=self._suffix,
-            )
-            if new_rows.isEmpty():
-                return {}
-            new_rows = with_missing_columns(info.schema, new_rows).to(to_spark(info.schema))
-        return {table: table.stage_through_spark(new_rows, info)}
-
-    def _stage_rows(self, rows: DataFrame | None, results: Sequence[FileResult]) -> Staged:
-        """Stages the destination's change: a merge by keys, a replacement of rows or an append."""
+    def _stage_append(self, rows: DataFrame | None, results: Sequence[FileResult]) -> Staged:
+        """Stages new rows, if there are any, and the removal of those that they replace."""
         table = self._table
         info = self._staging.info
-        removed = self._staging.plan.removal.keys(results)
         if rows is not None:
-            if self._settings.destination.is_keyed:
-                return table.stage_merge(self._merge_by_keys(rows, results), info)
             rows = rows.drop(*(name for name in rows.columns if not info.schema.find(name)))
-        if removed:
-            merge = merges.replacing_merge(table.sql, rows, info.schema, removed)
-            return table.stage_merge(merge, info)
+        if removed := self._staging.plan.removal.keys(results):
+            return table.stage_merge(replacing_merge(table.sql, rows, info.schema, removed), info)
         if rows is None:
             return StagedFiles(info, [])
         return table.stage_through_spark(with_missing_columns(info.schema, rows), info)
-
-    def _merge_by_keys(self, rows: DataFrame, results: Sequence[FileResult]) -> Merge:
-        snapshot = self._snapshot_delivery(rows, results)
-        is_history = self._settings.destination.mode == "history"
-        return merges.merge_by_keys(
-            self._table.sql,
-            rows,
-            self._staging.info.schema,
-            self._settings,
-            deleted=self._remembered_deletes(),
-            snapshot=snapshot,
-            from_path=self._path_fields() if is_history else set(),
-        )
-
-    def _path_fields(self) -> set[str]:
-        """Returns the fields that the paths of the loaded files, or of their members, fill."""
-        loaded = (piece for piece in self._pieces() if piece.rows_loaded)
-        return {name for piece in loaded for name in piece.findings.path_fields}
-
-    def _snapshot_delivery(
-        self, rows: DataFrame, results: Sequence[FileResult]
-    ) -> merges.SnapshotDelivery | None:
-        """Returns the keys that a snapshot has, or None if no missing key is to be deleted.
-
-        A key whose record was rejected is not missing. If such a key cannot be read, no key counts
-        as missing, and the file gets a note.
-        """
-        plan = self._staging.plan
-        if not (plan.is_snapshot and plan.time_micros):
-            return None
-        key_names = [key.name for key in self._merge_key.keys]
-        keys = rows.select(*map(quoted, key_names))
-        with_rejects = {result.file for result in results if result.rows_rejected}
-        if with_rejects:
-            all_keys = self._read_keys(with_rejects, key_names)
-            if all_keys is None:
-                note = Note(NoteKind.KEPT_MISSING_KEYS, "a rejected record may have one of them")
-                for file in with_rejects:
-                    self._notes[file].append(note)
-                return None
-            keys = keys.union(all_keys)
-        return merges.SnapshotDelivery(keys, plan.time_micros)
-
-    def _read_keys(self, files: set[SourceFile], key_names: list[str]) -> DataFrame | None:
-        """Reads the files again for their keys alone. Returns None unless every key can be read."""
-        staging = self._staging
-        transform = self._settings.transform
-        if transform.sql or transform.python:  # It may compute the keys.
-            return None
-        plan = staging.work.plan.for_keys(key_names)
-        work = replace(staging.work, plan=plan, refusals=())
-        reader = SqlWriter(self._spark, replace(staging, work=work))
-        tasks = [Task((piece,)) for piece in staging.pieces if piece.file in files]
-        results = rounds.stage(tasks, reader, plan)
-        if any(result.outcome != Outcome.LOADED or result.rows_rejected for result in results):
-            return None
-        records = reader._records()
-        return None if records is None else records.select(*map(quoted, key_names))
