@@ -69,9 +69,6 @@ class Sql(Protocol):
     def planned_schema(self, columns: Columns, records: Struct, table: Struct) -> Struct:
         """Returns the table's schema with what the config's SQL adds. Raises for bad SQL."""
 
-    def forget_old_deletes(self, deletes: Table) -> None:
-        """Removes from `<table>_deletes` the keys that need no longer be remembered."""
-
     def query(self, text: str) -> pa.Table | None:
         """Runs a user's statement in the feed's catalog and schema."""
 

@@ -31,7 +31,6 @@ from icefeed.engines.spark.versions import activate, from_arrow, to_arrow
 from icefeed.engines.spark.workers import run_tasks, warming_workers
 from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Refused, Staging
-from icefeed.feed.merging import forget_old_deletes
 from icefeed.feed.schema.columns import Columns
 from icefeed.ledger.tables import configured_locations
 from icefeed.logs import counted, log
@@ -145,9 +144,6 @@ class SparkEngine:
 
     def planned_schema(self, columns: Columns, records: Struct, table: Struct) -> Struct:
         return RowChecks(columns, self.catalog.sql, UTC).planned_schema(records, table)
-
-    def forget_old_deletes(self, deletes: Table) -> None:
-        forget_old_deletes(deletes, self._settings.destination)
 
     def keys_not_in(self, table: Table, other: Table) -> list[str]:
         keys = self._settings.destination.keys
