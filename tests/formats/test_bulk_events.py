@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.changes.bulk import EventParser
 from icefeed.formats.changes.debezium import DebeziumDecoder
@@ -120,21 +121,24 @@ def drawn_line(draw, names, number, oddness):
 def outcome(data, schema, options):
     try:
         found = read(data, schema, "json", changes="debezium", **options)
-    except Exception as error:  # noqa: BLE001
+    except BrokenFile as error:
         return repr(error)
     rejects = sorted((r.record.line, r.record.text, r.cause.args) for r in found.rejects)
+    # A record of which only the text is rescued comes last in its chunk, however long that is.
+    rows = sorted(map(repr, found.rows))
     findings = found.found
     return (
-        *(found.rows, rejects, sorted(found.notes), findings.truncated_at),
+        *(rows, rejects, sorted(found.notes), findings.truncated_at),
         *(findings.present_fields, findings.unknown_fields, findings.stated_schema),
     )
 
 
 def own_schema(**types):
-    return schema_of(id="int", **types, _change_order="string", _change_op="string")
+    own = {"type": "string", "optional": True}
+    return schema_of(id="int", **types, _change_order=own, _change_op=own)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_events_in_bulk_give_what_they_give_one_by_one(seed, monkeypatch):
     draw = random.Random(seed)
     names = draw.sample(list(COLUMNS), 5)

@@ -538,3 +538,9 @@ def test_the_side_files_of_kafka_connect_fail_until_they_are_excluded(preview):
     found = preview("debezium", "json", files, advice)
     assert in_order(found) == [("I", 1, "a")]
     assert [file.error for file in found.files] == [None]
+
+
+def test_a_value_that_breaks_its_events_schema_is_rejected_in_an_inferred_table(preview):
+    events = [with_schema(event("c", 1, id=id_, note="a")) for id_ in (1, "n/a")]
+    found = preview("debezium", "json", {"a.json": lines(*events)})
+    assert (in_order(found), found.rejects["line"].to_pylist()) == ([("I", 1, "a")], [2])

@@ -18,6 +18,7 @@ from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.schema.conform import Conformed, Conformer, NeedsRows
 from icefeed.schema.growth import wanted_by_records
 from icefeed.schema.json_text import json_text
+from icefeed.schema.own_columns import CHANGE_OP
 from icefeed.schema.records import Shaper, mark_absent, shaped_arrow_type
 from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY, Rescuer
 from icefeed.storage.files import escape_surrogates
@@ -67,7 +68,8 @@ class Fitter:
         self._findings = findings
         unknown = findings.unknown_fields
         new_conformer: Callable[..., Conformer] = Conformer
-        if plan.options.deletes:
+        # A schema that is still being inferred lacks the operation.
+        if plan.options.deletes and self._schema.find(CHANGE_OP.name):
             new_conformer = partial(ChangeConformer, plan.options.deletes)
         self._conformer = new_conformer(
             plan.zone,
