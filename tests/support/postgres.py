@@ -1,4 +1,4 @@
-"""A Postgres server of its own, which listens on a socket in a temporary folder only."""
+"""A Postgres server of its own, which listens on a socket in a temporary folder."""
 
 import json
 import os
@@ -12,8 +12,9 @@ from tests.support.tools import lacking
 
 
 class Postgres:
-    def __init__(self, programs, folder):
-        self._psql = [programs / "psql", "-h", folder, "-U", "test", "-d", "postgres"]
+    def __init__(self, programs, folder, port):
+        self._psql = [programs / "psql", "-h", folder, "-p", str(port)]
+        self._psql += ["-U", "test", "-d", "postgres"]
 
     def run(self, sql):
         """What the statements print, as bytes."""
@@ -32,7 +33,8 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(replication_port=None):
+    """With a `replication_port`, it also offers its log of changes there, on loopback."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     if initdb is None:
         lacking("there is no Postgres; install Debian's package postgresql")
@@ -47,8 +49,10 @@ def running_postgres():
 
         call("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         options = f"-k {folder} -c listen_addresses= -c fsync=off"
+        if replication_port:
+            options += f" -p {replication_port} -c listen_addresses=127.0.0.1 -c wal_level=logical"
         call("pg_ctl", "-w", "-l", f"{folder}/log", "-o", options, "start")
         try:
-            yield Postgres(initdb.parent, folder)
+            yield Postgres(initdb.parent, folder, replication_port or 5432)
         finally:
             call("pg_ctl", "-w", "-m", "immediate", "stop")
