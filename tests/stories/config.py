@@ -2,8 +2,10 @@
 
 from dataclasses import asdict, dataclass, field
 
+from tests.stories.records import FILTERED, REFUSED
+
 # What arrives, the mode, and on_overwrite.
-_ON_EITHER_ENGINE = [
+_WITHOUT_KEYS = [
     ("files", "append", "append"),
     ("files", "append", "append"),
     ("files", "append", "replace"),
@@ -19,9 +21,46 @@ _ON_EITHER_ENGINE = [
 ]
 _MERGES = [
     ("files", "upsert", "skip"),
+    ("files", "upsert", "append"),
+    ("files", "upsert", "append"),
+    ("folders", "upsert", None),
+    ("files", "insert_missing", "append"),
+    ("files", "history", "append"),
     ("files", "history of snapshots", None),
     ("folders", "upsert of snapshots", None),
 ]
+
+
+@dataclass(frozen=True)
+class Merge:
+    """The settings of a mode with keys."""
+
+    has_order_by: bool
+    """Without it, the files' times give the order."""
+    has_delete_when: bool
+    is_soft: bool
+    is_partial: bool
+    copies_on_write: bool
+    condition: str | None
+    """`where` or `check`."""
+
+    def keys(self):
+        keys = {"destination.keys": ["id"]}
+        if self.has_order_by:
+            keys["destination.order_by"] = "at"
+        if self.has_delete_when:
+            keys["destination.delete_when"] = "op = 'D'"
+        if self.is_soft:
+            keys["destination.soft_delete"] = True
+        if self.is_partial:
+            keys["destination.partial"] = True
+        if self.copies_on_write:
+            keys["destination.properties"] = {"write.merge.mode": "copy-on-write"}
+        if self.condition == "where":
+            keys["transform.where"] = f"note IS NULL OR note != '{FILTERED}'"
+        if self.condition == "check":
+            keys["transform.checks"] = {"known": f"note != '{REFUSED}'"}
+        return keys
 
 
 @dataclass
@@ -34,6 +73,7 @@ class Config:
     tables: dict
     """The table of each feed. The feed `b` reads each row's `twin`, so it has ids of its own."""
     partitioned: bool
+    merge: Merge | None
     is_widened: bool = False
     excluded: str | None = None
     with_decimals: set = field(default_factory=set)
@@ -45,7 +85,7 @@ class Config:
 
     @property
     def is_keyed(self):
-        return self.mode.startswith(("upsert", "history"))
+        return self.merge is not None
 
     @property
     def has_folders(self):
@@ -72,8 +112,11 @@ class Config:
         if self.arrivals == "manifests":
             keys["source.delivery.manifest"] = "*/manifest"
         if self.is_keyed:
-            keys["destination.keys"] = ["id"]
-            keys["destination.delete_missing"] = self.takes_snapshots
+            keys |= self.merge.keys()
+        if self.mode == "history" and not self.merge.has_order_by:
+            keys["destination.untracked"] = ["at"]
+        if self.is_keyed and self.takes_snapshots:
+            keys["destination.delete_missing"] = True
         if self.partitioned:
             keys["destination.partitions"] = ["qty"]
         return keys | {"feeds": {name: self._feed(name, place) for name in self.tables}}
@@ -85,6 +128,9 @@ class Config:
             {"name": "id", "type": "bigint", "from": "id" if name == "a" else "twin"},
             {"name": "qty", "type": "decimal(20,0)" if name in self.with_decimals else qty},
         ]
+        if self.is_keyed:
+            types = {"at": "bigint", "note": "string", "op": "string"}
+            schema += [{"name": column, "type": type_} for column, type_ in types.items()]
         keys = {"name": name, "source.schema": schema, "destination.table": self.tables[name]}
         if name == "a" and self.after_load != "keep":
             keys["source.after_load"] = {"action": self.after_load, "after": "0s"}
@@ -93,10 +139,9 @@ class Config:
         return keys
 
 
-def draw_config(random, has_merges):
-    arrivals, mode, on_overwrite = random.choice(
-        _ON_EITHER_ENGINE + _MERGES if has_merges else _ON_EITHER_ENGINE
-    )
+def draw_config(random):
+    is_keyed = random.random() < 0.4
+    arrivals, mode, on_overwrite = random.choice(_MERGES if is_keyed else _WITHOUT_KEYS)
     needs_lineage = mode == "replace_delivery" or on_overwrite == "replace"
     layouts = [{"a": "one"}, {"a": "one"}, {"a": "one"}, {"a": "one", "b": "two"}]
     if mode in ("append", "replace_delivery"):
@@ -109,4 +154,20 @@ def draw_config(random, has_merges):
         lineage=needs_lineage or random.random() < 0.7,
         tables=random.choice(layouts),
         partitioned=random.random() < 0.3,
+        merge=_draw_merge(random, arrivals, mode) if is_keyed else None,
+    )
+
+
+def _draw_merge(random, arrivals, mode):
+    is_ordered = mode in ("upsert", "history")
+    has_delete_when = is_ordered and random.random() < 0.75
+    has_deletes = has_delete_when or mode.endswith("of snapshots")
+    return Merge(
+        # Folders are in the order of their names, so their files' times would tell nothing.
+        has_order_by=is_ordered and (arrivals == "folders" or random.random() < 0.5),
+        has_delete_when=has_delete_when,
+        is_soft=mode.startswith("upsert") and has_deletes and random.random() < 0.3,
+        is_partial=mode == "upsert" and random.random() < 0.3,
+        copies_on_write=random.random() < 0.3,
+        condition=random.choice([None, "where", "check"]),
     )

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 
+from tests.stories.merge_laws import MergeLaws
+from tests.stories.records import RECURRING_KEYS
 from tests.stories.tables import FIRST_FOREIGN_ID
 
 
@@ -41,6 +43,8 @@ class Laws:
         self._config = config
         self._producer = producer
         self._tables = tables
+        merging = config.tables if config.is_keyed else ()
+        self._merge_laws = {feed: MergeLaws(feed, config, tables) for feed in merging}
 
     def check(self, command=None):
         """The laws that hold at any time, even after a crash."""
@@ -55,6 +59,8 @@ class Laws:
             if self._config.takes_snapshots:
                 self.no_snapshots_are_mixed(seen)
             arrived = self._holding(seen.ids - before)
+            if self._config.is_keyed:
+                self._merge_laws[feed].note_landed(arrived)
             # A snapshot that is written again with fewer parts has landed anew.
             for content in self._holding(seen.ids) if before != seen.ids else []:
                 seen.landed_in_step[content] = self._producer.step
@@ -73,6 +79,8 @@ class Laws:
             self.seen[name].first_seconds.setdefault(content, content.seconds)
         status = cache(lambda: feed.status(spark=self._tables.spark))
         self.each_row_is_accounted_for(name, status)
+        if self._config.is_keyed:
+            self._merge_laws[name].check_after_run(self._holding(self.seen[name].ids))
         if verifies:
             self.verify_is_clean(name, feed, status())
 
@@ -84,6 +92,8 @@ class Laws:
         else:
             assert not set(self._holding(seen.ids - ids)).intersection(self._producer.present())
         seen.ids = ids
+        if self._config.is_keyed:
+            self._merge_laws[feed].after_rollback(is_accepted)
         table = self._config.tables[feed]  # Another writer's rows may have come back too.
         self.foreign_ids[table] |= {i for i in self._tables.ids(table) if i >= FIRST_FOREIGN_ID}
 
@@ -154,7 +164,7 @@ class Laws:
 
     def each_row_is_accounted_for(self, name, status):
         seen = self.seen[name]
-        rejected = self._tables.rejected_ids(self._config.tables[name], name)
+        rejected = {one["id"] for one in self._tables.rejected(self._config.tables[name], name)}
         for content in self._producer.present():
             is_excused = (
                 (content.ids and content.ids <= seen.ids | rejected)
@@ -175,7 +185,7 @@ class Laws:
             if not (found.kind == "extra_rows" and found.path is None and has_foreign_rows)
             if not (found.kind == "not_loaded" and found.path.endswith(tuple(open_names)))
         ]
-        assert differences == []
+        assert differences == [], differences
 
     def verify_finds_a_row_that_is_taken_away(self, name, feed):
         """Where rows can be counted: by their file, or in a table that has no other writer."""
@@ -190,6 +200,7 @@ class Laws:
 
     def _own_ids(self, feed):
         ids = self._tables.ids(self._config.tables[feed])
+        ids = [id_ for id_ in ids if abs(id_) not in RECURRING_KEYS]
         if feed == "a":
             return {id_ for id_ in ids if 0 < id_ < FIRST_FOREIGN_ID}
         return {-id_ for id_ in ids if id_ < 0}

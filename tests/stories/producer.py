@@ -4,17 +4,18 @@ import json
 from dataclasses import dataclass
 from itertools import count
 
-TOO_WIDE = 2**40
-"""A quantity that is rejected until the config's type is widened."""
+from tests.stories.records import TOO_WIDE
 
 
 @dataclass(eq=False)
 class Content:
-    """What was sent under a name, once. Each of its rows has an id of its own."""
+    """What was sent under a name, once. Each row but the `records` has an id of its own."""
 
     name: str
     data: bytes
     ids: frozenset
+    records: list
+    """For a merge, the records whose keys recur."""
     sent_in_step: int
     seconds: int = 0
     """The time that its file has now."""
@@ -31,7 +32,7 @@ class Content:
 class Producer:
     """Sends JSON lines, as single files or as deliveries with a marker or a manifest."""
 
-    def __init__(self, place, has_manifests, tell):
+    def __init__(self, place, has_manifests, tell, draw_records):
         self.place = place
         self.source = "in"
         self.contents = []
@@ -40,6 +41,7 @@ class Producer:
         """The names that each folder's manifest has."""
         self._has_manifests = has_manifests
         self._tell = tell
+        self._draw_records = draw_records
         self._ids = count(1)
 
     def present(self):
@@ -50,15 +52,19 @@ class Producer:
     def send(self, name, quality="good", is_backdated=False):
         ids = [next(self._ids) for _ in range(2)]
         quantities = [1, TOO_WIDE if quality == "with a reject" else 1]
-        rows = ({"id": id_, "twin": -id_, "qty": q} for id_, q in zip(ids, quantities, strict=True))
+        rows = [{"id": id_, "twin": -id_, "qty": q} for id_, q in zip(ids, quantities, strict=True)]
+        if records := self._draw_records(name, quality):
+            rows = [row | {"at": 0} for row in rows] + [record.as_json() for record in records]
         data = "".join(json.dumps(row) + "\n" for row in rows).encode()
         if quality == "broken":
-            data, ids = f"not JSON {ids[0]}\n".encode(), []
+            data, ids, records = f"not JSON {ids[0]}\n".encode(), [], []
         self._take_back(lambda content: content.name == name)
-        content = Content(name, data, frozenset(ids), self.step)
+        content = Content(name, data, frozenset(ids), records, self.step)
         content.seconds = self._write(name, data, is_backdated)
         self.contents.append(content)
         self._tell(f"send {name}: {ids}, {quality}{', backdated' if is_backdated else ''}")
+        for record in records:
+            self._tell(f"  {record}")
 
     def touch(self, content):
         self._tell(f"touch {content.name}")

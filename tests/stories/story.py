@@ -19,6 +19,7 @@ from tests.stories.config import draw_config
 from tests.stories.laws import Command, Laws
 from tests.stories.places import Bucket, Disk
 from tests.stories.producer import Producer
+from tests.stories.records import FILTERED, RECURRING_KEYS, REFUSED, TOO_WIDE, RecordSource
 from tests.stories.tables import Tables
 from tests.support import faults
 
@@ -61,9 +62,12 @@ class Story:
         self.home = Path(self._until.enter_context(tempfile.TemporaryDirectory())).resolve()
         project = self.home / "project"
         (project / "in").mkdir(parents=True)
-        self.config = draw_config(self.random, has_merges=way != "local")
+        self.config = draw_config(self.random)
         place = Bucket(moto, has_queue) if moto else Disk(project)
-        self.producer = Producer(place, self.config.arrivals == "manifests", self.told.append)
+        has_deletes = self.config.is_keyed and self.config.merge.has_delete_when
+        self._records = RecordSource(self.random, has_deletes)
+        has_manifests = self.config.arrivals == "manifests"
+        self.producer = Producer(place, has_manifests, self.told.append, self.draw_records)
         self.tables = Tables(project, way, spark)
         self._until.callback(self.tables.close)
         self.laws = Laws(self.config, self.producer, self.tables)
@@ -134,6 +138,28 @@ class Story:
             is_backdated = self.is_on_disk and self.chance(0.1)
             self.producer.send(self.random.choice(_FILES), quality, is_backdated)
 
+    def draw_records(self, name, quality):
+        """Returns what a merge's file has besides its own rows: records of keys that recur."""
+        config, notes = self.config, ["a", "a", "b", None, None]
+        if not config.is_keyed:
+            return []
+        if config.takes_snapshots:
+            # A snapshot has each key once. A rejected record would keep the key's earlier row.
+            part = _PARTS.index(name.partition("/")[2]) if config.has_folders else 0
+            keys = self.random.sample(
+                RECURRING_KEYS[part :: len(_PARTS)], self.random.randint(1, 2)
+            )
+            return [self._records.draw(key, [*notes, FILTERED]) for key in keys]
+        if config.mode == "history" and not config.merge.has_order_by:
+            keys = self.random.sample(RECURRING_KEYS[:4], 3)  # A file's records all have its time.
+        else:
+            keys = self.random.choices(RECURRING_KEYS[:4], k=4)
+        quantities = [1, TOO_WIDE] if quality == "with a reject" else [1]
+        return [
+            self._records.draw(key, [*notes, FILTERED, REFUSED], self.random.choice(quantities))
+            for key in keys
+        ]
+
     def mark(self, folder, share=0.85):
         if folder in _FOLDERS and self.chance(share):
             # A part that two snapshots share would have no place in their order.
@@ -192,7 +218,8 @@ class Story:
     def crashes(self):
         self.send_whole(self.any_quality())
         self.told.append(f"{(feed := self.any_feed())} runs")
-        with self.crashing_at(self.random.choice(_FAULT_POINTS)):
+        points = [*_FAULT_POINTS, "after_deletes"] if self.config.is_keyed else _FAULT_POINTS
+        with self.crashing_at(self.random.choice(points)):
             self.feeds()[feed].run_once(self.tables.spark)
         self.laws.check()
         self.maybe_run()
@@ -200,14 +227,11 @@ class Story:
     @contextmanager
     def crashing_at(self, point):
         """The command may well end without having come to that point."""
-        observers = len(hooks.observers)
-        faults.at(point, faults.crash)
         try:
-            yield
+            with _acting_at(point, faults.crash):
+                yield
         except faults.Crash:
             self.told.append(f"  and crashes {point}")
-        finally:
-            del hooks.observers[observers:]
 
     @step(3)
     def retries(self):
@@ -335,13 +359,32 @@ class Story:
         if what == "leaves a file":
             path = self.tables.leave_file(table, self.random.choice(_FOREIGN_FILES))
             self.laws.foreign_files[path] = path.read_bytes()
-        elif what == "appends" and not self.config.is_keyed:
+        elif what == "appends" and not self.config.mode.startswith("history"):
             self.laws.foreign_ids[table].add(self.tables.append(table))
         elif what == "alters" and is_iceberg:
             self.tables.alter(table)
         elif what == "tags" and is_iceberg:
             self.tables.tag(table)
         self.laws.check()
+
+    @step(2)
+    def another_writer_overtakes_a_merge(self):
+        """It appends once the merge has read the table, and before the merge commits."""
+        config = self.config
+        if config.mode not in ("upsert", "insert_missing") or self.is_clock_behind():
+            return
+        table = config.tables[feed := self.any_feed()]
+
+        def append():
+            self.told.append("  and another writer appends before it commits")
+            self.laws.foreign_ids[table].add(self.tables.append(table))
+
+        self.send_whole()
+        self.told.append(f"{feed} runs")
+        with _acting_at("before_rows", append):
+            self.feeds()[feed].run_once(self.tables.spark)
+        self.laws.check()
+        self.maybe_run()
 
     @step(2)
     def rolls_back(self):
@@ -392,6 +435,16 @@ class Story:
         self._clock = self._clock or self._until.enter_context(time_machine.travel(time.time()))
         self._latest_seconds = max(self._latest_seconds, time.time())
         self._clock.shift(seconds)
+
+
+@contextmanager
+def _acting_at(point, action):
+    observers = len(hooks.observers)
+    faults.at(point, action)
+    try:
+        yield
+    finally:
+        del hooks.observers[observers:]
 
 
 def _fates(result):

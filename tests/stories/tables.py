@@ -16,6 +16,11 @@ FIRST_FOREIGN_ID = 10**6
 _A_WEEK = 7 * 24 * 3600
 
 
+def is_present(row):
+    """Whether the row is neither an earlier version nor flagged as deleted."""
+    return row.get("_valid_to") is None and not row.get("_Deleted", row.get("_deleted"))
+
+
 class Tables:
     """Read with pyiceberg or deltalake, never through icefeed."""
 
@@ -51,11 +56,15 @@ class Tables:
     def ids(self, table):
         """Of the present rows, repeats included."""
         rows = self._rows(table, "")
-        return [row["id"] for row in rows if row.get("_valid_to") is None]
+        return [row["id"] for row in rows if is_present(row)]
 
-    def rejected_ids(self, table, job):
+    def rows_of(self, table, id_):
+        return [row for row in self._rows(table, "") if row["id"] == id_]
+
+    def rejected(self, table, job):
+        """Returns the records that the job has rejected."""
         rows = [row for row in self._rows(table, "_rejects") if row["job"] == job]
-        return {json.loads(row["record"])["id"] for row in rows}
+        return [json.loads(row["record"]) for row in rows]
 
     def _rows(self, table, suffix):
         if not self.exists(table):
