@@ -1,6 +1,7 @@
 """Each driver meets a mishap or two, and is then killed. The seed fixes all but the timing."""
 
 import contextlib
+import os
 import random
 import re
 import shutil
@@ -13,25 +14,40 @@ import psutil
 
 from icefeed.engines.spark.jvm import translating_errors
 from icefeed.retry import Retry
+from tests.chaos.changer import Changer
 from tests.chaos.driver import COMMITTED, LOST, REFUSED, SHARE_OF_FAULTS
 from tests.chaos.uploader import Deliverer, Uploader
 from tests.support import faults
 from tests.support.gateway import HANG_UP
 from tests.support.processes import ROOT, wait_for
 
+KILLS = int(os.environ.get("ICEFEED_CHAOS_KILLS", 0))
+SEED = os.environ.get("ICEFEED_CHAOS_SEED", "1")
+
 _SHARE_KILLED_WHILE_STARTING = 0.15
 _FROZEN_AT_MOST_SECONDS = 40
 
 
+def differences(found, expected):
+    """What is missing, and what is there too often."""
+    found, expected = Counter(found), Counter(expected)
+    return sorted(expected - found), sorted(found - expected)
+
+
 class Campaign:
-    def __init__(self, feed, processes, gateway, has_queue, seed, many=None):
-        """`many` is a config with `feeds`, to run in place of the feed's own."""
+    def __init__(self, feed, processes, gateway, has_queue, seed, many=None, rival_engine=None):
+        """`many` is a config with `feeds`, to run in place of the feed's own.
+
+        With `rival_engine`, a second driver on that engine runs the same job all the while.
+        """
+        self._rival_engine = rival_engine
+        self._rival = None
         self._many = many
         self.tally = Counter()
         self._feed, self._processes, self._gateway = feed, processes, gateway
         self._has_queue = has_queue
         self._dice = random.Random(seed)
-        kind = Deliverer if feed.settings().has_deliveries else Uploader
+        kind = _uploader_for(feed.settings())
         self.uploader = kind(feed, random.Random(seed), self.tally, has_queue, drops=not many)
         self._checkpoint = feed.folder / "checkpoint"
         self._drivers = []
@@ -52,6 +68,8 @@ class Campaign:
             while self.tally["kills"] < kills:
                 if self._many:
                     self._break_or_mend_a_feed()
+                if self._rival_engine:
+                    self._renew_rival()
                 driver = self._start()
                 if self.tally["kills"] > 2 and self._dice.random() < _SHARE_KILLED_WHILE_STARTING:
                     self._kill(
@@ -65,12 +83,18 @@ class Campaign:
                 self._commits(driver, self._dice.randint(1, 4))
                 self._kill(driver, after_seconds=self._dice.uniform(0, 0.6))
                 self.uploader.check()
+            if self._rival:
+                self._kill_rival()
         logs = "".join(driver.log for driver in self._drivers)
         self.tally.update(
             {"commits refused": logs.count(REFUSED), "replies lost": logs.count(LOST)}
         )
         if self._many:
             self.tally["feeds failed"] = logs.count("chaos: this feed is broken")
+
+    def count_batches(self):
+        batches = {(row["batch"], row["previous_void"]) for row in self._feed.rows("_files")}
+        self.tally.update(batches=len(batches), voided=sum(is_void for _, is_void in batches))
 
     def unsettle_catalog(self, gateway):
         """On the wire, where the client's own retries meet the faults too."""
@@ -98,6 +122,24 @@ class Campaign:
         """It is broken for two drivers out of three."""
         broken = self._many.with_name("broken")
         broken.unlink(missing_ok=True) if self.tally["kills"] % 3 == 2 else broken.touch()
+
+    def _renew_rival(self):
+        """Starts the rival. It is killed and started again for one driver in three."""
+        if self._rival and self._dice.random() < 1 / 3:
+            self._kill_rival()
+        if not self._rival:
+            engine, checkpoint = self._rival_engine, f"{self._checkpoint}-rival"
+            self._rival = self._start(
+                "--set", f"engine={engine}", "--set", f"checkpoint_location={checkpoint}"
+            )
+            self._rival.wait_for_log(COMMITTED)
+
+    def _kill_rival(self):
+        rival, self._rival = self._rival, None
+        assert rival.is_running(), rival.log
+        rival.kill()
+        self.tally["rivals killed"] += 1
+        self.tally["commits of rivals"] += rival.log.count(COMMITTED)
 
     def _start(self, *flags):
         seed, checkpoint = self._dice.random(), f"checkpoint_location={self._checkpoint}"
@@ -184,5 +226,14 @@ class Campaign:
             ):  # It may lose a race with the driver.
                 faults.compact_and_expire(self._feed)
 
-        Retry(give_up_after_seconds=120).call(tidy)
+        if self._feed.spark:
+            Retry(give_up_after_seconds=120).call(tidy)
+        else:
+            self._processes.icefeed("maintain", self._feed.conf).succeed()
         self.tally["outside compactions"] += 1
+
+
+def _uploader_for(settings):
+    if settings.destination.keys:
+        return Changer
+    return Deliverer if settings.has_deliveries else Uploader

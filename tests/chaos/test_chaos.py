@@ -1,19 +1,15 @@
 """`make chaos` runs all the campaigns at length; otherwise five run briefly."""
 
 import json
-import os
-from collections import Counter
 
 import pytest
 
-from tests.chaos.campaign import Campaign
+from tests.chaos.campaign import KILLS, SEED, Campaign, differences
 from tests.chaos.driver import WHOLE
 from tests.support import catalogs
 from tests.support.gateway import Gateway
 
 pytestmark = [pytest.mark.long, pytest.mark.with_sql]
-KILLS = int(os.environ.get("ICEFEED_CHAOS_KILLS", 0))
-SEED = os.environ.get("ICEFEED_CHAOS_SEED", "1")
 WAYS = [
     ("queue", "local", "glue"),
     ("queue", "spark", "embedded"),
@@ -25,12 +21,6 @@ WAYS = [
     ("listing", "local", "embedded"),
     ("listing", "spark", "glue"),
 ]
-
-
-def differences(found, expected):
-    """What is missing, and what is there too often."""
-    found, expected = Counter(found), Counter(expected)
-    return sorted(expected - found), sorted(found - expected)
 
 
 def with_feeds(feed):
@@ -87,8 +77,7 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
         drain += ("--set", "source.queue.backfill.interval=0")
     last = processes.icefeed("run", many or feed.conf, *drain)
     assert last.wait() in (0, 3), last.log
-    batches = {(row["batch"], row["previous_void"]) for row in feed.rows("_files")}
-    campaign.tally.update(batches=len(batches), voided=sum(is_void for _, is_void in batches))
+    campaign.count_batches()
     print(f"\n{mode}, {feed.way}, {catalog}: {dict(sorted(campaign.tally.items()))}")
 
     assert differences(feed.ids(), campaign.uploader.ids()) == ([], [])
