@@ -70,7 +70,7 @@ class LocalEngine:
         self._open_catalog = partial(
             LocalCatalog, choice, conf, destination.namespace, writes, client
         )
-        self.catalog = self._open_catalog()
+        self.catalog = self._open_catalog(self.map)
         self._upkeep: LocalCatalog | None = None
         self._pool = resources.get(Pool, lambda: closing(Pool(self.cores)))
         self._running_tasks: list[Future[Any]] = []
