@@ -68,3 +68,30 @@ def test_an_update_of_the_key_moves_the_row_with_its_large_value(feed):
     feed.write("b.json", lines(move))
     feed.run()
     assert feed.by_id("note") == {2: "long"}
+
+
+def of_shard(shard, one):
+    return one | {"source": one["source"] | {"table": f"orders_{shard}"}}
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_truncation_of_one_shard_leaves_the_rows_of_the_others(feed, together):
+    following(feed)
+    feed.write("a.json", lines(of_shard(1, event("c", 1, 1, id=1))))
+    if not together:
+        feed.run()
+    feed.write("b.json", lines(of_shard(2, event("c", 2, 2, id=2)), of_shard(2, event("t", 3, 3))))
+    feed.run()
+    feed.retry()
+    assert feed.ids() == [1, 2]
+    ((reason,),) = feed.rejects("reason")
+    assert "only one of the feed's partitions or shards" in reason
+
+
+def test_an_older_event_of_another_shard_is_not_dropped_for_a_truncation(feed):
+    following(feed)
+    feed.write("b.json", lines(of_shard(2, event("t", 3, 3)), of_shard(2, event("c", 4, 4, id=2))))
+    feed.run()
+    feed.write("a.json", lines(of_shard(1, event("c", 1, 1, id=1))))
+    feed.run()
+    assert (feed.ids(), feed.rejects("code")) == ([2], [("overtaken",)])

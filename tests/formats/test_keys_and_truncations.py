@@ -76,7 +76,7 @@ def test_a_truncation_of_one_shard_does_not_empty_the_others_even_in_a_retry():
     found = changes(data)
     for reading in (found, changes(data, kept=found.kept())):
         assert reading.found.truncated_at is None
-        assert "only one of the file's partitions or shards" in reading.rejects[0].cause.reason
+        assert "only one of the feed's partitions or shards" in reading.rejects[0].cause.reason
 
 
 def test_a_clock_that_stepped_back_is_mended_by_the_key_and_not_by_required_fields():

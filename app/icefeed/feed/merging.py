@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.config.settings import DestinationSettings
-from icefeed.feed.engine import Staging
+from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.schema.fields import own_columns
 from icefeed.feed.schema.opening import grow
+from icefeed.feed.shards import has_shards, note_source_tables
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
@@ -83,6 +84,8 @@ def stage_merge(
     Refused if some records must be rejected first.
     """
     rules = _rules(staging, columns, pieces)
+    if rules.is_ordered_by_events:
+        rules = _with_shards(rules, staging, pieces)
     remembered = _open_remembered(staging, rules)
     if remembered:
         rules = _with_truncation(rules, remembered)
@@ -182,6 +185,19 @@ def _retried(staging: Staging) -> Retried:
         ],
         unordered_micros=staging.plan.unordered_micros,
     )
+
+
+def _with_shards(rules: MergeRules, staging: Staging, pieces: Sequence[PieceReceipt]) -> MergeRules:
+    """Notes the events' tables. If a truncation is of only one, has the next pass reject it."""
+    ledger = staging.tables.ledger
+    job = staging.columns.settings.job
+    names = {name for piece in pieces for name in piece.findings.source_tables}
+    note_source_tables(ledger, job, names)
+    if not has_shards(ledger, job):
+        return rules
+    if rules.is_truncating:
+        raise Refused([])
+    return replace(rules, has_shards=True)
 
 
 def _open_remembered(staging: Staging, rules: MergeRules) -> Remembered | None:

@@ -39,6 +39,8 @@ class Deletes:
     """Whether a transform sees the other values. It may compute the key from them."""
     are_stored: bool
     """Whether the table takes the other values, as it does in a soft delete of DMS."""
+    has_shards: bool = False
+    """Whether other files have shown the feed to follow several partitions or shards."""
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -301,6 +303,8 @@ class Findings:
     detected: dict[str, Detected] = field(default_factory=dict)
     """How each member was read, by its name. A file that is no archive is under ""."""
     notes: list[Note] = field(default_factory=list)
+    source_tables: set[str] = field(default_factory=set)
+    """The full names of the tables that Debezium's events are of."""
     truncated_at: str | None = None
     """The order of the last event in a change file that truncates its table."""
 

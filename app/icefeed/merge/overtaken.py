@@ -50,6 +50,9 @@ def overtaken_records(
         cases += _event_cases(timeline)
     for flags, why in cases:
         yield Objection(flags & may_be_lost, f"{why}; {_ADVICE}")
+    if rules.has_shards:
+        why = "it is older than a truncation, which may be of another partition or shard"
+        yield Objection(timeline.is_truncated & ~timeline.deletes, f"{why}; {_ADVICE}")
 
 
 def _retried_cases(timeline: Timeline) -> _Cases:

@@ -64,6 +64,8 @@ class MergeRules:
     """The order of the latest truncation of the source's table. Whatever is older is gone."""
     is_truncating: bool = False
     """Whether that truncation is in this batch, so that the table may still have older rows."""
+    has_shards: bool = False
+    """Whether the records are of several shards, of which only one may have been truncated."""
     retried: Retried = Retried()
 
     @property

@@ -197,8 +197,8 @@ class DebeziumDecoder:
                 "it has no value of destination.order_by to tell which rows are older; "
                 "delete them yourself"
             )
-        elif self._detected("has_shards"):
-            why = "it is of only one of the file's partitions or shards; delete its rows yourself"
+        elif self._detected("has_shards") or (self._deletes and self._deletes.has_shards):
+            why = "it is of only one of the feed's partitions or shards; delete its rows yourself"
         else:
             return None
         return BadRow(None, f"it truncates the table, but {why}", RejectCode.BAD_VALUE)
@@ -210,6 +210,7 @@ class DebeziumDecoder:
         return None if self._sends_deletes else BadRow(None, _LOST_DELETE, RejectCode.AMBIGUOUS)
 
     def finish(self) -> None:
+        self._findings.source_tables |= self._table_check.names
         if self._sends_deletes is False:
             detail = f"the events lack `__deleted`; set the connector's {_REWRITE}"
             self._findings.note(NoteKind.DELETES, detail)

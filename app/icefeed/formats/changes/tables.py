@@ -33,6 +33,11 @@ class SingleTableCheck:
         """Whether the events so far are of several partitions or shards."""
         return len(self._tables) > 1
 
+    @property
+    def names(self) -> set[str]:
+        """The full names of the tables that the events so far are of."""
+        return {".".join(table) for table in self._tables}
+
     def check(
         self, source: Mapping[str, Any], row: dict[str, Any], key: tuple[str, ...], is_delete: bool
     ) -> None:
