@@ -19,15 +19,7 @@ if [ "${2:-}" = spark ]; then
       --conf spark.log.level=ERROR "$samples/../app/driver.py" "$1" --once
   }
 fi
-show() {
-  python - "$1" <<'END'
-import sys
-from pyiceberg.catalog.sql import SqlCatalog
-
-catalog = SqlCatalog("icefeed", uri="sqlite:///warehouse/catalog.db")
-print(catalog.load_table(f"default.{sys.argv[1]}").scan().to_pandas().to_string(index=False))
-END
-}
+show() { python conf/show.py "default.$1"; }
 
 say "Load two CSV files"
 load conf/orders.conf

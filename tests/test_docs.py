@@ -13,7 +13,7 @@ from tests.support.processes import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages start in an empty folder. The others use the samples in conf/, and are long tests.
 FOR_NEWCOMERS = ("README", "tutorial")
-NEED_JAVA = ("guides", "modes", "delta", "ledger")
+NEED_JAVA = ("guides", "delta", "ledger")
 
 
 @pytest.fixture
