@@ -95,3 +95,18 @@ def test_an_older_event_of_another_shard_is_not_dropped_for_a_truncation(feed):
     feed.write("a.json", lines(of_shard(1, event("c", 1, 1, id=1))))
     feed.run()
     assert (feed.ids(), feed.rejects("code")) == ([2], [("overtaken",)])
+
+
+def test_a_rejected_update_of_the_key_is_one_reject_and_loads_in_a_retry(feed):
+    following(feed, "source.schema = [{ name: id, type: int }, { name: note, type: int }]")
+    move = event("u", 2, 2, id=2, note="word") | {"before": {"id": 1, "note": 5}}
+    feed.write("a.json", lines(event("c", 1, 1, id=1, note=5), move))
+    for step in (feed.run, feed.retry):
+        step()
+        assert (feed.ids(), len(feed.rejects())) == ([], 1)
+    feed.set(
+        "source.schema = [{ name: id, type: int }, { name: note, type: int, null_values: [word] }]"
+    )
+    feed.retry()
+    assert (feed.ids(), len(feed.rejects())) == ([2], 0)
+    assert [group.rows_loaded for group in feed.status().outcomes] == [3]

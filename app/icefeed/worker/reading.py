@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from icefeed.formats.changes.key_changes import without_needless_rejects
 from icefeed.formats.plan import Findings, ReadPlan
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.fitting import Part
@@ -71,6 +72,7 @@ def _read_parts(
                     part.rows = steps.stamper.stamp(part.rows, [piece.file], [len(part.rows)])
                 if steps.conditions:
                     _apply_conditions(steps.conditions, part, receipt)
+                part.rejects = without_needless_rejects(part.rejects)
                 part.record = None  # A part that is held must not keep its text alive.
                 receipt.count(part)
                 held.append(part)
