@@ -110,3 +110,28 @@ def test_a_rejected_update_of_the_key_is_one_reject_and_loads_in_a_retry(feed):
     feed.retry()
     assert (feed.ids(), len(feed.rejects())) == ([2], 0)
     assert [group.rows_loaded for group in feed.status().outcomes] == [3]
+
+
+@pytest.mark.parametrize(
+    ("where", "ids"),
+    [
+        ("note <> ''", [2]),
+        ("note IS NOT NULL AND note <> ''", [2]),
+        ("_change_op <> 'D' AND note <> ''", [1, 2]),
+    ],
+)
+def test_where_spares_a_delete_unless_it_names_the_operation(feed, where, ids):
+    following(feed, f'transform.where = "{where}"')
+    rows = [event("c", n, n, id=n, note=note) for n, note in enumerate(["", "a", "b"])]
+    feed.write("a.json", lines(*rows, event("d", 5, 5, id=1, note="")))
+    feed.run()
+    assert feed.ids() == ids
+
+
+@pytest.mark.spark
+def test_a_where_that_needs_spark_spares_a_delete_too(feed):
+    following(feed, 'transform.where = "length(note) > 0"')
+    rows = [event("c", n, n, id=n, note=note) for n, note in enumerate(["", "a", "b"])]
+    feed.write("a.json", lines(*rows, event("d", 5, 5, id=1, note="")))
+    feed.run()
+    assert feed.ids() == [2]

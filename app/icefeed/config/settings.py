@@ -30,6 +30,7 @@ from icefeed.config.queue_url import QueueUrl, parse_queue_url
 from icefeed.config.schemes import SCHEMES, any_bucket, cloud_of
 from icefeed.config.values import one_of
 from icefeed.schema.causes import RejectCode
+from icefeed.schema.own_columns import CHANGE_OP
 from icefeed.schema.partitions import Partition, parse_partition
 from icefeed.schema.types import Struct
 from icefeed.schema.zones import parse_zone
@@ -552,6 +553,15 @@ class Settings(Section):
         """Whether any key holds SQL."""
         destination = self.destination
         return bool(self.transform.has_sql or destination.update_when or destination.delete_when)
+
+    @property
+    def deletes_pass_where(self) -> bool:
+        """Whether `transform.where` spares the deletes of `source.changes`, which have only a key.
+
+        A condition that names the operation decides about them itself.
+        """
+        names_op = CHANGE_OP.name in (self.transform.where or "").lower()
+        return bool(self.source.changes) and not names_op
 
     @property
     def record_conditions(self) -> dict[str, str]:

@@ -169,11 +169,12 @@ class Source:
 def _deletes(settings: Settings) -> Deletes:
     """Tells the reader of change files what the config does with the values of a delete."""
     destination, transform = settings.destination, settings.transform
+    meet_where = bool(transform.where) and not settings.deletes_pass_where
     return Deletes(
         keys=destination.keys,
         order_by=destination.order_by,
         are_soft=destination.soft_delete,
-        are_transformed=bool(transform.where or transform.sql or transform.python),
+        are_transformed=meet_where or bool(transform.sql or transform.python),
         are_stored=destination.soft_delete and settings.source.changes == "dms",
     )
 

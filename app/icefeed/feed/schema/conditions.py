@@ -30,6 +30,8 @@ def record_conditions(
     deletes: list[Expression] = []
     if settings.source.changes:
         deletes.append(Comparison("=", Column(BATCH, (CHANGE_OP.name,)), Constant(pa.scalar("D"))))
+    if where and settings.deletes_pass_where:
+        where = Or((*deletes, where))
     if settings.destination.delete_when:
         deletes.append(compiled("destination.delete_when"))
     checks = tuple(

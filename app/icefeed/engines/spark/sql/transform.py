@@ -34,6 +34,7 @@ class Transform:
         """`carried` are icefeed's own columns, which pass whatever the query selects."""
         self._sql = sql
         self._where = settings.transform.where
+        self._deletes_pass_where = settings.deletes_pass_where
         self._query = settings.transform.sql
         self._delete_when = settings.destination.delete_when
         self._reads_changes = bool(settings.source.changes)
@@ -62,7 +63,11 @@ class Transform:
         self._sql.use_feeds_schema()
         if self._where:
             with checking_user_sql("transform.where"):
-                records = self._filter(records, self._where)
+                wanted = self._filter(records, self._where)  # This raises unless it is a condition.
+                if self._deletes_pass_where:
+                    or_delete = f"{CHANGE_OP.name} = 'D' OR {parenthesized(self._where)}"
+                    wanted = self._filter(records, or_delete)
+                records = wanted
         if self._query is None:
             return self._flag_deletes(records)
         try:
