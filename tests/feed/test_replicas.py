@@ -135,3 +135,22 @@ def test_a_where_that_needs_spark_spares_a_delete_too(feed):
     feed.write("a.json", lines(*rows, event("d", 5, 5, id=1, note="")))
     feed.run()
     assert feed.ids() == [2]
+
+
+def test_a_truncation_leaves_the_rows_of_other_writers_and_jobs(feed):
+    following(feed)
+    feed.write("one/a.json", lines(of_shard(1, event("c", 1, 1, id=1))))
+    first = f"source.file.path={feed.source}/one"
+    feed.run(first)
+    feed.insert(7)
+    feed.write("one/b.json", lines(of_shard(1, event("t", 2, 2))))
+    feed.run(first)
+    assert feed.ids() == [7]
+
+    feed.write("two/a.json", lines(of_shard(2, event("c", 3, 3, id=2))))
+    feed.run(
+        f"source.file.path={feed.source}/two", "name=second", "source.file.include_existing=true"
+    )
+    feed.write("one/c.json", lines(of_shard(1, event("t", 4, 4))))
+    feed.run(first)
+    assert (feed.ids(), len(feed.rejects())) == ([2, 7], 1)

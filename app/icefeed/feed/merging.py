@@ -190,10 +190,9 @@ def _retried(staging: Staging) -> Retried:
 def _with_shards(rules: MergeRules, staging: Staging, pieces: Sequence[PieceReceipt]) -> MergeRules:
     """Notes the events' tables. If a truncation is of only one, has the next pass reject it."""
     ledger = staging.tables.ledger
-    job = staging.columns.settings.job
     names = {name for piece in pieces for name in piece.findings.source_tables}
-    note_source_tables(ledger, job, names)
-    if not has_shards(ledger, job):
+    note_source_tables(ledger, names)
+    if not has_shards(ledger):
         return rules
     if rules.is_truncating:
         raise Refused([])

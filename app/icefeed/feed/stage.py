@@ -273,7 +273,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         records = self._columns.records(self._tables.ledger)
         plan = self._source.plan(*self._columns.reading(table, records))
         deletes = plan.options.deletes
-        if deletes and has_shards(self._tables.ledger, self._settings.job):
+        if deletes and has_shards(self._tables.ledger):
             options = replace(plan.options, deletes=replace(deletes, has_shards=True))
             plan = replace(plan, options=options)
         awaited = self._columns.awaited(self._tables.destination)

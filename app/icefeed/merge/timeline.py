@@ -137,7 +137,8 @@ class Timeline:
             return np.zeros(len(self.stored), bool)
         truncation = pa.repeat(self.rules.truncated_at, len(self.stored))
         is_newer = event_orders.precede_bare(truncation, self.stored_orders)
-        return (self.stored_ranks < self.truncation_rank) & ~is_newer
+        is_from_an_event = self.stored_ranks > 0  # Another writer's row has no order.
+        return is_from_an_event & (self.stored_ranks < self.truncation_rank) & ~is_newer
 
     def last_by_key(self, flags: Flags) -> Indexes:
         """Returns each key's last record among the flagged ones, or NONE."""
