@@ -152,5 +152,6 @@ def test_a_truncation_leaves_the_rows_of_other_writers_and_jobs(feed):
         f"source.file.path={feed.source}/two", "name=second", "source.file.include_existing=true"
     )
     feed.write("one/c.json", lines(of_shard(1, event("t", 4, 4))))
-    feed.run(first)
-    assert (feed.ids(), len(feed.rejects())) == ([2, 7], 1)
+    (file,) = feed.run(first).files
+    assert feed.ids() == [2, 7]
+    assert "only one of the feed's partitions or shards" in file.error
