@@ -80,7 +80,7 @@ def test_a_reject_that_was_overtaken_stays_and_says_so(ordered):
 def test_a_delete_is_remembered_for_ever_by_default(ordered, monkeypatch):
     load(ordered.set(DELETES), "a", {"id": 1, "v": 3, "op": "D"}, {"id": 2, "v": 1})
     in_ten_years = SimpleNamespace(time=lambda: time.time() + 3650 * 24 * 3600)
-    monkeypatch.setattr("icefeed.feed.merging.time", in_ten_years)
+    monkeypatch.setattr("icefeed.feed.schema.merged_by.time", in_ten_years)
     ordered.maintain()
     load(ordered, "late", {"id": 1, "v": 2}, {"id": 2, "v": 2})
     assert ordered.by_id("v") == {2: 2}

@@ -13,6 +13,7 @@ from icefeed.discovery.queue.queue import Queue
 from icefeed.errors import AccessDenied, BrokenFile, FileGone, IcefeedError, Problem
 from icefeed.feed.engine import Engine
 from icefeed.feed.schema.columns import Columns
+from icefeed.feed.schema.merged_by import check_merge_config
 from icefeed.feed.schema.opening import (
     check_partitions,
     columns_for,
@@ -137,6 +138,7 @@ def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = Fal
     if records is None and columns.has_source_schema:
         return Inspection(f"{table.name} exists; the transform is checked once files are sampled")
     schema = columns.planned_schema(columns.schema_of(table), records)
+    check_merge_config(columns.settings, existing)
     summary = f"{table.name} fits the config"
     if pending := list(describe_changes(table.info().schema, schema)):
         summary += f"; the next run will {', '.join(pending)}"

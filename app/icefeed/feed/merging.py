@@ -3,7 +3,6 @@
 `merge/` has the rules, and an engine's `Merger` runs them on its workers.
 """
 
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from icefeed.config.settings import DestinationSettings
 from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.schema.fields import own_columns
+from icefeed.feed.schema.merged_by import MergedBy, oldest_delete_micros, record_merge
 from icefeed.feed.schema.opening import grow
 from icefeed.feed.shards import has_shards, note_source_tables
 from icefeed.formats.notes import Note, NoteKind
@@ -86,7 +86,8 @@ def stage_merge(
     rules = _rules(staging, columns, pieces)
     if rules.is_ordered_by_events:
         rules = _with_shards(rules, staging, pieces)
-    remembered = _open_remembered(staging, rules)
+    merged_by = record_merge(staging.columns.settings, staging.tables)
+    remembered = _open_remembered(staging, rules, merged_by)
     if remembered:
         rules = _with_truncation(rules, remembered)
     if staging.plan.is_snapshot and staging.plan.time_micros:
@@ -114,7 +115,7 @@ def forget_old_deletes(deletes: Table, destination: DestinationSettings) -> None
         return
     deleted_at = deletes.info().schema.by_name["deleted_at"]
     times = deletes.count_by([deleted_at], {}).select([deleted_at.name])  # One for each batch.
-    oldest = pa.scalar(_oldest_micros(destination), times[0].type)
+    oldest = pa.scalar(oldest_delete_micros(destination), times[0].type)
     old_times = times.filter(pc.field(deleted_at.name) < oldest)
     if len(old_times):
         deletes.delete(old_times)
@@ -173,7 +174,7 @@ def _names_in(table: Struct, names: Collection[str]) -> list[str]:
 
 
 def _retried(staging: Staging) -> Retried:
-    oldest = _oldest_micros(staging.columns.settings.destination)
+    oldest = oldest_delete_micros(staging.columns.settings.destination)
     pieces = staging.pieces
     return Retried(
         files=[piece.rank for piece in pieces if piece.file in staging.plan.retried],
@@ -199,15 +200,16 @@ def _with_shards(rules: MergeRules, staging: Staging, pieces: Sequence[PieceRece
     return replace(rules, has_shards=True)
 
 
-def _open_remembered(staging: Staging, rules: MergeRules) -> Remembered | None:
+def _open_remembered(staging: Staging, rules: MergeRules, merged_by: MergedBy) -> Remembered | None:
     """Returns `<table>_deletes` with the columns that this merge needs, if it has a use for it."""
     table = staging.tables.deletes
     settings = staging.columns.settings
     destination = settings.destination
-    if not (table and destination.remembers_keys and destination.order_by):
+    if not (table and merged_by.remembers_keys and merged_by.order):
         return None
     suffix = generation_suffix(staging.tables.destination.properties())
-    wanted = deletes_schema(rules.table, destination, suffix)
+    key_members = [key.member for key in merged_by.keys]
+    wanted = deletes_schema(rules.table, destination, suffix, key_members, merged_by.order.member)
     if rules.is_truncating:
         wanted = Struct((*wanted.fields, KIND))
     table.refresh()
@@ -217,13 +219,14 @@ def _open_remembered(staging: Staging, rules: MergeRules) -> Remembered | None:
     rows = RememberedRows(
         schema=table.info().schema,
         key_column=f"key{suffix}",
+        key_members=key_members,
         order_column=f"order_by{suffix}",
-        order_member="_".join(rules.order),
+        order_member=merged_by.order.member,
         job=settings.job,
         batch=staging.batch,
         now_micros=staging.work.now_micros,
         first_unseen_batch=first_unseen_batch,
-        oldest_micros=_oldest_micros(destination),
+        oldest_micros=oldest_delete_micros(destination),
     )
     return Remembered(table, rows)
 
@@ -262,10 +265,3 @@ def _closing_time(delivery_micros: int, merger: Merger, rules: MergeRules) -> pa
     if rules.is_ordered_by_file_time:
         return pa.scalar(delivery_micros, pa.timestamp("us", "UTC"))
     return merger.newest_order(rules)
-
-
-def _oldest_micros(destination: DestinationSettings) -> int:
-    """Returns the time before which deletes are forgotten: 0 if they are kept for ever."""
-    if destination.keep_deletes_for_seconds is None:
-        return 0
-    return int((time.time() - destination.keep_deletes_for_seconds) * 1e6)

@@ -4,7 +4,7 @@ The *state tables* are all that a feed keeps besides the destination: the ledger
 for some merges, the remembered deletes. The *side tables* are those without the ledger.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -336,14 +336,23 @@ def create_state_table(
     return table
 
 
-def deletes_schema(table: Struct, destination: DestinationSettings, suffix: str = "") -> Struct:
+def deletes_schema(
+    table: Struct,
+    destination: DestinationSettings,
+    suffix: str = "",
+    key_members: Sequence[str] = (),
+    order_member: str | None = None,
+) -> Struct:
     """Returns the schema of `<table>_deletes`: an upsert's keys and order, named as in the table.
 
-    `suffix` is the table's `generation_suffix`.
+    `suffix` is the table's `generation_suffix`. `key_members` and `order_member` give other names,
+    for columns that have been renamed since their first delete.
     """
     keys = [field for key in destination.keys if (field := table.find(key))]
+    if key_members:
+        keys = [replace(key, name=name) for key, name in zip(keys, key_members, strict=True)]
     path = table.path_to(destination.order_by or "") or ()
-    order = replace(path[-1], name="_".join(field.name for field in path))
+    order = replace(path[-1], name=order_member or "_".join(field.name for field in path))
     return Struct(
         (
             Field("job", STRING),

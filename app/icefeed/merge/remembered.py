@@ -4,6 +4,7 @@ They hold the keys that an upsert has deleted, or the time of each record of a h
 kind TRUNCATION has an order and no key. It has no `deleted_at` either, so it is never forgotten.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -26,6 +27,8 @@ class RememberedRows:
     """The schema of `<table>_deletes`."""
     key_column: str
     """The struct that holds the key. A rebuild starts anew in another."""
+    key_members: Sequence[str]
+    """The members of `key_column`, in the order of the keys. A renamed key keeps its member."""
     order_column: str
     order_member: str
     """The member of `order_column` that holds the value of `order_by`."""
@@ -48,7 +51,7 @@ class RememberedRows:
         oldest = pa.scalar(self.oldest_micros, rows["deleted_at"].type)
         rows = self.without_own(rows.filter(pc.field("deleted_at") >= oldest))
         rows = rows.filter(rows[self.key_column].is_valid())
-        keys = [_member(rows, self.key_column, name) for name in rules.keys]
+        keys = [_member(rows, self.key_column, name) for name in self.key_members]
         order = _member(rows, self.order_column, self.order_member)
         return pa.table([*keys, order], schema=rules.remembered_schema)
 
@@ -62,9 +65,10 @@ class RememberedRows:
 
     def from_keys(self, keys: pa.Table) -> pa.Table:
         """Returns the rows that remember these keys, which are in the `remembered_schema`."""
+        members = keys.drop_columns([ORDER]).rename_columns(list(self.key_members))
         values = {
             "deleted_at": pa.repeat(self.now_micros, len(keys)),
-            self.key_column: self._struct(self.key_column, keys.drop_columns([ORDER])),
+            self.key_column: self._struct(self.key_column, members),
         }
         return self._rows(values, keys[ORDER])
 

@@ -55,7 +55,7 @@ def with_exact_marks(
     schema: Struct, columns: Sequence[_ColumnName], table: Table | None = None
 ) -> Struct:
     """Returns the schema with `exact` on these columns. `table` is the one that has the schema."""
-    lasting = _lasting_names(table) if table and columns else {}
+    lasting = lasting_names(table) if table and columns else {}
     listed = set(_as_lasting_names(columns, lasting))
 
     def mark(field: Field, above: Path) -> Field:
@@ -86,14 +86,14 @@ def record_inferred(table: Table, schema: Struct) -> None:
     listed = listed_columns(properties, INFERRED_KEY)
     if not listed and not _exact_paths(schema):
         return
-    lasting = _lasting_names(table)
+    lasting = lasting_names(table)
     columns = _as_lasting_names(listed, lasting)
     columns += [lasting.get(path, path) for path in _exact_paths(schema)]
     if set(columns) != set(listed):
         table.set_properties({INFERRED_KEY: _encoded(columns)})
 
 
-def _lasting_names(table: Table) -> dict[Path, _ColumnName]:
+def lasting_names(table: Table) -> dict[Path, _ColumnName]:
     """Maps each column's path to what the column is known by even after a rename."""
     info = table.info()
     if info.physical_names is not None:

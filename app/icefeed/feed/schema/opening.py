@@ -10,11 +10,13 @@ from icefeed.errors import ConfigError, IcefeedError, NeedsSpark
 from icefeed.feed.engine import Engine
 from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.inferred import inferred_properties, record_inferred
+from icefeed.feed.schema.merged_by import check_merge_config
 from icefeed.feed.schema.sampling import Sampler, computed_columns
 from icefeed.feed.source import Source
 from icefeed.formats.isolation import close_isolated_reader
 from icefeed.formats.reader import Piece
 from icefeed.ledger.tables import (
+    FoundTables,
     Tables,
     complete_tables,
     configured_retention,
@@ -78,7 +80,7 @@ def open_tables(
         if columns.awaits_sample:
             _sample_function(engine, source, sampler, columns, records)
         destination = _create_destination(settings, catalog, columns, records)
-    _fit_destination(settings, destination, columns, records)
+    _fit_destination(settings, destination, columns, records, existing)
     tables = complete_tables(catalog, settings.destination, destination, existing)
     _fit_side_tables(columns, tables)
     if records:
@@ -105,7 +107,7 @@ def fit_tables_to_config(columns: Columns, tables: Tables) -> None:
     records = columns.records(tables.ledger)
     if records is None and columns.has_source_schema:
         raise IcefeedError("The files' schema has not been inferred yet. Run the job first.")
-    _fit_destination(columns.settings, tables.destination, columns, records)
+    _fit_destination(columns.settings, tables.destination, columns, records, tables)
     _fit_side_tables(columns, tables)
 
 
@@ -181,10 +183,15 @@ def _create_destination(
 
 
 def _fit_destination(
-    settings: Settings, table: Table, columns: Columns, records: Struct | None
+    settings: Settings,
+    table: Table,
+    columns: Columns,
+    records: Struct | None,
+    existing: Tables | FoundTables,
 ) -> None:
     """Sets the config's properties, adds its new fields, and warns of another partitioning."""
     schema = columns.planned_schema(columns.schema_of(table), records)
+    check_merge_config(columns.settings, existing)
     set_config_properties(settings, table)
     grow(table, schema, "the config")
     info = table.info()

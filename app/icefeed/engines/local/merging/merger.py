@@ -157,7 +157,9 @@ class LocalMerger:
         rows = remembered.rows
         key = rows.schema.by_name[rows.key_column].type
         assert isinstance(key, Struct)
-        files = with_possible_keys(table.files(), self._key_filter, key.fields)
+        members = zip(rows.key_members, rules.keys, strict=True)
+        key_fields = [replace(key.by_name[member], name=name) for member, name in members]
+        files = with_possible_keys(table.files(), self._key_filter, key_fields)
         scan = Scan(
             rows.columns_to_read,
             rules.remembered_schema,

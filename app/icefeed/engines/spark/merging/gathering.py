@@ -76,10 +76,13 @@ def held_back_updates(
 def _select_lines(task: MergeTask, kind: str, names: dict[str, str], has_few_keys: bool) -> str:
     """Returns the query for one kind of line. `names` has the table or view of each kind."""
     key_fields = task.key_columns.fields
-    parent = ["t"]
+    paths = [["t", key.name] for key in key_fields]
     if kind == REMEMBERED and task.remembered:
-        parent.append(task.remembered.key_column)
-    keys = [f"CAST({quoted(*parent, key.name)} AS {type_sql(key.type)})" for key in key_fields]
+        paths = [["t", task.remembered.key_column, name] for name in task.remembered.key_members]
+    keys = [
+        f"CAST({quoted(*path)} AS {type_sql(key.type)})"
+        for path, key in zip(paths, key_fields, strict=True)
+    ]
 
     columns = task.columns_of(kind)
     members = ", ".join(quoted("t", field.name) for field in columns.fields)
