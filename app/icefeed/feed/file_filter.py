@@ -22,6 +22,7 @@ from icefeed.ledger.skips import (
     OVERWRITTEN,
     PUT_ASIDE,
     SKIPS,
+    SUPERSEDED,
     UNCHANGED,
     UNCOMMITTED,
 )
@@ -37,6 +38,7 @@ _NEW_FULL_LOAD = (
     "DMS has written the full load again. Once all its parts are there, run `icefeed rebuild`, "
     "which makes the table of the new load and the changes after it"
 )
+_BEFORE_FULL_LOAD = "it is older than DMS's new full load, from which the table was rebuilt"
 _OWN_COPY = "it is the copy of a loaded file, which source.after_load has moved there"
 # Once a part is this old, its writer's commit is only looked for at the job's start.
 _AWAITED_SECONDS = 24 * 3600
@@ -82,6 +84,7 @@ class FileFilter:
         known = self._own_copies(files)
         known |= self._repeats([file for file in files if file not in known])
         known |= self._loaded_before_move([file for file in files if file not in known])
+        known |= self._before_full_load([file for file in files if file not in known])
         decision = self._ledger.index.by_path([file for file in files if file not in known])
         self._admit_lost_paths(decision)
 
@@ -245,6 +248,16 @@ class FileFilter:
                 rows[file] = FileResult(file, Outcome.SKIPPED, OVERWRITTEN, why)
         return rows
 
+    def _before_full_load(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
+        """Returns the rows of files that a new full load has made obsolete before their turn."""
+        rows = {}
+        for folder, start_micros in self._ledger.state.full_load_starts.items():
+            present_folder = self.moved_to(folder)
+            for file in files:
+                if file.modified_micros < start_micros and is_in(file.url, present_folder):
+                    rows[file] = before_full_load_row(file)
+        return rows
+
     def _admit_lost_paths(self, decision: FileDecision) -> None:
         """Lets files load that were to be skipped as overwritten, if their path has no rows left.
 
@@ -277,6 +290,11 @@ def is_part_of_full_load(file: SourceFile, settings: Settings) -> bool:
     """
     is_replica = settings.source.changes == "dms" and settings.destination.mode == "upsert"
     return is_replica and not settings.has_deliveries and bool(FULL_LOAD.match(file.name))
+
+
+def before_full_load_row(file: SourceFile) -> FileResult:
+    """Returns the ledger's row for an unread file that is older than DMS's new full load."""
+    return FileResult(file, Outcome.SKIPPED, SUPERSEDED, _BEFORE_FULL_LOAD)
 
 
 def repeat_row(file: SourceFile, entry: Entry) -> FileResult:

@@ -102,6 +102,8 @@ class State:
     """`after_load` may have taken away any part of a delivery that was recorded by this time."""
     archives: tuple[tuple[str, str], ...] = ()
     """Each folder that files have been moved from, with the one that they went to."""
+    full_load_starts: dict[str, int] = field(default_factory=dict)
+    """For each folder that was rebuilt from a new full load of DMS, the time of its first part."""
     unknown: dict[str, Any] = field(default_factory=dict)
     """The keys that a later release has added, which are handed on as they are."""
 

@@ -12,6 +12,7 @@ from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import IcefeedError
 from icefeed.feed.deliveries.planning import DeliveryRequest
 from icefeed.feed.feed import OpenFeed
+from icefeed.feed.file_filter import before_full_load_row
 from icefeed.feed.plan import Outcomes
 from icefeed.formats.rows.path_fields import path_values
 from icefeed.ledger.entries import READ, REBUILD, Entry, with_amendments
@@ -129,7 +130,13 @@ class RebuildFiles:
             rows = replay.rows_for([result for result in results if result.file not in new])
             rows += with_amendments([result for result in results if result.file in new], replaced)
             rows += [entry.amended_to(Outcome.REPLACED, SUPERSEDED) for entry in superseded]
-            return Outcomes(rows, results, self._state_after(steps, results), must_record=True)
+            rows += [
+                replace(before_full_load_row(entry.file), amends_batch=entry.batch)
+                for entry in full_load.unresolved
+            ]
+            state = self._state_after(steps, results)
+            state = replace(state, full_load_starts={**state.full_load_starts, **full_load.starts})
+            return Outcomes(rows, results, state, must_record=True)
 
         return RebuildInput(replay, steps, copies, outcomes)
 

@@ -4,8 +4,8 @@ A load sorts before every change. So a change from before the new load would und
 a part of the old load that the new one lacks would bring back deleted rows.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from icefeed.discovery.paths.folder import is_in
 from icefeed.feed.feed import OpenFeed
@@ -24,11 +24,16 @@ class NewFullLoad:
     """The parts that have new content at a known path."""
     obsolete: Sequence[Entry] = ()
     """The loaded versions that those parts replace, or that were written before the load began."""
+    unresolved: Sequence[Entry] = ()
+    """The files from before the load that have failed or were skipped."""
+    starts: Mapping[str, int] = field(default_factory=dict)
+    """The time at which the load began, for each folder that has a new one."""
 
 
 def find_new_full_load(feed: OpenFeed, loaded: Sequence[Entry]) -> NewFullLoad:
     """Compares the source with the versions that have loaded. Each folder has a load of its own."""
-    skipped = [entry for entry in feed.trouble.unresolved() if entry.result.reason == OVERWRITTEN]
+    unresolved = feed.trouble.unresolved()
+    skipped = [entry for entry in unresolved if entry.result.reason == OVERWRITTEN]
     files = (entry.file for entry in (*loaded, *skipped))
     known = {file.url: file for file in files if is_part_of_full_load(file, feed.settings)}
     present, _ = feed.look_up(known.values(), retimed=set(known.values()))
@@ -55,12 +60,16 @@ def find_new_full_load(feed: OpenFeed, loaded: Sequence[Entry]) -> NewFullLoad:
         first_part = min(url for url in known if _folder(url) == folder)
         starts[folder] = written[first_part]
 
-    def is_obsolete(file: SourceFile) -> bool:
+    def is_older(file: SourceFile) -> bool:
         micros = written.get(file.url, file.modified_micros)
-        is_older = any(micros < start and is_in(file.url, top) for top, start in starts.items())
-        return is_older or file.url in rewritten
+        return any(micros < start and is_in(file.url, top) for top, start in starts.items())
 
-    return NewFullLoad(parts, [entry for entry in loaded if is_obsolete(entry.file)])
+    return NewFullLoad(
+        parts,
+        obsolete=[e for e in loaded if is_older(e.file) or e.file.url in rewritten],
+        unresolved=[e for e in unresolved if is_older(e.file) and e.file.url not in rewritten],
+        starts=starts,
+    )
 
 
 def _folder(url: str) -> str:
