@@ -214,8 +214,10 @@ def _open_remembered(staging: Staging, rules: MergeRules, merged_by: MergedBy) -
         wanted = Struct((*wanted.fields, KIND))
     table.refresh()
     grow(table, grown(table.info().schema, wanted), "the keys")
-    # A rebuild's steps are one batch, and each must know the deletes of those before.
-    first_unseen_batch = staging.batch + 1 if staging.plan.action == REBUILD else staging.batch
+    first_unseen_batch = staging.plan.first_lost_batch or staging.batch
+    if staging.plan.action == REBUILD:
+        # A rebuild's steps are one batch, and each must know the deletes of those before.
+        first_unseen_batch = staging.batch + 1
     rows = RememberedRows(
         schema=table.info().schema,
         key_column=f"key{suffix}",

@@ -67,6 +67,8 @@ class Plan:
     """Whether the keys that its files lack are to be deleted."""
     copies: Mapping[SourceFile, SourceFile] = field(default_factory=dict)
     """Where those of `files` are that have been moved."""
+    first_lost_batch: int | None = None
+    """The first batch that a rollback has removed. The deletes remembered since do not count."""
     custom_staging: Callable[[int, int], AbstractContextManager[StagedRows]] | None = None
     """Takes the stager's place, given the batch's number and start, if it replaces the schema."""
 
