@@ -44,3 +44,14 @@ def test_changes_that_had_failed_stay_out_and_are_resolved(feed, is_removed):
     feed.retry()
     assert feed.by_id("note") == {1: "new"}
     assert feed.status().is_well
+
+
+def test_they_load_once_a_rollback_of_the_rebuild_is_accepted(feed):
+    before = feed.version()
+    write(feed, 1, OLD_CHANGES, "I,5,changed\n")
+    write(feed, 10, "LOAD00000001", "1,new\n")
+    feed.rebuild()
+    feed.roll_back(before)
+    feed.undo()
+    feed.run()
+    assert feed.by_id("note") == {1: "old", 5: "changed"}

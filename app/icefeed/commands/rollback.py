@@ -19,6 +19,7 @@ from icefeed.ledger import runs
 from icefeed.ledger.entries import READ, REBUILD, Entry
 from icefeed.ledger.protocol import StagedRows
 from icefeed.ledger.skips import ROLLED_BACK
+from icefeed.ledger.state import SettledRollback, State
 from icefeed.logs import log
 from icefeed.tables.staged import Staged, StagedFiles
 from icefeed.tables.table import RolledBack
@@ -53,12 +54,28 @@ class AfterRollback:
         destination = self._feed.tables.destination
         destination.accepts_rollback = True
         try:
-            result = self._feed.correct(lambda: plan(self._last_surviving_batch()))
+            result = self._feed.correct(lambda: self._plan_settling(plan))
         finally:
             destination.accepts_rollback = False
         # Clears the recorded failure. Otherwise `status` would still advise undoing the rollback.
         runs.update_runs(lambda: self._feed.tables.ledger, self._settings.job, runs.Runs.working)
         return result
+
+    def _plan_settling(self, make_plan: Callable[[int], Plan]) -> Plan:
+        """Returns the plan for the surviving batch, made to note the rollback in the job's state.
+
+        That lets the next writer clear up after the removed batches, should this one crash.
+        """
+        surviving = self._last_surviving_batch()
+        plan = make_plan(surviving)
+        rollback = SettledRollback(surviving, batch=self._ledger.last_batch + 1)
+
+        def outcomes(results: list[FileResult]) -> Outcomes:
+            planned = plan.outcomes(results)
+            state = planned.state or self._feed.recorder.state()
+            return replace(planned, state=replace(state, rollback=rollback))
+
+        return replace(plan, outcomes=outcomes, first_lost_batch=surviving + 1)
 
     def _last_surviving_batch(self) -> int:
         """Returns the surviving batch. Raises if there was no rollback, or the history is gone."""
@@ -191,7 +208,9 @@ class AfterRollback:
                 log.warning("%s: %s.", entry.file.url, _REJECTS_LOST)
             rows[entry.file.identity] = self._feed.recorder.with_lineage_of(entry, restored)
         undone = [row for row in rows.values() if row.outcome == Outcome.UNDONE]
-        plan = Plan("undo", lambda _: Outcomes(list(rows.values()), undone, must_record=True))
+        state = self._state_after_accepting(surviving)
+        outcomes = Outcomes(list(rows.values()), undone, state, must_record=True)
+        plan = Plan("undo", lambda _: outcomes)
         if not self._removed_a_redefinition(surviving):
             return plan
         # Delta's rollback has brought back the old schema itself, which the config need not fit
@@ -199,6 +218,13 @@ class AfterRollback:
         table = self._feed.tables.destination
         staged = self._stage_old_definition(surviving) or StagedFiles(table.info(), [])
         return replace(plan, custom_staging=lambda *_: nullcontext(StagedRows([], staged, {})))
+
+    def _state_after_accepting(self, surviving: int) -> State:
+        """Returns the job's state without the full loads of the rebuilds that were removed."""
+        before = State()
+        if surviving:
+            before = State.decode(self._ledger.reader.record(surviving)["job_state"])
+        return replace(self._feed.recorder.state(), full_load_starts=before.full_load_starts)
 
     def _returned_entries(self, surviving: int) -> list[Entry]:
         """Returns the entries that the removed batches had superseded, whose rows are back."""

@@ -14,6 +14,7 @@ from icefeed.formats.rows.stored_rejects import StoredRejects
 from icefeed.ledger.entries import Entries, Entry
 from icefeed.ledger.keys import hash_key
 from icefeed.ledger.reader import LedgerReader, read
+from icefeed.ledger.state import State
 from icefeed.ledger.tables import Tables
 from icefeed.schema.causes import BadRow, RejectCode
 from icefeed.storage.files import SourceFile, escape_surrogates
@@ -147,9 +148,23 @@ def delete_void(tables: Tables, job: str, batch: int) -> None:
 
 
 def delete_superseded(tables: Tables, job: str, batch: int) -> None:
-    """Deletes the rejects of the entries that this batch has amended."""
+    """Deletes the rejects of the entries that this batch has amended.
+
+    If it has settled a rollback, the deletes that the removed batches remembered go too. They must
+    stay until it has landed, since the rollback can be reversed until then.
+    """
     for keys in _superseded(tables, job, batch):
         tables.rejects.delete(keys)
+    if tables.deletes and (removed := _rolled_back_batches(tables, job, batch)):
+        tables.deletes.delete(pa.table({"job": [job] * len(removed), "batch": list(removed)}))
+
+
+def _rolled_back_batches(tables: Tables, job: str, batch: int) -> range:
+    """Returns the batches that a rollback has removed, if this batch has settled one."""
+    rollback = State.decode(LedgerReader(tables.ledger, job).record(batch)["job_state"]).rollback
+    if rollback is None or rollback.batch != batch:
+        return range(0)
+    return range(rollback.surviving + 1, batch)
 
 
 def _superseded(tables: Tables, job: str, batch: int) -> list[pa.Table]:

@@ -69,6 +69,14 @@ class ClearingPosition:
 
 
 @dataclass(frozen=True)
+class SettledRollback:
+    """A rollback that removed the batches after `surviving`, and the `batch` that settled it."""
+
+    surviving: int
+    batch: int
+
+
+@dataclass(frozen=True)
 class State:
     """What a job remembers from batch to batch, besides its files.
 
@@ -104,6 +112,8 @@ class State:
     """Each folder that files have been moved from, with the one that they went to."""
     full_load_starts: dict[str, int] = field(default_factory=dict)
     """For each folder that was rebuilt from a new full load of DMS, the time of its first part."""
+    rollback: SettledRollback | None = None
+    """The last rollback that was reloaded or accepted."""
     unknown: dict[str, Any] = field(default_factory=dict)
     """The keys that a later release has added, which are handed on as they are."""
 
