@@ -106,10 +106,17 @@ def _common_type(
         is_certain = all(_becomes_double(operand, FLOAT in scalars) for operand in operands)
         return DOUBLE if is_certain else None
     if names <= NUMBERS:
+        if scalars & {INT, BIGINT} and any(map(_is_beyond_bigint, operands)):
+            return None  # Spark then answers true or false, even for null.
         return _common_exact_type(scalars)
     if names <= (TIMES | {"string"} if reads_text_as_time else TIMES):
         return _common_time_type(operands, scalars, session)
     return None
+
+
+def _is_beyond_bigint(operand: Operand) -> bool:
+    node = operand.node
+    return isinstance(node, Literal) and not -(2**63) <= Decimal(node.text) <= 2**63 - 1
 
 
 def _becomes_double(operand: Operand, meets_float: bool) -> bool:
