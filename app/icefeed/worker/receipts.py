@@ -87,6 +87,10 @@ class PieceReceipt:
     rows_rescued: int = 0
     rows_unreadable: int = 0
     """Rescued rows of which nothing but the text could be kept."""
+    rescued_rejects: int = 0
+    """Rescued rows that were then rejected, and so are not among `rows_rescued`."""
+    unreadable_rejects: int = 0
+    """The same for `rows_unreadable`, unless what rejected them is a rule of the user's."""
     rows_overtaken: int = 0
     """Rejects whose key has had a newer record since. They do not count as bad rows."""
     rows_against_rules: int = 0
@@ -109,8 +113,8 @@ class PieceReceipt:
         """Adds a part's rows and rejects to the totals."""
         self.rows_loaded += part.rows.num_rows
         self.rows_rejected += len(part.rejects)
-        self.rows_rescued += part.rescued
-        self.rows_unreadable += len(part.unreadable)
+        if part.rescued:
+            self._count_rescued(part)
         bad = [reject for reject in part.rejects if reject.cause.code != RejectCode.OVERTAKEN]
         self.rows_overtaken += len(part.rejects) - len(bad)
         self.rows_against_rules += sum(reject.cause.code not in _BUILT_IN_CODES for reject in bad)
@@ -118,6 +122,16 @@ class PieceReceipt:
         if examples and not self.first_reject:
             self.first_reject = describe_reject(examples[0], part.member)
         self.limit_unknown_fields()
+
+    def _count_rescued(self, part: Part) -> None:
+        """Counts the rescued rows. One that is rejected after all is bad only once, as a reject."""
+        codes = {reject.record: reject.cause.code for reject in part.rejects}
+        rejected = sum(record in codes for record in part.rescued)
+        self.rescued_rejects += rejected
+        self.rows_rescued += len(part.rescued) - rejected
+        rejected = sum(codes.get(row.record) in _BUILT_IN_CODES for row in part.unreadable)
+        self.unreadable_rejects += rejected
+        self.rows_unreadable += len(part.unreadable) - rejected
 
     def as_read(self) -> "PieceReceipt":
         """Returns the counts as they were before any check or limit rejected a row."""
@@ -128,6 +142,8 @@ class PieceReceipt:
             rows_loaded=self.rows_loaded + refused,
             rows_rejected=self.rows_rejected - refused,
             rows_against_rules=self.rows_against_rules - by_checks,
+            rows_rescued=self.rows_rescued + self.rescued_rejects,
+            rows_unreadable=self.rows_unreadable + self.unreadable_rejects,
         )
 
     def limit_unknown_fields(self) -> None:

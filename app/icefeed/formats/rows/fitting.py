@@ -34,8 +34,8 @@ class Part:
     rejects: list[Reject]
     record: Callable[[int], Record] | None
     """Returns the original of the row at an index."""
-    rescued: int = 0
-    """How many of the rows load in spite of a bad value."""
+    rescued: list[Record] = field(default_factory=list)
+    """The records that gave a row in spite of a bad value. A later step may still reject them."""
     unreadable: list[Reject] = field(default_factory=list)
     """The rescued rows of which nothing but the text could be kept."""
     member: str | None = None
@@ -162,7 +162,7 @@ class Fitter:
             row = kept[index]
             return row.unreadable.record if row.unreadable else chunk.record(row.position)
 
-        rescued = sum(row.has_bad_value for row in kept)
+        rescued = [record(index) for index, row in enumerate(kept) if row.has_bad_value]
         part = Part(result.rows, rejects, record, rescued=rescued, unreadable=unreadable)
         return part, [row.position for row in kept]
 
