@@ -153,3 +153,16 @@ class Or(Expression):
 
     def evaluate(self, sources: Sources) -> Values:
         return reduce(pc.or_kleene, (operand.evaluate(sources) for operand in self.operands))
+
+
+def columns_in(expression: Expression) -> list[Column]:
+    """Returns the columns that an expression reads, each once."""
+    if isinstance(expression, Column):
+        return [expression]
+    operands: list[Expression] = []
+    for member in vars(expression).values():
+        if isinstance(member, Expression):
+            operands.append(member)
+        elif isinstance(member, tuple):
+            operands += member
+    return list(dict.fromkeys(column for operand in operands for column in columns_in(operand)))

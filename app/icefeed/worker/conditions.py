@@ -74,6 +74,8 @@ class RowConditions:
     delete_when: Expression | None = None
     checks: tuple[Check, ...] = ()
     limits: tuple[Limit, ...] = ()
+    undecided: tuple[Limit, ...] = ()
+    """They reject the records for which `where` or `delete_when` has no answer."""
 
     @cached_property
     def output_schema(self) -> pa.Schema:
@@ -99,10 +101,13 @@ class RowConditions:
             causes.update(dict.fromkeys(indexes.tolist(), cause))
             is_kept[indexes] = False
 
+        for limit in self.undecided:
+            reject(limit.is_broken.is_true(sources), BadRow(limit.field, limit.reason, limit.code))
+        is_checked = is_kept & ~is_delete
         warnings = {}
         stops = {}
         for check in self.checks:
-            is_broken = Not(check.condition).is_true(sources) & is_wanted & ~is_delete
+            is_broken = Not(check.condition).is_true(sources) & is_checked
             if check.otherwise == "warn":
                 warnings[check.name] = is_broken
             elif check.otherwise == "fail":

@@ -1,19 +1,29 @@
 """Compiles the config's conditions for the workers, or says why Spark must run them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
 
-from icefeed.conditions.expressions import Column, Comparison, Constant, Expression, Or
+from icefeed.conditions.expressions import (
+    And,
+    Column,
+    Comparison,
+    Constant,
+    Expression,
+    Or,
+    columns_in,
+)
 from icefeed.conditions.session import SessionSettings
 from icefeed.conditions.syntax import NotSimple
 from icefeed.config.settings import Settings
 from icefeed.errors import NeedsSpark
+from icefeed.formats.changes.placeholders import PLACEHOLDER
+from icefeed.merge.undecided import IsPlaceholder, assuming, is_undecided
 from icefeed.merge.update_when import NEW, OLD, SimpleUpdateWhen
 from icefeed.schema.own_columns import CHANGE_OP
 from icefeed.schema.types import Struct
-from icefeed.worker.conditions import BATCH, Check, RowConditions
+from icefeed.worker.conditions import BATCH, Check, Limit, RowConditions
 
 
 def record_conditions(
@@ -39,7 +49,36 @@ def record_conditions(
         for name, check in settings.transform.checks.items()
     )
     delete_when = Or(tuple(deletes)) if deletes else None
-    return RowConditions(records, settings.destination.is_keyed, where, delete_when, checks)
+    conditions = RowConditions(records, settings.destination.is_keyed, where, delete_when, checks)
+    if settings.source.changes == "debezium" and conditions.is_keyed:
+        return _minding_placeholders(conditions)
+    return conditions
+
+
+def _minding_placeholders(conditions: RowConditions) -> RowConditions:
+    """Has a value that Debezium did not send pass a check, and decide no other condition."""
+    where = conditions.where
+    undecided: list[Limit] = []
+    if where:
+        undecided += _undecided_limits("transform.where", where)
+        where = assuming(True, where)
+    if conditions.delete_when:
+        undecided += _undecided_limits("destination.delete_when", conditions.delete_when)
+    checks = tuple(replace(c, condition=assuming(True, c.condition)) for c in conditions.checks)
+    return replace(conditions, where=where, checks=checks, undecided=tuple(undecided))
+
+
+def _undecided_limits(key: str, condition: Expression) -> Iterator[Limit]:
+    """Yields a limit for each column that the condition reads. Its code is the key's last word."""
+    for column in columns_in(condition):
+        if column.path == (CHANGE_OP.name,):
+            continue
+        reason = (
+            f"{key} depends on this unchanged value, which Debezium did not send; have the "
+            f"condition say what holds if the value = '{PLACEHOLDER}', and retry"
+        )
+        is_broken = And((IsPlaceholder(column), is_undecided(condition)))
+        yield Limit(is_broken, ".".join(column.path), reason, code=key.rpartition(".")[2])
 
 
 def compile_update_when(
