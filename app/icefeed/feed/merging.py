@@ -3,13 +3,14 @@
 `merge/` has the rules, and an engine's `Merger` runs them on its workers.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.conditions.expressions import columns_in
 from icefeed.config.settings import DestinationSettings
 from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.schema.fields import own_columns
@@ -30,6 +31,7 @@ from icefeed.tables.marker import generation_suffix
 from icefeed.tables.staged import Staged
 from icefeed.tables.table import Table
 from icefeed.worker import rounds
+from icefeed.worker.conditions import RowConditions
 from icefeed.worker.receipts import FileResult, Outcome, PieceReceipt
 from icefeed.worker.tasks import Task
 from icefeed.worker.work import Work
@@ -92,7 +94,7 @@ def stage_merge(
         rules = _with_truncation(rules, remembered)
     if staging.plan.is_snapshot and staging.plan.time_micros:
         # A key whose record was rejected is not missing.
-        with_rejects = {result.file for result in results if result.rows_rejected}
+        with_rejects = {result.file: result for result in results if result.rows_rejected}
         if not with_rejects or _keep_keys_of(with_rejects, staging, merger, rules):
             closing_time = _closing_time(staging.plan.time_micros, merger, rules)
             rules = replace(rules, deletes_missing=True, closing_time=closing_time)
@@ -247,17 +249,35 @@ def _with_truncation(rules: MergeRules, remembered: Remembered) -> MergeRules:
 
 
 def _keep_keys_of(
-    files: Collection[SourceFile], staging: Staging, merger: Merger, rules: MergeRules
+    files: Mapping[SourceFile, FileResult], staging: Staging, merger: Merger, rules: MergeRules
 ) -> bool:
-    """Reads these files again for their keys alone. Returns whether every key could be read."""
+    """Reads these files again for their keys alone. Returns whether that gave the right keys.
+
+    Those are the keys of all their records, except for those that `where` has left out.
+    """
     transform = staging.columns.settings.transform
     if transform.sql or transform.python:  # It may compute the keys.
         return False
-    plan = staging.work.plan.for_keys(list(rules.keys))
-    reader = merger.key_reader(replace(staging.work, plan=plan, refusals=(), conditions=None))
+    conditions = staging.work.conditions
+    if transform.where and not conditions:  # Only Spark's SQL can tell which keys it leaves out.
+        return False
+    key_filter = None
+    in_where = []
+    if conditions and conditions.where and any(file.rows_filtered for file in files.values()):
+        keys = Struct(tuple(conditions.columns.by_name[name] for name in rules.keys))
+        key_filter = RowConditions(keys, is_keyed=True, where=conditions.where)
+        in_where = [column.path[0] for column in columns_in(conditions.where)]
+    plan = staging.work.plan.for_keys(list(rules.keys), unchanged=in_where)
+    reader = merger.key_reader(replace(staging.work, plan=plan, refusals=(), conditions=key_filter))
     tasks = [Task((piece,)) for piece in staging.pieces if piece.file in files]
     results = rounds.stage(tasks, reader, plan)
-    return all(result.outcome == Outcome.LOADED and not result.rows_rejected for result in results)
+    # If more are filtered than before, a rejected record is among them, and its key would be lost.
+    return all(
+        result.outcome == Outcome.LOADED
+        and not result.rows_rejected
+        and result.rows_filtered == files[result.file].rows_filtered
+        for result in results
+    )
 
 
 def _closing_time(delivery_micros: int, merger: Merger, rules: MergeRules) -> pa.Scalar | None:

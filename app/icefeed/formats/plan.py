@@ -172,10 +172,15 @@ class ReadPlan:
         """The schema of the rows that a reader gives, after any Python transform."""
         return self.transform.schema if self.transform else self.schema
 
-    def for_keys(self, keys: Collection[str]) -> "ReadPlan":
-        """Returns a plan that rejects a record only if these fields cannot be read."""
+    def for_keys(self, keys: Collection[str], unchanged: Collection[str] = ()) -> "ReadPlan":
+        """Returns a plan that rejects a record only if these fields cannot be read.
+
+        The fields in `unchanged` are read as always, with their defaults and rules.
+        """
 
         def lenient(original: Field) -> Field:
+            if original.name in unchanged:
+                return original
             is_key = original.name in keys
             keeps_type = is_key or original.type == BINARY or not original.fed
             type_ = original.type if keeps_type else STRING
