@@ -12,7 +12,9 @@ import pyarrow as pa
 
 from icefeed.merge.arrays import NONE, Flags, Indexes, column, defaults, take, take_or, to_flags
 from icefeed.merge.placeholders import are_placeholders
+from icefeed.merge.rescued import joined_rescues
 from icefeed.merge.timeline import Timeline
+from icefeed.schema.rescue import RESCUED
 from icefeed.worker.positions import IS_DELETE, POSITION
 
 
@@ -90,7 +92,23 @@ class Fold:
             return values.take(self.last_records)
         if base is None:
             base = pa.nulls(len(self.keys), values.type)
+        if name == RESCUED.name and name in self._rules.own_columns:
+            return self._fold_rescued(values, base, self._may_give(name))
         return self._fold_values(values, base, self._may_give(name))
+
+    def _fold_rescued(self, values: pa.Array, base: pa.Array, may_give: Flags) -> pa.Array:
+        """Folds `_rescued_data`, to which a patch adds, since it keeps the row's other values."""
+        whole = self._timeline.last_by_key(may_give & self._is_whole)
+        is_after_whole = np.arange(len(values)) > whole[self._timeline.keys]
+        patches = np.flatnonzero(may_give & is_after_whole & to_flags(values.is_valid()))
+        folded = take_or(values, whole[self.keys], base)
+        if not len(patches):
+            return folded
+        texts = folded.to_pylist()
+        rows = np.searchsorted(self.keys, self._timeline.keys[patches]).tolist()
+        for row, text in zip(rows, values.take(patches).to_pylist(), strict=True):
+            texts[row] = joined_rescues(texts[row], text)
+        return pa.array(texts, values.type)
 
     def _fold_values(self, values: pa.Array, base: pa.Array, may_give: Flags) -> pa.Array:
         givers = self._last_givers(values, may_give)
