@@ -41,7 +41,7 @@ class Expression(ABC):
 
 
 @dataclass(frozen=True)
-class Column(Expression):
+class ColumnValue(Expression):
     """A column, or a member of it."""
 
     source: str
@@ -155,9 +155,9 @@ class Or(Expression):
         return reduce(pc.or_kleene, (operand.evaluate(sources) for operand in self.operands))
 
 
-def columns_in(expression: Expression) -> list[Column]:
+def columns_in(expression: Expression) -> list[ColumnValue]:
     """Returns the columns that an expression reads, each once."""
-    if isinstance(expression, Column):
+    if isinstance(expression, ColumnValue):
         return [expression]
     operands: list[Expression] = []
     for member in vars(expression).values():

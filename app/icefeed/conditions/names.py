@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from difflib import get_close_matches
 
-from icefeed.conditions.expressions import Column
+from icefeed.conditions.expressions import ColumnValue
 from icefeed.conditions.syntax import Name, NotSimple
 from icefeed.errors import ConfigError
 from icefeed.schema.types import Field, Scalar, Struct, Type
 
 
-def resolve(name: Name, schemas: Mapping[str, Struct], key: str) -> tuple[Column, Type]:
+def resolve(name: Name, schemas: Mapping[str, Struct], key: str) -> tuple[ColumnValue, Type]:
     """Returns the column or member and its type. `schemas` has the columns of each qualifier.
 
     Raises ConfigError at `key` if there is none.
@@ -33,7 +33,7 @@ def resolve(name: Name, schemas: Mapping[str, Struct], key: str) -> tuple[Column
         if field is None:
             raise _unknown(name, member, [each.name for each in parent.fields], key)
         path.append(field.name)
-    return Column(source, tuple(path)), field.type
+    return ColumnValue(source, tuple(path)), field.type
 
 
 def _unqualified(name: Name, schemas: Mapping[str, Struct], key: str) -> tuple[str, Field]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from icefeed.conditions.expressions import (
     And,
-    Column,
+    ColumnValue,
     Comparison,
     Constant,
     Expression,
@@ -27,7 +27,7 @@ from icefeed.merge.placeholders import are_placeholders
 
 @dataclass(frozen=True)
 class IsPlaceholder(Expression):
-    column: Column
+    column: ColumnValue
 
     def evaluate(self, sources: Sources) -> Values:
         return pa.array(are_placeholders(self.column.evaluate(sources)))
@@ -40,7 +40,7 @@ def assuming(answer: bool, condition: Expression) -> Expression:
             return type(condition)(tuple(assuming(answer, operand) for operand in operands))
         case Not(operand):
             return Not(assuming(not answer, operand))
-        case IsNull(Column()):  # The placeholder never stands for null.
+        case IsNull(ColumnValue()):  # The placeholder never stands for null.
             return condition
     if _looks_for_placeholder(condition):
         return condition

@@ -29,7 +29,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Limit:
+class RowLimit:
     """Something that the table or the merge cannot take, and the reject that it makes."""
 
     is_broken: Expression
@@ -73,8 +73,8 @@ class RowConditions:
     where: Expression | None = None
     delete_when: Expression | None = None
     checks: tuple[Check, ...] = ()
-    limits: tuple[Limit, ...] = ()
-    undecided: tuple[Limit, ...] = ()
+    limits: tuple[RowLimit, ...] = ()
+    undecided: tuple[RowLimit, ...] = ()
     """They reject the records for which `where` or `delete_when` has no answer."""
 
     @cached_property

@@ -62,7 +62,7 @@ class LocalChange:
 
 
 @dataclass
-class StagedChange(Staged):
+class StagedLocalChange(Staged):
     """A change, and the way to make it again if another writer commits first."""
 
     change: LocalChange | None

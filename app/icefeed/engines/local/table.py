@@ -23,7 +23,7 @@ from pyiceberg.table.update import (
 from icefeed.engines.iceberg.applying import TOLERATED_SKEW_MILLIS, latest_millis
 from icefeed.engines.iceberg.failures import translated
 from icefeed.engines.iceberg.file_io import StoreIO
-from icefeed.engines.local.changes import LocalChange, RemovedRows, RowRemover, StagedChange
+from icefeed.engines.local.changes import LocalChange, RemovedRows, RowRemover, StagedLocalChange
 from icefeed.engines.local.drafts import draft_commit, in_memory
 from icefeed.engines.local.limits import Limits, can_take_delete_files, spark_if_unparsable
 from icefeed.engines.local.planning import plan_files
@@ -217,17 +217,17 @@ class LocalTable(IcebergTable):
 
     def stage_change(
         self, info: TableInfo, change: LocalChange, merge_again: Callable[[], LocalChange]
-    ) -> StagedChange:
+    ) -> StagedLocalChange:
         """Stages a change. If the head has moved, its commit has `merge_again` make another.
 
         The table is refreshed before that call, and the outdated change's files are deleted.
         """
-        return StagedChange(info, change, merge_again)
+        return StagedLocalChange(info, change, merge_again)
 
     def discard(self, staged: Staged) -> None:
         if isinstance(staged, StagedDraft):
             self.remove(list(staged.files))
-        elif isinstance(staged, StagedChange):
+        elif isinstance(staged, StagedLocalChange):
             self.remove(list(staged.change.written_urls()) if staged.change else [])
         else:
             assert isinstance(staged, StagedFiles)
@@ -355,7 +355,7 @@ class LocalTable(IcebergTable):
             files = staged.files
         if isinstance(staged, StagedRemoval):
             removals = self._rewrite_files(staged, self._run_tasks)
-        if isinstance(staged, StagedChange):
+        if isinstance(staged, StagedLocalChange):
             change = self._change_on_head(staged)
             files = change.files
             removals = change.removals
@@ -365,7 +365,7 @@ class LocalTable(IcebergTable):
         updates = new_snapshot(self.handle, [*files, *added], removed, summary, marking)
         return partial(self.swap, updates)
 
-    def _change_on_head(self, staged: StagedChange) -> LocalChange:
+    def _change_on_head(self, staged: StagedLocalChange) -> LocalChange:
         """Returns the change for the present head, and merges again if it was made on another."""
         if staged.change and staged.change.head_id == self.head_id():
             return staged.change

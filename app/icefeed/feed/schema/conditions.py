@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from icefeed.conditions.expressions import (
     And,
-    Column,
+    ColumnValue,
     Comparison,
     Constant,
     Expression,
@@ -23,7 +23,7 @@ from icefeed.merge.undecided import IsPlaceholder, assuming, is_undecided
 from icefeed.merge.update_when import NEW, OLD, SimpleUpdateWhen
 from icefeed.schema.own_columns import CHANGE_OP
 from icefeed.schema.types import Struct
-from icefeed.worker.conditions import BATCH, Check, Limit, RowConditions
+from icefeed.worker.conditions import BATCH, Check, RowConditions, RowLimit
 
 
 def record_conditions(
@@ -39,7 +39,9 @@ def record_conditions(
     where = compiled("transform.where") if settings.transform.where else None
     deletes: list[Expression] = []
     if settings.source.changes:
-        deletes.append(Comparison("=", Column(BATCH, (CHANGE_OP.name,)), Constant(pa.scalar("D"))))
+        deletes.append(
+            Comparison("=", ColumnValue(BATCH, (CHANGE_OP.name,)), Constant(pa.scalar("D")))
+        )
     if where and settings.deletes_pass_where:
         where = Or((*deletes, where))
     if settings.destination.delete_when:
@@ -58,7 +60,7 @@ def record_conditions(
 def _minding_placeholders(conditions: RowConditions) -> RowConditions:
     """Has a value that Debezium did not send pass a check, and decide no other condition."""
     where = conditions.where
-    undecided: list[Limit] = []
+    undecided: list[RowLimit] = []
     if where:
         undecided += _undecided_limits("transform.where", where)
         where = assuming(True, where)
@@ -68,7 +70,7 @@ def _minding_placeholders(conditions: RowConditions) -> RowConditions:
     return replace(conditions, where=where, checks=checks, undecided=tuple(undecided))
 
 
-def _undecided_limits(key: str, condition: Expression) -> Iterator[Limit]:
+def _undecided_limits(key: str, condition: Expression) -> Iterator[RowLimit]:
     """Yields a limit for each column that the condition reads. Its code is the key's last word."""
     for column in columns_in(condition):
         if column.path == (CHANGE_OP.name,):
@@ -78,7 +80,7 @@ def _undecided_limits(key: str, condition: Expression) -> Iterator[Limit]:
             f"condition say what holds if the value = '{PLACEHOLDER}', and retry"
         )
         is_broken = And((IsPlaceholder(column), is_undecided(condition)))
-        yield Limit(is_broken, ".".join(column.path), reason, code=key.rpartition(".")[2])
+        yield RowLimit(is_broken, ".".join(column.path), reason, code=key.rpartition(".")[2])
 
 
 def compile_update_when(

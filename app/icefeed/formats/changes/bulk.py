@@ -35,7 +35,7 @@ _ENVELOPE = {"before", "after", "source", "op", "ts_ms"}
 _OPTIONAL_IN_ENVELOPE = {"transaction", "ts_us", "ts_ns"}
 
 
-class Events(NamedTuple):
+class ParsedEvents(NamedTuple):
     """Events of one table, as the columns of the batch that `EventParser` returns."""
 
     row: pa.StructArray
@@ -77,7 +77,7 @@ class EventParser:
             )
         except InDoubt:
             return None
-        return pa.RecordBatch.from_arrays(list(events), Events._fields)
+        return pa.RecordBatch.from_arrays(list(events), ParsedEvents._fields)
 
     def _parser_for(self, head: bytes) -> "_PayloadParser | None":
         try:
@@ -105,7 +105,7 @@ class _PayloadParser:
             raise InDoubt from not_an_envelope
         self._parser = FastParser(Struct((Field("payload", envelope),)), infers_unknown=False)
 
-    def parse(self, text: memoryview, line_count: int) -> Events:
+    def parse(self, text: memoryview, line_count: int) -> ParsedEvents:
         batch = self._parser.parse(text, line_count) if self._parser.is_usable else None
         if batch is None:
             raise InDoubt
@@ -116,7 +116,7 @@ class _PayloadParser:
             raise InDoubt
         ops = pa.array(OPS.values()).take(letters)
         row, has_placeholder = self._decoded(sent_row, ops)
-        return Events(
+        return ParsedEvents(
             row,
             self._keys(sent_row, event["before"]),
             _source_of_order(event),

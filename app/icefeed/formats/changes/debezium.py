@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.changes import connect
-from icefeed.formats.changes.bulk import OPS, Events
+from icefeed.formats.changes.bulk import OPS, ParsedEvents
 from icefeed.formats.changes.deletes import DeleteBlanker
 from icefeed.formats.changes.key_changes import KeyColumns
 from icefeed.formats.changes.orders import (
@@ -135,7 +135,7 @@ class DebeziumDecoder:
         """Gives their orders to the events that `EventParser` has read. Others go one by one."""
         if chunk.batch is None or not self._is_json:
             return None
-        events = Events(*chunk.batch.columns)
+        events = ParsedEvents(*chunk.batch.columns)
         first = chunk.values(0)
         kinds = self._adopt_schema(first["schema"])
         _, first_row, provenance, _ = self._parse_event(first["payload"])

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from icefeed.engines.local.changes import RemovedRows, RowRemover
 from icefeed.engines.local.merging.scanning import FILE_NUMBER, PLACE_SCHEMA, ROW_NUMBER
-from icefeed.engines.local.merging.spool import Selection, Spool, SpoolWriter
+from icefeed.engines.local.merging.spool import Spool, SpooledRange, SpoolWriter
 from icefeed.merge.apply import keys_to_remember, merge
 from icefeed.merge.change import KeyRows, UpdateWhen
 from icefeed.merge.remembered import RememberedRows
@@ -24,10 +24,10 @@ from icefeed.worker.positions import RefusedRows
 class RangeRows(NamedTuple):
     """The `KeyRows` of one range of keys, as they lie on disk."""
 
-    records: Selection
-    stored: Selection
-    remembered: Selection
-    kept_keys: Selection
+    records: SpooledRange
+    stored: SpooledRange
+    remembered: SpooledRange
+    kept_keys: SpooledRange
 
 
 @dataclass
@@ -73,14 +73,14 @@ def merge_ranges(
     return receipt
 
 
-def remove_rows(remover: RowRemover, task: tuple[TableFile, Selection]) -> RemovedRows:
+def remove_rows(remover: RowRemover, task: tuple[TableFile, SpooledRange]) -> RemovedRows:
     """Writes what removes the rows at the selected places, which are all in this data file."""
     file, places = task
     return remover.remove(file, places.read()[ROW_NUMBER].to_numpy())
 
 
 def write_remembered(
-    rules: MergeRules, remembered: RememberedRows, layout: TableLayout, records: Selection
+    rules: MergeRules, remembered: RememberedRows, layout: TableLayout, records: SpooledRange
 ) -> list[DataFile]:
     """Writes what `<table>_deletes` is to keep of these records."""
     keys = keys_to_remember(rules, records.read())

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from icefeed.engines.local.merging.folder import blaming_the_folder
 from icefeed.engines.local.merging.keys import Hashes, hashes, key_columns, rehashed
-from icefeed.engines.local.merging.spool import Run
+from icefeed.engines.local.merging.spool import SortedRun
 from icefeed.merge.arrays import Indexes
 
 Bounds = tuple[Any, Any]
@@ -65,7 +65,7 @@ class KeyFilter:
         return places[_with_set_bit(bits, rehashed(first_hashes[places]))]
 
 
-def build_filter(runs: Sequence[Run], keys: Sequence[str], folder: Path) -> KeyFilter:
+def build_filter(runs: Sequence[SortedRun], keys: Sequence[str], folder: Path) -> KeyFilter:
     """Summarises the keys of these runs, on a worker. None of the keys may be null."""
     wanted_bits = sum(run.row_count for run in runs) * _BITS_PER_KEY
     bit_count = min(max(1 << wanted_bits.bit_length(), _FEWEST_BITS), _MOST_BITS)

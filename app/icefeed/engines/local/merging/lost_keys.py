@@ -10,7 +10,7 @@ import pyarrow as pa
 from icefeed.engines.local.merging.folder import merge_folder
 from icefeed.engines.local.merging.scanner import scan_files
 from icefeed.engines.local.merging.scanning import Scan
-from icefeed.engines.local.merging.spool import Selection, split_keys
+from icefeed.engines.local.merging.spool import SpooledRange, split_keys
 from icefeed.engines.local.table import LocalTable
 from icefeed.feed.engine import Engine
 from icefeed.merge.arrays import key_ids
@@ -42,7 +42,7 @@ def keys_not_in(
     return [key for examples in found for key in examples][:_EXAMPLES]
 
 
-def _examples_of_lost_keys(task: tuple[Selection, Selection]) -> list[str]:
+def _examples_of_lost_keys(task: tuple[SpooledRange, SpooledRange]) -> list[str]:
     old, new = (selection.read() for selection in task)
     (old_ids, new_ids), _ = key_ids([old, new], old.column_names)
     lost = old.take(np.flatnonzero(~np.isin(old_ids, new_ids))[:_EXAMPLES])

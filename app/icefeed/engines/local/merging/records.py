@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.engines.local.merging.spool import Run, Spool, SpoolWriter
+from icefeed.engines.local.merging.spool import SortedRun, Spool, SpoolWriter
 from icefeed.errors import IcefeedError
 from icefeed.merge.rules import MergeRules
 from icefeed.worker.layout import TableLayout
@@ -51,7 +51,7 @@ def spool_records(
         return receipt, Spool(reading.schema)
 
 
-def newest_order(rules: MergeRules, run: Run) -> pa.Scalar:
+def newest_order(rules: MergeRules, run: SortedRun) -> pa.Scalar:
     """Returns the highest value of `order_by` among a run's records."""
     return pc.max(rules.order_of(pa.table(run.read())))
 

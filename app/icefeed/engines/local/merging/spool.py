@@ -26,7 +26,7 @@ _SAMPLES_PER_RUN = 128
 
 
 @dataclass(frozen=True)
-class Run:
+class SortedRun:
     """An Arrow file of at least one row, sorted by key."""
 
     path: Path
@@ -53,12 +53,12 @@ class KeyRange:
         """Returns the range of one key, which is a single integer."""
         return cls(((False, number),), ((False, number + 1),))
 
-    def may_overlap(self, run: Run) -> bool:
+    def may_overlap(self, run: SortedRun) -> bool:
         if self.low is not None and run.last < self.low:
             return False
         return self.high is None or run.first < self.high
 
-    def rows_in(self, run: Run) -> pa.RecordBatch:
+    def rows_in(self, run: SortedRun) -> pa.RecordBatch:
         """Returns a copy of the run's rows in this range.
 
         The system maps far more of a file than is used, so only one is to be mapped at a time.
@@ -72,11 +72,11 @@ class KeyRange:
 
 
 @dataclass(frozen=True)
-class Selection:
+class SpooledRange:
     """The rows that some runs have in a range of keys. It is small enough to send to a task."""
 
     schema: pa.Schema
-    runs: Sequence[Run]
+    runs: Sequence[SortedRun]
     key_range: KeyRange
 
     def read(self) -> pa.Table:
@@ -89,7 +89,7 @@ class Spool:
     """Rows of one schema on disk, with samples that tell how they are spread over the keys."""
 
     schema: pa.Schema
-    runs: Sequence[Run] = ()
+    runs: Sequence[SortedRun] = ()
     samples: Sequence[tuple[Key, float]] = ()
     """Some of the keys, each with the weight of the rows that it stands for."""
 
@@ -98,8 +98,8 @@ class Spool:
         runs = [run for spool in spools for run in spool.runs]
         return cls(schema, runs, [sample for spool in spools for sample in spool.samples])
 
-    def select(self, key_range: KeyRange) -> Selection:
-        return Selection(self.schema, list(filter(key_range.may_overlap, self.runs)), key_range)
+    def select(self, key_range: KeyRange) -> SpooledRange:
+        return SpooledRange(self.schema, list(filter(key_range.may_overlap, self.runs)), key_range)
 
     def delete(self) -> None:
         for run in self.runs:
@@ -115,7 +115,7 @@ class SpoolWriter:
         self._keys = keys
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_weight = 0
-        self._runs: list[Run] = []
+        self._runs: list[SortedRun] = []
         self._samples: list[tuple[Key, float]] = []
 
     def write(self, rows: pa.RecordBatch) -> None:
@@ -142,7 +142,7 @@ class SpoolWriter:
             file.write_batch(rows)
 
         key_of = partial(key_at, key_columns(rows, self._keys))
-        self._runs.append(Run(path, self._keys, len(rows), key_of(0), key_of(len(rows) - 1)))
+        self._runs.append(SortedRun(path, self._keys, len(rows), key_of(0), key_of(len(rows) - 1)))
         # Runs are often alike. From one fixed start, all would give much the same samples.
         step = math.ceil(len(rows) / _SAMPLES_PER_RUN)
         sampled = range(random.randrange(step), len(rows), step)

@@ -16,7 +16,7 @@ from icefeed.worker.parquet import DataFile
 
 
 @dataclass
-class Change:
+class FileChange:
     """The data and delete files that one snapshot adds and removes, as Java's objects."""
 
     base_id: int | None
@@ -27,7 +27,7 @@ class Change:
     removed_deletes: list[Any] = field(default_factory=list)
 
     @classmethod
-    def made_in(cls, transaction: Any) -> tuple["Change", list[str]]:
+    def made_in(cls, transaction: Any) -> tuple["FileChange", list[str]]:
         """Returns what Spark has changed in a transaction, and the URLs of leftover files.
 
         Those are the new snapshot's manifests and manifest list, which nothing will refer to.
@@ -85,8 +85,8 @@ class Change:
 class StagedChange(Staged):
     """The files that Spark's writer or MERGE has written."""
 
-    change: Change
-    merge_again: Callable[[], Change] | None = None
+    change: FileChange
+    merge_again: Callable[[], FileChange] | None = None
     """Set for a merge, whose result is right only while the head of `main` has not moved."""
     files: list[DataFile] = field(default_factory=list)
     """The data files that Python's workers have written for the same commit."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyiceberg.partitioning import PartitionSpec
 from pyspark.sql import DataFrame, SparkSession
 
-from icefeed.engines.spark.iceberg.changes import Change, StagedChange, head_id, with_definition
+from icefeed.engines.spark.iceberg.changes import FileChange, StagedChange, head_id, with_definition
 from icefeed.engines.spark.iceberg.direct import DirectAccess
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
@@ -294,7 +294,7 @@ class JavaTable(IcebergTable, SparkTable):
         """Returns Spark's plugin for the table's catalog."""
         return self._spark._jsparkSession.sessionState().catalogManager().catalog(self._parts[0])
 
-    def _capture_change(self, attempt: str, write: Callable[[str, Any], None]) -> Change:
+    def _capture_change(self, attempt: str, write: Callable[[str, Any], None]) -> FileChange:
         """Lets Spark write in a transaction that is never committed, and returns what it changed.
 
         `write` is given the table twice: as a view's name, and as a plan.
@@ -309,7 +309,7 @@ class JavaTable(IcebergTable, SparkTable):
             as_plan = iceberg_relation(table, catalog)
             with self.sql.view(self.sql.frame(as_view)) as view:
                 write(view, as_plan)
-            change, unused = Change.made_in(transaction)
+            change, unused = FileChange.made_in(transaction)
         self.remove(unused)
         return change
 
@@ -364,19 +364,19 @@ class JavaTable(IcebergTable, SparkTable):
                 raise Conflict from error
             raise
 
-    def _change_to_commit(self, staged: Staged | None) -> Change:
+    def _change_to_commit(self, staged: Staged | None) -> FileChange:
         """Returns the files that the commit is to add and remove.
 
         If another writer has committed since a merge ran, this merges again and raises Conflict.
         """
         if isinstance(staged, StagedDraft):
-            return Change(base_id=None, added=list(staged.files.values()))
+            return FileChange(base_id=None, added=list(staged.files.values()))
         files = staged.files if isinstance(staged, StagedFiles | StagedChange) else []
         spec = self._metadata.spec()
         partition_ids = [field.fieldId() for field in java_list(spec.fields())]
         added = parse_iceberg_files([(_as_json(file, partition_ids), spec) for file in files])
         if not isinstance(staged, StagedChange):
-            return Change(base_id=None, added=added)
+            return FileChange(base_id=None, added=added)
         if staged.merge_again and head_id(self._metadata) != staged.change.base_id:
             log.info("%s changed meanwhile, so the batch is merged again.", self.name)
             try:
