@@ -241,7 +241,8 @@ class BackgroundUpkeep:
         """Starts a round if the batches from `first` to `last` have made one due.
 
         That goes by the batch's number, so that a job which runs once for each batch has it too.
-        After a round that merges have overtaken, this waits a while, so that the new one can end.
+        Merges can keep a compaction from landing. So this waits a while for a round if they have
+        overtaken the last one, or if it is still running when the next falls due.
         """
         if self._settings.destination.maintenance.enabled is False:
             return
@@ -253,7 +254,11 @@ class BackgroundUpkeep:
             self._is_due = True
         earlier_round = self._round
         self._start_if_due()
-        if self._was_overtaken and self._round and self._round is not earlier_round:
+        if self._round is earlier_round:
+            needs_a_pause = has_enough_batches and self._settings.destination.is_keyed
+        else:
+            needs_a_pause = self._was_overtaken
+        if self._round and needs_a_pause:
             wait([self._round], _LONGEST_WAIT_SECONDS)
 
     def finish(self, stop: threading.Event) -> None:
