@@ -12,7 +12,7 @@ import pytest
 from icefeed import ConfigError, IcefeedError
 from icefeed.schema.own_columns import deleted_column
 from tests.support.deliveries import fates, in_folders, put
-from tests.support.merge_model import modelled_history
+from tests.support.merge_model import modelled_history, random_history_records
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.both_engines
@@ -41,13 +41,7 @@ def versions(feed):
 def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed):
     with_history(feed, "destination { track = [note], delete_when = \"op = 'D'\" }")
     dice, sent = random.Random(0), []
-    records = [
-        {"id": id_, "t": dice.randrange(12), "note": dice.choice(["a", "a", "b", None])}
-        | {"aside": dice.randrange(99), "op": dice.choice("UUUD")}
-        for id_ in KEYS
-        for _ in range(dice.randint(1, 12))
-    ]
-    dice.shuffle(records)
+    records = random_history_records(dice, KEYS)
     cuts = sorted(dice.sample(range(1, len(records)), 3))
     for start, end in pairwise([0, *cuts, len(records)]):
         feed.send_records(f"{start}", *records[start:end])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from icefeed.merge.rules import MergeRules
-from tests.support.merge_model import modelled_history
+from tests.support.merge_model import modelled_history, random_history_records
 from tests.support.merging import MergedTable
 from tests.support.reading import schema_of
 
@@ -34,13 +34,7 @@ def versions(table):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_history_is_the_same_however_the_records_are_cut_into_batches(seed):
     dice, table = random.Random(seed), history_of()
-    records = [
-        {"id": id_, "t": dice.randrange(12), "note": dice.choice(["a", "a", "b", None])}
-        | {"aside": dice.randrange(99), "op": dice.choice("UUUD")}
-        for id_ in KEYS
-        for _ in range(dice.randint(1, 12))
-    ]
-    dice.shuffle(records)
+    records = random_history_records(dice, KEYS)
     cuts = sorted(dice.sample(range(1, len(records)), 5))
     for start, end in pairwise([0, *cuts, len(records)]):
         table.load(records[start:end])

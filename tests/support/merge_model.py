@@ -134,6 +134,18 @@ def random_record(chance):
     }
 
 
+def random_history_records(dice, keys):
+    """Returns up to twelve records of each key, shuffled, with ties and deletes."""
+    records = [
+        {"id": id_, "t": dice.randrange(12), "note": dice.choice(["a", "a", "b", None])}
+        | {"aside": dice.randrange(99), "op": dice.choice("UUUD")}
+        for id_ in keys
+        for _ in range(dice.randint(1, 12))
+    ]
+    dice.shuffle(records)
+    return records
+
+
 def modelled_history(records):
     """Yields each version's id, start, end and note. Of two at one time, the later counts."""
     states = defaultdict(dict)

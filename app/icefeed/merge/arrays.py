@@ -90,6 +90,38 @@ def column(rows: pa.Table, name: str) -> pa.Array:
     return rows[name].combine_chunks()
 
 
+def member(rows: pa.Table, path: Sequence[str]) -> pa.Array:
+    """Returns a column, or a field inside its structs. It is null where a struct is."""
+    values = column(rows, path[0])
+    for name in path[1:]:
+        values = pc.struct_field(values, values.type.get_field_index(name))
+    return values
+
+
+def with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    """Returns the rows with other values in one of their columns."""
+    return rows.set_column(rows.schema.get_field_index(name), name, values)
+
+
+def have_keys(rows: pa.Table, keys: Sequence[str]) -> Flags:
+    """Flags the rows without a null in their key. Null equals nothing, so the others have none."""
+    has_key = np.ones(len(rows), bool)
+    for name in keys:
+        has_key &= to_flags(column(rows, name).is_valid())
+    return has_key
+
+
+def canonical_floats(values: pa.Array) -> pa.Array:
+    """Returns floats with one zero and one NaN, since SQL takes all of each kind for equal."""
+    zero = pa.scalar(0.0, values.type)
+    return pc.if_else(pc.is_nan(values), pa.scalar(np.nan, values.type), pc.add(values, zero))
+
+
+def map_entries(maps: pa.Array) -> pa.Array:
+    """Returns each map as a list of structs, which hold a key and its value."""
+    return maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+
+
 def defaults(field: Field, length: int) -> pa.Array:
     """Returns what new rows hold in a column that no record fills."""
     return pa.repeat(pa.scalar(field.default, plain_arrow(field.type)), length)
@@ -128,7 +160,7 @@ def _same_lists(left: pa.Array, right: pa.Array) -> Flags:
 
 def _sorted_entries(maps: pa.Array) -> pa.Array:
     """Returns each map as a list of its entries, sorted by their keys where those are plain."""
-    lists = maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+    lists = map_entries(maps)
     if pa.types.is_nested(maps.type.key_type):
         return lists
     lists = lists.take(np.arange(len(lists)))  # Its entries now are exactly those of its rows.
@@ -141,9 +173,8 @@ def _sorted_entries(maps: pa.Array) -> pa.Array:
 def _codes(columns: Sequence[pa.ChunkedArray]) -> tuple[Indexes, int]:
     """Numbers the distinct values of these columns, as if they were one."""
     values = pa.concat_arrays([column.combine_chunks() for column in columns])
-    if pa.types.is_floating(values.type):  # In SQL, -0 equals 0 and any NaN equals any other.
-        zero, nan = pa.scalar(0.0, values.type), pa.scalar(np.nan, values.type)
-        values = pc.if_else(pc.is_nan(values), nan, pc.add(values, zero))
+    if pa.types.is_floating(values.type):
+        values = canonical_floats(values)
     encoded = values.dictionary_encode(null_encoding="encode")
     return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
 

@@ -19,6 +19,7 @@ from icefeed.merge.arrays import (
     column,
     defaults,
     differs_from_previous,
+    have_keys,
     key_ids,
     max_by_key,
     order_ranks,
@@ -26,6 +27,7 @@ from icefeed.merge.arrays import (
     take,
     take_or,
     to_flags,
+    with_column,
 )
 from icefeed.merge.change import Change, KeyRows
 from icefeed.merge.rules import ORDER, MergeRules
@@ -242,16 +244,14 @@ class _History:
         is_present = self._has_record.copy()
         is_present[self._kept_keys] = True
         is_missing = ~is_present[self._stored_keys] & (self._ends == 0)
-        for name in self._rules.keys:  # A null equals nothing, so such a row belongs to no key.
-            is_missing &= to_flags(column(self._stored, name).is_valid())
-        return np.flatnonzero(is_missing)
+        return np.flatnonzero(is_missing & have_keys(self._stored, self._rules.keys))
 
     def _closed_rows(self, stored_rows: Indexes) -> pa.Table:
         """Returns these versions, ended at the snapshot's time. None ends sooner than it began."""
         schema = self._rules.row_schema
         rows = self._stored.select(schema.names).take(stored_rows)
         ends = self._time_by_rank.take(np.maximum(self._starts[stored_rows], self._closing_time))
-        return rows.set_column(schema.get_field_index(VALID_TO), VALID_TO, ends).cast(schema)
+        return with_column(rows, VALID_TO, ends).cast(schema)
 
     def _find(
         self, keys: Indexes, times: Indexes, sought_keys: Indexes, sought_times: Indexes

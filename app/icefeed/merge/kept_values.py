@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from icefeed.formats.changes.orders import INCOMPLETE
 from icefeed.merge import event_orders
-from icefeed.merge.arrays import NONE, Flags, Indexes, column, take_or
+from icefeed.merge.arrays import NONE, Flags, Indexes, column, take_or, with_column
 from icefeed.merge.folding import Fold
 from icefeed.merge.placeholders import are_placeholders
 from icefeed.merge.rules import MergeRules
@@ -53,7 +53,7 @@ class LateValues:
             records = np.full(len(stored), NONE)
             records[list(record_by_row)] = list(record_by_row.values())
             values = take_or(column(timeline.records, name), records, column(stored, name))
-            stored = _with_column(stored, name, values)
+            stored = with_column(stored, name, values)
         orders = {
             row: event_orders.with_sources(timeline.stored_orders[row].as_py(), sources)
             for row, sources in self._sources_by_row.items()
@@ -121,8 +121,4 @@ def _with_orders(rows: pa.Table, order_by_row: dict[int, str]) -> pa.Table:
     places[list(order_by_row)] = np.arange(len(order_by_row))
     new_orders = pa.array(order_by_row.values(), pa.string())
     orders = take_or(new_orders, places, column(rows, CHANGE_ORDER.name))
-    return _with_column(rows, CHANGE_ORDER.name, orders)
-
-
-def _with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
-    return rows.set_column(rows.schema.get_field_index(name), name, values)
+    return with_column(rows, CHANGE_ORDER.name, orders)

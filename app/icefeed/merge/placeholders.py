@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.changes.placeholders import AS_UUID, PLACEHOLDER
-from icefeed.merge.arrays import Flags, same_values, to_flags
+from icefeed.merge.arrays import Flags, map_entries, same_values, to_flags
 
 _AS_JSON = f'"{PLACEHOLDER}"'
 # A `json` field and an hstore hold it as JSON.
@@ -28,7 +28,7 @@ def are_placeholders(values: pa.Array) -> Flags:
         return to_flags(pc.equal(values, _BYTES))
     if pa.types.is_map(type_) and type_.key_type == pa.string():
         found = np.zeros(len(values), bool)
-        entries = values.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
+        entries = map_entries(values)
         is_key = to_flags(pc.equal(entries.flatten().field(0), PLACEHOLDER))
         lengths = pc.list_value_length(entries).fill_null(0).to_numpy()
         found[np.repeat(np.arange(len(values)), lengths)[is_key]] = True

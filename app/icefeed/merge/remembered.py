@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icefeed.merge.arrays import column
+from icefeed.merge.arrays import member
 from icefeed.merge.rules import ORDER, MergeRules
 from icefeed.schema.types import STRING, Field, Struct, plain_arrow
 
@@ -51,9 +51,8 @@ class RememberedRows:
         oldest = pa.scalar(self.oldest_micros, rows["deleted_at"].type)
         rows = self.without_own(rows.filter(pc.field("deleted_at") >= oldest))
         rows = rows.filter(rows[self.key_column].is_valid())
-        keys = [_member(rows, self.key_column, name) for name in self.key_members]
-        order = _member(rows, self.order_column, self.order_member)
-        return pa.table([*keys, order], schema=rules.remembered_schema)
+        keys = [member(rows, [self.key_column, name]) for name in self.key_members]
+        return pa.table([*keys, self.orders_in(rows)], schema=rules.remembered_schema)
 
     def without_own(self, rows: pa.Table) -> pa.Table:
         """Leaves out this batch's own rows, which may be committed before a merge runs again."""
@@ -61,7 +60,7 @@ class RememberedRows:
         return rows.filter(~is_own)
 
     def orders_in(self, rows: pa.Table) -> pa.Array:
-        return _member(rows, self.order_column, self.order_member)
+        return member(rows, [self.order_column, self.order_member])
 
     def from_keys(self, keys: pa.Table) -> pa.Table:
         """Returns the rows that remember these keys, which are in the `remembered_schema`."""
@@ -89,11 +88,6 @@ class RememberedRows:
         struct = self.schema.by_name[name].type
         assert isinstance(struct, Struct)
         return _filled_up(members, struct).to_struct_array()
-
-
-def _member(rows: pa.Table, struct: str, name: str) -> pa.Array:
-    values = column(rows, struct)
-    return pc.struct_field(values, values.type.get_field_index(name))
 
 
 def _filled_up(rows: pa.Table, schema: Struct) -> pa.Table:

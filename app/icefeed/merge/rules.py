@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from icefeed.merge.arrays import member
 from icefeed.schema.own_columns import CHANGE_ORDER, SOURCE_MODIFIED_AT, VALID_FROM
 from icefeed.schema.types import Struct, plain_arrow
 
@@ -118,7 +118,4 @@ class MergeRules:
         """Returns the rows' values of `order_by`. Without one, they are all null."""
         if not self.order:
             return pa.nulls(len(rows), pa.int8())
-        values = rows[self.order[0]].combine_chunks()
-        for name in self.order[1:]:
-            values = pc.struct_field(values, values.type.get_field_index(name))
-        return values
+        return member(rows, self.order)

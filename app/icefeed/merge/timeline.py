@@ -87,6 +87,12 @@ class Timeline:
         return _newest_by_key(self.stored_keys, self.stored_ranks, self.key_count)
 
     @cached_property
+    def stored_is_newest(self) -> Flags:
+        """Whether each stored row is the one that counts for its key."""
+        is_newest: Flags = self.stored_row_by_key[self.stored_keys] == np.arange(len(self.stored))
+        return is_newest
+
+    @cached_property
     def stored_rows(self) -> Indexes:
         """The stored row of each record's key, or NONE."""
         return self.stored_row_by_key[self.keys]

@@ -14,8 +14,10 @@ from icefeed.merge.arrays import (
     column,
     defaults,
     differs_from_previous,
+    have_keys,
     same_values,
     to_flags,
+    with_column,
 )
 from icefeed.merge.change import Change, KeyRows, Question, UpdateWhen
 from icefeed.merge.folding import Fold
@@ -121,11 +123,9 @@ def _vanished_keys(timeline: Timeline, among: Flags) -> Indexes:
         is_present[timeline.keys] = True
         is_present[timeline.kept_keys] = True
         has_vanished |= ~is_present[timeline.stored_keys]
-    for name in rules.keys:  # A null equals nothing, so such a row belongs to no key.
-        has_vanished &= to_flags(column(timeline.stored, name).is_valid())
+    has_vanished &= have_keys(timeline.stored, rules.keys)
     has_vanished &= among[timeline.stored_keys]
-    is_newest = timeline.stored_row_by_key[timeline.stored_keys] == np.arange(len(has_vanished))
-    keys: Indexes = timeline.stored_keys[has_vanished & is_newest]
+    keys: Indexes = timeline.stored_keys[has_vanished & timeline.stored_is_newest]
     return keys
 
 
@@ -134,7 +134,7 @@ def _flagged_as_deleted(timeline: Timeline, keys: Indexes, flag: str) -> tuple[I
     rows = timeline.stored.take(timeline.stored_row_by_key[keys])
     is_live = ~to_flags(column(rows, flag))
     rows = rows.filter(is_live)
-    rows = rows.set_column(rows.schema.get_field_index(flag), flag, pa.repeat(True, len(rows)))
+    rows = with_column(rows, flag, pa.repeat(True, len(rows)))
     return keys[is_live], rows
 
 
@@ -175,8 +175,7 @@ def _unusable_records(timeline: Timeline, fold: Fold, rows: pa.Table) -> Iterato
 def _mixes_copies(timeline: Timeline, fold: Fold, rows: pa.Table) -> Flags:
     """Flags the rows that would come out otherwise from another stored row with the same key."""
     is_mixed = np.zeros(len(rows), bool)
-    is_newest = timeline.stored_row_by_key[timeline.stored_keys] == np.arange(len(timeline.stored))
-    copies = np.flatnonzero(~is_newest & np.isin(timeline.stored_keys, fold.keys))
+    copies = np.flatnonzero(~timeline.stored_is_newest & np.isin(timeline.stored_keys, fold.keys))
     while len(copies):  # Each round tries one more copy of each key.
         keys, firsts = np.unique(timeline.stored_keys[copies], return_index=True)
         base_rows = fold.base_rows.copy()

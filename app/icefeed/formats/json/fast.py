@@ -48,7 +48,7 @@ class FastParser:
     """
 
     def __init__(self, schema: Struct, infers_unknown: bool = True) -> None:
-        """Without `infers_unknown`, it reads no lines that have a key outside the schema."""
+        """`infers_unknown` lets it read lines that have a key outside the schema."""
         self._infers_unknown = infers_unknown
         self._line_limit = _FIRST_LINE_LIMIT
         self.is_usable = (

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg_core import transform
 
+from icefeed.merge.arrays import canonical_floats
+
 Key = tuple[tuple[bool, Any], ...]
 """A key as Python compares it: for each column, whether it is null, and its `comparable` value."""
 Hashes = npt.NDArray[np.uint64]
@@ -25,9 +27,8 @@ def comparable(values: pa.Array) -> pa.Array:
     kind = values.type
     if pa.types.is_boolean(kind):
         return values.cast(pa.int32())
-    if pa.types.is_floating(kind):  # In SQL, -0 equals 0 and any NaN equals any other.
-        zero = pa.scalar(0.0, kind)
-        values = pc.if_else(pc.is_nan(values), pa.scalar(np.nan, kind), pc.add(values, zero))
+    if pa.types.is_floating(kind):
+        values = canonical_floats(values)
     if pa.types.is_floating(kind) or pa.types.is_temporal(kind):
         return values.view(pa.int64() if kind.bit_width == 64 else pa.int32())
     return values
