@@ -7,7 +7,9 @@ import os
 import signal
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+import psutil
 
 from icefeed import hooks
 from icefeed.cli.main import main
@@ -64,6 +66,18 @@ def crash():
     raise Crash
 
 
+def freeze():
+    """Stops this process and its children right here.
+
+    A signal to the whole process may go to another thread, and this one would run on for a while.
+    """
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            if os.getpgid(child.pid) == os.getpgrp():
+                child.suspend()
+    signal.raise_signal(signal.SIGSTOP)
+
+
 def lose_reply():
     raise TransientError("The reply was lost.")
 
@@ -105,7 +119,7 @@ def _step(table, marker):
 if __name__ == "__main__":
     actions = {
         "kill": lambda: os.killpg(0, signal.SIGKILL),
-        "freeze": lambda: os.killpg(0, signal.SIGSTOP),
+        "freeze": freeze,
         "lose_reply": lose_reply,
     }
     at(sys.argv[1], actions[sys.argv[2]])
