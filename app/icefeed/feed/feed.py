@@ -32,6 +32,7 @@ from icefeed.ledger.rejects import rejected_messages
 from icefeed.ledger.tables import Tables
 from icefeed.retry import Retry
 from icefeed.storage.files import SourceFile
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.worker.receipts import FileResult
 from icefeed.worker.rejects import BadMessage
 
@@ -47,6 +48,8 @@ class BatchResult:
     plan: Plan
     outcomes: Outcomes
     seconds: float = 0
+    snapshot_id: int | None = None
+    merge_counts: MergeCounts | None = None
 
 
 class OpenFeed:
@@ -72,6 +75,7 @@ class OpenFeed:
         self.source = source
         self.tables = tables
         self.reporter = reporter
+        reporter.result.table = tables.destination.name
         self.retry = retry
         source.selection.places.add_written(*tables.folders())
         self.ledger = Ledger(
@@ -136,12 +140,14 @@ class OpenFeed:
                     batch.outcomes.reported,
                     batch.seconds,
                     backlog + (len(rest.to_read) if rest else 0),
+                    batch.snapshot_id,
+                    batch.merge_counts,
                 )
                 self._partitions.after_batch(batch.outcomes.reported)
         if candidates.bad_messages:
             batch = self.commit(partial(self._plan_bad_messages, candidates.bad_messages))
             if batch.number:
-                self.reporter.messages(batch.number, batch.plan.messages)
+                self.reporter.messages(batch.number, batch.plan.messages, batch.snapshot_id)
 
     def correct(self, make_plan: Callable[[], Plan]) -> Result:
         """Commits and reports a command's batch. Returns the totals of all its batches so far."""
@@ -152,7 +158,7 @@ class OpenFeed:
         is_reload = batch.plan.action == "reload"
         self.reporter.files(batch.outcomes.reported, needs_each_version=is_reload)
         if batch.number:
-            self.reporter.result.batch = batch.number
+            self.reporter.result.add_batch(batch.number, batch.snapshot_id, batch.merge_counts)
         return self.reporter.result
 
     def commit(self, make_plan: Callable[[], Plan]) -> BatchResult:
@@ -216,7 +222,21 @@ class OpenFeed:
         batch, ledger_rows = self._stager.stage_record(staged, record)
         if not self.ledger.commit(batch, ledger_rows):
             return None
-        return BatchResult(record.batch, plan, outcomes, time.time() - started_micros / 1e6)
+        seconds = time.time() - started_micros / 1e6
+        snapshot_id = self.retry.call(partial(self._snapshot_of, record.batch))
+        return BatchResult(record.batch, plan, outcomes, seconds, snapshot_id, staged.merge_counts)
+
+    def _snapshot_of(self, batch: int) -> int | None:
+        """Returns the snapshot, or Delta's version, in which a batch has just landed."""
+        table = self.tables.destination
+        wanted = (self.ledger.job, batch)
+        head = next(table.commits(), None)
+        if head and (head.job, head.batch) == wanted:
+            return head.version
+        table.refresh()
+        return next(
+            (one.version for one in table.commits() if (one.job, one.batch) == wanted), None
+        )
 
     def _plan_bad_messages(self, messages: Sequence[BadMessage]) -> Plan:
         """Plans a batch that keeps these messages as rejects, except those that are kept already.

@@ -1,8 +1,9 @@
 """What a batch did, in the log and in totals."""
 
 import logging
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from icefeed.ledger.skips import is_set_aside, why_left_out
 from icefeed.logs import counted, log
 from icefeed.schema.growth import MOST_ADDED_COLUMNS
 from icefeed.schema.rescue import RESCUED
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.worker.receipts import FileResult, Outcome
 from icefeed.worker.rejects import BadMessage
 
@@ -57,6 +59,19 @@ class Result:
     job: str = ""
     error: str | None = None
     """Why this feed has failed, where it is one of several."""
+    table: str | None = None
+    """The table's full name. It is None if no table was opened."""
+    snapshot_id: int | None = None
+    """The snapshot in which the last batch landed or, on Delta, its version."""
+    seconds: float = 0
+    new_fields: list[str] = field(default_factory=list)
+    """The fields that files had and the schema lacked, whether or not they were then added."""
+    missing_fields: list[str] = field(default_factory=list)
+    """The schema's fields that a loaded file lacked."""
+    rows_inserted: int | None = None
+    """This and the next two are None unless a batch was merged."""
+    rows_updated: int | None = None
+    rows_deleted: int | None = None
 
     @property
     def set_aside(self) -> bool:
@@ -66,7 +81,7 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def add(self, results: Iterable[FileResult], keeps_files: bool = True) -> None:
+    def add(self, results: Sequence[FileResult], keeps_files: bool = True) -> None:
         """Adds these files to the totals and, with `keeps_files`, to `files`."""
         for result in results:
             self.file_count += 1
@@ -77,6 +92,22 @@ class Result:
                 self.files_set_aside += 1
             if keeps_files:
                 self.files.append(_file_report(result))
+        new = {name for result in results for name in _new_fields(result)}
+        # A field that one file has just brought has not gone missing from those beside it.
+        missing = {name for result in results for name in result.missing_fields} - new
+        self.new_fields = sorted(new.union(self.new_fields))[:_MOST_REMEMBERED]
+        self.missing_fields = sorted(missing.union(self.missing_fields))
+
+    def add_batch(
+        self, number: int, snapshot_id: int | None, merge_counts: MergeCounts | None = None
+    ) -> None:
+        """Notes a batch that has landed, and adds what its merge did to the totals."""
+        self.batch = number
+        self.snapshot_id = snapshot_id
+        if merge_counts:
+            self.rows_inserted = (self.rows_inserted or 0) + merge_counts.inserted
+            self.rows_updated = (self.rows_updated or 0) + merge_counts.updated
+            self.rows_deleted = (self.rows_deleted or 0) + merge_counts.deleted
 
 
 class Reporter:
@@ -90,6 +121,7 @@ class Reporter:
         on_batch: Callable[[Result], object] | None = None,
     ) -> None:
         self.result = Result(job=events.feed)
+        self._began = time.monotonic()
         self._events = events
         self._keeps_files = keeps_files
         self._on_batch = on_batch
@@ -99,14 +131,21 @@ class Reporter:
         self._gone_urls: set[str] = set()
 
     def batch(
-        self, number: int, results: Sequence[FileResult], seconds: float, backlog: int
+        self,
+        number: int,
+        results: Sequence[FileResult],
+        seconds: float,
+        backlog: int,
+        snapshot_id: int | None,
+        merge_counts: MergeCounts | None = None,
     ) -> None:
         """Reports a batch of a load: in the totals, the log and the metrics, and to `on_batch`."""
         self.files(results)
-        self.result.batch = number
+        self.result.add_batch(number, snapshot_id, merge_counts)
         if not results:
             return
-        totals = Result(batch=number, job=self.result.job)
+        totals = Result(job=self.result.job, table=self.result.table, seconds=round(seconds, 3))
+        totals.add_batch(number, snapshot_id, merge_counts)
         totals.add(results, keeps_files=bool(self._on_batch))
         for result in results:
             if result.outcome == Outcome.LOADED:
@@ -114,7 +153,8 @@ class Reporter:
             elif result.outcome == Outcome.FAILED:
                 self._events.file_failed(result.reason or "unreadable")
         if totals.rows_loaded:
-            self._events.fields_seen(_field_counts(results))
+            counts = {"missing": len(totals.missing_fields), "new": len(totals.new_fields)}
+            self._events.fields_seen(counts)
         self._events.batch_landed(
             f"batch {number}: {_summary(results, totals)}, {seconds:.1f} s, "
             f"backlog {counted(backlog, 'file')}",
@@ -129,10 +169,12 @@ class Reporter:
         if self._on_batch:
             self._on_batch(totals)
 
-    def messages(self, number: int, messages: Sequence[BadMessage]) -> None:
+    def messages(
+        self, number: int, messages: Sequence[BadMessage], snapshot_id: int | None
+    ) -> None:
         """Reports a batch that has kept a queue's bad messages as rejects."""
         self.result.rows_rejected += len(messages)
-        self.result.batch = number
+        self.result.add_batch(number, snapshot_id)
         self._events.messages_rejected(number, {message.id: message.reason for message in messages})
 
     def files(self, results: Sequence[FileResult], needs_each_version: bool = False) -> None:
@@ -141,6 +183,7 @@ class Reporter:
         With `needs_each_version`, a version that is gone is a loss even if another one was read.
         """
         self.result.add(results, self._keeps_files)
+        self.note_time()
         if not needs_each_version:
             self._forgive_gone(results)
         warnings = [_warning(result) for result in results if is_set_aside(result)]
@@ -157,6 +200,10 @@ class Reporter:
         for result in results:
             for note in result.notes:
                 self._log_note(result.file.url, note)
+
+    def note_time(self) -> None:
+        """Brings the result's `seconds` up to now."""
+        self.result.seconds = round(time.monotonic() - self._began, 3)
 
     def _log_note(self, url: str, note: Note) -> None:
         """Logs a broken check each time, and any other kind of note once."""
@@ -200,12 +247,9 @@ def _file_report(result: FileResult) -> FileReport:
     )
 
 
-def _field_counts(results: Sequence[FileResult]) -> dict[str, int]:
-    """Counts the fields that a batch's files lack, and those that they bring, for the metrics."""
-    missing = {name for result in results for name in result.missing_fields}
-    unknown = {name for result in results for name in result.unknown_fields}
-    added = sum(note.kind == NoteKind.ADDED_FIELD for result in results for note in result.notes)
-    return {"missing": len(missing), "new": len(unknown) + added}
+def _new_fields(result: FileResult) -> list[str]:
+    added = [note.detail for note in result.notes if note.kind == NoteKind.ADDED_FIELD]
+    return [*result.unknown_fields, *added]
 
 
 def _summary(results: Sequence[FileResult], totals: Result) -> str:

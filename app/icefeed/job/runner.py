@@ -92,6 +92,8 @@ class FeedRunner:
         except NothingToInfer as nothing:
             log.info("No record to infer a schema from yet, so no table was created.")
             self.reporter.result.files_set_aside += nothing.unreadable_files
+        finally:
+            self.reporter.note_time()
 
     @contextmanager
     def open(self, engine: Engine, source: Source) -> Iterator[None]:

@@ -23,6 +23,7 @@ from icefeed.ledger.tables import Tables
 from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.tables.marker import Marker
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.tables.staged import Staged, StaleStaging
 from icefeed.tables.table import Table
 from icefeed.worker.receipts import FileResult
@@ -41,6 +42,7 @@ class StagedRows:
     rows: Staged
     side_tables: Mapping[Table, Staged]
     """The rejects and the remembered deletes, if there are any, by their tables."""
+    merge_counts: MergeCounts | None = None
 
 
 @dataclass(frozen=True)
