@@ -19,15 +19,14 @@ if [ "${2:-}" = spark ]; then
       --conf spark.log.level=ERROR "$samples/../app/driver.py" "$1" --once
   }
 fi
-show() { python conf/show.py "default.$1"; }
 
 say "Load two CSV files"
 load conf/orders.conf
-show orders
+icefeed show conf/orders.conf
 
 say "Load nested JSON"
 load conf/events.conf
-show events
+icefeed show conf/events.conf
 
 say "Drop in one more CSV file, which has a bad row. Only that file loads."
 cp conf/data/later/2026-01-07.csv conf/data/orders/

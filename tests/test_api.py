@@ -137,7 +137,7 @@ def test_the_docs_script_runs_without_a_guard_or_java(processes, tmp_path):
     """As a scheduler's task or a notebook's cell would."""
     page = (ROOT / "docs" / "python.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    script = "".join([*blocks[:2], *(block for block in blocks if "icefeed.Feeds" in block)])
+    script = "".join([*blocks[:3], *(block for block in blocks if "icefeed.Feeds" in block)])
     (tmp_path / "task.py").write_text(f"print('once')\n{script}")
     shutil.copytree(ROOT / "conf", tmp_path / "conf")
     task = processes.python("task.py", cwd=tmp_path, env={"JAVA_HOME": str(tmp_path)}).succeed()

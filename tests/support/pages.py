@@ -14,6 +14,8 @@ _BLOCK = re.compile(
     r"```(?P<kind>\w+)\n(?P<text>.*?)```",
     re.DOTALL,
 )
+# The rows that `show` prints are in no promised order.
+_SHOWN_ROWS = re.compile(r"(\$ icefeed show (?:.*\n)+?─+\n)((?:[^$`].*\n)*)")
 _VARYING = {
     r"\d{4}-\d\d-\d\dT[\d:.]+Z": "TIME",
     r"[\d.]+ (s|seconds?|minutes|hours|days)\b": "DURATION",
@@ -52,4 +54,6 @@ def follow(page, folder, processes, env=None):
 def _steady(text):
     for pattern, name in _VARYING.items():
         text = re.sub(pattern, name, text)
-    return text
+    return _SHOWN_ROWS.sub(
+        lambda shown: shown[1] + "".join(sorted(shown[2].splitlines(True))), text
+    )

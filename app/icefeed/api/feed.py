@@ -1,7 +1,8 @@
 """One feed, and all that can be done with it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -22,6 +23,7 @@ from icefeed.commands.rejects import RejectKind, reject_kinds
 from icefeed.commands.reload import Reloader
 from icefeed.commands.retry import Retrier
 from icefeed.commands.rollback import AfterRollback
+from icefeed.commands.scan import start_scan
 from icefeed.commands.spark_checkpoint import read_checkpoint
 from icefeed.commands.status import Status, job_status
 from icefeed.commands.survey import Scope, Survey
@@ -360,6 +362,21 @@ class Feed(Configured):
             ),
         )
 
+    def scan(self, where: str | None = None, spark: SparkSession = None) -> pa.RecordBatchReader:
+        """Returns a reader of the table's rows, or of those that meet a simple condition.
+
+        The reader fetches rows as they are asked for, all from one version of the table. It holds
+        its engine until it has been read to its end, or is dropped.
+        """
+        wiring = self._wiring(spark)
+
+        def start(engine: Engine | None) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+            return wiring.retry.call(partial(start_scan, self.settings, engine, where))
+
+        until = ExitStack()
+        schema, pages = wiring.ask(start, until)
+        return pa.RecordBatchReader.from_batches(schema, _then_closing(pages, until))
+
     def sql(self, query: str, spark: SparkSession = None) -> pa.Table | None:
         """Runs Spark SQL in the feed's catalog and schema."""
         with self._wiring(spark).open_spark("ask") as engine:
@@ -412,6 +429,11 @@ class Feed(Configured):
             )
 
         return wiring.with_engine("correct", correct_on)
+
+
+def _then_closing(items: Iterator[_T], until: ExitStack) -> Iterator[_T]:
+    with until:
+        yield from items
 
 
 def _check_was_cleared(survey: Survey) -> None:

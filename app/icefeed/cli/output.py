@@ -20,6 +20,9 @@ from rich.text import Text
 
 from icefeed.logs import printable, redacted
 
+ROWS_IN_A_TABLE = 20
+"""How many rows a command shows to a person, unless `--limit` is given."""
+
 _UNBOUNDED_WIDTH = 100_000
 _json_label: dict[str, str] = {}
 
@@ -33,7 +36,7 @@ def plain_rows(rows: pa.RecordBatch | pa.Table) -> Iterator[list[Any]]:
     return map(list, zip(*columns, strict=True))
 
 
-def print_json_rows(rows: pa.Table) -> None:
+def print_json_rows(rows: pa.RecordBatch | pa.Table) -> None:
     """Prints an object for each row. A repeated column name, as in a join, gets its position."""
     names = rows.column_names
     keys = [f"{n}_{i + 1}" if n in names[:i] else n for i, n in enumerate(names)]

@@ -14,10 +14,8 @@ from icefeed.cli.options import (
     read_feeds,
     run_for_each_feed,
 )
-from icefeed.cli.output import plain_rows, print_json_rows, print_table
+from icefeed.cli.output import ROWS_IN_A_TABLE, plain_rows, print_json_rows, print_table
 from icefeed.logs import log
-
-_ROWS_IN_A_TABLE = 20
 
 
 def preview(
@@ -29,7 +27,7 @@ def preview(
     as_json: AsJson = False,
     limit: Annotated[
         int | None,
-        typer.Option(min=0, help=f"The most rows to show: {_ROWS_IN_A_TABLE}, or all with --json."),
+        typer.Option(min=0, help=f"The most rows to show: {ROWS_IN_A_TABLE}, or all with --json."),
     ] = None,
     as_records: Annotated[
         bool, typer.Option("--records", help="Show the records before the transform.")
@@ -39,7 +37,7 @@ def preview(
 ) -> None:
     """Show the rows that a load would produce, and what it would set aside. Writes nothing."""
     if limit is None and not as_json:
-        limit = _ROWS_IN_A_TABLE
+        limit = ROWS_IN_A_TABLE
 
     def preview_feed(feed: Feed) -> int:
         destination = feed.settings.destination

@@ -1,13 +1,14 @@
 """What a feed needs of an engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import pyarrow as pa
 
+from icefeed.conditions.expressions import Expression
 from icefeed.discovery.candidates import Candidates
 from icefeed.feed.plan import Plan
 from icefeed.feed.schema.columns import Columns
@@ -51,6 +52,20 @@ class Staging:
     """Holds what is to be cleaned up when the batch is committed or given up."""
     refused: list[RefusedRows]
     """The records that the next reading is to reject."""
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """A simple condition on a table's rows, as it was written and as it is compiled."""
+
+    ROWS: ClassVar[str] = ""
+    """The qualifier of the columns, which nobody writes."""
+
+    text: str
+    condition: Expression
+
+    def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        return rows.filter(self.condition.is_true({self.ROWS: rows}))
 
 
 class Writer(Runner, Protocol):
@@ -112,6 +127,9 @@ class Engine(Protocol):
 
     def keys_not_in(self, table: Table, other: Table) -> list[str]:
         """Returns a few of the table's keys that the other lacks, as text."""
+
+    def stream_rows(self, table: Table, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
+        """Yields the rows of one version of the table, in pages with the types of `plain_arrow`."""
 
     def triggering(
         self, load: Callable[[Candidates], None], retry: Retry

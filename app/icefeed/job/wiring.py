@@ -7,7 +7,7 @@ import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
@@ -78,34 +78,45 @@ class Wiring:
         """Spark's settings, as far as they are known without starting it."""
         return known_conf(self.settings.spark, self.session)
 
-    def with_engine(self, purpose: Purpose, work: Callable[[Engine], _T]) -> _T:
+    def with_engine(
+        self, purpose: Purpose, work: Callable[[Engine], _T], until: ExitStack | None = None
+    ) -> _T:
         """Calls `work` with the local engine, or with Spark if something needs that.
 
         `work` may be called twice: the local engine commits nothing that it cannot finish, so Spark
-        can take over when it raises NeedsSpark.
+        can take over when it raises NeedsSpark. With `until`, the engine that has done the work
+        stays open until that closes.
         """
+
+        def work_on(opening: AbstractContextManager[Engine], why_local: str | None = None) -> _T:
+            with ExitStack() as stack:
+                engine = stack.enter_context(opening)
+                if why_local:
+                    log.log(level, "The engine is local, because %s.", why_local)
+                result = work(engine)
+                if until:
+                    until.enter_context(stack.pop_all())
+                return result
+
         is_question = purpose == "ask"
         is_forced_local = self.settings.engine == "local"
         level = logging.DEBUG if is_question else logging.INFO
         why_spark = self.why_spark(is_question)
         if why_spark is None:
             try:
-                with self.open_local(purpose) as engine:
-                    why_local = "`engine` says so" if is_forced_local else "nothing needs Spark"
-                    log.log(level, "The engine is local, because %s.", why_local)
-                    return work(engine)
+                why_local = "`engine` says so" if is_forced_local else "nothing needs Spark"
+                return work_on(self.open_local(purpose), why_local)
             except NeedsSpark as need:
                 if is_forced_local:
                     raise ConfigError.at("engine", not_local_message(str(need))) from None
                 why_spark = str(need)
         log.log(level, "The engine is Spark, because %s.", why_spark)
-        with self.open_spark(purpose) as engine:
-            return work(engine)
+        return work_on(self.open_spark(purpose))
 
-    def ask(self, question: Callable[[Engine | None], _T]) -> _T:
+    def ask(self, question: Callable[[Engine | None], _T], until: ExitStack | None = None) -> _T:
         """Calls `question` with an engine that only reads, or None while there is no catalog."""
         try:
-            return self.with_engine("ask", question)
+            return self.with_engine("ask", question, until)
         except NoCatalogYet:
             return question(None)
 

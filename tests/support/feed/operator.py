@@ -40,6 +40,9 @@ class Operator(Project):
     def status(self, *globs, since=None):
         return self.api().status(*globs, since=since, spark=self._given)
 
+    def scan(self, where=None):
+        return self.api().scan(where, self._given)
+
     def check(self, *overrides):
         """Returns what `check --connect` says of the catalog."""
         said = {}

@@ -6,6 +6,8 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.engines.catalogs import check_own_catalog, choose_catalog, own_places
@@ -17,10 +19,11 @@ from icefeed.engines.local.merging.lost_keys import keys_not_in
 from icefeed.engines.local.merging.merger import explaining_deaths
 from icefeed.engines.local.merging.writer import MergeWriter
 from icefeed.engines.local.pool import Pool, usable_cores
+from icefeed.engines.local.scanning import stream_rows
 from icefeed.engines.local.table import LocalTable
 from icefeed.engines.resources import Resources
 from icefeed.errors import NeedsSpark
-from icefeed.feed.engine import Staging, Writer
+from icefeed.feed.engine import RowFilter, Staging, Writer
 from icefeed.retry import Retry
 from icefeed.storage.files import is_s3
 from icefeed.tables.iceberg.layout import check_place
@@ -99,6 +102,10 @@ class LocalEngine:
         assert isinstance(other, LocalTable)
         with explaining_deaths():
             return keys_not_in(self, table, other, self._destination.keys)
+
+    def stream_rows(self, table: Table, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
+        assert isinstance(table, LocalTable)
+        return stream_rows(table, row_filter)
 
     @contextmanager
     def triggering(

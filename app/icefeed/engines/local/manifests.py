@@ -7,7 +7,9 @@ never changes, so the small ones are kept in memory.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
+from pyiceberg import conversions
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
     DataFile,
@@ -19,6 +21,9 @@ from pyiceberg.manifest import (
 from pyiceberg.table import Table as Handle
 from pyiceberg.table.delete_file_index import _referenced_data_file_path
 from pyiceberg.utils.concurrent import ExecutorFactory
+
+from icefeed.schema.types import Field
+from icefeed.tables.iceberg import schemas
 
 _LARGEST_KEPT_BYTES = 32 * 1024
 _MOST_KEPT = 256
@@ -65,3 +70,14 @@ def only_data_file(file: DataFile) -> str | None:
     if file.content != DataFileContent.POSITION_DELETES:
         return None
     return _referenced_data_file_path(file)
+
+
+def value_bounds(file: DataFile, field: Field) -> tuple[Any, Any] | None:
+    """Returns the lower and upper bound of a column's values in the file, if they are known."""
+    assert field.id is not None
+    low = (file.lower_bounds or {}).get(field.id)
+    high = (file.upper_bounds or {}).get(field.id)
+    if low is None or high is None:
+        return None
+    kind = schemas.iceberg_type(field.type)
+    return conversions.from_bytes(kind, low), conversions.from_bytes(kind, high)

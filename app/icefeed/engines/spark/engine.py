@@ -20,6 +20,7 @@ from icefeed.engines.spark.delta.one_writer import WriterGuard
 from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_errors
+from icefeed.engines.spark.scanning import stream_rows
 from icefeed.engines.spark.session import Session
 from icefeed.engines.spark.sql.keys import keys_not_in
 from icefeed.engines.spark.sql.row_checks import Breach, RowChecks, raise_if_refused
@@ -30,7 +31,7 @@ from icefeed.engines.spark.table import SparkTable
 from icefeed.engines.spark.versions import activate, from_arrow, to_arrow
 from icefeed.engines.spark.workers import run_tasks, warming_workers
 from icefeed.errors import IcefeedError
-from icefeed.feed.engine import Refused, Staging
+from icefeed.feed.engine import Refused, RowFilter, Staging
 from icefeed.feed.schema.columns import Columns
 from icefeed.ledger.tables import configured_locations
 from icefeed.logs import counted, log
@@ -149,6 +150,9 @@ class SparkEngine:
         keys = self._settings.destination.keys
         with translating_errors(f"read {table.name}"):
             return keys_not_in(cast(SparkTable, table), cast(SparkTable, other), keys)
+
+    def stream_rows(self, table: Table, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
+        return stream_rows(cast(SparkTable, table), row_filter)
 
     def query(self, text: str) -> pa.Table | None:
         spark = self.session.spark

@@ -212,13 +212,17 @@ def _page_rows(group: Any) -> int:
     return min(max(fitting, 1), _MOST_PAGE_ROWS)
 
 
+def check_is_parquet(file: TableFile) -> None:
+    if not file.url.endswith(".parquet"):
+        raise NeedsSpark("the table has files that are not Parquet")
+
+
 @contextmanager
 def _opened(
     file: TableFile, stores: Stores, as_dictionaries: list[str] | None = None
 ) -> Iterator[pq.ParquetFile]:
     """Opens a Parquet file, and translates the errors that arise while it is read."""
-    if not file.url.endswith(".parquet"):
-        raise NeedsSpark("the table has files that are not Parquet")
+    check_is_parquet(file)
     store = stores(file.url)
     try:
         is_small = file.size <= _BUFFER_BYTES

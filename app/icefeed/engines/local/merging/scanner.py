@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from pyiceberg import conversions, manifest
+from pyiceberg import manifest
 
-from icefeed.engines.local.merging.key_filter import Bounds, KeyFilter
+from icefeed.engines.local.manifests import value_bounds
+from icefeed.engines.local.merging.key_filter import KeyFilter
 from icefeed.engines.local.merging.scanning import FileShare, Scan, spool_stored_rows
 from icefeed.engines.local.merging.spool import Spool
 from icefeed.feed.engine import Engine
 from icefeed.schema.types import Field
 from icefeed.storage.store import Stores
-from icefeed.tables.iceberg import schemas
 from icefeed.tables.iceberg.reading import TableFile
 
 Files = Mapping[TableFile, manifest.DataFile]
@@ -32,7 +32,7 @@ def with_possible_keys(files: Files, key_filter: KeyFilter, key_fields: Sequence
     return {
         file: entry
         for file, entry in files.items()
-        if key_filter.may_be_within({field.name: _bounds(entry, field) for field in fields})
+        if key_filter.may_be_within({field.name: value_bounds(entry, field) for field in fields})
     }
 
 
@@ -41,16 +41,6 @@ def scan_files(engine: Engine, scan: Scan, files: Files, stores: Stores, folder:
     tasks = _pack(list(_weighed_shares(files)), engine.cores)
     spools = engine.map(partial(spool_stored_rows, scan, stores, folder), tasks)
     return Spool.joined(scan.schema, spools)
-
-
-def _bounds(entry: manifest.DataFile, field: Field) -> Bounds | None:
-    assert field.id is not None
-    low = (entry.lower_bounds or {}).get(field.id)
-    high = (entry.upper_bounds or {}).get(field.id)
-    if low is None or high is None:
-        return None
-    kind = schemas.iceberg_type(field.type)
-    return conversions.from_bytes(kind, low), conversions.from_bytes(kind, high)
 
 
 def _weighed_shares(files: Files) -> Iterator[tuple[FileShare, int]]:
