@@ -7,8 +7,9 @@ from weakref import WeakValueDictionary
 
 from pyiceberg.catalog.sql import SqlCatalog, SqlCatalogBaseTable
 from pyiceberg.exceptions import NoSuchTableError
-from pyiceberg.table import Table
+from pyiceberg.table import CommitTableResponse, Table
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.update import TableRequirement, TableUpdate
 from pyiceberg.typedef import Identifier
 from sqlalchemy import URL, NullPool, create_engine, event
 from sqlalchemy.engine import ExceptionContext
@@ -66,6 +67,17 @@ class SqliteCatalog(SqlCatalog):
         table = super().load_table(identifier)
         self._metadata_in_use[table.metadata_location] = table.metadata
         return table
+
+    @override
+    def commit_table(
+        self,
+        table: Table,
+        requirements: tuple[TableRequirement, ...],
+        updates: tuple[TableUpdate, ...],
+    ) -> CommitTableResponse:
+        committed = super().commit_table(table, requirements, updates)
+        self._metadata_in_use[committed.metadata_location] = committed.metadata
+        return committed
 
     def _explain(self, context: ExceptionContext) -> None:
         """Raises icefeed's own error in place of SQLite's, if the disk is at fault."""

@@ -1,13 +1,13 @@
 """Reads the manifests of a table's `main`.
 
 Each merge needs them all, and pyiceberg takes milliseconds to open one, however small. A manifest
-never changes, so the small ones are kept in memory.
+never changes, so the small ones are kept in memory, and so are the latest lists of them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pyiceberg import conversions
 from pyiceberg.io import FileIO
@@ -17,6 +17,7 @@ from pyiceberg.manifest import (
     ManifestContent,
     ManifestEntry,
     ManifestFile,
+    read_manifest_list,
 )
 from pyiceberg.table import Table as Handle
 from pyiceberg.table.delete_file_index import _referenced_data_file_path
@@ -27,7 +28,9 @@ from icefeed.tables.iceberg import schemas
 
 _LARGEST_KEPT_BYTES = 32 * 1024
 _MOST_KEPT = 256
+_MOST_LISTS_KEPT = 32
 
+_File = TypeVar("_File")
 Entries = Sequence[ManifestEntry]
 
 
@@ -36,7 +39,7 @@ def live_manifests(handle: Handle, content: ManifestContent) -> list[ManifestFil
     head = handle.current_snapshot()
     return [
         listed
-        for listed in (head.manifests(handle.io) if head else [])
+        for listed in (_read_list(_Readable(head.manifest_list, handle.io)) if head else [])
         if listed.content == content and (listed.has_added_files() or listed.has_existing_files())
     ]
 
@@ -53,16 +56,21 @@ def live_entries(handle: Handle, manifests: Iterable[ManifestFile]) -> Iterator[
 
 
 @dataclass(frozen=True)
-class _Readable:
-    """A manifest with the means to read it, which may differ for each version of its table."""
+class _Readable(Generic[_File]):
+    """A file with the means to read it, which may differ for each version of its table."""
 
-    listed: ManifestFile
+    file: _File
     io: FileIO = field(compare=False)
 
 
 @lru_cache(_MOST_KEPT)
-def _read_and_keep(manifest: _Readable) -> Entries:
-    return manifest.listed.fetch_manifest_entry(manifest.io)
+def _read_and_keep(manifest: _Readable[ManifestFile]) -> Entries:
+    return manifest.file.fetch_manifest_entry(manifest.io)
+
+
+@lru_cache(_MOST_LISTS_KEPT)
+def _read_list(url: _Readable[str]) -> list[ManifestFile]:
+    return list(read_manifest_list(url.io.new_input(url.file)))
 
 
 def only_data_file(file: DataFile) -> str | None:
