@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from icefeed.arrow_pandas import skip_pandas
 from icefeed.errors import IcefeedError, WorkerDied
 
 _T = TypeVar("_T")
@@ -71,6 +72,7 @@ def _kill(process: Any) -> None:
 
 def serve() -> None:
     """Answers requests in the worker until stdin closes, as it does when the parent ends."""
+    skip_pandas()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
     with suppress(EOFError, BrokenPipeError), answers:

@@ -27,7 +27,7 @@ def tasks_in_this_process(monkeypatch):
         map=lambda function, tasks, _in_hand: [function(task) for task in tasks],
         close=lambda: None,
     )
-    monkeypatch.setattr("icefeed.engines.local.engine.Pool", lambda _size: pool)
+    monkeypatch.setattr("icefeed.engines.local.pool.Pool", lambda _size: pool)
 
 
 def tell(story, java=None):

@@ -18,6 +18,7 @@ from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection
 from icefeed.engines.catalogs import check_own_catalog, choose_catalog
 from icefeed.engines.installation import hadoop_configured
+from icefeed.engines.local.pool import shared_pool
 from icefeed.engines.resources import Resources
 from icefeed.engines.spark.conf import (
     callers_session,
@@ -36,6 +37,7 @@ from icefeed.retry import Retry
 from icefeed.schema.zones import parse_zone
 from icefeed.storage.files import bucket_and_key
 from icefeed.storage.store import Store
+from icefeed.worker.warming import warm
 
 _T = TypeVar("_T")
 _ZONE_KEY = "spark.sql.session.timeZone"
@@ -158,17 +160,17 @@ class Wiring:
 
     @contextmanager
     def open_local(self, purpose: Purpose) -> Iterator[Engine]:
-        from icefeed.engines.local.engine import LocalEngine
-
         writes = purpose != "ask"
         creates = purpose in _CREATES_TABLES
         with ExitStack() as stack:
             resources = self._resources or stack.enter_context(Resources())
+            if creates:  # A worker starts while this process imports pyiceberg.
+                shared_pool(resources).warm(partial(warm, *self.worker_modules))
+            from icefeed.engines.local.engine import LocalEngine
+
             engine = self.retry.call(
                 lambda: LocalEngine(self.settings, self.conf, writes, creates, resources)
             )
-            if creates:
-                engine.warm(*self.worker_modules)
             if writes:  # Raises NeedsSpark early, so that the log's first line names the engine.
                 self.retry.call(lambda: engine.catalog.find(self.settings.destination.table))
             yield engine

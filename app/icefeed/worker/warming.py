@@ -8,4 +8,4 @@ import pyarrow as pa
 def warm(*modules: str) -> None:
     for module in ("icefeed.worker.work", *modules):
         importlib.import_module(module)
-    pa.array([])  # Arrow imports pandas on its first conversion.
+    pa.array([])  # On Spark, Arrow imports pandas at its first conversion.

@@ -18,7 +18,7 @@ from icefeed.engines.local.merging import changing, records
 from icefeed.engines.local.merging.lost_keys import keys_not_in
 from icefeed.engines.local.merging.merger import explaining_deaths
 from icefeed.engines.local.merging.writer import MergeWriter
-from icefeed.engines.local.pool import Pool, usable_cores
+from icefeed.engines.local.pool import shared_pool, usable_cores
 from icefeed.engines.local.scanning import stream_rows
 from icefeed.engines.local.table import LocalTable
 from icefeed.engines.resources import Resources
@@ -75,7 +75,7 @@ class LocalEngine:
         )
         self.catalog = self._open_catalog(self.map)
         self._upkeep: LocalCatalog | None = None
-        self._pool = resources.get(Pool, lambda: closing(Pool(self.cores)))
+        self._pool = shared_pool(resources)
         self._running_tasks: list[Future[Any]] = []
 
     def warm(self, *modules: str) -> None:

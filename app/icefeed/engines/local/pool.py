@@ -6,10 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from icefeed.engines.resources import Resources
 from icefeed.errors import WorkerDied
 from icefeed.worker.warming import warm
 from icefeed.worker_process import Worker
@@ -32,6 +34,11 @@ def usable_cores() -> int:
         return cores
     quota, period = limit.read_text().split()
     return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
+
+
+def shared_pool(resources: Resources) -> "Pool":
+    """Returns the pool of all feeds that share these resources."""
+    return resources.get(Pool, lambda: closing(Pool(usable_cores())))
 
 
 class Pool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from icefeed.arrow_pandas import use_pandas
 from icefeed.errors import ConfigError
 from icefeed.formats.plan import Findings, ReadPlan, Reject
 from icefeed.formats.rows.fitting import Part
@@ -23,6 +24,7 @@ Function = Callable[[pa.RecordBatch], Any]
 
 def import_function(function: str | Function) -> Function:
     """Returns the function of `transform.python`, which is imported if it is given by its name."""
+    use_pandas()
     try:
         imported = pkgutil.resolve_name(function) if isinstance(function, str) else function
     except (ImportError, AttributeError) as error:
