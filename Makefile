@@ -79,9 +79,10 @@ $(FAKE_GCS):
 		go get cloud.google.com/go/pubsub/v2/pstest@v2.6.2 && go build -o pubsub .
 	GOBIN="$(CURDIR)/build/gcs" go install github.com/fsouza/fake-gcs-server@v1.56.1
 
-# Two at a time, and the longest first.
+# Two at a time, and the longest first. The test of Java would hold back those that need it.
 test: java install ## Run the linters and all tests but the long ones
-	@$(MAKE) --no-print-directory --jobs=2 --keep-going test-python lint test-spark test-stories
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --assume-old=java \
+		test-spark test-python test-stories lint
 
 test-spark: java install
 	$(BIN)/pytest -q -m 'jvm and not long'

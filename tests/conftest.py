@@ -2,11 +2,13 @@ import logging
 import os
 import uuid
 from contextlib import ExitStack, closing
+from functools import lru_cache
 from types import SimpleNamespace
 
 import boto3
 import pytest
 from hypothesis import HealthCheck, is_hypothesis_test, settings
+from pyhocon import ConfigFactory
 
 from icefeed import hooks
 from icefeed.cli.main import main
@@ -34,6 +36,9 @@ os.environ.update(
     # The code cache has room for the shared session's queries.
     JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC",
 )
+
+# A test reads its config for each command, and pyhocon would take a fifth of all their time.
+ConfigFactory.parse_string = lru_cache(256)(ConfigFactory.parse_string)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -183,7 +188,7 @@ def _pool():
 
 @pytest.fixture
 def new_feed(request, tmp_path, way, _pool, monkeypatch):
-    monkeypatch.setattr("icefeed.engines.local.engine.Pool", lambda _size: _pool)
+    monkeypatch.setattr("icefeed.engines.local.pool.Pool", lambda _size: _pool)
     spark = request.getfixturevalue("spark") if request.node.get_closest_marker("jvm") else None
     with ExitStack() as until:
 
