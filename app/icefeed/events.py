@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter as Counts
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -91,6 +91,8 @@ class Events:
         self.health = health or Health()
         self.metrics = metrics or Metrics()
         self.metrics.show_zeros(feed, loads_files)
+        self.on_lasting_fault: list[Callable[[TransientError], None]] = []
+        """Called, in the thread that retries, for each fault of a call that keeps failing."""
         self._newest_seconds = 0.0
 
     def batch_landed(
@@ -131,6 +133,10 @@ class Events:
     def retrying(self, error: TransientError, pause_seconds: float) -> None:
         log.warning("%s Trying again in %.1f s.", error, pause_seconds)
         self.metrics.retries.labels(self.feed, error.kind).inc()
+
+    def keeps_failing(self, error: TransientError) -> None:
+        for tell in self.on_lasting_fault:
+            tell(error)
 
     def batch_voided(self, batch: int, why: str) -> None:
         log.warning("Batch %d %s.", batch, why)

@@ -8,6 +8,7 @@ _MODULES = {
     "avro": ("pyruhvro",),
     "azure": ("azure.identity", "azure.storage.blob", "azure.storage.queue"),
     "gcs": ("google.cloud.storage", "google.pubsub_v1"),
+    "openlineage": ("openlineage.client",),
     "orc": ("pyorc",),
     "xlsx": ("xlrd",),
     "xml": ("lxml",),

@@ -57,6 +57,8 @@ class Retry:
                     ) from fault
                 note_fault(fault.kind)
                 self.events.retrying(fault, pause)
+                if waited >= GIVES_UP_SECONDS:
+                    self.events.keeps_failing(fault)
             else:
                 if failing_since is not None:
                     log.info("It works again, after %.0f s.", time.monotonic() - failing_since)

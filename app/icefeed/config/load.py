@@ -13,7 +13,7 @@ from icefeed.config.delivery_keys import set_up_deliveries
 from icefeed.config.destination_keys import destination_problems
 from icefeed.config.hocon import Tree, without_nulls
 from icefeed.config.mistakes import Mistakes, from_pydantic
-from icefeed.config.raw import RawKeys, ensure_section, get_choice
+from icefeed.config.raw import RawKeys, ensure_section, get_choice, get_section
 from icefeed.config.scanner import KeyPath
 from icefeed.config.settings import ENGINES, OWN_CATALOG, Section, Settings, keys_in
 from icefeed.errors import Problem
@@ -66,6 +66,8 @@ def _is_setting(key: str, top_level: RawKeys) -> bool:
         return isinstance(value, dict) and "type" in value
     if key == "expect":
         return isinstance(value, dict) and bool(value.keys() & {"file_every", "min_rows"})
+    if key == "notify":
+        return isinstance(value, dict) and value.keys() == {"webhook"}
     if key in ("gcs", "azure"):
         return isinstance(value, dict) and value.keys() == {"endpoint"}
     if key == "engine":
@@ -137,6 +139,7 @@ def _apply_rules(
         problems += source_keys.missing_source_problems(source)
     problems += source_keys.role_problems(raw)
     problems += _set_up_catalog(raw)
+    _hide_secrets_in(get_section(raw, "notify"))
 
     file = ensure_section(source, "file")
     may_infer = is_schema_optional or _is_inferred_by_default(source, file, spark_conf)

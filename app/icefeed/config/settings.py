@@ -508,6 +508,12 @@ class ExpectSettings(Section):
     min_rows: PositiveInt | None = None
 
 
+class NotifySettings(Section):
+    """The keys under `notify`."""
+
+    webhook: Annotated[str | None, PlainValidator(values.webhook)] = Field(default=None, repr=False)
+
+
 class Settings(Section):
     """All the settings of one feed."""
 
@@ -524,6 +530,7 @@ class Settings(Section):
     azure: CloudSettings = CloudSettings()
     expect: ExpectSettings = ExpectSettings()
     metrics: MetricsSettings = MetricsSettings()
+    notify: NotifySettings = NotifySettings()
     spark: dict[str, Text] = Field({}, repr=False)
     _others_clear_after_seconds: tuple[float, ...] = PrivateAttr(())
 

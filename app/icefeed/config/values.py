@@ -112,6 +112,17 @@ def endpoint(value: Any) -> str:
     return text(value)
 
 
+def webhook(value: Any) -> str:
+    """Takes the URL of a webhook. It is a secret, so no error quotes it."""
+    if not re.fullmatch(r"https?://(?!/)[!-~]+", text(value)):
+        raise ValueError(
+            "must be a URL that starts with https:// or http://, in ASCII and without spaces."
+        )
+    if _UNEXPANDED.search(value):
+        raise ValueError("has a ${...} inside quotes, where it is not expanded. Move it out.")
+    return text(value)
+
+
 def object_path(value: Any) -> str:
     if not cloud_of(source_path(value)):
         raise ValueError("must be on S3, GCS or Azure, such as s3://bucket/prefix/.")

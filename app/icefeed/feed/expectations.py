@@ -65,11 +65,12 @@ class Expectations:
 
     def __init__(self, settings: Settings, events: Events) -> None:
         self.are_set = settings.expect != ExpectSettings()
+        self.newest_micros: int | None = None
+        """The time of the newest loaded file, as of the last `look`."""
         self._settings = settings
         self._events = events
         self._seen_batch: int | None = None
         self._began_micros = time.time_ns() // 1000
-        self._newest_micros: int | None = None
         self._was_too_small = False
 
     def unmet(self) -> dict[str, bool]:
@@ -77,7 +78,7 @@ class Expectations:
         expect = self._settings.expect
         unmet = {}
         if expect.file_every_seconds is not None:
-            newest_micros = self._newest_micros or self._began_micros
+            newest_micros = self.newest_micros or self._began_micros
             unmet["file_every"] = bool(overdue_reasons(self._settings, newest_micros))
         if expect.min_rows:
             unmet["min_rows"] = self._was_too_small
@@ -92,7 +93,7 @@ class Expectations:
         else:
             rows = entries.rows(after=self._seen_batch).filter(IS_ARRIVAL)
         if rows:
-            self._newest_micros = max(self._newest_micros or 0, newest_micros(rows) or 0)
+            self.newest_micros = max(self.newest_micros or 0, newest_micros(rows) or 0)
             causes = too_small_reasons(self._settings, entries, last_batch_rows(rows))
             self._was_too_small = bool(causes)
             if self._seen_batch is not None:

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from icefeed.commands.survey import Survey
 from icefeed.config.settings import Settings
@@ -25,12 +26,17 @@ from icefeed.feed.schema.sampling import NothingToInfer, Sampler
 from icefeed.feed.source import Source
 from icefeed.feed.upkeep import BackgroundUpkeep, Upkeep
 from icefeed.formats.rows.transform import import_function
+from icefeed.job.notify.notifier import Notifier
+from icefeed.job.open_lineage.detection import start_reported_run
 from icefeed.job.registry import FeedRegistry
 from icefeed.ledger import runs
 from icefeed.ledger.tables import find_tables
 from icefeed.logs import log, redacted
 from icefeed.retry import Retry
 from icefeed.tables.table import Table
+
+if TYPE_CHECKING:
+    from icefeed.job.open_lineage.run import ReportedRun
 
 _SHORTEST_INTERVAL_SECONDS = 0.1
 
@@ -72,9 +78,31 @@ class FeedRunner:
         self._interval_seconds = max(settings.processing_time.seconds, _SHORTEST_INTERVAL_SECONDS)
         self._started_at = None if once else datetime.now(UTC)
         self._batch_in_hand = Candidates()
+        self._reported_run: ReportedRun | None = None
+        self._notifier = Notifier(settings, settings.job)
+        self._watched_events = {retry.events}
+        """Those whose failing calls keep this feed from loading: its own, and its queue's."""
+        if subscription:
+            self._watched_events.add(subscription.inbox.retry.events)
+        for events in self._watched_events:
+            events.on_lasting_fault.append(self._notifier.failed)
 
     def run(self) -> None:
         """Loads until the feed fails, is stopped or, with `once`, has nothing left."""
+        self._reported_run = start_reported_run(self.settings, self.reporter.result, self._once)
+        try:
+            self._choose_engine_and_run()
+        except NothingToInfer as nothing:
+            self._end_without_table(nothing)
+        except Exception as failure:
+            # A signal to the whole process group also ends the JVM.
+            was_stopped = isinstance(failure, JvmEnded) and self.retry.stop.is_set()
+            self._report_end(Stopped() if was_stopped else failure)
+            raise
+        else:
+            self._report_end(None)
+
+    def _choose_engine_and_run(self) -> None:
         wiring = self._registry.wiring(self.settings, self.retry)
         if function := self.settings.transform.python:
             import_function(
@@ -89,11 +117,25 @@ class FeedRunner:
 
         try:
             wiring.with_engine("load" if self._once else "keep_loading", run_on)
-        except NothingToInfer as nothing:
-            log.info("No record to infer a schema from yet, so no table was created.")
-            self.reporter.result.files_set_aside += nothing.unreadable_files
         finally:
             self.reporter.note_time()
+
+    def _end_without_table(self, nothing: NothingToInfer) -> None:
+        log.info("No record to infer a schema from yet, so no table was created.")
+        self.reporter.result.files_set_aside += nothing.unreadable_files
+        if nothing.unreadable_files:
+            self._report_end(nothing)
+        else:
+            self._notifier.worked()
+            self._notifier.look(ledger=None, newest_micros=None)
+            self._report_end(None)
+
+    def _report_end(self, failure: Exception | None) -> None:
+        """Tells the webhook if the run has failed, and OpenLineage how it has ended."""
+        if failure and not isinstance(failure, Stopped):
+            self._notifier.failed(failure)
+        if self._reported_run:
+            self._reported_run.end(failure)
 
     @contextmanager
     def open(self, engine: Engine, source: Source) -> Iterator[None]:
@@ -126,6 +168,8 @@ class FeedRunner:
             )
             with tables.explaining_errors(settings.job):
                 self._finder.begin(feed.ledger, preexisting)
+            self._notifier.follow(feed)
+            self._note_table()
             self.is_open = True
             try:
                 yield
@@ -139,6 +183,8 @@ class FeedRunner:
                 candidates = self._worth_a_batch(found)
                 if candidates is not None:
                     self.load(candidates)
+        if self.settings.notify.webhook:
+            self._look_for_trouble()
         while self._after_load.step():
             continue
         self._upkeep.finish(self.retry.stop)
@@ -161,6 +207,9 @@ class FeedRunner:
         self._batch_in_hand = Candidates()
         self._finder.recorded(candidates, time.monotonic() - began)
         self._upkeep.after_batches(first_batch, self.feed.ledger.last_batch)
+        self._note_table()
+        if candidates.bad_messages:
+            self._notifier.messages_rejected(self.feed.tables.ledger)
 
     def backlog(self) -> Backlog:
         """Returns what is found and not loaded, the batch in hand included."""
@@ -216,7 +265,7 @@ class FeedRunner:
         if self.expectations.are_set:  # To tell the files of this run from earlier ones.
             with self.feed.tables.explaining_errors(self.settings.job):
                 self.feed.ledger.catch_up()
-            self._look_for_trouble()
+            self._look_at_expectations()
         with engine.triggering(self.load, self.retry) as trigger:
             while True:
                 began = time.monotonic()
@@ -225,6 +274,8 @@ class FeedRunner:
                 has_more_to_clear = self._after_load.step()
                 self.retry.events.trigger_ended()
                 self._record_success()
+                if self._reported_run:
+                    self._reported_run.after_trigger()
                 is_busy = has_more_to_clear or self._finder.is_held_up
                 interval = _SHORTEST_INTERVAL_SECONDS if is_busy else self._interval_seconds
                 self.retry.rest(began + interval - time.monotonic())
@@ -252,10 +303,18 @@ class FeedRunner:
         return None
 
     def _look_for_trouble(self) -> None:
-        """Holds the ledger against `expect`, and counts unresolved files for the metrics."""
-        self.retry.call(lambda: self.expectations.look(self.feed.ledger.entries()))
-        if self.settings.metrics.port:
+        """Holds the ledger against `expect`, and tells the webhook and the metrics of trouble."""
+        self._look_at_expectations()
+        self._notifier.look(self.feed.tables.ledger, self.expectations.newest_micros)
+        if self.settings.metrics.port and not self._once:
             self.retry.call(self.feed.trouble.look)
+
+    def _look_at_expectations(self) -> None:
+        self.retry.call(lambda: self.expectations.look(self.feed.ledger.entries()))
+
+    def _note_table(self) -> None:
+        if self._reported_run:
+            self._reported_run.note_table(self.feed.tables.destination)
 
     def _record_success(self) -> None:
         """Ends a run of failures, after a trigger that has ended well."""
@@ -266,6 +325,8 @@ class FeedRunner:
         self.failures_in_a_row = 0
         self.failing_since = None
         self.reporter.result.error = None
+        if not any(events.health.is_failing for events in self._watched_events):
+            self._notifier.worked(self.feed.tables.ledger)
 
     def _note_run(self, change: Callable[[runs.Runs], runs.Runs]) -> None:
         """Changes what the ledger says of the job's runs, which `status` shows."""
@@ -276,6 +337,7 @@ class FeedRunner:
         """Keeps the cause of a stop in the ledger, though the tables may not have opened."""
         job = self.settings.job
 
+        @cache
         def find_ledger() -> Table | None:
             return find_tables(engine.catalog, self.settings.destination, job).ledger
 
@@ -288,13 +350,17 @@ class FeedRunner:
             yield
         except (NeedsSpark, JvmEnded):
             raise  # Spark takes over, or there is no engine left to write with.
+        except NothingToInfer:
+            raise  # `run` decides whether that is a failure.
         except Stopped:
             note_stop(None)
             raise
         except IcefeedError as error:
             note_stop(redacted(str(error)))
+            self._notifier.failed(error, find_ledger)
             raise
         except Exception as error:
             # Its text may hold values that the config hides.
             note_stop(f"An unexpected {type(error).__name__}. The job's log has the trace.")
+            self._notifier.failed(error, find_ledger)
             raise

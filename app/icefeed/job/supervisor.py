@@ -14,6 +14,7 @@ from icefeed.errors import IcefeedError, JvmEnded, Stopped
 from icefeed.events import Events, Metrics
 from icefeed.feed.report import Result
 from icefeed.job.metrics_server import MetricsServer
+from icefeed.job.notify.notifier import Notifier
 from icefeed.job.queues import Queues
 from icefeed.job.registry import FeedRegistry, FeedSpec, check_chosen
 from icefeed.job.runner import FeedRunner
@@ -76,6 +77,8 @@ class Supervisor:
         """How many of the registry's feeds have been routed and, if chosen, given a runner."""
         self._refused: set[str] = set()
         self._reopen_queue_at: dict[str, float] = {}
+        self._queue_failures: dict[str, IcefeedError] = {}
+        """By the name of each queue that cannot be opened, or has stopped receiving."""
         self._threads: list[threading.Thread] = []
         self._fatal: BaseException | None = None
 
@@ -140,6 +143,9 @@ class Supervisor:
         look_at = {template: time.monotonic() + _look_seconds(template) for template in templates}
         # There may be no folder yet, and then no feed that would ask the queue.
         with_queue = [t.settings for t in templates if t.settings.source.queue]
+        notifiers = {
+            template: Notifier(template.settings, template.entry.key) for template in templates
+        }
         while not self.stop.is_set():
             self._start_new_feeds()
             self._record_refusals()
@@ -148,12 +154,29 @@ class Supervisor:
             if self._once:
                 if not any(may_bring_folders) and not any(t.is_alive() for t in self._threads):
                     self._record_refusals()
+                    self._notify_of_entries(notifiers)
                     return
                 continue
+            self._notify_of_entries(notifiers)
             for template in templates:
                 if time.monotonic() >= look_at[template]:
                     self._registry.look(template)
                     look_at[template] = time.monotonic() + _look_seconds(template)
+
+    def _notify_of_entries(self, notifiers: dict[FeedTemplate, Notifier]) -> None:
+        """Tells the webhooks of failures that no feed has: refused folders, and their queue's."""
+        refused = {
+            spec.key: spec.error for spec in self._registry.refusals if spec.name in self._refused
+        }
+        for template, notifier in notifiers.items():
+            failure = refused.get(template.entry.key)
+            if template.settings.source.queue and not failure:
+                queue_name = self._queues.inbox_for(template.settings).retry.events.feed
+                failure = self._queue_failures.get(queue_name)
+            if failure:
+                notifier.failed(failure)
+            else:
+                notifier.worked()
 
     def _decide_on_announced_folders(self) -> None:
         """Takes or refuses the folders that the queues' receivers wait on. Waits a tick for one."""
@@ -255,9 +278,11 @@ class Supervisor:
             inbox.check()
             if failing:
                 del self.runners[events.feed]
+                del self._queue_failures[events.feed]
             return self._once and not inbox.is_drained()
         except IcefeedError as error:
             failing = failing or self._add_runner(settings, events)
+            self._queue_failures[events.feed] = error
             pause = self._record_failure(failing, error)
             self._reopen_queue_at[events.feed] = time.monotonic() + (pause or 0)
             return False

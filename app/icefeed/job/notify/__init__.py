@@ -1,0 +1,1 @@
+"""Posts a feed's trouble to `notify.webhook`."""
