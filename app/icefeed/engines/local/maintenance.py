@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.exceptions import ValidationError
-from pyiceberg.manifest import read_manifest_list
 from pyiceberg.serializers import FromInputFile
 
 from icefeed.engines.embedded.database import registered_in
 from icefeed.engines.iceberg.file_io import describe_file, list_files
 from icefeed.engines.local.compaction import Rewrite, commit_rewrites
 from icefeed.engines.local.expiring import as_json, expiry_commit
+from icefeed.engines.local.manifests import live_urls, read_list
 from icefeed.engines.local.planning import listed_twice, position_deletes
 from icefeed.engines.local.snapshots import new_snapshot
 from icefeed.engines.local.table import LocalTable
@@ -174,19 +174,12 @@ class LocalMaintenance(IcebergUpkeep):
         if metadata_url:
             metadata = FromInputFile.table_metadata(io.new_input(metadata_url))
         by_id = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
-        lists = [io.new_input(by_id[snapshot_id].manifest_list) for snapshot_id in snapshot_ids]
-        return {
-            manifest.manifest_path: manifest
-            for manifest in _read_in_parallel(read_manifest_list, lists)
-        }
+        lists = [by_id[snapshot_id].manifest_list for snapshot_id in snapshot_ids]
+        manifests = _read_in_parallel(lambda url: read_list(url, io), lists)
+        return {manifest.manifest_path: manifest for manifest in manifests}
 
     def _contents(self, manifests: Iterable[Any]) -> set[str]:
-        io = self._table.io
-
-        def live_urls(manifest: Any) -> Iterator[str]:
-            return (entry.data_file.file_path for entry in manifest.fetch_manifest_entry(io))
-
-        return _read_in_parallel(live_urls, manifests)
+        return _read_in_parallel(lambda listed: live_urls(listed, self._table.io), manifests)
 
     def _commit(self, expiry: Expiry) -> None:
         self._table.swap(expiry_commit(self._table.handle, expiry))
@@ -236,5 +229,11 @@ def _read_in_parallel(
     read: Callable[[_Source], Iterable[_T]], sources: Iterable[_Source]
 ) -> set[_T]:
     """Reads several sources at a time, and returns all their items."""
+    listed = list(sources)
+
+    def read_share(share: int) -> set[_T]:
+        """Most sources are in memory, and a task for each would cost more than reading it."""
+        return set(chain.from_iterable(map(read, listed[share::PARALLEL_READS])))
+
     with ThreadPoolExecutor(PARALLEL_READS) as pool:
-        return set(chain.from_iterable(pool.map(lambda source: list(read(source)), sources)))
+        return set(chain.from_iterable(pool.map(read_share, range(PARALLEL_READS))))

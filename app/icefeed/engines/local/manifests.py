@@ -1,14 +1,16 @@
-"""Reads the manifests of a table's `main`.
+"""Reads a table's manifests.
 
-Each merge needs them all, and pyiceberg takes milliseconds to open one, however small. A manifest
-never changes, so the small ones are kept in memory, and so are the latest lists of them.
+Each merge needs all those of `main`, and each expiry those of every snapshot. pyiceberg takes
+milliseconds to open one, however small. A manifest never changes, so the small ones are kept in
+memory, and so are the lists of them.
 """
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from threading import Lock
+from typing import Any
 
+from cachetools import LRUCache, cached
 from pyiceberg import conversions
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
@@ -27,10 +29,11 @@ from icefeed.schema.types import Field
 from icefeed.tables.iceberg import schemas
 
 _LARGEST_KEPT_BYTES = 32 * 1024
-_MOST_KEPT = 256
-_MOST_LISTS_KEPT = 32
+_MOST_ENTRY_LISTS_KEPT = 256
+# These hold the whole history of a few tables, all of which each expiry must read.
+_MOST_LISTS_KEPT = 4096
+_MOST_MANIFESTS_KEPT = 4 * _MOST_LISTS_KEPT
 
-_File = TypeVar("_File")
 Entries = Sequence[ManifestEntry]
 
 
@@ -39,7 +42,7 @@ def live_manifests(handle: Handle, content: ManifestContent) -> list[ManifestFil
     head = handle.current_snapshot()
     return [
         listed
-        for listed in (_read_list(_Readable(head.manifest_list, handle.io)) if head else [])
+        for listed in (read_list(head.manifest_list, handle.io) if head else [])
         if listed.content == content and (listed.has_added_files() or listed.has_existing_files())
     ]
 
@@ -50,27 +53,47 @@ def live_entries(handle: Handle, manifests: Iterable[ManifestFile]) -> Iterator[
     def read(listed: ManifestFile) -> Entries:
         if listed.manifest_length > _LARGEST_KEPT_BYTES:
             return listed.fetch_manifest_entry(handle.io)
-        return _read_and_keep(_Readable(listed, handle.io))
+        return _kept_entries(listed, handle.io)
 
     return ExecutorFactory.get_or_create().map(read, manifests)
 
 
-@dataclass(frozen=True)
-class _Readable(Generic[_File]):
-    """A file with the means to read it, which may differ for each version of its table."""
-
-    file: _File
-    io: FileIO = field(compare=False)
-
-
-@lru_cache(_MOST_KEPT)
-def _read_and_keep(manifest: _Readable[ManifestFile]) -> Entries:
-    return manifest.file.fetch_manifest_entry(manifest.io)
+def live_urls(listed: ManifestFile, io: FileIO) -> Sequence[str]:
+    """Returns the URLs of the files that a manifest adds or keeps."""
+    if listed.manifest_length > _LARGEST_KEPT_BYTES:
+        return _read_urls(listed, io)
+    return _kept_urls(listed, io)
 
 
-@lru_cache(_MOST_LISTS_KEPT)
-def _read_list(url: _Readable[str]) -> list[ManifestFile]:
-    return list(read_manifest_list(url.io.new_input(url.file)))
+def _cache_key(listed: ManifestFile, *_: object) -> object:
+    """Tells manifests apart. If one is added again, its files inherit another sequence number."""
+    return listed.manifest_path, listed.sequence_number
+
+
+@cached(LRUCache(_MOST_LISTS_KEPT), lambda url, _io: url, Lock())
+def read_list(url: str, io: FileIO) -> Sequence[ManifestFile]:
+    """Returns the manifests in a snapshot's manifest list."""
+    return tuple(map(_first_copy, read_manifest_list(io.new_input(url))))
+
+
+@cached(LRUCache(_MOST_MANIFESTS_KEPT), _cache_key, Lock())
+def _first_copy(listed: ManifestFile) -> ManifestFile:
+    """Returns one object for a manifest, since a hundred lists may name it."""
+    return listed
+
+
+@cached(LRUCache(_MOST_ENTRY_LISTS_KEPT), _cache_key, Lock())
+def _kept_entries(listed: ManifestFile, io: FileIO) -> Entries:
+    return listed.fetch_manifest_entry(io)
+
+
+@cached(LRUCache(_MOST_MANIFESTS_KEPT), _cache_key, Lock())
+def _kept_urls(listed: ManifestFile, io: FileIO) -> Sequence[str]:
+    return _read_urls(listed, io)
+
+
+def _read_urls(listed: ManifestFile, io: FileIO) -> Sequence[str]:
+    return [sys.intern(entry.data_file.file_path) for entry in listed.fetch_manifest_entry(io)]
 
 
 def only_data_file(file: DataFile) -> str | None:
