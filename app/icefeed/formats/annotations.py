@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.formats.periods import period_text
 from icefeed.schema.typed import simplified, table_type
 from icefeed.schema.types import Type
 
@@ -47,11 +48,7 @@ def apply_annotation(column: pa.Array, annotation: str | None) -> pa.Array:
     """Converts a leaf from the form in which it is stored to what its annotation says it is."""
     kind, _, detail = (annotation or "").partition(" ")
     if kind == "period":
-        import pandas as pd
-
-        column = simplified(column)
-        periods = pd.PeriodIndex.from_ordinals(column.fill_null(0).to_numpy(), freq=detail)
-        return pc.if_else(column.is_valid(), pa.array(periods.astype(str), pa.string()), None)
+        return period_text(simplified(column), detail)
     if kind == "duration":
         return pa.array([data and duration_text(data) for data in column.to_pylist()], pa.string())
     if kind == "timestamp_ntz" and column.type == pa.int64():
