@@ -144,3 +144,10 @@ def test_the_docs_script_runs_without_a_guard_or_java(processes, tmp_path):
     assert task.out.count("once") == 1
     for shown in re.findall(r"```text\n(.*?)```", page, re.DOTALL):
         assert shown in task.out
+
+
+def test_a_schedulers_log_gets_only_icefeeds_own_lines(feed, caplog):
+    feed.upload("a", [1])
+    with caplog.at_level("INFO"):
+        feed.run()
+    assert {record.name for record in caplog.records} == {"icefeed"}

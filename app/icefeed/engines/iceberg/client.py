@@ -1,5 +1,6 @@
 """Opens a catalog with pyiceberg, by the properties that Iceberg's Java library takes."""
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,8 @@ from icefeed.engines.iceberg.file_io import StoreIO
 from icefeed.errors import NeedsSpark
 
 _OWN_IO = {PY_IO_IMPL: f"{StoreIO.__module__}.{StoreIO.__name__}"}
+# pyiceberg logs this name at INFO whenever it loads a table, which would drown a scheduler's log.
+logging.getLogger("pyiceberg.io").addFilter(lambda record: record.args != (_OWN_IO[PY_IO_IMPL],))
 _KINDS = {
     "org.apache.iceberg.rest.RESTCatalog": "rest",
     "org.apache.iceberg.aws.glue.GlueCatalog": "glue",
