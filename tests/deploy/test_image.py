@@ -1,7 +1,6 @@
 """The Dockerfile's steps and the manifests' configs, with a folder in the place of the image."""
 
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -12,43 +11,16 @@ import pyspark
 import pytest
 
 from tests.support import catalogs, notifications, scraping
-from tests.support.manifests import instructions, manifest
-from tests.support.processes import ROOT, Processes, free_port, wait_until_gone
+from tests.support.manifests import Image, manifest
+from tests.support.processes import Processes, free_port, wait_until_gone
 
 pytestmark = pytest.mark.long
 SPARK_HOME = Path(pyspark.__file__).parent
 
 
-class Image:
-    def __init__(self, root):
-        self.root = root
-        # The tests' own Python has icefeed, and no pip of the system's.
-        path = [p for p in os.environ["PATH"].split(os.pathsep) if not p.startswith(str(ROOT))]
-        self.env = {"SPARK_HOME": str(SPARK_HOME), "PATH": os.pathsep.join(path), "PYTHONPATH": ""}
-
-    def placed(self, text):
-        return re.sub(r"(?<![\w/])/(app|src|tmp)\b", rf"{self.root}/\1", text)
-
-    def build(self, processes):
-        (self.root / "tmp").mkdir()
-        for *sources, target in map(str.split, instructions("COPY")):
-            target = Path(self.placed(target))
-            target.mkdir(parents=True, exist_ok=True)
-            for source in (ROOT / source for source in sources):
-                if source.is_dir():
-                    shutil.copytree(source, target, dirs_exist_ok=True)
-                else:
-                    shutil.copy(source, target)
-        for command in instructions("RUN"):
-            processes.start("sh", "-c", self.placed(command), env=self.env).succeed(seconds=1200)
-        for name, value in (line.split("=", 1) for line in instructions("ENV")):
-            self.env[name] = self.placed(value).replace("${PATH}", self.env["PATH"])
-        shutil.rmtree(self.root / "src")
-
-
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    image = Image(tmp_path_factory.mktemp("image"))
+    image = Image(tmp_path_factory.mktemp("image"), "Dockerfile", {"SPARK_HOME": str(SPARK_HOME)})
     with Processes(image.root) as processes:
         image.build(processes)
     yield image

@@ -35,7 +35,7 @@ def _probe_engine(wiring: Wiring) -> str:
     """Says which engine would run, and checks Spark and Java. Jars are checked at the start."""
     if (why := wiring.why_spark(is_question=False)) is None:
         return "local, unless the table or its catalog needs Spark"
-    version = check_pyspark_version()
+    version = check_pyspark_version(why)
     if not (wiring.session or is_submitted()):
         version = installed_spark_version()
         supported_release("Spark", version)

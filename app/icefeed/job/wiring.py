@@ -113,7 +113,7 @@ class Wiring:
                     raise ConfigError.at("engine", not_local_message(str(need))) from None
                 why_spark = str(need)
         log.log(level, "The engine is Spark, because %s.", why_spark)
-        return work_on(self.open_spark(purpose))
+        return work_on(self.open_spark(purpose, why_spark))
 
     def ask(self, question: Callable[[Engine | None], _T], until: ExitStack | None = None) -> _T:
         """Calls `question` with an engine that only reads, or None while there is no catalog."""
@@ -136,7 +136,7 @@ class Wiring:
                 reason = str(need)
         if reason:
             log.debug("Spark tries the config's SQL, because %s.", reason)
-        with self.open_for_sql() as engine:
+        with self.open_for_sql(reason or "a session is running") as engine:
             return work(engine)
 
     def why_spark(self, is_question: bool) -> str | None:
@@ -176,9 +176,10 @@ class Wiring:
             yield engine
 
     @contextmanager
-    def open_spark(self, purpose: Purpose) -> Iterator[Engine]:
+    def open_spark(self, purpose: Purpose, why: str = "there is SQL to run") -> Iterator[Engine]:
+        """Opens the Spark engine. If Spark is not installed, the error says `why` it is needed."""
         with _spark_import_lock:
-            check_pyspark_version()
+            check_pyspark_version(why)
             from icefeed.engines.spark.engine import SparkEngine
             from icefeed.engines.spark.session import open_session
 
@@ -208,14 +209,14 @@ class Wiring:
             yield SparkEngine(self.settings, session, stack, guard, slot)
 
     @contextmanager
-    def open_for_sql(self) -> Iterator[Engine]:
+    def open_for_sql(self, why: str) -> Iterator[Engine]:
         """Opens Spark to try the config's SQL.
 
         Only a load creates the real warehouse, so until then a temporary one stands in.
         """
         with ExitStack() as stack:
             try:
-                engine = stack.enter_context(self.open_spark("ask"))
+                engine = stack.enter_context(self.open_spark("ask", why))
             except NoCatalogYet:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="icefeed-"))
                 destination = self.settings.destination.model_copy(update={"warehouse": folder})

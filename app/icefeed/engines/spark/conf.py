@@ -12,7 +12,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from icefeed.engines.installation import hadoop_configured, spark_conf_folder
+from icefeed.engines.installation import (
+    hadoop_configured,
+    require_spark_libraries,
+    spark_conf_folder,
+)
 from icefeed.engines.spark.platforms import supported_release
 from icefeed.engines.spark.process import process_spark
 from icefeed.errors import ConfigError
@@ -50,11 +54,13 @@ def session_conf(session: Any) -> dict[str, str]:
     return dict(jvm.java.util.HashMap(jvm.scala.collection.JavaConverters.mapAsJavaMap(scala_map)))
 
 
-def check_pyspark_version() -> str:
-    """Returns PySpark's version, or raises if it is not supported.
+def check_pyspark_version(why: str) -> str:
+    """Returns PySpark's version, or raises if it is missing or not supported.
 
-    Call this first, since the engine's modules import names that another version may lack.
+    Call this first, since the engine's modules import names that another version may lack. `why` is
+    the reason for using Spark.
     """
+    require_spark_libraries(why)
     from pyspark.version import __version__
 
     supported_release("Spark", __version__)
@@ -105,8 +111,11 @@ def _launch_conf() -> dict[str, str]:
     """Returns what a new JVM would read from spark-defaults.conf and PYSPARK_SUBMIT_ARGS."""
     flags = list(pairwise(_submit_arguments()))
     last_values = dict(flags)
-    file = Path(last_values.get("--properties-file") or spark_conf_folder() / "spark-defaults.conf")
-    conf = _read_properties(file)
+    conf = {}
+    if file := last_values.get("--properties-file"):
+        conf = _read_properties(Path(file))
+    elif folder := spark_conf_folder():
+        conf = _read_properties(folder / "spark-defaults.conf")
     for flag, setting in flags:
         if flag in ("--conf", "-c"):
             key, _, value = setting.partition("=")

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from icefeed.engines.installation import spark_home
+from icefeed.engines.installation import spark_jar
 from icefeed.engines.spark.java import find_java
 from icefeed.engines.spark.platforms import Jar, installed_spark_version
 from icefeed.errors import IcefeedError
@@ -50,7 +50,7 @@ def _download(jar: Jar, scratch: Path, ivy_settings: str | None) -> Path:
     settings = "settings.xml"
     if ivy_settings:
         settings = os.path.abspath(ivy_settings.removeprefix("file://"))
-    ivy = next(Path(spark_home(), "jars").glob("ivy-*.jar"))
+    ivy = spark_jar("ivy-*.jar")
     command = [find_java(installed_spark_version()), "-jar", str(ivy)]
     command += ["-error", "-settings", settings, "-cache", "cache"]
     command += ["-dependency", *jar.coordinates.split(":"), "-notransitive", "-confs", "default"]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from icefeed.engines.installation import spark_home
+from icefeed.engines.installation import spark_jar
 from icefeed.errors import IcefeedError
 
 ICEBERG_CATALOG = "org.apache.iceberg.spark.SparkCatalog"
@@ -176,6 +176,4 @@ def supported_release(name: str, version: str) -> tuple[int, int]:
 
 def installed_spark_version() -> str:
     """Returns the version of the Spark that would be started."""
-    for jar in spark_home().glob("jars/spark-core_*.jar"):
-        return jar.stem.split("-", 2)[2]
-    raise IcefeedError(f"There is no Spark in {spark_home()}. Install pyspark, or set SPARK_HOME.")
+    return spark_jar("spark-core_*.jar").stem.split("-", 2)[2]
