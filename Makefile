@@ -7,6 +7,8 @@ PROMTOOL := build/prometheus/usr/bin/promtool
 AZURITE := build/azurite/node_modules/.bin/azurite
 FAKE_GCS := build/gcs/fake-gcs-server
 DLT := build/dlt/installed
+ORCHESTRATORS := build/airflow/installed build/dagster/installed
+KUBERNETES := build/kubernetes/installed
 DIST ?= dist
 JARS ?= iceberg iceberg-aws delta
 KILLS ?= 12
@@ -14,7 +16,7 @@ SEED ?= 1
 STORIES ?= 2000
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-merges bench-queue bench-feeds bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds orchestrators kubernetes test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-merges bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -79,6 +81,18 @@ $(FAKE_GCS):
 		go get cloud.google.com/go/pubsub/v2/pstest@v2.6.2 && go build -o pubsub .
 	GOBIN="$(CURDIR)/build/gcs" go install github.com/fsouza/fake-gcs-server@v1.56.1
 
+orchestrators: $(ORCHESTRATORS) ## Install Airflow and Dagster, each in an environment of its own with a slim icefeed
+
+kubernetes: $(KUBERNETES) ## Install the schemas that the Deployment is checked against
+
+build/airflow/installed: PACKAGES = apache-airflow==3.3.2 --editable .
+build/dagster/installed: PACKAGES = dagster==1.13.35 --editable .
+$(KUBERNETES): PACKAGES = kubernetes-validate==1.37.0
+$(ORCHESTRATORS) $(KUBERNETES): $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	printf 'pyspark\npandas\n' | $(BIN)/uv pip install --quiet --python $(@D)/bin/python --excludes - $(PACKAGES)
+	@touch $@
+
 # Two at a time, and the longest first. The test of Java would hold back those that need it.
 test: java install ## Run the linters and all tests but the long ones
 	@$(MAKE) --no-print-directory --jobs=2 --keep-going --assume-old=java \
@@ -93,7 +107,7 @@ test-python: install
 test-stories: install
 	$(BIN)/pytest -q -m 'not jvm and not long' tests/stories
 
-test-long: java install clouds ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
+test-long: java install clouds orchestrators kubernetes ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
 	@$(MAKE) --no-print-directory test-platforms
 

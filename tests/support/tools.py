@@ -40,5 +40,17 @@ def find_dlt():
     return python if python.exists() else lacking("there is no dlt; `make bench` installs it")
 
 
+def find_in_environment(name, program, target):
+    """Returns a program of the Python environment in build/NAME."""
+    path = ROOT / "build" / name / "bin" / program
+    return path if path.exists() else lacking(f"there is no {program}; `make {target}` installs it")
+
+
+def find_systemd_analyze():
+    return shutil.which("systemd-analyze") or lacking(
+        "there is no systemd-analyze; install systemd"
+    )
+
+
 def find_chromium():
     return shutil.which("chromium") or lacking("there is no chromium; install Debian's package")
