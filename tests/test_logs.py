@@ -56,3 +56,8 @@ def test_even_a_bug_prints_no_control_character(log_format):
     assert (answer.returncode, "Traceback" in answer.stderr) == (1, True)
     assert "\x1b" not in answer.stderr
     assert "\nINFO forged" not in answer.stderr
+
+
+def test_a_programs_own_handler_gets_no_secret(caplog):
+    log.warning("Cannot reach %s.", "https://user:hunter2@catalog.example.com")
+    assert caplog.messages == ["Cannot reach https://***@catalog.example.com."]

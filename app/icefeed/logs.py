@@ -61,7 +61,15 @@ def _prefix_with_feed(record: logging.LogRecord) -> bool:
     return True
 
 
+def _mask_secrets(record: logging.LogRecord) -> bool:
+    """Masks the message here, since a program that uses the API has handlers of its own."""
+    record.msg = redacted(record.getMessage())
+    record.args = ()
+    return True
+
+
 log.addFilter(_prefix_with_feed)
+log.addFilter(_mask_secrets)
 
 
 def hide_secrets(settings: Mapping[str, str], are_vended: bool = False) -> None:

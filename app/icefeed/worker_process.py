@@ -8,6 +8,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable
@@ -20,6 +22,7 @@ from icefeed.arrow_pandas import skip_pandas
 from icefeed.errors import IcefeedError, WorkerDied
 
 _T = TypeVar("_T")
+_PARENT_CHECK_SECONDS = 0.5
 
 # Environment variables that make mimalloc and glibc keep freed memory. By default both would hand
 # each block's memory back to the kernel, and fault it in again for the next.
@@ -72,6 +75,7 @@ def _kill(process: Any) -> None:
 
 def serve() -> None:
     """Answers requests in the worker until stdin closes, as it does when the parent ends."""
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     skip_pandas()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
@@ -79,6 +83,13 @@ def serve() -> None:
         while True:
             answers.write(_answer(pickle.load(sys.stdin.buffer)))
             answers.flush()
+
+
+def _end_with_parent(parent: int) -> None:
+    """Ends the worker in the middle of a task, if its parent is killed, as a scheduler may do."""
+    while os.getppid() == parent:
+        time.sleep(_PARENT_CHECK_SECONDS)
+    os._exit(1)
 
 
 def _answer(request: bytes) -> bytes:

@@ -46,9 +46,8 @@ class Sales:
         driver = worker.parent()
         family = [driver, *driver.children(recursive=True)]
         stop(started)
-        wait_until_gone([driver])
-        (self._folder / "pause").unlink()
         wait_until_gone(family)
+        (self._folder / "pause").unlink()
 
 
 @pytest.fixture
