@@ -6,6 +6,8 @@ from icefeed.errors import IcefeedError
 from tests.support.changes import event, lines
 from tests.support.faults import Crash, at, crash
 
+pytestmark = pytest.mark.both_engines
+
 UPSERT = (
     "destination { mode = upsert, keys = [id], order_by = at, delete_when = \"note = 'gone'\" }"
 )

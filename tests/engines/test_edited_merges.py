@@ -27,6 +27,13 @@ def notes(feed):
     return sorted(row["note"] for row in feed.rows() if not row.get("_Deleted"))
 
 
+def forget_the_record(feed):
+    """Leaves the ledger without a record of the merge, as release 0.2 did."""
+    ledger = feed.iceberg("_files")
+    (key,) = (key for key in ledger.properties if key.startswith("icefeed.merged-by"))
+    ledger.transaction().remove_properties(key).commit_transaction()
+
+
 def refuse_and_rebuild(feed, cause):
     before = feed.rows()
     with pytest.raises(ConfigError, match=f"{cause}.*icefeed rebuild"):
@@ -89,8 +96,33 @@ def test_an_appended_table_may_be_upserted_and_without_deletes_get_more_keys(fee
 
 def test_a_table_that_was_merged_without_a_record_keeps_its_deletes(keyed):
     load(keyed.set(DELETES), "1.json", (1, 1, 1, "a"), (2, 1, 5, "gone"))
-    ledger = keyed.iceberg("_files")
-    (key,) = (key for key in ledger.properties if key.startswith("icefeed.merged-by"))
-    ledger.transaction().remove_properties(key).commit_transaction()
+    forget_the_record(keyed)
     load(keyed, "2.json", (2, 1, 2, "late"))
     assert notes(keyed) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("first", "edit", "cause"),
+    [
+        ("destination.mode = history", "destination.mode = upsert", "it is a history"),
+        ("destination.keys = [id, shop]", "destination.keys = [id]", r"was \[id, shop\]"),
+        ("destination.order_by = shop", "destination.order_by = at", "order_by was shop"),
+    ],
+)
+def test_without_a_record_the_tables_show_how_they_were_merged(keyed, first, edit, cause):
+    load(keyed.set(DELETES, first), "1.json", (1, 1, 1, "a"), (1, 2, 2, "b"), (2, 5, 5, "gone"))
+    forget_the_record(keyed)
+    keyed.run()
+    refuse_and_rebuild(keyed.set(edit), cause)
+    load(keyed, "2.json", (2, 5, 1, "late"))
+    assert notes(keyed) == ["b"]
+
+
+def test_files_that_bring_their_own_validity_make_no_history(feed):
+    feed.set("source.schema = infer", UPSERT)
+    feed.send_records("1.json", {"id": 1, "at": 1, "_valid_from": 1, "_valid_to": 2})
+    feed.run()
+    forget_the_record(feed)
+    feed.send_records("2.json", {"id": 1, "at": 2, "_valid_from": 1, "_valid_to": 3})
+    feed.run()
+    assert feed.by_id("_valid_to") == {1: 3}

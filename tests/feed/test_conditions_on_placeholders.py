@@ -52,3 +52,16 @@ def test_the_record_is_rejected_until_the_condition_provides_for_it(feed, key, c
 def test_a_check_passes_and_the_rest_of_a_condition_may_settle_it(feed, setting, v):
     update_without_note(feed, setting)
     assert (feed.by_id("v"), feed.rejects("reason")) == ({1: v}, [])
+
+
+@pytest.mark.parametrize(("condition", "v"), [("new.note = 'keep'", 2), ("new.note IS NULL", 1)])
+def test_update_when_sees_the_kept_value(feed, condition, v):
+    update_without_note(feed, f'destination.update_when = "{condition}"')
+    assert (feed.by_id("v"), feed.rejects("reason")) == ({1: v}, [])
+
+
+def test_update_when_sees_the_kept_value_in_a_retry(feed):
+    update_without_note(feed, 'transform.checks.first = "v = 1"')
+    feed.set('transform.checks.first = "v > 0"', 'destination.update_when = "new.note = old.note"')
+    feed.retry()
+    assert feed.by_id("v") == {1: 2}

@@ -58,6 +58,17 @@ def workload(draw, table, steps):
             yield f"UPDATE {table} SET {name} = {value} {where};"
 
 
+SWAPPED = """CREATE TABLE swapped (
+    id int PRIMARY KEY DEFERRABLE, code int NOT NULL UNIQUE DEFERRABLE, body text);
+    ALTER TABLE swapped REPLICA IDENTITY FULL;"""
+SWAPS = """INSERT INTO swapped SELECT n, n, 'row ' || n % 3 FROM generate_series(1, 9) n;
+    UPDATE swapped SET id = id + 1;
+    UPDATE swapped SET code = code + 1;
+    UPDATE swapped SET id = 12 - id;
+    UPDATE swapped SET code = 5 - code WHERE code IN (2, 3);
+    INSERT INTO swapped VALUES (101, 101, 'the end');"""
+
+
 def create_tables(database):
     for table in KEYS:
         database.run(TABLE.format(name=table))
@@ -88,9 +99,15 @@ def postgres(tmp_path_factory):
     with running_postgres(port) as database, Processes(folder) as processes:
         create_tables(database)
         database.run("ALTER TABLE by_code REPLICA IDENTITY FULL;")
-        events = capture(database, Debezium(processes, folder / "events", port, settings))
+        database.run(SWAPPED)
+        debezium = Debezium(processes, folder / "events", port, settings)
+        events = capture(database, debezium)
+        database.run(SWAPS)
+        debezium.wait_for("swapped", "the end")
         columns = "id, code, state, amount::text, day, body"
-        return {t: (events[t], database.rows(f"SELECT {columns} FROM {t}")) for t in KEYS}
+        tables = {t: (events[t], database.rows(f"SELECT {columns} FROM {t}")) for t in KEYS}
+        swapped = debezium.events("swapped"), database.rows("SELECT id, code, body FROM swapped")
+        return tables | {"swapped": swapped}
 
 
 @pytest.fixture(scope="module")
@@ -121,5 +138,17 @@ def test_the_replica_equals_the_database(request, feed, database, table, seed):
     assert sum(b'"op":"t"' in line for line in events) == 2
     feed.set("source { changes = debezium, schema = null }", f"destination.keys = [{KEYS[table]}]")
     load_shuffled(feed, events, random.Random(seed))
+    assert table_rows(feed) == in_order(rows)
+    assert not feed.rejects()
+
+
+@pytest.mark.parametrize("key", ["id", "code"])
+def test_statements_that_swap_and_shift_keys_lose_no_row(feed, postgres, key):
+    events, rows = postgres["swapped"]
+    events = [line for line in events if line.strip() != b"null"]
+    feed.set("source { changes = debezium, schema = null }", f"destination.keys = [{key}]")
+    for start in range(0, len(events), 7):
+        feed.write(f"{start:03}.json", b"".join(events[start : start + 7]))
+        feed.run()
     assert table_rows(feed) == in_order(rows)
     assert not feed.rejects()

@@ -50,6 +50,7 @@ def test_a_truncation_alone_loads_first_holds_back_older_files_and_is_rebuilt(fe
     assert feed.status().is_well
 
 
+@pytest.mark.both_engines
 def test_a_rejected_truncation_applies_in_a_retry(feed):
     following(feed)
     feed.write("a.json", lines(*(event("c", n, n, id=n) for n in (1, 3)), event("t", 2, 2)))
@@ -74,6 +75,7 @@ def of_shard(shard, one):
     return one | {"source": one["source"] | {"table": f"orders_{shard}"}}
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("together", [False, True])
 def test_a_truncation_of_one_shard_leaves_the_rows_of_the_others(feed, together):
     following(feed)
@@ -88,6 +90,7 @@ def test_a_truncation_of_one_shard_leaves_the_rows_of_the_others(feed, together)
     assert "only one of the feed's partitions or shards" in reason
 
 
+@pytest.mark.both_engines
 def test_an_older_event_of_another_shard_is_not_dropped_for_a_truncation(feed):
     following(feed)
     feed.write("b.json", lines(of_shard(2, event("t", 3, 3)), of_shard(2, event("c", 4, 4, id=2))))
@@ -112,6 +115,7 @@ def test_a_rejected_update_of_the_key_is_one_reject_and_loads_in_a_retry(feed):
     assert [group.rows_loaded for group in feed.status().outcomes] == [3]
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(
     ("where", "ids"),
     [
@@ -155,3 +159,56 @@ def test_a_truncation_leaves_the_rows_of_other_writers_and_jobs(feed):
     (file,) = feed.run(first).files
     assert feed.ids() == [2, 7]
     assert "only one of the feed's partitions or shards" in file.error
+
+
+def test_an_insert_is_a_whole_row_with_partial_even_if_the_delete_before_it_is_late(feed):
+    following(feed, "destination { soft_delete = true, partial = true }")
+    feed.write("a.json", lines(event("c", 1, 1, id=1, note="former"), event("c", 3, 3, id=1)))
+    feed.run()
+    assert feed.by_id("note") == {1: None}
+
+
+def forget_shards(feed):
+    """Leaves the ledger without a record of the events' tables, as release 0.2 did."""
+    ledger = feed.iceberg("_files")
+    keys = [key for key in ledger.properties if key.startswith("icefeed.source-tables")]
+    ledger.transaction().remove_properties(*keys).commit_transaction()
+
+
+@pytest.mark.both_engines
+def test_a_truncation_of_rows_from_unrecorded_shards_waits_for_a_rebuild(feed):
+    following(feed)
+    feed.write("a.json", lines(*(of_shard(1, event("c", n, n, id=n)) for n in (1, 2))))
+    feed.run()
+    forget_shards(feed)
+    feed.write("b.json", lines(of_shard(1, event("c", 3, 3, id=3))))
+    feed.run()
+    feed.write("c.json", lines(of_shard(1, event("t", 4, 4)), of_shard(1, event("c", 5, 5, id=5))))
+    feed.run()
+    ((reason,),) = feed.rejects("reason")
+    assert (feed.ids(), "icefeed rebuild" in reason) == ([1, 2, 3, 5], True)
+    feed.rebuild()
+    assert (feed.ids(), feed.rejects("reason")) == ([5], [])
+    feed.write("d.json", lines(of_shard(1, event("t", 6, 6))))
+    feed.run()
+    assert feed.ids() == []
+
+
+def test_a_truncation_of_an_unrecorded_shard_leaves_the_others_also_in_a_rebuild(feed):
+    following(feed)
+    feed.write("a.json", lines(*(of_shard(n, event("c", n, n, id=n)) for n in (1, 2))))
+    feed.run()
+    forget_shards(feed)
+    feed.write("b.json", lines(of_shard(1, event("t", 3, 3)), of_shard(1, event("c", 4, 4, id=4))))
+    for step in (feed.run, feed.rebuild):
+        step()
+        assert (feed.ids(), len(feed.rejects())) == ([1, 2, 4], 1)
+
+
+def test_a_first_truncation_without_a_schema_waits_for_the_table(feed):
+    following(feed, "source.schema = null")
+    feed.write("b.json", lines(event("t", 5, 5)))
+    assert (feed.run().files_set_aside, feed.exists()) == (0, False)
+    feed.write("a.json", lines(event("c", 1, 1, id=1), event("c", 6, 6, id=2)))
+    feed.run("source.file.max_files_per_trigger = 1")
+    assert (feed.ids(), feed.status().is_well) == ([2], True)

@@ -57,6 +57,7 @@ def table_for(rules):
         removes_rows=rules.deletes == "hard",
         deleted_flag="_deleted" if flag else None,
         has_update_when=rules.rising,
+        changes="dms" if rules.is_replica else None,
     )
     return MergedTable(merge_rules, rises if rules.rising else None)
 
@@ -96,6 +97,17 @@ def test_any_cut_into_batches_gives_what_one_record_after_another_would(rules):
     assert staying == {record["no"] for record in model.retry(retried)}
     assert 0 < len(staying) < len(retried)
     check_rows()
+
+
+def test_a_replicas_row_inherits_nothing_from_before_its_soft_delete():
+    rules = Rules(order_by="no", partial=True, deletes="soft", is_replica=True)
+    chance = random.Random(0)
+    records = [random_record(chance) | {"no": no} for no in range(1500)]
+    table, model = table_for(rules), Model(rules)
+    for start in range(0, len(records), 500):
+        assert not table.load(records[start : start + 500])
+        model.apply_batch(records[start : start + 500])
+        assert {(row["id"], row["part"]): row for row in table.rows} == model.rows
 
 
 def keyed(key_type="int", rows=(), written=("id", "note"), **rules):

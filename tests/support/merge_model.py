@@ -16,6 +16,8 @@ class Rules:
     """`hard` or `soft`."""
     rising: bool = False
     """With `update_when = new.n >= old.n`."""
+    is_replica: bool = False
+    """With `source.changes`. Such records must be given in their order."""
 
     def config(self):
         lines = [
@@ -50,8 +52,8 @@ class Model:
             if self._is_late(record):
                 late.append(record)
                 continue
+            keeps = self._keeps_values(record)
             self._apply(record)
-            keeps = rules.partial or (rules.deletes == "soft" and record["op"] == "D")
             folded[key] = _patched(folded.get(key), record) if keeps else record
             deleted |= set() if key in rows else {key}
         for key in folded.keys() & before.keys() - deleted if rules.rising else ():
@@ -90,6 +92,13 @@ class Model:
     def _is_delete(self, record):
         return bool(self.rules.deletes) and record["op"] == "D"
 
+    def _keeps_values(self, record):
+        """A replica's row that was deleted is gone from its database, and so begins anew."""
+        if self._is_delete(record):
+            return self.rules.partial or self.rules.deletes == "soft"
+        is_anew = self.rules.is_replica and self.rows.get(_key(record), {}).get("_deleted")
+        return self.rules.partial and not is_anew
+
     def _latest(self, record):
         stored = self.rows.get(_key(record))
         return _at(stored, self.order_by) if stored else self.deleted_as_of.get(_key(record))
@@ -102,11 +111,12 @@ class Model:
 
     def _apply(self, record):
         rules, key, is_delete = self.rules, _key(record), self._is_delete(record)
+        keeps = self._keeps_values(record)
         stored = self.rows.pop(key, None)
         if is_delete and rules.deletes == "hard":
             self._remember(record)
             return
-        row = _patched(stored, record) if rules.partial or is_delete else record
+        row = _patched(stored, record) if keeps else record
         self.rows[key] = row | ({"_deleted": is_delete} if rules.deletes == "soft" else {})
 
     def _remember(self, delete):

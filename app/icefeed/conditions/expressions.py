@@ -1,7 +1,7 @@
 """A compiled condition: a tree that can be pickled, and that is evaluated on Arrow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
@@ -48,10 +48,7 @@ class ColumnValue(Expression):
     path: tuple[str, ...]
 
     def evaluate(self, sources: Sources) -> Values:
-        values = sources[self.source][self.path[0]]
-        for name in self.path[1:]:
-            values = pc.struct_field(values, values.type.get_field_index(name))
-        return values
+        return member_of(sources[self.source][self.path[0]], self.path[1:])
 
 
 @dataclass(frozen=True)
@@ -153,6 +150,13 @@ class Or(Expression):
 
     def evaluate(self, sources: Sources) -> Values:
         return reduce(pc.or_kleene, (operand.evaluate(sources) for operand in self.operands))
+
+
+def member_of(values: Values, path: Sequence[str]) -> Values:
+    """Returns the field at this path inside structs. It is null where a struct is."""
+    for name in path:
+        values = pc.struct_field(values, values.type.get_field_index(name))
+    return values
 
 
 def columns_in(expression: Expression) -> list[ColumnValue]:

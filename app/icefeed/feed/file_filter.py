@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.folder import Folder, is_in
+from icefeed.feed.earlier_runs import ends_of_earlier_runs
 from icefeed.feed.originals import has_content_of
 from icefeed.feed.recorder import Recorder
 from icefeed.feed.removal import WITHOUT_LINEAGE, Removal, RowGate
@@ -38,7 +39,10 @@ _NEW_FULL_LOAD = (
     "DMS has written the full load again. Once all its parts are there, run `icefeed rebuild`, "
     "which makes the table of the new load and the changes after it"
 )
-_BEFORE_FULL_LOAD = "it is older than DMS's new full load, from which the table was rebuilt"
+_BEFORE_FULL_LOAD = (
+    "it is older than DMS's full load, and so of an earlier run of the task. If it is to load all "
+    "the same, upload it again"
+)
 _OWN_COPY = "it is the copy of a loaded file, which source.after_load has moved there"
 # Once a part is this old, its writer's commit is only looked for at the job's start.
 _AWAITED_SECONDS = 24 * 3600
@@ -76,6 +80,7 @@ class FileFilter:
 
     def choose(self, files: Sequence[SourceFile]) -> FilteredFiles:
         """Sorts files into those that load now, those that load later and those that never do."""
+        self._look_for_earlier_runs()
         reasons = self._source.left_out(files)
         self._await_commits(reasons)
         unread = self._left_out_rows(reasons)
@@ -248,10 +253,17 @@ class FileFilter:
                 rows[file] = FileResult(file, Outcome.SKIPPED, OVERWRITTEN, why)
         return rows
 
+    def _look_for_earlier_runs(self) -> None:
+        """Has a new job of DMS remember which files are older than its first full load."""
+        source, recorder = self._source, self._recorder
+        if self._ledger.is_new and _takes_full_loads(self._settings) and source.selection.folders:
+            ends = ends_of_earlier_runs(source.selection.files(source.store))
+            recorder.first_state = replace(recorder.first_state, full_load_starts=ends)
+
     def _before_full_load(self, files: Sequence[SourceFile]) -> dict[SourceFile, FileResult]:
         """Returns the rows of files that a new full load has made obsolete before their turn."""
         rows = {}
-        for folder, start_micros in self._ledger.state.full_load_starts.items():
+        for folder, start_micros in self._recorder.state().full_load_starts.items():
             present_folder = self.moved_to(folder)
             for file in files:
                 if file.modified_micros < start_micros and is_in(file.url, present_folder):
@@ -284,12 +296,14 @@ class FileFilter:
 
 
 def is_part_of_full_load(file: SourceFile, settings: Settings) -> bool:
-    """Whether the file is part of a load by DMS, which a rebuild can exchange for a newer one.
+    """Whether the file is part of a load by DMS, which a rebuild can exchange for a newer one."""
+    return _takes_full_loads(settings) and bool(FULL_LOAD.match(file.name))
 
-    It cannot in a history, which would lose its earlier versions.
-    """
+
+def _takes_full_loads(settings: Settings) -> bool:
+    """Whether a load by DMS makes older files obsolete. A history would lose earlier versions."""
     is_replica = settings.source.changes == "dms" and settings.destination.mode == "upsert"
-    return is_replica and not settings.has_deliveries and bool(FULL_LOAD.match(file.name))
+    return is_replica and not settings.has_deliveries
 
 
 def before_full_load_row(file: SourceFile) -> FileResult:

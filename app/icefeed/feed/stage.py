@@ -17,7 +17,7 @@ from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.fields import grown_for_files, own_columns
 from icefeed.feed.schema.opening import grow
 from icefeed.feed.schema.sampling import computed_columns
-from icefeed.feed.shards import has_shards
+from icefeed.feed.shards import has_shards, has_unrecorded_rows
 from icefeed.feed.source import Source
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.plan import ReadPlan
@@ -273,9 +273,13 @@ class _BatchLoop(ReadLoop[StagedRows]):
         records = self._columns.records(self._tables.ledger)
         plan = self._source.plan(*self._columns.reading(table, records))
         deletes = plan.options.deletes
-        if deletes and has_shards(self._tables.ledger):
-            options = replace(plan.options, deletes=replace(deletes, has_shards=True))
-            plan = replace(plan, options=options)
+        if deletes and plan.options.changes == "debezium":
+            deletes = replace(
+                deletes,
+                has_shards=has_shards(self._tables.ledger),
+                may_have_shards=has_unrecorded_rows(self._tables),
+            )
+            plan = replace(plan, options=replace(plan.options, deletes=deletes))
         awaited = self._columns.awaited(self._tables.destination)
         return replace(plan, policy=replace(plan.policy, awaited=awaited))
 

@@ -41,6 +41,8 @@ class Deletes:
     """Whether the table takes the other values, as it does in a soft delete of DMS."""
     has_shards: bool = False
     """Whether other files have shown the feed to follow several partitions or shards."""
+    may_have_shards: bool = False
+    """Whether the table has rows from before the events' tables were recorded."""
 
     @property
     def needs(self) -> tuple[str, ...]:

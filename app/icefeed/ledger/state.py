@@ -111,7 +111,7 @@ class State:
     archives: tuple[tuple[str, str], ...] = ()
     """Each folder that files have been moved from, with the one that they went to."""
     full_load_starts: dict[str, int] = field(default_factory=dict)
-    """For each folder that was rebuilt from a new full load of DMS, the time of its first part."""
+    """For a folder with a full load of DMS, the time before which files are of an earlier run."""
     rollback: SettledRollback | None = None
     """The last rollback that was reloaded or accepted."""
     unknown: dict[str, Any] = field(default_factory=dict)

@@ -1,12 +1,13 @@
 """Groups, orders and compares Arrow's values with SQL's meaning, as arrays of NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from icefeed.conditions.expressions import member_of
 from icefeed.schema.types import Field, plain_arrow
 
 Indexes = npt.NDArray[np.int64]
@@ -92,15 +93,24 @@ def column(rows: pa.Table, name: str) -> pa.Array:
 
 def member(rows: pa.Table, path: Sequence[str]) -> pa.Array:
     """Returns a column, or a field inside its structs. It is null where a struct is."""
-    values = column(rows, path[0])
-    for name in path[1:]:
-        values = pc.struct_field(values, values.type.get_field_index(name))
-    return values
+    return member_of(column(rows, path[0]), path[1:])
 
 
 def with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
     """Returns the rows with other values in one of their columns."""
     return rows.set_column(rows.schema.get_field_index(name), name, values)
+
+
+def with_texts(rows: pa.Table, name: str, text_by_row: Mapping[int, str | None]) -> pa.Table:
+    """Returns the rows, some of them with another value in this column of text."""
+    places = np.full(len(rows), NONE)
+    places[list(text_by_row)] = np.arange(len(text_by_row))
+    texts = pa.array(text_by_row.values(), pa.string())
+    return with_column(rows, name, take_or(texts, places, column(rows, name)))
+
+
+def contain(texts: pa.Array, part: str) -> Flags:
+    return to_flags(pc.match_substring(texts, part))
 
 
 def have_keys(rows: pa.Table, keys: Sequence[str]) -> Flags:

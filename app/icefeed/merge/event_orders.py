@@ -19,7 +19,7 @@ from icefeed.formats.changes.orders import (
     SNAPSHOT,
     UNTIMED,
 )
-from icefeed.merge.arrays import Flags, to_flags
+from icefeed.merge.arrays import Flags, contain, to_flags
 
 _STATEMENT_MILLIS = 60_000
 """How much earlier the time of a later change may be: MySQL's is the start of its statement."""
@@ -45,7 +45,7 @@ def sources_in(order: str) -> dict[str, str] | None:
 
 
 def have_sources(orders: pa.Array) -> Flags:
-    return to_flags(pc.match_substring(orders, _SOURCES))
+    return contain(orders, _SOURCES)
 
 
 def without_sources(orders: pa.Array) -> pa.Array:
@@ -89,7 +89,7 @@ def doubts(events: pa.Array, newest: pa.Array) -> Iterator[tuple[Flags, str]]:
     if not lacks_connectors_time.any():
         return
     later_millis = _times(events) - _times(newest)
-    is_untimed = _contain(events, f"|{UNTIMED}")
+    is_untimed = contain(events, f"|{UNTIMED}")
     stream = f"^{BY_OFFSET} (?P<x>[^ ]+)"
     is_of_other_partition = (
         to_flags(pc.greater(events, BY_OFFSET))
@@ -102,7 +102,7 @@ def doubts(events: pa.Array, newest: pa.Array) -> Iterator[tuple[Flags, str]]:
     )
 
     leeway = np.select(
-        [is_untimed | _contain(newest, f"|{UNTIMED}"), _contain(newest, f"{SNAPSHOT}|")],
+        [is_untimed | contain(newest, f"|{UNTIMED}"), contain(newest, f"{SNAPSHOT}|")],
         [_FILE_MILLIS, 0],
         default=_STATEMENT_MILLIS,
     )
@@ -134,10 +134,6 @@ def _precedes_bare(event: str, stored: str, or_tie: bool) -> bool:
 def _extract(orders: pa.Array, pattern: str) -> pa.Array:
     """Returns what the pattern's group `x` matches in each order, or else empty text."""
     return pc.struct_field(pc.extract_regex(orders, pattern), 0).fill_null("")
-
-
-def _contain(orders: pa.Array, text: str) -> Flags:
-    return to_flags(pc.match_substring(orders, text))
 
 
 def _times(orders: pa.Array) -> np.ndarray:

@@ -3,6 +3,7 @@
 Each value is that of the last record to give one, or else the stored row's. A whole record gives
 every value, null included. A patch, which is a partial record or a soft delete, gives those that
 are not null, inside structs too. No record gives a value for which it has Debezium's placeholder.
+A change that begins a new row is whole, even with `partial`.
 """
 
 from functools import cached_property
@@ -10,10 +11,23 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from icefeed.merge.arrays import NONE, Flags, Indexes, column, defaults, take, take_or, to_flags
+from icefeed.formats.changes.handovers import IN
+from icefeed.merge.arrays import (
+    NONE,
+    Flags,
+    Indexes,
+    column,
+    contain,
+    defaults,
+    differs_from_previous,
+    take,
+    take_or,
+    to_flags,
+)
 from icefeed.merge.placeholders import are_placeholders
 from icefeed.merge.rescued import joined_rescues
 from icefeed.merge.timeline import Timeline
+from icefeed.schema.own_columns import CHANGE_ORDER
 from icefeed.schema.rescue import RESCUED
 from icefeed.worker.positions import IS_DELETE, POSITION
 
@@ -32,7 +46,10 @@ class Fold:
         is_after_removal = np.arange(len(timeline.records)) > last_removal[timeline.keys]
         self._counts = timeline.applies & is_after_removal
         """Whether each record has a part in its key's row."""
-        self._is_whole = ~timeline.deletes & (not rules.is_partial)
+        self._takes_key = _take_keys(timeline)
+        self._is_whole = ~timeline.deletes
+        if rules.is_partial:
+            self._is_whole &= self._takes_key | _follow_soft_deletes(timeline)
 
         last_by_key = timeline.last_by_key(self._counts)
         self.keys: Indexes = np.flatnonzero(last_by_key != NONE)
@@ -78,13 +95,31 @@ class Fold:
         return pa.table(arrays, schema=rules.row_schema)
 
     def records_alone(self) -> pa.Table:
-        """Returns what the records give by themselves, with null where none gives a value."""
-        names = self._timeline.records.drop_columns([POSITION, IS_DELETE]).column_names
-        return pa.table({name: self._fold_column(name, base=None) for name in names})
+        """Returns what the records give by themselves, with null where none gives a value.
+
+        The placeholder gives the stored value that it stands for.
+        """
+        timeline = self._timeline
+        columns = {}
+        for name in timeline.records.drop_columns([POSITION, IS_DELETE]).column_names:
+            kept = None
+            if name in self.placeholders:
+                keepers = timeline.last_by_key(self._counts & self.placeholders[name])[self.keys]
+                base_rows = np.where(keepers == NONE, NONE, self.base_rows)
+                kept = take(column(timeline.stored, name), base_rows)
+            columns[name] = self._fold_column(name, base=kept)
+        return pa.table(columns)
 
     def givers(self, name: str) -> Indexes:
         """Returns the record that gives each row its value in this column, or NONE."""
         return self._last_givers(column(self._timeline.records, name), self._may_give(name))
+
+    def lacks_value(self, name: str) -> Flags:
+        """Flags the rows that have no value of their own to keep in this column."""
+        newcomers = self._timeline.last_by_key(self._counts & self._takes_key)[self.keys]
+        givers = self.givers(name)
+        lacks: Flags = ((self.base_rows == NONE) & (givers == NONE)) | (givers < newcomers)
+        return lacks
 
     def _fold_column(self, name: str, base: pa.Array | None) -> pa.Array:
         values = column(self._timeline.records, name)
@@ -137,3 +172,23 @@ class Fold:
     @cached_property
     def _are_all_whole(self) -> bool:
         return bool(self._is_whole[self.last_records].all())
+
+
+def _take_keys(timeline: Timeline) -> Flags:
+    """Flags the changes whose orders show that they give their key to another row."""
+    if not (timeline.rules.changes and CHANGE_ORDER.name in timeline.rules.written):
+        return np.zeros(len(timeline.records), bool)
+    return contain(column(timeline.records, CHANGE_ORDER.name), IN) & ~timeline.deletes
+
+
+def _follow_soft_deletes(timeline: Timeline) -> Flags:
+    """Flags the changes that apply to a soft-deleted row, which their database no longer has."""
+    follow = np.zeros(len(timeline.records), bool)
+    if timeline.rules.changes and timeline.rules.deleted_flag:
+        applying = np.flatnonzero(timeline.applies)
+        follow[applying] = np.where(
+            differs_from_previous(timeline.keys[applying]),
+            np.isin(timeline.stored_rows[applying], np.flatnonzero(timeline.stored_is_flagged)),
+            np.roll(timeline.deletes[applying], 1),
+        )
+    return follow

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from icefeed.formats.changes.orders import INCOMPLETE
 from icefeed.merge import event_orders
-from icefeed.merge.arrays import NONE, Flags, Indexes, column, take_or, with_column
+from icefeed.merge.arrays import NONE, Flags, Indexes, column, take_or, with_column, with_texts
 from icefeed.merge.folding import Fold
 from icefeed.merge.placeholders import are_placeholders
 from icefeed.merge.rules import MergeRules
@@ -58,7 +58,7 @@ class LateValues:
             row: event_orders.with_sources(timeline.stored_orders[row].as_py(), sources)
             for row, sources in self._sources_by_row.items()
         }
-        return _with_orders(stored, orders)
+        return with_texts(stored, CHANGE_ORDER.name, orders)
 
     def _find(self) -> None:
         timeline = self._timeline
@@ -113,12 +113,4 @@ def with_sources(rows: pa.Table, timeline: Timeline, fold: Fold) -> pa.Table:
         order = event_order[fold.last_records[row]].as_py()
         if known == sources and order.endswith(INCOMPLETE):
             orders[row] = event_orders.with_sources(order, known)
-    return _with_orders(rows, orders)
-
-
-def _with_orders(rows: pa.Table, order_by_row: dict[int, str]) -> pa.Table:
-    places = np.full(len(rows), NONE)
-    places[list(order_by_row)] = np.arange(len(order_by_row))
-    new_orders = pa.array(order_by_row.values(), pa.string())
-    orders = take_or(new_orders, places, column(rows, CHANGE_ORDER.name))
-    return with_column(rows, CHANGE_ORDER.name, orders)
+    return with_texts(rows, CHANGE_ORDER.name, orders)

@@ -24,6 +24,7 @@ from icefeed.merge.arrays import (
     to_flags,
 )
 from icefeed.merge.change import Question, UpdateWhen
+from icefeed.merge.placeholders import with_kept_values
 from icefeed.merge.timeline import Objection, Timeline
 from icefeed.worker.positions import IS_DELETE, POSITION
 
@@ -80,12 +81,11 @@ def _retried_cases(timeline: Timeline) -> _Cases:
 def _retried_and_held_back(timeline: Timeline, update_when: UpdateWhen) -> tuple[Flags, str]:
     is_update = (timeline.stored_rows != NONE) & ~timeline.deletes
     asked = np.flatnonzero(timeline.is_from(timeline.rules.retried.files) & is_update)
-    question = Question(
-        old=timeline.stored.take(timeline.stored_rows[asked]),
-        new=timeline.records.take(asked).drop_columns([POSITION, IS_DELETE]),
-        positions=timeline.positions[asked],
-        is_folded=False,
-    )
+    old = timeline.stored.take(timeline.stored_rows[asked])
+    new = timeline.records.take(asked).drop_columns([POSITION, IS_DELETE])
+    if timeline.rules.changes == "debezium":
+        new = with_kept_values(new, old, timeline.rules.written)
+    question = Question(old, new, timeline.positions[asked], is_folded=False)
     is_held_back = np.zeros(len(timeline.records), bool)
     is_held_back[asked] = ~update_when(question)
     return is_held_back, "destination.update_when keeps the stored row"

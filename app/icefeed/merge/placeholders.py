@@ -1,15 +1,26 @@
 """Finds the placeholder that Debezium sends for a large value which an update has not changed."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.formats.changes.placeholders import AS_UUID, PLACEHOLDER
-from icefeed.merge.arrays import Flags, map_entries, same_values, to_flags
+from icefeed.merge.arrays import (
+    NONE,
+    Flags,
+    column,
+    map_entries,
+    same_values,
+    take_or,
+    to_flags,
+    with_column,
+)
 
 _AS_JSON = f'"{PLACEHOLDER}"'
 # A `json` field and an hstore hold it as JSON.
-_TEXTS = [PLACEHOLDER, _AS_JSON, f"[{_AS_JSON}]", f"{{{_AS_JSON}:{_AS_JSON}}}"]
+PLACEHOLDER_AS_TEXT = [PLACEHOLDER, _AS_JSON, f"[{_AS_JSON}]", f"{{{_AS_JSON}:{_AS_JSON}}}"]
 _BYTES = PLACEHOLDER.encode()
 _LISTS_BY_ITEM_TYPE: dict[pa.DataType, list[object]] = {
     pa.string(): [[PLACEHOLDER], [AS_UUID]],
@@ -23,7 +34,7 @@ def are_placeholders(values: pa.Array) -> Flags:
     """Flags the values that are the placeholder, in the spelling of their type."""
     type_ = values.type
     if type_ == pa.string():
-        return to_flags(pc.is_in(values, pa.array(_TEXTS)))
+        return to_flags(pc.is_in(values, pa.array(PLACEHOLDER_AS_TEXT)))
     if type_ == pa.binary():
         return to_flags(pc.equal(values, _BYTES))
     if pa.types.is_map(type_) and type_.key_type == pa.string():
@@ -38,3 +49,12 @@ def are_placeholders(values: pa.Array) -> Flags:
         for spelling in _LISTS_BY_ITEM_TYPE.get(type_.value_type, ()):
             found |= same_values(values, pa.repeat(pa.scalar(spelling, type_), len(values)))
     return found
+
+
+def with_kept_values(records: pa.Table, stored: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Replaces the placeholder in these columns by the value of the stored row beside it."""
+    for name in names:
+        values = column(records, name)
+        own_rows = np.where(are_placeholders(values), NONE, np.arange(len(values)))
+        records = with_column(records, name, take_or(values, own_rows, column(stored, name)))
+    return records

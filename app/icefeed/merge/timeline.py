@@ -45,7 +45,8 @@ class Timeline:
     """The records of some keys in the order in which they apply, with what precedes each key.
 
     Keys are numbered, and orders are replaced by their ranks, in which null is 0. An array has an
-    item for each record, unless its name begins with `stored_` or ends with `_by_key`.
+    item for each record, unless its name begins with `stored_` or `remembered_`, or ends with
+    `_by_key`.
     """
 
     def __init__(self, rules: MergeRules, rows: KeyRows) -> None:
@@ -55,7 +56,7 @@ class Timeline:
         ids, self.key_count = key_ids(
             [rows.records, rows.stored, rows.remembered, rows.kept_keys], rules.keys
         )
-        keys, self.stored_keys, self._remembered_keys, self.kept_keys = ids
+        keys, self.stored_keys, self.remembered_keys, self.kept_keys = ids
 
         orders = rules.order_of(rows.records)
         self.stored_orders = self._orders_of_stored(orders.type)
@@ -93,6 +94,13 @@ class Timeline:
         return is_newest
 
     @cached_property
+    def stored_is_flagged(self) -> Flags:
+        """Whether each stored row is soft-deleted."""
+        if self.rules.deleted_flag is None:
+            return np.zeros(len(self.stored), bool)
+        return to_flags(column(self.stored, self.rules.deleted_flag))
+
+    @cached_property
     def stored_rows(self) -> Indexes:
         """The stored row of each record's key, or NONE."""
         return self.stored_row_by_key[self.keys]
@@ -100,14 +108,14 @@ class Timeline:
     @cached_property
     def first_ranks(self) -> Indexes:
         """The rank of the stored row of each record's key, or else of its remembered delete."""
-        deleted = max_by_key(self._remembered_keys, self._remembered_ranks, self.key_count)
+        deleted = max_by_key(self.remembered_keys, self._remembered_ranks, self.key_count)
         stored = at(self.stored_ranks, self.stored_rows)
         return np.where(self.stored_rows == NONE, deleted[self.keys], stored)
 
     @cached_property
     def first_orders(self) -> pa.Array:
         """The values that `first_ranks` stand for."""
-        deletes = _newest_by_key(self._remembered_keys, self._remembered_ranks, self.key_count)
+        deletes = _newest_by_key(self.remembered_keys, self._remembered_ranks, self.key_count)
         deleted = take(column(self.remembered, ORDER), deletes[self.keys])
         stored = take(self.stored_orders, self.stored_rows)
         return pc.if_else(self.stored_rows == NONE, deleted, stored)
@@ -158,7 +166,7 @@ class Timeline:
     def refusals(self, objections: Iterable[Objection]) -> list[RefusedRows]:
         """Returns the records that are objected to, each under the first of its reasons."""
         refusals = []
-        is_refused = np.zeros(len(self.records), bool)
+        is_refused = self.positions == NONE  # The merge has added these, so no file has them.
         for objection in objections:
             is_new = objection.records & ~is_refused
             if is_new.any():

@@ -22,6 +22,7 @@ from icefeed.conditions.expressions import (
     Values,
     columns_in,
 )
+from icefeed.formats.changes.placeholders import PLACEHOLDER
 from icefeed.merge.placeholders import are_placeholders
 
 
@@ -54,6 +55,15 @@ def is_undecided(condition: Expression) -> Expression:
     """Returns what is true where a value that was not sent decides whether the condition holds."""
     at_worst = assuming(False, condition)
     return And((assuming(True, condition), Or((Not(at_worst), IsNull(at_worst)))))
+
+
+def reason_and_code(key: str) -> tuple[str, str]:
+    """Returns what the rejects say of a record for which the condition at `key` is undecided."""
+    reason = (
+        f"{key} depends on this unchanged value, which Debezium did not send; have the "
+        f"condition say what holds if the value = '{PLACEHOLDER}', and retry"
+    )
+    return reason, key.rpartition(".")[2]
 
 
 def _looks_for_placeholder(condition: Expression) -> bool:

@@ -23,6 +23,7 @@ from icefeed.merge.change import Change, KeyRows, Question, UpdateWhen
 from icefeed.merge.folding import Fold
 from icefeed.merge.overtaken import overtaken_records
 from icefeed.merge.rules import MergeRules
+from icefeed.merge.shared_keys import without_sparing_deletes
 from icefeed.merge.timeline import Objection, Timeline
 from icefeed.schema.causes import RejectCode
 
@@ -46,6 +47,9 @@ def insert_missing(rules: MergeRules, given: KeyRows) -> Change:
 def upsert(rules: MergeRules, given: KeyRows, update_when: UpdateWhen | None) -> Change:
     """Applies each key's records to its stored row, one after another."""
     timeline = Timeline(rules, given)
+    if edited := without_sparing_deletes(timeline, given):
+        given = edited
+        timeline = Timeline(rules, given)
     late_values = kept_values.LateValues(timeline)
     if refusals := timeline.refusals(
         overtaken_records(timeline, update_when, late_values.is_giver)
@@ -131,11 +135,9 @@ def _vanished_keys(timeline: Timeline, among: Flags) -> Indexes:
 
 def _flagged_as_deleted(timeline: Timeline, keys: Indexes, flag: str) -> tuple[Indexes, pa.Table]:
     """Returns those of the keys that are not yet flagged, and their rows with the flag set."""
+    keys = keys[~timeline.stored_is_flagged[timeline.stored_row_by_key[keys]]]
     rows = timeline.stored.take(timeline.stored_row_by_key[keys])
-    is_live = ~to_flags(column(rows, flag))
-    rows = rows.filter(is_live)
-    rows = with_column(rows, flag, pa.repeat(True, len(rows)))
-    return keys[is_live], rows
+    return keys, with_column(rows, flag, pa.repeat(True, len(rows)))
 
 
 def _unusable_records(timeline: Timeline, fold: Fold, rows: pa.Table) -> Iterator[Objection]:
@@ -162,7 +164,7 @@ def _unusable_records(timeline: Timeline, fold: Fold, rows: pa.Table) -> Iterato
         "events have loaded, or have Debezium snapshot the row"
     )
     for name, has_placeholder in fold.placeholders.items():
-        lacks_value = is_new & (fold.givers(name) == NONE) & ~fold.is_soft_delete
+        lacks_value = fold.lacks_value(name) & ~fold.is_soft_delete
         yield Objection(has_placeholder & of_keys(lacks_value), reason, RejectCode.REQUIRED)
 
     reason = (

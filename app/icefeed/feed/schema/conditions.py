@@ -18,8 +18,7 @@ from icefeed.conditions.session import SessionSettings
 from icefeed.conditions.syntax import NotSimple
 from icefeed.config.settings import Settings
 from icefeed.errors import NeedsSpark
-from icefeed.formats.changes.placeholders import PLACEHOLDER
-from icefeed.merge.undecided import IsPlaceholder, assuming, is_undecided
+from icefeed.merge.undecided import IsPlaceholder, assuming, is_undecided, reason_and_code
 from icefeed.merge.update_when import NEW, OLD, SimpleUpdateWhen
 from icefeed.schema.own_columns import CHANGE_OP
 from icefeed.schema.types import Struct
@@ -71,16 +70,12 @@ def _minding_placeholders(conditions: RowConditions) -> RowConditions:
 
 
 def _undecided_limits(key: str, condition: Expression) -> Iterator[RowLimit]:
-    """Yields a limit for each column that the condition reads. Its code is the key's last word."""
+    """Yields a limit for each column that the condition reads."""
     for column in columns_in(condition):
         if column.path == (CHANGE_OP.name,):
             continue
-        reason = (
-            f"{key} depends on this unchanged value, which Debezium did not send; have the "
-            f"condition say what holds if the value = '{PLACEHOLDER}', and retry"
-        )
         is_broken = And((IsPlaceholder(column), is_undecided(condition)))
-        yield RowLimit(is_broken, ".".join(column.path), reason, code=key.rpartition(".")[2])
+        yield RowLimit(is_broken, ".".join(column.path), *reason_and_code(key))
 
 
 def compile_update_when(

@@ -1,7 +1,7 @@
 """Records how a job merges into its table, and refuses a config that the stored rows do not fit.
 
 The record is a property of the ledger, which a merge sets before it commits. A rebuild starts a new
-one. A job without a record, such as one that has only appended, may take any config.
+one. Release 0.2 kept no record, so a job without one is held to what its tables show.
 """
 
 import json
@@ -16,6 +16,8 @@ from icefeed.config.settings import DestinationSettings, Settings
 from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.schema.inferred import lasting_names
 from icefeed.ledger.tables import FoundTables, Tables
+from icefeed.schema.own_columns import VALIDITY
+from icefeed.schema.types import walk
 from icefeed.tables.marker import generation_suffix
 from icefeed.tables.table import Table
 
@@ -63,6 +65,8 @@ def check_merge_config(settings: Settings, tables: Tables | FoundTables) -> None
     if not (table and tables.ledger):
         return
     old = _read_records(tables.ledger, table).get(settings.job)
+    if old is None and settings.job in table.marked_jobs():
+        old = _shown_by_tables(settings, table, tables.deletes)
     if old is None:
         return
     destination = settings.destination
@@ -135,6 +139,55 @@ def _holds_deletes(deletes: Table, table: Table, destination: DestinationSetting
         if kept[order.name].null_count < len(kept):
             return True
     return False
+
+
+def _shown_by_tables(settings: Settings, table: Table, deletes: Table | None) -> MergedBy:
+    """Returns how the job has merged, as far as its tables show. The rest is as configured."""
+    merge = replace(_configured(settings.destination, table, []), remembers_keys=False)
+    if deletes and (members := _members_of_last_delete(deletes, table, settings.job)):
+        key_members, order_member = members
+        # A member that names no column is of one that has been renamed since.
+        paths = ([field.name for field in path] for path in walk(table.info().schema))
+        column_by_member = {
+            "_".join(path): MergeColumn(".".join(path), None, "_".join(path)) for path in paths
+        }
+        merge = replace(merge, remembers_keys=True)
+        if column_by_member.keys() >= set(key_members):
+            merge = replace(merge, keys=[column_by_member[member] for member in key_members])
+        if order_member in column_by_member:
+            merge = replace(merge, order=column_by_member[order_member])
+    return replace(merge, is_history=_is_history(table, merge))
+
+
+def _members_of_last_delete(deletes: Table, table: Table, job: str) -> tuple[list[str], str] | None:
+    """Returns the members that the job's last row in `<table>_deletes` fills: keys, and order."""
+    suffix = generation_suffix(table.properties())
+    columns = deletes.info().schema.by_name
+    names = ("batch", f"key{suffix}", f"order_by{suffix}")
+    if not columns.keys() >= set(names):
+        return None
+    rows = []
+    for page in deletes.scan([columns[name] for name in names], {"job": [job]}):
+        of_keys = page.drop_null().rename_columns(["batch", "key", "order"])
+        rows += of_keys.sort_by([("batch", "descending")])[:1].to_pylist()
+    if not rows:
+        return None
+    last = max(rows, key=lambda row: row["batch"])
+    keys = [member for member, value in last["key"].items() if value is not None]
+    orders = [member for member, value in last["order"].items() if value is not None]
+    return (keys, orders[0]) if orders else None
+
+
+def _is_history(table: Table, merge: MergedBy) -> bool:
+    """Whether the table is a history. Files may bring its columns too, but no second version."""
+    schema = table.info().schema
+    if not schema.by_name.keys() >= set(VALIDITY):
+        return False
+    keys = [field for key in merge.keys if (field := schema.find(key.name))]
+    if merge.is_history or not keys:
+        return merge.is_history
+    counts = table.count_by(keys, {}).drop_null().columns[-1]
+    return bool(pc.greater(counts, 1).combine_chunks().true_count)
 
 
 def _configured(

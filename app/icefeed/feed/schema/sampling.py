@@ -54,7 +54,8 @@ class Sampler:
         if self._poll_seconds is None and schema:  # Such as a header alone, which is no fault.
             raise NothingToInfer(len(self._source.sample(files).failures))
         if self._poll_seconds is None:
-            raise NothingToInfer(sum(file.size > 0 for file in files))
+            truncating = self._source.sample(files).truncating
+            raise NothingToInfer(sum(file.size > 0 and file not in truncating for file in files))
         log.info("Waiting for a file to infer the schema from.")
         while True:
             self._retry.rest(self._poll_seconds)

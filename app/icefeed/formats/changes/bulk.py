@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from icefeed.formats.changes import connect
 from icefeed.formats.changes.bulk_values import InDoubt, decoded_column, field_as_sent
 from icefeed.formats.changes.deletes import DeleteBlanker
+from icefeed.formats.changes.handovers import TRANSACTION
 from icefeed.formats.changes.key_changes import KeyColumns
 from icefeed.formats.changes.orders import FINER_PLACE, PLACE
 from icefeed.formats.changes.tables import NAME_PARTS
@@ -45,7 +46,8 @@ class ParsedEvents(NamedTuple):
     source: pa.StructArray
     """What `source` and `transaction` tell of the order."""
     sent: pa.Array
-    is_snapshot: pa.Array
+    op: pa.Array
+    """Debezium's letter."""
     has_placeholder: pa.Array
 
 
@@ -121,7 +123,7 @@ class _PayloadParser:
             self._keys(sent_row, event["before"]),
             _source_of_order(event),
             sent=event["ts_ms"],
-            is_snapshot=pc.equal(event["op"], "r"),
+            op=event["op"],
             has_placeholder=pc.and_(has_placeholder, pc.not_equal(ops, "D")),
         )
 
@@ -198,7 +200,7 @@ def _source_of_order(event: dict[str, pa.Array]) -> pa.StructArray:
         raise InDoubt
     if "transaction" in event:
         source["total_order"] = _members(event["transaction"]).get("total_order")
-    wanted = (*PLACE, *FINER_PLACE, "ts_ms")
+    wanted = (*PLACE, *FINER_PLACE, *TRANSACTION, "ts_ms")
     used = {name: source[name] for name in wanted if source.get(name) is not None}
     if not all(c.type == pa.string() or _are_counts(c.drop_null()) for c in used.values()):
         raise InDoubt

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from icefeed.formats.changes import connect
 from icefeed.formats.changes.bulk import OPS, ParsedEvents
 from icefeed.formats.changes.deletes import DeleteBlanker
+from icefeed.formats.changes.handovers import event_mark, event_marks, move_marks
 from icefeed.formats.changes.key_changes import KeyColumns
 from icefeed.formats.changes.orders import (
     EVERY_KEY,
@@ -146,11 +147,12 @@ class DebeziumDecoder:
             provenance.source, first_row, zip(keys, are_deletes, strict=True)
         )
         lines = pa.array(map(chunk.line, range(chunk.length)), pa.int64())
-        orders = self._orders.next_orders(
-            events.source, events.sent, events.is_snapshot, keys, lines
-        )
+        is_snapshot = pc.equal(events.op, "r")
+        orders = self._orders.next_orders(events.source, events.sent, is_snapshot, keys, lines)
         endings = pc.if_else(events.has_placeholder, INCOMPLETE, "")
-        orders = pc.binary_join_element_wise(orders, endings, "")
+        orders = pc.binary_join_element_wise(
+            orders, event_marks(events.op, events.source), endings, ""
+        )
 
         def values(position: int) -> dict[str, Any]:
             op, row, _, _ = _parse_envelope(chunk.values(position)["payload"])
@@ -183,9 +185,14 @@ class DebeziumDecoder:
             raise BadRow(None, _no_row_reason(op, row), RejectCode.BAD_VALUE)
         old_row = self._key_columns.implied_delete(before, row)
         if old_row is None:
-            return [self._change(_Event(op, row, provenance), kinds, line, kafka)]
-        events = [_Event("d", old_row, provenance), _Event(op, _filled(row, before), provenance)]
-        return [self._change(event, kinds, line, kafka) for event in events]
+            mark = event_mark(op, provenance.source)
+            return [self._change(_Event(op, row, provenance), mark, kinds, line, kafka)]
+        row = _filled(row, before)
+        leaving, taking = move_marks(provenance.source, before, row)
+        return [
+            self._change(_Event("d", old_row, provenance), leaving, kinds, line, kafka),
+            self._change(_Event(op, row, provenance), taking, kinds, line, kafka),
+        ]
 
     def truncation_fault(self) -> BadRow | None:
         if self._table_check.has_shards:
@@ -199,6 +206,11 @@ class DebeziumDecoder:
             )
         elif self._detected("has_shards") or (self._deletes and self._deletes.has_shards):
             why = "it is of only one of the feed's partitions or shards; delete its rows yourself"
+        elif self._deletes and self._deletes.may_have_shards:
+            why = (
+                "an earlier release has loaded rows that may be of other partitions or shards; "
+                "run `icefeed rebuild`, which finds that out, or delete the older rows yourself"
+            )
         else:
             return None
         return BadRow(None, f"it truncates the table, but {why}", RejectCode.BAD_VALUE)
@@ -220,15 +232,15 @@ class DebeziumDecoder:
         return self._findings.detected.get(self._findings.member or "", {}).get(key)
 
     def _change(
-        self, event: _Event, kinds: connect.Kinds, line: int, kafka: dict[str, Any]
+        self, event: _Event, mark: str, kinds: connect.Kinds, line: int, kafka: dict[str, Any]
     ) -> dict[str, Any]:
-        """Returns the row of an insert, an update or a delete."""
+        """Returns the row of an insert, an update or a delete, whose order ends with `mark`."""
         op, row, provenance, _ = event
         is_delete = op == "d"
         values, is_complete = self._decoded_row(self._blanker.row(row) if is_delete else row, kinds)
         key = tuple([str(row[name]) for name in self._key_columns.among(row)])
         self._table_check.check(provenance.source, row, key, is_delete=is_delete)
-        order = self._orders.next_order(provenance, key, line, kafka)
+        order = self._orders.next_order(provenance, key, line, kafka) + mark
         values[CHANGE_OP.name] = OPS[op]
         values[CHANGE_ORDER.name] = order if is_complete or is_delete else order + INCOMPLETE
         return values

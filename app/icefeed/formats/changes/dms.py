@@ -7,7 +7,7 @@ during a load after it, with their earlier times. Changes are in the order of th
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.changes.deletes import DeleteBlanker
+from icefeed.formats.changes.handovers import IN, OUT, UNKNOWN_TRANSACTION
 from icefeed.formats.changes.key_changes import KeyColumns
 from icefeed.formats.changes.orders import sortable_path
 from icefeed.formats.changes.repeated_hours import repeated_hour
@@ -71,6 +72,14 @@ def op_column_name(
         return UNNAMED_OP
     dialect = configured_dialect(options, Dialect(first[2].decode()))
     return UNNAMED_OP if _load_has_op(_rows(head, dialect), names) else None
+
+
+def time_in_name(name: str) -> datetime | None:
+    """Returns the time in the name of a file of changes, or at the start of a change's order."""
+    try:
+        return datetime.strptime(name[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+    except ValueError:
+        return None
 
 
 def _rows(head: bytes, dialect: Dialect) -> Iterator[Cells]:
@@ -230,13 +239,16 @@ class DmsDecoder:
             before = before or {name: None if v == "" else v for name, v in in_columns.items()}
             left_out = self._images_to_drop(row)
             row = {name: value for name, value in row.items() if name not in left_out}
-        changes = [(op, row)]
+        changes = [(op, row, order)]
         if op == "U" and (old_row := self._key_columns.implied_delete(before, row)):
-            changes.insert(0, ("D", old_row))
+            changes = [
+                ("D", old_row, order + OUT + UNKNOWN_TRANSACTION),
+                (op, row, order + IN + UNKNOWN_TRANSACTION),
+            ]
         return [
             (self._blanker.row(values) if letter == "D" else values)
-            | {CHANGE_OP.name: letter, CHANGE_ORDER.name: order}
-            for letter, values in changes
+            | {CHANGE_OP.name: letter, CHANGE_ORDER.name: own_order}
+            for letter, values, own_order in changes
         ]
 
     def _images_to_drop(self, names: Collection[str]) -> list[str]:
@@ -325,11 +337,11 @@ def _shifted_name(name: str) -> str:
 def _file_order(path: str, modified: datetime) -> str:
     """Returns how the orders of a file's changes start: with the time in its name, or its own."""
     own_time = _time_order(f"{modified:%Y%m%d%H%M%S%f}")
-    time_in_name = _CHANGE_FILE.match(path.rpartition("/")[2])
-    if not time_in_name:
+    named = _CHANGE_FILE.match(path.rpartition("/")[2])
+    if not named:
         # The + sorts before a line's number, which follows the time in earlier releases' orders.
         return f"{own_time} +{sortable_path(path)}"
-    digits = "".join(time_in_name.groups())
+    digits = "".join(named.groups())
     if hour := repeated_hour(digits, modified):
         return f"{_time_order(hour)} {own_time} {_time_order(digits)}"
     return _time_order(digits)

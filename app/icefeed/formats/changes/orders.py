@@ -13,7 +13,8 @@ when a failover starts a new log, and it places a snapshot's rows. The database'
 MySQL's is the start of the statement, and a snapshot's may be later than changes that it lacks.
 
 The clock is a time, the place in the log and the database's time. The ties settle the rest: the
-place within a transaction, the offset or else the file, and the line.
+place within a transaction, the offset or else the file, and the line. The decoder adds the marks
+of handovers.py.
 
 Orders are stored in tables, which also hold those of earlier releases that consist of a clock
 alone. merge/event_orders.py takes orders apart.

@@ -41,6 +41,8 @@ class Sample:
     settings: dict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
     """Each value that was detected in any of the files, by its key under `source.file`."""
     failures: list[tuple[SourceFile, Exception]] = field(default_factory=list)
+    truncating: set[SourceFile] = field(default_factory=set)
+    """The files with one of Debezium's truncations, which may be all that they hold."""
 
     @property
     def records_each(self) -> int:
@@ -50,6 +52,8 @@ class Sample:
     def add(self, file: SourceFile, records: list[dict[str, Any]], findings: Findings) -> None:
         self.files.append(file)
         self.records += records
+        if findings.truncated_at:
+            self.truncating.add(file)
         if findings.stated_schema:
             names = set(findings.stated_schema.by_name)
         else:

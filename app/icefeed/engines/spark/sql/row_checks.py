@@ -57,7 +57,7 @@ class RowChecks:
     def planned_schema(self, schema: Struct, table: Struct) -> Struct:
         """Returns the table's schema with what the SQL adds for records of this schema."""
         empty = self._sql.spark.createDataFrame([], to_spark(schema).add(POSITION, LongType()))
-        rows = self._plan_transform(empty, schema)
+        rows = self._new_transform().apply(self.drop_unfed(empty, schema))
         wanted = self._columns.schema_for_rows(storable_columns(rows), table)
         if condition := self._settings.destination.update_when:
             check_update_when(self._sql, rows, wanted, condition)
@@ -71,11 +71,16 @@ class RowChecks:
 
     def run_transform(self, records: DataFrame, schema: Struct, until: ExitStack) -> DataFrame:
         """Runs the config's SQL once, and keeps its result until `until` closes."""
-        rows = self._plan_transform(records, schema)
+        transform = self._new_transform()
+        rows = transform.apply(self.drop_unfed(records, schema))
         if not (self._settings.transform.has_sql or self._settings.destination.delete_when):
             return rows
         # A joined table may change and rand() will, but every count must be of the same rows.
-        return self.compute(rows, until)
+        rows = self.compute(rows, until)
+        for seen, limits in transform.undecided.values():
+            with self._sql.view(seen) as view:
+                raise_if_refused(table_checks.find_refusals(self._sql, view, limits))
+        return rows
 
     def breaches(self, rows: DataFrame) -> list[Breach]:
         """Returns the checks that some records break, in the config's order."""
@@ -142,9 +147,8 @@ class RowChecks:
             "fault, and nothing of this batch was loaded. Correct the SQL."
         )
 
-    def _plan_transform(self, records: DataFrame, schema: Struct) -> DataFrame:
-        transform = Transform(self._sql, self._settings, self._columns.carried)
-        return transform.apply(self.drop_unfed(records, schema))
+    def _new_transform(self) -> Transform:
+        return Transform(self._sql, self._settings, self._columns.carried)
 
     @cached_property
     def _errors(self) -> SqlErrors:

@@ -12,9 +12,12 @@ from pyspark.sql import DataFrame
 from icefeed.config.settings import Settings
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, translating_errors
 from icefeed.engines.spark.sql.origin import ORIGIN, Untraceable, with_origin
+from icefeed.engines.spark.sql.placeholders import placeholder_tests
 from icefeed.engines.spark.sql.session import SqlSession, parenthesized, quoted
+from icefeed.engines.spark.table import Limit
 from icefeed.engines.spark.types import UnknownType, from_spark, to_spark
 from icefeed.errors import ConfigError
+from icefeed.merge.undecided import reason_and_code
 from icefeed.schema.own_columns import CHANGE_COLUMN_NAMES, CHANGE_OP, SOURCE_MODIFIED_AT
 from icefeed.schema.types import Struct, fold_name
 from icefeed.worker.positions import IS_DELETE, POSITION
@@ -40,6 +43,11 @@ class Transform:
         self._reads_changes = bool(settings.source.changes)
         self._checks = settings.transform.checks
         self._carried = carried
+        self._has_placeholders = (
+            settings.source.changes == "debezium" and settings.destination.is_keyed
+        )
+        self.undecided: dict[str, tuple[DataFrame, list[Limit]]] = {}
+        """By a condition's key: the rows that it sees, and limits for those it cannot judge."""
 
     def apply(self, records: DataFrame) -> DataFrame:
         """Returns the records' rows, with IS_DELETE and, if there are checks, BROKEN_CHECKS.
@@ -50,8 +58,9 @@ class Transform:
         flags = []
         for name, check in self._checks.items():
             with checking_user_sql(f"transform.checks.{name}"):
-                self._filter(rows, check.sql)  # This raises unless it is a condition.
-            flags.append(f"IF({IS_DELETE}, false, {parenthesized(check.sql)} IS FALSE)")
+                filtered = self._filter(rows, check.sql)  # This raises unless it is a condition.
+            passes = [IS_DELETE, *self._placeholder_tests(filtered, check.sql).values()]
+            flags.append(f"IF({' OR '.join(passes)}, false, {parenthesized(check.sql)} IS FALSE)")
         if not flags:
             return rows
         with checking_user_sql("transform.checks"):
@@ -64,6 +73,7 @@ class Transform:
         if self._where:
             with checking_user_sql("transform.where"):
                 wanted = self._filter(records, self._where)  # This raises unless it is a condition.
+                self._note_undecided("transform.where", records, wanted, self._where)
                 if self._deletes_pass_where:
                     or_delete = f"{CHANGE_OP.name} = 'D' OR {parenthesized(self._where)}"
                     wanted = self._filter(records, or_delete)
@@ -84,12 +94,28 @@ class Transform:
         self._sql.parser.parseExpression(condition)
         return self._sql.select(rows, "*", f"WHERE {parenthesized(condition)}", alias="batch")
 
+    def _placeholder_tests(self, filtered: DataFrame, condition: str) -> dict[str, str]:
+        return placeholder_tests(filtered, condition) if self._has_placeholders else {}
+
+    def _note_undecided(
+        self, key: str, rows: DataFrame, filtered: DataFrame, condition: str
+    ) -> None:
+        """Notes the limits for the rows on which the condition reads Debezium's placeholder."""
+        limits = [
+            Limit(f"{test} AND {CHANGE_OP.name} <> 'D'", name, *reason_and_code(key))
+            for name, test in self._placeholder_tests(filtered, condition).items()
+        ]
+        if limits:
+            self.undecided[key] = rows, limits
+
     def _flag_deletes(self, rows: DataFrame) -> DataFrame:
         """Adds IS_DELETE, which is true for a delete of `source.changes` or of `delete_when`."""
         deletes = f"{CHANGE_OP.name} = 'D'" if self._reads_changes else "false"
         with checking_user_sql(_DELETE_KEY):
             if self._delete_when:
-                self._filter(rows, self._delete_when)  # Only in a WHERE must it be a boolean.
+                # Only in a WHERE must it be a boolean.
+                filtered = self._filter(rows, self._delete_when)
+                self._note_undecided(_DELETE_KEY, rows, filtered, self._delete_when)
                 deletes += f" OR {parenthesized(self._delete_when)}"
             return self._sql.select(rows, f"*, ({deletes}) IS TRUE AS {IS_DELETE}", alias="batch")
 
