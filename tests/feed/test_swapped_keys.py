@@ -71,3 +71,10 @@ def test_a_new_row_never_gets_the_large_value_of_its_keys_former_row(feed):
     load(feed, [*database.inserts(a=1), database.begin().event("c", 1, PLACEHOLDER)])
     ((reason,),) = feed.rejects("reason")
     assert "leaves out an unchanged value" in reason
+
+
+def test_a_swapped_row_keeps_its_own_large_value_in_an_update(feed):
+    database = Database()
+    swap = database.inserts(a=1, b=2) + database.moves(SWAP)
+    load(feed, [*swap, database.begin().event("u", 2, PLACEHOLDER)])
+    assert live_rows(feed) == {1: "b", 2: "a"}

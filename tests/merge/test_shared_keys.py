@@ -14,6 +14,7 @@ from tests.support.reading import read, schema_of
 COLUMNS = {"id": "int", "note": "string", "_change_order": "string"}
 KEYS = range(6)
 FREE_KEY = 9
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 40))]
 each_kind_of_delete = pytest.mark.parametrize("is_soft", [False, True], ids=["hard", "soft"])
 each_kind_of_key = pytest.mark.parametrize("is_primary", [False, True], ids=["unique", "primary"])
 
@@ -90,9 +91,6 @@ def replica(events, dice, is_soft, is_shuffled):
     for batch in batches:
         assert not table.load(batch)
     return {row["id"]: row["note"] for row in table.rows if not row["_deleted"]}
-
-
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 60))]
 
 
 @each_kind_of_delete

@@ -51,6 +51,11 @@ class _Change(NamedTuple):
     record: int = NONE
     stored_row: int = NONE
 
+    @property
+    def is_remembered(self) -> bool:
+        """Whether it is a delete of which only the order is left."""
+        return self.record == NONE and self.stored_row == NONE
+
 
 class _Sharing(NamedTuple):
     """What a row's order records of the row that it has taken the key from."""
@@ -116,7 +121,7 @@ class _Edits:
         self._added: list[_Change] = []
         """Records that are made of stored rows, to delete those or to give them another order."""
         self._unordered_rows: list[int] = []
-        """Soft-deleted rows that must not hold back the record which their key is left with."""
+        """Stored rows whose order must not hold back the record that takes their place."""
 
     def follow(self, changes: list[_Change]) -> None:
         """Takes in all the changes of one key."""
@@ -135,12 +140,15 @@ class _Edits:
                     row = row.replaced_by(change) if row else _Row(change)
             elif row and row.is_spared_by(change):
                 row.spared_by.append(change)
+                self._sparing.append(change)
+                if change == stored:
+                    self._unordered_rows.append(change.stored_row)
             else:
-                if row and stored and change.record == change.stored_row == NONE:
+                if row and stored and change.is_remembered:
                     self._apply_earlier_delete(change, stored)
                 row = None
         if row:
-            self._keep(row, stored, changes)
+            self._record_sharing(row, changes)
 
     def applied_to(self, given: KeyRows) -> KeyRows:
         timeline = self._timeline
@@ -176,9 +184,8 @@ class _Edits:
         if delete.order > stored.order and Handover.of(stored.order).direction == IN:
             self._added.append(delete._replace(stored_row=stored.stored_row))
 
-    def _keep(self, row: _Row, stored: _Change | None, changes: Sequence[_Change]) -> None:
-        """Sees that the key is left with this row, and that its order says what must be known."""
-        self._sparing += row.spared_by
+    def _record_sharing(self, row: _Row, changes: Sequence[_Change]) -> None:
+        """Has the order of the key's last row say what later batches must know."""
         if self._rules.removes_rows:
             if row.change.record != NONE and row.shared_since is not None:
                 count = _count_deletes(changes, row.shared_since, row.change.order)
@@ -194,8 +201,6 @@ class _Edits:
         elif order != self._timeline.stored_orders[row.change.stored_row].as_py():
             self._added.append(row.change._replace(order=order))
             self._unordered_rows.append(row.change.stored_row)
-        if stored in row.spared_by:
-            self._unordered_rows.append(stored.stored_row)
 
     def _added_records(self) -> pa.Table:
         schema = self._timeline.records.schema
