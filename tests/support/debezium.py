@@ -7,9 +7,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from icefeed.engines.installation import spark_home
 from icefeed.engines.spark.jars import _MAVEN_CENTRAL, jar_folder
 from icefeed.engines.spark.java import find_java
-from icefeed.engines.spark.platforms import installed_spark_version, spark_home
+from icefeed.engines.spark.platforms import installed_spark_version
 from tests.support.processes import wait_for_port
 from tests.support.tools import lacking
 
