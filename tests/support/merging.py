@@ -41,6 +41,7 @@ class MergedTable:
             change = merge(rules, rows, self._update_when)
             if not change.refusals:
                 break
+            assert rules.may_refuse
             for refusal in change.refusals:
                 positions = np.frombuffer(refusal.positions, np.int64).tolist()
                 refused |= dict.fromkeys(positions, refusal.reason)

@@ -28,6 +28,7 @@ from icefeed.schema.own_columns import deleted_column
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
 from icefeed.tables.marker import generation_suffix
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.tables.staged import Staged
 from icefeed.tables.table import Table
 from icefeed.worker import rounds
@@ -54,20 +55,27 @@ class Merger(Protocol):
     def key_reader(self, work: Work) -> rounds.Runner:
         """Returns a runner for a reading of keys alone. Its output becomes the `kept_keys`."""
 
-    def stage_change(self, rules: MergeRules, remembered: Remembered | None) -> Staged:
+    def stage_change(
+        self, rules: MergeRules, remembered: Remembered | None, counts: MergeCounts
+    ) -> Staged:
         """Brings each key's rows together, runs `merge` on them, and stages the change.
 
         It raises Refused if `merge` refuses records, and has then staged nothing. A change holds
         only for the version of the table that it read, so its commit merges again on a newer one.
         If records are refused only then, the commit raises StaleStaging.
+
+        Once the batch has landed, `counts` are those of the merge that was committed.
         """
 
     def stage_remembered(self, rules: MergeRules, remembered: Remembered) -> Staged | None:
         """Stages the rows for `keys_to_remember`, and that of the batch's truncation, if any."""
 
 
-def needs_merge(staging: Staging, pieces: Sequence[PieceReceipt]) -> bool:
+def needs_merge(
+    staging: Staging, results: Sequence[FileResult], pieces: Sequence[PieceReceipt]
+) -> bool:
     """Whether the batch may change the table. Even without records, it may remove every key."""
+    pieces = _of_files_that_load(pieces, results)
     if any(piece.rows_loaded or piece.findings.truncated_at for piece in pieces):
         return True
     return bool(staging.pieces) and staging.plan.is_snapshot
@@ -82,9 +90,10 @@ def stage_merge(
 ) -> StagedRows:
     """Stages the merge of the records that `merger` holds, without their rejects.
 
-    `columns` are the records' names, and `pieces` the receipts of the files that load. It raises
+    `columns` are the records' names, and `pieces` the receipts of all that was read. It raises
     Refused if some records must be rejected first.
     """
+    pieces = _of_files_that_load(pieces, results)
     rules = _rules(staging, columns, pieces)
     if rules.is_ordered_by_events:
         rules = _with_shards(rules, staging, pieces)
@@ -104,11 +113,12 @@ def stage_merge(
                 replace(r, notes=(*r.notes, note)) if r.file in with_rejects else r for r in results
             ]
 
-    rows = merger.stage_change(rules, remembered)
+    counts = MergeCounts()
+    rows = merger.stage_change(rules, remembered, counts)
     side_tables = {}
     if remembered and (staged := merger.stage_remembered(rules, remembered)):
         side_tables[remembered.table] = staged
-    return StagedRows(results, rows, side_tables)
+    return StagedRows(results, rows, side_tables, counts)
 
 
 def forget_old_deletes(deletes: Table, destination: DestinationSettings) -> None:
@@ -121,6 +131,13 @@ def forget_old_deletes(deletes: Table, destination: DestinationSettings) -> None
     old_times = times.filter(pc.field(deleted_at.name) < oldest)
     if len(old_times):
         deletes.delete(old_times)
+
+
+def _of_files_that_load(
+    pieces: Sequence[PieceReceipt], results: Sequence[FileResult]
+) -> list[PieceReceipt]:
+    loading = {r.file for r in results if r.outcome in (Outcome.LOADED, Outcome.EMPTY)}
+    return [piece for piece in pieces if piece.piece.file in loading]
 
 
 def _rules(

@@ -70,6 +70,16 @@ class Change:
         """The stored rows that go, with nothing in their place."""
         return self.removed[np.flatnonzero(self.replacements == NONE)]
 
+    @property
+    def updated_count(self) -> int:
+        """How many stored rows are replaced."""
+        return int(np.count_nonzero(self.replacements != NONE))
+
+    @property
+    def inserted_count(self) -> int:
+        """How many of the `rows` replace no stored row."""
+        return len(self.rows) - len(np.unique(self.replacements[self.replacements != NONE]))
+
     def rows_with_copies(self) -> pa.Table:
         """Returns `rows`, each as often as the table held its identity, as MERGE would leave it."""
         replacing = self.replacements[self.replacements != NONE]

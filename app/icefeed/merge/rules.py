@@ -73,6 +73,21 @@ class MergeRules:
         """Whether the merge needs every stored row, and not only those of the batch's keys."""
         return self.deletes_missing or self.is_truncating
 
+    @property
+    def may_refuse(self) -> bool:
+        """Whether a merge may refuse a record under these rules, or `update_when` raise on one."""
+        if self.mode == "history":
+            return False
+        # Copies of a key are refused only if they differ in a value that an update keeps.
+        keeps_values = self.stored_columns.by_name.keys() - {*self.keys, *self.order[:1]}
+        return bool(
+            keeps_values
+            or self.retried.files
+            or self.is_partial
+            or self.has_update_when
+            or self.changes == "debezium"
+        )
+
     @cached_property
     def stored_columns(self) -> Struct:
         """The columns that the merge needs of a stored row."""

@@ -56,9 +56,6 @@ def folder_limit(name: str, length: str, column: str, location: str) -> Limit:
 class SparkTable(Table, ABC):
     """A table that Spark's own writer and MERGE can stage rows for."""
 
-    merges_at_commit = False
-    """Whether `stage_merge` leaves the MERGE to the commit, and does not run it at once."""
-
     _spark: SparkSession
     _sql: Callable[[], SqlSession]
 

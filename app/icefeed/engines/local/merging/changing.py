@@ -16,6 +16,7 @@ from icefeed.merge.remembered import RememberedRows
 from icefeed.merge.rules import MergeRules
 from icefeed.schema.types import Array, Field, Map, Struct, arrow_schema
 from icefeed.tables.iceberg.reading import TableFile
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import DataFile, TableWriter
 from icefeed.worker.positions import RefusedRows
@@ -39,6 +40,8 @@ class MergeReceipt:
     """The places of the stored rows that go."""
     changed_files: set[int] = field(default_factory=set)
     """The numbers of the data files that hold those rows."""
+    counts: list[MergeCounts] = field(default_factory=list)
+    """One for each range."""
     refusals: list[RefusedRows] = field(default_factory=list)
 
 
@@ -60,6 +63,7 @@ def merge_ranges(
         receipt.refusals += change.refusals
         if receipt.refusals:
             return
+        receipt.counts.append(MergeCounts.of(change))
         for places in given.stored.select(PLACE_SCHEMA.names).take(change.removed).to_batches():
             removed.write(places)
             receipt.changed_files.update(places[FILE_NUMBER].unique().to_pylist())

@@ -26,6 +26,7 @@ from icefeed.feed.engine import Engine, Refused, Staging
 from icefeed.feed.merging import Remembered
 from icefeed.merge.rules import MergeRules
 from icefeed.schema.types import Struct, plain_arrow
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.tables.staged import Staged, StagedFiles, StaleStaging
 from icefeed.tables.table import Table
 from icefeed.worker.work import Work
@@ -66,9 +67,11 @@ class LocalMerger:
         self._key_reader = RecordReader(self._engine, self._staging, reading)
         return self._key_reader
 
-    def stage_change(self, rules: MergeRules, remembered: Remembered | None) -> Staged:
-        change = self._merge(rules, remembered)
-        merge_again = partial(self._merge_again, rules, remembered)
+    def stage_change(
+        self, rules: MergeRules, remembered: Remembered | None, counts: MergeCounts
+    ) -> Staged:
+        change = self._merge(rules, remembered, counts)
+        merge_again = partial(self._merge_again, rules, remembered, counts)
         return self._table.stage_change(self._staging.info, change, merge_again)
 
     def stage_remembered(self, rules: MergeRules, remembered: Remembered) -> Staged | None:
@@ -100,8 +103,10 @@ class LocalMerger:
         (key_filter,) = self._engine.map(build, [self._records.runs])
         return key_filter
 
-    def _merge(self, rules: MergeRules, remembered: Remembered | None) -> LocalChange:
-        """Makes the change for the table as it was last refreshed. Raises Refused."""
+    def _merge(
+        self, rules: MergeRules, remembered: Remembered | None, counts: MergeCounts
+    ) -> LocalChange:
+        """Makes the change for the table as last refreshed, and sets `counts`. Raises Refused."""
         table = self._table
         head_id = table.head_id()
         remover = table.row_remover(self._staging.info)
@@ -122,17 +127,20 @@ class LocalMerger:
             merged = self._engine.map(merge, _pack(ranges, self._engine.cores))
         if refusals := [refusal for one in merged for refusal in one.refusals]:
             raise Refused(refusals)
+        counts.set_to_sum(part for one in merged for part in one.counts)
         new_files = [file for one in merged for file in one.files]
         return LocalChange(head_id, new_files, self._remove_rows(remover, files, merged))
 
-    def _merge_again(self, rules: MergeRules, remembered: Remembered | None) -> LocalChange:
+    def _merge_again(
+        self, rules: MergeRules, remembered: Remembered | None, counts: MergeCounts
+    ) -> LocalChange:
         """Makes the change anew in the middle of its commit, since another writer came first."""
         self._new_files = []  # Those of a try that has failed must not be kept with this one's.
         if remembered:
             remembered.table.refresh()
         try:
             with explaining_deaths():
-                change = self._merge(rules, remembered)
+                change = self._merge(rules, remembered, counts)
         except Refused as refused:
             raise StaleStaging("another writer has changed rows that it merges") from refused
         self.hand_over_files()

@@ -14,7 +14,7 @@ from icefeed.feed.merging import needs_merge, stage_merge
 from icefeed.ledger.protocol import StagedRows
 from icefeed.tables.staged import StagedFiles
 from icefeed.worker.positions import POSITION
-from icefeed.worker.receipts import FileResult, Outcome, TaskReceipt
+from icefeed.worker.receipts import FileResult, TaskReceipt
 from icefeed.worker.tasks import Task
 
 
@@ -41,9 +41,8 @@ class MergeWriter:
 
     def staged(self, results: list[FileResult]) -> StagedRows | None:
         staging = self._staging
-        failed = {r.file for r in results if r.outcome in (Outcome.FAILED, Outcome.GONE)}
-        pieces = [piece for piece in self._reader.pieces() if piece.piece.file not in failed]
-        if needs_merge(staging, pieces):
+        pieces = self._reader.pieces()
+        if needs_merge(staging, results, pieces):
             columns = staging.work.output_schema.names
             try:
                 with explaining_deaths():

@@ -14,6 +14,7 @@ from typing import Any
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, hadoop_path
 from icefeed.tables.commits import Commit, Effect
 from icefeed.tables.marker import MARKER_PREFIX
+from icefeed.tables.merge_counts import MergeCounts
 
 VOID_PREFIX = "icefeed.void."
 _BEFORE_THE_FIRST = -1
@@ -30,6 +31,8 @@ class _Commit:
     """For a RESTORE or a REPLACE TABLE, the version whose rows it brought back."""
     effect: Effect
     millis: int
+    metrics: dict[str, str]
+    """What its operation has counted."""
 
     @property
     def job(self) -> str | None:
@@ -107,6 +110,15 @@ class DeltaHistory:
                 yield Commit(version, commit.millis, commit.effect, job, batch, is_first)
             version = before
 
+    def merge_counts(self, job: str, batch: int, version: int) -> MergeCounts:
+        """Returns what the MERGE of a batch has done, which was decided by this version."""
+        while version >= 0 and (commit := self._read(version)):
+            if commit.transactions.get(MARKER_PREFIX + job) == batch:
+                names = (f"numTargetRows{what}" for what in ("Inserted", "Updated", "Deleted"))
+                return MergeCounts(*(int(commit.metrics.get(name, 0)) for name in names))
+            version -= 1
+        return MergeCounts()
+
     def oldest_commit_millis(self) -> int:
         """Returns the time of the oldest commit in the log."""
         pattern = hadoop_path(self._log.logPath(), "?" * 20 + ".json")
@@ -150,7 +162,9 @@ class DeltaHistory:
         )
         effect = _effect(commit_info.get("operation", ""), text)
         goes_back_to = self._restored_version(commit_info, version)
-        return _Commit(transactions, goes_back_to, effect, millis=commit_info.get("timestamp", 0))
+        millis = commit_info.get("timestamp", 0)
+        metrics = commit_info.get("operationMetrics") or {}
+        return _Commit(transactions, goes_back_to, effect, millis, metrics)
 
     def _restored_version(self, commit_info: dict[str, Any], version: int) -> int | None:
         """Returns the version that a RESTORE or a REPLACE TABLE goes back to, or else None."""

@@ -39,6 +39,7 @@ from icefeed.schema.partitions import Partition
 from icefeed.schema.types import Field, Scalar, Struct
 from icefeed.tables.commits import Commit
 from icefeed.tables.marker import CREATED_KEY, MARKER_PREFIX, Marker
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.tables.partitions import partition_fields, with_ids
 from icefeed.tables.staged import Staged, StaleStaging, TableInfo, unwritable_column_error
 from icefeed.tables.table import RolledBack, TableReplaced, best_effort_cleanup, commit_attempts
@@ -46,6 +47,7 @@ from icefeed.tables.table import RolledBack, TableReplaced, best_effort_cleanup,
 _ATTEMPT_PREFIX = "icefeed.attempt."
 _ATTEMPT_DIGITS = 15  # As many as a transaction's version can hold.
 _EXPIRY_KEY = "delta.setTransactionRetentionDuration"
+_LOGGING_COUNTS = {"spark.databricks.delta.history.metricsEnabled": "true"}
 _CONFLICT = "DeltaConcurrentModificationException"
 
 
@@ -72,13 +74,14 @@ class StagedMerge(Staged):
     """A merge that has not run yet. Delta's MERGE commits by itself, so `commit` runs it."""
 
     merge: Merge
+    counts: MergeCounts | None
+    """The commit sets them to what the MERGE has done."""
 
 
 class DeltaTable(SparkTable):
     """A Delta table that the JVM has opened. All its rows pass through Spark."""
 
     widens = DELTA_WIDENS
-    merges_at_commit = True
 
     def __init__(
         self,
@@ -103,6 +106,8 @@ class DeltaTable(SparkTable):
         self._set_snapshot(handle.update())
         self.uuid = str(self.metadata["id"])
         self._guard = guard
+        self._counts_to_set: dict[tuple[str, int], MergeCounts] = {}
+        """By job and batch. That a MERGE has landed may show only when the batch is to be voided."""
 
     @property
     def sql_name(self) -> str:
@@ -241,8 +246,10 @@ class DeltaTable(SparkTable):
         times = {field["name"] for field in fields if field["type"] == "timestamp"}
         return {ZONE_KEY: "UTC"} if times.intersection(self.metadata["partitionColumns"]) else {}
 
-    def stage_merge(self, merge: Merge, info: TableInfo) -> Staged:
-        return StagedMerge(info, merge)
+    def stage_merge(
+        self, merge: Merge, info: TableInfo, counts: MergeCounts | None = None
+    ) -> Staged:
+        return StagedMerge(info, merge, counts)
 
     def commit(
         self, job: str, marker: Marker, staged: Staged | None, only_after: int | None = None
@@ -265,6 +272,7 @@ class DeltaTable(SparkTable):
                 raise StaleStaging(f"of this: {str(fault).rstrip('.')}") from fault
             if failure is None and not isinstance(staged, StagedMerge):
                 return True
+        self._set_counts(job, marker.batch)
         # Delta skips a repeated MERGE in silence, but only a batch's own driver ever runs one.
         is_own = isinstance(staged, StagedMerge) or marker.attempt.startswith(stored.attempt)
         return (stored.batch, stored.void) == (marker.batch, marker.void) and is_own
@@ -399,11 +407,19 @@ class DeltaTable(SparkTable):
         """Runs the MERGE, which commits the batch's number as its transaction's version."""
         prefix = "spark.databricks.delta.write"
         ids = {f"{prefix}.txnAppId": MARKER_PREFIX + job, f"{prefix}.txnVersion": str(marker.batch)}
+        if staged.counts:
+            self._counts_to_set = {(job, marker.batch): staged.counts}
         with (
-            self.sql.setting(ids | self.zone_for_writing()),
+            self.sql.setting(ids | _LOGGING_COUNTS | self.zone_for_writing()),
             staged.merge(self.sql_name) as statement,
         ):
             self.sql(statement)
+
+    def _set_counts(self, job: str, batch: int) -> None:
+        """Sets the counts of a batch that has been decided, if it ran a MERGE that wants any."""
+        if counts := self._counts_to_set.get((job, batch)):
+            with translating_errors(f"read {self.name}"):
+                counts.set_to_sum([self._history.merge_counts(job, batch, self._version)])
 
     def _prepare_commit(
         self, job: str, marker: Marker, staged: Staged | None

@@ -10,6 +10,7 @@ from typing import cast
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 
+from icefeed.engines.spark.delta.table import DeltaTable
 from icefeed.engines.spark.frames import map_arrow, materialize, with_size_estimate
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, translating_errors
 from icefeed.engines.spark.merging.gathering import Sources, held_back_updates, lines_by_key
@@ -26,6 +27,7 @@ from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.merging import Remembered
 from icefeed.merge.rules import MergeRules
 from icefeed.schema.types import BINARY, BOOLEAN, STRING, Field, Struct, plain_arrow
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.tables.staged import Staged, StaleStaging
 from icefeed.worker.positions import IS_DELETE, POSITION
 from icefeed.worker.work import Work
@@ -60,16 +62,20 @@ class SparkMerger:
         self._key_reader = FrameReader(self._sql.spark, work, self._staging.cleanup)
         return self._key_reader
 
-    def stage_change(self, rules: MergeRules, remembered: Remembered | None) -> Staged:
+    def stage_change(
+        self, rules: MergeRules, remembered: Remembered | None, counts: MergeCounts
+    ) -> Staged:
         table = self._table
+        info = self._staging.info
         task = self._task(rules, remembered)
-        if table.merges_at_commit:
-            if _may_refuse(rules):
+        if isinstance(table, DeltaTable):  # Its MERGE runs only at the commit.
+            if rules.may_refuse:
                 self._check_for_refusals(task, remembered)
             merge = partial(self._merge_in_one_query, task, remembered)
+            staged = table.stage_merge(merge, info, counts)
         else:
-            merge = partial(self._merge_computed_change, task, remembered)
-        staged = table.stage_merge(merge, self._staging.info)
+            merge = partial(self._merge_computed_change, task, remembered, counts)
+            staged = table.stage_merge(merge, info)
         self._is_staged = True
         return staged
 
@@ -96,12 +102,12 @@ class SparkMerger:
 
     @contextmanager
     def _merge_computed_change(
-        self, task: MergeTask, remembered: Remembered | None, target: str
+        self, task: MergeTask, remembered: Remembered | None, counts: MergeCounts, target: str
     ) -> Iterator[str]:
         """Computes the change of `target`, which is one fixed version, and yields its MERGE."""
         with ExitStack() as until:
             try:
-                change = self._compute_change(task, remembered, target, until)
+                change = self._compute_change(task, remembered, counts, target, until)
             except Refused as refused:
                 if self._is_staged:
                     raise StaleStaging(_NEWLY_REFUSED) from refused
@@ -121,7 +127,7 @@ class SparkMerger:
             with retrying_dead_workers(), self._sql.view(change) as view:
                 yield merge_statement(task.rules, target, view)
         except JAVA_ERRORS as error:
-            if _may_refuse(task.rules) and not JavaFailure(error).is_transient:
+            if task.rules.may_refuse and not JavaFailure(error).is_transient:
                 try:
                     self._check_for_refusals(task, remembered)
                 except Refused as refused:
@@ -140,14 +146,21 @@ class SparkMerger:
             _read_reports(map_arrow(lines, task.change_with_reports, task.change_schema))
 
     def _compute_change(
-        self, task: MergeTask, remembered: Remembered | None, target: str, until: ExitStack
+        self,
+        task: MergeTask,
+        remembered: Remembered | None,
+        counts: MergeCounts,
+        target: str,
+        until: ExitStack,
     ) -> DataFrame:
         """Returns the change, which the executors hold until `until` closes. May raise Refused."""
         with retrying_dead_workers():
             lines = self._lines(task, self._sources(task, remembered, target), until)
             change = map_arrow(lines, task.change_with_reports, task.change_schema)
             change = materialize(change, until, at_once=False)
-            return with_size_estimate(change, _read_reports(change))
+            reports = _read_reports(change)
+        counts.set_to_sum(report.counts for report in reports)
+        return with_size_estimate(change, sum(report.size_bytes for report in reports))
 
     def _lines(self, task: MergeTask, sources: Sources, until: ExitStack | None) -> DataFrame:
         """Returns the task's lines, with Spark's answers if `update_when` needs them.
@@ -204,24 +217,9 @@ class SparkMerger:
         return size_bytes <= _MOST_BROADCAST_BYTES
 
 
-def _read_reports(change: DataFrame) -> int:
-    """Computes a change, and returns its size in bytes. Raises Refused if it refuses records."""
+def _read_reports(change: DataFrame) -> list[Report]:
+    """Computes a change, and returns its reports. Raises Refused if it refuses records."""
     lines = change.select(REPORT).where(f"{REPORT} IS NOT NULL").collect()
     reports: list[Report] = [pickle.loads(line[0]) for line in lines]
     raise_if_refused([refusal for report in reports for refusal in report.refusals])
-    return sum(report.size_bytes for report in reports)
-
-
-def _may_refuse(rules: MergeRules) -> bool:
-    """Whether `merge` may refuse a record under these rules, or `update_when` raise on one."""
-    if rules.mode == "history":
-        return False
-    # Copies of a key are refused only if they differ in a value that an update keeps.
-    keeps_values = bool(rules.stored_columns.by_name.keys() - {*rules.keys, *rules.order[:1]})
-    return bool(
-        keeps_values
-        or rules.retried.files
-        or rules.is_partial
-        or rules.has_update_when
-        or rules.changes == "debezium"
-    )
+    return reports

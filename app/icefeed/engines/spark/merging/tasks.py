@@ -15,10 +15,11 @@ import pyarrow as pa
 
 from icefeed.merge.apply import keys_to_remember, merge
 from icefeed.merge.arrays import Flags, key_ids
-from icefeed.merge.change import KeyRows, Question, UpdateWhen
+from icefeed.merge.change import Change, KeyRows, Question, UpdateWhen
 from icefeed.merge.remembered import RememberedRows
 from icefeed.merge.rules import MergeRules
 from icefeed.schema.types import BIGINT, BOOLEAN, Field, Struct, plain_arrow
+from icefeed.tables.merge_counts import MergeCounts
 from icefeed.worker.positions import IS_DELETE, POSITION, RefusedRows
 
 # The columns of the lines that go in.
@@ -45,6 +46,7 @@ class Report(NamedTuple):
     """What the driver learns of the merge of one chunk."""
 
     size_bytes: int
+    counts: MergeCounts
     refusals: Sequence[RefusedRows]
 
 
@@ -102,21 +104,30 @@ class MergeTask:
             }
         )
 
+    def merge_chunk(self, chunk: pa.Table) -> tuple[pa.Table, Change]:
+        """Returns the chunk's stored rows, and the change that its records make to them."""
+        given = self._key_rows(chunk)
+        update_when = self.update_when
+        if self.asks_spark:
+            update_when = partial(_look_up, self._rows(chunk, HELD_BACK), self.rules.keys)
+        return given.stored, merge(self.rules, given, update_when)
+
     def change_with_reports(self, lines: Batches) -> Batches:
         """Yields the change, and a pickled Report for each chunk."""
         for chunk in chunks(lines):
-            change, refusals = self._merge(chunk)
-            yield from change.to_batches()
-            report = pickle.dumps(Report(change.nbytes, refusals))
+            stored, change = self.merge_chunk(chunk)
+            output = self._lines_of(change, stored)
+            yield from output.to_batches()
+            report = pickle.dumps(Report(output.nbytes, MergeCounts.of(change), change.refusals))
             yield from self._change_lines("report", pa.table({REPORT: [report]})).to_batches()
 
     def change_or_error(self, lines: Batches) -> Batches:
         """Yields the change to a MERGE that commits it at once, and so must fail on a refusal."""
         for chunk in chunks(lines):
-            change, refusals = self._merge(chunk)
-            if refusals:
+            stored, change = self.merge_chunk(chunk)
+            if change.refusals:
                 raise RuntimeError("the table has changed, so that some records must be rejected")
-            yield from change.to_batches()
+            yield from self._lines_of(change, stored).to_batches()
 
     def questions(self, lines: Batches) -> Batches:
         """Yields each pair of a stored row and its update on which `update_when` must decide."""
@@ -156,20 +167,14 @@ class MergeTask:
         structs = chunk[kind].drop_null().combine_chunks()
         return pa.table(structs.flatten(), schema.names).cast(schema)
 
-    def _merge(self, chunk: pa.Table) -> tuple[pa.Table, Sequence[RefusedRows]]:
-        """Returns the chunk's change in the `change_schema`, and the records that it refuses."""
-        given = self._key_rows(chunk)
-        update_when = self.update_when
-        if self.asks_spark:
-            update_when = partial(_look_up, self._rows(chunk, HELD_BACK), self.rules.keys)
-        change = merge(self.rules, given, update_when)
-
-        deleted = given.stored.select(list(self.rules.identity)).take(change.deleted)
+    def _lines_of(self, change: Change, stored: pa.Table) -> pa.Table:
+        """Returns the change of these stored rows in the `change_schema`."""
+        deleted = stored.select(list(self.rules.identity)).take(change.deleted)
         # MERGE deletes all the rows of one identity, and fails if it is told twice.
         (ids,), _ = key_ids([deleted], self.rules.identity)
         deleted = deleted.take(np.unique(ids, return_index=True)[1])
         lines = [self._change_lines("write", change.rows), self._change_lines("delete", deleted)]
-        return pa.concat_tables(lines), change.refusals
+        return pa.concat_tables(lines)
 
     def _change_lines(self, action: str, lines: pa.Table) -> pa.Table:
         """Returns the lines in the `change_schema`, with null in the columns that they lack."""

@@ -27,7 +27,7 @@ from icefeed.schema.causes import RejectCode
 from icefeed.storage.files import SourceFile
 from icefeed.tables.staged import Staged, StagedFiles
 from icefeed.worker.positions import RefusedRows
-from icefeed.worker.receipts import FileResult, Outcome, PieceReceipt, TaskReceipt
+from icefeed.worker.receipts import FileResult, TaskReceipt
 from icefeed.worker.tasks import Task
 
 
@@ -53,31 +53,25 @@ class SqlWriter:
 
     def staged(self, results: list[FileResult]) -> StagedRows | None:
         staging = self._staging
-        loading = {r.file for r in results if r.outcome in (Outcome.LOADED, Outcome.EMPTY)}
-        pieces = [piece for piece in self._reader.pieces() if piece.piece.file in loading]
         try:
-            staged = self._stage_records(results, pieces)
+            staged = self._stage_records(results)
         except Refused as refused:
             self._raise_if_all_fail(refused.refusals, results)
             staging.refused.extend(refused.refusals)
             return None
-        if staged is None or not any(piece.rows_rejected for piece in pieces):
+        if staged is None or not any(result.rows_rejected for result in results):
             return staged
         table = cast(SparkTable, staging.tables.rejects)
         rejects = table.stage_through_spark(self._reader.rejects(), staging.rejects_info)
         return replace(staged, side_tables={**staged.side_tables, table: rejects})
 
-    def _stage_records(
-        self, results: list[FileResult], pieces: Sequence[PieceReceipt]
-    ) -> StagedRows | None:
-        """Stages all but the rejects, or returns None if the table had to grow. May raise Refused.
-
-        `pieces` are the receipts of the files that load.
-        """
+    def _stage_records(self, results: list[FileResult]) -> StagedRows | None:
+        """Stages all but the rejects. Returns None if the table had to grow. May raise Refused."""
         staging = self._staging
+        pieces = self._reader.pieces()
         is_keyed = self._settings.destination.is_keyed
-        has_records = any(piece.rows_loaded for piece in pieces)
-        if not (needs_merge(staging, pieces) if is_keyed else has_records):
+        has_records = any(result.rows_loaded for result in results)
+        if not (needs_merge(staging, results, pieces) if is_keyed else has_records):
             return StagedRows(results, self._stage_append(None, results), {})
         with translating_errors("run the config's SQL"):
             rows = self._to_table_rows(self._reader.records())
