@@ -60,18 +60,6 @@ def send_parquet(feed, name, **columns):
     feed.write(name, file.getvalue())
 
 
-def unused_files(feed):
-    """Returns the Parquet files in the warehouse that no snapshot of any table has."""
-    used = set()
-    for name in feed.reader().list_tables(feed.schema):
-        table = feed.reader().load_table(name)
-        for snapshot in table.snapshots():
-            for manifest in snapshot.manifests(table.io):
-                entries = manifest.fetch_manifest_entry(table.io)
-                used.update(Path(entry.data_file.file_path).name for entry in entries)
-    return {path.name for path in feed.warehouse.rglob("*.parquet")} - used
-
-
 @pytest.mark.usefixtures("many_tasks")
 @pytest.mark.parametrize("mode", ["merge-on-read", "copy-on-write"])
 def test_keys_move_between_partitions_in_a_merge_of_many_tasks(keyed, temporary, mode):
@@ -99,7 +87,7 @@ def test_keys_move_between_partitions_in_a_merge_of_many_tasks(keyed, temporary,
         wanted = {id_: (r["at"], r["part"]) for id_, r in newest.items() if r["note"] != "gone"}
         assert keyed.by_id("at", "part") == wanted
     assert len(keyed.data_files()) > 3 * 3
-    assert (unused_files(keyed), list(temporary.glob("icefeed-merge-*"))) == (set(), [])
+    assert (keyed.unused_files(), list(temporary.glob("icefeed-merge-*"))) == (set(), [])
 
 
 KEYS = {
@@ -233,7 +221,7 @@ def test_a_rival_between_the_read_and_the_commit_doubles_and_revives_no_row(
     send(keyed, "b", "new", 5, 1, 2, 3, 4)
     at(point, lambda: rival(keyed))
     keyed.run()
-    assert (keyed.by_id("note"), unused_files(keyed)) == (notes, set())
+    assert (keyed.by_id("note"), keyed.unused_files()) == (notes, set())
     assert not any(row["previous_void"] for row in keyed.rows("_files"))
 
 
@@ -273,7 +261,7 @@ def test_what_was_written_before_a_refusal_is_deleted(keyed):
     keyed.send_records("c", {"id": 0, "at": 1, "part": "late"})
     job.drain()
     assert keyed.by_id("note") == {0: "old"} | dict.fromkeys(range(1, 200), "new")
-    assert (len(keyed.rows("_rejects")), unused_files(keyed)) == (2, set())
+    assert (len(keyed.rows("_rejects")), keyed.unused_files()) == (2, set())
 
 
 @pytest.mark.usefixtures("many_tasks")
@@ -291,7 +279,7 @@ def test_a_worker_that_dies_leaves_no_files_behind(keyed, temporary, monkeypatch
         deadly.setattr(changing, step, work_and_die)
         with pytest.raises(IcefeedError, match=r"A worker died .* 1 GB of memory"):
             keyed.run()
-    assert (unused_files(keyed), list(temporary.glob("icefeed-merge-*"))) == (set(), [])
+    assert (keyed.unused_files(), list(temporary.glob("icefeed-merge-*"))) == (set(), [])
     keyed.run()
     assert (keyed.by_id("at"), keyed.rejected_ids()) == ({1: 2, 2: 1}, ["bad"])
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from icefeed.errors import IcefeedError
-from icefeed.schema.types import BOOLEAN, Array, Field, Map, Scalar, arrow_schema, walk
+from icefeed.schema.types import BOOLEAN, Array, Field, Map, Scalar, Struct, arrow_schema, walk
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.partitioning import Partitioner, PartitionKey
 from icefeed.worker.statistics import Statistics
@@ -143,6 +143,13 @@ class TableWriter:
         except OSError as error:
             raise self._unwritable(error) from error
 
+    def write_plain(self, rows: pa.Table) -> None:
+        """Writes rows that have the types of `plain_arrow`."""
+        schema = self._layout.schema
+        for batch in rows.to_batches():
+            arrays = [_as_stored(batch[column.name], column) for column in schema.fields]
+            self.write(pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(schema)))
+
     def _buffer(self, key: PartitionKey, rows: pa.RecordBatch) -> None:
         size = rows.get_total_buffer_size()
         if key in self._buffers and self._buffers[key].size + size > self._row_group_bytes:
@@ -182,6 +189,26 @@ class TableWriter:
         return IcefeedError(
             f"Cannot write a file for {self._layout.data_prefix}: {error}. Check the free space."
         )
+
+
+def _as_stored(values: pa.Array, column: Field) -> pa.Array:
+    """Gives the members of nested values their field ids and NOT NULL.
+
+    A cast would refuse a struct that is null, and has a member that is NOT NULL.
+    """
+    kind = column.arrow.type
+    match column.type:
+        case Struct(fields):
+            members = [_as_stored(values.field(n), member) for n, member in enumerate(fields)]
+            return pa.StructArray.from_arrays(members, type=kind, mask=values.is_null())
+        case Array(item):
+            items = _as_stored(values.values, item)
+            return pa.ListArray.from_arrays(values.offsets, items, kind, mask=values.is_null())
+        case Map(key, value):
+            keys = _as_stored(values.keys, key)
+            items = _as_stored(values.items, value)
+            return pa.MapArray.from_arrays(values.offsets, keys, items, kind, mask=values.is_null())
+    return values
 
 
 def _writer_options(layout: TableLayout, rows: pa.Table) -> dict[str, Any]:

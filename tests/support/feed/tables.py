@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from pathlib import Path
 
 import deltalake
 import pyarrow as pa
@@ -51,6 +52,17 @@ class TableReader(Project):
         if self.format == "delta":
             return self.delta(suffix).file_uris()
         return self.iceberg(suffix).inspect.data_files()["file_path"].to_pylist()
+
+    def unused_files(self):
+        """Returns the Parquet files in the warehouse that no snapshot of any table has."""
+        used = set()
+        for name in self.reader().list_tables(self.schema):
+            table = self.reader().load_table(name)
+            for snapshot in table.snapshots():
+                for manifest in snapshot.manifests(table.io):
+                    entries = manifest.fetch_manifest_entry(table.io)
+                    used.update(Path(entry.data_file.file_path).name for entry in entries)
+        return {path.name for path in self.warehouse.rglob("*.parquet")} - used
 
     def version(self, suffix=""):
         """Returns the table's present version, as `roll_back` takes it."""

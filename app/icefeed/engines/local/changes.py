@@ -9,20 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from icefeed.schema.types import BIGINT, STRING, Field, Struct, arrow_schema, plain_arrow
+from icefeed.schema.types import Struct, plain_arrow
 from icefeed.storage.store import Stores
 from icefeed.tables.iceberg import reading
+from icefeed.tables.iceberg.position_deletes import write_position_deletes
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.staged import Staged
 from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import DataFile, TableWriter
-
-# Iceberg's specification gives these names and ids to the columns of a position delete file.
-_FILE_PATH = Field("file_path", STRING, required=True, id=2147483546)
-_POSITION = Field("pos", BIGINT, required=True, id=2147483545)
-_POSITIONS_A_PAGE = 2**16
-# The table's other properties are meant for its own columns and the size of its data files.
-_PROPERTIES_OF_DELETE_FILES = ("write.parquet.compression-", "write.object-storage.")
 
 
 @dataclass(frozen=True)
@@ -95,7 +89,9 @@ class RowRemover:
             # Shared delete files stay, so their positions would be counted twice.
             earlier = reading.deleted_positions(replace(file, deletes=own_deletes), self.stores)
             deleted = reading.united([earlier, positions])
-        return RemovedRows(file, delete_files=self._write_deletes(file, deleted))
+        return RemovedRows(
+            file, delete_files=write_position_deletes(self.layout, file.url, deleted)
+        )
 
     def remove_matching(self, keys: pa.Table, file: TableFile) -> RemovedRows | None:
         """Removes the rows that equal one of the keys. Returns None if the file has no such row."""
@@ -115,30 +111,3 @@ class RowRemover:
             for rows, positions in pages:
                 writer.write(rows.filter(~np.isin(positions, removed)))
         return writer.files
-
-    def _write_deletes(self, file: TableFile, positions: np.ndarray) -> list[DataFile]:
-        layout = _layout_of_delete_files(self.layout)
-        schema = arrow_schema(layout.schema)
-        urls = pa.repeat(file.url, min(len(positions), _POSITIONS_A_PAGE))
-        with TableWriter(layout) as writer:
-            for start in range(0, len(positions), _POSITIONS_A_PAGE):
-                page = positions[start : start + _POSITIONS_A_PAGE]
-                writer.write(pa.record_batch([urls[: len(page)], page], schema=schema))
-        return writer.files
-
-
-def _layout_of_delete_files(layout: TableLayout) -> TableLayout:
-    """Returns how a table's delete files are written. Their partition is only in the manifest."""
-    properties = layout.properties
-    columns = (_FILE_PATH, _POSITION)
-    return replace(
-        layout,
-        schema=Struct(columns),
-        partitions=(),
-        properties={
-            k: v for k, v in properties.items() if k.startswith(_PROPERTIES_OF_DELETE_FILES)
-        },
-        # By its whole bounds, readers know which data file a delete file is for.
-        metrics_modes={column.id or 0: "full" for column in columns},
-        tag=f"{layout.tag}-deletes",
-    )

@@ -14,7 +14,6 @@ from icefeed.merge.apply import keys_to_remember, merge
 from icefeed.merge.change import KeyRows, UpdateWhen
 from icefeed.merge.remembered import RememberedRows
 from icefeed.merge.rules import MergeRules
-from icefeed.schema.types import Array, Field, Map, Struct, arrow_schema
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.merge_counts import MergeCounts
 from icefeed.worker.layout import TableLayout
@@ -67,7 +66,7 @@ def merge_ranges(
         for places in given.stored.select(PLACE_SCHEMA.names).take(change.removed).to_batches():
             removed.write(places)
             receipt.changed_files.update(places[FILE_NUMBER].unique().to_pylist())
-        _write(writer, change.rows_with_copies(), layout.schema)
+        writer.write_plain(change.rows_with_copies())
 
     with writer:
         for rows in ranges:
@@ -94,31 +93,5 @@ def write_remembered(
 def write_plain_rows(rows: pa.Table, layout: TableLayout) -> list[DataFile]:
     """Writes rows that have the types of `plain_arrow` as data files of the table."""
     with TableWriter(layout) as writer:
-        _write(writer, rows, layout.schema)
+        writer.write_plain(rows)
     return writer.files
-
-
-def _write(writer: TableWriter, rows: pa.Table, schema: Struct) -> None:
-    for batch in rows.to_batches():
-        arrays = [_as_stored(batch[column.name], column) for column in schema.fields]
-        writer.write(pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(schema)))
-
-
-def _as_stored(values: pa.Array, column: Field) -> pa.Array:
-    """Gives the members of nested values their field ids and NOT NULL.
-
-    A cast would refuse a struct that is null, and has a member that is NOT NULL.
-    """
-    kind = column.arrow.type
-    match column.type:
-        case Struct(fields):
-            members = [_as_stored(values.field(n), member) for n, member in enumerate(fields)]
-            return pa.StructArray.from_arrays(members, type=kind, mask=values.is_null())
-        case Array(item):
-            items = _as_stored(values.values, item)
-            return pa.ListArray.from_arrays(values.offsets, items, kind, mask=values.is_null())
-        case Map(key, value):
-            keys = _as_stored(values.keys, key)
-            items = _as_stored(values.items, value)
-            return pa.MapArray.from_arrays(values.offsets, keys, items, kind, mask=values.is_null())
-    return values

@@ -107,7 +107,7 @@ class DeltaTable(SparkTable):
         self.uuid = str(self.metadata["id"])
         self._guard = guard
         self._counts_to_set: dict[tuple[str, int], MergeCounts] = {}
-        """By job and batch. That a MERGE has landed may show only when the batch is to be voided."""
+        """By job and batch. A MERGE may be seen to have landed only by the attempt to void it."""
 
     @property
     def sql_name(self) -> str:

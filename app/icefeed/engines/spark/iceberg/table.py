@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from icefeed.engines.spark.iceberg.changes import FileChange, StagedChange, head_id, with_definition
 from icefeed.engines.spark.iceberg.direct import DirectAccess
+from icefeed.engines.spark.iceberg.files import ScannedFiles, java_data_files
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
     JavaFailure,
@@ -27,7 +28,7 @@ from icefeed.engines.spark.jvm import (
 )
 from icefeed.engines.spark.sql.session import SqlSession, quoted
 from icefeed.engines.spark.table import Limit, Merge, SparkTable, folder_limit
-from icefeed.engines.spark.versions import iceberg_relation, parse_iceberg_files
+from icefeed.engines.spark.versions import iceberg_relation
 from icefeed.errors import IcefeedError, TransientError
 from icefeed.logs import log
 from icefeed.schema.reserved import is_reserved
@@ -36,12 +37,12 @@ from icefeed.storage.files import canonical, is_in_table_bucket
 from icefeed.tables.iceberg import reading, schemas
 from icefeed.tables.iceberg.definitions import Json
 from icefeed.tables.iceberg.history import Snapshot
+from icefeed.tables.iceberg.position_deletes import OwnDeletes, WrittenChange
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict, IcebergTable, Marking, StagedDraft, write_rows
 from icefeed.tables.staged import Staged, StagedFiles, StaleStaging, TableInfo
 from icefeed.tables.table import TableReplaced, Where, best_effort_cleanup
 from icefeed.worker.layout import TableLayout
-from icefeed.worker.parquet import DataFile
 
 # Python reads files one after another, so beyond this many Spark is faster.
 _MOST_FILES_TO_READ = 500
@@ -127,7 +128,7 @@ class JavaTable(IcebergTable, SparkTable):
         with translating_errors(f"start a draft of {self.name}"):
             parsed = iceberg("TableMetadataParser").fromJson(json.dumps(metadata))
             transaction = self._transaction_from(parsed)  # It is never committed.
-            handle = iceberg("BaseTable")(transaction.table().operations(), self.name)
+            handle = self._table_in(transaction)
         return _Draft(self._spark, self._sql, self._parts, handle, lambda: handle, self._direct)
 
     def data_files(self) -> dict[str, Any]:
@@ -179,12 +180,7 @@ class JavaTable(IcebergTable, SparkTable):
         return StagedChange(info, self._capture_change(f"write to {self.name}", append))
 
     def stage_merge(self, merge: Merge, info: TableInfo) -> StagedChange:
-        reserved = [field.name for field in info.schema.fields if is_reserved(field, "iceberg")]
-        if reserved:
-            raise IcefeedError(
-                f"Cannot change rows of {self.name}: Spark would take its column {reserved[0]!r} "
-                "for Iceberg's own of that name. Rename it with ALTER TABLE."
-            )
+        self._check_no_reserved_column(info)
 
         def run(target: str, relation: Any) -> None:
             with merge(target) as statement:
@@ -194,6 +190,39 @@ class JavaTable(IcebergTable, SparkTable):
                 self.sql.frame(plan.withNewChildren(to_seq([aliased, plan.sourceTable()])))
 
         run_merge = partial(self._capture_change, f"merge into {self.name}", run)
+        return StagedChange(info, run_merge(), merge_again=run_merge)
+
+    def layout_for_change(self, info: TableInfo) -> TableLayout | None:
+        """Returns how Python writes a merge's rows and position deletes, or None if MERGE must."""
+        takes_position_deletes = (
+            self.properties().get("write.merge.mode", "").lower() == "merge-on-read"
+            and self._metadata.formatVersion() == 2
+            # A delete file names its data file's partition, whose column may have been dropped.
+            and self._metadata.specs().size() == 1
+        )
+        return self.layout(info) if takes_position_deletes and not info.foreign else None
+
+    def stage_written_change(
+        self,
+        write: Callable[[str, OwnDeletes], WrittenChange],
+        layout: TableLayout,
+        info: TableInfo,
+    ) -> StagedChange:
+        """Stages a merge whose files Python writes. It may be run again until it is committed.
+
+        `write` is given a view of one version, with `_file` and `_pos`, and that version's deletes.
+        """
+        self._check_no_reserved_column(info)
+
+        def run_merge() -> FileChange:
+            self.refresh()
+            with translating_errors(f"merge into {self.name}"), self.sql.setting(_NO_AUDIT):
+                table = self._table_in(self.handle.newTransaction())
+                scanned = ScannedFiles(table, layout.data_prefix)
+                rows = self.sql.frame(iceberg_relation(table, self._catalog_plugin()))
+                with self.sql.view(rows.select("*", "_file", "_pos")) as view:
+                    return scanned.change(write(view, scanned.own_deletes()))
+
         return StagedChange(info, run_merge(), merge_again=run_merge)
 
     def stage_removal(self, staged: StagedFiles, keys: pa.Table) -> Staged:
@@ -294,6 +323,18 @@ class JavaTable(IcebergTable, SparkTable):
         """Returns Spark's plugin for the table's catalog."""
         return self._spark._jsparkSession.sessionState().catalogManager().catalog(self._parts[0])
 
+    def _table_in(self, transaction: Any) -> Any:
+        """Returns Java's table as a transaction has it. The transaction's own cannot be read."""
+        return iceberg("BaseTable")(transaction.table().operations(), self.name)
+
+    def _check_no_reserved_column(self, info: TableInfo) -> None:
+        reserved = [field.name for field in info.schema.fields if is_reserved(field, "iceberg")]
+        if reserved:
+            raise IcefeedError(
+                f"Cannot change rows of {self.name}: Spark would take its column {reserved[0]!r} "
+                "for Iceberg's own of that name. Rename it with ALTER TABLE."
+            )
+
     def _capture_change(self, attempt: str, write: Callable[[str, Any], None]) -> FileChange:
         """Lets Spark write in a transaction that is never committed, and returns what it changed.
 
@@ -303,8 +344,7 @@ class JavaTable(IcebergTable, SparkTable):
         with translating_errors(attempt), self.sql.setting(_NO_AUDIT):
             transaction = self.handle.newTransaction()
             catalog = self._catalog_plugin()
-            # The transaction's own table cannot be read.
-            table = iceberg("BaseTable")(transaction.table().operations(), self.name)
+            table = self._table_in(transaction)
             as_view = iceberg_relation(table, catalog)
             as_plan = iceberg_relation(table, catalog)
             with self.sql.view(self.sql.frame(as_view)) as view:
@@ -372,9 +412,7 @@ class JavaTable(IcebergTable, SparkTable):
         if isinstance(staged, StagedDraft):
             return FileChange(base_id=None, added=list(staged.files.values()))
         files = staged.files if isinstance(staged, StagedFiles | StagedChange) else []
-        spec = self._metadata.spec()
-        partition_ids = [field.fieldId() for field in java_list(spec.fields())]
-        added = parse_iceberg_files([(_as_json(file, partition_ids), spec) for file in files])
+        added = java_data_files(files, self._metadata.spec())
         if not isinstance(staged, StagedChange):
             return FileChange(base_id=None, added=added)
         if staged.merge_again and head_id(self._metadata) != staged.change.base_id:
@@ -418,29 +456,3 @@ def _apply(update: Any, values: Mapping[str, str]) -> None:
     for key, value in values.items():
         update.set(key, value)
     update.commit()
-
-
-def _as_json(file: DataFile, partition_ids: list[int]) -> str:
-    """Describes a data file in the JSON that Iceberg's ContentFileParser reads."""
-    statistics = {
-        name: {
-            "keys": list(by_id),
-            "values": [v.hex().upper() if isinstance(v, bytes) else v for v in by_id.values()],
-        }
-        for name, by_id in file.statistics.items()
-    }
-    described: dict[str, Any] = {
-        "content": "DATA",
-        "file-path": file.url,
-        "file-format": "PARQUET",
-        "spec-id": file.spec_id,
-        "file-size-in-bytes": file.size,
-        "record-count": file.rows,
-        "split-offsets": file.split_offsets,
-        "sort-order-id": 0,
-        **statistics,
-    }
-    partition = dict(zip(partition_ids, file.partition.values, strict=True))
-    if partition:
-        described["partition"] = partition
-    return json.dumps(described)

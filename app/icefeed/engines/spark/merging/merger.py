@@ -1,4 +1,4 @@
-"""Spark's `Merger`: computes a batch's change on the executors, and stages it with one MERGE."""
+"""Spark's `Merger`: computes a batch's change on the executors, and has them write it."""
 
 import pickle
 from collections.abc import Iterator
@@ -12,10 +12,12 @@ from pyspark.sql import DataFrame, functions
 
 from icefeed.engines.spark.delta.table import DeltaTable
 from icefeed.engines.spark.frames import map_arrow, materialize, with_size_estimate
+from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, translating_errors
 from icefeed.engines.spark.merging.gathering import Sources, held_back_updates, lines_by_key
 from icefeed.engines.spark.merging.statement import merge_settings, merge_statement
 from icefeed.engines.spark.merging.tasks import REPORT, MergeTask, Report, rows_to_remember
+from icefeed.engines.spark.merging.writing import ADDRESS, ChangeWriter, WriteReceipt
 from icefeed.engines.spark.reading import FrameReader
 from icefeed.engines.spark.sql.row_checks import RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
@@ -27,8 +29,10 @@ from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.merging import Remembered
 from icefeed.merge.rules import MergeRules
 from icefeed.schema.types import BINARY, BOOLEAN, STRING, Field, Struct, plain_arrow
+from icefeed.tables.iceberg.position_deletes import OwnDeletes, WrittenChange
 from icefeed.tables.merge_counts import MergeCounts
 from icefeed.tables.staged import Staged, StaleStaging
+from icefeed.worker.layout import TableLayout
 from icefeed.worker.positions import IS_DELETE, POSITION
 from icefeed.worker.work import Work
 
@@ -73,6 +77,10 @@ class SparkMerger:
                 self._check_for_refusals(task, remembered)
             merge = partial(self._merge_in_one_query, task, remembered)
             staged = table.stage_merge(merge, info, counts)
+        elif isinstance(table, JavaTable) and (layout := table.layout_for_change(info)):
+            task = replace(task, reads_places=True)
+            write = partial(self._write_change, task, remembered, counts, layout)
+            staged = table.stage_written_change(write, layout, info)
         else:
             merge = partial(self._merge_computed_change, task, remembered, counts)
             staged = table.stage_merge(merge, info)
@@ -100,18 +108,56 @@ class SparkMerger:
                 rows = rows.union(from_arrow(self._sql.spark, truncation).coalesce(1))
         return table.stage_through_spark(rows, table.info())
 
+    def _write_change(
+        self,
+        task: MergeTask,
+        remembered: Remembered | None,
+        counts: MergeCounts,
+        layout: TableLayout,
+        target: str,
+        own_deletes: OwnDeletes,
+    ) -> WrittenChange:
+        """Has the workers write the change of `target`, which is one fixed version."""
+        writer = ChangeWriter(task, layout, own_deletes)
+        with self._computing_change() as until:
+            lines = self._lines(task, self._sources(task, remembered, target), until)
+            parcels = map_arrow(lines, writer.parcels, writer.parcel_schema)
+            parcels = self._sql.select(parcels, f"/*+ REBALANCE({ADDRESS}) */ *")
+            pickled = map_arrow(parcels, writer.write, writer.receipt_schema).collect()
+            receipt = WriteReceipt.joined(pickle.loads(line[0]) for line in pickled)
+            if receipt.fault or receipt.refusals:
+                cast(JavaTable, self._table).remove(receipt.written.urls())
+                raise receipt.fault or Refused(receipt.refusals)
+        counts.set_to_sum(receipt.counts)
+        return receipt.written
+
+    @contextmanager
+    def _computing_change(self) -> Iterator[ExitStack]:
+        """Yields the stack that frees what the executors hold for one merge.
+
+        A staged batch can reject no more records, so Refused then becomes StaleStaging.
+        """
+        with ExitStack() as until:
+            try:
+                with retrying_dead_workers():
+                    yield until
+            except Refused as refused:
+                if self._is_staged:
+                    raise StaleStaging(_NEWLY_REFUSED) from refused
+                raise
+
     @contextmanager
     def _merge_computed_change(
         self, task: MergeTask, remembered: Remembered | None, counts: MergeCounts, target: str
     ) -> Iterator[str]:
         """Computes the change of `target`, which is one fixed version, and yields its MERGE."""
-        with ExitStack() as until:
-            try:
-                change = self._compute_change(task, remembered, counts, target, until)
-            except Refused as refused:
-                if self._is_staged:
-                    raise StaleStaging(_NEWLY_REFUSED) from refused
-                raise
+        with self._computing_change() as until:
+            lines = self._lines(task, self._sources(task, remembered, target), until)
+            change = map_arrow(lines, task.change_with_reports, task.change_schema)
+            change = materialize(change, until, at_once=False)
+            reports = _read_reports(change)
+            counts.set_to_sum(report.counts for report in reports)
+            change = with_size_estimate(change, sum(report.size_bytes for report in reports))
             settings = merge_settings(self._sql, self._table.properties())
             with self._sql.setting(settings), self._sql.view(change) as view:
                 yield merge_statement(task.rules, target, view)
@@ -144,23 +190,6 @@ class SparkMerger:
         ):
             lines = self._lines(task, self._sources(task, remembered, table.sql_name), until)
             _read_reports(map_arrow(lines, task.change_with_reports, task.change_schema))
-
-    def _compute_change(
-        self,
-        task: MergeTask,
-        remembered: Remembered | None,
-        counts: MergeCounts,
-        target: str,
-        until: ExitStack,
-    ) -> DataFrame:
-        """Returns the change, which the executors hold until `until` closes. May raise Refused."""
-        with retrying_dead_workers():
-            lines = self._lines(task, self._sources(task, remembered, target), until)
-            change = map_arrow(lines, task.change_with_reports, task.change_schema)
-            change = materialize(change, until, at_once=False)
-            reports = _read_reports(change)
-        counts.set_to_sum(report.counts for report in reports)
-        return with_size_estimate(change, sum(report.size_bytes for report in reports))
 
     def _lines(self, task: MergeTask, sources: Sources, until: ExitStack | None) -> DataFrame:
         """Returns the task's lines, with Spark's answers if `update_when` needs them.

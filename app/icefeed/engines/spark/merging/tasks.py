@@ -18,7 +18,7 @@ from icefeed.merge.arrays import Flags, key_ids
 from icefeed.merge.change import Change, KeyRows, Question, UpdateWhen
 from icefeed.merge.remembered import RememberedRows
 from icefeed.merge.rules import MergeRules
-from icefeed.schema.types import BIGINT, BOOLEAN, Field, Struct, plain_arrow
+from icefeed.schema.types import BIGINT, BOOLEAN, STRING, Field, Struct, plain_arrow
 from icefeed.tables.merge_counts import MergeCounts
 from icefeed.worker.positions import IS_DELETE, POSITION, RefusedRows
 
@@ -36,6 +36,10 @@ REPORT = "_icefeed_report"
 OLD = "_icefeed_old"
 NEW = "_icefeed_new"
 IS_FOLDED = "_icefeed_is_folded"
+
+# Iceberg's columns that say where a stored row is.
+FILE_URL = Field("_file", STRING)
+ROW_NUMBER = Field("_pos", BIGINT)
 
 _CHUNK_BYTES = 32 * 2**20
 
@@ -60,6 +64,8 @@ class MergeTask:
     remembered: RememberedRows | None
     update_when: UpdateWhen | None
     """The condition, if it is simple. Any other is Spark's, whose answers come as HELD_BACK."""
+    reads_places: bool = False
+    """Whether each stored row comes with its FILE_URL and ROW_NUMBER."""
 
     @property
     def asks_spark(self) -> bool:
@@ -76,7 +82,8 @@ class MergeTask:
         if kind == RECORD:
             return Struct((*self.record_columns.fields, position, Field(IS_DELETE, BOOLEAN)))
         if kind == STORED:
-            return self.rules.stored_columns
+            places = (FILE_URL, ROW_NUMBER) if self.reads_places else ()
+            return Struct((*self.rules.stored_columns.fields, *places))
         if kind == REMEMBERED:
             assert self.remembered
             return self.remembered.columns_to_read
@@ -157,15 +164,9 @@ class MergeTask:
         )
 
     def _rows(self, chunk: pa.Table, kind: str) -> pa.Table:
-        """Returns the chunk's rows of one kind, in the plain types.
-
-        Spark hands times over in the session's zone, and may use Arrow's large types.
-        """
+        """Returns the chunk's rows of one kind, in the plain types."""
         schema = pa.schema(plain_arrow(self.columns_of(kind)))
-        if kind not in chunk.column_names:
-            return schema.empty_table()
-        structs = chunk[kind].drop_null().combine_chunks()
-        return pa.table(structs.flatten(), schema.names).cast(schema)
+        return rows_in(chunk, kind, schema) if kind in chunk.column_names else schema.empty_table()
 
     def _lines_of(self, change: Change, stored: pa.Table) -> pa.Table:
         """Returns the change of these stored rows in the `change_schema`."""
@@ -177,22 +178,14 @@ class MergeTask:
         return pa.concat_tables(lines)
 
     def _change_lines(self, action: str, lines: pa.Table) -> pa.Table:
-        """Returns the lines in the `change_schema`, with null in the columns that they lack."""
-        schema = self.change_schema
         lines = lines.append_column(ACTION, pa.repeat(action, len(lines)))
-        arrays = [
-            lines[field.name]
-            if field.name in lines.column_names
-            else pa.nulls(len(lines), field.type)
-            for field in schema
-        ]
-        return pa.table(arrays, schema=schema)
+        return padded(lines, self.change_schema)
 
     def _question_lines(self, question: Question) -> pa.Table:
         columns = [
             question.positions,
             pa.repeat(question.is_folded, len(question.positions)),
-            question.old.to_struct_array(),
+            question.old.select(list(self.rules.stored_columns.by_name)).to_struct_array(),
             question.new.to_struct_array(),
         ]
         return pa.table(columns, schema=self.question_schema)
@@ -206,6 +199,24 @@ def rows_to_remember(
         keys = keys_to_remember(rules, pa.table(batch).cast(schema))
         if len(keys):
             yield from remembered.from_keys(keys).to_batches()
+
+
+def rows_in(lines: pa.Table, column: str, schema: pa.Schema) -> pa.Table:
+    """Returns the rows that the lines hold in a column of structs, with this plain schema.
+
+    Spark hands times over in the session's zone, and may use Arrow's large types.
+    """
+    structs = lines[column].drop_null().combine_chunks()
+    return pa.table(structs.flatten(), schema.names).cast(schema)
+
+
+def padded(lines: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Returns the lines in this schema, with null in the columns that they lack."""
+    arrays = [
+        lines[field.name] if field.name in lines.column_names else pa.nulls(len(lines), field.type)
+        for field in schema
+    ]
+    return pa.table(arrays, schema=schema)
 
 
 def chunks(lines: Batches, size_bytes: int = _CHUNK_BYTES) -> Iterator[pa.Table]:
