@@ -1,4 +1,4 @@
-"""What Spark adds to the rules of a merge: it gathers the keys, answers SQL, and writes the change."""
+"""What Spark adds to the rules of a merge: it gathers the keys, answers SQL, and writes."""
 
 import math
 from datetime import UTC, date, datetime

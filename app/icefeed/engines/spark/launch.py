@@ -26,6 +26,13 @@ from icefeed.worker.warming import warm
 
 # Only these must be known when the JVM starts. The rest stay off its command line, and out of `ps`.
 _LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")
+# A hundred times Java's defaults. With those, optimising code that runs only briefly takes a third
+# of a merge's CPU time. The code that handles the rows of a large merge still gets optimised.
+_OPTIMISING_LATER = (
+    "-XX:Tier4InvocationThreshold=500000",
+    "-XX:Tier4CompileThreshold=1500000",
+    "-XX:Tier4BackEdgeThreshold=4000000",
+)
 _JVM_EXIT_SECONDS = 30
 _STDERR_DRAIN_SECONDS = 1
 
@@ -79,6 +86,8 @@ def _java_options(settings: Settings, loads_once: bool) -> list[str]:
     if loads_once and is_append and destination.writer != "spark" and not settings.has_sql:
         # The JVM will hardly see a row, and its optimising compiler would take the workers' cores.
         options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
+    elif loads_once and destination.is_keyed:
+        options += _OPTIMISING_LATER
     return options
 
 

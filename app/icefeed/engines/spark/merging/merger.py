@@ -17,7 +17,13 @@ from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, analyzed_plan, t
 from icefeed.engines.spark.merging.gathering import Sources, held_back_updates, lines_by_key
 from icefeed.engines.spark.merging.statement import merge_settings, merge_statement
 from icefeed.engines.spark.merging.tasks import REPORT, MergeTask, Report, rows_to_remember
-from icefeed.engines.spark.merging.writing import ADDRESS, ChangeWriter, WriteReceipt
+from icefeed.engines.spark.merging.writing import (
+    ADDRESS,
+    PARCEL_SCHEMA,
+    RECEIPT_SCHEMA,
+    ChangeWriter,
+    WriteReceipt,
+)
 from icefeed.engines.spark.reading import FrameReader
 from icefeed.engines.spark.sql.row_checks import RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
@@ -121,9 +127,9 @@ class SparkMerger:
         writer = ChangeWriter(task, layout, own_deletes)
         with self._computing_change() as until:
             lines = self._lines(task, self._sources(task, remembered, target), until)
-            parcels = map_arrow(lines, writer.parcels, writer.parcel_schema)
+            parcels = map_arrow(lines, writer.parcels, PARCEL_SCHEMA)
             parcels = self._sql.select(parcels, f"/*+ REBALANCE({ADDRESS}) */ *")
-            pickled = map_arrow(parcels, writer.write, writer.receipt_schema).collect()
+            pickled = map_arrow(parcels, writer.write, RECEIPT_SCHEMA).collect()
             receipt = WriteReceipt.joined(pickle.loads(line[0]) for line in pickled)
             if receipt.fault or receipt.refusals:
                 cast(JavaTable, self._table).remove(receipt.written.urls())

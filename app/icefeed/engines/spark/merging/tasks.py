@@ -164,9 +164,15 @@ class MergeTask:
         )
 
     def _rows(self, chunk: pa.Table, kind: str) -> pa.Table:
-        """Returns the chunk's rows of one kind, in the plain types."""
+        """Returns the chunk's rows of one kind, in the plain types.
+
+        Spark hands times over in the session's zone, and may use Arrow's large types.
+        """
         schema = pa.schema(plain_arrow(self.columns_of(kind)))
-        return rows_in(chunk, kind, schema) if kind in chunk.column_names else schema.empty_table()
+        if kind not in chunk.column_names:
+            return schema.empty_table()
+        structs = chunk[kind].drop_null().combine_chunks()
+        return pa.table(structs.flatten(), schema.names).cast(schema)
 
     def _lines_of(self, change: Change, stored: pa.Table) -> pa.Table:
         """Returns the change of these stored rows in the `change_schema`."""
@@ -178,8 +184,16 @@ class MergeTask:
         return pa.concat_tables(lines)
 
     def _change_lines(self, action: str, lines: pa.Table) -> pa.Table:
+        """Returns the lines in the `change_schema`, with null in the columns that they lack."""
+        schema = self.change_schema
         lines = lines.append_column(ACTION, pa.repeat(action, len(lines)))
-        return padded(lines, self.change_schema)
+        arrays = [
+            lines[field.name]
+            if field.name in lines.column_names
+            else pa.nulls(len(lines), field.type)
+            for field in schema
+        ]
+        return pa.table(arrays, schema=schema)
 
     def _question_lines(self, question: Question) -> pa.Table:
         columns = [
@@ -199,24 +213,6 @@ def rows_to_remember(
         keys = keys_to_remember(rules, pa.table(batch).cast(schema))
         if len(keys):
             yield from remembered.from_keys(keys).to_batches()
-
-
-def rows_in(lines: pa.Table, column: str, schema: pa.Schema) -> pa.Table:
-    """Returns the rows that the lines hold in a column of structs, with this plain schema.
-
-    Spark hands times over in the session's zone, and may use Arrow's large types.
-    """
-    structs = lines[column].drop_null().combine_chunks()
-    return pa.table(structs.flatten(), schema.names).cast(schema)
-
-
-def padded(lines: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Returns the lines in this schema, with null in the columns that they lack."""
-    arrays = [
-        lines[field.name] if field.name in lines.column_names else pa.nulls(len(lines), field.type)
-        for field in schema
-    ]
-    return pa.table(arrays, schema=schema)
 
 
 def chunks(lines: Batches, size_bytes: int = _CHUNK_BYTES) -> Iterator[pa.Table]:

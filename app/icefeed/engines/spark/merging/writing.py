@@ -1,7 +1,7 @@
 """What the executors' Python workers do in a merge whose files they write themselves.
 
-One step merges, and gives each part of the change an ADDRESS: a new row that of its partition, and
-a removed row that of its data file. Spark brings each address to one task, which writes its files.
+One step merges, and packs the change into parcels. The ADDRESS of new rows is their partition, and
+that of removed rows their data file. Spark brings each address to one task, which writes its files.
 """
 
 import pickle
@@ -12,15 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from icefeed.engines.spark.merging.tasks import (
-    FILE_URL,
-    ROW_NUMBER,
-    Batches,
-    MergeTask,
-    chunks,
-    padded,
-    rows_in,
-)
+from icefeed.engines.spark.merging.tasks import FILE_URL, ROW_NUMBER, Batches, MergeTask, chunks
 from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.logs import log
 from icefeed.merge.change import Change
@@ -37,11 +29,20 @@ from icefeed.worker.parquet import TableWriter
 from icefeed.worker.partitioning import Partitioner
 from icefeed.worker.positions import RefusedRows
 
-# The columns of a parcel. It has an address and one of the others.
+# A parcel has an address and one of the other columns. Its content is bytes, which Spark moves far
+# faster than rows.
 ADDRESS = "address"
-_ROW = "new_row"
-_REMOVED = "removed_positions"
+_ROWS = "new_rows"
+_POSITIONS = "removed_positions"
 _RECEIPT = "receipt"
+PARCEL_SCHEMA = pa.schema(
+    {ADDRESS: pa.string(), _ROWS: pa.binary(), _POSITIONS: pa.binary(), _RECEIPT: pa.binary()}
+)
+RECEIPT_SCHEMA = pa.schema({_RECEIPT: pa.binary()})
+_Parcel = dict[str, str | bytes]
+
+# Spark 3.5 hands a worker 10,000 parcels at a time, and fails if they exceed 2 GB.
+_PARCEL_BYTES = 128 * 1024
 
 
 @dataclass
@@ -75,61 +76,47 @@ class ChangeWriter:
     layout: TableLayout
     own_deletes: OwnDeletes
 
-    @property
-    def parcel_schema(self) -> pa.Schema:
-        return pa.schema(
-            {
-                ADDRESS: pa.string(),
-                _ROW: pa.struct(self.task.rules.row_schema),
-                _REMOVED: pa.list_(pa.int64()),
-                _RECEIPT: pa.binary(),
-            }
-        )
-
-    @property
-    def receipt_schema(self) -> pa.Schema:
-        return pa.schema({_RECEIPT: pa.binary()})
-
     def parcels(self, lines: Batches) -> Batches:
         """Merges the lines, and yields the change. It writes nothing, so Spark may repeat it."""
         for chunk in chunks(lines):
             stored, change = self.task.merge_chunk(chunk)
-            for parcels in self._parcels_of(change, stored):
-                yield from padded(parcels, self.parcel_schema).to_batches()
+            receipt = WriteReceipt(counts=[MergeCounts.of(change)], refusals=list(change.refusals))
+            parcels = [
+                *self._new_rows(change),
+                *_removed_positions(change, stored),
+                {ADDRESS: "", _RECEIPT: pickle.dumps(receipt)},
+            ]
+            yield pa.RecordBatch.from_pylist(parcels, PARCEL_SCHEMA)
 
     def write(self, parcels: Batches) -> Batches:
         """Writes the parcels' files, and yields pickled WriteReceipts."""
+        schema = self.task.rules.row_schema
         writer = TableWriter(self.layout)
         receipt = WriteReceipt(WrittenChange(writer.files))
         removed: dict[str, list[np.ndarray]] = defaultdict(list)
         try:
             with writer:
-                for batch in parcels:
-                    yield batch.select([_RECEIPT]).drop_null().cast(self.receipt_schema)
-                    writer.write_plain(rows_in(pa.table(batch), _ROW, self.task.rules.row_schema))
-                    removals = batch.select([ADDRESS, _REMOVED]).drop_null()
-                    for url, positions in zip(*removals.columns, strict=True):
-                        removed[url.as_py()].append(positions.values.to_numpy())
+                for parcel in (parcel for batch in parcels for parcel in batch.to_pylist()):
+                    if rows := parcel[_ROWS]:
+                        writer.write_plain(pa.table(pa.ipc.read_record_batch(rows, schema)))
+                    elif positions := parcel[_POSITIONS]:
+                        removed[parcel[ADDRESS]].append(np.frombuffer(positions, np.int64))
+                    else:
+                        yield pa.RecordBatch.from_pylist([parcel], RECEIPT_SCHEMA)
             for url, parts in removed.items():
                 self._write_deletes(url, parts, receipt.written)
         except IcefeedError as fault:
             receipt.fault = fault
-        yield pa.record_batch({_RECEIPT: [pickle.dumps(receipt)]})
+        yield pa.record_batch([[pickle.dumps(receipt)]], RECEIPT_SCHEMA)
 
-    def _parcels_of(self, change: Change, stored: pa.Table) -> Iterator[pa.Table]:
+    def _new_rows(self, change: Change) -> Iterator[_Parcel]:
         partitioner = Partitioner(self.layout)
-        for batch in change.rows_with_copies().to_batches():
+        for batch in change.rows_with_copies().cast(self.task.rules.row_schema).to_batches():
             for partition, rows in partitioner.split(batch):
-                addresses = pa.repeat(partition.folders, len(rows))
-                yield pa.table({ADDRESS: addresses, _ROW: rows.to_struct_array()})
-
-        places = stored.select([FILE_URL.name, ROW_NUMBER.name]).take(change.removed)
-        by_file = places.group_by(FILE_URL.name, use_threads=False)
-        removals = by_file.aggregate([(ROW_NUMBER.name, "list")])
-        yield removals.rename_columns({FILE_URL.name: ADDRESS, f"{ROW_NUMBER.name}_list": _REMOVED})
-
-        receipt = WriteReceipt(counts=[MergeCounts.of(change)], refusals=list(change.refusals))
-        yield pa.table({ADDRESS: [""], _RECEIPT: [pickle.dumps(receipt)]})
+                step = max(len(rows) * _PARCEL_BYTES // max(rows.nbytes, 1), 1)
+                for start in range(0, len(rows), step):
+                    serialized = rows.slice(start, step).serialize().to_pybytes()
+                    yield {ADDRESS: partition.folders, _ROWS: serialized}
 
     def _write_deletes(self, url: str, removed: list[np.ndarray], written: WrittenChange) -> None:
         """Writes a data file's delete file. It takes in the earlier ones, lest they pile up."""
@@ -142,3 +129,10 @@ class ChangeWriter:
                 log.debug("The delete files of %s stay, since %s.", url, reason)
         files = write_position_deletes(self.layout, url, reading.united(removed))
         written.deletes += [(url, file) for file in files]
+
+
+def _removed_positions(change: Change, stored: pa.Table) -> Iterator[_Parcel]:
+    places = stored.select([FILE_URL.name, ROW_NUMBER.name]).take(change.removed)
+    files = places.group_by(FILE_URL.name, use_threads=False).aggregate([(ROW_NUMBER.name, "list")])
+    for url, positions in zip(files[FILE_URL.name], files[f"{ROW_NUMBER.name}_list"], strict=True):
+        yield {ADDRESS: url.as_py(), _POSITIONS: positions.values.to_numpy().tobytes()}
