@@ -44,7 +44,6 @@ def test_rows_are_counted_and_not_records(feed, destination, expected):
     assert len(feed.rows()) == 5 + inserted - deleted
 
 
-@pytest.mark.repeats_in_ci
 @pytest.mark.usefixtures("short_grace")
 def test_the_counts_are_those_of_the_merge_that_was_committed(feed, at):
     feed.set(SCHEMA, f"destination {{ {UPSERT} }}")

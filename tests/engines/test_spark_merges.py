@@ -18,8 +18,10 @@ pytestmark = [
 
 
 def load(feed, name, *records):
+    """Returns how many rows were inserted, updated and deleted."""
     feed.send_records(name, *records)
-    feed.run()
+    result = feed.run()
+    return result.rows_inserted, result.rows_updated, result.rows_deleted
 
 
 def test_keys_that_sql_calls_equal_are_one_key_and_times_keep_their_instant(feed):
@@ -71,6 +73,8 @@ def test_a_record_that_only_a_rivals_commit_makes_unfit_is_rejected(feed, at, se
     assert {(1, "x"), (2, "2")} <= {(row["id"], row["note"]) for row in feed.rows()}
     assert feed.rejected_ids() == [1]
     assert [row["code"] for row in feed.rows("_rejects")] == [code]
+    if feed.format == "iceberg":
+        assert feed.unused_files() == set()
 
 
 @pytest.mark.iceberg_only
@@ -112,11 +116,9 @@ def test_a_table_that_workers_cannot_change_takes_a_merge_statement(feed, settin
     feed.set(f"destination.{setting}")
     load(feed, "a", *({"id": id_, "note": "old"} for id_ in range(4)))
     notes = {1: "new", 2: "new", 3: "gone", 4: "new", 5: "new", 6: "new"}
-    feed.send_records("b", *({"id": id_, "note": note} for id_, note in notes.items()))
-    result = feed.run()
+    assert load(feed, "b", *({"id": id_, "note": note} for id_, note in notes.items())) == (3, 2, 1)
     rows = sorted(map(tuple, feed.sql("SELECT id, note FROM {t}")))
     assert rows == [(0, "old"), *((id_, "new") for id_ in (1, 2, 4, 5, 6))]
-    assert (result.rows_inserted, result.rows_updated, result.rows_deleted) == (3, 2, 1)
 
 
 @pytest.mark.iceberg_only
@@ -129,7 +131,7 @@ def test_a_rival_that_moves_and_deletes_rows_before_the_commit_doubles_and_reviv
         table.overwrite(table.scan("id != 1").to_arrow())
 
     at("before_rows", rewrite_without_a_row)
-    load(feed, "b", {"id": 1}, {"id": 2, "note": "new"})
+    assert load(feed, "b", {"id": 1}, {"id": 2, "note": "new"}) == (1, 1, 0)
     assert feed.by_id("note") == {0: "old", 1: None, 2: "new"}
     assert feed.unused_files() == set()
 
@@ -162,6 +164,8 @@ def test_a_rival_inside_deltas_merge_doubles_and_revives_no_row(feed, monkeypatc
         return map_arrow(frame, overtaken, schema)
 
     monkeypatch.setattr(merger, "map_arrow", with_rival)
-    load(feed, "b", {"id": 2, "note": "new", "at": 5}, {"id": 3, "note": "new", "at": 5})
-    wanted = {"appends": {1: "old", 2: "new", 3: "rival"}, "deletes": {2: "new", 3: "new"}}
-    assert feed.by_id("note") == wanted[rival]
+    counts = load(feed, "b", {"id": 2, "note": "new", "at": 5}, {"id": 3, "note": "new", "at": 5})
+    if rival == "deletes":
+        assert (feed.by_id("note"), counts) == ({2: "new", 3: "new"}, (1, 1, 0))
+    else:
+        assert (feed.by_id("note"), counts) == ({1: "old", 2: "new", 3: "rival"}, (0, 1, 0))

@@ -83,7 +83,7 @@ class FileChange:
 
 @dataclass
 class StagedChange(Staged):
-    """The files that Spark's writer or MERGE has written."""
+    """The files that Spark's writer or a merge has written."""
 
     change: FileChange
     merge_again: Callable[[], FileChange] | None = None

@@ -10,19 +10,21 @@ from icefeed.engines.spark.versions import parse_iceberg_files
 from icefeed.storage.files import canonical
 from icefeed.tables.iceberg.position_deletes import OwnDeletes, WrittenChange
 from icefeed.tables.iceberg.reading import TableFile
+from icefeed.worker.layout import TableLayout
 from icefeed.worker.parquet import DataFile
 
 
 class ScannedFiles:
     """The files of the one version of a table that a merge reads."""
 
-    def __init__(self, table: Any, data_folder: str) -> None:
-        """`table` is Java's. Python's workers can read what lies in `data_folder`."""
+    def __init__(self, table: Any, layout: TableLayout) -> None:
+        """`table` is Java's, and `layout` says how the workers write into it."""
+        self._layout = layout
         self._metadata = table.operations().current()
         self._data_files: dict[str, Any] = {}
         self._own_deletes: dict[str, list[Any]] = {}
         util = iceberg("util.ContentFileUtil")
-        folder = canonical(data_folder)
+        folder = canonical(layout.data_prefix)  # The workers are known to reach it.
         for task in java_list(table.newScan().planFiles()):
             file = task.file()
             url = file.location()
@@ -45,7 +47,7 @@ class ScannedFiles:
         """Returns the change that the written files make to this version."""
         return FileChange(
             head_id(self._metadata),
-            added=java_data_files(written.files, self._metadata.spec()),
+            added=java_data_files(written.files, self._metadata.spec(self._layout.spec_id)),
             added_deletes=parse_iceberg_files([self._describe(*pair) for pair in written.deletes]),
             removed_deletes=[file for url in written.folded for file in self._own_deletes[url]],
         )

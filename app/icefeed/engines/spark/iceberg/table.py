@@ -218,7 +218,7 @@ class JavaTable(IcebergTable, SparkTable):
             self.refresh()
             with translating_errors(f"merge into {self.name}"), self.sql.setting(_NO_AUDIT):
                 table = self._table_in(self.handle.newTransaction())
-                scanned = ScannedFiles(table, layout.data_prefix)
+                scanned = ScannedFiles(table, layout)
                 rows = self.sql.frame(iceberg_relation(table, self._catalog_plugin()))
                 with self.sql.view(rows.select("*", "_file", "_pos")) as view:
                     return scanned.change(write(view, scanned.own_deletes()))
