@@ -169,3 +169,15 @@ def test_a_rival_inside_deltas_merge_doubles_and_revives_no_row(feed, monkeypatc
         assert (feed.by_id("note"), counts) == ({2: "new", 3: "new"}, (1, 1, 0))
     else:
         assert (feed.by_id("note"), counts) == ({1: "old", 2: "new", 3: "rival"}, (0, 1, 0))
+
+
+@pytest.mark.long
+@pytest.mark.iceberg_only
+def test_without_adaptive_queries_several_tasks_remove_rows_of_one_file(feed):
+    feed.set("destination { mode = upsert, keys = id }")
+    load(feed, "a", *({"id": id_, "note": "a"} for id_ in range(60)))
+    feed.set('spark { "spark.sql.adaptive.enabled" = false }')
+    for note, ids in {"b": range(20), "c": range(10, 40)}.items():
+        load(feed, note, *({"id": id_, "note": note} for id_ in ids))
+    assert feed.by_id("note") == dict(enumerate("b" * 10 + "c" * 30 + "a" * 20))
+    assert int(feed.iceberg().current_snapshot().summary["removed-delete-files"]) > 1
