@@ -9,6 +9,13 @@ shift
 tools=$(mktemp -d)
 trap 'rm -rf "$tools"' EXIT
 
+# For source.file.pgp.
+if ! { command -v gpg && command -v gpg-agent; } > /dev/null; then
+  apt-get update -qq
+  apt-get install -qq -y --no-install-recommends gpg gpg-agent
+  rm -rf /var/lib/apt/lists/*
+fi
+
 python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check --target "$tools" \
   "$(grep '^uv==' "$source/requirements.lock")"
 export UV_CACHE_DIR="$tools/cache" UV_LINK_MODE=copy

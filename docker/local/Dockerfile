@@ -5,6 +5,11 @@ FROM python:3.11-slim
 # The others are azure, gcs and openlineage.
 ARG EXTRAS=avro,orc,xlsx,xml
 
+# For source.file.pgp.
+RUN command -v gpg-agent || { apt-get update -qq \
+  && apt-get install -qq -y --no-install-recommends gpg gpg-agent \
+  && rm -rf /var/lib/apt/lists/*; }
+
 COPY pyproject.toml README.md requirements.lock /src/
 COPY app /src/app
 RUN python3 -m pip install --quiet --no-cache-dir --target /src/tools "$(grep '^uv==' /src/requirements.lock)" \

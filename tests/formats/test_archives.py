@@ -19,6 +19,7 @@ from icefeed.formats.archives import members as archives
 from icefeed.formats.archives import rules as member_rules
 from icefeed.formats.bytes.compression import members
 from icefeed.formats.bytes.unpacking import zstd
+from icefeed.formats.plan import FormatOptions
 from tests.formats.test_compression import tarred, zipped
 from tests.support.feed import lines_of
 from tests.support.reading import read, schema_of
@@ -91,14 +92,59 @@ def test_exclude_names_members_and_their_folders(packed, pattern):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("README.txt", "Dear partner\nhere it is\n"), ("a.docx", zipped({"[Content_Types].xml": ""}))],
-    ids=["text", "document"],
+    [
+        ("doc/README.txt", "id\n2\n"),
+        ("letter.txt", "Dear partner\nhere it is\n"),
+        ("a.docx", zipped({"[Content_Types].xml": ""})),
+    ],
+    ids=["readme", "text", "document"],
 )
-def test_a_member_that_is_no_data_leads_to_exclude(name, content):
+def test_a_member_that_is_no_data_leads_to_members(name, content):
     data = zipped({"a.csv": "id\n1\n", name: content})
-    with pytest.raises(BrokenFile, match=rf"in '{name}', .* name it in source.file.exclude"):
+    with pytest.raises(BrokenFile, match=rf"'{name}'.* in source.file.members"):
         ids(data)
     assert ids(data, name) == [1]
+    assert read(data, IDS, "csv", members=("*.csv",)).column("id") == [1]
+
+
+@each_archive
+@pytest.mark.parametrize("glob", ["b*.csv", "new", "new/", "*/b.*", "./new/b.csv", "/new/**"])
+def test_members_takes_what_its_globs_match_and_notes_the_rest(packed, glob):
+    data = packed({"a.csv": "id\n1\n", "./new/b.csv": "id\n2\n"})
+    result = read(data, IDS, "csv", members=(glob,))
+    assert result.column("id") == [2]
+    assert "members outside source.file.members: 'a.csv'" in result.notes
+
+
+def test_the_members_that_match_still_follow_the_rules_of_a_folder():
+    names = ["dt=5/a.csv", "dt=5/.b.csv", "_temporary/c.csv", "old.csv"]
+    data = zipped({name: f"id\n{id_}\n" for id_, name in enumerate(names)})
+    schema = schema_of(id="int", dt="int")
+    result = read(data, schema, "csv", members=("*.csv",), exclude=("old*",))
+    assert result.rows == [{"id": 0, "dt": 5}]
+    with pytest.raises(BrokenFile, match="a table of Delta"):
+        read(zipped({"a.csv": "id\n1\n", "_delta_log/0.json": "{}"}), IDS, "csv", members=("a*",))
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ({"a.CSV": "id\n1\n"}, "'a.CSV'"),
+        ({"in.zip": zipped({"a.txt": "id\n1\n"})}, "'in.zip/a.txt'"),
+        ({".a.csv": "id\n1\n"}, "'.a.csv'"),
+        ({}, "it has none"),
+    ],
+    ids=["other name", "nested", "hidden", "empty"],
+)
+def test_an_archive_fails_in_which_no_member_matches(content, named):
+    with pytest.raises(BrokenFile, match=rf"members takes none of its members \({named}\)"):
+        read(zipped(content), IDS, "csv", members=("*.csv", "*.zip"))
+
+
+def test_members_reaches_into_an_inner_archive_and_spares_other_files():
+    data = tarred({"in.zip": zipped({"a.csv": "id\n1\n", "README": "Hi"})})
+    assert read(data, IDS, "csv", members=("*.zip", "*.csv")).column("id") == [1]
+    assert read(gzip.compress(b"id\n2\n"), IDS, "csv", members=("x",)).column("id") == [2]
 
 
 def test_an_archive_of_which_nothing_loads_says_so():
@@ -173,7 +219,7 @@ def test_a_member_is_not_unpacked_at_once():
     data = zipped_with(zipfile.ZIP_BZIP2, bytes(20 * MB))
     tracemalloc.start()
     try:
-        next(members(io.BytesIO(data))).source.read(1000)
+        next(members(io.BytesIO(data), FormatOptions("csv"))).source.read(1000)
         assert tracemalloc.get_traced_memory()[1] < 10 * MB
     finally:
         tracemalloc.stop()

@@ -40,7 +40,7 @@ def rows_and_peak(data):
     """How many rows a workbook has, and the most MB that Python held while they were read."""
     parser = Parser(FormatOptions("xlsx"), SCHEMA, keeps_unknown=False)
     assert parser.format_reader  # Its imports do not count.
-    member = next(every := members(io.BytesIO(data), "xlsx"))
+    member = next(every := members(io.BytesIO(data), FormatOptions("xlsx")))
     tracemalloc.start()
     try:
         count = sum(chunk.length for chunk in parser.chunks(member, (), Findings()))

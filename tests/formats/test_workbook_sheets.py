@@ -187,7 +187,7 @@ def sample(data, **options):
     reader = WorkbookReader(FormatOptions("xlsx", **options), None)
     chunks = [
         chunk
-        for member in members(io.BytesIO(data), "xlsx", ())
+        for member in members(io.BytesIO(data), FormatOptions("xlsx"))
         for chunk in reader.chunks(member, (), Findings())
     ]
     assert not any(chunk.refused for chunk in chunks)

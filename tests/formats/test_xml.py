@@ -159,7 +159,7 @@ def feed_of(*inner):
 
 def inferred(text):
     options = FormatOptions("xml", row_tag="item")
-    member = next(members(io.BytesIO(text.encode())))
+    member = next(members(io.BytesIO(text.encode()), FormatOptions("xml")))
     chunks = XmlReader(options).chunks(member, (), Findings())
     return [chunk.values(at) for chunk in chunks for at in range(chunk.length)]
 
@@ -408,7 +408,7 @@ def test_a_file_that_is_broken_or_past_a_limit_says_why(data, message):
     ],
 )
 def test_the_proposed_row_tag_picks_only_the_rows(text, row_tag):
-    assert likely_row_tag(next(members(io.BytesIO(text.encode())))) == row_tag
+    assert likely_row_tag(next(members(io.BytesIO(text.encode()), FormatOptions("xml")))) == row_tag
 
 
 def declaring(encoding, *names):

@@ -1,8 +1,9 @@
 """`check --connect`: tries the source, the queue and the tables, and leaves nothing behind."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from icefeed.commands.survey import Survey
 from icefeed.config.settings import Settings
@@ -21,14 +22,21 @@ from icefeed.feed.schema.opening import (
     no_table_error,
 )
 from icefeed.feed.source import Source
+from icefeed.formats.bytes.compression import PGP, detect_compression, members
+from icefeed.formats.bytes.streams import PeekedStream
+from icefeed.formats.pgp.keys import PgpKey, check_key
+from icefeed.formats.plan import Findings
 from icefeed.ledger.protocol import Committer
 from icefeed.ledger.tables import Tables, find_tables
 from icefeed.logs import counted, redacted
 from icefeed.retry import Retry
 from icefeed.schema.growth import describe_changes
 from icefeed.schema.types import Struct
+from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 from icefeed.worker.receipts import DENIED
+
+_MOST_FILES_TRIED = 3
 
 Probe = Callable[[], str]
 """One check. It returns what it found, or raises an error that names the remedy."""
@@ -50,6 +58,8 @@ def run_probes(probes: Mapping[str, Probe], on_pass: Callable[[str, str], object
     for name, probe in probes.items():
         if name == "rule" and "queue" in problems:
             continue  # The bucket's rule cannot be checked without the queue.
+        if name == "source" and "pgp" in problems:
+            continue  # Reading a file would fail for the same reason.
         try:
             on_pass(name, redacted(probe()))
         except IcefeedError as error:
@@ -57,8 +67,15 @@ def run_probes(probes: Mapping[str, Probe], on_pass: Callable[[str, str], object
     return list(problems.values())
 
 
+def probe_key(key: PgpKey) -> str:
+    """Tries gpg, the private keys and their passphrase."""
+    if key_ids := check_key(key):
+        return f"gpg can use the private key {', '.join(key_ids)}"
+    return "gpg is there, and only a file can show whether the passphrase is right"
+
+
 def probe_source(source: Source) -> str:
-    """Lists each of the source's folders, and reads a byte from one file in it."""
+    """Lists each of the source's folders, and reads the start of one file in it."""
     selection = source.selection
     folders = {f.source: f for f in (*selection.folders, selection.backfill) if f}
     try:
@@ -101,13 +118,31 @@ def read_announced(queue: Queue, selection: Selection, store: Store) -> None:
 
 
 def _probe_folder(source: Source, folder: Folder) -> str:
-    """Lists the folder, reads one byte of a file, and says what has worked."""
-    file = next((f for f in folder.files(source.store) if f.size), None)
-    if file is None:
-        return f"{folder.source} can be listed, and has no file to load yet"
+    """Lists the folder, reads the start of a file, and says what has worked.
+
+    One broken file does not stop a job, so it raises only if the first few are all broken.
+    """
+    failures = []
+    for file in islice((f for f in folder.files(source.store) if f.size), _MOST_FILES_TRIED):
+        try:
+            _read_start(source, file)
+        except BrokenFile as error:
+            failures.append(f"{file.url} would fail: {error}.")
+        else:
+            return f"{folder.source} can be listed and read"
+    if failures:
+        raise IcefeedError(failures[0])
+    return f"{folder.source} can be listed, and has no file to load yet"
+
+
+def _read_start(source: Source, file: SourceFile) -> None:
+    """Reads a file's first bytes and, if that takes a key or `members`, finds its first member."""
+    options = source.options
     with source.store.open(file) as stream:
-        stream.read(1)
-    return f"{folder.source} can be listed and read"
+        start = PeekedStream(stream)
+        if options.pgp or options.members or detect_compression(start.start) == PGP:
+            with closing(members(start, options, Findings(file=file))) as file_members:
+                next(file_members, None)
 
 
 def inspect_tables(settings: Settings, engine: Engine | None, writes: bool = False) -> Inspection:

@@ -3,7 +3,6 @@
 It uses a load's readers, conform step, transforms and read loop, without its workers.
 """
 
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +37,7 @@ from icefeed.logs import counted, log
 from icefeed.schema.own_columns import CHANGE_OP, STAMPS
 from icefeed.schema.types import Struct, arrow_schema, plain_arrow
 from icefeed.storage.files import SourceFile, canonical
+from icefeed.storage.scratch import scratch_folder
 from icefeed.storage.store import Store
 from icefeed.worker.conditions import RowConditions
 from icefeed.worker.positions import POSITION, RefusedRows
@@ -248,8 +248,8 @@ class Previewer:
         `engine` is needed for `schema = table`, and for SQL other than simple conditions. Without
         Spark, it raises NeedsSpark for a condition that its columns' types keep from being simple.
         """
-        with tempfile.TemporaryDirectory(prefix="icefeed-") as folder:
-            reader = _SpoolingReader(self._source, Path(folder), self._keeps_rejects)
+        with scratch_folder("icefeed-") as folder:
+            reader = _SpoolingReader(self._source, folder, self._keeps_rejects)
             records = self._records_schema(engine, reader)
             if records:
                 transform = self._settings.transform

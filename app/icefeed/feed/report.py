@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from icefeed.events import Events
-from icefeed.formats.notes import LOSSES, Note, NoteKind
+from icefeed.formats.notes import WARNINGS, Note, NoteKind
 from icefeed.ledger.entries import READ
 from icefeed.ledger.skips import is_set_aside, why_left_out
 from icefeed.logs import counted, log
@@ -213,7 +213,7 @@ class Reporter:
             self._events.check_broken(url, str(note))
         elif note.kind not in self._logged_kinds:
             self._logged_kinds.add(note.kind)
-            level = logging.WARNING if note.kind in LOSSES else logging.INFO
+            level = logging.WARNING if note.kind in WARNINGS else logging.INFO
             log.log(level, "%s: %s. The ledger has such notes for every file.", url, note)
 
     def _forgive_gone(self, results: Sequence[FileResult]) -> None:

@@ -51,7 +51,7 @@ class SmallFile:
 
 def can_be_bundled(options: FormatOptions) -> bool:
     """Whether files with these options can be joined into one text with a row on each line."""
-    if options.changes or not is_utf_8(options.encoding):
+    if options.changes or options.pgp or not is_utf_8(options.encoding):
         return False
     if options.format == "json":
         return not options.records_path
@@ -79,7 +79,7 @@ class BundleReader:
         findings = Findings()
         try:
             constants = path_constants(url, self._plan, findings)
-            text = _decompressed(content).removeprefix(codecs.BOM_UTF8)
+            text = _decompressed(content, self._plan.options).removeprefix(codecs.BOM_UTF8)
         except BrokenFile:
             return None  # `Reader` meets the same fault, and records it.
         if _CTRL_Z in text:
@@ -215,14 +215,14 @@ def _unknown_columns(
                 yield dotted_name(path, key), key, _files_with_a_value(child, owners)
 
 
-def _decompressed(content: bytes) -> bytes:
+def _decompressed(content: bytes, options: FormatOptions) -> bytes:
     """Returns a small file's text.
 
     It is empty for an archive, which may hold several files, and for a file that turns out large.
     """
     if detect_compression(content) is None:
         return content
-    member = next(members(io.BytesIO(content)), None)
+    member = next(members(io.BytesIO(content), options), None)
     if member is None or member.name is not None:
         return b""
     text = read_fully(member.source, LARGEST_FILE_BYTES + 1)

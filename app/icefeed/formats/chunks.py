@@ -92,7 +92,7 @@ class Parser:
     ) -> Iterator[Chunk]:
         format_ = self._options.format
         if format_ == "binary":
-            yield from whole_file_chunks(member.source, findings)
+            yield from whole_file_chunks(member, findings)
             return
         if format_ in TYPED_FORMATS:
             if member.source.head:

@@ -18,7 +18,9 @@ class NoteKind(StrEnum):
     URL_DECODED = "URL-encoding, decoded"
     YEAR_OF_FILE = "year taken from the file's time"
     EXCLUDED_MEMBERS = "excluded members"
+    UNMATCHED_MEMBERS = "members outside source.file.members"
     JUNK_MEMBERS = "members without data"
+    NOT_ENCRYPTED = "not encrypted"
     NO_CHANGE = "tombstones and messages, which change no row"
     BEFORE_IMAGES = "before-image columns, read only for a changed key"
 
@@ -66,7 +68,9 @@ LOSSES = frozenset(
         NoteKind.TIMES_CUT,
     }
 )
-"""The kinds that tell of content which did not reach the table. The log warns of them."""
+"""The kinds that tell of content which did not reach the table."""
+WARNINGS = LOSSES | {NoteKind.NOT_ENCRYPTED}
+"""The kinds of which the log warns."""
 
 
 @dataclass(frozen=True)

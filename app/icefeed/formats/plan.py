@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from icefeed.formats.notes import Note, NoteKind
+from icefeed.formats.pgp.keys import PgpKey
 from icefeed.schema.causes import BadRow, mask_content
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.types import BINARY, STRING, Field, Struct, map_fields
@@ -89,6 +90,9 @@ class FormatOptions:
     row_tag: str | None = None
     exclude: tuple[str, ...] = ()
     """The config's `exclude`, for the members of an archive."""
+    members: tuple[str, ...] = ()
+    """The globs of the members that load. Without any, all do."""
+    pgp: PgpKey | None = None
 
     @property
     def long_delimiter(self) -> bytes:

@@ -10,7 +10,7 @@ from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.compression import FileMember, members
 from icefeed.formats.bytes.encodings import OLD_OFFICE, detect_typed_format, is_text, utf_8_blocks
-from icefeed.formats.plan import Findings
+from icefeed.formats.plan import Findings, FormatOptions
 from icefeed.formats.rows.sample import SAMPLED_FILES
 from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Stores
@@ -112,7 +112,7 @@ def _first_answer(
         try:
             with stores(file.url).open(file) as stream:
                 # The format xlsx only keeps a workbook from failing as an unexpected document.
-                for member in members(stream, "xlsx"):
+                for member in members(stream, FormatOptions("xlsx")):
                     if result := answer(member):
                         return result
         except (BrokenFile, FileGone):

@@ -7,12 +7,12 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 
 from icefeed.errors import BrokenFile
-from icefeed.formats.archives.rules import is_excluded
+from icefeed.formats.archives.rules import is_excluded, is_matched
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.compression import error_in_member, members
 from icefeed.formats.changes.rows import change_rows
 from icefeed.formats.chunks import Parser
-from icefeed.formats.plan import Chunk, Findings, ReadPlan
+from icefeed.formats.plan import Chunk, Findings, FormatOptions, ReadPlan
 from icefeed.formats.rows.columns import compare_columns
 from icefeed.formats.rows.fitting import Fitter, Part
 from icefeed.formats.rows.path_fields import path_constants
@@ -108,7 +108,7 @@ class Reader:
         if piece.stored:
             for stored in recover_texts(piece.stored, stream, plan, file_constants, piece.file):
                 from_path = begin(stored.member)
-                if stored.member and is_excluded(stored.member, plan.options.exclude):
+                if _is_passed_over_now(stored, plan.options):
                     yield iter([Chunk.from_rejects(list(stored.rejects))]), from_path
                     continue
                 if plan.options.changes:
@@ -119,7 +119,7 @@ class Reader:
             chunks = self._parser.json_reader.line_chunks(lines, piece.first_line, findings)
             yield chunks, file_constants
         else:
-            for member in members(stream, plan.options.format, plan.options.exclude, findings):
+            for member in members(stream, plan.options, findings):
                 from_path = begin(member.name)
                 yield self._parser.chunks(member, from_path, findings), from_path
 
@@ -147,6 +147,13 @@ class Reader:
             part.member = findings.member
             part.header = findings.header
             yield part
+
+
+def _is_passed_over_now(stored: StoredRejects, options: FormatOptions) -> bool:
+    """Whether the rejects are those of a member that the config no longer takes."""
+    if stored.member and is_excluded(stored.member, options.exclude):
+        return True
+    return bool(stored.archive_member and not is_matched(stored.archive_member, options.members))
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Generator[Chunk, None, None]:

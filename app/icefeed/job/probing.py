@@ -7,7 +7,7 @@ from typing import cast
 from icefeed.clouds.aws.access import from_s3a_with_encryption, s3a_options
 from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.clouds.stores import store_for, table_store
-from icefeed.commands.check import Probe, inspect_tables, probe_queue, probe_source
+from icefeed.commands.check import Probe, inspect_tables, probe_key, probe_queue, probe_source
 from icefeed.config.schemes import cloud_of
 from icefeed.engines.catalogs import choose_catalog
 from icefeed.engines.spark.conf import check_pyspark_version, is_submitted
@@ -26,6 +26,8 @@ def probes_for(wiring: Wiring, source: Source) -> dict[str, Probe]:
     probes: dict[str, Probe] = {"engine": partial(_probe_engine, wiring)}
     if not source.selection.listed:
         probes |= _queue_probes(wiring, source)
+    if source.options.pgp:
+        probes["pgp"] = partial(probe_key, source.options.pgp)
     probes["source"] = partial(probe_source, source)
     probes["catalog"] = partial(_probe_catalog, wiring)
     return probes

@@ -33,7 +33,9 @@ class Task:
 
 def split_file(file: SourceFile, options: FormatOptions, store: Store) -> Iterator[Piece]:
     """Yields a large, plain JSON Lines file in pieces of equal size, and any other file whole."""
-    is_json = options.format == "json" and not (options.records_path or options.changes)
+    # With a PGP key, even a plain file is searched for a message, from its start to its end.
+    is_read_whole = options.records_path or options.changes or options.pgp
+    is_json = options.format == "json" and not is_read_whole
     # A manifest's count and checksum are those of the whole file.
     if not is_json or file.declared or file.size <= SPLIT_BYTES or not _is_splittable(file, store):
         yield Piece(file)

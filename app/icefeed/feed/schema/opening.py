@@ -14,6 +14,7 @@ from icefeed.feed.schema.merged_by import check_merge_config
 from icefeed.feed.schema.sampling import Sampler, computed_columns
 from icefeed.feed.source import Source
 from icefeed.formats.isolation import close_isolated_reader
+from icefeed.formats.pgp.keys import check_key
 from icefeed.formats.reader import Piece
 from icefeed.ledger.tables import (
     FoundTables,
@@ -66,6 +67,8 @@ def open_tables(
 ) -> tuple[Tables, Columns]:
     """Opens the tables of a job that starts: creates what is missing, and applies the config."""
     source.check()
+    if source.options.pgp:
+        check_key(source.options.pgp)
     catalog = engine.catalog
     existing = find_tables(catalog, settings.destination, settings.job, moves=True)
     destination = existing.destination

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from icefeed.formats.archives import members as archives
 from icefeed.formats.archives.rules import JUNK, why_passed_over
-from icefeed.formats.bytes.compression import MOST_LAYERS, decompressed, detect_compression
+from icefeed.formats.bytes.compression import MOST_LAYERS, PGP, decompressed, detect_compression
 from icefeed.formats.bytes.streams import PeekedStream, seekable
 from icefeed.storage.store import Readable
 
@@ -12,11 +12,12 @@ from icefeed.storage.store import Readable
 def first_unread_member(stream: Readable, exclude: tuple[str, ...], layers: int = 0) -> str | None:
     """Returns the name of the first member that holds something and is not read, if any.
 
-    Of a file that is no archive, it reads only the start.
+    Of a file that is no archive, it reads only the start. It does not decrypt: every release that
+    loads a PGP message also notes in the ledger which members it passes over.
     """
     source = PeekedStream(stream)
     kind = detect_compression(source.start)
-    if kind is None or layers == MOST_LAYERS:
+    if kind is None or kind == PGP or layers == MOST_LAYERS:
         return None
     if kind not in ("zip", "tar"):
         return first_unread_member(decompressed(source, kind), exclude, layers + 1)

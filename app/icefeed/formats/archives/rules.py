@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from icefeed.errors import BrokenFile
@@ -21,47 +21,66 @@ from icefeed.schema.causes import quote_content
 # Why a member is passed over. Only JUNK is sure to hold no data.
 HIDDEN = NoteKind.HIDDEN_MEMBERS
 EXCLUDED = NoteKind.EXCLUDED_MEMBERS
+UNMATCHED = NoteKind.UNMATCHED_MEMBERS
 JUNK = NoteKind.JUNK_MEMBERS
+
+CHOOSE_MEMBERS = "name the members that are in source.file.members"
+README = re.compile(r"(?:^|/)read[ _-]?me(?:\.(?:txt|md|rtf|html?|pdf|docx?))?$", re.IGNORECASE)
 
 _JUNK_NAMES = (".DS_Store", "Thumbs.db", "_SUCCESS")
 _COMMIT_LOG = re.compile(r"(?:^|/)(?:_spark_metadata/|_(?:started|committed)_\d+$)")
 _MOST_NAMED = 5
-_excluder = lru_cache(64)(excluder)
 
 
-def why_passed_over(entry: ArchiveEntry, exclude: tuple[str, ...]) -> NoteKind | None:
+def why_passed_over(
+    entry: ArchiveEntry, exclude: tuple[str, ...], members: tuple[str, ...] = ()
+) -> NoteKind | None:
     """Returns the kind of note for a member that does not load, or None if it loads."""
     path = _normalised(entry.path)
     if is_excluded(path, exclude):
         kind = EXCLUDED
     elif any(map(is_hidden, path.split("/"))) or describe_litter(path, entry.size):
         kind = HIDDEN
+    elif not is_matched(path, members):
+        kind = UNMATCHED
     else:
         return None
     return JUNK if not entry.size or _is_junk(path) else kind
 
 
 def is_excluded(member: str, exclude: tuple[str, ...]) -> bool:
-    return _excluder(exclude)(_normalised(member))
+    return _matcher(exclude)(_normalised(member))
+
+
+def is_matched(member: str, members: tuple[str, ...]) -> bool:
+    """Whether `source.file.members` takes the member. Its globs match as those of `exclude` do."""
+    return not members or _matcher(members)(_normalised(member))
 
 
 def has_unread_members(notes: Iterable[Note]) -> bool:
     """Whether a file's notes in the ledger name a member that may hold data, and did not load."""
-    return any(note.kind in (HIDDEN, EXCLUDED) for note in notes)
+    return any(note.kind in (HIDDEN, EXCLUDED, UNMATCHED) for note in notes)
 
 
 class MemberRules:
     """Decides on each member of one file, those of archives inside it included."""
 
-    def __init__(self, exclude: tuple[str, ...]) -> None:
+    def __init__(self, exclude: tuple[str, ...], members: tuple[str, ...]) -> None:
         self._exclude = exclude
+        self._members = members
         self._admitted: set[str] = set()
+        self._archives: set[str] = set()
+        """The paths of the members that are archives themselves. The file's own is `/`."""
         self._tables: dict[str, str] = {}
         """The format of each table whose metadata has been seen, by its folder."""
         self._counts = Counter[NoteKind]()
         """How many members were passed over, by the reason."""
         self._examples: dict[NoteKind, list[str]] = defaultdict(list)
         self._name_bytes = 0
+
+    def enter_archive(self, name: str | None) -> None:
+        """Records that the file itself, or its member of this name, is an archive."""
+        self._archives.add(f"/{_normalised(name or '')}")
 
     def admit(self, entry: ArchiveEntry, name: str) -> bool:
         """Records a member, and returns whether it loads. Raises if it fails the whole archive.
@@ -75,7 +94,7 @@ class MemberRules:
         ):
             raise BrokenFile(TOO_MANY_MEMBERS)
         path = f"/{_normalised(name)}"
-        kind = why_passed_over(entry, self._exclude)
+        kind = why_passed_over(entry, self._exclude, self._members)
         if kind != EXCLUDED:
             self._tables |= table_at(path)
         if kind == HIDDEN and _COMMIT_LOG.search(path):
@@ -89,6 +108,9 @@ class MemberRules:
             if self._counts[kind] <= _MOST_NAMED:
                 self._examples[kind].append(name)
             return False
+        # Its lines might pass for rows, or for columns to infer.
+        if entry.size and not self._members and README.search(path):
+            raise BrokenFile(f"{quote_content(name)} in it seems not to be data; {CHOOSE_MEMBERS}")
         if path in self._admitted:
             raise BrokenFile(
                 f"it holds {quote_content(name)} twice, perhaps as an older and a newer version; "
@@ -101,6 +123,12 @@ class MemberRules:
         """Notes what was passed over. Raises if the members that loaded are not the data."""
         if self._tables:
             self._refuse_files_of_tables()
+        if self._members and self._archives and self._admitted <= self._archives:
+            names = ", ".join(map(self._examples_text, self._examples)) or "it has none"
+            raise BrokenFile(
+                f"source.file.members takes none of its members ({names}); correct that and run "
+                "`icefeed retry`, or name the archive in source.file.exclude"
+            )
         if self._counts[HIDDEN] and not self._admitted and not self._counts[EXCLUDED]:
             raise BrokenFile(
                 f"it has only hidden or temporary members ({self._examples_text(HIDDEN)}); pack "
@@ -128,6 +156,12 @@ class MemberRules:
         names = ", ".join(quote_content(name, 200) for name in self._examples[kind])
         more = self._counts[kind] - _MOST_NAMED
         return f"{names} and {more:,} more" if more > 0 else names
+
+
+@lru_cache(64)
+def _matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
+    """Returns a test of whether a glob names a member's normalised path, or a folder on it."""
+    return excluder(globs, anchored=_normalised)
 
 
 def _normalised(path: str) -> str:

@@ -6,22 +6,27 @@ damaged data, `damage.py` must know that too.
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any
 
 from icefeed.errors import BrokenFile
 from icefeed.formats.archives import members as archives
-from icefeed.formats.archives.rules import MemberRules
+from icefeed.formats.archives.rules import CHOOSE_MEMBERS, MemberRules
 from icefeed.formats.bytes import unpacking
 from icefeed.formats.bytes.damage import BrokenPacking, CheckedStream
 from icefeed.formats.bytes.streams import START_BYTES, PeekedStream, seekable
-from icefeed.formats.plan import Findings
+from icefeed.formats.notes import NoteKind
+from icefeed.formats.pgp import framing
+from icefeed.formats.pgp.decryption import decrypted
+from icefeed.formats.plan import Findings, FormatOptions
 from icefeed.schema.causes import quote_content
 from icefeed.storage.store import Readable
 
 MOST_LAYERS = 3
 """How many compressions and archives may lie inside one another."""
+PGP = "PGP"
 
 _DEFLATE_START = re.compile(rb"x[\x01^\x9c\xda]")
 _NOT_IN_TEXT = re.compile("[\0\2-\x08\x0e-\x19\ufffd].")
@@ -55,9 +60,11 @@ def _is_deflate(start: bytes) -> bool:
 # By the name that messages use. The first that recognises a file counts, so tar, which starts with
 # a member's name, is first, and the two without a sure mark are last.
 _PACKINGS = {
-    # Archives, whose members `_unpack` reads one by one.
+    # Archives, whose members `_Unpacker` reads one by one.
     "tar": _Packing(archives.is_tar),
     "zip": _Packing(_starts_with(rb"PK(?:\x03\x04|\x05\x06)")),
+    # Encryption, which takes the config's key.
+    PGP: _Packing(framing.is_message),
     # These are not read. They are known so that the file's error can name them.
     "RAR": _Packing(_starts_with(rb"Rar!\x1a\x07")),
     "7-Zip": _Packing(_starts_with(rb"7z\xbc\xaf\x27\x1c")),
@@ -98,7 +105,7 @@ class IsWorkbook(BrokenFile):
 
 
 def detect_compression(content: bytes) -> str | None:
-    """Returns the name of the compression or archive that these bytes start, if any."""
+    """Returns the name of the compression, archive or encryption that these bytes start."""
     start = content[:START_BYTES]
     for name, packing in _PACKINGS.items():
         if packing.recognises(start):
@@ -107,18 +114,16 @@ def detect_compression(content: bytes) -> str | None:
 
 
 def members(
-    stream: Readable,
-    format_: str = "",
-    exclude: tuple[str, ...] = (),
-    findings: Findings | None = None,
-) -> Iterator[FileMember]:
-    """Yields the file itself, unpacked, or those of an archive's members that are data.
+    stream: Readable, options: FormatOptions, findings: Findings | None = None
+) -> Generator[FileMember, None, None]:
+    """Yields the file itself, decrypted and unpacked, or those of its members that are data.
 
     Each must be read before the next is asked for. The others are noted in `findings` at the end.
     """
-    rules = MemberRules(exclude)
-    yield from _unpack(stream, format_, rules, name=None, layers=0)
-    rules.finish(findings or Findings())
+    findings = findings or Findings()
+    rules = MemberRules(options.exclude, options.members)
+    yield from _Unpacker(options, rules, findings).unpack(stream, _Place())
+    rules.finish(findings)
 
 
 def decompressed(source: Readable, kind: str) -> Readable:
@@ -134,57 +139,103 @@ def error_in_member(name: str, error: BrokenFile) -> BrokenFile:
     if isinstance(error, BrokenPacking):
         return BrokenFile(f"in {quote_content(name)}, {error}")
     return BrokenFile(
-        f"in {quote_content(name)}, {str(error).rstrip('.')}. If that member is not data, name it "
-        "in source.file.exclude"
+        f"in {quote_content(name)}, {str(error).rstrip('.')}. If that member is not data, "
+        f"{CHOOSE_MEMBERS}"
     )
 
 
-def _unpack(
-    stream: Readable, format_: str, rules: MemberRules, name: str | None, layers: int
-) -> Iterator[FileMember]:
-    """Yields the members of a stream that lies inside `layers` compressions and archives."""
-    source = PeekedStream(stream)
-    kind = None if format_ == "binary" else detect_compression(source.start)
-    if kind is None:
-        yield FileMember(source, name, is_whole_file=layers == 0)
-    elif layers == MOST_LAYERS:
-        raise BrokenFile(f"it is compressed more than {MOST_LAYERS} times over; unpack it")
-    elif kind == "tar":
-        yield from _unpack_archive(archives.tar_entries(source), format_, rules, name, layers)
-    elif kind == "zip":
-        with seekable(source, is_whole_file=layers == 0) as file:
+@dataclass(frozen=True)
+class _Place:
+    """Where in a file a stream lies."""
+
+    name: str | None = None
+    """The path of the member that it is, or is unpacked from."""
+    layers: int = 0
+    """How many compressions and archives lie around it."""
+    is_decrypted: bool = False
+
+    @property
+    def is_whole_file(self) -> bool:
+        return not (self.layers or self.is_decrypted)
+
+    def error(self, error: BrokenFile) -> BrokenFile:
+        """Returns the error, with the member's name if this is one."""
+        return error_in_member(self.name, error) if self.name else error
+
+
+@dataclass(frozen=True)
+class _Unpacker:
+    """Takes one file apart, layer by layer."""
+
+    options: FormatOptions
+    rules: MemberRules
+    findings: Findings
+
+    def unpack(self, stream: Readable, place: _Place) -> Iterator[FileMember]:
+        source = PeekedStream(stream)
+        kind = detect_compression(source.start)
+        if self.options.format == "binary" and not (kind == PGP and self.options.pgp):
+            kind = None
+        if kind is None:
+            yield self._member(source, place)
+        elif kind == PGP and not place.is_decrypted:
+            yield from self._decrypt(source, replace(place, is_decrypted=True))
+        elif place.layers == MOST_LAYERS:
+            raise BrokenFile(f"it is compressed more than {MOST_LAYERS} times over; unpack it")
+        elif kind == PGP:  # Only the first encryption does not count as a layer.
+            yield from self._decrypt(source, replace(place, layers=place.layers + 1))
+        elif kind == "tar":
+            yield from self._unpack_archive(archives.tar_entries(source), place)
+        elif kind == "zip":
+            yield from self._unpack_zip(source, place)
+        elif place.name and _PACKINGS[kind].decompress is None:
+            raise place.error(BrokenFile(f"it is packed with {kind}, which is not read"))
+        else:
+            inner = replace(place, layers=place.layers + 1)
+            yield from self.unpack(decompressed(source, kind), inner)
+
+    def _member(self, source: PeekedStream, place: _Place) -> FileMember:
+        """Returns a stream that needs no more unpacking, and notes if it came unencrypted."""
+        if self.options.pgp and source.start and not place.is_decrypted:
+            self.findings.note_on_file(NoteKind.NOT_ENCRYPTED, "although source.file.pgp is set")
+            if self.options.format in ("csv", "json", "text"):
+                source = PeekedStream(framing.TextWithoutMessage(source))
+        return FileMember(source, place.name, place.is_whole_file)
+
+    def _decrypt(self, source: PeekedStream, place: _Place) -> Iterator[FileMember]:
+        with ExitStack() as stack:
+            try:
+                text = stack.enter_context(
+                    decrypted(source, self.options.pgp, self.findings.file.url)
+                )
+            except BrokenFile as error:
+                if place.name is None:
+                    raise
+                raise place.error(error) from error
+            yield from self.unpack(text, place)
+
+    def _unpack_zip(self, source: PeekedStream, place: _Place) -> Iterator[FileMember]:
+        with seekable(source, place.is_whole_file) as file:
             archive = archives.open_zip(file)
             if not archives.is_document(archive):
-                yield from _unpack_archive(
-                    archives.zip_entries(archive), format_, rules, name, layers
-                )
-            elif format_ == "xlsx":
+                yield from self._unpack_archive(archives.zip_entries(archive), place)
+            elif self.options.format == "xlsx":
                 file.seek(0)
-                yield FileMember(PeekedStream(file), name, is_whole_file=True)
-            elif name:
-                raise error_in_member(name, IsWorkbook())
+                yield replace(self._member(PeekedStream(file), place), is_whole_file=True)
             else:
-                raise IsWorkbook
-    elif name and _PACKINGS[kind].decompress is None:
-        raise error_in_member(name, BrokenFile(f"it is packed with {kind}, which is not read"))
-    else:
-        yield from _unpack(decompressed(source, kind), format_, rules, name, layers + 1)
+                raise place.error(IsWorkbook())
 
-
-def _unpack_archive(
-    entries: Iterator[archives.ArchiveEntry],
-    format_: str,
-    rules: MemberRules,
-    outer: str | None,
-    layers: int,
-) -> Iterator[FileMember]:
-    for entry in entries:
-        name = f"{outer}/{entry.path}" if outer else entry.path
-        if not rules.admit(entry, name):
-            continue
-        if entry.open is None:
-            raise BrokenFile(
-                f"{quote_content(name)} in it is a link; name it in source.file.exclude, or pack a "
-                "copy of the file in its place"
-            )
-        yield from _unpack(entry.open(), format_, rules, name, layers + 1)
+    def _unpack_archive(
+        self, entries: Iterator[archives.ArchiveEntry], place: _Place
+    ) -> Iterator[FileMember]:
+        self.rules.enter_archive(place.name)
+        for entry in entries:
+            name = f"{place.name}/{entry.path}" if place.name else entry.path
+            if not self.rules.admit(entry, name):
+                continue
+            if entry.open is None:
+                raise BrokenFile(
+                    f"{quote_content(name)} in it is a link; name it in source.file.exclude, or "
+                    "pack a copy of the file in its place"
+                )
+            yield from self.unpack(entry.open(), replace(place, name=name, layers=place.layers + 1))

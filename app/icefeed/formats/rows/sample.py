@@ -108,7 +108,7 @@ def _sample_file(
     names: list[str | None] = []
 
     def all_chunks(stream: Readable) -> Iterator[Chunk]:
-        for member in members(stream, plan.options.format, plan.options.exclude):
+        for member in members(stream, plan.options, findings):
             names.append(member.name)
             try:
                 yield from parser.chunks(member, (), findings)

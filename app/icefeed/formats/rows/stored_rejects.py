@@ -73,6 +73,11 @@ class StoredRejects:
     """When they were rejected, in microseconds since 1970."""
 
     @property
+    def archive_member(self) -> str | None:
+        """The archive's member that holds them. `member` may be a sheet within that."""
+        return (self.detected or {}).get("within", self.member)
+
+    @property
     def size(self) -> int:
         return sum(len(reject.record.text) for reject in self.rejects)
 
@@ -88,14 +93,12 @@ def recover_texts(
     by_member: dict[str | None, list[StoredRejects]] = {}
     for stored in all_stored:
         if stored.textless:
-            # A sheet counts as a member of its own, within its workbook.
-            name = (stored.detected or {}).get("within", stored.member)
-            by_member.setdefault(name, []).append(stored)
+            by_member.setdefault(stored.archive_member, []).append(stored)
         else:
             yield stored
     if not by_member:
         return
-    for member in members(stream, plan.options.format, plan.options.exclude):
+    for member in members(stream, plan.options, Findings(file=file)):
         group = by_member.pop(member.name, None)
         if group:
             yield from _recover_from_member(member, group, plan, from_path, file)

@@ -95,7 +95,7 @@ def _read_each_member(
         size += file.size
         try:
             with stores(file.url).open(file) as stream:
-                file_members = members(stream, options.format, options.exclude)
+                file_members = members(stream, options, Findings(file=file))
                 yield from map(read, islice(file_members, SAMPLED_FILES))
         except (BrokenFile, FileGone):
             continue  # Taking the sample reports this.
