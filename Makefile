@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 WEED := build/seaweedfs/bin/weed
 PROMTOOL := build/prometheus/usr/bin/promtool
+SSHD := build/sshd/usr/sbin/sshd
 AZURITE := build/azurite/node_modules/.bin/azurite
 FAKE_GCS := build/gcs/fake-gcs-server
 DLT := build/dlt/installed
@@ -16,7 +17,7 @@ SEED ?= 1
 STORIES ?= 2000
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds orchestrators kubernetes test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-merges bench-queue bench-feeds bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds sshd orchestrators kubernetes test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-merges bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -70,6 +71,14 @@ $(PROMTOOL):
 		{ $(APT) download promtool 2>/dev/null || $(APT) download prometheus; } && \
 		dpkg-deb --extract prom*.deb . && touch usr/bin/promtool
 
+sshd: $(SSHD) ## Unpack OpenSSH's server from Debian's package, for the tests of SFTP; needs apt
+
+$(SSHD): APT = apt-get -qq -o Dir::State::Lists=$$PWD/lists -o Dir::Cache=$$PWD/cache
+$(SSHD):
+	mkdir -p build/sshd/lists/partial build/sshd/cache
+	cd build/sshd && $(APT) update && $(APT) download openssh-server libwrap0 && \
+		for package in *.deb; do dpkg-deb --extract $$package .; done && touch usr/sbin/sshd
+
 clouds: $(AZURITE) $(FAKE_GCS) ## Install the stand-ins for Azure and Google Cloud; needs npm and Go
 
 $(AZURITE):
@@ -107,7 +116,7 @@ test-python: install
 test-stories: install
 	$(BIN)/pytest -q -m 'not jvm and not long' tests/stories
 
-test-long: java install clouds orchestrators kubernetes ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
+test-long: java install clouds sshd orchestrators kubernetes ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
 	@$(MAKE) --no-print-directory test-platforms
 

@@ -10,6 +10,7 @@ _MODULES = {
     "gcs": ("google.cloud.storage", "google.pubsub_v1"),
     "openlineage": ("openlineage.client",),
     "orc": ("pyorc",),
+    "sftp": ("asyncssh",),
     "xlsx": ("xlrd",),
     "xml": ("lxml",),
 }

@@ -161,6 +161,9 @@ class Bucket:
     def put(self, key):
         insort(self.files, SourceFile(f"s3://b/{key}", 1, 0, "e"), key=lambda file: file.url)
 
+    def resolve(self, url):
+        return url
+
     def list(self, _root, _enter, after=None):
         rest = self.files[bisect_right(self.files, after or "", key=lambda file: file.url) :]
         self.requests = len(rest) // 1000 + 1

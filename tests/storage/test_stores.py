@@ -27,8 +27,11 @@ from icefeed.errors import (
     TransientError,
 )
 from icefeed.storage.files import SourceFile, canonical
-from icefeed.storage.store import FileInUse, write_file
+from icefeed.storage.store import FileInUse, NoSuchPath, write_file
 from tests.support.processes import free_port
+from tests.support.sftp import openssh, sftp
+
+__all__ = ["openssh", "sftp"]
 
 NAMES = ["a b+c.csv", "x[1].csv", "10:47.csv", "100%.csv", "é.csv", "dt=1/f.csv", "%41?#.csv"]
 
@@ -53,6 +56,8 @@ class Place:
 @pytest.fixture(
     params=[
         "local",
+        "sftp",
+        pytest.param("openssh", marks=pytest.mark.long),
         pytest.param("s3", marks=pytest.mark.slow),
         *(pytest.param(cloud, marks=pytest.mark.long) for cloud in ("gcs", "azure")),
     ]
@@ -60,6 +65,9 @@ class Place:
 def place(request, tmp_path):
     if request.param == "local":
         return Place(canonical(str(tmp_path)), store_for(str(tmp_path), AwsAccess()))
+    if request.param in ("sftp", "openssh"):
+        server = request.getfixturevalue(request.param)
+        return Place(server.url(server.new_folder()), server.store())
     if request.param == "s3":
         root = f"s3://{request.getfixturevalue('bucket')}/in"
         return Place(root, store_for(root, AwsAccess(request.getfixturevalue("moto"))))
@@ -298,7 +306,7 @@ def test_a_missing_source_is_a_clear_error(tmp_path, moto):
     ):
         with pytest.raises(IcefeedError, match=message) as raised:
             Place(root, store_for(root, AwsAccess(moto))).files()
-        assert type(raised.value) in (IcefeedError, NoBucket)
+        assert type(raised.value) in (NoSuchPath, NoBucket)
 
 
 def test_an_endpoint_that_is_down_is_a_transient_fault():

@@ -7,7 +7,7 @@ AZURE_KEY = base64.b64encode(b"dummy-key-for-tests").decode()
 
 
 def stay_on_loopback():
-    prefixes = ("AWS_", "AZURE_", "GOOGLE_", "SPARK_", "PYSPARK_", "OPENLINEAGE_")
+    prefixes = ("AWS_", "AZURE_", "GOOGLE_", "SPARK_", "PYSPARK_", "OPENLINEAGE_", "ICEFEED_SFTP_")
     for name in [name for name in os.environ if name.startswith(prefixes)]:
         del os.environ[name]
     os.environ.update(
@@ -27,5 +27,8 @@ def stay_on_loopback():
         GCE_METADATA_HOST="127.0.0.1:9",
         NO_GCE_CHECK="true",
         OPENLINEAGE_DISABLED="true",  # Its client also looks for settings in the home folder.
+        # With these, nothing in the user's own ~/.ssh is looked at.
+        ICEFEED_SFTP_PASSWORD="dummy-password-for-tests",
+        ICEFEED_SFTP_KNOWN_HOSTS=os.devnull,
         SPARK_LOCAL_IP="127.0.0.1",
     )

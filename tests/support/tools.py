@@ -34,6 +34,10 @@ def find_azurite():
     return _find("azurite", "azurite/node_modules/.bin", "clouds")
 
 
+def find_sshd():
+    return _find("sshd", "sshd/usr/sbin", "sshd")
+
+
 def find_dlt():
     """The Python that has it."""
     python = ROOT / "build" / "dlt" / "bin" / "python"

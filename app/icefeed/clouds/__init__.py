@@ -2,6 +2,7 @@
 
 `aws/`, `gcs/` and `azure/` each have an `access.py` (endpoint and credentials, without the SDK), a
 `clients.py` (the SDK's clients and errors), a store, a queue, and a parser of notifications.
+`sftp/` has only a store, which behaves like a local folder.
 
 To add a store:
 

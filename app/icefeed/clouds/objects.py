@@ -1,15 +1,16 @@
-"""The base class of the stores of all clouds."""
+"""The base class of the stores of all clouds, and of SFTP servers."""
 
 import os
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from icefeed.errors import BrokenFile, FileDenied, FileGone
 from icefeed.storage.files import SourceFile
-from icefeed.storage.store import Readable
+from icefeed.storage.store import Link, Readable
 
 _BLOCK_BYTES = 4 * 1024**2
 _MOST_REMEMBERED = 50_000
@@ -41,6 +42,12 @@ class ObjectStore(ABC):
             for identity in list(self._checksums)[: _MOST_REMEMBERED // 2]:
                 self._checksums.pop(identity, None)
         self._checksums[file.identity] = checksum
+
+    def resolve(self, url: str) -> str:
+        return url
+
+    def links(self, root: str, enter: Callable[[str], bool]) -> Iterator[Link]:
+        return iter(())
 
     def has_writer(self, file: SourceFile) -> bool:
         """Returns False: a write gives an object another version, which no removal touches."""

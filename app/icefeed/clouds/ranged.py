@@ -17,7 +17,7 @@ _FIRST_RANGE_BYTES = 2 * 1024**2  # Short, since a sample needs no more.
 _LONGEST_RANGE_BYTES = 16 * 1024**2
 
 
-class _Body:
+class RangedBody:
     """An open object, which is fetched in growing ranges and hashed on the way."""
 
     def __init__(self, read_range: Callable[[int, int], bytes], start: int, size: int) -> None:
@@ -89,10 +89,10 @@ class RangedStore(ObjectStore):
                 yield self.describe(root)
 
     @contextmanager
-    def open(self, file: SourceFile, offset: int = 0) -> Iterator[_Body]:
+    def open(self, file: SourceFile, offset: int = 0) -> Iterator[RangedBody]:
         if offset >= file.size:
             self._check_current(file)
-        body = _Body(lambda start, end: self._read_range(file, start, end), offset, file.size)
+        body = RangedBody(lambda start, end: self._read_range(file, start, end), offset, file.size)
         with blaming_the_temporary_folder(file.url):
             yield body
         if body.fetched == file.size:

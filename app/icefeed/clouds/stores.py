@@ -9,10 +9,12 @@ from icefeed.clouds.aws import access as aws
 from icefeed.clouds.aws.source import bucket_access, queue_access
 from icefeed.clouds.azure import access as azure
 from icefeed.clouds.gcs import access as gcs
-from icefeed.config.schemes import cloud_of
+from icefeed.clouds.sftp import access as sftp
+from icefeed.config.schemes import cloud_of, split_sftp
 from icefeed.config.settings import Settings
 from icefeed.discovery.queue.queue import Queue
 from icefeed.extras import require
+from icefeed.storage.files import canonical
 from icefeed.storage.local import LocalStore
 from icefeed.storage.store import Store
 
@@ -47,6 +49,13 @@ def store_for(url: str, access: Access) -> Store:
 
 def source_store(settings: Settings, spark_conf: Mapping[str, str], bucket: str, url: str) -> Store:
     """Returns a source's store, set up by the config and by Spark's settings for the bucket."""
+    if parts := split_sftp(url):
+        require("sftp", url)
+        from icefeed.clouds.sftp.store import SftpStore
+
+        may_be_cleared = settings.cleared_after_seconds is not None
+        may_lack = canonical(settings.source.file.path or "") if may_be_cleared else None
+        return SftpStore(parts[0], sftp.from_config(settings.sftp), may_lack)
     match cloud_of(url):
         case "gcs":
             return store_for(url, gcs.from_config(settings.gcs.endpoint, spark_conf))

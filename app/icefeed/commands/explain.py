@@ -9,7 +9,7 @@ from itertools import islice
 
 from icefeed.commands import wording
 from icefeed.commands.survey import Scope, StoredJob, Survey
-from icefeed.config.schemes import cloud_of
+from icefeed.config.schemes import store_of
 from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.paths.globs import GlobMatcher
 from icefeed.errors import FileGone
@@ -125,7 +125,7 @@ def _find_in_source(survey: Survey, name: str, recorded: list[str]) -> dict[str,
     files = {}
     for url in dict.fromkeys(candidates):
         is_folder = is_local(url) and os.path.isdir(local_path(url))
-        if cloud_of(url) == cloud_of(source_root) and not (is_folder or url.endswith("/")):
+        if store_of(url) == store_of(source_root) and not (is_folder or url.endswith("/")):
             with suppress(FileGone):  # It was only a guess, or the ledger will say what it was.
                 files[url] = store.describe(url)
     if files:
@@ -142,7 +142,7 @@ def _likely_urls(survey: Survey, name: str) -> list[str]:
     if "://" in name or name.startswith(("/", "~", "file:")):
         return [canonical(name)]
     below_source = [f"{root.rstrip('/')}/{name}" for root in survey.source_folders()]
-    if cloud_of(survey.source.selection.root):
+    if not is_local(survey.source.selection.root):
         return below_source
     return [canonical(name), *below_source]
 

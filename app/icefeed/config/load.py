@@ -15,7 +15,7 @@ from icefeed.config.hocon import Tree, without_nulls
 from icefeed.config.mistakes import Mistakes, from_pydantic
 from icefeed.config.raw import RawKeys, ensure_section, get_choice, get_section
 from icefeed.config.scanner import KeyPath
-from icefeed.config.settings import ENGINES, OWN_CATALOG, Section, Settings, keys_in
+from icefeed.config.settings import ENGINES, OWN_CATALOG, Section, Settings, SftpSettings, keys_in
 from icefeed.errors import Problem
 from icefeed.logs import hide_secrets
 from icefeed.schema.types import Struct
@@ -70,6 +70,8 @@ def _is_setting(key: str, top_level: RawKeys) -> bool:
         return isinstance(value, dict) and value.keys() == {"webhook"}
     if key in ("gcs", "azure"):
         return isinstance(value, dict) and value.keys() == {"endpoint"}
+    if key == "sftp":
+        return isinstance(value, dict) and value.keys() <= keys_in(SftpSettings).keys()
     if key == "engine":
         return value in ENGINES
     return key in keys_in(Settings)
@@ -140,6 +142,7 @@ def _apply_rules(
     problems += source_keys.role_problems(raw)
     problems += _set_up_catalog(raw)
     _hide_secrets_in(get_section(raw, "notify"))
+    _hide_secrets_in(get_section(raw, "sftp"))
 
     file = ensure_section(source, "file")
     may_infer = is_schema_optional or _is_inferred_by_default(source, file, spark_conf)
@@ -237,5 +240,7 @@ def _with_absolute_paths(settings: Settings, folder: str) -> Settings:
         }
     )
     destination = with_paths(settings.destination, "warehouse", "location")
-    settings = settings.model_copy(update={"source": source, "destination": destination})
+    sftp = with_paths(settings.sftp, "key_file", "known_hosts")
+    update = {"source": source, "destination": destination, "sftp": sftp}
+    settings = settings.model_copy(update=update)
     return with_paths(settings, "checkpoint_location")

@@ -303,7 +303,7 @@ class SourceSettings(Section):
 
     @property
     def cloud(self) -> str | None:
-        """The cloud that holds the files, or None for a local folder."""
+        """The cloud that holds the files, or None for a local folder or an SFTP server."""
         return self.queue.cloud(self.file.path) if self.queue else cloud_of(self.file.path or "")
 
 
@@ -493,6 +493,14 @@ class CloudSettings(Section):
     endpoint: Endpoint | None = None
 
 
+class SftpSettings(Section):
+    """The keys under `sftp`."""
+
+    key_file: Name | None = None
+    password: Text | None = Field(default=None, repr=False)
+    known_hosts: Name | None = None
+
+
 class MetricsSettings(Section):
     """The keys under `metrics`."""
 
@@ -528,6 +536,7 @@ class Settings(Section):
     aws: AwsSettings = AwsSettings()
     gcs: CloudSettings = CloudSettings()
     azure: CloudSettings = CloudSettings()
+    sftp: SftpSettings = SftpSettings()
     expect: ExpectSettings = ExpectSettings()
     metrics: MetricsSettings = MetricsSettings()
     notify: NotifySettings = NotifySettings()

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from icefeed.config.schemes import cloud_of
+from icefeed.config.schemes import cloud_of, is_sftp, split_sftp
 
 _QUANTITY = re.compile(r"(\d+(?:\.\d+)?)\s*([a-zA-Z]*)", re.ASCII)
 _SECONDS = {
@@ -84,24 +84,35 @@ def identifier(value: Any) -> str:
 
 
 def location(value: Any) -> str:
-    """Takes a path or a URL of any scheme, unless S3's credentials are written in it."""
+    """Takes a path or a URL of any scheme, unless credentials for S3 or SFTP are written in it."""
     scheme, separator, rest = name(value).partition("://")
     if separator and re.match(r"[^/]*:.*@", rest) and scheme.lower().startswith("s3"):
         raise ValueError("holds credentials. Remove them, and use the AWS_* variables or a role.")
+    if is_sftp(value) and re.match(r"[^/\[]*:.*@", rest) and not split_sftp(value):
+        raise ValueError(
+            "holds a password. Write sftp://user@host/path, and set sftp.password or the variable "
+            "ICEFEED_SFTP_PASSWORD."
+        )
     return text(value)
 
 
 def source_path(value: Any) -> str:
-    """Takes a location that icefeed has a store for: local, or in a named bucket."""
+    """Takes a location that icefeed has a store for: local, in a named bucket, or over SFTP."""
     scheme, separator, rest = location(value).partition("://")
     if cloud := cloud_of(value):
         pattern, description, example = _BUCKETS[cloud]
         if not re.match(f"{pattern}(/|$)", rest):
             raise ValueError(f"needs {description}, without wildcards: {example}/prefix/.")
+    elif is_sftp(value):
+        parts = split_sftp(value)
+        if not (parts and 0 < parts[0].port < 2**16):
+            raise ValueError(
+                "must be written as sftp://user@host/path or sftp://user@host:22/path."
+            )
     elif separator and scheme.lower() != "file":
         raise ValueError(
-            f"{scheme}: is not supported. Use a local path, file:, s3:, s3a:, gs:, abfss: or "
-            "wasbs:."
+            f"{scheme}: is not supported. Use a local path, file:, s3:, s3a:, gs:, abfss:, "
+            "wasbs: or sftp:."
         )
     return text(value)
 

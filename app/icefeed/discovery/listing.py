@@ -7,7 +7,7 @@ from heapq import nlargest
 from itertools import islice
 from os.path import commonprefix
 
-from icefeed.config.schemes import cloud_of
+from icefeed.config.schemes import cloud_of, is_sftp
 from icefeed.config.settings import FileSettings
 from icefeed.discovery.candidates import (
     BatchLimit,
@@ -29,6 +29,10 @@ from icefeed.storage.store import Store
 MOST_WAITS_FOR_SETTLING = 5
 # How long a file must have been unchanged, by default, where a half-written one can be seen.
 SETTLING_SECONDS = 2.0
+# The same over SFTP, where an upload may well stall for some seconds.
+SFTP_SETTLING_SECONDS = 30.0
+# SFTP's times are whole seconds. Only a write that comes this much later is sure to change them.
+SFTP_TICK_SECONDS = 1.0
 # Every batch reads what other writers have recorded, so an idle feed need seldom ask the catalog.
 CATCH_UP_SECONDS = 300
 # How far back a listing by name starts. Writers are not in step, so a name may follow later ones.
@@ -39,10 +43,21 @@ _FILES_A_CHUNK = 10_000
 
 def min_age_seconds(settings: FileSettings, root: str) -> float:
     """Returns how long a file must have been unchanged before it loads."""
-    if settings.min_file_age_seconds is not None:
-        return settings.min_file_age_seconds
+    chosen = settings.min_file_age_seconds
+    if is_sftp(root):
+        return SFTP_SETTLING_SECONDS if chosen is None else max(chosen, SFTP_TICK_SECONDS)
+    if chosen is not None:
+        return chosen
     # As on a disk, a file on Azure may be seen while it is written.
     return 0 if cloud_of(root) in ("s3", "gcs") else SETTLING_SECONDS
+
+
+def unchanged_since(root: str, modified_micros: int, seen_at: float) -> float:
+    """Returns the time from which a file's age counts. `seen_at` is when a listing first gave it.
+
+    A date in the future says nothing. Nor does any date on an SFTP server, whose clock may be off.
+    """
+    return seen_at if is_sftp(root) else min(modified_micros / 1e6, seen_at)
 
 
 class ListingCursor:
@@ -119,8 +134,10 @@ class Listing:
         self._settings = settings
         self._clock = clock
         self._min_age_seconds = min_age_seconds(settings, folder.root)
+        self._ready_at: dict[SourceFile, float] = {}
+        """The time at which each new file is ready, if it stays as it is."""
         self._settling: dict[SourceFile, float] = {}
-        """The time at which each settling file will be ready."""
+        """Those of `_ready_at` that are not ready yet."""
         self._newest_preexisting_micros: int | None = None
         self._newest = NewestFile()
         self._excluded = 0
@@ -156,9 +173,15 @@ class Listing:
         self._newest_preexisting_micros = max(times, default=None)
         self.skipped = deque(skipped.items())
 
-        ready_at = {file: self._ready_at(file, now) for file in new if file not in skipped}
-        self._settling = {file: moment for file, moment in ready_at.items() if moment > now}
-        ready = [file for file in ready_at if file not in self._settling]
+        # A listing takes time. It has seen a file by its end, and vouches only for its start.
+        seen_at = self._clock() if self._min_age_seconds else now
+        self._ready_at = {
+            file: self._ready_at.get(file) or self._settles_at(file, seen_at)
+            for file in new
+            if file not in skipped
+        }
+        self._settling = {file: moment for file, moment in self._ready_at.items() if moment > now}
+        ready = [file for file in self._ready_at if file not in self._settling]
         ready.sort(key=lambda f: (f.modified_micros, f.url), reverse=self._settings.latest_first)
         self.backlog = deque(ready)
 
@@ -172,7 +195,8 @@ class Listing:
             candidates.files.append(self.backlog.popleft())
         # The time that `max_file_age` counts from advances only once the backlog is empty. Any
         # sooner, it would age out files that are only waiting their turn.
-        if not self.backlog:
+        # Over SFTP, even old files wait until they have been watched.
+        if not (self.backlog or (self._settling and is_sftp(self._folder.root))):
             candidates.newest_micros = self._newest.micros
         # Skipped files go along, so that the first batch says which were there at the start.
         count = min(len(self.skipped), self._settings.max_files_per_trigger)
@@ -198,14 +222,9 @@ class Listing:
             self._report_excluded()
         return new
 
-    def _ready_at(self, file: SourceFile, now: float) -> float:
-        """Returns the time at which the file will have settled.
-
-        A date in the future says nothing, so such a file ages from when it was first seen.
-        """
-        return self._settling.get(
-            file, min(file.modified_micros / 1e6, now) + self._min_age_seconds
-        )
+    def _settles_at(self, file: SourceFile, seen_at: float) -> float:
+        since = unchanged_since(self._folder.root, file.modified_micros, seen_at)
+        return since + self._min_age_seconds
 
     def _report_excluded(self) -> None:
         if self._folder.excluded > self._excluded:

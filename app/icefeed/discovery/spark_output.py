@@ -19,7 +19,7 @@ from icefeed.formats.bytes import streams
 from icefeed.formats.file_rules import table_at
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile, is_local, local_path
-from icefeed.storage.store import Store
+from icefeed.storage.store import NoSuchPath, Store
 
 # Databricks names each part after its transaction.
 _TRANSACTION = re.compile(r"part-.*?-tid-(\d+)-")
@@ -149,6 +149,8 @@ class SparkOutputLog:
             return
         try:
             yield from self._store.list(f"{folder}/", lambda url: url == folder)
+        except NoSuchPath:
+            return
         except (AccessDenied, NoBucket) as denial:
             log.info("Whether a writer has left markers there is not known. %s", denial)
 

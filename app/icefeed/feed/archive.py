@@ -3,18 +3,20 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from icefeed import hooks
-from icefeed.config.schemes import cloud_of
+from icefeed.config.schemes import cloud_of, is_sftp
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import FileGone, IcefeedError
 from icefeed.ledger.entries import Entry, latest
 from icefeed.ledger.keys import hash_key
 from icefeed.ledger.ledger import Ledger
 from icefeed.storage.files import SourceFile, bucket_and_key, is_local, local_path
-from icefeed.storage.store import Store
+from icefeed.storage.links import with_folder_resolved
+from icefeed.storage.store import NoSuchPath, Store
 
 PARALLEL_REQUESTS = 32
 _LONGEST_NAME_BYTES = 255
@@ -88,12 +90,7 @@ class Archive:
 
         Name and size decide, and a copy is only read where it may be another version's.
         """
-        archived = {
-            file.url: file
-            for folder in self.folders
-            if cloud_of(folder) or os.path.isdir(local_path(folder))
-            for file in self._store.list(folder, lambda _folder: True)
-        }
+        archived = {file.url: file for folder in self.folders for file in self._files_in(folder)}
         if not (archived and entries):
             return set()
         rows = latest(self._ledger.entries().rows(entry.file.url for entry in entries))
@@ -124,6 +121,13 @@ class Archive:
             return any(is_copy_of(entry, copy) for copy in copies)
 
         return {entry.file for entry in entries if has_copy(entry)}
+
+    def _files_in(self, folder: str) -> Iterator[SourceFile]:
+        """Yields an archive's files, or none if its folder does not exist."""
+        if is_local(folder) and not os.path.isdir(local_path(folder)):
+            return
+        with suppress(NoSuchPath):
+            yield from self._store.list(folder, lambda _folder: True)
 
     def _plain_places(self, entry: Entry) -> list[str]:
         """Returns the entry's plain place in each archive, if its copy can be at such a place."""
@@ -161,6 +165,10 @@ class Archive:
             except FileNotFoundError:
                 self._store.describe(file.url)  # It raises if it is the file that is gone.
                 return False
+        if is_sftp(file.url):
+            # A server tells no inodes, but a copy does not have the time of its original.
+            is_link = self._store.resolve(copy.url) != with_folder_resolved(self._store, copy.url)
+            return not is_link and copy.version != self._store.describe(file.url).version
         if bucket_and_key(file.url)[0] == bucket_and_key(copy.url)[0]:
             return file.url != copy.url
         # One bucket may have two names, as with an access point.
@@ -200,11 +208,11 @@ def _with_mark(url: str, text: str) -> str:
 
 def _name_fits(url: str) -> bool:
     """Whether the file's name is short enough for where it lies."""
-    return not is_local(url) or len(os.fsencode(url.rpartition("/")[2])) <= _LONGEST_NAME_BYTES
+    return bool(cloud_of(url)) or len(os.fsencode(url.rpartition("/")[2])) <= _LONGEST_NAME_BYTES
 
 
 def _shortened(url: str) -> str:
-    """Cuts from a local name what is needed to make room for a mark, and keeps its ending."""
+    """Cuts from a name what is needed to make room for a mark, and keeps its ending."""
     folder, _, name = url.rpartition("/")
     cut = name.find(".", max(len(name) - _LONGEST_ENDING, 0))
     start, ending = (name[:cut], name[cut:]) if cut > 0 else (name, "")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from icefeed.config.schemes import cloud_of
+from icefeed.config.schemes import store_of
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.folder import Folder, is_in
 from icefeed.feed.earlier_runs import ends_of_earlier_runs
@@ -135,7 +135,7 @@ class FileFilter:
         sources = self._recorder.state().former_sources
         if not selection.listed:
             return []
-        paths = [source for source in sources if cloud_of(source) or source.startswith("file:")]
+        paths = [source for source in sources if store_of(source) or source.startswith("file:")]
         roots = [Folder(path, exclude=()).root.rstrip("/") for path in paths]
         return [root for root in roots if root != selection.root.rstrip("/")]
 

@@ -9,6 +9,7 @@ from typing import cast
 import pyarrow as pa
 
 from icefeed import hooks
+from icefeed.config.schemes import cloud_of
 from icefeed.errors import IcefeedError, NeedsSpark
 from icefeed.feed.engine import Engine, Staging, Writer
 from icefeed.feed.plan import Plan
@@ -29,7 +30,7 @@ from icefeed.logs import log
 from icefeed.schema.growth import describe_changes, differences
 from icefeed.schema.own_columns import STAMPS
 from icefeed.schema.types import Struct
-from icefeed.storage.files import SourceFile, is_local
+from icefeed.storage.files import SourceFile
 from icefeed.storage.redirected import RedirectedStore
 from icefeed.storage.store import Store
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
@@ -290,7 +291,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
         checks_large_files = (
             settings.source.file.on_overwrite == "append"
             or settings.source.after_load.action == "move"
-            or is_local(self._source.selection.root)
+            or not cloud_of(self._source.selection.root)
         )
         return Work(
             plan,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from icefeed.config.feeds import FeedsConfig
+from icefeed.config.schemes import cloud_of, store_of
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.folder import Folder, is_in
 from icefeed.discovery.paths.selection import Selection
@@ -15,6 +16,7 @@ from icefeed.job.templates import FeedTemplate
 from icefeed.logs import log
 from icefeed.storage.files import canonical, is_local, resolve_links
 from icefeed.storage.links import Links, folders_above
+from icefeed.storage.store import Store
 
 # Looking for links in the sources takes at most this share of the time.
 _TIME_SHARE_FOR_LINKS = 0.1
@@ -30,11 +32,15 @@ class _ClearedFolder:
 
 
 class _LinkIndex:
-    """The local folders of all feeds, by the real places that they and their links lead to."""
+    """The feeds' folders in one store, by the real places that they and their links lead to."""
 
-    def __init__(self, feeds: Sequence[tuple[Settings, Folder]], tops: Sequence[Folder]) -> None:
+    def __init__(
+        self, store: Store, feeds: Sequence[tuple[Settings, Folder]], tops: Sequence[Folder]
+    ) -> None:
         """`tops` are the folders below which templates look for their feeds."""
         began = time.monotonic()
+        for folder in (*tops, *(folder for _, folder in feeds)):
+            folder.follow_links_in(store)
         self.links_by_top = {top: top.links() for top in tops}
         self._by_target: dict[str, list[tuple[Settings, Folder, Links]]] = {}
         for settings, folder in feeds:
@@ -61,31 +67,33 @@ class SourceOverlaps:
         self._templates = templates
         self._feeds: list[tuple[Settings, Selection]] = []
         self._by_root: dict[str, list[tuple[Settings, Selection]]] = {}
-        self._local_feeds: list[tuple[Settings, Folder]] = []
-        self._link_index: _LinkIndex | None = None
+        self._listed_feeds: list[tuple[Settings, Folder]] = []
+        self._link_indexes: dict[str | None, _LinkIndex] = {}
+        """One for the local folders, and one for each SFTP server."""
         self._link_lock = threading.Lock()
 
     def add(self, settings: Settings, selection: Selection) -> None:
         self._feeds.append((settings, selection))
         for root in selection.roots:
             self._by_root.setdefault(root, []).append((settings, selection))
-        if selection.listed and is_local(selection.root):
+        if selection.listed:
             with self._link_lock:
-                self._local_feeds.append((settings, selection.listed))
-                self._link_index = None
+                self._listed_feeds.append((settings, selection.listed))
+                self._link_indexes.clear()
 
-    def other_readers(self, url: str, job: str) -> list[Settings] | None:
+    def other_readers(self, url: str, job: str, store: Store) -> list[Settings] | None:
         """Returns the feeds other than `job` that take this file, by any link.
 
         Returns None while that is not known, because the file is in a folder that has no feed yet.
         """
         if self._config.is_single:
             return []
-        link_index = self._current_link_index() if is_local(url) else None
-        if self._awaits_a_feed(url, link_index):
+        link_index = None if cloud_of(url) else self._current_link_index(store_of(url), store)
+        real_url = store.resolve(url)
+        if self._awaits_a_feed(url, real_url, link_index):
             return None
         if link_index:
-            readers = link_index.readers_of(resolve_links(url))
+            readers = link_index.readers_of(real_url)
         else:
             readers = [
                 settings
@@ -133,9 +141,8 @@ class SourceOverlaps:
                             mover,
                         )
 
-    def _awaits_a_feed(self, url: str, link_index: _LinkIndex | None) -> bool:
+    def _awaits_a_feed(self, url: str, real_url: str, link_index: _LinkIndex | None) -> bool:
         """Whether the file is in a folder that a template means and has not taken."""
-        real_url = resolve_links(url)
         for template in self._templates:
             links = link_index.links_by_top.get(template.top) if link_index else None
             urls = links.urls_of(real_url) if links else [url]
@@ -144,12 +151,15 @@ class SourceOverlaps:
                     return True
         return False
 
-    def _current_link_index(self) -> _LinkIndex:
+    def _current_link_index(self, name: str | None, store: Store) -> _LinkIndex:
+        """Returns the index of the store that `store_of` calls by this name."""
         with self._link_lock:
-            if not self._link_index or self._link_index.stale_at < time.monotonic():
-                tops = [template.top for template in self._templates if is_local(template.root)]
-                self._link_index = _LinkIndex(self._local_feeds, tops)
-            return self._link_index
+            index = self._link_indexes.get(name)
+            if not index or index.stale_at < time.monotonic():
+                feeds = [feed for feed in self._listed_feeds if store_of(feed[1].root) == name]
+                tops = [t.top for t in self._templates if store_of(t.root) == name]
+                index = self._link_indexes[name] = _LinkIndex(store, feeds, tops)
+            return index
 
     @cached_property
     def _cleared_folders(self) -> list[_ClearedFolder]:

@@ -145,8 +145,9 @@ class FeedRegistry:
         needed = set()
         readers_by_job: dict[str, Settings] = {}
         files_by_job: dict[str, list[SourceFile]] = defaultdict(list)
+        store = self._lone_wiring(settings).store(Selection.of(settings).root)
         for file in files:
-            readers = self.overlaps.other_readers(file.url, settings.job)
+            readers = self.overlaps.other_readers(file.url, settings.job, store)
             if readers is None:
                 needed.add(file)
                 continue

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from icefeed.config.schemes import any_bucket, cloud_of
+from icefeed.config.schemes import any_bucket, cloud_of, split_sftp
 from icefeed.storage.declared import Declared
 
 _BLOB_HOST = re.compile(r"^([^/@]+@[^/]+?)\.blob\.")
@@ -69,6 +69,9 @@ def canonical(location: str) -> str:
         if cloud == "azure":  # An account there has two hosts for the same files.
             rest = _BLOB_HOST.sub(r"\1.dfs.", rest)
         return any_bucket(cloud) + rest
+    if sftp := split_sftp(location):
+        server, path = sftp
+        return f"{server}{path}"
     return "file://" + local_path(location) if is_local(location) else location
 
 

@@ -1,12 +1,11 @@
-"""The links in a local folder, by which one file may have several URLs."""
+"""The links in a folder, by which one file may have several URLs."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from icefeed.storage.files import local_path, resolve_links
+from icefeed.storage.store import Store
 
 
 class _Rank(NamedTuple):
@@ -21,12 +20,13 @@ class _Rank(NamedTuple):
 class Links:
     """Where a folder and the links below it lead, as of the moment when this is made."""
 
-    def __init__(self, root: str, enter: Callable[[str], bool]) -> None:
+    def __init__(self, store: Store, root: str, enter: Callable[[str], bool]) -> None:
         """Walks the folder at `root`. `enter` says which folders below it a listing reads."""
+        self._store = store
         self._enter = enter
         self._routes: dict[str, list[tuple[_Rank, str]]] = defaultdict(list)
         """For each real URL, the URLs at or below the root that lead to it."""
-        self._follow(local_path(root), _Rank(0, 0), followed=frozenset())
+        self._follow(root, _Rank(0, 0), followed=frozenset())
 
     @property
     def targets(self) -> list[str]:
@@ -45,46 +45,23 @@ class Links:
         ]
         return [url for _, url in sorted(routes)]
 
-    def _follow(self, path: str, rank: _Rank, followed: frozenset[str]) -> None:
-        """Records where the path leads, and follows the links below it, but not in a circle."""
-        url = "file://" + path
-        target = resolve_links(url)
-        if target in followed or not os.path.exists(path):
+    def _follow(self, url: str, rank: _Rank, followed: frozenset[str]) -> None:
+        """Records where the URL leads, and follows the links below it, but not in a circle."""
+        target = self._store.resolve(url)
+        if target in followed:
             return
         self._routes[target.rstrip("/")].append((rank, url.rstrip("/")))
-        for link, link_rank in self._links_below(path):
-            total = _Rank(rank.hops + link_rank.hops, max(rank.made_ns, link_rank.made_ns))
-            self._follow(link, total, followed | {target})
+        for link in self._store.links(url, self._enter):
+            total = _Rank(rank.hops + link.hops, max(rank.made_ns, link.made_ns))
+            self._follow(link.url, total, followed | {target})
 
-    def _links_below(self, folder: str) -> Iterator[tuple[str, _Rank]]:
-        """Yields the path and rank of each link below the folder, without following any."""
-        if not (os.path.isdir(folder) and self._enter("file://" + folder)):
-            return
-        try:
-            with os.scandir(folder) as listing:
-                entries = [entry for entry in listing if entry.is_symlink() or entry.is_dir()]
-        except OSError:  # The folder's own listing reports one that cannot be read.
-            return
-        for entry in entries:
-            if not entry.is_symlink():
-                yield from self._links_below(entry.path)
-            elif os.path.exists(entry.path):
-                try:
-                    rank = _Rank(_count_hops(entry.path), os.lstat(entry.path).st_mtime_ns)
-                except FileNotFoundError:
-                    continue
-                yield entry.path, rank
+
+def with_folder_resolved(store: Store, url: str) -> str:
+    """Resolves the links in a file's folder, but not the file if it is a link itself."""
+    folder, _, name = url.rpartition("/")
+    return f"{store.resolve(folder + '/').rstrip('/')}/{name}"
 
 
 def folders_above(url: str) -> Iterator[str]:
     """Yields each start of the URL that ends before a slash, and then the URL itself."""
     return accumulate(url.split("/"), "{}/{}".format)
-
-
-def _count_hops(link: str) -> int:
-    """Returns the length of the chain of links that starts at this one."""
-    hops = 0
-    while os.path.islink(link):
-        link = os.path.join(os.path.dirname(link), os.readlink(link).rstrip("/"))
-        hops += 1
-    return hops

@@ -17,16 +17,22 @@ from icefeed.errors import (
     BrokenFile,
     FileDeleted,
     FileDenied,
-    FileGone,
     FileOverwritten,
     IcefeedError,
     TransientError,
 )
 from icefeed.storage import writers
-from icefeed.storage.files import SourceFile, local_path
-from icefeed.storage.store import FileInUse, blaming_the_temporary_folder, remedy_for
+from icefeed.storage.files import SourceFile, local_path, resolve_links
+from icefeed.storage.store import (
+    FileInUse,
+    Link,
+    NoSuchPath,
+    blaming_the_temporary_folder,
+    read_checksum,
+    remedy_for,
+    resuming,
+)
 
-_CHECKSUM_BLOCK_BYTES = 256 * 1024
 _COPY_BLOCK_BYTES = 1024**2
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK}
 _VANISHED = (FileNotFoundError, NotADirectoryError)
@@ -59,19 +65,36 @@ class LocalStore:
                     return
                 raise no_such_path(path) from None
             start = after or ""
-
-            def enters(folder: str) -> bool:
-                """Whether `enter` wants the folder, and it may hold files past `after`."""
-                below = folder.removesuffix("/") + "/"
-                return below >= start[: len(below)] and enter(folder)
-
-            files = _walk(path, status, enters, ancestors=frozenset(), target=None)
+            files = _walk(path, status, resuming(enter, start), ancestors=frozenset(), target=None)
             yield from (file for file in files if file.url > start)
 
     def folders(self, root: str) -> Iterator[str]:
         path = local_path(root)
         with _translating_errors(path), os.scandir(path) as entries:
             yield from (entry.name for entry in entries if os.path.isdir(entry))
+
+    def resolve(self, url: str) -> str:
+        return resolve_links(url)
+
+    def links(self, root: str, enter: Callable[[str], bool]) -> Iterator[Link]:
+        folder = local_path(root)
+        if not (os.path.isdir(folder) and enter("file://" + folder)):
+            return
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if entry.is_symlink() or entry.is_dir()]
+        except OSError:  # The folder's own listing reports one that cannot be read.
+            return
+        for entry in entries:
+            url = "file://" + entry.path
+            if not entry.is_symlink():
+                yield from self.links(url, enter)
+            elif os.path.exists(entry.path):
+                try:
+                    link = Link(url, _count_hops(entry.path), os.lstat(entry.path).st_mtime_ns)
+                except FileNotFoundError:
+                    continue
+                yield link
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         path = local_path(url)
@@ -116,14 +139,7 @@ class LocalStore:
                 raise FileDeleted from error
 
     def checksum(self, file: SourceFile) -> str | None:
-        digest = xxhash.xxh3_128()
-        try:
-            with self.open(file) as stream:
-                while block := stream.read(min(file.size, _CHECKSUM_BLOCK_BYTES)):
-                    digest.update(block)
-        except (FileGone, FileDenied):
-            return None
-        return digest.hexdigest()
+        return read_checksum(self, file)
 
     def draft(self, url: str) -> Path:
         """Returns the file's own path, once its folder exists: a local file is written in place."""
@@ -220,8 +236,8 @@ class LocalStore:
         raise IcefeedError(f"{file.url} cannot have a tag. Move or delete local files.")
 
 
-def no_such_path(path: str) -> IcefeedError:
-    return IcefeedError(f"{path} does not exist. Create it, or correct the path.")
+def no_such_path(path: str) -> NoSuchPath:
+    return NoSuchPath(f"{path} does not exist. Create it, or correct the path.")
 
 
 def _file_from_stat(path: str, status: os.stat_result, target: str | None = None) -> SourceFile:
@@ -269,6 +285,15 @@ def _children(folder: str) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:
                 raise
         else:
             yield entry, status
+
+
+def _count_hops(link: str) -> int:
+    """Returns the length of the chain of links that starts at this one."""
+    hops = 0
+    while os.path.islink(link):
+        link = os.path.join(os.path.dirname(link), os.readlink(link).rstrip("/"))
+        hops += 1
+    return hops
 
 
 def _check_removable(aside: Path, file: SourceFile) -> None:

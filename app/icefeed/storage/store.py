@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from icefeed.errors import IcefeedError, TransientError
+import xxhash
+
+from icefeed.errors import FileDenied, FileGone, IcefeedError, TransientError
 from icefeed.storage.files import SourceFile
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_CHECKSUM_BLOCK_BYTES = 256 * 1024
 
 
 class FileInUse(IcefeedError):
@@ -23,6 +26,19 @@ class StillCopying(TransientError):
     """The store is making this file as a copy of another, which may take days."""
 
 
+class NoSuchPath(IcefeedError):
+    """The folder to list does not exist, in a store that has folders."""
+
+
+class Link(NamedTuple):
+    """A symbolic link that leads somewhere."""
+
+    url: str
+    hops: int
+    """The length of the chain of links that starts at it."""
+    made_ns: int
+
+
 class Readable(Protocol):
     """An open file."""
 
@@ -31,7 +47,7 @@ class Readable(Protocol):
 
 
 class Store(Protocol):
-    """A local file system or a cloud's object storage, addressed by canonical URLs.
+    """A local file system, an SFTP server or a cloud's objects, addressed by canonical URLs.
 
     A store must pickle, because tasks carry it to the workers. Every method raises TransientError
     when trying again may help.
@@ -48,6 +64,12 @@ class Store(Protocol):
 
     def folders(self, root: str) -> Iterator[str]:
         """Yields the names of the folders right below `root`."""
+
+    def resolve(self, url: str) -> str:
+        """Returns the URL with its links resolved, as far as it exists."""
+
+    def links(self, root: str, enter: Callable[[str], bool]) -> Iterator[Link]:
+        """Yields the links in the folders below `root` that `enter` wants. It follows none."""
 
     def describe(self, url: str, version_id: str | None = None) -> SourceFile:
         """Returns the file as it is now, or at `version_id`. Raises FileGone and StillCopying."""
@@ -89,6 +111,28 @@ class Store(Protocol):
 
 Stores = Callable[[str], Store]
 """A function that returns the store of a URL."""
+
+
+def resuming(enter: Callable[[str], bool], after: str) -> Callable[[str], bool]:
+    """Narrows `enter` to the folders that may hold files whose URLs follow `after`."""
+
+    def enters(folder: str) -> bool:
+        below = folder.removesuffix("/") + "/"
+        return below >= after[: len(below)] and enter(folder)
+
+    return enters
+
+
+def read_checksum(store: Store, file: SourceFile) -> str | None:
+    """Returns what `Store.checksum` does, but always by reading the file as it is now."""
+    digest = xxhash.xxh3_128()
+    try:
+        with store.open(file) as stream:
+            while block := stream.read(min(file.size, _CHECKSUM_BLOCK_BYTES)):
+                digest.update(block)
+    except (FileGone, FileDenied):
+        return None
+    return digest.hexdigest()
 
 
 def write_file(store: Store, url: str, content: bytes) -> None:

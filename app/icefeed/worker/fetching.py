@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
 
-from icefeed.config.schemes import cloud_of
 from icefeed.formats.bytes.streams import read_fully
 from icefeed.formats.reader import Piece
+from icefeed.storage.files import is_local
 from icefeed.storage.store import Readable, Store
 
 Opener = Callable[[], AbstractContextManager[Readable]]
@@ -39,7 +39,7 @@ def prefetching(pieces: Sequence[Piece], store: Store) -> Iterator[tuple[Piece, 
 
 
 def _is_small_object(piece: Piece) -> bool:
-    is_whole_object = bool(cloud_of(piece.file.url)) and piece.end is None
+    is_whole_object = not is_local(piece.file.url) and piece.end is None
     return is_whole_object and piece.size <= _LARGEST_PREFETCHED_BYTES
 
 

@@ -13,6 +13,7 @@ from icefeed.discovery.listing import (
     MOST_WAITS_FOR_SETTLING,
     SETTLING_SECONDS,
     min_age_seconds,
+    unchanged_since,
 )
 from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.discovery.queue.finder import Subscription
@@ -228,8 +229,8 @@ class DeliveryFinder:
                 # This counts from now since, on S3, a large part appears long after its time.
                 return now + _COPY_PAUSE_SECONDS
             if newest_part_micros == success_micros:
-                wait_seconds = SETTLING_SECONDS
-        return min(delivery.changed_micros / 1e6, now) + wait_seconds
+                wait_seconds = max(wait_seconds, SETTLING_SECONDS)
+        return unchanged_since(self._layout.root, delivery.changed_micros, now) + wait_seconds
 
     def _seconds_until_ready(self) -> float:
         return max(self._settling.values(), default=0) - time.time()

@@ -19,7 +19,7 @@ from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.file_rules import matcher
 from icefeed.ledger.entries import Entry
 from icefeed.ledger.ledger import Ledger
-from icefeed.storage.files import SourceFile, resolve_links
+from icefeed.storage.files import SourceFile
 from icefeed.storage.store import Store
 
 
@@ -72,7 +72,7 @@ class DeliveryLayout:
         if self._settings.manifest:
             return "" if self.is_success_file(url) else url
         folder = self._delivery_folder(url)
-        return resolve_links(folder) if folder else url
+        return self._source.resolve(folder) if folder else url
 
     def is_success_file(self, url: str) -> bool:
         """Whether the file is a delivery's success file or manifest."""

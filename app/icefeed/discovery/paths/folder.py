@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from icefeed.config.schemes import cloud_of
+from icefeed.config.schemes import cloud_of, is_sftp, store_of
 from icefeed.discovery.paths.places import Places
 from icefeed.errors import ConfigError
 from icefeed.formats.file_rules import NOT_DATA_ENDINGS, excluder, is_hidden, matcher, table_at
@@ -13,6 +13,7 @@ from icefeed.formats.litter import describe_litter, describe_litter_folder
 from icefeed.logs import log
 from icefeed.storage.files import SourceFile, canonical, local_path, resolve_links
 from icefeed.storage.links import Links
+from icefeed.storage.local import LocalStore
 from icefeed.storage.store import Store
 
 # Why a file is not loaded: the values of `skip_reason`.
@@ -47,6 +48,8 @@ class Folder:
         self._excludes = excluder(exclude, self._relative_pattern)
         self._places = places or Places()
         self._real_root = resolve_links(self.root)
+        self._store: Store = LocalStore()
+        """The store that is asked about links. Only an SFTP server's are beyond this default."""
         self._has_warned_of_link = False
         self._logged_litter: set[str] = set()
         self.excluded = 0
@@ -68,7 +71,7 @@ class Folder:
         belong to a table.
         """
         self.excluded = 0
-        self._real_root = resolve_links(self.root)
+        self.follow_links_in(store)
         links = cache(self.links)
         tables: dict[str, str] = {}
         data_folders: set[str] = set()
@@ -97,12 +100,23 @@ class Folder:
             if any(is_in(folder, table) for folder in data_folders):
                 raise table_as_source_error(table, kind)
 
+    def follow_links_in(self, store: Store) -> None:
+        """Has this store answer all questions about links, and asks it where the root leads now."""
+        self._store = store
+        self._real_root = store.resolve(self.root)
+        if is_sftp(self.root):
+            self._places.resolve_on_server(store_of(self.root), store)
+
+    def resolve(self, url: str) -> str:
+        """Returns the URL with its links resolved."""
+        return self._store.resolve(url)
+
     def links(self) -> Links:
-        """Looks for the links in a local folder."""
-        return Links(self.root, self.enters)
+        """Looks for the links in a folder that is local or on an SFTP server."""
+        return Links(self._store, self.root, self.enters)
 
     def urls_of(self, real_url: str, links: Links) -> list[str]:
-        """Returns the URLs under which a listing gives the local file with this real URL."""
+        """Returns the URLs under which a listing gives the file with this real URL."""
         if self.is_written(real_url):
             return []
         first_by_scope: dict[str, str] = {}
@@ -111,7 +125,7 @@ class Folder:
         return list(first_by_scope.values())
 
     def is_written(self, real_url: str) -> bool:
-        """Whether a local file is in a table or an archive, other than one around this folder."""
+        """Whether a file is in a table or an archive, other than one around this folder."""
         common_folder = self._real_root
         while not is_in(real_url, common_folder):
             common_folder = common_folder.rpartition("/")[0]
@@ -234,9 +248,11 @@ def _split_glob(path: str) -> tuple[str, str]:
     """Returns the URL to list, and the pattern below it. A local folder that exists is no glob."""
     url = canonical(path)
     cloud = cloud_of(url)
-    # A glob may begin at `start`: after the scheme, or after the part of a local path that exists.
+    # A glob may begin at `start`: after the scheme, the server, or what exists of a local path.
     if cloud:
         start = url.find("://") + 3
+    elif is_sftp(url):
+        start = url.index("/", len("sftp://")) + 1
     else:
         existing = local_path(url)
         while not os.path.lexists(existing):

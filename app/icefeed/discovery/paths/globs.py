@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-from icefeed.config.schemes import cloud_of, is_any_bucket
+from icefeed.config.schemes import is_any_bucket
 from icefeed.discovery.paths.folder import is_in
 from icefeed.formats.file_rules import matcher
-from icefeed.storage.files import canonical, escape_surrogates
+from icefeed.storage.files import canonical, escape_surrogates, is_local
 
 _GLOB = re.compile(r"[*?\[{\\]")
 _WILD = re.compile(r"\[.*?\]|\{.*\}|[*?/\\]")
@@ -27,7 +27,7 @@ class GlobMatcher:
         self._globs = globs
         globs = [glob.rstrip("/") or "/" for glob in globs]
         relative = [glob for glob in globs if not _is_absolute(glob)]
-        from_cwd = [] if cloud_of(root) else [glob for glob in relative if "/" in glob]
+        from_cwd = [glob for glob in relative if "/" in glob] if is_local(root) else []
         absolute = [canonical(glob) for glob in (*filter(_is_absolute, globs), *from_cwd)]
         # A name that the shell has expanded may look like a glob itself.
         self._literal_urls = [*absolute, *(f"{root.rstrip('/')}/{glob}" for glob in relative)]

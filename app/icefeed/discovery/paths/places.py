@@ -1,6 +1,8 @@
 """Where the feeds of a config write and read, so that none takes another's files for its own."""
 
+from icefeed.config.schemes import store_of
 from icefeed.storage.files import canonical, resolve_links
+from icefeed.storage.store import Store
 
 
 class Places:
@@ -22,13 +24,18 @@ class Places:
             [url.rstrip("/") for url in (*urls, *map(resolve_links, urls))]
         )
 
+    def resolve_on_server(self, server: str | None, store: Store) -> None:
+        """Asks an SFTP server where the links in its written places lead."""
+        urls = [url for url in self.written.copy() if store_of(url) == server]
+        self._written_by_any_name.update([store.resolve(url) for url in urls])
+
     def add_sources(self, *locations: str) -> None:
         self.sources.update([canonical(location).rstrip("/") for location in locations])
 
     def is_written(self, url: str, below: str = "") -> bool:
         """Whether the URL is in a written place that is deeper than `below`.
 
-        A local place is known as the config spells it, and with its links resolved.
+        A place is known as the config spells it, and with its links resolved.
         """
         with_slash = f"{url}/"
         end = len(below.rstrip("/"))

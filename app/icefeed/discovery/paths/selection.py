@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket
+from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket, store_of
 from icefeed.config.settings import FileSettings, QueueSettings, Settings
 from icefeed.discovery.deliveries.grouping import DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED, LITTER, NOT_DATA, OUTSIDE, Folder, is_in
@@ -14,7 +14,6 @@ from icefeed.storage.files import (
     SourceFile,
     bucket_and_key,
     canonical,
-    is_local,
     is_s3,
     resolve_links,
 )
@@ -111,14 +110,17 @@ class Selection:
             return LITTER if LITTER in reasons else NOT_DATA
         return OUTSIDE if set(included.values()) == {OUTSIDE} else None
 
-    def under_own_urls(self, files: Sequence[SourceFile]) -> dict[SourceFile, list[SourceFile]]:
+    def under_own_urls(
+        self, files: Sequence[SourceFile], store: Store
+    ) -> dict[SourceFile, list[SourceFile]]:
         """Maps another feed's files to what this feed lists them as, which links may change."""
-        if not (self.listed and is_local(self.root)):
+        if not self.listed or cloud_of(self.root):
             return {file: [file] for file in files}
+        self.listed.follow_links_in(store)
         links = self.listed.links()
         own_files = {}
         for file in files:
-            urls = self.listed.urls_of(resolve_links(file.url), links) or [file.url]
+            urls = self.listed.urls_of(store.resolve(file.url), links) or [file.url]
             own_files[file] = [replace(file, url=url) for url in urls]
         return own_files
 
@@ -150,13 +152,14 @@ class Selection:
                     yield file
 
     def _check_archive(self, archive: str) -> None:
-        """Raises unless the archive is on the source's cloud, and apart from the source.
+        """Raises unless the archive is in the source's store, and apart from the source.
 
         The config itself must keep it out, or the moved files would load once `to` has changed.
         """
-        if cloud_of(archive) != cloud_of(self.root):
+        if store_of(archive) != store_of(self.root):
             raise ConfigError.at(
-                "source.after_load.to", "must be on the source's cloud, or both local."
+                "source.after_load.to",
+                "must be on the source's cloud, or both local, or on one SFTP server as one user.",
             )
         for folder in (*self.folders, *self._base_folders):
             if (

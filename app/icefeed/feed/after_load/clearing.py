@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from icefeed.config.schemes import cloud_of
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import BrokenFile, FileDeleted, FileGone, IcefeedError
 from icefeed.feed.after_load.landed import (
@@ -27,9 +28,9 @@ from icefeed.formats.workbooks.sheets import has_unread_sheet
 from icefeed.ledger.entries import READ, Entry
 from icefeed.logs import counted, log
 from icefeed.schema.causes import quote_content
-from icefeed.storage.files import SourceFile, canonical, is_local, resolve_links
-from icefeed.storage.links import Links
-from icefeed.storage.store import FileInUse
+from icefeed.storage.files import SourceFile, canonical
+from icefeed.storage.links import Links, with_folder_resolved
+from icefeed.storage.store import FileInUse, read_checksum
 from icefeed.worker.receipts import Outcome
 
 TAG = "icefeed", "loaded"
@@ -98,6 +99,8 @@ class Clearing:
 
         Returns the URLs of those that are worth another try later.
         """
+        if folder := self._feed.source.selection.listed:
+            folder.follow_links_in(self._store)
         candidates = [_Candidate(group) for group in self._groups(files)]
         self._check_landed(_going(candidates))
         self._for_each_file(candidates, self._check_unchanged)
@@ -160,7 +163,7 @@ class Clearing:
         )
         if present.identity != file.identity or is_sent_again:
             raise _Stays
-        if is_local(file.url):
+        if not cloud_of(file.url):
             self._check_in_source(file.url)
 
     def _check_in_source(self, url: str) -> None:
@@ -169,8 +172,8 @@ class Clearing:
         assert folder
         if url == folder.root:
             return
-        real = _with_folder_resolved(url)
-        if not is_in(real, resolve_links(folder.root)):
+        real = with_folder_resolved(self._store, url)
+        if not is_in(real, self._store.resolve(folder.root)):
             raise _Stays("a link leads to it, and it lies outside the source")
         if folder.is_written(real):
             raise _Stays("a link leads to it, and it belongs to a table or an archive")
@@ -206,9 +209,9 @@ class Clearing:
         file = entry.file
         if self._store.has_writer(file):
             raise FileInUse
-        # A local file's version is only its time and size.
-        checksum = entry.result.checksum if is_local(file.url) else None
-        if checksum and self._store.checksum(file) != checksum:
+        # Outside the clouds, a file's version is only its time and size.
+        checksum = None if cloud_of(file.url) else entry.result.checksum
+        if checksum and read_checksum(self._store, file) != checksum:
             self._store.describe(file.url)  # It raises if another feed has just cleared the file.
             raise _Stays("its content is not what loaded")
         if self._action != "move" and file.size and self._feed.source.options.format != "binary":
@@ -238,7 +241,9 @@ class Clearing:
     def _check_outside_source(self, url: str) -> None:
         """Raises if a copy at this URL would be in the source, by way of a link."""
         folder = self._feed.source.selection.listed
-        if folder and is_local(url) and folder.urls_of(_with_folder_resolved(url), self._links):
+        if not folder or cloud_of(url):
+            return
+        if folder.urls_of(with_folder_resolved(self._store, url), self._links):
             raise IcefeedError(
                 f"A link leads from {url} into the source, where the copy would load again. "
                 "Remove the link, or change source.after_load.to."
@@ -317,9 +322,3 @@ def _going(candidates: list[_Candidate]) -> list[_Candidate]:
 def _all_files(group: ClearingGroup) -> frozenset[SourceFile | None]:
     """Returns the group's files and its deliveries' success files."""
     return frozenset([*group.files, *(delivery.success_file for delivery in group.deliveries)])
-
-
-def _with_folder_resolved(url: str) -> str:
-    """Resolves the links in a file's folder, but not the file if it is a link itself."""
-    folder, _, name = url.rpartition("/")
-    return f"{resolve_links(folder + '/').rstrip('/')}/{name}"

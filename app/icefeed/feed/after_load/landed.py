@@ -16,7 +16,8 @@ from icefeed.ledger.skips import EXISTING, REPEATS
 from icefeed.ledger.tables import Tables
 from icefeed.logs import counted, log
 from icefeed.schema.own_columns import SOURCE_FILE
-from icefeed.storage.files import SourceFile, resolve_links
+from icefeed.storage.files import SourceFile
+from icefeed.storage.store import Store
 from icefeed.tables.table import Table
 from icefeed.worker.receipts import Outcome
 
@@ -72,7 +73,7 @@ def clearing_groups(
         by_url = {delivery.url: (delivery,) for delivery in deliveries}
         return [ClearingGroup((file,), by_url.get(file.url, ())) for file in dict.fromkeys(files)]
     urls = {file.url for file in files}
-    groups = _groups_by_shared_parts(deliveries)
+    groups = _groups_by_shared_parts(deliveries, source.store)
     return [group for group in groups if not urls.isdisjoint(group.urls)]
 
 
@@ -90,7 +91,7 @@ def files_still_needed(
     `files` are all that are about to be cleared. If this feed clears files too, they wait for its
     time as well.
     """
-    own_files = source.selection.under_own_urls(files)
+    own_files = source.selection.under_own_urls(files, source.store)
     offered = {file.identity: file for listed in own_files.values() for file in listed}
     groups = clearing_groups(settings, source, ledger, list(offered.values()))
     last = last_entries(ledger, offered.values())
@@ -198,7 +199,7 @@ def _rows_by_url(tables: Tables, job: str, urls: set[str]) -> Counter[str] | Non
     return counts
 
 
-def _groups_by_shared_parts(deliveries: Sequence[Delivery]) -> list[ClearingGroup]:
+def _groups_by_shared_parts(deliveries: Sequence[Delivery], store: Store) -> list[ClearingGroup]:
     """Makes one group of the deliveries that share a part, by its name or through a link."""
     has_links = any(part.target for delivery in deliveries for part in delivery.parts)
     # A union-find: each delivery's number points towards that of its group's leader.
@@ -214,7 +215,7 @@ def _groups_by_shared_parts(deliveries: Sequence[Delivery]) -> list[ClearingGrou
     for number, delivery in enumerate(deliveries):
         for part in delivery.parts:
             other = first_to_name.setdefault(
-                resolve_links(part.url) if has_links else part.url, number
+                store.resolve(part.url) if has_links else part.url, number
             )
             leaders[leader_of(number)] = leader_of(other)
     by_leader: dict[int, list[Delivery]] = {}

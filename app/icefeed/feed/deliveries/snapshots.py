@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from icefeed.config.schemes import cloud_of
 from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.deliveries.grouping import natural_order
 from icefeed.feed.deliveries.revision import Revisions
@@ -11,7 +12,7 @@ from icefeed.feed.originals import has_content_of
 from icefeed.ledger.entries import READ, Entry
 from icefeed.ledger.skips import EXISTING, LATE, ROLLED_BACK, SUPERSEDED, UNCHANGED
 from icefeed.ledger.state import NewestDelivery
-from icefeed.storage.files import SourceFile, escape_surrogates, is_local
+from icefeed.storage.files import SourceFile, escape_surrogates
 from icefeed.storage.store import Store
 from icefeed.worker.receipts import FileResult, Outcome
 
@@ -106,11 +107,11 @@ class OldSnapshots:
         return None
 
     def _checksum(self, delivery: Delivery) -> str | None:
-        """Returns a checksum of the content. Only local files are read; objects have ETags."""
+        """Returns a checksum of the content. Objects are not read, since they have ETags."""
         if delivery.is_one_file:
-            return self._store.checksum(delivery.as_file) if is_local(delivery.url) else None
+            return None if cloud_of(delivery.url) else self._store.checksum(delivery.as_file)
         parts = [
-            (part.name, self._store.checksum(part) if is_local(part.url) else part.version)
+            (part.name, part.version if cloud_of(part.url) else self._store.checksum(part))
             for part in delivery.parts
         ]
         return hashlib.sha256(escape_surrogates(repr(parts)).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""SFTP servers as a source: how to sign in, the connections, and the store."""

@@ -1,0 +1,278 @@
+"""A feed whose source is on an SFTP server."""
+
+import io
+import os
+import subprocess
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from icefeed import ConfigError, IcefeedError
+from tests.job.test_after_load import ACTIONS, held
+from tests.support.deliveries import deliver, in_folders
+from tests.support.feed import lines_of
+from tests.support.processes import wait_for
+from tests.support.sftp import PASSWORD, openssh, sftp
+
+__all__ = ["openssh", "sftp"]
+
+
+@pytest.fixture
+def remote(feed, sftp):
+    return sftp.serve(feed)
+
+
+def clearing(feed, server, action):
+    """Turns on `after_load`. A move goes to the folder `done`."""
+    to = f'to = "{server.url(feed.folder)}/done", ' if action == "move" else ""
+    return feed.set(f"source.after_load {{ {to}action = {action}, after = 0 }}")
+
+
+@pytest.mark.both_engines
+def test_each_file_loads_once_over_few_connections(remote, sftp):
+    for number in range(20):
+        remote.upload(f"day={number % 3}/{number}.json", [number])
+    remote.upload(os.fsdecode(b"caf\xe9"), [20])
+    remote.run()
+    remote.upload("day=0/0.json", [0], modified=1000)  # The same again, with another time.
+    remote.upload("later", [21])
+    remote.run()
+    assert (remote.ids(), remote.verify().differences) == (list(range(22)), [])
+    assert remote.explain("later").path == sftp.url(remote.source / "later")
+    workers = 2 if remote.way == "local" else 8
+    assert len(sftp.connections) <= 1 + workers
+
+
+def test_parquet_in_and_outside_a_zip_loads(remote):
+    def parquet(number):
+        pq.write_table(pa.table({"id": [number], "note": ["x"]}), written := io.BytesIO())
+        return written.getvalue()
+
+    remote.write("a.parquet", parquet(1))
+    with zipfile.ZipFile(remote.source / "b.zip", "w") as archive:
+        archive.writestr("b.parquet", parquet(2))
+    remote.run("source.file.format=parquet")
+    assert remote.ids() == [1, 2]
+
+
+def test_a_file_that_changes_while_it_is_read_loads_only_as_it_ends(remote, sftp):
+    path = remote.write("a", '{"id": 1}\n{"id": 45', modified=1000)
+
+    def finish_the_upload():
+        sftp.on_read = lambda: None
+        with path.open("a") as upload:
+            upload.write("00}\n")
+
+    sftp.on_read = finish_the_upload
+    remote.run()
+    remote.run()
+    assert (remote.ids(), remote.rejects("code")) == ([1, 4500], [])
+
+
+def test_a_connection_that_breaks_in_a_batch_blames_no_file(remote, sftp):
+    def hang_up():
+        sftp.on_read = lambda: None
+        for connection in sftp.connections:
+            connection.abort()
+
+    remote.upload("a", [1])
+    sftp.on_read = hang_up
+    remote.run()
+    assert (remote.ids(), remote.ledger("outcome")) == ([1], [("loaded",)])
+
+
+def test_a_delivery_loads_once_although_a_link_leads_to_it(remote, monkeypatch):
+    monkeypatch.setattr("icefeed.discovery.deliveries.finder.SETTLING_SECONDS", 0)
+    deliver(in_folders(remote, "append"), 1, a=[1])
+    (remote.source / "dt=latest").symlink_to("dt=1")
+    remote.run()
+    assert remote.ids() == [1]
+
+
+def test_a_file_that_links_give_several_names_loads_once(remote):
+    remote.upload("2027/a", [1])
+    outside = remote.folder / "outside"
+    outside.write_text(lines_of([2]))
+    for name, target in {"latest": "2027", "z": outside, "b": "z"}.items():
+        (remote.source / name).symlink_to(target)
+    remote.run()
+    assert (remote.ids(), sorted(remote.ledger("file"))) == ([1, 2], [("a",), ("z",)])
+
+
+def test_files_that_loaded_from_a_local_copy_do_not_load_again(feed, sftp):
+    feed.upload("a", [1])
+    feed.run()
+    sftp.serve(feed).upload("b", [2])
+    feed.run()
+    feed.set(f'source.file.path = "{feed.source}"').run()
+    assert feed.ids() == [1, 2]
+
+
+def test_each_folder_on_a_server_gets_a_feed(many, sftp):
+    sftp.serve(many.feed).set("source.file.path = null")
+    many.root = sftp.url(many.root)
+    many.folders().upload("x/a", [1])
+    many.upload("y/a", [2, 3])
+    assert many.run() == {"x": 1, "y": 2}
+
+
+# Clearing
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_loaded_files_are_cleared_and_one_with_a_reject_stays(remote, sftp, action):
+    clearing(remote, sftp, action).upload("sub/a", [1])
+    remote.upload("b", [2, "x"])
+    remote.run()
+    assert set(held(remote, "landing")) == {"b"}
+    if action == "move":
+        assert held(remote, "done") == {"sub/a": lines_of([1])}
+        remote.rebuild()
+    assert (remote.ids(), remote.verify().differences) == ([1, 2], [])
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_other_content_of_the_same_time_and_size_is_not_cleared(remote, sftp, action, caplog):
+    remote.upload("a", [1], modified=1000)
+    remote.run()
+    remote.upload("a", [2], modified=1000)
+    clearing(remote, sftp, action).run()
+    assert held(remote, "landing") == {"a": lines_of([2])}
+    assert "its content is not what loaded" in caplog.text
+
+
+def test_a_move_that_was_cut_short_is_finished_with_one_copy(remote, sftp, crash_at):
+    clearing(remote, sftp, "move").upload("a", [1], modified=1000)
+    crash_at("after_copy", remote)
+    remote.run()
+    assert (held(remote, "landing"), held(remote, "done")) == ({}, {"a": lines_of([1])})
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_link_to_the_file_is_no_copy(remote, sftp, link):
+    original = clearing(remote, sftp, "move").upload("a", [1])
+    (remote.folder / "done").mkdir()
+    link(original, remote.folder / "done" / "a")
+    remote.run()
+    (copy,) = (remote.folder / "done").glob("a~*")
+    assert (held(remote, "landing"), copy.read_text()) == ({}, lines_of([1]))
+
+
+def test_no_copy_goes_through_a_link_back_into_the_source(remote, sftp):
+    clearing(remote, sftp, "move").upload("a", [1])
+    (remote.source / "sub").mkdir()
+    (remote.folder / "done").symlink_to(remote.source / "sub")
+    with pytest.raises(IcefeedError, match="Remove the link"):
+        remote.run()
+    assert set(held(remote, "landing")) == {"a"}
+
+
+def test_nothing_outside_the_source_is_deleted_through_a_link(remote, sftp):
+    (remote.folder / "outside").mkdir()
+    (remote.folder / "outside/a").write_text(lines_of([1]))
+    (remote.source / "linked").symlink_to(remote.folder / "outside")
+    clearing(remote, sftp, "delete").run()
+    assert (remote.ids(), set(held(remote, "outside"))) == ([1], {"a"})
+
+
+def test_a_file_stays_for_a_feed_that_reads_it_through_a_link(many, sftp):
+    sftp.serve(many.feed).set("source.file.path = null")
+    many.root = sftp.url(many.root)
+    many.upload("x/a", [1])
+    (many.feed.source / "y").symlink_to("x")
+    many.fixed("x", "y").set("feeds.x.source.after_load { action = delete, after = 0 }")
+    many.run("x")
+    many.run()
+    many.run("x")
+    assert (many.ids("x"), many.ids("y"), held(many.feed, "landing")) == ([1], [1], {})
+
+
+def test_a_source_of_one_file_may_be_cleared_and_sent_again(remote, sftp):
+    clearing(remote, sftp, "delete").set(f'source.file.path = "{sftp.url(remote.source)}/a"')
+    remote.upload("a", [1])
+    remote.run()
+    remote.run()
+    remote.upload("a", [20])
+    remote.run("source.file.on_overwrite=append")
+    assert (remote.ids(), held(remote, "landing")) == ([1, 20], {})
+
+
+def test_an_archive_must_be_on_the_same_server(remote):
+    with pytest.raises(ConfigError, match="on one SFTP server"):
+        remote.set(f'source.after_load {{ action = move, to = "{remote.folder}/done" }}').run()
+
+
+# Commands and secrets
+
+
+def test_init_preview_and_check_work_with_the_environments_password(
+    feed, sftp, icefeed, monkeypatch
+):
+    monkeypatch.setenv("ICEFEED_SFTP_PASSWORD", PASSWORD)
+    monkeypatch.setenv("ICEFEED_SFTP_KNOWN_HOSTS", str(sftp.known_hosts))
+    monkeypatch.chdir(feed.folder)
+    feed.write("a.csv", "id,name\n1,Anvil\n")
+    _, drafted, _ = icefeed("init", sftp.url(feed.source))
+    feed.conf.write_text(drafted)
+    assert "Anvil" in icefeed("preview", feed.conf)[1]
+    status, out, errors = icefeed("check", feed.conf, "--connect")
+    assert (status, PASSWORD in drafted + out + errors) == (0, False)
+    feed.set(f'source.file.path = "{sftp.url(feed.folder)}/typo"')
+    status, *printed = icefeed("check", feed.conf, "--connect")
+    assert (status, "typo does not exist" in "".join(printed)) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'source.file.path = "sftp://me:hunter2@127.0.0.1/in"',
+        "source.file.path = sftp://me:hunter2@127.0.0.1/in",
+        'source.file.path = "sftp://me:hunter2@127.0.0.1/in',
+        'feeds.a { for_each_folder = "sftp://me:hunter2@127.0.0.1/{t}/", destination.table = "{t}" }',
+        'sftp.password = "hunter2',
+        "sftp.password = [hunter2]",
+        "sftp.passwort = hunter2",
+    ],
+)
+def test_a_password_in_a_wrong_config_is_not_printed(feed, icefeed, line):
+    status, *printed = icefeed("check", feed.set(line).conf)
+    assert (status, "hunter2" in "".join(printed)) == (2, False)
+
+
+def test_the_password_is_in_no_log_and_in_no_table(remote, caplog):
+    caplog.set_level("DEBUG")
+    remote.upload("a", [1, "x"])
+    remote.set(f'sftp {{ key_file = null, password = "{PASSWORD}" }}').run()
+    tables = [(remote.rows(name), remote.properties(name)) for name in ("", "_files", "_rejects")]
+    assert remote.ids() == [1]
+    assert PASSWORD not in f"{caplog.text} {tables} {remote.settings()!r}"
+
+
+@pytest.mark.long
+def test_a_slow_upload_by_opensshs_client_loads_whole_and_is_moved(feed, openssh):
+    source, done = openssh.new_folder(), openssh.new_folder()
+    ids = list(range(20_000))
+    original = feed.folder / "a.json"
+    original.write_text(lines_of(ids))
+    os.utime(original, (1000, 1000))
+    openssh.key_file.chmod(0o600)
+    openssh.serve(feed).set(
+        f'source.file {{ path = "{openssh.url(source)}", min_file_age = 2s }}',
+        f'source.after_load {{ action = move, to = "{openssh.url(done)}", after = 0 }}',
+    )
+    options = [
+        *("-F", os.devnull, "-i", openssh.key_file, "-P", str(openssh.port)),
+        *("-o", "IdentityAgent=none", "-o", f"UserKnownHostsFile={openssh.known_hosts}"),
+        *("-l", "400", "-B", "4096"),  # At 400 kbit/s, the upload takes six seconds.
+    ]
+    target = f"{openssh.user}@127.0.0.1:{source}"
+    with subprocess.Popen(["sftp", *options, "-b", "-", target], stdin=subprocess.PIPE) as client:
+        client.stdin.write(f"put -p {original}\n".encode())
+        client.stdin.close()
+        wait_for((source / "a.json").exists)
+        feed.run()
+    feed.run()
+    assert (feed.ids(), feed.ledger("outcome")) == (ids, [("loaded",)])
+    assert (os.listdir(source), os.listdir(done)) == ([], ["a.json"])
