@@ -76,7 +76,7 @@ sshd: $(SSHD) ## Unpack OpenSSH's server from Debian's package, for the tests of
 $(SSHD): APT = apt-get -qq -o Dir::State::Lists=$$PWD/lists -o Dir::Cache=$$PWD/cache
 $(SSHD):
 	mkdir -p build/sshd/lists/partial build/sshd/cache
-	cd build/sshd && $(APT) update && $(APT) download openssh-server libwrap0 && \
+	cd build/sshd && $(APT) update && $(APT) download openssh-server libwrap0 libnss-wrapper && \
 		for package in *.deb; do dpkg-deb --extract $$package .; done && touch usr/sbin/sshd
 
 clouds: $(AZURITE) $(FAKE_GCS) ## Install the stand-ins for Azure and Google Cloud; needs npm and Go

@@ -22,6 +22,7 @@ from icefeed.errors import (
     TransientError,
 )
 from icefeed.storage.files import canonical
+from tests.support.feed import retry
 from tests.support.sftp import PASSWORD, openssh, sftp
 
 __all__ = ["openssh", "sftp"]
@@ -151,6 +152,16 @@ def test_without_settings_the_users_own_key_and_known_hosts_serve(sftp, tmp_path
     assert sftp.store(key_file=None, known_hosts=None).read(url) == b"data"
 
 
+def test_with_settings_nothing_of_the_users_own_is_read(sftp, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".ssh").mkdir()
+    for name in ("config", "id_ed25519", "known_hosts", "ca-bundle.crt"):
+        (tmp_path / ".ssh" / name).write_text('Port "damaged')
+    _, url = put(sftp)
+    assert "is unknown" in refusal(sftp.store(known_hosts=os.devnull), url)
+    assert sftp.store().read(url) == b"data"
+
+
 def test_a_worker_needs_none_of_the_drivers_files(sftp):
     sent = pickle.dumps(sftp.store())
     sftp.key_file.unlink()
@@ -220,7 +231,9 @@ def test_a_frozen_server_is_a_passing_fault(openssh, impatient):
         with pytest.raises(TransientError, match="has not answered"):
             store.read(url)
     openssh.send(signal.SIGCONT)
-    assert store.read(url) == b"data"
+    with pytest.raises(TransientError):  # The verdict stands a while, so no other thread waits.
+        store.read(url)
+    assert retry().call(lambda: store.read(url)) == b"data"
 
 
 # Files and folders

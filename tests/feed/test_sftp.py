@@ -160,13 +160,14 @@ def test_a_link_to_the_file_is_no_copy(remote, sftp, link):
     assert (held(remote, "landing"), copy.read_text()) == ({}, lines_of([1]))
 
 
-def test_no_copy_goes_through_a_link_back_into_the_source(remote, sftp):
-    clearing(remote, sftp, "move").upload("a", [1])
-    (remote.source / "sub").mkdir()
-    (remote.folder / "done").symlink_to(remote.source / "sub")
-    with pytest.raises(IcefeedError, match="Remove the link"):
+@pytest.mark.parametrize(("link", "message"), [("done", "overlaps"), ("done/sub", "the link")])
+def test_no_copy_goes_through_a_link_back_into_the_source(remote, sftp, link, message):
+    clearing(remote, sftp, "move").upload("sub/a", [1])
+    (remote.folder / link).parent.mkdir(exist_ok=True)
+    (remote.folder / link).symlink_to(remote.source / "sub")
+    with pytest.raises(IcefeedError, match=message):
         remote.run()
-    assert set(held(remote, "landing")) == {"a"}
+    assert set(held(remote, "landing")) == {"sub/a"}
 
 
 def test_nothing_outside_the_source_is_deleted_through_a_link(remote, sftp):
@@ -230,7 +231,7 @@ def test_init_preview_and_check_work_with_the_environments_password(
         'source.file.path = "sftp://me:hunter2@127.0.0.1/in"',
         "source.file.path = sftp://me:hunter2@127.0.0.1/in",
         'source.file.path = "sftp://me:hunter2@127.0.0.1/in',
-        'feeds.a { for_each_folder = "sftp://me:hunter2@127.0.0.1/{t}/", destination.table = "{t}" }',
+        'feeds.a { for_each_folder = "sftp://me:hunter2@127.0.0.1/{t}/", name = "{t}" }',
         'sftp.password = "hunter2',
         "sftp.password = [hunter2]",
         "sftp.passwort = hunter2",
@@ -271,7 +272,7 @@ def test_a_slow_upload_by_opensshs_client_loads_whole_and_is_moved(feed, openssh
     with subprocess.Popen(["sftp", *options, "-b", "-", target], stdin=subprocess.PIPE) as client:
         client.stdin.write(f"put -p {original}\n".encode())
         client.stdin.close()
-        wait_for((source / "a.json").exists)
+        wait_for((source / "a.json").exists, "the upload to begin")
         feed.run()
     feed.run()
     assert (feed.ids(), feed.ledger("outcome")) == (ids, [("loaded",)])

@@ -5,7 +5,6 @@ So a test writes to a folder as usual, and `serve` has its feed read that folder
 
 import asyncio
 import os
-import pwd
 import shutil
 import signal
 import subprocess
@@ -27,6 +26,7 @@ from tests.support.processes import free_port, wait_for_port
 from tests.support.tools import find_sshd
 
 PASSWORD = "dummy p@ss/word"
+_UNUSED_UID = 64_321
 
 
 class Server(AbstractContextManager):
@@ -172,13 +172,14 @@ class _Files(asyncssh.SFTPServer):
 
 
 class OpenSsh(Server):
-    """OpenSSH's sshd. It never runs as root, so it needs no account or folder of the system's."""
+    """OpenSSH's sshd. It never runs as root, and nss_wrapper gives it an account of its own."""
 
     def __init__(self):
         self._program = find_sshd()
         super().__init__()
-        self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
-        self.user = self._account.pw_name
+        self._uid = os.geteuid() or _UNUSED_UID
+        account = f"{self.user}:*:{self._uid}:{os.getegid()}::{self.folder}:/bin/sh\n"
+        (self.folder / "passwd").write_text(account)
         self.host_key.write_private_key(self.folder / "host_key")
         (self.folder / "host_key").chmod(0o600)
         self.key.write_public_key(self.folder / "authorized_keys")
@@ -195,14 +196,19 @@ class OpenSsh(Server):
             ForceCommand internal-sftp
         """)
         for path in (self.folder, self.folder / "host_key"):
-            os.chown(path, self._account.pw_uid, -1)
+            os.chown(path, self._uid, -1)
 
     def start(self):
         libraries = Path(self._program).parents[1].glob("lib/*-linux-*")
         self._process = subprocess.Popen(
             [self._program, "-D", "-e", "-f", self.folder / "config"],
-            env={"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries))},
-            user=self._account.pw_uid,
+            env={
+                "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
+                "LD_PRELOAD": "libnss_wrapper.so",
+                "NSS_WRAPPER_PASSWD": str(self.folder / "passwd"),
+                "NSS_WRAPPER_GROUP": os.devnull,
+            },
+            user=self._uid,
         )
         wait_for_port(self.port)
 

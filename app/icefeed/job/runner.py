@@ -108,8 +108,10 @@ class FeedRunner:
             import_function(
                 function
             )  # A function that cannot be imported fails before any engine starts.
-        if not self.settings.source.cloud:  # A local path is checked at once, as that is cheap.
-            self.retry.call(wiring.source().check)
+        if not self.settings.source.cloud:  # A folder is checked at once, as that is cheap.
+            source = wiring.source()
+            self.retry.call(source.check)
+            self.retry.call(lambda: source.selection.follow_links_in(source.store))
 
         def run_on(engine: Engine) -> None:
             engine.warm(*wiring.worker_modules)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import asyncssh
@@ -27,6 +27,7 @@ _T = TypeVar("_T")
 
 SILENCE_SECONDS = 30.0
 """How long a server may answer no request at all before it counts as frozen."""
+_SILENCE_STANDS_SECONDS = 5.0
 VANISHED = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath, asyncssh.SFTPNotADirectory)
 _WRITTEN_BYTES = 1024**2
 _LOST = (
@@ -35,6 +36,10 @@ _LOST = (
     asyncssh.SFTPConnectionLost,
     asyncssh.SFTPNoConnection,
 )
+
+
+class _Silence(TransientError):
+    """The server has stopped answering."""
 
 
 class Connection:
@@ -75,14 +80,17 @@ class Connection:
             if left <= 0:
                 answer.cancel()
                 self._drop()
-                raise self._lost(f"it has not answered for {SILENCE_SECONDS:g} s")
+                raise _Silence(
+                    f"{self._server} has not answered for {SILENCE_SECONDS:g} s.", "sftp"
+                )
             wait([answer], left)
         self._answered_at = time.monotonic()
         try:
             return answer.result()
         except _LOST as error:
             self._drop()
-            raise self._lost(str(error) or type(error).__name__) from error
+            cause = str(error).rstrip(".") or type(error).__name__
+            raise TransientError(f"Cannot reach {self._server}: {cause}.", "sftp") from error
 
     def stat(self, path: bytes, follow: bool = True) -> asyncssh.SFTPAttrs | None:
         """Returns the path's attributes, or None if nothing is there."""
@@ -175,16 +183,29 @@ class Connection:
         if self._ssh:
             self._loop.call_soon_threadsafe(self._ssh.abort)
 
-    def _lost(self, cause: str) -> TransientError:
-        return TransientError(f"Cannot reach {self._server}: {cause.rstrip('.')}.", "sftp")
-
 
 class _Slot:
     """Holds the present connection to one server. Only one thread at a time makes a new one."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.connection: Connection | None = None
+    def __init__(self, server: SftpServer, access: SftpAccess) -> None:
+        self._connect = partial(Connection, server, access)
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._silence: _Silence | None = None
+        self._silent_until = 0.0
+
+    def connection(self) -> Connection:
+        with self._lock:
+            if self._silence and time.monotonic() < self._silent_until:
+                raise TransientError(str(self._silence), self._silence.kind)
+            if self._connection is None or self._connection.is_lost:
+                try:
+                    self._connection = self._connect()
+                except _Silence as silence:  # Or each waiting thread would wait it out in turn.
+                    self._silence = silence
+                    self._silent_until = time.monotonic() + _SILENCE_STANDS_SECONDS
+                    raise
+            return self._connection
 
 
 _slots: dict[tuple[int, SftpServer, SftpAccess], _Slot] = {}
@@ -192,11 +213,7 @@ _slots: dict[tuple[int, SftpServer, SftpAccess], _Slot] = {}
 
 def connection_to(server: SftpServer, access: SftpAccess) -> Connection:
     """Returns this process's connection to the server, and makes one if it has none that lives."""
-    slot = _slots.setdefault((os.getpid(), server, access), _Slot())
-    with slot.lock:
-        if slot.connection is None or slot.connection.is_lost:
-            slot.connection = Connection(server, access)
-        return slot.connection
+    return _slots.setdefault((os.getpid(), server, access), _Slot(server, access)).connection()
 
 
 @cache

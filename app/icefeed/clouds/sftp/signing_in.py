@@ -7,51 +7,30 @@ from icefeed.config.schemes import SftpServer
 from icefeed.errors import ConfigError, IcefeedError
 
 _KEEPALIVE_SECONDS = 30
-# After the kinds that are known for the host, so that a key of a new kind is shown as changed.
-_FURTHER_HOST_KEY_KINDS = "+ssh-ed25519,ecdsa-sha2-nistp???,rsa-sha2-512,rsa-sha2-256"
-
-
-class _Doubter(asyncssh.SSHClient):
-    """Refuses a host key that the known hosts lack, and keeps it for the message."""
-
-    offered: asyncssh.SSHKey | None = None
-
-    def validate_host_public_key(
-        self, host: str, addr: str, port: int, key: asyncssh.SSHKey
-    ) -> bool:
-        self.offered = key
-        return False
 
 
 async def sign_in(server: SftpServer, access: SftpAccess) -> asyncssh.SSHClientConnection:
     """Returns a new connection. It uses nothing but `access`: no agent, and no file of `~/.ssh`."""
     key, password = _credentials(access)
     known_hosts = _known_hosts(access)
-    doubter = _Doubter()
+    options = asyncssh.SSHClientConnectionOptions(
+        username=server.user,
+        client_keys=[key] if key else None,
+        password=password,
+        known_hosts=known_hosts,
+        keepalive_interval=_KEEPALIVE_SECONDS,
+        config=None,
+        agent_path=None,
+        gss_host=None,
+        x509_trusted_certs=None,
+        x509_trusted_cert_paths=[],
+    )
     try:
-        return await asyncssh.connect(
-            server.host,
-            server.port,
-            username=server.user,
-            client_keys=[key] if key else None,
-            password=password,
-            known_hosts=known_hosts,
-            server_host_key_algs=_FURTHER_HOST_KEY_KINDS,
-            client_factory=lambda: doubter,
-            keepalive_interval=_KEEPALIVE_SECONDS,
-            config=None,
-            agent_path=None,
-            gss_host=None,
-            x509_trusted_certs=None,
-            x509_trusted_cert_paths=[],
-        )
-    except asyncssh.HostKeyNotVerifiable as error:
-        if doubter.offered is None:
-            raise IcefeedError(
-                f"{server} is refused: {error.reason}. Ask its operator for the host's public "
-                f"key, and put that in {access.known_hosts_file}."
-            ) from error
-        raise _untrusted(server, doubter.offered, known_hosts, access.known_hosts_file) from error
+        return await asyncssh.connect(server.host, server.port, config=None, options=options)
+    except (asyncssh.HostKeyNotVerifiable, asyncssh.KeyExchangeFailed) as error:
+        # The exchange also fails if the host now has a key of another kind than the known one.
+        offered = await _offered_key(server, options)
+        raise _untrusted(server, offered, known_hosts, access.known_hosts_file) from error
     except asyncssh.PermissionDenied as error:
         tried = [f"the key in {access.key_file}"] if key else []
         if password:
@@ -59,11 +38,6 @@ async def sign_in(server: SftpServer, access: SftpAccess) -> asyncssh.SSHClientC
         raise IcefeedError(
             f"{server} does not accept {' or '.join(tried)}. Check the user's name, "
             "sftp.key_file and sftp.password."
-        ) from error
-    except asyncssh.KeyExchangeFailed as error:
-        raise IcefeedError(
-            f"Cannot agree on encryption with {server}: {error.reason}. Ask its operator to "
-            "enable current algorithms."
         ) from error
 
 
@@ -100,13 +74,36 @@ def _known_hosts(access: SftpAccess) -> asyncssh.SSHKnownHosts:
         ) from None
 
 
+async def _offered_key(
+    server: SftpServer, options: asyncssh.SSHClientConnectionOptions
+) -> asyncssh.SSHKey:
+    """Asks the host for its key, without signing in."""
+    try:
+        key = await asyncssh.get_server_host_key(
+            server.host, server.port, config=None, options=options
+        )
+    except asyncssh.KeyExchangeFailed as error:
+        raise IcefeedError(
+            f"Cannot agree on encryption with {server}: {error.reason}. Ask its operator to "
+            "enable current algorithms."
+        ) from error
+    assert key  # Only Kerberos, which is off, does without one.
+    return key
+
+
 def _untrusted(
     server: SftpServer, offered: asyncssh.SSHKey, known_hosts: asyncssh.SSHKnownHosts, file: str
 ) -> IcefeedError:
     port = None if server.has_default_port else server.port
     name = f"[{server.host}]:{port}" if port else server.host
     line = f"{name} {offered.export_public_key().decode().strip()}"
-    if known_hosts.match(server.host, "", port)[0]:
+    trusted, authorities, revoked, *_ = known_hosts.match(server.host, "", port)
+    if offered in revoked:
+        return IcefeedError(
+            f"{file} revokes the host key of {server}, {offered.get_fingerprint()}. Ask the "
+            "server's operator for a new one."
+        )
+    if trusted or authorities:
         return IcefeedError(
             f"The host key of {server} has changed to {offered.get_fingerprint()}, so it may be "
             "another machine. Ask its operator. Only if that fingerprint is theirs, put this line "

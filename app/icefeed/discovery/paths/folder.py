@@ -157,8 +157,8 @@ class Folder:
 
     def would_list(self, folder: str) -> bool:
         """Whether the config alone would have that folder's files listed, under any spelling."""
-        real_folder = resolve_links(folder)
-        real_root = resolve_links(self.root)
+        real_folder = self.resolve(folder)
+        real_root = self.resolve(self.root)
         spellings = [folder] if is_in(folder, self.root) else []
         if is_in(real_folder, real_root):
             spellings.append(self.root + real_folder[len(real_root) :])

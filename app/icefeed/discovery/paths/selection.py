@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket, store_of
+from icefeed.config.schemes import any_bucket, cloud_of, is_any_bucket, is_sftp, store_of
 from icefeed.config.settings import FileSettings, QueueSettings, Settings
 from icefeed.discovery.deliveries.grouping import DeliveryLayout
 from icefeed.discovery.paths.folder import EXCLUDED, LITTER, NOT_DATA, OUTSIDE, Folder, is_in
@@ -15,7 +15,6 @@ from icefeed.storage.files import (
     bucket_and_key,
     canonical,
     is_s3,
-    resolve_links,
 )
 from icefeed.storage.store import Store
 
@@ -64,6 +63,7 @@ class Selection:
         """Whether `folders` rests only on `source.file.path`, which may be left from an example."""
         self.layout: DeliveryLayout | None = None
         """Where the deliveries are, if the files come in deliveries."""
+        self._archive: str | None = None
         self.places.add_sources(*(folder.root for folder in in_named_bucket + self._base_folders))
 
     @classmethod
@@ -84,8 +84,20 @@ class Selection:
         if source.after_load.to:
             archive = canonical(source.after_load.to).rstrip("/")
             selection._check_archive(archive)
+            selection._archive = archive
             selection.places.add_written(archive)
         return selection
+
+    def follow_links_in(self, store: Store) -> None:
+        """Has the source's store answer all questions about links.
+
+        Raises if those on an SFTP server, which the config's check cannot see, make the archive
+        overlap the source.
+        """
+        if self.listed:
+            self.listed.follow_links_in(store)
+        if self._archive and is_sftp(self.root):
+            self._check_archive(self._archive)
 
     def is_success_file(self, url: str) -> bool:
         """Whether the file is a delivery's success file or manifest."""
@@ -164,7 +176,7 @@ class Selection:
         for folder in (*self.folders, *self._base_folders):
             if (
                 is_in(folder.root, archive)
-                or is_in(resolve_links(folder.root), resolve_links(archive))
+                or is_in(folder.resolve(folder.root), folder.resolve(archive))
                 or folder.would_list(archive)
             ):
                 raise ConfigError.at(

@@ -99,8 +99,7 @@ class Clearing:
 
         Returns the URLs of those that are worth another try later.
         """
-        if folder := self._feed.source.selection.listed:
-            folder.follow_links_in(self._store)
+        self._feed.source.selection.follow_links_in(self._store)
         candidates = [_Candidate(group) for group in self._groups(files)]
         self._check_landed(_going(candidates))
         self._for_each_file(candidates, self._check_unchanged)
