@@ -230,7 +230,7 @@ def test_by_name_no_new_file_is_missed_where_a_slash_sorts_lowest(folder, monkey
     monkeypatch.setattr("icefeed.discovery.listing.FILES_BEFORE", 1)
     keys = ["day/1", "day-old/1", "day-old/2", "day-old/3"]
     settings = FileSettings.model_validate({"format": "csv", "ordered_by_name": "true"})
-    store = SimpleNamespace(list=in_azures_order)
+    store = SimpleNamespace(resolve=str, list=in_azures_order)
     listing = Listing(Folder("abfss://b/", ()), store, settings, lambda: folder.now)
     listing.refresh(lambda _files: [])
     keys.insert(1, "day/new")
