@@ -49,7 +49,7 @@ class Folder:
         self._places = places or Places()
         self._real_root = resolve_links(self.root)
         self._store: Store = LocalStore()
-        """The store that is asked about links. Only an SFTP server's are beyond this default."""
+        """The store that is asked about links. `follow_links_in` sets the source's own."""
         self._has_warned_of_link = False
         self._logged_litter: set[str] = set()
         self.excluded = 0

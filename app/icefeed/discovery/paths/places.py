@@ -16,6 +16,7 @@ class Places:
         self.sources: set[str] = set()
         self._written_by_any_name: set[str] = set()
         """The written folders, both as they are spelled and with their links resolved."""
+        self._resolved_on_servers: set[str] = set()
 
     def add_written(self, *locations: str) -> None:
         urls = [canonical(location) for location in locations]
@@ -25,9 +26,11 @@ class Places:
         )
 
     def resolve_on_server(self, server: str | None, store: Store) -> None:
-        """Asks an SFTP server where the links in its written places lead."""
-        urls = [url for url in self.written.copy() if store_of(url) == server]
-        self._written_by_any_name.update([store.resolve(url) for url in urls])
+        """Asks an SFTP server where the links in its written places lead, once for each."""
+        for url in self.written - self._resolved_on_servers:
+            if store_of(url) == server:
+                self._written_by_any_name.add(store.resolve(url))
+                self._resolved_on_servers.add(url)
 
     def add_sources(self, *locations: str) -> None:
         self.sources.update([canonical(location).rstrip("/") for location in locations])
