@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from icefeed.api import (
         Adopted,
         ConfigError,
+        Erased,
         Explanation,
         Feed,
         Feeds,
@@ -28,6 +29,7 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "Adopted",
     "ConfigError",
+    "Erased",
     "Explanation",
     "Feed",
     "Feeds",

@@ -4,6 +4,7 @@ from icefeed.api.feed import Feed, draft_config
 from icefeed.api.feeds import Feeds
 from icefeed.api.running import Running
 from icefeed.commands.adopt import Adopted
+from icefeed.commands.erase.command import Erased
 from icefeed.commands.explain import Explanation, FileEvent
 from icefeed.commands.preview import Preview
 from icefeed.commands.rebuild.command import Rebuilt
@@ -24,6 +25,7 @@ __all__ = [
     "Adopted",
     "Backlog",
     "ConfigError",
+    "Erased",
     "Explanation",
     "Feed",
     "Feeds",

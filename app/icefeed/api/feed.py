@@ -14,6 +14,7 @@ import pyarrow as pa
 from icefeed.api.running import Running
 from icefeed.commands.adopt import Adopted, Adopter
 from icefeed.commands.check import run_probes, try_start
+from icefeed.commands.erase.command import Erased, Eraser
 from icefeed.commands.explain import Explanation, explain_files
 from icefeed.commands.init.command import draft
 from icefeed.commands.named_files import check_can_take_rows_back, check_usage
@@ -322,6 +323,28 @@ class Feed(Configured):
             return rebuilder.dry_run() if dry_run else rebuilder.rebuild()
 
         return self._correct(spark, job_stopped, rebuild)
+
+    def erase(
+        self,
+        column: str,
+        *values: str | int,
+        dry_run: bool = False,
+        confirm: Callable[[Erased], bool] | None = None,
+        spark: SparkSession = None,
+        job_stopped: bool = False,
+    ) -> Erased:
+        """Removes the rows with these values, every stored copy of them, and all older snapshots.
+
+        Such records never load again. `confirm` is shown what would go, and may say no.
+        """
+        if not values:
+            raise ConfigError("Name at least one value to erase.")
+
+        def erase(feed: OpenFeed) -> Erased:
+            eraser = Eraser(feed, column, values)
+            return eraser.dry_run() if dry_run else eraser.erase(confirm)
+
+        return self._correct(spark, job_stopped, erase)
 
     def accept_rows(self, spark: SparkSession = None, job_stopped: bool = False) -> int:
         """Has `verify` take the table's number of rows as right. Returns how far off it was."""

@@ -14,6 +14,7 @@ from icefeed.cli import (
     advice,
     aws,
     check,
+    erase,
     explain,
     init,
     maintain,
@@ -48,6 +49,7 @@ _COMMANDS = (
     reload.reload,
     undo.undo,
     rebuild.rebuild,
+    erase.erase,
     maintain.maintain,
 )
 

@@ -19,10 +19,12 @@ from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
 from icefeed.logs import log
 from icefeed.schema.binding import apply_overlay
+from icefeed.schema.erased import ErasedValues
 from icefeed.schema.types import Field, Struct
 from icefeed.storage.files import SourceFile, is_local, local_path
 from icefeed.storage.local import LocalStore, no_such_path
 from icefeed.storage.store import Stores
+from icefeed.worker.erased import ErasingPolicy
 
 
 class Source:
@@ -131,6 +133,7 @@ class Source:
         schema: Struct,
         extra_fields: tuple[Field, ...] = (),
         transform: PythonTransform | None = None,
+        erased: tuple[ErasedValues, ...] = (),
     ) -> ReadPlan:
         """Returns what a worker needs to read the source's files into this schema."""
         return ReadPlan(
@@ -138,7 +141,7 @@ class Source:
             schema,
             self.zone,
             self.selection.root,
-            self._policy,
+            ErasingPolicy(**vars(self._policy), erased=erased) if erased else self._policy,
             self._path_pattern,
             extra_fields,
             transform,

@@ -28,6 +28,7 @@ from icefeed.ledger.tables import Tables, configured_retention, locate_state_tab
 from icefeed.logs import counted, log
 from icefeed.retry import Retry
 from icefeed.storage.files import canonical, resolve_links
+from icefeed.tables.purging import Purger
 from icefeed.tables.table import Catalog, Maintenance, RolledBack, Table, TableReplaced
 
 # A background round is due after so many batches, or so many new data files.
@@ -98,7 +99,7 @@ class Upkeep:
         self._archives: set[str] | None = None
         self._retention = configured_retention(settings.destination)
 
-    def maintenances(self, catalog: Catalog) -> Iterator[Maintenance]:
+    def maintenances(self, catalog: Catalog) -> Iterator[Purger]:
         """Yields the maintenance of the destination, and then of each of its side tables."""
         destination = self.settings.destination
         state, stem = locate_state_tables(catalog, destination)
@@ -144,13 +145,13 @@ class Upkeep:
             return maintenance.compact(_FEWEST_FILES, MOST_PARTITIONS)
 
         def expire() -> int:
-            return maintenance.expire(self._retention, self._spared(catalog, table))
+            return maintenance.expire(self._retention, self.spared(catalog, table))
 
         def sweep() -> int:
             if table.name == self.destination.name:
                 self._archives = None  # Another job may have begun a new one since the last sweep.
             try:
-                return maintenance.sweep(self._spared(catalog, table))
+                return maintenance.sweep(self.spared(catalog, table))
             except AccessDenied as denial:  # Many catalogs' keys can neither list nor delete.
                 log.warning("Unused files of %s are not deleted. %s", table.name, denial)
                 return 0
@@ -160,7 +161,7 @@ class Upkeep:
         orphans = attempt(_SWEPT, sweep) if sweeps else 0
         return UpkeepResult(table.name, merged, expired, orphans), failures
 
-    def _spared(self, catalog: Catalog, table: Table) -> set[str]:
+    def spared(self, catalog: Catalog, table: Table) -> set[str]:
         """Returns the sources, archives and checkpoints that lie in the table's folders."""
         if self._archives is None:
             self._archives = self._read_archives(catalog)

@@ -66,13 +66,13 @@ def read_for_retry(
         return {}
     by_path: dict[str, dict[_MemberAndHeader, list[dict[str, Any]]]] = defaultdict(dict)
     for row in _read_rows(tables, job, entries):
-        member_and_header = row["member"], _original_bytes(row, "header")
+        member_and_header = row["member"], original_bytes(row, "header")
         by_path[row["path"]].setdefault(member_and_header, []).append(row)
     stored = {}
     for entry in entries:
         if groups := by_path.get(escape_surrogates(entry.file.url)):
             stored[entry.file] = tuple(
-                _to_stored_rejects(entry, member, header, rows)
+                to_stored_rejects(entry.result.detected, member, header, rows)
                 for (member, header), rows in groups.items()
             )
     return stored
@@ -110,10 +110,10 @@ def rejected_messages(tables: Tables, job: str, last: int, message_ids: Sequence
     return set(read(tables.rejects, REJECTS_SCHEMA, ["message_id"], where)[0].to_pylist())
 
 
-def _to_stored_rejects(
-    entry: Entry, member: str | None, header: bytes | None, rows: list[dict[str, Any]]
+def to_stored_rejects(
+    detected: str | None, member: str | None, header: bytes | None, rows: list[dict[str, Any]]
 ) -> StoredRejects:
-    detected = entry.result.detected
+    """Returns rows of the rejects as a reader takes them. `detected` is from the file's entry."""
     # A reject with a `record_key` has no text, and must be found again in its file.
     return StoredRejects(
         member,
@@ -129,10 +129,10 @@ def _to_reject(row: dict[str, Any]) -> Reject:
     reason = row["reason"]
     of_format_1 = (code for start, code in _CODES_IN_FORMAT_1.items() if reason.startswith(start))
     cause = BadRow(row["field"], reason, row["code"] or next(of_format_1, ""))
-    return Reject(Record(row["line"], _original_bytes(row, "record") or b""), cause)
+    return Reject(Record(row["line"], original_bytes(row, "record") or b""), cause)
 
 
-def _original_bytes(row: dict[str, Any], column: str) -> bytes | None:
+def original_bytes(row: dict[str, Any], column: str) -> bytes | None:
     """Returns a record or header as its file had it. Bytes are stored only if it is not UTF-8."""
     exact: bytes | None = row[f"{column}_bytes"]
     if exact:

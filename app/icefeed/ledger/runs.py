@@ -52,6 +52,14 @@ class Runs:
         last_stop = Stop("killed", datetime.now(UTC)) if self.started else self.last_stop
         return replace(self, started=start, last_stop=last_stop)
 
+    def with_errors(self, rewrite: Callable[[str], str]) -> Self:
+        """Returns the record with the text of each error rewritten."""
+        stop = self.last_stop
+        if stop and stop.error:
+            stop = replace(stop, error=rewrite(stop.error))
+        failure = self.failure and replace(self.failure, error=rewrite(self.failure.error))
+        return replace(self, last_stop=stop, failure=failure)
+
     def working(self) -> Self:
         """Notes that the feed loads without a failure."""
         return replace(self, failure=None)
@@ -77,6 +85,17 @@ _JSON = TypeAdapter(Runs)
 def read_runs(ledger: Table, job: str) -> Runs:
     """Returns the record of the job's runs, as of the ledger's last refresh."""
     return _JSON.validate_json(ledger.properties().get(_KEY_PREFIX + job, "{}"))
+
+
+def rewrite_errors(ledger: Table, rewrite: Callable[[str], str]) -> dict[str, str]:
+    """Returns the properties to set, so that the errors of every job's runs are rewritten."""
+    properties = {}
+    for key, text in ledger.properties().items():
+        if key.startswith(_KEY_PREFIX):
+            old = _JSON.validate_json(text)
+            if (new := old.with_errors(rewrite)) != old:
+                properties[key] = _JSON.dump_json(new, exclude_none=True).decode()
+    return properties
 
 
 def update_runs(

@@ -85,3 +85,8 @@ def quote_content(text: str, longest: int = 60) -> str:
 def mask_content(message: str) -> str:
     """Hides whatever `quote_content` has put into the message."""
     return _QUOTED_CONTENT.sub("[hidden]", message)
+
+
+def quoted_content(message: str) -> list[str]:
+    """Returns whatever `quote_content` has put into the message."""
+    return _QUOTED_CONTENT.findall(message)

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 
@@ -27,6 +27,9 @@ from icefeed.tables.commits import Commit
 from icefeed.tables.marker import Marker
 from icefeed.tables.staged import Staged, StagedFiles, TableInfo
 from icefeed.worker.layout import TableLayout
+
+if TYPE_CHECKING:
+    from icefeed.tables.purging import Purger
 
 _MOST_COMMIT_ATTEMPTS = 20
 
@@ -338,8 +341,8 @@ class Catalog(Protocol):
         None stands for a table that is about to be created.
         """
 
-    def maintenance(self, table: str) -> Maintenance | None:
-        """Opens the table for upkeep, or returns None if it does not exist."""
+    def maintenance(self, table: str) -> "Purger | None":
+        """Opens the table for upkeep or an erasure, or returns None if it does not exist."""
 
 
 def draft_name(table_name: str) -> str:

@@ -74,12 +74,12 @@ def delete_unused(
     files: Iterable[SourceFile],
     proof: Proof,
     delete: Callable[[str], object],
-    were_committed: bool = False,
+    at_any_age: bool = False,
 ) -> int:
     """Deletes those of the files that the proof covers, and returns how many went.
 
     A file that may not have been committed yet could belong to a write in progress, so it must
-    also be a day old.
+    also be a day old. `at_any_age` is for files that were committed, or that never can be.
     """
     newest_micros = (time.time() - ORPHAN_AGE_SECONDS) * 1e6
     spared = {place: _as_folder(resolve_links(canonical(place))) for place in proof.spared}
@@ -90,7 +90,7 @@ def delete_unused(
         name = _without_checksum_suffix(file.name)
         if name in proof.used_names:
             continue
-        if not were_committed and file.modified_micros >= newest_micros:
+        if not at_any_age and file.modified_micros >= newest_micros:
             continue
         real_url = resolve_links(canonical(file.url))
         place = next((place for place, real in spared.items() if real_url.startswith(real)), None)
@@ -104,6 +104,11 @@ def delete_unused(
                 deleted += 1
     _log_kept(proof.table, spared_with_files, unproven)
     return deleted
+
+
+def is_own(file: SourceFile, proof: Proof) -> bool:
+    """Whether the file's name, place and age show that a writer of the table made it."""
+    return _doubt_about(file, resolve_links(canonical(file.url)), proof) is None
 
 
 def _log_kept(table: str, spared: Iterable[str], unproven: Mapping[str, list[str]]) -> None:

@@ -11,6 +11,7 @@ from icefeed.formats.rows.fitting import Part
 from icefeed.schema.types import Struct
 from icefeed.storage.store import Stores
 from icefeed.worker.conditions import RowConditions
+from icefeed.worker.erased import drop_erased_rejects, drop_erased_rescues
 from icefeed.worker.fetching import Opener
 from icefeed.worker.positions import Numberer, RefusedRows, leave_out
 from icefeed.worker.receipts import (
@@ -68,11 +69,13 @@ def _read_parts(
         with opener() as stream:
             for part in reader.parts(piece, stream, receipt.findings):
                 numberer.number(part)
+                drop_erased_rescues(part, plan, receipt)
                 if steps.stamper:
                     part.rows = steps.stamper.stamp(part.rows, [piece.file], [len(part.rows)])
                 if steps.conditions:
                     _apply_conditions(steps.conditions, part, receipt)
                 part.rejects = without_needless_rejects(part.rejects)
+                drop_erased_rejects(part, plan, receipt)
                 part.record = None  # A part that is held must not keep its text alive.
                 receipt.count(part)
                 held.append(part)

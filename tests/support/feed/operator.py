@@ -24,6 +24,9 @@ class Operator(Project):
     def rebuild(self, *overrides, **options):
         return self.api(*overrides).rebuild(**options, spark=self._given)
 
+    def erase(self, column, *values, overrides=(), **options):
+        return self.api(*overrides).erase(column, *values, **options, spark=self._given)
+
     def adopt(self, what, *overrides):
         return self.api(*overrides).adopt(what, self._given)
 

@@ -20,6 +20,7 @@ from icefeed.errors import TransientError
 from icefeed.tables.iceberg import reading
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict
+from icefeed.tables.purging import ERASED_AT_KEY
 from icefeed.tables.staged import TableInfo
 from icefeed.tables.table import commit_attempts
 from icefeed.worker.parquet import DataFile
@@ -34,17 +35,21 @@ class Rewrite:
     new: Sequence[DataFile]
 
 
-def commit_rewrites(table: LocalTable, rewrites: Sequence[Rewrite], info: TableInfo) -> int:
+def commit_rewrites(
+    table: LocalTable, rewrites: Sequence[Rewrite], info: TableInfo, erased_at: str | None
+) -> int:
     """Commits the new files in place of the old, and returns how many fewer files the table has.
 
-    `info` is the table's when the old files were read. If the new ones no longer fit, this raises
-    TransientError and leaves them to the sweep: a commit that was refused as a conflict may have
-    been the SDK's second try of one that landed.
+    `info` and `erased_at` are the table's from when the old files were read. If the new ones no
+    longer fit, this raises TransientError and leaves them to the sweep: a commit that was refused
+    as a conflict may have been the SDK's second try of one that landed.
     """
     old_urls = {file.url for rewrite in rewrites for file in rewrite.old}
     hooks.reach("compaction_written")
     for _ in commit_attempts(table):
         table.refresh()
+        if table.properties().get(ERASED_AT_KEY) != erased_at:
+            raise _overtaken(table)  # The new files may hold erased rows, or be deleted for that.
         live = {file.url: file for file in table.files() if file.url in old_urls}
         if not live or table.info() != info or not listed_twice(table.handle).isdisjoint(live):
             raise _overtaken(table)

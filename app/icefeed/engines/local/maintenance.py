@@ -18,6 +18,7 @@ from pyiceberg.serializers import FromInputFile
 from icefeed.engines.embedded.database import registered_in
 from icefeed.engines.iceberg.file_io import describe_file, list_files
 from icefeed.engines.local.compaction import Rewrite, commit_rewrites
+from icefeed.engines.local.erasing import LocalRows
 from icefeed.engines.local.expiring import as_json, expiry_commit
 from icefeed.engines.local.manifests import live_urls, read_list
 from icefeed.engines.local.planning import listed_twice, position_deletes
@@ -27,11 +28,14 @@ from icefeed.errors import IcefeedError, NeedsSpark, TransientError
 from icefeed.logs import counted, log
 from icefeed.schema.types import Struct
 from icefeed.storage.files import SourceFile
+from icefeed.storage.store import RandomAccess
 from icefeed.tables.iceberg import reading
 from icefeed.tables.iceberg.expiry import Expiry, Metadata
+from icefeed.tables.iceberg.purging import IcebergPurger
 from icefeed.tables.iceberg.reading import TableFile
 from icefeed.tables.iceberg.table import Conflict
-from icefeed.tables.iceberg.upkeep import PARALLEL_READS, IcebergUpkeep, target_bytes
+from icefeed.tables.iceberg.upkeep import PARALLEL_READS, target_bytes
+from icefeed.tables.purging import ERASED_AT_KEY
 from icefeed.tables.table import commit_attempts, size_tiers
 from icefeed.worker.parquet import TableWriter
 
@@ -39,7 +43,7 @@ _T = TypeVar("_T")
 _Source = TypeVar("_Source")
 
 
-class LocalMaintenance(IcebergUpkeep):
+class LocalMaintenance(LocalRows, IcebergPurger):
     """The `Maintenance` of the local engine.
 
     It compacts by the rules of Iceberg's own action, so that either engine can take over.
@@ -87,6 +91,7 @@ class LocalMaintenance(IcebergUpkeep):
         if not partitions:
             return 0
         info = table.info()
+        erased_at = table.properties().get(ERASED_AT_KEY)
         self._left_out |= dict.fromkeys(listed_twice(table.handle), "the table lists it twice")
         rewrites: list[Rewrite] = []
         for files in partitions:
@@ -104,7 +109,7 @@ class LocalMaintenance(IcebergUpkeep):
                         self._check_running()
                         writer.write(rows)
             rewrites.append(Rewrite(old, writer.files))
-        return commit_rewrites(table, rewrites, info) if rewrites else 0
+        return commit_rewrites(table, rewrites, info, erased_at) if rewrites else 0
 
     def _crowded_partitions(
         self, is_due: Callable[[TableFile], bool], fewest_files: int
@@ -152,6 +157,28 @@ class LocalMaintenance(IcebergUpkeep):
                 if dangling:
                     table.swap(new_snapshot(table.handle, [], dangling, is_compaction=True))
                 return
+
+    def _drop_removed_entries(self) -> None:
+        table = self._table
+        for _ in commit_attempts(table):
+            table.refresh()
+            with suppress(Conflict):
+                if table.head_id():
+                    table.swap(
+                        new_snapshot(table.handle, [], is_compaction=True, forgets_removed=True)
+                    )
+                return
+
+    def _apply_delete_files(self) -> None:
+        table = self._table
+        table.row_remover(table.info())  # It raises NeedsSpark if rows would lose columns.
+        self._rewrite(_has_delete_files, 1, None)
+        if self._left_out:
+            raise NeedsSpark(next(iter(self._left_out.values())))
+        self._drop_dangling_deletes()
+
+    def _open(self, file: SourceFile) -> RandomAccess:
+        return RandomAccess(self._table.io.store(file.url), file.url, file.size)
 
     def _metadata(self) -> Metadata:
         handle = self._table.handle

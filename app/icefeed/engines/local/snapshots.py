@@ -18,7 +18,6 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import (
     Operation,
-    Snapshot,
     Summary,
     UpdateMetrics,
     update_snapshot_summaries,
@@ -30,7 +29,6 @@ from pyiceberg.table.update import (
     AssertTableUUID,
     SetPropertiesUpdate,
     SetSnapshotRefUpdate,
-    TableRequirement,
     TableUpdate,
     UpdatesAndRequirements,
 )
@@ -122,6 +120,7 @@ class _Producer(_MergeAppendFiles):
         added: Sequence[manifest.DataFile],
         removed_urls: Collection[str],
         summary: Mapping[str, str],
+        forgets_removed: bool = False,
     ) -> None:
         transaction = _ReadOnlyTransaction(handle)
         super().__init__(
@@ -135,6 +134,7 @@ class _Producer(_MergeAppendFiles):
         self._added = added
         self._removed_urls = set(removed_urls)
         self._removed: list[manifest.DataFile] = []
+        self._forgets_removed = forgets_removed
 
     def writer(self, content: ManifestContent, spec_id: int) -> manifest.ManifestWriter:
         """Returns the writer of a new manifest."""
@@ -197,7 +197,7 @@ class _Producer(_MergeAppendFiles):
     ) -> list[ManifestFile]:
         """Returns the head's manifests, and writes those again that list a file to be removed."""
         manifests = live_manifests(self._handle, content)
-        if not self._removed_urls:
+        if not (self._removed_urls or self._forgets_removed):
             return manifests
         with_entries = zip(manifests, live_entries(self._handle, manifests), strict=True)
         return [self._without(listed, entries, is_removed) for listed, entries in with_entries]
@@ -208,7 +208,8 @@ class _Producer(_MergeAppendFiles):
         entries: Entries,
         is_removed: Callable[[manifest.DataFile], bool],
     ) -> ManifestFile:
-        if not any(is_removed(entry.data_file) for entry in entries):
+        must_forget = self._forgets_removed and listed.deleted_files_count != 0
+        if not (must_forget or any(is_removed(entry.data_file) for entry in entries)):
             return listed
         with self.writer(listed.content, listed.partition_spec_id) as writer:
             for entry in entries:
@@ -283,13 +284,19 @@ def new_snapshot(
     summary: Mapping[str, str] | None = None,
     marking: Marking | None = None,
     is_compaction: bool = False,
+    forgets_removed: bool = False,
 ) -> UpdatesAndRequirements:
     """Writes a snapshot's manifests, and returns the updates that put it on `main`.
 
-    They hold only while `main`, the schema and the partitioning stay as they are.
+    They hold only while `main`, the schema and the partitioning stay as they are. With
+    `forgets_removed`, no manifest keeps the entry of a file that an earlier snapshot has removed.
     """
     metadata = handle.metadata
-    snapshot, requirements = _write_snapshot(handle, added, removed_urls, summary or {})
+    files = [to_iceberg_file(file) if isinstance(file, DataFile) else file for file in added]
+    producer = _Producer(handle, files, removed_urls, summary or {}, forgets_removed)
+    (addition, *_), requirements = producer._commit()
+    assert isinstance(addition, AddSnapshotUpdate)
+    snapshot = addition.snapshot
     # The clock may have stepped back, or be behind that of the last writer.
     millis = max(snapshot.timestamp_ms, latest_millis(metadata) + 1)
     snapshot = snapshot.model_copy(update={"timestamp_ms": millis})
@@ -310,19 +317,6 @@ def new_snapshot(
         AssertDefaultSpecId(default_spec_id=metadata.default_spec_id),
     )
     return tuple(updates), (*requirements, *pins)
-
-
-def _write_snapshot(
-    handle: Handle,
-    added: Sequence[DataFile | manifest.DataFile],
-    removed_urls: Collection[str],
-    summary: Mapping[str, str],
-) -> tuple[Snapshot, tuple[TableRequirement, ...]]:
-    """Has pyiceberg write the manifests. Returns the snapshot, and what its commit requires."""
-    files = [to_iceberg_file(file) if isinstance(file, DataFile) else file for file in added]
-    (addition, *_), requirements = _Producer(handle, files, removed_urls, summary)._commit()
-    assert isinstance(addition, AddSnapshotUpdate)
-    return addition.snapshot, requirements
 
 
 def main_update(metadata: TableMetadata, snapshot_id: int) -> SetSnapshotRefUpdate:

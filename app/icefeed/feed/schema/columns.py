@@ -17,6 +17,7 @@ from icefeed.config.destination_keys import column_problem_lines
 from icefeed.config.settings import Settings
 from icefeed.errors import ConfigError, NeedsSpark
 from icefeed.feed.schema.conditions import appended_columns, compile_update_when, record_conditions
+from icefeed.feed.schema.erased import erased_values, keeps_deletes
 from icefeed.feed.schema.fields import (
     fields_to_load,
     misfit_error,
@@ -40,6 +41,7 @@ from icefeed.logs import log
 from icefeed.merge.change import UpdateWhen
 from icefeed.schema.awaited import without_awaited
 from icefeed.schema.binding import Binder
+from icefeed.schema.erased import ErasedValues
 from icefeed.schema.growth import grown
 from icefeed.schema.infer import decided_struct, merged_struct
 from icefeed.schema.own_columns import CHANGE_OP, SOURCE_MODIFIED_AT, VALIDITY, deleted_column
@@ -48,6 +50,7 @@ from icefeed.tables.iceberg import schemas
 from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.table import Table
 from icefeed.worker.conditions import RowConditions
+from icefeed.worker.erased import filtering
 
 _RECORDS_KEY = "icefeed.source-schema."
 
@@ -62,6 +65,7 @@ class ReadSchemas(NamedTuple):
     unstored: tuple[Field, ...] = ()
     """The fields that are read, and that the table has no column for."""
     transform: PythonTransform | None = None
+    erased: tuple[ErasedValues, ...] = ()
 
 
 class Columns:
@@ -82,6 +86,8 @@ class Columns:
         """The settings, with the `order_by` that is in effect for this table."""
         self._name = name
         self._table = table
+        self._original = table
+        """The table itself, even where `_table` is a draft of it."""
         self._sql = sql
         self._session = session or SessionSettings()
         self._logged_reason: str | None = None
@@ -213,6 +219,14 @@ class Columns:
         They are for the table as it is, whose owner may have dropped a column since
         `planned_schema`.
         """
+        erased = self.erased(self._table.info().schema) if self._table else ()
+        return self._reading(table, records)._replace(erased=erased)
+
+    def erased(self, table: Struct) -> tuple[ErasedValues, ...]:
+        """Returns the values that were erased from the table, whose records must not load."""
+        return erased_values(self._original, table) if self._original else ()
+
+    def _reading(self, table: Struct | None, records: Struct | None) -> ReadSchemas:
         settings = self.settings
         source = table
         if source is None or self.has_source_schema:
@@ -243,7 +257,7 @@ class Columns:
             wanted = self._grown_for_transform(self._computed, wanted)
         if self.is_plain:
             return wanted
-        reading = self.reading(wanted, records)
+        reading = self._reading(wanted, records)
         schema = reading.transform.schema if reading.transform else reading.schema
         for field in schema.fed:
             if field.name.lower().startswith("_icefeed_"):
@@ -289,6 +303,9 @@ class Columns:
         if self.reason_for_sql(schema):
             return None
         conditions = self._record_conditions(schema)
+        for values in self.erased(table):
+            spares_deletes = keeps_deletes(values, self.settings.destination)
+            conditions = filtering(conditions, values, spares_deletes)
         if conditions.is_keyed:
             columns = given = conditions.columns
         else:

@@ -104,6 +104,7 @@ class IcebergUpkeep(ABC):
                 hooks.reach("expiry_checked")
                 self._commit(expiry)
                 break
+        hooks.reach("expiry_landed")
         with best_effort_cleanup():
             self._delete_released(before, manifests, spared)
         return len(expiry.snapshot_ids)
@@ -113,25 +114,7 @@ class IcebergUpkeep(ABC):
         table.refresh()
         if not may_delete(table):
             return 0
-        listed = self._list_own_folders()
-        table.refresh()  # After the listing, so that the metadata names all that is committed.
-        metadata = self._metadata()
-        used = self._used_names(metadata, self._manifests(_snapshot_ids(metadata)))
-        unused = [file for file in listed.values() if file.name not in used]
-        unused_versions = self._versions_among(unused)
-        if not may_delete(table) or not self._is_alone(metadata, unused_versions):
-            return 0
-        listed_names = {file.name for file in listed.values()}
-        for url in self._last_versions(metadata, unused_versions):
-            log.info(
-                "Kept %s and the files that it names: it may be another catalog's commit to %s.",
-                url,
-                table.name,
-            )
-            used |= self._names_in(url, unused_versions[url], listed_names - used)
-        data_names = self._staged_names(metadata, listed_names - used)
-        spared = {*spared, *_delta_tables_among(listed)}
-        proof = self._proof(metadata, data_names, used, spared, self._known_since(metadata))
+        unused, proof = self._unused(list(self._list_own_folders().values()), spared)
         return delete_unused(unused, proof, self._delete)
 
     @abstractmethod
@@ -182,6 +165,30 @@ class IcebergUpkeep(ABC):
         folders.add(self.table.folders()[1].rstrip("/") + "/")
         return {file.url: file for folder in folders for file in self._list(folder)}
 
+    def _unused(
+        self, listed: Collection[SourceFile], spared: Collection[str]
+    ) -> tuple[list[SourceFile], Proof]:
+        """Returns the listed files that the table does not use, and the proof of which may go."""
+        table = self._iceberg
+        table.refresh()  # After the listing, so that the metadata names all that is committed.
+        metadata = self._metadata()
+        used = self._used_names(metadata, self._manifests(_snapshot_ids(metadata)))
+        unused = [file for file in listed if file.name not in used]
+        unused_versions = self._versions_among(unused)
+        listed_names = {file.name for file in listed}
+        if not may_delete(table) or not self._is_alone(metadata, unused_versions):
+            return unused, Proof(table.name, metadata["location"], (), listed_names, 0, spared)
+        for url in self._last_versions(metadata, unused_versions):
+            log.info(
+                "Kept %s and the files that it names: it may be another catalog's commit to %s.",
+                url,
+                table.name,
+            )
+            used |= self._names_in(url, unused_versions[url], listed_names - used)
+        data_names = self._staged_names(metadata, listed_names - used)
+        spared = {*spared, *_delta_tables_among(file.url for file in listed)}
+        return unused, self._proof(metadata, data_names, used, spared, self._known_since(metadata))
+
     def _delete_released(
         self, before: Metadata, manifests: Mapping[str, Any], spared: Collection[str]
     ) -> None:
@@ -206,7 +213,7 @@ class IcebergUpkeep(ABC):
         # The table has named these files, so only a known time of creation can speak against one.
         created_millis = int(metadata["properties"].get(_CREATED_AT, 0))
         proof = self._proof(metadata, _WRITERS_NAMES, used, spared, created_millis)
-        delete_unused(filter(None, files), proof, self._delete, were_committed=True)
+        delete_unused(filter(None, files), proof, self._delete, at_any_age=True)
 
     def _used_names(self, metadata: Metadata, manifests: Mapping[str, Any]) -> set[str]:
         """Returns the names of all files that the metadata and its manifests refer to."""

@@ -9,8 +9,9 @@ from pyspark.sql import SparkSession
 
 from icefeed.engines.spark.delta.altering import needed_features
 from icefeed.engines.spark.delta.drafts import DeltaDraft, DraftFolders
-from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_properties
+from icefeed.engines.spark.delta.maintenance import retention_properties
 from icefeed.engines.spark.delta.one_writer import WriterGuard
+from icefeed.engines.spark.delta.purging import DeltaPurger
 from icefeed.engines.spark.delta.table import DeltaTable, delta
 from icefeed.engines.spark.hadoop import HadoopFolder
 from icefeed.engines.spark.jvm import (
@@ -168,9 +169,9 @@ class DeltaCatalog:
     def upkeep_properties(self, retention: Retention, table: Table | None) -> dict[str, str]:
         return retention_properties(retention)
 
-    def maintenance(self, table: str) -> DeltaMaintenance | None:
+    def maintenance(self, table: str) -> DeltaPurger | None:
         found = self.find(table)
-        return DeltaMaintenance(self.sql, found) if found else None
+        return DeltaPurger(self.sql, found) if found else None
 
     def use(self) -> None:
         """Makes this schema the current one of the feed's session."""

@@ -45,11 +45,11 @@ class DraftFolders:
         with best_effort_cleanup():
             self._folder.delete_tree(folder.rpartition("/")[2])
 
-    def delete_abandoned(self) -> None:
-        """Deletes the drafts that killed rebuilds of this table have left over a day ago."""
+    def delete_abandoned(self, age_seconds: float = ORPHAN_AGE_SECONDS) -> None:
+        """Deletes the drafts that killed rebuilds of this table have left so long ago."""
         for name in self._folder.names():
             match = re.fullmatch(rf"{re.escape(self._prefix)}(\d+)-[0-9a-f]{{8}}", name)
-            if match and time.time() - int(match[1]) > ORPHAN_AGE_SECONDS:
+            if match and time.time() - int(match[1]) > age_seconds:
                 self.delete(name)
 
 

@@ -99,12 +99,16 @@ class DeltaMaintenance:
             files = [file for file in described if file]
             if not files:
                 return 0
-            home = table.folders()[0].rstrip("/")
-            others = {*spared, *self._nested_tables(files)}
-            proof = Proof(table.name, home, self._own_folders(), (), self._created_micros(), others)
-            return delete_unused(
-                files, proof, lambda url: self._file_system.delete(hadoop_path(url), False)
-            )
+            return delete_unused(files, self._proof(files, spared), self._delete)
+
+    def _proof(self, unused: Iterable[SourceFile], spared: Collection[str]) -> Proof:
+        table = self._table
+        home = table.folders()[0].rstrip("/")
+        others = {*spared, *self._nested_tables(unused)}
+        return Proof(table.name, home, self._own_folders(), (), self._created_micros(), others)
+
+    def _delete(self, url: str) -> None:
+        self._file_system.delete(hadoop_path(url), False)
 
     def _own_folders(self) -> list[OwnFolder]:
         """Returns where Delta puts each kind of the table's files, and how it names them."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from icefeed.engines.embedded.database import metadata_urls_at
 from icefeed.engines.iceberg.file_io import StoreIO, describe_file, list_files
+from icefeed.engines.spark.erasing import JavaFile, SparkRows
 from icefeed.engines.spark.iceberg.table import JavaTable
 from icefeed.engines.spark.jvm import (
     JAVA_ERRORS,
@@ -15,6 +16,7 @@ from icefeed.engines.spark.jvm import (
     iceberg,
     is_instance,
     java,
+    java_array,
     java_list,
     translating_errors,
 )
@@ -23,18 +25,21 @@ from icefeed.engines.spark.versions import can_limit_compaction
 from icefeed.errors import IcefeedError
 from icefeed.storage.files import SourceFile
 from icefeed.tables.iceberg.expiry import Expiry, Metadata
-from icefeed.tables.iceberg.upkeep import IcebergUpkeep, target_bytes
+from icefeed.tables.iceberg.purging import IcebergPurger
+from icefeed.tables.iceberg.upkeep import target_bytes
 from icefeed.tables.table import size_tiers
 
 _NO_LIMIT = str(2**62)
 _JACKSON = "shaded.com.fasterxml.jackson"
 
 
-class IcebergMaintenance(IcebergUpkeep):
+class IcebergMaintenance(SparkRows, IcebergPurger):
     """Compacts with Iceberg's own actions, and reads and deletes for `IcebergUpkeep`.
 
     Iceberg's actions for expiry and orphan files are not used: they delete files of any origin.
     """
+
+    _table: JavaTable
 
     def __init__(self, sql: SqlSession, table: JavaTable) -> None:
         super().__init__(table)
@@ -112,6 +117,22 @@ class IcebergMaintenance(IcebergUpkeep):
             action = self._actions.rewritePositionDeletes(table.handle)
             action.option("rewrite-all", str(rewrites_all).lower())
             action.option("min-input-files", str(fewest_files)).execute()
+
+    def _drop_removed_entries(self) -> None:
+        """Uses the table's own update, since Spark's action leaves a lone manifest as it is."""
+        table = self._table
+        table.refresh()
+        if table.head_id():
+            with translating_errors(f"rewrite the manifests of {table.name}", may_conflict=True):
+                update = table.handle.rewriteManifests()
+                update.clusterBy(_one_cluster()).rewriteIf(_has_removed_files()).commit()
+            table.refresh()
+
+    def _apply_delete_files(self) -> None:
+        self.compact(2, None)
+
+    def _open(self, file: SourceFile) -> JavaFile:
+        return JavaFile(file, lambda: self._table.handle.io().newInputFile(file.url).newStream())
 
     def _metadata(self) -> Metadata:
         """Returns all the metadata. Java itself fetches the snapshots that a REST catalog omits."""
@@ -219,6 +240,30 @@ class IcebergMaintenance(IcebergUpkeep):
         """Whether ManifestFiles.readPaths takes the partition specs, as in newer releases."""
         methods = iceberg("ManifestFiles")._java_lang_class.getMethods()
         return any(m.getName() == "readPaths" and m.getParameterCount() == 3 for m in methods)
+
+
+def _one_cluster() -> Any:
+    """Returns a Java function that gives the same for any file. Java cannot call Python's."""
+    handles = java("java.lang.invoke.MethodHandles")
+    anything = java("java.lang.Object")._java_lang_class
+    constant = handles.constant(anything, "all")
+    return _as_lambda(
+        "Function", handles.dropArguments(constant, 0, java_array("java.lang.Class", [anything]))
+    )
+
+
+def _has_removed_files() -> Any:
+    """Returns Java's `ManifestFile::hasDeletedFiles`."""
+    method = iceberg("ManifestFile")._java_lang_class.getMethod(
+        "hasDeletedFiles", java_array("java.lang.Class", [])
+    )
+    lookup = java("java.lang.invoke.MethodHandles").publicLookup()
+    return _as_lambda("Predicate", lookup.unreflect(method))
+
+
+def _as_lambda(interface: str, handle: Any) -> Any:
+    wanted = java(f"java.util.function.{interface}")._java_lang_class
+    return java("java.lang.invoke.MethodHandleProxies").asInterfaceInstance(wanted, handle)
 
 
 def _as_json(metadata: Any) -> Metadata:

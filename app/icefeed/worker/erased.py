@@ -1,0 +1,164 @@
+"""Keeps the records of erased values out of a load. `icefeed erase` judges by the same rules.
+
+A record is erased if its column has such a value. If the column is null or cannot be read, the
+record is erased if its text names one.
+"""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+import pyarrow as pa
+
+from icefeed.conditions.expressions import And, ColumnValue, Expression, Not, Or, Sources, Values
+from icefeed.errors import BrokenFile
+from icefeed.formats.plan import Findings, Policy, ReadPlan, Record
+from icefeed.formats.reader import Piece, Reader
+from icefeed.formats.rows.fitting import Part
+from icefeed.formats.rows.stored_rejects import StoredRejects
+from icefeed.schema.erased import ErasedValues, as_texts, have_hashes, values_at
+from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY
+from icefeed.schema.types import Field, Scalar, Struct
+from icefeed.storage.files import SourceFile
+from icefeed.worker.conditions import BATCH, RowConditions
+from icefeed.worker.positions import leave_out
+from icefeed.worker.receipts import PieceReceipt
+
+
+@dataclass(frozen=True)
+class ErasingPolicy(Policy):
+    """The policy of a feed whose table has had values erased. No message quotes them."""
+
+    erased: tuple[ErasedValues, ...] = ()
+
+    def redact(self, message: str) -> str:
+        for values in self.erased:
+            message = values.blank(message)
+        return super().redact(message)
+
+
+class Relation(Enum):
+    """What a rejected record has to do with some erased values."""
+
+    NONE = auto()
+    ERASED = auto()
+    MENTIONS = auto()
+    """Its column has another value, but its text names an erased one."""
+    UNREAD = auto()
+    """Its column cannot be read, and its text has a value that is too common to tell by."""
+
+
+@dataclass(frozen=True)
+class _IsErased(Expression):
+    column: ColumnValue
+    values: ErasedValues
+
+    def evaluate(self, sources: Sources) -> Values:
+        column = self.column.evaluate(sources)
+        return pa.array(have_hashes(column, self.values.salt, self.values.hashes))
+
+
+def filtering(
+    conditions: RowConditions, values: ErasedValues, keeps_deletes: bool
+) -> RowConditions:
+    """Returns the conditions with a `where` that also leaves out the records of these values."""
+    path = scalar_path(conditions.columns, values.column)
+    if path is None:
+        return conditions
+    column = ColumnValue(BATCH, tuple(field.name for field in path))
+    is_wanted: Expression = Not(_IsErased(column, values))
+    if keeps_deletes and conditions.delete_when:
+        is_wanted = Or((is_wanted, conditions.delete_when))
+    where = And((conditions.where, is_wanted)) if conditions.where else is_wanted
+    return replace(conditions, where=where)
+
+
+def scalar_path(schema: Struct, column: str) -> tuple[Field, ...] | None:
+    """Returns the fields that lead to a column of single values, if the schema has that."""
+    path = schema.path_to(column)
+    return path if path and isinstance(path[-1].type, Scalar) else None
+
+
+def plan_for_column(plan: ReadPlan, values: ErasedValues) -> ReadPlan:
+    """Returns a plan that rejects a record only if the column of these values cannot be read."""
+    path = scalar_path(plan.read_schema, values.column)
+    return replace(plan, transform=None).for_keys([path[0].name] if path else [])
+
+
+def drop_erased_rescues(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> None:
+    """Filters out the rows that have an erased value in `_rescued_data`, in place of its column."""
+    if not (isinstance(plan.policy, ErasingPolicy) and RESCUED.name in part.rows.column_names):
+        return
+    is_kept = np.ones(len(part.rows), bool)
+    rescued = part.rows[RESCUED.name].to_pylist()
+    for values in plan.policy.erased:
+        if path := scalar_path(plan.row_schema, values.column):
+            lacks_column = values_at(part.rows, path).is_null().to_pylist()
+        else:  # SQL computes the column, which it cannot for a record that was not read at all.
+            lacks_column = [WHOLE_RECORD_KEY in (text or "") for text in rescued]
+        for row, text in enumerate(rescued):
+            if text and lacks_column[row] and values.are_named_in(text):
+                is_kept[row] = False
+    assert part.record
+    erased = {part.record(int(row)) for row in np.flatnonzero(~is_kept)}
+    part.rescued = [record for record in part.rescued if record not in erased]
+    part.unreadable = [reject for reject in part.unreadable if reject.record not in erased]
+    receipt.rows_filtered += int((~is_kept).sum())
+    leave_out(part, is_kept, {})
+    part.rows = part.rows.filter(is_kept)
+
+
+def drop_erased_rejects(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> None:
+    """Takes the erased records out of a part's rejects, and counts them as filtered."""
+    if not (isinstance(plan.policy, ErasingPolicy) and part.rejects):
+        return
+    detected = receipt.findings.detected.get(part.member or "", {})
+    for values in plan.policy.erased:
+        stored = StoredRejects(part.member, part.header, detected, part.rejects)
+        relations = judge_rejects(values, plan, receipt.piece.file, stored)
+        pairs = zip(part.rejects, relations, strict=True)
+        part.rejects = [reject for reject, relation in pairs if relation != Relation.ERASED]
+        receipt.rows_filtered += relations.count(Relation.ERASED)
+
+
+def judge_rejects(
+    values: ErasedValues, plan: ReadPlan, file: SourceFile, stored: StoredRejects
+) -> list[Relation]:
+    """Reads rejects again for the one column, and returns how each relates to the values."""
+    owners: dict[Record, set[str]] = {}
+    for record, text in _column_texts(values, plan, Piece(file, stored=(stored,))):
+        owners.setdefault(Record(record.line, record.text), set()).add(text)
+    records = (Record(reject.record.line, reject.record.text) for reject in stored.rejects)
+    return [relation_of(values, record.text, owners.get(record, set())) for record in records]
+
+
+def relation_of(values: ErasedValues, record: bytes, owners: set[str]) -> Relation:
+    """Judges a record by its column's values, if any could be read, and else by its text."""
+    if any(map(values.has, owners)):
+        return Relation.ERASED
+    texts = {record.decode(encoding, errors="replace") for encoding in ("utf-8", "cp1252")}
+    if any(map(values.are_named_in, texts)):
+        return Relation.MENTIONS if owners else Relation.ERASED
+    if not owners and any(map(values.words_in, texts)):
+        return Relation.UNREAD
+    return Relation.NONE
+
+
+def _column_texts(
+    values: ErasedValues, plan: ReadPlan, piece: Piece
+) -> Iterator[tuple[Record, str]]:
+    """Yields those of a piece's stored rejects whose column can be read, each with its value."""
+    plan = plan_for_column(plan, values)
+    path = scalar_path(plan.schema, values.column)
+    if path is None:
+        return
+    try:
+        for part in Reader(plan).parts(piece, io.BytesIO(), Findings()):
+            assert part.record
+            for row, text in enumerate(as_texts(values_at(part.rows, path)).to_pylist()):
+                if text:
+                    yield part.record(row), text
+    except BrokenFile:
+        return  # The remaining ones are judged by their text.
