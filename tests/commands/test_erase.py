@@ -18,14 +18,13 @@ JO_ANN = f"jo.{ANN}"
 """Someone else, whose address only ends like Ann's. She is in no test that searches bytes."""
 FIELDS = "{ name: id, type: int }, { name: email, type: string }, { name: qty, type: int }"
 STEPS = [
-    "erase_recorded",
     "after_ledger",
-    "erase_counted",
     "erase_deleted",
-    "erase_cleaned",
-    "expiry_checked",
     "expiry_landed",
-    "erase_expired",
+    *(
+        pytest.param(point, marks=pytest.mark.long)
+        for point in ["erase_recorded", "erase_counted", "erase_cleaned", "erase_expired"]
+    ),
 ]
 
 pytestmark = pytest.mark.usefixtures("short_grace")
@@ -97,16 +96,19 @@ def test_no_file_keeps_the_value_and_no_command_brings_it_back(feed, caplog):
 
 
 @pytest.mark.spark
-@pytest.mark.parametrize("way", ["spark", "delta"])
-def test_spark_erases_and_its_queries_do_not_show_the_value(feed, spark):
-    feed.send_records("a.json", person(1), person(2, ANN), person(3, ANN, qty="many"))
+@pytest.mark.both_formats
+def test_spark_keeps_out_what_its_sql_computes_and_shows_no_value(feed, spark):
+    feed.set('transform.sql = "SELECT id, lower(email) AS who FROM batch"')
+    feed.send_records("a.json", person(1), person(2, ANN.upper()), person(3, ANN, qty="many"))
     feed.send_records("b.json", {"id": ANN})
     feed.run()
 
-    feed.erase("email", ANN)
+    feed.erase("who", ANN)
+    feed.send_records("c.json", person(4), person(5, ANN.title()))
 
+    assert feed.run().rows_filtered == 1
     assert places_with(feed.warehouse, ANN) == []
-    assert (feed.ids(), feed.rejected_ids()) == ([1], [])
+    assert (feed.ids(), feed.rejected_ids()) == ([1, 4], [])
     shown = spark._jsparkSession.sharedState().statusStore().executionsList().iterator()
     plans = []
     while shown.hasNext():
@@ -131,6 +133,7 @@ def test_it_can_be_run_again_after_a_crash(feed, crash_at, point):
     check_only_ann_is_gone(feed)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("lineage", ["true", "false"])
 def test_verify_still_finds_a_row_that_is_missing(feed, crash_at, lineage):
     feed.set(f"destination.lineage = {lineage}")
@@ -215,21 +218,23 @@ def test_a_merge_keeps_no_version_deleted_row_or_remembered_key(feed, mode):
         f"destination {{ mode = {mode}, keys = [email], order_by = id }}",
         'destination.delete_when = "qty = 0"',
     )
+    if mode == "history":
+        feed.set("destination.partitions = [email]")
     if feed.format == "delta":
         feed.set('destination.properties { "delta.enableDeletionVectors" = true }')
-    others = [person(n) for n in range(10, 40)]
+    others = [person(n) for n in range(10, 13)]
     for number, qty in enumerate([1, 2, 0], 1):
         feed.send_records(f"{number}.json", person(number, ANN, qty), *others)
         feed.run()
         others = []
 
     erased = feed.erase("email", ANN)
-    feed.send_records("late.json", person(4, ANN), person(5, ANN, 0), person(40))
+    feed.send_records("late.json", person(4, ANN), person(5, ANN, 0), person(13))
     feed.run()
 
     assert (erased.rows, erased.remembered_deletes) == ((0, 1) if mode == "upsert" else (2, 3))
     assert places_with(feed.warehouse, ANN) == []
-    assert feed.ids() == list(range(10, 41))
+    assert feed.ids() == list(range(10, 14))
 
 
 def test_a_delete_that_has_the_value_still_removes_its_key(feed):
@@ -263,12 +268,12 @@ def test_a_column_that_a_function_computes_keeps_its_records_out(feed):
 @pytest.mark.both_engines
 def test_a_member_of_a_struct_stays_out_in_another_type(feed):
     schema = "source.schema = [{ name: id, type: int }, { name: user, %s }]"
-    feed.set(schema % "type: object, properties: [{ name: no, type: int }]")
+    feed.set(schema % "type: struct, properties: [{ name: no, type: int }]")
     feed.send_records("a.json", {"id": 1, "user": {"no": 420}}, {"id": 2, "user": {"no": 42}})
     feed.run()
 
     assert feed.erase("user.no", 42).rows == 1
-    feed.set(schema % 'type: object, properties: [{ name: no, type: "decimal(9,2)" }]')
+    feed.set(schema % 'type: struct, properties: [{ name: no, type: "decimal(9,2)" }]')
     feed.rebuild()
 
     assert feed.ids() == [1]
@@ -336,7 +341,10 @@ def test_a_compaction_that_has_read_the_rows_does_not_land(feed, at):
 
 @pytest.mark.both_engines
 @pytest.mark.both_formats
-@pytest.mark.parametrize("point", ["before_ledger", "after_rejects", "after_rebuild_step"])
+@pytest.mark.parametrize(
+    "point",
+    ["before_ledger", pytest.param("after_rejects", marks=pytest.mark.long), "after_rebuild_step"],
+)
 def test_what_a_crashed_batch_or_rebuild_has_staged_goes(feed, crash_at, point, monkeypatch):
     feed.send_records("a.json", person(1), person(2, ANN), person(3, ANN, "many"))
     feed.run()
@@ -419,7 +427,7 @@ def test_a_tag_that_holds_the_value_is_named_and_any_other_is_no_obstacle(feed):
     [
         ("history.expire.max-snapshot-age-ms", "86400000", "history.expire"),
         ("history.expire.min-snapshots-to-keep", "3", "history.expire"),
-        ("gc.enabled", "false", "gc.enabled"),
+        pytest.param("gc.enabled", "false", "gc.enabled", marks=pytest.mark.long),
     ],
 )
 def test_the_owners_retention_stands(feed, key, value, said):
@@ -439,7 +447,9 @@ def test_the_owners_retention_stands(feed, key, value, said):
 def test_the_owners_retention_stands_on_delta(feed):
     feed.send_records("a.json", person(1), person(2, ANN))
     feed.run()
-    feed.sql("ALTER TABLE {t} SET TBLPROPERTIES ('delta.logRetentionDuration' = 'interval 90 days')")
+    feed.sql(
+        "ALTER TABLE {t} SET TBLPROPERTIES ('delta.logRetentionDuration' = 'interval 90 days')"
+    )
 
     with pytest.raises(IcefeedError, match=r"its own delta\.logRetentionDuration"):
         feed.erase("email", ANN)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from tests.stories.merge_laws import MergeLaws
-from tests.stories.records import RECURRING_KEYS
+from tests.stories.records import PEOPLE, RECURRING_KEYS
 from tests.stories.tables import FIRST_FOREIGN_ID
 
 
@@ -38,6 +38,7 @@ class Laws:
         self.seen = {feed: Seen() for feed in config.tables}
         self.foreign_files = {}
         self.foreign_ids = {table: set() for table in config.tables.values()}
+        self.erased = {table: set() for table in config.tables.values()}
         self.were_deleting = False
         self._began_with_lineage = config.lineage
         self._config = config
@@ -53,6 +54,7 @@ class Laws:
             ids = self._tables.ids(table)
             self.no_id_is_there_twice(ids)
             self.other_writers_rows_stay(table, set(ids))
+            self.an_erased_id_stays_out(table)
         for feed, seen in self.seen.items():
             before, seen.ids = seen.ids, self._own_ids(feed)
             seen.ever |= seen.ids
@@ -114,6 +116,16 @@ class Laws:
 
     def no_id_is_there_twice(self, ids):
         assert [id_ for id_, times in Counter(ids).items() if times > 1] == []
+
+    def an_erased_id_stays_out(self, table):
+        for id_ in self.erased[table]:
+            assert self._tables.rows_of(table, id_) == []
+
+    def an_erasure_takes_only_its_id_and_leaves_no_copy(self, feed, id_, ids_before):
+        table = self._config.tables[feed]
+        assert sorted(self._tables.ids(table)) == sorted(set(ids_before) - {id_})
+        assert abs(id_) not in [record["id"] for record in self._tables.rejected(table, feed)]
+        assert id_ not in self._tables.ids_in_any_file(table)
 
     def other_writers_rows_stay(self, table, ids):
         """Only a snapshot stands for the whole table."""
@@ -200,7 +212,7 @@ class Laws:
 
     def _own_ids(self, feed):
         ids = self._tables.ids(self._config.tables[feed])
-        ids = [id_ for id_ in ids if abs(id_) not in RECURRING_KEYS]
+        ids = [id_ for id_ in ids if abs(id_) not in RECURRING_KEYS and abs(id_) not in PEOPLE]
         if feed == "a":
             return {id_ for id_ in ids if 0 < id_ < FIRST_FOREIGN_ID}
         return {-id_ for id_ in ids if id_ < 0}

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from itertools import count
 
-from tests.stories.records import TOO_WIDE
+from tests.stories.records import PEOPLE, TOO_WIDE
 
 
 @dataclass(eq=False)
@@ -53,6 +53,8 @@ class Producer:
         ids = [next(self._ids) for _ in range(2)]
         quantities = [1, TOO_WIDE if quality == "with a reject" else 1]
         rows = [{"id": id_, "twin": -id_, "qty": q} for id_, q in zip(ids, quantities, strict=True)]
+        person = PEOPLE[len(self.contents)]
+        rows.append({"id": person, "twin": -person, "qty": quantities[-1]})
         if records := self._draw_records(name, quality):
             rows = [row | {"at": 0} for row in rows] + [record.as_json() for record in records]
         data = "".join(json.dumps(row) + "\n" for row in rows).encode()

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from itertools import count
 
 RECURRING_KEYS = range(900_000, 900_006)
+PEOPLE = range(800_000, 900_000)
+"""The ids of the rows that may be erased. Each file has one."""
 TOO_WIDE = 2**40
 """A quantity that is rejected until the config's type is widened."""
 FILTERED = "test"

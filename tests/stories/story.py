@@ -19,7 +19,7 @@ from tests.stories.config import draw_config
 from tests.stories.laws import Command, Laws
 from tests.stories.places import Bucket, Disk
 from tests.stories.producer import Producer
-from tests.stories.records import FILTERED, RECURRING_KEYS, REFUSED, TOO_WIDE, RecordSource
+from tests.stories.records import FILTERED, PEOPLE, RECURRING_KEYS, REFUSED, TOO_WIDE, RecordSource
 from tests.stories.tables import Tables
 from tests.support import faults
 
@@ -30,6 +30,7 @@ _FILES = ["export.json", "b.json", "sub/c.json"]
 _PARTS = ["a.json", "b.json", "c.json"]
 _FOLDERS = ["dt=1", "dt=2", "dt=3"]
 _FAULT_POINTS = [*faults.BATCH_POINTS, "after_copy", "before_removal"]
+_ERASURE_POINTS = ["after_ledger", "erase_counted", "erase_deleted", "expiry_landed"]
 _FOREIGN_FILES = ["data/notes.csv", "data/_backup/00000-0-kept.parquet", "metadata/README"]
 _DAY = 24 * 3600
 
@@ -292,6 +293,33 @@ class Story:
                 self.told.append(f"  {_fates(result)}")
         if self.tables.generation(table) == before and not was_retyped:
             config.with_decimals.remove(feed)
+        self.laws.check()
+        self.maybe_run()
+
+    @step(2)
+    def erases(self):
+        """The person of a file that has been sent, or of the next. Only a tag may keep a copy."""
+        feed, tables = self.any_feed(), self.tables
+        table = self.config.tables[feed]
+        person = self.random.choice(PEOPLE[: len(self.producer.contents) + 1])
+        id_ = person if feed == "a" else -person
+        self.told.append(f"{feed} is to erase {id_}")
+        before = tables.ids(table)
+        erase = partial(self.feeds()[feed].erase, "id", id_, spark=tables.spark)
+        try:
+            if self.chance(0.4):
+                with self.crashing_at(self.random.choice(_ERASURE_POINTS)):
+                    erase()
+            erase()
+        except icefeed.IcefeedError as error:
+            self.told.append(f"  failed: {error}")
+            if not (tables.tags and "The tag" in str(error)):
+                raise
+        else:
+            tables.forget()
+            self.laws.an_erasure_takes_only_its_id_and_leaves_no_copy(feed, id_, before)
+        self.laws.erased[table].add(id_)
+        self.laws.tags_keep_their_rows()
         self.laws.check()
         self.maybe_run()
 

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import count
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import StringType
 
@@ -57,6 +58,13 @@ class Tables:
         """Of the present rows, repeats included."""
         rows = self._rows(table, "")
         return [row["id"] for row in rows if is_present(row)]
+
+    def ids_in_any_file(self, table):
+        """Those in the table's folder, even in deleted rows and in files that it does not use."""
+        paths = self._turned_to(table).place().rglob("*.parquet")
+        files = [pq.ParquetFile(path) for path in paths if path.read_bytes().startswith(b"PAR1")]
+        with_ids = (file for file in files if "id" in file.schema_arrow.names)
+        return {id_ for file in with_ids for id_ in file.read(["id"])["id"].to_pylist()}
 
     def rows_of(self, table, id_):
         return [row for row in self._rows(table, "") if row["id"] == id_]

@@ -128,9 +128,7 @@ class Bookkeeper:
         urls = {url for job in jobs for url in job.ledger.entries().paths_where(path=paths)}
         return row_groups(self._tables, urls)
 
-    def _row_moves(
-        self, groups: dict[str, list[RowGroup]], counts: _Counts
-    ) -> Iterator[_Move]:
+    def _row_moves(self, groups: dict[str, list[RowGroup]], counts: _Counts) -> Iterator[_Move]:
         """Yields the moves for the rows that name their file."""
 
         def going(some: list[RowGroup]) -> int:

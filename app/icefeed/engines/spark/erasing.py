@@ -12,8 +12,9 @@ from icefeed.engines.spark.frames import with_missing_columns
 from icefeed.engines.spark.jvm import translating_errors
 from icefeed.engines.spark.sql.replacing import replacing_merge
 from icefeed.engines.spark.sql.session import quoted
+from icefeed.engines.spark.sql.transform import storable_columns
 from icefeed.engines.spark.table import SparkTable
-from icefeed.engines.spark.types import from_spark, type_sql
+from icefeed.engines.spark.types import type_sql
 from icefeed.engines.spark.versions import from_arrow, to_arrow
 from icefeed.feed.schema.erased import keeps_deletes
 from icefeed.schema.erased import FRACTION_ZEROS, HASH_DIGITS, ErasedValues
@@ -55,7 +56,7 @@ def without_erased(
 ) -> DataFrame:
     """Leaves out those of a transform's rows that have an erased value."""
     for values in erased:
-        if scalar_path(from_spark(rows.schema, keeps_required=False), values.column):
+        if scalar_path(storable_columns(rows), values.column):
             is_erased = _has_hash(values.path, values.salt, values.hashes)
             if keeps_deletes(values, destination):
                 is_erased += f" AND NOT {IS_DELETE}"

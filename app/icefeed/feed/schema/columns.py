@@ -219,12 +219,11 @@ class Columns:
         They are for the table as it is, whose owner may have dropped a column since
         `planned_schema`.
         """
-        erased = self.erased(self._table.info().schema) if self._table else ()
-        return self._reading(table, records)._replace(erased=erased)
+        return self._reading(table, records)._replace(erased=self.erased())
 
-    def erased(self, table: Struct) -> tuple[ErasedValues, ...]:
+    def erased(self) -> tuple[ErasedValues, ...]:
         """Returns the values that were erased from the table, whose records must not load."""
-        return erased_values(self._original, table) if self._original else ()
+        return erased_values(self._original, self._table) if self._original and self._table else ()
 
     def _reading(self, table: Struct | None, records: Struct | None) -> ReadSchemas:
         settings = self.settings
@@ -303,7 +302,7 @@ class Columns:
         if self.reason_for_sql(schema):
             return None
         conditions = self._record_conditions(schema)
-        for values in self.erased(table):
+        for values in self.erased():
             spares_deletes = keeps_deletes(values, self.settings.destination)
             conditions = filtering(conditions, values, spares_deletes)
         if conditions.is_keyed:

@@ -8,7 +8,7 @@ from typing import Any
 from icefeed.config.settings import DestinationSettings
 from icefeed.errors import IcefeedError
 from icefeed.schema.erased import ErasedValues, salted_hash
-from icefeed.schema.types import Struct, fold_name
+from icefeed.schema.types import fold_name
 from icefeed.tables.table import Table
 from icefeed.worker.erased import scalar_path
 
@@ -34,10 +34,11 @@ def record_erased(table: Table, values: ErasedValues) -> None:
         table.set_properties({key: text})
 
 
-def erased_values(table: Table, schema: Struct) -> tuple[ErasedValues, ...]:
-    """Returns all that was erased from the table as of its last refresh, for these columns.
+def erased_values(table: Table, loaded: Table) -> tuple[ErasedValues, ...]:
+    """Returns all that was erased from the table as of its last refresh.
 
-    It raises if one of their columns is gone, since the records would then load again.
+    `loaded` is that table, or a draft of it. This raises if it lacks one of the values' columns,
+    since their records would then load again.
     """
     properties = table.properties()
     erasures: dict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)
@@ -50,7 +51,7 @@ def erased_values(table: Table, schema: Struct) -> tuple[ErasedValues, ...]:
         name = properties.get(_RENAMED_PREFIX + first_name, first_name)
         if not name:
             continue
-        path = scalar_path(schema, name)
+        path = scalar_path(loaded.info().schema, name)
         if path is None:
             raise IcefeedError(
                 f"Values were erased from the column {name!r}, which {table.name} lacks or would "

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import LongType
 
 from icefeed.config.settings import CheckSettings
+from icefeed.engines.spark.erasing import without_erased
 from icefeed.engines.spark.frames import materialize, with_missing_columns
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure
 from icefeed.engines.spark.process import process_spark
@@ -77,6 +78,7 @@ class RowChecks:
             return rows
         # A joined table may change and rand() will, but every count must be of the same rows.
         rows = self.compute(rows, until)
+        rows = without_erased(rows, self._columns.erased(), self._settings.destination)
         for seen, limits in transform.undecided.values():
             with self._sql.view(seen) as view:
                 raise_if_refused(table_checks.find_refusals(self._sql, view, limits))
