@@ -99,6 +99,7 @@ def test_no_file_keeps_the_value_and_no_command_brings_it_back(feed, caplog):
 @pytest.mark.both_formats
 def test_spark_keeps_out_what_its_sql_computes_and_shows_no_value(feed, spark):
     feed.set('transform.sql = "SELECT id, lower(email) AS who FROM batch"')
+    feed.set("destination.rejects.keep_text = true")
     feed.send_records("a.json", person(1), person(2, ANN.upper()), person(3, ANN, qty="many"))
     feed.send_records("b.json", {"id": ANN})
     feed.run()
