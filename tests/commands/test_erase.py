@@ -299,6 +299,7 @@ def test_a_rebuild_does_not_drop_the_column_in_silence(feed):
 @pytest.mark.both_formats
 @pytest.mark.parametrize("point", ["before_ledger", "after_rejects"])
 def test_a_batch_that_is_under_way_does_not_bring_the_value(feed, at, point):
+    feed.set("destination.lineage = true")
     feed.send_records("a.json", person(1), person(2, ANN))
     feed.run()
     feed.send_records("b.json", person(3), person(4, ANN), person(5, ANN, "many"))
