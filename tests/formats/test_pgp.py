@@ -208,6 +208,7 @@ def test_a_key_that_cannot_be_used_is_the_fault_of_the_config(tmp_path, monkeypa
         PgpKey(key_file, "wrong"): "passphrase: does not unlock the key",
         PgpKey(key_file): "passphrase: is needed for the key",
         PgpKey(str(tmp_path / "none")): "key_file: cannot read",
+        PgpKey(Path(key_file).read_text()): "key_file: seems to hold the key itself",
         PgpKey(str(public)): "key_file: gpg finds no private key",
     }.items():
         with pytest.raises(ConfigError, match=mistake):

@@ -34,6 +34,7 @@ _END_AGENT = 'gpgconf --homedir "$1" --kill gpg-agent; gpgconf --homedir "$1" --
 # Linux keeps this folder in memory. Unlike TMPDIR, both are short enough for a socket's path.
 _RING_PARENT = "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
 _IDLE_SECONDS = 2.0
+_LONGEST_QUOTED_PATH = 300
 # The codes of libgpg-error for a wrong passphrase, and for none.
 _PASSPHRASE_ERRORS = (11, 177)
 
@@ -196,6 +197,10 @@ def _read_key_file(key_file: str) -> bytes:
     try:
         return Path(local_path(key_file)).read_bytes()
     except OSError as error:
+        if "PRIVATE KEY" in key_file or len(key_file) > _LONGEST_QUOTED_PATH:
+            raise ConfigError.at(
+                KEY_FILE, "seems to hold the key itself. Write that to a file, and give its path."
+            ) from None  # The cause would quote the key.
         raise ConfigError.at(
             KEY_FILE,
             f"cannot read {key_file}: {error.strerror}. Correct the path. On a cluster, the driver "
