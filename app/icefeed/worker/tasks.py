@@ -5,11 +5,10 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from icefeed.config.schemes import cloud_of
 from icefeed.formats.chunks import can_be_split
 from icefeed.formats.plan import FormatOptions
 from icefeed.formats.reader import Piece
-from icefeed.storage.files import SourceFile
+from icefeed.storage.files import SourceFile, is_local
 from icefeed.storage.store import Store
 from icefeed.worker.receipts import FILE_FAULTS
 
@@ -76,7 +75,7 @@ def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:
 
 def _weight(piece: Piece) -> int:
     """Returns what it costs to open and read the piece, in bytes."""
-    return piece.size + (_OBJECT_OPEN_BYTES if cloud_of(piece.file.url) else _LOCAL_OPEN_BYTES)
+    return piece.size + (_LOCAL_OPEN_BYTES if is_local(piece.file.url) else _OBJECT_OPEN_BYTES)
 
 
 def _is_splittable(file: SourceFile, store: Store) -> bool:

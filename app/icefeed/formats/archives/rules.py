@@ -24,7 +24,7 @@ EXCLUDED = NoteKind.EXCLUDED_MEMBERS
 UNMATCHED = NoteKind.UNMATCHED_MEMBERS
 JUNK = NoteKind.JUNK_MEMBERS
 
-CHOOSE_MEMBERS = "name the members that are in source.file.members"
+CHOOSE_MEMBERS = "name the members to load in source.file.members"
 README = re.compile(r"(?:^|/)read[ _-]?me(?:\.(?:txt|md|rtf|html?|pdf|docx?))?$", re.IGNORECASE)
 
 _JUNK_NAMES = (".DS_Store", "Thumbs.db", "_SUCCESS")
