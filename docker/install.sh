@@ -25,7 +25,7 @@ UV_PYTHON_INSTALL_DIR="$home/python" "$tools/bin/uv" venv --quiet --python 3.11 
 python="$home/venv/bin/python"
 "$tools/bin/uv" pip install --quiet --compile-bytecode --python "$python" \
   --constraints "$source/requirements.lock" --excludes "$source/docker/provided.txt" \
-  "${source}[avro,azure,gcs,openlineage,orc,xlsx,xml]"
+  "${source}[avro,azure,gcs,openlineage,orc,sftp,xlsx,xml]"
 
 # So that the `icefeed` command finds PySpark without spark-submit.
 packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')

@@ -2,7 +2,7 @@
 # From the repository's root: docker build -f docker/local/Dockerfile -t icefeed-local .
 FROM python:3.11-slim
 
-# The others are azure, gcs and openlineage.
+# The others are azure, gcs, openlineage and sftp.
 ARG EXTRAS=avro,orc,xlsx,xml
 
 # For source.file.pgp.
