@@ -105,9 +105,9 @@ def test_spark_keeps_out_what_its_sql_computes_and_shows_no_value(feed, spark):
     feed.run()
 
     feed.erase("who", ANN)
-    feed.send_records("c.json", person(4), person(5, ANN.title()))
+    feed.send_records("c.json", person(4), person(5, ANN.title()), person(6, ANN, "many"))
 
-    assert feed.run().rows_filtered == 1
+    assert feed.run().rows_filtered == 2
     assert places_with(feed.warehouse, ANN) == []
     assert (feed.ids(), feed.rejected_ids()) == ([1, 4], [])
     shown = spark._jsparkSession.sharedState().statusStore().executionsList().iterator()

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from icefeed.engines.installation import spark_home
+from icefeed.engines.installation import spark_jar
 from icefeed.engines.spark.jars import _MAVEN_CENTRAL, jar_folder
 from icefeed.engines.spark.java import find_java
 from icefeed.engines.spark.platforms import installed_spark_version
@@ -38,7 +38,7 @@ def fetch_debezium():
             '<ivy-module version="2.0"><info organisation="icefeed" module="tests"/>'
             f"<dependencies>{needs}</dependencies></ivy-module>"
         )
-        command = [_java(), "-jar", next(Path(spark_home(), "jars").glob("ivy-*.jar")), "-error"]
+        command = [_java(), "-jar", spark_jar("ivy-*.jar"), "-error"]
         command += ["-settings", "settings.xml", "-cache", "cache", "-ivy", "ivy.xml"]
         command += ["-types", "jar", "bundle"]
         command += ["-retrieve", "jars/[artifact]-[revision](-[classifier]).jar"]

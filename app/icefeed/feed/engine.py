@@ -125,7 +125,7 @@ class Engine(Protocol):
     def writer(self, staging: Staging) -> Writer:
         """Returns a writer for a batch that needs more than the direct writer's new files."""
 
-    def keys_not_in(self, table: Table, other: Table) -> list[str]:
+    def some_keys_not_in(self, table: Table, other: Table) -> list[str]:
         """Returns a few of the table's keys that the other lacks, as text."""
 
     def stream_rows(self, table: Table, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:

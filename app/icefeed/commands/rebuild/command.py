@@ -133,7 +133,7 @@ class Rebuilder:
 
     def _keys_not_in(self, draft: Table) -> list[str]:
         """Returns a few of the table's keys that the draft lacks."""
-        return self._feed.engine.keys_not_in(self._feed.tables.destination, draft)
+        return self._feed.engine.some_keys_not_in(self._feed.tables.destination, draft)
 
 
 def _check_in_time(started_micros: int) -> None:

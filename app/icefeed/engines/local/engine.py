@@ -15,7 +15,7 @@ from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.installation import hadoop_configured
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.engines.local.merging import changing, records
-from icefeed.engines.local.merging.lost_keys import keys_not_in
+from icefeed.engines.local.merging.lost_keys import some_keys_not_in
 from icefeed.engines.local.merging.merger import explaining_deaths
 from icefeed.engines.local.merging.writer import MergeWriter
 from icefeed.engines.local.pool import shared_pool, usable_cores
@@ -97,11 +97,11 @@ class LocalEngine:
             raise NeedsSpark("the batch's rows must pass through Spark's writer")
         return MergeWriter(self, staging)
 
-    def keys_not_in(self, table: Table, other: Table) -> list[str]:
+    def some_keys_not_in(self, table: Table, other: Table) -> list[str]:
         assert isinstance(table, LocalTable)
         assert isinstance(other, LocalTable)
         with explaining_deaths():
-            return keys_not_in(self, table, other, self._destination.keys)
+            return some_keys_not_in(self, table, other, self._destination.keys)
 
     def stream_rows(self, table: Table, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
         assert isinstance(table, LocalTable)

@@ -22,7 +22,7 @@ from icefeed.engines.spark.iceberg.catalog import IcebergCatalog
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_errors
 from icefeed.engines.spark.scanning import stream_rows
 from icefeed.engines.spark.session import Session
-from icefeed.engines.spark.sql.keys import keys_not_in
+from icefeed.engines.spark.sql.keys import some_keys_not_in
 from icefeed.engines.spark.sql.row_checks import Breach, RowChecks, raise_if_refused
 from icefeed.engines.spark.sql.session import quoted
 from icefeed.engines.spark.sql.writer import SqlWriter
@@ -146,10 +146,10 @@ class SparkEngine:
     def planned_schema(self, columns: Columns, records: Struct, table: Struct) -> Struct:
         return RowChecks(columns, self.catalog.sql, UTC).planned_schema(records, table)
 
-    def keys_not_in(self, table: Table, other: Table) -> list[str]:
+    def some_keys_not_in(self, table: Table, other: Table) -> list[str]:
         keys = self._settings.destination.keys
         with translating_errors(f"read {table.name}"):
-            return keys_not_in(cast(SparkTable, table), cast(SparkTable, other), keys)
+            return some_keys_not_in(cast(SparkTable, table), cast(SparkTable, other), keys)
 
     def stream_rows(self, table: Table, row_filter: RowFilter | None) -> Iterator[pa.RecordBatch]:
         return stream_rows(cast(SparkTable, table), row_filter)

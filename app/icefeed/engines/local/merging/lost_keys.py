@@ -19,7 +19,7 @@ from icefeed.schema.types import Struct, plain_arrow
 _EXAMPLES = 3
 
 
-def keys_not_in(
+def some_keys_not_in(
     engine: Engine, table: LocalTable, draft: LocalTable, keys: Sequence[str]
 ) -> list[str]:
     """Returns a few of the table's keys that the draft lacks, compared in the table's types.

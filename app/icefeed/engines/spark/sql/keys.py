@@ -9,7 +9,7 @@ from icefeed.engines.spark.types import type_sql
 _EXAMPLES = 3
 
 
-def keys_not_in(table: SparkTable, draft: SparkTable, keys: Sequence[str]) -> list[str]:
+def some_keys_not_in(table: SparkTable, draft: SparkTable, keys: Sequence[str]) -> list[str]:
     """Returns a few of the table's keys that the draft lacks, compared in the table's types.
 
     A key column that the table does not have yet is left out, and without any nothing matches.

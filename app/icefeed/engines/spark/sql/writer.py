@@ -161,14 +161,14 @@ class SqlWriter:
 
     def _count_filtered(self, results: list[FileResult], rows: DataFrame) -> list[FileResult]:
         """Returns the results with the records that the SQL has left out counted as filtered."""
-        if self._staging.work.conditions or not self._settings.transform.has_sql:
+        if self._staging.work.conditions:
             return results
         left = self._by_file(table_checks.surviving_records(self._table.sql, rows))
         return [
             replace(
                 result,
                 rows_loaded=left[result.file],
-                rows_filtered=result.rows_loaded - left[result.file],
+                rows_filtered=result.rows_filtered + result.rows_loaded - left[result.file],
             )
             for result in results
         ]
