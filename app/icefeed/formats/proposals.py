@@ -1,15 +1,17 @@
 """Guesses the settings that `init` proposes for files without a config. A load never does."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TypeVar
 
 from icefeed.errors import BrokenFile, FileGone
 from icefeed.formats.bytes import streams
 from icefeed.formats.bytes.compression import FileMember, members
 from icefeed.formats.bytes.encodings import OLD_OFFICE, detect_typed_format, is_text, utf_8_blocks
+from icefeed.formats.pgp.decryption import NeedsKey
 from icefeed.formats.plan import Findings, FormatOptions
 from icefeed.formats.rows.sample import SAMPLED_FILES
 from icefeed.storage.files import SourceFile
@@ -23,12 +25,52 @@ _MEDIA_START = re.compile(
 _GAP = re.compile(" +")
 
 
-def sniff_format(files: Sequence[SourceFile], stores: Stores) -> str:
+@dataclass(frozen=True)
+class Files:
+    """Some files, and what it takes to get at their members."""
+
+    files: Sequence[SourceFile]
+    stores: Stores
+    options: FormatOptions
+    """Only the settings for decrypting, and for choosing members, are used."""
+
+    def answers(self, answer: Callable[[FileMember], _T | None]) -> Iterator[_T]:
+        """Asks `answer` of each member of the first files, and yields whatever it gives."""
+        for file in self.files[:SAMPLED_FILES]:
+            try:
+                yield from filter(None, map(answer, self._members(file)))
+            except (BrokenFile, FileGone):
+                continue  # Sampling says so.
+
+    def first_answer(self, answer: Callable[[FileMember], _T | None]) -> _T | None:
+        return next(self.answers(answer), None)
+
+    def need_a_key(self) -> bool:
+        """Whether any of the first files is a PGP message, or an archive that holds one."""
+        every = replace(self, options=replace(self.options, members=("*",)))
+        for file in self.files[:SAMPLED_FILES]:
+            try:
+                for _ in islice(every._members(file), 3):  # A README may come first.
+                    pass
+            except (BrokenFile, FileGone) as error:
+                if isinstance(error, NeedsKey) or isinstance(error.__cause__, NeedsKey):
+                    return True
+        return False
+
+    def _members(self, file: SourceFile) -> Iterator[FileMember]:
+        # The format xlsx only keeps a workbook from failing as an unexpected document.
+        options = replace(self.options, format="xlsx")
+        with self.stores(file.url).open(file) as stream:
+            yield from members(stream, options, Findings(file=file))
+
+
+def sniff_format(files: Files) -> str:
     """Returns the format of the first file that has content, or "csv" if none has."""
-    return _first_answer(_sniff_member, files, stores) or "csv"
+    return files.first_answer(sniff_member) or "csv"
 
 
-def _sniff_member(member: FileMember) -> str | None:
+def sniff_member(member: FileMember) -> str | None:
+    """Returns the format that a member's start shows, or None if it is blank."""
     head = member.source.head
     if typed_format := detect_typed_format(head):
         return typed_format
@@ -46,29 +88,29 @@ def _sniff_member(member: FileMember) -> str | None:
     return "xml" if _XML_START.match(text) else "csv"
 
 
-def first_non_utf_8_lines(files: Sequence[SourceFile], stores: Stores) -> bytes:
+def first_non_utf_8_lines(files: Files) -> bytes:
     """Returns the start of the first text file that is not UTF-8 there, or nothing."""
 
     def lines_unless_utf_8(member: FileMember) -> bytes | None:
         lines = _leading_lines(member)
         return None if is_text(lines) else lines
 
-    return _first_answer(lines_unless_utf_8, files, stores) or b""
+    return files.first_answer(lines_unless_utf_8) or b""
 
 
-def first_lines(files: Sequence[SourceFile], stores: Stores) -> bytes:
+def first_lines(files: Files) -> bytes:
     """Returns the start of the first text file that has any, with all its control characters."""
-    return _first_answer(partial(_leading_lines, has_raw_bytes=True), files, stores) or b""
+    return files.first_answer(partial(_leading_lines, has_raw_bytes=True)) or b""
 
 
-def propose_row_tag(files: Sequence[SourceFile], stores: Stores) -> str | None:
+def propose_row_tag(files: Files) -> str | None:
     """Returns the element that seems to hold the rows, in the first XML file that shows one."""
     from icefeed.formats.xml import likely_row_tag
 
-    return _first_answer(likely_row_tag, files, stores)
+    return files.first_answer(likely_row_tag)
 
 
-def propose_sheet(files: Sequence[SourceFile], stores: Stores) -> str | None:
+def propose_sheet(files: Files) -> str | None:
     """Returns the name of the largest sheet of the first workbook that has several."""
     from icefeed.formats.workbooks.sheets import sheet_to_propose
 
@@ -76,17 +118,15 @@ def propose_sheet(files: Sequence[SourceFile], stores: Stores) -> str | None:
         with streams.seekable(member.source, member.is_whole_file) as file:
             return sheet_to_propose(file)
 
-    return _first_answer(largest, files[:3], stores)
+    return replace(files, files=files.files[:3]).first_answer(largest)
 
 
-def propose_widths(files: Sequence[SourceFile], stores: Stores, encoding: str | None) -> list[int]:
+def propose_widths(files: Files, encoding: str | None) -> list[int]:
     """Returns the widths of the fields, if the first file seems to have fixed ones.
 
     It seems so if all its first lines have spaces in the same places, and somewhere more than one.
     """
-    text = (_first_answer(_leading_lines, files, stores) or b"").decode(
-        encoding or "utf-8", "replace"
-    )
+    text = (files.first_answer(_leading_lines) or b"").decode(encoding or "utf-8", "replace")
     lines = [line for line in text.splitlines()[:1000] if line.strip(" -=")]
     longest = max(map(len, lines), default=0)
     if len(lines) < 3 or not any("  " in line.strip() for line in lines):
@@ -102,19 +142,3 @@ def propose_widths(files: Sequence[SourceFile], stores: Stores, encoding: str | 
 def _leading_lines(member: FileMember, has_raw_bytes: bool = False) -> bytes:
     blocks = utf_8_blocks(member.source, None, Findings(), has_raw_bytes=has_raw_bytes)
     return next(streams.whole_lines(blocks), b"")
-
-
-def _first_answer(
-    answer: Callable[[FileMember], _T | None], files: Sequence[SourceFile], stores: Stores
-) -> _T | None:
-    """Asks `answer` of each member of the first files, until it gives something."""
-    for file in files[:SAMPLED_FILES]:
-        try:
-            with stores(file.url).open(file) as stream:
-                # The format xlsx only keeps a workbook from failing as an unexpected document.
-                for member in members(stream, FormatOptions("xlsx")):
-                    if result := answer(member):
-                        return result
-        except (BrokenFile, FileGone):
-            continue  # Sampling says so.
-    return None

@@ -1,8 +1,10 @@
 """Samples the files at a path, and drafts the config of one table or of a folder of tables."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations, takewhile
 from typing import Any, NamedTuple
 
@@ -10,7 +12,17 @@ from icefeed.commands.init import file_settings
 from icefeed.commands.init.arrival import Arrival, find_arrival, may_name_a_table
 from icefeed.commands.init.fields import fields_outside_xml_rows, make_blobs_binary, refined_fields
 from icefeed.commands.init.file_settings import FileKeys
-from icefeed.commands.init.text import FeedDraft, config_text, feeds_text, no_record_to_sample
+from icefeed.commands.init.members import MemberChoice, propose_members
+from icefeed.commands.init.text import (
+    KEY_FILE_KEY,
+    PASSPHRASE_KEY,
+    PASSPHRASE_VARIABLE,
+    FeedDraft,
+    config_text,
+    encrypted_config_text,
+    feeds_text,
+    no_record_to_sample,
+)
 from icefeed.config.folders import escape_glob
 from icefeed.config.settings import Settings
 from icefeed.config.values import source_path
@@ -19,6 +31,7 @@ from icefeed.feed.source import Source
 from icefeed.formats import proposals
 from icefeed.formats.csv.header import UNNAMED
 from icefeed.formats.csv.recognition import DIALECT_KEY
+from icefeed.formats.proposals import Files
 from icefeed.formats.rows.inference import Inferred
 from icefeed.formats.rows.sample import Sample
 from icefeed.logs import counted, log, log_prefix
@@ -36,6 +49,14 @@ class _SeveralTables(IcefeedError):
     """The files are not those of one table."""
 
 
+class _Table(NamedTuple):
+    """One table's files, and the settings that decrypt them and choose their members."""
+
+    files: Files
+    keys: FileKeys
+    members: MemberChoice | None = None
+
+
 class _Sampled(NamedTuple):
     """A sample, and the settings with which it was read."""
 
@@ -45,7 +66,7 @@ class _Sampled(NamedTuple):
     changes: str | None = None
 
 
-def draft(path: str, open_source: OpenSource) -> str:
+def draft(path: str, open_source: OpenSource, pgp_key_file: str | None = None) -> str:
     """Returns the text of a config: for one table if the files are alike, or else for several."""
     try:
         source_path(path)
@@ -54,15 +75,25 @@ def draft(path: str, open_source: OpenSource) -> str:
     source = open_source(_settings(path, {"format": "csv"}))
     root = source.selection.root.rstrip("/")
     files = sorted(source.selection.files(source.store), key=lambda file: file.url)
-    tables = _files_by_table(files, root) if source.selection.source == root else {}
-    formats = {name: proposals.sniff_format(tables[name], source.stores) for name in tables}
-    csv_tables = {name: tables[name] for name in tables if formats[name] == "csv"}
-    exports = file_settings.export_settings(csv_tables, source.stores)
+    pgp_keys: FileKeys = {}
+    if pgp_key_file or Files(files, source.stores, source.options).need_a_key():
+        pgp_keys = _pgp_keys(pgp_key_file)
+        if not pgp_keys:
+            return encrypted_config_text(path, _table_name(source), files)
+        source = open_source(_settings(path, {"format": "csv", **pgp_keys}))
+
+    by_folder = _files_by_table(files, root) if source.selection.source == root else {}
+    tables = {
+        folder: _table(table_files, source, pgp_keys) for folder, table_files in by_folder.items()
+    }
+    formats = {name: proposals.sniff_format(table.files) for name, table in tables.items()}
+    csv_tables = {name: tables[name].files for name in tables if formats[name] == "csv"}
+    exports = file_settings.export_settings(csv_tables)
     # Without a header, the columns of any two tables have the same names.
     are_unnamed = len(tables) > 1 and any(keys.get("header") is False for keys in exports.values())
     if len(set(formats.values())) < 2 and not are_unnamed:
         try:
-            feed = _draft_feed(path, files, open_source)
+            feed = _draft_feed(path, _table(files, source, pgp_keys), open_source)
         except _SeveralTables:
             if not tables:
                 raise
@@ -73,12 +104,32 @@ def draft(path: str, open_source: OpenSource) -> str:
             if not (feed.changes and tables):
                 return config_text(path, feed)
     feeds = {}
-    for folder, table_files in tables.items():
+    for folder, table in tables.items():
         with log_prefix(folder):
             table_path = escape_glob(f"{root}/{folder}")
-            if feed := _draft_feed(table_path, table_files, open_source, exports.get(folder)):
+            if feed := _draft_feed(table_path, table, open_source, exports.get(folder)):
                 feeds[folder] = feed
     return feeds_text(path, feeds)
+
+
+def _pgp_keys(key_file: str | None) -> FileKeys:
+    """Returns the settings under `pgp`, as far as the user has given them."""
+    keys = {KEY_FILE_KEY: key_file, PASSPHRASE_KEY: os.environ.get(PASSPHRASE_VARIABLE)}
+    return {key: value for key, value in keys.items() if value}
+
+
+def _table(files: Sequence[SourceFile], source: Source, pgp_keys: FileKeys) -> _Table:
+    """Returns a table of these files, with only those of their members that hold its rows."""
+    whole = Files(files, source.stores, source.options)
+    members = propose_members(whole)
+    if members is None:
+        return _Table(whole, pgp_keys)
+    options = replace(source.options, members=tuple(members.globs))
+    return _Table(replace(whole, options=options), pgp_keys | {"members": members.globs}, members)
+
+
+def _table_name(source: Source) -> str:
+    return source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
 
 
 def _files_by_table(files: Sequence[SourceFile], root: str) -> dict[str, list[SourceFile]]:
@@ -98,7 +149,7 @@ def _files_by_table(files: Sequence[SourceFile], root: str) -> dict[str, list[So
 
 def _draft_feed(
     path: str,
-    files: Sequence[SourceFile],
+    table: _Table,
     open_source: OpenSource,
     export: FileKeys | None = None,
 ) -> FeedDraft | None:
@@ -106,15 +157,15 @@ def _draft_feed(
 
     `export` has the settings for a database's export, if other tables have had a say in them.
     """
-    stores = open_source(_settings(path, {"format": "csv"})).stores
-    first_keys: FileKeys = {"format": proposals.sniff_format(files, stores)}
+    files = table.files.files
+    first_keys: FileKeys = {"format": proposals.sniff_format(table.files), **table.keys}
     if first_keys["format"] == "csv":
         if export is None:
-            export = file_settings.export_settings({"": files}, stores)[""]
+            export = file_settings.export_settings({"": table.files})[""]
         first_keys |= export
-    has_blobs = file_settings.has_mysql_blobs(first_keys, files, stores)
+    has_blobs = file_settings.has_mysql_blobs(first_keys, table.files)
     if not has_blobs:  # They would pass for text in a code page.
-        first_keys |= file_settings.format_settings(first_keys["format"], files, stores)
+        first_keys |= file_settings.format_settings(first_keys["format"], table.files)
 
     sample, source, file_keys, changes = _sample(path, files, open_source, first_keys)
     format_ = file_keys["format"]
@@ -124,6 +175,8 @@ def _draft_feed(
         return None
     if has_blobs:
         make_blobs_binary(inferred)
+    if table.members:
+        table.members.warn()
     _warn_of_rejects(inferred, format_)
     inferred.settings |= {key: value for key, value in file_keys.items() if key != "format"}
 
@@ -133,8 +186,7 @@ def _draft_feed(
     inferred.schema = Struct(tuple(fields))
     in_files = Struct(tuple(field for field in fields if not sample.from_paths.find(field.name)))
     arrival = Arrival() if changes else find_arrival(source, files, in_files)
-    name = source.selection.root.rstrip("/").rpartition("/")[2].partition(".")[0]
-    return FeedDraft(name, format_, changes, inferred, arrival)
+    return FeedDraft(_table_name(source), format_, changes, inferred, arrival)
 
 
 def _sample(

@@ -14,11 +14,10 @@ from icefeed.formats.changes import debezium, dms
 from icefeed.formats.csv import recognition
 from icefeed.formats.csv.exports import MYSQL
 from icefeed.formats.csv.recognition import DIALECT_KEY
+from icefeed.formats.proposals import Files
 from icefeed.formats.rows.sample import Sample
 from icefeed.logs import log
 from icefeed.schema.causes import quote_content
-from icefeed.storage.files import SourceFile
-from icefeed.storage.store import Stores
 
 _LOG_LINE = re.compile(r"\d\d:\d\d:\d\d\S*\s+\S+\s+\S|\b(INFO|WARN|WARNING|ERROR|DEBUG)\W* \S")
 
@@ -27,15 +26,13 @@ FileKeys = dict[str, Any]
 """Values by their keys below `source.file`, such as `csv.dialect`."""
 
 
-def export_settings(
-    tables: Mapping[str, Sequence[SourceFile]], stores: Stores
-) -> dict[str, FileKeys]:
+def export_settings(tables: Mapping[str, Files]) -> dict[str, FileKeys]:
     """Returns, for each table, the settings that it needs if a database exported it as text.
 
     One program is taken to have written them all, since a table without a null or an escape does
     not show its dialect, and one that is all text does not show whether it has a header.
     """
-    texts = {name: proposals.first_lines(files, stores) for name, files in tables.items()}
+    texts = {name: proposals.first_lines(files) for name, files in tables.items()}
     by_table = {name: recognition.export_settings(text) for name, text in texts.items()}
     exports = [settings for settings in by_table.values() if DIALECT_KEY in settings]
     if not exports:
@@ -61,20 +58,20 @@ def export_settings(
     return by_table
 
 
-def has_mysql_blobs(chosen: FileKeys, files: Sequence[SourceFile], stores: Stores) -> bool:
+def has_mysql_blobs(chosen: FileKeys, files: Files) -> bool:
     """Whether the files are MySQL's export of a table with binary columns."""
-    return chosen.get(DIALECT_KEY) == MYSQL and b"\\0" in proposals.first_lines(files, stores)
+    return chosen.get(DIALECT_KEY) == MYSQL and b"\\0" in proposals.first_lines(files)
 
 
-def format_settings(format_: str, files: Sequence[SourceFile], stores: Stores) -> FileKeys:
+def format_settings(format_: str, files: Files) -> FileKeys:
     """Returns what the format needs before a sample can be read: an encoding, row tag or sheet."""
     if format_ in ("csv", "json"):
-        return _encoding_settings(proposals.first_non_utf_8_lines(files, stores))
+        return _encoding_settings(proposals.first_non_utf_8_lines(files))
     if format_ in ("xml", "xlsx"):
         require(format_, "PATH")
     if format_ == "xml":
-        return {"xml.row_tag": proposals.propose_row_tag(files, stores) or "row"}
-    if format_ == "xlsx" and (sheet := proposals.propose_sheet(files, stores)):
+        return {"xml.row_tag": proposals.propose_row_tag(files) or "row"}
+    if format_ == "xlsx" and (sheet := proposals.propose_sheet(files)):
         log.warning(
             "Several sheets have cells. This config loads the largest, %s.", quote_content(sheet)
         )
@@ -111,7 +108,8 @@ def text_settings(sample: Sample, source: Source, encoding: str | None) -> FileK
     if width <= 3 and _are_mostly_log_lines(rows):
         log.warning("These are the lines of a log. To cut them into fields, add text.pattern.")
         return {"format": "text"}
-    if width == 1 and (widths := proposals.propose_widths(sample.files, source.stores, encoding)):
+    files = Files(sample.files, source.stores, source.options)
+    if width == 1 and (widths := proposals.propose_widths(files, encoding)):
         log.warning("The widths are where the first lines all have spaces. Check them.")
         return {"format": "text", "text.widths": widths}
     return {}

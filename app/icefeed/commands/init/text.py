@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,11 @@ from icefeed.formats.csv.recognition import DIALECT_KEY
 from icefeed.formats.rows.inference import Inferred
 from icefeed.logs import log, printable
 from icefeed.schema.types import BINARY, STRING, UUID, Array, Field, Map, Struct, Type, walk
+from icefeed.storage.files import SourceFile
+
+KEY_FILE_KEY = "pgp.key_file"
+PASSPHRASE_KEY = "pgp.passphrase"
+PASSPHRASE_VARIABLE = "PGP_PASSPHRASE"
 
 _TYPES_COMMENT = """\
 # The types are those that every sampled value fits. Check them before the first run.
@@ -61,6 +66,11 @@ _MAY_BE_FULL = (
 )
 _REPEATS = f"The newest export repeats the rows of the one before. {_MAY_BE_FULL}"
 _UNSET = "null"
+_NEEDS_A_KEY = (
+    "The files are encrypted with PGP. To draft their fields, run init again with --pgp-key-file, "
+    f"and any passphrase in {PASSPHRASE_VARIABLE}."
+)
+_FORMAT_IN_NAME = re.compile(r"\.(?:nd)?(json|parquet|orc|avro|xlsx|xml)l?\b")
 
 
 @dataclass(frozen=True)
@@ -205,6 +215,27 @@ def config_text(path: str, draft: FeedDraft) -> str:
     )
 
 
+def encrypted_config_text(path: str, name: str, files: Sequence[SourceFile]) -> str:
+    """Returns the config for files that cannot be sampled, since they need a key."""
+    log.warning("%s", _NEEDS_A_KEY)
+    named = filter(None, (_FORMAT_IN_NAME.search(file.name.lower()) for file in files))
+    source_lines = [
+        "file {",
+        f"  format = {next((match[1] for match in named), 'csv')}  # Guessed from the names.",
+        f"  path = {json.dumps(path)}",
+        f'  {KEY_FILE_KEY} = "private-key.asc"  # Remove it if the files have only a passphrase.',
+        f"  {PASSPHRASE_KEY} = ${{?{PASSPHRASE_VARIABLE}}}",
+        "}",
+        "schema = infer",
+    ]
+    return _ONE_FEED_TEMPLATE.format(
+        types=f"# {_NEEDS_A_KEY}",
+        source="\n  ".join(source_lines),
+        destination="\n  ".join([*_table_lines(name), _LINEAGE]),
+        production=_PRODUCTION,
+    )
+
+
 def _source_lines(path: str, draft: FeedDraft) -> Iterator[str]:
     yield "file {"
     yield f"  format = {draft.format}"
@@ -227,9 +258,13 @@ def _source_lines(path: str, draft: FeedDraft) -> Iterator[str]:
     yield "]"
 
 
-def _destination_lines(draft: FeedDraft) -> Iterator[str]:
+def _table_lines(name: str) -> Iterator[str]:
     yield "schema = default"
-    yield "table = " + (re.sub(r"[^a-z0-9]+", "_", draft.name.lower()).strip("_") or "files")
+    yield "table = " + (re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_") or "files")
+
+
+def _destination_lines(draft: FeedDraft) -> Iterator[str]:
+    yield from _table_lines(draft.name)
     if draft.changes:
         yield f"keys = [{draft.key}]" if draft.key else f"keys = []  # {_NO_KEY}{draft.columns}"
     if comment := draft.mode_comment:
@@ -288,4 +323,6 @@ def _can_be_written(field: Field) -> bool:
 
 
 def _setting_text(key: str, value: Any) -> str:
+    if key == PASSPHRASE_KEY:
+        return f"${{{PASSPHRASE_VARIABLE}}}"
     return str(value) if key == DIALECT_KEY else json.dumps(value)
