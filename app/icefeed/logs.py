@@ -18,7 +18,7 @@ log = logging.getLogger("icefeed")
 
 SECRET_KEYS = (
     r"secret|password|token|credential$|access.?key|(sse|encryption)\.key|external.?id"
-    r"|authorization|api.?key|account\.key|private.?key|webhook"
+    r"|authorization|api.?key|account\.key|private.?key|webhook|passphrase"
 )
 """A regular expression that finds the names of settings whose values are secret."""
 _SECRET_KEY = re.compile(SECRET_KEYS, re.IGNORECASE)

@@ -464,6 +464,9 @@ def _check_was_cleared(survey: Survey) -> None:
     survey.source.check_was_cleared(survey.stored.ledger if survey.stored else None)
 
 
-def draft_config(path: str) -> str:
-    """Returns a config for the files at this path, with the schema that a sample of them shows."""
-    return draft(path, lambda settings: Wiring(settings, None, Retry()).source())
+def draft_config(path: str, pgp_key_file: str | None = None) -> str:
+    """Returns a config for the files at this path, with the schema that a sample of them shows.
+
+    Encrypted files take `pgp_key_file`, a passphrase in the variable PGP_PASSPHRASE, or both.
+    """
+    return draft(path, lambda settings: Wiring(settings, None, Retry()).source(), pgp_key_file)

@@ -145,6 +145,7 @@ def _apply_rules(
     _hide_secrets_in(get_section(raw, "sftp"))
 
     file = ensure_section(source, "file")
+    _hide_secrets_in(get_section(file, "pgp"))
     may_infer = is_schema_optional or _is_inferred_by_default(source, file, spark_conf)
     schema_problems = source_keys.set_up_schema(source, may_infer=may_infer)
     listed_schema = None
@@ -233,9 +234,11 @@ def _with_absolute_paths(settings: Settings, folder: str) -> Settings:
         update = {key: absolute_path(path, folder) for key, path in paths.items() if path}
         return section.model_copy(update=update)
 
+    file = settings.source.file
+    file = file.model_copy(update={"pgp": with_paths(file.pgp, "key_file")})
     source = settings.source.model_copy(
         update={
-            "file": with_paths(settings.source.file, "path"),
+            "file": with_paths(file, "path"),
             "after_load": with_paths(settings.source.after_load, "to"),
         }
     )

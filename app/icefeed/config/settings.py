@@ -134,6 +134,13 @@ class XmlSettings(Section):
     row_tag: Name | None = None
 
 
+class PgpSettings(Section):
+    """The keys under `source.file.pgp`."""
+
+    key_file: Name | None = None
+    passphrase: Text | None = Field(default=None, repr=False)
+
+
 class FileSettings(Section):
     """The keys under `source.file`."""
 
@@ -141,6 +148,8 @@ class FileSettings(Section):
     path: Annotated[str | None, PlainValidator(values.source_path)] = None
     """With a queue, the path filters no events, and is None unless it is on the queue's cloud."""
     exclude: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = DEFAULT_EXCLUDE
+    members: Annotated[tuple[Name, ...], BeforeValidator(values.as_list)] = ()
+    pgp: PgpSettings = PgpSettings()
     header: Header = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
     max_files_per_trigger: PositiveInt = 10_000

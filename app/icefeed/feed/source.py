@@ -12,6 +12,7 @@ from icefeed.discovery.queue.queue import Queue
 from icefeed.discovery.spark_output import SparkOutputLog
 from icefeed.errors import AccessDenied
 from icefeed.extras import require
+from icefeed.formats.pgp.keys import PgpKey
 from icefeed.formats.plan import Deletes, FormatOptions, Policy, PythonTransform, ReadPlan
 from icefeed.formats.rows.inference import Inferred, infer
 from icefeed.formats.rows.sample import Sample, take_sample
@@ -184,6 +185,7 @@ def _deletes(settings: Settings) -> Deletes:
 
 def _format_options(file: FileSettings, queue: QueueSettings | None) -> FormatOptions:
     csv = file.csv
+    pgp = file.pgp
     records_path = file.json_options.records_path
     return FormatOptions(
         file.format,
@@ -194,6 +196,8 @@ def _format_options(file: FileSettings, queue: QueueSettings | None) -> FormatOp
         is_ragged=csv.ragged == "allow",
         records_path=tuple(records_path.removeprefix("$.").split(".")) if records_path else (),
         exclude=file.exclude,
+        members=file.members,
+        pgp=PgpKey(pgp.key_file, pgp.passphrase) if pgp.key_file or pgp.passphrase else None,
         **file.text.model_dump(),
         **file.xlsx.model_dump(),
         **file.xml.model_dump(),
