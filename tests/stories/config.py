@@ -2,7 +2,9 @@
 
 from dataclasses import asdict, dataclass, field
 
+from tests.formats.test_compression import zipped
 from tests.stories.records import FILTERED, REFUSED
+from tests.support.pgp import encrypted, sender
 
 # What arrives, the mode, and on_overwrite.
 _WITHOUT_KEYS = [
@@ -29,6 +31,9 @@ _MERGES = [
     ("files", "history of snapshots", None),
     ("folders", "upsert of snapshots", None),
 ]
+
+PACKINGS = [None] * 12 + ["zip", "pgp", "zip in pgp"]
+"""The stories take these in turn."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,8 @@ class Config:
     """The table of each feed. The feed `b` reads each row's `twin`, so it has ids of its own."""
     partitioned: bool
     merge: Merge | None
+    packing: str | None = None
+    """How the producer sends each file: as a `zip` with a README, as `pgp`, or as `zip in pgp`."""
     is_widened: bool = False
     excluded: str | None = None
     with_decimals: set = field(default_factory=set)
@@ -91,6 +98,12 @@ class Config:
     def has_folders(self):
         return self.arrivals != "files"
 
+    def packed(self, data):
+        """Returns the file in which the producer sends these lines."""
+        if "zip" in (self.packing or ""):
+            data = zipped({"README": "Dear partner", "rows.json": data})
+        return encrypted(data) if "pgp" in (self.packing or "") else data
+
     def describe(self):
         return ", ".join(f"{key} = {value}" for key, value in asdict(self).items() if value)
 
@@ -105,6 +118,10 @@ class Config:
         }
         if self.on_overwrite:
             keys["source.file.on_overwrite"] = self.on_overwrite
+        if "zip" in (self.packing or ""):
+            keys["source.file.members"] = ["*.json"]
+        if "pgp" in (self.packing or ""):
+            keys["source.file.pgp"] = asdict(sender().key())
         if self.excluded:
             keys["source.file.exclude"] = [self.excluded]
         if self.arrivals == "folders":

@@ -32,7 +32,7 @@ class Content:
 class Producer:
     """Sends JSON lines, as single files or as deliveries with a marker or a manifest."""
 
-    def __init__(self, place, has_manifests, tell, draw_records):
+    def __init__(self, place, has_manifests, tell, draw_records, packed):
         self.place = place
         self.source = "in"
         self.contents = []
@@ -42,6 +42,7 @@ class Producer:
         self._has_manifests = has_manifests
         self._tell = tell
         self._draw_records = draw_records
+        self._packed = packed
         self._ids = count(1)
 
     def present(self):
@@ -60,6 +61,7 @@ class Producer:
         data = "".join(json.dumps(row) + "\n" for row in rows).encode()
         if quality == "broken":
             data, ids, records = f"not JSON {ids[0]}\n".encode(), [], []
+        data = self._packed(data)
         self._take_back(lambda content: content.name == name)
         content = Content(name, data, frozenset(ids), records, self.step)
         content.seconds = self._write(name, data, is_backdated)

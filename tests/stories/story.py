@@ -15,7 +15,7 @@ import time_machine
 
 import icefeed
 from icefeed import hooks
-from tests.stories.config import draw_config
+from tests.stories.config import PACKINGS, draw_config
 from tests.stories.laws import Command, Laws
 from tests.stories.places import Bucket, Disk
 from tests.stories.producer import Producer
@@ -64,11 +64,14 @@ class Story:
         project = self.home / "project"
         (project / "in").mkdir(parents=True)
         self.config = draw_config(self.random)
+        self.config.packing = PACKINGS[number % len(PACKINGS)]
         place = Bucket(moto, has_queue) if moto else Disk(project)
         has_deletes = self.config.is_keyed and self.config.merge.has_delete_when
         self._records = RecordSource(self.random, has_deletes)
         has_manifests = self.config.arrivals == "manifests"
-        self.producer = Producer(place, has_manifests, self.told.append, self.draw_records)
+        self.producer = Producer(
+            place, has_manifests, self.told.append, self.draw_records, self.config.packed
+        )
         self.tables = Tables(project, way, spark)
         self._until.callback(self.tables.close)
         self.laws = Laws(self.config, self.producer, self.tables)
