@@ -167,6 +167,7 @@ def drafted_rows(text):
         (["README.txt", "orders.csv"], ["*.csv"]),
         (["letter.txt", "spec.pdf", "dt=1/orders.csv"], ["*.csv"]),
         (["users_2026-01-05.csv", "orders_2026-01-05.csv"], ["orders_*.csv"]),
+        (["users/part-0.csv", "orders/part-0.csv"], ["/orders/part-*.csv"]),
         (["orders.csv"], None),
     ],
 )
@@ -174,7 +175,7 @@ def test_init_proposes_the_members_of_the_largest_table(lone_feed, names, globs)
     def content(name):
         if "orders" in name:
             return "id,item\n1,saw\n2,nail\n"
-        return "name,city\nAl,Ur\n" if "users" in name else "Dear partner\n" * 9
+        return "name,city\nAl,Ur\n" if "users" in name else "Dear partner,\nhello\n" * 9
 
     lone_feed.write("a.zip", zipped({name: content(name) for name in names}))
     text = icefeed.draft_config(str(lone_feed.source))

@@ -8,7 +8,7 @@ from itertools import islice
 from icefeed.config.folders import escape_glob
 from icefeed.errors import BrokenFile
 from icefeed.formats import proposals
-from icefeed.formats.archives.rules import README
+from icefeed.formats.archives.rules import README, is_matched
 from icefeed.formats.bytes.compression import FileMember
 from icefeed.formats.bytes.streams import PeekedStream, read_fully
 from icefeed.logs import log
@@ -62,9 +62,17 @@ class _Member:
     def is_document(self) -> bool:
         return bool(README.search(self.name) or _DOCUMENT.search(self.name))
 
+    @property
+    def may_be_a_note(self) -> bool:
+        return (
+            self.format == "csv"
+            and _ending(self.name).lower() in ("", ".txt")
+            and len(self.columns) < 3
+        )
+
     def is_like(self, other: "_Member") -> bool:
         """Whether the two seem to hold rows of one table."""
-        if _glob(self.name) == _glob(other.name):
+        if _glob(self.path) == _glob(other.path):
             return True
         if (self.format, _ending(self.name)) != (other.format, _ending(other.name)):
             return False
@@ -80,8 +88,8 @@ def propose_members(files: proposals.Files) -> MemberChoice | None:
     data = [member for member in members if member.format and not member.is_document]
     if not data:
         return None
-    # A note for people has no columns, and may well be longer than a day's rows.
-    largest = max(data, key=lambda member: (len(member.columns) != 1, member.size))
+    # A note for people may well be longer than a day's rows.
+    largest = max(data, key=lambda member: (not member.may_be_a_note, member.size))
     chosen = [member for member in data if member.is_like(largest)]
     others = [member for member in members if member not in chosen]
     if not others:
@@ -93,11 +101,14 @@ def propose_members(files: proposals.Files) -> MemberChoice | None:
 
 
 def _globs(chosen: list[_Member], others: list[_Member]) -> list[str]:
-    """Returns the widest globs that tell the two apart: by their endings, or else their names."""
+    """Returns the widest globs that tell the two apart: by their endings, names or paths."""
     endings = {_ending(member.name) for member in chosen}
     if "" not in endings and endings.isdisjoint(_ending(member.name) for member in others):
         return sorted(f"*{escape_glob(ending)}" for ending in endings)
-    return sorted({_glob(member.name) for member in chosen})
+    by_name = tuple(sorted({_glob(member.name) for member in chosen}))
+    if not any(is_matched(member.path, by_name) for member in others):
+        return list(by_name)
+    return sorted({f"/{_glob(member.path.removeprefix('./'))}" for member in chosen})
 
 
 def _describe(member: FileMember) -> _Member | None:
