@@ -126,3 +126,12 @@ def test_files_that_bring_their_own_validity_make_no_history(feed):
     feed.send_records("2.json", {"id": 1, "at": 2, "_valid_from": 1, "_valid_to": 3})
     feed.run()
     assert feed.by_id("_valid_to") == {1: 3}
+
+
+def test_a_job_without_deletes_respects_those_of_another_job(keyed):
+    keyed.send_records("1.json", *({"id": id_, "at": 5, "note": "gone"} for id_ in (1, 2)))
+    keyed.run(DELETES)
+    (keyed.source / "1.json").unlink()
+    keyed.set("name = backfill", "source.file.include_existing = true")
+    load(keyed, "2.json", (1, 1, 3, "late"), (2, 1, 7, "newer"))
+    assert notes(keyed) == ["newer"]

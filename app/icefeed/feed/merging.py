@@ -20,7 +20,7 @@ from icefeed.feed.shards import has_shards, note_source_tables
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.ledger.entries import REBUILD
 from icefeed.ledger.protocol import StagedRows
-from icefeed.ledger.tables import deletes_schema
+from icefeed.ledger.tables import deletes_schema, find_deletes
 from icefeed.merge.remembered import KIND, TRUNCATION, RememberedRows
 from icefeed.merge.rules import MergeRules, Retried
 from icefeed.schema.growth import grown
@@ -116,7 +116,8 @@ def stage_merge(
     counts = MergeCounts()
     rows = merger.stage_change(rules, remembered, counts)
     side_tables = {}
-    if remembered and (staged := merger.stage_remembered(rules, remembered)):
+    adds_keys = merged_by.remembers_keys
+    if remembered and adds_keys and (staged := merger.stage_remembered(rules, remembered)):
         side_tables[remembered.table] = staged
     return StagedRows(results, rows, side_tables, counts)
 
@@ -221,10 +222,10 @@ def _with_shards(rules: MergeRules, staging: Staging, pieces: Sequence[PieceRece
 
 def _open_remembered(staging: Staging, rules: MergeRules, merged_by: MergedBy) -> Remembered | None:
     """Returns `<table>_deletes` with the columns that this merge needs, if it has a use for it."""
-    table = staging.tables.deletes
+    table = staging.tables.deletes if merged_by.remembers_keys else _deletes_of_others(staging)
     settings = staging.columns.settings
     destination = settings.destination
-    if not (table and merged_by.remembers_keys and merged_by.order):
+    if not (table and merged_by.order):
         return None
     suffix = generation_suffix(staging.tables.destination.properties())
     key_members = [key.member for key in merged_by.keys]
@@ -250,6 +251,16 @@ def _open_remembered(staging: Staging, rules: MergeRules, merged_by: MergedBy) -
         oldest_micros=oldest_delete_micros(destination),
     )
     return Remembered(table, rows)
+
+
+def _deletes_of_others(staging: Staging) -> Table | None:
+    """Returns `<table>_deletes` for an upsert that removes no rows itself, if there is one."""
+    destination = staging.columns.settings.destination
+    # A snapshot alone says which keys exist, and a rebuild starts without deletes.
+    if destination.mode != "upsert" or destination.delete_missing or staging.plan.action == REBUILD:
+        return None
+    # Another job may have created it since this one started.
+    return staging.tables.deletes or find_deletes(staging.tables.catalog, destination)
 
 
 def _with_truncation(rules: MergeRules, remembered: Remembered) -> MergeRules:

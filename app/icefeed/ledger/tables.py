@@ -163,12 +163,17 @@ def find_tables(
     return found
 
 
+def find_deletes(catalog: Catalog, settings: DestinationSettings) -> Table | None:
+    """Opens `<table>_deletes`, unless it is missing or is a user's table that has this name."""
+    state, stem = locate_state_tables(catalog, settings)
+    deletes = state.find(stem + DELETES)
+    return deletes if deletes and _VERSION_KEY in deletes.properties() else None
+
+
 def _open_tables(catalog: Catalog, settings: DestinationSettings) -> FoundTables:
     state, stem = locate_state_tables(catalog, settings)
     # Against the order of creation, so that another driver's start never looks like a drop.
-    deletes = state.find(stem + DELETES)
-    if deletes and _VERSION_KEY not in deletes.properties():
-        deletes = None  # It is a user's table that happens to have this name.
+    deletes = find_deletes(catalog, settings)
     ledger = state.find(stem + LEDGER)
     rejects = state.find(stem + REJECTS)
     destination = catalog.find(settings.table)

@@ -160,7 +160,8 @@ def _after_load_statements(
 def _table_statements(settings: Settings, partition: str) -> Iterator[Statement]:
     """Yields what it takes to write the table, its side tables and the checkpoint."""
     suffixes = ["", LEDGER, REJECTS]
-    if settings.destination.remembers_keys:
+    # Any upsert reads the deletes of the table's other jobs.
+    if settings.destination.remembers_keys or settings.destination.mode == "upsert":
         suffixes.append(DELETES)
     location = (settings.destination.location or "").rstrip("/")
     urls = [location + suffix for suffix in suffixes] + [settings.checkpoint_location or ""]
