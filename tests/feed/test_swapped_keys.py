@@ -78,3 +78,12 @@ def test_a_swapped_row_keeps_its_own_large_value_in_an_update(feed):
     swap = database.inserts(a=1, b=2) + database.moves(SWAP)
     load(feed, [*swap, database.begin().event("u", 2, PLACEHOLDER)])
     assert live_rows(feed) == {1: "b", 2: "a"}
+
+
+def test_a_late_truncation_shows_that_an_insert_had_found_its_key_free(feed):
+    database = Database()
+    first = database.inserts(a=1)
+    truncation = database.begin().event("t", 1, None) | {"before": None, "after": None}
+    short_lived = [database.begin().event("c", 1, "b"), database.event("d", 1, "b")]
+    load(feed, first + short_lived + database.inserts(c=2), [truncation])
+    assert live_rows(feed) == {2: "c"}

@@ -63,7 +63,10 @@ class MergeRules:
     truncated_at: str | None = None
     """The order of the latest truncation of the source's table. Whatever is older is gone."""
     is_truncating: bool = False
-    """Whether that truncation is in this batch, so that the table may still have older rows."""
+    """Whether that truncation is in this batch, so that the table may still have older rows.
+
+    The merge then needs every remembered delete too: one may have been taken for such a row's.
+    """
     has_shards: bool = False
     """Whether the records are of several shards, of which only one may have been truncated."""
     retried: Retried = Retried()

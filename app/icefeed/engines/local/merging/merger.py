@@ -158,23 +158,21 @@ class LocalMerger:
         return files, scan_files(self._engine, scan, files, self._table.stores, self._folder)
 
     def _scan_remembered(self, rules: MergeRules, remembered: Remembered | None) -> Spool:
-        """Spools what `<table>_deletes` has of the batch's keys."""
+        """Spools what `<table>_deletes` has of the batch's keys, or of all for a truncation."""
         if remembered is None or not remembered.table.has_rows():
             return Spool(rules.remembered_schema)
         table = _local(remembered.table)
         rows = remembered.rows
-        key = rows.schema.by_name[rows.key_column].type
-        assert isinstance(key, Struct)
-        members = zip(rows.key_members, rules.keys, strict=True)
-        key_fields = [replace(key.by_name[member], name=name) for member, name in members]
-        files = with_possible_keys(table.files(), self._key_filter, key_fields)
-        scan = Scan(
-            rows.columns_to_read,
-            rules.remembered_schema,
-            rules.keys,
-            self._key_filter,
-            convert=partial(rows.to_keys, rules),
-        )
+        to_keys = partial(rows.to_keys, rules)
+        scan = Scan(rows.columns_to_read, rules.remembered_schema, rules.keys, convert=to_keys)
+        files: Files = table.files()
+        if not rules.is_truncating:
+            key = rows.schema.by_name[rows.key_column].type
+            assert isinstance(key, Struct)
+            members = zip(rows.key_members, rules.keys, strict=True)
+            key_fields = [replace(key.by_name[member], name=name) for member, name in members]
+            scan = replace(scan, key_filter=self._key_filter)
+            files = with_possible_keys(files, self._key_filter, key_fields)
         return scan_files(self._engine, scan, files, table.stores, self._folder)
 
     def _kept_keys(self, rules: MergeRules) -> Spool:

@@ -90,7 +90,8 @@ def _select_lines(task: MergeTask, kind: str, names: dict[str, str], has_few_key
     values = ", ".join(f"{row if other == kind else 'NULL'} AS {quoted(other)}" for other in names)
     selected = f"xxhash64({', '.join(keys)}) AS {HASH}, {values} FROM {names[kind]} t"
 
-    if kind == STORED and task.rules.reads_all_keys:
+    rules = task.rules
+    if (kind == STORED and rules.reads_all_keys) or (kind == REMEMBERED and rules.is_truncating):
         return f"SELECT {selected} WHERE {' AND '.join(f'{key} IS NOT NULL' for key in keys)}"
     if kind in (STORED, REMEMBERED):
         pairs = zip(keys, key_fields, strict=True)
