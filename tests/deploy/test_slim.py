@@ -138,6 +138,7 @@ def test_the_local_engine_loads_and_corrects_the_same_rows(run, tmp_path):
         "reload feeds.conf --feed default.avro 1.avro": 3,
         "rebuild feeds.conf --feed default.csv": 0,
         "maintain feeds.conf --feed default.csv": 0,
+        "erase feeds.conf --feed default.csv id 7 --yes": 0,
         "verify feeds.conf": 0,
         "show feeds.conf --feed default.parquet --json": 0,
     }
