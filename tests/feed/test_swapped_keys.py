@@ -87,3 +87,17 @@ def test_a_late_truncation_shows_that_an_insert_had_found_its_key_free(feed):
     short_lived = [database.begin().event("c", 1, "b"), database.event("d", 1, "b")]
     load(feed, first + short_lived + database.inserts(c=2), [truncation])
     assert live_rows(feed) == {2: "c"}
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+@pytest.mark.parametrize(("loaded_id", "repeats"), [(2, 1), (1, 2)], ids=["loaded", "resent"])
+def test_a_move_that_dms_repeats_spares_no_row_from_the_next(feed, loaded_id, repeats, is_cut):
+    feed.set("source { changes = dms, file.format = csv }")
+    feed.write("LOAD00000001.csv", f"at,id,note\n2026-01-05 09:59:00,{loaded_id},a\n")
+    for minute, move in enumerate([*["2,a,1"] * repeats, "3,b,2"]):
+        if is_cut:
+            feed.run()
+        row = f"U,2026-01-05 10:0{minute}:00,{move}"
+        feed.write(f"20260105-100{minute}00000.csv", f"Op,at,id,note,BI_id\n{row}\n")
+    feed.run()
+    assert live_rows(feed) == {3: "b"}

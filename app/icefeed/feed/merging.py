@@ -164,6 +164,7 @@ def _rules(
         takes_snapshots=destination.delete_missing,
         truncated_at=max(truncations, default=None),
         is_truncating=bool(truncations),
+        has_key_changes=any(piece.findings.has_key_changes for piece in pieces),
         retried=_retried(staging),
     )
     if destination.mode == "history":

@@ -318,6 +318,8 @@ class Findings:
     """The full names of the tables that Debezium's events are of."""
     truncated_at: str | None = None
     """The order of the last event in a change file that truncates its table."""
+    has_key_changes: bool = False
+    """Whether an update of DMS gives its row another key."""
 
     def begin_member(self, member: str | None) -> None:
         """Moves on to another member, and forgets what held only for the last one."""

@@ -69,6 +69,8 @@ class MergeRules:
     """
     has_shards: bool = False
     """Whether the records are of several shards, of which only one may have been truncated."""
+    has_key_changes: bool = False
+    """Whether an update of DMS gives its row another key. It is compared with that key's row."""
     retried: Retried = Retried()
 
     @property
@@ -95,7 +97,7 @@ class MergeRules:
     def stored_columns(self) -> Struct:
         """The columns that the merge needs of a stored row."""
         keeps_values = self.is_partial or self.deleted_flag or self.changes == "debezium"
-        if self.mode == "history" or keeps_values or self.has_update_when:
+        if self.mode == "history" or keeps_values or self.has_update_when or self.has_key_changes:
             return self.table
         names = set(self.keys)
         if self.mode == "upsert":

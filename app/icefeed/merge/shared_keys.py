@@ -4,13 +4,15 @@ While a statement swaps or shifts keys, two rows share a key: one has taken it, 
 it only later. So a delete spares a row that took the key in the same transaction, if either holds:
 
 - their marks (formats/changes/handovers.py) show that the delete is of a row with other values;
-- the row took the key from another one, for which no delete has come.
+- the row took the key from another one, for which no delete has come. DMS may repeat a change, so
+  there it takes other values to show that it was another row.
 
 The latter only seems so if that delete is late. The row's order therefore records since when the
 key seems shared, and if such a delete does come, the delete that had spared the row applies.
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -41,6 +43,7 @@ _SHARING = " ~["
 """Begins the JSON at the end of a stored order that holds a `_Sharing`."""
 _DMS_TRANSACTION = timedelta(minutes=5)
 """How far apart two changes of DMS may be, and still be taken for one transaction."""
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:")
 
 
 class _Change(NamedTuple):
@@ -87,14 +90,6 @@ class _Row:
             return True
         return self.shared_since is not None and _count_events([*self.spared_by, delete]) == 1
 
-    def replaced_by(self, change: _Change) -> "_Row":
-        """Returns the key's row after an insert or update."""
-        takes_key = Handover.of(change.order).direction == IN
-        is_new = not _is_sent_again(change.order, self.change.order)
-        if takes_key and (is_new or self.shared_since is not None):
-            return _Row(change, shared_since=self.shared_since or self.change.order)
-        return _Row(change)
-
 
 def without_sparing_deletes(timeline: Timeline, given: KeyRows) -> KeyRows | None:
     """Returns what to merge in place of `given`, or None if no key can be shared."""
@@ -137,7 +132,7 @@ class _Edits:
                 if change == stored:
                     row = _Row(change, self._still_shared_since(change, sharing, changes))
                 else:
-                    row = row.replaced_by(change) if row else _Row(change)
+                    row = self._replaced(row, change) if row else _Row(change)
             elif row and row.is_spared_by(change):
                 row.spared_by.append(change)
                 self._sparing.append(change)
@@ -161,6 +156,31 @@ class _Edits:
             stored=with_texts(given.stored, CHANGE_ORDER.name, dict.fromkeys(self._unordered_rows)),
             remembered=given.remembered.filter(~pc.field(ORDER).isin(orders)),
         )
+
+    def _replaced(self, row: _Row, change: _Change) -> _Row:
+        """Returns the key's row after an insert or update."""
+        if Handover.of(change.order).direction != IN:
+            return _Row(change)
+        if row.shared_since is None and self._is_repeated(change, row.change):
+            return _Row(change)
+        return _Row(change, shared_since=row.shared_since or row.change.order)
+
+    def _is_repeated(self, change: _Change, earlier: _Change) -> bool:
+        """Whether a change has come before, so that the row which it finds may be its own."""
+        if change.order == earlier.order:
+            return True
+        if self._rules.changes == "dms":
+            return _are_alike(self._values_of(change), self._values_of(earlier))
+        return "" < _place_in_log(change.order) <= _place_in_log(earlier.order)
+
+    def _values_of(self, change: _Change) -> dict[str, str]:
+        """Returns as text the values that a record or a stored row has from its file."""
+        if change.record != NONE:
+            (row,) = self._timeline.records.slice(change.record, 1).to_pylist()
+        else:
+            (row,) = self._timeline.stored.slice(change.stored_row, 1).to_pylist()
+        names = (name for name in self._rules.written if name not in self._rules.own_columns)
+        return {name: str(row[name]) for name in names if row.get(name) not in (None, "")}
 
     def _sharing_of(self, stored: _Change | None) -> _Sharing:
         if stored is None:
@@ -281,9 +301,10 @@ def _count_events(changes: Iterable[_Change]) -> int:
     return len({place if " " in place else order for place, order in places})
 
 
-def _is_sent_again(order: str, order_of_row: str) -> bool:
-    """Whether a change has come before, so that the row which it finds may be its own."""
-    return order == order_of_row or "" < _place_in_log(order) <= _place_in_log(order_of_row)
+def _are_alike(one: dict[str, str], other: dict[str, str]) -> bool:
+    """Whether two rows agree where both have a value, but for one time, which DMS may have set."""
+    differing = [value for name, value in one.items() if other.get(name, value) != value]
+    return len(differing) <= 1 and all(map(_TIME.match, differing))
 
 
 def _place_in_log(order: str) -> str:

@@ -241,6 +241,7 @@ class DmsDecoder:
             row = {name: value for name, value in row.items() if name not in left_out}
         changes = [(op, row, order)]
         if op == "U" and (old_row := self._key_columns.implied_delete(before, row)):
+            self._findings.has_key_changes = True
             changes = [
                 ("D", old_row, order + OUT + UNKNOWN_TRANSACTION),
                 (op, row, order + IN + UNKNOWN_TRANSACTION),
