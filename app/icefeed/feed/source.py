@@ -15,6 +15,7 @@ from icefeed.extras import require
 from icefeed.formats.pgp.keys import PgpKey
 from icefeed.formats.plan import Deletes, FormatOptions, Policy, PythonTransform, ReadPlan
 from icefeed.formats.rows.inference import Inferred, infer
+from icefeed.formats.rows.merge_fields import MergeFields
 from icefeed.formats.rows.sample import Sample, take_sample
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.skips import HIDDEN_NAME, OUTSIDE_PATH, UNCOMMITTED
@@ -74,6 +75,10 @@ class Source:
         )
         self._path_pattern = source.file.path_pattern
         self._overlay = source.overlay
+        configured = source.declared if isinstance(source.declared, Struct) else source.overlay
+        self._merge_fields = MergeFields(
+            settings.destination.keys, settings.destination.order_by, configured or Struct(())
+        )
         self._path_has_files = False
 
     def check(self) -> None:
@@ -162,12 +167,21 @@ class Source:
 
     def infer(self, files: Sequence[SourceFile]) -> Struct | None:
         """Returns the fields of a new table, as these files and `source.fields` give them."""
-        inferred = self.inferred(self.sample(files))
+        sample = self.sample(files)
+        inferred = self.inferred(sample)
         if inferred is None:
             return None
         # A table cannot remember a format, so each file's own values will have to show it.
         schema = Struct(tuple(replace(field, format=None) for field in inferred.schema.fields))
-        return apply_overlay(schema, self._overlay) if self._overlay else schema
+        if self._overlay:
+            schema = apply_overlay(schema, self._overlay)
+        return self._merge_fields.with_text_keys(self.with_text_keys(schema), sample.from_paths)
+
+    def with_text_keys(self, schema: Struct) -> Struct:
+        """Makes strings of the inferred keys with fractions, unless the files call them numbers."""
+        if self.options.changes or self.options.format not in ("csv", "text", "xml"):
+            return schema
+        return self._merge_fields.with_text_keys(schema, among=schema)
 
 
 def _deletes(settings: Settings) -> Deletes:

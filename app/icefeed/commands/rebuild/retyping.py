@@ -83,7 +83,7 @@ class Retyper:
             )
             if wider == schema:
                 present = {name for trial in trials for name in trial.present}
-                return Fitted(schema, present)
+                return Fitted(self._source.with_text_keys(schema), present)
             schema = wider
 
     def _run_trials(self, read: Callable[[Piece], Trial], pieces: Sequence[Piece]) -> list[Trial]:
