@@ -16,6 +16,7 @@ from icefeed.feed.engine import Engine
 from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.merged_by import check_merge_config
 from icefeed.feed.schema.opening import (
+    check_order,
     check_partitions,
     columns_for,
     columns_without_spark,
@@ -211,7 +212,9 @@ def try_start(survey: Survey) -> None:
         raise no_table_error(name)
     records = columns.records(None) or source.infer(list(source.selection.files(source.store)))
     if records:
-        check_partitions(settings, columns.planned_schema(None, records))
+        schema = columns.planned_schema(None, records)
+        check_partitions(settings, schema)
+        check_order(settings, schema, records)
 
 
 def _inspection_without_table(settings: Settings, name: str) -> Inspection:

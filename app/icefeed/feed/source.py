@@ -175,6 +175,7 @@ class Source:
         schema = Struct(tuple(replace(field, format=None) for field in inferred.schema.fields))
         if self._overlay:
             schema = apply_overlay(schema, self._overlay)
+        schema = self._merge_fields.with_order_judged(schema, sample)
         return self._merge_fields.with_text_keys(self.with_text_keys(schema), sample.from_paths)
 
     def with_text_keys(self, schema: Struct) -> Struct:

@@ -166,6 +166,8 @@ class Field:
     icefeed chose the type, and only on a scalar."""
     awaited: bool = False
     """Whether the sample had no value for it. Its type is then a stand-in, and it has no column."""
+    missorts: bool = dataclasses.field(default=False, compare=False)
+    """Whether it is `order_by`, and the sample has made it a string that may sort wrongly."""
     default: Any = dataclasses.field(default=None, compare=False)
     """The table's default, for a record that lacks the field. It may be the present time."""
 

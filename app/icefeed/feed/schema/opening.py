@@ -28,7 +28,7 @@ from icefeed.ledger.tables import (
 )
 from icefeed.logs import log
 from icefeed.schema.growth import describe_changes
-from icefeed.schema.types import Struct
+from icefeed.schema.types import STRING, Struct
 from icefeed.storage.files import SourceFile, is_in_table_bucket
 from icefeed.tables.marker import CREATED_KEY, generation_suffix
 from icefeed.tables.partitions import partition_fields, with_ids
@@ -148,6 +148,21 @@ def check_partitions(settings: Settings, schema: Struct) -> None:
                 raise ConfigError.at("destination.partitions", problem)
 
 
+def check_order(settings: Settings, schema: Struct, records: Struct | None) -> None:
+    """Raises if a new table would be ordered by text that may not sort as its values do."""
+    name = settings.destination.order_by or ""
+    sampled = records.path_to(name) if records else None
+    planned = schema.path_to(name)  # A transform may have given it another type.
+    if sampled and sampled[-1].missorts and planned and planned[-1].type == STRING:
+        raise ConfigError.at(
+            "destination.order_by",
+            f"the files' values of {name!r} show no type but text, and as text an older record "
+            "could sort last. Give the field a type in source.fields, such as timestamp, bigint, "
+            "or date with a `format`, and add texts that mean null to its `null_values`. If the "
+            "values do sort as text, give it the type string.",
+        )
+
+
 def is_maintained(settings: Settings, table: Table) -> bool:
     """Whether the job looks after the table in the background."""
     enabled = settings.destination.maintenance.enabled
@@ -180,6 +195,7 @@ def _create_destination(
 ) -> Table:
     schema = columns.planned_schema(None, records)
     check_partitions(settings, schema)
+    check_order(settings, schema, records)
     properties = settings.destination.properties | inferred_properties(schema, records)
     with_properties = settings.destination.model_copy(update={"properties": properties})
     return create_destination(catalog, with_properties, schema)
