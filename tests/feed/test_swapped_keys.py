@@ -101,3 +101,15 @@ def test_a_move_that_dms_repeats_spares_no_row_from_the_next(feed, loaded_id, re
         feed.write(f"20260105-100{minute}00000.csv", f"Op,at,id,note,BI_id\n{row}\n")
     feed.run()
     assert live_rows(feed) == {3: "b"}
+
+
+@pytest.mark.parametrize("is_primary", [False, True])
+def test_a_row_that_the_users_own_order_cannot_spare_is_rejected(feed, is_primary):
+    database = Database(is_primary)
+    inserts = database.inserts(a=1, b=2)
+    load(feed.set("destination.order_by = _source_modified_at"), inserts, database.moves(SWAP))
+    assert feed.by_id("note") == {1: "b"}
+    ((reason,),) = feed.rejects("reason")
+    assert "remove destination.order_by and run `icefeed rebuild`" in reason
+    feed.set("destination.order_by = _change_order").rebuild()
+    assert live_rows(feed) == {1: "b", 2: "a"}

@@ -22,7 +22,7 @@ class KeyRows:
     records: pa.Table
     """The written columns in the table's types, POSITION and IS_DELETE. No key is null.
 
-    Other columns are only shown to `update_when`.
+    Other columns are only shown to `update_when`, but for the marks in `_change_order`.
     """
     stored: pa.Table
     """The table's rows, with at least the rules' `stored_columns`."""

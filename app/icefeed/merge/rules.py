@@ -90,6 +90,7 @@ class MergeRules:
             or self.retried.files
             or self.is_partial
             or self.has_update_when
+            or self.has_key_changes
             or self.changes == "debezium"
         )
 

@@ -14,7 +14,7 @@ key seems shared, and if such a delete does come, the delete that had spared the
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import NamedTuple
@@ -35,7 +35,8 @@ from icefeed.merge.arrays import (
 )
 from icefeed.merge.change import KeyRows
 from icefeed.merge.rules import ORDER
-from icefeed.merge.timeline import Timeline
+from icefeed.merge.timeline import Objection, Timeline
+from icefeed.schema.causes import RejectCode
 from icefeed.schema.own_columns import CHANGE_ORDER
 from icefeed.worker.positions import IS_DELETE, POSITION
 
@@ -80,12 +81,10 @@ class _Row:
     spared_by: list[_Change] = field(default_factory=list)
 
     def is_spared_by(self, delete: _Change) -> bool:
+        if not _is_handover(self.change.order, delete.order):
+            return False
         taking = Handover.of(self.change.order)
         leaving = Handover.of(delete.order)
-        if (taking.direction, leaving.direction) != (IN, OUT):
-            return False
-        if not _are_of_one_transaction(self.change.order, delete.order):
-            return False
         if taking.digests and not leaving.digests <= taking.digests:
             return True
         return self.shared_since is not None and _count_events([*self.spared_by, delete]) == 1
@@ -103,6 +102,27 @@ def without_sparing_deletes(timeline: Timeline, given: KeyRows) -> KeyRows | Non
     for changes in changes_by_key.values():
         edits.follow(changes)
     return edits.applied_to(given)
+
+
+def unspared_rows(timeline: Timeline) -> Iterator[Objection]:
+    """Objects to the records whose rows a delete would spare, but for the user's own `order_by`."""
+    rules = timeline.rules
+    has_marks = rules.changes and CHANGE_ORDER.name in timeline.records.column_names
+    if not has_marks or tuple(rules.order) == (CHANGE_ORDER.name,):
+        return
+    orders = column(timeline.records, CHANGE_ORDER.name)
+    is_first = differs_from_previous(timeline.keys)
+    has_live_row = np.isin(timeline.stored_rows, np.flatnonzero(~timeline.stored_is_flagged))
+    finds_row = np.where(is_first, has_live_row, ~np.roll(timeline.deletes, 1))
+    is_last = np.roll(is_first, -1)
+    is_lost = contain(orders, IN) & finds_row & timeline.applies & ~is_last
+    for record in np.flatnonzero(is_lost).tolist():
+        is_lost[record] = _is_handover(orders[record].as_py(), orders[record + 1].as_py() or "")
+    reason = (
+        "it takes a key that another row seems to leave only afterwards, as in a swap; remove "
+        "destination.order_by and run `icefeed rebuild`, or send the row again"
+    )
+    yield Objection(is_lost, reason, RejectCode.AMBIGUOUS)
 
 
 class _Edits:
@@ -280,7 +300,10 @@ def _with_sharing(order: str, sharing: _Sharing) -> str:
     return order + _SHARING + json.dumps(sharing, separators=(",", ":")).removeprefix("[")
 
 
-def _are_of_one_transaction(earlier: str, later: str) -> bool:
+def _is_handover(earlier: str, later: str) -> bool:
+    """Whether a row takes a key, and then one leaves it in the same transaction."""
+    if (Handover.of(earlier).direction, Handover.of(later).direction) != (IN, OUT):
+        return False
     transaction = Handover.of(earlier).transaction
     if not transaction or transaction != Handover.of(later).transaction:
         return False

@@ -23,7 +23,7 @@ from icefeed.merge.change import Change, KeyRows, Question, UpdateWhen
 from icefeed.merge.folding import Fold
 from icefeed.merge.overtaken import overtaken_records
 from icefeed.merge.rules import MergeRules
-from icefeed.merge.shared_keys import without_sparing_deletes
+from icefeed.merge.shared_keys import unspared_rows, without_sparing_deletes
 from icefeed.merge.timeline import Objection, Timeline
 from icefeed.schema.causes import RejectCode
 
@@ -51,9 +51,8 @@ def upsert(rules: MergeRules, given: KeyRows, update_when: UpdateWhen | None) ->
         given = edited
         timeline = Timeline(rules, given)
     late_values = kept_values.LateValues(timeline)
-    if refusals := timeline.refusals(
-        overtaken_records(timeline, update_when, late_values.is_giver)
-    ):
+    overtaken = overtaken_records(timeline, update_when, late_values.is_giver)
+    if refusals := timeline.refusals([*overtaken, *unspared_rows(timeline)]):
         return Change.refusing(rules, refusals)
     if len(late_values.mended_rows):
         timeline = Timeline(rules, replace(given, stored=late_values.mended_table()))

@@ -34,6 +34,7 @@ from icefeed.engines.spark.workers import retrying_dead_workers
 from icefeed.feed.engine import Refused, Staging
 from icefeed.feed.merging import Remembered
 from icefeed.merge.rules import MergeRules
+from icefeed.schema.own_columns import CHANGE_ORDER
 from icefeed.schema.types import BINARY, BOOLEAN, STRING, Field, Struct, plain_arrow
 from icefeed.tables.iceberg.position_deletes import OwnDeletes, WrittenChange
 from icefeed.tables.merge_counts import MergeCounts
@@ -223,6 +224,8 @@ class SparkMerger:
             others = self._records.drop(POSITION, IS_DELETE, *rules.written)
             columns += from_spark(others.schema, keeps_required=False).fields
             update_when = self._staging.columns.update_when(Struct(tuple(columns)), rules.table)
+        elif CHANGE_ORDER.name in self._records.columns and CHANGE_ORDER.name not in rules.written:
+            columns.append(CHANGE_ORDER)  # Its marks show swapped keys under any `order_by`.
         remembered_rows = remembered.rows if remembered else None
         return MergeTask(rules, Struct(tuple(columns)), remembered_rows, update_when)
 
