@@ -238,6 +238,29 @@ def test_a_merge_keeps_no_version_deleted_row_or_remembered_key(feed, mode):
     assert feed.ids() == list(range(10, 14))
 
 
+@pytest.mark.parametrize(
+    ("setting", "line"),
+    [
+        ("format = csv, header = false", "{},{},{}\n"),
+        ('format = text, text.pattern = "(?P<id>.+) (?P<email>.+) (?P<qty>.+)"', "{} {} {}\n"),
+        ("format = xml, xml.row_tag = p", "<p><id>{}</id><email>{}</email><qty>{}</qty></p>\n"),
+    ],
+    ids=["csv", "text", "xml"],
+)
+def test_a_retry_judges_rejects_as_their_file_was_read(feed, setting, line):
+    records = [(1, "al", 1), (2, "bo", 2**40), (3, "cy", "many"), (42, "di", "many")]
+    text = "".join(line.format(*record) for record in records)
+    feed.set(f"source.file {{ {setting} }}", "destination.rejects.keep_text = false")
+    feed.write("a", f"<all>{text}</all>" if "xml" in setting else text)
+    feed.run()
+    feed.erase("id", 42)
+
+    feed.set(f"source.schema = [{FIELDS.replace('int', 'bigint')}]")
+    feed.retry()
+
+    assert (feed.ids(), feed.rejects("line")) == ([1, 2], [(3,)])
+
+
 def test_a_delete_that_has_the_value_still_removes_its_key(feed):
     feed.set('destination { mode = upsert, keys = [id], delete_when = "qty = 0" }')
     feed.send_records("1.json", person(1), person(2))

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from icefeed.conditions.expressions import And, ColumnValue, Expression, Not, Or, Sources, Values
 from icefeed.errors import BrokenFile
-from icefeed.formats.plan import Findings, Policy, ReadPlan, Record
+from icefeed.formats.plan import Detected, Findings, Policy, ReadPlan, Record
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.fitting import Part
 from icefeed.formats.rows.stored_rejects import StoredRejects
@@ -114,13 +114,21 @@ def drop_erased_rejects(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> No
     """Takes the erased records out of a part's rejects, and counts them as filtered."""
     if not (isinstance(plan.policy, ErasingPolicy) and part.rejects):
         return
-    detected = receipt.findings.detected.get(part.member or "", {})
+    detected = _how_it_was_read(part, receipt)
     for values in plan.policy.erased:
         stored = StoredRejects(part.member, part.header, detected, part.rejects)
         relations = judge_rejects(values, plan, receipt.piece.file, stored)
         pairs = zip(part.rejects, relations, strict=True)
         part.rejects = [reject for reject, relation in pairs if relation != Relation.ERASED]
         receipt.rows_filtered += relations.count(Relation.ERASED)
+
+
+def _how_it_was_read(part: Part, receipt: PieceReceipt) -> Detected | None:
+    """Returns what was detected of a part's file. In a retry, only the ledger knows that."""
+    for stored in receipt.piece.stored:
+        if stored.member == part.member:
+            return stored.detected
+    return receipt.findings.detected.get(part.member or "", {})
 
 
 def judge_rejects(
