@@ -261,6 +261,23 @@ def test_a_retry_judges_rejects_as_their_file_was_read(feed, setting, line):
     assert (feed.ids(), feed.rejects("line")) == ([1, 2], [(3,)])
 
 
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_a_snapshot_is_compared_with_the_rows_that_are_left(feed, mode):
+    feed.set(f"destination {{ mode = {mode}, keys = [id], delete_missing = true }}")
+
+    def send(name, others, qty):
+        feed.send_records(name, *map(person, others), *(person(n, ANN, qty) for n in range(5, 9)))
+        return [file.reason for file in feed.run().files]
+
+    send("a.json", [1, 2, 3], qty=1)
+    send("b.json", [1, 2, 3], qty=2)
+    feed.erase("email", ANN)
+
+    assert send("c.json", [1], qty=2) == ["too_few_rows"]
+    send("d.json", [1, 2, 4], qty=2)
+    assert 4 in feed.ids()
+
+
 def test_a_delete_that_has_the_value_still_removes_its_key(feed):
     feed.set('destination { mode = upsert, keys = [id], delete_when = "qty = 0" }')
     feed.send_records("1.json", person(1), person(2))

@@ -66,6 +66,22 @@ class Bookkeeper:
         for job in self._open_jobs():
             self._commit(job, lambda ledger: ledger.state)
 
+    def lower_newest_delivery(self, rows: int, before_micros: int) -> None:
+        """Has each job expect so many rows fewer of its next delivery, as they will be filtered.
+
+        A delivery that has landed since `before_micros` lacks them already.
+        """
+
+        def lowered(ledger: Ledger) -> State:
+            newest = ledger.state.newest_delivery
+            if newest and newest.landed_micros < before_micros:
+                newest = replace(newest, rows=max(newest.rows - rows, 0))
+            return replace(ledger.state, newest_delivery=newest)
+
+        for job in self._open_jobs():
+            if rows and job.ledger.state.newest_delivery:
+                self._commit(job, lowered)
+
     def record(
         self,
         purger: Purger,

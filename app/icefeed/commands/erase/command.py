@@ -26,7 +26,7 @@ from icefeed.feed.schema.erased import is_key, record_erased
 from icefeed.feed.upkeep import Upkeep
 from icefeed.ledger.tables import configured_retention
 from icefeed.logs import log
-from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE
+from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, VALID_TO
 from icefeed.schema.types import STRING, Field
 from icefeed.tables.purging import RowMatch
 
@@ -101,7 +101,9 @@ class Eraser:
             self._bookkeeper.overtake_batches()
             found = self._call(self._find)
             report = self._report(found)
+            current_rows = self._call(partial(self._count_current_rows, found))
             self._remove(found)
+            self._bookkeeper.lower_newest_delivery(current_rows, started_micros)
             places = self._purge(started_micros)
         if self._call(partial(self._count_rows, found.match)):
             places.append(f"Another writer has added such rows to {report.table} meanwhile.")
@@ -144,6 +146,15 @@ class Eraser:
     def _count_rows(self, match: RowMatch) -> int:
         destination = self._purgers[self._tables.destination.name]
         return _total(destination.count_matching(match, [SOURCE_FILE]))
+
+    def _count_current_rows(self, found: _Found) -> int:
+        """Counts the rows to erase, without a history's earlier versions."""
+        if self._feed.settings.destination.mode != "history":
+            return _total(found.rows)
+        table = self._tables.destination
+        valid_to = table.info().schema.by_name[VALID_TO]
+        counts = self._purgers[table.name].count_matching(found.match, [valid_to])
+        return _total(counts.filter(counts[0].is_null()))
 
     def _remove(self, found: _Found) -> None:
         """Takes step 2. The user has named these rows, by their values."""
