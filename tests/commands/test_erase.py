@@ -278,6 +278,19 @@ def test_a_snapshot_is_compared_with_the_rows_that_are_left(feed, mode):
     assert 4 in feed.ids()
 
 
+def test_a_key_that_may_come_back_with_another_value_is_listed(feed):
+    feed.set("destination { mode = upsert, keys = [id], order_by = qty }")
+    feed.send_records("a.json", person(1), person(1, ANN, qty=2), person(2))
+    feed.run()
+
+    (kept,) = feed.erase("email", ANN).kept
+
+    assert (kept.kind, kept.detail.partition(":")[0]) == ("key", "the key id = 1")
+    assert feed.erase("id", 1).kept == []
+    feed.rebuild()
+    assert feed.ids() == [2]
+
+
 def test_a_delete_that_has_the_value_still_removes_its_key(feed):
     feed.set('destination { mode = upsert, keys = [id], delete_when = "qty = 0" }')
     feed.send_records("1.json", person(1), person(2))

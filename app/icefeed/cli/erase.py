@@ -42,7 +42,7 @@ def erase(
             column, *values, dry_run=dry_run, confirm=confirm, job_stopped=job_stopped
         )
         print(f"{'Would erase' if dry_run else 'Erased'} {_describe(erased)}.")
-        _print_findings("These may be of someone else, and stay:", erased.kept)
+        _print_findings("These stay, or may come back:", erased.kept)
         holding = [file for file in erased.files if file.kind == "holds"]
         if holding:
             print("These files still hold the values. Correct or delete them yourself:")

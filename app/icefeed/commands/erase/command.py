@@ -46,7 +46,7 @@ class Erased:
     messages: int
     """The entries of the ledger whose messages quoted a value."""
     kept: list[Finding]
-    """The rejects and rescued rows that show a value, and may be of someone else."""
+    """The records that may be someone else's, and the keys of a merge that may come back."""
     files: list[Finding]
     """The source's and the archive's files that hold the values, or could not be searched."""
 
@@ -197,6 +197,7 @@ class Eraser:
     def _report(self, found: _Found) -> Erased:
         name = self._tables.destination.name
         unread_rows = self._call(partial(self._finder.unread_rows, self._purgers[name]))
+        keys = self._call(partial(self._finder.keys, self._purgers[name], found.match))
         return Erased(
             self._feed.ledger.job,
             name,
@@ -204,7 +205,7 @@ class Eraser:
             len(found.rejects.erased),
             found.remembered_deletes,
             len(found.with_messages),
-            kept=[*found.rejects.kept, *unread_rows],
+            kept=[*found.rejects.kept, *unread_rows, *keys],
             files=[],
         )
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from icefeed.commands.erase.values import NamedValues
 from icefeed.commands.status import Finding
 from icefeed.feed.feed import OpenFeed
+from icefeed.feed.schema.erased import is_key
 from icefeed.formats.notes import Note
 from icefeed.formats.plan import ReadPlan
 from icefeed.ledger.records import LEDGER_SCHEMA
@@ -67,6 +68,18 @@ class Finder:
         counts = destination.count_matching(match, [SOURCE_FILE])
         detail = f"its column is null, and its {RESCUED.name} has one of the values"
         return [Finding("unread", path, f"a row: {detail}") for path in counts[0].to_pylist()]
+
+    def keys(self, destination: Purger, match: RowMatch) -> list[Finding]:
+        """Finds the keys of a merge's rows to erase, unless it is a key that is erased."""
+        settings = self._feed.settings.destination
+        if not settings.is_keyed or is_key(self._values, settings):
+            return []
+        schema = self._tables.destination.info().schema
+        fields = [field for name in settings.keys if (field := schema.find(name))]
+        keys = destination.count_matching(match, fields).select(range(len(fields)))
+        why = "its records with another value are not erased, and load in a rebuild; erase the key"
+        named = (", ".join(f"{k} = {v}" for k, v in key.items()) for key in keys.to_pylist())
+        return [Finding("key", None, f"the key {key}: {why}") for key in sorted(named)]
 
     def remembered_deletes(self) -> RowMatch:
         """Returns what the rows to erase from `<table>_deletes` have: the value, in their key."""
