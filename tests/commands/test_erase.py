@@ -198,17 +198,18 @@ def test_a_reject_is_found_however_it_spells_the_value(feed, format_, content):
 
 
 @pytest.mark.both_engines
-def test_a_rescued_record_goes_unless_it_is_anothers(feed):
+def test_a_rescued_row_goes_only_if_the_value_is_its_columns(feed):
     feed.set("source { bad_rows = rescue, new_fields = rescue }", "destination.lineage = true")
-    records = [person(1, friend="bob@example.com"), {"id": 2, "friend": "bob@example.com"}]
-    text = "".join(json.dumps(record) + "\n" for record in records)
-    feed.write("a.json", text + '{"email": "bob@example.com", "id"\n')
+    fields = FIELDS.replace("string", 'string, matches: "p.*"')
+    feed.set(f"source.schema = [{fields}]")
+    feed.send_records("a.json", person(1, friend=ANN), {"id": 2, "friend": ANN}, person(3, ANN))
     feed.run()
 
-    assert feed.erase("email", "bob@example.com").rows == 2
-    assert feed.ids() == [1]
+    erased = feed.erase("email", ANN)
+
+    assert (feed.ids(), [kept.kind for kept in erased.kept]) == ([1, 2], ["unread"])
     feed.reload("a.json")
-    assert (feed.ids(), counts(feed)) == ([1], {"a.json": (1, 0, 2)})
+    assert (feed.ids(), counts(feed)) == ([1, 2], {"a.json": (2, 0, 1)})
 
 
 @pytest.mark.both_engines

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from icefeed.schema.causes import mask_content, quoted_content
-from icefeed.schema.types import Field
+from icefeed.schema.types import STRING, Field
 
 HASH_DIGITS = 32
 FRACTION_ZEROS = r"(\.\d*[1-9])0+$|\.0*$"
@@ -61,6 +61,19 @@ class ErasedValues:
 
     def has(self, text: str) -> bool:
         return salted_hash(self.salt, text) in self.hashes
+
+    def are_rescued_in(self, rescued: str) -> bool:
+        """Whether a row's `_rescued_data` has one of the values in the place of their column."""
+        try:
+            value = json.loads(rescued, parse_int=str, parse_float=str)
+        except json.JSONDecodeError:  # A file or another writer may fill the column too.
+            return False
+        for field in self.path:
+            value = value.get(field.name) if isinstance(value, dict) else None
+        if not isinstance(value, str):
+            return False
+        is_text = self.path[-1].type == STRING
+        return self.has(value if is_text else re.sub(FRACTION_ZEROS, r"\1", value))
 
     def words_in(self, text: str) -> set[str]:
         """Returns the values that stand in the text as whole words, in any case, even escaped."""

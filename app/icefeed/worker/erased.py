@@ -19,7 +19,7 @@ from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.fitting import Part
 from icefeed.formats.rows.stored_rejects import StoredRejects
 from icefeed.schema.erased import ErasedValues, as_texts, have_hashes, values_at
-from icefeed.schema.rescue import RESCUED, WHOLE_RECORD_KEY
+from icefeed.schema.rescue import RESCUED
 from icefeed.schema.types import Field, Scalar, Struct
 from icefeed.storage.files import SourceFile
 from icefeed.worker.conditions import BATCH, RowConditions
@@ -92,19 +92,12 @@ def drop_erased_rescues(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> No
     if not (isinstance(plan.policy, ErasingPolicy) and RESCUED.name in part.rows.column_names):
         return
     is_kept = np.ones(len(part.rows), bool)
-    rescued = part.rows[RESCUED.name].to_pylist()
-    for values in plan.policy.erased:
-        if path := scalar_path(plan.row_schema, values.column):
-            lacks_column = values_at(part.rows, path).is_null().to_pylist()
-        else:  # SQL computes the column, which it cannot for a record that was not read at all.
-            lacks_column = [WHOLE_RECORD_KEY in (text or "") for text in rescued]
-        for row, text in enumerate(rescued):
-            if text and lacks_column[row] and values.are_named_in(text):
-                is_kept[row] = False
+    for row, text in enumerate(part.rows[RESCUED.name].to_pylist()):
+        if text and any(values.are_rescued_in(text) for values in plan.policy.erased):
+            is_kept[row] = False
     assert part.record
     erased = {part.record(int(row)) for row in np.flatnonzero(~is_kept)}
     part.rescued = [record for record in part.rescued if record not in erased]
-    part.unreadable = [reject for reject in part.unreadable if reject.record not in erased]
     receipt.rows_filtered += int((~is_kept).sum())
     leave_out(part, is_kept, {})
     part.rows = part.rows.filter(is_kept)

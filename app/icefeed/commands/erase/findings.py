@@ -1,7 +1,7 @@
 """Looks for the values in each of a feed's tables, and tells what its stored files would show."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,13 +56,16 @@ class Finder:
     def rows(self) -> RowMatch:
         """Returns what the destination's rows to erase have."""
         values = self._values
-        rescued = self._hashes_of_rescued(is_named=True)
+        rescued = self._hashes_of_rescued(values.are_rescued_in)
         return RowMatch([values.path], values.salt, values.hashes, rescued)
 
     def unread_rows(self, destination: Purger) -> list[Finding]:
-        """Finds the rescued rows that lack the column, and have a value too common to tell by."""
+        """Finds the rows that lack the column, and have a value elsewhere in `_rescued_data`."""
         values = self._values
-        match = RowMatch([values.path], values.salt, frozenset(), self._hashes_of_rescued(False))
+        rescued = self._hashes_of_rescued(
+            lambda text: bool(values.words_in(text)) and not values.are_rescued_in(text)
+        )
+        match = RowMatch([values.path], values.salt, frozenset(), rescued)
         if not match.rescued_hashes:
             return []
         counts = destination.count_matching(match, [SOURCE_FILE])
@@ -133,24 +136,19 @@ class Finder:
             are_in_rows = self._are_in_any_column
         return Traces(self._values, paths, are_in_rows, self._named.are_in_bound, started_micros)
 
-    def _hashes_of_rescued(self, is_named: bool) -> frozenset[str]:
-        """Hashes each `_rescued_data` that names a value or, if not `is_named`, only may."""
+    def _hashes_of_rescued(self, is_wanted: Callable[[str], bool]) -> frozenset[str]:
+        """Hashes each of the destination's `_rescued_data` that is wanted."""
         table = self._tables.destination
-        values = self._values
         if RESCUED.name not in table.info().schema.by_name:
             return frozenset()
         texts = table.count_by([RESCUED], {})[0].drop_null().to_pylist()
-        return frozenset(
-            salted_hash(values.salt, text)
-            for text in texts
-            if values.words_in(text) and values.are_named_in(text) == is_named
-        )
+        return frozenset(salted_hash(self._values.salt, text) for text in texts if is_wanted(text))
 
     def _are_in_rows(self, rows: pa.Table) -> bool:
         column = rows[self._values.column]
         if RESCUED.name in rows.column_names:
             rescued = rows[RESCUED.name].filter(column.is_null()).drop_null()
-            if any(map(self._values.are_named_in, rescued.to_pylist())):
+            if any(map(self._values.are_rescued_in, rescued.to_pylist())):
                 return True
         return self._are_in_any_column(rows.select([self._values.column]))
 
