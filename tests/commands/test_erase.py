@@ -44,7 +44,7 @@ def load_ann_everywhere(feed):
     feed.send_records("a.json", person(1), person(2, ANN), person(3, qty="many"))
     feed.send_records("b.json", person(4), person(5, ANN, qty="many"), person(6, ANN))
     feed.run()
-    feed.send_records("c.json", {"id": ANN})
+    feed.send_records("c.json", person(ANN, ANN))
     feed.write("d.json", f'{json.dumps(person(7))}\n{{"email": "{ANN}", "id"\n')
     feed.run()
     assert places_with(feed.warehouse, ANN)
@@ -53,7 +53,8 @@ def load_ann_everywhere(feed):
 def check_only_ann_is_gone(feed):
     assert places_with(feed.warehouse, ANN) == []
     assert feed.by_id("email", "qty") == {n: (f"p{n}@example.org", 1) for n in (1, 4, 7)}
-    assert feed.rejected_ids() == [3]
+    texts = [row["record"] for row in feed.rows("_rejects")]
+    assert sorted(texts, key=bool) == [None, json.dumps(person(3, qty="many"))]
     assert feed.verify().differences == []
 
 
@@ -76,12 +77,13 @@ def test_no_file_keeps_the_value_and_no_command_brings_it_back(feed, caplog):
 
     erased = feed.erase("email", ANN)
 
-    assert (erased.rows, erased.rejects, erased.messages, erased.kept) == (2, 2, 1, [])
+    assert (erased.rows, erased.rejects, erased.messages) == (2, 1, 1)
+    assert [(kept.kind, kept.path[-6:]) for kept in erased.kept] == [("unproven", "d.json")]
     holding = [(file.kind, file.path.rpartition("/")[2]) for file in erased.files]
     assert holding == [("holds", f"{name}.json") for name in "abcd"]
     assert "ann.miller" not in caplog.text
     check_only_ann_is_gone(feed)
-    expected = {"a.json": (1, 1, 1), "b.json": (1, 0, 2), "c.json": (0, 0, 0), "d.json": (1, 0, 1)}
+    expected = {"a.json": (1, 1, 1), "b.json": (1, 0, 2), "c.json": (0, 0, 0), "d.json": (1, 1, 0)}
     assert counts(feed) == expected
 
     feed.send_records("e.json", person(8, ANN))
@@ -107,9 +109,9 @@ def test_spark_keeps_out_what_its_sql_computes_and_shows_no_value(feed, spark):
     feed.erase("who", ANN)
     feed.send_records("c.json", person(4), person(5, ANN.title()), person(6, ANN, "many"))
 
-    assert feed.run().rows_filtered == 2
+    assert feed.run().rows_filtered == 1
     assert places_with(feed.warehouse, ANN) == []
-    assert (feed.ids(), feed.rejected_ids()) == ([1, 4], [])
+    assert (feed.ids(), feed.rejects("line", "record")) == ([1, 4], [(3, None), (3, None)])
     shown = spark._jsparkSession.sharedState().statusStore().executionsList().iterator()
     plans = []
     while shown.hasNext():
@@ -169,7 +171,7 @@ def test_others_rows_and_rejects_stay(feed):
     assert feed.ids() == [1, 7, 420]
     assert [line for _, line in feed.rejects("path", "line")] == [4, 6, 7, 2, 3]
     assert [(k.kind, k.path[-6:], k.detail[:20]) for k in by_number.kept + by_text.kept] == [
-        ("unread", "b.json", "the reject of line 2"),
+        ("unproven", "b.json", "the reject of line 2"),
         ("mentions", "a.json", "the reject of line 7"),
     ]
 
@@ -188,13 +190,48 @@ def test_a_reject_is_found_however_it_spells_the_value(feed, format_, content):
     feed.set(f"source.file.format = {format_}", "destination.lineage = true")
     feed.write("a", content)
     feed.run()
-    others = len(feed.rows("_rejects")) - 1
 
     erased = feed.erase("email", "renée@example.com")
     feed.reload("a")
 
-    assert (erased.rejects, [file.kind for file in erased.files]) == (1, ["holds"])
-    assert (feed.ids(), len(feed.rows("_rejects"))) == ([1], others)
+    assert (erased.rejects + len(erased.kept), [file.kind for file in erased.files]) == (
+        1,
+        ["holds"],
+    )
+    assert feed.ids() == [1]
+    assert not any("example" in (row["record"] or "") for row in feed.rows("_rejects"))
+
+
+@pytest.mark.both_engines
+@pytest.mark.both_formats
+def test_a_reject_that_may_be_anothers_stays_without_its_text(feed):
+    feed.set("source.file.format = csv")
+    feed.write("a.csv", "id,email,qty\n1,Al,1\n2,Mary Ann Smith,1,x\n3,Ann Smith,1,x\n4,Bo,1,x\n")
+    feed.run()
+
+    erased = feed.erase("email", "Ann Smith")
+    feed.write("b.csv", "id,email,qty\n5,Cy,1\n6,Ann Smith Jr,1,x\n")
+    feed.run()
+
+    assert (erased.rejects, [kept.kind for kept in erased.kept]) == (0, ["unproven"] * 2)
+    assert places_with(feed.warehouse, "Ann Smith") == []
+    feed.set("source.file.csv.ragged = allow").retry()
+    assert (feed.ids(), feed.verify().differences) == ([1, 2, 4, 5, 6], [])
+
+
+@pytest.mark.parametrize("bad_rows", ["reject", "rescue"])
+def test_a_short_value_does_not_come_back_as_a_cell_of_an_unread_record(feed, bad_rows):
+    feed.set("source.file.format = csv", f"source.bad_rows = {bad_rows}")
+    feed.write("a.csv", "id,email,qty\n1,Al,1\n")
+    feed.run()
+    feed.erase("id", 42)
+
+    feed.write("b.csv", f"id,email,qty\n2,Bo,1\n42,{ANN},1,x\n3,Cy,42 boxes,x\n")
+    feed.run()
+
+    assert places_with(feed.warehouse, ANN) == []
+    assert places_with(feed.warehouse, "42 boxes")
+    assert [row["line"] for row in feed.rows("_rejects") if not row["record"]] == [3]
 
 
 @pytest.mark.both_engines
@@ -317,7 +354,7 @@ def test_a_column_that_a_function_computes_keeps_its_records_out(feed):
     feed.rebuild()
 
     assert [file.kind for file in erased.files] == ["holds"]
-    assert (feed.ids(), feed.rejected_ids(), counts(feed)) == ([1], [], {"a.json": (1, 0, 2)})
+    assert (feed.ids(), counts(feed)) == ([1], {"a.json": (1, 1, 1)})
 
 
 @pytest.mark.both_engines
@@ -531,8 +568,8 @@ def test_a_dry_run_and_a_refusal_at_the_prompt_change_nothing(feed, icefeed, mon
 
     status, printed, _ = icefeed("erase", feed.conf, "email", ANN, "--dry-run")
     assert (status, printed.splitlines()[0]) == (
-        0,
-        f"Would erase 2 rows, 2 rejects and 1 message of the ledger from {feed.name}.",
+        3,
+        f"Would erase 2 rows, 1 reject and 1 message of the ledger from {feed.name}.",
     )
     answer = io.StringIO("n\ny\n")
     answer.isatty = lambda: True
@@ -542,7 +579,7 @@ def test_a_dry_run_and_a_refusal_at_the_prompt_change_nothing(feed, icefeed, mon
     assert stored_files(feed) == before
 
     status, printed, said = icefeed("erase", feed.conf, "email", ANN)
-    assert (status, ANN in printed + said) == (0, False)
+    assert (status, ANN in printed + said) == (3, False)
     check_only_ann_is_gone(feed)
 
 

@@ -26,6 +26,7 @@ _SHORTEST_DISTINCTIVE_NUMBER = 9
 # `a@b.org` is no word of `j.a@b.org` or `a@b.org.uk`, and `42` is none of `420` or `42.5`.
 _WORD_START = re.compile(r"(?<!\w)(?<!\w[.@+-])(?=\S)")
 _WORD_END = re.compile(r"(?<=\S)(?!\w|[.@+-]\w)")
+_CELL_BORDER = re.compile(r'[,;|\t\r\n<>\[\]{}]|"\s*:?')
 _BACKSLASH_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
@@ -84,6 +85,11 @@ class ErasedValues:
         """Whether the text has one of the values, and one that cannot well mean anything else."""
         return any(map(_is_distinctive, self.words_in(text)))
 
+    def may_identify(self, text: str) -> bool:
+        """Whether the text names one of the values, or has one as a whole cell."""
+        words = self.words_in(text)
+        return any(map(_is_distinctive, words)) or not words.isdisjoint(_cells(text))
+
     def blank(self, message: str) -> str:
         """Returns a message without the values. One that has none of them stays as it is."""
         masked = mask_content(message)
@@ -138,6 +144,11 @@ def _is_distinctive(word: str) -> bool:
     """Whether a word tells whom it is about. `42` may be anyone's quantity, and `DE` a unit."""
     has_letter = any(map(str.isalpha, word))
     return len(word) >= (_SHORTEST_DISTINCTIVE_WORD if has_letter else _SHORTEST_DISTINCTIVE_NUMBER)
+
+
+def _cells(text: str) -> Iterator[str]:
+    """Yields what stands between the marks of CSV, JSON or XML, in lower case."""
+    return (cell.strip().lower() for cell in _CELL_BORDER.split(text))
 
 
 def _unescaped(text: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Keeps the records of erased values out of a load. `icefeed erase` judges by the same rules.
 
-A record is erased if its column has such a value. If the column is null or cannot be read, the
-record is erased if its text names one.
+A record is erased only if its column has such a value. If the column is null or cannot be read, and
+the text has a value, the record is kept as a reject without its text.
 """
 
 import io
@@ -46,6 +46,8 @@ class Relation(Enum):
     ERASED = auto()
     MENTIONS = auto()
     """Its column has another value, but its text names an erased one."""
+    UNPROVEN = auto()
+    """It may be the erased person's or another's, so it stays without its text."""
     UNREAD = auto()
     """Its column cannot be read, and its text has a value that is too common to tell by."""
 
@@ -88,30 +90,47 @@ def plan_for_column(plan: ReadPlan, values: ErasedValues) -> ReadPlan:
 
 
 def drop_erased_rescues(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> None:
-    """Filters out the rows that have an erased value in `_rescued_data`, in place of its column."""
+    """Filters out the rows that have an erased value in `_rescued_data`, in place of its column.
+
+    A record that could not be read at all is rejected instead of rescued, if it may be of a value.
+    """
     if not (isinstance(plan.policy, ErasingPolicy) and RESCUED.name in part.rows.column_names):
         return
-    is_kept = np.ones(len(part.rows), bool)
-    for row, text in enumerate(part.rows[RESCUED.name].to_pylist()):
-        if text and any(values.are_rescued_in(text) for values in plan.policy.erased):
-            is_kept[row] = False
     assert part.record
-    erased = {part.record(int(row)) for row in np.flatnonzero(~is_kept)}
-    part.rescued = [record for record in part.rescued if record not in erased]
-    receipt.rows_filtered += int((~is_kept).sum())
-    leave_out(part, is_kept, {})
+    erased = plan.policy.erased
+    unproven = {
+        reject.record: reject.cause
+        for reject in part.unreadable
+        if any(relation_of(v, reject.record.text, set()) == Relation.UNPROVEN for v in erased)
+    }
+    is_kept = np.ones(len(part.rows), bool)
+    filtered = set()
+    causes = {}
+    for row, text in enumerate(part.rows[RESCUED.name].to_pylist()):
+        if text and any(values.are_rescued_in(text) for values in erased):
+            is_kept[row] = False
+            filtered.add(part.record(row))
+        elif text and unproven and part.record(row) in unproven:
+            is_kept[row] = False
+            causes[row] = unproven[part.record(row)]
+    part.rescued = [record for record in part.rescued if record not in filtered]
+    receipt.rows_filtered += int((~is_kept).sum()) - len(causes)
+    leave_out(part, is_kept, causes)
     part.rows = part.rows.filter(is_kept)
 
 
 def drop_erased_rejects(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> None:
-    """Takes the erased records out of a part's rejects, and counts them as filtered."""
+    """Takes the erased records out of a part's rejects, and marks those that lose their text."""
     if not (isinstance(plan.policy, ErasingPolicy) and part.rejects):
         return
     detected = _how_it_was_read(part, receipt)
     for values in plan.policy.erased:
         stored = StoredRejects(part.member, part.header, detected, part.rejects)
         relations = judge_rejects(values, plan, receipt.piece.file, stored)
-        pairs = zip(part.rejects, relations, strict=True)
+        pairs = list(zip(part.rejects, relations, strict=True))
+        part.textless |= {
+            reject.record for reject, relation in pairs if relation == Relation.UNPROVEN
+        }
         part.rejects = [reject for reject, relation in pairs if relation != Relation.ERASED]
         receipt.rows_filtered += relations.count(Relation.ERASED)
 
@@ -140,9 +159,11 @@ def relation_of(values: ErasedValues, record: bytes, owners: set[str]) -> Relati
     if any(map(values.has, owners)):
         return Relation.ERASED
     texts = {record.decode(encoding, errors="replace") for encoding in ("utf-8", "cp1252")}
-    if any(map(values.are_named_in, texts)):
-        return Relation.MENTIONS if owners else Relation.ERASED
-    if not owners and any(map(values.words_in, texts)):
+    if owners:
+        return Relation.MENTIONS if any(map(values.are_named_in, texts)) else Relation.NONE
+    if any(map(values.may_identify, texts)):
+        return Relation.UNPROVEN
+    if any(map(values.words_in, texts)):
         return Relation.UNREAD
     return Relation.NONE
 
@@ -162,4 +183,4 @@ def _column_texts(
                 if text:
                     yield part.record(row), text
     except BrokenFile:
-        return  # The remaining ones are judged by their text.
+        return  # The owners of the remaining ones stay unknown.

@@ -1,16 +1,16 @@
 """The rows of `<table>_rejects`. docs/ledger.md describes each column."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from icefeed.formats.plan import Policy
+from icefeed.formats.plan import Policy, Record
 from icefeed.formats.reader import Piece
 from icefeed.formats.rows.fitting import Part
-from icefeed.schema.causes import RejectCode
+from icefeed.schema.causes import RejectCode, mask_content
 from icefeed.schema.types import BIGINT, BINARY, STRING, TIMESTAMP, Field, Struct, arrow_schema
 from icefeed.storage.files import escape_surrogates
 
@@ -84,6 +84,8 @@ class RejectRows:
                 row |= _text_columns("record", reject.record.text)
             else:
                 row["record_key"] = reject.record.key
+            if reject.record in part.textless:
+                row = without_text(row, reject.record, policy.redact)
             rows.append(row)
         return self._to_arrow("row", rows)
 
@@ -105,6 +107,21 @@ class RejectRows:
         return pa.RecordBatch.from_pylist(
             [{**defaults, **row} for row in rows], arrow_schema(self.schema)
         )
+
+
+def without_text(
+    row: Mapping[str, Any], record: Record, blank: Callable[[str], str]
+) -> dict[str, Any]:
+    """Returns a reject's row without its text, and with the erased values blanked in the rest."""
+    reason = blank(mask_content(row["reason"]))
+    return {
+        **row,
+        "field": row["field"] and blank(row["field"]),
+        "reason": f"{reason} (its text is not kept, as it has an erased value)",
+        "record": None,
+        "record_bytes": None,
+        "record_key": record.key,
+    }
 
 
 def _text_columns(column: str, data: bytes | None) -> dict[str, str | bytes | None]:

@@ -8,7 +8,7 @@
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,11 +24,14 @@ from icefeed.errors import IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.schema.erased import is_key, record_erased
 from icefeed.feed.upkeep import Upkeep
+from icefeed.formats.plan import Record
+from icefeed.ledger.rejects import original_bytes
 from icefeed.ledger.tables import configured_retention
 from icefeed.logs import log
 from icefeed.schema.own_columns import LOADED_AT, SOURCE_FILE, VALID_TO
-from icefeed.schema.types import STRING, Field
+from icefeed.schema.types import STRING, Field, arrow_schema
 from icefeed.tables.purging import RowMatch
+from icefeed.worker.rejects import without_text
 
 _JOB = Field("job", STRING)
 
@@ -176,8 +179,20 @@ class Eraser:
         if tables.deletes and found.remembered_deletes:
             keys = self._finder.remembered_deletes()
             self._call(partial(purgers[tables.deletes.name].delete_matching, keys))
-        for keys_of_rejects in _keys_of(found.rejects.erased):
+        for keys_of_rejects, _ in _by_kind(found.rejects.erased):
             self._call(partial(tables.rejects.delete, keys_of_rejects))
+        for keys_of_rejects, rejects in _by_kind(found.rejects.unproven):
+            self._call(partial(self._remove_texts, keys_of_rejects, rejects))
+
+    def _remove_texts(self, keys: pa.Table, rejects: Sequence[Row]) -> None:
+        """Writes these rejects again without their text, which `retry` then reads from the file."""
+        table = self._tables.rejects
+        rows = []
+        for row in rejects:
+            record = Record(row["line"], original_bytes(row, "record") or b"")
+            rows.append(without_text(row, record, self._values.blank))
+        batch = pa.RecordBatch.from_pylist(rows, arrow_schema(table.info().schema))
+        self._purgers[table.name].replace_rows(keys, batch)
 
     def _purge(self, started_micros: int) -> list[str]:
         """Takes steps 3 to 5, and returns where the values had to stay."""
@@ -214,17 +229,15 @@ class Eraser:
         return replace(report, files=files)
 
 
-def _keys_of(rejects: Sequence[Row]) -> list[pa.Table]:
-    """Returns what tells these rejects from all others, for rows and for messages apart."""
+def _by_kind(rejects: Sequence[Row]) -> Iterator[tuple[pa.Table, list[Row]]]:
+    """Yields the rejected rows and then the messages, each after what tells them from others."""
     columns = {
         "row": ("job", "batch", "path", "line", "record"),
         "message": ("job", "batch", "message_id"),
     }
-    keys = (
-        [{name: row[name] for name in names} for row in rejects if row["kind"] == kind]
-        for kind, names in columns.items()
-    )
-    return [pa.Table.from_pylist(rows) for rows in keys if rows]
+    for kind, names in columns.items():
+        if rows := [row for row in rejects if row["kind"] == kind]:
+            yield pa.Table.from_pylist([{name: row[name] for name in names} for row in rows]), rows
 
 
 def _total(counts: pa.Table) -> int:

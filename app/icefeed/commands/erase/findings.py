@@ -32,6 +32,7 @@ _MESSAGE_COLUMNS = ("error", "notes", "unknown_fields")
 _REJECT_COLUMNS = [field for field in REJECTS_SCHEMA.fields if field.name != "etag"]
 _WHY_KEPT = {
     Relation.MENTIONS: ("mentions", "another's record, which names one of the values"),
+    Relation.UNPROVEN: ("unproven", "it may be another's, so it stays without its text"),
     Relation.UNREAD: ("unread", "its column cannot be read, and its text has one of the values"),
 }
 
@@ -39,6 +40,8 @@ _WHY_KEPT = {
 @dataclass(frozen=True)
 class FoundRejects:
     erased: list[Row]
+    unproven: list[Row]
+    """Those that are to stay without their text."""
     kept: list[Finding]
     """Those that show a value, and cannot be proven to be its record."""
 
@@ -99,9 +102,11 @@ class Finder:
         return RowMatch(paths, self._values.salt, self._values.hashes)
 
     def rejects(self) -> FoundRejects:
-        found = FoundRejects([], [])
-        for page in self._tables.rejects.scan(_REJECT_COLUMNS, {}):
+        found = FoundRejects([], [], [])
+        for page in self._tables.rejects.scan(REJECTS_SCHEMA.fields, {}):
             for row, relation in self._judge(page):
+                if relation == Relation.UNPROVEN:
+                    found.unproven.append(row)
                 if relation == Relation.ERASED:
                     found.erased.append(row)
                 elif relation != Relation.NONE:
@@ -160,7 +165,8 @@ class Finder:
         return any(self._quoting(rows))
 
     def _are_in_rejects(self, rows: pa.Table) -> bool:
-        return any(relation == Relation.ERASED for _, relation in self._judge(rows))
+        going = (Relation.ERASED, Relation.UNPROVEN)
+        return any(relation in going for _, relation in self._judge(rows))
 
     def _quoting(self, ledger_rows: pa.Table) -> Iterator[Row]:
         for row in ledger_rows.to_pylist():

@@ -38,6 +38,8 @@ class Part:
     """The records that gave a row in spite of a bad value. A later step may still reject them."""
     unreadable: list[Reject] = field(default_factory=list)
     """The rescued rows of which nothing but the text could be kept."""
+    textless: set[Record] = field(default_factory=set)
+    """The rejected records whose text must not be stored, as it has an erased value."""
     member: str | None = None
     header: bytes | None = None
     positions: Sequence[int] = ()
