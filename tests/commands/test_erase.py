@@ -357,6 +357,27 @@ def test_a_column_that_a_function_computes_keeps_its_records_out(feed):
     assert (feed.ids(), counts(feed)) == ([1], {"a.json": (1, 1, 1)})
 
 
+def normalise_email(rows):
+    emails = pa.compute.replace_substring(pa.compute.utf8_lower(rows["email"]), " at ", "@")
+    return rows.set_column(1, "email", emails)
+
+
+def test_a_value_that_a_function_normalises_is_found_as_the_files_spell_it(feed):
+    feed.set(f'transform.python = "{__name__}:normalise_email"')
+    feed.set("destination.rejects.keep_text = true")
+    feed.send_records("a.json", person(1), person(2, ANN.replace("@", " at ")))
+    feed.send_records("b.json", person(3), person(4, ANN.upper(), "many"))
+    feed.run()
+
+    erased = feed.erase("email", ANN)
+    feed.send_records("c.json", person(5), person(6, ANN.upper(), "many"))
+    feed.run()
+
+    assert [file.path[-6:] for file in erased.files] == ["a.json", "b.json"]
+    assert [kept.kind for kept in erased.kept] == ["unproven"]
+    assert places_with(feed.warehouse, ANN.upper()) == []
+
+
 @pytest.mark.both_engines
 def test_a_member_of_a_struct_stays_out_in_another_type(feed):
     schema = "source.schema = [{ name: id, type: int }, { name: user, %s }]"

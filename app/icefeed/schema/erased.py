@@ -85,10 +85,9 @@ class ErasedValues:
         """Whether the text has one of the values, and one that cannot well mean anything else."""
         return any(map(_is_distinctive, self.words_in(text)))
 
-    def may_identify(self, text: str) -> bool:
-        """Whether the text names one of the values, or has one as a whole cell."""
-        words = self.words_in(text)
-        return any(map(_is_distinctive, words)) or not words.isdisjoint(_cells(text))
+    def fill_a_cell_of(self, text: str) -> bool:
+        """Whether one of the values, in any case, is all of the text or of one of its cells."""
+        return not self.words_in(text).isdisjoint(_cells(text))
 
     def blank(self, message: str) -> str:
         """Returns a message without the values. One that has none of them stays as it is."""
@@ -147,8 +146,8 @@ def _is_distinctive(word: str) -> bool:
 
 
 def _cells(text: str) -> Iterator[str]:
-    """Yields what stands between the marks of CSV, JSON or XML, in lower case."""
-    return (cell.strip().lower() for cell in _CELL_BORDER.split(text))
+    """Yields the text, and what stands between the marks of CSV, JSON or XML, in lower case."""
+    return (cell.strip().lower() for cell in (text, *_CELL_BORDER.split(text)))
 
 
 def _unescaped(text: str) -> list[str]:

@@ -159,9 +159,12 @@ def relation_of(values: ErasedValues, record: bytes, owners: set[str]) -> Relati
     if any(map(values.has, owners)):
         return Relation.ERASED
     texts = {record.decode(encoding, errors="replace") for encoding in ("utf-8", "cp1252")}
+    # A transform may make the value of one that differs from it in its case or its spaces.
+    if any(map(values.fill_a_cell_of, owners)):
+        return Relation.UNPROVEN
     if owners:
         return Relation.MENTIONS if any(map(values.are_named_in, texts)) else Relation.NONE
-    if any(map(values.may_identify, texts)):
+    if any(values.are_named_in(text) or values.fill_a_cell_of(text) for text in texts):
         return Relation.UNPROVEN
     if any(map(values.words_in, texts)):
         return Relation.UNREAD
