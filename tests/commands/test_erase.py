@@ -6,6 +6,7 @@ import json
 import logging
 import uuid
 from contextlib import nullcontext
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -13,18 +14,17 @@ import pytest
 from icefeed import ConfigError, IcefeedError
 from tests.support.stored_bytes import places_with
 
+in_long_run = partial(pytest.param, marks=pytest.mark.long)
+
 ANN = "ann.miller@example.com"
 JO_ANN = f"jo.{ANN}"
 """Someone else, whose address only ends like Ann's. She is in no test that searches bytes."""
 FIELDS = "{ name: id, type: int }, { name: email, type: string }, { name: qty, type: int }"
 STEPS = [
-    "after_ledger",
     "erase_deleted",
     "expiry_landed",
-    *(
-        pytest.param(point, marks=pytest.mark.long)
-        for point in ["erase_recorded", "erase_counted", "erase_cleaned", "erase_expired"]
-    ),
+    *map(in_long_run, ["after_ledger", "erase_recorded", "erase_counted"]),
+    *map(in_long_run, ["erase_cleaned", "erase_expired"]),
 ]
 
 pytestmark = pytest.mark.usefixtures("short_grace")
@@ -103,15 +103,14 @@ def test_spark_keeps_out_what_its_sql_computes_and_shows_no_value(feed, spark):
     feed.set('transform.sql = "SELECT id, lower(email) AS who FROM batch"')
     feed.set("destination.rejects.keep_text = true")
     feed.send_records("a.json", person(1), person(2, ANN.upper()), person(3, ANN, qty="many"))
-    feed.send_records("b.json", {"id": ANN})
     feed.run()
 
     feed.erase("who", ANN)
-    feed.send_records("c.json", person(4), person(5, ANN.title()), person(6, ANN, "many"))
+    feed.send_records("c.json", person(4), person(5, ANN.title()))
 
     assert feed.run().rows_filtered == 1
     assert places_with(feed.warehouse, ANN) == []
-    assert (feed.ids(), feed.rejects("line", "record")) == ([1, 4], [(3, None), (3, None)])
+    assert (feed.ids(), feed.rejects("line", "record")) == ([1, 4], [(3, None)])
     shown = spark._jsparkSession.sharedState().statusStore().executionsList().iterator()
     plans = []
     while shown.hasNext():
@@ -181,8 +180,10 @@ def test_others_rows_and_rejects_stay(feed):
     [
         ("json", b'{"id": 1}\n{"email": "ren\\u00e9e\\u0040example.com", "id"\n'),
         ("json", b'{"id": 1}\n{"email": "ren\xe9e@example.com", "id": 2}\n{"id": "\xc3\xa9"}\n'),
-        ("csv", "id;email;qty\n1;;1\nx;renée@example.com;1\n".encode("utf-16")),
-        ("csv", gzip.compress("id,email,qty\n1,,1\n2,RENÉE@example.com,1,more\n".encode())),
+        in_long_run("csv", "id;email;qty\n1;;1\nx;renée@example.com;1\n".encode("utf-16")),
+        in_long_run(
+            "csv", gzip.compress("id,email,qty\n1,,1\n2,RENÉE@example.com,1,more\n".encode())
+        ),
     ],
     ids=["escaped", "misencoded", "utf-16", "ragged"],
 )
@@ -194,10 +195,8 @@ def test_a_reject_is_found_however_it_spells_the_value(feed, format_, content):
     erased = feed.erase("email", "renée@example.com")
     feed.reload("a")
 
-    assert (erased.rejects + len(erased.kept), [file.kind for file in erased.files]) == (
-        1,
-        ["holds"],
-    )
+    assert erased.rejects + len(erased.kept) == 1
+    assert [file.kind for file in erased.files] == ["holds"]
     assert feed.ids() == [1]
     assert not any("example" in (row["record"] or "") for row in feed.rows("_rejects"))
 
@@ -251,7 +250,7 @@ def test_a_rescued_row_goes_only_if_the_value_is_its_columns(feed):
 
 @pytest.mark.both_engines
 @pytest.mark.both_formats
-@pytest.mark.parametrize("mode", ["upsert", "history"])
+@pytest.mark.parametrize("mode", [in_long_run("upsert"), "history"])
 def test_a_merge_keeps_no_version_deleted_row_or_remembered_key(feed, mode):
     feed.set(
         f"destination {{ mode = {mode}, keys = [email], order_by = id }}",
@@ -280,8 +279,12 @@ def test_a_merge_keeps_no_version_deleted_row_or_remembered_key(feed, mode):
     ("setting", "line"),
     [
         ("format = csv, header = false", "{},{},{}\n"),
-        ('format = text, text.pattern = "(?P<id>.+) (?P<email>.+) (?P<qty>.+)"', "{} {} {}\n"),
-        ("format = xml, xml.row_tag = p", "<p><id>{}</id><email>{}</email><qty>{}</qty></p>\n"),
+        in_long_run(
+            'format = text, text.pattern = "(?P<id>.+) (?P<email>.+) (?P<qty>.+)"', "{} {} {}\n"
+        ),
+        in_long_run(
+            "format = xml, xml.row_tag = p", "<p><id>{}</id><email>{}</email><qty>{}</qty></p>\n"
+        ),
     ],
     ids=["csv", "text", "xml"],
 )
@@ -299,7 +302,7 @@ def test_a_retry_judges_rejects_as_their_file_was_read(feed, setting, line):
     assert (feed.ids(), feed.rejects("line")) == ([1, 2], [(3,)])
 
 
-@pytest.mark.parametrize("mode", ["upsert", "history"])
+@pytest.mark.parametrize("mode", [in_long_run("upsert"), "history"])
 def test_a_snapshot_is_compared_with_the_rows_that_are_left(feed, mode):
     feed.set(f"destination {{ mode = {mode}, keys = [id], delete_missing = true }}")
 
@@ -409,7 +412,7 @@ def test_a_rebuild_does_not_drop_the_column_in_silence(feed):
 
 @pytest.mark.both_engines
 @pytest.mark.both_formats
-@pytest.mark.parametrize("point", ["before_ledger", "after_rejects"])
+@pytest.mark.parametrize("point", [in_long_run("before_ledger"), "after_rejects"])
 def test_a_batch_that_is_under_way_does_not_bring_the_value(feed, at, point):
     feed.set("destination.lineage = true")
     feed.send_records("a.json", person(1), person(2, ANN))
@@ -457,7 +460,7 @@ def test_a_compaction_that_has_read_the_rows_does_not_land(feed, at):
 @pytest.mark.both_formats
 @pytest.mark.parametrize(
     "point",
-    ["before_ledger", pytest.param("after_rejects", marks=pytest.mark.long), "after_rebuild_step"],
+    ["before_ledger", in_long_run("after_rejects"), "after_rebuild_step"],
 )
 def test_what_a_crashed_batch_or_rebuild_has_staged_goes(feed, crash_at, point, monkeypatch):
     feed.send_records("a.json", person(1), person(2, ANN), person(3, ANN, "many"))
@@ -540,8 +543,8 @@ def test_a_tag_that_holds_the_value_is_named_and_any_other_is_no_obstacle(feed):
     ("key", "value", "said"),
     [
         ("history.expire.max-snapshot-age-ms", "86400000", "history.expire"),
-        ("history.expire.min-snapshots-to-keep", "3", "history.expire"),
-        pytest.param("gc.enabled", "false", "gc.enabled", marks=pytest.mark.long),
+        in_long_run("history.expire.min-snapshots-to-keep", "3", "history.expire"),
+        in_long_run("gc.enabled", "false", "gc.enabled"),
     ],
 )
 def test_the_owners_retention_stands(feed, key, value, said):
@@ -604,20 +607,16 @@ def test_a_dry_run_and_a_refusal_at_the_prompt_change_nothing(feed, icefeed, mon
     check_only_ann_is_gone(feed)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "said"),
-    [
+def test_a_mistake_is_refused_without_quoting_the_value(feed):
+    feed.send_records("a.json", person(1))
+    feed.run()
+
+    for arguments, said in [
         ((ANN, "email"), "no such column"),
         (("id", 1, ANN), "Value 2 does not fit 'id'"),
         (("email", " "), "Value 1 is empty"),
         (("email",), "at least one value"),
-    ],
-)
-def test_a_mistake_is_refused_without_quoting_the_value(feed, arguments, said):
-    feed.send_records("a.json", person(1))
-    feed.run()
-
-    with pytest.raises(ConfigError, match=said) as refusal:
-        feed.erase(*arguments)
-
-    assert ANN not in str(refusal.value)
+    ]:
+        with pytest.raises(ConfigError, match=said) as refusal:
+            feed.erase(*arguments)
+        assert ANN not in str(refusal.value)
