@@ -26,7 +26,6 @@ from icefeed.schema.types import Field, Struct
 from icefeed.storage.files import SourceFile, is_local, local_path
 from icefeed.storage.local import LocalStore, no_such_path
 from icefeed.storage.store import Stores
-from icefeed.worker.erased import ErasingPolicy
 
 
 class Source:
@@ -147,7 +146,7 @@ class Source:
             schema,
             self.zone,
             self.selection.root,
-            ErasingPolicy(**vars(self._policy), erased=erased) if erased else self._policy,
+            replace(self._policy, erased=erased),
             self._path_pattern,
             extra_fields,
             transform,

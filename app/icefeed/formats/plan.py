@@ -13,6 +13,7 @@ import pyarrow as pa
 from icefeed.formats.notes import Note, NoteKind
 from icefeed.formats.pgp.keys import PgpKey
 from icefeed.schema.causes import BadRow, mask_content
+from icefeed.schema.erased import ErasedValues
 from icefeed.schema.infer import merged_struct
 from icefeed.schema.types import BINARY, STRING, Field, Struct, map_fields
 from icefeed.storage.files import SourceFile
@@ -123,6 +124,8 @@ class Policy:
     """Whether the config names source.timezone, so that a time without a zone is an instant."""
     awaited: frozenset[str] = frozenset()
     """The folded, dotted names of the fields that get a column with their first value."""
+    erased: tuple[ErasedValues, ...] = ()
+    """The values that were erased from the table. No message quotes them."""
 
     @property
     def keeps_unknown(self) -> bool:
@@ -141,6 +144,8 @@ class Policy:
 
     def redact(self, message: str) -> str:
         """Returns the message, with a file's content hidden unless that may be quoted."""
+        for values in self.erased:
+            message = values.blank(message)
         return message if self.keeps_text else mask_content(message)
 
 

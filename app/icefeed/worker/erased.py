@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from icefeed.conditions.expressions import And, ColumnValue, Expression, Not, Or, Sources, Values
 from icefeed.errors import BrokenFile
-from icefeed.formats.plan import Detected, Findings, Policy, ReadPlan, Record
+from icefeed.formats.plan import Detected, Findings, ReadPlan, Record
 from icefeed.formats.reader import Piece, Reader
 from icefeed.formats.rows.fitting import Part
 from icefeed.formats.rows.stored_rejects import StoredRejects
@@ -25,18 +25,6 @@ from icefeed.storage.files import SourceFile
 from icefeed.worker.conditions import BATCH, RowConditions
 from icefeed.worker.positions import leave_out
 from icefeed.worker.receipts import PieceReceipt
-
-
-@dataclass(frozen=True)
-class ErasingPolicy(Policy):
-    """The policy of a feed whose table has had values erased. No message quotes them."""
-
-    erased: tuple[ErasedValues, ...] = ()
-
-    def redact(self, message: str) -> str:
-        for values in self.erased:
-            message = values.blank(message)
-        return super().redact(message)
 
 
 class Relation(Enum):
@@ -94,7 +82,7 @@ def drop_erased_rescues(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> No
 
     A record that could not be read at all is rejected instead of rescued, if it may be of a value.
     """
-    if not (isinstance(plan.policy, ErasingPolicy) and RESCUED.name in part.rows.column_names):
+    if not (plan.policy.erased and RESCUED.name in part.rows.column_names):
         return
     assert part.record
     erased = plan.policy.erased
@@ -121,7 +109,7 @@ def drop_erased_rescues(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> No
 
 def drop_erased_rejects(part: Part, plan: ReadPlan, receipt: PieceReceipt) -> None:
     """Takes the erased records out of a part's rejects, and marks those that lose their text."""
-    if not (isinstance(plan.policy, ErasingPolicy) and part.rejects):
+    if not (plan.policy.erased and part.rejects):
         return
     detected = _how_it_was_read(part, receipt)
     for values in plan.policy.erased:
