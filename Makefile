@@ -14,10 +14,11 @@ DIST ?= dist
 JARS ?= iceberg iceberg-aws delta
 KILLS ?= 12
 SEED ?= 1
+SEEDS ?= 1000
 STORIES ?= 2000
 SPARKS ?= 3.5.10 4.0.5 4.1.4
 
-.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds sshd orchestrators kubernetes test test-spark test-python test-stories test-long test-platforms test-fast stories chaos dist bench bench-merges bench-queue bench-feeds bench-memory bench-upkeep lock clean
+.PHONY: help install java demo demo-spark demo-sqs lint format seaweedfs promtool clouds sshd orchestrators kubernetes test test-spark test-python test-stories test-long test-seeds test-platforms test-fast stories chaos dist bench bench-merges bench-queue bench-feeds bench-memory bench-upkeep lock clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-14s %s\n", $$1, $$2}'
@@ -118,7 +119,10 @@ test-stories: install
 
 test-long: java install clouds sshd orchestrators kubernetes ## Run the long tests: real drivers, kills, catalogs, upgrades, repeats on Delta
 	$(BIN)/pytest -m long
-	@$(MAKE) --no-print-directory test-platforms
+	@$(MAKE) --no-print-directory test-seeds test-platforms
+
+test-seeds: install ## Try the readers' properties on SEEDS inputs each
+	ICEFEED_SEEDS=$(SEEDS) $(BIN)/pytest -q -n 2 -m 'not long' $$(grep -rl --include='test_*.py' seed_count tests)
 
 test-platforms: java install ## Run the engine's suite on Spark 3.5, 4.0 and 4.1, each with another Iceberg
 	for spark in $(SPARKS); do $(BIN)/python -m tests.support.platforms $$spark -q -m 'platform and jvm' || exit 1; done

@@ -70,6 +70,9 @@ def pytest_collection_modifyitems(items):
         is_on_spark = "way" in item.fixturenames and params["way"] != "local"
         if is_on_spark or item.get_closest_marker("with_sql") or "spark" in item.fixturenames:
             item.add_marker(pytest.mark.jvm)
+        repeats = item.get_closest_marker("repeats_in_ci")
+        if is_on_spark and repeats and not repeats.kwargs.items() <= params.items():
+            item.add_marker(pytest.mark.long)
         starts_a_process = {"processes", "moto"} & {*item.fixturenames}
         if item.get_closest_marker("jvm") or starts_a_process or is_hypothesis_test(item.obj):
             item.add_marker(pytest.mark.slow)

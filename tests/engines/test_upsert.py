@@ -32,7 +32,7 @@ RULES = {
 }
 
 
-@pytest.mark.repeats_in_ci
+@pytest.mark.repeats_in_ci(rules=RULES["fullest"])
 @pytest.mark.parametrize("rules", RULES.values(), ids=RULES)
 def test_any_cut_into_batches_gives_what_one_record_after_another_would(feed, rules, monkeypatch):
     """Each of the 300 keys is a story of about five records. Files come late, and rejects last."""

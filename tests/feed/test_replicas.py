@@ -20,7 +20,7 @@ def following(feed, *settings):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not os.environ.get("ICEFEED_CORPUS"), reason="ICEFEED_CORPUS is not set")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
 @pytest.mark.parametrize("table", KEYS)
 def test_each_table_of_the_corpus_equals_its_database(feed, table, seed):
     following(feed, "source.schema = null", f"destination.keys = [{KEYS[table]}]")

@@ -80,6 +80,7 @@ def test_a_swapped_row_keeps_its_own_large_value_in_an_update(feed):
     assert live_rows(feed) == {1: "b", 2: "a"}
 
 
+@pytest.mark.both_engines
 def test_a_late_truncation_shows_that_an_insert_had_found_its_key_free(feed):
     database = Database()
     first = database.inserts(a=1)
@@ -103,6 +104,7 @@ def test_a_move_that_dms_repeats_spares_no_row_from_the_next(feed, loaded_id, re
     assert live_rows(feed) == {3: "b"}
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("is_primary", [False, True])
 def test_a_row_that_the_users_own_order_cannot_spare_is_rejected(feed, is_primary):
     database = Database(is_primary)

@@ -13,6 +13,7 @@ from icefeed.formats.changes.debezium import DebeziumDecoder
 from icefeed.formats.plan import Deletes
 from tests.support.changes import PLACEHOLDER, column
 from tests.support.reading import read, schema_of
+from tests.support.seeds import seed_count
 
 TIME = "io.debezium.time."
 AS_BYTES = base64.b64encode(PLACEHOLDER.encode()).decode()
@@ -138,7 +139,7 @@ def own_schema(**types):
     return schema_of(id="int", **types, _change_order=own, _change_op=own)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(seed_count(30)))
 def test_events_in_bulk_give_what_they_give_one_by_one(seed, monkeypatch):
     draw = random.Random(seed)
     names = draw.sample(list(COLUMNS), 5)

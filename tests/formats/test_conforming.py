@@ -13,6 +13,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.rows.fitting import Fitter
 from icefeed.schema.growth import describe_changes, grown
 from tests.support.reading import read, schema_of
+from tests.support.seeds import seed_count
 from tests.support.writing import FORMATS, written
 
 ITEM = {"type": "struct", "properties": [{"name": "qty", "type": "int"}]}
@@ -193,7 +194,7 @@ TYPES = st.sampled_from(
 )
 
 
-@settings(max_examples=500)
+@settings(max_examples=seed_count(250))
 @given(
     st.fixed_dictionaries({"a": COLUMNS, "B": COLUMNS, "other": COLUMNS}),
     st.fixed_dictionaries({"a": TYPES, "b": TYPES}),

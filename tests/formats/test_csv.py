@@ -12,6 +12,7 @@ from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from icefeed.formats.csv.dialect import Dialect
 from tests.support.reading import read, schema_of
+from tests.support.seeds import seed_count
 
 SCHEMA = schema_of(id="int", name="string")
 ANN = [{"id": 1, "name": "Ann"}]
@@ -349,7 +350,7 @@ def test_what_pythons_writer_wrote_comes_back_however_it_is_cut(rows, ending, qu
     assert result.rejected == bad_lines
 
 
-@settings(max_examples=500)
+@settings(max_examples=seed_count(300))
 @given(st.text('1x,"\n\r', max_size=40), st.integers(9, 20))
 def test_any_text_gives_the_same_answer_however_it_is_cut(body, block_bytes):
     whole = read("id,name\n" + body, SCHEMA, "csv")
@@ -363,7 +364,7 @@ def test_any_text_gives_the_same_answer_however_it_is_cut(body, block_bytes):
     )
 
 
-@settings(max_examples=2000)
+@settings(max_examples=seed_count(700))
 @given(st.text('",\n\ra\\ ', max_size=10), st.sampled_from(["", "\\"]), st.booleans())
 def test_paired_quotes_are_judged_as_the_pattern_judges_them(text, escape, is_padded):
     dialect, data = Dialect(escape=escape, is_padded=is_padded), f"{text}\n".encode()

@@ -1,7 +1,6 @@
 """What loads into an inferred column reads back as the same number, date or text."""
 
 import json
-import os
 import random
 import re
 from datetime import UTC, date, datetime
@@ -21,9 +20,10 @@ from icefeed.schema.types import BIGINT, BOOLEAN, DOUBLE, FLOAT, INT, Scalar
 from icefeed.schema.values import parse_value
 from icefeed.storage.local import LocalStore
 from tests.support.reading import read, schema_of
+from tests.support.seeds import seed_count
 from tests.support.writing import written
 
-SEEDS = int(os.environ.get("ICEFEED_SEEDS", "24"))
+SEEDS = seed_count(24)
 JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
 
 

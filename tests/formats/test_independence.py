@@ -1,6 +1,5 @@
 """One row never decides how another is read, and neither does the way a file is cut."""
 
-import os
 import random
 from unittest import mock
 
@@ -9,10 +8,11 @@ import pytest
 from icefeed.errors import BrokenFile
 from icefeed.formats.bytes import streams
 from tests.support.reading import read, schema_of
+from tests.support.seeds import seed_count
 
 pytestmark = pytest.mark.slow
 SCHEMA = schema_of(id="int", text="string", sum="double", units="bigint", day="date")
-SEEDS = range(int(os.environ.get("ICEFEED_SEEDS", 60)))
+SEEDS = range(seed_count(40))
 NUMBERS = {
     ".": ["7", "1.234", "2.500", "0.5", "1,234", "1,234.5", ""],
     ",": ["7", "1.234", "1,234", "1,5", "1.234,5", "1.234.567", ""],

@@ -1,5 +1,4 @@
 import json
-import os
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -15,6 +14,7 @@ from icefeed.formats.json import lines as json_lines
 from icefeed.formats.json.fast import FastParser
 from tests.support.feed import lines_of
 from tests.support.reading import read, schema_of
+from tests.support.seeds import seed_count
 
 IDS = schema_of(id="int")
 INNER = [{"name": "n", "type": "int", "required": "true"}, {"name": "at", "type": "timestamp"}]
@@ -182,7 +182,7 @@ LINES = st.one_of(
 )
 
 
-@settings(max_examples=1500)
+@settings(max_examples=seed_count(500))
 @given(st.lists(LINES, max_size=5))
 def test_the_fast_and_the_careful_path_agree_and_lose_no_line(lines):
     data = "\n".join(['{"id":0}', *lines])
@@ -218,7 +218,7 @@ SPELLED = objects(
 )
 
 
-@settings(max_examples=1000)
+@settings(max_examples=seed_count(300))
 @given(st.lists(SPELLED, min_size=1, max_size=5))
 def test_a_learnt_spelling_changes_no_answer(lines):
     with mock.patch.object(json_lines, "_CAREFUL_LINES", 1):
@@ -277,7 +277,7 @@ RESHAPED_LINES = st.lists(MEMBERS, max_size=3).map(
 )
 
 
-@settings(max_examples=int(os.environ.get("ICEFEED_SEEDS", 600)))
+@settings(max_examples=seed_count(300))
 @given(
     st.lists(RESHAPED_LINES, min_size=1, max_size=3),
     st.sampled_from(["ignore", "reject", "rescue"]),

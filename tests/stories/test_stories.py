@@ -41,7 +41,7 @@ def tell(story, java=None):
             print(*story.told, sep="\n")
 
 
-@stories(60)
+@stories(40)
 def test_on_the_local_engine(number):
     tell(Story(number))
 

@@ -11,6 +11,7 @@ ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExte
 @contextmanager
 def shared_spark(folder):
     """Yields a session with the extensions of Iceberg and Delta, and no Iceberg catalog."""
+    from icefeed.engines.spark.launch import OPTIMISING_LATER
     from icefeed.engines.spark.session import open_session
 
     config = f"""
@@ -18,8 +19,8 @@ def shared_spark(folder):
         destination {{ table = unused, format = delta, warehouse = "{folder}/warehouse" }}
         spark {{
           master = "local[2]"
-          # This JVM lives long enough for the optimising compiler.
-          driver.extraJavaOptions = "-XX:TieredStopAtLevel=4"
+          # This JVM lives long enough for the optimising compiler, if that keeps to the hot code.
+          driver.extraJavaOptions = "-XX:TieredStopAtLevel=4 {" ".join(OPTIMISING_LATER)}"
           # Otherwise each job's own session would compile every query anew.
           sql.artifact.isolation.enabled = false
           sql.extensions = "{ICEBERG_EXTENSION},io.delta.sql.DeltaSparkSessionExtension"

@@ -25,6 +25,7 @@ from icefeed.worker.tasks import Task
 from icefeed.worker.work import Work
 from tests.support.feed import lines_of
 from tests.support.reading import schema_of
+from tests.support.seeds import seed_count
 
 INNER = {"type": "struct", "properties": [{"name": "n", "type": "int"}]}
 DECLARED = schema_of(
@@ -184,7 +185,7 @@ def files_of(texts):
     [(JSON, JSON_TEXTS), (FormatOptions("csv", header=True), csv_texts())],
     ids=["json", "csv"],
 )
-@settings(max_examples=600)
+@settings(max_examples=seed_count(250))
 @given(
     data=st.data(),
     new_fields=st.sampled_from(["ignore", "ignore", "rescue", "reject", "add"]),

@@ -28,7 +28,7 @@ from icefeed.worker.warming import warm
 _LAUNCH_KEYS = ("spark.driver.", "spark.jars", "spark.master")
 # A hundred times Java's defaults. With those, optimising code that runs only briefly takes a third
 # of a merge's CPU time. The code that handles the rows of a large merge still gets optimised.
-_OPTIMISING_LATER = (
+OPTIMISING_LATER = (
     "-XX:Tier4InvocationThreshold=500000",
     "-XX:Tier4CompileThreshold=1500000",
     "-XX:Tier4BackEdgeThreshold=4000000",
@@ -87,7 +87,7 @@ def _java_options(settings: Settings, loads_once: bool) -> list[str]:
         # The JVM will hardly see a row, and its optimising compiler would take the workers' cores.
         options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
     elif loads_once and destination.is_keyed:
-        options += _OPTIMISING_LATER
+        options += OPTIMISING_LATER
     return options
 
 
