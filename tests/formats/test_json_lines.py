@@ -5,7 +5,7 @@ from itertools import pairwise
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from icefeed.errors import BrokenFile
@@ -282,6 +282,8 @@ RESHAPED_LINES = st.lists(MEMBERS, max_size=3).map(
     st.lists(RESHAPED_LINES, min_size=1, max_size=3),
     st.sampled_from(["ignore", "reject", "rescue"]),
 )
+@example(['{"a":{"z":null}}'], "ignore")
+@example(['{"id":1}', '{"x":1,"a":{"z":1}}'], "rescue")
 def test_reshaping_changes_no_answer(lines, new_fields):
     with mock.patch.object(json_lines, "_CAREFUL_LINES", 1):
         fast = read("\n".join(lines), RESHAPED, "json", new_fields=new_fields)

@@ -48,6 +48,7 @@ class ReshapingParser:
         self._parser = FastParser(file_schema)
         self._keeps_unknown = keeps_unknown
         self._dotted_paths = [path for path in map(_path, schema.fed) if len(path) > 1]
+        self._names = {fold_name(".".join(_path(field))) for field in schema.fed}
         self._first_steps = sorted({path[0] for path in self._dotted_paths})
         self._cut_out_fields = {
             ".".join(_path(field)): field for field in schema.fed if _is_cut_out(field)
@@ -83,7 +84,12 @@ class ReshapingParser:
                 columns[name] = _put_back(columns[name], cut_out[name], field)
         except (_InDoubt, KeyError):  # A KeyError means that the file spells a key otherwise.
             return None
-        return pa.record_batch(columns)
+        return None if self._has_blank_row(columns) else pa.record_batch(columns)
+
+    def _has_blank_row(self, columns: dict[str, pa.Array]) -> bool:
+        """Whether a row has no field's value, so that its record may have none of the fields."""
+        fields = (values for name, values in columns.items() if fold_name(name) in self._names)
+        return not np.any(list(map(_is_valid, fields)), axis=0).all()
 
     def _lift_paths(self, columns: dict[str, pa.Array], first_step: str) -> None:
         """Replaces a struct column by a column for each dotted path that starts in it.
