@@ -51,7 +51,7 @@ def test_dms_files_may_come_in_any_order_and_a_reject_finds_its_place(feed):
 
 
 @pytest.mark.both_formats
-@pytest.mark.repeats_in_ci
+@pytest.mark.repeats_in_ci(way="spark")
 def test_a_value_that_debezium_leaves_out_stays_and_a_null_does_not(feed):
     def sent(op, time, **row):
         tags = column("tags", "array") | {"items": {"type": "string"}}

@@ -54,7 +54,7 @@ def test_the_history_is_the_same_however_the_records_are_cut_into_batches(feed):
 
 
 @pytest.mark.both_formats
-@pytest.mark.repeats_in_ci(mode="history")
+@pytest.mark.repeats_in_ci(way="spark", mode="history")
 @pytest.mark.parametrize("mode", ["history", "upsert"])
 def test_a_key_that_a_snapshot_lacks_is_closed_or_deleted_and_may_return(feed, mode):
     in_folders(with_history(feed), mode, "destination.delete_missing = true")

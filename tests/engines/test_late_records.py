@@ -63,7 +63,7 @@ def test_a_late_file_fails_in_any_other_table_until_it_is_sent_again_or_ordered(
     assert keyed.by_id("note") == {1: "new", 2: "won", 3: "old"}
 
 
-@pytest.mark.repeats_in_ci
+@pytest.mark.repeats_in_ci(way="spark")
 def test_a_reject_that_was_overtaken_stays_and_says_so(ordered):
     ordered.set(DELETES, "destination.partial = true")
     rejected = [{"id": id_, "v": 5, "note": "rejected", "n": BIG} for id_ in range(1, 6)]

@@ -28,7 +28,7 @@ def rows_of(feed, *columns):
 
 
 @pytest.mark.platform
-@pytest.mark.repeats_in_ci
+@pytest.mark.repeats_in_ci(way="spark")
 def test_a_wrong_key_is_mended_and_deletes_are_remembered_by_the_new_one(feed):
     feed.set(FIELDS % "int", UPSERT)
     send(
