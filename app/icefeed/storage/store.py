@@ -5,7 +5,6 @@ import io
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -170,11 +169,10 @@ def blaming_the_temporary_folder(url: str) -> Iterator[None]:
         ) from error
 
 
-class RandomAccess(io.RawIOBase):
-    """A seekable stream that reads ranges of a file that never changes, such as a table's."""
+class RangeStream(io.RawIOBase):
+    """A seekable stream of a known size. A subclass says how a range of it is read."""
 
-    def __init__(self, store: Store, url: str, size: int) -> None:
-        self._read = partial(store.read, url)
+    def __init__(self, size: int) -> None:
         self._size = size
         self._position = 0
 
@@ -189,4 +187,19 @@ class RandomAccess(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         start = self._position
         self._position = self._size if size < 0 else min(self._position + size, self._size)
-        return self._read(start, self._position) if start < self._position else b""
+        return self._read_range(start, self._position) if start < self._position else b""
+
+    def _read_range(self, start: int, end: int) -> bytes:
+        raise NotImplementedError
+
+
+class RandomAccess(RangeStream):
+    """A seekable stream that reads ranges of a file that never changes, such as a table's."""
+
+    def __init__(self, store: Store, url: str, size: int) -> None:
+        super().__init__(size)
+        self._store = store
+        self._url = url
+
+    def _read_range(self, start: int, end: int) -> bytes:
+        return self._store.read(self._url, start, end)

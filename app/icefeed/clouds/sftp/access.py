@@ -13,7 +13,10 @@ _OWN_KNOWN_HOSTS = "~/.ssh/known_hosts"
 
 @dataclass(frozen=True)
 class SftpAccess:
-    """It holds the files' content, so that the workers to which it travels need no such files."""
+    """What is needed to sign in to a server, and to know its key.
+
+    It holds the files' content, so that the workers to which it travels need no such files.
+    """
 
     key_file: str | None
     key: bytes | None = field(repr=False)

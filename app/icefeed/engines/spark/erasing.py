@@ -1,6 +1,5 @@
 """Finds and removes erased rows on Spark. The SQL, which Spark's UI shows, has only hashes."""
 
-import io
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from icefeed.schema.erased import FRACTION_ZEROS, HASH_DIGITS, ErasedValues
 from icefeed.schema.rescue import RESCUED
 from icefeed.schema.types import NUMBERS, Field, Scalar, Struct, plain_arrow
 from icefeed.storage.files import SourceFile
+from icefeed.storage.store import RangeStream
 from icefeed.tables.purging import Path, RowMatch
 from icefeed.worker.erased import scalar_path
 from icefeed.worker.positions import IS_DELETE
@@ -64,34 +64,21 @@ def without_erased(
     return rows
 
 
-class JavaFile(io.RawIOBase):
+class JavaFile(RangeStream):
     """A file that is read through one of Java's streams that can seek."""
 
     def __init__(self, file: SourceFile, open_stream: Callable[[], Any]) -> None:
         self._attempt = f"read {file.name}"
-        self._size = file.size
-        self._position = 0
+        super().__init__(file.size)
         self._stream = None
         with translating_errors(self._attempt):
             self._stream = open_stream()
 
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
-        self._position = origins[whence] + offset
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self._position
-        self._position = self._size if size < 0 else min(start + size, self._size)
-        if start >= self._position:
-            return b""
+    def _read_range(self, start: int, end: int) -> bytes:
         assert self._stream
         with translating_errors(self._attempt):
             self._stream.seek(start)
-            return bytes(self._stream.readNBytes(self._position - start))
+            return bytes(self._stream.readNBytes(end - start))
 
     def close(self) -> None:
         if self._stream and not self.closed:
