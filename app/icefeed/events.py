@@ -107,11 +107,12 @@ class Events:
         self.metrics.batch_seconds.labels(self.feed).observe(seconds)
         self.health.beat()
 
-    def file_loaded(self, size: int, modified_seconds: float) -> None:
+    def files_loaded(self, size: int, newest_seconds: float) -> None:
+        """Counts the bytes of a batch's loaded files, and notes the time of the newest."""
         self.metrics.loaded_bytes.labels(self.feed).inc(size)
-        if modified_seconds > self._newest_seconds:
+        if newest_seconds > self._newest_seconds:
             # One file dated in the future must not hide that no others come.
-            self._newest_seconds = min(modified_seconds, time.time())
+            self._newest_seconds = min(newest_seconds, time.time())
             self.metrics.newest_event.labels(self.feed).set(self._newest_seconds)
 
     def fields_seen(self, counts: Mapping[str, int]) -> None:

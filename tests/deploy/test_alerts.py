@@ -42,7 +42,7 @@ def exposed(name="orders"):
     queue = SimpleNamespace(depth=lambda: Depth(0, 0, 0))
     inbox = SimpleNamespace(queue=queue, retry=retry, is_shared=False)
     with closing(MetricsServer(settings.metrics, retry.events.metrics, {name: feed}, {"q": inbox})):
-        retry.events.file_loaded(1, 1)
+        retry.events.files_loaded(1, 1)
         retry.events.fields_seen({"new": 0})
         retry.events.trigger_ended()
         wait_for(lambda: "visible" in get(port, "/metrics")[1], "the queue's depth")

@@ -186,6 +186,13 @@ def test_each_short_spelling_of_a_number_gives_the_answer_of_the_definition(exac
                 assert_converts_as_defined(["7", "".join(characters), None], type_, UTC, exact)
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_each_spelling_of_a_boolean_gives_the_answer_of_the_definition(exact):
+    for word in ("true", "false", "yes", "no", "t", "n", "1", "0", "01", "-1", "2", "on", ""):
+        for text in (word, word.upper(), word.title().swapcase(), f" {word}", f"{word}\0"):
+            assert_converts_as_defined(["true", text, None], types.BOOLEAN, UTC, exact)
+
+
 @pytest.mark.parametrize(
     "text",
     ["2147483648", "4294967297", "18446744073709551617", "9007199254740993", "10000", "9" * 39],

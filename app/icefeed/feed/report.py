@@ -147,10 +147,11 @@ class Reporter:
         totals = Result(job=self.result.job, table=self.result.table, seconds=round(seconds, 3))
         totals.add_batch(number, snapshot_id, merge_counts)
         totals.add(results, keeps_files=bool(self._on_batch))
+        if loaded := [result.file for result in results if result.outcome == Outcome.LOADED]:
+            newest_micros = max(file.modified_micros for file in loaded)
+            self._events.files_loaded(sum(file.size for file in loaded), newest_micros / 1e6)
         for result in results:
-            if result.outcome == Outcome.LOADED:
-                self._events.file_loaded(result.file.size, result.file.modified_micros / 1e6)
-            elif result.outcome == Outcome.FAILED:
+            if result.outcome == Outcome.FAILED:
                 self._events.file_failed(result.reason or "unreadable")
         if totals.rows_loaded:
             counts = {"missing": len(totals.missing_fields), "new": len(totals.new_fields)}

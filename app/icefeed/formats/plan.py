@@ -295,6 +295,9 @@ class Chunk:
         return cls.from_rows([], lambda position: refused[position].record, refused)
 
 
+_NO_FILE = SourceFile("", 0, 0)
+
+
 @dataclass
 class Findings:
     """What a reader learns about a file as it goes.
@@ -305,7 +308,7 @@ class Findings:
 
     lines: int = 0
     """How many lines have been read, or rows in a typed file."""
-    file: SourceFile = field(default_factory=lambda: SourceFile("", 0, 0))
+    file: SourceFile = _NO_FILE
     avro_schema: str | None = None
     """The Avro schema that a typed file was written from, if any."""
     member: str | None = None

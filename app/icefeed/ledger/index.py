@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from icefeed.config.settings import Settings
-from icefeed.ledger.keys import FileKeys
+from icefeed.ledger.keys import FileKeys, hash_keys
 from icefeed.ledger.keyset import Keys, KeySet, Run, as_bytes
 from icefeed.ledger.skips import (
     EXISTING,
@@ -182,8 +182,9 @@ class Index:
 
     def at_known_paths(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         """Returns the files at whose path some version has loaded."""
+        paths = hash_keys([file.url for file in files])
         with self._lock:
-            return list(compress(files, self._held.contains(FileKeys.of(files).path)))
+            return list(compress(files, self._held.contains(paths)))
 
     def new_among(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         """Returns the files that are new, each version once and in the order given.
@@ -262,20 +263,17 @@ class Index:
 
     def _in_none(self, files: Sequence[SourceFile], *sets: KeySet) -> list[SourceFile]:
         """Returns the files whose version is in none of the sets, or has come back."""
-        keys = FileKeys.of(files)
-        versions = keys.file
+        paths = hash_keys([file.url for file in files])
+        versions = paths ^ hash_keys([file.version for file in files])
         with self._lock:
             answers = [known.contains(versions) for known in sets]
             # Content that was replaced may come back, and is then the object's present one.
             if self._rewritten:
-                back = self._rewritten.are_back(keys.path, versions, files)
+                back = self._rewritten.are_back(paths, versions, files)
             else:
                 back = self._replaced.contains(versions)
-        return [
-            file
-            for file, is_back, *found in zip(files, back, *answers, strict=True)
-            if is_back or not any(found)
-        ]
+        is_known = np.array(answers, bool).any(axis=0)
+        return list(compress(files, (np.array(back, bool) | ~is_known).tolist()))
 
     def _identities(self, keys: FileKeys) -> dict[str, Keys]:
         """Returns the keys by which a file counts as loaded before, by the reason to skip it."""

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -13,6 +14,8 @@ KEY_COLUMNS = ("path_key", "name_key", "version_key")
 _KEY_BYTES = 16
 
 
+# A batch asks for the keys of its files at several steps.
+@lru_cache(2**15)
 def hash_key(text: str) -> bytes:
     """Returns the hash of a path, a name or a version, as the ledger stores it."""
     return hashlib.sha256(text.encode("utf-8", "surrogateescape")).digest()[:_KEY_BYTES]
@@ -37,9 +40,9 @@ class FileKeys:
     @classmethod
     def of(cls, files: Sequence[SourceFile]) -> "FileKeys":
         return cls(
-            _hashed(file.url for file in files),
-            _hashed(file.name for file in files),
-            _hashed(file.version for file in files),
+            hash_keys([file.url for file in files]),
+            hash_keys([file.name for file in files]),
+            hash_keys([file.version for file in files]),
         )
 
     @classmethod
@@ -48,7 +51,7 @@ class FileKeys:
         return cls(*(unpacked_keys(rows[column]) for column in KEY_COLUMNS))
 
 
-def _hashed(texts: Iterable[str]) -> Keys:
+def hash_keys(texts: Iterable[str]) -> Keys:
     return keys_from_bytes(b"".join(map(hash_key, texts)))
 
 

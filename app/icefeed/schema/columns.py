@@ -120,7 +120,9 @@ def _parse_the_rest(
 
 
 def _is_safe_to_cast(text: pa.Array, type_: Scalar, exact: bool) -> bool:
-    """Whether the values are numbers so plain and short that Arrow's cast is right, or refuses."""
+    """Whether the values are so plain and short that Arrow's cast is right, or refuses."""
+    if type_.name == "boolean":  # It takes only 1, 0, and `true` and `false` in any letter case.
+        return not exact
     if type_.name == "decimal":
         longest = type_.precision - type_.scale
     elif type_.name in _SAFE_DIGITS:

@@ -69,7 +69,8 @@ def text_buffers(text: pa.Array) -> tuple[Any, Any]:
     if not len(text):
         return np.zeros(0, np.uint8), np.zeros(1, np.int32)
     ends = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+    start = int(ends[0])
+    return np.frombuffer(data or b"", np.uint8)[start : ends[-1]], ends - start if start else ends
 
 
 def is_bytes(column: pa.Array) -> bool:

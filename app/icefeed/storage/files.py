@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from pathlib import Path
 
 from icefeed.config.schemes import any_bucket, cloud_of, split_sftp
@@ -33,6 +34,10 @@ class SourceFile:
     increment: Increment | None = field(default=None, compare=False, repr=False)
     """The lines that are to load, if not all are."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Has it pickled as its arguments. A frozen dataclass with slots is slow to pickle."""
+        return SourceFile, _ARGUMENTS_OF(self)
+
     @property
     def name(self) -> str:
         return self.url.rpartition("/")[2]
@@ -49,6 +54,9 @@ class SourceFile:
     def identity(self) -> tuple[str, str]:
         """The URL and version, which are the same whether the file was listed or announced."""
         return self.url, self.version
+
+
+_ARGUMENTS_OF = attrgetter(*(one.name for one in fields(SourceFile)))
 
 
 def is_s3(location: str) -> bool:

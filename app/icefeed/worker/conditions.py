@@ -12,7 +12,7 @@ from icefeed.conditions.expressions import Expression, Not
 from icefeed.schema.causes import BadRow
 from icefeed.schema.types import Struct, arrow_schema, plain_arrow
 from icefeed.worker.positions import IS_DELETE
-from icefeed.worker.receipts import PieceReceipt
+from icefeed.worker.receipts import PieceReceipt, add_counts
 
 BATCH = "batch"
 """The qualifier of a record's columns."""
@@ -56,10 +56,9 @@ class Verdict:
     def count(self, receipt: PieceReceipt, records: slice = slice(None)) -> None:
         """Adds to a piece's receipt what its rows and rejects do not show of these records."""
         receipt.rows_filtered += int(self.is_filtered[records].sum())
-        for name, is_broken in self.warnings.items():
-            receipt.warnings[name] += int(is_broken[records].sum())
-        for name, is_broken in self.stops.items():
-            receipt.stops[name] += int(is_broken[records].sum())
+        for totals, checks in ((receipt.warnings, self.warnings), (receipt.stops, self.stops)):
+            for name, is_broken in checks.items():
+                add_counts(totals, {name: int(is_broken[records].sum())})
 
 
 @dataclass(frozen=True)

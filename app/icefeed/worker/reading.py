@@ -1,6 +1,7 @@
 """Reads a piece of a file. A fault of the file goes into the receipt, and is not raised."""
 
 import io
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from icefeed.worker.receipts import (
     FILE_FAULTS,
     Outcome,
     PieceReceipt,
+    add_counts,
     combine_pieces,
     describe_reject,
     unreadable_result,
@@ -99,7 +101,7 @@ def _read_parts(
 def _apply_conditions(conditions: RowConditions, part: Part, receipt: PieceReceipt) -> None:
     verdict = conditions.judge(part.rows)
     verdict.count(receipt)
-    receipt.refused_codes.update(cause.code for cause in verdict.causes.values())
+    add_counts(receipt.refused_codes, Counter(cause.code for cause in verdict.causes.values()))
     leave_out(part, verdict.is_kept, verdict.causes)
     part.rows = conditions.rows(part.rows, verdict)
 

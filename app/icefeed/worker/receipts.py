@@ -1,8 +1,7 @@
 """What tasks report, and how the pieces of a file add up to its outcome."""
 
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import reduce
@@ -97,11 +96,11 @@ class PieceReceipt:
     """Rejects that were read well, and break a rule of the user's."""
     rows_filtered: int = 0
     """The records that `transform.where` has left out."""
-    refused_codes: Counter[str] = field(default_factory=Counter)
+    refused_codes: dict[str, int] = field(default_factory=dict)
     """How many of the rejects were read well and then broke a check or a limit, by their code."""
-    warnings: Counter[str] = field(default_factory=Counter)
+    warnings: dict[str, int] = field(default_factory=dict)
     """How many rows break each check that only warns, in the config's order."""
-    stops: Counter[str] = field(default_factory=Counter)
+    stops: dict[str, int] = field(default_factory=dict)
     """The same for the checks that stop the job."""
     checksum: str | None = None
     first_reject: str | None = None
@@ -135,7 +134,7 @@ class PieceReceipt:
 
     def as_read(self) -> "PieceReceipt":
         """Returns the counts as they were before any check or limit rejected a row."""
-        refused = self.refused_codes.total()
+        refused = sum(self.refused_codes.values())
         by_checks = sum(n for code, n in self.refused_codes.items() if code not in _BUILT_IN_CODES)
         return replace(
             self,
@@ -249,11 +248,17 @@ def _truncations(pieces: Sequence[PieceReceipt]) -> int:
     return sum(piece.findings.truncated_at is not None for piece in pieces)
 
 
-def _totals(counts: Sequence[Counter[str]]) -> dict[str, int]:
+def add_counts(totals: dict[str, int], counts: Mapping[str, int]) -> None:
+    """Adds each count to its total. A Counter would, but takes long to make and to pickle."""
+    for name, count in counts.items():
+        totals[name] = totals.get(name, 0) + count
+
+
+def _totals(of_pieces: Sequence[Mapping[str, int]]) -> dict[str, int]:
     """Adds up the pieces' counts of broken checks. It keeps their order, and leaves out zeros."""
-    totals = Counter[str]()
-    for count in counts:
-        totals.update(count)
+    totals: dict[str, int] = {}
+    for counts in of_pieces:
+        add_counts(totals, counts)
     return {name: total for name, total in totals.items() if total}
 
 

@@ -48,7 +48,8 @@ def stage(tasks: Sequence[Task], runner: Runner, plan: ReadPlan) -> list[FileRes
         failed = failed_now | failed
         numbered: dict[Piece, Piece] = {}
         for pieces in pieces_by_file.values():
-            numbered |= _with_first_lines(pieces)
+            if len(pieces) > 1:
+                numbered |= _with_first_lines(pieces)
         kept = []
         next_round = []
         for receipt in receipts:
@@ -56,9 +57,9 @@ def stage(tasks: Sequence[Task], runner: Runner, plan: ReadPlan) -> list[FileRes
                 kept.append(receipt)
                 continue
             runner.drop(receipt)
-            good = tuple(numbered[p.piece] for p in receipt.pieces if p.piece.file not in failed)
+            good = [p.piece for p in receipt.pieces if p.piece.file not in failed]
             if good:
-                next_round.append(Task(good))
+                next_round.append(Task(tuple(numbered.get(piece, piece) for piece in good)))
         tasks = next_round
     return list((results | failed).values())
 
@@ -67,10 +68,11 @@ def _can_keep_output(
     receipt: PieceReceipt, failed: dict[SourceFile, FileResult], numbered: dict[Piece, Piece]
 ) -> bool:
     """Whether a piece has written no rows of a failed file, and no rejects with wrong lines."""
-    if receipt.piece.file in failed:
+    piece = receipt.piece
+    if piece.file in failed:
         return not receipt.has_output
     # A piece learns its first line from those before it, too late for its own rejects.
-    return not receipt.rows_rejected or numbered[receipt.piece] == receipt.piece
+    return not receipt.rows_rejected or numbered.get(piece, piece) == piece
 
 
 def _pieces_by_file(receipts: list[TaskReceipt]) -> dict[SourceFile, list[PieceReceipt]]:

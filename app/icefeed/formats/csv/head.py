@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress, islice
 
 import pyarrow as pa
@@ -36,6 +36,10 @@ class SampledRow:
     cells: Cells
     is_well_quoted: bool = True
     """Whether the text is a record. If it is not, the row is one line, and that its only cell."""
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(cell and cell.strip() for cell in self.cells)
 
     @property
     def filled(self) -> int:
@@ -74,7 +78,7 @@ class Head:
                 row = SampledRow(position, line.end(), line[1], [line[1]], is_well_quoted=False)
             else:
                 return  # The record goes on beyond the head.
-            if row.filled or (keeps_empty_rows and row.text):
+            if not row.is_blank or (keeps_empty_rows and row.text):
                 yield row
             position = row.end
 
@@ -139,6 +143,7 @@ class Body:
     head: Head
     header: bytes | None
     start: int
+    _samples: dict[tuple[Dialect, bytes], list[SampledRow]] = field(default_factory=dict)
 
     def named_columns(self, dialect: Dialect) -> HeaderColumns | None:
         """Returns the columns that the header names, or None if they go by position."""
@@ -149,9 +154,11 @@ class Body:
 
     def sample(self, dialect: Dialect, containing: bytes = b"") -> list[SampledRow]:
         """Returns the first rows that contain these bytes, and do not repeat the header."""
-        rows = self.head.rows(dialect, self.start, self.start + SAMPLED_BYTES)
-        wanted = (row for row in rows if containing in row.text and row.text != self.header)
-        return list(islice(wanted, SAMPLED_ROWS))
+        if (dialect, containing) not in self._samples:
+            rows = self.head.rows(dialect, self.start, self.start + SAMPLED_BYTES)
+            wanted = (row for row in rows if containing in row.text and row.text != self.header)
+            self._samples[dialect, containing] = list(islice(wanted, SAMPLED_ROWS))
+        return self._samples[dialect, containing]
 
     def loadable_sample(self, dialect: Dialect, containing: bytes = b"") -> list[SampledRow]:
         """Returns the rows of `sample` that would load."""
