@@ -11,6 +11,7 @@ import pytest
 
 from icefeed.config.settings import FileSettings
 from icefeed.config.values import source_path
+from icefeed.discovery.candidates import BatchLimit
 from icefeed.discovery.listing import Listing
 from icefeed.discovery.paths.folder import Folder
 from icefeed.errors import (
@@ -326,4 +327,4 @@ def test_a_file_that_is_only_being_watched_does_not_grow_too_old(sftp):
     os.utime(path, (1000, 1000))
     watcher = Watcher(sftp, path.parent, max_file_age="1h")
     watcher.ready_after(0)
-    assert watcher.listing.take().newest_micros is None
+    assert watcher.listing.take(BatchLimit(10, 100)).newest_micros is None

@@ -55,6 +55,16 @@ def test_large_files_are_not_held_by_the_thousand(strict_queue):
     assert strict_queue.most_in_flight <= 160
 
 
+def test_more_is_held_once_the_engine_takes_larger_batches(strict_queue):
+    strict_queue.send(*(n.direct(str(number), size=10 * 1024**3) for number in range(1000)))
+    with Intake(strict_queue.url) as intake:
+        intake.engine.default_batch_bytes = 300 * 10 * 1024**3
+        intake.gather()
+        intake.record(intake.take())
+        until(lambda: intake.pending.waiting >= 300)
+        assert len(intake.take().files) == 300
+
+
 def test_a_message_is_deleted_only_after_its_last_file(strict_queue):
     strict_queue.send(n.records(*map(n.record, "abc")), n.direct("d"))
     with Intake(strict_queue.url, file={"max_files_per_trigger": "2"}) as intake:

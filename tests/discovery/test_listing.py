@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from icefeed.config.settings import FileSettings
+from icefeed.discovery.candidates import BatchLimit
 from icefeed.discovery.listing import Listing
 from icefeed.discovery.paths.folder import Folder
 from icefeed.storage.files import SourceFile
@@ -44,11 +45,15 @@ def folder(tmp_path):
     return Landing(tmp_path)
 
 
-def batches(listing, newest_micros=None):
+def take(listing, files=100, size=100):
+    return listing.take(BatchLimit(files, size))
+
+
+def batches(listing, newest_micros=None, **limits):
     """Lists again, and returns the names of each batch's files."""
     listing.refresh(list, newest_micros)
     names = []
-    while candidates := listing.take():
+    while candidates := take(listing, **limits):
         names.append([file.name for file in candidates.files])
     return names
 
@@ -106,9 +111,8 @@ def test_excluded_files_are_counted(folder, caplog):
 def test_both_limits_apply_and_a_batch_has_at_least_one_file(folder):
     for age, (name, size) in enumerate({"e": 1, "d": 1, "c": 1, "b": 50, "a": 4}.items()):
         folder.put(name, age=60 + age, size=size)
-    limits = {"max_files_per_trigger": "2", "max_bytes_per_trigger": "10"}
-    assert batches(folder.listing(**limits)) == [["a"], ["b"], ["c", "d"], ["e"]]
-    assert batches(folder.listing(**limits, latest_first="true")) == [
+    assert batches(folder.listing(), files=2, size=10) == [["a"], ["b"], ["c", "d"], ["e"]]
+    assert batches(folder.listing(latest_first="true"), files=2, size=10) == [
         ["e", "d"],
         ["c"],
         ["b"],
@@ -132,13 +136,13 @@ def test_the_age_mark_ignores_the_future_and_moves_only_with_the_last_of_a_backl
     folder.put("old", age=30 * DAY)
     folder.put("new", age=DAY)
     folder.put("future", age=-300 * DAY)
-    listing = folder.listing(max_file_age="7d", max_files_per_trigger="1")
+    listing = folder.listing(max_file_age="7d")
     listing.refresh(list)
-    first, last = listing.take(), listing.take()
+    first, last = take(listing, files=1), take(listing, files=1)
     assert (first.newest_micros, last.newest_micros) == (None, (folder.now - DAY) * 1e6)
 
     listing.refresh(list, last.newest_micros)
-    assert {file.name: why for file, why in listing.take().skipped.items()} == {"old": "too_old"}
+    assert {file.name: why for file, why in take(listing).skipped.items()} == {"old": "too_old"}
 
 
 def test_a_file_does_not_age_out_while_it_waits_for_min_file_age(folder):
@@ -147,8 +151,8 @@ def test_a_file_does_not_age_out_while_it_waits_for_min_file_age(folder):
     listing = folder.listing(min_file_age="20s", max_file_age="5s")
     listing.refresh(list)
     folder.now += 30
-    listing.refresh(list, listing.take().newest_micros)
-    assert [file.name for file in listing.take().files] == ["waits", "newest"]
+    listing.refresh(list, take(listing).newest_micros)
+    assert [file.name for file in take(listing).files] == ["waits", "newest"]
 
 
 class Bucket:

@@ -135,6 +135,22 @@ def test_once_takes_as_many_batches_as_it_needs_and_waits_for_young_files(feed):
     assert feed.ledger("batch", "file") == [(1, "1"), (1, "2"), (2, "0"), (3, "young")]
 
 
+@pytest.mark.spark
+def test_on_spark_a_batch_grows_with_the_cores_unless_its_size_is_set(feed, monkeypatch):
+    size = len(lines_of([1]))
+    monkeypatch.setattr("icefeed.engines.spark.engine.DEFAULT_BATCH_BYTES", 1)
+    monkeypatch.setattr("icefeed.engines.spark.engine._BATCH_BYTES_PER_CORE", size)
+    monkeypatch.setattr("icefeed.engines.spark.engine.SparkEngine.cores", 3)
+    for id_ in range(1, 5):
+        feed.upload(str(id_), [id_], modified=id_)
+    feed.run()
+    for id_ in (5, 6):
+        feed.upload(str(id_), [id_], modified=id_)
+    feed.run(f"source.file.max_bytes_per_trigger={size}")
+    assert [batch for batch, _ in feed.ledger("batch", "file")] == [1, 1, 1, 2, 3, 4]
+    assert feed.ids() == [1, 2, 3, 4, 5, 6]
+
+
 def test_max_file_age_counts_back_from_the_newest_file_and_spares_the_first_listing(feed):
     feed.set("source.file { max_file_age = 7d, max_files_per_trigger = 1, latest_first = true }")
     newest = time.time() - 100 * DAY

@@ -1,17 +1,20 @@
 """A queue's inbox without Spark: every offer counts as recorded once the test says so."""
 
 import contextlib
+from functools import partial
 from types import SimpleNamespace
 
 from icefeed.clouds.aws.access import AwsAccess
 from icefeed.clouds.aws.s3 import S3Store
 from icefeed.clouds.aws.sqs import Sqs
 from icefeed.config.settings import FileSettings, QueueSettings
+from icefeed.discovery.candidates import DEFAULT_BATCH_BYTES
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.finder import QueueFinder, Subscription
 from icefeed.discovery.queue.inbox import POLL_SECONDS, Inbox
 from icefeed.discovery.queue.router import Router
 from icefeed.discovery.queue.tally import Tally
+from icefeed.feed.engine import batch_limit
 from icefeed.ledger.state import State
 from icefeed.retry import Retry
 
@@ -42,8 +45,10 @@ class Intake(contextlib.AbstractContextManager):
             processing_time=SimpleNamespace(seconds=0),
         )
         store = S3Store(AwsAccess(s3_endpoint))
+        self.engine = SimpleNamespace(default_batch_bytes=DEFAULT_BATCH_BYTES)
+        limit = partial(batch_limit, self.file, self.engine)
         self._finder = QueueFinder(
-            settings, share, self.inbox.open(lambda: sqs), selection, store, self.retry, once
+            settings, share, self.inbox.open(lambda: sqs), selection, store, limit, self.retry, once
         )
         self._finder._ledger = SimpleNamespace(
             index=SimpleNamespace(new_if_announced=self._unknown), state=State()

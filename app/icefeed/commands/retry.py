@@ -11,6 +11,7 @@ from icefeed.discovery.paths.folder import EXCLUDED
 from icefeed.discovery.paths.globs import GlobMatcher
 from icefeed.discovery.preexisting import check_adoption
 from icefeed.feed.deliveries.planning import DeliveryRequest
+from icefeed.feed.engine import batch_limit
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.file_filter import OUT_OF_ORDER
 from icefeed.feed.plan import Outcomes, Plan
@@ -176,6 +177,7 @@ class Retrier:
     def _next_entries(self, globs: Sequence[str]) -> list[Entry]:
         """Returns the next batch's entries: one version of each path, within a batch's limits."""
         limits = self._settings.source.file
+        most_bytes = batch_limit(limits, self._feed.engine).most_bytes
         waiting = self._waiting_entries(globs)
         chosen: dict[str, Entry] = {}
         reject_count = 0
@@ -185,7 +187,7 @@ class Retrier:
                 reject_count += entry.result.rows_rejected
             else:
                 size += entry.file.size
-            is_too_much = reject_count > MOST_REJECTS or size > limits.max_bytes_per_trigger
+            is_too_much = reject_count > MOST_REJECTS or size > most_bytes
             if chosen and (is_too_much or len(chosen) >= limits.max_files_per_trigger):
                 break
             chosen.setdefault(entry.file.url, entry)

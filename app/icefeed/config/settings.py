@@ -153,7 +153,8 @@ class FileSettings(Section):
     header: Header = None
     encoding: Annotated[str | None, PlainValidator(values.encoding)] = None
     max_files_per_trigger: PositiveInt = 10_000
-    max_bytes_per_trigger: Annotated[int, PlainValidator(values.size)] = 10 * 1024**3
+    max_bytes_per_trigger: Annotated[int | None, PlainValidator(values.size)] = None
+    """None leaves it to the engine."""
     latest_first: bool = False
     ordered_by_name: bool = False
     full_listing_every_seconds: Seconds = Field(default=3600, alias="full_listing_every")

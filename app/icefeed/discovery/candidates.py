@@ -11,6 +11,9 @@ from icefeed.storage.files import SourceFile
 from icefeed.worker.receipts import FileResult
 from icefeed.worker.rejects import BadMessage
 
+DEFAULT_BATCH_BYTES = 10 * 1024**3
+"""The size of a full batch, unless the config sets one or the engine is a large cluster."""
+
 FilePicker = Callable[[Sequence[SourceFile]], Sequence[SourceFile]]
 """A function that returns some of the files that it is given."""
 
@@ -93,6 +96,7 @@ class BatchLimit:
 
     def __init__(self, files: int, bytes_: int) -> None:
         self.is_full = False
+        self.most_bytes = bytes_
         self._files = files
         self._bytes = bytes_
         self._is_empty = True

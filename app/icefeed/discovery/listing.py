@@ -187,12 +187,9 @@ class Listing:
         ready.sort(key=lambda f: (f.modified_micros, f.url), reverse=self._settings.latest_first)
         self.backlog = deque(ready)
 
-    def take(self) -> Candidates:
+    def take(self, limit: BatchLimit) -> Candidates:
         """Takes the next batch off the backlog: at least one file, and never a wait to fill it."""
         candidates = Candidates()
-        limit = BatchLimit(
-            self._settings.max_files_per_trigger, self._settings.max_bytes_per_trigger
-        )
         while self.backlog and limit.admits(self.backlog[0].size):
             candidates.files.append(self.backlog.popleft())
         # The time that `max_file_age` counts from advances only once the backlog is empty. Any
@@ -252,7 +249,15 @@ class ListingFinder:
 
     is_held_up = False
 
-    def __init__(self, folder: Folder, store: Store, settings: FileSettings, retry: Retry) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        store: Store,
+        settings: FileSettings,
+        batch_limit: Callable[[], BatchLimit],
+        retry: Retry,
+    ) -> None:
+        self._batch_limit = batch_limit
         self._listing = Listing(folder, store, settings)
         self._source = folder.source
         self._latest_first = settings.latest_first
@@ -290,7 +295,7 @@ class ListingFinder:
         # Newest first means that a fresh file overtakes the backlog.
         if not self.backlog or self._latest_first:
             self._retry.call(self._catch_up_and_list)
-        return self._listing.take()
+        return self._listing.take(self._batch_limit())
 
     def all_candidates(self) -> Iterator[Candidates]:
         """Yields all that is waiting. It waits only for files that were settling at the start."""
@@ -298,9 +303,9 @@ class ListingFinder:
         for _ in range(MOST_WAITS_FOR_SETTLING + 1):
             self._wait_until_ready()
             self._retry.call(self._catch_up_and_list)
-            yield self._listing.take()
+            yield self._listing.take(self._batch_limit())
             while self.backlog:
-                yield self._listing.take()
+                yield self._listing.take(self._batch_limit())
             settling = {file.url for file in self._listing.settling}
             awaited = settling if awaited is None else awaited & settling
             if not awaited:

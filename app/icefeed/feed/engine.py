@@ -9,7 +9,8 @@ from typing import ClassVar, Protocol, TypeVar
 import pyarrow as pa
 
 from icefeed.conditions.expressions import Expression
-from icefeed.discovery.candidates import Candidates
+from icefeed.config.settings import FileSettings
+from icefeed.discovery.candidates import BatchLimit, Candidates
 from icefeed.feed.plan import Plan
 from icefeed.feed.schema.columns import Columns
 from icefeed.formats.reader import Piece
@@ -108,6 +109,10 @@ class Engine(Protocol):
     def cores(self) -> int: ...
 
     @property
+    def default_batch_bytes(self) -> int:
+        """The size of a full batch, unless the config sets one. It may change at any time."""
+
+    @property
     def catalog(self) -> Catalog: ...
 
     @property
@@ -141,3 +146,9 @@ class Engine(Protocol):
 
     def cancel_upkeep(self) -> None:
         """Asks the step of upkeep that is under way to stop."""
+
+
+def batch_limit(settings: FileSettings, engine: Engine) -> BatchLimit:
+    """Returns the room in the next batch."""
+    most_bytes = settings.max_bytes_per_trigger or engine.default_batch_bytes
+    return BatchLimit(settings.max_files_per_trigger, most_bytes)

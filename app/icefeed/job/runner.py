@@ -17,7 +17,7 @@ from icefeed.discovery.preexisting import PreexistingFiles
 from icefeed.discovery.queue.finder import QueueFinder, Subscription
 from icefeed.errors import IcefeedError, JvmEnded, NeedsSpark, Stopped
 from icefeed.feed.after_load.schedule import AfterLoad
-from icefeed.feed.engine import Engine
+from icefeed.feed.engine import Engine, batch_limit
 from icefeed.feed.expectations import Expectations
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.report import Reporter, Result
@@ -147,7 +147,7 @@ class FeedRunner:
         self.expectations = Expectations(settings, retry.events)
         self._batch_in_hand = Candidates()
         with ExitStack() as stack:
-            self._finder = stack.enter_context(closing(self._make_finder(source)))
+            self._finder = stack.enter_context(closing(self._make_finder(engine, source)))
             started = time.time()
             wait_for_sample = None if self._once else self._interval_seconds
             sampler = Sampler(source, self._finder.sample, retry, wait_for_sample)
@@ -285,17 +285,20 @@ class FeedRunner:
                 interval = _SHORTEST_INTERVAL_SECONDS if is_busy else self._interval_seconds
                 self.retry.rest(began + interval - time.monotonic())
 
-    def _make_finder(self, source: Source) -> Finder:
+    def _make_finder(self, engine: Engine, source: Source) -> Finder:
         settings, subscription, retry = self.settings, self.subscription, self.retry
         queue = subscription.inbox.open(source.open_queue) if subscription else None
         selection, store = source.selection, source.store
         if selection.layout:
             return DeliveryFinder(settings, selection.layout, store, subscription, retry)
+        limit = partial(batch_limit, settings.source.file, engine)
         if selection.listed:
-            return ListingFinder(selection.listed, store, settings.source.file, retry)
+            return ListingFinder(selection.listed, store, settings.source.file, limit, retry)
         assert subscription
         assert queue
-        return QueueFinder(settings, subscription, queue, selection, store, retry, self._once)
+        return QueueFinder(
+            settings, subscription, queue, selection, store, limit, retry, self._once
+        )
 
     def _worth_a_batch(self, candidates: Candidates) -> Candidates | None:
         """Adds skipped parts that their writer has since committed. None if nothing is to do."""

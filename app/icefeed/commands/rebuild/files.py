@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from icefeed.commands.rebuild.full_loads import find_new_full_load
 from icefeed.commands.rebuild.replay import Replay, ReplayStep
@@ -11,6 +12,7 @@ from icefeed.discovery.deliveries.delivery import Delivery
 from icefeed.discovery.paths.folder import is_in
 from icefeed.errors import IcefeedError
 from icefeed.feed.deliveries.planning import DeliveryRequest
+from icefeed.feed.engine import batch_limit
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.file_filter import before_full_load_row
 from icefeed.feed.plan import Outcomes
@@ -114,7 +116,8 @@ class RebuildFiles:
         copy_by_identity |= {file.identity: file for file in new}
         left_out = {entry.file.identity for entry in gone}
         steps = [ReplayStep(list(full_load.parts))] if full_load.parts else []
-        for step in replay.steps():
+        limit = partial(batch_limit, self._settings.source.file, self._feed.engine)
+        for step in replay.steps(limit):
             files = (successors.get(file, file) for file in step.files)
             present = [file for file in files if file.identity in copy_by_identity]
             if present and left_out.isdisjoint(file.identity for file in step.files):

@@ -1,7 +1,7 @@
 """Finds the files that a table was loaded from, and the steps in which a rebuild reads them."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -127,13 +127,13 @@ class Replay:
                 changed.append(entry)
         return changed
 
-    def steps(self) -> list[ReplayStep]:
+    def steps(self, batch_limit: Callable[[], BatchLimit]) -> list[ReplayStep]:
         """Groups the files into steps that give the same rows as their batches gave."""
         if self.keeps_only_newest and self.loads:
             return [ReplayStep([load.file for load in self.loads], self._newest_time())]
         if self._needs_old_snapshots or self._is_merge_of_deliveries:
             return list(self._delivery_steps())
-        return list(self._bulk_steps())
+        return list(self._bulk_steps(batch_limit))
 
     def rows_for(self, results: Sequence[FileResult]) -> list[FileResult]:
         """Returns the ledger's rows, each in place of the entry that the old rejects belong to."""
@@ -188,13 +188,12 @@ class Replay:
     def _is_merge_of_deliveries(self) -> bool:
         return self._settings.destination.is_keyed and self._settings.has_deliveries
 
-    def _bulk_steps(self) -> Iterator[ReplayStep]:
+    def _bulk_steps(self, batch_limit: Callable[[], BatchLimit]) -> Iterator[ReplayStep]:
         """Fills each step with as many files as a batch may have."""
-        limits = self._settings.source.file
         for run in self._ordered_runs():
             files = deque(run.files)
             while files:
-                limit = BatchLimit(limits.max_files_per_trigger, limits.max_bytes_per_trigger)
+                limit = batch_limit()
                 taken = []
                 while files and limit.admits(files[0].size):
                     taken.append(files.popleft())

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -40,6 +40,7 @@ class QueueFinder:
         queue: Queue,
         selection: Selection,
         store: Store,
+        batch_limit: Callable[[], BatchLimit],
         retry: Retry,
         once: bool,
     ) -> None:
@@ -50,6 +51,7 @@ class QueueFinder:
         self._pending = subscription.pending
         self._selection = selection
         self._store = store
+        self._batch_limit = batch_limit
         self._retry = retry
         self._once = once
         self._limit = BackfillLimit(settings.processing_time.seconds)
@@ -113,9 +115,10 @@ class QueueFinder:
         self._gather()
 
     def next_candidates(self) -> Candidates:
-        inbox, file, pick_new = self._inbox, self._file, self._ledger.index.new_if_announced
+        inbox = self._inbox
+        pick_new = self._ledger.index.new_if_announced
         inbox.check()
-        limit = BatchLimit(file.max_files_per_trigger, file.max_bytes_per_trigger)
+        limit = self._batch_limit()
         candidates = self._retry.call(
             lambda: self._pending.take(self._store, limit, pick_new, self._oldest_micros())
         )

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from icefeed.config.settings import FileSettings
-from icefeed.discovery.candidates import BatchLimit, Candidates, FilePicker
+from icefeed.discovery.candidates import DEFAULT_BATCH_BYTES, BatchLimit, Candidates, FilePicker
 from icefeed.discovery.paths.selection import Selection
 from icefeed.discovery.queue.announcement import Announcement
 from icefeed.discovery.queue.leases import HeldMessage
@@ -47,6 +47,8 @@ class PendingFiles:
         self._selection = selection
         self._settings = settings
         self._most_held = min(max(2 * settings.max_files_per_trigger, _FEWEST_HELD), _MOST_HELD)
+        self._batch_bytes = settings.max_bytes_per_trigger or DEFAULT_BATCH_BYTES
+        """The room in the last batch."""
         self._lock = threading.Lock()
         self._arrived: list[Announcement] = []
         self._waiting: list[Announcement] = []
@@ -66,7 +68,7 @@ class PendingFiles:
         return (
             messages <= self._most_held
             and self._held_files < self._most_held
-            and self._held_bytes < 2 * self._settings.max_bytes_per_trigger
+            and self._held_bytes < 2 * self._batch_bytes
         )
 
     def accept(self, held: HeldMessage, event: Event, sent_micros: int) -> None:
@@ -85,6 +87,7 @@ class PendingFiles:
         self, store: Store, limit: BatchLimit, pick_new: FilePicker, oldest_micros: float
     ) -> Candidates:
         """Takes the files of the next batch. If it raises TransientError, it has taken none."""
+        self._batch_bytes = limit.most_bytes
         ready = self._ready(store)
         new = set(pick_new([announced.file for announced in ready]))
         candidates = Candidates()

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.candidates import Candidates
+from icefeed.discovery.candidates import DEFAULT_BATCH_BYTES, Candidates
 from icefeed.engines.catalogs import check_own_catalog, choose_catalog, own_places
 from icefeed.engines.iceberg.client import open_client
 from icefeed.engines.installation import hadoop_configured
@@ -65,6 +65,7 @@ class LocalEngine:
         self.conf = conf
         self.own_places = own_places(settings, choice, conf)
         self.cores = usable_cores()
+        self.default_batch_bytes = DEFAULT_BATCH_BYTES
         properties = choice.properties(conf)
         client = resources.get(
             (choice.name, *sorted(properties.items())),

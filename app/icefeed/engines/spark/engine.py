@@ -13,7 +13,7 @@ import pyarrow as pa
 from py4j.protocol import Py4JError
 
 from icefeed.config.settings import Settings
-from icefeed.discovery.candidates import Candidates
+from icefeed.discovery.candidates import DEFAULT_BATCH_BYTES, Candidates
 from icefeed.engines.catalogs import checkpoint_location, own_places
 from icefeed.engines.spark.conf import check_has_variant
 from icefeed.engines.spark.delta.catalog import DeltaCatalog
@@ -50,6 +50,7 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 Slot = Callable[[], AbstractContextManager[object]]
 """Waits for one of the slots that the feeds of a process share, and holds it."""
+_BATCH_BYTES_PER_CORE = 1024**3
 _POOL = "spark.scheduler.pool"
 _SUBSTITUTION = "spark.sql.variable.substitute"
 
@@ -92,6 +93,11 @@ class SparkEngine:
     @property
     def cores(self) -> int:
         return self._context.defaultParallelism
+
+    @property
+    def default_batch_bytes(self) -> int:
+        """Grows with the cluster, whose executors would otherwise mostly wait for the driver."""
+        return max(DEFAULT_BATCH_BYTES, self.cores * _BATCH_BYTES_PER_CORE)
 
     @cached_property
     def catalog(self) -> IcebergCatalog | DeltaCatalog:
