@@ -9,7 +9,6 @@ from functools import partial
 from icefeed.config.settings import Settings
 from icefeed.discovery.candidates import Candidates
 from icefeed.errors import IcefeedError, NeedsSpark
-from icefeed.feed.archive import Archive
 from icefeed.feed.deliveries.planning import DeliveryPlanner
 from icefeed.feed.denials import Denials
 from icefeed.feed.engine import Engine
@@ -25,10 +24,9 @@ from icefeed.feed.schema.columns import Columns
 from icefeed.feed.schema.opening import columns_for, find_existing, fit_tables_to_config
 from icefeed.feed.schema.partitioning import PartitionWatch
 from icefeed.feed.source import Source
-from icefeed.feed.stage import Stager
+from icefeed.feed.stage import Stager, present_read_plan
 from icefeed.feed.trouble import Trouble
 from icefeed.feed.uploads import UploadWatch
-from icefeed.formats.plan import ReadPlan
 from icefeed.ledger.index import Index
 from icefeed.ledger.ledger import Ledger
 from icefeed.ledger.protocol import StagedRows
@@ -87,7 +85,7 @@ class OpenFeed:
         )
         self.recorder = Recorder(self.ledger, settings)
         self.gate = RowGate(tables, settings.job, self.recorder)
-        probes = Probes(engine, source, self._read_plan)
+        probes = Probes(engine, source, partial(present_read_plan, source, tables, columns))
         growth = Growth(settings, tables, self.ledger, self.gate, probes)
         self.file_filter = FileFilter(
             settings, source, self.ledger, self.recorder, self.gate, probes, growth
@@ -105,8 +103,8 @@ class OpenFeed:
             self.file_filter,
             denials,
         )
-        self.archive = Archive(source, self.ledger)
         self.originals = self.file_filter.originals
+        self.archive = self.originals.archive
         self.trouble = Trouble(settings, source, self.ledger)
         self.uploads = UploadWatch(settings.source.file, source.selection.root, retry)
         self._stager = Stager(engine, source, tables, self.columns)
@@ -204,12 +202,6 @@ class OpenFeed:
         return self.uploads.settled(
             look_at_all, lambda found: [f for f in found[0] if f.identity not in identities]
         )
-
-    def _read_plan(self) -> ReadPlan:
-        """Returns how files are parsed with the schema as it is."""
-        columns = self.columns
-        table = columns.schema_of(self.tables.destination)
-        return self.source.plan(*columns.reading(table, columns.records(self.tables.ledger)))
 
     def _attempt(self, make_plan: Callable[[], Plan]) -> BatchResult | None:
         """Makes one attempt at a batch. Returns None if it has lost a race."""

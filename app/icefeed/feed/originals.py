@@ -45,7 +45,7 @@ class Originals:
         self._store = source.store
         self._options = source.options
         self._ledger = ledger
-        self._archive = Archive(source, ledger)
+        self.archive = Archive(source, ledger)
         self._moved_to = moved_to
 
     def find(self, entries: Sequence[Entry]) -> dict[SourceFile, SourceFile | Excerpt]:
@@ -56,7 +56,7 @@ class Originals:
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             looks = zip(whole, pool.map(self._find_in_source, whole), strict=True)
             found |= {entry.file: present for entry, present in looks if present}
-        found |= self._archive.copies([entry for entry in whole if entry.file not in found])
+        found |= self.archive.copies([entry for entry in whole if entry.file not in found])
         return found | self._find_in_relatives([e for e in entries if e.file not in found])
 
     def begins(self, entry: Entry, content: Content) -> bool | None:
@@ -90,7 +90,7 @@ class Originals:
         # Only the ends of chains can have left the source.
         continued = {entry.continues for entry in related if entry.is_current}
         ends = [e for e in related if e.content and e.content.checksum not in continued]
-        copies = self._archive.copies(ends)
+        copies = self.archive.copies(ends)
         files_by_family: dict[bytes | str, list[SourceFile]] = defaultdict(list)
         for family, url in dict.fromkeys((_family(e), e.file.url) for e in reversed(related)):
             files_by_family[family] += self._present(url)

@@ -44,6 +44,12 @@ from icefeed.worker.tasks import Task, pack, rank_pieces, split_file
 from icefeed.worker.work import Work, write_files
 
 
+def present_read_plan(source: Source, tables: Tables, columns: Columns) -> ReadPlan:
+    """Returns how files are parsed, with the tables' schemas as they are now."""
+    table = columns.schema_of(tables.destination)
+    return source.plan(*columns.reading(table, columns.records(tables.ledger)))
+
+
 class DirectWriter:
     """Has the workers write the tables' files themselves, so no row passes through the driver."""
 
@@ -280,9 +286,7 @@ class _BatchLoop(ReadLoop[StagedRows]):
                 yield from split_file(file, self._source.options, self._store)
 
     def _read_plan(self) -> ReadPlan:
-        table = self._columns.schema_of(self._tables.destination)
-        records = self._columns.records(self._tables.ledger)
-        plan = self._source.plan(*self._columns.reading(table, records))
+        plan = present_read_plan(self._source, self._tables, self._columns)
         deletes = plan.options.deletes
         if deletes and plan.options.changes == "debezium":
             deletes = replace(

@@ -23,6 +23,7 @@ from icefeed.commands.status import Finding
 from icefeed.errors import IcefeedError
 from icefeed.feed.feed import OpenFeed
 from icefeed.feed.schema.erased import is_key, record_erased
+from icefeed.feed.stage import present_read_plan
 from icefeed.feed.upkeep import Upkeep
 from icefeed.formats.plan import Record
 from icefeed.ledger.rejects import original_bytes
@@ -76,11 +77,7 @@ class Eraser:
         self._call = feed.retry.call
         self._named = NamedValues.parse(tables.destination, column, values)
         self._values = self._named.hashed
-        columns = feed.columns
-        records = columns.records(tables.ledger)
-        self._plan = feed.source.plan(
-            *columns.reading(columns.schema_of(tables.destination), records)
-        )
+        self._plan = present_read_plan(feed.source, tables, feed.columns)
         self._finder = Finder(feed, self._named, self._plan)
         self._bookkeeper = Bookkeeper(feed)
         self._upkeep = Upkeep(feed.settings, feed.engine, tables, feed.source.selection.places)

@@ -94,7 +94,7 @@ class RestClient(RestCatalog):
     def _response_to_table(
         self, identifier_tuple: tuple[str, ...], table_response: TableResponse
     ) -> Table:
-        """Also tells the table's stores how to renew the keys that came with it."""
+        """Makes the table of a reply, with stores that can renew the keys which came with it."""
         table = super()._response_to_table(identifier_tuple, table_response)
         if are_handed_out(table.io.properties, self.properties):
             folder = table.metadata_location.rpartition("/")[0] + "/"

@@ -143,7 +143,7 @@ class JsonReader:
         keeps_unknown: bool,
         event_parser: EventLineParser | None = None,
     ) -> None:
-        """Without a schema or an `event_parser`, every record takes the careful path."""
+        """Sets up the fast parsers. Without a schema or an `event_parser`, there is none."""
         self._outer_fields = _outer_fields(schema)
         self._fast_parser = fast_parser(schema, keeps_unknown) if schema else None
         self._event_parser = event_parser
