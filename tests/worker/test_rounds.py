@@ -127,3 +127,9 @@ def test_tasks_are_packed_by_size_and_keep_the_order(megabytes, sizes):
     packed = tasks.pack(pieces, cores=2)
     assert [len(task.pieces) for task in packed] == sizes
     assert [piece for task in packed for piece in task.pieces] == pieces
+
+
+@pytest.mark.parametrize(("cores", "tasks_a_core"), [(100, 4), (200, 2)])
+def test_a_large_cluster_gets_fewer_tasks_for_each_core(cores, tasks_a_core):
+    pieces = [Piece(SourceFile(f"file:///{n}", 50 * 2**20, 0)) for n in range(20 * cores)]
+    assert len(tasks.pack(pieces, cores)) == tasks_a_core * cores

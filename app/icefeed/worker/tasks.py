@@ -15,6 +15,8 @@ from icefeed.worker.receipts import FILE_FAULTS
 _MB = 1024**2
 SPLIT_BYTES = 128 * _MB
 _LARGEST_TASK_BYTES = 256 * _MB
+# With more cores than this, the driver could not hand out tasks of that size fast enough.
+_MANY_CORES = 100
 # Below this a second task costs more than it saves, and leaves a smaller data file.
 _SMALLEST_TASK_BYTES = 4 * _MB
 # What opening a file costs, in bytes that could have been read meanwhile.
@@ -59,7 +61,8 @@ def pack(pieces: Sequence[Piece], cores: int) -> list[Task]:
     if not pieces:
         return []
     total = sum(map(_weight, pieces))
-    waves = math.ceil(total / (cores * _LARGEST_TASK_BYTES))
+    largest = 2 * _LARGEST_TASK_BYTES if cores > _MANY_CORES else _LARGEST_TASK_BYTES
+    waves = math.ceil(total / (cores * largest))
     task_count = max(min(waves * cores, total // _SMALLEST_TASK_BYTES), 1)
     groups: dict[int, list[Piece]] = {}
     weight_before = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -12,6 +13,7 @@ from icefeed.engines.spark.jvm import analyzed_plan
 from icefeed.engines.spark.sql.session import default_sql, quoted
 from icefeed.engines.spark.types import holds_variant, to_spark
 from icefeed.engines.spark.versions import frame_from_plan, with_statistics
+from icefeed.engines.spark.zip_finders import call_without_zip_finders
 from icefeed.schema.types import Struct, fold_name, variant_names
 
 
@@ -22,7 +24,8 @@ def map_arrow(
 ) -> DataFrame:
     """Passes each partition's batches through a function, whose results have this schema."""
     result_type = from_arrow_schema(schema, prefer_timestamp_ntz=True)
-    return frame.mapInArrow(function, result_type)  # type: ignore[arg-type]
+    run = partial(call_without_zip_finders, function)
+    return frame.mapInArrow(run, result_type)
 
 
 def materialize(frame: DataFrame, until: ExitStack, at_once: bool = True) -> DataFrame:

@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from pyspark import SparkContext
 
 import icefeed
 from icefeed.engines.spark.jvm import JAVA_ERRORS, JavaFailure, translating_errors
+from icefeed.engines.spark.zip_finders import call_without_zip_finders
 from icefeed.errors import IcefeedError, TransientError, WorkerDied
 from icefeed.logs import log
 from icefeed.worker.warming import warm
@@ -71,8 +73,9 @@ def run_tasks(
     context: SparkContext, function: Callable[[Any], Any], tasks: Sequence[Any]
 ) -> list[Any]:
     """Calls the function on the executors, in one Spark task for each of `tasks`."""
+    run = partial(call_without_zip_finders, function)
     with translating_task_failures():
-        return context.parallelize(tasks, len(tasks)).map(function).collect()
+        return context.parallelize(tasks, len(tasks)).map(run).collect()
 
 
 @contextmanager
