@@ -78,6 +78,19 @@ def test_a_folder_with_other_files_is_not_taken_over(feed):
 
 
 @pytest.mark.long
+def test_upkeep_lists_a_small_table_in_few_tasks_whatever_the_session_says(feed):
+    feed.set("spark.sql.sources.parallelPartitionDiscovery.parallelism = 500")
+    feed.upload("a", [1])
+    feed.run()
+    tracker = feed.spark.sparkContext.statusTracker()
+    earlier_jobs = set(tracker.getJobIdsForGroup())
+    feed.maintain()
+    jobs = map(tracker.getJobInfo, set(tracker.getJobIdsForGroup()) - earlier_jobs)
+    stages = (tracker.getStageInfo(id_) for job in jobs for id_ in job.stageIds)
+    assert max(stage.numTasks for stage in stages if stage) < 100
+
+
+@pytest.mark.long
 def test_a_warehouse_may_have_any_name(feed):
     warehouse = feed.folder / "it's a `w` 100%20 $x"
     feed.warehouse = warehouse

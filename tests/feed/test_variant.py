@@ -210,6 +210,16 @@ def test_a_function_gets_json_and_what_it_returns_is_checked(feed):
 
 
 @pytest.mark.long
+def test_a_function_may_return_a_string_that_looks_like_json(feed):
+    def with_strings(batch):
+        return batch.set_column(1, "note", pa.array(['"[1]"', "[1]"]))
+
+    send(feed, "a", {1: "1", 2: "2"})
+    feed.api(transform=with_strings).run_once(spark=feed.spark)
+    assert stored(feed) == {1: "[1]", 2: [1]}
+
+
+@pytest.mark.long
 def test_a_rebuild_as_json_brings_what_no_variant_keeps(feed):
     send(feed, "a", {1: "[1e400]", 2: "[1]"})
     feed.run()

@@ -31,6 +31,12 @@ COLUMNS = {
         ["", "é\n", "-", '{"a": 1.50}', PLACEHOLDER],
         [7, {"a": 1}, AS_BYTES, "\ud800", f'["{PLACEHOLDER}"]'],
     ),
+    "doc": (
+        column("", "string", "io.debezium.data.Json"),
+        ["json", "variant", "string"],
+        ['{"a": 1.50}', " [1]", PLACEHOLDER],
+        ["5", '"5"', "null", "", "{", 5],
+    ),
     "tags": (
         column("", "array") | {"items": {"type": "string"}},
         [{"type": "array", "items": {"type": "string"}}],
@@ -166,3 +172,18 @@ def test_usual_events_tombstones_and_placeholders_are_all_read_in_bulk(monkeypat
     deletes = Deletes(("id",), "_change_order", False, False, False)
     found = read("\n".join(lines), schema, "json", changes="debezium", deletes=deletes)
     assert len(found.rows) == len(lines) - lines.count("null")
+
+
+@pytest.mark.parametrize("type_", ["json", "variant", "string"])
+def test_a_column_of_json_gives_its_values_of_any_kind(type_):
+    texts = ['{"a":1}'] * 5 + ["5", '"5"', "true", "null", '"[1]"', None]
+    source = {"db": "shop", "table": "orders", "ts_ms": 1, "lsn": 1}
+    payloads = (
+        {"after": {"id": n, "doc": text}, "source": source, "op": "c", "ts_ms": n}
+        for n, text in enumerate(texts, 1)
+    )
+    lines = [json.dumps({"schema": envelope(["doc"]), "payload": one}) for one in payloads]
+    deletes = Deletes(("id",), "_change_order", False, False, False)
+    schema = own_schema(doc=type_)
+    found = read("\n".join(lines), schema, "json", changes="debezium", deletes=deletes)
+    assert found.column("doc") == texts

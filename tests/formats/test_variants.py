@@ -141,6 +141,44 @@ def test_a_shredded_parquet_variant_loads_whole(tmp_path, schema):
     assert read(data, schema, "parquet").column("note") == [*values.values()]
 
 
+def loaded_and_retried(data, schema):
+    """Returns the file's notes, having checked that its rows give the same as rejects."""
+    notes = read(data, schema, "parquet").column("note")
+    all_rejected = read(data, schema_of(id="date", note="json"), "parquet")
+    assert read(b"", schema, "parquet", kept=all_rejected.kept()).column("note") == notes
+    return notes
+
+
+@pytest.mark.parametrize("schema", [VARIANT, JSON], ids=["variant", "json"])
+def test_a_variants_string_stays_one_whatever_it_looks_like(tmp_path, schema):
+    data = written_by_duckdb(tmp_path, ["'[1]'", "'{}'", "[1]"])
+    assert loaded_and_retried(data, schema) == ['"[1]"', '"{}"', "[1]"]
+
+
+@pytest.mark.parametrize("type_", ["variant", "json", "string"])
+def test_a_parquet_column_of_json_gives_its_values(tmp_path, type_):
+    texts = ["5", '"5"', "true", "null", '"[1]"', '{"a":1}', None]
+    rows = pa.table({"id": range(len(texts)), "text": texts})  # noqa: F841 - DuckDB finds it
+    duckdb.sql(f"COPY (SELECT id, text::JSON AS note FROM rows) TO '{tmp_path}/a.parquet'")
+    data = (tmp_path / "a.parquet").read_bytes()
+    assert loaded_and_retried(data, schema_of(id="int", note=type_)) == texts
+
+    with_null_word = schema_of(id="int", note={"type": type_, "null_values": ["true"]})
+    assert loaded_and_retried(data, with_null_word) == ["5", '"5"', None, *texts[3:]]
+
+
+def test_a_zero_keeps_its_sign_by_becoming_a_double():
+    result = read(lines(["-0.0", "[-0, 0.0, -0.05]", '{"a": -0.00}']), VARIANT, "json")
+    assert result.column("note") == ["-0e0", "[-0e0,0.0,-0.05]", '{"a":-0e0}']
+
+
+@pytest.mark.parametrize("note", ['{"a": "1", "a": 1}', '{"a": [1.5], "a": ["1.5"]}'])
+def test_one_key_for_a_number_and_for_its_text_is_rejected(note):
+    result = read(lines(['{"a": 1, "a": 1}', note]), VARIANT, "json")
+    assert result.column("note") == ['{"a":1}']
+    assert [reject.cause.code for reject in result.rejects] == ["duplicate_key"]
+
+
 def test_a_parquet_variant_fills_other_types_and_survives_a_retry(tmp_path):
     data = written_by_duckdb(tmp_path, ["{a: 1}", "{a: 'x'}"])
     typed = schema_of(

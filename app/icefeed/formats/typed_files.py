@@ -19,15 +19,16 @@ from icefeed.formats.bytes.streams import LONGEST_RECORD_BYTES, MOST_ROWS
 from icefeed.formats.plan import MOST_COLUMNS, Chunk, Findings, Record, Reject
 from icefeed.schema.causes import BadRow, quote_content
 from icefeed.schema.json_text import DEEPEST, MOST_VALUES, json_text
-from icefeed.schema.text import Blob, UnionBranch
+from icefeed.schema.text import Blob, JsonText, NotJsonText, UnionBranch
 from icefeed.schema.typed import plain_values
 from icefeed.schema.types import Struct, Type, children, walk
 
 CHUNK_BYTES = 8 * 1024**2
 # A file's rows may differ a thousandfold in size, and only reading them tells.
 MOST_ROWS_AT_ONCE = 2048
-# In plain JSON, bytes could not be told from text, nor a union's branch from a member.
-_BLOB_KEY = "$base64"
+# In plain JSON, these could not be told from other text, nor a union's branch from a member.
+_KEYS_BY_CLASS = {Blob: "$base64", JsonText: "$json", NotJsonText: "$string"}
+_CLASSES_BY_KEY = {key: class_ for class_, key in _KEYS_BY_CLASS.items()}
 _BRANCH_KEY = "$branch"
 _ROWS_IN_A_PAGE = 256
 
@@ -119,11 +120,13 @@ def row_record(line: int, row: Any) -> Record:
 
 
 def untagged(value: Any) -> Any:
-    """Restores the bytes and union branches in the parsed JSON of a `row_record`."""
+    """Restores the kinds of text, and the union branches, in the parsed JSON of a `row_record`."""
     match value:
-        case dict() if list(value) == [_BLOB_KEY] and isinstance(value[_BLOB_KEY], str):
-            return Blob(value[_BLOB_KEY])
         case dict():
+            if len(value) == 1:
+                ((key, text),) = value.items()
+                if key in _CLASSES_BY_KEY and isinstance(text, str):
+                    return _CLASSES_BY_KEY[key](text)
             members = {key: untagged(member) for key, member in value.items()}
             is_branch = isinstance(members.get(_BRANCH_KEY), str)
             return UnionBranch(members.pop(_BRANCH_KEY), members) if is_branch else members
@@ -134,8 +137,8 @@ def untagged(value: Any) -> Any:
 
 def _tagged(value: Any) -> Any:
     match value:
-        case Blob():
-            return {_BLOB_KEY: value}
+        case Blob() | JsonText() | NotJsonText():
+            return {_KEYS_BY_CLASS[type(value)]: value}
         case dict():
             name = {_BRANCH_KEY: value.name} if isinstance(value, UnionBranch) else {}
             return name | {key: _tagged(member) for key, member in value.items()}

@@ -171,7 +171,10 @@ class Conformer:
         if column.null_count == len(column):
             array = _all_nulls(field, len(column))
         else:
-            array, causes = self._conform_values(simplified(column), field, path)
+            if field.as_json and isinstance(column.type, pa.JsonType):
+                array, causes = self._conform_by_rows(column, field, path)
+            else:
+                array, causes = self._conform_values(simplified(column), field, path)
             if field.rules and isinstance(field.type, Scalar):
                 causes = rule_breaches(array, field, self._zone, path) | causes
         if is_absent is not None:

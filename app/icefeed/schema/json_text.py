@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
-from icefeed.schema.text import Blob, Number, UnionBranch
+from icefeed.schema.text import Blob, NotJsonText, Number, UnionBranch
 
 DEEPEST = 100
 MOST_VALUES = 1_000_000
@@ -46,9 +46,10 @@ def parsed_or_text(text: str) -> Any:
     A field that wants JSON then parses it again, and rejects the row if that is too large or deep.
     """
     try:
-        return parse_json(text)
+        value = parse_json(text)
     except BadRow:
         return text
+    return NotJsonText(value) if holds_json(value) else value
 
 
 def outside_strings(text: bytes | memoryview) -> tuple[Any, Any]:
@@ -128,7 +129,7 @@ def _object_without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
         for name, value in pairs:
-            if record[name] != value:
+            if json_text(record[name]) != json_text(value):  # As `str`, 1 would equal "1".
                 reason = f"the key {quote_content(name)} appears twice, with different values"
                 raise BadRow(None, reason, RejectCode.DUPLICATE_KEY)
     return record

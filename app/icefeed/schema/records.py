@@ -12,7 +12,17 @@ import pyarrow as pa
 from icefeed.schema.causes import BadRow, BadValue, RejectCode, unknown_field_cause
 from icefeed.schema.json_text import holds_json, json_text, parse_json, unwrap_json_blob
 from icefeed.schema.names import match_members
-from icefeed.schema.text import Blob, Cell, DoubtfulCell, JoinedXmlText, Number, XmlElement, XmlText
+from icefeed.schema.text import (
+    Blob,
+    Cell,
+    DoubtfulCell,
+    JoinedXmlText,
+    JsonText,
+    NotJsonText,
+    Number,
+    XmlElement,
+    XmlText,
+)
 from icefeed.schema.types import (
     BINARY,
     TAKE_ANY_TEXT,
@@ -199,10 +209,11 @@ def _as_base64(value: Any, field: Field, path: str) -> str:
 def _as_json(value: Any, field: Field, path: str) -> str:
     """Returns the JSON text for a field of type json.
 
-    Text that holds an object or array is taken for that value, and so is any JSON in a CSV cell.
-    Other text becomes a JSON string.
+    Text that holds an object or array is taken for that value, and so is any JSON in a CSV cell or
+    in a column of JSON. Other text becomes a JSON string.
     """
-    if type(value) is Cell or holds_json(value):
+    is_json = type(value) in (Cell, JsonText) or holds_json(value)
+    if is_json and type(value) is not NotJsonText:
         try:
             parsed = parse_json(value, path)
         except BadRow as cause:

@@ -28,6 +28,18 @@ class Blob(str):
     __slots__ = ()
 
 
+class JsonText(str):
+    """Text that its file says is JSON, so that `5` is a number and `"5"` a string."""
+
+    __slots__ = ()
+
+
+class NotJsonText(str):
+    """A string that only looks like a JSON object or array: a variant says that it is a string."""
+
+    __slots__ = ()
+
+
 class DoubtfulCell(Cell):
     """A cell that has two readings, or none. A field that reads it rejects the row.
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from icefeed.schema import types
 from icefeed.schema.json_text import UNPARSED_JSON, json_text, parsed_or_text
-from icefeed.schema.text import Blob, Number
+from icefeed.schema.text import Blob, JsonText, Number
 from icefeed.schema.types import NULL, STRING, Array, Field, Map, Scalar, Struct, Type
 
 PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -110,6 +110,8 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def nulling_words(column: pa.Array, words: Sequence[str]) -> pa.Array:
     """Returns the column with null for each value that is written as one of these, spaces aside."""
+    if isinstance(column.type, pa.JsonType):
+        return pa.json_().wrap_array(nulling_words(column.storage, words))
     column = simplified(column)
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type) or is_bytes(column):
         return column
@@ -186,6 +188,8 @@ def _respelled_where(
 
 def plain_values(column: pa.Array) -> list[Any]:
     """Returns the column's values as a parsed JSON record would hold them."""
+    if isinstance(column.type, pa.JsonType):
+        return [text and JsonText(text) for text in plain_values(column.storage)]
     column = simplified(column)
     kind = column.type
     if kind == UNPARSED_JSON:

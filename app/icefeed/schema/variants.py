@@ -22,6 +22,7 @@ _BYTES_FOR_EACH_VALUE = 16
 """The most by which a key or a value is longer in a variant than in JSON."""
 
 _MAY_BECOME_DOUBLE = rf"(^|[:,\[])-?([\d.]+[eE]|[\d.]{{{_MOST_DIGITS + 1}}})"
+_MAY_BE_NEGATIVE_ZERO = r"(^|[:,\[])-0(\.0+)?($|[,\]}])"
 _TOKEN = re.compile(r'(?P<text>"(?:[^"\\]++|\\.)*+")(?P<colon>:)?|(?P<number>-?\d[\d.eE+-]*)')
 
 
@@ -31,7 +32,7 @@ def storable_variants(texts: pa.Array, path: str) -> tuple[pa.Array, dict[int, B
     Only the values that are long, or seem to have such a number, are looked at one by one.
     """
     is_doubtful = pc.or_(
-        pc.match_substring_regex(texts, _MAY_BECOME_DOUBLE),
+        pc.match_substring_regex(texts, f"{_MAY_BECOME_DOUBLE}|{_MAY_BE_NEGATIVE_ZERO}"),
         pc.greater(pc.binary_length(texts), _LONGEST_KEY_BYTES),
     ).fill_null(False)
     positions = pc.indices_nonzero(is_doubtful).to_pylist()
@@ -73,6 +74,8 @@ def _kept_number(text: str, path: str) -> str:
         number = Decimal(text)
     except InvalidOperation:  # Its exponent has some twenty digits.
         raise unkept.as_bad_row(text, path) from None
+    if number.is_zero() and number.is_signed():
+        return "-0e0"  # Only a double has a zero with a sign.
     if len(text) <= _LONGEST_NUMBER and Decimal(repr(float(text))) == number:
         return text
     _, digits, exponent = number.as_tuple()

@@ -63,6 +63,8 @@ def decoded_column(
     column: pa.Array, kind: connect.Kind, field: Field | None, name: str
 ) -> tuple[pa.Array, pa.Array | None]:
     """Returns a column as its field takes it and, if it has placeholders, a mask of them."""
+    if kind == connect.JSON and not _has_only_containers(column):
+        raise InDoubt
     is_placeholder = _placeholders_in(column)
     if is_placeholder is not None:
         column = pc.if_else(is_placeholder, _placeholder_for(column.type, kind, field), column)
@@ -73,6 +75,16 @@ def decoded_column(
     if field and (field.as_json or not isinstance(field.type, Scalar)):
         raise InDoubt
     return _decoded_values(column, kind, field, name), is_placeholder
+
+
+def _has_only_containers(json_texts: pa.Array) -> bool:
+    """Whether each value is an object, an array or the placeholder, which any text would be too.
+
+    Only the careful path can say that `5` is JSON, and not a string.
+    """
+    if json_texts.type != pa.string():
+        return False
+    return not pc.match_substring_regex(json_texts, rf"^(\s*[\[{{]|{PLACEHOLDER}$)").false_count
 
 
 def _placeholders_in(column: pa.Array) -> pa.Array | None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from icefeed.schema import types
 from icefeed.schema.causes import BadRow, BadValue, RejectCode
-from icefeed.schema.text import Blob, Cell, Number
+from icefeed.schema.text import Blob, Cell, JsonText, Number
 from icefeed.schema.types import Array, Field, Map, Scalar, Struct, Type, array_of
 
 Kind = str | dict[str, Any]
@@ -34,6 +34,7 @@ _PLAIN_KIND = "Plain"
 _DECIMAL = "Decimal"
 VARIABLE_DECIMAL = "VariableScaleDecimal"
 BYTES = "Bytes"
+JSON = "Json"
 ZONED_TIMESTAMP = "ZonedTimestamp"
 EPOCH_UNITS = {"Date": "D", "Timestamp": "ms", "MicroTimestamp": "us", "NanoTimestamp": "ns"}
 _TIME_OF_DAY_PLACES = {"Time": 3, "MicroTime": 6, "NanoTime": 9}
@@ -150,6 +151,8 @@ def decoded(value: Any, kind: Kind, field: Field | None, name: str) -> Any:
         return _decoded_decimal(value, scale, name)
     if not isinstance(value, str):
         return value
+    if kind == JSON:
+        return JsonText(value)
     if kind == BYTES:
         return Blob(base64.b64encode(_decoded_bytes(value, name)).decode())
     if kind in EPOCH_UNITS or kind == ZONED_TIMESTAMP:

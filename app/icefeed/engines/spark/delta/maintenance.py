@@ -24,6 +24,7 @@ from icefeed.tables.table import Retention, Table, size_tiers
 from icefeed.tables.unused import UUID, OwnFolder, Proof, delete_unused
 
 _OPTIMIZE = "spark.databricks.delta.optimize"
+_LISTING_TASKS = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
 _TARGET_BYTES = 512 * 1024**2
 _DATA_NAMES = rf"part-\d{{5,}}-{UUID}[.-]c\d{{3,}}(\.\w+)?\.parquet"
 _CHANGE_NAMES = rf"(cdc|part)-\d{{5,}}-{UUID}[.-]c\d{{3,}}(\.\w+)?\.parquet"
@@ -94,7 +95,10 @@ class DeltaMaintenance:
         table.refresh()
         DraftFolders(self._sql.spark, table).delete_abandoned()
         with translating_errors(f"vacuum {table.name}"):
-            unused = self._sql.run_own(f"VACUUM {table.sql_name} DRY RUN").collect()
+            # By default, Spark would list the folder in 10,000 tasks, however small it is.
+            cores = self._sql.spark.sparkContext.defaultParallelism
+            with self._sql.setting({_LISTING_TASKS: str(cores)}):
+                unused = self._sql.run_own(f"VACUUM {table.sql_name} DRY RUN").collect()
             described = (self._describe(row.path) for row in unused)
             files = [file for file in described if file]
             if not files:
