@@ -412,7 +412,10 @@ def test_a_rebuild_does_not_drop_the_column_in_silence(feed):
 
 @pytest.mark.both_engines
 @pytest.mark.both_formats
-@pytest.mark.parametrize("point", [in_long_run("before_ledger"), "after_rejects"])
+@pytest.mark.parametrize(
+    "point",
+    [*map(in_long_run, ["before_ledger", "before_rejects", "before_rows"]), "after_rejects"],
+)
 def test_a_batch_that_is_under_way_does_not_bring_the_value(feed, at, point):
     feed.set("destination.lineage = true")
     feed.send_records("a.json", person(1), person(2, ANN))

@@ -261,7 +261,8 @@ def test_a_column_that_partitions_the_table_can_change_its_type(feed):
 
     feed.set("source.schema = [{ name: id, type: int }]", "destination.partitions = []").rebuild()
     feed.maintain("destination.maintenance.max_snapshots = 1")
-    assert [row.asDict() for row in feed.sql("SELECT * FROM {t}")] == [{"id": 1, "day": None}]
+    kept = {"day": None} if feed.format == "iceberg" else {}
+    assert [row.asDict() for row in feed.sql("SELECT * FROM {t}")] == [{"id": 1, **kept}]
 
 
 def test_each_version_of_a_name_is_read_from_the_archive_and_keeps_its_own_rejects(feed):

@@ -17,6 +17,12 @@ from icefeed.tables.marker import MARKER_PREFIX
 from icefeed.tables.merge_counts import MergeCounts
 
 VOID_PREFIX = "icefeed.void."
+ERASED_COMMIT = (
+    '{"protocol":{"minReaderVersion":3,"minWriterVersion":7,'
+    '"readerFeatures":["erasedVersion"],"writerFeatures":["erasedVersion"]}}'
+)
+"""What `erase` leaves of a recent commit. No client has that feature, so none takes it for a
+commit that changed nothing."""
 _BEFORE_THE_FIRST = -1
 _DATA_CHANGE = r'^\{\s*"%s"\s*:.*"dataChange"\s*:\s*true'
 
@@ -149,10 +155,10 @@ class DeltaHistory:
     def _read(self, version: int) -> _Commit | None:
         """Reads one commit. Returns None if the log no longer has it."""
         log = self._log
-        text = None
+        text: Any = None
         with _ignoring_missing_file():
             text = log.store().read(self._path(version), log.newDeltaHadoopConf()).mkString("\n")
-        if text is None:
+        if text in (None, ERASED_COMMIT):
             return None
         wanted = (line for line in text.split("\n") if '"txn"' in line or '"commitInfo"' in line)
         actions = list(map(json.loads, wanted))

@@ -3,12 +3,14 @@
 import re
 import time
 from collections.abc import Collection, Iterator
+from contextlib import closing
 
 from pyspark.sql import DataFrame
 
 from icefeed import hooks
 from icefeed.engines.iceberg.file_io import StoreIO, list_files
 from icefeed.engines.spark.delta.drafts import DraftFolders
+from icefeed.engines.spark.delta.history import ERASED_COMMIT
 from icefeed.engines.spark.delta.maintenance import DeltaMaintenance, retention_properties
 from icefeed.engines.spark.delta.table import DeltaTable
 from icefeed.engines.spark.erasing import JavaFile, SparkRows
@@ -23,6 +25,7 @@ from icefeed.tables.purging import (
     describe_leftovers,
     remove_empty_partitions,
 )
+from icefeed.tables.staged import ORPHAN_AGE_SECONDS
 from icefeed.tables.table import Retention
 
 _REMOVED_FILES_KEY = "delta.deletedFileRetentionDuration"
@@ -113,11 +116,25 @@ class DeltaPurger(SparkRows, DeltaMaintenance):
         return next((key for key in is_own if is_own[key]), None)
 
     def _trim_log(self, files: Collection[SourceFile], first_kept: int) -> None:
-        """Deletes the log's files of earlier versions, the oldest first, as Delta itself does."""
+        """Deletes the log's files of earlier versions, the oldest first, as Delta itself does.
+
+        A recent commit's file is overwritten instead. A writer that read the version before it
+        would otherwise find its name free, and commit there, where nobody reads it.
+        """
+        recent_micros = (time.time() - ORPHAN_AGE_SECONDS) * 1e6
         for file in sorted(files, key=lambda file: file.name):
             version = _VERSION.match(file.name)
-            if version and int(version[0]) < first_kept:
+            if not version or int(version[0]) >= first_kept:
+                continue
+            is_later_commit = file.name == f"{version[0]}.json" and int(version[0]) > 0
+            if is_later_commit and file.modified_micros > recent_micros:
+                self._overwrite(file.url, ERASED_COMMIT)
+            else:
                 self._delete(file.url)
+
+    def _overwrite(self, url: str, text: str) -> None:
+        with closing(self._file_system.create(hadoop_path(url), True)) as stream:
+            stream.write(text.encode())
 
     def _list(self) -> Iterator[SourceFile]:
         """Yields the files at any depth of the table's folder."""
