@@ -1,6 +1,7 @@
 """What only Delta has. All else about it is tested by the modules marked `both_formats`."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
@@ -78,8 +79,10 @@ def test_a_folder_with_other_files_is_not_taken_over(feed):
 
 
 @pytest.mark.long
-def test_upkeep_lists_a_small_table_in_few_tasks_whatever_the_session_says(feed):
-    feed.set("spark.sql.sources.parallelPartitionDiscovery.parallelism = 500")
+def test_upkeep_lists_a_small_table_in_few_tasks_whatever_the_session_says(feed, request):
+    key = "spark.sql.sources.parallelPartitionDiscovery.parallelism"
+    request.addfinalizer(partial(feed.spark.conf.set, key, feed.spark.conf.get(key)))
+    feed.spark.conf.set(key, "200")
     feed.upload("a", [1])
     feed.run()
     tracker = feed.spark.sparkContext.statusTracker()
