@@ -79,7 +79,10 @@ def json_lines(rng):
     ]
     bad += ['{"id":7,"child":\n  {"id":99}\n]', '{"id":1e99}', '{"text":"\xff","id":8}']
     rows = [(rng.choice(good) % id_).encode() for id_ in range(rng.randint(2, 6))]
-    return [], rows, [rng.choice(bad).encode("latin-1") for _ in range(3)]
+    drawn = [rng.choice(bad) for _ in range(3)]
+    if '{"id":7,"child":' in drawn:  # With a brace, it could make one valid record of a good row.
+        drawn = [line for line in drawn if line != "}"]
+    return [], rows, [line.encode("latin-1") for line in drawn]
 
 
 def files(format_, seed):

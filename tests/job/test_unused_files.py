@@ -204,8 +204,9 @@ def test_one_commit_of_another_catalog_is_kept_and_the_rest_is_swept(feed):
     for id_ in (2, 3):  # The table's own log then no longer reaches back to the fork.
         feed.upload(str(id_), [id_])
         feed.run()
+    name = writers_name(feed)  # Spark's compaction leaves only a file that lacks the suffix.
     feed.maintain()
-    orphan = make(data_folder(feed) / writers_name(feed))
+    orphan = make(data_folder(feed) / name)
     age(feed)
     feed.maintain()
     assert twin.refresh().scan().to_arrow()["id"].to_pylist() == [1, 1]
