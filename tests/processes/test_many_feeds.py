@@ -31,7 +31,9 @@ def test_both_engines_and_both_formats_share_a_driver(lone_feed, processes, is_s
 
     assert "has failed" not in driver.log
     assert ("default.appended: The engine is local" in driver.log) != is_submitted
-    assert len(list((lone_feed.folder / "checkpoints").iterdir())) == 2 + is_submitted
+    on_spark = tables if is_submitted else ["delta"]
+    checkpoints = {path.name for path in (lone_feed.folder / "checkpoints").iterdir()}
+    assert checkpoints == {f"default.{name}" for name in on_spark}
     assert (many.ids("appended"), many.ids("merged")) == ([1, 1, 2], [1, 2])
     lone_feed.format = "delta"
     assert many.ids("delta") == [1, 1, 2]
