@@ -21,7 +21,10 @@ _Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Check:
-    """One of `transform.checks`. A row breaks it if the condition is false, not if unknown."""
+    """Tests each row against a condition of `transform.checks`.
+
+    A row breaks the check if the condition is false, but not if it is unknown.
+    """
 
     name: str
     condition: Expression
@@ -56,9 +59,13 @@ class Verdict:
     def count(self, receipt: PieceReceipt, records: slice = slice(None)) -> None:
         """Adds to a piece's receipt what its rows and rejects do not show of these records."""
         receipt.rows_filtered += int(self.is_filtered[records].sum())
-        for totals, checks in ((receipt.warnings, self.warnings), (receipt.stops, self.stops)):
-            for name, is_broken in checks.items():
-                add_counts(totals, {name: int(is_broken[records].sum())})
+        add_counts(receipt.warnings, _breaches_by_check(self.warnings, records))
+        add_counts(receipt.stops, _breaches_by_check(self.stops, records))
+
+
+def _breaches_by_check(checks: Mapping[str, _Flags], records: slice) -> dict[str, int]:
+    """Counts how many of these records break each check."""
+    return {name: int(is_broken[records].sum()) for name, is_broken in checks.items()}
 
 
 @dataclass(frozen=True)
