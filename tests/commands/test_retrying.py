@@ -122,6 +122,18 @@ def test_a_typed_files_reject_keeps_its_values(feed):
     assert feed.by_id(*values) == dict.fromkeys((1, BIG), tuple(values.values()))
 
 
+@pytest.mark.parametrize("key", ["$json", "$string", "$base64", "$branch", "$$json", "$other"])
+def test_a_typed_files_reject_keeps_a_member_that_is_named_like_a_tag(feed, key):
+    content = io.BytesIO()
+    rows = [{"id": id_, "note": {key: "1234"}} for id_ in (1, BIG)]
+    pq.write_table(pa.Table.from_pylist(rows), content)
+    schema = "source.schema = [{ name: id, type: int }, { name: note, type: json }]"
+    feed.set("source.file.format = parquet", schema).write("a", content.getvalue())
+    feed.run()
+    feed.set(schema.replace("type: int", "type: bigint")).retry()
+    assert feed.by_id("note") == dict.fromkeys((1, BIG), f'{{"{key}":"1234"}}')
+
+
 @pytest.mark.spark
 @pytest.mark.long
 def test_a_retried_record_does_not_undo_a_later_upsert(feed):

@@ -5,6 +5,7 @@ text. A "section" is a row group of Parquet or a stripe of ORC.
 """
 
 import errno
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ MOST_ROWS_AT_ONCE = 2048
 _KEYS_BY_CLASS = {Blob: "$base64", JsonText: "$json", NotJsonText: "$string"}
 _CLASSES_BY_KEY = {key: class_ for class_, key in _KEYS_BY_CLASS.items()}
 _BRANCH_KEY = "$branch"
+# A row's own member with such a name gets one `$` more.
+_LIKE_A_TAG = re.compile(r"\$+(base64|json|string|branch)")
 _ROWS_IN_A_PAGE = 256
 
 
@@ -127,12 +130,25 @@ def untagged(value: Any) -> Any:
                 ((key, text),) = value.items()
                 if key in _CLASSES_BY_KEY and isinstance(text, str):
                     return _CLASSES_BY_KEY[key](text)
-            members = {key: untagged(member) for key, member in value.items()}
-            is_branch = isinstance(members.get(_BRANCH_KEY), str)
-            return UnionBranch(members.pop(_BRANCH_KEY), members) if is_branch else members
+            if isinstance(branch := value.get(_BRANCH_KEY), str):
+                members = {key: member for key, member in value.items() if key != _BRANCH_KEY}
+                return UnionBranch(branch, _untagged_members(members))
+            return _untagged_members(value)
         case list():
             return list(map(untagged, value))
     return value
+
+
+def _untagged_members(members: dict[str, Any]) -> dict[str, Any]:
+    return {_unescaped(key): untagged(member) for key, member in members.items()}
+
+
+def _escaped(key: Any) -> Any:
+    return f"${key}" if isinstance(key, str) and _LIKE_A_TAG.fullmatch(key) else key
+
+
+def _unescaped(key: str) -> str:
+    return key[1:] if _LIKE_A_TAG.fullmatch(key, pos=1) and key[0] == "$" else key
 
 
 def _tagged(value: Any) -> Any:
@@ -141,7 +157,7 @@ def _tagged(value: Any) -> Any:
             return {_KEYS_BY_CLASS[type(value)]: value}
         case dict():
             name = {_BRANCH_KEY: value.name} if isinstance(value, UnionBranch) else {}
-            return name | {key: _tagged(member) for key, member in value.items()}
+            return name | {_escaped(key): _tagged(member) for key, member in value.items()}
         case list():
             return list(map(_tagged, value))
     return value
