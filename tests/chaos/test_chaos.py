@@ -37,6 +37,18 @@ def with_feeds(feed):
     return conf
 
 
+def confirm_rewrites(processes, feed, tally):
+    """A delivery that came in other parts after its first were moved waits for the user's word."""
+    report = processes.icefeed("verify", feed.conf, "--json")
+    report.wait()
+    for finding in json.loads(report.out)["set_aside"]:
+        assert "which source.after_load may have cleared away" in finding["detail"]
+        folder = finding["path"].rstrip("/").rpartition("/")[2]
+        retry = processes.icefeed("retry", feed.conf, folder, "--whole")
+        assert retry.wait() in (0, 3), retry.log
+        tally["rewrites confirmed"] += 1
+
+
 @pytest.mark.parametrize(("mode", "way", "catalog"), WAYS if KILLS else WAYS[:5])
 def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalog):
     feed, has_queue = queue_feed, mode != "listing"
@@ -77,6 +89,8 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
         drain += ("--set", "source.queue.backfill.interval=0")
     last = processes.icefeed("run", many or feed.conf, *drain)
     assert last.wait() in (0, 3), last.log
+    if mode == "deliveries":
+        confirm_rewrites(processes, feed, campaign.tally)
     campaign.count_batches()
     print(f"\n{mode}, {feed.way}, {catalog}: {dict(sorted(campaign.tally.items()))}")
 
