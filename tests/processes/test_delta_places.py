@@ -2,10 +2,12 @@
 
 import json
 
+import boto3
 import deltalake
 import pytest
 
 from tests.processes.test_spark_submit import submit
+from tests.support.feed import lines_of
 
 pytestmark = pytest.mark.jvm
 
@@ -65,3 +67,24 @@ def test_spark_submit_keeps_the_tables_in_its_metastore(processes, feed):
     out = submit(processes, "local[2]", conf, "sql", feed.conf, query, "--json").succeed().out
     assert [json.loads(line)["id"] for line in out.splitlines() if line[0] == "{"] == [1, 2]
     assert (feed.folder / "hive" / "sales.db" / feed.table / "_delta_log").is_dir()
+
+
+@pytest.mark.long
+def test_the_metastore_knows_the_feed_of_an_emptied_folder(processes, feed, moto, bucket):
+    conf = {
+        "spark.sql.catalogImplementation": "hive",
+        "spark.sql.warehouse.dir": f"{feed.folder}/hive",
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }
+    s3 = boto3.client("s3", endpoint_url=moto)
+    s3.put_object(Bucket=bucket, Key="in/sales/orders/a", Body=lines_of([1]))
+    feed.set(
+        f'aws.endpoint = "{moto}"',
+        "source { file.path = null, after_load { action = delete, after = 0 } }",
+        f'feeds.all.for_each_folder = "s3://{bucket}/in/{{db}}/{{table}}/"',
+        'destination { schema = "{db}", table = "{table}" }',
+    )
+    submit(processes, "local[2]", conf, feed.conf, "--once").succeed()
+    assert s3.list_objects_v2(Bucket=bucket)["KeyCount"] == 0
+    again = submit(processes, "local[2]", conf, "run", feed.conf, "--once", "--feed", "orders")
+    assert "Job 'sales.orders' loads" in again.succeed().log

@@ -27,7 +27,7 @@ class FolderPattern:
             raise ValueError("may hold names in braces and, after the first of them, a *.")
         self.root = absolute_path(root, folder)
         """The folder above the first placeholder."""
-        self.steps = [_compile_step(step) for step in text[root_end:].strip("/").split("/")]
+        self.steps = [compile_step(step) for step in text[root_end:].strip("/").split("/")]
         """A regular expression for each level of folders below the root."""
 
     def names_in(self, folders: list[str]) -> dict[str, str] | None:
@@ -71,12 +71,13 @@ def escape_glob(url: str) -> str:
     return re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", url)
 
 
-def _compile_step(step: str) -> re.Pattern[str]:
+def compile_step(step: str, ignores_case: bool = False) -> re.Pattern[str]:
     """Turns one level of the pattern into a regular expression with a group for each name."""
     expression = ""
     for position, part in enumerate(PLACEHOLDER.split(step)):
         if position % 2:  # `split` gives text and names in turn.
-            expression += f"(?P<{part}>.+?)"
+            is_repeated = f"(?P<{part}>" in expression
+            expression += f"(?P={part})" if is_repeated else f"(?P<{part}>.+?)"
         else:
             expression += re.escape(part).replace(r"\*", ".*")
-    return re.compile(expression, re.DOTALL)
+    return re.compile(expression, re.DOTALL | (re.IGNORECASE if ignores_case else re.NOFLAG))

@@ -12,6 +12,7 @@ from typing import Any
 from icefeed.commands.survey import Survey
 from icefeed.config.claims import Claims
 from icefeed.config.feeds import FeedsConfig
+from icefeed.config.schemes import cloud_of
 from icefeed.config.settings import Settings
 from icefeed.discovery.paths.places import Places
 from icefeed.discovery.paths.selection import Selection
@@ -21,9 +22,11 @@ from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.after_load.landed import OtherFeeds, needs_of_feed
 from icefeed.feed.engine import Engine
 from icefeed.job.aliases import Location
+from icefeed.job.emptied import emptied_folders, table_properties
 from icefeed.job.overlaps import SourceOverlaps
 from icefeed.job.templates import FeedTemplate
 from icefeed.job.wiring import Wiring
+from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.storage.files import SourceFile, escape_surrogates
 from icefeed.storage.store import Store
@@ -79,7 +82,7 @@ class FeedRegistry:
     def __init__(self, config: FeedsConfig, spark: Any, resources: Resources) -> None:
         self.places = Places()
         self.templates = [
-            FeedTemplate(entry, variants[0], self.places) for entry, variants in config.templates
+            FeedTemplate(entry, samples, self.places) for entry, samples in config.templates
         ]
         self.overlaps = SourceOverlaps(config, self.templates)
         self.feeds: list[FeedSpec] = []
@@ -111,7 +114,7 @@ class FeedRegistry:
         )
 
     def begin(self) -> None:
-        """Takes the feeds that the config names, and those of the folders that exist now."""
+        """Takes the feeds that the config names, and those of its present and emptied folders."""
         if not self._config.is_single:
             for settings in self._config.all_settings:
                 self._note_places(settings)
@@ -119,6 +122,8 @@ class FeedRegistry:
             self._take(FeedSpec(settings.job, key, settings), owner=f"feeds.{key}")
         for template in self.templates:
             self.look(template)
+            if template.is_listed and cloud_of(template.root):
+                self._take_emptied(template)
             template.warn_of_unused_overrides()
 
     def look(self, template: FeedTemplate) -> None:
@@ -182,6 +187,19 @@ class FeedRegistry:
             for reader in readers or ():
                 yield file, reader, file
         yield from self.overlaps.readers_by_alias(source, files, open_store)
+
+    def _take_emptied(self, template: FeedTemplate) -> None:
+        """Takes the folders that have loaded a table, and have no files now.
+
+        Loading does not depend on them, so a catalog that will not list its tables stops no feed.
+        """
+        try:
+            known_jobs = {spec.name for spec in self.feeds}
+            self._take_or_refuse(template, emptied_folders(template, known_jobs, self._lone_wiring))
+        except IcefeedError as error:
+            log.warning(
+                "feeds.%s has no feed for a folder that is empty now. %s", template.entry.key, error
+            )
 
     def _take_or_refuse(self, template: FeedTemplate, folders: Sequence[str]) -> None:
         new = self._settings_of_new(template, folders)
@@ -262,13 +280,8 @@ class FeedRegistry:
 
     def _ask_whether_owner(self, template: FeedTemplate, folder: str) -> bool:
         """Asks the catalog whether this folder's feed has created the table that it would load."""
-        settings = template.settings_for(folder)
-
-        def table_properties(engine: Engine | None) -> dict[str, str]:
-            table = engine.catalog.find(settings.destination.table) if engine else None
-            return table.properties() if table else {}
-
-        return template.has_loaded(folder, self._lone_wiring(settings).ask(table_properties))
+        wiring = self._lone_wiring(template.settings_for(folder))
+        return template.has_loaded(folder, table_properties(wiring))
 
     def _lone_wiring(self, settings: Settings) -> Wiring:
         """Returns a wiring that tries only once, and adds nothing to the config's places."""

@@ -1,6 +1,6 @@
 """An entry with `for_each_folder`: which folders it means, and the settings of each one's feed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from icefeed.config.feeds import FeedEntry
 from icefeed.config.folders import FolderPattern
@@ -18,12 +18,13 @@ _FOLDER_KEY = "icefeed.folder."
 class FeedTemplate:
     """An entry under `feeds` that stands for one feed for each folder."""
 
-    def __init__(self, entry: FeedEntry, settings: Settings, places: Places) -> None:
-        """`settings` are the entry's own, for no folder in particular."""
+    def __init__(self, entry: FeedEntry, samples: Sequence[Settings], places: Places) -> None:
+        """`samples` are for no folder in particular: the entry's own settings, then overrides."""
         assert entry.pattern
         self.entry = entry
-        self.settings = settings
-        self.top = Folder(entry.pattern.root, settings.source.file.exclude, places)
+        self.samples = samples
+        self.settings = samples[0]
+        self.top = Folder(entry.pattern.root, self.settings.source.file.exclude, places)
         """The folder below which the pattern begins."""
         self.root = self.top.root.rstrip("/")
         self.is_listed = False
@@ -56,6 +57,12 @@ class FeedTemplate:
         """Whether a table with these properties was created by this folder's feed."""
         key = _FOLDER_KEY + self.settings_for(folder).job
         return table_properties.get(key) == escape_surrogates(folder)
+
+    def folders_in(self, table_properties: dict[str, str]) -> list[str]:
+        """Returns the folders that have loaded a table, of those that the entry means now."""
+        recorded = [url for key, url in table_properties.items() if key.startswith(_FOLDER_KEY)]
+        meant = [url for url in recorded if self.folder_of(f"{url}/file") == url]
+        return [url for url in meant if self.has_loaded(url, table_properties)]
 
     def warn_of_unused_overrides(self) -> None:
         """Warns of overrides that match no folder. A typo would leave a table the wrong keys."""

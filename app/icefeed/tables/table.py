@@ -301,6 +301,12 @@ class Catalog(Protocol):
     def in_schema(self, schema: str) -> "Catalog":
         """Returns the same catalog's view of another schema, which need not exist."""
 
+    def list_schemas(self, parent: Sequence[str]) -> list[str]:
+        """Returns the catalog's schemas right below the one with these levels, or its top ones."""
+
+    def list_tables(self) -> list[str]:
+        """Returns the names of the schema's tables, or none if it does not exist."""
+
     def find(self, table: str) -> Table | None:
         """Opens the table as it is now, or returns None if it or its schema does not exist.
 

@@ -12,7 +12,9 @@ _TRANSIENT_STATUSES = {408, 419, 429, 500, 502, 503, 504}
 
 
 @contextmanager
-def translated(attempt: str) -> Iterator[None]:
+def translated(
+    attempt: str, glue_permissions: str = "glue:GetTable, CreateTable and UpdateTable"
+) -> Iterator[None]:
     """Raises icefeed's own errors for those of pyiceberg, and of the libraries that it uses.
 
     `attempt` completes "Cannot ...". An error that is not recognised passes through.
@@ -29,7 +31,7 @@ def translated(attempt: str) -> Iterator[None]:
         if type(error).__module__.startswith("botocore"):
             from icefeed.clouds.aws import clients
 
-            with clients.translating_errors(attempt, "glue:GetTable, CreateTable and UpdateTable"):
+            with clients.translating_errors(attempt, glue_permissions):
                 raise
         if _is_locked(error):
             raise TransientError(

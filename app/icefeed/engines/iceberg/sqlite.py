@@ -178,11 +178,31 @@ class SqliteCatalog(MetastoreCatalog):
                 raise exceptions.NoSuchNamespaceError(name)
             return dict(database.execute(query, [self.name, name]).fetchall())
 
+    @override
+    def list_namespaces(self, namespace: str | Identifier = ()) -> list[Identifier]:
+        parent = self.identifier_to_tuple(namespace)
+        with self._connect() as database:
+            rows = database.execute(_NAMESPACES, {"catalog": self.name}).fetchall()
+        known = [self.identifier_to_tuple(name) for (name,) in rows]
+        depth = len(parent)
+        below = {levels[: depth + 1] for levels in known if levels[:depth] == parent}
+        return sorted(below - {parent})
+
+    @override
+    def list_tables(self, namespace: str | Identifier) -> list[Identifier]:
+        """Returns the namespace's tables, and its views too."""
+        levels = self.identifier_to_tuple(namespace)
+        query = (
+            "SELECT table_name FROM iceberg_tables WHERE catalog_name = ? AND table_namespace = ?"
+        )
+        with self._connect() as database:
+            rows = database.execute(query, [self.name, ".".join(levels)]).fetchall()
+        return [(*levels, name) for (name,) in rows]
+
     def _unused(self, *_arguments: Any, **_options: Any) -> NoReturn:
-        raise NotImplementedError("icefeed neither drops nor lists, and has no views.")
+        raise NotImplementedError("icefeed drops nothing, and has no views.")
 
     drop_table = drop_namespace = update_namespace_properties = _unused
-    list_tables = list_namespaces = _unused
     load_view = register_view = drop_view = list_views = view_exists = _unused
 
     def _metadata_location(self, identifier: str | Identifier) -> str:

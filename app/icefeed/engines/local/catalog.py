@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from icefeed.engines.iceberg.sqlite import SqliteCatalog
 
 _JAVAS_DEFAULTS = {"write.parquet.compression-codec": "zstd"}
+_GLUE_LISTING = "glue:GetDatabases and GetTables"
 
 
 class RegisteredTable(NamedTuple):
@@ -77,6 +78,20 @@ class LocalCatalog:
         other = copy(self)
         other._levels = tuple(schema.split("."))
         return other
+
+    def list_schemas(self, parent: Sequence[str]) -> list[str]:
+        try:
+            with translated(f"list the schemas of {self._choice.name}", _GLUE_LISTING):
+                return [levels[-1] for levels in self._client.list_namespaces(tuple(parent))]
+        except exceptions.NoSuchNamespaceError:
+            return []
+
+    def list_tables(self) -> list[str]:
+        try:
+            with translated(f"list {self.full_name('*')}", _GLUE_LISTING):
+                return [parts[-1] for parts in self._client.list_tables(self._levels)]
+        except exceptions.NoSuchNamespaceError:
+            return []
 
     def find(self, table: str) -> LocalTable | None:
         try:

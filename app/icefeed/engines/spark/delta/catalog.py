@@ -66,6 +66,20 @@ class DeltaCatalog:
     def in_schema(self, schema: str) -> "DeltaCatalog":
         return DeltaCatalog(self._spark, schema, self._schema_folder, self._locations, self._guard)
 
+    def list_schemas(self, parent: Sequence[str]) -> list[str]:
+        """Returns the metastore's schemas, which have one level."""
+        with translating_errors("list the schemas"):
+            catalog = self._spark._jsparkSession.sessionState().catalog()
+            return [] if parent else _names(catalog.listDatabases())
+
+    def list_tables(self) -> list[str]:
+        """Returns the tables that the metastore has in this schema."""
+        with translating_errors(f"list {self.full_name('*')}"):
+            catalog = self._spark._jsparkSession.sessionState().catalog()
+            if not catalog.databaseExists(self._namespace):
+                return []
+            return _names(catalog.externalCatalog().listTables(self._namespace))
+
     def find(self, table: str) -> DeltaTable | None:
         name = self.full_name(table)
         with translating_errors(f"open {name}"):
@@ -197,7 +211,7 @@ class DeltaCatalog:
             sql.run_own(
                 f"CREATE DATABASE {quoted(self._namespace)} LOCATION {string_literal(folder)}"
             )
-        known = set(map(str.lower, self._registered_names(catalog)))
+        known = set(map(str.lower, self.list_tables()))
         for table in sorted(HadoopFolder(self._spark, folder).names() | self._locations.keys()):
             place = str(self._table_folder(table))
             # Spark's own catalog takes only names of letters, digits and underscores.
@@ -206,10 +220,6 @@ class DeltaCatalog:
                 name = quoted(self._namespace, table)
                 location = string_literal(place)
                 sql.run_own(f"CREATE TABLE IF NOT EXISTS {name} USING delta LOCATION {location}")
-
-    def _registered_names(self, catalog: Any) -> list[str]:
-        names = catalog.externalCatalog().listTables(self._namespace).mkString("/")
-        return list(names.split("/"))
 
     def _table_folder(self, table: str) -> str | None:
         """Returns the table's folder, or None if a metastore decides it."""
@@ -255,3 +265,8 @@ class DeltaCatalog:
                 "destination.table."
             )
         return handle if handle.update().version() >= 0 else None
+
+
+def _names(sequence: Any) -> list[str]:
+    """Fetches a Scala sequence of names in one call."""
+    return [name for name in sequence.mkString("/").split("/") if name]

@@ -79,6 +79,20 @@ class IcebergCatalog:
         other._levels = schema.split(".")
         return other
 
+    def list_schemas(self, parent: Sequence[str]) -> list[str]:
+        plugin, levels = self._namespace_plugin, string_array(list(parent))
+        with translating_errors(f"list the schemas of {self.name}"):
+            if parent and not plugin.namespaceExists(levels):
+                return []
+            return [list(schema)[-1] for schema in plugin.listNamespaces(levels)]
+
+    def list_tables(self) -> list[str]:
+        plugin, levels = self._namespace_plugin, string_array(self._levels)
+        with translating_errors(f"list {self.full_name('*')}"):
+            if not plugin.namespaceExists(levels):
+                return []
+            return [identifier.name() for identifier in plugin.listTables(levels)]
+
     def find(self, table: str) -> JavaTable | None:
         with translating_errors(f"open {self.full_name(table)}"):
             handle = self._load(table)

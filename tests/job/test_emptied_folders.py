@@ -1,0 +1,107 @@
+"""A bucket's folder ends with its last file, and its feed does not."""
+
+import json
+
+import pytest
+
+from icefeed.engines.local.catalog import LocalCatalog
+from icefeed.errors import AccessDenied
+from tests.job.test_after_load import held
+from tests.support import catalogs
+
+DELETING = "source.after_load { action = delete, after = 0 }"
+
+
+@pytest.fixture
+def many(many_on_a_queue):
+    return many_on_a_queue.set("source.queue = null", "destination.lineage = true")
+
+
+@pytest.mark.both_engines
+@pytest.mark.both_formats
+@pytest.mark.platform
+def test_a_feed_outlasts_the_last_file_of_its_folder(many):
+    many.folders(
+        DELETING,
+        'feeds.all { for_each_folder = "$in/{db}/{table}/", destination.schema = "raw_{db}" }',
+    )
+    many.upload("Shop/Order Lines/1", [1, 2])
+    many.upload("hr/staff/1", [3])
+    many.run()
+    assert held(many.feed, "landing") == {}
+    assert many.run() == {"raw_hr.staff": 0, "raw_shop.order_lines": 0}
+    many.upload("Shop/Order Lines/2", [4])
+    assert many.run("order_lines") == {"raw_shop.order_lines": 1}
+    assert many.ids("raw_shop.order_lines") == [1, 2, 4]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        'destination { table = "{db}_{table}", state_schema = state }',
+        'destination { schema = "{db}.raw", table = "{table}_{table}" }',
+        'destination.table = "t_{db}", overrides.x.destination.table = "other_{db}"',
+        'destination.table = "{table}", name = "{db}-{table}"',
+    ],
+)
+def test_an_emptied_folder_is_found_however_its_table_is_named(many, keys):
+    many.set(DELETING, f'feeds.all {{ for_each_folder = "$in/{{db}}/{{table}}/", {keys} }}')
+    many.upload("a/x/1", [1])
+    many.upload("b_c/x/1", [2])
+    before = list(many.api())
+    many.run()
+    assert (len(before), held(many.feed, "landing")) == (2, {})
+    assert list(many.api()) == before
+
+
+def test_erase_reaches_the_table_of_an_emptied_folder(many, icefeed, moto):
+    server = catalogs.glue(moto)
+    many.feed.reader = server.reader
+    table = many.feed.table
+    many.set(f"catalog = {json.dumps(server.options)}", DELETING)
+    many.folders(f'feeds.all.destination.table = "{table}_{{table}}"')
+    many.upload("a/1", [1, 2])
+    many.run()
+    many.upload("b/1", [3])
+    for feed in many.api().each():
+        feed.run_once()
+        feed.erase("id", 1)
+    assert many.table(f"{table}_a").ids() == [2]
+
+
+def test_a_feed_finds_its_files_in_the_archive_of_an_emptied_folder(many):
+    many.folders(
+        'feeds.whole { source.file.path = "$in", destination.table = whole }',
+        "feeds.all.source.after_load { action = move, after = 0 }",
+        f'feeds.all.source.after_load.to = "s3://{many.feed.bucket}/done/{{table}}"',
+    )
+    many.upload("a/1", [1])
+    many.run("whole")
+    many.run()
+    assert held(many.feed, "landing") == {}
+    whole = many.api()["whole"]
+    assert whole.verify().not_checked == []
+    assert (whole.reload("a/1").rows_loaded, many.ids("whole")) == (1, [1])
+
+
+def test_only_a_folder_that_the_entry_still_means_keeps_its_feed(many):
+    many.folders(DELETING)
+    for id_, name in enumerate("ab"):
+        many.upload(f"{name}/1", [id_])
+    many.run()
+    assert list(many.api("source.file.exclude = [b]")) == ["default.a"]
+    assert list(many.api(f'feeds.all.for_each_folder = "{many.root}/a/{{table}}/"')) == []
+    many.feed.reader().drop_table("default.a")
+    assert list(many.api()) == ["default.b"]
+
+
+def test_a_catalog_that_refuses_to_list_stops_no_feed(many, monkeypatch, caplog):
+    def refuse(_catalog):
+        raise AccessDenied("Cannot list the tables.")
+
+    many.folders().upload("a/1", [1])
+    many.run()
+    monkeypatch.setattr(LocalCatalog, "list_tables", refuse)
+    many.upload("a/2", [2])
+    assert many.run() == {"a": 1}
+    assert "feeds.all has no feed for a folder that is empty now. Cannot list" in caplog.text
