@@ -118,6 +118,30 @@ def test_a_rolled_back_rebuild_that_changed_the_type_of_a_partition_is_done_agai
     assert feed.ids() == [Decimal(1)]
 
 
+@pytest.mark.both_engines
+@pytest.mark.platform
+@pytest.mark.parametrize("column", ["id", "note", "more.kind"])
+def test_going_back_from_a_rebuild_leaves_each_partitioning_its_column(feed, column):
+    more = "{ name: more, type: struct, properties: [{ name: n, type: int }%s] }"
+    feed.set(f"source.schema = [{{ name: id, type: int }}, {more % ''}]")
+    feed.send_records("a", {"id": 1, "note": "x", "more": {"n": 2, "kind": "y"}})
+    feed.run()
+    before = feed.version()
+    wider = more % ", { name: kind, type: string }"
+    feed.rebuild(
+        f"source.schema = [{{ name: id, type: string }}, {{ name: note, type: string }}, {wider}]",
+        f'destination.partitions = ["{column}"]',
+    )
+    feed.roll_back(before)
+    feed.undo()
+    feed.send_records("b", {"id": 3, "more": {"n": 4}})
+    feed.run()
+    assert feed.ids() == [1, 3]
+    table = feed.iceberg()
+    (source,) = {field.source_id for spec in table.specs().values() for field in spec.fields}
+    assert (table.schema().find_column_name(source), table.spec().fields) == (column, ())
+
+
 def test_going_back_from_a_rebuild_can_be_rolled_back_too(payments):
     before = payments.version()
     payments.rebuild(AS_DECIMAL)

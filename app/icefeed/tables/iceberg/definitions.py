@@ -14,7 +14,7 @@ from pyiceberg.partitioning import PARTITION_FIELD_ID_START
 
 from icefeed.errors import IcefeedError
 from icefeed.schema.partitions import Partition
-from icefeed.schema.types import Struct
+from icefeed.schema.types import Struct, fold_name
 from icefeed.tables.iceberg import schemas
 from icefeed.tables.marker import MARKER_PREFIX
 from icefeed.tables.partitions import partition_fields
@@ -52,7 +52,8 @@ def draft_metadata(
 ) -> Json:
     """Returns the metadata of a table in the same place, with this definition and without rows."""
     ids = count(metadata["last-column-id"] + 1)
-    numbering = _Numbering(partition_sources(metadata), ids)
+    pinned = partition_sources(metadata) | _new_sources(metadata, schema, partitions)
+    numbering = _Numbering(pinned, ids)
     columns = numbering.struct(json.loads(schemas.to_json(schema)), _current_schema(metadata), ())
     spec = _spec(metadata, partitions, columns)
     dropped = ("schema", "partition-spec", "current-snapshot-id", "next-row-id", "encryption-keys")
@@ -75,6 +76,16 @@ def draft_metadata(
             "properties": {**_without_markers(metadata), **properties, **_ONLY_IN_A_DRAFT},
         }
     )
+
+
+def _new_sources(
+    metadata: Json, schema: Struct, partitions: Sequence[Partition]
+) -> dict[_Path, int]:
+    """Returns the id of each of the table's columns that these partitions are computed from."""
+    paths = [schema.path_to(partition.column) or () for partition in partitions]
+    wanted = {tuple(field.name for field in path) for path in paths}
+    members = _members(_current_schema(metadata))
+    return {path: field["id"] for path, field in members if path in wanted}
 
 
 def with_current_schema(draft: Json, schema: Json, highest_id: int) -> Json:
@@ -105,16 +116,19 @@ def definition_from_draft(draft: Json, metadata: Json) -> Definition:
         for key, value in _without_markers(draft).items()
         if present.get(key) != value and _ONLY_IN_A_DRAFT.get(key) != value
     }
-    starts_history = _changes_a_partition_source(metadata, schema)
-    return Definition(
-        schema, _default_spec(draft), draft["last-column-id"], changed, starts_history
-    )
+    spec = _default_spec(draft)
+    starts_history = _changes_a_partition_source(metadata, schema, spec)
+    return Definition(schema, spec, draft["last-column-id"], changed, starts_history)
 
 
-def _changes_a_partition_source(metadata: Json, schema: Json) -> bool:
-    """Whether the schema drops or retypes a column that the table is or was partitioned by."""
-    sources = set(partition_sources(metadata).values())
+def _changes_a_partition_source(metadata: Json, schema: Json, spec: Json) -> bool:
+    """Whether the schema drops or retypes a column of this spec, or of one that the table has."""
     types = _types_by_id(schema)
+    present = _types_by_id(_current_schema(metadata))
+    new_sources = {field["source-id"] for field in spec["fields"]} & present.keys()
+    if any(types.get(id_) != present[id_] for id_ in new_sources):
+        return True
+    sources = set(partition_sources(metadata).values())
     # After a rollback, the table's files may be of any schema that it has had.
     return not sources <= types.keys() or any(
         type_ != types[id_]
@@ -154,8 +168,32 @@ def definition_after(metadata: Json, job: str, batch: int) -> Definition | None:
         return None
     before = json.loads(notes[min(later)])
     schema = _with_id(metadata["schemas"], "schema-id", before["schema-id"])
+    sources = set(partition_sources(metadata).values())
+    schema = {"identifier-field-ids": []} | _with_sources(
+        schema, _current_schema(metadata), sources
+    )
+    schema["schema-id"] = _schema_id(metadata, schema)
     spec = _with_id(metadata["partition-specs"], "spec-id", before["spec-id"])
     return Definition(schema, spec, metadata["last-column-id"], before["properties"])
+
+
+def _with_sources(old: Json, present: Json, sources: set[int]) -> Json:
+    """Adds to an old struct those members of the present one that partitions are computed from.
+
+    The table keeps its later specs, and Iceberg 1.9 cannot open it if one has lost its column.
+    """
+    fields = {field["id"]: field for field in old["fields"]}
+    names = {fold_name(field["name"]) for field in old["fields"]}
+    for field in present["fields"]:
+        if sources.isdisjoint(_types_by_id({"fields": [field]})):
+            continue
+        known = fields.get(field["id"])
+        if known is None and fold_name(field["name"]) not in names:
+            fields[field["id"]] = field | {"required": False}
+        elif known and _is_struct(known["type"]) and _is_struct(field["type"]):
+            members = _with_sources(known["type"], field["type"], sources)
+            fields[field["id"]] = known | {"type": members}
+    return old | {"fields": list(fields.values())}
 
 
 def check_other_branches(metadata: Json, definition: Definition, table_name: str) -> None:
