@@ -65,7 +65,7 @@ class Project:
 
     def place(self, suffix=""):
         """Returns a table's folder. A suffix, such as `_files`, names one of the side tables."""
-        return self.warehouse / "default" / f"{self.table}{suffix}"
+        return self.warehouse / self.schema / f"{self.table}{suffix}"
 
 
 def retry():
