@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
+import duckdb
 import fastavro
 import pyarrow as pa
 import pytest
@@ -125,3 +126,16 @@ def test_one_far_date_in_avro_costs_its_row_only():
     fastavro.writer(data, schema, [{"at": 10**15}, {"at": NOON}])
     result = read(data.getvalue(), schema_of(at="timestamp"), "avro")
     assert (result.column("at"), result.rejected) == ([NOON], [(1, "at")])
+
+
+@pytest.mark.parametrize("type_", ["json", "string"])
+def test_json_inside_a_nested_column_keeps_its_kind_also_through_a_retry(tmp_path, type_):
+    path = tmp_path / "nested.parquet"
+    values = """['5'::JSON, '"5"'::JSON, '{"a": 1.50}'::JSON, 'null'::JSON]"""
+    note = f"{{items: {values}, by_key: MAP {{'k': 'true'::JSON}}, text: '5'}}"
+    duckdb.sql(f"COPY (SELECT 'x' AS id, {note} AS note) TO '{path}'")
+    wanted = ['{"items":[5,"5",{"a":1.50},null],"by_key":{"k":true},"text":"5"}']
+    fitting = schema_of(id="string", note=type_)
+    assert read(path.read_bytes(), fitting, "parquet").column("note") == wanted
+    rejected = read(path.read_bytes(), schema_of(id="int", note=type_), "parquet")
+    assert read(b"", fitting, "parquet", kept=rejected.kept()).column("note") == wanted

@@ -154,7 +154,7 @@ def _unescaped(key: str) -> str:
 def _tagged(value: Any) -> Any:
     match value:
         case Blob() | JsonText() | NotJsonText():
-            return {_KEYS_BY_CLASS[type(value)]: value}
+            return {_KEYS_BY_CLASS[type(value)]: str(value)}
         case dict():
             name = {_BRANCH_KEY: value.name} if isinstance(value, UnionBranch) else {}
             return name | {_escaped(key): _tagged(member) for key, member in value.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from icefeed.schema.causes import BadRow, RejectCode, quote_content
-from icefeed.schema.text import Blob, NotJsonText, Number, UnionBranch
+from icefeed.schema.text import Blob, JsonText, NotJsonText, Number, UnionBranch
 
 DEEPEST = 100
 MOST_VALUES = 1_000_000
@@ -92,6 +92,8 @@ def json_text(value: Any, lowercase_keys: bool = False) -> str:
     match value:
         case Number() if value[-1].isdigit():  # JSON has no NaN or Infinity.
             return str(value)
+        case JsonText():
+            return json_text(parsed_or_text(str(value)), lowercase_keys)
         case UnionBranch():
             return json_text(value.wrapped(), lowercase_keys)
         case dict():
