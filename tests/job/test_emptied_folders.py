@@ -1,9 +1,12 @@
 """A bucket's folder ends with its last file, and its feed does not."""
 
 import json
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+from icefeed import FeedsFailed
 from icefeed.engines.local.catalog import LocalCatalog
 from icefeed.errors import AccessDenied
 from tests.job.test_after_load import held
@@ -42,6 +45,8 @@ def test_a_feed_outlasts_the_last_file_of_its_folder(many):
         'destination { schema = "{db}.raw", table = "{table}_{table}" }',
         'destination.table = "t_{db}", overrides.x.destination.table = "other_{db}"',
         'destination.table = "{table}", name = "{db}-{table}"',
+        'destination { table = "{db}", state_schema = "state_{table}" }',
+        'destination.table = "{db}", overrides.a.destination.state_schema = state',
     ],
 )
 def test_an_emptied_folder_is_found_however_its_table_is_named(many, keys):
@@ -54,7 +59,41 @@ def test_an_emptied_folder_is_found_however_its_table_is_named(many, keys):
     assert list(many.api()) == before
 
 
-def test_erase_reaches_the_table_of_an_emptied_folder(many, icefeed, moto):
+@pytest.mark.parametrize("change", ["destination.state_schema = other", 'name = "new_{table}"'])
+def test_an_emptied_folder_is_found_after_a_change_that_keeps_its_table(many, change):
+    many.folders(DELETING, "destination.state_schema = state").upload("a/1", [1])
+    many.run()
+    feeds = many.api(f"feeds.all.{change}").values()
+    assert [feed.settings.destination.table for feed in feeds] == ["a"]
+
+
+@pytest.mark.parametrize(("first", "second"), [("Orders", "orders"), ("orders", "Orders")])
+def test_no_other_folder_takes_the_table_of_an_emptied_one(many, first, second):
+    many.folders(DELETING).upload(f"{first}/1", [1])
+    many.run()
+    many.upload(f"{second}/1", [2])
+    with pytest.raises(FeedsFailed, match=f"in/{second} would be the feed default.orders"):
+        many.run()
+    assert many.ids("orders") == [1]
+    many.set(f"source.file.exclude = [{first}]").run()
+    assert many.ids("orders") == [1, 2]
+
+
+def test_a_broken_table_of_another_program_hides_no_feed(many, caplog):
+    many.folders(DELETING).upload("a/1", [1])
+    many.run()
+    schema, location = pa.schema([("n", pa.int32())]), f"file://{many.feed.folder}/other"
+    other = many.feed.reader().create_table("default.other", schema, location)
+    Path(other.metadata_location.removeprefix("file://")).unlink()
+    assert list(many.api()) == ["default.a"]
+    assert "/other/metadata/" in caplog.text
+
+
+def test_a_command_says_that_it_has_no_feed_to_work_on(many, icefeed):
+    assert "There is no feed yet" in icefeed("verify", many.folders().conf)[2]
+
+
+def test_erase_reaches_the_table_of_an_emptied_folder(many, moto):
     server = catalogs.glue(moto)
     many.feed.reader = server.reader
     table = many.feed.table
@@ -104,4 +143,4 @@ def test_a_catalog_that_refuses_to_list_stops_no_feed(many, monkeypatch, caplog)
     monkeypatch.setattr(LocalCatalog, "list_tables", refuse)
     many.upload("a/2", [2])
     assert many.run() == {"a": 1}
-    assert "feeds.all has no feed for a folder that is empty now. Cannot list" in caplog.text
+    assert "may lack the feed of a folder that is empty now. Cannot list" in caplog.text

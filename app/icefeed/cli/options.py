@@ -131,6 +131,8 @@ def run_for_each_feed(
     The exit status is the gravest of those that `command` returns: the lowest other than 0.
     """
     statuses = {0}
+    if not (feeds or feeds.refused):
+        log.warning("There is no feed yet, as no folder matches for_each_folder.")
     for name, why in feeds.refused.items():
         log.error("%s: %s", name, why)
         statuses.add(1)

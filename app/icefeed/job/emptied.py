@@ -1,35 +1,63 @@
-"""Finds the folders of `for_each_folder` that have loaded a table, but are no longer listed.
+"""Finds the folders of `for_each_folder` that have loaded a table, even if they are empty now.
 
 In a bucket, a folder ends with its last file, which `after_load` or a lifecycle rule may remove.
-Its feed still has rows to report, correct and erase. Each table records its folders, so the tables
-that the entry could have named are looked up, and asked.
+Its feed still has rows to report, correct and erase, and a name that no other folder may take. Each
+table records its folders, so the tables that the entry could have named are looked up, and asked.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 
 from icefeed.config.folders import PLACEHOLDER, compile_step, fill_placeholders
-from icefeed.config.settings import LEDGER, Settings
+from icefeed.config.settings import STATE_SUFFIXES, Settings
 from icefeed.engines.catalogs import choose_catalog, table_places
+from icefeed.errors import IcefeedError
 from icefeed.feed.engine import Engine
 from icefeed.job.templates import FeedTemplate
 from icefeed.job.wiring import Wiring
+from icefeed.logs import log
 from icefeed.storage.store import NoSuchPath
 
 Names = dict[str, str]
 """What each placeholder stands for."""
+_PARALLEL_REQUESTS = 8
 
 
-def emptied_folders(
-    template: FeedTemplate, known_jobs: Collection[str], wiring_for: Callable[[Settings], Wiring]
-) -> list[str]:
-    """Returns the folders that the template's tables record, other than those of `known_jobs`."""
-    folders: set[str] = set()
-    for sample in _distinctly_named(template.samples):
-        for settings in _existing_destinations(wiring_for(sample)):
-            if settings.job not in known_jobs:
-                folders.update(template.folders_in(table_properties(wiring_for(settings))))
-    return sorted(folders)
+def recorded_folders(template: FeedTemplate, wiring_for: Callable[[Settings], Wiring]) -> set[str]:
+    """Returns the folders of this template that the tables in the catalog record.
+
+    Loading does not depend on them, so what the catalog refuses is only a warning.
+    """
+    failures: list[str] = []
+
+    def destinations_like(sample: Settings) -> list[Settings]:
+        try:
+            return _without_state_tables(_existing_destinations(wiring_for(sample)))
+        except IcefeedError as error:
+            failures.append(str(error))
+            return []
+
+    def folders_of(settings: Settings) -> list[str]:
+        try:
+            return template.folders_in(table_properties(wiring_for(settings)))
+        except (IcefeedError, OSError) as error:  # It may be another program's table.
+            failures.append(str(error))
+            return []
+
+    samples = {_naming(sample): sample for sample in template.samples}
+    found = chain.from_iterable(map(destinations_like, samples.values()))
+    destinations = {_naming(settings): settings for settings in found}
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+        folders = set(chain.from_iterable(pool.map(folders_of, destinations.values())))
+    if failures:
+        log.warning(
+            "feeds.%s may lack the feed of a folder that is empty now. %s",
+            template.entry.key,
+            min(failures),
+        )
+    return folders
 
 
 def table_properties(wiring: Wiring) -> dict[str, str]:
@@ -42,14 +70,21 @@ def table_properties(wiring: Wiring) -> dict[str, str]:
     return wiring.ask(read)
 
 
-def _distinctly_named(samples: Sequence[Settings]) -> Iterable[Settings]:
-    """Returns one sample for each way in which the entry and its overrides name their tables."""
-    by_naming = {}
-    for sample in samples:
-        destination = sample.destination
-        naming = (destination.catalog, destination.namespace, destination.table)
-        by_naming[*naming, destination.format, destination.location] = sample
-    return by_naming.values()
+def _naming(settings: Settings) -> Hashable:
+    """Returns all that decides which table the settings name."""
+    destination = settings.destination
+    catalog = (destination.catalog, destination.warehouse, *sorted(settings.catalog.items()))
+    table = (destination.namespace, destination.table, destination.location)
+    return destination.format, catalog, table
+
+
+def _without_state_tables(found: Sequence[Settings]) -> list[Settings]:
+    """Leaves out the ledgers and rejects of the others, whose names fit the pattern too."""
+    state_tables: set[tuple[str, str]] = set()
+    for settings in found:
+        schema, stem = settings.destination.state_schema_and_stem()
+        state_tables.update((schema, stem + suffix) for suffix in STATE_SUFFIXES)
+    return [s for s in found if (s.destination.namespace, s.destination.table) not in state_tables]
 
 
 def _existing_destinations(wiring: Wiring) -> list[Settings]:
@@ -67,20 +102,13 @@ def _destinations_in_catalog(sample: Settings, engine: Engine | None) -> list[Se
         return []
     catalog = engine.catalog
     steps = [*sample.destination.namespace.split("."), sample.destination.table]
-    tables_in = cache(lambda schema: catalog.in_schema(schema).list_tables())
 
     def names_below(path: Sequence[str]) -> list[str]:
         if len(path) == len(steps) - 1:
-            return tables_in(".".join(path))
+            return catalog.in_schema(".".join(path)).list_tables()
         return catalog.list_schemas(path)
 
-    # A schema may have thousands of other programs' tables, which would be slow to open.
-    def has_ledger(settings: Settings) -> bool:
-        schema, stem = settings.destination.state_schema_and_stem()
-        return (stem + LEDGER).lower() in map(str.lower, tables_in(schema))
-
-    found = (_filled(sample, names) for names in _matches(steps, names_below))
-    return list(filter(has_ledger, found))
+    return [_filled(sample, names) for names in _matches(steps, names_below)]
 
 
 def _folders_below(wiring: Wiring, path: Sequence[str]) -> list[str]:
@@ -113,9 +141,7 @@ def _matches(
 
 
 def _filled(sample: Settings, names: Names) -> Settings:
-    """Returns the sample with these names in its job's name and in its table's name and folder."""
-    destination = sample.destination
-    naming = {key: getattr(destination, key) for key in ("namespace", "table", "location")}
-    destination = destination.model_copy(update=fill_placeholders(naming, names))
-    name = fill_placeholders(sample.name, names)
-    return sample.model_copy(update={"name": name, "destination": destination})
+    """Returns the sample with these names in what says where its tables are."""
+    keys = ("namespace", "table", "location", "state_schema")
+    naming = fill_placeholders({key: getattr(sample.destination, key) for key in keys}, names)
+    return sample.model_copy(update={"destination": sample.destination.model_copy(update=naming)})

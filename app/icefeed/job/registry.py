@@ -22,11 +22,10 @@ from icefeed.errors import ConfigError, IcefeedError
 from icefeed.feed.after_load.landed import OtherFeeds, needs_of_feed
 from icefeed.feed.engine import Engine
 from icefeed.job.aliases import Location
-from icefeed.job.emptied import emptied_folders, table_properties
+from icefeed.job.emptied import recorded_folders, table_properties
 from icefeed.job.overlaps import SourceOverlaps
 from icefeed.job.templates import FeedTemplate
 from icefeed.job.wiring import Wiring
-from icefeed.logs import log
 from icefeed.retry import Retry
 from icefeed.storage.files import SourceFile, escape_surrogates
 from icefeed.storage.store import Store
@@ -122,8 +121,6 @@ class FeedRegistry:
             self._take(FeedSpec(settings.job, key, settings), owner=f"feeds.{key}")
         for template in self.templates:
             self.look(template)
-            if template.is_listed and cloud_of(template.root):
-                self._take_emptied(template)
             template.warn_of_unused_overrides()
 
     def look(self, template: FeedTemplate) -> None:
@@ -131,6 +128,8 @@ class FeedRegistry:
         try:
             store = self._lone_wiring(template.settings).store(template.root)
             folders = template.list_folders(store)
+            if cloud_of(template.root) and not template.is_listed:
+                folders = sorted({*folders, *recorded_folders(template, self._lone_wiring)})
             self._refusals[template] = {}
             self._take_or_refuse(template, folders)
             template.is_listed = True
@@ -187,19 +186,6 @@ class FeedRegistry:
             for reader in readers or ():
                 yield file, reader, file
         yield from self.overlaps.readers_by_alias(source, files, open_store)
-
-    def _take_emptied(self, template: FeedTemplate) -> None:
-        """Takes the folders that have loaded a table, and have no files now.
-
-        Loading does not depend on them, so a catalog that will not list its tables stops no feed.
-        """
-        try:
-            known_jobs = {spec.name for spec in self.feeds}
-            self._take_or_refuse(template, emptied_folders(template, known_jobs, self._lone_wiring))
-        except IcefeedError as error:
-            log.warning(
-                "feeds.%s has no feed for a folder that is empty now. %s", template.entry.key, error
-            )
 
     def _take_or_refuse(self, template: FeedTemplate, folders: Sequence[str]) -> None:
         new = self._settings_of_new(template, folders)

@@ -61,8 +61,7 @@ class FeedTemplate:
     def folders_in(self, table_properties: dict[str, str]) -> list[str]:
         """Returns the folders that have loaded a table, of those that the entry means now."""
         recorded = [url for key, url in table_properties.items() if key.startswith(_FOLDER_KEY)]
-        meant = [url for url in recorded if self.folder_of(f"{url}/file") == url]
-        return [url for url in meant if self.has_loaded(url, table_properties)]
+        return [url for url in recorded if self.folder_of(f"{url}/file") == url]
 
     def warn_of_unused_overrides(self) -> None:
         """Warns of overrides that match no folder. A typo would leave a table the wrong keys."""
