@@ -104,8 +104,11 @@ def test_every_row_lands_once(processes, queue_feed, gateway, moto, mode, catalo
         processes.icefeed("run", many or feed.conf, *drain).succeed()
         listed = feed.s3.get_paginator("list_objects_v2").paginate(Bucket=feed.bucket)
         keys = set(listed.search("Contents[].Key"))
-        for name, (_, bad) in campaign.uploader.files.items():
-            assert (f"in/{name}" in keys, f"done/{name}" in keys) == (bool(bad), not bad), name
+        for name in campaign.uploader.files:
+            # A reject keeps its file in the source, and with it the file's whole delivery.
+            together = name.partition("/")[0] + "/" if mode == "deliveries" else name
+            stays = bool(campaign.uploader.ids(together, bad=True))
+            assert (f"in/{name}" in keys, f"done/{name}" in keys) == (stays, not stays), name
     if many:
         assert campaign.tally["feeds failed"]
         stem = feed.table
