@@ -143,12 +143,12 @@ def _untagged_members(members: dict[str, Any]) -> dict[str, Any]:
     return {_unescaped(key): untagged(member) for key, member in members.items()}
 
 
-def _escaped(key: Any) -> Any:
-    return f"${key}" if isinstance(key, str) and _LIKE_A_TAG.fullmatch(key) else key
+def _escaped(key: str) -> str:
+    return f"${key}" if _LIKE_A_TAG.fullmatch(key) else key
 
 
 def _unescaped(key: str) -> str:
-    return key[1:] if _LIKE_A_TAG.fullmatch(key, pos=1) and key[0] == "$" else key
+    return key[1:] if key.startswith("$$") and _LIKE_A_TAG.fullmatch(key) else key
 
 
 def _tagged(value: Any) -> Any:

@@ -169,9 +169,7 @@ def definition_after(metadata: Json, job: str, batch: int) -> Definition | None:
     before = json.loads(notes[min(later)])
     schema = _with_id(metadata["schemas"], "schema-id", before["schema-id"])
     sources = set(partition_sources(metadata).values())
-    schema = {"identifier-field-ids": []} | _with_sources(
-        schema, _current_schema(metadata), sources
-    )
+    schema = _with_sources(schema, _current_schema(metadata), sources)
     schema["schema-id"] = _schema_id(metadata, schema)
     spec = _with_id(metadata["partition-specs"], "spec-id", before["spec-id"])
     return Definition(schema, spec, metadata["last-column-id"], before["properties"])
@@ -327,10 +325,9 @@ def _last_partition_id(metadata: Json) -> int:
 
 def _schema_id(metadata: Json, schema: Json) -> int:
     """Returns the id of an equal schema that the table has had, or else the next free one."""
+    identifiers = schema.get("identifier-field-ids", [])
     for known in [_current_schema(metadata), *metadata["schemas"]]:
-        has_same_identifiers = (
-            known.get("identifier-field-ids", []) == schema["identifier-field-ids"]
-        )
+        has_same_identifiers = known.get("identifier-field-ids", []) == identifiers
         if known["fields"] == schema["fields"] and has_same_identifiers:
             return int(known["schema-id"])
     return int(max(known["schema-id"] for known in metadata["schemas"]) + 1)
