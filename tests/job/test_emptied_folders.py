@@ -8,7 +8,7 @@ import pytest
 
 from icefeed import FeedsFailed
 from icefeed.engines.local.catalog import LocalCatalog
-from icefeed.errors import AccessDenied
+from icefeed.errors import AccessDenied, TransientError
 from tests.job.test_after_load import held
 from tests.support import catalogs
 
@@ -144,3 +144,14 @@ def test_a_catalog_that_refuses_to_list_stops_no_feed(many, monkeypatch, caplog)
     many.upload("a/2", [2])
     assert many.run() == {"a": 1}
     assert "may lack the feed of a folder that is empty now. Cannot list" in caplog.text
+
+
+def test_a_command_fails_rather_than_miss_a_feed_in_an_outage(many, monkeypatch, icefeed):
+    def fail(_catalog):
+        raise TransientError("The catalog is down.")
+
+    many.folders(DELETING).upload("a/1", [1])
+    many.run()
+    monkeypatch.setattr(LocalCatalog, "list_tables", fail)
+    status, _, log = icefeed("erase", many.conf, "id", "1", "--yes", "--feed", "*")
+    assert (status, "The catalog is down." in log) == (1, True)

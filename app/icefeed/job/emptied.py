@@ -13,7 +13,7 @@ from itertools import chain
 from icefeed.config.folders import PLACEHOLDER, compile_step, fill_placeholders
 from icefeed.config.settings import STATE_SUFFIXES, Settings
 from icefeed.engines.catalogs import choose_catalog, table_places
-from icefeed.errors import IcefeedError
+from icefeed.errors import IcefeedError, TransientError
 from icefeed.feed.engine import Engine
 from icefeed.job.templates import FeedTemplate
 from icefeed.job.wiring import Wiring
@@ -28,22 +28,23 @@ _PARALLEL_REQUESTS = 8
 def recorded_folders(template: FeedTemplate, wiring_for: Callable[[Settings], Wiring]) -> set[str]:
     """Returns the folders of this template that the tables in the catalog record.
 
-    Loading does not depend on them, so what the catalog refuses is only a warning.
+    It raises if trying again may help. What the catalog refuses for good is only a warning: the job
+    may not be allowed to list tables, and a table may be another program's.
     """
-    failures: list[str] = []
+    failures: list[Exception] = []
 
     def destinations_like(sample: Settings) -> list[Settings]:
         try:
             return _without_state_tables(_existing_destinations(wiring_for(sample)))
         except IcefeedError as error:
-            failures.append(str(error))
+            failures.append(error)
             return []
 
     def folders_of(settings: Settings) -> list[str]:
         try:
             return template.folders_in(table_properties(wiring_for(settings)))
-        except (IcefeedError, OSError) as error:  # It may be another program's table.
-            failures.append(str(error))
+        except (IcefeedError, OSError) as error:
+            failures.append(error)
             return []
 
     samples = {_naming(sample): sample for sample in template.samples}
@@ -51,11 +52,14 @@ def recorded_folders(template: FeedTemplate, wiring_for: Callable[[Settings], Wi
     destinations = {_naming(settings): settings for settings in found}
     with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         folders = set(chain.from_iterable(pool.map(folders_of, destinations.values())))
+    for failure in failures:
+        if isinstance(failure, TransientError):
+            raise failure
     if failures:
         log.warning(
             "feeds.%s may lack the feed of a folder that is empty now. %s",
             template.entry.key,
-            min(failures),
+            failures[0],
         )
     return folders
 
