@@ -37,6 +37,26 @@ def test_an_old_export_that_is_touched_stays_old_until_it_is_named(exports, has_
     assert (exports.ids(), exports.verify().differences) == ([1], [])
 
 
+@pytest.mark.parametrize("is_overtaken", [True, False])
+def test_a_rolled_back_export_that_is_touched_never_replaces_a_later_one(exports, is_overtaken):
+    exports.upload("monday", [1], modified=100)
+    exports.run()
+    before = exports.version()
+    exports.upload("tuesday", [2], modified=200)
+    exports.run()
+    exports.roll_back(before)
+    exports.undo()
+    if is_overtaken:
+        exports.upload("wednesday", [3], modified=300)
+        exports.run()
+    for seconds in (400, 500):
+        touch(exports, "tuesday", seconds)
+        exports.run()
+        assert exports.ids() == ([3] if is_overtaken else [2])
+    exports.retry("tuesday")
+    assert (exports.ids(), exports.verify().differences) == ([2], [])
+
+
 @pytest.mark.spark
 def test_a_touched_export_reopens_no_key_of_a_history(feed):
     feed.set("destination { mode = history, keys = [id], delete_missing = true }")

@@ -82,7 +82,7 @@ class OldSnapshots:
             if _may_have_content_of(earlier[-1], file):
                 return self.late_row(delivery, _PERHAPS_TOUCHED)
             return None
-        if same.result.outcome == Outcome.FAILED:
+        if same.result.outcome == Outcome.FAILED or same.result.reason == ROLLED_BACK:
             is_overtaken = newest and natural_order(str(same.file.modified_micros)) < natural_order(
                 newest.name
             )
@@ -98,11 +98,10 @@ class OldSnapshots:
         Content that returns after other content has loaded at its path is new again.
         """
         for entry in reversed(earlier):
-            if entry.result.reason == ROLLED_BACK:
-                continue
             if has_content_of(entry, file, self._store):
                 return entry
-            if entry.result.outcome in (*READ, Outcome.UNDONE):
+            result = entry.result
+            if result.outcome in (*READ, Outcome.UNDONE) and result.reason != ROLLED_BACK:
                 break
         return None
 
