@@ -58,6 +58,8 @@ class Story:
         self.told = []
         self._until = ExitStack()
         self._configs = {}
+        self._with_strange_drafts = set()
+        """The tables that may have a killed rebuild's files, in partitions that they never had."""
         self._clock = None
         self._latest_seconds = 0
         self.home = Path(self._until.enter_context(tempfile.TemporaryDirectory())).resolve()
@@ -322,14 +324,22 @@ class Story:
                 assert self.laws.may_refuse_to_rebuild(feed)
             else:
                 self.told.append(f"  {_fates(result)}")
-        if self.tables.generation(table) == before and not was_retyped:
+        has_landed = self.tables.generation(table) != before
+        if config.partitioned and has_landed:
+            self._with_strange_drafts.discard(table)
+        elif config.partitioned:
+            self._with_strange_drafts.add(table)
+        if not has_landed and not was_retyped:
             config.with_decimals.remove(feed)
         self.laws.check()
         self.maybe_run()
 
     @step(2)
     def erases(self):
-        """The person of a file that has been sent, or of the next. Only a tag may keep a copy."""
+        """The person of a file that has been sent, or of the next.
+
+        Only a tag may keep a copy, or a killed rebuild in partitions that the table never had.
+        """
         feed, tables = self.any_feed(), self.tables
         table = self.config.tables[feed]
         person = self.random.choice(PEOPLE[: len(self.producer.contents) + 1])
@@ -344,7 +354,9 @@ class Story:
             erase()
         except icefeed.IcefeedError as error:
             self.told.append(f"  failed: {error}")
-            if not (tables.tags and "The tag" in str(error)):
+            is_tagged = tables.tags and "The tag" in str(error)
+            is_in_a_draft = table in self._with_strange_drafts and "does not use" in str(error)
+            if not (is_tagged or is_in_a_draft):
                 raise
         else:
             tables.forget()
