@@ -115,3 +115,20 @@ def test_sparks_own_log_lines_are_safe_too(processes, lone_feed, log_format):
     assert "forged" in (json.loads(line)["message"] if log_format == "json" else line)
     assert "\x1b" not in log
     assert "\nINFO forged" not in log
+
+
+@pytest.mark.jvm
+def test_a_program_ends_without_a_traceback_while_py4j_releases_objects(processes, lone_feed):
+    program = """if True:
+        import logging, sys, icefeed, pyspark
+
+        icefeed.Feed.from_file(sys.argv[1]).run_once()
+        # py4j logs a connection that ends as an error only if it ends in mid-command.
+        logging.basicConfig(level=logging.INFO)
+        client = pyspark.SparkContext._gateway._gateway_client
+        client.finalizer_deque.extend([(client, "gone")] * 1_000_000)
+        while len(client.finalizer_deque) >= 1_000_000:
+            pass
+    """
+    lone_feed.set("engine = spark").upload("a", [1])
+    assert "Traceback" not in processes.python("-c", program, lone_feed.conf).succeed().log

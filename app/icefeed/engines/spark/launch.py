@@ -124,6 +124,8 @@ def _end_jvm() -> None:
     It ends by itself when its input closes, but would outlive this process by a moment.
     """
     gateway: Any = SparkContext._gateway
+    # py4j's thread may still be releasing Java objects, and would log the JVM's end as an error.
+    gateway._gateway_client.is_connected = False
     gateway.proc.stdin.close()
     try:
         gateway.proc.wait(_JVM_EXIT_SECONDS)
