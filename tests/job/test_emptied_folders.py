@@ -155,3 +155,14 @@ def test_a_command_fails_rather_than_miss_a_feed_in_an_outage(many, monkeypatch,
     monkeypatch.setattr(LocalCatalog, "list_tables", fail)
     status, _, log = icefeed("erase", many.conf, "id", "1", "--yes", "--feed", "*")
     assert (status, "The catalog is down." in log) == (1, True)
+
+
+def test_preview_needs_no_catalog(many, monkeypatch, icefeed):
+    def fail(_catalog):
+        raise TransientError("The catalog is down.")
+
+    many.folders().upload("a/1", [1])
+    many.run()
+    monkeypatch.setattr(LocalCatalog, "list_tables", fail)
+    status, out, _ = icefeed("preview", many.conf, "--json", "--feed", "a")
+    assert (status, json.loads(out)["id"]) == (0, 1)

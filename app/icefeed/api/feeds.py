@@ -35,6 +35,7 @@ class Feeds(Configured, Mapping[str, Feed]):
 
     def _set_up(self) -> None:
         self._chosen: Sequence[str] = ()
+        self._finds_emptied = True
 
     @property
     def is_single(self) -> bool:
@@ -45,6 +46,12 @@ class Feeds(Configured, Mapping[str, Feed]):
         """Returns only some feeds, as `--feed` does: by name, table, key under `feeds` or glob."""
         selected = copy(self)
         selected._chosen = names or self._chosen
+        return selected
+
+    def for_preview(self) -> Self:
+        """Returns the feeds without those of emptied folders, which it takes a catalog to find."""
+        selected = copy(self)
+        selected._finds_emptied = False
         return selected
 
     def holding(self, *paths: str) -> Self:
@@ -162,7 +169,7 @@ class Feeds(Configured, Mapping[str, Feed]):
     @cached_property
     def _registry(self) -> FeedRegistry:
         with Resources.for_config(self._config) as resources:
-            registry = FeedRegistry(self._config, None, resources)
+            registry = FeedRegistry(self._config, None, resources, self._finds_emptied)
             registry.begin()
         return registry
 

@@ -51,6 +51,5 @@ def preview(
             print_table(result.rows.column_names, plain_rows(result.rows))
         return EXIT_SET_ASIDE if result.set_aside else 0
 
-    run_for_each_feed(
-        read_feeds(conf, overrides, names).holding(*paths or ()), preview_feed, as_json
-    )
+    feeds = read_feeds(conf, overrides, names).for_preview().holding(*paths or ())
+    run_for_each_feed(feeds, preview_feed, as_json)

@@ -76,9 +76,14 @@ class FeedRegistry:
 
     A feed that it has taken stays. A folder that it has refused is considered again at each `look`.
     Only one thread may call `begin`, `look` and `consider`; any may call the rest.
+
+    Without `finds_emptied`, it leaves out the folders that only the catalog knows. That will do
+    only where nothing is written, since another folder may then be given such a folder's table.
     """
 
-    def __init__(self, config: FeedsConfig, spark: Any, resources: Resources) -> None:
+    def __init__(
+        self, config: FeedsConfig, spark: Any, resources: Resources, finds_emptied: bool = True
+    ) -> None:
         self.places = Places()
         self.templates = [
             FeedTemplate(entry, samples, self.places) for entry, samples in config.templates
@@ -88,6 +93,7 @@ class FeedRegistry:
         """In the order in which they were taken."""
         self._config = config
         self._spark = spark
+        self._finds_emptied = finds_emptied
         self.resources = resources
         self._claims = Claims()
         self._refusals: dict[FeedTemplate, dict[str, FeedSpec]] = {t: {} for t in self.templates}
@@ -128,7 +134,7 @@ class FeedRegistry:
         try:
             store = self._lone_wiring(template.settings).store(template.root)
             folders = template.list_folders(store)
-            if cloud_of(template.root) and not template.is_listed:
+            if self._finds_emptied and cloud_of(template.root) and not template.is_listed:
                 folders = sorted({*folders, *recorded_folders(template, self._lone_wiring)})
             self._refusals[template] = {}
             self._take_or_refuse(template, folders)
