@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from icefeed.config.settings import STATE_SUFFIXES, Settings
+from icefeed.config.settings import Settings
 from icefeed.errors import Problem
 
 
@@ -56,6 +56,12 @@ class Claims:
         return None
 
 
+def catalog_key(settings: Settings) -> Hashable:
+    """Returns a key that is equal for feeds whose configs name the same catalog."""
+    destination = settings.destination
+    return destination.catalog, destination.warehouse, *sorted(settings.catalog.items())
+
+
 def _claims(settings: Settings, owner: str) -> Iterator[_Claim]:
     """Yields the claim to the job's name, and those to each table's name and location."""
     destination = settings.destination
@@ -67,17 +73,16 @@ def _claims(settings: Settings, owner: str) -> Iterator[_Claim]:
         message=f"{settings.job} is also the name of {{other}}, and the two would share one record "
         "of what has loaded. Give either another destination.table or `name`.",
     )
-    catalog = (destination.catalog, destination.warehouse, *sorted(settings.catalog.items()))
-    state_schema, stem = destination.state_schema_and_stem()
+    state_schema, _ = destination.state_schema_and_stem()
     table = f"{destination.namespace}.{destination.table}".lower()
     names_by_suffix = {"": table}
-    for suffix in STATE_SUFFIXES:
-        names_by_suffix[suffix] = f"{state_schema}.{stem}{suffix}".lower()
+    for suffix, schema_and_name in destination.state_tables.items():
+        names_by_suffix[suffix] = ".".join(schema_and_name).lower()
     # A feed whose deliveries replace all rows can share its table with no other.
     sole_owner = owner if destination.takes_snapshots else None
     for suffix, name in names_by_suffix.items():
         yield _Claim(
-            resource=(catalog, name),
+            resource=(catalog_key(settings), name),
             use=(table, state_schema, suffix, sole_owner),
             owner=owner,
             key="destination.table",

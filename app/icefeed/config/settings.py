@@ -440,6 +440,12 @@ class DestinationSettings(Section):
         return schema, f"{self.namespace.replace('.', '_')}__{self.table}"
 
     @property
+    def state_tables(self) -> dict[str, tuple[str, str]]:
+        """The schema and name of each side table, by its suffix."""
+        schema, stem = self.state_schema_and_stem()
+        return {suffix: (schema, stem + suffix) for suffix in STATE_SUFFIXES}
+
+    @property
     def is_keyed(self) -> bool:
         """Whether the mode merges records into the table by `keys`."""
         return self.mode in KEYED_MODES

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from icefeed.clouds.aws.access import from_s3a, s3a_encryption, s3a_options
 from icefeed.clouds.gcs import access as gcs
 from icefeed.config.schemes import cloud_of
-from icefeed.config.settings import OWN_CATALOG, STATE_SUFFIXES, Settings
+from icefeed.config.settings import OWN_CATALOG, Settings
 from icefeed.engines.embedded.database import BUSY_SECONDS
 from icefeed.engines.embedded.moved import check_home, record_home
 from icefeed.engines.spark.platforms import (
@@ -205,9 +205,7 @@ def own_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str
 def table_places(settings: Settings, choice: CatalogChoice, conf: Mapping[str, str]) -> list[str]:
     """Returns the folders that the job's tables will have, if the catalog has a usual layout."""
     destination = settings.destination
-    state_schema, stem = destination.state_schema_and_stem()
-    names = [(destination.namespace, destination.table)]
-    names += [(state_schema, stem + suffix) for suffix in STATE_SUFFIXES]
+    names = [(destination.namespace, destination.table), *destination.state_tables.values()]
     homes = list(configured_locations(destination).values())
     if destination.format == "delta":
         return homes or _delta_homes(choice, names)

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 
+from icefeed.config.claims import catalog_key
 from icefeed.config.folders import PLACEHOLDER, compile_step, fill_placeholders
-from icefeed.config.settings import STATE_SUFFIXES, Settings
+from icefeed.config.settings import Settings
 from icefeed.engines.catalogs import choose_catalog, table_places
 from icefeed.errors import IcefeedError, TransientError
 from icefeed.feed.engine import Engine
@@ -77,17 +78,13 @@ def table_properties(wiring: Wiring) -> dict[str, str]:
 def _naming(settings: Settings) -> Hashable:
     """Returns all that decides which table the settings name."""
     destination = settings.destination
-    catalog = (destination.catalog, destination.warehouse, *sorted(settings.catalog.items()))
     table = (destination.namespace, destination.table, destination.location)
-    return destination.format, catalog, table
+    return destination.format, catalog_key(settings), table
 
 
 def _without_state_tables(found: Sequence[Settings]) -> list[Settings]:
     """Leaves out the ledgers and rejects of the others, whose names fit the pattern too."""
-    state_tables: set[tuple[str, str]] = set()
-    for settings in found:
-        schema, stem = settings.destination.state_schema_and_stem()
-        state_tables.update((schema, stem + suffix) for suffix in STATE_SUFFIXES)
+    state_tables = {name for s in found for name in s.destination.state_tables.values()}
     return [s for s in found if (s.destination.namespace, s.destination.table) not in state_tables]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from icefeed.config.settings import LEDGER, STATE_SUFFIXES, DestinationSettings, Settings
+from icefeed.config.settings import LEDGER, DestinationSettings, Settings
 from icefeed.engines.embedded.database import Registered, registered_in
 from icefeed.engines.embedded.versions import Version, later_versions, version_at, version_number
 from icefeed.engines.iceberg.file_io import StoreIO, describe_file
@@ -49,9 +49,8 @@ def _registered_by_suffix(
     database: Path, destination: DestinationSettings
 ) -> dict[str, Registered]:
     """Returns the job's tables that the catalog has. The destination's suffix is empty."""
-    schema, stem = destination.state_schema_and_stem()
     suffixes = {(destination.namespace, destination.table): ""}
-    suffixes |= {(schema, stem + suffix): suffix for suffix in STATE_SUFFIXES}
+    suffixes |= {name: suffix for suffix, name in destination.state_tables.items()}
     return {
         suffixes[table.namespace, table.name]: table
         for table in registered_in(database)
