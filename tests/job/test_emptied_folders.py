@@ -134,35 +134,33 @@ def test_only_a_folder_that_the_entry_still_means_keeps_its_feed(many):
     assert list(many.api()) == ["default.b"]
 
 
-def test_a_catalog_that_refuses_to_list_stops_no_feed(many, monkeypatch, caplog):
-    def refuse(_catalog):
-        raise AccessDenied("Cannot list the tables.")
+def fail_to_list_tables(monkeypatch, error):
+    def fail(_catalog):
+        raise error
 
+    monkeypatch.setattr(LocalCatalog, "list_tables", fail)
+
+
+def test_a_catalog_that_refuses_to_list_stops_no_feed(many, monkeypatch, caplog):
     many.folders().upload("a/1", [1])
     many.run()
-    monkeypatch.setattr(LocalCatalog, "list_tables", refuse)
+    fail_to_list_tables(monkeypatch, AccessDenied("Cannot list the tables."))
     many.upload("a/2", [2])
     assert many.run() == {"a": 1}
     assert "may lack the feed of a folder that is empty now. Cannot list" in caplog.text
 
 
 def test_a_command_fails_rather_than_miss_a_feed_in_an_outage(many, monkeypatch, icefeed):
-    def fail(_catalog):
-        raise TransientError("The catalog is down.")
-
     many.folders(DELETING).upload("a/1", [1])
     many.run()
-    monkeypatch.setattr(LocalCatalog, "list_tables", fail)
+    fail_to_list_tables(monkeypatch, TransientError("The catalog is down."))
     status, _, log = icefeed("erase", many.conf, "id", "1", "--yes", "--feed", "*")
     assert (status, "The catalog is down." in log) == (1, True)
 
 
 def test_preview_needs_no_catalog(many, monkeypatch, icefeed):
-    def fail(_catalog):
-        raise TransientError("The catalog is down.")
-
     many.folders().upload("a/1", [1])
     many.run()
-    monkeypatch.setattr(LocalCatalog, "list_tables", fail)
+    fail_to_list_tables(monkeypatch, TransientError("The catalog is down."))
     status, out, _ = icefeed("preview", many.conf, "--json", "--feed", "a")
     assert (status, json.loads(out)["id"]) == (0, 1)
